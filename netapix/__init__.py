@@ -1,0 +1,49 @@
+"""netapix: a fast neural-network trainer, and the small library under it.
+
+The public names are those listed here and in `nn`, `functional` and `optim`. They are imported on first use, so that
+the command line starts quickly.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+__version__ = "1.0.0"
+
+if TYPE_CHECKING:
+    from netapix import functional, nn, optim
+    from netapix.api import batches, load, save, split_train_test, train
+    from netapix.autograd.custom import check_gradients, operation
+    from netapix.autograd.graph import no_grad
+    from netapix.autograd.tensor import Tensor, concatenate, stack
+    from netapix.errors import (
+        ConfigError,
+        DataError,
+        GradientError,
+        NetapixError,
+        ShapeError,
+        TrainingError,
+        UnavailableError,
+        WeightsError,
+    )
+    from netapix.model.model import Model
+
+__all__ = [
+    "ConfigError", "DataError", "GradientError", "Model", "NetapixError", "ShapeError", "Tensor", "TrainingError",
+    "UnavailableError", "WeightsError", "batches", "check_gradients", "concatenate", "functional", "load", "nn",
+    "no_grad", "operation", "optim", "save", "split_train_test", "stack", "train",
+]  # fmt: skip
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        if name in ("functional", "nn", "optim"):
+            return importlib.import_module(f"netapix.{name}")
+        if name in __all__:
+            for home in ("errors", "autograd.graph", "autograd.tensor", "autograd.custom", "api"):
+                if found := getattr(importlib.import_module(f"netapix.{home}"), name, None):
+                    globals()[name] = found
+                    return found
+        raise AttributeError(f"module 'netapix' has no attribute '{name}'")
+
+    def __dir__():
+        return __all__

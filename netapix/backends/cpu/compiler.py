@@ -1,0 +1,143 @@
+"""Kernels to machine code, through a cache on disk.
+
+numba's own cache needs numba imported, misses changes in a kernel's helpers, and fails on a damaged file. This one
+holds bare object code under a hash of all the backend's sources and the processor. A file that is missing, damaged
+or cannot be written only costs a compilation.
+"""
+
+import contextlib
+import functools
+import hashlib
+import os
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from netapix import notices
+from netapix.backends.cpu import target
+from netapix.machine import cache_folder
+
+_lock = threading.RLock()
+_DIGEST_SIZE = hashlib.sha256().digest_size
+
+
+class Kernel:
+    """A function in the language of `simd`, compiled on first use. Its annotations are its machine signature."""
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        self.function = function
+        self.name = f"{function.__module__.rpartition('.')[2]}_{function.__name__}"
+        self.annotations = tuple(kind for name, kind in function.__annotations__.items() if name != "return")
+
+    def address(self, *constants: int) -> int:
+        return machine_code(self.name, constants, self._modules)
+
+    def _modules(self, symbol: str, constants: Sequence[int]) -> list[str]:
+        _announce()
+        from netapix.backends.cpu import lowering
+
+        return lowering.modules(symbol, self.function, self.annotations, constants)
+
+
+_addresses: dict[tuple[str, tuple[int, ...]], int] = {}
+
+
+def machine_code(name: str, constants: tuple[int, ...], generate: Callable[[str, Sequence[int]], list[str]]) -> int:
+    """The address of a function. `generate(symbol, constants)` gives its LLVM modules if the cache lacks it."""
+    if address := _addresses.get((name, constants)):
+        return address
+    with _lock:
+        if (name, constants) not in _addresses:
+            symbol = "_".join(map(str, ("netapix", name, *constants)))
+            path = _folder() / f"{symbol}.o"
+            code = _read(path)
+            if code is None:
+                code = _assemble(symbol, generate(symbol, constants))
+                _write(path, code)
+            _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
+            _engine().finalize_object()
+            _addresses[name, constants] = _engine().get_function_address(symbol)
+        return _addresses[name, constants]
+
+
+@functools.cache
+def _announce() -> None:
+    notices.note("Compiling kernels for this processor; later runs start at once.")
+
+
+@functools.cache
+def _folder() -> Path:
+    key = hashlib.sha256(repr((llvmlite.__version__, target.TRIPLE, target.CPU, target.FEATURES)).encode())
+    here = Path(__file__).parent
+    for source in [*sorted(here.glob("*.py")), here.parent / "types.py"]:
+        key.update(source.read_bytes())
+    return cache_folder() / f"{target.NAME}-{key.hexdigest()[:16]}"
+
+
+def _digest(path: Path, code: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + code).digest()
+
+
+def _read(path: Path) -> bytes | None:
+    try:
+        content = path.read_bytes()
+    except OSError:
+        return None
+    code = content[_DIGEST_SIZE:]
+    return code if content[:_DIGEST_SIZE] == _digest(path, code) else None
+
+
+def _write(path: Path, code: bytes) -> None:
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(f".{os.getpid()}")
+        draft.write_bytes(_digest(path, code) + code)
+        draft.replace(path)
+
+
+def _new_machine() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    # These are the relocation models that numba uses for code that is loaded at run time.
+    relocation = "static" if target.IS_X86 else "pic" if target.TRIPLE.startswith("p") else "default"
+    return llvm.Target.from_triple(target.TRIPLE).create_target_machine(
+        target.CPU, target.FEATURES, opt=3, reloc=relocation, codemodel="jitdefault", jit=True
+    )
+
+
+_machine = functools.cache(_new_machine)
+
+
+@functools.cache
+def _engine() -> Any:
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine())
+    engine.detach = engine.close = lambda: None  # threads may be inside its code until the process ends
+    return engine
+
+
+def _assemble(symbol: str, sources: list[str]) -> bytes:
+    module, *others = (llvm.parse_assembly(source) for source in sources)
+    module.triple, module.data_layout = target.TRIPLE, str(_machine().target_data)
+    for other in others:
+        other.triple, other.data_layout = module.triple, module.data_layout
+        module.link_in(other)
+    for function in module.functions:
+        if function.name != symbol and not function.is_declaration:
+            function.linkage = "internal"
+            function.add_function_attribute("alwaysinline")
+    for variable in module.global_variables:
+        if not variable.is_declaration:
+            variable.linkage = "internal"
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.loop_unrolling = True
+    passes = llvm.create_pass_builder(_machine(), options)
+    passes.getModulePassManager().run(module, passes)
+    for function in module.functions:
+        # Only a kernel that can raise an exception calls into numba, which a later process will not have loaded.
+        if function.is_declaration and function.name.startswith(("numba", "Py", "NRT")):
+            raise RuntimeError(f"kernel {symbol} can raise an exception: it needs {function.name}")
+    return _machine().emit_object(module)

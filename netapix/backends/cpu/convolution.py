@@ -1,0 +1,200 @@
+"""Plans for convolutions: each thread takes a chunk through padding, product, pooling and activation, then the next."""
+
+import math
+
+from netapix.backends.cpu import winograd
+from netapix.backends.cpu.blocks import add_up, copy, fill, pad
+from netapix.backends.cpu.chunks import Chunk, Geometry, Images, deal
+from netapix.backends.cpu.direct import Direct
+from netapix.backends.cpu.fusion import finish, unfinish
+from netapix.backends.cpu.plan import Address, Part, Plan, ceiling, planner, spaced, whole_vectors
+
+
+@planner
+def plan_convolve(plan: Plan, shape: Geometry, kind: int, biased: bool, remember: bool) -> None:
+    x, w, b, out, winners = plan.buffers(5)
+    work = _Work(plan, shape, want_y=True)
+    z = work.results
+    work.method.begin_forward(w, work.most_pixels)
+    for part, chunks in zip(plan.phase(len(work.hands)), work.hands, strict=True):
+        for chunk in chunks:
+            work.method.forward(part, chunk, work.padded_input(part, chunk, x), z)
+            for index in range(chunk.samples):
+                at, size = work.output(chunk, index)
+                part.call(
+                    finish,
+                    z.sample(index),
+                    z.stride,
+                    z.pitch,
+                    b,
+                    *size,
+                    out + at,
+                    winners + at,
+                    kind,
+                    shape.pool,
+                    biased,
+                    remember,
+                )
+
+
+@planner
+def plan_convolve_backward(plan: Plan, shape: Geometry, kind: int, want_dx: bool, want_dw: bool, want_db: bool) -> None:
+    x, w, y, winners, dy, dx, dw, db = plan.buffers(8)
+    work = _Work(plan, shape, want_dx=want_dx, want_dw=want_dw)
+    dz, method, crew = work.results, work.method, len(work.hands)
+    db_shares = plan.shared(crew * spaced(shape.filters))
+    method.begin_backward(w, work.most_pixels, crew, want_dx, want_dw)
+
+    seams = []
+    for thread, (part, chunks) in enumerate(zip(plan.phase(crew), work.hands, strict=True)):
+        db_share = db_shares + thread * spaced(shape.filters)
+        part.call(fill, db_share, whole_vectors(shape.filters), 0)
+        if want_dx:
+            seams.append(_Seam(work, part, chunks[0]))
+        for chunk in chunks:
+            for index in range(chunk.samples):
+                at, size = work.output(chunk, index)
+                part.call(
+                    unfinish,
+                    y + at,
+                    dy + at,
+                    winners + at,
+                    *size,
+                    dz.sample(index),
+                    dz.stride,
+                    dz.pitch,
+                    db_share,
+                    kind,
+                    shape.pool,
+                )
+            method.receive(part, chunk, dz)
+            if want_dw:
+                method.weight_gradient(part, thread, chunk, work.padded_input(part, chunk, x), chunk is not chunks[0])
+            if want_dx:
+                part.call(fill, work.canvas.start, chunk.samples * work.canvas.sample_stride, 0)
+                method.input_gradient(part, chunk, work.canvas)
+                seams[-1].deliver(part, chunk, dx)
+
+    (part,) = plan.phase()
+    for seam in seams:
+        seam.close(part, dx)
+    if want_db:
+        part.call(add_up, db_shares, spaced(shape.filters), crew, shape.filters, db)
+    if want_dw:
+        method.collect(dw)
+
+
+class _Work:
+    """The method for a convolution, each thread's chunks, and the scratch room for the largest of them."""
+
+    def __init__(
+        self, plan: Plan, shape: Geometry, want_y: bool = False, want_dx: bool = False, want_dw: bool = False
+    ) -> None:
+        self.plan, self.shape, window = plan, shape, shape.window
+        methods: list[Direct | winograd.Winograd] = [Direct(plan, shape)]
+        if winograd.applies(window):
+            methods.append(winograd.Winograd(plan, shape))
+        self.method = min(methods, key=lambda method: method.cost(want_y, want_dx, want_dw))
+        crew = plan.crew(self.method.cost(want_y, want_dx, want_dw), plan.threads)
+        self.hands = deal(shape, crew, math.lcm(self.method.unit, shape.pool), self.method.most_rows())
+
+        chunks = [chunk for hand in self.hands for chunk in hand]
+        samples, rows = max(chunk.samples for chunk in chunks), self._rounded(max(chunk.rows for chunk in chunks))
+        columns = self._rounded(shape.columns)
+        self.most_pixels = samples * rows * columns
+        self.results = self._room(samples, rows, columns, spaced(shape.filters))
+        width = max((columns - 1) * window.stride + window.width, window.left + shape.width)
+        self.canvas = self._room(samples, max(len(self.span(chunk)) for chunk in chunks), width, shape.channels)
+        reach = (shape.rows - 1) * window.stride + window.height
+        self.in_place = self.method.in_place and not window.top and width == shape.width and reach <= shape.height
+
+    def span(self, chunk: Chunk) -> range:
+        """The input rows, padding included, that a chunk reads. Together the spans leave no row out."""
+        shape, window = self.shape, self.shape.window
+        start = chunk.top * window.stride - window.top
+        stop = start + (self._rounded(chunk.rows) - 1) * window.stride + max(window.height, window.stride)
+        return range(start, max(stop, shape.height) if chunk.top + chunk.rows == shape.rows else stop)
+
+    def padded_input(self, part: Part, chunk: Chunk, x: Address) -> Images:
+        shape, span = self.shape, self.span(chunk)
+        line = shape.width * shape.channels
+        images = Images(x + chunk.sample * shape.height * line, shape.height * line, line, shape.channels)
+        if self.in_place:
+            return images._replace(start=images.start + span.start * line)
+        left = shape.window.left * shape.channels
+        for index in range(chunk.samples):
+            part.call(
+                pad,
+                images.sample(index),
+                shape.height,
+                line,
+                -span.start,
+                left,
+                self.canvas.sample(index),
+                len(span),
+                self.canvas.stride,
+            )
+        return self.canvas
+
+    def output(self, chunk: Chunk, index: int) -> tuple[int, tuple[int, int, int]]:
+        """Where one sample of a chunk starts in the layer's output, and its rows, columns and channels there."""
+        shape = self.shape
+        row, columns = ((chunk.sample + index) * shape.rows + chunk.top) // shape.pool, shape.columns // shape.pool
+        return row * columns * shape.filters, (chunk.rows // shape.pool, columns, shape.filters)
+
+    def _rounded(self, pixels: int) -> int:
+        return ceiling(pixels, self.method.unit) * self.method.unit
+
+    def _room(self, samples: int, rows: int, columns: int, pitch: int) -> Images:
+        stride = spaced(columns * pitch)
+        return Images(self.plan.scratch(samples * rows * stride), rows * stride, stride, pitch)
+
+
+class _Seam:
+    """Carries one thread's input gradient from its canvas to `dx`.
+
+    Neighbouring bands of a sample overlap by a few input rows. The earlier band writes those, and the later adds to
+    them. If the earlier one is another thread's, the additions wait in a seam until that thread is done.
+    """
+
+    def __init__(self, work: _Work, part: Part, first: Chunk) -> None:
+        self.work, self.sample = work, first.sample
+        self.line = work.shape.width * work.shape.channels
+        self.rows = self._shared_rows(first)
+        self.room = work.plan.shared(len(self.rows) * self.line)
+        if self.rows:
+            part.call(fill, self.room, len(self.rows) * self.line, 0)
+
+    def deliver(self, part: Part, chunk: Chunk, dx: Address) -> None:
+        shape, canvas, span = self.work.shape, self.work.canvas, self.work.span(chunk)
+        shared = self._shared_rows(chunk)
+        waiting = range(shared.start, min(shared.stop, self.rows.stop) if chunk.sample == self.sample else 0)
+        added = range(shared.start + len(waiting), shared.stop)
+        own = range(shared.start + len(shared), min(span.stop, shape.height))
+        for index in range(chunk.samples):
+            image = dx + (chunk.sample + index) * shape.height * self.line
+            source = canvas.sample(index) + (shape.window.left * shape.channels - span.start * canvas.stride)
+            seam = self.room + -self.rows.start * self.line
+            for rows, target, add in ((waiting, seam, True), (added, image, True), (own, image, False)):
+                if rows:
+                    part.call(
+                        copy,
+                        source + rows.start * canvas.stride,
+                        canvas.stride,
+                        len(rows),
+                        self.line,
+                        target + rows.start * self.line,
+                        self.line,
+                        add,
+                    )
+
+    def close(self, part: Part, dx: Address) -> None:
+        if self.rows:
+            target = dx + (self.sample * self.work.shape.height + self.rows.start) * self.line
+            part.call(copy, self.room, self.line, len(self.rows), self.line, target, self.line, True)
+
+    def _shared_rows(self, chunk: Chunk) -> range:
+        """The image rows that a chunk shares with the band above it."""
+        window, start = self.work.shape.window, self.work.span(chunk).start
+        overlap = max(0, window.height - window.stride) if chunk.top else 0
+        return range(max(0, start), min(start + overlap, self.work.shape.height))

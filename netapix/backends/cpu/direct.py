@@ -1,0 +1,111 @@
+"""Convolution as three matrix products over the image where it lies. It suits any filter and any stride."""
+
+from netapix.backends.cpu.blocks import add_up, fill, transpose
+from netapix.backends.cpu.chunks import Chunk, Geometry, Images
+from netapix.backends.cpu.plan import LINE, Address, Part, Plan, ceiling, runs, spaced, whole_vectors
+from netapix.backends.cpu.product import Axis, Matrix, matrix, multiply, transposed
+from netapix.backends.cpu.target import LANES
+
+CHUNK = 48 * 1024  # floats of scratch for one chunk: a fraction of any second-level cache
+
+
+def pack_filters(part: Part, shape: Geometry, w: Address, first: int, taps: int, packed: Address) -> None:
+    """Turn some taps of [filter][tap] into rows of [tap][filter], which end in zeros."""
+    pitch = spaced(shape.filters)
+    if shape.filters % LANES:
+        part.call(fill, packed, taps * pitch, 0)
+    part.call(transpose, w + first, shape.taps, shape.filters, taps, packed, pitch)
+
+
+class Direct:
+    unit = 1  # results are made in squares of this side
+    in_place = True  # an input that needs no padding need not be copied
+
+    def __init__(self, plan: Plan, shape: Geometry) -> None:
+        self.plan, self.shape = plan, shape
+        self.pitch, self.wide_filters = spaced(shape.filters), whole_vectors(shape.filters)
+        self.run = shape.window.width * shape.channels  # taps that lie side by side in the image
+        # The weight gradient's vectors can span filters or such runs. Few filters would leave most lanes empty.
+        self.across_runs = self.run / whole_vectors(self.run) > 1.15 * shape.filters / self.wide_filters
+
+    def cost(self, want_y: bool, want_dx: bool, want_dw: bool) -> float:
+        """Vector instructions, roughly."""
+        shape = self.shape
+        across_filters = shape.taps * ceiling(shape.filters, LANES)
+        run_vectors = shape.window.height * ceiling(self.run, LANES)
+        dw = run_vectors * shape.filters if self.across_runs else across_filters
+        return shape.pixels * (want_y * across_filters + want_dw * dw + want_dx * run_vectors * (shape.filters + 4))
+
+    def most_rows(self) -> int:
+        shape = self.shape
+        row = shape.columns * self.pitch + shape.height * shape.width * shape.channels / shape.rows
+        # Every chunk sweeps all the weights, so heavy weights call for larger chunks.
+        return int(max(CHUNK, 2 * shape.taps * self.pitch) / row)
+
+    def begin_forward(self, w: Address, pixels: int) -> None:
+        self.packed = self.plan.shared(self.shape.taps * self.pitch)
+        for part, start, count in self.plan.split(self.shape.taps, 6 * self.shape.taps * self.pitch / LANES, LINE):
+            pack_filters(part, self.shape, w, start, count, self.packed + start * self.pitch)
+
+    def forward(self, part: Part, chunk: Chunk, x: Images, z: Images) -> None:
+        weights = matrix(self.packed, self.shape.taps, self.wide_filters, self.pitch)
+        multiply(part, self._patches(chunk, x), weights, self._results(chunk, z, self.wide_filters))
+
+    def begin_backward(self, w: Address, pixels: int, crew: int, want_dx: bool, want_dw: bool) -> None:
+        self.w, self.crew = w, crew
+        self.share = spaced(self.shape.taps * (self.shape.filters if self.across_runs else self.pitch))
+        self.shares = self.plan.shared(want_dw * crew * self.share)
+
+    def receive(self, part: Part, chunk: Chunk, dz: Images) -> None:
+        self.dz = dz
+
+    def weight_gradient(self, part: Part, thread: int, chunk: Chunk, x: Images, accumulate: bool) -> None:
+        share, patches = self.shares + thread * self.share, self._patches(chunk, x)
+        if self.across_runs:
+            dz = self._results(chunk, self.dz, self.shape.filters)
+            multiply(part, transposed(dz), patches, self._filters(share), accumulate)
+        else:
+            dz = self._results(chunk, self.dz, self.wide_filters)
+            multiply(
+                part, transposed(patches), dz, matrix(share, self.shape.taps, self.wide_filters, self.pitch), accumulate
+            )
+
+    def input_gradient(self, part: Part, chunk: Chunk, dx: Images) -> None:
+        """Add each result pixel's gradient, times the filters, onto the patch that it came from."""
+        dz, patches = self._results(chunk, self.dz, self.shape.filters), self._patches(chunk, dx)
+        if self.shape.channels % LANES:
+            # A load that overlaps part of a recent store stalls, so a tile's pixels are taken down a column.
+            dz, patches = (view._replace(rows=(view.rows[0], view.rows[2], view.rows[1])) for view in (dz, patches))
+        multiply(part, dz, self._filters(self.w), patches, accumulate=True)
+
+    def collect(self, dw: Address) -> None:
+        """Sum the threads' shares of the weight gradient."""
+        taps, filters = self.shape.taps, self.shape.filters
+        work = (2 * self.crew + 4) * self.share / LANES
+        if self.across_runs:
+            for part, start, count in self.plan.split(filters * taps, work, LINE):
+                part.call(add_up, self.shares + start, self.share, self.crew, count, dw + start)
+            return
+        for part, start, count in self.plan.split(taps, work, LINE):
+            for offset, height in runs(count, 64, LINE):
+                rows = self.shares + (start + offset) * self.pitch
+                part.call(add_up, rows, self.share, self.crew, height * self.pitch, rows)
+                part.call(transpose, rows, self.pitch, height, filters, dw + start + offset, taps)
+
+    def _pixels(self, chunk: Chunk, images: Images, step: int) -> Axis:
+        rows, columns = (chunk.rows, step * images.stride), (self.shape.columns, step * images.pitch)
+        return (chunk.samples, images.sample_stride), rows, columns
+
+    def _patches(self, chunk: Chunk, x: Images) -> Matrix:
+        """[pixel][tap], with no copy."""
+        window = self.shape.window
+        return Matrix(x.start, self._pixels(chunk, x, window.stride), ((window.height, x.stride), (self.run, 1)))
+
+    def _results(self, chunk: Chunk, z: Images, filters: int) -> Matrix:
+        """[pixel][filter]"""
+        return Matrix(z.start, self._pixels(chunk, z, 1), ((filters, 1),))
+
+    def _filters(self, w: Address) -> Matrix:
+        """[filter][tap]"""
+        shape = self.shape
+        return Matrix(w, ((shape.filters, shape.taps),), ((shape.window.height, self.run), (self.run, 1)))

@@ -1,0 +1,168 @@
+"""Softmax and the losses, a row at a time."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from netapix.backends.cpu.compiler import Kernel
+from netapix.backends.cpu.functions import exp, logistic, sign, softplus
+from netapix.backends.cpu.plan import Plan, ceiling, planner
+from netapix.backends.cpu.simd import (
+    Constant,
+    Floats,
+    first,
+    inline,
+    lane_max,
+    lane_sum,
+    load,
+    maximum,
+    splat,
+    store,
+    where,
+)
+from netapix.backends.cpu.target import LANES
+from netapix.backends.types import LOSSES, Loss
+
+MSQE, ENTROPY, BINARY, MAE = range(len(LOSSES))
+
+
+@inline
+def softmax_terms(x: Floats, size: int) -> tuple[float, float]:
+    """A row's maximum, and its sum of exp(x - maximum)."""
+    peaks, total = splat(-math.inf), splat(0)
+    for at in range(0, size, LANES):
+        peaks = maximum(peaks, where(first(size - at), load(x + at, size - at), -math.inf))
+    peak = lane_max(peaks)
+    for at in range(0, size, LANES):
+        total += where(first(size - at), exp(load(x + at, size - at) - peak), 0)
+    return peak, lane_sum(total)
+
+
+@Kernel
+def softmax(x: Floats, out: Floats, rows: int, size: int) -> None:
+    for row in range(rows):
+        peak, total = softmax_terms(x + row * size, size)
+        for at in range(row * size, (row + 1) * size, LANES):
+            lanes = (row + 1) * size - at
+            store(out + at, exp(load(x + at, lanes) - peak) / total, lanes)
+
+
+@Kernel
+def softmax_backward(y: Floats, dy: Floats, dx: Floats, rows: int, size: int) -> None:
+    for row in range(rows):
+        stop, products = (row + 1) * size, splat(0)
+        for at in range(row * size, stop, LANES):
+            products += load(y + at, stop - at) * load(dy + at, stop - at)
+        average = lane_sum(products)
+        for at in range(row * size, stop, LANES):
+            store(dx + at, load(y + at, stop - at) * (load(dy + at, stop - at) - average), stop - at)
+
+
+@Kernel
+def row_losses(
+    y: Floats, target: Floats, weights: Floats, out: Floats, rows: int, size: int, keep: float, spread: float,
+    cap: float, kind: Constant, weighted: Constant,
+) -> None:  # fmt: skip
+    """A smoothed target is `keep`·target + `spread`."""
+    for row in range(rows):
+        stop, total = (row + 1) * size, splat(0)
+        peak, exponentials = softmax_terms(y + row * size, size) if kind == ENTROPY else (0, 1)
+        log_sum = np.log(np.float32(exponentials))
+        for at in range(row * size, stop, LANES):
+            value, wanted = load(y + at, stop - at), keep * load(target + at, stop - at) + spread
+            if kind == ENTROPY:
+                surprise = (peak - value) + log_sum
+                term = wanted * where(surprise > cap, cap, surprise)
+            elif kind == BINARY:
+                term = softplus(value) - value * wanted
+            else:
+                term = abs(value - wanted) if kind == MAE else (value - wanted) * (value - wanted)
+            total += where(first(stop - at), term, 0)
+        out[row] = lane_sum(total) * weights[row] if weighted else lane_sum(total)
+
+
+@Kernel
+def scaled_sum(values: Floats, count: int, scale: float, out: Floats) -> None:
+    total = 0.0
+    for index in range(count):
+        total += values[index]
+    out[0] = scale * total
+
+
+@Kernel
+def row_gradients(
+    y: Floats, target: Floats, weights: Floats, upstream: Floats, dy: Floats, rows: int, size: int, keep: float,
+    spread: float, scale: float, kind: Constant, weighted: Constant,
+) -> None:  # fmt: skip
+    for row in range(rows):
+        stop, factor = (row + 1) * size, scale * upstream[0] * (weights[row] if weighted else 1)
+        peak, exponentials = softmax_terms(y + row * size, size) if kind == ENTROPY else (0, 1)
+        targets = splat(0)
+        for at in range(row * size, stop, LANES):
+            targets += load(target + at, stop - at)
+        mass = (keep * lane_sum(targets) + size * spread) / exponentials
+        for at in range(row * size, stop, LANES):
+            value, wanted = load(y + at, stop - at), keep * load(target + at, stop - at) + spread
+            if kind == ENTROPY:
+                gradient = mass * exp(value - peak) - wanted
+            elif kind == BINARY:
+                gradient = logistic(value) - wanted
+            else:
+                gradient = sign(value - wanted) if kind == MAE else 2 * (value - wanted)
+            store(dy + at, factor * gradient, stop - at)
+
+
+def _work(rows: int, size: int) -> int:
+    return rows * (60 + 20 * ceiling(size, LANES))
+
+
+def _terms(loss: Loss, size: int, scale: float) -> tuple[float, float, float]:
+    """What is kept of a target, what is added to it, and the factor on a row's sum."""
+    if loss.kind == "entropy":
+        return 1 - loss.smoothing, loss.smoothing / size, scale
+    smoothing = loss.smoothing if loss.kind == "binary" else 0
+    return 1 - smoothing, smoothing / 2, scale / size
+
+
+@planner
+def plan_softmax(plan: Plan, rows: int, size: int, backward: bool) -> None:
+    for part, start, count in plan.split(rows, _work(rows, size)):
+        buffers = [buffer + start * size for buffer in plan.buffers(2 + backward)]
+        part.call(softmax_backward if backward else softmax, *buffers, count, size)
+
+
+@planner
+def plan_loss(plan: Plan, loss: Loss, rows: int, size: int, scale: float, weighted: bool) -> None:
+    y, target, weights, out = plan.buffers(4)
+    keep, spread, scale = _terms(loss, size, scale)
+    values, kind = plan.shared(rows), LOSSES.index(loss.kind)
+    for part, start, count in plan.split(rows, _work(rows, size)):
+        at = start * size
+        part.call(
+            row_losses,
+            y + at,
+            target + at,
+            weights + start,
+            values + start,
+            count,
+            size,
+            keep,
+            spread,
+            loss.cap,
+            kind,
+            weighted,
+        )
+    plan.phase()[0].call(scaled_sum, values, rows, scale, out)
+
+
+@planner
+def plan_loss_backward(plan: Plan, loss: Loss, rows: int, size: int, scale: float, weighted: bool) -> None:
+    y, target, weights, upstream, dy = plan.buffers(5)
+    terms, kind = _terms(loss, size, scale), LOSSES.index(loss.kind)
+    for part, start, count in plan.split(rows, _work(rows, size)):
+        at = start * size
+        part.call(
+            row_gradients, y + at, target + at, weights + start, upstream, dy + at, count, size, *terms, kind, weighted
+        )

@@ -1,0 +1,55 @@
+"""The processor that kernels are compiled for, and the vector registers that it has."""
+
+import os
+from typing import NamedTuple
+
+import llvmlite.binding as llvm
+
+from netapix.errors import ConfigError, suggestion
+
+
+class Simd(NamedTuple):
+    lanes: int
+    # The rows of a tile that is 1, 2, ... vectors wide. Its sums, a row of B and one value of A must fit the vector
+    # registers, and a pointer per row the general ones.
+    tile_rows: tuple[int, ...]
+
+
+SIMD = {
+    "avx512": Simd(16, (10, 10, 8, 6)),
+    "avx2": Simd(8, (10, 6)),
+    "neon": Simd(4, (12, 12, 8)),
+    "sse": Simd(4, (8, 4)),
+}
+
+
+def _host_features() -> str:
+    try:
+        return llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot read them on every system
+        return ""
+
+
+TRIPLE: str = llvm.get_process_triple()
+CPU: str = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
+FEATURES: str = os.environ.get("NUMBA_CPU_FEATURES", "" if "NUMBA_CPU_NAME" in os.environ else _host_features())
+IS_X86 = TRIPLE.startswith("x86_64")
+IS_ARM = TRIPLE.startswith(("aarch64", "arm64"))
+HAS_MASKS = "+avx512f" in FEATURES.split(",")
+
+
+def _choose() -> str:
+    # LLVM runs any vector width on any processor, which lets one machine test them all.
+    if forced := os.environ.get("NETAPIX_SIMD"):
+        if forced not in SIMD:
+            raise ConfigError(f"NETAPIX_SIMD is '{forced}'; {suggestion(forced, SIMD)}")
+        return forced
+    if HAS_MASKS:
+        return "avx512"
+    if "+avx" in FEATURES.split(","):
+        return "avx2"
+    return "neon" if IS_ARM else "sse"
+
+
+NAME = _choose()
+LANES, TILE_ROWS = SIMD[NAME]

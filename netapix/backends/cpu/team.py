@@ -1,0 +1,178 @@
+"""The threads that run plans.
+
+A step of a small network lasts tens of microseconds and has a dozen phases, and one launch of a numba parallel loop
+takes 5 to 44. So helpers wait in native code, each watching its own mailbox, and a phase is handed over in a fraction
+of a microsecond. Helpers that stay idle go to sleep. The leader takes back any job that is still in a mailbox when
+its own is done, so a helper that sleeps, or has no core, delays nothing.
+"""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import functools
+import os
+import sys
+import threading
+from array import array
+from collections.abc import Sequence
+
+import numpy as np
+
+from netapix.backends.cpu.compiler import Kernel
+from netapix.backends.cpu.plan import SCRATCH, SHARED, Plan
+from netapix.backends.cpu.simd import Words, call, inline, pause, peek, swap, words_at
+from netapix.backends.memory import aligned
+from netapix.backends.types import Array
+
+# The words of a mailbox. The first cache line is the handshake; the rest is room for a call's arguments.
+JOB, FRAME, BUSY, ROOM = range(4)
+ARGUMENTS, MAILBOX = 16, 64
+MOST_THREADS = 1024
+DISMISSED = -1
+YIELD_EVERY = 256  # pauses, so that a thread which has work can have this core
+PATIENCE = 60_000  # pauses before a helper sleeps: about a millisecond
+
+# A launch is described by a frame: its length, the plan's schedule, then the bases of the plan's slots.
+HEADER = 2
+
+
+@inline
+def execute(job: int, frame: int, mailbox: int) -> None:
+    code, bases, box = words_at(job), words_at(frame) + HEADER, words_at(mailbox)
+    while code[0]:
+        for index in range(code[1]):
+            slot = code[2 + 2 * index]
+            box[ARGUMENTS + index] = (box[ROOM] if slot == SCRATCH else bases[slot]) + code[3 + 2 * index]
+        call(code[0], mailbox + 8 * ARGUMENTS)
+        code += 2 + 2 * code[1]
+
+
+@inline
+def idle(pauses: int, give_way: int) -> None:
+    pause()
+    if pauses % YIELD_EVERY == YIELD_EVERY - 1:
+        call(give_way, 0)
+
+
+@inline
+def run_phase(jobs: Words, crew: int, frame: int, mailboxes: int, give_way: int) -> None:
+    for helper in range(1, crew):
+        box = words_at(mailboxes) + helper * MAILBOX
+        box[FRAME], box[BUSY] = frame, 1
+        swap(box + JOB, jobs[helper])
+    execute(jobs[0], frame, mailboxes)
+    for helper in range(1, crew):
+        box = words_at(mailboxes) + helper * MAILBOX
+        if peek(box + JOB) and swap(box + JOB, 0):
+            execute(jobs[helper], frame, mailboxes)
+            continue
+        pauses = 0
+        while peek(box + BUSY):
+            idle(pauses, give_way)
+            pauses += 1
+
+
+@Kernel
+def lead(frames: int, times: int, mailboxes: int, give_way: int) -> None:
+    for _ in range(times):
+        frame = frames
+        while words_at(frame)[0]:
+            schedule = words_at(words_at(frame)[1])
+            while schedule[0]:
+                run_phase(schedule + 1, schedule[0], frame, mailboxes, give_way)
+                schedule += 1 + schedule[0]
+            frame += 8 * words_at(frame)[0]
+
+
+@Kernel
+def assist(mailbox: int, give_way: int) -> None:
+    box, pauses = words_at(mailbox), 0
+    while pauses < PATIENCE and peek(box + JOB) != DISMISSED:
+        job = swap(box + JOB, 0) if peek(box + JOB) > 0 else 0
+        if job > 0:
+            execute(job, box[FRAME], mailbox)
+            swap(box + BUSY, 0)
+            pauses = 0
+        idle(pauses, give_way)
+        pauses += 1
+
+
+def frame(plan: Plan, addresses: Sequence[int]) -> list[int]:
+    """`addresses` are those of the shared room and then the buffers."""
+    return [HEADER + SHARED + len(addresses), plan.schedule, *[0] * SHARED, *addresses]
+
+
+_Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)  # ctypes releases the GIL around such a call
+
+
+def _enter(function: ctypes._CFuncPtr, *arguments: int) -> None:
+    block = array("q", arguments)
+    function(block.buffer_info()[0])
+
+
+class Team:
+    def __init__(self) -> None:
+        self._lead, self._assist = _Entry(lead.address()), _Entry(assist.address())
+        system = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
+        self._give_way = ctypes.cast(system, ctypes.c_void_p).value or 0
+        self._mailboxes = aligned(8 * MAILBOX * MOST_THREADS).view(np.int64).reshape(MOST_THREADS, MAILBOX)
+        self._address = self._mailboxes.ctypes.data
+        self._reset()
+        atexit.register(self._dismiss)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._reset)
+
+    def run(self, frames: array[int], times: int, crew: int, scratch: int) -> None:
+        """Run the launches in `frames`, which end with a zero. Callers in several threads take turns."""
+        with self._turn:
+            if crew > len(self._rooms) or scratch > self._scratch:
+                self._grow(crew, scratch)
+            for _, alarm in self._helpers[: crew - 1]:
+                if not alarm.is_set():
+                    alarm.set()
+            _enter(self._lead, frames.buffer_info()[0], times, self._address, self._give_way)
+
+    def _reset(self) -> None:
+        self._turn = threading.Lock()
+        self._helpers: list[tuple[threading.Thread, threading.Event]] = []
+        self._rooms: list[Array] = []
+        self._scratch = 0
+        self._dismissed = False
+
+    def _grow(self, crew: int, scratch: int) -> None:
+        self._scratch = max(scratch, self._scratch)
+        self._rooms = [aligned(4 * self._scratch) for _ in range(max(crew, len(self._rooms)))]
+        self._mailboxes[: len(self._rooms), ROOM] = [room.ctypes.data for room in self._rooms]
+        for index in range(len(self._helpers) + 1, crew):
+            self._mailboxes[index, JOB] = 0
+            alarm = threading.Event()
+            thread = threading.Thread(target=self._help, args=(index, alarm), name=f"netapix-{index}", daemon=True)
+            self._helpers.append((thread, alarm))
+            thread.start()
+
+    def _help(self, index: int, alarm: threading.Event) -> None:
+        while alarm.wait() and not self._dismissed:
+            _enter(self._assist, self._address + 8 * MAILBOX * index, self._give_way)
+            if self._dismissed:
+                return
+            # A long serial phase can outlast a helper's patience in the middle of a run.
+            if not self._turn.locked():
+                alarm.clear()
+
+    def _dismiss(self) -> None:
+        with self._turn:
+            self._dismissed = True
+            for index, (thread, alarm) in enumerate(self._helpers, start=1):
+                self._mailboxes[index, JOB] = DISMISSED
+                alarm.set()
+                thread.join()
+
+
+_creation = threading.Lock()
+_the_team = functools.cache(Team)
+
+
+def team() -> Team:
+    with _creation:
+        return _the_team()

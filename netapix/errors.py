@@ -1,0 +1,58 @@
+"""The errors that netapix raises on purpose. Each message names the file, the cause and, if there is one, a remedy."""
+
+from collections.abc import Iterable, Sequence
+
+
+class NetapixError(Exception):
+    """Something that the user can put right. The command line prints it without a traceback."""
+
+
+class ConfigError(NetapixError, ValueError):
+    """A config, or a setting given in Python, is wrong."""
+
+
+class ShapeError(NetapixError, ValueError):
+    """Tensors or layers do not fit together."""
+
+
+class DataError(NetapixError, ValueError):
+    """Samples, images, tables or logs cannot be used."""
+
+
+class WeightsError(NetapixError, ValueError):
+    """A weights file is damaged, or belongs to another network."""
+
+
+class GradientError(NetapixError, RuntimeError):
+    """A gradient cannot be computed, or fails its check."""
+
+
+class TrainingError(NetapixError, RuntimeError):
+    """A run cannot start or go on."""
+
+
+class UnavailableError(NetapixError, RuntimeError):
+    """A device or an optional package is missing."""
+
+
+def missing_extra(feature: str, package: str, extra: str) -> UnavailableError:
+    return UnavailableError(f"{feature} needs {package}: run `pip install {package}`, or add netapix's [{extra}] extra")
+
+
+def suggestion(word: str, valid: Iterable[str]) -> str:
+    """The end of a message about an unknown word: the nearest valid one, or else all of them."""
+    import difflib
+
+    choices = list(valid)
+    if nearest := difflib.get_close_matches(word, choices, n=1, cutoff=0.55):
+        return f"did you mean '{nearest[0]}'?"
+    return f"choose from {listing(choices, 30)}" if choices else "there is none to choose from"
+
+
+def listing(items: Sequence[object], most: int = 8) -> str:
+    shown = ", ".join(map(str, items[:most]))
+    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")

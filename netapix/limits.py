@@ -1,0 +1,19 @@
+"""How large things may be. Each limit is far above real use, and is checked before anything is allocated."""
+
+from netapix.errors import ConfigError
+from netapix.machine import usable_memory
+
+CONFIG_BYTES = 2**20
+LAYERS = 10_000  # after blocks expand
+NESTING = 32  # of blocks within blocks
+TENSOR_VALUES = 2**30  # in one layer's weights, or in one sample at any layer
+IMAGE_PIXELS = 250_000_000
+CLASSES = 100_000
+DESCRIPTION_BYTES = 64 * 2**20  # of the JSON in a weights file or beside data
+
+
+def require_memory(size: float, what: str, remedy: str) -> None:
+    if size > (usable := usable_memory()):
+        raise ConfigError(
+            f"{what} needs about {size / 2**30:,.1f} GiB of memory, and there are {usable / 2**30:,.1f}; {remedy}"
+        )
