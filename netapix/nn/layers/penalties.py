@@ -1,0 +1,50 @@
+"""Layers that pass their input on, and add a term to the loss."""
+
+from typing import ClassVar
+
+from netapix.autograd import losses
+from netapix.autograd.tensor import Tensor
+from netapix.backends.types import Shape
+from netapix.nn.keys import Real, key
+from netapix.nn.layers.base import Call, Layer, activation_key, layer
+from netapix.nn.layers.joins import common_shape
+
+
+class _Penalty(Layer):
+    keeps_size: ClassVar[bool] = True
+    passes_on: ClassVar[bool] = True
+    penalises: ClassVar[bool] = True
+
+
+@layer
+class Sparsity(_Penalty):
+    """Passes its input on, and adds weight·Σ KL(rho ‖ a unit's batch mean) to the loss. It suits logistic units."""
+
+    section: ClassVar[str] = "sparsity"
+
+    rho: float = key(Real(positive=True, below=1), "The mean that each unit should have.", 0.05)
+    weight: float = key(Real(), "The penalty's weight.", 1.0)
+    activation: str = activation_key()
+
+    def forward(self, call: Call, *inputs: Tensor) -> Tensor:
+        call.penalties.append(losses.sparsity(inputs[0], self.rho, self.weight))
+        return inputs[0]
+
+
+@layer
+class Reconstruct(_Penalty):
+    """With `from=decoded,original`: passes `decoded` on, and adds the batch mean of weight·½‖difference‖² to the loss."""
+
+    section: ClassVar[str] = "reconstruct"
+    arity: ClassVar[tuple[int, float]] = 2, 2
+
+    weight: float = key(Real(), "The penalty's weight.", 1.0)
+    activation: str = activation_key()
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        common_shape(shapes)
+        return shapes[0]
+
+    def forward(self, call: Call, *inputs: Tensor) -> Tensor:
+        call.penalties.append(losses.reconstruction(inputs[0], inputs[1], self.weight))
+        return inputs[0]

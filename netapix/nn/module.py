@@ -1,0 +1,138 @@
+"""`Module`: anything that owns weights."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from netapix.autograd.graph import no_grad
+from netapix.autograd.tensor import Tensor
+from netapix.backends import get_backend
+from netapix.backends.reference import Backend
+from netapix.backends.types import Array, Shape
+from netapix.errors import ShapeError
+from netapix.nn.graph import Graph, Vertex
+from netapix.nn.layers.base import Call, Layer
+from netapix.nn.template import Template
+from netapix.nn.weights import Parameter, Slot, Weight
+
+
+class Module(Template):
+    """Owns weights and gradients, never a call's activations, and shares them wherever it appears.
+
+    A subclass defines `forward`, and keeps its parameters and modules in attributes, lists or dicts.
+    """
+
+    def forward(self, *inputs: Any, **settings: Any) -> Tensor:
+        raise NotImplementedError(f"{type(self).__name__} must define forward()")
+
+    def __call__(self, *inputs: Any, **settings: Any) -> Tensor:
+        return self.forward(*inputs, **settings)
+
+    def parameters(self) -> list[Parameter]:
+        """The tensors to train, each once, in a fixed order. Frozen weights and statistics are left out."""
+        return [tensor for tensor in self._tensors() if tensor.requires_grad]
+
+    def zero_grad(self) -> None:
+        for parameter in self.parameters():
+            parameter.grad = None
+
+    def to(self, device: str) -> Self:
+        """Move the weights, in place. Make the optimizer afterwards."""
+        return self._move(get_backend(device))
+
+    def flat_weights(self) -> Array:
+        """All of `parameters()` as one vector."""
+        return _flat([parameter.numpy() for parameter in self.parameters()])
+
+    def flat_gradients(self) -> Array:
+        """Their gradients as one vector, with zeros where there is none."""
+        return _flat([np.zeros(p.shape, p.dtype) if p.grad is None else p.grad.numpy() for p in self.parameters()])
+
+    def set_flat_weights(self, vector: ArrayLike) -> None:
+        for parameter, values in self._unflattened(vector):
+            parameter.data = values
+
+    def set_flat_gradients(self, vector: ArrayLike) -> None:
+        for parameter, values in self._unflattened(vector):
+            parameter.grad = parameter._operand(values)
+
+    def _unflattened(self, vector: ArrayLike) -> Iterator[tuple[Parameter, Array]]:
+        values, parameters, start = np.asarray(vector), self.parameters(), 0
+        if values.shape != (total := (sum(parameter.size for parameter in parameters),)):
+            raise ShapeError(f"this module's flat vector has shape {total}, not {values.shape}")
+        for parameter in parameters:
+            yield parameter, values[start : start + parameter.size].reshape(parameter.shape)
+            start += parameter.size
+
+    def _tensors(self) -> list[Parameter]:
+        found: dict[int, Parameter] = {}
+        seen, waiting = set(), [self._members()]
+        while waiting:
+            member = waiting.pop()
+            if id(member) in seen:
+                continue
+            seen.add(id(member))
+            if isinstance(member, Parameter):
+                found[id(member)] = member
+            elif isinstance(member, Module):
+                waiting += reversed(member._members())
+            elif isinstance(member, list | tuple | Mapping):
+                waiting += reversed(list(member.values() if isinstance(member, Mapping) else member))
+        return list(found.values())
+
+    def _members(self) -> Any:
+        return list(vars(self).values())
+
+    def _move(self, backend: Backend) -> Self:
+        for tensor in self._tensors():
+            if tensor.backend.xp is not backend.xp:
+                tensor._data, tensor.grad = backend.from_numpy(tensor.numpy()), None
+            tensor.backend = backend
+        return self
+
+    def _place(self, graph: Graph, source: Vertex) -> Vertex:
+        layer = _Foreign(module=self)
+        return graph.add(layer, [source], layer.slots())
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class _Foreign(Layer):
+    """A module with a hand-written `forward`, as one layer of a composed network. No file can describe it."""
+
+    section: ClassVar[str] = "python"
+    module: Module
+    activation: str = "linear"
+
+    def __post_init__(self) -> None:
+        pass
+
+    def slots(self) -> dict[str, Slot]:
+        """The same slots at every place, so that sharing shows."""
+        known = vars(self.module).setdefault("_slots", {})
+        return {
+            str(index): known.setdefault(id(tensor), Slot(Weight(tensor.shape, trained=tensor.requires_grad), tensor))
+            for index, tensor in enumerate(self.module._tensors())
+        }
+
+    def weights(self, shape: Shape) -> dict[str, Weight]:
+        return {role: slot.weight for role, slot in self.slots().items()}
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        device = next((tensor.device for tensor in self.module._tensors()), "cpu")
+        with no_grad():
+            return self.module(Tensor(np.zeros((1, *shapes[0]), np.float32), device=device)).shape[1:]
+
+    def forward(self, call: Call, *inputs: Tensor) -> Tensor:
+        return self.module(*inputs)
+
+    def detail(self) -> str:
+        return type(self.module).__name__
+
+
+def _flat(arrays: list[Array]) -> Array:
+    return np.concatenate([np.zeros(0, np.float32), *(array.ravel() for array in arrays)])
