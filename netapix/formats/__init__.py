@@ -1,0 +1,1 @@
+"""Bytes to and from plain dataclasses and arrays. Nothing here knows the engine."""

@@ -1,0 +1,42 @@
+"""`.npi`, `.npo` and `.npt`: little-endian float32 values with no header."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from netapix import limits
+from netapix.errors import DataError
+
+
+def count_values(path: Path) -> int:
+    size = path.stat().st_size
+    if size == 0 or size % 4:
+        cause = "is empty" if size == 0 else f"has {size:,} bytes, which is no whole number of 4-byte values"
+        raise DataError(f"{path}: this file {cause}")
+    return size // 4
+
+
+def read(path: Path, expected: int | None = None, why: str = "") -> NDArray[np.float32]:
+    """One file's values. `why` says where the `expected` count comes from."""
+    size = path.stat().st_size
+    if expected is not None and size != 4 * expected:
+        raise DataError(f"{path}: expected {expected} values{why}, but found {size / 4:.15g}")
+    if count_values(path) > limits.TENSOR_VALUES:
+        raise DataError(f"{path}: {size // 4:,} values are too many for one sample")
+    return np.frombuffer(path.read_bytes(), "<f4")
+
+
+def map_packed(path: Path, width: int, why: str) -> NDArray[np.float32]:
+    """Samples back to back, as [sample, value], without reading them."""
+    size = path.stat().st_size
+    if size == 0 or size % (4 * width):
+        raise DataError(
+            f"{path}: expected samples of {width} values{why}, but found {size / 4:.15g} values, which is no whole number of them"
+        )
+    return np.asarray(np.memmap(path, "<f4", "r")).reshape(-1, width)
+
+
+def to_bytes(values: NDArray[Any]) -> bytes:
+    return values.astype("<f4", copy=False).tobytes()

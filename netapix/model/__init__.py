@@ -1,0 +1,1 @@
+"""Config sections to networks, and networks to and from weight files."""

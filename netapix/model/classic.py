@@ -1,0 +1,67 @@
+"""Classic networks to and from the original's layer headers."""
+
+from netapix.autograd.products import slide
+from netapix.errors import ShapeError
+from netapix.formats.npw import ACTIVATIONS, CONNECTED, CONVOLUTIONAL, Header
+from netapix.nn.composites import Input
+from netapix.nn.graph import Graph, Vertex
+from netapix.nn.layers import Layer
+from netapix.nn.layers.linear import Connected, Convolutional
+
+
+def headers_of(graph: Graph) -> list[Header] | None:
+    """None unless the original would compute the same numbers from them."""
+    headers = [_header(vertex, layer) for vertex, layer in graph.layers.items()]
+    chain = all(vertex.sources[0].index == vertex.index - 1 for vertex in graph.layers) and graph.output.index == len(
+        headers
+    )
+    unshared = len(graph.owners()) == 2 * len(headers)
+    return [header for header in headers if header] if chain and unshared and all(headers) else None
+
+
+def _header(vertex: Vertex, layer: Layer) -> Header | None:
+    if layer.activation not in ACTIVATIONS:
+        return None
+    activation, source = ACTIVATIONS.index(layer.activation), vertex.sources[0]
+    if isinstance(layer, Connected) and not layer.transpose:
+        return Header(CONNECTED, input_length=source.size, output_length=vertex.size, activation=activation)
+    if not isinstance(layer, Convolutional):
+        return None
+    (height, width, depth), (rows, columns, filters) = source.shape, vertex.shape
+    window, _, _ = slide(height, width, *layer.filter, layer.stride, layer.padding)
+    if layer.padding == "same" and not window.height == window.width == 2 * window.top + 1:
+        return None
+    sizes = width, height, depth, columns, rows, -1, vertex.size
+    return Header(CONVOLUTIONAL, *sizes, activation, window.width, window.height, window.top, window.stride, filters)
+
+
+def graph_of(headers: list[Header]) -> Graph:
+    """Raises `ShapeError` or `ConfigError` if the headers contradict each other."""
+    graph = Graph(_input(headers[0]).input_shape)
+    for number, header in enumerate(headers, start=1):
+        activation, source = ACTIVATIONS[header.activation], graph.output
+        if header.kind == CONNECTED:
+            layer: Layer = Connected(header.output_length, activation)
+            if source.size != header.input_length:
+                raise ShapeError(f"layer {number} takes {header.input_length} values, but gets {source.size}")
+        else:
+            source = _input(header)._place(graph, source)
+            layer = Convolutional(
+                header.filters, None, activation,
+                width=header.filter_width, height=header.filter_height, stride=header.stride, padding=header.padding,
+            )  # fmt: skip
+        vertex = graph.add(layer, [source])
+        claimed = (
+            (header.output_length,)
+            if header.kind == CONNECTED
+            else (header.output_height, header.output_width, header.filters)
+        )
+        if vertex.shape != claimed or vertex.size != header.output_length:
+            raise ShapeError(f"layer {number} claims an output of {claimed}, but gives {vertex.shape}")
+    return graph
+
+
+def _input(header: Header) -> Input:
+    if header.kind == CONNECTED:
+        return Input(header.input_length)
+    return Input(header.input_height, header.input_width, header.input_depth)

@@ -1,0 +1,187 @@
+"""The keys of the sections that are not layers, and the keys that wire layers together."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from netapix.backends.types import LOSSES, Loss
+from netapix.errors import ConfigError
+from netapix.nn.keys import Choice, Flag, Keyed, Real, Text, Whole, key
+from netapix.nn.weights import INITS
+
+SMALLEST_PROBABILITY = 1e-15  # that the reported entropy takes into account
+
+
+class Share:
+    """Parses to a fraction."""
+
+    def __call__(self, value: Any) -> float:
+        if isinstance(value, str) and value.endswith("%"):
+            return Real(below=100)(value[:-1].strip()) / 100
+        number = Real()(value)
+        if number >= 1 and (number == 1 or not number.is_integer()):
+            raise ValueError(f"it must be {self}")
+        return number if number < 1 else 1 / number
+
+    def __str__(self) -> str:
+        return "0, a fraction (0.2), a percentage (20%), or N from 2 for one N-th"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Settings(Keyed):
+    """The input and the training. It comes first, once."""
+
+    width: int = key(Whole(0), "The input's width. Data that knows its shape supplies all three.", 0)
+    height: int = key(Whole(0), "The input's height.", 0)
+    channels: int = key(Whole(0), "The input's channels.", 0)
+    target: str | None = key(
+        Text(), "A table's target column, or several with commas; or `input`, for an auto-encoder.", None
+    )
+    ignore: str | None = key(Text(), "A table's columns to leave out, with commas.", None)
+
+    batch: int = key(Whole(), "Samples for each update.", 32)
+    epochs: int | None = key(Whole(), "Stop after this many epochs in total.", None)
+    iterations: int | None = key(Whole(), "Stop after this many updates in total.", None)
+    patience: int | None = key(
+        Whole(),
+        "Stop after this many epochs without a lower validation error; 10 if neither `epochs` nor `iterations` is set.",
+        None,
+    )
+    accuracy: float | None = key(Real(), "Stop once the validation error is at or below this.", None)
+    validation: float | None = key(
+        Share(),
+        "The samples held out, chosen by `seed` and evenly from every class. By default a tenth, or none of fewer than 20.",
+        None,
+    )
+    holdout: str = key(
+        Choice("fixed", "rotate"), "`rotate` holds out other samples each epoch, as the original did.", "fixed"
+    )
+    backup: int = key(Whole(0), "Save `<iteration>.npw` at each positive multiple of this.", 0)
+    seed: int = key(Whole(0), "Decides the starting weights, the order, the split, dropout and augmentation.", 0)
+    shuffle: bool = key(Flag(), "Reorder the samples each epoch.", True)
+    threads: int = key(Whole(0), "CPU threads. 0, or more than there are cores, means all.", 0)
+
+    learning: str = key(
+        Choice("gradient", "sgd", "adam", "adamw", "rmsprop", "lbfgs"),
+        "`gradient` is the classic rule: a gradient summed over the batch, and no last short batch. "
+        "The others take the mean loss's gradient, with PyTorch's formulas and defaults.",
+        "gradient",
+    )
+    eta: float | None = key(Real(), "The learning rate: by default 0.001, or 0.01 for `rmsprop`.", None)
+    momentum: float = key(Real(), "For `gradient`, `sgd` and `rmsprop`.", 0.0)
+    init: str = key(
+        Choice(*INITS),
+        "The starting weights. `xavier` is the classic rule; `auto` is `he` before ReLU, else `glorot`.",
+        "auto",
+    )
+    l1: float = key(Real(), "Adds l1·sign(w) to the gradient of every weight and bias.", 0.0)
+    l2: float = key(Real(), "Adds l2·w to the gradient of every weight and bias.", 0.0)
+    regularization: str = key(Choice("l2", "l1", "none"), "The classic way to choose a penalty, with `lambda`.", "l2")
+    lambda_: float = key(Real(), "The strength of `regularization`.", 0.0)
+    decay: float | None = key(Real(), "The weight decay of `adamw`: by default 0.01.", None)
+    clip: float = key(Real(), "Scale the gradient down to this norm. 0 is off.", 0.0)
+
+    schedule: str | None = key(
+        Choice("constant", "adaptive", "cosine", "onecycle"),
+        "How the rate changes: by default `adaptive` if `alpha` or `beta` is set, else `constant`. `cosine` falls to 0. "
+        "`onecycle` rises from eta/25 over 30% of the run, and falls to almost 0.",
+        None,
+    )
+    warmup: float = key(
+        Real(), "Raise the rate from 0 over this many iterations or, below 1, this share of the run.", 0.0
+    )
+    alpha: float | None = key(
+        Real(),
+        "`adaptive` multiplies the rate by this (default 0.5) after an epoch whose error is above `gamma` times the one before.",
+        None,
+    )
+    beta: float | None = key(Real(), "`adaptive` multiplies the rate by this (default 1) after any other epoch.", None)
+    gamma: float = key(Real(), "See `alpha`.", 1.0)
+
+    flip: bool = key(Flag(), "Mirror half of the training images. An image target moves with its input.", False)
+    shift: int = key(Whole(0), "Move each training image by up to this many pixels, with zeros coming in.", 0)
+    balance: bool = key(Flag(), "Weigh each class by the inverse of its frequency.", False)
+
+    def conflicts(self) -> dict[str, str]:
+        """Keys that do not go with the others, and why."""
+        found = {}
+        if self.epochs is None and self.iterations is None:
+            if self.schedule in ("cosine", "onecycle"):
+                found["schedule"] = f"schedule={self.schedule} needs the length of the run: set epochs or iterations"
+            if 0 < self.warmup < 1:
+                found["warmup"] = "a warmup below 1 is a share of the run: set epochs or iterations"
+        if self.decay and self.learning != "adamw":
+            found["decay"] = f"decay belongs to learning=adamw; with {self.learning}, use l2"
+        if self.learning == "lbfgs":
+            changing = {"flip": self.flip, "shift": self.shift, "holdout": self.holdout == "rotate"}
+            found |= {
+                name: f"L-BFGS needs the same data at every step: remove {name}"
+                for name, is_set in changing.items()
+                if is_set
+            }
+        return found
+
+    @property
+    def rate(self) -> float:
+        return self.eta if self.eta is not None else 0.01 if self.learning == "rmsprop" else 0.001
+
+    @property
+    def penalties(self) -> tuple[float, float]:
+        """L1 and L2, with the classic keys folded in."""
+        return self.l1 + self.lambda_ * (self.regularization == "l1"), self.l2 + self.lambda_ * (
+            self.regularization == "l2"
+        )
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class LossKeys(Keyed):
+    """What training lowers. It comes last, and may be left out."""
+
+    activation: str | None = key(
+        Choice(*LOSSES, spellings={"mse": "msqe"}),
+        "`msqe` is mean((y - t)²) and `mae` mean(|y - t|). `entropy`, the default after softmax, is -Σ t·ln(y). "
+        "`binary` is the mean entropy of logistic outputs.",
+        None,
+    )
+    smoothing: float = key(
+        Real(below=1), "Mix this much of an even spread into the targets of `entropy` or `binary`.", 0.0
+    )
+    input: int | None = key(Whole(), "The size of the network's output.", None)
+    from_: str | None = key(Text(), "The layer that is the network's output. By default, the last.", None)
+
+    def resolved(self, final_activation: str) -> Loss:
+        kind = self.activation or ("entropy" if final_activation == "softmax" else "msqe")
+        needed = {"entropy": "softmax", "binary": "logistic"}.get(kind)
+        if needed and final_activation != needed:
+            raise ConfigError(f"the {kind} loss needs activation={needed} on the last layer, not {final_activation}")
+        if self.smoothing and not needed:
+            raise ConfigError(f"smoothing belongs to the entropy and binary losses, not to {kind}")
+        return Loss(kind, self.smoothing, -math.log(SMALLEST_PROBABILITY))
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Wiring(Keyed):
+    """Keys that any layer takes."""
+
+    name: str | None = key(Text(), "For `from` and `share` to refer to.", None)
+    from_: str | None = key(
+        Text(), "Its input, or its inputs with commas. By default the layer above; `input` is the network's.", None
+    )
+    share: str | None = key(Text(), "Use the weights of this earlier layer.", None)
+    input: int | None = key(Whole(), "The size of its input, which is checked.", None)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class BlockKeys(Keyed):
+    """Starts a template of layers, which `[end]` closes. Names within are its own, and `input` is the block's input."""
+
+    name: str = key(Text(), "For `[use]` to refer to.")
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class UseKeys(Keyed):
+    """Places copies of a block, each with fresh weights. It also takes `from` and `input`."""
+
+    block: str = key(Text(), "The block's name.")
+    repeat: int = key(Whole(), "Copies, one feeding the next.", 1)
+    frozen: bool = key(Flag(), "Do not train these copies.", False)
