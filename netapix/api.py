@@ -1,0 +1,132 @@
+"""Training, saving and loading from Python."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from netapix.autograd.operands import whole
+from netapix.backends import get_backend
+from netapix.backends.types import Array
+from netapix.data.sources import Data
+from netapix.errors import ConfigError, DataError
+from netapix.formats import log
+from netapix.formats.files import write_whole
+from netapix.model.model import Model, load_model
+from netapix.model.settings import LossKeys
+from netapix.nn.network import Network
+from netapix.nn.template import Template
+from netapix.training.job import Request
+from netapix.training.loop import Watcher
+from netapix.training.ranks import Ranks
+from netapix.training.session import open_run
+
+Location: TypeAlias = str | os.PathLike[str]
+
+
+class _Printer(Watcher):
+    def epoch_ended(self, epoch: log.Epoch, training_error: float, validated: bool) -> None:
+        print(epoch.line().rstrip() if validated else f"Epoch {epoch.number}: training error {training_error:.6f}")
+
+
+def train(
+    network: Location | Template,
+    data: Data,
+    *,
+    out: Location | None = None,
+    validation: Data | float | None = None,
+    weights: Location | None = None,
+    resume: bool = False,
+    loss: str | None = None,
+    smoothing: float = 0.0,
+    device: str = "cpu",
+    verbose: bool = False,
+    **settings: Any,
+) -> Model:
+    """Train a config, a template or a module, as `netapix train` does, and return the model.
+
+    `data` is a DATA path or arrays (x, y), where y may be class numbers. `validation` is more data, or the config's
+    key. Other keywords override `[config]` keys. `loss` and `smoothing` stand in for `[loss]` where there is no
+    config. Files are written only if `out` names a folder.
+
+    The model has the best weights if samples were held out, and else the last. A module is trained in place.
+    """
+    if isinstance(validation, int | float) or (
+        isinstance(validation, str) and validation.rstrip("%").replace(".", "").isdigit()
+    ):
+        settings["validation"], validation = validation, None
+    if not isinstance(network, Template) and (loss or smoothing):
+        raise ConfigError("a config names its own loss, under [loss]")
+    if resume and out is None:
+        raise ConfigError("resume=True needs the run's folder as out=")
+    request = Request(
+        network if isinstance(network, Template) else Path(network),
+        data,
+        validation,
+        None if weights is None else Path(weights),
+        overrides=settings,
+        loss=LossKeys(loss, smoothing),
+        device=device,
+    )
+    with open_run(
+        request, None if out is None else Path(out), resume, _Printer() if verbose else Watcher(), Ranks()
+    ) as run:
+        run.train()
+    model = run.job.model
+    if run.validates:
+        for slot, values in zip(model.network._wiring.owners(), run.best, strict=True):
+            slot.value.data = values
+    return model
+
+
+def load(path: Location, device: str = "cpu") -> Model:
+    """Read an `.npw`, ours or the original's."""
+    return load_model(Path(path), device)
+
+
+def save(network: Model | Template, path: Location) -> None:
+    """Write a module or a model as an `.npw`; or, if `path` ends in `.npx`, the config of that or of a template."""
+    path = Path(path)
+    as_config = path.suffix.lower() == ".npx"
+    if isinstance(network, Template) and not isinstance(network, Network):
+        graph = network._graph()
+        if not as_config and any(slot.tensor is None for slot in graph.owners()):
+            raise ConfigError("a template has no weights to save: call create() first, or save it as an .npx")
+        network = Network(graph, get_backend("reference"))
+    model = network if isinstance(network, Model) else Model(network)
+    if as_config:
+        write_whole(path, model._text().encode())
+    else:
+        model._save(path)
+
+
+def split_train_test(
+    x: ArrayLike, y: ArrayLike, share: float = 0.7, *, seed: int = 0
+) -> tuple[Array, Array, Array, Array]:
+    """Shuffle, and return (x_train, y_train, x_test, y_test) with `share` of the samples in training."""
+    x, y = _aligned(x, y)
+    if not 0 <= share <= 1:
+        raise ConfigError(f"the training share must be from 0 to 1, not {share}")
+    first, second = np.split(np.random.default_rng(seed).permutation(len(x)), [round(share * len(x))])
+    return x[first], y[first], x[second], y[second]
+
+
+def batches(
+    *arrays: ArrayLike, size: int = 32, shuffle: bool = True, seed: int | None = None
+) -> Iterator[tuple[Array, ...]]:
+    """One epoch of mini-batches, as a tuple with a piece of each array. The last may be short."""
+    parts, size = _aligned(*arrays), whole(size, "size")
+    order = np.random.default_rng(seed).permutation(len(parts[0])) if shuffle else np.arange(len(parts[0]))
+    return (tuple(part[order[start : start + size]] for part in parts) for start in range(0, len(order), size))
+
+
+def _aligned(*arrays: ArrayLike) -> list[Array]:
+    parts = [np.asarray(array) for array in arrays]
+    if len({part.shape[:1] for part in parts}) != 1 or not parts[0].ndim:
+        raise DataError(
+            f"the arrays need the same number of samples, but their shapes are {[part.shape for part in parts]}"
+        )
+    return parts

@@ -1,0 +1,93 @@
+"""A run's output folder: its lock, its log, and the earlier runs that it may hold."""
+
+import contextlib
+import itertools
+import os
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from netapix import notices
+from netapix.errors import TrainingError
+from netapix.formats.files import DRAFT, blamed_on, write_whole
+
+STATE, LOG, BEST, LAST, LOCK = "resume.state", "train.log", "best.npw", "last.npw", ".lock"
+_RUN_FILE = re.compile(rf"[0-9]+\.npw|{re.escape(BEST)}|{re.escape(LAST)}|{re.escape(LOG)}")
+
+
+@contextlib.contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """The system drops this lock when the process dies, however it dies."""
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        file = (path / LOCK).open("ab")
+    except OSError as error:
+        raise TrainingError(
+            f"{path}: cannot write to this folder ({error.strerror}); choose another with --out"
+        ) from None
+    with file:
+        try:
+            if sys.platform == "win32":
+                import msvcrt
+
+                msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+            else:
+                import fcntl
+
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            raise TrainingError(
+                f"{path}: another run is writing to this folder; wait for it, or choose another with --out"
+            ) from None
+        except OSError:
+            notices.warn(f"{path}: this file system has no locks, so start no other run here")
+        for draft in (*path.glob(f"{DRAFT}*"), *path.glob(f"params/{DRAFT}*")):
+            if draft.is_file():
+                draft.unlink()
+        yield
+
+
+def set_aside(path: Path) -> Path | None:
+    """Move an earlier run's files into a new subfolder, and return that. The user's other files stay."""
+    # The state goes first: if this is cut short, no mixture of two runs can be resumed.
+    names = [STATE, *(entry.name for entry in path.iterdir() if _RUN_FILE.fullmatch(entry.name)), "params/config.npx"]
+    names += [f"params/{entry.name}" for entry in path.glob("params/*.npw")]
+    if not (names := [name for name in names if (path / name).is_file()]):
+        return None
+    home = next(home for number in itertools.count(1) if not (home := path / f"earlier-{number}").exists())
+    for name in names:
+        (home / name).parent.mkdir(parents=True, exist_ok=True)
+        (path / name).rename(home / name)
+    return home
+
+
+def keep_parameters(path: Path, config: bytes, weights: tuple[str, bytes] | None) -> None:
+    write_whole(path / "params" / "config.npx", config)
+    if weights:
+        write_whole(path / "params" / weights[0], weights[1])
+
+
+class LogFile:
+    """Appends lines, after dropping any that lie beyond the `size` that a checkpoint knew."""
+
+    def __init__(self, path: Path, size: int) -> None:
+        self._path = path
+        self._file: BinaryIO = path.open("ab", buffering=0)
+        self._file.truncate(min(size, path.stat().st_size))
+
+    def write(self, text: str) -> None:
+        content = memoryview(text.encode())
+        with blamed_on(self._path):
+            while content:
+                content = content[self._file.write(content) :]
+
+    def settle(self) -> int:
+        """Make sure that the lines are on disk, and return their size."""
+        with blamed_on(self._path):
+            os.fsync(self._file.fileno())
+        return os.fstat(self._file.fileno()).st_size
+
+    def close(self) -> None:
+        self._file.close()

@@ -1,0 +1,60 @@
+"""Training on L-BFGS, where an iteration is an epoch."""
+
+import numpy as np
+
+from netapix import optim
+from netapix.backends.types import Array
+from netapix.training.loop import Run
+
+CHUNK_VALUES = 2**23  # activations in one chunk of the data
+
+
+class FullBatchRun(Run):
+    """SciPy keeps its search's memory to itself, so only the start is saved. Resuming retraces the same steps."""
+
+    def _make_optimizer(self) -> None:
+        l1, l2 = self.job.settings.penalties
+        self._search = optim.LBFGS(self.job.model.network.parameters(), weight_decay=l2, l1=l1)
+
+    def _buffers(self) -> list[Array]:
+        return self._weights
+
+    def _save_state(self, weights: list[Array]) -> None:
+        if self.position.iteration == 0:
+            super()._save_state(weights)
+
+    def _train(self) -> str:
+        job, reasons = self.job, ["L-BFGS can lower the error no further"]
+        # The search needs the loss that its gradient belongs to, so a hopeless sample's is not capped.
+        job.training.loss = job.training.loss._replace(cap=np.inf)
+
+        def after(error: float) -> bool:
+            self._record([error], 0.0)
+            self._after_updates()
+            if reason := self._reason_to_stop():
+                reasons.append(reason)
+            return reason is not None
+
+        self._search.minimize(self._loss, 2**31 - 1, after)
+        if self.position.iteration == 0:
+            after(self._loss())
+        return reasons[-1]
+
+    def _loss(self) -> float:
+        """The mean loss over the training part. Its gradient adds up chunk by chunk, so memory stays flat."""
+        job, objective = self.job, self.job.training
+        network, backend, (trained, _) = objective.network, objective.backend, job.batches.split.parts(0)
+        chunk = max(2, CHUNK_VALUES // sum(vertex.size for vertex in (network._wiring.input, *network._wiring.layers)))
+        total = 0.0
+        for picks in objective.picks(trained[job.ranks.share(len(trained))], chunk):
+            weights = None
+            if job.class_weights is not None and objective.samples.labels is not None:
+                weights = backend.from_numpy(job.class_weights[objective.samples.labels[backend.to_numpy(picks)[:, 0]]])
+            result, share = objective.forward(picks, True, None, weights), len(picks) / len(trained)
+            total += share * result.total().item()
+            result.backward(*[backend.from_numpy(np.array(share, np.float32))] * 2)
+        if job.ranks.size > 1:
+            sums = job.ranks.add_up(np.append(network.flat_gradients(), total))
+            network.set_flat_gradients(sums[:-1])
+            total = float(sums[-1])
+        return total
