@@ -1,0 +1,3 @@
+from netapix.cli import main
+
+main(prog_name="netapix")

@@ -1,0 +1,57 @@
+"""Arguments in, text out. Commands import what they need when they run, so that each starts quickly."""
+
+import io
+import sys
+from typing import Any
+
+import click
+
+from netapix import __version__, notices
+from netapix.cli import answers, convert, reports, setup, train
+from netapix.cli.output import complain, tell
+from netapix.errors import NetapixError
+
+
+class _Netapix(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # in the order of use
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly when the reader has gone
+        except (NetapixError, OSError, MemoryError) as error:
+            complain(error)
+            ctx.exit(1)
+        except (KeyboardInterrupt, click.Abort):
+            click.echo("Interrupted.", err=True)
+            ctx.exit(130)
+
+
+@click.group(
+    cls=_Netapix,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="\b\nExample:\n  netapix init photos/\n  netapix train net.npx photos/\n  netapix run new.jpg weights/best.npw",
+)
+@click.version_option(__version__, prog_name="netapix")
+@click.pass_context
+def main(context: click.Context) -> None:
+    """Train a neural network from a short config and your data, and get answers from one file."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    before, notices.listener = notices.listener, tell
+    context.call_on_close(lambda: setattr(notices, "listener", before))
+    if sys.stderr.isatty():
+        from netapix.cli.bars import slow_work
+        from netapix.data.streams import meter
+
+        meter.set(slow_work)
+
+
+for _command in (
+    setup.demo, setup.init, train.train, answers.run, answers.evaluate, answers.accuracy, reports.inspect,
+    reports.plot_loss, convert.convert, setup.dataset, reports.export,
+):  # fmt: skip
+    main.add_command(_command)

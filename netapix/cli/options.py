@@ -1,0 +1,35 @@
+"""Arguments that several commands share."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+from netapix import limits
+
+# A missing file is bad input, with exit code 1, so click is not asked to check for it.
+PATH = click.Path(path_type=Path, readable=False)
+DEVICES = click.Choice(["cpu", "gpu", "reference"])
+
+device = click.option("--device", type=DEVICES, default="cpu", help="Where to compute. `reference` is plain NumPy.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+skip_bad = click.option("--skip-bad", is_flag=True, help="Skip and count images that cannot be read.")
+ignore = click.option("--ignore", metavar="COLUMNS", help="Table columns to leave out, with commas.")
+
+
+class Size(click.ParamType):  # type: ignore[type-arg,unused-ignore]
+    name = "WxH"
+
+    def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str:
+        return self.name
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> tuple[int, int]:
+        match = re.fullmatch(r"([1-9][0-9]{0,8})[x×]([1-9][0-9]{0,8})", str(value).lower())
+        if not match or int(match[1]) * int(match[2]) > limits.IMAGE_PIXELS:
+            self.fail(f"'{value}' is not a size like 64x48, of at most {limits.IMAGE_PIXELS:,} pixels", param, ctx)
+        return int(match[1]), int(match[2])
+
+
+def example(*commands: str) -> str:
+    return "\b\nExample:\n" + "\n".join(f"  netapix {command}" for command in commands)

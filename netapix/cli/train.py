@@ -1,0 +1,46 @@
+"""`netapix train`"""
+
+from pathlib import Path
+
+import click
+
+from netapix.cli import options
+from netapix.cli.options import PATH, example
+
+
+def _overrides(context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    if wrong := [pair for pair in pairs if "=" not in pair]:
+        raise click.BadParameter(f"'{wrong[0]}' is not KEY=VALUE")
+    return {key.strip().lower(): value.strip() for key, _, value in (pair.partition("=") for pair in pairs)}
+
+
+@click.command(epilog=example("train net.npx photos/", "train net.npx train.npt --set epochs=5 --out run1"))
+@click.argument("config", type=PATH)
+@click.argument("data", type=PATH)
+@click.argument("weights", type=PATH, required=False)
+@click.option(
+    "--out", type=PATH, metavar="DIR", help="The output folder. By default weights/, beside WEIGHTS or CONFIG."
+)
+@click.option(
+    "--set", "overrides", metavar="KEY=VALUE", multiple=True, callback=_overrides, help="Override a [config] key."
+)
+@click.option("--validation", type=PATH, metavar="DATA", help="Validate on this, and train on all of DATA.")
+@click.option("--resume", is_flag=True, help="Continue the run in the output folder, exactly.")
+@click.option("--partial", is_flag=True, help="Load the layers of WEIGHTS that fit, and list the rest.")
+@options.skip_bad
+@options.device
+@click.option("--quiet", is_flag=True, help="Print only the epoch lines.")
+@click.option("--profile", is_flag=True, help="At the end, print each layer's time and GFLOP/s.")
+def train(
+    config: Path, data: Path, weights: Path | None, out: Path | None, overrides: dict[str, str], validation: Path | None,
+    resume: bool, partial: bool, skip_bad: bool, device: str, quiet: bool, profile: bool,
+) -> None:  # fmt: skip
+    """Train the network in CONFIG, from WEIGHTS if given.
+
+    DATA is an .npt file, a folder of them, a folder with a subfolder of images for each class, or a table.
+    """
+    from netapix.cli.watching import supervise
+    from netapix.training.job import Request
+
+    request = Request(config, data, validation, weights, partial, overrides, device=device, skip_bad=skip_bad)
+    supervise(request, out or (weights or config).parent / "weights", resume, quiet, profile)

@@ -1,0 +1,77 @@
+"""Converters that turn each file into one other."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from PIL import Image
+
+from netapix.data import pictures
+from netapix.errors import DataError
+from netapix.formats import files, images, raw
+from netapix.formats.files import Delivery, Listing
+from netapix.formats.text import format_numbers
+from netapix.tools.packing import Size
+
+
+def _convert(
+    found: Listing, out: Path, suffix: str | None, convert: Callable[[Path], bytes], skip_bad: bool = False
+) -> int:
+    """Subfolders are mirrored in `out`. With no `suffix`, files keep their names."""
+    names = [stem + suffix for stem in found.stems()] if suffix else found.names
+    if out.resolve() == found.root.resolve() and (both := set(names) & set(found.names)):
+        raise DataError(f"{out / min(both)}: this input would be overwritten; choose another folder with -o")
+    count = 0
+    with Delivery(out) as delivery:
+        for index, content in pictures.each_image(
+            lambda index: convert(found.root / found.names[index]), len(names), "Converting", skip_bad
+        ):
+            delivery.write(names[index], content)
+            count += 1
+    return count
+
+
+def images_to_npi(source: Path, out: Path, size: Size | None, channels: int | None, skip_bad: bool) -> int:
+    def convert(path: Path) -> bytes:
+        image = images.load(path)
+        width, height = size or image.size
+        return raw.to_bytes(images.to_pixels(image, (height, width, channels or len(image.getbands()))))
+
+    return _convert(pictures.find_images(source, out), out, ".npi", convert, skip_bad)
+
+
+def outputs_to_text(source: Path, out: Path) -> int:
+    return _convert(
+        files.find(source, {".npo"}, ".npo files"), out, ".txt", lambda path: format_numbers(raw.read(path)).encode()
+    )
+
+
+def outputs_to_png(source: Path, width: int, height: int, out: Path) -> int:
+    def convert(path: Path) -> bytes:
+        values, pixels = raw.read(path), width * height
+        if len(values) not in (pixels, 3 * pixels):
+            raise DataError(
+                f"{path}: a {width}x{height} image takes {pixels} values, or {3 * pixels} in colour, but there are {len(values)}"
+            )
+        return images.encoded(images.from_pixels(values.reshape(height, width, -1)), ".png")
+
+    return _convert(files.find(source, {".npo"}, ".npo files"), out, ".png", convert)
+
+
+def images_to_jpeg(source: Path, out: Path, skip_bad: bool) -> int:
+    return _convert(
+        pictures.find_images(source, out),
+        out,
+        ".jpg",
+        lambda path: images.encoded(images.load(path).convert("RGB"), ".jpg"),
+        skip_bad,
+    )
+
+
+def normalize_images(source: Path, out: Path, orientation: str | None, size: Size | None, skip_bad: bool) -> int:
+    def convert(path: Path) -> bytes:
+        image = images.load(path)
+        if orientation and image.width != image.height and (image.width > image.height) != (orientation == "landscape"):
+            image = image.transpose(Image.Transpose.ROTATE_90)
+        return images.encoded(images.fitted(image, *size) if size else image, files.suffix(path.name))
+
+    return _convert(pictures.find_images(source, out), out, None, convert, skip_bad)

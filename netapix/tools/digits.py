@@ -1,0 +1,58 @@
+"""Synthetic digits for the demo: pen strokes, bent and shaken at random."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from netapix.backends.types import Array
+from netapix.data.streams import progress
+from netapix.formats import images
+from netapix.formats.files import Delivery
+
+SIDE, OVERSAMPLING = 28, 3
+
+
+def _arc(x: float, y: float, across: float, down: float, start: float, stop: float) -> list[tuple[float, float]]:
+    """Degrees run clockwise from three o'clock."""
+    angles = np.radians(np.linspace(start, stop, 14))
+    return list(zip(x + across * np.cos(angles), y + down * np.sin(angles), strict=True))
+
+
+# Each digit's strokes, in a box from -1 to 1 whose y points down.
+_STROKES: list[list[list[tuple[float, float]]]] = [
+    [_arc(0, 0, 0.6, 1, 0, 360)],
+    [[(-0.35, -0.6), (0.1, -1), (0.1, 1)]],
+    [[*_arc(0, -0.5, 0.55, 0.5, 180, 390), (-0.6, 1), (0.65, 1)]],
+    [_arc(0, -0.52, 0.5, 0.48, 200, 450), _arc(0, 0.48, 0.58, 0.52, 270, 520)],
+    [[(0, -1), (-0.65, 0.35), (0.7, 0.35)], [(0.35, -0.4), (0.35, 1)]],
+    [[(0.55, -1), (-0.4, -1), *_arc(0, 0.38, 0.6, 0.62, 225, 510)]],
+    [[(0.35, -1), (-0.25, -0.4), *_arc(0, 0.45, 0.55, 0.55, 200, -160)]],
+    [[(-0.6, -1), (0.6, -1), (-0.15, 1)]],
+    [_arc(0, -0.54, 0.45, 0.46, 0, 360), _arc(0, 0.46, 0.55, 0.54, 0, 360)],
+    [[*_arc(0, -0.48, 0.55, 0.52, 360, 0), (0.4, 0.5), (0, 1)]],
+]
+
+
+def draw_digit(digit: int, generator: np.random.Generator) -> Image.Image:
+    side = SIDE * OVERSAMPLING
+    turn = np.eye(2) + generator.normal(0, [[0.15, 0.22], [0.14, 0.08]])
+    waves, phases, shift = generator.normal(0, 2, (2, 2)), generator.uniform(0, 7, 2), generator.normal(0, 0.12, 2)
+    canvas = Image.new("L", (side, side))
+    for stroke in _STROKES[digit]:
+        points: Array = np.array(stroke)
+        points = (points + 0.16 * np.sin(points @ waves + phases)) @ turn.T + shift
+        ImageDraw.Draw(canvas).line(
+            (side / 2 + 0.31 * side * points).ravel().tolist(), 255, int(generator.integers(4, 11)), "curve"
+        )
+    pixels = np.asarray(canvas.reduce(OVERSAMPLING)) / 255 * generator.uniform(0.6, 1)
+    return images.from_pixels((pixels + generator.normal(0, 0.08, pixels.shape))[..., None])
+
+
+def draw_digits(folder: Path, count: int, seed: int) -> None:
+    """`count` images, in a subfolder for each digit."""
+    generator = np.random.default_rng(seed)
+    with Delivery(folder) as delivery, progress("Drawing digits", count) as advance:
+        for index in range(count):
+            delivery.write(f"{index % 10}/{index // 10}.png", images.encoded(draw_digit(index % 10, generator), ".png"))
+            advance(1)
