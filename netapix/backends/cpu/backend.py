@@ -1,7 +1,7 @@
 """The CPU backend: each hot kernel of the reference becomes a plan for its shapes, launched on its buffers."""
 
-import itertools
-from array import array
+import functools
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -9,8 +9,9 @@ from numpy.typing import DTypeLike
 from netapix.backends import replay
 from netapix.backends.cpu import blocks, convolution, dense, losses, normalization, pointwise, pooling, updates
 from netapix.backends.cpu.chunks import Geometry
-from netapix.backends.cpu.plan import SCRATCH, SHARED, Plan
-from netapix.backends.cpu.team import MOST_THREADS, frame, team
+from netapix.backends.cpu.launches import Launch, compiled
+from netapix.backends.cpu.plan import SHARED, Plan
+from netapix.backends.cpu.team import MOST_THREADS
 from netapix.backends.memory import Pool, aligned
 from netapix.backends.reference import Backend
 from netapix.backends.types import POINTWISE, Array, Loss, Shape, Update, Window
@@ -18,27 +19,6 @@ from netapix.machine import usable_cores
 
 _pool = Pool(limit=512 * 2**20)
 _kind = POINTWISE.index
-
-
-class Launches:
-    """Plans bound to buffers, which run back to back without returning to Python."""
-
-    def __init__(self, plans: list[Plan], frames: list[int], kept: list[Array]) -> None:
-        self.plans, self.frames, self.kept = plans, frames, kept
-        self._program = array("q", [*frames, 0])
-        self._crew = max(plan.widest for plan in plans)
-        self._scratch = max(plan.sizes[SCRATCH] for plan in plans)
-
-    def __call__(self, times: int = 1) -> None:
-        team().run(self._program, times, self._crew, self._scratch)
-
-    @staticmethod
-    def join(group: list["Launches"]) -> "Launches":
-        return Launches(
-            [plan for launches in group for plan in launches.plans],
-            [word for launches in group for word in launches.frames],
-            [buffer for launches in group for buffer in launches.kept],
-        )
 
 
 class CpuBackend(Backend):
@@ -58,19 +38,16 @@ class CpuBackend(Backend):
         return buffer
 
     def compile(self, tape: replay.Tape) -> replay.Replay:
-        calls: list[replay.Call] = []
-        for native, group in itertools.groupby(tape.calls, lambda call: isinstance(call, Launches)):
-            calls += [Launches.join(list(group))] if native else group  # type: ignore[arg-type]
-        return calls[0] if len(calls) == 1 and isinstance(calls[0], Launches) else replay.in_sequence(calls)
+        return compiled(tape)
 
-    def _launch(self, plan: Plan, *buffers: Array | None) -> None:
+    def _launch(self, plan: Plan, *buffers: Array | None, **fusion: Any) -> None:
         shared = self.empty((plan.sizes[SHARED],)) if plan.sizes[SHARED] else None
         addresses = [0 if buffer is None else buffer.ctypes.data for buffer in (shared, *buffers)]
         kept = [buffer for buffer in (shared, *buffers) if buffer is not None]
         if tape := replay.state.tape:
             # The tape's own buffers must be free to die, and be used again, while recording goes on.
             kept = [tape.pool.keep(buffer) for buffer in kept]
-        replay.submit(Launches([plan], frame(plan, addresses), kept))
+        replay.submit(Launch(plan, addresses, kept, **fusion))
 
     # Moving data
 
@@ -126,8 +103,9 @@ class CpuBackend(Backend):
         self, x: Array, w: Array, y: Array, dy: Array, activation: str,
         dx: Array | None, dw: Array | None, db: Array | None,
     ) -> None:  # fmt: skip
-        plan = dense.plan_dense_backward(self.threads, len(x), *w.shape, _kind(activation), *_wanted(dx, dw, db))
-        self._launch(plan, x, w, y, dy, dx, dw, db)
+        shape = len(x), *w.shape, _kind(activation), *_wanted(dx, dw, db)
+        plan = functools.partial(dense.plan_dense_backward, self.threads, *shape)
+        self._launch(plan(None), x, w, y, dy, dx, dw, db, with_update=None if dw is None else plan)
 
     def convolve(
         self, x: Array, w: Array, b: Array | None, window: Window, activation: str, pool: int,
@@ -203,7 +181,7 @@ class CpuBackend(Backend):
         self._launch(updates.plan_clip_factor(1, limit), squares, out)
 
     def update(self, how: Update, pace: Array, factor: Array, dw: Array, w: Array, mean: Array, square: Array) -> None:
-        self._launch(updates.plan_update(self.threads, how, w.size), pace, factor, dw, w, mean, square)
+        self._launch(updates.plan_update(self.threads, how, w.size), pace, factor, dw, w, mean, square, update=how)
 
 
 def _wanted(*buffers: Array | None) -> list[bool]:

@@ -1,11 +1,13 @@
 """Plans for convolutions: each thread takes a chunk through padding, product, pooling and activation, then the next."""
 
+import itertools
 import math
 
 from netapix.backends.cpu import winograd
 from netapix.backends.cpu.blocks import add_up, copy, fill, pad
 from netapix.backends.cpu.chunks import Chunk, Geometry, Images, deal
 from netapix.backends.cpu.direct import Direct
+from netapix.backends.cpu.functions import LINEAR
 from netapix.backends.cpu.fusion import finish, unfinish
 from netapix.backends.cpu.plan import Address, Part, Plan, ceiling, planner, spaced, whole_vectors
 
@@ -17,8 +19,11 @@ def plan_convolve(plan: Plan, shape: Geometry, kind: int, biased: bool, remember
     z = work.results
     work.method.begin_forward(w, work.most_pixels)
     for part, chunks in zip(plan.phase(len(work.hands)), work.hands, strict=True):
-        for chunk in chunks:
-            work.method.forward(part, chunk, work.padded_input(part, chunk, x), z)
+        for chunk, following in itertools.zip_longest(chunks, chunks[1:]):
+            images = work.padded_input(part, chunk, x)
+            work.expect_input(part, following, x)
+            work.expect_output(part, chunk, out, *[winners] * remember)
+            work.method.forward(part, chunk, images, z)
             for index in range(chunk.samples):
                 at, size = work.output(chunk, index)
                 part.call(
@@ -45,13 +50,13 @@ def plan_convolve_backward(plan: Plan, shape: Geometry, kind: int, want_dx: bool
     db_shares = plan.shared(crew * spaced(shape.filters))
     method.begin_backward(w, work.most_pixels, crew, want_dx, want_dw)
 
-    seams = []
+    seams, outputs = [], [dy, *[y] * (kind != LINEAR), *[winners] * (shape.pool > 1)]
     for thread, (part, chunks) in enumerate(zip(plan.phase(crew), work.hands, strict=True)):
         db_share = db_shares + thread * spaced(shape.filters)
         part.call(fill, db_share, whole_vectors(shape.filters), 0)
         if want_dx:
             seams.append(_Seam(work, part, chunks[0]))
-        for chunk in chunks:
+        for chunk, following in itertools.zip_longest(chunks, chunks[1:]):
             for index in range(chunk.samples):
                 at, size = work.output(chunk, index)
                 part.call(
@@ -69,8 +74,15 @@ def plan_convolve_backward(plan: Plan, shape: Geometry, kind: int, want_dx: bool
                 )
             method.receive(part, chunk, dz)
             if want_dw:
-                method.weight_gradient(part, thread, chunk, work.padded_input(part, chunk, x), chunk is not chunks[0])
+                images = work.padded_input(part, chunk, x)
+                work.expect_input(part, following, x)
+                if want_dx:
+                    work.expect_input(part, chunk, dx)
+                else:
+                    work.expect_output(part, following, *outputs)
+                method.weight_gradient(part, thread, chunk, images, chunk is not chunks[0])
             if want_dx:
+                work.expect_output(part, following, *outputs)
                 part.call(fill, work.canvas.start, chunk.samples * work.canvas.sample_stride, 0)
                 method.input_gradient(part, chunk, work.canvas)
                 seams[-1].deliver(part, chunk, dx)
@@ -141,6 +153,19 @@ class _Work:
         shape = self.shape
         row, columns = ((chunk.sample + index) * shape.rows + chunk.top) // shape.pool, shape.columns // shape.pool
         return row * columns * shape.filters, (chunk.rows // shape.pool, columns, shape.filters)
+
+    def expect_input(self, part: Part, chunk: Chunk | None, buffer: Address) -> None:
+        if chunk:
+            span, height, line = self.span(chunk), self.shape.height, self.shape.width * self.shape.channels
+            top = max(0, span.start)
+            rows = (chunk.samples - 1) * height + min(span.stop, height) - top
+            part.expect(buffer + (chunk.sample * height + top) * line, max(1, rows * line))
+
+    def expect_output(self, part: Part, chunk: Chunk | None, *buffers: Address) -> None:
+        if chunk:
+            at, size = self.output(chunk, 0)
+            for buffer in buffers:
+                part.expect(buffer + at, chunk.samples * math.prod(size))
 
     def _rounded(self, pixels: int) -> int:
         return ceiling(pixels, self.method.unit) * self.method.unit

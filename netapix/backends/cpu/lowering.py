@@ -100,7 +100,6 @@ _define(simd.store, void, floats, vector)(emit.store)
 _define(simd.store, void, floats, vector, word)(emit.store)
 _define(simd.splat, vector, types.float32)(emit.splat)
 _define(simd.first, mask, word)(emit.first_lanes)
-_define(simd.prefetch, void, floats)(emit.prefetch)
 _define(simd.where, vector, mask, vector, vector)(lambda builder, *operands: builder.select(*operands))
 _define(simd.words_at, words, word)(lambda builder, address: builder.inttoptr(address, I64.as_pointer()))
 _define(simd.peek, word, words)(lambda builder, pointer: builder.load_atomic(pointer, "acquire", 8))
@@ -133,13 +132,12 @@ def _lane_max(builder: Builder, x: Value) -> Value:
 def _transpose_square(
     builder: Builder, source: Value, stride: Value, rows: Value, columns: Value, target: Value, out_stride: Value
 ) -> None:
-    def line(base: Value, step: Value, index: int) -> Value:
-        return builder.gep(base, [builder.mul(step, I64(index))])
+    def line(base: Value, step: Value, index: int, lines: Value) -> Value:
+        """Lines past the end stand on the first: even a masked access is slow where no memory is mapped."""
+        exists = builder.icmp_signed("<", I64(index), lines)
+        return builder.gep(base, [builder.select(exists, builder.mul(step, I64(index)), I64(0))])
 
-    def count(index: int, lines: Value, length: Value) -> Value:
-        return builder.select(builder.icmp_signed("<", I64(index), lines), length, I64(0))
-
-    lines = [emit.load(builder, line(source, stride, row), count(row, rows, columns)) for row in range(LANES)]
+    lines = [emit.load(builder, line(source, stride, row, rows), columns) for row in range(LANES)]
     half = LANES // 2
     # Interleaving the upper lines with the lower ones, log2(LANES) times over, is a transposition.
     for _ in range(LANES.bit_length() - 1):
@@ -148,8 +146,8 @@ def _transpose_square(
             for row in range(half)
             for at in (0, half)
         ]
-    for column, values in enumerate(lines):
-        emit.store(builder, line(target, out_stride, column), values, count(column, columns, rows))
+    for column in reversed(range(LANES)):  # the first line last, over any that stood on it
+        emit.store(builder, line(target, out_stride, column, columns), lines[column], rows)
 
 
 @_define(simd.call, void, word, word)

@@ -46,6 +46,14 @@ class Part:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.code: list[int] = []
+        self.expected: list[tuple[Address, int, int]] = []
+
+    def expect(self, start: Address, floats: int, stride: int = 0) -> None:
+        """Have the next product prefetch these floats or, with a `stride`, rows of so many.
+
+        A product is bound by arithmetic and the passes around it by memory, so this lets the two overlap.
+        """
+        self.expected.append((start, floats, stride))
 
     def call(self, kernel: Kernel, *arguments: Address | float) -> None:
         constants: list[int] = []

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from netapix.backends.cpu.plan import Address, Part, ceiling, runs
+from netapix.backends.cpu.plan import LINE, Address, Part, ceiling, runs
 from netapix.backends.cpu.target import LANES, TILE_ROWS
 from netapix.backends.cpu.tile import tile
 from netapix.backends.types import Array
@@ -36,11 +36,18 @@ def transposed(view: Matrix) -> Matrix:
 
 def multiply(part: Part, a: Matrix, b: Matrix, c: Matrix, accumulate: bool = False) -> None:
     """C = A·B, or C += A·B."""
-    layout = a[1:], b[1:], c[1:]
-    tables, calls = _tiling(*layout)
+    tables, calls = _tiling(a[1:], b[1:], c[1:])
     part.plan.kept[id(tables)] = tables
-    for function, arguments, later in calls:
-        part.call_address(function, a.start, b.start, c.start, *arguments, accumulate or later, 0)
+    tiles, done = sum(call.tiles for call in calls), 0
+    for call in calls:
+        streams: list[Address | int] = []
+        for start, floats, stride in part.expected:
+            advance = stride or ceiling(floats, tiles)
+            streams += start + done * advance, ceiling(floats if stride else advance, LINE), 4 * advance
+        adds = accumulate or call.continues
+        part.call_address(call.tile, a.start, b.start, c.start, *call.tables, adds, len(part.expected), *streams)
+        done += call.tiles
+    part.expected.clear()
 
 
 def _offsets(axis: Axis) -> Array:
@@ -72,9 +79,16 @@ def _panels(columns: int) -> list[tuple[int, int, int]]:
 _Layout: TypeAlias = tuple[Axis, Axis, Axis]
 
 
+class _Call(NamedTuple):
+    tile: int
+    tables: tuple[int, ...]
+    tiles: int
+    continues: bool  # the sums of an earlier call
+
+
 @functools.lru_cache(maxsize=1024)
-def _tiling(a: _Layout, b: _Layout, c: _Layout) -> tuple[Array, list[tuple[int, tuple[int, ...], bool]]]:
-    """The offset tables of a product, and its calls as (tile, table arguments, whether it adds to an earlier call)."""
+def _tiling(a: _Layout, b: _Layout, c: _Layout) -> tuple[Array, list[_Call]]:
+    """The offset tables of a product, and the calls that point into them."""
     (a_rows, a_columns, a_stack), (b_rows, b_columns, b_stack), (c_rows, c_columns, c_stack) = a, b, c
     rows = np.stack([_offsets(a_rows), _offsets(c_rows)], axis=1)
     steps = np.stack([_offsets(a_columns), _offsets(b_rows)], axis=1)
@@ -102,5 +116,5 @@ def _tiling(a: _Layout, b: _Layout, c: _Layout) -> tuple[Array, list[tuple[int, 
                     steps_at + 16 * first_step,
                     depth,
                 )
-                calls.append((tile(height, width), arguments, first_step > 0))
+                calls.append(_Call(tile(height, width), arguments, table.size // 3 * tiles, first_step > 0))
     return tables, calls

@@ -112,11 +112,6 @@ def transpose_square(source: Floats, stride: int, rows: int, columns: int, targe
     _compiled_only()
 
 
-def prefetch(source: Floats) -> None:
-    """Start to bring this cache line closer. The address need not be valid."""
-    _compiled_only()
-
-
 def words_at(address: int) -> Words:
     return _compiled_only()
 

@@ -24,7 +24,7 @@ def tile(rows: int, columns: int) -> int:
     - `row_table, tiles`: (a_row, c_row) pairs, `rows` for each tile;
     - `step_table, steps`: (a_step, b_step) pairs;
     - `accumulate`: whether to add to C. Rows of C may then overlap;
-    - `ahead`: how far beyond each row of B to prefetch.
+    - `streams`, and for each `address, lines, advance`: cache lines to prefetch before every tile.
     """
     return machine_code("tile", (rows, columns), _generate)
 
@@ -35,7 +35,7 @@ def _generate(symbol: str, shape: Sequence[int]) -> list[str]:
 
     rows, columns = shape
     builder, block = emit.entry_point(symbol)
-    a, b, c, panels, count, row_table, tiles, step_table, steps, accumulate, ahead = (
+    a, b, c, panels, count, row_table, tiles, step_table, steps, accumulate, streams = (
         emit.element(builder, block, index) for index in range(11)
     )
     # Where each vector of a row starts, and how many lanes it has if not all.
@@ -61,12 +61,19 @@ def _generate(symbol: str, shape: Sequence[int]) -> list[str]:
         builder.cbranch(builder.icmp_unsigned("!=", following, end), body, after)
         builder.position_at_end(after)
 
+    first_stream = builder.ptrtoint(shifted(block, 11), I64)
     with each(panels, count, 3) as panel:
         a, b, c = (
             shifted(builder.inttoptr(operand, F32.as_pointer()), emit.element(builder, panel, index))
             for index, operand in enumerate((a, b, c))
         )
         with each(row_table, tiles, 2 * rows) as offsets:
+            with builder.if_then(builder.icmp_signed("!=", streams, I64(0))), each(first_stream, streams, 3) as stream:
+                address, lines, advance = (emit.element(builder, stream, index) for index in range(3))
+                with each(address, lines, 8) as line:
+                    emit.prefetch(builder, line)
+                builder.store(builder.add(address, advance), stream)
+
             a_rows = [shifted(a, emit.element(builder, offsets, 2 * row)) for row in range(rows)]
             for row_sums in sums:
                 for total in row_sums:

@@ -6,7 +6,7 @@ import math
 
 from netapix.backends.cpu.compiler import Kernel
 from netapix.backends.cpu.functions import sign
-from netapix.backends.cpu.plan import LINE, Plan, planner
+from netapix.backends.cpu.plan import LINE, Address, Part, Plan, planner
 from netapix.backends.cpu.simd import Constant, Floats, Vector, inline, lane_sum, load, splat, sqrt, store, where
 from netapix.backends.cpu.target import LANES
 from netapix.backends.types import RULES, Update
@@ -78,13 +78,17 @@ def clip_factor(squares: Floats, out: Floats, limit: float) -> None:
     out[0] = 1 if factor > 1 else factor
 
 
+def call_update(part: Part, how: Update, count: int, *buffers: Address) -> None:
+    settings = how.momentum, 1 - how.memory, how.epsilon, how.l1, how.l2, how.decay
+    variant = RULES.index(how.rule), any((how.l1, how.l2, how.decay)), how.momentum != 0
+    part.call(update, *buffers, count, *settings, *variant)
+
+
 @planner
 def plan_update(plan: Plan, how: Update, size: int) -> None:
     pace, factor, *buffers = plan.buffers(6)
-    settings = how.momentum, 1 - how.memory, how.epsilon, how.l1, how.l2, how.decay
-    variant = RULES.index(how.rule), any((how.l1, how.l2, how.decay)), how.momentum != 0
     for part, start, count in plan.split(size, 12 * size / LANES, LINE):
-        part.call(update, pace, factor, *(buffer + start for buffer in buffers), count, *settings, *variant)
+        call_update(part, how, count, pace, factor, *(buffer + start for buffer in buffers))
 
 
 @planner

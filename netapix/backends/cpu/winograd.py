@@ -15,8 +15,7 @@ from netapix.backends.cpu.target import LANES
 from netapix.backends.cpu.transforms import POINTS, SIDE
 from netapix.backends.types import Window
 
-CHUNK = 64 * 1024  # floats of scratch for one chunk's points
-LEAST_PATCHES = 48  # in a chunk, since each chunk sweeps 36 matrices of weights
+CHUNK = 32 * 1024  # floats of scratch for one chunk's points
 
 
 def applies(window: Window) -> bool:
@@ -44,7 +43,9 @@ class Winograd:
         return patches * moves + 1.15 * POINTS * products * (patches + self.places + 12 * self.plan.threads)
 
     def most_rows(self) -> int:
-        patches = max(CHUNK // (POINTS * (self.channel_pitch + self.filter_pitch)), LEAST_PATCHES)
+        pitches = self.channel_pitch, self.filter_pitch
+        # Every chunk sweeps 36 matrices of weights, so heavy weights call for larger chunks.
+        patches = max(CHUNK // (POINTS * sum(pitches)), 3 * min(*pitches, 256) // 4)
         return self.unit * ceiling(patches, self.across)
 
     def begin_forward(self, w: Address, pixels: int) -> None:

@@ -1,0 +1,218 @@
+"""Each contender, as a function that sets it up and returns `work()`, which does some steps and returns how many.
+
+Run as a program, it is one contender's process: for each line of input it works for a turn and prints its times.
+"""
+
+import json
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+import netapix as nx
+from netapix.backends import get_backend
+from netapix.model.building import build
+from netapix.model.config import read_config
+
+WINDOW = 0.03  # seconds: each timing is the mean step over at least this long
+INFERENCE_BATCH = 256
+
+
+def load(path, device="reference"):
+    config = read_config(path)
+    graph, loss = build(config)
+    return nx.Model(nx.nn.Network._initialised(graph, 0, config.settings.init, device), None, loss), config.settings
+
+
+def random_data(model, count):
+    generator, network = np.random.default_rng(0), model.network
+    x = generator.random((count, *network.input_shape), np.float32)
+    if model._loss.kind != "entropy":
+        return x, generator.random((count, *network.output_shape), np.float32)
+    return x, np.eye(network.output_shape[0], dtype=np.float32)[generator.integers(network.output_shape[0], size=count)]
+
+
+def ready_batches(model, settings):
+    """What the peers get: batches that are already cut, so many that none is learnt by heart."""
+    x, y = random_data(model, settings.batch * sample_batches(model, settings))
+    return list(zip(*(np.split(array, len(x) // settings.batch) for array in (x, y)), strict=True))
+
+
+def sample_batches(model, settings):
+    return max(4, 2**23 // model.network._wiring.input.size // settings.batch)
+
+
+def cycling(step, batches):
+    turn = 0
+
+    def work():
+        nonlocal turn
+        step(*batches[turn % len(batches)])
+        turn += 1
+        return 1
+
+    return work
+
+
+def netapix_train(path, threads, device="cpu", **overrides):
+    """The real loop, with its shuffling, fetching, logging and checkpoints."""
+    from netapix.training.job import Job, Request
+    from netapix.training.loop import Run, Watcher
+    from netapix.training.ranks import Ranks
+
+    model, settings = load(path)
+    data = random_data(model, settings.batch * sample_batches(model, settings))
+    overrides |= {"threads": threads, "validation": 0, "epochs": 10**6}
+    folder = tempfile.TemporaryDirectory()
+    run = Run(Job(Request(path, data, overrides=overrides, device=device), Ranks()), Path(folder.name), Watcher())
+    run.begin()
+    run.folder = folder
+    return run.burst
+
+
+def netapix_eager(path, threads):
+    model, settings = load(path, get_backend("cpu", threads))
+    network, optimizer = model.network, nx.optim.Adam(model.network.parameters(), settings.rate)
+    graph = network._wiring
+    graph.layers[graph.output] = nx.nn.Connected(graph.output.size)  # a program's loss takes logits
+
+    def step(x, labels):
+        optimizer.zero_grad()
+        loss = nx.functional.softmax_cross_entropy(network(nx.Tensor(x)), labels)
+        loss.backward()
+        optimizer.step()
+        loss.item()
+
+    return cycling(step, [(x, y.argmax(1)) for x, y in ready_batches(model, settings)])
+
+
+def torch_train(path, threads, channels_last=True, device="cpu"):
+    import torch
+
+    from benchmarks.torch_twin import Twin, to_torch
+
+    torch.set_num_threads(threads)
+    torch.set_flush_denormal(True)
+    model, settings = load(path)
+    twin = Twin(model, channels_last)
+    twin.weights = {
+        slot: weight.detach().to(device).requires_grad_(weight.requires_grad) for slot, weight in twin.weights.items()
+    }
+    optimizer = twin.optimizer(settings, model.network._wiring.output.size)
+
+    def step(x, target):
+        optimizer.zero_grad()
+        twin.loss(x, target).backward()
+        optimizer.step()
+
+    pairs = ((x, y.argmax(1) if model._loss.kind == "entropy" else y) for x, y in ready_batches(model, settings))
+    work = cycling(step, [[to_torch(array, channels_last).to(device) for array in pair] for pair in pairs])
+    if device == "cpu":
+        return work
+
+    def burst():
+        count = sum(work() for _ in range(50))
+        torch.cuda.synchronize()
+        return count
+
+    return burst
+
+
+def jax_train(path, threads):
+    import jax
+
+    from benchmarks.jax_twin import make_step
+
+    model, settings = load(path)
+    state, compiled = make_step(model, settings)
+    count = 20 if model.network._wiring.parameter_count() * settings.batch < 10**7 and len(state[0]) < 6 else 1
+
+    def step(x, target):
+        nonlocal state
+        state, _ = compiled(state, x, target)
+
+    work = cycling(step, jax.device_put(ready_batches(model, settings)))
+
+    def burst():
+        """Dispatch is asynchronous, so small steps are waited for together."""
+        done = sum(work() for _ in range(count))
+        jax.block_until_ready(state)
+        return done
+
+    return burst
+
+
+def netapix_predict(path, threads):
+    model, _ = load(path, get_backend("cpu", threads))
+    return cycling(model.predict, [random_data(model, INFERENCE_BATCH)[:1]])
+
+
+def torch_predict(path, threads, channels_last=True):
+    import torch
+
+    from benchmarks.torch_twin import Twin, to_torch
+
+    torch.set_num_threads(threads)
+    model, _ = load(path)
+    twin, x = Twin(model, channels_last), to_torch(random_data(model, INFERENCE_BATCH)[0], channels_last)
+    return cycling(torch.inference_mode()(lambda: twin(x, training=False)), [()])
+
+
+def onnx_predict(path, threads):
+    import onnxruntime
+
+    from netapix.tools.export import export
+
+    model, options = load(path)[0], onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    with tempfile.TemporaryDirectory() as folder:
+        export(model, Path(folder, "model.onnx"))
+        session = onnxruntime.InferenceSession(Path(folder, "model.onnx"), options, ["CPUExecutionProvider"])
+    return cycling(session.run, [(None, {"input": random_data(model, INFERENCE_BATCH)[0]})])
+
+
+def arithmetic_peak(path, threads):
+    """The widest tile on operands that never leave the first-level cache. A step is 2³⁰ operations."""
+    from netapix.backends.cpu.blocks import fill
+    from netapix.backends.cpu.plan import planner
+    from netapix.backends.cpu.product import matrix, multiply
+    from netapix.backends.cpu.target import LANES, TILE_ROWS
+
+    rows, columns, depth = TILE_ROWS[-1], LANES * len(TILE_ROWS), 128
+    repeats = 2**29 // (rows * columns * depth * threads)
+
+    @planner
+    def plan_peak(plan):
+        zeros, out = plan.scratch(4096), plan.scratch(rows * columns)
+        for part in plan.phase(threads):
+            part.call(fill, zeros, 4096, 0)
+            a, b = matrix(zeros, rows, depth, 16)._replace(columns=((depth, 0),)), matrix(zeros, depth, columns, 0)
+            multiply(part, a._replace(stack=((repeats, 0),)), b, matrix(out, rows, columns, columns))
+
+    backend, plan = get_backend("cpu", threads), plan_peak(threads)
+    return lambda: backend._launch(plan) or 2 * repeats * rows * columns * depth * threads / 2**30
+
+
+def peak_memory():
+    """In MiB. `ru_maxrss` would start from the parent's."""
+    status = Path("/proc/self/status")
+    return int(status.read_text().split("VmHWM:")[1].split()[0]) / 1024 if status.exists() else None
+
+
+def serve(name, path, options):
+    work = globals()[name](Path(path), **json.loads(options))
+    for line in sys.stdin:
+        times, stop = [], time.perf_counter() + float(line)
+        work()  # the others have had the caches
+        while not times or time.perf_counter() < stop:
+            start, steps = time.perf_counter(), 0
+            while time.perf_counter() < start + WINDOW:
+                steps += work()
+            times.append((time.perf_counter() - start) / steps)
+        print(json.dumps({"times": times, "memory": peak_memory()}), flush=True)
+
+
+if __name__ == "__main__":
+    serve(*sys.argv[1:])

@@ -1,0 +1,113 @@
+"""A netapix network again in PyTorch, as its users would write it, with the same weights."""
+
+import functools
+
+import torch
+from torch.nn import functional
+
+ACTIVATIONS = {
+    "linear": lambda x: x,
+    "relu": functional.relu,
+    "leaky": functional.leaky_relu,
+    "logistic": torch.sigmoid,
+    "th": torch.tanh,
+    "softplus": functional.softplus,
+    "gelu": functional.gelu,
+    "softmax": lambda x: functional.softmax(x.flatten(1), 1).reshape(x.shape),
+}
+
+
+def to_torch(array, channels_last=True):
+    """Images and filters are [sample, channel, row, column] there."""
+    tensor = torch.from_numpy(array)
+    if tensor.ndim != 4:
+        return tensor
+    return tensor.permute(0, 3, 1, 2).contiguous(
+        memory_format=torch.channels_last if channels_last else torch.contiguous_format
+    )
+
+
+def from_torch(tensor):
+    return (tensor.permute(0, 2, 3, 1) if tensor.ndim == 4 else tensor).detach().numpy()
+
+
+class Twin:
+    """Without `channels_last`, images flatten in PyTorch's own order: as fast as it can be, but another function."""
+
+    def __init__(self, model, channels_last=True, dtype=torch.float32):
+        self.graph, self.loss_kind, self.channels_last = model.network._wiring, model._loss, channels_last
+        self.weights = {
+            slot: to_torch(slot.value.numpy(), channels_last).to(dtype).requires_grad_(slot.value.requires_grad)
+            for slot in self.graph.owners()
+        }
+
+    def parameters(self):
+        return [tensor for tensor in self.weights.values() if tensor.requires_grad]
+
+    def __call__(self, x, training=True, logits=False):
+        values, users = {self.graph.input: x}, self.graph.users()
+        for vertex, layer in self.graph.layers.items():
+            weights = {role: self.weights[slot] for role, slot in vertex.slots.items()}
+            y = self._layer(layer, weights, training, *(values[source] for source in vertex.sources))
+            if layer.activation == "relu" and layer.activates:
+                values[vertex] = y.relu_()
+            else:
+                values[vertex] = y if logits and vertex is self.graph.output else ACTIVATIONS[layer.activation](y)
+            for source in vertex.sources:
+                if users[source][-1] is vertex:
+                    del values[source]
+        return values[self.graph.output]
+
+    def loss(self, x, target, training=True):
+        kind, smoothing, _ = self.loss_kind
+        y = self(x, training, logits=kind in ("entropy", "binary"))
+        if kind == "entropy":
+            return functional.cross_entropy(y.flatten(1), target, label_smoothing=smoothing)
+        return {
+            "msqe": functional.mse_loss,
+            "mae": functional.l1_loss,
+            "binary": functional.binary_cross_entropy_with_logits,
+        }[kind](y, target)
+
+    def optimizer(self, settings, outputs, fused=True):
+        options = {"lr": settings.rate, "weight_decay": settings.penalties[1]}
+        if settings.learning == "gradient":  # SGD on a sum over the batch
+            factor = settings.batch * (1 if self.loss_kind.kind == "entropy" else outputs / 2)
+            options = {"lr": options["lr"] * factor, "weight_decay": options["weight_decay"] / factor}
+        if settings.learning == "rmsprop":
+            return torch.optim.RMSprop(self.parameters(), momentum=settings.momentum, **options)
+        if settings.learning == "adamw":
+            return torch.optim.AdamW(self.parameters(), settings.rate, weight_decay=settings.decay or 0.01, fused=fused)
+        if settings.learning == "adam":
+            return torch.optim.Adam(self.parameters(), fused=fused, **options)
+        return torch.optim.SGD(self.parameters(), momentum=settings.momentum, fused=fused, **options)
+
+    def _layer(self, layer, weights, training, x, *others):
+        match layer.section:
+            case "connected":
+                flat = (x.permute(0, 2, 3, 1) if x.ndim == 4 and self.channels_last else x).flatten(1)
+                return functional.linear(
+                    flat, weights["weight"] if layer.transpose else weights["weight"].T, weights.get("bias")
+                )
+            case "convolutional":
+                padding = tuple(side // 2 for side in layer.filter) if layer.padding == "same" else layer.padding
+                return functional.conv2d(x, weights["weight"], weights.get("bias"), layer.stride, padding)
+            case "maxpool":
+                return functional.max_pool2d(x, x.shape[2:] if layer.size == "global" else layer.size, layer.stride)
+            case "avgpool":
+                return (
+                    functional.adaptive_avg_pool2d(x, 1)
+                    if layer.size == "global"
+                    else functional.avg_pool2d(x, layer.size, layer.stride)
+                )
+            case "batchnorm":
+                return functional.batch_norm(
+                    x, weights["mean"], weights["variance"], weights["gain"], weights["bias"], training
+                )
+            case "upsample":
+                return functional.interpolate(x, scale_factor=layer.size)
+            case "add":
+                return functools.reduce(torch.add, others, x)
+            case "concat":
+                return torch.cat([x, *others], 1)
+        raise NotImplementedError(f"the twin has no [{layer.section}]")

@@ -1,0 +1,65 @@
+"""Plans bound to buffers, and how a recording of them becomes one native program."""
+
+import itertools
+from array import array
+from collections.abc import Callable
+from typing import NamedTuple
+
+from netapix.backends import replay
+from netapix.backends.cpu.plan import SCRATCH, Plan
+from netapix.backends.cpu.team import frame, team
+from netapix.backends.types import Array, Update
+
+
+class Launch(NamedTuple):
+    plan: Plan
+    addresses: list[int]  # of the shared room, then the buffers
+    kept: list[Array]  # alive for as long as this can run
+    # For `fuse_updates`: what an update does; and for a dense layer's gradient, its plan with such an update inside.
+    update: Update | None = None
+    with_update: Callable[[Update], Plan] | None = None
+
+    def __call__(self) -> None:
+        Program([self])()
+
+
+class Program:
+    """Launches that run back to back, without returning to Python."""
+
+    def __init__(self, launches: list[Launch]) -> None:
+        self._launches = launches
+        self._frames = array("q", [*(word for launch in launches for word in frame(launch.plan, launch.addresses)), 0])
+        self._crew = max(launch.plan.widest for launch in launches)
+        self._scratch = max(launch.plan.sizes[SCRATCH] for launch in launches)
+
+    def __call__(self, times: int = 1) -> None:
+        team().run(self._frames, times, self._crew, self._scratch)
+
+
+def compiled(tape: replay.Tape) -> replay.Replay:
+    fuse_updates(tape)
+    calls: list[replay.Call] = []
+    for native, group in itertools.groupby(tape.calls, lambda call: isinstance(call, Launch)):
+        calls += [Program(list(group))] if native else group  # type: ignore[arg-type]
+    return calls[0] if len(calls) == 1 and isinstance(calls[0], Program) else replay.in_sequence(calls)
+
+
+def fuse_updates(tape: replay.Tape) -> None:
+    """Move a dense layer's update into its backward pass, where nothing else needs those weights or their gradient.
+
+    The gradient then never travels to memory, and the optimizer's traffic hides behind the products. Clipping, shared
+    weights and ranks all read the gradient, which rules this out.
+    """
+    for index in reversed(range(len(tape.calls))):
+        backward = tape.calls[index]
+        if not isinstance(backward, Launch) or not backward.with_update:
+            continue
+        _, _, w, _, _, _, dw, _ = backward.addresses
+        later = enumerate(tape.calls[index + 1 :], index + 1)
+        users = [(place, call) for place, call in later if not isinstance(call, Launch) or {w, dw} & {*call.addresses}]
+        if len(users) == 1 and isinstance(update := users[0][1], Launch) and update.update:
+            _, pace, factor, gradient, weights, mean, square = update.addresses
+            if (gradient, weights) == (dw, w):
+                addresses = [*backward.addresses, pace, factor, mean, square]
+                tape.calls[index] = Launch(backward.with_update(update.update), addresses, backward.kept + update.kept)
+                del tape.calls[users[0][0]], tape.labels[users[0][0]]
