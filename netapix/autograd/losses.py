@@ -16,7 +16,7 @@ def softmax_cross_entropy(
     `weights`, here and in the other losses, multiplies each sample's loss.
     """
     rows = _rows(checked(logits, "the logits"))
-    if np.size(labels if not isinstance(labels, Tensor) else labels.data) == len(rows) != rows.size:
+    if (labels.size if isinstance(labels, Tensor) else np.size(labels)) == len(rows) != rows.size:
         numbers, classes = np.asarray(labels).ravel(), rows.shape[1]
         if numbers.dtype.kind not in "biuf" or not np.isin(numbers, np.arange(classes)).all():
             raise DataError(f"labels must be whole numbers from 0 to {classes - 1}")

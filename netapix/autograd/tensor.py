@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self, TypeAlias
 
@@ -20,6 +21,7 @@ from netapix.errors import DataError, GradientError, ShapeError
 Operand: TypeAlias = ArrayLike  # which a tensor is too, through `__array__`
 Axes: TypeAlias = int | tuple[int, ...] | None
 _Slope: TypeAlias = Callable[[Array, Array, Array, Array], Array]  # (a, b, result, its gradient) to one input's
+_receiving = threading.Lock()  # backward passes in several threads may reach one leaf
 
 
 class Tensor:
@@ -166,13 +168,15 @@ class Tensor:
         return self._node or (self if self.requires_grad else None)
 
     def _receive(self, gradient: Array, owned: bool) -> None:
-        if self.grad is not None:
-            gradient = summed(self.backend, self._operand(self.grad)._moved(self.backend, self.dtype)._data, gradient)
-        elif not owned:
-            copy = self.backend.empty(self.shape, self.dtype)
-            self.backend.activate(gradient, "linear", copy)
-            gradient = copy
-        self.grad = Tensor._wrap(gradient, self.backend)
+        with _receiving:
+            if self.grad is not None:
+                earlier = self._operand(self.grad)._moved(self.backend, self.dtype).reshape(self.shape)
+                gradient = summed(self.backend, earlier._data, gradient)
+            elif not owned:
+                copy = self.backend.empty(self.shape, self.dtype)
+                self.backend.activate(gradient, "linear", copy)
+                gradient = copy
+            self.grad = Tensor._wrap(gradient, self.backend)
 
     # Arithmetic, with broadcasting
 

@@ -37,6 +37,13 @@ class Loss(NamedTuple):
     smoothing: float = 0.0
     cap: float = float("inf")
 
+    def terms(self, size: int) -> tuple[float, float, float]:
+        """For rows of `size`: what smoothing keeps of a target, what it adds, and the factor on a row's sum."""
+        if self.kind == "entropy":
+            return 1 - self.smoothing, self.smoothing / size, 1
+        smoothing = self.smoothing if self.kind == "binary" else 0
+        return 1 - smoothing, smoothing / 2, 1 / size
+
 
 class Update(NamedTuple):
     """An update rule with the settings that stay fixed during a run."""

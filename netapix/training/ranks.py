@@ -64,6 +64,7 @@ class MpiRanks(Ranks):
 
     def abort(self, status: int) -> None:
         self._world.Abort(status)
+        os._exit(status)  # MPICH can return before the launcher has acted
 
 
 def join_ranks() -> Ranks:

@@ -118,14 +118,6 @@ def _work(rows: int, size: int) -> int:
     return rows * (60 + 20 * ceiling(size, LANES))
 
 
-def _terms(loss: Loss, size: int, scale: float) -> tuple[float, float, float]:
-    """What is kept of a target, what is added to it, and the factor on a row's sum."""
-    if loss.kind == "entropy":
-        return 1 - loss.smoothing, loss.smoothing / size, scale
-    smoothing = loss.smoothing if loss.kind == "binary" else 0
-    return 1 - smoothing, smoothing / 2, scale / size
-
-
 @planner
 def plan_softmax(plan: Plan, rows: int, size: int, backward: bool) -> None:
     for part, start, count in plan.split(rows, _work(rows, size)):
@@ -136,7 +128,7 @@ def plan_softmax(plan: Plan, rows: int, size: int, backward: bool) -> None:
 @planner
 def plan_loss(plan: Plan, loss: Loss, rows: int, size: int, scale: float, weighted: bool) -> None:
     y, target, weights, out = plan.buffers(4)
-    keep, spread, scale = _terms(loss, size, scale)
+    keep, spread, factor = loss.terms(size)
     values, kind = plan.shared(rows), LOSSES.index(loss.kind)
     for part, start, count in plan.split(rows, _work(rows, size)):
         at = start * size
@@ -154,13 +146,14 @@ def plan_loss(plan: Plan, loss: Loss, rows: int, size: int, scale: float, weight
             kind,
             weighted,
         )
-    plan.phase()[0].call(scaled_sum, values, rows, scale, out)
+    plan.phase()[0].call(scaled_sum, values, rows, scale * factor, out)
 
 
 @planner
 def plan_loss_backward(plan: Plan, loss: Loss, rows: int, size: int, scale: float, weighted: bool) -> None:
     y, target, weights, upstream, dy = plan.buffers(5)
-    terms, kind = _terms(loss, size, scale), LOSSES.index(loss.kind)
+    keep, spread, factor = loss.terms(size)
+    terms, kind = (keep, spread, scale * factor), LOSSES.index(loss.kind)
     for part, start, count in plan.split(rows, _work(rows, size)):
         at = start * size
         part.call(

@@ -1,0 +1,219 @@
+import inspect
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import netapix as nx
+from netapix import functional as F
+from netapix.backends import get_backend, replay
+from netapix.backends.cpu import convolution, launches, plan, target, winograd
+from netapix.backends.cpu.backend import CpuBackend
+from netapix.backends.cpu.chunks import Geometry, deal
+from netapix.backends.cpu.product import matrix, multiply
+from netapix.backends.gpu.backend import GpuBackend
+from netapix.backends.memory import Pool
+from netapix.backends.reference import Backend
+from netapix.backends.types import Window
+from tests.stress import sweeping
+from tests.support import kernel_cases
+from tests.support.networks import SMALL, classified, write
+from tests.support.processes import environment, python
+
+KERNELS = [name for name, member in vars(Backend).items() if hasattr(member, "__wrapped__")]
+
+
+@pytest.mark.parametrize("case", kernel_cases.CASES, ids=lambda case: case.__name__)
+def test_kernels_match_the_reference(case):
+    for seed in range(60 if case.__name__.startswith(("convolve", "dense")) else 16):
+        sweeping.check(case, seed)
+
+
+def test_every_kernel_has_a_case_and_one_signature():
+    assert {case(np.random.default_rng(0))[0] for case in kernel_cases.CASES} == set(KERNELS)
+    assert set(KERNELS) <= set(vars(GpuBackend))
+    for backend in (CpuBackend, GpuBackend):
+        for name in KERNELS:
+            assert inspect.signature(getattr(backend, name)) == inspect.signature(getattr(Backend, name))
+
+
+def check_every_tile_shape():
+    @plan.planner
+    def plan_product(made, rows, depth, columns):
+        a, b, c = made.buffers(3)
+        multiply(
+            made.phase()[0],
+            matrix(a, rows, depth, depth),
+            matrix(b, depth, columns, columns),
+            matrix(c, rows, columns, columns),
+        )
+
+    generator, backend = np.random.default_rng(0), get_backend()
+    for vectors, most_rows in enumerate(target.TILE_ROWS, start=1):
+        for rows in range(1, most_rows + 1):
+            for columns in (vectors * target.LANES, vectors * target.LANES - 1 - rows % (target.LANES - 1)):
+                a, b = generator.random((rows, 5), np.float32), generator.random((5, columns), np.float32)
+                c, whole = kernel_cases.guarded(backend, kernel_cases.output(rows, columns))
+                backend._launch(plan_product(1, rows, 5, columns), a, b, c)
+                np.testing.assert_allclose(c, a @ b, rtol=1e-5)
+                assert np.isnan(whole).sum() == 2 * kernel_cases.GUARD
+
+
+@pytest.mark.parametrize(
+    "processor",
+    [*({"NETAPIX_SIMD": name} for name in target.SIMD), {"NUMBA_CPU_NAME": "generic"}]
+    + [{"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}] * ("+avx2" in target.FEATURES),
+    ids=lambda processor: next(iter(processor.values())),
+)
+def test_every_tile_and_kernel_on_each_kind_of_processor(processor):
+    code = "from tests.backends.test_cpu import *; check_every_tile_shape(); print(sweeping.sweep(8))"
+    assert int(python(code, **processor).stdout) > 200
+
+
+def test_kernels_compile_for_arm():
+    """No such processor is at hand to run them, but LLVM must find real vector instructions for the tile."""
+    code = """
+import llvmlite.binding as llvm
+from netapix.backends.cpu import tile
+llvm.initialize_all_targets(), llvm.initialize_all_asmprinters()
+machine = llvm.Target.from_triple("aarch64-linux-gnu").create_target_machine("generic", "+neon")
+module = llvm.parse_assembly(tile._generate("tile", (8, 12))[0])
+passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2))
+passes.getModulePassManager().run(module, passes)
+print(machine.emit_assembly(module))"""
+    assert python(code, NETAPIX_SIMD="neon", NUMBA_CPU_NAME="generic").stdout.count("fmla") >= 24
+
+
+@pytest.mark.parametrize(
+    ("channels", "size", "method"), [(64, 3, "Winograd"), (32, 5, "Winograd"), (1, 3, "Direct"), (64, 4, "Direct")]
+)
+def test_the_method_follows_from_the_shape(channels, size, method):
+    shape = Geometry(32, 16, 16, channels, Window(size, size, 1, 1, 1), 14, 14, 64, 1)
+    assert type(convolution._Work(plan.Plan(2), shape, want_y=True).method).__name__ == method
+
+
+@pytest.mark.parametrize("threads", [2, 3, 16])
+def test_a_batch_of_one_is_shared_by_all_threads(threads):
+    hands = deal(Geometry(1, 64, 64, 8, Window(3, 3, 1, 1, 1), 64, 64, 8, 1), threads, 4, 8)
+    assert len(hands) == threads
+    assert [row for hand in hands for chunk in hand for row in range(chunk.top, chunk.top + chunk.rows)] == list(
+        range(64)
+    )
+
+
+def test_winograd_leaves_a_blank_background_exactly_blank():
+    generator = np.random.default_rng(0)
+    x, w = np.zeros((16, 16, 16, 32), np.float32), generator.standard_normal((32, 3, 3, 32), np.float32)
+    x[:, 5:10, 6:11] = generator.random((16, 5, 5, 32))
+    assert isinstance(
+        convolution._Work(plan.Plan(2), Geometry(16, 16, 16, 32, Window(3, 3, 1, 1, 1), 16, 16, 32, 1), True).method,
+        winograd.Winograd,
+    )
+    y = F.convolve(x, w, padding=1).numpy()
+    y[:, 4:11, 5:12] = 0
+    assert not y.any()
+
+
+@pytest.mark.parametrize("device", ["cpu", "reference"])
+def test_nan_survives_relu_and_pooling(device):
+    x = np.ones((1, 4, 4, 1), np.float32)
+    x[0, 1, 1] = np.nan
+    weights = nx.Tensor(np.ones((1, 1, 1, 1), np.float32), device=device)
+    assert np.isnan(
+        F.convolve(nx.Tensor(x, device=device), weights, None, "relu", pool=2).numpy()
+    ).ravel().tolist() == [1, 0, 0, 0]
+
+
+@pytest.mark.parametrize("learning", ["gradient", "adamw", "rmsprop"])
+def test_fusing_the_update_changes_no_bit(monkeypatch, learning):
+    config, data, fused = write("net.npx", SMALL), classified(40, (6,), 3), []
+    fuse = launches.fuse_updates
+
+    def counting(tape):
+        before = len(tape.calls)
+        fuse(tape)
+        fused.append(before - len(tape.calls))
+
+    def weights(**settings):
+        return nx.train(
+            config, data, epochs=2, learning=learning, momentum=0.5, l2=0.01, **settings
+        ).network.flat_weights()
+
+    monkeypatch.setattr(launches, "fuse_updates", counting)
+    with_fusion = weights()
+    assert set(fused) == {2}
+    fused.clear()
+    weights(clip=1)
+    assert set(fused) == {0}
+    monkeypatch.setattr(launches, "fuse_updates", lambda tape: None)
+    np.testing.assert_array_equal(weights(), with_fusion)
+
+
+def test_a_recording_reuses_dead_buffers_and_keeps_live_ones():
+    backend, x = get_backend(), nx.Tensor(np.ones(4096, np.float32))
+    with replay.recording(Pool()) as tape:
+        y = kept = F.add(x, x)
+        for _ in range(10):
+            y = F.add(y, x)
+        y = F.add(y, kept)
+    assert len({call.addresses[-1] for call in tape.calls}) == 3
+    x.data[:] = 2
+    backend.compile(tape)(1)
+    assert (y.numpy() == 28).all()
+
+
+def test_callers_in_many_threads_get_the_same_bits():
+    generator = np.random.default_rng(0)
+    x, w = generator.random((4, 20, 20, 16), np.float32), generator.random((24, 3, 3, 16), np.float32)
+    with ThreadPoolExecutor(6) as pool:
+        assert len(set(pool.map(lambda _: F.convolve(x, w).numpy().tobytes(), range(200)))) == 1
+
+
+PROBE = """
+import sys, numpy as np, netapix as nx
+from netapix import notices
+notices.listener = lambda text, warning: print(text)
+x = np.ones((600, 600), np.float32)
+assert (nx.functional.relu(x).numpy() == 1).all()
+print("numba" in sys.modules)
+"""
+
+
+def test_the_cache_survives_races_and_damage(tmp_path):
+    cache = tmp_path / "cache"
+    command, options = (
+        [sys.executable, "-c", PROBE],
+        {"env": environment(NETAPIX_CACHE=cache), "stdout": subprocess.PIPE, "text": True},
+    )
+    for process in [subprocess.Popen(command, **options) for _ in range(2)]:
+        assert "Compiling kernels" in process.communicate()[0]
+        assert process.returncode == 0
+    assert python(PROBE, NETAPIX_CACHE=cache).stdout == "False\n"
+    first, second, third = sorted(cache.glob("*/*.o"))
+    first.write_bytes(b"")
+    second.write_bytes(second.read_bytes()[:-9] + b"123456789")
+    third.write_bytes(third.read_bytes()[:100])
+    assert python(PROBE, NETAPIX_CACHE=cache).stdout.endswith("True\n")
+    assert python(PROBE, NETAPIX_CACHE=cache).stdout == "False\n"
+
+
+def test_a_cache_that_cannot_be_written_only_costs_time():
+    Path("file").touch()
+    assert python(PROBE, NETAPIX_CACHE="file/cache", NUMBA_THREADING_LAYER="workqueue").stdout.endswith("True\n")
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+def test_a_forked_child_has_a_team_of_its_own():
+    code = """
+import os, numpy as np, netapix as nx
+x = np.ones((600, 600), np.float32)
+nx.functional.relu(x)
+if child := os.fork():
+    print(os.waitpid(child, 0)[1])
+else:
+    assert nx.functional.relu(x).numpy().sum() == x.size"""
+    assert python(code).stdout == "0\n"

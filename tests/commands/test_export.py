@@ -1,0 +1,49 @@
+import json
+
+import numpy as np
+import pytest
+
+import netapix as nx
+from benchmarks.contenders import load
+from netapix.nn.layers import SECTIONS
+from tests.support.networks import EVERYTHING, ROOT, write
+
+onnxruntime = pytest.importorskip("onnxruntime")
+
+
+def exported(netapix, weights):
+    netapix("export", weights, "model.onnx")
+    return onnxruntime.InferenceSession("model.onnx", providers=["CPUExecutionProvider"])
+
+
+def test_every_layer_has_an_exporter():
+    from netapix.tools.export import EXPORTERS
+
+    assert set(EXPORTERS) == set(SECTIONS)
+
+
+@pytest.mark.parametrize(
+    "config", [None, *sorted(ROOT.glob("configs/*.npx"))], ids=lambda path: path.stem if path else "everything"
+)
+def test_onnx_runtime_agrees_with_run(netapix, config):
+    (model, _), generator = load(config or write("net.npx", EVERYTHING)), np.random.default_rng(0)
+    for tensor in model.network._tensors():
+        if tensor.ndim == 1:  # biases and statistics start at values that would hide a mistake
+            tensor.data = tensor.numpy() + generator.uniform(0, 0.2, tensor.shape)
+    nx.save(model, "net.npw")
+    session, x = exported(netapix, "net.npw"), generator.random((3, *model.network.input_shape), np.float32)
+    assert [argument.shape for argument in session.get_inputs()] == [["batch", *model.network.input_shape]]
+    np.testing.assert_allclose(session.run(None, {"input": x})[0], nx.load("net.npw").predict(x), atol=1e-4)
+    x[0].tofile("x.npi")
+    answer = json.loads(netapix("run", "x.npi", "net.npw", "--json").stdout)
+    np.testing.assert_allclose(session.run(None, {"input": x[:1]})[0].ravel(), answer["output"], atol=1e-4)
+
+
+def test_scaling_and_names_travel_along(netapix):
+    weights, x = ROOT / "tests/fixtures/v1/table.npw", np.float32([[120, 30]])
+    session = exported(netapix, weights)
+    np.testing.assert_allclose(session.run(None, {"input": x})[0], nx.load(weights).predict(x), rtol=1e-5)
+    assert json.loads(session.get_modelmeta().custom_metadata_map["columns"]) == ["area", "age"]
+    assert json.loads(
+        exported(netapix, weights.with_name("classic.npw")).get_modelmeta().custom_metadata_map["classes"]
+    ) == ["ant", "bee"]

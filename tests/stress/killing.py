@@ -1,0 +1,54 @@
+"""Kills runs at random moments, resumes them, and compares their files with an unbroken run's."""
+
+import random
+import subprocess
+import time
+from pathlib import Path
+
+import netapix as nx
+from netapix.formats.files import DRAFT
+from tests.support.networks import EVERYTHING, classified, pack, write
+from tests.support.processes import finish, start
+
+SETTINGS = (
+    "epochs=30",
+    "batch=16",
+    "flip=1",
+    "shift=1",
+    "schedule=adaptive",
+    "beta=1.01",
+    "backup=150",
+    "holdout=rotate",
+)
+
+
+def results(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.suffix in (".npw", ".log")}
+
+
+def survive(kills, seed=0):
+    chance, data = random.Random(seed), pack("data.npt", *classified(700, (6, 8, 3), 4))
+    command = "train", write("net.npx", EVERYTHING), data, *(f"--set={setting}" for setting in SETTINGS), "--out"
+    finish(start(*command, "warm-up"))
+    began = time.monotonic()
+    finish(start(*command, "unbroken"))
+    length, survived, run = time.monotonic() - began, 0, 0
+    while survived < kills:
+        run += 1
+        out = Path(f"run{run}")
+        for attempt in range(4):
+            process = start(*command, out, *["--resume"] * (attempt > 0))
+            try:
+                process.wait(chance.uniform(0, 0.7 * length))
+            except subprocess.TimeoutExpired:
+                while chance.random() < 0.9995 and attempt % 2 and not any(out.glob(f"{DRAFT}*")):
+                    pass  # every other kill waits for the middle of a save
+                process.kill()
+            assert "Traceback" not in process.communicate()[1]
+            survived += process.returncode not in (0, 1)
+            assert process.returncode != 1
+            for path in out.glob("*.npw"):
+                nx.load(path, "reference")
+        finish(start(*command, out, "--resume"))
+        assert results(out) == results("unbroken"), f"{out} differs from the unbroken run"
+    return survived

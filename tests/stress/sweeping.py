@@ -1,0 +1,41 @@
+"""Every CPU kernel on random shapes and thread counts, between guard zones."""
+
+import numpy as np
+
+from netapix.backends import get_backend
+from netapix.backends.cpu import plan
+from netapix.backends.cpu.backend import CpuBackend
+from netapix.backends.cpu.team import team
+from tests.support import kernel_cases
+
+THREADS = (1, 2, 3, 7)
+
+
+def check(case, seed):
+    """Also guards the rooms that the plan reserves for itself, and fills them with NaN first."""
+    backend, rooms = CpuBackend(THREADS[seed % len(THREADS)]), []
+
+    def guarded_room(shape):
+        inside, whole = kernel_cases.guarded(get_backend(), kernel_cases.output(*shape))
+        rooms.extend([whole[: kernel_cases.GUARD], whole[-kernel_cases.GUARD :]])
+        return inside
+
+    def launch(made, *buffers, **fusion):
+        floats, crew = made.sizes[plan.SCRATCH], team()
+        crew._grow(made.widest, floats + kernel_cases.GUARD)
+        for room in crew._rooms[: made.widest]:
+            room.view(np.float32)[: floats + kernel_cases.GUARD] = np.nan
+            rooms.append(room.view(np.float32)[floats : floats + kernel_cases.GUARD])
+        CpuBackend._launch(backend, made, *buffers, **fusion)
+
+    backend.empty, backend._launch = guarded_room, launch
+    kernel_cases.check(backend, *case(np.random.default_rng(seed)))
+    assert all(np.isnan(zone).all() for zone in rooms), f"{case.__name__} with seed {seed} wrote outside its rooms"
+
+
+def sweep(seeds):
+    cases = [case for case in kernel_cases.CASES if case(np.random.default_rng(0))[0] in vars(CpuBackend)]
+    for case in cases:
+        for seed in range(seeds):
+            check(case, seed)
+    return len(cases) * seeds

@@ -1,0 +1,145 @@
+"""Configs and data that several tests share."""
+
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).parents[2]
+
+# Every section and every activation, with fan-out, and shared and tied weights.
+EVERYTHING = """
+[config]
+width=8
+height=6
+channels=3
+batch=8
+learning=adam
+eta=0.002
+validation=0.2
+
+[block]
+name=residual
+[convolutional]
+channels=6
+padding=same
+bias=0
+[batchnorm]
+activation=leaky
+[add]
+from=input
+activation=th
+[end]
+
+[normalize]
+[convolutional]
+name=stem
+channels=6
+size=4
+padding=same
+activation=gelu
+[use]
+name=first
+block=residual
+[use]
+block=residual
+share=first
+[convolutional]
+channels=8
+padding=1
+activation=softplus
+[maxpool]
+[upsample]
+[concat]
+from=stem
+[slice]
+along=channels
+start=1
+size=12
+[maxout]
+[maxpool]
+size=3
+stride=1
+[avgpool]
+name=features
+[connected]
+name=code
+output=8
+activation=logistic
+[sparsity]
+name=sparse
+rho=0.3
+weight=0.01
+[connected]
+share=code
+transpose=1
+[reconstruct]
+from=features
+weight=0.01
+[slice]
+name=few
+size=3
+[dropout]
+from=sparse
+rate=0.2
+[topk]
+keep=6
+[multiply]
+from=code
+[outer]
+from=few
+[reshape]
+width=2
+height=2
+[connected]
+output=12
+activation=relu
+[connected]
+output=4
+activation=softmax
+[loss]
+smoothing=0.1
+"""
+
+SMALL = """
+[config]
+batch=8
+learning=adam
+eta=0.01
+
+[connected]
+input=6
+output=16
+activation=relu
+
+[connected]
+output=3
+activation=softmax
+"""
+
+
+def classified(count, shape, classes, seed=0):
+    """Inputs whose class shows in their first values, and one-hot targets."""
+    generator, labels = np.random.default_rng(seed), np.arange(count) % classes
+    x = generator.random((count, int(np.prod(shape))), np.float32)
+    x[np.arange(count), labels] += 1
+    return x.reshape(count, *shape), np.eye(classes, dtype=np.float32)[labels]
+
+
+def pack(path, x, y):
+    np.concatenate([x.reshape(len(x), -1), y.reshape(len(y), -1)], axis=1).astype("<f4").tofile(path)
+    return path
+
+
+def write(path, text):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, "utf-8")
+    return path
+
+
+def errors_in(log):
+    return [
+        float(line.partition("Error:")[2])
+        for line in Path(log).read_text().splitlines()
+        if line.startswith("Iteration")
+    ]

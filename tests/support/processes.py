@@ -1,0 +1,48 @@
+"""netapix in a process of its own."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from tests.support.networks import ROOT
+
+NETAPIX = [sys.executable, "-m", "netapix"]
+
+
+def environment(**changes):
+    return os.environ | {"PYTHONPATH": str(ROOT)} | {name: str(value) for name, value in changes.items()}
+
+
+def python(code, **changes):
+    result = subprocess.run(
+        [sys.executable, "-c", code], env=environment(**changes), capture_output=True, text=True, timeout=600
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result
+
+
+def start(*arguments, launcher=(), **options):
+    command = [*launcher, *NETAPIX, *map(str, arguments)]
+    return subprocess.Popen(
+        command, env=environment(), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, **options
+    )
+
+
+def finish(process, code=0):
+    """Waits for the end, and returns what was written to stderr."""
+    try:
+        _, errors = process.communicate(timeout=300)
+    finally:
+        process.kill()
+    assert process.returncode == code and "Traceback" not in errors, errors
+    return errors
+
+
+def wait_for(text, path, process):
+    deadline = time.monotonic() + 120
+    while not (Path(path).exists() and text in Path(path).read_text()):
+        assert process.poll() is None, process.stderr.read()
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
