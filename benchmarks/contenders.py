@@ -4,6 +4,7 @@ Run as a program, it is one contender's process: for each line of input it works
 """
 
 import json
+import os
 import sys
 import tempfile
 import time
@@ -41,7 +42,7 @@ def ready_batches(model, settings):
 
 
 def sample_batches(model, settings):
-    return max(4, 2**23 // model.network._wiring.input.size // settings.batch)
+    return 4 if "SMALL_DATA" in os.environ else max(4, 2**23 // model.network._wiring.input.size // settings.batch)
 
 
 def cycling(step, batches):

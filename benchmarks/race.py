@@ -21,14 +21,16 @@ class Result(NamedTuple):
     memory: float | None  # the process's peak, in MiB
 
 
-def race(network, contenders, rounds):
+def race(network, contenders, rounds, tuned=True):
     """`contenders` maps a title to a function of `contenders.py` and its options."""
     with contextlib.ExitStack() as stack:
         processes = {}
         for title, (name, options) in contenders.items():
             options = dict(options)
             environment = (
-                os.environ | options.pop("environment", {}) | ({} if name.startswith("netapix") else TUNED_ALLOCATOR)
+                os.environ
+                | options.pop("environment", {})
+                | ({} if name.startswith("netapix") or not tuned else TUNED_ALLOCATOR)
             )
             command = [sys.executable, "-m", "benchmarks.contenders", name, str(network), json.dumps(options)]
             process = subprocess.Popen(

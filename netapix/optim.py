@@ -130,7 +130,8 @@ class RMSProp(Optimizer):
 
     def __init__(
         self, parameters: Iterable[Tensor], lr: float = 1e-2, alpha: float = 0.99,
-        *, eps: float = 1e-8, momentum: float = 0.0, weight_decay: float = 0.0, l1: float = 0.0, clip: float | None = None,
+        *, eps: float = 1e-8, momentum: float = 0.0, weight_decay: float = 0.0, l1: float = 0.0,
+        clip: float | None = None,
     ) -> None:  # fmt: skip
         super().__init__(parameters, lr, Update("rmsprop", momentum, alpha, eps, l1, weight_decay), clip)
 

@@ -70,7 +70,8 @@ def check_gradients(
         if not errors.max() <= tolerance:
             place = tuple(map(int, np.unravel_index(errors.argmax(), leaf.shape)))
             raise GradientError(
-                f"input {index} at {place}: backward gives {claimed[place]:.6g}, but finite differences give {measured[place]:.6g}"
+                f"input {index} at {place}: "
+                f"backward gives {claimed[place]:.6g}, but finite differences give {measured[place]:.6g}"
             )
         worst = max(worst, float(errors.max()))
     return worst

@@ -16,8 +16,8 @@ Replay: TypeAlias = Callable[[int], None]  # runs a recording so many times
 class Tape:
     """Recorded calls, each with the label of the layer that made it.
 
-    Buffers made while recording come from a pool that eager code never uses. When one dies, a later one takes its place, and
-    since replays keep the order of the calls, that sharing stays safe.
+    Buffers made while recording come from a pool that eager code never uses. When one dies, a later one takes its
+    place, and since replays keep the order of the calls, that sharing stays safe.
     """
 
     def __init__(self, pool: Pool) -> None:

@@ -8,6 +8,7 @@ import click
 
 from netapix import __version__, notices
 from netapix.cli import answers, convert, reports, setup, train
+from netapix.cli.options import example
 from netapix.cli.output import complain, tell
 from netapix.errors import NetapixError
 
@@ -32,7 +33,7 @@ class _Netapix(click.Group):
 @click.group(
     cls=_Netapix,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    epilog="\b\nExample:\n  netapix init photos/\n  netapix train net.npx photos/\n  netapix run new.jpg weights/best.npw",
+    epilog=example("init photos/", "train net.npx photos/", "run new.jpg weights/best.npw"),
 )
 @click.version_option(__version__, prog_name="netapix")
 @click.pass_context

@@ -86,9 +86,14 @@ def evaluate(
         say_json(figures)
         return
     formats = {
-        "samples": ("samples", "{:,}"), "loss": (f"loss ({model._loss.kind})", "{:.6f}"), "accuracy": ("accuracy", "{:.2%}"),
-        "psnr": ("PSNR", "{:.2f} dB"), "mae": ("mean error", "{:,.6g}"), "rmse": ("root mean square error", "{:,.6g}"), "r2": ("R²", "{:.4f}"),
-    }  # fmt: skip
+        "samples": ("samples", "{:,}"),
+        "loss": (f"loss ({model._loss.kind})", "{:.6f}"),
+        "accuracy": ("accuracy", "{:.2%}"),
+        "psnr": ("PSNR", "{:.2f} dB"),
+        "mae": ("mean error", "{:,.6g}"),
+        "rmse": ("root mean square error", "{:,.6g}"),
+        "r2": ("R²", "{:.4f}"),
+    }
     say_table(
         [
             (title, form.format(figures[name]))

@@ -32,8 +32,8 @@ def _overrides(context: click.Context, parameter: click.Parameter, pairs: tuple[
 @click.option("--quiet", is_flag=True, help="Print only the epoch lines.")
 @click.option("--profile", is_flag=True, help="At the end, print each layer's time and GFLOP/s.")
 def train(
-    config: Path, data: Path, weights: Path | None, out: Path | None, overrides: dict[str, str], validation: Path | None,
-    resume: bool, partial: bool, skip_bad: bool, device: str, quiet: bool, profile: bool,
+    config: Path, data: Path, weights: Path | None, out: Path | None, overrides: dict[str, str],
+    validation: Path | None, resume: bool, partial: bool, skip_bad: bool, device: str, quiet: bool, profile: bool,
 ) -> None:  # fmt: skip
     """Train the network in CONFIG, from WEIGHTS if given.
 

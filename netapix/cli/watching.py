@@ -53,7 +53,8 @@ class _Screen(Watcher):
         held, backend = len(job.held_out(0)), job.training.backend
         where = counted(backend.threads, "thread") if backend.name == "cpu" else backend.name
         say(
-            f"{job.model}\n\nTraining on {counted(job.batches.split.trained, 'sample')}, validating on {held:,}; {where}."
+            f"{job.model}\n\nTraining on {counted(job.batches.split.trained, 'sample')}, validating on {held:,}; "
+            f"{where}."
         )
         self._bar = self._stack.enter_context(new_bar(on_stderr=False))
         self._task = self._bar.add_task(
@@ -167,15 +168,7 @@ def _report(summary: Summary, out: Path) -> None:
 
 def _report_profile(run: Run, times: dict[str, float]) -> None:
     graph, batch = run.job.model.network._wiring, max(run.steps) / run.job.ranks.size
-    operations, learning = Counter[str](), set()
-    for row, vertex in zip(graph.rows()[1:], graph.layers, strict=True):
-        # Each of the two gradients costs about as much as the forward pass, where it is needed.
-        passes = [
-            any(source in learning for source in vertex.sources),
-            any(slot.value.requires_grad for slot in vertex.slots.values()),
-        ]
-        operations[graph.title(vertex)] = row.operations * (1 + sum(passes))
-        learning |= {vertex} if any(passes) else set()
+    operations = Counter({graph.title(vertex): count for vertex, count in graph.training_operations().items()})
     total = sum(times.values())
     rows = [(label, seconds, operations[label]) for label, seconds in times.items()] + [
         ("one update", total, operations.total())

@@ -38,7 +38,8 @@ def class_folders(found: Listing, avoid: Path | None = None) -> tuple[tuple[str,
         raise DataError(f"{root}: these class folders hold no images: {listing(empty)}")
     if "train" in places and all(name.count("/") > 1 for name in found.names):
         raise DataError(
-            f"{root}: its subfolders ({listing(folders)}) look like parts of a data set, not classes; use {root / 'train'}"
+            f"{root}: its subfolders ({listing(folders)}) look like parts of a data set, not classes; "
+            f"use {root / 'train'}"
         )
     if len(folders) > limits.CLASSES:
         raise DataError(f"{root}: {len(folders):,} classes are more than the limit of {limits.CLASSES:,}")
@@ -105,6 +106,7 @@ def for_network(path: Path, shape: tuple[int, ...]) -> Array:
             else f"{shape[0]} values and has no image size to resize to"
         )
         raise DataError(
-            f"{path}: this image is {image.width}x{image.height}, but the network takes {takes}; set width, height and channels in its config, or resize the image"
+            f"{path}: this image is {image.width}x{image.height}, but the network takes {takes}; "
+            "set width, height and channels in its config, or resize the image"
         )
     return images.to_pixels(image, (image.height, image.width, channels))

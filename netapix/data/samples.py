@@ -73,7 +73,7 @@ def classes_of(outputs: Array) -> Array:
 
 
 class Encoder:
-    """Turns the class numbers of some data into targets for a network whose classes may be more, or in another order."""
+    """Turns the data's class numbers into targets for a network whose classes may be more, or in another order."""
 
     def __init__(self, source: str, found: Sequence[str], wanted: Description) -> None:
         classes, self.size = wanted.classes or tuple(found), wanted.target_size
@@ -84,7 +84,8 @@ class Encoder:
             )
         if self.size != len(classes) and (self.size, len(classes)) != (1, 2):
             raise DataError(
-                f"{source}: there are {len(classes)} classes ({listing(classes)}), but the network has {self.size} outputs"
+                f"{source}: "
+                f"there are {len(classes)} classes ({listing(classes)}), but the network has {self.size} outputs"
             )
         self._places = np.array([places[name] for name in found])
 
@@ -95,9 +96,9 @@ class Encoder:
 
 def measure(batches: Iterator[Array]) -> Scaling:
     """The mean and deviation of each column. One that does not vary keeps its scale."""
-    count, origin, total, squares = 0, None, np.float64(0), np.float64(0)
+    count, origin, total, squares = 0, np.zeros(1), np.zeros(1), np.zeros(1)
     for batch in batches:
-        origin = batch[0].astype(np.float64) if origin is None else origin
+        origin = origin if count else batch[0].astype(np.float64)  # so that a large mean cannot swamp the deviation
         offsets = batch - origin
         count, total, squares = (
             count + len(batch),

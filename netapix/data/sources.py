@@ -106,7 +106,9 @@ class NptSource(Source):
                 for side in (stored, wanted)
             )
             raise DataError(
-                f"{self.name}: the network expects {needed} ({inputs + targets} values), but {sidecar(self._path).name} says that samples have {found} ({stored.input_size + stored.target_size} values)"
+                f"{self.name}: the network expects {needed} ({inputs + targets} values), but "
+                f"{sidecar(self._path).name} says that samples have {found} ({stored.input_size + stored.target_size} "
+                "values)"
             )
         rows = self._rows(inputs + targets, f" ({inputs} inputs and {targets} targets)")
         if stored.columns and wanted.columns and stored.columns != wanted.columns:
@@ -148,9 +150,10 @@ class ImageSource(Source):
 
     def __init__(self, path: Path, reading: Reading) -> None:
         from netapix.data import pictures
+        from netapix.formats import images
 
         self.name, self._skip_bad = str(path), reading.skip_bad
-        self.files = files.find(path, pictures.images.suffixes(), ".npt files or images")
+        self.files = files.find(path, images.suffixes(), ".npt files or images")
         classes, self._labels = (None, []) if reading.autoencoder else pictures.class_folders(self.files)
         self.outlines = pictures.outlines(self.files, most=200)
         sizes, channels = {outline[:2] for outline in self.outlines}, max(outline.channels for outline in self.outlines)
@@ -177,7 +180,8 @@ class TableSource(Source):
         self.name, self.table = str(path), table.read(path)
         if reading.target is None:
             raise DataError(
-                f"{path}: say which column to predict, with target= in [config]; the columns are {listing(self.table.names, 20)}"
+                f"{path}: say which column to predict, with target= in [config]; "
+                f"the columns are {listing(self.table.names, 20)}"
             )
         targets = () if reading.autoencoder else self._resolve(reading.target)
         left_out = {*targets, *self._resolve(reading.ignore or "")}
@@ -194,7 +198,8 @@ class TableSource(Source):
             )
             if len(classes) > min(limits.CLASSES, max(50, len(self.table.lines) // 2)):
                 raise DataError(
-                    f"{path}: column '{targets[0]}' has {len(classes):,} different values, too many for classes; predicting a number takes a numeric column and the msqe or mae loss"
+                    f"{path}: column '{targets[0]}' has {len(classes):,} different values, too many for classes; "
+                    "predicting a number takes a numeric column and the msqe or mae loss"
                 )
         self.known = Description(
             (len(columns),), (len(classes or targets or columns),), classes, None, columns, targets or None
@@ -208,7 +213,8 @@ class TableSource(Source):
         known, columns = self.known, wanted.columns or self.known.columns or ()
         if len(columns) != wanted.input_size:
             raise DataError(
-                f"{self.name}: the network takes {wanted.input_size} inputs, but there are {len(columns)} columns: {listing(columns)}"
+                f"{self.name}: the network takes {wanted.input_size} inputs, but there are {len(columns)} columns: "
+                f"{listing(columns)}"
             )
         inputs = targets = self.table.numbers(columns).astype(np.float32)
         if known.classes and known.target_columns:
@@ -219,7 +225,8 @@ class TableSource(Source):
             targets = self.table.numbers(known.target_columns).astype(np.float32)
         if targets.shape[1] != wanted.target_size:
             raise DataError(
-                f"{self.name}: the network has {wanted.target_size} outputs, but the target is {targets.shape[1]}: {listing(known.target_columns or columns)}"
+                f"{self.name}: the network has {wanted.target_size} outputs, but the target is {targets.shape[1]}: "
+                f"{listing(known.target_columns or columns)}"
             )
         return Samples.checked(self.name, inputs, targets)
 
@@ -256,7 +263,8 @@ class ArraySource(Source):
         if (self._x.shape[1], y.shape[1]) != (wanted.input_size, wanted.target_size) or len(shapes) > 1:
             found = f"class numbers up to {int(y.max())}" if self._numbered else f"{y.shape[1]} targets"
             raise DataError(
-                f"the network takes inputs of shape {wanted.input_shape} and gives {wanted.target_size} outputs, but the arrays have inputs of shape {self.known.input_shape} and {found}"
+                f"the network takes inputs of shape {wanted.input_shape} and gives {wanted.target_size} outputs, "
+                f"but the arrays have inputs of shape {self.known.input_shape} and {found}"
             )
         return Samples.checked(self.name, self._x, y)
 

@@ -14,7 +14,8 @@ from netapix.backends.types import Array
 from netapix.formats.files import blamed_on
 from netapix.machine import cache_folder, usable_cores
 
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 Advance: TypeAlias = Callable[[int], None]
 Meter: TypeAlias = Callable[[str, int], contextlib.AbstractContextManager[Advance]]
 

@@ -157,7 +157,8 @@ def pair(left: Listing, right: Listing) -> Listing:
     if len(partners) < len(right.names):
         twins = [name for name in right.names if partners[stem(name)] != name]
         raise DataError(
-            f"{right.root}: {listing([f'{name} and {partners[stem(name)]}' for name in twins])} have the same name; keep one"
+            f"{right.root}: {listing([f'{name} and {partners[stem(name)]}' for name in twins])} have the same name; "
+            "keep one"
         )
     wanted = {stem(name) for name in left.names}
     problems = [

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -102,6 +102,23 @@ def fitted(image: Image.Image, width: int, height: int) -> Image.Image:
     left, top = max(0, (image.width - width * scale) / 2), max(0, (image.height - height * scale) / 2)
     box = left, top, image.width - left, image.height - top
     return image.resize((width, height), Image.Resampling.LANCZOS, box, reducing_gap=3)
+
+
+def oriented(image: Image.Image, orientation: str) -> Image.Image:
+    """Turned a quarter anticlockwise, unless it is `portrait` or `landscape` already."""
+    wrong = image.width > image.height if orientation == "portrait" else image.width < image.height
+    return image.transpose(Image.Transpose.ROTATE_90) if wrong else image
+
+
+def draw_lines(lines: Sequence[NDArray[Any]], side: int, thickness: float) -> NDArray[np.float32]:
+    """A grey square with white lines on black. Each line is a row of (x, y) points, in pixels."""
+    from PIL import ImageDraw
+
+    fine = 3  # times finer than the result, for smooth edges
+    canvas = Image.new("L", (fine * side, fine * side))
+    for points in lines:
+        ImageDraw.Draw(canvas).line((fine * points).ravel().tolist(), 255, round(fine * thickness), "curve")
+    return to_pixels(canvas.reduce(fine))
 
 
 def read(path: Path, shape: tuple[int, ...] | None = None) -> NDArray[np.float32]:

@@ -27,7 +27,8 @@ class Epoch(NamedTuple):
     def line(self) -> str:
         accuracy = "" if self.accuracy is None else f"  Accuracy:{self.accuracy:.4f}"
         rate = "" if self.rate is None else f"  Rate:{self.rate:.6g}"
-        return f"Epoch:{self.number}  Iteration:{self.iteration}  Cross Validation Error:{self.error:.6f}{accuracy}{rate}\n"
+        error = f"Cross Validation Error:{self.error:.6f}"
+        return f"Epoch:{self.number}  Iteration:{self.iteration}  {error}{accuracy}{rate}\n"
 
 
 class Log(NamedTuple):

@@ -75,7 +75,8 @@ def read(path: Path) -> Stored:
     (count,) = _COUNT.unpack(take(_COUNT.size, "the layer count"))
     if not 0 < count <= limits.LAYERS:
         raise WeightsError(f"{path}: this is not an .npw file: it starts with a layer count of {count}")
-    headers, arrays = [], []
+    headers: list[Header] = []
+    arrays: list[NDArray[np.float32]] = []
     for number in range(1, count + 1):
         header = Header(*_HEADER.unpack(take(_HEADER.size, f"layer {number}")))
         if header.kind == EXTENDED and count == 1:
@@ -85,7 +86,8 @@ def read(path: Path) -> Stored:
         shape, biases = header.sizes()
         if header.kind not in (CONVOLUTIONAL, CONNECTED) or header.activation not in range(len(ACTIVATIONS)):
             raise WeightsError(
-                f"{path}: layer {number} has an unknown type ({header.kind}) or activation ({header.activation}); the file is damaged or not an .npw"
+                f"{path}: layer {number} has an unknown type ({header.kind}) or activation ({header.activation}); "
+                "the file is damaged or not an .npw"
             )
         if min(shape) < 1:
             raise WeightsError(f"{path}: layer {number} claims weights of shape {shape}; the file is damaged")

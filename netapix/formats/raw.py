@@ -33,7 +33,8 @@ def map_packed(path: Path, width: int, why: str) -> NDArray[np.float32]:
     size = path.stat().st_size
     if size == 0 or size % (4 * width):
         raise DataError(
-            f"{path}: expected samples of {width} values{why}, but found {size / 4:.15g} values, which is no whole number of them"
+            f"{path}: expected samples of {width} values{why}, but found {size / 4:.15g} values, "
+            "which is no whole number of them"
         )
     return np.asarray(np.memmap(path, "<f4", "r")).reshape(-1, width)
 

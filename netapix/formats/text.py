@@ -35,7 +35,7 @@ def read_numbers(path: Path) -> NDArray[np.float32]:
         example = next(word for word in words if "," in word)
         raise DataError(f"{path}: '{example}' may be one number or two; write decimals with a point")
     numbers = []
-    for word in (part for word in words for part in word.split(",")):
+    for word in ",".join(words).split(",") if words else ():
         try:
             numbers.append(float(word))
         except ValueError:

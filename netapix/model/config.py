@@ -115,9 +115,9 @@ def _overridden(section: Section, overrides: Mapping[str, Any]) -> Section:
     values = dict(section.values)
     for name, value in overrides.items():
         name = name.strip().lower().rstrip("_")
-        if name not in Settings.keys():
+        if name not in Settings.key_fields():
             raise ConfigError(
-                f"cannot set {name}={value}: [config] has no such key; {suggestion(name, Settings.keys())}"
+                f"cannot set {name}={value}: [config] has no such key; {suggestion(name, Settings.key_fields())}"
             )
         if value is None:
             values.pop(name, None)
@@ -152,7 +152,7 @@ def _entry(section: Section, problems: Problems) -> Entry | None:
 
 def _keys(kind: type[K], section: Section, problems: Problems, beside: type[Keyed] = Keyed) -> K | None:
     """A section's values for the keys of `kind`. It may also hold those of `beside`."""
-    own, values, sound = kind.keys(), {}, True
+    own, values, sound = kind.key_fields(), {}, True
     for name, (text, line) in section.values.items():
         if name in own:
             try:
@@ -160,9 +160,9 @@ def _keys(kind: type[K], section: Section, problems: Problems, beside: type[Keye
             except ConfigError as error:
                 problems.add(line, str(error))
                 sound = False
-        elif name not in beside.keys():  # noqa: SIM118 (not a dict)
-            misplaced = name in Settings.keys() and kind is not Settings  # noqa: SIM118
-            advice = "it belongs in [config]" if misplaced else suggestion(name, sorted([*own, *beside.keys()]))
+        elif name not in beside.key_fields():
+            misplaced = name in Settings.key_fields() and kind is not Settings
+            advice = "it belongs in [config]" if misplaced else suggestion(name, sorted([*own, *beside.key_fields()]))
             problems.add(line, f"[{section.name}] has no key '{name[:60]}'; {advice}")
     for name, field in own.items():
         if field.default is MISSING and name not in section.values:

@@ -32,7 +32,7 @@ class Model:
 
     @property
     def classes(self) -> list[str] | None:
-        """A classifier's class names, in the order of its outputs. With one output, that is the second's probability."""
+        """A classifier's class names, in output order. A single output is the second one's probability."""
         size = self._description.target_size
         if self._description.classes:
             return list(self._description.classes)

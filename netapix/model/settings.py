@@ -50,7 +50,8 @@ class Settings(Keyed):
     accuracy: float | None = key(Real(), "Stop once the validation error is at or below this.", None)
     validation: float | None = key(
         Share(),
-        "The samples held out, chosen by `seed` and evenly from every class. By default a tenth, or none of fewer than 20.",
+        "The samples held out, chosen by `seed` and evenly from every class. "
+        "By default a tenth, or none of fewer than 20.",
         None,
     )
     holdout: str = key(
@@ -83,7 +84,8 @@ class Settings(Keyed):
 
     schedule: str | None = key(
         Choice("constant", "adaptive", "cosine", "onecycle"),
-        "How the rate changes: by default `adaptive` if `alpha` or `beta` is set, else `constant`. `cosine` falls to 0. "
+        "How the rate changes: by default `adaptive` if `alpha` or `beta` is set, else `constant`. "
+        "`cosine` falls to 0. "
         "`onecycle` rises from eta/25 over 30% of the run, and falls to almost 0.",
         None,
     )
@@ -92,7 +94,8 @@ class Settings(Keyed):
     )
     alpha: float | None = key(
         Real(),
-        "`adaptive` multiplies the rate by this (default 0.5) after an epoch whose error is above `gamma` times the one before.",
+        "`adaptive` multiplies the rate by this (default 0.5) after an epoch whose error is above `gamma` times the "
+        "one before.",
         None,
     )
     beta: float | None = key(Real(), "`adaptive` multiplies the rate by this (default 1) after any other epoch.", None)

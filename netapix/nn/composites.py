@@ -101,7 +101,8 @@ class _Split(_Composite):
         sizes = [size or max(1, source.size - sum(sizes)) for size in sizes]
         if sum(sizes) != source.size:
             raise ShapeError(
-                f"`{self.sign}` needs {' + '.join(map(str, sizes))} values, but {graph.title(source)} gives {source.size}"
+                f"`{self.sign}` needs {' + '.join(map(str, sizes))} values, "
+                f"but {graph.title(source)} gives {source.size}"
             )
         results, start = [], 0
         for part, size in zip(self.parts, sizes, strict=True):

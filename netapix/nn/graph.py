@@ -57,7 +57,7 @@ class Graph:
     def add(
         self, layer: Layer, sources: Sequence[Vertex], shared: Mapping[str, Slot] | None = None, name: str | None = None
     ) -> Vertex:
-        """Append a layer, which becomes the output. It takes the weights that `shared` has, and new ones for the rest."""
+        """Append a layer, which becomes the output. Weights that `shared` lacks get new slots."""
         if len(self.layers) >= limits.LAYERS:
             raise ShapeError(f"a network may have at most {limits.LAYERS:,} layers")
         least, most = layer.arity
@@ -102,6 +102,17 @@ class Graph:
 
     def parameter_count(self) -> int:
         return sum(slot.size for slot in self.owners() if slot.weight.trained)
+
+    def training_operations(self) -> dict[Vertex, int]:
+        """For one sample. Each of a layer's two gradients, where it is needed, costs as much as its forward pass."""
+        operations, learning = {}, set[Vertex]()
+        for vertex, layer in self.layers.items():
+            trained = not layer.frozen and any(slot.weight.trained for slot in vertex.slots.values())
+            gradients = trained + any(source in learning for source in vertex.sources)
+            operations[vertex] = layer.operations(vertex.sources[0].shape, vertex.shape) * (1 + gradients)
+            if gradients:
+                learning.add(vertex)
+        return operations
 
     def title(self, vertex: Vertex) -> str:
         return f"layer {vertex.index} [{self.layers[vertex].section}]" if vertex.index else "the input"

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 import numbers
 import re
 from collections.abc import Mapping
 from dataclasses import MISSING
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 from netapix.errors import ConfigError, suggestion
 
@@ -26,7 +27,7 @@ def _number(value: Any) -> float:
         if _DECIMAL.fullmatch(value.replace(",", ".", 1)) and "," in value:
             raise ValueError("write a point in place of the comma, and no thousands separator")
         value = float(value) if _DECIMAL.fullmatch(value) else None
-    if not isinstance(value, numbers.Real) or not abs(float(min(max(value, -1e39), 1e39))) < 3e38:  # type: ignore[type-var]
+    if not isinstance(value, numbers.Real) or not abs(cast(float, value)) < 3e38:
         raise ValueError("this is not a finite number")
     return float(value)
 
@@ -124,8 +125,8 @@ class Text:
         return "text"
 
 
-def key(kind: Kind, doc: str, default: Any = MISSING, positional: bool = True) -> Any:
-    return dataclasses.field(default=default, metadata={"kind": kind, "doc": doc}, kw_only=not positional)
+def key(kind: Kind, doc: str, default: Any = MISSING) -> Any:
+    return dataclasses.field(default=default, metadata={"kind": kind, "doc": doc})
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -133,27 +134,29 @@ class Keyed:
     """Settings that check themselves, whether they come from a config or from Python."""
 
     def __post_init__(self) -> None:
-        for name, field in self.keys().items():
+        for name, field in self.key_fields().items():
             if (value := getattr(self, field.name)) is not None or field.default is not None:
                 object.__setattr__(self, field.name, self.parse(name, value))
 
     @classmethod
-    def keys(cls) -> dict[str, dataclasses.Field[Any]]:
+    @functools.cache
+    def key_fields(cls) -> dict[str, dataclasses.Field[Any]]:
         """By their names in a config. A field named after a Python keyword ends in an underscore."""
         return {
-            field.name.rstrip("_"): field for field in sorted(dataclasses.fields(cls), key=lambda field: field.kw_only)
+            field.name.rstrip("_"): field
+            for field in sorted(dataclasses.fields(cls), key=lambda field: field.kw_only is True)
         }
 
     @classmethod
     def parse(cls, name: str, value: Any) -> Any:
         try:
-            return cls.keys()[name].metadata["kind"](value)
+            return cls.key_fields()[name].metadata["kind"](value)
         except (TypeError, ValueError) as error:
             raise ConfigError(f"{name}={value}: {error}") from None
 
     def chosen(self) -> dict[str, Any]:
         """The settings that differ from their defaults."""
-        values = ((name, getattr(self, field.name), field.default) for name, field in self.keys().items())
+        values = ((name, getattr(self, field.name), field.default) for name, field in self.key_fields().items())
         return {name: value for name, value, default in values if value != default}
 
     def as_text(self) -> dict[str, str]:

@@ -105,6 +105,7 @@ class _Foreign(Layer):
     """A module with a hand-written `forward`, as one layer of a composed network. No file can describe it."""
 
     section: ClassVar[str] = "python"
+    replayable: ClassVar[bool] = False
     module: Module
     activation: str = "linear"
 

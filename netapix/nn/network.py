@@ -105,7 +105,7 @@ class Network(Module):
     def device(self) -> str:
         return self._current_backend().name
 
-    def forward(self, x: Operand, training: bool | None = None) -> Tensor:  # type: ignore[override]
+    def forward(self, x: Operand, training: bool | None = None) -> Tensor:
         """Dropout and batch norm act as in training wherever gradients are recorded, unless `training` says."""
         return self.with_penalty(x, training)[0] if self._wiring.layers else as_tensor(x)
 
@@ -114,7 +114,7 @@ class Network(Module):
         x = as_tensor(x)._moved(self._current_backend(), np.float32)
         single = self._is_one_sample(x.shape)
         output, penalties = self._run(x.reshape(-1, *self.input_shape), mode.tracking if training is None else training)
-        return output.reshape(self.output_shape if single else (-1, *self.output_shape)), sum(penalties, 0.0)  # type: ignore[arg-type]
+        return output.reshape(self.output_shape if single else (-1, *self.output_shape)), sum(penalties, 0.0)
 
     def predict(self, x: ArrayLike) -> Array:
         """Arrays in, arrays out: inference on any number of samples, a batch at a time."""
@@ -237,7 +237,8 @@ class Network(Module):
         vars(self).update(state, _backend=get_backend(state["_backend"]))
 
     def __repr__(self) -> str:
-        return f"<Network {shape_text(self.input_shape)} to {shape_text(self.output_shape)}, {self._wiring.parameter_count():,} parameters>"
+        ends = " to ".join(map(shape_text, (self.input_shape, self.output_shape)))
+        return f"<Network {ends}, {self._wiring.parameter_count():,} parameters>"
 
     def __str__(self) -> str:
         return self._wiring.table()

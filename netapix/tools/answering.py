@@ -35,7 +35,7 @@ class Answer(NamedTuple):
 def answer_all(
     path: Path, model: Model, folder: Path, device: str | None, skip_bad: bool, as_png: bool
 ) -> Iterator[Answer]:
-    """Answers as they come. Their files arrive in `folder` after the last. With no `device`, the amount of work decides."""
+    """Answers as they come; their files arrive after the last. With no `device`, the amount of work decides."""
     found, network, classes = _find(path, folder), model.network, model.classes
     if as_png and network.output_shape[2:] not in ((1,), (3,)):
         raise DataError("--png needs a network whose output is a grey or colour image")
@@ -123,7 +123,8 @@ def _rows(path: Path, stem: str, model: Model) -> Iterator[Input]:
     columns = model.columns or table.names
     if len(columns) != model._description.input_size:
         raise DataError(
-            f"{path}: the network takes {model._description.input_size} inputs, but there are {len(columns)} columns: {listing(columns)}"
+            f"{path}: the network takes {model._description.input_size} inputs, but there are {len(columns)} columns: "
+            f"{listing(columns)}"
         )
     for line, values in zip(table.lines, table.numbers(columns).astype(np.float32), strict=True):
         yield Input(f"{path}:{line}", f"{stem}-{line}", values)

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from PIL import Image
-
 from netapix.data import pictures
 from netapix.errors import DataError
 from netapix.formats import files, images, raw
@@ -50,7 +48,8 @@ def outputs_to_png(source: Path, width: int, height: int, out: Path) -> int:
         values, pixels = raw.read(path), width * height
         if len(values) not in (pixels, 3 * pixels):
             raise DataError(
-                f"{path}: a {width}x{height} image takes {pixels} values, or {3 * pixels} in colour, but there are {len(values)}"
+                f"{path}: a {width}x{height} image takes {pixels} values, or {3 * pixels} in colour, "
+                f"but there are {len(values)}"
             )
         return images.encoded(images.from_pixels(values.reshape(height, width, -1)), ".png")
 
@@ -69,9 +68,7 @@ def images_to_jpeg(source: Path, out: Path, skip_bad: bool) -> int:
 
 def normalize_images(source: Path, out: Path, orientation: str | None, size: Size | None, skip_bad: bool) -> int:
     def convert(path: Path) -> bytes:
-        image = images.load(path)
-        if orientation and image.width != image.height and (image.width > image.height) != (orientation == "landscape"):
-            image = image.transpose(Image.Transpose.ROTATE_90)
+        image = images.oriented(images.load(path), orientation) if orientation else images.load(path)
         return images.encoded(images.fitted(image, *size) if size else image, files.suffix(path.name))
 
     return _convert(pictures.find_images(source, out), out, None, convert, skip_bad)

@@ -112,13 +112,13 @@ def _download(address: str, checksum: str, target: Path) -> Path:
 
 def _blocks(address: str) -> Iterator[bytes]:
     try:
-        with urllib.request.urlopen(address, timeout=30) as response:
-            with progress(
-                f"Downloading {address.rpartition('/')[2]}", getattr(response, "length", None) or 0
-            ) as advance:
-                while block := response.read(2**16):
-                    advance(len(block))
-                    yield block
+        with (
+            urllib.request.urlopen(address, timeout=30) as response,
+            progress(f"Downloading {address.rpartition('/')[2]}", getattr(response, "length", None) or 0) as advance,
+        ):
+            while block := response.read(2**16):
+                advance(len(block))
+                yield block
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise DataError(
             f"{address}: cannot download it ({getattr(error, 'reason', error)}); fetch it yourself and pass --source"
@@ -135,10 +135,9 @@ def _cifar(archive: Path, prefix: str) -> Iterator[tuple[str, Array]]:
                 key=lambda member: member.name,
             )
             advance = stack.enter_context(progress("Converting", sum(member.size for member in members)))
-            for member in members or [None]:
-                file = member and tar.extractfile(member)
-                if not file:
-                    raise DataError(f"{archive}: it holds no {prefix}*.bin")
+            if not members:
+                raise DataError(f"{archive}: it holds no {prefix}*.bin")
+            for file in filter(None, map(tar.extractfile, members)):
                 while record := file.read(3073):
                     if len(record) < 3073 or record[0] > 9:
                         raise DataError(f"{archive}: this is not the binary version of CIFAR-10")

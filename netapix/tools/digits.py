@@ -3,14 +3,13 @@
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw
 
 from netapix.backends.types import Array
 from netapix.data.streams import progress
 from netapix.formats import images
 from netapix.formats.files import Delivery
 
-SIDE, OVERSAMPLING = 28, 3
+SIDE = 28
 
 
 def _arc(x: float, y: float, across: float, down: float, start: float, stop: float) -> list[tuple[float, float]]:
@@ -34,19 +33,13 @@ _STROKES: list[list[list[tuple[float, float]]]] = [
 ]
 
 
-def draw_digit(digit: int, generator: np.random.Generator) -> Image.Image:
-    side = SIDE * OVERSAMPLING
+def draw_digit(digit: int, generator: np.random.Generator) -> Array:
     turn = np.eye(2) + generator.normal(0, [[0.15, 0.22], [0.14, 0.08]])
     waves, phases, shift = generator.normal(0, 2, (2, 2)), generator.uniform(0, 7, 2), generator.normal(0, 0.12, 2)
-    canvas = Image.new("L", (side, side))
-    for stroke in _STROKES[digit]:
-        points: Array = np.array(stroke)
-        points = (points + 0.16 * np.sin(points @ waves + phases)) @ turn.T + shift
-        ImageDraw.Draw(canvas).line(
-            (side / 2 + 0.31 * side * points).ravel().tolist(), 255, int(generator.integers(4, 11)), "curve"
-        )
-    pixels = np.asarray(canvas.reduce(OVERSAMPLING)) / 255 * generator.uniform(0.6, 1)
-    return images.from_pixels((pixels + generator.normal(0, 0.08, pixels.shape))[..., None])
+    bent = (points + 0.16 * np.sin(points @ waves + phases) for points in map(np.array, _STROKES[digit]))
+    lines = [SIDE * (0.5 + 0.31 * (points @ turn.T + shift)) for points in bent]
+    pixels = images.draw_lines(lines, SIDE, generator.uniform(1.3, 3.4)) * generator.uniform(0.6, 1)
+    return pixels + generator.normal(0, 0.08, pixels.shape)
 
 
 def draw_digits(folder: Path, count: int, seed: int) -> None:
@@ -54,5 +47,8 @@ def draw_digits(folder: Path, count: int, seed: int) -> None:
     generator = np.random.default_rng(seed)
     with Delivery(folder) as delivery, progress("Drawing digits", count) as advance:
         for index in range(count):
-            delivery.write(f"{index % 10}/{index // 10}.png", images.encoded(draw_digit(index % 10, generator), ".png"))
+            delivery.write(
+                f"{index % 10}/{index // 10}.png",
+                images.encoded(images.from_pixels(draw_digit(index % 10, generator)), ".png"),
+            )
             advance(1)

@@ -83,7 +83,9 @@ def _connected(out: _Writer, layer: Any, site: _Site) -> str:
 
 
 def _convolutional(out: _Writer, layer: Any, site: _Site) -> str:
-    window, _, _ = slide(site.shapes[0][0], site.shapes[0][1], *layer.filter, layer.stride, layer.padding)
+    window, _, _ = slide(
+        site.shapes[0][0], site.shapes[0][1], layer.filter[0], layer.filter[1], layer.stride, layer.padding
+    )
     after = [side // 2 if layer.padding == "same" else layer.padding for side in layer.filter]
     filters, *bias = site.weights.values()
     turned = out.op("Transpose", filters, perm=[0, 3, 1, 2])
@@ -204,8 +206,11 @@ def export(model: Model, path: Path) -> None:
     )
     written = onnx.helper.make_model(
         onnx.helper.make_graph(out.nodes, "netapix", *ends, [constant for _, constant in out.constants.values()]),
-        producer_name="netapix", producer_version=__version__, ir_version=IR_VERSION, opset_imports=[onnx.helper.make_opsetid("", OPSET)],
-    )  # fmt: skip
+        producer_name="netapix",
+        producer_version=__version__,
+        ir_version=IR_VERSION,
+        opset_imports=[onnx.helper.make_opsetid("", OPSET)],
+    )
     facts = {"classes": model.classes, "columns": model.columns, "resize": description.resize}
     onnx.helper.set_model_props(
         written, {name: json.dumps(value, ensure_ascii=False) for name, value in facts.items() if value}

@@ -40,7 +40,7 @@ def inspect(path: Path, with_values: bool) -> Inspection:
             "type": layer.section,
             "name": vertex.name,
             "from": [source.index for source in vertex.sources],
-            "settings": {name: getattr(layer, field.name) for name, field in layer.keys().items() if getattr(layer, field.name) is not None},
+            "settings": {name: value for name, value in vars(layer).items() if value is not None},
             "output_shape": vertex.shape,
             "parameters": row.parameters,
             "operations": row.operations,

@@ -117,7 +117,8 @@ def idx_to_npt(
     pixels, labels = IdxFile(pixels_path), IdxFile(labels_path)
     if labels.shape or not pixels.shape or labels.dtype.kind == "f":
         raise DataError(
-            f"{labels_path}: expected images and then whole-number labels, but the items have shapes {pixels.shape} and {labels.shape}"
+            f"{labels_path}: expected images and then whole-number labels, "
+            f"but the items have shapes {pixels.shape} and {labels.shape}"
         )
     if pixels.count != labels.count:
         raise DataError(f"{pixels_path} has {pixels.count:,} images, but {labels_path} has {labels.count:,} labels")

@@ -10,8 +10,8 @@ from netapix.data.sources import ImageSource, Reading, TableSource, open_source
 from netapix.errors import DataError, listing
 from netapix.formats import npx, table
 from netapix.formats.description import Description
-from netapix.notices import printable
 from netapix.nn.graph import shape_text
+from netapix.notices import printable
 
 LARGEST_SIDE = 64  # that photos are resized to
 MOST_NUMBERED_CLASSES = 10
@@ -39,7 +39,8 @@ def starter_config(data: Path, target: str | None, ignore: str | None) -> str:
         )
     else:
         raise DataError(
-            f"{data}: these samples do not say where an input ends, as those from `netapix convert` do; copy a config and set its sizes"
+            f"{data}: these samples do not say where an input ends, as those from `netapix convert` do; "
+            "copy a config and set its sizes"
         )
     if known.classes and len(known.classes) < 2:
         raise DataError(f"{data}: there is only one class, {listing(known.classes)}, so there is nothing to learn")

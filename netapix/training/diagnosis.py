@@ -31,5 +31,6 @@ def diagnose(job: Job) -> str | None:
         return f"the outputs have died: they no longer depend on the input. To train this network, {advice}"
     dead = np.flatnonzero(wanted & (outputs == 0).all(axis=0))
     if activation == "relu" and len(dead) and len(outputs) >= 8 and len(job.model.network.output_shape) == 1:
-        return f"{len(dead)} of {outputs.shape[1]} outputs have died ({listing(dead.tolist())}): they are 0 for every input. To train them, {advice}"
+        finding = f"{len(dead)} of {outputs.shape[1]} outputs have died ({listing(dead.tolist())})"
+        return f"{finding}: they are 0 for every input. To train them, {advice}"
     return None

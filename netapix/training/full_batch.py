@@ -3,6 +3,7 @@
 import numpy as np
 
 from netapix import optim
+from netapix.autograd.graph import tracking
 from netapix.backends.types import Array
 from netapix.training.loop import Run
 
@@ -40,6 +41,7 @@ class FullBatchRun(Run):
             after(self._loss())
         return reasons[-1]
 
+    @tracking(True)
     def _loss(self) -> float:
         """The mean loss over the training part. Its gradient adds up chunk by chunk, so memory stays flat."""
         job, objective = self.job, self.job.training

@@ -22,7 +22,7 @@ from netapix.formats.description import Description
 from netapix.model.building import Blueprint, build
 from netapix.model.config import Config, checked_settings, read_config
 from netapix.model.model import Model, load_model
-from netapix.model.settings import LossKeys, Settings
+from netapix.model.settings import LossKeys
 from netapix.nn.graph import Graph, shape_text
 from netapix.nn.layers.normalization import Normalize
 from netapix.nn.network import Network
@@ -123,7 +123,8 @@ class Job:
         settings, shape = self.settings, graph.input.shape
         if settings.target == "input" and graph.output.size != graph.input.size:
             raise ConfigError(
-                f"{self.source}: target=input needs as many outputs as inputs, not {graph.output.size} and {graph.input.size}"
+                f"{self.source}: "
+                f"target=input needs as many outputs as inputs, not {graph.output.size} and {graph.input.size}"
             )
         if (settings.flip or settings.shift) and len(shape) != 3:
             raise ConfigError(f"{self.source}: flip and shift need images; set width, height and channels in [config]")
@@ -190,7 +191,7 @@ class Job:
 
 
 def _merged(found: Description, inherited: Description | None, network: Network) -> Description:
-    """The data's description in the network's shapes. Weights to start from keep the meaning that they were trained with."""
+    """The data's description in the network's shapes. Starting weights keep the meaning that they had."""
     merged = found.replace(input_shape=network.input_shape, target_shape=network.output_shape)
     if inherited and inherited.input_size == merged.input_size:
         merged = merged.replace(columns=inherited.columns or found.columns, input_scaling=inherited.input_scaling)

@@ -83,6 +83,7 @@ def join_ranks() -> Ranks:
         ) from None
     if MPI.COMM_WORLD.Get_size() != launched:
         raise UnavailableError(
-            f"{launched} ranks were launched, but MPI sees {MPI.COMM_WORLD.Get_size()}: use the mpiexec of the MPI that mpi4py loads"
+            f"{launched} ranks were launched, but MPI sees {MPI.COMM_WORLD.Get_size()}: "
+            "use the mpiexec of the MPI that mpi4py loads"
         )
     return MpiRanks(MPI)

@@ -22,7 +22,7 @@ def open_run(request: Request, out: Path | None, resume: bool, watcher: Watcher,
         if out and early:
             stack.enter_context(folder.locked(out))
         saved = ranks.from_leader(_saved(out) if out and resume and ranks.leads else None)
-        job = Job(request, ranks, saved and saved.description)
+        job = Job(request, ranks, saved.description if saved else None)
         run = (FullBatchRun if job.settings.learning == "lbfgs" else Run)(job, out, watcher)
         ranks.wait_for_all()
         if out and ranks.leads and not early:

@@ -9,6 +9,7 @@ from collections import Counter
 
 import numpy as np
 
+from netapix.autograd.graph import tracking
 from netapix.autograd.tensor import Tensor
 from netapix.backends import replay
 from netapix.backends.memory import Pool
@@ -48,13 +49,15 @@ class Step:
             backend.from_numpy(np.zeros(len(self._rows), np.float32)),
         )
         # The classic gradient is that of a sum over samples and outputs, with a half before the squares.
-        outputs = objective.samples.targets.shape[1]
+        outputs: float = objective.samples.targets.shape[1]
         self._factors = self._share * np.array(
             [batch * {"entropy": 1, "msqe": outputs / 2}.get(objective.loss.kind, outputs), batch] if summed else [1, 1]
         )
-        with replay.recording(pool) as self._tape:
-            self._update()
-        self._replay = backend.compile(self._tape)
+        self._replay = replay.in_sequence([self._update])
+        if all(layer.replayable for layer in objective.network._wiring.layers.values()):
+            with replay.recording(pool) as self._tape:
+                self._update()
+            self._replay = backend.compile(self._tape)
 
     @property
     def longest(self) -> int:
@@ -90,6 +93,7 @@ class Step:
     def _rewind(self) -> None:
         self._backend.write(np.zeros(1, np.int32), self._cursor)
 
+    @tracking(True)
     def _update(self) -> None:
         backend, optimizer, floats = self._backend, self._optimizer, self._row.view(np.float32)
         replay.state.label = "fetching the batch"

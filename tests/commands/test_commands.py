@@ -60,7 +60,8 @@ def test_run_on_a_folder_is_all_or_nothing(netapix, refusal, identity):
 
 def test_one_answer_needs_no_heavy_import(identity):
     np.float32([1, 2, 3]).tofile("x.npi")
-    code = "import sys; from netapix.cli import main; main(['run', 'x.npi', 'net.npw'], standalone_mode=False); print(*sys.modules)"
+    code = """import sys; from netapix.cli import main
+main(['run', 'x.npi', 'net.npw'], standalone_mode=False); print(*sys.modules)"""
     assert not {"numba", "llvmlite", "PIL", "matplotlib", "rich", "charset_normalizer"} & set(
         python(code).stdout.split()
     )

@@ -55,10 +55,17 @@ def test_a_download_is_checked_and_converted(netapix, refusal, archives, mirror,
     monkeypatch.setitem(DATASETS, name, DATASETS[name]._replace(checksums=checksums))
     netapix("dataset", name, "--mirror", mirror)
     netapix("dataset", name, "--source", archives, "-o", "local")
-    assert sorted(path.name for path in Path(name).iterdir()) == ["test.npt", "test.npt.json", "train.npt", "train.npt.json"]
+    assert sorted(path.name for path in Path(name).iterdir()) == [
+        "test.npt",
+        "test.npt.json",
+        "train.npt",
+        "train.npt.json",
+    ]
     assert Path(name, "train.npt").read_bytes() == Path("local/train.npt").read_bytes()
     first = np.fromfile(f"{name}/train.npt", "<f4")[: 3082 if name == "cifar10" else 18]
-    np.testing.assert_allclose(first, [*([1, 0.2, 0] * 1024 if name == "cifar10" else np.arange(8) / 255), *np.eye(10)[2]])
+    np.testing.assert_allclose(
+        first, [*([1, 0.2, 0] * 1024 if name == "cifar10" else np.arange(8) / 255), *np.eye(10)[2]]
+    )
 
 
 def test_idx_to_a_folder(netapix):
@@ -71,7 +78,12 @@ def test_idx_to_a_folder(netapix):
 
 @pytest.mark.parametrize(
     ("images", "cause"),
-    [(idx(PIXELS)[:-1], "cut short"), (idx(PIXELS[:2]), "2 images"), (b"hello world", "not an IDX"), (gzip.compress(idx(PIXELS))[:-9], "damaged")],
+    [
+        (idx(PIXELS)[:-1], "cut short"),
+        (idx(PIXELS[:2]), "2 images"),
+        (b"hello world", "not an IDX"),
+        (gzip.compress(idx(PIXELS))[:-9], "damaged"),
+    ],
     ids=["cut", "count", "text", "gzip"],
 )
 def test_bad_idx_files_write_nothing(refusal, images, cause):

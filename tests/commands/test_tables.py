@@ -62,7 +62,8 @@ def test_classes_in_a_column(netapix, target, classes):
 
 def test_two_classes_on_one_output(netapix):
     houses("houses.csv", order=("area", "kind"))
-    config = "[config]\ntarget=kind\nlearning=adam\neta=0.1\nepochs=20\n[connected]\nactivation=sigmoid\n[loss]\nactivation=binary"
+    config = "[config]\ntarget=kind\nlearning=adam\neta=0.1\nepochs=20\n"
+    config += "[connected]\nactivation=sigmoid\n[loss]\nactivation=binary"
     netapix("train", write("net.npx", config), "houses.csv")
     (answer,) = answers(netapix, write("new.csv", "area\n190\n"), "weights/best.npw")
     assert answer["label"] == "large" and answer["probability"] == pytest.approx(1 - answer["output"][0])

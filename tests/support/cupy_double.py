@@ -13,7 +13,8 @@ from collections import Counter
 
 import numpy as np
 
-FUNCTIONS = "add subtract multiply divide power matmul negative abs exp log sqrt tanh sin cos sign maximum broadcast_to concatenate split"
+UFUNCS = "add subtract multiply divide power matmul negative abs exp log sqrt tanh sin cos sign maximum"
+FUNCTIONS = f"{UFUNCS} broadcast_to concatenate split zeros"
 METHODS = "reshape astype copy view sum mean max min squeeze transpose swapaxes"
 OPERATORS = "add sub mul truediv pow matmul radd rsub rmul rtruediv rpow neg eq getitem"
 
@@ -181,7 +182,7 @@ def install(monkeypatch, library):
 
     state.__init__()
     cupy = types.ModuleType("cupy")
-    vars(cupy).update({name: _on_device(getattr(np, name)) for name in (*FUNCTIONS.split(), "zeros")})
+    vars(cupy).update({name: _on_device(getattr(np, name)) for name in FUNCTIONS.split()})
     cupy.add.at = _on_device(np.add.at)
     cupy.empty, cupy.asnumpy, cupy.dot = empty, asnumpy, dot
     cupy.asarray = lambda a, dtype=None, order=None: DeviceArray(

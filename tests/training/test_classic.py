@@ -72,7 +72,7 @@ def test_the_manuals_example_trains_and_says_why_it_fails(classic, netapix):
 
 def test_the_authors_images_and_log(classic, netapix):
     netapix("convert", "jpg-to-npi", classic / "mnist/jpg", "-o", "inputs")
-    netapix("run", "inputs", classic / "mnist/mlp.npw")
-    assert json.loads(netapix("accuracy", "output", classic / "mnist/txt", "--json").stdout)["accuracy"] > 0.9
-    assert "0.jpg: 4 (" in netapix("run", classic / "mnist/jpg/0.jpg", classic / "mnist/mlp.npw").stdout
+    assert "".join(netapix("run", "inputs", classic / "mnist/mlp.npw").stdout.split()[1::3]) == "504192131435"
+    assert "12 samples" in netapix("convert", "jpg-to-npt", classic / "mnist/jpg", classic / "mnist/txt").stdout
+    assert "0.jpg: 5 (" in netapix("run", classic / "mnist/jpg/0.jpg", classic / "mnist/mlp.npw").stdout
     assert len(netapix("plot-loss", classic / "mnist/train.log").stdout.splitlines()) == 12

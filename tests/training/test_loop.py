@@ -55,7 +55,8 @@ def test_the_files_and_the_lines_of_a_run(netapix):
     assert printed == Path("nets/weights/train.log").read_text()
     steps = r"(Iteration:\d+  Error:\d\.\d{6}\n){7}"
     assert re.fullmatch(
-        rf"{steps}Epoch:1  Iteration:6  Cross Validation Error:\d\.\d{{6}}  Accuracy:.*\n{steps}Epoch:2  Iteration:13  .*\n",
+        rf"{steps}Epoch:1  Iteration:6  Cross Validation Error:\d\.\d{{6}}  Accuracy:.*\n"
+        rf"{steps}Epoch:2  Iteration:13  .*\n",
         printed,
     )
     assert netapix(*arguments, "--quiet").stdout.splitlines() == re.findall("Epoch.*", printed)
@@ -153,7 +154,8 @@ def test_penalties_and_frozen_layers(train):
 
 
 def test_penalty_layers_add_to_the_logged_loss(train):
-    text = "[connected]\nname=code\ninput=6\noutput=4\nactivation=logistic\n[sparsity]\nrho=0.1\nweight=2\n[connected]\noutput=6\n[reconstruct]\nfrom=input\nweight=3"
+    text = "[connected]\nname=code\ninput=6\noutput=4\nactivation=logistic\n[sparsity]\nrho=0.1\nweight=2\n"
+    text += "[connected]\noutput=6\n[reconstruct]\nfrom=input\nweight=3"
     (error,), x = train(text, iterations=1, batch=60, validation=0, target="input").errors, DATA[0]
     w1, b1, w2, b2 = nx.load("run/0.npw")._arrays()
     code = 1 / (1 + np.exp(-(x @ w1 + b1)))

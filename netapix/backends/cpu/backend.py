@@ -55,7 +55,7 @@ class CpuBackend(Backend):
         self._launch(blocks.plan_fill(self.threads, out.size, value), out)
 
     def copy_columns(self, x: Array, start: int, count: int, out_start: int, out: Array) -> None:
-        self._launch(blocks.plan_copy_columns(self.threads, *x.shape, start, count, out.shape[1], out_start), x, out)
+        self._launch(blocks.plan_copy_columns(self.threads, x.shape, start, count, out.shape[1], out_start), x, out)
 
     def transpose(self, x: Array, out: Array) -> None:
         self._launch(blocks.plan_transpose(self.threads, *x.shape), x, out)
@@ -89,21 +89,21 @@ class CpuBackend(Backend):
     # Row by row
 
     def softmax(self, x: Array, out: Array) -> None:
-        self._launch(losses.plan_softmax(self.threads, *x.shape, False), x, out)
+        self._launch(losses.plan_softmax(self.threads, x.shape, False), x, out)
 
     def softmax_backward(self, y: Array, dy: Array, dx: Array) -> None:
-        self._launch(losses.plan_softmax(self.threads, *y.shape, True), y, dy, dx)
+        self._launch(losses.plan_softmax(self.threads, y.shape, True), y, dy, dx)
 
     # Layers with weights
 
     def dense(self, x: Array, w: Array, b: Array | None, activation: str, out: Array) -> None:
-        self._launch(dense.plan_dense(self.threads, len(x), *w.shape, _kind(activation), b is not None), x, w, b, out)
+        self._launch(dense.plan_dense(self.threads, len(x), w.shape, _kind(activation), b is not None), x, w, b, out)
 
     def dense_backward(
         self, x: Array, w: Array, y: Array, dy: Array, activation: str,
         dx: Array | None, dw: Array | None, db: Array | None,
     ) -> None:  # fmt: skip
-        shape = len(x), *w.shape, _kind(activation), *_wanted(dx, dw, db)
+        shape = len(x), w.shape, _kind(activation), dx is not None, dw is not None, db is not None
         plan = functools.partial(dense.plan_dense_backward, self.threads, *shape)
         self._launch(plan(None), x, w, y, dy, dx, dw, db, with_update=None if dw is None else plan)
 
@@ -147,29 +147,25 @@ class CpuBackend(Backend):
     def normalize(
         self, x: Array, mean: Array, variance: Array, gain: Array, bias: Array, activation: str, out: Array
     ) -> None:
-        plan = normalization.plan_normalize(self.threads, *x.shape, _kind(activation))
+        plan = normalization.plan_normalize(self.threads, x.shape, _kind(activation))
         self._launch(plan, x, mean, variance, gain, bias, out)
 
     def normalize_backward(
         self, x: Array, mean: Array, variance: Array, gain: Array, bias: Array, dy: Array, activation: str,
         measured: bool, dx: Array | None, dgain: Array, dbias: Array,
     ) -> None:  # fmt: skip
-        plan = normalization.plan_normalize_backward(
-            self.threads, *x.shape, _kind(activation), measured, dx is not None
-        )
+        plan = normalization.plan_normalize_backward(self.threads, x.shape, _kind(activation), measured, dx is not None)
         self._launch(plan, x, mean, variance, gain, bias, dy, dx, dgain, dbias)
 
     # Losses
 
     def loss(self, loss: Loss, y: Array, target: Array, weights: Array | None, scale: float, out: Array) -> None:
-        self._launch(
-            losses.plan_loss(self.threads, loss, *y.shape, scale, weights is not None), y, target, weights, out
-        )
+        self._launch(losses.plan_loss(self.threads, loss, y.shape, scale, weights is not None), y, target, weights, out)
 
     def loss_backward(
         self, loss: Loss, y: Array, target: Array, weights: Array | None, scale: float, upstream: Array, dy: Array
     ) -> None:
-        plan = losses.plan_loss_backward(self.threads, loss, *y.shape, scale, weights is not None)
+        plan = losses.plan_loss_backward(self.threads, loss, y.shape, scale, weights is not None)
         self._launch(plan, y, target, weights, upstream, dy)
 
     # Optimizers

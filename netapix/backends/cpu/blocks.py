@@ -116,9 +116,8 @@ def plan_fill(plan: Plan, size: int, value: float) -> None:
 
 
 @planner
-def plan_copy_columns(
-    plan: Plan, rows: int, stride: int, start: int, count: int, out_stride: int, out_start: int
-) -> None:
+def plan_copy_columns(plan: Plan, shape: Shape, start: int, count: int, out_stride: int, out_start: int) -> None:
+    rows, stride = shape
     x, out = plan.buffers(2)
     for part, row, height in plan.split(rows, 2 * rows * (1 + count / LANES)):
         part.call(

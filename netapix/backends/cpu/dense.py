@@ -10,7 +10,7 @@ from netapix.backends.cpu.plan import LINE, NOWHERE, Address, Part, Plan, ceilin
 from netapix.backends.cpu.product import matrix, multiply, transposed
 from netapix.backends.cpu.target import LANES
 from netapix.backends.cpu.updates import call_update
-from netapix.backends.types import Update
+from netapix.backends.types import Shape, Update
 
 BLOCK_ROWS, BLOCK_COLUMNS = 128, 512  # of weights: a block stays in the second-level cache while the batch passes
 BLOCK_SAMPLES = 256
@@ -20,7 +20,8 @@ CACHED_WEIGHTS = 128 * 1024  # as many as stay in a core's cache from one step t
 
 
 @planner
-def plan_dense(plan: Plan, batch: int, inputs: int, outputs: int, kind: int, biased: bool) -> None:
+def plan_dense(plan: Plan, batch: int, shape: Shape, kind: int, biased: bool) -> None:
+    inputs, outputs = shape
     x, w, b, out = plan.buffers(4)
     work = batch * inputs * ceiling(outputs, LANES)
     crew, pitch = plan.crew(work, plan.threads), spaced(outputs)
@@ -63,10 +64,11 @@ def plan_dense(plan: Plan, batch: int, inputs: int, outputs: int, kind: int, bia
 
 @planner
 def plan_dense_backward(
-    plan: Plan, batch: int, inputs: int, outputs: int, kind: int, want_dx: bool, want_dw: bool, want_db: bool,
+    plan: Plan, batch: int, shape: Shape, kind: int, want_dx: bool, want_dw: bool, want_db: bool,
     update: Update | None,
 ) -> None:  # fmt: skip
     """With an `update`, each block of the weight gradient is used at once, and `dw` is not written."""
+    inputs, outputs = shape
     x, w, y, dy, dx, dw, db, pace, factor, mean, square = plan.buffers(11)
     pitch, across = spaced(outputs), spaced(batch)
     dz, dz_transposed = plan.shared(batch * pitch), plan.shared(outputs * across * want_dx)

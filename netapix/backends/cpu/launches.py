@@ -3,7 +3,8 @@
 import itertools
 from array import array
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from netapix.backends import replay
 from netapix.backends.cpu.plan import SCRATCH, Plan
@@ -11,7 +12,8 @@ from netapix.backends.cpu.team import frame, team
 from netapix.backends.types import Array, Update
 
 
-class Launch(NamedTuple):
+@dataclass(slots=True)
+class Launch:
     plan: Plan
     addresses: list[int]  # of the shared room, then the buffers
     kept: list[Array]  # alive for as long as this can run
@@ -40,7 +42,8 @@ def compiled(tape: replay.Tape) -> replay.Replay:
     fuse_updates(tape)
     calls: list[replay.Call] = []
     for native, group in itertools.groupby(tape.calls, lambda call: isinstance(call, Launch)):
-        calls += [Program(list(group))] if native else group  # type: ignore[arg-type]
+        run: list[Any] = list(group)
+        calls += [Program(run)] if native else run
     return calls[0] if len(calls) == 1 and isinstance(calls[0], Program) else replay.in_sequence(calls)
 
 

@@ -23,7 +23,7 @@ from netapix.backends.cpu.simd import (
     where,
 )
 from netapix.backends.cpu.target import LANES
-from netapix.backends.types import LOSSES, Loss
+from netapix.backends.types import LOSSES, Loss, Shape
 
 MSQE, ENTROPY, BINARY, MAE = range(len(LOSSES))
 
@@ -119,14 +119,16 @@ def _work(rows: int, size: int) -> int:
 
 
 @planner
-def plan_softmax(plan: Plan, rows: int, size: int, backward: bool) -> None:
+def plan_softmax(plan: Plan, shape: Shape, backward: bool) -> None:
+    rows, size = shape
     for part, start, count in plan.split(rows, _work(rows, size)):
         buffers = [buffer + start * size for buffer in plan.buffers(2 + backward)]
         part.call(softmax_backward if backward else softmax, *buffers, count, size)
 
 
 @planner
-def plan_loss(plan: Plan, loss: Loss, rows: int, size: int, scale: float, weighted: bool) -> None:
+def plan_loss(plan: Plan, loss: Loss, shape: Shape, scale: float, weighted: bool) -> None:
+    rows, size = shape
     y, target, weights, out = plan.buffers(4)
     keep, spread, factor = loss.terms(size)
     values, kind = plan.shared(rows), LOSSES.index(loss.kind)
@@ -150,7 +152,8 @@ def plan_loss(plan: Plan, loss: Loss, rows: int, size: int, scale: float, weight
 
 
 @planner
-def plan_loss_backward(plan: Plan, loss: Loss, rows: int, size: int, scale: float, weighted: bool) -> None:
+def plan_loss_backward(plan: Plan, loss: Loss, shape: Shape, scale: float, weighted: bool) -> None:
+    rows, size = shape
     y, target, weights, upstream, dy = plan.buffers(5)
     keep, spread, factor = loss.terms(size)
     terms, kind = (keep, spread, scale * factor), LOSSES.index(loss.kind)

@@ -8,7 +8,7 @@ from netapix.backends.cpu.functions import activate, through
 from netapix.backends.cpu.plan import Part, Plan, ceiling, planner, spaced
 from netapix.backends.cpu.simd import Constant, Floats, Vector, inline, load, splat, sqrt, store, where
 from netapix.backends.cpu.target import LANES
-from netapix.backends.types import NORM_EPSILON, NORM_MOMENTUM
+from netapix.backends.types import NORM_EPSILON, NORM_MOMENTUM, Shape
 
 # Rows are taken in blocks that stay in the first-level cache while each vector of channels has its turn.
 # Summing block by block also keeps float32's rounding small.
@@ -125,7 +125,8 @@ def plan_moments(plan: Plan, rows: int, channels: int) -> None:
 
 
 @planner
-def plan_normalize(plan: Plan, rows: int, channels: int, kind: int) -> None:
+def plan_normalize(plan: Plan, shape: Shape, kind: int) -> None:
+    rows, channels = shape
     x, mean, variance, gain, bias, out = plan.buffers(6)
     inverse = plan.scratch(channels)
     for part, start, count in _split(plan, rows, channels):
@@ -136,7 +137,8 @@ def plan_normalize(plan: Plan, rows: int, channels: int, kind: int) -> None:
 
 
 @planner
-def plan_normalize_backward(plan: Plan, rows: int, channels: int, kind: int, measured: bool, want_dx: bool) -> None:
+def plan_normalize_backward(plan: Plan, shape: Shape, kind: int, measured: bool, want_dx: bool) -> None:
+    rows, channels = shape
     x, mean, variance, gain, bias, dy, dx, dgain, dbias = plan.buffers(9)
     inverse, pitch = plan.shared(channels), spaced(channels)
     plan.phase()[0].call(invert, variance, channels, inverse)

@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Protocol, Self, TypeAlias, TypeVar
 
+from netapix.backends.cpu.target import LANES
+
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 
@@ -58,12 +60,12 @@ def _compiled_only() -> Any:
     raise TypeError("this instruction exists only inside a compiled kernel")
 
 
-def load(source: Floats, count: int = ...) -> Vector:
+def load(source: Floats, count: int = LANES) -> Vector:
     """A vector from memory. With `count`, only so many lanes are read, if fewer than all; the rest are zero."""
     return _compiled_only()
 
 
-def store(target: Floats, value: Vector, count: int = ...) -> None:
+def store(target: Floats, value: Vector, count: int = LANES) -> None:
     """A vector to memory. With `count`, only so many lanes are written."""
     _compiled_only()
 

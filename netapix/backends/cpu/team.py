@@ -15,7 +15,7 @@ import os
 import sys
 import threading
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -106,7 +106,7 @@ def frame(plan: Plan, addresses: Sequence[int]) -> list[int]:
 _Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)  # ctypes releases the GIL around such a call
 
 
-def _enter(function: ctypes._CFuncPtr, *arguments: int) -> None:
+def _enter(function: Callable[[int], None], *arguments: int) -> None:
     block = array("q", arguments)
     function(block.buffer_info()[0])
 
@@ -114,7 +114,10 @@ def _enter(function: ctypes._CFuncPtr, *arguments: int) -> None:
 class Team:
     def __init__(self) -> None:
         self._lead, self._assist = _Entry(lead.address()), _Entry(assist.address())
-        system = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
+        if sys.platform == "win32":
+            system = ctypes.windll.kernel32.SwitchToThread
+        else:
+            system = ctypes.CDLL(None).sched_yield
         self._give_way = ctypes.cast(system, ctypes.c_void_p).value or 0
         self._mailboxes = aligned(8 * MAILBOX * MOST_THREADS).view(np.int64).reshape(MOST_THREADS, MAILBOX)
         self._address = self._mailboxes.ctypes.data

@@ -3,8 +3,9 @@
 import itertools
 import os
 import re
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +32,8 @@ def signatures() -> dict[str, list[str]]:
     return {name: [parameter.split()[-2] for parameter in parameters.split(",")] for name, parameters in found}
 
 
-class Launch(NamedTuple):
+@dataclass
+class Launch:
     kernel: Any
     blocks: int
     arguments: tuple[Any, ...]

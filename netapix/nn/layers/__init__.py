@@ -3,6 +3,8 @@
 from netapix.nn.layers import joins, linear, normalization, penalties, pooling, selection, shaping
 from netapix.nn.layers.base import Layer
 
+__all__ = ["SECTIONS", "Layer"]
+
 SECTIONS: dict[str, type[Layer]] = {
     member.section: member
     for family in (linear, pooling, normalization, selection, shaping, joins, penalties)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar, dataclass_transform
 
 from netapix.autograd.operands import ACTIVATION_SPELLINGS, ACTIVATIONS
@@ -53,8 +53,10 @@ class Layer(Keyed, Template):
     passes_on: ClassVar[bool] = False  # its output is its first input's values
     penalises: ClassVar[bool] = False  # it adds to the loss, so it need not feed another layer
     random: ClassVar[bool] = False
+    replayable: ClassVar[bool] = True  # its forward pass does nothing but call kernels
 
-    frozen: bool = key(Flag(), "Do not train this layer's weights.", False, positional=False)
+    _: KW_ONLY
+    frozen: bool = key(Flag(), "Do not train this layer's weights.", False)
 
     if TYPE_CHECKING:
 
@@ -89,6 +91,7 @@ class Layer(Keyed, Template):
 def image(shape: Shape) -> Shape:
     if len(shape) != 3:
         raise ShapeError(
-            f"it needs an image, but gets a vector of {shape[0]} values; put [reshape] before it, or set width, height and channels in [config]"
+            f"it needs an image, but gets a vector of {shape[0]} values; "
+            "put [reshape] before it, or set width, height and channels in [config]"
         )
     return shape

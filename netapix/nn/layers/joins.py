@@ -2,6 +2,7 @@
 
 import functools
 import math
+from dataclasses import KW_ONLY
 from typing import ClassVar
 
 from netapix.autograd import wiring
@@ -61,11 +62,9 @@ class Concat(_Join):
 
     section: ClassVar[str] = "concat"
 
+    _: KW_ONLY
     along: str = key(
-        Choice("channels", "values"),
-        "`values` flattens images, which may then differ in size.",
-        "channels",
-        positional=False,
+        Choice("channels", "values"), "`values` flattens images, which may then differ in size.", "channels"
     )
 
     def output_shape(self, *shapes: Shape) -> Shape:
@@ -73,7 +72,8 @@ class Concat(_Join):
             return (sum(map(math.prod, shapes)),)
         if len({shape[:2] for shape in shapes}) > 1:
             raise ShapeError(
-                f"images of {' and '.join(map(shape_text, shapes))} differ in size; pool or upsample one, or set along=values"
+                f"images of {' and '.join(map(shape_text, shapes))} differ in size; "
+                "pool or upsample one, or set along=values"
             )
         return *shapes[0][:2], sum(shape[2] for shape in shapes)
 

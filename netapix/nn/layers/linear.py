@@ -1,6 +1,7 @@
 """The two classic layers."""
 
 import math
+from dataclasses import KW_ONLY
 from typing import ClassVar, Literal
 
 from netapix.autograd import products
@@ -16,9 +17,10 @@ from netapix.nn.weights import Fans, Parameter, Weight
 class _Linear(Layer):
     activates: ClassVar[bool] = True
 
-    bias: bool = key(Flag(), "Add a trained bias to each output.", True, positional=False)
-    l1: float | None = key(Real(), "This layer's L1 penalty, in place of the config's.", None, positional=False)
-    l2: float | None = key(Real(), "This layer's L2 penalty, in place of the config's.", None, positional=False)
+    _: KW_ONLY
+    bias: bool = key(Flag(), "Add a trained bias to each output.", True)
+    l1: float | None = key(Real(), "This layer's L1 penalty, in place of the config's.", None)
+    l2: float | None = key(Real(), "This layer's L2 penalty, in place of the config's.", None)
 
     def _with_bias(self, weight: Weight, outputs: int) -> dict[str, Weight]:
         return {"weight": weight, "bias": Weight((outputs,))} if self.bias else {"weight": weight}
@@ -39,9 +41,8 @@ class Connected(_Linear):
         Whole(), "Outputs. By default the next section's `input`; for the last layer, the size of the targets.", None
     )
     activation: str = activation_key()
-    transpose: bool = key(
-        Flag(), "With `share`: use those weights transposed, with a bias of its own.", False, positional=False
-    )
+    _: KW_ONLY
+    transpose: bool = key(Flag(), "With `share`: use those weights transposed, with a bias of its own.", False)
 
     def output_shape(self, *shapes: Shape) -> Shape:
         if self.output is None:
@@ -73,11 +74,12 @@ class Convolutional(_Linear):
     channels: int = key(Whole(), "Filters, which are the output's channels.")
     size: int | None = key(Whole(), "The side of a square filter; 3 if `width` and `height` are left out too.", None)
     activation: str = activation_key()
-    width: int | None = key(Whole(), "The filter's width.", None, positional=False)
-    height: int | None = key(Whole(), "The filter's height.", None, positional=False)
-    stride: int = key(Whole(most=2**15), "The step between filter positions.", 1, positional=False)
+    _: KW_ONLY
+    width: int | None = key(Whole(), "The filter's width.", None)
+    height: int | None = key(Whole(), "The filter's height.", None)
+    stride: int = key(Whole(most=2**15), "The step between filter positions.", 1)
     padding: int | Literal["same"] = key(
-        Whole(0, "same", 2**15), "Zeros on every side. `same` keeps the size at stride 1.", 0, positional=False
+        Whole(0, "same", 2**15), "Zeros on every side. `same` keeps the size at stride 1.", 0
     )
 
     def __post_init__(self) -> None:

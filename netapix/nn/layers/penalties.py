@@ -33,7 +33,7 @@ class Sparsity(_Penalty):
 
 @layer
 class Reconstruct(_Penalty):
-    """With `from=decoded,original`: passes `decoded` on, and adds the batch mean of weight·½‖difference‖² to the loss."""
+    """With `from=decoded,original`: passes `decoded` on, and adds weight·½‖difference‖², batch mean, to the loss."""
 
     section: ClassVar[str] = "reconstruct"
     arity: ClassVar[tuple[int, float]] = 2, 2

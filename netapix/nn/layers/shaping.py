@@ -1,6 +1,7 @@
 """Layers that rearrange values or pick some out."""
 
 import math
+from dataclasses import KW_ONLY
 from typing import ClassVar
 
 from netapix.autograd import wiring
@@ -52,7 +53,8 @@ class Slice(Layer):
     start: int = key(Whole(0), "The first one, counting from 0.", 0)
     size: int | None = key(Whole(), "How many. By default, all the rest.", None)
     activation: str = activation_key()
-    along: str = key(Choice("values", "channels"), "`values` flattens an image first.", "values", positional=False)
+    _: KW_ONLY
+    along: str = key(Choice("values", "channels"), "`values` flattens an image first.", "values")
 
     def output_shape(self, *shapes: Shape) -> Shape:
         *pixels, length = shapes[0] if self.along == "channels" else (math.prod(shapes[0]),)

@@ -1,0 +1,28 @@
+"""Each part prints a table in Markdown. docs/performance.md explains the method."""
+
+import argparse
+from pathlib import Path
+
+from benchmarks import commands, steps
+from netapix.machine import usable_cores
+
+PARTS = {
+    "steps": steps.training, "threads": steps.threads, "inference": steps.inference, "eager": steps.eager,
+    "memory": steps.memory, "gpu": steps.gpu, "start": commands.start, "data": commands.data, "ranks": commands.ranks,
+}  # fmt: skip
+
+parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+parser.add_argument("parts", nargs="+", choices=PARTS)
+parser.add_argument(
+    "--network", dest="networks", action="append", help="a name in benchmarks/networks, or any config's path"
+)
+parser.add_argument("--threads", type=int, default=usable_cores())
+parser.add_argument("--rounds", type=int, default=7, help="turns for each contender")
+parser.add_argument("--chart", type=Path, help="draw the ratios of `steps` here")
+options = parser.parse_args()
+for part in options.parts:
+    print(f"\n## {part}\n")
+    for number, row in enumerate(PARTS[part](options)):
+        print(
+            f"| {' | '.join(map(str, row))} |" + ("\n|---" + "|--:" * (len(row) - 1) + "|") * (number == 0), flush=True
+        )

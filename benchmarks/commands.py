@@ -1,0 +1,146 @@
+"""Whole commands, timed from outside. Each part yields a table's header and then its rows. These need Linux."""
+
+import contextlib
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+import netapix as nx
+from benchmarks.contenders import load, random_data
+from benchmarks.steps import path_of
+
+PROGRAMS = Path(sys.executable).parent
+NETAPIX = str(PROGRAMS / "netapix")
+
+
+@contextlib.contextmanager
+def scratch():
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        yield
+
+
+def pack(name, count):
+    x, y = random_data(load(path_of(name))[0], count)
+    np.concatenate([x.reshape(count, -1), y.reshape(count, -1)], axis=1).tofile(f"{name}.npt")
+    return f"{name}.npt"
+
+
+def timed(*command, until=None, **environment):
+    """Seconds until the command ends, or prints a line that starts with `until`."""
+    began = time.perf_counter()
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True, env=os.environ | environment
+    ) as process:
+        seen = [time.perf_counter() for line in process.stdout if until and line.startswith(until)]
+    assert process.returncode == 0, command
+    return (seen[0] if until else time.perf_counter()) - began
+
+
+def start(options):
+    with scratch():
+        trainings = {
+            name: (NETAPIX, "train", path_of(name), pack(name, 256), "--set=iterations=1", f"--out={name}")
+            for name in ("mlp", "convnet", "resnet")
+        }
+        cold = {
+            name: timed(*command, until="Iteration:0", NETAPIX_CACHE=f"cache-{name}")
+            for name, command in trainings.items()
+        }
+        np.zeros(784, "<f4").tofile("x.npi")
+        jobs = {
+            "`python -c 'import numpy'`": lambda: timed(sys.executable, "-c", "import numpy"),
+            "`run` on one input, mlp": lambda: timed(NETAPIX, "run", "x.npi", "mlp/last.npw"),
+            "`run` on one input, convnet": lambda: timed(NETAPIX, "run", "x.npi", "convnet/last.npw"),
+            "`import torch`": lambda: timed(sys.executable, "-uc", "import torch; print('done')", until="done"),
+        }
+        for name, command in trainings.items():
+            jobs[f"`train` to its first update, {name}"] = lambda name=name, command=command: timed(
+                *command, until="Iteration:0", NETAPIX_CACHE=f"cache-{name}"
+            )
+        rounds = [[job() for job in jobs.values()] for _ in range(2 * options.rounds)]
+    yield "Start-up", "Seconds", "With an empty cache"
+    for title, times in zip(jobs, zip(*rounds, strict=True), strict=True):
+        yield title, f"{statistics.median(times):.3f}", f"{cold[title.split()[-1]]:.1f}" if "train" in title else ""
+
+
+def watched(*command):
+    """Seconds, and the most memory in MiB that the system could not have reclaimed."""
+    began, most = time.perf_counter(), 0
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            fields = dict(line.split(":", 1) for line in Path(f"/proc/{process.pid}/status").read_text().splitlines())
+            most = max(most, sum(int(fields.get(name, "0").split()[0]) for name in ("RssAnon", "RssShmem")))
+            time.sleep(0.02)
+    assert process.returncode == 0, command
+    return time.perf_counter() - began, most / 1024
+
+
+def data(options):
+    config, results = path_of("lenet"), {}
+    jobs = {
+        "`convert jpg-to-npt`": ("convert", "jpg-to-npt", "photos", "--size=28x28", "--channels=1", "-o", "all.npt"),
+        "`convert jpg-to-npi`": ("convert", "jpg-to-npi", "photos", "--size=28x28", "--channels=1", "-o", "inputs"),
+        "`train` on the images": ("train", config, "photos", "--set=epochs=1", "--out=run"),
+        "`train` on the packed file": ("train", config, "all.npt", "--set=epochs=1", "--out=run"),
+        "`run` on the images": ("run", "photos", "run/last.npw", "answers"),
+        "`run` on the `.npi` files": ("run", "inputs", "run/last.npw", "outputs"),
+    }
+    for count in (1000, 10_000, 100_000):  # the first fills the cache
+        with scratch():
+            for label in range(10):
+                Path(f"photos/{label}").mkdir(parents=True)
+                coarse = Image.fromarray(np.random.default_rng(label).integers(256, size=(12, 16, 3), dtype=np.uint8))
+                coarse.resize((128, 96)).save(first := f"photos/{label}/0.jpg")
+                for index in range(1, count // 10):
+                    shutil.copyfile(first, f"photos/{label}/{index}.jpg")
+            results[count] = [watched(NETAPIX, *command) for command in jobs.values()]
+    yield "Command", "10,000: s", "MiB", "100,000: s", "MiB", "Samples a second"
+    for title, small, large in zip(jobs, results[10_000], results[100_000], strict=True):
+        yield (
+            title,
+            f"{small[0]:.1f}",
+            f"{small[1]:.0f}",
+            f"{large[0]:.1f}",
+            f"{large[1]:.0f}",
+            f"{round(100_000 / large[0], -2):,.0f}",
+        )
+
+
+def ranks(options):
+    def step_time(*command):
+        """From the log lines as they arrive, leaving out the first fifth."""
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
+            arrivals = [time.perf_counter() for line in process.stdout if line.startswith("Iteration")]
+        assert process.returncode == 0, command
+        skipped = next(
+            index for index in range(len(arrivals) // 5, len(arrivals)) if arrivals[index + 1] - arrivals[index] > 1e-3
+        )
+        return (arrivals[-1] - arrivals[skipped]) / (len(arrivals) - 1 - skipped)
+
+    yield "Network", "2 threads, ms", "2 ranks, ms", "Ranks over threads", "Parameters"
+    for name, iterations in (("mlp", 8000), ("convnet", 200), ("resnet", 80)):
+        with scratch():
+            command = (
+                NETAPIX,
+                "train",
+                path_of(name),
+                pack(name, 25_600),
+                f"--set=iterations={iterations}",
+                "--set=validation=0",
+            )
+            launches = (
+                (*command, "--out=run", "--set=threads=2"),
+                (PROGRAMS / "mpiexec", "-n", "2", *command, "--out=run", "--set=threads=1"),
+            )
+            rounds = [[step_time(*launch) for launch in launches] for _ in range(options.rounds)]
+            size = nx.load("run/last.npw").network.flat_weights().size
+        threads, processes = map(statistics.median, zip(*rounds, strict=True))
+        yield name, f"{1000 * threads:.3g}", f"{1000 * processes:.3g}", f"{processes / threads:.2f}", f"{size:,}"

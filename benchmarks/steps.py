@@ -1,0 +1,122 @@
+"""Races between steps. Each part yields a table's header and then its rows."""
+
+from pathlib import Path
+
+from benchmarks.contenders import INFERENCE_BATCH, load
+from benchmarks.race import ROOT, race
+from netapix.tools.figures import COLOURS, drawing
+
+MAIN = ["mlp", "wide-filters", "lenet", "convnet", "resnet", "denoise"]
+OTHERS = ["odd-channels", "pointwise", "five-by-five", "strided", "large-images", "deep-channels", "wide-dense"]
+
+
+def path_of(name):
+    return Path(name).resolve() if name.endswith(".npx") else ROOT / f"benchmarks/networks/{name}.npx"
+
+
+def milliseconds(result):
+    return f"{1000 * result.seconds:.3g}"
+
+
+def against_peers(results):
+    """Our result is the first."""
+    ours, *peers = results.values()
+    return min(peer.seconds for peer in peers) / ours.seconds
+
+
+def in_both_layouts(name, options):
+    return {"PyTorch NHWC": (name, options), "PyTorch NCHW": (name, options | {"channels_last": False})}
+
+
+def training(options):
+    same, ratios = {"threads": options.threads}, {}
+    contenders = {
+        "netapix": ("netapix_train", same),
+        **in_both_layouts("torch_train", same),
+        "JAX": ("jax_train", same),
+    }
+    yield "Network", *(f"{title}, ms" for title in contenders), "Ratio", "GFLOP/s", "Of peak"
+    for name in options.networks or MAIN + OTHERS:
+        results = race(path_of(name), contenders | {"peak": ("arithmetic_peak", same)}, options.rounds)
+        peak, (model, settings) = 2**30 / results.pop("peak").seconds, load(path_of(name))
+        rate = settings.batch * sum(model.network._wiring.training_operations().values()) / results["netapix"].seconds
+        ratios[name] = against_peers(results)
+        yield (
+            name,
+            *map(milliseconds, results.values()),
+            f"{ratios[name]:.2f}",
+            f"{rate / 1e9:.0f}",
+            f"{rate / peak:.0%}",
+        )
+    if options.chart:
+        with drawing(options.chart, 7.5, 1.1 + 0.27 * len(ratios)) as figure:
+            axes = figure.subplots()
+            axes.bar_label(axes.barh(list(ratios), list(ratios.values()), color=COLOURS[0]), fmt="%.1f×", padding=3)
+            axes.axvline(1, color=COLOURS[1])
+            axes.invert_yaxis()
+            axes.margins(x=0.08, y=0.02)
+            axes.set_xlabel(f"training speed, where 1 is the faster of PyTorch and JAX ({options.threads} threads)")
+
+
+def threads(options):
+    same = {"threads": options.threads}
+    contenders = {
+        "1 thread": ("netapix_train", {"threads": 1}),
+        f"{options.threads} threads": ("netapix_train", same),
+        "with workqueue chosen": ("netapix_train", same | {"environment": {"NUMBA_THREADING_LAYER": "workqueue"}}),
+    }
+    yield "Network", *(f"{title}, ms" for title in contenders), "Gain"
+    for name, batch in [*((name, {}) for name in options.networks or MAIN), ("denoise", {"batch": 1})]:
+        one, many, _ = results = race(
+            path_of(name), {title: (kind, own | batch) for title, (kind, own) in contenders.items()}, options.rounds
+        ).values()
+        yield name + ", batch 1" * len(batch), *map(milliseconds, results), f"{one.seconds / many.seconds:.2f}"
+
+
+def inference(options):
+    same = {"threads": options.threads}
+    contenders = {
+        "netapix": ("netapix_predict", same),
+        **in_both_layouts("torch_predict", same),
+        "ONNX Runtime": ("onnx_predict", same),
+    }
+    yield "Samples a second", *contenders, "Ratio"
+    for name in options.networks or MAIN:
+        results = race(path_of(name), contenders, options.rounds)
+        yield (
+            name,
+            *(f"{float(f'{INFERENCE_BATCH / result.seconds:.3g}'):,.0f}" for result in results.values()),
+            f"{against_peers(results):.2f}",
+        )
+
+
+def eager(options):
+    same = {"threads": options.threads}
+    contenders = {"netapix": ("netapix_eager", same), **in_both_layouts("torch_train", same)}
+    yield "Eager loop", *(f"{title}, ms" for title in contenders), "Ratio"
+    for name in options.networks or ["lenet", "convnet"]:
+        results = race(path_of(name), contenders, options.rounds)
+        yield name, *map(milliseconds, results.values()), f"{against_peers(results):.2f}"
+
+
+def memory(options):
+    """On four batches of data, and with PyTorch's allocator left as it is, which is its thriftier setting."""
+    same = {"threads": options.threads, "environment": {"SMALL_DATA": "1"}}
+    contenders = {"netapix": ("netapix_train", same), **in_both_layouts("torch_train", same)}
+    yield "Peak memory", "netapix, MiB", "PyTorch, MiB", "Share"
+    for name in options.networks or MAIN:
+        race(path_of(name), {"compiling": contenders["netapix"]}, 1)
+        ours, *peers = (result.memory for result in race(path_of(name), contenders, 2, tuned=False).values())
+        yield name, f"{ours:.0f}", f"{min(peers):.0f}", f"{ours / min(peers):.0%}"
+
+
+def gpu(options):
+    same = {"threads": options.threads}
+    contenders = {
+        "netapix": ("netapix_train", same | {"device": "gpu"}),
+        **in_both_layouts("torch_train", same | {"device": "cuda"}),
+    }
+    yield "On the GPU", *(f"{title}, ms" for title in contenders), "Ratio"
+    for name in options.networks or MAIN:
+        results = race(path_of(name), contenders, min(options.rounds, 3))
+        yield name, *map(milliseconds, results.values()), f"{against_peers(results):.2f}"

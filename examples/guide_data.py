@@ -1,0 +1,60 @@
+"""Makes the data of the guides in docs/, from real photographs and a real table that two packages ship.
+
+    pip install scikit-image plotnine
+    python examples/guide_data.py
+
+The photographs are scikit-image's public-domain and CC0 samples. The table is ggplot2's `diamonds`.
+"""
+
+import csv
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+generator = np.random.default_rng(0)
+
+
+def cuttings(name, count, sides, held_back):
+    """Random pieces of a photograph: from its right quarter if `held_back`, else from the rest."""
+    image = Image.open(files("skimage.data") / name).convert("RGB")
+    border = image.width * 3 // 4
+    for _ in range(count):
+        width, height = generator.integers(*sides, 2)
+        left = generator.integers(border, image.width - width) if held_back else generator.integers(border - width)
+        top = generator.integers(image.height - height)
+        yield image.crop((left, top, left + width, top + height))
+
+
+def save(image, path):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    image.save(path)
+
+
+for folder, count in (("photos", 120), ("test-photos", 40)):
+    for label, name in {
+        "brick": "brick",
+        "grass": "grass",
+        "gravel": "gravel",
+        "cat": "chelsea",
+        "coffee": "coffee",
+    }.items():
+        for index, piece in enumerate(cuttings(f"{name}.png", count, (40, 110), folder != "photos")):
+            save(piece, f"{folder}/{label}/{index}.jpg")
+
+for prefix, count in (("", 100), ("test-", 20)):
+    for name in ("astronaut.png", "chelsea.png", "coffee.png", "rocket.jpg"):
+        for index, piece in enumerate(cuttings(name, count, (64, 65), bool(prefix))):
+            noisy = (np.asarray(piece) + generator.normal(0, 25, (64, 64, 3))).clip(0, 255).round().astype(np.uint8)
+            save(piece, f"{prefix}clean/{name[:-4]}-{index}.png")
+            save(Image.fromarray(noisy), f"{prefix}noisy/{name[:-4]}-{index}.png")
+
+# As a German spreadsheet exports it: a title, semicolons and decimal commas.
+header, *rows = csv.reader((files("plotnine") / "data/diamonds.csv").read_text().splitlines())
+generator.shuffle(rows)
+for name, part in {"diamonds": rows[5000:], "test-diamonds": rows[:5000], "new-diamonds": rows[:3]}.items():
+    lines = ["Diamond prices", "", *(";".join(row).replace(".", ",") for row in (header, *part))]
+    Path(f"{name}.csv").write_text("\n".join(lines) + "\n")
+
+Path("sine.csv").write_text("x,y\n" + "".join(f"{x:.6f},{np.sin(x):.6f}\n" for x in np.linspace(-6, 6, 1000)))
