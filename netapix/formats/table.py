@@ -106,7 +106,7 @@ class Table:
         plain = str.maketrans(dict.fromkeys(".,'’ ") | {mark: "."})
         for row, cell in enumerate(cells):
             if mark not in _marks(cell):
-                advice = "" if self.is_numeric(name) else "; leave the column out with ignore=, or make it numeric"
+                advice = "" if self.is_numeric(name) else "; leave the column out (--ignore, or ignore= in [config])"
                 raise self._mistake(
                     name, row, f"is not a number{advice}" if cell else "is empty; fill it in or remove the row"
                 )

@@ -183,7 +183,10 @@ class BlockKeys(Keyed):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class UseKeys(Keyed):
-    """Places copies of a block, each with fresh weights. It also takes `from` and `input`."""
+    """Places copies of a block, each with fresh weights. It also takes `name`, `from` and `input`.
+
+    `share` names an earlier use of the same block, whose weights these copies take; its own name ties its copies.
+    """
 
     block: str = key(Text(), "The block's name.")
     repeat: int = key(Whole(), "Copies, one feeding the next.", 1)

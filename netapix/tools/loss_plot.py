@@ -14,7 +14,7 @@ from netapix.backends.types import Array
 from netapix.formats.log import Epoch, Log
 from netapix.tools.figures import COLOURS, caption, drawing
 
-BEST_POINTS = 10
+BEST_POINTS, BEST_COLOUR = 10, "#222222"
 MOST_DRAWN = 4000
 
 
@@ -65,6 +65,9 @@ def plot_logs(logs: Mapping[str, Log], path: Path) -> None:
                     "lowest validation errors" if alone else "lowest validation error",
                 )
             )
+        for best in best_epochs(log)[:alone]:
+            star = Line2D([], [], color=BEST_COLOUR, marker="*", markersize=12, linestyle="")
+            handles.append((star, f"best: {best.error:.4g}, at epoch {best.number}"))
         main.legend(*zip(*handles, strict=True), loc="upper right")
         _scale(main, np.concatenate(drawn))
         main.set_ylabel("error")
@@ -106,13 +109,7 @@ def _draw_errors(axes: Axes, log: Log, colour: str, validation_colour: str, alon
             color=validation_colour,
         )
     if best and alone:
-        late = best[0].iteration > max(log.iterations, default=0) / 2
-        axes.annotate(
-            f"best: {best[0].error:.4g} at epoch {best[0].number}", (best[0].iteration, best[0].error), (0, 24),
-            textcoords="offset points", ha="right" if late else "left", color=validation_colour,
-            arrowprops={"arrowstyle": "-", "color": validation_colour, "shrinkB": 5, "relpos": (late, 0)},
-            bbox={"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1},
-        )  # fmt: skip
+        axes.plot(best[0].iteration, best[0].error, "*", markersize=15, color=BEST_COLOUR)
     return [curve, validation]
 
 

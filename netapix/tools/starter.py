@@ -7,7 +7,7 @@ from pathlib import Path
 from netapix import notices
 from netapix.backends.types import Shape
 from netapix.data.sources import ImageSource, Reading, TableSource, open_source
-from netapix.errors import DataError, listing
+from netapix.errors import DataError, counted, listing
 from netapix.formats import npx, table
 from netapix.formats.description import Description
 from netapix.nn.graph import shape_text
@@ -47,13 +47,7 @@ def starter_config(data: Path, target: str | None, ignore: str | None) -> str:
 
     assert known.input_shape and known.target_shape
     is_image = len(known.input_shape) == 3 and min(known.input_shape[:2]) >= 8
-    what = (
-        f"{known.target_size} classes"
-        + (f" ({listing([printable(name) for name in known.classes], 6)})" if known.classes else "")
-        if classify
-        else f"an output of {shape_text(known.target_shape)}"
-    )
-    lines = [f"# For {printable(data)}: {count:,} samples of {shape_text(known.input_shape)}, and {what}.", "[config]"]
+    lines = [printable(f"# For {data}: {_summary(known, count, classify)}."), "[config]"]
     if len(known.input_shape) == 3:
         height, width, channels = known.input_shape
         lines += [
@@ -88,6 +82,16 @@ def starter_config(data: Path, target: str | None, ignore: str | None) -> str:
             *_ending(known, classify),
         ]
     return "\n".join(lines) + "\n"
+
+
+def _summary(known: Description, count: int, classify: bool) -> str:
+    inputs, outputs = (
+        counted(shape[0], "number") if len(shape) == 1 else f"a {shape_text(shape)} image"
+        for shape in (known.input_shape or (), known.target_shape or ())
+    )
+    if classify:
+        outputs = f"one of {known.target_size} classes" + (f" ({listing(known.classes, 6)})" if known.classes else "")
+    return f"{counted(count, 'sample')}, each from {inputs} to {outputs}"
 
 
 def _table_target(found: table.Table, target: str | None) -> tuple[str, bool]:
@@ -148,9 +152,9 @@ def _convolutions(shape: Shape) -> list[str]:
             "size=3",
             "padding=same",
             "bias=0",
+            "[maxpool]",
             "[batchnorm]",
             "activation=relu",
-            "[maxpool]",
         ]
         side, channels = side // 2, min(128, channels * 2)
     return [*lines, "", "[dropout]", "rate=0.3  # raise this if the validation error climbs"]
