@@ -31,7 +31,7 @@ bench: $(VENV)/has-peers
 	$(BIN)/python -m benchmarks steps
 
 bench-all: $(VENV)/has-peers $(VENV)/has-test-extras
-	$(BIN)/python -m benchmarks steps threads inference eager memory start data ranks
+	$(BIN)/python -m benchmarks steadiness steps threads inference eager memory start data ranks
 
 stress: $(VENV)/has-test
 	$(BIN)/python -m tests.stress sweep 1000

@@ -8,7 +8,8 @@ from netapix.machine import usable_cores
 
 PARTS = {
     "steps": steps.training, "threads": steps.threads, "inference": steps.inference, "eager": steps.eager,
-    "memory": steps.memory, "gpu": steps.gpu, "start": commands.start, "data": commands.data, "ranks": commands.ranks,
+    "memory": steps.memory, "steadiness": steps.steadiness, "gpu": steps.gpu,
+    "start": commands.start, "data": commands.data, "ranks": commands.ranks,
 }  # fmt: skip
 
 parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)

@@ -1,5 +1,6 @@
 """Whole commands, timed from outside. Each part yields a table's header and then its rows. These need Linux."""
 
+import compileall
 import contextlib
 import os
 import shutil
@@ -45,6 +46,7 @@ def timed(*command, until=None, **environment):
 
 
 def start(options):
+    compileall.compile_dir(Path(nx.__file__).parent, quiet=1)  # as installing does
     with scratch():
         trainings = {
             name: (NETAPIX, "train", path_of(name), pack(name, 256), "--set=iterations=1", f"--out={name}")

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from benchmarks.contenders import INFERENCE_BATCH, load
+from benchmarks.contenders import INFERENCE_BATCH, load, netapix_eager, peak_memory
 from benchmarks.race import ROOT, race
 from netapix.tools.figures import COLOURS, drawing
 
@@ -108,6 +108,13 @@ def memory(options):
         race(path_of(name), {"compiling": contenders["netapix"]}, 1)
         ours, *peers = (result.memory for result in race(path_of(name), contenders, 2, tuned=False).values())
         yield name, f"{ours:.0f}", f"{min(peers):.0f}", f"{ours / min(peers):.0%}"
+
+
+def steadiness(options):
+    work, marks = netapix_eager(path_of("lenet"), options.threads), (100, 1000, 10_000)
+    yield "Eager loop on lenet", *(f"After {steps:,} steps" for steps in marks)
+    peaks = [peak_memory() for step in range(1, marks[-1] + 1) if work() and step in marks]
+    yield "Growth of the peak, MiB", *(f"{peak - peaks[0]:.1f}" for peak in peaks)
 
 
 def gpu(options):

@@ -50,6 +50,14 @@ for prefix, count in (("", 100), ("test-", 20)):
             save(piece, f"{prefix}clean/{name[:-4]}-{index}.png")
             save(Image.fromarray(noisy), f"{prefix}noisy/{name[:-4]}-{index}.png")
 
+# Two hundred classes of 64x64: each is one place in a photograph, seen from a little to the side and through noise.
+for label, place in enumerate(
+    piece for name in ("astronaut", "coffee") for piece in cuttings(f"{name}.png", 100, (80, 81), False)
+):
+    for index, (left, top) in enumerate(generator.integers(17, size=(30, 2))):
+        pixels = np.asarray(place)[top : top + 64, left : left + 64] + generator.normal(0, 20, (64, 64, 3))
+        save(Image.fromarray(pixels.clip(0, 255).astype(np.uint8)), f"places/{label}/{index}.jpg")
+
 # As a German spreadsheet exports it: a title, semicolons and decimal commas.
 header, *rows = csv.reader((files("plotnine") / "data/diamonds.csv").read_text().splitlines())
 generator.shuffle(rows)

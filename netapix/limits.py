@@ -7,6 +7,7 @@ CONFIG_BYTES = 2**20
 LAYERS = 10_000  # after blocks expand
 NESTING = 32  # of blocks within blocks
 TENSOR_VALUES = 2**30  # in one layer's weights, or in one sample at any layer
+PADDING = 1024  # and stride
 IMAGE_PIXELS = 250_000_000
 CLASSES = 100_000
 DESCRIPTION_BYTES = 64 * 2**20  # of the JSON in a weights file or beside data

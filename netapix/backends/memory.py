@@ -33,19 +33,23 @@ class Pool:
     def lend(self, shape: Shape) -> Array:
         count = math.prod(shape)
         with self._lock:
-            while self._returned:
-                self._idle.append(self._lent.pop(self._returned.popleft())[0])
+            self._collect()
             block = self._take(4 * count)
             # NumPy makes every view of this array keep it alive, since its own base is no array.
             lease = np.frombuffer(block.data, np.float32, count)
-            ticket, give_back = id(block), self._returned.append
+            ticket, give_back = id(lease), self._returned.append
+            self._collect()  # a lease that has just died may have had the same id
             self._lent[ticket] = block, weakref.ref(lease, lambda _: give_back(ticket))
         return lease.reshape(shape)
 
     def keep(self, buffer: Array) -> Array:
         """What to hold so that a buffer's memory lives on, yet can be lent again if it is this pool's."""
-        lent = (block for block, lease in self._lent.values() if buffer.base is not None and lease() is buffer.base)
-        return next(lent, buffer)
+        block, lease = self._lent.get(id(buffer.base), (buffer, None))
+        return block if lease and lease() is buffer.base else buffer
+
+    def _collect(self) -> None:
+        while self._returned:
+            self._idle.append(self._lent.pop(self._returned.popleft())[0])
 
     def _take(self, size: int) -> Array:
         # The block returned last is the likeliest to be in cache still.

@@ -152,38 +152,46 @@ def _separator(path: Path, text: str) -> str:
     return best
 
 
+def _first_row(rows: list[list[str]]) -> int:
+    """Where the table starts. Titles fill fewer cells than its rows do, and a header may leave one empty."""
+    filled = [sum(map(bool, cells)) for cells in rows]
+    usual = max(Counter(filled[len(filled) // 2 :]).items(), key=lambda item: item[::-1])[0]
+    start = next(index for index, count in enumerate(filled) if count >= min(usual, max(2, usual - 1)))
+    texts = list(itertools.takewhile(lambda index: not any(map(_marks, rows[index])), range(start, len(rows))))
+    return max(texts, key=filled.__getitem__, default=start)
+
+
+def _is_header(cells: list[str], below: list[str]) -> bool:
+    """A row of values has text only where the next row has text too. pandas numbers columns that have no names."""
+    pairs = itertools.zip_longest(cells, below, fillvalue="")
+    text_over_number = any(cell and not _marks(cell) and (_marks(under) or not below) for cell, under in pairs)
+    numbered = len(cells) > 2 and cells == [str(number) for number in range(len(cells))]
+    return text_over_number or numbered or not any(map(_marks, cells))
+
+
 def read(path: Path) -> Table:
     text = read_text(path)
     separator = _separator(path, text)
-    rows = list(_rows(path, text, separator))
-    filled = [sum(map(bool, cells)) for _, cells in rows[:200]]
-    if not rows:
+    if not (rows := list(_rows(path, text, separator))):
         raise DataError(f"{path}: this table is empty")
-    # Titles and notes fill fewer cells than the table does. The header is the last row of text before the numbers.
-    usual = max(Counter(filled[len(filled) // 2 :]).items(), key=lambda item: item[::-1])[0]
-    start = next(index for index, count in enumerate(filled) if count >= usual or count >= max(2, usual - 1))
-    is_text = [not any(map(_marks, cells)) for _, cells in rows[start : start + 20]]
-    if is_text[0] and False in is_text:
-        start += max(index for index in range(is_text.index(False)) if filled[start + index] >= filled[start])
-    header, below = rows[start][1], rows[start + 1][1] if start + 1 < len(rows) else []
-    # A row of values has text only where the next row has text too.
-    named = any(
-        cell and not _marks(cell) and (_marks(under) or not below)
-        for cell, under in itertools.zip_longest(header, below, fillvalue="")
-    )
-    named = named or is_text[0] or header == [str(number) for number in range(len(header))] != ["0", "1"]
-    body = rows[start + named :]
-    if not body:
+    rows = rows[_first_row([cells for _, cells in rows[:200]]) :]
+    top, header = rows[0]
+    named = _is_header(header, rows[1][1] if len(rows) > 1 else [])
+    if not (body := rows[named:]):
         raise DataError(f"{path}: this table has a header but no rows")
     for line, cells in body:
         if any(cells[len(header) :]):
-            raise DataError(
-                f"{path}, line {line}: this row has {len(cells)} cells, but line {rows[start][0]} has {len(header)}"
-            )
+            raise DataError(f"{path}, line {line}: this row has {len(cells)} cells, but line {top} has {len(header)}")
         cells[len(header) :] = [""] * (len(header) - len(cells))
+
     names = [" ".join(name.split()) for name in header] if named else [""] * len(header)
-    columns = zip(names, zip(*(cells for _, cells in body), strict=True), strict=True)
-    kept = [(name or f"column{number}", cells) for number, (name, cells) in enumerate(columns, 1) if name or any(cells)]
+    columns = enumerate(zip(names, zip(*(cells for _, cells in body), strict=True), strict=True), 1)
+    # A first column without a name is the row index that pandas and R write.
+    kept = [
+        (name or f"column{number}", cells)
+        for number, (name, cells) in columns
+        if name or (any(cells) and not (named and number == 1))
+    ]
     if twice := [name for name, count in Counter(name for name, _ in kept).items() if count > 1]:
-        raise DataError(f"{path}, line {rows[start][0]}: several columns are called {listing(twice)}")
+        raise DataError(f"{path}, line {top}: several columns are called {listing(twice)}")
     return Table(path, separator, [name for name, _ in kept], [cells for _, cells in kept], [line for line, _ in body])

@@ -124,8 +124,8 @@ class Network(Module):
         y = np.empty((len(x), *self.output_shape), np.float32)
         with no_grad():
             for start in range(0, len(x), step):
-                batch = backend.empty(x[start : start + step].shape)
-                backend.write(x[start : start + step], batch)
+                batch = np.require(x[start : start + step], np.float32, "CAE")
+                batch = batch if backend.xp is np else backend.from_numpy(batch)
                 y[start : start + step] = (
                     self._run(Tensor._wrap(batch, backend), False).output.numpy().reshape(-1, *self.output_shape)
                 )

@@ -17,8 +17,8 @@ from netapix.training.ranks import Ranks
 def open_run(request: Request, out: Path | None, resume: bool, watcher: Watcher, ranks: Ranks) -> Iterator[Run]:
     """A run that is ready to train. Nothing in `out` changes until the config and the data have passed."""
     with contextlib.ExitStack() as stack:
-        # A folder that exists is locked at once, so that a second run fails before it reads its data.
-        early = out is not None and ranks.leads and out.exists()
+        # A folder that has held a run is locked at once, so that a second run fails before it reads its data.
+        early = out is not None and ranks.leads and (out / folder.LOCK).exists()
         if out and early:
             stack.enter_context(folder.locked(out))
         saved = ranks.from_leader(_saved(out) if out and resume and ranks.leads else None)

@@ -203,7 +203,7 @@ def test_the_cache_survives_races_and_damage(tmp_path):
 
 def test_a_cache_that_cannot_be_written_only_costs_time():
     Path("file").touch()
-    assert python(PROBE, NETAPIX_CACHE="file/cache", NUMBA_THREADING_LAYER="workqueue").stdout.endswith("True\n")
+    assert python(PROBE, NETAPIX_CACHE="file/cache", NUMBA_DISABLE_JIT=1).stdout.endswith("True\n")
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")

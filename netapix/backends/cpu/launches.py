@@ -2,6 +2,7 @@
 
 import itertools
 from array import array
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -53,16 +54,21 @@ def fuse_updates(tape: replay.Tape) -> None:
     The gradient then never travels to memory, and the optimizer's traffic hides behind the products. Clipping, shared
     weights and ranks all read the gradient, which rules this out.
     """
-    for index in reversed(range(len(tape.calls))):
-        backward = tape.calls[index]
-        if not isinstance(backward, Launch) or not backward.with_update:
+    users: dict[int, list[int]] = defaultdict(list)  # for each buffer, the later calls that have it
+    opaque, fused = len(tape.calls), set()  # the next call whose buffers are not known
+    for index, call in reversed(list(enumerate(tape.calls))):
+        if not isinstance(call, Launch):
+            opaque = index
             continue
-        _, _, w, _, _, _, dw, _ = backward.addresses
-        later = enumerate(tape.calls[index + 1 :], index + 1)
-        users = [(place, call) for place, call in later if not isinstance(call, Launch) or {w, dw} & {*call.addresses}]
-        if len(users) == 1 and isinstance(update := users[0][1], Launch) and update.update:
-            _, pace, factor, gradient, weights, mean, square = update.addresses
-            if (gradient, weights) == (dw, w):
-                addresses = [*backward.addresses, pace, factor, mean, square]
-                tape.calls[index] = Launch(backward.with_update(update.update), addresses, backward.kept + update.kept)
-                del tape.calls[users[0][0]], tape.labels[users[0][0]]
+        if call.with_update:
+            _, _, w, _, _, _, dw, _ = call.addresses
+            place = users[dw][0] if len(users[dw]) == 1 and users[w] == users[dw] else opaque
+            if place < opaque and isinstance(update := tape.calls[place], Launch) and update.update:
+                _, pace, factor, _, _, mean, square = update.addresses
+                addresses = [*call.addresses, pace, factor, mean, square]
+                tape.calls[index] = Launch(call.with_update(update.update), addresses, call.kept + update.kept)
+                fused.add(place)
+        for address in call.addresses:
+            users[address].append(index)
+    for place in sorted(fused, reverse=True):
+        del tape.calls[place], tape.labels[place]

@@ -169,7 +169,12 @@ def _compile(function: Callable[..., None], annotations: tuple[str, ...]) -> Any
     while simd.INLINED:
         register_jitable(error_model="numpy", _nrt=False, no_cfunc_wrapper=True)(simd.INLINED.pop())
     signature = void(*(ARGUMENT_TYPES[name] for name in annotations))
-    return numba.cfunc(signature, error_model="numpy", _nrt=False, boundscheck=False)(function)
+    # Kernels have no meaning in plain Python, so NUMBA_DISABLE_JIT must not reach them.
+    disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, False
+    try:
+        return numba.cfunc(signature, error_model="numpy", _nrt=False, boundscheck=False)(function)
+    finally:
+        numba.config.DISABLE_JIT = disabled
 
 
 def modules(

@@ -4,6 +4,7 @@ import math
 from dataclasses import KW_ONLY
 from typing import ClassVar, Literal
 
+from netapix import limits
 from netapix.autograd import products
 from netapix.autograd.tensor import Tensor
 from netapix.backends.types import Shape
@@ -77,9 +78,9 @@ class Convolutional(_Linear):
     _: KW_ONLY
     width: int | None = key(Whole(), "The filter's width.", None)
     height: int | None = key(Whole(), "The filter's height.", None)
-    stride: int = key(Whole(most=2**15), "The step between filter positions.", 1)
+    stride: int = key(Whole(most=limits.PADDING), "The step between filter positions.", 1)
     padding: int | Literal["same"] = key(
-        Whole(0, "same", 2**15), "Zeros on every side. `same` keeps the size at stride 1.", 0
+        Whole(0, "same", limits.PADDING), "Zeros on every side. `same` keeps the size at stride 1.", 0
     )
 
     def __post_init__(self) -> None:

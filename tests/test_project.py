@@ -1,0 +1,107 @@
+"""The docs, the examples and the configs, held to the code."""
+
+import json
+import re
+import runpy
+import shlex
+from pathlib import Path
+
+import click
+import numpy as np
+import pytest
+
+import netapix as nx
+from benchmarks.contenders import load, random_data
+from docs import generate
+from netapix.cli import main
+from netapix.tools.datasets import DATASETS
+from tests.import_direction import violations
+from tests.support.networks import ROOT, errors_in, write
+
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+
+
+def example(name):
+    return runpy.run_path(str(ROOT / f"examples/{name}.py"))["main"]
+
+
+def test_the_reference_pages_are_those_of_the_code():
+    for path, text in generate.pages().items():
+        assert path.read_text("utf-8") == text, f"run `make docs` to update {path.name}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_links_commands_and_configs_are_sound(page):
+    for target in re.findall(r"\]\(([^):#]+)[)#]", page.read_text("utf-8")):
+        assert (page.parent / target).exists()
+    for line in re.findall(r"\bnetapix ([a-z].*)", "".join(blocks(page, "sh"))):
+        command, words = main, shlex.split(line, comments=True)
+        while isinstance(command, click.Group):
+            command = command.commands[words.pop(0)]
+        command.make_context("example", words)
+        assert all((ROOT / word).exists() for word in words if word.startswith("configs/"))
+    for config in blocks(page, "ini"):
+        assert load(write("net.npx", config))[0].network.parameters()
+
+
+def test_the_python_pages_run():
+    names = {}
+    for code in (*blocks(ROOT / "docs/python-reference.md", "python"), *blocks(ROOT / "docs/python.md", "python")):
+        exec(code, names)
+    assert names["accuracy"] > 0.9 and nx.load("net.npw").network.parameters()
+
+
+def test_the_layer_of_the_contributing_page_works(monkeypatch):
+    names = {}
+    exec(blocks(ROOT / "CONTRIBUTING.md", "python")[0], names)
+    monkeypatch.setitem(nx.nn.layers.SECTIONS, "square", names["Square"])
+    x = np.linspace(-1, 1, 50)[:, None]
+    config = write("net.npx", "[connected]\noutput=1\n[square]\n[connected]\noutput=1")
+    assert (
+        abs(nx.train(config, (x, 3 * x * x), learning="adam", eta=0.05, epochs=300).predict(x) - 3 * x * x).max() < 0.1
+    )
+
+
+def test_examples_learn():
+    assert example("convnet_adam")(epochs=3) > 0.8
+    assert example("sine")(epochs=60) < 0.06
+    assert example("shared_stack")(epochs=80) > 0.9
+    assert example("sparse_autoencoder")(iterations=60) < 0.08 and Path("filters.png").exists()
+    before, after = example("recursive_autoencoder")(steps=150)
+    assert after < before / 3
+
+
+@pytest.mark.parametrize("config", sorted(ROOT.glob("configs/*.npx")), ids=lambda path: path.stem)
+def test_each_config_trains(config):
+    x, y = random_data(load(config)[0], 8)
+    nx.train(config, (x, y), epochs=15, iterations=None, validation=0, flip=0, shift=0, out="run")
+    errors = errors_in("run/train.log")
+    assert errors[-1] < errors[0]
+
+
+@pytest.mark.skipif(
+    not DATASETS["fashion-mnist"].installed.is_dir(), reason="Debian's dataset-fashion-mnist is missing"
+)
+def test_the_readmes_commands_reach_85_percent_on_fashion_mnist(netapix):
+    netapix("dataset", "fashion-mnist")
+    netapix("train", ROOT / "configs/classic-mlp.npx", "fashion-mnist/train.npt", "--out", "run", "--quiet")
+    figures = json.loads(netapix("evaluate", "fashion-mnist/test.npt", "run/best.npw", "--json").stdout)
+    assert figures["samples"] == 10_000 and figures["accuracy"] >= 0.85
+
+
+@pytest.mark.parametrize(
+    ("module", "source", "allowed"),
+    [
+        ("nn/graph", "from netapix.autograd import tensor", True),
+        ("autograd/tensor", "def f():\n    from netapix import nn", False),
+        ("formats/npw", "import netapix.backends.types", False),
+        ("tools/export", "import click", False),
+        ("cli/train", "import torch", False),
+    ],
+)
+def test_the_import_check_can_fail(module, source, allowed):
+    assert (not list(violations(module, source))) == allowed
