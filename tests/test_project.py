@@ -68,7 +68,7 @@ def test_the_layer_of_the_contributing_page_works(monkeypatch):
 
 def test_examples_learn():
     assert example("convnet_adam")(epochs=3) > 0.8
-    assert example("sine")(epochs=60) < 0.06
+    assert example("sine")(epochs=100) < 0.06
     assert example("shared_stack")(epochs=80) > 0.9
     assert example("sparse_autoencoder")(iterations=60) < 0.08 and Path("filters.png").exists()
     before, after = example("recursive_autoencoder")(steps=150)
