@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import tempfile
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
@@ -19,6 +20,8 @@ R = TypeVar("R")
 Advance: TypeAlias = Callable[[int], None]
 Meter: TypeAlias = Callable[[str, int], contextlib.AbstractContextManager[Advance]]
 
+WORTH_THREADS = 0.0007  # seconds an item
+
 meter: ContextVar[Meter | None] = ContextVar("meter", default=None)  # the command line sets one; a library is silent
 
 
@@ -34,23 +37,34 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
 
 
 def in_parallel(function: Callable[[T], R], items: Iterable[T], total: int, doing: str) -> Iterator[R]:
-    """`map` on threads, which is enough because image decoders release the GIL."""
-    if total == 1:
-        yield from map(function, items)
-        return
-    from concurrent.futures import Future, ThreadPoolExecutor
+    """`map` on all cores. Threads are enough, because image decoders release the GIL.
 
-    cores = usable_cores()
-    pool, pending = ThreadPoolExecutor(cores), deque[Future[list[R]]]()
+    Items as quick as thumbnails spend longer passing the GIL around than decoding, so they stay on this thread.
+    """
+    items, times = iter(items), deque[float](maxlen=5)
+    with progress(doing, total) as advance:
+        for item in items:
+            started = time.perf_counter()
+            result = function(item)
+            times.append(time.perf_counter() - started)
+            advance(1)
+            yield result
+            if len(times) == times.maxlen and min(times) > WORTH_THREADS:
+                yield from _on_threads(function, batched(items, max(1, min(8, total // (4 * usable_cores())))), advance)
+
+
+def _on_threads(function: Callable[[T], R], batches: Iterator[list[T]], advance: Advance) -> Iterator[R]:
+    from concurrent.futures import ThreadPoolExecutor
+
+    pool = ThreadPoolExecutor(usable_cores())
+    futures = (pool.submit(list, map(function, batch)) for batch in batches)
     try:
-        with progress(doing, total) as advance:
-            for batch in itertools.chain(batched(items, max(1, min(16, total // (4 * cores)))), [None]):
-                if batch:
-                    pending.append(pool.submit(lambda batch: list(map(function, batch)), batch))
-                while len(pending) > (2 * cores if batch else 0):
-                    results = pending.popleft().result()
-                    advance(len(results))
-                    yield from results
+        pending = deque(itertools.islice(futures, 2 * usable_cores()))
+        while pending:
+            results = pending.popleft().result()
+            pending.extend(itertools.islice(futures, 1))
+            advance(len(results))
+            yield from results
     finally:
         pool.shutdown(cancel_futures=True)
 

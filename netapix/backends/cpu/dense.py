@@ -12,9 +12,9 @@ from netapix.backends.cpu.target import LANES
 from netapix.backends.cpu.updates import call_update
 from netapix.backends.types import Shape, Update
 
-BLOCK_ROWS, BLOCK_COLUMNS = 128, 512  # of weights: a block stays in the second-level cache while the batch passes
+BLOCK_ROWS, BLOCK_COLUMNS = 256, 256  # of weights: a block stays in the second-level cache while the batch passes
 BLOCK_SAMPLES = 256
-BLOCK_GRADIENTS = 32 * 1024
+BLOCK_GRADIENTS = 64 * 1024
 ROW_UNIT = 24  # a multiple of the usual tiles' heights
 CACHED_WEIGHTS = 128 * 1024  # as many as stay in a core's cache from one step to the next
 
