@@ -1,0 +1,20 @@
+import threading
+
+import pytest
+
+from netapix.data import streams
+
+
+@pytest.mark.parametrize("quick", [True, False])
+def test_results_keep_their_order_and_little_is_read_ahead(monkeypatch, quick):
+    monkeypatch.setattr(streams, "WORTH_THREADS", 60 if quick else -1)
+    monkeypatch.setattr(streams, "usable_cores", lambda: 3)
+    threads, started = set(), []
+
+    def double(item):
+        threads.add(threading.get_ident()), started.append(item)
+        return 2 * item
+
+    for index, result in enumerate(streams.in_parallel(double, range(2000), 2000, "Doubling")):
+        assert result == 2 * index and len(started) < index + 100
+    assert index == 1999 and (len(threads) == 1) == quick
