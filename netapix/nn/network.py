@@ -124,7 +124,7 @@ class Network(Module):
         y = np.empty((len(x), *self.output_shape), np.float32)
         with no_grad():
             for start in range(0, len(x), step):
-                batch = np.require(x[start : start + step], np.float32, "CAE")
+                batch = np.require(x[start : start + step], np.float32, ["C", "A", "E"])
                 batch = batch if backend.xp is np else backend.from_numpy(batch)
                 y[start : start + step] = (
                     self._run(Tensor._wrap(batch, backend), False).output.numpy().reshape(-1, *self.output_shape)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from netapix.backends.types import Array
-from netapix.data.samples import classes_of
+from netapix.data.samples import blocks, classes_of
 from netapix.data.sources import Reading, open_source
 from netapix.data.streams import progress
 from netapix.errors import DataError
@@ -36,49 +36,42 @@ def evaluate(data: Path, model: Model, target: str | None, skip_bad: bool) -> Ev
     classes = description.classes or (source.known.classes if len(shape) == 1 else None) or model.classes
     if not classes and not description.autoencoder and are_classes(samples, model):
         classes = [str(number) for number in range(max(2, shape[0]))]
+    if len(shape) == 1 and not classes:  # a connected layer's output may be an image all the same
+        shape = (model.network.input_shape if description.autoencoder else source.known.target_shape) or shape
 
     count, objective = len(samples), Objective(model, samples.scaled(description))
     stride = math.ceil(count / (EXAMPLES if len(shape) == 3 else min(MOST_POINTS, max(1, 2**22 // shape[0]))))
-    loss, absolute, squared, psnr, done = 0.0, 0.0, 0.0, 0.0, 0
-    sums, verdicts, kept = np.zeros((2, math.prod(shape))), [], []
+    loss, done, columns, kept = 0.0, 0, [], []
     with progress("Evaluating", count) as advance:
         for outputs, _, batch_loss in objective.answers(np.arange(count)):
             if not (math.isfinite(batch_loss) and np.isfinite(outputs).all()):
-                raise DataError(
-                    f"{data}: the network's output is not finite for one of samples {done} to {done + len(outputs) - 1}"
-                )
+                raise DataError(f"{data}: the network's output is not finite near sample {done}")
             outputs = description.target_scaling.undo(outputs) if description.target_scaling else outputs
-            targets = samples.targets[done : done + len(outputs)].astype(np.float64)
-            squares, centred = np.square(outputs - targets).mean(axis=1), targets - samples.targets[0]
-            loss, absolute, squared = (
-                loss + batch_loss,
-                absolute + np.abs(outputs - targets).mean(axis=1).sum(),
-                squared + squares.sum(),
-            )
-            psnr += -10 * np.log10(np.maximum(squares, 1e-10)).sum()
-            sums += centred.sum(axis=0), np.square(centred).sum(axis=0)
-            verdicts.append((classes_of(targets), classes_of(outputs)))
+            targets = samples.targets[done : done + len(outputs)]
+            misses = outputs.astype(np.float64) - targets
+            columns.append([classes_of(targets), classes_of(outputs), abs(misses).mean(1), (misses**2).mean(1)])
             kept.append(outputs[-done % stride :: stride].copy())
-            done += len(outputs)
+            loss, done = loss + batch_loss, done + len(outputs)
             advance(len(outputs))
 
+    truth, said, absolute, squared = np.concatenate(columns, axis=1)
     figures: dict[str, Any] = {"samples": count, "loss": loss / count}
     if classes:
-        truth, said = np.concatenate(verdicts, axis=1)
-        figures |= _class_figures(list(classes), truth, said)
+        figures |= _class_figures(list(classes), truth.astype(int), said.astype(int))
     elif len(shape) == 3:
-        figures["psnr"] = psnr / count
+        figures["psnr"] = -10 * np.log10(np.maximum(squared, 1e-10)).mean()
     else:
-        variance = (sums[1] / count - np.square(sums[0] / count)).mean()
-        figures |= {
-            "mae": absolute / count,
-            "rmse": math.sqrt(squared / count),
-            "r2": 1 - squared / count / variance if variance > 0 else None,
-        }
+        figures |= {"mae": absolute.mean(), "rmse": math.sqrt(squared.mean()), "r2": _r2(samples.targets, squared)}
     inputs = samples.inputs[::stride][:EXAMPLES].reshape(-1, *model.network.input_shape)
-    return Evaluation(
-        figures, inputs, np.concatenate(kept).reshape(-1, *shape), samples.targets[::stride].reshape(-1, *shape)
-    )
+    outputs, targets = (values.reshape(-1, *shape) for values in (np.concatenate(kept), samples.targets[::stride]))
+    return Evaluation(figures, inputs, outputs, targets)
+
+
+def _r2(targets: Array, squared: Array) -> float | None:
+    """The share of the targets' variance that the model explains, if they vary."""
+    centre = targets.mean(axis=0, dtype=np.float64)
+    spread = sum(np.square(targets[block] - centre).mean(axis=1).sum() for block in blocks(*targets.shape))
+    return float(1 - squared.sum() / spread) if spread > 0 else None
 
 
 def _class_figures(classes: list[str], truth: Array, said: Array) -> dict[str, Any]:

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from netapix import limits, notices
+from netapix import limits
 from netapix.autograd.graph import no_grad
 from netapix.backends import get_backend
 from netapix.backends.types import Array
 from netapix.data.samples import Samples, blocks, measure
 from netapix.data.sources import Data, Reading, Source, open_source
-from netapix.errors import ConfigError, WeightsError, listing
+from netapix.errors import ConfigError
 from netapix.formats import npx
 from netapix.formats.description import Description
 from netapix.model.building import Blueprint, build
@@ -28,6 +28,7 @@ from netapix.nn.layers.normalization import Normalize
 from netapix.nn.network import Network
 from netapix.nn.template import Template
 from netapix.training.batches import Batches, Split
+from netapix.training.inheritance import adopt_weights, inherit_description
 from netapix.training.objective import Objective, are_classes
 from netapix.training.ranks import Ranks
 
@@ -54,45 +55,39 @@ class Job:
         self.request, self.ranks = request, ranks
         config = read_config(request.network, request.overrides) if isinstance(request.network, Path) else None
         settings = self.settings = config.settings if config else checked_settings(request.overrides)
-        self.source = config.source if config else "the network"
+        self._config, self.source = config, config.source if config else "the network"
         backend = get_backend(request.device, min(settings.threads or 2**31, ranks.cores()))
         start = load_model(request.weights, "reference") if request.weights and not resumed else None
+        inherited = resumed or (start._description if start else None)
 
         reading = Reading(settings.target, settings.ignore, self._wants_classes(config), request.skip_bad)
         source = open_source(request.data, reading)
-        inherited = resumed or (start._description if start else None)
         graph, loss = self._blueprint(config, source, inherited)
         self._check_settings(graph)
         network = Network._initialised(graph, settings.seed, settings.init, backend)
         if not network.parameters():
             raise ConfigError(f"{self.source}: there is nothing to train: no layer has weights that are not frozen")
         if start and request.weights:
-            _adopt(network, start.network._wiring, request.weights, request.partial)
+            adopt_weights(network, start.network._wiring, request.weights, request.partial)
 
-        description = _merged(source.known, inherited, network).replace(autoencoder=reading.autoencoder or None)
+        description = inherit_description(source.known, inherited, network)
         samples = source.load(description)
-        if len(description.classes or ()) not in (description.target_size, 2 * (description.target_size == 1)):
-            description = description.replace(classes=None)  # class numbers in arrays need not use every output
-        if description.classes is None and not reading.autoencoder and are_classes(samples, Model(network, None, loss)):
-            description = description.replace(classes=tuple(map(str, range(max(2, description.target_size)))))
-        if description.classes is None:
-            samples.labels = None
+        description = _with_classes(description, samples, Model(network, None, loss), reading.autoencoder)
         self.batches = Batches(Split(samples, settings, hold_out=request.validation is None), settings)
+        self._check_memory(graph)
         trained, _ = self.batches.split.parts(0)
-        if description.columns and not resumed and not (inherited and inherited.input_size == description.input_size):
+        if description.columns and not (inherited and inherited.input_size == description.input_size):
             description = _with_scaling(description, samples, trained, graph)
+
         self.model = Model(network, description, loss)
         self.training = self.validating = Objective(self.model, samples.scaled(description))
         if request.validation is not None:
-            self.validating = Objective(
-                self.model, open_source(request.validation, reading).load(description).scaled(description)
-            )
+            held = open_source(request.validation, reading).load(description)
+            self.validating = Objective(self.model, held.scaled(description))
         self.class_weights = self._class_weights(trained)
-        self._check_memory()
         self._check_moves()
         if not resumed:
             self._measure_normalizers(trained)
-        self._config = config
 
     def held_out(self, epoch: int) -> Array:
         if self.validating is self.training:
@@ -140,8 +135,7 @@ class Job:
         if (self.settings.flip or self.settings.shift) and len(output) == 3 and not self.training.target_moves:
             raise ConfigError(f"{self.source}: flip and shift need an image target to be as wide and high as its input")
 
-    def _check_memory(self) -> None:
-        graph = self.model.network._wiring
+    def _check_memory(self, graph: Graph) -> None:
         batch = 1 if self.settings.learning == "lbfgs" else math.ceil(self.batches.size / self.ranks.size)
         copies = 70 if self.settings.learning == "lbfgs" else 8
         values = copies * graph.parameter_count() + 2 * batch * sum(
@@ -190,17 +184,14 @@ class Job:
         return npx.dump(config.sections).encode() if self.request.overrides else Path(config.source).read_bytes()
 
 
-def _merged(found: Description, inherited: Description | None, network: Network) -> Description:
-    """The data's description in the network's shapes. Starting weights keep the meaning that they had."""
-    merged = found.replace(input_shape=network.input_shape, target_shape=network.output_shape)
-    if inherited and inherited.input_size == merged.input_size:
-        merged = merged.replace(columns=inherited.columns or found.columns, input_scaling=inherited.input_scaling)
-    if inherited and inherited.target_size == merged.target_size:
-        same_classes = inherited.classes and set(found.classes or ()) <= set(inherited.classes)
-        merged = merged.replace(
-            classes=inherited.classes if same_classes else found.classes, target_scaling=inherited.target_scaling
-        )
-    return merged
+def _with_classes(description: Description, samples: Samples, model: Model, autoencoder: bool) -> Description:
+    """Classes that lack a name for each output are numbered. Samples keep their labels only if they are classes."""
+    size, classes = description.target_size, description.classes
+    if len(classes or ()) not in (size, 2 * (size == 1)) or not classes:
+        classes = tuple(map(str, range(max(2, size)))) if are_classes(samples, model) else None
+    if autoencoder or classes is None:
+        classes = samples.labels = None
+    return description.replace(classes=classes, autoencoder=autoencoder or None)
 
 
 def _with_scaling(description: Description, samples: Samples, trained: Array, graph: Graph) -> Description:
@@ -211,31 +202,3 @@ def _with_scaling(description: Description, samples: Samples, trained: Array, gr
     )
     free = description.classes is None and graph.final_activation() == "linear"
     return description.replace(input_scaling=inputs, target_scaling=targets if free else None)
-
-
-def _adopt(network: Network, start: Graph, path: Path, partial: bool) -> None:
-    """Copy starting weights, matching the layers that have any in order."""
-    graph = network._wiring
-    ours, theirs = ([vertex for vertex in side.layers if vertex.slots] for side in (graph, start))
-    misfits = []
-    for index, vertex in enumerate(ours):
-        needed = {role: slot.weight.shape for role, slot in vertex.slots.items()}
-        found = {role: slot.weight.shape for role, slot in theirs[index].slots.items()} if index < len(theirs) else {}
-        if needed == found:
-            for role, slot in vertex.slots.items():
-                slot.value.data = theirs[index].slots[role].value.numpy()
-        else:
-            misfits.append(
-                (graph.title(vertex), f"needs {_shapes(needed)}, but the file has {_shapes(found) or 'no more layers'}")
-            )
-    if len(theirs) > len(ours):
-        misfits.append((f"the file's {start.title(theirs[len(ours)])}", "has no place in the config"))
-    if misfits and (not partial or len(misfits) >= len(ours) + (len(theirs) > len(ours))):
-        advice = "no layer fits" if partial else "--partial loads the layers that fit"
-        raise WeightsError(f"{path}: these weights belong to another network: {' '.join(misfits[0])}; {advice}")
-    if misfits:
-        notices.warn(f"{path}: loaded the layers that fit, and left out {listing([title for title, _ in misfits], 50)}")
-
-
-def _shapes(shapes: Mapping[str, tuple[int, ...]]) -> str:
-    return " and ".join(f"{role} {'x'.join(map(str, shape))}" for role, shape in shapes.items())

@@ -254,6 +254,8 @@ class Run:
             notices.warn(f"{self.job.source}: {finding}")
 
     def _diverged(self, finding: str) -> TrainingError:
+        if self.position.best_epoch:
+            self._save_best()
         kept = f". The last good weights are in {self.out / folder.LAST}" if self.out else ""
         return TrainingError(
             f"{self.job.source}: {finding}, which is not finite; {lower_rate(self.job)}, or set clip=1{kept}"

@@ -234,6 +234,12 @@ def test_denoising_from_pairs_of_images(netapix):
     )
 
 
+def test_a_connected_layers_output_is_judged_as_the_image_that_it_is(netapix):
+    netapix("convert", "jpg-to-npt", photos(), "photos", "--size", "6x4", "-o", "pairs.npt")
+    netapix("train", write("net.npx", CONFIG.replace("softmax", "logistic")), "pairs.npt")
+    assert "PSNR" in netapix("evaluate", "pairs.npt", "weights/best.npw", "--plot", "sheet.png").stdout
+
+
 def test_an_auto_encoder_on_a_plain_folder(netapix):
     netapix("init", f"{photos()}/red", "--target", "input")
     netapix("train", "net.npx", "photos/red", "--set", "epochs=30")
