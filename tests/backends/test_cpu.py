@@ -89,10 +89,14 @@ print(machine.emit_assembly(module))"""
 
 
 @pytest.mark.parametrize(
-    ("channels", "size", "method"), [(64, 3, "Winograd"), (32, 5, "Winograd"), (1, 3, "Direct"), (64, 4, "Direct")]
-)
-def test_the_method_follows_from_the_shape(channels, size, method):
-    shape = Geometry(32, 16, 16, channels, Window(size, size, 1, 1, 1), 14, 14, 64, 1)
+    ("channels", "size", "stride", "method"),
+    [
+        (64, 3, 1, "Winograd"), (64, 4, 1, "Winograd"), (32, 5, 1, "Winograd"), (32, 5, 2, "Unfolded"),
+        (16, 7, 1, "Unfolded"), (1, 3, 1, "Direct"), (64, 1, 1, "Direct"), (64, 3, 2, "Direct"),
+    ],
+)  # fmt: skip
+def test_the_method_follows_from_the_shape(channels, size, stride, method):
+    shape = Geometry(32, 16 * stride, 16 * stride, channels, Window(size, size, stride, 1, 1), 12, 12, 64, 1)
     assert type(convolution._Work(plan.Plan(2), shape, want_y=True).method).__name__ == method
 
 

@@ -1,9 +1,11 @@
 """Every CPU kernel on random shapes and thread counts, between guard zones."""
 
+from unittest import mock
+
 import numpy as np
 
 from netapix.backends import get_backend
-from netapix.backends.cpu import plan
+from netapix.backends.cpu import convolution, plan
 from netapix.backends.cpu.backend import CpuBackend
 from netapix.backends.cpu.team import team
 from tests.support import kernel_cases
@@ -28,8 +30,13 @@ def check(case, seed):
             rooms.append(room.view(np.float32)[floats : floats + kernel_cases.GUARD])
         CpuBackend._launch(backend, made, *buffers, **fusion)
 
+    def any_method(made, shape, methods=convolution.methods):
+        """Shapes this small would seldom choose anything but the direct one."""
+        return [kernel_cases.pick(np.random.default_rng([seed, 1]), methods(made, shape))]
+
     backend.empty, backend._launch = guarded_room, launch
-    kernel_cases.check(backend, *case(np.random.default_rng(seed)))
+    with mock.patch.object(convolution, "methods", any_method):
+        kernel_cases.check(backend, *case(np.random.default_rng(seed)))
     assert all(np.isnan(zone).all() for zone in rooms), f"{case.__name__} with seed {seed} wrote outside its rooms"
 
 

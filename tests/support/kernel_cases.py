@@ -76,7 +76,7 @@ def convolution_shapes(rng):
         tall, wide, stride = int(rng.integers(1, 8)), int(rng.integers(1, 8)), pick(rng, [1, 1, 2, 3, 5])
         batch, channels, filters = pick(rng, [1, 1, 2, 3, 5, 8]), size(rng, 33), size(rng, 70)
         if rng.random() < 0.5:  # where Winograd applies
-            tall, stride, channels = pick(rng, [3, 3, 5]), 1, size(rng, 65)
+            tall, stride, channels = pick(rng, [3, 3, 4, 5]), 1, size(rng, 65)
             wide = tall
         top, left, pool = int(rng.integers(4)), int(rng.integers(4)), pick(rng, [1, 1, 2, 3])
         height, width, extra = size(rng, 40), size(rng, 40), int(rng.integers(2))

@@ -10,6 +10,7 @@ from netapix.backends.cpu.direct import Direct
 from netapix.backends.cpu.functions import LINEAR
 from netapix.backends.cpu.fusion import finish, unfinish
 from netapix.backends.cpu.plan import Address, Part, Plan, ceiling, planner, spaced, whole_vectors
+from netapix.backends.cpu.unfolded import Unfolded
 
 
 @planner
@@ -17,7 +18,7 @@ def plan_convolve(plan: Plan, shape: Geometry, kind: int, biased: bool, remember
     x, w, b, out, winners = plan.buffers(5)
     work = _Work(plan, shape, want_y=True)
     z = work.results
-    work.method.begin_forward(w, work.most_pixels)
+    work.method.begin_forward(w, work.largest)
     for part, chunks in zip(plan.phase(len(work.hands)), work.hands, strict=True):
         for chunk, following in itertools.zip_longest(chunks, chunks[1:]):
             images = work.padded_input(part, chunk, x)
@@ -48,7 +49,7 @@ def plan_convolve_backward(plan: Plan, shape: Geometry, kind: int, want_dx: bool
     work = _Work(plan, shape, want_dx=want_dx, want_dw=want_dw)
     dz, method, crew = work.results, work.method, len(work.hands)
     db_shares = plan.shared(crew * spaced(shape.filters))
-    method.begin_backward(w, work.most_pixels, crew, want_dx, want_dw)
+    method.begin_backward(w, work.largest, crew, want_dx, want_dw)
 
     seams, outputs = [], [dy, *[y] * (kind != LINEAR), *[winners] * (shape.pool > 1)]
     for thread, (part, chunks) in enumerate(zip(plan.phase(crew), work.hands, strict=True)):
@@ -96,24 +97,29 @@ def plan_convolve_backward(plan: Plan, shape: Geometry, kind: int, want_dx: bool
         method.collect(dw)
 
 
+def methods(plan: Plan, shape: Geometry) -> list[Direct | winograd.Winograd | Unfolded]:
+    """The ways to do this convolution. Each has the `window` that it reads, which may be larger than the filter."""
+    if winograd.applies(shape.window):
+        return [Direct(plan, shape), winograd.Winograd(plan, shape)]
+    return [Direct(plan, shape), *(Unfolded(plan, shape, side) for side in winograd.SIDES)]
+
+
 class _Work:
     """The method for a convolution, each thread's chunks, and the scratch room for the largest of them."""
 
     def __init__(
         self, plan: Plan, shape: Geometry, want_y: bool = False, want_dx: bool = False, want_dw: bool = False
     ) -> None:
-        self.plan, self.shape, window = plan, shape, shape.window
-        methods: list[Direct | winograd.Winograd] = [Direct(plan, shape)]
-        if winograd.applies(window):
-            methods.append(winograd.Winograd(plan, shape))
-        self.method = min(methods, key=lambda method: method.cost(want_y, want_dx, want_dw))
+        self.plan, self.shape = plan, shape
+        self.method = min(methods(plan, shape), key=lambda method: method.cost(want_y, want_dx, want_dw))
+        window = self.method.window
         crew = plan.crew(self.method.cost(want_y, want_dx, want_dw), plan.threads)
         self.hands = deal(shape, crew, math.lcm(self.method.unit, shape.pool), self.method.most_rows())
 
         chunks = [chunk for hand in self.hands for chunk in hand]
         samples, rows = max(chunk.samples for chunk in chunks), self._rounded(max(chunk.rows for chunk in chunks))
         columns = self._rounded(shape.columns)
-        self.most_pixels = samples * rows * columns
+        self.largest = Chunk(0, samples, 0, rows)
         self.results = self._room(samples, rows, columns, spaced(shape.filters))
         width = max((columns - 1) * window.stride + window.width, window.left + shape.width)
         self.canvas = self._room(samples, max(len(self.span(chunk)) for chunk in chunks), width, shape.channels)
@@ -122,7 +128,7 @@ class _Work:
 
     def span(self, chunk: Chunk) -> range:
         """The input rows, padding included, that a chunk reads. Together the spans leave no row out."""
-        shape, window = self.shape, self.shape.window
+        shape, window = self.shape, self.method.window
         start = chunk.top * window.stride - window.top
         stop = start + (self._rounded(chunk.rows) - 1) * window.stride + max(window.height, window.stride)
         return range(start, max(stop, shape.height) if chunk.top + chunk.rows == shape.rows else stop)
@@ -220,6 +226,6 @@ class _Seam:
 
     def _shared_rows(self, chunk: Chunk) -> range:
         """The image rows that a chunk shares with the band above it."""
-        window, start = self.work.shape.window, self.work.span(chunk).start
+        window, start = self.work.method.window, self.work.span(chunk).start
         overlap = max(0, window.height - window.stride) if chunk.top else 0
         return range(max(0, start), min(start + overlap, self.work.shape.height))

@@ -22,7 +22,7 @@ class Direct:
     in_place = True  # an input that needs no padding need not be copied
 
     def __init__(self, plan: Plan, shape: Geometry) -> None:
-        self.plan, self.shape = plan, shape
+        self.plan, self.shape, self.window = plan, shape, shape.window
         self.pitch, self.wide_filters = spaced(shape.filters), whole_vectors(shape.filters)
         self.run = shape.window.width * shape.channels  # taps that lie side by side in the image
         # The weight gradient's vectors can span filters or such runs. Few filters would leave most lanes empty.
@@ -42,7 +42,7 @@ class Direct:
         # Every chunk sweeps all the weights, so heavy weights call for larger chunks.
         return int(max(CHUNK, 2 * shape.taps * self.pitch) / row)
 
-    def begin_forward(self, w: Address, pixels: int) -> None:
+    def begin_forward(self, w: Address, largest: Chunk) -> None:
         self.packed = self.plan.shared(self.shape.taps * self.pitch)
         for part, start, count in self.plan.split(self.shape.taps, 6 * self.shape.taps * self.pitch / LANES, LINE):
             pack_filters(part, self.shape, w, start, count, self.packed + start * self.pitch)
@@ -51,7 +51,7 @@ class Direct:
         weights = matrix(self.packed, self.shape.taps, self.wide_filters, self.pitch)
         multiply(part, self._patches(chunk, x), weights, self._results(chunk, z, self.wide_filters))
 
-    def begin_backward(self, w: Address, pixels: int, crew: int, want_dx: bool, want_dw: bool) -> None:
+    def begin_backward(self, w: Address, largest: Chunk, crew: int, want_dx: bool, want_dw: bool) -> None:
         self.w, self.crew = w, crew
         self.share = spaced(self.shape.taps * (self.shape.filters if self.across_runs else self.pitch))
         self.shares = self.plan.shared(want_dw * crew * self.share)

@@ -13,7 +13,7 @@ from netapix.backends.types import Array
 # Nested loops as (count, stride), outermost first. The pixels of a batch of images are one axis with three loops.
 Axis: TypeAlias = tuple[tuple[int, int], ...]
 
-PANEL = 512 * LANES  # floats of B that the tiles of one call sweep: it should stay in the first-level cache
+PANEL = 1024 * LANES  # floats of B that the tiles of one call sweep: it stays in the first two levels of cache
 
 
 class Matrix(NamedTuple):

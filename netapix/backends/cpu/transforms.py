@@ -1,7 +1,7 @@
 """The kernels of Winograd's convolution: 6x6 patches to and from their values at 36 points.
 
 In one dimension, a filter `g` slides over 6 values `d` as Aᵀ[(G·g) ⊙ (Bᵀ·d)]: 6 products in place of 12 for a filter
-of 3, or 10 for one of 5. Two dimensions apply each matrix down the columns and then along the rows. The backward
+of 3 or 4, or 10 for one of 5. Two dimensions apply each matrix down the columns and then along the rows. The backward
 pass is the same formula read from right to left, with A and B.
 
 The points are 0, ±2/3, ±3/2 and infinity. The customary ±1 and ±2 cost as much and round several times worse.
@@ -58,12 +58,14 @@ def b(v: Six) -> Six:
 
 @inline
 def a_transposed(m: Six, results: int) -> Six:
-    """The first `results` values, 4 or 2, count."""
+    """The first `results` values count. The last of them takes the point at infinity."""
     p_even, p_odd, q_even, q_odd = m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]
-    second = P * p_odd + Q * q_odd
+    second, third = P * p_odd + Q * q_odd, PP * p_even + QQ * q_even
     if results == 2:
         second += m[5]
-    return m[0] + p_even + q_even, second, PP * p_even + QQ * q_even, m[5] + PP * P * p_odd + QQ * Q * q_odd
+    if results == 3:
+        third += m[5]
+    return m[0] + p_even + q_even, second, third, m[5] + PP * P * p_odd + QQ * Q * q_odd
 
 
 @inline
@@ -71,6 +73,8 @@ def a(y: Six, results: int) -> Six:
     if results == 2:
         return y[0], y[0] + P * y[1], y[0] - P * y[1], y[0] + Q * y[1], y[0] - Q * y[1], y[1]
     p_even, p_odd, q_even, q_odd = y[0] + PP * y[2], y[1] + PP * y[3], y[0] + QQ * y[2], y[1] + QQ * y[3]
+    if results == 3:
+        return y[0], p_even + P * y[1], p_even - P * y[1], q_even + Q * y[1], q_even - Q * y[1], y[2]
     return y[0], p_even + P * p_odd, p_even - P * p_odd, q_even + Q * q_odd, q_even - Q * q_odd, y[3]
 
 
@@ -185,8 +189,9 @@ def from_points(
                 )
                 write_results(out, pitch, a_transposed(row_of(columns, 0), results), results, noise)
                 write_results(out + stride, pitch, a_transposed(row_of(columns, 1), results), results, noise)
-                if results == 4:
+                if results > 2:
                     write_results(out + 2 * stride, pitch, a_transposed(row_of(columns, 2), results), results, noise)
+                if results > 3:
                     write_results(out + 3 * stride, pitch, a_transposed(row_of(columns, 3), results), results, noise)
 
 

@@ -1,4 +1,4 @@
-"""Winograd's convolution for 3x3 and 5x5 filters at stride 1, in all three passes.
+"""Winograd's convolution for 3x3, 4x4 and 5x5 filters at stride 1, in all three passes.
 
 At each of the 36 points of `transforms`, a convolution is one product of [patch][channel] with [channel][filter].
 That is a quarter of the multiplications for 3x3, and a little over a third for 5x5.
@@ -16,22 +16,24 @@ from netapix.backends.cpu.transforms import POINTS, SIDE
 from netapix.backends.types import Window
 
 CHUNK = 32 * 1024  # floats of scratch for one chunk's points
+CACHED_POINTS = 1024 * 1024  # floats of transformed weights that the caches keep at hand
+SIDES = (3, 4, 5)
 
 
 def applies(window: Window) -> bool:
-    return window.stride == 1 and window.height == window.width and window.height in (3, 5)
+    return window.stride == 1 and window.height == window.width and window.height in SIDES
 
 
 class Winograd:
     in_place = False  # whole patches and whole vectors are read, also past the image's edge
 
     def __init__(self, plan: Plan, shape: Geometry) -> None:
-        self.plan, self.shape = plan, shape
+        self.plan, self.shape, self.window = plan, shape, shape.window
         self.unit = SIDE + 1 - shape.window.height
         self.places = shape.window.height**2
         self.across = ceiling(shape.columns, self.unit)
         self.channel_pitch, self.filter_pitch = spaced(shape.channels), spaced(shape.filters)
-        self.g = plan.table("g", transforms.filter_transform(shape.window.height))
+        self.g = plan.table(("g", self.unit), transforms.filter_transform(shape.window.height))
 
     def cost(self, want_y: bool, want_dx: bool, want_dw: bool) -> float:
         """Vector instructions, roughly. The transforms count for more than their arithmetic, as they move memory."""
@@ -40,7 +42,9 @@ class Winograd:
         products = want_y * shape.channels * filter_vectors + (want_dx + want_dw) * shape.filters * channel_vectors
         moves = 260 * (want_y + want_dx + want_dw) * channel_vectors + 220 * filter_vectors
         patches = shape.batch * ceiling(shape.rows, self.unit) * self.across
-        return patches * moves + 1.15 * POINTS * products * (patches + self.places + 12 * self.plan.threads)
+        # Each thread reads all the transformed weights, which costs as much as some patches would, or many from memory.
+        reading = 12 if POINTS * shape.channels * shape.filters <= CACHED_POINTS else 36
+        return patches * moves + 1.15 * POINTS * products * (patches + self.places + reading * self.plan.threads)
 
     def most_rows(self) -> int:
         pitches = self.channel_pitch, self.filter_pitch
@@ -48,9 +52,9 @@ class Winograd:
         patches = max(CHUNK // (POINTS * sum(pitches)), 3 * min(*pitches, 256) // 4)
         return self.unit * ceiling(patches, self.across)
 
-    def begin_forward(self, w: Address, pixels: int) -> None:
+    def begin_forward(self, w: Address, largest: Chunk) -> None:
         shape, pitch = self.shape, self.filter_pitch
-        self._reserve(pixels)
+        self._reserve(largest)
         self.u = self._stack(self.plan.shared, shape.channels, whole_vectors(shape.filters), pitch)
         packed = self.plan.scratch(self.places * LANES * pitch)
         for part, start, count in self.plan.split(shape.channels, self._weights_work(), LANES):
@@ -80,9 +84,9 @@ class Winograd:
                 self.unit,
             )
 
-    def begin_backward(self, w: Address, pixels: int, crew: int, want_dx: bool, want_dw: bool) -> None:
+    def begin_backward(self, w: Address, largest: Chunk, crew: int, want_dx: bool, want_dw: bool) -> None:
         shape, pitch = self.shape, self.channel_pitch
-        self._reserve(pixels)
+        self._reserve(largest)
         if want_dw:
             self.shares = [
                 self._stack(self.plan.shared, shape.filters, whole_vectors(shape.channels), pitch) for _ in range(crew)
@@ -159,15 +163,17 @@ class Winograd:
         gap = spaced(rows * pitch)
         return matrix(reserve(POINTS * gap), rows, columns, pitch, ((POINTS, gap),))
 
-    def _reserve(self, pixels: int) -> None:
-        patches = pixels // self.unit**2
+    def _patches(self, chunk: Chunk) -> int:
+        return chunk.samples * ceiling(chunk.rows, self.unit) * self.across
+
+    def _reserve(self, largest: Chunk) -> None:
+        patches = self._patches(largest)
         self.v = self._stack(self.plan.scratch, patches, self.shape.channels, self.channel_pitch)
         self.m = self._stack(self.plan.scratch, patches, self.shape.filters, self.filter_pitch)
 
     def _points(self, room: Matrix, chunk: Chunk, columns: int) -> Matrix:
         """The part of `room` that holds this chunk's patches."""
-        patches = chunk.samples * ceiling(chunk.rows, self.unit) * self.across
-        return matrix(room.start, patches, columns, room.rows[0][1], room.stack)
+        return matrix(room.start, self._patches(chunk), columns, room.rows[0][1], room.stack)
 
     def _samples(self, chunk: Chunk, room: Matrix) -> list[tuple[int, Address, int, int, int]]:
         """For each sample: its index, its first patch in `room`, that room's pitch and gap, and its rows of patches."""
