@@ -126,14 +126,13 @@ def config_page():
 
 def commands_page(command=main, parent=None):
     context = click.Context(
-        command, parent, command.name if parent else "netapix", terminal_width=100, **main.context_settings
+        command, parent, command.name if parent else "netapix", terminal_width=100, help_option_names=[]
     )
     if isinstance(command, click.Group):
         return [COMMANDS.rstrip()] * (parent is None) + [
             part for child in command.commands.values() for part in commands_page(child, context)
         ]
-    text = "\n".join(line for line in command.get_help(context).splitlines() if not line.startswith("  -h, --help"))
-    return [f"## {context.command_path.removeprefix('netapix ')}", f"```text\n{text}\n```"]
+    return [f"## {context.command_path.removeprefix('netapix ')}", f"```text\n{command.get_help(context)}\n```"]
 
 
 def call(name, function):
