@@ -65,12 +65,14 @@ def threads(options):
         f"{options.threads} threads": ("netapix_train", same),
         "with workqueue chosen": ("netapix_train", same | {"environment": {"NUMBA_THREADING_LAYER": "workqueue"}}),
     }
-    yield "Network", *(f"{title}, ms" for title in contenders), "Gain"
+    # Cores that share a machine do not double its arithmetic either, so that is measured in the same race.
+    peaks = {"one core": ("arithmetic_peak", {"threads": 1}), "all cores": ("arithmetic_peak", same)}
+    yield "Network", *(f"{title}, ms" for title in contenders), "Gain", "Gain of the peak"
     for name, batch in [*((name, {}) for name in options.networks or MAIN), ("denoise", {"batch": 1})]:
-        one, many, _ = results = race(
-            path_of(name), {title: (kind, own | batch) for title, (kind, own) in contenders.items()}, options.rounds
-        ).values()
-        yield name + ", batch 1" * len(batch), *map(milliseconds, results), f"{one.seconds / many.seconds:.2f}"
+        runs = {title: (kind, own | batch) for title, (kind, own) in contenders.items()}
+        *results, one_core, all_cores = race(path_of(name), runs | peaks, options.rounds).values()
+        gains = (f"{one.seconds / many.seconds:.2f}" for one, many in (results[:2], (one_core, all_cores)))
+        yield name + ", batch 1" * len(batch), *map(milliseconds, results), *gains
 
 
 def inference(options):

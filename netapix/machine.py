@@ -1,6 +1,7 @@
 """What this process may use of the computer: cores, memory and a cache folder."""
 
 import contextlib
+import functools
 import math
 import os
 from pathlib import Path
@@ -17,6 +18,7 @@ def usable_cores() -> int:
     return cores
 
 
+@functools.cache  # reading it takes as long as a small prediction
 def usable_memory() -> float:
     """Bytes of memory within this process's limits; infinite where the system does not say."""
     limits = [math.inf]

@@ -109,6 +109,23 @@ def test_a_batch_of_one_is_shared_by_all_threads(threads):
     )
 
 
+@pytest.mark.parametrize(("batch", "side", "size", "stride"), [(24, 32, 3, 1), (1, 160, 3, 1), (1, 300, 5, 2)])
+def test_tails_give_the_right_bits_whoever_takes_them(batch, side, size, stride):
+    generator, backend, window = np.random.default_rng(0), CpuBackend(3), Window(size, size, stride, 1, 1)
+    results = (side + 2 - size) // stride + 1
+    shape = Geometry(batch, side, side, 32, window, results, results, 32, 1)
+    assert len(convolution._Work(plan.Plan(3), shape, want_dx=True, want_dw=True).hands) > 3
+    x, w = kernel_cases.values(generator, batch, side, side, 32), kernel_cases.values(generator, 32, size, size, 32)
+    dy = kernel_cases.values(generator, batch, results, results, 32)
+    gradients = [kernel_cases.output(*shape) for shape in (x.shape, w.shape, (32,))]
+    arguments, seen = (x, w, dy, None, dy, window, "linear", 1, *gradients), set()
+    kernel_cases.check(backend, "convolve_backward", *arguments)
+    for _ in range(20):
+        backend.convolve_backward(*arguments)
+        seen.add(b"".join(gradient.tobytes() for gradient in gradients))
+    assert len(seen) == 1
+
+
 def test_winograd_leaves_a_blank_background_exactly_blank():
     generator = np.random.default_rng(0)
     x, w = np.zeros((16, 16, 16, 32), np.float32), generator.standard_normal((32, 3, 3, 32), np.float32)

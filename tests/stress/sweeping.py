@@ -31,11 +31,11 @@ def check(case, seed):
         CpuBackend._launch(backend, made, *buffers, **fusion)
 
     def any_method(made, shape, methods=convolution.methods):
-        """Shapes this small would seldom choose anything but the direct one."""
+        """Shapes this small would seldom choose anything but the direct one, as they would seldom earn a tail."""
         return [kernel_cases.pick(np.random.default_rng([seed, 1]), methods(made, shape))]
 
     backend.empty, backend._launch = guarded_room, launch
-    with mock.patch.object(convolution, "methods", any_method):
+    with mock.patch.object(convolution, "methods", any_method), mock.patch.object(plan, "WORTH_A_TAIL", -np.inf):
         kernel_cases.check(backend, *case(np.random.default_rng(seed)))
     assert all(np.isnan(zone).all() for zone in rooms), f"{case.__name__} with seed {seed} wrote outside its rooms"
 

@@ -47,13 +47,13 @@ def plan_convolve(plan: Plan, shape: Geometry, kind: int, biased: bool, remember
 def plan_convolve_backward(plan: Plan, shape: Geometry, kind: int, want_dx: bool, want_dw: bool, want_db: bool) -> None:
     x, w, y, winners, dy, dx, dw, db = plan.buffers(8)
     work = _Work(plan, shape, want_dx=want_dx, want_dw=want_dw)
-    dz, method, crew = work.results, work.method, len(work.hands)
-    db_shares = plan.shared(crew * spaced(shape.filters))
-    method.begin_backward(w, work.largest, crew, want_dx, want_dw)
+    dz, method, shares = work.results, work.method, len(work.hands)
+    db_shares = plan.shared(shares * spaced(shape.filters))
+    method.begin_backward(w, work.largest, shares, want_dx, want_dw)
 
     seams, outputs = [], [dy, *[y] * (kind != LINEAR), *[winners] * (shape.pool > 1)]
-    for thread, (part, chunks) in enumerate(zip(plan.phase(crew), work.hands, strict=True)):
-        db_share = db_shares + thread * spaced(shape.filters)
+    for share, (part, chunks) in enumerate(zip(plan.phase(shares), work.hands, strict=True)):
+        db_share = db_shares + share * spaced(shape.filters)
         part.call(fill, db_share, whole_vectors(shape.filters), 0)
         if want_dx:
             seams.append(_Seam(work, part, chunks[0]))
@@ -81,7 +81,7 @@ def plan_convolve_backward(plan: Plan, shape: Geometry, kind: int, want_dx: bool
                     work.expect_input(part, chunk, dx)
                 else:
                     work.expect_output(part, following, *outputs)
-                method.weight_gradient(part, thread, chunk, images, chunk is not chunks[0])
+                method.weight_gradient(part, share, chunk, images, chunk is not chunks[0])
             if want_dx:
                 work.expect_output(part, following, *outputs)
                 part.call(fill, work.canvas.start, chunk.samples * work.canvas.sample_stride, 0)
@@ -92,7 +92,7 @@ def plan_convolve_backward(plan: Plan, shape: Geometry, kind: int, want_dx: bool
     for seam in seams:
         seam.close(part, dx)
     if want_db:
-        part.call(add_up, db_shares, spaced(shape.filters), crew, shape.filters, db)
+        part.call(add_up, db_shares, spaced(shape.filters), shares, shape.filters, db)
     if want_dw:
         method.collect(dw)
 
@@ -105,7 +105,7 @@ def methods(plan: Plan, shape: Geometry) -> list[Direct | winograd.Winograd | Un
 
 
 class _Work:
-    """The method for a convolution, each thread's chunks, and the scratch room for the largest of them."""
+    """The method for a convolution, each part's chunks, and the scratch room for the largest of them."""
 
     def __init__(
         self, plan: Plan, shape: Geometry, want_y: bool = False, want_dx: bool = False, want_dw: bool = False
@@ -113,8 +113,12 @@ class _Work:
         self.plan, self.shape = plan, shape
         self.method = min(methods(plan, shape), key=lambda method: method.cost(want_y, want_dx, want_dw))
         window = self.method.window
-        crew = plan.crew(self.method.cost(want_y, want_dx, want_dw), plan.threads)
-        self.hands = deal(shape, crew, math.lcm(self.method.unit, shape.pool), self.method.most_rows())
+        cost = self.method.cost(want_y, want_dx, want_dw)
+        hands = deal(
+            shape, plan.crew(cost, plan.threads), math.lcm(self.method.unit, shape.pool), self.method.most_rows()
+        )
+        # Each hand sums a weight gradient of its own, so that the result does not depend on who takes it.
+        self.hands = plan.with_tails(hands, cost, want_dw * self.method.share_cost())
 
         chunks = [chunk for hand in self.hands for chunk in hand]
         samples, rows = max(chunk.samples for chunk in chunks), self._rounded(max(chunk.rows for chunk in chunks))
@@ -182,10 +186,10 @@ class _Work:
 
 
 class _Seam:
-    """Carries one thread's input gradient from its canvas to `dx`.
+    """Carries one part's input gradient from its canvas to `dx`.
 
     Neighbouring bands of a sample overlap by a few input rows. The earlier band writes those, and the later adds to
-    them. If the earlier one is another thread's, the additions wait in a seam until that thread is done.
+    them. If the earlier one is another part's, the additions wait in a seam until the phase is over.
     """
 
     def __init__(self, work: _Work, part: Part, first: Chunk) -> None:

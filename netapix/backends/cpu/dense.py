@@ -1,12 +1,27 @@
 """Plans for dense layers.
 
 With the usual batches the weights outweigh everything else, so each thread keeps to the same rows of them in the
-forward pass, both gradients and the update. They then never move between cores.
+forward pass, both gradients and the update. They then never move between cores, unless they are too many to stay in
+cache anyway.
 """
+
+from collections.abc import Sequence
 
 from netapix.backends.cpu.blocks import add_up, copy, fill, transpose
 from netapix.backends.cpu.fusion import finish, unfinish
-from netapix.backends.cpu.plan import LINE, NOWHERE, Address, Part, Plan, ceiling, planner, runs, spaced, whole_vectors
+from netapix.backends.cpu.plan import (
+    LINE,
+    NOWHERE,
+    Address,
+    Part,
+    Plan,
+    ceiling,
+    pieces,
+    planner,
+    runs,
+    spaced,
+    whole_vectors,
+)
 from netapix.backends.cpu.product import matrix, multiply, transposed
 from netapix.backends.cpu.target import LANES
 from netapix.backends.cpu.updates import call_update
@@ -87,11 +102,18 @@ def plan_dense_backward(
     ahead = [w] * want_dx
     if update:
         ahead = [w, *[mean] * (update.momentum != 0), *[square] * (update.memory != 0)]
-    for part, start, count in plan.split(inputs, batch * inputs * ceiling(outputs, LANES) * (want_dx + want_dw)):
-        if want_db and start == 0:
+    work = batch * inputs * ceiling(outputs, LANES) * (want_dx + want_dw)
+    hands: list[Sequence[tuple[int, int]]] = [
+        [(start + offset, height) for offset, height in runs(count, block, ROW_UNIT)]
+        for start, count in pieces(inputs, plan.crew(work, inputs))
+    ]
+    if inputs * outputs > CACHED_WEIGHTS * plan.threads:
+        hands = plan.with_tails(hands, work)
+    for part, hand in zip(plan.phase(len(hands)), hands, strict=True):
+        if want_db and hand is hands[0]:
             part.call(add_up, db_shares, pitch, len(shares), outputs, db)
-        for offset, height in runs(count, block, ROW_UNIT):
-            top, at = start + offset, (start + offset) * outputs
+        for top, height in hand:
+            at = top * outputs
             if want_dw:
                 for buffer in ahead if inputs * outputs > CACHED_WEIGHTS * plan.threads else ():
                     part.expect(buffer + at, height * outputs)

@@ -36,6 +36,10 @@ class Direct:
         dw = run_vectors * shape.filters if self.across_runs else across_filters
         return shape.pixels * (want_y * across_filters + want_dw * dw + want_dx * run_vectors * (shape.filters + 4))
 
+    def share_cost(self) -> float:
+        """Of keeping one more share of the weight gradient, and adding it to the others."""
+        return 8 * self.shape.taps * ceiling(self.shape.filters, LANES)
+
     def most_rows(self) -> int:
         shape = self.shape
         row = shape.columns * self.pitch + shape.height * shape.width * shape.channels / shape.rows
@@ -51,23 +55,23 @@ class Direct:
         weights = matrix(self.packed, self.shape.taps, self.wide_filters, self.pitch)
         multiply(part, self._patches(chunk, x), weights, self._results(chunk, z, self.wide_filters))
 
-    def begin_backward(self, w: Address, largest: Chunk, crew: int, want_dx: bool, want_dw: bool) -> None:
-        self.w, self.crew = w, crew
-        self.share = spaced(self.shape.taps * (self.shape.filters if self.across_runs else self.pitch))
-        self.shares = self.plan.shared(want_dw * crew * self.share)
+    def begin_backward(self, w: Address, largest: Chunk, shares: int, want_dx: bool, want_dw: bool) -> None:
+        self.w, self.share_count = w, shares
+        self.share_size = spaced(self.shape.taps * (self.shape.filters if self.across_runs else self.pitch))
+        self.shares = self.plan.shared(want_dw * shares * self.share_size)
 
     def receive(self, part: Part, chunk: Chunk, dz: Images) -> None:
         self.dz = dz
 
-    def weight_gradient(self, part: Part, thread: int, chunk: Chunk, x: Images, accumulate: bool) -> None:
-        share, patches = self.shares + thread * self.share, self._patches(chunk, x)
+    def weight_gradient(self, part: Part, share: int, chunk: Chunk, x: Images, accumulate: bool) -> None:
+        sums, patches = self.shares + share * self.share_size, self._patches(chunk, x)
         if self.across_runs:
             dz = self._results(chunk, self.dz, self.shape.filters)
-            multiply(part, transposed(dz), patches, self._filters(share), accumulate)
+            multiply(part, transposed(dz), patches, self._filters(sums), accumulate)
         else:
             dz = self._results(chunk, self.dz, self.wide_filters)
             multiply(
-                part, transposed(patches), dz, matrix(share, self.shape.taps, self.wide_filters, self.pitch), accumulate
+                part, transposed(patches), dz, matrix(sums, self.shape.taps, self.wide_filters, self.pitch), accumulate
             )
 
     def input_gradient(self, part: Part, chunk: Chunk, dx: Images) -> None:
@@ -79,17 +83,17 @@ class Direct:
         multiply(part, dz, self._filters(self.w), patches, accumulate=True)
 
     def collect(self, dw: Address) -> None:
-        """Sum the threads' shares of the weight gradient."""
+        """Sum the parts' shares of the weight gradient."""
         taps, filters = self.shape.taps, self.shape.filters
-        work = (2 * self.crew + 4) * self.share / LANES
+        work = (2 * self.share_count + 4) * self.share_size / LANES
         if self.across_runs:
             for part, start, count in self.plan.split(filters * taps, work, LINE):
-                part.call(add_up, self.shares + start, self.share, self.crew, count, dw + start)
+                part.call(add_up, self.shares + start, self.share_size, self.share_count, count, dw + start)
             return
         for part, start, count in self.plan.split(taps, work, LINE):
             for offset, height in runs(count, 64, LINE):
                 rows = self.shares + (start + offset) * self.pitch
-                part.call(add_up, rows, self.share, self.crew, height * self.pitch, rows)
+                part.call(add_up, rows, self.share_size, self.share_count, height * self.pitch, rows)
                 part.call(transpose, rows, self.pitch, height, filters, dw + start + offset, taps)
 
     def _pixels(self, chunk: Chunk, images: Images, step: int) -> Axis:

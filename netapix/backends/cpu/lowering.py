@@ -104,6 +104,7 @@ _define(simd.where, vector, mask, vector, vector)(lambda builder, *operands: bui
 _define(simd.words_at, words, word)(lambda builder, address: builder.inttoptr(address, I64.as_pointer()))
 _define(simd.peek, word, words)(lambda builder, pointer: builder.load_atomic(pointer, "acquire", 8))
 _define(simd.swap, word, words, word)(lambda builder, *operands: builder.atomic_rmw("xchg", *operands, "acq_rel"))
+_define(simd.add_to, word, words, word)(lambda builder, *operands: builder.atomic_rmw("add", *operands, "monotonic"))
 
 
 @_define(simd.maximum, vector, vector, vector)

@@ -1,8 +1,9 @@
 """Plans: the kernel calls that carry out one operation on given shapes, for whichever buffers it is later given.
 
-A plan is a row of phases, and a phase is a list of calls for each thread that takes part. Calls in one list run in
+A plan is a row of phases, and a phase is a list of calls for each of its parts. Calls in one list run in
 order on one core, which is all that fusion needs: each finds its input still in cache. Lists of one phase run at
-the same time and must not write the same memory. Which thread runs a list never changes its result.
+the same time and must not write the same memory. A phase may have more lists than there are threads, and the further
+ones go to whoever is free first. Which thread runs a list never changes its result.
 """
 
 from __future__ import annotations
@@ -10,8 +11,8 @@ from __future__ import annotations
 import functools
 import itertools
 import struct
-from collections.abc import Callable, Iterator
-from typing import Concatenate, NamedTuple, ParamSpec
+from collections.abc import Callable, Iterator, Sequence
+from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -20,11 +21,16 @@ from netapix.backends.cpu.target import LANES
 from netapix.backends.types import Array
 
 P = ParamSpec("P")
+T = TypeVar("T")
 
 # An argument is stored as a slot and an offset, and at run time is the sum of the slot's base and the offset.
 ABSOLUTE, SCRATCH, SHARED, FIRST_BUFFER = range(4)
+# A phase is stored as how many jobs it has, how many threads take part, and then the jobs.
+COUNT, CREW, JOBS = range(3)
 LINE = 16  # floats in a cache line
 WORTH_A_THREAD = 4000  # vector instructions; handing work over and moving its data costs about this much
+WORTH_A_TAIL = 50_000
+TAILS = (0.1, 0.2)  # of a thread's share
 
 
 class Address(NamedTuple):
@@ -103,8 +109,27 @@ class Plan:
         """How many threads to give `work` vector instructions that can be cut into at `most` pieces."""
         return max(1, min(self.threads, most, int(work / WORTH_A_THREAD)))
 
-    def phase(self, crew: int = 1) -> list[Part]:
-        self._phases.append([Part(self) for _ in range(crew)])
+    def with_tails(self, shares: Sequence[Sequence[T]], work: float, overhead: float = 0) -> list[Sequence[T]]:
+        """Cut the ends off the threads' shares of some `work`, as further parts for whichever thread is free first.
+
+        Cores are seldom equally quick: some are efficiency cores, and others have a busy neighbour. Each further part
+        must be worth its `overhead`, which like the work is in vector instructions.
+        """
+        if len(shares) == 1:
+            return list(shares)
+        each, heads, tails = work / sum(map(len, shares)), [], []
+        for share in shares:
+            stop = len(share)
+            for fraction in TAILS:
+                count = max(1, round(fraction * len(share)))
+                if count * each > WORTH_A_TAIL + 16 * overhead and stop - count > len(share) / 2:
+                    tails.append(share[stop - count : stop])
+                    stop -= count
+            heads.append(share[:stop])
+        return heads + sorted(tails, key=len, reverse=True)
+
+    def phase(self, parts: int = 1) -> list[Part]:
+        self._phases.append([Part(self) for _ in range(parts)])
         return self._phases[-1]
 
     def split(self, count: int, work: float, unit: int = 1) -> list[tuple[Part, int, int]]:
@@ -117,8 +142,9 @@ class Plan:
         for phase in self._phases:
             lists = [self.table(part, np.array([*part.code, 0], np.int64)).offset for part in phase if part.code]
             if lists:
-                schedule += [len(lists), *lists]
-                self.widest = max(self.widest, len(lists))
+                crew = min(len(lists), self.threads)
+                schedule += [len(lists), crew, *lists]
+                self.widest = max(self.widest, crew)
             for part in phase:
                 part.code.clear()
         self.schedule = self.table("schedule", np.array([*schedule, 0], np.int64)).offset

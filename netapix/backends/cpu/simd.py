@@ -133,6 +133,11 @@ def swap(word: Words, value: int) -> int:
     return _compiled_only()
 
 
+def add_to(word: Words, value: int) -> int:
+    """Add to a word atomically and return what it held."""
+    return _compiled_only()
+
+
 def pause() -> None:
     """Tell the processor that this thread is waiting in a loop."""
     _compiled_only()

@@ -20,14 +20,15 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from netapix.backends.cpu.compiler import Kernel
-from netapix.backends.cpu.plan import SCRATCH, SHARED, Plan
-from netapix.backends.cpu.simd import Words, call, inline, pause, peek, swap, words_at
+from netapix.backends.cpu.plan import COUNT, CREW, JOBS, SCRATCH, SHARED, Plan
+from netapix.backends.cpu.simd import Words, add_to, call, inline, pause, peek, swap, words_at
 from netapix.backends.memory import aligned
 from netapix.backends.types import Array
 
-# The words of a mailbox. The first cache line is the handshake; the rest is room for a call's arguments.
-JOB, FRAME, BUSY, ROOM = range(4)
-ARGUMENTS, MAILBOX = 16, 64
+# The words of a mailbox. The first cache line is the handshake; the leader's second says which job is next to be had;
+# the rest is room for a call's arguments.
+JOB, PHASE, FRAME, BUSY, ROOM = range(5)
+TICKET, ARGUMENTS, MAILBOX = 8, 16, 64
 MOST_THREADS = 1024
 DISMISSED = -1
 YIELD_EVERY = 256  # pauses, so that a thread which has work can have this core
@@ -56,16 +57,27 @@ def idle(pauses: int, give_way: int) -> None:
 
 
 @inline
-def run_phase(jobs: Words, crew: int, frame: int, mailboxes: int, give_way: int) -> None:
-    for helper in range(1, crew):
+def work(job: int, phase: Words, frame: int, mailbox: int, mailboxes: int) -> None:
+    """Do a thread's own job, and then the phase's further ones for as long as there are any."""
+    while job:
+        execute(job, frame, mailbox)
+        ticket = add_to(words_at(mailboxes) + TICKET, 1) if phase[COUNT] > phase[CREW] else phase[COUNT]
+        job = phase[JOBS + ticket] if ticket < phase[COUNT] else 0
+
+
+@inline
+def run_phase(address: int, frame: int, mailboxes: int, give_way: int) -> None:
+    phase = words_at(address)
+    words_at(mailboxes)[TICKET] = phase[CREW]
+    for helper in range(1, phase[CREW]):
         box = words_at(mailboxes) + helper * MAILBOX
-        box[FRAME], box[BUSY] = frame, 1
-        swap(box + JOB, jobs[helper])
-    execute(jobs[0], frame, mailboxes)
-    for helper in range(1, crew):
+        box[PHASE], box[FRAME], box[BUSY] = address, frame, 1
+        swap(box + JOB, phase[JOBS + helper])
+    work(phase[JOBS], phase, frame, mailboxes, mailboxes)
+    for helper in range(1, phase[CREW]):
         box = words_at(mailboxes) + helper * MAILBOX
         if peek(box + JOB) and swap(box + JOB, 0):
-            execute(jobs[helper], frame, mailboxes)
+            execute(phase[JOBS + helper], frame, mailboxes)
             continue
         pauses = 0
         while peek(box + BUSY):
@@ -78,20 +90,20 @@ def lead(frames: int, times: int, mailboxes: int, give_way: int) -> None:
     for _ in range(times):
         frame = frames
         while words_at(frame)[0]:
-            schedule = words_at(words_at(frame)[1])
-            while schedule[0]:
-                run_phase(schedule + 1, schedule[0], frame, mailboxes, give_way)
-                schedule += 1 + schedule[0]
+            phase = words_at(frame)[1]
+            while words_at(phase)[COUNT]:
+                run_phase(phase, frame, mailboxes, give_way)
+                phase += 8 * (JOBS + words_at(phase)[COUNT])
             frame += 8 * words_at(frame)[0]
 
 
 @Kernel
-def assist(mailbox: int, give_way: int) -> None:
+def assist(mailbox: int, mailboxes: int, give_way: int) -> None:
     box, pauses = words_at(mailbox), 0
     while pauses < PATIENCE and peek(box + JOB) != DISMISSED:
         job = swap(box + JOB, 0) if peek(box + JOB) > 0 else 0
         if job > 0:
-            execute(job, box[FRAME], mailbox)
+            work(job, words_at(box[PHASE]), box[FRAME], mailbox, mailboxes)
             swap(box + BUSY, 0)
             pauses = 0
         idle(pauses, give_way)
@@ -156,7 +168,7 @@ class Team:
 
     def _help(self, index: int, alarm: threading.Event) -> None:
         while alarm.wait() and not self._dismissed:
-            _enter(self._assist, self._address + 8 * MAILBOX * index, self._give_way)
+            _enter(self._assist, self._address + 8 * MAILBOX * index, self._address, self._give_way)
             if self._dismissed:
                 return
             # A long serial phase can outlast a helper's patience in the middle of a run.

@@ -80,7 +80,8 @@ class Unfolded:
         )
         self.move_width = LANES if shape.channels > 2 else 1
         self.inner = Winograd(plan, self.small)
-        self.unit, self.most_rows, self.receive = self.inner.unit, self.inner.most_rows, self.inner.receive
+        self.unit, self.receive = self.inner.unit, self.inner.receive
+        self.most_rows, self.share_cost = self.inner.most_rows, self.inner.share_cost
 
     def cost(self, want_y: bool, want_dx: bool, want_dw: bool) -> float:
         """Vector instructions, roughly. Few channels make for short products, so it must win by a margin."""
@@ -97,13 +98,13 @@ class Unfolded:
         self._move(part, unfold, chunk, x)
         self.inner.forward(part, chunk, self.room, z)
 
-    def begin_backward(self, w: Address, largest: Chunk, crew: int, want_dx: bool, want_dw: bool) -> None:
+    def begin_backward(self, w: Address, largest: Chunk, shares: int, want_dx: bool, want_dw: bool) -> None:
         self._reserve(largest)
-        self.inner.begin_backward(self._unfold_filters(w) if want_dx else w, largest, crew, want_dx, want_dw)
+        self.inner.begin_backward(self._unfold_filters(w) if want_dx else w, largest, shares, want_dx, want_dw)
 
-    def weight_gradient(self, part: Part, thread: int, chunk: Chunk, x: Images, accumulate: bool) -> None:
+    def weight_gradient(self, part: Part, share: int, chunk: Chunk, x: Images, accumulate: bool) -> None:
         self._move(part, unfold, chunk, x)
-        self.inner.weight_gradient(part, thread, chunk, self.room, accumulate)
+        self.inner.weight_gradient(part, share, chunk, self.room, accumulate)
 
     def input_gradient(self, part: Part, chunk: Chunk, dx: Images) -> None:
         part.call(fill, self.room.start, chunk.samples * self.room.sample_stride, 0)

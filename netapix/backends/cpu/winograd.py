@@ -46,6 +46,9 @@ class Winograd:
         reading = 12 if POINTS * shape.channels * shape.filters <= CACHED_POINTS else 36
         return patches * moves + 1.15 * POINTS * products * (patches + self.places + reading * self.plan.threads)
 
+    def share_cost(self) -> float:
+        return POINTS * (self.places + 8) * self.shape.filters * ceiling(self.shape.channels, LANES)
+
     def most_rows(self) -> int:
         pitches = self.channel_pitch, self.filter_pitch
         # Every chunk sweeps 36 matrices of weights, so heavy weights call for larger chunks.
@@ -84,12 +87,13 @@ class Winograd:
                 self.unit,
             )
 
-    def begin_backward(self, w: Address, largest: Chunk, crew: int, want_dx: bool, want_dw: bool) -> None:
+    def begin_backward(self, w: Address, largest: Chunk, shares: int, want_dx: bool, want_dw: bool) -> None:
         shape, pitch = self.shape, self.channel_pitch
         self._reserve(largest)
         if want_dw:
             self.shares = [
-                self._stack(self.plan.shared, shape.filters, whole_vectors(shape.channels), pitch) for _ in range(crew)
+                self._stack(self.plan.shared, shape.filters, whole_vectors(shape.channels), pitch)
+                for _ in range(shares)
             ]
         if want_dx:
             self.u = self._stack(self.plan.shared, shape.filters, shape.channels, pitch)
@@ -113,10 +117,10 @@ class Winograd:
                 self.unit,
             )
 
-    def weight_gradient(self, part: Part, thread: int, chunk: Chunk, x: Images, accumulate: bool) -> None:
+    def weight_gradient(self, part: Part, share: int, chunk: Chunk, x: Images, accumulate: bool) -> None:
         self._to_points(part, chunk, x)
         v = self._points(self.v, chunk, whole_vectors(self.shape.channels))
-        multiply(part, transposed(self._points(self.m, chunk, self.shape.filters)), v, self.shares[thread], accumulate)
+        multiply(part, transposed(self._points(self.m, chunk, self.shape.filters)), v, self.shares[share], accumulate)
 
     def input_gradient(self, part: Part, chunk: Chunk, dx: Images) -> None:
         channels = self.shape.channels
@@ -137,12 +141,12 @@ class Winograd:
             )
 
     def collect(self, dw: Address) -> None:
-        """Sum the threads' shares of the weight gradient, and bring it back from the points."""
+        """Sum the parts' shares of the weight gradient, and bring it back from the points."""
         pitch = self.channel_pitch
         for part, start, count in self.plan.split(self.shape.filters, len(self.shares) * self._weights_work()):
-            for thread, share in enumerate(self.shares):
+            for index, share in enumerate(self.shares):
                 points = Matrix(share.start + start * pitch, share.stack, ((count, pitch), (self.shape.channels, 1)))
-                multiply(part, transposed(self._g()), points, self._taps(dw, start, count), accumulate=thread > 0)
+                multiply(part, transposed(self._g()), points, self._taps(dw, start, count), accumulate=index > 0)
 
     def _g(self) -> Matrix:
         return matrix(self.g, POINTS, self.places, self.places)
