@@ -23,14 +23,14 @@ INFERENCE_BATCH = 256
 
 def load(path, device="reference"):
     config = read_config(path)
-    graph, loss = build(config)
-    return nx.Model(nx.nn.Network._initialised(graph, 0, config.settings.init, device), None, loss), config.settings
+    graph, loss, *_ = build(config)
+    return nx.Model(nx.nn.Network.initialised(graph, 0, config.settings.init, device), None, loss), config.settings
 
 
 def random_data(model, count):
     generator, network = np.random.default_rng(0), model.network
     x = generator.random((count, *network.input_shape), np.float32)
-    if model._loss.kind != "entropy":
+    if model.loss.kind != "entropy":
         return x, generator.random((count, *network.output_shape), np.float32)
     return x, np.eye(network.output_shape[0], dtype=np.float32)[generator.integers(network.output_shape[0], size=count)]
 
@@ -42,7 +42,7 @@ def ready_batches(model, settings):
 
 
 def sample_batches(model, settings):
-    return 4 if "SMALL_DATA" in os.environ else max(4, 2**23 // model.network._wiring.input.size // settings.batch)
+    return 4 if "SMALL_DATA" in os.environ else max(4, 2**23 // model.network.graph.input.size // settings.batch)
 
 
 def cycling(step, batches):
@@ -76,7 +76,7 @@ def netapix_train(path, threads, device="cpu", **overrides):
 def netapix_eager(path, threads):
     model, settings = load(path, get_backend("cpu", threads))
     network, optimizer = model.network, nx.optim.Adam(model.network.parameters(), settings.rate)
-    graph = network._wiring
+    graph = network.graph
     graph.layers[graph.output] = nx.nn.Connected(graph.output.size)  # a program's loss takes logits
 
     def step(x, labels):
@@ -101,14 +101,14 @@ def torch_train(path, threads, channels_last=True, device="cpu"):
     twin.weights = {
         slot: weight.detach().to(device).requires_grad_(weight.requires_grad) for slot, weight in twin.weights.items()
     }
-    optimizer = twin.optimizer(settings, model.network._wiring.output.size)
+    optimizer = twin.optimizer(settings, model.network.graph.output.size)
 
     def step(x, target):
         optimizer.zero_grad()
         twin.loss(x, target).backward()
         optimizer.step()
 
-    pairs = ((x, y.argmax(1) if model._loss.kind == "entropy" else y) for x, y in ready_batches(model, settings))
+    pairs = ((x, y.argmax(1) if model.loss.kind == "entropy" else y) for x, y in ready_batches(model, settings))
     work = cycling(step, [[to_torch(array, channels_last).to(device) for array in pair] for pair in pairs])
     if device == "cpu":
         return work
@@ -128,7 +128,7 @@ def jax_train(path, threads):
 
     model, settings = load(path)
     state, compiled = make_step(model, settings)
-    count = 20 if model.network._wiring.parameter_count() * settings.batch < 10**7 and len(state[0]) < 6 else 1
+    count = 20 if model.network.graph.parameter_count() * settings.batch < 10**7 and len(state[0]) < 6 else 1
 
     def step(x, target):
         nonlocal state
@@ -176,10 +176,10 @@ def onnx_predict(path, threads):
 
 def arithmetic_peak(path, threads):
     """The widest tile on operands that never leave the first-level cache. A step is 2³⁰ operations."""
-    from netapix.backends.cpu.blocks import fill
-    from netapix.backends.cpu.plan import planner
-    from netapix.backends.cpu.product import matrix, multiply
-    from netapix.backends.cpu.target import LANES, TILE_ROWS
+    from netapix.backends.cpu.compiler.target import LANES, TILE_ROWS
+    from netapix.backends.cpu.kernels.blocks import fill
+    from netapix.backends.cpu.kernels.product import matrix, multiply
+    from netapix.backends.cpu.runtime.plan import planner
 
     rows, columns, depth = TILE_ROWS[-1], LANES * len(TILE_ROWS), 128
     repeats = 2**29 // (rows * columns * depth * threads)
@@ -193,7 +193,7 @@ def arithmetic_peak(path, threads):
             multiply(part, a._replace(stack=((repeats, 0),)), b, matrix(out, rows, columns, columns))
 
     backend, plan = get_backend("cpu", threads), plan_peak(threads)
-    return lambda: backend._launch(plan) or 2 * repeats * rows * columns * depth * threads / 2**30
+    return lambda: backend.launch(plan) or 2 * repeats * rows * columns * depth * threads / 2**30
 
 
 def peak_memory():

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 def make_step(model, settings):
     """Returns the starting state and `step(state, x, target) -> state, loss`."""
-    graph = model.network._wiring
+    graph = model.network.graph
     places = {slot: index for index, slot in enumerate(slot for slot in graph.owners() if slot.weight.trained)}
     start = [jnp.asarray(slot.value.numpy()) for slot in places]
     start = [weight.transpose(1, 2, 3, 0) if weight.ndim == 4 else weight for weight in start]
@@ -22,7 +22,7 @@ def make_step(model, settings):
         y, target = values[graph.output].reshape(len(x), -1), target.reshape(len(x), -1)
         return (
             -(target * jax.nn.log_softmax(y)).sum(1).mean()
-            if model._loss.kind == "entropy"
+            if model.loss.kind == "entropy"
             else jnp.square(y - target).mean()
         )
 

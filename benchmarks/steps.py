@@ -39,7 +39,7 @@ def training(options):
     for name in options.networks or MAIN + OTHERS:
         results = race(path_of(name), contenders | {"peak": ("arithmetic_peak", same)}, options.rounds)
         peak, (model, settings) = 2**30 / results.pop("peak").seconds, load(path_of(name))
-        rate = settings.batch * sum(model.network._wiring.training_operations().values()) / results["netapix"].seconds
+        rate = settings.batch * sum(model.network.graph.training_operations().values()) / results["netapix"].seconds
         ratios[name] = against_peers(results)
         yield (
             name,

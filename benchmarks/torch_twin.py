@@ -35,7 +35,7 @@ class Twin:
     """Without `channels_last`, images flatten in PyTorch's own order: as fast as it can be, but another function."""
 
     def __init__(self, model, channels_last=True, dtype=torch.float32):
-        self.graph, self.loss_kind, self.channels_last = model.network._wiring, model._loss, channels_last
+        self.graph, self.loss_kind, self.channels_last = model.network.graph, model.loss, channels_last
         self.weights = {
             slot: to_torch(slot.value.numpy(), channels_last).to(dtype).requires_grad_(slot.value.requires_grad)
             for slot in self.graph.owners()

@@ -8,8 +8,8 @@ import click
 
 import netapix as nx
 from netapix.cli import main
-from netapix.model.settings import BlockKeys, LossKeys, Settings, UseKeys, Wiring
-from netapix.nn.layers import SECTIONS, Layer
+from netapix.model.settings import BlockKeys, CommonKeys, LossKeys, Settings, UseKeys
+from netapix.nn.layer import SECTIONS, Layer
 
 NOTICE = "<!-- Written by `make docs`. Edit the code or docs/generate.py. -->"
 
@@ -72,9 +72,20 @@ from netapix import functional as F, nn, optim
 ```
 """
 
+# The promised members of each class. Others have no underscore only because our own packages call them.
+MEMBERS = {
+    nx.Model: "classes columns predict",
+    nx.Tensor: "data shape ndim size dtype device numpy item backward detach to abs exp log sqrt tanh sin cos clip sum "
+    "mean max min argmax reshape flatten transpose T broadcast_to take",
+    nx.nn.Module: "forward parameters zero_grad to flat_weights flat_gradients set_flat_weights set_flat_gradients",
+    nx.nn.Network: "input_shape output_shape device forward with_penalty predict transposed",
+    nx.nn.Template: "input_shape create repeat",
+    nx.optim.LBFGS: "minimize zero_grad",
+    nx.optim.Optimizer: "step zero_grad",
+}
 OPERATORS = {
     nx.Tensor: "Also `+ - * / ** @` with broadcasting, `abs`, NumPy's indexing, `len`, `float` and `np.asarray`. "
-    "`< <= > >=` give NumPy booleans. The attributes `grad` and `requires_grad` can be set.",
+    "`< <= > >= == !=` give NumPy booleans. The attributes `grad` and `requires_grad` can be set.",
     nx.nn.Template: "Its operators are in the [guide](python.md#operators).",
 }
 
@@ -108,17 +119,20 @@ def config_page():
     def entry(title, kind, table):
         return [f"## {title}", doc(kind), "\n".join(table)]
 
-    common = key_table(Wiring) + key_table(SECTIONS["batchnorm"])[2:]
+    common = key_table(CommonKeys) + key_table(SECTIONS["identity"])[2:]
     parts = [
         CONFIG.rstrip(),
         *entry("`[config]`", Settings, key_table(Settings)),
-        *entry("Every layer", Wiring, common),
+        *entry("Every layer", CommonKeys, common),
     ]
-    parts.append("`th` is tanh, `leaky` has a slope of 0.01 below zero, and `softmax` spans the layer's whole output.")
-    for name, kind in SECTIONS.items():
+    parts.append(
+        "`th` is tanh, `leaky` has a slope of 0.01 below zero, `softmax` spans the layer's whole output, and "
+        "`channel_softmax` each pixel or position."
+    )
+    for name, kind in sorted(SECTIONS.items()):
         joins = " Its inputs are named by `from=a,b`; one name means the layer above and that one."
         title, text, table = entry(f"`[{name}]`", kind, key_table(kind, ["activation", *Layer.key_fields()]))
-        parts += [title, text + joins * (kind.arity[0] > 1), table]
+        parts += [title, text + joins if kind.arity[0] > 1 else text, table]
     for title, kind in (("`[block]` ... `[end]`", BlockKeys), ("`[use]`", UseKeys), ("`[loss]`", LossKeys)):
         parts += entry(title, kind, key_table(kind))
     return parts
@@ -129,7 +143,7 @@ def commands_page(command=main, parent=None):
         command, parent, command.name if parent else "netapix", terminal_width=100, help_option_names=[]
     )
     if isinstance(command, click.Group):
-        return [COMMANDS.rstrip()] * (parent is None) + [
+        return ([] if parent else [COMMANDS.rstrip()]) + [
             part for child in command.commands.values() for part in commands_page(child, context)
         ]
     return [f"## {context.command_path.removeprefix('netapix ')}", f"```text\n{command.get_help(context)}\n```"]
@@ -153,32 +167,15 @@ def python_page():
                 rows.append((call(title, thing), f"[`[{thing.section}]`](config.md#{thing.section})"))
             elif inspect.isclass(thing) and issubclass(thing, Exception):
                 rows.append((f"`{title}`", doc(thing)))
-            elif thing in (
-                nx.Tensor,
-                nx.Model,
-                nx.nn.Template,
-                nx.nn.Module,
-                nx.nn.Network,
-                nx.optim.Optimizer,
-                nx.optim.LBFGS,
-            ):
+            elif thing in MEMBERS:
                 classes.append((title, thing))
             else:
                 rows.append((call(title, thing), doc(thing)))
         parts += [f"## {prefix}", table_of(rows)]
         for title, kind in classes:
-            members = {
-                name: member
-                for base in (kind, *(base for base in kind.__bases__ if base.__name__[0] == "_"))
-                for name, member in vars(base).items()
-                if name[0] != "_"
-            }
-            rows = [(call(title, kind), "")] * (kind in (nx.Tensor, nx.optim.LBFGS))
-            rows += [
-                (call(name, member) if callable(member) else f"`{name}`", doc(member))
-                for name, member in members.items()
-                if isinstance(member, property) or callable(member)
-            ]
+            members = {name: getattr(kind, name) for name in MEMBERS[kind].split()}
+            rows = [(call(title, kind), "")] if kind in (nx.Tensor, nx.optim.LBFGS) else []
+            rows += [(call(name, own) if callable(own) else f"`{name}`", doc(own)) for name, own in members.items()]
             parts += [f"### {title}", doc(kind), OPERATORS.get(kind), table_of(rows)]
     return parts
 

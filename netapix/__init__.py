@@ -14,12 +14,14 @@ if TYPE_CHECKING:
     from netapix.api import batches, load, save, split_train_test, train
     from netapix.autograd.custom import check_gradients, operation
     from netapix.autograd.graph import no_grad
-    from netapix.autograd.tensor import Tensor, concatenate, stack
+    from netapix.autograd.joins import concatenate, maximum, minimum, stack, where
+    from netapix.autograd.tensor import Tensor
     from netapix.errors import (
         ConfigError,
         DataError,
         GradientError,
         NetapixError,
+        RecordingError,
         ShapeError,
         TrainingError,
         UnavailableError,
@@ -28,9 +30,10 @@ if TYPE_CHECKING:
     from netapix.model.model import Model
 
 __all__ = [
-    "ConfigError", "DataError", "GradientError", "Model", "NetapixError", "ShapeError", "Tensor", "TrainingError",
-    "UnavailableError", "WeightsError", "batches", "check_gradients", "concatenate", "functional", "load", "nn",
-    "no_grad", "operation", "optim", "save", "split_train_test", "stack", "train",
+    "ConfigError", "DataError", "GradientError", "Model", "NetapixError", "RecordingError", "ShapeError", "Tensor",
+    "TrainingError", "UnavailableError", "WeightsError", "batches", "check_gradients", "concatenate", "functional",
+    "load", "maximum", "minimum", "nn", "no_grad", "operation", "optim", "save", "split_train_test", "stack", "train",
+    "where",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:
@@ -39,7 +42,7 @@ if not TYPE_CHECKING:
         if name in ("functional", "nn", "optim"):
             return importlib.import_module(f"netapix.{name}")
         if name in __all__:
-            for home in ("errors", "autograd.graph", "autograd.tensor", "autograd.custom", "api"):
+            for home in ("errors", "autograd.graph", "autograd.tensor", "autograd.joins", "autograd.custom", "api"):
                 if found := getattr(importlib.import_module(f"netapix.{home}"), name, None):
                     globals()[name] = found
                     return found

@@ -18,6 +18,7 @@ from netapix.formats.files import write_whole
 from netapix.model.model import Model, load_model
 from netapix.model.settings import LossKeys
 from netapix.nn.network import Network
+from netapix.nn.placement import graph_of
 from netapix.nn.template import Template
 from netapix.training.job import Request
 from netapix.training.loop import Watcher
@@ -44,13 +45,14 @@ def train(
     smoothing: float = 0.0,
     device: str = "cpu",
     verbose: bool = False,
+    partial: bool = False,
     **settings: Any,
 ) -> Model:
     """Train a config, a template or a module, as `netapix train` does, and return the model.
 
     `data` is a DATA path or arrays (x, y), where y may be class numbers. `validation` is more data, or the config's
     key. Other keywords override `[config]` keys. `loss` and `smoothing` stand in for `[loss]` where there is no
-    config. Files are written only if `out` names a folder.
+    config. With `partial`, the layers of `weights` that fit are loaded. Files are written only if `out` names a folder.
 
     The model has the best weights if samples were held out, and else the last. A module is trained in place.
     """
@@ -67,6 +69,7 @@ def train(
         data,
         validation,
         None if weights is None else Path(weights),
+        partial,
         overrides=settings,
         loss=LossKeys(loss, smoothing),
         device=device,
@@ -76,9 +79,8 @@ def train(
     ) as run:
         run.train()
     model = run.job.model
-    if run.validates:
-        for slot, values in zip(model.network._wiring.owners(), run.best, strict=True):
-            slot.value.data = values
+    for name, values in (run.best if run.validates else run.latest()).items():
+        model.slots[name].value.data = values
     return model
 
 
@@ -92,15 +94,15 @@ def save(network: Model | Template, path: Location) -> None:
     path = Path(path)
     as_config = path.suffix.lower() == ".npx"
     if isinstance(network, Template) and not isinstance(network, Network):
-        graph = network._graph()
+        graph = graph_of(network)
         if not as_config and any(slot.tensor is None for slot in graph.owners()):
             raise ConfigError("a template has no weights to save: call create() first, or save it as an .npx")
         network = Network(graph, get_backend("reference"))
     model = network if isinstance(network, Model) else Model(network)
     if as_config:
-        write_whole(path, model._text().encode())
+        write_whole(path, model.text.encode())
     else:
-        model._save(path)
+        model.save(path)
 
 
 def split_train_test(

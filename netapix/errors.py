@@ -31,6 +31,10 @@ class TrainingError(NetapixError, RuntimeError):
     """A run cannot start or go on."""
 
 
+class RecordingError(NetapixError, RuntimeError):
+    """A layer does something that cannot be replayed or exported."""
+
+
 class UnavailableError(NetapixError, RuntimeError):
     """A device or an optional package is missing."""
 

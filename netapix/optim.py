@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from netapix.autograd.operands import beside
+from netapix.autograd.operands import cast_like
 from netapix.autograd.tensor import Tensor
 from netapix.backends.types import Array, Update
 from netapix.errors import ConfigError, missing_extra
@@ -33,7 +33,7 @@ class Optimizer(_Holder):
 
     def __init__(self, parameters: Iterable[Tensor], lr: float, how: Update, clip: float | None) -> None:
         super().__init__(parameters)
-        if not (lr >= 0 and min(how[1:]) >= 0 and how.memory < 1 and (how.rule != "adam" or how.momentum < 1)):
+        if not (lr >= 0 and min(how[1:]) >= 0 and how.beta2 < 1 and (how.rule != "adam" or how.momentum < 1)):
             raise ConfigError("an optimizer's settings must not be negative, and its betas must be below 1")
         if len({(parameter.backend.xp, parameter.dtype) for parameter in self.parameters}) > 1:
             raise ConfigError("an optimizer's parameters must have one precision and be on one device")
@@ -41,29 +41,29 @@ class Optimizer(_Holder):
         self._how, self._clip, self._backend = how, clip, self.parameters[0].backend
         # A rule that needs no mean or no square never touches it, so the system never has to provide those pages.
         self._state = [
-            (self._zeros(p.shape, how.momentum != 0), self._zeros(p.shape, how.memory != 0)) for p in self.parameters
+            (self._zeros(p.shape, how.momentum != 0), self._zeros(p.shape, how.beta2 != 0)) for p in self.parameters
         ]
         self._factor, self._squares = self._zeros(()), self._zeros(())
         self._backend.write(np.ones(()), self._factor)
 
     def step(self) -> None:
         self.steps += 1
-        pace = self._pace(np.array([self.lr]), np.array([self.steps]))[0]
-        self._apply(self._backend.from_numpy(pace.astype(self.parameters[0].dtype)))
+        coefficients = self.coefficients(np.array([self.lr]), np.array([self.steps]))[0]
+        self.apply(self._backend.from_numpy(coefficients.astype(self.parameters[0].dtype)))
 
     def _zeros(self, shape: tuple[int, ...], used: bool = True) -> Array:
         zeros = np.zeros(shape, self.parameters[0].dtype)
         return self._backend.from_numpy(zeros) if used or self._backend.xp is not np else zeros
 
-    def _pace(self, rates: Array, steps: Array) -> Array:
+    def coefficients(self, rates: Array, steps: Array) -> Array:
         """The update kernel's changing arguments, a row for each step. Steps count from 1."""
-        pace = np.ones((len(rates), 3))
-        pace[:, 0] = rates
+        coefficients = np.ones((len(rates), 3))
+        coefficients[:, 0] = rates
         if self._how.rule == "adam":
-            pace[:, 1:] /= 1 - np.array([self._how.momentum, self._how.memory]) ** steps[:, None]
-        return pace
+            coefficients[:, 1:] /= 1 - np.array([self._how.momentum, self._how.beta2]) ** steps[:, None]
+        return coefficients
 
-    def _apply(self, pace: Array) -> None:
+    def apply(self, coefficients: Array) -> None:
         backend = self._backend
         gradients = [_gradient(parameter) for parameter in self.parameters]
         if any(parameter.backend.xp is not backend.xp for parameter in self.parameters):
@@ -76,12 +76,12 @@ class Optimizer(_Holder):
             backend.clip_factor(self._squares, self._clip, self._factor)
         for parameter, gradient, state in zip(self.parameters, gradients, self._state, strict=True):
             if gradient is not None:
-                l1, l2 = _penalties(parameter, self._how.l1, self._how.l2)
-                backend.update(self._how._replace(l1=l1, l2=l2), pace, self._factor, gradient, parameter.data, *state)
+                how = _rule_for(parameter, self._how)
+                backend.update(how, coefficients, self._factor, gradient, parameter.buffer, *state)
 
-    def _memory(self) -> list[Array]:
+    def state(self) -> list[Array]:
         """The state that decides later updates."""
-        used = self._how.momentum != 0, self._how.memory != 0
+        used = self._how.momentum != 0, self._how.beta2 != 0
         return [buffer for pair in self._state for buffer, matters in zip(pair, used, strict=True) if matters]
 
 
@@ -150,9 +150,8 @@ class LBFGS(_Holder):
         self._minimize, self._history = minimize, history
         sizes = [parameter.size for parameter in self.parameters]
         self._cuts = np.cumsum(sizes)[:-1]
-        self._l1, self._l2 = np.repeat(
-            [_penalties(parameter, l1, weight_decay) for parameter in self.parameters], sizes, axis=0
-        ).T
+        rules = [_rule_for(parameter, Update("lbfgs", l1=l1, l2=weight_decay)) for parameter in self.parameters]
+        self._l1, self._l2 = np.repeat([(rule.l1, rule.l2) for rule in rules], sizes, axis=0).T
 
     def minimize(
         self,
@@ -199,9 +198,14 @@ class LBFGS(_Holder):
 
 def _gradient(parameter: Tensor) -> Array | None:
     """Users may assign `grad`, so it is checked before a kernel reads it."""
-    return None if parameter.grad is None else beside(parameter, parameter.grad, "a gradient", parameter.shape).data
+    return (
+        None if parameter.grad is None else cast_like(parameter, parameter.grad, "a gradient", parameter.shape).buffer
+    )
 
 
-def _penalties(parameter: Tensor, l1: float, l2: float) -> tuple[float, float]:
-    own_l1, own_l2 = getattr(parameter, "l1", None), getattr(parameter, "l2", None)
-    return l1 if own_l1 is None else own_l1, l2 if own_l2 is None else own_l2
+def _rule_for(parameter: Tensor, how: Update) -> Update:
+    """With the parameter's own settings in place of the optimizer's."""
+    if not getattr(parameter, "decays", True):
+        how = how._replace(l1=0.0, l2=0.0, decay=0.0)
+    own = {name: getattr(parameter, name, None) for name in ("l1", "l2", "lr_factor")}
+    return how._replace(**{name: value for name, value in own.items() if value is not None})

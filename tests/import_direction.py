@@ -1,24 +1,35 @@
-"""Holds that imports point only down the list of packages, and that each heavy dependency has one home."""
+"""Holds that imports point only down the list of packages, never in a circle, and never to an underscored name;
+and that each heavy dependency has one home.
+"""
 
 import ast
+import graphlib
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "netapix"
 LAYERS = [
-    {"__init__", "__main__"}, {"cli"}, {"tools", "api"}, {"training"}, {"data"}, {"model"},
-    {"nn", "optim", "functional"}, {"autograd"}, {"backends"}, {"formats"}, {"limits"},
+    {"__init__", "__main__"}, {"cli"}, {"tools", "api"}, {"training"}, {"data"}, {"model"}, {"pretrained", "task"},
+    {"nn", "optim", "functional"}, {"autograd"}, {"backends"}, {"formats"}, {"limits", "spec"},
     {"errors", "machine", "notices", "__version__"},
 ]  # fmt: skip
 HOMES = {
     "click": ["cli"], "rich": ["cli"], "matplotlib": ["tools"], "onnx": ["tools"], "mpi4py": ["training"],
-    "scipy": ["optim"], "numba": ["backends/cpu/lowering"], "llvmlite": ["backends/cpu"], "cupy": ["backends/gpu"],
-    "PIL": ["formats"], "charset_normalizer": ["formats"], "torch": [], "jax": [], "pickle": [],
+    "scipy": ["optim"], "numba": ["backends/cpu/compiler/lowering"], "llvmlite": ["backends/cpu"], "cupy": ["backends/gpu"],
+    "PIL": ["formats"], "bs4": ["formats"], "pillow_heif": ["formats"], "safetensors": ["formats"],
+    "platformdirs": ["machine"], "transformers": [], "torch": [], "jax": [], "pickle": [],
 }  # fmt: skip
 
 
-def imported(source):
-    for node in ast.walk(ast.parse(source)):
+LIBRARIES_OWN = {"_replace", "_asdict", "_exit", "_GeneratorContextManager"}
+
+
+def imported(source, with_hints=True):
+    tree = ast.parse(source)
+    if not with_hints:
+        tree.body = [node for node in tree.body if getattr(getattr(node, "test", None), "id", "") != "TYPE_CHECKING"]
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -36,9 +47,38 @@ def violations(module, source):
             yield f"netapix/{module}.py must not import {name}"
 
 
+def circle(modules):
+    """Some modules that import each other in a circle, if any do."""
+    needs = {}
+    for module, source in modules.items():
+        names = [name.removeprefix("netapix.").replace(".", "/") for name in imported(source, with_hints=False)]
+        needs[module] = {own for name in names for own in (name, name.rpartition("/")[0]) if own in modules}
+    try:
+        graphlib.TopologicalSorter(needs).prepare()
+    except graphlib.CycleError as error:
+        return [f"these import each other in a circle: {', '.join(error.args[1])}"]
+    return []
+
+
+def borrowed_names(modules):
+    """Uses of an underscored attribute or name that the module's own package does not define."""
+    trees, defined = {module: ast.parse(source) for module, source in modules.items()}, defaultdict(set)
+    for module, tree in trees.items():
+        for node in ast.walk(tree):
+            if isinstance(node, ast.FunctionDef | ast.ClassDef) or isinstance(getattr(node, "ctx", None), ast.Store):
+                defined[module.split("/")[0]].update(getattr(node, field, "") for field in ("name", "attr", "id"))
+    for module, tree in trees.items():
+        used = {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
+        used |= {name.rpartition(".")[2] for name in imported(modules[module])}
+        for name in sorted(used - defined[module.split("/")[0]] - LIBRARIES_OWN):
+            if name.startswith("_") and not name.endswith("__"):
+                yield f"netapix/{module}.py uses {name}, which belongs to another package"
+
+
 if __name__ == "__main__":
     modules = {
         path.relative_to(PACKAGE).with_suffix("").as_posix(): path.read_text("utf-8") for path in PACKAGE.rglob("*.py")
     }
     found = [violation for module, source in modules.items() for violation in violations(module, source)]
+    found += [*circle(modules), *borrowed_names(modules)]
     sys.exit("\n".join(found) or print(f"Imports point down in all {len(modules)} modules."))

@@ -7,11 +7,13 @@ import json
 import click
 
 import netapix as nx
+from docs.generate import MEMBERS
 from netapix.cli import main
 from netapix.model import settings
-from netapix.nn.layers import SECTIONS
+from netapix.nn.layer import SECTIONS
 
 MODULES = {"nx": nx, "nn": nx.nn, "F": nx.functional, "optim": nx.optim}
+ATTRIBUTES = ["grad", "requires_grad", "l1", "l2"]
 OPERATORS = {
     nx.Tensor: "add sub mul truediv pow matmul radd rsub rmul rtruediv rpow rmatmul neg abs lt le gt ge "
     "getitem setitem len float array",
@@ -44,7 +46,7 @@ def python_names():
                 operators = [f"__{word}__" for word in OPERATORS.get(thing, "").split()]
                 for member in dir(thing):
                     value = getattr(thing, member)
-                    if member[0] != "_" or member in operators:
+                    if member in MEMBERS.get(thing, "").split() or member in operators or member in ATTRIBUTES:
                         found[f"{title}.{member}"] = parameters(value) if inspect.isfunction(value) else []
     return found
 
@@ -67,7 +69,13 @@ def command_options(command=main, path="netapix"):
 
 
 def config_keys():
-    others = {"config": "Settings", "loss": "LossKeys", "block": "BlockKeys", "use": "UseKeys", "any layer": "Wiring"}
+    others = {
+        "config": "Settings",
+        "loss": "LossKeys",
+        "block": "BlockKeys",
+        "use": "UseKeys",
+        "any layer": "CommonKeys",
+    }
     found = {}
     for section, keyed in (SECTIONS | {name: getattr(settings, own) for name, own in others.items()}).items():
         fields = keyed.key_fields()
@@ -113,7 +121,9 @@ def breaches(released, current):
                 if old and not signature_holds(old, new):
                     yield f"{name} took {old}, and now takes {new}"
             else:
-                yield from (f"{name}: lost '{fact}'" for fact in old if fact not in new and not fact.startswith("needs"))
+                yield from (
+                    f"{name}: lost '{fact}'" for fact in old if fact not in new and not fact.startswith("needs")
+                )
                 yield from (f"{name}: now {fact}" for fact in new if fact not in old and fact.startswith("needs"))
 
 

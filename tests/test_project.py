@@ -4,6 +4,7 @@ import json
 import re
 import runpy
 import shlex
+from importlib.util import find_spec
 from pathlib import Path
 
 import click
@@ -14,8 +15,9 @@ import netapix as nx
 from benchmarks.contenders import load, random_data
 from docs import generate
 from netapix.cli import main
+from netapix.nn.layer import SECTIONS
 from netapix.tools.datasets import DATASETS
-from tests.import_direction import violations
+from tests.import_direction import borrowed_names, circle, violations
 from tests.support.networks import ROOT, errors_in, write
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -55,15 +57,22 @@ def test_the_python_pages_run():
     assert names["accuracy"] > 0.9 and nx.load("net.npw").network.parameters()
 
 
-def test_the_layer_of_the_contributing_page_works(monkeypatch):
-    names = {}
-    exec(blocks(ROOT / "CONTRIBUTING.md", "python")[0], names)
-    monkeypatch.setitem(nx.nn.layers.SECTIONS, "square", names["Square"])
-    x = np.linspace(-1, 1, 50)[:, None]
-    config = write("net.npx", "[connected]\noutput=1\n[square]\n[connected]\noutput=1")
-    assert (
-        abs(nx.train(config, (x, 3 * x * x), learning="adam", eta=0.05, epochs=300).predict(x) - 3 * x * x).max() < 0.1
-    )
+@pytest.mark.parametrize("device", ["cpu", "reference", "gpu"])
+def test_the_layer_of_the_contributing_page_works(request, netapix, device):
+    if device == "gpu":
+        request.getfixturevalue("gpu")
+    exec(blocks(ROOT / "CONTRIBUTING.md", "python")[0], {"__name__": __name__})
+    request.addfinalizer(lambda: SECTIONS.pop("snake"))
+    x = np.linspace(-1, 1, 50, dtype=np.float32)[:, None]
+    config = write("net.npx", "[connected]\noutput=8\n[snake]\nfrequency=2\n[connected]\noutput=1")
+    nx.train(config, (x, 3 * x * x), learning="adam", eta=0.05, epochs=200, device=device, out="run")
+    answers = nx.load("run/best.npw", device).predict(x)
+    assert abs(answers - 3 * x * x).max() < 0.15
+    if device == "cpu" and find_spec("onnxruntime"):
+        from onnxruntime import InferenceSession
+
+        netapix("export", "run/best.npw", "model.onnx")
+        np.testing.assert_allclose(InferenceSession("model.onnx").run(None, {"input": x})[0], answers, atol=1e-5)
 
 
 def test_examples_learn():
@@ -105,3 +114,12 @@ def test_the_readmes_commands_reach_85_percent_on_fashion_mnist(netapix):
 )
 def test_the_import_check_can_fail(module, source, allowed):
     assert (not list(violations(module, source))) == allowed
+
+
+def test_the_checks_for_circles_and_underscores_can_fail():
+    modules = {
+        "nn/a": "from netapix.nn import b\nx._own = 1",
+        "nn/b": "from netapix.nn.a import x",
+        "model/c": "x._own",
+    }
+    assert len(circle(modules)) == 1 and [found[:18] for found in borrowed_names(modules)] == ["netapix/model/c.py"]

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from netapix.autograd.graph import no_grad, tracking
-from netapix.autograd.tensor import Operand, Tensor, _general, as_tensor
+from netapix.autograd.tensor import Operand, Tensor, as_tensor, derive
+from netapix.backends import replay
 from netapix.backends.types import Array
 from netapix.errors import GradientError, ShapeError
 
@@ -21,9 +22,11 @@ def operation(forward: Callable[..., tuple[Array, Callable[[Array], Any]]]) -> C
 
     @functools.wraps(forward)
     def apply(*operands: Operand, **settings: Any) -> Tensor:
+        replay.refuse_while_recording(f"calls {forward.__name__}, an op on arrays")
         inputs = [as_tensor(operand) for operand in operands]
         result, backward = forward(*(tensor.data for tensor in inputs), **settings)
-        shapes = [tensor.shape for tensor in inputs]
+        shapes, dtypes = [tensor.shape for tensor in inputs], [tensor.floating().dtype for tensor in inputs]
+        xp = inputs[0].backend.xp
 
         def checked_backward(dy: Array) -> Sequence[Array | None]:
             gradients = backward(dy)
@@ -32,9 +35,13 @@ def operation(forward: Callable[..., tuple[Array, Callable[[Array], Any]]]) -> C
             if len(gradients) != len(shapes) or found != shapes:
                 found = [None if dx is None else np.shape(dx) for dx in gradients]
                 raise ShapeError(f"{forward.__name__} gave gradients of shapes {found} for inputs of shapes {shapes}")
-            return gradients
+            pairs = zip(gradients, dtypes, strict=True)
+            return [None if dx is None else xp.asarray(dx, dtype, order="C") for dx, dtype in pairs]
 
-        return _general(result, inputs, checked_backward)
+        # Array expressions may give strided results, or wider types than kernels accept.
+        return derive(
+            forward.__name__, xp.asarray(result, np.result_type(*dtypes), order="C"), inputs, checked_backward
+        )
 
     return apply
 

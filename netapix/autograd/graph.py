@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Protocol, TypeAlias
 
+from netapix.autograd import primitives
 from netapix.backends import replay
 from netapix.backends.reference import Backend
 from netapix.backends.types import Array
@@ -23,6 +24,7 @@ class Leaf(Protocol):
 
 class _Mode(threading.local):
     tracking = True
+    observer: Callable[..., None] | None = None  # is told of each op, while `trace` listens
 
 
 mode = _Mode()
@@ -95,6 +97,4 @@ def walk(roots: Iterable[tuple[Node | Leaf, Array]]) -> None:
 
 def summed(backend: Backend, a: Array, b: Array) -> Array:
     """Never in place: an op may pass one gradient to several inputs."""
-    total = backend.empty(a.shape, a.dtype)
-    backend.add(a, b, "linear", total)
-    return total
+    return primitives.binary(backend, a, b, "add")

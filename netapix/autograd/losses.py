@@ -1,11 +1,20 @@
 """Losses and penalties. Each gives one number: a mean over the batch."""
 
+import math
+
 import numpy as np
 
-from netapix.autograd.operands import Buffers, beside, checked
+from netapix.autograd.operands import Allocator, cast_like, checked, whole
 from netapix.autograd.tensor import Operand, Tensor, derive
+from netapix.backends import replay
 from netapix.backends.types import Array, Loss
 from netapix.errors import ConfigError, DataError, ShapeError
+
+
+def one_hot(labels: Operand, classes: int) -> Tensor:
+    """A new last axis, with a 1 at each class number."""
+    labels = checked(labels, "the labels")
+    return labels.reshape(*labels.shape, 1).binary(np.arange(whole(classes, "classes")), "equal")
 
 
 def softmax_cross_entropy(
@@ -17,10 +26,14 @@ def softmax_cross_entropy(
     """
     rows = _rows(checked(logits, "the logits"))
     if (labels.size if isinstance(labels, Tensor) else np.size(labels)) == len(rows) != rows.size:
-        numbers, classes = np.asarray(labels).ravel(), rows.shape[1]
-        if numbers.dtype.kind not in "biuf" or not np.isin(numbers, np.arange(classes)).all():
-            raise DataError(f"labels must be whole numbers from 0 to {classes - 1}")
-        labels = numbers[:, None] == np.arange(classes)
+        classes = rows.shape[1]
+        if replay.state.tape is None:
+            numbers = np.asarray(labels)
+            if numbers.dtype.kind not in "biuf" or not np.isin(numbers, np.arange(classes)).all():
+                raise DataError(f"labels must be whole numbers from 0 to {classes - 1}")
+            labels = numbers.reshape(-1, 1) == np.arange(classes)
+        else:
+            labels = one_hot(rows.operand(labels).reshape(-1), classes)
     return mean_loss(Loss("entropy", smoothing), rows, labels, weights)
 
 
@@ -49,42 +62,39 @@ def reconstruction(decoded: Operand, original: Operand, weight: float = 1.0) -> 
 
 def mean_loss(loss: Loss, outputs: Operand, targets: Operand, weights: Operand | None, factor: float = 1.0) -> Tensor:
     outputs = checked(outputs, "the outputs")
-    targets = beside(outputs, targets, "the targets")
+    targets = cast_like(outputs, targets, "the targets")
     y = _rows(outputs)
     if targets.size != y.size or (outputs.ndim > 1 and targets.shape[:1] != y.shape[:1] and len(y) > 1):
         raise ShapeError(f"targets of shape {targets.shape} do not fit outputs of shape {outputs.shape}")
     if not 0 <= loss.smoothing < 1:
         raise ConfigError(f"smoothing must be at least 0 and below 1, not {loss.smoothing}")
     t = targets.reshape(y.shape)
-    row_weights = None if weights is None else beside(y, weights, "the weights", (len(y),)).data
-    make, scale, values, wanted = Buffers(y, y, t), factor / len(y), y.data, t.data
-    result = make.new(())
-    make.backend.loss(loss, values, wanted, row_weights, scale, result)
+    row_weights = None if weights is None else cast_like(y, weights, "the weights", (len(y),)).buffer
+    allocator, scale, values, wanted = Allocator(y, y, t), factor / len(y), y.buffer, t.buffer
+    result = allocator.empty(())
+    allocator.backend.loss(loss, values, wanted, row_weights, scale, result)
 
     def backward(upstream: Array) -> list[Array | None]:
-        dy, dt = make.gradients()
+        dy, dt = allocator.gradients()
         if dy is not None:
-            make.backend.loss_backward(loss, values, wanted, row_weights, scale, upstream, dy)
+            allocator.backend.loss_backward(loss, values, wanted, row_weights, scale, upstream, dy)
         if dt is not None and loss.kind in ("msqe", "mae"):  # these are symmetric
-            make.backend.loss_backward(loss, wanted, values, row_weights, scale, upstream, dt)
+            allocator.backend.loss_backward(loss, wanted, values, row_weights, scale, upstream, dt)
         elif dt is not None:
-            dt[...] = (
-                upstream
-                * scale
-                * _target_slope(make, loss, values)
-                * (1 if row_weights is None else row_weights[:, None])
-            )
+            factors = [upstream] if row_weights is None else [upstream, row_weights.reshape(-1, 1)]
+            slope = scale * _target_slope(loss, Tensor.wrap(values, allocator.backend))
+            dt = math.prod((Tensor.wrap(factor, allocator.backend) for factor in factors), start=slope).buffer
         return [dy, dt]
 
-    return derive(result, make.backend, [y, t], backward, fresh=True)
+    return derive("loss", result, [y, t], backward, fresh=True)
 
 
-def _target_slope(make: Buffers, loss: Loss, logits: Array) -> Array:
-    """The entropies are linear in their targets. Only a program can ask for this gradient, so it is never replayed."""
+def _target_slope(loss: Loss, logits: Tensor) -> Tensor:
+    """The entropies are linear in their targets."""
     if loss.kind == "binary":
-        return -logits * (1 - loss.smoothing) / logits.shape[1]
-    xp, shifted = make.backend.xp, logits - logits.max(axis=1, keepdims=True)
-    return (xp.log(xp.exp(shifted).sum(axis=1, keepdims=True)) - shifted) * (1 - loss.smoothing)
+        return logits * ((loss.smoothing - 1) / logits.shape[1])
+    shifted = logits - logits.max(1, keepdims=True)
+    return (shifted.exp().sum(1, keepdims=True).log() - shifted) * (1 - loss.smoothing)
 
 
 def sparsity(x: Operand, rho: float, weight: float = 1.0) -> Tensor:
@@ -92,16 +102,10 @@ def sparsity(x: Operand, rho: float, weight: float = 1.0) -> Tensor:
     x = _rows(checked(x, "the input"))
     if not 0 < rho < 1:
         raise ConfigError(f"rho must lie between 0 and 1, not {rho}")
-    make, values = Buffers(x), x.data
-    result = make.new(())
-    make.backend.sparsity(values, rho, weight, result)
-
-    def backward(upstream: Array) -> list[Array]:
-        dx = make.new(values.shape)
-        make.backend.sparsity_backward(values, rho, weight, upstream, dx)
-        return [dx]
-
-    return derive(result, make.backend, [x], backward, fresh=True)
+    mean = x.mean(0)
+    # The value stays clear of 0 and 1, and the gradient still reaches a unit that is stuck there.
+    mean = mean.detach().clip(1e-6, 1 - 1e-6) + (mean - mean.detach())
+    return weight * (rho * (rho / mean).log() + (1 - rho) * ((1 - rho) / (1 - mean)).log()).sum()
 
 
 def _rows(x: Tensor) -> Tensor:

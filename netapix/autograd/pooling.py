@@ -2,29 +2,37 @@
 
 from typing import Literal, TypeAlias
 
-from netapix.autograd.operands import Buffers, checked, tracked, whole
+import numpy as np
+
+from netapix.autograd.operands import Allocator, checked, tracked, whole
 from netapix.autograd.tensor import Operand, Tensor, derive
+from netapix.autograd.windows import Padding, sides, slide
 from netapix.backends.types import Array, Shape, Window
-from netapix.errors import ShapeError
+from netapix.errors import ConfigError, ShapeError
 
 PoolSize: TypeAlias = int | Literal["global"]
 
 
-def pooled(shape: Shape, size: PoolSize, stride: int | None) -> tuple[Window, Shape]:
+def pooled(shape: Shape, size: PoolSize, stride: int | None, padding: Padding = 0) -> tuple[Window, Shape]:
     """A pool's window on one image, and the shape that it gives."""
     height, width, channels = shape
     if size == "global":
+        if padding:
+            raise ShapeError("a global pool takes no padding")
         return Window(height, width, 1), (1, 1, channels)
-    size, stride = whole(size, "size"), whole(size if stride is None else stride, "stride")
-    if size > min(height, width):
+    window = Window(whole(size, "size"), size, whole(size if stride is None else stride, "stride"))
+    if max(sides(padding, window)) >= size:
+        raise ShapeError(f"a {size}x{size} pool takes a padding of at most {size - 1}, or it would see nothing else")
+    if not padding and size > min(height, width):
         raise ShapeError(f"a {size}x{size} pool does not fit a {width}x{height} image")
-    return Window(size, size, stride), ((height - size) // stride + 1, (width - size) // stride + 1, channels)
+    window, rows, columns = slide(height, width, window, padding)
+    return window, (rows, columns, channels)
 
 
-def max_pool(x: Operand, size: PoolSize = 2, stride: int | None = None) -> Tensor:
-    """The maximum of each window. `stride` defaults to `size`."""
+def max_pool(x: Operand, size: PoolSize = 2, stride: int | None = None, *, padding: Padding = 0) -> Tensor:
+    """The maximum of each window. `stride` defaults to `size`. The padding never wins."""
     x = checked(x, "images", 4)
-    return _maxima(x, *pooled(x.shape[1:], size, stride))
+    return _maxima(x, *pooled(x.shape[1:], size, stride, padding))
 
 
 def maxout(x: Operand, pieces: int = 2) -> Tensor:
@@ -38,42 +46,64 @@ def maxout(x: Operand, pieces: int = 2) -> Tensor:
 
 
 def _maxima(x: Tensor, window: Window, shape: Shape) -> Tensor:
-    make, before = Buffers(x), x.shape
-    y = make.new((len(x), *shape))
-    winners = make.new(y.shape) if tracked(x) else None
-    make.backend.max_pool(x.data, window, y, winners)
+    allocator, before = Allocator(x), x.shape
+    y = allocator.empty((len(x), *shape))
+    winners = allocator.empty(y.shape) if tracked(x) else None
+    allocator.backend.max_pool(x.buffer, window, y, winners)
 
     def backward(dy: Array) -> list[Array]:
         assert winners is not None
-        dx = make.new(before)
-        make.backend.max_pool_backward(winners, dy, window, dx)
+        dx = allocator.empty(before)
+        allocator.backend.max_pool_backward(winners, dy, window, dx)
         return [dx]
 
-    return derive(y, make.backend, [x], backward, fresh=True)
+    return derive("max_pool", y, [x], backward, fresh=True, window=window)
 
 
-def avg_pool(x: Operand, size: PoolSize = 2, stride: int | None = None) -> Tensor:
-    """The mean of each window. `stride` defaults to `size`."""
+def avg_pool(
+    x: Operand, size: PoolSize = 2, stride: int | None = None, *, padding: Padding = 0, count_padding: bool = True
+) -> Tensor:
+    """The mean of each window. `stride` defaults to `size`. The padding is zeros, or without `count_padding` nothing."""
     x = checked(x, "images", 4)
-    window, shape = pooled(x.shape[1:], size, stride)
-    return _resample(x, window, 1 / (window.height * window.width), shape, shrink=True)
+    window, shape = pooled(x.shape[1:], size, stride, padding)
+    y = _resample(x, window, 1 / (window.height * window.width), shape, shrink=True)
+    if count_padding or not padding:
+        return y
+
+    def share_inside(axis: int) -> Array:
+        starts = window.stride * np.arange(shape[axis]) - (window.top, window.left)[axis]
+        return ((starts + window[axis]).clip(max=x.shape[1 + axis]) - starts.clip(min=0)) / window[axis]
+
+    return y / np.outer(share_inside(0), share_inside(1))[..., None]
 
 
-def upsample(x: Operand, size: int = 2) -> Tensor:
-    """Repeat each pixel `size` times in both directions."""
+def upsample(x: Operand, size: int = 2, *, mode: str = "nearest") -> Tensor:
+    """Enlarge `size` times in both directions. `bilinear` is PyTorch's with `align_corners=False`."""
     x, size = checked(x, "images", 4), whole(size, "size")
     _, height, width, channels = x.shape
+    if mode == "bilinear":
+        return _stretched(_stretched(x, 2, size), 1, size)
+    if mode != "nearest":
+        raise ConfigError(f"the mode must be nearest or bilinear, not {mode!r}")
     return _resample(x, Window(size, size, size), 1, (height * size, width * size, channels), shrink=False)
+
+
+def _stretched(x: Tensor, axis: int, times: int) -> Tensor:
+    length = x.shape[axis]
+    places = ((np.arange(length * times) + 0.5) / times - 0.5).clip(0, length - 1)
+    before, after = x.take(np.floor(places), axis), x.take(np.ceil(places), axis)
+    return before + (after - before) * (places % 1).reshape(-1, *[1] * (3 - axis))
 
 
 def _resample(x: Tensor, window: Window, scale: float, shape: Shape, shrink: bool) -> Tensor:
     """Summing windows and spreading over them are each other's gradient."""
-    make, before = Buffers(x), x.shape
+    allocator, before = Allocator(x), x.shape
 
     def apply(values: Array, shrink: bool, shape: Shape) -> Array:
-        out = make.new(shape)
-        (make.backend.sum_pool if shrink else make.backend.spread)(values, window, scale, out)
+        out = allocator.empty(shape)
+        (allocator.backend.sum_pool if shrink else allocator.backend.spread)(values, window, scale, out)
         return out
 
-    y = apply(x.data, shrink, (len(x), *shape))
-    return derive(y, make.backend, [x], lambda dy: [apply(dy, not shrink, before)], fresh=True)
+    y = apply(x.buffer, shrink, (len(x), *shape))
+    name = "avg_pool" if shrink else "upsample"
+    return derive(name, y, [x], lambda dy: [apply(dy, not shrink, before)], fresh=True, window=window)

@@ -1,92 +1,134 @@
-"""`Tensor`: an array that remembers how it was computed, with NumPy's arithmetic."""
+"""`Tensor`: an array that remembers how it was computed, with NumPy's arithmetic.
+
+Every operator runs on the backend's primitives, so any tensor code can be recorded. What cannot be, such as reading a
+value into Python, raises while a recording is being made.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import itertools
 import math
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self, TypeAlias
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike, DTypeLike
 
+from netapix.autograd import indexing, primitives
 from netapix.autograd.graph import Backward, Leaf, Node, mode, summed, walk
-from netapix.backends import get_backend
+from netapix.backends import get_backend, replay
+from netapix.backends.functions import UNARY
 from netapix.backends.reference import Backend
 from netapix.backends.types import Array, Shape
 from netapix.errors import DataError, GradientError, ShapeError
 
 Operand: TypeAlias = ArrayLike  # which a tensor is too, through `__array__`
 Axes: TypeAlias = int | tuple[int, ...] | None
-_Slope: TypeAlias = Callable[[Array, Array, Array, Array], Array]  # (a, b, result, its gradient) to one input's
+Gradient: TypeAlias = "Callable[[Tensor], Tensor] | None"  # from a result's gradient to one operand's
+
+# For each binary function of a and b with the result y. A gradient keeps alive only the values that it names.
+_GRADIENTS: dict[str, Callable[[Tensor, Tensor, Tensor], tuple[Gradient, Gradient]]] = {
+    "add": lambda a, b, y: (lambda dy: dy, lambda dy: dy),
+    "subtract": lambda a, b, y: (lambda dy: dy, lambda dy: -dy),
+    "multiply": lambda a, b, y: (lambda dy: dy * b, lambda dy: dy * a),
+    "divide": lambda a, b, y: (lambda dy: dy / b, lambda dy: dy * y / -b),
+    # Adding the comparisons keeps x⁰ and 0ˣ at their true slope of zero, in place of 0·∞.
+    "power": lambda a, b, y: (
+        lambda dy: dy * b * a ** (b - 1 + b.binary(0, "equal")),
+        lambda dy: dy * y * (a + a.binary(0, "equal")).log(),
+    ),
+    "maximum": lambda a, b, y: (lambda dy: dy * _share(a, b), lambda dy: dy * _share(b, a)),
+    "minimum": lambda a, b, y: (lambda dy: dy * _share(b, a), lambda dy: dy * _share(a, b)),
+    "mask": lambda a, b, y: (lambda dy: dy.binary(b, "mask"), None),
+}
+
 _receiving = threading.Lock()  # backward passes in several threads may reach one leaf
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: globals().update(_receiving=threading.Lock()))
 
 
 class Tensor:
     """Values on a device. They are float32, unless they come as NumPy's float64 or `dtype` says so.
 
-    The tuned kernels are float32, so float64 tensors, which suit gradient checks, always run on plain NumPy.
+    The tuned kernels are float32, so float64 tensors, which suit gradient checks, always run on plain NumPy. An int32
+    tensor holds indices, and arithmetic on it gives float32.
     """
 
-    __slots__ = ("_data", "_node", "backend", "grad", "requires_grad")
+    __slots__ = ("_is_mask", "_node", "_recorded", "_view_of", "backend", "buffer", "grad", "requires_grad")
     __array_priority__ = 1000  # so that `array + tensor` is a tensor
+
+    buffer: Array  # for kernels; unlike `data`, it can be had during a recording
+    backend: Backend
+    grad: Tensor | None
+    requires_grad: bool
+    _node: Node | None
+    _is_mask: bool  # its ones and zeros stand for booleans
+    _recorded: bool  # it was made during a recording
+    _view_of: tuple[Tensor, Callable[[Array], Array]] | None  # what NumPy would have made it a view of, and how
 
     def __init__(
         self, data: Operand, requires_grad: bool = False, *, dtype: DTypeLike | None = None, device: str = "cpu"
     ) -> None:
         if dtype is None:
             dtype = np.float64 if getattr(data, "dtype", None) == np.float64 else np.float32
-        if np.dtype(dtype) not in (np.float32, np.float64):
-            raise DataError(f"a tensor holds float32 or float64, not {np.dtype(dtype)}")
+        if np.dtype(dtype) not in (np.float32, np.float64, np.int32):
+            raise DataError(f"a tensor holds float32, float64 or int32, not {np.dtype(dtype)}")
+        if requires_grad and np.dtype(dtype) == np.int32:
+            raise GradientError("a tensor of whole numbers has no gradient")
         try:
-            values = np.asarray(data, dtype)
+            given = np.asarray(data)
+            values = np.asarray(given, np.float32 if device == "gpu" and np.dtype(dtype) == np.float64 else dtype)
         except (TypeError, ValueError) as error:
             raise DataError(f"a tensor needs a regular array of numbers: {error}") from None
-        if device == "gpu":
-            values = values.astype(np.float32, copy=False)
-        self.backend = get_backend(device if values.dtype == np.float32 else "reference")
-        self._data = self.backend.from_numpy(values)
-        self._node: Node | None = None
-        self.grad: Tensor | None = None
+        backend = get_backend("reference" if values.dtype == np.float64 else device)
+        self._hold(backend.from_numpy(values), backend)
         self.requires_grad = requires_grad
+        self._is_mask = data._is_mask if isinstance(data, Tensor) else given.dtype == bool
 
     @classmethod
-    def _wrap(cls, buffer: Array, backend: Backend) -> Self:
+    def wrap(cls, buffer: Array, backend: Backend) -> Self:
+        """A tensor on this very buffer."""
         tensor = cls.__new__(cls)
-        tensor._data, tensor._node, tensor.grad, tensor.requires_grad = buffer, None, None, False
-        tensor.backend = backend if buffer.dtype == np.float32 else get_backend("reference")
+        tensor._hold(buffer, get_backend("reference") if buffer.dtype == np.float64 else backend)
         return tensor
+
+    def _hold(self, buffer: Array, backend: Backend) -> None:
+        self.buffer, self.backend, self._recorded = buffer, backend, replay.state.tape is not None
+        self._node = self._view_of = self.grad = None
+        self.requires_grad = self._is_mask = False
 
     # What it holds
 
     @property
     def data(self) -> Array:
         """The buffer itself, on the tensor's device. Assigning to it copies values in."""
-        return self._data
+        replay.refuse_while_recording("reads a tensor's `data`")
+        return self.buffer
 
     @data.setter
     def data(self, values: Operand) -> None:
-        if values is not self._data:
-            with _shapes("assign"):
-                self._data[...] = self._operand(values)._data
+        if values is not self.data:
+            with shape_errors("assign"):
+                self.buffer[...] = self.operand(values).buffer
 
     @property
     def shape(self) -> Shape:
-        return self._data.shape
+        return self.buffer.shape
 
     @property
     def ndim(self) -> int:
-        return self._data.ndim
+        return self.buffer.ndim
 
     @property
     def size(self) -> int:
-        return self._data.size
+        return self.buffer.size
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._data.dtype
+        return self.buffer.dtype
 
     @property
     def device(self) -> str:
@@ -94,7 +136,12 @@ class Tensor:
 
     def numpy(self) -> Array:
         """A copy of the values, on the host."""
-        return self.backend.to_numpy(self._data)
+        replay.refuse_while_recording("reads a tensor's values into Python")
+        return self.backend.to_numpy(self.buffer)
+
+    def on_host(self) -> Array:
+        """The values to read at once, copied only if they lie on another device."""
+        return self.data if self.backend.xp is np else self.numpy()
 
     def item(self) -> float:
         if self.size != 1:
@@ -110,21 +157,28 @@ class Tensor:
         return np.asarray(self.numpy(), dtype)
 
     def __len__(self) -> int:
-        return len(self._data)
+        return len(self.buffer)
 
     def __iter__(self) -> Iterator[Tensor]:
         return (self[index] for index in range(len(self)))
 
     def __repr__(self) -> str:
         name = type(self).__name__
-        notes = ", requires_grad=True" * self.requires_grad + f", device='{self.device}'" * (self.device == "gpu")
-        return f"{name}({np.array2string(self.numpy(), separator=', ', prefix=name + '(')}{notes})"
+        if replay.state.tape is not None:
+            return f"<{name} of shape {self.shape}, being recorded>"
+        parts = [np.array2string(self.numpy(), separator=", ", prefix=name + "(")]
+        if self.requires_grad:
+            parts.append("requires_grad=True")
+        if self.device == "gpu":
+            parts.append("device='gpu'")
+        return f"{name}({', '.join(parts)})"
 
     def __format__(self, specification: str) -> str:
         return format(self.item(), specification) if specification else repr(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (type(self), self.numpy(), self.requires_grad, self.device), getattr(self, "__dict__", None)
+        values = self.numpy().astype(bool) if self._is_mask else self.numpy()
+        return _restore, (type(self), values, self.requires_grad, self.device), getattr(self, "__dict__", None)
 
     # Gradients
 
@@ -133,7 +187,7 @@ class Tensor:
 
         A tensor of several values needs the `gradient` of the final result with respect to it.
         """
-        if (edge := self._edge()) is None:
+        if (edge := self.edge()) is None:
             raise GradientError("this tensor does not depend on any tensor with requires_grad=True")
         if gradient is None and self.size != 1:
             raise GradientError(f"backward() needs one number, not shape {self.shape}: sum first, or pass a gradient")
@@ -144,109 +198,140 @@ class Tensor:
 
     def detach(self) -> Tensor:
         """The same values, outside the graph."""
-        return Tensor._wrap(self._data, self.backend)
+        detached = Tensor.wrap(self.buffer, self.backend)
+        detached._is_mask = self._is_mask
+        return detached
 
     def to(self, device: str) -> Tensor:
         """This tensor on `cpu`, `gpu` or `reference`. Gradients flow back across."""
-        backend = get_backend(device)
-        return self._moved(backend, np.float32 if device == "gpu" else self.dtype)
+        narrowed = device == "gpu" and self.dtype == np.float64
+        return self.converted(get_backend(device), np.float32 if narrowed else self.dtype)
 
-    def _moved(self, backend: Backend, dtype: DTypeLike) -> Tensor:
+    def converted(self, backend: Backend, dtype: DTypeLike) -> Tensor:
         if backend is self.backend and dtype == self.dtype:
             return self
+        if backend.xp is self.backend.xp and np.float64 not in (dtype, self.dtype) and dtype != self.dtype:
+            out = backend.empty(self.shape, dtype)
+            if out.size:
+                backend.cast(self.buffer, out)
+            return derive("cast", out, [self], None, backend=backend)
 
         def carry(buffer: Array, source: Backend, target: Backend, dtype: Any) -> Array:
-            if source.xp is target.xp:
-                return buffer.astype(dtype, copy=False)
+            if source.xp is target.xp and buffer.dtype == dtype:
+                return buffer
+            replay.refuse_while_recording("moves a tensor to another device or precision")
             return target.from_numpy(source.to_numpy(buffer).astype(dtype, copy=False))
 
         home, own_dtype = self.backend, self.dtype
-        moved = carry(self._data, home, backend, dtype)
-        return derive(moved, backend, [self], lambda dy: [carry(dy, backend, home, own_dtype)])
+        moved = carry(self.buffer, home, backend, dtype)
+        backward = None if dtype == np.int32 else lambda dy: [carry(dy, backend, home, own_dtype)]
+        return self._rearranged(derive("identity", moved, [self], backward, backend=backend))
 
-    def _edge(self) -> Node | Leaf | None:
+    def edge(self) -> Node | Leaf | None:
+        """Where this tensor's gradient goes."""
         return self._node or (self if self.requires_grad else None)
 
     def _receive(self, gradient: Array, owned: bool) -> None:
         with _receiving:
             if self.grad is not None:
-                earlier = self._operand(self.grad)._moved(self.backend, self.dtype).reshape(self.shape)
-                gradient = summed(self.backend, earlier._data, gradient)
+                earlier = self.operand(self.grad).converted(self.backend, self.dtype).reshape(self.shape)
+                gradient = summed(self.backend, earlier.buffer, gradient)
             elif not owned:
-                copy = self.backend.empty(self.shape, self.dtype)
-                self.backend.activate(gradient, "linear", copy)
-                gradient = copy
-            self.grad = Tensor._wrap(gradient, self.backend)
+                gradient = primitives.unary(self.backend, gradient, "linear")
+            self.grad = Tensor.wrap(gradient, self.backend)
 
     # Arithmetic, with broadcasting
 
-    def _operand(self, other: Operand) -> Tensor:
-        """Numbers and arrays take this tensor's precision and device."""
+    def operand(self, other: Operand) -> Tensor:
+        """Numbers and arrays take this tensor's precision and device. In a recording, they are constants."""
         if not isinstance(other, Tensor):
-            return Tensor._wrap(self.backend.from_numpy(np.asarray(other, self.dtype)), self.backend)
+            dtype = np.float32 if self.dtype == np.int32 else self.dtype
+            return Tensor.wrap(self.backend.from_numpy(np.asarray(other, dtype)), self.backend)
         if other.backend.xp is not self.backend.xp:
             raise ShapeError(f"one tensor is on {self.device} and the other on {other.device}: move one with .to()")
         return other
 
-    def _binary(self, other: Operand, name: str, left: _Slope, right: _Slope) -> Tensor:
-        other = self._operand(other)
-        a, b, wanted = self._data, other._data, (self.requires_grad, other.requires_grad)
-        with _shapes(name.replace("power", "raise to a power")):
-            y = getattr(self.backend.xp, name)(a, b)
+    def floating(self) -> Tensor:
+        return self.converted(self.backend, np.float32) if self.dtype == np.int32 else self
+
+    def binary(self, other: Operand, function: str) -> Tensor:
+        """One of `backends.functions.BINARY`."""
+        a, b = alike(self, other)
+        backend, shapes = a.backend, (a.shape, b.shape)
+        with shape_errors(f"apply {function}"):
+            y = primitives.binary(backend, a.buffer, b.buffer, function)
+        if function not in _GRADIENTS or not (mode.tracking and (a.requires_grad or b.requires_grad)):
+            return derive("binary", y, [a, b], None, function=function)
+        both = _GRADIENTS[function](a.detach(), b.detach(), Tensor.wrap(y, backend))
+        wanted = [gradient if x.requires_grad else None for gradient, x in zip(both, (a, b), strict=True)]
 
         def backward(dy: Array) -> list[Array | None]:
-            sides = zip((a, b), (left, right), wanted, strict=True)
-            return [_unbroadcast(slope(a, b, y, dy), x.shape) if want else None for x, slope, want in sides]
+            return [
+                gradient and primitives.sum_to(backend, gradient(Tensor.wrap(dy, backend)).buffer, shape)
+                for gradient, shape in zip(wanted, shapes, strict=True)
+            ]
 
-        return _general(y, [self, other], backward)
+        return derive("binary", y, [a, b], backward, function=function)
 
     def __add__(self, other: Operand) -> Tensor:
-        return self._binary(other, "add", lambda a, b, y, dy: dy, lambda a, b, y, dy: dy)
+        return self.binary(other, "add")
 
     def __sub__(self, other: Operand) -> Tensor:
-        return self._binary(other, "subtract", lambda a, b, y, dy: dy, lambda a, b, y, dy: -dy)
+        return self.binary(other, "subtract")
 
     def __mul__(self, other: Operand) -> Tensor:
-        return self._binary(other, "multiply", lambda a, b, y, dy: dy * b, lambda a, b, y, dy: dy * a)
+        return self.binary(other, "multiply")
 
     def __truediv__(self, other: Operand) -> Tensor:
-        return self._binary(other, "divide", lambda a, b, y, dy: dy / b, lambda a, b, y, dy: -dy * y / b)
+        return self.binary(other, "divide")
 
     def __pow__(self, other: Operand) -> Tensor:
-        # Adding the comparisons keeps x⁰ and 0ˣ at their true slope of zero, in place of 0·∞.
-        log = self.backend.xp.log
-        return self._binary(
-            other,
-            "power",
-            lambda a, b, y, dy: dy * b * a ** (b - 1 + (b == 0)),
-            lambda a, b, y, dy: dy * y * log(a + (a == 0)),
-        )
+        if isinstance(other, int | float) and other in (2, 3):  # products are many times quicker
+            return self * self if other == 2 else self * self * self
+        return self.binary(other, "power")
+
+    def __neg__(self) -> Tensor:
+        return self * -1
 
     def __matmul__(self, other: Operand) -> Tensor:
-        other = self._operand(other)
-        if self.ndim == 1 and other.ndim:
-            product = self.reshape(1, -1) @ other
-            return product.reshape(()) if other.ndim == 1 else product.reshape(product.shape[:-2] + product.shape[-1:])
-        if other.ndim == 1:
-            product = self @ other.reshape(-1, 1)
+        a, b = alike(self, other)
+        if not (a.ndim and b.ndim):
+            raise ShapeError("cannot multiply matrices: one of them is a single number")
+        if b.ndim == 1:
+            product = a @ b.reshape(len(b), 1)
             return product.reshape(product.shape[:-1])
-        return self._binary(
-            other, "matmul", lambda a, b, y, dy: dy @ b.swapaxes(-1, -2), lambda a, b, y, dy: a.swapaxes(-1, -2) @ dy
-        )
+        if a.ndim == 1:
+            product = a.reshape(1, len(a)) @ b
+            return product.reshape(*product.shape[:-2], b.shape[-1])
+        if a.ndim > b.ndim == 2:  # one tall product, whose gradient needs no sum over the batch
+            return (a.reshape(math.prod(a.shape[:-1]), a.shape[-1]) @ b).reshape(*a.shape[:-1], b.shape[-1])
+        backend, left, right, wanted = a.backend, a.buffer, b.buffer, (a.requires_grad, b.requires_grad)
+        with shape_errors("multiply matrices"):
+            y = primitives.matmul(backend, left, right)
+
+        def backward(dy: Array) -> list[Array | None]:
+            da = db = None
+            if wanted[0]:
+                da = primitives.sum_to(backend, primitives.matmul(backend, dy, right, transpose_b=True), left.shape)
+            if wanted[1]:
+                db = primitives.sum_to(backend, primitives.matmul(backend, left, dy, transpose_a=True), right.shape)
+            return [da, db]
+
+        return derive("matmul", y, [a, b], backward, fresh=True)
 
     __radd__, __rmul__ = __add__, __mul__
 
     def __rsub__(self, other: Operand) -> Tensor:
-        return self._operand(other) - self
+        return self.operand(other) - self
 
     def __rtruediv__(self, other: Operand) -> Tensor:
-        return self._operand(other) / self
+        return self.operand(other) / self
 
     def __rpow__(self, other: Operand) -> Tensor:
-        return self._operand(other) ** self
+        return self.operand(other) ** self
 
     def __rmatmul__(self, other: Operand) -> Tensor:
-        return self._operand(other) @ self
+        return self.operand(other) @ self
 
     def _become(self, result: Tensor) -> Tensor:
         """`a += b` changes `a` itself when no gradient is involved. Graphs that used its old values keep them."""
@@ -254,7 +339,9 @@ class Tensor:
             raise GradientError("change a tensor that requires a gradient only inside `with no_grad():`")
         if result.requires_grad or self._node is not None or result.shape != self.shape:
             return result
-        self._data = result._data.astype(self.dtype, copy=False)
+        if not self._recorded:
+            replay.refuse_while_recording("changes a tensor that outlives the call")
+        self.buffer, self._is_mask = result.converted(self.backend, self.dtype).buffer, False
         return self
 
     def __iadd__(self, other: Operand) -> Tensor:
@@ -269,91 +356,146 @@ class Tensor:
     def __itruediv__(self, other: Operand) -> Tensor:
         return self._become(self / other)
 
-    # Comparisons give NumPy's booleans, which serve as masks and as indices.
+    # Comparisons give NumPy's booleans, which serve as masks and as indices. A recording has no values to give, so
+    # there the booleans stay a tensor, which works the same in arithmetic, in `where` and with `& | ~`.
+
+    def _compare(self, other: Operand, function: str, swapped: bool = False) -> Any:
+        if replay.state.tape is None:
+            values = self.numpy(), other if isinstance(other, int | float) else np.asarray(other)
+            with shape_errors("compare"):
+                return getattr(np, function)(*(reversed(values) if swapped else values))
+        return _mask(self.operand(other).binary(self, function) if swapped else self.binary(other, function))
 
     def __lt__(self, other: Operand) -> Array:
-        return self.numpy() < np.asarray(other)
+        return self._compare(other, "less")
 
     def __le__(self, other: Operand) -> Array:
-        return self.numpy() <= np.asarray(other)
+        return self._compare(other, "less_equal")
 
     def __gt__(self, other: Operand) -> Array:
-        return self.numpy() > np.asarray(other)
+        return self._compare(other, "less", swapped=True)
 
     def __ge__(self, other: Operand) -> Array:
-        return self.numpy() >= np.asarray(other)
+        return self._compare(other, "less_equal", swapped=True)
+
+    def __eq__(self, other: Any) -> Any:
+        return self._compare(other, "equal") if _is_numeric(other) else NotImplemented
+
+    def __ne__(self, other: Any) -> Any:
+        return ~self._compare(other, "equal") if _is_numeric(other) else NotImplemented
+
+    __hash__ = object.__hash__
+
+    def __invert__(self) -> Tensor:
+        return _mask(self.binary(0, "equal"))
+
+    def __and__(self, other: Operand) -> Tensor:
+        return _mask((~~self).binary(other, "mask"))
+
+    def __or__(self, other: Operand) -> Tensor:
+        return ~(~self & ~self.operand(other))
+
+    __rand__, __ror__ = __and__, __or__
 
     # Functions of each value
 
-    def _unary(self, name: str, slope: Callable[[Array, Array], Array | float]) -> Tensor:
-        x = self._data
-        y = getattr(self.backend.xp, name)(x)
-        return _general(y, [self], lambda dy: [dy * slope(x, y)])
+    def unary(self, function: str) -> Tensor:
+        """One of `backends.functions.UNARY`."""
+        x, backend = self.floating(), self.backend
+        y = primitives.unary(backend, x.buffer, function)
+        saved = x.buffer if UNARY[function].saves == "input" else y
 
-    def __neg__(self) -> Tensor:
-        return self._unary("negative", lambda x, y: -1)
+        def backward(dy: Array) -> list[Array]:
+            return [primitives.unary_backward(backend, saved, dy, function)]
+
+        return derive("unary", y, [x], backward, fresh=True, function=function)
 
     def abs(self) -> Tensor:
-        return self._unary("abs", lambda x, y: self.backend.xp.sign(x))
+        return self.unary("abs")
 
     __abs__ = abs
 
     def exp(self) -> Tensor:
-        return self._unary("exp", lambda x, y: y)
+        return self.unary("exp")
 
     def log(self) -> Tensor:
-        return self._unary("log", lambda x, y: 1 / x)
+        return self.unary("log")
 
     def sqrt(self) -> Tensor:
-        return self._unary("sqrt", lambda x, y: 0.5 / y)
+        return self.unary("sqrt")
 
     def tanh(self) -> Tensor:
-        return self._unary("tanh", lambda x, y: 1 - y * y)
+        return self.unary("th")
 
     def sin(self) -> Tensor:
-        return self._unary("sin", lambda x, y: self.backend.xp.cos(x))
+        return self.unary("sin")
 
     def cos(self) -> Tensor:
-        return self._unary("cos", lambda x, y: -self.backend.xp.sin(x))
+        return self.unary("cos")
+
+    def clip(self, least: float | None = None, most: float | None = None) -> Tensor:
+        raised = self if least is None else self.binary(least, "maximum")
+        return raised if most is None else raised.binary(most, "minimum")
 
     # Reductions
 
-    def _reduce(self, name: str, axis: Axes, keepdims: bool) -> Tensor:
-        x, xp = self._data, self.backend.xp
-        with _shapes(f"take the {name}"):
-            y = getattr(x, name)(axis=axis, keepdims=True)
+    def _reduce(self, function: str, axis: Axes, keepdims: bool, mean: bool = False) -> Tensor:
+        x, backend, before = self.floating(), self.backend, self.shape
+        with shape_errors("reduce"):
+            axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
+        count = math.prod(before[axis] for axis in axes)
+        if count == 0 and function != "add":
+            raise ShapeError(f"there is no {function} of no values")
+        scale = 1 / count if mean and count else 1
+        y = primitives.reduce(backend, x.buffer, function, axes, scale)
 
-        def backward(dy: Array) -> list[Array]:
-            if name in ("sum", "mean"):
-                return [xp.broadcast_to(dy.reshape(y.shape) / (1 if name == "sum" else x.size / y.size), x.shape)]
-            chosen = x == y
-            return [dy.reshape(y.shape) * chosen / xp.maximum(chosen.sum(axis=axis, keepdims=True), 1)]
+        def spread(dy: Array) -> list[Array]:
+            return [primitives.broadcast(backend, (Tensor.wrap(dy, backend) * scale).buffer if mean else dy, before)]
 
-        return _general(y if keepdims else y.squeeze(axis), [self], backward)
+        def to_extremes(dy: Array) -> list[Array]:
+            chosen = Tensor.wrap(primitives.binary(backend, values, y, "equal"), backend)
+            return [(chosen * (Tensor.wrap(dy, backend) / chosen.sum(axes, keepdims=True).clip(1))).buffer]
+
+        values = x.buffer
+        result = derive(
+            "reduce", y, [x], spread if function == "add" else to_extremes, function=function, axes=axes, mean=mean
+        )
+        result = result * math.nan if mean and not count else result
+        return result if keepdims else result.reshape([length for at, length in enumerate(before) if at not in axes])
 
     def sum(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        return self._reduce("sum", axis, keepdims)
+        return self._reduce("add", axis, keepdims)
 
     def mean(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        return self._reduce("mean", axis, keepdims)
+        return self._reduce("add", axis, keepdims, mean=True)
 
     def max(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
         """Equal maxima share the gradient evenly."""
-        return self._reduce("max", axis, keepdims)
+        return self._reduce("maximum", axis, keepdims)
 
     def min(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        return self._reduce("min", axis, keepdims)
+        return self._reduce("minimum", axis, keepdims)
 
     def argmax(self, axis: int | None = None) -> Array:
         return self.numpy().argmax(axis)  # type: ignore[return-value]
 
     # Rearranging
 
+    def _rearranged(self, result: Tensor, how: Callable[[Array], Array] | None = None) -> Tensor:
+        """`how` makes the same view in NumPy, so that an assignment to the result can reach this tensor."""
+        result._is_mask = self._is_mask
+        if how and not result._recorded:
+            result._view_of = self, how
+        return result
+
     def reshape(self, *shape: int | Sequence[int]) -> Tensor:
         before = self.shape
-        with _shapes("reshape"):
-            view = self._data.reshape(_spread(shape))
-        return self if view.shape == before else derive(view, self.backend, [self], lambda dy: [dy.reshape(before)])
+        with shape_errors("reshape"):
+            view = self.buffer.reshape(_spread(shape))
+        if (after := view.shape) == before:
+            return self
+        result = derive("reshape", view, [self], lambda dy: [dy.reshape(before)])
+        return self._rearranged(result, lambda array: array.reshape(after))
 
     def flatten(self) -> Tensor:
         """[sample, everything else]"""
@@ -363,105 +505,156 @@ class Tensor:
 
     def transpose(self, *axes: int | Sequence[int]) -> Tensor:
         """As in NumPy: the new order of all the axes, by default the reverse."""
-        order = _spread(axes) or tuple(reversed(range(self.ndim)))
-        with _shapes("transpose"):
-            turned = self._data.transpose(order)
-        undo = np.argsort([axis % self.ndim for axis in order]).tolist()
-        return _general(turned, [self], lambda dy: [dy.transpose(undo)])
+        with shape_errors("transpose"):
+            order = normalize_axis_tuple(_spread(axes) or tuple(reversed(range(self.ndim))), self.ndim)
+            if len(order) != self.ndim:
+                raise ValueError(f"{order} is no order of {self.ndim} axes")
+        backend, undo = self.backend, np.argsort(order).tolist()
+        turned = primitives.transpose(backend, self.buffer, order)
+        result = derive("transpose", turned, [self], lambda dy: [primitives.transpose(backend, dy, undo)], order=order)
+        return self._rearranged(result, lambda array: array.transpose(order))
 
     @property
     def T(self) -> Tensor:
         return self.transpose()
 
-    def _index(self, index: Any) -> Any:
-        parts = [
-            part.numpy().astype(np.int64) if isinstance(part, Tensor) else part
-            for part in (index if isinstance(index, tuple) else (index,))
-        ]
-        if self.backend.xp is np:
-            return tuple(parts)
-        np.broadcast_to(0, self.shape)[tuple(parts)]  # CuPy wraps an index that is out of range; NumPy refuses it
-        return tuple(self.backend.xp.asarray(part) if isinstance(part, np.ndarray | list) else part for part in parts)
+    def broadcast_to(self, *shape: int | Sequence[int]) -> Tensor:
+        backend, before, after = self.backend, self.shape, _spread(shape)
+        with shape_errors("broadcast"):
+            if np.broadcast_shapes(before, after) != after:
+                raise ValueError(f"shape {before} does not fit into {after}")
+        y = primitives.broadcast(backend, self.buffer, after)
+        return self._rearranged(derive("broadcast", y, [self], lambda dy: [primitives.sum_to(backend, dy, before)]))
 
-    def __getitem__(self, index: Any) -> Tensor:
-        index, shape, xp = self._index(index), self.shape, self.backend.xp
+    def take(self, indices: Operand, axis: int = 0) -> Tensor:
+        """The entries along `axis` that `indices` name. In a replay, an index out of range gives NaN."""
+        with shape_errors("take"):
+            (axis,) = normalize_axis_tuple(axis, self.ndim)
+        backend, before = self.backend, self.shape
+        if isinstance(indices, Tensor) and replay.state.tape is not None:
+            picks = self.operand(indices).converted(backend, np.int32)
+        else:
+            numbers = _whole(np.asarray(indices))
+            if (wrong := numbers[(numbers < -before[axis]) | (numbers >= before[axis])]).size:
+                raise IndexError(f"index {wrong[0]} is out of bounds for axis {axis} with size {before[axis]}")
+            picks = Tensor.wrap(backend.from_numpy(numbers.astype(np.int32)), backend)
+        chosen = picks.buffer
+
+        def backward(dy: Array) -> list[Array | None]:
+            return [primitives.scatter_add(backend, dy, chosen, axis, before), None]
+
+        y = primitives.take(backend, self.buffer, chosen, axis)
+        return self._rearranged(derive("take", y, [self, picks], backward, fresh=True, axis=axis))
+
+    def _slice(self, parts: tuple[Any, ...]) -> Tensor:
+        backend, before, chosen = self.backend, self.shape, indexing.selection(parts, self.shape)
+        view = chosen.view(before)
 
         def backward(dy: Array) -> list[Array]:
-            dx = xp.zeros(shape, dy.dtype)
-            if all(part is None or part is ... or isinstance(part, int | slice) for part in index):
-                dx[index] = dy
-            else:
-                xp.add.at(dx, index, dy)  # an index may repeat
-            return [dx]
+            return [primitives.insert(backend, dy, view, primitives.zeros(backend, before, dy))]
 
-        return _general(self._data[index], [self], backward)
+        y = primitives.extract(backend, self.buffer, view, chosen.lengths)
+        result = derive("slice", y, [self], backward, fresh=True, ranges=chosen.ranges).reshape(chosen.shape)
+        return self._rearranged(result, lambda array: array[parts])
+
+    def __getitem__(self, index: Any) -> Tensor:
+        parts = index if isinstance(index, tuple) else (index,)
+        if not (arrays := [part for part in parts if not indexing.is_basic(part)]):
+            return self._slice(parts)
+        only_slices = all(part is arrays[0] or part is ... or isinstance(part, slice) for part in parts)
+        if len(arrays) == 1 and only_slices and not _is_boolean(arrays[0]):
+            spelled = indexing.spelled_out(parts, self.ndim)
+            axis = next(axis for axis, part in enumerate(spelled) if part is arrays[0])
+            return self._slice((*spelled[:axis], slice(None), *spelled[axis + 1 :])).take(arrays[0], axis)
+        return self.reshape(-1).take(self._places()[_on_host(parts)])
 
     def __setitem__(self, index: Any, values: Operand) -> None:
-        values = self._operand(values)
+        values = self.operand(values)
         if mode.tracking and (self.requires_grad or values.requires_grad):
             raise GradientError(
                 "assignment has no gradient: use `with no_grad():`, or build a new tensor with concatenate"
             )
-        changed = self._data.copy()
-        with _shapes("assign"):
-            changed[self._index(index)] = values._data
-        self._data = changed
+        replay.refuse_while_recording("assigns to part of a tensor")
+        # Graphs that used the old values keep them, so each tensor that this reaches gets a new buffer.
+        parts, changed = _on_host(index if isinstance(index, tuple) else (index,)), self.numpy()
+        with shape_errors("assign"):
+            changed[parts] = values.numpy()
+        self.buffer = self.backend.from_numpy(changed)
+        if self._view_of:
+            parent, how = self._view_of
+            places = np.asarray(how(parent._places()))[parts]
+            parent[np.unravel_index(places, parent.shape) if parent.ndim else None] = changed[parts]
 
-
-def concatenate(tensors: Sequence[Operand], axis: int = 0) -> Tensor:
-    """Join tensors along an existing axis."""
-    if not len(tensors):
-        raise ShapeError("there is nothing to concatenate")
-    first = as_tensor(next((tensor for tensor in tensors if isinstance(tensor, Tensor)), tensors[0]))
-    parts, xp = [first._operand(tensor) for tensor in tensors], first.backend.xp
-    with _shapes("concatenate"):
-        joined = xp.concatenate([part._data for part in parts], axis)
-    cuts = list(itertools.accumulate(part.shape[axis] for part in parts[:-1]))
-    return _general(joined, parts, lambda dy: xp.split(dy, cuts, axis))
-
-
-def stack(tensors: Sequence[Operand], axis: int = 0) -> Tensor:
-    """Join tensors of one shape along a new axis."""
-    parts = [as_tensor(tensor) for tensor in tensors]
-    with _shapes("stack"):
-        shapes = [np.expand_dims(np.broadcast_to(0, part.shape), axis).shape for part in parts]
-    return concatenate([part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)], axis)
+    def _places(self) -> Array:
+        return np.arange(self.size).reshape(self.shape)
 
 
 def as_tensor(value: Operand) -> Tensor:
     return value if isinstance(value, Tensor) else Tensor(value)
 
 
+def alike(first: Tensor, *others: Operand) -> list[Tensor]:
+    """The operands as floats of one precision: the widest among those that are tensors."""
+    tensors = [first.floating(), *(first.operand(other).floating() for other in others)]
+    wide = next((tensor for tensor in tensors if tensor.dtype == np.float64), None)
+    return tensors if wide is None else [tensor.converted(wide.backend, wide.dtype) for tensor in tensors]
+
+
 def derive(
-    buffer: Array, backend: Backend, inputs: Sequence[Tensor | None], backward: Backward, fresh: bool = False
-) -> Tensor:
-    """The result of an op. `backward` maps its gradient to a contiguous buffer, or None, for each input."""
-    result = Tensor._wrap(buffer, backend)
-    if mode.tracking:
-        sources = [None if tensor is None else tensor._edge() for tensor in inputs]
+    name: str, buffer: Array, inputs: Sequence[Tensor | None], backward: Backward | None,
+    *, fresh: bool = False, backend: Backend | None = None, **attributes: Any,
+) -> Tensor:  # fmt: skip
+    """The result of an op, by default on its first input's backend.
+
+    `backward` maps its gradient to a contiguous buffer, or None, for each input. Export goes by `name` and `attributes`.
+    """
+    result = Tensor.wrap(buffer, backend or next(tensor.backend for tensor in inputs if tensor is not None))
+    if backward and mode.tracking:
+        sources = [None if tensor is None else tensor.edge() for tensor in inputs]
         if any(source is not None for source in sources):
             result._node, result.requires_grad = Node(sources, backward, result.backend, fresh), True
+    if mode.observer:
+        mode.observer(name, [None if tensor is None else tensor.buffer for tensor in inputs], buffer, attributes)
     return result
 
 
-def _general(values: Array, inputs: Sequence[Tensor], backward: Backward) -> Tensor:
-    """`derive` for array expressions, whose results may be strided or of a wider type than kernels accept."""
-    backend, dtypes = inputs[0].backend, [tensor.dtype for tensor in inputs]
-
-    def tidy(dy: Array) -> list[Array | None]:
-        pairs = zip(backward(dy), dtypes, strict=True)
-        return [None if dx is None else backend.xp.asarray(dx, dtype, order="C") for dx, dtype in pairs]
-
-    return derive(backend.xp.asarray(values, np.result_type(*dtypes), order="C"), backend, inputs, tidy)
+@contextlib.contextmanager
+def shape_errors(action: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ShapeError(f"cannot {action}: {str(error).strip()}") from None
 
 
-def _unbroadcast(gradient: Array, shape: Shape) -> Array:
-    extra = gradient.ndim - len(shape)
-    axes = (
-        *range(extra),
-        *(extra + axis for axis, length in enumerate(shape) if length != gradient.shape[extra + axis]),
-    )
-    return gradient.sum(axis=axes).reshape(shape) if axes else gradient
+def _mask(tensor: Tensor) -> Tensor:
+    tensor._is_mask = True
+    return tensor
+
+
+def _share(a: Tensor, b: Tensor) -> Tensor:
+    """1 where a is the larger, and a half where the two are equal."""
+    return b.binary(a, "less") + 0.5 * a.binary(b, "equal")
+
+
+def _is_numeric(value: Any) -> bool:
+    return isinstance(value, Tensor | int | float | list | tuple | np.ndarray | np.generic)
+
+
+def _is_boolean(index: Any) -> bool:
+    return index._is_mask if isinstance(index, Tensor) else np.asarray(index).dtype == bool
+
+
+def _whole(indices: Array) -> Array:
+    if indices.dtype.kind not in "biuf" or not (abs(indices) < 2**62).all() or (indices % 1).any():
+        raise IndexError("indices must be whole numbers")
+    return indices.astype(np.int64)
+
+
+def _on_host(parts: tuple[Any, ...]) -> tuple[Any, ...]:
+    def plain(part: Tensor) -> Array:
+        return part.numpy().astype(bool) if part._is_mask else _whole(part.numpy())
+
+    return tuple(plain(part) if isinstance(part, Tensor) else part for part in parts)
 
 
 def _spread(numbers: tuple[Any, ...]) -> tuple[int, ...]:
@@ -470,12 +663,6 @@ def _spread(numbers: tuple[Any, ...]) -> tuple[int, ...]:
 
 
 def _restore(kind: type[Tensor], values: Array, requires_grad: bool, device: str) -> Tensor:
-    return kind(values, requires_grad, device=device)
-
-
-@contextlib.contextmanager
-def _shapes(action: str) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise ShapeError(f"cannot {action}: {str(error).strip()}") from None
+    tensor = kind.__new__(kind)
+    Tensor.__init__(tensor, values, requires_grad, dtype=np.int32 if values.dtype == np.int32 else None, device=device)
+    return tensor

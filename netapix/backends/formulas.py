@@ -1,53 +1,16 @@
 """The mathematics behind the reference kernels, as plain NumPy expressions."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
-from netapix.backends.types import LEAK, Array, Loss, Window
-
-_erf = np.frompyfunc(math.erf, 1, 1)
-
-
-def _normal_cdf(x: Array) -> Array:
-    return 0.5 + 0.5 * np.asarray(_erf(x / math.sqrt(2)), x.dtype)
-
-
-def softplus(x: Array) -> Array:
-    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
-
-
-def logistic(x: Array) -> Array:
-    small = np.exp(-np.abs(x))
-    return np.where(x < 0, small, 1) / (1 + small)
+from netapix.backends.functions import logistic, softplus
+from netapix.backends.types import COLOUR, ERASED, SOURCE, Array, Loss, Shape, View, Window
 
 
 def log_softmax(x: Array) -> Array:
     shifted = x - x.max(axis=1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
-
-
-ACTIVATION: dict[str, Callable[[Array], Array]] = {
-    "linear": lambda x: x,
-    "relu": lambda x: np.maximum(x, 0),
-    "leaky": lambda x: np.where(x > 0, x, LEAK * x),
-    "logistic": logistic,
-    "th": np.tanh,
-    "softplus": softplus,
-    "gelu": lambda x: x * _normal_cdf(x),
-}
-
-# In terms of the output y; only GELU needs its input x.
-SLOPE: dict[str, Callable[[Array], Array]] = {
-    "linear": np.ones_like,
-    "relu": lambda y: y > 0,
-    "leaky": lambda y: np.where(y > 0, 1, LEAK).astype(y.dtype),
-    "logistic": lambda y: y * (1 - y),
-    "th": lambda y: 1 - y * y,
-    "softplus": lambda y: -np.expm1(-y),
-    "gelu": lambda x: _normal_cdf(x) + x * np.exp(-x * x / 2) / math.sqrt(2 * math.pi),
-}
 
 
 def losses(loss: Loss, y: Array, target: Array) -> tuple[Array, Array]:
@@ -70,16 +33,18 @@ def taps(images: Array, window: Window, rows: int, columns: int) -> Iterator[Arr
     """For each place in the window, row by row, a view of the pixels that it covers as the window slides."""
     for row in range(window.height):
         for column in range(window.width):
-            yield images[:, row :: window.stride, column :: window.stride][:, :rows, :columns]
+            yield images[:, row * window.dilation :: window.stride, column * window.dilation :: window.stride][
+                :, :rows, :columns
+            ]
 
 
-def padded(images: Array, window: Window, rows: int, columns: int) -> tuple[Array, Array]:
-    """The images among enough zeros for `rows` by `columns` windows, and a view of the images in there."""
-    count, height, width, channels = images.shape
+def padded(images: Array, window: Window, rows: int, columns: int, padding: float = 0) -> tuple[Array, Array]:
+    """The images among enough padding for `rows` by `columns` windows, and a view of the images in there."""
+    (count, height, width, channels), window = images.shape, window.spanned()
     bottom, right = window.top + height, window.left + width
     full_height = max(bottom, (rows - 1) * window.stride + window.height)
     full_width = max(right, (columns - 1) * window.stride + window.width)
-    canvas = np.zeros_like(images, shape=(count, full_height, full_width, channels))
+    canvas = np.full_like(images, padding, shape=(count, full_height, full_width, channels))
     inside = canvas[:, window.top : bottom, window.left : right]
     inside[...] = images
     return canvas, inside
@@ -90,3 +55,34 @@ def scramble(bits: Array) -> Array:
     bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)
     bits = (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
     return bits ^ (bits >> 16)
+
+
+def viewed(buffer: Array, shape: Shape, view: View) -> Array:
+    strides = [stride * buffer.itemsize for stride in view.strides]
+    return np.lib.stride_tricks.as_strided(buffer.reshape(-1)[view.offset :], shape, strides)
+
+
+def by_group(values: Array, groups: int) -> Array:
+    """[..., channel] as [group, everything else, channel within the group]"""
+    return values.reshape(-1, groups, values.shape[-1] // groups).swapaxes(0, 1)
+
+
+def warped(image: Array, augmentation: Array) -> Array:
+    """Bilinear, with zeros beyond the outer pixels' edges."""
+    size = np.reshape(image.shape[:2], (2, 1, 1))
+    matrix = augmentation[SOURCE].reshape(2, 3, 1, 1)
+    rows, columns = np.indices(image.shape[:2]).astype(image.dtype)
+    places = matrix[:, 0] * rows + matrix[:, 1] * columns + matrix[:, 2]
+    inside, places = ((places >= -0.5) & (places <= size - 0.5)).all(axis=0), places.clip(0, size - 1)
+    top, left = before = places.astype(int)
+    (bottom, right), (down, across) = np.minimum(before + 1, size - 1), (places - before)[..., None]
+    upper = image[top, left] + across * (image[top, right] - image[top, left])
+    lower = image[bottom, left] + across * (image[bottom, right] - image[bottom, left])
+    return np.where(inside[..., None], upper + down * (lower - upper), 0)
+
+
+def recoloured(image: Array, augmentation: Array) -> Array:
+    (gain, mix, offset), (top, left, bottom, right) = augmentation[COLOUR], augmentation[ERASED].astype(int)
+    result = gain * image + mix * image.mean(axis=2, keepdims=True) + offset
+    result[top:bottom, left:right] = 0.5
+    return result

@@ -1,15 +1,16 @@
 """Aligned buffers that are recycled, because touching fresh pages costs more than most kernels do."""
 
 import math
-import threading
 import weakref
-from collections import deque
+from collections import defaultdict, deque
+from typing import Any
 
 import numpy as np
 
 from netapix.backends.types import Array, Shape
 
 ALIGNMENT = 64  # bytes: one cache line, and the widest vector
+SIZES_PER_DOUBLING = 8  # a power of two
 
 
 def aligned(size: int) -> Array:
@@ -19,44 +20,72 @@ def aligned(size: int) -> Array:
     return raw[start : start + size]
 
 
+def _size_class(size: int) -> tuple[int, int]:
+    """The least size of block that holds `size` bytes, and the step to the next size."""
+    step = max(ALIGNMENT, 2 ** (size - 1).bit_length() // (2 * SIZES_PER_DOUBLING))
+    return max(1, -(-size // step)) * step, step
+
+
 class Pool:
-    """Lends float32 buffers, and takes each back when its last view dies. Keeps at most `limit` idle bytes."""
+    """Lends float32 buffers, and takes each back when its last view dies. Keeps about `limit` idle bytes at most.
+
+    It takes no lock, which a fork could leave taken: each change is one operation on a list, a deque or a dict.
+    """
 
     def __init__(self, limit: float = math.inf) -> None:
+        self.size = 0  # bytes in all of its blocks
         self._limit = limit
-        self._lock = threading.Lock()
-        self._idle: list[Array] = []
-        # A buffer can die in any thread at any moment, even inside `lend`, so returns queue up without the lock.
-        self._returned: deque[int] = deque()
-        self._lent: dict[int, tuple[Array, weakref.ref[Array]]] = {}
+        self._idle: dict[int, list[Array]] = defaultdict(list)  # by size
+        self._lent: dict[int, tuple[Array, weakref.ref[Any]]] = {}  # by the reference's id
+        self._returned: deque[weakref.ref[Any]] = deque()
 
     def lend(self, shape: Shape) -> Array:
         count = math.prod(shape)
-        with self._lock:
-            self._collect()
-            block = self._take(4 * count)
-            # NumPy makes every view of this array keep it alive, since its own base is no array.
-            lease = np.frombuffer(block.data, np.float32, count)
-            ticket, give_back = id(lease), self._returned.append
-            self._collect()  # a lease that has just died may have had the same id
-            self._lent[ticket] = block, weakref.ref(lease, lambda _: give_back(ticket))
+        self._collect()
+        block = self._take(4 * count)
+        lease = self._lease(block, count)
+        # The callback is no Python function, since a Ctrl-C that fell inside one would be lost.
+        reference = weakref.ref(lease, self._returned.append)
+        self._lent[id(reference)] = block, reference
         return lease.reshape(shape)
 
     def keep(self, buffer: Array) -> Array:
         """What to hold so that a buffer's memory lives on, yet can be lent again if it is this pool's."""
-        block, lease = self._lent.get(id(buffer.base), (buffer, None))
-        return block if lease and lease() is buffer.base else buffer
+        for reference in weakref.getweakrefs(buffer if buffer.base is None else buffer.base):
+            if loan := self._lent.get(id(reference)):
+                return loan[0]
+        return buffer
+
+    def _allocate(self, size: int) -> Array:
+        return aligned(size)
+
+    def _lease(self, block: Array, count: int) -> Array:
+        """An array on the block's memory that every view of it keeps alive, as its own base is no array."""
+        return np.frombuffer(block.data, np.float32, count)
 
     def _collect(self) -> None:
         while self._returned:
-            self._idle.append(self._lent.pop(self._returned.popleft())[0])
+            try:
+                block, _ = self._lent.pop(id(self._returned.popleft()))
+            except LookupError:  # another thread was first, or an interrupt cut the loan short
+                continue
+            self._idle[block.size].append(block)
 
     def _take(self, size: int) -> Array:
-        # The block returned last is the likeliest to be in cache still.
-        for index in reversed(range(len(self._idle))):
-            if size <= self._idle[index].size <= 2 * size:
-                return self._idle.pop(index)
-        idle = sum(block.size for block in self._idle)
-        while idle > self._limit or (len(self._idle) > 256 and self._limit < math.inf):
-            idle -= self._idle.pop(0).size
-        return aligned(size)
+        least, step = _size_class(size)
+        for candidate in range(least, 2 * least + 1, step):
+            if blocks := self._idle.get(candidate):
+                try:
+                    return blocks.pop()  # the block returned last is the likeliest to be in cache still
+                except IndexError:
+                    continue
+        if self.size > self._limit:
+            self._trim()
+        block = self._allocate(least)
+        self.size += block.size
+        return block
+
+    def _trim(self) -> None:
+        idle = sum(block.size for blocks in list(self._idle.values()) for block in blocks[:])
+        if idle > self._limit:
+            self._idle, self.size = defaultdict(list), self.size - idle

@@ -10,10 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from netapix import limits
 from netapix.backends import formulas, replay
-from netapix.backends.formulas import ACTIVATION, SLOPE, padded, taps
+from netapix.backends.formulas import by_group, padded, taps, viewed
+from netapix.backends.functions import BINARY, UNARY
+from netapix.backends.memory import Pool
 from netapix.backends.replay import recordable
-from netapix.backends.types import NORM_EPSILON, NORM_MOMENTUM, Array, Loss, Shape, Update, Window
+from netapix.backends.types import NORM_MOMENTUM, Array, Loss, Shape, Update, View, Window
 
 
 class Backend:
@@ -21,7 +24,7 @@ class Backend:
     xp: Any = np  # the array library that this backend's buffers belong to
     threads = 1
 
-    # Buffers
+    # Allocator
 
     def empty(self, shape: Shape, dtype: DTypeLike = np.float32) -> Array:
         return self.xp.empty(shape, dtype)
@@ -45,22 +48,74 @@ class Backend:
     def compile(self, tape: replay.Tape) -> replay.Replay:
         return replay.in_sequence(tape.calls)
 
+    def new_pool(self) -> Pool:
+        """For the buffers of recordings."""
+        return Pool()
+
+    def require_memory(self, size: float, what: str, remedy: str) -> None:
+        limits.require_memory(size, what, remedy)
+
     def synchronize(self) -> None:
         """Wait until every kernel has finished."""
 
-    # Moving data
+    def identity(self) -> str:
+        """Two backends of one identity give the same bits."""
+        return f"{self.name} {self.xp.__version__}"
+
+    # The primitives under Tensor's operators
+
+    @recordable
+    def unary(self, x: Array, function: str, out: Array) -> None:
+        out[...] = UNARY[function].value(x)
+
+    @recordable
+    def unary_backward(self, saved: Array, dy: Array, function: str, dx: Array) -> None:
+        dx[...] = dy * UNARY[function].derivative(saved)
+
+    @recordable
+    def binary(self, a: Array, b: Array, function: str, activation: str, out: Array) -> None:
+        """`a` and `b` broadcast to the shape of `out`."""
+        out[...] = UNARY[activation].value(BINARY[function](a, b))
+
+    @recordable
+    def reduce(self, x: Array, function: str, scale: float, out: Array) -> None:
+        """`add`, `maximum` or `minimum` along the middle one of three axes, times `scale`."""
+        ufunc: Any = BINARY[function]
+        out[...] = scale * ufunc.reduce(x, axis=1, dtype=np.float64)
+
+    @recordable
+    def copy(self, x: Array, source: View, shape: Shape, target: View, out: Array) -> None:
+        """Of float32 or int32. What lies outside the target stays."""
+        viewed(out, shape, target)[...] = viewed(x, shape, source)
+
+    @recordable
+    def matmul(self, a: Array, b: Array, transpose_a: bool, transpose_b: bool, out: Array) -> None:
+        """Of the last two axes. The others broadcast."""
+        out[...] = (a.mT if transpose_a else a) @ (b.mT if transpose_b else b)
+
+    @recordable
+    def take(self, x: Array, indices: Array, out: Array) -> None:
+        """Along the middle one of three axes. A negative index counts from the end; one out of range gives NaN."""
+        valid = (indices >= -x.shape[1]) & (indices < x.shape[1])
+        out[...] = np.where(valid[:, None], x[:, indices * valid], np.nan)
+
+    @recordable
+    def scatter_add(self, dy: Array, indices: Array, dx: Array) -> None:
+        """The gradient of `take`."""
+        valid = (indices >= -dx.shape[1]) & (indices < dx.shape[1])
+        dx[...] = 0
+        np.add.at(dx.swapaxes(0, 1), indices[valid], dy.swapaxes(0, 1)[valid])
+
+    @recordable
+    def cast(self, x: Array, out: Array) -> None:
+        """To or from int32. What is no whole number in its range becomes the lowest, which is no valid index."""
+        out[...] = np.where((x == np.rint(x)) & (abs(x) < 2**31), x, -(2**31)) if out.dtype == np.int32 else x
+
+    # Feeding a step
 
     @recordable
     def fill(self, value: float, out: Array) -> None:
         out[...] = value
-
-    @recordable
-    def copy_columns(self, x: Array, start: int, count: int, out_start: int, out: Array) -> None:
-        out[:, out_start : out_start + count] = x[:, start : start + count]
-
-    @recordable
-    def transpose(self, x: Array, out: Array) -> None:
-        out[...] = x.T
 
     @recordable
     def take_row(self, table: Array, cursor: Array, out: Array) -> None:
@@ -72,37 +127,19 @@ class Backend:
         cursor += 1
 
     @recordable
-    def gather(self, samples: Array, picks: Array, out: Array) -> None:
-        """Fetch rows of `samples`, which may be strided. A pick is (row, mirror, down, right), in int32.
-
-        Only an `out` with the shape of images is mirrored and moved; zeros come in at the edges.
-        """
-        out[...] = samples[picks[:, 0]].reshape(out.shape)
-        if out.ndim == 4:
-            _, height, width, _ = out.shape
-            for image, (_, mirror, down, right) in zip(out, picks.tolist(), strict=True):
-                margin = max(abs(down), abs(right))
-                framed = np.pad(image[:, ::-1] if mirror else image, [(margin, margin), (margin, margin), (0, 0)])
-                image[...] = framed[margin - down :, margin - right :][:height, :width]
-
-    # Element by element
+    def gather(self, samples: Array, rows: Array, out: Array) -> None:
+        """Fetch rows of `samples`, which may lie apart, as floats. Bytes are pixels, and are divided by 255."""
+        out[...] = samples[rows] / np.float32(255) if samples.dtype == np.uint8 else samples[rows]
 
     @recordable
-    def add(self, a: Array, b: Array, activation: str, out: Array) -> None:
-        out[...] = ACTIVATION[activation](a + b)
+    def augment(self, x: Array, augmentations: Array, recolour: bool, out: Array) -> None:
+        """Change each image as its row says. Without `recolour`, it is only moved."""
+        for image, augmentation, result in zip(x, augmentations, out, strict=True):
+            result[...] = formulas.warped(image, augmentation)
+            if recolour:
+                result[...] = formulas.recoloured(result, augmentation)
 
-    @recordable
-    def multiply(self, a: Array, b: Array, out: Array) -> None:
-        out[...] = a * b
-
-    @recordable
-    def activate(self, x: Array, activation: str, out: Array) -> None:
-        out[...] = ACTIVATION[activation](x)
-
-    @recordable
-    def activate_backward(self, y: Array, dy: Array, activation: str, dx: Array) -> None:
-        """For `gelu`, pass the input as `y`."""
-        dx[...] = dy * SLOPE[activation](y)
+    # Dropout
 
     @recordable
     def dropout(self, x: Array, key: Array, salt: int, rate: float, out: Array) -> None:
@@ -128,50 +165,44 @@ class Backend:
         out[...] = 0
         np.put_along_axis(out, np.argsort(-x, axis=1, kind="stable")[:, :keep], 1, axis=1)
 
-    @recordable
-    def outer(self, a: Array, b: Array, out: Array) -> None:
-        out[...] = (b[:, :, None] * a[:, None, :]).reshape(out.shape)
-
-    @recordable
-    def outer_backward(self, a: Array, b: Array, dy: Array, da: Array, db: Array) -> None:
-        grid = dy.reshape(len(a), b.shape[1], a.shape[1])
-        da[...] = (grid * b[:, :, None]).sum(axis=1)
-        db[...] = (grid * a[:, None, :]).sum(axis=2)
-
     # Layers with weights
 
     @recordable
     def dense(self, x: Array, w: Array, b: Array | None, activation: str, out: Array) -> None:
         """`w` is [input, output]."""
-        out[...] = ACTIVATION[activation](x @ w + (0 if b is None else b))
+        out[...] = UNARY[activation].value(x @ w + (0 if b is None else b))
 
     @recordable
     def dense_backward(
         self, x: Array, w: Array, y: Array, dy: Array, activation: str,
         dx: Array | None, dw: Array | None, db: Array | None,
     ) -> None:  # fmt: skip
-        dz = dy * SLOPE[activation](y)
+        dz = dy * UNARY[activation].derivative(y)
         if dx is not None:
             dx[...] = dz @ w.T
         if dw is not None:
             dw[...] = x.T @ dz
         if db is not None:
-            db[...] = dz.sum(axis=0)
+            db[...] = dz.sum(axis=0, dtype=np.float64)
 
     @recordable
     def convolve(
         self, x: Array, w: Array, b: Array | None, window: Window, activation: str, pool: int,
         out: Array, winners: Array | None,
     ) -> None:  # fmt: skip
-        """Cross-correlate with `w`, which is [filter, row, column, channel], max-pool by `pool`, and activate."""
+        """Cross-correlate with `w`, which is [filter, row, column, channel], max-pool by `pool`, and activate.
+
+        If `w` has fewer channels than `x`, both the channels and the filters are split into groups that pair up.
+        """
         _, rows, columns, filters = out.shape
         rows, columns = rows * pool, columns * pool
         canvas, _ = padded(x, window, rows, columns)
-        z = np.zeros((len(x), rows, columns, filters), x.dtype)
+        z, groups = np.zeros((len(x), rows, columns, filters), x.dtype), x.shape[3] // w.shape[3]
+        weights = w.reshape(groups, filters // groups, -1, w.shape[3])
         for tap, pixels in enumerate(taps(canvas, window, rows, columns)):
-            z += np.tensordot(pixels, w[:, tap // window.width, tap % window.width], (3, 1))
+            by_group(z, groups)[...] += by_group(pixels, groups) @ weights[:, :, tap].mT
         Backend.max_pool(self, z, Window(pool, pool, pool), out, winners)
-        out[...] = ACTIVATION[activation](out + (0 if b is None else b))
+        out[...] = UNARY[activation].value(out + (0 if b is None else b))
 
     @recordable
     def convolve_backward(
@@ -180,19 +211,21 @@ class Backend:
     ) -> None:  # fmt: skip
         _, rows, columns, filters = y.shape
         rows, columns = rows * pool, columns * pool
-        dz = dy * SLOPE[activation](y)
+        dz = dy * UNARY[activation].derivative(y)
         if winners is not None:
             pooled, dz = dz, np.empty((len(x), rows, columns, filters), x.dtype)
             Backend.max_pool_backward(self, winners, pooled, Window(pool, pool, pool), dz)
         if db is not None:
-            db[...] = dz.sum(axis=(0, 1, 2))
+            db[...] = dz.sum(axis=(0, 1, 2), dtype=np.float64)
+        groups = x.shape[3] // w.shape[3]
+        dz, by_tap = by_group(dz, groups), (groups, filters // groups, -1, w.shape[3])
         if dw is not None:
             for tap, pixels in enumerate(taps(padded(x, window, rows, columns)[0], window, rows, columns)):
-                dw[:, tap // window.width, tap % window.width] = np.tensordot(dz, pixels, ((0, 1, 2), (0, 1, 2)))
+                dw.reshape(by_tap)[:, :, tap] = dz.mT @ by_group(pixels, groups)
         if dx is not None:
             canvas, inside = padded(np.zeros_like(x), window, rows, columns)
             for tap, pixels in enumerate(taps(canvas, window, rows, columns)):
-                pixels += np.tensordot(dz, w[:, tap // window.width, tap % window.width], 1)
+                pixels += (dz @ w.reshape(by_tap)[:, :, tap]).swapaxes(0, 1).reshape(pixels.shape)
             dx[...] = inside
 
     # Pooling
@@ -200,28 +233,32 @@ class Backend:
     @recordable
     def max_pool(self, x: Array, window: Window, out: Array, winners: Array | None) -> None:
         """`winners` gets the place of each maximum in its window, the first of equals."""
-        candidates = np.stack(list(taps(x, window, *out.shape[1:3])))
+        canvas, _ = padded(x, window, out.shape[1], out.shape[2], -np.inf)
+        candidates = np.stack(list(taps(canvas, window, *out.shape[1:3])))
         out[...] = candidates.max(axis=0)
         if winners is not None:
             winners[...] = candidates.argmax(axis=0)
 
     @recordable
     def max_pool_backward(self, winners: Array, dy: Array, window: Window, dx: Array) -> None:
-        dx[...] = 0
-        for tap, pixels in enumerate(taps(dx, window, *dy.shape[1:3])):
+        canvas, inside = padded(np.zeros_like(dx), window, *dy.shape[1:3])
+        for tap, pixels in enumerate(taps(canvas, window, *dy.shape[1:3])):
             pixels += np.where(winners == tap, dy, 0)
+        dx[...] = inside
 
     @recordable
     def sum_pool(self, x: Array, window: Window, scale: float, out: Array) -> None:
         """Average pooling, and the gradient of upsampling."""
-        out[...] = scale * sum(taps(x, window, *out.shape[1:3]))
+        canvas, _ = padded(x.astype(np.float64), window, *out.shape[1:3])
+        out[...] = scale * sum(taps(canvas, window, *out.shape[1:3]))
 
     @recordable
     def spread(self, x: Array, window: Window, scale: float, out: Array) -> None:
         """The transpose of `sum_pool`: upsampling, and the gradient of average pooling."""
-        out[...] = 0
-        for pixels in taps(out, window, *x.shape[1:3]):
+        canvas, inside = padded(np.zeros_like(out), window, *x.shape[1:3])
+        for pixels in taps(canvas, window, *x.shape[1:3]):
             pixels += scale * x
+        out[...] = inside
 
     # Normalisation, of [rows, channels]
 
@@ -235,19 +272,28 @@ class Backend:
 
     @recordable
     def normalize(
-        self, x: Array, mean: Array, variance: Array, gain: Array, bias: Array, activation: str, out: Array
+        self,
+        x: Array,
+        mean: Array,
+        variance: Array,
+        gain: Array,
+        bias: Array,
+        epsilon: float,
+        activation: str,
+        out: Array,
     ) -> None:
-        out[...] = ACTIVATION[activation]((x - mean) * (gain / np.sqrt(variance + NORM_EPSILON)) + bias)
+        out[...] = UNARY[activation].value((x - mean) * (gain / np.sqrt(variance + epsilon)) + bias)
 
     @recordable
     def normalize_backward(
-        self, x: Array, mean: Array, variance: Array, gain: Array, bias: Array, dy: Array, activation: str,
+        self, x: Array, mean: Array, variance: Array, gain: Array, bias: Array, epsilon: float, dy: Array, activation: str,
         measured: bool, dx: Array | None, dgain: Array, dbias: Array,
     ) -> None:  # fmt: skip
         """`measured` says that the mean and the variance are those of `x`, and so move with it."""
-        inverse = 1 / np.sqrt(variance + NORM_EPSILON)
+        inverse = 1 / np.sqrt(variance + epsilon)
         standard = (x - mean) * inverse
-        dz = dy * SLOPE[activation](ACTIVATION[activation](standard * gain + bias))
+        z, function = standard * gain + bias, UNARY[activation]
+        dz = dy * function.derivative(z if function.saves == "input" else function.value(z))
         dgain[...] = (dz * standard).sum(axis=0, dtype=np.float64)
         dbias[...] = dz.sum(axis=0, dtype=np.float64)
         if dx is not None:
@@ -268,16 +314,6 @@ class Backend:
         _, gradient = formulas.losses(loss, y, target)
         dy[...] = scale * upstream * (gradient if weights is None else gradient * weights[:, None])
 
-    @recordable
-    def sparsity(self, x: Array, rho: float, weight: float, out: Array) -> None:
-        mean = x.mean(axis=0).clip(1e-6, 1 - 1e-6)
-        out[...] = weight * (rho * np.log(rho / mean) + (1 - rho) * np.log((1 - rho) / (1 - mean))).sum()
-
-    @recordable
-    def sparsity_backward(self, x: Array, rho: float, weight: float, upstream: Array, dx: Array) -> None:
-        mean = x.mean(axis=0).clip(1e-6, 1 - 1e-6)
-        dx[...] = weight * upstream * ((1 - rho) / (1 - mean) - rho / mean) / len(x)
-
     # Optimizers
 
     @recordable
@@ -290,12 +326,18 @@ class Backend:
         out[...] = np.minimum(1, limit / (np.sqrt(squares) + 1e-6))
 
     @recordable
-    def update(self, how: Update, pace: Array, factor: Array, dw: Array, w: Array, mean: Array, square: Array) -> None:
-        """`pace` is the rate, then Adam's two bias corrections. `mean` and `square` are the rule's state."""
-        rate, mean_correction, square_correction = pace
-        g = factor * dw + how.l1 * np.sign(w) + how.l2 * w
+    def blend(self, x: Array, share: Array, average: Array) -> None:
+        average += share[0] * (x - average)
+
+    @recordable
+    def update(
+        self, how: Update, coefficients: Array, factor: Array, dw: Array, w: Array, mean: Array, square: Array
+    ) -> None:
+        """`coefficients` is the rate, then Adam's two bias corrections. `mean` and `square` are the rule's state."""
+        rate, mean_correction, square_correction = coefficients
+        rate, g = how.lr_factor * rate, factor * dw + how.l1 * np.sign(w) + how.l2 * w
         if how.rule in ("adam", "rmsprop"):
-            square += (1 - how.memory) * (g * g - square)
+            square += (1 - how.beta2) * (g * g - square)
             root = np.sqrt(square * square_correction) + how.epsilon
         if how.rule == "gradient":
             mean[...] = rate * g + how.momentum * mean

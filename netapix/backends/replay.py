@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import ParamSpec, TypeAlias
 
 from netapix.backends.memory import Pool
+from netapix.errors import RecordingError
 
 P = ParamSpec("P")
 Call: TypeAlias = Callable[[], None]
@@ -16,7 +17,7 @@ Replay: TypeAlias = Callable[[int], None]  # runs a recording so many times
 class Tape:
     """Recorded calls, each with the label of the layer that made it.
 
-    Buffers made while recording come from a pool that eager code never uses. When one dies, a later one takes its
+    Allocator made while recording come from a pool that eager code never uses. When one dies, a later one takes its
     place, and since replays keep the order of the calls, that sharing stays safe.
     """
 
@@ -32,6 +33,15 @@ class _State(threading.local):
 
 
 state = _State()
+
+
+def refuse_while_recording(action: str) -> None:
+    """Call this before whatever Python would do only once, and no replay would do again."""
+    if state.tape is not None:
+        raise RecordingError(
+            f"{state.label or 'this code'} cannot be recorded: it {action}. "
+            "Compute with tensors alone, or give the layer `replayable = False`"
+        )
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """The plain values that kernels take besides buffers."""
 
+import math
 from typing import Any, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
@@ -7,27 +8,64 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]
 
-# Compiled kernels know an activation, a loss or an update rule by its position in these.
-POINTWISE = ("linear", "relu", "leaky", "logistic", "th", "softplus", "gelu")
-LOSSES = ("msqe", "entropy", "binary", "mae")
-RULES = ("gradient", "sgd", "adam", "rmsprop")
-
-# These never decrease and their slope follows from their output, so a layer can apply them on the way out,
-# even after max pooling, and keep nothing else for the backward pass.
-FUSABLE = POINTWISE[:-1]
-LEAK = 0.01
 NORM_EPSILON = 1e-5
 NORM_MOMENTUM = 0.1
 
 
 class Window(NamedTuple):
-    """How a filter or a pool slides over an image. Zeros pad the top and the left, and as much else as is needed."""
+    """How a filter or a pool slides over an image. Padding lies on the top and the left, and wherever else is needed."""
 
     height: int
     width: int
     stride: int
     top: int = 0
     left: int = 0
+    dilation: int = 1  # the step between a filter's taps
+
+    def spanned(self) -> "Window":
+        """The plain window that covers as many pixels."""
+        height, width = ((side - 1) * self.dilation + 1 for side in (self.height, self.width))
+        return self._replace(height=height, width=width, dilation=1)
+
+
+class View(NamedTuple):
+    """Where an array lies within a buffer, counted in elements. A stride may be negative, or 0 to repeat a value."""
+
+    offset: int
+    strides: Shape
+
+    @staticmethod
+    def whole(shape: Shape, broadcast_to: Shape | None = None) -> "View":
+        strides = [0 if length == 1 else math.prod(shape[axis + 1 :]) for axis, length in enumerate(shape)]
+        return View(0, (0,) * (len(broadcast_to or shape) - len(shape)) + tuple(strides))
+
+
+class Loop(NamedTuple):
+    """One axis of a loop over two inputs and an output, with the stride of each."""
+
+    length: int
+    a: int
+    b: int
+    out: int
+
+
+def fewest_loops(shape: Shape, a: View, b: View, out: View) -> list[Loop]:
+    """The loops that cover `shape`, outermost first. Axes that follow on in all three operands become one."""
+    loops: list[Loop] = []
+    for loop in map(Loop, shape, a.strides, b.strides, out.strides):
+        if loop.length == 1:
+            continue
+        if loops and loops[-1][1:] == tuple(loop.length * stride for stride in loop[1:]):
+            loop = loop._replace(length=loop.length * loops.pop().length)
+        loops.append(loop)
+    return loops
+
+
+# How `augment` changes one image: a row of float32. The pixel at (row, column) comes from SOURCE·(row, column, 1), a
+# 2x3 matrix. Then a colour c becomes gain·c + mix·(the mean of its channels) + offset, and a box is filled with grey.
+SOURCE, COLOUR, ERASED = slice(0, 6), slice(6, 9), slice(9, 13)  # the box is top, left, bottom, right
+UNCHANGED = (1, 0, 0, 0, 1, 0, 1, 0, 0, 0, 0, 0, 0)
+AUGMENTATION_SIZE = len(UNCHANGED)
 
 
 class Loss(NamedTuple):
@@ -50,8 +88,9 @@ class Update(NamedTuple):
 
     rule: str
     momentum: float = 0.0  # Adam's first beta
-    memory: float = 0.0  # how slowly the mean square moves: Adam's second beta, RMSProp's alpha
+    beta2: float = 0.0  # Adam's second beta, RMSProp's alpha
     epsilon: float = 1e-8
     l1: float = 0.0
     l2: float = 0.0
     decay: float = 0.0
+    lr_factor: float = 1.0

@@ -1,6 +1,5 @@
 """Arguments in, text out. Commands import what they need when they run, so that each starts quickly."""
 
-import io
 import sys
 from typing import Any
 
@@ -10,6 +9,7 @@ from netapix import __version__, notices
 from netapix.cli import answers, convert, reports, setup, train
 from netapix.cli.options import example
 from netapix.cli.output import complain, tell
+from netapix.cli.process import own_process
 from netapix.errors import NetapixError
 
 
@@ -39,9 +39,7 @@ class _Netapix(click.Group):
 @click.pass_context
 def main(context: click.Context) -> None:
     """Train a neural network from a short config and your data, and get answers from one file."""
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+    context.with_resource(own_process())
     before, notices.listener = notices.listener, tell
     context.call_on_close(lambda: setattr(notices, "listener", before))
     if sys.stderr.isatty():

@@ -1,7 +1,6 @@
 """`netapix run`, `evaluate` and `accuracy`"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
@@ -9,11 +8,6 @@ from netapix.cli import options
 from netapix.cli.options import PATH, example
 from netapix.cli.output import say, say_json, say_table, tell
 from netapix.notices import printable
-
-if TYPE_CHECKING:
-    from netapix.tools.answering import Answer
-
-MOST_SHOWN = 12  # of an output's values
 
 
 @click.command(epilog=example("run new.jpg weights/best.npw", "run inputs/ weights/best.npw answers/ --json"))
@@ -24,7 +18,10 @@ MOST_SHOWN = 12  # of an output's values
 @click.option("--png", is_flag=True, help="Also write each output image as a PNG.")
 @options.skip_bad
 @click.option(
-    "--device", type=options.DEVICES, help="Where to compute. By default the CPU, with plain NumPy for a small job."
+    "--device",
+    type=options.DEVICES,
+    help="Where to compute. By default the CPU, with plain NumPy for a small job. An answer's last digits depend on this, "
+    "and on how many inputs are answered together.",
 )
 def run(
     source: Path, weights: Path, folder: Path, as_json: bool, png: bool, skip_bad: bool, device: str | None
@@ -39,23 +36,10 @@ def run(
     model = load_model(weights, device or "reference")
     for answer in answer_all(source, model, folder, device, skip_bad, png):
         if as_json:
-            verdict = {} if answer.label is None else {"label": answer.label, "probability": answer.probability}
+            verdict = model.task.target.answer(answer.output)
             say_json({"input": answer.source, "output": answer.output.ravel().tolist()} | verdict)
         else:
-            print(printable(f"{answer.source}: {_in_words(answer, model._description.target_columns)}"))
-
-
-def _in_words(answer: "Answer", names: tuple[str, ...] | None) -> str:
-    if answer.label is not None:
-        return f"{answer.label} ({answer.probability:.1%})"
-    if answer.output.ndim == 3:
-        return f"a {answer.output.shape[1]}x{answer.output.shape[0]} image, in {answer.file}"
-    values = [f"{value:.7g}" for value in answer.output[:MOST_SHOWN].tolist()]
-    if names and len(names) == len(answer.output) <= MOST_SHOWN:
-        return ", ".join(f"{name} {value}" for name, value in zip(names, values, strict=True))
-    return " ".join(values) + f" ... ({len(answer.output):,} values, in {answer.file})" * (
-        len(answer.output) > MOST_SHOWN
-    )
+            print(printable(f"{answer.source}: {model.task.target.in_words(answer.output, answer.file)}"))
 
 
 @click.command(epilog=example("evaluate test.npt weights/best.npw --plot confusion.png"))
@@ -81,13 +65,13 @@ def evaluate(
     if plot:
         from netapix.tools.sheets import plot_evaluation
 
-        plot_evaluation(result, model._description.target_columns, plot)
+        plot_evaluation(result, plot)
     if as_json:
         say_json(figures)
         return
     formats = {
         "samples": ("samples", "{:,}"),
-        "loss": (f"loss ({model._loss.kind})", "{:.6f}"),
+        "loss": (f"loss ({model.loss.kind})", "{:.6f}"),
         "accuracy": ("accuracy", "{:.2%}"),
         "psnr": ("PSNR", "{:.2f} dB"),
         "mae": ("mean error", "{:,.6g}"),

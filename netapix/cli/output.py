@@ -15,7 +15,7 @@ def say(text: str = "") -> None:
 
 def tell(text: str, warning: bool = False) -> None:
     """A note on stderr, which leaves stdout to the results."""
-    print("Warning: " * warning + printable(text), file=sys.stderr, flush=True)
+    print(printable(f"Warning: {text}" if warning else text), file=sys.stderr, flush=True)
 
 
 def complain(error: BaseException) -> None:

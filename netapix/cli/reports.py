@@ -19,6 +19,7 @@ from netapix.notices import printable
 @click.option("--plot", type=PATH, metavar="FILE", help="Draw the first layer's filters.")
 def inspect(file: Path, as_json: bool, values: bool, plot: Path | None) -> None:
     """Show the layers of a config or of weights."""
+    from netapix.nn.summary import table_of
     from netapix.tools import inspection
 
     graph, facts = inspection.inspect(file, values)
@@ -29,7 +30,7 @@ def inspect(file: Path, as_json: bool, values: bool, plot: Path | None) -> None:
     if as_json:
         say_json(facts)
         return
-    say(f"{graph.table()}\n\nLoss: {facts['loss']}")
+    say(f"{table_of(graph)}\n\nLoss: {facts['loss']}")
     for name in ("classes", "columns", "target_columns"):
         if name in facts:
             say(printable(f"{name.replace('_', ' ').capitalize()}: {listing(facts[name], 30)}"))
@@ -83,10 +84,10 @@ def plot_loss(logs: tuple[Path, ...], out: Path) -> None:
             say(printable(f"The lowest validation errors in {name}:"))
             accuracy = any(epoch.accuracy is not None for epoch in best)
             rows = [
-                (epoch.number, epoch.iteration, f"{epoch.error:.6f}", f"{epoch.accuracy or 0:.2%}" * accuracy)
+                (epoch.number, epoch.iteration, f"{epoch.error:.6f}", f"{epoch.accuracy or 0:.2%}" if accuracy else "")
                 for epoch in best
             ]
-            say_table([("epoch", "iteration", "error", "accuracy" * accuracy), *rows])
+            say_table([("epoch", "iteration", "error", "accuracy" if accuracy else ""), *rows])
     tell(f"Drew {out}")
 
 

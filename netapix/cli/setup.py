@@ -42,7 +42,8 @@ def demo(context: click.Context, folder: Path) -> None:
     ):
         raise DataError(f"{folder}: the demo would overwrite {taken[0]}; name another folder")
     commands = [
-        command + " --quiet" * (command.startswith("train") and not sys.stdout.isatty()) for command in DEMO_COMMANDS
+        f"{command} --quiet" if command.startswith("train") and not sys.stdout.isatty() else command
+        for command in DEMO_COMMANDS
     ]
     files.write_whole(folder / "commands.txt", "".join(f"netapix {command}\n" for command in commands).encode())
     say(

@@ -5,7 +5,6 @@ import math
 import shlex
 import signal
 import sys
-import threading
 import time
 import traceback
 from collections import Counter
@@ -17,11 +16,12 @@ import click
 from netapix import notices
 from netapix.cli.bars import new_bar
 from netapix.cli.output import complain, say, say_table, tell
+from netapix.cli.process import handling_signals
 from netapix.data.streams import meter
 from netapix.errors import NetapixError, counted
 from netapix.formats.log import Epoch
 from netapix.training import folder
-from netapix.training.job import Request
+from netapix.training.job import Request, Score
 from netapix.training.loop import INTERRUPTED, Run, Summary, Watcher
 from netapix.training.ranks import Ranks, join_ranks
 from netapix.training.session import open_run
@@ -50,7 +50,7 @@ class _Screen(Watcher):
 
     def started(self, run: Run) -> None:
         job, self._run = run.job, run
-        held, backend = len(job.held_out(0)), job.training.backend
+        held, backend = sum(len(rows) for rows, _ in job.held_out(0)), job.training.backend
         where = counted(backend.threads, "thread") if backend.name == "cpu" else backend.name
         say(
             f"{job.model}\n\nTraining on {counted(job.batches.split.trained, 'sample')}, validating on {held:,}; "
@@ -69,7 +69,7 @@ class _Screen(Watcher):
         self._error = mean if math.isnan(self._error) else self._error + weight * (mean - self._error)
         self._start = self._start or (now, done)  # the first update may include compiling
         speed = (done - self._start[1]) * batches.size / max(now - self._start[0], 1e-9)
-        status = f"loss {self._error:.4f}" + f"  rate {rate:.2g}" * (rate > 0) + f"  {speed:,.0f} samples/s"
+        status = f"loss {self._error:.4f}" + (f"  rate {rate:.2g}" if rate else "") + f"  {speed:,.0f} samples/s"
         epochs = f"/{math.ceil(total / batches.per_epoch)}" if total else ""
         # With no set length, the bar is that of the epoch.
         completed, total = (done, total) if total else (position.batch + len(errors), batches.per_epoch)
@@ -87,10 +87,15 @@ class _Screen(Watcher):
         if time.monotonic() - self._shown_at < 0.1:  # tiny epochs would flood the screen; the log has them all
             return
         self._shown_at = time.monotonic()
-        validation = f"  validation {epoch.error:.6f}" * validated + (
+        validation = (f"  validation {epoch.error:.6f}" if validated else "") + (
             f"  accuracy {epoch.accuracy:.2%}" if epoch.accuracy is not None else ""
         )
-        best = "  best so far" * (epoch.error < self._run.position.best_error)
+        best = (
+            "  best so far"
+            if self._run.job.settings.best != "last"
+            and self._run.improves(Score(epoch.error, epoch.accuracy), self._run.position)
+            else ""
+        )
         say(f"Epoch {epoch.number:>3}  training {training_error:.6f}{validation}{best}")
 
 
@@ -103,7 +108,7 @@ def supervise(request: Request, out: Path, resume: bool, quiet: bool, profile: b
         on_screen = sys.stdout.isatty() and not quiet
         screen = stack.enter_context(contextlib.ExitStack())
         watcher = Watcher() if not ranks.leads else _Screen(screen) if on_screen else _Lines(quiet)
-        stack.enter_context(_signals())
+
         run = stack.enter_context(open_run(request, out, resume, watcher, ranks))
         with screen, _signals(watcher):
             summary = run.train()
@@ -117,24 +122,19 @@ def supervise(request: Request, out: Path, resume: bool, quiet: bool, profile: b
 
 
 @contextlib.contextmanager
-def _signals(watcher: Watcher | None = None) -> Iterator[None]:
-    """Ctrl-C and SIGTERM ask a watched run to save and stop. With no run to ask, or on a second Ctrl-C, they raise."""
+def _signals(watcher: Watcher) -> Iterator[None]:
+    """Ctrl-C and SIGTERM ask a watched run to save and stop. A second Ctrl-C raises."""
     first = math.inf
 
     def handle(number: int, frame: object) -> None:
         nonlocal first
         # Wrappers such as `timeout` and `mpiexec` can deliver one signal twice in quick succession.
-        if watcher is None or (number == signal.SIGINT and time.monotonic() > first + 0.5):
+        if number == signal.SIGINT and time.monotonic() > first + 0.5:
             raise KeyboardInterrupt
         watcher.interrupted, first = True, min(first, time.monotonic())
 
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, handle) for number in numbers}
-    try:
+    with handling_signals(handle):
         yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
 
 
 @contextlib.contextmanager
@@ -167,7 +167,7 @@ def _report(summary: Summary, out: Path) -> None:
 
 
 def _report_profile(run: Run, times: dict[str, float]) -> None:
-    graph, batch = run.job.model.network._wiring, max(run.steps) / run.job.ranks.size
+    graph, batch = run.job.model.network.graph, max(run.steps) / run.job.ranks.size
     operations = Counter({graph.title(vertex): count for vertex, count in graph.training_operations().items()})
     total = sum(times.values())
     rows = [(label, seconds, operations[label]) for label, seconds in times.items()] + [

@@ -1,1 +1,1 @@
-"""DATA in any of its forms, as rows of float32 that a network can be fed from."""
+"""DATA in any of its forms, as rows that a network can be fed from."""

@@ -2,108 +2,90 @@
 
 from __future__ import annotations
 
+import dataclasses
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from netapix.backends.types import Array
 from netapix.data.streams import progress, spill
-from netapix.errors import DataError, listing
-from netapix.formats.description import Description, Scaling
-
-BLOCK_VALUES = 2**20
+from netapix.errors import DataError
+from netapix.formats.mapping import MappedFile
+from netapix.formats.raw import as_floats
+from netapix.task.base import Side, blocks
+from netapix.task.classes import as_targets, classes_of
+from netapix.task.task import Task
 
 
 @dataclass
 class Samples:
-    """`inputs` and `targets` are [sample, value] in float32. Their rows are contiguous, but may lie apart."""
+    """`inputs` and `targets` are [sample, value]. Their rows are contiguous, but may lie apart.
+
+    Each keeps its natural type: bytes for pixels, one int32 for a class, and floats for the rest.
+    """
 
     source: str
     inputs: Array
     targets: Array
-    labels: Array | None  # each sample's class, if the targets are classes
+    labels: Array | None  # each sample's class, if the targets could be classes
     fingerprint: int
+    target_range: tuple[float, float]
+    file: MappedFile | None = None  # that the rows lie in
 
     @staticmethod
     def checked(source: str, inputs: Array, targets: Array, names: Sequence[str] | None = None) -> Samples:
         """Refuses values that are not finite. `names` are the samples' files, if they have any."""
         if len(inputs) == 0:
             raise DataError(f"{source}: there are no samples")
-        labels, one_hot, fingerprint = np.empty(len(inputs), np.int32), True, 0
+        labels, could_be_classes, fingerprint, ends = np.empty(len(inputs), np.int32), True, 0, list[float]()
         with progress("Checking samples", len(inputs)) as advance:
             for block in blocks(len(inputs), inputs.shape[1] + targets.shape[1]):
                 x, t = np.ascontiguousarray(inputs[block]), np.ascontiguousarray(targets[block])
-                for bad in np.flatnonzero(~(np.isfinite(x).all(axis=1) & np.isfinite(t).all(axis=1)))[:1] + block.start:
+                finite = np.isfinite(x).all(axis=1) & np.isfinite(t).all(axis=1)
+                if not finite.all():
+                    bad = block.start + finite.argmin()
                     place = (
                         f"{source}/{names[bad]}: this sample" if names else f"{source}: sample {bad} (counting from 0)"
                     )
                     raise DataError(f"{place} holds NaN or infinity")
-                one_hot = one_hot and bool(
-                    ((t == 0) | (t == 1)).all() and (t.shape[1] == 1 or (t.sum(axis=1) == 1).all())
-                )
-                if one_hot:
+                could_be_classes = could_be_classes and (t.dtype == np.int32 or _is_one_hot(t))
+                if could_be_classes:
                     labels[block] = classes_of(t)
+                ends += t.min(), t.max()
                 fingerprint = zlib.crc32(t.data, zlib.crc32(x.data, fingerprint))
                 advance(len(x))
-        return Samples(source, inputs, targets, labels if one_hot else None, fingerprint)
+        target_range = (float(min(ends)), float(max(ends))) if targets.dtype.kind == "f" else (0.0, 1.0)
+        return Samples(source, inputs, targets, labels if could_be_classes else None, fingerprint, target_range)
 
     def __len__(self) -> int:
         return len(self.inputs)
 
-    def scaled(self, description: Description) -> Samples:
-        def scale(values: Array, scaling: Scaling | None) -> Array:
-            if scaling is None:
+    def encoded(self, task: Task) -> Samples:
+        """In the network's units."""
+
+        def encode(values: Array, side: Side) -> Array:
+            if side.scaling is None and values.dtype != np.float64:
                 return values
-            return spill((scaling.apply(values[block]) for block in blocks(*values.shape)), values.shape[1])
+            return spill((side.encode(as_floats(values[block])) for block in blocks(*values.shape)), side.spec.size)
 
-        inputs, targets = scale(self.inputs, description.input_scaling), scale(self.targets, description.target_scaling)
-        return Samples(self.source, inputs, targets, self.labels, self.fingerprint)
-
-
-def blocks(count: int, width: int) -> Iterator[slice]:
-    step = max(1, BLOCK_VALUES // width)
-    return (slice(start, start + step) for start in range(0, count, step))
-
-
-def classes_of(outputs: Array) -> Array:
-    """The class that each row of outputs or targets stands for."""
-    return outputs.argmax(axis=1) if outputs.shape[1] > 1 else (outputs[:, 0] > 0.5).astype(np.intp)
-
-
-class Encoder:
-    """Turns the data's class numbers into targets for a network whose classes may be more, or in another order."""
-
-    def __init__(self, source: str, found: Sequence[str], wanted: Description) -> None:
-        classes, self.size = wanted.classes or tuple(found), wanted.target_size
-        places = {name: place for place, name in enumerate(classes)}
-        if unknown := [name for name in found if name not in places]:
-            raise DataError(
-                f"{source}: the network does not know the classes {listing(unknown)}; it has {listing(classes)}"
-            )
-        if self.size != len(classes) and (self.size, len(classes)) != (1, 2):
-            raise DataError(
-                f"{source}: "
-                f"there are {len(classes)} classes ({listing(classes)}), but the network has {self.size} outputs"
-            )
-        self._places = np.array([places[name] for name in found])
-
-    def __call__(self, labels: Array | int) -> Array:
-        """A target for each label."""
-        return (self._places[labels, None] == np.arange(self.size) + (self.size == 1)).astype(np.float32)
-
-
-def measure(batches: Iterator[Array]) -> Scaling:
-    """The mean and deviation of each column. One that does not vary keeps its scale."""
-    count, origin, total, squares = 0, np.zeros(1), np.zeros(1), np.zeros(1)
-    for batch in batches:
-        origin = origin if count else batch[0].astype(np.float64)  # so that a large mean cannot swamp the deviation
-        offsets = batch - origin
-        count, total, squares = (
-            count + len(batch),
-            total + offsets.sum(axis=0),
-            squares + np.square(offsets).sum(axis=0),
+        return dataclasses.replace(
+            self, inputs=encode(self.inputs, task.input), targets=encode(self.targets, task.target)
         )
-    mean, std = origin + total / count, np.sqrt(np.maximum(squares / count - (total / count) ** 2, 0))
-    return Scaling(tuple(mean.tolist()), tuple(np.where(std > 1e-30, std, 1.0).tolist()))
+
+    def version_1_fingerprint(self, outputs: int) -> int:
+        """Version 1 held everything as float32, and a class as a row of targets."""
+        fingerprint = 0
+        for block in blocks(len(self), self.inputs.shape[1] + outputs):
+            t = self.targets[block]
+            for values in (
+                self.inputs[block],
+                as_targets(t[:, 0], outputs) if t.dtype == np.int32 and outputs > 1 else t,
+            ):
+                fingerprint = zlib.crc32(np.ascontiguousarray(as_floats(values), np.float32).data, fingerprint)
+        return fingerprint
+
+
+def _is_one_hot(targets: Array) -> bool:
+    return bool(((targets == 0) | (targets == 1)).all() and (targets.shape[1] == 1 or (targets.sum(axis=1) == 1).all()))

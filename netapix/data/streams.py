@@ -7,9 +7,11 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
+from pathlib import Path
 from typing import IO, TypeAlias, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from netapix.backends.types import Array
 from netapix.formats.files import blamed_on
@@ -69,23 +71,21 @@ def _on_threads(function: Callable[[T], R], batches: Iterator[list[T]], advance:
         pool.shutdown(cancel_futures=True)
 
 
-def spill(rows: Iterable[Array], width: int) -> Array:
+def spill(rows: Iterable[Array], width: int, dtype: DTypeLike = np.float32) -> Array:
     """Rows, singly or in blocks, as [sample, value] on a nameless file, whose pages the system can take back."""
-    with _scratch_file() as file, blamed_on(cache_folder()):
+    with _scratch_file() as file, blamed_on(cache_folder() or Path(tempfile.gettempdir())):
         for row in rows:
-            file.write(np.ascontiguousarray(row, np.float32).data)
+            file.write(np.ascontiguousarray(row, dtype).data)
         file.flush()
         return (
-            np.asarray(np.memmap(file, np.float32, "r")).reshape(-1, width)
-            if file.tell()
-            else np.empty((0, width), np.float32)
+            np.asarray(np.memmap(file, dtype, "r")).reshape(-1, width) if file.tell() else np.empty((0, width), dtype)
         )
 
 
 def _scratch_file() -> IO[bytes]:
     """In the cache folder if possible, since the temporary folder is often in memory."""
-    try:
-        cache_folder().mkdir(parents=True, exist_ok=True)
-        return tempfile.TemporaryFile(dir=cache_folder())
-    except OSError:
-        return tempfile.TemporaryFile()
+    if folder := cache_folder():
+        with contextlib.suppress(OSError):
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            return tempfile.TemporaryFile(dir=folder)
+    return tempfile.TemporaryFile()

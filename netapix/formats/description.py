@@ -15,8 +15,7 @@ from netapix import limits
 from netapix.errors import DataError
 from netapix.formats.text import read_text
 
-RESIZE_RULE = "crop"  # cut to the aspect around the centre, then resample with Lanczos
-SIDECAR_VERSION = 1
+RESIZE_RULES = ("crop", "pad", "stretch")
 
 
 class Scaling(NamedTuple):
@@ -45,6 +44,9 @@ class Description:
     input_scaling: Scaling | None = None
     target_scaling: Scaling | None = None
     autoencoder: bool | None = None  # the target is the input
+    # From format version 2 on:
+    levels: tuple[float, float] | None = None  # black and white, for images of more than 8 bits
+    fast_decoding: bool | None = None  # large JPEGs are decoded at a reduced size
 
     @property
     def input_size(self) -> int:
@@ -56,6 +58,12 @@ class Description:
 
     def replace(self, **changes: Any) -> "Description":
         return dataclasses.replace(self, **changes)
+
+    @property
+    def version(self) -> int:
+        """The first format version that has words for all of this."""
+        later = set(self.to_json()) - {field.name for field in dataclasses.fields(self)[:9]}
+        return 2 if later or self.resize not in (None, "crop") else 1
 
     def to_json(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value is not None}
@@ -75,7 +83,7 @@ class Description:
         inputs, targets = description.input_size, description.target_size
         lengths = {
             "columns": [inputs],
-            "classes": [targets, 2 * (targets == 1)],
+            "classes": [targets, 2] if targets == 1 else [targets],
             "input_scaling": [inputs],
             "target_scaling": [targets],
         }
@@ -90,7 +98,7 @@ def _list_of(kind: type, value: Any) -> bool:
 
 
 def _is_shape(value: Any) -> bool:
-    return _list_of(int, value) and len(value) in (1, 3) and min(value) > 0 and math.prod(value) <= limits.TENSOR_VALUES
+    return _list_of(int, value) and len(value) <= 3 and min(value) > 0 and math.prod(value) <= limits.TENSOR_VALUES
 
 
 def _is_names(value: Any) -> bool:
@@ -110,8 +118,9 @@ _FIELDS: dict[str, tuple[Callable[[Any], bool], Callable[[Any], Any]]] = {
     **dict.fromkeys(("input_shape", "target_shape"), (_is_shape, tuple)),
     **dict.fromkeys(("classes", "columns", "target_columns"), (_is_names, tuple)),
     **dict.fromkeys(("input_scaling", "target_scaling"), (_is_scaling, lambda pair: Scaling(*map(tuple, pair)))),
-    "autoencoder": (lambda flag: flag is True, bool),
-    "resize": (lambda rule: rule == RESIZE_RULE, str),
+    **dict.fromkeys(("autoencoder", "fast_decoding"), (lambda flag: flag is True, bool)),
+    "resize": (lambda rule: rule in RESIZE_RULES, str),
+    "levels": (lambda pair: _list_of(float, pair) and len(pair) == 2 and 1e-30 < pair[1] - pair[0] < 1e39, tuple),
 }
 
 
@@ -120,7 +129,7 @@ def sidecar(data: Path) -> Path:
 
 
 def sidecar_bytes(description: Description) -> bytes:
-    fields = {"version": SIDECAR_VERSION} | description.to_json()
+    fields = {"version": description.version} | description.to_json()
     return ("{\n" + ",\n".join(f'  "{name}": {json.dumps(value)}' for name, value in fields.items()) + "\n}\n").encode()
 
 

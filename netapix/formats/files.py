@@ -19,6 +19,10 @@ def _draft_beside(path: Path) -> Path:
     return path.parent / f"{DRAFT}{os.urandom(6).hex()}"
 
 
+def _behind_links(path: Path) -> Path:
+    return Path(os.path.realpath(path)) if path.is_symlink() else path
+
+
 @contextlib.contextmanager
 def blamed_on(path: Path) -> Iterator[None]:
     """Make a system error name the file that the user knows, not a draft or nothing."""
@@ -32,16 +36,26 @@ def blamed_on(path: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Write a file so that, whenever the process dies, `path` holds either its old or its whole new content."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = _draft_beside(path)
+    """Write a file so that, whenever the process dies, `path` holds either its old or its whole new content.
+
+    A link is written through, and so is a pipe or a device. A file keeps its permissions.
+    """
+    if path.exists() and not path.is_file():
+        with blamed_on(path), path.open("wb") as file:
+            yield file
+        return
+    target = _behind_links(path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = _draft_beside(target)
     try:
         with blamed_on(path):
             with draft.open("wb") as file:
+                with contextlib.suppress(OSError):
+                    shutil.copymode(target, draft)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            draft.replace(path)
+            draft.replace(target)
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
@@ -57,7 +71,7 @@ class Delivery:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.draft = _draft_beside(folder / "file")
+        self.draft = _draft_beside(_behind_links(folder) / "file")
 
     def __enter__(self) -> "Delivery":
         self._new = not self.folder.exists()
@@ -87,6 +101,8 @@ def _merge(source: Path, target: Path) -> None:
     for name in os.listdir(source):  # noqa: PTH208 (names take less memory than paths)
         if (source / name).is_dir() and (target / name).is_dir():
             _merge(source / name, target / name)
+        elif (target / name).is_symlink() and (source / name).is_file():
+            write_whole(target / name, (source / name).read_bytes())
         else:
             with blamed_on(target / name):
                 (source / name).replace(target / name)
@@ -124,6 +140,10 @@ def visible(folder: Path) -> Iterator[os.DirEntry[str]]:
         yield from (entry for entry in entries if not entry.name.startswith(".") and entry.name.lower() not in _CLUTTER)
 
 
+def holds_a_run(folder: Path) -> bool:
+    return (folder / "params" / "config.npx").exists() or (folder / "resume.state").exists()
+
+
 def names_under(folder: Path, suffixes: Collection[str], avoid: Path | None = None) -> list[str]:
     """Files at any depth, in natural order, outside the subfolder `avoid`."""
     names, waiting = [], [("", {folder.resolve(), *([avoid.resolve()] if avoid else [])})]
@@ -133,7 +153,7 @@ def names_under(folder: Path, suffixes: Collection[str], avoid: Path | None = No
             if not entry.is_dir():
                 if suffix(entry.name) in suffixes:
                     names.append(prefix + entry.name)
-            elif (real := Path(entry).resolve()) not in barred:  # a link may lead back up
+            elif (real := Path(entry).resolve()) not in barred and not holds_a_run(real):  # a link may lead back up
                 waiting.append((f"{prefix}{entry.name}/", barred | {real}))
     names.sort(key=natural)
     return names

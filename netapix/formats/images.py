@@ -1,27 +1,38 @@
-"""Images to and from pixels between 0 and 1. Every image reaches a network through `read`, in training and after."""
+"""Image files to upright pictures. Nothing here changes Pillow's settings, which belong to the program that hosts us.
+
+An 8-bit level stands for level / 255, any wider whole number for level / 65535, and a float for itself.
+"""
 
 import contextlib
 import functools
-import io
-import warnings
-from collections.abc import Iterator, Sequence
+import struct
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageSequence, UnidentifiedImageError
 
-from netapix import limits
-from netapix.errors import DataError
+from netapix import limits, notices
+from netapix.errors import DataError, missing_extra
+from netapix.formats.pictures import Picture
+from netapix.formats.raw import as_floats
 
-# Cameras write these, and Pillow cannot read them. They are listed so that they are refused, not passed over.
-_UNREADABLE = {".heic", ".heif", ".avif", ".jxl", ".cr2", ".cr3", ".nef", ".arw", ".dng", ".raf", ".orf"}
+_HEIF = {".heic", ".heif", ".hif"}
+_RAW = {
+    ".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dcr", ".dng", ".erf", ".iiq", ".kdc", ".mef", ".mos", ".mrw", ".nef",
+    ".nrw", ".orf", ".pef", ".raf", ".rw2", ".rwl", ".sr2", ".srf", ".srw", ".x3f",
+}  # fmt: skip
+_UNREADABLE = {".avif", ".jxl", ".dcm"}  # listed so that they are refused, not passed over, where Pillow lacks them
 _NO_PICTURES = {"EPS", "MPEG", "HDF5", "BUFR", "GRIB", "WMF", "IPTC"}
-
-Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS or 0, limits.IMAGE_PIXELS) if Image.MAX_IMAGE_PIXELS else None
-# Faulty metadata is common and harmless, and a file that is too large is refused below.
-warnings.filterwarnings("ignore", module=r"PIL\.")
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT, 3: Image.Transpose.ROTATE_180, 4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE, 6: Image.Transpose.ROTATE_270, 7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}  # fmt: skip
+OURS = "netapix"  # the Software of the plots that we draw
+_IS_RAW = "this is a camera's raw file, of which only a thumbnail could be read; export it as TIFF or JPEG"
 
 
 class BadImageError(DataError):
@@ -41,107 +52,156 @@ class Outline(NamedTuple):
 @functools.cache
 def suffixes() -> frozenset[str]:
     known = Image.registered_extensions().items()
-    return frozenset(
-        {suffix for suffix, kind in known if kind in Image.OPEN and kind not in _NO_PICTURES} | _UNREADABLE | {".mpo"}
-    )
+    readable = {suffix for suffix, kind in known if kind in Image.OPEN and kind not in _NO_PICTURES}
+    return frozenset(readable | _HEIF | _RAW | _UNREADABLE | {".mpo"})
+
+
+def _identified(file: IO[bytes], path: Path) -> Image.Image:
+    """`Image.open`, but with our limit on pixels in place of the process-wide one."""
+    start = file.read(16)
+    if start[4:8] == b"ftyp" and start[8:12] in (b"heic", b"heix", b"heim", b"heis", b"hevc", b"mif1", b"msf1"):
+        try:
+            from pillow_heif import HeifImageFile
+        except ImportError:
+            raise BadImageError(path, str(missing_extra("a HEIC photo", "pillow-heif", "heic"))) from None
+        file.seek(0)
+        return HeifImageFile(file)
+    for register in (Image.preinit, Image.init):  # the usual formats first, since loading the rest takes time
+        register()
+        for kind in [kind for kind in Image.ID if kind not in _NO_PICTURES]:
+            factory, accepts = Image.OPEN[kind]
+            with contextlib.suppress(SyntaxError, IndexError, TypeError, struct.error):  # it is another format
+                if accepts is None or (accepts(start) and not isinstance(accepts(start), str)):
+                    file.seek(0)
+                    return factory(file, "")
+    raise UnidentifiedImageError
 
 
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
     try:
-        with Image.open(path) as image:
+        # Given a name, Pillow would map the file, and then scramble a grey TIFF that it has to turn.
+        with path.open("rb") as file:
+            if path.suffix.lower() in _RAW:
+                raise BadImageError(path, _IS_RAW)
+            image = _identified(file, path)
             if image.width * image.height > limits.IMAGE_PIXELS:
-                raise Image.DecompressionBombError
-            if image.format in _NO_PICTURES:
-                raise UnidentifiedImageError
+                raise BadImageError(path, f"it has more than {limits.IMAGE_PIXELS:,} pixels")
+            if image.format == "TIFF":
+                _check_pages(image, path)
             yield image
-    except Image.DecompressionBombError:
-        raise BadImageError(path, f"it has more than {limits.IMAGE_PIXELS:,} pixels") from None
+    except (BadImageError, MemoryError):
+        raise
+    except Image.DecompressionBombError as error:  # some of Pillow's decoders check its own limit again
+        raise BadImageError(path, f"it is too large for Pillow ({error})") from None
     except UnidentifiedImageError:
-        raise BadImageError(
-            path,
-            "this file is empty"
-            if path.stat().st_size == 0
-            else "this is not an image format that can be read; save it as JPEG or PNG",
-        ) from None
+        unknown = "this is not an image format that can be read; save it as JPEG or PNG"
+        raise BadImageError(path, unknown if path.stat().st_size else "this file is empty") from None
     except Exception as error:  # Pillow's decoders raise many kinds, and each means the same here
         raise BadImageError(path, getattr(error, "strerror", None) or f"this image is damaged ({error})") from None
+
+
+def _check_pages(image: Any, path: Path) -> None:
+    """Many raw formats are TIFFs whose first page is a preview. Later pages that are previews do no harm."""
+
+    def is_preview(page: Any) -> bool:
+        return bool(page.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & 1)
+
+    if is_preview(image) or ExifTags.Base.DNGVersion in image.tag_v2:
+        raise BadImageError(path, _IS_RAW)
+    if image.is_animated:
+        if (pages := sum(not is_preview(page) for page in ImageSequence.Iterator(image))) > 1:
+            raise BadImageError(
+                path, f"it has {pages} pages, and a sample is one image; save each as a file of its own"
+            )
+        image.seek(0)
 
 
 def _is_grey(image: Image.Image) -> bool:
     return image.mode in ("1", "L", "LA", "La", "F") or image.mode.startswith("I")
 
 
+def _orientation(image: Image.Image) -> Any:
+    if image.format == "TIFF":  # Pillow turns it itself
+        return 1
+    try:
+        return image.getexif().get(ExifTags.Base.Orientation)
+    except Exception:  # faulty metadata is common, and the pixels are as good as ever
+        return 1
+
+
 def outline(path: Path) -> Outline:
     with _opened(path) as image:
-        turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8) and image.format != "TIFF"
-        width, height = image.size[::-1] if turned else image.size  # Pillow turns a TIFF itself
+        width, height = image.size[::-1] if _orientation(image) in (5, 6, 7, 8) else image.size
         return Outline(height, width, 1 if _is_grey(image) else 3)
 
 
-def load(path: Path) -> Image.Image:
-    """Upright, in 8-bit grey or RGB, with transparency on white."""
+def is_our_plot(path: Path) -> bool:
+    with contextlib.suppress(BadImageError), _opened(path) as image:
+        return image.info.get("Software") == OURS
+    return False
+
+
+def load(path: Path, least_side: int | None = None) -> Picture:
+    """Upright, in grey or RGB, with transparency on white. A JPEG may come smaller, down to a `least_side`."""
     with _opened(path) as image:
-        image.load()
-        ImageOps.exif_transpose(image, in_place=True)
-        mode = "L" if _is_grey(image) else "RGB"
-        if image.mode == "F" or image.mode.startswith("I"):  # `convert` would clip these, not scale them
-            values = np.nan_to_num(np.asarray(image, np.float32))
-            peak = 65535 if image.mode != "F" else 1 if values.max() <= 1 else 255
-            return from_pixels(values[..., None] / peak)
-        if image.has_transparency_data:
-            return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert(mode)
-        return image.convert(mode)
+        if least_side and image.format in ("JPEG", "MPO"):
+            image.draft(None, (least_side, least_side))
+        if image.format in ("GIF", "PNG", "WEBP") and getattr(image, "is_animated", False):
+            notices.warn(f"{path}: this is an animation, of which only the first frame is used")
+        return _deep_colour(image, path) or upright(image)
 
 
-def fitted(image: Image.Image, width: int, height: int) -> Image.Image:
-    """The resize rule: cut to the aspect around the centre, then resample."""
-    if image.size == (width, height):
-        return image
-    scale = min(image.width / width, image.height / height)
-    left, top = max(0, (image.width - width * scale) / 2), max(0, (image.height - height * scale) / 2)
-    box = left, top, image.width - left, image.height - top
-    return image.resize((width, height), Image.Resampling.LANCZOS, box, reducing_gap=3)
+def upright(image: Image.Image) -> Picture:
+    image.load()
+    turn = _UPRIGHT.get(_orientation(image))
+    picture = _plain(image)
+    return picture if turn is None else picture.map(lambda plane: plane.transpose(turn))
 
 
-def oriented(image: Image.Image, orientation: str) -> Image.Image:
-    """Turned a quarter anticlockwise, unless it is `portrait` or `landscape` already."""
-    wrong = image.width > image.height if orientation == "portrait" else image.width < image.height
-    return image.transpose(Image.Transpose.ROTATE_90) if wrong else image
+def _plain(image: Image.Image) -> Picture:
+    if image.mode == "F":
+        return Picture.deep(np.nan_to_num(np.asarray(image), posinf=0, neginf=0)[..., None])
+    if image.mode.startswith("I"):
+        levels, tags = np.asarray(image), getattr(image, "tag_v2", {})
+        if tags.get(ExifTags.Base.BitsPerSample) == (32,) and tags.get(ExifTags.Base.SampleFormat, (1,)) == (1,):
+            levels = levels.view(np.uint32)  # Pillow takes them as signed
+        return Picture.deep(levels[..., None] / 65535)
+    mode = "L" if _is_grey(image) else "RGB"
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return Picture([image if image.mode == mode else image.convert(mode)])
 
 
-def draw_lines(lines: Sequence[NDArray[Any]], side: int, thickness: float) -> NDArray[np.float32]:
-    """A grey square with white lines on black. Each line is a row of (x, y) points, in pixels."""
-    from PIL import ImageDraw
+def _deep_colour(image: Any, path: Path) -> Picture | None:
+    """Pillow keeps only the upper byte of 16-bit colour. Told the other byte order, it keeps the lower one."""
+    tiles = image.tile if image.format in ("PNG", "TIFF") else []
+    packing = str(tiles[0][3] if isinstance(tiles[0][3], str) else tiles[0][3][0]) if tiles else ""
+    bands, _, order = packing.partition(";16")
+    if bands not in ("RGB", "RGBA", "RGBX", "LA") or not order:
+        return None
 
-    fine = 3  # times finer than the result, for smooth edges
-    canvas = Image.new("L", (fine * side, fine * side))
-    for points in lines:
-        ImageDraw.Draw(canvas).line((fine * points).ravel().tolist(), 255, round(fine * thickness), "curve")
-    return to_pixels(canvas.reduce(fine))
+    def decoded(packing: str) -> NDArray[Any]:
+        with _opened(path) as again:
+            tiles = again.tile  # type: ignore[attr-defined]
+            tiles[:] = [
+                tile._replace(args=packing if isinstance(tile[3], str) else (packing, *tile[3][1:])) for tile in tiles
+            ]
+            again.load()
+            turn = _UPRIGHT.get(_orientation(again))
+            return np.asarray(again if turn is None else again.transpose(turn), np.float32)
+
+    if bands == "LA":  # its four bytes fit one pixel of RGBA
+        both = decoded("RGBA")
+        upper, lower = both[..., ::2], both[..., 1::2]
+    else:
+        upper, lower = decoded(packing), decoded(f"{bands};16{'L' if order == 'B' else 'B'}")
+    values = (256 * upper + lower) / 65535
+    return Picture.deep(
+        values[..., :-1] * values[..., -1:] + (1 - values[..., -1:]) if "A" in bands else values[..., :3]
+    )
 
 
 def read(path: Path, shape: tuple[int, ...] | None = None) -> NDArray[np.float32]:
-    """Pixels as [row, column, channel], in the image's own shape or the one given."""
-    return to_pixels(load(path), shape)
-
-
-def to_pixels(image: Image.Image, shape: tuple[int, ...] | None = None) -> NDArray[np.float32]:
-    if shape:
-        image = fitted(image.convert("L") if shape[2] == 1 else image, shape[1], shape[0]).convert(
-            "L" if shape[2] == 1 else "RGB"
-        )
-    return np.asarray(image).reshape(image.height, image.width, -1) / np.float32(255)
-
-
-def from_pixels(pixels: NDArray[Any]) -> Image.Image:
-    """Values outside 0 to 1 are clipped."""
-    levels = np.rint(np.nan_to_num(pixels).clip(0, 1) * 255).astype(np.uint8)
-    return Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)
-
-
-def encoded(image: Image.Image, suffix: str) -> bytes:
-    kind = Image.registered_extensions().get(suffix)
-    content = io.BytesIO()
-    image.save(content, kind if kind in Image.SAVE else "PNG")
-    return content.getvalue()
+    """Pixels as [row, column, channel], in the image's own shape or cropped and resized to the one given."""
+    return as_floats(load(path).pixels(shape))

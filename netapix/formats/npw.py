@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from netapix import limits
 from netapix.errors import WeightsError
-from netapix.formats import sealed
+from netapix.formats import sealed, tensors
 
 CONVOLUTIONAL, CONNECTED, EXTENDED = 0, 1, 0x4E5058
 ACTIVATIONS = ("softmax", "relu", "th", "logistic", "linear")
@@ -45,22 +45,30 @@ class Header(NamedTuple):
 
 class Stored(NamedTuple):
     headers: list[Header] | None  # None for a network that is not classic, which `facts` then describes
-    arrays: list[NDArray[np.float32]]  # together, every weight in the network's order
+    # By name. The classic layout and version 1 have none, and hold every weight in the network's order.
+    weights: tensors.Tensors | NDArray[np.float32]
     facts: dict[str, Any]
 
 
-def write(path: Path, stored: Stored) -> None:
-    arrays = [np.ascontiguousarray(array, "<f4").data for array in stored.arrays]
-    body: list[bytes | memoryview] = [_COUNT.pack(len(stored.headers or [EXTENDED]))]
-    if stored.headers is None:
-        body += _HEADER.pack(*Header(EXTENDED)), *arrays
-    for index, header in enumerate(stored.headers or []):
-        body += _HEADER.pack(*header), *arrays[2 * index : 2 * index + 2]
-    sealed.write(path, body, stored.facts)
+def write_classic(
+    path: Path, headers: list[Header], arrays: list[NDArray[np.float32]], facts: dict[str, Any], version: int
+) -> None:
+    """`arrays` are each layer's weights and biases."""
+    body: list[bytes | memoryview] = [_COUNT.pack(len(headers))]
+    for index, header in enumerate(headers):
+        body += (
+            _HEADER.pack(*header),
+            *(np.ascontiguousarray(array, "<f4").data for array in arrays[2 * index : 2 * index + 2]),
+        )
+    sealed.write(path, body, facts, version)
+
+
+def write_extended(path: Path, weights: tensors.Tensors, facts: dict[str, Any]) -> None:
+    sealed.write(path, [_COUNT.pack(1), _HEADER.pack(*Header(EXTENDED)), tensors.to_bytes(weights)], facts, 2)
 
 
 def read(path: Path) -> Stored:
-    body, facts = sealed.split(path)
+    body, facts, version = sealed.split(path)
     position = 0
 
     def take(size: int, what: str) -> memoryview:
@@ -82,7 +90,8 @@ def read(path: Path) -> Stored:
         if header.kind == EXTENDED and count == 1:
             if facts is None or len(body) % 4:
                 raise WeightsError(f"{path}: this file is cut short or damaged: its trailer is missing")
-            return Stored(None, [np.frombuffer(body[position:], "<f4")], facts)
+            rest = bytes(body[position:])
+            return Stored(None, tensors.from_bytes(rest, path) if version > 1 else np.frombuffer(rest, "<f4"), facts)
         shape, biases = header.sizes()
         if header.kind not in (CONVOLUTIONAL, CONNECTED) or header.activation not in range(len(ACTIVATIONS)):
             raise WeightsError(
@@ -96,4 +105,4 @@ def read(path: Path) -> Stored:
     rest = bytes(body[position : position + len(sealed.START)])
     if rest and (facts is not None or sealed.START.startswith(rest)):
         raise WeightsError(f"{path}: this file is cut short or damaged after its last layer; use another copy")
-    return Stored(headers, arrays, facts or {})
+    return Stored(headers, np.concatenate(arrays), facts or {})

@@ -38,7 +38,9 @@ class Problems:
 
     def check(self) -> None:
         found = sorted(self.found, key=lambda problem: problem[0])
-        messages = [f"{self.source}{f', line {line}' * (line > 0)}: {message}" for line, message in found]
+        messages = [
+            f"{self.source}, line {line}: {message}" if line else f"{self.source}: {message}" for line, message in found
+        ]
         if len(messages) > MOST_PROBLEMS:
             messages[MOST_PROBLEMS:] = [f"and {len(messages) - MOST_PROBLEMS:,} more mistakes"]
         if messages:

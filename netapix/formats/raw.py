@@ -41,3 +41,8 @@ def map_packed(path: Path, width: int, why: str) -> NDArray[np.float32]:
 
 def to_bytes(values: NDArray[Any]) -> bytes:
     return values.astype("<f4", copy=False).tobytes()
+
+
+def as_floats(values: NDArray[Any]) -> NDArray[Any]:
+    """Bytes are pixels."""
+    return values / np.float32(255) if values.dtype == np.uint8 else values

@@ -1,4 +1,4 @@
-"""The state that `--resume` needs: float32 arrays back to back, then a trailer with the counters."""
+"""The state that `--resume` needs: named arrays, then a trailer with the counters."""
 
 from pathlib import Path
 from typing import Any
@@ -7,15 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netapix.errors import WeightsError
-from netapix.formats import sealed
+from netapix.formats import sealed, tensors
 
 
-def write(path: Path, arrays: list[NDArray[np.float32]], facts: dict[str, Any]) -> None:
-    sealed.write(path, [np.ascontiguousarray(array, "<f4").data for array in arrays], facts)
+def write(path: Path, arrays: tensors.Tensors, facts: dict[str, Any]) -> None:
+    sealed.write(path, [tensors.to_bytes(arrays)], facts, 2)
 
 
-def read(path: Path) -> tuple[NDArray[np.float32], dict[str, Any]]:
-    body, facts = sealed.split(path)
+def read(path: Path) -> tuple[tensors.Tensors | NDArray[np.float32], dict[str, Any]]:
+    """Version 1 has no names: its arrays lie back to back."""
+    body, facts, version = sealed.split(path)
     if facts is None or len(body) % 4:
         raise WeightsError(f"{path}: this file is cut short or damaged; start a new run from last.npw")
-    return np.frombuffer(body, "<f4"), facts
+    return tensors.from_bytes(bytes(body), path) if version > 1 else np.frombuffer(body, "<f4"), facts

@@ -17,25 +17,25 @@ from netapix.errors import WeightsError
 from netapix.formats.files import write_whole
 
 START, END = b"\x89NETAPIX", b"XIPATEN\x89"
-VERSION = 1
+VERSION = 2
 _WORD = struct.Struct("<I")
 
 
-def write(path: Path, body: Sequence[bytes | memoryview], facts: dict[str, Any]) -> None:
+def write(path: Path, body: Sequence[bytes | memoryview], facts: dict[str, Any], version: int) -> None:
     text = json.dumps(facts, separators=(",", ":")).encode()
-    parts = [*body, START, _WORD.pack(VERSION), text, _WORD.pack(len(text))]
+    parts = [*body, START, _WORD.pack(version), text, _WORD.pack(len(text))]
     checksum = 0
     for part in parts:
         checksum = zlib.crc32(part, checksum)
     write_whole(path, *parts, _WORD.pack(checksum), END)
 
 
-def split(path: Path) -> tuple[memoryview, dict[str, Any] | None]:
-    """A file's body and its trailer's facts; or, if it does not end in a trailer, all of it and None."""
+def split(path: Path) -> tuple[memoryview, dict[str, Any] | None, int]:
+    """A file's body, and its trailer's facts and version; or, if it does not end in a trailer, all of it, None and 0."""
     limits.require_memory(3 * path.stat().st_size, f"{path}: reading this file", "is it the right one?")
     content = memoryview(path.read_bytes())
     if content[-len(END) :] != END:
-        return content, None
+        return content, None, 0
     damaged = WeightsError(f"{path}: this file is damaged: its checksum does not match; use another copy")
     stop = len(content) - len(END) - 2 * _WORD.size
     if stop < 0 or zlib.crc32(content[: stop + 4]) != _WORD.unpack_from(content, stop + 4)[0]:
@@ -54,4 +54,4 @@ def split(path: Path) -> tuple[memoryview, dict[str, Any] | None]:
         raise damaged from None
     if not isinstance(facts, dict):
         raise damaged
-    return content[:start], facts
+    return content[:start], facts, version

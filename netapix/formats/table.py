@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 from netapix.errors import DataError, listing, suggestion
 from netapix.formats.text import read_text
 
-SUFFIXES = (".csv", ".tsv", ".tab")
 _SEPARATORS = "\t;,|"
 # Digits in groups of three, or ungrouped; then the decimal mark.
 _STYLES = {

@@ -7,19 +7,25 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from netapix import notices
 from netapix.errors import DataError
-
-# Left to choose among every code page, the detector reads short Western texts as something else.
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 
 
 def read_text(path: Path) -> str:
-    from charset_normalizer import from_bytes
+    from bs4.dammit import UnicodeDammit
 
-    text = from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=1.0).best()
-    if text is None:
+    content = path.read_bytes()
+    # Only UTF-16 has zero bytes, whose place gives its byte order. A byte order mark overrules all of these.
+    wide = "utf-16-le" if content[1:4096:2].count(0) > content[:4096:2].count(0) else "utf-16-be"
+    decoded = UnicodeDammit(content, user_encodings=[wide] if b"\0" in content[:4096] else ["utf-8", "cp1252"])
+    text = decoded.unicode_markup
+    if text is None or "\0" in text or decoded.contains_replacement_characters:
         raise DataError(f"{path}: this is not a text file that can be read; save it as UTF-8")
-    return unicodedata.normalize("NFC", str(text))
+    if content and not str(decoded.original_encoding).startswith("utf"):
+        notices.note(
+            f"{path} is not UTF-8, so it is read as {decoded.original_encoding}. If its letters come out wrong, save it as UTF-8."
+        )
+    return unicodedata.normalize("NFC", text)
 
 
 def lines(text: str) -> list[str]:

@@ -1,26 +1,46 @@
-"""From a config to a graph, inferring the sizes that it leaves out; and from any graph back to sections."""
+"""From a config to a graph, inferring the sizes that it leaves out."""
 
 import dataclasses
 import math
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
-from netapix.backends.types import Loss, Shape
+from netapix.backends.reference import Backend
+from netapix.backends.types import Array, Loss, Shape
 from netapix.errors import ConfigError, ShapeError
-from netapix.formats import npx
 from netapix.formats.description import Description
-from netapix.formats.npx import Problems, Section
+from netapix.formats.npx import Problems
 from netapix.model.config import Config
 from netapix.model.expansion import Expansion, Item
-from netapix.nn.graph import Graph, Vertex, shape_text
-from netapix.nn.layers import SECTIONS, Layer
+from netapix.model.folds import folded
+from netapix.nn.graph import Graph, Vertex
+from netapix.nn.layer import Layer
 from netapix.nn.layers.linear import Connected
 from netapix.nn.layers.shaping import Reshape
+from netapix.nn.network import Network
 from netapix.nn.weights import Slot
+from netapix.spec import Spec
 
 
 class Blueprint(NamedTuple):
     graph: Graph
     loss: Loss
+    values: Mapping[Slot, Array] = MappingProxyType({})  # for the slots that do not start at random
+    members: Sequence[Vertex] = ()  # with folds, the output of each copy
+
+    def with_folds(self, folds: int) -> "Blueprint":
+        if folds == 1:
+            return self
+        graph, members, originals = folded(self.graph, folds)
+        values = dict(self.values)
+        for copy, original in originals.items():
+            if original in values or original.tensor is not None:
+                values[copy] = values[original] if original in values else original.value.numpy()
+        return Blueprint(graph, self.loss, values, members)
+
+    def network(self, seed: int | None, init: str, device: str | Backend | None) -> Network:
+        return Network.initialised(self.graph, seed, init, device, self.values)
 
 
 def build(config: Config, data: Description | None = None) -> Blueprint:
@@ -34,7 +54,7 @@ def build(config: Config, data: Description | None = None) -> Blueprint:
     line = config.sections[0].line
     try:
         shape, origin = _input_shape(config, expansion.input, data)
-        graph = Graph(shape)
+        graph = Graph(Spec.of(*shape))
         placed = {expansion.input: graph.input}
         _check_stated(expansion.input, graph.input, origin, problems)
         targets = graph.input.size if config.settings.target == "input" else data.target_size
@@ -43,11 +63,11 @@ def build(config: Config, data: Description | None = None) -> Blueprint:
             line, layer = item.entry.section.line, item.layer
             shared = _shared(item, layer, placed)
             if isinstance(layer, Connected) and layer.output is None:
-                size = (
-                    shared["weight"].weight.shape[not layer.transpose]
-                    if shared
-                    else _size_wanted(item, users, expansion.output, targets)
-                )
+                if shared:
+                    size = shared["weight"].weight.shape[0 if layer.transpose else 1]
+                else:
+                    size, x = _size_wanted(item, users, expansion.output, targets), placed[item.sources[0]].spec
+                    size = size * x.channels // x.size if layer.along == "channels" else size
                 layer = dataclasses.replace(layer, output=size or None)
             try:
                 placed[item] = graph.add(layer, [placed[source] for source in item.sources], shared, item.name)
@@ -66,8 +86,14 @@ def _input_shape(config: Config, item: Item, data: Description) -> tuple[Shape, 
     """The shape, and where it comes from."""
     settings = config.settings
     if settings.width and settings.height:
-        channels = settings.channels or (data.input_shape[2] if data.input_shape and len(data.input_shape) == 3 else 1)
-        return (settings.height, settings.width, channels), "[config]"
+        found = Spec.of(*data.input_shape or (0,))
+        return (
+            settings.height,
+            settings.width,
+            settings.channels or (found.channels if found.is_image else 1),
+        ), "[config]"
+    if settings.length:
+        return (settings.length, settings.channels or max(1, data.input_size // settings.length)), "[config]"
     if item.stated and item.stated[0][0] != data.input_size:
         return (item.stated[0][0],), f"line {item.stated[0][1]}"
     if data.input_shape:
@@ -80,13 +106,13 @@ def _input_shape(config: Config, item: Item, data: Description) -> tuple[Shape, 
 def _check_stated(item: Item, vertex: Vertex, origin: str, problems: Problems) -> None:
     for size, line, who in item.stated:
         if size != vertex.size:
-            given = shape_text(vertex.shape) + f" = {vertex.size}" * (len(vertex.shape) > 1)
+            given = vertex.size if vertex.spec.is_vector else f"{vertex.spec} = {vertex.size}"
             problems.add(line, f"{who} has input={size}, but {origin} gives {given}; correct it or leave it out")
 
 
 def _shared(item: Item, layer: Layer, placed: dict[Item, Vertex]) -> dict[str, Slot]:
     if item.lender is None:
-        if isinstance(layer, Connected) and layer.transpose:
+        if isinstance(layer, Connected) and layer.transpose and layer.output is None:
             raise ConfigError("transpose=1 needs share=, to name the layer whose weights it turns")
         return {}
     lender = item.lender.layer
@@ -97,10 +123,10 @@ def _shared(item: Item, layer: Layer, placed: dict[Item, Vertex]) -> dict[str, S
             f"share= must name an earlier layer, and {item.lender.title()} is not; put share= on the later of the two"
         )
     slots = placed[item.lender].slots
-    if not slots and item.entry and item.entry.wiring.share:
+    if not slots and item.entry and (item.entry.common.share or item.tied):
         raise ConfigError(f"{item.lender.title()} has no weights to share")
     turned = isinstance(layer, Connected) and isinstance(lender, Connected) and layer.transpose != lender.transpose
-    return {"weight": slots["weight"]} if turned else slots
+    return dict(list(slots.items())[:1]) if turned or item.tied else slots
 
 
 def _size_wanted(item: Item, users: dict[Item, list[Item]], output: Item, targets: int) -> int:
@@ -112,56 +138,6 @@ def _size_wanted(item: Item, users: dict[Item, list[Item]], output: Item, target
         if not following:
             return 0
         item = following[0]
-        if isinstance(layer := item.layer, Reshape) and layer.height and layer.width and layer.channels:
-            return math.prod((layer.height, layer.width, layer.channels))
+        if isinstance(layer := item.layer, Reshape) and all(layer.sides):
+            return math.prod(filter(None, layer.sides))
     return item.stated[0][0]
-
-
-def sections_of(graph: Graph, loss: Loss) -> list[Section]:
-    """Sections that build this graph again, with every size spelled out and no blocks."""
-    if not graph.layers:
-        raise ConfigError("a network without layers cannot be saved")
-    names, taken = {graph.input: "input"}, {"input"}
-
-    def name_of(vertex: Vertex) -> str:
-        if vertex not in names:
-            name = vertex.name or f"layer{vertex.index}"
-            while name in taken:
-                name += "_"
-            names[vertex] = name
-            taken.add(name)
-        return names[vertex]
-
-    lenders: dict[tuple[Slot, ...], Vertex] = {}
-    wiring: dict[Vertex, dict[str, object]] = {}
-    for vertex, layer in graph.layers.items():
-        if layer.section not in SECTIONS:
-            raise ConfigError(
-                f"a network that holds hand-written code ({layer.detail()}) cannot be saved; keep its flat_weights()"
-            )
-        slots = tuple(vertex.slots.values())
-        lender = slots and (lenders.get(slots) or lenders.get(slots[:1]))
-        lenders.setdefault(slots, vertex)
-        lenders.setdefault(slots[:1], vertex)
-        implied = [source.index for source in vertex.sources] == [vertex.index - 1]
-        wiring[vertex] = {
-            "from": None if implied else ",".join(map(name_of, vertex.sources)),
-            "share": name_of(lender) if lender else None,
-            "input": vertex.sources[0].size if vertex.index == 1 and len(graph.input.shape) == 1 else None,
-        }
-        if vertex.name:
-            name_of(vertex)
-    output = name_of(graph.output) if graph.output.index < len(graph.layers) else None
-    shape = (
-        dict(zip(("height", "width", "channels"), graph.input.shape, strict=True))
-        if len(graph.input.shape) == 3
-        else {}
-    )
-    return [
-        npx.section("config", **shape),
-        *(
-            npx.section(layer.section, name=names.get(vertex), **wiring[vertex], **layer.as_text())
-            for vertex, layer in graph.layers.items()
-        ),
-        npx.section("loss", activation=loss.kind, smoothing=loss.smoothing or None, **{"from": output}),
-    ]

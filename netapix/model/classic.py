@@ -1,20 +1,20 @@
 """Classic networks to and from the original's layer headers."""
 
-from netapix.autograd.products import slide
+from netapix.autograd.windows import sides
 from netapix.errors import ShapeError
 from netapix.formats.npw import ACTIVATIONS, CONNECTED, CONVOLUTIONAL, Header
-from netapix.nn.composites import Input
 from netapix.nn.graph import Graph, Vertex
-from netapix.nn.layers import Layer
+from netapix.nn.layer import Layer
 from netapix.nn.layers.linear import Connected, Convolutional
+from netapix.nn.placement import reshaped
+from netapix.spec import Spec
 
 
 def headers_of(graph: Graph) -> list[Header] | None:
     """None unless the original would compute the same numbers from them."""
     headers = [_header(vertex, layer) for vertex, layer in graph.layers.items()]
-    chain = all(vertex.sources[0].index == vertex.index - 1 for vertex in graph.layers) and graph.output.index == len(
-        headers
-    )
+    in_a_row = all(vertex.sources[0].index == vertex.index - 1 for vertex in graph.layers)
+    chain = in_a_row and graph.output.index == len(headers) and not graph.input.spec.is_sequence
     unshared = len(graph.owners()) == 2 * len(headers)
     return [header for header in headers if header] if chain and unshared and all(headers) else None
 
@@ -23,21 +23,21 @@ def _header(vertex: Vertex, layer: Layer) -> Header | None:
     if layer.activation not in ACTIVATIONS:
         return None
     activation, source = ACTIVATIONS.index(layer.activation), vertex.sources[0]
-    if isinstance(layer, Connected) and not layer.transpose:
+    if isinstance(layer, Connected) and not layer.transpose and layer.along == "values":
         return Header(CONNECTED, input_length=source.size, output_length=vertex.size, activation=activation)
-    if not isinstance(layer, Convolutional):
+    if not isinstance(layer, Convolutional) or layer.groups > 1 or layer.dilation > 1:
         return None
     (height, width, depth), (rows, columns, filters) = source.shape, vertex.shape
-    window, _, _ = slide(height, width, *layer.filter, layer.stride, layer.padding)
-    if layer.padding == "same" and not window.height == window.width == 2 * window.top + 1:
+    window, (padding, *others) = layer.window, sides(layer.padding, layer.window)
+    if others != [padding] * 3:
         return None
     sizes = width, height, depth, columns, rows, -1, vertex.size
-    return Header(CONVOLUTIONAL, *sizes, activation, window.width, window.height, window.top, window.stride, filters)
+    return Header(CONVOLUTIONAL, *sizes, activation, window.width, window.height, padding, window.stride, filters)
 
 
 def graph_of(headers: list[Header]) -> Graph:
     """Raises `ShapeError` or `ConfigError` if the headers contradict each other."""
-    graph = Graph(_input(headers[0]).input_shape)
+    graph = Graph(_input(headers[0]))
     for number, header in enumerate(headers, start=1):
         activation, source = ACTIVATIONS[header.activation], graph.output
         if header.kind == CONNECTED:
@@ -45,7 +45,7 @@ def graph_of(headers: list[Header]) -> Graph:
             if source.size != header.input_length:
                 raise ShapeError(f"layer {number} takes {header.input_length} values, but gets {source.size}")
         else:
-            source = _input(header)._place(graph, source)
+            source = reshaped(graph, source, _input(header))
             layer = Convolutional(
                 header.filters, None, activation,
                 width=header.filter_width, height=header.filter_height, stride=header.stride, padding=header.padding,
@@ -61,7 +61,7 @@ def graph_of(headers: list[Header]) -> Graph:
     return graph
 
 
-def _input(header: Header) -> Input:
+def _input(header: Header) -> Spec:
     if header.kind == CONNECTED:
-        return Input(header.input_length)
-    return Input(header.input_height, header.input_width, header.input_depth)
+        return Spec.of(header.input_length)
+    return Spec.of(header.input_height, header.input_width, header.input_depth)

@@ -8,12 +8,13 @@ from dataclasses import MISSING, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+import netapix.nn  # noqa: F401 (its layers enter SECTIONS)
 from netapix.errors import ConfigError, suggestion
 from netapix.formats import npx
 from netapix.formats.npx import Problems, Section, Value
-from netapix.model.settings import BlockKeys, LossKeys, Settings, UseKeys, Wiring
+from netapix.model.settings import BlockKeys, CommonKeys, LossKeys, Settings, UseKeys
 from netapix.nn.keys import Keyed
-from netapix.nn.layers import SECTIONS, Layer
+from netapix.nn.layer import SECTIONS, Layer
 
 K = TypeVar("K", bound=Keyed)
 OTHER_SECTIONS = ("config", "loss", "block", "end", "use")
@@ -24,7 +25,7 @@ class Entry(NamedTuple):
 
     section: Section
     content: Layer | UseKeys
-    wiring: Wiring
+    common: CommonKeys
 
     def line(self, key: str) -> int:
         return self.section.values[key].line if key in self.section.values else self.section.line
@@ -39,12 +40,6 @@ class Config:
     blocks: dict[str, list[Entry]]
     loss: LossKeys
     loss_section: Section
-
-    def wants_classes(self) -> bool:
-        last = self.entries[-1].content
-        return self.loss.activation in ("entropy", "binary") or (
-            isinstance(last, Layer) and last.activation == "softmax"
-        )
 
 
 def read_config(path: Path, overrides: Mapping[str, Any] | None = None) -> Config:
@@ -146,8 +141,8 @@ def _entry(section: Section, problems: Problems) -> Entry | None:
         )
         return None
     kind = kinds[section.name]
-    content, wiring = _keys(kind, section, problems, Wiring), _keys(Wiring, section, problems, kind)
-    return Entry(section, content, wiring) if content and wiring else None
+    content, common = _keys(kind, section, problems, CommonKeys), _keys(CommonKeys, section, problems, kind)
+    return Entry(section, content, common) if content and common else None
 
 
 def _keys(kind: type[K], section: Section, problems: Problems, beside: type[Keyed] = Keyed) -> K | None:

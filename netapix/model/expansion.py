@@ -12,7 +12,7 @@ from netapix.errors import suggestion
 from netapix.formats.npx import Problems
 from netapix.model.config import Config, Entry
 from netapix.model.settings import UseKeys
-from netapix.nn.layers import Layer
+from netapix.nn.layer import Layer
 
 
 @dataclass(eq=False, repr=False)
@@ -24,6 +24,7 @@ class Item:
     name: str | None = None
     sources: list[Item] = field(default_factory=list)
     lender: Item | None = None  # of its weights
+    tied: bool = False  # it takes only the main one
     copies: list[list[Item]] = field(default_factory=list)  # for the end of a [use]: each copy's layers
     stated: list[tuple[int, int, str]] = field(default_factory=list)  # what others say its size is: size, line, who
 
@@ -54,9 +55,9 @@ class Expansion:
         self.layers = [item for item in self._in_order() if item.layer]
         self.output = last.real()
         for item in self._items:
-            if item.entry and item.entry.wiring.input and not item.copies:
+            if item.entry and item.entry.common.input and not item.copies:
                 item.sources[0].real().stated.append(
-                    (item.entry.wiring.input, item.entry.line("input"), f"[{item.entry.section.name}]")
+                    (item.entry.common.input, item.entry.line("input"), f"[{item.entry.section.name}]")
                 )
         if config.loss.input:
             self.output.stated.append((config.loss.input, loss["input"].line, "[loss]"))
@@ -70,6 +71,13 @@ class Expansion:
                     f"this [{item.layer.section}] feeds nothing; name it in a later from=, or remove it",
                 )
         problems.check()
+
+    def final_activation(self) -> str:
+        """That of the graph to come, which is known before any size is."""
+        item = self.output
+        while item.layer and item.layer.passes_on and item.layer.activation == "linear":
+            item = item.sources[0]
+        return item.layer.activation if item.layer else "linear"
 
     def _fail(self, line: int, message: str) -> NoReturn:
         self._problems.add(line, message)
@@ -86,7 +94,7 @@ class Expansion:
         frozen: bool,
     ) -> Item:
         for entry in entries:
-            name = entry.wiring.name
+            name = entry.common.name
             item = self._new(entry)
             self._unresolved.append((item, entry, above, names))
             if isinstance(entry.content, UseKeys):
@@ -136,10 +144,9 @@ class Expansion:
             )
         copies, last = [], start
         for copy in range(use.repeat):
-            first, label = (
-                len(self._items),
-                f"{prefix}{entry.wiring.name or use.block}{f'.{copy + 1}' * (use.repeat > 1)}.",
-            )
+            first, label = len(self._items), f"{prefix}{entry.common.name or use.block}."
+            if use.repeat > 1:
+                label += f"{copy + 1}."
             last = self._expand(
                 blocks[use.block],
                 last,
@@ -151,9 +158,9 @@ class Expansion:
             copies.append([item for item in self._items[first:] if item.layer])
         end = self._new(entry)
         end.sources, end.copies = [last], copies
-        if share := entry.wiring.share:
+        if share := entry.common.share:
             self._share_copies(
-                end, end if share == entry.wiring.name else self._find(share, names, entry.line("share"), "share")
+                end, end if share == entry.common.name else self._find(share, names, entry.line("share"), "share")
             )
         return end
 
@@ -162,7 +169,7 @@ class Expansion:
         line, content = use.entry.line("share"), lender.entry and lender.entry.content
         if not isinstance(content, UseKeys) or content.block != use.entry.content.block:
             self._fail(
-                line, f"share={use.entry.wiring.share} must name an earlier [use] of block '{use.entry.content.block}'"
+                line, f"share={use.entry.common.share} must name an earlier [use] of block '{use.entry.content.block}'"
             )
         if len(lender.copies) not in (1, len(use.copies)):
             self._fail(line, f"{len(use.copies)} copies cannot share the weights of {len(lender.copies)}")
@@ -174,14 +181,15 @@ class Expansion:
                     item.lender = original
 
     def _connect(self, item: Item, entry: Entry, above: Item, names: ChainMap[str, Item]) -> None:
-        written = entry.wiring.from_.split(",") if entry.wiring.from_ else []
+        written = entry.common.from_.split(",") if entry.common.from_ else []
         item.sources = [self._find(name.strip(), names, entry.line("from"), "from") for name in written]
         if len(item.sources) < (item.layer.arity[0] if item.layer else 1):
             item.sources.insert(0, above)
         if len(item.sources) > 1 and not item.layer:
             self._problems.add(entry.line("from"), f"[use] takes one input, not {len(item.sources)}")
-        if item.layer and entry.wiring.share and not item.lender:
-            item.lender = self._find(entry.wiring.share, names, entry.line("share"), "share")
+        if item.layer and (lender := entry.common.share or entry.common.tie) and not item.lender:
+            key, item.tied = ("share", False) if entry.common.share else ("tie", True)
+            item.lender = self._find(lender, names, entry.line(key), key)
 
     def _find(self, name: str, names: ChainMap[str, Item], line: int, key: str) -> Item:
         if name not in names:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -13,73 +15,95 @@ from netapix.errors import ConfigError, ShapeError, WeightsError
 from netapix.formats import npw, npx
 from netapix.formats.description import Description
 from netapix.model import classic
-from netapix.model.building import build, sections_of
+from netapix.model.building import build
 from netapix.model.config import parse_config
+from netapix.model.sections import sections_of
 from netapix.model.settings import LossKeys
 from netapix.nn.graph import Graph
 from netapix.nn.network import Network
+from netapix.nn.weights import Slot
+from netapix.task.base import Input, Target
+from netapix.task.task import Task
 
 
 class Model:
     """A trained `network`, with its `classes` and its input `columns` where it has any."""
 
-    def __init__(self, network: Network, description: Description | None = None, loss: Loss | None = None) -> None:
-        self.network, graph = network, network._wiring
-        self._description = (description or Description()).replace(
-            input_shape=graph.input.shape, target_shape=network.output_shape
-        )
-        self._loss = loss or LossKeys().resolved(graph.final_activation())
+    def __init__(self, network: Network, task: Task | None = None, loss: Loss | None = None) -> None:
+        self.network, graph = network, network.graph
+        self.task = task or _remembered_task(graph)
+        self.loss = loss or LossKeys().resolved(graph.final_activation())
+        if task and (slots := list(graph.owners())):
+            slots[0].fed_by, slots[-1].feeds = task.input, task.target
 
     @property
     def classes(self) -> list[str] | None:
         """A classifier's class names, in output order. A single output is the second one's probability."""
-        size = self._description.target_size
-        if self._description.classes:
-            return list(self._description.classes)
-        # A softmax that ends a network of the original's, which stored no names.
-        if len(self.network.output_shape) == 1 and size > 1 and self.network._wiring.final_activation() == "softmax":
-            return [str(number) for number in range(size)]
-        return None
+        return list(self.task.classes) if self.task.classes else None
 
     @property
     def columns(self) -> list[str] | None:
         """The table columns that `predict` takes, in order."""
-        return list(self._description.columns) if self._description.columns else None
+        return list(self.task.input.columns) if self.task.input.columns else None
 
     def predict(self, x: ArrayLike) -> Array:
         """Outputs for a batch, or for one sample. Table values go in and come out in their own units."""
-        x, inputs, targets = np.asarray(x), self._description.input_scaling, self._description.target_scaling
-        if inputs:
-            self.network._is_one_sample(x.shape)
-            x = inputs.apply(x.reshape(-1, len(inputs.mean))).reshape(x.shape)
+        x, (source, target, _) = np.asarray(x), self.task
+        if source.scaling:
+            self.network.is_one_sample(x.shape)
+            x = source.encode(x.reshape(-1, source.spec.size)).reshape(x.shape)
         y = self.network.predict(x)
-        return targets.undo(y.reshape(-1, len(targets.mean))).reshape(y.shape) if targets else y
+        return target.decode(y.reshape(-1, target.spec.size)).reshape(y.shape)
 
-    def _arrays(self) -> list[Array]:
-        """A copy of every weight and statistic, in stored order."""
-        return [slot.value.numpy() for slot in self.network._wiring.owners()]
+    @functools.cached_property
+    def slots(self) -> dict[str, Slot]:
+        return self.network.graph.named_slots()
 
-    def _sections(self) -> list[npx.Section]:
-        return sections_of(self.network._wiring, self._loss)
+    def sections(self) -> list[npx.Section]:
+        return sections_of(self.network.graph, self.loss)
 
-    def _text(self) -> str:
-        return npx.dump(self._sections())
+    @functools.cached_property
+    def text(self) -> str:
+        return npx.dump(self.sections())
 
-    def _save(self, path: Path, arrays: list[Array] | None = None) -> None:
-        description, text = self._description, self._text()
-        headers = (
-            None
-            if description.input_scaling or description.target_scaling
-            else classic.headers_of(self.network._wiring)
-        )
-        facts = {"description": description.to_json(), "network": text}
-        npw.write(path, npw.Stored(headers, arrays or self._arrays(), facts))
+    def classic_headers(self) -> list[npw.Header] | None:
+        """None unless the original would give the same answers."""
+        return None if self.task.input.scaling or self.task.target.scaling else classic.headers_of(self.network.graph)
+
+    def save(self, path: Path, changed: Mapping[str, Array] | None = None) -> None:
+        """With some weights `changed` from those that the network holds."""
+        description, changed = self.task.description(), changed or {}
+        facts = {"description": description.to_json(), "network": self.text}
+        weights = {
+            name: changed[name] if name in changed else slot.value.on_host() for name, slot in self.slots.items()
+        }
+        for name, values in weights.items():
+            if not np.isfinite(values).all():
+                raise WeightsError(f"{path}: cannot save this network: {name} holds values that are not finite numbers")
+        if headers := self.classic_headers():
+            npw.write_classic(path, headers, list(weights.values()), facts, description.version)
+        else:
+            npw.write_extended(path, weights, facts)
 
     def __str__(self) -> str:
         return str(self.network)
 
     def __repr__(self) -> str:
         return f"<Model of {repr(self.network)[1:]}"
+
+
+def task_of(graph: Graph, facts: Description) -> Task:
+    return Task.of(facts, graph.input.spec, graph.output_spec(), graph.final_activation() == "softmax")
+
+
+def _remembered_task(graph: Graph) -> Task:
+    """A module that was trained in place still takes and gives what it did then, also as an end of another network."""
+    task, slots = task_of(graph, Description()), list(graph.owners())
+    if slots and isinstance(source := slots[0].fed_by, Input) and source.spec.size == graph.input.size:
+        task = task._replace(input=source.replace(spec=graph.input.spec))
+    if slots and isinstance(target := slots[-1].feeds, Target) and target.spec.size == graph.output.size:
+        task = task._replace(target=target.replace(spec=graph.output_spec()))
+    return task
 
 
 def load_model(path: Path, device: str = "cpu", allow_broken: bool = False) -> Model:
@@ -90,21 +114,29 @@ def load_model(path: Path, device: str = "cpu", allow_broken: bool = False) -> M
         description = Description.from_json(stored.facts.get("description", {}))
         if stored.facts and (description.input_size, description.target_size) != (graph.input.size, graph.output.size):
             raise ValueError("its description does not fit its network")
+        values = _values(graph, stored.weights)
     except (ConfigError, ShapeError, ValueError) as error:
         raise WeightsError(f"{path}: this file is damaged: {str(error).splitlines()[0]}") from None
-    values, owners = np.concatenate(stored.arrays, dtype=np.float32), graph.owners()
-    if (needed := sum(slot.size for slot in owners)) != len(values):
-        raise WeightsError(
-            f"{path}: this file is damaged: its network has {needed:,} weights, and it holds {len(values):,}"
-        )
-    pieces = np.split(values, np.cumsum([slot.size for slot in owners]))
-    filling = {slot: piece.reshape(slot.weight.shape) for slot, piece in zip(owners, pieces, strict=False)}
-    for slot, vertex in owners.items():
-        if not (allow_broken or np.isfinite(filling[slot]).all()):
+    for slot, vertex in graph.owners().items():
+        if not (allow_broken or np.isfinite(values[slot]).all()):
             raise WeightsError(
                 f"{path}: {graph.title(vertex)} holds weights that are not finite numbers; use an earlier checkpoint"
             )
-    return Model(Network(graph, get_backend(device))._filled(filling), description, loss)
+    return Model(Network(graph, get_backend(device)).filled(values), task_of(graph, description), loss)
+
+
+def _values(graph: Graph, weights: Mapping[str, Array] | Array) -> dict[Slot, Array]:
+    slots = graph.named_slots()
+    if isinstance(weights, Mapping):
+        for name in sorted({*slots, *weights}):
+            if name not in slots or name not in weights or slots[name].weight.shape != weights[name].shape:
+                raise ValueError(f"its weights and its network disagree about {name}")
+        return {slot: weights[name] for name, slot in slots.items()}
+    sizes = [slot.size for slot in slots.values()]
+    if sum(sizes) != len(weights):
+        raise ValueError(f"its network has {sum(sizes):,} weights, and it holds {len(weights):,}")
+    pieces = np.split(weights, np.cumsum(sizes))
+    return {slot: piece.reshape(slot.weight.shape) for slot, piece in zip(slots.values(), pieces, strict=False)}
 
 
 def _structure(stored: npw.Stored) -> tuple[Graph, Loss | None]:
@@ -112,7 +144,7 @@ def _structure(stored: npw.Stored) -> tuple[Graph, Loss | None]:
         return classic.graph_of(stored.headers), None
     if not isinstance(text := stored.facts.get("network"), str):
         raise ValueError("it does not describe its network")
-    graph, loss = build(parse_config(text, "its network"))
+    graph, loss, *_ = build(parse_config(text, "its network"))
     if stored.headers and stored.headers != classic.headers_of(graph):
         raise ValueError("its layers contradict its trailer")
     return graph, loss

@@ -4,12 +4,18 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from netapix.backends.types import LOSSES, Loss
+from netapix.autograd.operands import SOFTMAXES
+from netapix.backends.functions import LOSSES
+from netapix.backends.types import Loss
 from netapix.errors import ConfigError
+from netapix.formats.description import RESIZE_RULES
 from netapix.nn.keys import Choice, Flag, Keyed, Real, Text, Whole, key
 from netapix.nn.weights import INITS
 
 SMALLEST_PROBABILITY = 1e-15  # that the reported entropy takes into account
+
+
+AUGMENTATIONS = ("flip", "flip_vertical", "shift", "zoom", "rotate", "colour", "erase")
 
 
 class Share:
@@ -34,6 +40,13 @@ class Settings(Keyed):
     width: int = key(Whole(0), "The input's width. Data that knows its shape supplies all three.", 0)
     height: int = key(Whole(0), "The input's height.", 0)
     channels: int = key(Whole(0), "The input's channels.", 0)
+    length: int = key(Whole(0), "The input's positions, if it is a sequence of so many `channels`.", 0)
+    resize: str = key(
+        Choice(*RESIZE_RULES),
+        "How an image of another aspect is fitted: cut around its centre, padded with black, or stretched.",
+        "crop",
+    )
+    fast_decoding: bool = key(Flag(), "Decode a large JPEG at a half, a quarter or an eighth of its size.", False)
     target: str | None = key(
         Text(), "A table's target column, or several with commas; or `input`, for an auto-encoder.", None
     )
@@ -56,6 +69,20 @@ class Settings(Keyed):
     )
     holdout: str = key(
         Choice("fixed", "rotate"), "`rotate` holds out other samples each epoch, as the original did.", "fixed"
+    )
+    folds: int = key(
+        Whole(most=100),
+        "Train this many copies of the network as one model, which averages them. Each holds out another fold, so "
+        "every sample is both trained and validated on.",
+        1,
+    )
+    best: str = key(
+        Choice("loss", "accuracy", "last"),
+        "What chooses `best.npw`. On a small validation part, `last` with a falling rate beats the noise of the others.",
+        "loss",
+    )
+    average: float = key(
+        Real(below=1), "Validate and save a moving average of the weights, which keeps this much at each update.", 0.0
     )
     backup: int = key(Whole(0), "Save `<iteration>.npw` at each positive multiple of this.", 0)
     seed: int = key(Whole(0), "Decides the starting weights, the order, the split, dropout and augmentation.", 0)
@@ -80,6 +107,7 @@ class Settings(Keyed):
     regularization: str = key(Choice("l2", "l1", "none"), "The classic way to choose a penalty, with `lambda`.", "l2")
     lambda_: float = key(Real(), "The strength of `regularization`.", 0.0)
     decay: float | None = key(Real(), "The weight decay of `adamw`: by default 0.01.", None)
+    decay_biases: bool = key(Flag(), "With 0, `decay`, `l1` and `l2` leave biases, gains and positions alone.", True)
     clip: float = key(Real(), "Scale the gradient down to this norm. 0 is off.", 0.0)
 
     schedule: str | None = key(
@@ -103,6 +131,21 @@ class Settings(Keyed):
 
     flip: bool = key(Flag(), "Mirror half of the training images. An image target moves with its input.", False)
     shift: int = key(Whole(0), "Move each training image by up to this many pixels, with zeros coming in.", 0)
+    flip_vertical: bool = key(Flag(), "Turn half of the training images upside down.", False)
+    zoom: float = key(
+        Real(below=1), "Crop each training image at random, by up to this share of a side, and enlarge it.", 0.0
+    )
+    rotate: float = key(Real(below=181), "Rotate each training image by up to this many degrees, either way.", 0.0)
+    colour: float = key(Real(below=1), "Change brightness, contrast and saturation by up to this share.", 0.0)
+    erase: float = key(Real(below=1), "The share of the training images in which a random box turns grey.", 0.0)
+    mixup: float = key(
+        Real(), "Blend each sample and its target with another, by a share from Beta(mixup, mixup).", 0.0
+    )
+    views: int = key(
+        Whole(0, most=100),
+        "With a frozen start: augment each image in only this many ways, so that the start's outputs can be cached.",
+        0,
+    )
     balance: bool = key(Flag(), "Weigh each class by the inverse of its frequency.", False)
 
     def conflicts(self) -> dict[str, str]:
@@ -111,18 +154,25 @@ class Settings(Keyed):
         if self.epochs is None and self.iterations is None:
             if self.schedule in ("cosine", "onecycle"):
                 found["schedule"] = f"schedule={self.schedule} needs the length of the run: set epochs or iterations"
+            if self.best == "last":
+                found["best"] = "best=last never runs out of patience: set epochs or iterations"
             if 0 < self.warmup < 1:
                 found["warmup"] = "a warmup below 1 is a share of the run: set epochs or iterations"
         if self.decay and self.learning != "adamw":
             found["decay"] = f"decay belongs to learning=adamw; with {self.learning}, use l2"
         if self.learning == "lbfgs":
-            changing = {"flip": self.flip, "shift": self.shift, "holdout": self.holdout == "rotate"}
-            found |= {
-                name: f"L-BFGS needs the same data at every step: remove {name}"
-                for name, is_set in changing.items()
-                if is_set
-            }
+            for name in self.chosen().keys() & {*AUGMENTATIONS, "mixup", "holdout", "folds", "average"}:
+                found[name] = f"L-BFGS needs the same data and loss at every step: remove {name}"
+        if self.folds > 1 and self.holdout == "rotate":
+            found["holdout"] = "with folds, each copy keeps to its own: remove holdout"
+        if self.length and (self.width or self.height):
+            found["length"] = "a sequence has a length, and an image a width and a height; give one or the other"
         return found
+
+    @property
+    def augmentations(self) -> list[str]:
+        """The keys that change images, of those that are set."""
+        return [name for name in AUGMENTATIONS if getattr(self, name)]
 
     @property
     def rate(self) -> float:
@@ -131,9 +181,8 @@ class Settings(Keyed):
     @property
     def penalties(self) -> tuple[float, float]:
         """L1 and L2, with the classic keys folded in."""
-        return self.l1 + self.lambda_ * (self.regularization == "l1"), self.l2 + self.lambda_ * (
-            self.regularization == "l2"
-        )
+        classic = {self.regularization: self.lambda_}
+        return self.l1 + classic.get("l1", 0), self.l2 + classic.get("l2", 0)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -153,6 +202,7 @@ class LossKeys(Keyed):
     from_: str | None = key(Text(), "The layer that is the network's output. By default, the last.", None)
 
     def resolved(self, final_activation: str) -> Loss:
+        final_activation = "softmax" if final_activation in SOFTMAXES else final_activation
         kind = self.activation or ("entropy" if final_activation == "softmax" else "msqe")
         needed = {"entropy": "softmax", "binary": "logistic"}.get(kind)
         if needed and final_activation != needed:
@@ -163,7 +213,7 @@ class LossKeys(Keyed):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Wiring(Keyed):
+class CommonKeys(Keyed):
     """Keys that any layer takes."""
 
     name: str | None = key(Text(), "For `from` and `share` to refer to.", None)
@@ -171,6 +221,7 @@ class Wiring(Keyed):
         Text(), "Its input, or its inputs with commas. By default the layer above; `input` is the network's.", None
     )
     share: str | None = key(Text(), "Use the weights of this earlier layer.", None)
+    tie: str | None = key(Text(), "Like `share`, but for its main weight alone: the bias is this layer's own.", None)
     input: int | None = key(Whole(), "The size of its input, which is checked.", None)
 
 

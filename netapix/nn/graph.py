@@ -5,54 +5,42 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
 
 from netapix import limits
 from netapix.backends.types import Shape
 from netapix.errors import ShapeError
+from netapix.nn.layer import Layer
 from netapix.nn.weights import Slot
-
-if TYPE_CHECKING:
-    from netapix.nn.layers.base import Layer
-
-
-def shape_text(shape: Shape) -> str:
-    """As people write it: a count, or width x height x channels."""
-    return str(shape[0]) if len(shape) == 1 else f"{shape[1]}x{shape[0]}x{shape[2]}"
+from netapix.spec import Spec
 
 
 @dataclass(eq=False, repr=False)
 class Vertex:
-    """One use of a layer. `shape` is that of one sample's output: (values,) or (rows, columns, channels)."""
+    """One use of a layer. `spec` is that of one sample's output."""
 
     index: int
-    shape: Shape
+    spec: Spec
     sources: tuple[Vertex, ...] = ()
     slots: dict[str, Slot] = field(default_factory=dict)
     name: str | None = None
 
     @property
+    def shape(self) -> Shape:
+        return self.spec.shape
+
+    @property
     def size(self) -> int:
-        return math.prod(self.shape)
-
-
-class Row(NamedTuple):
-    """A line of the layer table. Operations are those of one sample's forward pass; a multiply-add counts two."""
-
-    number: int
-    layer: str
-    output: str
-    parameters: int
-    operations: int
-    notes: str
+        return self.spec.size
 
 
 class Graph:
     """Vertices in an order in which they can be computed. Vertex 0 is the input."""
 
-    def __init__(self, input_shape: Shape) -> None:
-        self.input = self.output = Vertex(0, _within_limit(input_shape, "the input"), name="input")
+    def __init__(self, spec: Spec) -> None:
+        # `layers` comes first, so that a copy meets each vertex after its sources and needs no deep recursion.
         self.layers: dict[Vertex, Layer] = {}
+        _within_limit(spec.shape, "the input")
+        self.input = self.output = Vertex(0, spec, name="input")
 
     def add(
         self, layer: Layer, sources: Sequence[Vertex], shared: Mapping[str, Slot] | None = None, name: str | None = None
@@ -64,13 +52,14 @@ class Graph:
         if not least <= len(sources) <= most:
             wanted = "one input" if most == 1 else "two inputs" if most == 2 else "two or more inputs"
             raise ShapeError(f"it takes {wanted}, not {len(sources)}")
-        shape = _within_limit(layer.output_shape(*(source.shape for source in sources)), "its output")
+        spec = layer.output_spec(*(source.spec for source in sources))
+        _within_limit(spec.shape, "its output")
         slots = {}
-        for role, weight in layer.weights(sources[0].shape).items():
+        for role, weight in layer.weights(sources[0].spec).items():
             slots[role] = (shared or {}).get(role) or Slot(weight)
             if (found := slots[role].weight.shape) != _within_limit(weight.shape, f"its {role}"):
                 raise ShapeError(f"it needs a {role} of shape {weight.shape}, but the shared one has shape {found}")
-        self.output = Vertex(len(self.layers) + 1, shape, tuple(sources), slots, name)
+        self.output = Vertex(len(self.layers) + 1, spec, tuple(sources), slots, name)
         self.layers[self.output] = layer
         return self.output
 
@@ -89,12 +78,48 @@ class Graph:
                 users[source].append(vertex)
         return users
 
+    def labels(self) -> dict[Vertex, str]:
+        """A name of its own for every vertex: the one that it was given, or else one from its number."""
+        labels, taken = {}, set[str]()
+        for vertex in sorted([self.input, *self.layers], key=lambda vertex: vertex.name is None):
+            label = vertex.name or f"layer{vertex.index}"
+            while label in taken:
+                label += "_"
+            labels[vertex] = label
+            taken.add(label)
+        return labels
+
+    def named_slots(self) -> dict[str, Slot]:
+        """Every slot once, as `layer.role` of its first use."""
+        labels, names = self.labels(), dict[Slot, str]()
+        for vertex in self.layers:
+            for role, slot in vertex.slots.items():
+                names.setdefault(slot, f"{labels[vertex]}.{role}")
+        return {name: slot for slot, name in names.items()}
+
+    def operations(self, vertex: Vertex) -> int:
+        """Of one sample's forward pass. A multiply-add counts two."""
+        return self.layers[vertex].operations(vertex.sources[0].spec, vertex.spec)
+
+    def working_values(self) -> list[int]:
+        """What one sample holds at the input and at each layer."""
+        layers = self.layers.items()
+        return [
+            self.input.size,
+            *(layer.working_values(vertex.sources[0].spec, vertex.spec) for vertex, layer in layers),
+        ]
+
     def head(self) -> Vertex:
         """The vertex whose activation is the network's: the output, seen through layers that only pass values on."""
         vertex = self.output
         while (layer := self.layers.get(vertex)) and layer.passes_on and layer.activation == "linear":
             vertex = vertex.sources[0]
         return vertex
+
+    def output_spec(self) -> Spec:
+        """An image of one pixel counts as a vector."""
+        spec = self.output.spec
+        return spec.flattened() if spec.is_image and spec.size == spec.channels else spec
 
     def final_activation(self) -> str:
         layer = self.layers.get(self.head())
@@ -109,7 +134,7 @@ class Graph:
         for vertex, layer in self.layers.items():
             trained = not layer.frozen and any(slot.weight.trained for slot in vertex.slots.values())
             gradients = trained + any(source in learning for source in vertex.sources)
-            operations[vertex] = layer.operations(vertex.sources[0].shape, vertex.shape) * (1 + gradients)
+            operations[vertex] = self.operations(vertex) * (1 + gradients)
             if gradients:
                 learning.add(vertex)
         return operations
@@ -117,54 +142,8 @@ class Graph:
     def title(self, vertex: Vertex) -> str:
         return f"layer {vertex.index} [{self.layers[vertex].section}]" if vertex.index else "the input"
 
-    def rows(self) -> list[Row]:
-        owners = self.owners()
-        rows = [Row(0, "input", shape_text(self.input.shape), 0, 0, "")]
-        for vertex, layer in self.layers.items():
-            sources, lenders = (
-                [source.index for source in vertex.sources],
-                {owners[slot] for slot in vertex.slots.values()} - {vertex},
-            )
-            notes = [
-                vertex.name,
-                sources != [vertex.index - 1] and f"from {', '.join(map(str, sources))}",
-                lenders and f"shares {min(lender.index for lender in lenders)}",
-                layer.frozen and "frozen",
-                vertex is self.output and vertex.index < len(self.layers) and "the output",
-            ]
-            own = sum(slot.size for slot in vertex.slots.values() if owners[slot] is vertex and slot.weight.trained)
-            words = layer.section, layer.detail(), layer.activation != "linear" and layer.activation
-            operations = layer.operations(vertex.sources[0].shape, vertex.shape)
-            rows.append(
-                Row(vertex.index, _joined(" ", words), shape_text(vertex.shape), own, operations, _joined("; ", notes))
-            )
-        return rows
-
-    def table(self) -> str:
-        rows = self.rows()
-        cells = [("#", "layer", "output", "parameters", "operations", "")]
-        cells += [
-            (str(row.number), row.layer, row.output, _count(row.parameters), _count(row.operations), row.notes)
-            for row in rows
-        ]
-        cells.append(("", "total", "", f"{self.parameter_count():,}", f"{sum(row.operations for row in rows):,}", ""))
-        widths = [max(len(line[column]) for line in cells) for column in range(6)]
-        lines = (
-            "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(line, "><>>><", widths, strict=True))
-            for line in cells
-        )
-        return "\n".join(line.rstrip() for line in lines)
-
 
 def _within_limit(shape: Shape, what: str) -> Shape:
     if math.prod(shape) > limits.TENSOR_VALUES:
         raise ShapeError(f"{what} would hold {math.prod(shape):,} values, and the limit is {limits.TENSOR_VALUES:,}")
     return shape
-
-
-def _joined(separator: str, parts: Sequence[object]) -> str:
-    return separator.join(str(part) for part in parts if part)
-
-
-def _count(number: int) -> str:
-    return f"{number:,}" if number else ""

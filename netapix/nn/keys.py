@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from dataclasses import MISSING
 from typing import Any, Protocol, cast
 
+from netapix import limits
 from netapix.errors import ConfigError, suggestion
 
 LARGEST = 2**31 - 1
@@ -30,6 +31,12 @@ def _number(value: Any) -> float:
     if not isinstance(value, numbers.Real) or not abs(cast(float, value)) < 3e38:
         raise ValueError("this is not a finite number")
     return float(value)
+
+
+def _parts(value: Any) -> Any:
+    if isinstance(value, str):
+        return re.split(r"\s*,\s*|\s+", value)
+    return [value] if isinstance(value, numbers.Real) else value
 
 
 class Whole:
@@ -53,6 +60,20 @@ class Whole:
         return f"a whole number from {self.least}" + (f", or `{self.word}`" if self.word else "")
 
 
+class Sides:
+    """Padding."""
+
+    def __call__(self, value: Any) -> int | str | tuple[int | str, ...]:
+        if len(parts := _parts(value)) == 1:
+            return Whole(0, "same", limits.PADDING)(parts[0])
+        if len(parts) not in (2, 4):
+            raise ValueError(f"it must be {self}")
+        return tuple(map(Whole(0, most=limits.PADDING), parts))
+
+    def __str__(self) -> str:
+        return "a whole number from 0; `rows,columns`; `top,left,bottom,right`; or `same`"
+
+
 class Real:
     def __init__(self, positive: bool = False, below: float = math.inf) -> None:
         self.positive, self.below = positive, below
@@ -64,9 +85,8 @@ class Real:
         return number
 
     def __str__(self) -> str:
-        return f"a number {'above' if self.positive else 'from'} 0" + f" and below {self.below:g}" * (
-            self.below < math.inf
-        )
+        start = "a number above 0" if self.positive else "a number from 0"
+        return f"{start} and below {self.below:g}" if self.below < math.inf else start
 
 
 class Reals:
@@ -74,20 +94,13 @@ class Reals:
         self.positive = positive
 
     def __call__(self, value: Any) -> tuple[float, ...]:
-        parts = (
-            re.split(r"\s*,\s*|\s+", value)
-            if isinstance(value, str)
-            else [value]
-            if isinstance(value, numbers.Real)
-            else value
-        )
-        found = tuple(map(_number, parts))
+        found = tuple(map(_number, _parts(value)))
         if not found or (self.positive and min(found) < 1e-30):
             raise ValueError(f"it must be {self}")
         return found
 
     def __str__(self) -> str:
-        return "numbers" + " above 0" * self.positive + ", separated by commas"
+        return f"numbers{' above 0' if self.positive else ''}, separated by commas"
 
 
 class Flag:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import inspect
+import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -13,18 +15,30 @@ from netapix.autograd.graph import no_grad
 from netapix.autograd.tensor import Tensor
 from netapix.backends import get_backend
 from netapix.backends.reference import Backend
-from netapix.backends.types import Array, Shape
+from netapix.backends.types import Array
 from netapix.errors import ShapeError
 from netapix.nn.graph import Graph, Vertex
-from netapix.nn.layers.base import Call, Layer
+from netapix.nn.layer import Context, Layer
+from netapix.nn.placement import place
 from netapix.nn.template import Template
 from netapix.nn.weights import Parameter, Slot, Weight
+from netapix.spec import Spec
+
+
+class _Enclosing(threading.local):
+    """The pass that a hand-written `forward` is part of, for the networks that it calls."""
+
+    context: Context | None = None
+
+
+enclosing = _Enclosing()
 
 
 class Module(Template):
     """Owns weights and gradients, never a call's activations, and shares them wherever it appears.
 
-    A subclass defines `forward`, and keeps its parameters and modules in attributes, lists or dicts.
+    A subclass defines `forward`, and keeps its parameters and modules in attributes, lists or dicts. Within a composed
+    network, the networks that it calls follow `training` and add their penalties; `forward` may take `training` too.
     """
 
     def forward(self, *inputs: Any, **settings: Any) -> Tensor:
@@ -59,7 +73,7 @@ class Module(Template):
 
     def set_flat_gradients(self, vector: ArrayLike) -> None:
         for parameter, values in self._unflattened(vector):
-            parameter.grad = parameter._operand(values)
+            parameter.grad = parameter.operand(values)
 
     def _unflattened(self, vector: ArrayLike) -> Iterator[tuple[Parameter, Array]]:
         values, parameters, start = np.asarray(vector), self.parameters(), 0
@@ -91,20 +105,15 @@ class Module(Template):
     def _move(self, backend: Backend) -> Self:
         for tensor in self._tensors():
             if tensor.backend.xp is not backend.xp:
-                tensor._data, tensor.grad = backend.from_numpy(tensor.numpy()), None
+                tensor.buffer, tensor.grad = backend.from_numpy(tensor.numpy()), None
             tensor.backend = backend
         return self
-
-    def _place(self, graph: Graph, source: Vertex) -> Vertex:
-        layer = _Foreign(module=self)
-        return graph.add(layer, [source], layer.slots())
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class _Foreign(Layer):
     """A module with a hand-written `forward`, as one layer of a composed network. No file can describe it."""
 
-    section: ClassVar[str] = "python"
     replayable: ClassVar[bool] = False
     module: Module
     activation: str = "linear"
@@ -116,23 +125,40 @@ class _Foreign(Layer):
         """The same slots at every place, so that sharing shows."""
         known = vars(self.module).setdefault("_slots", {})
         return {
-            str(index): known.setdefault(id(tensor), Slot(Weight(tensor.shape, trained=tensor.requires_grad), tensor))
+            str(index): known.setdefault(tensor, Slot(Weight(tensor.shape, trained=tensor.requires_grad), tensor))
             for index, tensor in enumerate(self.module._tensors())
         }
 
-    def weights(self, shape: Shape) -> dict[str, Weight]:
+    def weights(self, x: Spec) -> dict[str, Weight]:
         return {role: slot.weight for role, slot in self.slots().items()}
 
-    def output_shape(self, *shapes: Shape) -> Shape:
+    def output_spec(self, *inputs: Spec) -> Spec:
         device = next((tensor.device for tensor in self.module._tensors()), "cpu")
         with no_grad():
-            return self.module(Tensor(np.zeros((1, *shapes[0]), np.float32), device=device)).shape[1:]
+            x = Tensor(np.zeros((1, *inputs[0].shape), np.float32), device=device)
+            return Spec.of(*self.forward(Context({}, "linear", False, None, 0, inputs[0], []), x).shape[1:])
 
-    def forward(self, call: Call, *inputs: Tensor) -> Tensor:
-        return self.module(*inputs)
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        settings = (
+            {"training": context.training} if "training" in inspect.signature(self.module.forward).parameters else {}
+        )
+        before, enclosing.context = enclosing.context, context
+        try:
+            return self.module(*inputs, **settings)
+        finally:
+            enclosing.context = before
 
     def detail(self) -> str:
         return type(self.module).__name__
+
+
+_Foreign.section = "python"  # set here, since a section that the class named would become one for configs
+
+
+@place.register
+def _(module: Module, graph: Graph, source: Vertex) -> Vertex:
+    layer = _Foreign(module=module)
+    return graph.add(layer, [source], layer.slots())
 
 
 def _flat(arrays: list[Array]) -> Array:

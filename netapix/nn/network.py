@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,17 +16,20 @@ from netapix.autograd.activations import activate
 from netapix.autograd.graph import mode, no_grad
 from netapix.autograd.tensor import Operand, Tensor, as_tensor
 from netapix.backends import get_backend, replay
+from netapix.backends.functions import ACTIVATIONS
 from netapix.backends.reference import Backend
 from netapix.backends.types import Array, Shape
 from netapix.errors import ConfigError, ShapeError, suggestion
-from netapix.nn.composites import Input
-from netapix.nn.graph import Graph, Vertex, shape_text
-from netapix.nn.layers.base import Call
-from netapix.nn.layers.linear import Connected, Convolutional
-from netapix.nn.layers.pooling import MaxPool
-from netapix.nn.module import Module
+from netapix.nn.graph import Graph, Vertex
+from netapix.nn.layer import Context
+from netapix.nn.layers.linear import Connected
+from netapix.nn.module import Module, enclosing
+from netapix.nn.placement import graph_of, place, reshaped
+from netapix.nn.schedule import Step, schedule
+from netapix.nn.summary import table_of
 from netapix.nn.template import Template
-from netapix.nn.weights import INITS, Parameter, Slot, initial
+from netapix.nn.weights import INITS, Fans, Parameter, Slot, initial
+from netapix.spec import Spec
 
 _unseeded = itertools.count(2**32)  # above every seed that a config can give
 BATCH_VALUES = 2**23  # activations in one batch of predictions
@@ -37,16 +41,25 @@ class Outcome(NamedTuple):
 
 
 class Network(Module):
-    """What `create()` gives: layers with weights. Call it on a batch, or on one sample."""
+    """What `create()` gives: layers with weights. Context it on a batch, or on one sample."""
 
     def __init__(self, graph: Graph, backend: Backend, seed: int = 0) -> None:
-        self._wiring, self._backend, self._seed = graph, backend, seed
-        self._passes = 0
-        self._users = graph.users()
-        self._pools = {vertex: pool for vertex in graph.layers if (pool := self._fusable_pool(vertex))}
+        self.graph, self._backend, self._seed = graph, backend, seed
+        self._passes = self._batch_size = 0
+        self._penalising = tuple(vertex for vertex, layer in graph.layers.items() if layer.penalises)
+        self._random = any(layer.random for layer in graph.layers.values())
+        self._schedules: dict[tuple[tuple[Vertex, ...], ...], list[Step]] = {}
 
     @classmethod
-    def _initialised(cls, graph: Graph, seed: int | None, init: str, device: str | Backend | None) -> Self:
+    def initialised(
+        cls,
+        graph: Graph,
+        seed: int | None,
+        init: str,
+        device: str | Backend | None,
+        given: Mapping[Slot, Array] = MappingProxyType({}),
+    ) -> Self:
+        """A network whose empty slots get what is `given` for them, or else a random start."""
         if init not in INITS:
             raise ConfigError(f"unknown init '{init}'; {suggestion(init, INITS)}")
         owners = graph.owners()
@@ -54,209 +67,229 @@ class Network(Module):
         inherited = next((slot.tensor.backend for slot in owners if slot.tensor is not None), None)
         backend = get_backend(device) if isinstance(device, str) else device or inherited or get_backend()
         seed = next(_unseeded) if seed is None else seed
-        network = cls(graph, backend, seed)
+        network, users = cls(graph, backend, seed), graph.users()
         values = {
-            slot: initial(slot.weight, network._init_for(vertex) if init == "auto" else init, (seed, index))
+            slot: initial(
+                slot.weight,
+                _init_for(vertex, graph, users) if init == "auto" and isinstance(slot.weight.start, Fans) else init,
+                (seed, index),
+            )
             for index, (slot, vertex) in enumerate(owners.items())
-            if slot.tensor is None
+            if slot.tensor is None and slot not in given
         }
-        return network._filled(values)._move(backend)
+        return network.filled(values | {slot: given[slot] for slot in owners if slot in given}).move(backend)
 
-    def _filled(self, values: Mapping[Slot, Array]) -> Self:
+    def filled(self, values: Mapping[Slot, Array]) -> Self:
         """Put these values in their slots, with the settings of the layers that use them."""
         for slot, array in values.items():
-            slot.tensor = Parameter._wrap(self._backend.from_numpy(array), self._backend)
+            slot.tensor = Parameter.wrap(self._backend.from_numpy(np.asarray(array, np.float32)), self._backend)
             slot.tensor.requires_grad = slot.weight.trained
-        for vertex, layer in self._wiring.layers.items():
+        for vertex, layer in self.graph.layers.items():
             for slot in vertex.slots.values():
                 if slot in values:
                     layer.configure(slot.value)
         return self
 
-    def _init_for(self, vertex: Vertex) -> str:
-        """He if the next activation is of the ReLU family, even when pooling or normalisation comes first."""
-        layers = self._wiring.layers
-        while layers[vertex].activation == "linear" and self._users[vertex]:
-            vertex = self._users[vertex][0]
-            if isinstance(layers[vertex], Connected | Convolutional):
-                return "glorot"
-        return "he" if layers[vertex].activation in ("relu", "leaky", "gelu") else "glorot"
-
-    def _fusable_pool(self, vertex: Vertex) -> int:
-        """The size of a max pool that is the only user of this convolution, or 0."""
-        users, layers = self._users[vertex], self._wiring.layers
-        if isinstance(layers[vertex], Convolutional) and len(users) == 1 and vertex is not self._wiring.head():
-            pool = layers[users[0]]
-            if isinstance(pool, MaxPool) and isinstance(pool.size, int) and pool.stride in (None, pool.size):
-                return pool.size
-        return 0
-
     @property
     def input_shape(self) -> Shape:
-        return self._wiring.input.shape
+        return self.graph.input.shape
 
     @property
     def output_shape(self) -> Shape:
         """One sample's. An image of one pixel counts as a vector."""
-        shape = self._wiring.output.shape
-        return shape[2:] if shape[:2] == (1, 1) else shape
+        return self.output_spec.shape
+
+    @property
+    def output_spec(self) -> Spec:
+        return self.graph.output_spec()
+
+    @property
+    def backend(self) -> Backend:
+        """A module that this network shares may have been moved through another."""
+        return next(
+            (slot.value.backend for vertex in self.graph.layers for slot in vertex.slots.values()), self._backend
+        )
 
     @property
     def device(self) -> str:
-        return self._current_backend().name
+        return self.backend.name
 
     def forward(self, x: Operand, training: bool | None = None) -> Tensor:
         """Dropout and batch norm act as in training wherever gradients are recorded, unless `training` says."""
-        return self.with_penalty(x, training)[0] if self._wiring.layers else as_tensor(x)
+        if not self.graph.layers:
+            return as_tensor(x)
+        output, penalty = self.with_penalty(x, training)
+        if enclosing.context and isinstance(penalty, Tensor):
+            enclosing.context.penalties.append(penalty)
+        return output
 
     def with_penalty(self, x: Operand, training: bool | None = None) -> tuple[Tensor, Tensor | float]:
         """The output, and the sum that `Sparsity` and `Reconstruct` layers add to the loss."""
-        x = as_tensor(x)._moved(self._current_backend(), np.float32)
-        single = self._is_one_sample(x.shape)
-        output, penalties = self._run(x.reshape(-1, *self.input_shape), mode.tracking if training is None else training)
+        x = as_tensor(x).converted(self.backend, np.float32)
+        single = self.is_one_sample(x.shape)
+        if training is None:
+            training = enclosing.context.training if enclosing.context else mode.tracking
+        output, penalties = self.run(x.reshape(-1, *self.input_shape), training)
         return output.reshape(self.output_shape if single else (-1, *self.output_shape)), sum(penalties, 0.0)
 
     def predict(self, x: ArrayLike) -> Array:
         """Arrays in, arrays out: inference on any number of samples, a batch at a time."""
         x = np.asarray(x)
-        single, backend, step = self._is_one_sample(x.shape), self._current_backend(), self._batch_size()
+        single, backend, step = self.is_one_sample(x.shape), self.backend, self.batch_size()
         x = x.reshape(-1, *self.input_shape)
         y = np.empty((len(x), *self.output_shape), np.float32)
         with no_grad():
             for start in range(0, len(x), step):
                 batch = np.require(x[start : start + step], np.float32, ["C", "A", "E"])
                 batch = batch if backend.xp is np else backend.from_numpy(batch)
-                y[start : start + step] = (
-                    self._run(Tensor._wrap(batch, backend), False).output.numpy().reshape(-1, *self.output_shape)
-                )
+                (output,), _ = self.compute({self.graph.input: Tensor.wrap(batch, backend)}, [self.graph.output], False)
+                y[start : start + step] = output.numpy().reshape(-1, *self.output_shape)
         return y[0] if single else y
 
     def transposed(self, activation: str = "linear") -> Template:
         """A decoder tied to this network's one connected layer: the same weights transposed, with its own bias."""
-        found = [vertex for vertex, layer in self._wiring.layers.items() if isinstance(layer, Connected)]
+        found = [(vertex, layer) for vertex, layer in self.graph.layers.items() if isinstance(layer, Connected)]
         if len(found) != 1:
             raise ShapeError(f"only a network with one connected layer can be transposed, and this has {len(found)}")
-        return _Tied(found[0], Connected(found[0].sources[0].size, activation, transpose=True))
+        vertex, encoder = found[0]
+        decoder = Connected(
+            encoder.inputs(vertex.sources[0].spec), activation, transpose=not encoder.transpose, along=encoder.along
+        )
+        return _Tied(vertex.spec, vertex.slots["weight"], decoder)
 
-    def _is_one_sample(self, shape: Shape) -> bool:
-        size = self._wiring.input.size
+    def is_one_sample(self, shape: Shape) -> bool:
+        spec, size = self.graph.input.spec, self.graph.input.size
         if len(shape) > 1 and math.prod(shape[1:]) == size:
-            if len(shape) > 2 and len(self.input_shape) == 3 and _squeezed(shape[1:]) != _squeezed(self.input_shape):
+            if len(shape) > 2 and not spec.is_vector and _squeezed(shape[1:]) != _squeezed(spec.shape):
+                axes = "row, column" if spec.is_image else "position"
                 raise ShapeError(
-                    f"images must be (sample, row, column, channel) = (any, {str(self.input_shape)[1:]}, not {shape}"
+                    f"{spec.kind}s must be (sample, {axes}, channel) = (any, {str(spec.shape)[1:]}, not {shape}"
                 )
             return False
         if shape == (size,) or _squeezed(shape) == _squeezed(self.input_shape):
             return True
         if size == 1 and len(shape) == 1:
             return False
-        raise ShapeError(
-            f"this network takes samples of {shape_text(self.input_shape)} values, not an input of shape {shape}"
-        )
+        raise ShapeError(f"this network takes samples of {spec} values, not an input of shape {shape}")
 
-    def _batch_size(self) -> int:
-        values = self._wiring.input.size + sum(
-            vertex.size for vertex in self._wiring.layers if vertex not in self._pools
-        )
-        limits.require_memory(8 * values, "one sample in this network", "make its layers smaller")
-        return min(512, 2 ** max(0, int(math.log2(BATCH_VALUES / values))))
+    def batch_size(self) -> int:
+        """For inference."""
+        if not self._batch_size:
+            values = self.graph.working_values()
+            # Buffers are reused, so a deep network needs no more at once than a few of its largest layers do.
+            held = min(sum(values), 4 * max(values))
+            limits.require_memory(8 * held, "one sample in this network", "make its layers smaller")
+            self._batch_size = min(512, 2 ** max(0, int(math.log2(BATCH_VALUES / held))))
+        return self._batch_size
 
-    def _current_backend(self) -> Backend:
-        """A module that this network shares may have been moved through another."""
-        return next(
-            (slot.value.backend for vertex in self._wiring.layers for slot in vertex.slots.values()), self._backend
-        )
-
-    def _run(
-        self, x: Tensor, training: bool, key: Array | None = None, logits: bool = False, until: Vertex | None = None
+    def run(
+        self, x: Tensor | Mapping[Vertex, Tensor], training: bool, key: Array | None = None, logits: bool = False
     ) -> Outcome:
-        """The forward pass on a batch. `logits` gives the output without the last activation, for a fused loss."""
-        graph = self._wiring
-        wanted = until or (graph.head() if logits else graph.output)
-        values, result = {graph.input: x}, x
-        penalties: list[Tensor] = []
-        if key is None and training and any(layer.random for layer in graph.layers.values()):
+        """The forward pass on a batch, or from values within. `logits` leaves out the last activation, for a fused loss."""
+        head = self.graph.head() if logits else None
+        given = {self.graph.input: x} if isinstance(x, Tensor) else x
+        results, penalties = self.compute(given, [head or self.graph.output, *self._penalising], training, key, head)
+        return Outcome(results[0], penalties)
+
+    def compute(
+        self, given: Mapping[Vertex, Tensor], wanted: Sequence[Vertex], training: bool,
+        key: Array | None = None, bare: Vertex | None = None,
+    ) -> tuple[list[Tensor], list[Tensor]]:  # fmt: skip
+        """The values that are `wanted`, that of `bare` before its activation, and the penalties on the way there."""
+        if (ends := (tuple(given), tuple(wanted))) not in self._schedules:
+            self._schedules[ends] = schedule(self.graph, set(given), set(wanted))
+        if key is None and training and self._random:
             self._passes += 1
-            key = x.backend.from_numpy(
-                np.array([np.random.default_rng((self._seed, self._passes)).integers(2**31), 0], np.int32)
+            seed = np.random.default_rng((self._seed, self._passes)).integers(2**31)
+            key = self.backend.from_numpy(np.array([seed, 0], np.int32))
+        values, bare_values = dict(given), {}
+        penalties: list[Tensor] = []
+        for step in self._schedules[ends]:
+            vertex, layer, replay.state.label = step.vertex, step.layer, step.title
+            activation = "linear" if vertex is bare else layer.activation
+            weights = {role: slot.value for role, slot in vertex.slots.items()}
+            context = Context(
+                weights, activation, training, key if layer.random else None, vertex.index, vertex.spec, penalties
             )
+            y = step.forward(context, *(_own(values[source]) for source in vertex.sources))
+            y = y if layer.activates else activate(y, activation)
+            if vertex is bare:
+                bare_values[vertex] = y
+                y = activate(y, layer.activation) if self._penalising else y
+            for source in step.freed:
+                del values[source]
+            values[vertex] = y
+        return [bare_values[vertex] if vertex in bare_values else values[vertex] for vertex in wanted], penalties
 
-        for vertex, layer in graph.layers.items():
-            if until and vertex.index > until.index:
-                break
-            replay.state.label = graph.title(vertex)
-            bare = logits and vertex is wanted
-            activation = "linear" if bare else layer.activation
-            if vertex.sources[0] in self._pools:
-                y = activate(values[vertex.sources[0]], activation)
-            else:
-                weights = {role: slot.value for role, slot in vertex.slots.items()}
-                call = Call(
-                    weights,
-                    activation,
-                    training,
-                    key,
-                    vertex.index,
-                    self._pools.get(vertex, 1),
-                    vertex.shape,
-                    penalties,
-                )
-                y = layer.forward(call, *(values[source] for source in vertex.sources))
-                y = y if layer.activates else activate(y, activation)
-            result = y if vertex is wanted else result
-            for source in vertex.sources:
-                if self._users[source][-1] is vertex:
-                    values.pop(source, None)  # its buffer can serve again
-            if self._users[vertex]:
-                values[vertex] = activate(y, layer.activation) if bare else y
-        return Outcome(result, penalties)
-
-    def _running_figures(self) -> list[Parameter]:
+    def running_statistics(self) -> list[Parameter]:
         """The statistics that training changes."""
-        slots = (vertex.slots for vertex in self._wiring.layers if "variance" in vertex.slots)
+        slots = (vertex.slots for vertex in self.graph.layers if "variance" in vertex.slots)
         moving = (own[role] for own in slots if own["gain"].value.requires_grad for role in ("mean", "variance"))
         return [slot.value for slot in dict.fromkeys(moving)]
 
     def _members(self) -> Any:
-        return [slot.value for slot in self._wiring.owners()]
+        return [slot.value for slot in self.graph.owners()]
 
-    def _move(self, backend: Backend) -> Self:
+    def move(self, backend: Backend) -> Self:
         self._backend = backend
         return super()._move(backend)
 
-    def _place(self, graph: Graph, source: Vertex) -> Vertex:
-        placed = {self._wiring.input: Input(self.input_shape)._place(graph, source)}
-        for vertex, layer in self._wiring.layers.items():
-            placed[vertex] = graph.add(layer, [placed[source] for source in vertex.sources], vertex.slots)
-        return placed[self._wiring.output]
+    _move = move
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_backend": self._backend.name}
+        return vars(self) | {"_backend": self._backend.name, "_schedules": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _backend=get_backend(state["_backend"]))
 
     def __repr__(self) -> str:
-        ends = " to ".join(map(shape_text, (self.input_shape, self.output_shape)))
-        return f"<Network {ends}, {self._wiring.parameter_count():,} parameters>"
+        return f"<Network {self.graph.input.spec} to {self.output_spec}, {self.graph.parameter_count():,} parameters>"
 
     def __str__(self) -> str:
-        return self._wiring.table()
+        return table_of(self.graph)
+
+
+Template._instantiate = staticmethod(lambda template, *settings: Network.initialised(graph_of(template), *settings))
+
+
+@place.register
+def _(network: Network, graph: Graph, source: Vertex) -> Vertex:
+    placed = {network.graph.input: reshaped(graph, source, network.graph.input.spec)}
+    for vertex, layer in network.graph.layers.items():
+        placed[vertex] = graph.add(layer, [placed[source] for source in vertex.sources], vertex.slots)
+    return placed[network.graph.output]
 
 
 class _Tied(Template):
-    def __init__(self, encoder: Vertex, decoder: Connected) -> None:
-        self.encoder, self.decoder = encoder, decoder
+    def __init__(self, code: Spec, weight: Slot, decoder: Connected) -> None:
+        self.code, self.weight, self.decoder = code, weight, decoder
 
     @property
     def input_shape(self) -> Shape:
-        return self.encoder.shape
-
-    def _place(self, graph: Graph, source: Vertex) -> Vertex:
-        return graph.add(self.decoder, [source], {"weight": self.encoder.slots["weight"]})
+        return self.code.shape
 
     def __repr__(self) -> str:
         return repr(self.decoder)
+
+
+@place.register
+def _(tied: _Tied, graph: Graph, source: Vertex) -> Vertex:
+    return graph.add(tied.decoder, [source], {"weight": tied.weight})
+
+
+def _own(x: Tensor) -> Tensor:
+    """A tensor that a layer's `+=` can change without reaching the value's other users."""
+    return x if x.requires_grad else x.detach()
+
+
+def _init_for(vertex: Vertex, graph: Graph, users: Mapping[Vertex, list[Vertex]]) -> str:
+    """He if the next activation is of the ReLU family, even when pooling or normalisation comes first."""
+    while graph.layers[vertex].activation == "linear" and users[vertex]:
+        vertex = users[vertex][0]
+        if any(isinstance(slot.weight.start, Fans) for slot in vertex.slots.values()):
+            return "glorot"
+    function = ACTIVATIONS.get(graph.layers[vertex].activation)
+    return "he" if function and function.rectifier else "glorot"
 
 
 def _squeezed(shape: Shape) -> Shape:

@@ -2,46 +2,34 @@
 
 from __future__ import annotations
 
-import abc
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, ClassVar
 
 from netapix.autograd.operands import whole
 from netapix.backends.types import Shape
-from netapix.errors import ShapeError
-from netapix.nn.graph import Graph, Vertex
 
 if TYPE_CHECKING:
     from netapix.nn.network import Network
 
 
-class Template(abc.ABC):
+class Template:
     """A network's settings without weights. Each place where it appears gets fresh ones at `create()`."""
+
+    # A network is itself a template, so `network` imports this module, and fills this in.
+    _instantiate: ClassVar[Callable[[Template, int | None, str, str | None], Network]]
 
     @property
     def input_shape(self) -> Shape | None:
         """One sample's shape, if this template knows it."""
         return None
 
-    @abc.abstractmethod
-    def _place(self, graph: Graph, source: Vertex) -> Vertex:
-        """Add this template's layers to a graph, fed by `source`, and return its output."""
-
-    def _graph(self, input_shape: Shape | None = None) -> Graph:
-        if (shape := self.input_shape or input_shape) is None:
-            raise ShapeError("the size of the input is unknown: start with nn.Input(size) >> ...")
-        graph = Graph(shape)
-        graph.output = self._place(graph, graph.input)
-        return graph
-
     def create(self, *, seed: int | None = None, init: str = "auto", device: str | None = None) -> Network:
         """A network with weights. Without a `seed`, each call draws others, the same on every run of a program.
 
         `init` is as in a config. The default device is that of the modules within, or else the CPU.
         """
-        from netapix.nn.network import Network
-
-        return Network._initialised(self._graph(), seed, init, device)
+        return Template._instantiate(self, seed, init, device)
 
     def __rshift__(self, then: Template) -> Template:
         """g(f(x))"""
@@ -73,18 +61,70 @@ class Template(abc.ABC):
 
     def repeat(self, times: int) -> Template:
         """[f(x), ..., f(x)]: one result, so many times over."""
-        from netapix.nn.composites import Repeat
 
         return Repeat(self, whole(times, "times"))
 
     def _operator(self, sign: str, other: Template) -> Template:
-        from netapix.nn.composites import composed
+        if not isinstance(other, Template):
+            return NotImplemented
+        kind = Chain if sign == ">>" else Fork if sign in "&*" else Split
+        # A run of one associative operator is kept flat, so that a long one needs no deep recursion.
+        sides = (
+            side.parts if isinstance(side, kind) and side.sign == sign != "@" else (side,) for side in (self, other)
+        )
+        return kind(sign, [part for side in sides for part in side])
 
-        return composed(sign, self, other) if isinstance(other, Template) else NotImplemented
+
+class Composite(Template):
+    """What an operator gives. `placement` turns it into layers."""
+
+    def __init__(self, sign: str, parts: Sequence[Template], joint: Template | None = None) -> None:
+        self.sign, self.parts, self.joint = sign, tuple(parts), joint
+
+    def __repr__(self) -> str:
+        if self.sign.isalpha():
+            return f"{self.sign}({', '.join(map(repr, filter(None, (self.joint, *self.parts))))})"
+        return f" {self.sign} ".join(
+            f"({part!r})" if isinstance(part, Composite) and not part.sign.isalpha() else repr(part)
+            for part in self.parts
+        )
 
 
-def sample_shape(sizes: Sequence[int]) -> Shape:
-    shape = tuple(whole(size, "a size") for size in sizes)
-    if len(shape) not in (1, 2, 3):
-        raise ShapeError(f"a sample is a vector or (rows, columns, channels), not of shape {shape}")
-    return (*shape, 1) if len(shape) == 2 else shape
+class Chain(Composite):
+    """Each part feeds the next."""
+
+    @property
+    def input_shape(self) -> Shape | None:
+        return self.parts[0].input_shape
+
+
+class Fork(Composite):
+    """Every part gets the whole input."""
+
+    @property
+    def input_shape(self) -> Shape | None:
+        return next((shape for part in self.parts if (shape := part.input_shape)), None)
+
+
+class Split(Composite):
+    """Each part gets its own stretch of the input. One of them may leave its size open, and takes the rest."""
+
+    def sizes(self) -> list[int]:
+        return [math.prod(part.input_shape or (0,)) for part in self.parts]
+
+    @property
+    def input_shape(self) -> Shape | None:
+        sizes = self.sizes()
+        return (sum(sizes),) if all(sizes) else None
+
+
+class Repeat(Template):
+    def __init__(self, part: Template, times: int) -> None:
+        self.part, self.times = part, times
+
+    @property
+    def input_shape(self) -> Shape | None:
+        return self.part.input_shape
+
+    def __repr__(self) -> str:
+        return f"({self.part!r}).repeat({self.times})"

@@ -13,10 +13,15 @@ INITS = ("auto", "he", "glorot", "xavier")
 
 
 class Parameter(Tensor):
-    """A tensor that a module trains. `l1` and `l2`, where set, replace the optimizer's penalties for it."""
+    """A tensor that a module trains. `l1` and `l2`, where set, replace the optimizer's penalties for it.
+
+    Its learning rate is `lr_factor` times the optimizer's. Unless it `decays`, the optimizer's own penalties skip it.
+    """
 
     l1: float | None = None
     l2: float | None = None
+    lr_factor = 1.0
+    decays = True
 
     def __init__(self, data: Operand, requires_grad: bool = True, *, device: str = "cpu") -> None:
         super().__init__(data, requires_grad, dtype=np.float32, device=device)
@@ -30,10 +35,21 @@ class Fans(NamedTuple):
     classic_range: float
 
 
+class Normal(NamedTuple):
+    """A random start that does not depend on the layer's size."""
+
+    std: float
+
+
 class Weight(NamedTuple):
     shape: Shape
-    start: Fans | float | tuple[float, ...] = 0.0
+    start: Fans | Normal | float | tuple[float, ...] = 0.0
     trained: bool = True  # else it is a statistic
+
+    @staticmethod
+    def matrix(inputs: int, outputs: int) -> "Weight":
+        """[input, output], with the usual random start."""
+        return Weight((inputs, outputs), Fans(inputs, outputs, math.sqrt(1 / (inputs + outputs))))
 
 
 @dataclass(eq=False)
@@ -42,6 +58,9 @@ class Slot:
 
     weight: Weight
     tensor: Parameter | None = None
+    # For a model's first and last weight: what that model takes and gives, so that saving a module alone loses neither.
+    fed_by: object = None
+    feeds: object = None
 
     @property
     def size(self) -> int:
@@ -54,6 +73,8 @@ class Slot:
 
 
 def initial(weight: Weight, init: str, seed: tuple[int, ...]) -> Array:
+    if isinstance(weight.start, Normal):
+        return np.random.default_rng(seed).standard_normal(weight.shape, np.float32) * weight.start.std
     if not isinstance(weight.start, Fans):
         return np.full(weight.shape, weight.start, np.float32)
     generator, fans = np.random.default_rng(seed), weight.start

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from netapix.data import pictures
-from netapix.data.samples import classes_of
+from netapix.data import decoding
 from netapix.errors import DataError
 from netapix.formats import files, images, raw
 from netapix.formats.text import read_numbers
+from netapix.task.classes import classes_of
 from netapix.tools.packing import find_targets
 
 
@@ -36,7 +36,7 @@ def compare(outputs: Path, targets: Path) -> dict[str, Any]:
         )[0]
 
     errors, hits = np.array(
-        [verdict for _, verdict in pictures.each_image(judge, len(found.names), "Comparing", False)]
+        [verdict for _, verdict in decoding.each_image(judge, len(found.names), "Comparing", False)]
     ).T
     score = 100 * (1 - errors.mean() / errors.max()) if errors.max() > 0 else 100.0
     return {"samples": len(errors), "accuracy": None if pictured else hits.mean(), "classic_score": score}

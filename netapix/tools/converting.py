@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from netapix.data import pictures
+from netapix import notices
+from netapix.data import decoding
 from netapix.errors import DataError
 from netapix.formats import files, images, raw
 from netapix.formats.files import Delivery, Listing
+from netapix.formats.pictures import from_floats
 from netapix.formats.text import format_numbers
 from netapix.tools.packing import Size
 
@@ -20,7 +22,7 @@ def _convert(
         raise DataError(f"{out / min(both)}: this input would be overwritten; choose another folder with -o")
     count = 0
     with Delivery(out) as delivery:
-        for index, content in pictures.each_image(
+        for index, content in decoding.each_image(
             lambda index: convert(found.root / found.names[index]), len(names), "Converting", skip_bad
         ):
             delivery.write(names[index], content)
@@ -32,9 +34,9 @@ def images_to_npi(source: Path, out: Path, size: Size | None, channels: int | No
     def convert(path: Path) -> bytes:
         image = images.load(path)
         width, height = size or image.size
-        return raw.to_bytes(images.to_pixels(image, (height, width, channels or len(image.getbands()))))
+        return raw.to_bytes(raw.as_floats(image.pixels((height, width, channels or image.channels))))
 
-    return _convert(pictures.find_images(source, out), out, ".npi", convert, skip_bad)
+    return _convert(decoding.find_images(source, out), out, ".npi", convert, skip_bad)
 
 
 def outputs_to_text(source: Path, out: Path) -> int:
@@ -51,24 +53,24 @@ def outputs_to_png(source: Path, width: int, height: int, out: Path) -> int:
                 f"{path}: a {width}x{height} image takes {pixels} values, or {3 * pixels} in colour, "
                 f"but there are {len(values)}"
             )
-        return images.encoded(images.from_pixels(values.reshape(height, width, -1)), ".png")
+        return from_floats(values.reshape(height, width, -1)).encoded(".png")
 
     return _convert(files.find(source, {".npo"}, ".npo files"), out, ".png", convert)
 
 
 def images_to_jpeg(source: Path, out: Path, skip_bad: bool) -> int:
-    return _convert(
-        pictures.find_images(source, out),
-        out,
-        ".jpg",
-        lambda path: images.encoded(images.load(path).convert("RGB"), ".jpg"),
-        skip_bad,
-    )
+    def convert(path: Path) -> bytes:
+        image = images.load(path)
+        return from_floats(raw.as_floats(image.pixels((*image.size[::-1], 3)))).encoded(".jpg")
+
+    return _convert(decoding.find_images(source, out), out, ".jpg", convert, skip_bad)
 
 
 def normalize_images(source: Path, out: Path, orientation: str | None, size: Size | None, skip_bad: bool) -> int:
     def convert(path: Path) -> bytes:
-        image = images.oriented(images.load(path), orientation) if orientation else images.load(path)
-        return images.encoded(images.fitted(image, *size) if size else image, files.suffix(path.name))
+        image = images.load(path).oriented(orientation) if orientation else images.load(path)
+        if image.is_deep and image.channels > 1:
+            notices.warn(f"{path}: its 16-bit colour is written with 8 bits")
+        return (image.fitted(*size) if size else image).encoded(files.suffix(path.name))
 
-    return _convert(pictures.find_images(source, out), out, None, convert, skip_bad)
+    return _convert(decoding.find_images(source, out), out, None, convert, skip_bad)

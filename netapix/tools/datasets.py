@@ -18,7 +18,7 @@ from netapix.backends.types import Array
 from netapix.data.streams import progress
 from netapix.errors import DataError
 from netapix.formats import files
-from netapix.formats.description import RESIZE_RULE, Description
+from netapix.formats.description import Description
 from netapix.tools.packing import idx_to_npt, write_samples
 
 _IDX_FILES = tuple(f"{part}-{kind}-ubyte.gz" for part in ("train", "t10k") for kind in ("images-idx3", "labels-idx1"))
@@ -79,7 +79,7 @@ def fetch(name: str, out: Path, source: Path | None, mirror: str | None) -> tupl
             return idx_to_npt(archives[0], archives[1], train, dataset.classes), idx_to_npt(
                 archives[2], archives[3], test, dataset.classes
             )
-        description = Description((32, 32, 3), (10,), dataset.classes, RESIZE_RULE)
+        description = Description((32, 32, 3), (10,), dataset.classes, "crop")
         return write_samples(train, _cifar(archives[0], "data_batch_"), description), write_samples(
             test, _cifar(archives[0], "test_batch"), description
         )
@@ -93,7 +93,7 @@ def _located(source: Path, file: str) -> Path:
             return source / name
     raise DataError(
         f"{source}: there is no {file} in it"
-        + "; the Python version is a pickle, which is not read" * ("cifar" in file)
+        + ("; the Python version is a pickle, which is not read" if "cifar" in file else "")
     )
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from netapix.backends.types import Array
 from netapix.data.streams import progress
-from netapix.formats import images
+from netapix.formats import pictures
 from netapix.formats.files import Delivery
 
 SIDE = 28
@@ -38,7 +38,7 @@ def draw_digit(digit: int, generator: np.random.Generator) -> Array:
     waves, phases, shift = generator.normal(0, 2, (2, 2)), generator.uniform(0, 7, 2), generator.normal(0, 0.12, 2)
     bent = (points + 0.16 * np.sin(points @ waves + phases) for points in map(np.array, _STROKES[digit]))
     lines = [SIDE * (0.5 + 0.31 * (points @ turn.T + shift)) for points in bent]
-    pixels = images.draw_lines(lines, SIDE, generator.uniform(1.3, 3.4)) * generator.uniform(0.6, 1)
+    pixels = pictures.draw_lines(lines, SIDE, generator.uniform(1.3, 3.4)) * generator.uniform(0.6, 1)
     return pixels + generator.normal(0, 0.08, pixels.shape)
 
 
@@ -49,6 +49,6 @@ def draw_digits(folder: Path, count: int, seed: int) -> None:
         for index in range(count):
             delivery.write(
                 f"{index % 10}/{index // 10}.png",
-                images.encoded(images.from_pixels(draw_digit(index % 10, generator)), ".png"),
+                pictures.from_floats(draw_digit(index % 10, generator)).encoded(".png"),
             )
             advance(1)

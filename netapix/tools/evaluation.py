@@ -8,19 +8,27 @@ from typing import Any
 import numpy as np
 
 from netapix.backends.types import Array
-from netapix.data.samples import blocks, classes_of
-from netapix.data.sources import Reading, open_source
+from netapix.data.samples import Samples
+from netapix.data.source import Reading, Source
+from netapix.data.sources import evaluation_part, open_source
 from netapix.data.streams import progress
 from netapix.errors import DataError
+from netapix.formats.mapping import explaining_bus_errors
+from netapix.formats.raw import as_floats
 from netapix.model.model import Model
-from netapix.training.objective import Objective, are_classes
+from netapix.spec import Spec
+from netapix.task.base import Target
+from netapix.task.classes import Classes
+from netapix.task.image import ImageTarget
+from netapix.training.objective import Objective
+from netapix.training.settling import are_classes
 
-MOST_CONFUSED = 2000  # classes, above which the matrix is left out
 EXAMPLES, MOST_POINTS = 8, 5000
 
 
 @dataclass
 class Evaluation:
+    target: Target
     figures: dict[str, Any]
     # Some samples, evenly spread and in their own units and shapes, to draw.
     inputs: Array
@@ -28,65 +36,47 @@ class Evaluation:
     targets: Array
 
 
-def evaluate(data: Path, model: Model, target: str | None, skip_bad: bool) -> Evaluation:
-    description, shape = model._description, model.network.output_shape
-    target = target or ("input" if description.autoencoder else ",".join(description.target_columns or ()) or None)
-    source = open_source(data, Reading(target, None, model.classes is not None, skip_bad))
-    samples = source.load(description)
-    classes = description.classes or (source.known.classes if len(shape) == 1 else None) or model.classes
-    if not classes and not description.autoencoder and are_classes(samples, model):
-        classes = [str(number) for number in range(max(2, shape[0]))]
-    if len(shape) == 1 and not classes:  # a connected layer's output may be an image all the same
-        shape = (model.network.input_shape if description.autoencoder else source.known.target_shape) or shape
+def evaluate(data: Path, model: Model, column: str | None, skip_bad: bool) -> Evaluation:
+    task = model.task
+    column = column or ("input" if task.autoencoder else ",".join(task.target.columns or ()) or None)
+    data = evaluation_part(data, task.classes or ())
+    source = open_source(data, Reading(column, None, skip_bad, task.classes or ()))
+    samples = source.load(task)
+    target, count = _judged_as(model, source, samples), len(samples)
+    stride = math.ceil(
+        count / (EXAMPLES if target.spec.is_image else min(MOST_POINTS, max(1, 2**22 // target.spec.size)))
+    )
 
-    count, objective = len(samples), Objective(model, samples.scaled(description))
-    stride = math.ceil(count / (EXAMPLES if len(shape) == 3 else min(MOST_POINTS, max(1, 2**22 // shape[0]))))
-    loss, done, columns, kept = 0.0, 0, [], []
-    with progress("Evaluating", count) as advance:
-        for outputs, _, batch_loss in objective.answers(np.arange(count)):
+    loss, done, compared, kept = 0.0, 0, [], []
+    with progress("Evaluating", count) as advance, explaining_bus_errors([samples.file] if samples.file else []):
+        for outputs, _, batch_loss in Objective(model, samples.encoded(task)).answers(np.arange(count)):
             if not (math.isfinite(batch_loss) and np.isfinite(outputs).all()):
                 raise DataError(f"{data}: the network's output is not finite near sample {done}")
-            outputs = description.target_scaling.undo(outputs) if description.target_scaling else outputs
-            targets = samples.targets[done : done + len(outputs)]
-            misses = outputs.astype(np.float64) - targets
-            columns.append([classes_of(targets), classes_of(outputs), abs(misses).mean(1), (misses**2).mean(1)])
+            outputs = task.target.decode(outputs)
+            compared.append(target.compare(outputs, as_floats(samples.targets[done : done + len(outputs)])))
             kept.append(outputs[-done % stride :: stride].copy())
             loss, done = loss + batch_loss, done + len(outputs)
             advance(len(outputs))
+    if samples.file:
+        samples.file.check()
 
-    truth, said, absolute, squared = np.concatenate(columns, axis=1)
-    figures: dict[str, Any] = {"samples": count, "loss": loss / count}
-    if classes:
-        figures |= _class_figures(list(classes), truth.astype(int), said.astype(int))
-    elif len(shape) == 3:
-        figures["psnr"] = -10 * np.log10(np.maximum(squared, 1e-10)).mean()
-    else:
-        figures |= {"mae": absolute.mean(), "rmse": math.sqrt(squared.mean()), "r2": _r2(samples.targets, squared)}
-    inputs = samples.inputs[::stride][:EXAMPLES].reshape(-1, *model.network.input_shape)
-    outputs, targets = (values.reshape(-1, *shape) for values in (np.concatenate(kept), samples.targets[::stride]))
-    return Evaluation(figures, inputs, outputs, targets)
-
-
-def _r2(targets: Array, squared: Array) -> float | None:
-    """The share of the targets' variance that the model explains, if they vary."""
-    centre = targets.mean(axis=0, dtype=np.float64)
-    spread = sum(np.square(targets[block] - centre).mean(axis=1).sum() for block in blocks(*targets.shape))
-    return float(1 - squared.sum() / spread) if spread > 0 else None
-
-
-def _class_figures(classes: list[str], truth: Array, said: Array) -> dict[str, Any]:
-    """A class that is never said has a precision of 0, and one that never occurs a recall of 0."""
-    count = len(classes)
-    hits, occurring, claimed = (
-        np.bincount(numbers, minlength=count) for numbers in (truth[truth == said], truth, said)
+    figures = {"samples": count, "loss": loss / count} | target.figures(np.concatenate(compared), samples.targets)
+    inputs = (
+        task.input.encode(as_floats(samples.inputs[::stride][:EXAMPLES]))
+        if task.input.spec.is_image
+        else samples.inputs[:0]
     )
-    figures = {
-        "accuracy": hits.sum() / len(truth),
-        "classes": classes,
-        "support": occurring.tolist(),
-        "precision": (hits / np.maximum(claimed, 1)).tolist(),
-        "recall": (hits / np.maximum(occurring, 1)).tolist(),
-    }
-    if count <= MOST_CONFUSED:
-        figures["confusion"] = np.bincount(truth * count + said, minlength=count**2).reshape(count, count).tolist()
-    return figures
+    outputs, targets = np.concatenate(kept), as_floats(samples.targets[::stride])
+    return Evaluation(target, figures, inputs.reshape(-1, *task.input.spec.shape), outputs, targets)
+
+
+def _judged_as(model: Model, source: Source, samples: Samples) -> Target:
+    """A model that does not say what its outputs are, as the original's do not, is judged by what the data holds."""
+    task, target = model.task, model.task.target
+    if getattr(target, "given_names", None) or not target.spec.is_vector:
+        return target
+    names = (source.as_classes() if isinstance(target, Classes) else source.known).classes
+    if names or isinstance(target, Classes) or are_classes(samples, task, model.loss):
+        return task.with_classes(names).target
+    found = task.input.spec if task.autoencoder else Spec.of(*source.known.target_shape or target.spec.shape)
+    return ImageTarget(found) if found.is_image else target

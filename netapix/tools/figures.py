@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import matplotlib
@@ -10,14 +10,16 @@ from matplotlib.figure import Figure
 
 from netapix.errors import DataError
 from netapix.formats.files import replacing
+from netapix.formats.images import OURS
 from netapix.notices import printable
+from netapix.tools.fonts import fonts_for
 
 COLOURS = ("#1f6fb2", "#d9631e", "#2e8b57", "#9452a5", "#c23b4e", "#7a6a53", "#1aa0a8", "#b59410")
 
 
 @contextlib.contextmanager
-def drawing(path: Path, width: float, height: float) -> Iterator[Figure]:
-    """A figure of so many inches, which is saved when the block ends."""
+def drawing(path: Path, width: float, height: float, texts: Iterable[str] = ()) -> Iterator[Figure]:
+    """A figure of so many inches, which is saved when the block ends. `texts` are the user's words in it."""
     if (kind := path.suffix.lower().lstrip(".")) not in ("png", "svg", "pdf"):
         raise DataError(f"{path}: a picture's name must end in .png, .svg or .pdf")
     with matplotlib.rc_context(), warnings.catch_warnings():
@@ -25,6 +27,7 @@ def drawing(path: Path, width: float, height: float) -> Iterator[Figure]:
         matplotlib.rcParams.update({
             "text.parse_math": False,  # a dollar sign in a class name is a dollar sign
             "svg.fonttype": "none",
+            "font.family": fonts_for(texts, path).families,
             "axes.spines.top": False,
             "axes.spines.right": False,
             "grid.color": "#e6e6e6",
@@ -35,7 +38,7 @@ def drawing(path: Path, width: float, height: float) -> Iterator[Figure]:
         figure = Figure((width, height), dpi=110, layout="constrained")
         yield figure
         with replacing(path) as file:
-            figure.savefig(file, format=kind)
+            figure.savefig(file, format=kind, metadata={"Software": OURS} if kind == "png" else None)
 
 
 def caption(text: object, most: int = 28) -> str:

@@ -7,10 +7,10 @@ import numpy as np
 
 from netapix.backends.types import Array
 from netapix.model.building import build
-from netapix.model.classic import headers_of
 from netapix.model.config import read_config
 from netapix.model.model import load_model
 from netapix.nn.graph import Graph
+from netapix.nn.summary import rows_of
 
 
 class Inspection(NamedTuple):
@@ -21,14 +21,13 @@ class Inspection(NamedTuple):
 def inspect(path: Path, with_values: bool) -> Inspection:
     if path.suffix.lower() == ".npw" or (path.suffix.lower() != ".npx" and _is_binary(path)):
         model = load_model(path, "reference", allow_broken=True)
-        graph, loss, description = model.network._wiring, model._loss, model._description
-        classic = headers_of(graph) is not None and not (description.input_scaling or description.target_scaling)
-        extras = description.to_json() | {"classic": classic}
+        graph, loss = model.network.graph, model.loss
+        extras = model.task.description().to_json() | {"classic": model.classic_headers() is not None}
     else:
         config = read_config(path)
-        (graph, loss), extras = build(config), {"settings": config.settings.chosen()}
+        (graph, loss, *_), extras = build(config), {"settings": config.settings.chosen()}
 
-    rows, owners, layers = graph.rows(), graph.owners(), []
+    rows, owners, layers = rows_of(graph), graph.owners(), []
     for row, (vertex, layer) in zip(rows[1:], graph.layers.items(), strict=True):
         own = {
             role: slot.tensor.numpy()

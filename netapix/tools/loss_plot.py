@@ -10,9 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, PercentFormatter
 
+from netapix import notices
 from netapix.backends.types import Array
 from netapix.formats.log import Epoch, Log
+from netapix.notices import printable
 from netapix.tools.figures import COLOURS, caption, drawing
+from netapix.tools.fonts import fonts_for
 
 BEST_POINTS, BEST_COLOUR = 10, "#222222"
 MOST_DRAWN = 4000
@@ -39,7 +42,12 @@ def plot_logs(logs: Mapping[str, Log], path: Path) -> None:
         for name in ("accuracy", "rate")
         if any(getattr(epoch, name) is not None for log in logs.values() for epoch in log.epochs)
     ]
-    with drawing(path, 9, 4.4 + 1.5 * len(extras)) as figure:
+    if lacking := fonts_for(map(printable, logs), path).lacking:
+        logs = {
+            f"run {number}" if lacking & set(name) else name: log for number, (name, log) in enumerate(logs.items(), 1)
+        }
+        notices.note(f"{path}: no installed font can draw some of the runs' names, so they are numbered")
+    with drawing(path, 9, 4.4 + 1.5 * len(extras), map(printable, logs)) as figure:
         main, *others = figure.subplots(
             1 + len(extras), sharex=True, squeeze=False, height_ratios=[3] + [1] * len(extras)
         )[:, 0]
@@ -65,7 +73,8 @@ def plot_logs(logs: Mapping[str, Log], path: Path) -> None:
                     "lowest validation errors" if alone else "lowest validation error",
                 )
             )
-        for best in best_epochs(log)[:alone]:
+        if alone and log.epochs and best_epochs(log):
+            best = best_epochs(log)[0]
             star = Line2D([], [], color=BEST_COLOUR, marker="*", markersize=12, linestyle="")
             handles.append((star, f"best: {best.error:.4g}, at epoch {best.number}"))
         main.legend(*zip(*handles, strict=True), loc="upper right")

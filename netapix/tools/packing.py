@@ -1,43 +1,60 @@
 """Converters that make training samples."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 
-from netapix import limits
+from netapix import limits, notices
 from netapix.backends.types import Array
-from netapix.data import pictures
-from netapix.data.samples import Encoder
-from netapix.data.sources import Reading, TableSource
+from netapix.data import decoding, layouts
+from netapix.data.source import Reading
 from netapix.data.streams import progress
-from netapix.errors import DataError
+from netapix.data.tables import TableSource
+from netapix.errors import DataError, counted
 from netapix.formats import files, images, raw
-from netapix.formats.description import RESIZE_RULE, Description, sidecar, sidecar_bytes
+from netapix.formats.description import Description, read_sidecar, sidecar, sidecar_bytes
 from netapix.formats.files import Delivery, Listing
 from netapix.formats.idx import IdxFile
 from netapix.formats.text import read_numbers
+from netapix.spec import Spec
+from netapix.task.classes import as_targets
+from netapix.task.image import FULL_RANGE
+from netapix.task.task import Task
 
 Size: TypeAlias = tuple[int, int]  # width, height
 
 
-def write_samples(out: Path, samples: Iterable[tuple[str, Array]], description: Description) -> int:
-    """Write named rows to a packed file or to a folder, and return their number."""
-    count = 0
+def write_samples(
+    out: Path, samples: Iterable[tuple[str, Array]], description: Description | Callable[[], Description]
+) -> int:
+    """Write named rows to a packed file or to a folder, and return their number. The description may come after them."""
+    described, count = description if callable(description) else lambda: description, 0
     if out.suffix.lower() == ".npt":
         with files.replacing(out) as file:
             for _, row in samples:
                 file.write(raw.to_bytes(row))
                 count += 1
-        files.write_whole(sidecar(out), sidecar_bytes(description))
+        files.write_whole(sidecar(out), sidecar_bytes(described()))
         return count
+    earlier = (
+        {entry.name for entry in files.visible(out) if files.suffix(entry.name) == ".npt"} if out.is_dir() else set()
+    )
     with Delivery(out) as delivery:
         for name, row in samples:
             delivery.write(f"{name}.npt", raw.to_bytes(row))
+            earlier.discard(f"{name}.npt")
             count += 1
-        delivery.write(sidecar(out).name, sidecar_bytes(description))
+        if earlier and read_sidecar(out) != described():
+            raise DataError(
+                f"{out}: this folder holds {counted(len(earlier), 'sample')} of another shape or with other classes, "
+                "which would be taken for these; delete them, or choose another folder with -o"
+            )
+        if earlier:
+            notices.warn(f"{out}: {counted(len(earlier), 'sample')} from before stay among the new ones")
+        delivery.write(sidecar(out).name, sidecar_bytes(described()))
     return count
 
 
@@ -45,24 +62,24 @@ def images_to_npt(
     source: Path, targets: Path | None, out: Path, size: Size | None, channels: int | None, skip_bad: bool
 ) -> int:
     partners = find_targets(targets, out) if targets else None
-    found = pictures.find_images(source, avoid=out)
+    found = decoding.find_images(source if targets or not source.is_dir() else layouts.unwrapped(source), avoid=out)
     partners = partners and files.pair(found, partners)
-    classes, labels = (None, []) if partners else pictures.class_folders(found, avoid=out)
+    classes, labels = (None, []) if partners else layouts.class_folders(found, avoid=out)
     shape = _common_shape(found, size, channels)
 
     if partners is None:
-        description = Description(shape, (len(classes or ()),), classes, RESIZE_RULE)
-        encode = Encoder(str(source), classes or (), description)
+        description = Description(shape, (len(classes or ()),), classes, "crop")
+
     elif files.suffix(partners.names[0]) in images.suffixes():
-        description = Description(shape, _common_shape(partners, size, channels), None, RESIZE_RULE)
+        description = Description(shape, _common_shape(partners, size, channels), None, "crop")
     else:
-        description = Description(shape, read_numbers(partners.root / partners.names[0]).shape, None, RESIZE_RULE)
+        description = Description(shape, read_numbers(partners.root / partners.names[0]).shape, None, "crop")
 
     def target(index: int) -> Array:
         if partners is None:
-            return encode(labels[index])
+            return as_targets(labels[index], description.target_size)
         path = partners.root / partners.names[index]
-        if len(description.target_shape or ()) == 3:
+        if Spec.of(*description.target_shape or ()).is_image:
             return images.read(path, description.target_shape).ravel()
         if len(numbers := read_numbers(path)) != description.target_size:
             raise DataError(
@@ -71,13 +88,16 @@ def images_to_npt(
         return numbers
 
     def row(index: int) -> Array:
-        return np.concatenate([images.read(found.root / found.names[index], shape).ravel(), target(index)])
+        nonlocal description
+        if (picture := images.load(found.root / found.names[index])).is_deep:
+            description = description.replace(levels=FULL_RANGE)  # training then measures the range that is in use
+        return np.concatenate([raw.as_floats(picture.pixels(shape)).ravel(), target(index)])
 
     names = [""] * len(found.names) if out.suffix.lower() == ".npt" else _flat_names(found)
     return write_samples(
         out,
-        ((names[index], values) for index, values in pictures.each_image(row, len(names), "Converting", skip_bad)),
-        description,
+        ((names[index], values) for index, values in decoding.each_image(row, len(names), "Converting", skip_bad)),
+        lambda: description,
     )
 
 
@@ -91,7 +111,7 @@ def find_targets(path: Path, out: Path) -> Listing:
 def _common_shape(found: Listing, size: Size | None, channels: int | None) -> tuple[int, int, int]:
     if size and channels:
         return size[1], size[0], channels
-    outlines = pictures.outlines(found)
+    outlines = decoding.outlines(found)
     sizes = {(outline.width, outline.height): names[0] for outline, names in outlines.items()}
     if size is None and len(sizes) > 1:
         first, second, *_ = (f"{name} is {width}x{height}" for (width, height), name in sizes.items())
@@ -128,8 +148,8 @@ def idx_to_npt(
         raise DataError(f"{labels_path}: labels must be from 0 to {most - 1}, not {numbers.min()} to {numbers.max()}")
     classes = classes or tuple(map(str, range(max(2, int(numbers.max()) + 1))))
     shape = (*pixels.shape, 1) if len(pixels.shape) == 2 else pixels.shape
-    description = Description(shape, (len(classes),), classes, RESIZE_RULE if len(shape) == 3 else None)
-    encode, wanted = Encoder(str(labels_path), classes, description), range(pixels.count)[keep or slice(None)]
+    description = Description(shape, (len(classes),), classes, "crop" if Spec.of(*shape).is_image else None)
+    wanted = range(pixels.count)[keep or slice(None)]
     if not wanted:
         raise DataError(f"{pixels_path}: the range selects none of its {pixels.count:,} images")
 
@@ -141,7 +161,10 @@ def idx_to_npt(
                     raise DataError(f"{pixels_path}: it holds values that are not finite")
                 values = block / np.float32(255) if block.dtype == np.uint8 else block
                 for index in range(max(start, wanted.start), min(start + len(block), wanted.stop)):
-                    yield str(index), np.concatenate([values[index - start], encode(numbers[index])])
+                    yield (
+                        str(index),
+                        np.concatenate([values[index - start], as_targets(numbers[index], description.target_size)]),
+                    )
                 start += len(block)
                 advance(len(block))
 
@@ -150,7 +173,11 @@ def idx_to_npt(
 
 def table_to_npt(path: Path, target: str, ignore: str | None, classify: bool, out: Path) -> int:
     """Values keep their units. Training scales them, since the description names the columns."""
-    source = TableSource(path, Reading(target, ignore, classify))
-    samples, name = source.load(source.known), re.sub(r"^\.+", "", path.stem)
-    rows = (np.concatenate(pair) for pair in zip(samples.inputs, samples.targets, strict=True))
-    return write_samples(out, zip((f"{name}-{line}" for line in source.table.lines), rows, strict=True), source.known)
+    source = TableSource(path, Reading(target, ignore))
+    known, name = source.as_classes() if classify else source.known, re.sub(r"^\.+", "", path.stem)
+    samples = source.load(Task.of(known, Spec.of(known.input_size), Spec.of(known.target_size)))
+    rows = (
+        np.concatenate([x, as_targets(t[0], known.target_size) if known.classes else t])
+        for x, t in zip(samples.inputs, samples.targets, strict=True)
+    )
+    return write_samples(out, zip((f"{name}-{line}" for line in source.table.lines), rows, strict=True), known)

@@ -7,18 +7,22 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, PercentFormatter
 
+from netapix import notices
 from netapix.backends.types import Array
 from netapix.errors import DataError
-from netapix.nn.graph import Graph, shape_text
+from netapix.nn.graph import Graph
 from netapix.nn.layers.linear import Connected, Convolutional
-from netapix.tools.evaluation import MOST_CONFUSED, Evaluation
+from netapix.spec import Spec
+from netapix.task.classes import MOST_CONFUSED
+from netapix.tools.evaluation import Evaluation
 from netapix.tools.figures import COLOURS, caption, drawing
+from netapix.tools.fonts import fonts_for
 
 MOST_FILTERS = 256
 
 
-def plot_evaluation(evaluation: Evaluation, target_names: tuple[str, ...] | None, path: Path) -> None:
-    figures = evaluation.figures
+def plot_evaluation(evaluation: Evaluation, path: Path) -> None:
+    figures, target_names = evaluation.figures, evaluation.target.columns
     if "confusion" in figures:
         _confusion(np.array(figures["confusion"]), figures["classes"], figures["accuracy"], path)
     elif "classes" in figures:
@@ -32,15 +36,22 @@ def plot_evaluation(evaluation: Evaluation, target_names: tuple[str, ...] | None
 def _confusion(counts: Array, classes: list[str], accuracy: float, path: Path) -> None:
     size, shares = len(classes), counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     side = min(11, max(4.4, 2.6 + 0.45 * size))
-    with drawing(path, side + 1.2, side) as figure:
+    ticks = range(0, size, math.ceil(size / 50))
+    names = [caption(classes[tick], 22) for tick in ticks]
+    if undrawable := fonts_for(names, path).lacking:
+        names = [
+            f"class {tick + 1}" if undrawable & set(name) else name for tick, name in zip(ticks, names, strict=True)
+        ]
+        notices.note(
+            f"{path}: no installed font can draw some class names, so they are numbered, in the order of the table"
+        )
+    with drawing(path, side + 1.2, side, names) as figure:
         axes = figure.subplots()
         image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
         figure.colorbar(image, shrink=0.7, format=PercentFormatter(1), label="share of the true class")
-        ticks = range(0, size, math.ceil(size / 50))
-        names = [caption(classes[tick], 22) for tick in ticks]
         slanted = max(map(len, names)) > 3 or size > 25
         axes.set_xticks(
-            ticks, names, rotation=45 * slanted, ha="right" if slanted else "center", rotation_mode="anchor"
+            ticks, names, rotation=45 if slanted else 0, ha="right" if slanted else "center", rotation_mode="anchor"
         )
         axes.set_yticks(ticks, names)
         axes.set(xlabel="predicted", ylabel="true")
@@ -66,8 +77,9 @@ def _show(axes: Axes, image: Array) -> None:
 
 
 def _image_sheet(evaluation: Evaluation, path: Path) -> None:
-    rows = {"input": evaluation.inputs, "output": evaluation.outputs, "target": evaluation.targets}
-    rows = {name: batch for name, batch in rows.items() if batch.ndim == 4}
+    shape = -1, *evaluation.target.spec.shape
+    rows = {"input": evaluation.inputs} if len(evaluation.inputs) else {}
+    rows |= {"output": evaluation.outputs.reshape(shape), "target": evaluation.targets.reshape(shape)}
     count = len(evaluation.outputs)
     with drawing(path, max(4.5, 0.4 + 1.3 * count), 0.5 + 1.3 * len(rows)) as figure:
         for line, (name, batch) in zip(figure.subplots(len(rows), count, squeeze=False), rows.items(), strict=True):
@@ -84,7 +96,10 @@ def _scatter(evaluation: Evaluation, name: str, path: Path) -> None:
         evaluation.outputs.ravel()[::stride],
         evaluation.figures,
     )
-    with drawing(path, 6, 5.6) as figure:
+    if fonts_for([name], path).lacking:
+        notices.note(f"{path}: no installed font can draw the name {name}")
+        name = "value"
+    with drawing(path, 6, 5.6, [name]) as figure:
         axes = figure.subplots()
         ends = min(targets.min(), outputs.min()), max(targets.max(), outputs.max())
         axes.plot(ends, ends, color="#999999", linewidth=1)
@@ -104,14 +119,16 @@ def plot_filters(graph: Graph, path: Path) -> None:
         raise DataError(
             f"{path}: there are no filters to draw; --plot takes an .npw with a connected or convolutional layer"
         )
-    (vertex, layer), shape = found[0], found[0][0].sources[0].shape
+    (vertex, layer), source = found[0], found[0][0].sources[0].spec
+    shape = source.shape
     weights = np.nan_to_num(vertex.slots["weight"].value.numpy())
     if isinstance(layer, Connected):
-        weights, side = weights if layer.transpose else weights.T, math.isqrt(shape[0])
-        shape = shape if len(shape) == 3 else (side, side, 1) if side > 4 and side * side == shape[0] else ()
+        weights, side = weights if layer.transpose else weights.T, math.isqrt(layer.inputs(source))
+        if not source.is_image or layer.along == "channels":
+            shape = (side, side, 1) if side > 4 and side * side == layer.inputs(source) else ()
         weights = weights.reshape(-1, *shape) if shape else weights[None, :, :, None]
     count, height, width, depth = weights.shape
-    title = f"{count} filters of {shape_text(weights.shape[1:])}" if shape else "a row of weights for each output"
+    title = f"{count} filters of {Spec.of(*weights.shape[1:])}" if shape else "a row of weights for each output"
     if depth not in (1, 3):
         weights, title = weights.transpose(0, 3, 1, 2).reshape(-1, height, width, 1), f"{title}, channel by channel"
     tiles = weights[:MOST_FILTERS]
@@ -129,5 +146,5 @@ def plot_filters(graph: Graph, path: Path) -> None:
         axes = figure.subplots()
         _show(axes, sheet)
         figure.suptitle(
-            f"Layer {vertex.index}: {title}" + f" (the first {MOST_FILTERS})" * (len(weights) > MOST_FILTERS)
+            f"Layer {vertex.index}: {title}" + (f" (the first {MOST_FILTERS})" if len(weights) > MOST_FILTERS else "")
         )

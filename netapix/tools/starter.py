@@ -6,12 +6,16 @@ from pathlib import Path
 
 from netapix import notices
 from netapix.backends.types import Shape
-from netapix.data.sources import ImageSource, Reading, TableSource, open_source
+from netapix.data.photos import ImageSource
+from netapix.data.source import Reading
+from netapix.data.sources import is_table, open_source, training_parts
+from netapix.data.tables import TableSource
 from netapix.errors import DataError, counted, listing
 from netapix.formats import npx, table
 from netapix.formats.description import Description
-from netapix.nn.graph import shape_text
 from netapix.notices import printable
+from netapix.spec import Spec
+from netapix.task.task import Task
 
 LARGEST_SIDE = 64  # that photos are resized to
 MOST_NUMBERED_CLASSES = 10
@@ -19,10 +23,10 @@ MOST_NUMBERED_CLASSES = 10
 
 def starter_config(data: Path, target: str | None, ignore: str | None) -> str:
     classify = False
-    if data.suffix.lower() in (*table.SUFFIXES, ".txt") and data.is_file() and target != "input":
+    if is_table(data) and target != "input":
         target, classify = _table_target(table.read(data), target)
-    source = open_source(data, Reading(target, ignore, classify))
-    known = source.known
+    source = open_source(training_parts(data)[0], Reading(target, ignore))
+    known = source.as_classes() if classify else source.known
     if isinstance(source, ImageSource):
         shape = _photo_shape(source)
         known, count = (
@@ -31,7 +35,7 @@ def starter_config(data: Path, target: str | None, ignore: str | None) -> str:
         )
         classify = known.classes is not None
     elif known.input_shape and known.target_shape:
-        samples = source.load(known)
+        samples = source.load(Task.of(known, Spec.of(*known.input_shape), Spec.of(*known.target_shape)))
         count, classify = (
             len(samples),
             known.classes is not None
@@ -86,7 +90,7 @@ def starter_config(data: Path, target: str | None, ignore: str | None) -> str:
 
 def _summary(known: Description, count: int, classify: bool) -> str:
     inputs, outputs = (
-        counted(shape[0], "number") if len(shape) == 1 else f"a {shape_text(shape)} image"
+        counted(shape[0], "number") if len(shape) == 1 else f"a {Spec.of(*shape)} image"
         for shape in (known.input_shape or (), known.target_shape or ())
     )
     if classify:

@@ -2,17 +2,19 @@
 
 import json
 import math
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from netapix.backends.types import Array
+from netapix.backends.types import Array, Shape
 from netapix.errors import TrainingError, WeightsError
 from netapix.formats import resume
 from netapix.formats.description import Description
-from netapix.training.job import Job
+from netapix.model.model import Model, load_model
+from netapix.training import folder
 
 # These say when to stop, or have no bearing on the result, so they may change when a run is resumed.
 FREE_KEYS = ("epochs", "iterations", "patience", "accuracy", "backup", "threads")
@@ -32,22 +34,17 @@ class Position:
     log_size: int = 0
 
 
-def identity(job: Job) -> dict[str, Any]:
-    """What must stay the same for a run to be the same run."""
-    settings = {name: text for name, text in job.settings.as_text().items() if name not in FREE_KEYS}
-    data = [[len(objective.samples), objective.samples.fingerprint] for objective in (job.training, job.validating)]
-    return {"network": job.model._text(), "data": data, "settings": settings}
-
-
-def save(path: Path, job: Job, position: Position, arrays: list[Array]) -> None:
-    facts = identity(job) | {"position": asdict(position), "description": job.model._description.to_json()}
+def save(path: Path, identity: dict[str, Any], model: Model, position: Position, arrays: dict[str, Array]) -> None:
+    """Each array's name starts with its group: `weights/`, `best/`, `average/` or `optimizer/`."""
+    facts = identity | {"position": asdict(position), "description": model.task.description().to_json()}
     resume.write(path, arrays, facts)
 
 
 class Checkpoint:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._values, self._facts = resume.read(path)
+        self._arrays, self._facts = resume.read(path)
+        self.version = 2 if isinstance(self._arrays, dict) else 1
         try:
             self.description = Description.from_json(self._facts["description"])
             self.position = Position(**self._facts["position"])
@@ -59,30 +56,58 @@ class Checkpoint:
         except (KeyError, TypeError, ValueError):
             raise self._damaged() from None
 
-    def arrays_for(self, job: Job, like: list[Array]) -> list[Array]:
-        """The saved arrays in the shapes of `like`, once it is clear that `job` is the run that saved them."""
-        now, saved = json.loads(json.dumps(identity(job))), self._facts
+    def check(self, identity: dict[str, Any]) -> None:
+        """Refuses to go on unless the run that saved this had as much in common with the one at hand."""
+        now, saved = json.loads(json.dumps(identity)), self._facts
         refusal = f"{self._path.parent}: cannot resume this run with"
         remedy = "leave out --resume to start a new run, from last.npw if you wish"
-        if now["network"] != saved.get("network"):
-            raise TrainingError(f"{refusal} another network; {remedy}")
-        if now["data"] != saved.get("data"):
-            raise TrainingError(f"{refusal} other data; {remedy}")
-        for name in sorted({*now["settings"], *saved["settings"]}):
+        for part, words in (("network", "another network"), ("data", "other data")):
+            if part in now and now[part] != saved.get(part):
+                raise TrainingError(f"{refusal} {words}; {remedy}")
+        for name in sorted({*now["settings"], *saved["settings"]}) if "settings" in now else ():
             new, old = (side["settings"].get(name, "its default") for side in (now, saved))
             if new != old:
                 raise TrainingError(f"{refusal} {name} changed from {old} to {new}; {remedy}")
-        sizes, position = [array.size for array in like], self.position
-        counters_agree = (
-            position.batch < job.batches.per_epoch
-            and position.iteration == position.epoch * job.batches.per_epoch + position.batch
-        )
-        if sum(sizes) != len(self._values) or not counters_agree:
+
+    def check_counters(self, per_epoch: int) -> None:
+        position = self.position
+        if position.batch >= per_epoch or position.iteration != position.epoch * per_epoch + position.batch:
             raise self._damaged()
-        return [
-            part.reshape(array.shape)
-            for part, array in zip(np.split(self._values, np.cumsum(sizes)), like, strict=False)
-        ]
+
+    def weights(self, model: Model) -> dict[str, Array]:
+        """All of them. Heavy ones that never change are left out of the state, and come from the run's first file."""
+        shapes = {name: slot.weight.shape for name, slot in model.slots.items()}
+        if not isinstance(self._arrays, dict):
+            return self._version_1(shapes, sum(map(math.prod, shapes.values())))
+        if absent := [name for name in shapes if f"weights/{name}" not in self._arrays]:
+            first = load_model(self._path.with_name(folder.FIRST), "reference")
+            if first.text != model.text:
+                raise TrainingError(
+                    f"{self._path.with_name(folder.FIRST)}: this is not the file that the run started with"
+                )
+            self._arrays |= {f"weights/{name}": first.slots[name].value.data for name in absent}
+        return self.group("weights", shapes, model)
+
+    def group(self, group: str, shapes: Mapping[str, Shape], model: Model) -> dict[str, Array]:
+        if isinstance(self._arrays, dict):
+            found = {name: self._arrays.get(f"{group}/{name}", np.empty(0)) for name in shapes}
+            if any(found[name].shape != shape for name, shape in shapes.items()):
+                raise self._damaged()
+            return found
+        if group == "optimizer":
+            return self._version_1(shapes, 2 * sum(slot.size for slot in model.slots.values()))
+        everything = self._version_1({name: slot.weight.shape for name, slot in model.slots.items()}, 0)
+        return {name: everything[name] for name in shapes}
+
+    def _version_1(self, shapes: Mapping[str, Shape], start: int) -> dict[str, Array]:
+        """It holds all the best weights, all the current ones and the optimizer's state, back to back."""
+        assert not isinstance(self._arrays, dict)
+        arrays = {}
+        for name, shape in shapes.items():
+            if (stop := start + math.prod(shape)) > len(self._arrays):
+                raise self._damaged()
+            arrays[name], start = self._arrays[start:stop].reshape(shape), stop
+        return arrays
 
     def _damaged(self) -> WeightsError:
         return WeightsError(f"{self._path}: this file is damaged; start a new run from last.npw")

@@ -15,12 +15,12 @@ def lower_rate(job: Job) -> str:
 def diagnose(job: Job) -> str | None:
     trained, _ = job.batches.split.parts(0)
     numbers = trained[:: max(1, len(trained) // PROBES)][:PROBES]
-    answers = list(job.training.answers(numbers[: max(8, 2**22 // job.training.samples.targets.shape[1])]))
-    outputs, targets = (np.concatenate([answer[side] for answer in answers]) for side in (0, 1))
+    answers = list(job.training.answers(numbers[: max(8, 2**22 // job.model.task.target.spec.size)]))
+    outputs, targets = (np.concatenate(side) for side in list(zip(*answers, strict=True))[:2])
     wanted = np.ptp(targets, axis=0) > 0
     with np.errstate(all="ignore"):
         stuck = np.ptp(outputs, axis=0) <= 1e-6 * np.abs(outputs).max()
-    activation = job.model.network._wiring.final_activation()
+    activation = job.model.network.graph.final_activation()
     advice = lower_rate(job)
     if activation == "relu":
         ending = (
@@ -30,7 +30,7 @@ def diagnose(job: Job) -> str | None:
     if len(outputs) > 1 and wanted.any() and stuck.all():
         return f"the outputs have died: they no longer depend on the input. To train this network, {advice}"
     dead = np.flatnonzero(wanted & (outputs == 0).all(axis=0))
-    if activation == "relu" and len(dead) and len(outputs) >= 8 and len(job.model.network.output_shape) == 1:
+    if activation == "relu" and len(dead) and len(outputs) >= 8 and job.model.task.target.spec.is_vector:
         finding = f"{len(dead)} of {outputs.shape[1]} outputs have died ({listing(dead.tolist())})"
         return f"{finding}: they are 0 for every input. To train them, {advice}"
     return None

@@ -13,7 +13,8 @@ from netapix import notices
 from netapix.errors import TrainingError
 from netapix.formats.files import DRAFT, blamed_on, write_whole
 
-STATE, LOG, BEST, LAST, LOCK = "resume.state", "train.log", "best.npw", "last.npw", ".lock"
+STATE, LOG, LOCK = "resume.state", "train.log", ".lock"
+FIRST, BEST, LAST = "0.npw", "best.npw", "last.npw"
 _RUN_FILE = re.compile(rf"[0-9]+\.npw|{re.escape(BEST)}|{re.escape(LAST)}|{re.escape(LOG)}")
 
 

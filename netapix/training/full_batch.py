@@ -13,16 +13,16 @@ CHUNK_VALUES = 2**23  # activations in one chunk of the data
 class FullBatchRun(Run):
     """SciPy keeps its search's memory to itself, so only the start is saved. Resuming retraces the same steps."""
 
-    def _make_optimizer(self) -> None:
+    def _prepare(self) -> None:
         l1, l2 = self.job.settings.penalties
         self._search = optim.LBFGS(self.job.model.network.parameters(), weight_decay=l2, l1=l1)
 
-    def _buffers(self) -> list[Array]:
-        return self._weights
+    def _state(self) -> dict[str, dict[str, Array]]:
+        return {}
 
-    def _save_state(self, weights: list[Array]) -> None:
+    def _save_state(self) -> None:
         if self.position.iteration == 0:
-            super()._save_state(weights)
+            super()._save_state()
 
     def _train(self) -> str:
         job, reasons = self.job, ["L-BFGS can lower the error no further"]
@@ -46,13 +46,12 @@ class FullBatchRun(Run):
         """The mean loss over the training part. Its gradient adds up chunk by chunk, so memory stays flat."""
         job, objective = self.job, self.job.training
         network, backend, (trained, _) = objective.network, objective.backend, job.batches.split.parts(0)
-        chunk = max(2, CHUNK_VALUES // sum(vertex.size for vertex in (network._wiring.input, *network._wiring.layers)))
+        chunk = max(2, CHUNK_VALUES // sum(network.graph.working_values()))
         total = 0.0
-        for picks in objective.picks(trained[job.ranks.share(len(trained))], chunk):
-            weights = None
-            if job.class_weights is not None and objective.samples.labels is not None:
-                weights = backend.from_numpy(job.class_weights[objective.samples.labels[backend.to_numpy(picks)[:, 0]]])
-            result, share = objective.forward(picks, True, None, weights), len(picks) / len(trained)
+        for batch in objective.feed.batches(trained[job.ranks.share(len(trained))], chunk):
+            if job.sample_weights is not None:
+                batch = batch._replace(weights=backend.from_numpy(job.sample_weights[backend.to_numpy(batch.rows)]))
+            result, share = objective.forward(batch, True), len(batch.rows) / len(trained)
             total += share * result.total().item()
             result.backward(*[backend.from_numpy(np.array(share, np.float32))] * 2)
         if job.ranks.size > 1:

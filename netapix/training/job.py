@@ -6,31 +6,36 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from netapix import limits
-from netapix.autograd.graph import no_grad
+from netapix.autograd.operands import SOFTMAXES
 from netapix.backends import get_backend
 from netapix.backends.types import Array
-from netapix.data.samples import Samples, blocks, measure
-from netapix.data.sources import Data, Reading, Source, open_source
+from netapix.data.samples import Samples
+from netapix.data.source import Reading, Source
+from netapix.data.sources import Data, open_source, training_parts
 from netapix.errors import ConfigError
 from netapix.formats import npx
 from netapix.formats.description import Description
 from netapix.model.building import Blueprint, build
-from netapix.model.config import Config, checked_settings, read_config
-from netapix.model.model import Model, load_model
+from netapix.model.config import checked_settings, read_config
+from netapix.model.expansion import Expansion
+from netapix.model.model import Model, load_model, task_of
 from netapix.model.settings import LossKeys
-from netapix.nn.graph import Graph, shape_text
-from netapix.nn.layers.normalization import Normalize
-from netapix.nn.network import Network
+from netapix.nn.graph import Graph, Vertex
+from netapix.nn.placement import graph_of
 from netapix.nn.template import Template
-from netapix.training.batches import Batches, Split
-from netapix.training.inheritance import adopt_weights, inherit_description
-from netapix.training.objective import Objective, are_classes
+from netapix.nn.weights import Fans
+from netapix.training import frozen, settling
+from netapix.training.adoption import adopt_weights
+from netapix.training.batches import Batches
+from netapix.training.checkpoint import FREE_KEYS, Checkpoint
+from netapix.training.objective import Objective
+from netapix.training.preparation import prepare_layers
 from netapix.training.ranks import Ranks
+from netapix.training.split import Split
 
 
 @dataclass
@@ -48,157 +53,172 @@ class Request:
     skip_bad: bool = False
 
 
-class Job:
-    """A model ready to train, with its data. `resumed` is the description of a run that is being continued."""
+class Score(NamedTuple):
+    error: float
+    accuracy: float | None
 
-    def __init__(self, request: Request, ranks: Ranks, resumed: Description | None = None) -> None:
+
+class Job:
+    """A model ready to train, with its data."""
+
+    def __init__(self, request: Request, ranks: Ranks, resumed: Checkpoint | None = None) -> None:
         self.request, self.ranks = request, ranks
         config = read_config(request.network, request.overrides) if isinstance(request.network, Path) else None
         settings = self.settings = config.settings if config else checked_settings(request.overrides)
         self._config, self.source = config, config.source if config else "the network"
         backend = get_backend(request.device, min(settings.threads or 2**31, ranks.cores()))
         start = load_model(request.weights, "reference") if request.weights and not resumed else None
-        inherited = resumed or (start._description if start else None)
+        earlier = start.task if start else None
 
-        reading = Reading(settings.target, settings.ignore, self._wants_classes(config), request.skip_bad)
-        source = open_source(request.data, reading)
-        graph, loss = self._blueprint(config, source, inherited)
+        data, validation = training_parts(request.data)
+        validation = validation if request.validation is None else request.validation  # type: ignore[assignment]
+        reading = Reading(settings.target, settings.ignore, request.skip_bad)
+        source = open_source(data, reading)
+        found, blueprint = self._blueprint(
+            source, resumed.description if resumed else earlier and earlier.description()
+        )
+        graph, loss, self.members = blueprint.graph, blueprint.loss, blueprint.members
         self._check_settings(graph)
-        network = Network._initialised(graph, settings.seed, settings.init, backend)
+        network = blueprint.network(settings.seed, settings.init, backend)
         if not network.parameters():
             raise ConfigError(f"{self.source}: there is nothing to train: no layer has weights that are not frozen")
-        if start and request.weights:
-            adopt_weights(network, start.network._wiring, request.weights, request.partial)
 
-        description = inherit_description(source.known, inherited, network)
-        samples = source.load(description)
-        description = _with_classes(description, samples, Model(network, None, loss), reading.autoencoder)
-        self.batches = Batches(Split(samples, settings, hold_out=request.validation is None), settings)
+        if not settings.decay_biases:
+            for slot in graph.owners():
+                slot.value.decays = isinstance(slot.weight.start, Fans)
+
+        if resumed:
+            resumed.check({"network": Model(network, None, loss).text})
+            task = task_of(graph, resumed.description)
+        else:
+            task = settling.proposed_task(found, source, graph, settings)
+            task = settling.inheriting(task, earlier) if earlier else task
+        samples = source.load(task)
+        settling.check_targets(samples, graph, loss, self.source)
+        if not (task.classes or settling.are_classes(samples, task, loss)):
+            samples.labels = None
+        split = Split(samples, settings, hold_out=validation is None)
+        task = settling.measured_task(task, source, samples, split.learnt_from(), graph, loss, earlier)
+        self.model = Model(network, task, loss)
+        held = samples if validation is None else open_source(validation, reading).load(task)
+        self._data = [[len(part), part.fingerprint] for part in (samples, held)]
+        self.files = [part.file for part in (samples, held) if part.file]
+        self.sample_weights = self._sample_weights(samples, split.learnt_from())
+        self.batches = Batches(split, settings, graph.input.shape, self.sample_weights, len(samples))
+
+        if resumed:
+            self._restore(resumed, samples, held)
+        elif start and request.weights:
+            adopt_weights(self.model, start, request.weights, request.partial)
         self._check_memory(graph)
-        trained, _ = self.batches.split.parts(0)
-        if description.columns and not (inherited and inherited.input_size == description.input_size):
-            description = _with_scaling(description, samples, trained, graph)
+        self.training = Objective(self.model, samples.encoded(task))
+        self.validating = self.training if held is samples else Objective(self.model, held.encoded(task))
+        prepare_layers(self.training, self.validating, settings, None if resumed else split.learnt_from(), self.source)
 
-        self.model = Model(network, description, loss)
-        self.training = self.validating = Objective(self.model, samples.scaled(description))
-        if request.validation is not None:
-            held = open_source(request.validation, reading).load(description)
-            self.validating = Objective(self.model, held.scaled(description))
-        self.class_weights = self._class_weights(trained)
-        self._check_moves()
-        if not resumed:
-            self._measure_normalizers(trained)
+    def identity(self) -> dict[str, Any]:
+        """What must stay the same for a run to be the same run."""
+        settings = {name: text for name, text in self.settings.as_text().items() if name not in FREE_KEYS}
+        return {"network": self.model.text, "data": self._data, "settings": settings}
 
-    def held_out(self, epoch: int) -> Array:
-        if self.validating is self.training:
-            return self.batches.split.parts(epoch)[1]
-        return np.arange(len(self.validating.samples))
+    def held_out(self, epoch: int) -> list[tuple[Array, Vertex | None]]:
+        """The samples to validate on, and with folds the copy that has not seen them."""
+        if self.validating is not self.training:
+            return [(np.arange(len(self.validating.samples)), None)]
+        return [
+            (self.batches.split.parts(epoch, fold)[1], member) for fold, member in enumerate(self.members or [None])
+        ]
 
-    def _wants_classes(self, config: Config | None) -> bool:
-        if config:
-            return config.wants_classes()
-        template = self.request.network
-        assert isinstance(template, Template)
-        softmax = template.input_shape is not None and template._graph().final_activation() == "softmax"
-        return softmax or self.request.loss.activation in ("entropy", "binary")
-
-    def _blueprint(self, config: Config | None, source: Source, inherited: Description | None) -> Blueprint:
-        known = source.known
-        if inherited and inherited.classes and known.classes and set(known.classes) <= set(inherited.classes):
-            known = known.replace(target_shape=inherited.target_shape)
-        if config:
-            if config.loss.activation == "binary" and len(known.classes or ()) == 2:
-                known = known.replace(target_shape=(1,))
-            return build(config, known)
-        assert isinstance(self.request.network, Template)
-        graph = self.request.network._graph(known.input_shape)
-        return Blueprint(graph, self.request.loss.resolved(graph.final_activation()))
-
-    def _check_settings(self, graph: Graph) -> None:
-        settings, shape = self.settings, graph.input.shape
-        if settings.target == "input" and graph.output.size != graph.input.size:
-            raise ConfigError(
-                f"{self.source}: "
-                f"target=input needs as many outputs as inputs, not {graph.output.size} and {graph.input.size}"
-            )
-        if (settings.flip or settings.shift) and len(shape) != 3:
-            raise ConfigError(f"{self.source}: flip and shift need images; set width, height and channels in [config]")
-        if settings.shift and settings.shift >= max(shape[:2]):
-            raise ConfigError(
-                f"{self.source}: shift={settings.shift} would move a {shape_text(shape)} image out of view"
-            )
-        if settings.learning == "lbfgs" and any(layer.random for layer in graph.layers.values()):
-            raise ConfigError(f"{self.source}: L-BFGS needs the same loss at every step: remove [dropout]")
-
-    def _check_moves(self) -> None:
-        output = self.model.network.output_shape
-        if (self.settings.flip or self.settings.shift) and len(output) == 3 and not self.training.target_moves:
-            raise ConfigError(f"{self.source}: flip and shift need an image target to be as wide and high as its input")
-
-    def _check_memory(self, graph: Graph) -> None:
-        batch = 1 if self.settings.learning == "lbfgs" else math.ceil(self.batches.size / self.ranks.size)
-        copies = 70 if self.settings.learning == "lbfgs" else 8
-        values = copies * graph.parameter_count() + 2 * batch * sum(
-            vertex.size for vertex in (graph.input, *graph.layers)
+    def score(self, epoch: int) -> Score:
+        parts = (
+            self.validating.sums(rows[self.ranks.share(len(rows))], member) for rows, member in self.held_out(epoch)
         )
-        limits.require_memory(
-            4 * values,
-            f"{self.source}: training this network at batch={batch}",
-            "lower batch, or make its layers smaller",
-        )
-
-    def _class_weights(self, trained: Array) -> Array | None:
-        if not self.settings.balance:
-            return None
-        if (labels := self.training.samples.labels) is None:
-            raise ConfigError(f"{self.source}: balance=1 needs targets that are classes")
-        counts = np.bincount(labels[trained], minlength=labels.max() + 1)
-        return (len(trained) / (np.count_nonzero(counts) * np.maximum(counts, 1))).astype(np.float32)
-
-    def _measure_normalizers(self, trained: Array) -> None:
-        network = self.model.network
-        for vertex, layer in network._wiring.layers.items():
-            if not isinstance(layer, Normalize):
-                continue
-            wanted = [
-                role
-                for role, start in (("mean", 0), ("std", 1))
-                if getattr(layer, role) is None and (vertex.slots[role].value.numpy() == start).all()
-            ]
-            if wanted:
-                with no_grad():
-                    outcomes = (
-                        network._run(self.training.inputs(picks), False, until=vertex.sources[0])
-                        for picks in self.training.picks(trained)
-                    )
-                    scaling = measure(outcome.output.numpy().reshape(-1, vertex.shape[-1]) for outcome in outcomes)
-                for role in wanted:
-                    vertex.slots[role].value.data = np.array(getattr(scaling, role))
+        count, error, hits = self.ranks.add_up(sum(parts, np.zeros(3))).tolist()
+        return Score(error / count, hits / count if self.model.task.classes else None)
 
     def config_bytes(self) -> bytes:
         """A config that repeats this run."""
         if (config := self._config) is None:
-            sections = self.model._sections()
-            sections[0].values |= npx.section("config", **self.settings.as_text()).values
+            sections, settings = self.model.sections(), self.settings.as_text()
+            settings.pop("folds", None)  # the sections have the copies spelled out
+            sections[0].values |= npx.section("config", **settings).values
             return npx.dump(sections).encode()
         return npx.dump(config.sections).encode() if self.request.overrides else Path(config.source).read_bytes()
 
+    def _blueprint(self, source: Source, earlier: Description | None) -> tuple[Description, Blueprint]:
+        """What the data holds, which depends on whether the network classifies; and the network, sized by that."""
+        config, template, graph = self._config, self.request.network, None
+        if config:
+            keys, activation = config.loss, Expansion(config, npx.Problems(config.source)).final_activation()
+        else:
+            assert isinstance(template, Template)
+            graph = graph_of(template, source.known.input_shape)
+            keys, activation = self.request.loss, graph.final_activation()
+        binary = keys.activation == "binary"
+        classifies = binary or keys.activation == "entropy" or activation in SOFTMAXES
+        found = settling.with_known_classes(source.as_classes(binary) if classifies else source.known, earlier)
+        if config:
+            blueprint = build(
+                config, found.replace(target_shape=(1,)) if binary and len(found.classes or ()) == 2 else found
+            )
+        else:
+            assert graph
+            blueprint = Blueprint(graph, keys.resolved(activation))
+        return found, blueprint.with_folds(self.settings.folds)
 
-def _with_classes(description: Description, samples: Samples, model: Model, autoencoder: bool) -> Description:
-    """Classes that lack a name for each output are numbered. Samples keep their labels only if they are classes."""
-    size, classes = description.target_size, description.classes
-    if len(classes or ()) not in (size, 2 * (size == 1)) or not classes:
-        classes = tuple(map(str, range(max(2, size)))) if are_classes(samples, model) else None
-    if autoencoder or classes is None:
-        classes = samples.labels = None
-    return description.replace(classes=classes, autoencoder=autoencoder or None)
+    def _restore(self, resumed: Checkpoint, samples: Samples, held: Samples) -> None:
+        identity, task = self.identity(), self.model.task
+        if resumed.version == 1:
+            identity["data"] = [
+                [len(part), part.version_1_fingerprint(task.target.spec.size)] for part in (samples, held)
+            ]
+            if samples.inputs.dtype == np.float32 and task.image_input.resize and not samples.file:
+                del identity["data"]  # deep images, which version 1 rounded to 8 bits
+        resumed.check(identity)
+        resumed.check_counters(self.batches.per_epoch)
+        for name, values in resumed.weights(self.model).items():
+            self.model.slots[name].value.data = values
 
+    def _check_settings(self, graph: Graph) -> None:
+        settings, spec = self.settings, graph.input.spec
+        if settings.target == "input" and graph.output.size != spec.size:
+            raise ConfigError(
+                f"{self.source}: target=input needs as many outputs as inputs, not {graph.output.size} and {spec.size}"
+            )
+        if settings.augmentations and not spec.is_image:
+            raise ConfigError(
+                f"{self.source}: {' and '.join(settings.augmentations)} need images; set width, height and channels in [config]"
+            )
+        if settings.shift and settings.shift >= max(spec.shape[:2]):
+            raise ConfigError(f"{self.source}: shift={settings.shift} would move a {spec} image out of view")
+        output = graph.output_spec()
+        if (
+            settings.augmentations
+            and output.is_image
+            and output.size != spec.size
+            and output.shape[:2] != spec.shape[:2]
+        ):
+            raise ConfigError(f"{self.source}: augmentation needs an image target to be as wide and high as its input")
+        if settings.learning == "lbfgs" and any(layer.random for layer in graph.layers.values()):
+            raise ConfigError(f"{self.source}: L-BFGS needs the same loss at every step: remove [dropout]")
 
-def _with_scaling(description: Description, samples: Samples, trained: Array, graph: Graph) -> Description:
-    """A table's columns are standardised. So is a number to predict, unless an activation bounds the output."""
-    inputs, targets = (
-        measure(values[trained[block]] for block in blocks(len(trained), values.shape[1]))
-        for values in (samples.inputs, samples.targets)
-    )
-    free = description.classes is None and graph.final_activation() == "linear"
-    return description.replace(input_scaling=inputs, target_scaling=targets if free else None)
+    def _check_memory(self, graph: Graph) -> None:
+        batch = 1 if self.settings.learning == "lbfgs" else math.ceil(self.batches.size / self.ranks.size)
+        copies = 70 if self.settings.learning == "lbfgs" else 8
+        trained = sum(parameter.size for parameter in self.model.network.parameters())
+        fixed, values = set(frozen.frozen_start(graph)), graph.working_values()
+        # Only the layers that learn keep their values for the backward pass.
+        kept = sum(own for own, vertex in zip(values, (graph.input, *graph.layers), strict=True) if vertex not in fixed)
+        held = kept / self.settings.folds + (max(values) if fixed else 0)
+        self.require_memory(4 * (copies * trained + graph.parameter_count() + 2 * batch * held), batch)
+
+    def require_memory(self, size: float, batch: int) -> None:
+        what = f"{self.source}: training this network at batch={batch}"
+        self.model.network.backend.require_memory(size, what, "lower batch, or make its layers smaller")
+
+    def _sample_weights(self, samples: Samples, trained: Array) -> Array | None:
+        if not self.settings.balance:
+            return None
+        if (labels := samples.labels) is None:
+            raise ConfigError(f"{self.source}: balance=1 needs targets that are classes")
+        counts = np.bincount(labels[trained], minlength=labels.max() + 1)
+        return (len(trained) / (np.count_nonzero(counts) * np.maximum(counts, 1))).astype(np.float32)[labels]

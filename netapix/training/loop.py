@@ -1,27 +1,30 @@
 """The training loop."""
 
+import contextlib
 import math
 import time
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from netapix import notices, optim
-from netapix.backends.memory import Pool
 from netapix.backends.types import Array
-from netapix.errors import TrainingError
+from netapix.errors import TrainingError, counted
 from netapix.formats import log
 from netapix.training import checkpoint, folder
+from netapix.training.averaging import Average, changing_buffers
+from netapix.training.batches import Batch
 from netapix.training.checkpoint import Checkpoint, Position
 from netapix.training.diagnosis import diagnose, lower_rate
-from netapix.training.job import Job
-from netapix.training.objective import Score
+from netapix.training.job import Job, Score
 from netapix.training.schedule import Schedule
 from netapix.training.step import LONGEST_BURST, Step
 
 BURST_SECONDS = 0.05  # between looks at the losses, the screen and the keyboard
 CHECKPOINT_SECONDS = 60
+HEAVY_BYTES = 2**23  # of weights that never change: more are not written again with every checkpoint
+HEAVY_SECONDS = 600  # between two saves of the model files that hold them
 DEFAULT_PATIENCE = 10
 INTERRUPTED = "it was interrupted"
 
@@ -47,22 +50,45 @@ class Summary(NamedTuple):
     validated: bool
 
 
+def optimizer_for(job: Job) -> optim.Optimizer:
+    settings, parameters = job.settings, job.model.network.parameters()
+    (l1, l2), rate, clip = settings.penalties, settings.rate, settings.clip or None
+    if settings.learning == "adamw":
+        decay = 0.01 if settings.decay is None else settings.decay
+        return optim.AdamW(parameters, rate, weight_decay=decay, l1=l1, l2=l2, clip=clip)
+    if settings.learning == "adam":
+        return optim.Adam(parameters, rate, weight_decay=l2, l1=l1, clip=clip)
+    kind: Any = {"sgd": optim.SGD, "rmsprop": optim.RMSProp, "gradient": optim.Gradient}[settings.learning]
+    return kind(parameters, rate, momentum=settings.momentum, weight_decay=l2, l1=l1, clip=clip)
+
+
 class Run:
     """Trains a job. With an output folder `out`, which the caller has locked, it also logs and saves."""
 
     def __init__(self, job: Job, out: Path | None, watcher: Watcher) -> None:
-        self.job, self.watcher = job, watcher
+        self.job, self.watcher, self._backend = job, watcher, job.training.backend
         self.out = out if job.ranks.leads else None
         self.schedule = Schedule(job.settings, job.batches.per_epoch)
         self.position = Position(job.settings.rate)
-        self.validates = len(job.held_out(0)) > 0
-        self.best = job.model._arrays()
+        self.validates = any(len(rows) for rows, _ in job.held_out(0))
         self.steps: dict[int, Step] = {}  # by batch size
-        self._weights = [slot.value.data for slot in job.model.network._wiring.owners()]
-        self._make_optimizer()
-        self._pool, self._burst, self._warned = Pool(), 1, False
+        self._weights = changing_buffers(job.model)
+        self._average = Average(job.model, job.settings.average) if job.settings.average else None
+        self.best = self.latest()
+        self._fixed = {name: slot.value for name, slot in job.model.slots.items() if name not in self._weights}
+        self._heavy = 4 * sum(tensor.size for tensor in self._fixed.values()) > HEAVY_BYTES
+        self._pool, self._burst, self._warned = self._backend.new_pool(), 1, False
         self._log: folder.LogFile | None = None
-        self._saved_at, self._saving_took, self._best_is_saved = time.monotonic(), 0.0, False
+        self._saved_at = self._models_saved_at = time.monotonic()
+        self._saving_took, self._best_is_saved = 0.0, False
+        self._prepare()
+
+    def latest(self) -> dict[str, Array]:
+        """A copy of the weights that change, or of their average if one is kept."""
+        arrays = self._on_host(self._average.buffers if self._average else self._weights)
+        if not all(np.isfinite(array).all() for array in arrays.values()):
+            raise self._diverged(f"a weight is NaN or infinite after iteration {self.position.iteration - 1}")
+        return arrays
 
     def begin(self) -> None:
         """Start a new run, setting any earlier one aside."""
@@ -72,16 +98,20 @@ class Run:
             if home := folder.set_aside(out):
                 notices.note(f"Moved the earlier run to {home}")
             folder.keep_parameters(out, *parameters)
-            self.job.model._save(out / "0.npw")
+            self.job.model.save(out / folder.FIRST)
             self._log = folder.LogFile(out / folder.LOG, 0)
         self._save()
 
     def resume(self, saved: Checkpoint) -> None:
-        buffers, backend = self._buffers(), self.job.training.backend
-        arrays = saved.arrays_for(self.job, [*self.best, *buffers])
-        self.best, self.position = arrays[: len(self.best)], saved.position
-        for array, buffer in zip(arrays[len(self.best) :], buffers, strict=True):
-            backend.write(array, buffer)
+        """The job has put the saved weights in place."""
+
+        def group(name: str, buffers: dict[str, Array]) -> dict[str, Array]:
+            return saved.group(name, {own: buffer.shape for own, buffer in buffers.items()}, self.job.model)
+
+        self.best, self.position = group("best", self._weights), saved.position
+        for name, buffers in self._state().items():
+            for own, values in group(name, buffers).items():
+                self._backend.write(values, buffers[own])
         if self.out:
             self._log = folder.LogFile(self.out / folder.LOG, self.position.log_size)
 
@@ -89,7 +119,7 @@ class Run:
         """Go on until there is a reason to stop. The model is left with the last weights, and `best` with the best."""
         self.watcher.started(self)
         reason = self._train()
-        self._save()
+        self._save(final=True)
         position = self.position
         if reason != INTERRUPTED:
             self._warn_if_dead()
@@ -100,6 +130,12 @@ class Run:
                 self._save_best()
         return Summary(reason, position, self.validates)
 
+    def improves(self, score: Score, position: Position) -> bool:
+        rule = self.job.settings.best
+        if rule == "accuracy" and score.accuracy is not None and position.best_epoch:
+            return (score.accuracy, -score.error) > (position.best_accuracy, -position.best_error)
+        return rule == "last" or score.error < position.best_error
+
     def close(self) -> None:
         if self._log:
             self._log.close()
@@ -107,52 +143,39 @@ class Run:
     def burst(self) -> int:
         """Make a moment's worth of updates within the epoch, do what is due after them, and return their number."""
         job, position, started = self.job, self.position, time.perf_counter()
-        picks, seeds = job.batches.take(position.epoch, position.batch, self._burst_length())
-        step = self._step(picks.shape[1])
-        count = min(len(picks), step.longest)
+        batches, seeds = job.batches.take(position.epoch, position.batch, self._burst_length())
+        step = self._step(batches)
+        count = min(len(seeds), step.longest)
         rates = self.schedule.rates(position.rate, position.iteration, count)
-        errors = step.run(
-            picks[:count], seeds[:count], self._optimizer._pace(rates, position.iteration + 1 + np.arange(count))
-        )
+        errors = step.run(batches, seeds, rates, position.iteration)
+        for file in job.files:
+            file.check()
+        if not math.isfinite(sum(errors)):
+            # A replay cannot raise. If the samples are to blame, as a token out of range is, an eager pass says so.
+            job.training.sums(batches.rows[np.isfinite(errors).argmin()].ravel())
         self._record(errors, float(rates[-1]))
-        self._burst = max(
-            1, min(4 * self._burst, int(BURST_SECONDS * count / (time.perf_counter() - started)), LONGEST_BURST)
-        )
+        fitting = int(BURST_SECONDS * count / (time.perf_counter() - started))
+        self._burst = max(1, min(4 * self._burst, fitting, LONGEST_BURST))
         self._after_updates()
         return count
 
-    def _make_optimizer(self) -> None:
-        settings, parameters = self.job.settings, self.job.model.network.parameters()
-        (l1, l2), rate, clip = settings.penalties, settings.rate, settings.clip or None
-        if settings.learning == "adamw":
-            decay = 0.01 if settings.decay is None else settings.decay
-            self._optimizer: optim.Optimizer = optim.AdamW(
-                parameters, rate, weight_decay=decay, l1=l1, l2=l2, clip=clip
-            )
-        elif settings.learning == "adam":
-            self._optimizer = optim.Adam(parameters, rate, weight_decay=l2, l1=l1, clip=clip)
-        else:
-            kind: type[optim.SGD | optim.Gradient | optim.RMSProp]
-            kind = (
-                optim.SGD
-                if settings.learning == "sgd"
-                else optim.RMSProp
-                if settings.learning == "rmsprop"
-                else optim.Gradient
-            )
-            self._optimizer = kind(parameters, rate, momentum=settings.momentum, weight_decay=l2, l1=l1, clip=clip)
+    def _prepare(self) -> None:
+        """The step is recorded at once, so that whatever is wrong with it shows before the folder is touched."""
+        self._optimizer = optimizer_for(self.job)
+        self._step(self.job.batches.take(0, 0, 1)[0])
 
-    def _buffers(self) -> list[Array]:
-        return [*self._weights, *self._optimizer._memory()]
+    def _state(self) -> dict[str, dict[str, Array]]:
+        """Besides the weights, by group."""
+        state = {"optimizer": {str(index): buffer for index, buffer in enumerate(self._optimizer.state())}}
+        return state | {"average": self._average.buffers} if self._average else state
 
-    def _step(self, batch: int) -> Step:
-        job = self.job
-        if batch not in self.steps:
-            summed = job.settings.learning == "gradient"
-            self.steps[batch] = Step(
-                job.training, self._optimizer, job.ranks, batch, summed, job.class_weights, self._pool
-            )
-        return self.steps[batch]
+    def _on_host(self, buffers: dict[str, Array]) -> dict[str, Array]:
+        return {name: self._backend.to_numpy(buffer) for name, buffer in buffers.items()}
+
+    def _step(self, like: Batch) -> Step:
+        if (size := like.rows.shape[2]) not in self.steps:
+            self.steps[size] = Step(self.job, self._optimizer, self._average, like, self._pool)
+        return self.steps[size]
 
     def _train(self) -> str:
         while not (reason := self._reason_to_stop()):
@@ -193,7 +216,7 @@ class Run:
         last = position.iteration - 1
         backing_up = backup and last > 0 and last % backup == 0
         if backing_up and self.out:
-            self.job.model._save(self.out / f"{last}.npw", self._finite_weights())
+            self.job.model.save(self.out / f"{last}.npw", self.latest())
         epoch_over = position.batch == self.job.batches.per_epoch
         if epoch_over:
             self._end_epoch()
@@ -226,14 +249,15 @@ class Run:
         job, position = self.job, self.position
         if not self.validates:
             return Score(position.error_sum / position.batch, None)
-        score = job.validating.score(job.held_out(position.epoch), job.ranks)
+        with self._average.in_place_of_the_weights() if self._average else contextlib.nullcontext():
+            score = job.score(position.epoch)
         if not math.isfinite(score.error):
             raise self._diverged(f"the validation loss is {score.error} after iteration {position.iteration - 1}")
         return score
 
     def _consider(self, score: Score, position: Position, epoch: int) -> None:
-        if score.error < position.best_error:
-            self.best, self._best_is_saved = self._finite_weights(), False
+        if self.improves(score, position):
+            self.best, self._best_is_saved = self.latest(), False
             position.best_error, position.best_epoch = score.error, epoch
             position.best_accuracy = math.nan if score.accuracy is None else score.accuracy
 
@@ -245,7 +269,7 @@ class Run:
         if settings.accuracy is not None and position.best_error <= settings.accuracy:
             return f"the error is down to accuracy={settings.accuracy:g}"
         if patience and position.epoch - position.best_epoch >= patience:
-            return f"the error has not fallen for {patience} epoch{'s' * (patience > 1)}"
+            return f"the error has not fallen for {counted(patience, 'epoch')}"
         return INTERRUPTED if self.job.ranks.add_up(np.array([self.watcher.interrupted], np.int32))[0] else None
 
     def _warn_if_dead(self) -> None:
@@ -256,39 +280,49 @@ class Run:
     def _diverged(self, finding: str) -> TrainingError:
         if self.position.best_epoch:
             self._save_best()
-        kept = f". The last good weights are in {self.out / folder.LAST}" if self.out else ""
+        saved = [
+            self.out / name
+            for name in (folder.LAST, folder.BEST, folder.FIRST)
+            if self.out and (self.out / name).exists()
+        ]
+        kept = f". The last good weights are in {saved[0]}" if saved else ""
         return TrainingError(
             f"{self.job.source}: {finding}, which is not finite; {lower_rate(self.job)}, or set clip=1{kept}"
         )
-
-    def _finite_weights(self) -> list[Array]:
-        arrays = self.job.model._arrays()
-        if not all(np.isfinite(array).all() for array in arrays):
-            raise self._diverged(f"a weight is NaN or infinite after iteration {self.position.iteration - 1}")
-        return arrays
 
     def _write(self, lines: str) -> None:
         if self._log:
             self._log.write(lines)
 
-    def _save(self) -> None:
-        """The state is written last and stands alone. Files that are ahead of it are written again, the same."""
-        started, weights = time.monotonic(), self._finite_weights()
+    def _save(self, final: bool = False) -> None:
+        """The state is written last. Files that are ahead of it are written again, the same."""
+        started, weights = time.monotonic(), self.latest()
         if self.out and self._log:
-            self.job.model._save(self.out / folder.LAST, weights)
-            if self.position.best_epoch:
-                self._save_best()
-            self._save_state(weights)
+            if final or not self._heavy or started > self._models_saved_at + HEAVY_SECONDS:
+                self.job.model.save(self.out / folder.LAST, weights)
+                if self.position.best_epoch:
+                    self._save_best()
+                self._models_saved_at = started
+            self._save_state()
         self._saved_at = time.monotonic()
         self._saving_took = self._saved_at - started
 
-    def _save_state(self, weights: list[Array]) -> None:
+    def _save_state(self) -> None:
         assert self.out and self._log
         self.position.log_size = self._log.settle()
-        memory = map(self.job.training.backend.to_numpy, self._buffers()[len(weights) :])
-        checkpoint.save(self.out / folder.STATE, self.job, self.position, [*self.best, *weights, *memory])
+        groups = {
+            name: self._on_host(buffers) for name, buffers in (self._state() | {"weights": self._weights}).items()
+        }
+        if not self._heavy:
+            groups["weights"] |= {name: tensor.on_host() for name, tensor in self._fixed.items()}
+        arrays = {
+            f"{group}/{name}": array
+            for group, own in (groups | {"best": self.best}).items()
+            for name, array in own.items()
+        }
+        checkpoint.save(self.out / folder.STATE, self.job.identity(), self.job.model, self.position, arrays)
 
     def _save_best(self) -> None:
         if self.out and not self._best_is_saved:
-            self.job.model._save(self.out / folder.BEST, self.best)
+            self.job.model.save(self.out / folder.BEST, self.best)
             self._best_is_saved = True

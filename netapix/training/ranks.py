@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from netapix import notices
 from netapix.backends.types import Array
 from netapix.errors import UnavailableError, missing_extra
 from netapix.machine import usable_cores
@@ -48,9 +49,10 @@ class MpiRanks(Ranks):
         self.rank, self.size = self._world.Get_rank(), self._world.Get_size()
         allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
         # A launcher may already have bound each rank to cores of its own.
-        self._rivals = sum(
-            bool(allowed & other) for other in self._world.Split_type(mpi.COMM_TYPE_SHARED).allgather(allowed)
-        )
+        neighbours = self._world.Split_type(mpi.COMM_TYPE_SHARED).allgather(allowed)
+        self._rivals = sum(bool(allowed & other) for other in neighbours)
+        if self.leads:
+            warn_of_binding(len(set().union(*neighbours)))
 
     def cores(self) -> int:
         return max(1, usable_cores() // self._rivals)
@@ -67,11 +69,23 @@ class MpiRanks(Ranks):
         os._exit(status)  # MPICH can return before the launcher has acted
 
 
+def warn_of_binding(cores_in_use: int) -> None:
+    """Open MPI binds each of up to two ranks to one core, whatever the machine has."""
+    if "OMPI_COMM_WORLD_SIZE" in os.environ and hasattr(os, "sched_getaffinity"):
+        offered = len(os.sched_getaffinity(os.getppid()))  # the launcher's, which is not bound
+        if cores_in_use < offered:
+            notices.warn(
+                f"Open MPI has bound the ranks on this machine to {cores_in_use} of its {offered} cores; "
+                "start them with `mpiexec --bind-to none` to use all"
+            )
+
+
 def join_ranks() -> Ranks:
     launched = next((int(os.environ[name]) for name in _SIZES if os.environ.get(name, "").isdigit()), None)
     if launched is None and "PMIX_RANK" in os.environ and os.environ.get("SLURM_STEP_NUM_TASKS", "").isdigit():
         launched = int(os.environ["SLURM_STEP_NUM_TASKS"])
     if launched in (None, 1):
+        warn_of_binding(usable_cores())
         return Ranks()
     try:
         from mpi4py import MPI

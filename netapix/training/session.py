@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from netapix import notices
+from netapix.formats.mapping import explaining_bus_errors
 from netapix.training import folder
 from netapix.training.checkpoint import Checkpoint
 from netapix.training.full_batch import FullBatchRun
@@ -22,7 +23,8 @@ def open_run(request: Request, out: Path | None, resume: bool, watcher: Watcher,
         if out and early:
             stack.enter_context(folder.locked(out))
         saved = ranks.from_leader(_saved(out) if out and resume and ranks.leads else None)
-        job = Job(request, ranks, saved.description if saved else None)
+        job = Job(request, ranks, saved)
+        stack.enter_context(explaining_bus_errors(job.files))
         run = (FullBatchRun if job.settings.learning == "lbfgs" else Run)(job, out, watcher)
         ranks.wait_for_all()
         if out and ranks.leads and not early:

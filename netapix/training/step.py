@@ -4,73 +4,79 @@ All that differs between updates is a row of a small table, which the recording 
 burst of updates runs on one call, and its losses are read together afterwards.
 """
 
+import math
 import time
 from collections import Counter
 
 import numpy as np
 
-from netapix.autograd.graph import tracking
+from netapix.autograd.graph import no_grad, tracking
 from netapix.autograd.tensor import Tensor
 from netapix.backends import replay
 from netapix.backends.memory import Pool
 from netapix.backends.types import Array
 from netapix.optim import Optimizer
-from netapix.training.objective import Objective
-from netapix.training.ranks import Ranks
+from netapix.training.averaging import Average
+from netapix.training.batches import Batch
+from netapix.training.job import Job
 
 LONGEST_BURST = 256
-# A row of the table, in 4-byte words: the optimizer's pace, dropout's key, then the picks and the samples' weights.
-PACE, KEY, PICKS = slice(0, 3), slice(3, 5), 5
+# A row of the table, in 4-byte words: the optimizer's coefficients, the average's, dropout's key, and then the batch.
+COEFFICIENTS, AVERAGING, KEY, BATCH = slice(0, 3), slice(3, 4), slice(4, 6), 6
 
 
 class Step:
-    def __init__(
-        self,
-        objective: Objective,
-        optimizer: Optimizer,
-        ranks: Ranks,
-        batch: int,
-        summed: bool,
-        class_weights: Array | None,
-        pool: Pool,
-    ) -> None:
-        """`summed` asks for the classic gradient. Steps that never run at once may share a `pool`."""
-        self._objective, self._optimizer, self._ranks, self._class_weights = objective, optimizer, ranks, class_weights
-        backend = self._backend = objective.backend
-        self._mine = ranks.share(batch)
+    def __init__(self, job: Job, optimizer: Optimizer, average: Average | None, like: Batch, pool: Pool) -> None:
+        """It takes batches `like` this one. Steps that never run at once may share a `pool`."""
+        self._job, self._objective, self._ranks = job, job.training, job.ranks
+        self._optimizer, self._average = optimizer, average
+        backend = self._backend = job.training.backend
+        _, folds, batch = like.rows.shape
+        self._mine = job.ranks.share(batch)
         self._count = self._mine.stop - self._mine.start
         self._share = self._count / batch
-        self._picks = slice(PICKS, PICKS + 4 * self._count)
-        self._rows = np.zeros((max(1, min(LONGEST_BURST, 2**18 // batch)), PICKS + 5 * self._count), np.int32)
+
+        self._fields, width = {}, BATCH  # each one's words in a row, its type, and its shape for this rank
+        for name, values in like._asdict().items():
+            if values is not None:
+                shape = folds, self._count, *values.shape[3:]
+                self._fields[name] = slice(width, width + math.prod(shape)), values.dtype, shape
+                width += math.prod(shape)
+        self._rows = np.zeros((max(1, min(LONGEST_BURST, 2**18 // batch)), width), np.int32)
         self._rows[:, KEY] = 0, self._mine.start
         self._table, self._row = backend.from_numpy(self._rows), backend.from_numpy(self._rows[0])
-        self._cursor, self._losses = (
-            backend.from_numpy(np.zeros(1, np.int32)),
-            backend.from_numpy(np.zeros(len(self._rows), np.float32)),
-        )
-        # The classic gradient is that of a sum over samples and outputs, with a half before the squares.
-        outputs: float = objective.samples.targets.shape[1]
-        self._factors = self._share * np.array(
-            [batch * {"entropy": 1, "msqe": outputs / 2}.get(objective.loss.kind, outputs), batch] if summed else [1, 1]
-        )
+        self._cursor = backend.from_numpy(np.zeros(1, np.int32))
+        self._losses = backend.from_numpy(np.zeros(len(self._rows), np.float32))
+
+        self._factors = self._share * np.ones(2)  # on the gradients of the loss and of the penalties
+        if (
+            job.settings.learning == "gradient"
+        ):  # that of a sum over samples and outputs, with a half before the squares
+            outputs = job.model.task.target.spec.size
+            self._factors *= batch * {"entropy": 1, "msqe": outputs / 2}.get(job.model.loss.kind, outputs), batch
         self._replay = replay.in_sequence([self._update])
-        if all(layer.replayable for layer in objective.network._wiring.layers.values()):
+        self._tape = replay.Tape(pool)
+        if all(layer.replayable for layer in job.model.network.graph.layers.values()):
             with replay.recording(pool) as self._tape:
                 self._update()
+            job.require_memory(pool.size + 16 * job.model.network.graph.parameter_count(), batch)
             self._replay = backend.compile(self._tape)
 
     @property
     def longest(self) -> int:
         return len(self._rows)
 
-    def run(self, picks: Array, seeds: Array, pace: Array) -> list[float]:
-        """Make an update for each batch of picks, and return their losses."""
-        count, mine = len(picks), picks[:, self._mine]
+    def run(self, batches: Batch, seeds: Array, rates: Array, first: int) -> list[float]:
+        """Make an update for each of the `rates`, counting from `first`, and return their losses."""
+        count, numbers = len(rates), first + 1 + np.arange(len(rates))
         rows, floats = self._rows[:count], self._rows[:count].view(np.float32)
-        floats[:, PACE], rows[:, KEY.start], rows[:, self._picks] = pace.clip(max=3e38), seeds, mine.reshape(count, -1)
-        if self._class_weights is not None:
-            assert self._objective.samples.labels is not None
-            floats[:, self._picks.stop :] = self._class_weights[self._objective.samples.labels[mine[..., 0]]]
+        floats[:, COEFFICIENTS] = self._optimizer.coefficients(rates, numbers).clip(max=3e38)
+        floats[:, AVERAGING.start], rows[:, KEY.start] = (
+            self._average.shares(numbers) if self._average else 0,
+            seeds[:count],
+        )
+        for name, (words, dtype, _) in self._fields.items():
+            rows.view(dtype)[:, words] = getattr(batches, name)[:count, :, self._mine].reshape(count, -1)
         self._backend.write(rows, self._table[:count])
         self._rewind()
         with np.errstate(all="ignore"):
@@ -99,25 +105,38 @@ class Step:
         replay.state.label = "fetching the batch"
         backend.take_row(self._table, self._cursor, self._row)
         optimizer.zero_grad()
-        loss = None
-        if self._count:
-            weights = None if self._class_weights is None else floats[self._picks.stop :]
-            result = self._objective.forward(self._row[self._picks].reshape(-1, 4), True, self._row[KEY], weights)
-            loss = result.total()
-            result.backward(*(backend.from_numpy(np.array(factor, np.float32)) for factor in self._factors))
+        loss = self._gradients() if self._count else None
         if self._ranks.size > 1:
             replay.state.label = "adding up the ranks"
             loss = self._add_up_ranks(loss)
         assert loss is not None
         replay.state.label = "the update"
-        optimizer._apply(floats[PACE])
-        backend.append(loss.data, self._cursor, self._losses)
+        optimizer.apply(floats[COEFFICIENTS])
+        if self._average:
+            self._average.follow(floats[AVERAGING])
+        backend.append(loss.buffer, self._cursor, self._losses)
         optimizer.zero_grad()
+
+    def _gradients(self) -> Tensor:
+        """Each fold's copy learns as it would alone. Returns their mean loss."""
+        fields = {
+            name: self._row.view(dtype)[words].reshape(shape) for name, (words, dtype, shape) in self._fields.items()
+        }
+        losses = []
+        for fold, member in enumerate(self._job.members or [None]):
+            result = self._objective.forward(
+                Batch(**{name: own[fold] for name, own in fields.items()}), True, self._row[KEY], member
+            )
+            losses.append(result.total())
+            result.backward(*(self._backend.from_numpy(np.array(factor, np.float32)) for factor in self._factors))
+            del result  # its buffers can serve the next copy
+        with no_grad():
+            return sum(losses[1:], losses[0]) / len(losses) if len(losses) > 1 else losses[0]
 
     def _add_up_ranks(self, loss: Tensor | None) -> Tensor:
         """One all-reduce carries the gradients, and the means of the loss and of batch norm's running figures."""
         backend, parameters = self._backend, self._optimizer.parameters
-        figures = self._objective.network._running_figures()
+        figures = self._objective.network.running_statistics()
         values = [*(parameter.grad for parameter in parameters), *figures, loss]
         sizes = [*(tensor.size for tensor in (*parameters, *figures)), 1]
         flat = backend.from_numpy(np.zeros(sum(sizes), np.float32))
@@ -126,10 +145,14 @@ class Step:
             if tensor is None:
                 backend.fill(0, place)
             elif index < len(parameters):
-                backend.activate(tensor.data.reshape(-1), "linear", place)
+                backend.unary(tensor.buffer.reshape(-1), "linear", place)
             else:
-                backend.multiply(
-                    tensor.data.reshape(-1), backend.from_numpy(np.full(place.size, self._share, np.float32)), place
+                backend.binary(
+                    tensor.buffer.reshape(-1),
+                    backend.from_numpy(np.array(self._share, np.float32)),
+                    "multiply",
+                    "linear",
+                    place,
                 )
 
         def add_up() -> None:
@@ -140,7 +163,7 @@ class Step:
 
         replay.submit(add_up)
         for parameter, place in zip(parameters, places, strict=False):
-            parameter.grad = Tensor._wrap(place.reshape(parameter.shape), backend)
+            parameter.grad = Tensor.wrap(place.reshape(parameter.shape), backend)
         for figure, place in zip(figures, places[len(parameters) :], strict=False):
-            backend.activate(place, "linear", figure.data)
-        return Tensor._wrap(places[-1].reshape(()), backend)
+            backend.unary(place, "linear", figure.buffer)
+        return Tensor.wrap(places[-1].reshape(()), backend)

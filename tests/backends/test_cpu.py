@@ -11,10 +11,12 @@ import pytest
 import netapix as nx
 from netapix import functional as F
 from netapix.backends import get_backend, replay
-from netapix.backends.cpu import convolution, launches, plan, target, winograd
 from netapix.backends.cpu.backend import CpuBackend
-from netapix.backends.cpu.chunks import Geometry, deal
-from netapix.backends.cpu.product import matrix, multiply
+from netapix.backends.cpu.compiler import target
+from netapix.backends.cpu.kernels import convolution, winograd
+from netapix.backends.cpu.kernels.chunks import Geometry, deal
+from netapix.backends.cpu.kernels.product import matrix, multiply
+from netapix.backends.cpu.runtime import launches, plan
 from netapix.backends.gpu.backend import GpuBackend
 from netapix.backends.memory import Pool
 from netapix.backends.reference import Backend
@@ -58,7 +60,7 @@ def check_every_tile_shape():
             for columns in (vectors * target.LANES, vectors * target.LANES - 1 - rows % (target.LANES - 1)):
                 a, b = generator.random((rows, 5), np.float32), generator.random((5, columns), np.float32)
                 c, whole = kernel_cases.guarded(backend, kernel_cases.output(rows, columns))
-                backend._launch(plan_product(1, rows, 5, columns), a, b, c)
+                backend.launch(plan_product(1, rows, 5, columns), a, b, c)
                 np.testing.assert_allclose(c, a @ b, rtol=1e-5)
                 assert np.isnan(whole).sum() == 2 * kernel_cases.GUARD
 
@@ -78,7 +80,7 @@ def test_kernels_compile_for_arm():
     """No such processor is at hand to run them, but LLVM must find real vector instructions for the tile."""
     code = """
 import llvmlite.binding as llvm
-from netapix.backends.cpu import tile
+from netapix.backends.cpu.kernels import tile
 llvm.initialize_all_targets(), llvm.initialize_all_asmprinters()
 machine = llvm.Target.from_triple("aarch64-linux-gnu").create_target_machine("generic", "+neon")
 module = llvm.parse_assembly(tile._generate("tile", (8, 12))[0])
@@ -102,11 +104,11 @@ def test_the_method_follows_from_the_shape(channels, size, stride, method):
 
 @pytest.mark.parametrize("threads", [2, 3, 16])
 def test_a_batch_of_one_is_shared_by_all_threads(threads):
-    hands = deal(Geometry(1, 64, 64, 8, Window(3, 3, 1, 1, 1), 64, 64, 8, 1), threads, 4, 8)
-    assert len(hands) == threads
-    assert [row for hand in hands for chunk in hand for row in range(chunk.top, chunk.top + chunk.rows)] == list(
-        range(64)
-    )
+    work_lists = deal(Geometry(1, 64, 64, 8, Window(3, 3, 1, 1, 1), 64, 64, 8, 1), threads, 4, 8)
+    assert len(work_lists) == threads
+    assert [
+        row for work_list in work_lists for chunk in work_list for row in range(chunk.top, chunk.top + chunk.rows)
+    ] == list(range(64))
 
 
 @pytest.mark.parametrize(("batch", "side", "size", "stride"), [(24, 32, 3, 1), (1, 160, 3, 1), (1, 300, 5, 2)])
@@ -114,7 +116,7 @@ def test_tails_give_the_right_bits_whoever_takes_them(batch, side, size, stride)
     generator, backend, window = np.random.default_rng(0), CpuBackend(3), Window(size, size, stride, 1, 1)
     results = (side + 2 - size) // stride + 1
     shape = Geometry(batch, side, side, 32, window, results, results, 32, 1)
-    assert len(convolution._Work(plan.Plan(3), shape, want_dx=True, want_dw=True).hands) > 3
+    assert len(convolution._Work(plan.Plan(3), shape, want_dx=True, want_dw=True).work_lists) > 3
     x, w = kernel_cases.values(generator, batch, side, side, 32), kernel_cases.values(generator, 32, size, size, 32)
     dy = kernel_cases.values(generator, batch, results, results, 32)
     gradients = [kernel_cases.output(*shape) for shape in (x.shape, w.shape, (32,))]

@@ -1,12 +1,13 @@
 import json
+import os
 
 import numpy as np
 import pytest
 
 import netapix as nx
 from benchmarks.contenders import load
-from netapix.nn.layers import SECTIONS
 from tests.support.networks import EVERYTHING, ROOT, write
+from tests.support.photos import CONFIG, photos
 
 onnxruntime = pytest.importorskip("onnxruntime")
 
@@ -14,12 +15,6 @@ onnxruntime = pytest.importorskip("onnxruntime")
 def exported(netapix, weights):
     netapix("export", weights, "model.onnx")
     return onnxruntime.InferenceSession("model.onnx", providers=["CPUExecutionProvider"])
-
-
-def test_every_layer_has_an_exporter():
-    from netapix.tools.export import EXPORTERS
-
-    assert set(EXPORTERS) == set(SECTIONS)
 
 
 @pytest.mark.parametrize(
@@ -47,3 +42,16 @@ def test_scaling_and_names_travel_along(netapix):
     assert json.loads(
         exported(netapix, weights.with_name("classic.npw")).get_modelmeta().custom_metadata_map["classes"]
     ) == ["ant", "bee"]
+
+
+def test_a_class_name_that_is_no_utf_8(netapix):
+    name = os.fsdecode(b"caf\xe9")
+    netapix("train", write("net.npx", CONFIG), photos(colours={name: (0, 0, 99), "tea": (99, 0, 0)}))
+    assert json.loads(exported(netapix, "weights/last.npw").get_modelmeta().custom_metadata_map["classes"])[0] == name
+
+
+def test_tokens_and_sequences(netapix):
+    network = (nx.nn.Input(5) >> nx.nn.Embedding(7, 4) >> nx.nn.BatchNorm() >> nx.nn.AvgPool("global")).create()
+    nx.save(network, "net.npw")
+    x = np.float32([[0, 6, 2, 2, 1]])
+    np.testing.assert_allclose(exported(netapix, "net.npw").run(None, {"input": x})[0], network.predict(x), atol=1e-6)

@@ -81,7 +81,7 @@ def test_scaling_comes_from_the_training_part_and_survives_more_training(netapix
         "other.csv",
     )
     netapix("train", "net.npx", "other.csv", "weights/last.npw", "--out", "more")
-    first, second = (nx.load(f"{run}/last.npw")._description for run in ("weights", "more"))
+    first, second = (nx.load(f"{run}/last.npw").task.description() for run in ("weights", "more"))
     assert first == second
     np.testing.assert_allclose(
         first.input_scaling,

@@ -21,11 +21,42 @@ OPS = {
     },
     **{
         name: (getattr(F, name), ROWS)
-        for name in ("relu", "leaky", "logistic", "sigmoid", "tanh", "softplus", "gelu", "softmax")
+        for name in (
+            "relu",
+            "leaky",
+            "logistic",
+            "sigmoid",
+            "tanh",
+            "softplus",
+            "gelu",
+            "softmax",
+            "silu",
+            "relu6",
+            "hardsigmoid",
+            "hardswish",
+        )
     },
     "convolve": (lambda x, w, b: F.convolve(x, w, b, "th", stride=2, padding=1), IMAGES, (3, 3, 2, 4), (3,)),
     "convolve same": (lambda x, w: F.convolve(x, w, None, "gelu", padding="same", pool=2), IMAGES, (2, 2, 4, 4)),
     "convolve pooled": (lambda x, w, b: F.convolve(x, w, b, "leaky", padding=2, pool=2), IMAGES, (3, 3, 3, 4), (3,)),
+    "convolve grouped": (
+        lambda x, w: F.convolve(x, w, groups=2, dilation=2, padding=(1, 0, 2, 1)),
+        IMAGES,
+        (6, 2, 3, 2),
+    ),
+    "convolve depthwise": (lambda x, w: F.convolve(x, w, groups=4, stride=2, padding="same"), IMAGES, (4, 3, 3, 1)),
+    "connected_channels": (lambda x, w, b: F.connected_channels(x, w, b, "silu"), IMAGES, (4, 3), (3,)),
+    "softmax along an axis": (lambda x: F.softmax(x, 1), IMAGES),
+    "max_pool padded": (lambda x: F.max_pool(x, 3, 2, padding=1), IMAGES),
+    "avg_pool padded": (lambda x: F.avg_pool(x, 3, 2, padding=(2, 1), count_padding=False), IMAGES),
+    "upsample bilinear": (lambda x: F.upsample(x, 3, mode="bilinear"), IMAGES),
+    "layer_norm": (lambda x, g, b: F.layer_norm(x, g, b, 0.1), IMAGES, (4,), (4,)),
+    "attention": (lambda q, k, v: F.attention(q, k, v, 2, causal=True), (2, 3, 4), (2, 5, 4), (2, 5, 6)),
+    "embedding": (lambda table: F.embedding([[0, 2, 2], [1, 2, 0]], table), ROWS),
+    "one_hot": (lambda x: x * F.one_hot([5, 0, 2], 6), ROWS),
+    "add broadcast": (lambda a, b: F.add(a, b, "th"), IMAGES, (2, 1, 1, 4)),
+    "choosing": (lambda a, b: nx.where(a > b, a * b, b) + nx.maximum(a, b) * nx.minimum(a, 0.3).clip(-1), ROWS, (6,)),
+    "broadcasting": (lambda x: x.broadcast_to(2, 3, 6)[:, ::-1].take([[1, 1], [-1, 0]], 2), ROWS),
     "max_pool": (lambda x: F.max_pool(x, 3, 1), IMAGES),
     "max_pool global": (lambda x: F.max_pool(x, "global"), IMAGES),
     "avg_pool": (lambda x: F.avg_pool(x, 3, 2), IMAGES),
@@ -79,8 +110,8 @@ def test_every_function_is_among_them():
 
 
 def test_a_network_of_every_layer_with_fan_out_and_shared_weights():
-    graph, _ = build(parse_config(EVERYTHING, "everything"))
-    network = nx.nn.Network._initialised(graph, 0, "auto", "reference")
+    graph, _, *_ = build(parse_config(EVERYTHING, "everything"))
+    network = nx.nn.Network.initialised(graph, 0, "auto", "reference")
     slots, generator = [slot for slot in graph.owners() if slot.weight.trained], np.random.default_rng(1)
     starts, key = (
         [slot.value.numpy() + 0.1 * generator.standard_normal(slot.weight.shape) for slot in slots],
@@ -93,7 +124,7 @@ def test_a_network_of_every_layer_with_fan_out_and_shared_weights():
         for slot, start, direction, step in zip(slots, starts, directions, steps, strict=True):
             slot.tensor = start + (step @ direction).reshape(start.shape)
             slot.tensor.requires_grad = True
-        output, penalties = network._run(x * np.ones((1, 6, 8, 1)) + image, True, key, logits=True)
+        output, penalties = network.run(x * np.ones((1, 6, 8, 1)) + image, True, key, logits=True)
         return F.softmax_cross_entropy(output, [0, 1, 3]) + sum(penalties)
 
     image = generator.random((3, 6, 8, 3))

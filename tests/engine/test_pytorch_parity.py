@@ -36,7 +36,10 @@ def both_trained(config, x, y, dtype=torch.float64, before_step=None, **override
     return (
         errors_in("run/train.log"),
         losses,
-        *(np.concatenate([array.ravel() for array in model._arrays()]) for model in (start, ours)),
+        *(
+            np.concatenate([array.ravel() for array in (slot.value.numpy() for slot in model.slots.values())])
+            for model in (start, ours)
+        ),
         theirs,
     )
 
@@ -60,7 +63,7 @@ def test_gradients_are_within_1e_4_of_float64(name):
     model, settings = load(write("net.npx", text.replace("=softmax", "=linear")), "cpu")
     x, y = random_data(model, settings.batch)
     twin = Twin(model, dtype=torch.float64)
-    twin.loss(to_torch(x).double(), to_torch(y.reshape(-1, *model.network._wiring.output.shape)).double()).backward()
+    twin.loss(to_torch(x).double(), to_torch(y.reshape(-1, *model.network.graph.output.shape)).double()).backward()
     F.mse(model.network(x), y).backward()
     for ours, theirs in zip(model.network.parameters(), twin.parameters(), strict=True):
         assert abs(ours.grad.numpy() - from_torch(theirs.grad)).max() < 1e-4 * theirs.grad.abs().max()

@@ -1,5 +1,7 @@
 import copy
+import functools
 import gc
+import operator
 import threading
 import tracemalloc
 import weakref
@@ -152,3 +154,61 @@ def test_memory_is_flat_in_an_eager_loop():
         assert -used_after(100) + used_after(1500) < 20_000
     finally:
         tracemalloc.stop()
+
+
+def test_comparisons_and_boolean_indices_are_numpys():
+    x = nx.Tensor([0.0, 1.0, 2.0])
+    assert ((x == 1).tolist(), (x != 1).tolist(), (np.ones(3) == x).tolist()) == ([0, 1, 0], [1, 0, 1], [0, 1, 0])
+    assert x not in (None, "x") and x in {x}
+    mask = nx.Tensor([False, True, True])
+    assert (x[mask].numpy().tolist(), x[~mask].item(), x[nx.Tensor([2, 2])].numpy().tolist()) == ([1, 2], 0, [2, 2])
+    x[mask] = 5
+    assert x.numpy().tolist() == [0, 5, 5]
+    with pytest.raises(IndexError):
+        x[nx.Tensor([0.5])]
+
+
+@pytest.mark.parametrize(
+    "view", [lambda p: p[0], lambda p: p[:, 1], lambda p: p.T[::-1][0], lambda p: p.reshape(-1), lambda p: p[[0, 1]]]
+)
+def test_an_assignment_reaches_what_it_would_in_numpy(view):
+    array = np.arange(6.0, dtype=np.float32).reshape(2, 3)
+    tensor = nx.Tensor(array)
+    view(array)[1] = view(tensor)[1] = 9
+    np.testing.assert_array_equal(tensor, array)
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        (), -1, (1, None, ..., slice(None, None, -2)), (slice(3, 1),), (..., [2, 0, -1]), (slice(1, None), [[0], [1]]),
+        (0, slice(None), [1, 2]), ([0, 1], [2, 1]), np.eye(2, 3, dtype=bool), (np.int64(1), np.array(2)), True, ([],),
+    ],
+    ids=str,
+)  # fmt: skip
+def test_indexing_is_numpys(index):
+    array = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+    np.testing.assert_array_equal(nx.Tensor(array)[index].numpy(), array[index], strict=True)
+
+
+@pytest.mark.parametrize("name", ["exp", "log", "sqrt", "sin", "cos", "tanh", "abs"])
+def test_functions_are_accurate_over_the_whole_range(name):
+    magnitudes = np.concatenate([np.geomspace(1e-37, 3e38, 4000), np.linspace(0, 100, 4000), [np.inf, np.nan]])
+    x = np.concatenate([magnitudes, -magnitudes]).astype(np.float32)
+    with np.errstate(all="ignore"):
+        expected = getattr(np, name)(x.astype(float)).astype(np.float32)
+    np.testing.assert_allclose(
+        getattr(nx.Tensor(x), name)(), expected, rtol=2e-6, atol=3e-7 if name in ("sin", "cos", "log") else 3e-38
+    )
+
+
+def test_empty_tensors_and_nan():
+    empty, x = nx.Tensor(np.ones((0, 3), np.float32), True), nx.Tensor([[1, np.nan, 2], [3, 4, 5]])
+    (empty.T @ empty.exp()).sum().backward()
+    assert (empty.sum(0).numpy().tolist(), empty.grad.shape) == ([0, 0, 0], (0, 3))
+    np.testing.assert_array_equal(nx.concatenate([x.max(1), x.min(0)]), [np.nan, 5, 1, np.nan, 2])
+
+
+def test_a_deep_network_can_be_copied():
+    network = functools.reduce(operator.rshift, [nn.Residual(nn.Connected(2, "th"))] * 600, nn.Input(2)).create()
+    np.testing.assert_array_equal(copy.deepcopy(network).flat_weights(), network.flat_weights())

@@ -6,9 +6,10 @@ import pytest
 
 import netapix as nx
 from netapix.formats import npx
-from netapix.model.building import build, sections_of
+from netapix.model.building import build
 from netapix.model.config import parse_config, read_config
-from netapix.nn.layers import SECTIONS
+from netapix.model.sections import sections_of
+from netapix.nn.layer import SECTIONS
 from tests.support.networks import EVERYTHING, write
 
 CLEAN = """[config]
@@ -36,7 +37,7 @@ activation=entropy"""
 
 def meaning(path):
     config = read_config(Path(path))
-    return config.settings.chosen(), npx.dump(sections_of(*build(config)))
+    return config.settings.chosen(), npx.dump(sections_of(*build(config))[:2])
 
 
 def graph_of(layers, head="[config]\nwidth=4\nheight=4\nchannels=2\n"):
@@ -112,7 +113,7 @@ def test_all_mistakes_come_at_once_with_the_nearest_words(refusal):
         ("[connected] output=3 [connected] from=input output=2", r"line 5: .*feeds nothing"),
         ("[connected] name=a output=3 [connected] share=a output=3", r"line 8: .*\(3, 3\).*\(32, 3\)"),
         ("[connected] name=a output=3 [batchnorm] share=a", r"line 8: .*cannot share"),
-        ("[connected] output=3 transpose=1", r"needs share="),
+        ("[connected] transpose=1", r"needs share="),
         ("[maxpool] [add] from=input", r"line 6: .*2x2x2 and 4x4x2"),
         ("[maxpool] [concat] from=input", r"differ in size"),
         ("[dropout] name=a [dropout] name=a", r"line 8: .*taken"),
@@ -195,8 +196,8 @@ def test_a_layer_may_be_written_before_its_input():
 
 
 def test_any_graph_is_written_back_as_itself():
-    graph, loss = build(parse_config(EVERYTHING, "everything"))
-    assert {layer.section for layer in graph.layers.values()} == set(SECTIONS)
+    graph, loss, *_ = build(parse_config(EVERYTHING, "everything"))
+    assert {layer.section for layer in graph.layers.values()} == set(SECTIONS) - {"embedding", "pretrained"}
     text = npx.dump(sections_of(graph, loss))
     again = build(parse_config(text, "again"))
     assert npx.dump(sections_of(*again)) == text

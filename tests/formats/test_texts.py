@@ -5,7 +5,7 @@ import pytest
 
 import netapix as nx
 from netapix.formats import log, table
-from netapix.formats.text import read_numbers
+from netapix.formats.text import read_numbers, read_text
 from tests.support.networks import write
 
 TABLE = "Größe,rooms,price\n1.5,2,300000\n-2.25,3,1250.5\n0.125,4,7\n"
@@ -113,3 +113,21 @@ def test_several_logs_are_listed_and_their_names_stay_text(netapix, refusal):
     assert ">_a$x^$.log<" in Path("both.svg").read_text("utf-8")
     assert result.stdout.index("0.100000") < result.stdout.index("0.135019")
     assert "not a training log" in refusal("plot-loss", write("notes.txt", "hello"))
+
+
+@pytest.mark.parametrize(
+    ("labels", "encoding"),
+    [
+        ("МЖ", "utf-8"), ("äöü", "utf-8"), ("äöü", "cp1252"), ("€é", "cp1252"), ("男女", "utf-8-sig"), ("МЖ", "utf-16"),
+        ("МЖ", "utf-16-le"), ("МЖ", "utf-16-be"), ("ab", "utf-16-le"), ("äö", "utf-32"),
+    ],
+)  # fmt: skip
+def test_short_labels_keep_their_letters(labels, encoding):
+    text = f"{labels},x\r\n" + "".join(f"{labels[row % 2]},{row}\r\n" for row in range(9))
+    Path("t.csv").write_bytes(text.encode(encoding))
+    assert read_text(Path("t.csv")) == text
+
+
+def test_a_code_page_is_named_since_it_may_be_the_wrong_one(netapix):
+    Path("t.csv").write_bytes(("x,kind\n" + "1,М\n2,Ж\n" * 5).encode("cp1251"))
+    assert "t.csv is not UTF-8, so it is read as cp1252" in netapix("init", "t.csv").stderr

@@ -1,16 +1,19 @@
+import random
 import shutil
 import struct
 from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
 import netapix as nx
 from netapix import nn
 from netapix.formats import sealed
-from tests.support.networks import ROOT
+from netapix.formats.description import Description
+from tests.support.networks import ROOT, all_weights
 
-FIXTURES = ROOT / "tests/fixtures/v1"
+FIXTURES, V2 = ROOT / "tests/fixtures/v1", ROOT / "tests/fixtures/v2"
 
 
 def as_the_original_reads(path):
@@ -84,7 +87,7 @@ def test_stray_bytes_and_a_stray_input_length_are_ignored_as_the_original_does()
 
 def test_a_later_version_asks_for_an_upgrade(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(sealed, "VERSION", 2)
+        patch.setattr(Description, "version", sealed.VERSION + 1)
         nx.save(nx.load(FIXTURES / "classic.npw"), "new.npw")
     with pytest.raises(nx.WeightsError, match="upgrade netapix"):
         nx.load("new.npw")
@@ -118,3 +121,79 @@ def test_a_version_1_run_still_resumes(netapix):
         nx.load("run/last.npw").network.flat_weights(), np.fromfile(FIXTURES / "resumed.npo", "<f4"), atol=1e-4
     )
     assert nx.load("run/last.npw").classes == ["red", "green", "blue"]
+
+
+@pytest.mark.parametrize("name", ["photos", "prices", "codes"])
+def test_version_1_runs_on_images_and_tables_resume_twice(netapix, name):
+    shutil.copytree(FIXTURES / name, name)
+    for iterations in (10, 15):
+        data, length = next(Path(name).glob("data*")), f"iterations={iterations}"
+        netapix("train", f"{name}/run/params/config.npx", data, "--out", f"{name}/run", "--resume", "--set", length)
+    np.testing.assert_allclose(
+        nx.load(f"{name}/run/last.npw").network.flat_weights(), np.fromfile(f"{name}/resumed.npo", "<f4"), atol=1e-4
+    )
+
+
+def test_a_classic_file_is_written_as_version_1_wrote_it():
+    nx.save(nx.load(FIXTURES / "classic.npw"), "again.npw")
+    assert Path("again.npw").read_bytes() == (FIXTURES / "classic.npw").read_bytes()
+
+
+def test_version_2_weights_still_answer_and_are_safetensors():
+    model, (body, _, version) = nx.load(V2 / "extended.npw"), sealed.split(V2 / "extended.npw")
+    x = np.cos(np.arange(np.prod(model.network.input_shape)))
+    np.testing.assert_allclose(model.predict(x), np.fromfile(V2 / "extended.npo", "<f4"), rtol=1e-4)
+    assert version == 2 and safetensors.numpy.load(bytes(body[64:]))["stem.weight"].shape == (6, 4, 4, 3)
+
+
+def test_a_version_2_run_still_resumes(netapix):
+    shutil.copytree(V2 / "run", "run")
+    netapix("train", "run/params/config.npx", FIXTURES / "data.npt", "--out", "run", "--resume", "--set", "epochs=4")
+    np.testing.assert_allclose(
+        nx.load("run/last.npw").network.flat_weights(), np.fromfile(V2 / "resumed.npo", "<f4"), atol=1e-4
+    )
+
+
+def random_template(chance, modules, depth=0):
+    """From four values to four, with modules that are shared, tied, and tied again."""
+    kind = chance.randrange(3 if depth > 2 else 8)
+    if kind == 0 or (kind < 3 and not modules):
+        settings = {"bias": chance.random() < 0.7, "frozen": chance.random() < 0.2}
+        modules.append((nn.Input(4) >> nn.Connected(4, chance.choice(["th", "silu"]), **settings)).create())
+        return chance.choice([modules[-1], modules[-1].transposed()])
+    if kind == 1:
+        return chance.choice(modules)
+    if kind == 2:
+        modules.append(chance.choice(modules).transposed("th").create())
+        return modules[-1]
+    left, right = (random_template(chance, modules, depth + 1) for _ in range(2))
+    middle = chance.choice(
+        [nn.BatchNorm(), nn.LayerNorm(), nn.Scale(), nn.Dropout(), nn.Normalize(1e-7, 3), nn.Sparsity()]
+    )
+    forms = (
+        left >> middle >> right,
+        left * right,
+        nn.Residual(left),
+        (left & right) >> nn.Maxout(),
+        nn.join(nn.Reconstruct(), left, right),
+    )
+    return forms[kind - 3]
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_whatever_saves_loads(seed):
+    network = (nn.Input(4) >> random_template(random.Random(seed), [])).create(device="reference")
+    network.set_flat_weights(np.random.default_rng(seed).normal(size=network.flat_weights().size))
+    for _ in range(2):
+        nx.save(network, "net.npw")
+        loaded = nx.load("net.npw", "reference")
+        np.testing.assert_array_equal(loaded.predict(np.eye(4)), network.predict(np.eye(4)))
+        assert list(map(np.shape, all_weights(loaded))) == list(map(np.shape, all_weights(nx.Model(network))))
+        network = loaded.network
+
+
+def test_what_would_not_load_is_not_saved():
+    network = (nn.Input(1) >> nn.Connected(1)).create()
+    network.set_flat_weights([np.nan, 0])
+    with pytest.raises(nx.WeightsError, match=r"layer1\.weight"):
+        nx.save(network, "net.npw")

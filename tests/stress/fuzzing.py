@@ -5,6 +5,7 @@ import gzip
 import json
 import random
 import re
+import shutil
 import struct
 import warnings
 import zlib
@@ -14,11 +15,14 @@ from pathlib import Path
 import numpy as np
 
 import netapix as nx
-from netapix.data.sources import Reading, open_source
+from netapix.data.source import Reading
+from netapix.data.sources import open_source
 from netapix.formats import log, sealed
 from netapix.formats.description import Description, sidecar_bytes
 from netapix.model.building import build
 from netapix.model.config import read_config
+from netapix.spec import Spec
+from netapix.task.task import Task
 from netapix.tools import loss_plot, packing
 from netapix.training.checkpoint import Checkpoint
 from netapix.training.job import Job, Request
@@ -123,12 +127,12 @@ def damaged_json(chance, value):
 
 def damaged_sealed(chance, path):
     """Mostly with a fresh checksum, so that the damage reaches the code behind it."""
-    (body, facts), choice = sealed.split(path), chance.random()
+    (body, facts, version), choice = sealed.split(path), chance.random()
     if choice < 0.4:
         return damaged_bytes(chance, bytes(body) if choice < 0.3 else path.read_bytes())
     body = damaged_bytes(chance, body) if choice < 0.5 else bytes(body)
     text = json.dumps(facts if choice < 0.5 else damaged_json(chance, facts)).encode()
-    content = body + sealed.START + struct.pack("<I", 1) + text + struct.pack("<I", len(text))
+    content = body + sealed.START + struct.pack("<I", version) + text + struct.pack("<I", len(text))
     return content + struct.pack("<I", zlib.crc32(content)) + sealed.END
 
 
@@ -136,21 +140,25 @@ def _is_small(graph):
     return (
         graph.parameter_count() + sum(vertex.size for vertex in (graph.input, *graph.layers)) < 10**5
         and len(graph.layers) < 200
-        and sum(row.operations for row in graph.rows()) < 10**7
+        and sum(map(graph.operations, graph.layers)) < 10**7
     )
 
 
 def _use(model):
-    if _is_small(model.network._wiring):
+    if _is_small(model.network.graph):
         with np.errstate(all="ignore"):
             assert model.predict(np.ones((2, *model.network.input_shape))).shape == (2, *model.network.output_shape)
 
 
+def _task(known):
+    return Task.of(known, Spec.of(*known.input_shape), Spec.of(*known.target_shape))
+
+
 def npx():
     def read(path):
-        graph, loss = build(read_config(path))
+        graph, loss, *_ = build(read_config(path))
         if _is_small(graph) and zlib.crc32(path.read_bytes()) % 4 == 0:
-            _use(nx.Model(nx.nn.Network._initialised(graph, 0, "auto", "reference"), None, loss))
+            _use(nx.Model(nx.nn.Network.initialised(graph, 0, "auto", "reference"), None, loss))
 
     texts = [
         EVERYTHING,
@@ -162,7 +170,7 @@ def npx():
 
 
 def npw():
-    seeds = sorted(FIXTURES.glob("*.npw"))
+    seeds = sorted(FIXTURES.parent.glob("*/*.npw"))
     return (lambda chance: damaged_sealed(chance, chance.choice(seeds))), lambda path: _use(nx.load(path, "reference"))
 
 
@@ -175,7 +183,7 @@ def npt():
         Path("input.npt.json").write_text(json.dumps(damaged_json(chance, facts) if chance.random() < 0.5 else facts))
         return damaged_bytes(chance, content) if chance.random() < 0.6 else content
 
-    return damage, lambda path: open_source(path, Reading()).load(description)
+    return damage, lambda path: open_source(path, Reading()).load(_task(description))
 
 
 def idx():
@@ -203,21 +211,23 @@ def training_log():
 
 def state():
     request = Request(FIXTURES / "run/params/config.npx", FIXTURES / "data.npt", device="reference")
-    job = Job(request, Ranks(), Checkpoint(FIXTURES / "run/resume.state").description)
+    seeds = sorted(FIXTURES.parent.glob("*/run/resume.state"))
+    shutil.copy(FIXTURES / "run/0.npw", "0.npw")
 
     def read(path):
-        run = Run(job, None, Watcher())
-        run.resume(Checkpoint(path))
+        saved = Checkpoint(path)
+        run = Run(Job(request, Ranks(), saved), None, Watcher())
+        run.resume(saved)
         if not run._reason_to_stop():
             run.burst()
 
-    return (lambda chance: damaged_sealed(chance, FIXTURES / "run/resume.state")), read
+    return (lambda chance: damaged_sealed(chance, chance.choice(seeds))), read
 
 
 def table():
     def read(path):
         source = open_source(path, Reading("y"))
-        source.load(source.known)
+        source.load(_task(source.known))
 
     texts = "a,b,y\n1,2.5,3\n4,5,6\n7,8,9\n", 'Title\n\na;b;y\n1,5;"2";cat\n1.000,25;3;dog\n'
     return (lambda chance: damaged_text_file(chance, chance.choice(texts))), read

@@ -5,39 +5,42 @@ from unittest import mock
 import numpy as np
 
 from netapix.backends import get_backend
-from netapix.backends.cpu import convolution, plan
 from netapix.backends.cpu.backend import CpuBackend
-from netapix.backends.cpu.team import team
+from netapix.backends.cpu.kernels import convolution
+from netapix.backends.cpu.runtime import plan
+from netapix.backends.cpu.runtime.team import team
 from tests.support import kernel_cases
 
 THREADS = (1, 2, 3, 7)
 
 
 def check(case, seed):
-    """Also guards the rooms that the plan reserves for itself, and fills them with NaN first."""
-    backend, rooms = CpuBackend(THREADS[seed % len(THREADS)]), []
+    """Also guards the scratches that the plan reserves for itself, and fills them with NaN first."""
+    backend, scratches = CpuBackend(THREADS[seed % len(THREADS)]), []
 
-    def guarded_room(shape):
+    def guarded_scratch(shape):
         inside, whole = kernel_cases.guarded(get_backend(), kernel_cases.output(*shape))
-        rooms.extend([whole[: kernel_cases.GUARD], whole[-kernel_cases.GUARD :]])
+        scratches.extend([whole[: kernel_cases.GUARD], whole[-kernel_cases.GUARD :]])
         return inside
 
     def launch(made, *buffers, **fusion):
-        floats, crew = made.sizes[plan.SCRATCH], team()
-        crew._grow(made.widest, floats + kernel_cases.GUARD)
-        for room in crew._rooms[: made.widest]:
-            room.view(np.float32)[: floats + kernel_cases.GUARD] = np.nan
-            rooms.append(room.view(np.float32)[floats : floats + kernel_cases.GUARD])
-        CpuBackend._launch(backend, made, *buffers, **fusion)
+        floats, threads = made.sizes[plan.SCRATCH], team()
+        threads.reserve(made.widest, floats + kernel_cases.GUARD)
+        for scratch in threads.scratches[: made.widest]:
+            scratch.view(np.float32)[: floats + kernel_cases.GUARD] = np.nan
+            scratches.append(scratch.view(np.float32)[floats : floats + kernel_cases.GUARD])
+        CpuBackend.launch(backend, made, *buffers, **fusion)
 
     def any_method(made, shape, methods=convolution.methods):
         """Shapes this small would seldom choose anything but the direct one, as they would seldom earn a tail."""
         return [kernel_cases.pick(np.random.default_rng([seed, 1]), methods(made, shape))]
 
-    backend.empty, backend._launch = guarded_room, launch
+    backend.empty, backend.launch = guarded_scratch, launch
     with mock.patch.object(convolution, "methods", any_method), mock.patch.object(plan, "WORTH_A_TAIL", -np.inf):
         kernel_cases.check(backend, *case(np.random.default_rng(seed)))
-    assert all(np.isnan(zone).all() for zone in rooms), f"{case.__name__} with seed {seed} wrote outside its rooms"
+    assert all(np.isnan(zone).all() for zone in scratches), (
+        f"{case.__name__} with seed {seed} wrote outside its scratches"
+    )
 
 
 def sweep(seeds):

@@ -5,6 +5,7 @@ a stream is being captured, nothing may allocate, copy or call cuBLAS.
 """
 
 import ctypes
+import functools
 import re
 import subprocess
 import sys
@@ -13,10 +14,8 @@ from collections import Counter
 
 import numpy as np
 
-UFUNCS = "add subtract multiply divide power matmul negative abs exp log sqrt tanh sin cos sign maximum"
-FUNCTIONS = f"{UFUNCS} broadcast_to concatenate split zeros"
-METHODS = "reshape astype copy view sum mean max min squeeze transpose swapaxes"
-OPERATORS = "add sub mul truediv pow matmul radd rsub rmul rtruediv rpow neg eq getitem"
+METHODS = "reshape astype copy view"
+OPERATORS = "add getitem"
 
 
 def _unwrap(value):
@@ -27,17 +26,21 @@ def _unwrap(value):
     return type(value)(map(_unwrap, value)) if isinstance(value, tuple | list) else value
 
 
-def _wrap(value):
-    """CuPy has no scalars: a reduction or an index gives an array of no axes."""
-    if isinstance(value, list):
-        return [_wrap(item) for item in value]
-    return DeviceArray(np.asarray(value)) if isinstance(value, np.ndarray | np.generic) else value
+def _wrap(value, parent=None):
+    """CuPy has no scalars: an index gives an array of no axes. A view keeps the array that owns its memory alive."""
+    if not isinstance(value, np.ndarray | np.generic):
+        return value
+    array = object.__new__(DeviceArray)
+    array.host, array.base = np.asarray(value), None
+    if isinstance(parent, DeviceArray) and np.may_share_memory(array.host, parent.host):
+        array.base = parent if parent.base is None else parent.base
+    return array
 
 
 def _on_device(function):
     def call(*args, **kwargs):
         state.outside_capture("an array operation")
-        return _wrap(function(*_unwrap(args), **{name: _unwrap(value) for name, value in kwargs.items()}))
+        return _wrap(function(*_unwrap(args), **{name: _unwrap(value) for name, value in kwargs.items()}), args[0])
 
     return call
 
@@ -46,14 +49,21 @@ class DeviceArray:
     __array_ufunc__ = None
     __hash__ = None
 
-    def __init__(self, host):
-        self.host = host
+    def __init__(self, shape, dtype, memptr, strides=None):
+        """A new array on existing memory, which it keeps alive. It is no view, so it has no base."""
+        start = np.lib.stride_tricks.as_strided(memptr, (memptr.size,), (memptr.itemsize,)).view(dtype)
+        self.host = np.lib.stride_tricks.as_strided(start, shape, strides or np.empty(shape, dtype).strides)
+        self.base = None
+
+    @property
+    def data(self):
+        return self.host
 
     def __getattr__(self, name):
         if name in ("shape", "size", "ndim", "dtype", "strides", "nbytes", "T"):
-            return _wrap(getattr(self.host, name))
+            return _wrap(getattr(self.host, name), self)
         if name in METHODS.split():
-            return _on_device(getattr(self.host, name))
+            return functools.partial(_on_device(getattr(np.ndarray, name)), self)
         raise AttributeError(name)
 
     def __array__(self, *args, **kwargs):
@@ -81,6 +91,7 @@ for _name in OPERATORS.split():
 class _State:
     def __init__(self):
         self.counts, self.capture, self.free, self.cards = Counter(), None, 2**34, 1
+        self.total = 2**34
 
     def outside_capture(self, what):
         if self.capture is not None:
@@ -145,7 +156,8 @@ def _argument(parameter, value):
     if type(value) is np.uintp and value == 0:
         return None
     assert isinstance(value, DeviceArray), f"{parameter} got {type(value)}"
-    assert value.dtype == (np.int32 if "int*" in parameter else np.float32), f"{parameter} got {value.dtype}"
+    dtypes = {"float*": np.float32, "int*": np.int32, "Index*": np.int64, "char*": np.uint8}
+    assert value.dtype == dtypes[parameter.split()[-2]], f"{parameter} got {value.dtype}"
     assert value.host.flags.forc, f"{parameter} is strided"
     return ctypes.c_void_p(value.host.ctypes.data)
 
@@ -163,7 +175,10 @@ def build_for_host(code, folder):
 def install(monkeypatch, library):
     def empty(shape, dtype):
         state.outside_capture("an allocation")
-        return DeviceArray(np.full(shape, np.nan if np.dtype(dtype).kind == "f" else -1, dtype))
+        array = np.empty(shape, dtype)
+        array.reshape(-1).view(np.uint8)[:] = 255  # NaN, or -1
+
+        return _wrap(array)
 
     def asnumpy(array):
         state.outside_capture("a copy to the host")
@@ -182,15 +197,11 @@ def install(monkeypatch, library):
 
     state.__init__()
     cupy = types.ModuleType("cupy")
-    vars(cupy).update({name: _on_device(getattr(np, name)) for name in FUNCTIONS.split()})
-    cupy.add.at = _on_device(np.add.at)
+    cupy.ndarray, cupy.__version__ = DeviceArray, "double"
     cupy.empty, cupy.asnumpy, cupy.dot = empty, asnumpy, dot
-    cupy.asarray = lambda a, dtype=None, order=None: DeviceArray(
-        np.asarray(a.host if isinstance(a, DeviceArray) else np.array(a), dtype, order)
-    )
     cupy.RawModule = lambda code: _RawModule(library, code)
     runtime = types.SimpleNamespace(
-        getDeviceCount=count_cards, memGetInfo=lambda: (state.free, 2**34), deviceSynchronize=lambda: None
+        getDeviceCount=count_cards, memGetInfo=lambda: (state.free, state.total), deviceSynchronize=lambda: None
     )
     cupy.cuda = types.SimpleNamespace(
         Stream=_Stream, Device=lambda number: types.SimpleNamespace(use=lambda: None), runtime=runtime

@@ -5,8 +5,9 @@ A case is a function of a random generator that returns a kernel's name and its 
 
 import numpy as np
 
+from netapix.backends.functions import ACTIVATIONS, BINARY, FUSABLE, LOSSES, RULES, UNARY
 from netapix.backends.reference import Backend
-from netapix.backends.types import FUSABLE, LOSSES, POINTWISE, RULES, Loss, Update, Window
+from netapix.backends.types import UNCHANGED, Loss, Update, View, Window
 
 GUARD = 96
 EDGES = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 47, 48, 63, 64, 65, 100]
@@ -36,9 +37,14 @@ def maybe(rng, buffer):
 
 
 def activated(rng, kind, *shape):
-    y = np.empty(shape, np.float32)
-    Backend().activate(values(rng, *shape), kind if kind != "gelu" else "linear", y)
-    return y
+    """What a function saves for its backward pass."""
+    x = arguments_of(rng, kind, shape)
+    return x if UNARY[kind].saves == "input" else UNARY[kind].value(x)
+
+
+def arguments_of(rng, kind, shape):
+    x = 3 * values(rng, *shape)
+    return abs(x) + np.float32(0.01) if kind in ("log", "sqrt") else x
 
 
 def distinct(rng, *shape):
@@ -74,23 +80,22 @@ def dense_backward(rng):
 def convolution_shapes(rng):
     while True:
         tall, wide, stride = int(rng.integers(1, 8)), int(rng.integers(1, 8)), pick(rng, [1, 1, 2, 3, 5])
-        batch, channels, filters = pick(rng, [1, 1, 2, 3, 5, 8]), size(rng, 33), size(rng, 70)
-        if rng.random() < 0.5:  # where Winograd applies
+        batch, channels, filters, groups, dilation = pick(rng, [1, 1, 2, 3, 5, 8]), size(rng, 33), size(rng, 70), 1, 1
+        if (kind := rng.random()) < 0.35:  # where Winograd applies
             tall, stride, channels = pick(rng, [3, 3, 4, 5]), 1, size(rng, 65)
             wide = tall
-        top, left, pool = int(rng.integers(4)), int(rng.integers(4)), pick(rng, [1, 1, 2, 3])
-        height, width, extra = size(rng, 40), size(rng, 40), int(rng.integers(2))
-        rows = ((height + 2 * top + extra - tall) // stride + 1) // pool
-        columns = ((width + 2 * left + extra - wide) // stride + 1) // pool
+        elif kind < 0.5:  # depthwise
+            groups, channels, filters, dilation = size(rng), 1, 1, pick(rng, [1, 1, 2])
+        elif kind < 0.7:
+            groups, channels, filters, dilation = size(rng, 5), size(rng, 17), size(rng, 24), pick(rng, [1, 2, 3])
+        window = Window(tall, wide, stride, int(rng.integers(4)), int(rng.integers(4)), dilation)
+        height, width, extra, pool = size(rng, 40), size(rng, 40), int(rng.integers(2)), pick(rng, [1, 1, 2, 3])
+        rows = ((height + 2 * window.top + extra - window.spanned().height) // stride + 1) // pool
+        columns = ((width + 2 * window.left + extra - window.spanned().width) // stride + 1) // pool
         if rows > 0 and columns > 0:
-            x, w = values(rng, batch, height, width, channels), values(rng, filters, tall, wide, channels)
-            return (
-                x,
-                w / np.float32(w[0].size ** 0.5),
-                Window(tall, wide, stride, top, left),
-                pool,
-                (batch, rows, columns, filters),
-            )
+            x = values(rng, batch, height, width, groups * channels)
+            w = values(rng, groups * filters, tall, wide, channels)
+            return x, w / np.float32(w[0].size ** 0.5), window, pool, (batch, rows, columns, len(w))
 
 
 def convolve(rng):
@@ -116,10 +121,11 @@ def convolve_backward(rng):
 
 
 def pool_shapes(rng):
-    window = Window(int(rng.integers(1, 5)), int(rng.integers(1, 5)), int(rng.integers(1, 5)))
-    batch, down, across, channels = size(rng, 9), size(rng, 20) - 1, size(rng, 20) - 1, size(rng, 40)
-    small = batch, down // window.stride + 1, across // window.stride + 1, channels
-    return (batch, down + window.height, across + window.width, channels), small, window
+    tall, wide, stride = rng.integers(1, 5, 3).tolist()
+    (top, bottom), (left, right) = (rng.integers(pick(rng, [1, side]), size=2).tolist() for side in (tall, wide))
+    batch, height, width, channels = size(rng, 9), size(rng, 20) - 1 + tall, size(rng, 20) - 1 + wide, size(rng, 40)
+    small = batch, (height + top + bottom - tall) // stride + 1, (width + left + right - wide) // stride + 1, channels
+    return (batch, height, width, channels), small, Window(tall, wide, stride, top, left)
 
 
 def max_pool(rng):
@@ -156,35 +162,124 @@ def moments(rng):
 def normalize(rng):
     shape = table_shape(rng)
     mean, variance, gain, bias = values(rng, 4, shape[1])
-    return "normalize", values(rng, *shape), mean, abs(variance) + 1, gain, bias, pick(rng, FUSABLE), output(*shape)
+    return (
+        "normalize",
+        values(rng, *shape),
+        mean,
+        abs(variance) + 1,
+        gain,
+        bias,
+        0.01,
+        pick(rng, list(ACTIVATIONS)),
+        output(*shape),
+    )
 
 
 def normalize_backward(rng):
     _, x, *figures, kind, dx = normalize(rng)
-    if kind in ("relu", "leaky"):  # keep clear of the corner
-        x, figures[0], figures[3] = x + np.sign(x), 0 * figures[0], 0 * figures[3]
+    if kind in ("relu", "leaky", "relu6", "hardsigmoid", "hardswish"):  # keep clear of the corners
+        x, figures[:4] = (
+            x.round(1) + np.float32(0.05),
+            np.outer([0, 0.99, 1, 0], np.ones(x.shape[1])).astype(np.float32),
+        )
     gradients = maybe(rng, dx), output(x.shape[1]), output(x.shape[1])
     return "normalize_backward", x, *figures, values(rng, *x.shape), kind, rng.random() < 0.7, *gradients
 
 
-def add(rng):
-    shape = table_shape(rng)
-    return "add", values(rng, *shape), values(rng, *shape), pick(rng, FUSABLE), output(*shape)
+def any_shape(rng, least=0):
+    lengths = [size(rng, 9) for _ in range(rng.integers(least, 6))]
+    for axis in rng.permutation(len(lengths))[:2]:
+        lengths[axis] = size(rng)
+    return tuple(lengths)
 
 
-def multiply(rng):
-    shape = table_shape(rng)
-    return "multiply", values(rng, *shape), values(rng, *shape), output(*shape)
+def broadcast_from(rng, shape):
+    return tuple(1 if rng.random() < 0.3 else length for length in shape[pick(rng, [0, 0, 1, len(shape)]) :])
 
 
-def activate(rng):
-    shape = table_shape(rng)
-    return "activate", values(rng, *shape) * np.float32(pick(rng, [0.01, 1, 50])), pick(rng, POINTWISE), output(*shape)
+def unary(rng):
+    shape, kind = table_shape(rng), pick(rng, list(UNARY))
+    scale = pick(rng, [0.01, 1, 4] if kind == "exp" else [0.01, 1, 50, 1e4])
+    return "unary", arguments_of(rng, kind, shape) * np.float32(scale), kind, output(*shape)
 
 
-def activate_backward(rng):
-    shape, kind = table_shape(rng), pick(rng, POINTWISE)
-    return "activate_backward", activated(rng, kind, *shape), values(rng, *shape), kind, output(*shape)
+def unary_backward(rng):
+    shape, kind = table_shape(rng), pick(rng, list(UNARY))
+    return "unary_backward", activated(rng, kind, *shape), values(rng, *shape), kind, output(*shape)
+
+
+def binary(rng):
+    shape, kind = any_shape(rng), pick(rng, list(BINARY))
+    a, b = (np.array(values(rng, *broadcast_from(rng, shape)).round(1)) for _ in range(2))
+    a = np.array(abs(a) + 0.5) if kind == "power" else a
+    b = np.array(abs(b) + 0.5) if kind == "divide" else b
+    activation = pick(rng, FUSABLE) if kind == "add" else "linear"
+    return "binary", a, b, kind, activation, output(*np.broadcast_shapes(a.shape, b.shape))
+
+
+def reduce(rng):
+    shape = pick(rng, [1, size(rng, 9)]), size(rng) * pick(rng, [1, 1, 70]), pick(rng, [1, size(rng)])
+    return "reduce", values(rng, *shape), pick(rng, ["add", "maximum", "minimum"]), 0.5, output(*shape[::2])
+
+
+def copy(rng):
+    def placed(shape, shuffled):
+        """A buffer, and a view of this shape among its values."""
+        order = rng.permutation(len(shape)) if shuffled else np.arange(len(shape))
+        steps = [pick(rng, [1, 1, 1, 1, 2, -1]) for _ in shape]
+        whole = values(rng, *(shape[axis] * abs(steps[axis]) + pick(rng, [0, 0, 1]) for axis in order))
+        part = whole.transpose(np.argsort(order))[tuple(slice(None, None, step) for step in steps)]
+        return whole, View((part.ctypes.data - whole.ctypes.data) // 4, tuple(stride // 4 for stride in part.strides))
+
+    shape = any_shape(rng, 1)[-4:]
+    (x, source), (out, target) = placed(shape, rng.random() < 0.6), placed(shape, False)
+    source = source._replace(strides=tuple(stride if rng.random() < 0.85 else 0 for stride in source.strides))
+    return "copy", x, source, shape, target, out
+
+
+def matmul(rng):
+    rows, depth, columns = dense_shapes(rng)
+    batch = [size(rng, 2 if max(rows, depth, columns) > 100 else 5) for _ in range(rng.integers(3))]
+    turn_a, turn_b = (bool(flag) for flag in rng.integers(2, size=2))
+    a = values(rng, *broadcast_from(rng, batch), *((depth, rows) if turn_a else (rows, depth)))
+    b = values(rng, *broadcast_from(rng, batch), *((columns, depth) if turn_b else (depth, columns)))
+    return "matmul", a, b, turn_a, turn_b, output(*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), rows, columns)
+
+
+def take(rng):
+    outer, length, width, picks = size(rng, 9), size(rng), size(rng), size(rng)
+    indices = rng.integers(-length, length, picks, np.int32)
+    return "take", values(rng, outer, length, width), indices, output(outer, picks, width)
+
+
+def scatter_add(rng):
+    _, x, indices, out = take(rng)
+    indices[0] = pick(rng, [0, x.shape[1], -(2**31)])
+    return "scatter_add", values(rng, *out.shape), indices, output(*x.shape)
+
+
+def cast(rng):
+    x = (100 * values(rng, size(rng) * 50)).round(1)
+    return pick(rng, [("cast", x, np.zeros(x.shape, np.int32)), ("cast", x.astype(np.int32), output(*x.shape))])
+
+
+def gather(rng):
+    samples = rng.integers(256, size=(size(rng), size(rng))).astype(pick(rng, [np.float32, np.uint8, np.int32]))
+    rows = rng.integers(len(samples), size=size(rng), dtype=np.int32)
+    return "gather", samples, rows, output(len(rows), samples.shape[1])
+
+
+def augment(rng):
+    x = rng.random((size(rng, 9), size(rng, 20), size(rng, 20), pick(rng, [1, 3, 18])), np.float32)
+    rows = np.tile(np.float32(UNCHANGED), (len(x), 1))
+    for row in rows:  # sixteenths are exact, so no rounding decides what lies inside
+        row[[2, 5]] = rng.integers(-3, 4, 2)
+        if rng.random() < 0.5:
+            row[4:6] = -1, x.shape[2] - 1 + row[5]
+        if rng.random() < 0.6:
+            row[:9] += rng.integers(-6, 7, 9) / 16
+            row[9:] = np.sort(rng.integers(22, size=(2, 2)), axis=0).ravel()
+    return "augment", x, rows, rng.random() < 0.7, output(*x.shape)
 
 
 def dropout(rng):
@@ -220,38 +315,8 @@ def top_mask(rng):
     return "top_mask", values(rng, *shape).round(), size(rng, shape[1]), output(*shape)
 
 
-def outer(rng):
-    rows, left, right = size(rng, 20), size(rng, 40), size(rng, 40)
-    return "outer", values(rng, rows, left), values(rng, rows, right), output(rows, left * right)
-
-
-def outer_backward(rng):
-    _, a, b, y = outer(rng)
-    return "outer_backward", a, b, values(rng, *y.shape), output(*a.shape), output(*b.shape)
-
-
-def sparsity(rng):
-    return "sparsity", rng.random((size(rng), size(rng)), np.float32), 0.05, 3.0, output()
-
-
-def sparsity_backward(rng):
-    _, x, rho, weight, _ = sparsity(rng)
-    return "sparsity_backward", x * 0.9, rho, weight, np.array(1.5, np.float32), output(*x.shape)
-
-
 def fill(rng):
     return "fill", 2.5, output(*table_shape(rng))
-
-
-def copy_columns(rng):
-    (rows, count), (before, after, out_before, out_after) = table_shape(rng), rng.integers(20, size=4).tolist()
-    x, out = values(rng, rows, before + count + after), values(rng, rows, out_before + count + out_after)
-    return "copy_columns", x, before, count, out_before, out
-
-
-def transpose(rng):
-    shape = table_shape(rng)
-    return "transpose", values(rng, *shape), output(*shape[::-1])
 
 
 def take_row(rng):
@@ -263,13 +328,6 @@ def append(rng):
     return "append", np.array(0.5, np.float32), rng.integers(5, size=1, dtype=np.int32), values(rng, 5)
 
 
-def gather(rng):
-    shape = pick(rng, [(size(rng),), (size(rng, 20), size(rng, 20), size(rng, 4))])
-    samples, batch = values(rng, size(rng), int(np.prod(shape))), size(rng)
-    picks = np.stack([rng.integers(*bounds, batch) for bounds in ((0, len(samples)), (0, 2), (-3, 4), (-3, 4))], axis=1)
-    return "gather", samples, picks.astype(np.int32), output(batch, *shape)
-
-
 def add_squares(rng):
     return "add_squares", values(rng, *table_shape(rng)), np.array(2, np.float32)
 
@@ -278,18 +336,23 @@ def clip_factor(rng):
     return "clip_factor", np.array(4 * rng.random(), np.float32), 1.0, output()
 
 
+def blend(rng):
+    shape = table_shape(rng)
+    return "blend", values(rng, *shape), np.float32([0.1]), values(rng, *shape)
+
+
 def update(rng):
     penalties = [pick(rng, [0, 0, 0.1]) for _ in range(3)]
-    how, shape = Update(pick(rng, RULES), 0.9, 0.99, 1e-8, *penalties), table_shape(rng)
+    how, shape = Update(pick(rng, RULES), 0.9, 0.99, 1e-8, *penalties, pick(rng, [1, 0.3])), table_shape(rng)
     dw, w, mean, square = values(rng, 4, *shape)
     return "update", how, np.array([0.1, 2, 3], np.float32), np.array(0.5, np.float32), dw, w, mean, abs(square)
 
 
 CASES = [
-    dense, dense_backward, convolve, convolve_with_winners, convolve_backward, max_pool, max_pool_backward, sum_pool,
-    spread, moments, normalize, normalize_backward, add, multiply, activate, activate_backward, dropout, softmax,
-    softmax_backward, loss, loss_backward, top_mask, outer, outer_backward, sparsity, sparsity_backward, fill,
-    copy_columns, transpose, take_row, append, gather, add_squares, clip_factor, update,
+    unary, unary_backward, binary, reduce, copy, matmul, take, scatter_add, cast, fill, take_row, append, gather,
+    augment, dense, dense_backward, convolve, convolve_with_winners, convolve_backward, max_pool, max_pool_backward,
+    sum_pool, spread, moments, normalize, normalize_backward, dropout, softmax, softmax_backward, loss, loss_backward,
+    top_mask, add_squares, clip_factor, blend, update,
 ]  # fmt: skip
 
 
@@ -297,7 +360,7 @@ def guarded(backend, array):
     """A copy of `array` between two zones of NaN, which a stray read drags in and a stray write changes."""
     zone = np.full(GUARD, np.nan, np.float32).view(array.dtype)
     whole = backend.from_numpy(np.concatenate([zone, array.ravel(), zone]))
-    return whole[GUARD:-GUARD].reshape(array.shape), whole
+    return whole[len(zone) : -len(zone)].reshape(array.shape), whole
 
 
 def check(backend, name, *arguments, tolerance=2e-5):
@@ -315,8 +378,9 @@ def check(backend, name, *arguments, tolerance=2e-5):
     for index, ((_, whole), expected) in enumerate(zip(pairs, truth, strict=True)):
         if whole is not None:
             found = backend.to_numpy(whole)
-            zones = np.concatenate([found[:GUARD], found[-GUARD:]]).view(np.float32)
+            guard = 4 * GUARD // found.itemsize
+            zones = np.concatenate([found[:guard], found[-guard:]]).view(np.float32)
             assert np.isnan(zones).all(), f"{call} wrote outside argument {index}"
-            error = np.abs(found[GUARD:-GUARD] - expected.ravel()).max()
+            error = np.abs(found[guard:-guard] - expected.ravel()).max()
             allowed = tolerance * max(np.abs(expected).max(), 0.5) if expected.dtype == np.float64 else 0
             assert error <= allowed, f"{call}: argument {index} is off by {error:.3g}, more than {allowed:.3g}"

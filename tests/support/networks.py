@@ -56,6 +56,65 @@ along=channels
 start=1
 size=12
 [maxout]
+[convolutional]
+channels=6
+groups=6
+padding=1,0,1,2
+activation=silu
+[batchnorm]
+name=wide
+epsilon=0.01
+activation=hardswish
+[avgpool]
+size=global
+[connected]
+output=6
+activation=hardsigmoid
+[multiply]
+from=wide
+[convolutional]
+channels=4
+groups=2
+dilation=2
+padding=same
+activation=relu6
+[avgpool]
+size=3
+stride=2
+padding=1
+count_padding=0
+[maxpool]
+size=3
+stride=1
+padding=same
+[positions]
+name=tokens
+class_token=1
+[layernorm]
+[attention]
+heads=2
+causal=1
+[scale]
+start=0.5
+bias=1
+[average]
+from=tokens
+[connected]
+along=channels
+output=6
+activation=softmax
+[slice]
+along=positions
+start=1
+[reshape]
+width=4
+height=3
+[upsample]
+mode=bilinear
+[identity]
+activation=th
+[add]
+from=wide
 [maxpool]
 size=3
 stride=1
@@ -143,3 +202,12 @@ def errors_in(log):
         for line in Path(log).read_text().splitlines()
         if line.startswith("Iteration")
     ]
+
+
+def all_weights(model):
+    return [slot.value.numpy() for slot in model.slots.values()]
+
+
+def config(words, path="net.npx"):
+    """From sections and keys on one line."""
+    return write(path, words.replace(" ", "\n") + "\n")

@@ -10,9 +10,10 @@ from netapix import nn
 from netapix.data.samples import Samples
 from netapix.formats import log
 from netapix.model.settings import Settings
-from netapix.training.batches import Batches, Split
+from netapix.training.batches import Batches
 from netapix.training.schedule import Schedule
-from tests.support.networks import EVERYTHING, SMALL, classified, errors_in, pack, write
+from netapix.training.split import Split
+from tests.support.networks import EVERYTHING, SMALL, all_weights, classified, errors_in, pack, write
 
 DATA = classified(60, (6,), 3)
 
@@ -125,9 +126,9 @@ def test_a_rotating_holdout_visits_every_sample():
 @pytest.mark.parametrize(("learning", "sizes"), [("gradient", [25, 25]), ("adam", [25, 25, 10])])
 def test_only_the_classic_rule_leaves_out_a_short_batch(learning, sizes):
     settings = Settings(batch=25, validation=0, learning=learning)
-    batches = Batches(Split(Samples.checked("data", *DATA), settings), settings)
+    batches = Batches(Split(Samples.checked("data", *DATA), settings), settings, (6,), None, 60)
     first, second = (
-        [batches.take(epoch, index, 1)[0][0, :, 0].tolist() for index in range(batches.per_epoch)] for epoch in (0, 1)
+        [batches.take(epoch, index, 1)[0].rows[0, 0].tolist() for index in range(batches.per_epoch)] for epoch in (0, 1)
     )
     assert list(map(len, first)) == sizes and len({*np.concatenate(first)}) == sum(sizes) and first != second
 
@@ -149,7 +150,7 @@ def test_penalties_and_frozen_layers(train):
     np.testing.assert_allclose(
         (plain - weights("last")) / 0.1, [*0.5 * start[:20], *0.2 * np.sign(start[20:]) + 0.1 * start[20:]], atol=1e-5
     )
-    first, last = (nx.load(f"run/{name}.npw")._arrays()[0] for name in ("0", "last"))
+    first, last = (all_weights(nx.load(f"run/{name}.npw"))[0] for name in ("0", "last"))
     np.testing.assert_array_equal(first, last)
 
 
@@ -157,7 +158,7 @@ def test_penalty_layers_add_to_the_logged_loss(train):
     text = "[connected]\nname=code\ninput=6\noutput=4\nactivation=logistic\n[sparsity]\nrho=0.1\nweight=2\n"
     text += "[connected]\noutput=6\n[reconstruct]\nfrom=input\nweight=3"
     (error,), x = train(text, iterations=1, batch=60, validation=0, target="input").errors, DATA[0]
-    w1, b1, w2, b2 = nx.load("run/0.npw")._arrays()
+    w1, b1, w2, b2 = all_weights(nx.load("run/0.npw"))
     code = 1 / (1 + np.exp(-(x @ w1 + b1)))
     squares, mean = (code @ w2 + b2 - x) ** 2, code.mean(0)
     divergence = (0.1 * np.log(0.1 / mean) + 0.9 * np.log(0.9 / (1 - mean))).sum()
@@ -193,7 +194,11 @@ def test_normalize_is_measured_on_the_training_part():
         validation=(x[40:] + 100, np.ones(10)),
         epochs=1,
     )
-    np.testing.assert_allclose(model._arrays()[:2], [x[:40].mean((0, 1, 2)), x[:40].std((0, 1, 2))], rtol=1e-5)
+    np.testing.assert_allclose(
+        all_weights(model)[:2],
+        [x[:40].mean((0, 1, 2)), x[:40].std((0, 1, 2))],
+        rtol=1e-5,
+    )
 
 
 @pytest.mark.parametrize(

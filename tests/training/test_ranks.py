@@ -47,7 +47,7 @@ def test_three_ranks_reproduce_the_classic_cases(classic, name):
 )
 def test_three_ranks_give_one_processes_result(netapix, settings):
     # Batch norm and the sparsity penalty see only a rank's own samples.
-    text = EVERYTHING.replace("[batchnorm]", "[normalize]").replace("rho=0.3\nweight=0.01", "weight=0")
+    text = EVERYTHING.replace("[batchnorm]", "[layernorm]").replace("rho=0.3\nweight=0.01", "weight=0")
     text = (
         text.replace("[dropout]\nfrom=sparse\nrate=0.2", "[reshape]\nfrom=sparse")
         if "learning=lbfgs" in settings

@@ -15,11 +15,12 @@
 
 typedef long long Index;
 
-// The names in capitals come from backends/types.py, which the loader puts in front of this file.
+// The names in capitals come from backends/functions.py and types.py, and the loader puts them in front.
 
 HELPER float sign(float x) { return x > 0 ? 1.f : x < 0 ? -1.f : x; }
 HELPER float logistic(float x) { return (x < 0 ? expf(x) : 1.f) / (1.f + expf(-fabsf(x))); }
 HELPER float softplus(float x) { return (x < 0 ? 0.f : x) + log1pf(expf(-fabsf(x))); }
+HELPER float clipped(float x, float most) { return x < 0 ? 0.f : x > most ? most : x; }
 HELPER float normal_cdf(float x) { return 0.5f + 0.5f * erff(x * 0.70710678f); }
 
 HELPER float activate(float x, Index kind) {
@@ -30,12 +31,22 @@ HELPER float activate(float x, Index kind) {
         case TH: return tanhf(x);
         case SOFTPLUS: return softplus(x);
         case GELU: return x * normal_cdf(x);
+        case SILU: return x * logistic(x);
+        case RELU6: return clipped(x, 6.f);
+        case HARDSIGMOID: return clipped(x / 6.f + 0.5f, 1.f);
+        case HARDSWISH: return x * clipped(x / 6.f + 0.5f, 1.f);
+        case ABS: return fabsf(x);
+        case EXP: return expf(x);
+        case LOG: return logf(x);
+        case SQRT: return sqrtf(x);
+        case SIN: return sinf(x);
+        case COS: return cosf(x);
         default: return x;
     }
 }
 
-// In terms of the output; only GELU needs its input.
-HELPER float slope(float y, Index kind) {
+// In terms of what the forward pass saves: mostly its output.
+HELPER float derivative(float y, Index kind) {
     switch (kind) {
         case RELU: return y > 0 ? 1.f : 0.f;
         case LEAKY: return y > 0 ? 1.f : LEAK;
@@ -43,8 +54,46 @@ HELPER float slope(float y, Index kind) {
         case TH: return 1.f - y * y;
         case SOFTPLUS: return -expm1f(-y);
         case GELU: return normal_cdf(y) + y * 0.39894228f * expf(-0.5f * y * y);
+        case SILU: return logistic(y) * (1.f + y * logistic(-y));
+        case RELU6: return y > 0 && y < 6 ? 1.f : 0.f;
+        case HARDSIGMOID: return y > 0 && y < 1 ? 1.f / 6.f : 0.f;
+        case HARDSWISH: return fabsf(y) < 3 ? y / 3.f + 0.5f : y > 0 ? 1.f : 0.f;
+        case ABS: return sign(y);
+        case EXP: return y;
+        case LOG: return 1.f / y;
+        case SQRT: return 0.5f / y;
+        case SIN: return cosf(y);
+        case COS: return -sinf(y);
         default: return 1.f;
     }
+}
+
+HELPER float combine(float a, float b, Index kind) {
+    switch (kind) {
+        case ADD: return a + b;
+        case SUBTRACT: return a - b;
+        case MULTIPLY: return a * b;
+        case DIVIDE: return a / b;
+        case POWER: return powf(a, b);
+        case MAXIMUM: return a > b || a != a ? a : b;
+        case MINIMUM: return a < b || a != a ? a : b;
+        case LESS: return a < b;
+        case LESS_EQUAL: return a <= b;
+        case EQUAL: return a == b;
+        default: return b != 0 ? a : 0.f;
+    }
+}
+
+// Where result `i` lies in each operand. `loops` has a length and three strides for each axis, outermost first.
+struct Offsets { Index a, b, out; };
+
+HELPER Offsets offsets_at(Index i, const Index* loops, Index depth) {
+    Offsets at = {0, 0, 0};
+    for (const Index* loop = loops + 4 * depth - 4; loop >= loops; loop -= 4) {
+        Index step = i % loop[0];
+        at.a += step * loop[1], at.b += step * loop[2], at.out += step * loop[3], i /= loop[0];
+    }
+    return at;
 }
 
 struct Pixel { Index sample, row, column, channel; };
@@ -54,15 +103,10 @@ HELPER Pixel pixel_at(Index i, Index rows, Index columns, Index channels) {
     return p;
 }
 
-// Moving data
+// Feeding a step
 
 KERNEL fill(Index count, float value, float* out) {
     EACH(i) out[i] = value;
-}
-
-KERNEL copy_block(Index count, const float* x, Index start, Index row_step, Index column_step, Index columns,
-                  float* out, Index out_start, Index out_step) {
-    EACH(i) out[out_start + i / columns * out_step + i % columns] = x[start + i / columns * row_step + i % columns * column_step];
 }
 
 KERNEL take_row(Index count, const int* table, const int* cursor, int* out) {
@@ -73,26 +117,114 @@ KERNEL append(Index count, const float* value, int* cursor, float* out) {
     EACH(i) out[cursor[0]++] = value[0];
 }
 
-KERNEL gather(Index count, const float* samples, const int* picks, Index height, Index width, Index channels,
-              Index moves, float* out) {
+// The samples are in whichever of the first three is not null.
+KERNEL gather(Index count, const float* floats, const unsigned char* pixels, const int* ints, const int* rows, Index size,
+              float* out) {
     EACH(i) {
-        Pixel p = pixel_at(i, height, width, channels);
-        const int* pick = picks + 4 * p.sample;
-        Index row = p.row - moves * pick[2], column = p.column - moves * pick[3];
-        bool inside = row >= 0 && row < height && column >= 0 && column < width;
-        if (moves && pick[1]) column = width - 1 - column;
-        out[i] = inside ? samples[((pick[0] * height + row) * width + column) * channels + p.channel] : 0.f;
+        Index at = rows[i / size] * size + i % size;
+        out[i] = floats ? floats[at] : pixels ? pixels[at] / 255.f : (float)ints[at];
     }
 }
 
-// Element by element
-
-KERNEL add(Index count, const float* a, const float* b, Index kind, float* out) {
-    EACH(i) out[i] = activate(b ? a[i] + b[i] : a[i], kind);
+HELPER float warped(const float* image, const float* m, Pixel p, Index channel, Index height, Index width, Index channels) {
+    float y = m[0] * p.row + m[1] * p.column + m[2], x = m[3] * p.row + m[4] * p.column + m[5];
+    if (!(y >= -0.5f && y <= height - 0.5f && x >= -0.5f && x <= width - 0.5f)) return 0.f;
+    y = clipped(y, height - 1), x = clipped(x, width - 1);
+    Index top = (Index)y, left = (Index)x, beside = left < width - 1 ? channels : 0;
+    const float* above = image + (top * width + left) * channels + channel;
+    const float* under = above + (top < height - 1 ? width * channels : 0);
+    float upper = above[0] + (x - left) * (above[beside] - above[0]);
+    float lower = under[0] + (x - left) * (under[beside] - under[0]);
+    return upper + (y - top) * (lower - upper);
 }
 
-KERNEL multiply(Index count, const float* a, const float* b, float* out) {
-    EACH(i) out[i] = a[i] * b[i];
+KERNEL augment(Index count, const float* x, const float* augmentations, Index recolour, Index height, Index width,
+               Index channels, float* out) {
+    EACH(i) {
+        Pixel p = pixel_at(i, height, width, channels);
+        const float *image = x + p.sample * height * width * channels, *own = augmentations + p.sample * AUGMENTATION_SIZE;
+        const float *colour = own + COLOUR, *box = own + ERASED;
+        float value = warped(image, own, p, p.channel, height, width, channels), total = 0;
+        if (recolour) {
+            for (Index channel = 0; channel < channels && colour[1] != 0; channel++)
+                total += warped(image, own, p, channel, height, width, channels);
+            bool erased = p.row >= box[0] && p.column >= box[1] && p.row < box[2] && p.column < box[3];
+            value = erased ? 0.5f : colour[0] * value + colour[1] * total / channels + colour[2];
+        }
+        out[i] = value;
+    }
+}
+
+// The primitives
+
+KERNEL unary(Index count, const float* x, Index kind, float* out) {
+    EACH(i) out[i] = activate(x[i], kind);
+}
+
+KERNEL binary(Index count, const float* a, const float* b, const Index* loops, Index depth, Index kind, Index activation,
+              float* out) {
+    EACH(i) {
+        Offsets at = offsets_at(i, loops, depth);
+        out[i] = activate(combine(a[at.a], b[at.b], kind), activation);
+    }
+}
+
+// One stage along the middle of three axes, which leaves `slices` of its `length`.
+KERNEL reduce(Index count, const float* x, Index length, Index width, Index slices, Index kind, float scale, float* out) {
+    EACH(i) {
+        const float* column = x + i / width / slices * length * width + i % width;
+        Index first = i / width % slices;
+        float result = column[first * width];
+        for (Index row = first + slices; row < length; row += slices) result = combine(result, column[row * width], kind);
+        out[i] = scale * result;
+    }
+}
+
+KERNEL copy(Index count, const int* x, Index start, const Index* loops, Index depth, Index out_start, int* out) {
+    EACH(i) {
+        Offsets at = offsets_at(i, loops, depth);
+        out[out_start + at.out] = x[start + at.a];
+    }
+}
+
+KERNEL matmul(Index count, const float* a, Index a_step, const float* b, Index b_step, Index steps, const Index* loops,
+              Index depth, float* out) {
+    EACH(i) {
+        Offsets at = offsets_at(i, loops, depth);
+        double sum = 0;
+        for (Index start = 0; start < steps; start += 256) {
+            float run = 0;
+            for (Index k = start; k < steps && k < start + 256; k++) run += a[at.a + k * a_step] * b[at.b + k * b_step];
+            sum += run;
+        }
+        out[i] = (float)sum;
+    }
+}
+
+KERNEL take(Index count, const float* x, Index length, Index width, const int* indices, Index picks, float* out) {
+    EACH(i) {
+        Index index = indices[i / width % picks];
+        index += index < 0 ? length : 0;
+        out[i] = index >= 0 && index < length ? x[(i / width / picks * length + index) * width + i % width] : nanf("");
+    }
+}
+
+// Each result looks through all the indices, where scattering would need atomic additions.
+KERNEL scatter_add(Index count, const float* dy, const int* indices, Index picks, Index length, Index width, float* dx) {
+    EACH(i) {
+        Index row = i / width % length;
+        float sum = 0;
+        for (Index pick = 0; pick < picks; pick++)
+            if (indices[pick] == row || indices[pick] == row - length) sum += dy[(i / width / length * picks + pick) * width + i % width];
+        dx[i] = sum;
+    }
+}
+
+KERNEL cast(Index count, float* floats, int* ints, Index to_int) {
+    EACH(i) {
+        if (!to_int) floats[i] = (float)ints[i];
+        else ints[i] = fabsf(floats[i]) < 2147483648.f && rintf(floats[i]) == floats[i] ? (int)floats[i] : -2147483647 - 1;
+    }
 }
 
 HELPER unsigned scramble(unsigned bits) {
@@ -136,31 +268,35 @@ KERNEL sum_rows(Index count, const float* x, const float* x_centre, const float*
     }
 }
 
-// [pixel][tap], for a convolution as one product.
+// [group][pixel][tap], for a convolution as one product for each group.
 KERNEL patches(Index count, const float* x, Index height, Index width, Index channels, Index rows, Index columns,
-               Index tall, Index wide, Index stride, Index top, Index left, float* out) {
+               Index tall, Index wide, Index stride, Index top, Index left, Index dilation, Index groups, float* out) {
     EACH(i) {
-        Pixel tap = pixel_at(i, tall, wide, channels), p = pixel_at(tap.sample, rows, columns, 1);
-        Index row = p.row * stride + tap.row - top, column = p.column * stride + tap.column - left;
+        Index each = count / groups, depth = channels / groups;
+        Pixel tap = pixel_at(i % each, tall, wide, depth), p = pixel_at(tap.sample, rows, columns, 1);
+        Index row = p.row * stride + tap.row * dilation - top, column = p.column * stride + tap.column * dilation - left;
         bool inside = row >= 0 && row < height && column >= 0 && column < width;
-        out[i] = inside ? x[((p.sample * height + row) * width + column) * channels + tap.channel] : 0.f;
+        out[i] = inside ? x[((p.sample * height + row) * width + column) * channels + i / each * depth + tap.channel] : 0.f;
     }
 }
 
-// Each input value collects from the windows that cover it, where scattering would need atomic additions. The source
-// holds a value for each tap (the gradient of `patches`) or one for each window (that of a pool, with its winners).
-KERNEL collect(Index count, const float* source, const float* winners, Index per_tap, Index height, Index width,
+// Each input value collects from the windows that cover it, where scattering would need atomic additions. With `groups`,
+// the source is the gradient of `patches`. Else it has a value for each window: that of a pool, with its winners.
+KERNEL collect(Index count, const float* source, const float* winners, Index groups, Index height, Index width,
                Index channels, Index rows, Index columns, Index tall, Index wide, Index stride, Index top, Index left,
-               float scale, float* out) {
+               Index dilation, float scale, float* out) {
     EACH(i) {
         Pixel p = pixel_at(i, height, width, channels);
-        Index y = p.row + top, x = p.column + left;
+        Index y = p.row + top, x = p.column + left, down = (tall - 1) * dilation, across = (wide - 1) * dilation;
+        Index depth = groups ? channels / groups : 1, windows = count / height / width / channels * rows * columns;
         float sum = 0;
-        for (Index row = y < tall ? 0 : (y - tall) / stride + 1; row < rows && row * stride <= y; row++)
-            for (Index column = x < wide ? 0 : (x - wide) / stride + 1; column < columns && column * stride <= x; column++) {
+        for (Index row = y <= down ? 0 : (y - down - 1) / stride + 1; row < rows && row * stride <= y; row++)
+            for (Index column = x <= across ? 0 : (x - across - 1) / stride + 1; column < columns && column * stride <= x; column++) {
+                if ((y - row * stride) % dilation || (x - column * stride) % dilation) continue;
                 Index window = (p.sample * rows + row) * columns + column;
-                Index tap = (y - row * stride) * wide + x - column * stride;
-                Index at = (per_tap ? window * tall * wide + tap : window) * channels + p.channel;
+                Index tap = (y - row * stride) / dilation * wide + (x - column * stride) / dilation;
+                Index at = groups ? ((p.channel / depth * windows + window) * tall * wide + tap) * depth + p.channel % depth
+                                  : window * channels + p.channel;
                 if (!winners || winners[at] == (float)tap) sum += source[at];
             }
         out[i] = scale * sum;
@@ -169,16 +305,21 @@ KERNEL collect(Index count, const float* source, const float* winners, Index per
 
 // Pooling, and with it a layer's bias and activation. A 1x1 window leaves only those.
 KERNEL pool(Index count, const float* x, Index height, Index width, Index channels, Index rows, Index columns,
-            Index tall, Index wide, Index stride, Index largest, float scale, const float* bias, Index kind,
-            float* out, float* winners) {
+            Index tall, Index wide, Index stride, Index top, Index left, Index largest, float scale, const float* bias,
+            Index kind, float* out, float* winners) {
     EACH(i) {
         Pixel p = pixel_at(i, rows, columns, channels);
-        const float* corner = x + ((p.sample * height + p.row * stride) * width + p.column * stride) * channels + p.channel;
-        float result = corner[0], winner = 0;
-        for (Index tap = 1; tap < tall * wide; tap++) {
-            float value = corner[(tap / wide * width + tap % wide) * channels];
-            if (!largest) result += value;
-            else if (value > result || value != value) result = value, winner = (float)tap;
+        float result = 0, winner = -1;
+        for (Index down = 0; down < tall; down++) {
+            float row_sum = 0;
+            for (Index across = 0; across < wide; across++) {
+                Index row = p.row * stride + down - top, column = p.column * stride + across - left;
+                if (row < 0 || row >= height || column < 0 || column >= width) continue;
+                float value = x[((p.sample * height + row) * width + column) * channels + p.channel];
+                if (!largest) row_sum += value;
+                else if (winner < 0 || value > result || value != value) result = value, winner = (float)(down * wide + across);
+            }
+            result += row_sum;
         }
         out[i] = activate(scale * result + (bias ? bias[p.channel] : 0.f), kind);
         if (winners) winners[i] = winner;
@@ -186,7 +327,7 @@ KERNEL pool(Index count, const float* x, Index height, Index width, Index channe
 }
 
 // The gradient before an activation and, with `winners`, before a max pool of that `size` too.
-KERNEL unfinish(Index count, const float* y, const float* dy, const float* winners, Index rows, Index columns,
+KERNEL epilogue_backward(Index count, const float* y, const float* dy, const float* winners, Index rows, Index columns,
                 Index channels, Index size, Index kind, float* dz) {
     EACH(i) {
         Index at = i;
@@ -196,7 +337,7 @@ KERNEL unfinish(Index count, const float* y, const float* dy, const float* winne
             at = ((p.sample * rows + p.row / size) * columns + p.column / size) * channels + p.channel;
             won = winners[at] == (float)(p.row % size * size + p.column % size);
         }
-        dz[i] = won ? dy[at] * slope(y[at], kind) : 0.f;
+        dz[i] = won ? dy[at] * derivative(y[at], kind) : 0.f;
     }
 }
 
@@ -205,10 +346,11 @@ KERNEL unfinish(Index count, const float* y, const float* dy, const float* winne
 // For each row: its maximum, its ln Σ exp(x - maximum), and its sum of `other`.
 KERNEL row_terms(Index count, const float* x, const float* other, Index size, float* terms) {
     EACH(i) {
-        float peak = x[i * size], exponentials = 0, sum = 0;
+        float peak = x[i * size];
+        double exponentials = 0, sum = 0;
         for (Index at = i * size; at < (i + 1) * size; at++) peak = fmaxf(peak, x[at]);
         for (Index at = i * size; at < (i + 1) * size; at++) exponentials += expf(x[at] - peak), sum += other ? other[at] : 0.f;
-        terms[3 * i] = peak, terms[3 * i + 1] = logf(exponentials), terms[3 * i + 2] = sum;
+        terms[3 * i] = peak, terms[3 * i + 1] = logf((float)exponentials), terms[3 * i + 2] = (float)sum;
     }
 }
 
@@ -218,13 +360,11 @@ KERNEL softmax(Index count, const float* x, const float* terms, Index size, floa
     EACH(i) out[i] = expf(-surprise(x[i], terms + 3 * (i / size)));
 }
 
-// out[r][i] = Σ_k grid[r][i·step + k·inner]·b[r][k], in rows of `size` and `depth`.
-KERNEL row_products(Index count, const float* grid, Index step, Index inner, const float* b, Index size, Index depth,
-                    float* out) {
+KERNEL row_products(Index count, const float* a, const float* b, Index size, float* out) {
     EACH(i) {
-        float sum = 0;
-        for (Index k = 0; k < depth; k++) sum += grid[i / size * size * depth + i % size * step + k * inner] * b[i / size * depth + k];
-        out[i] = sum;
+        double sum = 0;
+        for (Index at = i * size; at < (i + 1) * size; at++) sum += a[at] * b[at];
+        out[i] = (float)sum;
     }
 }
 
@@ -240,10 +380,6 @@ KERNEL top_mask(Index count, const float* x, Index size, Index keep, float* out)
     }
 }
 
-KERNEL outer(Index count, const float* a, const float* b, Index a_size, Index b_size, float* out) {
-    EACH(i) out[i] = a[i / a_size / b_size * a_size + i % a_size] * b[i / a_size];
-}
-
 // Normalisation
 
 KERNEL follow(Index count, const float* mean, const float* variance, float unbias, float* running_mean,
@@ -254,27 +390,27 @@ KERNEL follow(Index count, const float* mean, const float* variance, float unbia
     }
 }
 
-HELPER float inverse_deviation(float variance) { return 1.f / sqrtf(variance + NORM_EPSILON); }
+HELPER float inverse_deviation(float variance, float epsilon) { return 1.f / sqrtf(variance + epsilon); }
 
 // The layer's output or, given `dy`, the gradient before its activation.
 KERNEL normalize(Index count, const float* x, const float* mean, const float* variance, const float* gain,
-                 const float* bias, const float* dy, Index channels, Index kind, float* out) {
+                 const float* bias, float epsilon, const float* dy, Index channels, Index kind, Index saves_input, float* out) {
     EACH(i) {
         Index c = i % channels;
-        float y = activate((x[i] - mean[c]) * inverse_deviation(variance[c]) * gain[c] + bias[c], kind);
-        out[i] = dy ? dy[i] * slope(y, kind) : y;
+        float z = (x[i] - mean[c]) * inverse_deviation(variance[c], epsilon) * gain[c] + bias[c], y = activate(z, kind);
+        out[i] = dy ? dy[i] * derivative(saves_input ? z : y, kind) : y;
     }
 }
 
-KERNEL narrow(Index count, const float* variance, float* values) {
-    EACH(i) values[i] *= inverse_deviation(variance[i]);
+KERNEL standardise(Index count, const float* variance, float epsilon, float* values) {
+    EACH(i) values[i] *= inverse_deviation(variance[i], epsilon);
 }
 
 KERNEL normalize_backward(Index count, const float* x, const float* mean, const float* variance, const float* gain,
-                          const float* dz, const float* dgain, const float* dbias, Index channels, float weight, float* dx) {
+                          float epsilon, const float* dz, const float* dgain, const float* dbias, Index channels, float weight, float* dx) {
     EACH(i) {
         Index c = i % channels;
-        float inverse = inverse_deviation(variance[c]);
+        float inverse = inverse_deviation(variance[c], epsilon);
         dx[i] = gain[c] * inverse * (dz[i] - weight * (dbias[c] + (x[i] - mean[c]) * inverse * dgain[c]));
     }
 }
@@ -300,14 +436,6 @@ KERNEL loss(Index count, const float* y, const float* target, const float* weigh
     }
 }
 
-KERNEL sparsity(Index count, const float* means, const float* upstream, Index units, float rho, float scale, float* out) {
-    EACH(i) {
-        float mean = fminf(fmaxf(means[i % units], 1e-6f), 1.f - 1e-6f);
-        out[i] = scale * (upstream ? upstream[0] * ((1 - rho) / (1 - mean) - rho / mean)
-                                   : rho * logf(rho / mean) + (1 - rho) * logf((1 - rho) / (1 - mean)));
-    }
-}
-
 // Optimizers
 
 KERNEL clip_factor(Index count, const float* squares, float limit, float* out) {
@@ -317,19 +445,23 @@ KERNEL clip_factor(Index count, const float* squares, float limit, float* out) {
     }
 }
 
+KERNEL blend(Index count, const float* x, const float* share, float* average) {
+    EACH(i) average[i] += share[0] * (x[i] - average[i]);
+}
+
 KERNEL update(Index count, Index rule, float momentum, float fresh, float epsilon, float l1, float l2, float decay,
-              const float* pace, const float* factor, const float* dw, float* w, float* mean, float* square) {
+              float lr_factor, const float* coefficients, const float* factor, const float* dw, float* w, float* mean, float* square) {
     EACH(i) {
-        float rate = pace[0], g = factor[0] * dw[i] + l1 * sign(w[i]) + l2 * w[i], root = 1, step;
+        float rate = lr_factor * coefficients[0], g = factor[0] * dw[i] + l1 * sign(w[i]) + l2 * w[i], root = 1, step;
         if (rule == ADAM || rule == RMSPROP) {
             square[i] += fresh * (g * g - square[i]);
-            root = sqrtf(square[i] * pace[2]) + epsilon;
+            root = sqrtf(square[i] * coefficients[2]) + epsilon;
         }
         if (rule == GRADIENT) {
             step = mean[i] = rate * g + momentum * mean[i];
         } else if (rule == ADAM) {
             mean[i] += (1 - momentum) * (g - mean[i]);
-            step = rate * pace[1] * mean[i] / root;
+            step = rate * coefficients[1] * mean[i] / root;
         } else {
             mean[i] = momentum * mean[i] + g / root;
             step = rate * mean[i];

@@ -10,26 +10,56 @@ from typing import Any
 import numpy as np
 
 from netapix.backends import replay, types
+from netapix.backends.functions import CODE, LEAK
+from netapix.backends.memory import Pool
+from netapix.backends.types import Array
 from netapix.errors import UnavailableError
 
 BLOCK, MOST_BLOCKS = 256, 2**16
-_INSTALL = "install an NVIDIA driver and `pip install cupy-cuda12x` (cupy-cuda13x for CUDA 13), or use --device cpu"
+_INSTALL = "install an NVIDIA driver and `pip install 'cupy-cuda12x[ctk]'` (13x for CUDA 13), or use --device cpu"
 _LOCAL_RANKS = ("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
 
 
 def source() -> str:
     """`kernels.cu`, after the constants that it shares with the other backends."""
-    enums = (
-        f"enum {{ {', '.join(map(str.upper, names))} }};" for names in (types.POINTWISE, types.LOSSES, types.RULES)
-    )
-    numbers = (f"#define {name} {getattr(types, name)!r}f" for name in ("LEAK", "NORM_EPSILON", "NORM_MOMENTUM"))
-    return "\n".join([*enums, *numbers, Path(__file__).with_name("kernels.cu").read_text("utf-8")])
+    whole = {name.upper(): code for name, code in CODE.items()}
+    whole |= {"AUGMENTATION_SIZE": types.AUGMENTATION_SIZE, "COLOUR": types.COLOUR.start, "ERASED": types.ERASED.start}
+    lines = [f"enum {{ {', '.join(f'{name} = {value}' for name, value in whole.items())} }};"]
+    lines += [f"#define LEAK {LEAK}f", f"#define NORM_MOMENTUM {types.NORM_MOMENTUM}f"]
+    return "\n".join([*lines, Path(__file__).with_name("kernels.cu").read_text("utf-8")])
 
 
 def signatures() -> dict[str, list[str]]:
     """Each kernel's parameter types. CUDA takes arguments as bare bytes, so each must be given exactly its type."""
     found = re.findall(r"^KERNEL (\w+)\(([^)]*)\)", source(), re.MULTILINE)
     return {name: [parameter.split()[-2] for parameter in parameters.split(",")] for name, parameters in found}
+
+
+class DevicePool(Pool):
+    def __init__(self, cupy: Any) -> None:
+        super().__init__()
+        self._cupy = cupy
+
+    def _allocate(self, size: int) -> Array:
+        return self._cupy.empty((size,), np.uint8)
+
+    def _lease(self, block: Array, count: int) -> Array:
+        return self._cupy.ndarray((count,), np.float32, block.data)
+
+
+def held(buffer: Array) -> Array:
+    """For a recorded call to keep: the buffer's memory, without the lease that stops a later one from reusing it."""
+    if replay.state.tape is None:
+        return buffer
+    return type(buffer)(buffer.shape, buffer.dtype, buffer.data, buffer.strides)  # type: ignore[arg-type]
+
+
+def _argument(kind: str, value: Any) -> Any:
+    if kind == "Index":
+        return np.int64(value)
+    if kind == "float":
+        return np.float32(value)
+    return np.uintp(0) if value is None else held(value)
 
 
 @dataclass
@@ -59,16 +89,7 @@ class Card:
             raise UnavailableError(f"CuPy cannot use a GPU ({cause}): {_INSTALL}") from None
 
     def launch(self, name: str, count: int, *arguments: Any) -> None:
-        typed = tuple(
-            np.int64(value)
-            if kind == "Index"
-            else np.float32(value)
-            if kind == "float"
-            else np.uintp(0)
-            if value is None
-            else value
-            for kind, value in zip(self._signatures[name], (count, *arguments), strict=True)
-        )
+        typed = tuple(_argument(*pair) for pair in zip(self._signatures[name], (count, *arguments), strict=True))
         replay.submit(Launch(self._kernels[name], max(1, min(-(-count // BLOCK), MOST_BLOCKS)), typed))
 
     def compile(self, tape: replay.Tape) -> replay.Replay:

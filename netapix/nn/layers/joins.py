@@ -2,23 +2,25 @@
 
 import functools
 import math
+from collections.abc import Iterator
 from dataclasses import KW_ONLY
 from typing import ClassVar
 
-from netapix.autograd import wiring
+import numpy as np
+
+from netapix.autograd import joins
 from netapix.autograd.tensor import Tensor
-from netapix.backends.types import Shape
 from netapix.errors import ShapeError
-from netapix.nn.graph import shape_text
 from netapix.nn.keys import Choice, key
-from netapix.nn.layers.base import Call, Layer, activation_key, layer
+from netapix.nn.layer import Context, Layer, activation_key, layer
+from netapix.spec import Spec
 
 
-def common_shape(shapes: tuple[Shape, ...]) -> Shape:
-    """Images must agree. A vector fits anything of its size."""
-    if len({shape for shape in shapes if len(shape) == 3}) > 1 or len({math.prod(shape) for shape in shapes}) > 1:
-        raise ShapeError(f"its inputs must have one shape, but they are {' and '.join(map(shape_text, shapes))}")
-    return max(shapes, key=len)
+def common_spec(inputs: tuple[Spec, ...]) -> Spec:
+    """A vector fits anything of its size. Other inputs must agree."""
+    if len({x for x in inputs if not x.is_vector}) > 1 or len({x.size for x in inputs}) > 1:
+        raise ShapeError(f"its inputs must have one shape, but they are {' and '.join(map(str, inputs))}")
+    return max(inputs, key=lambda x: len(x.shape))
 
 
 @layer
@@ -28,37 +30,57 @@ class _Join(Layer):
     activation: str = activation_key()
 
 
-class Add(_Join):
-    """The sum of its inputs."""
+class _Broadcasting(_Join):
+    keeps_size: ClassVar[bool] = True
+
+    def output_spec(self, *inputs: Spec) -> Spec:
+        try:
+            return common_spec(inputs)
+        except ShapeError as error:
+            try:
+                return Spec.of(*np.broadcast_shapes(*(x.shape for x in inputs)))
+            except ValueError:
+                raise ShapeError(f"{error}, which do not broadcast either") from None
+
+    def _aligned(self, output: Spec, inputs: tuple[Tensor, ...]) -> Iterator[Tensor]:
+        for x in inputs:
+            own = x.shape[1:]
+            padded = (1,) * (len(output.shape) - len(own)) + own
+            yield x.reshape(len(x), *(output.shape if math.prod(own) == output.size else padded))
+
+
+class Add(_Broadcasting):
+    """The sum of its inputs. They broadcast: a vector of channels, or an axis of length 1, is repeated to fit."""
 
     section: ClassVar[str] = "add"
     activates: ClassVar[bool] = True
-    keeps_size: ClassVar[bool] = True
 
-    def output_shape(self, *shapes: Shape) -> Shape:
-        return common_shape(shapes)
-
-    def forward(self, call: Call, *inputs: Tensor) -> Tensor:
-        *others, last = (x.reshape(-1, *call.shape) for x in inputs)
-        return wiring.add(functools.reduce(wiring.add, others), last, call.activation)
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        *others, last = self._aligned(context.output, inputs)
+        return joins.add(functools.reduce(joins.add, others), last, context.activation)
 
 
-class Multiply(_Join):
-    """The product of its inputs, value by value."""
+class Multiply(_Broadcasting):
+    """The product of its inputs, value by value. They broadcast as for `[add]`."""
 
     section: ClassVar[str] = "multiply"
-    keeps_size: ClassVar[bool] = True
 
-    def output_shape(self, *shapes: Shape) -> Shape:
-        return common_shape(shapes)
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        return functools.reduce(joins.multiply, self._aligned(context.output, inputs))
 
-    def forward(self, call: Call, *inputs: Tensor) -> Tensor:
-        return functools.reduce(wiring.multiply, (x.reshape(-1, *call.shape) for x in inputs))
+
+class Average(_Broadcasting):
+    """The mean of its inputs."""
+
+    section: ClassVar[str] = "average"
+
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        return functools.reduce(joins.add, self._aligned(context.output, inputs)) * (1 / len(inputs))
 
 
 @layer
 class Concat(_Join):
-    """Its inputs one after another. Images are joined by channel; with a vector among them, all are flattened."""
+    """Its inputs one after another. Images and sequences are joined by channel; with a vector among them, all are flattened."""
 
     section: ClassVar[str] = "concat"
 
@@ -67,18 +89,18 @@ class Concat(_Join):
         Choice("channels", "values"), "`values` flattens images, which may then differ in size.", "channels"
     )
 
-    def output_shape(self, *shapes: Shape) -> Shape:
-        if self.along == "values" or min(map(len, shapes)) == 1:
-            return (sum(map(math.prod, shapes)),)
-        if len({shape[:2] for shape in shapes}) > 1:
+    def output_spec(self, *inputs: Spec) -> Spec:
+        if self.along == "values" or any(x.is_vector for x in inputs):
+            return Spec.of(sum(x.size for x in inputs))
+        if len({x.shape[:-1] for x in inputs}) > 1:
             raise ShapeError(
-                f"images of {' and '.join(map(shape_text, shapes))} differ in size; "
+                f"{inputs[0].kind}s of {' and '.join(map(str, inputs))} differ in size; "
                 "pool or upsample one, or set along=values"
             )
-        return *shapes[0][:2], sum(shape[2] for shape in shapes)
+        return inputs[0].with_channels(sum(x.channels for x in inputs))
 
-    def forward(self, call: Call, *inputs: Tensor) -> Tensor:
-        return wiring.concat(inputs if len(call.shape) == 3 else [x.flatten() for x in inputs])
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        return joins.concat([x.flatten() for x in inputs] if context.output.is_vector else inputs)
 
 
 class Outer(_Join):
@@ -87,8 +109,8 @@ class Outer(_Join):
     section: ClassVar[str] = "outer"
     arity: ClassVar[tuple[int, float]] = 2, 2
 
-    def output_shape(self, *shapes: Shape) -> Shape:
-        return (math.prod(shapes[0]) * math.prod(shapes[1]),)
+    def output_spec(self, *inputs: Spec) -> Spec:
+        return Spec.of(inputs[0].size * inputs[1].size)
 
-    def forward(self, call: Call, *inputs: Tensor) -> Tensor:
-        return wiring.outer(*inputs)
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        return joins.outer(*inputs)

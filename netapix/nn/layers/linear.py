@@ -1,17 +1,19 @@
-"""The two classic layers."""
+"""The connected and the convolutional layer."""
 
 import math
 from dataclasses import KW_ONLY
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 from netapix import limits
 from netapix.autograd import products
 from netapix.autograd.tensor import Tensor
-from netapix.backends.types import Shape
+from netapix.autograd.windows import Padding, slide
+from netapix.backends.types import Window
 from netapix.errors import ConfigError, ShapeError
-from netapix.nn.keys import Flag, Real, Whole, key
-from netapix.nn.layers.base import Call, Layer, activation_key, image, layer
+from netapix.nn.keys import Choice, Flag, Real, Sides, Whole, key
+from netapix.nn.layer import Context, Layer, activation_key, layer, require_image
 from netapix.nn.weights import Fans, Parameter, Weight
+from netapix.spec import Spec
 
 
 @layer
@@ -44,26 +46,40 @@ class Connected(_Linear):
     activation: str = activation_key()
     _: KW_ONLY
     transpose: bool = key(Flag(), "With `share`: use those weights transposed, with a bias of its own.", False)
+    along: str = key(
+        Choice("values", "channels"),
+        "`channels` sends each pixel or position through the same weights, and `softmax` then means `channel_softmax`.",
+        "values",
+    )
 
-    def output_shape(self, *shapes: Shape) -> Shape:
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.along == "channels" and self.activation == "softmax":
+            object.__setattr__(self, "activation", "channel_softmax")
+
+    def output_spec(self, *inputs: Spec) -> Spec:
         if self.output is None:
             raise ShapeError("its size is unknown; give it output=N")
-        return (self.output,)
+        return inputs[0].with_channels(self.output) if self.along == "channels" else Spec.of(self.output)
 
-    def weights(self, shape: Shape) -> dict[str, Weight]:
-        inputs, (outputs,) = math.prod(shape), self.output_shape(shape)
-        fans = Fans(inputs, outputs, math.sqrt(1 / (inputs + outputs)))
-        return self._with_bias(Weight((outputs, inputs) if self.transpose else (inputs, outputs), fans), outputs)
+    def weights(self, x: Spec) -> dict[str, Weight]:
+        outputs = self.output_spec(x).channels
+        weight = Weight.matrix(self.inputs(x), outputs)
+        return self._with_bias(weight._replace(shape=weight.shape[::-1]) if self.transpose else weight, outputs)
 
-    def forward(self, call: Call, *inputs: Tensor) -> Tensor:
-        weight = products.transposed(call.weights["weight"]) if self.transpose else call.weights["weight"]
-        return products.connected(inputs[0], weight, call.weights.get("bias"), call.activation)
+    def inputs(self, x: Spec) -> int:
+        return x.channels if self.along == "channels" else x.size
 
-    def operations(self, shape: Shape, output: Shape) -> int:
-        return 2 * math.prod(shape) * output[0]
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        weight = context.weights["weight"].T if self.transpose else context.weights["weight"]
+        connect = products.connected_channels if self.along == "channels" else products.connected
+        return connect(inputs[0], weight, context.weights.get("bias"), context.activation)
+
+    def operations(self, x: Spec, output: Spec) -> int:
+        return 2 * self.inputs(x) * output.size
 
     def detail(self) -> str:
-        return "transposed" * self.transpose
+        return "transposed" if self.transpose else ""
 
 
 @layer
@@ -79,8 +95,10 @@ class Convolutional(_Linear):
     width: int | None = key(Whole(), "The filter's width.", None)
     height: int | None = key(Whole(), "The filter's height.", None)
     stride: int = key(Whole(most=limits.PADDING), "The step between filter positions.", 1)
-    padding: int | Literal["same"] = key(
-        Whole(0, "same", limits.PADDING), "Zeros on every side. `same` keeps the size at stride 1.", 0
+    padding: Padding = key(Sides(), "Zeros around the image. `same` keeps the size at stride 1.", 0)
+    dilation: int = key(Whole(most=limits.PADDING), "The step between the filter's taps.", 1)
+    groups: int = key(
+        Whole(), "Split the channels and the filters into groups that pair up. One for each channel is depthwise.", 1
     )
 
     def __post_init__(self) -> None:
@@ -95,24 +113,35 @@ class Convolutional(_Linear):
         """Rows and columns."""
         return self.height or self.size or 3, self.width or self.size or 3
 
-    def output_shape(self, *shapes: Shape) -> Shape:
-        height, width, _ = image(shapes[0])
-        _, rows, columns = products.slide(height, width, *self.filter, self.stride, self.padding)
-        return rows, columns, self.channels
+    @property
+    def window(self) -> Window:
+        return Window(*self.filter, self.stride, dilation=self.dilation)
 
-    def weights(self, shape: Shape) -> dict[str, Weight]:
-        area, tensors = math.prod(self.filter), math.prod(shape) + math.prod(self.output_shape(shape))
-        fans = Fans(area * shape[2], area * self.channels, math.sqrt(6 / tensors))
-        return self._with_bias(Weight((self.channels, *self.filter, shape[2]), fans), self.channels)
+    def output_spec(self, *inputs: Spec) -> Spec:
+        height, width, channels = require_image(inputs[0]).shape
+        if channels % self.groups or self.channels % self.groups:
+            raise ShapeError(
+                f"{channels} channels and {self.channels} filters do not both divide into {self.groups} groups"
+            )
+        _, rows, columns = slide(height, width, self.window, self.padding)
+        return Spec.of(rows, columns, self.channels)
 
-    def forward(self, call: Call, *inputs: Tensor) -> Tensor:
-        weights = call.weights["weight"], call.weights.get("bias")
-        return products.convolve(
-            inputs[0], *weights, call.activation, stride=self.stride, padding=self.padding, pool=call.pool
+    def weights(self, x: Spec) -> dict[str, Weight]:
+        area, depth = math.prod(self.filter), x.channels // self.groups
+        fans = Fans(
+            area * depth, area * self.channels // self.groups, math.sqrt(6 / (x.size + self.output_spec(x).size))
         )
+        return self._with_bias(Weight((self.channels, *self.filter, depth), fans), self.channels)
 
-    def operations(self, shape: Shape, output: Shape) -> int:
-        return 2 * math.prod(output) * math.prod(self.filter) * shape[2]
+    def forward(self, context: Context, *inputs: Tensor, pool: int = 1) -> Tensor:
+        return products.convolve(
+            inputs[0], context.weights["weight"], context.weights.get("bias"), context.activation,
+            stride=self.stride, padding=self.padding, pool=pool, groups=self.groups, dilation=self.dilation,
+        )  # fmt: skip
+
+    def operations(self, x: Spec, output: Spec) -> int:
+        return 2 * output.size * math.prod(self.filter) * x.channels // self.groups
 
     def detail(self) -> str:
-        return f"{self.filter[1]}x{self.filter[0]}" + f"/{self.stride}" * (self.stride > 1)
+        extras = (("/{}", self.stride), (" dilated {}", self.dilation), (" in {} groups", self.groups))
+        return f"{self.filter[1]}x{self.filter[0]}" + "".join(form.format(value) for form, value in extras if value > 1)

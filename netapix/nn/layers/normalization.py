@@ -1,21 +1,23 @@
 """Layers that bring each channel to a standard scale. Each value of a vector counts as a channel."""
 
+from dataclasses import KW_ONLY
 from typing import ClassVar
 
 from netapix.autograd import normalization
 from netapix.autograd.tensor import Tensor
-from netapix.backends.types import Shape
+from netapix.backends.types import NORM_EPSILON
 from netapix.errors import ShapeError
-from netapix.nn.keys import Reals, key
-from netapix.nn.layers.base import Call, Layer, activation_key, layer
+from netapix.nn.keys import Flag, Real, Reals, key
+from netapix.nn.layer import Context, Layer, activation_key, layer
 from netapix.nn.weights import Weight
+from netapix.spec import Spec
 
 
 @layer
 class BatchNorm(Layer):
     """Normalises each channel over the batch, then applies a trained gain and bias.
 
-    Outside training, and when frozen, it uses running figures (momentum 0.1, epsilon 1e-5).
+    Outside training, and when frozen, it uses running figures (momentum 0.1).
     """
 
     section: ClassVar[str] = "batchnorm"
@@ -23,9 +25,11 @@ class BatchNorm(Layer):
     keeps_size: ClassVar[bool] = True
 
     activation: str = activation_key()
+    _: KW_ONLY
+    epsilon: float = key(Real(positive=True), "Added to the variance.", NORM_EPSILON)
 
-    def weights(self, shape: Shape) -> dict[str, Weight]:
-        channels = shape[-1:]
+    def weights(self, x: Spec) -> dict[str, Weight]:
+        channels = (x.channels,)
         return {
             "gain": Weight(channels, 1.0),
             "bias": Weight(channels),
@@ -33,10 +37,51 @@ class BatchNorm(Layer):
             "variance": Weight(channels, 1.0, trained=False),
         }
 
-    def forward(self, call: Call, *inputs: Tensor) -> Tensor:
-        gain, bias, mean, variance = call.weights.values()
-        training = call.training and gain.requires_grad
-        return normalization.batch_norm(inputs[0], gain, bias, mean, variance, call.activation, training=training)
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        gain, bias, mean, variance = context.weights.values()
+        training = context.training and gain.requires_grad
+        return normalization.batch_norm(
+            inputs[0], gain, bias, mean, variance, context.activation, training=training, epsilon=self.epsilon
+        )
+
+
+@layer
+class LayerNorm(Layer):
+    """Normalises each pixel, position or vector over its own channels, then applies a trained gain and bias."""
+
+    section: ClassVar[str] = "layernorm"
+    keeps_size: ClassVar[bool] = True
+
+    activation: str = activation_key()
+    _: KW_ONLY
+    epsilon: float = key(Real(positive=True), "Added to the variance.", NORM_EPSILON)
+
+    def weights(self, x: Spec) -> dict[str, Weight]:
+        return {"gain": Weight((x.channels,), 1.0), "bias": Weight((x.channels,))}
+
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        return normalization.layer_norm(inputs[0], context.weights["gain"], context.weights["bias"], self.epsilon)
+
+
+@layer
+class Scale(Layer):
+    """Multiplies each channel by a trained gain."""
+
+    section: ClassVar[str] = "scale"
+    keeps_size: ClassVar[bool] = True
+
+    start: float = key(Real(), "The gain before training.", 1.0)
+    activation: str = activation_key()
+    _: KW_ONLY
+    bias: bool = key(Flag(), "Add a trained bias to each channel.", False)
+
+    def weights(self, x: Spec) -> dict[str, Weight]:
+        gain = {"gain": Weight((x.channels,), self.start)}
+        return gain | {"bias": Weight((x.channels,))} if self.bias else gain
+
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        y = inputs[0] * context.weights["gain"]
+        return y + context.weights["bias"] if self.bias else y
 
 
 @layer
@@ -51,14 +96,14 @@ class Normalize(Layer):
     std: tuple[float, ...] | None = key(Reals(positive=True), "One for each channel, or one for all.", None)
     activation: str = activation_key()
 
-    def weights(self, shape: Shape) -> dict[str, Weight]:
+    def weights(self, x: Spec) -> dict[str, Weight]:
         for name, figures in (("mean", self.mean), ("std", self.std)):
-            if figures and len(figures) not in (1, shape[-1]):
-                raise ShapeError(f"{name} has {len(figures)} values, but the input has {shape[-1]} channels")
+            if figures and len(figures) not in (1, x.channels):
+                raise ShapeError(f"{name} has {len(figures)} values, but the input has {x.channels} channels")
         return {
-            "mean": Weight(shape[-1:], self.mean or 0.0, trained=False),
-            "std": Weight(shape[-1:], self.std or 1.0, trained=False),
+            "mean": Weight((x.channels,), self.mean or 0.0, trained=False),
+            "std": Weight((x.channels,), self.std or 1.0, trained=False),
         }
 
-    def forward(self, call: Call, *inputs: Tensor) -> Tensor:
-        return normalization.normalize(inputs[0], call.weights["mean"], call.weights["std"], call.activation)
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        return normalization.normalize(inputs[0], context.weights["mean"], context.weights["std"], context.activation)

@@ -4,10 +4,10 @@ from typing import ClassVar
 
 from netapix.autograd import losses
 from netapix.autograd.tensor import Tensor
-from netapix.backends.types import Shape
 from netapix.nn.keys import Real, key
-from netapix.nn.layers.base import Call, Layer, activation_key, layer
-from netapix.nn.layers.joins import common_shape
+from netapix.nn.layer import Context, Layer, activation_key, layer
+from netapix.nn.layers.joins import common_spec
+from netapix.spec import Spec
 
 
 class _Penalty(Layer):
@@ -26,8 +26,8 @@ class Sparsity(_Penalty):
     weight: float = key(Real(), "The penalty's weight.", 1.0)
     activation: str = activation_key()
 
-    def forward(self, call: Call, *inputs: Tensor) -> Tensor:
-        call.penalties.append(losses.sparsity(inputs[0], self.rho, self.weight))
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        context.penalties.append(losses.sparsity(inputs[0], self.rho, self.weight))
         return inputs[0]
 
 
@@ -41,10 +41,10 @@ class Reconstruct(_Penalty):
     weight: float = key(Real(), "The penalty's weight.", 1.0)
     activation: str = activation_key()
 
-    def output_shape(self, *shapes: Shape) -> Shape:
-        common_shape(shapes)
-        return shapes[0]
+    def output_spec(self, *inputs: Spec) -> Spec:
+        common_spec(inputs)
+        return inputs[0]
 
-    def forward(self, call: Call, *inputs: Tensor) -> Tensor:
-        call.penalties.append(losses.reconstruction(inputs[0], inputs[1], self.weight))
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        context.penalties.append(losses.reconstruction(inputs[0], inputs[1], self.weight))
         return inputs[0]

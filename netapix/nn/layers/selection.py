@@ -1,14 +1,13 @@
 """Layers that let only some values through."""
 
-import math
 from typing import ClassVar
 
 from netapix.autograd import activations, pooling
 from netapix.autograd.tensor import Tensor
-from netapix.backends.types import Shape
 from netapix.errors import ShapeError
 from netapix.nn.keys import Real, Whole, key
-from netapix.nn.layers.base import Call, Layer, activation_key, layer
+from netapix.nn.layer import Context, Layer, activation_key, layer
+from netapix.spec import Spec
 
 
 @layer
@@ -22,10 +21,8 @@ class Dropout(Layer):
     rate: float = key(Real(below=1), "The share that is dropped.", 0.5)
     activation: str = activation_key()
 
-    def forward(self, call: Call, *inputs: Tensor) -> Tensor:
-        if not call.training or call.key is None or self.rate == 0:
-            return inputs[0]
-        return activations.keyed_dropout(inputs[0], self.rate, call.key, call.place * 0x9E3779B1 % 2**32)
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        return context.dropout(inputs[0], self.rate)
 
     def detail(self) -> str:
         return f"{self.rate:g}"
@@ -40,15 +37,15 @@ class Maxout(Layer):
     pieces: int = key(Whole(), "Values in a group.", 2)
     activation: str = activation_key()
 
-    def output_shape(self, *shapes: Shape) -> Shape:
-        *pixels, channels = shapes[0]
-        if channels % self.pieces:
+    def output_spec(self, *inputs: Spec) -> Spec:
+        (x,) = inputs
+        if x.channels % self.pieces:
             raise ShapeError(
-                f"{channels} {'channels' if pixels else 'values'} do not divide into groups of {self.pieces}"
+                f"{x.channels} {'values' if x.is_vector else 'channels'} do not divide into groups of {self.pieces}"
             )
-        return *pixels, channels // self.pieces
+        return x.with_channels(x.channels // self.pieces)
 
-    def forward(self, call: Call, *inputs: Tensor) -> Tensor:
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
         return pooling.maxout(inputs[0], self.pieces)
 
 
@@ -62,12 +59,12 @@ class TopK(Layer):
     keep: int = key(Whole(), "How many stay.")
     activation: str = activation_key()
 
-    def output_shape(self, *shapes: Shape) -> Shape:
-        if self.keep > math.prod(shapes[0]):
-            raise ShapeError(f"it cannot keep {self.keep} of {math.prod(shapes[0])} values")
-        return shapes[0]
+    def output_spec(self, *inputs: Spec) -> Spec:
+        if self.keep > inputs[0].size:
+            raise ShapeError(f"it cannot keep {self.keep} of {inputs[0].size} values")
+        return inputs[0]
 
-    def forward(self, call: Call, *inputs: Tensor) -> Tensor:
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
         return activations.top_k(inputs[0], self.keep)
 
     def detail(self) -> str:

@@ -2,20 +2,18 @@
 
 import math
 from dataclasses import KW_ONLY
-from typing import ClassVar
+from typing import ClassVar, Self
 
-from netapix.autograd import wiring
 from netapix.autograd.tensor import Tensor
-from netapix.backends.types import Shape
 from netapix.errors import ShapeError
-from netapix.nn.graph import shape_text
 from netapix.nn.keys import Choice, Whole, key
-from netapix.nn.layers.base import Call, Layer, activation_key, layer
+from netapix.nn.layer import Context, Layer, activation_key, layer
+from netapix.spec import Spec
 
 
 @layer
 class Reshape(Layer):
-    """The same values as an image. One size may be left out. With none given, they become a vector."""
+    """The same values as an image or, with `length`, a sequence. One size may be left out. With none given, they become a vector."""
 
     section: ClassVar[str] = "reshape"
     keeps_size: ClassVar[bool] = True
@@ -26,27 +24,41 @@ class Reshape(Layer):
     channels: int | None = key(Whole(), "Channels.", None)
     activation: str = activation_key()
 
-    def output_shape(self, *shapes: Shape) -> Shape:
-        size, sides = math.prod(shapes[0]), (self.height, self.width, self.channels)
+    _: KW_ONLY
+    length: int | None = key(Whole(), "A sequence's positions.", None)
+
+    @classmethod
+    def to(cls, spec: Spec) -> Self:
+        if spec.is_sequence:
+            return cls(length=spec.shape[0], channels=spec.channels)
+        return cls(spec.shape[0], spec.shape[1], spec.channels) if spec.is_image else cls()
+
+    @property
+    def sides(self) -> tuple[int | None, ...]:
+        return (self.length, self.channels) if self.length else (self.height, self.width, self.channels)
+
+    def output_spec(self, *inputs: Spec) -> Spec:
+        (x,), sides = inputs, self.sides
+        if self.length and (self.height or self.width):
+            raise ShapeError("a sequence has a length, and an image a width and a height; give one or the other")
         if not any(sides):
-            return (size,)
+            return x.flattened()
         if sides.count(None) > 1:
             raise ShapeError("it needs at least two of width, height and channels")
-        shape = tuple(side or max(1, size // math.prod(filter(None, sides))) for side in sides)
-        if math.prod(shape) != size:
+        output = Spec.of(*(side or max(1, x.size // math.prod(filter(None, sides))) for side in sides))
+        if output.size != x.size:
             raise ShapeError(
-                f"{shape_text(shape)} is {math.prod(shape)} values, but it gets {shape_text(shapes[0])}"
-                + f", which is {size}" * (len(shapes[0]) > 1)
+                f"{output} is {output.size} values, but it gets {x}" + ("" if x.is_vector else f", which is {x.size}")
             )
-        return shape
+        return output
 
-    def forward(self, call: Call, *inputs: Tensor) -> Tensor:
-        return inputs[0].reshape(-1, *call.shape)
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        return inputs[0].reshape(-1, *context.output.shape)
 
 
 @layer
 class Slice(Layer):
-    """A stretch of the input's values, or of an image's channels."""
+    """A stretch of the input's values, of its channels, or of a sequence's positions."""
 
     section: ClassVar[str] = "slice"
 
@@ -54,19 +66,39 @@ class Slice(Layer):
     size: int | None = key(Whole(), "How many. By default, all the rest.", None)
     activation: str = activation_key()
     _: KW_ONLY
-    along: str = key(Choice("values", "channels"), "`values` flattens an image first.", "values")
+    along: str = key(
+        Choice("values", "channels", "positions"), "`values` flattens an image or a sequence first.", "values"
+    )
 
-    def output_shape(self, *shapes: Shape) -> Shape:
-        *pixels, length = shapes[0] if self.along == "channels" else (math.prod(shapes[0]),)
+    def output_spec(self, *inputs: Spec) -> Spec:
+        x = inputs[0].flattened() if self.along == "values" else inputs[0]
+        if self.along == "positions" and not x.is_sequence:
+            raise ShapeError(f"along=positions needs a sequence, but it gets {x}")
+        length = x.shape[0] if self.along == "positions" else x.channels
         size = self.size or max(1, length - self.start)
         if self.start + size > length:
             raise ShapeError(f"{size} {self.along} from {self.start} on do not fit in {length}")
-        return *pixels, size
+        return Spec.of(size, x.channels) if self.along == "positions" else x.with_channels(size)
 
-    def forward(self, call: Call, *inputs: Tensor) -> Tensor:
-        return wiring.take_slice(
-            inputs[0] if self.along == "channels" else inputs[0].flatten(), self.start, call.shape[-1]
-        )
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        if self.along == "positions":
+            return inputs[0][:, self.start : self.start + context.output.shape[0]]
+        x = inputs[0].flatten() if self.along == "values" else inputs[0]
+        return x[..., self.start : self.start + context.output.channels]
 
     def detail(self) -> str:
         return f"from {self.start}"
+
+
+@layer
+class Identity(Layer):
+    """Passes its input on. It is a place for an activation or a name."""
+
+    section: ClassVar[str] = "identity"
+    keeps_size: ClassVar[bool] = True
+    passes_on: ClassVar[bool] = True
+
+    activation: str = activation_key()
+
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        return inputs[0]

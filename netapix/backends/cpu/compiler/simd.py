@@ -1,0 +1,163 @@
+"""The words that kernels are written in: vectors, pointers, and a few instructions that numba does not offer.
+
+These are declarations only. `lowering` gives them their meaning when a kernel is compiled, so that a process with
+a warm cache never imports numba.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Protocol, Self, TypeAlias, TypeVar
+
+from netapix.backends.cpu.compiler.target import LANES
+
+F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
+
+Constant: TypeAlias = int  # a kernel argument that is compiled in: each value gets its own machine code
+INLINED: list[Callable[..., Any]] = []
+
+
+def inline(function: F) -> F:
+    """Let kernels call this function."""
+    INLINED.append(function)
+    return function
+
+
+class Mask(Protocol):
+    """One truth value per lane."""
+
+
+class Vector(Protocol):
+    """`LANES` float32 values in one register. A number beside a vector stands for that number in every lane."""
+
+    def __add__(self, other: Vector | float) -> Vector: ...
+    def __sub__(self, other: Vector | float) -> Vector: ...
+    def __mul__(self, other: Vector | float) -> Vector: ...
+    def __truediv__(self, other: Vector | float) -> Vector: ...
+    def __radd__(self, other: float) -> Vector: ...
+    def __rsub__(self, other: float) -> Vector: ...
+    def __rmul__(self, other: float) -> Vector: ...
+    def __rtruediv__(self, other: float) -> Vector: ...
+    def __lt__(self, other: Vector | float) -> Mask: ...
+    def __gt__(self, other: Vector | float) -> Mask: ...
+    def __neg__(self) -> Vector: ...
+    def __abs__(self) -> Vector: ...
+
+
+class Pointer(Protocol[T]):
+    def __add__(self, elements: int) -> Self: ...
+    def __getitem__(self, index: int) -> T: ...
+    def __setitem__(self, index: int, value: T) -> None: ...
+
+
+Floats: TypeAlias = Pointer[float]  # float32
+Bytes: TypeAlias = Pointer[int]  # uint8
+Ints: TypeAlias = Pointer[int]  # int32
+Words: TypeAlias = Pointer[int]  # int64
+
+
+def _compiled_only() -> Any:
+    raise TypeError("this instruction exists only inside a compiled kernel")
+
+
+def load(source: Floats, count: int = LANES) -> Vector:
+    """A vector from memory. With `count`, only so many lanes are read, if fewer than all; the rest are zero."""
+    return _compiled_only()
+
+
+def store(target: Floats, value: Vector, count: int = LANES) -> None:
+    """A vector to memory. With `count`, only so many lanes are written."""
+    _compiled_only()
+
+
+def splat(value: float) -> Vector:
+    return _compiled_only()
+
+
+def first(count: int) -> Mask:
+    """True in the first `count` lanes."""
+    return _compiled_only()
+
+
+def equal(a: Vector, b: Vector | float) -> Mask:
+    return _compiled_only()
+
+
+def where(mask: Mask, yes: Vector | float, no: Vector | float) -> Vector:
+    return _compiled_only()
+
+
+def maximum(a: Vector, b: Vector) -> Vector:
+    """The larger in each lane, or NaN if either is."""
+    return _compiled_only()
+
+
+def sqrt(x: Vector) -> Vector:
+    return _compiled_only()
+
+
+def power(a: Vector, b: Vector) -> Vector:
+    """The C library's, a lane at a time."""
+    return _compiled_only()
+
+
+def power_of_two(exponent: Vector) -> Vector:
+    """2 ** exponent for whole numbers from -127, which gives 0, to 128, which gives infinity."""
+    return _compiled_only()
+
+
+def exponent_of(x: Vector) -> Vector:
+    """The whole number n for which a positive x lies in [2ⁿ, 2ⁿ⁺¹)."""
+    return _compiled_only()
+
+
+def lane_sum(x: Vector) -> float:
+    return _compiled_only()
+
+
+def lane_max(x: Vector) -> float:
+    return _compiled_only()
+
+
+def transpose_square(source: Floats, stride: int, rows: int, columns: int, target: Floats, out_stride: int) -> None:
+    """Transpose the first `rows` by `columns` values, at most `LANES` of each, in registers."""
+    _compiled_only()
+
+
+def words_at(address: int) -> Words:
+    return _compiled_only()
+
+
+def call(function: int, arguments: int) -> None:
+    """Call the kernel at one address with the arguments at another."""
+    _compiled_only()
+
+
+def peek(word: Words) -> int:
+    """Read a word that another thread writes, and see all that it wrote before."""
+    return _compiled_only()
+
+
+def swap(word: Words, value: int) -> int:
+    """Replace a word atomically and return what it held. Other threads then see all that this one wrote before."""
+    return _compiled_only()
+
+
+def add_to(word: Words, value: int) -> int:
+    """Add to a word atomically and return what it held."""
+    return _compiled_only()
+
+
+def pause() -> None:
+    """Tell the processor that this thread is waiting in a loop."""
+    _compiled_only()
+
+
+def flush_denormals() -> int:
+    """Make this thread take denormal numbers, which can be 100 times slower, as zero. Returns the mode before."""
+    return _compiled_only()
+
+
+def restore_float_mode(mode: int) -> None:
+    _compiled_only()

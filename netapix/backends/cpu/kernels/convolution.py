@@ -1,0 +1,248 @@
+"""Plans for convolutions: each thread takes a chunk through padding, product, pooling and activation, then the next."""
+
+import itertools
+import math
+
+from netapix.backends.cpu.kernels import winograd
+from netapix.backends.cpu.kernels.blocks import add_up, copy, fill, pad
+from netapix.backends.cpu.kernels.chunks import Chunk, Geometry, Images, Method, deal
+from netapix.backends.cpu.kernels.depthwise import Depthwise
+from netapix.backends.cpu.kernels.direct import Direct
+from netapix.backends.cpu.kernels.epilogue import epilogue, epilogue_backward
+from netapix.backends.cpu.kernels.functions import LINEAR
+from netapix.backends.cpu.kernels.unfolded import Unfolded
+from netapix.backends.cpu.runtime.plan import Address, Part, Plan, ceiling, planner, spaced, whole_vectors
+
+
+@planner
+def plan_convolve(plan: Plan, shape: Geometry, kind: int, biased: bool, remember: bool) -> None:
+    x, w, b, out, winners = plan.buffers(5)
+    work = _Work(plan, shape, want_y=True)
+    z = work.results
+    work.method.begin_forward(w, work.largest)
+    for part, chunks in zip(plan.phase(len(work.work_lists)), work.work_lists, strict=True):
+        for chunk, following in itertools.zip_longest(chunks, chunks[1:]):
+            images = work.padded_input(part, chunk, x)
+            work.expect_input(part, following, x)
+            work.expect_output(part, chunk, *([out, winners] if remember else [out]))
+            work.method.forward(part, chunk, images, z)
+            for index in range(chunk.samples):
+                at, size = work.output(chunk, index)
+                part.call(
+                    epilogue,
+                    z.sample(index),
+                    z.stride,
+                    z.pitch,
+                    b,
+                    *size,
+                    out + at,
+                    winners + at,
+                    kind,
+                    shape.pool,
+                    biased,
+                    remember,
+                )
+
+
+@planner
+def plan_convolve_backward(plan: Plan, shape: Geometry, kind: int, want_dx: bool, want_dw: bool, want_db: bool) -> None:
+    x, w, y, winners, dy, dx, dw, db = plan.buffers(8)
+    work = _Work(plan, shape, want_dx=want_dx, want_dw=want_dw)
+    dz, method, shares = work.results, work.method, len(work.work_lists)
+    db_shares, db_error = plan.shared(shares * spaced(shape.filters)), plan.scratch(spaced(shape.filters))
+    method.begin_backward(w, work.largest, shares, want_dx, want_dw)
+
+    seams, outputs = [], [dy]
+    if kind != LINEAR:
+        outputs.append(y)
+    if shape.pool > 1:
+        outputs.append(winners)
+    for share, (part, chunks) in enumerate(zip(plan.phase(shares), work.work_lists, strict=True)):
+        db_share = db_shares + share * spaced(shape.filters)
+        part.call(fill, db_share, whole_vectors(shape.filters), 0)
+        part.call(fill, db_error, whole_vectors(shape.filters), 0)
+        if want_dx:
+            seams.append(_Seam(work, part, chunks[0]))
+        for chunk, following in itertools.zip_longest(chunks, chunks[1:]):
+            for index in range(chunk.samples):
+                at, size = work.output(chunk, index)
+                part.call(
+                    epilogue_backward,
+                    y + at,
+                    dy + at,
+                    winners + at,
+                    *size,
+                    dz.sample(index),
+                    dz.stride,
+                    dz.pitch,
+                    db_share,
+                    db_error,
+                    kind,
+                    shape.pool,
+                )
+            method.receive(part, chunk, dz)
+            if want_dw:
+                images = work.padded_input(part, chunk, x)
+                work.expect_input(part, following, x)
+                if want_dx:
+                    work.expect_input(part, chunk, dx)
+                else:
+                    work.expect_output(part, following, *outputs)
+                method.weight_gradient(part, share, chunk, images, chunk is not chunks[0])
+            if want_dx:
+                work.expect_output(part, following, *outputs)
+                part.call(fill, work.canvas.start, chunk.samples * work.canvas.sample_stride, 0)
+                method.input_gradient(part, chunk, work.canvas)
+                seams[-1].deliver(part, chunk, dx)
+
+    (part,) = plan.phase()
+    for seam in seams:
+        seam.close(part, dx)
+    if want_db:
+        part.call(add_up, db_shares, spaced(shape.filters), shares, shape.filters, db)
+    if want_dw:
+        method.collect(dw)
+
+
+def methods(plan: Plan, shape: Geometry) -> list[Method]:
+    """The ways to do this convolution."""
+    if shape.groups == shape.channels == shape.filters > 1:
+        return [Depthwise(plan, shape)]
+    if shape.groups > 1 or shape.window.dilation > 1:
+        return [Direct(plan, shape)]
+    if winograd.applies(shape.window):
+        return [Direct(plan, shape), winograd.Winograd(plan, shape)]
+    return [Direct(plan, shape), *(Unfolded(plan, shape, side) for side in winograd.SIDES)]
+
+
+class _Work:
+    """The method for a convolution, each part's chunks, and the scratch for the largest of them."""
+
+    def __init__(
+        self, plan: Plan, shape: Geometry, want_y: bool = False, want_dx: bool = False, want_dw: bool = False
+    ) -> None:
+        self.plan, self.shape = plan, shape
+        self.method = min(methods(plan, shape), key=lambda method: method.cost(want_y, want_dx, want_dw))
+        window = self.method.window
+        cost = self.method.cost(want_y, want_dx, want_dw)
+        work_lists = deal(
+            shape, plan.threads_for(cost, plan.threads), math.lcm(self.method.unit, shape.pool), self.method.most_rows()
+        )
+        # Each work list sums a weight gradient of its own, so that the result does not depend on who takes it.
+        self.work_lists = plan.with_tails(work_lists, cost, want_dw * self.method.share_cost())
+
+        chunks = [chunk for work_list in self.work_lists for chunk in work_list]
+        samples, rows = max(chunk.samples for chunk in chunks), self._rounded(max(chunk.rows for chunk in chunks))
+        columns = self._rounded(shape.columns)
+        self.largest = Chunk(0, samples, 0, rows)
+        self.results = self._scratch_images(samples, rows, columns, spaced(shape.filters))
+        width = max((columns - 1) * window.stride + window.width, window.left + shape.width)
+        self.canvas = self._scratch_images(
+            samples, max(len(self.span(chunk)) for chunk in chunks), width, shape.channels
+        )
+        reach = (shape.rows - 1) * window.stride + window.height
+        self.in_place = self.method.in_place and not window.top and width == shape.width and reach <= shape.height
+
+    def span(self, chunk: Chunk) -> range:
+        """The input rows, padding included, that a chunk reads. Together the spans leave no row out."""
+        shape, window = self.shape, self.method.window
+        start = chunk.top * window.stride - window.top
+        stop = start + (self._rounded(chunk.rows) - 1) * window.stride + max(window.height, window.stride)
+        return range(start, max(stop, shape.height) if chunk.top + chunk.rows == shape.rows else stop)
+
+    def padded_input(self, part: Part, chunk: Chunk, x: Address) -> Images:
+        shape, span = self.shape, self.span(chunk)
+        line = shape.width * shape.channels
+        images = Images(x + chunk.sample * shape.height * line, shape.height * line, line, shape.channels)
+        if self.in_place:
+            return images._replace(start=images.start + span.start * line)
+        left = shape.window.left * shape.channels
+        for index in range(chunk.samples):
+            part.call(
+                pad,
+                images.sample(index),
+                shape.height,
+                line,
+                -span.start,
+                left,
+                self.canvas.sample(index),
+                len(span),
+                self.canvas.stride,
+            )
+        return self.canvas
+
+    def output(self, chunk: Chunk, index: int) -> tuple[int, tuple[int, int, int]]:
+        """Where one sample of a chunk starts in the layer's output, and its rows, columns and channels there."""
+        shape = self.shape
+        row, columns = ((chunk.sample + index) * shape.rows + chunk.top) // shape.pool, shape.columns // shape.pool
+        return row * columns * shape.filters, (chunk.rows // shape.pool, columns, shape.filters)
+
+    def expect_input(self, part: Part, chunk: Chunk | None, buffer: Address) -> None:
+        if chunk:
+            span, height, line = self.span(chunk), self.shape.height, self.shape.width * self.shape.channels
+            top = max(0, span.start)
+            rows = (chunk.samples - 1) * height + min(span.stop, height) - top
+            part.expect(buffer + (chunk.sample * height + top) * line, max(1, rows * line))
+
+    def expect_output(self, part: Part, chunk: Chunk | None, *buffers: Address) -> None:
+        if chunk:
+            at, size = self.output(chunk, 0)
+            for buffer in buffers:
+                part.expect(buffer + at, chunk.samples * math.prod(size))
+
+    def _rounded(self, pixels: int) -> int:
+        return ceiling(pixels, self.method.unit) * self.method.unit
+
+    def _scratch_images(self, samples: int, rows: int, columns: int, pitch: int) -> Images:
+        stride = spaced(columns * pitch)
+        return Images(self.plan.scratch(samples * rows * stride), rows * stride, stride, pitch)
+
+
+class _Seam:
+    """Carries one part's input gradient from its canvas to `dx`.
+
+    Neighbouring bands of a sample overlap by a few input rows. The earlier band writes those, and the later adds to
+    them. If the earlier one is another part's, the additions wait in a seam until the phase is over.
+    """
+
+    def __init__(self, work: _Work, part: Part, first: Chunk) -> None:
+        self.work, self.sample = work, first.sample
+        self.line = work.shape.width * work.shape.channels
+        self.rows = self._shared_rows(first)
+        self.scratch = work.plan.shared(len(self.rows) * self.line)
+        if self.rows:
+            part.call(fill, self.scratch, len(self.rows) * self.line, 0)
+
+    def deliver(self, part: Part, chunk: Chunk, dx: Address) -> None:
+        shape, canvas, span = self.work.shape, self.work.canvas, self.work.span(chunk)
+        shared = self._shared_rows(chunk)
+        waiting = range(shared.start, min(shared.stop, self.rows.stop) if chunk.sample == self.sample else 0)
+        added = range(shared.start + len(waiting), shared.stop)
+        own = range(shared.start + len(shared), min(span.stop, shape.height))
+        for index in range(chunk.samples):
+            image = dx + (chunk.sample + index) * shape.height * self.line
+            source = canvas.sample(index) + (shape.window.left * shape.channels - span.start * canvas.stride)
+            seam = self.scratch + -self.rows.start * self.line
+            for rows, target, add in ((waiting, seam, True), (added, image, True), (own, image, False)):
+                if rows:
+                    part.call(
+                        copy,
+                        source + rows.start * canvas.stride,
+                        canvas.stride,
+                        len(rows),
+                        self.line,
+                        target + rows.start * self.line,
+                        self.line,
+                        add,
+                    )
+
+    def close(self, part: Part, dx: Address) -> None:
+        if self.rows:
+            target = dx + (self.sample * self.work.shape.height + self.rows.start) * self.line
+            part.call(copy, self.scratch, self.line, len(self.rows), self.line, target, self.line, True)
+
+    def _shared_rows(self, chunk: Chunk) -> range:
+        """The image rows that a chunk shares with the band above it."""
+        window, start = self.work.method.window, self.work.span(chunk).start
+        overlap = max(0, window.height - window.stride) if chunk.top else 0
+        return range(max(0, start), min(start + overlap, self.work.shape.height))

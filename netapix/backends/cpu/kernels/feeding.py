@@ -1,0 +1,137 @@
+"""What feeds a recorded step: its row of the table, its samples, and their augmentation."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from netapix.backends.cpu.compiler.kernel import Kernel
+from netapix.backends.cpu.compiler.simd import Bytes, Constant, Floats, Ints, Vector, inline, load, splat, store
+from netapix.backends.cpu.compiler.target import LANES
+from netapix.backends.cpu.kernels.blocks import copy_run, fill_run
+from netapix.backends.cpu.runtime.plan import Plan, planner
+from netapix.backends.types import AUGMENTATION_SIZE, COLOUR, ERASED, Shape
+
+STORED_AS = ("float32", "uint8", "int32")
+FLOATS, BYTES, INTS = range(3)
+GAIN, TOP = COLOUR.start, ERASED.start
+
+
+@Kernel
+def take_row(table: Ints, cursor: Ints, target: Ints, count: int) -> None:
+    row = table + cursor[0] * count
+    for at in range(count):
+        target[at] = row[at]
+
+
+@Kernel
+def append(value: Floats, cursor: Ints, target: Floats) -> None:
+    target[cursor[0]] = value[0]
+    cursor[0] += 1
+
+
+@Kernel
+def gather(
+    floats: Floats, pixels: Bytes, ints: Ints, stride: int, rows: Ints, count: int, size: int, out: Floats,
+    stored_as: Constant,
+) -> None:  # fmt: skip
+    """The first three arguments are the same samples."""
+    for index in range(count):
+        start, target = rows[index] * stride, out + index * size
+        if stored_as == FLOATS:
+            copy_run(floats + start, target, size)
+        else:
+            for at in range(size):
+                if stored_as == BYTES:
+                    target[at] = np.float32(pixels[start + at]) / np.float32(255)  # type: ignore[assignment]
+                else:
+                    target[at] = ints[start + at]
+
+
+@inline
+def between(place: np.float32, length: int) -> tuple[int, int, Vector]:
+    """The pixel before a place, whether there is one after it, and how far the place lies towards that."""
+    place = min(max(place, np.float32(0)), np.float32(length - 1))
+    before = np.int32(place)
+    return int(before), int(before < length - 1), splat(float(place - np.float32(before)))
+
+
+@Kernel
+def warp(x: Floats, augmentations: Floats, out: Floats, count: int, height: int, width: int, channels: int) -> None:
+    line = width * channels
+    for index in range(count):
+        image, m = x + index * height * line, augmentations + index * AUGMENTATION_SIZE
+        a, b, c, d, e, f = m[0], m[1], m[2], m[3], m[4], m[5]
+        whole = a == 1 and b == 0 and d == 0 and abs(e) == 1 and c == int(c) and f == int(f)
+        for row in range(height):
+            target = out + (index * height + row) * line
+            if whole:  # a flip and a shift, which only copy
+                fill_run(target, line, 0)
+                if 0 <= row + c < height:
+                    source, step, origin = image + (row + int(c)) * line, int(e), int(f)
+                    start, stop = (-origin, width - origin) if step > 0 else (origin - width + 1, origin + 1)
+                    for column in range(max(0, start), min(width, stop)):
+                        copy_run(source + (origin + step * column) * channels, target + column * channels, channels)
+                continue
+            for column in range(width):
+                y = np.float32(a * np.float32(row) + b * np.float32(column) + c)
+                z = np.float32(d * np.float32(row) + e * np.float32(column) + f)
+                inside = -0.5 <= y <= height - 0.5 and -0.5 <= z <= width - 0.5
+                (top, below, down), (left, beside, across) = between(y, height), between(z, width)
+                for at in range(0, channels, LANES):
+                    lanes, result = channels - at, splat(0)
+                    if inside:
+                        above = image + top * line + left * channels + at
+                        under = above + below * line
+                        upper, lower = load(above, lanes), load(under, lanes)
+                        upper += across * (load(above + beside * channels, lanes) - upper)
+                        lower += across * (load(under + beside * channels, lanes) - lower)
+                        result = upper + down * (lower - upper)
+                    store(target + column * channels + at, result, lanes)
+
+
+@Kernel
+def recolour(images: Floats, augmentations: Floats, count: int, height: int, width: int, channels: Constant) -> None:
+    for index in range(count):
+        image, own = images + index * height * width * channels, augmentations + index * AUGMENTATION_SIZE
+        gain, mix, offset = own[GAIN], np.float32(own[GAIN + 1] / channels), own[GAIN + 2]
+        if gain != 1 or mix != 0 or offset != 0:
+            for pixel in range(height * width):
+                values, total = image + pixel * channels, np.float32(0)
+                for channel in range(channels):
+                    total += values[channel]
+                for channel in range(channels):
+                    values[channel] = gain * values[channel] + (mix * total + offset)  # type: ignore[assignment]
+        left, right = int(own[TOP + 1]), min(width, int(own[TOP + 3]))
+        for row in range(int(own[TOP]), min(height, int(own[TOP + 2]))):
+            fill_run(image + (row * width + left) * channels, (right - left) * channels, 0.5)
+
+
+@planner
+def plan_take_row(plan: Plan, count: int) -> None:
+    plan.phase()[0].call(take_row, *plan.buffers(3), count)
+
+
+@planner
+def plan_append(plan: Plan) -> None:
+    plan.phase()[0].call(append, *plan.buffers(3))
+
+
+@planner
+def plan_gather(plan: Plan, dtype: str, stride: int, batch: int, size: int) -> None:
+    samples, rows, out = plan.buffers(3)
+    # Samples come from main memory, so a vector of them is worth many instructions.
+    for part, start, count in plan.split(batch, 16 * batch * size / LANES):
+        picked = rows + start, count, size, out + start * size
+        part.call(gather, samples, samples, samples, stride, *picked, STORED_AS.index(dtype))
+
+
+@planner
+def plan_augment(plan: Plan, shape: Shape, with_colour: bool) -> None:
+    (x, augmentations, out), size = plan.buffers(3), math.prod(shape[1:])
+    for part, start, count in plan.split(shape[0], 20 * math.prod(shape[:3])):
+        own, images = augmentations + start * AUGMENTATION_SIZE, out + start * size
+        part.call(warp, x + start * size, own, images, count, *shape[1:])
+        if with_colour:
+            part.call(recolour, images, own, count, *shape[1:])

@@ -1,0 +1,1 @@
+"""Plans, their launches on buffers, and the threads that run them."""

@@ -1,0 +1,123 @@
+"""What the subfolders of a data set mean: its parts, a wrapper around them, or its classes."""
+
+import re
+import unicodedata
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+from netapix import limits
+from netapix.errors import DataError, listing
+from netapix.formats import files
+from netapix.formats.files import Listing
+
+_PARTS = {
+    "train": ("train", "training", "trn"),
+    "validation": ("val", "valid", "validation", "validate", "dev"),
+    "test": ("test", "testing", "tst", "eval", "evaluation", "holdout"),
+}
+_IMAGES = {"image", "images", "img", "imgs", "jpegimages"}
+_MASKS = {"mask", "masks", "label", "labels", "annotation", "annotations", "gt", "groundtruth", "segmentationclass"}
+_OUR_SUFFIXES = {".npo", ".npi", ".npt", ".npw"}
+
+
+class Parts(NamedTuple):
+    train: Path | None = None
+    validation: Path | None = None
+    test: Path | None = None
+
+
+def _words(name: str) -> set[str]:
+    """`seg_train`, `TrainSet` and `train2017` all hold `train`."""
+    return {
+        word.lower().removesuffix("set").removesuffix("data")
+        for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)
+    }
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    found = (Path(entry) for entry in files.visible(folder) if entry.is_dir())
+    return sorted((path for path in found if not files.holds_a_run(path)), key=lambda path: files.natural(path.name))
+
+
+def _holds_samples(folder: Path) -> bool:
+    from netapix.formats import images
+
+    wanted = {".npt", *images.suffixes()}
+    return any(files.suffix(entry.name) in wanted and not entry.is_dir() for entry in files.visible(folder))
+
+
+def unwrapped(folder: Path, classes: Collection[str] = ()) -> Path:
+    """Past any lone folder around the content, as archives leave it. One of the model's `classes` is no wrapper."""
+    for _ in range(limits.NESTING):
+        inner = _subfolders(folder)
+        if len(inner) != 1 or inner[0].name in classes or _holds_samples(folder) or not _subfolders(inner[0]):
+            break
+        folder = inner[0]
+    return folder
+
+
+def parts_of(folder: Path, classes: Collection[str] = ()) -> Parts | None:
+    """None unless at least two subfolders are named as parts, since `train` alone can be a class beside `bus`."""
+    if not folder.is_dir():
+        return None
+    folder = unwrapped(folder, classes)
+    inner = [path for path in _subfolders(folder) if path.name not in classes]
+    found = {part: [path for path in inner if _words(path.name) & set(words)] for part, words in _PARTS.items()}
+    named = {path for paths in found.values() for path in paths}
+    others_are_classes = any(_holds_samples(path) for path in set(inner) - named) and any(map(_holds_samples, named))
+    if sum(map(bool, found.values())) < 2 or len(named) < 2 or others_are_classes:
+        return None
+    for part, paths in found.items():
+        if len(paths) > 1:
+            raise DataError(
+                f"{folder}: any of {listing([path.name for path in paths])} could be the {part} part; name one"
+            )
+    return Parts(*(paths[0] if paths else None for paths in found.values()))
+
+
+def class_folders(found: Listing, avoid: Path | None = None) -> tuple[tuple[str, ...], list[int]]:
+    """The class names, which are the subfolders, and each image's class."""
+    root = found.root
+    if loose := [name for name in found.names if "/" not in name]:
+        raise DataError(f"{root}: images need one subfolder for each class, and these have none: {listing(loose)}")
+    _refuse_masks(found)
+    filled = {name.partition("/")[0] for name in found.names}
+    empty = [path for path in _subfolders(root) if path.name not in filled and not _is_ours(path, avoid)]
+    if empty:
+        raise DataError(f"{root}: these class folders hold no images: {listing([path.name for path in empty])}")
+    folders = sorted(filled, key=files.natural)
+    nested = all(name.count("/") > 1 for name in found.names)
+    if part := (parts_of(root) or Parts()).train or next(
+        (root / name for name in folders if nested and name.lower() in _PARTS["train"]), None
+    ):
+        raise DataError(
+            f"{root}: its subfolders ({listing(folders)}) look like parts of a data set, not classes; use {part}"
+        )
+    if len(folders) > limits.CLASSES:
+        raise DataError(f"{root}: {len(folders):,} classes are more than the limit of {limits.CLASSES:,}")
+    places = {name: place for place, name in enumerate(folders)}
+    # macOS stores accents apart from their letters, and the same class must match across systems.
+    names = tuple(unicodedata.normalize("NFC", name) for name in folders)
+    return names, [places[name.partition("/")[0]] for name in found.names]
+
+
+def _is_ours(folder: Path, avoid: Path | None) -> bool:
+    """Whether a folder without images is one that netapix has written, or is about to."""
+    written = folder.name in ("weights", "output") or (folder / ".lock").exists()
+    return written or folder.resolve() == (avoid and avoid.resolve()) or bool(files.names_under(folder, _OUR_SUFFIXES))
+
+
+def _refuse_masks(found: Listing) -> None:
+    """A folder called images beside one called masks, at any depth. `with_mask` is a class."""
+    folders = {name.rpartition("/")[0] for name in found.names}
+    steps = {
+        folder: {re.sub(r"[^a-z]|train|test|val", "", step.lower()) for step in folder.split("/")} for folder in folders
+    }
+    pictures, masks = (sorted(folder for folder in folders if steps[folder] & words) for words in (_IMAGES, _MASKS))
+    if masks and (pictures := [folder for folder in pictures if folder not in masks]):
+        pair = f"{found.root / pictures[0]} {found.root / masks[0]}"
+        raise DataError(
+            f"{found.root}: {pictures[0]} and {masks[0]} hold images and their masks, not classes; "
+            f"to learn one from the other, pair them: netapix convert jpg-to-npt {pair} -o pairs.npt"
+        )

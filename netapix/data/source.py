@@ -1,0 +1,36 @@
+"""What every form of DATA does. It first tells what it knows, so that a network can be sized, and is then loaded."""
+
+import abc
+from dataclasses import dataclass
+
+from netapix.data.samples import Samples
+from netapix.formats.description import Description
+from netapix.task.task import Task
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to take the data."""
+
+    target: str | None = None  # as in [config]
+    ignore: str | None = None
+    skip_bad: bool = False
+    classes: tuple[str, ...] = ()  # that a model already has
+
+    @property
+    def autoencoder(self) -> bool:
+        return self.target == "input"
+
+
+class Source(abc.ABC):
+    name: str
+    known: Description
+    numbered = False  # its classes are mere numbers, so a network may have more of them
+
+    def as_classes(self, binary: bool = False) -> Description:
+        """What it knows if its targets are to be classes, also where they are written as numbers."""
+        return self.known
+
+    @abc.abstractmethod
+    def load(self, task: Task) -> Samples:
+        """The samples in a task's shapes, classes and columns, and in the user's units."""

@@ -1,0 +1,113 @@
+"""A decoded image, and the ways to bring it to a network's shape. Training and every answer go through these."""
+
+import io
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from netapix.formats.raw import as_floats
+
+LUMA = (0.299, 0.587, 0.114)  # as Pillow makes grey
+
+
+class Picture(NamedTuple):
+    """One 8-bit image in grey or RGB; or, for a deep one, a float image for each channel, as Pillow has no other."""
+
+    planes: list[Image.Image]
+
+    @staticmethod
+    def deep(values: NDArray[Any]) -> "Picture":
+        """From [row, column, channel]."""
+        return Picture(
+            [Image.fromarray(np.ascontiguousarray(plane, np.float32)) for plane in np.moveaxis(values, 2, 0)]
+        )
+
+    @property
+    def is_deep(self) -> bool:
+        return self.planes[0].mode == "F"
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Width and height."""
+        return self.planes[0].size
+
+    @property
+    def channels(self) -> int:
+        return len(self.planes) * len(self.planes[0].getbands())
+
+    def map(self, change: Callable[[Image.Image], Image.Image]) -> "Picture":
+        return Picture([change(plane) for plane in self.planes])
+
+    def grey(self) -> "Picture":
+        if self.channels == 1:
+            return self
+        return (
+            Picture.deep(self.pixels() @ np.array(LUMA)[:, None])
+            if self.is_deep
+            else Picture([self.planes[0].convert("L")])
+        )
+
+    def fitted(self, width: int, height: int, rule: str = "crop") -> "Picture":
+        return self if self.size == (width, height) else self.map(lambda plane: _fitted(plane, width, height, rule))
+
+    def oriented(self, orientation: str) -> "Picture":
+        """Turned a quarter anticlockwise, unless it is `portrait` or `landscape` already."""
+        width, height = self.size
+        wrong = width > height if orientation == "portrait" else width < height
+        return self.map(lambda plane: plane.transpose(Image.Transpose.ROTATE_90)) if wrong else self
+
+    def pixels(self, shape: tuple[int, ...] | None = None, rule: str = "crop") -> NDArray[Any]:
+        """[row, column, channel], in its own shape or the one given: bytes or, if it is deep, floats."""
+        if shape is None:
+            return np.dstack([np.asarray(plane) for plane in self.planes])
+        values = (self.grey() if shape[2] == 1 else self).fitted(shape[1], shape[0], rule).pixels()
+        return values if values.shape[2] == shape[2] else values.repeat(shape[2], axis=2)
+
+    def encoded(self, suffix: str) -> bytes:
+        """Deep grey stays deep in PNG and TIFF."""
+        kind, image = Image.registered_extensions().get(suffix), self.planes[0]
+        kind = kind if kind in Image.SAVE else "PNG"
+        if self.is_deep and (self.channels > 1 or kind not in ("PNG", "TIFF")):
+            image = from_floats(self.pixels()).planes[0]
+        elif self.is_deep and kind == "PNG":
+            image = Image.fromarray(np.rint(np.asarray(image).clip(0, 1) * 65535).astype(np.uint16))
+        content = io.BytesIO()
+        image.save(content, kind)
+        return content.getvalue()
+
+
+def _fitted(image: Image.Image, width: int, height: int, rule: str) -> Image.Image:
+    """`crop` cuts to the aspect around the centre, `pad` adds black bars, and `stretch` distorts. Then Lanczos."""
+    box, size = (0.0, 0.0, float(image.width), float(image.height)), (width, height)
+    if rule == "crop":
+        scale = min(image.width / width, image.height / height)
+        left, top = max(0, (image.width - width * scale) / 2), max(0, (image.height - height * scale) / 2)
+        box = left, top, image.width - left, image.height - top
+    elif rule == "pad":
+        scale = max(image.width / width, image.height / height)
+        size = max(1, round(image.width / scale)), max(1, round(image.height / scale))
+    result = image.resize(size, Image.Resampling.LANCZOS, box, reducing_gap=3)
+    if image.mode == "F":  # Lanczos overshoots at edges, and only bytes clip by themselves
+        result = Image.fromarray(np.asarray(result).clip(*image.getextrema()))
+    left, top = (width - size[0]) // 2, (height - size[1]) // 2
+    return ImageOps.expand(result, (left, top, width - size[0] - left, height - size[1] - top))
+
+
+def from_floats(pixels: NDArray[Any]) -> Picture:
+    """In 8 bits. Values outside 0 to 1 are clipped."""
+    levels = np.rint(np.nan_to_num(pixels).clip(0, 1) * 255).astype(np.uint8)
+    return Picture([Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)])
+
+
+def draw_lines(lines: Sequence[NDArray[Any]], side: int, thickness: float) -> NDArray[np.float32]:
+    """A grey square with white lines on black. Each line is a row of (x, y) points, in pixels."""
+    from PIL import ImageDraw
+
+    fine = 3  # times finer than the result, for smooth edges
+    canvas = Image.new("L", (fine * side, fine * side))
+    for points in lines:
+        ImageDraw.Draw(canvas).line((fine * points).ravel().tolist(), 255, round(fine * thickness), "curve")
+    return as_floats(Picture([canvas.reduce(fine)]).pixels())

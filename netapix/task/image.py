@@ -1,0 +1,109 @@
+"""Images, as inputs and as targets."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from netapix import notices
+from netapix.backends.types import Array
+from netapix.errors import DataError
+from netapix.formats.description import Scaling
+from netapix.task.base import Input, Target, measure, rows_of
+
+if TYPE_CHECKING:
+    from netapix.formats.pictures import Picture
+
+FULL_RANGE = (0.0, 1.0)
+
+
+@dataclass(frozen=True)
+class ImageInput(Input):
+    """`levels` are black and white. Only a data set with images of more than 8 bits has them, and all of it shares them."""
+
+    resize: str | None = None  # None where no image file was seen; `crop` then serves
+    levels: tuple[float, float] | None = None
+    fast_decoding: bool = False
+
+    def __post_init__(self) -> None:
+        if self.levels and self.levels != FULL_RANGE:
+            black, white = self.levels
+            object.__setattr__(self, "scaling", Scaling((black,), (white - black,)))
+
+    def described(self) -> dict[str, Any]:
+        own = {"resize": self.resize, "levels": self.levels, "fast_decoding": self.fast_decoding or None}
+        return super().described() | own | ({"input_scaling": None} if self.levels else {})
+
+    def measured(self, values: Array, rows: Array) -> Self:
+        if self.levels is None:
+            return self
+        ends = np.array([(block.min(), block.max()) for block in rows_of(values, rows)])
+        return self.replace(levels=_usual_range(float(ends.min()), float(ends.max())), scaling=None)
+
+    def read(self, path: Path) -> Array:
+        """Bytes or, for a deep image, floats."""
+        from netapix.formats import images
+
+        side = max(self.spec.shape[:2]) if self.fast_decoding and self.spec.is_image else None
+        return self.prepare(images.load(path, side), path)
+
+    def prepare(self, picture: "Picture", source: object) -> Array:
+        pixels = picture.pixels(self._shape_for(picture, source), self.resize or "crop")
+        if not self.settled:
+            return pixels
+        black, white = self.levels or FULL_RANGE
+        brightest = pixels.max() if picture.is_deep else pixels.max() / 255
+        if brightest <= black + 2 * (white - black):
+            return pixels
+        if self.levels is None:
+            notices.warn(
+                f"{source}: its values go up to {brightest:g}, and the model knows 0 to 1; 255 is taken as white"
+            )
+            return pixels / np.float32(255)
+        notices.warn(
+            f"{source}: this image is far brighter than any that the model was trained on; has it as many bits?"
+        )
+        return pixels
+
+    def _shape_for(self, picture: "Picture", source: object) -> tuple[int, ...]:
+        """A network that knows only its input's length takes images of exactly that."""
+        spec, (width, height) = self.spec, picture.size
+        if spec.is_image and spec.channels in (1, 3):
+            return spec.shape
+        channels, rest = divmod(spec.size, width * height)
+        if not spec.is_image and not rest and channels in (1, 3):
+            return height, width, channels
+        takes = (
+            f"images of {spec.channels} channels"
+            if spec.is_image
+            else f"{spec.size} values and has no image size to resize to"
+        )
+        raise DataError(
+            f"{source}: this image is {width}x{height}, but the network takes {takes}; "
+            "set width, height and channels in its config, or resize the image"
+        )
+
+
+def _usual_range(darkest: float, brightest: float) -> tuple[float, float]:
+    """0 to 1, 0 to 255, or the range of so many bits, where the data fills one of those; else the data's own."""
+    if darkest >= -0.05 * brightest and brightest > 0:
+        for white in (1.0, 255.0):
+            if white / 2 < brightest <= 1.1 * white:
+                return 0.0, white
+        if 100 / 65535 < brightest < 1:
+            return 0.0, (2 ** math.ceil(math.log2(round(65535 * brightest) + 1)) - 1) / 65535
+    return (darkest, brightest) if brightest - darkest > 1e-20 else FULL_RANGE
+
+
+class ImageTarget(Target):
+    def measured(self, values: Array, rows: Array) -> Self:
+        """Only asked of an image that is predicted from a table."""
+        return self.replace(scaling=measure(rows_of(values, rows)))
+
+    def figures(self, compared: Array, targets: Array) -> dict[str, Any]:
+        return {"psnr": -10 * np.log10(np.maximum(compared[:, 1], 1e-10)).mean()}
+
+    def in_words(self, output: Array, file: object) -> str:
+        return f"a {output.shape[1]}x{output.shape[0]} image, in {file}"

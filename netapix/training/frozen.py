@@ -1,0 +1,107 @@
+"""A frozen start gives the same outputs in every epoch, so they are computed once, and kept for later runs too."""
+
+import hashlib
+import zlib
+from collections.abc import Iterator
+
+import numpy as np
+
+from netapix import __version__
+from netapix.autograd.graph import no_grad
+from netapix.backends.types import Array
+from netapix.data.streams import progress, spill
+from netapix.formats import cache
+from netapix.model.settings import Settings
+from netapix.nn.graph import Graph, Vertex
+from netapix.nn.layers.normalization import Normalize
+from netapix.task.base import blocks
+from netapix.training.augmentation import draw_augmentations
+from netapix.training.objective import Objective
+
+MOST_BYTES = 8 * 2**30  # on disk, for the length of a run
+MOST_KEPT_BYTES = 2**29  # in the cache folder, for all runs together
+
+
+def frozen_start(graph: Graph) -> list[Vertex]:
+    """The layers before which nothing learns or is left to chance, if any of them has frozen weights."""
+    fixed, behind_weights = {graph.input: None}, set[Vertex]()
+    for vertex, layer in graph.layers.items():
+        behind = any(source in behind_weights for source in vertex.sources)
+        learns = any(slot.value.requires_grad for slot in vertex.slots.values())
+        measures = (
+            isinstance(layer, Normalize) and not (layer.mean and layer.std) and behind
+        )  # it can do so on the cache
+        if (
+            all(source in fixed for source in vertex.sources)
+            and layer.replayable
+            and not (learns or measures or layer.random or layer.penalises)
+        ):
+            fixed[vertex] = None
+            if behind or any(slot.weight.trained for slot in vertex.slots.values()):
+                behind_weights.add(vertex)
+    return list(fixed) if behind_weights else []
+
+
+def outlets(graph: Graph, start: list[Vertex]) -> list[Vertex]:
+    """The layers of the start whose outputs the rest of the network takes."""
+    inside = set(start)
+    taken = {source for vertex in graph.layers if vertex not in inside for source in vertex.sources}
+    return [vertex for vertex in start if vertex in taken]
+
+
+def cache_outputs(objective: Objective, start: list[Vertex], settings: Settings, views: int) -> None:
+    """Have the objective start from them. View 0 of a sample is the sample as it is."""
+    ends, count = outlets(objective.network.graph, start), views * len(objective.samples)
+    width = sum(vertex.size for vertex in ends)
+    name = (
+        f"features/{_key(objective, start, ends, settings, views)}"
+        if 4 * count * width <= MOST_KEPT_BYTES / 2
+        else None
+    )
+    if name and (content := cache.read(name)):
+        rows = np.frombuffer(content, np.float32).reshape(count, width)
+    else:
+        rows = spill(_computed(objective, ends, settings, views), width)
+        if name:
+            cache.write(name, rows.data, MOST_KEPT_BYTES)
+    cuts = np.cumsum([vertex.size for vertex in ends])[:-1]
+    objective.feed.start_from(dict(zip(ends, np.split(rows, cuts, axis=1), strict=True)))
+
+
+def _computed(objective: Objective, ends: list[Vertex], settings: Settings, views: int) -> Iterator[Array]:
+    network, feed, count = objective.network, objective.feed, len(objective.samples)
+    with progress("Running the frozen layers", views * count) as advance:
+        for view in range(views):
+            changes, done = draw_augmentations(settings, network.input_shape, view, count) if view else None, 0
+            for batch in feed.batches(np.arange(count)):
+                if changes is not None:
+                    batch = batch._replace(
+                        augmentations=network.backend.from_numpy(changes[done : done + len(batch.rows)])
+                    )
+                with no_grad():
+                    outputs, _ = network.compute(feed.inputs(batch), ends, False)
+                yield np.hstack([output.flatten().numpy() for output in outputs])
+                done += len(batch.rows)
+                advance(len(batch.rows))
+
+
+def _key(objective: Objective, start: list[Vertex], ends: list[Vertex], settings: Settings, views: int) -> str:
+    """All that the outputs depend on, down to their bits."""
+    graph, backend, samples, places = (
+        objective.network.graph,
+        objective.backend,
+        objective.samples,
+        {v: at for at, v in enumerate(start)},
+    )
+    layers = [(graph.layers[vertex], [places[source] for source in vertex.sources]) for vertex in start[1:]]
+    changes = [(name, getattr(settings, name)) for name in (*settings.augmentations, "seed")] if views > 1 else None
+    engine = __version__, backend.identity(), objective.network.batch_size()
+    key = hashlib.sha256(
+        repr((engine, graph.input.spec, layers, [places[end] for end in ends], views, changes)).encode()
+    )
+    for vertex in start:
+        for slot in vertex.slots.values():
+            key.update(zlib.crc32(slot.value.on_host().data).to_bytes(4))
+    for block in blocks(*samples.inputs.shape):
+        key.update(np.ascontiguousarray(samples.inputs[block]).data)
+    return key.hexdigest()[:32]

@@ -1,0 +1,56 @@
+"""The passes over the data that come before the first update."""
+
+import numpy as np
+
+from netapix.autograd.graph import no_grad
+from netapix.backends.types import Array
+from netapix.errors import ConfigError
+from netapix.model.settings import Settings
+from netapix.nn.graph import Vertex
+from netapix.nn.layers.normalization import Normalize
+from netapix.task.base import measure
+from netapix.training import frozen
+from netapix.training.objective import Objective
+
+
+def prepare_layers(
+    training: Objective, validating: Objective, settings: Settings, rows: Array | None, name: str
+) -> None:
+    """Measure the `[normalize]` layers on the `rows`, if any, and run the frozen start once for all epochs where that is possible."""
+    graph = training.network.graph
+    start = frozen.frozen_start(graph)
+    size = 4 * max(1, settings.views) * len(training.samples) * sum(v.size for v in frozen.outlets(graph, start))
+    cacheable = start and size <= frozen.MOST_BYTES and not settings.mixup
+    if settings.views and not (cacheable and settings.augmentations and not training.feed.target_moves):
+        raise ConfigError(
+            f"{name}: views needs augmentation, and frozen first layers whose outputs can be cached: "
+            f"at most {frozen.MOST_BYTES / 2**30:g} GiB of them, with no mixup and no image as the target"
+        )
+    pending = [vertex for vertex, layer in graph.layers.items() if isinstance(layer, Normalize)]
+    for vertex in pending:
+        if rows is not None and vertex in start:
+            _measure(training, vertex, rows)
+    if cacheable and (settings.views or not settings.augmentations):
+        frozen.cache_outputs(training, start, settings, max(1, settings.views))
+    if cacheable and validating is not training:
+        frozen.cache_outputs(validating, start, settings, 1)
+    for vertex in pending:
+        if rows is not None and vertex not in start:
+            _measure(training, vertex, rows)
+
+
+def _measure(objective: Objective, vertex: Vertex, rows: Array) -> None:
+    """Figures that the config or the starting weights give are left alone."""
+    network, feed = objective.network, objective.feed
+    wanted = [
+        role
+        for role, start in (("mean", 0), ("std", 1))
+        if getattr(network.graph.layers[vertex], role) is None and (vertex.slots[role].value.numpy() == start).all()
+    ]
+    if wanted:
+        with no_grad():
+            batches = feed.batches(rows)
+            outputs = (network.compute(feed.inputs(batch), vertex.sources, False)[0][0] for batch in batches)
+            scaling = measure(output.numpy().reshape(-1, vertex.spec.channels) for output in outputs)
+        for role in wanted:
+            vertex.slots[role].value.data = np.array(getattr(scaling, role))

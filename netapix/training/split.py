@@ -1,0 +1,52 @@
+"""Which samples are trained on, and which are held out."""
+
+import numpy as np
+
+from netapix.backends.types import Array
+from netapix.data.samples import Samples
+from netapix.errors import DataError
+from netapix.model.settings import Settings
+from netapix.training.randomness import Draw, generator
+
+FEWEST_TO_SPLIT = 20
+
+
+class Split:
+    """The two parts as sample numbers: for each epoch if they rotate, and for each copy of the network with folds."""
+
+    def __init__(self, samples: Samples, settings: Settings, hold_out: bool = True) -> None:
+        count, share, self.folds = len(samples), settings.validation, settings.folds
+        if share is None:
+            share = 0.1 if count >= FEWEST_TO_SPLIT else 0
+        self.held = max(1, int(count * share + 1e-9)) if share and hold_out else 0
+        self._rotates = settings.holdout == "rotate"
+        self._order = generator(settings.seed, Draw.SPLIT).permutation(count).astype(np.int32)
+        if (self.held or self.folds > 1) and samples.labels is not None:
+            self._stratify(samples.labels[self._order])
+        if self.folds > count:
+            raise DataError(f"{samples.source}: {count} samples are too few for folds={self.folds}")
+        self._folds = np.array_split(self._order, self.folds) if self.folds > 1 else []
+        self.held = max(map(len, self._folds), default=self.held)
+        if self.held >= count:
+            raise DataError(f"{samples.source}: one sample cannot be both trained on and held out; set validation=0")
+        self.trained = count - self.held
+
+    def _stratify(self, labels: Array) -> None:
+        """Order the samples so that any stretch has the classes in proportion, and the first has them all."""
+        sizes, grouped = np.bincount(labels), np.argsort(labels, kind="stable")
+        ranks = np.empty(len(labels))
+        ranks[grouped] = np.arange(len(labels)) - (np.cumsum(sizes) - sizes)[labels[grouped]]
+        turns = np.where(ranks == 0, 0, (ranks + 0.5) / sizes[labels])
+        turns[sizes[labels] == 1] = 2  # a class's only sample is needed for training
+        self._order = self._order[np.argsort(turns, kind="stable")]
+        self.held = max(self.held, int((sizes > 1).sum()))
+
+    def parts(self, epoch: int = 0, fold: int = 0) -> tuple[Array, Array]:
+        if self._folds:
+            return np.sort(np.concatenate(self._folds[:fold] + self._folds[fold + 1 :])), np.sort(self._folds[fold])
+        order = np.roll(self._order, -self.held * epoch) if self._rotates else self._order
+        return np.sort(order[self.held :]), np.sort(order[: self.held])
+
+    def learnt_from(self) -> Array:
+        """The samples that figures such as a column's mean may be measured on."""
+        return np.sort(self._order) if self._folds else self.parts()[0]

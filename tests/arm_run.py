@@ -1,0 +1,30 @@
+"""What `.ci/arm` runs on the emulated processor."""
+
+import platform
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import netapix as nx
+from netapix import nn
+from netapix.backends.cpu.compiler import target
+
+assert (platform.machine(), target.NAME) == ("aarch64", "neon")
+
+labels = np.arange(96) % 3
+images = np.random.default_rng(0).random((96, 12, 12, 8), np.float32) + 0.3 * np.eye(8)[labels, None, None]
+network = (
+    nn.Input(12, 12, 8)
+    >> nn.Convolutional(16, 3, padding="same")
+    >> nn.BatchNorm("relu")
+    >> nn.MaxPool()
+    >> nn.Connected(3, "softmax")
+)
+with tempfile.TemporaryDirectory() as folder:
+    nx.train(network, (images, labels), out=folder, epochs=3, learning="adam", batch=16)
+    ours = nx.load(Path(folder, "best.npw")).predict(images)
+expected = nx.train(network, (images, labels), device="reference", epochs=3, learning="adam", batch=16).predict(images)
+np.testing.assert_allclose(ours, expected, atol=2e-3)
+assert (ours.argmax(1) == labels).mean() > 0.95
+print(f"Trained on aarch64: the outputs are within {abs(ours - expected).max():.1g} of the reference's.")
