@@ -16,6 +16,7 @@ import netapix as nx
 from netapix.backends import get_backend
 from netapix.model.building import build
 from netapix.model.config import read_config
+from netapix.pretrained.sources import open_backbone
 
 WINDOW = 0.03  # seconds: each timing is the mean step over at least this long
 INFERENCE_BATCH = 256
@@ -23,8 +24,8 @@ INFERENCE_BATCH = 256
 
 def load(path, device="reference"):
     config = read_config(path)
-    graph, loss, *_ = build(config)
-    return nx.Model(nx.nn.Network.initialised(graph, 0, config.settings.init, device), None, loss), config.settings
+    blueprint = build(config, None, open_backbone)
+    return nx.Model(blueprint.network(0, config.settings.init, device), None, blueprint.loss), config.settings
 
 
 def random_data(model, count):

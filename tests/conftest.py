@@ -16,6 +16,12 @@ def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+def pytest_configure():
+    """The hub's client reads these once, when it is imported. Only the tests of published models may download."""
+    if not os.environ.get("NETAPIX_MODELS"):
+        os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_CACHE=str(Path(__file__).parent / "no-models"))
+
+
 @pytest.fixture
 def netapix():
     """Runs a command line in this process, and checks its exit code."""

@@ -10,15 +10,15 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "netapix"
 LAYERS = [
-    {"__init__", "__main__"}, {"cli"}, {"tools", "api"}, {"training"}, {"data"}, {"model"}, {"pretrained", "task"},
+    {"__init__", "__main__"}, {"cli"}, {"tools", "api"}, {"training"}, {"data", "pretrained"}, {"model"}, {"task"},
     {"nn", "optim", "functional"}, {"autograd"}, {"backends"}, {"formats"}, {"limits", "spec"},
     {"errors", "machine", "notices", "__version__"},
 ]  # fmt: skip
 HOMES = {
-    "click": ["cli"], "rich": ["cli"], "matplotlib": ["tools"], "onnx": ["tools"], "mpi4py": ["training"],
+    "click": ["cli"], "rich": ["cli"], "matplotlib": ["tools"], "onnx": ["tools", "pretrained"], "mpi4py": ["training"],
     "scipy": ["optim"], "numba": ["backends/cpu/compiler/lowering"], "llvmlite": ["backends/cpu"], "cupy": ["backends/gpu"],
     "PIL": ["formats"], "bs4": ["formats"], "pillow_heif": ["formats"], "safetensors": ["formats"],
-    "platformdirs": ["machine"], "transformers": [], "torch": [], "jax": [], "pickle": [],
+    "platformdirs": ["machine"], "transformers": [], "huggingface_hub": ["pretrained/hub"], "torch": [], "jax": [], "pickle": [],
 }  # fmt: skip
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from netapix.autograd.activations import activate
-from netapix.autograd.operands import Allocator, cast_like, checked, fusable
+from netapix.autograd.operands import Allocator, cast_like, checked, fusable, tracked
 from netapix.autograd.tensor import Operand, Tensor, derive
 from netapix.backends.types import NORM_EPSILON, Array
 from netapix.errors import ShapeError
@@ -67,5 +67,10 @@ def normalize(x: Operand, mean: ArrayLike, std: ArrayLike, activation: str = "li
 def layer_norm(x: Operand, gain: Operand, bias: Operand, epsilon: float = NORM_EPSILON) -> Tensor:
     """gain·(x - mean) / √(variance + epsilon) + bias, with the mean and the variance taken along the last axis."""
     x = checked(x, "the input")
+    gain, bias = (cast_like(x, figure, "a gain or a bias", x.shape[-1:]) for figure in (gain, bias))
+    if (fused := x.backend.fused) and not tracked(x, gain, bias):
+        y, rows = Allocator(x).empty(x.shape), (-1, gain.size)
+        fused.layer_norm(x.buffer.reshape(rows), gain.buffer, bias.buffer, epsilon, y.reshape(rows))
+        return derive("layer_norm", y, [x, gain, bias], None, epsilon=epsilon)
     centred = x - x.mean(-1, keepdims=True)
     return centred * (1 / ((centred * centred).mean(-1, keepdims=True) + epsilon).sqrt()) * gain + bias

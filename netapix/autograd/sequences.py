@@ -3,29 +3,28 @@
 import numpy as np
 
 from netapix.autograd.activations import softmax
-from netapix.autograd.operands import cast_like, checked, whole
-from netapix.autograd.tensor import Operand, Tensor
+from netapix.autograd.operands import Allocator, cast_like, checked, tracked, whole
+from netapix.autograd.tensor import Operand, Tensor, derive
 from netapix.backends import replay
 from netapix.errors import DataError, ShapeError
 
 
 def attention(queries: Operand, keys: Operand, values: Operand, heads: int = 1, *, causal: bool = False) -> Tensor:
     """softmax(q·kᵀ / √d)·v in each head, which has d of the channels. If `causal`, no position sees a later one."""
-    queries, heads = checked(queries, "the queries", 3), whole(heads, "heads")
+    q, heads = checked(queries, "the queries", 3), whole(heads, "heads")
+    k, v = (checked(cast_like(q, x, what), what, 3) for x, what in ((keys, "the keys"), (values, "the values")))
+    if uneven := [x.shape[2] for x in (q, k, v) if x.shape[2] % heads]:
+        raise ShapeError(f"{uneven[0]} channels do not divide into {heads} heads")
+    if (fused := q.backend.fused) and q.shape == k.shape == v.shape and not (causal or tracked(q, k, v)):
+        y = Allocator(q).empty(q.shape)
+        fused.attention(q.buffer, k.buffer, v.buffer, heads, y)
+        return derive("attention", y, [q, k, v], None)
 
-    def by_head(x: Operand, what: str) -> Tensor:
-        x = checked(cast_like(queries, x, what), what, 3)
-        if x.shape[2] % heads:
-            raise ShapeError(f"{x.shape[2]} channels do not divide into {heads} heads")
-        return x.reshape(*x.shape[:2], heads, -1)
-
-    q = by_head(queries, "the queries").transpose(0, 2, 1, 3)
-    k = by_head(keys, "the keys").transpose(0, 2, 3, 1)
-    v = by_head(values, "the values").transpose(0, 2, 1, 3)
-    scores = (q * q.shape[-1] ** -0.5) @ k
+    q, k, v = (x.reshape(*x.shape[:2], heads, -1) for x in (q, k, v))
+    scores = (q.transpose(0, 2, 1, 3) * q.shape[-1] ** -0.5) @ k.transpose(0, 2, 3, 1)
     if causal:
         scores = scores + np.triu(np.full(scores.shape[2:], -np.inf), 1)
-    return (softmax(scores, -1) @ v).transpose(0, 2, 1, 3).reshape(*queries.shape[:2], -1)
+    return (softmax(scores, -1) @ v.transpose(0, 2, 1, 3)).transpose(0, 2, 1, 3).reshape(*q.shape[:2], -1)
 
 
 def embedding(tokens: Operand, table: Operand) -> Tensor:

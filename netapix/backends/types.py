@@ -1,7 +1,7 @@
 """The plain values that kernels take besides buffers."""
 
 import math
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from numpy.typing import NDArray
 
@@ -94,3 +94,13 @@ class Update(NamedTuple):
     l2: float = 0.0
     decay: float = 0.0
     lr_factor: float = 1.0
+
+
+class Fused(Protocol):
+    """Kernels that a backend may offer in place of tensor code, for when no gradient is wanted."""
+
+    def layer_norm(self, x: Array, gain: Array, bias: Array, epsilon: float, out: Array) -> None:
+        """Of [rows, channels]."""
+
+    def attention(self, queries: Array, keys: Array, values: Array, heads: int, out: Array) -> None:
+        """All four have one shape."""

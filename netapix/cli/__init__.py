@@ -51,6 +51,6 @@ def main(context: click.Context) -> None:
 
 for _command in (
     setup.demo, setup.init, train.train, answers.run, answers.evaluate, answers.accuracy, reports.inspect,
-    reports.plot_loss, convert.convert, setup.dataset, reports.export,
+    reports.plot_loss, convert.convert, setup.dataset, reports.export, reports.import_model,
 ):  # fmt: skip
     main.add_command(_command)

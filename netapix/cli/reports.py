@@ -1,4 +1,4 @@
-"""`netapix inspect`, `plot-loss` and `export`"""
+"""`netapix inspect`, `plot-loss`, `export` and `import`"""
 
 from pathlib import Path
 from typing import Any
@@ -103,3 +103,25 @@ def export(weights: Path, model: Path) -> None:
         raise DataError(f"{model}: this is not a name for an ONNX file; end it in .onnx")
     onnx_export.export(load_model(weights, "reference"), model)
     tell(f"Wrote {model}")
+
+
+@click.command(
+    "import", epilog=example("import timm/resnet18.a1_in1k resnet.npw", "import mobilenet.onnx mobilenet.npw")
+)
+@click.argument("source")
+@click.argument("model", metavar="MODEL.npw", type=PATH)
+@click.option("--size", type=options.Size(), help="Of its input. By default, the one that it was made for.")
+def import_model(source: str, model: Path, size: tuple[int, int] | None) -> None:
+    """Write a published model as an .npw of ordinary layers.
+
+    SOURCE is a Hugging Face name, a folder with the same files, or an .onnx file.
+    """
+    from netapix.tools.importing import imported
+
+    if model.suffix.lower() != ".npw":
+        raise DataError(f"{model}: this is not a name for a weights file; end it in .npw")
+    result = imported(source, size)
+    result.save(model)
+    tell(
+        f"Wrote {model}: {len(result.network.graph.layers):,} layers, from {result.task.input.spec} to {result.task.target.spec}"
+    )

@@ -75,16 +75,28 @@ def demo(context: click.Context, folder: Path) -> None:
 @click.option("--target", metavar="COLUMN", help="A table's column to predict, or `input` for an auto-encoder.")
 @options.ignore
 @click.option("--force", is_flag=True, help="Replace CONFIG if it exists.")
-def init(data: Path, out: Path, target: str | None, ignore: str | None, force: bool) -> None:
-    """Write a config that suits DATA."""
+@click.option("--task", type=click.Choice(["classes", "numbers"]), help="What the target is, in place of the guess.")
+@click.option(
+    "--start", metavar="MODEL", help="The pretrained model to start from. By default DINOv2-small, for photos."
+)
+@click.option("--scratch", is_flag=True, help="Start from nothing, and download nothing.")
+@click.option("--size", type=options.Size(), help="The size that images are brought to.")
+def init(
+    data: Path, out: Path, target: str | None, ignore: str | None, force: bool,
+    task: str | None, start: str | None, scratch: bool, size: tuple[int, int] | None,
+) -> None:  # fmt: skip
+    """Write a config that suits DATA, and say what was decided."""
     from netapix.formats import files
     from netapix.tools.starter import starter_config
+    from netapix.tools.starter.recipe import Wishes
 
-    text = starter_config(data, target, ignore)
+    if start and scratch:
+        raise click.UsageError("give --start or --scratch, not both")
+    text, duration = starter_config(data, Wishes(target, ignore, task, start, scratch, size))
     if out.exists() and not force and out.read_bytes() != text.encode():
         raise DataError(f"{out}: this file exists; choose another with -o, or replace it with --force")
     files.write_whole(out, text.encode())
-    say(printable(f"Wrote {out}. To train it: {shlex.join(['netapix', 'train', str(out), str(data)])}"))
+    say(printable(f"Wrote {out}. To train it, in {duration}: {shlex.join(['netapix', 'train', str(out), str(data)])}"))
 
 
 @click.command(epilog=example("dataset fashion-mnist -o fashion/"))

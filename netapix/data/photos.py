@@ -48,10 +48,10 @@ class ImageSource(Source):
             self.known = self.known.replace(levels=FULL_RANGE)
         return Samples.checked(self.name, pixels, pixels if numbers is None else numbers[self.labels][kept, None])
 
-    def cropped_share(self, height: int, width: int) -> float:
-        """How much of the median image a crop to this aspect cuts away."""
+    def cropped_share(self, height: int, width: int, share_of_images: float = 0.5) -> float:
+        """The most that a crop to this aspect cuts away from such a share of the images."""
         ratios = [(own.width / own.height) / (width / height) for own, names in self.outlines.items() for _ in names]
-        return float(np.median([1 - min(ratio, 1 / ratio) for ratio in ratios]))
+        return float(np.quantile([1 - min(ratio, 1 / ratio) for ratio in ratios], share_of_images))
 
     def _note_cropping(self, task: Task) -> None:
         spec = task.input.spec

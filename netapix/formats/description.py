@@ -47,6 +47,7 @@ class Description:
     # From format version 2 on:
     levels: tuple[float, float] | None = None  # black and white, for images of more than 8 bits
     fast_decoding: bool | None = None  # large JPEGs are decoded at a reduced size
+    logits: bool | None = None  # a classifier's outputs come before their softmax
 
     @property
     def input_size(self) -> int:
@@ -118,7 +119,7 @@ _FIELDS: dict[str, tuple[Callable[[Any], bool], Callable[[Any], Any]]] = {
     **dict.fromkeys(("input_shape", "target_shape"), (_is_shape, tuple)),
     **dict.fromkeys(("classes", "columns", "target_columns"), (_is_names, tuple)),
     **dict.fromkeys(("input_scaling", "target_scaling"), (_is_scaling, lambda pair: Scaling(*map(tuple, pair)))),
-    **dict.fromkeys(("autoencoder", "fast_decoding"), (lambda flag: flag is True, bool)),
+    **dict.fromkeys(("autoencoder", "fast_decoding", "logits"), (lambda flag: flag is True, bool)),
     "resize": (lambda rule: rule in RESIZE_RULES, str),
     "levels": (lambda pair: _list_of(float, pair) and len(pair) == 2 and 1e-30 < pair[1] - pair[0] < 1e39, tuple),
 }

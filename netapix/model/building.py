@@ -11,6 +11,7 @@ from netapix.backends.types import Array, Loss, Shape
 from netapix.errors import ConfigError, ShapeError
 from netapix.formats.description import Description
 from netapix.formats.npx import Problems
+from netapix.model.backbone import Backbones, Pretrained
 from netapix.model.config import Config
 from netapix.model.expansion import Expansion, Item
 from netapix.model.folds import folded
@@ -43,7 +44,7 @@ class Blueprint(NamedTuple):
         return Network.initialised(self.graph, seed, init, device, self.values)
 
 
-def build(config: Config, data: Description | None = None) -> Blueprint:
+def build(config: Config, data: Description | None = None, backbones: Backbones | None = None) -> Blueprint:
     """`data` supplies the input's shape and the output's size where the config does not."""
     problems, data = Problems(config.source), data or Description()
     expansion = Expansion(config, problems)
@@ -55,12 +56,25 @@ def build(config: Config, data: Description | None = None) -> Blueprint:
     try:
         shape, origin = _input_shape(config, expansion.input, data)
         graph = Graph(Spec.of(*shape))
-        placed = {expansion.input: graph.input}
+        placed, values = {expansion.input: graph.input}, dict[Slot, Array]()
         _check_stated(expansion.input, graph.input, origin, problems)
         targets = graph.input.size if config.settings.target == "input" else data.target_size
         for item in expansion.layers:
             assert item.entry and item.layer
             line, layer = item.entry.section.line, item.layer
+            if item in placed:  # it lies within a [pretrained]
+                continue
+            if isinstance(layer, Pretrained):
+                if backbones is None:
+                    raise ConfigError("[pretrained] cannot be used here")
+                fed = placed[item.sources[0]]
+                backbone = backbones(layer.model, fed.spec, config.source)
+                placed[item], taps = backbone.splice(
+                    layer, f"{item.name or 'pretrained'}.", item.inner, graph, fed, values
+                )
+                placed |= {item.inner[name]: vertex for name, vertex in taps.items()}
+                _check_stated(item, placed[item], item.title(), problems)
+                continue
             shared = _shared(item, layer, placed)
             if isinstance(layer, Connected) and layer.output is None:
                 if shared:
@@ -75,7 +89,7 @@ def build(config: Config, data: Description | None = None) -> Blueprint:
                 raise ShapeError(f"[{layer.section}]: {error}") from None
             _check_stated(item, placed[item], item.title(), problems)
         graph.output, line = placed[expansion.output], config.loss_section.line
-        blueprint = Blueprint(graph, config.loss.resolved(graph.final_activation()))
+        blueprint = Blueprint(graph, config.loss.resolved(graph.final_activation()), values)
     except (ConfigError, ShapeError) as error:
         problems.add(line, str(error))
     problems.check()

@@ -8,7 +8,7 @@ from dataclasses import MISSING, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-import netapix.nn  # noqa: F401 (its layers enter SECTIONS)
+import netapix.model.backbone  # noqa: F401 (it and the layers of nn enter SECTIONS)
 from netapix.errors import ConfigError, suggestion
 from netapix.formats import npx
 from netapix.formats.npx import Problems, Section, Value

@@ -10,9 +10,11 @@ from typing import NoReturn
 from netapix import limits
 from netapix.errors import suggestion
 from netapix.formats.npx import Problems
+from netapix.model.backbone import Pretrained
 from netapix.model.config import Config, Entry
 from netapix.model.settings import UseKeys
 from netapix.nn.layer import Layer
+from netapix.nn.layers.shaping import Identity
 
 
 @dataclass(eq=False, repr=False)
@@ -25,6 +27,7 @@ class Item:
     sources: list[Item] = field(default_factory=list)
     lender: Item | None = None  # of its weights
     tied: bool = False  # it takes only the main one
+    inner: dict[str, Item] = field(default_factory=dict)  # for a [pretrained]: the layers within it that others take
     copies: list[list[Item]] = field(default_factory=list)  # for the end of a [use]: each copy's layers
     stated: list[tuple[int, int, str]] = field(default_factory=list)  # what others say its size is: size, line, who
 
@@ -53,9 +56,9 @@ class Expansion:
         problems.check()
 
         self.layers = [item for item in self._in_order() if item.layer]
-        self.output = last.real()
+        self.output, taps = last.real(), {tap for item in self._items for tap in item.inner.values()}
         for item in self._items:
-            if item.entry and item.entry.common.input and not item.copies:
+            if item.entry and item.entry.common.input and not item.copies and item not in taps:
                 item.sources[0].real().stated.append(
                     (item.entry.common.input, item.entry.line("input"), f"[{item.entry.section.name}]")
                 )
@@ -192,6 +195,12 @@ class Expansion:
             item.lender = self._find(lender, names, entry.line(key), key)
 
     def _find(self, name: str, names: ChainMap[str, Item], line: int, key: str) -> Item:
+        outer, _, inner = name.partition(".")
+        if name not in names and outer in names and isinstance((body := names[outer]).layer, Pretrained):
+            if inner not in body.inner:
+                body.inner[inner] = Item(body.entry, Identity(), sources=[body])
+                self._items.append(body.inner[inner])
+            return body.inner[inner]
         if name not in names:
             self._fail(line, f"{key}={name}: no layer has this name; {suggestion(name, names)}")
         return names[name]

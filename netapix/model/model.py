@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -66,14 +67,16 @@ class Model:
     def text(self) -> str:
         return npx.dump(self.sections())
 
+    def facts(self) -> dict[str, Any]:
+        return {"description": self.task.description().to_json(), "network": self.text}
+
     def classic_headers(self) -> list[npw.Header] | None:
         """None unless the original would give the same answers."""
         return None if self.task.input.scaling or self.task.target.scaling else classic.headers_of(self.network.graph)
 
     def save(self, path: Path, changed: Mapping[str, Array] | None = None) -> None:
         """With some weights `changed` from those that the network holds."""
-        description, changed = self.task.description(), changed or {}
-        facts = {"description": description.to_json(), "network": self.text}
+        facts, changed = self.facts(), changed or {}
         weights = {
             name: changed[name] if name in changed else slot.value.on_host() for name, slot in self.slots.items()
         }
@@ -81,7 +84,7 @@ class Model:
             if not np.isfinite(values).all():
                 raise WeightsError(f"{path}: cannot save this network: {name} holds values that are not finite numbers")
         if headers := self.classic_headers():
-            npw.write_classic(path, headers, list(weights.values()), facts, description.version)
+            npw.write_classic(path, headers, list(weights.values()), facts, self.task.description().version)
         else:
             npw.write_extended(path, weights, facts)
 
@@ -108,9 +111,20 @@ def _remembered_task(graph: Graph) -> Task:
 
 def load_model(path: Path, device: str = "cpu", allow_broken: bool = False) -> Model:
     """`allow_broken` lets weights that are not finite through, for looking at."""
-    stored = npw.read(path)
+    return model_of(npw.read(path), path, device, allow_broken)
+
+
+def model_of(stored: npw.Stored, path: Path, device: str, allow_broken: bool = False, exported: bool = False) -> Model:
+    """What was `exported` has other constants besides, and lacks any weights that only a penalty uses."""
     try:
         graph, loss = _structure(stored)
+        if exported and isinstance(stored.weights, dict):
+            slots = graph.named_slots().items()
+            stored = stored._replace(
+                weights={
+                    name: stored.weights.get(name, np.zeros(slot.weight.shape, np.float32)) for name, slot in slots
+                }
+            )
         description = Description.from_json(stored.facts.get("description", {}))
         if stored.facts and (description.input_size, description.target_size) != (graph.input.size, graph.output.size):
             raise ValueError("its description does not fit its network")

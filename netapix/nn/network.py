@@ -176,8 +176,8 @@ class Network(Module):
         """For inference."""
         if not self._batch_size:
             values = self.graph.working_values()
-            # Buffers are reused, so a deep network needs no more at once than a few of its largest layers do.
-            held = min(sum(values), 4 * max(values))
+            # Buffers are reused, so a deep network needs no more at once than its largest layer and that one's input.
+            held = min(sum(values), max(values) * 3 // 2)
             limits.require_memory(8 * held, "one sample in this network", "make its layers smaller")
             self._batch_size = min(512, 2 ** max(0, int(math.log2(BATCH_VALUES / held))))
         return self._batch_size

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from netapix.backends.formulas import log_softmax
 from netapix.backends.types import Array
 from netapix.errors import DataError, listing
 from netapix.task.base import Target
@@ -31,6 +32,7 @@ class Classes(Target):
     """Two classes may share one output, which then stands for the second."""
 
     given_names: tuple[str, ...] | None = None
+    logits: bool = False  # the outputs come before their softmax
 
     @functools.cached_property
     def names(self) -> tuple[str, ...]:
@@ -38,7 +40,7 @@ class Classes(Target):
         return self.given_names or tuple(map(str, range(max(2, self.spec.size))))
 
     def described(self) -> dict[str, Any]:
-        return super().described() | {"classes": self.given_names}
+        return super().described() | {"classes": self.given_names, "logits": self.logits or None}
 
     def numbers_of(self, found: Sequence[str], source: str) -> Array:
         """Our number for each of the data's classes, which may be fewer or in another order."""
@@ -73,6 +75,7 @@ class Classes(Target):
         return figures
 
     def answer(self, output: Array) -> dict[str, Any]:
+        output = np.exp(log_softmax(output.reshape(1, -1))) if self.logits else output
         chances = output.ravel() if output.size > 1 else np.array([1 - output.item(), output.item()])
         return {"label": self.names[chances.argmax()], "probability": min(1.0, max(0.0, float(chances.max())))}
 

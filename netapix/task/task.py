@@ -37,7 +37,7 @@ class Task(NamedTuple):
             source = Input(**given)
         given = {"spec": gives, "scaling": facts.target_scaling, "columns": facts.target_columns, "settled": True}
         if facts.classes or (softmax and gives.is_vector and gives.size > 1):
-            target: Target = Classes(**given, given_names=facts.classes)
+            target: Target = Classes(**given, given_names=facts.classes, logits=bool(facts.logits))
         else:
             target = ImageTarget(**given) if gives.is_image else Numbers(**given)
         return Task(source, target, bool(facts.autoencoder))

@@ -19,6 +19,7 @@ try:
 except ImportError:
     raise missing_extra("Export", "onnx", "onnx") from None
 
+from netapix.formats import onnx_marks
 from netapix.tools.onnx_ops import Writer
 
 OPSET, IR_VERSION = 17, 8
@@ -27,6 +28,7 @@ OPSET, IR_VERSION = 17, 8
 def _traced(model: Model, batch: int) -> tuple[Array, list[Op], Array]:
     """The input, the ops that the output needs, and the output."""
     (source, target, _), network = model.task, model.network
+    assert network.device == "reference"  # which fuses nothing
     with no_grad(), tracing() as ops:
         x = Tensor.wrap(np.empty((batch, *source.spec.shape), np.float32), network.backend)
         (y,), _ = network.compute({network.graph.input: source.encode_tensor(x)}, [network.graph.output], False)
@@ -41,7 +43,11 @@ def _traced(model: Model, batch: int) -> tuple[Array, list[Op], Array]:
 
 def _written(model: Model) -> Writer:
     """Two traces with different batches show which sizes follow the batch, and must agree in all else."""
-    (x, ops, y), (_, others, _), out = _traced(model, 2), _traced(model, 3), Writer()
+    (x, ops, y), (_, others, _), out = (
+        _traced(model, 2),
+        _traced(model, 3),
+        Writer({name: slot.value.buffer for name, slot in model.slots.items()}),
+    )
     if [op.name for op in ops] != [op.name for op in others]:
         raise RecordingError("this network cannot be exported: what its layers do depends on the size of the batch")
     names = {id(x): "input"}
@@ -81,6 +87,6 @@ def export(model: Model, path: Path) -> None:
         for name, value in facts.items()
         if value
     }
-    onnx.helper.set_model_props(written, texts)
+    onnx.helper.set_model_props(written, texts | {onnx_marks.KEY: onnx_marks.marked(model.facts(), out.nodes)})
     onnx.checker.check_model(written)
     write_whole(path, written.SerializeToString())

@@ -11,6 +11,7 @@ from netapix.model.config import read_config
 from netapix.model.model import load_model
 from netapix.nn.graph import Graph
 from netapix.nn.summary import rows_of
+from netapix.pretrained.sources import open_backbone
 
 
 class Inspection(NamedTuple):
@@ -25,7 +26,7 @@ def inspect(path: Path, with_values: bool) -> Inspection:
         extras = model.task.description().to_json() | {"classic": model.classic_headers() is not None}
     else:
         config = read_config(path)
-        (graph, loss, *_), extras = build(config), {"settings": config.settings.chosen()}
+        (graph, loss, *_), extras = build(config, None, open_backbone), {"settings": config.settings.chosen()}
 
     rows, owners, layers = rows_of(graph), graph.owners(), []
     for row, (vertex, layer) in zip(rows[1:], graph.layers.items(), strict=True):

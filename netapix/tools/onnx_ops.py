@@ -1,6 +1,6 @@
 """Each of our ops as ONNX nodes. Tensors keep our order, and runtimes cancel the transposes around each window op."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,8 @@ _PAST_THE_END = 2**62
 
 
 class Writer:
-    def __init__(self) -> None:
+    def __init__(self, weights: Mapping[str, Array]) -> None:
+        self._names = {id(array): name for name, array in weights.items()}
         self.nodes: list[Any] = []
         self.constants: dict[int, tuple[Array, Any]] = {}  # by identity, so that shared weights are stored once
 
@@ -43,7 +44,10 @@ class Writer:
         if isinstance(x, str):
             return x
         if id(x) not in self.constants:
-            self.constants[id(x)] = x, onnx.numpy_helper.from_array(x, f"constant{len(self.constants)}")
+            self.constants[id(x)] = (
+                x,
+                onnx.numpy_helper.from_array(x, self._names.get(id(x), f"constant{len(self.constants)}")),
+            )
         return self.constants[id(x)][1].name
 
     def channels_first(self, x: str | Array, apply: Callable[[str], str]) -> str:
@@ -120,8 +124,7 @@ class Writer:
                 return self.channels_first(x, lambda images: self.node("Resize", images, "", scales, **how))
             case "batch_norm":
                 return self.activate(self._batch_norm(op, x, *rest), own["activation"])
-            case "layer_norm":
-                return self.node("LayerNormalization", x, *rest, axis=-1, epsilon=own["epsilon"])
+
             case "top_mask":
                 return self._top_mask(op, x)
         raise RecordingError(f"{op.label} cannot be exported: ONNX has nothing for its op '{op.name}'")

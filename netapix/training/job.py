@@ -28,6 +28,7 @@ from netapix.nn.graph import Graph, Vertex
 from netapix.nn.placement import graph_of
 from netapix.nn.template import Template
 from netapix.nn.weights import Fans
+from netapix.pretrained.sources import open_backbone
 from netapix.training import frozen, settling
 from netapix.training.adoption import adopt_weights
 from netapix.training.batches import Batches
@@ -158,7 +159,9 @@ class Job:
         found = settling.with_known_classes(source.as_classes(binary) if classifies else source.known, earlier)
         if config:
             blueprint = build(
-                config, found.replace(target_shape=(1,)) if binary and len(found.classes or ()) == 2 else found
+                config,
+                found.replace(target_shape=(1,)) if binary and len(found.classes or ()) == 2 else found,
+                open_backbone,
             )
         else:
             assert graph

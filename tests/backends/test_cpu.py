@@ -83,7 +83,7 @@ import llvmlite.binding as llvm
 from netapix.backends.cpu.kernels import tile
 llvm.initialize_all_targets(), llvm.initialize_all_asmprinters()
 machine = llvm.Target.from_triple("aarch64-linux-gnu").create_target_machine("generic", "+neon")
-module = llvm.parse_assembly(tile._generate("tile", (8, 12))[0])
+module = llvm.parse_assembly(tile._generate("tile", (8, 12, False))[0])
 passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2))
 passes.getModulePassManager().run(module, passes)
 print(machine.emit_assembly(module))"""
@@ -240,3 +240,22 @@ if child := os.fork():
 else:
     assert nx.functional.relu(x).numpy().sum() == x.size"""
     assert python(code).stdout == "0\n"
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_fused_kernels_match_the_tensor_code(seed):
+    rng = np.random.default_rng(seed)
+    heads, backend = kernel_cases.size(rng, 4), CpuBackend(sweeping.THREADS[seed % 4])
+    shape = (
+        kernel_cases.size(rng, 3),
+        kernel_cases.size(rng) * kernel_cases.pick(rng, [1, 4]),
+        heads * kernel_cases.size(rng, 33),
+    )
+    arrays = [3 * kernel_cases.values(rng, *own) for own in (shape, shape, shape, shape[2:], shape[2:])]
+    guarded = [nx.Tensor.wrap(kernel_cases.guarded(backend, array)[0], backend) for array in arrays]
+    for apply in (
+        lambda q, k, v, *_: F.attention(q, k, v, heads),
+        lambda x, _, __, *figures: F.layer_norm(x + 9, *figures),
+    ):
+        expected = apply(*(nx.Tensor(array, dtype=np.float64) for array in arrays)).numpy()
+        np.testing.assert_allclose(apply(*guarded), expected, atol=1e-4 * max(1, abs(expected).max()))

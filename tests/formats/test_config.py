@@ -10,6 +10,7 @@ from netapix.model.building import build
 from netapix.model.config import parse_config, read_config
 from netapix.model.sections import sections_of
 from netapix.nn.layer import SECTIONS
+from netapix.nn.summary import rows_of
 from tests.support.networks import EVERYTHING, write
 
 CLEAN = """[config]
@@ -37,7 +38,7 @@ activation=entropy"""
 
 def meaning(path):
     config = read_config(Path(path))
-    return config.settings.chosen(), npx.dump(sections_of(*build(config))[:2])
+    return config.settings.chosen(), npx.dump(sections_of(*build(config)[:2]))
 
 
 def graph_of(layers, head="[config]\nwidth=4\nheight=4\nchannels=2\n"):
@@ -200,8 +201,8 @@ def test_any_graph_is_written_back_as_itself():
     assert {layer.section for layer in graph.layers.values()} == set(SECTIONS) - {"embedding", "pretrained"}
     text = npx.dump(sections_of(graph, loss))
     again = build(parse_config(text, "again"))
-    assert npx.dump(sections_of(*again)) == text
-    assert [row[:5] for row in again.graph.rows()] == [row[:5] for row in graph.rows()]
+    assert npx.dump(sections_of(*again[:2])) == text
+    assert [row[:5] for row in rows_of(again.graph)] == [row[:5] for row in rows_of(graph)]
 
 
 def test_inspect_counts_parameters_and_operations(netapix):

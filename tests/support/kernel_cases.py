@@ -59,6 +59,7 @@ def dense_shapes(rng):
 
 def dense(rng):
     batch, inputs, outputs = dense_shapes(rng)
+    batch = pick(rng, [batch, batch, 1400])
     w = values(rng, inputs, outputs) / np.float32(inputs**0.5)
     return (
         "dense",

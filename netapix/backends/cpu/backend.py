@@ -20,6 +20,7 @@ from netapix.backends.cpu.kernels import (
     pooling,
     rearranging,
     reduction,
+    transformer,
     updates,
 )
 from netapix.backends.cpu.kernels.chunks import Geometry
@@ -40,6 +41,7 @@ class CpuBackend(Backend):
 
     def __init__(self, threads: int | None = None) -> None:
         self.threads = min(threads or usable_cores(), MOST_THREADS)
+        self.fused = self
 
     def empty(self, shape: Shape, dtype: DTypeLike = np.float32) -> Array:
         if dtype != np.float32:
@@ -200,6 +202,14 @@ class CpuBackend(Backend):
             self.threads, x.shape, epsilon, activation, measured, dx is not None
         )
         self.launch(plan, x, mean, variance, gain, bias, dy, dx, dgain, dbias)
+
+    # Fused
+
+    def layer_norm(self, x: Array, gain: Array, bias: Array, epsilon: float, out: Array) -> None:
+        self.launch(transformer.plan_layer_norm(self.threads, len(x), gain.size, epsilon), x, gain, bias, out)
+
+    def attention(self, queries: Array, keys: Array, values: Array, heads: int, out: Array) -> None:
+        self.launch(transformer.plan_attention(self.threads, out.shape, heads), queries, keys, values, out)
 
     # Losses
 

@@ -85,9 +85,9 @@ def store(builder: Builder, address: Value, value: Value, count: Value = None) -
             some()
 
 
-def prefetch(builder: Builder, address: Value) -> None:
+def prefetch(builder: Builder, address: Value, level: int = 2) -> None:
     pointer = builder.bitcast(address, ir.IntType(8).as_pointer())
-    intrinsic(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(2), I32(1))  # read, into L2, data
+    intrinsic(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(4 - level), I32(1))  # data, to read
 
 
 def entry_point(name: str) -> tuple[Builder, Value]:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from netapix.backends.cpu.compiler.target import LANES
 from netapix.backends.cpu.kernels.blocks import add_up, copy, fill, transpose
 from netapix.backends.cpu.kernels.epilogue import epilogue, epilogue_backward
-from netapix.backends.cpu.kernels.product import matrix, multiply, transposed
+from netapix.backends.cpu.kernels.product import PANEL_WIDTH, matrix, multiply, transposed
 from netapix.backends.cpu.kernels.updates import call_update
 from netapix.backends.cpu.runtime.plan import (
     LINE,
@@ -30,8 +30,41 @@ from netapix.backends.types import Shape, Update
 BLOCK_ROWS, BLOCK_COLUMNS = 256, 256  # of weights: a block stays in the second-level cache while the batch passes
 BLOCK_SAMPLES = 256
 BLOCK_GRADIENTS = 64 * 1024
+TALL, TALL_BLOCK = 192, 48 * 1024  # samples for each thread, from which on they go in blocks of so many floats
 ROW_UNIT = 24  # a multiple of the usual tiles' heights
 CACHED_WEIGHTS = 128 * 1024  # as many as stay in a core's cache from one step to the next
+
+
+def _plan_tall(plan: Plan, batch: int, shape: Shape, kind: int, biased: bool) -> None:
+    """Where the samples outweigh the weights, as a transformer's positions do, those are packed once for all threads,
+    and each few samples go through the product and the epilogue while they are in cache.
+    """
+    (inputs, outputs), (x, w, b, out) = shape, plan.buffers(4)
+    panels = [(left, min(PANEL_WIDTH, outputs - left)) for left in range(0, outputs, PANEL_WIDTH)]
+    packed, pitch = plan.shared(inputs * len(panels) * PANEL_WIDTH), spaced(outputs)
+    for part, start, count in plan.split(len(panels), 4 * inputs * outputs / LANES):
+        for left, width in panels[start : start + count]:
+            part.call(copy, w + left, outputs, inputs, width, packed + left * inputs, whole_vectors(width), False)
+    height = max(ROW_UNIT, min(BLOCK_SAMPLES, TALL_BLOCK // (inputs + pitch)))
+    z, work = plan.scratch(height * pitch), batch * inputs * ceiling(outputs, LANES)
+    shares = [
+        [(start + offset, rows) for offset, rows in runs(count, height, ROW_UNIT)]
+        for start, count in pieces(batch, plan.threads_for(work, plan.threads))
+    ]
+    work_lists = plan.with_tails(shares, work)
+    for part, work_list in zip(plan.phase(len(work_lists)), work_lists, strict=True):
+        for first, rows in work_list:
+            for left, width in panels:
+                weights = matrix(packed + left * inputs, inputs, width, whole_vectors(width))
+                multiply(
+                    part,
+                    matrix(x + first * inputs, rows, inputs, inputs),
+                    weights,
+                    matrix(z + left, rows, width, pitch),
+                )
+            part.call(
+                epilogue, z, 0, pitch, b, 1, rows, outputs, out + first * outputs, NOWHERE, kind, 1, biased, False
+            )
 
 
 @planner
@@ -39,6 +72,9 @@ def plan_dense(plan: Plan, batch: int, shape: Shape, kind: int, biased: bool) ->
     inputs, outputs = shape
     x, w, b, out = plan.buffers(4)
     work = batch * inputs * ceiling(outputs, LANES)
+    if batch >= TALL * plan.threads:
+        _plan_tall(plan, batch, shape, kind, biased)
+        return
     thread_count, pitch = plan.threads_for(work, plan.threads), spaced(outputs)
     layer, heavy = spaced(batch * pitch), inputs * outputs > CACHED_WEIGHTS * thread_count
     # Rows of weights that are a multiple of 1 KiB apart fight over a few cache sets, so they are copied closer.

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from netapix.backends.cpu.compiler.target import LANES, TILE_ROWS
-from netapix.backends.cpu.kernels.tile import tile
+from netapix.backends.cpu.kernels.tile import UNROLL, tile
 from netapix.backends.cpu.runtime.plan import LINE, Address, Part, ceiling, runs
 from netapix.backends.types import Array
 
@@ -106,7 +106,8 @@ def _tiling(a: _Layout, b: _Layout, c: _Layout) -> tuple[Array, list[_TileCall]]
     ).tolist()
 
     calls = []
-    for first_step, depth in runs(len(steps), PANEL // max(groups[0][1], LANES)):
+    packed = len(steps) % UNROLL == 0 and len(groups) == 1 and bool((np.diff(steps, axis=0) == (1, groups[0][1])).all())
+    for first_step, depth in runs(len(steps), PANEL // max(groups[0][1], LANES), UNROLL if packed else 1):
         for (_, width, _), table, table_at in zip(groups, panels, panels_at, strict=False):
             for first_row, height, tiles in _even(len(rows), TILE_ROWS[ceiling(width, LANES) - 1]):
                 arguments = (
@@ -117,5 +118,5 @@ def _tiling(a: _Layout, b: _Layout, c: _Layout) -> tuple[Array, list[_TileCall]]
                     steps_at + 16 * first_step,
                     depth,
                 )
-                calls.append(_TileCall(tile(height, width), arguments, table.size // 3 * tiles, first_step > 0))
+                calls.append(_TileCall(tile(height, width, packed), arguments, table.size // 3 * tiles, first_step > 0))
     return tables, calls

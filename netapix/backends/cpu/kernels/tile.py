@@ -15,8 +15,10 @@ from collections.abc import Iterator, Sequence
 from netapix.backends.cpu.compiler.kernel import machine_code
 from netapix.backends.cpu.compiler.target import LANES
 
+UNROLL, AHEAD = 4, 6  # for packed operands: steps in one turn of the loop, and steps of B that are prefetched
 
-def tile(rows: int, columns: int) -> int:
+
+def tile(rows: int, columns: int, packed: bool = False) -> int:
     """The address of the kernel for this tile shape. Its arguments are
 
     - `a, b, c`: the operands;
@@ -25,15 +27,19 @@ def tile(rows: int, columns: int) -> int:
     - `step_table, steps`: (a_step, b_step) pairs;
     - `accumulate`: whether to add to C. Rows of C may then overlap;
     - `streams`, and for each `address, lines, advance`: cache lines to prefetch before every tile.
+
+    If `packed`, A's steps lie side by side, B's rows follow each other, and the steps are a multiple of `UNROLL`. The
+    table is then read only once a turn, and B can be prefetched.
     """
-    return machine_code("tile", (rows, columns), _generate)
+    return machine_code("tile", (rows, columns, packed), _generate)
 
 
 def _generate(symbol: str, shape: Sequence[int]) -> list[str]:
     from netapix.backends.cpu.compiler import emit
     from netapix.backends.cpu.compiler.emit import F32, I64, SUFFIX, VECTOR, ZERO, Value
 
-    rows, columns = shape
+    rows, columns, packed = shape
+    turn = UNROLL if packed else 1
     builder, block = emit.entry_point(symbol)
     a, b, c, panels, count, row_table, tiles, step_table, steps, accumulate, streams = (
         emit.element(builder, block, index) for index in range(11)
@@ -79,14 +85,20 @@ def _generate(symbol: str, shape: Sequence[int]) -> list[str]:
                 for total in row_sums:
                     builder.store(ZERO, total)
 
-            with each(step_table, steps, 2) as step:
+            with each(step_table, builder.sdiv(steps, I64(turn)), 2 * turn) as step:
                 a_step, b_row = emit.element(builder, step, 0), shifted(b, emit.element(builder, step, 1))
-                b_vectors = [emit.load(builder, shifted(b_row, start), lanes) for start, lanes in vectors]
-                for a_row, row_sums in zip(a_rows, sums, strict=True):
-                    a_value = emit.splat(builder, builder.load(shifted(a_row, a_step)))
-                    for b_vector, total in zip(b_vectors, row_sums, strict=True):
-                        operands = a_value, b_vector, builder.load(total)
-                        builder.store(emit.intrinsic(builder, f"llvm.fmuladd.{SUFFIX}", VECTOR, *operands), total)
+                for further in range(turn):
+                    b_vectors = [
+                        emit.load(builder, shifted(b_row, further * columns + at), lanes) for at, lanes in vectors
+                    ]
+                    if packed:
+                        for line in range(0, columns, 16):
+                            emit.prefetch(builder, shifted(b_row, (further + AHEAD) * columns + line), level=1)
+                    for a_row, row_sums in zip(a_rows, sums, strict=True):
+                        a_value = emit.splat(builder, builder.load(shifted(shifted(a_row, a_step), further)))
+                        for b_vector, total in zip(b_vectors, row_sums, strict=True):
+                            operands = a_value, b_vector, builder.load(total)
+                            builder.store(emit.intrinsic(builder, f"llvm.fmuladd.{SUFFIX}", VECTOR, *operands), total)
 
             with builder.if_else(builder.icmp_signed("!=", accumulate, I64(0))) as branches:
                 for branch, adding in zip(branches, (True, False), strict=True):

@@ -1,0 +1,39 @@
+"""Roughly how long a config will train on this machine."""
+
+import time
+
+import numpy as np
+
+from netapix.errors import counted
+from netapix.model.building import build
+from netapix.model.config import Config
+from netapix.pretrained.sources import open_backbone
+
+SHARE_OF_BLAS = 0.7  # what a whole network reaches of one large product's speed
+START_SECONDS = 3
+
+
+def operations_per_second() -> float:
+    """NumPy's, since our own kernels may not be compiled yet."""
+    square, best = np.ones((512, 512), np.float32), float("inf")
+    for _ in range(5):
+        started = time.perf_counter()
+        square @ square
+        best = min(best, time.perf_counter() - started)
+    return 2 * 512**3 / best
+
+
+def duration(config: Config, samples: int) -> str:
+    settings, graph = config.settings, build(config, None, open_backbone).graph
+    once, each_epoch = 0, 0
+    for vertex, operations in graph.training_operations().items():
+        if operations == graph.operations(vertex) and not settings.augmentations:  # a frozen start
+            once += operations
+        else:
+            each_epoch += operations * max(1, settings.folds - 1)
+    seconds = START_SECONDS + samples * (once + each_epoch * (settings.epochs or 1)) / (
+        SHARE_OF_BLAS * operations_per_second()
+    )
+    if seconds < 50:
+        return "under a minute"
+    return f"about {counted(round(seconds / 60), 'minute')}" if seconds < 5400 else f"about {seconds / 3600:.0f} hours"

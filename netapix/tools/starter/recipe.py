@@ -1,0 +1,45 @@
+"""What `init` is asked for, and what it answers."""
+
+import math
+from typing import NamedTuple
+
+from netapix.errors import counted, listing
+from netapix.formats.description import Description
+from netapix.spec import Spec
+
+
+class Wishes(NamedTuple):
+    target: str | None = None
+    ignore: str | None = None
+    task: str | None = None
+    start: str | None = None
+    scratch: bool = False
+    size: tuple[int, int] | None = None  # width, height
+    has_validation: bool = False  # the data comes with a part for that
+
+
+class Recipe(NamedTuple):
+    samples: int
+    summary: str
+    lines: list[str]  # of the config, after [config]
+
+
+def section(name: str, *lines: str) -> list[str]:
+    """`name` may end in a comment."""
+    title, *comment = name.split("  ", 1)
+    return ["", "  ".join([f"[{title}]", *comment]), *lines]
+
+
+def summary(known: Description, count: int, classify: bool) -> str:
+    inputs, outputs = (
+        counted(spec.size, "number") if spec.is_vector else f"a {spec} {spec.kind}"
+        for spec in (Spec.of(*known.input_shape or ()), Spec.of(*known.target_shape or ()))
+    )
+    if classify:
+        outputs = f"one of {known.target_size} classes" + (f" ({listing(known.classes, 6)})" if known.classes else "")
+    return f"{counted(count, 'sample')}, each from {inputs} to {outputs}"
+
+
+def batch_for(count: int, most: int) -> int:
+    """A power of two that leaves an epoch some updates."""
+    return min(most, max(4, 2 ** int(math.log2(max(1, count // 8)))))
