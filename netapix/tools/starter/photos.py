@@ -95,12 +95,14 @@ def _pretrained(source: ImageSource, usual: Spec, count: int, start: str, wishes
         else "features"
     )
     batch = batch_for(count, 64)
-    lines += [f"epochs={min(60, max(10, round(400 * batch / count)))}  # passes over the data", f"batch={batch}"]
+    epochs = min(60, max(10, round(400 * batch / count)))
+    lines += [f"epochs={epochs}  # passes over the data", f"batch={batch}"]
     if wishes.has_validation or count < 10:
         lines += ["validation=0"]
     else:
         lines += ["folds=5  # five last layers, each validated on another fifth; the model is their average"]
-    lines += ["best=last", "learning=adamw", "eta=0.002  # the peak learning rate", "decay=0.1", "schedule=cosine"]
+    lines += ["best=last", "learning=adamw", "eta=0.003  # the peak learning rate", "schedule=cosine"]
+    lines += [f"decay={min(2, 800 * batch / count / epochs):.1g}"]
     lines += section(
         "pretrained  # it runs once over the images, and only the layers below it train",
         "name=body", f"model={npx.quoted(start)}", f"end={end}",
@@ -108,7 +110,7 @@ def _pretrained(source: ImageSource, usual: Spec, count: int, start: str, wishes
     )  # fmt: skip
     lines += [
         *section("normalize  # measured on the training images"),
-        *section("dropout", "rate=0.3"),
+        *section("dropout", "rate=0.5"),
         *_classifier(source, 0),
     ]
     notices.note(
