@@ -135,7 +135,7 @@ def _from_scratch(source: ImageSource, usual: Spec, count: int, wishes: Wishes) 
     lines += ["flip=1  # set 0 if a mirror image is another class, as with text or arrows"]
     lines += ["zoom=0.4", "rotate=15", "colour=0.2"] if epochs >= 30 else ["zoom=0.15"]
     lines += section("normalize  # measured on the training images")
-    side, channels = min(x.shape[:2]), 32 if min(x.shape[:2]) < 48 else 16
+    side, channels = min(x.shape[:2]), 32
     while side >= 8:
         lines += [
             *section("convolutional", f"channels={channels}", "padding=same", "bias=0"),

@@ -7,10 +7,11 @@ import math
 import numpy as np
 
 from netapix.backends.cpu.compiler.kernel import Kernel
-from netapix.backends.cpu.compiler.simd import Bytes, Constant, Floats, Ints, Vector, inline, load, splat, store
+from netapix.backends.cpu.compiler.simd import Bytes, Constant, Floats, Ints, inline, load, store, where
 from netapix.backends.cpu.compiler.target import LANES
 from netapix.backends.cpu.kernels.blocks import copy_run, fill_run
-from netapix.backends.cpu.runtime.plan import Plan, planner
+from netapix.backends.cpu.kernels.functions import ROUNDER
+from netapix.backends.cpu.runtime.plan import Plan, planner, whole_vectors
 from netapix.backends.types import AUGMENTATION_SIZE, COLOUR, ERASED, Shape
 
 STORED_AS = ("float32", "uint8", "int32")
@@ -50,15 +51,31 @@ def gather(
 
 
 @inline
-def between(place: np.float32, length: int) -> tuple[int, int, Vector]:
-    """The pixel before a place, whether there is one after it, and how far the place lies towards that."""
-    place = min(max(place, np.float32(0)), np.float32(length - 1))
-    before = np.int32(place)
-    return int(before), int(before < length - 1), splat(float(place - np.float32(before)))
+def locate(start: float, step: float, numbers: Floats, count: int, length: int, places: Floats, pitch: int) -> None:
+    """For `count` places along one axis: the pixel before each, or -1 outside; and, `pitch` on, how far past it lies."""
+    for at in range(0, count, LANES):
+        place = start + step * load(numbers + at)
+        within = where(place < 0, 0, where(place > length - 1, length - 1, place))
+        nearest = (within + ROUNDER) - ROUNDER
+        before = where(nearest > within, nearest - 1, nearest)
+        store(places + at, where(abs(place - within) > 0.5, -1, before))
+        store(places + pitch + at, within - before)
 
 
 @Kernel
-def warp(x: Floats, augmentations: Floats, out: Floats, count: int, height: int, width: int, channels: int) -> None:
+def warp(
+    x: Floats,
+    augmentations: Floats,
+    out: Floats,
+    count: int,
+    height: int,
+    width: int,
+    numbers: Floats,
+    places: Floats,
+    pitch: int,
+    channels: Constant,
+) -> None:
+    """`numbers` counts from 0, and `places` is scratch for four rows."""
     line = width * channels
     for index in range(count):
         image, m = x + index * height * line, augmentations + index * AUGMENTATION_SIZE
@@ -74,21 +91,20 @@ def warp(x: Floats, augmentations: Floats, out: Floats, count: int, height: int,
                     for column in range(max(0, start), min(width, stop)):
                         copy_run(source + (origin + step * column) * channels, target + column * channels, channels)
                 continue
+            locate(a * row + c, b, numbers, width, height, places, pitch)
+            locate(d * row + f, e, numbers, width, width, places + 2 * pitch, pitch)
             for column in range(width):
-                y = np.float32(a * np.float32(row) + b * np.float32(column) + c)
-                z = np.float32(d * np.float32(row) + e * np.float32(column) + f)
-                inside = -0.5 <= y <= height - 0.5 and -0.5 <= z <= width - 0.5
-                (top, below, down), (left, beside, across) = between(y, height), between(z, width)
-                for at in range(0, channels, LANES):
-                    lanes, result = channels - at, splat(0)
-                    if inside:
-                        above = image + top * line + left * channels + at
-                        under = above + below * line
-                        upper, lower = load(above, lanes), load(under, lanes)
-                        upper += across * (load(above + beside * channels, lanes) - upper)
-                        lower += across * (load(under + beside * channels, lanes) - lower)
-                        result = upper + down * (lower - upper)
-                    store(target + column * channels + at, result, lanes)
+                top, down = int(places[column]), places[pitch + column]
+                left, across = int(places[2 * pitch + column]), places[3 * pitch + column]
+                pixel, above = target + column * channels, image + top * line + left * channels
+                under, beside = above + (line if down > 0 else 0), channels if across > 0 else 0
+                for at in range(channels):
+                    if top < 0 or left < 0:
+                        pixel[at] = 0
+                    else:
+                        upper = above[at] + across * (above[at + beside] - above[at])
+                        lower = under[at] + across * (under[at + beside] - under[at])
+                        pixel[at] = upper + down * (lower - upper)
 
 
 @Kernel
@@ -130,8 +146,10 @@ def plan_gather(plan: Plan, dtype: str, stride: int, batch: int, size: int) -> N
 @planner
 def plan_augment(plan: Plan, shape: Shape, with_colour: bool) -> None:
     (x, augmentations, out), size = plan.buffers(3), math.prod(shape[1:])
+    pitch = whole_vectors(shape[2])
+    numbers, places = plan.table("numbers", np.arange(pitch, dtype=np.float32)), plan.scratch(4 * pitch)
     for part, start, count in plan.split(shape[0], 20 * math.prod(shape[:3])):
         own, images = augmentations + start * AUGMENTATION_SIZE, out + start * size
-        part.call(warp, x + start * size, own, images, count, *shape[1:])
+        part.call(warp, x + start * size, own, images, count, *shape[1:3], numbers, places, pitch, shape[3])
         if with_colour:
             part.call(recolour, images, own, count, *shape[1:])
