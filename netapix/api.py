@@ -50,9 +50,10 @@ def train(
 ) -> Model:
     """Train a config, a template or a module, as `netapix train` does, and return the model.
 
-    `data` is a DATA path or arrays (x, y), where y may be class numbers. `validation` is more data, or the config's
-    key. Other keywords override `[config]` keys. `loss` and `smoothing` stand in for `[loss]` where there is no
-    config. With `partial`, the layers of `weights` that fit are loaded. Files are written only if `out` names a folder.
+    `data` is a DATA path, a DataFrame, or arrays (x, y), where y may be class numbers. `validation` is more data, or
+    the config's key. Other keywords override `[config]` keys. `loss` and `smoothing` stand in for `[loss]` where there
+    is no config. With `partial`, the layers of `weights` that fit are loaded. Files are written only if `out` names a
+    folder.
 
     The model has the best weights if samples were held out, and else the last. A module is trained in place.
     """
@@ -78,10 +79,7 @@ def train(
         request, None if out is None else Path(out), resume, _Printer() if verbose else Watcher(), Ranks()
     ) as run:
         run.train()
-    model = run.job.model
-    for name, values in (run.best if run.validates else run.latest()).items():
-        model.slots[name].value.data = values
-    return model
+    return run.kept_model()
 
 
 def load(path: Location, device: str = "cpu") -> Model:

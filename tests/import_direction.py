@@ -10,15 +10,17 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "netapix"
 LAYERS = [
-    {"__init__", "__main__"}, {"cli"}, {"tools", "api"}, {"training"}, {"data", "pretrained"}, {"model"}, {"task"},
-    {"nn", "optim", "functional"}, {"autograd"}, {"backends"}, {"formats"}, {"limits", "spec"},
+    {"__init__", "__main__"}, {"cli", "sklearn"}, {"tools", "api"}, {"training"}, {"data", "pretrained"}, {"model"},
+    {"task"}, {"nn", "optim", "functional"}, {"autograd"}, {"backends"}, {"formats"}, {"limits", "spec"},
     {"errors", "machine", "notices", "__version__"},
 ]  # fmt: skip
 HOMES = {
     "click": ["cli"], "rich": ["cli"], "matplotlib": ["tools"], "onnx": ["tools", "pretrained"], "mpi4py": ["training"],
-    "scipy": ["optim"], "numba": ["backends/cpu/compiler/lowering"], "llvmlite": ["backends/cpu"], "cupy": ["backends/gpu"],
-    "PIL": ["formats"], "bs4": ["formats"], "pillow_heif": ["formats"], "safetensors": ["formats"],
-    "platformdirs": ["machine"], "transformers": [], "huggingface_hub": ["pretrained/hub"], "torch": [], "jax": [], "pickle": [],
+    "scipy": ["optim"], "numba": ["backends/cpu/compiler/lowering"], "llvmlite": ["backends/cpu"],
+    "cupy": ["backends/gpu"], "PIL": ["formats"], "bs4": ["formats"], "pillow_heif": ["formats"],
+    "safetensors": ["formats"], "platformdirs": ["machine"], "transformers": [], "polars": ["formats"],
+    "fastexcel": ["formats"], "sklearn": ["sklearn"], "catboost": [], "lightgbm": [], "pandas": [],
+    "huggingface_hub": ["pretrained/hub"], "torch": [], "jax": [], "pickle": [],
 }  # fmt: skip
 
 

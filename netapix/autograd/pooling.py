@@ -63,7 +63,7 @@ def _maxima(x: Tensor, window: Window, shape: Shape) -> Tensor:
 def avg_pool(
     x: Operand, size: PoolSize = 2, stride: int | None = None, *, padding: Padding = 0, count_padding: bool = True
 ) -> Tensor:
-    """The mean of each window. `stride` defaults to `size`. The padding is zeros, or without `count_padding` nothing."""
+    """The mean of each window. `stride` defaults to `size`. With `count_padding`, the padding counts as zeros."""
     x = checked(x, "images", 4)
     window, shape = pooled(x.shape[1:], size, stride, padding)
     y = _resample(x, window, 1 / (window.height * window.width), shape, shrink=True)

@@ -606,7 +606,8 @@ def derive(
 ) -> Tensor:  # fmt: skip
     """The result of an op, by default on its first input's backend.
 
-    `backward` maps its gradient to a contiguous buffer, or None, for each input. Export goes by `name` and `attributes`.
+    `backward` maps its gradient to a contiguous buffer, or None, for each input.
+    Export goes by `name` and `attributes`.
     """
     result = Tensor.wrap(buffer, backend or next(tensor.backend for tensor in inputs if tensor is not None))
     if backward and mode.tracking:

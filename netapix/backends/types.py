@@ -13,7 +13,7 @@ NORM_MOMENTUM = 0.1
 
 
 class Window(NamedTuple):
-    """How a filter or a pool slides over an image. Padding lies on the top and the left, and wherever else is needed."""
+    """How a filter or a pool slides over an image. Padding lies on the top and the left, and elsewhere as needed."""
 
     height: int
     width: int

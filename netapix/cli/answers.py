@@ -20,7 +20,8 @@ from netapix.notices import printable
 @click.option(
     "--device",
     type=options.DEVICES,
-    help="Where to compute. By default the CPU, with plain NumPy for a small job. An answer's last digits depend on this, "
+    help="Where to compute. By default the CPU, with plain NumPy for a small job. "
+    "An answer's last digits depend on this, "
     "and on how many inputs are answered together.",
 )
 def run(

@@ -33,3 +33,14 @@ class Size(click.ParamType):  # type: ignore[type-arg,unused-ignore]
 
 def example(*commands: str) -> str:
     return "\b\nExample:\n" + "\n".join(f"  netapix {command}" for command in commands)
+
+
+def _overrides(context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    if wrong := [pair for pair in pairs if "=" not in pair]:
+        raise click.BadParameter(f"'{wrong[0]}' is not KEY=VALUE")
+    return {key.strip().lower(): value.strip() for key, _, value in (pair.partition("=") for pair in pairs)}
+
+
+overrides = click.option(
+    "--set", "overrides", metavar="KEY=VALUE", multiple=True, callback=_overrides, help="Override a [config] key."
+)

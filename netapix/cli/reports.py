@@ -123,5 +123,6 @@ def import_model(source: str, model: Path, size: tuple[int, int] | None) -> None
     result = imported(source, size)
     result.save(model)
     tell(
-        f"Wrote {model}: {len(result.network.graph.layers):,} layers, from {result.task.input.spec} to {result.task.target.spec}"
+        f"Wrote {model}: {len(result.network.graph.layers):,} layers, "
+        f"from {result.task.input.spec} to {result.task.target.spec}"
     )

@@ -81,9 +81,10 @@ def demo(context: click.Context, folder: Path) -> None:
 )
 @click.option("--scratch", is_flag=True, help="Start from nothing, and download nothing.")
 @click.option("--size", type=options.Size(), help="The size that images are brought to.")
+@options.overrides
 def init(
     data: Path, out: Path, target: str | None, ignore: str | None, force: bool,
-    task: str | None, start: str | None, scratch: bool, size: tuple[int, int] | None,
+    task: str | None, start: str | None, scratch: bool, size: tuple[int, int] | None, overrides: dict[str, str],
 ) -> None:  # fmt: skip
     """Write a config that suits DATA, and say what was decided."""
     from netapix.formats import files
@@ -92,7 +93,7 @@ def init(
 
     if start and scratch:
         raise click.UsageError("give --start or --scratch, not both")
-    text, duration = starter_config(data, Wishes(target, ignore, task, start, scratch, size))
+    text, duration = starter_config(data, Wishes(target, ignore, task, start, scratch, size, overrides))
     if out.exists() and not force and out.read_bytes() != text.encode():
         raise DataError(f"{out}: this file exists; choose another with -o, or replace it with --force")
     files.write_whole(out, text.encode())

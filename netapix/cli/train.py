@@ -8,12 +8,6 @@ from netapix.cli import options
 from netapix.cli.options import PATH, example
 
 
-def _overrides(context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
-    if wrong := [pair for pair in pairs if "=" not in pair]:
-        raise click.BadParameter(f"'{wrong[0]}' is not KEY=VALUE")
-    return {key.strip().lower(): value.strip() for key, _, value in (pair.partition("=") for pair in pairs)}
-
-
 @click.command(epilog=example("train net.npx photos/", "train net.npx train.npt --set epochs=5 --out run1"))
 @click.argument("config", type=PATH)
 @click.argument("data", type=PATH)
@@ -21,9 +15,7 @@ def _overrides(context: click.Context, parameter: click.Parameter, pairs: tuple[
 @click.option(
     "--out", type=PATH, metavar="DIR", help="The output folder. By default weights/, beside WEIGHTS or CONFIG."
 )
-@click.option(
-    "--set", "overrides", metavar="KEY=VALUE", multiple=True, callback=_overrides, help="Override a [config] key."
-)
+@options.overrides
 @click.option("--validation", type=PATH, metavar="DATA", help="Validate on this, and train on all of DATA.")
 @click.option("--resume", is_flag=True, help="Continue the run in the output folder, exactly.")
 @click.option("--partial", is_flag=True, help="Load the layers of WEIGHTS that fit, and list the rest.")

@@ -33,17 +33,20 @@ class Samples:
     fingerprint: int
     target_range: tuple[float, float]
     file: MappedFile | None = None  # that the rows lie in
+    split_keys: Array | None = None  # each sample's group or time
 
     @staticmethod
-    def checked(source: str, inputs: Array, targets: Array, names: Sequence[str] | None = None) -> Samples:
-        """Refuses values that are not finite. `names` are the samples' files, if they have any."""
+    def checked(
+        source: str, inputs: Array, targets: Array, names: Sequence[str] | None = None, gaps: bool = False
+    ) -> Samples:
+        """Refuses values that are not finite, but for `gaps` in the inputs. `names` are the samples' files."""
         if len(inputs) == 0:
             raise DataError(f"{source}: there are no samples")
         labels, could_be_classes, fingerprint, ends = np.empty(len(inputs), np.int32), True, 0, list[float]()
         with progress("Checking samples", len(inputs)) as advance:
             for block in blocks(len(inputs), inputs.shape[1] + targets.shape[1]):
                 x, t = np.ascontiguousarray(inputs[block]), np.ascontiguousarray(targets[block])
-                finite = np.isfinite(x).all(axis=1) & np.isfinite(t).all(axis=1)
+                finite = (~np.isinf(x) if gaps else np.isfinite(x)).all(axis=1) & np.isfinite(t).all(axis=1)
                 if not finite.all():
                     bad = block.start + finite.argmin()
                     place = (

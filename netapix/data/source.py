@@ -1,10 +1,11 @@
 """What every form of DATA does. It first tells what it knows, so that a network can be sized, and is then loaded."""
 
 import abc
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from netapix.data.samples import Samples
 from netapix.formats.description import Description
+from netapix.model.settings import Settings
 from netapix.task.task import Task
 
 
@@ -16,6 +17,8 @@ class Reading:
     ignore: str | None = None
     skip_bad: bool = False
     classes: tuple[str, ...] = ()  # that a model already has
+    settings: Settings = field(default_factory=Settings)  # for the keys about tables
+    task: Task | None = None  # whose columns are to be read, in place of those that the table suggests
 
     @property
     def autoencoder(self) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from numpy.typing import ArrayLike
 
@@ -13,10 +13,11 @@ from netapix.data.packed import NptSource
 from netapix.data.source import Reading, Source
 from netapix.errors import DataError
 from netapix.formats import files
+from netapix.formats.frames import is_frame
 
-Data: TypeAlias = str | os.PathLike[str] | tuple[ArrayLike, ArrayLike]
+Data: TypeAlias = str | os.PathLike[str] | tuple[ArrayLike, ArrayLike] | Any  # or a frame
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab")
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".parquet", ".pq", ".xlsx")
 
 
 def is_table(path: Path) -> bool:
@@ -45,10 +46,14 @@ def evaluation_part(data: Path, classes: tuple[str, ...] = ()) -> Path:
 
 
 def open_source(data: Data, reading: Reading) -> Source:
+    if is_frame(data):
+        from netapix.data.tables import TableSource
+
+        return TableSource(data, reading)
     if isinstance(data, tuple | list):
         return ArraySource(*data, reading=reading)
     if not isinstance(data, str | os.PathLike):
-        raise DataError(f"data must be a path or a pair of arrays (x, y), not {type(data).__name__}")
+        raise DataError(f"data must be a path, a DataFrame or a pair of arrays (x, y), not {type(data).__name__}")
     path = Path(data)
     if path.is_dir():
         names = [entry.name for entry in files.visible(path) if files.suffix(entry.name) == ".npt"]
@@ -64,6 +69,7 @@ def open_source(data: Data, reading: Reading) -> Source:
         return TableSource(path, reading)
     if files.suffix(path.name) != ".npt":
         raise DataError(
-            f"{path}: data is an .npt file, a folder of them, a folder of class folders, or a table saved as .csv"
+            f"{path}: data is an .npt file, a folder of them, a folder of class folders, or a table saved as .csv, "
+            ".parquet or .xlsx"
         )
     return NptSource(path, None, reading)

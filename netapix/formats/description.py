@@ -48,6 +48,8 @@ class Description:
     levels: tuple[float, float] | None = None  # black and white, for images of more than 8 bits
     fast_decoding: bool | None = None  # large JPEGs are decoded at a reduced size
     logits: bool | None = None  # a classifier's outputs come before their softmax
+    kinds: tuple[dict[str, Any], ...] | None = None  # of the `columns`, each with what it keeps; else all are numbers
+    decimal: str | None = None  # the mark that the table's numbers had
 
     @property
     def input_size(self) -> int:
@@ -83,7 +85,7 @@ class Description:
         description = Description(**found)
         inputs, targets = description.input_size, description.target_size
         lengths = {
-            "columns": [inputs],
+            "columns": [len(description.kinds) if description.kinds else inputs],
             "classes": [targets, 2] if targets == 1 else [targets],
             "input_scaling": [inputs],
             "target_scaling": [targets],
@@ -120,6 +122,8 @@ _FIELDS: dict[str, tuple[Callable[[Any], bool], Callable[[Any], Any]]] = {
     **dict.fromkeys(("classes", "columns", "target_columns"), (_is_names, tuple)),
     **dict.fromkeys(("input_scaling", "target_scaling"), (_is_scaling, lambda pair: Scaling(*map(tuple, pair)))),
     **dict.fromkeys(("autoencoder", "fast_decoding", "logits"), (lambda flag: flag is True, bool)),
+    "kinds": (lambda kinds: _list_of(dict, kinds), tuple),
+    "decimal": (lambda mark: mark in (".", ","), str),
     "resize": (lambda rule: rule in RESIZE_RULES, str),
     "levels": (lambda pair: _list_of(float, pair) and len(pair) == 2 and 1e-30 < pair[1] - pair[0] < 1e39, tuple),
 }

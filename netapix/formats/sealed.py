@@ -31,7 +31,7 @@ def write(path: Path, body: Sequence[bytes | memoryview], facts: dict[str, Any],
 
 
 def split(path: Path) -> tuple[memoryview, dict[str, Any] | None, int]:
-    """A file's body, and its trailer's facts and version; or, if it does not end in a trailer, all of it, None and 0."""
+    """A file's body, and its trailer's facts and version; or, without a trailer, all of it, None and 0."""
     limits.require_memory(3 * path.stat().st_size, f"{path}: reading this file", "is it the right one?")
     content = memoryview(path.read_bytes())
     if content[-len(END) :] != END:

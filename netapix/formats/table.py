@@ -1,196 +1,167 @@
-"""Tables as spreadsheets export them: any usual separator, title rows, blank rows and either decimal mark."""
+"""`Table`: named columns, each as numbers or as text, whatever file or frame they came from."""
 
-import csv
-import io
-import itertools
+from __future__ import annotations
+
+import functools
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
-from netapix.errors import DataError, listing, suggestion
-from netapix.formats.text import read_text
+from netapix.errors import DataError, suggestion
+from netapix.formats import cells
 
-_SEPARATORS = "\t;,|"
-# Digits in groups of three, or ungrouped; then the decimal mark.
-_STYLES = {
-    mark: re.compile(
-        rf"[-+]?(?:(?:[1-9]\d{{0,2}}(?:[{group} '’]\d{{3}})+|\d+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?",
-        re.ASCII,
-    )
-    for mark, group in ((".", ","), (",", "."))
-}
-_TIDY = str.maketrans(
-    {"\N{MINUS SIGN}": "-", "\N{NO-BREAK SPACE}": " ", "\N{NARROW NO-BREAK SPACE}": " "} | dict.fromkeys("$€£¥")
-)
+Floats = NDArray[np.float64]
 
 
-def _bare(cell: str) -> str:
-    return cell.translate(_TIDY).removesuffix("%").strip()
+class Parsed(NamedTuple):
+    values: Floats  # NaN at each gap, and at each cell that is wrong
+    wrong: NDArray[np.intp]  # the rows whose cells are neither a value nor a gap
 
 
-def _marks(cell: str) -> str:
-    """The decimal marks under which a cell is a number."""
-    return "".join(mark for mark, style in _STYLES.items() if style.fullmatch(_bare(cell)))
-
-
-def _proven_marks(cells: Sequence[str]) -> set[str]:
-    return {marks for cell in set(cells) if len(marks := _marks(cell)) == 1}
-
-
-@dataclass
 class Table:
-    path: Path
-    separator: str
-    names: list[str]
-    columns: list[tuple[str, ...]]
-    lines: list[int]  # of each row in the file
+    """`plain` has the columns that hold nothing but plain numbers and empty cells. Text is fetched on demand."""
+
+    def __init__(
+        self, source: object, names: list[str], lines: NDArray[np.int64], plain: dict[str, Floats],
+        fetch: Callable[[list[str]], list[pl.Series]], separator: str | None = None,
+    ) -> None:  # fmt: skip
+        self.source, self.names, self.lines, self.separator = source, names, lines, separator
+        self.decimal: str | None = None  # the mark to go by, whatever the cells suggest
+        self.usual_decimal: str | None = None  # the mark to go by where they suggest none
+        self._plain, self._fetch, self._texts = plain, fetch, dict[str, pl.Series]()
+        self._known = set(names)
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def only(self, rows: NDArray[np.bool_]) -> Table:
+        def fetch(names: list[str]) -> list[pl.Series]:
+            return [column.filter(rows) for column in self.texts(names)]
+
+        plain = {name: values[rows] for name, values in self._plain.items()}
+        table = Table(self.source, self.names, self.lines[rows], plain, fetch, self.separator)
+        table.decimal, table.usual_decimal = self.decimal, self.usual_decimal
+        return table
 
     def resolve(self, name: str) -> str:
         """A column's name as the table spells it."""
-        if name in self.names:
+        if name in self._known:
             return name
         alike = [own for own in self.names if own.casefold().split() == name.casefold().split()]
         if len(alike) != 1:
-            raise DataError(f"{self.path}: there is no column '{name}'; {suggestion(name, self.names)}")
+            raise DataError(f"{self.source}: there is no column '{name}'; {suggestion(name, self.names)}")
         return alike[0]
 
-    def cells(self, name: str) -> tuple[str, ...]:
-        return self.columns[self.names.index(self.resolve(name))]
+    def resolve_list(self, listed: str | None) -> tuple[str, ...]:
+        """Names with commas between them, and perhaps within them."""
+        pieces, names = (listed or "").split(","), []
+        while pieces:
+            ends = range(min(len(pieces), 8), 1, -1)
+            taken = next((end for end in ends if ",".join(pieces[:end]).strip() in self._known), 1)
+            names.append(",".join(pieces[:taken]).strip())
+            del pieces[:taken]
+        return tuple(dict.fromkeys(self.resolve(name) for name in names if name))
+
+    def is_plain(self, name: str) -> bool:
+        return self.resolve(name) in self._plain
+
+    def texts(self, names: Sequence[str]) -> list[pl.Series]:
+        """Fetching is a pass over the file, so every column that is not plain comes with the first."""
+        names = [self.resolve(name) for name in names]
+        if any(name not in self._texts for name in names):
+            wanted = dict.fromkeys([*names, *(name for name in self.names if name not in self._plain)])
+            missing = [name for name in wanted if name not in self._texts]
+            self._texts |= dict(zip(missing, self._fetch(missing), strict=True))
+        return [self._texts[name] for name in names]
+
+    def text(self, name: str) -> pl.Series:
+        return self.texts([name])[0]
+
+    def parsed(self, name: str, parse: Callable[[pl.Series], pl.Series]) -> Parsed:
+        """Each different cell is parsed once."""
+        column = self.text(name)
+        different = column.unique()
+        values = parse(different)
+        wrong = different.filter(values.is_null() & ~cells.is_gap(different))
+        found = column.replace_strict(different, values, return_dtype=pl.Float64).to_numpy()
+        return Parsed(found, column.is_in(wrong.implode()).arg_true().to_numpy().astype(np.intp))
+
+    # Numbers
+
+    @functools.cached_property
+    def proven_marks(self) -> set[str]:
+        """The decimal marks that some cell can only be read with. Free text, which is mostly no number, has no say."""
+        marks = {
+            mark for name in self.names if name not in self._plain for mark in self._marks(self.text(name).head(1000))
+        }
+        # A plain number proves the point unless it has exactly three decimals, which might be thousands.
+        if "," in marks or self.usual_decimal == ",":
+            doubtful = [name for name, values in self._plain.items() if (values[:1000] % 1 > 0).any()]
+            return marks | {mark for column in self.texts(doubtful) for mark in self._marks(column.head(1000))}
+        if any(
+            (abs(1000 * values[:1000] - np.rint(1000 * values[:1000])) > 1e-6).any() for values in self._plain.values()
+        ):
+            return marks | {"."}
+        return marks
+
+    @staticmethod
+    def _marks(column: pl.Series) -> set[str]:
+        column = column.unique()
+        point, comma = (cells.numbers(column, mark).is_not_null() for mark in ".,")
+        if 2 * (point | comma).sum() < (~cells.is_gap(column)).sum():
+            return set()
+        return {mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only.any()}
+
+    def _mark(self, name: str) -> str:
+        """`1,234` can be read both ways. Its column decides, or else the table, the model or the separator."""
+        column = self.text(name)
+        marks = {self.decimal} if self.decimal else self._marks(column) or self.proven_marks
+        if not marks and (doubtful := [own for own, values in self._plain.items() if (values[:1000] % 1 > 0).any()]):
+            marks = {mark for own in self.texts(doubtful) for mark in self._marks(own.head(1000))}
+        if len(marks) == 1 or (not marks and self.usual_decimal):
+            return str(next(iter(marks), self.usual_decimal))
+        with_comma = column.str.contains(",", literal=True)
+        with_comma &= cells.numbers(column, ".").is_not_null() | cells.numbers(column, ",").is_not_null()
+        if with_comma.any() and (marks or self.separator != ";") and self._is_mostly_numbers(column):
+            problem = "has a comma that may mark decimals or thousands; set decimal=point or decimal=comma"
+            raise self.mistake(name, with_comma.arg_true()[0], problem)
+        return "," if with_comma.any() else "."
+
+    @staticmethod
+    def _is_mostly_numbers(column: pl.Series) -> bool:
+        some = column.head(1000)
+        either = cells.numbers(some, ".").is_not_null() | cells.numbers(some, ",").is_not_null()
+        return bool(2 * either.sum() > (~cells.is_gap(some)).sum())
 
     def is_numeric(self, name: str) -> bool:
-        """Whether most cells are numbers; the others are then mistakes."""
-        cells = [cell for cell in self.cells(name)[:1000] if cell]
-        return 2 * sum(bool(_marks(cell)) for cell in cells) > len(cells)
+        return self.is_plain(name) or self._is_mostly_numbers(self.text(name).filter(self.text(name) != ""))
 
-    def labels(self, name: str) -> list[str]:
-        """A column of classes. The numbers 1, 1.0 and 1,0 are one class."""
-        if self.is_numeric(name):
-            return [f"{value:.12g}" for value in self.numbers([name])[:, 0] + 0.0]
-        if "" in (cells := self.cells(name)):
-            raise self._mistake(name, cells.index(""), "is empty")
-        return list(cells)
+    def numbers(self, name: str) -> Parsed:
+        name = self.resolve(name)
+        commas = self.decimal == "," if self.decimal else "," in (self.proven_marks or {self.usual_decimal or "."})
+        if name in self._plain and not (commas and self.separator):
+            return Parsed(self._plain[name], np.empty(0, np.intp))
+        mark = self._mark(name)
+        return self.parsed(name, lambda column: cells.numbers(column, mark))
 
-    def numbers(self, names: Sequence[str]) -> NDArray[np.float64]:
-        """[row, column]"""
-        values = np.stack([self._numbers(name) for name in names], axis=1)
-        for row, column in np.argwhere(~(np.abs(values) < 3e38))[:1]:
-            raise self._mistake(names[column], row, "is not a finite number")
-        return values
+    def labels(self, name: str) -> pl.Series:
+        """A column of classes or categories. 1, 1.0 and 1,0 are one; 007, and a long code, stay as written."""
+        column = self.text(name)
+        if not self._is_mostly_numbers(column):
+            return column
+        different = column.unique()
+        values = cells.numbers(different, self._mark(name)).to_list()
+        spelled = [
+            cell if value is None or re.fullmatch(r"[-+]?0[0-9]+|[0-9]{13,}", cell) else f"{value + 0.0:.12g}"
+            for cell, value in zip(different, values, strict=True)
+        ]
+        return column.replace(different, pl.Series(spelled))
 
-    @cached_property
-    def _table_marks(self) -> set[str]:
-        return {mark for cells in self.columns for mark in _proven_marks(cells[:1000])}
-
-    def _numbers(self, name: str) -> NDArray[np.float64]:
-        cells = self.cells(name)
-        if "," not in self._table_marks and "_" not in "".join(cells):
-            try:
-                return np.array(cells, np.float64)
-            except ValueError:
-                pass
-        # "1,234" can be read both ways. Its column decides, or else the table, or else the separator.
-        marks = _proven_marks(cells) or self._table_marks
-        with_comma = next((row for row, cell in enumerate(cells) if "," in cell and _marks(cell)), None)
-        if len(marks) != 1 and with_comma is not None and (marks or self.separator != ";"):
-            raise self._mistake(
-                name, with_comma, "has a comma that may mark decimals or thousands; export plain numbers"
-            )
-        mark = next(iter(marks)) if len(marks) == 1 else "." if with_comma is None else ","
-        plain = str.maketrans(dict.fromkeys(".,'’ ") | {mark: "."})
-        for row, cell in enumerate(cells):
-            if mark not in _marks(cell):
-                advice = "" if self.is_numeric(name) else "; leave the column out (--ignore, or ignore= in [config])"
-                raise self._mistake(
-                    name, row, f"is not a number{advice}" if cell else "is empty; fill it in or remove the row"
-                )
-        return np.array([float(_bare(cell).translate(plain)) / (100 if cell.endswith("%") else 1) for cell in cells])
-
-    def _mistake(self, name: str, row: int, problem: str) -> DataError:
-        cell = self.cells(name)[row]
-        return DataError(
-            f"{self.path}, line {self.lines[row]}, column '{name}': {repr(cell[:40]) if cell else 'the cell'} {problem}"
-        )
-
-
-def _rows(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """The rows that are neither blank nor comments, with their line numbers."""
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-    try:
-        for row in reader:
-            cells = [cell.strip() for cell in row]
-            if any(cells) and not (len(cells) == 1 and cells[0].startswith(("#", "sep="))):
-                yield reader.line_num, cells
-    except csv.Error as error:
-        raise DataError(f"{path}, line {reader.line_num}: {error}") from None
-
-
-def _separator(path: Path, text: str) -> str:
-    """The one that gives the most rows of one length. Decimal commas split rows evenly too, but not the header."""
-
-    def agreement(separator: str) -> int:
-        lengths = Counter(len(cells) for _, cells in itertools.islice(_rows(path, text[: 2**16], separator), 50))
-        return max((count for length, count in lengths.items() if length > 1), default=0)
-
-    best = max(_SEPARATORS, key=agreement)
-    first = next(_rows(path, text[: 2**16], best), (0, []))[1]
-    # A single column of decimal commas would otherwise pass for two under a title.
-    if (
-        best == ","
-        and len(first) == 1
-        and re.fullmatch(
-            r"[^\r\n]*[\r\n]+(?:\s*[-+]?\d+(?:,\d+)?[ \t]*(?:[\r\n]+|$))+", text[: 2**10].rpartition("\n")[0]
-        )
-    ):
-        return ";"
-    return best
-
-
-def _first_row(rows: list[list[str]]) -> int:
-    """Where the table starts. Titles fill fewer cells than its rows do, and a header may leave one empty."""
-    filled = [sum(map(bool, cells)) for cells in rows]
-    usual = max(Counter(filled[len(filled) // 2 :]).items(), key=lambda item: item[::-1])[0]
-    start = next(index for index, count in enumerate(filled) if count >= min(usual, max(2, usual - 1)))
-    texts = list(itertools.takewhile(lambda index: not any(map(_marks, rows[index])), range(start, len(rows))))
-    return max(texts, key=filled.__getitem__, default=start)
-
-
-def _is_header(cells: list[str], below: list[str]) -> bool:
-    """A row of values has text only where the next row has text too. pandas numbers columns that have no names."""
-    pairs = itertools.zip_longest(cells, below, fillvalue="")
-    text_over_number = any(cell and not _marks(cell) and (_marks(under) or not below) for cell, under in pairs)
-    numbered = len(cells) > 2 and cells == [str(number) for number in range(len(cells))]
-    return text_over_number or numbered or not any(map(_marks, cells))
-
-
-def read(path: Path) -> Table:
-    text = read_text(path)
-    separator = _separator(path, text)
-    if not (rows := list(_rows(path, text, separator))):
-        raise DataError(f"{path}: this table is empty")
-    rows = rows[_first_row([cells for _, cells in rows[:200]]) :]
-    top, header = rows[0]
-    named = _is_header(header, rows[1][1] if len(rows) > 1 else [])
-    if not (body := rows[named:]):
-        raise DataError(f"{path}: this table has a header but no rows")
-    for line, cells in body:
-        if any(cells[len(header) :]):
-            raise DataError(f"{path}, line {line}: this row has {len(cells)} cells, but line {top} has {len(header)}")
-        cells[len(header) :] = [""] * (len(header) - len(cells))
-
-    names = [" ".join(name.split()) for name in header] if named else [""] * len(header)
-    columns = enumerate(zip(names, zip(*(cells for _, cells in body), strict=True), strict=True), 1)
-    # A first column without a name is the row index that pandas and R write.
-    kept = [
-        (name or f"column{number}", cells)
-        for number, (name, cells) in columns
-        if name or (any(cells) and not (named and number == 1))
-    ]
-    if twice := [name for name, count in Counter(name for name, _ in kept).items() if count > 1]:
-        raise DataError(f"{path}, line {top}: several columns are called {listing(twice)}")
-    return Table(path, separator, [name for name, _ in kept], [cells for _, cells in kept], [line for line, _ in body])
+    def mistake(self, name: str, row: int, problem: str) -> DataError:
+        cell, unit = self.text(name)[int(row)], "line" if self.separator else "row"
+        shown = repr(cell[:40]) if cell else "the cell"
+        return DataError(f"{self.source}, {unit} {self.lines[row]}, column '{name}': {shown} {problem}")

@@ -23,7 +23,8 @@ def read_text(path: Path) -> str:
         raise DataError(f"{path}: this is not a text file that can be read; save it as UTF-8")
     if content and not str(decoded.original_encoding).startswith("utf"):
         notices.note(
-            f"{path} is not UTF-8, so it is read as {decoded.original_encoding}. If its letters come out wrong, save it as UTF-8."
+            f"{path} is not UTF-8, so it is read as {decoded.original_encoding}. If its letters come out wrong, "
+            "save it as UTF-8."
         )
     return unicodedata.normalize("NFC", text)
 

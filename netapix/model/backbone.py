@@ -30,7 +30,8 @@ class Pretrained(Layer):
     model: str = key(Text(), "A Hugging Face name, a folder with the same files, an `.onnx` or an `.npw`.")
     end: str = key(
         Text(),
-        "The inner layer to end at. `features` is the vector before the classifier, and `logits` the classifier's output. "
+        "The inner layer to end at. `features` is the vector before the classifier, "
+        "and `logits` the classifier's output. "
         "A ResNet also has `stem` and `stage1` to `stage4`. A transformer has `block1` and so on, `tokens`, `map` (the "
         "patches as an image) and `token_and_mean` (the class token beside the patches' mean).",
         "features",
@@ -84,7 +85,7 @@ class Backbone:
         source: Vertex,
         values: dict[Slot, Array],
     ) -> tuple[Vertex, Mapping[str, Vertex]]:
-        """Add what the end and the `taps` need to a graph, and their weights to `values`. Returns those vertices there."""
+        """Add what the end and the `taps` need to a graph, and their weights to `values`. Returns their vertices."""
         end, tapped = self.find(keys.end), {name: self.find(name) for name in taps}
         needed = {end, *tapped.values()}
         for vertex in reversed(self.graph.layers):

@@ -19,9 +19,11 @@ from netapix.nn.graph import Graph, Vertex
 from netapix.nn.layer import Layer
 from netapix.nn.layers.linear import Connected
 from netapix.nn.layers.shaping import Reshape
+from netapix.nn.layers.table import Table
 from netapix.nn.network import Network
 from netapix.nn.weights import Slot
 from netapix.spec import Spec
+from netapix.task.table import category_sizes, columns_of
 
 
 class Blueprint(NamedTuple):
@@ -58,6 +60,11 @@ def build(config: Config, data: Description | None = None, backbones: Backbones 
         graph = Graph(Spec.of(*shape))
         placed, values = {expansion.input: graph.input}, dict[Slot, Array]()
         _check_stated(expansion.input, graph.input, origin, problems)
+        sizes = category_sizes(columns_of(data) or ()) or None
+        if data.kinds and not all(isinstance(user.layer, Table) for user in users[expansion.input]):
+            if any(isinstance(item.layer, Table) for item in expansion.layers):
+                raise ConfigError("[table] must be the only layer that takes the input")
+            placed[expansion.input] = graph.add(Table(categories=sizes), [graph.input])
         targets = graph.input.size if config.settings.target == "input" else data.target_size
         for item in expansion.layers:
             assert item.entry and item.layer
@@ -76,6 +83,8 @@ def build(config: Config, data: Description | None = None, backbones: Backbones 
                 _check_stated(item, placed[item], item.title(), problems)
                 continue
             shared = _shared(item, layer, placed)
+            if isinstance(layer, Table) and data.kinds:
+                layer = dataclasses.replace(layer, categories=sizes)
             if isinstance(layer, Connected) and layer.output is None:
                 if shared:
                     size = shared["weight"].weight.shape[0 if layer.transpose else 1]

@@ -47,9 +47,13 @@ class Model:
         """The table columns that `predict` takes, in order."""
         return list(self.task.input.columns) if self.task.input.columns else None
 
-    def predict(self, x: ArrayLike) -> Array:
-        """Outputs for a batch, or for one sample. Table values go in and come out in their own units."""
-        x, (source, target, _) = np.asarray(x), self.task
+    def predict(self, x: ArrayLike | Any) -> Array:
+        """Outputs for a batch, or for one sample. Table values go in and come out in their own units.
+
+        It also takes a DataFrame or a list of dicts, whose columns go by name; and paths or Pillow images, which are
+        prepared as in training. For a model that was trained on image files, bytes are pixels from 0 to 255.
+        """
+        x, (source, target, _) = self.task.values_of(x), self.task
         if source.scaling:
             self.network.is_one_sample(x.shape)
             x = source.encode(x.reshape(-1, source.spec.size)).reshape(x.shape)
@@ -128,7 +132,7 @@ def model_of(stored: npw.Stored, path: Path, device: str, allow_broken: bool = F
         description = Description.from_json(stored.facts.get("description", {}))
         if stored.facts and (description.input_size, description.target_size) != (graph.input.size, graph.output.size):
             raise ValueError("its description does not fit its network")
-        values = _values(graph, stored.weights)
+        values, task = _values(graph, stored.weights), task_of(graph, description)
     except (ConfigError, ShapeError, ValueError) as error:
         raise WeightsError(f"{path}: this file is damaged: {str(error).splitlines()[0]}") from None
     for slot, vertex in graph.owners().items():
@@ -136,7 +140,7 @@ def model_of(stored: npw.Stored, path: Path, device: str, allow_broken: bool = F
             raise WeightsError(
                 f"{path}: {graph.title(vertex)} holds weights that are not finite numbers; use an earlier checkpoint"
             )
-    return Model(Network(graph, get_backend(device)).filled(values), task_of(graph, description), loss)
+    return Model(Network(graph, get_backend(device)).filled(values), task, loss)
 
 
 def _values(graph: Graph, weights: Mapping[str, Array] | Array) -> dict[Slot, Array]:

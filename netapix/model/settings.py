@@ -52,6 +52,18 @@ class Settings(Keyed):
     )
     ignore: str | None = key(Text(), "A table's columns to leave out, with commas.", None)
 
+    numbers: str | None = key(
+        Text(), "Columns to read as numbers. Any that no key lists gets the kind that its cells suggest.", None
+    )
+    categories: str | None = key(Text(), "Columns to read as categories.", None)
+    booleans: str | None = key(Text(), "Columns of true and false, or yes and no.", None)
+    dates: str | None = key(Text(), "Columns of dates, with or without a time.", None)
+    day_first: bool | None = key(
+        Flag(), "Whether 01/02/2024 is in February. By default the other dates must show it.", None
+    )
+    separator: str | None = key(Choice("comma", "semicolon", "tab", "bar"), "A table's, in place of the guess.", None)
+    decimal: str | None = key(Choice("point", "comma"), "A table's decimal mark, in place of the guess.", None)
+    header: bool | None = key(Flag(), "Whether a table's first row holds names, in place of the guess.", None)
     batch: int = key(Whole(), "Samples for each update.", 32)
     epochs: int | None = key(Whole(), "Stop after this many epochs in total.", None)
     iterations: int | None = key(Whole(), "Stop after this many updates in total.", None)
@@ -70,6 +82,10 @@ class Settings(Keyed):
     holdout: str = key(
         Choice("fixed", "rotate"), "`rotate` holds out other samples each epoch, as the original did.", "fixed"
     )
+    split_group: str | None = key(
+        Text(), "A column whose equal values, such as one patient's, are held out together.", None
+    )
+    split_time: str | None = key(Text(), "A column of dates or numbers. Its latest rows are the ones held out.", None)
     folds: int = key(
         Whole(most=100),
         "Train this many copies of the network as one model, which averages them. Each holds out another fold, so "
@@ -78,8 +94,12 @@ class Settings(Keyed):
     )
     best: str = key(
         Choice("loss", "accuracy", "last"),
-        "What chooses `best.npw`. On a small validation part, `last` with a falling rate beats the noise of the others.",
+        "What chooses `best.npw`. On a small validation part, "
+        "`last` with a falling rate beats the noise of the others.",
         "loss",
+    )
+    calibrate: bool = key(
+        Flag(), "Scale the last layer of `best.npw` so that its probabilities have the lowest validation loss.", False
     )
     average: float = key(
         Real(below=1), "Validate and save a moving average of the weights, which keeps this much at each update.", 0.0
@@ -165,6 +185,10 @@ class Settings(Keyed):
                 found[name] = f"L-BFGS needs the same data and loss at every step: remove {name}"
         if self.folds > 1 and self.holdout == "rotate":
             found["holdout"] = "with folds, each copy keeps to its own: remove holdout"
+        if self.split_time and (self.folds > 1 or self.holdout == "rotate" or self.split_group):
+            found["split_time"] = "split_time holds out the latest rows alone: remove folds, holdout and split_group"
+        if self.split_group and self.holdout == "rotate":
+            found["holdout"] = "a rotating holdout would cut groups apart: remove it"
         if self.length and (self.width or self.height):
             found["length"] = "a sequence has a length, and an image a width and a height; give one or the other"
         return found

@@ -8,6 +8,7 @@ from netapix.nn.layers.pooling import AvgPool, MaxPool, Upsample
 from netapix.nn.layers.selection import Dropout, Maxout, TopK
 from netapix.nn.layers.sequences import Attention, Embedding, Positions
 from netapix.nn.layers.shaping import Identity, Reshape, Slice
+from netapix.nn.layers.table import Table
 from netapix.nn.module import Module
 from netapix.nn.network import Network
 from netapix.nn.placement import Input, Residual, join, mtensor
@@ -15,8 +16,8 @@ from netapix.nn.template import Template
 from netapix.nn.weights import Parameter
 
 __all__ = [
-    "Add", "Attention", "Average", "AvgPool", "BatchNorm", "Concat", "Connected", "Convolutional", "Dropout", "Embedding",
-    "Identity", "Input", "LayerNorm", "MaxPool", "Maxout", "Module", "Multiply", "Network", "Normalize", "Outer",
-    "Parameter", "Positions", "Reconstruct", "Reshape", "Residual", "Scale", "Slice", "Sparsity", "Template", "TopK",
-    "Upsample", "join", "mtensor",
+    "Add", "Attention", "Average", "AvgPool", "BatchNorm", "Concat", "Connected", "Convolutional", "Dropout",
+    "Embedding", "Identity", "Input", "LayerNorm", "MaxPool", "Maxout", "Module", "Multiply", "Network", "Normalize",
+    "Outer", "Parameter", "Positions", "Reconstruct", "Reshape", "Residual", "Scale", "Slice", "Sparsity", "Table",
+    "Template", "TopK", "Upsample", "join", "mtensor",
 ]  # fmt: skip

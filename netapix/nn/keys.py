@@ -60,6 +60,14 @@ class Whole:
         return f"a whole number from {self.least}" + (f", or `{self.word}`" if self.word else "")
 
 
+class Wholes:
+    def __call__(self, value: Any) -> tuple[int | str, ...]:
+        return tuple(map(Whole(most=2**16), _parts(value)))
+
+    def __str__(self) -> str:
+        return "whole numbers from 1, separated by commas"
+
+
 class Sides:
     """Padding."""
 

@@ -109,7 +109,8 @@ def require_image(x: Spec) -> Spec:
     if not x.is_image:
         found = f"a vector of {x} values" if x.is_vector else f"a sequence of {x}"
         raise ShapeError(
-            f"it needs an image, but gets {found}; put [reshape] before it, or set width, height and channels in [config]"
+            f"it needs an image, but gets {found}; put [reshape] before it, or set width, "
+            "height and channels in [config]"
         )
     return x
 

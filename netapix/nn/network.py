@@ -185,7 +185,7 @@ class Network(Module):
     def run(
         self, x: Tensor | Mapping[Vertex, Tensor], training: bool, key: Array | None = None, logits: bool = False
     ) -> Outcome:
-        """The forward pass on a batch, or from values within. `logits` leaves out the last activation, for a fused loss."""
+        """The forward pass on a batch, or from values within. `logits` leaves out the last activation."""
         head = self.graph.head() if logits else None
         given = {self.graph.input: x} if isinstance(x, Tensor) else x
         results, penalties = self.compute(given, [head or self.graph.output, *self._penalising], training, key, head)

@@ -25,7 +25,8 @@ from netapix.pretrained.onnx_files import Node, evaluated, initializers, is_our_
 from netapix.spec import Spec
 
 _ACTIVATIONS = {
-    "Relu": "relu", "Sigmoid": "logistic", "Tanh": "th", "Softplus": "softplus", "HardSwish": "hardswish", "silu": "silu",
+    "Relu": "relu", "Sigmoid": "logistic", "Tanh": "th", "Softplus": "softplus", "HardSwish": "hardswish",
+    "silu": "silu",
     "Gelu": "gelu", "LeakyRelu": "leaky", "HardSigmoid": "hardsigmoid", "Clip": "relu6",
 }  # fmt: skip
 
@@ -95,7 +96,8 @@ class _Translator:
         self.model, self.graph, self.opset, self.batch = model, model.graph, opset, batch
         self.operators: dict[str, Callable[..., Any]] = {
             **dict.fromkeys(_ACTIVATIONS, self.activation),
-            **dict.fromkeys(("Identity", "Dropout", "Flatten", "Reshape", "Squeeze", "Unsqueeze", "Transpose"), self.rearrange),
+            **dict.fromkeys(("Identity", "Dropout", "Flatten", "Reshape"), self.rearrange),
+            **dict.fromkeys(("Squeeze", "Unsqueeze", "Transpose"), self.rearrange),
             **dict.fromkeys(("Add", "Sub", "Mul", "Div"), self.arithmetic),
             **dict.fromkeys(("MaxPool", "AveragePool"), self.pool),
             **dict.fromkeys(("GlobalAveragePool", "GlobalMaxPool", "ReduceMean"), self.global_pool),

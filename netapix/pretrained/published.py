@@ -45,7 +45,8 @@ def begun(spec: Spec, mean: Sequence[float], std: Sequence[float]) -> Backbone:
     """A network that has normalised its image. A grey one serves as all of the colours."""
     if not spec.is_image or spec.channels not in (1, len(mean)):
         raise ShapeError(
-            f"it takes an image of {len(mean)} channels or a grey one, not {spec}; set width, height and channels in [config]"
+            f"it takes an image of {len(mean)} channels or a grey one, not {spec}; set width, "
+            "height and channels in [config]"
         )
     model = Backbone(Graph(spec))
     if spec.channels < len(mean):

@@ -1,4 +1,4 @@
-"""The vision transformer (Dosovitskiy and others, 2020) and DINOv2 (Oquab and others, 2023), as transformers stores them."""
+"""ViT (Dosovitskiy and others, 2020) and DINOv2 (Oquab and others, 2023), as transformers stores them."""
 
 import math
 from collections.abc import Mapping

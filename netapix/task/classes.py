@@ -11,6 +11,7 @@ from netapix.backends.formulas import log_softmax
 from netapix.backends.types import Array
 from netapix.errors import DataError, listing
 from netapix.task.base import Target
+from netapix.task.spelling import respelled
 
 MOST_CONFUSED = 2000  # classes, above which the matrix is left out
 
@@ -46,6 +47,8 @@ class Classes(Target):
         """Our number for each of the data's classes, which may be fewer or in another order."""
         names, size = self.given_names or tuple(found), self.spec.size
         places = {name: place for place, name in enumerate(names)}
+        if self.columns and (strangers := [name for name in found if name not in places]):
+            places |= {name: places[known] for name, known in respelled(strangers, names).items()}
         if unknown := [name for name in found if name not in places]:
             raise DataError(
                 f"{source}: the network does not know the classes {listing(unknown)}; it has {listing(names)}"

@@ -1,6 +1,7 @@
 """Images, as inputs and as targets."""
 
 import math
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -11,6 +12,7 @@ from netapix import notices
 from netapix.backends.types import Array
 from netapix.errors import DataError
 from netapix.formats.description import Scaling
+from netapix.formats.raw import as_floats
 from netapix.task.base import Input, Target, measure, rows_of
 
 if TYPE_CHECKING:
@@ -21,7 +23,7 @@ FULL_RANGE = (0.0, 1.0)
 
 @dataclass(frozen=True)
 class ImageInput(Input):
-    """`levels` are black and white. Only a data set with images of more than 8 bits has them, and all of it shares them."""
+    """`levels` are black and white. Only a data set of more than 8 bits has them, for all its images."""
 
     resize: str | None = None  # None where no image file was seen; `crop` then serves
     levels: tuple[float, float] | None = None
@@ -48,6 +50,17 @@ class ImageInput(Input):
 
         side = max(self.spec.shape[:2]) if self.fast_decoding and self.spec.is_image else None
         return self.prepare(images.load(path, side), path)
+
+    def pixels_of(self, image: Any) -> Array:
+        """A path or a Pillow image, as floats in the network's shape."""
+        from netapix.formats import images
+
+        pixels = (
+            self.read(Path(image))
+            if isinstance(image, str | os.PathLike)
+            else self.prepare(images.upright(image), "the image")
+        )
+        return as_floats(pixels).reshape(self.spec.shape)
 
     def prepare(self, picture: "Picture", source: object) -> Array:
         pixels = picture.pixels(self._shape_for(picture, source), self.resize or "crop")
@@ -84,6 +97,10 @@ class ImageInput(Input):
             f"{source}: this image is {width}x{height}, but the network takes {takes}; "
             "set width, height and channels in its config, or resize the image"
         )
+
+
+def is_picture(x: object) -> bool:
+    return isinstance(x, str | os.PathLike) or hasattr(x, "getbands")
 
 
 def _usual_range(darkest: float, brightest: float) -> tuple[float, float]:

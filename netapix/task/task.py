@@ -4,13 +4,18 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from netapix.backends.types import Array
 from netapix.formats.description import Description
+from netapix.formats.frames import is_frame
+from netapix.formats.raw import as_floats
 from netapix.spec import Spec
 from netapix.task.base import Input, Target
 from netapix.task.classes import Classes
-from netapix.task.image import ImageInput, ImageTarget
+from netapix.task.image import ImageInput, ImageTarget, is_picture
 from netapix.task.numbers import Numbers
-from netapix.task.table import TableInput
+from netapix.task.table import TableInput, columns_of
 
 
 class Task(NamedTuple):
@@ -28,7 +33,7 @@ class Task(NamedTuple):
             "settled": True,
         }
         if facts.columns:
-            source: Input = TableInput(**given)
+            source: Input = TableInput(**given, kinds=columns_of(facts), decimal=facts.decimal)
         elif facts.resize or takes.is_image:
             source = ImageInput(
                 **given, resize=facts.resize, levels=facts.levels, fast_decoding=bool(facts.fast_decoding)
@@ -57,6 +62,18 @@ class Task(NamedTuple):
     @property
     def table_input(self) -> TableInput:
         return self.input if isinstance(self.input, TableInput) else TableInput(self.input.spec, settled=True)
+
+    def values_of(self, x: Any) -> Array:
+        """Whatever a program hands to `predict`, in the user's units."""
+        if is_frame(x) and (self.input.columns or not hasattr(x, "columns")):
+            from netapix.formats.tables import from_frame
+
+            return self.table_input.read(from_frame(x))
+        if is_picture(x):
+            return self.image_input.pixels_of(x)
+        if isinstance(x, list | tuple) and x and all(map(is_picture, x)):
+            return np.stack([self.image_input.pixels_of(item) for item in x])
+        return as_floats(np.asarray(x)) if self.image_input.resize else np.asarray(x)
 
     def with_classes(self, names: tuple[str, ...] | None = None) -> Task:
         """With these names, or else with numbers."""

@@ -106,8 +106,8 @@ def _inputs(found: Listing, model: Model, skip_bad: bool) -> Iterator[Query]:
 
 
 def _rows(path: Path, stem: str, model: Model) -> Iterator[Query]:
-    from netapix.formats.table import read
+    from netapix.formats import tables
 
-    table = read(path)
-    for line, values in zip(table.lines, model.task.table_input.read(table), strict=True):
+    table = tables.read(path, tables.Layout(expected=model.columns or ()))
+    for line, values in zip(table.lines.tolist(), model.task.table_input.read(table), strict=True):
         yield Query(f"{path}:{line}", f"{stem}-{line}", values)

@@ -40,7 +40,7 @@ def evaluate(data: Path, model: Model, column: str | None, skip_bad: bool) -> Ev
     task = model.task
     column = column or ("input" if task.autoencoder else ",".join(task.target.columns or ()) or None)
     data = evaluation_part(data, task.classes or ())
-    source = open_source(data, Reading(column, None, skip_bad, task.classes or ()))
+    source = open_source(data, Reading(column, None, skip_bad, task.classes or (), task=task))
     samples = source.load(task)
     target, count = _judged_as(model, source, samples), len(samples)
     stride = math.ceil(

@@ -57,7 +57,8 @@ def _written(model: Model) -> Writer:
             if buffer is not None:
                 if id(buffer) not in names and buffer is not twin and not np.array_equal(buffer, twin, equal_nan=True):  # type: ignore[arg-type]
                     raise RecordingError(
-                        f"{op.label} cannot be exported: it uses an array that changes with the batch or from call to call"
+                        f"{op.label} cannot be exported: "
+                        "it uses an array that changes with the batch or from call to call"
                     )
                 inputs.append(names.get(id(buffer), buffer))
         names[id(op.output)] = out.write(op, other, *inputs)

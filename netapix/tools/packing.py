@@ -30,7 +30,7 @@ Size: TypeAlias = tuple[int, int]  # width, height
 def write_samples(
     out: Path, samples: Iterable[tuple[str, Array]], description: Description | Callable[[], Description]
 ) -> int:
-    """Write named rows to a packed file or to a folder, and return their number. The description may come after them."""
+    """Write named rows to a packed file or to a folder, and return their number. The description may follow them."""
     described, count = description if callable(description) else lambda: description, 0
     if out.suffix.lower() == ".npt":
         with files.replacing(out) as file:
@@ -174,6 +174,10 @@ def idx_to_npt(
 def table_to_npt(path: Path, target: str, ignore: str | None, classify: bool, out: Path) -> int:
     """Values keep their units. Training scales them, since the description names the columns."""
     source = TableSource(path, Reading(target, ignore))
+    if source.known.kinds:
+        raise DataError(
+            f"{path}: samples hold only numbers, and this table has words, dates or gaps; train on the table itself"
+        )
     known, name = source.as_classes() if classify else source.known, re.sub(r"^\.+", "", path.stem)
     samples = source.load(Task.of(known, Spec.of(known.input_size), Spec.of(known.target_size)))
     rows = (

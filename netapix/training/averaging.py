@@ -22,7 +22,7 @@ class Average:
         }
 
     def shares(self, updates: Array) -> Array:
-        """How much of the weights comes in at these updates. It is more at first, so that the start is soon forgotten."""
+        """How much of the weights comes in at these updates. It is more at first, to forget the start soon."""
         return np.maximum(1 - self._keep, 9 / (8 + updates))
 
     def follow(self, share: Array) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -20,16 +21,19 @@ from netapix.errors import ConfigError
 from netapix.formats import npx
 from netapix.formats.description import Description
 from netapix.model.building import Blueprint, build
-from netapix.model.config import checked_settings, read_config
+from netapix.model.config import Config, checked_settings, read_config
 from netapix.model.expansion import Expansion
 from netapix.model.model import Model, load_model, task_of
 from netapix.model.settings import LossKeys
 from netapix.nn.graph import Graph, Vertex
-from netapix.nn.placement import graph_of
+from netapix.nn.layers.table import Table
+from netapix.nn.placement import Input, graph_of
 from netapix.nn.template import Template
 from netapix.nn.weights import Fans
 from netapix.pretrained.sources import open_backbone
-from netapix.training import frozen, settling
+from netapix.task.classes import classes_of
+from netapix.task.table import category_sizes, columns_of
+from netapix.training import calibration, frozen, settling
 from netapix.training.adoption import adopt_weights
 from netapix.training.batches import Batches
 from netapix.training.checkpoint import FREE_KEYS, Checkpoint
@@ -38,12 +42,14 @@ from netapix.training.preparation import prepare_layers
 from netapix.training.ranks import Ranks
 from netapix.training.split import Split
 
+MOST_CALIBRATED = 2**23  # probabilities that the temperature is fitted to
+
 
 @dataclass
 class Request:
     """What the user asks for."""
 
-    network: Path | Template
+    network: Path | Config | Template
     data: Data
     validation: Data | None = None
     weights: Path | None = None
@@ -57,6 +63,7 @@ class Request:
 class Score(NamedTuple):
     error: float
     accuracy: float | None
+    factor: float = 1.0  # on the logits, which the error has been measured with
 
 
 class Job:
@@ -64,7 +71,14 @@ class Job:
 
     def __init__(self, request: Request, ranks: Ranks, resumed: Checkpoint | None = None) -> None:
         self.request, self.ranks = request, ranks
-        config = read_config(request.network, request.overrides) if isinstance(request.network, Path) else None
+        given = request.network
+        config = (
+            read_config(given, request.overrides)
+            if isinstance(given, Path)
+            else given
+            if isinstance(given, Config)
+            else None
+        )
         settings = self.settings = config.settings if config else checked_settings(request.overrides)
         self._config, self.source = config, config.source if config else "the network"
         backend = get_backend(request.device, min(settings.threads or 2**31, ranks.cores()))
@@ -73,7 +87,7 @@ class Job:
 
         data, validation = training_parts(request.data)
         validation = validation if request.validation is None else request.validation  # type: ignore[assignment]
-        reading = Reading(settings.target, settings.ignore, request.skip_bad)
+        reading = Reading(settings.target, settings.ignore, request.skip_bad, settings=settings)
         source = open_source(data, reading)
         found, blueprint = self._blueprint(
             source, resumed.description if resumed else earlier and earlier.description()
@@ -101,6 +115,10 @@ class Job:
         split = Split(samples, settings, hold_out=validation is None)
         task = settling.measured_task(task, source, samples, split.learnt_from(), graph, loss, earlier)
         self.model = Model(network, task, loss)
+        self.calibrated = (
+            calibration.last_weights(self.model, list(self.members), self.source) if settings.calibrate else []
+        )
+        reading = dataclasses.replace(reading, task=task)
         held = samples if validation is None else open_source(validation, reading).load(task)
         self._data = [[len(part), part.fingerprint] for part in (samples, held)]
         self.files = [part.file for part in (samples, held) if part.file]
@@ -130,11 +148,24 @@ class Job:
         ]
 
     def score(self, epoch: int) -> Score:
-        parts = (
-            self.validating.sums(rows[self.ranks.share(len(rows))], member) for rows, member in self.held_out(epoch)
-        )
-        count, error, hits = self.ranks.add_up(sum(parts, np.zeros(3))).tolist()
-        return Score(error / count, hits / count if self.model.task.classes else None)
+        shares = [(rows[self.ranks.share(len(rows))], member) for rows, member in self.held_out(epoch)]
+        sums, size = np.zeros(3), self.model.task.target.spec.size
+        outputs, targets = [np.empty((0, size))], [np.empty((0, size))]
+        for answers in (answers for share in shares for answers in self.validating.answers(*share)):
+            sums += (
+                len(answers.outputs),
+                answers.loss,
+                (classes_of(answers.outputs) == classes_of(answers.targets)).sum(),
+            )
+            if self.calibrated and sums[0] * size <= MOST_CALIBRATED:
+                outputs.append(answers.outputs)
+                targets.append(answers.targets)
+        count, error, hits = self.ranks.add_up(sums).tolist()
+        score = Score(error / count, hits / count if self.model.task.classes else None)
+        if not (self.calibrated and math.isfinite(error)):
+            return score
+        factor, error = calibration.calibrated(np.concatenate(outputs), np.concatenate(targets), self.ranks)
+        return Score(error, score.accuracy, factor)
 
     def config_bytes(self) -> bytes:
         """A config that repeats this run."""
@@ -152,11 +183,15 @@ class Job:
             keys, activation = config.loss, Expansion(config, npx.Problems(config.source)).final_activation()
         else:
             assert isinstance(template, Template)
+            if source.known.kinds:
+                table = Table(categories=category_sizes(columns_of(source.known) or ()) or None)
+                template = Input(source.known.input_size) >> table >> template
             graph = graph_of(template, source.known.input_shape)
             keys, activation = self.request.loss, graph.final_activation()
         binary = keys.activation == "binary"
         classifies = binary or keys.activation == "entropy" or activation in SOFTMAXES
         found = settling.with_known_classes(source.as_classes(binary) if classifies else source.known, earlier)
+        found = settling.with_known_categories(found, earlier)
         if config:
             blueprint = build(
                 config,
@@ -189,7 +224,8 @@ class Job:
             )
         if settings.augmentations and not spec.is_image:
             raise ConfigError(
-                f"{self.source}: {' and '.join(settings.augmentations)} need images; set width, height and channels in [config]"
+                f"{self.source}: {' and '.join(settings.augmentations)} need images; set width, "
+                "height and channels in [config]"
             )
         if settings.shift and settings.shift >= max(spec.shape[:2]):
             raise ConfigError(f"{self.source}: shift={settings.shift} would move a {spec} image out of view")

@@ -12,6 +12,7 @@ from netapix import notices, optim
 from netapix.backends.types import Array
 from netapix.errors import TrainingError, counted
 from netapix.formats import log
+from netapix.model.model import Model
 from netapix.training import checkpoint, folder
 from netapix.training.averaging import Average, changing_buffers
 from netapix.training.batches import Batch
@@ -136,6 +137,12 @@ class Run:
             return (score.accuracy, -score.error) > (position.best_accuracy, -position.best_error)
         return rule == "last" or score.error < position.best_error
 
+    def kept_model(self) -> Model:
+        """The job's model, given the best weights if samples were held out, and else the latest."""
+        for name, values in (self.best if self.validates else self.latest()).items():
+            self.job.model.slots[name].value.data = values
+        return self.job.model
+
     def close(self) -> None:
         if self._log:
             self._log.close()
@@ -152,7 +159,7 @@ class Run:
             file.check()
         if not math.isfinite(sum(errors)):
             # A replay cannot raise. If the samples are to blame, as a token out of range is, an eager pass says so.
-            job.training.sums(batches.rows[np.isfinite(errors).argmin()].ravel())
+            list(job.training.answers(batches.rows[np.isfinite(errors).argmin()].ravel()))
         self._record(errors, float(rates[-1]))
         fitting = int(BURST_SECONDS * count / (time.perf_counter() - started))
         self._burst = max(1, min(4 * self._burst, fitting, LONGEST_BURST))
@@ -234,7 +241,7 @@ class Run:
             else None
         )
         position.epoch, position.batch, position.error_sum = position.epoch + 1, 0, 0.0
-        epoch = log.Epoch(position.epoch, position.iteration - 1, *score, rate)
+        epoch = log.Epoch(position.epoch, position.iteration - 1, score.error, score.accuracy, rate)
         if self.validates:
             self._write(epoch.line())
         self.watcher.epoch_ended(epoch, training_error, self.validates)
@@ -258,6 +265,8 @@ class Run:
     def _consider(self, score: Score, position: Position, epoch: int) -> None:
         if self.improves(score, position):
             self.best, self._best_is_saved = self.latest(), False
+            for name in self.job.calibrated:
+                self.best[name] *= score.factor
             position.best_error, position.best_epoch = score.error, epoch
             position.best_accuracy = math.nan if score.accuracy is None else score.accuracy
 

@@ -14,7 +14,6 @@ from netapix.backends.types import Array
 from netapix.data.samples import Samples
 from netapix.model.model import Model
 from netapix.nn.graph import Vertex
-from netapix.task.classes import classes_of
 from netapix.training.batches import Batch
 from netapix.training.feed import Feed
 
@@ -75,10 +74,3 @@ class Objective:
                 output = activate(result.output, self._activation) if self._takes_logits else result.output
                 loss = result.total().item() * len(batch.rows)
             yield Answers(output.flatten().numpy(), result.target.flatten().numpy(), loss)
-
-    def sums(self, numbers: Array, member: Vertex | None = None) -> Array:
-        """The samples, their losses and their hits."""
-        sums = np.zeros(3)
-        for outputs, targets, loss in self.answers(numbers, member):
-            sums += len(outputs), loss, (classes_of(outputs) == classes_of(targets)).sum()
-        return sums

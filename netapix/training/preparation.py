@@ -1,5 +1,7 @@
 """The passes over the data that come before the first update."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from netapix.autograd.graph import no_grad
@@ -8,7 +10,9 @@ from netapix.errors import ConfigError
 from netapix.model.settings import Settings
 from netapix.nn.graph import Vertex
 from netapix.nn.layers.normalization import Normalize
+from netapix.nn.layers.table import Table
 from netapix.task.base import measure
+from netapix.task.table import MOST_MEASURED
 from netapix.training import frozen
 from netapix.training.objective import Objective
 
@@ -16,8 +20,20 @@ from netapix.training.objective import Objective
 def prepare_layers(
     training: Objective, validating: Objective, settings: Settings, rows: Array | None, name: str
 ) -> None:
-    """Measure the `[normalize]` layers on the `rows`, if any, and run the frozen start once for all epochs where that is possible."""
+    """Measure the `[table]` and `[normalize]` layers on the `rows`, if any, and cache a frozen start's outputs."""
     graph = training.network.graph
+    for vertex, layer in graph.layers.items():
+        if (
+            isinstance(layer, Table)
+            and rows is not None
+            and not any(slot.value.numpy().any() for slot in vertex.slots.values())
+        ):
+            some = rows[:: max(1, len(rows) // MOST_MEASURED)]
+            statistics = layer.measured(
+                np.concatenate([x.reshape(len(x), -1) for x in _inputs_of(training, vertex, some)])
+            )
+            for role, slot in vertex.slots.items():
+                slot.value.data = statistics[role]
     start = frozen.frozen_start(graph)
     size = 4 * max(1, settings.views) * len(training.samples) * sum(v.size for v in frozen.outlets(graph, start))
     cacheable = start and size <= frozen.MOST_BYTES and not settings.mixup
@@ -41,16 +57,20 @@ def prepare_layers(
 
 def _measure(objective: Objective, vertex: Vertex, rows: Array) -> None:
     """Figures that the config or the starting weights give are left alone."""
-    network, feed = objective.network, objective.feed
+    network = objective.network
     wanted = [
         role
         for role, start in (("mean", 0), ("std", 1))
         if getattr(network.graph.layers[vertex], role) is None and (vertex.slots[role].value.numpy() == start).all()
     ]
     if wanted:
-        with no_grad():
-            batches = feed.batches(rows)
-            outputs = (network.compute(feed.inputs(batch), vertex.sources, False)[0][0] for batch in batches)
-            scaling = measure(output.numpy().reshape(-1, vertex.spec.channels) for output in outputs)
+        scaling = measure(x.reshape(-1, vertex.spec.channels) for x in _inputs_of(objective, vertex, rows))
         for role in wanted:
             vertex.slots[role].value.data = np.array(getattr(scaling, role))
+
+
+def _inputs_of(objective: Objective, vertex: Vertex, rows: Array) -> Iterator[Array]:
+    for batch in objective.feed.batches(rows):
+        with no_grad():
+            (x,), _ = objective.network.compute(objective.feed.inputs(batch), vertex.sources, False)
+        yield x.numpy()

@@ -26,6 +26,13 @@ def with_known_classes(found: Description, earlier: Description | None) -> Descr
     return found
 
 
+def with_known_categories(found: Description, earlier: Description | None) -> Description:
+    """A table with an earlier model's columns is read as that model read its own, so that its weights still fit."""
+    if earlier and earlier.kinds and found.columns and set(found.columns) == set(earlier.columns or ()):
+        return found.replace(input_shape=earlier.input_shape, columns=earlier.columns, kinds=earlier.kinds)
+    return found
+
+
 def _same(columns: tuple[str, ...] | None, others: tuple[str, ...] | None) -> bool:
     """As far as anyone can tell."""
     return columns == others or None in (columns, others)
@@ -46,14 +53,17 @@ def proposed_task(found: Description, source: Source, graph: Graph, settings: Se
 
 
 def inheriting(task: Task, earlier: Task) -> Task:
-    """Starting weights expect their values in the order and on the scale that they learnt, if those are the same values."""
+    """Starting weights expect their values in the order and on the scale that they learnt, if the data is alike."""
     (source, target, _), (old_source, old_target, _) = task, earlier
     if source.spec.size == old_source.spec.size:
         if isinstance(source, ImageInput) and isinstance(old_source, ImageInput):
             source = source.replace(levels=old_source.levels, settled=True) if old_source.levels else source
         elif old_source.columns is None:
             source = source.replace(settled=bool(source.columns))
-        elif source.columns is None or set(old_source.columns) <= set(source.columns):
+        elif source.columns is None or (
+            set(old_source.columns) <= set(source.columns)
+            and bool(getattr(source, "kinds", None)) == bool(getattr(old_source, "kinds", None))
+        ):
             source = old_source.replace(spec=source.spec)
         else:
             notices.warn(
@@ -93,7 +103,8 @@ def measured_task(
         given = given.replace(levels=source.known.levels)
     if not given.settled:
         given = given.measured(samples.inputs, rows)
-        if earlier and given.scaling and earlier.input.scaling and given.columns and earlier.input.columns:
+        one_each = earlier and all(len(side.columns or ()) == side.spec.size for side in (given, earlier.input))
+        if earlier and one_each and given.scaling and earlier.input.scaling and given.columns and earlier.input.columns:
             old = dict(zip(earlier.input.columns, np.transpose(earlier.input.scaling).tolist(), strict=True))
             figures = [
                 old.get(name, own)

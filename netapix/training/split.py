@@ -21,11 +21,29 @@ class Split:
         self.held = max(1, int(count * share + 1e-9)) if share and hold_out else 0
         self._rotates = settings.holdout == "rotate"
         self._order = generator(settings.seed, Draw.SPLIT).permutation(count).astype(np.int32)
-        if (self.held or self.folds > 1) and samples.labels is not None:
+        keys = samples.split_keys
+        if keys is None and (settings.split_group or settings.split_time):
+            raise DataError(f"{samples.source}: split_group and split_time name a column, so they need a table")
+        if keys is not None:
+            # The latest come first; or else groups do, in the order in which the shuffle meets them.
+            met = np.unique(keys[self._order], return_index=True)[1] if settings.split_group else None
+            keys = -keys if met is None else met[keys - 1]
+            self._order = self._order[np.argsort(keys[self._order], kind="stable")]
+        elif (self.held or self.folds > 1) and samples.labels is not None:
             self._stratify(samples.labels[self._order])
         if self.folds > count:
             raise DataError(f"{samples.source}: {count} samples are too few for folds={self.folds}")
-        self._folds = np.array_split(self._order, self.folds) if self.folds > 1 else []
+        cuts = np.arange(1, self.folds) * count // self.folds if self.folds > 1 else np.array([self.held])
+        if keys is not None and cuts[0]:  # each moves to the nearest place where the key changes
+            changes = np.flatnonzero(keys[self._order][1:] != keys[self._order][:-1]) + 1
+            cuts = np.unique([changes[abs(changes - cut).argmin()] for cut in cuts if len(changes)])
+            if len(cuts) < max(1, self.folds - 1):
+                raise DataError(
+                    f"{samples.source}: '{settings.split_group or settings.split_time}' has too few different "
+                    "values to split by"
+                )
+            self.held = int(cuts[0])
+        self._folds = np.split(self._order, cuts) if self.folds > 1 else []
         self.held = max(map(len, self._folds), default=self.held)
         if self.held >= count:
             raise DataError(f"{samples.source}: one sample cannot be both trained on and held out; set validation=0")

@@ -114,7 +114,8 @@ def test_a_run_that_does_not_fit_leaves_the_earlier_one_in_place(netapix):
     start_of = "[config] width=2 height=2 channels=256 epochs=1 batch=2"
     netapix("train", config(f"{start_of} [connected] output=2"), data)
     config(
-        f"{start_of} [convolutional] channels=256 size=1 [convolutional] channels=1 size=1 padding=1024 stride=1024 [connected] output=2"
+        f"{start_of} [convolutional] channels=256 size=1 [convolutional] channels=1 size=1 padding=1024 stride=1024 "
+        "[connected] output=2"
     )
     process = start("train", "net.npx", data, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (2**31, 2**31)))
     assert "memory" in finish(process, 1) and not Path("weights/earlier-1").exists()

@@ -94,7 +94,6 @@ def test_what_a_table_needs_is_asked_for(netapix, refusal):
     houses("houses.csv", order=("kind", "area", "price"))
     assert "target=" in refusal("train", write("plain.npx", "[connected]"), "houses.csv")
     assert "did you mean 'price'" in refusal("init", "houses.csv", "--target", "prize")
-    assert "line 2, column 'kind'" in refusal("init", "houses.csv")
     netapix("init", "houses.csv", "--ignore", "kind")
     netapix("train", "net.npx", "houses.csv", "--set", "epochs=1")
     assert nx.load("weights/last.npw").columns == ["area"]

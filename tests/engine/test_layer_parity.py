@@ -36,19 +36,49 @@ def squeeze_and_excite(x, w, b):
 
 
 LAYERS = {
-    "grouped": (IMAGES, nn.Convolutional(36, groups=3, stride=2, padding=1), nchw(lambda x, w, b: T.conv2d(x, w, b, 2, 1, 1, 3))),
-    "depthwise": (IMAGES, nn.Convolutional(24, 5, groups=24, padding="same"), nchw(lambda x, w, b: T.conv2d(x, w, b, 1, 2, 1, 24))),
-    "depthwise twice": (IMAGES, nn.Convolutional(48, groups=24, stride=2), nchw(lambda x, w, b: T.conv2d(x, w, b, 2, 0, 1, 24))),
-    "dilated": (IMAGES, nn.Convolutional(7, dilation=3, padding=(3, 1)), nchw(lambda x, w, b: T.conv2d(x, w, b, 1, (3, 1), 3))),
+    "grouped": (
+        IMAGES,
+        nn.Convolutional(36, groups=3, stride=2, padding=1),
+        nchw(lambda x, w, b: T.conv2d(x, w, b, 2, 1, 1, 3)),
+    ),
+    "depthwise": (
+        IMAGES,
+        nn.Convolutional(24, 5, groups=24, padding="same"),
+        nchw(lambda x, w, b: T.conv2d(x, w, b, 1, 2, 1, 24)),
+    ),
+    "depthwise twice": (
+        IMAGES,
+        nn.Convolutional(48, groups=24, stride=2),
+        nchw(lambda x, w, b: T.conv2d(x, w, b, 2, 0, 1, 24)),
+    ),
+    "dilated": (
+        IMAGES,
+        nn.Convolutional(7, dilation=3, padding=(3, 1)),
+        nchw(lambda x, w, b: T.conv2d(x, w, b, 1, (3, 1), 3)),
+    ),
     "unequal padding": (
-        IMAGES, nn.Convolutional(7, stride=2, padding=(0, 1, 2, 3)), nchw(lambda x, w, b: T.conv2d(T.pad(x, (1, 3, 0, 2)), w, b, 2))
+        IMAGES,
+        nn.Convolutional(7, stride=2, padding=(0, 1, 2, 3)),
+        nchw(lambda x, w, b: T.conv2d(T.pad(x, (1, 3, 0, 2)), w, b, 2)),
     ),
     "max pool": (IMAGES, nn.MaxPool(3, 2, padding=1), nchw(lambda x: T.max_pool2d(x, 3, 2, 1))),
     "ceiling pool": (IMAGES, nn.MaxPool(2, padding=(0, 0, 1, 1)), nchw(lambda x: T.max_pool2d(x, 2, ceil_mode=True))),
     "mean pool": (IMAGES, nn.AvgPool(3, 2, padding=1), nchw(lambda x: T.avg_pool2d(x, 3, 2, 1))),
-    "inner mean pool": (IMAGES, nn.AvgPool(3, 1, padding=1, count_padding=False), nchw(lambda x: T.avg_pool2d(x, 3, 1, 1, False, False))),
-    "bilinear": (IMAGES, nn.Upsample(3, mode="bilinear"), nchw(lambda x: T.interpolate(x, scale_factor=3, mode="bilinear"))),
-    "batch norm": (IMAGES, nn.BatchNorm("silu", epsilon=0.1), nchw(lambda x, g, b: T.silu(T.batch_norm(x, None, None, g, b, True, eps=0.1)))),
+    "inner mean pool": (
+        IMAGES,
+        nn.AvgPool(3, 1, padding=1, count_padding=False),
+        nchw(lambda x: T.avg_pool2d(x, 3, 1, 1, False, False)),
+    ),
+    "bilinear": (
+        IMAGES,
+        nn.Upsample(3, mode="bilinear"),
+        nchw(lambda x: T.interpolate(x, scale_factor=3, mode="bilinear")),
+    ),
+    "batch norm": (
+        IMAGES,
+        nn.BatchNorm("silu", epsilon=0.1),
+        nchw(lambda x, g, b: T.silu(T.batch_norm(x, None, None, g, b, True, eps=0.1))),
+    ),
     "layer norm": (SEQUENCES, nn.LayerNorm(epsilon=0.1), lambda x, g, b: T.layer_norm(x, (24,), g, b, 0.1)),
     "attention": (SEQUENCES, nn.Attention(3), attention(False)),
     "causal attention": (SEQUENCES, nn.Attention(3, causal=True), attention(True)),
@@ -56,7 +86,7 @@ LAYERS = {
     "last axis": (SEQUENCES, nn.Connected(5, "softmax", along="channels"), lambda x, w, b: T.softmax(x @ w + b, -1)),
     "broadcast": (IMAGES, nn.Identity() * (nn.AvgPool("global") >> nn.Connected(24, "logistic")), squeeze_and_excite),
     **{name: (IMAGES, nn.Identity(name), getattr(T, name)) for name in ("silu", "relu6", "hardswish", "hardsigmoid")},
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", LAYERS)

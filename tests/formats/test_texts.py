@@ -4,13 +4,9 @@ import numpy as np
 import pytest
 
 import netapix as nx
-from netapix.formats import log, table
+from netapix.formats import log
 from netapix.formats.text import read_numbers, read_text
 from tests.support.networks import write
-
-TABLE = "Größe,rooms,price\n1.5,2,300000\n-2.25,3,1250.5\n0.125,4,7\n"
-VALUES = [[1.5, 2, 300000], [-2.25, 3, 1250.5], [0.125, 4, 7]]
-EUROPEAN = TABLE.replace(",", ";").replace(".", ",")
 
 
 @pytest.mark.parametrize(
@@ -26,61 +22,6 @@ def test_label_texts(text):
 def test_label_texts_that_are_refused(text, cause):
     with pytest.raises(nx.DataError, match=f"label.txt.*{cause}"):
         read_numbers(write("label.txt", text))
-
-
-SAVED = {
-    "clean": TABLE.encode(),
-    "excel": TABLE.replace("\n", "\r\n").encode("utf-8-sig"),
-    "cp1252": EUROPEAN.encode("cp1252"),
-    "unicode text": TABLE.replace(",", "\t").encode("utf-16"),
-    "title and blank rows": ("Houses, 2024;;\n\n" + EUROPEAN.replace("\n", "\n;;\n")).encode(),
-    "two titles": ("Houses\nExported on,Monday\n" + TABLE).encode(),
-    "sep line": ("sep=;\n" + EUROPEAN).encode(),
-    "quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in TABLE.split()).encode(),
-    "quoted decimal commas": "".join('"' + line.replace(";", '","') + '"\n' for line in EUROPEAN.split()).encode(),
-    "row index": "".join(f"{index or ''},{line}\n" for index, line in enumerate(TABLE.split())).encode(),
-    "padded": TABLE.replace(",", " , ").encode(),
-    "empty last column": TABLE.replace("\n", ",\n").encode(),
-    "thousands": TABLE.replace("300000", '"$300,000"').replace("1250.5", '"$1,250.50"').encode(),
-    "european thousands": EUROPEAN.replace("300000", "300.000 €")
-    .replace("1250,5", "1.250,50 €")
-    .replace("-", "−")
-    .encode(),
-}
-
-
-@pytest.mark.parametrize("name", SAVED)
-def test_a_table_as_people_save_it(name):
-    Path("table.csv").write_bytes(SAVED[name])
-    found = table.read(Path("table.csv"))
-    assert found.names == ["Größe", "rooms", "price"]
-    assert found.numbers(found.names).tolist() == VALUES
-
-
-def test_tables_without_a_header_or_with_one_column():
-    assert table.read(write("a.csv", "1,2,cat\n3,4,dog\n")).cells("column3") == ("cat", "dog")
-    assert table.read(write("b.csv", "x\n1,5\n2,5\n3\n")).numbers(["x"]).tolist() == [[1.5], [2.5], [3]]
-    assert table.read(write("c.csv", "x\n1.5\n2.5\n")).numbers(["X"]).tolist() == [[1.5], [2.5]]
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        (TABLE.replace(",3,", ",,"), "line 3, column 'rooms': the cell is empty"),
-        (TABLE.replace(",2,", ",,"), "line 2, column 'rooms': the cell is empty"),
-        (TABLE.replace(",2,", ",n/a,"), "line 2, column 'rooms': 'n/a' is not a number"),
-        (TABLE.replace(",4,", ",NaN,"), "line 4, column 'rooms': 'NaN' is not a finite number"),
-        (TABLE.replace(",3,", ",3,3,"), "line 3: this row has 4 cells"),
-        ('a,b\n"1,234",2\n"5,678",3\n', "line 2, column 'a': '1,234' has a comma"),
-        ("a,b\nkg,m\n1,2\n3,4\n5,6\n", "line 2, column 'a': 'kg' is not a number"),
-        ("a,a\n1,2\n", "several columns"),
-        ("a,b\n", "no rows"),
-    ],
-)
-def test_a_table_that_is_refused(text, message):
-    with pytest.raises(nx.DataError, match=message):
-        found = table.read(write("table.csv", text))
-        found.numbers(found.names)
 
 
 LOG = """Iteration:0  Error:2.307516

@@ -61,7 +61,8 @@ def test_features_and_logits_at_two_sizes(netapix, name):
         with torch.no_grad():
             features, logits = theirs.features(torch.from_numpy(x)).numpy(), theirs.logits(torch.from_numpy(x))
         assert_close(nx.load("whole.npw").predict(x), features if logits is None else logits.numpy())
-        start = f"[config] width={width} height={height} channels=3 eta=0 epochs=1 [pretrained] model={model} frozen=1 [scale]"
+        start = f"[config] width={width} height={height} channels=3 eta=0 epochs=1"
+        start += f" [pretrained] model={model} frozen=1 [scale]"
         assert_close(nx.train(config(start), (x, features)).predict(x), features)
 
 
@@ -70,7 +71,8 @@ def test_ten_steps_of_full_fine_tuning(name):
     """At the model's own size, where both libraries train the same position embeddings."""
     model, (side, batch) = source(name), (224, 2) if "vit-" in name else (64, 8) if name in REAL else (32, 8)
     x, labels = np.random.default_rng(0).random((10 * batch, side, side, 3), np.float32), np.arange(10 * batch) % 3
-    settings = f"width={side} height={side} channels=3 learning=sgd momentum=0.9 eta=0.002 batch={batch} shuffle=0 validation=0 epochs=1"
+    settings = f"width={side} height={side} channels=3 learning=sgd momentum=0.9 eta=0.002"
+    settings += f" batch={batch} shuffle=0 validation=0 epochs=1"
     ours = nx.train(
         config(f"[config] {settings} [pretrained] model={model} [connected] name=head activation=softmax"),
         (x, labels),

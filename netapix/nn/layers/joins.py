@@ -80,7 +80,7 @@ class Average(_Broadcasting):
 
 @layer
 class Concat(_Join):
-    """Its inputs one after another. Images and sequences are joined by channel; with a vector among them, all are flattened."""
+    """Its inputs one after another. Images and sequences join by channel, or flattened beside a vector."""
 
     section: ClassVar[str] = "concat"
 

@@ -13,7 +13,7 @@ from netapix.spec import Spec
 
 @layer
 class Reshape(Layer):
-    """The same values as an image or, with `length`, a sequence. One size may be left out. With none given, they become a vector."""
+    """The same values as an image or, with `length`, a sequence. One size may be left out; with none, a vector."""
 
     section: ClassVar[str] = "reshape"
     keeps_size: ClassVar[bool] = True

@@ -6,7 +6,6 @@ from netapix.data.source import Reading
 from netapix.data.sources import is_table, open_source, training_parts
 from netapix.errors import ConfigError, DataError, listing
 from netapix.model.config import parse_config
-from netapix.notices import printable
 from netapix.tools.starter import plain
 from netapix.tools.starter.duration import duration
 from netapix.tools.starter.recipe import Recipe, Wishes
@@ -15,8 +14,8 @@ from netapix.tools.starter.recipe import Recipe, Wishes
 def starter_config(data: Path, wishes: Wishes) -> tuple[str, str]:
     """The config, and how long it will train."""
     recipe = _recipe(data, wishes)
-    text = "\n".join([printable(f"# For {data}: {recipe.summary}."), "[config]", *recipe.lines]) + "\n"
-    return text, duration(parse_config(text, "the new config"), recipe.samples)
+    text = recipe.text(data, wishes.keys)
+    return text, duration(parse_config(text, "the new config"), recipe)
 
 
 def _recipe(data: Path, wishes: Wishes) -> Recipe:

@@ -8,6 +8,7 @@ from netapix.errors import counted
 from netapix.model.building import build
 from netapix.model.config import Config
 from netapix.pretrained.sources import open_backbone
+from netapix.tools.starter.recipe import Recipe
 
 SHARE_OF_BLAS = 0.7  # what a whole network reaches of one large product's speed
 START_SECONDS = 3
@@ -23,15 +24,15 @@ def operations_per_second() -> float:
     return 2 * 512**3 / best
 
 
-def duration(config: Config, samples: int) -> str:
-    settings, graph = config.settings, build(config, None, open_backbone).graph
+def duration(config: Config, recipe: Recipe) -> str:
+    settings, graph = config.settings, build(config, recipe.known, open_backbone).graph
     once, each_epoch = 0, 0
     for vertex, operations in graph.training_operations().items():
         if operations == graph.operations(vertex) and not settings.augmentations:  # a frozen start
             once += operations
         else:
             each_epoch += operations * max(1, settings.folds - 1)
-    seconds = START_SECONDS + samples * (once + each_epoch * (settings.epochs or 1)) / (
+    seconds = START_SECONDS + recipe.samples * (once + each_epoch * (settings.epochs or 1)) / (
         SHARE_OF_BLAS * operations_per_second()
     )
     if seconds < 50:

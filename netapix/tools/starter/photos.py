@@ -63,9 +63,9 @@ def _start(wishes: Wishes, is_photo: bool) -> str | None:
 
 
 def _input(source: ImageSource, usual: Spec, side: int, unit: int, wishes: Wishes) -> tuple[Spec, list[str]]:
-    """About `side` squared pixels, in multiples of `unit`: a square for ordinary photos, else the images' own aspect."""
+    """About `side` squared pixels, in multiples of `unit`: a square for ordinary photos, else their own aspect."""
     aspect = usual.shape[1] / usual.shape[0]
-    alike = source.cropped_share(*usual.shape[:2], share_of_images=0.9) < 0.1
+    alike = source.cropped_share(usual.shape[0], usual.shape[1], share_of_images=0.9) < 0.1
     if not (alike or source.cropped_share(1, 1) > NOTABLE_CROP):
         aspect = 1
     width, height = wishes.size or (
@@ -114,7 +114,8 @@ def _pretrained(source: ImageSource, usual: Spec, count: int, start: str, wishes
         *_classifier(source, 0),
     ]
     notices.note(
-        f"Starting from {start}, frozen, at {x.shape[1]}x{x.shape[0]} pixels: with {count:,} photos, that beats any network trained from nothing."
+        f"Starting from {start}, frozen, at {x.shape[1]}x{x.shape[0]} pixels: with {count:,} photos, "
+        "that beats any network trained from nothing."
     )
     return Recipe(count, summary(source.known.replace(input_shape=x.shape), count, True), lines)
 

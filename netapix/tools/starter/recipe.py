@@ -1,11 +1,16 @@
 """What `init` is asked for, and what it answers."""
 
 import math
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 from netapix.errors import counted, listing
+from netapix.formats import npx
 from netapix.formats.description import Description
+from netapix.notices import printable
 from netapix.spec import Spec
+from netapix.task.table import KINDS
 
 
 class Wishes(NamedTuple):
@@ -15,6 +20,7 @@ class Wishes(NamedTuple):
     start: str | None = None
     scratch: bool = False
     size: tuple[int, int] | None = None  # width, height
+    keys: Mapping[str, str] = MappingProxyType({})  # of [config], which overrule any guess about a table
     has_validation: bool = False  # the data comes with a part for that
 
 
@@ -22,6 +28,20 @@ class Recipe(NamedTuple):
     samples: int
     summary: str
     lines: list[str]  # of the config, after [config]
+    known: Description | None = None  # what the config leaves to the data
+
+    def text(self, data: object, keys: Mapping[str, str]) -> str:
+        """With the user's own `keys` in place of the recipe's."""
+        end = next(place for place, line in enumerate(self.lines) if line.startswith("["))
+        keys = {
+            name: value for name, value in keys.items() if name not in (kind.key for kind in KINDS.values())
+        }  # it has merged those
+        general = [line for line in self.lines[:end] if line.partition("=")[0] not in keys]
+        own = [f"{name}={npx.quoted(str(value))}" for name, value in keys.items()]
+        return (
+            "\n".join([printable(f"# For {data}: {self.summary}."), "[config]", *own, *general, *self.lines[end:]])
+            + "\n"
+        )
 
 
 def section(name: str, *lines: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Convolution as three matrix products over the image where it lies. It suits any filter, stride, dilation and groups."""
+"""Convolution as three matrix products over the image where it lies. It suits every window and grouping."""
 
 from netapix.backends.cpu.compiler.target import LANES
 from netapix.backends.cpu.kernels.blocks import add_up, fill, transpose

@@ -52,7 +52,7 @@ def gather(
 
 @inline
 def locate(start: float, step: float, numbers: Floats, count: int, length: int, places: Floats, pitch: int) -> None:
-    """For `count` places along one axis: the pixel before each, or -1 outside; and, `pitch` on, how far past it lies."""
+    """For `count` places on an axis: the pixel before each, or -1 outside; and, `pitch` on, how far past it lies."""
     for at in range(0, count, LANES):
         place = start + step * load(numbers + at)
         within = where(place < 0, 0, where(place > length - 1, length - 1, place))

@@ -153,7 +153,7 @@ def activate(x: Vector, kind: int) -> Vector:
 
 @inline
 def activation_gradient(y: Vector, dy: Vector, kind: int) -> Vector:
-    """The gradient before an activation, from its output `y` (or its input, if that is what it saves) and the gradient after it."""
+    """The gradient before an activation, from the one after it and from `y`: the output or input that it saves."""
     if kind == LINEAR:
         return dy
     if kind == RELU:

@@ -180,7 +180,7 @@ class Winograd:
         return matrix(scratch.start, self._patches(chunk), columns, scratch.rows[0][1], scratch.stack)
 
     def _samples(self, chunk: Chunk, scratch: Matrix) -> list[tuple[int, Address, int, int, int]]:
-        """For each sample: its index, its first patch in `scratch`, that scratch's pitch and gap, and its rows of patches."""
+        """For each sample: its index, its first patch in `scratch`, the pitch and gap there, and its patch rows."""
         down, pitch, gap = ceiling(chunk.rows, self.unit), scratch.rows[0][1], scratch.stack[0][1]
         return [
             (index, scratch.start + index * down * self.across * pitch, pitch, gap, down)

@@ -1,0 +1,78 @@
+"""Tells what kind of column some cells make, and which columns are no use as inputs."""
+
+import re
+
+import numpy as np
+
+from netapix.formats import cells
+from netapix.formats.table import Table
+from netapix.task.columns.base import Column
+from netapix.task.columns.category import Category
+from netapix.task.columns.date import Date
+from netapix.task.columns.number import Boolean, Number
+
+FEW = 20  # different values, up to which numbers with a word among them are categories, as in 0, 1, 2 and 3+
+MOSTLY = 0.9  # of the cells: if so many are numbers or dates, the rest are mistakes
+_ID_NAME = re.compile(
+    r"(?i:(?:^|[\W_])(?:[pu]?id|uuid|key|no|nr|num|number|index|idx|order|row|rownames|serial|#)\W*$|^id[\W_])|[a-z](?:Id|ID)$"
+)
+
+
+def guess_kind(table: Table, name: str) -> type[Column]:
+    if table.is_plain(name):
+        return Number
+    column = table.text(name)
+    filled = column.filter(~cells.is_gap(column))
+    some = filled.gather_every(max(1, len(filled) // 1000))
+    if len(some) == 0:
+        return Number if column.n_unique() < 2 else Category
+    numeric = (cells.numbers(some, ".").is_not_null() | cells.numbers(some, ",").is_not_null()).sum() / len(some)
+    if numeric == 1:
+        return Number
+    if (
+        numeric > 0.5
+        and filled.n_unique() > min(FEW, len(filled) / 4)
+        and (numeric >= MOSTLY or (1 - numeric) * len(filled) < 2.5)
+    ):
+        return Number
+    if (
+        cells.booleans(filled.unique()).null_count() == 0
+        and len(set(cells.booleans(filled.unique()))) == filled.str.to_lowercase().n_unique()
+    ):
+        return Boolean
+    dated = some.str.contains(
+        r"^[0-9]{1,4}[-/. ][0-9A-Za-z]+[-/. ][0-9]|^[0-9]{4}-[0-9]{2}$|^[A-Za-z]{3,9} [0-9]"
+    ).sum()
+    if dated >= MOSTLY * len(some) and min(cells.seconds(some, order).null_count() for order in (False, True)) <= (
+        1 - MOSTLY
+    ) * len(some):
+        return Date
+    return Category
+
+
+def why_useless(table: Table, name: str, kind: type[Column]) -> str | None:
+    """The reason to leave a column out, if there is one."""
+    if kind is Number:
+        values = table.numbers(name).values
+        gaps = np.isnan(values)
+        if gaps.all() or (not gaps.any() and values.min() == values.max()):
+            return "empty" if gaps.all() else "constant"
+        if len(table) < 10 or gaps.any() or (values % 1).any():
+            return None
+        different = len(np.unique(values))
+        counts_rows = different == len(values) == np.ptp(values) + 1 and values.min() in (0, 1) and len(table.names) > 4
+        return "an id" if counts_rows or (_ID_NAME.search(name) and different > 0.95 * len(values)) else None
+    column = table.text(name)
+    if (different := column.n_unique()) == 1:
+        return "constant"
+    filled = column.filter(column != "")
+    if kind is Category and len(filled) >= 10 and different > 0.5 * len(column):
+        words = filled.head(1000).str.count_matches(" ", literal=True).sum() / len(filled.head(1000))
+        return (
+            "free text, which cannot be learnt from yet"
+            if words >= 2
+            else "an id"
+            if different > 0.9 * len(column)
+            else "nearly all different"
+        )
+    return None

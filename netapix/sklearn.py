@@ -1,0 +1,118 @@
+"""scikit-learn estimators that train what `netapix init` would write for a table."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from netapix.backends.types import Array
+from netapix.errors import missing_extra
+from netapix.formats.tables import from_frame
+from netapix.model.config import parse_config
+from netapix.tools.starter import tables
+from netapix.tools.starter.recipe import Wishes
+from netapix.training.job import Request
+from netapix.training.loop import Watcher
+from netapix.training.ranks import Ranks
+from netapix.training.session import open_run
+
+try:
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.utils import check_consistent_length, check_random_state, column_or_1d
+    from sklearn.utils.multiclass import check_classification_targets
+    from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+except ImportError:
+    raise missing_extra("netapix.sklearn", "scikit-learn", "sklearn") from None
+
+__all__ = ["Classifier", "Regressor"]
+
+_TARGET = "netapix target"
+_ROWS = 64  # that are answered together, padded if need be: an answer's last bits depend on the size of its batch
+
+
+class _Estimator(BaseEstimator):  # type: ignore[misc]
+    def __init__(
+        self,
+        *,
+        epochs: int | None = None,
+        folds: int | None = None,
+        random_state: Any = 0,
+        settings: dict[str, Any] | None = None,
+    ) -> None:
+        self.epochs, self.folds, self.random_state, self.settings = epochs, folds, random_state, settings
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _columns(self, X: Any, fitting: bool) -> dict[str, Any]:
+        """A frame's columns keep their names and types. Anything else must be numbers."""
+        if hasattr(X, "columns") and len(X) and len(X.columns):
+            validate_data(self, X, reset=fitting, skip_check_array=True)
+            columns = [column for _, column in X.items()] if hasattr(X, "items") else X.get_columns()
+        else:
+            columns = list(validate_data(self, X, reset=fitting, ensure_all_finite="allow-nan", dtype=np.float64).T)
+        names = getattr(self, "feature_names_in_", [f"x{place}" for place in range(len(columns))])
+        return dict(zip(names, columns, strict=True))
+
+    def _target(self, y: Any, **options: Any) -> Array:
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+        return column_or_1d(check_array(y, ensure_2d=False, input_name="y", **options), warn=True)
+
+    def _fit(self, columns: dict[str, Any], y: Array, task: str) -> Self:
+        check_consistent_length(next(iter(columns.values())), y)
+        seed = check_random_state(self.random_state).randint(2**31 - 1)
+        keys = {"seed": seed, "epochs": self.epochs, "folds": self.folds} | (self.settings or {})
+        wishes = Wishes(
+            _TARGET,
+            keys.pop("ignore", None),
+            task,
+            keys={name: str(value) for name, value in keys.items() if value is not None},
+        )
+        table = from_frame(columns | {_TARGET: y}, "X")
+        self.config_ = tables.recipe(table, wishes).text("X", wishes.keys)
+        with open_run(Request(parse_config(self.config_, "the recipe"), table), None, False, Watcher(), Ranks()) as run:
+            run.train()
+        self.model_ = run.kept_model()
+        return self
+
+    def _outputs(self, X: Any) -> Array:
+        check_is_fitted(self)
+        values = self.model_.task.values_of(self._columns(X, False))
+        padded = np.pad(values, [(0, -len(values) % _ROWS), (0, 0)])
+        outputs = [self.model_.predict(rows) for rows in np.split(padded, len(padded) // _ROWS)]
+        return np.concatenate(outputs, dtype=np.float64)[: len(values)]
+
+
+class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
+    """Takes a DataFrame as it is, with its words, dates and gaps. `settings` are further `[config]` keys.
+
+    After `fit`, `config_` is the recipe and `model_` the `nx.Model`, whose classes are the places in `classes_`.
+    """
+
+    def fit(self, X: Any, y: Any) -> Self:
+        columns, y = self._columns(X, True), self._target(y, dtype=None)
+        check_classification_targets(y)
+        self.classes_, places = np.unique(y, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise ValueError("y has only one class, so there is nothing to learn")
+        return self._fit(columns, places, "classes")
+
+    def predict_proba(self, X: Any) -> Array:
+        outputs = self._outputs(X)
+        return outputs / outputs.sum(axis=1, keepdims=True)
+
+    def predict(self, X: Any) -> Array:
+        places = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[places]
+
+
+class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
+    """The same, for one number."""
+
+    def fit(self, X: Any, y: Any) -> Self:
+        return self._fit(self._columns(X, True), self._target(y, dtype=np.float64), "numbers")
+
+    def predict(self, X: Any) -> Array:
+        return self._outputs(X)[:, 0]

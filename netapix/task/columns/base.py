@@ -1,0 +1,41 @@
+"""What every kind of column does."""
+
+import abc
+import dataclasses
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from netapix.backends.types import Array
+
+if TYPE_CHECKING:
+    from netapix.formats.table import Parsed, Table
+
+
+@dataclass(frozen=True)
+class Column(abc.ABC):
+    name: str
+
+    kind: ClassVar[str]
+    key: ClassVar[str]  # of [config], which lists the columns of this kind
+
+    @classmethod
+    def of(cls, table: "Table", name: str, day_first: bool | None = None) -> "Column":
+        """With all that it must remember of this table to read any other alike."""
+        return cls(name)
+
+    @property
+    def width(self) -> int:
+        return 1
+
+    @abc.abstractmethod
+    def read(self, table: "Table") -> Array:
+        """[row] or [row, width], with NaN for a gap. Raises `DataError` for a cell that is neither."""
+
+    def stored(self) -> dict[str, Any]:
+        return {"kind": self.kind} | {name: value for name, value in dataclasses.asdict(self).items() if name != "name"}
+
+    def _checked(self, table: "Table", parsed: "Parsed", problem: str) -> Array:
+        if len(parsed.wrong):
+            more = f" (nor are {len(parsed.wrong) - 1:,} more)" if len(parsed.wrong) > 1 else ""
+            raise table.mistake(self.name, parsed.wrong[0], problem.format(more))
+        return parsed.values

@@ -1,0 +1,21 @@
+import numpy as np
+import pandas as pd
+from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from netapix.sklearn import Classifier, Regressor
+from tests.commands.test_mixed_tables import orders
+
+
+@parametrize_with_checks([Classifier(epochs=10, folds=1), Regressor(epochs=10, folds=1)])
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+def test_a_frame_of_words_and_gaps_in_a_pipeline_under_cross_validation():
+    x = pd.DataFrame(orders())
+    y = np.where(x.pop("fee") > 18, "dear", "cheap")
+    pipeline = make_pipeline(FunctionTransformer(), Classifier(epochs=15, folds=2))
+    assert cross_val_score(pipeline, x, y, cv=2).min() > 0.85
