@@ -24,7 +24,7 @@ lint: $(VENV)/has-lint
 	$(BIN)/mypy
 	$(BIN)/python -m tests.import_direction
 
-docs: $(VENV)/has-netapix
+docs: $(VENV)/has-test
 	$(BIN)/python -m docs.generate
 
 bench: $(VENV)/has-peers

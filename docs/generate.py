@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 import netapix as nx
+from netapix import sklearn
 from netapix.cli import main
 from netapix.model.settings import BlockKeys, CommonKeys, LossKeys, Settings, UseKeys
 from netapix.nn.layer import SECTIONS, Layer
@@ -177,7 +178,8 @@ def python_page():
             rows = [(call(title, kind), "")] if kind in (nx.Tensor, nx.optim.LBFGS) else []
             rows += [(call(name, own) if callable(own) else f"`{name}`", doc(own)) for name, own in members.items()]
             parts += [f"### {title}", doc(kind), OPERATORS.get(kind), table_of(rows)]
-    return parts
+    estimators = [(call(name, own), doc(own)) for name in sklearn.__all__ for own in [getattr(sklearn, name)]]
+    return [*parts, "## netapix.sklearn", doc(sklearn), table_of(estimators)]
 
 
 def table_of(rows):

@@ -230,6 +230,7 @@ def table():
         source.load(_task(source.known))
 
     texts = "a,b,y\n1,2.5,3\n4,5,6\n7,8,9\n", 'Title\n\na;b;y\n1,5;"2";cat\n1.000,25;3;dog\n'
+    texts += ('d,k,t,y\n2024-01-31,"a, b",yes,1\n13/02/2024,NA,,2\n,"a, b",no,?\n',)
     return (lambda chance: damaged_text_file(chance, chance.choice(texts))), read
 
 
