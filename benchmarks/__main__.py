@@ -3,13 +3,14 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import commands, steps
+from benchmarks import commands, quality, steps
 from netapix.machine import usable_cores
 
 PARTS = {
     "steps": steps.training, "threads": steps.threads, "inference": steps.inference, "eager": steps.eager,
     "memory": steps.memory, "steadiness": steps.steadiness, "gpu": steps.gpu,
     "start": commands.start, "data": commands.data, "ranks": commands.ranks,
+    "photos": quality.photos, "tables": quality.tables,
 }  # fmt: skip
 
 parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
@@ -19,6 +20,8 @@ parser.add_argument(
 )
 parser.add_argument("--threads", type=int, default=usable_cores())
 parser.add_argument("--rounds", type=int, default=7, help="turns for each contender")
+parser.add_argument("--data", action="append", default=[], help="for `photos` and `tables`; see benchmarks/quality.py")
+parser.add_argument("--seeds", type=int, default=3)
 parser.add_argument("--chart", type=Path, help="draw the ratios of `steps` here")
 options = parser.parse_args()
 for part in options.parts:

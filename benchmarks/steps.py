@@ -63,7 +63,6 @@ def threads(options):
     contenders = {
         "1 thread": ("netapix_train", {"threads": 1}),
         f"{options.threads} threads": ("netapix_train", same),
-        
     }
     # Cores that share a machine do not double its arithmetic either, so that is measured in the same race.
     peaks = {"one core": ("arithmetic_peak", {"threads": 1}), "all cores": ("arithmetic_peak", same)}

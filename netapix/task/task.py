@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,6 +71,10 @@ class Task(NamedTuple):
             from netapix.formats.tables import from_frame
 
             return self.table_input.read(from_frame(x))
+        if self.input.columns and isinstance(x, str | os.PathLike):
+            from netapix.formats.tables import Layout, read
+
+            return self.table_input.read(read(Path(x), Layout(expected=self.input.columns)))
         if is_picture(x):
             return self.image_input.pixels_of(x)
         if isinstance(x, list | tuple) and x and all(map(is_picture, x)):

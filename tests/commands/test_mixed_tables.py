@@ -61,7 +61,7 @@ def test_every_kind_is_learnt_and_anything_new_gets_an_answer(netapix, model):
 
 def test_an_ensemble_on_a_table_exports(netapix, model):
     onnxruntime = pytest.importorskip("onnxruntime")
-    netapix("export", "weights/best.npw", "-o", "m.onnx")
+    netapix("export", "weights/best.npw", "m.onnx")
     new, session = orders(9, seed=1), onnxruntime.InferenceSession("m.onnx")
     (found,) = session.run(None, {session.get_inputs()[0].name: np.float32(model.task.values_of(new))})
     np.testing.assert_allclose(found, model.predict(new), rtol=1e-3)
@@ -129,3 +129,16 @@ def test_calibration_undoes_a_wrong_temperature(sharpness):
     factor, loss = calibrated(claimed, truth, Ranks())
     assert factor == pytest.approx(1 / sharpness, rel=1e-3)
     assert loss == pytest.approx(-(truth * np.log(truth)).sum(axis=1).mean())
+
+
+@pytest.mark.parametrize("device", ["cpu", "reference", "gpu"])
+def test_what_the_table_layer_makes_of_a_row(request, device):
+    if device == "gpu":
+        request.getfixturevalue("gpu")
+    rows = np.float32([[0, 1], [1, 0], [4, 2], [np.nan, 1]])
+    config = write("net.npx", "[table]\nname=t\nbins=2\ncategories=3\n[scale]")
+    model = nx.train(config, (np.nan_to_num(rows), np.ones((4, 7))), epochs=1, eta=0, device=device)
+    found = model.network.predict(rows)
+    np.testing.assert_allclose(found[:, 0], [0, 1 / np.hypot(1, 1 / 3), 2.4, 0], atol=1e-6)
+    assert found[:, 4:].tolist() == np.eye(3)[[1, 0, 2, 1]].tolist()
+    assert found[[0, 2], 2:4].tolist() == [[-0.5, -0.5], [0.5, 0.5]]

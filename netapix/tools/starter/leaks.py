@@ -14,6 +14,7 @@ from netapix.task.columns.category import Category
 
 FEWEST, MOST = 50, 5000  # rows to judge by
 EXPLAINED = 0.98  # of the target's variance or, for classes, of the mistakes that a constant answer makes
+EXPLAINED_BY_A_TOTAL = 0.75
 MOST_COMBINED = 100  # columns
 
 
@@ -42,15 +43,28 @@ def warn_of_leaks(samples: Samples, columns: Sequence[Column], target: str) -> N
             for column, start in zip(columns, starts, strict=False)
             if not isinstance(column, Category)
         }
-        design = np.stack([*(values - values.mean() for values in numbers.values()), np.ones(len(y))], axis=1)
-        design /= np.maximum(design.std(axis=0), 1e-30) + (design.std(axis=0) == 0)
-        weights = np.linalg.lstsq(design, y)[0]
-        if np.mean((design @ weights - y) ** 2) < (1 - EXPLAINED) * y.var():
-            terms = [name for name, weight in zip(numbers, weights, strict=False) if abs(weight) > 0.1 * y.std()]
+        if terms := _terms_of_sum(numbers, y):
             notices.warn(
-                f"'{target}' is almost a sum of {listing(terms)}; if one of them is worked out from it, "
-                "leave that out with --ignore"
+                f"'{target}' is almost a sum of {listing(terms)}; "
+                "if one of them is worked out from it, leave that out with --ignore"
             )
+
+
+def _terms_of_sum(numbers: dict[str, Array], y: Array) -> list[str]:
+    """The columns that add up to the target: exactly, or but for a little, if one of them is a total that holds it."""
+    if len(numbers) < 2:
+        return []
+    design, centred = np.stack([values - values.mean() for values in numbers.values()], axis=1), y - y.mean()
+    spreads = np.maximum(design.std(axis=0), 1e-30)
+    weights = np.linalg.lstsq(design / spreads, centred)[0]
+    explained = 1 - np.mean((design / spreads @ weights - centred) ** 2) / y.var()
+    has_total = any(
+        0.6 < slope < 1.1 and spread > y.std() and np.mean(values >= y) > 0.99
+        for values, slope, spread in zip(numbers.values(), weights / spreads, spreads, strict=True)
+    )
+    if explained < (EXPLAINED_BY_A_TOTAL if has_total else EXPLAINED):
+        return []
+    return [name for name, weight in zip(numbers, weights, strict=True) if abs(weight) > 0.1 * y.std()]
 
 
 def _explained(x: Array, y: Array, is_category: bool, is_class: bool) -> float:
