@@ -16,6 +16,7 @@ test: $(VENV)/has-test
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
 # Also the tests that need PyTorch, ONNX Runtime, MPI and NVRTC, which `test` skips where they are missing.
+test-all: export NETAPIX_LONG = 1
 test-all: $(VENV)/has-peers $(VENV)/has-test-extras test
 
 lint: $(VENV)/has-lint

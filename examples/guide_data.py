@@ -1,12 +1,11 @@
-"""Makes the data of the guides in docs/, from real photographs and a real table that two packages ship.
+"""Makes the data of the denoising guide and of the example configs.
 
-    pip install scikit-image plotnine
+    pip install scikit-image
     python examples/guide_data.py
 
-The photographs are scikit-image's public-domain and CC0 samples. The table is ggplot2's `diamonds`.
+The photographs are scikit-image's public-domain and CC0 samples.
 """
 
-import csv
 from importlib.resources import files
 from pathlib import Path
 
@@ -32,17 +31,6 @@ def save(image, path):
     image.save(path)
 
 
-for folder, count in (("photos", 120), ("test-photos", 40)):
-    for label, name in {
-        "brick": "brick",
-        "grass": "grass",
-        "gravel": "gravel",
-        "cat": "chelsea",
-        "coffee": "coffee",
-    }.items():
-        for index, piece in enumerate(cuttings(f"{name}.png", count, (40, 110), folder != "photos")):
-            save(piece, f"{folder}/{label}/{index}.jpg")
-
 for prefix, count in (("", 100), ("test-", 20)):
     for name in ("astronaut.png", "chelsea.png", "coffee.png", "rocket.jpg"):
         for index, piece in enumerate(cuttings(name, count, (64, 65), bool(prefix))):
@@ -57,12 +45,5 @@ for label, place in enumerate(
     for index, (left, top) in enumerate(generator.integers(17, size=(30, 2))):
         pixels = np.asarray(place)[top : top + 64, left : left + 64] + generator.normal(0, 20, (64, 64, 3))
         save(Image.fromarray(pixels.clip(0, 255).astype(np.uint8)), f"places/{label}/{index}.jpg")
-
-# As a German spreadsheet exports it: a title, semicolons and decimal commas.
-header, *rows = csv.reader((files("plotnine") / "data/diamonds.csv").read_text().splitlines())
-generator.shuffle(rows)
-for name, part in {"diamonds": rows[5000:], "test-diamonds": rows[:5000], "new-diamonds": rows[:3]}.items():
-    lines = ["Diamond prices", "", *(";".join(row).replace(".", ",") for row in (header, *part))]
-    Path(f"{name}.csv").write_text("\n".join(lines) + "\n")
 
 Path("sine.csv").write_text("x,y\n" + "".join(f"{x:.6f},{np.sin(x):.6f}\n" for x in np.linspace(-6, 6, 1000)))

@@ -65,6 +65,7 @@ def check_every_tile_shape():
                 assert np.isnan(whole).sum() == 2 * kernel_cases.GUARD
 
 
+@pytest.mark.skipif(not os.environ.get("NETAPIX_LONG"), reason="compiles every kernel anew; set NETAPIX_LONG=1")
 @pytest.mark.parametrize(
     "processor",
     [*({"NETAPIX_SIMD": name} for name in target.SIMD), {"NUMBA_CPU_NAME": "generic"}]

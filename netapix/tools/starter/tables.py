@@ -1,4 +1,4 @@
-"""The recipe for a table: what each column is, and an ensemble of small networks."""
+"""The recipe for a table: what each column is, and then a network for them."""
 
 import contextlib
 import dataclasses
@@ -12,17 +12,16 @@ from netapix.data.source import Reading
 from netapix.data.tables import TableSource, open_table, with_targets
 from netapix.errors import DataError, counted, listing
 from netapix.formats import npx
-from netapix.formats.description import Description
 from netapix.formats.table import Table
 from netapix.model.config import checked_settings
-from netapix.model.settings import Settings
 from netapix.spec import Spec
 from netapix.task.columns.base import Column
 from netapix.task.columns.category import Category
 from netapix.task.table import KINDS, category_sizes, columns_of
 from netapix.task.task import Task
+from netapix.tools.starter.ensemble import ensemble
 from netapix.tools.starter.leaks import warn_of_leaks
-from netapix.tools.starter.recipe import Recipe, Wishes, batch_for
+from netapix.tools.starter.recipe import Recipe, Wishes
 
 MOST_NUMBERED_CLASSES = 10
 MOST_LISTED = 200  # columns that get a line each
@@ -67,10 +66,9 @@ def recipe(data: Any, wishes: Wishes) -> Recipe:
     _list_columns(table, columns, left_out)
     warn_of_leaks(samples, columns, targets[0])
 
-    categories = category_sizes(columns)
-
-    lines = [f"{name}={npx.quoted(str(value))}" for name, value in keys.items() if value is not None]
-    lines += _network(len(table), known.input_size - len(categories), sum(categories), known, settings)
+    lines = [f"{name}={npx.quoted(value)}" for name, value in keys.items()]
+    numbers = known.input_size - len(category_sizes(columns))
+    lines += ensemble(len(table), numbers, known.classes is not None, settings)
     outcome = (
         f"one of {len(known.classes)} classes ({listing(known.classes, 6)})" if known.classes else listing(targets)
     )
@@ -117,18 +115,3 @@ def _list_columns(table: Table, columns: tuple[Column, ...], left_out: dict[str,
         notices.note(f"  {name:<{width}}  {said.get(name, 'the target')}")
     if len(shown) < len(table.names):
         notices.note(f"  and {len(table.names) - len(shown):,} more, which the config lists")
-
-
-def _network(rows: int, numbers: int, one_hots: int, known: Description, settings: Settings) -> list[str]:
-    batch = batch_for(rows, 256)
-    return [
-        f"batch={batch}",
-        "epochs=10",
-        "learning=adamw",
-        "[table]",
-        "[connected]",
-        "output=64",
-        "activation=relu",
-        "[connected]",
-        "activation=" + ("softmax" if known.classes else "linear"),
-    ]

@@ -1,0 +1,40 @@
+"""The network for a table: binned numbers, a quickly learnt gain for each input, and an average over folds."""
+
+import math
+
+from netapix.model.settings import Settings
+from netapix.tools.starter.recipe import batch_for, section
+
+FEWEST_HELD_OUT = 20  # rows of a table; a smaller one is not validated
+MOST_FOLDED = 200_000  # rows; with more, one network does nearly as well in a fifth of the time
+FEWEST_UPDATES = 750
+MOST_BINS = 4000  # of all the numbers together
+
+
+def ensemble(rows: int, numbers: int, classify: bool, settings: Settings) -> list[str]:
+    """The config's lines, from the training keys on."""
+    large = rows > 10_000
+    batch = batch_for(rows, 128 if rows <= 30_000 else 256 if rows <= MOST_FOLDED else 512)
+    epochs = max(min(20, math.ceil(4_000_000 / rows)), math.ceil(FEWEST_UPDATES * batch / max(rows, batch)))
+    updates = epochs * math.ceil(rows / batch)
+    lines = [f"epochs={min(epochs, 150)}  # passes over the data", f"batch={batch}", *_validation(rows, settings)]
+    if classify and rows >= FEWEST_HELD_OUT:
+        lines += ["calibrate=1  # makes the probabilities as sure as the held-out rows bear out"]
+    lines += ["learning=adamw", "eta=0.01  # the peak learning rate", "schedule=cosine", "warmup=0.05"]
+    lines += [f"decay={min(0.6, 500 / updates):.1g}", "decay_biases=0", "average=0.98"]
+    # Bins let a network bend where a tree would split, but each needs rows to learn from.
+    bins = min(32, rows // 16, MOST_BINS // max(1, numbers))
+    lines += section("table  # scales and bins the numbers, flags gaps, and spreads out categories", f"bins={bins}")
+    lines += section("scale  # learns which inputs matter", "eta_factor=25")
+    for width in (192, 128, 64) if large else (128, 64, 64):
+        lines += section("connected", f"output={width}", "activation=relu")
+    return lines + section("connected", f"activation={'softmax' if classify else 'linear'}")
+
+
+def _validation(rows: int, settings: Settings) -> list[str]:
+    if rows < FEWEST_HELD_OUT:
+        return ["validation=0  # too few rows to hold any out"]
+    if settings.split_time or rows > MOST_FOLDED:
+        return ["validation=10%"]
+    folds = 8 if rows <= 5000 and not settings.split_group else 5
+    return [f"folds={folds}  # so many networks, each validated on other rows; the model is their average"]
