@@ -74,7 +74,7 @@ def from_text(path: Path, text: str, layout: Layout) -> Table:
         np.zeros(width, bool),
         [np.empty(0, np.int64)],
     )
-    count = 0
+    count, texts = 0, dict[int, list[pl.Series]]()
     for chunk in chunks:
         cells, own_lines = delimited.split(path, chunk, width, top)
         values = cells.cast(pl.Float64, strict=False).to_numpy().reshape(-1, width)
@@ -83,6 +83,10 @@ def from_text(path: Path, text: str, layout: Layout) -> Table:
         plain = {place: column for place, column in plain.items() if sound[place]}
         for place, column in plain.items():
             column[count : count + len(values)] = values[:, place]
+        if chunk is chunks[0]:  # what is text from the start is kept, which mostly saves a second pass
+            texts = {place: [] for place in range(width) if place not in plain}
+        for place, pieces in texts.items():
+            pieces.append(cells.gather_every(width, place))
         lines.append(own_lines)
         count += len(values)
     if count == 0:
@@ -99,12 +103,12 @@ def from_text(path: Path, text: str, layout: Layout) -> Table:
     place_of = dict(places)
 
     def fetch(wanted: list[str]) -> list[pl.Series]:
-        parts: list[list[pl.Series]] = [[] for _ in wanted]
-        for chunk in chunks:
-            cells, _ = delimited.split(path, chunk, width, top)
-            for own, name in zip(parts, wanted, strict=True):
-                own.append(cells.gather_every(width, place_of[name]))
-        return [pl.concat(own, rechunk=True) for own in parts]
+        if missing := {place_of[name]: list[pl.Series]() for name in wanted if place_of[name] not in texts}:
+            for chunk in chunks:
+                cells, _ = delimited.split(path, chunk, width, top)
+                for place, pieces in missing.items():
+                    pieces.append(cells.gather_every(width, place))
+        return [pl.concat(missing.get(place_of[name]) or texts.pop(place_of[name]), rechunk=True) for name in wanted]
 
     numbers = {name: plain[place][:count] for name, place in places if place in plain}
     return Table(path, list(place_of), np.concatenate(lines), numbers, fetch, separator)
