@@ -26,7 +26,7 @@ def guess_kind(table: Table, name: str) -> type[Column]:
     some = filled.gather_every(max(1, len(filled) // 1000))
     if len(some) == 0:
         return Number if column.n_unique() < 2 else Category
-    numeric = (cells.numbers(some, ".").is_not_null() | cells.numbers(some, ",").is_not_null()).sum() / len(some)
+    numeric = cells.census(some).numbers / len(some)
     if numeric == 1:
         return Number
     if (

@@ -1,7 +1,9 @@
 """What the text in a cell stands for. Polars does the parsing, a whole column at a time."""
 
+import itertools
 import re
 import string
+from typing import NamedTuple
 
 import polars as pl
 
@@ -35,16 +37,50 @@ def marks_of(cell: str) -> str:
     return "".join(mark for mark, style in _STYLES.items() if re.match(style, bare))
 
 
+# Each function is one query, since a wide table would otherwise spend its time starting them.
+_CELL = pl.first()
+
+
+def _evaluated(cells: pl.Series, expression: pl.Expr) -> pl.Series:
+    return cells.to_frame().select(expression).to_series()
+
+
+def _is_gap() -> pl.Expr:
+    return _CELL.str.to_lowercase().is_in(GAPS)
+
+
 def is_gap(cells: pl.Series) -> pl.Series:
-    return cells.str.to_lowercase().is_in(GAPS)
+    return _evaluated(cells, _is_gap())
+
+
+def _bare() -> pl.Expr:
+    return _CELL.str.replace_many(_TIDY).str.strip_suffix("%").str.strip_chars()
 
 
 def numbers(cells: pl.Series, mark: str) -> pl.Series:
     """Null where a cell is no number with this decimal mark."""
-    bare = cells.str.replace_many(_TIDY).str.strip_suffix("%").str.strip_chars()
-    digits = bare.str.replace_all(f"[{',' if mark == '.' else '.'} '’]", "").str.replace(",", ".", literal=True)
-    values = digits.cast(pl.Float64, strict=False) / (1 + 99 * cells.str.ends_with("%").cast(pl.Float64))
-    return values.set(~bare.str.contains(_STYLES[mark]), None)
+    digits = _bare().str.replace_all(f"[{',' if mark == '.' else '.'} '’]", "").str.replace(",", ".", literal=True)
+    values = digits.cast(pl.Float64, strict=False) / pl.when(_CELL.str.ends_with("%")).then(100).otherwise(1)
+    return _evaluated(cells, pl.when(_bare().str.contains(_STYLES[mark])).then(values))
+
+
+class Census(NamedTuple):
+    """How many cells are each."""
+
+    filled: int
+    numbers: int  # with either mark
+    only_with_point: int
+    only_with_comma: int
+
+
+def census(cells: pl.Series) -> Census:
+    if not cells.str.contains("[0-9]").any():
+        return Census(int((~is_gap(cells)).sum()), 0, 0, 0)
+    point, comma = (_bare().str.contains(_STYLES[mark]) for mark in ".,")
+    masks = ~_is_gap(), point | comma, point & ~comma, comma & ~point
+    return Census(
+        *cells.to_frame().select(**dict(zip(Census._fields, (mask.sum() for mask in masks), strict=True))).row(0)
+    )
 
 
 def booleans(cells: pl.Series) -> pl.Series:
@@ -69,12 +105,14 @@ def seconds(cells: pl.Series, day_first: bool) -> pl.Series:
         | (pl.int_range(len(text), eager=True) < 20)
     )
     samples = samples.filter(samples.str.contains(r"[0-9].*[-/. ].*[0-9]")).head(200)
-    for form in (day + time for day in (*_DAYS, *either_way) for time in _TIMES) if len(samples) else ():
-        if _parsed(samples, form).is_not_null().any():
-            result = result.zip_with(result.is_not_null(), _parsed(text, form))
-    return result
+    forms = [day + time for day in (*_DAYS, *either_way) for time in _TIMES]
+    if not len(samples):
+        return result
+    fits = samples.to_frame().select(_seconds(form).is_not_null().any().alias(form) for form in forms).row(0)
+    tried = [_seconds(form) for form in itertools.compress(forms, fits)]
+    return _evaluated(text, pl.coalesce(tried)) if tried else result
 
 
-def _parsed(text: pl.Series, form: str) -> pl.Series:
-    values = text.str.to_datetime(form, time_unit="ms", strict=False).cast(pl.Int64) / 1000
-    return values.set(((values < _EARLIEST) | (values > _LATEST)).fill_null(False), None)
+def _seconds(form: str) -> pl.Expr:
+    values = _CELL.str.to_datetime(form, time_unit="ms", strict=False).cast(pl.Int64) / 1000
+    return pl.when(values.is_between(_EARLIEST, _LATEST)).then(values)

@@ -110,11 +110,10 @@ class Table:
 
     @staticmethod
     def _marks(column: pl.Series) -> set[str]:
-        column = column.unique()
-        point, comma = (cells.numbers(column, mark).is_not_null() for mark in ".,")
-        if 2 * (point | comma).sum() < (~cells.is_gap(column)).sum():
+        found = cells.census(column.unique())
+        if 2 * found.numbers < found.filled:
             return set()
-        return {mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only.any()}
+        return {mark for mark, count in ((".", found.only_with_point), (",", found.only_with_comma)) if count}
 
     def _mark(self, name: str) -> str:
         """`1,234` can be read both ways. Its column decides, or else the table, the model or the separator."""
@@ -133,9 +132,8 @@ class Table:
 
     @staticmethod
     def _is_mostly_numbers(column: pl.Series) -> bool:
-        some = column.head(1000)
-        either = cells.numbers(some, ".").is_not_null() | cells.numbers(some, ",").is_not_null()
-        return bool(2 * either.sum() > (~cells.is_gap(some)).sum())
+        found = cells.census(column.head(1000))
+        return 2 * found.numbers > found.filled
 
     def is_numeric(self, name: str) -> bool:
         return self.is_plain(name) or self._is_mostly_numbers(self.text(name).filter(self.text(name) != ""))
