@@ -81,8 +81,12 @@ def export(model: Model, path: Path) -> None:
         ir_version=IR_VERSION,
         opset_imports=[onnx.helper.make_opsetid("", OPSET)],
     )
-    facts = {"classes": model.classes, "columns": model.columns, "resize": description.resize}
-    facts["kinds"] = description.kinds
+    facts = {
+        "classes": model.classes,
+        "columns": model.columns,
+        "resize": description.resize,
+        "kinds": description.kinds,
+    }
     # A byte of a folder's name that is no UTF-8 becomes the JSON escape that stands for it.
     texts = {
         name: json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace").decode()

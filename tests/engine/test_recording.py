@@ -81,7 +81,7 @@ def custom():
         return config("[config] batch=8 learning=adam eta=0.01 epochs=3 [connected] output=4 [custom]")
 
     yield make
-    del SECTIONS["custom"]
+    SECTIONS.pop("custom", None)
 
 
 def trained_both_ways(monkeypatch, *arguments, **settings):
