@@ -11,6 +11,7 @@ from netapix.data.samples import Samples
 from netapix.errors import listing
 from netapix.task.columns.base import Column
 from netapix.task.columns.category import Category
+from netapix.task.columns.number import Number
 
 FEWEST, MOST = 50, 5000  # rows to judge by
 EXPLAINED = 0.98  # of the target's variance or, for classes, of the mistakes that a constant answer makes
@@ -41,7 +42,7 @@ def warn_of_leaks(samples: Samples, columns: Sequence[Column], target: str) -> N
         numbers = {
             column.name: x[:, start]
             for column, start in zip(columns, starts, strict=False)
-            if not isinstance(column, Category)
+            if isinstance(column, Number)
         }
         if terms := _terms_of_sum(numbers, y):
             notices.warn(
