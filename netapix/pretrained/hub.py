@@ -66,10 +66,13 @@ class Files:
             return path if (path := self._folder / file).is_file() else None
         if (cached := self._cached(file)) is not None:
             return Path(cached) if isinstance(cached, str) else None
-        from huggingface_hub import errors, hf_hub_download
+        from huggingface_hub import errors, get_hf_file_metadata, hf_hub_download, hf_hub_url
 
         try:
             with _quiet():
+                # Without a network this fails at once, where a download would retry for half a minute.
+                with contextlib.suppress(errors.HfHubHTTPError):
+                    get_hf_file_metadata(hf_hub_url(self.name, file))
                 return Path(hf_hub_download(self.name, file))
         except errors.GatedRepoError:
             remedy = f"accept its terms at https://huggingface.co/{self.name}, and run `hf auth login`"

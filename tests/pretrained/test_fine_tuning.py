@@ -156,6 +156,8 @@ def test_each_way_to_fail_is_one_line_with_its_remedy(refusal, monkeypatch):
     Path("tiny/model.safetensors").rename("tiny/pytorch_model.bin")
     assert "a pickle is never read" in message("tiny")
     assert "damaged" in message(write("tiny/model.safetensors", "junk").parent)
+    assert "cannot be reached" in message("some/model")  # the tests are offline
+    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", lambda url: None)
     for kind, remedy in (
         (errors.GatedRepoError, "accept its terms"),
         (errors.RepositoryNotFoundError, "check the name"),
@@ -174,6 +176,8 @@ def test_the_licence_is_shown_when_a_model_is_first_fetched(netapix, monkeypatch
 
     write("tiny/README.md", "---\ntags: []\nlicense: cc-by-nc-4.0\n---")
     fetched = {}
+    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", lambda url: None)
+
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda name, file: fetched.get(file))
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda name, file: fetched.setdefault(file, f"tiny/{file}"))
     assert "licence is cc-by-nc-4.0" in netapix("import", "some/model", "a.npw").stderr

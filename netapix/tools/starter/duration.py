@@ -5,23 +5,24 @@ import time
 import numpy as np
 
 from netapix.errors import counted
+from netapix.machine import usable_cores
 from netapix.model.building import build
 from netapix.model.config import Config
 from netapix.pretrained.sources import open_backbone
 from netapix.tools.starter.recipe import Recipe
 
-SHARE_OF_BLAS = 0.7  # what a whole network reaches of one large product's speed
+SHARE_OF_BLAS = 0.7  # what a whole network reaches of a bare product's speed
 START_SECONDS = 3
 
 
 def operations_per_second() -> float:
-    """NumPy's, since our own kernels may not be compiled yet."""
-    square, best = np.ones((512, 512), np.float32), float("inf")
-    for _ in range(5):
+    """NumPy's, since our own kernels may not be compiled yet. Small products, on one core, time steadily."""
+    squares, best = np.ones((16, 64, 64), np.float32), float("inf")
+    for _ in range(20):
         started = time.perf_counter()
-        square @ square
+        squares @ squares
         best = min(best, time.perf_counter() - started)
-    return 2 * 512**3 / best
+    return usable_cores() * 2 * 16 * 64**3 / best
 
 
 def duration(config: Config, recipe: Recipe) -> str:
