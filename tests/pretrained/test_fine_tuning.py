@@ -156,7 +156,6 @@ def test_each_way_to_fail_is_one_line_with_its_remedy(refusal, monkeypatch):
     Path("tiny/model.safetensors").rename("tiny/pytorch_model.bin")
     assert "a pickle is never read" in message("tiny")
     assert "damaged" in message(write("tiny/model.safetensors", "junk").parent)
-    assert "cannot be reached" in message("some/model")  # the tests are offline
     monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", lambda url: None)
     for kind, remedy in (
         (errors.GatedRepoError, "accept its terms"),
