@@ -68,11 +68,8 @@ def why_useless(table: Table, name: str, kind: type[Column]) -> str | None:
     filled = column.filter(column != "")
     if kind is Category and len(filled) >= 10 and different > 0.5 * len(column):
         words = filled.head(1000).str.count_matches(" ", literal=True).sum() / len(filled.head(1000))
-        return (
-            "free text, which cannot be learnt from yet"
-            if words >= 2
-            else "an id"
-            if different > 0.9 * len(column)
-            else "nearly all different"
-        )
+        if words >= 2:
+            return "free text, which cannot be learnt from yet"
+        if filled.is_duplicated().sum() < 0.2 * len(filled):  # else it ties rows together, as a family's ticket does
+            return "an id" if different > 0.9 * len(column) else "nearly all different"
     return None

@@ -17,7 +17,10 @@ def ensemble(rows: int, numbers: int, classify: bool, settings: Settings) -> lis
     batch = batch_for(rows, 128 if rows <= 30_000 else 256 if rows <= MOST_FOLDED else 512)
     epochs = max(min(20, math.ceil(4_000_000 / rows)), math.ceil(FEWEST_UPDATES * batch / max(rows, batch)))
     updates = epochs * math.ceil(rows / batch)
-    lines = [f"epochs={min(epochs, 150)}  # passes over the data", f"batch={batch}", *_validation(rows, settings)]
+    epochs = min(epochs, 150)
+    lines = [f"epochs={epochs}  # passes over the data", f"batch={batch}", *_validation(rows, settings)]
+    if rows >= FEWEST_HELD_OUT:
+        lines += [f"patience={max(8, epochs // 4)}  # a noisy table is learnt in the first few epochs"]
     if classify and rows >= FEWEST_HELD_OUT:
         lines += ["calibrate=1  # makes the probabilities as sure as the held-out rows bear out"]
     lines += ["learning=adamw", "eta=0.01  # the peak learning rate", "schedule=cosine", "warmup=0.05"]
