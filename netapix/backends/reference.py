@@ -287,8 +287,8 @@ class Backend:
 
     @recordable
     def normalize_backward(
-        self, x: Array, mean: Array, variance: Array, gain: Array, bias: Array, epsilon: float, dy: Array, activation: str,
-        measured: bool, dx: Array | None, dgain: Array, dbias: Array,
+        self, x: Array, mean: Array, variance: Array, gain: Array, bias: Array, epsilon: float, dy: Array,
+        activation: str, measured: bool, dx: Array | None, dgain: Array, dbias: Array,
     ) -> None:  # fmt: skip
         """`measured` says that the mean and the variance are those of `x`, and so move with it."""
         inverse = 1 / np.sqrt(variance + epsilon)

@@ -78,9 +78,7 @@ def census(cells: pl.Series) -> Census:
         return Census(int((~is_gap(cells)).sum()), 0, 0, 0)
     point, comma = (_bare().str.contains(_STYLES[mark]) for mark in ".,")
     masks = ~_is_gap(), point | comma, point & ~comma, comma & ~point
-    return Census(
-        *cells.to_frame().select(**dict(zip(Census._fields, (mask.sum() for mask in masks), strict=True))).row(0)
-    )
+    return Census(*cells.to_frame().select(mask.sum().alias(str(place)) for place, mask in enumerate(masks)).row(0))
 
 
 def booleans(cells: pl.Series) -> pl.Series:

@@ -195,8 +195,8 @@ class CpuBackend(Backend):
         self.launch(plan, x, mean, variance, gain, bias, out)
 
     def normalize_backward(
-        self, x: Array, mean: Array, variance: Array, gain: Array, bias: Array, epsilon: float, dy: Array, activation: str,
-        measured: bool, dx: Array | None, dgain: Array, dbias: Array,
+        self, x: Array, mean: Array, variance: Array, gain: Array, bias: Array, epsilon: float, dy: Array,
+        activation: str, measured: bool, dx: Array | None, dgain: Array, dbias: Array,
     ) -> None:  # fmt: skip
         plan = normalization.plan_normalize_backward(
             self.threads, x.shape, epsilon, activation, measured, dx is not None

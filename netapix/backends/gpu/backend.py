@@ -255,8 +255,8 @@ class GpuBackend(Backend):
         )
 
     def normalize_backward(
-        self, x: Array, mean: Array, variance: Array, gain: Array, bias: Array, epsilon: float, dy: Array, activation: str,
-        measured: bool, dx: Array | None, dgain: Array, dbias: Array,
+        self, x: Array, mean: Array, variance: Array, gain: Array, bias: Array, epsilon: float, dy: Array,
+        activation: str, measured: bool, dx: Array | None, dgain: Array, dbias: Array,
     ) -> None:  # fmt: skip
         dz = self.empty(x.shape)
         kind = CODE[activation], UNARY[activation].saves == "input"
