@@ -14,7 +14,7 @@ from tests.support.processes import python
 def test_any_input_loads_or_gets_our_error(reader):
     count = 200 if reader == "csv" else 800  # a table takes far longer than the others
     code = f"from tests.stress.fuzzing import *; cap_resources(); print(fuzz('{reader}', {count}))"
-    outcomes = ast.literal_eval(python(code, OPENBLAS_NUM_THREADS=1).stdout)
+    outcomes = ast.literal_eval(python(code, OPENBLAS_NUM_THREADS=1, POLARS_MAX_THREADS=1).stdout)
     assert outcomes["loaded"] > 10
     assert outcomes["loaded"] + outcomes.get("refused", 0) == count
 
