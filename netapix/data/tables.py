@@ -27,10 +27,10 @@ from netapix.task.task import Task
 
 def open_table(data: Any, reading: Reading) -> Table:
     """A file or a frame, without any rows of totals."""
-    settings = reading.settings
-    expected = [name.strip() for name in (reading.target or "").split(",") if name.strip() and not reading.autoencoder]
     if isinstance(data, Table):
         return data
+    settings = reading.settings
+    expected = [name.strip() for name in (reading.target or "").split(",") if name.strip() and not reading.autoencoder]
     table = (
         tables.read(data, tables.Layout(settings.separator, settings.header, expected))
         if isinstance(data, Path)
@@ -120,10 +120,8 @@ class TableSource(Source):
             raise DataError(f"{self.name}: an auto-encoder needs a table without gaps")
         columns.sort(key=lambda column: list(KINDS).index(column.kind))
         decimal = table.decimal or (next(iter(table.proven_marks)) if len(table.proven_marks) == 1 else None)
-        spec, kinds = (
-            Spec.of(sum(column.width for column in columns)),
-            None if plain or reading.autoencoder else tuple(columns),
-        )
+        spec = Spec.of(sum(column.width for column in columns))
+        kinds = None if plain or reading.autoencoder else tuple(columns)
         return TableInput(spec, None, tuple(column.name for column in columns), kinds=kinds, decimal=decimal)
 
     def as_classes(self, binary: bool = False) -> Description:
@@ -147,10 +145,8 @@ class TableSource(Source):
         names, target = self.known.target_columns or (), task.target
         inputs = targets = task.table_input.read(self.table, self.known.columns)
         if len(names) == 1 and (isinstance(target, Classes) or self.known.classes):
-            labels, target = (
-                self.table.labels(names[0]),
-                target if isinstance(target, Classes) else Classes(target.spec),
-            )
+            labels = self.table.labels(names[0])
+            target = target if isinstance(target, Classes) else Classes(target.spec)
             target = target.replace(given_names=target.given_names or self.as_classes().classes, columns=names)
             found = labels.unique().sort()
             numbers = labels.replace_strict(found, target.numbers_of(found.to_list(), self.name).tolist())
