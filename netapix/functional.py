@@ -22,6 +22,7 @@ from netapix.autograd.activations import (
 from netapix.autograd.joins import add, concat, multiply, outer, take_slice
 from netapix.autograd.losses import (
     binary_cross_entropy,
+    dice,
     mae,
     mse,
     one_hot,
@@ -38,8 +39,9 @@ sigmoid = logistic
 
 __all__ = [
     "activate", "add", "attention", "avg_pool", "batch_norm", "binary_cross_entropy", "concat", "connected",
-    "connected_channels", "convolve", "dropout", "embedding", "gelu", "hardsigmoid", "hardswish", "layer_norm", "leaky",
-    "logistic", "mae", "max_pool", "maxout", "mse", "multiply", "normalize", "one_hot", "outer", "reconstruction",
+    "connected_channels", "convolve", "dice", "dropout", "embedding", "gelu", "hardsigmoid", "hardswish",
+    "layer_norm", "leaky", "logistic",
+    "mae", "max_pool", "maxout", "mse", "multiply", "normalize", "one_hot", "outer", "reconstruction",
     "relu", "relu6", "sigmoid", "silu", "softmax", "softmax_cross_entropy", "softplus", "sparsity", "take_slice",
     "tanh", "top_k", "upsample",
 ]  # fmt: skip

@@ -1,8 +1,9 @@
 """Notes and warnings for the user. They go to the `netapix` logger, which is silent until someone listens."""
 
+import contextlib
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -31,3 +32,14 @@ def note(text: str) -> None:
 
 def warn(text: str) -> None:
     listener(text, True) if listener else _logger().warning(text)
+
+
+@contextlib.contextmanager
+def muted() -> Iterator[None]:
+    """For work that repeats what has been said."""
+    global listener
+    before, listener = listener, lambda text, warning: None
+    try:
+        yield
+    finally:
+        listener = before

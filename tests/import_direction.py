@@ -20,6 +20,7 @@ HOMES = {
     "cupy": ["backends/gpu"], "PIL": ["formats"], "bs4": ["formats"], "pillow_heif": ["formats"],
     "safetensors": ["formats"], "platformdirs": ["machine"], "transformers": [], "polars": ["formats"],
     "fastexcel": ["formats"], "sklearn": ["sklearn"], "catboost": [], "lightgbm": [], "pandas": [],
+    "optuna": ["tools/tuning"], "starlette": ["tools/serving"], "uvicorn": ["tools/serving"], "jinja2": ["tools/pages"],
     "huggingface_hub": ["pretrained/hub"], "torch": [], "jax": [], "pickle": [],
 }  # fmt: skip
 

@@ -54,6 +54,19 @@ def mae(outputs: Operand, targets: Operand, *, weights: Operand | None = None) -
     return mean_loss(Loss("mae"), outputs, targets, weights)
 
 
+def dice(probabilities: Operand, targets: Operand, axis: int = -1) -> Tensor:
+    """1 - the mean over the classes of (2·Σ p·t + 1) / (Σ p + Σ t + 1). The classes lie along `axis`.
+
+    The sums run over the whole batch, so a rare class counts as much as a common one.
+    """
+    p = checked(probabilities, "the probabilities")
+    t, others = (
+        cast_like(p, targets, "the targets", p.shape),
+        tuple(own for own in range(p.ndim) if own != axis % p.ndim),
+    )
+    return 1 - ((2 * (p * t).sum(others) + 1) / (p.sum(others) + t.sum(others) + 1)).mean()
+
+
 def reconstruction(decoded: Operand, original: Operand, weight: float = 1.0) -> Tensor:
     """weight·½‖decoded - original‖²"""
     decoded = _rows(checked(decoded, "the decoded values"))

@@ -92,7 +92,9 @@ def _stretched(x: Tensor, axis: int, times: int) -> Tensor:
     length = x.shape[axis]
     places = ((np.arange(length * times) + 0.5) / times - 0.5).clip(0, length - 1)
     before, after = x.take(np.floor(places), axis), x.take(np.ceil(places), axis)
-    return before + (after - before) * (places % 1).reshape(-1, *[1] * (3 - axis))
+    shares = (places % 1).reshape(-1, *[1] * (3 - axis))
+    # Spelled out for each channel, the shares let the kernel sweep a whole row of pixels.
+    return before + (after - before) * (shares.repeat(x.shape[3], 1) if axis == 2 else shares)
 
 
 def _resample(x: Tensor, window: Window, scale: float, shape: Shape, shrink: bool) -> Tensor:

@@ -67,13 +67,14 @@ def by_group(values: Array, groups: int) -> Array:
     return values.reshape(-1, groups, values.shape[-1] // groups).swapaxes(0, 1)
 
 
-def warped(image: Array, augmentation: Array) -> Array:
-    """Bilinear, with zeros beyond the outer pixels' edges."""
+def warped(image: Array, augmentation: Array, nearest: bool) -> Array:
+    """Bilinear or from the nearest pixel, with zeros beyond the outer pixels' edges."""
     size = np.reshape(image.shape[:2], (2, 1, 1))
     matrix = augmentation[SOURCE].reshape(2, 3, 1, 1)
     rows, columns = np.indices(image.shape[:2]).astype(image.dtype)
     places = matrix[:, 0] * rows + matrix[:, 1] * columns + matrix[:, 2]
     inside, places = ((places >= -0.5) & (places <= size - 0.5)).all(axis=0), places.clip(0, size - 1)
+    places = np.rint(places) if nearest else places
     top, left = before = places.astype(int)
     (bottom, right), (down, across) = np.minimum(before + 1, size - 1), (places - before)[..., None]
     upper = image[top, left] + across * (image[top, right] - image[top, left])

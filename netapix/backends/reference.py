@@ -133,10 +133,10 @@ class Backend:
         out[...] = samples[rows] / np.float32(255) if samples.dtype == np.uint8 else samples[rows]
 
     @recordable
-    def augment(self, x: Array, augmentations: Array, recolour: bool, out: Array) -> None:
-        """Change each image as its row says. Without `recolour`, it is only moved."""
+    def augment(self, x: Array, augmentations: Array, recolour: bool, nearest: bool, out: Array) -> None:
+        """Change each image as its row says. Without `recolour`, it is only moved. `nearest` blends no pixels."""
         for image, augmentation, result in zip(x, augmentations, out, strict=True):
-            result[...] = formulas.warped(image, augmentation)
+            result[...] = formulas.warped(image, augmentation, nearest)
             if recolour:
                 result[...] = formulas.recoloured(result, augmentation)
 

@@ -74,6 +74,7 @@ class Loss(NamedTuple):
     kind: str
     smoothing: float = 0.0
     cap: float = float("inf")
+    dice: float = 0.0  # the weight of the Dice loss beside it, which is no kernel's affair
 
     def terms(self, size: int) -> tuple[float, float, float]:
         """For rows of `size`: what smoothing keeps of a target, what it adds, and the factor on a row's sum."""

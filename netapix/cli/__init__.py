@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from netapix import __version__, notices
-from netapix.cli import answers, convert, reports, setup, train
+from netapix.cli import answers, convert, improving, judging, reports, serve, setup, train
 from netapix.cli.options import example
 from netapix.cli.output import complain, tell
 from netapix.cli.process import own_process
@@ -50,7 +50,8 @@ def main(context: click.Context) -> None:
 
 
 for _command in (
-    setup.demo, setup.init, train.train, answers.run, answers.evaluate, answers.accuracy, reports.inspect,
-    reports.plot_loss, convert.convert, setup.dataset, reports.export, reports.import_model,
+    setup.demo, setup.init, train.train, answers.run, judging.evaluate, improving.compare, improving.tune, serve.serve,
+    judging.accuracy, reports.inspect, reports.plot_loss, convert.convert, setup.dataset, reports.export,
+    reports.import_model,
 ):  # fmt: skip
     main.add_command(_command)

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from netapix import limits
+from netapix.machine import usable_cores
 
 # A missing file is bad input, with exit code 1, so click is not asked to check for it.
 PATH = click.Path(path_type=Path, readable=False)
@@ -14,7 +15,10 @@ DEVICES = click.Choice(["cpu", "gpu", "reference"])
 
 device = click.option("--device", type=DEVICES, default="cpu", help="Where to compute. `reference` is plain NumPy.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-skip_bad = click.option("--skip-bad", is_flag=True, help="Skip and count images that cannot be read.")
+skip_bad = click.option("--skip-bad", is_flag=True, help="Skip and count inputs that cannot be read.")
+threads = click.option(
+    "--threads", type=click.IntRange(0), default=0, metavar="N", help="CPU threads. By default, one for each core."
+)
 ignore = click.option("--ignore", metavar="COLUMNS", help="Table columns to leave out, with commas.")
 
 
@@ -35,12 +39,25 @@ def example(*commands: str) -> str:
     return "\b\nExample:\n" + "\n".join(f"  netapix {command}" for command in commands)
 
 
-def _overrides(context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
-    if wrong := [pair for pair in pairs if "=" not in pair]:
+def pairs(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    if wrong := [pair for pair in given if "=" not in pair]:
         raise click.BadParameter(f"'{wrong[0]}' is not KEY=VALUE")
-    return {key.strip().lower(): value.strip() for key, _, value in (pair.partition("=") for pair in pairs)}
+    return {
+        key.strip() if "." in key else key.strip().lower(): value.strip()
+        for key, _, value in (pair.partition("=") for pair in given)
+    }
 
 
 overrides = click.option(
-    "--set", "overrides", metavar="KEY=VALUE", multiple=True, callback=_overrides, help="Override a [config] key."
+    "--set",
+    "overrides",
+    metavar="[LAYER.]KEY=VALUE",
+    multiple=True,
+    callback=pairs,
+    help="Override a key of [config], or of a layer: by its name, its type, or its type and number, "
+    "as in connected2.output=64.",
 )
+
+
+def thread_count(asked: int) -> int | None:
+    return min(asked, usable_cores()) or None

@@ -72,19 +72,31 @@ def demo(context: click.Context, folder: Path) -> None:
 @click.option(
     "-o", "--out", type=PATH, default="net.npx", show_default=True, metavar="CONFIG", help="The config to write."
 )
-@click.option("--target", metavar="COLUMN", help="A table's column to predict, or `input` for an auto-encoder.")
+@click.option(
+    "--target",
+    metavar="COLUMNS",
+    help="The columns to predict, with commas; the second of two folders; or `input` for an auto-encoder.",
+)
 @options.ignore
 @click.option("--force", is_flag=True, help="Replace CONFIG if it exists.")
-@click.option("--task", type=click.Choice(["classes", "numbers"]), help="What the target is, in place of the guess.")
 @click.option(
-    "--start", metavar="MODEL", help="The pretrained model to start from. By default DINOv2-small, for photos."
+    "--task",
+    type=click.Choice(["classes", "labels", "numbers", "masks", "images"]),
+    help="What the target is, in place of the guess.",
+)
+@click.option(
+    "--start",
+    metavar="MODEL",
+    help="The pretrained model to start from. By default DINOv2-small, or ResNet18 for masks.",
 )
 @click.option("--scratch", is_flag=True, help="Start from nothing, and download nothing.")
 @click.option("--size", type=options.Size(), help="The size that images are brought to.")
 @options.overrides
+@options.skip_bad
 def init(
     data: Path, out: Path, target: str | None, ignore: str | None, force: bool,
     task: str | None, start: str | None, scratch: bool, size: tuple[int, int] | None, overrides: dict[str, str],
+    skip_bad: bool,
 ) -> None:  # fmt: skip
     """Write a config that suits DATA, and say what was decided."""
     from netapix.formats import files
@@ -93,11 +105,14 @@ def init(
 
     if start and scratch:
         raise click.UsageError("give --start or --scratch, not both")
-    text, duration = starter_config(data, Wishes(target, ignore, task, start, scratch, size, overrides))
+    text, duration = starter_config(
+        data, Wishes(target, ignore, task, start, scratch, size, overrides, skip_bad=skip_bad)
+    )
     if out.exists() and not force and out.read_bytes() != text.encode():
         raise DataError(f"{out}: this file exists; choose another with -o, or replace it with --force")
     files.write_whole(out, text.encode())
-    say(printable(f"Wrote {out}. To train it, in {duration}: {shlex.join(['netapix', 'train', str(out), str(data)])}"))
+    command = ["netapix", "train", str(out), str(data), *(["--skip-bad"] if skip_bad else [])]
+    say(printable(f"Wrote {out}. To train it, in {duration}: {shlex.join(command)}"))
 
 
 @click.command(epilog=example("dataset fashion-mnist -o fashion/"))

@@ -1,15 +1,21 @@
 """Reading many images: their common shape, and what to do about those that cannot be read."""
 
+import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
+
 from netapix import notices
-from netapix.data.streams import in_parallel
+from netapix.backends.types import Array, Shape
+from netapix.data.streams import in_parallel, spill
 from netapix.errors import DataError, counted, listing
 from netapix.formats import files, images
 from netapix.formats.files import Listing
 from netapix.formats.images import BadImageError
+from netapix.formats.raw import as_floats
 
 R = TypeVar("R")
 MOST_LISTED = 20
@@ -72,3 +78,45 @@ def outlines(found: Listing, most: int | None = None) -> dict[images.Outline, li
     if not shapes:
         list(each_image(lambda index: images.outline(found.root / names[index]), len(names), "Measuring images", False))
     return shapes
+
+
+@dataclass
+class Pixels:
+    """Images of any sizes, back to back in a mapped file."""
+
+    values: Array
+    shapes: list[Shape]
+
+    def rows(self) -> Array:
+        """[sample, value], if they have one size."""
+        return self.values.reshape(len(self.shapes), -1)
+
+    def images(self) -> list[Array]:
+        pieces = np.split(self.values, np.cumsum([math.prod(shape) for shape in self.shapes]))
+        return [piece.reshape(shape) for piece, shape in zip(pieces, self.shapes, strict=False)]
+
+
+class _DeepImageError(Exception):
+    """Bytes will not do."""
+
+
+def read_all(read: Callable[[int], Array], count: int, doing: str, skip_bad: bool) -> tuple[Pixels, list[int]]:
+    """As bytes or, if any image is deep, all as floats; and the indices of those that were kept."""
+
+    def attempt(deep: bool) -> tuple[Pixels, list[int]]:
+        kept, shapes, known = [], [], dict[Shape, Shape]()
+
+        def each() -> Iterator[Array]:
+            for index, pixels in each_image(read, count, doing, skip_bad):
+                if not deep and pixels.dtype != np.uint8:
+                    raise _DeepImageError
+                kept.append(index)
+                shapes.append(known.setdefault(pixels.shape, pixels.shape))
+                yield as_floats(pixels) if deep else pixels
+
+        return Pixels(spill(each(), 1, np.float32 if deep else np.uint8).reshape(-1), shapes), kept
+
+    try:
+        return attempt(deep=False)
+    except _DeepImageError:
+        return attempt(deep=True)

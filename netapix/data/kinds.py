@@ -1,6 +1,7 @@
 """Tells what kind of column some cells make, and which columns are no use as inputs."""
 
 import re
+from collections.abc import Collection
 
 import numpy as np
 
@@ -73,3 +74,16 @@ def why_useless(table: Table, name: str, kind: type[Column]) -> str | None:
         if filled.is_duplicated().sum() < 0.2 * len(filled):  # else it ties rows together, as a family's ticket does
             return "an id" if different > 0.9 * len(column) else "nearly all different"
     return None
+
+
+def id_columns(table: Table, used: Collection[str]) -> list[str]:
+    """Of the columns that a model has no use for, those that name the rows."""
+    known = {"".join(name.casefold().split()) for name in used}
+
+    def names_rows(name: str) -> bool:
+        column = table.text(name)
+        is_measure = table.is_plain(name) and (np.nan_to_num(table.numbers(name).values) % 1).any()
+        return column.n_unique() == len(column) and not is_measure and (column.str.len_chars() < 100).all()
+
+    others = [name for name in table.names if "".join(name.casefold().split()) not in known]
+    return [name for name in others if _ID_NAME.search(name) or names_rows(name)]

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from netapix import limits
+from netapix.data.pairing import IMAGES, MASKS, role_of
 from netapix.errors import DataError, listing
 from netapix.formats import files
 from netapix.formats.files import Listing
@@ -16,8 +17,6 @@ _PARTS = {
     "validation": ("val", "valid", "validation", "validate", "dev"),
     "test": ("test", "testing", "tst", "eval", "evaluation", "holdout"),
 }
-_IMAGES = {"image", "images", "img", "imgs", "jpegimages"}
-_MASKS = {"mask", "masks", "label", "labels", "annotation", "annotations", "gt", "groundtruth", "segmentationclass"}
 _OUR_SUFFIXES = {".npo", ".npi", ".npt", ".npw"}
 
 
@@ -63,6 +62,12 @@ def parts_of(folder: Path, classes: Collection[str] = ()) -> Parts | None:
         return None
     folder = unwrapped(folder, classes)
     inner = [path for path in _subfolders(folder) if path.name not in classes]
+    roles = [role_of(path.name) for path in inner]
+    if any(role in MASKS for role, _ in roles) and (
+        pictures := [path for path, (role, _) in zip(inner, roles, strict=True) if role in IMAGES]
+    ):
+        # Each part is named by its images, as images/train or train_images, and its masks are found from there.
+        inner = pictures if len(pictures) > 1 else _subfolders(pictures[0])
     found = {part: [path for path in inner if _words(path.name) & set(words)] for part, words in _PARTS.items()}
     named = {path for paths in found.values() for path in paths}
     others_are_classes = any(_holds_samples(path) for path in set(inner) - named) and any(map(_holds_samples, named))
@@ -111,13 +116,10 @@ def _is_ours(folder: Path, avoid: Path | None) -> bool:
 def _refuse_masks(found: Listing) -> None:
     """A folder called images beside one called masks, at any depth. `with_mask` is a class."""
     folders = {name.rpartition("/")[0] for name in found.names}
-    steps = {
-        folder: {re.sub(r"[^a-z]|train|test|val", "", step.lower()) for step in folder.split("/")} for folder in folders
-    }
-    pictures, masks = (sorted(folder for folder in folders if steps[folder] & words) for words in (_IMAGES, _MASKS))
+    steps = {folder: {role_of(step)[0] for step in folder.split("/")} for folder in folders}
+    pictures, masks = (sorted(folder for folder in folders if steps[folder] & words) for words in (IMAGES, MASKS))
     if masks and (pictures := [folder for folder in pictures if folder not in masks]):
-        pair = f"{found.root / pictures[0]} {found.root / masks[0]}"
         raise DataError(
             f"{found.root}: {pictures[0]} and {masks[0]} hold images and their masks, not classes; "
-            f"to learn one from the other, pair them: netapix convert jpg-to-npt {pair} -o pairs.npt"
+            f"to learn one from the other: netapix init {(found.root / pictures[0]).parent}"
         )

@@ -1,81 +1,83 @@
-"""A folder of class folders or, for an auto-encoder, of any images."""
+"""Image files as inputs; and a folder of class folders or, for an auto-encoder, of any images."""
 
-from collections.abc import Iterator
+import statistics
 from pathlib import Path
 
 import numpy as np
 
 from netapix import notices
-from netapix.backends.types import Array
+from netapix.backends.types import Array, Shape
 from netapix.data import decoding, layouts
 from netapix.data.samples import Samples
 from netapix.data.source import Reading, Source
-from netapix.data.streams import spill
 from netapix.formats.description import Description
-from netapix.formats.raw import as_floats
+from netapix.formats.files import Listing
+from netapix.spec import Spec
 from netapix.task.classes import Classes
-from netapix.task.image import FULL_RANGE
+from netapix.task.image import FULL_RANGE, ImageInput
 from netapix.task.task import Task
 
 NOTABLE_CROP = 0.4  # of an image, cut away; ordinary photos lose a quarter or a third to a square
 
 
-class _DeepImageError(Exception):
-    """Bytes will not do."""
+class Photos:
+    """Some image files, with what the headers of an even sample of them say."""
+
+    def __init__(self, found: Listing, source: str, skip_bad: bool) -> None:
+        self.files, self._source, self._skip_bad = found, source, skip_bad
+        self.outlines = [own for own, names in decoding.outlines(found, most=200).items() for _ in names]
+        height, width = (statistics.median_low(outline[axis] for outline in self.outlines) for axis in (0, 1))
+        self.usual = Spec.of(height, width, max(outline.channels for outline in self.outlines))
+
+    @property
+    def shape(self) -> Shape | None:
+        """If they all have one."""
+        return self.usual.shape if len({outline[:2] for outline in self.outlines}) == 1 else None
+
+    def cropped_share(self, height: int, width: int, share_of_images: float = 0.5) -> float:
+        """The most that a crop to this aspect cuts away from such a share of the images."""
+        ratios = [(own.width / own.height) / (width / height) for own in self.outlines]
+        return float(np.quantile([1 - min(ratio, 1 / ratio) for ratio in ratios], share_of_images))
+
+    def read(self, reader: ImageInput) -> tuple[decoding.Pixels, list[int]]:
+        """The pixels, and the indices of the files that they are from."""
+        (root, names), spec = self.files, reader.spec
+        if (
+            spec.is_image
+            and reader.resize in (None, "crop")
+            and (lost := self.cropped_share(*spec.shape[:2])) > NOTABLE_CROP
+        ):
+            notices.warn(
+                f"{self._source}: cropping to {spec.shape[1]}x{spec.shape[0]} cuts away {lost:.0%} of a typical image; "
+                "resize=pad or resize=stretch in [config] keeps its edges"
+            )
+        return decoding.read_all(
+            lambda index: reader.read(root / names[index]), len(names), "Reading images", self._skip_bad
+        )
+
+    def samples(self, source: Source, task: Task, targets: Array | None) -> tuple[Samples, Array]:
+        """With a row of `targets` for each file, or else as their own; and the index of each one's file."""
+        pixels, kept = self.read(task.image_input)
+        if pixels.values.dtype != np.uint8:
+            source.known = source.known.replace(levels=FULL_RANGE)
+        inputs, (root, names) = pixels.rows(), self.files
+        samples = Samples.checked(source.name, inputs, inputs if targets is None else targets[kept])
+        places = np.array(kept)
+        samples.name_of = lambda row: str(root / names[places[row]])
+        return samples, places
 
 
 class ImageSource(Source):
     def __init__(self, path: Path, reading: Reading) -> None:
-        self.name, self._skip_bad = str(path), reading.skip_bad
+        self.name = str(path)
         root = path if reading.autoencoder else layouts.unwrapped(path, reading.classes)
-        self.files = decoding.find_images(root, what=".npt files or images")
-        classes, self.labels = (None, []) if reading.autoencoder else layouts.class_folders(self.files)
-        self.outlines = decoding.outlines(self.files, most=200)
-        sizes, channels = {outline[:2] for outline in self.outlines}, max(outline.channels for outline in self.outlines)
-        shape = (*sizes.pop(), channels) if len(sizes) == 1 else None
-        self.known = Description(shape, (len(classes),) if classes else shape, classes, "crop")
+        found = decoding.find_images(root, what=".npt files or images")
+        classes, self._labels = (None, []) if reading.autoencoder else layouts.class_folders(found)
+        self.photos = Photos(found, self.name, reading.skip_bad)
+        self.known = Description(self.photos.shape, (len(classes),) if classes else self.photos.shape, classes, "crop")
 
     def load(self, task: Task) -> Samples:
-        numbers = None
-        if self.known.classes:
-            target = task.target if isinstance(task.target, Classes) else Classes(task.target.spec)
-            numbers = target.numbers_of(self.known.classes, self.name)
-        self._note_cropping(task)
-        try:
-            pixels, kept = self._read(task, deep=False)
-        except _DeepImageError:
-            pixels, kept = self._read(task, deep=True)
-            self.known = self.known.replace(levels=FULL_RANGE)
-        return Samples.checked(self.name, pixels, pixels if numbers is None else numbers[self.labels][kept, None])
-
-    def cropped_share(self, height: int, width: int, share_of_images: float = 0.5) -> float:
-        """The most that a crop to this aspect cuts away from such a share of the images."""
-        ratios = [(own.width / own.height) / (width / height) for own, names in self.outlines.items() for _ in names]
-        return float(np.quantile([1 - min(ratio, 1 / ratio) for ratio in ratios], share_of_images))
-
-    def _note_cropping(self, task: Task) -> None:
-        spec = task.input.spec
-        if (
-            spec.is_image
-            and task.image_input.resize in (None, "crop")
-            and (lost := self.cropped_share(*spec.shape[:2])) > NOTABLE_CROP
-        ):
-            notices.warn(
-                f"{self.name}: cropping to {spec.shape[1]}x{spec.shape[0]} cuts away {lost:.0%} of a typical image; "
-                "resize=pad or resize=stretch in [config] keeps its edges"
-            )
-
-    def _read(self, task: Task, deep: bool) -> tuple[Array, list[int]]:
-        (root, names), reader, kept = self.files, task.image_input, []
-
-        def rows() -> Iterator[Array]:
-            images = decoding.each_image(
-                lambda index: reader.read(root / names[index]), len(names), "Reading images", self._skip_bad
-            )
-            for index, pixels in images:
-                if not deep and pixels.dtype != np.uint8:
-                    raise _DeepImageError
-                kept.append(index)
-                yield as_floats(pixels) if deep else pixels
-
-        return spill(rows(), task.input.spec.size, np.float32 if deep else np.uint8), kept
+        if not self.known.classes:
+            return self.photos.samples(self, task, None)[0]
+        target = task.target if isinstance(task.target, Classes) else Classes(task.target.spec)
+        return self.photos.samples(self, task, target.numbers_of(self.known.classes, self.name)[self._labels, None])[0]

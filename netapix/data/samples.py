@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from netapix.backends.types import Array
+from netapix.data.crops import Crops
 from netapix.data.streams import progress, spill
 from netapix.errors import DataError
 from netapix.formats.mapping import MappedFile
@@ -33,7 +34,9 @@ class Samples:
     fingerprint: int
     target_range: tuple[float, float]
     file: MappedFile | None = None  # that the rows lie in
-    split_keys: Array | None = None  # each sample's group or time
+    groups: Array | None = None  # those of one group are held out together
+    times: Array | None = None  # the latest samples are the ones held out
+    name_of: Callable[[int], str] | None = None  # a sample's file or line
 
     @staticmethod
     def checked(
@@ -60,10 +63,19 @@ class Samples:
                 fingerprint = zlib.crc32(t.data, zlib.crc32(x.data, fingerprint))
                 advance(len(x))
         target_range = (float(min(ends)), float(max(ends))) if targets.dtype.kind == "f" else (0.0, 1.0)
-        return Samples(source, inputs, targets, labels if could_be_classes else None, fingerprint, target_range)
+        samples = Samples(source, inputs, targets, labels if could_be_classes else None, fingerprint, target_range)
+        samples.name_of = (lambda row: f"{source}/{names[row]}") if names else None
+        return samples
 
     def __len__(self) -> int:
         return len(self.inputs)
+
+    def named(self, names: Sequence[str]) -> Samples:
+        self.name_of = names.__getitem__
+        return self
+
+    def name(self, row: int) -> str:
+        return self.name_of(row) if self.name_of else f"{self.source}:{row}"
 
     def encoded(self, task: Task) -> Samples:
         """In the network's units."""
@@ -71,6 +83,8 @@ class Samples:
         def encode(values: Array, side: Side) -> Array:
             if side.scaling is None and values.dtype != np.float64:
                 return values
+            if isinstance(values, Crops):
+                return dataclasses.replace(values, encode=side.encode)
             return spill((side.encode(as_floats(values[block])) for block in blocks(*values.shape)), side.spec.size)
 
         return dataclasses.replace(

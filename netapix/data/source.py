@@ -1,6 +1,7 @@
 """What every form of DATA does. It first tells what it knows, so that a network can be sized, and is then loaded."""
 
 import abc
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from netapix.data.samples import Samples
@@ -20,6 +21,9 @@ class Reading:
     settings: Settings = field(default_factory=Settings)  # for the keys about tables
     task: Task | None = None  # whose columns are to be read, in place of those that the table suggests
 
+    binary: bool = False  # the network ends in independent probabilities
+    convolutional: bool = False  # it has no layer that could turn an image into a class
+
     @property
     def autoencoder(self) -> bool:
         return self.target == "input"
@@ -37,3 +41,7 @@ class Source(abc.ABC):
     @abc.abstractmethod
     def load(self, task: Task) -> Samples:
         """The samples in a task's shapes, classes and columns, and in the user's units."""
+
+    def cells(self, row: int, names: Sequence[str]) -> dict[str, str]:
+        """Of a table, as they were written."""
+        return {}

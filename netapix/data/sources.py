@@ -7,13 +7,15 @@ from typing import Any, TypeAlias
 from numpy.typing import ArrayLike
 
 from netapix import notices
-from netapix.data import layouts
+from netapix.data import layouts, pairing
 from netapix.data.arrays import ArraySource
 from netapix.data.packed import NptSource
 from netapix.data.source import Reading, Source
 from netapix.errors import DataError
 from netapix.formats import files
 from netapix.formats.frames import is_frame
+from netapix.task.image import ImageInput
+from netapix.task.mask import Mask
 
 Data: TypeAlias = str | os.PathLike[str] | tuple[ArrayLike, ArrayLike] | Any  # or a frame
 
@@ -45,31 +47,50 @@ def evaluation_part(data: Path, classes: tuple[str, ...] = ()) -> Path:
     return chosen
 
 
+def _open_table(data: Any, reading: Reading) -> Source:
+    from netapix.data import listed, rows, tables
+
+    table, settings, task = rows.open_table(data, reading), reading.settings, reading.task
+    column = task.image_input.column if task else settings.images
+    pixels = task.input.spec.size if task and isinstance(task.input, ImageInput) else settings.width * settings.height
+    if not column and pixels > len(table.names):  # so its cells cannot be the pixels
+        column = listed.image_column(table, table.names)
+    return listed.ListedSource(table, column, reading) if column else tables.TableSource(table, reading)
+
+
+def _open_folder(path: Path, reading: Reading) -> Source:
+    if names := [entry.name for entry in files.visible(path) if files.suffix(entry.name) == ".npt"]:
+        return NptSource(path, sorted(names, key=files.natural), reading)
+    root, kind = layouts.unwrapped(path, reading.classes), reading.settings.task
+    if task := reading.task:
+        kind = "masks" if isinstance(task.target, Mask) else "images" if task.target.spec.is_image else "classes"
+    elif kind is None and reading.convolutional and pairing.suggests_images(root):
+        kind = "images"
+    if pairs := pairing.find_pairs(root, reading.target, kind):
+        from netapix.data.pairs import PairSource
+
+        return PairSource(path, pairs, reading)
+    from netapix.data.photos import ImageSource
+
+    return ImageSource(path, reading)
+
+
 def open_source(data: Data, reading: Reading) -> Source:
     if is_frame(data):
-        from netapix.data.tables import TableSource
-
-        return TableSource(data, reading)
+        return _open_table(data, reading)
     if isinstance(data, tuple | list):
         return ArraySource(*data, reading=reading)
     if not isinstance(data, str | os.PathLike):
         raise DataError(f"data must be a path, a DataFrame or a pair of arrays (x, y), not {type(data).__name__}")
     path = Path(data)
     if path.is_dir():
-        names = [entry.name for entry in files.visible(path) if files.suffix(entry.name) == ".npt"]
-        if names:
-            return NptSource(path, sorted(names, key=files.natural), reading)
-        from netapix.data.photos import ImageSource
-
-        return ImageSource(path, reading)
+        return _open_folder(path, reading)
     path.stat()
     if is_table(path):
-        from netapix.data.tables import TableSource
-
-        return TableSource(path, reading)
+        return _open_table(path, reading)
     if files.suffix(path.name) != ".npt":
         raise DataError(
-            f"{path}: data is an .npt file, a folder of them, a folder of class folders, or a table saved as .csv, "
+            f"{path}: data is an .npt file, a folder of them, a folder of images, or a table saved as .csv, "
             ".parquet or .xlsx"
         )
     return NptSource(path, None, reading)

@@ -15,7 +15,7 @@ from netapix import limits
 from netapix.errors import DataError
 from netapix.formats.text import read_text
 
-RESIZE_RULES = ("crop", "pad", "stretch")
+RESIZE_RULES = ("crop", "pad", "stretch", "tiles")
 
 
 class Scaling(NamedTuple):
@@ -50,6 +50,12 @@ class Description:
     logits: bool | None = None  # a classifier's outputs come before their softmax
     kinds: tuple[dict[str, Any], ...] | None = None  # of the `columns`, each with what it keeps; else all are numbers
     decimal: str | None = None  # the mark that the table's numbers had
+    shrink: int | None = None  # how many times smaller an image is made before it is cut into tiles
+    image_column: str | None = None  # of a table, which names the images
+    labels: tuple[str, ...] | None = None  # of which a sample may have several
+    label_separator: str | None = None  # between them, where one cell lists them
+    mask: dict[str, Any] | None = None  # which pixel values stand for which class
+    series: dict[str, Any] | None = None  # how rows become windows
 
     @property
     def input_size(self) -> int:
@@ -87,6 +93,7 @@ class Description:
         lengths = {
             "columns": [len(description.kinds) if description.kinds else inputs],
             "classes": [targets, 2] if targets == 1 else [targets],
+            "labels": [targets],
             "input_scaling": [inputs],
             "target_scaling": [targets],
         }
@@ -119,10 +126,13 @@ def _is_scaling(value: Any) -> bool:
 
 _FIELDS: dict[str, tuple[Callable[[Any], bool], Callable[[Any], Any]]] = {
     **dict.fromkeys(("input_shape", "target_shape"), (_is_shape, tuple)),
-    **dict.fromkeys(("classes", "columns", "target_columns"), (_is_names, tuple)),
+    **dict.fromkeys(("classes", "labels", "columns", "target_columns"), (_is_names, tuple)),
     **dict.fromkeys(("input_scaling", "target_scaling"), (_is_scaling, lambda pair: Scaling(*map(tuple, pair)))),
     **dict.fromkeys(("autoencoder", "fast_decoding", "logits"), (lambda flag: flag is True, bool)),
     "kinds": (lambda kinds: _list_of(dict, kinds), tuple),
+    **dict.fromkeys(("image_column", "label_separator"), (lambda text: isinstance(text, str) and text != "", str)),
+    **dict.fromkeys(("mask", "series"), (lambda own: isinstance(own, dict), dict)),
+    "shrink": (lambda times: type(times) is int and 1 <= times <= 64, int),
     "decimal": (lambda mark: mark in (".", ","), str),
     "resize": (lambda rule: rule in RESIZE_RULES, str),
     "levels": (lambda pair: _list_of(float, pair) and len(pair) == 2 and 1e-30 < pair[1] - pair[0] < 1e39, tuple),
@@ -146,7 +156,7 @@ def read_sidecar(data: Path) -> Description:
         if path.stat().st_size > limits.DESCRIPTION_BYTES:
             raise ValueError("it is too large")
         return Description.from_json(json.loads(read_text(path))).replace(
-            input_scaling=None, target_scaling=None, autoencoder=None
+            input_scaling=None, target_scaling=None, autoencoder=None, mask=None, series=None
         )
     except (ValueError, RecursionError) as error:
         raise DataError(f"{path}: this does not describe the data: {error}; correct it or delete it") from None

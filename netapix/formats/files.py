@@ -79,12 +79,18 @@ class Delivery:
             self.draft.mkdir(parents=True)
         return self
 
-    def write(self, name: str, content: bytes | memoryview) -> None:
+    @contextlib.contextmanager
+    def open(self, name: str) -> Iterator[BinaryIO]:
         path = self.draft / name
         with blamed_on(self.folder / name):
             if "/" in name:
                 path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content)
+            with path.open("wb") as file:
+                yield file
+
+    def write(self, name: str, content: bytes | memoryview) -> None:
+        with self.open(name) as file:
+            file.write(content)
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         try:

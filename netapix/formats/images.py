@@ -5,6 +5,7 @@ An 8-bit level stands for level / 255, any wider whole number for level / 65535,
 
 import contextlib
 import functools
+import io
 import struct
 from collections.abc import Iterator
 from pathlib import Path
@@ -78,10 +79,11 @@ def _identified(file: IO[bytes], path: Path) -> Image.Image:
 
 
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def opened(path: Path, content: bytes | None = None) -> Iterator[Image.Image]:
+    """Given the `content`, no file is read, and the path is only a name for messages."""
     try:
         # Given a name, Pillow would map the file, and then scramble a grey TIFF that it has to turn.
-        with path.open("rb") as file:
+        with path.open("rb") if content is None else io.BytesIO(content) as file:
             if path.suffix.lower() in _RAW:
                 raise BadImageError(path, _IS_RAW)
             image = _identified(file, path)
@@ -96,7 +98,9 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         raise BadImageError(path, f"it is too large for Pillow ({error})") from None
     except UnidentifiedImageError:
         unknown = "this is not an image format that can be read; save it as JPEG or PNG"
-        raise BadImageError(path, unknown if path.stat().st_size else "this file is empty") from None
+        raise BadImageError(
+            path, unknown if (path.stat().st_size if content is None else content) else "this file is empty"
+        ) from None
     except Exception as error:  # Pillow's decoders raise many kinds, and each means the same here
         raise BadImageError(path, getattr(error, "strerror", None) or f"this image is damaged ({error})") from None
 
@@ -130,26 +134,26 @@ def _orientation(image: Image.Image) -> Any:
         return 1
 
 
-def outline(path: Path) -> Outline:
-    with _opened(path) as image:
+def outline(path: Path, content: bytes | None = None) -> Outline:
+    with opened(path, content) as image:
         width, height = image.size[::-1] if _orientation(image) in (5, 6, 7, 8) else image.size
         return Outline(height, width, 1 if _is_grey(image) else 3)
 
 
 def is_our_plot(path: Path) -> bool:
-    with contextlib.suppress(BadImageError), _opened(path) as image:
+    with contextlib.suppress(BadImageError), opened(path) as image:
         return image.info.get("Software") == OURS
     return False
 
 
-def load(path: Path, least_side: int | None = None) -> Picture:
+def load(path: Path, least_side: int | None = None, content: bytes | None = None) -> Picture:
     """Upright, in grey or RGB, with transparency on white. A JPEG may come smaller, down to a `least_side`."""
-    with _opened(path) as image:
+    with opened(path, content) as image:
         if least_side and image.format in ("JPEG", "MPO"):
             image.draft(None, (least_side, least_side))
         if image.format in ("GIF", "PNG", "WEBP") and getattr(image, "is_animated", False):
             notices.warn(f"{path}: this is an animation, of which only the first frame is used")
-        return _deep_colour(image, path) or upright(image)
+        return _deep_colour(image, path, content) or upright(image)
 
 
 def upright(image: Image.Image) -> Picture:
@@ -157,6 +161,12 @@ def upright(image: Image.Image) -> Picture:
     turn = _UPRIGHT.get(_orientation(image))
     picture = _plain(image)
     return picture if turn is None else picture.map(lambda plane: plane.transpose(turn))
+
+
+def turned(image: Image.Image) -> Image.Image:
+    """Upright, and otherwise as it is."""
+    turn = _UPRIGHT.get(_orientation(image))
+    return image if turn is None else image.transpose(turn)
 
 
 def _plain(image: Image.Image) -> Picture:
@@ -173,7 +183,7 @@ def _plain(image: Image.Image) -> Picture:
     return Picture([image if image.mode == mode else image.convert(mode)])
 
 
-def _deep_colour(image: Any, path: Path) -> Picture | None:
+def _deep_colour(image: Any, path: Path, content: bytes | None) -> Picture | None:
     """Pillow keeps only the upper byte of 16-bit colour. Told the other byte order, it keeps the lower one."""
     tiles = image.tile if image.format in ("PNG", "TIFF") else []
     packing = str(tiles[0][3] if isinstance(tiles[0][3], str) else tiles[0][3][0]) if tiles else ""
@@ -182,14 +192,13 @@ def _deep_colour(image: Any, path: Path) -> Picture | None:
         return None
 
     def decoded(packing: str) -> NDArray[Any]:
-        with _opened(path) as again:
+        with opened(path, content) as again:
             tiles = again.tile  # type: ignore[attr-defined]
             tiles[:] = [
                 tile._replace(args=packing if isinstance(tile[3], str) else (packing, *tile[3][1:])) for tile in tiles
             ]
             again.load()
-            turn = _UPRIGHT.get(_orientation(again))
-            return np.asarray(again if turn is None else again.transpose(turn), np.float32)
+            return np.asarray(turned(again), np.float32)
 
     if bands == "LA":  # its four bytes fit one pixel of RGBA
         both = decoded("RGBA")

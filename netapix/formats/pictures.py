@@ -62,7 +62,8 @@ class Picture(NamedTuple):
     def pixels(self, shape: tuple[int, ...] | None = None, rule: str = "crop") -> NDArray[Any]:
         """[row, column, channel], in its own shape or the one given: bytes or, if it is deep, floats."""
         if shape is None:
-            return np.dstack([np.asarray(plane) for plane in self.planes])
+            planes = [np.atleast_3d(np.asarray(plane)) for plane in self.planes]
+            return planes[0] if len(planes) == 1 else np.dstack(planes)
         values = (self.grey() if shape[2] == 1 else self).fitted(shape[1], shape[0], rule).pixels()
         return values if values.shape[2] == shape[2] else values.repeat(shape[2], axis=2)
 
@@ -79,6 +80,13 @@ class Picture(NamedTuple):
         return content.getvalue()
 
 
+def between_bars(size: tuple[int, int], frame: tuple[int, int]) -> tuple[int, int, int, int]:
+    """Where `pad` puts an image in a frame: left, top, width and height."""
+    scale = max(size[0] / frame[0], size[1] / frame[1])
+    width, height = (max(1, round(side / scale)) for side in size)
+    return (frame[0] - width) // 2, (frame[1] - height) // 2, width, height
+
+
 def _fitted(image: Image.Image, width: int, height: int, rule: str) -> Image.Image:
     """`crop` cuts to the aspect around the centre, `pad` adds black bars, and `stretch` distorts. Then Lanczos."""
     box, size = (0.0, 0.0, float(image.width), float(image.height)), (width, height)
@@ -87,8 +95,7 @@ def _fitted(image: Image.Image, width: int, height: int, rule: str) -> Image.Ima
         left, top = max(0, (image.width - width * scale) / 2), max(0, (image.height - height * scale) / 2)
         box = left, top, image.width - left, image.height - top
     elif rule == "pad":
-        scale = max(image.width / width, image.height / height)
-        size = max(1, round(image.width / scale)), max(1, round(image.height / scale))
+        size = between_bars(image.size, size)[2:]
     result = image.resize(size, Image.Resampling.LANCZOS, box, reducing_gap=3)
     if image.mode == "F":  # Lanczos overshoots at edges, and only bytes clip by themselves
         result = Image.fromarray(np.asarray(result).clip(*image.getextrema()))
@@ -96,9 +103,20 @@ def _fitted(image: Image.Image, width: int, height: int, rule: str) -> Image.Ima
     return ImageOps.expand(result, (left, top, width - size[0] - left, height - size[1] - top))
 
 
+def resampled(values: NDArray[Any], box: tuple[float, float, float, float], width: int, height: int) -> NDArray[Any]:
+    """A box (left, top, right, bottom) of any floats as [row, column, channel], bilinearly."""
+    planes = Picture.deep(values).map(lambda plane: plane.resize((width, height), Image.Resampling.BILINEAR, box))
+    return planes.pixels()
+
+
+def as_bytes(pixels: NDArray[Any]) -> NDArray[np.uint8]:
+    """Values outside 0 to 1 are clipped."""
+    return pixels if pixels.dtype == np.uint8 else np.rint(np.nan_to_num(pixels).clip(0, 1) * 255).astype(np.uint8)
+
+
 def from_floats(pixels: NDArray[Any]) -> Picture:
-    """In 8 bits. Values outside 0 to 1 are clipped."""
-    levels = np.rint(np.nan_to_num(pixels).clip(0, 1) * 255).astype(np.uint8)
+    """In 8 bits."""
+    levels = as_bytes(pixels)
     return Picture([Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)])
 
 

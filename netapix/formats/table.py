@@ -32,8 +32,9 @@ class Table:
         self.source, self.names, self.lines, self.separator = source, names, lines, separator
         self.decimal: str | None = None  # the mark to go by, whatever the cells suggest
         self.usual_decimal: str | None = None  # the mark to go by where they suggest none
+        self.problems: dict[int, str] | None = None  # by row; where it is set, a wrong cell goes here and is no error
         self._plain, self._fetch, self._texts = plain, fetch, dict[str, pl.Series]()
-        self._known = set(names)
+        self._known, self._numbers = set(names), dict[object, Parsed]()
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -140,11 +141,15 @@ class Table:
 
     def numbers(self, name: str) -> Parsed:
         name = self.resolve(name)
-        commas = self.decimal == "," if self.decimal else "," in (self.proven_marks or {self.usual_decimal or "."})
-        if name in self._plain and not (commas and self.separator):
+        if name in self._plain and not (self.separator and self._has_decimal_commas()):
             return Parsed(self._plain[name], np.empty(0, np.intp))
-        mark = self._mark(name)
-        return self.parsed(name, lambda column: cells.numbers(column, mark))
+        if (key := (name, self.decimal, self.usual_decimal)) not in self._numbers:
+            mark = self._mark(name)
+            self._numbers[key] = self.parsed(name, lambda column: cells.numbers(column, mark))
+        return self._numbers[key]
+
+    def _has_decimal_commas(self) -> bool:
+        return self.decimal == "," if self.decimal else "," in (self.proven_marks or {self.usual_decimal or "."})
 
     def labels(self, name: str) -> pl.Series:
         """A column of classes or categories. 1, 1.0 and 1,0 are one; 007, and a long code, stay as written."""
@@ -163,3 +168,13 @@ class Table:
         cell, unit = self.text(name)[int(row)], "line" if self.separator else "row"
         shown = repr(cell[:40]) if cell else "the cell"
         return DataError(f"{self.source}, {unit} {self.lines[row]}, column '{name}': {shown} {problem}")
+
+    def refuse(self, name: str, rows: NDArray[np.intp], problem: str) -> None:
+        """Raise for these cells, if there are any, or note each in `problems`. `{}` stands for their number."""
+        if self.problems is not None:
+            for row in rows.tolist():
+                self.problems.setdefault(row, str(self.mistake(name, row, problem.format(""))))
+        elif len(rows):
+            raise self.mistake(
+                name, rows[0], problem.format(f" (nor are {len(rows) - 1:,} more)" if len(rows) > 1 else "")
+            )

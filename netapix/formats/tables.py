@@ -1,5 +1,6 @@
 """Opens a table: a text with separators, Parquet, a sheet of an `.xlsx`, or a program's frame."""
 
+import contextlib
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -156,6 +157,9 @@ def _series(column: Any) -> pl.Series:
         column = [column]  # a dict of one row
     if isinstance(dtype := getattr(column, "dtype", None), np.dtype) and dtype.kind in "biuf":
         return pl.Series(np.asarray(column))
+    if isinstance(column, list) and {type(value) for value in column} - {type(None)} in ({int}, {float}):
+        with contextlib.suppress(OverflowError, TypeError):
+            return pl.Series(column, dtype=pl.Int64 if int in map(type, column) else pl.Float64)
     gaps = column.isna() if hasattr(column, "isna") else [value is None or value != value for value in column]
     return pl.Series([None if gap else str(value) for value, gap in zip(column, gaps, strict=True)], dtype=pl.String)
 

@@ -12,18 +12,21 @@ from netapix.errors import DataError
 
 
 def read_text(path: Path) -> str:
+    return decoded(path.read_bytes(), path)
+
+
+def decoded(content: bytes, path: Path) -> str:
     from bs4.dammit import UnicodeDammit
 
-    content = path.read_bytes()
     # Only UTF-16 has zero bytes, whose place gives its byte order. A byte order mark overrules all of these.
     wide = "utf-16-le" if content[1:4096:2].count(0) > content[:4096:2].count(0) else "utf-16-be"
-    decoded = UnicodeDammit(content, user_encodings=[wide] if b"\0" in content[:4096] else ["utf-8", "cp1252"])
-    text = decoded.unicode_markup
-    if text is None or "\0" in text or decoded.contains_replacement_characters:
+    found = UnicodeDammit(content, user_encodings=[wide] if b"\0" in content[:4096] else ["utf-8", "cp1252"])
+    text = found.unicode_markup
+    if text is None or "\0" in text or found.contains_replacement_characters:
         raise DataError(f"{path}: this is not a text file that can be read; save it as UTF-8")
-    if content and not str(decoded.original_encoding).startswith("utf"):
+    if content and not str(found.original_encoding).startswith("utf"):
         notices.note(
-            f"{path} is not UTF-8, so it is read as {decoded.original_encoding}. If its letters come out wrong, "
+            f"{path} is not UTF-8, so it is read as {found.original_encoding}. If its letters come out wrong, "
             "save it as UTF-8."
         )
     return unicodedata.normalize("NFC", text)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import netapix.model.backbone  # noqa: F401 (it and the layers of nn enter SECTIONS)
-from netapix.errors import ConfigError, suggestion
+from netapix.errors import ConfigError, listing, suggestion
 from netapix.formats import npx
 from netapix.formats.npx import Problems, Section, Value
 from netapix.model.settings import BlockKeys, CommonKeys, LossKeys, Settings, UseKeys
@@ -61,6 +63,7 @@ def checked_settings(overrides: Mapping[str, Any]) -> Settings:
 
 
 def interpret(sections: list[Section], problems: Problems, overrides: Mapping[str, Any] | None = None) -> Config:
+    sections = _with_layers_set(sections, {name: value for name, value in (overrides or {}).items() if "." in name})
     singles: dict[str, Section] = {}
     blocks: dict[str, list[Entry]] = {}
     entries: list[Entry] = []
@@ -94,7 +97,10 @@ def interpret(sections: list[Section], problems: Problems, overrides: Mapping[st
     for section, _ in open_blocks:
         problems.add(section.line, "this [block] has no [end]")
 
-    general = _overridden(singles.get("config", Section("config")), overrides or {})
+    general = _overridden(
+        singles.get("config", Section("config")),
+        {name: value for name, value in (overrides or {}).items() if "." not in name},
+    )
     settings, loss_section = _settings(general, problems), singles.get("loss", Section("loss"))
     loss = _keys(LossKeys, loss_section, problems)
     if not entries and not problems.found:
@@ -103,6 +109,52 @@ def interpret(sections: list[Section], problems: Problems, overrides: Mapping[st
     assert loss is not None
     sections = [general, *(section for section in sections if section.name != "config")]
     return Config(problems.source, sections, settings, entries, blocks, loss, loss_section)
+
+
+def addresses(sections: Sequence[Section]) -> dict[str, int]:
+    """What `--set` may call each section: its name, its type if no other has that, or its type and number."""
+    found, counts = dict[str, int](), Counter(section.name for section in sections)
+    named = Counter(section.values["name"].text for section in sections if "name" in section.values)
+    so_far = Counter[str]()
+    for place, section in enumerate(sections):
+        so_far[section.name] += 1
+        if "name" in section.values and named[name := section.values["name"].text] == 1:
+            found[name] = place
+        if counts[section.name] == 1:
+            found.setdefault(section.name, place)
+        found.setdefault(f"{section.name}{so_far[section.name]}", place)
+    return found
+
+
+def _with_layers_set(sections: list[Section], overrides: Mapping[str, Any]) -> list[Section]:
+    kinds: dict[str, type[Keyed]] = {**SECTIONS, "use": UseKeys, "loss": LossKeys}
+    sections = list(sections)
+    if any(path.startswith("loss.") for path in overrides) and all(section.name != "loss" for section in sections):
+        sections.append(Section("loss"))
+    places = {name: place for name, place in addresses(sections).items() if sections[place].name in kinds}
+    for path, value in overrides.items():
+        layer, _, name = path.strip().rpartition(".")
+        if layer not in places:
+            several = [own for own in places if re.fullmatch(rf"{re.escape(layer)}[0-9]+", own)]
+            advice = (
+                f"there are several: {listing(several)}"
+                if several
+                else f"no layer is called so; {suggestion(layer, places)}"
+            )
+            raise ConfigError(f"cannot set {path}={value}: {advice}")
+        section, name = sections[places[layer]], name.lower()
+        keys = {key: kind for kind in (CommonKeys, kinds[section.name]) for key in kind.key_fields()}
+        if name not in keys:
+            raise ConfigError(f"cannot set {path}={value}: [{section.name}] has no such key; {suggestion(name, keys)}")
+        values = {key: own for key, own in section.values.items() if key != name}
+        if value is not None:
+            try:
+                keys[name].parse(name, value)
+            except ConfigError as error:
+                raise ConfigError(f"cannot set {layer}.{error}") from None
+            values[name] = Value(str(value), section.line)
+        sections[places[layer]] = dataclasses.replace(section, values=values)
+    return sections
 
 
 def _overridden(section: Section, overrides: Mapping[str, Any]) -> Section:

@@ -24,6 +24,7 @@ from netapix.nn.graph import Graph
 from netapix.nn.network import Network
 from netapix.nn.weights import Slot
 from netapix.task.base import Input, Target
+from netapix.task.image import is_picture, picture_of
 from netapix.task.task import Task
 
 
@@ -39,8 +40,8 @@ class Model:
 
     @property
     def classes(self) -> list[str] | None:
-        """A classifier's class names, in output order. A single output is the second one's probability."""
-        return list(self.task.classes) if self.task.classes else None
+        """The names of the classes or labels, in output order. A single output is the second one's probability."""
+        return list(names) if (names := self.task.target.names) else None
 
     @property
     def columns(self) -> list[str] | None:
@@ -52,13 +53,35 @@ class Model:
 
         It also takes a DataFrame or a list of dicts, whose columns go by name; and paths or Pillow images, which are
         prepared as in training. For a model that was trained on image files, bytes are pixels from 0 to 255.
+        A mask or image model answers for an image at its own size, and for several that differ with a list.
         """
+        if self.task.keeps_size and (images := self._images_in(x)):
+            answers = [self._at_own_size(image) for image in images]
+            if images[0] is x:
+                return answers[0]
+            return np.stack(answers) if len({answer.shape for answer in answers}) == 1 else answers  # type: ignore[return-value]
         x, (source, target, _) = self.task.values_of(x), self.task
         if source.scaling:
             self.network.is_one_sample(x.shape)
             x = source.encode(x.reshape(-1, source.spec.size)).reshape(x.shape)
         y = self.network.predict(x)
         return target.decode(y.reshape(-1, target.spec.size)).reshape(y.shape)
+
+    def _images_in(self, x: Any) -> list[Any]:
+        """Unless it is an array of the network's own size."""
+        if isinstance(x, np.ndarray):
+            spec = self.task.input.spec
+            other_size = x.ndim in (3, 4) and x.shape[-1] == spec.channels and x.shape[-3:] != spec.shape
+            return ([x] if x.ndim == 3 else list(x)) if other_size else []
+        images = list(x) if isinstance(x, list | tuple) else [x]
+        return images if all(map(is_picture, images)) else []
+
+    def _at_own_size(self, image: Any) -> Array:
+        from netapix.model import tiling
+
+        picture = image if isinstance(image, np.ndarray) else picture_of(image)
+        height, width = picture.shape[:2] if isinstance(picture, np.ndarray) else picture.size[::-1]
+        return tiling.assembled(tiling.pieces(self.network, self.task, picture, "the image"), height, width)
 
     @functools.cached_property
     def slots(self) -> dict[str, Slot]:
@@ -76,7 +99,11 @@ class Model:
 
     def classic_headers(self) -> list[npw.Header] | None:
         """None unless the original would give the same answers."""
-        return None if self.task.input.scaling or self.task.target.scaling else classic.headers_of(self.network.graph)
+        return (
+            None
+            if self.task.keeps_size or self.task.input.scaling or self.task.target.scaling
+            else classic.headers_of(self.network.graph)
+        )
 
     def save(self, path: Path, changed: Mapping[str, Array] | None = None) -> None:
         """With some weights `changed` from those that the network holds."""

@@ -47,7 +47,9 @@ def sections_of(graph: Graph, loss: Loss) -> list[Section]:
             )
             for vertex, layer in graph.layers.items()
         ),
-        npx.section("loss", activation=loss.kind, smoothing=loss.smoothing or None, **{"from": output}),
+        npx.section(
+            "loss", activation=loss.kind, smoothing=loss.smoothing or None, dice=loss.dice or None, **{"from": output}
+        ),
     ]
 
 

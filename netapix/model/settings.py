@@ -15,6 +15,7 @@ from netapix.nn.weights import INITS
 SMALLEST_PROBABILITY = 1e-15  # that the reported entropy takes into account
 
 
+TASKS = ("classes", "labels", "numbers", "masks", "images")
 AUGMENTATIONS = ("flip", "flip_vertical", "shift", "zoom", "rotate", "colour", "erase")
 
 
@@ -43,8 +44,30 @@ class Settings(Keyed):
     length: int = key(Whole(0), "The input's positions, if it is a sequence of so many `channels`.", 0)
     resize: str = key(
         Choice(*RESIZE_RULES),
-        "How an image of another aspect is fitted: cut around its centre, padded with black, or stretched.",
+        "How an image of another aspect is fitted: cut around its centre, padded with black, or stretched. Where the "
+        "target is a mask or an image, `tiles` keeps the scale and works on pieces. From two folders, "
+        "`crop` stands for "
+        "`stretch` with masks and for `tiles` with images, since every pixel needs an answer.",
         "crop",
+    )
+    shrink: int = key(Whole(most=64), "With `resize=tiles`: first make each image so many times smaller.", 1)
+    task: str | None = key(
+        Choice(*TASKS),
+        "What the target is, where the data could be read in several ways. `labels` are several at once.",
+        None,
+    )
+    images: str | None = key(
+        Text(), "A table's column of image paths, relative to the table. They are the input.", None
+    )
+    mask_ignore: str | None = key(
+        Text(),
+        "Mask values to learn nothing from, with commas; or `none`. By default 255, beside two or more small values.",
+        None,
+    )
+    mask_soft: bool | None = key(
+        Flag(),
+        "Whether masks have blended edges, whose pixels count as the nearest class. By default they show it.",
+        None,
     )
     fast_decoding: bool = key(Flag(), "Decode a large JPEG at a half, a quarter or an eighth of its size.", False)
     target: str | None = key(
@@ -189,6 +212,8 @@ class Settings(Keyed):
             found["split_time"] = "split_time holds out the latest rows alone: remove folds, holdout and split_group"
         if self.split_group and self.holdout == "rotate":
             found["holdout"] = "a rotating holdout would cut groups apart: remove it"
+        if self.shrink > 1 and self.resize != "tiles":
+            found["shrink"] = "shrink belongs to resize=tiles; any other rule goes by width and height"
         if self.length and (self.width or self.height):
             found["length"] = "a sequence has a length, and an image a width and a height; give one or the other"
         return found
@@ -224,6 +249,7 @@ class LossKeys(Keyed):
     )
     input: int | None = key(Whole(), "The size of the network's output.", None)
     from_: str | None = key(Text(), "The layer that is the network's output. By default, the last.", None)
+    dice: float = key(Real(), "For masks: add this much of the Dice loss of every class but the commonest.", 0.0)
 
     def resolved(self, final_activation: str) -> Loss:
         final_activation = "softmax" if final_activation in SOFTMAXES else final_activation
@@ -233,7 +259,9 @@ class LossKeys(Keyed):
             raise ConfigError(f"the {kind} loss needs activation={needed} on the last layer, not {final_activation}")
         if self.smoothing and not needed:
             raise ConfigError(f"smoothing belongs to the entropy and binary losses, not to {kind}")
-        return Loss(kind, self.smoothing, -math.log(SMALLEST_PROBABILITY))
+        if self.dice and not needed:
+            raise ConfigError(f"dice goes with the entropy and binary losses, not with {kind}")
+        return Loss(kind, self.smoothing, -math.log(SMALLEST_PROBABILITY), self.dice)
 
 
 @dataclass(frozen=True, repr=False, eq=False)

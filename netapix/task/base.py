@@ -9,7 +9,9 @@ import numpy as np
 
 from netapix.autograd.tensor import Tensor
 from netapix.backends.types import Array
+from netapix.errors import DataError
 from netapix.formats.description import Scaling
+from netapix.formats.raw import as_floats
 from netapix.spec import Spec
 
 BLOCK_VALUES = 2**20
@@ -44,14 +46,26 @@ class Input(Side):
         """Its fields of a `Description`."""
         return {"input_shape": self.spec.shape, "columns": self.columns, "input_scaling": self.scaling}
 
+    def places(self) -> dict[str, Array]:
+        """Where each of a table's columns lies in the input."""
+        return {}
+
     def encode_tensor(self, x: Tensor) -> Tensor:
         """`encode` as ops, for export."""
         return (x - self._shaped(self.scaling.mean)) / self._shaped(self.scaling.std) if self.scaling else x
 
 
 class Target(Side):
+    main = "mae"  # the figure that matters most
+    in_order = False  # samples follow each other in time
+
     def described(self) -> dict[str, Any]:
         return {"target_shape": self.spec.shape, "target_columns": self.columns, "target_scaling": self.scaling}
+
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        """Of its classes or labels."""
+        return None
 
     def decode(self, outputs: Array) -> Array:
         return self.scaling.undo(outputs) if self.scaling else outputs
@@ -59,17 +73,47 @@ class Target(Side):
     def decode_tensor(self, y: Tensor) -> Tensor:
         return y * self._shaped(self.scaling.std) + self._shaped(self.scaling.mean) if self.scaling else y
 
+    # Judging
+
     def compare(self, outputs: Array, targets: Array) -> Array:
-        """A few numbers for each sample, which is all that `figures` needs of the outputs."""
-        misses = outputs.astype(np.float64) - targets
-        return np.stack([abs(misses).mean(1), (misses**2).mean(1)], axis=1)
+        """A few numbers for each sample, which is all that the methods below need of the outputs."""
+        raise NotImplementedError
 
     def figures(self, compared: Array, targets: Array) -> dict[str, Any]:
         raise NotImplementedError
 
+    def terms(self, compared: Array) -> Array:
+        """[sample, term], from whose means `main_figure` follows."""
+        return compared[:, :1]
+
+    def main_figure(self, means: Array) -> float:
+        return float(means[0])
+
+    def badness(self, compared: Array) -> Array:
+        """Above 0 for each sample that is a mistake, and higher for a worse one."""
+        return compared[:, 0]
+
+    def mistake(self, compared: Array) -> dict[str, Any]:
+        """What there is to say about one sample."""
+        raise NotImplementedError
+
+    def trivial(self, targets: Array) -> tuple[str, Array]:
+        """The best output that ignores the input, and its name."""
+        sums = [as_floats(targets[block]).sum(0, np.float64) for block in blocks(*targets.shape)]
+        return "the mean", np.sum(sums, axis=0) / len(targets)
+
+    # Answering
+
     def answer(self, output: Array) -> dict[str, Any]:
         """What `run --json` says besides the output itself."""
         return {}
+
+    def cells(self, output: Array) -> dict[str, Any]:
+        """What `run --csv` says."""
+        raise DataError("this model's answers are images, which no table can hold; use --png in place of --csv")
+
+    def rows(self, output: Array) -> list[dict[str, Any]]:
+        return [self.cells(output)]
 
     def in_words(self, output: Array, file: object) -> str:
         raise NotImplementedError

@@ -75,6 +75,11 @@ class TableInput(Input):
         encoded = super().encode(values)
         return encoded if self.kinds else np.where(np.isnan(encoded), np.float32(0), encoded)
 
+    def places(self) -> dict[str, Array]:
+        columns = self.kinds or [Number(name) for name in self.columns or ()]
+        ends = itertools.accumulate(column.width for column in columns)
+        return {column.name: np.arange(end - column.width, end) for column, end in zip(columns, ends, strict=True)}
+
     def read(self, table: "Table", otherwise: tuple[str, ...] | None = None) -> Array:
         """A network that knows no names takes the columns that are `otherwise` given, or all, in order."""
         columns = self.kinds or [Number(name) for name in self.columns or otherwise or table.names]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netapix.backends.types import Array
+from netapix.errors import DataError
 from netapix.formats.description import Description
 from netapix.formats.frames import is_frame
 from netapix.formats.raw import as_floats
@@ -16,6 +17,8 @@ from netapix.spec import Spec
 from netapix.task.base import Input, Target
 from netapix.task.classes import Classes
 from netapix.task.image import ImageInput, ImageTarget, is_picture
+from netapix.task.labels import Labels
+from netapix.task.mask import Coding, Mask
 from netapix.task.numbers import Numbers
 from netapix.task.table import TableInput, columns_of
 
@@ -38,13 +41,22 @@ class Task(NamedTuple):
             source: Input = TableInput(**given, kinds=columns_of(facts), decimal=facts.decimal)
         elif facts.resize or takes.is_image:
             source = ImageInput(
-                **given, resize=facts.resize, levels=facts.levels, fast_decoding=bool(facts.fast_decoding)
+                **given,
+                resize=facts.resize,
+                levels=facts.levels,
+                fast_decoding=bool(facts.fast_decoding),
+                shrink=facts.shrink or 1,
+                column=facts.image_column,
             )
         else:
             source = Input(**given)
         given = {"spec": gives, "scaling": facts.target_scaling, "columns": facts.target_columns, "settled": True}
-        if facts.classes or (softmax and gives.is_vector and gives.size > 1):
-            target: Target = Classes(**given, given_names=facts.classes, logits=bool(facts.logits))
+        if facts.mask:
+            target: Target = Mask(**given, coding=Coding.of(facts.mask))
+        elif facts.labels:
+            target = Labels(**given, labels=facts.labels, separator=facts.label_separator)
+        elif facts.classes or (softmax and gives.is_vector and gives.size > 1):
+            target = Classes(**given, given_names=facts.classes, logits=bool(facts.logits))
         else:
             target = ImageTarget(**given) if gives.is_image else Numbers(**given)
         return Task(source, target, bool(facts.autoencoder))
@@ -55,6 +67,13 @@ class Task(NamedTuple):
     @property
     def classes(self) -> tuple[str, ...] | None:
         return self.target.names if isinstance(self.target, Classes) else None
+
+    @property
+    def keeps_size(self) -> bool:
+        """Whether an image of any size is answered pixel for pixel."""
+        takes, gives = self.input.spec, self.target.spec
+        aligned = takes.is_image and gives.is_image and takes.shape[:2] == gives.shape[:2]
+        return aligned and self.image_input.resize not in (None, "crop")
 
     @property
     def image_input(self) -> ImageInput:
@@ -85,3 +104,9 @@ class Task(NamedTuple):
         """With these names, or else with numbers."""
         target = Classes(self.target.spec, None, self.target.columns, True, names)
         return self._replace(target=target.replace(given_names=target.names))
+
+    def in_tiles(self) -> Task:
+        tiled = self._replace(input=self.image_input.replace(resize="tiles", scaling=self.input.scaling))
+        if not tiled.keeps_size:
+            raise DataError("tiles need a network whose output is an image as wide and high as its input")
+        return tiled

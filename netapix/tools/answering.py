@@ -1,113 +1,180 @@
-"""Runs a model on `.npi` files, images and tables."""
+"""Runs a model on queries, and gives its answers as files, as JSON or as the rows of a table."""
 
-from collections.abc import Iterator
+from __future__ import annotations
+
+import contextlib
+import math
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import numpy as np
 
+from netapix import notices
 from netapix.backends import get_backend
 from netapix.backends.types import Array
-from netapix.data.sources import TABLE_SUFFIXES
-from netapix.data.streams import batched, progress
-from netapix.errors import DataError
-from netapix.formats import files, raw
-from netapix.formats.files import Delivery, Listing
-from netapix.formats.raw import as_floats
+from netapix.data.streams import batched
+from netapix.errors import DataError, counted, listing
+from netapix.formats import raw
+from netapix.formats.files import Delivery
 from netapix.model.model import Model
+from netapix.task.base import Target
+from netapix.task.image import ImageTarget
+from netapix.task.mask import Mask
+from netapix.tools.queries import Query
+
+if TYPE_CHECKING:
+    from netapix.formats.pictures import Picture
 
 WORTH_KERNELS = 3e8  # operations; NumPy is done with fewer before the compiled kernels have loaded
-
-
-class Query(NamedTuple):
-    source: str
-    name: str  # of its output, without a suffix
-    values: Array
+MOST_LISTED = 2**20  # values of an answer at an image's own size, beyond which JSON leaves them out
 
 
 class Answer(NamedTuple):
-    source: str
-    file: Path
-    output: Array
+    query: Query
+    output: Array | None  # None where the query has a problem
+    file: Path | None = None
+
+    def facts(self, target: Target) -> dict[str, Any]:
+        """What `run --json` prints."""
+        query, output = self.query, self.output
+        assert output is not None
+        facts: dict[str, Any] = {"input": query.source}
+        if isinstance(target, ImageTarget) and output.size != target.spec.size:
+            facts["output"] = output.ravel().tolist() if output.size <= MOST_LISTED else None
+        else:
+            facts["output"] = output.ravel().tolist()
+        if isinstance(target, ImageTarget) and output.ndim == 3:
+            facts |= {"width": output.shape[1], "height": output.shape[0]}
+        return (
+            facts
+            | target.answer(output)
+            | ({"times": list(query.steps), "series": dict(query.ids)} if query.steps else {})
+        )
 
 
-def answer_all(
-    path: Path, model: Model, folder: Path, device: str | None, skip_bad: bool, as_png: bool
-) -> Iterator[Answer]:
-    """Answers as they come; their files arrive after the last. With no `device`, the amount of work decides."""
-    found, network = _find(path, folder), model.network
-    if as_png and not (network.output_spec.is_image and network.output_spec.channels in (1, 3)):
-        raise DataError("--png needs a network whose output is a grey or colour image")
-    operations, done = sum(map(network.graph.operations, network.graph.layers)), 0
-    with Delivery(folder) as delivery:
-        for batch in batched(_inputs(found, model, skip_bad), network.batch_size()):
-            done += len(batch)
-            if network.device == "reference":
-                worth_kernels = max(done, len(found.names)) * operations > WORTH_KERNELS
-                network.move(get_backend(device or ("cpu" if worth_kernels else "reference")))
+class Answerer:
+    """With no `device`, the amount of work decides between NumPy and the kernels."""
+
+    def __init__(self, model: Model, device: str | None = None, threads: int | None = None, expected: int = 0) -> None:
+        self.model, self._device, self._threads, self._expected = model, device, threads, expected
+        self._operations, self._done = sum(map(model.network.graph.operations, model.network.graph.layers)), 0.0
+
+    def _prepare_for(self, samples: float) -> None:
+        self._done += samples
+        if self.model.network.device == "reference":
+            worth_kernels = max(self._done, self._expected) * self._operations > WORTH_KERNELS
+            self.model.network.move(
+                get_backend(self._device or ("cpu" if worth_kernels else "reference"), self._threads)
+            )
+
+    def answers(self, queries: Iterable[Query], delivery: Delivery | None = None) -> Iterator[Answer]:
+        """Each goes into an `.npo`, if there is a `delivery`."""
+        for batch in batched(queries, self.model.network.batch_size()):
+            rows = [query.values.ravel() for query in batch if isinstance(query.values, np.ndarray)]
+            self._prepare_for(len(rows))
             with np.errstate(all="ignore"):
-                outputs = model.predict(np.stack([item.values.ravel() for item in batch]))
-            for item, output in zip(batch, outputs, strict=True):
-                if not np.isfinite(output).all():
-                    raise DataError(f"{item.source}: the network's output for this input is not finite")
-                delivery.write(f"{item.name}.npo", raw.to_bytes(output))
-                if as_png:
-                    _deliver_png(delivery, item, output)
-                yield Answer(item.source, folder / f"{item.name}.npo", output)
+                outputs = iter(self.model.predict(np.stack(rows)) if rows else ())
+            for query in batch:
+                if query.values is None:
+                    yield Answer(query, None)
+                    continue
+                name = f"{query.name}.npo"
+                if isinstance(query.values, Path):
+                    from netapix.formats import images
+
+                    with delivery.open(name) if delivery else contextlib.nullcontext() as file:
+                        output = self.at_own_size(images.load(query.values), query.source, file)
+                else:
+                    output = _finite(next(outputs), query.source)
+                    if delivery:
+                        delivery.write(name, raw.to_bytes(output))
+                yield Answer(query, output, delivery.folder / name if delivery else None)
+
+    def at_own_size(self, picture: Picture, source: str, file: BinaryIO | None = None) -> Array:
+        """A mask's classes, or an image. The `file` gets them as floats; a large image is kept only as bytes."""
+        from netapix.model import tiling
+
+        (width, height), task, target = picture.size, self.model.task, self.model.task.target
+        assert isinstance(target, ImageTarget)
+        self._prepare_for(
+            math.prod(task.image_input.working_size(height, width)) / math.prod(task.input.spec.shape[:2])
+        )
+
+        def kept(piece: tiling.Piece) -> tiling.Piece:
+            values = _finite(piece.values, source)
+            values = target.as_bytes(values) if isinstance(target, Mask) else values
+            for row, line in enumerate(values if file else (), piece.rows.start):
+                assert file
+                file.seek(4 * values.shape[2] * (row * width + piece.columns.start))
+                file.write(raw.to_bytes(line))
+            is_large = values.dtype != np.uint8 and height * width * values.shape[2] > MOST_LISTED
+            return piece._replace(values=target.as_bytes(values) if is_large else values)
+
+        parts = tiling.pieces(self.model.network, task, picture, source)
+        del picture
+        return tiling.assembled(map(kept, parts), height, width)
 
 
-def _deliver_png(delivery: Delivery, item: Query, output: Array) -> None:
-    from netapix.formats import pictures
-
-    if (target := delivery.folder / f"{item.name}.png").resolve() == Path(item.source).resolve():
-        raise DataError(f"{target}: this input would be overwritten; choose another folder")
-    delivery.write(f"{item.name}.png", pictures.from_floats(output).encoded(".png"))
+def _finite(output: Array, source: str) -> Array:
+    if not np.isfinite(output).all():
+        raise DataError(f"{source}: the network's output for this input is not finite")
+    return output
 
 
-def _find(path: Path, folder: Path) -> Listing:
-    if not path.is_dir():
-        return files.find(path, (), "")
-    from netapix.formats import images
-
-    return files.find(path, {".npi", *TABLE_SUFFIXES, *images.suffixes()}, ".npi files, images or tables", folder)
+def png_of(output: Array, target: Target) -> bytes:
+    assert isinstance(target, ImageTarget)
+    return target.png(output if output.dtype == np.uint8 else target.as_bytes(output))
 
 
-def _inputs(found: Listing, model: Model, skip_bad: bool) -> Iterator[Query]:
-    size = model.task.input.spec.size
-    tables = (*TABLE_SUFFIXES, ".txt") if model.columns else TABLE_SUFFIXES
-    kinds: dict[str, list[tuple[str, str]]] = {"raw": [], "table": [], "image": []}
-    for name, stem in zip(found.names, found.stems(), strict=True):
-        suffix = files.suffix(name)
-        kinds[
-            "raw" if suffix in (".npi", ".npo", ".npt", ".bin", "") else "table" if suffix in tables else "image"
-        ].append((name, stem))
-
-    why = " (the network's input)"
-    for name, _ in kinds["raw"]:
-        if (found.root / name).stat().st_size != 4 * size:  # before any answer is given
-            raw.read(found.root / name, size, why)
-    with progress("Running", len(kinds["raw"])) as advance:
-        for name, stem in kinds["raw"]:
-            path = found.root / name
-            if not np.isfinite(values := raw.read(path, size, why)).all():
-                raise DataError(f"{path}: this input holds NaN or infinity")
-            yield Query(str(path), stem, values)
-            advance(1)
-    for name, stem in kinds["table"]:
-        yield from _rows(found.root / name, stem, model)
-    if pictured := kinds["image"]:
-        from netapix.data import decoding
-
-        def read(index: int) -> Query:
-            name, stem = pictured[index]
-            return Query(str(found.root / name), stem, as_floats(model.task.image_input.read(found.root / name)))
-
-        yield from (item for _, item in decoding.each_image(read, len(pictured), "Running", skip_bad))
+def can_draw(target: Target) -> bool:
+    return isinstance(target, Mask) or (isinstance(target, ImageTarget) and target.spec.channels in (1, 3))
 
 
-def _rows(path: Path, stem: str, model: Model) -> Iterator[Query]:
-    from netapix.formats import tables
+def with_pictures(
+    answers: Iterable[Answer], target: Target, delivery: Delivery, inputs: Iterable[Path]
+) -> Iterator[Answer]:
+    taken = {path.resolve() for path in inputs}
+    for answer in answers:
+        if answer.output is not None:
+            if (path := delivery.folder / f"{answer.query.name}.png").resolve() in taken:
+                raise DataError(f"{path}: this input would be overwritten; choose another folder")
+            delivery.write(f"{answer.query.name}.png", png_of(answer.output, target))
+        yield answer
 
-    table = tables.read(path, tables.Layout(expected=model.columns or ()))
-    for line, values in zip(table.lines.tolist(), model.task.table_input.read(table), strict=True):
-        yield Query(f"{path}:{line}", f"{stem}-{line}", values)
+
+def counting_problems(answers: Iterable[Answer]) -> Iterator[Answer]:
+    """At the end, says what was skipped. It is an error if nothing could be answered."""
+    bad, answered = list[Query](), False
+    for answer in answers:
+        answered |= answer.output is not None
+        bad += [answer.query] if answer.output is None else []
+        yield answer
+    if bad and not answered:
+        raise DataError("\n".join(str(query.problem) for query in bad[:20]))
+    if bad:
+        noun = "row" if re.search(r":[0-9]+$", bad[0].source) else "image"
+        notices.warn(
+            f"skipped {counted(len(bad), noun)} that cannot be read: {listing([query.source for query in bad])}"
+        )
+
+
+def table_rows(answers: Iterable[Answer], target: Target, with_errors: bool) -> Iterator[list[object]]:
+    """A header, and then a row for each answer or, of a forecast, for each step. The first input decides the ids."""
+    header: list[str] = []
+    said = list(next(iter(target.rows(np.zeros(target.spec.shape, np.float32)))))
+    for query, output, _ in answers:
+        if not header:
+            ids, own = list(query.ids), [*(["time"] if query.steps else []), *said, *(["error"] if with_errors else [])]
+            yield [
+                *(header := ["input", *(f"{name}_given" if name in ("input", *own) else name for name in ids), *own])
+            ]
+        start = [query.source, *(query.ids.get(name) for name in ids)]
+        for step, cells in enumerate([{}] if output is None else target.rows(output)):
+            yield [
+                *start,
+                *query.steps[step : step + 1],
+                *map(cells.get, said),
+                *([query.problem] if with_errors else []),
+            ]

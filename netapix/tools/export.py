@@ -86,6 +86,7 @@ def export(model: Model, path: Path) -> None:
         "columns": model.columns,
         "resize": description.resize,
         "kinds": description.kinds,
+        **{name: getattr(description, name) for name in ("fast_decoding", "shrink", "mask", "series")},
     }
     # A byte of a folder's name that is no UTF-8 becomes the JSON escape that stands for it.
     texts = {

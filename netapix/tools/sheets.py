@@ -1,36 +1,75 @@
 """Pictures of a model: its mistakes, its outputs and its filters."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+import matplotlib.colors
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, PercentFormatter
 
 from netapix import notices
 from netapix.backends.types import Array
-from netapix.errors import DataError
+from netapix.errors import DataError, listing
 from netapix.nn.graph import Graph
 from netapix.nn.layers.linear import Connected, Convolutional
 from netapix.spec import Spec
 from netapix.task.classes import MOST_CONFUSED
+from netapix.task.image import ImageTarget
+from netapix.task.labels import Labels
+from netapix.task.mask import Mask
 from netapix.tools.evaluation import Evaluation
 from netapix.tools.figures import COLOURS, caption, drawing
 from netapix.tools.fonts import fonts_for
 
-MOST_FILTERS = 256
+MOST_FILTERS, EXAMPLES, MOST_POINTS = 256, 8, 5000
+_BRIGHT = ("#ff2d2d", "#00c2ff", "#ffd500", "#2bdc5a", "#d05bff", "#ff8a00", "#00e0c6", "#ff7ac0", "#5b6bff", "#a8d400")
 
 
 def plot_evaluation(evaluation: Evaluation, path: Path) -> None:
     figures, target_names = evaluation.figures, evaluation.target.columns
     if "confusion" in figures:
         _confusion(np.array(figures["confusion"]), figures["classes"], figures["accuracy"], path)
+    elif isinstance(evaluation.target, ImageTarget):
+        _image_sheet(evaluation, path)
+    elif isinstance(evaluation.target, Labels):
+        _label_bars(figures, path)
     elif "classes" in figures:
         raise DataError(f"{path}: a confusion matrix is drawn for at most {MOST_CONFUSED:,} classes")
-    elif "psnr" in figures:
-        _image_sheet(evaluation, path)
     else:
-        _scatter(evaluation, target_names[0] if target_names and len(target_names) == 1 else "value", path)
+        _scatter(evaluation, target_names or (), path)
+
+
+def class_colour(place: int) -> Array:
+    """Bright ones, which show on any photo."""
+    return np.array(matplotlib.colors.to_rgb(_BRIGHT[place % len(_BRIGHT)]))
+
+
+def overlay(image: Array, classes: Array, background: int) -> Array:
+    """The image with each class but the background tinted, and pixels to ignore nearly white."""
+    classes, tints = (
+        classes[..., 0].astype(int),
+        np.array([class_colour(place - (place > background)) for place in range(classes.max() + 1)] + [[1, 1, 1]]),
+    )
+    pixels = np.broadcast_to(image if image.shape[2] == 3 else image.mean(axis=2, keepdims=True), (*classes.shape, 3))
+    return np.where((classes == background)[..., None], pixels, 0.4 * pixels + 0.6 * tints[classes])
+
+
+def _label_bars(figures: dict[str, Any], path: Path) -> None:
+    shown = np.argsort(-np.array(figures["support"]), kind="stable")[:40]
+    names = [f"{caption(figures['classes'][place])} ({figures['support'][place]:,})" for place in shown]
+    with drawing(path, 7, 1.3 + 0.35 * len(shown), names) as figure:
+        axes = figure.subplots()
+        for offset, name, colour in zip((-0.2, 0.2), ("precision", "recall"), COLOURS, strict=False):
+            axes.barh(np.arange(len(shown)) + offset, np.array(figures[name])[shown], 0.4, color=colour, label=name)
+        axes.set_yticks(range(len(shown)), names)
+        axes.set(xlim=(0, 1), ylim=(len(shown) - 0.5, -0.5))
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.set_title(f"F1 {figures['f1']:.3f} on {figures['samples']:,} samples", loc="left")
+        figure.legend(loc="outside lower center", ncols=2)
 
 
 def _confusion(counts: Array, classes: list[str], accuracy: float, path: Path) -> None:
@@ -76,40 +115,59 @@ def _show(axes: Axes, image: Array) -> None:
     axes.spines[:].set_visible(False)
 
 
+def panels(evaluation: Evaluation, row: int) -> dict[str, Array]:
+    """One sample's images, by what they are."""
+    given, output, truth = evaluation.example(row)
+    if isinstance(target := evaluation.target, Mask):
+        output, truth = (overlay(given, classes, target.coding.background) for classes in (output, truth))
+    return ({"input": given} if given.ndim == 3 else {}) | {"output": output, "target": truth}
+
+
 def _image_sheet(evaluation: Evaluation, path: Path) -> None:
-    shape = -1, *evaluation.target.spec.shape
-    rows = {"input": evaluation.inputs} if len(evaluation.inputs) else {}
-    rows |= {"output": evaluation.outputs.reshape(shape), "target": evaluation.targets.reshape(shape)}
-    count = len(evaluation.outputs)
-    with drawing(path, max(4.5, 0.4 + 1.3 * count), 0.5 + 1.3 * len(rows)) as figure:
-        for line, (name, batch) in zip(figure.subplots(len(rows), count, squeeze=False), rows.items(), strict=True):
-            for axes, image in zip(line, batch, strict=True):
-                _show(axes, image)
+    figures, target = evaluation.figures, evaluation.target
+    columns = [
+        panels(evaluation, row) for row in range(0, figures["samples"], math.ceil(figures["samples"] / EXAMPLES))
+    ]
+    aspects = [min(2, max(0.4, own["output"].shape[1] / own["output"].shape[0])) for own in columns]
+    with drawing(path, max(4.5, 0.4 + 1.3 * sum(aspects)), 0.8 + 1.3 * len(columns[0])) as figure:
+        grid = figure.subplots(len(columns[0]), len(columns), squeeze=False, width_ratios=aspects)
+        for line, name in zip(grid, columns[0], strict=True):
+            for axes, own in zip(line, columns, strict=True):
+                _show(axes, own[name])
             line[0].set_ylabel(name)
-        figure.suptitle(f"PSNR {evaluation.figures['psnr']:.2f} dB on {evaluation.figures['samples']:,} samples")
+        main = f"Mean IoU {figures['mean_iou']:.3f}" if "iou" in figures else f"PSNR {figures['psnr']:.2f} dB"
+        figure.suptitle(f"{main} on {figures['samples']:,} samples")
+        if isinstance(target, Mask):
+            names = [name for place, name in enumerate(target.names) if place != target.coding.background]
+            keys = [
+                Patch(color=tuple(class_colour(place)), label=f"class {name}") for place, name in enumerate(names[:10])
+            ]
+            figure.legend(handles=keys, loc="outside lower center", ncols=len(keys))
 
 
-def _scatter(evaluation: Evaluation, name: str, path: Path) -> None:
-    stride = math.ceil(evaluation.targets.size / 20_000)
-    targets, outputs, figures = (
-        evaluation.targets.ravel()[::stride],
-        evaluation.outputs.ravel()[::stride],
-        evaluation.figures,
-    )
-    if fonts_for([name], path).lacking:
-        notices.note(f"{path}: no installed font can draw the name {name}")
-        name = "value"
-    with drawing(path, 6, 5.6, [name]) as figure:
-        axes = figure.subplots()
-        ends = min(targets.min(), outputs.min()), max(targets.max(), outputs.max())
-        axes.plot(ends, ends, color="#999999", linewidth=1)
-        axes.scatter(targets, outputs, s=14, alpha=0.6 if len(targets) < 1000 else 0.2, color=COLOURS[0], linewidths=0)
-        axes.set(xlabel=f"true {caption(name, 40)}", ylabel=f"predicted {caption(name, 40)}")
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.8g}"))
+def _scatter(evaluation: Evaluation, names: Sequence[str], path: Path) -> None:
+    """A panel for each of a few named targets, whose units may differ; else one for all."""
+    figures, (truth, said) = evaluation.figures, np.hsplit(evaluation.compared[:, 2:], 2)
+    apart = 1 < len(names) == truth.shape[1] <= 4
+    names = names if apart or len(names) == 1 else ["value"]
+    if fonts_for(names, path).lacking:
+        notices.note(f"{path}: no installed font can draw the name {listing(names)}")
+        names = [f"value {place + 1}" if apart else "value" for place in range(len(names))]
+    with drawing(path, 4.5 * len(names) if apart else 6, 4.5 if apart else 5.6, names) as figure:
+        for place, (axes, name) in enumerate(zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True)):
+            targets, outputs = (own[:, place] if apart else own.ravel() for own in (truth, said))
+            targets, outputs = (own[:: math.ceil(len(own) / MOST_POINTS)] for own in (targets, outputs))
+            ends = min(targets.min(), outputs.min()), max(targets.max(), outputs.max())
+            axes.plot(ends, ends, color="#999999", linewidth=1)
+            axes.scatter(
+                targets, outputs, s=14, alpha=0.6 if len(targets) < 1000 else 0.2, color=COLOURS[0], linewidths=0
+            )
+            axes.set(xlabel=f"true {caption(name, 40)}", ylabel=f"predicted {caption(name, 40)}")
+            for axis in (axes.xaxis, axes.yaxis):
+                axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.8g}"))
+            axes.grid(True)
         fit = "" if figures["r2"] is None else f", R² {figures['r2']:.3f}"
-        axes.set_title(f"Mean error {figures['mae']:,.6g}{fit}, on {figures['samples']:,} samples", loc="left")
-        axes.grid(True)
+        figure.suptitle(f"Mean error {figures['mae']:,.6g}{fit}, on {figures['samples']:,} samples")
 
 
 def plot_filters(graph: Graph, path: Path) -> None:

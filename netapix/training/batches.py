@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from netapix.backends.types import Array, Shape
+from netapix.data.crops import Crops
+from netapix.data.samples import Samples
 from netapix.model.settings import Settings
 from netapix.training.augmentation import draw_augmentations
 from netapix.training.randomness import Draw, generator
@@ -19,12 +21,14 @@ class Batch(NamedTuple):
     weights: Array | None = None  # on its loss
     augmentations: Array | None = None
     mixes: Array | None = None  # how much of the sample at the other end of the batch is blended in
+    moves: Array | None = None  # of a crop on its image, as shares of its sides
 
 
 class Batches:
-    def __init__(self, split: Split, settings: Settings, shape: Shape, weights: Array | None, count: int) -> None:
-        """`shape` is that of an input, and `weights` has one for each of the `count` samples."""
-        self.split, self._settings, self._shape, self._weights, self._count = split, settings, shape, weights, count
+    def __init__(self, split: Split, settings: Settings, shape: Shape, weights: Array | None, samples: Samples) -> None:
+        """`shape` is that of an input, and `weights` has one for each of the samples."""
+        self.split, self._settings, self._shape, self._weights = split, settings, shape, weights
+        self._count, self._are_crops = len(samples), isinstance(samples.inputs, Crops)
         self.size = split.trained if settings.learning == "lbfgs" else min(settings.batch, split.trained)
         self.full, rest = divmod(split.trained, self.size)
         self.short = 0 if settings.learning == "gradient" else rest  # samples in a last short batch
@@ -57,6 +61,9 @@ class Batches:
         elif settings.augmentations:
             changes = draw_augmentations(settings, self._shape, epoch, rows.size)
             drawn = drawn._replace(augmentations=changes.reshape(*rows.shape, -1))
+        if self._are_crops:
+            moves = generator(settings.seed, Draw.CROPS, epoch).uniform(-0.5, 0.5, (*rows.shape, 2))
+            drawn = drawn._replace(moves=moves.astype(np.float32))
         if settings.mixup:
             shares = generator(settings.seed, Draw.MIXUP, epoch).beta(settings.mixup, settings.mixup, rows.shape)
             drawn = drawn._replace(mixes=np.minimum(shares, 1 - shares).astype(np.float32))

@@ -29,8 +29,9 @@ def diagnose(job: Job) -> str | None:
         advice += f", and give the last layer {ending}: an output ReLU that has died never recovers"
     if len(outputs) > 1 and wanted.any() and stuck.all():
         return f"the outputs have died: they no longer depend on the input. To train this network, {advice}"
-    dead = np.flatnonzero(wanted & (outputs == 0).all(axis=0))
-    if activation == "relu" and len(dead) and len(outputs) >= 8 and job.model.task.target.spec.is_vector:
+    if activation != "relu" or len(outputs) < 8 or not job.model.task.target.spec.is_vector:
+        return None
+    if len(dead := np.flatnonzero(wanted & (outputs == 0).all(axis=0))):
         finding = f"{len(dead)} of {outputs.shape[1]} outputs have died ({listing(dead.tolist())})"
         return f"{finding}: they are 0 for every input. To train them, {advice}"
     return None

@@ -9,9 +9,12 @@ from netapix.autograd.tensor import Tensor
 from netapix.backends import get_backend, replay
 from netapix.backends.reference import Backend
 from netapix.backends.types import Array
+from netapix.data.crops import Crops
 from netapix.data.samples import Samples
+from netapix.formats.raw import as_floats
 from netapix.model.model import Model
 from netapix.nn.graph import Vertex
+from netapix.task.mask import Mask
 from netapix.training.batches import Batch
 
 
@@ -19,14 +22,19 @@ class Rows:
     """[sample, value] in a place that the backend can gather from, or else on the host."""
 
     def __init__(self, values: Array, backend: Backend) -> None:
-        self._on_host, self._reachable, self._backend = values, backend.reachable(values), backend
+        self._on_host, self._backend = values, backend
+        self._reachable = None if isinstance(values, Crops) else backend.reachable(values)
 
-    def fetch(self, rows: Array) -> Tensor:
+    def fetch(self, rows: Array, moves: Array | None = None) -> Tensor:
         backend, out = self._backend, self._backend.empty((len(rows), self._on_host.shape[1]))
 
         def through_host() -> None:
-            batch = np.empty(out.shape, np.float32)
-            get_backend("cpu").gather(self._on_host, backend.to_numpy(rows), batch)
+            numbers = backend.to_numpy(rows)
+            if isinstance(self._on_host, Crops):
+                batch = as_floats(self._on_host.moved(numbers, None if moves is None else backend.to_numpy(moves)))
+            else:
+                batch = np.empty(out.shape, np.float32)
+                get_backend("cpu").gather(self._on_host, numbers, batch)
             backend.write(batch, out)
 
         if self._reachable is None:
@@ -44,6 +52,7 @@ class Feed:
         self._targets = inputs if samples.targets is samples.inputs else Rows(samples.targets, self._backend)
         # An image target moves with its input, also where a connected layer gives it as a vector.
         self._target = takes if gives.size == takes.size and model.classes is None else gives
+        self._is_mask = isinstance(model.task.target, Mask)
         self.target_moves = takes.is_image and self._target.is_image and takes.shape[:2] == self._target.shape[:2]
 
     def start_from(self, cached: Mapping[Vertex, Array]) -> None:
@@ -57,11 +66,16 @@ class Feed:
 
     def inputs(self, batch: Batch) -> dict[Vertex, Tensor]:
         rows = batch.rows if batch.cached_rows is None else batch.cached_rows
-        fetched = {vertex: values.fetch(rows).reshape(-1, *vertex.shape) for vertex, values in self._starts.items()}
+        fetched = {
+            vertex: values.fetch(rows, batch.moves).reshape(-1, *vertex.shape)
+            for vertex, values in self._starts.items()
+        }
         return {vertex: self._mixed(self._augmented(x, batch, True), batch) for vertex, x in fetched.items()}
 
     def targets(self, batch: Batch) -> Tensor:
-        targets = self._targets.fetch(batch.rows)
+        targets = self._targets.fetch(batch.rows, batch.moves)
+        if self._is_mask:
+            return self._augmented(targets.reshape(-1, *self._target.shape[:2], 1), batch, False)
         if self.samples.targets.dtype == np.int32 and self._target.size > 1:
             targets = one_hot(targets.reshape(-1), self._target.size)
         if self.target_moves:
@@ -72,7 +86,7 @@ class Feed:
         if batch.augmentations is None:
             return images
         out = self._backend.empty(images.shape)
-        self._backend.augment(images.buffer, batch.augmentations, recolour, out)
+        self._backend.augment(images.buffer, batch.augmentations, recolour, self._is_mask and not recolour, out)
         return Tensor.wrap(out, self._backend)
 
     def _mixed(self, x: Tensor, batch: Batch) -> Tensor:

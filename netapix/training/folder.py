@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from netapix import notices
+from netapix.data import seen
 from netapix.errors import TrainingError
 from netapix.formats.files import DRAFT, blamed_on, write_whole
 
@@ -53,7 +54,12 @@ def locked(path: Path) -> Iterator[None]:
 def set_aside(path: Path) -> Path | None:
     """Move an earlier run's files into a new subfolder, and return that. The user's other files stay."""
     # The state goes first: if this is cut short, no mixture of two runs can be resumed.
-    names = [STATE, *(entry.name for entry in path.iterdir() if _RUN_FILE.fullmatch(entry.name)), "params/config.npx"]
+    names = [
+        STATE,
+        *(entry.name for entry in path.iterdir() if _RUN_FILE.fullmatch(entry.name)),
+        "params/config.npx",
+        seen.FILE,
+    ]
     names += [f"params/{entry.name}" for entry in path.glob("params/*.npw")]
     if not (names := [name for name in names if (path / name).is_file()]):
         return None

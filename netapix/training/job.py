@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,6 +26,7 @@ from netapix.model.expansion import Expansion
 from netapix.model.model import Model, load_model, task_of
 from netapix.model.settings import LossKeys
 from netapix.nn.graph import Graph, Vertex
+from netapix.nn.layers.linear import Connected
 from netapix.nn.layers.table import Table
 from netapix.nn.placement import Input, graph_of
 from netapix.nn.template import Template
@@ -58,6 +59,7 @@ class Request:
     loss: LossKeys = field(default_factory=LossKeys)  # for a template, which has no [loss]
     device: str = "cpu"
     skip_bad: bool = False
+    open_source: Callable[[Data, Reading], Source] = open_source  # `tune` remembers what this gives
 
 
 class Score(NamedTuple):
@@ -88,7 +90,12 @@ class Job:
         data, validation = training_parts(request.data)
         validation = validation if request.validation is None else request.validation  # type: ignore[assignment]
         reading = Reading(settings.target, settings.ignore, request.skip_bad, settings=settings)
-        source = open_source(data, reading)
+        if config:
+            ends_in_values = any(isinstance(entry.content, Connected) for entry in config.entries)
+            reading = dataclasses.replace(
+                reading, binary=config.loss.activation == "binary", convolutional=not ends_in_values
+            )
+        source = request.open_source(data, reading)
         found, blueprint = self._blueprint(
             source, resumed.description if resumed else earlier and earlier.description()
         )
@@ -109,7 +116,7 @@ class Job:
             task = settling.proposed_task(found, source, graph, settings)
             task = settling.inheriting(task, earlier) if earlier else task
         samples = source.load(task)
-        settling.check_targets(samples, graph, loss, self.source)
+        settling.check_targets(samples, task, graph, loss, settings, self.source)
         if not (task.classes or settling.are_classes(samples, task, loss)):
             samples.labels = None
         split = Split(samples, settings, hold_out=validation is None)
@@ -119,11 +126,12 @@ class Job:
             calibration.last_weights(self.model, list(self.members), self.source) if settings.calibrate else []
         )
         reading = dataclasses.replace(reading, task=task)
-        held = samples if validation is None else open_source(validation, reading).load(task)
+        held = samples if validation is None else request.open_source(validation, reading).load(task)
         self._data = [[len(part), part.fingerprint] for part in (samples, held)]
+        self.inputs = samples.inputs  # as they were read
         self.files = [part.file for part in (samples, held) if part.file]
         self.sample_weights = self._sample_weights(samples, split.learnt_from())
-        self.batches = Batches(split, settings, graph.input.shape, self.sample_weights, len(samples))
+        self.batches = Batches(split, settings, graph.input.shape, self.sample_weights, samples)
 
         if resumed:
             self._restore(resumed, samples, held)
@@ -152,11 +160,10 @@ class Job:
         sums, size = np.zeros(3), self.model.task.target.spec.size
         outputs, targets = [np.empty((0, size))], [np.empty((0, size))]
         for answers in (answers for share in shares for answers in self.validating.answers(*share)):
-            sums += (
-                len(answers.outputs),
-                answers.loss,
-                (classes_of(answers.outputs) == classes_of(answers.targets)).sum(),
+            hits = (
+                classes_of(answers.outputs) == classes_of(answers.targets) if self.model.task.classes else np.zeros(0)
             )
+            sums += len(answers.outputs), answers.loss, hits.sum()
             if self.calibrated and sums[0] * size <= MOST_CALIBRATED:
                 outputs.append(answers.outputs)
                 targets.append(answers.targets)

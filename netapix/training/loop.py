@@ -10,6 +10,7 @@ import numpy as np
 
 from netapix import notices, optim
 from netapix.backends.types import Array
+from netapix.data import seen
 from netapix.errors import TrainingError, counted
 from netapix.formats import log
 from netapix.model.model import Model
@@ -123,6 +124,8 @@ class Run:
         self._save(final=True)
         position = self.position
         if reason != INTERRUPTED:
+            if self.out:
+                seen.write(self.out, self.job.inputs)
             self._warn_if_dead()
             if position.batch:
                 # The end of the last epoch stays open, in case the run is resumed, so only `best` learns of this.

@@ -7,13 +7,16 @@ import numpy as np
 
 from netapix.autograd.activations import activate
 from netapix.autograd.graph import no_grad, walk
-from netapix.autograd.losses import mean_loss
+from netapix.autograd.joins import concatenate
+from netapix.autograd.losses import dice, mean_loss
 from netapix.autograd.tensor import Tensor
 from netapix.backends import replay
-from netapix.backends.types import Array
+from netapix.backends.types import Array, Loss
 from netapix.data.samples import Samples
+from netapix.formats.raw import as_floats
 from netapix.model.model import Model
 from netapix.nn.graph import Vertex
+from netapix.task.mask import Mask
 from netapix.training.batches import Batch
 from netapix.training.feed import Feed
 
@@ -62,6 +65,8 @@ class Objective:
             output = output if self._takes_logits else activate(output, self._activation)
         replay.state.label = "the loss"
         y, t, weights = output, target, None if batch.weights is None else Tensor.wrap(batch.weights, self.backend)
+        if isinstance(mask := self.model.task.target, Mask):
+            return Result(output, target, mask_loss(self.loss, output, target, mask.coding.background), penalties)
         if self._activation == "channel_softmax":  # each pixel or position is a sample to the loss
             y, t = (values.reshape(-1, output.shape[-1]) for values in (output, target))
         return Result(output, target, mean_loss(self.loss, y, t, weights), penalties)
@@ -74,3 +79,20 @@ class Objective:
                 output = activate(result.output, self._activation) if self._takes_logits else result.output
                 loss = result.total().item() * len(batch.rows)
             yield Answers(output.flatten().numpy(), result.target.flatten().numpy(), loss)
+
+
+def mask_loss(loss: Loss, logits: Tensor, levels: Tensor, background: int) -> Tensor:
+    """The pixels' mean entropy, and Dice. It works on [class, pixel], so that the kernels sweep long rows."""
+    y, count = logits.reshape(-1, logits.shape[-1]).T, max(2, logits.shape[-1])
+    t = levels.reshape(1, -1).binary(as_floats(np.arange(1, count + 1).astype(np.uint8))[:, None], "equal")
+    known = t.sum(0)  # 0 for a pixel to ignore, and for one from beyond the edge
+    y = concatenate([y.detach() * 0, y]) if len(y) == 1 else y
+    shifted = y - y.detach().max(0)
+    exponentials = shifted.exp()
+    total = exponentials.sum(0)
+    wanted = t * (1 - loss.smoothing) + known * (loss.smoothing / count) if loss.smoothing else t
+    error = (total.log() * known - (wanted * shifted).sum(0)).mean()
+    if not loss.dice:
+        return error
+    others = [place for place in range(count) if place != background]
+    return error + loss.dice * dice(exponentials.take(others) * (known / total), t.take(others), axis=0)

@@ -6,6 +6,7 @@ import numpy as np
 
 from netapix.autograd.graph import no_grad
 from netapix.backends.types import Array
+from netapix.data.crops import Crops
 from netapix.errors import ConfigError
 from netapix.model.settings import Settings
 from netapix.nn.graph import Vertex
@@ -36,7 +37,9 @@ def prepare_layers(
                 slot.value.data = statistics[role]
     start = frozen.frozen_start(graph)
     size = 4 * max(1, settings.views) * len(training.samples) * sum(v.size for v in frozen.outlets(graph, start))
-    cacheable = start and size <= frozen.MOST_BYTES and not settings.mixup
+    cacheable = (
+        start and size <= frozen.MOST_BYTES and not settings.mixup and not isinstance(training.samples.inputs, Crops)
+    )
     if settings.views and not (cacheable and settings.augmentations and not training.feed.target_moves):
         raise ConfigError(
             f"{name}: views needs augmentation, and frozen first layers whose outputs can be cached: "

@@ -15,6 +15,7 @@ class Draw(enum.IntEnum):
     PHOTO = 5
     MIXUP = 6
     VIEWS = 7
+    CROPS = 8
 
 
 def generator(seed: int, draw: Draw, epoch: int = 0) -> np.random.Generator:

@@ -13,12 +13,18 @@ from netapix.model.settings import Settings
 from netapix.nn.graph import Graph
 from netapix.task.classes import Classes
 from netapix.task.image import ImageInput
+from netapix.task.labels import Labels
+from netapix.task.mask import Mask
 from netapix.task.numbers import Numbers
 from netapix.task.task import Task
 
 
 def with_known_classes(found: Description, earlier: Description | None) -> Description:
     """Data that has only some of an earlier model's classes is taken to be about all of them."""
+    if earlier and earlier.mask and found.mask and set(found.mask["codes"]) <= set(earlier.mask["codes"]):
+        return found.replace(mask=earlier.mask)
+    if earlier and earlier.labels and found.label_separator and set(found.labels or ()) <= set(earlier.labels):
+        return found.replace(labels=earlier.labels, target_shape=earlier.target_shape)
     if not (earlier and earlier.classes and found.classes and _same(earlier.target_columns, found.target_columns)):
         return found
     if set(found.classes) <= set(earlier.classes):
@@ -47,8 +53,10 @@ def proposed_task(found: Description, source: Source, graph: Graph, settings: Se
     if found.resize or settings.resize != "crop":
         # Packed samples have been resized already, and new images must be treated alike.
         rule = found.resize if settings.resize == "crop" else settings.resize
-        found = found.replace(resize=rule, fast_decoding=settings.fast_decoding or None)
+        found = found.replace(resize=rule, fast_decoding=settings.fast_decoding or None, shrink=settings.shrink)
     task = task_of(graph, found)
+    if settings.resize == "tiles" and not task.keeps_size:
+        raise ConfigError("resize=tiles needs a network whose output is an image as wide and high as its input")
     return task._replace(input=task.input.replace(settled=False), target=task.target.replace(settled=False))
 
 
@@ -85,6 +93,7 @@ def are_classes(samples: Samples, task: Task, loss: Loss) -> bool:
     return (
         samples.labels is not None
         and not task.autoencoder
+        and not isinstance(task.target, Labels)
         and spec.is_vector
         and (spec.size > 1 or loss.kind == "binary")
     )
@@ -113,20 +122,40 @@ def measured_task(
             given = given.replace(scaling=Scaling(*zip(*figures, strict=True)))
     if graph.final_activation() != "linear":
         target = target.replace(scaling=None)
-    elif given.columns and not target.settled:
+    elif (given.columns or target.columns) and not target.settled:
         target = target.measured(samples.targets, rows)
-    elif task.autoencoder and isinstance(given, ImageInput) and given.scaling:
+    elif isinstance(given, ImageInput) and given.scaling and _has_the_inputs_levels(task, samples):
         target = target.replace(scaling=Scaling(*(figure * target.spec.size for figure in given.scaling)))
     return task._replace(input=given.replace(settled=True), target=target.replace(settled=True))
 
 
-def check_targets(samples: Samples, graph: Graph, loss: Loss, name: str) -> None:
+def _has_the_inputs_levels(task: Task, samples: Samples) -> bool:
+    return task.autoencoder or (task.keeps_size and samples.file is None and samples.targets.dtype == np.float32)
+
+
+def check_targets(samples: Samples, task: Task, graph: Graph, loss: Loss, settings: Settings, name: str) -> None:
     """Refuses what would train without a complaint, and learn nothing."""
     activation, output = graph.final_activation(), graph.head().spec
     if (activation, output.size) == ("softmax", 1) or (activation, output.channels) == ("channel_softmax", 1):
         raise ConfigError(
             f"{name}: a softmax of one output is always 1; give it an output for each class, or use "
             "activation=logistic with activation=binary under [loss]"
+        )
+    if isinstance(task.target, Mask):
+        if (activation, loss.kind) != (
+            ("channel_softmax", "entropy") if output.channels > 1 else ("logistic", "binary")
+        ):
+            raise ConfigError(
+                f"{name}: masks need a last layer with a channel for each class and activation=channel_softmax; "
+                "or, for two classes, one logistic channel with activation=binary under [loss]"
+            )
+        if settings.mixup:
+            raise ConfigError(f"{name}: masks are never blended: remove mixup")
+    elif loss.dice:
+        raise ConfigError(f"{name}: dice needs masks as the target")
+    if isinstance(task.target, Labels) and activation != "logistic":
+        raise ConfigError(
+            f"{name}: labels need activation=logistic on the last layer, and activation=binary under [loss]"
         )
     least, most = samples.target_range
     if loss.kind in ("entropy", "binary") and not -1e-4 <= least <= most <= 1 + 1e-4:

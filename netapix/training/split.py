@@ -21,13 +21,13 @@ class Split:
         self.held = max(1, int(count * share + 1e-9)) if share and hold_out else 0
         self._rotates = settings.holdout == "rotate"
         self._order = generator(settings.seed, Draw.SPLIT).permutation(count).astype(np.int32)
-        keys = samples.split_keys
+        keys = samples.times if samples.groups is None else samples.groups
         if keys is None and (settings.split_group or settings.split_time):
             raise DataError(f"{samples.source}: split_group and split_time name a column, so they need a table")
         if keys is not None:
             # The latest come first; or else groups do, in the order in which the shuffle meets them.
-            met = np.unique(keys[self._order], return_index=True)[1] if settings.split_group else None
-            keys = -keys if met is None else met[keys - 1]
+            met = np.unique(keys[self._order], return_index=True)[1] if samples.groups is not None else None
+            keys = -keys if met is None else met[np.unique(keys, return_inverse=True)[1]]
             self._order = self._order[np.argsort(keys[self._order], kind="stable")]
         elif (self.held or self.folds > 1) and samples.labels is not None:
             self._stratify(samples.labels[self._order])
@@ -39,7 +39,8 @@ class Split:
             cuts = np.unique([changes[abs(changes - cut).argmin()] for cut in cuts if len(changes)])
             if len(cuts) < max(1, self.folds - 1):
                 raise DataError(
-                    f"{samples.source}: '{settings.split_group or settings.split_time}' has too few different "
+                    f"{samples.source}: '{settings.split_group or settings.split_time or 'the data'}' has too few "
+                    "different "
                     "values to split by"
                 )
             self.held = int(cuts[0])

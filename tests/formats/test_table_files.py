@@ -7,8 +7,8 @@ import pytest
 
 import netapix as nx
 from netapix.data.kinds import guess_kind, why_useless
+from netapix.data.rows import open_table
 from netapix.data.source import Reading
-from netapix.data.tables import open_table
 from netapix.formats import tables
 from netapix.task.columns.category import Category
 from netapix.task.columns.date import Date

@@ -280,7 +280,7 @@ def augment(rng):
         if rng.random() < 0.6:
             row[:9] += rng.integers(-6, 7, 9) / 16
             row[9:] = np.sort(rng.integers(22, size=(2, 2)), axis=0).ravel()
-    return "augment", x, rows, rng.random() < 0.7, output(*x.shape)
+    return "augment", x, rows, rng.random() < 0.7, rng.random() < 0.4, output(*x.shape)
 
 
 def dropout(rng):

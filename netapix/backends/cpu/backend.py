@@ -114,8 +114,8 @@ class CpuBackend(Backend):
         stride = samples.strides[0] // samples.itemsize
         self.launch(feeding.plan_gather(self.threads, samples.dtype.name, stride, *out.shape), samples, rows, out)
 
-    def augment(self, x: Array, augmentations: Array, recolour: bool, out: Array) -> None:
-        self.launch(feeding.plan_augment(self.threads, x.shape, recolour), x, augmentations, out)
+    def augment(self, x: Array, augmentations: Array, recolour: bool, nearest: bool, out: Array) -> None:
+        self.launch(feeding.plan_augment(self.threads, x.shape, recolour, nearest), x, augmentations, out)
 
     # Dropout
 

@@ -138,8 +138,8 @@ class GpuBackend(Backend):
         typed = (samples if samples.dtype == dtype else None for dtype in (np.float32, np.uint8, np.int32))
         self._launch("gather", out.size, *typed, rows, out.shape[1], out)
 
-    def augment(self, x: Array, augmentations: Array, recolour: bool, out: Array) -> None:
-        self._launch("augment", x.size, x, augmentations, recolour, *x.shape[1:], out)
+    def augment(self, x: Array, augmentations: Array, recolour: bool, nearest: bool, out: Array) -> None:
+        self._launch("augment", x.size, x, augmentations, recolour, nearest, *x.shape[1:], out)
 
     # Dropout
 

@@ -126,10 +126,12 @@ KERNEL gather(Index count, const float* floats, const unsigned char* pixels, con
     }
 }
 
-HELPER float warped(const float* image, const float* m, Pixel p, Index channel, Index height, Index width, Index channels) {
+HELPER float warped(const float* image, const float* m, Pixel p, Index channel, Index nearest, Index height, Index width,
+                    Index channels) {
     float y = m[0] * p.row + m[1] * p.column + m[2], x = m[3] * p.row + m[4] * p.column + m[5];
     if (!(y >= -0.5f && y <= height - 0.5f && x >= -0.5f && x <= width - 0.5f)) return 0.f;
     y = clipped(y, height - 1), x = clipped(x, width - 1);
+    if (nearest) y = rintf(y), x = rintf(x);
     Index top = (Index)y, left = (Index)x, beside = left < width - 1 ? channels : 0;
     const float* above = image + (top * width + left) * channels + channel;
     const float* under = above + (top < height - 1 ? width * channels : 0);
@@ -138,16 +140,16 @@ HELPER float warped(const float* image, const float* m, Pixel p, Index channel, 
     return upper + (y - top) * (lower - upper);
 }
 
-KERNEL augment(Index count, const float* x, const float* augmentations, Index recolour, Index height, Index width,
-               Index channels, float* out) {
+KERNEL augment(Index count, const float* x, const float* augmentations, Index recolour, Index nearest, Index height,
+               Index width, Index channels, float* out) {
     EACH(i) {
         Pixel p = pixel_at(i, height, width, channels);
         const float *image = x + p.sample * height * width * channels, *own = augmentations + p.sample * AUGMENTATION_SIZE;
         const float *colour = own + COLOUR, *box = own + ERASED;
-        float value = warped(image, own, p, p.channel, height, width, channels), total = 0;
+        float value = warped(image, own, p, p.channel, nearest, height, width, channels), total = 0;
         if (recolour) {
             for (Index channel = 0; channel < channels && colour[1] != 0; channel++)
-                total += warped(image, own, p, channel, height, width, channels);
+                total += warped(image, own, p, channel, nearest, height, width, channels);
             bool erased = p.row >= box[0] && p.column >= box[1] && p.row < box[2] && p.column < box[3];
             value = erased ? 0.5f : colour[0] * value + colour[1] * total / channels + colour[2];
         }

@@ -35,7 +35,5 @@ class Column(abc.ABC):
         return {"kind": self.kind} | {name: value for name, value in dataclasses.asdict(self).items() if name != "name"}
 
     def _checked(self, table: "Table", parsed: "Parsed", problem: str) -> Array:
-        if len(parsed.wrong):
-            more = f" (nor are {len(parsed.wrong) - 1:,} more)" if len(parsed.wrong) > 1 else ""
-            raise table.mistake(self.name, parsed.wrong[0], problem.format(more))
+        table.refuse(self.name, parsed.wrong, problem)
         return parsed.values

@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from netapix.backends.types import Array
 from netapix.task.columns.base import Column
 
@@ -15,8 +17,7 @@ class Number(Column):
     def read(self, table: "Table") -> Array:
         problem = "is not a number{}; correct it, or list the column under categories= or ignore= in [config]"
         values = self._checked(table, table.numbers(self.name), problem)
-        if (huge := abs(values) > 3e38).any():
-            raise table.mistake(self.name, int(huge.argmax()), "is not a finite number")
+        table.refuse(self.name, np.flatnonzero(abs(values) > 3e38), "is not a finite number")
         return values
 
 

@@ -1,12 +1,15 @@
 """`netapix init`: looks at some data, and writes down a recipe for it, with every decision in the config."""
 
+import dataclasses
 from pathlib import Path
 
+from netapix.data.pairs import PairSource
+from netapix.data.photos import ImageSource
 from netapix.data.source import Reading
 from netapix.data.sources import is_table, open_source, training_parts
 from netapix.errors import ConfigError, DataError, listing
-from netapix.model.config import parse_config
-from netapix.tools.starter import plain
+from netapix.model.config import checked_settings, parse_config
+from netapix.tools.starter import photos, plain, unet
 from netapix.tools.starter.duration import duration
 from netapix.tools.starter.recipe import Recipe, Wishes
 
@@ -20,27 +23,27 @@ def starter_config(data: Path, wishes: Wishes) -> tuple[str, str]:
 
 def _recipe(data: Path, wishes: Wishes) -> Recipe:
     part, validation = training_parts(data)
-    wishes = wishes._replace(has_validation=validation is not None)
+    settings = checked_settings(wishes.keys)
+    wishes = wishes._replace(has_validation=validation is not None, task=wishes.task or settings.task)
     if is_table(data) and wishes.target != "input":
         from netapix.tools.starter import tables
 
-        _refuse_image_wishes(data, wishes)
         return tables.recipe(data, wishes)
-    source = open_source(part, Reading(wishes.target, wishes.ignore))
+    settings = dataclasses.replace(settings, task=wishes.task)
+    source = open_source(
+        part, Reading(wishes.target, wishes.ignore, wishes.skip_bad, settings=settings, convolutional=True)
+    )
     if source.known.classes and len(source.known.classes) < 2:
         raise DataError(
             f"{data}: there is only one class, {listing(source.known.classes)}, so there is nothing to learn"
         )
-    from netapix.data.photos import ImageSource
-
+    if isinstance(source, PairSource):
+        return unet.recipe(source, wishes)
     if isinstance(source, ImageSource):
-        from netapix.tools.starter import photos
-
-        return photos.recipe(source, wishes)
-    _refuse_image_wishes(data, wishes)
-    return plain.recipe_for_samples(source, wishes)
-
-
-def _refuse_image_wishes(data: Path, wishes: Wishes) -> None:
+        if wishes.task not in (None, "classes" if source.known.classes else "images"):
+            raise ConfigError(f"{source.name}: a folder of class folders can only be learnt as classes")
+        found = photos.recipe(source.photos, source.known, wishes)
+        return found._replace(lines=["task=classes", *found.lines]) if wishes.task == "classes" else found
     if wishes.start or wishes.size:
-        raise ConfigError(f"{data}: --start and --size are for a folder of images")
+        raise ConfigError(f"{data}: --start and --size are for images")
+    return plain.recipe_for_samples(source, wishes)

@@ -33,9 +33,8 @@ def duration(config: Config, recipe: Recipe) -> str:
             once += operations
         else:
             each_epoch += operations * max(1, settings.folds - 1)
-    seconds = START_SECONDS + recipe.samples * (once + each_epoch * (settings.epochs or 1)) / (
-        SHARE_OF_BLAS * operations_per_second()
-    )
+    epochs = settings.epochs or (settings.iterations or 1) * settings.batch / recipe.samples
+    seconds = START_SECONDS + recipe.samples * (once + each_epoch * epochs) / (SHARE_OF_BLAS * operations_per_second())
     if seconds < 50:
         return "under a minute"
     return f"about {counted(round(seconds / 60), 'minute')}" if seconds < 5400 else f"about {seconds / 3600:.0f} hours"

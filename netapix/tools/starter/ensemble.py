@@ -1,9 +1,13 @@
 """The network for a table: binned numbers, a quickly learnt gain for each input, and an average over folds."""
 
 import math
+from collections.abc import Sequence
 
+from netapix.formats.description import Description
 from netapix.model.settings import Settings
-from netapix.tools.starter.recipe import batch_for, section
+from netapix.task.columns.base import Column
+from netapix.task.columns.category import Category
+from netapix.tools.starter.recipe import batch_for, head, section
 
 FEWEST_HELD_OUT = 20  # rows of a table; a smaller one is not validated
 MOST_FOLDED = 200_000  # rows; with more, one network does nearly as well in a fifth of the time
@@ -11,9 +15,9 @@ FEWEST_UPDATES = 750
 MOST_BINS = 4000  # of all the numbers together
 
 
-def ensemble(rows: int, numbers: int, classify: bool, settings: Settings) -> list[str]:
+def ensemble(rows: int, columns: Sequence[Column], known: Description, settings: Settings) -> list[str]:
     """The config's lines, from the training keys on."""
-    large = rows > 10_000
+    large, numbers = rows > 10_000, sum(column.width for column in columns if not isinstance(column, Category))
     batch = batch_for(rows, 128 if rows <= 30_000 else 256 if rows <= MOST_FOLDED else 512)
     epochs = max(min(20, math.ceil(4_000_000 / rows)), math.ceil(FEWEST_UPDATES * batch / max(rows, batch)))
     updates = epochs * math.ceil(rows / batch)
@@ -21,7 +25,7 @@ def ensemble(rows: int, numbers: int, classify: bool, settings: Settings) -> lis
     lines = [f"epochs={epochs}  # passes over the data", f"batch={batch}", *_validation(rows, settings)]
     if rows >= FEWEST_HELD_OUT:
         lines += [f"patience={max(8, epochs // 4)}  # a noisy table is learnt in the first few epochs"]
-    if classify and rows >= FEWEST_HELD_OUT:
+    if known.classes and rows >= FEWEST_HELD_OUT:
         lines += ["calibrate=1  # makes the probabilities as sure as the held-out rows bear out"]
     lines += ["learning=adamw", "eta=0.01  # the peak learning rate", "schedule=cosine", "warmup=0.05"]
     lines += [f"decay={min(0.6, 500 / updates):.1g}", "decay_biases=0", "average=0.98"]
@@ -31,7 +35,7 @@ def ensemble(rows: int, numbers: int, classify: bool, settings: Settings) -> lis
     lines += section("scale  # learns which inputs matter", "eta_factor=25")
     for width in (192, 128, 64) if large else (128, 64, 64):
         lines += section("connected", f"output={width}", "activation=relu")
-    return lines + section("connected", f"activation={'softmax' if classify else 'linear'}")
+    return lines + head(known, sized=False)
 
 
 def _validation(rows: int, settings: Settings) -> list[str]:

@@ -43,6 +43,8 @@ def recipe(known: Description, count: int, classify: bool, wishes: Wishes) -> Re
             if value
         ]
     if roomy and target.is_image and target.shape[:2] == x.shape[:2] and not autoencoder:
+        lines[0] = f"width={x.shape[1]}"
+        lines += ["resize=tiles  # an image of another size is answered at that size"]
         lines += [*_training(count, 8, 2000, 0.003), *_image_to_image(x, target)]
     elif roomy and target.is_vector:
         lines += _training(count, 32, 1000, 0.003)

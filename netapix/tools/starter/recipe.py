@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
-from netapix.errors import counted, listing
+from netapix import notices
+from netapix.errors import UnavailableError, counted, listing
 from netapix.formats import npx
 from netapix.formats.description import Description
 from netapix.notices import printable
@@ -22,6 +23,7 @@ class Wishes(NamedTuple):
     size: tuple[int, int] | None = None  # width, height
     keys: Mapping[str, str] = MappingProxyType({})  # of [config], which overrule any guess about a table
     has_validation: bool = False  # the data comes with a part for that
+    skip_bad: bool = False
 
 
 class Recipe(NamedTuple):
@@ -63,3 +65,41 @@ def summary(known: Description, count: int, classify: bool) -> str:
 def batch_for(count: int, most: int) -> int:
     """A power of two that leaves an epoch some updates."""
     return min(most, max(4, 2 ** int(math.log2(max(1, count // 8)))))
+
+
+def chosen_start(wishes: Wishes, usual: str, is_photo: bool) -> str | None:
+    """The pretrained model to start from, fetched."""
+    from netapix.pretrained import sources
+
+    if wishes.start:
+        sources.fetch(wishes.start)
+        return wishes.start
+    if wishes.scratch or not is_photo:
+        why = "as asked" if wishes.scratch else "since images this small gain little from a pretrained model"
+        notices.note(f"The network starts from nothing, {why}.")
+        return None
+    try:
+        sources.fetch(usual)
+    except UnavailableError as error:
+        notices.warn(f"{error}. The network starts from nothing, which on photos is far less accurate.")
+        return None
+    return usual
+
+
+def head(known: Description, *keys: str, sized: bool = True) -> list[str]:
+    """The last layer and the loss, for a vector of targets. Unless it is `sized`, the data supplies its size."""
+    activation, loss = (
+        ("logistic", "binary") if known.labels else ("softmax", "entropy") if known.classes else ("linear", "msqe")
+    )
+    lines = section("connected", *([f"output={known.target_size}"] if sized else []), f"activation={activation}")
+    return lines + section("loss", f"activation={loss}", *keys)
+
+
+def outcome(known: Description) -> str:
+    if known.classes:
+        return f"one of {len(known.classes)} classes ({listing(known.classes, 6)})"
+    return (
+        f"any of {counted(len(known.labels), 'label')} ({listing(known.labels, 6)})"
+        if known.labels
+        else listing(known.target_columns or ())
+    )

@@ -2,26 +2,31 @@
 
 import contextlib
 import dataclasses
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
 from netapix import notices
+from netapix.data import listed
 from netapix.data.kinds import guess_kind, why_useless
+from netapix.data.rows import RowSource, are_flags, label_separator, open_table, with_targets
 from netapix.data.source import Reading
-from netapix.data.tables import TableSource, open_table, with_targets
-from netapix.errors import DataError, counted, listing
+from netapix.data.tables import TableSource
+from netapix.errors import ConfigError, DataError, counted, listing
 from netapix.formats import npx
+from netapix.formats.description import Description
 from netapix.formats.table import Table
 from netapix.model.config import checked_settings
+from netapix.model.settings import Settings
 from netapix.spec import Spec
 from netapix.task.columns.base import Column
 from netapix.task.columns.category import Category
-from netapix.task.table import KINDS, category_sizes, columns_of
+from netapix.task.table import KINDS, columns_of
 from netapix.task.task import Task
 from netapix.tools.starter.ensemble import ensemble
 from netapix.tools.starter.leaks import warn_of_leaks
-from netapix.tools.starter.recipe import Recipe, Wishes
+from netapix.tools.starter.recipe import Recipe, Wishes, outcome
 
 MOST_NUMBERED_CLASSES = 10
 MOST_LISTED = 200  # columns that get a line each
@@ -30,10 +35,101 @@ MOST_LISTED = 200  # columns that get a line each
 def recipe(data: Any, wishes: Wishes) -> Recipe:
     settings = checked_settings(wishes.keys)
     table = open_table(data, Reading(wishes.target, settings=settings))
-    if wishes.target is None:
-        notices.note(f"Predicting the last column, '{table.names[-1]}'. Choose another with --target.")
-    targets = table.resolve_list(wishes.target or table.names[-1])
-    table = with_targets(table, targets)
+    if wishes.task in ("masks", "images"):
+        raise ConfigError(f"{table.source}: {wishes.task} are learnt from folders, not from a table")
+    ignored = table.resolve_list(wishes.ignore)
+    pictured = settings.images or _image_column(
+        table, set(table.names) - {*ignored, *table.resolve_list(wishes.target)}
+    )
+    others = [name for name in table.names if name != pictured and name not in ignored] or table.names
+    if wishes.target:
+        targets = table.resolve_list(wishes.target)
+    elif pictured and len(flags := [name for name in others if are_flags(table, [name])]) > 1:
+        targets = tuple(flags)
+    else:
+        targets = (others[-1],)
+        notices.note(f"Predicting the last column, '{targets[0]}'. Choose another with --target.")
+    keys = {"target": ",".join(targets)} | ({"task": "labels"} if _is_labels(table, targets, wishes.task) else {})
+    if pictured:
+        return _for_images(table, keys | {"images": pictured}, settings, wishes)
+    if wishes.start or wishes.size:
+        raise ConfigError(f"{table.source}: --start and --size are for images")
+    return _for_columns(table if "task" in keys else with_targets(table, targets), keys, settings, wishes)
+
+
+def _image_column(table: Table, among: Collection[str]) -> str | None:
+    """Beside other inputs, names of files that are not there are just ids."""
+    column = listed.image_column(table, among)
+    if column and len(among) > 2 and listed.missing_rows(listed.images_of(table, column)).all():
+        notices.note(f"'{column}' names images, but none of them is there, so the other columns are the input.")
+        return None
+    return column
+
+
+def _is_labels(table: Table, targets: tuple[str, ...], task: str | None) -> bool:
+    if task:
+        return task == "labels"
+    if len(targets) > 1:
+        found = are_flags(table, targets)
+    else:
+        found = not table.is_numeric(targets[0]) and label_separator(table, targets[0]) is not None
+    if found:
+        notices.note(f"{listing(targets)}: a row may have several labels at once; --task overrules that.")
+    return found
+
+
+def _with_target_kind(source: RowSource, task: str | None) -> Description:
+    table, targets = source.table, source.known.target_columns or ()
+    known = source.as_classes() if not source.known.labels and _is_classes(table, targets, task) else source.known
+    if known.classes and len(known.classes) < 2:
+        raise DataError(
+            f"{table.source}: there is only one class, {listing(known.classes)}, so there is nothing to learn"
+        )
+    if known.classes and task == "numbers":
+        raise DataError(f"{table.source}: '{targets[0]}' holds words, not numbers")
+    return known
+
+
+def _lines(keys: Mapping[str, str]) -> list[str]:
+    return [f"{name}={npx.quoted(value)}" for name, value in keys.items()]
+
+
+def _for_images(table: Table, keys: dict[str, Any], settings: Settings, wishes: Wishes) -> Recipe:
+    from netapix.tools.starter import photos
+
+    reading = Reading(keys["target"], skip_bad=wishes.skip_bad, settings=dataclasses.replace(settings, **keys))
+    source = listed.ListedSource(table, keys["images"], reading)
+    known = _with_target_kind(source, wishes.task)
+    notices.note(f"From the images in '{keys['images']}' to {outcome(known)}. No other column is used.")
+    found = photos.recipe(source.photos, known, wishes)
+    return found._replace(lines=[*_lines(keys), *found.lines])
+
+
+def _for_columns(table: Table, keys: dict[str, Any], settings: Settings, wishes: Wishes) -> Recipe:
+    targets = table.resolve_list(keys["target"])
+    kinds, left_out = column_kinds(table, targets, settings, wishes)
+    keys = keys | {"ignore": ",".join(left_out)}
+    keys |= {kind.key: ",".join(name for name in kinds if kinds[name] is kind) for kind in KINDS.values()}
+    keys = {name: value for name, value in keys.items() if value}
+    source = TableSource(
+        table, Reading(keys["target"], keys.get("ignore"), settings=dataclasses.replace(settings, **keys))
+    )
+    known = _with_target_kind(source, wishes.task)
+    samples = source.load(Task.of(known, Spec.of(known.input_size), Spec.of(known.target_size)))
+    columns, rows = columns_of(known) or (), len(source.table)
+    _list_columns(source.table, columns, left_out)
+    if not known.labels:
+        warn_of_leaks(samples, columns, targets[0])
+    lines = [*_lines(keys), *ensemble(rows, columns, known, settings)]
+    return Recipe(
+        rows, f"{counted(rows, 'row')}, each from {counted(len(columns), 'column')} to {outcome(known)}", lines, known
+    )
+
+
+def column_kinds(
+    table: Table, targets: Collection[str], settings: Settings, wishes: Wishes
+) -> tuple[dict[str, type[Column]], dict[str, str]]:
+    """The kind of each input; and the columns that are left out, each with the reason."""
     left_out = dict.fromkeys(table.resolve_list(wishes.ignore), "as asked")
     if settings.split_group:
         left_out.setdefault(table.resolve(settings.split_group), "the group")
@@ -46,38 +142,7 @@ def recipe(data: Any, wishes: Wishes) -> Recipe:
                     left_out[name] = reason
     if set(kinds) <= set(left_out):  # a poor input beats none
         left_out = {name: reason for name, reason in left_out.items() if name not in kinds}
-    keys: dict[str, Any] = {"target": ",".join(targets), "ignore": ",".join(left_out)}
-    keys |= {
-        kind.key: ",".join(name for name in kinds if kinds[name] is kind and name not in left_out)
-        for kind in KINDS.values()
-    }
-    keys = {name: value for name, value in keys.items() if value}
-    source = TableSource(
-        table, Reading(keys["target"], keys.get("ignore"), settings=dataclasses.replace(settings, **keys))
-    )
-    known = source.as_classes() if _is_classes(table, targets, wishes.task) else source.known
-    if known.classes and (len(known.classes) < 2 or wishes.task == "numbers"):
-        problem = f"there is only one class, {listing(known.classes)}, so there is nothing to learn"
-        raise DataError(
-            f"{table.source}: " + (problem if len(known.classes) < 2 else f"'{targets[0]}' holds words, not numbers")
-        )
-    samples = source.load(Task.of(known, Spec.of(known.input_size), Spec.of(known.target_size)))
-    columns = columns_of(known) or ()
-    _list_columns(table, columns, left_out)
-    warn_of_leaks(samples, columns, targets[0])
-
-    lines = [f"{name}={npx.quoted(value)}" for name, value in keys.items()]
-    numbers = known.input_size - len(category_sizes(columns))
-    lines += ensemble(len(table), numbers, known.classes is not None, settings)
-    outcome = (
-        f"one of {len(known.classes)} classes ({listing(known.classes, 6)})" if known.classes else listing(targets)
-    )
-    return Recipe(
-        len(table),
-        f"{counted(len(table), 'row')}, each from {counted(len(columns), 'column')} to {outcome}",
-        lines,
-        known,
-    )
+    return {name: kind for name, kind in kinds.items() if name not in left_out}, left_out
 
 
 def _is_classes(table: Table, targets: tuple[str, ...], task: str | None) -> bool:

@@ -22,6 +22,16 @@ def copy_run(source: Floats, target: Floats, count: int) -> None:
     store(target + whole, load(source + whole, count - whole), count - whole)
 
 
+@inline
+def add_run(source: Floats, target: Floats, count: int) -> None:
+    if count <= 4:  # a vector load stalls on a recent store to part of it
+        for at in range(count):
+            target[at] += source[at]
+        return
+    for at in range(0, count, LANES):
+        store(target + at, load(target + at, count - at) + load(source + at, count - at), count - at)
+
+
 @Kernel
 def fill(target: Floats, count: int, value: float) -> None:
     fill_run(target, count, value)

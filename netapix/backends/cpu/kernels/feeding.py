@@ -51,14 +51,18 @@ def gather(
 
 
 @inline
-def locate(start: float, step: float, numbers: Floats, count: int, length: int, places: Floats, pitch: int) -> None:
+def locate(
+    start: float, step: float, numbers: Floats, count: int, length: int, places: Floats, pitch: int, rounded: int
+) -> None:
     """For `count` places on an axis: the pixel before each, or -1 outside; and, `pitch` on, how far past it lies."""
     for at in range(0, count, LANES):
         place = start + step * load(numbers + at)
         within = where(place < 0, 0, where(place > length - 1, length - 1, place))
         nearest = (within + ROUNDER) - ROUNDER
+        if rounded:
+            within = nearest
         before = where(nearest > within, nearest - 1, nearest)
-        store(places + at, where(abs(place - within) > 0.5, -1, before))
+        store(places + at, where(place < -0.5, -1, where(place > length - 0.5, -1, before)))
         store(places + pitch + at, within - before)
 
 
@@ -73,6 +77,7 @@ def warp(
     numbers: Floats,
     places: Floats,
     pitch: int,
+    nearest: int,
     channels: Constant,
 ) -> None:
     """`numbers` counts from 0, and `places` is scratch for four rows."""
@@ -91,8 +96,8 @@ def warp(
                     for column in range(max(0, start), min(width, stop)):
                         copy_run(source + (origin + step * column) * channels, target + column * channels, channels)
                 continue
-            locate(a * row + c, b, numbers, width, height, places, pitch)
-            locate(d * row + f, e, numbers, width, width, places + 2 * pitch, pitch)
+            locate(a * row + c, b, numbers, width, height, places, pitch, nearest)
+            locate(d * row + f, e, numbers, width, width, places + 2 * pitch, pitch, nearest)
             for column in range(width):
                 top, down = int(places[column]), places[pitch + column]
                 left, across = int(places[2 * pitch + column]), places[3 * pitch + column]
@@ -144,12 +149,12 @@ def plan_gather(plan: Plan, dtype: str, stride: int, batch: int, size: int) -> N
 
 
 @planner
-def plan_augment(plan: Plan, shape: Shape, with_colour: bool) -> None:
+def plan_augment(plan: Plan, shape: Shape, with_colour: bool, nearest: bool) -> None:
     (x, augmentations, out), size = plan.buffers(3), math.prod(shape[1:])
     pitch = whole_vectors(shape[2])
     numbers, places = plan.table("numbers", np.arange(pitch, dtype=np.float32)), plan.scratch(4 * pitch)
     for part, start, count in plan.split(shape[0], 20 * math.prod(shape[:3])):
         own, images = augmentations + start * AUGMENTATION_SIZE, out + start * size
-        part.call(warp, x + start * size, own, images, count, *shape[1:3], numbers, places, pitch, shape[3])
+        part.call(warp, x + start * size, own, images, count, *shape[1:3], numbers, places, pitch, nearest, shape[3])
         if with_colour:
             part.call(recolour, images, own, count, *shape[1:])

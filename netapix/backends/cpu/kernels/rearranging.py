@@ -7,7 +7,7 @@ import math
 from netapix.backends.cpu.compiler.kernel import Kernel
 from netapix.backends.cpu.compiler.simd import Constant, Floats, Ints, Words, load, store
 from netapix.backends.cpu.compiler.target import LANES
-from netapix.backends.cpu.kernels.blocks import copy_run, fill_run, transpose_block
+from netapix.backends.cpu.kernels.blocks import add_run, copy_run, fill_run, transpose_block
 from netapix.backends.cpu.kernels.loops import padded, plane, shared_out
 from netapix.backends.cpu.runtime.plan import Address, Plan, ceiling, planner
 from netapix.backends.types import Loop, Shape, View, fewest_loops
@@ -38,12 +38,18 @@ def copy_planes(
 
 @Kernel
 def take(x: Floats, length: int, width: int, indices: Ints, picks: int, out: Floats, start: int, count: int) -> None:
+    plane, pick = x + start // picks * length * width, start % picks
     for row in range(start, start + count):
-        index = indices[row % picks]
+        index, target = indices[pick], out + row * width
         if -length <= index < length:
-            copy_run(x + (row // picks * length + index + length * (index < 0)) * width, out + row * width, width)
+            source = plane + (index + length * (index < 0)) * width
+            for at in range(0, width, LANES):
+                store(target + at, load(source + at, width - at), width - at)
         else:
-            fill_run(out + row * width, width, math.nan)
+            fill_run(target, width, math.nan)
+        pick += 1
+        if pick == picks:
+            plane, pick = plane + length * width, 0
 
 
 @Kernel
@@ -58,8 +64,7 @@ def scatter_add(
             row = outer * length + index + length * (index < 0)
             if -length <= index < length and start <= row < start + count:
                 source, target = dy + (outer * picks + pick) * width, dx + row * width
-                for at in range(0, width, LANES):
-                    store(target + at, load(target + at, width - at) + load(source + at, width - at), width - at)
+                add_run(source, target, width)
 
 
 def copy_view(plan: Plan, x: Address, source: View, shape: Shape, target: View, out: Address) -> None:

@@ -1,0 +1,41 @@
+"""`netapix serve`"""
+
+from pathlib import Path
+
+import click
+
+from netapix.cli import options
+from netapix.cli.options import PATH, example
+from netapix.cli.output import say
+from netapix.notices import printable
+
+
+@click.command(epilog=example("serve weights/best.npw", "serve weights/best.npw --host 0.0.0.0 --port 8080"))
+@click.argument("weights", type=PATH)
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=8000, show_default=True, metavar="N", help="0 takes any free one."
+)
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    show_default=True,
+    metavar="ADDRESS",
+    help="Whoever can reach it can ask: there is no login.",
+)
+@click.option(
+    "--max-body", type=click.IntRange(1), default=20, show_default=True, metavar="MIB", help="The largest request."
+)
+@options.threads
+@options.device
+def serve(weights: Path, port: int, host: str, max_body: int, threads: int, device: str) -> None:
+    """Answer POST /predict over HTTP, with a page to try it on."""
+    from netapix.backends import get_backend
+    from netapix.model.model import load_model
+    from netapix.tools import serving
+
+    model = load_model(weights, "reference")
+    model.network.move(get_backend(device, options.thread_count(threads)))
+    service = serving.Service(model, weights.name)
+    serving.serve(
+        service, host, port, max_body * 2**20, lambda address: say(printable(f"Serving {weights} on {address}"))
+    )

@@ -1,0 +1,90 @@
+"""An evaluation's figures as tables of text, for the terminal and the report alike."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from netapix.errors import counted
+from netapix.task.labels import Labels
+from netapix.tools.evaluation import Evaluation
+
+_FIGURES = {
+    "accuracy": ("accuracy", "{:.2%}"),
+    "f1": ("F1", "{:.4f}"),
+    "auc": ("AUC", "{:.4f}"),
+    "mean_iou": ("mean IoU, without the background", "{:.4f}"),
+    "pixel_accuracy": ("pixels right", "{:.2%}"),
+    "psnr": ("PSNR", "{:.2f} dB"),
+    "mae": ("mean error", "{:,.6g}"),
+    "rmse": ("root mean square error", "{:,.6g}"),
+    "r2": ("R²", "{:.4f}"),
+}
+_BY_CLASS = {
+    "support": ("samples", "{:,}"),
+    "precision": ("precision", "{:.1%}"),
+    "recall": ("recall", "{:.1%}"),
+    "f1_by_class": ("F1", "{:.3f}"),
+    "pixels": ("pixels", "{:,}"),
+    "iou": ("IoU", "{:.4f}"),
+    "dice": ("Dice", "{:.4f}"),
+}
+
+
+class Listed(NamedTuple):
+    title: str
+    rows: list[list[str]]  # the first is the header
+
+
+def _shown(form: str, value: float | None) -> str:
+    return "-" if value is None else form.format(value)
+
+
+def tables_of(evaluation: Evaluation) -> Iterator[Listed]:
+    figures, baseline = evaluation.figures, evaluation.figures["baseline"]
+    rows = [["", "the model", "95% interval", baseline["answer"]], ["samples", f"{figures['samples']:,}", "", ""]]
+    rows.append([f"loss ({evaluation.model.loss.kind})", f"{figures['loss']:.6f}", "", ""])
+    for name, (title, form) in _FIGURES.items():
+        if figures.get(name) is not None:
+            title = "all labels right" if name == "accuracy" and isinstance(evaluation.target, Labels) else title
+            ends = " to ".join(map(form.format, figures["interval"].get(name, ())))
+            rows.append([title, form.format(figures[name]), ends, _shown(form, baseline[name])])
+    for name, error in figures.get("mae_by_column", {}).items():
+        rows.append([f"mean error of {name}", f"{error:,.6g}", "", f"{baseline['mae_by_column'][name]:,.6g}"])
+    yield Listed("Figures", rows)
+    if "classes" in figures:
+        noun, names = (
+            "label" if isinstance(evaluation.target, Labels) else "class",
+            [name for name in _BY_CLASS if name in figures],
+        )
+        rows = [
+            [
+                own,
+                *(
+                    "-"
+                    if name == "recall" and not figures["support"][place]
+                    else _shown(_BY_CLASS[name][1], figures[name][place])
+                    for name in names
+                ),
+            ]
+            for place, own in enumerate(figures["classes"])
+        ]
+        yield Listed(f"By {noun}", [[noun, *(_BY_CLASS[name][0] for name in names)], *rows])
+    if "thresholds" in figures:
+        names = ["precision", "recall", "f1", "accuracy"]
+        rows = [[f"{own['threshold']:.0%}", *(f"{own[name]:.1%}" for name in names)] for own in figures["thresholds"]]
+        header = ["from", "precision", "recall", "F1", "accuracy"]
+        yield Listed(f"Saying '{figures['classes'][1]}' from another probability on", [header, *rows])
+
+
+def value_in_words(value: object) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(value_in_words, value)) or "none"
+    return f"{value:,.6g}" if isinstance(value, float) else str(value)
+
+
+def mistake_in_words(mistake: Mapping[str, Any]) -> str:
+    if "psnr" in mistake:
+        return f"PSNR {mistake['psnr']:.2f} dB"
+    if "mean_iou" in mistake:
+        return f"IoU {mistake['mean_iou']:.2f}, with {counted(mistake['wrong_pixels'], 'wrong pixel')}"
+    sure = f" ({mistake['probability']:.1%})" if "probability" in mistake else ""
+    return f"said {value_in_words(mistake['prediction'])}{sure}, but it is {value_in_words(mistake['truth'])}"
