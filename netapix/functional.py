@@ -33,15 +33,15 @@ from netapix.autograd.losses import (
 from netapix.autograd.normalization import batch_norm, layer_norm, normalize
 from netapix.autograd.pooling import avg_pool, max_pool, maxout, upsample
 from netapix.autograd.products import connected, connected_channels, convolve
-from netapix.autograd.sequences import attention, embedding
+from netapix.autograd.recurrent import gru, lstm
+from netapix.autograd.sequences import attention, embedding, embedding_bag
 
 sigmoid = logistic
 
 __all__ = [
     "activate", "add", "attention", "avg_pool", "batch_norm", "binary_cross_entropy", "concat", "connected",
-    "connected_channels", "convolve", "dice", "dropout", "embedding", "gelu", "hardsigmoid", "hardswish",
-    "layer_norm", "leaky", "logistic",
-    "mae", "max_pool", "maxout", "mse", "multiply", "normalize", "one_hot", "outer", "reconstruction",
-    "relu", "relu6", "sigmoid", "silu", "softmax", "softmax_cross_entropy", "softplus", "sparsity", "take_slice",
-    "tanh", "top_k", "upsample",
+    "connected_channels", "convolve", "dice", "dropout", "embedding", "embedding_bag", "gelu", "gru", "hardsigmoid",
+    "hardswish", "layer_norm", "leaky", "logistic", "lstm", "mae", "max_pool", "maxout", "mse", "multiply",
+    "normalize", "one_hot", "outer", "reconstruction", "relu", "relu6", "sigmoid", "silu", "softmax",
+    "softmax_cross_entropy", "softplus", "sparsity", "take_slice", "tanh", "top_k", "upsample",
 ]  # fmt: skip

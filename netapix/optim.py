@@ -1,13 +1,16 @@
 """Optimizers. Apart from `Gradient`, their formulas, defaults and argument names are PyTorch's."""
 
-from collections.abc import Callable, Iterable
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
 from netapix.autograd.operands import cast_like
+from netapix.autograd.sequences import RowGradient
 from netapix.autograd.tensor import Tensor
 from netapix.backends.types import Array, Update
 from netapix.errors import ConfigError, missing_extra
+from netapix.nn.weights import Parameter
 
 __all__ = ["LBFGS", "SGD", "Adam", "AdamW", "Gradient", "Optimizer", "RMSProp"]
 
@@ -43,6 +46,7 @@ class Optimizer(_Holder):
         self._state = [
             (self._zeros(p.shape, how.momentum != 0), self._zeros(p.shape, how.beta2 != 0)) for p in self.parameters
         ]
+        self._rows: dict[int, RowGradient] = {}
         self._factor, self._squares = self._zeros(()), self._zeros(())
         self._backend.write(np.ones(()), self._factor)
 
@@ -75,9 +79,25 @@ class Optimizer(_Holder):
                     backend.add_squares(gradient, self._squares)
             backend.clip_factor(self._squares, self._clip, self._factor)
         for parameter, gradient, state in zip(self.parameters, gradients, self._state, strict=True):
-            if gradient is not None:
-                how = _rule_for(parameter, self._how)
+            how = _rule_for(parameter, self._how)
+            if rows := getattr(parameter, "row_gradient", None):
+                backend.update_rows(how, coefficients, self._factor, rows.used, rows.values, parameter.buffer, *state)
+            elif gradient is not None:
                 backend.update(how, coefficients, self._factor, gradient, parameter.buffer, *state)
+
+    @contextlib.contextmanager
+    def by_rows(self) -> Iterator[None]:
+        """Within this, a `sparse` table's gradient collects by rows, and `apply` updates only those that were used."""
+        tables = [parameter for parameter in self.parameters if isinstance(parameter, Parameter) and parameter.sparse]
+        for table in tables:
+            if id(table) not in self._rows:
+                self._rows[id(table)] = RowGradient(self._zeros(table.shape), self._zeros(table.shape[:1]))
+            table.row_gradient = self._rows[id(table)]
+        try:
+            yield
+        finally:
+            for table in tables:
+                table.row_gradient = None
 
     def state(self) -> list[Array]:
         """The state that decides later updates."""
@@ -198,6 +218,8 @@ class LBFGS(_Holder):
 
 def _gradient(parameter: Tensor) -> Array | None:
     """Users may assign `grad`, so it is checked before a kernel reads it."""
+    if rows := getattr(parameter, "row_gradient", None):
+        return rows.values
     return (
         None if parameter.grad is None else cast_like(parameter, parameter.grad, "a gradient", parameter.shape).buffer
     )

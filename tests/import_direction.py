@@ -11,7 +11,7 @@ from pathlib import Path
 PACKAGE = Path(__file__).parents[1] / "netapix"
 LAYERS = [
     {"__init__", "__main__"}, {"cli", "sklearn"}, {"tools", "api"}, {"training"}, {"data", "pretrained"}, {"model"},
-    {"task"}, {"nn", "optim", "functional"}, {"autograd"}, {"backends"}, {"formats"}, {"limits", "spec"},
+    {"task"}, {"optim"}, {"nn", "functional"}, {"autograd"}, {"backends"}, {"formats"}, {"limits", "spec"},
     {"errors", "machine", "notices", "__version__"},
 ]  # fmt: skip
 HOMES = {
@@ -25,7 +25,7 @@ HOMES = {
 }  # fmt: skip
 
 
-LIBRARIES_OWN = {"_replace", "_asdict", "_exit", "_GeneratorContextManager"}
+LIBRARIES_OWN = {"_replace", "_asdict", "_fields", "_exit", "_GeneratorContextManager"}
 
 
 def imported(source, with_hints=True):

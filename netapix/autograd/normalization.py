@@ -74,3 +74,9 @@ def layer_norm(x: Operand, gain: Operand, bias: Operand, epsilon: float = NORM_E
         return derive("layer_norm", y, [x, gain, bias], None, epsilon=epsilon)
     centred = x - x.mean(-1, keepdims=True)
     return centred * (1 / ((centred * centred).mean(-1, keepdims=True) + epsilon).sqrt()) * gain + bias
+
+
+def level_and_spread(x: Tensor, centre: str) -> tuple[Tensor, Tensor]:
+    """Of each channel of each sequence, as [sample, 1, channel]. The level is its `mean` or its `last` value."""
+    mean = x.mean(1, keepdims=True)
+    return mean if centre == "mean" else x[:, -1:], (((x - mean) ** 2).mean(1, keepdims=True) + 1e-8).sqrt()

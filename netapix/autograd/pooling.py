@@ -6,33 +6,51 @@ import numpy as np
 
 from netapix.autograd.operands import Allocator, checked, tracked, whole
 from netapix.autograd.tensor import Operand, Tensor, derive
-from netapix.autograd.windows import Padding, sides, slide
+from netapix.autograd.windows import Padding, along_a_row, sides, slide
 from netapix.backends.types import Array, Shape, Window
 from netapix.errors import ConfigError, ShapeError
 
 PoolSize: TypeAlias = int | Literal["global"]
 
 
+def one_row(x: Tensor) -> Tensor:
+    """Sequences as images."""
+    return x.reshape(len(x), 1, *x.shape[1:]) if x.ndim == 3 else x
+
+
 def pooled(shape: Shape, size: PoolSize, stride: int | None, padding: Padding = 0) -> tuple[Window, Shape]:
-    """A pool's window on one image, and the shape that it gives."""
-    height, width, channels = shape
+    """A pool's window on one image or sequence, and the image that it gives."""
+    height, width, channels = shape if len(shape) == 3 else (1, *shape)
     if size == "global":
         if padding:
             raise ShapeError("a global pool takes no padding")
         return Window(height, width, 1), (1, 1, channels)
     window = Window(whole(size, "size"), size, whole(size if stride is None else stride, "stride"))
+    if len(shape) == 2:
+        window, padding = window._replace(height=1), along_a_row(padding, size)
     if max(sides(padding, window)) >= size:
-        raise ShapeError(f"a {size}x{size} pool takes a padding of at most {size - 1}, or it would see nothing else")
+        raise ShapeError(
+            f"a {size}x{window.height} pool takes a padding of at most {size - 1}, or it would see nothing else"
+        )
     if not padding and size > min(height, width):
         raise ShapeError(f"a {size}x{size} pool does not fit a {width}x{height} image")
     window, rows, columns = slide(height, width, window, padding)
     return window, (rows, columns, channels)
 
 
+def _images_or_sequences(x: Operand) -> Tensor:
+    x = checked(x, "images")
+    return x if x.ndim == 3 else checked(x, "images", 4)
+
+
+def _like(x: Tensor, y: Tensor) -> Tensor:
+    return y.reshape(len(y), *y.shape[2:]) if x.ndim == 3 else y
+
+
 def max_pool(x: Operand, size: PoolSize = 2, stride: int | None = None, *, padding: Padding = 0) -> Tensor:
-    """The maximum of each window. `stride` defaults to `size`. The padding never wins."""
-    x = checked(x, "images", 4)
-    return _maxima(x, *pooled(x.shape[1:], size, stride, padding))
+    """The maximum of each window, of images or along sequences. `stride` defaults to `size`. The padding never wins."""
+    x = _images_or_sequences(x)
+    return _like(x, _maxima(one_row(x), *pooled(x.shape[1:], size, stride, padding)))
 
 
 def maxout(x: Operand, pieces: int = 2) -> Tensor:
@@ -64,17 +82,17 @@ def avg_pool(
     x: Operand, size: PoolSize = 2, stride: int | None = None, *, padding: Padding = 0, count_padding: bool = True
 ) -> Tensor:
     """The mean of each window. `stride` defaults to `size`. With `count_padding`, the padding counts as zeros."""
-    x = checked(x, "images", 4)
-    window, shape = pooled(x.shape[1:], size, stride, padding)
+    given = _images_or_sequences(x)
+    x, (window, shape) = one_row(given), pooled(given.shape[1:], size, stride, padding)
     y = _resample(x, window, 1 / (window.height * window.width), shape, shrink=True)
     if count_padding or not padding:
-        return y
+        return _like(given, y)
 
     def share_inside(axis: int) -> Array:
         starts = window.stride * np.arange(shape[axis]) - (window.top, window.left)[axis]
         return ((starts + window[axis]).clip(max=x.shape[1 + axis]) - starts.clip(min=0)) / window[axis]
 
-    return y / np.outer(share_inside(0), share_inside(1))[..., None]
+    return _like(given, y / np.outer(share_inside(0), share_inside(1))[..., None])
 
 
 def upsample(x: Operand, size: int = 2, *, mode: str = "nearest") -> Tensor:

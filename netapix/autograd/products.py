@@ -4,9 +4,9 @@ from typing import Any
 
 from netapix.autograd.activations import activate
 from netapix.autograd.operands import Allocator, cast_like, checked, fusable, tracked, whole
-from netapix.autograd.pooling import max_pool
+from netapix.autograd.pooling import max_pool, one_row
 from netapix.autograd.tensor import Operand, Tensor, derive
-from netapix.autograd.windows import Padding, sides, slide
+from netapix.autograd.windows import Padding, along_a_row, sides, slide
 from netapix.backends.types import Array, Window
 from netapix.errors import ShapeError
 
@@ -48,7 +48,15 @@ def convolve(
 
     `padding` is as in a config. With `groups`, each filter sees only its group's share of the channels.
     `pool` is the same as `max_pool(..., pool)` on the result, only faster.
+    Along sequences, `weight` is [filter, tap, channel].
     """
+    if (weight := checked(weight, "a convolution's weights")).ndim == 3 == (x := checked(x, "images")).ndim:
+        row = along_a_row(padding, weight.shape[1], whole(dilation, "dilation"))
+        slid = convolve(
+            one_row(x), one_row(weight), bias, activation, stride=stride, padding=row, groups=groups, dilation=dilation
+        )
+        slid = slid.reshape(len(slid), *slid.shape[2:])
+        return max_pool(slid, pool) if whole(pool, "pool") > 1 else slid
     weight = checked(weight, "a convolution's weights", 4)
     x, (fused, after) = checked(cast_like(weight, x, "images"), "images", 4), fusable(activation)
     if whole(pool, "pool") > 1 and (after != "linear" or pool > LARGEST_FUSED_POOL):

@@ -32,3 +32,11 @@ def slide(height: int, width: int, window: Window, padding: Padding) -> tuple[Wi
         raise ShapeError(f"a {wide}x{tall} window does not fit a {width}x{height} image{padded}")
     rows, columns = (top + height + bottom - tall) // stride + 1, (left + width + right - wide) // stride + 1
     return window._replace(top=top, left=left), rows, columns
+
+
+def along_a_row(padding: Padding, size: int, dilation: int = 1) -> tuple[int, int, int, int]:
+    """A sequence's padding, as that of an image of one row. Two numbers are what comes before it and after it."""
+    if isinstance(padding, tuple | list) and len(padding) == 2:
+        return sides((0, padding[0], 0, padding[1]), Window(1, size, 1))
+    _, left, _, right = sides(padding, Window(1, size, 1, dilation=dilation))
+    return 0, left, 0, right

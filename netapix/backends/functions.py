@@ -89,6 +89,7 @@ BINARY: dict[str, Callable[[Array, Array], Array]] = {
 FUSABLE = tuple(name for name, function in ACTIVATIONS.items() if function.saves == "output")
 
 LOSSES = ("msqe", "entropy", "binary", "mae")
+CELLS = {"lstm": 4, "gru": 3}  # each with its number of gates
 RULES = ("gradient", "sgd", "adam", "rmsprop")
 # Compiled kernels cannot take names, so each gets a number. Nothing stored depends on it.
-CODE = {name: code for code, name in enumerate([*UNARY, *BINARY, *LOSSES, *RULES])}
+CODE = {name: code for code, name in enumerate([*UNARY, *BINARY, *LOSSES, *RULES, *CELLS])}

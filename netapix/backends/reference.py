@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from netapix import limits
 from netapix.backends import formulas, replay
 from netapix.backends.formulas import by_group, padded, taps, viewed
-from netapix.backends.functions import BINARY, UNARY
+from netapix.backends.functions import BINARY, UNARY, logistic
 from netapix.backends.memory import Pool
 from netapix.backends.replay import recordable
 from netapix.backends.types import NORM_MOMENTUM, Array, Fused, Loss, Shape, Update, View, Window
@@ -229,6 +229,60 @@ class Backend:
                 pixels += (dz @ w.reshape(by_tap)[:, :, tap]).swapaxes(0, 1).reshape(pixels.shape)
             dx[...] = inside
 
+    # Recurrence, over [sample, position, channel]
+
+    @recordable
+    def recur(
+        self, cell: str, x: Array, w: Array, b: Array | None, mask: Array | None, reverse: bool,
+        out: Array, gates: Array, kept: Array,
+    ) -> None:  # fmt: skip
+        """`x` is the input's share of the gates, and state·w + b the rest. Where `mask` is 0, the state stays.
+
+        For the backward pass, an LSTM has its cell `kept`, and a GRU the state's share of its candidate.
+        """
+        h = c = np.zeros_like(out[:, 0])
+        for step in range(x.shape[1])[:: -1 if reverse else 1]:
+            z, live = h @ w + (0 if b is None else b), True if mask is None else mask[:, step, None] != 0
+            if cell == "lstm":
+                i, f, g, o = np.split(x[:, step] + z, 4, axis=1)
+                opened = i, f, g, o = logistic(i), logistic(f), np.tanh(g), logistic(o)
+                kept[:, step] = c = np.where(live, f * c + i * g, c)
+                new = o * np.tanh(c)
+            else:
+                (xr, xu, xn), (hr, hu, kept[:, step]) = np.split(x[:, step], 3, axis=1), np.split(z, 3, axis=1)
+                r, u = logistic(xr + hr), logistic(xu + hu)
+                n = np.tanh(xn + r * kept[:, step])
+                opened, new = (r, u, n), n + u * (h - n)  # type: ignore[assignment]
+            gates[:, step] = np.hstack(opened)
+            out[:, step] = h = np.where(live, new, h)
+
+    @recordable
+    def recur_backward(
+        self, cell: str, w: Array, mask: Array | None, reverse: bool, y: Array, gates: Array, kept: Array, dy: Array,
+        dx: Array, dz: Array | None,
+    ) -> None:  # fmt: skip
+        """`dz` is the gradient of state·w + b. An LSTM has none, since it would equal `dx`."""
+        steps, dh = range(y.shape[1])[:: -1 if reverse else 1], np.zeros_like(y[:, 0])
+        dc = nothing = dh
+        for place, step in reversed(list(enumerate(steps))):
+            dh, live = dh + dy[:, step], 1 if mask is None else mask[:, step, None] != 0
+            before = (kept if cell == "lstm" else y)[:, steps[place - 1]] if place else nothing
+            if cell == "lstm":
+                (i, f, g, o), t = np.split(gates[:, step], 4, axis=1), np.tanh(kept[:, step])
+                own = dc + dh * o * (1 - t * t)
+                parts = own * g * i * (1 - i), own * before * f * (1 - f), own * i * (1 - g * g), dh * t * o * (1 - o)
+                dx[:, step] = back = live * np.hstack(parts)
+                dc, dh = np.where(live, own * f, dc), np.where(live, 0, dh)
+            else:
+                assert dz is not None
+                r, u, n = np.split(gates[:, step], 3, axis=1)
+                dn, du = dh * (1 - u) * (1 - n * n), dh * (before - n) * u * (1 - u)
+                dr = dn * kept[:, step] * r * (1 - r)
+                dx[:, step] = live * np.hstack([dr, du, dn])
+                dz[:, step] = back = live * np.hstack([dr, du, dn * r])
+                dh = np.where(live, dh * u, dh)
+            dh = dh + back @ w.T
+
     # Pooling
 
     @recordable
@@ -350,3 +404,28 @@ class Backend:
             mean[...] = how.momentum * mean + (g / root if how.rule == "rmsprop" else g)
             step = rate * mean
         w -= rate * how.decay * w + step
+
+    @recordable
+    def add_rows(self, dy: Array, indices: Array, dw: Array, used: Array) -> None:
+        """The gradient of taking rows, added to `dw`. `used` gets a 1 for each; no other row is touched."""
+        valid = (indices >= 0) & (indices < len(dw))
+        np.add.at(dw, indices[valid], dy[valid])
+        used[indices[valid]] = 1
+
+    @recordable
+    def update_rows(
+        self,
+        how: Update,
+        coefficients: Array,
+        factor: Array,
+        used: Array,
+        dw: Array,
+        w: Array,
+        mean: Array,
+        square: Array,
+    ) -> None:
+        """`update` for the rows that are `used`. It leaves `used`, and those rows of `dw`, at zero."""
+        rows = np.flatnonzero(used)
+        own = w[rows], mean[rows], square[rows]
+        Backend.update(self, how, coefficients, factor, dw[rows], *own)
+        (w[rows], mean[rows], square[rows]), dw[rows], used[rows] = own, 0, 0

@@ -91,12 +91,16 @@ def demo(context: click.Context, folder: Path) -> None:
 )
 @click.option("--scratch", is_flag=True, help="Start from nothing, and download nothing.")
 @click.option("--size", type=options.Size(), help="The size that images are brought to.")
+@click.option(
+    "--time", metavar="COLUMN", help="A column of dates or numbers, which makes the table a series to forecast."
+)
+@click.option("--horizon", type=click.IntRange(1), metavar="N", help="The steps to forecast. By default one.")
 @options.overrides
 @options.skip_bad
 def init(
     data: Path, out: Path, target: str | None, ignore: str | None, force: bool,
     task: str | None, start: str | None, scratch: bool, size: tuple[int, int] | None, overrides: dict[str, str],
-    skip_bad: bool,
+    time: str | None, horizon: int | None, skip_bad: bool,
 ) -> None:  # fmt: skip
     """Write a config that suits DATA, and say what was decided."""
     from netapix.formats import files
@@ -105,6 +109,9 @@ def init(
 
     if start and scratch:
         raise click.UsageError("give --start or --scratch, not both")
+    if horizon and not (time or "time" in overrides):
+        raise click.UsageError("--horizon needs --time")
+    overrides = {name: str(value) for name, value in (("time", time), ("horizon", horizon)) if value} | overrides
     text, duration = starter_config(
         data, Wishes(target, ignore, task, start, scratch, size, overrides, skip_bad=skip_bad)
     )

@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 
 from netapix.formats import cells
 from netapix.formats.table import Table
 from netapix.task.columns.base import Column
-from netapix.task.columns.category import Category
+from netapix.task.columns.category import MOST_VALUES, Category
 from netapix.task.columns.date import Date
 from netapix.task.columns.number import Boolean, Number
+from netapix.task.columns.text import FreeText
 
 FEW = 20  # different values, up to which numbers with a word among them are categories, as in 0, 1, 2 and 3+
 MOSTLY = 0.9  # of the cells: if so many are numbers or dates, the rest are mistakes
@@ -48,7 +50,16 @@ def guess_kind(table: Table, name: str) -> type[Column]:
         1 - MOSTLY
     ) * len(some):
         return Date
-    return Category
+    return FreeText if _is_prose(filled) else Category
+
+
+def _is_prose(filled: Any) -> bool:
+    """Several words to a cell, and too many different cells for categories."""
+    from netapix.formats import grams
+
+    some = filled.gather_every(max(1, len(filled) // 1000))
+    varied = len(filled) >= 10 and filled.n_unique() > min(len(filled) / 2, 2 * MOST_VALUES)
+    return varied and grams.word_counts(some).mean() >= 3 and (some.str.contains(r"\s|\p{Lo}").sum() > len(some) / 2)
 
 
 def why_useless(table: Table, name: str, kind: type[Column]) -> str | None:
@@ -68,11 +79,8 @@ def why_useless(table: Table, name: str, kind: type[Column]) -> str | None:
         return "constant"
     filled = column.filter(column != "")
     if kind is Category and len(filled) >= 10 and different > 0.5 * len(column):
-        words = filled.head(1000).str.count_matches(" ", literal=True).sum() / len(filled.head(1000))
-        if words >= 2:
-            return "free text, which cannot be learnt from yet"
-        if filled.is_duplicated().sum() < 0.2 * len(filled):  # else it ties rows together, as a family's ticket does
-            return "an id" if different > 0.9 * len(column) else "nearly all different"
+        ties_rows = filled.is_duplicated().sum() >= 0.2 * len(filled)  # as a family's ticket does
+        return None if ties_rows else "an id" if different > 0.9 * len(column) else "nearly all different"
     return None
 
 

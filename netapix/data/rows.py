@@ -18,6 +18,7 @@ from netapix.formats.description import Description
 from netapix.formats.table import Table
 from netapix.task.base import Target
 from netapix.task.classes import Classes
+from netapix.task.columns.base import Options
 from netapix.task.columns.date import Date
 from netapix.task.columns.number import Boolean, Number
 from netapix.task.labels import Labels, listed
@@ -183,6 +184,6 @@ class RowSource(Source):
         if settings.split_group:
             samples.groups = table.labels(settings.split_group).rank("dense").to_numpy().astype(np.int64)[rows]
         elif name := settings.split_time:
-            column = Number(name) if table.is_numeric(name) else Date.of(table, name, settings.day_first)
+            column = Number(name) if table.is_numeric(name) else Date.of(table, name, Options(settings.day_first))
             samples.times = np.nan_to_num(column.read(table).reshape(len(table), -1)[rows, 0], nan=-np.inf)
         return samples

@@ -36,6 +36,8 @@ class Samples:
     file: MappedFile | None = None  # that the rows lie in
     groups: Array | None = None  # those of one group are held out together
     times: Array | None = None  # the latest samples are the ones held out
+    lead: float = 0  # how far past its time a sample's targets reach
+    target_gaps: bool = False  # some targets are NaN, and count for nothing
     name_of: Callable[[int], str] | None = None  # a sample's file or line
 
     @staticmethod

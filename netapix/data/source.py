@@ -22,6 +22,7 @@ class Reading:
     task: Task | None = None  # whose columns are to be read, in place of those that the table suggests
 
     binary: bool = False  # the network ends in independent probabilities
+    reads_text: bool = False  # it has a layer for texts
     convolutional: bool = False  # it has no layer that could turn an image into a class
 
     @property

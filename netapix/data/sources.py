@@ -16,6 +16,7 @@ from netapix.formats import files
 from netapix.formats.frames import is_frame
 from netapix.task.image import ImageInput
 from netapix.task.mask import Mask
+from netapix.task.series import SeriesInput
 
 Data: TypeAlias = str | os.PathLike[str] | tuple[ArrayLike, ArrayLike] | Any  # or a frame
 
@@ -51,6 +52,10 @@ def _open_table(data: Any, reading: Reading) -> Source:
     from netapix.data import listed, rows, tables
 
     table, settings, task = rows.open_table(data, reading), reading.settings, reading.task
+    if isinstance(task.input, SeriesInput) if task else settings.time:
+        from netapix.data.series import SeriesSource
+
+        return SeriesSource(table, reading)
     column = task.image_input.column if task else settings.images
     pixels = task.input.spec.size if task and isinstance(task.input, ImageInput) else settings.width * settings.height
     if not column and pixels > len(table.names):  # so its cells cannot be the pixels

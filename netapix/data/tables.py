@@ -1,5 +1,6 @@
 """A table, of which some columns are the target."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +16,8 @@ from netapix.spec import Spec
 from netapix.task.base import Input
 from netapix.task.columns.base import Column
 from netapix.task.columns.number import Number
-from netapix.task.table import KINDS, TableInput
+from netapix.task.columns.text import FreeText
+from netapix.task.table import KINDS, TableInput, texts_of
 from netapix.task.task import Task
 
 
@@ -43,14 +45,19 @@ class TableSource(RowSource):
                 kind = declared.get(name) or (
                     Number if reading.task or reading.autoencoder else guess_kind(table, name)
                 )
+                if kind is FreeText and name not in declared and not reading.reads_text:
+                    notices.note(
+                        f"{self.name}: left out '{name}', which is free text; `netapix init` writes layers for it"
+                    )
+                    continue
                 if name not in declared and not reading.task and (reason := why_useless(table, name, kind)):
                     if kind is not Number:
                         notices.note(f"{self.name}: left out '{name}', which is {reason}")
                         continue
                     if reason == "an id":  # a config that takes it as an input has always done so
                         notices.warn(f"{self.name}: '{name}' looks like an id; add it to ignore= in [config]")
-                columns.append(kind.of(table, name, settings.day_first))
-                gaps |= bool(np.isnan(columns[-1].read(table)).any())
+                columns.append(kind.of(table, name, settings.column_options))
+                gaps |= kind is not FreeText and bool(np.isnan(columns[-1].read(table)).any())
             except DataError as error:
                 problems.append(str(error))
         if problems or not columns:
@@ -59,6 +66,9 @@ class TableSource(RowSource):
         if gaps and reading.autoencoder:
             raise DataError(f"{self.name}: an auto-encoder needs a table without gaps")
         columns.sort(key=lambda column: list(KINDS).index(column.kind))
+        texts = texts_of(columns)
+        for place in range(1, len(texts)):  # one table of vectors serves them all
+            columns[place - len(texts)] = texts[place] = dataclasses.replace(texts[place], first=texts[place - 1].stop)
         decimal = table.decimal or (next(iter(table.proven_marks)) if len(table.proven_marks) == 1 else None)
         spec = Spec.of(sum(column.width for column in columns))
         kinds = None if plain or reading.autoencoder else tuple(columns)

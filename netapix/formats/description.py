@@ -97,6 +97,8 @@ class Description:
             "input_scaling": [inputs],
             "target_scaling": [targets],
         }
+        if description.series:
+            del lengths["columns"]
         for name, allowed in lengths.items():
             if name in found and len(found[name].mean if name.endswith("scaling") else found[name]) not in allowed:
                 raise ValueError(f"its '{name}' does not fit its shapes")

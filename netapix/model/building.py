@@ -15,6 +15,7 @@ from netapix.model.backbone import Backbones, Pretrained
 from netapix.model.config import Config
 from netapix.model.expansion import Expansion, Item
 from netapix.model.folds import folded
+from netapix.model.parts import Parts
 from netapix.nn.graph import Graph, Vertex
 from netapix.nn.layer import Layer
 from netapix.nn.layers.linear import Connected
@@ -23,7 +24,6 @@ from netapix.nn.layers.table import Table
 from netapix.nn.network import Network
 from netapix.nn.weights import Slot
 from netapix.spec import Spec
-from netapix.task.table import category_sizes, columns_of
 
 
 class Blueprint(NamedTuple):
@@ -50,7 +50,9 @@ def build(config: Config, data: Description | None = None, backbones: Backbones 
     """`data` supplies the input's shape and the output's size where the config does not."""
     problems, data = Problems(config.source), data or Description()
     expansion = Expansion(config, problems)
-    users: dict[Item, list[Item]] = {item: [] for item in (expansion.input, *expansion.layers)}
+    users: dict[Item, list[Item]] = {
+        item: [] for item in (expansion.input, *(part for part, _ in expansion.parts.values()), *expansion.layers)
+    }
     for item in expansion.layers:
         for source in item.sources:
             users[source].append(item)
@@ -60,44 +62,48 @@ def build(config: Config, data: Description | None = None, backbones: Backbones 
         graph = Graph(Spec.of(*shape))
         placed, values = {expansion.input: graph.input}, dict[Slot, Array]()
         _check_stated(expansion.input, graph.input, origin, problems)
-        sizes = category_sizes(columns_of(data) or ()) or None
-        if data.kinds and not all(isinstance(user.layer, Table) for user in users[expansion.input]):
-            if any(isinstance(item.layer, Table) for item in expansion.layers):
-                raise ConfigError("[table] must be the only layer that takes the input")
-            placed[expansion.input] = graph.add(Table(categories=sizes), [graph.input])
+        parts, tables = Parts(graph, data), [item for item in expansion.layers if isinstance(item.layer, Table)]
+        if (
+            data.kinds
+            and tables
+            and any(user.layer and user.layer.reads not in ("table", "text") for user in users[expansion.input])
+        ):
+            raise ConfigError("[table] must be the only layer that takes the input")
+        for name, (part, line) in expansion.parts.items():  # noqa: B007 (the line is for any error)
+            placed[part] = parts.named(name)
         targets = graph.input.size if config.settings.target == "input" else data.target_size
         for item in expansion.layers:
             assert item.entry and item.layer
             line, layer = item.entry.section.line, item.layer
             if item in placed:  # it lies within a [pretrained]
                 continue
+            fed = [parts.input_for(layer) if source is expansion.input else placed[source] for source in item.sources]
             if isinstance(layer, Pretrained):
                 if backbones is None:
                     raise ConfigError("[pretrained] cannot be used here")
-                fed = placed[item.sources[0]]
-                backbone = backbones(layer.model, fed.spec, config.source)
+                backbone = backbones(layer.model, fed[0].spec, config.source)
                 placed[item], taps = backbone.splice(
-                    layer, f"{item.name or 'pretrained'}.", item.inner, graph, fed, values
+                    layer, f"{item.name or 'pretrained'}.", item.inner, graph, fed[0], values
                 )
                 placed |= {item.inner[name]: vertex for name, vertex in taps.items()}
                 _check_stated(item, placed[item], item.title(), problems)
                 continue
-            shared = _shared(item, layer, placed)
-            if isinstance(layer, Table) and data.kinds:
-                layer = dataclasses.replace(layer, categories=sizes)
+            shared, layer = _shared(item, layer, placed), parts.sized(layer, fed[0])
             if isinstance(layer, Connected) and layer.output is None:
                 if shared:
                     size = shared["weight"].weight.shape[0 if layer.transpose else 1]
                 else:
-                    size, x = _size_wanted(item, users, expansion.output, targets), placed[item.sources[0]].spec
+                    size, x = _size_wanted(item, users, expansion.output, targets), fed[0].spec
                     size = size * x.channels // x.size if layer.along == "channels" else size
                 layer = dataclasses.replace(layer, output=size or None)
             try:
-                placed[item] = graph.add(layer, [placed[source] for source in item.sources], shared, item.name)
+                placed[item] = graph.add(layer, fed, shared, item.name)
             except ShapeError as error:
                 raise ShapeError(f"[{layer.section}]: {error}") from None
             _check_stated(item, placed[item], item.title(), problems)
-        graph.output, line = placed[expansion.output], config.loss_section.line
+        graph.output, line = placed[expansion.output], config.sections[0].line
+        parts.check_all_used()
+        line = config.loss_section.line
         blueprint = Blueprint(graph, config.loss.resolved(graph.final_activation()), values)
     except (ConfigError, ShapeError) as error:
         problems.add(line, str(error))

@@ -46,6 +46,7 @@ class Expansion:
         self._items: list[Item] = []
         self._unresolved: list[tuple[Item, Entry, Item, ChainMap[str, Item]]] = []
         self.input = Item()
+        self.parts: dict[str, tuple[Item, int]] = {}  # of the input, as in `input.calendar`, each with its line
         names = ChainMap({"input": self.input})
         last = self._expand(config.entries, self.input, names, (), "", False)
         for unresolved in self._unresolved:
@@ -196,6 +197,8 @@ class Expansion:
 
     def _find(self, name: str, names: ChainMap[str, Item], line: int, key: str) -> Item:
         outer, _, inner = name.partition(".")
+        if name not in names and names.get(outer) is self.input:
+            return self.parts.setdefault(inner, (Item(), line))[0]
         if name not in names and outer in names and isinstance((body := names[outer]).layer, Pretrained):
             if inner not in body.inner:
                 body.inner[inner] = Item(body.entry, Identity(), sources=[body])

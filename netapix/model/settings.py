@@ -11,6 +11,7 @@ from netapix.errors import ConfigError
 from netapix.formats.description import RESIZE_RULES
 from netapix.nn.keys import Choice, Flag, Keyed, Real, Text, Whole, key
 from netapix.nn.weights import INITS
+from netapix.task.columns.base import Options
 
 SMALLEST_PROBABILITY = 1e-15  # that the reported entropy takes into account
 
@@ -81,6 +82,19 @@ class Settings(Keyed):
     categories: str | None = key(Text(), "Columns to read as categories.", None)
     booleans: str | None = key(Text(), "Columns of true and false, or yes and no.", None)
     dates: str | None = key(Text(), "Columns of dates, with or without a time.", None)
+    texts: str | None = key(Text(), "Columns of free text, for a `[bag]` or an `[embedding]`.", None)
+    word_grams: int = key(Whole(most=5), "A text's bag has its runs of up to this many words.", 2)
+    letter_grams: int = key(Whole(0, most=8), "It also has each word's runs of 2 up to this many letters. 0 is off.", 0)
+    text_length: int = key(
+        Whole(0, most=2**16), "In place of a bag: a text's first so many words, for an `[embedding]`.", 0
+    )
+    vocabulary: int = key(Whole(most=2**22), "The most n-grams or words that a text column keeps.", 100_000)
+    time: str | None = key(Text(), "A column of dates or numbers that makes the table a series.", None)
+    series: str | None = key(Text(), "Columns whose values name separate series, with commas.", None)
+    horizon: int = key(Whole(most=10_000), "The steps of a series to forecast.", 1)
+    window: int | None = key(
+        Whole(most=100_000), "The earlier steps that a forecast goes by. By default a few seasons.", None
+    )
     day_first: bool | None = key(
         Flag(), "Whether 01/02/2024 is in February. By default the other dates must show it.", None
     )
@@ -212,6 +226,10 @@ class Settings(Keyed):
             found["split_time"] = "split_time holds out the latest rows alone: remove folds, holdout and split_group"
         if self.split_group and self.holdout == "rotate":
             found["holdout"] = "a rotating holdout would cut groups apart: remove it"
+        if self.time and (self.folds > 1 or self.holdout == "rotate" or self.split_group):
+            found["time"] = "a series holds out its latest stretch alone: remove folds, holdout and split_group"
+        for name in () if self.time else self.chosen().keys() & {"series", "horizon", "window"}:
+            found[name] = f"{name} needs time=, which names a series' column of dates"
         if self.shrink > 1 and self.resize != "tiles":
             found["shrink"] = "shrink belongs to resize=tiles; any other rule goes by width and height"
         if self.length and (self.width or self.height):
@@ -226,6 +244,10 @@ class Settings(Keyed):
     @property
     def rate(self) -> float:
         return self.eta if self.eta is not None else 0.01 if self.learning == "rmsprop" else 0.001
+
+    @property
+    def column_options(self) -> Options:
+        return Options(*(getattr(self, name) for name in Options._fields))
 
     @property
     def penalties(self) -> tuple[float, float]:

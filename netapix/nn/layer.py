@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar, dataclass_transform
 
+import numpy as np
+
 from netapix.autograd.activations import keyed_dropout
 from netapix.autograd.operands import ACTIVATION_SPELLINGS, ACTIVATIONS
 from netapix.autograd.tensor import Tensor
@@ -33,6 +35,7 @@ class Context(NamedTuple):
     place: int  # in the network
     output: Spec
     penalties: list[Tensor]  # to append to
+    mask: Tensor | None = None  # [sample, position] of a padded input: 0 on the padding, whose values are 0 too
 
     def dropout(self, x: Tensor, rate: float) -> Tensor:
         if not self.training or rate == 0:
@@ -62,6 +65,7 @@ class Layer(Keyed, Template, abc.ABC):
     passes_on: ClassVar[bool] = False  # its output is its first input's values
     penalises: ClassVar[bool] = False  # it adds to the loss, so it need not feed another layer
     random: ClassVar[bool] = False
+    reads: ClassVar[str | None] = None  # the part of a table's or a series' input that it gets from `input`
     replayable: ClassVar[bool] = True  # else every update of its network runs through Python
 
     _: KW_ONLY
@@ -86,6 +90,14 @@ class Layer(Keyed, Template, abc.ABC):
 
     @abc.abstractmethod
     def forward(self, context: Context, *inputs: Tensor) -> Tensor: ...
+
+    @property
+    def finds_padding(self) -> bool:
+        return False
+
+    def mask_after(self, mask: Tensor | None, x: Tensor, output: Spec) -> Tensor | None:
+        """Its output's mask, from that of its input `x`."""
+        return mask if mask is not None and output.is_sequence and output.shape[0] == mask.shape[1] else None
 
     def operations(self, x: Spec, output: Spec) -> int:
         return 0 if self.passes_on else max(x.size, output.size)
@@ -121,3 +133,19 @@ def require_positions(x: Spec) -> Spec:
             f"it needs a sequence or an image, but gets a vector of {x} values; put [embedding] or [reshape] before it"
         )
     return x
+
+
+def require_sequence(x: Spec) -> Spec:
+    if not x.is_sequence:
+        found = f"a vector of {x} values" if x.is_vector else f"an image of {x}"
+        raise ShapeError(
+            f"it needs a sequence, but gets {found}; put [embedding] or [reshape] before it, or set length in [config]"
+        )
+    return x
+
+
+def slid_mask(mask: Tensor | None, output: Spec, span: int, stride: int, padding: tuple[int, ...]) -> Tensor | None:
+    """After a window: a position counts if the sequence would have given it without any of its own padding."""
+    if mask is None or not output.is_sequence:
+        return None
+    return mask.take((stride * np.arange(output.shape[0]) + span - 1 - padding[1] - padding[3]).clip(0), 1)

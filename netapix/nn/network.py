@@ -41,12 +41,13 @@ class Outcome(NamedTuple):
 
 
 class Network(Module):
-    """What `create()` gives: layers with weights. Context it on a batch, or on one sample."""
+    """What `create()` gives: layers with weights. Call it on a batch, or on one sample."""
 
     def __init__(self, graph: Graph, backend: Backend, seed: int = 0) -> None:
         self.graph, self._backend, self._seed = graph, backend, seed
         self._passes = self._batch_size = 0
         self._penalising = tuple(vertex for vertex, layer in graph.layers.items() if layer.penalises)
+        self._padded = any(layer.finds_padding for layer in graph.layers.values())
         self._random = any(layer.random for layer in graph.layers.values())
         self._schedules: dict[tuple[tuple[Vertex, ...], ...], list[Step]] = {}
 
@@ -202,17 +203,20 @@ class Network(Module):
             self._passes += 1
             seed = np.random.default_rng((self._seed, self._passes)).integers(2**31)
             key = self.backend.from_numpy(np.array([seed, 0], np.int32))
-        values, bare_values = dict(given), {}
+        values, bare_values, masks = dict(given), {}, dict[Vertex, Tensor]()
         penalties: list[Tensor] = []
         for step in self._schedules[ends]:
             vertex, layer, replay.state.label = step.vertex, step.layer, step.title
             activation = "linear" if vertex is bare else layer.activation
             weights = {role: slot.value for role, slot in vertex.slots.items()}
+            mask = next((masks[source] for source in vertex.sources if source in masks), None) if masks else None
             context = Context(
-                weights, activation, training, key if layer.random else None, vertex.index, vertex.spec, penalties
+                weights, activation, training, key if layer.random else None, vertex.index, vertex.spec, penalties, mask
             )
             y = step.forward(context, *(_own(values[source]) for source in vertex.sources))
             y = y if layer.activates else activate(y, activation)
+            if self._padded and (mask := layer.mask_after(mask, values[vertex.sources[0]], vertex.spec)) is not None:
+                y, masks[vertex] = y.binary(mask.reshape(*mask.shape, 1), "mask"), mask
             if vertex is bare:
                 bare_values[vertex] = y
                 y = activate(y, layer.activation) if self._penalising else y

@@ -41,7 +41,12 @@ def _fused(steps: list[Step], wanted: Collection[Vertex]) -> list[Step]:
             users.setdefault(source, []).append(step)
     changed = {}
     for step in steps:
-        if isinstance(step.layer, Convolutional) and step.vertex not in wanted and len(users[step.vertex]) == 1:
+        if (
+            isinstance(step.layer, Convolutional)
+            and step.vertex.spec.is_image
+            and step.vertex not in wanted
+            and len(users[step.vertex]) == 1
+        ):
             (user,) = users[step.vertex]
             pool = user.layer
             if (

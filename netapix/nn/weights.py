@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from netapix.autograd.sequences import RowGradient
 from netapix.autograd.tensor import Operand, Tensor
 from netapix.backends.types import Array, Shape
 
@@ -22,6 +23,8 @@ class Parameter(Tensor):
     l2: float | None = None
     lr_factor = 1.0
     decays = True
+    sparse = False  # a trainer may update only the rows that were used
+    row_gradient: RowGradient | None = None  # in place of `grad`, while one does
 
     def __init__(self, data: Operand, requires_grad: bool = True, *, device: str = "cpu") -> None:
         super().__init__(data, requires_grad, dtype=np.float32, device=device)

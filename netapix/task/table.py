@@ -16,11 +16,14 @@ from netapix.task.columns.base import Column
 from netapix.task.columns.category import Category
 from netapix.task.columns.date import Date
 from netapix.task.columns.number import Boolean, Number
+from netapix.task.columns.text import FreeText
 
 if TYPE_CHECKING:
     from netapix.formats.table import Table
 
-KINDS: dict[str, type[Column]] = {kind.kind: kind for kind in (Number, Boolean, Date, Category)}  # in the input's order
+KINDS: dict[str, type[Column]] = {
+    kind.kind: kind for kind in (Number, Boolean, Date, Category, FreeText)
+}  # in the input's order
 MOST_MEASURED = 100_000  # rows, which is plenty for a median
 
 
@@ -42,9 +45,18 @@ def category_sizes(columns: Sequence[Column]) -> tuple[int, ...]:
     return tuple(len(column.values) + 1 for column in columns if isinstance(column, Category))
 
 
+def number_count(columns: Sequence[Column]) -> int:
+    return sum(column.width for column in columns if not isinstance(column, Category | FreeText))
+
+
+def texts_of(columns: Sequence[Column]) -> list[FreeText]:
+    return [column for column in columns if isinstance(column, FreeText)]
+
+
 @dataclass(frozen=True)
 class TableInput(Input):
-    """With `kinds`, categories come last, as their places, and gaps stay NaN: both are for a `[table]` layer.
+    """With `kinds`, categories follow the numbers, as their places, and gaps stay NaN: both are for a `[table]` layer.
+    Texts come last.
     Without, every column is a number, and a gap is taken as the mean.
     """
 
@@ -60,16 +72,14 @@ class TableInput(Input):
             return self.replace(scaling=measure(rows_of(values, rows)))
         # Quartiles, since one mistyped value would make a mean and a deviation useless.
         rows, figures = rows[:: max(1, len(rows) // MOST_MEASURED)], []
-        for place in range(self.spec.size - len(category_sizes(self.kinds))):
+        for place in range(numbers := number_count(self.kinds)):
             column = values[rows, place]
             column = column[~np.isnan(column)]
             least, low, middle, high, most = (
                 np.quantile(column, [0, 0.25, 0.5, 0.75, 1]).tolist() if len(column) else [0.0] * 5
             )
             figures.append((middle, next(spread for spread in (high - low, (most - least) / 2, 1.0) if spread > 1e-30)))
-        return self.replace(
-            scaling=Scaling(*zip(*figures, *[(0.0, 1.0)] * len(category_sizes(self.kinds)), strict=True))
-        )
+        return self.replace(scaling=Scaling(*zip(*figures, *[(0.0, 1.0)] * (self.spec.size - numbers), strict=True)))
 
     def encode(self, values: Array) -> Array:
         encoded = super().encode(values)

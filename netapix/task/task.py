@@ -20,6 +20,7 @@ from netapix.task.image import ImageInput, ImageTarget, is_picture
 from netapix.task.labels import Labels
 from netapix.task.mask import Coding, Mask
 from netapix.task.numbers import Numbers
+from netapix.task.series import Forecast, Series, SeriesInput
 from netapix.task.table import TableInput, columns_of
 
 
@@ -37,8 +38,12 @@ class Task(NamedTuple):
             "columns": facts.columns,
             "settled": True,
         }
-        if facts.columns:
-            source: Input = TableInput(**given, kinds=columns_of(facts), decimal=facts.decimal)
+        if facts.series:
+            source: Input = SeriesInput(
+                **given, decimal=facts.decimal, series=Series.of(facts.series, facts.input_size)
+            )
+        elif facts.columns:
+            source = TableInput(**given, kinds=columns_of(facts), decimal=facts.decimal)
         elif facts.resize or takes.is_image:
             source = ImageInput(
                 **given,
@@ -53,6 +58,8 @@ class Task(NamedTuple):
         given = {"spec": gives, "scaling": facts.target_scaling, "columns": facts.target_columns, "settled": True}
         if facts.mask:
             target: Target = Mask(**given, coding=Coding.of(facts.mask))
+        elif facts.series:
+            target = Forecast(**given)
         elif facts.labels:
             target = Labels(**given, labels=facts.labels, separator=facts.label_separator)
         elif facts.classes or (softmax and gives.is_vector and gives.size > 1):

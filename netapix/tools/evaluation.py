@@ -26,6 +26,7 @@ from netapix.task.classes import Classes
 from netapix.task.image import ImageTarget
 from netapix.task.labels import Labels
 from netapix.task.mask import Mask
+from netapix.task.series import Forecast, SeriesInput
 from netapix.task.task import Task
 from netapix.training.objective import Objective
 from netapix.training.settling import are_classes
@@ -171,6 +172,12 @@ def _trivial(task: Task, target: Target, samples: Samples) -> tuple[str, Array]:
     answer: Callable[[Array], Array]
     if isinstance(target, ImageTarget) and target.spec == task.input.spec and not task.autoencoder:
         name, answer = "the input as it is", as_floats
+    elif isinstance(task.input, SeriesInput):
+        series = task.input.series
+        name, answer = (
+            "the last value" if series.season == 1 else f"the value {series.season} steps before",
+            series.naive,
+        )
     else:
         name, constant = target.trivial(targets)
         answer = lambda x: np.broadcast_to(constant, (len(x), len(constant)))  # noqa: E731
@@ -181,7 +188,7 @@ def _trivial(task: Task, target: Target, samples: Samples) -> tuple[str, Array]:
 def _judged_as(model: Model, source: Source, samples: Samples) -> Target:
     """A model that does not say what its outputs are, as the original's do not, is judged by what the data holds."""
     task, target = model.task, model.task.target
-    if getattr(target, "given_names", None) or isinstance(target, Labels) or not target.spec.is_vector:
+    if getattr(target, "given_names", None) or isinstance(target, Labels | Forecast) or not target.spec.is_vector:
         return target
     names = (source.as_classes() if isinstance(target, Classes) else source.known).classes
     if names or isinstance(target, Classes) or are_classes(samples, task, model.loss):

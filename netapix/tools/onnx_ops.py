@@ -125,6 +125,8 @@ class Writer:
             case "batch_norm":
                 return self.activate(self._batch_norm(op, x, *rest), own["activation"])
 
+            case "recur":
+                return self._recur(op, x, *rest)
             case "top_mask":
                 return self._top_mask(op, x)
         raise RecordingError(f"{op.label} cannot be exported: ONNX has nothing for its op '{op.name}'")
@@ -202,6 +204,43 @@ class Writer:
         if op.output.ndim == 3:
             return self.node("Transpose", apply(self.node("Transpose", x, perm=[0, 2, 1])), perm=[0, 2, 1])
         return self.channels_first(x, apply) if op.output.ndim == 4 else apply(x)
+
+    def _recur(self, op: Op, x: str | Array, *given: str | Array) -> str:
+        """The input's product is done already, so ONNX's own gets a matrix that only puts the gates in its order."""
+        cell, reverse, size, rest = op.attributes["cell"], op.attributes["reverse"], op.output.shape[2], iter(given)
+        w, b, mask = (None if buffer is None else next(rest) for buffer in op.inputs[1:])
+        order = _ints(
+            np.add.outer(size * np.array([0, 3, 1, 2] if cell == "lstm" else [1, 0, 2]), np.arange(size)).ravel()
+        )
+        assert w is not None
+        hidden = self.node("Unsqueeze", self.node("Gather", self.node("Transpose", w), order), _ints([0]))
+        bias = _floats(np.zeros(len(order))) if b is None else self.node("Gather", b, order)
+        biases = self.node("Unsqueeze", self.node("Concat", _floats(np.zeros(len(order))), bias, axis=0), _ints([0]))
+        lengths = (
+            ""
+            if mask is None
+            else self.node("Cast", self.node("ReduceSum", mask, _ints([1]), keepdims=0), to=onnx.TensorProto.INT32)
+        )
+        settings = {"hidden_size": size, "direction": "reverse" if reverse else "forward"} | (
+            {"linear_before_reset": 1} if cell == "gru" else {}
+        )
+        picks = _floats(np.eye(len(order))[None, order])
+        last = self.node(
+            cell.upper(),
+            self.node("Transpose", x, perm=[1, 0, 2]),
+            picks,
+            hidden,
+            biases,
+            lengths,
+            outputs=2,
+            **settings,
+        )
+        states = self.node("Transpose", self.node("Squeeze", self.nodes[-1].output[0], _ints([1])), perm=[1, 0, 2])
+        if mask is None or reverse:
+            return states
+        # ONNX gives zeros on the padding, where our state stays.
+        padding = self.node("Unsqueeze", self.node("Sub", _floats(1), mask), _ints([2]))
+        return self.node("Add", states, self.node("Mul", padding, self.node("Transpose", last, perm=[1, 0, 2])))
 
     def _top_mask(self, op: Op, x: str | Array) -> str:
         flat = self.node("Flatten", x)

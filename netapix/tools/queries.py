@@ -16,6 +16,7 @@ from netapix.data.streams import progress
 from netapix.errors import DataError
 from netapix.formats import files, raw
 from netapix.task.image import ImageInput
+from netapix.task.series import SeriesInput
 from netapix.task.task import Task
 
 if TYPE_CHECKING:
@@ -113,7 +114,19 @@ def _images(wanted: list[Query], task: Task, skip_bad: bool) -> Iterator[Query]:
 def of_table(table: Table, name: str, task: Task, skip_bad: bool = False, with_ids: bool = False) -> Iterator[Query]:
     from netapix.data import kinds, listed
 
+    if isinstance(task.input, SeriesInput):
+        for number, (line, times, values) in enumerate(task.input.latest(table), 1):
+            steps = [task.input.series.clock.in_words(time) for time in times]
+            yield Query(
+                f"{table.source}:{table.lines[line.rows[-1]]}",
+                f"{name}-{number}" if line.names else name,
+                values,
+                line.names,
+                steps=steps,
+            )
+        return
     column = task.image_input.column
+
     if not column and isinstance(task.input, ImageInput) and task.input.spec.size > len(table.names):
         column = listed.image_column(table, table.names)
     used = *(task.input.columns or ([] if column else table.names)), *(task.target.columns or ())

@@ -23,6 +23,7 @@ from netapix.task.columns.category import Category
 from netapix.task.columns.number import Number
 from netapix.task.image import ImageInput
 from netapix.task.mask import Mask
+from netapix.task.series import SeriesInput
 from netapix.tools import answering, pages, queries
 
 try:
@@ -51,6 +52,8 @@ class Service:
         given, target = model.task.input, model.task.target
         self.takes = "row" if given.columns else "image" if isinstance(given, ImageInput) else "values"
         kinds = getattr(given, "kinds", None) or [Number(column) for column in given.columns or ()]
+        if isinstance(given, SeriesInput):
+            self.takes, kinds = "series", [given.series.time, *given.series.channels, *map(Category, given.series.keys)]
         self.description = {
             "name": name,
             "takes": self.takes,

@@ -8,12 +8,14 @@ from typing import Any
 import matplotlib.colors
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, PercentFormatter
 
 from netapix import notices
 from netapix.backends.types import Array
-from netapix.errors import DataError, listing
+from netapix.data.series import SeriesSource
+from netapix.errors import DataError, counted, listing
 from netapix.nn.graph import Graph
 from netapix.nn.layers.linear import Connected, Convolutional
 from netapix.spec import Spec
@@ -25,7 +27,7 @@ from netapix.tools.evaluation import Evaluation
 from netapix.tools.figures import COLOURS, caption, drawing
 from netapix.tools.fonts import fonts_for
 
-MOST_FILTERS, EXAMPLES, MOST_POINTS = 256, 8, 5000
+MOST_FILTERS, EXAMPLES, MOST_POINTS, RECENT = 256, 8, 5000, 100
 _BRIGHT = ("#ff2d2d", "#00c2ff", "#ffd500", "#2bdc5a", "#d05bff", "#ff8a00", "#00e0c6", "#ff7ac0", "#5b6bff", "#a8d400")
 
 
@@ -35,6 +37,8 @@ def plot_evaluation(evaluation: Evaluation, path: Path) -> None:
         _confusion(np.array(figures["confusion"]), figures["classes"], figures["accuracy"], path)
     elif isinstance(evaluation.target, ImageTarget):
         _image_sheet(evaluation, path)
+    elif isinstance(evaluation.source, SeriesSource):
+        _forecasts(evaluation, evaluation.source, path)
     elif isinstance(evaluation.target, Labels):
         _label_bars(figures, path)
     elif "classes" in figures:
@@ -168,6 +172,45 @@ def _scatter(evaluation: Evaluation, names: Sequence[str], path: Path) -> None:
             axes.grid(True)
         fit = "" if figures["r2"] is None else f", R² {figures['r2']:.3f}"
         figure.suptitle(f"Mean error {figures['mae']:,.6g}{fit}, on {figures['samples']:,} samples")
+
+
+def _forecasts(evaluation: Evaluation, source: SeriesSource, path: Path) -> None:
+    """The first series and target, one step ahead: the latest stretch, and below it the errors throughout."""
+    assert evaluation.samples and evaluation.samples.times is not None and evaluation.trivial is not None
+    rows, figures, name = (
+        source.origins[:, 0] == source.origins[0, 0],
+        evaluation.figures,
+        caption(source.series.channels[0].name, 40),
+    )
+    times, naive, (truth, said) = (
+        evaluation.samples.times[rows],
+        evaluation.trivial[rows, 3],
+        evaluation.compared[rows, 2:].T,
+    )
+    times = times if source.series.clock.unit == "number" else times.astype("datetime64[s]")
+    forecasts = {"forecast": (said, COLOURS[0]), figures["baseline"]["answer"]: (naive, COLOURS[1])}
+    with drawing(path, 9, 6, [name]) as figure:
+        (latest, errors), recent, span = figure.subplots(2), slice(-RECENT, None), max(1, len(times) // 50)
+        latest.plot(times[recent], truth[recent], color="black", linewidth=1.8, label="true")
+        for label, (values, colour) in forecasts.items():
+            latest.plot(times[recent], values[recent], color=colour, linewidth=1, label=label)
+            errors.plot(
+                times[span - 1 :],
+                np.convolve(abs(values - truth), np.ones(span) / span, "valid"),
+                color=colour,
+                linewidth=1,
+            )
+        latest.set(ylabel=name if not fonts_for([name], path).lacking else "value")
+        errors.set(ylabel=f"mean error over {counted(span, 'step')}", ylim=(0, None))
+        for axes in (latest, errors):
+            axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.8g}"))
+            axes.grid(True)
+            if times.dtype.kind == "M":
+                axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
+        figure.suptitle(
+            f"Mean error {figures['mae']:,.6g}, where the naive forecast has {figures['baseline']['mae']:,.6g}"
+        )
+        figure.legend(loc="outside lower center", ncols=3)
 
 
 def plot_filters(graph: Graph, path: Path) -> None:

@@ -97,9 +97,9 @@ class Search:
                 read_config(request.network, {**request.overrides, key: value})
 
         def remembered(data: Data, reading: Reading) -> Source:
-            if str(data) not in sources:
-                sources[str(data)] = _Remembered(open_source(data, reading))
-            return sources[str(data)]
+            if (key := f"{data} {reading.settings.column_options}") not in sources:
+                sources[key] = _Remembered(open_source(data, reading))
+            return sources[key]
 
         self._request = dataclasses.replace(request, open_source=remembered)
         job = Job(self._request, Ranks())

@@ -34,7 +34,7 @@ def frozen_start(graph: Graph) -> list[Vertex]:
         if (
             all(source in fixed for source in vertex.sources)
             and layer.replayable
-            and not (learns or measures or layer.random or layer.penalises)
+            and not (learns or measures or layer.random or layer.penalises or layer.finds_padding)
         ):
             fixed[vertex] = None
             if behind or any(slot.weight.trained for slot in vertex.slots.values()):

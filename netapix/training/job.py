@@ -27,6 +27,7 @@ from netapix.model.model import Model, load_model, task_of
 from netapix.model.settings import LossKeys
 from netapix.nn.graph import Graph, Vertex
 from netapix.nn.layers.linear import Connected
+from netapix.nn.layers.sequences import Bag, Embedding
 from netapix.nn.layers.table import Table
 from netapix.nn.placement import Input, graph_of
 from netapix.nn.template import Template
@@ -93,7 +94,10 @@ class Job:
         if config:
             ends_in_values = any(isinstance(entry.content, Connected) for entry in config.entries)
             reading = dataclasses.replace(
-                reading, binary=config.loss.activation == "binary", convolutional=not ends_in_values
+                reading,
+                binary=config.loss.activation == "binary",
+                convolutional=not ends_in_values,
+                reads_text=any(isinstance(entry.content, Bag | Embedding) for entry in config.entries),
             )
         source = request.open_source(data, reading)
         found, blueprint = self._blueprint(

@@ -67,6 +67,9 @@ class Objective:
         y, t, weights = output, target, None if batch.weights is None else Tensor.wrap(batch.weights, self.backend)
         if isinstance(mask := self.model.task.target, Mask):
             return Result(output, target, mask_loss(self.loss, output, target, mask.coding.background), penalties)
+        if self.samples.target_gaps:
+            known = t.binary(t, "equal")
+            y, t = y.flatten().binary(known, "mask"), t.binary(known, "mask")
         if self._activation == "channel_softmax":  # each pixel or position is a sample to the loss
             y, t = (values.reshape(-1, output.shape[-1]) for values in (output, target))
         return Result(output, target, mean_loss(self.loss, y, t, weights), penalties)

@@ -16,6 +16,7 @@ from netapix.task.image import ImageInput
 from netapix.task.labels import Labels
 from netapix.task.mask import Mask
 from netapix.task.numbers import Numbers
+from netapix.task.series import Forecast, SeriesInput
 from netapix.task.task import Task
 
 
@@ -34,6 +35,9 @@ def with_known_classes(found: Description, earlier: Description | None) -> Descr
 
 def with_known_categories(found: Description, earlier: Description | None) -> Description:
     """A table with an earlier model's columns is read as that model read its own, so that its weights still fit."""
+    if earlier and earlier.series and found.series and set(found.columns or ()) == set(earlier.columns or ()):
+        alike = all(found.series[name] == earlier.series[name] for name in ("window", "horizon", "targets", "clock"))
+        return found.replace(input_shape=earlier.input_shape, series=earlier.series) if alike else found
     if earlier and earlier.kinds and found.columns and set(found.columns) == set(earlier.columns or ()):
         return found.replace(input_shape=earlier.input_shape, columns=earlier.columns, kinds=earlier.kinds)
     return found
@@ -93,7 +97,7 @@ def are_classes(samples: Samples, task: Task, loss: Loss) -> bool:
     return (
         samples.labels is not None
         and not task.autoencoder
-        and not isinstance(task.target, Labels)
+        and not isinstance(task.target, Labels | Forecast)
         and spec.is_vector
         and (spec.size > 1 or loss.kind == "binary")
     )
@@ -122,6 +126,8 @@ def measured_task(
             given = given.replace(scaling=Scaling(*zip(*figures, strict=True)))
     if graph.final_activation() != "linear":
         target = target.replace(scaling=None)
+    elif isinstance(given, SeriesInput):
+        target = target.replace(scaling=given.target_scaling())
     elif (given.columns or target.columns) and not target.settled:
         target = target.measured(samples.targets, rows)
     elif isinstance(given, ImageInput) and given.scaling and _has_the_inputs_levels(task, samples):

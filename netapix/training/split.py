@@ -48,7 +48,11 @@ class Split:
         self.held = max(map(len, self._folds), default=self.held)
         if self.held >= count:
             raise DataError(f"{samples.source}: one sample cannot be both trained on and held out; set validation=0")
-        self.trained = count - self.held
+        if samples.lead and samples.times is not None and self.held:  # no trained target may lie in the held stretch
+            ends = samples.times[self._order] + samples.lead
+            clear = (np.arange(count) < self.held) | (ends < samples.times[self._order[: self.held]].min())
+            self._order = self._order[clear] if clear.sum() > self.held else self._order
+        self.trained = len(self._order) - self.held
 
     def _stratify(self, labels: Array) -> None:
         """Order the samples so that any stretch has the classes in proportion, and the first has them all."""

@@ -4,6 +4,7 @@ All that differs between updates is a row of a small table, which the recording 
 burst of updates runs on one call, and its losses are read together afterwards.
 """
 
+import contextlib
 import math
 import time
 from collections import Counter
@@ -101,6 +102,10 @@ class Step:
 
     @tracking(True)
     def _update(self) -> None:
+        with self._optimizer.by_rows() if self._ranks.size == 1 else contextlib.nullcontext():  # ranks add up all rows
+            self._learn()
+
+    def _learn(self) -> None:
         backend, optimizer, floats = self._backend, self._optimizer, self._row.view(np.float32)
         replay.state.label = "fetching the batch"
         backend.take_row(self._table, self._cursor, self._row)

@@ -5,7 +5,7 @@ A case is a function of a random generator that returns a kernel's name and its 
 
 import numpy as np
 
-from netapix.backends.functions import ACTIVATIONS, BINARY, FUSABLE, LOSSES, RULES, UNARY
+from netapix.backends.functions import ACTIVATIONS, BINARY, CELLS, FUSABLE, LOSSES, RULES, UNARY
 from netapix.backends.reference import Backend
 from netapix.backends.types import UNCHANGED, Loss, Update, View, Window
 
@@ -349,11 +349,39 @@ def update(rng):
     return "update", how, np.array([0.1, 2, 3], np.float32), np.array(0.5, np.float32), dw, w, mean, abs(square)
 
 
+def recur(rng):
+    cell, batch, length, width = pick(rng, list(CELLS)), size(rng, 33), size(rng, 9), size(rng)
+    wide, mask = CELLS[cell] * width, pick(rng, [None, (rng.random((batch, length)) < 0.7).astype(np.float32)])
+    weights = values(rng, width, wide) / np.float32(width**0.5), maybe(rng, values(rng, wide))
+    results = (output(batch, length, own) for own in (width, wide, width))
+    return "recur", cell, values(rng, batch, length, wide), *weights, mask, rng.random() < 0.5, *results
+
+
+def recur_backward(rng):
+    _, *arguments = recur(rng)
+    Backend().recur(*arguments)
+    cell, x, w, _, mask, reverse, y, gates, kept = arguments
+    gradients = output(*x.shape), output(*x.shape) if cell == "gru" else None
+    return "recur_backward", cell, w, mask, reverse, y, gates, kept, values(rng, *y.shape), *gradients
+
+
+def add_rows(rng):
+    shape, picks = table_shape(rng), size(rng) * pick(rng, [1, 50])
+    indices = rng.integers(-1, shape[0] + 1, picks, np.int32)
+    return "add_rows", values(rng, picks, shape[1]), indices, values(rng, *shape), np.zeros(shape[0], np.float32)
+
+
+def update_rows(rng):
+    _, how, coefficients, factor, *buffers = update(rng)
+    used = (rng.random(len(buffers[0])) < pick(rng, [0.02, 0.5, 1])).astype(np.float32)
+    return "update_rows", how, coefficients, factor, used, *buffers
+
+
 CASES = [
     unary, unary_backward, binary, reduce, copy, matmul, take, scatter_add, cast, fill, take_row, append, gather,
     augment, dense, dense_backward, convolve, convolve_with_winners, convolve_backward, max_pool, max_pool_backward,
     sum_pool, spread, moments, normalize, normalize_backward, dropout, softmax, softmax_backward, loss, loss_backward,
-    top_mask, add_squares, clip_factor, blend, update,
+    top_mask, add_squares, clip_factor, blend, update, recur, recur_backward, add_rows, update_rows,
 ]  # fmt: skip
 
 

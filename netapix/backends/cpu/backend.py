@@ -19,6 +19,7 @@ from netapix.backends.cpu.kernels import (
     pointwise,
     pooling,
     rearranging,
+    recurrent,
     reduction,
     transformer,
     updates,
@@ -159,6 +160,30 @@ class CpuBackend(Backend):
         plan = convolution.plan_convolve_backward(self.threads, shape, CODE[activation], *_wanted(dx, dw, db))
         self.launch(plan, x, w, y, winners, dy, dx, dw, db)
 
+    # Recurrence
+
+    def recur(
+        self, cell: str, x: Array, w: Array, b: Array | None, mask: Array | None, reverse: bool,
+        out: Array, gates: Array, kept: Array,
+    ) -> None:  # fmt: skip
+        self.launch(
+            recurrent.plan_recur(self.threads, cell, out.shape, reverse, *_wanted(b, mask)),
+            x,
+            w,
+            b,
+            mask,
+            out,
+            gates,
+            kept,
+        )
+
+    def recur_backward(
+        self, cell: str, w: Array, mask: Array | None, reverse: bool, y: Array, gates: Array, kept: Array, dy: Array,
+        dx: Array, dz: Array | None,
+    ) -> None:  # fmt: skip
+        plan = recurrent.plan_recur_backward(self.threads, cell, y.shape, reverse, mask is not None)
+        self.launch(plan, w, mask, y, gates, kept, dy, dx, dz)
+
     # Pooling
 
     def max_pool(self, x: Array, window: Window, out: Array, winners: Array | None) -> None:
@@ -238,6 +263,24 @@ class CpuBackend(Backend):
     ) -> None:
         self.launch(
             updates.plan_update(self.threads, how, w.size), coefficients, factor, dw, w, mean, square, update=how
+        )
+
+    def add_rows(self, dy: Array, indices: Array, dw: Array, used: Array) -> None:
+        self.launch(updates.plan_add_rows(self.threads, dw.shape, len(indices)), dy, indices, dw, used)
+
+    def update_rows(
+        self,
+        how: Update,
+        coefficients: Array,
+        factor: Array,
+        used: Array,
+        dw: Array,
+        w: Array,
+        mean: Array,
+        square: Array,
+    ) -> None:
+        self.launch(
+            updates.plan_update_rows(self.threads, how, w.shape), used, coefficients, factor, dw, w, mean, square
         )
 
 

@@ -218,6 +218,49 @@ class GpuBackend(Backend):
             self.matmul(flat, w.reshape(*stack, -1, taps), False, False, dpatches)
             self._launch("collect", dx.size, dpatches, None, groups, *x.shape[1:], *dz.shape[1:3], *window, 1, dx)
 
+    # Recurrence: a product and a kernel for each position, which a replay joins into one graph
+
+    def recur(
+        self, cell: str, x: Array, w: Array, b: Array | None, mask: Array | None, reverse: bool,
+        out: Array, gates: Array, kept: Array,
+    ) -> None:  # fmt: skip
+        batch, length, size = out.shape
+        h, c, z = self.empty((batch, size)), self.empty((batch, size)), self.empty((batch, w.shape[1]))
+        self.fill(0, h)
+        self.fill(0, c)
+        for step in range(length)[:: -1 if reverse else 1]:
+            self._product(h, w, z)
+            self._launch("advance", h.size, CODE[cell], z, b, x, mask, step, length, size, h, c, out, gates, kept)
+
+    def recur_backward(
+        self, cell: str, w: Array, mask: Array | None, reverse: bool, y: Array, gates: Array, kept: Array, dy: Array,
+        dx: Array, dz: Array | None,
+    ) -> None:  # fmt: skip
+        (batch, length, size), onwards = y.shape, -1 if reverse else 1
+        through, dh, dc = (self.empty((batch, size)) for _ in range(3))
+        back = self.empty((batch, w.shape[1]))
+        for buffer in (through, dh, dc):
+            self.fill(0, buffer)
+        for step in range(length)[::-onwards]:
+            saved = mask, kept if cell == "lstm" else y, gates, kept, dy
+            self._launch(
+                "retreat",
+                dh.size,
+                CODE[cell],
+                *saved,
+                step,
+                step - onwards,
+                length,
+                size,
+                through,
+                dh,
+                dc,
+                back,
+                dx,
+                dz,
+            )
+            self._product(back, w.T, through)
+
     # Pooling
 
     def max_pool(self, x: Array, window: Window, out: Array, winners: Array | None) -> None:
@@ -307,8 +350,24 @@ class GpuBackend(Backend):
     def update(
         self, how: Update, coefficients: Array, factor: Array, dw: Array, w: Array, mean: Array, square: Array
     ) -> None:
-        settings = CODE[how.rule], how.momentum, 1 - how.beta2, how.epsilon, how.l1, how.l2, how.decay, how.lr_factor
-        self._launch("update", w.size, *settings, coefficients, factor, dw, w, mean, square)
+        self._update(how, coefficients, factor, None, dw, w, mean, square)
+
+    def add_rows(self, dy: Array, indices: Array, dw: Array, used: Array) -> None:
+        self._launch("add_rows", dw.shape[1], dy, indices, len(indices), *dw.shape, dw, used)
+
+    def update_rows(
+        self,
+        how: Update,
+        coefficients: Array,
+        factor: Array,
+        used: Array,
+        dw: Array,
+        w: Array,
+        mean: Array,
+        square: Array,
+    ) -> None:
+        self._update(how, coefficients, factor, used, dw, w, mean, square)
+        self.fill(0, used)
 
     # The pieces that those are made of
 
@@ -324,6 +383,14 @@ class GpuBackend(Backend):
         self._launch("product", shares.size, a, *a_steps, b, *b_steps, rows, columns, depth, slices, shares)
         if slices > 1:
             self._sum_rows(shares, out)
+
+    def _update(
+        self, how: Update, coefficients: Array, factor: Array, used: Array | None, dw: Array, *state: Array
+    ) -> None:
+        settings = CODE[how.rule], how.momentum, 1 - how.beta2, how.epsilon, how.l1, how.l2, how.decay, how.lr_factor
+        self._launch(
+            "update", dw.size, *settings, coefficients, factor, used, 1 if used is None else dw.shape[1], dw, *state
+        )
 
     def _sum_rows(
         self,

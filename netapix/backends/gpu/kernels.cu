@@ -452,8 +452,10 @@ KERNEL blend(Index count, const float* x, const float* share, float* average) {
 }
 
 KERNEL update(Index count, Index rule, float momentum, float fresh, float epsilon, float l1, float l2, float decay,
-              float lr_factor, const float* coefficients, const float* factor, const float* dw, float* w, float* mean, float* square) {
+              float lr_factor, const float* coefficients, const float* factor, const float* used, Index width, float* dw,
+              float* w, float* mean, float* square) {
     EACH(i) {
+        if (used && used[i / width] == 0) continue;
         float rate = lr_factor * coefficients[0], g = factor[0] * dw[i] + l1 * sign(w[i]) + l2 * w[i], root = 1, step;
         if (rule == ADAM || rule == RMSPROP) {
             square[i] += fresh * (g * g - square[i]);
@@ -469,5 +471,68 @@ KERNEL update(Index count, Index rule, float momentum, float fresh, float epsilo
             step = rate * mean[i];
         }
         w[i] -= rate * decay * w[i] + step;
+        if (used) dw[i] = 0;
+    }
+}
+
+// A thread for each column, so that no two add to one place.
+KERNEL add_rows(Index count, const float* dy, const int* indices, Index picks, Index rows, Index width, float* dw, float* used) {
+    EACH(i) for (Index pick = 0; pick < picks; pick++) {
+        Index row = indices[pick];
+        if (row < 0 || row >= rows) continue;
+        dw[row * width + i] += dy[pick * width + i];
+        if (i == 0) used[row] = 1;
+    }
+}
+
+// Recurrence: one position, with a thread for each value of the states
+
+KERNEL advance(Index count, Index cell, const float* z, const float* b, const float* x, const float* mask, Index step,
+               Index length, Index size, float* h, float* c, float* out, float* gates, float* kept) {
+    EACH(i) {
+        Index many = cell == LSTM ? 4 : 3, at = i % size, place = i / size * length + step, wide = place * many * size + at;
+        float own[4], opened[4], fresh, memory;
+        for (Index gate = 0; gate < many; gate++)
+            own[gate] = z[(i / size * many + gate) * size + at] + (b ? b[gate * size + at] : 0.f);
+        bool live = !mask || mask[place] != 0;
+        opened[0] = logistic(own[0] + x[wide]), opened[1] = logistic(own[1] + x[wide + size]);
+        if (cell == LSTM) {
+            opened[2] = tanhf(own[2] + x[wide + 2 * size]), opened[3] = logistic(own[3] + x[wide + 3 * size]);
+            memory = c[i] = live ? opened[1] * c[i] + opened[0] * opened[2] : c[i];
+            fresh = opened[3] * tanhf(memory);
+        } else {
+            memory = own[2], opened[2] = tanhf(x[wide + 2 * size] + opened[0] * memory);
+            fresh = opened[2] + opened[1] * (h[i] - opened[2]);
+        }
+        for (Index gate = 0; gate < many; gate++) gates[wide + gate * size] = opened[gate];
+        kept[place * size + at] = memory;
+        out[place * size + at] = h[i] = live ? fresh : h[i];
+    }
+}
+
+// `through` is the state's gradient by way of the weights, and `dh` the rest of it.
+KERNEL retreat(Index count, Index cell, const float* mask, const float* earlier, const float* gates, const float* kept,
+               const float* dy, Index step, Index before_step, Index length, Index size, const float* through, float* dh,
+               float* dc, float* back, float* dx, float* dz) {
+    EACH(i) {
+        Index many = cell == LSTM ? 4 : 3, at = i % size, place = i / size * length + step, wide = place * many * size + at;
+        bool live = !mask || mask[place] != 0, is_first = before_step < 0 || before_step >= length;
+        float before = is_first ? 0.f : earlier[(place - step + before_step) * size + at], memory = kept[place * size + at];
+        float total = dh[i] + through[i] + dy[place * size + at], d[4];
+        float first = gates[wide], second = gates[wide + size], third = gates[wide + 2 * size];
+        if (cell == LSTM) {
+            float fourth = gates[wide + 3 * size], t = tanhf(memory), inner = dc[i] + total * fourth * (1 - t * t);
+            d[0] = inner * third * first * (1 - first), d[1] = inner * before * second * (1 - second);
+            d[2] = inner * first * (1 - third * third), d[3] = total * t * fourth * (1 - fourth);
+            dc[i] = live ? inner * second : dc[i], dh[i] = live ? 0.f : total;
+        } else {
+            d[2] = total * (1 - second) * (1 - third * third), d[1] = total * (before - third) * second * (1 - second);
+            d[0] = d[2] * memory * first * (1 - first), dh[i] = live ? total * second : total;
+        }
+        for (Index gate = 0; gate < many; gate++) {
+            float value = dx[wide + gate * size] = live ? d[gate] : 0.f;
+            value = back[(i / size * many + gate) * size + at] = cell == GRU && gate == 2 ? value * first : value;
+            if (dz) dz[wide + gate * size] = value;
+        }
     }
 }

@@ -7,11 +7,11 @@ from typing import ClassVar
 from netapix import limits
 from netapix.autograd import products
 from netapix.autograd.tensor import Tensor
-from netapix.autograd.windows import Padding, slide
+from netapix.autograd.windows import Padding, along_a_row, slide
 from netapix.backends.types import Window
 from netapix.errors import ConfigError, ShapeError
 from netapix.nn.keys import Choice, Flag, Real, Sides, Whole, key
-from netapix.nn.layer import Context, Layer, activation_key, layer, require_image
+from netapix.nn.layer import Context, Layer, activation_key, layer, require_image, slid_mask
 from netapix.nn.weights import Fans, Parameter, Weight
 from netapix.spec import Spec
 
@@ -84,9 +84,13 @@ class Connected(_Linear):
 
 @layer
 class Convolutional(_Linear):
-    """Slides filters over an image. Each side becomes (side - filter + 2·padding) / stride + 1, rounded down."""
+    """Slides filters over an image, or along a sequence.
+
+    Each side becomes (side - filter + 2·padding) / stride + 1, rounded down.
+    """
 
     section: ClassVar[str] = "convolutional"
+    reads: ClassVar[str] = "window"
 
     channels: int = key(Whole(), "Filters, which are the output's channels.")
     size: int | None = key(Whole(), "The side of a square filter; 3 if `width` and `height` are left out too.", None)
@@ -117,21 +121,31 @@ class Convolutional(_Linear):
     def window(self) -> Window:
         return Window(*self.filter, self.stride, dilation=self.dilation)
 
+    def _taps(self, x: Spec) -> tuple[int, ...]:
+        return self.filter[1:] if x.is_sequence else self.filter
+
     def output_spec(self, *inputs: Spec) -> Spec:
-        height, width, channels = require_image(inputs[0]).shape
-        if channels % self.groups or self.channels % self.groups:
+        x = inputs[0] if inputs[0].is_sequence else require_image(inputs[0])
+        if x.channels % self.groups or self.channels % self.groups:
             raise ShapeError(
-                f"{channels} channels and {self.channels} filters do not both divide into {self.groups} groups"
+                f"{x.channels} channels and {self.channels} filters do not both divide into {self.groups} groups"
             )
-        _, rows, columns = slide(height, width, self.window, self.padding)
+        if x.is_sequence:
+            padding = along_a_row(self.padding, self.filter[1], self.dilation)
+            return Spec.of(slide(1, x.shape[0], self.window._replace(height=1), padding)[2], self.channels)
+        _, rows, columns = slide(x.shape[0], x.shape[1], self.window, self.padding)
         return Spec.of(rows, columns, self.channels)
 
+    def mask_after(self, mask: Tensor | None, x: Tensor, output: Spec) -> Tensor | None:
+        padding = along_a_row(self.padding, self.filter[1], self.dilation)
+        return slid_mask(mask, output, self.window.spanned().width, self.stride, padding)
+
     def weights(self, x: Spec) -> dict[str, Weight]:
-        area, depth = math.prod(self.filter), x.channels // self.groups
+        area, depth = math.prod(self._taps(x)), x.channels // self.groups
         fans = Fans(
             area * depth, area * self.channels // self.groups, math.sqrt(6 / (x.size + self.output_spec(x).size))
         )
-        return self._with_bias(Weight((self.channels, *self.filter, depth), fans), self.channels)
+        return self._with_bias(Weight((self.channels, *self._taps(x), depth), fans), self.channels)
 
     def forward(self, context: Context, *inputs: Tensor, pool: int = 1) -> Tensor:
         return products.convolve(
@@ -140,7 +154,7 @@ class Convolutional(_Linear):
         )  # fmt: skip
 
     def operations(self, x: Spec, output: Spec) -> int:
-        return 2 * output.size * math.prod(self.filter) * x.channels // self.groups
+        return 2 * output.size * math.prod(self._taps(x)) * x.channels // self.groups
 
     def detail(self) -> str:
         extras = (("/{}", self.stride), (" dilated {}", self.dilation), (" in {} groups", self.groups))

@@ -1,13 +1,15 @@
 """Layers that shrink or grow an image."""
 
+import functools
 from dataclasses import KW_ONLY
 from typing import ClassVar
 
 from netapix.autograd import pooling
+from netapix.autograd.sequences import FAR_BELOW
 from netapix.autograd.tensor import Tensor
-from netapix.autograd.windows import Padding
+from netapix.autograd.windows import Padding, along_a_row
 from netapix.nn.keys import Choice, Flag, Sides, Whole, key
-from netapix.nn.layer import Context, Layer, activation_key, layer, require_image
+from netapix.nn.layer import Context, Layer, activation_key, layer, require_image, slid_mask
 from netapix.spec import Spec
 
 
@@ -24,7 +26,14 @@ class _Pool(Layer):
     def output_spec(self, *inputs: Spec) -> Spec:
         if inputs[0].is_sequence and self.size == "global":
             return Spec.of(inputs[0].channels)
+        if inputs[0].is_sequence:
+            return Spec.of(*pooling.pooled(inputs[0].shape, self.size, self.stride, self.padding)[1][1:])
         return Spec.of(*pooling.pooled(require_image(inputs[0]).shape, self.size, self.stride, self.padding)[1])
+
+    def mask_after(self, mask: Tensor | None, x: Tensor, output: Spec) -> Tensor | None:
+        if self.size == "global":
+            return None
+        return slid_mask(mask, output, self.size, self.stride or self.size, along_a_row(self.padding, self.size))
 
     def detail(self) -> str:
         if self.size == "global":
@@ -38,9 +47,11 @@ class MaxPool(_Pool):
     section: ClassVar[str] = "maxpool"
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        x, mask = inputs[0], context.mask
+        x = x if mask is None else x + ((mask - 1) * FAR_BELOW)[..., None]
         if context.output.is_vector:
-            return inputs[0].max(1)
-        return pooling.max_pool(inputs[0], self.size, self.stride, padding=self.padding)
+            return x.max(1) if mask is None else x.max(1).binary(mask[:, :1], "mask")
+        return pooling.max_pool(x, self.size, self.stride, padding=self.padding)
 
 
 @layer
@@ -53,11 +64,13 @@ class AvgPool(_Pool):
     count_padding: bool = key(Flag(), "The padding counts as zeros. With 0, it is left out of the mean.", True)
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        x, mask = inputs[0], context.mask
         if context.output.is_vector:
-            return inputs[0].mean(1)
-        return pooling.avg_pool(
-            inputs[0], self.size, self.stride, padding=self.padding, count_padding=self.count_padding
-        )
+            return x.mean(1) if mask is None else x.sum(1) / mask.sum(1, keepdims=True).clip(1)
+        pool = functools.partial(pooling.avg_pool, size=self.size, stride=self.stride, padding=self.padding)
+        if mask is None or self.count_padding:
+            return pool(x, count_padding=self.count_padding)
+        return pool(x) / pool(mask[..., None]).clip(1e-6)
 
 
 @layer

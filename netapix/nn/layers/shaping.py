@@ -86,6 +86,11 @@ class Slice(Layer):
         x = inputs[0].flatten() if self.along == "values" else inputs[0]
         return x[..., self.start : self.start + context.output.channels]
 
+    def mask_after(self, mask: Tensor | None, x: Tensor, output: Spec) -> Tensor | None:
+        if mask is not None and self.along == "positions":
+            return mask[:, self.start : self.start + output.shape[0]]
+        return super().mask_after(mask, x, output)
+
     def detail(self) -> str:
         return f"from {self.start}"
 

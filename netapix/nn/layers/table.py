@@ -26,6 +26,7 @@ class Table(Layer):
     """
 
     section: ClassVar[str] = "table"
+    reads: ClassVar[str] = "table"
 
     bins: int = key(Whole(0, most=1000), "For each number.", 0)
     activation: str = activation_key()

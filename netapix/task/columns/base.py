@@ -3,12 +3,22 @@
 import abc
 import dataclasses
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from netapix.backends.types import Array
 
 if TYPE_CHECKING:
     from netapix.formats.table import Parsed, Table
+
+
+class Options(NamedTuple):
+    """The keys of [config] that bear on how a column is read."""
+
+    day_first: bool | None = None
+    word_grams: int = 2
+    letter_grams: int = 0
+    text_length: int = 0
+    vocabulary: int = 100_000
 
 
 @dataclass(frozen=True)
@@ -19,7 +29,7 @@ class Column(abc.ABC):
     key: ClassVar[str]  # of [config], which lists the columns of this kind
 
     @classmethod
-    def of(cls, table: "Table", name: str, day_first: bool | None = None) -> "Column":
+    def of(cls, table: "Table", name: str, options: Options) -> "Column":
         """With all that it must remember of this table to read any other alike."""
         return cls(name)
 
@@ -32,7 +42,7 @@ class Column(abc.ABC):
         """[row] or [row, width], with NaN for a gap. Raises `DataError` for a cell that is neither."""
 
     def stored(self) -> dict[str, Any]:
-        return {"kind": self.kind} | {name: value for name, value in dataclasses.asdict(self).items() if name != "name"}
+        return {"kind": self.kind} | {own.name: getattr(self, own.name) for own in dataclasses.fields(self)[1:]}
 
     def _checked(self, table: "Table", parsed: "Parsed", problem: str) -> Array:
         table.refuse(self.name, parsed.wrong, problem)

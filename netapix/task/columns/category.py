@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from netapix.backends.types import Array
-from netapix.task.columns.base import Column
+from netapix.task.columns.base import Column, Options
 from netapix.task.spelling import respelled
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class Category(Column):
         object.__setattr__(self, "values", tuple(self.values))
 
     @classmethod
-    def of(cls, table: "Table", name: str, day_first: bool | None = None) -> Column:
+    def of(cls, table: "Table", name: str, options: Options) -> Column:
         counts = table.labels(name).alias("value").value_counts().sort(["count", "value"], descending=[True, False])
         return cls(name, tuple(value for value, count in counts.head(MOST_VALUES).rows() if count >= RAREST))
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from netapix.backends.types import Array
-from netapix.task.columns.base import Column
+from netapix.task.columns.base import Column, Options
 
 if TYPE_CHECKING:
     from netapix.formats.table import Table
@@ -25,10 +25,10 @@ class Date(Column):
     timed: bool = False  # it has a time of day
 
     @classmethod
-    def of(cls, table: "Table", name: str, day_first: bool | None = None) -> Column:
+    def of(cls, table: "Table", name: str, options: Options) -> Column:
         from netapix.formats import cells
 
-        orders = (False, True) if day_first is None else (day_first,)
+        orders = (False, True) if options.day_first is None else (options.day_first,)
         readings = {order: table.parsed(name, partial(cells.seconds, day_first=order)) for order in orders}
         order = min(orders, key=lambda order: len(readings[order].wrong))
         values = readings[order].values

@@ -29,6 +29,8 @@ def _recipe(data: Path, wishes: Wishes) -> Recipe:
         from netapix.tools.starter import tables
 
         return tables.recipe(data, wishes)
+    if settings.time:
+        raise ConfigError(f"{data}: --time is for a table")
     settings = dataclasses.replace(settings, task=wishes.task)
     source = open_source(
         part, Reading(wishes.target, wishes.ignore, wishes.skip_bad, settings=settings, convolutional=True)

@@ -22,13 +22,15 @@ from netapix.model.settings import Settings
 from netapix.spec import Spec
 from netapix.task.columns.base import Column
 from netapix.task.columns.category import Category
+from netapix.task.columns.text import FreeText
 from netapix.task.table import KINDS, columns_of
 from netapix.task.task import Task
-from netapix.tools.starter.ensemble import ensemble
+from netapix.tools.starter.ensemble import ensemble, for_texts
 from netapix.tools.starter.leaks import warn_of_leaks
 from netapix.tools.starter.recipe import Recipe, Wishes, outcome
 
 MOST_NUMBERED_CLASSES = 10
+SHORT_TEXT = 50  # words
 MOST_LISTED = 200  # columns that get a line each
 
 
@@ -37,6 +39,10 @@ def recipe(data: Any, wishes: Wishes) -> Recipe:
     table = open_table(data, Reading(wishes.target, settings=settings))
     if wishes.task in ("masks", "images"):
         raise ConfigError(f"{table.source}: {wishes.task} are learnt from folders, not from a table")
+    if settings.time:
+        from netapix.tools.starter import series
+
+        return series.recipe(table, settings, wishes)
     ignored = table.resolve_list(wishes.ignore)
     pictured = settings.images or _image_column(
         table, set(table.names) - {*ignored, *table.resolve_list(wishes.target)}
@@ -91,7 +97,7 @@ def _with_target_kind(source: RowSource, task: str | None) -> Description:
 
 
 def _lines(keys: Mapping[str, str]) -> list[str]:
-    return [f"{name}={npx.quoted(value)}" for name, value in keys.items()]
+    return [f"{name}={npx.quoted(str(value))}" for name, value in keys.items()]
 
 
 def _for_images(table: Table, keys: dict[str, Any], settings: Settings, wishes: Wishes) -> Recipe:
@@ -111,6 +117,8 @@ def _for_columns(table: Table, keys: dict[str, Any], settings: Settings, wishes:
     keys = keys | {"ignore": ",".join(left_out)}
     keys |= {kind.key: ",".join(name for name in kinds if kinds[name] is kind) for kind in KINDS.values()}
     keys = {name: value for name, value in keys.items() if value}
+    if texts := [name for name in kinds if kinds[name] is FreeText]:
+        keys |= {name: value for name, value in _gram_keys(table, texts).items() if name not in wishes.keys}
     source = TableSource(
         table, Reading(keys["target"], keys.get("ignore"), settings=dataclasses.replace(settings, **keys))
     )
@@ -119,11 +127,21 @@ def _for_columns(table: Table, keys: dict[str, Any], settings: Settings, wishes:
     columns, rows = columns_of(known) or (), len(source.table)
     _list_columns(source.table, columns, left_out)
     if not known.labels:
-        warn_of_leaks(samples, columns, targets[0])
-    lines = [*_lines(keys), *ensemble(rows, columns, known, settings)]
+        warn_of_leaks(samples, columns[: len(columns) - len(texts)], targets[0])
+    lines = _lines(keys) + (
+        for_texts(rows, known, settings) if len(texts) == len(columns) else ensemble(rows, columns, known, settings)
+    )
     return Recipe(
         rows, f"{counted(rows, 'row')}, each from {counted(len(columns), 'column')} to {outcome(known)}", lines, known
     )
+
+
+def _gram_keys(table: Table, names: list[str]) -> dict[str, int]:
+    """Letters make up for the few words of a short text, and for its spelling. In a long one they only cost time."""
+    from netapix.formats import grams
+
+    words = sum(float(grams.word_counts(table.text(name).head(2000)).mean()) for name in names)
+    return {"word_grams": 2, "letter_grams": 5 if words <= SHORT_TEXT and len(table) * words < 2e6 else 0}
 
 
 def column_kinds(
@@ -140,7 +158,11 @@ def column_kinds(
             with contextlib.suppress(DataError):  # the source says all that is wrong at once
                 if reason := why_useless(table, name, kinds[name]):
                     left_out[name] = reason
-    if set(kinds) <= set(left_out):  # a poor input beats none
+    if set(kinds) <= set(left_out):  # a poor input beats none, and names or codes have telling letters
+        kinds = {
+            name: FreeText if kind is Category and left_out[name] != "constant" else kind
+            for name, kind in kinds.items()
+        }
         left_out = {name: reason for name, reason in left_out.items() if name not in kinds}
     return {name: kind for name, kind in kinds.items() if name not in left_out}, left_out
 
@@ -168,11 +190,15 @@ def _list_columns(table: Table, columns: tuple[Column, ...], left_out: dict[str,
     said = {name: f"left out: {reason}" for name, reason in left_out.items()}
     for column in columns:
         gaps = (
-            0 if isinstance(column, Category) else int(np.isnan(column.read(table).reshape(len(table), -1)[:, 0]).sum())
+            0
+            if isinstance(column, Category | FreeText)
+            else int(np.isnan(column.read(table).reshape(len(table), -1)[:, 0]).sum())
         )
         said[column.name] = (
             f"category, of {len(column.values)} that recur" if isinstance(column, Category) else column.kind
         )
+        if isinstance(column, FreeText):
+            said[column.name] += f", with {len(column.grams):,} n-grams that recur"
         said[column.name] += f", with {counted(gaps, 'gap')}" if gaps else ""
     shown = [name for place, name in enumerate(table.names) if place < MOST_LISTED or name in left_out]
     width = min(30, max(map(len, shown)))

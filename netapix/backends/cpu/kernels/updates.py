@@ -8,8 +8,10 @@ from netapix.backends.cpu.compiler.kernel import Kernel
 from netapix.backends.cpu.compiler.simd import (
     Constant,
     Floats,
+    Ints,
     Vector,
     inline,
+    lane_max,
     lane_sum,
     load,
     splat,
@@ -18,10 +20,11 @@ from netapix.backends.cpu.compiler.simd import (
     where,
 )
 from netapix.backends.cpu.compiler.target import LANES
+from netapix.backends.cpu.kernels.blocks import add_run, fill_run
 from netapix.backends.cpu.kernels.functions import sign
 from netapix.backends.cpu.runtime.plan import LINE, Address, Part, Plan, planner
 from netapix.backends.functions import CODE
-from netapix.backends.types import Update
+from netapix.backends.types import Shape, Update
 
 GRADIENT, ADAM, RMSPROP = CODE["gradient"], CODE["adam"], CODE["rmsprop"]
 
@@ -32,11 +35,11 @@ def flushed(state: Vector) -> Vector:
     return where(abs(state) < 1e-30, 0, state)
 
 
-@Kernel
-def update(
+@inline
+def update_run(
     coefficients: Floats, factor: Floats, dw: Floats, w: Floats, means: Floats, squares: Floats, count: int,
     momentum: float, fresh: float, epsilon: float, l1: float, l2: float, decay: float, lr_factor: float,
-    rule: Constant, penalised: Constant, has_momentum: Constant,
+    rule: int, penalised: int, has_momentum: int,
 ) -> None:  # fmt: skip
     rate, scale, square_correction = splat(lr_factor * coefficients[0]), splat(factor[0]), splat(coefficients[2])
     adam_rate = rate * coefficients[1]
@@ -64,6 +67,56 @@ def update(
         if has_momentum:
             store(means + at, flushed(mean), lanes)
         store(w + at, weight - step, lanes)
+
+
+@Kernel
+def update(
+    coefficients: Floats, factor: Floats, dw: Floats, w: Floats, means: Floats, squares: Floats, count: int,
+    momentum: float, fresh: float, epsilon: float, l1: float, l2: float, decay: float, lr_factor: float,
+    rule: Constant, penalised: Constant, has_momentum: Constant,
+) -> None:  # fmt: skip
+    update_run(
+        coefficients, factor, dw, w, means, squares, count, momentum, fresh, epsilon, l1, l2, decay, lr_factor,
+        rule, penalised, has_momentum,
+    )  # fmt: skip
+
+
+@Kernel
+def update_rows(
+    used: Floats, rows: int, coefficients: Floats, factor: Floats, dw: Floats, w: Floats, means: Floats,
+    squares: Floats, width: int, momentum: float, fresh: float, epsilon: float, l1: float, l2: float, decay: float,
+    lr_factor: float, rule: Constant, penalised: Constant, has_momentum: Constant,
+) -> None:  # fmt: skip
+    """Neighbouring rows that were used go as one run. The commonest tokens come first, so there are long ones."""
+    row = 0
+    while row < rows:
+        if row % LANES == 0 and lane_max(load(used + row, rows - row)) == 0:
+            row += LANES
+            continue
+        start = row
+        while row < rows and used[row]:
+            used[row] = 0
+            row += 1
+        if row == start:
+            row += 1
+            continue
+        at, count = int(start) * width, int(row - start) * width
+        update_run(
+            coefficients, factor, dw + at, w + at, means + at, squares + at, count, momentum, fresh, epsilon, l1, l2,
+            decay, lr_factor, rule, penalised, has_momentum,
+        )  # fmt: skip
+        fill_run(dw + at, count, 0)
+
+
+@Kernel
+def add_rows(
+    dy: Floats, indices: Ints, picks: int, dw: Floats, used: Floats, width: int, first: int, stop: int
+) -> None:
+    """Only the rows from `first` to `stop` are this call's to write."""
+    for pick in range(picks):
+        if first <= indices[pick] < stop:
+            add_run(dy + pick * width, dw + indices[pick] * width, width)
+            used[indices[pick]] = 1
 
 
 @Kernel
@@ -98,10 +151,29 @@ def clip_factor(squares: Floats, out: Floats, limit: float) -> None:
     out[0] = 1 if factor > 1 else factor
 
 
-def call_update(part: Part, how: Update, count: int, *buffers: Address) -> None:
-    settings = how.momentum, 1 - how.beta2, how.epsilon, how.l1, how.l2, how.decay, how.lr_factor
+def _settings(how: Update) -> tuple[float, ...]:
     variant = CODE[how.rule], any((how.l1, how.l2, how.decay)), how.momentum != 0
-    part.call(update, *buffers, count, *settings, *variant)
+    return how.momentum, 1 - how.beta2, how.epsilon, how.l1, how.l2, how.decay, how.lr_factor, *variant
+
+
+def call_update(part: Part, how: Update, count: int, *buffers: Address) -> None:
+    part.call(update, *buffers, count, *_settings(how))
+
+
+@planner
+def plan_add_rows(plan: Plan, shape: Shape, picks: int) -> None:
+    (rows, width), (dy, indices, dw, used) = shape, plan.buffers(4)
+    # Every thread reads all the indices, so only wide rows are worth sharing out.
+    for part, start, count in plan.split(rows, picks * (width // LANES), LINE):
+        part.call(add_rows, dy, indices, picks, dw, used, width, start, start + count)
+
+
+@planner
+def plan_update_rows(plan: Plan, how: Update, shape: Shape) -> None:
+    (rows, width), (used, coefficients, factor, *buffers) = shape, plan.buffers(7)
+    for part, start, count in plan.split(rows, rows * (width // LANES), LINE):
+        own = (buffer + start * width for buffer in buffers)
+        part.call(update_rows, used + start, count, coefficients, factor, *own, width, *_settings(how))
 
 
 @planner

@@ -1,0 +1,171 @@
+"""LSTM and GRU. Each thread takes its own samples through every position, so no thread ever waits for another.
+
+A position is one product of the states with packed weights, and one pass that turns it into gates and new states.
+"""
+
+from netapix.backends.cpu.compiler.kernel import Kernel
+from netapix.backends.cpu.compiler.simd import Constant, Floats, load, splat, store
+from netapix.backends.cpu.compiler.target import LANES
+from netapix.backends.cpu.kernels.blocks import copy, fill, transpose
+from netapix.backends.cpu.kernels.functions import logistic, tanh
+from netapix.backends.cpu.kernels.product import PANEL_WIDTH, Matrix, matrix, multiply
+from netapix.backends.cpu.runtime.plan import Address, Plan, planner, spaced, whole_vectors
+from netapix.backends.functions import CELLS, CODE
+from netapix.backends.types import Shape
+
+LSTM = CODE["lstm"]
+
+
+@Kernel
+def advance(
+    z: Floats, z_pitch: int, h: Floats, c: Floats, pitch: int, b: Floats, x: Floats, mask: Floats, out: Floats,
+    gates: Floats, kept: Floats, samples: int, length: int, size: int, cell: Constant, biased: Constant,
+    masked: Constant,
+) -> None:  # fmt: skip
+    """`z`, `h` and `c` are scratch with a row for each sample. The buffers from `x` on start at this position."""
+    for sample in range(samples):
+        live, narrow = not masked or mask[sample * length] != 0, sample * length * size
+        wide = narrow * (4 if cell == LSTM else 3)
+        for at in range(0, size, LANES):
+            lanes, state, own, given, opened = (
+                size - at,
+                sample * pitch + at,
+                z + sample * z_pitch + at,
+                x + wide + at,
+                gates + wide + at,
+            )
+            first, second, third, before = load(own), load(own + size), load(own + 2 * size), load(h + state)
+            if biased:
+                first += load(b + at, lanes)
+                second += load(b + size + at, lanes)
+                third += load(b + 2 * size + at, lanes)
+            first, second = logistic(first + load(given, lanes)), logistic(second + load(given + size, lanes))
+            if cell == LSTM:
+                fourth = load(own + 3 * size) + load(given + 3 * size, lanes)
+                fourth = logistic(fourth + load(b + 3 * size + at, lanes) if biased else fourth)
+                third, memory = tanh(third + load(given + 2 * size, lanes)), load(c + state)
+                memory = second * memory + first * third if live else memory
+                new = fourth * tanh(memory)
+                store(c + state, memory)
+                store(opened + 3 * size, fourth, lanes)
+            else:
+                memory = third
+                third = tanh(load(given + 2 * size, lanes) + first * memory)
+                new = third + second * (before - third)
+            store(opened, first, lanes)
+            store(opened + size, second, lanes)
+            store(opened + 2 * size, third, lanes)
+            store(kept + narrow + at, memory, lanes)
+            store(h + state, new if live else before)
+            store(out + narrow + at, new if live else before, lanes)
+
+
+@Kernel
+def retreat(
+    back: Floats, back_pitch: int, dh: Floats, dc: Floats, pitch: int, mask: Floats, earlier: Floats, gates: Floats,
+    kept: Floats, dy: Floats, dx: Floats, dz: Floats, samples: int, length: int, size: int, is_first: int,
+    cell: Constant, masked: Constant,
+) -> None:  # fmt: skip
+    """It leaves in `dh` what bypasses the weights, and in `back` what is to go through them.
+
+    `earlier` is an LSTM's cell, or a GRU's state, at the position before.
+    """
+    for sample in range(samples):
+        live, narrow = not masked or mask[sample * length] != 0, sample * length * size
+        wide, share = narrow * (4 if cell == LSTM else 3), splat(1 if live else 0)
+        for at in range(0, size, LANES):
+            lanes, state, opened, own = (
+                size - at,
+                sample * pitch + at,
+                gates + wide + at,
+                back + sample * back_pitch + at,
+            )
+            first, second, third = load(opened, lanes), load(opened + size, lanes), load(opened + 2 * size, lanes)
+            total, memory = load(dh + state, lanes) + load(dy + narrow + at, lanes), load(kept + narrow + at, lanes)
+            before = splat(0) if is_first else load(earlier + narrow + at, lanes)
+            if cell == LSTM:
+                fourth, t, carried = load(opened + 3 * size, lanes), tanh(memory), load(dc + state)
+                inner = share * (carried + total * fourth * (1 - t * t))
+                d_first, d_second = inner * third * first * (1 - first), inner * before * second * (1 - second)
+                d_third = through = inner * first * (1 - third * third)
+                d_fourth = share * total * t * fourth * (1 - fourth)
+                store(dx + wide + at + 3 * size, d_fourth, lanes)
+                store(own + 3 * size, d_fourth, lanes)
+                store(dc + state, inner * second if live else carried)
+                store(dh + state, splat(0) if live else total)
+            else:
+                d_third = share * total * (1 - second) * (1 - third * third)
+                d_first, through = d_third * memory * first * (1 - first), d_third * first
+                d_second = share * total * (before - third) * second * (1 - second)
+                store(dz + wide + at, d_first, lanes)
+                store(dz + wide + at + size, d_second, lanes)
+                store(dz + wide + at + 2 * size, through, lanes)
+                store(dh + state, total * second if live else total)
+            store(dx + wide + at, d_first, lanes)
+            store(dx + wide + at + size, d_second, lanes)
+            store(dx + wide + at + 2 * size, d_third, lanes)
+            store(own, d_first, lanes)
+            store(own + size, d_second, lanes)
+            store(own + 2 * size, through, lanes)
+
+
+def _panels(plan: Plan, w: Address, rows: int, columns: int, turned: bool) -> list[tuple[int, Matrix]]:
+    """A phase that packs a matrix, or the transpose that `w` holds. Returns each panel with its first column."""
+    lefts, packed, panels = range(0, columns, PANEL_WIDTH), plan.shared(rows * (columns + PANEL_WIDTH)), []
+    for part, start, count in plan.split(len(lefts), 4 * rows * columns / LANES):
+        for left in lefts[start : start + count]:
+            width = min(PANEL_WIDTH, columns - left)
+            panels.append((left, matrix(target := packed + left * rows, rows, width, pitch := whole_vectors(width))))
+            if turned:
+                part.call(transpose, w + left * rows, rows, width, rows, target, pitch)
+            else:
+                part.call(copy, w + left, columns, rows, width, target, pitch, False)
+    return panels
+
+
+@planner
+def plan_recur(plan: Plan, cell: str, shape: Shape, reverse: bool, biased: bool, masked: bool) -> None:
+    (batch, length, size), (x, w, b, mask, out, gates, kept) = shape, plan.buffers(7)
+    wide = CELLS[cell] * size
+    panels, pitch, z_pitch = _panels(plan, w, size, wide, False), spaced(size), spaced(wide + LANES)
+    z, h, c = (plan.scratch(batch * own) for own in (z_pitch, pitch, pitch))
+    for part, start, count in plan.split(batch, batch * length * (size + 40) * wide / LANES):
+        for scratch, own in ((z, z_pitch), (h, pitch), (c, pitch)):
+            part.call(fill, scratch, count * own, 0)
+        for place, step in enumerate(range(length)[:: -1 if reverse else 1]):
+            for left, panel in panels if place else ():
+                multiply(
+                    part, matrix(h, count, size, pitch), panel, matrix(z + left, count, panel.columns[0][0], z_pitch)
+                )
+            at = start * length + step
+            buffers = x + at * wide, mask + at, out + at * size, gates + at * wide, kept + at * size
+            part.call(advance, z, z_pitch, h, c, pitch, b, *buffers, count, length, size, CODE[cell], biased, masked)
+
+
+@planner
+def plan_recur_backward(plan: Plan, cell: str, shape: Shape, reverse: bool, masked: bool) -> None:
+    (batch, length, size), (w, mask, y, gates, kept, dy, dx, dz) = shape, plan.buffers(8)
+    wide, onwards = CELLS[cell] * size, -1 if reverse else 1
+    panels, pitch, back_pitch = _panels(plan, w, wide, size, True), spaced(size), spaced(wide)
+    back, dh, dc = (plan.scratch(batch * own) for own in (back_pitch, pitch, pitch))
+    for part, start, count in plan.split(batch, batch * length * (size + 20) * wide / LANES):
+        for scratch in (dh, dc):
+            part.call(fill, scratch, count * pitch, 0)
+        for place, step in reversed(list(enumerate(range(length)[::onwards]))):
+            at = start * length + step
+            earlier = (kept if cell == "lstm" else y) + (at - onwards) * size
+            buffers = (
+                mask + at,
+                earlier,
+                gates + at * wide,
+                kept + at * size,
+                dy + at * size,
+                dx + at * wide,
+                dz + at * wide,
+            )
+            part.call(
+                retreat, back, back_pitch, dh, dc, pitch, *buffers, count, length, size, place == 0, CODE[cell], masked
+            )
+            for left, panel in panels if place else ():
+                sums = matrix(dh + left, count, panel.columns[0][0], pitch)
+                multiply(part, matrix(back, count, wide, back_pitch), panel, sums, accumulate=True)
