@@ -1,6 +1,7 @@
 """Each part prints a table in Markdown. docs/performance.md explains the method."""
 
 import argparse
+import os
 from pathlib import Path
 
 from benchmarks import commands, quality, steps
@@ -23,7 +24,14 @@ parser.add_argument("--rounds", type=int, default=7, help="turns for each conten
 parser.add_argument("--data", action="append", default=[], help="for `photos` and `tables`; see benchmarks/quality.py")
 parser.add_argument("--seeds", type=int, default=3)
 parser.add_argument("--chart", type=Path, help="draw the ratios of `steps` here")
+parser.add_argument("--without", action="append", default=[], help="a peer to leave out, by its title")
+parser.add_argument("--avx2", action="store_true", help="hold netapix and the peers to AVX2")
 options = parser.parse_args()
+if options.avx2:  # the contenders' processes inherit these. ONNX Runtime has no such switch
+    os.environ.update(
+        NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES="+avx,+avx2,+fma", ATEN_CPU_CAPABILITY="avx2",
+        ONEDNN_MAX_CPU_ISA="AVX2", MKL_ENABLE_INSTRUCTIONS="AVX2", XLA_FLAGS="--xla_cpu_max_isa=AVX2",
+    )  # fmt: skip
 for part in options.parts:
     print(f"\n## {part}\n")
     for number, row in enumerate(PARTS[part](options)):

@@ -19,7 +19,6 @@ from netapix.model.config import read_config
 from netapix.pretrained.sources import open_backbone
 
 WINDOW = 0.03  # seconds: each timing is the mean step over at least this long
-INFERENCE_BATCH = 256
 
 
 def load(path, device="reference"):
@@ -90,23 +89,25 @@ def netapix_eager(path, threads):
     return cycling(step, [(x, y.argmax(1)) for x, y in ready_batches(model, settings)])
 
 
-def torch_train(path, threads, channels_last=True, device="cpu"):
+def torch_train(path, threads, channels_last=True, device="cpu", compiled=False):
     import torch
 
-    from benchmarks.torch_twin import Twin, to_torch
+    from benchmarks.torch_twin import to_torch, twin_of
 
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)
     model, settings = load(path)
-    twin = Twin(model, channels_last)
+    twin = twin_of(path, model, channels_last)
     twin.weights = {
         slot: weight.detach().to(device).requires_grad_(weight.requires_grad) for slot, weight in twin.weights.items()
     }
     optimizer = twin.optimizer(settings, model.network.graph.output.size)
 
+    loss = torch.compile(twin.loss) if compiled else twin.loss
+
     def step(x, target):
         optimizer.zero_grad()
-        twin.loss(x, target).backward()
+        loss(x, target).backward()
         optimizer.step()
 
     pairs = ((x, y.argmax(1) if model.loss.kind == "entropy" else y) for x, y in ready_batches(model, settings))
@@ -146,23 +147,23 @@ def jax_train(path, threads):
     return burst
 
 
-def netapix_predict(path, threads):
+def netapix_predict(path, threads, batch):
     model, _ = load(path, get_backend("cpu", threads))
-    return cycling(model.predict, [random_data(model, INFERENCE_BATCH)[:1]])
+    return cycling(model.predict, [random_data(model, batch)[:1]])
 
 
-def torch_predict(path, threads, channels_last=True):
+def torch_predict(path, threads, batch, channels_last=True):
     import torch
 
-    from benchmarks.torch_twin import Twin, to_torch
+    from benchmarks.torch_twin import to_torch, twin_of
 
     torch.set_num_threads(threads)
     model, _ = load(path)
-    twin, x = Twin(model, channels_last), to_torch(random_data(model, INFERENCE_BATCH)[0], channels_last)
+    twin, x = twin_of(path, model, channels_last), to_torch(random_data(model, batch)[0], channels_last)
     return cycling(torch.inference_mode()(lambda: twin(x, training=False)), [()])
 
 
-def onnx_predict(path, threads):
+def onnx_predict(path, threads, batch):
     import onnxruntime
 
     from netapix.tools.export import export
@@ -172,7 +173,7 @@ def onnx_predict(path, threads):
     with tempfile.TemporaryDirectory() as folder:
         export(model, Path(folder, "model.onnx"))
         session = onnxruntime.InferenceSession(Path(folder, "model.onnx"), options, ["CPUExecutionProvider"])
-    return cycling(session.run, [(None, {"input": random_data(model, INFERENCE_BATCH)[0]})])
+    return cycling(session.run, [(None, {"input": random_data(model, batch)[0]})])
 
 
 def arithmetic_peak(path, threads):

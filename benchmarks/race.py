@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).parent.parent
-# Without these, glibc work_lists PyTorch's buffers back to the system after every step. Only the peers get them.
+# Without these, glibc hands PyTorch's buffers back to the system after every step. Only the peers get them.
 TUNED_ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(2**32), "MALLOC_MMAP_THRESHOLD_": str(2**32)}
 TURN, REST = 0.3, 0.05  # seconds; the rest lets one contender's threads stop spinning before the next starts
 

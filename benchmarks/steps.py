@@ -1,13 +1,24 @@
 """Races between steps. Each part yields a table's header and then its rows."""
 
+import itertools
 from pathlib import Path
 
-from benchmarks.contenders import INFERENCE_BATCH, load, netapix_eager, peak_memory
+from benchmarks.contenders import load, netapix_eager, peak_memory
 from benchmarks.race import ROOT, race
 from netapix.tools.figures import COLOURS, drawing
 
 MAIN = ["mlp", "wide-filters", "lenet", "convnet", "resnet", "denoise"]
-OTHERS = ["odd-channels", "pointwise", "five-by-five", "strided", "large-images", "deep-channels", "wide-dense"]
+NEWER = ["mobilenet", "lstm", "table", "dinov2"]  # for which JAX has no twin
+OTHERS = [
+    "resnet18-shape",
+    "odd-channels",
+    "pointwise",
+    "five-by-five",
+    "strided",
+    "large-images",
+    "deep-channels",
+    "wide-dense",
+]
 
 
 def path_of(name):
@@ -33,17 +44,20 @@ def training(options):
     contenders = {
         "netapix": ("netapix_train", same),
         **in_both_layouts("torch_train", same),
+        "torch.compile": ("torch_train", same | {"compiled": True}),
         "JAX": ("jax_train", same),
     }
+    contenders = {title: own for title, own in contenders.items() if title not in options.without}
     yield "Network", *(f"{title}, ms" for title in contenders), "Ratio", "GFLOP/s", "Of peak"
-    for name in options.networks or MAIN + OTHERS:
-        results = race(path_of(name), contenders | {"peak": ("arithmetic_peak", same)}, options.rounds)
+    for name in options.networks or MAIN + OTHERS + NEWER:
+        taking_part = {title: own for title, own in contenders.items() if title != "JAX" or name not in NEWER}
+        results = race(path_of(name), taking_part | {"peak": ("arithmetic_peak", same)}, options.rounds)
         peak, (model, settings) = 2**30 / results.pop("peak").seconds, load(path_of(name))
         rate = settings.batch * sum(model.network.graph.training_operations().values()) / results["netapix"].seconds
         ratios[name] = against_peers(results)
         yield (
             name,
-            *map(milliseconds, results.values()),
+            *(milliseconds(results[title]) if title in results else "" for title in contenders),
             f"{ratios[name]:.2f}",
             f"{rate / 1e9:.0f}",
             f"{rate / peak:.0%}",
@@ -75,18 +89,22 @@ def threads(options):
 
 
 def inference(options):
-    same = {"threads": options.threads}
-    contenders = {
-        "netapix": ("netapix_predict", same),
-        **in_both_layouts("torch_predict", same),
-        "ONNX Runtime": ("onnx_predict", same),
-    }
-    yield "Samples a second", *contenders, "Ratio"
-    for name in options.networks or MAIN:
-        results = race(path_of(name), contenders, options.rounds)
+    titles = "netapix", "PyTorch", "ONNX Runtime"
+    yield "Network", "Samples", *(f"{title}, ms" for title in titles), "Ratio"
+    for name, batch in itertools.product(options.networks or ["mlp", "convnet", "resnet18-shape", "dinov2"], (1, 32)):
+        same = {"threads": options.threads, "batch": batch}
+        contenders = dict(
+            zip(titles, (("netapix_predict", same), ("torch_predict", same), ("onnx_predict", same)), strict=True)
+        )
+        results = race(
+            path_of(name),
+            {title: own for title, own in contenders.items() if title not in options.without},
+            options.rounds,
+        )
         yield (
             name,
-            *(f"{float(f'{INFERENCE_BATCH / result.seconds:.3g}'):,.0f}" for result in results.values()),
+            batch,
+            *(milliseconds(results[title]) if title in results else "" for title in titles),
             f"{against_peers(results):.2f}",
         )
 

@@ -5,6 +5,8 @@ import functools
 import torch
 from torch.nn import functional
 
+from netapix.model.config import read_config
+
 ACTIVATIONS = {
     "linear": lambda x: x,
     "relu": functional.relu,
@@ -13,6 +15,7 @@ ACTIVATIONS = {
     "th": torch.tanh,
     "softplus": functional.softplus,
     "gelu": functional.gelu,
+    "relu6": functional.relu6,
     "softmax": lambda x: functional.softmax(x.flatten(1), 1).reshape(x.shape),
 }
 
@@ -59,7 +62,7 @@ class Twin:
         return values[self.graph.output]
 
     def loss(self, x, target, training=True):
-        kind, smoothing, _ = self.loss_kind
+        kind, smoothing, *_ = self.loss_kind
         y = self(x, training, logits=kind in ("entropy", "binary"))
         if kind == "entropy":
             return functional.cross_entropy(y.flatten(1), target, label_smoothing=smoothing)
@@ -91,7 +94,9 @@ class Twin:
                 )
             case "convolutional":
                 padding = tuple(side // 2 for side in layer.filter) if layer.padding == "same" else layer.padding
-                return functional.conv2d(x, weights["weight"], weights.get("bias"), layer.stride, padding)
+                return functional.conv2d(
+                    x, weights["weight"], weights.get("bias"), layer.stride, padding, 1, layer.groups
+                )
             case "maxpool":
                 return functional.max_pool2d(x, x.shape[2:] if layer.size == "global" else layer.size, layer.stride)
             case "avgpool":
@@ -106,8 +111,42 @@ class Twin:
                 )
             case "upsample":
                 return functional.interpolate(x, scale_factor=layer.size)
+            case "lstm":
+                roles = weights["weight1"].T, weights["hidden_weight1"].T, weights["bias1"], weights["hidden_bias1"]
+                state = x.new_zeros(1, len(x), layer.output)
+                return torch.lstm(
+                    x, (state, state), [own.contiguous() for own in roles], True, 1, 0.0, training, False, True
+                )[1][0]
+            case "scale":
+                return x * weights["gain"]
+            case "table":  # of numbers without gaps
+                fills = ((x[:, None] - weights["edges"]) * weights["slopes"] - 0.5).clip(-0.5, 0.5)
+                return torch.cat([x / (1 + x * x / 9).sqrt(), x.isnan() * weights["gaps"], fills.flatten(1)], 1)
             case "add":
                 return functools.reduce(torch.add, others, x)
             case "concat":
                 return torch.cat([x, *others], 1)
         raise NotImplementedError(f"the twin has no [{layer.section}]")
+
+
+class PublishedTwin(Twin):
+    """A `[pretrained]` under a last layer, as transformers has it, with its own fused attention."""
+
+    def __init__(self, name, model):
+        from benchmarks.torch_models import Published
+
+        self.body, self.loss_kind = Published(name), model.loss
+        self.head = torch.nn.Linear(model.network.graph.output.sources[0].size, model.network.graph.output.size)
+        self.weights = {}
+
+    def parameters(self):
+        return [*self.body.parameters(), *self.head.parameters()]
+
+    def __call__(self, x, training=True, logits=False):
+        y = self.head(self.body.features(x.permute(0, 2, 3, 1)))
+        return y if logits else y.softmax(1)
+
+
+def twin_of(path, model, channels_last):
+    first = read_config(path).entries[0].content
+    return PublishedTwin(first.model, model) if first.section == "pretrained" else Twin(model, channels_last)

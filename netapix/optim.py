@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
+from netapix.autograd import changes
 from netapix.autograd.operands import cast_like
 from netapix.autograd.sequences import RowGradient
 from netapix.autograd.tensor import Tensor
@@ -69,6 +70,7 @@ class Optimizer(_Holder):
 
     def apply(self, coefficients: Array) -> None:
         backend = self._backend
+        changes.note()
         gradients = [_gradient(parameter) for parameter in self.parameters]
         if any(parameter.backend.xp is not backend.xp for parameter in self.parameters):
             raise ConfigError("the parameters have moved to another device: make a new optimizer")

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from netapix.autograd import changes
 from netapix.autograd.activations import activate
 from netapix.autograd.operands import Allocator, cast_like, checked, fusable, tracked
 from netapix.autograd.tensor import Operand, Tensor, derive
@@ -36,6 +37,7 @@ def batch_norm(
     mean, variance = running
     if measured:
         mean, variance = allocator.empty(gain.shape), allocator.empty(gain.shape)
+        changes.note()
         allocator.backend.moments(values, mean, variance, running[0], running[1])
     layer = mean, variance, gain.buffer, bias.buffer, epsilon
     y = allocator.empty(x.shape)

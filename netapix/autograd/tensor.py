@@ -17,7 +17,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike, DTypeLike
 
-from netapix.autograd import indexing, primitives
+from netapix.autograd import changes, indexing, primitives
 from netapix.autograd.graph import Backward, Leaf, Node, mode, summed, walk
 from netapix.backends import get_backend, replay
 from netapix.backends.functions import UNARY
@@ -106,11 +106,14 @@ class Tensor:
     def data(self) -> Array:
         """The buffer itself, on the tensor's device. Assigning to it copies values in."""
         replay.refuse_while_recording("reads a tensor's `data`")
+        changes.expose(self.buffer)
         return self.buffer
 
     @data.setter
     def data(self, values: Operand) -> None:
-        if values is not self.data:
+        replay.refuse_while_recording("assigns to a tensor's `data`")
+        changes.note()
+        if values is not self.buffer:
             with shape_errors("assign"):
                 self.buffer[...] = self.operand(values).buffer
 
@@ -141,7 +144,7 @@ class Tensor:
 
     def on_host(self) -> Array:
         """The values to read at once, copied only if they lie on another device."""
-        return self.data if self.backend.xp is np else self.numpy()
+        return self.buffer if self.backend.xp is np and replay.state.tape is None else self.numpy()
 
     def item(self) -> float:
         if self.size != 1:
@@ -341,6 +344,7 @@ class Tensor:
             return result
         if not self._recorded:
             replay.refuse_while_recording("changes a tensor that outlives the call")
+            changes.note()
         self.buffer, self._is_mask = result.converted(self.backend, self.dtype).buffer, False
         return self
 
@@ -580,6 +584,7 @@ class Tensor:
         with shape_errors("assign"):
             changed[parts] = values.numpy()
         self.buffer = self.backend.from_numpy(changed)
+        changes.note()
         if self._view_of:
             parent, how = self._view_of
             places = np.asarray(how(parent._places()))[parts]

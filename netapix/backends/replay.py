@@ -17,7 +17,7 @@ Replay: TypeAlias = Callable[[int], None]  # runs a recording so many times
 class Tape:
     """Recorded calls, each with the label of the layer that made it.
 
-    Allocator made while recording come from a pool that eager code never uses. When one dies, a later one takes its
+    Buffers made while recording come from a pool that eager code never uses. When one dies, a later one takes its
     place, and since replays keep the order of the calls, that sharing stays safe.
     """
 
@@ -25,6 +25,7 @@ class Tape:
         self.calls: list[Call] = []
         self.labels: list[str] = []
         self.pool = pool
+        self.fixed_weights = False  # a promise that they will not change, so that they can be packed once
 
 
 class _State(threading.local):

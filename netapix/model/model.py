@@ -55,12 +55,19 @@ class Model:
         prepared as in training. For a model that was trained on image files, bytes are pixels from 0 to 255.
         A mask or image model answers for an image at its own size, and for several that differ with a list.
         """
+        source, target, _ = self.task
+        if (
+            type(x) is np.ndarray
+            and x.dtype == np.float32
+            and not (source.scaling or target.scaling or target.spec.is_image)
+        ):
+            return self.network.predict(x)  # there is nothing to prepare
         if self.task.keeps_size and (images := self._images_in(x)):
             answers = [self._at_own_size(image) for image in images]
             if images[0] is x:
                 return answers[0]
             return np.stack(answers) if len({answer.shape for answer in answers}) == 1 else answers  # type: ignore[return-value]
-        x, (source, target, _) = self.task.values_of(x), self.task
+        x = self.task.values_of(x)
         if source.scaling:
             self.network.is_one_sample(x.shape)
             x = source.encode(x.reshape(-1, source.spec.size)).reshape(x.shape)

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from netapix.autograd import changes
 from netapix.autograd.graph import no_grad
 from netapix.autograd.tensor import Tensor
 from netapix.backends import get_backend
@@ -103,6 +104,7 @@ class Module(Template):
         return list(vars(self).values())
 
     def _move(self, backend: Backend) -> Self:
+        changes.note()
         for tensor in self._tensors():
             if tensor.backend.xp is not backend.xp:
                 tensor.buffer, tensor.grad = backend.from_numpy(tensor.numpy()), None

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from netapix import limits
+from netapix.autograd import changes
 from netapix.autograd.activations import activate
 from netapix.autograd.graph import mode, no_grad
 from netapix.autograd.tensor import Operand, Tensor, as_tensor
@@ -20,9 +21,12 @@ from netapix.backends.functions import ACTIVATIONS
 from netapix.backends.reference import Backend
 from netapix.backends.types import Array, Shape
 from netapix.errors import ConfigError, ShapeError, suggestion
+from netapix.nn.folding import folded_norms
 from netapix.nn.graph import Graph, Vertex
+from netapix.nn.inference import Recordings, recorded
 from netapix.nn.layer import Context
 from netapix.nn.layers.linear import Connected
+from netapix.nn.layers.sequences import Bag, Embedding
 from netapix.nn.module import Module, enclosing
 from netapix.nn.placement import graph_of, place, reshaped
 from netapix.nn.schedule import Step, schedule
@@ -50,6 +54,10 @@ class Network(Module):
         self._padded = any(layer.finds_padding for layer in graph.layers.values())
         self._random = any(layer.random for layer in graph.layers.values())
         self._schedules: dict[tuple[tuple[Vertex, ...], ...], list[Step]] = {}
+        self._recordings, self._size = Recordings(), sum(slot.size for slot in graph.owners())
+        self._replayable = all(layer.replayable for layer in graph.layers.values())
+        self._looks_up = any(isinstance(layer, Bag | Embedding) for layer in graph.layers.values())
+        self._shapes: dict[Shape, tuple[Shape, Shape]] = {}
 
     @classmethod
     def initialised(
@@ -136,16 +144,40 @@ class Network(Module):
     def predict(self, x: ArrayLike) -> Array:
         """Arrays in, arrays out: inference on any number of samples, a batch at a time."""
         x = np.asarray(x)
-        single, backend, step = self.is_one_sample(x.shape), self.backend, self.batch_size()
-        x = x.reshape(-1, *self.input_shape)
-        y = np.empty((len(x), *self.output_shape), np.float32)
+        if not (shapes := self._shapes.get(x.shape)):  # one small sample takes microseconds, so even this counts
+            answer = (
+                self.output_shape
+                if self.is_one_sample(x.shape)
+                else (x.size // self.graph.input.size, *self.output_shape)
+            )
+            self._shapes = {x.shape: (shapes := ((-1, *self.input_shape), answer))}
+        x, step = x.reshape(shapes[0]), self._batch_size or self.batch_size()
+        if 0 < len(x) <= step:
+            return self._answer(x).reshape(shapes[1])
+        y = np.empty((len(x), *self.graph.output.shape), np.float32)
+        for start in range(0, len(x), step):
+            y[start : start + step] = self._answer(x[start : start + step])
+        return y.reshape(shapes[1])
+
+    def _answer(self, x: Array) -> Array:
+        recording, keep = self._recordings.take(len(x)), True
+        if recording is None and self._replayable and self.device == "cpu":
+            folded = Network(folded_norms(self.graph), self.backend)
+            recording = recorded(folded._inferred, x.shape, self.backend)
+            keep = not any(changes.is_exposed(slot.value.buffer) for slot in self.graph.owners())
+        if recording:
+            recording.input[...] = x
+            recording.run(1)
+            y = recording.output.copy()
+            if keep:
+                self._recordings.put_back(len(x), recording, self._size)
+            if not self._looks_up or np.isfinite(y).all():  # else an eager pass says which token is wrong
+                return y
         with no_grad():
-            for start in range(0, len(x), step):
-                batch = np.require(x[start : start + step], np.float32, ["C", "A", "E"])
-                batch = batch if backend.xp is np else backend.from_numpy(batch)
-                (output,), _ = self.compute({self.graph.input: Tensor.wrap(batch, backend)}, [self.graph.output], False)
-                y[start : start + step] = output.numpy().reshape(-1, *self.output_shape)
-        return y[0] if single else y
+            return self._inferred(Tensor.wrap(self.backend.from_numpy(np.asarray(x, np.float32)), self.backend)).numpy()
+
+    def _inferred(self, x: Tensor) -> Tensor:
+        return self.compute({self.graph.input: x}, [self.graph.output], False)[0][0]
 
     def transposed(self, activation: str = "linear") -> Template:
         """A decoder tied to this network's one connected layer: the same weights transposed, with its own bias."""
@@ -241,7 +273,7 @@ class Network(Module):
     _move = move
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_backend": self._backend.name, "_schedules": {}}
+        return vars(self) | {"_backend": self._backend.name, "_schedules": {}, "_recordings": Recordings()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _backend=get_backend(state["_backend"]))

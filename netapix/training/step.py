@@ -11,6 +11,7 @@ from collections import Counter
 
 import numpy as np
 
+from netapix.autograd import changes
 from netapix.autograd.graph import no_grad, tracking
 from netapix.autograd.tensor import Tensor
 from netapix.backends import replay
@@ -78,6 +79,7 @@ class Step:
         )
         for name, (words, dtype, _) in self._fields.items():
             rows.view(dtype)[:, words] = getattr(batches, name)[:count, :, self._mine].reshape(count, -1)
+        changes.note()
         self._backend.write(rows, self._table[:count])
         self._rewind()
         with np.errstate(all="ignore"):

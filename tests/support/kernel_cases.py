@@ -73,6 +73,7 @@ def dense(rng):
 
 def dense_backward(rng):
     (batch, inputs, outputs), kind = dense_shapes(rng), pick(rng, FUSABLE)
+    batch = pick(rng, [batch, batch, 1400]) if inputs * outputs < 10**5 else batch
     x, w, y = values(rng, batch, inputs), values(rng, inputs, outputs), activated(rng, kind, batch, outputs)
     gradients = [maybe(rng, output(*shape)) for shape in (x.shape, w.shape, (outputs,))]
     return "dense_backward", x, w, y, values(rng, batch, outputs), kind, *gradients

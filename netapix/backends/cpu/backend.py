@@ -69,6 +69,21 @@ class CpuBackend(Backend):
             kept = [tape.pool.keep(buffer) for buffer in kept]
         replay.submit(Launch(plan, addresses, kept, **fusion))
 
+    def _is_fixed(self, w: Array) -> bool:
+        """Weights that the recording itself works out have no values yet."""
+        tape = replay.state.tape
+        return bool(tape and tape.fixed_weights and tape.pool.keep(w) is w)
+
+    def _launch_packed(self, plan: Plan, *buffers: Array | None) -> None:
+        """Pack the weights now, into memory that stays, and record only the rest."""
+        tape = replay.state.tape
+        assert plan.halves and tape
+        own = [aligned(4 * plan.sizes[SHARED]), *buffers]
+        addresses = [0 if buffer is None else buffer.ctypes.data for buffer in own]
+        kept = [tape.pool.keep(buffer) for buffer in own if buffer is not None]
+        Launch(plan, addresses, kept, plan.halves[0])()
+        replay.submit(Launch(plan, addresses, kept, plan.halves[1]))
+
     # The primitives under Tensor's operators
 
     def unary(self, x: Array, function: str, out: Array) -> None:
@@ -134,7 +149,10 @@ class CpuBackend(Backend):
     # Layers with weights
 
     def dense(self, x: Array, w: Array, b: Array | None, activation: str, out: Array) -> None:
-        self.launch(dense.plan_dense(self.threads, len(x), w.shape, CODE[activation], b is not None), x, w, b, out)
+        planner, launch = (
+            (dense.plan_packed, self._launch_packed) if self._is_fixed(w) else (dense.plan_dense, self.launch)
+        )
+        launch(planner(self.threads, len(x), w.shape, CODE[activation], b is not None), x, w, b, out)
 
     def dense_backward(
         self, x: Array, w: Array, y: Array, dy: Array, activation: str,
@@ -142,15 +160,25 @@ class CpuBackend(Backend):
     ) -> None:  # fmt: skip
         shape = len(x), w.shape, CODE[activation], dx is not None, dw is not None, db is not None
         plan = functools.partial(dense.plan_dense_backward, self.threads, *shape)
-        self.launch(plan(None), x, w, y, dy, dx, dw, db, with_update=None if dw is None else plan)
+        self.launch(
+            plan(None),
+            x,
+            w,
+            y,
+            dy,
+            dx,
+            dw,
+            db,
+            with_update=None if dw is None or dense.is_tall(len(x), self.threads) else plan,
+        )
 
     def convolve(
         self, x: Array, w: Array, b: Array | None, window: Window, activation: str, pool: int,
         out: Array, winners: Array | None,
     ) -> None:  # fmt: skip
-        shape = _geometry(x, w, out, window, pool)
+        shape = _geometry(x, w, out, window, pool)._replace(fixed=self._is_fixed(w))
         plan = convolution.plan_convolve(self.threads, shape, CODE[activation], *_wanted(b, winners))
-        self.launch(plan, x, w, b, out, winners)
+        (self._launch_packed if shape.fixed else self.launch)(plan, x, w, b, out, winners)
 
     def convolve_backward(
         self, x: Array, w: Array, y: Array, winners: Array | None, dy: Array, window: Window, activation: str,

@@ -17,6 +17,7 @@ class Geometry(NamedTuple):
     filters: int
     pool: int
     groups: int = 1
+    fixed: bool = False  # the weights are packed once, for many calls
 
     @property
     def taps(self) -> int:

@@ -3,6 +3,7 @@
 import itertools
 import math
 
+from netapix.backends.cpu.compiler.target import LANES
 from netapix.backends.cpu.kernels import winograd
 from netapix.backends.cpu.kernels.blocks import add_up, copy, fill, pad
 from netapix.backends.cpu.kernels.chunks import Chunk, Geometry, Images, Method, deal
@@ -11,36 +12,49 @@ from netapix.backends.cpu.kernels.direct import Direct
 from netapix.backends.cpu.kernels.epilogue import epilogue, epilogue_backward
 from netapix.backends.cpu.kernels.functions import LINEAR
 from netapix.backends.cpu.kernels.unfolded import Unfolded
-from netapix.backends.cpu.runtime.plan import Address, Part, Plan, ceiling, planner, spaced, whole_vectors
+from netapix.backends.cpu.runtime.plan import Address, Part, Plan, ceiling, pieces, planner, spaced, whole_vectors
+
+FEW_PIXELS = 128  # for each thread, below which reading the weights costs more than multiplying by them
+
+
+def _strips(plan: Plan, shape: Geometry) -> list[tuple[int, int]]:
+    """The filters, cut up among the threads if there are too few pixels to share out."""
+    threads = plan.threads_for(shape.pixels * shape.taps * shape.filters / LANES, shape.filters // (2 * LANES))
+    by_filters = shape.groups == 1 and shape.pixels < min(FEW_PIXELS * threads, 2 * shape.filters)
+    return list(pieces(shape.filters, threads if by_filters else 1, LANES))
 
 
 @planner
 def plan_convolve(plan: Plan, shape: Geometry, kind: int, biased: bool, remember: bool) -> None:
-    x, w, b, out, winners = plan.buffers(5)
-    work = _Work(plan, shape, want_y=True)
-    z = work.results
-    work.method.begin_forward(w, work.largest)
-    for part, chunks in zip(plan.phase(len(work.work_lists)), work.work_lists, strict=True):
+    (x, w, b, out, winners), strips, jobs = plan.buffers(5), _strips(plan, shape), []
+    for first, filters in strips:
+        work = _Work(plan, shape._replace(filters=filters), want_y=True, threads=plan.threads // len(strips))
+        work.method.begin_forward(w + first * shape.taps, work.largest)
+        jobs += [(work, first, chunks) for chunks in work.work_lists]
+    plan.packed()
+    for part, (work, first, chunks) in zip(plan.phase(len(jobs)), jobs, strict=True):
+        z = work.results
         for chunk, following in itertools.zip_longest(chunks, chunks[1:]):
             images = work.padded_input(part, chunk, x)
             work.expect_input(part, following, x)
-            work.expect_output(part, chunk, *([out, winners] if remember else [out]))
+            if len(strips) == 1:
+                work.expect_output(part, chunk, *([out, winners] if remember else [out]))
             work.method.forward(part, chunk, images, z)
             for index in range(chunk.samples):
                 at, size = work.output(chunk, index)
+                at = at // work.shape.filters * shape.filters + first
+                how = kind, shape.pool, biased, remember
                 part.call(
                     epilogue,
                     z.sample(index),
                     z.stride,
                     z.pitch,
-                    b,
+                    b + first,
                     *size,
                     out + at,
                     winners + at,
-                    kind,
-                    shape.pool,
-                    biased,
-                    remember,
+                    shape.filters,
+                    *how,
                 )
 
 
@@ -119,14 +133,23 @@ class _Work:
     """The method for a convolution, each part's chunks, and the scratch for the largest of them."""
 
     def __init__(
-        self, plan: Plan, shape: Geometry, want_y: bool = False, want_dx: bool = False, want_dw: bool = False
+        self,
+        plan: Plan,
+        shape: Geometry,
+        want_y: bool = False,
+        want_dx: bool = False,
+        want_dw: bool = False,
+        threads: int = 0,
     ) -> None:
         self.plan, self.shape = plan, shape
         self.method = min(methods(plan, shape), key=lambda method: method.cost(want_y, want_dx, want_dw))
         window = self.method.window
         cost = self.method.cost(want_y, want_dx, want_dw)
         work_lists = deal(
-            shape, plan.threads_for(cost, plan.threads), math.lcm(self.method.unit, shape.pool), self.method.most_rows()
+            shape,
+            plan.threads_for(cost, threads or plan.threads),
+            math.lcm(self.method.unit, shape.pool),
+            self.method.most_rows(),
         )
         # Each work list sums a weight gradient of its own, so that the result does not depend on who takes it.
         self.work_lists = plan.with_tails(work_lists, cost, want_dw * self.method.share_cost())

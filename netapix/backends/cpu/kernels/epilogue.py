@@ -15,12 +15,12 @@ from netapix.backends.cpu.kernels.functions import LINEAR, activate, activation_
 @Kernel
 def epilogue(
     z: Floats, stride: int, pitch: int, bias: Floats, rows: int, columns: int, channels: int,
-    out: Floats, winners: Floats, kind: Constant, pool: Constant, biased: Constant, remember: Constant,
+    out: Floats, winners: Floats, out_pitch: int, kind: Constant, pool: Constant, biased: Constant, remember: Constant,
 ) -> None:  # fmt: skip
     """Write `rows` by `columns` output pixels and, if told to `remember` them, the pool's winners."""
     for row in range(rows):
         for column in range(columns):
-            corner, place = z + pool * (row * stride + column * pitch), (row * columns + column) * channels
+            corner, place = z + pool * (row * stride + column * pitch), (row * columns + column) * out_pitch
             for channel in range(0, channels, LANES):
                 lanes = channels - channel
                 best, winner = load(corner + channel), splat(0)

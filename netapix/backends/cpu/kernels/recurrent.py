@@ -6,10 +6,11 @@ A position is one product of the states with packed weights, and one pass that t
 from netapix.backends.cpu.compiler.kernel import Kernel
 from netapix.backends.cpu.compiler.simd import Constant, Floats, load, splat, store
 from netapix.backends.cpu.compiler.target import LANES
-from netapix.backends.cpu.kernels.blocks import copy, fill, transpose
+from netapix.backends.cpu.kernels.blocks import fill
 from netapix.backends.cpu.kernels.functions import logistic, tanh
-from netapix.backends.cpu.kernels.product import PANEL_WIDTH, Matrix, matrix, multiply
-from netapix.backends.cpu.runtime.plan import Address, Plan, planner, spaced, whole_vectors
+from netapix.backends.cpu.kernels.panels import multiply_panels, packed_panels
+from netapix.backends.cpu.kernels.product import matrix
+from netapix.backends.cpu.runtime.plan import Plan, planner, spaced
 from netapix.backends.functions import CELLS, CODE
 from netapix.backends.types import Shape
 
@@ -109,34 +110,18 @@ def retreat(
             store(own + 2 * size, through, lanes)
 
 
-def _panels(plan: Plan, w: Address, rows: int, columns: int, turned: bool) -> list[tuple[int, Matrix]]:
-    """A phase that packs a matrix, or the transpose that `w` holds. Returns each panel with its first column."""
-    lefts, packed, panels = range(0, columns, PANEL_WIDTH), plan.shared(rows * (columns + PANEL_WIDTH)), []
-    for part, start, count in plan.split(len(lefts), 4 * rows * columns / LANES):
-        for left in lefts[start : start + count]:
-            width = min(PANEL_WIDTH, columns - left)
-            panels.append((left, matrix(target := packed + left * rows, rows, width, pitch := whole_vectors(width))))
-            if turned:
-                part.call(transpose, w + left * rows, rows, width, rows, target, pitch)
-            else:
-                part.call(copy, w + left, columns, rows, width, target, pitch, False)
-    return panels
-
-
 @planner
 def plan_recur(plan: Plan, cell: str, shape: Shape, reverse: bool, biased: bool, masked: bool) -> None:
     (batch, length, size), (x, w, b, mask, out, gates, kept) = shape, plan.buffers(7)
     wide = CELLS[cell] * size
-    panels, pitch, z_pitch = _panels(plan, w, size, wide, False), spaced(size), spaced(wide + LANES)
+    (panels,), pitch, z_pitch = packed_panels(plan, w, size, wide), spaced(size), spaced(wide + LANES)
     z, h, c = (plan.scratch(batch * own) for own in (z_pitch, pitch, pitch))
     for part, start, count in plan.split(batch, batch * length * (size + 40) * wide / LANES):
         for scratch, own in ((z, z_pitch), (h, pitch), (c, pitch)):
             part.call(fill, scratch, count * own, 0)
         for place, step in enumerate(range(length)[:: -1 if reverse else 1]):
-            for left, panel in panels if place else ():
-                multiply(
-                    part, matrix(h, count, size, pitch), panel, matrix(z + left, count, panel.columns[0][0], z_pitch)
-                )
+            if place:
+                multiply_panels(part, matrix(h, count, size, pitch), panels, z, z_pitch)
             at = start * length + step
             buffers = x + at * wide, mask + at, out + at * size, gates + at * wide, kept + at * size
             part.call(advance, z, z_pitch, h, c, pitch, b, *buffers, count, length, size, CODE[cell], biased, masked)
@@ -146,7 +131,7 @@ def plan_recur(plan: Plan, cell: str, shape: Shape, reverse: bool, biased: bool,
 def plan_recur_backward(plan: Plan, cell: str, shape: Shape, reverse: bool, masked: bool) -> None:
     (batch, length, size), (w, mask, y, gates, kept, dy, dx, dz) = shape, plan.buffers(8)
     wide, onwards = CELLS[cell] * size, -1 if reverse else 1
-    panels, pitch, back_pitch = _panels(plan, w, wide, size, True), spaced(size), spaced(wide)
+    (panels,), pitch, back_pitch = packed_panels(plan, w, wide, size, turned=True), spaced(size), spaced(wide)
     back, dh, dc = (plan.scratch(batch * own) for own in (back_pitch, pitch, pitch))
     for part, start, count in plan.split(batch, batch * length * (size + 20) * wide / LANES):
         for scratch in (dh, dc):
@@ -166,6 +151,5 @@ def plan_recur_backward(plan: Plan, cell: str, shape: Shape, reverse: bool, mask
             part.call(
                 retreat, back, back_pitch, dh, dc, pitch, *buffers, count, length, size, place == 0, CODE[cell], masked
             )
-            for left, panel in panels if place else ():
-                sums = matrix(dh + left, count, panel.columns[0][0], pitch)
-                multiply(part, matrix(back, count, wide, back_pitch), panel, sums, accumulate=True)
+            if place:
+                multiply_panels(part, matrix(back, count, wide, back_pitch), panels, dh, pitch, accumulate=True)

@@ -164,7 +164,7 @@ class Unfolded:
         within = np.arange(0, channels, self.move_width)
         sources = np.add.outer(np.array(self.corners) @ [images.stride, images.pitch], within)
         targets = np.add.outer(channels * np.arange(len(self.corners)), within)
-        moves = self.plan.table("moves", np.stack([sources, targets], axis=-1).astype(np.int64))
+        moves = self.plan.table((self, "moves"), np.stack([sources, targets], axis=-1).astype(np.int64))
         pixels = step * images.stride, step * images.pitch, self._extent(chunk.rows), self._extent(self.shape.columns)
         for index in range(chunk.samples):
             unfolded = self.scratch.sample(index), self.small.channels

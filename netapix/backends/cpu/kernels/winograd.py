@@ -44,6 +44,8 @@ class Winograd:
         patches = shape.batch * ceiling(shape.rows, self.unit) * self.across
         # Each thread reads all the transformed weights, which costs as much as some patches would, or many from memory.
         reading = 12 if POINTS * shape.channels * shape.filters <= CACHED_POINTS else 36
+        if shape.fixed:  # they come from afar, since the other layers have had the caches meanwhile
+            return patches * moves + 1.15 * POINTS * products * max(patches, 24)
         return patches * moves + 1.15 * POINTS * products * (patches + self.places + reading * self.plan.threads)
 
     def share_cost(self) -> float:

@@ -18,6 +18,7 @@ class Launch:
     plan: Plan
     addresses: list[int]  # of the shared scratch, then the buffers
     kept: list[Array]  # alive for as long as this can run
+    schedule: int = 0  # if it is to run only a half of the plan
     # For `fuse_updates`: what an update does; and for a dense layer's gradient, its plan with such an update inside.
     update: Update | None = None
     with_update: Callable[[Update], Plan] | None = None
@@ -30,17 +31,28 @@ class Program:
     """Launches that run back to back, without returning to Python."""
 
     def __init__(self, launches: list[Launch]) -> None:
-        self._launches = launches
-        self._frames = array("q", [*(word for launch in launches for word in frame(launch.plan, launch.addresses)), 0])
+        self._launches, self._team = launches, team()
+
+        self._frames = array(
+            "q",
+            [
+                *(
+                    word
+                    for launch in launches
+                    for word in frame(launch.schedule or launch.plan.schedule, launch.addresses)
+                ),
+                0,
+            ],
+        )
         self._thread_count = max(launch.plan.widest for launch in launches)
         self._scratch = max(launch.plan.sizes[SCRATCH] for launch in launches)
 
     def reserved(self) -> "Program":
-        team().reserve(self._thread_count, self._scratch)
+        self._team.reserve(self._thread_count, self._scratch)
         return self
 
     def __call__(self, times: int = 1) -> None:
-        team().run(self._frames, times, self._thread_count, self._scratch)
+        self._team.run(self._frames, times, self._thread_count, self._scratch)
 
 
 def compiled(tape: replay.Tape) -> replay.Replay:

@@ -87,7 +87,9 @@ class Plan:
         self.sizes = {SCRATCH: 0, SHARED: 0}
         self.kept: dict[object, Array] = {}  # arrays that the calls point into
         self.schedule = 0  # the address that the team starts from, once the plan is sealed
-        self.widest = 1
+        self.halves: tuple[int, int] | None = None  # the same for the phases that pack weights, and for the rest
+        self.widest, self._packing = 1, 0
+
         self._phases: list[list[Part]] = []
 
     def buffers(self, count: int) -> list[Address]:
@@ -137,17 +139,26 @@ class Plan:
         parts = self.phase(self.threads_for(work, ceiling(count, unit)))
         return [(part, *piece) for part, piece in zip(parts, pieces(count, len(parts), unit), strict=True)]
 
+    def packed(self) -> None:
+        """The phases so far read nothing but weights, so they need not be repeated while those stay."""
+        self._packing = len(self._phases)
+
     def seal(self) -> None:
-        schedule = []
+        phases = []
         for phase in self._phases:
             lists = [self.table(part, np.array([*part.code, 0], np.int64)).offset for part in phase if part.code]
-            if lists:
-                thread_count = min(len(lists), self.threads)
-                schedule += [len(lists), thread_count, *lists]
-                self.widest = max(self.widest, thread_count)
+            thread_count = min(len(lists), self.threads)
+            phases.append([len(lists), thread_count, *lists] if lists else [])
+            self.widest = max(self.widest, thread_count)
             for part in phase:
                 part.code.clear()
-        self.schedule = self.table("schedule", np.array([*schedule, 0], np.int64)).offset
+
+        def stored(name: str, some: list[list[int]]) -> int:
+            return self.table(name, np.array([*itertools.chain(*some), 0], np.int64)).offset
+
+        self.schedule = stored("schedule", phases)
+        if self._packing:
+            self.halves = stored("packing", phases[: self._packing]), stored("rest", phases[self._packing :])
 
     def _reserve(self, slot: int, floats: int) -> Address:
         start = Address(slot) + self.sizes[slot]

@@ -33,7 +33,7 @@ from netapix.backends.cpu.compiler.simd import (
     swap,
     words_at,
 )
-from netapix.backends.cpu.runtime.plan import COUNT, JOBS, SCRATCH, SHARED, THREADS, Plan
+from netapix.backends.cpu.runtime.plan import COUNT, JOBS, SCRATCH, SHARED, THREADS
 from netapix.backends.memory import aligned
 from netapix.backends.types import Array
 
@@ -125,9 +125,9 @@ def assist(mailbox: int, mailboxes: int, give_way: int) -> None:
         pauses += 1
 
 
-def frame(plan: Plan, addresses: Sequence[int]) -> list[int]:
+def frame(schedule: int, addresses: Sequence[int]) -> list[int]:
     """`addresses` are those of the shared scratch and then the buffers."""
-    return [HEADER + SHARED + len(addresses), plan.schedule, *[0] * SHARED, *addresses]
+    return [HEADER + SHARED + len(addresses), schedule, *[0] * SHARED, *addresses]
 
 
 _Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)  # ctypes releases the GIL around such a call
@@ -148,6 +148,7 @@ class Team:
         self._give_way = ctypes.cast(system, ctypes.c_void_p).value or 0
         self._mailboxes = aligned(8 * MAILBOX * MOST_THREADS).view(np.int64).reshape(MOST_THREADS, MAILBOX)
         self._address = self._mailboxes.ctypes.data
+        self._arguments = array("q", [0, 0, self._address, self._give_way])  # the leader's
         self._reset()
         atexit.register(self._dismiss)
         if hasattr(os, "register_at_fork"):
@@ -156,11 +157,13 @@ class Team:
     def run(self, frames: array[int], times: int, thread_count: int, scratch: int) -> None:
         """Run the launches in `frames`, which end with a zero. Callers in several threads take turns."""
         with self._turn:
-            self._grow(thread_count, scratch)
+            if thread_count > len(self.scratches) or scratch > self._scratch:
+                self._grow(thread_count, scratch)
             for _, alarm in self._helpers[: thread_count - 1]:
                 if not alarm.is_set():
                     alarm.set()
-            _enter(self._lead, frames.buffer_info()[0], times, self._address, self._give_way)
+            self._arguments[0], self._arguments[1] = frames.buffer_info()[0], times
+            self._lead(self._arguments.buffer_info()[0])
 
     def reserve(self, thread_count: int, scratch: int) -> None:
         """Have the threads and their scratch ready, so that a lack of memory shows now."""

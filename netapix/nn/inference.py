@@ -1,0 +1,48 @@
+"""Inference as a replay: recorded once for each size of batch, with the weights packed for as long as they stay."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from netapix.autograd import changes
+from netapix.autograd.graph import no_grad
+from netapix.autograd.tensor import Tensor
+from netapix.backends import replay
+from netapix.backends.reference import Backend
+from netapix.backends.types import Array, Shape
+
+MOST_KEPT, MOST_WEIGHTS = 4, 2**26  # recordings; and values of weights in all of them, since each packs its own
+
+
+class Recording(NamedTuple):
+    input: Array
+    run: replay.Replay
+    output: Array
+
+
+class Recordings:
+    """A recording is taken out while it runs, so that threads need no lock: a second one records its own."""
+
+    def __init__(self) -> None:
+        self._kept: dict[int, Recording] = {}
+        self._changes = -1
+
+    def take(self, batch: int) -> Recording | None:
+        if self._changes != changes.count:
+            self._kept, self._changes = {}, changes.count
+        return self._kept.pop(batch, None)
+
+    def put_back(self, batch: int, recording: Recording, weights: int) -> None:
+        self._kept[batch] = recording
+        if len(self._kept) > 1:
+            for old in list(self._kept)[: -max(1, min(MOST_KEPT, MOST_WEIGHTS // max(1, weights)))]:
+                self._kept.pop(old, None)
+
+
+def recorded(forward: Callable[[Tensor], Tensor], shape: Shape, backend: Backend) -> Recording:
+    x = backend.from_numpy(np.zeros(shape, np.float32))
+    with no_grad(), replay.recording(backend.new_pool()) as tape:
+        tape.fixed_weights = True
+        y = forward(Tensor.wrap(x, backend))
+    return Recording(x, backend.compile(tape), y.buffer)
