@@ -18,7 +18,7 @@ from netapix.cli import main
 from netapix.nn.layer import SECTIONS
 from netapix.tools.datasets import DATASETS
 from tests.import_direction import borrowed_names, circle, violations
-from tests.support.networks import ROOT, errors_in, write
+from tests.support.networks import CONFIGS, ROOT, errors_in, write
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -84,7 +84,7 @@ def test_examples_learn():
     assert after < before / 3
 
 
-@pytest.mark.parametrize("config", sorted(ROOT.glob("configs/*.npx")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.stem)
 def test_each_config_trains(config):
     x, y = random_data(load(config)[0], 8)
     nx.train(config, (x, y), epochs=15, iterations=None, validation=0, flip=0, shift=0, out="run")

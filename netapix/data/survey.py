@@ -49,7 +49,8 @@ def coding_of(censuses: Iterable[Census], settings: Settings, source: object) ->
     if not 2 <= len(codes) <= MOST_CLASSES:
         advice = "there is nothing to learn" if len(codes) < 2 else "if they are pictures, the task is images"
         raise DataError(f"{source}: the masks have {counted(len(codes), 'different value')}; {advice}")
-    pixels = [counts[code] for code in codes]
+    distances = abs(masks.colours_of(list(counts))[:, None] - masks.colours_of([*codes, *ignored])).max(axis=2)
+    pixels = np.bincount(distances.argmin(axis=1), list(counts.values()), len(codes))[: len(codes)].tolist()
     kept = tuple(indices[code] for code in codes) if indices else None
     coding = Coding(tuple(codes), ignored, soft, kept, pixels.index(max(pixels)))
     return coding, [count / sum(pixels) for count in pixels]

@@ -179,7 +179,8 @@ def _check_quote(path: Path, line: int, cells: list[str], separator: str, neighb
             if any(wanted)
             else sum(bool(set(row) & set(neighbour)) for row in rows)
         )
-        if (like and 2 * len(rows) > len(inner)) or len(rows) > max(10, 0.8 * len(inner)):
+        # A stray quote swallows nothing but rows, save the one that it ends in. Prose has other lines among them.
+        if len(rows) >= max(0.95 * len(inner) - 1, (len(inner) + 1) / 2) and (like or len(rows) > 10):
             start = line - sum(own.count("\n") for own in cells) + cell.endswith("\n")
             raise DataError(
                 f"{path}, line {start}: a quote opens here and swallows the {len(inner):,} lines after it; "

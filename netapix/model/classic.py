@@ -25,7 +25,7 @@ def _header(vertex: Vertex, layer: Layer) -> Header | None:
     activation, source = ACTIVATIONS.index(layer.activation), vertex.sources[0]
     if isinstance(layer, Connected) and not layer.transpose and layer.along == "values":
         return Header(CONNECTED, input_length=source.size, output_length=vertex.size, activation=activation)
-    if not isinstance(layer, Convolutional) or layer.groups > 1 or layer.dilation > 1:
+    if not (isinstance(layer, Convolutional) and source.spec.is_image) or layer.groups > 1 or layer.dilation > 1:
         return None
     (height, width, depth), (rows, columns, filters) = source.shape, vertex.shape
     window, (padding, *others) = layer.window, sides(layer.padding, layer.window)

@@ -74,6 +74,10 @@ class Model:
         y = self.network.predict(x)
         return target.decode(y.reshape(-1, target.spec.size)).reshape(y.shape)
 
+    def prepare(self, x: ArrayLike | Any) -> Array:
+        """Whatever `predict` takes, as the batch of floats that this model's ONNX export takes."""
+        return np.asarray(self.task.values_of(x), np.float32).reshape(-1, *self.task.input.spec.shape)
+
     def _images_in(self, x: Any) -> list[Any]:
         """Unless it is an array of the network's own size."""
         if isinstance(x, np.ndarray):

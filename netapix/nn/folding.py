@@ -43,8 +43,7 @@ def folded_norms(graph: Graph) -> Graph:
             factors if isinstance(layer, Connected) else factors.reshape(-1, *[1] * (weight.ndim - 1))
         )
         slots = {"weight": _slot(scaled, weight), "bias": _slot((bias - mean) * factors + shift, weight)}
-        placed[following[0]] = result.add(
-            dataclasses.replace(layer, bias=True, activation=norm.activation), sources, slots
-        )  # type: ignore[call-arg]
+        merged = dataclasses.replace(layer, bias=True, activation=norm.activation)  # type: ignore[call-arg]
+        placed[following[0]] = result.add(merged, sources, slots)
     result.output = placed[graph.output]
     return result

@@ -117,7 +117,7 @@ class Series:
             slots = self.clock.slots(times, times[0])
             is_last, own = np.append(np.diff(slots) > 0, True), np.nan_to_num(values[rows], nan=np.inf)
             dropped = np.flatnonzero(~is_last)
-            same = np.all(own[dropped] == own[dropped + 1], axis=1)
+            same = np.equal(own[dropped], own[dropped + 1]).all(axis=1)
             line = Timeline(names, rows[is_last], times[is_last], slots[is_last], values[rows[is_last]])
             mended["put the rows in time order"] |= bool((np.diff(line.rows) < 0).any())
             mended["dropped {} repeated rows"] += int(np.sum(same))

@@ -52,7 +52,7 @@ def attention_map(network: Network, x: Array, weights: Array) -> Array:
 
 
 def column_importance(model: Model, samples: Samples) -> dict[str, float]:
-    """By what share the loss rises when a column is shuffled among the rows, most first."""
+    """By how much the mean loss rises when a column is shuffled among the rows, most first."""
     places, random = model.task.input.places(), np.random.default_rng(0)
     count = min(len(samples), MOST_ROWS, max(50, MOST_VALUES // samples.inputs.shape[1] // len(places)))
     rows = np.sort(random.choice(len(samples), min(count, len(samples)), replace=False))
@@ -64,5 +64,6 @@ def column_importance(model: Model, samples: Samples) -> dict[str, float]:
         own = dataclasses.replace(samples, inputs=changed, targets=targets).encoded(model.task)
         return sum(answers.loss for answers in Objective(model, own).answers(np.arange(len(rows))))
 
-    plain = max(loss(np.arange(0)), 1e-30)
-    return dict(sorted(((name, loss(own) / plain - 1) for name, own in places.items()), key=lambda pair: -pair[1]))
+    plain = loss(np.arange(0))
+    rises = {name: (loss(own) - plain) / len(rows) for name, own in places.items()}
+    return dict(sorted(rises.items(), key=lambda pair: -pair[1]))

@@ -6,7 +6,7 @@ import pytest
 
 import netapix as nx
 from benchmarks.contenders import load
-from tests.support.networks import EVERYTHING, ROOT, write
+from tests.support.networks import CONFIGS, EVERYTHING, ROOT, write
 from tests.support.photos import CONFIG, photos
 
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -17,9 +17,7 @@ def exported(netapix, weights):
     return onnxruntime.InferenceSession("model.onnx", providers=["CPUExecutionProvider"])
 
 
-@pytest.mark.parametrize(
-    "config", [None, *sorted(ROOT.glob("configs/*.npx"))], ids=lambda path: path.stem if path else "everything"
-)
+@pytest.mark.parametrize("config", [None, *CONFIGS], ids=lambda path: path.stem if path else "everything")
 def test_onnx_runtime_agrees_with_run(netapix, config):
     (model, _), generator = load(config or write("net.npx", EVERYTHING)), np.random.default_rng(0)
     for tensor in model.network._tensors():

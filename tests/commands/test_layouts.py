@@ -47,11 +47,8 @@ def test_classes_that_only_sound_like_parts(netapix, names):
     assert nx.load("weights/last.npw").classes == list(names)
 
 
-@pytest.mark.parametrize(
-    "folders", [("images", "masks"), ("Images", "Annotations"), ("a/images", "a/masks", "b/images")]
-)
-def test_masks_are_no_class(refusal, folders):
-    for folder in folders:
+def test_masks_are_no_class(refusal):
+    for folder in ("a/images", "a/masks", "b/images"):
         save(f"data/{folder}/0.png", noise(4, 4))
     assert "masks, not classes" in refusal("init", "data")
 

@@ -15,6 +15,11 @@ TOKENS = (
     "[embedding] tokens=5 channels=4 [attention] heads=2 [maxpool] size=global [connected] output=2 activation=softmax"
 )
 TABLE = "[table] bins=3 categories=2,2 [scale] [connected] output=4"
+BAG = "[bag] tokens=5 channels=3 sparse=1 [connected] output=2 activation=softmax"
+STEPS = (
+    "[config] length=3 channels=2 [centre] [masking] [lstm] output=3 steps=all [gru] output=2 bidirectional=1 "
+    "[restore] from=input"
+)
 STATE = nx.Tensor(0.0)
 
 
@@ -131,13 +136,15 @@ def test_a_constant_that_follows_the_batch_is_not_exported(refusal, custom):
 def test_replay_equals_eager_execution_with_every_layer(request, monkeypatch, device):
     if device == "gpu":
         request.getfixturevalue("gpu")
-    assert all(f"[{name}]" in EVERYTHING + TOKENS + TABLE for name in SECTIONS if name != "pretrained")
+    assert all(f"[{name}]" in EVERYTHING + TOKENS + TABLE + BAG + STEPS for name in SECTIONS if name != "pretrained")
     changes = {"flip": 1, "zoom": 0.2, "rotate": 9, "colour": 0.2, "erase": 0.5, "mixup": 0.4, "average": 0.9}
     trained_both_ways(
         monkeypatch, write("a.npx", EVERYTHING), classified(21, (6, 8, 3), 4), epochs=2, device=device, **changes
     )
     tokens = np.random.default_rng(0).integers(5, size=(21, 6))
-    trained_both_ways(monkeypatch, config(TOKENS), (tokens, tokens[:, 0] % 2), epochs=2, batch=8, device=device)
+    for text in (TOKENS, BAG):
+        trained_both_ways(monkeypatch, config(text), (tokens, tokens[:, 0] % 2), epochs=2, batch=8, device=device)
+    trained_both_ways(monkeypatch, config(STEPS), (tokens, Y[:21]), epochs=2, batch=8, device=device)
     trained_both_ways(monkeypatch, config(TABLE), (np.hstack([X, Y > 0]), Y), epochs=2, batch=8, device=device)
 
 

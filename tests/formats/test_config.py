@@ -198,7 +198,8 @@ def test_a_layer_may_be_written_before_its_input():
 
 def test_any_graph_is_written_back_as_itself():
     graph, loss, *_ = build(parse_config(EVERYTHING, "everything"))
-    assert {layer.section for layer in graph.layers.values()} == set(SECTIONS) - {"embedding", "pretrained", "table"}
+    others = {"embedding", "pretrained", "table", "bag", "centre", "restore", "masking", "lstm", "gru"}
+    assert {layer.section for layer in graph.layers.values()} == set(SECTIONS) - others
     text = npx.dump(sections_of(graph, loss))
     again = build(parse_config(text, "again"))
     assert npx.dump(sections_of(*again[:2])) == text

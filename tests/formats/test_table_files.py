@@ -10,6 +10,7 @@ from netapix.data.kinds import guess_kind, why_useless
 from netapix.data.rows import open_table
 from netapix.data.source import Reading
 from netapix.formats import tables
+from netapix.task.columns.base import Options
 from netapix.task.columns.category import Category
 from netapix.task.columns.date import Date
 from netapix.task.columns.number import Boolean, Number
@@ -73,7 +74,9 @@ def test_parquet_and_workbooks_give_what_the_text_does():
     for table in others:
         for name, kind in zip(rows[0], (Number, Date, Boolean), strict=True):
             assert guess_kind(table, name) is kind
-            np.testing.assert_array_equal(kind.of(table, name).read(table), kind.of(wanted, name).read(wanted))
+            np.testing.assert_array_equal(
+                kind.of(table, name, Options()).read(table), kind.of(wanted, name, Options()).read(wanted)
+            )
     for suffix in ("parquet", "xlsx"):
         with pytest.raises(nx.DataError, match=f"bad.{suffix}: this is no"):
             tables.read(write(f"bad.{suffix}", TABLE))
@@ -98,7 +101,7 @@ def test_gaps_among_numbers(gap):
 
 def test_among_categories_only_the_empty_cell_is_a_gap():
     table = column(*["NA", "EU", "None", ""] * 2, "once")
-    category = guess_kind(table, "c").of(table, "c")
+    category = guess_kind(table, "c").of(table, "c", Options())
     assert category.values == ("", "EU", "NA", "None")
     assert category.read(column("NA", "new", "once", "eu")).tolist() == [3, 0, 0, 2]
 
@@ -116,14 +119,14 @@ def test_dates_in_their_usual_spellings(form):
     table = column(*(day.strftime(form) for day in days))
     assert guess_kind(table, "c") is Date
     wanted = [[day.timestamp(), 30 + day.day, day.weekday()] for day in days]
-    assert Date.of(table, "c").read(table).tolist() == wanted
+    assert Date.of(table, "c", Options()).read(table).tolist() == wanted
 
 
 def test_dates_that_read_both_ways_need_a_key():
     table = column("01/02/2024", "03/04/2024")
     with pytest.raises(nx.DataError, match="day_first"):
-        Date.of(table, "c")
-    assert [Date.of(table, "c", first).read(table)[0, 1] for first in (True, False)] == [31, 1]
+        Date.of(table, "c", Options())
+    assert [Date.of(table, "c", Options(first)).read(table)[0, 1] for first in (True, False)] == [31, 1]
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 ROOT = Path(__file__).parents[2]
+CONFIGS = [path for path in sorted(ROOT.glob("configs/*.npx")) if path.stem != "text-gru"]  # it needs texts
 
 # Every section and every activation, with fan-out, and shared and tied weights.
 EVERYTHING = """

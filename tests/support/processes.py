@@ -1,5 +1,6 @@
 """netapix in a process of its own."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -46,3 +47,14 @@ def wait_for(text, path, process):
         assert process.poll() is None, process.stderr.read()
         assert time.monotonic() < deadline
         time.sleep(0.01)
+
+
+@contextlib.contextmanager
+def serving(weights, *options):
+    """Gives the address of a server on a free loopback port."""
+    command = [*NETAPIX, "serve", str(weights), "--port", "0", *options]
+    with subprocess.Popen(command, env=environment(), stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process.stdout.readline().split()[-1]
+        finally:
+            process.terminate()

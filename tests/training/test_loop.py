@@ -49,6 +49,7 @@ def test_the_files_and_the_lines_of_a_run(netapix):
         "last.npw",
         "train.log",
         "params/config.npx",
+        "params/inputs.crc",
         "resume.state",
         ".lock",
     }
@@ -126,7 +127,8 @@ def test_a_rotating_holdout_visits_every_sample():
 @pytest.mark.parametrize(("learning", "sizes"), [("gradient", [25, 25]), ("adam", [25, 25, 10])])
 def test_only_the_classic_rule_leaves_out_a_short_batch(learning, sizes):
     settings = Settings(batch=25, validation=0, learning=learning)
-    batches = Batches(Split(Samples.checked("data", *DATA), settings), settings, (6,), None, 60)
+    samples = Samples.checked("data", *DATA)
+    batches = Batches(Split(samples, settings), settings, (6,), None, samples)
     first, second = (
         [batches.take(epoch, index, 1)[0].rows[0, 0].tolist() for index in range(batches.per_epoch)] for epoch in (0, 1)
     )

@@ -21,7 +21,7 @@ DATA = classified(60, (6,), 3)
 def augmented(image, count=200, **settings):
     images = np.repeat(image[None].astype(np.float32), count, 0)
     out = np.empty_like(images)
-    get_backend().augment(images, draw_augmentations(Settings(**settings), image.shape, 0, count), True, out)
+    get_backend().augment(images, draw_augmentations(Settings(**settings), image.shape, 0, count), True, False, out)
     return out
 
 

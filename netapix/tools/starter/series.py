@@ -22,10 +22,8 @@ from netapix.task.table import KINDS
 from netapix.task.task import Task
 from netapix.tools.starter.recipe import Recipe, Wishes, batch_for, section
 
-UPDATES, MOST_SAMPLES = (
-    4000,
-    1_500_000,
-)  # what a run aims for, and what it sees at most unless that is under three epochs
+UPDATES = 4000  # that a run aims for
+MOST_SAMPLES = 1_500_000  # that it sees, unless that is under three epochs
 
 
 def recipe(table: Table, settings: Settings, wishes: Wishes) -> Recipe:
@@ -113,6 +111,6 @@ def _network(series: Series, samples: Samples) -> list[str]:
         *section("concat  # a direct way, for what is linear", "from=features"),
         "[connected]",
         "[scale]",
-        "start=0.1",
+        "start=0.01  # it starts from the level itself, which is hard to beat where a series wanders",
     ]
     return lines + section("restore", "from=input", *level) + section("loss", "activation=mae")

@@ -17,7 +17,7 @@ START, UNIT = "timm/resnet18.a1_in1k", 16  # the network halves an image four ti
 SIDES = (160, 192, 256)  # for whole images, of which the first that spares the masks is taken
 CROP = {"masks": 160, "images": 64}
 SURVIVING = 0.85  # the IoU of each class with itself, after the way to the network's size and back
-UPDATES = 600, 6000  # the fewest and the most
+UPDATES = 800, 6000  # the fewest and the most
 MOST_TRIED = 60  # masks
 
 
@@ -49,11 +49,11 @@ def recipe(source: PairSource, wishes: Wishes) -> Recipe:
     lines += _mask_keys(coding) if coding else []
     lines += [f"iterations={updates}  # updates; more take longer, and mostly do better", f"batch={batch}"]
     lines += ["validation=10%" if count >= 10 and not wishes.has_validation else "validation=0", "best=last"]
-    lines += ["learning=adamw", "eta=0.003  # the peak learning rate", "schedule=cosine", "warmup=0.05"]
+    lines += ["learning=adamw", "eta=0.002  # the peak learning rate", "schedule=cosine", "warmup=0.05"]
     lines += ["flip=1  # set 0 if left and right matter"]
     if coding:
         lines += ["flip_vertical=1  # likewise for up and down"] if shrink or x.channels == 1 else []
-        lines += ["zoom=0.2", "colour=0.3"]
+        lines += ["zoom=0.4", "colour=0.4"]
         lines += _segmenter(x, outputs, chosen_start(wishes, START, min(usual.shape[:2]) >= 32))
     else:
         lines += image_to_image(x, outputs)
@@ -124,9 +124,7 @@ def _segmenter(x: Spec, classes: int, start: str | None) -> list[str]:
         if "stage3" not in sources.open_backbone(start, x).aliases:
             raise ConfigError(f"{start}: a U-Net starts from a ResNet, such as {START}")
         notices.note(f"The encoder is three stages of {start}, which go on learning.")
-        lines = section(
-            "pretrained  # the encoder", "name=body", f"model={npx.quoted(start)}", "end=stage3", "eta_factor=0.3"
-        )
+        lines = section("pretrained  # the encoder", "name=body", f"model={npx.quoted(start)}", "end=stage3")
         skips = "body.stage2", "body.stage1", "body.stem"
     else:
         lines, skips = section("normalize  # measured on the training images"), ("level3", "level2", "level1")
@@ -154,5 +152,6 @@ def image_to_image(x: Spec, channels: int) -> list[str]:
     lines += [*section("upsample"), "[add]", "from=fine", *convolution(32)[1:]]
     lines += section("convolutional", f"channels={channels}", "padding=same")
     if channels == x.channels:
+        lines += ["[scale]", "start=0.1"]
         lines += section("add  # so the layers need only learn what to change", "from=input")
     return lines + section("loss", "activation=msqe")

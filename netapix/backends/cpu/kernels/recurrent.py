@@ -3,6 +3,8 @@
 A position is one product of the states with packed weights, and one pass that turns it into gates and new states.
 """
 
+from __future__ import annotations
+
 from netapix.backends.cpu.compiler.kernel import Kernel
 from netapix.backends.cpu.compiler.simd import Constant, Floats, load, splat, store
 from netapix.backends.cpu.compiler.target import LANES
@@ -28,13 +30,8 @@ def advance(
         live, narrow = not masked or mask[sample * length] != 0, sample * length * size
         wide = narrow * (4 if cell == LSTM else 3)
         for at in range(0, size, LANES):
-            lanes, state, own, given, opened = (
-                size - at,
-                sample * pitch + at,
-                z + sample * z_pitch + at,
-                x + wide + at,
-                gates + wide + at,
-            )
+            lanes, state, own = size - at, sample * pitch + at, z + sample * z_pitch + at
+            given, opened = x + wide + at, gates + wide + at
             first, second, third, before = load(own), load(own + size), load(own + 2 * size), load(h + state)
             if biased:
                 first += load(b + at, lanes)
@@ -75,12 +72,8 @@ def retreat(
         live, narrow = not masked or mask[sample * length] != 0, sample * length * size
         wide, share = narrow * (4 if cell == LSTM else 3), splat(1 if live else 0)
         for at in range(0, size, LANES):
-            lanes, state, opened, own = (
-                size - at,
-                sample * pitch + at,
-                gates + wide + at,
-                back + sample * back_pitch + at,
-            )
+            lanes, state = size - at, sample * pitch + at
+            opened, own = gates + wide + at, back + sample * back_pitch + at
             first, second, third = load(opened, lanes), load(opened + size, lanes), load(opened + 2 * size, lanes)
             total, memory = load(dh + state, lanes) + load(dy + narrow + at, lanes), load(kept + narrow + at, lanes)
             before = splat(0) if is_first else load(earlier + narrow + at, lanes)
@@ -139,17 +132,10 @@ def plan_recur_backward(plan: Plan, cell: str, shape: Shape, reverse: bool, mask
         for place, step in reversed(list(enumerate(range(length)[::onwards]))):
             at = start * length + step
             earlier = (kept if cell == "lstm" else y) + (at - onwards) * size
-            buffers = (
-                mask + at,
-                earlier,
-                gates + at * wide,
-                kept + at * size,
-                dy + at * size,
-                dx + at * wide,
-                dz + at * wide,
-            )
+            saved = mask + at, earlier, gates + at * wide, kept + at * size
+            gradients, sizes = (dy + at * size, dx + at * wide, dz + at * wide), (count, length, size)
             part.call(
-                retreat, back, back_pitch, dh, dc, pitch, *buffers, count, length, size, place == 0, CODE[cell], masked
+                retreat, back, back_pitch, dh, dc, pitch, *saved, *gradients, *sizes, not place, CODE[cell], masked
             )
             if place:
                 multiply_panels(part, matrix(back, count, wide, back_pitch), panels, dh, pitch, accumulate=True)

@@ -1,0 +1,45 @@
+"""Tables of image paths."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import netapix as nx
+from tests.support import tasks
+from tests.support.tasks import FORMULA, MARKUP
+
+
+@pytest.mark.parametrize(
+    ("target", "figure", "said"),
+    [("bar", "accuracy", "label"), ("bar,dot", "f1", "labels"), ("tags", "f1", "labels"), ("left mm", "r2", "values")],
+)
+def test_each_target_is_learnt_and_exported(netapix, target, figure, said):
+    netapix("init", tasks.listed(), "--target", target, "--set", "epochs=20")
+    assert "flip=0" in Path("net.npx").read_text()
+    netapix("train", "net.npx", "listed.csv")
+    new = tasks.listed("new.csv", 40, seed=1)
+    assert json.loads(netapix("evaluate", new, "weights/best.npw", "--json").stdout)[figure] > 0.9
+    answer = json.loads(netapix("run", "pictures/1-0.png", "weights/best.npw", "--json").stdout)
+    model = nx.load("weights/best.npw")
+    assert said in answer and (target != "tags" or sorted(model.classes) == sorted([MARKUP, FORMULA]))
+    netapix("run", new, "weights/best.npw", "--csv", "answers.csv")
+    assert [row["file"] for row in tasks.rows_in("answers.csv")] == [row["file"] for row in tasks.rows_in(new)]
+    with Image.open("pictures/1-0.png") as image:
+        np.testing.assert_allclose(model.predict(image), answer["output"], rtol=1e-4, atol=1e-5)
+        x = np.float32(image)[None] / 255
+    runtime = pytest.importorskip("onnxruntime")
+    netapix("export", "weights/best.npw", "model.onnx")
+    (theirs,) = runtime.InferenceSession("model.onnx").run(None, {"input": x})
+    np.testing.assert_allclose(theirs[0], answer["output"], rtol=1e-4, atol=1e-5)
+
+
+def test_every_missing_file_is_listed(netapix, refusal):
+    netapix("init", tasks.listed(count=30), "--target", "bar,dot", "--set", "epochs=1")
+    for number in (3, 17):
+        Path(f"pictures/0-{number}.png").unlink()
+    said = refusal("train", "net.npx", "listed.csv")
+    assert "line 5" in said and "0-3.png" in said and "0-17.png" in said
+    assert "2 of 30 images are missing" in netapix("train", "net.npx", "listed.csv", "--skip-bad").stderr

@@ -1,0 +1,88 @@
+"""Tables with a time column."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import netapix as nx
+from tests.support import tasks
+
+
+def trained(netapix, columns, *options):
+    said = netapix("init", tasks.table("load.csv", columns), "--time", "time", "--target", "load", *options).stderr
+    netapix("train", "net.npx", "load.csv")
+    return " ".join(said.split())
+
+
+def figures(netapix, columns, *options):
+    return json.loads(
+        netapix("evaluate", tasks.table("new.csv", columns), "weights/best.npw", "--json", *options).stdout
+    )
+
+
+def forecasts(netapix, columns):
+    lines = netapix("run", tasks.table("latest.csv", columns), "weights/best.npw", "--json").stdout.splitlines()
+    return [json.loads(line) for line in lines]
+
+
+def rows_of(columns, rows):
+    return {name: values[rows] for name, values in columns.items()}
+
+
+def test_a_series_with_gaps_beats_its_naive_forecast(netapix):
+    columns, generator = tasks.load(), np.random.default_rng(0)
+    columns["load"] = np.where(generator.random(960) < 0.03, "", columns["load"].astype(str))
+    said = trained(netapix, rows_of(columns, np.delete(np.arange(960), range(300, 330))), "--horizon", "3")
+    assert "30 missing steps" in said and "empty cells" in said
+    found = figures(netapix, tasks.load(400, 960, seed=1), "--plot", "plot.png")
+    assert found["mae"] < found["baseline"]["mae"] and Path("plot.png").exists()
+    (answer,), truth = forecasts(netapix, tasks.load(200, 960, seed=1)), tasks.load(3, 1160)
+    assert answer["times"][0] == truth["time"][0].replace("T", " ") + ":00"
+    np.testing.assert_allclose(answer["forecast"], truth["load"], atol=5)
+    runtime, model = pytest.importorskip("onnxruntime"), nx.load("weights/best.npw")
+    netapix("export", "weights/best.npw", "model.onnx")
+    (theirs,) = runtime.InferenceSession("model.onnx").run(None, {"input": model.prepare("latest.csv")})
+    np.testing.assert_allclose(theirs[0], answer["forecast"], rtol=1e-4)
+
+
+def test_order_and_repeats_change_nothing(netapix):
+    columns = tasks.load(300)
+    trained(netapix, columns, "--set", "epochs=2")
+    clean = Path("weights/last.npw").read_bytes()
+    Path("net.npx").unlink(), shutil.rmtree("weights")
+    said = trained(netapix, rows_of(columns, np.random.default_rng(0).permutation(320) % 300), "--set", "epochs=2")
+    assert "dropped 20 repeated rows" in said and Path("weights/last.npw").read_bytes() == clean
+
+
+def test_the_latest_stretch_reaches_neither_the_weights_nor_the_scaling(netapix):
+    columns = tasks.load(400)
+    trained(netapix, columns, "--horizon", "4", "--set", "epochs=2")
+    before = Path("weights/last.npw").read_bytes()
+    columns["load"][-20:] += 3
+    netapix("train", "net.npx", tasks.table("load.csv", columns), "--out", "other")
+    assert Path("other/last.npw").read_bytes() == before
+
+
+def test_noise_stays_unpredictable_even_beside_its_own_copy(netapix):
+    def noise(seed):
+        values = np.random.default_rng(seed).normal(size=1000).round(3)
+        return tasks.load(1000, 1000 * seed) | {"load": values, "twice": 2 * values}
+
+    trained(netapix, noise(0))
+    assert 0.75 < figures(netapix, noise(1))["mae"] < 0.88  # the best constant gets 0.80
+
+
+def test_a_column_names_separate_series(netapix):
+    one = tasks.load(300)
+    both = {"time": np.tile(one["time"], 2), "site": np.repeat(["north", "south"], 300)}
+    both["load"] = np.concatenate([one["load"], 1000 + one["load"]])
+    assert "2 separate series" in trained(netapix, both, "--set", "epochs=10")
+    north, south = forecasts(netapix, both)
+    assert north["series"] == {"site": "north"} and south["forecast"][0] - north["forecast"][0] == pytest.approx(
+        1000, abs=10
+    )
+    netapix("run", "latest.csv", "weights/best.npw", "--csv", "ahead.csv")
+    assert list(tasks.rows_in("ahead.csv")[0]) == ["input", "site", "time", "prediction"]

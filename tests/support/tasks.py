@@ -1,0 +1,106 @@
+"""Small data for each kind of task, with names that would do harm if they were taken for anything but text."""
+
+import csv
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from tests.support.photos import save
+
+MARKUP, FORMULA = '<img src=x onerror="document.title=1">', "=1+1"
+TOPICS = {MARKUP: "goal match team coach", FORMULA: "bank rate loan debt", "雨": "雨 雪 風 雲"}
+
+
+def table(path, columns):
+    with Path(path).open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([list(columns), *zip(*columns.values(), strict=True)])
+    return Path(path)
+
+
+def rows_in(path):
+    with Path(path).open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def scene(seed, height=32, width=48):
+    """Noise with a red block and a green one, and each pixel's class."""
+    generator = np.random.default_rng(seed)
+    pixels, classes = generator.integers(40, 100, (height, width, 3)), np.zeros((height, width), np.uint8)
+    for number in (1, 2):
+        top, left = generator.integers(height - 10), generator.integers(width - 12)
+        classes[top : top + 10, left : left + 12] = number
+    return pixels + 140 * np.eye(3, k=-1)[classes], classes
+
+
+def with_palette(classes):
+    image = Image.fromarray(classes)
+    image.putpalette([0, 0, 0, 128, 0, 0, 0, 128, 0, *[224] * 759])
+    return image
+
+
+def masks(
+    folder="scenes", count=24, first=0, drawn=lambda classes: classes, mask="masks/{}.png", image="images/{}.png"
+):
+    for number in range(first, first + count):
+        pixels, classes = scene(number)
+        save(f"{folder}/{image.format(number)}", pixels)
+        save(f"{folder}/{mask.format(number)}", drawn(classes))
+    return folder
+
+
+def pairs(folder="pairs", count=12, first=0):
+    for number in range(first, first + count):
+        clean = 40 + 70 * scene(number)[1]
+        save(f"{folder}/clean/{number}.png", clean)
+        save(f"{folder}/noisy/{number}.png", np.random.default_rng(number).normal(clean, 20).clip(0, 255))
+    return folder
+
+
+def listed(path="listed.csv", count=120, seed=0):
+    """Images that may have a red bar and a green dot, whose table says so, and how far along the bar lies."""
+    generator = np.random.default_rng(seed)
+    bars, dots, places = *(generator.random((2, count)) < 0.5), generator.integers(2, 14, count)
+    names = [f"pictures/{seed}-{number}.png" for number in range(count)]
+    for name, bar, dot, place in zip(names, bars, dots, places, strict=True):
+        pixels = generator.integers(0, 60, (16, 16, 3))
+        pixels[:, place, 0 if bar else 2] = 250
+        pixels[6:10, 6:10, 1] += 190 * dot
+        save(name, pixels)
+    tags = [
+        ";".join(name for name, has in zip((MARKUP, FORMULA), own, strict=True) if has)
+        for own in zip(bars, dots, strict=True)
+    ]
+    return table(path, {"file": names, "bar": 1 * bars, "dot": 1 * dots, "tags": tags, "left mm": 2.5 * places})
+
+
+def messages(path="messages.csv", count=150, seed=0):
+    """One of the topics is in a script without spaces."""
+    generator = np.random.default_rng(seed)
+    topics = generator.choice(list(TOPICS), count)
+
+    def text(topic):
+        words = [
+            *generator.choice(TOPICS[topic].split(), 2),
+            *generator.choice(list("abcdefgh"), generator.integers(3, 9)),
+        ]
+        return ("" if topic == "雨" else " ").join(generator.permutation(words))
+
+    return table(path, {"message": [text(topic) for topic in topics], "topic": topics})
+
+
+def plots(path="plots.csv", count=200, seed=0):
+    """Only the column with the hostile name tells the class."""
+    generator = np.random.default_rng(seed)
+    size, noise = generator.normal(size=(2, count)).round(3)
+    kind = np.where(size + 0.3 * generator.normal(size=count) > 0, MARKUP, FORMULA)
+    ids = [f"@{seed}-{number}" for number in range(count)]
+    return table(path, {"plot_id": ids, "<b>size</b>": size, "noise": noise, "kind": kind})
+
+
+def load(hours=24 * 40, first=0, seed=0):
+    """An hourly series with a daily wave, and less of it at weekends."""
+    steps = np.arange(first, first + hours)
+    values = 50 + 20 * np.sin(steps * 2 * np.pi / 24) - 15 * (steps // 24 % 7 > 4)
+    times = (np.datetime64("2024-01-01T00:00") + 60 * steps).astype(str)
+    return {"time": times, "load": (values + np.random.default_rng(seed).normal(size=hours)).round(2)}
