@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from netapix.autograd import changes
 from netapix.autograd.activations import activate
-from netapix.autograd.operands import Allocator, cast_like, checked, fusable, tracked
+from netapix.autograd.operands import Allocator, cast_like, checked, fusable
 from netapix.autograd.tensor import Operand, Tensor, derive
 from netapix.backends.types import NORM_EPSILON, Array
 from netapix.errors import ShapeError
@@ -70,10 +70,17 @@ def layer_norm(x: Operand, gain: Operand, bias: Operand, epsilon: float = NORM_E
     """gain·(x - mean) / √(variance + epsilon) + bias, with the mean and the variance taken along the last axis."""
     x = checked(x, "the input")
     gain, bias = (cast_like(x, figure, "a gain or a bias", x.shape[-1:]) for figure in (gain, bias))
-    if (fused := x.backend.fused) and not tracked(x, gain, bias):
-        y, rows = Allocator(x).empty(x.shape), (-1, gain.size)
-        fused.layer_norm(x.buffer.reshape(rows), gain.buffer, bias.buffer, epsilon, y.reshape(rows))
-        return derive("layer_norm", y, [x, gain, bias], None, epsilon=epsilon)
+    if fused := x.backend.fused:
+        allocator, rows, shape, gains = Allocator(x), (-1, gain.size), x.shape, gain.buffer
+        values, y = x.buffer.reshape(rows), allocator.empty(shape)
+        fused.layer_norm(values, gains, bias.buffer, epsilon, y.reshape(rows))
+
+        def backward(dy: Array) -> list[Array | None]:
+            dx, dgain, dbias = map(allocator.empty, (shape, gains.shape, gains.shape))
+            fused.layer_norm_backward(values, gains, epsilon, dy.reshape(rows), dx.reshape(rows), dgain, dbias)
+            return [dx, dgain, dbias]
+
+        return derive("layer_norm", y, [x, gain, bias], backward, fresh=True, epsilon=epsilon)
     centred = x - x.mean(-1, keepdims=True)
     return centred * (1 / ((centred * centred).mean(-1, keepdims=True) + epsilon).sqrt()) * gain + bias
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from netapix.autograd import primitives
 from netapix.autograd.activations import softmax
-from netapix.autograd.operands import Allocator, cast_like, checked, tracked, whole
+from netapix.autograd.operands import Allocator, cast_like, checked, whole
 from netapix.autograd.tensor import Operand, Tensor, derive
 from netapix.backends import replay
 from netapix.backends.types import Array
@@ -50,15 +50,17 @@ def attention(
     k, v = (checked(cast_like(q, x, what), what, 3) for x, what in ((keys, "the keys"), (values, "the values")))
     if uneven := [x.shape[2] for x in (q, k, v) if x.shape[2] % heads]:
         raise ShapeError(f"{uneven[0]} channels do not divide into {heads} heads")
-    if (
-        (fused := q.backend.fused)
-        and q.shape == k.shape == v.shape
-        and not (causal or tracked(q, k, v))
-        and lengths is None
-    ):
-        y = Allocator(q).empty(q.shape)
-        fused.attention(q.buffer, k.buffer, v.buffer, heads, y)
-        return derive("attention", y, [q, k, v], None)
+    if (fused := q.backend.fused) and q.shape == k.shape == v.shape and not causal and lengths is None:
+        allocator, given = Allocator(q), (q.buffer, k.buffer, v.buffer)
+        y = allocator.empty(q.shape)
+        fused.attention(*given, heads, y)
+
+        def backward(dy: Array) -> list[Array | None]:
+            dq, dk, dv = (allocator.empty(own.shape) for own in given)
+            fused.attention_backward(*given, heads, dy.reshape(dq.shape), dq, dk, dv)
+            return [dq, dk, dv]
+
+        return derive("attention", y, [q, k, v], backward, fresh=True)
 
     mask = mask_of(k, lengths)
     q, k, v = (x.reshape(*x.shape[:2], heads, -1) for x in (q, k, v))

@@ -98,10 +98,18 @@ class Update(NamedTuple):
 
 
 class Fused(Protocol):
-    """Kernels that a backend may offer in place of tensor code, for when no gradient is wanted."""
+    """Kernels that a backend may offer in place of tensor code."""
 
     def layer_norm(self, x: Array, gain: Array, bias: Array, epsilon: float, out: Array) -> None:
         """Of [rows, channels]."""
 
+    def layer_norm_backward(
+        self, x: Array, gain: Array, epsilon: float, dy: Array, dx: Array, dgain: Array, dbias: Array
+    ) -> None: ...
+
     def attention(self, queries: Array, keys: Array, values: Array, heads: int, out: Array) -> None:
         """All four have one shape."""
+
+    def attention_backward(
+        self, queries: Array, keys: Array, values: Array, heads: int, dy: Array, dq: Array, dk: Array, dv: Array
+    ) -> None: ...

@@ -137,7 +137,7 @@ class Series:
         filled = np.take_along_axis(line.values, np.maximum.accumulate(places), 0)
         wanted = slots[:, None] + np.arange(-self.window, 0)
         rows = (np.searchsorted(line.slots, wanted, "right") - 1).clip(0)
-        flags = (line.slots[rows] != wanted) | np.isnan(line.values[:, : self.targets]).any(axis=1)[rows]
+        flags = (line.slots[rows] != wanted) | np.isnan(line.values[rows, : self.targets]).any(axis=2)
         windows = np.concatenate([filled[rows], flags[..., None]], axis=2)
         return np.hstack([windows.reshape(len(slots), -1), calendar(times, self.features)])
 

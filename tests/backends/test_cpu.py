@@ -14,6 +14,7 @@ from netapix.backends import get_backend, replay
 from netapix.backends.cpu.backend import CpuBackend
 from netapix.backends.cpu.compiler import target
 from netapix.backends.cpu.kernels import convolution, winograd
+from netapix.backends.cpu.kernels.blocked import Blocked
 from netapix.backends.cpu.kernels.chunks import Geometry, deal
 from netapix.backends.cpu.kernels.product import matrix, multiply
 from netapix.backends.cpu.runtime import launches, plan
@@ -253,10 +254,36 @@ def test_fused_kernels_match_the_tensor_code(seed):
         heads * kernel_cases.size(rng, 33),
     )
     arrays = [3 * kernel_cases.values(rng, *own) for own in (shape, shape, shape, shape[2:], shape[2:])]
-    guarded = [nx.Tensor.wrap(kernel_cases.guarded(backend, array)[0], backend) for array in arrays]
+    probe = kernel_cases.values(rng, *shape)
     for apply in (
         lambda q, k, v, *_: F.attention(q, k, v, heads),
         lambda x, _, __, *figures: F.layer_norm(x + 9, *figures),
     ):
-        expected = apply(*(nx.Tensor(array, dtype=np.float64) for array in arrays)).numpy()
-        np.testing.assert_allclose(apply(*guarded), expected, atol=1e-4 * max(1, abs(expected).max()))
+        ours = [nx.Tensor.wrap(kernel_cases.guarded(backend, array)[0], backend) for array in arrays]
+        exact = [nx.Tensor(array, dtype=np.float64) for array in arrays]
+        for leaf in (*ours, *exact):
+            leaf.requires_grad = True
+        y, wanted = apply(*ours), apply(*exact)
+        y.backward(probe), wanted.backward(probe)
+        for got, expected in [(y, wanted), *((a.grad, b.grad) for a, b in zip(ours, exact, strict=True))]:
+            if expected is not None:
+                np.testing.assert_allclose(
+                    got.numpy(), expected.numpy(), atol=2e-4 * max(1, abs(expected.numpy()).max())
+                )
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_fixed_weights_are_packed_once_and_give_the_same(seed, monkeypatch):
+    name, *arguments = (kernel_cases.convolve if seed % 4 else kernel_cases.dense)(np.random.default_rng(seed))
+    monkeypatch.setattr(
+        convolution, "goes_in_blocks", lambda made, shape, *own: Blocked(made, shape).cost(*own) < np.inf
+    )
+    backend, out = CpuBackend(sweeping.THREADS[seed % 3]), arguments[-2 if name == "convolve" else -1]
+    getattr(get_backend("reference"), name)(*arguments)
+    expected = out.copy()
+    with replay.recording(backend.new_pool()) as tape:
+        tape.fixed_weights = True
+        getattr(backend, name)(*arguments)
+    out[...] = arguments[1][...] = np.nan
+    backend.compile(tape)(1)
+    np.testing.assert_allclose(out, expected, atol=2e-4 * max(1, abs(expected).max()))

@@ -33,13 +33,13 @@ def rows_of(columns, rows):
 
 
 def test_a_series_with_gaps_beats_its_naive_forecast(netapix):
-    columns, generator = tasks.load(), np.random.default_rng(0)
-    columns["load"] = np.where(generator.random(960) < 0.03, "", columns["load"].astype(str))
-    said = trained(netapix, rows_of(columns, np.delete(np.arange(960), range(300, 330))), "--horizon", "3")
+    columns, generator = tasks.load(1920), np.random.default_rng(0)
+    columns["load"] = np.where(generator.random(1920) < 0.03, "", columns["load"].astype(str))
+    said = trained(netapix, rows_of(columns, np.delete(np.arange(1920), range(300, 330))), "--horizon", "3")
     assert "30 missing steps" in said and "empty cells" in said
-    found = figures(netapix, tasks.load(400, 960, seed=1), "--plot", "plot.png")
+    found = figures(netapix, tasks.load(400, 1920, seed=1), "--plot", "plot.png")
     assert found["mae"] < found["baseline"]["mae"] and Path("plot.png").exists()
-    (answer,), truth = forecasts(netapix, tasks.load(200, 960, seed=1)), tasks.load(3, 1160)
+    (answer,), truth = forecasts(netapix, tasks.load(200, 1920, seed=1)), tasks.load(3, 2120)
     assert answer["times"][0] == truth["time"][0].replace("T", " ") + ":00"
     np.testing.assert_allclose(answer["forecast"], truth["load"], atol=5)
     runtime, model = pytest.importorskip("onnxruntime"), nx.load("weights/best.npw")

@@ -50,7 +50,8 @@ def test_a_text_works_beside_a_number(netapix):
 def test_a_review_of_many_lines_is_one_cell(netapix):
     review = "\n".join(["well , it is long"] * 13 + ["and yet , oddly , short"] * 3 + ["the end"])
     data = tasks.table("reviews.csv", {"text": [f"{n} {review}" for n in range(20)], "mood": ["good", "bad"] * 10})
-    assert "20 rows" in netapix("init", data).output
+    netapix("init", data)
+    assert "20 rows" in Path("net.npx").read_text()
 
 
 @pytest.mark.parametrize("device", ["cpu", "reference"])

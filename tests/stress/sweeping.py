@@ -7,6 +7,7 @@ import numpy as np
 from netapix.backends import get_backend
 from netapix.backends.cpu.backend import CpuBackend
 from netapix.backends.cpu.kernels import convolution
+from netapix.backends.cpu.kernels.blocked import Blocked
 from netapix.backends.cpu.runtime import plan
 from netapix.backends.cpu.runtime.team import team
 from tests.support import kernel_cases
@@ -35,8 +36,12 @@ def check(case, seed):
         """Shapes this small would seldom choose anything but the direct one, as they would seldom earn a tail."""
         return [kernel_cases.pick(np.random.default_rng([seed, 1]), methods(made, shape))]
 
+    def in_blocks(made, shape, *wanted):
+        return Blocked(made, shape).cost(*wanted) < np.inf and seed % 3 > 0
+
     backend.empty, backend.launch = guarded_scratch, launch
-    with mock.patch.object(convolution, "methods", any_method), mock.patch.object(plan, "WORTH_A_TAIL", -np.inf):
+    patches = {"methods": any_method, "goes_in_blocks": in_blocks}
+    with mock.patch.multiple(convolution, **patches), mock.patch.object(plan, "WORTH_A_TAIL", -np.inf):
         kernel_cases.check(backend, *case(np.random.default_rng(seed)))
     assert all(np.isnan(zone).all() for zone in scratches), (
         f"{case.__name__} with seed {seed} wrote outside its scratches"

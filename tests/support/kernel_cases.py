@@ -90,6 +90,9 @@ def convolution_shapes(rng):
             groups, channels, filters, dilation = size(rng), 1, 1, pick(rng, [1, 1, 2])
         elif kind < 0.7:
             groups, channels, filters, dilation = size(rng, 5), size(rng, 17), size(rng, 24), pick(rng, [1, 2, 3])
+        elif kind < 0.88:  # where it goes in blocks
+            stride, channels, filters = pick(rng, [1, 2, 3]), 31 + size(rng, 110), size(rng, 140)
+            tall, wide = rng.integers(3, 3 * stride + 1, 2).tolist()
         window = Window(tall, wide, stride, int(rng.integers(4)), int(rng.integers(4)), dilation)
         height, width, extra, pool = size(rng, 40), size(rng, 40), int(rng.integers(2)), pick(rng, [1, 1, 2, 3])
         rows = ((height + 2 * window.top + extra - window.spanned().height) // stride + 1) // pool

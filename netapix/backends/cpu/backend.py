@@ -261,8 +261,20 @@ class CpuBackend(Backend):
     def layer_norm(self, x: Array, gain: Array, bias: Array, epsilon: float, out: Array) -> None:
         self.launch(transformer.plan_layer_norm(self.threads, len(x), gain.size, epsilon), x, gain, bias, out)
 
+    def layer_norm_backward(
+        self, x: Array, gain: Array, epsilon: float, dy: Array, dx: Array, dgain: Array, dbias: Array
+    ) -> None:
+        plan = transformer.plan_layer_norm_backward(self.threads, len(x), gain.size, epsilon)
+        self.launch(plan, x, gain, dy, dx, dgain, dbias)
+
     def attention(self, queries: Array, keys: Array, values: Array, heads: int, out: Array) -> None:
         self.launch(transformer.plan_attention(self.threads, out.shape, heads), queries, keys, values, out)
+
+    def attention_backward(
+        self, queries: Array, keys: Array, values: Array, heads: int, dy: Array, dq: Array, dk: Array, dv: Array
+    ) -> None:
+        plan = transformer.plan_attention_backward(self.threads, dy.shape, heads)
+        self.launch(plan, queries, keys, values, dy, dq, dk, dv)
 
     # Losses
 

@@ -71,6 +71,11 @@ def store(target: Floats, value: Vector, count: int = LANES) -> None:
     _compiled_only()
 
 
+def prefetch(source: Floats) -> None:
+    """Start to bring a cache line in. Any address will do."""
+    _compiled_only()
+
+
 def splat(value: float) -> Vector:
     return _compiled_only()
 

@@ -49,6 +49,18 @@ def copy(source: Floats, stride: int, rows: int, columns: int, target: Floats, o
 
 
 @Kernel
+def copy_pixels(
+    source: Floats, stride: int, pitch: int, rows: int, columns: int, channels: int, target: Floats, out_stride: int,
+    out_pitch: int,
+) -> None:  # fmt: skip
+    for row in range(rows):
+        for column in range(columns):
+            pixel, out = source + row * stride + column * pitch, target + row * out_stride + column * out_pitch
+            for at in range(0, channels, LANES):
+                store(out + at, load(pixel + at, channels - at), channels - at)
+
+
+@Kernel
 def pad(image: Floats, height: int, width: int, top: int, left: int, target: Floats, rows: int, stride: int) -> None:
     """Fill `rows` rows of `target` with the image, moved `top` rows down and `left` values right, among zeros."""
     for row in range(rows):

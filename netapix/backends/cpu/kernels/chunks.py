@@ -27,6 +27,11 @@ class Geometry(NamedTuple):
     def pixels(self) -> int:
         return self.batch * self.rows * self.columns
 
+    @property
+    def is_pointwise(self) -> bool:
+        """Each pixel goes into one result, and no other does."""
+        return self.window[:5] == (1, 1, 1, 0, 0) and (self.rows, self.columns) == (self.height, self.width)
+
 
 class Chunk(NamedTuple):
     """Some whole samples, or a band of one sample's result rows."""

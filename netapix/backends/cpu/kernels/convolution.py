@@ -5,6 +5,7 @@ import math
 
 from netapix.backends.cpu.compiler.target import LANES
 from netapix.backends.cpu.kernels import winograd
+from netapix.backends.cpu.kernels.blocked import Blocked
 from netapix.backends.cpu.kernels.blocks import add_up, copy, fill, pad
 from netapix.backends.cpu.kernels.chunks import Chunk, Geometry, Images, Method, deal
 from netapix.backends.cpu.kernels.depthwise import Depthwise
@@ -24,14 +25,23 @@ def _strips(plan: Plan, shape: Geometry) -> list[tuple[int, int]]:
     return list(pieces(shape.filters, threads if by_filters else 1, LANES))
 
 
+def _needs_no_epilogue(shape: Geometry, kind: int, biased: bool) -> bool:
+    """As before a batch norm. Pixels a multiple of 1 KiB apart would fight over a few cache sets, and are copied."""
+    return kind == LINEAR and not biased and shape.pool == 1 and shape.filters % LANES == 0 < shape.filters % 256
+
+
 @planner
 def plan_convolve(plan: Plan, shape: Geometry, kind: int, biased: bool, remember: bool) -> None:
+    if goes_in_blocks(plan, shape, True, False, False):
+        Blocked(plan, shape).forward(kind, biased, remember)
+        return
     (x, w, b, out, winners), strips, jobs = plan.buffers(5), _strips(plan, shape), []
     for first, filters in strips:
         work = _Work(plan, shape._replace(filters=filters), want_y=True, threads=plan.threads // len(strips))
         work.method.begin_forward(w + first * shape.taps, work.largest)
         jobs += [(work, first, chunks) for chunks in work.work_lists]
     plan.packed()
+    bare = len(strips) == 1 and _needs_no_epilogue(shape, kind, biased)
     for part, (work, first, chunks) in zip(plan.phase(len(jobs)), jobs, strict=True):
         z = work.results
         for chunk, following in itertools.zip_longest(chunks, chunks[1:]):
@@ -39,34 +49,29 @@ def plan_convolve(plan: Plan, shape: Geometry, kind: int, biased: bool, remember
             work.expect_input(part, following, x)
             if len(strips) == 1:
                 work.expect_output(part, chunk, *([out, winners] if remember else [out]))
+            if bare and isinstance(work.method, Direct):
+                work.method.forward(part, chunk, images, work.results_in(out, chunk))
+                continue
             work.method.forward(part, chunk, images, z)
             for index in range(chunk.samples):
                 at, size = work.output(chunk, index)
                 at = at // work.shape.filters * shape.filters + first
-                how = kind, shape.pool, biased, remember
-                part.call(
-                    epilogue,
-                    z.sample(index),
-                    z.stride,
-                    z.pitch,
-                    b + first,
-                    *size,
-                    out + at,
-                    winners + at,
-                    shape.filters,
-                    *how,
-                )
+                targets, how = (out + at, winners + at, shape.filters), (kind, shape.pool, biased, remember)
+                part.call(epilogue, z.sample(index), z.stride, z.pitch, b + first, *size, *targets, *how)
 
 
 @planner
 def plan_convolve_backward(plan: Plan, shape: Geometry, kind: int, want_dx: bool, want_dw: bool, want_db: bool) -> None:
+    if goes_in_blocks(plan, shape, False, want_dx, want_dw):
+        Blocked(plan, shape).backward(kind, want_dx, want_dw, want_db)
+        return
     x, w, y, winners, dy, dx, dw, db = plan.buffers(8)
     work = _Work(plan, shape, want_dx=want_dx, want_dw=want_dw)
     dz, method, shares = work.results, work.method, len(work.work_lists)
     db_shares, db_error = plan.shared(shares * spaced(shape.filters)), plan.scratch(spaced(shape.filters))
     method.begin_backward(w, work.largest, shares, want_dx, want_dw)
 
-    seams, outputs = [], [dy]
+    seams, outputs, bare = [], [dy], _needs_no_epilogue(shape, kind, want_db)
     if kind != LINEAR:
         outputs.append(y)
     if shape.pool > 1:
@@ -78,23 +83,11 @@ def plan_convolve_backward(plan: Plan, shape: Geometry, kind: int, want_dx: bool
         if want_dx:
             seams.append(_Seam(work, part, chunks[0]))
         for chunk, following in itertools.zip_longest(chunks, chunks[1:]):
-            for index in range(chunk.samples):
+            for index in range(0 if bare else chunk.samples):
                 at, size = work.output(chunk, index)
-                part.call(
-                    epilogue_backward,
-                    y + at,
-                    dy + at,
-                    winners + at,
-                    *size,
-                    dz.sample(index),
-                    dz.stride,
-                    dz.pitch,
-                    db_share,
-                    db_error,
-                    kind,
-                    shape.pool,
-                )
-            method.receive(part, chunk, dz)
+                given, own = (y + at, dy + at, winners + at), (dz.sample(index), dz.stride, dz.pitch)
+                part.call(epilogue_backward, *given, *size, *own, db_share, db_error, kind, shape.pool)
+            method.receive(part, chunk, work.results_in(dy, chunk) if bare else dz)
             if want_dw:
                 images = work.padded_input(part, chunk, x)
                 work.expect_input(part, following, x)
@@ -105,6 +98,9 @@ def plan_convolve_backward(plan: Plan, shape: Geometry, kind: int, want_dx: bool
                 method.weight_gradient(part, share, chunk, images, chunk is not chunks[0])
             if want_dx:
                 work.expect_output(part, following, *outputs)
+                if work.in_place and shape.is_pointwise:
+                    method.input_gradient(part, chunk, work.padded_input(part, chunk, dx))
+                    continue
                 part.call(fill, work.canvas.start, chunk.samples * work.canvas.sample_stride, 0)
                 method.input_gradient(part, chunk, work.canvas)
                 seams[-1].deliver(part, chunk, dx)
@@ -116,6 +112,10 @@ def plan_convolve_backward(plan: Plan, shape: Geometry, kind: int, want_dx: bool
         part.call(add_up, db_shares, spaced(shape.filters), shares, shape.filters, db)
     if want_dw:
         method.collect(dw)
+
+
+def goes_in_blocks(plan: Plan, shape: Geometry, *wanted: bool) -> bool:
+    return Blocked(plan, shape).cost(*wanted) < min(method.cost(*wanted) for method in methods(plan, shape))
 
 
 def methods(plan: Plan, shape: Geometry) -> list[Method]:
@@ -199,6 +199,10 @@ class _Work:
         shape = self.shape
         row, columns = ((chunk.sample + index) * shape.rows + chunk.top) // shape.pool, shape.columns // shape.pool
         return row * columns * shape.filters, (chunk.rows // shape.pool, columns, shape.filters)
+
+    def results_in(self, buffer: Address, chunk: Chunk) -> Images:
+        shape, line = self.shape, self.shape.columns * self.shape.filters
+        return Images(buffer + self.output(chunk, 0)[0], shape.rows * line, line, shape.filters)
 
     def expect_input(self, part: Part, chunk: Chunk | None, buffer: Address) -> None:
         if chunk:

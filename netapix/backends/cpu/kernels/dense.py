@@ -47,9 +47,13 @@ def _plan_panels(plan: Plan, batch: int, shape: Shape, kind: int, biased: bool) 
     work = max(batch, 8) * inputs * ceiling(outputs, LANES)  # with fewer samples, reading the weights is the cost
     threads = plan.threads_for(work, plan.threads)
     # Threads share out the samples or, if the weights outweigh those, the outputs.
-    by_outputs = batch < ROW_UNIT * threads or (batch < outputs and inputs * outputs > CACHED_WEIGHTS)
+    by_outputs = batch < 12 * threads or (batch < outputs and inputs * outputs > CACHED_WEIGHTS)
     strips = list(pieces(outputs, min(threads, ceiling(outputs, LANES)) if by_outputs else 1, LANES))
-    packed = packed_panels(plan, w, inputs, outputs, strips)
+    # The results go to scratch, where whole vectors do no harm and are quicker.
+    packed = [
+        [(left, matrix(own.start, inputs, own.rows[0][1], own.rows[0][1])) for left, own in panels]
+        for panels in packed_panels(plan, w, inputs, outputs, strips)
+    ]
     plan.packed()
     pitch = spaced(max(width for _, width in strips))
     height = max(ROW_UNIT, min(BLOCK_SAMPLES, TALL_BLOCK // (inputs + pitch)))

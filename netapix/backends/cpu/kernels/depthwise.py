@@ -19,7 +19,7 @@ from netapix.backends.cpu.runtime.plan import Address, Part, Plan, ceiling
 @Kernel
 def forward(
     x: Floats, down: int, across: int, z: Floats, stride: int, pitch: int, rows: int, columns: int, channels: int,
-    offsets: Words, taps: int, w: Floats,
+    offsets: Words, taps: int, w: Floats, w_pitch: int,
 ) -> None:  # fmt: skip
     """`down` and `across` lead from one result's patch to the next, and `offsets` from a patch to its taps."""
     for row in range(rows):
@@ -30,7 +30,7 @@ def forward(
                 patch = x + row * down + column * across + channel
                 sum_a = sum_b = sum_c = sum_d = splat(0)
                 for tap in range(taps):
-                    weight, pixel = load(w + tap * pitch + channel), patch + offsets[tap]
+                    weight, pixel = load(w + tap * w_pitch + channel), patch + offsets[tap]
                     sum_a += weight * load(pixel)
                     sum_b += weight * load(pixel + b * across)
                     sum_c += weight * load(pixel + c * across)
@@ -45,7 +45,7 @@ def forward(
 @Kernel
 def weight_gradient(
     x: Floats, down: int, across: int, dz: Floats, stride: int, pitch: int, rows: int, columns: int, channels: int,
-    offsets: Words, taps: int, dw: Floats,
+    offsets: Words, taps: int, dw: Floats, w_pitch: int,
 ) -> None:  # fmt: skip
     for channel in range(0, channels, LANES):
         for tap in range(taps):
@@ -60,20 +60,20 @@ def weight_gradient(
                     pixel, gradient = pixel + 4 * across, gradient + 4 * pitch
                 for column in range(columns % 4):
                     sum_a += load(pixel + column * across) * load(gradient + column * pitch)
-            total = dw + tap * pitch + channel
+            total = dw + tap * w_pitch + channel
             store(total, load(total) + ((sum_a + sum_b) + (sum_c + sum_d)))
 
 
 @Kernel
 def input_gradient(
     dx: Floats, down: int, across: int, dz: Floats, stride: int, pitch: int, rows: int, columns: int, channels: int,
-    offsets: Words, taps: int, w: Floats,
+    offsets: Words, taps: int, w: Floats, w_pitch: int,
 ) -> None:  # fmt: skip
     for row in range(rows):
         for channel in range(0, channels, LANES):
             gradient, lanes = dz + row * stride + channel, channels - channel
             for tap in range(taps):
-                weight, pixel = load(w + tap * pitch + channel), dx + row * down + offsets[tap] + channel
+                weight, pixel = load(w + tap * w_pitch + channel), dx + row * down + offsets[tap] + channel
                 for column in range(columns):
                     place = pixel + column * across
                     store(place, load(place, lanes) + weight * load(gradient + column * pitch), lanes)
@@ -116,4 +116,4 @@ class Depthwise(Direct):
         for index in range(chunk.samples):
             patches = x.sample(index), window.stride * x.stride, window.stride * x.pitch
             results = z.sample(index), z.stride, z.pitch, chunk.rows, shape.columns, shape.channels
-            part.call(kernel, *patches, *results, offsets, shape.taps, w)
+            part.call(kernel, *patches, *results, offsets, shape.taps, w, self.pitch)

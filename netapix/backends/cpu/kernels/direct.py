@@ -41,7 +41,6 @@ class Direct:
         return shape.pixels * shape.groups * each
 
     def share_cost(self) -> float:
-
         return 8 * self.shape.taps * ceiling(self.shape.filters, LANES)
 
     def most_rows(self) -> int:
@@ -77,15 +76,14 @@ class Direct:
             multiply(part, transposed(patches), dz, self._packed(sums), accumulate)
 
     def input_gradient(self, part: Part, chunk: Chunk, dx: Images) -> None:
-
         dz, patches = self._results(chunk, self.dz, self.filters), self._patches(chunk, dx)
-        if self.channels % LANES:
+        adds = not self.shape.is_pointwise
+        if adds and self.channels % LANES:
             # A load that overlaps part of a recent store stalls, so a tile's pixels are taken down a column.
             dz, patches = (view._replace(rows=(view.rows[0], view.rows[2], view.rows[1])) for view in (dz, patches))
-        multiply(part, dz, self._filters(self.w), patches, accumulate=True)
+        multiply(part, dz, self._filters(self.w), patches, adds)
 
     def collect(self, dw: Address) -> None:
-
         taps, filters = self.shape.taps, self.shape.filters
         work = (2 * self.share_count + 4) * self.share_size / LANES
         if self.across_runs:

@@ -7,7 +7,7 @@ activates it and writes the layer's output, so the full-size result never travel
 from __future__ import annotations
 
 from netapix.backends.cpu.compiler.kernel import Kernel
-from netapix.backends.cpu.compiler.simd import Constant, Floats, equal, load, maximum, splat, store, where
+from netapix.backends.cpu.compiler.simd import Constant, Floats, equal, load, maximum, prefetch, splat, store, where
 from netapix.backends.cpu.compiler.target import LANES
 from netapix.backends.cpu.kernels.functions import LINEAR, activate, activation_gradient, add_compensated
 
@@ -42,14 +42,17 @@ def epilogue_backward(
 ) -> None:  # fmt: skip
     """The gradient of `epilogue`. Writes `dz` and adds to `db`, both in whole vectors."""
     for row in range(rows):
-        # A few pixels at a time: memory is read in order, yet sums stay in registers.
+        # A few pixels at a time: sums stay in registers, while the next few are prefetched in order.
         for start in range(0, columns, 16):
             for channel in range(0, channels, LANES):
                 lanes, total = channels - channel, splat(0)
                 for column in range(start, min(start + 16, columns)):
                     place = (row * columns + column) * channels + channel
+                    later = (row * columns + start + 16) * channels + 16 * channel + (column - start) * LANES
+                    prefetch(dy + later)
                     gradient = load(dy + place, lanes)
                     if kind != LINEAR:
+                        prefetch(y + later)
                         gradient = activation_gradient(load(y + place, lanes), gradient, kind)
                     total += gradient
                     corner = dz + pool * (row * stride + column * pitch) + channel

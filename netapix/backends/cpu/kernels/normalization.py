@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from netapix.backends.cpu.compiler.kernel import Kernel
-from netapix.backends.cpu.compiler.simd import Constant, Floats, Words, load, splat, sqrt, store
+from netapix.backends.cpu.compiler.simd import Constant, Floats, Words, inline, load, prefetch, splat, sqrt, store
 from netapix.backends.cpu.compiler.target import LANES
 from netapix.backends.cpu.kernels.blocks import fill_run
 from netapix.backends.cpu.kernels.functions import activate, activation_gradient
@@ -13,10 +13,17 @@ from netapix.backends.cpu.runtime.plan import Part, Plan, ceiling, planner, runs
 from netapix.backends.functions import CODE, UNARY
 from netapix.backends.types import NORM_MOMENTUM, Shape
 
-# Rows are taken in blocks that stay in the first-level cache while each vector of channels has its turn.
+# Rows are taken in blocks that stay in the first-level cache while each vector of channels has its turn. The
+# processor cannot foresee that order, so each block prefetches the next.
 BLOCK = 32
 # Sums are float32 within a segment of rows, and float64 over the segments.
 SEGMENT = 128 * BLOCK
+
+
+@inline
+def ahead(start: int, row: int, channel: int, channels: int) -> int:
+    """A place in the next block, which goes through it in the order of memory."""
+    return (start + BLOCK) * channels + channel * BLOCK + (row - start) * LANES
 
 
 @Kernel
@@ -39,6 +46,7 @@ def measure(x: Floats, rows: int, channels: int, figures: Floats, pitch: int) ->
         for channel in range(0, channels, LANES):
             origin, drift, total, squares = load(origins + channel), load(drifts + channel), splat(0), splat(0)
             for row in range(start, stop):
+                prefetch(x + ahead(start, row, channel, channels))
                 offset = (load(x + row * channels + channel, channels - channel) - origin) - drift
                 total += offset
                 squares += offset * offset
@@ -93,7 +101,9 @@ def normalize(
             centre, shift = load(mean + channel, lanes), load(bias + channel, lanes)
             scale = load(inverse + channel) * load(gain + channel, lanes)
             for row in range(start, min(start + BLOCK, rows)):
-                at = row * channels + channel
+                at, later = row * channels + channel, ahead(start, row, channel, channels)
+                prefetch(x + later)
+                prefetch(out + later)
                 store(out + at, activate((load(x + at, lanes) - centre) * scale + shift, kind), lanes)
 
 
@@ -118,7 +128,11 @@ def backward(
             gain_sum, bias_sum = load(dgain + channel, lanes), load(dbias + channel, lanes)
             products, total = splat(0), splat(0)
             for row in range(start, min(start + BLOCK, rows)):
-                at = row * channels + channel
+                at, later = row * channels + channel, ahead(start, row, channel, channels)
+                prefetch(x + later)
+                prefetch(dy + later)
+                if not summing:
+                    prefetch(dx + later)
                 offset = load(x + at, lanes) - centre
                 z = offset * scale + shift
                 dz = activation_gradient(z if saves_input else activate(z, kind), load(dy + at, lanes), kind)

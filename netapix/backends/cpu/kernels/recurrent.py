@@ -6,7 +6,7 @@ A position is one product of the states with packed weights, and one pass that t
 from __future__ import annotations
 
 from netapix.backends.cpu.compiler.kernel import Kernel
-from netapix.backends.cpu.compiler.simd import Constant, Floats, load, splat, store
+from netapix.backends.cpu.compiler.simd import Constant, Floats, load, prefetch, splat, store
 from netapix.backends.cpu.compiler.target import LANES
 from netapix.backends.cpu.kernels.blocks import fill
 from netapix.backends.cpu.kernels.functions import logistic, tanh
@@ -22,16 +22,22 @@ LSTM = CODE["lstm"]
 @Kernel
 def advance(
     z: Floats, z_pitch: int, h: Floats, c: Floats, pitch: int, b: Floats, x: Floats, mask: Floats, out: Floats,
-    gates: Floats, kept: Floats, samples: int, length: int, size: int, cell: Constant, biased: Constant,
-    masked: Constant,
+    gates: Floats, kept: Floats, samples: int, length: int, size: int, onwards: int, cell: Constant,
+    biased: Constant, masked: Constant,
 ) -> None:  # fmt: skip
     """`z`, `h` and `c` are scratch with a row for each sample. The buffers from `x` on start at this position."""
+    count = 4 if cell == LSTM else 3
     for sample in range(samples):
         live, narrow = not masked or mask[sample * length] != 0, sample * length * size
-        wide = narrow * (4 if cell == LSTM else 3)
+        wide = narrow * count
         for at in range(0, size, LANES):
             lanes, state, own = size - at, sample * pitch + at, z + sample * z_pitch + at
             given, opened = x + wide + at, gates + wide + at
+            for gate in range(count):  # the next position's, since the processor cannot follow so many samples
+                prefetch(given + (onwards * count + gate) * size)
+                prefetch(opened + (onwards * count + gate) * size)
+            prefetch(kept + narrow + at + onwards * size)
+            prefetch(out + narrow + at + onwards * size)
             first, second, third, before = load(own), load(own + size), load(own + 2 * size), load(h + state)
             if biased:
                 first += load(b + at, lanes)
@@ -61,19 +67,25 @@ def advance(
 @Kernel
 def retreat(
     back: Floats, back_pitch: int, dh: Floats, dc: Floats, pitch: int, mask: Floats, earlier: Floats, gates: Floats,
-    kept: Floats, dy: Floats, dx: Floats, dz: Floats, samples: int, length: int, size: int, is_first: int,
-    cell: Constant, masked: Constant,
+    kept: Floats, dy: Floats, dx: Floats, dz: Floats, samples: int, length: int, size: int, onwards: int,
+    is_first: int, cell: Constant, masked: Constant,
 ) -> None:  # fmt: skip
     """It leaves in `dh` what bypasses the weights, and in `back` what is to go through them.
 
     `earlier` is an LSTM's cell, or a GRU's state, at the position before.
     """
+    count = 4 if cell == LSTM else 3
     for sample in range(samples):
         live, narrow = not masked or mask[sample * length] != 0, sample * length * size
-        wide, share = narrow * (4 if cell == LSTM else 3), splat(1 if live else 0)
+        wide, share = narrow * count, splat(1 if live else 0)
         for at in range(0, size, LANES):
             lanes, state = size - at, sample * pitch + at
             opened, own = gates + wide + at, back + sample * back_pitch + at
+            for gate in range(count):
+                prefetch(opened + (gate - onwards * count) * size)
+                prefetch(dx + wide + at + (gate - onwards * count) * size)
+            prefetch(earlier + (narrow + at - onwards * size))
+            prefetch(dy + (narrow + at - onwards * size))
             first, second, third = load(opened, lanes), load(opened + size, lanes), load(opened + 2 * size, lanes)
             total, memory = load(dh + state, lanes) + load(dy + narrow + at, lanes), load(kept + narrow + at, lanes)
             before = splat(0) if is_first else load(earlier + narrow + at, lanes)
@@ -106,18 +118,20 @@ def retreat(
 @planner
 def plan_recur(plan: Plan, cell: str, shape: Shape, reverse: bool, biased: bool, masked: bool) -> None:
     (batch, length, size), (x, w, b, mask, out, gates, kept) = shape, plan.buffers(7)
-    wide = CELLS[cell] * size
+    wide, onwards = CELLS[cell] * size, -1 if reverse else 1
     (panels,), pitch, z_pitch = packed_panels(plan, w, size, wide), spaced(size), spaced(wide + LANES)
     z, h, c = (plan.scratch(batch * own) for own in (z_pitch, pitch, pitch))
     for part, start, count in plan.split(batch, batch * length * (size + 40) * wide / LANES):
         for scratch, own in ((z, z_pitch), (h, pitch), (c, pitch)):
             part.call(fill, scratch, count * own, 0)
-        for place, step in enumerate(range(length)[:: -1 if reverse else 1]):
+        for place, step in enumerate(range(length)[::onwards]):
             if place:
                 multiply_panels(part, matrix(h, count, size, pitch), panels, z, z_pitch)
             at = start * length + step
             buffers = x + at * wide, mask + at, out + at * size, gates + at * wide, kept + at * size
-            part.call(advance, z, z_pitch, h, c, pitch, b, *buffers, count, length, size, CODE[cell], biased, masked)
+            part.call(
+                advance, z, z_pitch, h, c, pitch, b, *buffers, count, length, size, onwards, CODE[cell], biased, masked
+            )
 
 
 @planner
@@ -133,7 +147,7 @@ def plan_recur_backward(plan: Plan, cell: str, shape: Shape, reverse: bool, mask
             at = start * length + step
             earlier = (kept if cell == "lstm" else y) + (at - onwards) * size
             saved = mask + at, earlier, gates + at * wide, kept + at * size
-            gradients, sizes = (dy + at * size, dx + at * wide, dz + at * wide), (count, length, size)
+            gradients, sizes = (dy + at * size, dx + at * wide, dz + at * wide), (count, length, size, onwards)
             part.call(
                 retreat, back, back_pitch, dh, dc, pitch, *saved, *gradients, *sizes, not place, CODE[cell], masked
             )

@@ -20,6 +20,7 @@ from netapix.backends.types import Array
 
 P, Q = 2 / 3, 3 / 2
 PP, QQ = P * P, Q * Q
+AT_P, AT_Q = 1 / (2 * PP * (PP - QQ)), 1 / (2 * QQ * (QQ - PP))  # G is A with its rows scaled by these
 SIDE, POINTS = 6, 36
 NOISE = 2.0**-18  # relative to a patch's values at the inner points: what rounding can leave of an exact zero
 
@@ -214,19 +215,20 @@ def four_of(columns: Grid, row: int) -> Six:
 
 @Kernel
 def from_points_backward(
-    dz: Floats, stride: int, rows: int, width: int, filters: int, dm: Floats, pitch: int, gap: int, results: Constant
-) -> None:
+    dz: Floats, stride: int, step: int, rows: int, width: int, filters: int, dm: Floats, pitch: int, gap: int,
+    results: Constant,
+) -> None:  # fmt: skip
     """A·dz·Aᵀ for the patches that cover `rows` by `width` pixels. Pixels beyond those count as zero."""
     for top in range(0, rows, results):
         for left in range(0, width, results):
             height, length = min(rows - top, results), min(width - left, results)
             for channel in range(0, filters, LANES):
-                y, out = dz + top * stride + left * pitch + channel, dm + channel
+                y, out = dz + top * stride + left * step + channel, dm + channel
                 columns = (
                     a(read_some(y, stride, height), results),
-                    a(read_some(y + pitch, stride, height if length > 1 else 0), results),
-                    a(read_some(y + 2 * pitch, stride, height if length > 2 else 0), results),
-                    a(read_some(y + 3 * pitch, stride, height if length > 3 else 0), results),
+                    a(read_some(y + step, stride, height if length > 1 else 0), results),
+                    a(read_some(y + 2 * step, stride, height if length > 2 else 0), results),
+                    a(read_some(y + 3 * step, stride, height if length > 3 else 0), results),
                 )
                 write(out, gap, a(four_of(columns, 0), results))
                 write(out + 6 * gap, gap, a(four_of(columns, 1), results))
@@ -235,3 +237,70 @@ def from_points_backward(
                 write(out + 24 * gap, gap, a(four_of(columns, 4), results))
                 write(out + 30 * gap, gap, a(four_of(columns, 5), results))
             dm += pitch
+
+
+@inline
+def scaled(v: Six) -> Six:
+    return v[0], AT_P * v[1], AT_P * v[2], AT_Q * v[3], AT_Q * v[4], v[5]
+
+
+@inline
+def g_of(source: Floats, step: int, count: int, lanes: int) -> Six:
+    """G times three taps, of which those from `count` on are zero."""
+    zero = splat(0)
+    first = load(source, lanes) if count > 0 else zero
+    second, third = (
+        load(source + step, lanes) if count > 1 else zero,
+        load(source + 2 * step, lanes) if count > 2 else zero,
+    )
+    return scaled(a((first, second, third, zero), 3))
+
+
+@Kernel
+def filter_points(
+    w: Floats, down: int, across: int, stride: int, tall: int, wide: int, rows: int, columns: int, u: Floats,
+    pitch: int, gap: int,
+) -> None:  # fmt: skip
+    """G·g·Gᵀ for `rows` by `columns` filters of up to 3x3, whose taps lie `down` and `across` apart."""
+    for row in range(rows):
+        for column in range(0, columns, LANES):
+            g, out, lanes = w + row * stride + column, u + row * pitch + column, columns - column
+            left = g_of(g, down, tall, lanes)
+            middle = g_of(g + across, down, tall if wide > 1 else 0, lanes)
+            right = g_of(g + 2 * across, down, tall if wide > 2 else 0, lanes)
+            both = left, middle, right, right
+            write(out, gap, scaled(a(four_of(both, 0), 3)))
+            write(out + 6 * gap, gap, scaled(a(four_of(both, 1), 3)))
+            write(out + 12 * gap, gap, scaled(a(four_of(both, 2), 3)))
+            write(out + 18 * gap, gap, scaled(a(four_of(both, 3), 3)))
+            write(out + 24 * gap, gap, scaled(a(four_of(both, 4), 3)))
+            write(out + 30 * gap, gap, scaled(a(four_of(both, 5), 3)))
+
+
+@inline
+def write_taps(target: Floats, step: int, points: Six, count: int, lanes: int, add: int) -> None:
+    for index, value in enumerate(a_transposed(scaled(points), 3)):
+        if index < count:
+            store(target + index * step, value + load(target + index * step, lanes) if add else value, lanes)
+
+
+@Kernel
+def filter_points_backward(
+    du: Floats, pitch: int, gap: int, dw: Floats, down: int, across: int, stride: int, tall: int, wide: int, rows: int,
+    columns: int, add: int,
+) -> None:  # fmt: skip
+    """Gᵀ·du·G. The last point of an axis reaches only its third tap, so without one it may hold anything."""
+    for row in range(rows):
+        for column in range(0, columns, LANES):
+            v, g, lanes = du + row * pitch + column, dw + row * stride + column, columns - column
+            halves = (
+                a_transposed(scaled(read(v, 6 * gap)), 3),
+                a_transposed(scaled(read(v + gap, 6 * gap)), 3),
+                a_transposed(scaled(read(v + 2 * gap, 6 * gap)), 3),
+                a_transposed(scaled(read(v + 3 * gap, 6 * gap)), 3),
+                a_transposed(scaled(read(v + 4 * gap, 6 * gap)), 3),
+                a_transposed(scaled(read(v + 5 * gap, 6 * gap)), 3),
+            )
+            write_taps(g, across, row_of(halves, 0), wide, lanes, add)
+            write_taps(g + down, across, row_of(halves, 1), wide if tall > 1 else 0, lanes, add)
+            write_taps(g + 2 * down, across, row_of(halves, 2), wide if tall > 2 else 0, lanes, add)

@@ -16,7 +16,7 @@ from netapix.backends.cpu.runtime.plan import Address, Part, Plan, ceiling, runs
 from netapix.backends.types import Window
 
 CHUNK = 32 * 1024  # floats of scratch for one chunk's points
-CACHED_POINTS = 1024 * 1024  # floats of transformed weights that the caches keep at hand
+CACHED_POINTS = 512 * 1024  # floats of transformed weights that the caches keep at hand
 SIDES = (3, 4, 5)
 
 
@@ -43,10 +43,10 @@ class Winograd:
         moves = 260 * (want_y + want_dx + want_dw) * channel_vectors + 220 * filter_vectors
         patches = shape.batch * ceiling(shape.rows, self.unit) * self.across
         # Each thread reads all the transformed weights, which costs as much as some patches would, or many from memory.
-        reading = 12 if POINTS * shape.channels * shape.filters <= CACHED_POINTS else 36
+        reading, slowing = (12, 1.15) if POINTS * shape.channels * shape.filters <= CACHED_POINTS else (36, 1.3)
         if shape.fixed:  # they come from afar, since the other layers have had the caches meanwhile
-            return patches * moves + 1.15 * POINTS * products * max(patches, 24)
-        return patches * moves + 1.15 * POINTS * products * (patches + self.places + reading * self.plan.threads)
+            return patches * moves + slowing * POINTS * products * max(patches, 24)
+        return patches * moves + slowing * POINTS * products * (patches + self.places + reading * self.plan.threads)
 
     def share_cost(self) -> float:
         return POINTS * (self.places + 8) * self.shape.filters * ceiling(self.shape.channels, LANES)
@@ -110,6 +110,7 @@ class Winograd:
                 transforms.from_points_backward,
                 dz.sample(index),
                 dz.stride,
+                dz.pitch,
                 chunk.rows,
                 shape.columns,
                 shape.filters,
