@@ -89,7 +89,7 @@ def netapix_eager(path, threads):
     return cycling(step, [(x, y.argmax(1)) for x, y in ready_batches(model, settings)])
 
 
-def torch_train(path, threads, channels_last=True, device="cpu", compiled=False):
+def torch_train(path, threads, channels_last=True, device="cpu", compiled=False, autocast=False):
     import torch
 
     from benchmarks.torch_twin import to_torch, twin_of
@@ -104,6 +104,7 @@ def torch_train(path, threads, channels_last=True, device="cpu", compiled=False)
     optimizer = twin.optimizer(settings, model.network.graph.output.size)
 
     loss = torch.compile(twin.loss) if compiled else twin.loss
+    loss = torch.autocast("cpu", torch.bfloat16)(loss) if autocast else loss
 
     def step(x, target):
         optimizer.zero_grad()

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import statistics
 import subprocess
 import sys
@@ -31,14 +32,51 @@ def photos(options):
                 seconds, accuracies = [netapix("init", data, *flags)], []
                 for seed in range(options.seeds):
                     seconds.append(netapix("train", "net.npx", data, "--set", f"seed={seed}", "--quiet"))
-                    figures = subprocess.check_output([NETAPIX, "evaluate", data, "weights/best.npw", "--json"])
-                    accuracies.append(f"{json.loads(figures)['accuracy']:.1%}")
+                    accuracies.append(f"{figures(data)['accuracy']:.1%}")
                 ours, theirs = sum(seconds[:2]) + netapix("run", photo, "weights/best.npw"), ""
                 if not flags:
                     side = re.search(r"width=(\d+)", Path("net.npx").read_text())[1]
                     script = Path(__file__).with_name("frozen_torch.py")
                     theirs = f"{timed(sys.executable, script, data / 'train', side, photo):.0f}"
                 yield title, ", ".join(accuracies), f"{ours:.0f}", theirs
+
+
+def figures(data, weights="weights/best.npw"):
+    return json.loads(
+        subprocess.check_output([NETAPIX, "evaluate", data, weights, "--json"], stderr=subprocess.DEVNULL)
+    )
+
+
+def parts_of(entry):
+    """An entry of `--data` is a folder with `train` and `test` in it, and then any options for `init`."""
+    folder, *flags = shlex.split(entry)
+    return *(next(Path(folder).resolve().glob(f"{part}*")) for part in ("train", "test")), flags
+
+
+def recipes(options):
+    """Any kind of task, by its main figure."""
+    yield "Data", "Figure", "By seed", "Trivial answer", "Seconds"
+    for train, test, flags in map(parts_of, options.data):
+        with scratch():
+            setup, seconds, found = netapix("init", train, *flags), [], []
+            for seed in range(options.seeds):
+                seconds.append(setup + netapix("train", "net.npx", train, "--set", f"seed={seed}", "--quiet"))
+                found.append(figures(test))
+        (main,) = found[0]["interval"]
+        shown = ", ".join(f"{own[main]:.5g}" for own in found), f"{found[0]['baseline'][main]:.5g}"
+        yield train.parent.name, main, *shown, f"{statistics.median(seconds):.0f}"
+
+
+def tuning(options):
+    """From `init`'s config with a rate that is far too low."""
+    yield "Data", "Figure", "Before", "After", "Seconds"
+    for train, test, flags in map(parts_of, options.data):
+        with scratch():
+            netapix("init", train, *flags, "--set", "eta=0.00001")
+            netapix("train", "net.npx", train, "--quiet")
+            seconds, before, after = netapix("tune", "net.npx", train), figures(test), figures(test, "tuned/best.npw")
+        (main,) = before["interval"]
+        yield train.parent.name, main, f"{before[main]:.5g}", f"{after[main]:.5g}", f"{seconds:.0f}"
 
 
 def error(answers, truth):

@@ -26,7 +26,7 @@ def path_of(name):
 
 
 def milliseconds(result):
-    return f"{1000 * result.seconds:.3g}"
+    return f"{1000 * result.seconds:.3g}" if result.seconds < 0.9995 else f"{1000 * result.seconds:,.0f}"
 
 
 def against_peers(results):
@@ -69,7 +69,19 @@ def training(options):
             axes.axvline(1, color=COLOURS[1])
             axes.invert_yaxis()
             axes.margins(x=0.08, y=0.02)
-            axes.set_xlabel(f"training speed, where 1 is the faster of PyTorch and JAX ({options.threads} threads)")
+            axes.set_xlabel(f"training speed, where 1 is the fastest peer ({options.threads} threads)")
+
+
+def bf16(options):
+    same = {"threads": options.threads}
+    contenders = {
+        "netapix `bf16`": ("netapix_train", same | {"precision": "bf16"}),
+        "PyTorch autocast": ("torch_train", same | {"autocast": True}),
+    }
+    yield "Network", *(f"{title}, ms" for title in contenders), "Ratio"
+    for name in options.networks or ["dinov2", "resnet18-shape"]:
+        results = race(path_of(name), contenders, options.rounds)
+        yield name, *map(milliseconds, results.values()), f"{against_peers(results):.2f}"
 
 
 def threads(options):

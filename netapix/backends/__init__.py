@@ -8,19 +8,19 @@ from netapix.errors import ConfigError, suggestion
 DEVICES = ("cpu", "gpu", "reference")
 
 
-def get_backend(device: str = "cpu", threads: int | None = None) -> Backend:
-    """The backend of a device. `threads` matters to the CPU only, and defaults to every usable core."""
-    return _backend(device, threads if device == "cpu" else None)
+def get_backend(device: str = "cpu", threads: int | None = None, bf16: bool = False) -> Backend:
+    """The backend of a device. The rest matters to the CPU only, and `threads` defaults to every usable core."""
+    return _backend(device, threads, bf16) if device == "cpu" else _backend(device, None, False)
 
 
 @functools.cache
-def _backend(device: str, threads: int | None) -> Backend:
+def _backend(device: str, threads: int | None, bf16: bool) -> Backend:
     if device == "reference":
         return Backend()
     if device == "cpu":
         from netapix.backends.cpu.backend import CpuBackend
 
-        return CpuBackend(threads)
+        return CpuBackend(threads, bf16)
     if device == "gpu":
         from netapix.backends.gpu.backend import GpuBackend
 

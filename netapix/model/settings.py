@@ -145,6 +145,11 @@ class Settings(Keyed):
     seed: int = key(Whole(0), "Decides the starting weights, the order, the split, dropout and augmentation.", 0)
     shuffle: bool = key(Flag(), "Reorder the samples each epoch.", True)
     threads: int = key(Whole(0), "CPU threads. 0, or more than there are cores, means all.", 0)
+    precision: str = key(
+        Choice("float32", "bf16"),
+        "`bf16` rounds the operands of a transformer's large products while training, on a CPU that multiplies it.",
+        "float32",
+    )
 
     learning: str = key(
         Choice("gradient", "sgd", "adam", "adamw", "rmsprop", "lbfgs"),

@@ -84,7 +84,9 @@ class Job:
         )
         settings = self.settings = config.settings if config else checked_settings(request.overrides)
         self._config, self.source = config, config.source if config else "the network"
-        backend = get_backend(request.device, min(settings.threads or 2**31, ranks.cores()))
+        backend = get_backend(
+            request.device, min(settings.threads or 2**31, ranks.cores()), settings.precision == "bf16"
+        )
         start = load_model(request.weights, "reference") if request.weights and not resumed else None
         earlier = start.task if start else None
 

@@ -85,7 +85,7 @@ import llvmlite.binding as llvm
 from netapix.backends.cpu.kernels import tile
 llvm.initialize_all_targets(), llvm.initialize_all_asmprinters()
 machine = llvm.Target.from_triple("aarch64-linux-gnu").create_target_machine("generic", "+neon")
-module = llvm.parse_assembly(tile._generate("tile", (8, 12, False))[0])
+module = llvm.parse_assembly(tile._generate("tile", (8, 12, False, False))[0])
 passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2))
 passes.getModulePassManager().run(module, passes)
 print(machine.emit_assembly(module))"""
@@ -287,3 +287,20 @@ def test_fixed_weights_are_packed_once_and_give_the_same(seed, monkeypatch):
     out[...] = arguments[1][...] = np.nan
     backend.compile(tape)(1)
     np.testing.assert_allclose(out, expected, atol=2e-4 * max(1, abs(expected).max()))
+
+
+@pytest.mark.skipif(not target.HAS_BF16, reason="this processor does not multiply bfloat16")
+@pytest.mark.parametrize("seed", range(12))
+def test_bfloat16_rounds_the_operands_and_nothing_else(seed):
+    rng, backend = np.random.default_rng(seed), CpuBackend(1 + seed % 2, bf16=True)
+    batch, inputs, outputs = 400 + kernel_cases.size(rng), kernel_cases.size(rng, 90), kernel_cases.size(rng, 90)
+    x, w, dy = (
+        np.float32(rng.integers(-99, 99, shape) / 64)
+        for shape in ((batch, inputs), (inputs, outputs), (batch, outputs))
+    )
+    kernel_cases.check(backend, "dense", x, w, None, "linear", kernel_cases.output(batch, outputs))
+    gradients = (kernel_cases.output(*shape) for shape in (x.shape, w.shape, (outputs,)))
+    kernel_cases.check(backend, "dense_backward", x, w, dy, dy, "linear", *gradients)
+    x, y = np.float32([[1 + 2**-8, 1 + 3 * 2**-8]] * 400), kernel_cases.output(400, 2)
+    backend.dense(x, np.eye(2, dtype=np.float32), None, "linear", y)
+    assert y[-1].tolist() == [1, 1 + 2**-6]

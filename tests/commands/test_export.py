@@ -1,13 +1,15 @@
 import json
 import os
+import re
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import netapix as nx
 from benchmarks.contenders import load
 from tests.support.networks import CONFIGS, EVERYTHING, ROOT, write
-from tests.support.photos import CONFIG, photos
+from tests.support.photos import CONFIG, noise, photos, save
 
 onnxruntime = pytest.importorskip("onnxruntime")
 
@@ -53,3 +55,22 @@ def test_tokens_and_sequences(netapix):
     nx.save(network, "net.npw")
     x = np.float32([[0, 6, 2, 2, 1]])
     np.testing.assert_allclose(exported(netapix, "net.npw").run(None, {"input": x})[0], network.predict(x), atol=1e-6)
+
+
+@pytest.mark.parametrize("keys", ["resize=crop fast_decoding=1", "resize=stretch", "resize=pad channels=1"])
+def test_the_guides_example_prepares_photos_exactly_as_we_do(netapix, keys):
+    settings = (f"--set={key}" for key in keys.split())
+    netapix("train", write("net.npx", CONFIG), photos(), *settings, "--set=epochs=1")
+    netapix("export", "weights/best.npw", "model.onnx")
+    sideways = Image.Exif()
+    sideways[0x0112] = 6
+    paths = [
+        save("new.jpg", noise(211, 333, 3), exif=sideways),
+        save("a.png", noise(9, 5, 4)),
+        save("b.png", noise(7, 8)),
+    ]
+    names, model = {}, nx.load("weights/best.npw")
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/improving.md").read_text("utf-8"), re.DOTALL)[1], names)
+    np.testing.assert_allclose(names["probabilities"], model.predict("new.jpg"), atol=1e-5)
+    for path in paths:
+        np.testing.assert_array_equal(names["prepared"](path), model.prepare(path))

@@ -1,3 +1,4 @@
+import json
 import random
 import shutil
 import struct
@@ -144,6 +145,15 @@ def test_version_2_weights_still_answer_and_are_safetensors():
     x = np.cos(np.arange(np.prod(model.network.input_shape)))
     np.testing.assert_allclose(model.predict(x), np.fromfile(V2 / "extended.npo", "<f4"), rtol=1e-4)
     assert version == 2 and safetensors.numpy.load(bytes(body[64:]))["stem.weight"].shape == (6, 4, 4, 3)
+
+
+@pytest.mark.parametrize("name", ["masks", "labels", "bag", "words", "series"])
+def test_each_task_of_version_2_still_answers(netapix, name):
+    (given,) = V2.glob(f"tasks/{name}-input.*")
+    answer = json.loads(netapix("run", given, V2 / f"tasks/{name}.npw", "--json").stdout)
+    wanted = json.loads((V2 / f"tasks/{name}.json").read_text())
+    assert answer["output"] == pytest.approx(wanted.pop("output"), rel=1e-4, abs=1e-5)
+    assert {key: answer[key] for key in wanted} == wanted
 
 
 def test_a_version_2_run_still_resumes(netapix):

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from netapix import notices
 from netapix.backends import replay
-from netapix.backends.cpu.compiler import kernel
+from netapix.backends.cpu.compiler import kernel, target
 from netapix.backends.cpu.kernels import (
     blocks,
     convolution,
@@ -21,6 +22,7 @@ from netapix.backends.cpu.kernels import (
     rearranging,
     recurrent,
     reduction,
+    tall,
     transformer,
     updates,
 )
@@ -40,9 +42,12 @@ _pool = Pool(limit=512 * 2**20)
 class CpuBackend(Backend):
     name = "cpu"
 
-    def __init__(self, threads: int | None = None) -> None:
+    def __init__(self, threads: int | None = None, bf16: bool = False) -> None:
         self.threads = min(threads or usable_cores(), MOST_THREADS)
         self.fused = self
+        self.bf16 = bf16 and target.HAS_BF16
+        if bf16 and not self.bf16:
+            notices.note("This processor does not multiply bfloat16, so everything stays float32.")
 
     def empty(self, shape: Shape, dtype: DTypeLike = np.float32) -> Array:
         if dtype != np.float32:
@@ -58,7 +63,7 @@ class CpuBackend(Backend):
         return compiled(tape)
 
     def identity(self) -> str:
-        return f"{kernel.version()} on {self.threads} threads"
+        return f"{kernel.version()} on {self.threads} threads" + (" in bfloat16" if self.bf16 else "")
 
     def launch(self, plan: Plan, *buffers: Array | None, **fusion: Any) -> None:
         shared = self.empty((plan.sizes[SHARED],)) if plan.sizes[SHARED] else None
@@ -149,28 +154,24 @@ class CpuBackend(Backend):
     # Layers with weights
 
     def dense(self, x: Array, w: Array, b: Array | None, activation: str, out: Array) -> None:
-        planner, launch = (
-            (dense.plan_packed, self._launch_packed) if self._is_fixed(w) else (dense.plan_dense, self.launch)
-        )
-        launch(planner(self.threads, len(x), w.shape, CODE[activation], b is not None), x, w, b, out)
+        layer = self.threads, len(x), w.shape, CODE[activation], b is not None
+        if self._is_fixed(w):
+            self._launch_packed(tall.plan_packed(*layer, False), x, w, b, out)
+        elif tall.is_tall(len(x), self.threads):
+            self.launch(tall.plan_packed(*layer, self.bf16), x, w, b, out)
+        else:
+            self.launch(dense.plan_dense(*layer), x, w, b, out)
 
     def dense_backward(
         self, x: Array, w: Array, y: Array, dy: Array, activation: str,
         dx: Array | None, dw: Array | None, db: Array | None,
     ) -> None:  # fmt: skip
         shape = len(x), w.shape, CODE[activation], dx is not None, dw is not None, db is not None
+        if tall.is_tall(len(x), self.threads):
+            self.launch(tall.plan_tall_backward(self.threads, *shape, self.bf16), x, w, y, dy, dx, dw, db)
+            return
         plan = functools.partial(dense.plan_dense_backward, self.threads, *shape)
-        self.launch(
-            plan(None),
-            x,
-            w,
-            y,
-            dy,
-            dx,
-            dw,
-            db,
-            with_update=None if dw is None or dense.is_tall(len(x), self.threads) else plan,
-        )
+        self.launch(plan(None), x, w, y, dy, dx, dw, db, with_update=None if dw is None else plan)
 
     def convolve(
         self, x: Array, w: Array, b: Array | None, window: Window, activation: str, pool: int,

@@ -17,7 +17,8 @@ START, UNIT = "timm/resnet18.a1_in1k", 16  # the network halves an image four ti
 SIDES = (160, 192, 256)  # for whole images, of which the first that spares the masks is taken
 CROP = {"masks": 160, "images": 64}
 SURVIVING = 0.85  # the IoU of each class with itself, after the way to the network's size and back
-UPDATES = 800, 6000  # the fewest and the most
+UPDATES = 700, 6000  # the fewest and the most
+BATCH_PIXELS = 8 * 160**2
 MOST_TRIED = 60  # masks
 
 
@@ -44,7 +45,7 @@ def recipe(source: PairSource, wishes: Wishes) -> Recipe:
     lines += [f"width={size[0]}", f"height={size[1]}", f"channels={x.channels}"]
     lines += ["resize=tiles  # it learns from crops, and answers in overlapping tiles" if shrink else "resize=stretch"]
     lines += [f"shrink={shrink}"] if shrink > 1 else []
-    batch = min(8, max(2, samples // 2))
+    batch = max(2, min(8, samples // 2, round(BATCH_PIXELS / math.prod(size))))
     updates = min(UPDATES[1], max(UPDATES[0] if coding else 2000, 6 * samples // batch))
     lines += _mask_keys(coding) if coding else []
     lines += [f"iterations={updates}  # updates; more take longer, and mostly do better", f"batch={batch}"]
@@ -53,7 +54,8 @@ def recipe(source: PairSource, wishes: Wishes) -> Recipe:
     lines += ["flip=1  # set 0 if left and right matter"]
     if coding:
         lines += ["flip_vertical=1  # likewise for up and down"] if shrink or x.channels == 1 else []
-        lines += ["zoom=0.4", "colour=0.4"]
+        # Crops are answered at their own scale, and zooming would teach thicker lines than there are.
+        lines += ["zoom=0.1" if shrink else "zoom=0.4", "colour=0.4"]
         lines += _segmenter(x, outputs, chosen_start(wishes, START, min(usual.shape[:2]) >= 32))
     else:
         lines += image_to_image(x, outputs)

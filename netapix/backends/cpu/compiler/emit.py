@@ -31,6 +31,21 @@ def splat(builder: Builder, scalar: Value) -> Value:
     return shuffle(builder, builder.insert_element(blank, scalar, I32(0)), blank, [0] * LANES)
 
 
+class _Bfloat(ir.Type):  # type: ignore[misc]
+    def _to_string(self) -> str:
+        return "bfloat"
+
+
+_PAIRS = ir.VectorType(_Bfloat(), 2 * LANES)
+
+
+def multiply_add(builder: Builder, a: Value, b: Value, total: Value, paired: bool) -> Value:
+    if not paired:
+        return intrinsic(builder, f"llvm.fmuladd.{SUFFIX}", VECTOR, a, b, total)
+    halves = (builder.bitcast(operand, _PAIRS) for operand in (a, b))
+    return intrinsic(builder, "llvm.x86.avx512bf16.dpbf16ps.512", VECTOR, total, *halves)
+
+
 def first_lanes(builder: Builder, count: Value) -> Value:
     lanes = ir.Constant(INDICES, list(range(LANES)))
     return builder.icmp_signed("<", lanes, splat(builder, builder.trunc(count, I32)))

@@ -126,6 +126,18 @@ def _power_of_two(builder: Builder, exponent: Value) -> Value:
     return builder.bitcast(builder.shl(biased, ir.Constant(INDICES, [23] * LANES)), VECTOR)
 
 
+@_define(simd.paired, vector, vector, vector)
+def _paired(builder: Builder, low: Value, high: Value) -> Value:
+    one, sixteen, nearly_half = (ir.Constant(INDICES, [number] * LANES) for number in (1, 16, 0x7FFF))
+
+    def rounded(x: Value) -> Value:  # to the nearest, and a tie to the even one
+        bits = builder.bitcast(x, INDICES)
+        is_odd = builder.and_(builder.lshr(bits, sixteen), one)
+        return builder.lshr(builder.add(bits, builder.add(nearly_half, is_odd)), sixteen)
+
+    return builder.bitcast(builder.or_(rounded(low), builder.shl(rounded(high), sixteen)), VECTOR)
+
+
 @_define(simd.exponent_of, vector, vector)
 def _exponent_of(builder: Builder, x: Value) -> Value:
     biased = builder.lshr(builder.bitcast(x, INDICES), ir.Constant(INDICES, [23] * LANES))

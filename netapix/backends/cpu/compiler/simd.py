@@ -117,6 +117,11 @@ def exponent_of(x: Vector) -> Vector:
     return _compiled_only()
 
 
+def paired(low: Vector, high: Vector) -> Vector:
+    """Both rounded to bfloat16, in the halves of each lane. The result can only be moved, or go to a paired tile."""
+    return _compiled_only()
+
+
 def lane_sum(x: Vector) -> float:
     return _compiled_only()
 

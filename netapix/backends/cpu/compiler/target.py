@@ -53,3 +53,4 @@ def _choose() -> str:
 
 NAME = _choose()
 LANES, TILE_ROWS = SIMD[NAME]
+HAS_BF16 = NAME == "avx512" and "+avx512bf16" in FEATURES.split(",")

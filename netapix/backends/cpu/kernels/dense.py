@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from netapix.backends.cpu.compiler.target import LANES
 from netapix.backends.cpu.kernels.blocks import add_up, copy, fill, transpose
 from netapix.backends.cpu.kernels.epilogue import epilogue, epilogue_backward
-from netapix.backends.cpu.kernels.panels import multiply_panels, packed_panels
-from netapix.backends.cpu.kernels.product import PANEL_WIDTH, matrix, multiply, transposed
+from netapix.backends.cpu.kernels.product import matrix, multiply, transposed
+from netapix.backends.cpu.kernels.tall import BLOCK_SAMPLES, CACHED_WEIGHTS, ROW_UNIT
 from netapix.backends.cpu.kernels.updates import call_update
 from netapix.backends.cpu.runtime.plan import (
     LINE,
@@ -29,50 +29,7 @@ from netapix.backends.cpu.runtime.plan import (
 from netapix.backends.types import Shape, Update
 
 BLOCK_ROWS, BLOCK_COLUMNS = 256, 256  # of weights: a block stays in the second-level cache while the batch passes
-BLOCK_SAMPLES = 256
 BLOCK_GRADIENTS = 64 * 1024
-TALL, TALL_BLOCK = 192, 48 * 1024  # samples for each thread, from which on they go in blocks of so many floats
-ROW_UNIT = 24  # a multiple of the usual tiles' heights
-CACHED_WEIGHTS = 128 * 1024  # as many as stay in a core's cache from one step to the next
-
-
-def is_tall(batch: int, threads: int) -> bool:
-    """Whether the samples outweigh the weights, as a transformer's positions do."""
-    return batch >= TALL * threads
-
-
-def _plan_panels(plan: Plan, batch: int, shape: Shape, kind: int, biased: bool) -> None:
-    """The weights are packed first. Each few samples then go through the product and the epilogue while in cache."""
-    (inputs, outputs), (x, w, b, out) = shape, plan.buffers(4)
-    work = max(batch, 8) * inputs * ceiling(outputs, LANES)  # with fewer samples, reading the weights is the cost
-    threads = plan.threads_for(work, plan.threads)
-    # Threads share out the samples or, if the weights outweigh those, the outputs.
-    by_outputs = batch < 12 * threads or (batch < outputs and inputs * outputs > CACHED_WEIGHTS)
-    strips = list(pieces(outputs, min(threads, ceiling(outputs, LANES)) if by_outputs else 1, LANES))
-    # The results go to scratch, where whole vectors do no harm and are quicker.
-    packed = [
-        [(left, matrix(own.start, inputs, own.rows[0][1], own.rows[0][1])) for left, own in panels]
-        for panels in packed_panels(plan, w, inputs, outputs, strips)
-    ]
-    plan.packed()
-    pitch = spaced(max(width for _, width in strips))
-    height = max(ROW_UNIT, min(BLOCK_SAMPLES, TALL_BLOCK // (inputs + pitch)))
-    z = plan.scratch(height * pitch)
-    shares = [
-        [(strip, start + offset, rows) for offset, rows in runs(count, height, ROW_UNIT)]
-        for strip in range(len(strips))
-        for start, count in pieces(batch, 1 if by_outputs else threads)
-    ]
-    work_lists = plan.with_tails(shares, work)
-    for part, work_list in zip(plan.phase(len(work_lists)), work_lists, strict=True):
-        for strip, first, rows in work_list:
-            (left, width), values = strips[strip], matrix(x + first * inputs, rows, inputs, inputs)
-            multiply_panels(part, values, packed[strip], z, pitch)
-            target = out + first * outputs + left
-            part.call(epilogue, z, 0, pitch, b + left, 1, rows, width, target, NOWHERE, outputs, kind, 1, biased, False)
-
-
-plan_packed = planner(_plan_panels)
 
 
 @planner
@@ -80,9 +37,6 @@ def plan_dense(plan: Plan, batch: int, shape: Shape, kind: int, biased: bool) ->
     inputs, outputs = shape
     x, w, b, out = plan.buffers(4)
     work = batch * inputs * ceiling(outputs, LANES)
-    if is_tall(batch, plan.threads):
-        _plan_panels(plan, batch, shape, kind, biased)
-        return
     thread_count, pitch = plan.threads_for(work, plan.threads), spaced(outputs)
     layer, heavy = spaced(batch * pitch), inputs * outputs > CACHED_WEIGHTS * thread_count
     # Rows of weights that are a multiple of 1 KiB apart fight over a few cache sets, so they are copied closer.
@@ -118,67 +72,8 @@ def plan_dense(plan: Plan, batch: int, shape: Shape, kind: int, biased: bool) ->
         sums = z + start * pitch
         if layers > 1:
             part.call(add_up, sums, layer, layers, count * pitch, sums)
-        part.call(
-            epilogue,
-            sums,
-            0,
-            pitch,
-            b,
-            1,
-            count,
-            outputs,
-            out + start * outputs,
-            NOWHERE,
-            outputs,
-            kind,
-            1,
-            biased,
-            False,
-        )
-
-
-def _plan_tall_backward(
-    plan: Plan, batch: int, shape: Shape, kind: int, want_dx: bool, want_dw: bool, want_db: bool
-) -> None:
-    """Each thread takes its samples in blocks through both products, and sums a weight gradient of its own."""
-    (inputs, outputs), (x, w, y, dy, dx, dw, db) = shape, plan.buffers(7)
-    (turned,) = packed_panels(plan, w, outputs, inputs, turned=True) if want_dx else ([],)
-    pitch, across = spaced(outputs), spaced(inputs)
-    height = max(4 * ROW_UNIT, min(BLOCK_SAMPLES, 2 * TALL_BLOCK // (across + pitch)))
-    shares = plan.split(batch, batch * inputs * ceiling(outputs, LANES) * (want_dx + want_dw))
-    size, dz, db_error, values = (
-        spaced(inputs * outputs),
-        plan.scratch(height * pitch),
-        plan.scratch(pitch),
-        plan.scratch(height * across),
-    )
-    dw_shares, db_shares = plan.shared(want_dw * (len(shares) - 1) * size), plan.shared(len(shares) * pitch)
-    for index, (part, start, count) in enumerate(shares):
-        sums, gradient = db_shares + index * pitch, dw_shares + (index - 1) * size if index else dw
-        for zeroed in (sums, db_error):
-            part.call(fill, zeroed, whole_vectors(outputs), 0)
-        for offset, rows in runs(count, height, ROW_UNIT):
-            at, first = (start + offset) * outputs, (start + offset) * inputs
-            part.call(
-                epilogue_backward, y + at, dy + at, NOWHERE, 1, rows, outputs, dz, 0, pitch, sums, db_error, kind, 1
-            )
-            if want_dw:
-                part.call(copy, x + first, inputs, rows, inputs, values, across, False)
-                for left, width in runs(outputs, PANEL_WIDTH, LANES):
-                    own = matrix(gradient + left, inputs, width, outputs)
-                    multiply(
-                        part,
-                        transposed(matrix(values, rows, inputs, across)),
-                        matrix(dz + left, rows, width, pitch),
-                        own,
-                        offset > 0,
-                    )
-            multiply_panels(part, matrix(dz, rows, outputs, pitch), turned, dx + first, inputs)
-    for part, start, count in plan.split(inputs * outputs, want_dw * len(shares) * 4 * size / LANES, LINE):
-        for index in range(want_dw * (len(shares) - 1)):
-            part.call(copy, dw_shares + index * size + start, 0, 1, count, dw + start, 0, True)
-        if want_db and start == 0:
-            part.call(add_up, db_shares, pitch, len(shares), outputs, db)
+        target = out + start * outputs, NOWHERE, outputs
+        part.call(epilogue, sums, 0, pitch, b, 1, count, outputs, *target, kind, 1, biased, False)
 
 
 @planner
@@ -187,10 +82,6 @@ def plan_dense_backward(
     update: Update | None,
 ) -> None:  # fmt: skip
     """With an `update`, each block of the weight gradient is used at once, and `dw` is not written."""
-    if is_tall(batch, plan.threads):
-        assert update is None
-        _plan_tall_backward(plan, batch, shape, kind, want_dx, want_dw, want_db)
-        return
     inputs, outputs = shape
     x, w, y, dy, dx, dw, db, coefficients, factor, mean, square = plan.buffers(11)
     pitch, across = spaced(outputs), spaced(batch)

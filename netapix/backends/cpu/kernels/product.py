@@ -35,9 +35,9 @@ def transposed(view: Matrix) -> Matrix:
     return view._replace(rows=view.columns, columns=view.rows)
 
 
-def multiply(part: Part, a: Matrix, b: Matrix, c: Matrix, accumulate: bool = False) -> None:
+def multiply(part: Part, a: Matrix, b: Matrix, c: Matrix, accumulate: bool = False, paired: bool = False) -> None:
     """C = A·B, or C += A·B."""
-    tables, calls = _tiling(a[1:], b[1:], c[1:])
+    tables, calls = _tiling(a[1:], b[1:], c[1:], paired)
     part.plan.kept[id(tables)] = tables
     tiles, done = sum(call.tiles for call in calls), 0
     for call in calls:
@@ -88,7 +88,7 @@ class _TileCall(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1024)
-def _tiling(a: _Layout, b: _Layout, c: _Layout) -> tuple[Array, list[_TileCall]]:
+def _tiling(a: _Layout, b: _Layout, c: _Layout, paired: bool) -> tuple[Array, list[_TileCall]]:
     """The offset tables of a product, and the calls that point into them."""
     (a_rows, a_columns, a_stack), (b_rows, b_columns, b_stack), (c_rows, c_columns, c_stack) = a, b, c
     rows = np.stack([offsets_of(a_rows), offsets_of(c_rows)], axis=1)
@@ -118,5 +118,7 @@ def _tiling(a: _Layout, b: _Layout, c: _Layout) -> tuple[Array, list[_TileCall]]
                     steps_at + 16 * first_step,
                     depth,
                 )
-                calls.append(_TileCall(tile(height, width, packed), arguments, table.size // 3 * tiles, first_step > 0))
+                calls.append(
+                    _TileCall(tile(height, width, packed, paired), arguments, table.size // 3 * tiles, first_step > 0)
+                )
     return tables, calls

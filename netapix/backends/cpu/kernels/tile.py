@@ -18,7 +18,7 @@ from netapix.backends.cpu.compiler.target import LANES
 UNROLL, AHEAD = 4, 6  # for packed operands: steps in one turn of the loop, and steps of B that are prefetched
 
 
-def tile(rows: int, columns: int, packed: bool = False) -> int:
+def tile(rows: int, columns: int, packed: bool = False, paired: bool = False) -> int:
     """The address of the kernel for this tile shape. Its arguments are
 
     - `a, b, c`: the operands;
@@ -30,15 +30,17 @@ def tile(rows: int, columns: int, packed: bool = False) -> int:
 
     If `packed`, A's steps lie side by side, B's rows follow each other, and the steps are a multiple of `UNROLL`. The
     table is then read only once a turn, and B can be prefetched.
+
+    If `paired`, each value of A and B is two of bfloat16, so a step does the work of two.
     """
-    return machine_code("tile", (rows, columns, packed), _generate)
+    return machine_code("tile", (rows, columns, packed, paired), _generate)
 
 
 def _generate(symbol: str, shape: Sequence[int]) -> list[str]:
     from netapix.backends.cpu.compiler import emit
-    from netapix.backends.cpu.compiler.emit import F32, I64, SUFFIX, VECTOR, ZERO, Value
+    from netapix.backends.cpu.compiler.emit import F32, I64, VECTOR, ZERO, Value
 
-    rows, columns, packed = shape
+    rows, columns, packed, paired = shape
     turn = UNROLL if packed else 1
     builder, block = emit.entry_point(symbol)
     a, b, c, panels, count, row_table, tiles, step_table, steps, accumulate, streams = (
@@ -98,7 +100,7 @@ def _generate(symbol: str, shape: Sequence[int]) -> list[str]:
                         a_value = emit.splat(builder, builder.load(shifted(shifted(a_row, a_step), further)))
                         for b_vector, total in zip(b_vectors, row_sums, strict=True):
                             operands = a_value, b_vector, builder.load(total)
-                            builder.store(emit.intrinsic(builder, f"llvm.fmuladd.{SUFFIX}", VECTOR, *operands), total)
+                            builder.store(emit.multiply_add(builder, *operands, bool(paired)), total)
 
             with builder.if_else(builder.icmp_signed("!=", accumulate, I64(0))) as branches:
                 for branch, adding in zip(branches, (True, False), strict=True):

@@ -1,0 +1,53 @@
+"""How evenly plans for many threads share their work, on a machine that may lack the cores to run them so.
+
+Each job of each phase is timed alone. Memory traffic and the cost of waiting are left out, so this is an upper bound.
+"""
+
+import time
+from array import array
+
+import numpy as np
+
+import netapix as nx
+from benchmarks.contenders import load, random_data
+from benchmarks.steps import MAIN, NEWER, path_of
+from netapix.backends import replay
+from netapix.backends.cpu.backend import CpuBackend
+from netapix.backends.cpu.runtime.plan import COUNT, JOBS, SCRATCH
+from netapix.backends.cpu.runtime.team import frame, team
+
+THREADS = 8, 16
+
+
+def seconds_of(launch, jobs):
+    schedule = np.array([*([1, 1, *jobs] if jobs else []), 0], np.int64)
+    frames, times = array("q", [*frame(schedule.ctypes.data, launch.addresses), 0]), []
+    for _ in range(3):
+        began = time.perf_counter()
+        team().run(frames, 1, 1, launch.plan.sizes[SCRATCH])
+        times.append(time.perf_counter() - began)
+    return min(times)
+
+
+def busy_share(name, threads):
+    """Of a forward and a backward pass, where each job goes to the thread that is free first."""
+    backend = CpuBackend(threads)
+    model, settings = load(path_of(name), backend)
+    x = nx.Tensor.wrap(backend.from_numpy(random_data(model, settings.batch)[0]), backend)
+    with replay.recording(backend.new_pool()) as tape:
+        model.network(x).sum().backward()
+    work = length = 0
+    for launch in tape.calls:
+        words, overhead = launch.plan.kept["schedule"].tolist(), seconds_of(launch, [])
+        while count := words[COUNT]:
+            ends = np.zeros(threads)
+            for job in words[JOBS : JOBS + count]:
+                ends[ends.argmin()] += max(0, seconds_of(launch, [job]) - overhead)
+            work, length, words = work + ends.sum(), length + ends.max(), words[JOBS + count :]
+    return work / length / threads
+
+
+def evenness(options):
+    yield "Network", *(f"Busy, of {threads} threads" for threads in THREADS)
+    for name in options.networks or [*MAIN, "resnet18-shape", "strided", "wide-dense", *NEWER]:
+        yield name, *(f"{busy_share(name, threads):.0%}" for threads in THREADS)
