@@ -127,6 +127,10 @@ def test_dates_that_read_both_ways_need_a_key():
     with pytest.raises(nx.DataError, match="day_first"):
         Date.of(table, "c", Options())
     assert [Date.of(table, "c", Options(first)).read(table)[0, 1] for first in (True, False)] == [31, 1]
+    unproven = Date.of(column("2024-02-01"), "c", Options())
+    assert unproven.read(column("01/02/2024", "13/02/2024"))[:, 1].tolist() == [31, 43]
+    with pytest.raises(nx.DataError, match="write it like"):
+        unproven.read(table)
 
 
 @pytest.mark.parametrize(
