@@ -31,12 +31,12 @@ def save(image, path):
     image.save(path)
 
 
-for prefix, count in (("", 100), ("test-", 20)):
+for part, count in (("train", 100), ("test", 20)):
     for name in ("astronaut.png", "chelsea.png", "coffee.png", "rocket.jpg"):
-        for index, piece in enumerate(cuttings(name, count, (64, 65), bool(prefix))):
+        for index, piece in enumerate(cuttings(name, count, (64, 65), part == "test")):
             noisy = (np.asarray(piece) + generator.normal(0, 25, (64, 64, 3))).clip(0, 255).round().astype(np.uint8)
-            save(piece, f"{prefix}clean/{name[:-4]}-{index}.png")
-            save(Image.fromarray(noisy), f"{prefix}noisy/{name[:-4]}-{index}.png")
+            save(piece, f"pairs/{part}/clean/{name[:-4]}-{index}.png")
+            save(Image.fromarray(noisy), f"pairs/{part}/noisy/{name[:-4]}-{index}.png")
 
 # Two hundred classes of 64x64: each is one place in a photograph, seen from a little to the side and through noise.
 for label, place in enumerate(

@@ -60,10 +60,8 @@ def dice(probabilities: Operand, targets: Operand, axis: int = -1) -> Tensor:
     The sums run over the whole batch, so a rare class counts as much as a common one.
     """
     p = checked(probabilities, "the probabilities")
-    t, others = (
-        cast_like(p, targets, "the targets", p.shape),
-        tuple(own for own in range(p.ndim) if own != axis % p.ndim),
-    )
+    t = cast_like(p, targets, "the targets", p.shape)
+    others = tuple(own for own in range(p.ndim) if own != axis % p.ndim)
     return 1 - ((2 * (p * t).sum(others) + 1) / (p.sum(others) + t.sum(others) + 1)).mean()
 
 

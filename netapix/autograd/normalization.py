@@ -21,10 +21,8 @@ def batch_norm(
     value a channel has no variance, so it uses the running figures, as inference does.
     """
     gain = checked(gain, "the gain", 1)
-    x, (fused, after) = (
-        cast_like(gain, x, "the input"),
-        fusable(activation, backward=False),
-    )  # its kernel recomputes the input
+    x = cast_like(gain, x, "the input")
+    fused, after = fusable(activation, backward=False)  # its kernel recomputes the input
     if x.shape[-1:] != gain.shape:
         raise ShapeError(f"a gain of shape {gain.shape} does not fit an input of shape {x.shape}")
     bias = cast_like(gain, bias, "the bias", gain.shape)

@@ -77,10 +77,8 @@ class ListedSource(RowSource):
         found = images_of(self.table, column)
         if (missing := missing_rows(found)).any():
             self._report(found, missing, reading.skip_bad)
-            self.table, found = (
-                self.table.only(~missing),
-                found._replace(names=list(itertools.compress(found.names, ~missing))),
-            )
+            self.table = self.table.only(~missing)
+            found = found._replace(names=list(itertools.compress(found.names, ~missing)))
         self.photos = Photos(found, self.name, reading.skip_bad)
         self.known = self.known.replace(input_shape=self.photos.shape, resize="crop", image_column=column)
 

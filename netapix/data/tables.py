@@ -80,10 +80,8 @@ class TableSource(RowSource):
             raise DataError(
                 f"{self.name}: the network has {task.target.spec.size} outputs, but {inputs.shape[1]} inputs"
             )
-        samples, lines = (
-            Samples.checked(self.name, inputs, inputs if targets is None else targets, gaps=True),
-            self.table.lines,
-        )
+        samples = Samples.checked(self.name, inputs, inputs if targets is None else targets, gaps=True)
+        lines = self.table.lines
         name = self.name  # the samples must not keep the whole table alive
         samples.name_of = lambda row: f"{name}:{lines[row]}"
         return self.with_split(samples)

@@ -70,11 +70,9 @@ def from_text(path: Path, text: str, layout: Layout) -> Table:
 
     # Each column is its own array, so that one which proves to be text can be dropped.
     most = sum(chunk.text.count("\n") + 1 for chunk in chunks)
-    plain, filled, lines = (
-        {place: np.empty(most) for place in range(width)},
-        np.zeros(width, bool),
-        [np.empty(0, np.int64)],
-    )
+    plain = {place: np.empty(most) for place in range(width)}
+    filled = np.zeros(width, bool)
+    lines = [np.empty(0, np.int64)]
     count, texts = 0, dict[int, list[pl.Series]]()
     for chunk in chunks:
         cells, own_lines = delimited.split(path, chunk, width, top)

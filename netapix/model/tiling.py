@@ -63,10 +63,8 @@ def field_of(graph: Graph) -> Field | None:
             else:
                 window = Window(int(layer.size), int(layer.size), layer.stride or int(layer.size))
             top, left, _, _ = sides(layer.padding, window)
-            step, reach = (
-                step * window.stride,
-                reach + step * max(top, left, window.height - 1 - top, window.width - 1 - left),
-            )
+            reach = reach + step * max(top, left, window.height - 1 - top, window.width - 1 - left)
+            step = step * window.stride
         elif layer.section not in _PER_PIXEL:
             return None
         steps[vertex], reaches[vertex] = step, reach

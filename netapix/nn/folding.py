@@ -34,10 +34,8 @@ def folded_norms(graph: Graph) -> Graph:
             placed[vertex] = result.add(layer, sources, vertex.slots)
             continue
         gain, shift, mean, variance = (slot.value.on_host() for slot in following[0].slots.values())
-        weight, bias = (
-            vertex.slots["weight"].value,
-            vertex.slots["bias"].value.on_host() if "bias" in vertex.slots else 0,
-        )
+        weight = vertex.slots["weight"].value
+        bias = vertex.slots["bias"].value.on_host() if "bias" in vertex.slots else 0
         factors = gain / np.sqrt(variance + norm.epsilon)
         scaled = weight.on_host() * (
             factors if isinstance(layer, Connected) else factors.reshape(-1, *[1] * (weight.ndim - 1))

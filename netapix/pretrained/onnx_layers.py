@@ -234,10 +234,8 @@ class _Translator:
     def convolution(self, node: Node, x: Value, weight: Any, bias: Array | None = None) -> Value:
         _require(isinstance(weight, np.ndarray), "with computed weights")
         image, own, (filters, _, tall, wide) = self.image(x), node.attributes, weight.shape
-        stride, dilation = (
-            _both(own.get("strides", [1, 1]), "strides"),
-            _both(own.get("dilations", [1, 1]), "dilations"),
-        )
+        stride = _both(own.get("strides", [1, 1]), "strides")
+        dilation = _both(own.get("dilations", [1, 1]), "dilations")
         pads = np.add(
             self.padding(node, image, [(side - 1) * dilation + 1 for side in (tall, wide)], stride), x.padding
         ).tolist()

@@ -111,10 +111,8 @@ def _normalisation(files: Files, settings: Mapping[str, Any]) -> tuple[Any, Any,
 def _published(files: Files, spec: Spec | None) -> Backbone:
     settings = _architecture(files)
     (mean, std, side), kind = _normalisation(files, settings), settings["kind"]
-    model, state = (
-        published.begun(spec or Spec.of(side, side, len(mean)), mean, std),
-        published.State(files.weights(), f"{kind}."),
-    )
+    model = published.begun(spec or Spec.of(side, side, len(mean)), mean, std)
+    state = published.State(files.weights(), f"{kind}.")
     names = settings.get("id2label", {})
     labels = settings.get("label_names") or [names[number] for number in sorted(names, key=int)]
     if kind in ("vit", "dinov2"):

@@ -36,10 +36,8 @@ def add_transformer(model: Backbone, state: State, settings: Mapping[str, Any]) 
     patches = state.convolution("embeddings.patch_embeddings.projection")
     width, patch = patches["weight"].shape[:2]
     grid = model.add("patches", Convolutional(width, patch, stride=patch), **patches).shape[:2]
-    positions, token = (
-        _resampled(state["embeddings.position_embeddings"][0], grid),
-        state["embeddings.cls_token"].ravel(),
-    )
+    positions = _resampled(state["embeddings.position_embeddings"][0], grid)
+    token = state["embeddings.cls_token"].ravel()
     x = model.add("positions", Positions(class_token=True), weight=positions, token=token)
     norm = LayerNorm(epsilon=settings.get("layer_norm_eps", 1e-12))
 

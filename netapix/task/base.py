@@ -134,10 +134,8 @@ def measure(batches: Iterator[Array]) -> Scaling:
     for batch in batches:
         origin = origin if count else batch[0].astype(np.float64)  # so that a large mean cannot swamp the deviation
         offsets = batch - origin
-        count, total, squares = (
-            count + len(batch),
-            total + offsets.sum(axis=0),
-            squares + np.square(offsets).sum(axis=0),
-        )
+        count = count + len(batch)
+        total = total + offsets.sum(axis=0)
+        squares = squares + np.square(offsets).sum(axis=0)
     mean, std = origin + total / count, np.sqrt(np.maximum(squares / count - (total / count) ** 2, 0))
     return Scaling(tuple(mean.tolist()), tuple(np.where(std > 1e-30, std, 1.0).tolist()))

@@ -88,11 +88,9 @@ def evaluate(
         result, loss, baseline = _on_samples(model, source)
         assert result.samples
         digests = seen.digests(result.samples.inputs) if trained_on is not None else ()
-    target, compared, targets = (
-        result.target,
-        result.compared,
-        result.samples.targets if result.samples else np.empty(0),
-    )
+    target = result.target
+    compared = result.compared
+    targets = result.samples.targets if result.samples else np.empty(0)
     assert result.trivial is not None
     result.source, trivial = source, target.figures(result.trivial, targets)
     result.figures = {
@@ -174,10 +172,8 @@ def _trivial(task: Task, target: Target, samples: Samples) -> tuple[str, Array]:
         name, answer = "the input as it is", as_floats
     elif isinstance(task.input, SeriesInput):
         series = task.input.series
-        name, answer = (
-            "the last value" if series.season == 1 else f"the value {series.season} steps before",
-            series.naive,
-        )
+        name = "the last value" if series.season == 1 else f"the value {series.season} steps before"
+        answer = series.naive
     else:
         name, constant = target.trivial(targets)
         answer = lambda x: np.broadcast_to(constant, (len(x), len(constant)))  # noqa: E731
@@ -235,10 +231,8 @@ def _at_own_sizes(model: Model, source: PairSource) -> tuple[Evaluation, float, 
     def example(index: int) -> Example:
         given, pieces, truth = answered(index)
         if isinstance(target, Mask):
-            pieces, truth = (
-                (piece._replace(values=target.as_bytes(piece.values)) for piece in pieces),
-                truth.astype(np.int16) - 1,
-            )
+            pieces = (piece._replace(values=target.as_bytes(piece.values)) for piece in pieces)
+            truth = truth.astype(np.int16) - 1
         parts = given, tiling.assembled(pieces, *truth.shape[:2]), truth
         given, output, truth = (
             part[:: max(1, max(truth.shape) // 512), :: max(1, max(truth.shape) // 512)] for part in parts

@@ -43,11 +43,9 @@ def _traced(model: Model, batch: int) -> tuple[Array, list[Op], Array]:
 
 def _written(model: Model) -> Writer:
     """Two traces with different batches show which sizes follow the batch, and must agree in all else."""
-    (x, ops, y), (_, others, _), out = (
-        _traced(model, 2),
-        _traced(model, 3),
-        Writer({name: slot.value.buffer for name, slot in model.slots.items()}),
-    )
+    x, ops, y = _traced(model, 2)
+    _, others, _ = _traced(model, 3)
+    out = Writer({name: slot.value.buffer for name, slot in model.slots.items()})
     if [op.name for op in ops] != [op.name for op in others]:
         raise RecordingError("this network cannot be exported: what its layers do depends on the size of the batch")
     names = {id(x): "input"}

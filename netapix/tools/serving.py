@@ -174,10 +174,8 @@ async def _body(request: Request, most: int) -> bytes:
 
 def application(service: Service, most_bytes: int, hosts: Sequence[str] = ("*",)) -> Starlette:
     worker = ThreadPoolExecutor(1)  # the kernels use every core, and the loop stays free for other requests
-    page, script = (
-        pages.rendered("page.html", model=service.description),
-        resources.files(__package__) / "templates/page.js",
-    )
+    script = resources.files(__package__) / "templates/page.js"
+    page = pages.rendered("page.html", model=service.description)
 
     async def predict(request: Request) -> Response:
         body, kind = await _body(request, most_bytes), request.headers.get("content-type", "").partition(";")[0]

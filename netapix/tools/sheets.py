@@ -54,10 +54,8 @@ def class_colour(place: int) -> Array:
 
 def overlay(image: Array, classes: Array, background: int) -> Array:
     """The image with each class but the background tinted, and pixels to ignore nearly white."""
-    classes, tints = (
-        classes[..., 0].astype(int),
-        np.array([class_colour(place - (place > background)) for place in range(classes.max() + 1)] + [[1, 1, 1]]),
-    )
+    tints = np.array([class_colour(place - (place > background)) for place in range(classes.max() + 1)] + [[1, 1, 1]])
+    classes = classes[..., 0].astype(int)
     pixels = np.broadcast_to(image if image.shape[2] == 3 else image.mean(axis=2, keepdims=True), (*classes.shape, 3))
     return np.where((classes == background)[..., None], pixels, 0.4 * pixels + 0.6 * tints[classes])
 
@@ -177,16 +175,12 @@ def _scatter(evaluation: Evaluation, names: Sequence[str], path: Path) -> None:
 def _forecasts(evaluation: Evaluation, source: SeriesSource, path: Path) -> None:
     """The first series and target, one step ahead: the latest stretch, and below it the errors throughout."""
     assert evaluation.samples and evaluation.samples.times is not None and evaluation.trivial is not None
-    rows, figures, name = (
-        source.origins[:, 0] == source.origins[0, 0],
-        evaluation.figures,
-        caption(source.series.channels[0].name, 40),
-    )
-    times, naive, (truth, said) = (
-        evaluation.samples.times[rows],
-        evaluation.trivial[rows, 3],
-        evaluation.compared[rows, 2:].T,
-    )
+    rows = source.origins[:, 0] == source.origins[0, 0]
+    figures = evaluation.figures
+    name = caption(source.series.channels[0].name, 40)
+    times = evaluation.samples.times[rows]
+    naive = evaluation.trivial[rows, 3]
+    truth, said = evaluation.compared[rows, 2:].T
     times = times if source.series.clock.unit == "number" else times.astype("datetime64[s]")
     forecasts = {"forecast": (said, COLOURS[0]), figures["baseline"]["answer"]: (naive, COLOURS[1])}
     with drawing(path, 9, 6, [name]) as figure:

@@ -198,10 +198,8 @@ class Search:
         only = trial.user_attrs.get("only")
         settings = {key: self._suggested(trial, key) for key in (self._space if only is None else only)}
         trial.set_user_attr("settings", settings)
-        request, referee = (
-            dataclasses.replace(self._request, overrides={**self._request.overrides, **settings}),
-            _Referee(trial, deadline),
-        )
+        request = dataclasses.replace(self._request, overrides={**self._request.overrides, **settings})
+        referee = _Referee(trial, deadline)
         try:
             with notices.muted(), open_run(request, None, False, referee, Ranks()) as run:
                 run.train()

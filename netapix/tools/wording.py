@@ -51,10 +51,8 @@ def tables_of(evaluation: Evaluation) -> Iterator[Listed]:
         rows.append([f"mean error of {name}", f"{error:,.6g}", "", f"{baseline['mae_by_column'][name]:,.6g}"])
     yield Listed("Figures", rows)
     if "classes" in figures:
-        noun, names = (
-            "label" if isinstance(evaluation.target, Labels) else "class",
-            [name for name in _BY_CLASS if name in figures],
-        )
+        noun = "label" if isinstance(evaluation.target, Labels) else "class"
+        names = [name for name in _BY_CLASS if name in figures]
         rows = [
             [
                 own,

@@ -87,12 +87,10 @@ def _computed(objective: Objective, ends: list[Vertex], settings: Settings, view
 
 def _key(objective: Objective, start: list[Vertex], ends: list[Vertex], settings: Settings, views: int) -> str:
     """All that the outputs depend on, down to their bits."""
-    graph, backend, samples, places = (
-        objective.network.graph,
-        objective.backend,
-        objective.samples,
-        {v: at for at, v in enumerate(start)},
-    )
+    graph = objective.network.graph
+    backend = objective.backend
+    samples = objective.samples
+    places = {v: at for at, v in enumerate(start)}
     layers = [(graph.layers[vertex], [places[source] for source in vertex.sources]) for vertex in start[1:]]
     changes = [(name, getattr(settings, name)) for name in (*settings.augmentations, "seed")] if views > 1 else None
     engine = __version__, backend.identity(), objective.network.batch_size()

@@ -73,10 +73,8 @@ class Step:
         count, numbers = len(rates), first + 1 + np.arange(len(rates))
         rows, floats = self._rows[:count], self._rows[:count].view(np.float32)
         floats[:, COEFFICIENTS] = self._optimizer.coefficients(rates, numbers).clip(max=3e38)
-        floats[:, AVERAGING.start], rows[:, KEY.start] = (
-            self._average.shares(numbers) if self._average else 0,
-            seeds[:count],
-        )
+        floats[:, AVERAGING.start] = self._average.shares(numbers) if self._average else 0
+        rows[:, KEY.start] = seeds[:count]
         for name, (words, dtype, _) in self._fields.items():
             rows.view(dtype)[:, words] = getattr(batches, name)[:count, :, self._mine].reshape(count, -1)
         changes.note()

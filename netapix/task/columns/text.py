@@ -100,10 +100,8 @@ class FreeText(Column):
             else grams.bags(texts, self.index, self.word_grams, self.letter_grams)
         )
         for rows, places, counts in found:
-            cells, turns = (
-                [np.where(places < 0, 1, places + self.first)],
-                np.arange(len(rows)) - np.searchsorted(rows, rows),
-            )
+            cells = [np.where(places < 0, 1, places + self.first)]
+            turns = np.arange(len(rows)) - np.searchsorted(rows, rows)
             if not self.ordered:
                 weights = (1 + np.log(counts)) * self._rarity[places]
                 cells.append(weights / np.sqrt(np.bincount(rows, weights**2))[rows])

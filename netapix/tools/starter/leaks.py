@@ -23,11 +23,9 @@ def warn_of_leaks(samples: Samples, columns: Sequence[Column], target: str) -> N
     if len(samples) < FEWEST or len(columns) < 2:
         return
     step = max(1, len(samples) // MOST)
-    x, y, is_class = (
-        np.nan_to_num(samples.inputs[::step]),
-        samples.targets[::step, 0],
-        samples.targets.dtype == np.int32,
-    )
+    x = np.nan_to_num(samples.inputs[::step])
+    y = samples.targets[::step, 0]
+    is_class = samples.targets.dtype == np.int32
     starts = list(itertools.accumulate((column.width for column in columns), initial=0))
     leaks = [
         column.name

@@ -24,11 +24,9 @@ def recipe_for_samples(source: Source, wishes: Wishes) -> Recipe:
 
 
 def recipe(known: Description, count: int, classify: bool, wishes: Wishes) -> Recipe:
-    x, target, autoencoder = (
-        Spec.of(*known.input_shape or ()),
-        Spec.of(*known.target_shape or ()),
-        wishes.target == "input",
-    )
+    x = Spec.of(*known.input_shape or ())
+    target = Spec.of(*known.target_shape or ())
+    autoencoder = wishes.target == "input"
     lines, roomy = [], x.is_image and min(x.shape[:2]) >= 8
     if x.is_image:
         lines += [

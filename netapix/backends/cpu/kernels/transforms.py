@@ -249,10 +249,8 @@ def g_of(source: Floats, step: int, count: int, lanes: int) -> Six:
     """G times three taps, of which those from `count` on are zero."""
     zero = splat(0)
     first = load(source, lanes) if count > 0 else zero
-    second, third = (
-        load(source + step, lanes) if count > 1 else zero,
-        load(source + 2 * step, lanes) if count > 2 else zero,
-    )
+    second = load(source + step, lanes) if count > 1 else zero
+    third = load(source + 2 * step, lanes) if count > 2 else zero
     return scaled(a((first, second, third, zero), 3))
 
 
