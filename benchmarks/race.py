@@ -18,6 +18,7 @@ TURN, REST = 0.3, 0.05  # seconds; the rest lets one contender's threads stop sp
 
 class Result(NamedTuple):
     seconds: float  # the median step
+    fastest: float
     memory: float | None  # the process's peak, in MiB
 
 
@@ -43,10 +44,8 @@ def race(network, contenders, rounds, tuned=True):
         for _ in range(rounds):
             for title, process in processes.items():
                 turns[title].append(_turn(process))
-    return {
-        title: Result(statistics.median(seconds for turn in own for seconds in turn["times"]), own[-1]["memory"])
-        for title, own in turns.items()
-    }
+    times = {title: [seconds for turn in own for seconds in turn["times"]] for title, own in turns.items()}
+    return {title: Result(statistics.median(own), min(own), turns[title][-1]["memory"]) for title, own in times.items()}
 
 
 def _turn(process):

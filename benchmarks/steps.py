@@ -52,7 +52,7 @@ def training(options):
     for name in options.networks or MAIN + OTHERS + NEWER:
         taking_part = {title: own for title, own in contenders.items() if title != "JAX" or name not in NEWER}
         results = race(path_of(name), taking_part | {"peak": ("arithmetic_peak", same)}, options.rounds)
-        peak, (model, settings) = 2**30 / results.pop("peak").seconds, load(path_of(name))
+        peak, (model, settings) = 2**30 / results.pop("peak").fastest, load(path_of(name))
         rate = settings.batch * sum(model.network.graph.training_operations().values()) / results["netapix"].seconds
         ratios[name] = against_peers(results)
         yield (

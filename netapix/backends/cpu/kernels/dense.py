@@ -101,6 +101,8 @@ def plan_dense_backward(
 
     block = max(ROW_UNIT, min(BLOCK_ROWS, BLOCK_GRADIENTS // outputs))
     dx_block, dw_block = plan.scratch(block * across if want_dx else 0), plan.scratch(block * outputs if update else 0)
+    heavy = inputs * outputs > CACHED_WEIGHTS * plan.threads
+    x_block = plan.scratch(block * across if heavy else 0)
     ahead = [w] if want_dx or update else []  # what the products prefetch
     if update and update.momentum:
         ahead.append(mean)
@@ -111,7 +113,7 @@ def plan_dense_backward(
         [(start + offset, height) for offset, height in runs(count, block, ROW_UNIT)]
         for start, count in pieces(inputs, plan.threads_for(work, inputs))
     ]
-    if inputs * outputs > CACHED_WEIGHTS * plan.threads:
+    if heavy:
         work_lists = plan.with_tails(work_lists, work)
     for part, work_list in zip(plan.phase(len(work_lists)), work_lists, strict=True):
         if want_db and work_list is work_lists[0]:
@@ -119,15 +121,14 @@ def plan_dense_backward(
         for top, height in work_list:
             at = top * outputs
             if want_dw:
-                for buffer in ahead if inputs * outputs > CACHED_WEIGHTS * plan.threads else ():
-                    part.expect(buffer + at, height * outputs)
+                values = transposed(matrix(x + top, batch, height, inputs))
+                if heavy:  # the samples then lie so far apart that each would evict the one before
+                    part.call(transpose, x + top, inputs, batch, height, x_block, across)
+                    values = matrix(x_block, height, batch, across)
+                    for buffer in ahead:
+                        part.expect(buffer + at, height * outputs)
                 gradient = matrix(dw_block if update else dw + at, height, outputs, outputs)
-                multiply(
-                    part,
-                    transposed(matrix(x + top, batch, height, inputs)),
-                    matrix(dz, batch, outputs, pitch),
-                    gradient,
-                )
+                multiply(part, values, matrix(dz, batch, outputs, pitch), gradient)
             if want_dx:
                 # dx = dz·wᵀ would need the weights transposed. dxᵀ = w·dzᵀ reads them as they lie.
                 weights = matrix(w + at, height, outputs, outputs)

@@ -1,6 +1,6 @@
 """Depthwise convolution: one filter for each channel. There is no product to tile, so vectors span the channels.
 
-Each kernel takes four pixels of a row at a time, which gives four independent sums for each weight that it loads.
+The kernels take a few pixels or taps at a time, which gives independent sums and lets them share a load.
 """
 
 from __future__ import annotations
@@ -48,20 +48,20 @@ def weight_gradient(
     offsets: Words, taps: int, dw: Floats, w_pitch: int,
 ) -> None:  # fmt: skip
     for channel in range(0, channels, LANES):
-        for tap in range(taps):
-            sum_a = sum_b = sum_c = sum_d = splat(0)
+        for tap in range(0, taps, 3):
+            a, b, c = offsets[tap], offsets[min(tap + 1, taps - 1)], offsets[min(tap + 2, taps - 1)]
+            sum_a = sum_b = sum_c = splat(0)
             for row in range(rows):
-                pixel, gradient = x + row * down + offsets[tap] + channel, dz + row * stride + channel
-                for _ in range(columns // 4):
-                    sum_a += load(pixel) * load(gradient)
-                    sum_b += load(pixel + across) * load(gradient + pitch)
-                    sum_c += load(pixel + 2 * across) * load(gradient + 2 * pitch)
-                    sum_d += load(pixel + 3 * across) * load(gradient + 3 * pitch)
-                    pixel, gradient = pixel + 4 * across, gradient + 4 * pitch
-                for column in range(columns % 4):
-                    sum_a += load(pixel + column * across) * load(gradient + column * pitch)
-            total = dw + tap * w_pitch + channel
-            store(total, load(total) + ((sum_a + sum_b) + (sum_c + sum_d)))
+                for column in range(columns):
+                    patch = x + row * down + column * across + channel
+                    gradient = load(dz + row * stride + column * pitch + channel)
+                    sum_a += gradient * load(patch + a)
+                    sum_b += gradient * load(patch + b)
+                    sum_c += gradient * load(patch + c)
+            for place, own in enumerate((sum_a, sum_b, sum_c)):
+                if tap + place < taps:
+                    total = dw + (tap + place) * w_pitch + channel
+                    store(total, load(total) + own)
 
 
 @Kernel
