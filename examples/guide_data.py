@@ -1,4 +1,4 @@
-"""Makes the data of the denoising guide and of the example configs.
+"""Makes the data of the guides to denoising and masks, and of the example configs.
 
     pip install scikit-image
     python examples/guide_data.py
@@ -10,7 +10,7 @@ from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFilter
 
 generator = np.random.default_rng(0)
 
@@ -47,3 +47,18 @@ for label, place in enumerate(
         save(Image.fromarray(pixels.clip(0, 255).astype(np.uint8)), f"places/{label}/{index}.jpg")
 
 Path("sine.csv").write_text("x,y\n" + "".join(f"{x:.6f},{np.sin(x):.6f}\n" for x in np.linspace(-6, 6, 1000)))
+
+# Thin cracks, drawn on two textures that have dark lines of their own.
+for part, count in (("train", 60), ("test", 15)):
+    for name in ("brick", "gravel"):
+        for index, piece in enumerate(cuttings(f"{name}.png", count, (96, 128), part == "test")):
+            wall = piece.resize((4 * piece.width, 4 * piece.height), Image.BICUBIC)
+            angles = generator.uniform(0, 2 * np.pi) + generator.normal(0, 0.25, 80).cumsum()
+            steps = 4 * np.stack([np.cos(angles), np.sin(angles)], 1) + generator.normal(0, 1, (80, 2))
+            path = steps.cumsum(0) - steps[:40].sum(0) + generator.uniform(0.3, 0.7, 2) * wall.size
+            mask = Image.new("L", wall.size)
+            ImageDraw.Draw(mask).line(path.ravel().tolist(), 255, int(generator.integers(2, 4)))
+            shade = 1 - generator.uniform(0.3, 0.6) * np.asarray(mask.filter(ImageFilter.GaussianBlur(1))) / 255
+            pixels = np.asarray(wall) * shade[..., None] + generator.normal(0, 5, (*shade.shape, 1))
+            save(Image.fromarray(pixels.clip(0, 255).astype(np.uint8)), f"cracks/{part}/images/{name}-{index}.jpg")
+            save(mask, f"cracks/{part}/masks/{name}-{index}.png")

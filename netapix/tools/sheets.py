@@ -26,6 +26,7 @@ from netapix.task.mask import Mask
 from netapix.tools.evaluation import Evaluation
 from netapix.tools.figures import COLOURS, caption, drawing
 from netapix.tools.fonts import fonts_for
+from netapix.tools.wording import value_in_words
 
 MOST_FILTERS, EXAMPLES, MOST_POINTS, RECENT = 256, 8, 5000, 100
 _BRIGHT = ("#ff2d2d", "#00c2ff", "#ffd500", "#2bdc5a", "#d05bff", "#ff8a00", "#00e0c6", "#ff7ac0", "#5b6bff", "#a8d400")
@@ -169,7 +170,7 @@ def _scatter(evaluation: Evaluation, names: Sequence[str], path: Path) -> None:
                 axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.8g}"))
             axes.grid(True)
         fit = "" if figures["r2"] is None else f", R² {figures['r2']:.3f}"
-        figure.suptitle(f"Mean error {figures['mae']:,.6g}{fit}, on {figures['samples']:,} samples")
+        figure.suptitle(f"Mean error {value_in_words(figures['mae'])}{fit}, on {figures['samples']:,} samples")
 
 
 def _forecasts(evaluation: Evaluation, source: SeriesSource, path: Path) -> None:
@@ -202,7 +203,8 @@ def _forecasts(evaluation: Evaluation, source: SeriesSource, path: Path) -> None
             if times.dtype.kind == "M":
                 axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
         figure.suptitle(
-            f"Mean error {figures['mae']:,.6g}, where the naive forecast has {figures['baseline']['mae']:,.6g}"
+            f"Mean error {value_in_words(figures['mae'])}, "
+            f"where the naive forecast has {value_in_words(figures['baseline']['mae'])}"
         )
         figure.legend(loc="outside lower center", ncols=3)
 

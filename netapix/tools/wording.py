@@ -1,31 +1,40 @@
 """An evaluation's figures as tables of text, for the terminal and the report alike."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from netapix.errors import counted
 from netapix.task.labels import Labels
 from netapix.tools.evaluation import Evaluation
 
-_FIGURES = {
-    "accuracy": ("accuracy", "{:.2%}"),
-    "f1": ("F1", "{:.4f}"),
-    "auc": ("AUC", "{:.4f}"),
-    "mean_iou": ("mean IoU, without the background", "{:.4f}"),
-    "pixel_accuracy": ("pixels right", "{:.2%}"),
-    "psnr": ("PSNR", "{:.2f} dB"),
-    "mae": ("mean error", "{:,.6g}"),
-    "rmse": ("root mean square error", "{:,.6g}"),
-    "r2": ("R²", "{:.4f}"),
+
+def value_in_words(value: object) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(value_in_words, value)) or "none"
+    if isinstance(value, float):  # millions are written out
+        return f"{value:,.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:,.6g}"
+    return str(value)
+
+
+_FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
+    "accuracy": ("accuracy", "{:.2%}".format),
+    "f1": ("F1", "{:.4f}".format),
+    "auc": ("AUC", "{:.4f}".format),
+    "mean_iou": ("mean IoU, without the background", "{:.4f}".format),
+    "pixel_accuracy": ("pixels right", "{:.2%}".format),
+    "psnr": ("PSNR", "{:.2f} dB".format),
+    "mae": ("mean error", value_in_words),
+    "rmse": ("root mean square error", value_in_words),
+    "r2": ("R²", "{:.4f}".format),
 }
 _BY_CLASS = {
-    "support": ("samples", "{:,}"),
-    "precision": ("precision", "{:.1%}"),
-    "recall": ("recall", "{:.1%}"),
-    "f1_by_class": ("F1", "{:.3f}"),
-    "pixels": ("pixels", "{:,}"),
-    "iou": ("IoU", "{:.4f}"),
-    "dice": ("Dice", "{:.4f}"),
+    "support": ("samples", "{:,}".format),
+    "precision": ("precision", "{:.1%}".format),
+    "recall": ("recall", "{:.1%}".format),
+    "f1_by_class": ("F1", "{:.3f}".format),
+    "pixels": ("pixels", "{:,}".format),
+    "iou": ("IoU", "{:.4f}".format),
+    "dice": ("Dice", "{:.4f}".format),
 }
 
 
@@ -34,8 +43,8 @@ class Listed(NamedTuple):
     rows: list[list[str]]  # the first is the header
 
 
-def _shown(form: str, value: float | None) -> str:
-    return "-" if value is None else form.format(value)
+def _shown(form: Callable[[float], str], value: float | None) -> str:
+    return "-" if value is None else form(value)
 
 
 def tables_of(evaluation: Evaluation) -> Iterator[Listed]:
@@ -45,10 +54,11 @@ def tables_of(evaluation: Evaluation) -> Iterator[Listed]:
     for name, (title, form) in _FIGURES.items():
         if figures.get(name) is not None:
             title = "all labels right" if name == "accuracy" and isinstance(evaluation.target, Labels) else title
-            ends = " to ".join(map(form.format, figures["interval"].get(name, ())))
-            rows.append([title, form.format(figures[name]), ends, _shown(form, baseline[name])])
+            ends = " to ".join(map(form, figures["interval"].get(name, ())))
+            rows.append([title, form(figures[name]), ends, _shown(form, baseline[name])])
     for name, error in figures.get("mae_by_column", {}).items():
-        rows.append([f"mean error of {name}", f"{error:,.6g}", "", f"{baseline['mae_by_column'][name]:,.6g}"])
+        trivial = baseline["mae_by_column"][name]
+        rows.append([f"mean error of {name}", value_in_words(error), "", value_in_words(trivial)])
     yield Listed("Figures", rows)
     if "classes" in figures:
         noun = "label" if isinstance(evaluation.target, Labels) else "class"
@@ -71,12 +81,6 @@ def tables_of(evaluation: Evaluation) -> Iterator[Listed]:
         rows = [[f"{own['threshold']:.0%}", *(f"{own[name]:.1%}" for name in names)] for own in figures["thresholds"]]
         header = ["from", "precision", "recall", "F1", "accuracy"]
         yield Listed(f"Saying '{figures['classes'][1]}' from another probability on", [header, *rows])
-
-
-def value_in_words(value: object) -> str:
-    if isinstance(value, list):
-        return ", ".join(map(value_in_words, value)) or "none"
-    return f"{value:,.6g}" if isinstance(value, float) else str(value)
 
 
 def mistake_in_words(mistake: Mapping[str, Any]) -> str:
