@@ -9,7 +9,7 @@ from netapix.nn.layers.recurrent import GRU, LSTM
 from netapix.nn.layers.selection import Dropout, Maxout, TopK
 from netapix.nn.layers.sequences import Attention, Bag, Embedding, Masking, Positions
 from netapix.nn.layers.series import Centre, Restore
-from netapix.nn.layers.shaping import Identity, Reshape, Slice
+from netapix.nn.layers.shaping import Identity, Mirror, Reshape, Slice
 from netapix.nn.layers.table import Table
 from netapix.nn.module import Module
 from netapix.nn.network import Network
@@ -20,6 +20,7 @@ from netapix.nn.weights import Parameter
 __all__ = [
     "GRU", "LSTM", "Add", "Attention", "Average", "AvgPool", "Bag", "BatchNorm", "Centre", "Concat", "Connected",
     "Convolutional", "Dropout", "Embedding", "Identity", "Input", "LayerNorm", "Masking", "MaxPool", "Maxout",
-    "Module", "Multiply", "Network", "Normalize", "Outer", "Parameter", "Positions", "Reconstruct", "Reshape",
-    "Residual", "Restore", "Scale", "Slice", "Sparsity", "Table", "Template", "TopK", "Upsample", "join", "mtensor",
+    "Mirror", "Module", "Multiply", "Network", "Normalize", "Outer", "Parameter", "Positions", "Reconstruct",
+    "Reshape", "Residual", "Restore", "Scale", "Slice", "Sparsity", "Table", "Template", "TopK", "Upsample",
+    "join", "mtensor",
 ]  # fmt: skip

@@ -52,6 +52,8 @@ class Graph:
         if not least <= len(sources) <= most:
             wanted = "one input" if most == 1 else "two inputs" if most == 2 else "two or more inputs"
             raise ShapeError(f"it takes {wanted}, not {len(sources)}")
+        if layer.mirrors and not self.input.spec.is_image:
+            raise ShapeError("the network's input must be an image")
         spec = layer.output_spec(*(source.spec for source in sources))
         _within_limit(spec.shape, "its output")
         slots = {}

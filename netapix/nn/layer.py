@@ -65,6 +65,7 @@ class Layer(Keyed, Template, abc.ABC):
     passes_on: ClassVar[bool] = False  # its output is its first input's values
     penalises: ClassVar[bool] = False  # it adds to the loss, so it need not feed another layer
     random: ClassVar[bool] = False
+    mirrors: ClassVar[bool] = False  # when answering, it also gets its input as it is for the mirror image
     reads: ClassVar[str | None] = None  # the part of a table's or a series' input that it gets from `input`
     replayable: ClassVar[bool] = True  # else every update of its network runs through Python
 

@@ -226,7 +226,7 @@ class Network(Module):
 
     def compute(
         self, given: Mapping[Vertex, Tensor], wanted: Sequence[Vertex], training: bool,
-        key: Array | None = None, bare: Vertex | None = None,
+        key: Array | None = None, bare: Vertex | None = None, mirrored: bool = False,
     ) -> tuple[list[Tensor], list[Tensor]]:  # fmt: skip
         """The values that are `wanted`, that of `bare` before its activation, and the penalties on the way there."""
         if (ends := (tuple(given), tuple(wanted))) not in self._schedules:
@@ -245,7 +245,12 @@ class Network(Module):
             context = Context(
                 weights, activation, training, key if layer.random else None, vertex.index, vertex.spec, penalties, mask
             )
-            y = step.forward(context, *(_own(values[source]) for source in vertex.sources))
+            inputs = [_own(values[source]) for source in vertex.sources]
+            if layer.mirrors and not (training or mirrored) and self.graph.input in given:
+                image = {self.graph.input: given[self.graph.input][:, :, ::-1]}
+                inputs += self.compute(image, vertex.sources, False, mirrored=True)[0]
+            y = step.forward(context, *inputs)
+            del inputs  # so that the next layer can reuse their memory
             y = y if layer.activates else activate(y, activation)
             if self._padded and (mask := layer.mask_after(mask, values[vertex.sources[0]], vertex.spec)) is not None:
                 y, masks[vertex] = y.binary(mask.reshape(*mask.shape, 1), "mask"), mask

@@ -68,3 +68,17 @@ def test_threads_get_their_own_answers(network):
     with ThreadPoolExecutor(4) as threads:
         answers = list(threads.map(lambda turn: network.predict(X[turn % 5]), range(400)))
     np.testing.assert_allclose(answers, np.tile(eager(network), (80, 1)), atol=1e-5)
+
+
+def test_a_mirror_averages_two_answers_and_leaves_training_alone(network):
+    both, flipped = (network >> nn.Mirror()).create(), X[:, :, ::-1]
+    assert abs(network.predict(X) - network.predict(flipped)).max() > 0.1
+    for x in (X, flipped):
+        np.testing.assert_allclose(both.predict(x), (network.predict(X) + network.predict(flipped)) / 2, atol=1e-5)
+    np.testing.assert_array_equal(both(X).numpy(), network(X).numpy())
+
+
+@pytest.mark.parametrize(("shape", "message"), [((4,), "must be an image"), ((4, 4, 1), "needs a vector")])
+def test_a_mirror_needs_an_image_before_it_and_a_vector_to_average(shape, message):
+    with pytest.raises(nx.NetapixError, match=message):
+        (nn.Input(*shape) >> nn.Mirror()).create()

@@ -118,7 +118,8 @@ def test_our_own_exports_come_back_as_they_were(netapix):
 
 @pytest.mark.parametrize("name", ["fashion-mnist", "resnet", "lenet", "denoise"])
 def test_our_exports_without_their_metadata(netapix, name):
-    model = load(ROOT / f"configs/{name}.npx")[0]
+    text = (ROOT / f"configs/{name}.npx").read_text().replace("[mirror]", "[identity]")  # which is no common layer
+    model = load(write("net.npx", text))[0]
     nx.save(model, "net.npw")
     netapix("export", "net.npw", "model.onnx")
     bare = onnx.load("model.onnx")

@@ -155,6 +155,7 @@ output=12
 activation=relu
 [connected]
 output=4
+[mirror]
 activation=softmax
 [loss]
 smoothing=0.1

@@ -96,6 +96,28 @@ class Slice(Layer):
 
 
 @layer
+class Mirror(Layer):
+    """When answering: the mean of its input and of what that is for the mirror image, which takes twice as long.
+
+    It passes its input on while training. Put it last, with the last activation, and train with `flip=1`.
+    """
+
+    section: ClassVar[str] = "mirror"
+    keeps_size: ClassVar[bool] = True
+    mirrors: ClassVar[bool] = True
+
+    activation: str = activation_key()
+
+    def output_spec(self, *inputs: Spec) -> Spec:
+        if not inputs[0].is_vector:
+            raise ShapeError(f"it needs a vector, such as the scores of the classes, but gets {inputs[0]}")
+        return inputs[0]
+
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        return inputs[0] if len(inputs) == 1 else (inputs[0] + inputs[1]) * 0.5
+
+
+@layer
 class Identity(Layer):
     """Passes its input on. It is a place for an activation or a name."""
 
