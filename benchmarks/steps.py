@@ -8,7 +8,9 @@ from benchmarks.race import ROOT, race
 from netapix.tools.figures import COLOURS, drawing
 
 MAIN = ["mlp", "wide-filters", "lenet", "convnet", "resnet", "denoise"]
-NEWER = ["mobilenet", "lstm", "table", "dinov2"]  # for which JAX has no twin
+NEWER = ["mobilenet", "lstm", "table", "dinov2"]
+# JAX has no twin of these, and torch.compile fails on oneDNN's LSTM.
+ABSENT = {*(("JAX", name) for name in NEWER), ("torch.compile", "lstm")}
 OTHERS = [
     "resnet18-shape",
     "odd-channels",
@@ -50,7 +52,7 @@ def training(options):
     contenders = {title: own for title, own in contenders.items() if title not in options.without}
     yield "Network", *(f"{title}, ms" for title in contenders), "Ratio", "GFLOP/s", "Of peak"
     for name in options.networks or MAIN + OTHERS + NEWER:
-        taking_part = {title: own for title, own in contenders.items() if title != "JAX" or name not in NEWER}
+        taking_part = {title: own for title, own in contenders.items() if (title, name) not in ABSENT}
         results = race(path_of(name), taking_part | {"peak": ("arithmetic_peak", same)}, options.rounds)
         peak, (model, settings) = 2**30 / results.pop("peak").fastest, load(path_of(name))
         rate = settings.batch * sum(model.network.graph.training_operations().values()) / results["netapix"].seconds

@@ -1,6 +1,8 @@
 """What the command line sets up in its own process, and a library never would."""
 
+import atexit
 import contextlib
+import gc
 import io
 import os
 import signal
@@ -39,6 +41,7 @@ def own_process() -> Iterator[None]:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    atexit.register(gc.freeze)  # a last collection of garbage would add a tenth to a small `run`
     report = sys.unraisablehook
 
     def interrupt_again(lost: Any) -> None:
