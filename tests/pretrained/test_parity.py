@@ -71,7 +71,9 @@ def test_ten_steps_of_full_fine_tuning(name):
     """At the model's own size, where both libraries train the same position embeddings."""
     model, (side, batch) = source(name), (224, 2) if "vit-" in name else (64, 8) if name in REAL else (32, 8)
     x, labels = np.random.default_rng(0).random((10 * batch, side, side, 3), np.float32), np.arange(10 * batch) % 3
-    settings = f"width={side} height={side} channels=3 learning=sgd momentum=0.9 eta=0.002"
+    # At the higher rate, one ReLU that rounding tips can part PyTorch's ResNet18 from its own float64 run by 3%.
+    rate, tolerance = (0.0002, 2e-3) if "resnet18" in name else (0.002, 5e-3)
+    settings = f"width={side} height={side} channels=3 learning=sgd momentum=0.9 eta={rate}"
     settings += f" batch={batch} shuffle=0 validation=0 epochs=1"
     ours = nx.train(
         config(f"[config] {settings} [pretrained] model={model} [connected] name=head activation=softmax"),
@@ -82,13 +84,13 @@ def test_ten_steps_of_full_fine_tuning(name):
     weight, bias = (
         torch.tensor(start[f"head.{role}"].value.numpy(), requires_grad=True) for role in ("weight", "bias")
     )
-    optimizer = torch.optim.SGD([weight, bias, *theirs.parameters()], 0.002, 0.9)
+    optimizer = torch.optim.SGD([weight, bias, *theirs.parameters()], rate, 0.9)
     for images, wanted in zip(torch.from_numpy(x).split(batch), torch.from_numpy(labels).split(batch), strict=True):
         optimizer.zero_grad()
         losses.append(torch.nn.functional.cross_entropy(theirs.features(images) @ weight + bias, wanted))
         losses[-1].backward()
         optimizer.step()
-    np.testing.assert_allclose(errors_in("run/train.log"), [loss.item() for loss in losses], rtol=5e-3)
+    np.testing.assert_allclose(errors_in("run/train.log"), [loss.item() for loss in losses], rtol=tolerance)
     with torch.no_grad():
         expected = (theirs.eval().features(torch.from_numpy(x[:4])) @ weight + bias).softmax(1)
     np.testing.assert_allclose(ours.predict(x[:4]), expected, atol=5e-3)
