@@ -1,0 +1,225 @@
+"""What a release stores and answers, for every kind of task.
+
+At a release, `python -m tests.releases tests/fixtures/NAME/kinds` writes one archive for each kind. It holds the data,
+an unfinished run, and what that release made of them. `test_releases.py` holds every later version to those.
+"""
+
+import contextlib
+import json
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from click.testing import CliRunner
+from PIL import Image
+
+import netapix as nx
+from netapix.cli import main
+from tests.support import tasks
+from tests.support.photos import noise, photos, save
+
+STOPPED_AT, RESUMED_TO = 7, 16  # iterations
+TRAINING = "learning=adam eta=0.01 batch=4 validation=0.25"
+SMALL_IMAGE = "width=8 height=8 channels=3"
+CONVOLUTION = "[convolutional] channels=3 activation=relu [dropout] rate=0.2"
+SAME_SIZE = "[convolutional] channels=4 padding=same activation=relu [convolutional] padding=same"
+DENSE = "[connected] output=5 activation=relu [dropout] rate=0.2"
+CLASSIFIER = "[connected] activation=softmax"
+GRU = "[gru] output=3"
+
+
+def _orders(separator=",", decimal="."):
+    """Every kind of column, with gaps, codes and a category that looks like a number."""
+    generator = np.random.default_rng(0)
+    count = 40
+    weight = generator.uniform(1, 9, count).round(2)
+    columns = {
+        "order_id": np.arange(count) + 1000,
+        "weight": ["" if row % 9 == 4 else str(value).replace(".", decimal) for row, value in enumerate(weight)],
+        "region": generator.choice(["NA", "EU", "Asia"], count),
+        "rebate": generator.choice(["5%", "10%", "20%"], count),
+        "zip": generator.choice(["01067", "10115", "4006381333931"], count),
+        "day": [f"{row % 28 + 1:02}/0{row % 9 + 1}/2024" for row in range(count)],
+        "express": generator.choice(["yes", "no"], count),
+        "note": [" ".join(generator.choice(["wrap", "it", "well", "leave", "at", "door"], 4)) for _ in range(count)],
+        "size": np.where(weight > 5, "large", "small"),
+        "fee": [str(round(3 * value + 2, 2)).replace(".", decimal) for value in weight],
+    }
+    rows = [columns, *zip(*columns.values(), strict=True)]
+    Path("orders.csv").write_text("".join(separator.join(map(str, row)) + "\n" for row in rows), "utf-8")
+    return "orders.csv", "orders.csv"
+
+
+def _measures():
+    a, b = np.random.default_rng(0).normal(size=(2, 40))
+    return {"a": 100 * a, "b": b, "sum": 100 * a + b, "product": a * b}
+
+
+def _numbers():
+    tasks.table("numbers.csv", _measures())
+    return "numbers.csv", "numbers.csv"
+
+
+def _packed():
+    _numbers()
+    _command("convert", "csv-to-npt", "numbers.csv", "--target", "sum", "--ignore", "product", "-o", "numbers.npt")
+    return "numbers.npt", "numbers.csv"
+
+
+def _workbook():
+    import pandas as pd
+
+    pd.DataFrame(_measures()).to_excel("numbers.xlsx", index=False)
+    return "numbers.xlsx", "numbers.xlsx"
+
+
+def _photos():
+    return photos(count=4), "photos/red"
+
+
+def _deep_photos():
+    for number in range(12):
+        levels = 8 * noise(8, 8, seed=number).astype(np.uint16) + 1000 * (number % 2)
+        save(f"deep/{number % 2}/{number}.png", Image.fromarray(levels))
+    return "deep", "deep/1"
+
+
+def _frozen_start():
+    layers = f"{SMALL_IMAGE} {CONVOLUTION} {CLASSIFIER}"
+    _write_config("base.npx", layers)
+    nx.save(nx.train("base.npx", photos(count=4), epochs=1), "base.npw")
+    return "photos", "photos/red"
+
+
+def _listed():
+    return tasks.listed(count=16).name, "listed.csv"
+
+
+def _masks():
+    return tasks.masks(count=4), "scenes/images/0.png"
+
+
+def _pairs():
+    return tasks.pairs(count=4), "pairs/noisy/0.png"
+
+
+def _messages():
+    return tasks.messages(count=40).name, "messages.csv"
+
+
+def _shops():
+    days = (np.datetime64("2024-01-01") + np.arange(40)).astype(str)
+    sales = (50 + 10 * np.sin(np.arange(80))).round(1).astype(str)
+    sales[[11, 52]] = ""
+    shops = np.repeat(["north", "south"], 40)
+    tasks.table("shops.csv", {"day": np.tile(days, 2), "shop": shops, "sky": ["sun", "rain"] * 40, "sales": sales})
+    return "shops.csv", "shops.csv"
+
+
+ORDERS = "ignore=order_id,note categories=region,rebate,zip"
+KINDS = {
+    "photos": (_photos, f"{SMALL_IMAGE} flip=1 resize=pad {CONVOLUTION} {CLASSIFIER}"),
+    "deep-photos": (_deep_photos, f"{CONVOLUTION} {CLASSIFIER}"),
+    "autoencoder": (_photos, f"{SMALL_IMAGE} target=input {SAME_SIZE} channels=3"),
+    "frozen-start": (_frozen_start, f"{SMALL_IMAGE} folds=2 [pretrained] model=base.npw frozen=1 {CLASSIFIER}"),
+    "listed-labels": (
+        _listed,
+        f"{SMALL_IMAGE} images=file target=tags task=labels {CONVOLUTION} [connected] activation=logistic "
+        "[loss] activation=binary",
+    ),
+    "listed-numbers": (_listed, f"{SMALL_IMAGE} images=file target=bar,dot {CONVOLUTION} [connected]"),
+    "masks": (_masks, f"{SMALL_IMAGE} flip=1 {SAME_SIZE} channels=3 activation=channel_softmax [loss] dice=1"),
+    "masks-in-tiles": (
+        _masks,
+        f"{SMALL_IMAGE} resize=tiles shrink=2 {SAME_SIZE} channels=3 activation=channel_softmax",
+    ),
+    "pairs": (_pairs, f"width=16 height=16 channels=1 task=images {SAME_SIZE} channels=1"),
+    "numbers": (_numbers, f"target=sum,product {DENSE} [connected]"),
+    "packed": (_packed, f"{DENSE} [connected]"),
+    "workbook": (_workbook, f"target=sum ignore=product {DENSE} [connected]"),
+    "table": (_orders, f"target=size {ORDERS} folds=2 calibrate=1 average=0.9 [table] bins=3 {DENSE} {CLASSIFIER}"),
+    "decimal-commas": (lambda: _orders(";", ","), f"target=fee {ORDERS} {DENSE} [connected]"),
+    "table-and-text": (
+        _orders,
+        f"target=fee ignore=order_id texts=note [table] {DENSE} name=columns [bag] from=input channels=3 "
+        "[concat] from=columns [dropout] rate=0.1 [connected]",
+    ),
+    "bag": (_messages, f"target=topic texts=message letter_grams=3 [bag] channels=3 {CLASSIFIER}"),
+    "words": (_messages, f"target=topic texts=message text_length=6 [embedding] channels=3 {GRU} {CLASSIFIER}"),
+    "series": (
+        _shops,
+        f"time=day series=shop target=sales horizon=2 window=7 [centre] [concat] from=input.calendar {DENSE} "
+        "[connected] [restore] from=input [loss] activation=mae",
+    ),
+}
+
+
+def _command(*arguments):
+    result = CliRunner().invoke(main, [str(argument) for argument in arguments], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def _write_config(path, words):
+    Path(path).write_text(f"[config] {TRAINING} {words}".replace(" ", "\n"))
+
+
+def train(data, iterations, *options):
+    _command("train", "net.npx", data, "--out", "run", "--set", f"iterations={iterations}", *options)
+
+
+def results(data, query):
+    """All that the commands and Python say of the run in the working folder."""
+    weights = "run/last.npw"
+    model = nx.load(weights)
+    inspected = json.loads(_command("inspect", weights, "--json"))
+    prepared = model.prepare(_python_input(query, inspected))[:3]
+    return {
+        "run": [json.loads(line) for line in _command("run", query, weights, "--json").splitlines()],
+        "csv": _csv_header(query, weights),
+        "evaluate": json.loads(_command("evaluate", data, weights, "--json")),
+        "inspect": inspected | {"layers": [layer["type"] for layer in inspected["layers"]]},
+        "classes": model.classes,
+        "columns": model.columns,
+        "prepare": prepared.tolist(),
+        "predict": model.predict(prepared).tolist(),
+    }
+
+
+def _python_input(query, inspected):
+    if inspected.get("resize") == "tiles":  # the export takes one tile
+        return noise(*inspected["input_shape"])
+    if inspected.get("image_column"):
+        return "pictures/0-0.png"
+    return min(Path(query).iterdir()) if Path(query).is_dir() else query
+
+
+def _csv_header(query, weights):
+    result = CliRunner().invoke(main, ["run", query, weights, "--csv", "-"])
+    return result.stdout.partition("\n")[0]
+
+
+def record(kind, archive):
+    make_data, config = KINDS[kind]
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        data, query = make_data()
+        _write_config("net.npx", config)
+        train(data, STOPPED_AT)
+        expected = {"data": data, "query": query, "results": results(data, query)}
+        if kind == "numbers":
+            _command("tune", "net.npx", data, "--trials", 2, "--set", "epochs=2")
+        shutil.copytree("run", "stopped")
+        train(data, RESUMED_TO, "--resume")
+        expected["resumed"] = nx.load("run/last.npw").network.flat_weights().tolist()
+        Path("expected.json").write_text(json.dumps(expected))
+        shutil.rmtree("run")
+        shutil.rmtree("output")
+        Path("stopped").rename("run")
+        shutil.make_archive(str(archive), "zip")
+
+
+if __name__ == "__main__":
+    for name in KINDS:
+        record(name, Path(sys.argv[1]).resolve() / name)

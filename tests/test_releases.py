@@ -1,0 +1,55 @@
+"""The second promise, for every kind of task: what a release stored still answers, evaluates and resumes alike."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import netapix as nx
+from tests import releases
+from tests.support.networks import ROOT
+
+ARCHIVES = sorted(ROOT.glob("tests/fixtures/*/kinds/*.zip"))
+
+
+def assert_contains(actual, expected, path="results"):
+    """Later versions may add fields, but must keep each that there was."""
+    if isinstance(expected, dict):
+        for name, value in expected.items():
+            assert name in actual, f"{path}.{name} is gone"
+            assert_contains(actual[name], value, f"{path}.{name}")
+    elif isinstance(expected, list):
+        assert len(actual) == len(expected), path
+        for index, value in enumerate(expected):
+            assert_contains(actual[index], value, f"{path}[{index}]")
+    elif isinstance(expected, float):
+        assert actual == pytest.approx(expected, rel=1e-3, abs=1e-4, nan_ok=True), path
+    else:
+        assert actual == expected, path
+
+
+def unpack(archive):
+    shutil.unpack_archive(archive)
+    return json.loads(Path("expected.json").read_text())
+
+
+@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: f"{path.parents[1].name}-{path.stem}")
+def test_a_released_run_answers_and_resumes_as_it_did(archive):
+    expected = unpack(archive)
+    assert_contains(releases.results(expected["data"], expected["query"]), expected["results"])
+    for iterations in (releases.STOPPED_AT + 3, releases.RESUMED_TO):  # the second goes on from today's format
+        releases.train(expected["data"], iterations, "--resume")
+    np.testing.assert_allclose(nx.load("run/last.npw").network.flat_weights(), expected["resumed"], atol=2e-4)
+
+
+def test_every_kind_has_a_fixture():
+    assert set(releases.KINDS) == {archive.stem for archive in ARCHIVES}
+
+
+def test_a_released_search_goes_on(netapix):
+    expected = unpack(ROOT / "tests/fixtures/v2/kinds/numbers.zip")
+    result = netapix("tune", "net.npx", expected["data"], "--trials", 3, "--set", "epochs=2")
+    assert "Going on after the 2 trials" in result.stderr
+    assert "Trial   3" in result.stdout
