@@ -14,8 +14,8 @@ import numpy as np
 
 import netapix as nx
 from netapix.backends import get_backend
+from netapix.config.parsing import read_config
 from netapix.model.building import build
-from netapix.model.config import read_config
 from netapix.pretrained.sources import open_backbone
 
 WINDOW = 0.03  # seconds: each timing is the mean step over at least this long
@@ -60,14 +60,14 @@ def cycling(step, batches):
 def netapix_train(path, threads, device="cpu", **overrides):
     """The real loop, with its shuffling, fetching, logging and checkpoints."""
     from netapix.training.job import Job, Request
-    from netapix.training.loop import Run, Watcher
+    from netapix.training.loop import Callback, Run
     from netapix.training.ranks import Ranks
 
     model, settings = load(path)
     data = random_data(model, settings.batch * sample_batches(model, settings))
     overrides |= {"threads": threads, "validation": 0, "epochs": 10**6}
     folder = tempfile.TemporaryDirectory()
-    run = Run(Job(Request(path, data, overrides=overrides, device=device), Ranks()), Path(folder.name), Watcher())
+    run = Run(Job(Request(path, data, overrides=overrides, device=device), Ranks()), Path(folder.name), Callback())
     run.begin()
     run.folder = folder
     return run.burst
@@ -167,7 +167,7 @@ def torch_predict(path, threads, batch, channels_last=True):
 def onnx_predict(path, threads, batch):
     import onnxruntime
 
-    from netapix.tools.export import export
+    from netapix.onnx.export import export
 
     model, options = load(path)[0], onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads

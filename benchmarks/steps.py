@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchmarks.contenders import load, netapix_eager, peak_memory
 from benchmarks.race import ROOT, race
-from netapix.tools.figures import COLOURS, drawing
+from netapix.plotting.canvas import COLOURS, drawing
 
 MAIN = ["mlp", "wide-filters", "lenet", "convnet", "resnet", "denoise"]
 NEWER = ["mobilenet", "lstm", "table", "dinov2"]

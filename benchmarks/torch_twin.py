@@ -5,7 +5,7 @@ import functools
 import torch
 from torch.nn import functional
 
-from netapix.model.config import read_config
+from netapix.config.parsing import read_config
 
 ACTIVATIONS = {
     "linear": lambda x: x,

@@ -9,7 +9,7 @@ import click
 import netapix as nx
 from netapix import sklearn
 from netapix.cli import main
-from netapix.model.settings import BlockKeys, CommonKeys, LossKeys, Settings, UseKeys
+from netapix.config.settings import BlockKeys, CommonKeys, LossKeys, Settings, UseKeys
 from netapix.nn.layer import SECTIONS, Layer
 
 NOTICE = "<!-- Written by `make docs`. Edit the code or docs/generate.py. -->"

@@ -11,24 +11,24 @@ from numpy.typing import ArrayLike
 from netapix.autograd.operands import whole
 from netapix.backends import get_backend
 from netapix.backends.types import Array
+from netapix.config.settings import LossKeys
 from netapix.data.sources import Data
 from netapix.errors import ConfigError, DataError
 from netapix.formats import log
 from netapix.formats.files import write_whole
 from netapix.model.model import Model, load_model
-from netapix.model.settings import LossKeys
 from netapix.nn.network import Network
 from netapix.nn.placement import graph_of
 from netapix.nn.template import Template
 from netapix.training.job import Request
-from netapix.training.loop import Watcher
+from netapix.training.loop import Callback
 from netapix.training.ranks import Ranks
 from netapix.training.session import open_run
 
 Location: TypeAlias = str | os.PathLike[str]
 
 
-class _Printer(Watcher):
+class _Printer(Callback):
     def epoch_ended(self, epoch: log.Epoch, training_error: float, validated: bool) -> None:
         print(epoch.line().rstrip() if validated else f"Epoch {epoch.number}: training error {training_error:.6f}")
 
@@ -76,7 +76,7 @@ def train(
         device=device,
     )
     with open_run(
-        request, None if out is None else Path(out), resume, _Printer() if verbose else Watcher(), Ranks()
+        request, None if out is None else Path(out), resume, _Printer() if verbose else Callback(), Ranks()
     ) as run:
         run.train()
     return run.kept_model()

@@ -5,13 +5,13 @@ from typing import Any, Self
 import numpy as np
 
 from netapix.backends.types import Array
+from netapix.config.parsing import parse_config
 from netapix.errors import missing_extra
 from netapix.formats.tables import from_frame
-from netapix.model.config import parse_config
-from netapix.tools.starter import tables
-from netapix.tools.starter.recipe import Wishes
+from netapix.recipes import tables
+from netapix.recipes.recipe import InitOptions
 from netapix.training.job import Request
-from netapix.training.loop import Watcher
+from netapix.training.loop import Callback
 from netapix.training.ranks import Ranks
 from netapix.training.session import open_run
 
@@ -64,15 +64,17 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         check_consistent_length(next(iter(columns.values())), y)
         seed = check_random_state(self.random_state).randint(2**31 - 1)
         keys = {"seed": seed, "epochs": self.epochs, "folds": self.folds} | (self.settings or {})
-        wishes = Wishes(
+        options = InitOptions(
             _TARGET,
             keys.pop("ignore", None),
             task,
             keys={name: str(value) for name, value in keys.items() if value is not None},
         )
         table = from_frame(columns | {_TARGET: y}, "X")
-        self.config_ = tables.recipe(table, wishes).text("X", wishes.keys)
-        with open_run(Request(parse_config(self.config_, "the recipe"), table), None, False, Watcher(), Ranks()) as run:
+        self.config_ = tables.recipe(table, options).text("X", options.keys)
+        with open_run(
+            Request(parse_config(self.config_, "the recipe"), table), None, False, Callback(), Ranks()
+        ) as run:
             run.train()
         self.model_ = run.kept_model()
         return self

@@ -10,18 +10,19 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "netapix"
 LAYERS = [
-    {"__init__", "__main__"}, {"cli", "sklearn"}, {"tools", "api"}, {"training"}, {"data", "pretrained"}, {"model"},
-    {"task"}, {"optim"}, {"nn", "functional"}, {"autograd"}, {"backends"}, {"formats"}, {"limits", "spec"},
-    {"errors", "machine", "notices", "__version__"},
+    {"__init__", "__main__"}, {"cli", "sklearn"}, {"api", "web", "tuning", "recipes", "datasets", "inspection"},
+    {"tools", "evaluation", "training"}, {"data", "pretrained"}, {"onnx"}, {"model"}, {"inference", "config"},
+    {"features"}, {"optim", "plotting", "streams"}, {"nn", "functional"}, {"autograd"}, {"backends"}, {"formats"},
+    {"limits", "spec"}, {"errors", "machine", "notices", "__version__"},
 ]  # fmt: skip
 HOMES = {
-    "click": ["cli"], "rich": ["cli"], "matplotlib": ["tools"], "onnx": ["tools", "pretrained"], "mpi4py": ["training"],
-    "scipy": ["optim"], "numba": ["backends/cpu/compiler/lowering"], "llvmlite": ["backends/cpu"],
-    "cupy": ["backends/gpu"], "PIL": ["formats"], "bs4": ["formats"], "pillow_heif": ["formats"],
-    "safetensors": ["formats"], "platformdirs": ["machine"], "transformers": [], "polars": ["formats"],
-    "fastexcel": ["formats"], "sklearn": ["sklearn"], "catboost": [], "lightgbm": [], "pandas": [],
-    "optuna": ["tools/tuning"], "starlette": ["tools/serving"], "uvicorn": ["tools/serving"], "jinja2": ["tools/pages"],
-    "huggingface_hub": ["pretrained/hub"], "torch": [], "jax": [], "pickle": [],
+    "click": ["cli"], "rich": ["cli"], "matplotlib": ["plotting", "tools/loss_plot"], "onnx": ["onnx"],
+    "mpi4py": ["training"], "scipy": ["optim"], "numba": ["backends/cpu/compiler/lowering"],
+    "llvmlite": ["backends/cpu"], "cupy": ["backends/gpu"], "PIL": ["formats"], "bs4": ["formats"],
+    "pillow_heif": ["formats"], "safetensors": ["formats"], "platformdirs": ["machine"], "polars": ["formats"],
+    "python_calamine": ["formats"], "sklearn": ["sklearn"], "optuna": ["tuning/search"], "starlette": ["web/server"],
+    "uvicorn": ["web/server"], "jinja2": ["web/pages"], "huggingface_hub": ["pretrained/hub"],
+    "transformers": [], "catboost": [], "lightgbm": [], "pandas": [], "torch": [], "jax": [], "pickle": [],
 }  # fmt: skip
 
 

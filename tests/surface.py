@@ -9,7 +9,7 @@ import click
 import netapix as nx
 from docs.generate import MEMBERS
 from netapix.cli import main
-from netapix.model import settings
+from netapix.config import settings
 from netapix.nn.layer import SECTIONS
 
 MODULES = {"nx": nx, "nn": nx.nn, "F": nx.functional, "optim": nx.optim}

@@ -15,8 +15,8 @@ import netapix as nx
 from benchmarks.contenders import load, random_data
 from docs import generate
 from netapix.cli import main
+from netapix.datasets.published import DATASETS
 from netapix.nn.layer import SECTIONS
-from netapix.tools.datasets import DATASETS
 from tests.import_direction import borrowed_names, circle, violations
 from tests.support.networks import CONFIGS, ROOT, errors_in, write
 

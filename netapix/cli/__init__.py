@@ -6,7 +6,23 @@ from typing import Any
 import click
 
 from netapix import __version__, notices
-from netapix.cli import answers, convert, improving, judging, reports, serve, setup, train
+from netapix.cli import (
+    accuracy,
+    compare,
+    convert,
+    dataset,
+    demo,
+    evaluate,
+    export,
+    import_model,
+    init,
+    inspect,
+    plot_loss,
+    run,
+    serve,
+    train,
+    tune,
+)
 from netapix.cli.options import example
 from netapix.cli.output import complain, tell
 from netapix.cli.process import own_process
@@ -44,14 +60,14 @@ def main(context: click.Context) -> None:
     context.call_on_close(lambda: setattr(notices, "listener", before))
     if sys.stderr.isatty():
         from netapix.cli.bars import slow_work
-        from netapix.data.streams import meter
+        from netapix.streams import meter
 
         meter.set(slow_work)
 
 
 for _command in (
-    setup.demo, setup.init, train.train, answers.run, judging.evaluate, improving.compare, improving.tune, serve.serve,
-    judging.accuracy, reports.inspect, reports.plot_loss, convert.convert, setup.dataset, reports.export,
-    reports.import_model,
+    demo.demo, init.init, train.train, run.run, evaluate.evaluate, compare.compare, tune.tune, serve.serve,
+    accuracy.accuracy, inspect.inspect, plot_loss.plot_loss, convert.convert, dataset.dataset, export.export,
+    import_model.import_model,
 ):  # fmt: skip
     main.add_command(_command)

@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from netapix.data.streams import Advance
 from netapix.notices import printable
+from netapix.streams import Advance
 
 if TYPE_CHECKING:
     from rich.progress import Progress

@@ -31,11 +31,11 @@ def serve(weights: Path, port: int, host: str, max_body: int, threads: int, devi
     """Answer POST /predict over HTTP, with a page to try it on."""
     from netapix.backends import get_backend
     from netapix.model.model import load_model
-    from netapix.tools import serving
+    from netapix.web import server
 
     model = load_model(weights, "reference")
     model.network.move(get_backend(device, options.thread_count(threads)))
-    service = serving.Service(model, weights.name)
-    serving.serve(
+    service = server.Service(model, weights.name)
+    server.serve(
         service, host, port, max_body * 2**20, lambda address: say(printable(f"Serving {weights} on {address}"))
     )

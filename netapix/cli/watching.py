@@ -17,17 +17,17 @@ from netapix import notices
 from netapix.cli.bars import new_bar
 from netapix.cli.output import complain, say, say_table, tell
 from netapix.cli.process import handling_signals
-from netapix.data.streams import meter
 from netapix.errors import NetapixError, counted
 from netapix.formats.log import Epoch
+from netapix.streams import meter
 from netapix.training import folder
 from netapix.training.job import Request, Score
-from netapix.training.loop import INTERRUPTED, Run, Summary, Watcher
+from netapix.training.loop import INTERRUPTED, Callback, Run, Summary
 from netapix.training.ranks import Ranks, join_ranks
 from netapix.training.session import open_run
 
 
-class _Lines(Watcher):
+class _Lines(Callback):
     """The classic log, for a pipe or a file."""
 
     def __init__(self, quiet: bool) -> None:
@@ -44,7 +44,7 @@ class _Lines(Watcher):
             tell(f"Epoch {epoch.number}: training error {training_error:.6f}")
 
 
-class _Screen(Watcher):
+class _Screen(Callback):
     def __init__(self, stack: contextlib.ExitStack) -> None:
         self._stack, self._error, self._shown_at = stack, math.nan, 0.0
 
@@ -107,10 +107,10 @@ def supervise(request: Request, out: Path, resume: bool, quiet: bool, profile: b
     with _ending_together(ranks), contextlib.ExitStack() as stack:
         on_screen = sys.stdout.isatty() and not quiet
         screen = stack.enter_context(contextlib.ExitStack())
-        watcher = Watcher() if not ranks.leads else _Screen(screen) if on_screen else _Lines(quiet)
+        callback = Callback() if not ranks.leads else _Screen(screen) if on_screen else _Lines(quiet)
 
-        run = stack.enter_context(open_run(request, out, resume, watcher, ranks))
-        with screen, _signals(watcher):
+        run = stack.enter_context(open_run(request, out, resume, callback, ranks))
+        with screen, _signals(callback):
             summary = run.train()
         times = max(run.steps.items())[1].profile() if profile and run.steps else None
     if ranks.leads:
@@ -122,7 +122,7 @@ def supervise(request: Request, out: Path, resume: bool, quiet: bool, profile: b
 
 
 @contextlib.contextmanager
-def _signals(watcher: Watcher) -> Iterator[None]:
+def _signals(callback: Callback) -> Iterator[None]:
     """Ctrl-C and SIGTERM ask a watched run to save and stop. A second Ctrl-C raises."""
     first = math.inf
 
@@ -131,7 +131,7 @@ def _signals(watcher: Watcher) -> Iterator[None]:
         # Wrappers such as `timeout` and `mpiexec` can deliver one signal twice in quick succession.
         if number == signal.SIGINT and time.monotonic() > first + 0.5:
             raise KeyboardInterrupt
-        watcher.interrupted, first = True, min(first, time.monotonic())
+        callback.interrupted, first = True, min(first, time.monotonic())
 
     with handling_signals(handle):
         yield

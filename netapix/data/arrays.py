@@ -8,18 +8,18 @@ import numpy as np
 from netapix import limits
 from netapix.backends.types import Array
 from netapix.data.samples import Samples
-from netapix.data.source import Reading, Source
+from netapix.data.source import ReadOptions, Source
 from netapix.errors import DataError
+from netapix.features.classes import Classes
+from netapix.features.task import Task
 from netapix.formats.description import Description
 from netapix.spec import Spec
-from netapix.task.classes import Classes
-from netapix.task.task import Task
 
 
 class ArraySource(Source):
     name, numbered = "the arrays", True
 
-    def __init__(self, *arrays: Any, reading: Reading) -> None:
+    def __init__(self, *arrays: Any, reading: ReadOptions) -> None:
         try:
             x, y = (np.asarray(array, np.float32) for array in arrays)
         except (TypeError, ValueError):

@@ -10,7 +10,7 @@ import numpy as np
 
 from netapix.backends.types import Array, Shape
 from netapix.formats.raw import as_floats
-from netapix.model.tiling import window_of
+from netapix.inference.tiling import window_of
 
 
 @dataclass(frozen=True)

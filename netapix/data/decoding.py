@@ -10,12 +10,12 @@ import numpy as np
 
 from netapix import notices
 from netapix.backends.types import Array, Shape
-from netapix.data.streams import in_parallel, spill
 from netapix.errors import DataError, counted, listing
 from netapix.formats import files, images
 from netapix.formats.files import Listing
 from netapix.formats.images import BadImageError
 from netapix.formats.raw import as_floats
+from netapix.streams import in_parallel, spill
 
 R = TypeVar("R")
 MOST_LISTED = 20

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from netapix.features.columns.base import Column
+from netapix.features.columns.category import MOST_VALUES, Category
+from netapix.features.columns.date import Date
+from netapix.features.columns.number import Boolean, Number
+from netapix.features.columns.text import FreeText
 from netapix.formats import cells
 from netapix.formats.table import Table
-from netapix.task.columns.base import Column
-from netapix.task.columns.category import MOST_VALUES, Category
-from netapix.task.columns.date import Date
-from netapix.task.columns.number import Boolean, Number
-from netapix.task.columns.text import FreeText
 
 FEW = 20  # different values, up to which numbers with a word among them are categories, as in 0, 1, 2 and 3+
 MOSTLY = 0.9  # of the cells: if so many are numbers or dates, the rest are mistakes
@@ -55,11 +55,11 @@ def guess_kind(table: Table, name: str) -> type[Column]:
 
 def _is_prose(filled: Any) -> bool:
     """Several words to a cell, and too many different cells for categories."""
-    from netapix.formats import grams
+    from netapix.formats import ngrams
 
     some = filled.gather_every(max(1, len(filled) // 1000))
     varied = len(filled) >= 10 and filled.n_unique() > min(len(filled) / 2, 2 * MOST_VALUES)
-    return varied and grams.word_counts(some).mean() >= 3 and (some.str.contains(r"\s|\p{Lo}").sum() > len(some) / 2)
+    return varied and ngrams.word_counts(some).mean() >= 3 and (some.str.contains(r"\s|\p{Lo}").sum() > len(some) / 2)
 
 
 def why_useless(table: Table, name: str, kind: type[Column]) -> str | None:

@@ -14,12 +14,12 @@ from netapix.data.decoding import MOST_LISTED
 from netapix.data.photos import Photos
 from netapix.data.rows import RowSource, label_separator
 from netapix.data.samples import Samples
-from netapix.data.source import Reading
+from netapix.data.source import ReadOptions
 from netapix.errors import DataError, counted, listing
+from netapix.features.task import Task
 from netapix.formats import files
 from netapix.formats.files import Listing
 from netapix.formats.table import Table
-from netapix.task.task import Task
 
 
 def image_column(table: Table, among: Collection[str]) -> str | None:
@@ -65,7 +65,7 @@ def missing_rows(found: Listing) -> Array:
 
 
 class ListedSource(RowSource):
-    def __init__(self, table: Table, column: str, reading: Reading) -> None:
+    def __init__(self, table: Table, column: str, reading: ReadOptions) -> None:
         names = () if reading.autoencoder else table.resolve_list(reading.target)
         labelled = reading.settings.task == "labels" or (
             reading.binary

@@ -6,20 +6,20 @@ import numpy as np
 
 from netapix.backends.types import Array
 from netapix.data.samples import Samples
-from netapix.data.source import Reading, Source
-from netapix.data.streams import progress, spill
+from netapix.data.source import ReadOptions, Source
 from netapix.errors import DataError, listing
+from netapix.features.base import blocks
+from netapix.features.classes import Classes, classes_of
+from netapix.features.task import Task
 from netapix.formats import raw
 from netapix.formats.description import read_sidecar, sidecar
 from netapix.formats.mapping import MappedFile, explaining_bus_errors
 from netapix.spec import Spec
-from netapix.task.base import blocks
-from netapix.task.classes import Classes, classes_of
-from netapix.task.task import Task
+from netapix.streams import progress, spill
 
 
 class NptSource(Source):
-    def __init__(self, path: Path, names: list[str] | None, reading: Reading) -> None:
+    def __init__(self, path: Path, names: list[str] | None, reading: ReadOptions) -> None:
         self.name, self._path, self._names, self._autoencoder = str(path), path, names, reading.autoencoder
         self.known = self._stored = read_sidecar(path)
         if self._autoencoder:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from netapix import notices
 from netapix.errors import DataError, counted, listing
+from netapix.features.mask import flat_pixels
 from netapix.formats import files
 from netapix.formats.files import Listing
-from netapix.task.mask import flat_pixels
 
 IMAGES = {"image", "images", "img", "imgs", "jpegimages"}
 MASKS = {

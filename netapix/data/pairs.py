@@ -13,21 +13,21 @@ from netapix.data.crops import Crops
 from netapix.data.pairing import Pairs, matched
 from netapix.data.photos import Photos
 from netapix.data.samples import Samples
-from netapix.data.source import Reading, Source
+from netapix.data.source import ReadOptions, Source
 from netapix.errors import DataError, listing
+from netapix.features.base import Target, blocks
+from netapix.features.image import FULL_RANGE, ImageInput
+from netapix.features.mask import Coding, Mask
+from netapix.features.task import Task
 from netapix.formats import images, masks, pictures
 from netapix.formats.description import Description
-from netapix.task.base import Target, blocks
-from netapix.task.image import FULL_RANGE, ImageInput
-from netapix.task.mask import Coding, Mask
-from netapix.task.task import Task
 
 LEAST_RARE = 1 / 3  # of the crops: those that show more than the background are repeated up to this share
 MOST_REPEATS = 20
 
 
 class PairSource(Source):
-    def __init__(self, path: Path, pairs: Pairs, reading: Reading) -> None:
+    def __init__(self, path: Path, pairs: Pairs, reading: ReadOptions) -> None:
         self.name, self.pairs, self._skip_bad = str(path), matched(pairs, reading.skip_bad), reading.skip_bad
         self.shares: list[float] = []  # of the pixels, by class
         coding = self._checked(reading)
@@ -45,7 +45,7 @@ class PairSource(Source):
         inputs, targets, _ = self.pairs
         return inputs.root / inputs.names[index], targets.root / targets.names[index]
 
-    def _checked(self, reading: Reading) -> Coding | None:
+    def _checked(self, reading: ReadOptions) -> Coding | None:
         """Every target must have its image's size. Masks are surveyed, unless a model knows its classes already."""
         known = reading.task and isinstance(reading.task.target, Mask) and reading.task.target.coding
         surveys, kept = self.pairs.are_masks and not known, []

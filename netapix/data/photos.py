@@ -9,13 +9,13 @@ from netapix import notices
 from netapix.backends.types import Array, Shape
 from netapix.data import decoding, layouts
 from netapix.data.samples import Samples
-from netapix.data.source import Reading, Source
+from netapix.data.source import ReadOptions, Source
+from netapix.features.classes import Classes
+from netapix.features.image import FULL_RANGE, ImageInput
+from netapix.features.task import Task
 from netapix.formats.description import Description
 from netapix.formats.files import Listing
 from netapix.spec import Spec
-from netapix.task.classes import Classes
-from netapix.task.image import FULL_RANGE, ImageInput
-from netapix.task.task import Task
 
 NOTABLE_CROP = 0.4  # of an image, cut away; ordinary photos lose a quarter or a third to a square
 
@@ -68,7 +68,7 @@ class Photos:
 
 
 class ImageSource(Source):
-    def __init__(self, path: Path, reading: Reading) -> None:
+    def __init__(self, path: Path, reading: ReadOptions) -> None:
         self.name = str(path)
         root = path if reading.autoencoder else layouts.unwrapped(path, reading.classes)
         found = decoding.find_images(root, what=".npt files or images")

@@ -10,23 +10,23 @@ from netapix import limits, notices
 from netapix.backends.types import Array
 from netapix.data.kinds import FEW
 from netapix.data.samples import Samples
-from netapix.data.source import Reading, Source
+from netapix.data.source import ReadOptions, Source
 from netapix.data.totals import rows_of_totals
 from netapix.errors import DataError, counted, listing
+from netapix.features.base import Target
+from netapix.features.classes import Classes
+from netapix.features.columns.base import Options
+from netapix.features.columns.date import Date
+from netapix.features.columns.number import Boolean, Number
+from netapix.features.labels import Labels, listed
 from netapix.formats import files, tables
 from netapix.formats.description import Description
 from netapix.formats.table import Table
-from netapix.task.base import Target
-from netapix.task.classes import Classes
-from netapix.task.columns.base import Options
-from netapix.task.columns.date import Date
-from netapix.task.columns.number import Boolean, Number
-from netapix.task.labels import Labels, listed
 
 SEPARATORS = ";|, "  # between labels in one cell
 
 
-def open_table(data: Any, reading: Reading) -> Table:
+def open_table(data: Any, reading: ReadOptions) -> Table:
     """A file or a frame, without any rows of totals."""
     if isinstance(data, Table):
         return data
@@ -96,7 +96,7 @@ def are_flags(table: Table, names: Sequence[str]) -> bool:
 class RowSource(Source):
     """A sample for each row of `table` that has a target. `known` starts with what the target columns hold."""
 
-    def __init__(self, table: Table, reading: Reading, labelled: bool) -> None:
+    def __init__(self, table: Table, reading: ReadOptions, labelled: bool) -> None:
         self.name, self._settings = str(table.source), reading.settings
         if reading.target is None:
             raise DataError(

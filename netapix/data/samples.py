@@ -11,13 +11,13 @@ import numpy as np
 
 from netapix.backends.types import Array
 from netapix.data.crops import Crops
-from netapix.data.streams import progress, spill
 from netapix.errors import DataError
+from netapix.features.base import Side, blocks
+from netapix.features.classes import as_targets, classes_of
+from netapix.features.task import Task
 from netapix.formats.mapping import MappedFile
 from netapix.formats.raw import as_floats
-from netapix.task.base import Side, blocks
-from netapix.task.classes import as_targets, classes_of
-from netapix.task.task import Task
+from netapix.streams import progress, spill
 
 
 @dataclass

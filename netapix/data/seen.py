@@ -7,8 +7,8 @@ import numpy as np
 
 from netapix.backends.types import Array
 from netapix.data.crops import Crops
+from netapix.features.base import blocks
 from netapix.formats import files
-from netapix.task.base import blocks
 
 FILE = "params/inputs.crc"
 

@@ -10,21 +10,21 @@ from netapix import notices
 from netapix.backends.types import Array
 from netapix.data.kinds import guess_kind, why_useless
 from netapix.data.samples import Samples
-from netapix.data.source import Reading, Source
-from netapix.data.streams import spill
+from netapix.data.source import ReadOptions, Source
 from netapix.errors import DataError, counted, listing
+from netapix.features.base import blocks
+from netapix.features.clock import Clock
+from netapix.features.columns.base import Column, Options
+from netapix.features.columns.category import Category
+from netapix.features.columns.date import Date
+from netapix.features.columns.number import Boolean, Number
+from netapix.features.series import Series, SeriesInput, Timeline, runs_of
+from netapix.features.table import KINDS
+from netapix.features.task import Task
 from netapix.formats.description import Description
 from netapix.formats.table import Table
 from netapix.spec import Spec
-from netapix.task.base import blocks
-from netapix.task.clock import Clock
-from netapix.task.columns.base import Column, Options
-from netapix.task.columns.category import Category
-from netapix.task.columns.date import Date
-from netapix.task.columns.number import Boolean, Number
-from netapix.task.series import Series, SeriesInput, Timeline, runs_of
-from netapix.task.table import KINDS
-from netapix.task.task import Task
+from netapix.streams import spill
 
 MOST_CATEGORIES = 12  # of a column that goes into the window, where each takes a channel
 USUAL_WINDOW, LONGEST_USUAL = 28, 336
@@ -43,7 +43,7 @@ def repeated_share(table: Table, time: Column, keys: Sequence[str]) -> float:
 
 
 class SeriesSource(Source):
-    def __init__(self, table: Table, reading: Reading) -> None:
+    def __init__(self, table: Table, reading: ReadOptions) -> None:
         self.name, self.table = str(table.source), table
         if reading.task and isinstance(reading.task.input, SeriesInput):
             series, self._lines = reading.task.input.series, reading.task.input.series.timelines(table)
@@ -64,7 +64,7 @@ class SeriesSource(Source):
             [(number, row) for number, line in enumerate(self._lines) for row in self._starts(line)]
         )
 
-    def _series(self, reading: Reading) -> Series:
+    def _series(self, reading: ReadOptions) -> Series:
         table, settings = self.table, reading.settings
         if not reading.target or reading.autoencoder:
             raise DataError(f"{self.name}: say which column to forecast, with target= in [config]")

@@ -4,14 +4,14 @@ import abc
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from netapix.config.settings import Settings
 from netapix.data.samples import Samples
+from netapix.features.task import Task
 from netapix.formats.description import Description
-from netapix.model.settings import Settings
-from netapix.task.task import Task
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """How to take the data."""
 
     target: str | None = None  # as in [config]

@@ -10,13 +10,13 @@ from netapix import notices
 from netapix.data import layouts, pairing
 from netapix.data.arrays import ArraySource
 from netapix.data.packed import NptSource
-from netapix.data.source import Reading, Source
+from netapix.data.source import ReadOptions, Source
 from netapix.errors import DataError
+from netapix.features.image import ImageInput
+from netapix.features.mask import Mask
+from netapix.features.series import SeriesInput
 from netapix.formats import files
 from netapix.formats.frames import is_frame
-from netapix.task.image import ImageInput
-from netapix.task.mask import Mask
-from netapix.task.series import SeriesInput
 
 Data: TypeAlias = str | os.PathLike[str] | tuple[ArrayLike, ArrayLike] | Any  # or a frame
 
@@ -48,7 +48,7 @@ def evaluation_part(data: Path, classes: tuple[str, ...] = ()) -> Path:
     return chosen
 
 
-def _open_table(data: Any, reading: Reading) -> Source:
+def _open_table(data: Any, reading: ReadOptions) -> Source:
     from netapix.data import listed, rows, tables
 
     table, settings, task = rows.open_table(data, reading), reading.settings, reading.task
@@ -63,7 +63,7 @@ def _open_table(data: Any, reading: Reading) -> Source:
     return listed.ListedSource(table, column, reading) if column else tables.TableSource(table, reading)
 
 
-def _open_folder(path: Path, reading: Reading) -> Source:
+def _open_folder(path: Path, reading: ReadOptions) -> Source:
     if names := [entry.name for entry in files.visible(path) if files.suffix(entry.name) == ".npt"]:
         return NptSource(path, sorted(names, key=files.natural), reading)
     root, kind = layouts.unwrapped(path, reading.classes), reading.settings.task
@@ -80,7 +80,7 @@ def _open_folder(path: Path, reading: Reading) -> Source:
     return ImageSource(path, reading)
 
 
-def open_source(data: Data, reading: Reading) -> Source:
+def open_source(data: Data, reading: ReadOptions) -> Source:
     if is_frame(data):
         return _open_table(data, reading)
     if isinstance(data, tuple | list):

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from netapix.backends.types import Array
+from netapix.config.settings import Settings
 from netapix.errors import DataError, counted, listing
+from netapix.features.mask import MOST_CLASSES, NEAR, Coding, flat_pixels
 from netapix.formats import masks
-from netapix.model.settings import Settings
-from netapix.task.mask import MOST_CLASSES, NEAR, Coding, flat_pixels
 
 FEWEST_SOFT = 5  # different values
 

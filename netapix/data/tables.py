@@ -10,19 +10,19 @@ from netapix import notices
 from netapix.data.kinds import guess_kind, why_useless
 from netapix.data.rows import RowSource, open_table
 from netapix.data.samples import Samples
-from netapix.data.source import Reading
+from netapix.data.source import ReadOptions
 from netapix.errors import DataError
+from netapix.features.base import Input
+from netapix.features.columns.base import Column
+from netapix.features.columns.number import Number
+from netapix.features.columns.text import FreeText
+from netapix.features.table import KINDS, TableInput, texts_of
+from netapix.features.task import Task
 from netapix.spec import Spec
-from netapix.task.base import Input
-from netapix.task.columns.base import Column
-from netapix.task.columns.number import Number
-from netapix.task.columns.text import FreeText
-from netapix.task.table import KINDS, TableInput, texts_of
-from netapix.task.task import Task
 
 
 class TableSource(RowSource):
-    def __init__(self, data: Any, reading: Reading) -> None:
+    def __init__(self, data: Any, reading: ReadOptions) -> None:
         table = open_table(data, reading)
         super().__init__(table, reading, reading.settings.task == "labels")
         if reading.task and reading.task.input.columns:
@@ -34,7 +34,7 @@ class TableSource(RowSource):
         if reading.autoencoder:
             self.known = self.known.replace(target_shape=(given.spec.size,))
 
-    def _input(self, names: list[str], reading: Reading) -> TableInput:
+    def _input(self, names: list[str], reading: ReadOptions) -> TableInput:
         """Every column's kind. Whatever is unclear about any of them is said at once."""
         table, settings = self.table, reading.settings
         declared = {name: kind for kind in KINDS.values() for name in table.resolve_list(getattr(settings, kind.key))}

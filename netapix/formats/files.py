@@ -66,14 +66,14 @@ def write_whole(path: Path, *parts: bytes | memoryview) -> None:
         file.writelines(parts)
 
 
-class Delivery:
+class AtomicDirectory:
     """Files for a folder that arrive together or, after an error, not at all."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.draft = _draft_beside(_behind_links(folder) / "file")
 
-    def __enter__(self) -> "Delivery":
+    def __enter__(self) -> "AtomicDirectory":
         self._new = not self.folder.exists()
         with blamed_on(self.folder):
             self.draft.mkdir(parents=True)

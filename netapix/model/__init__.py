@@ -1,1 +1,1 @@
-"""Config sections to networks, and networks to and from weight files."""
+"""A config's layers as a graph; and a network with its task, to and from an `.npw`."""

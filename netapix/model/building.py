@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from netapix.backends.reference import Backend
 from netapix.backends.types import Array, Loss, Shape
+from netapix.config.expansion import Expansion, Item
+from netapix.config.parsing import Config
+from netapix.config.pretrained import Pretrained
 from netapix.errors import ConfigError, ShapeError
 from netapix.formats.description import Description
 from netapix.formats.npx import Problems
-from netapix.model.backbone import Backbones, Pretrained
-from netapix.model.config import Config
-from netapix.model.expansion import Expansion, Item
+from netapix.model.backbone import Backbones
 from netapix.model.folds import folded
 from netapix.model.parts import Parts
 from netapix.nn.graph import Graph, Vertex

@@ -12,20 +12,20 @@ from numpy.typing import ArrayLike
 
 from netapix.backends import get_backend
 from netapix.backends.types import Array, Loss
+from netapix.config.parsing import parse_config
+from netapix.config.sections import sections_of
+from netapix.config.settings import LossKeys
 from netapix.errors import ConfigError, ShapeError, WeightsError
+from netapix.features.base import Input, Target
+from netapix.features.image import is_picture, picture_of
+from netapix.features.task import Task
 from netapix.formats import npw, npx
 from netapix.formats.description import Description
 from netapix.model import classic
 from netapix.model.building import build
-from netapix.model.config import parse_config
-from netapix.model.sections import sections_of
-from netapix.model.settings import LossKeys
 from netapix.nn.graph import Graph
 from netapix.nn.network import Network
 from netapix.nn.weights import Slot
-from netapix.task.base import Input, Target
-from netapix.task.image import is_picture, picture_of
-from netapix.task.task import Task
 
 
 class Model:
@@ -88,7 +88,7 @@ class Model:
         return images if all(map(is_picture, images)) else []
 
     def _at_own_size(self, image: Any) -> Array:
-        from netapix.model import tiling
+        from netapix.inference import tiling
 
         picture = image if isinstance(image, np.ndarray) else picture_of(image)
         height, width = picture.shape[:2] if isinstance(picture, np.ndarray) else picture.size[::-1]

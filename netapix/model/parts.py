@@ -4,6 +4,8 @@ import dataclasses
 import itertools
 
 from netapix.errors import ConfigError, suggestion
+from netapix.features.series import Series
+from netapix.features.table import category_sizes, columns_of, texts_of
 from netapix.formats.description import Description
 from netapix.nn.graph import Graph, Vertex
 from netapix.nn.layer import Layer
@@ -12,8 +14,6 @@ from netapix.nn.layers.shaping import Slice
 from netapix.nn.layers.table import Table
 from netapix.nn.placement import reshaped
 from netapix.spec import Spec
-from netapix.task.series import Series
-from netapix.task.table import category_sizes, columns_of, texts_of
 
 
 class Parts:

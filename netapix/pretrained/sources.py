@@ -58,7 +58,7 @@ def stored_model(path: Path) -> Model | None:
         return load_model(path, "reference")
     if path.suffix.lower() != ".onnx":
         raise WeightsError(f"{path}: a model is an .onnx, an .npw, or a folder with config.json and model.safetensors")
-    from netapix.pretrained.onnx_files import our_export, read_onnx
+    from netapix.onnx.files import our_export, read_onnx
 
     return our_export(read_onnx(path), path)
 
@@ -132,8 +132,8 @@ def _from_file(path: Path, spec: Spec | None) -> Backbone:
         with _blamed_on(path):
             model = _rebuilt(stored, spec or stored.network.graph.input.spec)
     else:
-        from netapix.pretrained.onnx_files import read_onnx
-        from netapix.pretrained.onnx_layers import translated
+        from netapix.onnx.files import read_onnx
+        from netapix.onnx.layers import translated
 
         with _blamed_on(path):
             model = translated(read_onnx(path), spec)

@@ -1,1 +1,1 @@
-"""What the commands do besides training: converters, answers, evaluation, plots, data sets and export."""
+"""The original's converters, and the plot of a training log."""

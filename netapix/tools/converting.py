@@ -7,7 +7,7 @@ from netapix import notices
 from netapix.data import decoding
 from netapix.errors import DataError
 from netapix.formats import files, images, raw
-from netapix.formats.files import Delivery, Listing
+from netapix.formats.files import AtomicDirectory, Listing
 from netapix.formats.pictures import from_floats
 from netapix.formats.text import format_numbers
 from netapix.tools.packing import Size
@@ -21,11 +21,11 @@ def _convert(
     if out.resolve() == found.root.resolve() and (both := set(names) & set(found.names)):
         raise DataError(f"{out / min(both)}: this input would be overwritten; choose another folder with -o")
     count = 0
-    with Delivery(out) as delivery:
+    with AtomicDirectory(out) as directory:
         for index, content in decoding.each_image(
             lambda index: convert(found.root / found.names[index]), len(names), "Converting", skip_bad
         ):
-            delivery.write(names[index], content)
+            directory.write(names[index], content)
             count += 1
     return count
 

@@ -14,8 +14,8 @@ from netapix import notices
 from netapix.backends.types import Array
 from netapix.formats.log import Epoch, Log
 from netapix.notices import printable
-from netapix.tools.figures import COLOURS, caption, drawing
-from netapix.tools.fonts import fonts_for
+from netapix.plotting.canvas import COLOURS, caption, drawing
+from netapix.plotting.fonts import fonts_for
 
 BEST_POINTS, BEST_COLOUR = 10, "#222222"
 MOST_DRAWN = 4000

@@ -10,19 +10,19 @@ import numpy as np
 from netapix import limits, notices
 from netapix.backends.types import Array
 from netapix.data import decoding, layouts
-from netapix.data.source import Reading
-from netapix.data.streams import progress
+from netapix.data.source import ReadOptions
 from netapix.data.tables import TableSource
 from netapix.errors import DataError, counted
+from netapix.features.classes import as_targets
+from netapix.features.image import FULL_RANGE
+from netapix.features.task import Task
 from netapix.formats import files, images, raw
 from netapix.formats.description import Description, read_sidecar, sidecar, sidecar_bytes
-from netapix.formats.files import Delivery, Listing
+from netapix.formats.files import AtomicDirectory, Listing
 from netapix.formats.idx import IdxFile
 from netapix.formats.text import read_numbers
 from netapix.spec import Spec
-from netapix.task.classes import as_targets
-from netapix.task.image import FULL_RANGE
-from netapix.task.task import Task
+from netapix.streams import progress
 
 Size: TypeAlias = tuple[int, int]  # width, height
 
@@ -42,9 +42,9 @@ def write_samples(
     earlier = (
         {entry.name for entry in files.visible(out) if files.suffix(entry.name) == ".npt"} if out.is_dir() else set()
     )
-    with Delivery(out) as delivery:
+    with AtomicDirectory(out) as directory:
         for name, row in samples:
-            delivery.write(f"{name}.npt", raw.to_bytes(row))
+            directory.write(f"{name}.npt", raw.to_bytes(row))
             earlier.discard(f"{name}.npt")
             count += 1
         if earlier and read_sidecar(out) != described():
@@ -54,7 +54,7 @@ def write_samples(
             )
         if earlier:
             notices.warn(f"{out}: {counted(len(earlier), 'sample')} from before stay among the new ones")
-        delivery.write(sidecar(out).name, sidecar_bytes(described()))
+        directory.write(sidecar(out).name, sidecar_bytes(described()))
     return count
 
 
@@ -173,7 +173,7 @@ def idx_to_npt(
 
 def table_to_npt(path: Path, target: str, ignore: str | None, classify: bool, out: Path) -> int:
     """Values keep their units. Training scales them, since the description names the columns."""
-    source = TableSource(path, Reading(target, ignore))
+    source = TableSource(path, ReadOptions(target, ignore))
     if source.known.kinds:
         raise DataError(
             f"{path}: samples hold only numbers, and this table has words, dates or gaps; train on the table itself"

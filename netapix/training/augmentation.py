@@ -3,7 +3,7 @@
 import numpy as np
 
 from netapix.backends.types import COLOUR, ERASED, SOURCE, UNCHANGED, Array, Shape
-from netapix.model.settings import Settings
+from netapix.config.settings import Settings
 from netapix.training.randomness import Draw, generator
 
 ERASED_SIDE = (0.15, 0.5)  # as a share of the image's

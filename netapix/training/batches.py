@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from netapix.backends.types import Array, Shape
+from netapix.config.settings import Settings
 from netapix.data.crops import Crops
 from netapix.data.samples import Samples
-from netapix.model.settings import Settings
 from netapix.training.augmentation import draw_augmentations
 from netapix.training.randomness import Draw, generator
 from netapix.training.split import Split

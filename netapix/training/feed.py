@@ -11,10 +11,10 @@ from netapix.backends.reference import Backend
 from netapix.backends.types import Array
 from netapix.data.crops import Crops
 from netapix.data.samples import Samples
+from netapix.features.mask import Mask
 from netapix.formats.raw import as_floats
 from netapix.model.model import Model
 from netapix.nn.graph import Vertex
-from netapix.task.mask import Mask
 from netapix.training.batches import Batch
 
 

@@ -9,12 +9,12 @@ import numpy as np
 from netapix import __version__
 from netapix.autograd.graph import no_grad
 from netapix.backends.types import Array
-from netapix.data.streams import progress, spill
+from netapix.config.settings import Settings
+from netapix.features.base import blocks
 from netapix.formats import cache
-from netapix.model.settings import Settings
 from netapix.nn.graph import Graph, Vertex
 from netapix.nn.layers.normalization import Normalize
-from netapix.task.base import blocks
+from netapix.streams import progress, spill
 from netapix.training.augmentation import draw_augmentations
 from netapix.training.objective import Objective
 

@@ -14,17 +14,19 @@ import numpy as np
 from netapix.autograd.operands import SOFTMAXES
 from netapix.backends import get_backend
 from netapix.backends.types import Array
+from netapix.config.expansion import Expansion
+from netapix.config.parsing import Config, checked_settings, read_config
+from netapix.config.settings import LossKeys
 from netapix.data.samples import Samples
-from netapix.data.source import Reading, Source
+from netapix.data.source import ReadOptions, Source
 from netapix.data.sources import Data, open_source, training_parts
 from netapix.errors import ConfigError
+from netapix.features.classes import classes_of
+from netapix.features.table import category_sizes, columns_of
 from netapix.formats import npx
 from netapix.formats.description import Description
 from netapix.model.building import Blueprint, build
-from netapix.model.config import Config, checked_settings, read_config
-from netapix.model.expansion import Expansion
 from netapix.model.model import Model, load_model, task_of
-from netapix.model.settings import LossKeys
 from netapix.nn.graph import Graph, Vertex
 from netapix.nn.layers.linear import Connected
 from netapix.nn.layers.sequences import Bag, Embedding
@@ -33,16 +35,14 @@ from netapix.nn.placement import Input, graph_of
 from netapix.nn.template import Template
 from netapix.nn.weights import Fans
 from netapix.pretrained.sources import open_backbone
-from netapix.task.classes import classes_of
-from netapix.task.table import category_sizes, columns_of
 from netapix.training import calibration, frozen, settling
-from netapix.training.adoption import adopt_weights
 from netapix.training.batches import Batches
 from netapix.training.checkpoint import FREE_KEYS, Checkpoint
 from netapix.training.objective import Objective
 from netapix.training.preparation import prepare_layers
 from netapix.training.ranks import Ranks
 from netapix.training.split import Split
+from netapix.training.warm_start import warm_start
 
 MOST_CALIBRATED = 2**23  # probabilities that the temperature is fitted to
 
@@ -60,7 +60,7 @@ class Request:
     loss: LossKeys = field(default_factory=LossKeys)  # for a template, which has no [loss]
     device: str = "cpu"
     skip_bad: bool = False
-    open_source: Callable[[Data, Reading], Source] = open_source  # `tune` remembers what this gives
+    open_source: Callable[[Data, ReadOptions], Source] = open_source  # `tune` remembers what this gives
 
 
 class Score(NamedTuple):
@@ -92,7 +92,7 @@ class Job:
 
         data, validation = training_parts(request.data)
         validation = validation if request.validation is None else request.validation  # type: ignore[assignment]
-        reading = Reading(settings.target, settings.ignore, request.skip_bad, settings=settings)
+        reading = ReadOptions(settings.target, settings.ignore, request.skip_bad, settings=settings)
         if config:
             ends_in_values = any(isinstance(entry.content, Connected) for entry in config.entries)
             reading = dataclasses.replace(
@@ -142,7 +142,7 @@ class Job:
         if resumed:
             self._restore(resumed, samples, held)
         elif start and request.weights:
-            adopt_weights(self.model, start, request.weights, request.partial)
+            warm_start(self.model, start, request.weights, request.partial)
         self._check_memory(graph)
         self.training = Objective(self.model, samples.encoded(task))
         self.validating = self.training if held is samples else Objective(self.model, held.encoded(task))

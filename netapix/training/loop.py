@@ -31,7 +31,7 @@ DEFAULT_PATIENCE = 10
 INTERRUPTED = "it was interrupted"
 
 
-class Watcher:
+class Callback:
     """Follows a run on its leading rank. Setting `interrupted` makes the run save and stop."""
 
     interrupted = False
@@ -67,8 +67,8 @@ def optimizer_for(job: Job) -> optim.Optimizer:
 class Run:
     """Trains a job. With an output folder `out`, which the caller has locked, it also logs and saves."""
 
-    def __init__(self, job: Job, out: Path | None, watcher: Watcher) -> None:
-        self.job, self.watcher, self._backend = job, watcher, job.training.backend
+    def __init__(self, job: Job, out: Path | None, callback: Callback) -> None:
+        self.job, self.callback, self._backend = job, callback, job.training.backend
         self.out = out if job.ranks.leads else None
         self.schedule = Schedule(job.settings, job.batches.per_epoch)
         self.position = Position(job.settings.rate)
@@ -119,7 +119,7 @@ class Run:
 
     def train(self) -> Summary:
         """Go on until there is a reason to stop. The model is left with the last weights, and `best` with the best."""
-        self.watcher.started(self)
+        self.callback.started(self)
         reason = self._train()
         self._save(final=True)
         position = self.position
@@ -211,7 +211,7 @@ class Run:
         )
         lines = log.step_lines(position.iteration, errors[: sound + 1])
         self._write(lines)
-        self.watcher.stepped(lines, errors[: sound + 1], rate)
+        self.callback.stepped(lines, errors[: sound + 1], rate)
         if sound < len(errors):
             raise self._diverged(f"the loss is {errors[sound]} at iteration {position.iteration + sound}")
         if position.iteration == 0:
@@ -247,7 +247,7 @@ class Run:
         epoch = log.Epoch(position.epoch, position.iteration - 1, score.error, score.accuracy, rate)
         if self.validates:
             self._write(epoch.line())
-        self.watcher.epoch_ended(epoch, training_error, self.validates)
+        self.callback.epoch_ended(epoch, training_error, self.validates)
         self._consider(score, position, position.epoch)
         position.rate = self.schedule.adapted(position.rate, score.error, position.previous_error)
         position.previous_error = score.error
@@ -282,7 +282,7 @@ class Run:
             return f"the error is down to accuracy={settings.accuracy:g}"
         if patience and position.epoch - position.best_epoch >= patience:
             return f"the error has not fallen for {counted(patience, 'epoch')}"
-        return INTERRUPTED if self.job.ranks.add_up(np.array([self.watcher.interrupted], np.int32))[0] else None
+        return INTERRUPTED if self.job.ranks.add_up(np.array([self.callback.interrupted], np.int32))[0] else None
 
     def _warn_if_dead(self) -> None:
         if not self._warned and self.job.ranks.leads and (finding := diagnose(self.job)):

@@ -13,10 +13,10 @@ from netapix.autograd.tensor import Tensor
 from netapix.backends import replay
 from netapix.backends.types import Array, Loss
 from netapix.data.samples import Samples
+from netapix.features.mask import Mask
 from netapix.formats.raw import as_floats
 from netapix.model.model import Model
 from netapix.nn.graph import Vertex
-from netapix.task.mask import Mask
 from netapix.training.batches import Batch
 from netapix.training.feed import Feed
 

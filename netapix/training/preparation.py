@@ -6,14 +6,14 @@ import numpy as np
 
 from netapix.autograd.graph import no_grad
 from netapix.backends.types import Array
+from netapix.config.settings import Settings
 from netapix.data.crops import Crops
 from netapix.errors import ConfigError
-from netapix.model.settings import Settings
+from netapix.features.base import measure
+from netapix.features.table import MOST_MEASURED
 from netapix.nn.graph import Vertex
 from netapix.nn.layers.normalization import Normalize
 from netapix.nn.layers.table import Table
-from netapix.task.base import measure
-from netapix.task.table import MOST_MEASURED
 from netapix.training import frozen
 from netapix.training.objective import Objective
 

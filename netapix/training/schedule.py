@@ -3,7 +3,7 @@
 import numpy as np
 
 from netapix.backends.types import Array
-from netapix.model.settings import Settings
+from netapix.config.settings import Settings
 
 
 class Schedule:

@@ -10,12 +10,12 @@ from netapix.training import folder
 from netapix.training.checkpoint import Checkpoint
 from netapix.training.full_batch import FullBatchRun
 from netapix.training.job import Job, Request
-from netapix.training.loop import Run, Watcher
+from netapix.training.loop import Callback, Run
 from netapix.training.ranks import Ranks
 
 
 @contextlib.contextmanager
-def open_run(request: Request, out: Path | None, resume: bool, watcher: Watcher, ranks: Ranks) -> Iterator[Run]:
+def open_run(request: Request, out: Path | None, resume: bool, callback: Callback, ranks: Ranks) -> Iterator[Run]:
     """A run that is ready to train. Nothing in `out` changes until the config and the data have passed."""
     with contextlib.ExitStack() as stack:
         # A folder that has held a run is locked at once, so that a second run fails before it reads its data.
@@ -25,7 +25,7 @@ def open_run(request: Request, out: Path | None, resume: bool, watcher: Watcher,
         saved = ranks.from_leader(_saved(out) if out and resume and ranks.leads else None)
         job = Job(request, ranks, saved)
         stack.enter_context(explaining_bus_errors(job.files))
-        run = (FullBatchRun if job.settings.learning == "lbfgs" else Run)(job, out, watcher)
+        run = (FullBatchRun if job.settings.learning == "lbfgs" else Run)(job, out, callback)
         ranks.wait_for_all()
         if out and ranks.leads and not early:
             stack.enter_context(folder.locked(out))

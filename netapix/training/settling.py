@@ -4,20 +4,20 @@ import numpy as np
 
 from netapix import notices
 from netapix.backends.types import Array, Loss
+from netapix.config.settings import Settings
 from netapix.data.samples import Samples
 from netapix.data.source import Source
 from netapix.errors import ConfigError, DataError, listing
+from netapix.features.classes import Classes
+from netapix.features.image import ImageInput
+from netapix.features.labels import Labels
+from netapix.features.mask import Mask
+from netapix.features.numbers import Numbers
+from netapix.features.series import Forecast, SeriesInput
+from netapix.features.task import Task
 from netapix.formats.description import Description, Scaling
 from netapix.model.model import task_of
-from netapix.model.settings import Settings
 from netapix.nn.graph import Graph
-from netapix.task.classes import Classes
-from netapix.task.image import ImageInput
-from netapix.task.labels import Labels
-from netapix.task.mask import Mask
-from netapix.task.numbers import Numbers
-from netapix.task.series import Forecast, SeriesInput
-from netapix.task.task import Task
 
 
 def with_known_classes(found: Description, earlier: Description | None) -> Description:

@@ -3,9 +3,9 @@
 import numpy as np
 
 from netapix.backends.types import Array
+from netapix.config.settings import Settings
 from netapix.data.samples import Samples
 from netapix.errors import DataError
-from netapix.model.settings import Settings
 from netapix.training.randomness import Draw, generator
 
 FEWEST_TO_SPLIT = 20

@@ -14,7 +14,7 @@ from netapix import functional as F
 from netapix.backends.gpu import backend as gpu_backend
 from netapix.backends.gpu import launches
 from netapix.training.job import Job, Request
-from netapix.training.loop import Run, Watcher
+from netapix.training.loop import Callback, Run
 from netapix.training.ranks import Ranks
 from tests.support import kernel_cases
 from tests.support.networks import EVERYTHING, ROOT, SMALL, classified, errors_in, pack, write
@@ -158,7 +158,7 @@ def test_one_message_says_what_to_install(cupy, monkeypatch, refusal):
 def test_a_recording_reuses_its_buffers_and_must_fit_the_card(cupy):
     layers = [nn.Convolutional(8, padding="same")] * 12
     template, data = functools.reduce(operator.rshift, layers, nn.Input(16, 16, 8)), classified(4, (16, 16, 8), 2)[0]
-    run = Run(Job(Request(template, (data, data), device="gpu"), Ranks()), None, Watcher())
+    run = Run(Job(Request(template, (data, data), device="gpu"), Ranks()), None, Callback())
     patches = 9 * data.nbytes  # which each layer needs three times over
     assert run._pool.size < 5 * patches
     cupy.total = patches

@@ -115,7 +115,7 @@ def test_filters_are_drawn(netapix, template):
 
 
 def test_demo(netapix, refusal, monkeypatch):
-    monkeypatch.setattr("netapix.cli.setup.DEMO_DIGITS", 800)
+    monkeypatch.setattr("netapix.cli.demo.DEMO_DIGITS", 800)
     shown = netapix("demo").stdout
     assert "synthetic" in shown and "7 (" in shown and Path("demo/loss.png").exists()
     assert all(f"$ {line}" in shown for line in Path("demo/commands.txt").read_text().splitlines())

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import netapix as nx
-from netapix.tools import fonts
+from netapix.plotting import fonts
 from tests.support.networks import write
 from tests.support.photos import COLOURS, CONFIG, noise, photos, save
 

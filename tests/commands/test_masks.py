@@ -8,9 +8,9 @@ import pytest
 from PIL import Image, ImageFilter
 
 import netapix as nx
-from netapix.model import tiling
+from netapix.features.task import Task
+from netapix.inference import tiling
 from netapix.model.model import Model
-from netapix.task.task import Task
 from tests.support import tasks
 from tests.support.networks import config
 from tests.support.photos import noise, save

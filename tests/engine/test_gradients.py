@@ -6,8 +6,8 @@ import pytest
 import netapix as nx
 from netapix import functional as F
 from netapix.autograd.operands import ACTIVATIONS
+from netapix.config.parsing import parse_config
 from netapix.model.building import build
-from netapix.model.config import parse_config
 from tests.support.networks import EVERYTHING
 
 IMAGES, ROWS = (2, 5, 6, 4), (3, 6)

@@ -6,7 +6,7 @@ import pytest
 
 import netapix as nx
 from netapix import functional as F
-from netapix.model.settings import Settings
+from netapix.config.settings import Settings
 from netapix.training.schedule import Schedule
 from tests.support.networks import ROOT, SMALL, classified, errors_in, write
 

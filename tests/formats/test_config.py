@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 import netapix as nx
+from netapix.config.parsing import parse_config, read_config
+from netapix.config.sections import sections_of
 from netapix.formats import npx
 from netapix.model.building import build
-from netapix.model.config import parse_config, read_config
-from netapix.model.sections import sections_of
 from netapix.nn.layer import SECTIONS
 from netapix.nn.summary import rows_of
 from tests.support.networks import EVERYTHING, write

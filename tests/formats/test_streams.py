@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from netapix.data import streams
+from netapix import streams
 
 
 @pytest.mark.parametrize("quick", [True, False])

@@ -8,12 +8,12 @@ import pytest
 import netapix as nx
 from netapix.data.kinds import guess_kind, why_useless
 from netapix.data.rows import open_table
-from netapix.data.source import Reading
+from netapix.data.source import ReadOptions
+from netapix.features.columns.base import Options
+from netapix.features.columns.category import Category
+from netapix.features.columns.date import Date
+from netapix.features.columns.number import Boolean, Number
 from netapix.formats import tables
-from netapix.task.columns.base import Options
-from netapix.task.columns.category import Category
-from netapix.task.columns.date import Date
-from netapix.task.columns.number import Boolean, Number
 from tests.support.networks import write
 
 TABLE = "Größe,rooms,price\n1.5,2,300000\n-2.25,3,1250.5\n0.125,4,7\n"
@@ -41,7 +41,7 @@ SAVED = {
 
 
 def read(text):
-    return open_table(write("table.csv", text), Reading())
+    return open_table(write("table.csv", text), ReadOptions())
 
 
 def numbers(table):

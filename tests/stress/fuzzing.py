@@ -15,18 +15,18 @@ from pathlib import Path
 import numpy as np
 
 import netapix as nx
-from netapix.data.source import Reading
+from netapix.config.parsing import read_config
+from netapix.data.source import ReadOptions
 from netapix.data.sources import open_source
+from netapix.features.task import Task
 from netapix.formats import log, sealed
 from netapix.formats.description import Description, sidecar_bytes
 from netapix.model.building import build
-from netapix.model.config import read_config
 from netapix.spec import Spec
-from netapix.task.task import Task
 from netapix.tools import loss_plot, packing
 from netapix.training.checkpoint import Checkpoint
 from netapix.training.job import Job, Request
-from netapix.training.loop import Run, Watcher
+from netapix.training.loop import Callback, Run
 from netapix.training.ranks import Ranks
 from tests.support.networks import EVERYTHING, ROOT, SMALL, classified, write
 
@@ -183,7 +183,7 @@ def npt():
         Path("input.npt.json").write_text(json.dumps(damaged_json(chance, facts) if chance.random() < 0.5 else facts))
         return damaged_bytes(chance, content) if chance.random() < 0.6 else content
 
-    return damage, lambda path: open_source(path, Reading()).load(_task(description))
+    return damage, lambda path: open_source(path, ReadOptions()).load(_task(description))
 
 
 def idx():
@@ -216,7 +216,7 @@ def state():
 
     def read(path):
         saved = Checkpoint(path)
-        run = Run(Job(request, Ranks(), saved), None, Watcher())
+        run = Run(Job(request, Ranks(), saved), None, Callback())
         run.resume(saved)
         if not run._reason_to_stop():
             run.burst()
@@ -226,7 +226,7 @@ def state():
 
 def table():
     def read(path):
-        source = open_source(path, Reading("y"))
+        source = open_source(path, ReadOptions("y"))
         source.load(_task(source.known))
 
     texts = "a,b,y\n1,2.5,3\n4,5,6\n7,8,9\n", 'Title\n\na;b;y\n1,5;"2";cat\n1.000,25;3;dog\n'

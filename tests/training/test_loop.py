@@ -7,9 +7,9 @@ import pytest
 
 import netapix as nx
 from netapix import nn
+from netapix.config.settings import Settings
 from netapix.data.samples import Samples
 from netapix.formats import log
-from netapix.model.settings import Settings
 from netapix.training.batches import Batches
 from netapix.training.schedule import Schedule
 from netapix.training.split import Split

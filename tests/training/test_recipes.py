@@ -6,8 +6,8 @@ import pytest
 import netapix as nx
 from netapix import nn
 from netapix.backends import get_backend
+from netapix.config.settings import Settings
 from netapix.formats import log
-from netapix.model.settings import Settings
 from netapix.training.augmentation import draw_augmentations
 from netapix.training.job import Job, Request
 from netapix.training.ranks import Ranks

@@ -1,0 +1,72 @@
+"""`netapix evaluate`"""
+
+from pathlib import Path
+
+import click
+
+from netapix.cli import options
+from netapix.cli.options import PATH, example
+from netapix.cli.output import say, say_json, say_table, tell
+from netapix.errors import DataError
+from netapix.notices import printable
+
+MOST_PRINTED = 5  # mistakes
+
+
+@click.command(
+    epilog=example(
+        "evaluate test.npt weights/best.npw --plot confusion.png",
+        "evaluate photos/ weights/best.npw --report report.html",
+    )
+)
+@click.argument("data", type=PATH)
+@click.argument("weights", type=PATH)
+@options.as_json
+@click.option(
+    "--plot", type=PATH, metavar="FILE", help="Draw the confusion matrix, a sheet of images, or predicted against true."
+)
+@click.option(
+    "--report", type=PATH, metavar="FILE.html", help="Write one page with the figures and the worst mistakes."
+)
+@click.option("--target", metavar="COLUMN", help="A table's target, if not the one that the model was trained on.")
+@options.skip_bad
+@options.threads
+@options.device
+def evaluate(
+    data: Path, weights: Path, as_json: bool, plot: Path | None, report: Path | None, target: str | None,
+    skip_bad: bool, threads: int, device: str,
+) -> None:  # fmt: skip
+    """Measure a model on DATA with known answers."""
+    from netapix.backends import get_backend
+    from netapix.data import seen
+    from netapix.evaluation import formatting
+    from netapix.evaluation.evaluate import evaluate as evaluate_model
+    from netapix.model.model import load_model
+
+    if report and report.suffix.lower() not in (".html", ".htm"):
+        raise DataError(f"{report}: a report's name must end in .html")
+    model = load_model(weights, "reference")
+    model.network.move(get_backend(device, options.thread_count(threads)))
+    result = evaluate_model(data, model, target, skip_bad, seen.read(weights.parent))
+    if plot:
+        from netapix.evaluation.sheets import plot_evaluation
+
+        plot_evaluation(result, plot)
+    if report:
+        from netapix.web.report import write_report
+
+        write_report(result, f"{weights} on {data}", report)
+    if as_json:
+        say_json(result.figures)
+    else:
+        for place, table in enumerate(formatting.tables_of(result)):
+            if place:
+                say(f"\n{printable(table.title)}")
+            say_table(table.rows)
+        if mistakes := result.figures["mistakes"][:MOST_PRINTED]:
+            say("\nThe worst")
+            for mistake in mistakes:
+                say(printable(f"{mistake['input']}: {formatting.mistake_in_words(mistake)}"))
+    for verb, path in (("Drew", plot), ("Wrote", report)):
+        if path:
+            tell(f"{verb} {path}")

@@ -1,0 +1,67 @@
+"""`netapix init`"""
+
+import shlex
+from pathlib import Path
+
+import click
+
+from netapix.cli import options
+from netapix.cli.options import PATH, example
+from netapix.cli.output import say
+from netapix.errors import DataError
+from netapix.notices import printable
+
+
+@click.command(epilog=example("init photos/", "init houses.csv --target price"))
+@click.argument("data", type=PATH)
+@click.option(
+    "-o", "--out", type=PATH, default="net.npx", show_default=True, metavar="CONFIG", help="The config to write."
+)
+@click.option(
+    "--target",
+    metavar="COLUMNS",
+    help="The columns to predict, with commas; the second of two folders; or `input` for an auto-encoder.",
+)
+@options.ignore
+@click.option("--force", is_flag=True, help="Replace CONFIG if it exists.")
+@click.option(
+    "--task",
+    type=click.Choice(["classes", "labels", "numbers", "masks", "images"]),
+    help="What the target is, in place of the guess.",
+)
+@click.option(
+    "--start",
+    metavar="MODEL",
+    help="The pretrained model to start from. By default DINOv2-small, or ResNet18 for masks.",
+)
+@click.option("--scratch", is_flag=True, help="Start from nothing, and download nothing.")
+@click.option("--size", type=options.Size(), help="The size that images are brought to.")
+@click.option(
+    "--time", metavar="COLUMN", help="A column of dates or numbers, which makes the table a series to forecast."
+)
+@click.option("--horizon", type=click.IntRange(1), metavar="N", help="The steps to forecast. By default one.")
+@options.overrides
+@options.skip_bad
+def init(
+    data: Path, out: Path, target: str | None, ignore: str | None, force: bool,
+    task: str | None, start: str | None, scratch: bool, size: tuple[int, int] | None, overrides: dict[str, str],
+    time: str | None, horizon: int | None, skip_bad: bool,
+) -> None:  # fmt: skip
+    """Write a config that suits DATA, and say what was decided."""
+    from netapix.formats import files
+    from netapix.recipes import starter_config
+    from netapix.recipes.recipe import InitOptions
+
+    if start and scratch:
+        raise click.UsageError("give --start or --scratch, not both")
+    if horizon and not (time or "time" in overrides):
+        raise click.UsageError("--horizon needs --time")
+    overrides = {name: str(value) for name, value in (("time", time), ("horizon", horizon)) if value} | overrides
+    text, duration = starter_config(
+        data, InitOptions(target, ignore, task, start, scratch, size, overrides, skip_bad=skip_bad)
+    )
+    if out.exists() and not force and out.read_bytes() != text.encode():
+        raise DataError(f"{out}: this file exists; choose another with -o, or replace it with --force")
+    files.write_whole(out, text.encode())
+    command = ["netapix", "train", str(out), str(data), *(["--skip-bad"] if skip_bad else [])]
+    say(printable(f"Wrote {out}. To train it, in {duration}: {shlex.join(command)}"))

@@ -1,0 +1,35 @@
+"""`netapix plot-loss`"""
+
+from pathlib import Path
+
+import click
+
+from netapix.cli.options import PATH, example
+from netapix.cli.output import say, say_table, tell
+from netapix.notices import printable
+
+
+@click.command("plot-loss", epilog=example("plot-loss", "plot-loss run1/train.log run2/train.log -o both.svg"))
+@click.argument("logs", metavar="[LOG]...", type=PATH, nargs=-1)
+@click.option("-o", "--out", type=PATH, default="loss.png", show_default=True, metavar="FILE", help="A PNG or an SVG.")
+def plot_loss(logs: tuple[Path, ...], out: Path) -> None:
+    """Draw training logs, and list their best epochs.
+
+    A LOG may be a run's folder. The default is weights/train.log.
+    """
+    from netapix.formats import log
+    from netapix.tools.loss_plot import best_epochs, plot_logs
+
+    paths = [path / "train.log" if path.is_dir() else path for path in logs or [Path("weights/train.log")]]
+    runs = {str(path): log.read(path) for path in paths}
+    plot_logs(runs, out)
+    for name, run in runs.items():
+        if best := best_epochs(run):
+            say(printable(f"The lowest validation errors in {name}:"))
+            accuracy = any(epoch.accuracy is not None for epoch in best)
+            rows = [
+                (epoch.number, epoch.iteration, f"{epoch.error:.6f}", f"{epoch.accuracy or 0:.2%}" if accuracy else "")
+                for epoch in best
+            ]
+            say_table([("epoch", "iteration", "error", "accuracy" if accuracy else ""), *rows])
+    tell(f"Drew {out}")

@@ -1,0 +1,76 @@
+"""`netapix tune`"""
+
+import math
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from netapix.cli import options
+from netapix.cli.options import PATH, example
+from netapix.cli.output import say, tell
+from netapix.notices import printable
+
+if TYPE_CHECKING:
+    from netapix.tuning.search import Outcome
+
+
+USUAL_TRIALS = 20
+
+
+@click.command(
+    epilog=example(
+        "tune net.npx photos/ --minutes 10", "tune net.npx houses.csv --try eta=0.001..0.1 --try batch=32,128"
+    )
+)
+@click.argument("config", type=PATH)
+@click.argument("data", type=PATH)
+@click.option(
+    "--trials",
+    type=click.IntRange(1),
+    metavar="N",
+    help=f"Stop at this many in all. Without --minutes, {USUAL_TRIALS}.",
+)
+@click.option(
+    "--minutes",
+    type=click.FloatRange(0, min_open=True),
+    metavar="N",
+    help="Stop after this long, once a trial has come to its end.",
+)
+@click.option(
+    "--try", "tries", metavar="KEY=CHOICES", multiple=True, callback=options.pairs,
+    help="A key as for --set, with a,b,c or low..high. By default the rate, the decay, the batch and any dropout.",
+)  # fmt: skip
+@click.option("--out", type=PATH, metavar="DIR", help="The output folder. By default tuned/, beside CONFIG.")
+@options.overrides
+@click.option("--validation", type=PATH, metavar="DATA", help="Validate on this, and train on all of DATA.")
+@options.skip_bad
+@options.device
+def tune(
+    config: Path, data: Path, trials: int | None, minutes: float | None, tries: dict[str, str], out: Path | None,
+    overrides: dict[str, str], validation: Path | None, skip_bad: bool, device: str,
+) -> None:  # fmt: skip
+    """Search for settings with a lower validation error, and write best.npx and best.npw.
+
+    The same command goes on with a search that was stopped.
+    """
+    from netapix.training.job import Request
+    from netapix.tuning.search import Search
+
+    started, out = time.monotonic(), out or config.parent / "tuned"
+    search = Search(
+        Request(config, data, validation, overrides=overrides, device=device, skip_bad=skip_bad), tries, out
+    )
+    seconds = 60 * minutes - (time.monotonic() - started) if minutes else math.inf
+    best = search.run(trials or (None if minutes else USUAL_TRIALS), seconds, lambda outcome: say(_line(outcome)))
+    say(f"\nThe best: {_line(best)}")
+    tell(f"Wrote {out / 'best.npx'} and {out / 'best.npw'}")
+
+
+def _line(outcome: "Outcome") -> str:
+    settings = " ".join(f"{key}={value}" for key, value in outcome.settings.items()) or "the config as it is"
+    error = "" if outcome.error is None else f"{outcome.error:.6f}"
+    return printable(
+        f"Trial {outcome.number:>3}  {error:>9}  {settings}" + (f"  ({outcome.remark})" if outcome.remark else "")
+    )

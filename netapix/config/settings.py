@@ -1,0 +1,323 @@
+"""The keys of the sections that are not layers, and the keys that wire layers together."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from netapix.autograd.operands import SOFTMAXES
+from netapix.backends.functions import LOSSES
+from netapix.backends.types import Loss
+from netapix.errors import ConfigError
+from netapix.features.columns.base import Options
+from netapix.formats.description import RESIZE_RULES
+from netapix.nn.keys import Choice, Flag, Keyed, Real, Text, Whole, key
+from netapix.nn.weights import INITS
+
+SMALLEST_PROBABILITY = 1e-15  # that the reported entropy takes into account
+
+
+TASKS = ("classes", "labels", "numbers", "masks", "images")
+AUGMENTATIONS = ("flip", "flip_vertical", "shift", "zoom", "rotate", "colour", "erase")
+
+
+class Share:
+    """Parses to a fraction."""
+
+    def __call__(self, value: Any) -> float:
+        if isinstance(value, str) and value.endswith("%"):
+            return Real(below=100)(value[:-1].strip()) / 100
+        number = Real()(value)
+        if number >= 1 and (number == 1 or not number.is_integer()):
+            raise ValueError(f"it must be {self}")
+        return number if number < 1 else 1 / number
+
+    def __str__(self) -> str:
+        return "0, a fraction (0.2), a percentage (20%), or N from 2 for one N-th"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Settings(Keyed):
+    """The input and the training. It comes first, once."""
+
+    width: int = key(Whole(0), "The input's width. Data that knows its shape supplies all three.", 0)
+    height: int = key(Whole(0), "The input's height.", 0)
+    channels: int = key(Whole(0), "The input's channels.", 0)
+    length: int = key(Whole(0), "The input's positions, if it is a sequence of so many `channels`.", 0)
+    resize: str = key(
+        Choice(*RESIZE_RULES),
+        "How an image of another aspect is fitted: cut around its centre, padded with black, or stretched. Where the "
+        "target is a mask or an image, `tiles` keeps the scale and works on pieces. From two folders, "
+        "`crop` stands for "
+        "`stretch` with masks and for `tiles` with images, since every pixel needs an answer.",
+        "crop",
+    )
+    shrink: int = key(Whole(most=64), "With `resize=tiles`: first make each image so many times smaller.", 1)
+    task: str | None = key(
+        Choice(*TASKS),
+        "What the target is, where the data could be read in several ways. `labels` are several at once.",
+        None,
+    )
+    images: str | None = key(
+        Text(), "A table's column of image paths, relative to the table. They are the input.", None
+    )
+    mask_ignore: str | None = key(
+        Text(),
+        "Mask values to learn nothing from, with commas; or `none`. By default 255, beside two or more small values.",
+        None,
+    )
+    mask_soft: bool | None = key(
+        Flag(),
+        "Whether masks have blended edges, whose pixels count as the nearest class. By default they show it.",
+        None,
+    )
+    fast_decoding: bool = key(Flag(), "Decode a large JPEG at a half, a quarter or an eighth of its size.", False)
+    target: str | None = key(
+        Text(), "A table's target column, or several with commas; or `input`, for an auto-encoder.", None
+    )
+    ignore: str | None = key(Text(), "A table's columns to leave out, with commas.", None)
+
+    numbers: str | None = key(
+        Text(), "Columns to read as numbers. Any that no key lists gets the kind that its cells suggest.", None
+    )
+    categories: str | None = key(Text(), "Columns to read as categories.", None)
+    booleans: str | None = key(Text(), "Columns of true and false, or yes and no.", None)
+    dates: str | None = key(Text(), "Columns of dates, with or without a time.", None)
+    texts: str | None = key(Text(), "Columns of free text, for a `[bag]` or an `[embedding]`.", None)
+    word_grams: int = key(Whole(most=5), "A text's bag has its runs of up to this many words.", 2)
+    letter_grams: int = key(Whole(0, most=8), "It also has each word's runs of 2 up to this many letters. 0 is off.", 0)
+    text_length: int = key(
+        Whole(0, most=2**16), "In place of a bag: a text's first so many words, for an `[embedding]`.", 0
+    )
+    vocabulary: int = key(Whole(most=2**22), "The most n-grams or words that a text column keeps.", 100_000)
+    time: str | None = key(Text(), "A column of dates or numbers that makes the table a series.", None)
+    series: str | None = key(Text(), "Columns whose values name separate series, with commas.", None)
+    horizon: int = key(Whole(most=10_000), "The steps of a series to forecast.", 1)
+    window: int | None = key(
+        Whole(most=100_000), "The earlier steps that a forecast goes by. By default a few seasons.", None
+    )
+    day_first: bool | None = key(
+        Flag(), "Whether 01/02/2024 is in February. By default the other dates must show it.", None
+    )
+    separator: str | None = key(Choice("comma", "semicolon", "tab", "bar"), "A table's, in place of the guess.", None)
+    decimal: str | None = key(Choice("point", "comma"), "A table's decimal mark, in place of the guess.", None)
+    header: bool | None = key(Flag(), "Whether a table's first row holds names, in place of the guess.", None)
+    batch: int = key(Whole(), "Samples for each update.", 32)
+    epochs: int | None = key(Whole(), "Stop after this many epochs in total.", None)
+    iterations: int | None = key(Whole(), "Stop after this many updates in total.", None)
+    patience: int | None = key(
+        Whole(),
+        "Stop after this many epochs without a lower validation error; 10 if neither `epochs` nor `iterations` is set.",
+        None,
+    )
+    accuracy: float | None = key(Real(), "Stop once the validation error is at or below this.", None)
+    validation: float | None = key(
+        Share(),
+        "The samples held out, chosen by `seed` and evenly from every class. "
+        "By default a tenth, or none of fewer than 20.",
+        None,
+    )
+    holdout: str = key(
+        Choice("fixed", "rotate"), "`rotate` holds out other samples each epoch, as the original did.", "fixed"
+    )
+    split_group: str | None = key(
+        Text(), "A column whose equal values, such as one patient's, are held out together.", None
+    )
+    split_time: str | None = key(Text(), "A column of dates or numbers. Its latest rows are the ones held out.", None)
+    folds: int = key(
+        Whole(most=100),
+        "Train this many copies of the network as one model, which averages them. Each holds out another fold, so "
+        "every sample is both trained and validated on.",
+        1,
+    )
+    best: str = key(
+        Choice("loss", "accuracy", "last"),
+        "What chooses `best.npw`. On a small validation part, "
+        "`last` with a falling rate beats the noise of the others.",
+        "loss",
+    )
+    calibrate: bool = key(
+        Flag(), "Scale the last layer of `best.npw` so that its probabilities have the lowest validation loss.", False
+    )
+    average: float = key(
+        Real(below=1), "Validate and save a moving average of the weights, which keeps this much at each update.", 0.0
+    )
+    backup: int = key(Whole(0), "Save `<iteration>.npw` at each positive multiple of this.", 0)
+    seed: int = key(Whole(0), "Decides the starting weights, the order, the split, dropout and augmentation.", 0)
+    shuffle: bool = key(Flag(), "Reorder the samples each epoch.", True)
+    threads: int = key(Whole(0), "CPU threads. 0, or more than there are cores, means all.", 0)
+    precision: str = key(
+        Choice("float32", "bf16"),
+        "`bf16` rounds the operands of a transformer's large products while training, on a CPU that multiplies it.",
+        "float32",
+    )
+
+    learning: str = key(
+        Choice("gradient", "sgd", "adam", "adamw", "rmsprop", "lbfgs"),
+        "`gradient` is the classic rule: a gradient summed over the batch, and no last short batch. "
+        "The others take the mean loss's gradient, with PyTorch's formulas and defaults.",
+        "gradient",
+    )
+    eta: float | None = key(Real(), "The learning rate: by default 0.001, or 0.01 for `rmsprop`.", None)
+    momentum: float = key(Real(), "For `gradient`, `sgd` and `rmsprop`.", 0.0)
+    init: str = key(
+        Choice(*INITS),
+        "The starting weights. `xavier` is the classic rule; `auto` is `he` before ReLU, else `glorot`.",
+        "auto",
+    )
+    l1: float = key(Real(), "Adds l1·sign(w) to the gradient of every weight and bias.", 0.0)
+    l2: float = key(Real(), "Adds l2·w to the gradient of every weight and bias.", 0.0)
+    regularization: str = key(Choice("l2", "l1", "none"), "The classic way to choose a penalty, with `lambda`.", "l2")
+    lambda_: float = key(Real(), "The strength of `regularization`.", 0.0)
+    decay: float | None = key(Real(), "The weight decay of `adamw`: by default 0.01.", None)
+    decay_biases: bool = key(Flag(), "With 0, `decay`, `l1` and `l2` leave biases, gains and positions alone.", True)
+    clip: float = key(Real(), "Scale the gradient down to this norm. 0 is off.", 0.0)
+
+    schedule: str | None = key(
+        Choice("constant", "adaptive", "cosine", "onecycle"),
+        "How the rate changes: by default `adaptive` if `alpha` or `beta` is set, else `constant`. "
+        "`cosine` falls to 0. "
+        "`onecycle` rises from eta/25 over 30% of the run, and falls to almost 0.",
+        None,
+    )
+    warmup: float = key(
+        Real(), "Raise the rate from 0 over this many iterations or, below 1, this share of the run.", 0.0
+    )
+    alpha: float | None = key(
+        Real(),
+        "`adaptive` multiplies the rate by this (default 0.5) after an epoch whose error is above `gamma` times the "
+        "one before.",
+        None,
+    )
+    beta: float | None = key(Real(), "`adaptive` multiplies the rate by this (default 1) after any other epoch.", None)
+    gamma: float = key(Real(), "See `alpha`.", 1.0)
+
+    flip: bool = key(Flag(), "Mirror half of the training images. An image target moves with its input.", False)
+    shift: int = key(Whole(0), "Move each training image by up to this many pixels, with zeros coming in.", 0)
+    flip_vertical: bool = key(Flag(), "Turn half of the training images upside down.", False)
+    zoom: float = key(
+        Real(below=1), "Crop each training image at random, by up to this share of a side, and enlarge it.", 0.0
+    )
+    rotate: float = key(Real(below=181), "Rotate each training image by up to this many degrees, either way.", 0.0)
+    colour: float = key(Real(below=1), "Change brightness, contrast and saturation by up to this share.", 0.0)
+    erase: float = key(Real(below=1), "The share of the training images in which a random box turns grey.", 0.0)
+    mixup: float = key(
+        Real(), "Blend each sample and its target with another, by a share from Beta(mixup, mixup).", 0.0
+    )
+    views: int = key(
+        Whole(0, most=100),
+        "With a frozen start: augment each image in only this many ways, so that the start's outputs can be cached.",
+        0,
+    )
+    balance: bool = key(Flag(), "Weigh each class by the inverse of its frequency.", False)
+
+    def conflicts(self) -> dict[str, str]:
+        """Keys that do not go with the others, and why."""
+        found = {}
+        if self.epochs is None and self.iterations is None:
+            if self.schedule in ("cosine", "onecycle"):
+                found["schedule"] = f"schedule={self.schedule} needs the length of the run: set epochs or iterations"
+            if self.best == "last":
+                found["best"] = "best=last never runs out of patience: set epochs or iterations"
+            if 0 < self.warmup < 1:
+                found["warmup"] = "a warmup below 1 is a share of the run: set epochs or iterations"
+        if self.decay and self.learning != "adamw":
+            found["decay"] = f"decay belongs to learning=adamw; with {self.learning}, use l2"
+        if self.learning == "lbfgs":
+            for name in self.chosen().keys() & {*AUGMENTATIONS, "mixup", "holdout", "folds", "average"}:
+                found[name] = f"L-BFGS needs the same data and loss at every step: remove {name}"
+        if self.folds > 1 and self.holdout == "rotate":
+            found["holdout"] = "with folds, each copy keeps to its own: remove holdout"
+        if self.split_time and (self.folds > 1 or self.holdout == "rotate" or self.split_group):
+            found["split_time"] = "split_time holds out the latest rows alone: remove folds, holdout and split_group"
+        if self.split_group and self.holdout == "rotate":
+            found["holdout"] = "a rotating holdout would cut groups apart: remove it"
+        if self.time and (self.folds > 1 or self.holdout == "rotate" or self.split_group):
+            found["time"] = "a series holds out its latest stretch alone: remove folds, holdout and split_group"
+        for name in () if self.time else self.chosen().keys() & {"series", "horizon", "window"}:
+            found[name] = f"{name} needs time=, which names a series' column of dates"
+        if self.shrink > 1 and self.resize != "tiles":
+            found["shrink"] = "shrink belongs to resize=tiles; any other rule goes by width and height"
+        if self.length and (self.width or self.height):
+            found["length"] = "a sequence has a length, and an image a width and a height; give one or the other"
+        return found
+
+    @property
+    def augmentations(self) -> list[str]:
+        """The keys that change images, of those that are set."""
+        return [name for name in AUGMENTATIONS if getattr(self, name)]
+
+    @property
+    def rate(self) -> float:
+        return self.eta if self.eta is not None else 0.01 if self.learning == "rmsprop" else 0.001
+
+    @property
+    def column_options(self) -> Options:
+        return Options(*(getattr(self, name) for name in Options._fields))
+
+    @property
+    def penalties(self) -> tuple[float, float]:
+        """L1 and L2, with the classic keys folded in."""
+        classic = {self.regularization: self.lambda_}
+        return self.l1 + classic.get("l1", 0), self.l2 + classic.get("l2", 0)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class LossKeys(Keyed):
+    """What training lowers. It comes last, and may be left out."""
+
+    activation: str | None = key(
+        Choice(*LOSSES, spellings={"mse": "msqe"}),
+        "`msqe` is mean((y - t)²) and `mae` mean(|y - t|). `entropy`, the default after softmax, is -Σ t·ln(y). "
+        "`binary` is the mean entropy of logistic outputs.",
+        None,
+    )
+    smoothing: float = key(
+        Real(below=1), "Mix this much of an even spread into the targets of `entropy` or `binary`.", 0.0
+    )
+    input: int | None = key(Whole(), "The size of the network's output.", None)
+    from_: str | None = key(Text(), "The layer that is the network's output. By default, the last.", None)
+    dice: float = key(Real(), "For masks: add this much of the Dice loss of every class but the commonest.", 0.0)
+
+    def resolved(self, final_activation: str) -> Loss:
+        final_activation = "softmax" if final_activation in SOFTMAXES else final_activation
+        kind = self.activation or ("entropy" if final_activation == "softmax" else "msqe")
+        needed = {"entropy": "softmax", "binary": "logistic"}.get(kind)
+        if needed and final_activation != needed:
+            raise ConfigError(f"the {kind} loss needs activation={needed} on the last layer, not {final_activation}")
+        if self.smoothing and not needed:
+            raise ConfigError(f"smoothing belongs to the entropy and binary losses, not to {kind}")
+        if self.dice and not needed:
+            raise ConfigError(f"dice goes with the entropy and binary losses, not with {kind}")
+        return Loss(kind, self.smoothing, -math.log(SMALLEST_PROBABILITY), self.dice)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class CommonKeys(Keyed):
+    """Keys that any layer takes."""
+
+    name: str | None = key(Text(), "For `from` and `share` to refer to.", None)
+    from_: str | None = key(
+        Text(), "Its input, or its inputs with commas. By default the layer above; `input` is the network's.", None
+    )
+    share: str | None = key(Text(), "Use the weights of this earlier layer.", None)
+    tie: str | None = key(Text(), "Like `share`, but for its main weight alone: the bias is this layer's own.", None)
+    input: int | None = key(Whole(), "The size of its input, which is checked.", None)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class BlockKeys(Keyed):
+    """Starts a template of layers, which `[end]` closes. Names within are its own, and `input` is the block's input."""
+
+    name: str = key(Text(), "For `[use]` to refer to.")
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class UseKeys(Keyed):
+    """Places copies of a block, each with fresh weights. It also takes `name`, `from` and `input`.
+
+    `share` names an earlier use of the same block, whose weights these copies take; its own name ties its copies.
+    """
+
+    block: str = key(Text(), "The block's name.")
+    repeat: int = key(Whole(), "Copies, one feeding the next.", 1)
+    frozen: bool = key(Flag(), "Do not train these copies.", False)

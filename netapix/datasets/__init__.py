@@ -1,0 +1,1 @@
+"""Data to start with: well-known sets, and the demo's digits."""

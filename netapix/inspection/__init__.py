@@ -1,0 +1,1 @@
+"""What a config or a weights file holds, for `netapix inspect`."""

@@ -1,0 +1,1 @@
+"""ONNX in both directions: a model's export, and another program's graph as our layers."""

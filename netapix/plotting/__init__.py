@@ -1,0 +1,1 @@
+"""What all plots share: their style, their fonts, and how they reach a file."""
