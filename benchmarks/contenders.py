@@ -59,9 +59,10 @@ def cycling(step, batches):
 
 def netapix_train(path, threads, device="cpu", **overrides):
     """The real loop, with its shuffling, fetching, logging and checkpoints."""
-    from netapix.training.job import Job, Request
+    from netapix.training.job import Job
     from netapix.training.loop import Callback, Run
     from netapix.training.ranks import Ranks
+    from netapix.training.request import Request
 
     model, settings = load(path)
     data = random_data(model, settings.batch * sample_batches(model, settings))

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from netapix.errors import (
         ConfigError,
         DataError,
+        DataWarning,
         GradientError,
         NetapixError,
         RecordingError,
@@ -30,10 +31,10 @@ if TYPE_CHECKING:
     from netapix.model.model import Model
 
 __all__ = [
-    "ConfigError", "DataError", "GradientError", "Model", "NetapixError", "RecordingError", "ShapeError", "Tensor",
-    "TrainingError", "UnavailableError", "WeightsError", "batches", "check_gradients", "concatenate", "functional",
-    "load", "maximum", "minimum", "nn", "no_grad", "operation", "optim", "save", "split_train_test", "stack", "train",
-    "where",
+    "ConfigError", "DataError", "DataWarning", "GradientError", "Model", "NetapixError", "RecordingError",
+    "ShapeError", "Tensor", "TrainingError", "UnavailableError", "WeightsError", "batches", "check_gradients",
+    "concatenate", "functional", "load", "maximum", "minimum", "nn", "no_grad", "operation", "optim", "save",
+    "split_train_test", "stack", "train", "where",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

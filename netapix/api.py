@@ -20,9 +20,9 @@ from netapix.model.model import Model, load_model
 from netapix.nn.network import Network
 from netapix.nn.placement import graph_of
 from netapix.nn.template import Template
-from netapix.training.job import Request
 from netapix.training.loop import Callback
 from netapix.training.ranks import Ranks
+from netapix.training.request import Request
 from netapix.training.session import open_run
 
 Location: TypeAlias = str | os.PathLike[str]

@@ -19,6 +19,10 @@ class DataError(NetapixError, ValueError):
     """Samples, images, tables or logs cannot be used."""
 
 
+class DataWarning(UserWarning):
+    """An answer was given, but its input casts doubt on it: a category that training never saw, for example."""
+
+
 class WeightsError(NetapixError, ValueError):
     """A weights file is damaged, or belongs to another network."""
 

@@ -8,6 +8,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 CGROUPS, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_FIRST_PROCESS = os.getpid()
+
+
+def is_forked() -> bool:
+    """Whether this process is a fork of the one that imported netapix."""
+    return os.getpid() != _FIRST_PROCESS
 
 
 def _control_groups(controller: str) -> Iterator[Path]:

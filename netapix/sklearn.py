@@ -7,12 +7,12 @@ import numpy as np
 from netapix.backends.types import Array
 from netapix.config.parsing import parse_config
 from netapix.errors import missing_extra
-from netapix.formats.tables import from_frame
+from netapix.formats.tables.frames import from_frame
 from netapix.recipes import tables
 from netapix.recipes.recipe import InitOptions
-from netapix.training.job import Request
 from netapix.training.loop import Callback
 from netapix.training.ranks import Ranks
+from netapix.training.request import Request
 from netapix.training.session import open_run
 
 try:
@@ -81,10 +81,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _outputs(self, X: Any) -> Array:
         check_is_fitted(self)
-        values = self.model_.task.values_of(self._columns(X, False))
-        padded = np.pad(values, [(0, -len(values) % _ROWS), (0, 0)])
-        outputs = [self.model_.predict(rows) for rows in np.split(padded, len(padded) // _ROWS)]
-        return np.concatenate(outputs, dtype=np.float64)[: len(values)]
+        return self.model_.predictor.predict(self._columns(X, False), _ROWS).astype(np.float64)
 
 
 class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]

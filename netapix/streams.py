@@ -22,14 +22,21 @@ R = TypeVar("R")
 Advance: TypeAlias = Callable[[int], None]
 Meter: TypeAlias = Callable[[str, int], contextlib.AbstractContextManager[Advance]]
 
+BLOCK_VALUES = 2**20
 WORTH_THREADS = 0.0007  # seconds an item
 
 meter: ContextVar[Meter | None] = ContextVar("meter", default=None)  # the command line sets one; a library is silent
 
 
-def progress(doing: str, total: int) -> contextlib.AbstractContextManager[Advance]:
+def progress(doing: str | None, total: int) -> contextlib.AbstractContextManager[Advance]:
     shown = meter.get()
-    return shown(doing, total) if shown else contextlib.nullcontext(lambda done: None)
+    return shown(doing, total) if shown and doing else contextlib.nullcontext(lambda done: None)
+
+
+def blocks(count: int, width: int, values: int = BLOCK_VALUES) -> Iterator[slice]:
+    """Slices of `count` rows, each with about so many `values`."""
+    step = max(1, values // width)
+    return (slice(start, start + step) for start in range(0, count, step))
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
@@ -38,7 +45,7 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
         yield batch
 
 
-def in_parallel(function: Callable[[T], R], items: Iterable[T], total: int, doing: str) -> Iterator[R]:
+def in_parallel(function: Callable[[T], R], items: Iterable[T], total: int, doing: str | None = None) -> Iterator[R]:
     """`map` on all cores. Threads are enough, because image decoders release the GIL.
 
     Items as quick as thumbnails spend longer passing the GIL around than decoding, so they stay on this thread.

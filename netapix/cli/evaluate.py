@@ -29,12 +29,13 @@ MOST_PRINTED = 5  # mistakes
     "--report", type=PATH, metavar="FILE.html", help="Write one page with the figures and the worst mistakes."
 )
 @click.option("--target", metavar="COLUMN", help="A table's target, if not the one that the model was trained on.")
+@options.sheet
 @options.skip_bad
 @options.threads
 @options.device
 def evaluate(
     data: Path, weights: Path, as_json: bool, plot: Path | None, report: Path | None, target: str | None,
-    skip_bad: bool, threads: int, device: str,
+    sheet: str | None, skip_bad: bool, threads: int, device: str,
 ) -> None:  # fmt: skip
     """Measure a model on DATA with known answers."""
     from netapix.backends import get_backend
@@ -47,26 +48,26 @@ def evaluate(
         raise DataError(f"{report}: a report's name must end in .html")
     model = load_model(weights, "reference")
     model.network.move(get_backend(device, options.thread_count(threads)))
-    result = evaluate_model(data, model, target, skip_bad, seen.read(weights.parent))
+    result = evaluate_model(data, model, target, sheet, skip_bad, seen.read(weights.parent))
+    for warning in result.warnings:
+        tell(warning, warning=True)
     if plot:
-        from netapix.evaluation.sheets import plot_evaluation
-
-        plot_evaluation(result, plot)
+        result.plot(plot)
     if report:
         from netapix.web.report import write_report
 
         write_report(result, f"{weights} on {data}", report)
     if as_json:
-        say_json(result.figures)
+        say_json(result.values)
     else:
         for place, table in enumerate(formatting.tables_of(result)):
             if place:
                 say(f"\n{printable(table.title)}")
             say_table(table.rows)
-        if mistakes := result.figures["mistakes"][:MOST_PRINTED]:
+        if mistakes := result.values["mistakes"][:MOST_PRINTED]:
             say("\nThe worst")
             for mistake in mistakes:
-                say(printable(f"{mistake['input']}: {formatting.mistake_in_words(mistake)}"))
+                say(printable(f"{mistake['input']}: {result.metrics.format_mistake(mistake)}"))
     for verb, path in (("Drew", plot), ("Wrote", report)):
         if path:
             tell(f"{verb} {path}")

@@ -29,5 +29,5 @@ def import_model(source: str, model: Path, size: tuple[int, int] | None) -> None
     result.save(model)
     tell(
         f"Wrote {model}: {len(result.network.graph.layers):,} layers, "
-        f"from {result.task.input.spec} to {result.task.target.spec}"
+        f"from {result.task.input_spec} to {result.task.target.spec}"
     )

@@ -26,8 +26,8 @@ from netapix.notices import printable
 @click.option("--force", is_flag=True, help="Replace CONFIG if it exists.")
 @click.option(
     "--task",
-    type=click.Choice(["classes", "labels", "numbers", "masks", "images"]),
-    help="What the target is, in place of the guess.",
+    type=options.TaskName(),
+    help="What the target is, in place of the guess: classes, labels, numbers, masks or images.",
 )
 @click.option(
     "--start",
@@ -40,12 +40,13 @@ from netapix.notices import printable
     "--time", metavar="COLUMN", help="A column of dates or numbers, which makes the table a series to forecast."
 )
 @click.option("--horizon", type=click.IntRange(1), metavar="N", help="The steps to forecast. By default one.")
+@options.sheet
 @options.overrides
 @options.skip_bad
 def init(
     data: Path, out: Path, target: str | None, ignore: str | None, force: bool,
     task: str | None, start: str | None, scratch: bool, size: tuple[int, int] | None, overrides: dict[str, str],
-    time: str | None, horizon: int | None, skip_bad: bool,
+    time: str | None, horizon: int | None, sheet: str | None, skip_bad: bool,
 ) -> None:  # fmt: skip
     """Write a config that suits DATA, and say what was decided."""
     from netapix.formats import files
@@ -56,7 +57,8 @@ def init(
         raise click.UsageError("give --start or --scratch, not both")
     if horizon and not (time or "time" in overrides):
         raise click.UsageError("--horizon needs --time")
-    overrides = {name: str(value) for name, value in (("time", time), ("horizon", horizon)) if value} | overrides
+    flags = {"time": time, "horizon": horizon, "sheet": sheet}
+    overrides = {name: str(value) for name, value in flags.items() if value} | overrides
     text, duration = starter_config(
         data, InitOptions(target, ignore, task, start, scratch, size, overrides, skip_bad=skip_bad)
     )

@@ -24,7 +24,7 @@ def inspect(file: Path, as_json: bool, values: bool, plot: Path | None) -> None:
 
     graph, facts = summary.inspect(file, values)
     if plot:
-        from netapix.evaluation.sheets import plot_filters
+        from netapix.inspection.filters import plot_filters
 
         plot_filters(graph, plot)
     if as_json:

@@ -20,6 +20,18 @@ threads = click.option(
     "--threads", type=click.IntRange(0), default=0, metavar="N", help="CPU threads. By default, one for each core."
 )
 ignore = click.option("--ignore", metavar="COLUMNS", help="Table columns to leave out, with commas.")
+sheet = click.option("--sheet", metavar="NAME", help="A workbook's sheet. By default the first that holds a table.")
+
+
+class TaskName(click.ParamType):  # type: ignore[type-arg,unused-ignore]
+    """A kind of target. The kinds are imported only when one is named, so that other commands start quickly."""
+
+    name = "kind"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        from netapix.features.target import task_names
+
+        return click.Choice(task_names()).convert(value, param, ctx)
 
 
 class Size(click.ParamType):  # type: ignore[type-arg,unused-ignore]

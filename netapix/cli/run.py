@@ -17,8 +17,9 @@ from netapix.errors import DataError
 from netapix.notices import printable
 
 if TYPE_CHECKING:
-    from netapix.features.base import Target
-    from netapix.inference.answering import Answer
+    from netapix.features.target import Target
+    from netapix.inference.predictor import Answer
+    from netapix.inference.query import Query
 
 
 class _Run(click.Command):
@@ -56,6 +57,7 @@ class _Run(click.Command):
 @click.option(
     "--tiles", is_flag=True, help="Answer at each image's own size, with an image model that was not trained so."
 )
+@options.sheet
 @options.skip_bad
 @options.threads
 @click.option(
@@ -66,60 +68,73 @@ class _Run(click.Command):
 )
 def run(
     sources: list[Path], weights: Path, folder: Path, as_json: bool, table: Path | None, png: bool, tiles: bool,
-    skip_bad: bool, threads: int, device: str | None,
+    sheet: str | None, skip_bad: bool, threads: int, device: str | None,
 ) -> None:  # fmt: skip
     """Answer for .npi files, images, tables, or folders of them.
 
     Prints each answer, and writes it as an .npo in FOLDER (by default ./output).
     """
     from netapix.formats.files import AtomicDirectory
-    from netapix.inference import answering, queries
+    from netapix.inference.device import DeviceChooser
+    from netapix.inference.files import list_files, read_files
+    from netapix.inference.predictor import Predictor
+    from netapix.inference.writing import CsvRows, write_png
     from netapix.model.model import load_model
 
     if as_json and table == Path("-"):
         raise click.UsageError("--json and --csv - would both print; give --csv a file")
     model = load_model(weights, "reference")
-    if tiles:
-        model.task = model.task.in_tiles()
-    target, found = model.task.target, queries.listed_files(sources, model.task, folder)
-    if png and not answering.can_draw(target):
+    task = model.task.in_tiles() if tiles else model.task
+    found = list_files(sources, task, folder)
+    inputs = {file.path.resolve() for file in found} if png or table else set()
+    if png and not task.target.can_draw:
         raise DataError("--png needs a network whose output is a mask, or a grey or colour image")
-    if table and table.resolve() in {weights.resolve(), *(path.resolve() for path, _ in found)}:
+    if table and table.resolve() in {weights.resolve(), *inputs}:
         raise DataError(f"{table}: this input would be overwritten; choose another name")
+    chooser = DeviceChooser(model.network, device, options.thread_count(threads))
+    predictor = Predictor(model.network, task, chooser.before_work)
+
+    def answers_to(query: "Query", directory: AtomicDirectory | None) -> Iterator["Answer"]:
+        chooser.expected_samples = max(len(found), len(query))
+        for answer in predictor.answers(query, None if table else directory):
+            if answer.output is not None and png and directory:
+                write_png(answer, task.target, directory, inputs)
+            if answer.output is not None and (as_json or not table):
+                _print(answer, task.target, as_json, folder)
+            yield answer
+        for warning in query.findings.summary():
+            tell(warning, warning=True)
+
+    queries = read_files(found, task, skip_bad, sheet)
     with AtomicDirectory(folder) if png or not table else contextlib.nullcontext() as directory:
-        asked = queries.queries(found, model.task, skip_bad, with_ids=bool(table))
-        answerer = answering.Answerer(model, device, options.thread_count(threads), len(found))
-        answers = answering.counting_problems(answerer.answers(asked, None if table else directory))
-        if png and directory:
-            answers = answering.with_pictures(answers, target, directory, (path for path, _ in found))
-        if as_json or not table:
-            answers = _printed(answers, target, as_json)
         if table:
-            _write_table(answering.table_rows(answers, target, skip_bad), table)
+            rows_of = CsvRows(task, with_errors=skip_bad)
+            _write_table((row for query in queries for row in rows_of(query, answers_to(query, directory))), table)
         else:
-            collections.deque(answers, maxlen=0)
+            for query in queries:
+                collections.deque(answers_to(query, directory), maxlen=0)
 
 
-def _printed(answers: Iterator["Answer"], target: "Target", as_json: bool) -> Iterator["Answer"]:
-    for answer in answers:
-        query, output, file = answer
-        if output is not None and as_json:
-            say_json(answer.facts(target))
-        elif output is not None:
-            about = f" ({', '.join(query.ids.values())})" if query.steps and query.ids else ""
-            when = f"from {query.steps[0]}, " if query.steps else ""
-            print(printable(f"{query.source}{about}: {when}{target.in_words(output, file)}"))
-        yield answer
+def _print(answer: "Answer", target: "Target", as_json: bool, folder: Path) -> None:
+    assert answer.output is not None
+    if as_json:
+        say_json(answer.to_json(target))
+        return
+    series = f" ({', '.join(answer.ids.values())})" if answer.ids else ""
+    start = f"from {answer.times[0]}, " if answer.times else ""
+    text = target.to_text(answer.output, folder / f"{answer.stem}.npo")
+    print(printable(f"{answer.name}{series}: {start}{text}"))
 
 
 def _write_table(rows: Iterator[list[object]], path: Path) -> None:
-    from netapix.formats import files, spreadsheet
+    from netapix.formats import files
+    from netapix.formats.tables.writing import write_rows
 
     if path == Path("-"):
         # A terminal would act on the control characters in a name.
         safe = ([printable(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
-        spreadsheet.write(sys.stdout, safe if sys.stdout.isatty() else rows)
+        write_rows(sys.stdout, safe if sys.stdout.isatty() else rows)
         return
     with files.replacing(path) as file:
-        spreadsheet.write(codecs.getwriter("utf-8")(file, "backslashreplace"), rows)  # type: ignore[arg-type]
+        write_rows(codecs.getwriter("utf-8")(file, "backslashreplace"), rows)  # type: ignore[arg-type]
     tell(f"Wrote {path}")

@@ -32,10 +32,11 @@ def serve(weights: Path, port: int, host: str, max_body: int, threads: int, devi
     from netapix.backends import get_backend
     from netapix.model.model import load_model
     from netapix.web import server
+    from netapix.web.service import Service
 
     model = load_model(weights, "reference")
     model.network.move(get_backend(device, options.thread_count(threads)))
-    service = server.Service(model, weights.name)
+    service = Service(model, weights.name)
     server.serve(
         service, host, port, max_body * 2**20, lambda address: say(printable(f"Serving {weights} on {address}"))
     )

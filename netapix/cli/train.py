@@ -32,7 +32,7 @@ def train(
     DATA is an .npt file, a folder of them, a folder with a subfolder of images for each class, or a table.
     """
     from netapix.cli.watching import supervise
-    from netapix.training.job import Request
+    from netapix.training.request import Request
 
     request = Request(config, data, validation, weights, partial, overrides, device=device, skip_bad=skip_bad)
     supervise(request, out or (weights or config).parent / "weights", resume, quiet, profile)

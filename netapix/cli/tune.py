@@ -55,7 +55,7 @@ def tune(
 
     The same command goes on with a search that was stopped.
     """
-    from netapix.training.job import Request
+    from netapix.training.request import Request
     from netapix.tuning.search import Search
 
     started, out = time.monotonic(), out or config.parent / "tuned"

@@ -21,9 +21,10 @@ from netapix.errors import NetapixError, counted
 from netapix.formats.log import Epoch
 from netapix.streams import meter
 from netapix.training import folder
-from netapix.training.job import Request, Score
+from netapix.training.job import Score
 from netapix.training.loop import INTERRUPTED, Callback, Run, Summary
 from netapix.training.ranks import Ranks, join_ranks
+from netapix.training.request import Request
 from netapix.training.session import open_run
 
 

@@ -8,16 +8,26 @@ from netapix.autograd.operands import SOFTMAXES
 from netapix.backends.functions import LOSSES
 from netapix.backends.types import Loss
 from netapix.errors import ConfigError
-from netapix.features.columns.base import Options
-from netapix.formats.description import RESIZE_RULES
+from netapix.features.image import RESIZE_RULES
+from netapix.features.table.column import ColumnOptions
+from netapix.features.target import task_names
 from netapix.nn.keys import Choice, Flag, Keyed, Real, Text, Whole, key
 from netapix.nn.weights import INITS
 
 SMALLEST_PROBABILITY = 1e-15  # that the reported entropy takes into account
 
 
-TASKS = ("classes", "labels", "numbers", "masks", "images")
 AUGMENTATIONS = ("flip", "flip_vertical", "shift", "zoom", "rotate", "colour", "erase")
+
+
+class TaskName:
+    """A kind of target. The kinds are looked up at each use, since a program may define more."""
+
+    def __call__(self, value: Any) -> str:
+        return Choice(*task_names())(value)
+
+    def __str__(self) -> str:
+        return str(Choice(*task_names()))
 
 
 class Share:
@@ -53,12 +63,15 @@ class Settings(Keyed):
     )
     shrink: int = key(Whole(most=64), "With `resize=tiles`: first make each image so many times smaller.", 1)
     task: str | None = key(
-        Choice(*TASKS),
+        TaskName(),
         "What the target is, where the data could be read in several ways. `labels` are several at once.",
         None,
     )
     images: str | None = key(
-        Text(), "A table's column of image paths, relative to the table. They are the input.", None
+        Text(),
+        "A table's column of image paths, relative to the table. They are the only input, unless `numbers`, "
+        "`categories`, `booleans`, `dates` or `texts` lists other columns.",
+        None,
     )
     mask_ignore: str | None = key(
         Text(),
@@ -101,6 +114,7 @@ class Settings(Keyed):
     separator: str | None = key(Choice("comma", "semicolon", "tab", "bar"), "A table's, in place of the guess.", None)
     decimal: str | None = key(Choice("point", "comma"), "A table's decimal mark, in place of the guess.", None)
     header: bool | None = key(Flag(), "Whether a table's first row holds names, in place of the guess.", None)
+    sheet: str | None = key(Text(), "A workbook's sheet, by its name. By default the first that holds a table.", None)
     batch: int = key(Whole(), "Samples for each update.", 32)
     epochs: int | None = key(Whole(), "Stop after this many epochs in total.", None)
     iterations: int | None = key(Whole(), "Stop after this many updates in total.", None)
@@ -251,8 +265,8 @@ class Settings(Keyed):
         return self.eta if self.eta is not None else 0.01 if self.learning == "rmsprop" else 0.001
 
     @property
-    def column_options(self) -> Options:
-        return Options(*(getattr(self, name) for name in Options._fields))
+    def column_options(self) -> ColumnOptions:
+        return ColumnOptions(*(getattr(self, name) for name in ColumnOptions._fields))
 
     @property
     def penalties(self) -> tuple[float, float]:

@@ -1,16 +1,17 @@
 """Reading many images: their common shape, and what to do about those that cannot be read."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from netapix import notices
 from netapix.backends.types import Array, Shape
 from netapix.errors import DataError, counted, listing
+from netapix.features.image import outline_of
 from netapix.formats import files, images
 from netapix.formats.files import Listing
 from netapix.formats.images import BadImageError
@@ -31,6 +32,13 @@ def find_images(path: Path, avoid: Path | None = None, what: str = "images") -> 
         else ()
     )
     return found._replace(names=[name for name in found.names if name not in plots])
+
+
+def find_targets(path: Path, out: Path) -> Listing:
+    """Texts if there are any, which lets them share a folder with their images."""
+    if path.is_dir() and (texts := files.names_under(path, {".txt"}, out)):
+        return Listing(path, texts)
+    return files.find(path, images.suffixes(), "texts (.txt) or images", out)
 
 
 def each_image(work: Callable[[int], R], count: int, doing: str, skip_bad: bool) -> Iterator[tuple[int, R]]:
@@ -61,22 +69,18 @@ def each_image(work: Callable[[int], R], count: int, doing: str, skip_bad: bool)
         raise DataError("\n".join(lines))
 
 
-def outlines(found: Listing, most: int | None = None) -> dict[images.Outline, list[str]]:
-    """The shapes among the readable images, or among an even sample of them, each with its images' names."""
-    names = found.names[:: max(1, len(found.names) // (most or len(found.names)))]
+def outlines(found: Sequence[Any]) -> list[images.Outline | None]:
+    """Each image's shape, or None for one that cannot be read. It is an error if none can."""
 
-    def look(name: str) -> images.Outline | None:
+    def measure(image: Any) -> images.Outline | None:
         try:
-            return images.outline(found.root / name)
+            return outline_of(image)
         except BadImageError:
             return None  # reported when the image is decoded
 
-    shapes: dict[images.Outline, list[str]] = {}
-    for name, shape in zip(names, in_parallel(look, names, len(names), "Measuring images"), strict=True):
-        if shape:
-            shapes.setdefault(shape, []).append(name)
-    if not shapes:
-        list(each_image(lambda index: images.outline(found.root / names[index]), len(names), "Measuring images", False))
+    shapes = list(in_parallel(measure, found, len(found), "Measuring images"))
+    if not any(shapes):
+        list(each_image(lambda index: outline_of(found[index]), len(found), "Measuring images", False))
     return shapes
 
 

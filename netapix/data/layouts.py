@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from netapix import limits
-from netapix.data.pairing import IMAGES, MASKS, role_of
+from netapix.data.pairing import IMAGES, MASKS, find_pairs, role_of
 from netapix.errors import DataError, listing
-from netapix.formats import files
+from netapix.formats import files, tables
 from netapix.formats.files import Listing
 
 _PARTS = {
@@ -61,6 +61,8 @@ def parts_of(folder: Path, classes: Collection[str] = ()) -> Parts | None:
     if not folder.is_dir():
         return None
     folder = unwrapped(folder, classes)
+    if parts := _table_parts(folder):
+        return parts
     inner = [path for path in _subfolders(folder) if path.name not in classes]
     roles = [role_of(path.name) for path in inner]
     if any(role in MASKS for role, _ in roles) and (
@@ -73,6 +75,26 @@ def parts_of(folder: Path, classes: Collection[str] = ()) -> Parts | None:
     others_are_classes = any(_holds_samples(path) for path in set(inner) - named) and any(map(_holds_samples, named))
     if sum(map(bool, found.values())) < 2 or len(named) < 2 or others_are_classes:
         return None
+    return _one_of_each(folder, found)
+
+
+def _table_parts(folder: Path) -> Parts | None:
+    """`train.csv`, and perhaps `val.csv` and `test.csv`, unless the folder is a data set without them."""
+    entries = sorted(Path(entry) for entry in files.visible(folder) if not entry.is_dir())
+    found_tables = [path for path in entries if tables.table_suffix(path) in tables.SUFFIXES]
+    found = {part: [path for path in found_tables if _words(path.name) & set(words)] for part, words in _PARTS.items()}
+    if not found["train"] or any(path.suffix == ".npt" for path in entries):
+        return None
+    part_words = {word for words in _PARTS.values() for word in words}
+    subfolders = _subfolders(folder)
+    class_count = sum(_holds_samples(path) and not _words(path.name) & part_words for path in subfolders)
+    has_nested_samples = any(_holds_samples(inner) for path in subfolders for inner in _subfolders(path))
+    if class_count > 1 or has_nested_samples or find_pairs(folder, None, None):
+        return None
+    return _one_of_each(folder, found)
+
+
+def _one_of_each(folder: Path, found: dict[str, list[Path]]) -> Parts:
     for part, paths in found.items():
         if len(paths) > 1:
             raise DataError(

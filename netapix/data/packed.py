@@ -8,22 +8,24 @@ from netapix.backends.types import Array
 from netapix.data.samples import Samples
 from netapix.data.source import ReadOptions, Source
 from netapix.errors import DataError, listing
-from netapix.features.base import blocks
-from netapix.features.classes import Classes, classes_of
+from netapix.features import legacy
+from netapix.features.classes import Classes, class_indices
+from netapix.features.numbers import Numbers
 from netapix.features.task import Task
 from netapix.formats import raw
-from netapix.formats.description import read_sidecar, sidecar
 from netapix.formats.mapping import MappedFile, explaining_bus_errors
 from netapix.spec import Spec
-from netapix.streams import progress, spill
+from netapix.streams import blocks, progress, spill
 
 
 class NptSource(Source):
-    def __init__(self, path: Path, names: list[str] | None, reading: ReadOptions) -> None:
-        self.name, self._path, self._names, self._autoencoder = str(path), path, names, reading.autoencoder
-        self.known = self._stored = read_sidecar(path)
-        if self._autoencoder:
-            self.known = self.known.replace(target_shape=self.known.input_shape, classes=None, target_columns=None)
+    def __init__(self, path: Path, names: list[str] | None, options: ReadOptions) -> None:
+        self.name = str(path)
+        self._path = path
+        self._names = names
+        self.task = self._stored = legacy.read_description(path)
+        if options.autoencoder:
+            self.task = self.task.replace(target=Numbers(spec=self.task.input_spec), autoencoder=True)
 
     def load(self, task: Task) -> Samples:
         mapped = [] if self._names else [MappedFile(self._path)]
@@ -33,37 +35,46 @@ class NptSource(Source):
         return samples
 
     def _load(self, task: Task) -> Samples:
-        stored, target, inputs = self._stored, task.target, task.input.spec.size
-        numbers = None  # of the task's classes, where the stored ones differ
-        if (
-            isinstance(target, Classes) and target.given_names and self.known.classes
-            and (stored.classes, stored.target_size) != (target.names, target.spec.size)
-        ):  # fmt: skip
-            numbers = target.numbers_of(self.known.classes, self.name)
-        if self._autoencoder:
-            targets = Spec.of(self._unused_targets(inputs))
+        target = task.target
+        stored = self._stored.target
+        input_size = task.input_spec.size
+        indices = None  # of the task's classes, where the stored ones differ
+        if task.classes and self.task.classes and not target.is_generic:
+            is_renumbered = (stored.names, stored.spec.size) != (target.names, target.spec.size)
+            indices = Classes.of(target).indices_of(self.task.classes, self.name) if is_renumbered else None
+        if self.task.autoencoder:
+            target_spec = Spec.of(self._unused_targets(input_size))
         else:
-            targets = target.spec if numbers is None else Spec.of(stored.target_size)
-        self._check_shapes(task, targets)
-        rows = self._rows(inputs + targets.size, f" ({inputs} inputs and {targets.size} targets)")
-        x, t = self._in_order(rows[:, :inputs], task.input.columns), rows[:, inputs:]
-        samples = Samples.checked(self.name, x, x if self._autoencoder else t, self._names)
-        if numbers is None:
-            return samples
-        labels = np.concatenate([classes_of(t[block]) for block in blocks(*t.shape)])
-        return Samples.checked(self.name, x, numbers[labels, None])
+            target_spec = target.spec if indices is None else stored.spec
+        self._check_shapes(task, target_spec)
+        rows = self._rows(input_size + target_spec.size, f" ({input_size} inputs and {target_spec.size} targets)")
+        inputs = self._in_order(rows[:, :input_size], task.columns)
+        named_inputs = task.split(inputs)
+        targets = next(iter(named_inputs.values())) if self.task.autoencoder else rows[:, input_size:]
+        samples = Samples(self.name, named_inputs, targets)
+        if names := self._names:
+            source = self.name
+            samples.name_of = lambda row: f"{source}/{names[row]}"
+        samples.check(self._names)
+        if indices is not None:
+            labels = np.concatenate([class_indices(targets[block]) for block in blocks(*targets.shape)])
+            samples.targets = indices[labels, None]
+            samples.check()
+        return samples
 
     def _check_shapes(self, task: Task, targets: Spec) -> None:
-        stored, inputs = self._stored, task.input.spec
-        found = Spec.of(*stored.input_shape or inputs.shape), Spec.of(*stored.target_shape or targets.shape)
-        if found[0].contradicts(inputs) or found[1].contradicts(targets):
+        inputs = task.input_spec
+        stored_inputs = self._stored.input_spec if self._stored.input_spec.size else inputs
+        stored_targets = self._stored.target.spec if self._stored.target.spec.size else targets
+        if stored_inputs.contradicts(inputs) or stored_targets.contradicts(targets):
             raise DataError(
                 f"{self.name}: the network expects {inputs} inputs and {task.target.spec} targets "
-                f"({inputs.size + targets.size} values), but {sidecar(self._path).name} says that samples have "
-                f"{found[0]} inputs and {found[1]} targets ({found[0].size + found[1].size} values)"
+                f"({inputs.size + targets.size} values), but {legacy.description_path(self._path).name} says that "
+                f"samples have {stored_inputs} inputs and {stored_targets} targets "
+                f"({stored_inputs.size + stored_targets.size} values)"
             )
 
-    def _in_order(self, inputs: Array, wanted: tuple[str, ...] | None) -> Array:
+    def _in_order(self, inputs: Array, wanted: tuple[str, ...]) -> Array:
         stored = self._stored.columns
         if not stored or not wanted or stored == wanted:
             return inputs
@@ -85,8 +96,8 @@ class NptSource(Source):
 
     def _unused_targets(self, inputs: int) -> int:
         """An auto-encoder's data may hold other targets, the input twice, or the input alone."""
-        if self._stored.input_shape:
-            return self._stored.target_size
+        if self._stored.input_spec.size:
+            return self._stored.target.spec.size
         if self._names:
             return max(0, raw.count_values(self._path / self._names[0]) - inputs)
         first = np.fromfile(self._path, "<f4", 2 * inputs)

@@ -1,83 +1,90 @@
 """Image files as inputs; and a folder of class folders or, for an auto-encoder, of any images."""
 
 import statistics
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from netapix import notices
-from netapix.backends.types import Array, Shape
+from netapix.backends.types import Array
 from netapix.data import decoding, layouts
 from netapix.data.samples import Samples
 from netapix.data.source import ReadOptions, Source
+from netapix.features.base import UNKNOWN, Input
 from netapix.features.classes import Classes
-from netapix.features.image import FULL_RANGE, ImageInput
+from netapix.features.image import ImageInput
+from netapix.features.image_target import ImageTarget
 from netapix.features.task import Task
-from netapix.formats.description import Description
-from netapix.formats.files import Listing
 from netapix.spec import Spec
 
 NOTABLE_CROP = 0.4  # of an image, cut away; ordinary photos lose a quarter or a third to a square
+SAMPLE_SIZE = 200  # images whose headers are read
 
 
 class Photos:
-    """Some image files, with what the headers of an even sample of them say."""
+    """Some images, with what the headers of an even sample of them say."""
 
-    def __init__(self, found: Listing, source: str, skip_bad: bool) -> None:
-        self.files, self._source, self._skip_bad = found, source, skip_bad
-        self.outlines = [own for own, names in decoding.outlines(found, most=200).items() for _ in names]
-        height, width = (statistics.median_low(outline[axis] for outline in self.outlines) for axis in (0, 1))
-        self.usual = Spec.of(height, width, max(outline.channels for outline in self.outlines))
+    def __init__(self, images: Sequence[Any], source: str) -> None:
+        self.images = images
+        self._source = source
+        sample = images[:: max(1, len(images) // SAMPLE_SIZE)]
+        self.outlines = list(filter(None, decoding.outlines(sample)))
+        self.usual = Spec.of(
+            statistics.median_low(outline.height for outline in self.outlines),
+            statistics.median_low(outline.width for outline in self.outlines),
+            max(outline.channels for outline in self.outlines),
+        )
+
+    def __len__(self) -> int:
+        return len(self.images)
 
     @property
-    def shape(self) -> Shape | None:
-        """If they all have one."""
-        return self.usual.shape if len({outline[:2] for outline in self.outlines}) == 1 else None
+    def common_spec(self) -> Spec | None:
+        """If they all have one size."""
+        return self.usual if len({outline[:2] for outline in self.outlines}) == 1 else None
 
     def cropped_share(self, height: int, width: int, share_of_images: float = 0.5) -> float:
         """The most that a crop to this aspect cuts away from such a share of the images."""
-        ratios = [(own.width / own.height) / (width / height) for own in self.outlines]
+        ratios = [(outline.width / outline.height) / (width / height) for outline in self.outlines]
         return float(np.quantile([1 - min(ratio, 1 / ratio) for ratio in ratios], share_of_images))
 
-    def read(self, reader: ImageInput) -> tuple[decoding.Pixels, list[int]]:
-        """The pixels, and the indices of the files that they are from."""
-        (root, names), spec = self.files, reader.spec
-        if (
-            spec.is_image
-            and reader.resize in (None, "crop")
-            and (lost := self.cropped_share(*spec.shape[:2])) > NOTABLE_CROP
-        ):
+    def warn_of_cropping(self, reader: Input) -> None:
+        if not (isinstance(reader, ImageInput) and reader.spec.is_image and reader.resize in (None, "crop")):
+            return
+        height, width, _ = reader.spec.shape
+        if (lost := self.cropped_share(height, width)) > NOTABLE_CROP:
             notices.warn(
-                f"{self._source}: cropping to {spec.shape[1]}x{spec.shape[0]} cuts away {lost:.0%} of a typical image; "
+                f"{self._source}: cropping to {width}x{height} cuts away {lost:.0%} of a typical image; "
                 "resize=pad or resize=stretch in [config] keeps its edges"
             )
-        return decoding.read_all(
-            lambda index: reader.read(root / names[index]), len(names), "Reading images", self._skip_bad
-        )
 
-    def samples(self, source: Source, task: Task, targets: Array | None) -> tuple[Samples, Array]:
-        """With a row of `targets` for each file, or else as their own; and the index of each one's file."""
-        pixels, kept = self.read(task.image_input)
-        if pixels.values.dtype != np.uint8:
-            source.known = source.known.replace(levels=FULL_RANGE)
-        inputs, (root, names) = pixels.rows(), self.files
-        samples = Samples.checked(source.name, inputs, inputs if targets is None else targets[kept])
-        places = np.array(kept)
-        samples.name_of = lambda row: str(root / names[places[row]])
-        return samples, places
+    def read(self, reader: ImageInput, skip_bad: bool) -> tuple[decoding.Pixels, list[int]]:
+        """The pixels, and the indices of the images that they are from."""
+        self.warn_of_cropping(reader)
+        return decoding.read_all(lambda index: reader.read(self.images[index]), len(self), "Reading images", skip_bad)
 
 
 class ImageSource(Source):
-    def __init__(self, path: Path, reading: ReadOptions) -> None:
+    def __init__(self, path: Path, options: ReadOptions) -> None:
         self.name = str(path)
-        root = path if reading.autoencoder else layouts.unwrapped(path, reading.classes)
+        self._skip_bad = options.skip_bad
+        root = path if options.autoencoder else layouts.unwrapped(path, options.classes)
         found = decoding.find_images(root, what=".npt files or images")
-        classes, self._labels = (None, []) if reading.autoencoder else layouts.class_folders(found)
-        self.photos = Photos(found, self.name, reading.skip_bad)
-        self.known = Description(self.photos.shape, (len(classes),) if classes else self.photos.shape, classes, "crop")
+        classes, self._labels = ((), []) if options.autoencoder else layouts.class_folders(found)
+        self.photos = Photos(found.paths(), self.name)
+        spec = self.photos.common_spec or UNKNOWN
+        target = Classes.named(classes) if classes else ImageTarget(spec=spec)
+        self.task = Task.of(ImageInput.for_files(spec), target=target, autoencoder=options.autoencoder)
 
     def load(self, task: Task) -> Samples:
-        if not self.known.classes:
-            return self.photos.samples(self, task, None)[0]
-        target = task.target if isinstance(task.target, Classes) else Classes(task.target.spec)
-        return self.photos.samples(self, task, target.numbers_of(self.known.classes, self.name)[self._labels, None])[0]
+        targets: Array | None = None
+        if classes := self.task.classes:
+            targets = Classes.of(task.target).indices_of(classes, self.name)[self._labels, None]
+        pixels, kept = self.photos.read(task.image_input, self._skip_bad)
+        inputs = pixels.rows()
+        paths = self.photos.images
+        samples = Samples(self.name, dict.fromkeys(task.inputs, inputs), inputs if targets is None else targets[kept])
+        samples.name_of = lambda row: str(paths[kept[row]])
+        return samples.check()

@@ -1,110 +1,141 @@
-"""`Samples`: inputs and targets, row by row, and what one pass over them finds."""
+"""`Samples`: named inputs and targets, row by row, and what one pass over them finds."""
 
 from __future__ import annotations
 
 import dataclasses
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from netapix.backends.types import Array
+from netapix.backends.types import Array, Loss
 from netapix.data.crops import Crops
 from netapix.errors import DataError
-from netapix.features.base import Side, blocks
-from netapix.features.classes import as_targets, classes_of
+from netapix.features.base import Feature
+from netapix.features.classes import class_indices, to_one_hot
 from netapix.features.task import Task
 from netapix.formats.mapping import MappedFile
 from netapix.formats.raw import as_floats
-from netapix.streams import progress, spill
+from netapix.streams import blocks, progress, spill
+
+if TYPE_CHECKING:
+    from netapix.formats.tables.table import Table
 
 
 @dataclass
 class Samples:
-    """`inputs` and `targets` are [sample, value]. Their rows are contiguous, but may lie apart.
+    """Each input and the targets are [sample, value]. Their rows are contiguous, but may lie apart.
 
     Each keeps its natural type: bytes for pixels, one int32 for a class, and floats for the rest.
     """
 
     source: str
-    inputs: Array
+    inputs: dict[str, Array]
     targets: Array
-    labels: Array | None  # each sample's class, if the targets could be classes
-    fingerprint: int
-    target_range: tuple[float, float]
+    name_of: Callable[[int], str] | None = None  # a sample's file or line
+    packed_dtype: DTypeLike | None = None  # in which `packed` gives the inputs, if not in their own
     file: MappedFile | None = None  # that the rows lie in
+    table: Table | None = None  # with a row for each sample; kept only for evaluation
     groups: Array | None = None  # those of one group are held out together
     times: Array | None = None  # the latest samples are the ones held out
+    dates: Array | None = None  # the same, as a plot shows them
+    series: Array | None = None  # the number of each one's series
     lead: float = 0  # how far past its time a sample's targets reach
-    target_gaps: bool = False  # some targets are NaN, and count for nothing
-    name_of: Callable[[int], str] | None = None  # a sample's file or line
+    warnings: list[str] = field(default_factory=list)
 
-    @staticmethod
-    def checked(
-        source: str, inputs: Array, targets: Array, names: Sequence[str] | None = None, gaps: bool = False
-    ) -> Samples:
-        """Refuses values that are not finite, but for `gaps` in the inputs. `names` are the samples' files."""
-        if len(inputs) == 0:
-            raise DataError(f"{source}: there are no samples")
-        labels, could_be_classes, fingerprint, ends = np.empty(len(inputs), np.int32), True, 0, list[float]()
-        with progress("Checking samples", len(inputs)) as advance:
-            for block in blocks(len(inputs), inputs.shape[1] + targets.shape[1]):
-                x, t = np.ascontiguousarray(inputs[block]), np.ascontiguousarray(targets[block])
-                finite = (~np.isinf(x) if gaps else np.isfinite(x)).all(axis=1) & np.isfinite(t).all(axis=1)
-                if not finite.all():
-                    bad = block.start + finite.argmin()
-                    place = (
-                        f"{source}/{names[bad]}: this sample" if names else f"{source}: sample {bad} (counting from 0)"
-                    )
-                    raise DataError(f"{place} holds NaN or infinity")
-                could_be_classes = could_be_classes and (t.dtype == np.int32 or _is_one_hot(t))
-                if could_be_classes:
-                    labels[block] = classes_of(t)
-                ends += t.min(), t.max()
-                fingerprint = zlib.crc32(t.data, zlib.crc32(x.data, fingerprint))
-                advance(len(x))
-        target_range = (float(min(ends)), float(max(ends))) if targets.dtype.kind == "f" else (0.0, 1.0)
-        samples = Samples(source, inputs, targets, labels if could_be_classes else None, fingerprint, target_range)
-        samples.name_of = (lambda row: f"{source}/{names[row]}") if names else None
-        return samples
+    # Found by `check`:
+    labels: Array | None = None  # each sample's class, if the targets could be classes
+    fingerprint: int = 0
+    target_range: tuple[float, float] = (0.0, 1.0)
 
     def __len__(self) -> int:
-        return len(self.inputs)
+        return len(self.targets)
 
-    def named(self, names: Sequence[str]) -> Samples:
-        self.name_of = names.__getitem__
-        return self
+    @property
+    def first_input(self) -> Array:
+        return next(iter(self.inputs.values()))
+
+    @property
+    def width(self) -> int:
+        """Of all the inputs together."""
+        return sum(values.shape[1] for values in self.inputs.values())
 
     def name(self, row: int) -> str:
         return self.name_of(row) if self.name_of else f"{self.source}:{row}"
 
+    def batch(self, rows: slice | Array) -> dict[str, Array]:
+        return {name: values[rows] for name, values in self.inputs.items()}
+
+    def packed(self, rows: slice) -> Array:
+        """The inputs side by side. Fingerprints and digests of every format version are taken of these bytes."""
+        parts = list(self.batch(rows).values())
+        return np.ascontiguousarray(np.hstack(parts) if len(parts) > 1 else parts[0], self.packed_dtype)
+
+    def check(self, files: Sequence[str] | None = None, input_gaps: bool = False, target_gaps: bool = False) -> Samples:
+        """Refuses values that are not finite, except for gaps where those are allowed. `files` name the samples."""
+        if len(self) == 0:
+            raise DataError(f"{self.source}: there are no samples")
+        labels = np.empty(len(self), np.int32)
+        are_classes = True
+        extremes: list[float] = []
+        self.fingerprint = 0
+        with progress("Checking samples", len(self)) as advance:
+            for block in blocks(len(self), self.width + self.targets.shape[1]):
+                inputs = self.packed(block)
+                targets = np.ascontiguousarray(self.targets[block])
+                if target_gaps:
+                    targets = np.nan_to_num(targets)
+                is_valid = (~np.isinf(inputs) if input_gaps else np.isfinite(inputs)).all(axis=1)
+                is_valid &= np.isfinite(targets).all(axis=1)
+                if not is_valid.all():
+                    row = block.start + is_valid.argmin()
+                    sample = f"/{files[row]}: this sample" if files else f": sample {row} (counting from 0)"
+                    raise DataError(f"{self.source}{sample} holds NaN or infinity")
+                are_classes = are_classes and (targets.dtype == np.int32 or _is_one_hot(targets))
+                if are_classes:
+                    labels[block] = class_indices(targets)
+                extremes += targets.min(), targets.max()
+                self.fingerprint = zlib.crc32(targets.data, zlib.crc32(inputs.data, self.fingerprint))
+                advance(len(inputs))
+        self.labels = labels if are_classes else None
+        if self.targets.dtype.kind == "f":
+            self.target_range = float(min(extremes)), float(max(extremes))
+        return self
+
+    def are_classes(self, task: Task, loss: Loss) -> bool:
+        """Whether a target that does not say what it is proves to be classes."""
+        spec = task.target.spec
+        could_be = task.target.is_generic and not task.autoencoder and spec.is_vector
+        return could_be and self.labels is not None and (spec.size > 1 or loss.kind == "binary")
+
     def encoded(self, task: Task) -> Samples:
         """In the network's units."""
-
-        def encode(values: Array, side: Side) -> Array:
-            if side.scaling is None and values.dtype != np.float64:
-                return values
-            if isinstance(values, Crops):
-                return dataclasses.replace(values, encode=side.encode)
-            return spill((side.encode(as_floats(values[block])) for block in blocks(*values.shape)), side.spec.size)
-
-        return dataclasses.replace(
-            self, inputs=encode(self.inputs, task.input), targets=encode(self.targets, task.target)
-        )
+        inputs = {name: _encode(values, task.inputs[name]) for name, values in self.inputs.items()}
+        return dataclasses.replace(self, inputs=inputs, targets=_encode(self.targets, task.target))
 
     def version_1_fingerprint(self, outputs: int) -> int:
         """Version 1 held everything as float32, and a class as a row of targets."""
         fingerprint = 0
-        for block in blocks(len(self), self.inputs.shape[1] + outputs):
-            t = self.targets[block]
-            for values in (
-                self.inputs[block],
-                as_targets(t[:, 0], outputs) if t.dtype == np.int32 and outputs > 1 else t,
-            ):
+        for block in blocks(len(self), self.width + outputs):
+            targets = self.targets[block]
+            if targets.dtype == np.int32 and outputs > 1:
+                targets = to_one_hot(targets[:, 0], outputs)
+            for values in (self.packed(block), targets):
                 fingerprint = zlib.crc32(np.ascontiguousarray(as_floats(values), np.float32).data, fingerprint)
         return fingerprint
 
 
+def _encode(values: Array, feature: Feature) -> Array:
+    if feature.is_identity and values.dtype != np.float64:
+        return values
+    if isinstance(values, Crops):
+        return dataclasses.replace(values, encode=feature.encode)
+    return spill((feature.encode(as_floats(values[block])) for block in blocks(*values.shape)), feature.spec.size)
+
+
 def _is_one_hot(targets: Array) -> bool:
-    return bool(((targets == 0) | (targets == 1)).all() and (targets.shape[1] == 1 or (targets.sum(axis=1) == 1).all()))
+    are_flags = ((targets == 0) | (targets == 1)).all()
+    return bool(are_flags and (targets.shape[1] == 1 or (targets.sum(axis=1) == 1).all()))

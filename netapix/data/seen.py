@@ -7,8 +7,9 @@ import numpy as np
 
 from netapix.backends.types import Array
 from netapix.data.crops import Crops
-from netapix.features.base import blocks
+from netapix.data.samples import Samples
 from netapix.formats import files
+from netapix.streams import blocks
 
 FILE = "params/inputs.crc"
 
@@ -19,17 +20,15 @@ def digest(values: Array) -> int:
     return zlib.crc32(content) << 32 | zlib.adler32(content)
 
 
-def digests(inputs: Array | Crops) -> Array:
-    rows = (
-        inputs.images
-        if isinstance(inputs, Crops)
-        else (row for block in blocks(*inputs.shape) for row in inputs[block])
-    )
+def digests(samples: Samples) -> Array:
+    if isinstance(crops := samples.first_input, Crops):
+        return np.fromiter(map(digest, crops.images), "<u8")
+    rows = (row for block in blocks(len(samples), samples.width) for row in samples.packed(block))
     return np.fromiter(map(digest, rows), "<u8")
 
 
-def write(folder: Path, inputs: Array) -> None:
-    files.write_whole(folder / FILE, np.unique(digests(inputs)).tobytes())
+def write(folder: Path, samples: Samples) -> None:
+    files.write_whole(folder / FILE, np.unique(digests(samples)).tobytes())
 
 
 def read(folder: Path) -> Array | None:

@@ -16,8 +16,11 @@ import numpy as np
 from netapix import notices
 from netapix.backends.types import Array
 from netapix.errors import DataError
+from netapix.features.classes import Classes
+from netapix.features.image import ImageInput
+from netapix.features.task import Task
 from netapix.formats import files
-from netapix.formats.description import Description
+from netapix.spec import Spec
 from netapix.streams import progress
 from netapix.tools.packing import idx_to_npt, write_samples
 
@@ -79,9 +82,9 @@ def fetch(name: str, out: Path, source: Path | None, mirror: str | None) -> tupl
             return idx_to_npt(archives[0], archives[1], train, dataset.classes), idx_to_npt(
                 archives[2], archives[3], test, dataset.classes
             )
-        description = Description((32, 32, 3), (10,), dataset.classes, "crop")
-        return write_samples(train, _cifar(archives[0], "data_batch_"), description), write_samples(
-            test, _cifar(archives[0], "test_batch"), description
+        task = Task.of(ImageInput(spec=Spec.of(32, 32, 3), resize="crop"), target=Classes.named(dataset.classes or ()))
+        return write_samples(train, _cifar(archives[0], "data_batch_"), task), write_samples(
+            test, _cifar(archives[0], "test_batch"), task
         )
 
 

@@ -7,10 +7,9 @@ import numpy as np
 
 from netapix.data import decoding
 from netapix.errors import DataError
-from netapix.features.classes import classes_of
+from netapix.features.classes import class_indices
 from netapix.formats import files, images, raw
 from netapix.formats.text import read_numbers
-from netapix.tools.packing import find_targets
 
 
 def compare(outputs: Path, targets: Path) -> dict[str, Any]:
@@ -20,7 +19,7 @@ def compare(outputs: Path, targets: Path) -> dict[str, Any]:
         {".npo", ".txt"} if not outputs.is_dir() or not files.names_under(outputs, {".npo"}) else {".npo"},
         ".npo files",
     )
-    partners = files.pair(found, find_targets(targets, outputs))
+    partners = files.pair(found, decoding.find_targets(targets, outputs))
     pictured = files.suffix(partners.names[0]) in images.suffixes()
 
     def judge(index: int) -> tuple[float, bool]:
@@ -31,7 +30,7 @@ def compare(outputs: Path, targets: Path) -> dict[str, Any]:
             raise DataError(f"{path} has {len(output)} values, but {partner} has {len(target)}")
         if not np.isfinite(output).all():
             raise DataError(f"{path}: this output holds NaN or infinity")
-        return np.square(target.astype(np.float64) - output).sum() / 2, classes_of(output[None])[0] == classes_of(
+        return np.square(target.astype(np.float64) - output).sum() / 2, class_indices(output[None])[0] == class_indices(
             target[None]
         )[0]
 

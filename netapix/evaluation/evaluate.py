@@ -1,252 +1,223 @@
 """How well a model does on data with known answers."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from netapix import notices
 from netapix.backends.types import Array
+from netapix.config.settings import Settings
 from netapix.data import seen
 from netapix.data.pairs import PairSource
 from netapix.data.samples import Samples
 from netapix.data.source import ReadOptions, Source
 from netapix.data.sources import evaluation_part, open_source
 from netapix.errors import DataError, counted, listing
-from netapix.features.base import Target, blocks
-from netapix.features.classes import Classes
-from netapix.features.image import ImageTarget
-from netapix.features.labels import Labels
-from netapix.features.mask import Mask
-from netapix.features.series import Forecast, SeriesInput
+from netapix.features.image_target import ImageTarget
+from netapix.features.metrics import Example, Metrics, PlotContext
 from netapix.features.task import Task
+from netapix.formats import images
 from netapix.formats.mapping import explaining_bus_errors
 from netapix.formats.raw import as_floats
+from netapix.inference import tiling
+from netapix.inference.predictor import FullSize
 from netapix.model.model import Model
-from netapix.spec import Spec
-from netapix.streams import progress
-from netapix.training.objective import Objective
-from netapix.training.settling import are_classes
+from netapix.streams import blocks, progress
 
-MOST_MISTAKES = 24
-RESAMPLES, GROUPS = 1000, 500  # for the interval
-Z = 1.96  # of the normal distribution, for 95%
-
-
-class Example(NamedTuple):
-    """One sample, to draw. Images run from 0 to 1; a mask has each pixel's class, and -1 for one to ignore."""
-
-    input: Array
-    output: Array
-    truth: Array
+MAX_MISTAKES = 24
+EXAMPLE_SIDE = 512  # pixels, above which an example is thinned out
+_NOT_FOR_THE_BASELINE = ("confusion", "thresholds")
 
 
 @dataclass
 class Evaluation:
     model: Model
-    target: Target
-    compared: Array
+    count: int
+    loss: float
+    metrics: Metrics
+    baseline: Metrics
+    baseline_name: str
     name_of: Callable[[int], str]
     example: Callable[[int], Example]
+    digests: Callable[[], Array]  # of the inputs
     samples: Samples | None = None  # unless images were answered at their own sizes
-    figures: dict[str, Any] = field(default_factory=dict)
-    trivial: Array | None = None  # what the baseline gives for `compared`
-    source: Source | None = None
+    warnings: list[str] = field(default_factory=list)
+    values: dict[str, Any] = field(default_factory=dict)  # what `evaluate --json` prints
 
-    def worst(self, most: int = MOST_MISTAKES) -> list[int]:
-        badness = self.target.badness(self.compared)
-        return [row for row in np.argsort(-badness, kind="stable")[:most].tolist() if badness[row] > 0]
+    def worst(self) -> list[int]:
+        errors = self.metrics.sample_errors()
+        return [row for row in np.argsort(-errors, kind="stable")[:MAX_MISTAKES].tolist() if errors[row] > 0]
 
     def cells(self, row: int, names: Sequence[str]) -> dict[str, str]:
         """Of a table's row, as they were written."""
-        source = self.source
-        return source.cells(row, names) if source else {}
+        table = self.samples.table if self.samples else None
+        if table is None:
+            return {}
+        table.prefetch(names)
+        return {name: table[name].cell(row) for name in names if table[name].declared_kind != "object"}
+
+    def plot(self, path: Path) -> None:
+        times, series = (self.samples.dates, self.samples.series) if self.samples else (None, None)
+        self.metrics.plot(PlotContext(self.example, self.baseline, self.baseline_name, times, series), path)
 
 
 def evaluate(
-    data: Path, model: Model, column: str | None, skip_bad: bool, trained_on: Array | None = None
+    data: Path, model: Model, target: str | None, sheet: str | None, skip_bad: bool, trained_on: Array | None = None
 ) -> Evaluation:
     """`trained_on` has the digests of the training inputs, where they are known."""
     task = model.task
-    column = column or ("input" if task.autoencoder else ",".join(task.target.columns or ()) or None)
-    data = evaluation_part(data, task.classes or ())
-    source = open_source(data, ReadOptions(column, None, skip_bad, task.classes or (), task=task))
-    if isinstance(source, PairSource) and task.keeps_size:
-        result, loss, baseline = _at_own_sizes(model, source)
-        paths = (source.paths(index)[0] for index in range(len(result.compared)))
-        digests: Iterable[int] = (seen.digest(task.image_input.read(path)) for path in paths)
-    elif isinstance(task.target, Mask):
-        raise DataError(f"{data}: a mask model is measured on images with their masks")
+    target = target or ("input" if task.autoencoder else ",".join(task.target.columns) or None)
+    options = ReadOptions(Settings(target=target, sheet=sheet), skip_bad, task)
+    source = open_source(evaluation_part(data, options.classes), options)
+    if not isinstance(source, PairSource):
+        result = _on_samples(model, source)
+    elif task.keeps_size:
+        result = _at_full_size(model, source)
     else:
-        if isinstance(source, PairSource):
-            raise DataError(
-                f"{data}: this model takes one size, so pack the pairs first, with `netapix convert jpg-to-npt`"
-            )
-        result, loss, baseline = _on_samples(model, source)
-        assert result.samples
-        digests = seen.digests(result.samples.inputs) if trained_on is not None else ()
-    target = result.target
-    compared = result.compared
-    targets = result.samples.targets if result.samples else np.empty(0)
-    assert result.trivial is not None
-    result.source, trivial = source, target.figures(result.trivial, targets)
-    result.figures = {
-        "samples": len(compared),
-        "loss": loss,
-        **target.figures(compared, targets),
-        "interval": {target.main: interval(target, compared)},
-        "baseline": {"answer": baseline}
-        | {name: trivial[name] for name in trivial if name not in ("confusion", "thresholds")},
-        "mistakes": [{"input": result.name_of(row)} | target.mistake(compared[row]) for row in result.worst()],
+        raise DataError(
+            f"{data}: this model takes one size, so pack the pairs first, with `netapix convert jpg-to-npt`"
+        )
+
+    metrics = result.metrics
+    interval = metrics.interval()
+    baseline = {name: value for name, value in result.baseline.compute().items() if name not in _NOT_FOR_THE_BASELINE}
+    result.values = {
+        "samples": result.count,
+        "loss": result.loss,
+        **metrics.compute(),
+        "interval": {metrics.main: interval} if interval else {},
+        "baseline": {"answer": result.baseline_name} | baseline,
+        "mistakes": [{"input": result.name_of(row)} | metrics.mistake(row) for row in result.worst()],
     }
     if trained_on is not None:
-        repeated = np.flatnonzero(np.isin(np.fromiter(digests, np.uint64), trained_on))
-        result.figures["seen_in_training"] = len(repeated)
-        if len(repeated):
-            names = listing([result.name_of(row) for row in repeated[:3].tolist()])
-            notices.warn(
-                f"{len(repeated):,} of {counted(len(compared), 'input')} also occur in the training data, "
-                "which flatters "
-                "the model: "
-                f"{names}{' and others' if len(repeated) > 3 else ''}"
-            )
+        _count_repeats(result, trained_on)
+    if result.warnings:
+        result.values["warnings"] = result.warnings
     return result
 
 
-def interval(target: Target, compared: Array) -> list[float]:
-    """95%, on the main figure: Wilson's for an accuracy, and else from resampling groups of samples."""
-    terms, count = target.terms(compared).astype(np.float64), len(compared)
-    if target.main == "accuracy":
-        share = terms.mean()
-        reach = Z * math.sqrt(share * (1 - share) / count + Z**2 / (4 * count**2))
-        return [min(1, max(0, (share + Z**2 / (2 * count) + side * reach) / (1 + Z**2 / count))) for side in (-1, 1)]
-    random = np.random.default_rng(0)
-    # Neighbours in a series err alike, so they are resampled together.
-    order, groups = (np.arange(count), max(1, count // 30)) if target.in_order else (random.permutation(count), count)
-    starts = np.linspace(0, count, min(GROUPS, max(groups, min(count, 10))), endpoint=False).astype(int)
-    sums = np.add.reduceat(np.column_stack([terms, np.ones(count)])[order], starts)
-    totals = random.multinomial(len(sums), np.full(len(sums), 1 / len(sums)), RESAMPLES) @ sums
-    return np.quantile([target.main_figure(total[:-1] / total[-1]) for total in totals], [0.025, 0.975]).tolist()
-
-
-def _on_samples(model: Model, source: Source) -> tuple[Evaluation, float, str]:
-    """The result without its figures, the loss, and the baseline's name."""
-    task, samples = model.task, source.load(model.task)
-    target, count, loss, done, compared = _judged_as(model, source, samples), len(samples), 0.0, 0, []
-    with progress("Evaluating", count) as advance, explaining_bus_errors([samples.file] if samples.file else []):
-        for outputs, _, batch_loss in Objective(model, samples.encoded(task)).answers(np.arange(count)):
-            if not (math.isfinite(batch_loss) and np.isfinite(outputs).all()):
-                raise DataError(f"{source.name}: the network's output is not finite near sample {done}")
-            compared.append(
-                target.compare(task.target.decode(outputs), as_floats(samples.targets[done : done + len(outputs)]))
-            )
-            loss, done = loss + batch_loss, done + len(outputs)
-            advance(len(outputs))
-        baseline, trivial = _trivial(task, target, samples)
-    if samples.file:
-        samples.file.check()
-
-    def example(row: int) -> Example:
-        x, truth = as_floats(samples.inputs[row : row + 1]), as_floats(samples.targets[row])
-        output = model.predict(x).reshape(target.spec.shape)
-        return Example(
-            task.input.encode(x).reshape(task.input.spec.shape),
-            output,
-            truth.reshape(output.shape) if truth.size == output.size else truth,
+def _count_repeats(result: Evaluation, trained_on: Array) -> None:
+    repeated = np.flatnonzero(np.isin(result.digests(), trained_on)).tolist()
+    result.values["seen_in_training"] = len(repeated)
+    if repeated:
+        names = listing(list(map(result.name_of, repeated[:3]))) + (" and others" if len(repeated) > 3 else "")
+        result.warnings.append(
+            f"{len(repeated):,} of {counted(result.count, 'input')} also occur in the training data, "
+            f"which flatters the model: {names}"
         )
 
-    return (
-        Evaluation(model, target, np.concatenate(compared), samples.name, example, samples, trivial=trivial),
-        loss / count,
-        baseline,
+
+def _on_samples(model: Model, source: Source) -> Evaluation:
+    model.task.target.require_samples(source.name)
+    samples = source.load(model.task)
+    model = Model(model.network, _refined_task(model, source, samples), model.loss)
+    task = model.task
+    metrics = task.target.metrics()
+    baseline_metrics = task.target.metrics()
+    total_loss = 0.0
+    mapped_files = [samples.file] if samples.file else []
+    with progress("Evaluating", len(samples)) as advance, explaining_bus_errors(mapped_files):
+        baseline = task.target.baseline(samples.targets, task.input, task.autoencoder)
+        for batch in blocks(len(samples), 1, model.network.batch_size()):
+            targets = as_floats(samples.targets[batch])
+            outputs, loss = model.predictor.score(samples.batch(batch), targets, model.head)
+            if not (math.isfinite(loss) and np.isfinite(outputs).all()):
+                raise DataError(f"{source.name}: the network's output is not finite near sample {batch.start}")
+            metrics.update(outputs, targets)
+            baseline_metrics.update(baseline.predict(samples.first_input[batch]), targets)
+            total_loss += loss
+            advance(len(outputs))
+    for file in mapped_files:
+        file.check()
+
+    def example(row: int) -> Example:
+        inputs = samples.batch(slice(row, row + 1))
+        output = model.predictor.forward(inputs).reshape(task.target.answer_spec.shape)
+        truth = as_floats(samples.targets[row])
+        image = None
+        if name := task.image_name:
+            image = task.inputs[name].encode(as_floats(inputs[name])).reshape(task.inputs[name].spec.shape)
+        return Example(image, output, truth.reshape(output.shape) if truth.size == output.size else truth)
+
+    return Evaluation(
+        model=model,
+        count=len(samples),
+        loss=total_loss / len(samples),
+        metrics=metrics,
+        baseline=baseline_metrics,
+        baseline_name=baseline.name,
+        name_of=samples.name,
+        example=example,
+        digests=lambda: seen.digests(samples),
+        samples=samples,
+        warnings=list(samples.warnings),
     )
 
 
-def _trivial(task: Task, target: Target, samples: Samples) -> tuple[str, Array]:
-    inputs, targets = samples.inputs, samples.targets
-    answer: Callable[[Array], Array]
-    if isinstance(target, ImageTarget) and target.spec == task.input.spec and not task.autoencoder:
-        name, answer = "the input as it is", as_floats
-    elif isinstance(task.input, SeriesInput):
-        series = task.input.series
-        name = "the last value" if series.season == 1 else f"the value {series.season} steps before"
-        answer = series.naive
-    else:
-        name, constant = target.trivial(targets)
-        answer = lambda x: np.broadcast_to(constant, (len(x), len(constant)))  # noqa: E731
-    parts = blocks(len(samples), inputs.shape[1] + target.spec.size)
-    return name, np.concatenate([target.compare(answer(inputs[part]), as_floats(targets[part])) for part in parts])
-
-
-def _judged_as(model: Model, source: Source, samples: Samples) -> Target:
+def _refined_task(model: Model, source: Source, samples: Samples) -> Task:
     """A model that does not say what its outputs are, as the original's do not, is judged by what the data holds."""
-    task, target = model.task, model.task.target
-    if getattr(target, "given_names", None) or isinstance(target, Labels | Forecast) or not target.spec.is_vector:
-        return target
-    names = (source.as_classes() if isinstance(target, Classes) else source.known).classes
-    if names or isinstance(target, Classes) or are_classes(samples, task, model.loss):
-        return task.with_classes(names).target
-    found = task.input.spec if task.autoencoder else Spec.of(*source.known.target_shape or target.spec.shape)
-    return ImageTarget(found) if found.is_image else target
+    task = model.task
+    if not (task.target.is_generic and task.target.spec.is_vector):
+        return task
+    names = (source.as_classes() if task.classes else source.task).classes
+    if names or task.classes or samples.are_classes(task, model.loss):
+        return task.with_classes(names or ())
+    found = task.input.spec if task.autoencoder else source.task.target.spec
+    return task.replace(target=ImageTarget(spec=found, scaling=task.target.scaling)) if found.is_image else task
 
 
-def _at_own_sizes(model: Model, source: PairSource) -> tuple[Evaluation, float, str]:
-    from netapix.formats import images
-    from netapix.inference import tiling
+def _at_full_size(model: Model, source: PairSource) -> Evaluation:
+    task = model.task
+    target = task.pixel_target
+    count = len(source.photos)
+    metrics = target.metrics()
+    baseline = target.metrics()
 
-    task, target, count = model.task, model.task.target, len(source.pairs.inputs.names)
-    assert isinstance(target, ImageTarget)
-    compared, trivial = [], []
-
-    def answered(index: int) -> tuple[Array, Iterator[tiling.Piece], Array]:
-        path, truth = source.paths(index)[0], source.truth(index, target)
+    def answer(index: int) -> tuple[Array, Iterator[tiling.Piece], Array]:
+        """The input at its own size, the output's pieces, and the truth."""
+        path, truth_path = source.paths(index)
+        truth = target.read_file(truth_path)
         picture = images.load(path)
-        shown = picture.pixels(
-            (*truth.shape[:2], picture.channels if isinstance(target, Mask) else target.spec.channels)
-        )
-        return shown, tiling.pieces(model.network, task, picture, path), truth
+        shown = picture.pixels((*truth.shape[:2], target.shown_channels(picture.channels)))
+        image = FullSize(task.image_input.resize_picture(picture, str(path)), *picture.size)
+        return shown, model.predictor.pieces(image), truth
 
     with progress("Evaluating", count) as advance:
         for index in range(count):
-            (given, pieces, truth), both = answered(index), np.zeros(1)
+            shown, pieces, truth = answer(index)
+            statistics = []
+            baseline_statistics = []
             for rows, columns, values in pieces:
-                wanted = truth[rows, columns]
-                if isinstance(target, Mask):
-                    blank = np.arange(len(target.names)) == target.coding.background
-                    own = [
-                        target.compare(y, wanted)
-                        for y in (values, np.broadcast_to(np.float32(blank), (wanted.size, len(blank))))
-                    ]
-                else:
-                    outputs, share = (values, as_floats(given[rows, columns])), wanted.size / truth.size
-                    own = [share * target.compare(y.reshape(1, -1), as_floats(wanted).reshape(1, -1)) for y in outputs]
-                both = both + np.concatenate(own)
-            compared.append(both[0])
-            trivial.append(both[1])
+                statistics.append(metrics.statistics(values, truth[rows, columns]))
+                guess = target.full_size_baseline(shown[rows, columns])
+                baseline_statistics.append(baseline.statistics(guess, truth[rows, columns]))
+            metrics.add_image(statistics)
+            baseline.add_image(baseline_statistics)
             advance(1)
 
     def example(index: int) -> Example:
-        given, pieces, truth = answered(index)
-        if isinstance(target, Mask):
-            pieces = (piece._replace(values=target.as_bytes(piece.values)) for piece in pieces)
-            truth = truth.astype(np.int16) - 1
-        parts = given, tiling.assembled(pieces, *truth.shape[:2]), truth
-        given, output, truth = (
-            part[:: max(1, max(truth.shape) // 512), :: max(1, max(truth.shape) // 512)] for part in parts
-        )
-        given = as_floats(given) if given.dtype == np.uint8 else given / max(given.max(), 1e-30)
-        return Example(given, output, truth if isinstance(target, Mask) else as_floats(truth))
+        shown, pieces, truth = answer(index)
+        compact_pieces = (piece._replace(values=target.compact(piece.values)) for piece in pieces)
+        output = tiling.assembled(compact_pieces, *truth.shape[:2])
+        step = max(1, max(truth.shape) // EXAMPLE_SIDE)
+        shown, output, truth = (image[::step, ::step] for image in (shown, output, truth))
+        shown = as_floats(shown) if shown.dtype == np.uint8 else shown / max(shown.max(), 1e-30)
+        return Example(shown, output, target.displayable(truth))
 
-    result = Evaluation(
-        model, target, np.array(compared), lambda index: str(source.paths(index)[0]), example, trivial=np.array(trivial)
+    def digests() -> Array:
+        return np.fromiter((seen.digest(task.image_input.read(path)) for path in source.photos.images), np.uint64)
+
+    return Evaluation(
+        model=model,
+        count=count,
+        loss=metrics.mean_loss(model.loss),
+        metrics=metrics,
+        baseline=baseline,
+        baseline_name=target.full_size_baseline_name,
+        name_of=lambda index: str(source.photos.images[index]),
+        example=example,
+        digests=digests,
     )
-    if isinstance(target, Mask):
-        return (
-            result,
-            result.compared[:, 0].sum() / max(1, result.compared[:, 1:].sum(0).reshape(3, -1)[1].sum()),
-            "all background",
-        )
-    return result, result.compared[:, 0 if model.loss.kind == "mae" else 1].mean(), "the input as it is"

@@ -1,6 +1,5 @@
 """What a model goes by: the parts of an image, and the columns of a table."""
 
-import dataclasses
 import math
 
 import numpy as np
@@ -12,8 +11,7 @@ from netapix.data.samples import Samples
 from netapix.model.model import Model
 from netapix.nn.graph import Graph, Vertex
 from netapix.nn.layers.sequences import Positions
-from netapix.nn.network import Network
-from netapix.training.objective import Objective
+from netapix.streams import blocks
 
 MOST_ROWS, MOST_VALUES = 2000, 2**26  # that are answered for each column, and for all together
 
@@ -29,18 +27,20 @@ def _grid_of(graph: Graph, vertex: Vertex) -> tuple[int, int] | None:
     return (vertex.shape[0], vertex.shape[1]) if vertex.spec.is_image and min(vertex.shape[:2]) >= 3 else None
 
 
-def saliency_map(network: Network, x: Array, weights: Array) -> Array:
-    """Where an image speaks for a weighted sum of the logits, as a coarse grid from 0 to 1.
+def saliency_map(model: Model, inputs: dict[str, Array], weights: Array) -> Array:
+    """Where one sample's image speaks for a weighted sum of the logits, as a coarse grid from 0 to 1.
 
     It is HiResCAM (Draelos and Carin, 2020): value times gradient, at the last layer that still has places.
     """
-    graph, image = network.graph, Tensor(x[None], device=network.device)
+    network = model.network
+    graph = network.graph
+    given = model.predictor.tensors(inputs)
     for vertex in reversed([graph.input, *graph.layers]):
         if grid := _grid_of(graph, vertex):
             with no_grad():
-                (values,), _ = network.compute({graph.input: image}, [vertex], False)
+                (values,), _ = network.compute(given, [vertex], False)
             leaf = Tensor(values, requires_grad=True, device=network.device)
-            output, _ = network.run({graph.input: image, vertex: leaf}, False, logits=True)
+            output, _ = network.run(given | {vertex: leaf}, False, logits=True)
             if output.requires_grad:
                 output.backward(weights.reshape(output.shape))
                 network.zero_grad()
@@ -53,17 +53,32 @@ def saliency_map(network: Network, x: Array, weights: Array) -> Array:
 
 def column_importance(model: Model, samples: Samples) -> dict[str, float]:
     """By how much the mean loss rises when a column is shuffled among the rows, most first."""
-    places, random = model.task.input.places(), np.random.default_rng(0)
-    count = min(len(samples), MOST_ROWS, max(50, MOST_VALUES // samples.inputs.shape[1] // len(places)))
-    rows = np.sort(random.choice(len(samples), min(count, len(samples)), replace=False))
-    inputs, targets, order = samples.inputs[rows], samples.targets[rows], random.permutation(len(rows))
+    if not model.task.columns:
+        return {}
+    columns = {
+        column: (name, indices)
+        for name, source in model.task.inputs.items()
+        for column, indices in source.column_indices().items()
+    }
+    generator = np.random.default_rng(0)
+    count = min(len(samples), MOST_ROWS, max(50, MOST_VALUES // samples.width // len(columns)))
+    rows = np.sort(generator.choice(len(samples), count, replace=False))
+    inputs = samples.batch(rows)
+    targets = samples.targets[rows]
+    order = generator.permutation(count)
 
-    def loss(shuffled: Array) -> float:
-        changed = inputs.copy()
-        changed[:, shuffled] = inputs[order][:, shuffled]
-        own = dataclasses.replace(samples, inputs=changed, targets=targets).encoded(model.task)
-        return sum(answers.loss for answers in Objective(model, own).answers(np.arange(len(rows))))
+    def mean_loss(inputs: dict[str, Array]) -> float:
+        total = 0.0
+        for batch in blocks(count, 1, model.network.batch_size()):
+            batch_inputs = {name: values[batch] for name, values in inputs.items()}
+            total += model.predictor.score(batch_inputs, targets[batch], model.head)[1]
+        return total / count
 
-    plain = loss(np.arange(0))
-    rises = {name: (loss(own) - plain) / len(rows) for name, own in places.items()}
+    def shuffled(name: str, indices: Array) -> dict[str, Array]:
+        values = inputs[name].copy()
+        values[:, indices] = values[order][:, indices]
+        return inputs | {name: values}
+
+    plain = mean_loss(inputs)
+    rises = {column: mean_loss(shuffled(*location)) - plain for column, location in columns.items()}
     return dict(sorted(rises.items(), key=lambda pair: -pair[1]))

@@ -1,141 +1,161 @@
-"""What every kind of input and of target does. As they stand, these take plain values and leave them alone."""
+"""What inputs and targets have in common, and what every kind of input does."""
 
-import dataclasses
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, Self
+from __future__ import annotations
+
+import abc
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from netapix.autograd.tensor import Tensor
 from netapix.backends.types import Array
-from netapix.errors import DataError
-from netapix.formats.description import Scaling
-from netapix.formats.raw import as_floats
+from netapix.features.findings import Findings
+from netapix.features.registry import TRANSIENT, Registered
+from netapix.features.rows import Rows
+from netapix.features.scaling import Scaling
+from netapix.nn.layer import Layer
 from netapix.spec import Spec
+from netapix.streams import blocks
 
-BLOCK_VALUES = 2**20
+if TYPE_CHECKING:
+    from netapix.formats.tables.table import Table
+
+UNKNOWN = Spec.of(0)  # the spec of data that leaves its size to the network
 
 
-@dataclass(frozen=True)
-class Side:
-    """The network's side of it has this `spec`, and is scaled by `scaling`."""
+@dataclass(frozen=True, kw_only=True)
+class Feature(Registered):
+    """One end of a network: what its values mean, and how the user's become the network's."""
 
-    spec: Spec
+    spec: Spec = UNKNOWN  # of one sample, as the network sees it
     scaling: Scaling | None = None
-    columns: tuple[str, ...] | None = None  # if it comes from a table
-    settled: bool = dataclasses.field(default=False, compare=False)  # there is nothing left to measure
+    fitted: bool = field(default=False, compare=False, metadata=TRANSIENT)  # it has nothing left to learn
 
-    def replace(self, **changes: Any) -> Self:
-        return dataclasses.replace(self, **changes)
+    @property
+    def decimals(self) -> dict[str, str | None]:
+        """Its columns of numbers, each with the decimal mark that training found."""
+        return {}
 
-    def measured(self, values: Array, rows: Array) -> Self:
-        """With what it learns from the training `rows` of some samples."""
-        return self
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The float type that its values need in the user's units."""
+        return self.scaling.dtype if self.scaling else np.dtype(np.float32)
+
+    @property
+    def is_identity(self) -> bool:
+        """True if `encode` leaves its values as they are."""
+        return self.scaling is None and type(self).encode is Feature.encode
 
     def encode(self, values: Array) -> Array:
         """From [sample, value] in the user's units to the network's."""
-        return self.scaling.apply(values) if self.scaling else values
+        return self.scaling.transform(values) if self.scaling else values
 
-    def _shaped(self, figures: tuple[float, ...]) -> Array:
-        return np.reshape(figures, self.spec.shape if len(figures) > 1 else ())
+    def validate(self) -> None:
+        if self.scaling and len(self.scaling.mean) not in (1, self.spec.size):
+            raise ValueError("its scaling does not fit its shape")
 
-
-class Input(Side):
-    def described(self) -> dict[str, Any]:
-        """Its fields of a `Description`."""
-        return {"input_shape": self.spec.shape, "columns": self.columns, "input_scaling": self.scaling}
-
-    def places(self) -> dict[str, Array]:
-        """Where each of a table's columns lies in the input."""
+    def summary(self) -> dict[str, Any]:
+        """Its fields in `inspect --json`, in an export's metadata and in a data description."""
         return {}
 
-    def encode_tensor(self, x: Tensor) -> Tensor:
-        """`encode` as ops, for export."""
-        return (x - self._shaped(self.scaling.mean)) / self._shaped(self.scaling.std) if self.scaling else x
 
+@dataclass(frozen=True, kw_only=True)
+class Input(Feature, abc.ABC):
+    """A task holds each of its inputs under its `kind`, by which a config can name it, as in `from=input.text`."""
 
-class Target(Side):
-    main = "mae"  # the figure that matters most
-    in_order = False  # samples follow each other in time
-
-    def described(self) -> dict[str, Any]:
-        return {"target_shape": self.spec.shape, "target_columns": self.columns, "target_scaling": self.scaling}
+    kinds: ClassVar[dict[str, type[Input]]] = {}
+    takes: ClassVar[str] = "row"  # what a request brings, if this is the only input: row, series, image or values
+    reader: ClassVar[str] = "a layer"  # that a config needs for it, for a message
 
     @property
-    def names(self) -> tuple[str, ...] | None:
-        """Of its classes or labels."""
+    def columns(self) -> tuple[str, ...]:
+        """Those of a table that it is read from."""
+        return ()
+
+    @property
+    def has_schema(self) -> bool:
+        """True if the network's weights depend on how its cells were numbered, so that they cannot be settled anew."""
+        return False
+
+    @property
+    def takes_pixels(self) -> bool:
+        """True if an array of bytes stands for pixels from 0 to 255, and not for those numbers."""
+        return False
+
+    @property
+    def fills_gaps(self) -> bool:
+        """True if `encode` turns NaN into 0."""
+        return False
+
+    # Reading
+
+    @abc.abstractmethod
+    def read_table(self, table: Table, findings: Findings) -> Rows:
+        """Its values for a table's rows. What is wrong or doubtful about a row goes into `findings`."""
+
+    def accepts(self, value: object) -> bool:
+        """Whether a Python value is one sample of it, for `read_values`."""
+        return False
+
+    def read_values(self, values: Sequence[Any], skip_bad: bool = False) -> tuple[Rows, Findings]:
+        raise NotImplementedError
+
+    def trim(self, values: Array) -> Array:
+        """A batch without the padding that none of its samples needs, for layers that take any length."""
+        return values
+
+    # Training
+
+    def fit(self, values: Array, rows: Array) -> Self:
+        """With what it learns from the training `rows` of some samples."""
+        return self
+
+    def reuse_schema(self, earlier: Input) -> Input:
+        """The input to size the network by, given that of starting weights which read the same columns."""
+        return earlier
+
+    def warm_start(self, earlier: Input) -> Input:
+        """With what it must keep of the input of starting weights, which has the same size."""
+        return earlier.replace(spec=self.spec) if earlier.columns and not self.columns else self
+
+    # In a network
+
+    def parts(self) -> dict[str, Spec]:
+        """The stretches of its values that a layer can take by name."""
+        return {self.kind: self.spec}
+
+    def configure(self, layer: Layer) -> Layer:
+        """A layer that takes it directly, with the sizes that the data gives."""
+        return layer
+
+    def adapter(self, layer: Layer) -> Layer | None:
+        """What must come between it and a layer that was not made for it."""
         return None
 
-    def decode(self, outputs: Array) -> Array:
-        return self.scaling.undo(outputs) if self.scaling else outputs
+    # For people
 
-    def decode_tensor(self, y: Tensor) -> Tensor:
-        return y * self._shaped(self.scaling.std) + self._shaped(self.scaling.mean) if self.scaling else y
+    def describe_columns(self, count: int) -> dict[str, str]:
+        """What `init` says of each of its columns, for a table of so many rows."""
+        return dict.fromkeys(self.columns, self.kind)
 
-    # Judging
+    def form_fields(self) -> list[dict[str, Any]]:
+        """Its columns as the served page asks for them."""
+        return []
 
-    def compare(self, outputs: Array, targets: Array) -> Array:
-        """A few numbers for each sample, which is all that the methods below need of the outputs."""
-        raise NotImplementedError
-
-    def figures(self, compared: Array, targets: Array) -> dict[str, Any]:
-        raise NotImplementedError
-
-    def terms(self, compared: Array) -> Array:
-        """[sample, term], from whose means `main_figure` follows."""
-        return compared[:, :1]
-
-    def main_figure(self, means: Array) -> float:
-        return float(means[0])
-
-    def badness(self, compared: Array) -> Array:
-        """Above 0 for each sample that is a mistake, and higher for a worse one."""
-        return compared[:, 0]
-
-    def mistake(self, compared: Array) -> dict[str, Any]:
-        """What there is to say about one sample."""
-        raise NotImplementedError
-
-    def trivial(self, targets: Array) -> tuple[str, Array]:
-        """The best output that ignores the input, and its name."""
-        sums = [as_floats(targets[block]).sum(0, np.float64) for block in blocks(*targets.shape)]
-        return "the mean", np.sum(sums, axis=0) / len(targets)
-
-    # Answering
-
-    def answer(self, output: Array) -> dict[str, Any]:
-        """What `run --json` says besides the output itself."""
+    def column_indices(self) -> dict[str, Array]:
+        """Where each of its columns lies in a sample."""
         return {}
 
-    def cells(self, output: Array) -> dict[str, Any]:
-        """What `run --csv` says."""
-        raise DataError("this model's answers are images, which no table can hold; use --png in place of --csv")
-
-    def rows(self, output: Array) -> list[dict[str, Any]]:
-        return [self.cells(output)]
-
-    def in_words(self, output: Array, file: object) -> str:
-        raise NotImplementedError
+    def summary(self) -> dict[str, Any]:
+        return {"input_scaling": self.scaling and self.scaling.to_lists()}
 
 
-def blocks(count: int, width: int) -> Iterator[slice]:
-    step = max(1, BLOCK_VALUES // width)
-    return (slice(start, start + step) for start in range(0, count, step))
+def is_tabular(inputs: Iterable[Input]) -> bool:
+    """Whether any of these is made of a table's cells, as an image that a table merely names is not."""
+    return any(source.columns and source.takes != "image" for source in inputs)
 
 
-def rows_of(values: Array, rows: Array) -> Iterator[Array]:
+def batches_of(values: Array, rows: Array) -> Iterator[Array]:
+    """These rows, a few at a time."""
     return (values[rows[block]] for block in blocks(len(rows), values.shape[1]))
-
-
-def measure(batches: Iterator[Array]) -> Scaling:
-    """The mean and deviation of each column. One that does not vary keeps its scale."""
-    count, origin, total, squares = 0, np.zeros(1), np.zeros(1), np.zeros(1)
-    for batch in batches:
-        origin = origin if count else batch[0].astype(np.float64)  # so that a large mean cannot swamp the deviation
-        offsets = batch - origin
-        count = count + len(batch)
-        total = total + offsets.sum(axis=0)
-        squares = squares + np.square(offsets).sum(axis=0)
-    mean, std = origin + total / count, np.sqrt(np.maximum(squares / count - (total / count) ** 2, 0))
-    return Scaling(tuple(mean.tolist()), tuple(np.where(std > 1e-30, std, 1.0).tolist()))

@@ -1,121 +1,283 @@
 """One class for each sample."""
 
+from __future__ import annotations
+
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from netapix import limits
+from netapix.autograd.losses import one_hot
+from netapix.autograd.tensor import Tensor
 from netapix.backends.formulas import log_softmax
 from netapix.backends.types import Array
 from netapix.errors import DataError, listing
 from netapix.features import scores
-from netapix.features.base import Target, blocks
-from netapix.features.spelling import respelled
+from netapix.features.base import Input
+from netapix.features.findings import Findings
+from netapix.features.metrics import History, Metrics, PlotContext, TextTable, wilson_interval
+from netapix.features.table.spelling import Matcher, count_labels
+from netapix.features.target import Baseline, Target, constant_baseline
+from netapix.formats import files
 from netapix.formats.raw import as_floats
+from netapix.spec import Spec
+from netapix.streams import blocks
 
-MOST_CONFUSED = 2000  # classes, above which the matrix is left out
+if TYPE_CHECKING:
+    from netapix.formats.tables.table import Table
+
+MAX_CONFUSED = 2000  # classes, above which the confusion matrix is left out
+MAX_RANKED = 200  # classes, up to which every sample's probabilities are kept for the AUC
+MAX_MIXED = 20  # classes, up to which numbers may have a word among them, as 0, 1, 2 and 3+ do
 
 
-def classes_of(rows: Array) -> Array:
-    """The class that each row stands for, be it of outputs, of targets or of one class number."""
+def class_indices(rows: Array) -> Array:
+    """The class that each row stands for, be it of outputs, of one-hot targets or of one class index."""
     if rows.dtype == np.int32:
         return rows[:, 0]
     return rows.argmax(axis=1) if rows.shape[1] > 1 else (rows[:, 0] > 0.5).astype(np.intp)
 
 
-def as_targets(labels: Array | int, size: int) -> Array:
-    """Class numbers as rows with a 1 at each."""
-    return (np.asarray(labels)[..., None] == np.arange(size)).astype(np.float32)
+def to_one_hot(indices: Array | int, size: int) -> Array:
+    return (np.asarray(indices)[..., None] == np.arange(size)).astype(np.float32)
 
 
-def probability_cells(names: Sequence[str], chances: Array) -> dict[str, Any]:
-    return {f"probability_{name}": chance for name, chance in zip(names, chances, strict=True)}
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Classes(Target):
-    """Two classes may share one output, which then stands for the second."""
+    """Samples hold a class as its index. Two classes may share one output, which then stands for the second."""
 
-    main = "accuracy"
+    kind: ClassVar[str] = "classes"
+    activation: ClassVar[str] = "softmax"
+    loss_name: ClassVar[str] = "entropy"
 
-    given_names: tuple[str, ...] | None = None
+    classes: tuple[str, ...] = ()  # the original stored none
     logits: bool = False  # the outputs come before their softmax
+
+    @staticmethod
+    def named(classes: Sequence[str]) -> Classes:
+        return Classes(spec=Spec.of(len(classes)), classes=tuple(classes))
+
+    @staticmethod
+    def of(target: Target) -> Classes:
+        """The target itself, or else as many classes without names as it has outputs."""
+        return target if isinstance(target, Classes) else Classes(spec=target.spec)
 
     @functools.cached_property
     def names(self) -> tuple[str, ...]:
-        """The original stored none, so its classes are numbers."""
-        return self.given_names or tuple(map(str, range(max(2, self.spec.size))))
+        return self.classes or tuple(map(str, range(max(2, self.spec.size))))
 
-    def described(self) -> dict[str, Any]:
-        return super().described() | {"classes": self.given_names, "logits": self.logits or None}
+    @property
+    def is_generic(self) -> bool:
+        return not self.classes
 
-    def numbers_of(self, found: Sequence[str], source: str) -> Array:
-        """Our number for each of the data's classes, which may be fewer or in another order."""
-        names, size = self.given_names or tuple(found), self.spec.size
-        places = {name: place for place, name in enumerate(names)}
-        if self.columns and (strangers := [name for name in found if name not in places]):
-            places |= {name: places[known] for name, known in respelled(strangers, names).items()}
-        if unknown := [name for name in found if name not in places]:
+    @property
+    def decimals(self) -> dict[str, str | None]:
+        return {}
+
+    @property
+    def fits_outputs(self) -> bool:
+        return len(self.names) == self.spec.size or (len(self.names), self.spec.size) == (2, 1)
+
+    def validate(self) -> None:
+        super().validate()
+        if not self.fits_outputs or len(set(self.classes)) < len(self.classes):
+            raise ValueError("its 'classes' do not fit its shapes")
+
+    def describe(self) -> str:
+        return f"one of {len(self.names)} classes ({listing(self.names, 6)})"
+
+    def summary(self) -> dict[str, Any]:
+        return super().summary() | {"classes": self.classes, "logits": self.logits}
+
+    # Reading
+
+    @classmethod
+    def from_table(cls, table: Table, columns: tuple[str, ...]) -> Self:
+        if len(columns) > 1:
+            raise DataError(f"{table.source}: classes come from one column, not from {listing(columns)}")
+        (name,) = columns
+        decimal = table.decimals.get(name)
+        classes = sorted(count_labels(table[name], decimal), key=files.natural)
+        if table[name].is_numeric:
+            invalid = table[name].to_numbers(decimal or ".").invalid
+            if not invalid.any():
+                classes.sort(key=float)
+            elif len(classes) > MAX_MIXED:
+                raise table.error(name, int(invalid.argmax()), "is not a number")
+        if len(classes) > min(limits.CLASSES, max(50, len(table) // 2)):
             raise DataError(
-                f"{source}: the network does not know the classes {listing(unknown)}; it has {listing(names)}"
+                f"{table.source}: column '{name}' has {len(classes):,} different values, too many for classes; "
+                "predicting a number takes a numeric column and the msqe or mae loss"
             )
-        if size != len(names) and (size, len(names)) != (1, 2):
+        return cls(spec=Spec.of(len(classes)), columns=columns, decimal=decimal, classes=tuple(classes))
+
+    def read_table(self, table: Table, findings: Findings) -> Array:
+        if len(self.columns) > 1:  # a column of 0 and 1 for each class
+            return super().read_table(table, findings)
+        self._check_outputs(table.source)
+        (name,) = self.columns
+        indices = Matcher(self.names).find(table[name], self.decimal)
+        findings.reject(name, indices < 0, f"is a class that the network does not know; it has {listing(self.names)}")
+        return indices.clip(0).astype(np.int32)[:, None]
+
+    def indices_of(self, names: Sequence[str], source: str) -> Array:
+        """Our index of each of the data's classes, which may be fewer or in another order."""
+        target = self if self.classes else self.replace(classes=tuple(names))
+        indices = {name: index for index, name in enumerate(target.classes)}
+        if unknown := [name for name in names if name not in indices]:
             raise DataError(
-                f"{source}: there are {len(names)} classes ({listing(names)}), but the network has {size} outputs"
+                f"{source}: the network does not know the classes {listing(unknown)}; it has {listing(target.classes)}"
             )
-        return np.array([places[name] for name in found], np.int32)
+        target._check_outputs(source)
+        return np.array([indices[name] for name in names], np.int32)
+
+    def _check_outputs(self, source: object) -> None:
+        if not self.fits_outputs:
+            raise DataError(
+                f"{source}: there are {len(self.names)} classes ({listing(self.names)}), "
+                f"but the network has {self.spec.size} outputs"
+            )
+
+    # Training
+
+    def reuse_schema(self, earlier: Target) -> Target:
+        """Data that has only some of an earlier model's classes is taken to be about all of them."""
+        if isinstance(earlier, Classes) and self.classes and set(self.classes) <= set(earlier.classes):
+            return self.replace(spec=earlier.spec, classes=earlier.classes)
+        return self
+
+    def warm_start(self, earlier: Target) -> Target:
+        return self.replace(classes=earlier.classes) if isinstance(earlier, Classes) and not self.classes else self
+
+    def output_size(self, loss_name: str | None) -> int:
+        return 1 if loss_name == "binary" and len(self.classes) == 2 else self.spec.size
+
+    def expand(self, targets: Tensor) -> Tensor:
+        return one_hot(targets.reshape(-1), self.spec.size) if targets.shape[1] < self.spec.size else targets
+
+    # Evaluation
 
     def probabilities(self, outputs: Array) -> Array:
         """[sample, class]"""
         outputs = outputs.reshape(-1, self.spec.size)
-        outputs = np.exp(log_softmax(outputs)) if self.logits else outputs
+        if self.logits:
+            outputs = np.exp(log_softmax(outputs))
         return outputs if self.spec.size > 1 else np.hstack([1 - outputs, outputs])
 
-    def compare(self, outputs: Array, targets: Array) -> Array:
-        """The true class, the one that is said, the probability of each of the two, and then those of all."""
-        truth, chances = classes_of(targets), self.probabilities(outputs)
-        columns = truth, chances.argmax(axis=1), chances[np.arange(len(truth)), truth], chances.max(axis=1)
-        return np.column_stack([*columns, chances] if len(self.names) <= scores.MOST_RANKED else columns)
+    def metrics(self) -> Metrics:
+        return ClassMetrics(self)
 
-    def figures(self, compared: Array, targets: Array) -> dict[str, Any]:
-        (truth, said), chances, count = compared[:, :2].T.astype(int), compared[:, 4:], len(self.names)
-        hits, occurring, claimed = (np.bincount(own, minlength=count) for own in (truth[truth == said], truth, said))
-        figures = {
-            "accuracy": hits.sum() / len(truth),
-            "auc": scores.mean_auc(chances, truth[:, None] == np.arange(chances.shape[1])),
-            **scores.by_class(self.names, hits, occurring, claimed),
+    def baseline(self, targets: Array, source: Input, autoencoder: bool) -> Baseline:
+        indices = np.concatenate([class_indices(as_floats(targets[block])) for block in blocks(*targets.shape)])
+        shares = np.bincount(indices, minlength=len(self.names))[-self.spec.size :] / len(indices)
+        return constant_baseline("the commonest class", np.log(shares + 1e-30) if self.logits else shares)
+
+    def saliency_weights(self, output: Array) -> Array:
+        if output.size == 1:
+            return np.where(output < 0.5, -1.0, 1.0)
+        return (output == output.max()) - 1 / output.size
+
+    # Answers
+
+    def to_json(self, output: Array) -> dict[str, Any]:
+        (probabilities,) = self.probabilities(output)
+        return {"label": self.names[probabilities.argmax()], "probability": float(probabilities.max().clip(0, 1))}
+
+    def to_text(self, output: Array, file: object) -> str:
+        return "{label} ({probability:.1%})".format_map(self.to_json(output))
+
+    def csv_header(self) -> list[str]:
+        return ["prediction", *(f"probability_{name}" for name in self.names)]
+
+    def csv_rows(self, output: Array) -> list[list[object]]:
+        (probabilities,) = self.probabilities(output)
+        return [[self.names[probabilities.argmax()], probabilities]]
+
+
+class ClassMetrics(Metrics):
+    main = "accuracy"
+    displays: ClassVar = scores.DISPLAYS
+
+    def __init__(self, target: Classes) -> None:
+        self._target = target
+        self._names = target.names
+        self._history = History()
+
+    def update(self, outputs: Array, targets: Array) -> None:
+        probabilities = self._target.probabilities(outputs).astype(np.float64)
+        true_class = class_indices(targets).astype(np.intp)
+        self._history.append(
+            true_class=true_class,
+            predicted_class=probabilities.argmax(axis=1),
+            true_probability=probabilities[np.arange(len(true_class)), true_class],
+            confidence=probabilities.max(axis=1),
+            probabilities=probabilities if len(self._names) <= MAX_RANKED else probabilities[:, :0],
+        )
+
+    def _is_correct(self) -> Array:
+        return self._history["true_class"] == self._history["predicted_class"]
+
+    def _confusion(self) -> Array:
+        count = len(self._names)
+        pairs = self._history["true_class"] * count + self._history["predicted_class"]
+        return np.bincount(pairs, minlength=count**2).reshape(count, count)
+
+    def compute(self) -> dict[str, Any]:
+        count = len(self._names)
+        true_class = self._history["true_class"]
+        probabilities = self._history["probabilities"]
+        true_positives = np.bincount(true_class[self._is_correct()], minlength=count)
+        support = np.bincount(true_class, minlength=count)
+        predicted = np.bincount(self._history["predicted_class"], minlength=count)
+        values = {
+            "accuracy": self._is_correct().mean(),
+            "auc": scores.macro_auc(probabilities, true_class[:, None] == np.arange(probabilities.shape[1])),
+            **scores.by_class(self._names, true_positives, support, predicted),
         }
-        if count <= MOST_CONFUSED:
-            figures["confusion"] = np.bincount(truth * count + said, minlength=count**2).reshape(count, count).tolist()
+        if count <= MAX_CONFUSED:
+            values["confusion"] = self._confusion().tolist()
         if count == 2:
-            figures["thresholds"] = list(scores.at_thresholds(chances[:, 1], truth == 1))
-        return figures
+            values["thresholds"] = list(scores.at_thresholds(probabilities[:, 1], true_class == 1))
+        return values
 
-    def terms(self, compared: Array) -> Array:
-        return compared[:, :1] == compared[:, 1:2]
+    def interval(self) -> list[float]:
+        is_correct = self._is_correct()
+        return wilson_interval(is_correct.mean(), len(is_correct))
 
-    def badness(self, compared: Array) -> Array:
+    def sample_errors(self) -> Array:
         """The surest mistakes are the worst."""
-        return (compared[:, 0] != compared[:, 1]) * (1 + compared[:, 3] - compared[:, 2])
+        return ~self._is_correct() * (1 + self._history["confidence"] - self._history["true_probability"])
 
-    def mistake(self, compared: Array) -> dict[str, Any]:
-        truth, said, _, probability = compared[:4].tolist()
-        return {"truth": self.names[int(truth)], "prediction": self.names[int(said)], "probability": probability}
+    def mistake(self, index: int) -> dict[str, Any]:
+        return {
+            "truth": self._names[self._history["true_class"][index]],
+            "prediction": self._names[self._history["predicted_class"][index]],
+            "probability": float(self._history["confidence"][index]),
+        }
 
-    def trivial(self, targets: Array) -> tuple[str, Array]:
-        labels = np.concatenate([classes_of(as_floats(targets[block])) for block in blocks(*targets.shape)])
-        shares = np.bincount(labels, minlength=len(self.names))[-self.spec.size :] / len(labels)
-        return "the commonest class", np.log(shares + 1e-30) if self.logits else shares
+    def format_mistake(self, mistake: Mapping[str, Any]) -> str:
+        return "said {prediction} ({probability:.1%}), but it is {truth}".format_map(mistake)
 
-    def answer(self, output: Array) -> dict[str, Any]:
-        (chances,) = self.probabilities(output)
-        return {"label": self.names[chances.argmax()], "probability": min(1.0, max(0.0, float(chances.max())))}
+    def tables(self, values: Mapping[str, Any]) -> Iterator[TextTable]:
+        yield scores.by_class_table(values, "class")
+        if "thresholds" in values:
+            rows = [["from", "precision", "recall", "F1", "accuracy"]]
+            for entry in values["thresholds"]:
+                shares = (f"{entry[name]:.1%}" for name in ("precision", "recall", "f1", "accuracy"))
+                rows.append([f"{entry['threshold']:.0%}", *shares])
+            yield TextTable(f"Saying '{self._names[1]}' from another probability on", rows)
 
-    def cells(self, output: Array) -> dict[str, Any]:
-        (chances,) = self.probabilities(output)
-        return {"prediction": self.names[chances.argmax()]} | probability_cells(self.names, chances)
+    @property
+    def can_plot(self) -> bool:
+        return len(self._names) <= MAX_CONFUSED
 
-    def in_words(self, output: Array, file: object) -> str:
-        return "{label} ({probability:.1%})".format_map(self.answer(output))
+    def plot(self, context: PlotContext, path: Path) -> None:
+        from netapix.plotting import charts
+
+        if not self.can_plot:
+            raise DataError(f"{path}: a confusion matrix is drawn for at most {MAX_CONFUSED:,} classes")
+        charts.confusion_matrix(self._confusion(), self._names, path)

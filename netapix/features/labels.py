@@ -1,27 +1,89 @@
 """Several labels at once, each with its own probability."""
 
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from netapix import limits
 from netapix.backends.types import Array
+from netapix.errors import ConfigError, DataError, counted, listing
 from netapix.features import scores
-from netapix.features.base import Target
-from netapix.features.classes import probability_cells
+from netapix.features.base import Input
+from netapix.features.findings import Findings, TableFindings
+from netapix.features.metrics import History, Metrics, PlotContext, TextTable, bootstrap_interval
+from netapix.features.table.number import read_booleans
+from netapix.features.target import Baseline, Head, Target
+from netapix.formats import files
+from netapix.spec import Spec
+
+if TYPE_CHECKING:
+    from netapix.formats.tables.table import Table
+
+SEPARATORS = ";|, "  # between labels in one cell
+THRESHOLD = 0.5
 
 
-def listed(cell: str, separator: str) -> list[str]:
-    """The labels in one cell, also as Python or JSON writes a list."""
+def _split(cell: str, separator: str) -> list[str]:
+    """The labels in a text, also as Python or JSON writes a list."""
     inner = cell[1:-1] if cell[:1] + cell[-1:] in ("[]", "()", "{}") else cell
-    return [label for piece in inner.split(separator) if (label := piece.strip().strip("'\""))]
+    labels = (piece.strip().strip("'\"") for piece in inner.split(separator))
+    return [label for label in labels if label]
 
 
-@dataclass(frozen=True)
+def _read_lists(table: Table, name: str, separator: str) -> list[list[str]]:
+    """Each row's labels, from a text or from a typed list."""
+    if table[name].declared_kind != "object":
+        return [_split(cell, separator) for cell in table[name].text]
+    lists = []
+    for row, cell in enumerate(table[name].objects):
+        items = _split(cell or "", separator) if cell is None or isinstance(cell, str) else cell
+        is_list = isinstance(items, list | tuple | set | np.ndarray)
+        if not is_list or not all(isinstance(item, str | int | np.integer) for item in items):
+            raise table.error(name, row, "is not a list of labels")
+        lists.append([str(item).strip() for item in items])
+    return lists
+
+
+def guess_separator(table: Table, name: str, is_certain: bool = False) -> str | None:
+    """What lies between the labels, if a column lists several. Unless that is certain, they must mix freely."""
+    if table[name].declared_kind == "object":
+        return SEPARATORS[0]
+    cells = table[name].text.unique().to_list()
+    for separator in SEPARATORS:
+        lists = [_split(cell, separator) for cell in cells]
+        several = [labels for labels in lists if len(labels) > 1]
+        if not several:
+            continue
+        singles = {labels[0] for labels in lists if len(labels) == 1}
+        mixes = sum(set(labels) <= singles for labels in several)
+        label_count = len({label for labels in lists for label in labels})
+        has_many_combinations = len(cells) > (1 if separator in ";|" else 2) * label_count
+        if is_certain or 2 * mixes >= len(several) > 1 or has_many_combinations:
+            return separator
+    return SEPARATORS[0] if is_certain else None
+
+
+def are_flags(table: Table, names: Sequence[str]) -> bool:
+    """Whether these columns hold nothing but 0 and 1, or yes and no."""
+    if any(table[name].declared_kind == "object" for name in names):
+        return False
+    findings = TableFindings(table)
+    columns = (np.nan_to_num(read_booleans(table, name, findings)) for name in names)
+    return all(np.isin(column, (0, 1)).all() and not findings.failed.any() for column in columns)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Labels(Target):
-    """Each is a column of its own or, with a `separator`, one column lists them."""
+    """Each label is a column of its own or, with a `separator`, one column lists them."""
 
-    main = "f1"
+    kind: ClassVar[str] = "labels"
+    activation: ClassVar[str] = "logistic"
+    loss_name: ClassVar[str] = "binary"
 
     labels: tuple[str, ...] = ()
     separator: str | None = None
@@ -30,49 +92,145 @@ class Labels(Target):
     def names(self) -> tuple[str, ...]:
         return self.labels
 
-    def described(self) -> dict[str, Any]:
-        return super().described() | {"labels": self.labels, "label_separator": self.separator}
+    @property
+    def decimals(self) -> dict[str, str | None]:
+        return {}
 
-    def compare(self, outputs: Array, targets: Array) -> Array:
-        return np.hstack([targets, outputs])
+    def validate(self) -> None:
+        super().validate()
+        if not len(set(self.labels)) == len(self.labels) == self.spec.size or self.separator == "":
+            raise ValueError("its 'labels' do not fit its shapes")
 
-    def terms(self, compared: Array) -> Array:
-        truth, said = np.hsplit(compared > 0.5, 2)
-        return np.hstack([truth & said, truth, said])
+    def describe(self) -> str:
+        return f"any of {counted(len(self.labels), 'label')} ({listing(self.labels, 6)})"
 
-    def main_figure(self, means: Array) -> float:
-        return scores.mean_f1(*np.split(means, 3))
+    def summary(self) -> dict[str, Any]:
+        return super().summary() | {"labels": self.labels, "label_separator": self.separator}
 
-    def figures(self, compared: Array, targets: Array) -> dict[str, Any]:
-        """`accuracy` is the share of the samples that get every label right."""
-        truth, chances = np.hsplit(compared, 2)
-        return {
-            "accuracy": float((self.badness(compared) == 0).mean()),
-            "auc": scores.mean_auc(chances, truth > 0.5),
-            **scores.by_class(self.names, *np.split(self.terms(compared).sum(axis=0), 3)),
-        }
+    @classmethod
+    def has_value(cls, table: Table, columns: tuple[str, ...]) -> Array:
+        is_list = len(columns) == 1 and not are_flags(table, columns)
+        return np.ones(len(table), bool) if is_list else super().has_value(table, columns)  # a list may be empty
 
-    def badness(self, compared: Array) -> Array:
-        truth, chances = np.hsplit(compared, 2)
-        return (((truth > 0.5) != (chances > 0.5)) * abs(chances - truth)).sum(axis=1)
+    @classmethod
+    def from_table(cls, table: Table, columns: tuple[str, ...]) -> Self:
+        if len(columns) > 1 or are_flags(table, columns):
+            return cls(spec=Spec.of(len(columns)), columns=columns, labels=columns)
+        separator = guess_separator(table, columns[0], is_certain=True) or SEPARATORS[0]
+        found = {label for labels in _read_lists(table, columns[0], separator) for label in labels}
+        if not 0 < len(found) <= limits.CLASSES:
+            raise DataError(f"{table.source}: column '{columns[0]}' lists {counted(len(found), 'label')}")
+        labels = tuple(sorted(found, key=files.natural))
+        return cls(spec=Spec.of(len(labels)), columns=columns, labels=labels, separator=separator)
 
-    def mistake(self, compared: Array) -> dict[str, Any]:
-        truth, chances = np.split(compared, 2)
-        return {"truth": self._chosen(truth), "prediction": self._chosen(chances)}
+    def read_table(self, table: Table, findings: Findings) -> Array:
+        count = len(self.labels) if self.separator else len(self.columns)
+        if count != self.spec.size:
+            raise DataError(
+                f"{table.source}: the network has {self.spec.size} outputs, but the target is {count}: "
+                f"{listing(self.labels)}"
+            )
+        flags = np.zeros((len(table), count), np.float32)
+        if not self.separator:
+            for index, name in enumerate(self.columns):
+                flags[:, index] = read_booleans(table, name, findings)
+                is_invalid = ~np.isin(flags[:, index], (0, 1)) & ~findings.failed
+                findings.reject(name, is_invalid, "is neither 0 nor 1, as a label must be")
+            return flags
+        indices = {label: index for index, label in enumerate(self.labels)}
+        for row, labels in enumerate(_read_lists(table, self.columns[0], self.separator)):
+            if all(label in indices for label in labels):
+                flags[row, [indices[label] for label in labels]] = 1
+            else:
+                findings.reject(self.columns[0], row, f"has a label that is none of {listing(self.labels)}")
+        return flags
 
-    def trivial(self, targets: Array) -> tuple[str, Array]:
-        return "the labels that most samples have", super().trivial(targets)[1]
+    def reuse_schema(self, earlier: Target) -> Target:
+        if isinstance(earlier, Labels) and self.separator and set(self.labels) <= set(earlier.labels):
+            return self.replace(spec=earlier.spec, labels=earlier.labels)
+        return self
 
-    def answer(self, output: Array) -> dict[str, Any]:
-        chances = dict(zip(self.names, output.ravel().tolist(), strict=True))
-        return {"labels": self._chosen(output), "probabilities": chances}
+    def check_head(self, head: Head, mixup: bool) -> None:
+        super().check_head(head, mixup)
+        if head.activation != "logistic":
+            raise ConfigError("labels need activation=logistic on the last layer, and activation=binary under [loss]")
 
-    def cells(self, output: Array) -> dict[str, Any]:
-        return {"prediction": "; ".join(self._chosen(output))} | probability_cells(self.names, output.ravel())
+    def metrics(self) -> Metrics:
+        return LabelMetrics(self)
 
-    def in_words(self, output: Array, file: object) -> str:
-        answer = self.answer(output)
+    def baseline(self, targets: Array, source: Input, autoencoder: bool) -> Baseline:
+        return super().baseline(targets, source, autoencoder)._replace(name="the labels that most samples have")
+
+    def saliency_weights(self, output: Array) -> Array:
+        if output.size == 1:
+            return np.where(output < THRESHOLD, -1.0, 1.0)
+        return (output > THRESHOLD if output.max() > THRESHOLD else output == output.max()) - 1 / output.size
+
+    def chosen(self, probabilities: Array) -> list[str]:
+        return [self.labels[index] for index in np.flatnonzero(probabilities > THRESHOLD)]
+
+    def to_json(self, output: Array) -> dict[str, Any]:
+        probabilities = dict(zip(self.labels, output.ravel().tolist(), strict=True))
+        return {"labels": self.chosen(output), "probabilities": probabilities}
+
+    def to_text(self, output: Array, file: object) -> str:
+        answer = self.to_json(output)
         return ", ".join(f"{name} ({answer['probabilities'][name]:.1%})" for name in answer["labels"]) or "no label"
 
-    def _chosen(self, chances: Array) -> list[str]:
-        return [name for name, chance in zip(self.names, chances.ravel(), strict=True) if chance > 0.5]
+    def csv_header(self) -> list[str]:
+        return ["prediction", *(f"probability_{name}" for name in self.labels)]
+
+    def csv_rows(self, output: Array) -> list[list[object]]:
+        return [["; ".join(self.chosen(output)), output]]
+
+
+class LabelMetrics(Metrics):
+    main = "f1"
+    displays: ClassVar = scores.DISPLAYS | {"accuracy": scores.DISPLAYS["accuracy"]._replace(title="all labels right")}
+
+    def __init__(self, target: Labels) -> None:
+        self._target = target
+        self._history = History()
+
+    def update(self, outputs: Array, targets: Array) -> None:
+        self._history.append(probabilities=outputs, targets=targets)
+
+    def _counts(self) -> Array:
+        """[sample, 3 x label]: whether it is a true positive, whether it occurs, and whether it is predicted."""
+        occurs = self._history["targets"] > THRESHOLD
+        is_predicted = self._history["probabilities"] > THRESHOLD
+        return np.hstack([occurs & is_predicted, occurs, is_predicted])
+
+    def compute(self) -> dict[str, Any]:
+        """`accuracy` is the share of the samples that get every label right."""
+        return {
+            "accuracy": float((self.sample_errors() == 0).mean()),
+            "auc": scores.macro_auc(self._history["probabilities"], self._history["targets"] > THRESHOLD),
+            **scores.by_class(self._target.labels, *np.split(self._counts().sum(axis=0), 3)),
+        }
+
+    def interval(self) -> list[float]:
+        return bootstrap_interval(self._counts(), lambda means: scores.macro_f1(*np.split(means, 3)))
+
+    def sample_errors(self) -> Array:
+        probabilities = self._history["probabilities"]
+        targets = self._history["targets"]
+        is_wrong = (targets > THRESHOLD) != (probabilities > THRESHOLD)
+        return (is_wrong * abs(probabilities - targets)).sum(axis=1)
+
+    def mistake(self, index: int) -> dict[str, Any]:
+        return {
+            "truth": self._target.chosen(self._history["targets"][index]),
+            "prediction": self._target.chosen(self._history["probabilities"][index]),
+        }
+
+    def tables(self, values: Mapping[str, Any]) -> Iterator[TextTable]:
+        yield scores.by_class_table(values, "label")
+
+    def plot(self, context: PlotContext, path: Path) -> None:
+        from netapix.plotting import charts
+
+        values = self.compute()
+        title = f"F1 {values['f1']:.3f} on {len(self._history['targets']):,} samples"
+        shares = {name: values[name] for name in ("precision", "recall")}
+        charts.share_bars(values["classes"], values["support"], shares, title, path)

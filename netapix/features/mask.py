@@ -1,17 +1,28 @@
 """A class for every pixel. In samples, a pixel is a byte: 0 if it is to be ignored, and else its class plus 1."""
 
-import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from netapix.backends.types import Array
-from netapix.errors import DataError, listing
-from netapix.features.image import ImageTarget
+from netapix.autograd.joins import concatenate
+from netapix.autograd.losses import dice
+from netapix.autograd.tensor import Tensor
+from netapix.backends.types import Array, Loss
+from netapix.errors import ConfigError, DataError, counted, listing
+from netapix.features.base import Input
+from netapix.features.image import ImageInput
+from netapix.features.image_target import ImageTarget, PixelMetrics
+from netapix.features.metrics import Display, Example, TextTable, bootstrap_interval
+from netapix.features.registry import to_dict
+from netapix.features.target import Augmentation, Head, Target
+from netapix.formats.raw import as_floats
+from netapix.plotting.colours import class_colour, overlay
+from netapix.spec import Spec
 
+OVERLAY_SIDE = 800  # pixels
 MOST_CLASSES = 255
 NEAR = 32  # levels; a flat stretch of a soft mask that is further from every class is a class of its own
 
@@ -32,23 +43,11 @@ class Coding:
     indices: tuple[int, ...] | None = None  # of the classes, where the masks have a palette
     background: int = 0  # the class with the most pixels
 
-    @staticmethod
-    def of(stored: Mapping[str, Any]) -> "Coding":
-        """Raises ValueError if it is malformed."""
-        try:
-            fields: dict[str, Any] = {
-                name: tuple(own) if isinstance(own, list) else own for name, own in stored.items()
-            }
-            coding = Coding(**fields)
-            indices = coding.indices or range(len(coding.codes))
-            numbers = (*coding.codes, *coding.ignored, *indices, coding.background)
-            if all(type(number) is int and 0 <= number < 2**25 for number in numbers) and (
-                coding.background < len(coding.codes) == len(indices) and max(indices) <= MOST_CLASSES
-            ):
-                return coding
-        except TypeError:
-            pass
-        raise ValueError("its 'mask' is malformed")
+    def validate(self) -> None:
+        indices = self.indices or range(len(self.codes))
+        in_range = all(0 <= number < 2**25 for number in (*self.codes, *self.ignored, *indices, self.background))
+        if not (in_range and self.background < len(self.codes) == len(indices) and max(indices) <= MOST_CLASSES):
+            raise ValueError("its 'mask' is malformed")
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -76,84 +75,260 @@ class Coding:
         return np.where(nearest < len(self.codes), nearest + 1, 0).astype(np.uint8)[np.searchsorted(found, codes)]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Mask(ImageTarget):
     """Two classes may share one channel, which then stands for the second."""
 
-    main = "mean_iou"
+    kind: ClassVar[str] = "masks"
+    full_size_baseline_name: ClassVar[str] = "all background"
+    pads_with_zeros: ClassVar[bool] = True
 
-    coding: Coding = Coding((0, 1))
+    coding: Coding
 
     @property
     def names(self) -> tuple[str, ...]:
         return self.coding.names
 
-    def described(self) -> dict[str, Any]:
-        return super().described() | {"mask": dataclasses.asdict(self.coding)}
+    @property
+    def is_generic(self) -> bool:
+        return False
 
-    def as_bytes(self, values: Array) -> Array:
-        """Each pixel's class."""
-        classes = values.argmax(axis=-1, keepdims=True) if values.shape[-1] > 1 else values > 0.5
-        return classes.astype(np.uint8)
+    def summary(self) -> dict[str, Any]:
+        return super().summary() | {"mask": to_dict(self.coding)}
 
-    def png(self, pixels: Array) -> bytes:
+    # Reading
+
+    def read_file(self, path: Path) -> Array:
         from netapix.formats import masks
 
-        return masks.encoded(pixels[..., 0], self.coding.codes, self.coding.indices)
+        codes, _ = masks.read(path)
+        return self.coding.classes_of(codes, path)[..., None]
 
-    def compare(self, outputs: Array, targets: Array) -> Array:
-        """For one image: the sum of its pixels' entropies; then each class's hits, true pixels and claimed ones."""
-        count, known = len(self.names), targets.ravel() > 0
-        chances, truth = outputs.reshape(len(known), -1)[known], targets.ravel()[known] - 1
-        chances = chances if chances.shape[1] > 1 else np.hstack([1 - chances, chances])
-        said, entropy = chances.argmax(axis=1), -np.log(chances[np.arange(len(truth)), truth].clip(1e-15)).sum()
-        return np.hstack(
-            [entropy, *(np.bincount(own, minlength=count) for own in (truth[truth == said], truth, said))]
-        )[None]
+    def read_resized(self, path: Path, source: ImageInput) -> Array:
+        from netapix.formats import masks, pictures
 
-    def terms(self, compared: Array) -> Array:
-        return compared[:, 1:]
+        classes = self.read_file(path)[..., 0]
+        height, width = source.working_size(*classes.shape)
+        box = 0, 0, width, height
+        if source.resize == "pad":
+            box = pictures.between_bars(classes.shape[::-1], (width, height))
+        left, top, inner_width, inner_height = box
+        framed = np.zeros((height, width, 1), np.uint8)
+        framed[top : top + inner_height, left : left + inner_width, 0] = masks.fitted(
+            classes, inner_height, inner_width
+        )
+        return framed
 
-    def main_figure(self, means: Array) -> float:
-        """The background is left out, since it would flatter any model."""
-        hits, occurring, claimed = np.delete(means.reshape(3, -1), self.coding.background, axis=1)
-        union = occurring + claimed - hits
-        return float((hits[union > 0] / union[union > 0]).mean()) if union.any() else 1.0
+    def check_channels(self) -> str | None:
+        fits = self.spec.channels == len(self.names) or (self.spec.channels, len(self.names)) == (1, 2)
+        return None if fits else f"a channel for each class ({listing(self.names)})"
 
-    def figures(self, compared: Array, targets: Array) -> dict[str, Any]:
-        """All pixels are pooled. A class that neither occurs nor is claimed has no figure."""
-        totals = self.terms(compared).sum(axis=0)
-        hits, occurring, claimed = totals.reshape(3, -1).tolist()
-        sums = [own + other for own, other in zip(occurring, claimed, strict=True)]
+    def is_foreground(self, crops: Array) -> Array:
+        return ((crops > 0) & (crops != self.coding.background + 1)).any(axis=1)
+
+    # Training
+
+    def fit(self, values: Array, rows: Array, inputs: Mapping[str, Input]) -> Self:
+        return self
+
+    def reuse_schema(self, earlier: Target) -> Target:
+        if isinstance(earlier, Mask) and set(self.coding.codes) <= set(earlier.coding.codes):
+            return self.replace(coding=earlier.coding)
+        return self
+
+    def check_head(self, head: Head, mixup: bool) -> None:
+        needed = ("channel_softmax", "entropy") if head.spec.channels > 1 else ("logistic", "binary")
+        if (head.activation, head.loss.kind) != needed:
+            raise ConfigError(
+                "masks need a last layer with a channel for each class and activation=channel_softmax; "
+                "or, for two classes, one logistic channel with activation=binary under [loss]"
+            )
+        if mixup:
+            raise ConfigError("masks are never blended: remove mixup")
+
+    def aligned_spec(self, image: Spec | None) -> Spec:
+        return self.spec.with_channels(1)
+
+    def augment(self, targets: Tensor, augmentation: Augmentation) -> Tensor:
+        return augmentation.warp(targets.reshape(-1, *self.spec.shape[:2], 1), nearest=True)
+
+    def loss(self, outputs: Tensor, targets: Tensor, head: Head, weights: Tensor | None) -> Tensor:
+        """The pixels' mean entropy, and Dice. It works on [class, pixel], so that the kernels sweep long rows."""
+        smoothing = head.loss.smoothing
+        count = max(2, outputs.shape[-1])
+        logits = outputs.reshape(-1, outputs.shape[-1]).T
+        levels = as_floats(np.arange(1, count + 1).astype(np.uint8))
+        one_hot = targets.reshape(1, -1).binary(levels[:, None], "equal")
+        is_known = one_hot.sum(0)  # 0 for a pixel to ignore, and for one from beyond the edge
+        if len(logits) == 1:
+            logits = concatenate([logits.detach() * 0, logits])
+        shifted = logits - logits.detach().max(0)
+        exponentials = shifted.exp()
+        total = exponentials.sum(0)
+        smoothed = one_hot * (1 - smoothing) + is_known * (smoothing / count) if smoothing else one_hot
+        entropy = (total.log() * is_known - (smoothed * shifted).sum(0)).mean()
+        if not head.loss.dice:
+            return entropy
+        foreground = [index for index in range(count) if index != self.coding.background]
+        probabilities = exponentials.take(foreground) * (is_known / total)
+        return entropy + head.loss.dice * dice(probabilities, one_hot.take(foreground), axis=0)
+
+    # Evaluation
+
+    def metrics(self) -> PixelMetrics:
+        return MaskMetrics(self)
+
+    def require_samples(self, source: str) -> None:
+        raise DataError(f"{source}: a mask model is measured on images with their masks")
+
+    def full_size_baseline(self, image: Array) -> Array:
+        probabilities = np.float32(np.arange(len(self.names)) == self.coding.background)
+        return np.broadcast_to(probabilities, (*image.shape[:2], len(self.names)))
+
+    def shown_channels(self, input_channels: int) -> int:
+        return input_channels
+
+    def displayable(self, truth: Array) -> Array:
+        return truth.astype(np.int16) - 1
+
+    def panels(self, example: Example) -> dict[str, Array]:
+        assert example.image is not None
         return {
-            "mean_iou": self.main_figure(totals),
-            "pixel_accuracy": sum(hits) / max(1, sum(occurring)),
-            "classes": list(self.names),
-            "pixels": list(map(int, occurring)),
-            "iou": [hit / (both - hit) if both else None for hit, both in zip(hits, sums, strict=True)],
-            "dice": [2 * hit / both if both else None for hit, both in zip(hits, sums, strict=True)],
+            "input": example.image,
+            "output": overlay(example.image, example.output, self.coding.background),
+            "target": overlay(example.image, example.truth, self.coding.background),
         }
 
-    def badness(self, compared: Array) -> Array:
-        """The wrong pixels."""
-        hits, occurring, _ = np.hsplit(self.terms(compared), 3)
-        return (occurring - hits).sum(axis=1)
+    # Answers
 
-    def mistake(self, compared: Array) -> dict[str, Any]:
-        return {"mean_iou": self.main_figure(compared[1:]), "wrong_pixels": int(self.badness(compared[None])[0])}
+    def compact(self, outputs: Array) -> Array:
+        return self.to_bytes(outputs)
 
-    def answer(self, output: Array) -> dict[str, Any]:
-        """`output` has probabilities, or each pixel's class as a byte."""
-        classes = output if output.dtype == np.uint8 else self.as_bytes(output)
+    def to_bytes(self, output: Array) -> Array:
+        """Each pixel's class, from probabilities. Bytes are classes already."""
+        if output.dtype == np.uint8:
+            return output
+        classes = output.argmax(axis=-1, keepdims=True) if output.shape[-1] > 1 else output > 0.5
+        return classes.astype(np.uint8)
+
+    def _shares(self, output: Array) -> dict[str, float]:
+        classes = self.to_bytes(output)
         counts = sum(np.bincount(row.ravel(), minlength=len(self.names)) for row in classes)
-        return {"shares": dict(zip(self.names, np.divide(counts, classes.size).tolist(), strict=True))}
+        return dict(zip(self.names, np.divide(counts, classes.size).tolist(), strict=True))
 
-    def cells(self, output: Array) -> dict[str, Any]:
-        """The prediction is the largest class besides the background, if there is any."""
-        shares, background = self.answer(output)["shares"], self.names[self.coding.background]
-        largest = max(shares, key=lambda name: (shares[name] > 0, name != background, shares[name]))
-        return {"prediction": largest} | {f"share_{name}": share for name, share in shares.items()}
+    def to_json(self, output: Array) -> dict[str, Any]:
+        return super().to_json(output) | {"shares": self._shares(output)}
 
-    def in_words(self, output: Array, file: object) -> str:
-        shares = [f"{name} on {share:.1%}" for name, share in self.answer(output)["shares"].items() if share]
+    def to_text(self, output: Array, file: object) -> str:
+        shares = [f"{name} on {share:.1%}" for name, share in self._shares(output).items() if share]
         return f"a {output.shape[1]}x{output.shape[0]} mask with {listing(shares)}, in {file}"
+
+    def csv_header(self) -> list[str]:
+        return ["prediction", *(f"share_{name}" for name in self.names)]
+
+    def csv_rows(self, output: Array) -> list[list[object]]:
+        """The prediction is the largest class besides the background, if there is any."""
+        shares = self._shares(output)
+        background = self.names[self.coding.background]
+        largest = max(shares, key=lambda name: (shares[name] > 0, name != background, shares[name]))
+        return [[largest, *shares.values()]]
+
+    @property
+    def can_draw(self) -> bool:
+        return True
+
+    def to_png(self, output: Array) -> bytes:
+        from netapix.formats import masks
+
+        return masks.encoded(self.to_bytes(output)[..., 0], self.coding.codes, self.coding.indices)
+
+    def overlay_png(self, image: Array, output: Array) -> bytes:
+        from netapix.formats import pictures
+
+        step = max(1, max(image.shape) // OVERLAY_SIDE)
+        classes = self.to_bytes(output)[::step, ::step]
+        tinted = overlay(as_floats(image[::step, ::step]), classes, self.coding.background)
+        return pictures.from_floats(tinted).encoded(".png")
+
+
+class MaskMetrics(PixelMetrics):
+    main = "mean_iou"
+    displays: ClassVar = {
+        "mean_iou": Display("mean IoU, without the background", "{:.4f}".format),
+        "pixel_accuracy": Display("pixels right", "{:.2%}".format),
+    }
+
+    def __init__(self, target: Mask) -> None:
+        super().__init__(target)
+        self._names = target.names
+        self._background = target.coding.background
+
+    def statistics(self, output: Array, truth: Array) -> Array:
+        """The sum of the pixels' entropies; then by class the true positives, the support and the predicted pixels."""
+        is_known = truth.ravel() > 0
+        true_class = truth.ravel()[is_known] - 1
+        probabilities = output.reshape(len(is_known), -1)[is_known]
+        if probabilities.shape[1] == 1:
+            probabilities = np.hstack([1 - probabilities, probabilities])
+        predicted_class = probabilities.argmax(axis=1)
+        entropy = -np.log(probabilities[np.arange(len(true_class)), true_class].clip(1e-15)).sum()
+        groups = true_class[true_class == predicted_class], true_class, predicted_class
+        return np.hstack([entropy, *(np.bincount(classes, minlength=len(self._names)) for classes in groups)])
+
+    def _counts(self) -> Array:
+        """[image, 3 x class]"""
+        return self._history["statistics"][:, 1:]
+
+    def _mean_iou(self, counts: Array) -> float:
+        """The background is left out, since it would flatter any model."""
+        true_positives, support, predicted = np.delete(counts.reshape(3, -1), self._background, axis=1)
+        union = support + predicted - true_positives
+        return float((true_positives[union > 0] / union[union > 0]).mean()) if union.any() else 1.0
+
+    def mean_loss(self, loss: Loss) -> float:
+        _, support, _ = np.hsplit(self._counts(), 3)
+        return float(self._history["statistics"][:, 0].sum() / max(1, support.sum()))
+
+    def compute(self) -> dict[str, Any]:
+        """All pixels are pooled. A class that neither occurs nor is predicted has no IoU and no Dice."""
+        counts = self._counts().sum(axis=0)
+        true_positives, support, predicted = counts.reshape(3, -1)
+        pairs = list(zip(true_positives.tolist(), (support + predicted).tolist(), strict=True))
+        return {
+            "mean_iou": self._mean_iou(counts),
+            "pixel_accuracy": true_positives.sum() / max(1, support.sum()),
+            "classes": list(self._names),
+            "pixels": support.astype(int).tolist(),
+            "iou": [shared / (total - shared) if total else None for shared, total in pairs],
+            "dice": [2 * shared / total if total else None for shared, total in pairs],
+        }
+
+    def interval(self) -> list[float]:
+        return bootstrap_interval(self._counts(), self._mean_iou)
+
+    def sample_errors(self) -> Array:
+        """The wrong pixels."""
+        true_positives, support, _ = np.hsplit(self._counts(), 3)
+        return (support - true_positives).sum(axis=1)
+
+    def mistake(self, index: int) -> dict[str, Any]:
+        return {"mean_iou": self._mean_iou(self._counts()[index]), "wrong_pixels": int(self.sample_errors()[index])}
+
+    def format_mistake(self, mistake: Mapping[str, Any]) -> str:
+        return f"IoU {mistake['mean_iou']:.2f}, with {counted(mistake['wrong_pixels'], 'wrong pixel')}"
+
+    def tables(self, values: Mapping[str, Any]) -> Iterator[TextTable]:
+        share = Display("", "{:.4f}".format)
+        rows = [["class", "pixels", "IoU", "Dice"]]
+        for name, pixels, iou, dice_score in zip(
+            self._names, values["pixels"], values["iou"], values["dice"], strict=True
+        ):
+            rows.append([name, f"{pixels:,}", share.format(iou), share.format(dice_score)])
+        yield TextTable("By class", rows)
+
+    def headline(self) -> str:
+        return f"Mean IoU {self.compute()['mean_iou']:.3f}"
+
+    def legend(self) -> dict[str, Array]:
+        names = [name for index, name in enumerate(self._names) if index != self._background]
+        return {f"class {name}": class_colour(index) for index, name in enumerate(names[:10])}

@@ -1,55 +1,105 @@
 """Numbers to predict."""
 
 import math
-from typing import Any, Self
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from netapix.backends.types import Array
-from netapix.features.base import Target, blocks, measure, rows_of
+from netapix.features.base import Input, batches_of, is_tabular
+from netapix.features.metrics import Display, History, Metrics, PlotContext, bootstrap_interval, format_value
+from netapix.features.scaling import Scaling
+from netapix.features.target import MAX_SHOWN, Target
 
-MOST_SHOWN = 12  # of an output's values
 
-
+@dataclass(frozen=True, kw_only=True)
 class Numbers(Target):
-    def measured(self, values: Array, rows: Array) -> Self:
-        return self.replace(scaling=measure(rows_of(values, rows)))
+    kind: ClassVar[str] = "numbers"
 
-    def compare(self, outputs: Array, targets: Array) -> Array:
-        """The mean absolute and squared error; then the first few targets, and their outputs."""
-        misses = outputs.astype(np.float64) - targets
-        return np.column_stack(
-            [abs(misses).mean(1), (misses**2).mean(1), targets[:, :MOST_SHOWN], outputs[:, :MOST_SHOWN]]
+    @property
+    def is_generic(self) -> bool:
+        return True
+
+    def fit(self, values: Array, rows: Array, inputs: Mapping[str, Input]) -> Self:
+        """A table's numbers are standardised. Those of arrays and packed samples are taken as they are."""
+        if self.columns or is_tabular(inputs.values()):
+            return self.replace(scaling=Scaling.fit(batches_of(values, rows)))
+        return self
+
+    def warm_start(self, earlier: Target) -> Target:
+        return self.replace(scaling=earlier.scaling, fitted=True) if isinstance(earlier, Numbers) else self
+
+    def metrics(self) -> Metrics:
+        return RegressionMetrics(self.columns)
+
+
+class RegressionMetrics(Metrics):
+    main = "mae"
+    displays: ClassVar = {
+        "mae": Display("mean error"),
+        "rmse": Display("root mean square error"),
+        "r2": Display("R²", "{:.4f}".format),
+    }
+
+    def __init__(self, columns: tuple[str, ...]) -> None:
+        self._columns = columns
+        self._history = History()
+        # The targets' sums, about the first one, so that a large mean cannot swamp their variance.
+        self._origin: Array | None = None
+        self._sum = self._sum_of_squares = np.zeros(1)
+
+    def update(self, outputs: Array, targets: Array) -> None:
+        errors = outputs.astype(np.float64) - targets
+        self._history.append(
+            absolute=abs(errors).mean(axis=1),
+            squared=np.square(errors).mean(axis=1),
+            targets=targets[:, :MAX_SHOWN].astype(np.float64),
+            outputs=outputs[:, :MAX_SHOWN].astype(np.float64),
         )
+        if self._origin is None:
+            self._origin = targets[0].astype(np.float64)
+        self._sum = self._sum + (targets - self._origin).sum(axis=0)
+        self._sum_of_squares = self._sum_of_squares + np.square(targets - self._origin).sum(axis=0)
 
-    def figures(self, compared: Array, targets: Array) -> dict[str, Any]:
+    def compute(self) -> dict[str, Any]:
         """`r2` is the share of the targets' variance that the model explains, if they vary."""
-        (absolute, squared), centre = compared[:, :2].T, targets.mean(axis=0, dtype=np.float64)
-        spread = sum(np.square(targets[block] - centre).mean(axis=1).sum() for block in blocks(*targets.shape))
-        r2 = float(1 - squared.sum() / spread) if spread > 0 else None
-        figures: dict[str, Any] = {"mae": absolute.mean(), "rmse": math.sqrt(squared.mean()), "r2": r2}
-        if self.columns and 1 < len(self.columns) == self.spec.size <= MOST_SHOWN:  # they may differ in their units
-            truth, said = np.hsplit(compared[:, 2:], 2)
-            figures["mae_by_column"] = dict(zip(self.columns, abs(said - truth).mean(axis=0).tolist(), strict=True))
-        return figures
+        history = self._history
+        squared = history["squared"]
+        total_squares = (self._sum_of_squares - self._sum**2 / len(squared)).mean()
+        values: dict[str, Any] = {
+            "mae": history["absolute"].mean(),
+            "rmse": math.sqrt(squared.mean()),
+            "r2": float(1 - squared.sum() / total_squares) if total_squares > 0 else None,
+        }
+        if 1 < len(self._columns) == history["targets"].shape[1]:  # they may differ in their units
+            by_column = abs(history["outputs"] - history["targets"]).mean(axis=0)
+            values["mae_by_column"] = dict(zip(self._columns, by_column.tolist(), strict=True))
+        return values
 
-    def mistake(self, compared: Array) -> dict[str, Any]:
-        truth, said = (own.tolist() if len(own) > 1 else own.item() for own in np.split(compared[2:], 2))
-        return {"truth": truth, "prediction": said, "error": float(compared[0])}
+    def interval(self) -> list[float]:
+        return bootstrap_interval(self._history["absolute"])
 
-    def answer(self, output: Array) -> dict[str, Any]:
-        named = self.columns and len(self.columns) == output.size
-        return {"values": dict(zip(self.columns or (), output.ravel().tolist(), strict=True))} if named else {}
+    def sample_errors(self) -> Array:
+        return self._history["absolute"]
 
-    def cells(self, output: Array) -> dict[str, Any]:
-        names = self.columns if self.columns and len(self.columns) == output.size else range(1, output.size + 1)
-        keys = ["prediction"] if output.size == 1 else [f"prediction_{name}" for name in names]
-        return dict(zip(keys, output.ravel(), strict=True))
+    def mistake(self, index: int) -> dict[str, Any]:
+        return {
+            "truth": self._history["targets"][index].squeeze().tolist(),
+            "prediction": self._history["outputs"][index].squeeze().tolist(),
+            "error": float(self._history["absolute"][index]),
+        }
 
-    def in_words(self, output: Array, file: object) -> str:
-        values = [f"{value:.7g}" for value in output.ravel()[:MOST_SHOWN].tolist()]
-        if output.size > MOST_SHOWN:
-            return f"{' '.join(values)} ... ({output.size:,} values, in {file})"
-        if self.columns and len(self.columns) == output.size:
-            return ", ".join(f"{name} {value}" for name, value in zip(self.columns, values, strict=True))
-        return " ".join(values)
+    def extra_rows(self, values: Mapping[str, Any]) -> dict[str, str]:
+        return {f"mean error of {name}": format_value(error) for name, error in values.get("mae_by_column", {}).items()}
+
+    def plot(self, context: PlotContext, path: Path) -> None:
+        from netapix.plotting import charts
+
+        values = self.compute()
+        targets = self._history["targets"]
+        fit = "" if values["r2"] is None else f", R² {values['r2']:.3f}"
+        title = f"Mean error {format_value(values['mae'])}{fit}, on {len(targets):,} samples"
+        charts.scatter(targets, self._history["outputs"], self._columns, title, path)

@@ -1,58 +1,75 @@
-"""Figures that several kinds of target share."""
+"""Classification metrics that classes and labels share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from netapix.backends.types import Array
+from netapix.features.metrics import Display, TextTable
 
-MOST_RANKED = 200  # classes, up to which every sample's probabilities are kept for the AUC
 THRESHOLDS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
+DISPLAYS = {
+    "accuracy": Display("accuracy", "{:.2%}".format),
+    "f1": Display("F1", "{:.4f}".format),
+    "auc": Display("AUC", "{:.4f}".format),
+}
 
 
-def auc(scores: Array, positive: Array) -> float | None:
+def roc_auc(scores: Array, positive: Array) -> float | None:
     """The chance that a positive sample outscores a negative one, a tie counting half. It needs some of both."""
     if positive.all() or not positive.any():
         return None
-    _, places, counts = np.unique(scores, return_inverse=True, return_counts=True)
-    ranks, count = (np.cumsum(counts) - (counts - 1) / 2)[places], int(positive.sum())
-    return float((ranks[positive].sum() - count * (count + 1) / 2) / (count * (len(scores) - count)))
+    _, inverse, counts = np.unique(scores, return_inverse=True, return_counts=True)
+    ranks = (np.cumsum(counts) - (counts - 1) / 2)[inverse]
+    positives = int(positive.sum())
+    return float((ranks[positive].sum() - positives * (positives + 1) / 2) / (positives * (len(scores) - positives)))
 
 
-def mean_auc(scores: Array, positive: Array) -> float | None:
-    """Over the columns that have one."""
-    found = [own for pair in zip(scores.T, positive.T, strict=True) if (own := auc(*pair)) is not None]
-    return sum(found) / len(found) if found else None
+def macro_auc(scores: Array, positive: Array) -> float | None:
+    """The mean AUC of the columns that have one."""
+    by_column = [auc for auc in map(roc_auc, scores.T, positive.T) if auc is not None]
+    return sum(by_column) / len(by_column) if by_column else None
 
 
-def mean_f1(hits: Array, occurring: Array, claimed: Array) -> float:
-    """Over the classes that occur or are claimed."""
-    seen = occurring + claimed > 0
-    return float((2 * hits[seen] / (occurring + claimed)[seen]).mean()) if seen.any() else 1.0
+def macro_f1(true_positives: Array, support: Array, predicted: Array) -> float:
+    """The mean F1 of the classes that occur or are predicted."""
+    totals = support + predicted
+    return float((2 * true_positives[totals > 0] / totals[totals > 0]).mean()) if totals.any() else 1.0
 
 
-def by_class(names: Sequence[str], hits: Array, occurring: Array, claimed: Array) -> dict[str, Any]:
-    """A class that is never said has a precision of 0, and one that never occurs a recall of 0."""
+def by_class(names: Sequence[str], true_positives: Array, support: Array, predicted: Array) -> dict[str, Any]:
+    """A class that is never predicted has a precision of 0, and one that never occurs a recall of 0."""
     return {
-        "f1": mean_f1(hits, occurring, claimed),
+        "f1": macro_f1(true_positives, support, predicted),
         "classes": list(names),
-        "support": occurring.astype(int).tolist(),
-        "precision": (hits / np.maximum(claimed, 1)).tolist(),
-        "recall": (hits / np.maximum(occurring, 1)).tolist(),
-        "f1_by_class": (2 * hits / np.maximum(occurring + claimed, 1)).tolist(),
+        "support": support.astype(int).tolist(),
+        "precision": (true_positives / np.maximum(predicted, 1)).tolist(),
+        "recall": (true_positives / np.maximum(support, 1)).tolist(),
+        "f1_by_class": (2 * true_positives / np.maximum(support + predicted, 1)).tolist(),
     }
 
 
+def by_class_table(values: Mapping[str, Any], noun: str) -> TextTable:
+    """What `by_class` gave, for people."""
+    rows = [[noun, "samples", "precision", "recall", "F1"]]
+    columns = (values[name] for name in ("classes", "support", "precision", "recall", "f1_by_class"))
+    for name, support, precision, recall, f1 in zip(*columns, strict=True):
+        rows.append([name, f"{support:,}", f"{precision:.1%}", f"{recall:.1%}" if support else "-", f"{f1:.3f}"])
+    return TextTable(f"By {noun}", rows)
+
+
 def at_thresholds(scores: Array, positive: Array) -> Iterator[dict[str, float]]:
-    """What it would give to say the class from each probability on."""
+    """Precision and recall at each decision threshold."""
+    support = int(positive.sum())
     for threshold in THRESHOLDS:
-        said = scores >= threshold
-        hits, claimed, occurring = int((said & positive).sum()), int(said.sum()), int(positive.sum())
+        is_predicted = scores >= threshold
+        predicted = int(is_predicted.sum())
+        true_positives = int((is_predicted & positive).sum())
         yield {
             "threshold": threshold,
-            "precision": hits / max(claimed, 1),
-            "recall": hits / max(occurring, 1),
-            "f1": 2 * hits / max(claimed + occurring, 1),
-            "accuracy": float((said == positive).mean()),
+            "precision": true_positives / max(predicted, 1),
+            "recall": true_positives / max(support, 1),
+            "f1": 2 * true_positives / max(predicted + support, 1),
+            "accuracy": float((is_predicted == positive).mean()),
         }

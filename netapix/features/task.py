@@ -2,118 +2,229 @@
 
 from __future__ import annotations
 
-import os
-from pathlib import Path
-from typing import Any, NamedTuple
+import dataclasses
+import functools
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from netapix.backends.types import Array
-from netapix.errors import DataError
-from netapix.features.base import Input, Target
+from netapix.errors import DataError, listing
+from netapix.features import registry
+from netapix.features.array import ArrayInput
+from netapix.features.base import Input
 from netapix.features.classes import Classes
-from netapix.features.image import ImageInput, ImageTarget, is_picture
-from netapix.features.labels import Labels
-from netapix.features.mask import Coding, Mask
+from netapix.features.findings import Findings
+from netapix.features.image import ImageInput
+from netapix.features.image_target import ImageTarget
 from netapix.features.numbers import Numbers
-from netapix.features.series import Forecast, Series, SeriesInput
-from netapix.features.table import TableInput, columns_of
-from netapix.formats.description import Description
-from netapix.formats.frames import is_frame
-from netapix.formats.raw import as_floats
+from netapix.features.rows import Rows
+from netapix.features.table.decimals import apply_decimals
+from netapix.features.target import Target
 from netapix.spec import Spec
 
+if TYPE_CHECKING:
+    from netapix.formats.tables.table import Table
 
-class Task(NamedTuple):
-    input: Input
+
+@dataclass(frozen=True)
+class Task:
+    inputs: dict[str, Input]  # by name
     target: Target
     autoencoder: bool = False  # the target is the input
 
     @staticmethod
-    def of(facts: Description, takes: Spec, gives: Spec, softmax: bool = False) -> Task:
-        """The task of a network with these ends, as far as the `facts` tell. All of it counts as settled."""
-        given: dict[str, Any] = {
-            "spec": takes,
-            "scaling": facts.input_scaling,
-            "columns": facts.columns,
-            "settled": True,
-        }
-        if facts.series:
-            source: Input = SeriesInput(
-                **given, decimal=facts.decimal, series=Series.of(facts.series, facts.input_size)
-            )
-        elif facts.columns:
-            source = TableInput(**given, kinds=columns_of(facts), decimal=facts.decimal)
-        elif facts.resize or takes.is_image:
-            source = ImageInput(
-                **given,
-                resize=facts.resize,
-                levels=facts.levels,
-                fast_decoding=bool(facts.fast_decoding),
-                shrink=facts.shrink or 1,
-                column=facts.image_column,
-            )
-        else:
-            source = Input(**given)
-        given = {"spec": gives, "scaling": facts.target_scaling, "columns": facts.target_columns, "settled": True}
-        if facts.mask:
-            target: Target = Mask(**given, coding=Coding.of(facts.mask))
-        elif facts.series:
-            target = Forecast(**given)
-        elif facts.labels:
-            target = Labels(**given, labels=facts.labels, separator=facts.label_separator)
-        elif facts.classes or (softmax and gives.is_vector and gives.size > 1):
-            target = Classes(**given, given_names=facts.classes, logits=bool(facts.logits))
-        else:
-            target = ImageTarget(**given) if gives.is_image else Numbers(**given)
-        return Task(source, target, bool(facts.autoencoder))
+    def of(*inputs: Input, target: Target, autoencoder: bool = False) -> Task:
+        return Task({source.kind: source for source in inputs}, target, autoencoder)
 
-    def description(self) -> Description:
-        return Description(**self.input.described(), **self.target.described(), autoencoder=self.autoencoder or None)
+    def replace(self, **changes: Any) -> Task:
+        return dataclasses.replace(self, **changes)
 
-    @property
-    def classes(self) -> tuple[str, ...] | None:
-        return self.target.names if isinstance(self.target, Classes) else None
+    def with_inputs(self, *inputs: Input) -> Task:
+        return Task.of(*inputs, target=self.target, autoencoder=self.autoencoder)
 
-    @property
-    def keeps_size(self) -> bool:
-        """Whether an image of any size is answered pixel for pixel."""
-        takes, gives = self.input.spec, self.target.spec
-        aligned = takes.is_image and gives.is_image and takes.shape[:2] == gives.shape[:2]
-        return aligned and self.image_input.resize not in (None, "crop")
+    def with_target(self, **changes: Any) -> Task:
+        """With some of its target's fields changed."""
+        return self.replace(target=self.target.replace(**changes))
 
-    @property
-    def image_input(self) -> ImageInput:
-        """How an image is read. Any network can be given one."""
-        return self.input if isinstance(self.input, ImageInput) else ImageInput(self.input.spec, settled=True)
+    def as_fitted(self) -> Task:
+        task = self.with_inputs(*(source.replace(fitted=True) for source in self.inputs.values()))
+        return task.replace(target=self.target.replace(fitted=True))
 
-    @property
-    def table_input(self) -> TableInput:
-        return self.input if isinstance(self.input, TableInput) else TableInput(self.input.spec, settled=True)
+    def for_network(self, input_spec: Spec, output_spec: Spec, activation: str) -> Task:
+        """With a network's shapes. Where the data says nothing else, those also decide the kinds."""
+        task = self
+        if len(self.inputs) == 1:
+            source = self.input.replace(spec=input_spec)
+            if isinstance(source, ArrayInput) and input_spec.is_image:
+                source = ImageInput(spec=input_spec, scaling=source.scaling, fitted=source.fitted)
+            task = self.with_inputs(source)
+        target = self.target.replace(spec=output_spec)
+        if target.is_generic:
+            kind: type[Target] = ImageTarget if output_spec.is_image else Numbers
+            if activation == "softmax" and output_spec.is_vector and output_spec.size > 1:
+                kind = Classes
+            target = _as_kind(target, kind)
+        return task.replace(target=target)
 
-    def values_of(self, x: Any) -> Array:
-        """Whatever a program hands to `predict`, in the user's units."""
-        if is_frame(x) and (self.input.columns or not hasattr(x, "columns")):
-            from netapix.formats.tables import from_frame
-
-            return self.table_input.read(from_frame(x))
-        if self.input.columns and isinstance(x, str | os.PathLike):
-            from netapix.formats.tables import Layout, read
-
-            return self.table_input.read(read(Path(x), Layout(expected=self.input.columns)))
-        if is_picture(x):
-            return self.image_input.pixels_of(x)
-        if isinstance(x, list | tuple) and x and all(map(is_picture, x)):
-            return np.stack([self.image_input.pixels_of(item) for item in x])
-        return as_floats(np.asarray(x)) if self.image_input.resize else np.asarray(x)
-
-    def with_classes(self, names: tuple[str, ...] | None = None) -> Task:
-        """With these names, or else with numbers."""
-        target = Classes(self.target.spec, None, self.target.columns, True, names)
-        return self._replace(target=target.replace(given_names=target.names))
+    def with_classes(self, names: tuple[str, ...] = ()) -> Task:
+        """With a target of classes that have these names, or else numbers."""
+        target = _as_kind(self.target, Classes).replace(classes=names, scaling=None)
+        return self.replace(target=target.replace(classes=target.names))
 
     def in_tiles(self) -> Task:
-        tiled = self._replace(input=self.image_input.replace(resize="tiles", scaling=self.input.scaling))
+        tiled = self.with_inputs(self.image_input.replace(resize="tiles", scaling=self.input.scaling))
         if not tiled.keeps_size:
             raise DataError("tiles need a network whose output is an image as wide and high as its input")
         return tiled
+
+    # Storing
+
+    def to_dict(self) -> dict[str, Any]:
+        return registry.to_dict(self)
+
+    @staticmethod
+    def from_dict(stored: Any) -> Task:
+        """Raises ValueError if it is malformed."""
+        return registry.from_dict(Task, stored).as_fitted()
+
+    def validate(self) -> None:
+        if not self.inputs or any(name != source.kind for name, source in self.inputs.items()):
+            raise ValueError("its 'inputs' are malformed")
+
+    def summary(self) -> dict[str, Any]:
+        """The flat fields that `inspect --json`, an export's metadata and a data description have."""
+        fields: dict[str, Any] = {
+            "input_shape": self.input_spec.shape,
+            "target_shape": self.target.spec.shape,
+            "columns": self.columns,
+            "autoencoder": self.autoencoder,
+            "decimal": next(filter(None, self.decimals(with_target=True).values()), None),
+            **self.target.summary(),
+        }
+        for source in self.inputs.values():
+            for name, value in source.summary().items():
+                if name == "input_scaling" and value and fields.get(name):
+                    value = [ours + theirs for ours, theirs in zip(fields[name], value, strict=True)]
+                elif name == "kinds" and value:
+                    value = [*(fields.get(name) or ()), *value]
+                fields[name] = value or fields.get(name)
+        return {name: value for name, value in fields.items() if value}
+
+    # What it takes
+
+    @property
+    def input(self) -> Input:
+        """The only input, or the first."""
+        return next(iter(self.inputs.values()))
+
+    @functools.cached_property
+    def input_spec(self) -> Spec:
+        """That of all the inputs side by side, as an array or an `.npi` holds them."""
+        if len(self.inputs) == 1:
+            return self.input.spec
+        return Spec.of(sum(source.spec.size for source in self.inputs.values()))
+
+    @functools.cached_property
+    def input_sizes(self) -> list[int]:
+        return [source.spec.size for source in self.inputs.values()]
+
+    @property
+    def input_dtype(self) -> np.dtype[Any]:
+        """The float type that all the inputs need, side by side."""
+        return np.result_type(*(source.dtype for source in self.inputs.values()))
+
+    @property
+    def takes(self) -> str:
+        """What one query is: a row, a series, an image or values."""
+        return self.input.takes if len(self.inputs) == 1 else "row"
+
+    @functools.cached_property
+    def columns(self) -> tuple[str, ...]:
+        """Those that a query must have. A model that takes only an image needs none."""
+        if self.takes == "image":
+            return ()
+        return self.table_columns
+
+    @property
+    def table_columns(self) -> tuple[str, ...]:
+        """Those that the inputs are read from, if they come in a table."""
+        return tuple(name for source in self.inputs.values() for name in source.columns)
+
+    @property
+    def image_name(self) -> str | None:
+        """The input that is an image, if any is."""
+        return next((name for name, source in self.inputs.items() if source.spec.is_image), None)
+
+    @property
+    def image_spec(self) -> Spec | None:
+        return self.inputs[self.image_name].spec if self.image_name else None
+
+    @property
+    def image_input(self) -> ImageInput:
+        """How an image by itself is read. Any network that takes plain numbers can be given one."""
+        if len(self.inputs) > 1 or self.input.has_schema:
+            raise DataError(f"this model takes a table with the columns {listing(self.columns, 20)}, not an image")
+        return self.input if isinstance(self.input, ImageInput) else ImageInput(spec=self.input.spec, fitted=True)
+
+    @functools.cached_property
+    def keeps_size(self) -> bool:
+        """Whether an image of any size is answered pixel for pixel."""
+        source = self.input
+        if not (isinstance(source, ImageInput) and isinstance(self.target, ImageTarget) and source.spec.is_image):
+            return False
+        return source.spec.shape[:2] == self.target.spec.shape[:2] and source.resize not in (None, "crop")
+
+    @property
+    def pixel_target(self) -> ImageTarget:
+        """The target of a task that `keeps_size`."""
+        assert isinstance(self.target, ImageTarget)
+        return self.target
+
+    @property
+    def classes(self) -> tuple[str, ...] | None:
+        """The names, if each sample has exactly one class."""
+        return self.target.names if isinstance(self.target, Classes) else None
+
+    # Reading
+
+    def decimals(self, with_target: bool = False) -> dict[str, str | None]:
+        features = [*self.inputs.values(), self.target] if with_target else self.inputs.values()
+        return {name: mark for feature in features for name, mark in feature.decimals.items()}
+
+    def apply_decimals(self, table: Table, with_target: bool = False) -> Table:
+        """A table that training has not seen, with the decimal mark for each of its used columns."""
+        return apply_decimals(table, self.decimals(with_target))
+
+    def read_table(self, table: Table, findings: Findings) -> dict[str, Rows]:
+        inputs = {name: source.read_table(table, findings) for name, source in self.inputs.items()}
+        empty = [rows.is_empty for rows in inputs.values() if rows.is_empty is not None]
+        if len(empty) == len(inputs):
+            findings.warn(None, np.all(empty, axis=0), "this row has no value in any column that the model uses")
+        return inputs
+
+    @functools.cached_property
+    def is_identity(self) -> bool:
+        """True if an array of floats goes into the network, and comes out of it, as it is."""
+        is_scaled = any(feature.scaling for feature in (*self.inputs.values(), self.target))
+        return not (is_scaled or self.target.has_own_decoding or self.target.spec.is_image)
+
+    def split(self, packed: Array) -> dict[str, Array]:
+        """The inputs by name, from [sample, value] with all of them side by side."""
+        cuts = np.cumsum(self.input_sizes)[:-1]
+        return dict(zip(self.inputs, np.split(packed, cuts, axis=1), strict=True))
+
+    @property
+    def exports_by_name(self) -> bool:
+        """Whether an export has an input for each of ours. Flat ones lie side by side in its one `input`."""
+        return len(self.inputs) > 1 and self.image_name is not None
+
+
+NO_TASK = Task.of(ArrayInput(), target=Numbers())  # where nothing is known, not even the sizes
+
+
+def _as_kind(target: Target, kind: type[Target]) -> Target:
+    if type(target) is kind:
+        return target
+    return kind(**{field.name: getattr(target, field.name) for field in dataclasses.fields(Target)})

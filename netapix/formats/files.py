@@ -120,6 +120,9 @@ class Listing(NamedTuple):
     root: Path
     names: list[str]
 
+    def paths(self) -> list[Path]:
+        return [self.root / name for name in self.names]
+
     def stems(self) -> list[str]:
         """The names without their suffixes. Names that differ in nothing else keep them."""
         stems = [stem(name) for name in self.names]

@@ -7,7 +7,7 @@ import contextlib
 import functools
 import io
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -146,13 +146,16 @@ def is_our_plot(path: Path) -> bool:
     return False
 
 
-def load(path: Path, least_side: int | None = None, content: bytes | None = None) -> Picture:
+def load(
+    path: Path, least_side: int | None = None, content: bytes | None = None, warn: Callable[[str], None] | None = None
+) -> Picture:
     """Upright, in grey or RGB, with transparency on white. A JPEG may come smaller, down to a `least_side`."""
     with opened(path, content) as image:
         if least_side and image.format in ("JPEG", "MPO"):
             image.draft(None, (least_side, least_side))
         if image.format in ("GIF", "PNG", "WEBP") and getattr(image, "is_animated", False):
-            notices.warn(f"{path}: this is an animation, of which only the first frame is used")
+            problem = "this is an animation, of which only the first frame is used"
+            warn(problem) if warn else notices.warn(f"{path}: {problem}")
         return _deep_colour(image, path, content) or upright(image)
 
 

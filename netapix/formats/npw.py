@@ -50,9 +50,7 @@ class Stored(NamedTuple):
     facts: dict[str, Any]
 
 
-def write_classic(
-    path: Path, headers: list[Header], arrays: list[NDArray[np.float32]], facts: dict[str, Any], version: int
-) -> None:
+def write_classic(path: Path, headers: list[Header], arrays: list[NDArray[np.float32]], facts: dict[str, Any]) -> None:
     """`arrays` are each layer's weights and biases."""
     body: list[bytes | memoryview] = [_COUNT.pack(len(headers))]
     for index, header in enumerate(headers):
@@ -60,11 +58,11 @@ def write_classic(
             _HEADER.pack(*header),
             *(np.ascontiguousarray(array, "<f4").data for array in arrays[2 * index : 2 * index + 2]),
         )
-    sealed.write(path, body, facts, version)
+    sealed.write(path, body, facts)
 
 
 def write_extended(path: Path, weights: tensors.Tensors, facts: dict[str, Any]) -> None:
-    sealed.write(path, [_COUNT.pack(1), _HEADER.pack(*Header(EXTENDED)), tensors.to_bytes(weights)], facts, 2)
+    sealed.write(path, [_COUNT.pack(1), _HEADER.pack(*Header(EXTENDED)), tensors.to_bytes(weights)], facts)
 
 
 def read(path: Path) -> Stored:

@@ -11,12 +11,13 @@ from netapix.formats import sealed, tensors
 
 
 def write(path: Path, arrays: tensors.Tensors, facts: dict[str, Any]) -> None:
-    sealed.write(path, [tensors.to_bytes(arrays)], facts, 2)
+    sealed.write(path, [tensors.to_bytes(arrays)], facts)
 
 
-def read(path: Path) -> tuple[tensors.Tensors | NDArray[np.float32], dict[str, Any]]:
-    """Version 1 has no names: its arrays lie back to back."""
+def read(path: Path) -> tuple[tensors.Tensors | NDArray[np.float32], dict[str, Any], int]:
+    """The arrays, the counters and the format version. Version 1 has no names: its arrays lie back to back."""
     body, facts, version = sealed.split(path)
     if facts is None or len(body) % 4:
         raise WeightsError(f"{path}: this file is cut short or damaged; start a new run from last.npw")
-    return tensors.from_bytes(bytes(body), path) if version > 1 else np.frombuffer(body, "<f4"), facts
+    arrays = tensors.from_bytes(bytes(body), path) if version > 1 else np.frombuffer(body, "<f4")
+    return arrays, facts, version

@@ -17,13 +17,13 @@ from netapix.errors import WeightsError
 from netapix.formats.files import write_whole
 
 START, END = b"\x89NETAPIX", b"XIPATEN\x89"
-VERSION = 2
+VERSION = 3
 _WORD = struct.Struct("<I")
 
 
-def write(path: Path, body: Sequence[bytes | memoryview], facts: dict[str, Any], version: int) -> None:
+def write(path: Path, body: Sequence[bytes | memoryview], facts: dict[str, Any]) -> None:
     text = json.dumps(facts, separators=(",", ":")).encode()
-    parts = [*body, START, _WORD.pack(version), text, _WORD.pack(len(text))]
+    parts = [*body, START, _WORD.pack(VERSION), text, _WORD.pack(len(text))]
     checksum = 0
     for part in parts:
         checksum = zlib.crc32(part, checksum)

@@ -18,6 +18,8 @@ def read_text(path: Path) -> str:
 def decoded(content: bytes, path: Path) -> str:
     from bs4.dammit import UnicodeDammit
 
+    if not content.strip(b"\xef\xbb\xbf"):  # UnicodeDammit takes an empty text for a failure
+        return ""
     # Only UTF-16 has zero bytes, whose place gives its byte order. A byte order mark overrules all of these.
     wide = "utf-16-le" if content[1:4096:2].count(0) > content[:4096:2].count(0) else "utf-16-be"
     found = UnicodeDammit(content, user_encodings=[wide] if b"\0" in content[:4096] else ["utf-8", "cp1252"])

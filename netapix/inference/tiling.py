@@ -7,7 +7,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,16 +15,12 @@ from netapix.autograd.windows import sides
 from netapix.backends.types import Array, Window
 from netapix.errors import ShapeError
 from netapix.features.task import Task
-from netapix.formats.description import Scaling
 from netapix.formats.raw import as_floats
 from netapix.nn.graph import Graph
 from netapix.nn.layers.linear import Convolutional
 from netapix.nn.layers.pooling import AvgPool, MaxPool, Upsample
 from netapix.nn.network import Network
 from netapix.spec import Spec
-
-if TYPE_CHECKING:
-    from netapix.formats.pictures import Picture
 
 TILE_VALUES = 2**24  # at a tile's largest layer
 MOST_OVERLAP = 128  # pixels on each side. A network that reaches further sees little from there
@@ -127,26 +123,22 @@ def window_of(pixels: Array, top: int, left: int, height: int, width: int) -> Ar
 def tiles(network: Network, task: Task, pixels: Array) -> Iterator[tuple[_Span, _Span, Array]]:
     """The answer for each tile of some pixels at their working size."""
     network, rows, columns = _tiling(network, *pixels.shape[:2])
-    before, after = (side.scaling and Scaling(side.scaling.mean[:1], side.scaling.std[:1]) for side in task[:2])
+    before, after = (feature.scaling and feature.scaling.head(1) for feature in (task.input, task.target))
     for row, column in itertools.product(rows, columns):
         x = as_floats(window_of(pixels, row.start, column.start, *network.input_shape[:2]))
-        y = network.predict((before.apply(x) if before else x)[None]).reshape(network.graph.output.shape)
-        yield row, column, after.undo(y) if after else y
+        y = network.predict((before.transform(x) if before else x)[None]).reshape(network.graph.output.shape)
+        yield row, column, after.inverse_transform(y) if after else y
 
 
-def pieces(network: Network, task: Task, image: Picture | Array, source: object) -> Iterator[Piece]:
-    """The answer for an image, at its own size. An array is taken at the scale that it has."""
+def pieces(network: Network, task: Task, pixels: Array, size: tuple[int, int]) -> Iterator[Piece]:
+    """The answer for some pixels at their working size, enlarged to the image's own width and height."""
     from netapix.formats import pictures
 
-    if isinstance(image, np.ndarray):
-        pixels, size = image, (image.shape[1], image.shape[0])
-    else:
-        pixels, size = task.image_input.prepare(image, source), image.size
     frame = pixels.shape[1], pixels.shape[0]
     left, top, wide, tall = pictures.between_bars(size, frame) if task.image_input.resize == "pad" else (0, 0, *frame)
     across, down = wide / size[0], tall / size[1]  # working pixels for each of the image's
     answers = tiles(network, task, pixels)
-    del image, pixels
+    del pixels
     for row, column, y in answers:
         first, stop = (min(max(round((edge - top) / down), 0), size[1]) for edge in row[1:])
         columns = slice(*(min(max(round((edge - left) / across), 0), size[0]) for edge in column[1:]))

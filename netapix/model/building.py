@@ -12,7 +12,7 @@ from netapix.config.expansion import Expansion, Item
 from netapix.config.parsing import Config
 from netapix.config.pretrained import Pretrained
 from netapix.errors import ConfigError, ShapeError
-from netapix.formats.description import Description
+from netapix.features.task import NO_TASK, Task
 from netapix.formats.npx import Problems
 from netapix.model.backbone import Backbones
 from netapix.model.folds import folded
@@ -21,7 +21,6 @@ from netapix.nn.graph import Graph, Vertex
 from netapix.nn.layer import Layer
 from netapix.nn.layers.linear import Connected
 from netapix.nn.layers.shaping import Reshape
-from netapix.nn.layers.table import Table
 from netapix.nn.network import Network
 from netapix.nn.weights import Slot
 from netapix.spec import Spec
@@ -47,9 +46,9 @@ class Blueprint(NamedTuple):
         return Network.initialised(self.graph, seed, init, device, self.values)
 
 
-def build(config: Config, data: Description | None = None, backbones: Backbones | None = None) -> Blueprint:
-    """`data` supplies the input's shape and the output's size where the config does not."""
-    problems, data = Problems(config.source), data or Description()
+def build(config: Config, task: Task = NO_TASK, backbones: Backbones | None = None) -> Blueprint:
+    """The data's `task` supplies the input's shape and the output's size where the config does not."""
+    problems = Problems(config.source)
     expansion = Expansion(config, problems)
     users: dict[Item, list[Item]] = {
         item: [] for item in (expansion.input, *(part for part, _ in expansion.parts.values()), *expansion.layers)
@@ -59,20 +58,16 @@ def build(config: Config, data: Description | None = None, backbones: Backbones 
             users[source].append(item)
     line = config.sections[0].line
     try:
-        shape, origin = _input_shape(config, expansion.input, data)
+        shape, origin = _input_shape(config, expansion.input, task)
         graph = Graph(Spec.of(*shape))
         placed, values = {expansion.input: graph.input}, dict[Slot, Array]()
         _check_stated(expansion.input, graph.input, origin, problems)
-        parts, tables = Parts(graph, data), [item for item in expansion.layers if isinstance(item.layer, Table)]
-        if (
-            data.kinds
-            and tables
-            and any(user.layer and user.layer.reads not in ("table", "text") for user in users[expansion.input])
-        ):
-            raise ConfigError("[table] must be the only layer that takes the input")
+        parts = Parts(graph, task, {type(item.layer) for item in expansion.layers})
         for name, (part, line) in expansion.parts.items():  # noqa: B007 (the line is for any error)
             placed[part] = parts.named(name)
-        targets = graph.input.size if config.settings.target == "input" else data.target_size
+        targets = (
+            graph.input.size if config.settings.target == "input" else task.target.output_size(config.loss.activation)
+        )
         for item in expansion.layers:
             assert item.entry and item.layer
             line, layer = item.entry.section.line, item.layer
@@ -89,7 +84,7 @@ def build(config: Config, data: Description | None = None, backbones: Backbones 
                 placed |= {item.inner[name]: vertex for name, vertex in taps.items()}
                 _check_stated(item, placed[item], item.title(), problems)
                 continue
-            shared, layer = _shared(item, layer, placed), parts.sized(layer, fed[0])
+            shared, layer = _shared(item, layer, placed), parts.configure(layer, fed[0])
             if isinstance(layer, Connected) and layer.output is None:
                 if shared:
                     size = shared["weight"].weight.shape[0 if layer.transpose else 1]
@@ -112,22 +107,21 @@ def build(config: Config, data: Description | None = None, backbones: Backbones 
     return blueprint
 
 
-def _input_shape(config: Config, item: Item, data: Description) -> tuple[Shape, str]:
+def _input_shape(config: Config, item: Item, task: Task) -> tuple[Shape, str]:
     """The shape, and where it comes from."""
     settings = config.settings
+    found = task.input_spec
+    if len(task.inputs) > 1:  # then width and height are those of its image
+        return found.shape, "the data"
     if settings.width and settings.height:
-        found = Spec.of(*data.input_shape or (0,))
-        return (
-            settings.height,
-            settings.width,
-            settings.channels or (found.channels if found.is_image else 1),
-        ), "[config]"
+        channels = settings.channels or (found.channels if found.is_image else 1)
+        return (settings.height, settings.width, channels), "[config]"
     if settings.length:
-        return (settings.length, settings.channels or max(1, data.input_size // settings.length)), "[config]"
-    if item.stated and item.stated[0][0] != data.input_size:
+        return (settings.length, settings.channels or max(1, found.size // settings.length)), "[config]"
+    if item.stated and item.stated[0][0] != found.size:
         return (item.stated[0][0],), f"line {item.stated[0][1]}"
-    if data.input_shape:
-        return data.input_shape, "the data"
+    if found.size:
+        return found.shape, "the data"
     raise ConfigError(
         "the size of the input is unknown; set width, height and channels in [config], or input= on the first layer"
     )

@@ -16,11 +16,12 @@ from netapix.config.parsing import parse_config
 from netapix.config.sections import sections_of
 from netapix.config.settings import LossKeys
 from netapix.errors import ConfigError, ShapeError, WeightsError
-from netapix.features.base import Input, Target
-from netapix.features.image import is_picture, picture_of
-from netapix.features.task import Task
+from netapix.features import legacy
+from netapix.features.registry import UnknownKindError
+from netapix.features.target import Head, Target
+from netapix.features.task import NO_TASK, Task
 from netapix.formats import npw, npx
-from netapix.formats.description import Description
+from netapix.inference.predictor import Predictor
 from netapix.model import classic
 from netapix.model.building import build
 from netapix.nn.graph import Graph
@@ -36,7 +37,8 @@ class Model:
         self.task = task or _remembered_task(graph)
         self.loss = loss or LossKeys().resolved(graph.final_activation())
         if task and (slots := list(graph.owners())):
-            slots[0].fed_by, slots[-1].feeds = task.input, task.target
+            slots[0].fed_by = tuple(task.inputs.values())
+            slots[-1].feeds = task.target
 
     @property
     def classes(self) -> list[str] | None:
@@ -46,53 +48,34 @@ class Model:
     @property
     def columns(self) -> list[str] | None:
         """The table columns that `predict` takes, in order."""
-        return list(self.task.input.columns) if self.task.input.columns else None
+        return list(self.task.columns) or None
+
+    @functools.cached_property
+    def predictor(self) -> Predictor:
+        return Predictor(self.network, self.task)
+
+    @property
+    def head(self) -> Head:
+        return Head.of(self.network.graph, self.loss)
 
     def predict(self, x: ArrayLike | Any) -> Array:
         """Outputs for a batch, or for one sample. Table values go in and come out in their own units.
 
-        It also takes a DataFrame or a list of dicts, whose columns go by name; and paths or Pillow images, which are
-        prepared as in training. For a model that was trained on image files, bytes are pixels from 0 to 255.
-        A mask or image model answers for an image at its own size, and for several that differ with a list.
+        It also takes a DataFrame, a list of dicts or a table's path, whose columns go by name; paths or Pillow images,
+        which are prepared as in training; and strings, if a text is the only input. For a model that was trained on
+        image files, bytes are pixels from 0 to 255. A mask or image model answers for an image at its own size, and
+        for several that differ with a list. Whatever casts doubt on an answer is raised as a `DataWarning`.
         """
-        source, target, _ = self.task
-        if (
-            type(x) is np.ndarray
-            and x.dtype == np.float32
-            and not (source.scaling or target.scaling or target.spec.is_image)
-        ):
-            return self.network.predict(x)  # there is nothing to prepare
-        if self.task.keeps_size and (images := self._images_in(x)):
-            answers = [self._at_own_size(image) for image in images]
-            if images[0] is x:
-                return answers[0]
-            return np.stack(answers) if len({answer.shape for answer in answers}) == 1 else answers  # type: ignore[return-value]
-        x = self.task.values_of(x)
-        if source.scaling:
-            self.network.is_one_sample(x.shape)
-            x = source.encode(x.reshape(-1, source.spec.size)).reshape(x.shape)
-        y = self.network.predict(x)
-        return target.decode(y.reshape(-1, target.spec.size)).reshape(y.shape)
+        if type(x) is np.ndarray and x.dtype == np.float32 and self.task.is_identity:
+            return self.network.predict(x)  # one small sample takes microseconds, so every step counts
+        return self.predictor.predict(x)
 
-    def prepare(self, x: ArrayLike | Any) -> Array:
-        """Whatever `predict` takes, as the batch of floats that this model's ONNX export takes."""
-        return np.asarray(self.task.values_of(x), np.float32).reshape(-1, *self.task.input.spec.shape)
+    def prepare(self, x: ArrayLike | Any) -> Any:
+        """Whatever `predict` takes, as the batch that this model's ONNX export takes.
 
-    def _images_in(self, x: Any) -> list[Any]:
-        """Unless it is an array of the network's own size."""
-        if isinstance(x, np.ndarray):
-            spec = self.task.input.spec
-            other_size = x.ndim in (3, 4) and x.shape[-1] == spec.channels and x.shape[-3:] != spec.shape
-            return ([x] if x.ndim == 3 else list(x)) if other_size else []
-        images = list(x) if isinstance(x, list | tuple) else [x]
-        return images if all(map(is_picture, images)) else []
-
-    def _at_own_size(self, image: Any) -> Array:
-        from netapix.inference import tiling
-
-        picture = image if isinstance(image, np.ndarray) else picture_of(image)
-        height, width = picture.shape[:2] if isinstance(picture, np.ndarray) else picture.size[::-1]
-        return tiling.assembled(tiling.pieces(self.network, self.task, picture, "the image"), height, width)
+        That is one array, or a dict of them by name for a model of images beside other columns.
+        """
+        return self.predictor.prepare(x)
 
     @functools.cached_property
     def slots(self) -> dict[str, Slot]:
@@ -106,15 +89,13 @@ class Model:
         return npx.dump(self.sections())
 
     def facts(self) -> dict[str, Any]:
-        return {"description": self.task.description().to_json(), "network": self.text}
+        return {"task": self.task.to_dict(), "network": self.text}
 
     def classic_headers(self) -> list[npw.Header] | None:
         """None unless the original would give the same answers."""
-        return (
-            None
-            if self.task.keeps_size or self.task.input.scaling or self.task.target.scaling
-            else classic.headers_of(self.network.graph)
-        )
+        task = self.task
+        is_encoded = task.input.scaling or not task.target.is_identity
+        return None if task.keeps_size or is_encoded else classic.headers_of(self.network.graph)
 
     def save(self, path: Path, changed: Mapping[str, Array] | None = None) -> None:
         """With some weights `changed` from those that the network holds."""
@@ -126,7 +107,7 @@ class Model:
             if not np.isfinite(values).all():
                 raise WeightsError(f"{path}: cannot save this network: {name} holds values that are not finite numbers")
         if headers := self.classic_headers():
-            npw.write_classic(path, headers, list(weights.values()), facts, self.task.description().version)
+            npw.write_classic(path, headers, list(weights.values()), facts)
         else:
             npw.write_extended(path, weights, facts)
 
@@ -137,18 +118,22 @@ class Model:
         return f"<Model of {repr(self.network)[1:]}"
 
 
-def task_of(graph: Graph, facts: Description) -> Task:
-    return Task.of(facts, graph.input.spec, graph.output_spec(), graph.final_activation() == "softmax")
+def task_for(graph: Graph, task: Task) -> Task:
+    """The task with this network's shapes."""
+    return task.for_network(graph.input.spec, graph.output_spec(), graph.final_activation())
 
 
 def _remembered_task(graph: Graph) -> Task:
     """A module that was trained in place still takes and gives what it did then, also as an end of another network."""
-    task, slots = task_of(graph, Description()), list(graph.owners())
-    if slots and isinstance(source := slots[0].fed_by, Input) and source.spec.size == graph.input.size:
-        task = task._replace(input=source.replace(spec=graph.input.spec))
-    if slots and isinstance(target := slots[-1].feeds, Target) and target.spec.size == graph.output.size:
-        task = task._replace(target=target.replace(spec=graph.output_spec()))
-    return task
+    task = NO_TASK
+    slots = list(graph.owners())
+    inputs = slots[0].fed_by if slots else None
+    target = slots[-1].feeds if slots else None
+    if isinstance(inputs, tuple) and task.with_inputs(*inputs).input_spec.size == graph.input.size:
+        task = task.with_inputs(*inputs)
+    if isinstance(target, Target) and target.spec.size == graph.output.size:
+        task = task.replace(target=target)
+    return task_for(graph, task).as_fitted()
 
 
 def load_model(path: Path, device: str = "cpu", allow_broken: bool = False) -> Model:
@@ -167,10 +152,12 @@ def model_of(stored: npw.Stored, path: Path, device: str, allow_broken: bool = F
                     name: stored.weights.get(name, np.zeros(slot.weight.shape, np.float32)) for name, slot in slots
                 }
             )
-        description = Description.from_json(stored.facts.get("description", {}))
-        if stored.facts and (description.input_size, description.target_size) != (graph.input.size, graph.output.size):
+        task = legacy.read_task(stored.facts)
+        if stored.facts and (task.input_spec.size, task.target.spec.size) != (graph.input.size, graph.output.size):
             raise ValueError("its description does not fit its network")
-        values, task = _values(graph, stored.weights), task_of(graph, description)
+        values = _values(graph, stored.weights)
+    except UnknownKindError as error:
+        raise WeightsError(f"{path}: {error}; import the module that defines it, or upgrade netapix") from None
     except (ConfigError, ShapeError, ValueError) as error:
         raise WeightsError(f"{path}: this file is damaged: {str(error).splitlines()[0]}") from None
     for slot, vertex in graph.owners().items():
@@ -178,7 +165,7 @@ def model_of(stored: npw.Stored, path: Path, device: str, allow_broken: bool = F
             raise WeightsError(
                 f"{path}: {graph.title(vertex)} holds weights that are not finite numbers; use an earlier checkpoint"
             )
-    return Model(Network(graph, get_backend(device)).filled(values), task, loss)
+    return Model(Network(graph, get_backend(device)).filled(values), task_for(graph, task), loss)
 
 
 def _values(graph: Graph, weights: Mapping[str, Array] | Array) -> dict[Slot, Array]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from netapix import limits
 from netapix.backends.types import Shape
 from netapix.errors import ShapeError
 from netapix.nn.layer import Layer
+from netapix.nn.layers.shaping import Slice
 from netapix.nn.weights import Slot
 from netapix.spec import Spec
 
@@ -79,6 +81,22 @@ class Graph:
             for source in vertex.sources:
                 users[source].append(vertex)
         return users
+
+    def input_parts(self, sizes: Sequence[int]) -> list[Vertex] | None:
+        """The vertex at which each of several inputs can be fed by itself, in its own type and length.
+
+        Vertex 0 holds them side by side, and a slice cuts out each. None if any layer reads it in another way.
+        """
+        if len(sizes) <= 1:
+            return [self.input]
+        slices = {}
+        for vertex in self.users()[self.input]:
+            layer = self.layers[vertex]
+            if not isinstance(layer, Slice) or layer.activation != "linear" or (layer.start, vertex.size) in slices:
+                return None
+            slices[layer.start, vertex.size] = vertex
+        spans = list(zip(itertools.accumulate(sizes, initial=0), sizes, strict=False))
+        return [slices[span] for span in spans] if set(spans) == set(slices) else None
 
     def labels(self) -> dict[Vertex, str]:
         """A name of its own for every vertex: the one that it was given, or else one from its number."""

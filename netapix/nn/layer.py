@@ -67,6 +67,7 @@ class Layer(Keyed, Template, abc.ABC):
     random: ClassVar[bool] = False
     mirrors: ClassVar[bool] = False  # when answering, it also gets its input as it is for the mirror image
     reads: ClassVar[str | None] = None  # the part of a table's or a series' input that it gets from `input`
+    any_length: ClassVar[bool] = False  # its input may come without its padding
     replayable: ClassVar[bool] = True  # else every update of its network runs through Python
 
     _: KW_ONLY

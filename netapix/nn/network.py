@@ -153,31 +153,38 @@ class Network(Module):
             self._shapes = {x.shape: (shapes := ((-1, *self.input_shape), answer))}
         x, step = x.reshape(shapes[0]), self._batch_size or self.batch_size()
         if 0 < len(x) <= step:
-            return self._answer(x).reshape(shapes[1])
+            return self.predict_batch([x]).reshape(shapes[1])
         y = np.empty((len(x), *self.graph.output.shape), np.float32)
         for start in range(0, len(x), step):
-            y[start : start + step] = self._answer(x[start : start + step])
+            y[start : start + step] = self.predict_batch([x[start : start + step]])
         return y.reshape(shapes[1])
 
-    def _answer(self, x: Array) -> Array:
-        recording, keep = self._recordings.take(len(x)), True
+    def predict_batch(self, inputs: Sequence[Array], sizes: Sequence[int] = ()) -> Array:
+        """Inference on one batch of the whole input, or of the parts that `Graph.input_parts` finds for `sizes`."""
+        shapes = tuple([x.shape for x in inputs])
+        recording = self._recordings.take(shapes)
+        keep = True
         if recording is None and self._replayable and self.device == "cpu":
             folded = Network(folded_norms(self.graph), self.backend)
-            recording = recorded(folded._inferred, x.shape, self.backend)
+            recording = recorded(lambda buffers: folded._infer(buffers, sizes), shapes, self.backend)
             keep = not any(changes.is_exposed(slot.value.buffer) for slot in self.graph.owners())
         if recording:
-            recording.input[...] = x
+            for buffer, x in zip(recording.inputs, inputs, strict=True):
+                buffer[...] = x
             recording.run(1)
             y = recording.output.copy()
             if keep:
-                self._recordings.put_back(len(x), recording, self._size)
+                self._recordings.put_back(shapes, recording, self._size)
             if not self._looks_up or np.isfinite(y).all():  # else an eager pass says which token is wrong
                 return y
         with no_grad():
-            return self._inferred(Tensor.wrap(self.backend.from_numpy(np.asarray(x, np.float32)), self.backend)).numpy()
+            return self._infer([self.backend.from_numpy(np.asarray(x, np.float32)) for x in inputs], sizes).numpy()
 
-    def _inferred(self, x: Tensor) -> Tensor:
-        return self.compute({self.graph.input: x}, [self.graph.output], False)[0][0]
+    def _infer(self, buffers: Sequence[Array], sizes: Sequence[int]) -> Tensor:
+        vertices = self.graph.input_parts(sizes) or ()
+        given = {vertex: Tensor.wrap(x, self.backend) for vertex, x in zip(vertices, buffers, strict=True)}
+        (output,), _ = self.compute(given, [self.graph.output], False)
+        return output
 
     def transposed(self, activation: str = "linear") -> Template:
         """A decoder tied to this network's one connected layer: the same weights transposed, with its own bias."""

@@ -29,7 +29,8 @@ _PAST_THE_END = 2**62
 
 
 class Writer:
-    def __init__(self, weights: Mapping[str, Array]) -> None:
+    def __init__(self, weights: Mapping[str, Array], first_input: str = "input") -> None:
+        self._first_input = first_input  # which tells the size of the batch
         self._names = {id(array): name for name, array in weights.items()}
         self.nodes: list[Any] = []
         self.constants: dict[int, tuple[Array, Any]] = {}  # by identity, so that shared weights are stored once
@@ -58,7 +59,7 @@ class Writer:
         slope = _ints(for_three) - _ints(for_two)
         if not slope.any():
             return _ints(for_two)
-        batch = self.node("Shape", "input", end=1)
+        batch = self.node("Shape", self._first_input, end=1)
         return self.node("Add", self.node("Mul", batch, slope), _ints(for_two) - 2 * slope)
 
     def activate(self, x: str | Array, function: str) -> str:

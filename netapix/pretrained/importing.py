@@ -4,8 +4,10 @@ from pathlib import Path
 
 from netapix.backends.types import Array
 from netapix.config.pretrained import Pretrained
-from netapix.formats.description import Description
-from netapix.model.model import Model, task_of
+from netapix.features.classes import Classes
+from netapix.features.image import ImageInput
+from netapix.features.task import NO_TASK
+from netapix.model.model import Model, task_for
 from netapix.nn.graph import Graph
 from netapix.nn.network import Network
 from netapix.nn.weights import Slot
@@ -22,9 +24,9 @@ def imported(source: str, size: tuple[int, int] | None) -> Model:
     graph, values = Graph(backbone.graph.input.spec), dict[Slot, Array]()
     keys = Pretrained(source, "logits" if "logits" in backbone.aliases else "features")
     graph.output, _ = backbone.splice(keys, "", (), graph, graph.input, values)
-    facts = Description(
-        classes=backbone.classes,
-        resize="crop" if graph.input.spec.is_image else None,
-        logits=bool(backbone.classes) or None,
-    )
-    return Model(Network.initialised(graph, 0, "auto", "reference", values), task_of(graph, facts))
+    task = NO_TASK
+    if graph.input.spec.is_image:
+        task = task.with_inputs(ImageInput(resize="crop"))
+    if backbone.classes:
+        task = task.replace(target=Classes(classes=backbone.classes, logits=True))
+    return Model(Network.initialised(graph, 0, "auto", "reference", values), task_for(graph, task).as_fitted())

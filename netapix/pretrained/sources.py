@@ -155,9 +155,9 @@ def _rebuilt(stored: Model, spec: Spec) -> Backbone:
     """The same layers on another input, as far as their weights allow. A classifier that does not fit is left out."""
     graph, model = stored.network.graph, Backbone(Graph(spec))
     placed = {graph.input: model.graph.input}
+    if stored.columns and (stored.task.input.scaling or stored.task.input.has_schema):
+        raise WeightsError("it is a model of a table; give it as the starting weights, after DATA")
     if scaling := stored.task.input.scaling:
-        if stored.columns:
-            raise WeightsError("it is a model of a table; give it as the starting weights, after DATA")
         placed[graph.input] = model.add(None, Normalize(scaling.mean, scaling.std))
     slots: dict[Slot, Slot] = {}
     for vertex, layer in graph.layers.items():

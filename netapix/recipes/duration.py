@@ -26,7 +26,7 @@ def operations_per_second() -> float:
 
 
 def duration(config: Config, recipe: Recipe) -> str:
-    settings, graph = config.settings, build(config, recipe.known, open_backbone).graph
+    settings, graph = config.settings, build(config, recipe.task, open_backbone).graph
     once, each_epoch = 0, 0
     for vertex, operations in graph.training_operations().items():
         if operations == graph.operations(vertex) and not settings.augmentations:  # a frozen start

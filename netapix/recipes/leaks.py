@@ -1,17 +1,19 @@
 """Notices a column that gives the target away, and so will probably be unknown when an answer is wanted."""
 
-import itertools
-from collections.abc import Sequence
-
 import numpy as np
 
 from netapix import notices
 from netapix.backends.types import Array
-from netapix.data.samples import Samples
 from netapix.errors import listing
-from netapix.features.columns.base import Column
-from netapix.features.columns.category import Category
-from netapix.features.columns.number import Number
+from netapix.features.classes import Classes
+from netapix.features.findings import TableFindings
+from netapix.features.numbers import Numbers
+from netapix.features.table.category import Category
+from netapix.features.table.column import column_slices
+from netapix.features.table.input import TableInput
+from netapix.features.table.number import Number
+from netapix.features.task import Task
+from netapix.formats.tables.table import Table
 
 FEWEST, MOST = 50, 5000  # rows to judge by
 EXPLAINED = 0.98  # of the target's variance or, for classes, of the mistakes that a constant answer makes
@@ -19,29 +21,29 @@ EXPLAINED_BY_A_TOTAL = 0.75
 MOST_COMBINED = 100  # columns
 
 
-def warn_of_leaks(samples: Samples, columns: Sequence[Column], target: str) -> None:
-    if len(samples) < FEWEST or len(columns) < 2:
+def warn_of_leaks(table: Table, task: Task, targets: Array) -> None:
+    source = task.inputs.get(TableInput.kind)
+    is_judged = isinstance(task.target, Classes | Numbers) and len(table) >= FEWEST and len(task.columns) > 1
+    if not (is_judged and isinstance(source, TableInput)):
         return
-    step = max(1, len(samples) // MOST)
-    x = np.nan_to_num(samples.inputs[::step])
-    y = samples.targets[::step, 0]
-    is_class = samples.targets.dtype == np.int32
-    starts = list(itertools.accumulate((column.width for column in columns), initial=0))
+    is_sampled = np.arange(len(table)) % max(1, len(table) // MOST) == 0
+    sample = table.filter(is_sampled)
+    x = np.nan_to_num(source.read_table(sample, TableFindings(sample)).load())
+    y = np.nan_to_num(targets[is_sampled, 0])
+    target = task.target.columns[0]
+    is_class = task.classes is not None
+    columns = [(column, x[:, span.start]) for column, span in column_slices(source.schema)]
     leaks = [
         column.name
-        for column, start in zip(columns, starts, strict=False)
-        if _explained(x[:, start], y, isinstance(column, Category), is_class) > EXPLAINED
+        for column, values in columns
+        if _explained(values, y, isinstance(column, Category), is_class) > EXPLAINED
     ]
     if leaks:
         notices.warn(
             f"'{listing(leaks)}' gives '{target}' away; if it is not known beforehand, leave it out with --ignore"
         )
     elif not is_class and len(columns) <= min(MOST_COMBINED, len(y) // 10) and np.ptp(y):
-        numbers = {
-            column.name: x[:, start]
-            for column, start in zip(columns, starts, strict=False)
-            if isinstance(column, Number)
-        }
+        numbers = {column.name: values for column, values in columns if isinstance(column, Number)}
         if terms := _terms_of_sum(numbers, y):
             notices.warn(
                 f"'{target}' is almost a sum of {listing(terms)}; "

@@ -4,28 +4,27 @@ from netapix.data.source import Source
 from netapix.errors import DataError
 from netapix.features.task import Task
 from netapix.formats import npx
-from netapix.formats.description import Description
 from netapix.recipes.recipe import InitOptions, Recipe, batch_for, section, summary
 from netapix.spec import Spec
 
 
 def recipe_for_samples(source: Source, options: InitOptions) -> Recipe:
-    known = source.known
-    if not (known.input_shape and known.target_shape):
+    task = source.task
+    if not (task.input_spec.size and task.target.spec.size):
         raise DataError(
             f"{source.name}: these samples do not say where an input ends, as those from `netapix convert` do; "
             "copy a config and set its sizes"
         )
-    target = Spec.of(*known.target_shape)
-    samples = source.load(Task.of(known, Spec.of(*known.input_shape), target))
+    target = task.target.spec
+    samples = source.load(task)
     one_hot = samples.labels is not None and target.is_vector and target.size > 1
-    classify = options.task == "classes" if options.task else known.classes is not None or one_hot
-    return recipe(known, len(samples), classify, options)
+    classify = options.task == "classes" if options.task else task.classes is not None or one_hot
+    return recipe(task, len(samples), classify, options)
 
 
-def recipe(known: Description, count: int, classify: bool, options: InitOptions) -> Recipe:
-    x = Spec.of(*known.input_shape or ())
-    target = Spec.of(*known.target_shape or ())
+def recipe(task: Task, count: int, classify: bool, options: InitOptions) -> Recipe:
+    x = task.input_spec
+    target = task.target.spec
     autoencoder = options.target == "input"
     lines, roomy = [], x.is_image and min(x.shape[:2]) >= 8
     if x.is_image:
@@ -56,7 +55,7 @@ def recipe(known: Description, count: int, classify: bool, options: InitOptions)
             *_dense(x, autoencoder),
             *_ending(target, classify),
         ]
-    return Recipe(count, summary(known, count, classify), lines)
+    return Recipe(count, summary(task, count, classify), lines)
 
 
 def _training(count: int, batch: int, updates: int, rate: float) -> list[str]:

@@ -6,12 +6,12 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from netapix import notices
-from netapix.errors import UnavailableError, counted, listing
-from netapix.features.table import KINDS
+from netapix.errors import UnavailableError, counted
+from netapix.features.table.column import Column
+from netapix.features.target import Target
+from netapix.features.task import NO_TASK, Task
 from netapix.formats import npx
-from netapix.formats.description import Description
 from netapix.notices import printable
-from netapix.spec import Spec
 
 
 class InitOptions(NamedTuple):
@@ -30,14 +30,13 @@ class Recipe(NamedTuple):
     samples: int
     summary: str
     lines: list[str]  # of the config, after [config]
-    known: Description | None = None  # what the config leaves to the data
+    task: Task = NO_TASK  # what the config leaves to the data
 
     def text(self, data: object, keys: Mapping[str, str]) -> str:
         """With the user's own `keys` in place of the recipe's."""
         end = next(place for place, line in enumerate(self.lines) if line.startswith("["))
-        keys = {
-            name: value for name, value in keys.items() if name not in (kind.key for kind in KINDS.values())
-        }  # it has merged those
+        merged = {kind.key for kind in Column.kinds.values()}  # into the recipe's own lists of columns
+        keys = {name: value for name, value in keys.items() if name not in merged}
         general = [line for line in self.lines[:end] if line.partition("=")[0] not in keys]
         own = [f"{name}={npx.quoted(str(value))}" for name, value in keys.items()]
         return (
@@ -52,13 +51,13 @@ def section(name: str, *lines: str) -> list[str]:
     return ["", "  ".join([f"[{title}]", *comment]), *lines]
 
 
-def summary(known: Description, count: int, classify: bool) -> str:
+def summary(task: Task, count: int, classify: bool) -> str:
     inputs, outputs = (
         counted(spec.size, "number") if spec.is_vector else f"a {spec} {spec.kind}"
-        for spec in (Spec.of(*known.input_shape or ()), Spec.of(*known.target_shape or ()))
+        for spec in (task.input_spec, task.target.spec)
     )
     if classify:
-        outputs = f"one of {known.target_size} classes" + (f" ({listing(known.classes, 6)})" if known.classes else "")
+        outputs = task.target.describe() if task.classes else f"one of {task.target.spec.size} classes"
     return f"{counted(count, 'sample')}, each from {inputs} to {outputs}"
 
 
@@ -86,20 +85,8 @@ def chosen_start(options: InitOptions, usual: str, is_photo: bool) -> str | None
     return usual
 
 
-def head(known: Description, *keys: str, sized: bool = True) -> list[str]:
+def head(target: Target, *keys: str, sized: bool = True) -> list[str]:
     """The last layer and the loss, for a vector of targets. Unless it is `sized`, the data supplies its size."""
-    activation, loss = (
-        ("logistic", "binary") if known.labels else ("softmax", "entropy") if known.classes else ("linear", "msqe")
-    )
-    lines = section("connected", *([f"output={known.target_size}"] if sized else []), f"activation={activation}")
-    return lines + section("loss", f"activation={loss}", *keys)
-
-
-def outcome(known: Description) -> str:
-    if known.classes:
-        return f"one of {len(known.classes)} classes ({listing(known.classes, 6)})"
-    return (
-        f"any of {counted(len(known.labels), 'label')} ({listing(known.labels, 6)})"
-        if known.labels
-        else listing(known.target_columns or ())
-    )
+    size = [f"output={target.spec.size}"] if sized else []
+    lines = section("connected", *size, f"activation={target.activation}")
+    return lines + section("loss", f"activation={target.loss_name}", *keys)

@@ -8,19 +8,18 @@ from typing import Any
 import numpy as np
 
 from netapix import notices
+from netapix.backends.types import Array
 from netapix.config.settings import Settings
 from netapix.data.samples import Samples
-from netapix.data.series import SeriesSource, channel_of, repeated_share, time_column
+from netapix.data.schema import COLUMN_KINDS, declared_kinds, stated_decimal, time_column
+from netapix.data.series import SeriesSource, channel_of, read_times, repeated_share
 from netapix.data.source import ReadOptions
 from netapix.errors import ConfigError, DataError, counted, listing
-from netapix.features.columns.base import Column
-from netapix.features.series import Series, runs_of
-from netapix.features.table import KINDS
-from netapix.features.task import Task
+from netapix.features.series.windows import Series, split_runs
+from netapix.features.table.decimals import settle_decimals
 from netapix.formats import npx
-from netapix.formats.table import Table
+from netapix.formats.tables.table import Table
 from netapix.recipes.recipe import InitOptions, Recipe, batch_for, section
-from netapix.spec import Spec
 
 UPDATES = 4000  # that a run aims for
 MOST_SAMPLES = 1_500_000  # that it sees, unless that is under three epochs
@@ -29,30 +28,29 @@ MOST_SAMPLES = 1_500_000  # that it sees, unless that is under three epochs
 def recipe(table: Table, settings: Settings, options: InitOptions) -> Recipe:
     if options.task not in (None, "numbers") or options.start or options.size:
         raise ConfigError(f"{table.source}: a series forecasts numbers, and takes no --task, --start or --size")
-    time = time_column(table, table.resolve(settings.time or ""), settings.column_options)
     ignored = list(table.resolve_list(options.ignore))
+    table = settle_decimals(table, [name for name in table.names if name not in ignored], stated_decimal(settings))
+    time = time_column(table, table.resolve(settings.time or ""), settings.column_options)
     others = [name for name in table.names if name != time.name and name not in ignored]
     if not (
-        targets := table.resolve_list(options.target) or tuple(name for name in others if table.is_numeric(name))[-1:]
+        targets := table.resolve_list(options.target) or tuple(name for name in others if table[name].is_numeric)[-1:]
     ):
         raise DataError(f"{table.source}: there is no column of numbers to forecast")
     if not options.target:
         notices.note(f"Forecasting the last column of numbers, '{targets[0]}'. Choose another with --target.")
     others = [name for name in others if name not in targets]
-    keys = table.resolve_list(settings.series) or _series_keys(table, time, others)
-    declared = {name: kind for kind in KINDS.values() for name in table.resolve_list(getattr(settings, kind.key))}
+    keys = table.resolve_list(settings.series) or _series_keys(table, read_times(table, time, options.skip_bad), others)
+    declared = declared_kinds(table, settings)
     channels = {name: channel_of(table, name, declared.get(name)) for name in others if name not in keys}
     chosen: dict[str, Any] = {"target": ",".join(targets), "series": ",".join(keys)}
     chosen["ignore"] = ",".join([*ignored, *(name for name, column in channels.items() if not column)])
     chosen |= {
-        kind.key: ",".join(name for name, column in channels.items() if type(column) is kind) for kind in KINDS.values()
+        kind.key: ",".join(name for name, column in channels.items() if type(column) is kind) for kind in COLUMN_KINDS
     }
     chosen = {name: value for name, value in chosen.items() if value}
-    source = SeriesSource(
-        table, ReadOptions(chosen["target"], chosen.get("ignore"), settings=dataclasses.replace(settings, **chosen))
-    )
-    series, known = source.series, source.known
-    samples = source.load(Task.of(known, Spec.of(known.input_size), Spec.of(known.target_size)))
+    source = SeriesSource(table, ReadOptions(dataclasses.replace(settings, **chosen), options.skip_bad))
+    series = source.series
+    samples = source.load(source.task)
     notices.note(
         f"A step is {series.clock}. A forecast goes by the last {series.window} of "
         f"{listing([column.name for column in series.channels], 20)}"
@@ -63,18 +61,18 @@ def recipe(table: Table, settings: Settings, options: InitOptions) -> Recipe:
     lines = [f"{name}={npx.quoted(value)}" for name, value in chosen.items()]
     lines += [f"horizon={series.horizon}  # steps to forecast", f"window={series.window}  # steps that it goes by"]
     summary = f"{counted(len(samples), 'sample')}, each from {series.window} steps to the next {series.horizon}"
-    return Recipe(len(samples), summary, lines + _network(series, samples), known)
+    return Recipe(len(samples), summary, lines + _network(series, samples), source.task)
 
 
-def _series_keys(table: Table, time: Column, among: list[str]) -> tuple[str, ...]:
+def _series_keys(table: Table, times: Array, among: list[str]) -> tuple[str, ...]:
     """The fewest columns that tell apart the rows which share a time."""
-    if repeated_share(table, time, ()) < 0.4:
+    if repeated_share(table, times, ()) < 0.4:
         return ()
-    few = [name for name in among if 1 < table.text(name).n_unique() <= len(table) / 5]
-    few.sort(key=table.is_numeric)
+    few = [name for name in among if 1 < table[name].text.n_unique() <= len(table) / 5]
+    few.sort(key=lambda name: table[name].is_numeric)
     for keys in itertools.chain(*(itertools.combinations(few[:8], count) for count in (1, 2))):
-        runs = [times for _, _, times in runs_of(table, time, keys)]
-        if repeated_share(table, time, keys) < 0.02 and np.median([len(times) for times in runs]) >= 5:
+        runs = list(split_runs(table, times, keys))
+        if repeated_share(table, times, keys) < 0.02 and np.median([len(run.rows) for run in runs]) >= 5:
             notices.note(f"{listing(keys)} names {len(runs):,} separate series, which one network learns together.")
             return keys
     return ()
@@ -84,7 +82,7 @@ def _network(series: Series, samples: Samples) -> list[str]:
     count, batch = len(samples), batch_for(len(samples), 64 if len(samples) < 30_000 else 256)
     epochs = max(3, min(200, math.ceil(UPDATES * batch / count), MOST_SAMPLES // count))
     some = slice(None, None, max(1, count // 2000))
-    window = samples.inputs[some, : series.window_spec.size].reshape(-1, *series.window_spec.shape)[..., 0]
+    window = samples.first_input[some, : series.window_spec.size].reshape(-1, *series.window_spec.shape)[..., 0]
     wanders = np.nanmean(abs(samples.targets[some, 0] - window[:, -1])) < 0.6 * np.nanmean(
         abs(samples.targets[some, 0] - window.mean(axis=1))
     )

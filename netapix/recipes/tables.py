@@ -1,8 +1,8 @@
 """The recipe for a table: what each column is, and then a network for them."""
 
-import contextlib
 import dataclasses
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,199 +10,199 @@ import numpy as np
 from netapix import notices
 from netapix.config.parsing import checked_settings
 from netapix.config.settings import Settings
-from netapix.data import listed
-from netapix.data.kinds import guess_kind, why_useless
-from netapix.data.rows import RowSource, are_flags, label_separator, open_table, with_targets
+from netapix.data.schema import COLUMN_KINDS, declared_kinds
 from netapix.data.source import ReadOptions
-from netapix.data.tables import TableSource
+from netapix.data.tables import TableSource, open_table, with_targets
 from netapix.errors import ConfigError, DataError, counted, listing
-from netapix.features.columns.base import Column
-from netapix.features.columns.category import Category
-from netapix.features.columns.text import FreeText
-from netapix.features.table import KINDS, columns_of
+from netapix.features.classes import Classes
+from netapix.features.findings import TableFindings
+from netapix.features.image import guess_image_column, images_in, is_file
+from netapix.features.labels import Labels, are_flags, guess_separator
+from netapix.features.numbers import Numbers
+from netapix.features.table.category import Category
+from netapix.features.table.column import Column
+from netapix.features.table.guessing import guess_kind, rough_numbers, why_useless
+from netapix.features.target import Target
 from netapix.features.task import Task
+from netapix.features.text import Text
 from netapix.formats import npx
-from netapix.formats.description import Description
-from netapix.formats.table import Table
-from netapix.recipes.ensemble import ensemble, for_texts
+from netapix.formats.tables.table import Table
+from netapix.recipes import ensemble, photos
 from netapix.recipes.leaks import warn_of_leaks
-from netapix.recipes.recipe import InitOptions, Recipe, outcome
-from netapix.spec import Spec
+from netapix.recipes.recipe import InitOptions, Recipe
 
-MOST_NUMBERED_CLASSES = 10
+MAX_NUMBERED_CLASSES = 10
 SHORT_TEXT = 50  # words
-MOST_LISTED = 200  # columns that get a line each
+MAX_LISTED = 200  # columns that get a line each
 
 
 def recipe(data: Any, options: InitOptions) -> Recipe:
-    settings = checked_settings(options.keys)
-    table = open_table(data, ReadOptions(options.target, settings=settings))
+    settings = dataclasses.replace(checked_settings(options.keys), target=options.target)
+    table = open_table(data, ReadOptions(settings))
     if options.task in ("masks", "images"):
         raise ConfigError(f"{table.source}: {options.task} are learnt from folders, not from a table")
     if settings.time:
         from netapix.recipes import series
 
         return series.recipe(table, settings, options)
-    ignored = table.resolve_list(options.ignore)
-    pictured = settings.images or _image_column(
-        table, set(table.names) - {*ignored, *table.resolve_list(options.target)}
-    )
-    others = [name for name in table.names if name != pictured and name not in ignored] or table.names
-    if options.target:
-        targets = table.resolve_list(options.target)
-    elif pictured and len(flags := [name for name in others if are_flags(table, [name])]) > 1:
-        targets = tuple(flags)
-    else:
-        targets = (others[-1],)
-        notices.note(f"Predicting the last column, '{targets[0]}'. Choose another with --target.")
-    keys = {"target": ",".join(targets)} | ({"task": "labels"} if _is_labels(table, targets, options.task) else {})
-    if pictured:
-        return _for_images(table, keys | {"images": pictured}, settings, options)
-    if options.start or options.size:
+    image_column = _image_column(table, settings, options)
+    if not image_column and (options.start or options.size):
         raise ConfigError(f"{table.source}: --start and --size are for images")
-    return _for_columns(table if "task" in keys else with_targets(table, targets), keys, settings, options)
+    targets = _target_columns(table, image_column, options)
+    keys = {"target": ",".join(targets), "task": _task_key(table, targets, options.task), "images": image_column}
+    table = with_targets(table, targets, Target.kinds[keys["task"] or Numbers.kind])
 
+    kinds, left_out = _column_kinds(table, {*targets, image_column}, settings, options, bool(image_column))
+    if kinds or not image_column:
+        keys["ignore"] = ",".join(left_out)
+    keys |= {kind.key: ",".join(name for name in kinds if kinds[name] is kind) for kind in COLUMN_KINDS}
+    chosen: dict[str, Any] = {name: value for name, value in keys.items() if value}
+    if texts := [name for name in kinds if kinds[name] is Text]:
+        chosen |= {name: value for name, value in _gram_keys(table, texts).items() if name not in options.keys}
+    # An image's size is the recipe's to choose, and any will do until then.
+    size: dict[str, Any] = {"width": 1, "height": 1} if image_column else {}
+    source = TableSource(table, ReadOptions(dataclasses.replace(settings, **chosen, **size), options.skip_bad))
+    task = _with_target_kind(source, options.task)
+    _check_targets(source.table, task, options.skip_bad)
+    _list_columns(source.table, task, left_out)
 
-def _image_column(table: Table, among: Collection[str]) -> str | None:
-    """Beside other inputs, names of files that are not there are just ids."""
-    column = listed.image_column(table, among)
-    if column and len(among) > 2 and listed.missing_rows(listed.images_of(table, column)).all():
-        notices.note(f"'{column}' names images, but none of them is there, so the other columns are the input.")
-        return None
-    return column
-
-
-def _is_labels(table: Table, targets: tuple[str, ...], task: str | None) -> bool:
-    if task:
-        return task == "labels"
-    if len(targets) > 1:
-        found = are_flags(table, targets)
+    rows = len(source.table)
+    if source.photos is None:
+        lines = ensemble.lines_for(rows, task, settings)
+    elif kinds:
+        task, lines = ensemble.with_images(rows, task, source.photos, settings, options)
     else:
-        found = not table.is_numeric(targets[0]) and label_separator(table, targets[0]) is not None
-    if found:
-        notices.note(f"{listing(targets)}: a row may have several labels at once; --task overrules that.")
-    return found
+        found = photos.recipe(source.photos, task, options)
+        return found._replace(lines=[*_key_lines(chosen), *found.lines])
+    summary = f"{counted(rows, 'row')}, each from {counted(len(task.columns), 'column')} to {task.target.describe()}"
+    return Recipe(rows, summary, [*_key_lines(chosen), *lines], task)
 
 
-def _with_target_kind(source: RowSource, task: str | None) -> Description:
-    table, targets = source.table, source.known.target_columns or ()
-    known = source.as_classes() if not source.known.labels and _is_classes(table, targets, task) else source.known
-    if known.classes and len(known.classes) < 2:
-        raise DataError(
-            f"{table.source}: there is only one class, {listing(known.classes)}, so there is nothing to learn"
-        )
-    if known.classes and task == "numbers":
-        raise DataError(f"{table.source}: '{targets[0]}' holds words, not numbers")
-    return known
-
-
-def _lines(keys: Mapping[str, str]) -> list[str]:
+def _key_lines(keys: Mapping[str, str]) -> list[str]:
     return [f"{name}={npx.quoted(str(value))}" for name, value in keys.items()]
 
 
-def _for_images(table: Table, keys: dict[str, Any], settings: Settings, options: InitOptions) -> Recipe:
-    from netapix.recipes import photos
-
-    reading = ReadOptions(keys["target"], skip_bad=options.skip_bad, settings=dataclasses.replace(settings, **keys))
-    source = listed.ListedSource(table, keys["images"], reading)
-    known = _with_target_kind(source, options.task)
-    notices.note(f"From the images in '{keys['images']}' to {outcome(known)}. No other column is used.")
-    found = photos.recipe(source.photos, known, options)
-    return found._replace(lines=[*_lines(keys), *found.lines])
+# The target
 
 
-def _for_columns(table: Table, keys: dict[str, Any], settings: Settings, options: InitOptions) -> Recipe:
-    targets = table.resolve_list(keys["target"])
-    kinds, left_out = column_kinds(table, targets, settings, options)
-    keys = keys | {"ignore": ",".join(left_out)}
-    keys |= {kind.key: ",".join(name for name in kinds if kinds[name] is kind) for kind in KINDS.values()}
-    keys = {name: value for name, value in keys.items() if value}
-    if texts := [name for name in kinds if kinds[name] is FreeText]:
-        keys |= {name: value for name, value in _gram_keys(table, texts).items() if name not in options.keys}
-    source = TableSource(
-        table, ReadOptions(keys["target"], keys.get("ignore"), settings=dataclasses.replace(settings, **keys))
-    )
-    known = _with_target_kind(source, options.task)
-    samples = source.load(Task.of(known, Spec.of(known.input_size), Spec.of(known.target_size)))
-    columns, rows = columns_of(known) or (), len(source.table)
-    _list_columns(source.table, columns, left_out)
-    if not known.labels:
-        warn_of_leaks(samples, columns[: len(columns) - len(texts)], targets[0])
-    lines = _lines(keys) + (
-        for_texts(rows, known, settings) if len(texts) == len(columns) else ensemble(rows, columns, known, settings)
-    )
-    return Recipe(
-        rows, f"{counted(rows, 'row')}, each from {counted(len(columns), 'column')} to {outcome(known)}", lines, known
-    )
+def _target_columns(table: Table, image_column: str | None, options: InitOptions) -> tuple[str, ...]:
+    if options.target:
+        return table.resolve_list(options.target)
+    taken = {image_column, *table.resolve_list(options.ignore)}
+    candidates = [name for name in table.names if name not in taken] or table.names
+    if image_column and len(flags := [name for name in candidates if are_flags(table, [name])]) > 1:
+        return tuple(flags)
+    notices.note(f"Predicting the last column, '{candidates[-1]}'. Choose another with --target.")
+    return (candidates[-1],)
+
+
+def _task_key(table: Table, targets: tuple[str, ...], asked: str | None) -> str | None:
+    """The value of `task=`. Classes and numbers need none, since the last layer tells them apart."""
+    if asked:
+        return None if asked in (Classes.kind, Numbers.kind) else asked
+    if len(targets) > 1:
+        are_labels = are_flags(table, targets)
+    else:
+        are_labels = not table[targets[0]].is_numeric and guess_separator(table, targets[0]) is not None
+    if are_labels:
+        notices.note(f"{listing(targets)}: a row may have several labels at once; --task overrules that.")
+    return Labels.kind if are_labels else None
+
+
+def _with_target_kind(source: TableSource, asked: str | None) -> Task:
+    table = source.table
+    task = source.task
+    if task.target.is_generic and _are_classes(table, task.target.columns, asked):
+        task = task.replace(target=Classes.from_table(table, task.target.columns))
+    if task.classes and asked == Numbers.kind:
+        raise DataError(f"{table.source}: '{task.target.columns[0]}' holds words, not numbers")
+    if task.classes and len(task.classes) < 2:
+        raise DataError(f"{table.source}: there is only one class, {task.classes[0]}, so there is nothing to learn")
+    return task
+
+
+def _are_classes(table: Table, targets: tuple[str, ...], asked: str | None) -> bool:
+    """Whether some columns of numbers stand for classes."""
+    if asked or len(targets) > 1:
+        return asked == Classes.kind
+    (name,) = targets
+    if table[name].declared_kind == "category":
+        return True
+    values = rough_numbers(table, name)
+    count = len(np.unique(values))
+    if count > max(50, len(table) // 2) or (np.nan_to_num(values) % 1).any():
+        return False
+    if count <= len(table) // 5 and table[name].text.str.contains(r"^0[0-9]|^[0-9]{13}").any():
+        notices.note(f"'{name}' holds codes, so they count as classes.")
+        return True
+    are_few = count <= min(MAX_NUMBERED_CLASSES, max(2, len(table) // 5))
+    if are_few:
+        notices.note(
+            f"'{name}' holds only {count} whole numbers, so they count as classes; --task numbers overrules that."
+        )
+    return are_few
+
+
+def _check_targets(table: Table, task: Task, skip_bad: bool) -> None:
+    findings = TableFindings(table, skip_bad)
+    targets = task.target.read_table(table, findings)
+    findings.check()
+    warn_of_leaks(table, task, targets)
+
+
+# The inputs
+
+
+def _image_column(table: Table, settings: Settings, options: InitOptions) -> str | None:
+    """Beside other inputs, names of files that are not there are just ids."""
+    if settings.images:
+        return table.resolve(settings.images)
+    taken = {*table.resolve_list(options.ignore), *table.resolve_list(options.target), *declared_kinds(table, settings)}
+    candidates = set(table.names) - taken
+    column = guess_image_column(table, candidates)
+    if column and len(candidates) > 2:
+        images = images_in(table, column, TableFindings(table))
+        if not any(isinstance(image, Path) and is_file(image) for image in images):
+            notices.note(f"'{column}' names images, but none of them is there, so the other columns are the input.")
+            return None
+    return column
+
+
+def _column_kinds(
+    table: Table, taken: Collection[str | None], settings: Settings, options: InitOptions, has_images: bool
+) -> tuple[dict[str, type[Column]], dict[str, str]]:
+    """The kind of each input; and the columns that are left out, each with the reason."""
+    left_out = dict.fromkeys(table.resolve_list(options.ignore), "as asked")
+    if settings.split_group:
+        left_out.setdefault(table.resolve(settings.split_group), "the group")
+    kinds = declared_kinds(table, settings)
+    for name in table.names:
+        if name not in kinds and name not in left_out and name not in taken:
+            kinds[name] = guess_kind(table, name)
+            if reason := why_useless(table, name, kinds[name]):
+                left_out[name] = reason
+    if set(kinds) <= set(left_out) and not has_images:  # a poor input beats none, and codes have telling letters
+        for name, kind in kinds.items():
+            if left_out.pop(name) != "constant" and kind is Category:
+                kinds[name] = Text
+    return {name: kind for name, kind in kinds.items() if name not in left_out}, left_out
 
 
 def _gram_keys(table: Table, names: list[str]) -> dict[str, int]:
     """Letters make up for the few words of a short text, and for its spelling. In a long one they only cost time."""
     from netapix.formats import ngrams
 
-    words = sum(float(ngrams.word_counts(table.text(name).head(2000)).mean()) for name in names)
+    words = sum(float(ngrams.word_counts(table[name].text.head(2000)).mean()) for name in names)
     return {"word_grams": 2, "letter_grams": 5 if words <= SHORT_TEXT and len(table) * words < 2e6 else 0}
 
 
-def column_kinds(
-    table: Table, targets: Collection[str], settings: Settings, options: InitOptions
-) -> tuple[dict[str, type[Column]], dict[str, str]]:
-    """The kind of each input; and the columns that are left out, each with the reason."""
-    left_out = dict.fromkeys(table.resolve_list(options.ignore), "as asked")
-    if settings.split_group:
-        left_out.setdefault(table.resolve(settings.split_group), "the group")
-    kinds = {name: kind for kind in KINDS.values() for name in table.resolve_list(getattr(settings, kind.key))}
-    for name in table.names:
-        if name not in kinds and name not in left_out and name not in targets:
-            kinds[name] = guess_kind(table, name)
-            with contextlib.suppress(DataError):  # the source says all that is wrong at once
-                if reason := why_useless(table, name, kinds[name]):
-                    left_out[name] = reason
-    if set(kinds) <= set(left_out):  # a poor input beats none, and names or codes have telling letters
-        kinds = {
-            name: FreeText if kind is Category and left_out[name] != "constant" else kind
-            for name, kind in kinds.items()
-        }
-        left_out = {name: reason for name, reason in left_out.items() if name not in kinds}
-    return {name: kind for name, kind in kinds.items() if name not in left_out}, left_out
-
-
-def _is_classes(table: Table, targets: tuple[str, ...], task: str | None) -> bool:
-    if task == "classes" and len(targets) > 1:
-        raise DataError(f"{table.source}: classes come from one column, not from {listing(targets)}")
-    if task or len(targets) > 1 or not table.is_numeric(targets[0]):
-        return task == "classes"
-    values = table.numbers(targets[0]).values
-    count = len(np.unique(values))
-    if count > max(50, len(table) // 2) or (np.nan_to_num(values) % 1).any():
-        return False
-    if table.text(targets[0]).str.contains(r"^0[0-9]|^[0-9]{13}").any() and count <= len(table) // 5:
-        notices.note(f"'{targets[0]}' holds codes, so they count as classes.")
-        return True
-    if few := count <= min(MOST_NUMBERED_CLASSES, max(2, len(table) // 5)):
-        notices.note(
-            f"'{targets[0]}' holds only {count} whole numbers, so they count as classes; --task numbers overrules that."
-        )
-    return few
-
-
-def _list_columns(table: Table, columns: tuple[Column, ...], left_out: dict[str, str]) -> None:
-    said = {name: f"left out: {reason}" for name, reason in left_out.items()}
-    for column in columns:
-        gaps = (
-            0
-            if isinstance(column, Category | FreeText)
-            else int(np.isnan(column.read(table).reshape(len(table), -1)[:, 0]).sum())
-        )
-        said[column.name] = (
-            f"category, of {len(column.values)} that recur" if isinstance(column, Category) else column.kind
-        )
-        if isinstance(column, FreeText):
-            said[column.name] += f", with {len(column.grams):,} n-grams that recur"
-        said[column.name] += f", with {counted(gaps, 'gap')}" if gaps else ""
-    shown = [name for place, name in enumerate(table.names) if place < MOST_LISTED or name in left_out]
+def _list_columns(table: Table, task: Task, left_out: Mapping[str, str]) -> None:
+    roles = {name: f"left out: {reason}" for name, reason in left_out.items()}
+    for source in task.inputs.values():
+        roles |= source.describe_columns(len(table))
+    shown = [name for index, name in enumerate(table.names) if index < MAX_LISTED or name in left_out]
     width = min(30, max(map(len, shown)))
     for name in shown:
-        notices.note(f"  {name:<{width}}  {said.get(name, 'the target')}")
+        notices.note(f"  {name:<{width}}  {roles.get(name, 'the target')}")
     if len(shown) < len(table.names):
         notices.note(f"  and {len(table.names) - len(shown):,} more, which the config lists")

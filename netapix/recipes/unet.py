@@ -24,7 +24,8 @@ MOST_TRIED = 60  # masks
 
 def recipe(source: PairSource, options: InitOptions) -> Recipe:
     count, usual = len(source.pairs.inputs.names), source.photos.usual
-    coding = source.known.mask and Coding.of(source.known.mask)
+    target = source.task.target
+    coding = target.coding if isinstance(target, Mask) else None
     if not coding:
         if options.start:
             raise ConfigError("--start is for classes, labels, numbers and masks")
@@ -34,7 +35,7 @@ def recipe(source: PairSource, options: InitOptions) -> Recipe:
         size, shrink = (options.size, 0) if options.size else _size_for_masks(source, coding)
     if size[0] % UNIT or size[1] % UNIT:
         raise ConfigError(f"a U-Net halves its input, so --size takes multiples of {UNIT}")
-    x, outputs = Spec.of(size[1], size[0], usual.channels), Spec.of(*source.known.target_shape or ()).channels
+    x, outputs = Spec.of(size[1], size[0], usual.channels), target.spec.channels
     samples = count * (
         math.ceil(usual.shape[0] / shrink / size[1]) * math.ceil(usual.shape[1] / shrink / size[0]) if shrink else 1
     )
@@ -60,7 +61,7 @@ def recipe(source: PairSource, options: InitOptions) -> Recipe:
     else:
         lines += image_to_image(x, outputs)
     outcome = f"a mask of {outputs} classes" if coding else "another image"
-    return Recipe(samples, f"{counted(count, 'image')}, each to {outcome}", lines, source.known)
+    return Recipe(samples, f"{counted(count, 'image')}, each to {outcome}", lines, source.task)
 
 
 def _say_coding(coding: Coding, shares: list[float]) -> None:
@@ -86,14 +87,14 @@ def _crop(usual: Spec, side: int, shrink: int) -> tuple[int, int]:
 
 def _size_for_masks(source: PairSource, coding: Coding) -> tuple[tuple[int, int], int]:
     """The network's width and height; and for crops, how many times smaller the image is first made, else 0."""
-    usual, count, target = source.photos.usual, len(source.pairs.inputs.names), Mask(Spec.of(1), coding=coding)
+    usual, count, target = source.photos.usual, len(source.pairs.inputs.names), Mask(coding=coding)
     area, aspect = math.prod(usual.shape[:2]), min(4, max(1 / 4, usual.shape[1] / usual.shape[0]))
     sides = sorted({min(side, math.sqrt(area)) for side in SIDES})
     wholes = [tuple(max(2, round(side * aspect**power / UNIT)) * UNIT for power in (0.5, -0.5)) for side in sides]
     shrinks = [times for times in (8, 4, 2) if area / times**2 > SIDES[-1] ** 2]
     totals = np.zeros((len(wholes) + len(shrinks), 2, len(coding.codes) + 1))  # each class's intersection and union
     for index in range(0, count, math.ceil(count / MOST_TRIED)):
-        truth = source.truth(index, target)[..., 0]
+        truth = target.read_file(source.paths(index)[1])[..., 0]
         sizes = [*(size[::-1] for size in wholes), *([-(-side // times) for side in truth.shape] for times in shrinks)]
         for total, size in zip(totals, sizes, strict=True):
             back = masks.fitted(masks.fitted(truth, *size), *truth.shape)

@@ -26,9 +26,9 @@ class Batch(NamedTuple):
 
 class Batches:
     def __init__(self, split: Split, settings: Settings, shape: Shape, weights: Array | None, samples: Samples) -> None:
-        """`shape` is that of an input, and `weights` has one for each of the samples."""
+        """`shape` is that of an input image, and `weights` has one for each of the samples."""
         self.split, self._settings, self._shape, self._weights = split, settings, shape, weights
-        self._count, self._are_crops = len(samples), isinstance(samples.inputs, Crops)
+        self._count, self._are_crops = len(samples), isinstance(samples.first_input, Crops)
         self.size = split.trained if settings.learning == "lbfgs" else min(settings.batch, split.trained)
         self.full, rest = divmod(split.trained, self.size)
         self.short = 0 if settings.learning == "gradient" else rest  # samples in a last short batch

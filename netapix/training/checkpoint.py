@@ -11,8 +11,10 @@ import numpy as np
 
 from netapix.backends.types import Array, Shape
 from netapix.errors import TrainingError, WeightsError
+from netapix.features import legacy
+from netapix.features.registry import UnknownKindError
+from netapix.features.task import Task
 from netapix.formats import resume
-from netapix.formats.description import Description
 from netapix.model.model import Model, load_model
 from netapix.training import folder
 
@@ -36,38 +38,56 @@ class Position:
 
 def save(path: Path, identity: dict[str, Any], model: Model, position: Position, arrays: dict[str, Array]) -> None:
     """Each array's name starts with its group: `weights/`, `best/`, `average/` or `optimizer/`."""
-    facts = identity | {"position": asdict(position), "description": model.task.description().to_json()}
+    facts = identity | {"position": asdict(position), "task": model.task.to_dict()}
     resume.write(path, arrays, facts)
 
 
 class Checkpoint:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._arrays, self._facts = resume.read(path)
-        self.version = 2 if isinstance(self._arrays, dict) else 1
+        self._arrays, self._facts, self.version = resume.read(path)
         try:
-            self.description = Description.from_json(self._facts["description"])
+            self.task = legacy.read_task(self._facts)
             self.position = Position(**self._facts["position"])
             values = [(field.type, getattr(self.position, field.name)) for field in fields(Position)]
-            if not isinstance(self._facts["settings"], dict) or any(
+            if not (isinstance(self._facts["settings"], dict) and self.task.input_spec.size) or any(
                 type(value) is not kind or (kind is int and not 0 <= value < 2**62) for kind, value in values
             ):
                 raise ValueError
+        except UnknownKindError as error:
+            raise WeightsError(f"{path}: {error}; import the module that defines it, or upgrade netapix") from None
         except (KeyError, TypeError, ValueError):
             raise self._damaged() from None
 
     def check(self, identity: dict[str, Any]) -> None:
         """Refuses to go on unless the run that saved this had as much in common with the one at hand."""
         now, saved = json.loads(json.dumps(identity)), self._facts
-        refusal = f"{self._path.parent}: cannot resume this run with"
-        remedy = "leave out --resume to start a new run, from last.npw if you wish"
         for part, words in (("network", "another network"), ("data", "other data")):
             if part in now and now[part] != saved.get(part):
-                raise TrainingError(f"{refusal} {words}; {remedy}")
+                raise self._refusal(words)
         for name in sorted({*now["settings"], *saved["settings"]}) if "settings" in now else ():
             new, old = (side["settings"].get(name, "its default") for side in (now, saved))
             if new != old:
-                raise TrainingError(f"{refusal} {name} changed from {old} to {new}; {remedy}")
+                raise self._refusal(f"{name} changed from {old} to {new}")
+
+    def check_columns(self, found: Task) -> None:
+        """Refuses a table that would give other inputs than the run's own did."""
+        if found.columns and not set(self.task.columns) <= set(found.table_columns):
+            raise self._refusal("other data")
+
+    def with_its_fingerprints(self, data: list[list[int]]) -> list[list[int]]:
+        """These counts of samples with the saved fingerprints, so that only the counts are compared."""
+        saved = self._facts.get("data")
+        try:
+            return [[count, fingerprint] for (count, _), (_, fingerprint) in zip(data, saved, strict=True)]  # type: ignore[arg-type]
+        except (TypeError, ValueError):
+            raise self._damaged() from None
+
+    def _refusal(self, change: str) -> TrainingError:
+        return TrainingError(
+            f"{self._path.parent}: cannot resume this run with {change}; "
+            "leave out --resume to start a new run, from last.npw if you wish"
+        )
 
     def check_counters(self, per_epoch: int) -> None:
         position = self.position

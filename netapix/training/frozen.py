@@ -10,11 +10,10 @@ from netapix import __version__
 from netapix.autograd.graph import no_grad
 from netapix.backends.types import Array
 from netapix.config.settings import Settings
-from netapix.features.base import blocks
 from netapix.formats import cache
 from netapix.nn.graph import Graph, Vertex
 from netapix.nn.layers.normalization import Normalize
-from netapix.streams import progress, spill
+from netapix.streams import blocks, progress, spill
 from netapix.training.augmentation import draw_augmentations
 from netapix.training.objective import Objective
 
@@ -70,9 +69,13 @@ def cache_outputs(objective: Objective, start: list[Vertex], settings: Settings,
 
 def _computed(objective: Objective, ends: list[Vertex], settings: Settings, views: int) -> Iterator[Array]:
     network, feed, count = objective.network, objective.feed, len(objective.samples)
+    image_spec = objective.model.task.image_spec
     with progress("Running the frozen layers", views * count) as advance:
         for view in range(views):
-            changes, done = draw_augmentations(settings, network.input_shape, view, count) if view else None, 0
+            changes, done = (
+                draw_augmentations(settings, image_spec.shape, view, count) if view and image_spec else None,
+                0,
+            )
             for batch in feed.batches(np.arange(count)):
                 if changes is not None:
                     batch = batch._replace(
@@ -100,6 +103,7 @@ def _key(objective: Objective, start: list[Vertex], ends: list[Vertex], settings
     for vertex in start:
         for slot in vertex.slots.values():
             key.update(zlib.crc32(slot.value.on_host().data).to_bytes(4))
-    for block in blocks(*samples.inputs.shape):
-        key.update(np.ascontiguousarray(samples.inputs[block]).data)
+    for values in samples.inputs.values():
+        for block in blocks(*values.shape):
+            key.update(np.ascontiguousarray(values[block]).data)
     return key.hexdigest()[:32]

@@ -125,7 +125,7 @@ class Run:
         position = self.position
         if reason != INTERRUPTED:
             if self.out:
-                seen.write(self.out, self.job.inputs)
+                seen.write(self.out, self.job.samples)
             self._warn_if_dead()
             if position.batch:
                 # The end of the last epoch stays open, in case the run is resumed, so only `best` learns of this.

@@ -9,8 +9,8 @@ from netapix.backends.types import Array
 from netapix.config.settings import Settings
 from netapix.data.crops import Crops
 from netapix.errors import ConfigError
-from netapix.features.base import measure
-from netapix.features.table import MOST_MEASURED
+from netapix.features.scaling import Scaling
+from netapix.features.table.input import MAX_FITTED_ROWS
 from netapix.nn.graph import Vertex
 from netapix.nn.layers.normalization import Normalize
 from netapix.nn.layers.table import Table
@@ -29,7 +29,7 @@ def prepare_layers(
             and rows is not None
             and not any(slot.value.numpy().any() for slot in vertex.slots.values())
         ):
-            some = rows[:: max(1, len(rows) // MOST_MEASURED)]
+            some = rows[:: max(1, len(rows) // MAX_FITTED_ROWS)]
             statistics = layer.measured(
                 np.concatenate([x.reshape(len(x), -1) for x in _inputs_of(training, vertex, some)])
             )
@@ -38,9 +38,14 @@ def prepare_layers(
     start = frozen.frozen_start(graph)
     size = 4 * max(1, settings.views) * len(training.samples) * sum(v.size for v in frozen.outlets(graph, start))
     cacheable = (
-        start and size <= frozen.MOST_BYTES and not settings.mixup and not isinstance(training.samples.inputs, Crops)
+        start
+        and size <= frozen.MOST_BYTES
+        and not settings.mixup
+        and not isinstance(training.samples.first_input, Crops)
     )
-    if settings.views and not (cacheable and settings.augmentations and not training.feed.target_moves):
+    task = training.model.task
+    target_moves = task.target.aligned_spec(task.image_spec) is not None
+    if settings.views and not (cacheable and settings.augmentations and not target_moves):
         raise ConfigError(
             f"{name}: views needs augmentation, and frozen first layers whose outputs can be cached: "
             f"at most {frozen.MOST_BYTES / 2**30:g} GiB of them, with no mixup and no image as the target"
@@ -67,7 +72,7 @@ def _measure(objective: Objective, vertex: Vertex, rows: Array) -> None:
         if getattr(network.graph.layers[vertex], role) is None and (vertex.slots[role].value.numpy() == start).all()
     ]
     if wanted:
-        scaling = measure(x.reshape(-1, vertex.spec.channels) for x in _inputs_of(objective, vertex, rows))
+        scaling = Scaling.fit(x.reshape(-1, vertex.spec.channels) for x in _inputs_of(objective, vertex, rows))
         for role in wanted:
             vertex.slots[role].value.data = np.array(getattr(scaling, role))
 

@@ -9,9 +9,10 @@ from netapix.formats.mapping import explaining_bus_errors
 from netapix.training import folder
 from netapix.training.checkpoint import Checkpoint
 from netapix.training.full_batch import FullBatchRun
-from netapix.training.job import Job, Request
+from netapix.training.job import Job
 from netapix.training.loop import Callback, Run
 from netapix.training.ranks import Ranks
+from netapix.training.request import Request
 
 
 @contextlib.contextmanager

@@ -19,11 +19,11 @@ from netapix.data.sources import Data, open_source
 from netapix.errors import ConfigError, TrainingError, counted, missing_extra
 from netapix.features.task import Task
 from netapix.formats import files, log, npx
-from netapix.formats.description import Description
 from netapix.training import folder
-from netapix.training.job import Job, Request
+from netapix.training.job import Job
 from netapix.training.loop import Callback, Run
 from netapix.training.ranks import Ranks
+from netapix.training.request import Request
 from netapix.training.session import open_run
 from netapix.tuning.space import Range, given_space, usual_space
 
@@ -50,14 +50,16 @@ class _Remembered(Source):
 
     def __init__(self, source: Source) -> None:
         self._source, self._loaded = source, dict[str, Samples]()
-        self.name, self.known, self.numbered = source.name, source.known, source.numbered
+        self.name = source.name
+        self.task = source.task
+        self.numbered = source.numbered
 
-    def as_classes(self, binary: bool = False) -> Description:
+    def as_classes(self, binary: bool = False) -> Task:
         return self._source.as_classes(binary)
 
     def load(self, task: Task) -> Samples:
         if (key := repr(task)) not in self._loaded:
-            self._loaded[key], self.known = self._source.load(task), self._source.known
+            self._loaded[key] = self._source.load(task)
         return self._loaded[key]
 
 
@@ -96,9 +98,9 @@ class Search:
             for value in (self._text(choices, end) for end in choices[:2]) if isinstance(choices, Range) else choices:
                 read_config(request.network, {**request.overrides, key: value})
 
-        def remembered(data: Data, reading: ReadOptions) -> Source:
-            if (key := f"{data} {reading.settings.column_options}") not in sources:
-                sources[key] = _Remembered(open_source(data, reading))
+        def remembered(data: Data, options: ReadOptions) -> Source:
+            if (key := f"{data} {options.settings.column_options}") not in sources:
+                sources[key] = _Remembered(open_source(data, options))
             return sources[key]
 
         self._request = dataclasses.replace(request, open_source=remembered)
@@ -216,7 +218,7 @@ class Search:
         ):
             model.save(self._out / folder.BEST)
             files.write_whole(self._out / BEST_CONFIG, job.config_bytes())
-            seen.write(self._out, job.inputs)
+            seen.write(self._out, job.samples)
         study.tell(trial, score)
         return Outcome(trial.number + 1, settings, score, "best so far" if is_best else "")
 

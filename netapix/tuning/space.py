@@ -10,7 +10,7 @@ from netapix.errors import ConfigError
 # With other data, other held-out samples or another loss, two trials' errors could not be compared.
 FIXED = {
     "target", "ignore", "task", "images", "numbers", "categories", "booleans", "dates", "day_first", "separator",
-    "decimal", "header", "mask_ignore", "mask_soft", "seed", "validation", "holdout", "folds", "split_group",
+    "decimal", "header", "sheet", "mask_ignore", "mask_soft", "seed", "validation", "holdout", "folds", "split_group",
     "split_time", "loss.activation", "texts", "time", "series", "horizon", "window",
 }  # fmt: skip
 RATES = {"gradient": (1e-5, 0.1), "sgd": (1e-4, 1.0)}  # and for the adaptive rules:

@@ -7,50 +7,49 @@ from pathlib import Path
 import numpy as np
 
 from netapix.backends.types import Array
-from netapix.evaluation import explaining, formatting, sheets
+from netapix.evaluation import explaining, formatting
 from netapix.evaluation.evaluate import Evaluation
-from netapix.features.image import ImageTarget
-from netapix.features.labels import Labels
 from netapix.formats import files, pictures
 from netapix.web import pages
 
-MOST_CLASSES = 30  # in a confusion matrix of text
-MOST_PICTURED, MOST_COLUMNS, MOST_CELLS = 12, 20, 6
+MAX_CLASSES = 30  # in a confusion matrix of text
+MAX_PICTURED = 12  # mistakes
+MAX_COLUMNS = 20
+MAX_CELLS = 6  # of a mistake's row
 SIDE = 256  # of a picture
 HEAT = (1.0, 0.85, 0.0)
 
 
 def write_report(evaluation: Evaluation, title: str, path: Path) -> None:
-    figures, task, samples = evaluation.figures, evaluation.model.task, evaluation.samples
-    confusion = (
-        np.array(figures["confusion"]) if "confusion" in figures and len(figures["classes"]) <= MOST_CLASSES else None
-    )
-    importance = explaining.column_importance(evaluation.model, samples) if samples and task.input.places() else {}
-    columns = dict(itertools.islice(importance.items(), MOST_COLUMNS))
-    pictured = task.input.spec.is_image or isinstance(evaluation.target, ImageTarget)
+    values = evaluation.values
+    task = evaluation.model.task
+    samples = evaluation.samples
+    confusion = None
+    if "confusion" in values and len(values["classes"]) <= MAX_CLASSES:
+        confusion = list(zip(values["classes"], values["confusion"], strict=True))
+    importance = explaining.column_importance(evaluation.model, samples) if samples else {}
+    columns = dict(itertools.islice(importance.items(), MAX_COLUMNS))
+    has_pictures = bool(task.image_name or task.target.spec.is_image)
+    worst = evaluation.worst()[: MAX_PICTURED if has_pictures else None]
     mistakes = [
         {
             "name": mistake["input"],
-            "verdict": formatting.mistake_in_words(mistake),
-            "pictures": _pictures(evaluation, row) if pictured else {},
-            "cells": evaluation.cells(row, list(columns)[:MOST_CELLS]),
+            "verdict": evaluation.metrics.format_mistake(mistake),
+            "pictures": _pictures(evaluation, row) if has_pictures else {},
+            "cells": evaluation.cells(row, list(columns)[:MAX_CELLS]),
         }
-        for row, mistake in zip(
-            evaluation.worst(MOST_PICTURED) if pictured else evaluation.worst(), figures["mistakes"], strict=False
-        )
+        for row, mistake in zip(worst, values["mistakes"], strict=False)
     ]
     page = pages.rendered(
         "report.html",
         title=title,
-        figures=figures,
+        figures=values,
+        warnings=evaluation.warnings,
         tables=list(formatting.tables_of(evaluation)),
-        confusion=None if confusion is None else list(zip(figures["classes"], confusion.tolist(), strict=True)),
-        plot=_plot(evaluation)
-        if confusion is None
-        and ("confusion" in figures or "support" not in figures or isinstance(evaluation.target, Labels))
-        else None,
+        confusion=confusion,
+        plot=_plot(evaluation) if confusion is None and evaluation.metrics.can_plot else None,
         columns=columns,
-        pictured=pictured,
+        pictured=has_pictures,
         mistakes=mistakes,
     )
     files.write_whole(path, page)
@@ -58,25 +57,24 @@ def write_report(evaluation: Evaluation, title: str, path: Path) -> None:
 
 def _plot(evaluation: Evaluation) -> str:
     with tempfile.TemporaryDirectory() as folder:
-        sheets.plot_evaluation(evaluation, path := Path(folder, "plot.png"))
+        path = Path(folder, "plot.png")
+        evaluation.plot(path)
         return pages.data_uri(path.read_bytes())
 
 
 def _pictures(evaluation: Evaluation, row: int) -> dict[str, str]:
-    if isinstance(evaluation.target, ImageTarget):
-        return {name: _picture(image) for name, image in sheets.panels(evaluation, row).items()}
-    (image, output, _), target = evaluation.example(row), evaluation.target
-    if target.names and output.size > 1:  # what speaks for the answer that was given, against the others
-        weights = (
-            output > 0.5 if isinstance(target, Labels) and output.max() > 0.5 else output == output.max()
-        ) - 1 / output.size
-    else:
-        weights = np.full(output.shape, -1.0 if target.names and output.item() < 0.5 else 1.0)
-    heat = explaining.saliency_map(evaluation.model.network, image, weights)[..., None]
+    """The target's own pictures of a sample, or else its input with the parts that the model went by."""
+    target = evaluation.model.task.target
+    example = evaluation.example(row)
+    if panels := target.panels(example):
+        return {name: _picture(image) for name, image in panels.items()}
+    image = example.image
+    assert image is not None and evaluation.samples
+    inputs = evaluation.samples.batch(slice(row, row + 1))
+    heat = explaining.saliency_map(evaluation.model, inputs, target.saliency_weights(example.output))[..., None]
     heat = pictures.resampled(heat, (0, 0, heat.shape[1], heat.shape[0]), image.shape[1], image.shape[0])
-    lit = 0.45 * image.mean(axis=2, keepdims=True) * (1 - heat) + heat * (
-        0.35 * image.mean(axis=2, keepdims=True) + 0.65 * np.array(HEAT)
-    )
+    grey = image.mean(axis=2, keepdims=True)
+    lit = 0.45 * grey * (1 - heat) + heat * (0.35 * grey + 0.65 * np.array(HEAT))
     return {"input": _picture(image), "what it went by": _picture(lit)}
 
 

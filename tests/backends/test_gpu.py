@@ -13,9 +13,10 @@ from netapix import backends, nn
 from netapix import functional as F
 from netapix.backends.gpu import backend as gpu_backend
 from netapix.backends.gpu import launches
-from netapix.training.job import Job, Request
+from netapix.training.job import Job
 from netapix.training.loop import Callback, Run
 from netapix.training.ranks import Ranks
+from netapix.training.request import Request
 from tests.support import kernel_cases
 from tests.support.networks import EVERYTHING, ROOT, SMALL, classified, errors_in, pack, write
 

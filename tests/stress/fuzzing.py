@@ -13,6 +13,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+from netapix.formats.description import Description, sidecar_bytes
 
 import netapix as nx
 from netapix.config.parsing import read_config
@@ -20,14 +21,14 @@ from netapix.data.source import ReadOptions
 from netapix.data.sources import open_source
 from netapix.features.task import Task
 from netapix.formats import log, sealed
-from netapix.formats.description import Description, sidecar_bytes
 from netapix.model.building import build
 from netapix.spec import Spec
 from netapix.tools import loss_plot, packing
 from netapix.training.checkpoint import Checkpoint
-from netapix.training.job import Job, Request
+from netapix.training.job import Job
 from netapix.training.loop import Callback, Run
 from netapix.training.ranks import Ranks
+from netapix.training.request import Request
 from tests.support.networks import EVERYTHING, ROOT, SMALL, classified, write
 
 SECONDS, BYTES = 20, 3 * 2**30

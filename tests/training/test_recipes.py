@@ -9,8 +9,9 @@ from netapix.backends import get_backend
 from netapix.config.settings import Settings
 from netapix.formats import log
 from netapix.training.augmentation import draw_augmentations
-from netapix.training.job import Job, Request
+from netapix.training.job import Job
 from netapix.training.ranks import Ranks
+from netapix.training.request import Request
 from tests.stress.killing import results
 from tests.support.networks import EVERYTHING, SMALL, classified, config, errors_in, write
 from tests.support.photos import CONFIG, noise, photos, save

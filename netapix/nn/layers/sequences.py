@@ -79,6 +79,7 @@ class Bag(_Lookup):
     """A weighted sum of trained vectors, which start at 0. It takes pairs of a token and its weight, as a text is."""
 
     section: ClassVar[str] = "bag"
+    any_length: ClassVar[bool] = True
 
     def output_spec(self, *inputs: Spec) -> Spec:
         if inputs[0].size % 2:

@@ -77,8 +77,8 @@ class Table(Layer):
                     ((spread - edges) * slopes - 0.5 * slopes.binary(0, "equal").binary(0, "equal")).clip(-0.5, 0.5)
                 )
         if sizes:
-            owners = np.arange(len(sizes))[:, None] == np.repeat(np.arange(len(sizes)), sizes)
-            parts.append((x[:, count:] @ owners).binary(np.concatenate([np.arange(size) for size in sizes]), "equal"))
+            repeated = x.take(np.repeat(count + np.arange(len(sizes)), sizes), 1)
+            parts.append(repeated.binary(np.concatenate([np.arange(size) for size in sizes]), "equal"))
         return concatenate(parts, 1)
 
     def detail(self) -> str:

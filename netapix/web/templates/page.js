@@ -1,6 +1,6 @@
 // Names and cells reach the page only as text nodes, never as markup.
 const form = document.querySelector("form");
-const chooser = document.querySelector("input[type=file]");
+const chooser = document.querySelector(".drop input");
 const model = fetch("model").then((response) => response.json());
 
 function element(tag, properties, ...children) {
@@ -41,6 +41,18 @@ function shown(answer, { classes }) {
   return [title("Answer"), element("table", {}, ...Object.entries(values).map(([name, value]) => row(name, number(value))))];
 }
 
+const warnings = (answer) => (answer.warnings ?? []).map((text) => element("p", { className: "warning" }, text));
+
+// An image travels in its cell, as a data URI.
+function cellOf(field) {
+  if (field.type !== "file") return field.value;
+  return new Promise((resolve) => {
+    const reader = new FileReader();
+    reader.onloadend = () => resolve(reader.result);
+    reader.readAsDataURL(field.files[0]);
+  });
+}
+
 async function ask(body, type) {
   const place = document.querySelector("#answer");
   place.replaceChildren("Working…");
@@ -48,7 +60,7 @@ async function ask(body, type) {
     const response = await fetch("predict?overlay=1", { method: "POST", body, headers: { "Content-Type": type } });
     const [answers, facts] = [await response.json(), await model];
     if (!response.ok) throw new Error(answers.error);
-    place.replaceChildren(...answers.flatMap((answer) => shown(answer, facts)));
+    place.replaceChildren(...answers.flatMap((answer) => [...shown(answer, facts), ...warnings(answer)]));
   } catch (error) {
     place.replaceChildren(element("p", { className: "warning" }, error.message));
   }
@@ -61,10 +73,11 @@ function take(file) {
   ask(file, chooser.dataset.type);
 }
 
-form.onsubmit = (event) => {
+form.onsubmit = async (event) => {
   event.preventDefault();
   const values = document.querySelector("#values");
-  const cells = [...form.querySelectorAll("[data-column]")].map((field) => [field.dataset.column, field.value]);
+  const fields = [...form.querySelectorAll("[data-column]")];
+  const cells = await Promise.all(fields.map(async (field) => [field.dataset.column, await cellOf(field)]));
   const body = values ? { inputs: [values.value.trim().split(/\s+/).map(Number)] } : { rows: [Object.fromEntries(cells)] };
   ask(JSON.stringify(body), "application/json");
 };

@@ -1,0 +1,84 @@
+"""Settles the schema of a training table: each column's kind, and all that it must remember."""
+
+from collections.abc import Sequence
+
+from netapix import notices
+from netapix.config.settings import Settings
+from netapix.data.source import ReadOptions
+from netapix.errors import DataError
+from netapix.features.base import Input
+from netapix.features.findings import TableFindings
+from netapix.features.table.column import Column, ColumnOptions
+from netapix.features.table.date import Date
+from netapix.features.table.guessing import guess_kind, why_useless
+from netapix.features.table.input import ORDER, TableInput
+from netapix.features.table.number import Number
+from netapix.features.text import Text, TextInput
+from netapix.formats.tables.table import Table
+
+COLUMN_KINDS = [Column.kinds[kind] for kind in (*ORDER, Text.kind)]
+MAX_PROBLEMS = 30
+
+
+def declared_kinds(table: Table, settings: Settings) -> dict[str, type[Column]]:
+    """The columns that `numbers=`, `categories=` and their like list."""
+    return {name: kind for kind in COLUMN_KINDS for name in table.resolve_list(getattr(settings, kind.key))}
+
+
+def stated_decimal(settings: Settings) -> str | None:
+    return {"point": ".", "comma": ",", None: None}[settings.decimal]
+
+
+def time_column(table: Table, name: str, options: ColumnOptions) -> Column:
+    return (Number if table[name].is_numeric else Date).fit(table, name, options)
+
+
+def fit_inputs(table: Table, names: Sequence[str], options: ReadOptions) -> list[Input]:
+    """The inputs that these columns make. Whatever is unclear about any of them is said at once."""
+    declared = declared_kinds(table, options.settings)
+    table.prefetch(name for name in names if declared.get(name, Number) is not Number)
+    findings = TableFindings(table, options.skip_bad)
+    findings.is_training = True
+    columns = []
+    problems = []
+    for name in names:
+        try:
+            if kind := declared.get(name) or _choose_kind(table, name, options):
+                columns.append(kind.fit(table, name, options.settings.column_options))
+                if kind is not Text:  # any cell is a text
+                    columns[-1].transform(table, findings)
+        except DataError as error:
+            problems.append(str(error))
+    try:
+        findings.check("Correct such a cell, or list its column under categories= or ignore= in [config].")
+    except DataError as error:
+        problems.append(str(error))
+    if problems or not columns:
+        raise DataError("\n".join(problems[:MAX_PROBLEMS]) or f"{table.source}: no column is left to predict from")
+
+    texts = [column for column in columns if isinstance(column, Text)]
+    others = [column for column in columns if not isinstance(column, Text)]
+    has_gaps = any(column.missing_share for column in others)
+    if has_gaps and options.autoencoder:
+        raise DataError(f"{table.source}: an auto-encoder needs a table without gaps")
+    are_numbers = all(isinstance(column, Number) for column in columns)
+    plain = options.autoencoder or bool(options.task) or (are_numbers and not declared and not has_gaps)
+    inputs: list[Input] = [TableInput.from_columns(others, plain)] if others else []
+    return [*inputs, TextInput.from_columns(texts)] if texts else inputs
+
+
+def _choose_kind(table: Table, name: str, options: ReadOptions) -> type[Column] | None:
+    """The kind of a column that the config does not list, or None if it is left out."""
+    if options.task:
+        return Number
+    kind = Number if options.autoencoder else guess_kind(table, name)
+    if kind is Text and not options.reads_text:
+        notices.note(f"{table.source}: left out '{name}', which is free text; `netapix init` writes layers for it")
+        return None
+    reason = why_useless(table, name, kind)
+    if reason and kind is not Number:
+        notices.note(f"{table.source}: left out '{name}', which is {reason}")
+        return None
+    if reason == "an id":  # a config that takes it as an input has always done so
+        notices.warn(f"{table.source}: '{name}' looks like an id; add it to ignore= in [config]")
+    return kind

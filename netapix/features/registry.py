@@ -1,0 +1,120 @@
+"""Dataclasses that store themselves as `{"kind": ..., field: value, ...}`, and are checked when they are read back.
+
+Fields may be numbers, strings, bytes (for an asset such as a tokenizer), tuples, dicts, `Spec`s and other dataclasses.
+"""
+
+import base64
+import dataclasses
+import math
+import types
+import typing
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self, TypeVar
+
+from netapix import limits
+from netapix.spec import Spec
+
+T = TypeVar("T")
+TRANSIENT = {"transient": True}  # the metadata of a field that is not stored
+_FIELD_TYPES: dict[type, dict[str, Any]] = {}
+
+
+class UnknownKindError(ValueError):
+    """A file names a kind that no imported module defines."""
+
+
+class Registered:
+    """The root of a family has a dict `kinds`, which every subclass that names a `kind` enters."""
+
+    kind: ClassVar[str]
+    kinds: ClassVar[dict[str, Any]]
+
+    def __init_subclass__(cls) -> None:
+        if "kind" in vars(cls):
+            cls.kinds[cls.kind] = cls
+
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)  # type: ignore[type-var]
+
+    def validate(self) -> None:
+        """Raises ValueError if fields that were read from a file contradict each other."""
+
+
+def to_dict(instance: Any) -> dict[str, Any]:
+    stored = {"kind": instance.kind} if isinstance(instance, Registered) else {}
+    return stored | {name: _to_json(getattr(instance, name)) for name in _field_types(type(instance))}
+
+
+def _to_json(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        return to_dict(value)
+    if isinstance(value, Spec):
+        return list(value.shape)
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    if isinstance(value, Mapping):
+        return {name: _to_json(item) for name, item in value.items()}
+    if isinstance(value, tuple):
+        are_scalars = set(map(type, value)) <= {str, int, float}  # a vocabulary is long
+        return list(value) if are_scalars else list(map(_to_json, value))
+    return value
+
+
+def from_dict(cls: type[T], stored: Any) -> T:
+    """An instance of `cls`, or of the kind of it that is named. Raises ValueError for anything malformed."""
+    if not isinstance(stored, dict):
+        raise ValueError(f"its {cls.__name__} is not a JSON object")
+    if issubclass(cls, Registered):
+        kind = stored.get("kind")
+        if not isinstance(kind, str):
+            raise ValueError(f"its {cls.__name__} has no kind")
+        if kind not in cls.kinds or not issubclass(cls.kinds[kind], cls):
+            raise UnknownKindError(f"it has a feature of the unknown kind '{kind[:40]}'")
+        cls = cls.kinds[kind]
+    fields = {name: from_json(hint, stored[name], name) for name, hint in _field_types(cls).items() if name in stored}
+    try:
+        instance = cls(**fields)
+    except TypeError:
+        raise ValueError(f"its {cls.__name__} lacks a field") from None
+    if validate := getattr(instance, "validate", None):
+        validate()
+    return instance
+
+
+def _field_types(cls: Any) -> dict[str, Any]:
+    """Of the stored fields. Evaluating hints is slow, and a table may have thousands of columns."""
+    if cls not in _FIELD_TYPES:
+        hints = typing.get_type_hints(cls)
+        stored = (field.name for field in dataclasses.fields(cls) if field.metadata != TRANSIENT)
+        _FIELD_TYPES[cls] = {name: hints[name] for name in stored}
+    return _FIELD_TYPES[cls]
+
+
+def from_json(hint: Any, value: Any, name: str) -> Any:
+    """A value as the type that `hint` names. Raises ValueError, with its `name`, if it is none."""
+    origin = typing.get_origin(hint)
+    arguments = typing.get_args(hint)
+    if origin in (types.UnionType, typing.Union):  # only `X | None`
+        return None if value is None else from_json(arguments[0], value, name)
+    if isinstance(hint, type) and dataclasses.is_dataclass(hint):
+        return from_dict(hint, value)
+    if origin is dict and isinstance(value, dict):
+        return {key: from_json(arguments[1], item, name) for key, item in value.items()}
+    if origin is tuple and isinstance(value, list):
+        if arguments[-1] is not ... and len(value) != len(arguments):
+            raise ValueError(f"its '{name}' has the wrong length")
+        if arguments[0] in (str, int) and set(map(type, value)) <= {arguments[0]}:
+            return tuple(value)
+        return tuple(from_json(arguments[0], item, name) for item in value)
+    if hint is Spec:
+        shape = from_json(tuple[int, ...], value, name)
+        if 0 < len(shape) <= 3 and min(shape) > 0 and math.prod(shape) <= limits.TENSOR_VALUES:
+            return Spec.of(*shape)
+    elif hint is bytes and isinstance(value, str):
+        return base64.b64decode(value, validate=True)
+    elif hint is float and type(value) in (int, float):
+        if abs(value) < 1e39:
+            return float(value)
+    elif type(value) is hint:
+        return value
+    raise ValueError(f"its '{name}' is malformed")

@@ -1,0 +1,119 @@
+"""The next steps of a series, as the target."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from netapix.autograd.tensor import Tensor
+from netapix.backends.types import Array
+from netapix.errors import listing
+from netapix.features.base import Input
+from netapix.features.metrics import Display, History, Metrics, PlotContext, bootstrap_interval, format_value
+from netapix.features.series.input import SeriesInput
+from netapix.features.target import Baseline, Head, Target, format_number, prediction_header
+
+
+@dataclass(frozen=True, kw_only=True)
+class Forecast(Target):
+    """Step by step, and within a step column by column."""
+
+    kind: ClassVar[str] = "forecast"
+    is_selectable: ClassVar[bool] = False  # `time=` chooses it
+
+    @property
+    def decimals(self) -> dict[str, str | None]:
+        return {}  # its columns are read with the input
+
+    def validate(self) -> None:
+        super().validate()
+        if not self.columns or self.spec.size % len(self.columns):
+            raise ValueError("its forecast does not fit its shapes")
+
+    def fit(self, values: Array, rows: Array, inputs: Mapping[str, Input]) -> Self:
+        """It has the scaling of the same columns in the window, so that a network can carry their level over."""
+        scaling = inputs[SeriesInput.kind].scaling
+        horizon = self.spec.size // len(self.columns)
+        return self.replace(scaling=scaling and scaling.head(len(self.columns)).tile(horizon))
+
+    def loss(self, outputs: Tensor, targets: Tensor, head: Head, weights: Tensor | None) -> Tensor:
+        is_present = targets.binary(targets, "equal")  # NaN is not equal to itself
+        outputs = outputs.flatten().binary(is_present, "mask")
+        return super().loss(outputs, targets.binary(is_present, "mask"), head, weights)
+
+    def metrics(self) -> Metrics:
+        return ForecastMetrics(self.columns[0])
+
+    def baseline(self, targets: Array, source: Input, autoencoder: bool) -> Baseline:
+        assert isinstance(source, SeriesInput)
+        season = source.series.season
+        return Baseline("the last value" if season == 1 else f"the value {season} steps before", source.series.naive)
+
+    def _steps(self, output: Array) -> Array:
+        return output.reshape(-1, len(self.columns))
+
+    def to_json(self, output: Array) -> dict[str, Any]:
+        steps = self._steps(output)
+        return {"forecast": (steps[:, 0] if steps.shape[1] == 1 else steps).tolist()}
+
+    def to_text(self, output: Array, file: object) -> str:
+        by_column = zip(self.columns, self._steps(output).T, strict=True)
+        return "; ".join(f"{name} {listing(list(map(format_number, values)), 24)}" for name, values in by_column)
+
+    def csv_header(self) -> list[str]:
+        return ["time", *prediction_header(self.columns, len(self.columns))]
+
+    def csv_rows(self, output: Array) -> list[list[object]]:
+        """Without their times, which the query knows."""
+        return [[step] for step in self._steps(output)]
+
+
+class ForecastMetrics(Metrics):
+    """The errors are over all steps and columns. Mistakes and the plot show the first column's first step."""
+
+    main = "mae"
+    displays: ClassVar = {"mae": Display("mean error"), "rmse": Display("root mean square error")}
+
+    def __init__(self, column: str) -> None:
+        self._column = column
+        self.history = History()
+
+    def update(self, outputs: Array, targets: Array) -> None:
+        errors = outputs.astype(np.float64) - targets
+        self.history.append(
+            absolute=np.nanmean(abs(errors), axis=1),
+            squared=np.nanmean(np.square(errors), axis=1),
+            truth=targets[:, 0],
+            prediction=outputs[:, 0],
+        )
+
+    def compute(self) -> dict[str, Any]:
+        return {"mae": self.history["absolute"].mean(), "rmse": math.sqrt(self.history["squared"].mean())}
+
+    def interval(self) -> list[float]:
+        return bootstrap_interval(self.history["absolute"], in_time_order=True)
+
+    def sample_errors(self) -> Array:
+        return self.history["absolute"]
+
+    def mistake(self, index: int) -> dict[str, Any]:
+        fields = {"truth": "truth", "prediction": "prediction", "error": "absolute"}
+        return {field: float(self.history[name][index]) for field, name in fields.items()}
+
+    def plot(self, context: PlotContext, path: Path) -> None:
+        """The first series."""
+        from netapix.plotting import charts
+
+        naive = context.baseline
+        assert isinstance(naive, ForecastMetrics) and context.series is not None and context.times is not None
+        rows = context.series == context.series[0]
+        forecasts = {
+            "forecast": self.history["prediction"][rows],
+            context.baseline_name: naive.history["prediction"][rows],
+        }
+        errors = [format_value(metrics.compute()["mae"]) for metrics in (self, naive)]
+        title = "Mean error {}, where the naive forecast has {}".format(*errors)
+        charts.forecasts(context.times[rows], self.history["truth"][rows], forecasts, self._column, title, path)

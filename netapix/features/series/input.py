@@ -1,0 +1,129 @@
+"""The window of a series, as an input."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from netapix.backends.types import Array
+from netapix.errors import listing
+from netapix.features.base import Input
+from netapix.features.findings import Findings
+from netapix.features.registry import to_dict
+from netapix.features.rows import ArrayRows, Origin, Rows
+from netapix.features.scaling import Scaling
+from netapix.features.series.windows import Series, Timeline
+from netapix.features.table.category import Category
+from netapix.features.table.number import Number
+from netapix.spec import Spec
+
+if TYPE_CHECKING:
+    from netapix.formats.tables.table import Table
+
+
+@dataclass(frozen=True, kw_only=True)
+class SeriesInput(Input):
+    kind: ClassVar[str] = "series"
+    takes: ClassVar[str] = "series"
+
+    series: Series
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.series.time.name, *(column.name for column in self.series.channels), *self.series.keys
+
+    @property
+    def has_schema(self) -> bool:
+        return True
+
+    @property
+    def decimals(self) -> dict[str, str | None]:
+        columns = self.series.time, *self.series.channels
+        return {name: mark for column in columns for name, mark in column.decimals.items()}
+
+    def validate(self) -> None:
+        super().validate()
+        if self.series.size != self.spec.size:
+            raise ValueError("its 'series' does not fit its shapes")
+
+    def summary(self) -> dict[str, Any]:
+        return super().summary() | {"series": to_dict(self.series)}
+
+    def form_fields(self) -> list[dict[str, Any]]:
+        keys = (Category(name=name) for name in self.series.keys)
+        return [column.form_field() for column in (self.series.time, *self.series.channels, *keys)]
+
+    def parts(self) -> dict[str, Spec]:
+        window = self.series.window_spec
+        return {"window": window, "calendar": Spec.of(self.series.size - window.size)}
+
+    def column_indices(self) -> dict[str, Array]:
+        series = self.series
+        window = np.arange(series.window_spec.size).reshape(series.window_spec.shape)
+        by_channel = np.split(window, np.cumsum(series.widths), axis=1)
+        indices = {column.name: part.ravel() for column, part in zip(series.channels, by_channel, strict=False)}
+        if series.features:
+            indices[series.time.name] = np.arange(window.size, self.spec.size)
+        return indices
+
+    # Training
+
+    def fit(self, values: Array, rows: Array) -> Self:
+        """One scaling for each number, from the training windows' last steps, which lie before their targets."""
+        window, channels = self.series.window_spec.shape
+        last_steps = values[rows, (window - 1) * channels : window * channels]
+        mean = np.zeros(self.spec.size)
+        std = np.ones(self.spec.size)
+        for column, stop in zip(self.series.channels, itertools.accumulate(self.series.widths), strict=True):
+            numbers = last_steps[:, stop - 1]
+            numbers = numbers[~np.isnan(numbers)]
+            if isinstance(column, Number) and len(numbers):
+                in_every_step = slice(stop - 1, window * channels, channels)
+                mean[in_every_step] = numbers.mean(dtype=float)
+                std[in_every_step] = numbers.std(dtype=float) if numbers.std(dtype=float) > 1e-30 else 1
+        return self.replace(scaling=Scaling.from_arrays(mean, std))
+
+    def reuse_schema(self, earlier: Input) -> Input:
+        if not isinstance(earlier, SeriesInput):
+            return self
+        shape = "window", "horizon", "targets", "clock"
+        if any(getattr(self.series, name) != getattr(earlier.series, name) for name in shape):
+            return self
+        current = {column.name: column for column in self.series.channels}
+        channels = tuple(column.widened(current.get(column.name, column)) for column in earlier.series.channels)
+        return earlier.replace(series=earlier.series.replace(channels=channels))
+
+    def warm_start(self, earlier: Input) -> Input:
+        return self.reuse_schema(earlier) if set(earlier.columns) == set(self.columns) else self
+
+    # Reading
+
+    def read_table(self, table: Table, findings: Findings) -> Rows:
+        """For each series, the one sample that forecasts the steps after its last value."""
+        timelines = self.series.timelines(table, findings)
+        samples, origins = zip(*(self._latest(timeline, findings) for timeline in timelines), strict=True)
+        findings.keep_warnings(np.concatenate([origin.rows for origin in origins]))
+        return ArrayRows(np.stack(samples), origins=origins)
+
+    def _latest(self, timeline: Timeline, findings: Findings) -> tuple[Array, Origin]:
+        series = self.series
+        title = f"series {listing(list(timeline.ids.values()))}" if timeline.ids else "this series"
+        # Rows that are laid out ahead, with no target yet, are the ones to forecast.
+        with_target = np.flatnonzero(~np.isnan(timeline.values[:, : series.targets]).all(axis=1))
+        if not len(with_target):
+            problem = f"a forecast needs earlier values of {series.channels[0].name}, and {title} has none"
+            findings.reject(None, timeline.rows[-1], problem)
+            return np.zeros(series.size), Origin(timeline.rows[-1:], timeline.ids, ())
+        timeline = timeline.head(with_target[-1] + 1)
+        next_slot = timeline.slots[-1] + 1
+        in_window = timeline.slots >= next_slot - series.window
+        known_steps = int(in_window[with_target].sum())
+        if next_slot < series.window or 2 * known_steps < series.window:
+            problem = f"the model goes by {series.window} steps, and {title} has {known_steps}"
+            findings.warn(None, timeline.rows[-1], problem)
+        times = series.clock.after(timeline.times[-1], np.arange(1, series.horizon + 1))
+        (sample,) = series.windows(timeline, np.array([next_slot]), times[:1])
+        return sample, Origin(timeline.rows[in_window], timeline.ids, [series.clock.in_words(time) for time in times])

@@ -1,0 +1,80 @@
+"""Categories, as their indices in a list."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from netapix.backends.types import Array
+from netapix.features.findings import Findings
+from netapix.features.table.column import Column, ColumnOptions
+from netapix.features.table.spelling import Matcher, count_labels
+
+if TYPE_CHECKING:
+    from netapix.formats.tables.table import Table
+
+MAX_VALUES = 300
+MAX_RARE = 2000
+MIN_COUNT = 2  # rows that a category needs; one that occurs once teaches only that row's answer
+
+
+@dataclass(frozen=True, kw_only=True)
+class Category(Column):
+    """Index 0 is for every rare or new category. A gap is a category like any other."""
+
+    kind: ClassVar[str] = "category"
+    key: ClassVar[str] = "categories"
+
+    values: tuple[str, ...] = ()
+    rare: tuple[str, ...] = field(default=(), repr=False)  # that training saw too, and which so need no warning
+    decimal: str | None = None
+
+    def validate(self) -> None:
+        if len(set(self.values)) < len(self.values):
+            raise ValueError("its categories are malformed")
+
+    @classmethod
+    def fit(cls, table: Table, name: str, options: ColumnOptions) -> Self:
+        decimal = table.decimals.get(name)
+        counts = count_labels(table[name], decimal)
+        commonest = sorted(counts, key=lambda label: -counts[label])
+        values = [label for label in commonest[:MAX_VALUES] if counts[label] >= MIN_COUNT]
+        rare = commonest[len(values) : len(values) + MAX_RARE]
+        missing_share = counts.get("", 0) / len(table)
+        return cls(name=name, missing_share=missing_share, values=tuple(values), rare=tuple(rare), decimal=decimal)
+
+    @functools.cached_property
+    def _matcher(self) -> Matcher:
+        return Matcher(self.values)
+
+    @functools.cached_property
+    def _rare_matcher(self) -> Matcher:
+        return Matcher(self.rare)
+
+    def transform(self, table: Table, findings: Findings) -> Array:
+        cells = table[self.name]
+        indices = self._matcher.find(cells, self.decimal)
+        is_new = (indices < 0) & ~self.is_missing(table, indices)
+        if is_new.any() and self.rare:
+            is_new &= self._rare_matcher.find(cells, self.decimal) < 0
+        keeps_all = self.missing_share is not None and len(self.rare) < MAX_RARE
+        problem = "a category that training " + ("never saw" if keeps_all else "saw seldom or never")
+        findings.warn_unlike_training(self.name, is_new, problem)
+        return (indices + 1).astype(np.float64)[:, None]
+
+    def is_missing(self, table: Table, values: Array) -> Array:
+        return (table[self.name].text == "").to_numpy()
+
+    def widened(self, other: Column) -> Self:
+        seen = (*other.values, *other.rare) if isinstance(other, Category) else ()
+        rare = [label for label in dict.fromkeys((*self.rare, *seen)) if label not in self.values]
+        return super().widened(other).replace(rare=tuple(rare[:MAX_RARE]))
+
+    def describe(self, count: int) -> str:
+        return f"category, of {len(self.values)} that recur"
+
+    def form_field(self) -> dict[str, Any]:
+        return super().form_field() | {"values": self.values}

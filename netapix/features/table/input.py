@@ -1,0 +1,191 @@
+"""A table's numbers, booleans, dates and categories, as one input."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from netapix import notices
+from netapix.backends.types import Array
+from netapix.errors import DataError, listing
+from netapix.features.base import Input, batches_of
+from netapix.features.findings import Findings
+from netapix.features.rows import ArrayRows, Rows
+from netapix.features.scaling import Scaling
+from netapix.features.table.category import Category
+from netapix.features.table.column import Column, column_slices
+from netapix.features.table.decimals import settle_decimals
+from netapix.features.table.number import Number
+from netapix.nn.layer import Layer
+from netapix.nn.layers.table import Table as TableLayer
+from netapix.spec import Spec
+
+if TYPE_CHECKING:
+    from netapix.formats.tables.table import Table
+
+ORDER = ("number", "boolean", "date", "category")  # of the columns in the input
+MAX_FITTED_ROWS = 100_000  # which is plenty for a median
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableInput(Input):
+    """Categories follow the numbers, as their indices, and gaps stay NaN: both are for a `[table]` layer.
+
+    A `plain` table has only numbers, and needs no such layer. A gap in it is taken as the column's mean.
+    """
+
+    kind: ClassVar[str] = "table"
+    reader: ClassVar[str] = "a [table]"
+
+    schema: tuple[Column, ...]
+    plain: bool = False
+
+    @staticmethod
+    def from_columns(columns: Sequence[Column], plain: bool = False) -> TableInput:
+        schema = tuple(sorted(columns, key=lambda column: ORDER.index(column.kind)))
+        return TableInput(spec=Spec.of(sum(column.width for column in schema)), schema=schema, plain=plain)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.schema)
+
+    @property
+    def has_schema(self) -> bool:
+        return not self.plain
+
+    @property
+    def fills_gaps(self) -> bool:
+        return self.plain
+
+    @property
+    def decimals(self) -> dict[str, str | None]:
+        return {name: mark for column in self.schema for name, mark in column.decimals.items()}
+
+    @property
+    def category_sizes(self) -> tuple[int, ...]:
+        return tuple(len(column.values) + 1 for column in self.schema if isinstance(column, Category))
+
+    @property
+    def number_count(self) -> int:
+        return self.spec.size - len(self.category_sizes)
+
+    def validate(self) -> None:
+        super().validate()
+        if sum(column.width for column in self.schema) != self.spec.size or len(set(self.columns)) < len(self.schema):
+            raise ValueError("its 'columns' do not fit its shapes")
+
+    def summary(self) -> dict[str, Any]:
+        kinds = None if self.plain else [column.summary() for column in self.schema]
+        return super().summary() | {"kinds": kinds}
+
+    def describe_columns(self, count: int) -> dict[str, str]:
+        return {column.name: column.describe(count) for column in self.schema}
+
+    def form_fields(self) -> list[dict[str, Any]]:
+        return [column.form_field() for column in self.schema]
+
+    def column_indices(self) -> dict[str, Array]:
+        return {column.name: np.arange(span.start, span.stop) for column, span in column_slices(self.schema)}
+
+    # Reading
+
+    def read_table(self, table: Table, findings: Findings) -> Rows:
+        width = sum(column.width for column in self.schema)
+        if width != self.spec.size:
+            raise DataError(
+                f"{table.source}: the network takes {self.spec.size} inputs, but there are {len(self.schema)} columns: "
+                f"{listing(self.columns)}"
+            )
+        table.prefetch(column.name for column in self.schema if isinstance(column, Category))
+        values = np.empty((len(table), width))
+        is_empty = np.ones(len(table), bool)
+        for column, span in column_slices(self.schema):
+            values[:, span] = column.transform(table, findings)
+            is_missing = column.is_missing(table, values[:, span])
+            is_empty &= is_missing
+            if self.plain and self.fitted and not self.scaling:
+                findings.reject(
+                    column.name, is_missing & ~findings.failed, "is a gap, which this network has no value for"
+                )
+            else:
+                column.warn_of_gaps(is_missing, findings)
+        return ArrayRows(values, is_empty)
+
+    def encode(self, values: Array) -> Array:
+        encoded = super().encode(values)
+        return np.where(np.isnan(encoded), np.float32(0), encoded) if self.plain else encoded
+
+    # Training
+
+    def fit(self, values: Array, rows: Array) -> Self:
+        if self.plain:
+            return self.replace(scaling=self._keep_earlier(Scaling.fit(batches_of(values, rows))))
+        rows = rows[:: max(1, len(rows) // MAX_FITTED_ROWS)]
+        centres = np.zeros(self.spec.size)
+        spreads = np.ones(self.spec.size)
+        for index in range(self.number_count):
+            centres[index], spreads[index] = _robust_scale(values[rows, index])
+        return self.replace(scaling=self._keep_earlier(Scaling.from_arrays(centres, spreads)))
+
+    def _keep_earlier(self, scaling: Scaling) -> Scaling:
+        """`warm_start` leaves a scaling with NaN for the columns that are new."""
+        if not self.scaling:
+            return scaling
+        is_new = np.isnan(self.scaling.mean)
+        return Scaling.from_arrays(*np.where(is_new, scaling.arrays, self.scaling.arrays))
+
+    def reuse_schema(self, earlier: Input) -> Input:
+        if not isinstance(earlier, TableInput):
+            return earlier
+        current = {column.name: column for column in self.schema}
+        schema = (column.widened(current.get(column.name, column)) for column in earlier.schema)
+        return earlier.replace(schema=tuple(schema))
+
+    def warm_start(self, earlier: Input) -> Input:
+        """Starting weights expect their values in the order and on the scale that they learnt."""
+        if not earlier.columns:
+            return self.replace(fitted=True)  # they learnt unscaled values
+        if (
+            isinstance(earlier, TableInput)
+            and set(earlier.columns) <= set(self.columns)
+            and earlier.plain == self.plain
+        ):
+            return self.reuse_schema(earlier).replace(spec=self.spec)
+        notices.warn(
+            f"the starting weights took the columns {listing(earlier.columns)}, and now take {listing(self.columns)}"
+        )
+        if not (earlier.scaling and len(earlier.columns) == len(self.columns) == self.spec.size):
+            return self
+        by_name = dict(zip(earlier.columns, np.transpose(earlier.scaling.arrays), strict=True))
+        pairs = np.array([by_name.get(name, (np.nan, np.nan)) for name in self.columns])
+        return self.replace(scaling=Scaling.from_arrays(*pairs.T))
+
+    # In a network
+
+    def configure(self, layer: Layer) -> Layer:
+        if isinstance(layer, TableLayer) and not self.plain:
+            return dataclasses.replace(layer, categories=self.category_sizes or None)
+        return layer
+
+    def adapter(self, layer: Layer) -> Layer | None:
+        return None if self.plain else self.configure(TableLayer())
+
+
+def _robust_scale(values: Array) -> tuple[float, float]:
+    """The median and the interquartile range, since one mistyped value would make a mean and a deviation useless."""
+    values = values[~np.isnan(values)]
+    if not len(values):
+        return 0.0, 1.0
+    least, lower, median, upper, greatest = np.quantile(values, [0, 0.25, 0.5, 0.75, 1]).tolist()
+    return median, next(spread for spread in (upper - lower, (greatest - least) / 2, 1.0) if spread > 1e-30)
+
+
+def read_in_order(table: Table, spec: Spec, findings: Findings) -> Rows:
+    """Every column as a number, for a network that knows no names and so has no schema."""
+    table = settle_decimals(table, table.names)
+    schema = tuple(Number(name=name, decimal=table.decimals.get(name)) for name in table.names)
+    return TableInput(spec=spec, schema=schema, plain=True, fitted=True).read_table(table, findings)

@@ -1,0 +1,105 @@
+"""Numbers, and booleans as 1 and 0."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, Self
+
+import numpy as np
+
+from netapix.backends.types import Array
+from netapix.features.findings import Findings, TableFindings
+from netapix.features.table.column import Column, ColumnOptions, RangedColumn
+from netapix.features.table.decimals import MARK_NAMES
+
+if TYPE_CHECKING:
+    from netapix.formats.tables.table import Table
+
+LARGEST = 3e38  # that float32 holds
+
+
+def read_numbers(table: Table, name: str, trained_mark: str | None, findings: Findings) -> Array:
+    """A column by its decimal mark. A cell that is a number only with the other mark is read so, with a warning."""
+    cells = table[name]
+    mark = table.decimals.get(name, trained_mark)
+    first_mark, other_mark = (",", ".") if mark == "," else (".", ",")
+    values, invalid = cells.to_numbers(first_mark)
+    is_unsettled = mark is None and cells.has_mark(",")
+    is_overruled = first_mark != (trained_mark or ".")
+    if invalid.any() or is_unsettled or is_overruled:
+        other_values = cells.to_numbers(other_mark).values
+        is_ambiguous = abs(values - other_values) > 0
+        is_foreign = invalid & ~np.isnan(other_values)
+        if is_overruled:
+            is_changed = (is_ambiguous | np.isnan(other_values)) & ~np.isnan(values)
+            findings.warn(name, is_changed, _foreign_mark(first_mark))
+        elif is_unsettled and table.separator:
+            problem = "has a comma that may mark decimals or thousands; set decimal=point or decimal=comma"
+            findings.reject(name, is_ambiguous & cells.text.str.contains(",").to_numpy(), problem)
+        elif is_unsettled or is_foreign.any():
+            problem = f"a number that may have either decimal mark, and is read with a decimal {MARK_NAMES[first_mark]}"
+            findings.warn(name, is_ambiguous, problem)
+        findings.warn(name, is_foreign, _foreign_mark(other_mark))
+        findings.reject(name, invalid & ~is_foreign, "is not a number")
+        values = np.where(is_foreign, other_values, values)
+    findings.reject(name, abs(values) > LARGEST, "is not a finite number")
+    return values
+
+
+def _foreign_mark(mark: str) -> str:
+    return f"a number that is read with a decimal {MARK_NAMES[mark]}, unlike those of training"
+
+
+def read_booleans(table: Table, name: str, findings: Findings) -> Array:
+    """1 and 0 for words such as yes and no. A number stands for itself."""
+    cells = table[name]
+    values, invalid = cells.to_numbers("," if cells.proven_decimals == {","} else ".")
+    if invalid.any():
+        words = cells.to_booleans()
+        values = np.where(invalid, words.values, values)
+        findings.reject(name, invalid & words.invalid, "is not true or false, or yes or no")
+    findings.reject(name, abs(values) > LARGEST, "is not a finite number")
+    return values
+
+
+@dataclass(frozen=True, kw_only=True)
+class Number(RangedColumn):
+    kind: ClassVar[str] = "number"
+    key: ClassVar[str] = "numbers"
+
+    decimal: str | None = None
+
+    @property
+    def decimals(self) -> dict[str, str | None]:
+        return {self.name: self.decimal}
+
+    def validate(self) -> None:
+        if self.decimal not in (None, *MARK_NAMES):
+            raise ValueError("its 'decimal' is malformed")
+
+    @classmethod
+    def fit(cls, table: Table, name: str, options: ColumnOptions) -> Self:
+        decimal = table.decimals.get(name)
+        findings = TableFindings(table)
+        values = read_numbers(table, name, decimal, findings)
+        return cls(name=name, decimal=decimal, **cls.measure(np.where(findings.failed, np.nan, values)))
+
+    def transform(self, table: Table, findings: Findings) -> Array:
+        values = read_numbers(table, self.name, self.decimal, findings)
+        self.warn_of_outliers(values, findings)
+        return values[:, None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Boolean(Column):
+    kind: ClassVar[str] = "boolean"
+    key: ClassVar[str] = "booleans"
+
+    @classmethod
+    def fit(cls, table: Table, name: str, options: ColumnOptions) -> Self:
+        return cls(name=name, missing_share=float(np.isnan(read_booleans(table, name, TableFindings(table))).mean()))
+
+    def transform(self, table: Table, findings: Findings) -> Array:
+        values = read_booleans(table, self.name, findings)
+        findings.warn(self.name, abs(values * (1 - values)) > 0, "a number where training had yes or no")
+        return values[:, None]

@@ -1,0 +1,73 @@
+"""Which cells are the same category or class, whichever program wrote them."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from netapix.backends.types import Array
+
+if TYPE_CHECKING:
+    from netapix.formats.tables.cells import Cells
+
+
+def _label(text: str, code: str | None) -> str:
+    """1, 1.0 and 1,0 are one label. 007 stays as it is written."""
+    return text if code is None or re.fullmatch(r"[-+]?0[0-9]+", text) else code
+
+
+def read_labels(cells: Cells, decimal: str | None) -> tuple[Array, list[str]]:
+    """Each row's index into a list of labels, and that list in sorted order. Among words, every cell is as written."""
+    distinct = cells.distinct(decimal or ".")
+    spelled = list(map(_label, distinct.texts, distinct.codes)) if cells.is_numeric else distinct.texts
+    labels = sorted(set(spelled))
+    index_of = {label: index for index, label in enumerate(labels)}
+    return np.array([index_of[label] for label in spelled])[distinct.indices], labels
+
+
+def count_labels(cells: Cells, decimal: str | None) -> dict[str, int]:
+    indices, labels = read_labels(cells, decimal)
+    return dict(zip(labels, np.bincount(indices).tolist(), strict=True))
+
+
+class Matcher:
+    """Finds cells among the labels of training. A cell's match depends on that cell alone."""
+
+    def __init__(self, labels: Sequence[str]) -> None:
+        from netapix.formats.tables.parsing import codes_of
+
+        codes = codes_of(labels)
+        self._by_label = {label: index for index, label in enumerate(labels)}
+        # If training respelled its numbers, `1.500` with decimal commas must not be taken for the label `1.5`.
+        self._are_respelled = list(map(_label, labels, codes)) == list(labels)
+        # Spreadsheets drop leading zeros, store 10% as 0.1 and write True as TRUE. Only a clear match counts.
+        keys = [
+            label.casefold() if code is None or re.search("[$€£¥]", label) else code
+            for label, code in zip(labels, codes, strict=True)
+        ]
+        counts = Counter(keys)
+        self._by_key = {key: index for index, key in enumerate(keys) if counts[key] == 1}
+
+    def find(self, cells: Cells, decimal: str | None) -> Array:
+        """Each row's index among the labels, or -1."""
+        distinct = cells.distinct(decimal or ".")
+        found = np.array(list(map(self._find_one, distinct.texts, distinct.codes)))
+        if (found < 0).any():
+            other_codes = cells.distinct("." if decimal == "," else ",").codes
+            for index in np.flatnonzero(found < 0):
+                if distinct.codes[index] is None:
+                    found[index] = self._find_one(distinct.texts[index], other_codes[index])
+        return found[distinct.indices]
+
+    def _find_one(self, text: str, code: str | None) -> int:
+        spellings = [_label(text, code), text] if self._are_respelled else [text, _label(text, code)]
+        if code and "e+" in (rounded := f"{float(code):.12g}"):  # as version 2 stored long codes from floats
+            spellings.append(rounded)
+        for spelling in spellings:
+            if spelling in self._by_label:
+                return self._by_label[spelling]
+        return self._by_key.get(code or text.casefold(), -1)

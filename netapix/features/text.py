@@ -1,0 +1,248 @@
+"""Free text: as a bag of n-grams with their TF-IDF weights, or as its words in order."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from netapix.backends.types import Array
+from netapix.errors import ConfigError, counted
+from netapix.features.base import Input
+from netapix.features.findings import Findings, TableFindings
+from netapix.features.rows import Rows
+from netapix.features.table.column import Column, ColumnOptions, column_slices
+from netapix.nn.layer import Layer
+from netapix.nn.layers.sequences import Bag, Embedding
+from netapix.spec import Spec
+
+if TYPE_CHECKING:
+    from netapix.formats.tables.table import Table
+
+MIN_DOCUMENTS = 2  # that an n-gram must occur in
+MAX_NGRAMS = 2048  # of one text; its heaviest are kept
+MAX_VALUES = 2**26  # of all the training texts together
+SAMPLE_SIZE = 2000  # texts, to tell how long the long ones are
+PADDING, UNKNOWN_WORD = 0, 1  # tokens
+
+
+@dataclass(frozen=True, kw_only=True)
+class Text(Column):
+    """A bag is up to `length` pairs of a token and its weight. Words in order are up to `length` tokens."""
+
+    kind: ClassVar[str] = "text"
+    key: ClassVar[str] = "texts"
+
+    grams: tuple[str, ...] = field(default=(), repr=False)  # the vocabulary
+    counts: tuple[int, ...] = field(default=(), repr=False)  # how many of the `texts` had each
+    texts: int = 1
+    word_grams: int = 1
+    letter_grams: int = 0
+    length: int = 1
+    ordered: bool = False
+    first: int = 2  # the vocabulary's first token, so that several columns can share one table of vectors
+
+    def validate(self) -> None:
+        are_positive = min((*self.counts, self.texts, self.word_grams, self.length, self.first)) > 0
+        has_counts = len(set(self.grams)) == len(self.grams) == len(self.counts)
+        if not (are_positive and has_counts and self.word_grams <= 5 and self.letter_grams in (0, *range(2, 9))):
+            raise ValueError("its vocabulary is malformed")
+
+    @classmethod
+    def fit(cls, table: Table, name: str, options: ColumnOptions) -> Self:
+        from netapix.formats import ngrams
+
+        texts = table[name].text
+        ordered = options.text_length > 0
+        word_grams = 1 if ordered else options.word_grams
+        letter_grams = 0 if ordered or not options.letter_grams else max(2, options.letter_grams)
+        min_documents = MIN_DOCUMENTS if len(texts) > 20 else 1
+        grams, counts = ngrams.vocabulary(texts, word_grams, letter_grams, options.vocabulary, min_documents)
+        column = cls(
+            name=name,
+            missing_share=float((texts == "").sum()) / len(texts),
+            grams=tuple(grams),
+            counts=tuple(counts),
+            texts=len(texts),
+            word_grams=word_grams,
+            letter_grams=letter_grams,
+            length=options.text_length or 1,
+            ordered=ordered,
+        )
+        return column if ordered else column.replace(length=column._bag_length(texts))
+
+    def _bag_length(self, texts: Any) -> int:
+        """Room for all the n-grams of nearly every text."""
+        from netapix.formats import ngrams
+
+        sample = texts.gather_every(max(1, len(texts) // SAMPLE_SIZE))
+        bags = ngrams.bags(sample, self._index, self.word_grams, self.letter_grams)
+        lengths = np.bincount(np.concatenate([bag.rows for bag in bags]), minlength=1)
+        longest = min(MAX_NGRAMS, max(64, MAX_VALUES // 2 // len(texts)))
+        return int(np.clip(1.1 * np.quantile(lengths, 0.98), 8, longest))
+
+    @property
+    def width(self) -> int:
+        return self.length if self.ordered else 2 * self.length
+
+    @property
+    def stop(self) -> int:
+        """One past its last token."""
+        return self.first + len(self.grams)
+
+    def describe(self, count: int) -> str:
+        return f"text, with {counted(len(self.grams), 'n-gram')} that recur"
+
+    @functools.cached_property
+    def _index(self) -> Any:
+        from netapix.formats import ngrams
+
+        return ngrams.index_of(self.grams)
+
+    @functools.cached_property
+    def _idf(self) -> Array:
+        return 1 + np.log((1 + self.texts) / (1 + np.array(self.counts)))
+
+    def is_missing(self, table: Table, values: Array | None = None) -> Array:
+        return (table[self.name].text == "").to_numpy()
+
+    def transform(self, table: Table, findings: Findings, rows: slice = slice(None)) -> Array:
+        texts = table[self.name].text[rows]
+        values = self._to_sequences(texts) if self.ordered else self._to_bags(texts)
+        is_unknown = (values.max(axis=1) <= UNKNOWN_WORD) & (texts != "").to_numpy()
+        unknown_rows = range(len(table))[rows].start + np.flatnonzero(is_unknown)
+        findings.warn_unlike_training(self.name, unknown_rows, "a text of which the model knows no word")
+        return values
+
+    def _to_sequences(self, texts: Any) -> Array:
+        from netapix.formats import ngrams
+
+        tokens = np.full((len(texts), self.length), PADDING, np.float32)
+        for rows, indices, _ in ngrams.sequences(texts, self._index):
+            positions = np.arange(len(rows)) - np.searchsorted(rows, rows)
+            is_kept = positions < self.length
+            tokens[rows[is_kept], positions[is_kept]] = np.where(indices < 0, UNKNOWN_WORD, indices + self.first)[
+                is_kept
+            ]
+        return tokens
+
+    def _to_bags(self, texts: Any) -> Array:
+        from netapix.formats import ngrams
+
+        pairs = np.full((len(texts), self.length, 2), PADDING, np.float32)
+        for rows, indices, counts in ngrams.bags(texts, self._index, self.word_grams, self.letter_grams):
+            weights = (1 + np.log(counts)) * self._idf[indices]
+            norms = np.sqrt(np.bincount(rows, weights**2))
+            positions = np.arange(len(rows)) - np.searchsorted(rows, rows)
+            too_long = np.flatnonzero(np.bincount(rows)[rows] > self.length)
+            heaviest_first = too_long[np.lexsort((-weights[too_long], rows[too_long]))]
+            positions[heaviest_first] = positions[too_long]
+            is_kept = positions < self.length
+            pairs[rows[is_kept], positions[is_kept]] = np.stack([indices + self.first, weights / norms[rows]], 1)[
+                is_kept
+            ]
+        return pairs.reshape(len(texts), -1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextInput(Input):
+    """One or more columns of text, side by side."""
+
+    kind: ClassVar[str] = "text"
+    reader: ClassVar[str] = "a [bag]"
+
+    schema: tuple[Text, ...]
+
+    @staticmethod
+    def from_columns(columns: Sequence[Text]) -> TextInput:
+        """With their tokens numbered in turn, since one table of vectors serves them all."""
+        schema = [columns[0]]
+        for column in columns[1:]:
+            schema.append(column.replace(first=schema[-1].stop))
+        return TextInput(spec=Spec.of(sum(column.width for column in schema)), schema=tuple(schema))
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.schema)
+
+    @property
+    def has_schema(self) -> bool:
+        return True
+
+    def validate(self) -> None:
+        if sum(column.width for column in self.schema) != self.spec.size or self.scaling:
+            raise ValueError("its texts do not fit its shapes")
+
+    def summary(self) -> dict[str, Any]:
+        identity = [[0.0] * self.spec.size, [1.0] * self.spec.size]
+        return {"kinds": [column.summary() for column in self.schema], "input_scaling": identity}
+
+    def describe_columns(self, count: int) -> dict[str, str]:
+        return {column.name: column.describe(count) for column in self.schema}
+
+    def form_fields(self) -> list[dict[str, Any]]:
+        return [column.form_field() for column in self.schema]
+
+    def column_indices(self) -> dict[str, Array]:
+        return {column.name: np.arange(self.spec.size)[span] for column, span in column_slices(self.schema)}
+
+    def read_table(self, table: Table, findings: Findings) -> Rows:
+        return _TextRows(self, table, findings)
+
+    def accepts(self, value: object) -> bool:
+        from netapix.formats.tables.frames import is_missing
+
+        return len(self.schema) == 1 and (isinstance(value, str) or is_missing(value))
+
+    def read_values(self, values: Sequence[Any], skip_bad: bool = False) -> tuple[Rows, Findings]:
+        from netapix.formats.tables.frames import from_frame
+
+        table = from_frame({self.schema[0].name: values}, "the texts")
+        findings = TableFindings(table, skip_bad)
+        return self.read_table(table, findings), findings
+
+    def trim(self, values: Array) -> Array:
+        """A bag's pairs may lie in any order. The length is a power of two, so that a few recordings serve all."""
+        pairs = values.reshape(len(values), -1, 2)
+        is_used = pairs[..., 0].any(axis=0)
+        length = 1 << max(3, int(is_used.sum() - 1).bit_length())
+        used_first = np.argsort(~is_used, kind="stable")
+        return pairs[:, used_first[:length]].reshape(len(values), -1)
+
+    def warm_start(self, earlier: Input) -> Input:
+        return earlier if earlier.columns == self.columns and isinstance(earlier, TextInput) else self
+
+    def configure(self, layer: Layer) -> Layer:
+        if not isinstance(layer, Bag | Embedding):
+            return layer
+        if isinstance(layer, Embedding) != self.schema[0].ordered:
+            raise ConfigError(
+                "[embedding] takes words in order, which text_length=N in [config] asks for; "
+                "[bag] takes a text without it"
+            )
+        layer = dataclasses.replace(layer, tokens=self.schema[-1].stop)
+        return dataclasses.replace(layer, masking=True) if isinstance(layer, Embedding) else layer
+
+    def adapter(self, layer: Layer) -> Layer | None:
+        raise ConfigError(
+            f"[{layer.section}] cannot take a text; put [bag] before it, or [embedding] with text_length="
+        )
+
+
+class _TextRows(Rows):
+    def __init__(self, source: TextInput, table: Table, findings: Findings) -> None:
+        super().__init__(len(table), source.spec.size)
+        self._schema = source.schema
+        self._table = table
+        self._findings = findings
+        missing = [column.is_missing(table) for column in source.schema]
+        for column, is_missing in zip(source.schema, missing, strict=True):
+            column.warn_of_gaps(is_missing, findings)
+        self.is_empty = np.all(missing, axis=0)
+
+    def __getitem__(self, samples: slice) -> Array:
+        return np.hstack([column.transform(self._table, self._findings, samples) for column in self._schema])

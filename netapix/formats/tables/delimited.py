@@ -1,0 +1,208 @@
+"""Reads a text table: CSV and its relatives, as spreadsheets and scripts write them."""
+
+import functools
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from netapix.errors import DataError
+from netapix.formats.tables import LayoutHints, quoting
+from netapix.formats.tables.blocks import Block, split_blocks
+from netapix.formats.tables.cells import Cells, Mask, PlainNumberCells
+from netapix.formats.tables.frames import require_threads
+from netapix.formats.tables.layout import Layout, guess_layout, guess_separator, head_rows
+from netapix.formats.tables.parsing import is_number
+from netapix.formats.tables.table import Table, by_name
+
+KEPT_BLOCKS = 2  # up to which a file's numbers also keep their text
+_LOOKS_GROUPED = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}(?:[eE][-+]?[0-9]+)?$"
+
+
+def from_text(path: Path, text: str, hints: LayoutHints) -> Table:
+    require_threads()
+    text = _with_newlines(text)
+    separator = guess_separator(text, hints)
+    layout = guess_layout(path, head_rows(text, separator, hints.expected), hints)
+    blocks = _well_quoted_blocks(path, text, separator, layout)
+    del text  # the blocks hold a copy
+    return _Reader(path, blocks, layout).read(separator)
+
+
+def _with_newlines(text: str) -> str:
+    """With each line ending in a newline. A lone return ends lines only in a file whose first line it ends."""
+    if "\r" not in text:
+        return text
+    text = text.replace("\r\n", "\n").replace("\r\n", "\n")  # twice, as Python's csv writes \r\r\n on Windows
+    first_ending = re.search(r"[\r\n]", text)
+    return text.replace("\r", "\n") if first_ending and first_ending[0] == "\r" else text
+
+
+def _well_quoted_blocks(path: Path, text: str, separator: str, layout: Layout) -> list[Block]:
+    """The rows below the header."""
+    first_line = layout.first_row.last_line + 1 if layout.has_header else layout.first_row.line
+    start = 0
+    for _ in range(first_line - 1):
+        start = text.find("\n", start) + 1 or len(text)
+    blocks = list(split_blocks(text, start, separator, first_line))
+    is_well_quoted = all(block.is_well_quoted() for block in blocks)
+    if is_well_quoted and all(np.array_equal(block.records.lines, block.records.last_lines) for block in blocks):
+        return blocks
+    body = text[start:]
+    one_line_rows = quoting.every_line_is_a_row(body, separator, layout.width)
+    if is_well_quoted and not one_line_rows:
+        return blocks
+    if not is_well_quoted and '\\"' in body:
+        blocks = list(split_blocks(quoting.without_backslashes(body), 0, separator, first_line))
+        if all(block.is_well_quoted() for block in blocks):
+            return blocks
+    return list(
+        split_blocks(quoting.requote(path, body, separator, first_line, one_line_rows), 0, separator, first_line)
+    )
+
+
+class _PlainNumbers:
+    """Collects a column for as long as it holds nothing but plain numbers with one decimal mark."""
+
+    def __init__(self) -> None:
+        self.pieces: list[pl.Series] = []
+        self.marks: set[str] = set()
+        self.is_proven = False
+
+
+class _Reader:
+    """Parses the blocks. Of a large file's numbers it keeps the values, and parses their text again on demand."""
+
+    def __init__(self, path: Path, blocks: list[Block], layout: Layout) -> None:
+        self._path = path
+        self._blocks = blocks
+        self._layout = layout
+        self._is_row: list[Mask] = []  # for each block's records
+        self._texts: dict[int, pl.Series] = {}
+        self._numbers = {index: _PlainNumbers() for index in range(layout.width)}
+
+    def read(self, separator: str) -> Table:
+        width = self._layout.width
+        pieces: dict[int, list[pl.Series]] = {}
+        is_filled = np.zeros(width, bool)
+        for block in self._blocks:
+            frame = self._rows_of(block)
+            is_filled |= frame.select((pl.all() != "").any()).row(0)
+            self._collect_numbers(frame)
+            if block is self._blocks[0]:
+                is_small = len(self._blocks) <= KEPT_BLOCKS
+                pieces = {index: [] for index in range(width) if is_small or index not in self._numbers}
+            for index, column in pieces.items():
+                column.append(frame.to_series(index))
+        if not any(is_row.any() for is_row in self._is_row):
+            raise DataError(f"{self._path}: this table has a header but no rows")
+        self._texts = {index: pl.concat(column) for index, column in pieces.items()}
+        self._load_text([index for index in range(width) if index not in self._numbers])
+
+        all_lines = np.concatenate([block.records.lines for block in self._blocks])
+        is_row = np.concatenate(self._is_row)
+        lines = all_lines[is_row]
+        names = self._layout.names(is_filled.tolist())
+        indices = {name: index for index, name in names.items()}
+        return Table(
+            self._path,
+            by_name(self._path, [(name, self._cells(index)) for index, name in names.items()], len(lines)),
+            lines,
+            self._path.parent,
+            separator,
+            is_sheet=True,
+            blank_lines=self._blank_lines(all_lines, is_row),
+            load_text=lambda wanted: self._load_text([indices[name] for name in wanted]),
+        )
+
+    def _rows_of(self, block: Block) -> pl.DataFrame:
+        """A block's cells, without blank rows and comments."""
+        self._check_records(block)
+        frame = block.parse(self._layout.width)
+        is_row = frame.select(pl.any_horizontal(pl.all() != "")).to_series().to_numpy()
+        first_cells = frame.to_series(0)
+        if self._layout.width > 1:
+            is_comment = first_cells.str.contains("^(#|sep=)").to_numpy() & (block.records.widths == 1)
+        else:
+            # Every line of a single column is a row, an empty "" too. Only among numbers can one be a remark.
+            is_row = is_row | np.array([block.record(index) == '""' for index in range(len(frame))])
+            among_numbers = 2 * sum(map(is_number, first_cells.head(20))) > len(first_cells.head(20))
+            is_comment = first_cells.str.starts_with("# ").to_numpy() & among_numbers
+        self._is_row.append(is_row & ~is_comment)
+        return frame.filter(self._is_row[-1])
+
+    def _check_records(self, block: Block) -> None:
+        """Raises for a row with more cells than the first has, or with a quote that swallows other rows."""
+        records = block.records
+        width = self._layout.width
+        spans_lines = records.last_lines > records.lines
+
+        def cells_of(index: int) -> list[str]:
+            return next(quoting.split_rows(block.record(index), block.separator)).cells
+
+        if spans_lines.any():
+            ordinary = np.flatnonzero(~spans_lines & (records.widths == width))
+            neighbour = cells_of(ordinary[0]) if len(ordinary) else self._layout.first_row.cells
+            for index in np.flatnonzero(spans_lines).tolist():
+                row = quoting.Row(records.lines[index], records.last_lines[index], cells_of(index))
+                quoting.check_swallowed_rows(self._path, row, neighbour, block.separator)
+        for index in np.flatnonzero(records.widths > width).tolist():
+            has_empty_ending = block.record(index).endswith(block.separator * (records.widths[index] - width))
+            if not has_empty_ending and any(cells_of(index)[width:]):
+                raise DataError(
+                    f"{self._path}, line {records.lines[index]}: this row has {records.widths[index]} cells, "
+                    f"but line {self._layout.first_row.line} has {width}"
+                )
+
+    def _collect_numbers(self, frame: pl.DataFrame) -> None:
+        if not self._numbers:
+            return
+        text = frame.select(str(index) for index in self._numbers)
+        has_comma = text.select(pl.all().str.contains(",", literal=True).any()).row(0)
+        has_point = text.select(pl.all().str.contains(".", literal=True).any()).row(0)
+        with_commas = [name for name, found in zip(text.columns, has_comma, strict=True) if found]
+        with_points = text.with_columns(pl.col(with_commas).str.replace(",", ".", literal=True))
+        values = with_points.cast(pl.Float64, strict=False)
+        finite_counts = values.select((pl.all().abs() < 3e38).sum()).row(0)
+        filled_counts = text.select((pl.all() != "").sum()).row(0)
+        for position, (index, column) in enumerate(list(self._numbers.items())):
+            column.marks |= {mark for mark, found in ((",", has_comma), (".", has_point)) if found[position]}
+            if finite_counts[position] < filled_counts[position] or len(column.marks) > 1:
+                del self._numbers[index]
+                continue
+            column.pieces.append(values.to_series(position))
+            if column.marks and not column.is_proven:
+                cells = text.to_series(position)
+                column.is_proven = bool((cells.str.contains("[.,]") & ~cells.str.contains(_LOOKS_GROUPED)).any())
+
+    def _cells(self, index: int) -> Cells:
+        if index not in self._numbers:
+            return Cells(self._texts[index])
+        column = self._numbers[index]
+        decimal = next(iter(column.marks), None)
+        return PlainNumberCells(
+            pl.concat(column.pieces), decimal, column.is_proven, functools.partial(self._text, index)
+        )
+
+    def _text(self, index: int) -> pl.Series:
+        self._load_text([index])
+        return self._texts[index]
+
+    def _load_text(self, indices: Collection[int]) -> None:
+        missing = [index for index in dict.fromkeys(indices) if index not in self._texts]
+        if not missing:
+            return
+        pieces: dict[int, list[pl.Series]] = {index: [] for index in missing}
+        for block, is_row in zip(self._blocks, self._is_row, strict=True):
+            frame = block.parse(self._layout.width, missing).filter(is_row)
+            for index in missing:
+                pieces[index].append(frame[str(index)])
+        self._texts |= {index: pl.concat(column) for index, column in pieces.items()}
+
+    def _blank_lines(self, all_lines: np.ndarray, is_row: Mask) -> tuple[int, ...]:
+        """The lines above the last row that could have been rows without any value."""
+        widths = np.concatenate([block.records.widths for block in self._blocks])
+        is_blank = ~is_row & (widths >= self._layout.width) & (all_lines < all_lines[is_row][-1])
+        return tuple(all_lines[is_blank].tolist())

@@ -1,0 +1,161 @@
+"""Tables from typed values: a frame of Polars or pandas, a dict of columns, or a list of dicts."""
+
+import datetime
+import decimal
+import functools
+import numbers
+import os
+import re
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from netapix import machine
+from netapix.errors import DataError, UnavailableError
+from netapix.formats.tables.cells import CategoryCells, Cells, DateCells, MixedCells, NumberCells, ObjectCells
+from netapix.formats.tables.table import Table, by_name
+
+FORK_TIMEOUT = 2.0  # seconds
+_SCALARS = (str, numbers.Number, np.generic, datetime.date, datetime.time, datetime.timedelta, os.PathLike)
+
+
+def from_frame(frame: Any, source: object = "the frame") -> Table:
+    if isinstance(frame, Table):
+        return frame
+    require_threads()
+    columns = []
+    lengths = set()
+    for label, values in _columns_of(frame, source):
+        name = " ".join(str(label).split())
+        if re.fullmatch(r"__index_level_\d+__", name):  # pandas writes its index to Parquet under this name
+            continue
+        if isinstance(values, str | bytes | Mapping) or not hasattr(values, "__len__"):
+            values = [values]  # a dict of one row
+        columns.append((name, to_cells(values, f"{source}: column '{name}'")))
+        lengths.add(len(values))
+    if len(lengths) != 1 or 0 in lengths:
+        raise DataError(f"{source}: it has no rows, or its columns differ in length")
+    count = lengths.pop()
+    return Table(source, by_name(source, columns, count), np.arange(count))
+
+
+def _columns_of(frame: Any, source: object) -> list[tuple[Any, Any]]:
+    if isinstance(frame, pl.LazyFrame):
+        frame = frame.collect()
+    if isinstance(frame, pl.DataFrame):
+        return list(frame.to_dict().items())
+    if isinstance(frame, Sequence):
+        if not all(isinstance(row, Mapping) for row in frame):
+            raise DataError(f"{source}: some of its rows are dicts, and some are not")
+        names = dict.fromkeys(name for row in frame for name in row)
+        return [(name, [row.get(name) for row in frame]) for name in names]
+    if not hasattr(frame, "items"):
+        raise DataError(f"{source}: a {type(frame).__name__} cannot be read; convert it to a frame of Polars or pandas")
+    return list(frame.items())
+
+
+def to_cells(values: Any, title: str) -> Cells:
+    """One column of any library. Polars' own way from pandas needs PyArrow, so that goes through NumPy or Python."""
+    if isinstance(values, pl.Series):
+        return _from_series(values, title)
+    dtype = getattr(values, "dtype", None)
+    if isinstance(dtype, np.dtype) and dtype.kind in "biufmM" and np.ndim(values) == 1:
+        return _from_series(pl.Series(_with_polars_dtype(np.asarray(values))), title)
+    cells = _from_objects([None if is_missing(value) else value for value in values], title)
+    if getattr(dtype, "name", None) == "category" and not isinstance(cells, ObjectCells):
+        cells.declared_kind = "category"
+    return cells
+
+
+def _with_polars_dtype(array: np.ndarray) -> np.ndarray:
+    if array.dtype.kind in "mM":
+        return array.astype(f"{array.dtype.kind}8[us]")
+    return array.astype(np.float32) if array.dtype == np.float16 else array
+
+
+def _from_series(series: pl.Series, title: str) -> Cells:
+    dtype = series.dtype
+    if dtype.is_numeric():
+        return NumberCells(series)
+    if dtype == pl.Duration:
+        return NumberCells(series.dt.total_microseconds() / 1e6)
+    if dtype in (pl.Date, pl.Datetime):
+        return DateCells(series)
+    if dtype == pl.Object:
+        return to_cells(series.to_list(), title)
+    if dtype.is_nested() or dtype == pl.Binary:
+        return ObjectCells(series, _refusal(title, str(dtype)))  # type: ignore[arg-type]
+    text = _tidy(series.cast(pl.String))
+    return CategoryCells(text) if dtype in (pl.Categorical, pl.Enum) else Cells(text)
+
+
+def _from_objects(values: list[Any], title: str) -> Cells:
+    types = set(map(type, values)) - {type(None)}
+    if types <= {float}:
+        return NumberCells(pl.Series(values, dtype=pl.Float64))
+    for kind in types:
+        if not issubclass(kind, _SCALARS) or issubclass(kind, bytes):
+            return ObjectCells(values, _refusal(title, kind.__name__))
+    if any(issubclass(kind, datetime.timedelta | np.timedelta64) for kind in types):
+        values = [_duration_in_seconds(value) for value in values]
+    try:
+        text = _tidy(pl.Series([None if value is None else str(value) for value in values], dtype=pl.String))
+    except UnicodeError:
+        return ObjectCells(values, f"{title} holds half of a surrogate pair, which is no text")
+    typed_numbers = np.array([_to_float(value) for value in values]) if types != {str} else np.array([np.nan])
+    if np.isnan(typed_numbers).all():
+        return Cells(text)  # a date or a boolean is spelled in a way that has one reading
+    cells = MixedCells(text, typed_numbers)
+    if np.count_nonzero(~np.isnan(typed_numbers)) == (text != "").sum():
+        cells.declared_kind = "number"
+    return cells
+
+
+def _duration_in_seconds(value: Any) -> Any:
+    if isinstance(value, np.timedelta64):
+        return value / np.timedelta64(1, "s")
+    return value.total_seconds() if isinstance(value, datetime.timedelta) else value
+
+
+def _to_float(value: Any) -> float:
+    """NaN for anything but a number."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real | decimal.Decimal):
+        return np.nan
+    try:
+        return float(value)
+    except OverflowError:
+        return np.inf
+
+
+def is_missing(value: Any) -> bool:
+    """True for None, NaN, NaT and pandas' NA."""
+    return value is None or type(value).__name__ == "NAType" or (isinstance(value, _SCALARS) and value != value)
+
+
+def _tidy(text: pl.Series) -> pl.Series:
+    return text.fill_null("").str.strip_chars().str.normalize("NFC")
+
+
+def _refusal(title: str, type_name: str) -> str:
+    return f"{title} holds values of type {type_name}, which are no numbers, dates or texts; convert or ignore it"
+
+
+def require_threads() -> None:
+    """Raises if this process is a fork of one that had started Polars' threads, which Polars would wait for."""
+    if machine.is_forked() and not _polars_responds(os.getpid()):
+        raise UnavailableError(
+            "tables cannot be read in a process that was forked after its parent had read one; "
+            "start workers with multiprocessing.get_context('spawn')"
+        )
+
+
+@functools.cache
+def _polars_responds(process: int) -> bool:
+    query = pl.LazyFrame({"cell": ["a", "b"]}).select(pl.first().unique().len(), size=pl.first().str.len_bytes().sum())
+    probe = threading.Thread(target=query.collect, daemon=True)
+    probe.start()
+    probe.join(FORK_TIMEOUT)
+    return not probe.is_alive()

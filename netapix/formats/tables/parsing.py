@@ -1,0 +1,165 @@
+"""What the text in a cell stands for. Each function works on a whole column, and on each cell independently."""
+
+import itertools
+import re
+import string
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import polars as pl
+
+# In a column of numbers, booleans or dates. Among categories, only the empty cell is missing: NA may be a region.
+MISSING_WORDS = [
+    "", "na", "n/a", "n.a.", "nan", "nat", "null", "none", "nil", "missing", "unknown", "?", "-", "--", "—", "–", ".",
+    "<na>", "#n/a", "#na", "#null!", "#div/0!", "#value!", "#ref!", "#num!", "\\n",
+]  # fmt: skip
+BOOLEAN_WORDS = dict.fromkeys(("true", "yes", "y", "t"), 1.0) | dict.fromkeys(("false", "no", "n", "f"), 0.0)
+OTHER_MARK = {".": ",", ",": "."}
+
+# By decimal mark: digits in groups of three, or ungrouped; then the mark.
+_NUMBER_PATTERNS = {
+    mark: rf"^[-+]?(?:(?:[1-9][0-9]{{0,2}}(?:[{group} '’][0-9]{{3}})+|[0-9]+)"
+    rf"(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)?$"
+    for mark, group in OTHER_MARK.items()
+}
+_SIGNS = {"\N{MINUS SIGN}": "-", "\N{NO-BREAK SPACE}": " ", "\N{NARROW NO-BREAK SPACE}": " "} | dict.fromkeys(
+    "$€£¥", ""
+)
+_SIGN_TABLE = {ord(sign): replacement for sign, replacement in _SIGNS.items()}
+
+_DATE_FORMATS = [
+    "%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%B %d, %Y", "%B %d %Y",
+    "%d.%m.%y",
+]  # fmt: skip
+_TIME_FORMATS = ["", " %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p"]
+_EARLIEST, _LATEST = -1.8e10, 1.6e10  # about the years 1400 and 2480: a year of two digits is not one of four
+
+# Each function below is one query, since a wide table would otherwise spend its time starting them.
+_CELL = pl.first()
+
+
+def _evaluate(cells: pl.Series, expression: pl.Expr) -> pl.Series:
+    return cells.to_frame().select(expression).to_series()
+
+
+def _is_missing() -> pl.Expr:
+    return _CELL.str.to_lowercase().is_in(MISSING_WORDS)
+
+
+def is_missing(cells: pl.Series) -> pl.Series:
+    return _evaluate(cells, _is_missing())
+
+
+# Numbers
+
+
+def is_number(cell: str) -> bool:
+    """True if one cell is a number with either decimal mark."""
+    bare = cell.translate(_SIGN_TABLE).removesuffix("%").strip()
+    return any(re.match(pattern, bare) for pattern in _NUMBER_PATTERNS.values())
+
+
+def _without_units() -> pl.Expr:
+    return _CELL.str.replace_many(_SIGNS).str.strip_suffix("%").str.strip_chars()
+
+
+def _digits(decimal: str) -> pl.Expr:
+    """A number without its currency, per cent sign and grouping, and with a point. Null for any other cell."""
+    ungrouped = _without_units().str.replace_all(f"[{OTHER_MARK[decimal]} '’]", "")
+    is_valid = _without_units().str.contains(_NUMBER_PATTERNS[decimal])
+    return pl.when(is_valid).then(ungrouped.str.replace(",", ".", literal=True))
+
+
+def to_numbers(cells: pl.Series, decimal: str) -> pl.Series:
+    """Null where a cell is no number with this decimal mark."""
+    divisor = pl.when(_CELL.str.ends_with("%")).then(100).otherwise(1)
+    return _evaluate(cells, _digits(decimal).cast(pl.Float64, strict=False) / divisor)
+
+
+def to_codes(cells: pl.Series, decimal: str) -> list[str | None]:
+    """One spelling for all the ways to write a number, such as 1, 1.0 and 1,0. None where a cell is no number.
+
+    Whole numbers keep every digit, so that long codes stay apart.
+    """
+    if not cells.str.contains("[0-9]").any():
+        return [None] * len(cells)
+    digits = _evaluate(cells, _digits(decimal))
+    values = to_numbers(cells, decimal)
+    return [None if value is None else _code(text, value) for text, value in zip(digits.to_list(), values, strict=True)]
+
+
+def codes_of(labels: Sequence[str]) -> list[str | None]:
+    return to_codes(pl.Series(labels, dtype=pl.String), ".")
+
+
+def _code(digits: str, value: float) -> str:
+    if whole := re.fullmatch(r"[-+]?0*([1-9][0-9]{15,})(?:\.0*)?", digits):  # more digits than a float holds
+        return ("-" if value < 0 else "") + whole[1]
+    if value.is_integer() and abs(value) < 1e21:
+        return str(int(value))
+    return f"{value:.12g}"
+
+
+class NumberCounts(NamedTuple):
+    """How many of some cells are each."""
+
+    filled: int
+    numbers: int  # with either mark
+    only_with_point: int
+    only_with_comma: int
+
+
+def count_numbers(cells: pl.Series) -> NumberCounts:
+    if not cells.str.contains("[0-9]").any():
+        return NumberCounts(int((~is_missing(cells)).sum()), 0, 0, 0)
+    with_point = _without_units().str.contains(_NUMBER_PATTERNS["."])
+    with_comma = _without_units().str.contains(_NUMBER_PATTERNS[","])
+    counts = cells.to_frame().select(
+        filled=(~_is_missing()).sum(),
+        numbers=(with_point | with_comma).sum(),
+        only_with_point=(with_point & ~with_comma).sum(),
+        only_with_comma=(with_comma & ~with_point).sum(),
+    )
+    return NumberCounts(*counts.row(0))
+
+
+def to_booleans(cells: pl.Series) -> pl.Series:
+    """1 and 0 for the words of `BOOLEAN_WORDS`, and null for any other cell."""
+    return cells.str.to_lowercase().replace_strict(BOOLEAN_WORDS, default=None, return_dtype=pl.Float64)
+
+
+# Dates
+
+
+def to_seconds(cells: pl.Series, day_first: bool) -> pl.Series:
+    """Seconds since 1970, by the clock as it is written: an offset from UTC is dropped. Null for any other cell."""
+    text = cells.str.replace(r"([0-9])T([0-9])", "$1 $2")
+    text = text.str.replace(r"(:[0-9.]+) ?(Z|UTC|[-+][0-9]{2}:?[0-9]{0,2})$", "$1")
+    text = text.str.replace(r"^([12][0-9]{3}-[01][0-9])$", "$1-01")
+    formats = _formats_in_use(text, day_first)
+    if not formats:
+        return pl.repeat(None, len(text), dtype=pl.Float64, eager=True)
+    return _evaluate(text, pl.coalesce([_seconds(date_format) for date_format in formats]))
+
+
+def _formats_in_use(text: pl.Series, day_first: bool) -> list[str]:
+    """The formats that may read some cell. Trying all ninety on a whole column would be slow."""
+    first, second = ("%d", "%m") if day_first else ("%m", "%d")
+    numeric_formats = [f"{first}{mark}{second}{mark}{year}" for mark in "/-" for year in ("%Y", "%y")]
+    formats = [date + time for date in (*_DATE_FORMATS, *numeric_formats) for time in _TIME_FORMATS]
+    # With every digit a 1, each spelling is a valid date, whichever cell it came from.
+    spellings = text.str.replace_many(dict.fromkeys(string.digits, "1")).unique()
+    spellings = spellings.filter(spellings.str.contains(r"1.*[-/. ].*1") & (spellings.str.len_bytes() < 50))
+    if spellings.is_empty():
+        return []
+    fits = spellings.to_frame().select(_datetime(name).is_not_null().any().alias(name) for name in formats)
+    return list(itertools.compress(formats, fits.row(0)))
+
+
+def _datetime(date_format: str) -> pl.Expr:
+    return _CELL.str.to_datetime(date_format, time_unit="ms", strict=False)
+
+
+def _seconds(date_format: str) -> pl.Expr:
+    seconds = _datetime(date_format).cast(pl.Int64) / 1000
+    return pl.when(seconds.is_between(_EARLIEST, _LATEST)).then(seconds)

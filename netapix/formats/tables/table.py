@@ -1,0 +1,103 @@
+"""`Table`: named columns, whatever file or frame they came from."""
+
+import dataclasses
+import functools
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from netapix.errors import DataError, suggestion
+from netapix.formats.tables.cells import Cells, Mask, ObjectCells
+
+
+def name_key(name: str) -> str:
+    """What two spellings of a column's name have in common."""
+    return " ".join(name.casefold().split())
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    source: object  # its name in messages
+    cells: Mapping[str, Cells]
+    lines: NDArray[np.int64]  # each row's number in its file or frame
+    folder: Path | None = Path()  # that paths in cells start from; None where no path may be read
+    separator: str | None = None  # of a text file
+    is_sheet: bool = False  # people edit it by hand, so it may have rows of totals
+    blank_lines: tuple[int, ...] = ()  # that were skipped between its rows
+    decimals: Mapping[str, str] = field(default_factory=dict)  # by column, the marks that overrule a schema's
+    load_text: Callable[[Collection[str]], None] | None = None  # of several columns, in one pass over the file
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __getitem__(self, name: str) -> Cells:
+        return self.cells[self.resolve(name)]
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.cells)
+
+    def filter(self, rows: Mask) -> Self:
+        if rows.all():
+            return self
+        cells = {name: column.filter(rows) for name, column in self.cells.items()}
+        return dataclasses.replace(self, cells=cells, lines=self.lines[rows])
+
+    def select(self, names: Iterable[str]) -> Self:
+        return dataclasses.replace(self, cells={name: self[name] for name in names})
+
+    def prefetch(self, names: Iterable[str]) -> None:
+        """Say which columns' text will be asked for, so that a large file is passed over only once."""
+        if self.load_text:
+            self.load_text([self.resolve(name) for name in names])
+
+    @functools.cached_property
+    def _names_by_key(self) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {}
+        for name in self.cells:
+            names.setdefault(name_key(name), []).append(name)
+        return names
+
+    def resolve(self, name: str) -> str:
+        """A column's name as the table spells it."""
+        if name in self.cells:
+            return name
+        matches = self._names_by_key.get(name_key(name), [])
+        if len(matches) != 1:
+            raise DataError(f"{self.source}: there is no column '{name}'; {suggestion(name, self.cells)}")
+        return matches[0]
+
+    def resolve_list(self, text: str | None) -> tuple[str, ...]:
+        """The columns in a list of names with commas between them, and perhaps within them."""
+        pieces = (text or "").split(",")
+        names = []
+        while pieces:
+            lengths = range(min(len(pieces), 8), 1, -1)
+            length = next((n for n in lengths if ",".join(pieces[:n]).strip() in self.cells), 1)
+            names.append(",".join(pieces[:length]).strip())
+            del pieces[:length]
+        return tuple(dict.fromkeys(self.resolve(name) for name in names if name))
+
+    def position(self, row: int) -> str:
+        return f"{'line' if self.is_sheet else 'row'} {self.lines[row]}"
+
+    def quote(self, name: str, row: int) -> str:
+        cell = self[name].cell(int(row))
+        return repr(cell[:40]) if cell else "the cell"
+
+    def error(self, name: str, row: int, problem: str) -> DataError:
+        return DataError(f"{self.source}, {self.position(row)}, column '{name}': {self.quote(name, row)} {problem}")
+
+
+def by_name(source: object, columns: Collection[tuple[str, Cells]], count: int) -> dict[str, Cells]:
+    """The columns as a dict. A name that occurs twice is an error only for whoever reads that column."""
+    cells = dict(columns)
+    for name, occurrences in Counter(name for name, _ in columns).items():
+        if occurrences > 1:
+            cells[name] = ObjectCells([""] * count, f"{source}: several columns are called {name}")
+    return cells

@@ -1,0 +1,96 @@
+"""Reads a sheet of an `.xlsx`, with the types that its cells have."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from netapix import notices
+from netapix.errors import DataError, listing, missing_extra, suggestion
+from netapix.formats.tables import LayoutHints
+from netapix.formats.tables.frames import require_threads, to_cells
+from netapix.formats.tables.layout import HEAD_ROWS, guess_layout, most_matches
+from netapix.formats.tables.quoting import Row
+from netapix.formats.tables.table import Table, by_name
+
+try:
+    import python_calamine
+except ImportError:
+    raise missing_extra("Reading .xlsx", "python-calamine", "xlsx") from None
+
+Grid = list[list[Any]]  # rows of cells from A1 on, with "" for an empty one
+
+
+def from_workbook(path: Path, hints: LayoutHints) -> Table:
+    require_threads()
+    try:
+        with path.open("rb") as file:
+            grid = _grid(_choose_sheet(path, python_calamine.load_workbook(file), hints))
+    except python_calamine.CalamineError as error:
+        raise DataError(f"{path}: this is no workbook that can be read ({str(error).splitlines()[0]})") from None
+
+    layout = guess_layout(path, _head_rows(grid), hints)
+    first_line = layout.first_row.line + layout.has_header
+    lines = [line for line, row in enumerate(grid, 1) if line >= first_line and any(cell != "" for cell in row)]
+    if not lines:
+        raise DataError(f"{path}: this table has a header but no rows")
+    columns = list(zip(*(grid[line - 1] for line in lines), strict=True))
+    names = layout.names([any(cell != "" for cell in column) for column in columns])
+    cells = [
+        (name, to_cells([_value(cell) for cell in columns[index]], f"{path}: column '{name}'"))
+        for index, name in names.items()
+    ]
+    blank_lines = tuple(sorted(set(range(first_line, lines[-1])) - set(lines)))
+    return Table(
+        path, by_name(path, cells, len(lines)), np.array(lines), path.parent, is_sheet=True, blank_lines=blank_lines
+    )
+
+
+def _value(cell: Any) -> Any:
+    """A workbook stores every number as a float, and shows a whole one without a point."""
+    if isinstance(cell, bool):
+        return str(cell).lower()
+    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53:
+        return int(cell)
+    return None if cell == "" else cell
+
+
+def _head_rows(grid: Grid) -> list[Row]:
+    rows = []
+    for line, row in enumerate(grid[: 2 * HEAD_ROWS], 1):
+        cells = ["" if cell == "" else str(_value(cell)).strip() for cell in row]
+        if any(cells):
+            rows.append(Row(line, line, cells))
+    return rows
+
+
+def _choose_sheet(path: Path, workbook: Any, hints: LayoutHints) -> Any:
+    """The one that is asked for; or else the first of those that have the most expected names."""
+    names = [sheet.name for sheet in workbook.sheets_metadata if sheet.typ == python_calamine.SheetTypeEnum.WorkSheet]
+    if hints.sheet:
+        matching = [name for name in names if name.casefold() == hints.sheet.casefold()]
+        if not matching:
+            raise DataError(f"{path}: there is no sheet '{hints.sheet}'; {suggestion(hints.sheet, names)}")
+        return workbook.get_sheet_by_name(matching[0])
+    sheets = [sheet for sheet in map(workbook.get_sheet_by_name, names) if sheet.height]
+    if not sheets:
+        raise DataError(f"{path}: this workbook is empty")
+
+    def matches(sheet: Any) -> int:
+        return most_matches(_head_rows(sheet.to_python(nrows=HEAD_ROWS)), hints.expected)
+
+    chosen = max(sheets, key=matches)
+    if others := [sheet.name for sheet in sheets if sheet is not chosen]:
+        notices.note(f"{path}: reading the sheet '{chosen.name}', and not {listing(others)}; --sheet names another.")
+    return chosen
+
+
+def _grid(sheet: Any) -> Grid:
+    """A value that is merged down a column of the table's rows stands for each of them."""
+    grid: Grid = sheet.to_python(skip_empty_area=False)
+    merged = [(top, left, bottom) for (top, left), (bottom, _) in sheet.merged_cell_ranges or () if bottom > top]
+    for top, left, bottom in merged:
+        for row in grid[top + 1 : bottom + 1]:
+            if left < len(row) and any(cell != "" for cell in row):  # a tall title leaves its rows blank
+                row[left] = grid[top][left]
+    return grid

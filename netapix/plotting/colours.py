@@ -1,0 +1,24 @@
+"""The colours of a mask's classes. This module does not import matplotlib, so that answering stays quick to start."""
+
+import numpy as np
+
+from netapix.backends.types import Array
+
+# Bright ones, which show on any photo.
+_PALETTE = ("ff2d2d", "00c2ff", "ffd500", "2bdc5a", "d05bff", "ff8a00", "00e0c6", "ff7ac0", "5b6bff", "a8d400")
+
+
+def class_colour(index: int) -> Array:
+    """RGB from 0 to 1."""
+    return np.frombuffer(bytes.fromhex(_PALETTE[index % len(_PALETTE)]), np.uint8) / 255
+
+
+def overlay(image: Array, classes: Array, background: int) -> Array:
+    """The image with each class but the background tinted. Pixels to ignore, which are -1, turn nearly white."""
+    classes = classes[..., 0].astype(int)
+    colours = [class_colour(index - (index > background)) for index in range(classes.max() + 1)]
+    tints = np.array([*colours, np.ones(3)])
+    if image.shape[2] != 3:
+        image = image.mean(axis=2, keepdims=True)
+    pixels = np.broadcast_to(image, (*classes.shape, 3))
+    return np.where((classes == background)[..., None], pixels, 0.4 * pixels + 0.6 * tints[classes])

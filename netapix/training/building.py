@@ -1,0 +1,99 @@
+"""The step of a job that builds its network, sized by the data."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from netapix.autograd.operands import SOFTMAXES
+from netapix.backends.types import Loss
+from netapix.config.expansion import Expansion
+from netapix.config.parsing import Config
+from netapix.config.settings import Settings
+from netapix.data.source import Source
+from netapix.errors import ConfigError
+from netapix.features.target import Head
+from netapix.features.task import Task
+from netapix.formats import npx
+from netapix.model.building import Blueprint, build
+from netapix.model.model import task_for
+from netapix.nn.graph import Graph, Vertex
+from netapix.nn.layers.shaping import Identity
+from netapix.nn.network import Network
+from netapix.nn.placement import Input, graph_of
+from netapix.nn.template import Template
+from netapix.nn.weights import Fans
+from netapix.pretrained.sources import open_backbone
+from netapix.training import settling
+from netapix.training.request import Resolved
+
+
+class Built(NamedTuple):
+    network: Network
+    loss: Loss
+    members: Sequence[Vertex]  # with folds, the output of each copy
+    task: Task  # with the network's shapes
+
+    @property
+    def head(self) -> Head:
+        return Head.of(self.network.graph, self.loss)
+
+
+def build_network(resolved: Resolved, source: Source, resumed_task: Task | None) -> Built:
+    settings = resolved.settings
+    if isinstance(resolved.network, Config):
+        activation = Expansion(resolved.network, npx.Problems(resolved.name)).final_activation()
+        task = resumed_task or _proposed_task(resolved, source, activation)
+        blueprint = build(resolved.network, task, open_backbone)
+    else:
+        graph = _graph_of_template(resolved.network, source.task)
+        task = resumed_task or _proposed_task(resolved, source, graph.final_activation())
+        blueprint = Blueprint(graph, resolved.loss.resolved(graph.final_activation()))
+    blueprint = blueprint.with_folds(settings.folds)
+    graph = blueprint.graph
+    task = task_for(graph, task) if resumed_task else settling.with_settings(task, source, graph, settings)
+    try:
+        _check_settings(settings, graph, task)
+    except ConfigError as error:
+        raise ConfigError(f"{resolved.name}: {error}") from None
+
+    network = blueprint.network(settings.seed, settings.init, resolved.backend)
+    if not network.parameters():
+        raise ConfigError(f"{resolved.name}: there is nothing to train: no layer has weights that are not frozen")
+    if not settings.decay_biases:
+        for slot in graph.owners():
+            slot.value.decays = isinstance(slot.weight.start, Fans)
+    return Built(network, blueprint.loss, blueprint.members, task)
+
+
+def _proposed_task(resolved: Resolved, source: Source, activation: str) -> Task:
+    """What the data holds, which depends on whether the network classifies."""
+    is_binary = resolved.loss.activation == "binary"
+    classifies = is_binary or resolved.loss.activation == "entropy" or activation in SOFTMAXES
+    task = source.as_classes(is_binary) if classifies else source.task
+    return settling.reuse_schemas(task, resolved.start.task) if resolved.start else task
+
+
+def _graph_of_template(template: Template, task: Task) -> Graph:
+    if len(task.inputs) > 1:
+        raise ConfigError(f"a template takes one input, and this data has {' and '.join(task.inputs)}; use a config")
+    if adapter := task.input.adapter(Identity()):
+        template = Input(task.input_spec.size) >> adapter >> template
+    return graph_of(template, task.input_spec.shape if task.input_spec.size else None)
+
+
+def _check_settings(settings: Settings, graph: Graph, task: Task) -> None:
+    image = task.image_spec
+    output = graph.output_spec()
+    if task.autoencoder and output.size != graph.input.size:
+        raise ConfigError(f"target=input needs as many outputs as inputs, not {output.size} and {graph.input.size}")
+    if settings.augmentations:
+        if image is None:
+            keys = " and ".join(settings.augmentations)
+            raise ConfigError(f"{keys} need images; set width, height and channels in [config]")
+        if settings.shift >= max(image.shape[:2]):
+            raise ConfigError(f"shift={settings.shift} would move a {image} image out of view")
+        if output.is_image and output.size != image.size and output.shape[:2] != image.shape[:2]:
+            raise ConfigError("augmentation needs an image target to be as wide and high as its input")
+    if settings.learning == "lbfgs" and any(layer.random for layer in graph.layers.values()):
+        raise ConfigError("L-BFGS needs the same loss at every step: remove [dropout]")
+    if graph.input_parts(task.input_sizes) is None:
+        raise ConfigError(f"its layers must take {' and '.join(task.inputs)} apart, as from=input.NAME does")

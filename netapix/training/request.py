@@ -1,0 +1,77 @@
+"""What the user asks for, and the first step of a job: resolving that into a config, a device and starting weights."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from netapix.backends import get_backend
+from netapix.backends.reference import Backend
+from netapix.config.parsing import Config, checked_settings, read_config
+from netapix.config.settings import LossKeys, Settings
+from netapix.data.source import ReadOptions, Source
+from netapix.data.sources import Data, open_source, training_parts
+from netapix.model.model import Model, load_model
+from netapix.nn.layers.linear import Connected
+from netapix.nn.layers.sequences import Bag, Embedding
+from netapix.nn.template import Template
+
+
+@dataclass
+class Request:
+    network: Path | Config | Template
+    data: Data
+    validation: Data | None = None
+    weights: Path | None = None
+    partial: bool = False
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    loss: LossKeys = field(default_factory=LossKeys)  # for a template, which has no [loss]
+    device: str = "cpu"
+    skip_bad: bool = False
+    open_source: Callable[[Data, ReadOptions], Source] = open_source  # `tune` remembers what this gives
+
+
+class Resolved(NamedTuple):
+    name: str  # of the network, in messages
+    network: Config | Template
+    settings: Settings
+    loss: LossKeys
+    backend: Backend
+    start: Model | None  # the starting weights
+    data: Data
+    validation: Data | None
+    read_options: ReadOptions
+
+
+def resolve(request: Request, cores: int, resuming: bool) -> Resolved:
+    network = request.network
+    if isinstance(network, Path):
+        network = read_config(network, request.overrides)
+    config = network if isinstance(network, Config) else None
+    settings = config.settings if config else checked_settings(request.overrides)
+    backend = get_backend(request.device, min(settings.threads or cores, cores), settings.precision == "bf16")
+    start = load_model(request.weights, "reference") if request.weights and not resuming else None
+    data, validation_part = training_parts(request.data)
+    return Resolved(
+        name=config.source if config else "the network",
+        network=network,
+        settings=settings,
+        loss=config.loss if config else request.loss,
+        backend=backend,
+        start=start,
+        data=data,
+        validation=validation_part if request.validation is None else request.validation,
+        read_options=read_options(config, request.skip_bad) if config else ReadOptions(settings, request.skip_bad),
+    )
+
+
+def read_options(config: Config, skip_bad: bool) -> ReadOptions:
+    """The only place where layers bear on how data is read. It serves configs without `task=` or `texts=`."""
+    layers = [entry.content for entry in config.entries]
+    return ReadOptions(
+        config.settings,
+        skip_bad,
+        binary=config.loss.activation == "binary",
+        reads_text=any(isinstance(layer, Bag | Embedding) for layer in layers),
+        convolutional=not any(isinstance(layer, Connected) for layer in layers),
+    )

@@ -1,0 +1,118 @@
+"""Turns a request's body into a query, and its answers into JSON. No path that a request names is ever read."""
+
+import base64
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from netapix import __version__, limits
+from netapix.errors import DataError, listing
+from netapix.features.image import Upload, load_picture
+from netapix.formats import images
+from netapix.formats.tables import LayoutHints
+from netapix.formats.tables.delimited import from_text
+from netapix.formats.tables.frames import from_frame
+from netapix.formats.tables.table import Table
+from netapix.formats.text import decoded
+from netapix.inference.predictor import Answer
+from netapix.inference.query import Query, from_array, from_table, from_values
+from netapix.model.model import Model
+
+MAX_ROWS = 100_000
+BODY = Path("the body")  # its name in messages
+
+
+class TooLargeError(DataError):
+    """A request is over a limit."""
+
+
+class Service:
+    """Answers one request's body at a time."""
+
+    def __init__(self, model: Model, name: str) -> None:
+        self._task = task = model.task
+        self._predictor = model.predictor
+        fields = [field for source in task.inputs.values() for field in source.form_fields()]
+        self.description = {
+            "name": name,
+            "takes": task.takes,
+            "input_shape": task.input_spec.shape,
+            "output_shape": task.target.answer_spec.shape,
+            "columns": fields if task.columns else [],
+            "targets": task.target.columns or None,
+            "classes": task.target.names,
+            "version": __version__,
+        }
+        with np.errstate(all="ignore"):  # so that the first request waits for no compiler
+            model.predict(np.zeros((1, task.input_spec.size), np.float32))
+
+    def answer(self, body: bytes, content_type: str, overlay: bool = False) -> list[dict[str, Any]]:
+        if not body:
+            raise DataError("the body is empty")
+        if content_type.startswith("multipart/"):
+            raise DataError("send the file itself as the body, not a form; with curl, --data-binary @FILE")
+        if content_type == "text/csv" and self._task.columns:
+            query = self._from_table(from_text(BODY, decoded(body, BODY), LayoutHints(expected=self._task.columns)))
+        elif self._task.takes != "image" or content_type == "application/json":
+            query = self._from_json(body)
+        else:
+            return [self._answer_image(body, overlay)]
+        return [self._to_json(answer) for answer in self._predictor.answers(query)]
+
+    def _from_table(self, table: Table) -> Query:
+        return from_table(dataclasses.replace(table, folder=None), self._task)
+
+    def _from_json(self, body: bytes) -> Query:
+        try:
+            request = json.loads(body)
+        except (ValueError, RecursionError) as error:
+            raise DataError(f"this model takes JSON, and the body is none ({error})") from None
+        key = "rows" if self._task.columns else "inputs"
+        rows = request.get(key) if isinstance(request, dict) else None
+        if not isinstance(rows, list) or not 0 < len(rows) <= MAX_ROWS:
+            form = '{"rows": [{"column": value}]}' if key == "rows" else '{"inputs": [[number]]}'
+            alternative = "an image as the body, or " if self._task.takes == "image" else ""
+            raise DataError(f"this model takes {alternative}JSON like {form}, with 1 to {MAX_ROWS:,} {key}")
+        return self._from_rows(rows) if key == "rows" else self._from_inputs(rows)
+
+    def _from_rows(self, rows: list[Any]) -> Query:
+        names = self._task.columns
+        for number, row in enumerate(rows):
+            if not isinstance(row, dict) or any(isinstance(row.get(name), list | dict) for name in names):
+                raise DataError(f"row {number} must be an object of numbers, texts, booleans and nulls")
+            if missing := [name for name in names if name not in row]:
+                raise DataError(f"row {number} lacks the column {listing(missing)}; a gap is written as null")
+        return self._from_table(from_frame({name: [row[name] for row in rows] for name in names}, "rows"))
+
+    def _from_inputs(self, rows: list[Any]) -> Query:
+        size = self._task.input_spec.size
+        try:
+            values = np.array(rows, np.float64).reshape(len(rows), size)
+        except (TypeError, ValueError, OverflowError):
+            raise DataError(f"each input must be {size:,} numbers") from None
+        if not (abs(values) < 3e38).all():
+            raise DataError("an input holds NaN or infinity")
+        return from_array(values, self._task, "inputs:{}".format)
+
+    def _answer_image(self, body: bytes, overlay: bool) -> dict[str, Any]:
+        height, width, _ = images.outline(BODY, body)
+        if height * width > limits.UPLOAD_PIXELS:
+            raise TooLargeError(f"this image has more than {limits.UPLOAD_PIXELS:,} pixels")
+        upload = Upload(str(BODY), body)
+        (answer,) = self._predictor.answers(from_values([upload], self._task))
+        fields = self._to_json(answer._replace(name="image"))
+        if overlay and self._task.keeps_size and answer.output is not None:
+            pixels = load_picture(upload, warn=lambda text: None).pixels()
+            if png := self._task.target.overlay_png(pixels, answer.output):
+                fields["overlay"] = base64.b64encode(png).decode()
+        return fields
+
+    def _to_json(self, answer: Answer) -> dict[str, Any]:
+        target = self._task.target
+        fields = answer.to_json(target)
+        if answer.output is not None and target.can_draw:
+            fields["png"] = base64.b64encode(target.to_png(answer.output)).decode()
+        return fields
