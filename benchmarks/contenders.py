@@ -23,7 +23,7 @@ WINDOW = 0.03  # seconds: each timing is the mean step over at least this long
 
 def load(path, device="reference"):
     config = read_config(path)
-    blueprint = build(config, None, open_backbone)
+    blueprint = build(config, backbones=open_backbone)
     return nx.Model(blueprint.network(0, config.settings.init, device), None, blueprint.loss), config.settings
 
 

@@ -38,6 +38,9 @@ def unpack(archive):
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: f"{path.parents[1].name}-{path.stem}")
 def test_a_released_run_answers_and_resumes_as_it_did(archive):
     expected = unpack(archive)
+    if archive == ROOT / "tests/fixtures/v2/kinds/workbook.zip":
+        # That release rounded a sheet's numbers, so its digests are of other inputs than today's.
+        del expected["results"]["evaluate"]["seen_in_training"]
     assert_contains(releases.results(expected["data"], expected["query"]), expected["results"])
     for iterations in (releases.STOPPED_AT + 3, releases.RESUMED_TO):  # the second goes on from today's format
         releases.train(expected["data"], iterations, "--resume")

@@ -27,7 +27,7 @@ from netapix.notices import printable
 @click.option(
     "--task",
     type=options.TaskName(),
-    help="What the target is, in place of the guess: classes, labels, numbers, masks or images.",
+    help="What the target is, in place of the guess.",
 )
 @click.option(
     "--start",

@@ -23,15 +23,17 @@ ignore = click.option("--ignore", metavar="COLUMNS", help="Table columns to leav
 sheet = click.option("--sheet", metavar="NAME", help="A workbook's sheet. By default the first that holds a table.")
 
 
-class TaskName(click.ParamType):  # type: ignore[type-arg,unused-ignore]
-    """A kind of target. The kinds are imported only when one is named, so that other commands start quickly."""
+class TaskName(click.Choice):  # type: ignore[type-arg,unused-ignore]
+    """A kind of target. The kinds are imported only on demand, so that other commands start quickly."""
 
-    name = "kind"
+    def __init__(self) -> None:
+        self.case_sensitive = True
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+    @property
+    def choices(self) -> list[str]:  # type: ignore[override]
         from netapix.features.target import task_names
 
-        return click.Choice(task_names()).convert(value, param, ctx)
+        return task_names()
 
 
 class Size(click.ParamType):  # type: ignore[type-arg,unused-ignore]

@@ -20,14 +20,15 @@ SMALLEST_PROBABILITY = 1e-15  # that the reported entropy takes into account
 AUGMENTATIONS = ("flip", "flip_vertical", "shift", "zoom", "rotate", "colour", "erase")
 
 
-class TaskName:
+class TaskName(Choice):
     """A kind of target. The kinds are looked up at each use, since a program may define more."""
 
-    def __call__(self, value: Any) -> str:
-        return Choice(*task_names())(value)
+    def __init__(self) -> None:
+        pass
 
-    def __str__(self) -> str:
-        return str(Choice(*task_names()))
+    @property
+    def words(self) -> dict[str, str]:  # type: ignore[override]
+        return {name: name for name in task_names()}
 
 
 class Share:

@@ -70,6 +70,7 @@ def recipe(data: Any, options: InitOptions) -> Recipe:
     if source.photos is None:
         lines = ensemble.lines_for(rows, task, settings)
     elif kinds:
+        notices.note(f"An answer will need all of these. To learn from the images alone: --ignore '{','.join(kinds)}'")
         task, lines = ensemble.with_images(rows, task, source.photos, settings, options)
     else:
         found = photos.recipe(source.photos, task, options)

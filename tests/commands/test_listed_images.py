@@ -17,7 +17,8 @@ from tests.support.tasks import FORMULA, MARKUP
     [("bar", "accuracy", "label"), ("bar,dot", "f1", "labels"), ("tags", "f1", "labels"), ("left mm", "r2", "values")],
 )
 def test_each_target_is_learnt_and_exported(netapix, target, figure, said):
-    netapix("init", tasks.listed(), "--target", target, "--set", "epochs=20")
+    others = [name for name in ("bar", "dot", "tags", "left mm") if name not in target.split(",")]
+    netapix("init", tasks.listed(), "--target", target, "--ignore", ",".join(others), "--set", "epochs=20")
     assert "flip=0" in Path("net.npx").read_text()
     netapix("train", "net.npx", "listed.csv")
     new = tasks.listed("new.csv", 40, seed=1)

@@ -8,7 +8,6 @@ import pytest
 from PIL import Image, ImageFilter
 
 import netapix as nx
-from netapix.features.task import Task
 from netapix.inference import tiling
 from netapix.model.model import Model
 from tests.support import tasks
@@ -134,7 +133,7 @@ def u_net():
         "[convolutional] channels=3 padding=same"
     )
     model = nx.train(config(text), (np.zeros((2, 16, 16, 3)),) * 2, iterations=1, validation=0, out="run")
-    return Model(model.network, Task(*model.task).in_tiles())
+    return Model(model.network, model.task.in_tiles())
 
 
 def test_tiles_give_the_whole_images_answer(monkeypatch):
@@ -150,7 +149,9 @@ def test_a_24_megapixel_image_takes_under_a_gibibyte():
     nx.save(u_net(), "net.npw")
     save("huge.jpg", Image.fromarray(noise(40, 60, 3)).resize((6000, 4000)))
     code = (
-        "from netapix.cli import main\nmain(['run', 'huge.jpg', 'net.npw', '--csv', 'a.csv'], standalone_mode=False)\n"
+        "from netapix.cli import main\nmain(['run', 'huge.jpg', 'net.npw', '--png'], standalone_mode=False)\n"
         "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
     )
-    assert int(python(code).stdout) < 2**20
+    assert int(python(code).stdout.split()[-1]) < 2**20
+    with Image.open("output/huge.png") as answer:
+        assert answer.size == (6000, 4000)

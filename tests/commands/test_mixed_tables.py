@@ -63,7 +63,7 @@ def test_an_ensemble_on_a_table_exports(netapix, model):
     onnxruntime = pytest.importorskip("onnxruntime")
     netapix("export", "weights/best.npw", "m.onnx")
     new, session = orders(9, seed=1), onnxruntime.InferenceSession("m.onnx")
-    (found,) = session.run(None, {session.get_inputs()[0].name: np.float32(model.task.values_of(new))})
+    (found,) = session.run(None, {session.get_inputs()[0].name: model.prepare(new)})
     np.testing.assert_allclose(found, model.predict(new), rtol=1e-3)
 
 

@@ -25,12 +25,17 @@ def mislabelled():
 # The data, init's options, what is given to the page, and what the report and the page must then show.
 KINDS = {
     "classes": (mislabelled, "--set epochs=15", f"photos/{MARKUP}/1.png", "wrong.png", MARKUP),
-    "labels": (tasks.listed, "--target tags --set epochs=3", "pictures/0-0.png", MARKUP, FORMULA),
-    "numbers": (tasks.listed, "--target 'left mm' --set epochs=5", "pictures/0-0.png", "mean error", "left mm"),
+    "labels": (tasks.listed, "--target tags --ignore 'bar,dot,left mm' --set epochs=3", "pictures/0-0.png", MARKUP, FORMULA),
+    "numbers": (tasks.listed, "--target 'left mm' --ignore bar,dot,tags --set epochs=5", "pictures/0-0.png", "mean error", "left mm"),
     "masks": (tasks.masks, "--scratch --set iterations=30", "scenes/images/0.png", "IoU", "48 x 32"),
     "images": (tasks.pairs, "--set iterations=30", "pairs/noisy/0.png", "PSNR", "48 x 32"),
     "table": (tasks.plots, "--set folds=2 --set epochs=10", {"<b>size</b>": "2"}, "<b>size</b>", MARKUP),
     "text": (tasks.messages, "--set folds=2", {"message": "a goal for the team"}, MARKUP, MARKUP),
+    "mixed": (
+        tasks.listings, "--target price --scratch --set epochs=3",
+        {"photo": Path("pictures/0-0.png"), "area": "9000", "town": "north", "remark": "needs a new roof"},
+        "what it went by", "column 'area' has a number far outside",
+    ),
     "series": (
         lambda: tasks.table("load.csv", tasks.load()), "--time time --horizon 3 --set epochs=5", "load.csv",
         "168 steps before", "2024-02-10 02:00:00",
@@ -76,7 +81,8 @@ def test_the_report_and_the_page(netapix, page, kind):
         page.goto(address)
         if isinstance(given, dict):
             for name, value in given.items():
-                page.get_by_label(name).fill(value)
+                field = page.get_by_label(name)
+                field.set_input_files(value) if isinstance(value, Path) else field.fill(value)
             page.get_by_role("button").click()
         else:
             page.locator("input[type=file]").set_input_files(given)

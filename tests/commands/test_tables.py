@@ -81,10 +81,10 @@ def test_scaling_comes_from_the_training_part_and_survives_more_training(netapix
         "other.csv",
     )
     netapix("train", "net.npx", "other.csv", "weights/last.npw", "--out", "more")
-    first, second = (nx.load(f"{run}/last.npw").task.description() for run in ("weights", "more"))
-    assert first == second
+    first, second = (nx.load(f"{run}/last.npw").task for run in ("weights", "more"))
+    assert (first.input.scaling, first.target.scaling) == (second.input.scaling, second.target.scaling)
     np.testing.assert_allclose(
-        first.input_scaling,
+        first.input.scaling.arrays,
         [[columns["area"].mean(), columns["age"].mean(), 7.1], [columns["area"].std(), columns["age"].std(), 1]],
         rtol=1e-5,
     )

@@ -6,14 +6,18 @@ import polars as pl
 import pytest
 
 import netapix as nx
-from netapix.data.kinds import guess_kind, why_useless
-from netapix.data.rows import open_table
 from netapix.data.source import ReadOptions
-from netapix.features.columns.base import Options
-from netapix.features.columns.category import Category
-from netapix.features.columns.date import Date
-from netapix.features.columns.number import Boolean, Number
-from netapix.formats import tables
+from netapix.data.tables import open_table
+from netapix.features.findings import TableFindings
+from netapix.features.table.category import Category
+from netapix.features.table.column import ColumnOptions
+from netapix.features.table.date import Date
+from netapix.features.table.decimals import settle_decimals
+from netapix.features.table.guessing import guess_kind, why_useless
+from netapix.features.table.number import Boolean, Number
+from netapix.features.table.spelling import read_labels
+from netapix.formats.tables import LayoutHints
+from netapix.formats.tables.reading import read_table
 from tests.support.networks import write
 
 TABLE = "Größe,rooms,price\n1.5,2,300000\n-2.25,3,1250.5\n0.125,4,7\n"
@@ -44,8 +48,20 @@ def read(text):
     return open_table(write("table.csv", text), ReadOptions())
 
 
+def values(column, table):
+    findings = TableFindings(table)
+    found = column.transform(table, findings)
+    findings.check()
+    return found[:, 0] if column.width == 1 else found
+
+
+def fit(kind, table, name="c", day_first=None):
+    return kind.fit(table, name, ColumnOptions(day_first))
+
+
 def numbers(table):
-    return np.stack([Number(name).read(table) for name in table.names], axis=1).tolist()
+    table = settle_decimals(table, table.names)
+    return np.stack([values(fit(Number, table, name), table) for name in table.names], axis=1).tolist()
 
 
 def column(*cells):
@@ -55,7 +71,7 @@ def column(*cells):
 @pytest.mark.parametrize("name", SAVED)
 def test_a_table_as_people_save_it(name):
     Path("table.csv").write_bytes(SAVED[name])
-    found = tables.read(Path("table.csv"))
+    found = read_table(Path("table.csv"))
     assert found.names == ["Größe", "rooms", "price"] and numbers(found) == VALUES
 
 
@@ -70,45 +86,46 @@ def test_parquet_and_workbooks_give_what_the_text_does():
         book.active.append(row)
     book.save("t.xlsx")
     write("t.csv", "Größe,day,sold\n1.5,2024-02-01,TRUE\n,,FALSE\n2500,2024-03-01 12:00,TRUE\n")
-    wanted, *others = (tables.read(Path(f"t.{suffix}")) for suffix in ("csv", "parquet", "xlsx"))
+    wanted, *others = (read_table(Path(f"t.{suffix}")) for suffix in ("csv", "parquet", "xlsx"))
     for table in others:
         for name, kind in zip(rows[0], (Number, Date, Boolean), strict=True):
             assert guess_kind(table, name) is kind
             np.testing.assert_array_equal(
-                kind.of(table, name, Options()).read(table), kind.of(wanted, name, Options()).read(wanted)
+                values(fit(kind, table, name), table), values(fit(kind, wanted, name), wanted)
             )
     for suffix in ("parquet", "xlsx"):
         with pytest.raises(nx.DataError, match=f"bad.{suffix}: this is no"):
-            tables.read(write(f"bad.{suffix}", TABLE))
+            read_table(write(f"bad.{suffix}", TABLE))
 
 
 def test_tables_without_a_header_or_with_one_column():
-    assert read("1,2,cat\n3,4,dog\n").text("column3").to_list() == ["cat", "dog"]
+    assert read("1,2,cat\n3,4,dog\n")["column3"].text.to_list() == ["cat", "dog"]
     assert len(read("red,round\ngreen,long\n" * 15)) == 30
     assert numbers(read("x\n1,5\n2,5\n3\n")) == numbers(read("x\n1.5\n2.5\n3\n")) == [[1.5], [2.5], [3]]
 
 
 def test_a_header_of_numbers_is_known_by_the_target_or_a_key():
     path = write("t.csv", "400,410,species\n1,2,oak\n3,4,elm\n")
-    for layout in (tables.Layout(expected=["species"]), tables.Layout(header=True)):
-        assert tables.read(path, layout).names == ["400", "410", "species"]
+    for layout in (LayoutHints(expected=["species"]), LayoutHints(header=True)):
+        assert read_table(path, layout).names == ["400", "410", "species"]
 
 
 @pytest.mark.parametrize("gap", ["", "n/a", "NaN", "?", "NA", "#DIV/0!"])
 def test_gaps_among_numbers(gap):
-    np.testing.assert_array_equal(Number("c").read(column(1, gap, 2.5, 3)), [1, np.nan, 2.5, 3])
+    np.testing.assert_array_equal(values(Number(name="c"), column(1, gap, 2.5, 3)), [1, np.nan, 2.5, 3])
 
 
 def test_among_categories_only_the_empty_cell_is_a_gap():
     table = column(*["NA", "EU", "None", ""] * 2, "once")
-    category = guess_kind(table, "c").of(table, "c", Options())
+    category = fit(guess_kind(table, "c"), table)
     assert category.values == ("", "EU", "NA", "None")
-    assert category.read(column("NA", "new", "once", "eu")).tolist() == [3, 0, 0, 2]
+    assert values(category, column("NA", "new", "once", "eu")).tolist() == [3, 0, 0, 2]
 
 
 def test_codes_stay_as_written():
     codes = ["01", "007", "4006381333931", "4006381333932"]
-    assert column(*codes, "1.0", "2").labels("c").to_list() == [*codes, "1", "2"]
+    indices, labels = read_labels(column(*codes, "1.0", "2")["c"], ".")
+    assert [labels[index] for index in indices] == [*codes, "1", "2"]
 
 
 @pytest.mark.parametrize(
@@ -119,18 +136,18 @@ def test_dates_in_their_usual_spellings(form):
     table = column(*(day.strftime(form) for day in days))
     assert guess_kind(table, "c") is Date
     wanted = [[day.timestamp(), 30 + day.day, day.weekday()] for day in days]
-    assert Date.of(table, "c", Options()).read(table).tolist() == wanted
+    assert values(fit(Date, table), table).tolist() == wanted
 
 
 def test_dates_that_read_both_ways_need_a_key():
     table = column("01/02/2024", "03/04/2024")
     with pytest.raises(nx.DataError, match="day_first"):
-        Date.of(table, "c", Options())
-    assert [Date.of(table, "c", Options(first)).read(table)[0, 1] for first in (True, False)] == [31, 1]
-    unproven = Date.of(column("2024-02-01"), "c", Options())
-    assert unproven.read(column("01/02/2024", "13/02/2024"))[:, 1].tolist() == [31, 43]
+        fit(Date, table)
+    assert [values(fit(Date, table, day_first=first), table)[0, 1] for first in (True, False)] == [31, 1]
+    unproven = fit(Date, column("2024-02-01"))
+    assert values(unproven, column("01/02/2024", "13/02/2024"))[:, 1].tolist() == [31, 43]
     with pytest.raises(nx.DataError, match="write it like"):
-        unproven.read(table)
+        values(unproven, table)
 
 
 @pytest.mark.parametrize(
@@ -152,7 +169,7 @@ def test_totals_are_left_out_and_stray_quotes_lose_no_row():
     assert len(read(f"name,a,b\n{ROWS}Total,210,21\n")) == len(read(f"name,a,b\n{ROWS},210,21\n")) == 20
     stray = ROWS.replace("row 3", '"row 3').replace("row 17", 'row 17"')
     assert len(read(f"name,a,b\n{stray}".replace(",", "\t"))) == 20
-    assert read(f'name,a,b\n"two\nlines, one cell",1,2\n{ROWS}').text("name")[0] == "two\nlines, one cell"
+    assert read(f'name,a,b\n"two\nlines, one cell",1,2\n{ROWS}')["name"].text[0] == "two\nlines, one cell"
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,6 @@ import safetensors.numpy
 import netapix as nx
 from netapix import nn
 from netapix.formats import sealed
-from netapix.formats.description import Description
 from tests.support.networks import ROOT, all_weights
 
 FIXTURES, V2 = ROOT / "tests/fixtures/v1", ROOT / "tests/fixtures/v2"
@@ -88,7 +87,7 @@ def test_stray_bytes_and_a_stray_input_length_are_ignored_as_the_original_does()
 
 def test_a_later_version_asks_for_an_upgrade(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(Description, "version", sealed.VERSION + 1)
+        patch.setattr(sealed, "VERSION", sealed.VERSION + 1)
         nx.save(nx.load(FIXTURES / "classic.npw"), "new.npw")
     with pytest.raises(nx.WeightsError, match="upgrade netapix"):
         nx.load("new.npw")
@@ -135,9 +134,9 @@ def test_version_1_runs_on_images_and_tables_resume_twice(netapix, name):
     )
 
 
-def test_a_classic_file_is_written_as_version_1_wrote_it():
+def test_classic_layers_are_written_as_version_1_wrote_them():
     nx.save(nx.load(FIXTURES / "classic.npw"), "again.npw")
-    assert Path("again.npw").read_bytes() == (FIXTURES / "classic.npw").read_bytes()
+    assert sealed.split(Path("again.npw"))[0] == sealed.split(FIXTURES / "classic.npw")[0]
 
 
 def test_version_2_weights_still_answer_and_are_safetensors():

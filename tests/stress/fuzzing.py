@@ -13,16 +13,15 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
-from netapix.formats.description import Description, sidecar_bytes
 
 import netapix as nx
 from netapix.config.parsing import read_config
+from netapix.config.settings import Settings
 from netapix.data.source import ReadOptions
 from netapix.data.sources import open_source
-from netapix.features.task import Task
+from netapix.features import legacy
 from netapix.formats import log, sealed
 from netapix.model.building import build
-from netapix.spec import Spec
 from netapix.tools import loss_plot, packing
 from netapix.training.checkpoint import Checkpoint
 from netapix.training.job import Job
@@ -151,10 +150,6 @@ def _use(model):
             assert model.predict(np.ones((2, *model.network.input_shape))).shape == (2, *model.network.output_shape)
 
 
-def _task(known):
-    return Task.of(known, Spec.of(*known.input_shape), Spec.of(*known.target_shape))
-
-
 def npx():
     def read(path):
         graph, loss, *_ = build(read_config(path))
@@ -176,15 +171,15 @@ def npw():
 
 
 def npt():
-    description = Description((6,), (3,), ("a", "b", "c"), None, tuple("uvwxyz"))
+    facts = {"input_shape": [6], "target_shape": [3], "classes": list("abc"), "columns": list("uvwxyz")}
+    task = legacy.read_task({"description": facts})
     content = np.concatenate(classified(5, (6,), 3), axis=1).tobytes()
 
     def damage(chance):
-        facts = json.loads(sidecar_bytes(description))
         Path("input.npt.json").write_text(json.dumps(damaged_json(chance, facts) if chance.random() < 0.5 else facts))
         return damaged_bytes(chance, content) if chance.random() < 0.6 else content
 
-    return damage, lambda path: open_source(path, ReadOptions()).load(_task(description))
+    return damage, lambda path: open_source(path, ReadOptions()).load(task)
 
 
 def idx():
@@ -227,8 +222,8 @@ def state():
 
 def table():
     def read(path):
-        source = open_source(path, ReadOptions("y"))
-        source.load(_task(source.known))
+        source = open_source(path, ReadOptions(Settings(target="y")))
+        source.load(source.task)
 
     texts = "a,b,y\n1,2.5,3\n4,5,6\n7,8,9\n", 'Title\n\na;b;y\n1,5;"2";cat\n1.000,25;3;dog\n'
     texts += ('d,k,t,y\n2024-01-31,"a, b",yes,1\n13/02/2024,NA,,2\n,"a, b",no,?\n',)

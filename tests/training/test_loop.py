@@ -108,10 +108,14 @@ def test_warmup():
     )
 
 
+def samples_of(inputs, targets):
+    return Samples("data", {"array": inputs}, targets).check()
+
+
 @pytest.mark.parametrize(("written", "held"), [(20, 10), (0, 0), (0.2, 40), ("15%", 30), (None, 20), (0.001, 4)])
 def test_validation_holds_every_class_of_sorted_data(written, held):
     labels = np.repeat([0, 1, 2, 3, 4], [150, 40, 7, 2, 1])
-    samples = Samples.checked("data", np.zeros((200, 1), np.float32), np.eye(5, dtype=np.float32)[labels])
+    samples = samples_of(np.zeros((200, 1), np.float32), np.eye(5, dtype=np.float32)[labels])
     split = Split(samples, Settings(validation=written))
     trained, validating = split.parts(0)
     assert len(validating) == held and sorted([*trained, *validating]) == list(range(200))
@@ -120,14 +124,14 @@ def test_validation_holds_every_class_of_sorted_data(written, held):
 
 
 def test_a_rotating_holdout_visits_every_sample():
-    split = Split(Samples.checked("data", *DATA), Settings(validation=4, holdout="rotate"))
+    split = Split(samples_of(*DATA), Settings(validation=4, holdout="rotate"))
     assert sorted(np.concatenate([split.parts(epoch)[1] for epoch in range(4)])) == list(range(60))
 
 
 @pytest.mark.parametrize(("learning", "sizes"), [("gradient", [25, 25]), ("adam", [25, 25, 10])])
 def test_only_the_classic_rule_leaves_out_a_short_batch(learning, sizes):
     settings = Settings(batch=25, validation=0, learning=learning)
-    samples = Samples.checked("data", *DATA)
+    samples = samples_of(*DATA)
     batches = Batches(Split(samples, settings), settings, (6,), None, samples)
     first, second = (
         [batches.take(epoch, index, 1)[0].rows[0, 0].tolist() for index in range(batches.per_epoch)] for epoch in (0, 1)

@@ -81,7 +81,7 @@ def test_photos_are_held_as_bytes_and_large_ones_decode_small():
     jobs = [
         Job(Request(write("net.npx", CONFIG), "photos", overrides={"fast_decoding": fast}), Ranks()) for fast in (0, 1)
     ]
-    full, fast = (job.training.samples.inputs for job in jobs)
+    full, fast = (job.training.samples.first_input for job in jobs)
     assert full.dtype == np.uint8 and 0 < abs(full.astype(int) - fast).max() < 12
 
 
