@@ -11,7 +11,7 @@ PARTS = {
     "steps": steps.training, "threads": steps.threads, "inference": steps.inference, "eager": steps.eager,
     "memory": steps.memory, "steadiness": steps.steadiness, "gpu": steps.gpu, "bf16": steps.bf16,
     "evenness": evenness.evenness, "server": server.server,
-    "start": commands.start, "data": commands.data, "ranks": commands.ranks,
+    "start": commands.start, "data": commands.data, "init": commands.init, "ranks": commands.ranks,
     "photos": quality.photos, "tables": quality.tables, "recipes": quality.recipes, "tuning": quality.tuning,
 }  # fmt: skip
 

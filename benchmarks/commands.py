@@ -116,6 +116,38 @@ def data(options):
         )
 
 
+def init(options):
+    import polars as pl
+
+    rows = 1_000_000
+    generator = np.random.default_rng(0)
+    numbers = {f"number{index}": generator.normal(100, 30, rows).round(3) for index in range(20)}
+    words = {f"word{index}": generator.choice([f"kind {code}" for code in range(12)], rows) for index in range(6)}
+    dates = {"day": np.datetime64("2020-01-01") + generator.integers(1500, size=rows)}
+    tables = {
+        "20 numbers": numbers,
+        "20 whole numbers below 1000": {name: generator.integers(1000, size=rows) for name in numbers},
+        "13 numbers, 6 categories and a date": dates | words | dict(list(numbers.items())[:13]),
+    }
+    yield "A million rows of", "File, MiB", "Seconds", "Peak MiB", "Over the file"
+    for title, columns in tables.items():
+        with scratch():
+            pl.DataFrame(columns).write_csv("table.csv")
+            size = Path("table.csv").stat().st_size / 2**20
+            # The child's own figure: the one from `wait4` would start at this process's peak.
+            code = "import sys, netapix.cli; netapix.cli.main(sys.argv[1:], standalone_mode=False)"
+            code += "; print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+            times, peaks = [], []
+            for _ in range(3):
+                began = time.perf_counter()
+                printed = subprocess.check_output(
+                    [sys.executable, "-c", code, "init", "table.csv"], stderr=subprocess.DEVNULL
+                )
+                times.append(time.perf_counter() - began)
+                peaks.append(int(printed.split()[-1]) / 1024)
+        yield title, f"{size:.0f}", f"{statistics.median(times):.1f}", f"{max(peaks):.0f}", f"{max(peaks) / size:.1f}"
+
+
 def ranks(options):
     def step_time(*command):
         """From the log lines as they arrive, leaving out the first fifth."""

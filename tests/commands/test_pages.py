@@ -25,8 +25,13 @@ def mislabelled():
 # The data, init's options, what is given to the page, and what the report and the page must then show.
 KINDS = {
     "classes": (mislabelled, "--set epochs=15", f"photos/{MARKUP}/1.png", "wrong.png", MARKUP),
-    "labels": (tasks.listed, "--target tags --ignore 'bar,dot,left mm' --set epochs=3", "pictures/0-0.png", MARKUP, FORMULA),
-    "numbers": (tasks.listed, "--target 'left mm' --ignore bar,dot,tags --set epochs=5", "pictures/0-0.png", "mean error", "left mm"),
+    "labels": (
+        tasks.listed, "--target tags --ignore 'bar,dot,left mm' --set epochs=3", "pictures/0-0.png", MARKUP, FORMULA,
+    ),
+    "numbers": (
+        tasks.listed, "--target 'left mm' --ignore bar,dot,tags --set epochs=5", "pictures/0-0.png",
+        "mean error", "left mm",
+    ),
     "masks": (tasks.masks, "--scratch --set iterations=30", "scenes/images/0.png", "IoU", "48 x 32"),
     "images": (tasks.pairs, "--set iterations=30", "pairs/noisy/0.png", "PSNR", "48 x 32"),
     "table": (tasks.plots, "--set folds=2 --set epochs=10", {"<b>size</b>": "2"}, "<b>size</b>", MARKUP),

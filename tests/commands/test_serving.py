@@ -1,6 +1,5 @@
 """`serve`, in a process of its own."""
 
-import http.client
 import json
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,20 +10,7 @@ import pytest
 from tests.support import tasks
 from tests.support.networks import write
 from tests.support.photos import CONFIG, photos
-from tests.support.processes import serving
-
-
-def ask(address, path="/predict", body=None, **headers):
-    connection = http.client.HTTPConnection(urlsplit(address).netloc, timeout=60)
-    if isinstance(body, dict):
-        body, headers = json.dumps(body), headers | {"Content-Type": "application/json"}
-    try:
-        connection.request("GET" if body is None else "POST", path, body, headers)
-        response = connection.getresponse()
-        content = response.read()
-        return response.status, json.loads(content) if content[:1] in b"[{" else content
-    finally:
-        connection.close()
+from tests.support.processes import ask, serving
 
 
 def test_photos(netapix, refusal):

@@ -1,11 +1,14 @@
 """netapix in a process of its own."""
 
 import contextlib
+import http.client
+import json
 import os
 import subprocess
 import sys
 import time
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from tests.support.networks import ROOT
 
@@ -50,11 +53,25 @@ def wait_for(text, path, process):
 
 
 @contextlib.contextmanager
-def serving(weights, *options):
-    """Gives the address of a server on a free loopback port."""
-    command = [*NETAPIX, "serve", str(weights), "--port", "0", *options]
+def serving(weights, *options, imports=None):
+    """Gives the address of a server on a free loopback port. It first `imports` a module, if one is named."""
+    program = [sys.executable, "-c", f"import {imports}, netapix.cli; netapix.cli.main()"] if imports else NETAPIX
+    command = [*program, "serve", str(weights), "--port", "0", *options]
     with subprocess.Popen(command, env=environment(), stdout=subprocess.PIPE, text=True) as process:
         try:
             yield process.stdout.readline().split()[-1]
         finally:
             process.terminate()
+
+
+def ask(address, path="/predict", body=None, **headers):
+    connection = http.client.HTTPConnection(urlsplit(address).netloc, timeout=60)
+    if isinstance(body, dict):
+        body, headers = json.dumps(body), headers | {"Content-Type": "application/json"}
+    try:
+        connection.request("GET" if body is None else "POST", path, body, headers)
+        response = connection.getresponse()
+        content = response.read()
+        return response.status, json.loads(content) if content[:1] in b"[{" else content
+    finally:
+        connection.close()

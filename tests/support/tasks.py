@@ -74,6 +74,23 @@ def listed(path="listed.csv", count=120, seed=0):
     return table(path, {"file": names, "bar": 1 * bars, "dot": 1 * dots, "tags": tags, "left mm": 2.5 * places})
 
 
+def listings(path="listings.csv", count=120, seed=0):
+    """Flats whose price follows in equal parts from a photo, a number, a category and a text."""
+    generator = np.random.default_rng(seed)
+    has_view, is_north, needs_repair = generator.random((3, count)) < 0.5
+    areas = generator.integers(20, 90, count)
+    photos = [f"pictures/{seed}-{number}.png" for number in range(count)]
+    for photo, view in zip(photos, has_view, strict=True):
+        pixels = generator.integers(0, 60, (16, 16, 3))
+        pixels[:, generator.integers(2, 14), 0 if view else 2] = 250
+        save(photo, pixels)
+    fillers = (" ".join(generator.choice(list("abcdefgh"), 5)) for _ in range(count))
+    remarks = [f"{'needs a new roof' if bad else 'just done up'} {next(fillers)}" for bad in needs_repair]
+    prices = 100 + areas + 40.5 * has_view + 40 * is_north - 40 * needs_repair
+    towns = np.where(is_north, "north", "south")
+    return table(path, {"photo": photos, "area": areas, "town": towns, "remark": remarks, "price": prices})
+
+
 def messages(path="messages.csv", count=150, seed=0):
     """One of the topics is in a script without spaces."""
     generator = np.random.default_rng(seed)

@@ -1,0 +1,317 @@
+"""Rows as people really keep them: each is read rightly, answered with a warning, or refused with the true cause."""
+
+import datetime
+import gzip
+import json
+import tracemalloc
+import warnings
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+import netapix as nx
+from netapix.formats.tables.frames import from_frame
+from netapix.formats.tables.reading import read_table
+from netapix.web.service import Service
+from tests.support import tasks
+from tests.support.networks import write
+from tests.support.processes import python
+
+QUICK = "--set", "folds=2", "--set", "epochs=10"
+
+
+def train(netapix, data, *options):
+    netapix("init", data, *QUICK, *options, "--force")
+    netapix("train", "net.npx", data)
+    return nx.load("weights/best.npw")
+
+
+def run(netapix, data, *options):
+    result = netapix("run", data, "weights/best.npw", "--json", *options)
+    return [json.loads(line) for line in result.stdout.splitlines()], result.stderr
+
+
+def shops(count=60):
+    generator = np.random.default_rng(0)
+    area = generator.uniform(10, 90, count).round(1)
+    towns = generator.choice(["north", "south"], count)
+    days = np.datetime64("2024-01-01") + generator.integers(300, size=count)
+    return {"day": days.astype(str), "area": area, "town": towns, "rent": (area + 30 * (towns == "north")).round(1)}
+
+
+def workbook(path, **sheets):
+    import openpyxl
+
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return book
+
+
+def as_rows(columns):
+    return [list(columns), *zip(*(np.asarray(values).tolist() for values in columns.values()), strict=True)]
+
+
+# Warnings
+
+DOUBTFUL = [
+    ("2024-03-01,50,east", "column 'town' has a category that training never saw: 'east'"),
+    ("2024-03-01,50000,north", "column 'area' has a number far outside the range of the training data: '50000'"),
+    ("2024-03-01,,north", "column 'area' has a gap, which training never saw there"),
+    ("1924-03-01,50,north", "column 'day' has a date far outside the range of the training data: '1924-03-01'"),
+    ('2024-03-01,"50,5",north', "column 'area' has a number that is read with a decimal comma"),
+]
+
+
+@pytest.mark.parametrize(("row", "warning"), DOUBTFUL)
+def test_a_warning_reaches_the_caller_by_every_route(netapix, row, warning):
+    model = train(netapix, tasks.table("shops.csv", shops()))
+    text = f"day,area,town,rent\n2024-03-01,50.5,north,80\n{row},80\n"
+    (clean, doubtful), printed = run(netapix, write("new.csv", text))
+    assert "warnings" not in clean and doubtful["warnings"][0].startswith(warning)
+    assert "1 of 2 rows has" in printed
+    assert Service(model, "model").answer(text.encode(), "text/csv")[1]["warnings"] == doubtful["warnings"]
+    with pytest.warns(nx.DataWarning, match="1 of 2 rows has") as caught:
+        model.predict("new.csv")
+    assert caught[0].filename == __file__
+    evaluated = netapix("evaluate", "new.csv", "weights/best.npw", "--json", "--report", "report.html")
+    assert "1 of 2 rows has" in json.loads(evaluated.stdout)["warnings"][0]
+    assert "1 of 2 rows has" in evaluated.stderr and "1 of 2 rows has" in Path("report.html").read_text("utf-8")
+
+
+def test_training_rows_raise_no_warning(netapix):
+    model = train(netapix, tasks.table("shops.csv", shops()))
+    with warnings.catch_warnings(action="error"):
+        assert model.predict("shops.csv").shape == (60, 1)
+
+
+def test_rows_without_any_value_and_rows_of_units(netapix, refusal):
+    train(netapix, tasks.table("shops.csv", shops()))
+    answers, _ = run(netapix, write("new.csv", "id,day,area,town\n1,,,\n,,,\n3,2024-03-01,50,north\n"))
+    assert "this row has no value in any column that the model uses" in answers[0]["warnings"]
+    assert "a row without any value comes before this one" in answers[1]["warnings"][0]
+    units = write("new.csv", "day,area,town\n,m²,\n2024-03-01,50,north\n")
+    assert "line 2, column 'area': 'm²' is not a number" in refusal("run", units, "weights/best.npw")
+    renamed = write("new.csv", "day,areas,town\n2024-03-01,50,north\n")
+    assert "there is no column 'area'; did you mean 'areas'?" in refusal("run", renamed, "weights/best.npw")
+
+
+# Codes and large numbers
+
+
+def test_long_codes_stay_apart(netapix):
+    codes = [4006381333931, 4006381333932]
+    table = tasks.table("t.csv", {"code": codes * 30, "y": [0.5, 100.5] * 30})
+    model = train(netapix, table, "--set", "categories=code", "--set", "epochs=60")
+    np.testing.assert_allclose(model.predict({"code": np.float64(codes)}), [[0.5], [100.5]], atol=20)
+    model = train(netapix, tasks.table("t.csv", {"code": [2**53, 5] * 30, "y": [0.5, 9] * 30}), "--set=categories=code")
+    with pytest.warns(nx.DataWarning, match="never saw"):
+        model.predict({"code": [2**53 + 1]})
+
+
+def test_a_large_offset_costs_no_digit(netapix):
+    offsets = np.arange(100)
+    tasks.table("t.csv", {"reading": 10**9 + offsets, "y": 2 * 10**9 + offsets + 0.5})
+    config = write("net.npx", "[config]\ntarget=y\nlearning=lbfgs\nepochs=20\nvalidation=0\n[connected]")
+    netapix("train", config, "t.csv")
+    model = nx.load("weights/last.npw")
+    expected = 2 * 10**9 + offsets[:, None] + 0.5
+    np.testing.assert_allclose(model.predict("t.csv"), expected, atol=0.05, rtol=0)
+    netapix("run", "t.csv", "weights/last.npw", "--csv", "answers.csv")
+    assert float(tasks.rows_in("answers.csv")[3]["prediction"]) == pytest.approx(expected[3, 0], abs=0.05)
+    assert json.loads(netapix("evaluate", "t.csv", "weights/last.npw", "--json").stdout)["mae"] < 0.05
+
+    runtime = pytest.importorskip("onnxruntime")
+    assert "'input' is float64" in netapix("export", "weights/last.npw", "m.onnx").stderr
+    with pytest.warns(nx.DataWarning, match="a gap"):
+        rows = model.prepare({"reading": [*(10**9 + offsets), None]})
+    (exported,) = runtime.InferenceSession("m.onnx").run(None, {"input": rows})
+    np.testing.assert_allclose(exported, [*expected, [expected.mean()]], atol=0.05, rtol=0)
+
+
+# Texts
+
+
+def test_every_line_of_one_column_of_texts_is_answered(netapix):
+    model = train(netapix, tasks.messages())
+    texts = ["#goal for the team", "bank; loan; debt", *["a rate"] * 8, "Total disaster", "team, coach", "Total"]
+    answers, _ = run(netapix, write("new.csv", "message\n" + "\n".join(texts)))
+    np.testing.assert_allclose([answer["output"] for answer in answers], model.predict(texts), atol=1e-5)
+
+
+def test_a_text_model_takes_strings(netapix):
+    model = train(netapix, tasks.messages())
+    texts = ["goal match", "the bank rate is in loan.csv"]
+    expected = model.predict({"message": texts})
+    for given in (texts, tuple(texts), np.array(texts), pl.Series(texts)):
+        np.testing.assert_array_equal(model.predict(given), expected)
+    np.testing.assert_allclose(model.predict(texts[1]), expected[1], atol=1e-6)
+    assert len(model.predict("messages.csv")) == 150
+    with pytest.raises(FileNotFoundError):
+        model.predict("mesages.csv")
+
+
+def test_a_table_model_refuses_strings(netapix):
+    with pytest.raises(nx.DataError, match="takes a frame or dicts with the columns"):
+        train(netapix, tasks.table("shops.csv", shops())).predict(["north", "south"])
+
+
+def test_many_texts_are_answered_in_flat_memory(netapix):
+    long_text = " ".join(f"w{number}" for number in range(900))
+    model = train(
+        netapix, tasks.table("t.csv", {"text": [long_text, "a b c"] * 20, "y": ["p", "q"] * 20}), "--set=texts=text"
+    )
+    texts = ["a b"] * 20_000
+    tracemalloc.start()
+    try:
+        model.predict(texts)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < len(texts) * model.task.input_spec.size * 4 / 4
+
+
+# Types
+
+
+def test_a_workbook_keeps_its_types():
+    rows = [
+        ["tiny", "took", "group"],
+        [2.5e-10, datetime.timedelta(hours=26), "a"],
+        [1 / 3, datetime.timedelta(seconds=90)],
+    ]
+    book = workbook("t.xlsx", data=rows)
+    book["data"].merge_cells("C2:C3")
+    book.save("t.xlsx")
+    table = read_table(Path("t.xlsx"))
+    assert table["tiny"].to_numbers(".").values.tolist() == [2.5e-10, pytest.approx(1 / 3, rel=1e-15)]
+    assert table["took"].to_numbers(",").values.tolist() == [26 * 3600, 90]
+    assert table["group"].text.to_list() == ["a", "a"]
+
+
+def test_declared_categories_and_durations_keep_their_kinds(netapix):
+    numbers = np.arange(90)
+    frame = pl.DataFrame({"zone": (numbers % 30).astype(str), "took": numbers * 1500, "y": numbers / 7})
+    frame.cast({"zone": pl.Categorical, "took": pl.Duration("ms")}).write_parquet("t.parquet")
+    netapix("init", "t.parquet")
+    assert "numbers=took\ncategories=zone\n" in Path("net.npx").read_text()
+
+
+@pytest.mark.parametrize("cell", [[1, 2], b"\x00\x01", {"a": 1}])
+def test_a_nested_column_is_refused_by_name_unless_it_is_unused(netapix, refusal, cell):
+    pl.DataFrame(shops() | {"odd": [cell] * 60}).write_parquet("t.parquet")
+    assert "column 'odd' holds values of type" in refusal("init", "t.parquet", "--target", "rent")
+    train(netapix, "t.parquet", "--target", "rent", "--ignore", "odd")
+    netapix("run", "t.parquet", "weights/best.npw", "--csv", "answers.csv")
+
+
+def test_missing_values_of_pandas_and_lazy_frames():
+    assert from_frame(pl.LazyFrame({"a": [1, None]}))["a"].text.to_list() == ["1", ""]
+    pd = pytest.importorskip("pandas")
+    columns = {
+        kind: pd.array([value, pd.NA], kind) for kind, value in (("Int64", 1), ("string", "x"), ("boolean", True))
+    }
+    table = from_frame(pd.DataFrame(columns))
+    assert [cells.cell(1) for cells in table.cells.values()] == ["", "", ""]
+
+
+def test_a_forked_process_answers_or_names_the_start_method(netapix):
+    train(netapix, tasks.table("shops.csv", shops()))
+    code = """
+import multiprocessing, netapix as nx
+model = nx.load("weights/best.npw")
+model.predict("shops.csv")
+def child():
+    try:
+        print(len(model.predict("shops.csv")), "answers")
+    except nx.UnavailableError as error:
+        print(error)
+if "fork" in multiprocessing.get_all_start_methods():
+    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+    process.start()
+    process.join(30)
+else:
+    child()
+"""
+    printed = python(code).stdout
+    assert "60 answers" in printed or "get_context('spawn')" in printed
+
+
+# Files
+
+
+@pytest.mark.parametrize(
+    ("cell", "text"),
+    [
+        (r'"say \"hi\", twice"', 'say "hi", twice'),
+        ('"' + "word, " * 30_000 + 'end"', "word, " * 30_000 + "end"),
+        ("one\rtwo", "one\rtwo"),
+    ],
+    ids=["backslashes", "long", "return"],
+)
+def test_an_awkward_cell_stays_whole(cell, text):
+    Path("t.csv").write_bytes(f"a,text,b\n1,x,2\n3,{cell},4\n5,y,6\n".encode())
+    assert read_table(Path("t.csv"))["text"].text.to_list() == ["x", text, "y"]
+
+
+def test_an_empty_file_is_called_empty(refusal):
+    assert "this file is empty" in refusal("init", write("t.csv", ""))
+
+
+def test_other_sheets_are_named_and_can_be_chosen(netapix):
+    workbook("t.xlsx", Old=as_rows(shops(30)), New=as_rows(shops(50)))
+    assert "New" in netapix("init", "t.xlsx").stderr and "30 rows" in Path("net.npx").read_text()
+    train(netapix, "t.xlsx", "--sheet", "New")
+    assert len(run(netapix, "t.xlsx", "--sheet", "New")[0]) == 50
+    assert (
+        json.loads(netapix("evaluate", "t.xlsx", "weights/best.npw", "--sheet", "New", "--json").stdout)["samples"]
+        == 50
+    )
+
+
+def test_a_total_in_a_column_of_dates_is_left_out(netapix):
+    columns = shops()
+    text = tasks.table("shops.csv", columns).read_text() + f"Total,{columns['area'].sum()},,{columns['rent'].sum()}\n"
+    train(netapix, write("shops.csv", text))
+    answers, printed = run(netapix, "shops.csv")
+    assert len(answers) == 60 and "left out 1 row of totals, on line 62" in printed
+
+
+def test_json_lines_gzip_and_a_folder_of_parts_give_the_same_model(netapix):
+    expected = train(netapix, tasks.table("shops.csv", shops())).predict("shops.csv")
+    Path("shops.csv.gz").write_bytes(gzip.compress(Path("shops.csv").read_bytes()))
+    pl.DataFrame(shops()).write_ndjson("shops.jsonl")
+    Path("parts").mkdir()
+    tasks.table("parts/train.csv", shops())
+    tasks.table("parts/test.csv", shops(25))
+    for data in ("shops.csv.gz", "shops.jsonl", "parts"):
+        np.testing.assert_array_equal(train(netapix, data).predict("shops.csv.gz"), expected)
+    assert json.loads(netapix("evaluate", "parts", "weights/best.npw", "--json").stdout)["samples"] == 25
+
+
+# Options
+
+
+def test_a_key_that_has_a_flag_acts_as_that_flag(netapix, refusal):
+    tasks.table("shops.csv", shops())
+    netapix("init", "shops.csv", "--set", "target=town", "--set", "ignore=day", "-o", "keys.npx")
+    netapix("init", "shops.csv", "--target", "town", "--ignore", "day", "-o", "flags.npx")
+    assert Path("keys.npx").read_text() == Path("flags.npx").read_text()
+    assert "disagree" in refusal("init", "shops.csv", "--target", "rent", "--set", "target=town")
+
+
+@pytest.mark.parametrize("column", ["area", "day", "rent"])
+def test_skip_bad_skips_a_bad_cell(netapix, refusal, column):
+    train(netapix, tasks.table("shops.csv", shops()))
+    columns = {name: values.astype(object) for name, values in shops().items()}
+    columns[column][7] = "oops"
+    tasks.table("bad.csv", columns)
+    for command in (["evaluate", "bad.csv", "weights/best.npw"], ["train", "net.npx", "bad.csv", "--out", "again"]):
+        assert f"line 9, column '{column}': 'oops'" in refusal(*command)
+        assert "skipped 1 row that cannot be read: bad.csv:9" in netapix(*command, "--skip-bad").stderr
