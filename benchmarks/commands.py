@@ -123,9 +123,11 @@ def init(options):
     generator = np.random.default_rng(0)
     numbers = {f"number{index}": generator.normal(100, 30, rows).round(3) for index in range(20)}
     words = {f"word{index}": generator.choice([f"kind {code}" for code in range(12)], rows) for index in range(6)}
+    codes = {f"code{index}": generator.choice(list("abcdefgh"), rows) for index in range(10)}
     dates = {"day": np.datetime64("2020-01-01") + generator.integers(1500, size=rows)}
     tables = {
         "20 numbers": numbers,
+        "10 numbers and 10 short codes": dict(list(numbers.items())[:10]) | codes,
         "20 whole numbers below 1000": {name: generator.integers(1000, size=rows) for name in numbers},
         "13 numbers, 6 categories and a date": dates | words | dict(list(numbers.items())[:13]),
     }

@@ -8,13 +8,13 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
-from typing import IO, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from netapix.backends.types import Array
-from netapix.formats.files import blamed_on
+from netapix.formats.files import blamed_on, scratch_file
 from netapix.machine import cache_folder, usable_cores
 
 T = TypeVar("T")
@@ -80,19 +80,10 @@ def _on_threads(function: Callable[[T], R], batches: Iterator[list[T]], advance:
 
 def spill(rows: Iterable[Array], width: int, dtype: DTypeLike = np.float32) -> Array:
     """Rows, singly or in blocks, as [sample, value] on a nameless file, whose pages the system can take back."""
-    with _scratch_file() as file, blamed_on(cache_folder() or Path(tempfile.gettempdir())):
+    with scratch_file() as file, blamed_on(cache_folder() or Path(tempfile.gettempdir())):
         for row in rows:
             file.write(np.ascontiguousarray(row, dtype).data)
         file.flush()
         return (
             np.asarray(np.memmap(file, dtype, "r")).reshape(-1, width) if file.tell() else np.empty((0, width), dtype)
         )
-
-
-def _scratch_file() -> IO[bytes]:
-    """In the cache folder if possible, since the temporary folder is often in memory."""
-    if folder := cache_folder():
-        with contextlib.suppress(OSError):
-            folder.mkdir(0o700, parents=True, exist_ok=True)
-            return tempfile.TemporaryFile(dir=folder)
-    return tempfile.TemporaryFile()

@@ -4,12 +4,14 @@ import contextlib
 import os
 import re
 import shutil
+import tempfile
 from collections import Counter
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import IO, BinaryIO, NamedTuple
 
 from netapix.errors import DataError, counted, listing
+from netapix.machine import cache_folder
 
 DRAFT = ".netapix-draft-"  # starts the name of a file or folder that is still being written
 _CLUTTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir"}
@@ -198,3 +200,12 @@ def pair(left: Listing, right: Listing) -> Listing:
     if problems:
         raise DataError("\n".join(problems))
     return Listing(right.root, [partners[stem(name)] for name in left.names])
+
+
+def scratch_file() -> IO[bytes]:
+    """A nameless file. It lies in the cache folder if possible, since the temporary folder is often in memory."""
+    if folder := cache_folder():
+        with contextlib.suppress(OSError):
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            return tempfile.TemporaryFile(dir=folder)
+    return tempfile.TemporaryFile()

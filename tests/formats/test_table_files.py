@@ -16,7 +16,7 @@ from netapix.features.table.decimals import settle_decimals
 from netapix.features.table.guessing import guess_kind, why_useless
 from netapix.features.table.number import Boolean, Number
 from netapix.features.table.spelling import read_labels
-from netapix.formats.tables import LayoutHints
+from netapix.formats.tables import LayoutHints, blocks
 from netapix.formats.tables.reading import read_table
 from tests.support.networks import write
 
@@ -73,6 +73,26 @@ def test_a_table_as_people_save_it(name):
     Path("table.csv").write_bytes(SAVED[name])
     found = read_table(Path("table.csv"))
     assert found.names == ["Größe", "rooms", "price"] and numbers(found) == VALUES
+
+
+def test_a_large_file_is_read_as_a_small_one_is(monkeypatch):
+    """Its numbers drop their text, its repeated words are stored once, and its blocks wait on disk."""
+    late = {"whole": "70000.5", "codes": "A7", "marks": "2,5", "words": "new"}
+    rows = [f"{row};00{row % 9};{row}.25;{'ab'[row % 2]};id{row}\n" for row in range(3000)]
+    rows[1000:1000] = ["\n"] * 2000
+    path = write("t.csv", "whole;codes;marks;words;id\n" + "".join(rows) + ";".join(late.values()) + ';"a\nb"\n')
+    small = read_table(path)
+    monkeypatch.setattr(blocks, "BLOCK_SIZE", 500)
+    monkeypatch.setattr(blocks, "COLUMN_SIZE", 1)
+    large = read_table(path)
+    for expected, found in ((small, large), (small.filter(small.lines % 3 > 0), large.filter(large.lines % 3 > 0))):
+        np.testing.assert_array_equal(found.lines, expected.lines)
+        for name in expected.names:
+            np.testing.assert_equal(found[name].to_numbers("."), expected[name].to_numbers("."))
+            np.testing.assert_equal(found[name].distinct("."), expected[name].distinct("."))
+            assert found[name].cell(7) == expected[name].cell(7)
+            assert guess_kind(found, name) is guess_kind(expected, name)
+    assert type(large["words"]) is not type(small["words"])
 
 
 def test_parquet_and_workbooks_give_what_the_text_does():

@@ -66,7 +66,7 @@ class Category(Column):
         return (indices + 1).astype(np.float64)[:, None]
 
     def is_missing(self, table: Table, values: Array) -> Array:
-        return (table[self.name].text == "").to_numpy()
+        return table[self.name].matches(lambda texts: texts == "")
 
     def widened(self, other: Column) -> Self:
         seen = (*other.values, *other.rare) if isinstance(other, Category) else ()

@@ -32,29 +32,31 @@ def guess_kind(table: Table, name: str) -> type[Column]:
     cells = table[name]
     if cells.declared_kind in Column.kinds:
         return Column.kinds[cells.declared_kind]
-    different = cells.text.unique()
-    filled = cells.text.filter(~cells.text.is_in(different.filter(parsing.is_missing(different)).implode()))
-    if not len(filled):
-        return Number if len(different) < 2 else Category
-    sample = filled.gather_every(max(1, len(filled) // SAMPLE_SIZE))
-    if _are_numbers(filled, sample):
+    words = cells.unique.filter(~parsing.is_missing(cells.unique))
+    if not len(words):
+        return Number if len(cells.unique) < 2 else Category
+    filled_rows = np.flatnonzero(~cells.matches(parsing.is_missing))
+    count = len(filled_rows)
+    sample = cells.take(filled_rows[:: max(1, count // SAMPLE_SIZE)])
+    if _are_numbers(sample, count, len(words)):
         return Number
-    if _are_booleans(filled):
+    if _are_booleans(words):
         return Boolean
     if _are_dates(sample):
         return Date
-    return Text if _are_prose(filled, sample) else Category
+    return Text if _are_prose(sample, count, len(words)) else Category
 
 
-def _are_numbers(filled: Any, sample: Any) -> bool:
+def _are_numbers(sample: Any, count: int, different: int) -> bool:
+    """The `sample` is of `count` cells, of which so many are `different`."""
     share = parsing.count_numbers(sample).numbers / len(sample)
-    has_few_mistakes = share >= MOSTLY or (1 - share) * len(filled) < 2.5
-    return share == 1 or (share > 0.5 and has_few_mistakes and filled.n_unique() > min(FEW, len(filled) / 4))
+    has_few_mistakes = share >= MOSTLY or (1 - share) * count < 2.5
+    return share == 1 or (share > 0.5 and has_few_mistakes and different > min(FEW, count / 4))
 
 
-def _are_booleans(filled: Any) -> bool:
+def _are_booleans(words: Any) -> bool:
     """One word for true and one for false. `y` beside `yes` may mean something else."""
-    words = filled.unique().str.to_lowercase().unique()
+    words = words.str.to_lowercase().unique()
     if len(words) > 2:
         return False
     values = parsing.to_booleans(words)
@@ -68,11 +70,11 @@ def _are_dates(sample: Any) -> bool:
     return failures <= (1 - MOSTLY) * len(sample)
 
 
-def _are_prose(filled: Any, sample: Any) -> bool:
+def _are_prose(sample: Any, count: int, different: int) -> bool:
     """Several words to a cell, and too many different cells for categories."""
     from netapix.formats import ngrams
 
-    is_varied = len(filled) >= 10 and filled.n_unique() > min(len(filled) / 2, 2 * MAX_VALUES)
+    is_varied = count >= 10 and different > min(count / 2, 2 * MAX_VALUES)
     has_words = sample.str.contains(r"\s|\p{Lo}").sum() > len(sample) / 2
     return is_varied and has_words and ngrams.word_counts(sample).mean() >= 3
 
@@ -87,12 +89,12 @@ def why_useless(table: Table, name: str, kind: type[Column]) -> str | None:
     """The reason to leave a column out, if there is one."""
     if kind is Number:
         return _why_numbers_are_useless(table, name)
-    text = table[name].text
-    different = text.n_unique()
+    different = len(table[name].unique)
     if different == 1:
         return "constant"
-    if kind is not Category or 2 * different <= len(text):
+    if kind is not Category or 2 * different <= len(table):
         return None
+    text = table[name].text
     filled = text.filter(text != "")
     ties_rows = filled.is_duplicated().sum() >= 0.2 * len(filled)  # as a family's ticket does
     if len(filled) < 10 or ties_rows:

@@ -30,6 +30,19 @@ class Distinct(NamedTuple):
     codes: list[str | None]  # the one spelling of each that is a number
 
 
+class Factorized(NamedTuple):
+    texts: pl.Series  # the different cells, in the order in which they first occur
+    indices: NDArray[Any]  # for each row, into those
+
+
+def factorize(text: pl.Series) -> Factorized:
+    if text.is_empty():
+        return Factorized(text, np.empty(0, np.uint8))
+    texts = text.unique(maintain_order=True)
+    indices = text.replace_strict(texts, np.arange(len(texts)), return_dtype=pl.Int64)
+    return Factorized(texts, indices.to_numpy().astype(np.min_scalar_type(len(texts))))
+
+
 class Cells:
     """A column of text, in which the empty string is a missing value."""
 
@@ -57,22 +70,23 @@ class Cells:
     @functools.cached_property
     def is_numeric(self) -> bool:
         """True if most of the cells that have a value are numbers."""
-        counts = parsing.count_numbers(self.text.filter(self.text != "").head(SAMPLE_SIZE))
+        filled_rows = np.flatnonzero(self.matches(lambda texts: texts != ""))
+        counts = parsing.count_numbers(self.take(filled_rows[:SAMPLE_SIZE]))
         return 2 * counts.numbers > counts.filled
 
     @functools.cached_property
     def proven_decimals(self) -> frozenset[str]:
         """The decimal marks that some cell can only be read with. `1,234` proves neither."""
-        return _proven_decimals(self.text)
+        return _proven_decimals(self.unique)
 
     @functools.cached_property
     def may_swap_day_and_month(self) -> bool:
         """Whether any cell starts like 01/02, so that `day_first` could matter."""
-        return bool(self.text.str.contains(r"^[0-9]{1,2}[-/][0-9]").any())
+        return bool(self.unique.str.contains(r"^[0-9]{1,2}[-/][0-9]").any())
 
     def has_mark(self, mark: str) -> bool:
         """Whether any cell is written with this point or comma."""
-        return bool(self.text.str.contains(mark, literal=True).any())
+        return bool(self.unique.str.contains(mark, literal=True).any())
 
     def to_numbers(self, decimal: str) -> Parsed:
         return self._parse(functools.partial(parsing.to_numbers, decimal=decimal))
@@ -83,18 +97,32 @@ class Cells:
     def to_booleans(self) -> Parsed:
         return self._parse(parsing.to_booleans)
 
+    @functools.cached_property
+    def _factorized(self) -> Factorized:
+        return factorize(self.text)
+
+    @property
+    def unique(self) -> pl.Series:
+        return self._factorized.texts
+
+    def matches(self, test: Callable[[pl.Series], pl.Series]) -> Mask:
+        """For each row, whether its text passes. Each different cell is tested once."""
+        return test(self.unique).to_numpy()[self._factorized.indices]
+
+    def take(self, rows: NDArray[np.intp]) -> pl.Series:
+        """These rows' text."""
+        return self.unique.gather(self._factorized.indices[rows])
+
     def distinct(self, decimal: str) -> Distinct:
-        texts = self.text.unique(maintain_order=True)
-        indices = self.text.replace_strict(texts, np.arange(len(texts)), return_dtype=pl.Int64)
-        return Distinct(indices.to_numpy(), texts.to_list(), parsing.to_codes(texts, decimal))
+        texts, indices = self._factorized
+        return Distinct(indices.astype(np.intp), texts.to_list(), parsing.to_codes(texts, decimal))
 
     def _parse(self, parse: Callable[[pl.Series], pl.Series]) -> Parsed:
         """Each different cell is parsed once."""
-        texts = self.text.unique()
-        values = parse(texts)
-        invalid = texts.filter(values.is_null() & ~parsing.is_missing(texts))
-        by_row = self.text.replace_strict(texts, values, return_dtype=pl.Float64)
-        return Parsed(by_row.to_numpy(), self.text.is_in(invalid.implode()).to_numpy())
+        texts, indices = self._factorized
+        values = parse(texts).cast(pl.Float64)
+        invalid = values.is_null() & ~parsing.is_missing(texts)
+        return Parsed(values.to_numpy()[indices], invalid.to_numpy()[indices])
 
 
 def _proven_decimals(text: pl.Series) -> frozenset[str]:
@@ -109,6 +137,26 @@ def _valid(values: Floats) -> Parsed:
 
 class CategoryCells(Cells):
     declared_kind = "category"
+
+
+class RepeatedCells(Cells):
+    """A large file's column of few different texts. A row takes a byte or two, where a string takes sixteen."""
+
+    def __init__(self, pieces: Sequence[Factorized]) -> None:
+        texts, merged = factorize(pl.concat(piece.texts for piece in pieces))
+        by_piece = np.split(merged, np.cumsum([len(piece.texts) for piece in pieces])[:-1])
+        indices = [renumbered[piece.indices] for renumbered, piece in zip(by_piece, pieces, strict=True)]
+        self._factorized = Factorized(texts, np.concatenate(indices))
+
+    @property
+    def text(self) -> pl.Series:
+        return self._factorized.texts.gather(self._factorized.indices)
+
+    def cell(self, row: int) -> str:
+        return self._factorized.texts[int(self._factorized.indices[row])]
+
+    def filter(self, rows: Mask) -> Self:
+        return type(self)([factorize(self.text.filter(rows))])
 
 
 class NumberCells(Cells):
@@ -197,7 +245,7 @@ class PlainNumberCells(Cells):
     is_numeric = True
 
     def __init__(
-        self, values: pl.Series, decimal: str | None, is_proven: bool, load_text: Callable[[], pl.Series]
+        self, values: NDArray[Any], decimal: str | None, is_proven: bool, load_text: Callable[[], pl.Series]
     ) -> None:
         """`decimal` is the mark in its cells, if any has one."""
         self._values = values
@@ -211,14 +259,14 @@ class PlainNumberCells(Cells):
 
     def filter(self, rows: Mask) -> Self:
         is_proven = bool(self.proven_decimals)
-        return type(self)(self._values.filter(rows), self._decimal, is_proven, lambda: self.text.filter(rows))
+        return type(self)(self._values[rows], self._decimal, is_proven, lambda: self.text.filter(rows))
 
     def has_mark(self, mark: str) -> bool:
         return mark == self._decimal
 
     def to_numbers(self, decimal: str) -> Parsed:
         if self._decimal in (None, decimal):
-            return _valid(self._values.cast(pl.Float64).to_numpy())
+            return _valid(self._values.astype(np.float64))
         return super().to_numbers(decimal)
 
 

@@ -4,20 +4,21 @@ import functools
 import re
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from netapix.errors import DataError
 from netapix.formats.tables import LayoutHints, quoting
-from netapix.formats.tables.blocks import Block, split_blocks
-from netapix.formats.tables.cells import Cells, Mask, PlainNumberCells
+from netapix.formats.tables.blocks import KEPT_BLOCKS, Block, BlockStore, split_blocks
+from netapix.formats.tables.cells import Cells, Factorized, Mask, PlainNumberCells, RepeatedCells, factorize
 from netapix.formats.tables.frames import require_threads
 from netapix.formats.tables.layout import Layout, guess_layout, guess_separator, head_rows
 from netapix.formats.tables.parsing import is_number
 from netapix.formats.tables.table import Table, by_name
 
-KEPT_BLOCKS = 2  # up to which a file's numbers also keep their text
 _LOOKS_GROUPED = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}(?:[eE][-+]?[0-9]+)?$"
 
 
@@ -28,7 +29,7 @@ def from_text(path: Path, text: str, hints: LayoutHints) -> Table:
     layout = guess_layout(path, head_rows(text, separator, hints.expected), hints)
     blocks = _well_quoted_blocks(path, text, separator, layout)
     del text  # the blocks hold a copy
-    return _Reader(path, blocks, layout).read(separator)
+    return _Reader(path, layout).read(blocks, separator)
 
 
 def _with_newlines(text: str) -> str:
@@ -46,7 +47,7 @@ def _well_quoted_blocks(path: Path, text: str, separator: str, layout: Layout) -
     start = 0
     for _ in range(first_line - 1):
         start = text.find("\n", start) + 1 or len(text)
-    blocks = list(split_blocks(text, start, separator, first_line))
+    blocks = list(split_blocks(text, start, separator, first_line, layout.width))
     is_well_quoted = all(block.is_well_quoted() for block in blocks)
     if is_well_quoted and all(np.array_equal(block.records.lines, block.records.last_lines) for block in blocks):
         return blocks
@@ -55,19 +56,35 @@ def _well_quoted_blocks(path: Path, text: str, separator: str, layout: Layout) -
     if is_well_quoted and not one_line_rows:
         return blocks
     if not is_well_quoted and '\\"' in body:
-        blocks = list(split_blocks(quoting.without_backslashes(body), 0, separator, first_line))
+        blocks = list(split_blocks(quoting.without_backslashes(body), 0, separator, first_line, layout.width))
         if all(block.is_well_quoted() for block in blocks):
             return blocks
     return list(
-        split_blocks(quoting.requote(path, body, separator, first_line, one_line_rows), 0, separator, first_line)
+        split_blocks(
+            quoting.requote(path, body, separator, first_line, one_line_rows), 0, separator, first_line, layout.width
+        )
     )
+
+
+def _is_repetitive(text: pl.Series) -> bool:
+    return 4 * text.n_unique() < len(text)
+
+
+def _compact(values: NDArray[np.float64]) -> NDArray[Any]:
+    """In the narrowest type that keeps every bit."""
+    for dtype in (np.int16, np.float32):
+        with np.errstate(invalid="ignore"):
+            narrow = values.astype(dtype)
+        if narrow.astype(np.float64).tobytes() == values.tobytes():
+            return narrow
+    return values.copy()  # so that Polars' buffer is freed
 
 
 class _PlainNumbers:
     """Collects a column for as long as it holds nothing but plain numbers with one decimal mark."""
 
     def __init__(self) -> None:
-        self.pieces: list[pl.Series] = []
+        self.pieces: list[NDArray[Any]] = []
         self.marks: set[str] = set()
         self.is_proven = False
 
@@ -75,35 +92,47 @@ class _PlainNumbers:
 class _Reader:
     """Parses the blocks. Of a large file's numbers it keeps the values, and parses their text again on demand."""
 
-    def __init__(self, path: Path, blocks: list[Block], layout: Layout) -> None:
+    def __init__(self, path: Path, layout: Layout) -> None:
         self._path = path
-        self._blocks = blocks
+        self._blocks = BlockStore()
         self._layout = layout
         self._is_row: list[Mask] = []  # for each block's records
         self._texts: dict[int, pl.Series] = {}
+        self._repeated: dict[int, list[Factorized]] = {}
         self._numbers = {index: _PlainNumbers() for index in range(layout.width)}
 
-    def read(self, separator: str) -> Table:
+    def read(self, blocks: list[Block], separator: str) -> Table:
+        """It empties the list of `blocks` as it goes, to free their memory."""
         width = self._layout.width
+        is_small = len(blocks) <= KEPT_BLOCKS
+        records = []
         pieces: dict[int, list[pl.Series]] = {}
         is_filled = np.zeros(width, bool)
-        for block in self._blocks:
+        while blocks:
+            block = blocks.pop(0)
             frame = self._rows_of(block)
-            is_filled |= frame.select((pl.all() != "").any()).row(0)
+            self._blocks.append(block)
+            records.append(block.records)
+            if not is_filled.all():
+                is_filled |= frame.select((pl.all() != "").any()).row(0)
             self._collect_numbers(frame)
-            if block is self._blocks[0]:
-                is_small = len(self._blocks) <= KEPT_BLOCKS
-                pieces = {index: [] for index in range(width) if is_small or index not in self._numbers}
+            if len(records) == 1:
+                words = [index for index in range(width) if is_small or index not in self._numbers]
+                if not is_small:
+                    self._repeated = {index: [] for index in words if _is_repetitive(frame.to_series(index))}
+                pieces = {index: [] for index in words if index not in self._repeated}
             for index, column in pieces.items():
                 column.append(frame.to_series(index))
+            for index, factorized in self._repeated.items():
+                factorized.append(factorize(frame.to_series(index)))
         if not any(is_row.any() for is_row in self._is_row):
             raise DataError(f"{self._path}: this table has a header but no rows")
         self._texts = {index: pl.concat(column) for index, column in pieces.items()}
         self._load_text([index for index in range(width) if index not in self._numbers])
 
-        all_lines = np.concatenate([block.records.lines for block in self._blocks])
+        all_lines = np.concatenate([part.lines for part in records])
         is_row = np.concatenate(self._is_row)
-        lines = all_lines[is_row]
+        lines = all_lines[is_row].astype(np.int64)
         names = self._layout.names(is_filled.tolist())
         indices = {name: index for index, name in names.items()}
         return Table(
@@ -113,7 +142,7 @@ class _Reader:
             self._path.parent,
             separator,
             is_sheet=True,
-            blank_lines=self._blank_lines(all_lines, is_row),
+            blank_lines=self._blank_lines(all_lines, np.concatenate([part.widths for part in records]), is_row),
             load_text=lambda wanted: self._load_text([indices[name] for name in wanted]),
         )
 
@@ -131,7 +160,7 @@ class _Reader:
             among_numbers = 2 * sum(map(is_number, first_cells.head(20))) > len(first_cells.head(20))
             is_comment = first_cells.str.starts_with("# ").to_numpy() & among_numbers
         self._is_row.append(is_row & ~is_comment)
-        return frame.filter(self._is_row[-1])
+        return frame if self._is_row[-1].all() else frame.filter(self._is_row[-1])
 
     def _check_records(self, block: Block) -> None:
         """Raises for a row with more cells than the first has, or with a quote that swallows other rows."""
@@ -160,38 +189,43 @@ class _Reader:
         if not self._numbers:
             return
         text = frame.select(str(index) for index in self._numbers)
-        has_comma = text.select(pl.all().str.contains(",", literal=True).any()).row(0)
-        has_point = text.select(pl.all().str.contains(".", literal=True).any()).row(0)
-        with_commas = [name for name, found in zip(text.columns, has_comma, strict=True) if found]
-        with_points = text.with_columns(pl.col(with_commas).str.replace(",", ".", literal=True))
-        values = with_points.cast(pl.Float64, strict=False)
-        finite_counts = values.select((pl.all().abs() < 3e38).sum()).row(0)
+        values = text.cast(pl.Float64, strict=False)
         filled_counts = text.select((pl.all() != "").sum()).row(0)
         for position, (index, column) in enumerate(list(self._numbers.items())):
-            column.marks |= {mark for mark, found in ((",", has_comma), (".", has_point)) if found[position]}
-            if finite_counts[position] < filled_counts[position] or len(column.marks) > 1:
+            cells = text.to_series(position)
+            numbers = values.to_series(position)
+            if numbers.count() < filled_counts[position] and cells.str.contains(",", literal=True).any():
+                column.marks.add(",")
+                numbers = cells.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+            if "." not in column.marks and cells.str.contains(".", literal=True).any():
+                column.marks.add(".")
+            array = numbers.to_numpy()
+            if np.count_nonzero(abs(array) < 3e38) < filled_counts[position] or len(column.marks) > 1:
                 del self._numbers[index]
                 continue
-            column.pieces.append(values.to_series(position))
+            column.pieces.append(_compact(array))
             if column.marks and not column.is_proven:
-                cells = text.to_series(position)
                 column.is_proven = bool((cells.str.contains("[.,]") & ~cells.str.contains(_LOOKS_GROUPED)).any())
 
     def _cells(self, index: int) -> Cells:
+        if index in self._repeated:
+            return RepeatedCells(self._repeated[index])
         if index not in self._numbers:
             return Cells(self._texts[index])
         column = self._numbers[index]
         decimal = next(iter(column.marks), None)
-        return PlainNumberCells(
-            pl.concat(column.pieces), decimal, column.is_proven, functools.partial(self._text, index)
-        )
+        values = np.concatenate(column.pieces)
+        column.pieces.clear()
+        return PlainNumberCells(values, decimal, column.is_proven, functools.partial(self._text, index))
 
     def _text(self, index: int) -> pl.Series:
         self._load_text([index])
         return self._texts[index]
 
     def _load_text(self, indices: Collection[int]) -> None:
-        missing = [index for index in dict.fromkeys(indices) if index not in self._texts]
+        missing = [
+            index for index in dict.fromkeys(indices) if index not in self._texts and index not in self._repeated
+        ]
         if not missing:
             return
         pieces: dict[int, list[pl.Series]] = {index: [] for index in missing}
@@ -201,8 +235,7 @@ class _Reader:
                 pieces[index].append(frame[str(index)])
         self._texts |= {index: pl.concat(column) for index, column in pieces.items()}
 
-    def _blank_lines(self, all_lines: np.ndarray, is_row: Mask) -> tuple[int, ...]:
+    def _blank_lines(self, all_lines: np.ndarray, widths: np.ndarray, is_row: Mask) -> tuple[int, ...]:
         """The lines above the last row that could have been rows without any value."""
-        widths = np.concatenate([block.records.widths for block in self._blocks])
         is_blank = ~is_row & (widths >= self._layout.width) & (all_lines < all_lines[is_row][-1])
         return tuple(all_lines[is_blank].tolist())

@@ -1,5 +1,7 @@
 """Finds the rows of totals that spreadsheets put under their data."""
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -35,21 +37,25 @@ def find_totals(table: Table) -> Mask:
         return is_total
     numeric = [cells for cells in table.cells.values() if cells.is_numeric][:MAX_COLUMNS]
     decimal = "," if any(cells.proven_decimals == {","} for cells in numeric) else "."
-    columns = [cells.to_numbers(decimal).values for cells in numeric]
-    if not columns:
+    if not numeric:
         return is_total
+    parsed = {cells: cells.to_numbers(decimal).values for cells in numeric if cells.declared_kind != "number"}
+
+    def columns() -> Iterator[Floats]:
+        """One at a time where they need no parsing, since a large table's would fill the memory."""
+        return (parsed[cells] if cells in parsed else cells.to_numbers(decimal).values for cells in numeric)
 
     mentions_total = _rows_matching(table, _MENTIONS_TOTAL)
     for row in _summary_rows(table, _IS_TOTAL):
         is_total[row] = True
     for row in _summary_rows(table, _IS_MEAN):
-        is_total[row] = any(_is_mean(column, row) for column in columns)
+        is_total[row] = any(_is_mean(column, row) for column in columns())
 
     last_data_row = len(table) - 1 - int(is_total[::-1].argmin())
     section_start = 0
     for row in sorted({*np.flatnonzero(mentions_total)[:1000].tolist(), last_data_row, len(table) - 1}):
         spans = (start + np.flatnonzero(~is_total[start:row]) for start in {section_start, 0})
-        if any(_adds_up(columns, above, row, mentions_total[row]) for above in spans):
+        if any(_adds_up(columns(), above, row, mentions_total[row]) for above in spans):
             is_total[row] = True
             section_start = row + 1
     return is_total
@@ -59,7 +65,7 @@ def _rows_matching(table: Table, pattern: str) -> Mask:
     matches = np.zeros(len(table), bool)
     for cells in table.cells.values():
         if cells.declared_kind is None:
-            matches |= (cells.text.str.contains(pattern) & (cells.text.str.len_chars() < 40)).to_numpy()
+            matches |= cells.matches(lambda texts: texts.str.contains(pattern) & (texts.str.len_chars() < 40))
     return matches
 
 
@@ -78,15 +84,17 @@ def _is_mean(column: Floats, row: int) -> bool:
     return len(above) > 0 and bool(column[row] % 1) and abs(column[row] - above.mean()) <= above.std()
 
 
-def _adds_up(columns: list[Floats], above: NDArray[np.intp], row: int, is_named: bool) -> bool:
+def _adds_up(columns: Iterable[Floats], above: NDArray[np.intp], row: int, is_named: bool) -> bool:
     """Without a word to say so, most of the row's numbers must be sums, and of enough terms to be no coincidence."""
-    filled = [column for column in columns if not np.isnan(column[row])]
-    sums = 0
-    for column in filled:
+    filled = sums = 0
+    for column in columns:
+        if np.isnan(column[row]):
+            continue
+        filled += 1
         terms = np.nan_to_num(column[above])
         if np.count_nonzero(terms) < (2 if is_named else 5):
             continue
         counts_rows = terms[-1] + 1 == column[row]  # 1 + 2 = 3
         is_sum = abs(terms.sum() - column[row]) <= 1e-3 * abs(column[row])
         sums += bool(is_sum and abs(column[row]) > abs(terms).max() and not counts_rows)
-    return sums > 0 and (is_named or 2 * sums >= len(filled))
+    return sums > 0 and (is_named or 2 * sums >= filled)
