@@ -94,24 +94,36 @@ def run(
     chooser = DeviceChooser(model.network, device, options.thread_count(threads))
     predictor = Predictor(model.network, task, chooser.before_work)
 
+    errors: list[str] = []
+    answered = 0
+
     def answers_to(query: "Query", directory: AtomicDirectory | None) -> Iterator["Answer"]:
+        nonlocal answered
         chooser.expected_samples = max(len(found), len(query))
         for answer in predictor.answers(query, None if table else directory):
-            if answer.output is not None and png and directory:
-                write_png(answer, task.target, directory, inputs)
-            if answer.output is not None and (as_json or not table):
-                _print(answer, task.target, as_json, folder)
+            if answer.error:
+                errors.append(answer.error)
+            else:
+                answered += 1
+                if png and directory:
+                    write_png(answer, task.target, directory, inputs)
+                if as_json or not table:
+                    _print(answer, task.target, as_json, folder)
             yield answer
         for warning in query.findings.summary():
             tell(warning, warning=True)
 
-    queries = read_files(found, task, skip_bad, sheet)
+    def queries() -> Iterator["Query"]:
+        yield from read_files(found, task, skip_bad, sheet)
+        if not answered:
+            raise DataError("\n".join(errors[:20]))
+
     with AtomicDirectory(folder) if png or not table else contextlib.nullcontext() as directory:
         if table:
             rows_of = CsvRows(task, with_errors=skip_bad)
-            _write_table((row for query in queries for row in rows_of(query, answers_to(query, directory))), table)
+            _write_table((row for query in queries() for row in rows_of(query, answers_to(query, directory))), table)
         else:
-            for query in queries:
+            for query in queries():
                 collections.deque(answers_to(query, directory), maxlen=0)
 
 

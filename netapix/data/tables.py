@@ -16,7 +16,7 @@ from netapix.data.source import ReadOptions, Source
 from netapix.errors import DataError, counted, listing
 from netapix.features.base import UNKNOWN, Input
 from netapix.features.classes import Classes
-from netapix.features.findings import MAX_LISTED, TableFindings
+from netapix.features.findings import MAX_ERRORS_SHOWN, TableFindings
 from netapix.features.image import ImageInput, guess_image_column, images_in, is_file
 from netapix.features.labels import Labels, guess_separator
 from netapix.features.numbers import Numbers
@@ -145,7 +145,7 @@ class TableSource(Source):
         lines = [
             f"{self.name}, {self.table.position(row)}: "
             + (f"there is no file {images[row]}" if images[row] else "it names no image")
-            for row in (rows[:MAX_LISTED] if is_missing.all() else rows)
+            for row in (rows[:MAX_ERRORS_SHOWN] if is_missing.all() else rows)
         ]
         advice = "paths start from the table's folder" if is_missing.all() else "correct the table, or pass --skip-bad"
         raise DataError("\n".join([*lines, f"{finding}; {advice}"]))

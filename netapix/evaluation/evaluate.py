@@ -1,5 +1,6 @@
 """How well a model does on data with known answers."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from netapix.data.samples import Samples
 from netapix.data.source import ReadOptions, Source
 from netapix.data.sources import evaluation_part, open_source
 from netapix.errors import DataError, counted, listing
+from netapix.features.findings import Findings
 from netapix.features.image_target import ImageTarget
 from netapix.features.metrics import Example, Metrics, PlotContext
 from netapix.features.task import Task
@@ -29,7 +31,6 @@ from netapix.streams import blocks, progress
 
 MAX_MISTAKES = 24
 EXAMPLE_SIDE = 512  # pixels, above which an example is thinned out
-_NOT_FOR_THE_BASELINE = ("confusion", "thresholds")
 
 
 @dataclass
@@ -83,7 +84,7 @@ def evaluate(
 
     metrics = result.metrics
     interval = metrics.interval()
-    baseline = {name: value for name, value in result.baseline.compute().items() if name not in _NOT_FOR_THE_BASELINE}
+    baseline = {name: value for name, value in result.baseline.compute().items() if name not in metrics.details}
     result.values = {
         "samples": result.count,
         "loss": result.loss,
@@ -111,7 +112,7 @@ def _count_repeats(result: Evaluation, trained_on: Array) -> None:
 
 
 def _on_samples(model: Model, source: Source) -> Evaluation:
-    model.task.target.require_samples(source.name)
+    model.task.target.check_packed_evaluation(source.name)
     samples = source.load(model.task)
     model = Model(model.network, _refined_task(model, source, samples), model.loss)
     task = model.task
@@ -175,14 +176,16 @@ def _at_full_size(model: Model, source: PairSource) -> Evaluation:
     count = len(source.photos)
     metrics = target.metrics()
     baseline = target.metrics()
+    findings = Findings(count, lambda index: str(source.photos.images[index]))
 
     def answer(index: int) -> tuple[Array, Iterator[tiling.Piece], Array]:
         """The input at its own size, the output's pieces, and the truth."""
         path, truth_path = source.paths(index)
         truth = target.read_file(truth_path)
-        picture = images.load(path)
+        warn = functools.partial(findings.warn, None, index)
+        picture = images.load(path, warn=warn)
         shown = picture.pixels((*truth.shape[:2], target.shown_channels(picture.channels)))
-        image = FullSize(task.image_input.resize_picture(picture, str(path)), *picture.size)
+        image = FullSize(task.image_input.resize_picture(picture, str(path), warn), *picture.size)
         return shown, model.predictor.pieces(image), truth
 
     with progress("Evaluating", count) as advance:
@@ -208,7 +211,9 @@ def _at_full_size(model: Model, source: PairSource) -> Evaluation:
         return Example(shown, output, target.displayable(truth))
 
     def digests() -> Array:
-        return np.fromiter((seen.digest(task.image_input.read(path)) for path in source.photos.images), np.uint64)
+        return np.fromiter(
+            (seen.digest(task.image_input.read(path, lambda text: None)) for path in source.photos.images), np.uint64
+        )
 
     return Evaluation(
         model=model,
@@ -217,7 +222,8 @@ def _at_full_size(model: Model, source: PairSource) -> Evaluation:
         metrics=metrics,
         baseline=baseline,
         baseline_name=target.full_size_baseline_name,
-        name_of=lambda index: str(source.photos.images[index]),
+        name_of=findings.locate,
         example=example,
         digests=digests,
+        warnings=findings.summary(),
     )

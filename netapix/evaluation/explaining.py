@@ -57,8 +57,8 @@ def column_importance(model: Model, samples: Samples) -> dict[str, float]:
         return {}
     columns = {
         column: (name, indices)
-        for name, source in model.task.inputs.items()
-        for column, indices in source.column_indices().items()
+        for name, feature in model.task.inputs.items()
+        for column, indices in feature.column_indices().items()
     }
     generator = np.random.default_rng(0)
     count = min(len(samples), MOST_ROWS, max(50, MOST_VALUES // samples.width // len(columns)))

@@ -43,13 +43,24 @@ class Feature(Registered):
         return self.scaling.dtype if self.scaling else np.dtype(np.float32)
 
     @property
+    def fills_gaps(self) -> bool:
+        """True if `encode` turns NaN into 0."""
+        return False
+
+    @property
+    def has_own_encoding(self) -> bool:
+        """True for a kind whose `encode` does more than scale and fill gaps, which is all that an export can do."""
+        return type(self).encode is not Feature.encode
+
+    @property
     def is_identity(self) -> bool:
         """True if `encode` leaves its values as they are."""
-        return self.scaling is None and type(self).encode is Feature.encode
+        return not (self.scaling or self.fills_gaps or self.has_own_encoding)
 
     def encode(self, values: Array) -> Array:
         """From [sample, value] in the user's units to the network's."""
-        return self.scaling.transform(values) if self.scaling else values
+        encoded = self.scaling.transform(values) if self.scaling else values
+        return np.where(np.isnan(encoded), np.float32(0), encoded) if self.fills_gaps else encoded
 
     def validate(self) -> None:
         if self.scaling and len(self.scaling.mean) not in (1, self.spec.size):
@@ -66,11 +77,11 @@ class Input(Feature, abc.ABC):
 
     kinds: ClassVar[dict[str, type[Input]]] = {}
     takes: ClassVar[str] = "row"  # what a request brings, if this is the only input: row, series, image or values
-    reader: ClassVar[str] = "a layer"  # that a config needs for it, for a message
+    layer_hint: ClassVar[str] = "a layer"  # what a message advises if no layer takes it
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """Those of a table that it is read from."""
+        """The names of the table columns that it reads."""
         return ()
 
     @property
@@ -81,11 +92,6 @@ class Input(Feature, abc.ABC):
     @property
     def takes_pixels(self) -> bool:
         """True if an array of bytes stands for pixels from 0 to 255, and not for those numbers."""
-        return False
-
-    @property
-    def fills_gaps(self) -> bool:
-        """True if `encode` turns NaN into 0."""
         return False
 
     # Reading
@@ -108,15 +114,18 @@ class Input(Feature, abc.ABC):
     # Training
 
     def fit(self, values: Array, rows: Array) -> Self:
-        """With what it learns from the training `rows` of some samples."""
+        """A copy with what it learns from the training `rows`, such as a scaling."""
         return self
 
+    def check_mixup(self) -> None:
+        """Warns, or raises ConfigError, if a blend of two samples means nothing."""
+
     def reuse_schema(self, earlier: Input) -> Input:
-        """The input to size the network by, given that of starting weights which read the same columns."""
+        """Before the network is built: the input to size it by, given starting weights that read the same columns."""
         return earlier
 
     def warm_start(self, earlier: Input) -> Input:
-        """With what it must keep of the input of starting weights, which has the same size."""
+        """After the network is built: this input with the scaling and order that same-sized starting weights learnt."""
         return earlier.replace(spec=self.spec) if earlier.columns and not self.columns else self
 
     # In a network
@@ -153,7 +162,7 @@ class Input(Feature, abc.ABC):
 
 def is_tabular(inputs: Iterable[Input]) -> bool:
     """Whether any of these is made of a table's cells, as an image that a table merely names is not."""
-    return any(source.columns and source.takes != "image" for source in inputs)
+    return any(feature.columns and feature.takes != "image" for feature in inputs)
 
 
 def batches_of(values: Array, rows: Array) -> Iterator[Array]:

@@ -107,7 +107,7 @@ class Classes(Target):
             if not invalid.any():
                 classes.sort(key=float)
             elif len(classes) > MAX_MIXED:
-                raise table.error(name, int(invalid.argmax()), "is not a number")
+                return cls.from_table(table.filter(~invalid), columns)  # `read_table` rejects those rows
         if len(classes) > min(limits.CLASSES, max(50, len(table) // 2)):
             raise DataError(
                 f"{table.source}: column '{name}' has {len(classes):,} different values, too many for classes; "
@@ -121,7 +121,15 @@ class Classes(Target):
         self._check_outputs(table.source)
         (name,) = self.columns
         indices = Matcher(self.names).find(table[name], self.decimal)
-        findings.reject(name, indices < 0, f"is a class that the network does not know; it has {listing(self.names)}")
+        if (indices < 0).any() and table[name].is_numeric:
+            findings.reject(
+                name, (indices < 0) & table[name].to_numbers(self.decimal or ".").invalid, "is not a number"
+            )
+        findings.reject(
+            name,
+            (indices < 0) & ~findings.failed,
+            f"is a class that the network does not know; it has {listing(self.names)}",
+        )
         return indices.clip(0).astype(np.int32)[:, None]
 
     def indices_of(self, names: Sequence[str], source: str) -> Array:
@@ -201,6 +209,7 @@ class Classes(Target):
 class ClassMetrics(Metrics):
     main = "accuracy"
     displays: ClassVar = scores.DISPLAYS
+    details = "confusion", "thresholds"
 
     def __init__(self, target: Classes) -> None:
         self._target = target

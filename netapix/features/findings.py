@@ -13,7 +13,7 @@ from netapix.errors import DataError, counted, listing
 if TYPE_CHECKING:
     from netapix.formats.tables.table import Table
 
-MAX_LISTED = 20  # errors in one message
+MAX_ERRORS_SHOWN = 20  # errors in one message
 
 
 class Problem(NamedTuple):
@@ -74,9 +74,9 @@ class Findings:
     def must_stop(self) -> bool:
         return bool(self._errors) and not self.skip_bad
 
-    def check(self, advice: str = "") -> None:
+    def check(self, advice: str = "", may_skip_all: bool = False) -> None:
         """Raises for all errors at once, unless they are to be skipped and some sample is left."""
-        if self.must_stop or (self._errors and self.failed.all()):
+        if self.must_stop or (self._errors and self.failed.all() and not may_skip_all):
             raise DataError("\n".join(filter(None, [*self._list_errors(), advice])))
 
     def summary(self) -> list[str]:
@@ -102,9 +102,9 @@ class Findings:
 
     def _list_errors(self) -> list[str]:
         rows = np.flatnonzero(self.failed).tolist()
-        lines = [self.error_of(row) for row in rows[:MAX_LISTED]]
-        if len(rows) > MAX_LISTED:
-            lines.append(f"and {len(rows) - MAX_LISTED:,} more")
+        lines = [self.error_of(row) for row in rows[:MAX_ERRORS_SHOWN]]
+        if len(rows) > MAX_ERRORS_SHOWN:
+            lines.append(f"and {len(rows) - MAX_ERRORS_SHOWN:,} more")
         if len(rows) < len(self.failed):
             share = f"{len(rows):,} of {counted(len(self.failed), self.noun)}"
             lines.append(f"{share} cannot be read; remove them, or pass --skip-bad")
@@ -149,7 +149,7 @@ class TableFindings(Findings):
     def _list_errors(self) -> list[str]:
         self._table.prefetch(problem.column for problem in self._errors if problem.column)
         lines = []
-        for problem, mask in list(self._errors.items())[:MAX_LISTED]:
+        for problem, mask in list(self._errors.items())[:MAX_ERRORS_SHOWN]:
             rows = np.flatnonzero(mask)
             others = f" (and so for {counted(len(rows) - 1, 'more row')})" if len(rows) > 1 else ""
             lines.append(self._format_error(problem, int(rows[0])) + others)

@@ -84,7 +84,7 @@ class ImageInput(Input):
 
     kind: ClassVar[str] = "image"
     takes: ClassVar[str] = "image"
-    reader: ClassVar[str] = "a [convolutional] or a [pretrained]"
+    layer_hint: ClassVar[str] = "a [convolutional] or a [pretrained]"
 
     resize: str | None = None  # None where no image file was seen; `crop` then serves
     levels: tuple[float, float] | None = None  # black and white, for data of more than 8 bits
@@ -151,7 +151,7 @@ class ImageInput(Input):
     # Reading
 
     def accepts(self, value: object) -> bool:
-        return isinstance(value, str | os.PathLike | Upload) or hasattr(value, "getbands")
+        return isinstance(value, str | os.PathLike | Upload | bytes) or hasattr(value, "getbands")
 
     def read_values(self, values: Sequence[Any], skip_bad: bool = False) -> tuple[ImageRows, Findings]:
         findings = Findings(len(values), lambda index: name_of(values[index]), skip_bad)
@@ -310,7 +310,7 @@ def images_in(table: Table, column: str, findings: Findings) -> list[Any]:
         for row, name in names.items():
             images[row] = _as_stored(folder, name)
         images = [cell if isinstance(cell, Path | bytes) or hasattr(cell, "getbands") else None for cell in images]
-        problem = "names no image"
+        problem = "is no image: neither a path, nor a file's bytes, nor a Pillow image"
     findings.reject(column, np.array([image is None for image in images]), problem)
     return images
 

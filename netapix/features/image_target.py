@@ -18,7 +18,9 @@ from netapix.features.scaling import Scaling
 from netapix.features.target import Baseline, Target
 from netapix.formats.raw import as_floats
 
-MAX_LISTED = 2**20  # values of an answer at an image's own size, beyond which it is kept as bytes and left out of JSON
+MAX_JSON_VALUES = (
+    2**20
+)  # values of an answer at an image's own size, beyond which it is kept as bytes and left out of JSON
 SHEET_EXAMPLES = 8
 
 
@@ -105,7 +107,7 @@ class ImageTarget(Target):
         return pictures.as_bytes(output)
 
     def list_output(self, output: Array) -> list[float] | None:
-        is_listed = output.size <= MAX_LISTED or output.size == self.spec.size
+        is_listed = output.size <= MAX_JSON_VALUES or output.size == self.spec.size
         return super().list_output(output) if is_listed else None
 
     def to_json(self, output: Array) -> dict[str, Any]:

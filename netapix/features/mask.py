@@ -178,7 +178,7 @@ class Mask(ImageTarget):
     def metrics(self) -> PixelMetrics:
         return MaskMetrics(self)
 
-    def require_samples(self, source: str) -> None:
+    def check_packed_evaluation(self, source: str) -> None:
         raise DataError(f"{source}: a mask model is measured on images with their masks")
 
     def full_size_baseline(self, image: Array) -> Array:

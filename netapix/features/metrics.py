@@ -60,6 +60,7 @@ class PlotContext(NamedTuple):
 class Metrics(abc.ABC):
     main: ClassVar[str]  # the name of the metric that matters most
     displays: ClassVar[Mapping[str, Display]]  # the scalars of `compute` that people are shown
+    details: ClassVar[tuple[str, ...]] = ()  # fields of `compute` that are too long to give for the baseline too
 
     @abc.abstractmethod
     def update(self, outputs: Array, targets: Array) -> None:

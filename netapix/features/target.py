@@ -180,7 +180,7 @@ class Target(Feature, abc.ABC):
     def metrics(self) -> Metrics:
         """A new accumulator."""
 
-    def require_samples(self, source: str) -> None:
+    def check_packed_evaluation(self, source: str) -> None:
         """Raises DataError if it cannot be measured on samples of the network's own size."""
 
     def baseline(self, targets: Array, source: Input, autoencoder: bool) -> Baseline:

@@ -36,7 +36,7 @@ class Task:
 
     @staticmethod
     def of(*inputs: Input, target: Target, autoencoder: bool = False) -> Task:
-        return Task({source.kind: source for source in inputs}, target, autoencoder)
+        return Task({feature.kind: feature for feature in inputs}, target, autoencoder)
 
     def replace(self, **changes: Any) -> Task:
         return dataclasses.replace(self, **changes)
@@ -49,17 +49,17 @@ class Task:
         return self.replace(target=self.target.replace(**changes))
 
     def as_fitted(self) -> Task:
-        task = self.with_inputs(*(source.replace(fitted=True) for source in self.inputs.values()))
+        task = self.with_inputs(*(feature.replace(fitted=True) for feature in self.inputs.values()))
         return task.replace(target=self.target.replace(fitted=True))
 
     def for_network(self, input_spec: Spec, output_spec: Spec, activation: str) -> Task:
         """With a network's shapes. Where the data says nothing else, those also decide the kinds."""
         task = self
         if len(self.inputs) == 1:
-            source = self.input.replace(spec=input_spec)
-            if isinstance(source, ArrayInput) and input_spec.is_image:
-                source = ImageInput(spec=input_spec, scaling=source.scaling, fitted=source.fitted)
-            task = self.with_inputs(source)
+            feature = self.input.replace(spec=input_spec)
+            if isinstance(feature, ArrayInput) and input_spec.is_image:
+                feature = ImageInput(spec=input_spec, scaling=feature.scaling, fitted=feature.fitted)
+            task = self.with_inputs(feature)
         target = self.target.replace(spec=output_spec)
         if target.is_generic:
             kind: type[Target] = ImageTarget if output_spec.is_image else Numbers
@@ -90,7 +90,7 @@ class Task:
         return registry.from_dict(Task, stored).as_fitted()
 
     def validate(self) -> None:
-        if not self.inputs or any(name != source.kind for name, source in self.inputs.items()):
+        if not self.inputs or any(name != feature.kind for name, feature in self.inputs.items()):
             raise ValueError("its 'inputs' are malformed")
 
     def summary(self) -> dict[str, Any]:
@@ -103,13 +103,16 @@ class Task:
             "decimal": next(filter(None, self.decimals(with_target=True).values()), None),
             **self.target.summary(),
         }
-        for source in self.inputs.values():
-            for name, value in source.summary().items():
+        for feature in self.inputs.values():
+            for name, value in feature.summary().items():
                 if name == "input_scaling" and value and fields.get(name):
                     value = [ours + theirs for ours, theirs in zip(fields[name], value, strict=True)]
                 elif name == "kinds" and value:
                     value = [*(fields.get(name) or ()), *value]
                 fields[name] = value or fields.get(name)
+        if self.exports_by_name:  # its image has no place among the flat values
+            fields["input_scaling"] = None
+            fields["kinds"] += self.inputs[ImageInput.kind].form_fields()
         return {name: value for name, value in fields.items() if value}
 
     # What it takes
@@ -124,16 +127,16 @@ class Task:
         """That of all the inputs side by side, as an array or an `.npi` holds them."""
         if len(self.inputs) == 1:
             return self.input.spec
-        return Spec.of(sum(source.spec.size for source in self.inputs.values()))
+        return Spec.of(sum(feature.spec.size for feature in self.inputs.values()))
 
     @functools.cached_property
     def input_sizes(self) -> list[int]:
-        return [source.spec.size for source in self.inputs.values()]
+        return [feature.spec.size for feature in self.inputs.values()]
 
     @property
     def input_dtype(self) -> np.dtype[Any]:
         """The float type that all the inputs need, side by side."""
-        return np.result_type(*(source.dtype for source in self.inputs.values()))
+        return np.result_type(*(feature.dtype for feature in self.inputs.values()))
 
     @property
     def takes(self) -> str:
@@ -150,12 +153,12 @@ class Task:
     @property
     def table_columns(self) -> tuple[str, ...]:
         """Those that the inputs are read from, if they come in a table."""
-        return tuple(name for source in self.inputs.values() for name in source.columns)
+        return tuple(name for feature in self.inputs.values() for name in feature.columns)
 
     @property
     def image_name(self) -> str | None:
         """The input that is an image, if any is."""
-        return next((name for name, source in self.inputs.items() if source.spec.is_image), None)
+        return next((name for name, feature in self.inputs.items() if feature.spec.is_image), None)
 
     @property
     def image_spec(self) -> Spec | None:
@@ -171,10 +174,10 @@ class Task:
     @functools.cached_property
     def keeps_size(self) -> bool:
         """Whether an image of any size is answered pixel for pixel."""
-        source = self.input
-        if not (isinstance(source, ImageInput) and isinstance(self.target, ImageTarget) and source.spec.is_image):
+        feature = self.input
+        if not (isinstance(feature, ImageInput) and isinstance(self.target, ImageTarget) and feature.spec.is_image):
             return False
-        return source.spec.shape[:2] == self.target.spec.shape[:2] and source.resize not in (None, "crop")
+        return feature.spec.shape[:2] == self.target.spec.shape[:2] and feature.resize not in (None, "crop")
 
     @property
     def pixel_target(self) -> ImageTarget:
@@ -198,7 +201,7 @@ class Task:
         return apply_decimals(table, self.decimals(with_target))
 
     def read_table(self, table: Table, findings: Findings) -> dict[str, Rows]:
-        inputs = {name: source.read_table(table, findings) for name, source in self.inputs.items()}
+        inputs = {name: feature.read_table(table, findings) for name, feature in self.inputs.items()}
         empty = [rows.is_empty for rows in inputs.values() if rows.is_empty is not None]
         if len(empty) == len(inputs):
             findings.warn(None, np.all(empty, axis=0), "this row has no value in any column that the model uses")
@@ -207,8 +210,8 @@ class Task:
     @functools.cached_property
     def is_identity(self) -> bool:
         """True if an array of floats goes into the network, and comes out of it, as it is."""
-        is_scaled = any(feature.scaling for feature in (*self.inputs.values(), self.target))
-        return not (is_scaled or self.target.has_own_decoding or self.target.spec.is_image)
+        is_encoded = not all(feature.is_identity for feature in (*self.inputs.values(), self.target))
+        return not (is_encoded or self.target.has_own_decoding or self.target.spec.is_image)
 
     def split(self, packed: Array) -> dict[str, Array]:
         """The inputs by name, from [sample, value] with all of them side by side."""

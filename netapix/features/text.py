@@ -153,7 +153,7 @@ class TextInput(Input):
     """One or more columns of text, side by side."""
 
     kind: ClassVar[str] = "text"
-    reader: ClassVar[str] = "a [bag]"
+    layer_hint: ClassVar[str] = "a [bag]"
 
     schema: tuple[Text, ...]
 
@@ -212,6 +212,9 @@ class TextInput(Input):
         length = 1 << max(3, int(is_used.sum() - 1).bit_length())
         used_first = np.argsort(~is_used, kind="stable")
         return pairs[:, used_first[:length]].reshape(len(values), -1)
+
+    def check_mixup(self) -> None:
+        raise ConfigError("texts cannot be blended: remove mixup")
 
     def warm_start(self, earlier: Input) -> Input:
         return earlier if earlier.columns == self.columns and isinstance(earlier, TextInput) else self

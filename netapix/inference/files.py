@@ -14,7 +14,7 @@ from netapix.features.findings import Findings
 from netapix.features.rows import Rows
 from netapix.features.task import Task
 from netapix.formats import files, raw, tables
-from netapix.inference.query import Query, from_table, from_values, open_table
+from netapix.inference.query import Query, from_table, from_values, open_query_table
 
 _FORMATS = ("raw", "table", "image")  # in the order in which a folder's files are answered
 
@@ -68,7 +68,7 @@ def read_files(found: Sequence[InputFile], task: Task, skip_bad: bool, sheet: st
         paths, stems = zip(*group, strict=True)
         if file_format == "table":
             for path, stem in zip(paths, stems, strict=True):
-                yield _with_stems(from_table(open_table(path, task, sheet), task, skip_bad), stem)
+                yield _with_stems(from_table(open_query_table(path, task, sheet), task, skip_bad), stem)
             continue
         if file_format == "image" and task.columns and task.input.has_schema:
             raise DataError(f"{paths[0]}: this model takes a table, with the columns {', '.join(task.columns[:20])}")

@@ -17,7 +17,7 @@ from netapix.autograd.tensor import Tensor
 from netapix.backends.types import Array
 from netapix.errors import DataError, DataWarning
 from netapix.features.image import ImageRows, Warn, load_picture, name_of
-from netapix.features.image_target import MAX_LISTED
+from netapix.features.image_target import MAX_JSON_VALUES
 from netapix.features.target import Head, Target
 from netapix.features.task import Task
 from netapix.formats import raw
@@ -71,13 +71,13 @@ class Predictor:
 
     def encode(self, inputs: Inputs, trim: bool = False) -> dict[Vertex, Array]:
         """One batch in the network's units, by the vertices that take it."""
-        sources = self.task.inputs.values()
-        encoded = [source.encode(raw.as_floats(inputs[source.kind])) for source in sources]
+        features = self.task.inputs.values()
+        encoded = [feature.encode(raw.as_floats(inputs[feature.kind])) for feature in features]
         if self._vertices is None:
             return {self.network.graph.input: np.hstack(encoded)}
         return {
-            vertex: source.trim(values) if trim and vertex in self._trimmable else values.reshape(-1, *vertex.shape)
-            for source, vertex, values in zip(sources, self._vertices, encoded, strict=True)
+            vertex: feature.trim(values) if trim and vertex in self._trimmable else values.reshape(-1, *vertex.shape)
+            for feature, vertex, values in zip(features, self._vertices, encoded, strict=True)
         }
 
     @functools.cached_property
@@ -132,7 +132,7 @@ class Predictor:
 
     def _read_blocks(self, query: Query) -> Iterator[tuple[slice, Inputs]]:
         """After an error it only reads on, so that one message can name them all."""
-        query.findings.check()
+        query.check()
         batch = self.network.batch_size()
         step = batch * max(1, BLOCK_VALUES // self.task.input_spec.size // batch)
         if self.task.image_name:
@@ -144,7 +144,7 @@ class Predictor:
                 inputs = {name: np.where(failed[:, None], 0, values) for name, values in inputs.items()}
             if not query.findings.must_stop:
                 yield block, inputs
-        query.findings.check()
+        query.check()
 
     def answers(self, query: Query, directory: AtomicDirectory | None = None) -> Iterator[Answer]:
         """One for each sample, in order. Each output also goes into an `.npo`, if there is a `directory`."""
@@ -188,7 +188,7 @@ class Predictor:
     def _full_size_outputs(
         self, query: Query, images: ImageRows, directory: AtomicDirectory | None
     ) -> Iterator[Array | None]:
-        query.findings.check()
+        query.check()
         for sample in range(len(query)):
             image = images.attempt(sample, self.read_full_size)
             if query.findings.must_stop:
@@ -202,7 +202,7 @@ class Predictor:
                 )
             del image
             yield output
-        query.findings.check()
+        query.check()
 
     def _compact_output(self, image: FullSize, file: BinaryIO | None, check: Callable[[Array], None]) -> Array:
         """A mask's classes, or an image. The `file` gets them as floats; a large image is kept only as bytes."""
@@ -216,7 +216,7 @@ class Predictor:
                 for row, line in enumerate(values, piece.rows.start):
                     file.seek(4 * channels * (row * image.width + piece.columns.start))
                     file.write(raw.to_bytes(line))
-            is_large = values.dtype != np.uint8 and image.height * image.width * channels > MAX_LISTED
+            is_large = values.dtype != np.uint8 and image.height * image.width * channels > MAX_JSON_VALUES
             return piece._replace(values=target.to_bytes(values) if is_large else values)
 
         return tiling.assembled(map(compact, self.pieces(image)), image.height, image.width)
@@ -231,7 +231,7 @@ class Predictor:
         if self.task.keeps_size and (rows := query.images):
             found = (rows.attempt(sample, self.read_full_size) for sample in range(len(query)))
             outputs = [self._full_output(image) for image in found if not query.findings.must_stop]
-            query.findings.check()
+            query.check()
             result = _stack(outputs, is_single)
         else:
             blocks = [self.forward(inputs, batch_size) for _, inputs in self._read_blocks(query)]
@@ -243,14 +243,14 @@ class Predictor:
     def prepare(self, x: Any) -> Any:
         """See `Model.prepare`."""
         query, _ = self._read(x)
-        query.findings.check()
+        query.check()
         inputs = {name: raw.as_floats(rows[:]) for name, rows in query.inputs.items()}
-        query.findings.check()
+        query.check()
         _raise_warnings(query)
         if self.task.exports_by_name:
             return {
-                name: np.asarray(inputs[name], source.dtype).reshape(-1, *source.spec.shape)
-                for name, source in self.task.inputs.items()
+                name: np.asarray(inputs[name], feature.dtype).reshape(-1, *feature.spec.shape)
+                for name, feature in self.task.inputs.items()
             }
         packed = np.hstack(list(inputs.values()), dtype=self.task.input_dtype, casting="unsafe")
         return packed.reshape(-1, *self.task.input_spec.shape)

@@ -14,9 +14,10 @@ from netapix.backends.types import Array
 from netapix.errors import DataError, listing
 from netapix.features.base import Input
 from netapix.features.findings import Findings, TableFindings
-from netapix.features.image import ImageRows
+from netapix.features.image import ImageInput, ImageRows, is_file
 from netapix.features.rows import ArrayRows, Origin, Rows
 from netapix.features.task import Task
+from netapix.features.text import TextInput
 from netapix.formats import tables
 
 if TYPE_CHECKING:
@@ -44,6 +45,10 @@ class Query:
         """Its images, if it has nothing else."""
         return self.first_input if len(self.inputs) == 1 and isinstance(self.first_input, ImageRows) else None
 
+    def check(self) -> None:
+        """Raises for its errors unless they are to be skipped, even if no sample is left: other queries may follow."""
+        self.findings.check(may_skip_all=True)
+
     def origin(self, sample: int) -> Origin:
         origins = self.first_input.origins
         return origins[sample] if origins else Origin(np.array([sample]), {}, ())
@@ -59,7 +64,7 @@ class Query:
         return self.findings.locate(int(self.origin(sample).rows[-1]))
 
 
-def open_table(path: Path, task: Task, sheet: str | None = None) -> Table:
+def open_query_table(path: Path, task: Task, sheet: str | None = None) -> Table:
     """A file, whose layout is found with the help of the names that the model expects."""
     from netapix.formats.tables.reading import read_table
 
@@ -99,7 +104,7 @@ def _value_reader(task: Task) -> Input:
 
 
 def _takes_one_text(task: Task) -> bool:
-    return len(task.columns) == 1 and task.input.accepts("a text")
+    return len(task.columns) == 1 and isinstance(task.input, TextInput)
 
 
 def from_array(values: Array, task: Task, locate: Callable[[int], str] = "sample {}".format) -> Query:
@@ -118,10 +123,10 @@ def from_python(x: Any, task: Task) -> tuple[Query, bool] | None:
         is_unnamed_matrix = not task.table_columns and getattr(x, "shape", ())[1:] == (task.input_spec.size,)
         return None if is_unnamed_matrix else (from_table(from_frame(x), task), False)
     if isinstance(x, str | os.PathLike) and _names_a_table(x, task):
-        return from_table(open_table(Path(x), task), task), False
-    is_single = isinstance(x, str) or not hasattr(x, "__iter__")
+        return from_table(open_query_table(Path(x), task), task), False
+    is_single = isinstance(x, str | bytes) or not hasattr(x, "__iter__")
     values = [x] if is_single else list(x)
-    if not any(isinstance(value, str | os.PathLike) or hasattr(value, "getbands") for value in values):
+    if not any(map(ImageInput().accepts, values)):  # as it does any string
         return None
     if task.columns and not _takes_one_text(task):
         raise DataError(f"this model takes a frame or dicts with the columns {listing(task.columns, 20)}")
@@ -137,5 +142,5 @@ def _names_a_table(x: str | os.PathLike[str], task: Task) -> bool:
         return has_suffix
     if not (isinstance(x, str) and _takes_one_text(task)):
         return True
-    is_file = os.path.isfile(x) and tables.is_table_file(Path(x))  # noqa: PTH113 (it never raises)
-    return is_file or (has_suffix and len(str(x).split()) == 1 and "://" not in str(x))
+    exists = is_file(Path(x)) and tables.is_table_file(Path(x))
+    return exists or (has_suffix and len(str(x).split()) == 1 and "://" not in str(x))

@@ -16,7 +16,7 @@ from netapix.features.task import NO_TASK, Task
 from netapix.formats.npx import Problems
 from netapix.model.backbone import Backbones
 from netapix.model.folds import folded
-from netapix.model.parts import Parts
+from netapix.model.parts import InputParts
 from netapix.nn.graph import Graph, Vertex
 from netapix.nn.layer import Layer
 from netapix.nn.layers.linear import Connected
@@ -62,7 +62,7 @@ def build(config: Config, task: Task = NO_TASK, backbones: Backbones | None = No
         graph = Graph(Spec.of(*shape))
         placed, values = {expansion.input: graph.input}, dict[Slot, Array]()
         _check_stated(expansion.input, graph.input, origin, problems)
-        parts = Parts(graph, task, {type(item.layer) for item in expansion.layers})
+        parts = InputParts(graph, task, {type(item.layer) for item in expansion.layers})
         for name, (part, line) in expansion.parts.items():  # noqa: B007 (the line is for any error)
             placed[part] = parts.named(name)
         targets = (

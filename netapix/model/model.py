@@ -94,7 +94,7 @@ class Model:
     def classic_headers(self) -> list[npw.Header] | None:
         """None unless the original would give the same answers."""
         task = self.task
-        is_encoded = task.input.scaling or not task.target.is_identity
+        is_encoded = not (task.input.is_identity and task.target.is_identity)
         return None if task.keeps_size or is_encoded else classic.headers_of(self.network.graph)
 
     def save(self, path: Path, changed: Mapping[str, Array] | None = None) -> None:

@@ -14,12 +14,12 @@ from netapix.spec import Spec
 
 
 class _Part(NamedTuple):
-    source: Input
+    feature: Input
     start: int  # in the graph's input
     spec: Spec
 
 
-class Parts:
+class InputParts:
     """What `from=input.NAME` can name: `table`, `text`, `image`, or a series' `window` and `calendar`.
 
     Each is cut out of the graph's input on first use.
@@ -36,10 +36,10 @@ class Parts:
         self._adapted: Vertex | None = None
         self._parts: dict[str, _Part] = {}
         start = 0
-        for source in task.inputs.values():
-            for name, spec in source.parts().items():
+        for feature in task.inputs.values():
+            for name, spec in feature.parts().items():
                 if spec.size:
-                    self._parts[name] = _Part(source, start, spec)
+                    self._parts[name] = _Part(feature, start, spec)
                 start += spec.size
 
     def named(self, name: str) -> Vertex:
@@ -57,27 +57,27 @@ class Parts:
         """What plain `input` stands for: the part that the layer is made for, else the image, else the first input."""
         if layer.reads in self._parts:
             return self.named(layer.reads)
-        source = self._task.inputs[self._task.image_name] if self._task.image_name else self._task.input
-        adapter = source.adapter(layer)
+        feature = self._task.inputs[self._task.image_name] if self._task.image_name else self._task.input
+        adapter = feature.adapter(layer)
         if adapter is None:
-            return self._graph.input if len(self._task.inputs) == 1 else self.named(source.kind)
+            return self._graph.input if len(self._task.inputs) == 1 else self.named(feature.kind)
         if type(adapter) in self._layer_types:
             raise ConfigError(f"[{adapter.section}] must be the only layer that takes the input")
-        self._adapted = self._adapted or self._graph.add(adapter, [self.named(source.kind)])
+        self._adapted = self._adapted or self._graph.add(adapter, [self.named(feature.kind)])
         return self._adapted
 
     def configure(self, layer: Layer, source: Vertex) -> Layer:
         """The layer with the sizes that the data gives it, if its `source` is one of the parts."""
         for name, vertex in self._vertices.items():
             if vertex is source:
-                return self._parts[name].source.configure(layer)
+                return self._parts[name].feature.configure(layer)
         return layer
 
     def check_all_used(self) -> None:
         """Columns that no layer reads would be dropped without a word."""
-        for name, source in self._task.inputs.items():
+        for name, feature in self._task.inputs.items():
             if len(self._task.inputs) > 1 and name not in self._vertices:
                 raise ConfigError(
-                    f"no layer takes the {name} part of the data; add {source.reader} with from=input, "
+                    f"no layer takes the {name} part of the data; add {feature.layer_hint} with from=input, "
                     "or list those columns under ignore="
                 )

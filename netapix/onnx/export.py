@@ -41,7 +41,7 @@ def _traced(model: Model, batch: int) -> tuple[list[Array], list[Op], Array]:
     vertices = network.graph.input_parts(model.task.input_sizes)
     if vertices is None:
         raise RecordingError("this network cannot be exported: its layers do not take its inputs apart")
-    specs = [source.spec for source in model.task.inputs.values()]
+    specs = [feature.spec for feature in model.task.inputs.values()]
     with no_grad(), tracing() as ops:
         inputs = [Tensor.wrap(np.empty((batch, *spec.shape), np.float32), network.backend) for spec in specs]
         given = {vertex: x.reshape(batch, *vertex.shape) for vertex, x in zip(vertices, inputs, strict=True)}
@@ -58,25 +58,27 @@ def _traced(model: Model, batch: int) -> tuple[list[Array], list[Op], Array]:
 def _input_types(task: Task) -> dict[str, tuple[DType, Spec]]:
     """The file's inputs."""
     if task.exports_by_name:
-        return {name: (source.dtype, source.spec) for name, source in task.inputs.items()}
+        return {name: (feature.dtype, feature.spec) for name, feature in task.inputs.items()}
     return {"input": (task.input_dtype, task.input_spec)}
 
 
 def _write_inputs(out: Writer, task: Task) -> Iterator[str]:
     """Nodes from the file's inputs to each of the task's, in the network's units."""
     start = 0
-    for name, source in task.inputs.items():
-        dtype = source.dtype if task.exports_by_name else task.input_dtype
+    for name, feature in task.inputs.items():
+        if feature.has_own_encoding:
+            raise RecordingError(f"this model cannot be exported: its input '{name}' is encoded by Python code")
+        dtype = feature.dtype if task.exports_by_name else task.input_dtype
         x = name if task.exports_by_name else "input"
         if len(task.inputs) > 1 and not task.exports_by_name:
-            x = out.node("Slice", x, *(np.array([bound], np.int64) for bound in (start, start + source.spec.size, 1)))
-            start += source.spec.size
-        if source.scaling:
-            mean, std = _constants(source, dtype)
+            x = out.node("Slice", x, *(np.array([bound], np.int64) for bound in (start, start + feature.spec.size, 1)))
+            start += feature.spec.size
+        if feature.scaling:
+            mean, std = _constants(feature, dtype)
             x = out.node("Div", out.node("Sub", x, mean), std)
         if dtype != np.float32:
             x = out.node("Cast", x, to=onnx.TensorProto.FLOAT)
-        if source.fills_gaps and source.scaling:
+        if feature.fills_gaps:
             x = out.node("Where", out.node("IsNaN", x), np.zeros((), np.float32), x)
         yield x
 

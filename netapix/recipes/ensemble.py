@@ -36,14 +36,13 @@ def with_images(
     rows: int, task: Task, images: Photos, settings: Settings, options: InitOptions
 ) -> tuple[Task, list[str]]:
     """The task with its images' size, and the config's lines. The branches meet just before the last layer."""
-    branch = photos.branch(images, task.target, options)
+    branch = photos.branch(images, task.target, options, dropout=0.5)
     sized = task.inputs[ImageInput.kind].replace(spec=branch.spec)
     lines = [*branch.input_keys, *(_training_keys(rows, task, settings) if branch.is_frozen else branch.training_keys)]
     lines += branch.layers
     if branch.is_frozen:
-        channels = max(16, min(64, task.target.spec.size))
-        title = "connected  # it learns slowly, or its many features would drown out the columns"
-        lines += section(title, f"output={channels}", "eta_factor=0.1")
+        lines += section("connected", f"output={max(16, min(64, task.target.spec.size))}", "eta_factor=0.1")
+        lines += section("scale  # it starts small, or the many features would drown out the columns", "start=0.05")
     lines += ["name=images"]
     joined = "images"
     if isinstance(columns := task.inputs.get(TableInput.kind), TableInput):

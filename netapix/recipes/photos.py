@@ -44,7 +44,7 @@ def recipe(photos: Photos, task: Task, options: InitOptions) -> Recipe:
         if options.start:
             raise ConfigError("--start needs classes to learn")
         return _for_small_images(photos, task, options)
-    found = branch(photos, target, options)
+    found = branch(photos, target, options, dropout=0.5 if target.names else 0.1)
     if not (found.is_frozen or _are_photos(photos, options) or task.table_columns):
         return _for_small_images(photos, task, options)
     smoothing = ["smoothing=0.1"] if task.classes and not found.is_frozen else []
@@ -52,9 +52,10 @@ def recipe(photos: Photos, task: Task, options: InitOptions) -> Recipe:
     return Recipe(count, f"{counted(count, 'sample')}, each from a {found.spec} image to {target.describe()}", lines)
 
 
-def branch(photos: Photos, target: Target, options: InitOptions) -> Branch:
+def branch(photos: Photos, target: Target, options: InitOptions, dropout: float) -> Branch:
+    """`dropout` is for the features of a pretrained start."""
     start = chosen_start(options, START, _are_photos(photos, options))
-    return _pretrained(photos, target, start, options) if start else _from_scratch(photos, target, options)
+    return _pretrained(photos, target, start, options, dropout) if start else _from_scratch(photos, target, options)
 
 
 def _are_photos(photos: Photos, options: InitOptions) -> bool:
@@ -97,7 +98,7 @@ def _input(photos: Photos, target: Target, side: int, unit: int, options: InitOp
     return Spec.of(height, width, usual.channels), lines
 
 
-def _pretrained(photos: Photos, target: Target, start: str, options: InitOptions) -> Branch:
+def _pretrained(photos: Photos, target: Target, start: str, options: InitOptions, dropout: float) -> Branch:
     usual, count = photos.usual, len(photos)
     side = next(side for most, side in SIDES.items() if count <= most)
     if start != START:
@@ -125,7 +126,7 @@ def _pretrained(photos: Photos, target: Target, start: str, options: InitOptions
         "frozen=1  # for images unlike any photo, add unfreeze=2 and eta_factor=0.02, and take folds away",
     )  # fmt: skip
     layers += section("normalize  # measured on the training images")
-    layers += section("dropout", f"rate={0.5 if target.names else 0.1}")
+    layers += section("dropout", f"rate={dropout}")
     notices.note(
         f"Starting from {start}, frozen, at {x.shape[1]}x{x.shape[0]} pixels: with {count:,} photos, "
         "that beats any network trained from nothing."

@@ -33,7 +33,7 @@ from netapix.recipes.recipe import InitOptions, Recipe
 
 MAX_NUMBERED_CLASSES = 10
 SHORT_TEXT = 50  # words
-MAX_LISTED = 200  # columns that get a line each
+MAX_COLUMNS_SHOWN = 200  # columns that get a line each
 
 
 def recipe(data: Any, options: InitOptions) -> Recipe:
@@ -139,7 +139,7 @@ def _are_classes(table: Table, targets: tuple[str, ...], asked: str | None) -> b
     are_few = count <= min(MAX_NUMBERED_CLASSES, max(2, len(table) // 5))
     if are_few:
         notices.note(
-            f"'{name}' holds only {count} whole numbers, so they count as classes; --task numbers overrules that."
+            f"'{name}' holds only {count} different values, so they count as classes; --task numbers overrules that."
         )
     return are_few
 
@@ -182,6 +182,8 @@ def _column_kinds(
             kinds[name] = guess_kind(table, name)
             if reason := why_useless(table, name, kinds[name]):
                 left_out[name] = reason
+            if has_images and guess_image_column(table, [name]):
+                left_out[name] = "a model takes one column of images"
     if set(kinds) <= set(left_out) and not has_images:  # a poor input beats none, and codes have telling letters
         for name, kind in kinds.items():
             if left_out.pop(name) != "constant" and kind is Category:
@@ -199,9 +201,9 @@ def _gram_keys(table: Table, names: list[str]) -> dict[str, int]:
 
 def _list_columns(table: Table, task: Task, left_out: Mapping[str, str]) -> None:
     roles = {name: f"left out: {reason}" for name, reason in left_out.items()}
-    for source in task.inputs.values():
-        roles |= source.describe_columns(len(table))
-    shown = [name for index, name in enumerate(table.names) if index < MAX_LISTED or name in left_out]
+    for feature in task.inputs.values():
+        roles |= feature.describe_columns(len(table))
+    shown = [name for index, name in enumerate(table.names) if index < MAX_COLUMNS_SHOWN or name in left_out]
     width = min(30, max(map(len, shown)))
     for name in shown:
         notices.note(f"  {name:<{width}}  {roles.get(name, 'the target')}")

@@ -126,25 +126,27 @@ class Job:
         ]
 
     def score(self, epoch: int) -> Score:
-        shares = [(rows[self.ranks.share(len(rows))], member) for rows, member in self.held_out(epoch)]
-        sums, size = np.zeros(3), self.model.task.target.spec.size
-        outputs, targets = [np.empty((0, size))], [np.empty((0, size))]
-        for answers in (answers for share in shares for answers in self.validating.answers(*share)):
-            hits = (
-                class_indices(answers.outputs) == class_indices(answers.targets)
-                if self.model.task.classes
-                else np.zeros(0)
-            )
-            sums += len(answers.outputs), answers.loss, hits.sum()
-            if self.calibrated and sums[0] * size <= MOST_CALIBRATED:
-                outputs.append(answers.outputs)
-                targets.append(answers.targets)
-        count, error, hits = self.ranks.add_up(sums).tolist()
-        score = Score(error / count, hits / count if self.model.task.classes else None)
-        if not (self.calibrated and math.isfinite(error)):
-            return score
-        factor, error = calibration.calibrated(np.concatenate(outputs), np.concatenate(targets), self.ranks)
-        return Score(error, score.accuracy, factor)
+        task = self.model.task
+        size = task.target.spec.size
+        count = correct = 0
+        total_loss = 0.0
+        outputs = [np.empty((0, size))]
+        targets = [np.empty((0, size))]
+        for rows, member in self.held_out(epoch):
+            for batch in self.validating.answers(rows[self.ranks.share(len(rows))], member):
+                count += len(batch.outputs)
+                total_loss += batch.loss
+                if task.classes:
+                    correct += (class_indices(batch.outputs) == class_indices(batch.targets)).sum()
+                if self.calibrated and count * size <= MOST_CALIBRATED:
+                    outputs.append(batch.outputs)
+                    targets.append(batch.targets)
+        count, total_loss, correct = self.ranks.add_up(np.array([count, total_loss, correct])).tolist()
+        accuracy = correct / count if task.classes else None
+        if not (self.calibrated and math.isfinite(total_loss)):
+            return Score(total_loss / count, accuracy)
+        factor, loss = calibration.calibrated(np.concatenate(outputs), np.concatenate(targets), self.ranks)
+        return Score(loss, accuracy, factor)
 
     def config_bytes(self) -> bytes:
         """A config that repeats this run."""
@@ -178,7 +180,9 @@ class Job:
         trained = sum(parameter.size for parameter in self.model.network.parameters())
         fixed, values = set(frozen.frozen_start(graph)), graph.working_values()
         # Only the layers that learn keep their values for the backward pass.
-        kept = sum(own for own, vertex in zip(values, (graph.input, *graph.layers), strict=True) if vertex not in fixed)
+        kept = sum(
+            size for size, vertex in zip(values, (graph.input, *graph.layers), strict=True) if vertex not in fixed
+        )
         held = kept / self.settings.folds + (max(values) if fixed else 0)
         self.require_memory(4 * (copies * trained + graph.parameter_count() + 2 * batch * held), batch)
 

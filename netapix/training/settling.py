@@ -18,7 +18,7 @@ from netapix.nn.graph import Graph
 
 def reuse_schemas(task: Task, earlier: Task) -> Task:
     """Data with an earlier model's columns and classes is read as that model read its own, so that its weights fit."""
-    has_schema = any(source.has_schema for source in earlier.inputs.values())
+    has_schema = any(feature.has_schema for feature in earlier.inputs.values())
     if has_schema and set(task.table_columns) == set(earlier.table_columns):
         task = task.with_inputs(*(task.inputs.get(name, old).reuse_schema(old) for name, old in earlier.inputs.items()))
     if _may_be_same(task.target, earlier.target):
@@ -52,9 +52,9 @@ def with_settings(task: Task, source: Source, graph: Graph, settings: Settings) 
 def inherit(task: Task, earlier: Task) -> Task:
     """Starting weights expect their values in the order and on the scale that they learnt, if the data is alike."""
     inputs = []
-    for name, source in task.inputs.items():
+    for name, feature in task.inputs.items():
         old = earlier.input if len(task.inputs) == len(earlier.inputs) == 1 else earlier.inputs.get(name)
-        inputs.append(source.warm_start(old) if old and old.spec.size == source.spec.size else source)
+        inputs.append(feature.warm_start(old) if old and old.spec.size == feature.spec.size else feature)
     task = task.with_inputs(*inputs)
     if task.target.spec.size == earlier.target.spec.size and _may_be_same(task.target, earlier.target):
         return task.replace(target=task.target.warm_start(earlier.target))
@@ -64,7 +64,7 @@ def inherit(task: Task, earlier: Task) -> Task:
 def fit_task(task: Task, samples: Samples, rows: Array, head: Head) -> Task:
     """The task with what it learns from the training `rows`. A target is scaled only behind a linear last layer."""
     inputs = [
-        source if source.fitted else source.fit(samples.inputs[name], rows) for name, source in task.inputs.items()
+        feature if feature.fitted else feature.fit(samples.inputs[name], rows) for name, feature in task.inputs.items()
     ]
     task = task.with_inputs(*inputs)
     target = task.target
@@ -93,11 +93,12 @@ def check_targets(samples: Samples, task: Task, head: Head, settings: Settings, 
         )
     try:
         task.target.check_head(head, bool(settings.mixup))
+        for feature in task.inputs.values() if settings.mixup else ():
+            feature.check_mixup()
     except ConfigError as error:
         raise ConfigError(f"{name}: {error}") from None
     least, greatest = samples.target_range
-    is_encoded = type(task.target).encode is not Target.encode
-    if head.takes_logits and not is_encoded and not -1e-4 <= least <= greatest <= 1 + 1e-4:
+    if head.takes_logits and not task.target.has_own_encoding and not -1e-4 <= least <= greatest <= 1 + 1e-4:
         raise DataError(
             f"{samples.source}: the {head.loss.kind} loss takes classes, or targets from 0 to 1, "
             f"and these run from {least:g} to {greatest:g}"

@@ -35,7 +35,7 @@ class Service:
     def __init__(self, model: Model, name: str) -> None:
         self._task = task = model.task
         self._predictor = model.predictor
-        fields = [field for source in task.inputs.values() for field in source.form_fields()]
+        fields = [field for feature in task.inputs.values() for field in feature.form_fields()]
         self.description = {
             "name": name,
             "takes": task.takes,

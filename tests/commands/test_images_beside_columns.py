@@ -77,6 +77,7 @@ def test_what_cannot_be_answered_is_named(netapix, refusal):
     init(netapix, "--set", "epochs=1")
     netapix("train", "net.npx", "listings.csv")
     assert "takes a table" in refusal("run", "pictures/0-0.png", "weights/best.npw")
+    assert "texts cannot be blended" in refusal("train", "net.npx", "listings.csv", "--set", "mixup=0.2")
     Path("pictures/0-3.png").write_bytes(b"no image")
     for command in (["run", "listings.csv", "weights/best.npw"], ["train", "net.npx", "listings.csv"]):
         assert "line 5, column 'photo'" in refusal(*command)

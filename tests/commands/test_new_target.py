@@ -9,7 +9,13 @@ import numpy as np
 import pytest
 
 import netapix as nx
+from netapix import nn
+from netapix.backends import get_backend
+from netapix.features.array import ArrayInput
+from netapix.features.numbers import Numbers
 from netapix.features.target import Target
+from netapix.features.task import Task
+from netapix.spec import Spec
 from tests.support import tasks
 from tests.support.networks import ROOT
 from tests.support.processes import ask, serving
@@ -26,14 +32,18 @@ def winds(path, count, seed):
 
 
 @pytest.fixture
-def trained(netapix):
-    importlib.import_module(MODULE)
+def angle():
+    yield importlib.import_module(MODULE)
+    Target.kinds.pop("angle", None)
+    del sys.modules[MODULE]
+
+
+@pytest.fixture
+def trained(netapix, angle):
     netapix("init", winds("train.csv", 400, 0), "--task", "angle", "--set", "folds=2", "--set", "epochs=60")
     netapix("train", "net.npx", "train.csv", "--set", "iterations=5", "--set", "schedule=constant", "--out", "cut")
     netapix("train", "net.npx", "train.csv")
-    yield winds("test.csv", 100, 1)
-    Target.kinds.pop("angle", None)
-    del sys.modules[MODULE]
+    return winds("test.csv", 100, 1)
 
 
 def test_it_trains_saves_loads_evaluates_reports_and_serves(netapix, trained):
@@ -59,6 +69,23 @@ def test_it_trains_saves_loads_evaluates_reports_and_serves(netapix, trained):
 def test_without_its_module_a_model_says_what_it_needs(refusal, trained):
     del Target.kinds["angle"]
     assert "unknown kind 'angle'; import the module" in refusal("run", trained, "weights/best.npw")
+
+
+def test_an_input_with_its_own_encoding_is_encoded_by_every_route_or_refused():
+    class Logarithms(ArrayInput):
+        def encode(self, values):
+            return np.log(values)
+
+    network = (nn.Input(1) >> nn.Connected(1)).create()
+    model = nx.Model(network, Task.of(Logarithms(spec=Spec.of(1)), target=Numbers(spec=Spec.of(1))))
+    for dtype in (np.float32, np.float64):
+        np.testing.assert_allclose(model.predict(np.array([10], dtype)), network.predict(np.log([10])), rtol=1e-6)
+    pytest.importorskip("onnx")
+    from netapix.onnx.export import export
+
+    network.move(get_backend("reference"))
+    with pytest.raises(nx.RecordingError, match="encoded by Python code"):
+        export(model, Path("model.onnx"))
 
 
 def test_the_contributing_page_shows_this_file():

@@ -219,6 +219,8 @@ def test_missing_values_of_pandas_and_lazy_frames():
     }
     table = from_frame(pd.DataFrame(columns))
     assert [cells.cell(1) for cells in table.cells.values()] == ["", "", ""]
+    zones = from_frame({"zone": pd.Categorical([1, 2, 3]), "level": pd.Categorical([0.5, 1.5, 0.5])})
+    assert [cells.declared_kind for cells in zones.filter(np.arange(3) > 0).cells.values()] == ["category"] * 2
 
 
 def test_a_forked_process_answers_or_names_the_start_method(netapix):
@@ -258,6 +260,11 @@ else:
 def test_an_awkward_cell_stays_whole(cell, text):
     Path("t.csv").write_bytes(f"a,text,b\n1,x,2\n3,{cell},4\n5,y,6\n".encode())
     assert read_table(Path("t.csv"))["text"].text.to_list() == ["x", text, "y"]
+
+
+def test_lines_may_end_in_several_ways():
+    Path("t.csv").write_bytes(b'area,town\n50,n\r40,"s, e"\r30,w\r\n')
+    assert read_table(Path("t.csv"))["town"].text.to_list() == ["n", "s, e", "w"]
 
 
 def test_an_empty_file_is_called_empty(refusal):
@@ -315,3 +322,19 @@ def test_skip_bad_skips_a_bad_cell(netapix, refusal, column):
     for command in (["evaluate", "bad.csv", "weights/best.npw"], ["train", "net.npx", "bad.csv", "--out", "again"]):
         assert f"line 9, column '{column}': 'oops'" in refusal(*command)
         assert "skipped 1 row that cannot be read: bad.csv:9" in netapix(*command, "--skip-bad").stderr
+
+
+def test_skip_bad_goes_on_past_a_file_with_nothing_to_answer(netapix, refusal):
+    train(netapix, tasks.table("shops.csv", shops()))
+    bad = write("bad.csv", "day,area,town\n2024-03-01,oops,north\n")
+    netapix("run", bad, "shops.csv", "weights/best.npw", "--skip-bad", "--csv", "answers.csv")
+    assert ["'oops'" in row["error"] for row in tasks.rows_in("answers.csv")] == [True] + [False] * 60
+    assert "'oops' is not a number" in refusal("run", bad, "weights/best.npw", "--skip-bad", "--csv", "none.csv")
+    assert not Path("none.csv").exists()
+
+
+def test_a_word_among_many_numbered_classes_is_a_bad_cell(netapix, refusal):
+    table = tasks.table("t.csv", {"x": np.arange(101) / 7, "y": [*range(25)] * 4 + ["oops"]})
+    assert "line 102, column 'y': 'oops' is not a number" in refusal("init", table, "--task", "classes")
+    netapix("init", table, "--task", "classes", "--skip-bad")
+    assert "one of 25 classes" in Path("net.npx").read_text()

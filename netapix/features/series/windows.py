@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from netapix.formats.tables.table import Table
 
 
-class Run(NamedTuple):
+class SeriesRows(NamedTuple):
     """One series' rows, in time order."""
 
     ids: dict[str, str]  # the cells that tell it from the others
@@ -45,7 +45,7 @@ class Timeline(NamedTuple):
         return Timeline(self.ids, self.rows[:count], self.times[:count], self.slots[:count], self.values[:count])
 
 
-def split_runs(table: Table, times: Array, keys: Sequence[str]) -> Iterator[Run]:
+def split_runs(table: Table, times: Array, keys: Sequence[str]) -> Iterator[SeriesRows]:
     """The series that the `keys` tell apart. Rows whose time is NaN are left out."""
     labelled = {name: read_labels(table[name], table.decimals.get(name)) for name in keys}
     groups = [indices for indices, _ in labelled.values()]
@@ -57,7 +57,9 @@ def split_runs(table: Table, times: Array, keys: Sequence[str]) -> Iterator[Run]
     for indices in groups:
         starts_series |= np.diff(indices[order]) != 0
     for rows in np.split(order, np.flatnonzero(starts_series) + 1):
-        yield Run({name: labels[indices[rows[0]]] for name, (indices, labels) in labelled.items()}, rows, times[rows])
+        yield SeriesRows(
+            {name: labels[indices[rows[0]]] for name, (indices, labels) in labelled.items()}, rows, times[rows]
+        )
 
 
 @dataclass(frozen=True)
@@ -115,7 +117,7 @@ class Series:
             column.warn_of_gaps(column.is_missing(table, values), findings)
         return values == 1 + np.arange(len(column.values)) if isinstance(column, Category) else values
 
-    def _timeline(self, run: Run, values: Array, repairs: Counter[str]) -> Timeline:
+    def _timeline(self, run: SeriesRows, values: Array, repairs: Counter[str]) -> Timeline:
         slots = self.clock.slots(run.times, run.times[0])
         is_last = np.append(np.diff(slots) > 0, True)  # of the rows of one step
         rows = run.rows[is_last]

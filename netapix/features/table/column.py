@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 C = TypeVar("C", bound="Column")
 Bounds = tuple[float, float]
+ASSUMED_SHARE = 0.5  # of gaps, for a model that did not keep its own
 UNLIKELY = 1e-3  # the chance of a column of nothing but gaps, below which that gets a warning
 
 
@@ -66,7 +67,7 @@ class Column(Registered, abc.ABC):
     def warn_of_gaps(self, is_missing: Array, findings: Findings) -> None:
         if self.missing_share == 0:
             findings.warn_unlike_training(self.name, is_missing, "a gap, which training never saw there")
-        elif is_missing.all() and (self.missing_share or 0) ** len(is_missing) < UNLIKELY:
+        elif is_missing.all() and (self.missing_share or ASSUMED_SHARE) ** len(is_missing) < UNLIKELY:
             findings.warn_unlike_training(self.name, is_missing, "a gap, as all of this column is empty")
 
     def widened(self, other: Column) -> Self:

@@ -39,7 +39,7 @@ class TableInput(Input):
     """
 
     kind: ClassVar[str] = "table"
-    reader: ClassVar[str] = "a [table]"
+    layer_hint: ClassVar[str] = "a [table]"
 
     schema: tuple[Column, ...]
     plain: bool = False
@@ -59,7 +59,7 @@ class TableInput(Input):
 
     @property
     def fills_gaps(self) -> bool:
-        return self.plain
+        return self.plain and self.scaling is not None
 
     @property
     def decimals(self) -> dict[str, str | None]:
@@ -115,10 +115,6 @@ class TableInput(Input):
                 column.warn_of_gaps(is_missing, findings)
         return ArrayRows(values, is_empty)
 
-    def encode(self, values: Array) -> Array:
-        encoded = super().encode(values)
-        return np.where(np.isnan(encoded), np.float32(0), encoded) if self.plain else encoded
-
     # Training
 
     def fit(self, values: Array, rows: Array) -> Self:
@@ -138,6 +134,10 @@ class TableInput(Input):
         is_new = np.isnan(self.scaling.mean)
         return Scaling.from_arrays(*np.where(is_new, scaling.arrays, self.scaling.arrays))
 
+    def check_mixup(self) -> None:
+        if self.category_sizes:
+            notices.warn("mixup blends the numbers of categories into none at all; remove it, or those columns")
+
     def reuse_schema(self, earlier: Input) -> Input:
         if not isinstance(earlier, TableInput):
             return earlier
@@ -155,9 +155,11 @@ class TableInput(Input):
             and earlier.plain == self.plain
         ):
             return self.reuse_schema(earlier).replace(spec=self.spec)
-        notices.warn(
-            f"the starting weights took the columns {listing(earlier.columns)}, and now take {listing(self.columns)}"
-        )
+        if set(earlier.columns) == set(self.columns):
+            notices.warn("the starting weights read these columns in another way, since gaps or their kinds differ")
+        else:
+            before = listing(earlier.columns)
+            notices.warn(f"the starting weights took the columns {before}, and now take {listing(self.columns)}")
         if not (earlier.scaling and len(earlier.columns) == len(self.columns) == self.spec.size):
             return self
         by_name = dict(zip(earlier.columns, np.transpose(earlier.scaling.arrays), strict=True))

@@ -16,34 +16,43 @@ if TYPE_CHECKING:
     from netapix.formats.tables.table import Table
 
 LARGEST = 3e38  # that float32 holds
+_OTHER_MARK = {".": ",", ",": "."}
 
 
 def read_numbers(table: Table, name: str, trained_mark: str | None, findings: Findings) -> Array:
     """A column by its decimal mark. A cell that is a number only with the other mark is read so, with a warning."""
     cells = table[name]
     mark = table.decimals.get(name, trained_mark)
-    first_mark, other_mark = (",", ".") if mark == "," else (".", ",")
-    values, invalid = cells.to_numbers(first_mark)
-    is_unsettled = mark is None and cells.has_mark(",")
-    is_overruled = first_mark != (trained_mark or ".")
-    if invalid.any() or is_unsettled or is_overruled:
+    values, invalid = cells.to_numbers(mark or ".")
+    if (mark or ".") != (trained_mark or "."):  # this file has proven the other mark
+        as_in_training = cells.to_numbers(trained_mark or ".").values
+        findings.warn(name, ~np.isnan(values) & (values != as_in_training), _foreign_mark(mark or "."))
+    elif invalid.any() or (mark is None and cells.has_mark(",")):
+        _report_ambiguous(table, name, mark, findings)
+    if invalid.any():
+        other_mark = _OTHER_MARK[mark or "."]
         other_values = cells.to_numbers(other_mark).values
-        is_ambiguous = abs(values - other_values) > 0
         is_foreign = invalid & ~np.isnan(other_values)
-        if is_overruled:
-            is_changed = (is_ambiguous | np.isnan(other_values)) & ~np.isnan(values)
-            findings.warn(name, is_changed, _foreign_mark(first_mark))
-        elif is_unsettled and table.separator:
-            problem = "has a comma that may mark decimals or thousands; set decimal=point or decimal=comma"
-            findings.reject(name, is_ambiguous & cells.text.str.contains(",").to_numpy(), problem)
-        elif is_unsettled or is_foreign.any():
-            problem = f"a number that may have either decimal mark, and is read with a decimal {MARK_NAMES[first_mark]}"
-            findings.warn(name, is_ambiguous, problem)
         findings.warn(name, is_foreign, _foreign_mark(other_mark))
         findings.reject(name, invalid & ~is_foreign, "is not a number")
         values = np.where(is_foreign, other_values, values)
     findings.reject(name, abs(values) > LARGEST, "is not a finite number")
     return values
+
+
+def _report_ambiguous(table: Table, name: str, mark: str | None, findings: Findings) -> None:
+    """Cells like `1,234` are in doubt if no mark is settled, or if other cells have the other one."""
+    cells = table[name]
+    values, invalid = cells.to_numbers(mark or ".")
+    other_values = cells.to_numbers(_OTHER_MARK[mark or "."]).values
+    is_ambiguous = abs(values - other_values) > 0
+    is_unsettled = mark is None and cells.has_mark(",")
+    if is_unsettled and table.separator:
+        problem = "has a comma that may mark decimals or thousands; set decimal=point or decimal=comma"
+        findings.reject(name, is_ambiguous & cells.matches(lambda texts: texts.str.contains(",")), problem)
+    elif is_unsettled or (invalid & ~np.isnan(other_values)).any():
+        problem = f"a number that may have either decimal mark, and is read with a decimal {MARK_NAMES[mark or '.']}"
+        findings.warn(name, is_ambiguous, problem)
 
 
 def _foreign_mark(mark: str) -> str:

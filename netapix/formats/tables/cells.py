@@ -12,14 +12,14 @@ from netapix.errors import DataError
 from netapix.formats.tables import parsing
 
 Floats = NDArray[np.float64]
-Mask = NDArray[np.bool_]
+BoolArray = NDArray[np.bool_]
 
 SAMPLE_SIZE = 1000  # cells by which a column's kind is guessed
 
 
 class Parsed(NamedTuple):
     values: Floats  # NaN where a cell is missing or invalid
-    invalid: Mask
+    invalid: BoolArray
 
 
 class Distinct(NamedTuple):
@@ -64,7 +64,12 @@ class Cells:
         """One cell, for a message."""
         return self.text[row]
 
-    def filter(self, rows: Mask) -> Self:
+    def filter(self, rows: BoolArray) -> Self:
+        cells = self._filter(rows)
+        cells.declared_kind = self.declared_kind  # a frame may have declared it for this column alone
+        return cells
+
+    def _filter(self, rows: BoolArray) -> Self:
         return type(self)(self._text.filter(rows))
 
     @functools.cached_property
@@ -105,7 +110,7 @@ class Cells:
     def unique(self) -> pl.Series:
         return self._factorized.texts
 
-    def matches(self, test: Callable[[pl.Series], pl.Series]) -> Mask:
+    def matches(self, test: Callable[[pl.Series], pl.Series]) -> BoolArray:
         """For each row, whether its text passes. Each different cell is tested once."""
         return test(self.unique).to_numpy()[self._factorized.indices]
 
@@ -155,7 +160,7 @@ class RepeatedCells(Cells):
     def cell(self, row: int) -> str:
         return self._factorized.texts[int(self._factorized.indices[row])]
 
-    def filter(self, rows: Mask) -> Self:
+    def _filter(self, rows: BoolArray) -> Self:
         return type(self)([factorize(self.text.filter(rows))])
 
 
@@ -173,7 +178,7 @@ class NumberCells(Cells):
     def text(self) -> pl.Series:
         return self._values.cast(pl.String).fill_null("")
 
-    def filter(self, rows: Mask) -> Self:
+    def _filter(self, rows: BoolArray) -> Self:
         return type(self)(self._values.filter(rows))
 
     def has_mark(self, mark: str) -> bool:
@@ -195,7 +200,7 @@ class MixedCells(Cells):
         self._numbers = numbers
         self._is_typed = ~np.isnan(numbers)
 
-    def filter(self, rows: Mask) -> Self:
+    def _filter(self, rows: BoolArray) -> Self:
         return type(self)(self._text.filter(rows), self._numbers[rows])
 
     @functools.cached_property
@@ -230,7 +235,7 @@ class DateCells(Cells):
     def text(self) -> pl.Series:
         return self._values.cast(pl.String).fill_null("")
 
-    def filter(self, rows: Mask) -> Self:
+    def _filter(self, rows: BoolArray) -> Self:
         return type(self)(self._values.filter(rows))
 
     def to_seconds(self, day_first: bool) -> Parsed:
@@ -257,7 +262,7 @@ class PlainNumberCells(Cells):
     def text(self) -> pl.Series:
         return self._load_text()
 
-    def filter(self, rows: Mask) -> Self:
+    def _filter(self, rows: BoolArray) -> Self:
         is_proven = bool(self.proven_decimals)
         return type(self)(self._values[rows], self._decimal, is_proven, lambda: self.text.filter(rows))
 
@@ -292,5 +297,5 @@ class ObjectCells(Cells):
     def cell(self, row: int) -> str:
         return str(self.objects[row])
 
-    def filter(self, rows: Mask) -> Self:
+    def _filter(self, rows: BoolArray) -> Self:
         return type(self)([self.objects[row] for row in np.flatnonzero(rows).tolist()], self._refusal)

@@ -13,12 +13,13 @@ from numpy.typing import NDArray
 from netapix.errors import DataError
 from netapix.formats.tables import LayoutHints, quoting
 from netapix.formats.tables.blocks import KEPT_BLOCKS, Block, BlockStore, split_blocks
-from netapix.formats.tables.cells import Cells, Factorized, Mask, PlainNumberCells, RepeatedCells, factorize
+from netapix.formats.tables.cells import BoolArray, Cells, Factorized, PlainNumberCells, RepeatedCells, factorize
 from netapix.formats.tables.frames import require_threads
 from netapix.formats.tables.layout import Layout, guess_layout, guess_separator, head_rows
 from netapix.formats.tables.parsing import is_number
 from netapix.formats.tables.table import Table, by_name
 
+_LINE_WITH_RETURN = r"(?m)^[^\r\n]*\r[^\n]*"
 _LOOKS_GROUPED = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}(?:[eE][-+]?[0-9]+)?$"
 
 
@@ -26,6 +27,8 @@ def from_text(path: Path, text: str, hints: LayoutHints) -> Table:
     require_threads()
     text = _with_newlines(text)
     separator = guess_separator(text, hints)
+    if "\r" in text:
+        text = _split_at_returns(text, separator)
     layout = guess_layout(path, head_rows(text, separator, hints.expected), hints)
     blocks = _well_quoted_blocks(path, text, separator, layout)
     del text  # the blocks hold a copy
@@ -39,6 +42,19 @@ def _with_newlines(text: str) -> str:
     text = text.replace("\r\n", "\n").replace("\r\n", "\n")  # twice, as Python's csv writes \r\r\n on Windows
     first_ending = re.search(r"[\r\n]", text)
     return text.replace("\r", "\n") if first_ending and first_ending[0] == "\r" else text
+
+
+def _split_at_returns(text: str, separator: str) -> str:
+    """Files that were joined may end their lines in different ways. A lone return between whole rows is an ending."""
+    plain_rows = head_rows(re.sub(_LINE_WITH_RETURN, "", text), separator, ())
+    width = max((len(row.cells) for row in plain_rows), default=0)
+
+    def split(line: re.Match[str]) -> str:
+        pieces = filter(None, re.sub(r'"[^"]*"', "x", line[0]).split("\r"))
+        are_rows = width > 1 and all(piece.count(separator) == width - 1 for piece in pieces)
+        return line[0].replace("\r", "\n") if are_rows else line[0]
+
+    return re.sub(_LINE_WITH_RETURN, split, text)
 
 
 def _well_quoted_blocks(path: Path, text: str, separator: str, layout: Layout) -> list[Block]:
@@ -96,7 +112,7 @@ class _Reader:
         self._path = path
         self._blocks = BlockStore()
         self._layout = layout
-        self._is_row: list[Mask] = []  # for each block's records
+        self._is_row: list[BoolArray] = []  # for each block's records
         self._texts: dict[int, pl.Series] = {}
         self._repeated: dict[int, list[Factorized]] = {}
         self._numbers = {index: _PlainNumbers() for index in range(layout.width)}
@@ -235,7 +251,7 @@ class _Reader:
                 pieces[index].append(frame[str(index)])
         self._texts |= {index: pl.concat(column) for index, column in pieces.items()}
 
-    def _blank_lines(self, all_lines: np.ndarray, widths: np.ndarray, is_row: Mask) -> tuple[int, ...]:
+    def _blank_lines(self, all_lines: np.ndarray, widths: np.ndarray, is_row: BoolArray) -> tuple[int, ...]:
         """The lines above the last row that could have been rows without any value."""
         is_blank = ~is_row & (widths >= self._layout.width) & (all_lines < all_lines[is_row][-1])
         return tuple(all_lines[is_blank].tolist())

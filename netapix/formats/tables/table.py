@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netapix.errors import DataError, suggestion
-from netapix.formats.tables.cells import Cells, Mask, ObjectCells
+from netapix.formats.tables.cells import BoolArray, Cells, ObjectCells
 
 
 def name_key(name: str) -> str:
@@ -42,14 +42,11 @@ class Table:
     def names(self) -> list[str]:
         return list(self.cells)
 
-    def filter(self, rows: Mask) -> Self:
+    def filter(self, rows: BoolArray) -> Self:
         if rows.all():
             return self
         cells = {name: column.filter(rows) for name, column in self.cells.items()}
         return dataclasses.replace(self, cells=cells, lines=self.lines[rows])
-
-    def select(self, names: Iterable[str]) -> Self:
-        return dataclasses.replace(self, cells={name: self[name] for name in names})
 
     def prefetch(self, names: Iterable[str]) -> None:
         """Say which columns' text will be asked for, so that a large file is passed over only once."""

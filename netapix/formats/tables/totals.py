@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from netapix import notices
 from netapix.errors import counted, listing
-from netapix.formats.tables.cells import Floats, Mask
+from netapix.formats.tables.cells import BoolArray, Floats
 from netapix.formats.tables.table import Table
 
 _TOTAL = "(sub-?)?(totals?|totale|totaal|sum|summe|suma|gesamt|итого|всего|合计|合計|総計)"
@@ -19,7 +19,7 @@ LAST_ROWS = 3  # among which a summary needs no sum to prove it
 MAX_COLUMNS = 50  # that are added up
 
 
-def drop_totals(table: Table, among: Mask | None = None) -> Table:
+def drop_totals(table: Table, among: BoolArray | None = None) -> Table:
     """The table without its rows of totals, or without those of them that are `among` some rows."""
     is_total = find_totals(table)
     if among is not None:
@@ -30,7 +30,7 @@ def drop_totals(table: Table, among: Mask | None = None) -> Table:
     return table.filter(~is_total)
 
 
-def find_totals(table: Table) -> Mask:
+def find_totals(table: Table) -> BoolArray:
     """The rows that add up those above them, or that come last and hold only a word like Total and numbers."""
     is_total = np.zeros(len(table), bool)
     if not table.is_sheet or len(table) < MIN_ROWS:
@@ -61,7 +61,7 @@ def find_totals(table: Table) -> Mask:
     return is_total
 
 
-def _rows_matching(table: Table, pattern: str) -> Mask:
+def _rows_matching(table: Table, pattern: str) -> BoolArray:
     matches = np.zeros(len(table), bool)
     for cells in table.cells.values():
         if cells.declared_kind is None:
