@@ -59,6 +59,8 @@ def load_picture(image: Any, warn: Warn | None = None, least_side: int | None = 
         return images.load(Path(image.name), least_side, image.content, warn)
     if isinstance(image, bytes):
         return images.load(Path("the image"), least_side, image, warn)
+    if least_side and image.format == "JPEG" and getattr(image, "tile", None) and is_file(image.filename):
+        return images.load(Path(image.filename), least_side, warn=warn)  # it is not decoded yet, and so unchanged
     return images.upright(image)
 
 

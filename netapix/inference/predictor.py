@@ -64,8 +64,12 @@ class Predictor:
         """`before_work` is told how many samples' worth of work is next, and may move the network."""
         self.network = network
         self.task = task
-        self._before_work = before_work or (lambda samples: None)
+        self._before_work = before_work
         self._vertices = network.graph.input_parts(task.input_sizes)
+
+    def _announce(self, samples: float) -> None:
+        if self._before_work:
+            self._before_work(samples)
 
     # Batches
 
@@ -98,7 +102,7 @@ class Predictor:
         count = len(next(iter(inputs.values())))
         step = batch_size or self.network.batch_size()
         sizes = self.task.input_sizes if self._vertices else ()
-        self._before_work(count)
+        self._announce(count)
         outputs = np.empty((count, self.task.target.spec.size), np.float32)
         for start in range(0, count, step):
             batch = {name: values[start : start + step] for name, values in inputs.items()}
@@ -182,7 +186,7 @@ class Predictor:
         return FullSize(self.task.image_input.resize_picture(picture, name_of(image), warn), *picture.size)
 
     def pieces(self, image: FullSize) -> Iterator[tiling.Piece]:
-        self._before_work(math.prod(image.pixels.shape[:2]) / math.prod(self.task.input.spec.shape[:2]))
+        self._announce(math.prod(image.pixels.shape[:2]) / math.prod(self.task.input.spec.shape[:2]))
         return tiling.pieces(self.network, self.task, image.pixels, (image.width, image.height))
 
     def _full_size_outputs(

@@ -69,7 +69,8 @@ class Service:
         try:
             request = json.loads(body)
         except (ValueError, RecursionError) as error:
-            raise DataError(f"this model takes JSON, and the body is none ({error})") from None
+            cause = "it is no text" if isinstance(error, UnicodeError) else error
+            raise DataError(f"this model takes JSON, and the body is none ({cause})") from None
         key = "rows" if self._task.columns else "inputs"
         rows = request.get(key) if isinstance(request, dict) else None
         if not isinstance(rows, list) or not 0 < len(rows) <= MAX_ROWS:

@@ -44,3 +44,12 @@ def test_every_missing_file_is_listed(netapix, refusal):
     said = refusal("train", "net.npx", "listed.csv")
     assert "line 5" in said and "0-3.png" in said and "0-17.png" in said
     assert "2 of 30 images are missing" in netapix("train", "net.npx", "listed.csv", "--skip-bad").stderr
+
+
+def test_an_opened_jpeg_is_read_as_its_path_is(netapix):
+    netapix("init", tasks.listed(count=20), "--target", "bar", "--ignore", "dot,tags,left mm", "--set", "epochs=1")
+    netapix("train", "net.npx", "listed.csv")
+    Image.open("pictures/0-0.png").resize((200, 200), Image.NEAREST).save("large.jpg")
+    model = nx.load("weights/best.npw")
+    with Image.open("large.jpg") as image:
+        np.testing.assert_array_equal(model.prepare(image), model.prepare("large.jpg"))

@@ -88,7 +88,7 @@ def test_the_report_and_the_page(netapix, page, kind):
             for name, value in given.items():
                 field = page.get_by_label(name)
                 field.set_input_files(value) if isinstance(value, Path) else field.fill(value)
-            page.get_by_role("button").click()
+            page.get_by_role("button", name="Answer").click()
         else:
             page.locator("input[type=file]").set_input_files(given)
         playwright.expect(page.locator("#answer h2")).to_be_visible(timeout=60_000)

@@ -3,6 +3,7 @@
 import datetime
 import gzip
 import json
+import pickle
 import tracemalloc
 import warnings
 from pathlib import Path
@@ -12,8 +13,13 @@ import polars as pl
 import pytest
 
 import netapix as nx
+from netapix.features.findings import TableFindings
+from netapix.features.table.date import Date
+from netapix.features.table.guessing import guess_kind
+from netapix.features.table.spelling import Matcher
 from netapix.formats.tables.frames import from_frame
 from netapix.formats.tables.reading import read_table
+from netapix.formats.tables.totals import drop_totals
 from netapix.web.service import Service
 from tests.support import tasks
 from tests.support.networks import write
@@ -129,7 +135,7 @@ def test_a_large_offset_costs_no_digit(netapix):
 
     runtime = pytest.importorskip("onnxruntime")
     assert "'input' is float64" in netapix("export", "weights/last.npw", "m.onnx").stderr
-    with pytest.warns(nx.DataWarning, match="a gap"):
+    with pytest.warns(nx.DataWarning, match="a gap|no value"):
         rows = model.prepare({"reading": [*(10**9 + offsets), None]})
     (exported,) = runtime.InferenceSession("m.onnx").run(None, {"input": rows})
     np.testing.assert_allclose(exported, [*expected, [expected.mean()]], atol=0.05, rtol=0)
@@ -338,3 +344,83 @@ def test_a_word_among_many_numbered_classes_is_a_bad_cell(netapix, refusal):
     assert "line 102, column 'y': 'oops' is not a number" in refusal("init", table, "--task", "classes")
     netapix("init", table, "--task", "classes", "--skip-bad")
     assert "one of 25 classes" in Path("net.npx").read_text()
+
+
+# Cells that could be read in two ways
+
+
+def test_a_mark_that_training_never_had_is_not_taken_for_thousands_in_silence(netapix):
+    model = train(netapix, tasks.table("t.csv", {"w": np.arange(60) * 150.5, "y": np.arange(60) + 0.5}))
+    with pytest.warns(nx.DataWarning, match="read with a decimal comma"):
+        np.testing.assert_array_equal(model.predict(write("new.csv", "w;z\n3,185;a\n")), model.predict({"w": 3.185}))
+    with pytest.warns(nx.DataWarning, match="may have either decimal mark"):
+        np.testing.assert_array_equal(model.predict({"w": "3,185"}), model.predict({"w": 3185}))
+
+    rows = "".join(f"{row * 150.5:,.1f};{row}.5\n" for row in range(60))
+    model = train(netapix, write("t.csv", "w;y\n" + rows))
+    with warnings.catch_warnings(action="error"):
+        np.testing.assert_array_equal(model.predict("new.csv"), model.predict({"w": 3185}))
+
+
+def test_skipped_dates_cast_doubt_on_the_others(netapix):
+    days = [f"{day:02}/{day % 12 + 1:02}/2021" for day in range(1, 29)]
+    train(netapix, tasks.table("t.csv", {"day": days, "y": np.arange(28) + 0.5}))
+    ((answer,), _) = run(netapix, write("new.csv", "day\n03/04/2021\n04/25/2021\n"), "--skip-bad")
+    assert "the other way round" in answer["warnings"][0]
+
+
+def test_a_last_row_of_the_class_total_is_data():
+    losses = ["partial"] * 6 + ["total"]
+    table = read_table(tasks.table("t.csv", {"age": [4, 8, 1, 9, 3, 7, 2], "loss": losses}))
+    assert len(drop_totals(table)) == 7
+
+
+def test_formulas_without_values_and_hidden_sheets(refusal):
+    book = workbook("t.xlsx", old=[["a", "b"], [1, 2]], new=[["a", "b"], [3, "=1+1"]])
+    book["old"].sheet_state = "hidden"
+    book.active = 1
+    book.save("t.xlsx")
+    assert read_table(Path("t.xlsx"))["a"].cell(0) == "3"
+    assert "column 'b' has formulas that were never calculated" in refusal("init", "t.xlsx")
+
+
+def test_a_target_whose_name_occurs_twice(refusal):
+    rows = [{"a": row, "b": row % 3, " b": row % 2} for row in range(20)]
+    write("t.jsonl", "\n".join(map(json.dumps, rows)))
+    assert "several columns are called b" in refusal("init", "t.jsonl")
+
+
+# Python's values
+
+
+def test_rows_and_columns_as_programs_build_them():
+    def texts(data):
+        table = from_frame(data)
+        return {name: list(map(table[name].cell, range(len(table)))) for name in table.names}
+
+    assert texts([{"Age": 1}, {"age": 2}]) == {"Age": ["1", "2"]}
+    assert texts({"a": np.array(1.5), "tags": ["x", "y"]}) == {"a": ["1.5"], "tags": ["['x', 'y']"]}
+    assert texts({"a": np.ma.array([1, 2], mask=[True, False])}) == {"a": ["", "2"]}
+    pd = pytest.importorskip("pandas")
+    table = from_frame({"band": pd.cut([1, 9], [0, 5, 10]), "month": pd.period_range("2024-01", periods=2, freq="M")})
+    assert [guess_kind(table, name).kind for name in table.names] == ["category", "date"]
+    with pytest.raises(nx.DataError, match="different indexes"):
+        from_frame({"a": pd.Series([1, 2], [0, 1]), "b": pd.Series([2, 1], [1, 0])})
+
+
+def test_a_model_that_has_answered_can_be_copied(netapix):
+    model = train(netapix, tasks.table("shops.csv", shops()))
+    expected = model.predict("shops.csv")
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict("shops.csv"), expected)
+
+
+def test_version_2_knew_typed_dates_and_durations_by_other_spellings():
+    table = from_frame(
+        {"day": [datetime.date(2020, 1, 2)], "took": [datetime.timedelta(hours=30)], "at": [datetime.time(6)]}
+    )
+    labels = Matcher(["x", "2020-01-02 00:00:00", "1 day, 6:00:00"])
+    assert [labels.find(table[name], ".")[0] for name in ("day", "took")] == [1, 2]
+    for name, written in (("took", "1900-01-01T06:00"), ("at", "1899-12-31T06:00")):
+        seconds = float(np.datetime64(written, "s").astype(int))
+        column = Date(name=name, bounds=(seconds - 1e5, seconds + 1e5))
+        assert column.transform(table, TableFindings(table))[0, 0] == seconds

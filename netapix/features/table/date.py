@@ -12,9 +12,11 @@ from netapix.features.findings import Findings
 from netapix.features.table.column import ColumnOptions, RangedColumn
 
 if TYPE_CHECKING:
+    from netapix.formats.tables.cells import Cells, Parsed
     from netapix.formats.tables.table import Table
 
 DAY = 86_400  # seconds
+SHEET_EPOCH = -25_568 * DAY  # 1899-12-31, from which version 2 counted a sheet's durations and times of day
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +54,8 @@ class Date(RangedColumn):
         cells = table[self.name]
         if self.day_first is not None or not cells.may_swap_day_and_month:
             parsed = cells.to_seconds(bool(self.day_first))
+            if parsed.invalid.any():
+                parsed = self._with_failures_explained(cells, parsed, findings)
             findings.reject(self.name, parsed.invalid, "is not a date")
             return parsed.values
         by_month = cells.to_seconds(day_first=False)
@@ -67,6 +71,18 @@ class Date(RangedColumn):
             first = "day" if proves_day_first else "month"
             findings.warn(self.name, is_ambiguous, f"a date that is read with the {first} first, as other rows have it")
         return np.where(by_month.invalid | (is_ambiguous & proves_day_first), by_day.values, by_month.values)
+
+    def _with_failures_explained(self, cells: Cells, parsed: Parsed, findings: Findings) -> Parsed:
+        """Cells that are no dates may show that the others are misread, or be a version 2 model's durations."""
+        if self.missing_share is None and self.bounds and abs(np.mean(self.bounds) - SHEET_EPOCH) < 366 * DAY:
+            seconds = cells.to_durations()
+            values = np.where(parsed.invalid, SHEET_EPOCH + seconds.values, parsed.values)
+            return parsed._replace(values=values, invalid=parsed.invalid & seconds.invalid)
+        swapped = cells.to_seconds(not self.day_first)
+        if (parsed.invalid & ~swapped.invalid).any():
+            problem = "a date that is read as in training, although other rows have day and month the other way round"
+            findings.warn(self.name, abs(parsed.values - swapped.values) > 0, problem)
+        return parsed
 
 
 def _guess_order(table: Table, name: str) -> bool | None:

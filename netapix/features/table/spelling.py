@@ -34,6 +34,19 @@ def count_labels(cells: Cells, decimal: str | None) -> dict[str, int]:
     return dict(zip(labels, np.bincount(indices).tolist(), strict=True))
 
 
+def _loose_key(label: str, code: str | None) -> str:
+    """Spreadsheets drop leading zeros, store 10% as 0.1 and write True as TRUE.
+
+    Version 2 stored a typed date with its midnight, and a typed duration as Python prints it.
+    """
+    if duration := re.fullmatch(r"(?:([0-9]+) days?, )?([0-9]+):([0-9]{2}):([0-9]{2})", label):
+        days, hours, minutes, seconds = (int(part or 0) for part in duration.groups())
+        return str(((days * 24 + hours) * 60 + minutes) * 60 + seconds)
+    if code is None or re.search("[$€£¥]", label):
+        return label.casefold().removesuffix(" 00:00:00")
+    return code
+
+
 class Matcher:
     """Finds cells among the labels of training. A cell's match depends on that cell alone."""
 
@@ -44,11 +57,7 @@ class Matcher:
         self._by_label = {label: index for index, label in enumerate(labels)}
         # If training respelled its numbers, `1.500` with decimal commas must not be taken for the label `1.5`.
         self._are_respelled = list(map(_label, labels, codes)) == list(labels)
-        # Spreadsheets drop leading zeros, store 10% as 0.1 and write True as TRUE. Only a clear match counts.
-        keys = [
-            label.casefold() if code is None or re.search("[$€£¥]", label) else code
-            for label, code in zip(labels, codes, strict=True)
-        ]
+        keys = list(map(_loose_key, labels, codes))  # only a clear match counts
         counts = Counter(keys)
         self._by_key = {key: index for index, key in enumerate(keys) if counts[key] == 1}
 
@@ -70,4 +79,4 @@ class Matcher:
         for spelling in spellings:
             if spelling in self._by_label:
                 return self._by_label[spelling]
-        return self._by_key.get(code or text.casefold(), -1)
+        return self._by_key.get(code or _loose_key(text, None), -1)

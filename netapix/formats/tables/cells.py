@@ -99,6 +99,9 @@ class Cells:
     def to_seconds(self, day_first: bool) -> Parsed:
         return self._parse(functools.partial(parsing.to_seconds, day_first=day_first))
 
+    def to_durations(self) -> Parsed:
+        return self._parse(parsing.to_durations)
+
     def to_booleans(self) -> Parsed:
         return self._parse(parsing.to_booleans)
 
@@ -207,6 +210,9 @@ class MixedCells(Cells):
     def proven_decimals(self) -> frozenset[str]:
         return _proven_decimals(self._text.filter(~self._is_typed))
 
+    def has_mark(self, mark: str) -> bool:
+        return bool(self._text.filter(~self._is_typed).str.contains(mark, literal=True).any())
+
     def to_numbers(self, decimal: str) -> Parsed:
         parsed = super().to_numbers(decimal)
         return Parsed(np.where(self._is_typed, self._numbers, parsed.values), parsed.invalid & ~self._is_typed)
@@ -299,3 +305,20 @@ class ObjectCells(Cells):
 
     def _filter(self, rows: BoolArray) -> Self:
         return type(self)([self.objects[row] for row in np.flatnonzero(rows).tolist()], self._refusal)
+
+
+class UnreadableCells(ObjectCells):
+    """A column that is an error for whoever reads it, and harmless to a model that does not."""
+
+    def __init__(self, refusal: str) -> None:
+        super().__init__((), refusal)
+
+    @property
+    def objects(self) -> Sequence[Any]:
+        raise DataError(self._refusal)
+
+    def cell(self, row: int) -> str:
+        return ""
+
+    def _filter(self, rows: BoolArray) -> Self:
+        return self

@@ -153,7 +153,7 @@ class _Reader:
         indices = {name: index for index, name in names.items()}
         return Table(
             self._path,
-            by_name(self._path, [(name, self._cells(index)) for index, name in names.items()], len(lines)),
+            by_name(self._path, [(name, self._cells(index)) for index, name in names.items()]),
             lines,
             self._path.parent,
             separator,

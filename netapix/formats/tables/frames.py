@@ -2,12 +2,13 @@
 
 import datetime
 import decimal
+import enum
 import functools
 import numbers
 import os
 import re
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ import polars as pl
 from netapix import machine
 from netapix.errors import DataError, UnavailableError
 from netapix.formats.tables.cells import CategoryCells, Cells, DateCells, MixedCells, NumberCells, ObjectCells
-from netapix.formats.tables.table import Table, by_name
+from netapix.formats.tables.table import Table, by_name, name_key
 
 FORK_TIMEOUT = 2.0  # seconds
 _SCALARS = (str, numbers.Number, np.generic, datetime.date, datetime.time, datetime.timedelta, os.PathLike)
@@ -32,14 +33,12 @@ def from_frame(frame: Any, source: object = "the frame") -> Table:
         name = " ".join(str(label).split())
         if re.fullmatch(r"__index_level_\d+__", name):  # pandas writes its index to Parquet under this name
             continue
-        if isinstance(values, str | bytes | Mapping) or not hasattr(values, "__len__"):
-            values = [values]  # a dict of one row
         columns.append((name, to_cells(values, f"{source}: column '{name}'")))
         lengths.add(len(values))
     if len(lengths) != 1 or 0 in lengths:
         raise DataError(f"{source}: it has no rows, or its columns differ in length")
     count = lengths.pop()
-    return Table(source, by_name(source, columns, count), np.arange(count))
+    return Table(source, by_name(source, columns), np.arange(count))
 
 
 def _columns_of(frame: Any, source: object) -> list[tuple[Any, Any]]:
@@ -50,21 +49,48 @@ def _columns_of(frame: Any, source: object) -> list[tuple[Any, Any]]:
     if isinstance(frame, Sequence):
         if not all(isinstance(row, Mapping) for row in frame):
             raise DataError(f"{source}: some of its rows are dicts, and some are not")
-        names = dict.fromkeys(name for row in frame for name in row)
-        return [(name, [row.get(name) for row in frame]) for name in names]
+        return _columns_of_rows(frame)
     if not hasattr(frame, "items"):
         raise DataError(f"{source}: a {type(frame).__name__} cannot be read; convert it to a frame of Polars or pandas")
-    return list(frame.items())
+    columns = list(frame.items())
+    if not all(_is_column(values) for _, values in columns):  # a dict of one row
+        return [(name, values if _is_column(values) and len(values) == 1 else [values]) for name, values in columns]
+    indexes = [values.index for _, values in columns if hasattr(values, "iloc")]
+    if not all(index.equals(indexes[0]) for index in indexes):
+        raise DataError(f"{source}: its Series have different indexes, so their rows may not belong together")
+    return columns
+
+
+def _is_column(values: Any) -> bool:
+    is_sized = hasattr(values, "__len__") and getattr(values, "ndim", 1) > 0
+    return is_sized and not isinstance(values, str | bytes | Mapping)
+
+
+def _columns_of_rows(rows: Sequence[Mapping[Any, Any]]) -> list[tuple[Any, Any]]:
+    """Keys that differ only in case or spacing are one column, as they are when each row comes alone."""
+    spellings: dict[str, list[Any]] = {}
+    for name in dict.fromkeys(name for row in rows for name in row):
+        spellings.setdefault(name_key(str(name)), []).append(name)
+    columns = []
+    for names in spellings.values():
+        if len(names) == 1 or any(sum(name in row for name in names) > 1 for row in rows):
+            columns += [(name, [row.get(name) for row in rows]) for name in names]
+        else:
+            columns.append((names[0], [next((row[name] for name in names if name in row), None) for row in rows]))
+    return columns
 
 
 def to_cells(values: Any, title: str) -> Cells:
     """One column of any library. Polars' own way from pandas needs PyArrow, so that goes through NumPy or Python."""
     if isinstance(values, pl.Series):
         return _from_series(values, title)
+    if isinstance(values, np.ma.MaskedArray):
+        values = values.tolist()  # with None for what is masked
     dtype = getattr(values, "dtype", None)
     if isinstance(dtype, np.dtype) and dtype.kind in "biufmM" and np.ndim(values) == 1:
         return _from_series(pl.Series(_with_polars_dtype(np.asarray(values))), title)
-    cells = _from_objects([None if is_missing(value) else value for value in values], title)
+    scalars = (value[()] if isinstance(value, np.ndarray) and not value.ndim else value for value in values)
+    cells = _from_objects([None if is_missing(value) else value for value in scalars], title)
     if getattr(dtype, "name", None) == "category" and not isinstance(cells, ObjectCells):
         cells.declared_kind = "category"
     return cells
@@ -97,7 +123,7 @@ def _from_objects(values: list[Any], title: str) -> Cells:
     if types <= {float}:
         return NumberCells(pl.Series(values, dtype=pl.Float64))
     for kind in types:
-        if not issubclass(kind, _SCALARS) or issubclass(kind, bytes):
+        if not _has_text(kind):
             return ObjectCells(values, _refusal(title, kind.__name__))
     if any(issubclass(kind, datetime.timedelta | np.timedelta64) for kind in types):
         values = [_duration_in_seconds(value) for value in values]
@@ -112,6 +138,14 @@ def _from_objects(values: list[Any], title: str) -> Cells:
     if np.count_nonzero(~np.isnan(typed_numbers)) == (text != "").sum():
         cells.declared_kind = "number"
     return cells
+
+
+def _has_text(kind: type) -> bool:
+    """True for a type whose printed form is its value, as for an interval, a period, an enum or a UUID."""
+    if issubclass(kind, str | enum.Enum):
+        return True
+    is_printable = (kind.__str__, kind.__repr__) != (object.__str__, object.__repr__)
+    return is_printable and not (issubclass(kind, Collection) or hasattr(kind, "getbands"))
 
 
 def _duration_in_seconds(value: Any) -> Any:

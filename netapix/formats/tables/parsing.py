@@ -142,6 +142,12 @@ def to_seconds(cells: pl.Series, day_first: bool) -> pl.Series:
     return _evaluate(text, pl.coalesce([_seconds(date_format) for date_format in formats]))
 
 
+def to_durations(cells: pl.Series) -> pl.Series:
+    """Seconds, from a number of them or from a time of day. Null for any other cell."""
+    time_of_day = _CELL.str.to_time("%H:%M:%S%.f", strict=False).cast(pl.Int64) / 1e9
+    return _evaluate(cells, pl.coalesce(_CELL.cast(pl.Float64, strict=False), time_of_day))
+
+
 def _formats_in_use(text: pl.Series, day_first: bool) -> list[str]:
     """The formats that may read some cell. Trying all ninety on a whole column would be slow."""
     first, second = ("%d", "%m") if day_first else ("%m", "%d")

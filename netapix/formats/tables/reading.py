@@ -14,7 +14,7 @@ from netapix.formats.tables import JSON_LINES_SUFFIXES, PARQUET_SUFFIXES, Layout
 from netapix.formats.tables.delimited import from_text
 from netapix.formats.tables.frames import from_frame, require_threads
 from netapix.formats.tables.table import Table
-from netapix.formats.text import decoded
+from netapix.formats.text import decoded, lines
 
 
 def read_table(path: Path, hints: LayoutHints | None = None) -> Table:
@@ -53,7 +53,7 @@ def _from_parquet(path: Path) -> Table:
 def _from_json_lines(path: Path, text: str) -> Table:
     """Polars' reader gives a column one type, which would turn a number into text because of another row."""
     rows = {}
-    for line, content in enumerate(text.split("\n"), 1):
+    for line, content in enumerate(lines(text), 1):
         if not content.strip():
             continue
         try:

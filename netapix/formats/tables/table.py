@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netapix.errors import DataError, suggestion
-from netapix.formats.tables.cells import BoolArray, Cells, ObjectCells
+from netapix.formats.tables.cells import BoolArray, Cells, UnreadableCells
 
 
 def name_key(name: str) -> str:
@@ -91,10 +91,10 @@ class Table:
         return DataError(f"{self.source}, {self.position(row)}, column '{name}': {self.quote(name, row)} {problem}")
 
 
-def by_name(source: object, columns: Collection[tuple[str, Cells]], count: int) -> dict[str, Cells]:
+def by_name(source: object, columns: Collection[tuple[str, Cells]]) -> dict[str, Cells]:
     """The columns as a dict. A name that occurs twice is an error only for whoever reads that column."""
     cells = dict(columns)
     for name, occurrences in Counter(name for name, _ in columns).items():
         if occurrences > 1:
-            cells[name] = ObjectCells([""] * count, f"{source}: several columns are called {name}")
+            cells[name] = UnreadableCells(f"{source}: several columns are called {name}")
     return cells

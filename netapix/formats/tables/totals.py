@@ -47,7 +47,7 @@ def find_totals(table: Table) -> BoolArray:
 
     mentions_total = _rows_matching(table, _MENTIONS_TOTAL)
     for row in _summary_rows(table, _IS_TOTAL):
-        is_total[row] = True
+        is_total[row] = _stands_out(columns(), row)
     for row in _summary_rows(table, _IS_MEAN):
         is_total[row] = any(_is_mean(column, row) for column in columns())
 
@@ -76,6 +76,16 @@ def _summary_rows(table: Table, pattern: str) -> list[int]:
         return []
     word_columns = [cells for cells in table.cells.values() if not cells.is_numeric]
     return [row for row in rows if sum(cells.cell(row) not in ("", "-") for cells in word_columns) <= 1]
+
+
+def _stands_out(columns: Iterable[Floats], row: int) -> bool:
+    """Whether a row has no number, or one that is larger than any in the rows of data. Else Total is a category."""
+    is_larger = [
+        abs(column[row]) > np.nanmax(abs(column[:-LAST_ROWS]), initial=0)
+        for column in columns
+        if not np.isnan(column[row])
+    ]
+    return any(is_larger) or not is_larger
 
 
 def _is_mean(column: Floats, row: int) -> bool:

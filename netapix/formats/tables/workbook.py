@@ -1,13 +1,19 @@
 """Reads a sheet of an `.xlsx`, with the types that its cells have."""
 
+import functools
+import re
+import zipfile
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 
 from netapix import notices
 from netapix.errors import DataError, listing, missing_extra, suggestion
 from netapix.formats.tables import LayoutHints
+from netapix.formats.tables.cells import Cells, UnreadableCells
 from netapix.formats.tables.frames import require_threads, to_cells
 from netapix.formats.tables.layout import HEAD_ROWS, guess_layout, most_matches
 from netapix.formats.tables.quoting import Row
@@ -19,13 +25,16 @@ except ImportError:
     raise missing_extra("Reading .xlsx", "python-calamine", "xlsx") from None
 
 Grid = list[list[Any]]  # rows of cells from A1 on, with "" for an empty one
+# A formula whose result is an empty text has t="str".
+_UNCALCULATED = re.compile(rb'<c r="([A-Z]+)([0-9]+)"(?![^>]*t="str")[^>]*><f[^>]*>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
 
 
 def from_workbook(path: Path, hints: LayoutHints) -> Table:
     require_threads()
     try:
         with path.open("rb") as file:
-            grid = _grid(_choose_sheet(path, python_calamine.load_workbook(file), hints))
+            sheet = _choose_sheet(path, python_calamine.load_workbook(file), hints)
+            grid = _grid(sheet)
     except python_calamine.CalamineError as error:
         raise DataError(f"{path}: this is no workbook that can be read ({str(error).splitlines()[0]})") from None
 
@@ -36,14 +45,34 @@ def from_workbook(path: Path, hints: LayoutHints) -> Table:
         raise DataError(f"{path}: this table has a header but no rows")
     columns = list(zip(*(grid[line - 1] for line in lines), strict=True))
     names = layout.names([any(cell != "" for cell in column) for column in columns])
-    cells = [
-        (name, to_cells([_value(cell) for cell in columns[index]], f"{path}: column '{name}'"))
-        for index, name in names.items()
-    ]
+    uncalculated = _uncalculated_columns(path, sheet.name, lines)
+    cells: list[tuple[str, Cells]] = []
+    for index, name in names.items():
+        title = f"{path}: column '{name}'"
+        if index in uncalculated:
+            refusal = f"{title} has formulas that were never calculated; open it in a spreadsheet program, and save it"
+            cells.append((name, UnreadableCells(refusal)))
+        else:
+            cells.append((name, to_cells([_value(cell) for cell in columns[index]], title)))
     blank_lines = tuple(sorted(set(range(first_line, lines[-1])) - set(lines)))
-    return Table(
-        path, by_name(path, cells, len(lines)), np.array(lines), path.parent, is_sheet=True, blank_lines=blank_lines
-    )
+    return Table(path, by_name(path, cells), np.array(lines), path.parent, is_sheet=True, blank_lines=blank_lines)
+
+
+def _uncalculated_columns(path: Path, sheet_name: str, lines: Collection[int]) -> set[int]:
+    """Those with a formula but no value in these lines, as scripts write them. Calamine gives such a cell as empty."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
+            attributes = next(sheet.attrib for sheet in sheets if sheet.get("name") == sheet_name)
+            link_id = next(value for key, value in attributes.items() if key.endswith("}id"))
+            links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+            target = next(link.attrib["Target"] for link in links if link.get("Id") == link_id)
+            content = archive.read(target[1:] if target.startswith("/") else f"xl/{target}")
+    except (KeyError, StopIteration, zipfile.BadZipFile, ElementTree.ParseError):
+        return set()  # calamine also reads other formats under this suffix
+    wanted = set(lines)
+    references = {letters for letters, line in _UNCALCULATED.findall(content) if int(line) in wanted}
+    return {functools.reduce(lambda total, letter: 26 * total + letter - 64, letters, 0) - 1 for letters in references}
 
 
 def _value(cell: Any) -> Any:
@@ -65,7 +94,7 @@ def _head_rows(grid: Grid) -> list[Row]:
 
 
 def _choose_sheet(path: Path, workbook: Any, hints: LayoutHints) -> Any:
-    """The one that is asked for; or else the first of those that have the most expected names."""
+    """The one that is asked for; or else the first of those with the most expected names, a hidden one last."""
     names = [sheet.name for sheet in workbook.sheets_metadata if sheet.typ == python_calamine.SheetTypeEnum.WorkSheet]
     if hints.sheet:
         matching = [name for name in names if name.casefold() == hints.sheet.casefold()]
@@ -76,10 +105,14 @@ def _choose_sheet(path: Path, workbook: Any, hints: LayoutHints) -> Any:
     if not sheets:
         raise DataError(f"{path}: this workbook is empty")
 
-    def matches(sheet: Any) -> int:
-        return most_matches(_head_rows(sheet.to_python(nrows=HEAD_ROWS)), hints.expected)
+    visible = [
+        sheet.name for sheet in workbook.sheets_metadata if sheet.visible == python_calamine.SheetVisibleEnum.Visible
+    ]
 
-    chosen = max(sheets, key=matches)
+    def rank(sheet: Any) -> tuple[int, bool]:
+        return most_matches(_head_rows(sheet.to_python(nrows=HEAD_ROWS)), hints.expected), sheet.name in visible
+
+    chosen = max(sheets, key=rank)
     if others := [sheet.name for sheet in sheets if sheet is not chosen]:
         notices.note(f"{path}: reading the sheet '{chosen.name}', and not {listing(others)}; --sheet names another.")
     return chosen
