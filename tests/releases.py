@@ -1,7 +1,7 @@
 """What a release stores and answers, for every kind of task.
 
-At a release, `python -m tests.releases tests/fixtures/NAME/kinds` writes one archive for each kind. It holds the data,
-an unfinished run, and what that release made of them. `test_releases.py` holds every later version to those.
+At a release, `python -m tests.releases tests/fixtures/NAME/kinds [KIND]...` writes one archive for each kind. It holds
+the data, an unfinished run, and what that release made of them. `test_releases.py` holds every later version to those.
 """
 
 import contextlib
@@ -109,6 +109,10 @@ def _messages():
     return tasks.messages(count=40).name, "messages.csv"
 
 
+def _listings():
+    return tasks.listings(count=24).name, "listings.csv"
+
+
 def _shops():
     days = (np.datetime64("2024-01-01") + np.arange(40)).astype(str)
     sales = (50 + 10 * np.sin(np.arange(80))).round(1).astype(str)
@@ -146,6 +150,12 @@ KINDS = {
         f"target=fee ignore=order_id texts=note [table] {DENSE} name=columns [bag] from=input channels=3 "
         "[concat] from=columns [dropout] rate=0.1 [connected]",
     ),
+    "table-and-image": (
+        _listings,
+        f"{SMALL_IMAGE} target=price images=photo numbers=area categories=town texts=remark flip=1 {CONVOLUTION} "
+        f"[connected] output=2 name=images [table] from=input.table {DENSE} [concat] from=images name=columns "
+        "[bag] from=input.text channels=3 [concat] from=columns [connected]",
+    ),
     "bag": (_messages, f"target=topic texts=message letter_grams=3 [bag] channels=3 {CLASSIFIER}"),
     "words": (_messages, f"target=topic texts=message text_length=6 [embedding] channels=3 {GRU} {CLASSIFIER}"),
     "series": (
@@ -175,7 +185,6 @@ def results(data, query):
     weights = "run/last.npw"
     model = nx.load(weights)
     inspected = json.loads(_command("inspect", weights, "--json"))
-    prepared = model.prepare(_python_input(query, inspected))[:3]
     return {
         "run": [json.loads(line) for line in _command("run", query, weights, "--json").splitlines()],
         "csv": _csv_header(query, weights),
@@ -183,15 +192,22 @@ def results(data, query):
         "inspect": inspected | {"layers": [layer["type"] for layer in inspected["layers"]]},
         "classes": model.classes,
         "columns": model.columns,
-        "prepare": prepared.tolist(),
-        "predict": model.predict(prepared).tolist(),
+        **_python_results(model, _python_input(query, inspected)),
     }
+
+
+def _python_results(model, x):
+    prepared = model.prepare(x)
+    if isinstance(prepared, dict):
+        inputs = {name: values[:3].tolist() for name, values in prepared.items()}
+        return {"prepare": inputs, "predict": model.predict(x)[:3].tolist()}
+    return {"prepare": prepared[:3].tolist(), "predict": model.predict(prepared[:3]).tolist()}
 
 
 def _python_input(query, inspected):
     if inspected.get("resize") == "tiles":  # the export takes one tile
         return noise(*inspected["input_shape"])
-    if inspected.get("image_column"):
+    if inspected.get("image_column") and not inspected.get("columns"):
         return "pictures/0-0.png"
     return min(Path(query).iterdir()) if Path(query).is_dir() else query
 
@@ -221,5 +237,5 @@ def record(kind, archive):
 
 
 if __name__ == "__main__":
-    for name in KINDS:
+    for name in sys.argv[2:] or KINDS:
         record(name, Path(sys.argv[1]).resolve() / name)
