@@ -76,7 +76,12 @@ def _workbook():
 
 
 def _photos():
-    return photos(count=4), "photos/red"
+    """None is taller than wide, since versions of Pillow resize those a little differently."""
+    for path in Path(photos(count=4)).glob("*/*.png"):
+        pixels = np.asarray(Image.open(path))
+        if pixels.shape[0] > pixels.shape[1]:
+            save(path, pixels.swapaxes(0, 1))
+    return "photos", "photos/red"
 
 
 def _deep_photos():
@@ -89,8 +94,9 @@ def _deep_photos():
 def _frozen_start():
     layers = f"{SMALL_IMAGE} {CONVOLUTION} {CLASSIFIER}"
     _write_config("base.npx", layers)
-    nx.save(nx.train("base.npx", photos(count=4), epochs=1), "base.npw")
-    return "photos", "photos/red"
+    data, query = _photos()
+    nx.save(nx.train("base.npx", data, epochs=1), "base.npw")
+    return data, query
 
 
 def _listed():
