@@ -35,7 +35,7 @@ def read_numbers(
     if (mark or ".") != (trained_mark or "."):  # this file has proven the other mark
         as_in_training = cells.to_numbers(trained_mark or ".").values
         findings.warn(name, ~np.isnan(values) & (values != as_in_training), _foreign_mark(mark or "."))
-    else:
+    elif has_new_mark or mark is None or invalid.any():
         _report_ambiguous(table, name, mark, findings, is_new=has_new_mark and grouped is False)
     if invalid.any():
         other_mark = _OTHER_MARK[mark or "."]

@@ -36,8 +36,8 @@ class Factorized(NamedTuple):
 
 
 def factorize(text: pl.Series) -> Factorized:
-    if text.is_empty():
-        return Factorized(text, np.empty(0, np.uint8))
+    if len(text) <= 1:  # as in most requests, where a query would cost more than the answer
+        return Factorized(text, np.zeros(len(text), np.uint8))
     texts = text.unique(maintain_order=True)
     indices = text.replace_strict(texts, np.arange(len(texts)), return_dtype=pl.Int64)
     return Factorized(texts, indices.to_numpy().astype(np.min_scalar_type(len(texts))))
@@ -129,6 +129,8 @@ class Cells:
         """Each different cell is parsed once."""
         texts, indices = self._factorized
         values = parse(texts).cast(pl.Float64)
+        if not values.has_nulls():
+            return _valid(values.to_numpy()[indices])
         invalid = values.is_null() & ~parsing.is_missing(texts)
         return Parsed(values.to_numpy()[indices], invalid.to_numpy()[indices])
 
@@ -175,11 +177,12 @@ class NumberCells(Cells):
     proven_decimals = frozenset()
 
     def __init__(self, values: pl.Series) -> None:
-        self._values = values.fill_nan(None) if values.dtype.is_float() else values
+        self._values = values
 
     @functools.cached_property
     def text(self) -> pl.Series:
-        return self._values.cast(pl.String).fill_null("")
+        values = self._values.fill_nan(None) if self._values.dtype.is_float() else self._values
+        return values.cast(pl.String).fill_null("")
 
     def _filter(self, rows: BoolArray) -> Self:
         return type(self)(self._values.filter(rows))

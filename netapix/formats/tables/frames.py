@@ -122,6 +122,8 @@ def _from_objects(values: list[Any], title: str) -> Cells:
     types = set(map(type, values)) - {type(None)}
     if types <= {float}:
         return NumberCells(pl.Series(values, dtype=pl.Float64))
+    if types == {int} and all(abs(value or 0) < 2**63 for value in values):
+        return NumberCells(pl.Series(values, dtype=pl.Int64))
     for kind in types:
         if not _has_text(kind):
             return ObjectCells(values, _refusal(title, kind.__name__))
