@@ -259,10 +259,10 @@ class PlainNumberCells(Cells):
     is_numeric = True
 
     def __init__(
-        self, values: NDArray[Any], decimal: str | None, is_proven: bool, load_text: Callable[[], pl.Series]
+        self, pieces: Sequence[NDArray[Any]], decimal: str | None, is_proven: bool, load_text: Callable[[], pl.Series]
     ) -> None:
         """`decimal` is the mark in its cells, if any has one."""
-        self._values = values
+        self._pieces = pieces  # left apart, since joining them would hold a large file's numbers twice
         self._decimal = decimal
         self._load_text = load_text
         self.proven_decimals = frozenset([decimal] if decimal and is_proven else [])
@@ -273,14 +273,15 @@ class PlainNumberCells(Cells):
 
     def _filter(self, rows: BoolArray) -> Self:
         is_proven = bool(self.proven_decimals)
-        return type(self)(self._values[rows], self._decimal, is_proven, lambda: self.text.filter(rows))
+        values = np.concatenate(self._pieces)[rows]
+        return type(self)([values], self._decimal, is_proven, lambda: self.text.filter(rows))
 
     def has_mark(self, mark: str) -> bool:
         return mark == self._decimal
 
     def to_numbers(self, decimal: str) -> Parsed:
         if self._decimal in (None, decimal):
-            return _valid(self._values.astype(np.float64))
+            return _valid(np.concatenate(self._pieces, dtype=np.float64))
         return super().to_numbers(decimal)
 
 

@@ -230,9 +230,7 @@ class _Reader:
             return Cells(self._texts[index])
         column = self._numbers[index]
         decimal = next(iter(column.marks), None)
-        values = np.concatenate(column.pieces)
-        column.pieces.clear()
-        return PlainNumberCells(values, decimal, column.is_proven, functools.partial(self._text, index))
+        return PlainNumberCells(column.pieces, decimal, column.is_proven, functools.partial(self._text, index))
 
     def _text(self, index: int) -> pl.Series:
         self._load_text([index])
