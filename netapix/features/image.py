@@ -53,10 +53,7 @@ def load_picture(image: Any, warn: Warn | None = None, least_side: int | None = 
     if isinstance(image, str | os.PathLike):
         return images.load(Path(image), least_side, warn=warn)
     if isinstance(image, Upload):
-        height, width, _ = images.outline(Path(image.name), image.content)
-        if height * width > limits.UPLOAD_PIXELS:
-            raise images.BadImageError(Path(image.name), f"it has more than {limits.UPLOAD_PIXELS:,} pixels")
-        return images.load(Path(image.name), least_side, image.content, warn)
+        return images.load(Path(image.name), least_side, image.content, warn, limits.UPLOAD_PIXELS)
     if isinstance(image, bytes):
         return images.load(Path("the image"), least_side, image, warn)
     if least_side and image.format == "JPEG" and getattr(image, "tile", None) and is_file(image.filename):

@@ -79,16 +79,17 @@ def _identified(file: IO[bytes], path: Path) -> Image.Image:
 
 
 @contextlib.contextmanager
-def opened(path: Path, content: bytes | None = None) -> Iterator[Image.Image]:
+def opened(path: Path, content: bytes | None = None, max_pixels: int | None = None) -> Iterator[Image.Image]:
     """Given the `content`, no file is read, and the path is only a name for messages."""
+    max_pixels = max_pixels or limits.IMAGE_PIXELS
     try:
         # Given a name, Pillow would map the file, and then scramble a grey TIFF that it has to turn.
         with path.open("rb") if content is None else io.BytesIO(content) as file:
             if path.suffix.lower() in _RAW:
                 raise BadImageError(path, _IS_RAW)
             image = _identified(file, path)
-            if image.width * image.height > limits.IMAGE_PIXELS:
-                raise BadImageError(path, f"it has more than {limits.IMAGE_PIXELS:,} pixels")
+            if image.width * image.height > max_pixels:
+                raise BadImageError(path, f"it has more than {max_pixels:,} pixels")
             if image.format == "TIFF":
                 _check_pages(image, path)
             yield image
@@ -147,10 +148,14 @@ def is_our_plot(path: Path) -> bool:
 
 
 def load(
-    path: Path, least_side: int | None = None, content: bytes | None = None, warn: Callable[[str], None] | None = None
+    path: Path,
+    least_side: int | None = None,
+    content: bytes | None = None,
+    warn: Callable[[str], None] | None = None,
+    max_pixels: int | None = None,
 ) -> Picture:
     """Upright, in grey or RGB, with transparency on white. A JPEG may come smaller, down to a `least_side`."""
-    with opened(path, content) as image:
+    with opened(path, content, max_pixels) as image:
         if least_side and image.format in ("JPEG", "MPO"):
             image.draft(None, (least_side, least_side))
         if image.format in ("GIF", "PNG", "WEBP") and getattr(image, "is_animated", False):
