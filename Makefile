@@ -32,7 +32,7 @@ bench: $(VENV)/has-peers
 	$(BIN)/python -m benchmarks steps
 
 bench-all: $(VENV)/has-peers $(VENV)/has-test-extras
-	$(BIN)/python -m benchmarks steadiness steps threads evenness inference bf16 eager memory start data ranks server
+	$(BIN)/python -m benchmarks steadiness steps threads evenness inference bf16 eager memory start init data ranks server
 
 stress: $(VENV)/has-test
 	$(BIN)/python -m tests.stress sweep 1000

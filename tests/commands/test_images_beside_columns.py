@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 import netapix as nx
+from netapix.web.service import Service
 from tests.support import tasks
 from tests.support.networks import write
 from tests.support.processes import ask, serving
@@ -82,6 +83,18 @@ def test_what_cannot_be_answered_is_named(netapix, refusal):
     for command in (["run", "listings.csv", "weights/best.npw"], ["train", "net.npx", "listings.csv"]):
         assert "line 5, column 'photo'" in refusal(*command)
         assert "skipped 1 row that cannot be read: listings.csv:5" in netapix(*command, "--skip-bad").stderr
+
+
+def test_a_row_s_upload_has_the_limit_on_pixels(netapix, monkeypatch):
+    init(netapix, "--scratch", "--set", "epochs=1")
+    netapix("train", "net.npx", "listings.csv")
+    photo = base64.b64encode(Path("pictures/0-0.png").read_bytes()).decode()
+    body = json.dumps({"rows": [{"photo": photo, "area": 50, "town": "north", "remark": "just done up"}]}).encode()
+    service = Service(nx.load("weights/best.npw"), "best.npw")
+    assert len(service.answer(body, "application/json")) == 1
+    monkeypatch.setattr("netapix.limits.UPLOAD_PIXELS", 100)
+    with pytest.raises(nx.DataError, match="more than 100 pixels"):
+        service.answer(body, "application/json")
 
 
 def test_columns_beside_images_are_used_or_refused(refusal):
