@@ -20,7 +20,7 @@ threads = click.option(
     "--threads", type=click.IntRange(0), default=0, metavar="N", help="CPU threads. By default, one for each core."
 )
 ignore = click.option("--ignore", metavar="COLUMNS", help="Table columns to leave out, with commas.")
-sheet = click.option("--sheet", metavar="NAME", help="A workbook's sheet. By default the first that holds a table.")
+sheet = click.option("--sheet", metavar="NAME", help="A workbook's sheet. By default the first visible table.")
 
 
 class TaskName(click.Choice):  # type: ignore[type-arg,unused-ignore]

@@ -115,7 +115,7 @@ class Settings(Keyed):
     separator: str | None = key(Choice("comma", "semicolon", "tab", "bar"), "A table's, in place of the guess.", None)
     decimal: str | None = key(Choice("point", "comma"), "A table's decimal mark, in place of the guess.", None)
     header: bool | None = key(Flag(), "Whether a table's first row holds names, in place of the guess.", None)
-    sheet: str | None = key(Text(), "A workbook's sheet, by its name. By default the first that holds a table.", None)
+    sheet: str | None = key(Text(), "A workbook's sheet, by its name. By default the first visible table.", None)
     batch: int = key(Whole(), "Samples for each update.", 32)
     epochs: int | None = key(Whole(), "Stop after this many epochs in total.", None)
     iterations: int | None = key(Whole(), "Stop after this many updates in total.", None)

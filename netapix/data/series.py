@@ -12,6 +12,7 @@ from netapix.data import schema
 from netapix.data.samples import Samples
 from netapix.data.source import ReadOptions, Source
 from netapix.errors import DataError, counted, listing
+from netapix.features.decimals import settle_decimals
 from netapix.features.findings import TableFindings
 from netapix.features.series.clock import Clock
 from netapix.features.series.forecast import Forecast
@@ -20,7 +21,6 @@ from netapix.features.series.windows import Series, Timeline, split_runs
 from netapix.features.table.category import Category
 from netapix.features.table.column import Column, ColumnOptions
 from netapix.features.table.date import Date
-from netapix.features.table.decimals import settle_decimals
 from netapix.features.table.guessing import guess_kind, why_useless
 from netapix.features.table.number import Boolean, Number
 from netapix.features.task import Task

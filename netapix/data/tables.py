@@ -16,11 +16,11 @@ from netapix.data.source import ReadOptions, Source
 from netapix.errors import DataError, counted, listing
 from netapix.features.base import UNKNOWN, Input
 from netapix.features.classes import Classes
+from netapix.features.decimals import settle_decimals
 from netapix.features.findings import MAX_ERRORS_SHOWN, TableFindings
 from netapix.features.image import ImageInput, guess_image_column, images_in, is_file
 from netapix.features.labels import Labels, guess_separator
 from netapix.features.numbers import Numbers
-from netapix.features.table.decimals import settle_decimals
 from netapix.features.table.spelling import read_labels
 from netapix.features.target import Target
 from netapix.features.task import Task

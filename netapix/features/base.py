@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from netapix.backends.types import Array
+from netapix.features.decimals import NumberFormat
 from netapix.features.findings import Findings
 from netapix.features.registry import TRANSIENT, Registered
 from netapix.features.rows import Rows
@@ -33,8 +34,8 @@ class Feature(Registered):
     fitted: bool = field(default=False, compare=False, metadata=TRANSIENT)  # it has nothing left to learn
 
     @property
-    def decimals(self) -> dict[str, str | None]:
-        """Its columns of numbers, each with the decimal mark that training found."""
+    def number_formats(self) -> dict[str, NumberFormat]:
+        """Its columns of numbers, each with the format that training found."""
         return {}
 
     @property

@@ -18,6 +18,7 @@ from netapix.backends.types import Array
 from netapix.errors import DataError, listing
 from netapix.features import scores
 from netapix.features.base import Input
+from netapix.features.decimals import NumberFormat
 from netapix.features.findings import Findings
 from netapix.features.metrics import History, Metrics, PlotContext, TextTable, wilson_interval
 from netapix.features.table.spelling import Matcher, count_labels
@@ -75,7 +76,7 @@ class Classes(Target):
         return not self.classes
 
     @property
-    def decimals(self) -> dict[str, str | None]:
+    def number_formats(self) -> dict[str, NumberFormat]:
         return {}
 
     @property

@@ -56,8 +56,8 @@ def load_picture(image: Any, warn: Warn | None = None, least_side: int | None = 
         return images.load(Path(image.name), least_side, image.content, warn, limits.UPLOAD_PIXELS)
     if isinstance(image, bytes):
         return images.load(Path("the image"), least_side, image, warn)
-    if least_side and image.format == "JPEG" and getattr(image, "tile", None) and is_file(image.filename):
-        return images.load(Path(image.filename), least_side, warn=warn)  # it is not decoded yet, and so unchanged
+    if least_side and (content := images.undecoded_jpeg(image)):  # so that it is reduced as its file would be
+        return images.load(Path("the image"), least_side, content, warn)
     return images.upright(image)
 
 

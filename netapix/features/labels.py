@@ -14,6 +14,7 @@ from netapix.backends.types import Array
 from netapix.errors import ConfigError, DataError, counted, listing
 from netapix.features import scores
 from netapix.features.base import Input
+from netapix.features.decimals import NumberFormat
 from netapix.features.findings import Findings, TableFindings
 from netapix.features.metrics import History, Metrics, PlotContext, TextTable, bootstrap_interval
 from netapix.features.table.number import read_booleans
@@ -52,6 +53,7 @@ def _read_lists(table: Table, name: str, separator: str) -> list[list[str]]:
 def guess_separator(table: Table, name: str, is_certain: bool = False) -> str | None:
     """What lies between the labels, if a column lists several. Unless that is certain, they must mix freely."""
     if table[name].declared_kind == "object":
+        _read_lists(table, name, SEPARATORS[0])  # raises for anything but lists
         return SEPARATORS[0]
     cells = table[name].text.unique().to_list()
     for separator in SEPARATORS:
@@ -93,7 +95,7 @@ class Labels(Target):
         return self.labels
 
     @property
-    def decimals(self) -> dict[str, str | None]:
+    def number_formats(self) -> dict[str, NumberFormat]:
         return {}
 
     def validate(self) -> None:

@@ -14,6 +14,7 @@ from netapix.autograd.tensor import Tensor
 from netapix.backends.types import Array, Loss
 from netapix.errors import ConfigError, DataError, listing
 from netapix.features.base import Feature, Input
+from netapix.features.decimals import NumberFormat
 from netapix.features.findings import Findings
 from netapix.features.metrics import Example, Metrics
 from netapix.features.table.number import read_numbers
@@ -74,6 +75,7 @@ class Target(Feature, abc.ABC):
 
     columns: tuple[str, ...] = ()  # of a table, if it comes from one
     decimal: str | None = None
+    grouped: bool | None = None
 
     @property
     def names(self) -> tuple[str, ...] | None:
@@ -86,8 +88,8 @@ class Target(Feature, abc.ABC):
         return False
 
     @property
-    def decimals(self) -> dict[str, str | None]:
-        return dict.fromkeys(self.columns, self.decimal)
+    def number_formats(self) -> dict[str, NumberFormat]:
+        return dict.fromkeys(self.columns, NumberFormat(self.decimal, self.grouped))
 
     def describe(self) -> str:
         """What is predicted, for `init` to say."""
@@ -101,7 +103,8 @@ class Target(Feature, abc.ABC):
     @classmethod
     def from_table(cls, table: Table, columns: tuple[str, ...]) -> Self:
         """The target that these columns hold."""
-        return cls(spec=Spec.of(len(columns)), columns=columns, decimal=table.decimals.get(columns[0]))
+        decimal, grouped = NumberFormat.of(table, columns)
+        return cls(spec=Spec.of(len(columns)), columns=columns, decimal=decimal, grouped=grouped)
 
     @classmethod
     def has_value(cls, table: Table, columns: tuple[str, ...]) -> Array:
@@ -122,7 +125,8 @@ class Target(Feature, abc.ABC):
                 f"{table.source}: the network has {self.spec.size} outputs, but the target is {len(self.columns)}: "
                 f"{listing(self.columns)}"
             )
-        values = np.stack([read_numbers(table, name, self.decimal, findings) for name in self.columns], axis=1)
+        trained = NumberFormat(self.decimal, self.grouped)
+        values = np.stack([read_numbers(table, name, trained, findings) for name in self.columns], axis=1)
         for name, column in zip(self.columns, values.T, strict=True):
             findings.reject(name, np.isnan(column) & ~findings.failed, "is not a number")
         return values

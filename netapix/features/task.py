@@ -15,12 +15,12 @@ from netapix.features import registry
 from netapix.features.array import ArrayInput
 from netapix.features.base import Input
 from netapix.features.classes import Classes
+from netapix.features.decimals import NumberFormat, apply_decimals
 from netapix.features.findings import Findings
 from netapix.features.image import ImageInput
 from netapix.features.image_target import ImageTarget
 from netapix.features.numbers import Numbers
 from netapix.features.rows import Rows
-from netapix.features.table.decimals import apply_decimals
 from netapix.features.target import Target
 from netapix.spec import Spec
 
@@ -95,12 +95,13 @@ class Task:
 
     def summary(self) -> dict[str, Any]:
         """The flat fields that `inspect --json`, an export's metadata and a data description have."""
+        marks = (trained.decimal for trained in self.number_formats(with_target=True).values())
         fields: dict[str, Any] = {
             "input_shape": self.input_spec.shape,
             "target_shape": self.target.spec.shape,
             "columns": self.columns,
             "autoencoder": self.autoencoder,
-            "decimal": next(filter(None, self.decimals(with_target=True).values()), None),
+            "decimal": next(filter(None, marks), None),
             **self.target.summary(),
         }
         for feature in self.inputs.values():
@@ -192,13 +193,13 @@ class Task:
 
     # Reading
 
-    def decimals(self, with_target: bool = False) -> dict[str, str | None]:
+    def number_formats(self, with_target: bool = False) -> dict[str, NumberFormat]:
         features = [*self.inputs.values(), self.target] if with_target else self.inputs.values()
-        return {name: mark for feature in features for name, mark in feature.decimals.items()}
+        return dict(item for feature in features for item in feature.number_formats.items())
 
     def apply_decimals(self, table: Table, with_target: bool = False) -> Table:
         """A table that training has not seen, with the decimal mark for each of its used columns."""
-        return apply_decimals(table, self.decimals(with_target))
+        return apply_decimals(table, self.number_formats(with_target))
 
     def read_table(self, table: Table, findings: Findings) -> dict[str, Rows]:
         inputs = {name: feature.read_table(table, findings) for name, feature in self.inputs.items()}

@@ -164,6 +164,14 @@ def load(
         return _deep_colour(image, path, content) or upright(image)
 
 
+def undecoded_jpeg(image: Any) -> bytes | None:
+    """The file behind a JPEG that Pillow has opened, and neither decoded nor been told to reduce."""
+    if image.format not in ("JPEG", "MPO") or not image.tile or image.decoderconfig or image.tell() or not image.fp:
+        return None
+    image.fp.seek(0)
+    return image.fp.read()
+
+
 def upright(image: Image.Image) -> Picture:
     image.load()
     turn = _UPRIGHT.get(_orientation(image))

@@ -15,8 +15,8 @@ from netapix.data.schema import COLUMN_KINDS, declared_kinds, stated_decimal, ti
 from netapix.data.series import SeriesSource, channel_of, read_times, repeated_share
 from netapix.data.source import ReadOptions
 from netapix.errors import ConfigError, DataError, counted, listing
+from netapix.features.decimals import settle_decimals
 from netapix.features.series.windows import Series, split_runs
-from netapix.features.table.decimals import settle_decimals
 from netapix.formats import npx
 from netapix.formats.tables.table import Table
 from netapix.recipes.recipe import InitOptions, Recipe, batch_for, section

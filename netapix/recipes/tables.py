@@ -146,7 +146,6 @@ def _are_classes(table: Table, targets: tuple[str, ...], asked: str | None) -> b
 
 def _check_targets(table: Table, task: Task, skip_bad: bool) -> None:
     findings = TableFindings(table, skip_bad)
-    findings.is_training = True
     targets = task.target.read_table(table, findings)
     findings.check()
     warn_of_leaks(table, task, targets)

@@ -1,5 +1,6 @@
 """Tables of image paths."""
 
+import io
 import json
 from pathlib import Path
 
@@ -51,5 +52,6 @@ def test_an_opened_jpeg_is_read_as_its_path_is(netapix):
     netapix("train", "net.npx", "listed.csv")
     Image.open("pictures/0-0.png").resize((200, 200), Image.NEAREST).save("large.jpg")
     model = nx.load("weights/best.npw")
-    with Image.open("large.jpg") as image:
+    with Image.open(io.BytesIO(Path("large.jpg").read_bytes())) as image:
         np.testing.assert_array_equal(model.prepare(image), model.prepare("large.jpg"))
+        assert np.asarray(image).shape[:2] == (200, 200)

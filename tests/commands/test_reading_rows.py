@@ -362,6 +362,15 @@ def test_a_mark_that_training_never_had_is_not_taken_for_thousands_in_silence(ne
         np.testing.assert_array_equal(model.predict("new.csv"), model.predict({"w": 3185}))
 
 
+def test_a_file_with_semicolons_may_group_its_target(netapix):
+    write("t.csv", "area;price\n" + "".join(f"{area};{area},{area + 500}\n" for area in range(20, 80)))
+    netapix("init", "t.csv", "--set", "decimal=point", "--set", "folds=2")
+    netapix("train", "net.npx", "t.csv")
+    result = netapix("evaluate", "t.csv", "weights/best.npw", "--json")
+    assert json.loads(result.stdout)["r2"] > 0.9
+    assert "decimal" not in result.stderr
+
+
 def test_skipped_dates_cast_doubt_on_the_others(netapix):
     days = [f"{day:02}/{day % 12 + 1:02}/2021" for day in range(1, 29)]
     train(netapix, tasks.table("t.csv", {"day": days, "y": np.arange(28) + 0.5}))
@@ -373,6 +382,18 @@ def test_a_last_row_of_the_class_total_is_data():
     losses = ["partial"] * 6 + ["total"]
     table = read_table(tasks.table("t.csv", {"age": [4, 8, 1, 9, 3, 7, 2], "loss": losses}))
     assert len(drop_totals(table)) == 7
+
+
+@pytest.mark.parametrize("total", ["5", "0.71"], ids=["sum", "mean"])
+def test_a_total_may_be_smaller_than_its_rows(total):
+    columns = {"name": [*"abcdefg", "Total"], "gain": [90, -80, 70, -60, 50, -40, -25, total]}
+    assert len(drop_totals(read_table(tasks.table("t.csv", columns)))) == 7
+
+
+def test_formulas_in_a_row_of_totals_do_no_harm():
+    workbook("t.xlsx", data=[["name", "a"], *(["x", row] for row in range(9)), ["Total", "=SUM(B2:B10)"]])
+    table = drop_totals(read_table(Path("t.xlsx")))
+    assert table["a"].to_numbers(".").values.tolist() == list(range(9))
 
 
 def test_formulas_without_values_and_hidden_sheets(refusal):
@@ -401,6 +422,12 @@ def test_rows_and_columns_as_programs_build_them():
     assert texts([{"Age": 1}, {"age": 2}]) == {"Age": ["1", "2"]}
     assert texts({"a": np.array(1.5), "tags": ["x", "y"]}) == {"a": ["1.5"], "tags": ["['x', 'y']"]}
     assert texts({"a": np.ma.array([1, 2], mask=[True, False])}) == {"a": ["", "2"]}
+    days = np.ma.array(np.array(["2020-01-01", "2020-01-02"], "M8[ns]"), mask=[False, True])
+    np.testing.assert_array_equal(from_frame({"a": days})["a"].to_seconds(False).values, [1577836800, np.nan])
+    with pytest.raises(nx.DataError, match="one row since 'b' is a single value"):
+        from_frame({"a": [1, 2], "b": 3})["a"].to_numbers(".")
+    with pytest.raises(nx.DataError, match="values of type function"):
+        from_frame({"a": [texts]})["a"].to_numbers(".")
     pd = pytest.importorskip("pandas")
     table = from_frame({"band": pd.cut([1, 9], [0, 5, 10]), "month": pd.period_range("2024-01", periods=2, freq="M")})
     assert [guess_kind(table, name).kind for name in table.names] == ["category", "date"]
@@ -418,8 +445,9 @@ def test_version_2_knew_typed_dates_and_durations_by_other_spellings():
     table = from_frame(
         {"day": [datetime.date(2020, 1, 2)], "took": [datetime.timedelta(hours=30)], "at": [datetime.time(6)]}
     )
-    labels = Matcher(["x", "2020-01-02 00:00:00", "1 day, 6:00:00"])
+    labels = Matcher(["x", "2020-01-02 00:00:00", "1 day, 6:00:00"], is_legacy=True)
     assert [labels.find(table[name], ".")[0] for name in ("day", "took")] == [1, 2]
+    assert Matcher(["1 day, 6:00:00"]).find(table["took"], ".")[0] == -1
     for name, written in (("took", "1900-01-01T06:00"), ("at", "1899-12-31T06:00")):
         seconds = float(np.datetime64(written, "s").astype(int))
         column = Date(name=name, bounds=(seconds - 1e5, seconds + 1e5))

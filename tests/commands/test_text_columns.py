@@ -26,13 +26,13 @@ def test_texts_of_any_script_are_learnt_and_the_model_holds_the_vocabulary(netap
     assert accuracy(netapix, tasks.messages("new.csv", seed=1)) > 0.95
     model = nx.load(Path("weights/best.npw").rename("alone.npw"))
     texts = ["a b ＧＯＡＬ c Team", "明日は雪と風です", "", "🙂 unheard of", "loan " * 5000]
-    with pytest.warns(nx.DataWarning):
+    with pytest.warns(nx.DataWarning, match="message|no value"):
         chances = model.predict([{"message": text} for text in texts])
     assert [model.classes[place] for place in chances.argmax(1)[[0, 1, 4]]] == [tasks.MARKUP, "雨", tasks.FORMULA]
     np.testing.assert_allclose(chances.sum(1), 1, atol=1e-5)
     runtime = pytest.importorskip("onnxruntime")
     netapix("export", "alone.npw", "model.onnx")
-    with pytest.warns(nx.DataWarning):
+    with pytest.warns(nx.DataWarning, match="message|no value"):
         x = model.prepare([{"message": text} for text in texts])
     np.testing.assert_allclose(runtime.InferenceSession("model.onnx").run(None, {"input": x})[0], chances, atol=1e-5)
 

@@ -8,11 +8,11 @@ import pytest
 import netapix as nx
 from netapix.data.source import ReadOptions
 from netapix.data.tables import open_table
+from netapix.features.decimals import settle_decimals
 from netapix.features.findings import TableFindings
 from netapix.features.table.category import Category
 from netapix.features.table.column import ColumnOptions
 from netapix.features.table.date import Date
-from netapix.features.table.decimals import settle_decimals
 from netapix.features.table.guessing import guess_kind, why_useless
 from netapix.features.table.number import Boolean, Number
 from netapix.features.table.spelling import read_labels

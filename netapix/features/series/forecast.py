@@ -12,6 +12,7 @@ from netapix.autograd.tensor import Tensor
 from netapix.backends.types import Array
 from netapix.errors import listing
 from netapix.features.base import Input
+from netapix.features.decimals import NumberFormat
 from netapix.features.metrics import Display, History, Metrics, PlotContext, bootstrap_interval, format_value
 from netapix.features.series.input import SeriesInput
 from netapix.features.target import Baseline, Head, Target, format_number, prediction_header
@@ -25,7 +26,7 @@ class Forecast(Target):
     is_selectable: ClassVar[bool] = False  # `time=` chooses it
 
     @property
-    def decimals(self) -> dict[str, str | None]:
+    def number_formats(self) -> dict[str, NumberFormat]:
         return {}  # its columns are read with the input
 
     def validate(self) -> None:

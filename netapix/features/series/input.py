@@ -11,6 +11,7 @@ import numpy as np
 from netapix.backends.types import Array
 from netapix.errors import listing
 from netapix.features.base import Input
+from netapix.features.decimals import NumberFormat
 from netapix.features.findings import Findings
 from netapix.features.registry import to_dict
 from netapix.features.rows import ArrayRows, Origin, Rows
@@ -40,9 +41,9 @@ class SeriesInput(Input):
         return True
 
     @property
-    def decimals(self) -> dict[str, str | None]:
+    def number_formats(self) -> dict[str, NumberFormat]:
         columns = self.series.time, *self.series.channels
-        return {name: mark for column in columns for name, mark in column.decimals.items()}
+        return dict(item for column in columns for item in column.number_formats.items())
 
     def validate(self) -> None:
         super().validate()

@@ -48,7 +48,7 @@ class Category(Column):
 
     @functools.cached_property
     def _matcher(self) -> Matcher:
-        return Matcher(self.values)
+        return Matcher(self.values, self.is_legacy)
 
     @functools.cached_property
     def _rare_matcher(self) -> Matcher:
@@ -60,7 +60,7 @@ class Category(Column):
         is_new = (indices < 0) & ~self.is_missing(table, indices)
         if is_new.any() and self.rare:
             is_new &= self._rare_matcher.find(cells, self.decimal) < 0
-        keeps_all = self.missing_share is not None and len(self.rare) < MAX_RARE
+        keeps_all = not self.is_legacy and len(self.rare) < MAX_RARE
         problem = "a category that training " + ("never saw" if keeps_all else "saw seldom or never")
         findings.warn_unlike_training(self.name, is_new, problem)
         return (indices + 1).astype(np.float64)[:, None]

@@ -12,6 +12,7 @@ import numpy as np
 
 from netapix.backends.types import Array
 from netapix.errors import counted
+from netapix.features.decimals import NumberFormat
 from netapix.features.findings import Findings
 from netapix.features.registry import Registered, to_dict
 
@@ -52,12 +53,17 @@ class Column(Registered, abc.ABC):
         """[row, width], with NaN for a gap. A cell that is wrong or doubtful goes into `findings`."""
 
     @property
+    def is_legacy(self) -> bool:
+        """Whether it comes from a file of format version 1 or 2."""
+        return self.missing_share is None
+
+    @property
     def width(self) -> int:
         return 1
 
     @property
-    def decimals(self) -> dict[str, str | None]:
-        """Its name with its decimal mark, if it is read as numbers."""
+    def number_formats(self) -> dict[str, NumberFormat]:
+        """Its name with its format, if it is read as numbers."""
         return {}
 
     def is_missing(self, table: Table, values: Array) -> Array:

@@ -54,8 +54,10 @@ class Date(RangedColumn):
         cells = table[self.name]
         if self.day_first is not None or not cells.may_swap_day_and_month:
             parsed = cells.to_seconds(bool(self.day_first))
-            if parsed.invalid.any():
-                parsed = self._with_failures_explained(cells, parsed, findings)
+            if parsed.invalid.any() and self._was_duration:
+                parsed = _with_durations(cells, parsed)
+            elif parsed.invalid.any():
+                self._warn_of_swapped_order(cells, parsed, findings)
             findings.reject(self.name, parsed.invalid, "is not a date")
             return parsed.values
         by_month = cells.to_seconds(day_first=False)
@@ -72,17 +74,24 @@ class Date(RangedColumn):
             findings.warn(self.name, is_ambiguous, f"a date that is read with the {first} first, as other rows have it")
         return np.where(by_month.invalid | (is_ambiguous & proves_day_first), by_day.values, by_month.values)
 
-    def _with_failures_explained(self, cells: Cells, parsed: Parsed, findings: Findings) -> Parsed:
-        """Cells that are no dates may show that the others are misread, or be a version 2 model's durations."""
-        if self.missing_share is None and self.bounds and abs(np.mean(self.bounds) - SHEET_EPOCH) < 366 * DAY:
-            seconds = cells.to_durations()
-            values = np.where(parsed.invalid, SHEET_EPOCH + seconds.values, parsed.values)
-            return parsed._replace(values=values, invalid=parsed.invalid & seconds.invalid)
+    @property
+    def _was_duration(self) -> bool:
+        """Version 2 took a sheet's durations and times of day for dates."""
+        return self.is_legacy and self.bounds is not None and abs(sum(self.bounds) / 2 - SHEET_EPOCH) < 366 * DAY
+
+    def _warn_of_swapped_order(self, cells: Cells, parsed: Parsed, findings: Findings) -> None:
+        """Cells that are dates only in the other order cast doubt on those that both orders read."""
         swapped = cells.to_seconds(not self.day_first)
         if (parsed.invalid & ~swapped.invalid).any():
             problem = "a date that is read as in training, although other rows have day and month the other way round"
             findings.warn(self.name, abs(parsed.values - swapped.values) > 0, problem)
-        return parsed
+
+
+def _with_durations(cells: Cells, dates: Parsed) -> Parsed:
+    """With each cell that is no date read as a duration since `SHEET_EPOCH`."""
+    seconds = cells.to_durations()
+    values = np.where(dates.invalid, SHEET_EPOCH + seconds.values, dates.values)
+    return dates._replace(values=values, invalid=dates.invalid & seconds.invalid)
 
 
 def _guess_order(table: Table, name: str) -> bool | None:

@@ -13,12 +13,12 @@ from netapix import notices
 from netapix.backends.types import Array
 from netapix.errors import DataError, listing
 from netapix.features.base import Input, batches_of
+from netapix.features.decimals import NumberFormat, settle_decimals
 from netapix.features.findings import Findings
 from netapix.features.rows import ArrayRows, Rows
 from netapix.features.scaling import Scaling
 from netapix.features.table.category import Category
 from netapix.features.table.column import Column, column_slices
-from netapix.features.table.decimals import settle_decimals
 from netapix.features.table.number import Number
 from netapix.nn.layer import Layer
 from netapix.nn.layers.table import Table as TableLayer
@@ -62,8 +62,8 @@ class TableInput(Input):
         return self.plain and self.scaling is not None
 
     @property
-    def decimals(self) -> dict[str, str | None]:
-        return {name: mark for column in self.schema for name, mark in column.decimals.items()}
+    def number_formats(self) -> dict[str, NumberFormat]:
+        return dict(item for column in self.schema for item in column.number_formats.items())
 
     @property
     def category_sizes(self) -> tuple[int, ...]:

@@ -8,61 +8,43 @@ from typing import TYPE_CHECKING, ClassVar, Self
 import numpy as np
 
 from netapix.backends.types import Array
+from netapix.features.decimals import MARK_NAMES, OTHER_MARK, NumberFormat
 from netapix.features.findings import Findings, TableFindings
 from netapix.features.table.column import Column, ColumnOptions, RangedColumn
-from netapix.features.table.decimals import MARK_NAMES
 
 if TYPE_CHECKING:
     from netapix.formats.tables.table import Table
 
 LARGEST = 3e38  # that float32 holds
-_OTHER_MARK = {".": ",", ",": "."}
 
 
-def read_numbers(
-    table: Table, name: str, trained_mark: str | None, findings: Findings, grouped: bool | None = None
-) -> Array:
-    """A column by its decimal mark. A cell that is a number only with the other mark is read so, with a warning.
-
-    `grouped` says whether training's numbers had the other mark between thousands, if that is known.
-    """
+def read_numbers(table: Table, name: str, trained: NumberFormat, findings: Findings) -> Array:
+    """A column by its decimal mark. A cell that is a number only with the other mark is read so, with a warning."""
     cells = table[name]
-    mark = table.decimals.get(name, trained_mark)
-    has_new_mark = not (grouped or findings.is_training) and cells.has_mark(_OTHER_MARK[mark or "."])
-    if has_new_mark and mark == "." and table.separator == ";" and "." not in cells.proven_decimals:
-        mark = ","  # spreadsheets write semicolons where the comma is taken
-    values, invalid = cells.to_numbers(mark or ".")
-    if (mark or ".") != (trained_mark or "."):  # this file has proven the other mark
-        as_in_training = cells.to_numbers(trained_mark or ".").values
-        findings.warn(name, ~np.isnan(values) & (values != as_in_training), _foreign_mark(mark or "."))
-    elif has_new_mark or mark is None or invalid.any():
-        _report_ambiguous(table, name, mark, findings, is_new=has_new_mark and grouped is False)
-    if invalid.any():
-        other_mark = _OTHER_MARK[mark or "."]
+    settled_mark = table.decimals.get(name, trained.decimal)
+    mark = settled_mark or "."
+    other_mark = OTHER_MARK[mark]
+    values, invalid = cells.to_numbers(mark)
+    is_switched = mark != (trained.decimal or ".")  # this file has proven the other mark
+    has_unexpected_mark = (settled_mark is None or trained.grouped is False) and cells.has_mark(other_mark)
+
+    if is_switched or has_unexpected_mark or invalid.any():
         other_values = cells.to_numbers(other_mark).values
         is_foreign = invalid & ~np.isnan(other_values)
+        is_ambiguous = abs(values - other_values) > 0  # as 1,234 is
+        if is_switched:
+            findings.warn(name, ~np.isnan(values) & (values != other_values), _foreign_mark(mark))
+        elif has_unexpected_mark and settled_mark is None and table.separator:
+            problem = "has a comma that may mark decimals or thousands; set decimal=point or decimal=comma"
+            findings.reject(name, is_ambiguous & cells.matches(lambda texts: texts.str.contains(",")), problem)
+        elif has_unexpected_mark or is_foreign.any():
+            problem = f"a number that may have either decimal mark, and is read with a decimal {MARK_NAMES[mark]}"
+            findings.warn(name, is_ambiguous, problem)
         findings.warn(name, is_foreign, _foreign_mark(other_mark))
         findings.reject(name, invalid & ~is_foreign, "is not a number")
         values = np.where(is_foreign, other_values, values)
     findings.reject(name, abs(values) > LARGEST, "is not a finite number")
     return values
-
-
-def _report_ambiguous(table: Table, name: str, mark: str | None, findings: Findings, is_new: bool) -> None:
-    """Cells like `1,234` are in doubt if no mark is settled, if the other one `is_new`, or if other cells prove it."""
-    cells = table[name]
-    values, invalid = cells.to_numbers(mark or ".")
-    is_unsettled = mark is None and cells.has_mark(",")
-    if not (is_unsettled or is_new or invalid.any()):
-        return
-    other_values = cells.to_numbers(_OTHER_MARK[mark or "."]).values
-    is_ambiguous = abs(values - other_values) > 0
-    if is_unsettled and table.separator:
-        problem = "has a comma that may mark decimals or thousands; set decimal=point or decimal=comma"
-        findings.reject(name, is_ambiguous & cells.matches(lambda texts: texts.str.contains(",")), problem)
-    elif is_unsettled or is_new or (invalid & ~np.isnan(other_values)).any():
-        problem = f"a number that may have either decimal mark, and is read with a decimal {MARK_NAMES[mark or '.']}"
-        findings.warn(name, is_ambiguous, problem)
 
 
 def _foreign_mark(mark: str) -> str:
@@ -87,11 +69,11 @@ class Number(RangedColumn):
     key: ClassVar[str] = "numbers"
 
     decimal: str | None = None
-    grouped: bool | None = None  # training had marks between thousands; None in a model that did not keep this
+    grouped: bool | None = None
 
     @property
-    def decimals(self) -> dict[str, str | None]:
-        return {self.name: self.decimal}
+    def number_formats(self) -> dict[str, NumberFormat]:
+        return {self.name: NumberFormat(self.decimal, self.grouped)}
 
     def validate(self) -> None:
         if self.decimal not in (None, *MARK_NAMES):
@@ -99,15 +81,14 @@ class Number(RangedColumn):
 
     @classmethod
     def fit(cls, table: Table, name: str, options: ColumnOptions) -> Self:
-        decimal = table.decimals.get(name)
+        found = NumberFormat.of(table, [name])
         findings = TableFindings(table)
-        values = read_numbers(table, name, decimal, findings, grouped=True)
-        grouped = table[name].has_mark(_OTHER_MARK[decimal or "."]) if decimal else None
+        values = read_numbers(table, name, found, findings)
         measured = cls.measure(np.where(findings.failed, np.nan, values))
-        return cls(name=name, decimal=decimal, grouped=grouped, **measured)
+        return cls(name=name, decimal=found.decimal, grouped=found.grouped, **measured)
 
     def transform(self, table: Table, findings: Findings) -> Array:
-        values = read_numbers(table, self.name, self.decimal, findings, self.grouped)
+        values = read_numbers(table, self.name, NumberFormat(self.decimal, self.grouped), findings)
         self.warn_of_outliers(values, findings)
         return values[:, None]
 

@@ -35,30 +35,35 @@ def count_labels(cells: Cells, decimal: str | None) -> dict[str, int]:
 
 
 def _loose_key(label: str, code: str | None) -> str:
-    """Spreadsheets drop leading zeros, store 10% as 0.1 and write True as TRUE.
-
-    Version 2 stored a typed date with its midnight, and a typed duration as Python prints it.
-    """
-    if duration := re.fullmatch(r"(?:([0-9]+) days?, )?([0-9]+):([0-9]{2}):([0-9]{2})", label):
-        days, hours, minutes, seconds = (int(part or 0) for part in duration.groups())
-        return str(((days * 24 + hours) * 60 + minutes) * 60 + seconds)
+    """Spreadsheets drop leading zeros, store 10% as 0.1, write True as TRUE, and give a date its midnight."""
     if code is None or re.search("[$€£¥]", label):
         return label.casefold().removesuffix(" 00:00:00")
     return code
 
 
+def _printed_seconds(label: str) -> str | None:
+    """The seconds in a duration as Python prints it."""
+    duration = re.fullmatch(r"(?:([0-9]{1,9}) days?, )?([0-9]{1,2}):([0-9]{2}):([0-9]{2})", label)
+    if duration is None:
+        return None
+    days, hours, minutes, seconds = (int(part or 0) for part in duration.groups())
+    return str(((days * 24 + hours) * 60 + minutes) * 60 + seconds)
+
+
 class Matcher:
     """Finds cells among the labels of training. A cell's match depends on that cell alone."""
 
-    def __init__(self, labels: Sequence[str]) -> None:
+    def __init__(self, labels: Sequence[str], is_legacy: bool = False) -> None:
         from netapix.formats.tables.parsing import codes_of
 
         codes = codes_of(labels)
         self._by_label = {label: index for index, label in enumerate(labels)}
         # If training respelled its numbers, `1.500` with decimal commas must not be taken for the label `1.5`.
         self._are_respelled = list(map(_label, labels, codes)) == list(labels)
-        keys = list(map(_loose_key, labels, codes))  # only a clear match counts
-        counts = Counter(keys)
+        keys = list(map(_loose_key, labels, codes))
+        if is_legacy:  # version 2 stored a typed duration as its printed form
+            keys = [_printed_seconds(label) or key for label, key in zip(labels, keys, strict=True)]
+        counts = Counter(keys)  # only a clear match counts
         self._by_key = {key: index for index, key in enumerate(keys) if counts[key] == 1}
 
     def find(self, cells: Cells, decimal: str | None) -> Array:

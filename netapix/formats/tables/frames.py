@@ -29,11 +29,16 @@ def from_frame(frame: Any, source: object = "the frame") -> Table:
     require_threads()
     columns = []
     lengths = set()
-    for label, values in _columns_of(frame, source):
+    given = _columns_of(frame, source)
+    title = str(source)
+    if scalars := [label for label, values in given if not _is_column(values)]:
+        given = [(label, _as_one_cell(values)) for label, values in given]
+        title += f", which is one row since '{scalars[0]}' is a single value"
+    for label, values in given:
         name = " ".join(str(label).split())
         if re.fullmatch(r"__index_level_\d+__", name):  # pandas writes its index to Parquet under this name
             continue
-        columns.append((name, to_cells(values, f"{source}: column '{name}'")))
+        columns.append((name, to_cells(values, f"{title}: column '{name}'")))
         lengths.add(len(values))
     if len(lengths) != 1 or 0 in lengths:
         raise DataError(f"{source}: it has no rows, or its columns differ in length")
@@ -53,8 +58,6 @@ def _columns_of(frame: Any, source: object) -> list[tuple[Any, Any]]:
     if not hasattr(frame, "items"):
         raise DataError(f"{source}: a {type(frame).__name__} cannot be read; convert it to a frame of Polars or pandas")
     columns = list(frame.items())
-    if not all(_is_column(values) for _, values in columns):  # a dict of one row
-        return [(name, values if _is_column(values) and len(values) == 1 else [values]) for name, values in columns]
     indexes = [values.index for _, values in columns if hasattr(values, "iloc")]
     if not all(index.equals(indexes[0]) for index in indexes):
         raise DataError(f"{source}: its Series have different indexes, so their rows may not belong together")
@@ -66,6 +69,10 @@ def _is_column(values: Any) -> bool:
     return is_sized and not isinstance(values, str | bytes | Mapping)
 
 
+def _as_one_cell(values: Any) -> Any:
+    return values if _is_column(values) and len(values) == 1 else [values]
+
+
 def _columns_of_rows(rows: Sequence[Mapping[Any, Any]]) -> list[tuple[Any, Any]]:
     """Keys that differ only in case or spacing are one column, as they are when each row comes alone."""
     spellings: dict[str, list[Any]] = {}
@@ -73,11 +80,16 @@ def _columns_of_rows(rows: Sequence[Mapping[Any, Any]]) -> list[tuple[Any, Any]]
         spellings.setdefault(name_key(str(name)), []).append(name)
     columns = []
     for names in spellings.values():
-        if len(names) == 1 or any(sum(name in row for name in names) > 1 for row in rows):
+        are_distinct = len(names) == 1 or any(len(row.keys() & names) > 1 for row in rows)
+        if are_distinct:
             columns += [(name, [row.get(name) for row in rows]) for name in names]
         else:
-            columns.append((names[0], [next((row[name] for name in names if name in row), None) for row in rows]))
+            columns.append((names[0], [_first_value(row, names) for row in rows]))
     return columns
+
+
+def _first_value(row: Mapping[Any, Any], names: list[Any]) -> Any:
+    return next((row[name] for name in names if name in row), None)
 
 
 def to_cells(values: Any, title: str) -> Cells:
@@ -85,7 +97,7 @@ def to_cells(values: Any, title: str) -> Cells:
     if isinstance(values, pl.Series):
         return _from_series(values, title)
     if isinstance(values, np.ma.MaskedArray):
-        values = values.tolist()  # with None for what is masked
+        values = list(values)  # with `masked` for each gap
     dtype = getattr(values, "dtype", None)
     if isinstance(dtype, np.dtype) and dtype.kind in "biufmM" and np.ndim(values) == 1:
         return _from_series(pl.Series(_with_polars_dtype(np.asarray(values))), title)
@@ -144,10 +156,10 @@ def _from_objects(values: list[Any], title: str) -> Cells:
 
 def _has_text(kind: type) -> bool:
     """True for a type whose printed form is its value, as for an interval, a period, an enum or a UUID."""
-    if issubclass(kind, str | enum.Enum):
-        return True
-    is_printable = (kind.__str__, kind.__repr__) != (object.__str__, object.__repr__)
-    return is_printable and not (issubclass(kind, Collection) or hasattr(kind, "getbands"))
+    if issubclass(kind, bytes):
+        return False
+    prints_its_value = kind.__str__ is not object.__str__ and not issubclass(kind, Collection)
+    return prints_its_value or issubclass(kind, (*_SCALARS, enum.Enum))
 
 
 def _duration_in_seconds(value: Any) -> Any:
@@ -167,8 +179,10 @@ def _to_float(value: Any) -> float:
 
 
 def is_missing(value: Any) -> bool:
-    """True for None, NaN, NaT and pandas' NA."""
-    return value is None or type(value).__name__ == "NAType" or (isinstance(value, _SCALARS) and value != value)
+    """True for None, NaN, NaT, pandas' NA and NumPy's `masked`."""
+    if value is None or type(value).__name__ in ("NAType", "MaskedConstant"):
+        return True
+    return isinstance(value, _SCALARS) and value != value
 
 
 def _tidy(text: pl.Series) -> pl.Series:

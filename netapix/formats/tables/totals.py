@@ -1,5 +1,6 @@
 """Finds the rows of totals that spreadsheets put under their data."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -47,7 +48,7 @@ def find_totals(table: Table) -> BoolArray:
 
     mentions_total = _rows_matching(table, _MENTIONS_TOTAL)
     for row in _summary_rows(table, _IS_TOTAL):
-        is_total[row] = _stands_out(columns(), row)
+        is_total[row] = _could_be_summary(columns(), row)
     for row in _summary_rows(table, _IS_MEAN):
         is_total[row] = any(_is_mean(column, row) for column in columns())
 
@@ -59,6 +60,11 @@ def find_totals(table: Table) -> BoolArray:
             is_total[row] = True
             section_start = row + 1
     return is_total
+
+
+def is_summary_label(cell: object) -> bool:
+    """Whether a cell is a word like Total or Average."""
+    return isinstance(cell, str) and any(re.match(pattern, cell.strip()) for pattern in (_IS_TOTAL, _IS_MEAN))
 
 
 def _rows_matching(table: Table, pattern: str) -> BoolArray:
@@ -78,14 +84,18 @@ def _summary_rows(table: Table, pattern: str) -> list[int]:
     return [row for row in rows if sum(cells.cell(row) not in ("", "-") for cells in word_columns) <= 1]
 
 
-def _stands_out(columns: Iterable[Floats], row: int) -> bool:
-    """Whether a row has no number, or one that is larger than any in the rows of data. Else Total is a category."""
-    is_larger = [
-        abs(column[row]) > np.nanmax(abs(column[:-LAST_ROWS]), initial=0)
-        for column in columns
-        if not np.isnan(column[row])
-    ]
-    return any(is_larger) or not is_larger
+def _could_be_summary(columns: Iterable[Floats], row: int) -> bool:
+    """False if a row's numbers all look like any other row's. The word Total is then its category."""
+    has_numbers = False
+    for column in columns:
+        if np.isnan(column[row]):
+            continue
+        has_numbers = True
+        is_largest = abs(column[row]) > np.nanmax(abs(column[:-LAST_ROWS]), initial=0)
+        is_sum = np.isclose(np.nansum(column[:row]), column[row], rtol=1e-3)
+        if is_largest or is_sum or _is_mean(column, row):
+            return True
+    return not has_numbers
 
 
 def _is_mean(column: Floats, row: int) -> bool:

@@ -1,9 +1,7 @@
 """Reads a sheet of an `.xlsx`, with the types that its cells have."""
 
-import functools
 import re
 import zipfile
-from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -18,6 +16,7 @@ from netapix.formats.tables.frames import require_threads, to_cells
 from netapix.formats.tables.layout import HEAD_ROWS, guess_layout, most_matches
 from netapix.formats.tables.quoting import Row
 from netapix.formats.tables.table import Table, by_name
+from netapix.formats.tables.totals import is_summary_label
 
 try:
     import python_calamine
@@ -45,7 +44,12 @@ def from_workbook(path: Path, hints: LayoutHints) -> Table:
         raise DataError(f"{path}: this table has a header but no rows")
     columns = list(zip(*(grid[line - 1] for line in lines), strict=True))
     names = layout.names([any(cell != "" for cell in column) for column in columns])
-    uncalculated = _uncalculated_columns(path, sheet.name, lines)
+    data_lines = set(lines)
+    uncalculated = {
+        index
+        for line, index in _uncalculated_cells(path, sheet.name)
+        if line in data_lines and not any(map(is_summary_label, grid[line - 1]))
+    }
     cells: list[tuple[str, Cells]] = []
     for index, name in names.items():
         title = f"{path}: column '{name}'"
@@ -58,8 +62,8 @@ def from_workbook(path: Path, hints: LayoutHints) -> Table:
     return Table(path, by_name(path, cells), np.array(lines), path.parent, is_sheet=True, blank_lines=blank_lines)
 
 
-def _uncalculated_columns(path: Path, sheet_name: str, lines: Collection[int]) -> set[int]:
-    """Those with a formula but no value in these lines, as scripts write them. Calamine gives such a cell as empty."""
+def _uncalculated_cells(path: Path, sheet_name: str) -> list[tuple[int, int]]:
+    """The line and column of each formula without a value, as scripts write them. Calamine gives those as empty."""
     try:
         with zipfile.ZipFile(path) as archive:
             sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
@@ -69,10 +73,16 @@ def _uncalculated_columns(path: Path, sheet_name: str, lines: Collection[int]) -
             target = next(link.attrib["Target"] for link in links if link.get("Id") == link_id)
             content = archive.read(target[1:] if target.startswith("/") else f"xl/{target}")
     except (KeyError, StopIteration, zipfile.BadZipFile, ElementTree.ParseError):
-        return set()  # calamine also reads other formats under this suffix
-    wanted = set(lines)
-    references = {letters for letters, line in _UNCALCULATED.findall(content) if int(line) in wanted}
-    return {functools.reduce(lambda total, letter: 26 * total + letter - 64, letters, 0) - 1 for letters in references}
+        return []  # calamine also reads other formats under this suffix
+    return [(int(line), _column_index(letters.decode())) for letters, line in _UNCALCULATED.findall(content)]
+
+
+def _column_index(letters: str) -> int:
+    """0 for A, and 26 for AA."""
+    number = 0
+    for letter in letters:
+        number = 26 * number + ord(letter) - ord("A") + 1
+    return number - 1
 
 
 def _value(cell: Any) -> Any:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection, Iterable, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from netapix import notices
 from netapix.errors import listing
@@ -13,6 +13,22 @@ if TYPE_CHECKING:
     from netapix.formats.tables.table import Table
 
 MARK_NAMES = {".": "point", ",": "comma"}
+OTHER_MARK = {".": ",", ",": "."}
+
+
+class NumberFormat(NamedTuple):
+    """How training wrote a column's numbers. None stands for what is not known."""
+
+    decimal: str | None = None
+    grouped: bool | None = None  # some had the other mark between thousands
+
+    @classmethod
+    def of(cls, table: Table, columns: Sequence[str]) -> NumberFormat:
+        """From a training table, whose decimal marks are settled."""
+        decimal = table.decimals.get(columns[0])
+        if decimal is None:
+            return cls()
+        return cls(decimal, any(table[name].has_mark(OTHER_MARK[decimal]) for name in columns))
 
 
 def settle_decimals(table: Table, used: Collection[str], stated: str | None = None) -> Table:
@@ -54,20 +70,22 @@ def _outside_evidence(table: Table, used: Collection[str]) -> frozenset[str]:
 
 
 def _separator_evidence(table: Table, names: Iterable[str]) -> frozenset[str]:
+    """Spreadsheets separate cells with semicolons where the comma is taken for decimals."""
     is_european = table.separator == ";" and any(table[name].has_mark(",") for name in names)
     return frozenset("," if is_european else "")
 
 
-def apply_decimals(table: Table, schema: Mapping[str, str | None]) -> Table:
+def apply_decimals(table: Table, schema: Mapping[str, NumberFormat]) -> Table:
     """A later table with each column's mark from the `schema`, unless it is a text file that proves another.
 
     One program wrote all of a file, so its used columns speak for each other. The rows of a frame or a request may
     come from anywhere, and never do.
     """
-    decimals = {name: mark for name, mark in schema.items() if mark}
-    for trained_mark in set(schema.values()) if table.separator else ():
-        names = [name for name, mark in schema.items() if mark == trained_mark]
-        evidence = _proofs(table, names) or (frozenset() if trained_mark else _separator_evidence(table, names))
+    decimals = {name: trained.decimal for name, trained in schema.items() if trained.decimal}
+    for trained_mark in {trained.decimal for trained in schema.values()} if table.separator else ():
+        names = [name for name, trained in schema.items() if trained.decimal == trained_mark]
+        ungrouped = [name for name in names if not schema[name].grouped]
+        evidence = _proofs(table, names) or _separator_evidence(table, ungrouped)
         for name in names:
             proofs = table[name].proven_decimals or evidence
             if len(proofs) == 1:
