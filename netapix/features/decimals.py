@@ -70,9 +70,9 @@ def _outside_evidence(table: Table, used: Collection[str]) -> frozenset[str]:
 
 
 def _separator_evidence(table: Table, names: Iterable[str]) -> frozenset[str]:
-    """Spreadsheets separate cells with semicolons where the comma is taken for decimals."""
-    is_european = table.separator == ";" and any(table[name].has_mark(",") for name in names)
-    return frozenset("," if is_european else "")
+    """Spreadsheets separate cells with semicolons where the comma is taken for decimals, and else with commas."""
+    mark = {";": ",", ",": "."}.get(table.separator or "")
+    return frozenset(mark if mark and any(table[name].has_mark(mark) for name in names) else "")
 
 
 def apply_decimals(table: Table, schema: Mapping[str, NumberFormat]) -> Table:

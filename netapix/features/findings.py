@@ -45,6 +45,9 @@ class Findings:
         if not self.is_training:
             self.warn(column, rows, text)
 
+    def warn_of_empty(self, rows: Array) -> None:
+        self.warn(None, rows, "this row has no value in any column that the model uses")
+
     def reject(self, column: str | None, rows: Array | int, text: str) -> None:
         """With a column, `text` goes on from the cell, as "is not a number" does."""
         self._add(self._errors, Problem(column, text), rows)

@@ -205,7 +205,7 @@ class Task:
         inputs = {name: feature.read_table(table, findings) for name, feature in self.inputs.items()}
         empty = [rows.is_empty for rows in inputs.values() if rows.is_empty is not None]
         if len(empty) == len(inputs):
-            findings.warn(None, np.all(empty, axis=0), "this row has no value in any column that the model uses")
+            findings.warn_of_empty(np.all(empty, axis=0))
         return inputs
 
     @functools.cached_property

@@ -203,6 +203,7 @@ class TextInput(Input):
 
         table = from_frame({self.schema[0].name: values}, "the texts")
         findings = TableFindings(table, skip_bad)
+        findings.warn_of_empty(table[self.schema[0].name].matches(lambda texts: texts == ""))
         return self.read_table(table, findings), findings
 
     def trim(self, values: Array) -> Array:

@@ -87,6 +87,9 @@ def _read_rows(table: Table, task: Task, skip_bad: bool) -> Query:
     table = task.apply_decimals(table)
     findings = TableFindings(table, skip_bad)
     inputs = task.read_table(table, findings)
+    for name in task.columns if table.absent else ():
+        if (lacks_key := table.absent.get(table.resolve(name))) is not None:
+            findings.warn(name, lacks_key, "no key at all, which is taken as a gap")
     if task.takes != "series":
         next_rows = np.searchsorted(table.lines, table.blank_lines).clip(max=len(table) - 1).astype(int)
         findings.warn(None, next_rows, "a row without any value comes before this one, and has no answer")

@@ -17,6 +17,7 @@ from netapix.features.findings import TableFindings
 from netapix.features.table.date import Date
 from netapix.features.table.guessing import guess_kind
 from netapix.features.table.spelling import Matcher
+from netapix.formats.tables import LayoutHints
 from netapix.formats.tables.frames import from_frame
 from netapix.formats.tables.reading import read_table
 from netapix.formats.tables.totals import drop_totals
@@ -362,6 +363,36 @@ def test_a_mark_that_training_never_had_is_not_taken_for_thousands_in_silence(ne
         np.testing.assert_array_equal(model.predict("new.csv"), model.predict({"w": 3185}))
 
 
+def test_a_point_that_may_mark_thousands(netapix):
+    model = train(netapix, tasks.table("t.csv", {"w": 1000 + np.arange(60) * 100, "y": np.arange(60) + 0.5}))
+    with pytest.warns(nx.DataWarning, match="may have either decimal mark"):
+        model.predict({"w": "2.500"})
+    with warnings.catch_warnings(action="error"):
+        model.predict({"w": ["2.5", 2.125]})
+
+
+def test_commas_between_cells_speak_for_decimal_points(netapix):
+    model = train(netapix, write("t.csv", "w;y\n" + "".join(f"{row},25;{row},5\n" for row in range(60))))
+    with pytest.warns(nx.DataWarning, match="read with a decimal point"):
+        np.testing.assert_array_equal(model.predict(write("new.csv", "w,z\n3.125,a\n")), model.predict({"w": 3.125}))
+
+
+def test_a_first_row_with_gaps_is_no_title(netapix):
+    rows = "".join(f"{row},{row % 7},{row % 5},{'ab'[row % 2]},{row}.5\n" for row in range(60))
+    train(netapix, write("t.csv", "Shops,2024,,,\n" + rows))
+    answers, _ = run(netapix, write("new.csv", "3,,,a\n4,1,2,b\n5,1,2,a\n"))
+    (alone,), _ = run(netapix, write("one.csv", "3,,,a\n"))
+    assert len(answers) == 3
+    assert answers[0]["output"] == pytest.approx(alone["output"])
+
+
+def test_a_misspelled_key_is_not_taken_for_a_gap_in_silence(netapix):
+    sizes = ["" if row % 3 == 0 else row for row in range(60)]
+    model = train(netapix, tasks.table("t.csv", {"age": np.arange(60) % 7, "size": sizes, "y": np.arange(60) + 0.5}))
+    with pytest.warns(nx.DataWarning, match="'size': 1 of 3 rows has no key"):
+        model.predict([{"age": 1, "size": 4}, {"age": 1, "Size": None}, {"age": 1, "sise": 4}])
+
+
 def test_a_file_with_semicolons_may_group_its_target(netapix):
     write("t.csv", "area;price\n" + "".join(f"{area};{area},{area + 500}\n" for area in range(20, 80)))
     netapix("init", "t.csv", "--set", "decimal=point", "--set", "folds=2")
@@ -396,12 +427,21 @@ def test_formulas_in_a_row_of_totals_do_no_harm():
     assert table["a"].to_numbers(".").values.tolist() == list(range(9))
 
 
+def test_a_last_row_of_nothing_but_formulas_is_not_lost():
+    workbook("t.xlsx", data=[["a", "b"], [1, 2], ["=A2+1", "=B2+1"]])
+    with pytest.raises(nx.DataError, match="never calculated"):
+        read_table(Path("t.xlsx"))["a"].to_numbers(".")
+
+
 def test_formulas_without_values_and_hidden_sheets(refusal):
     book = workbook("t.xlsx", old=[["a", "b"], [1, 2]], new=[["a", "b"], [3, "=1+1"]])
     book["old"].sheet_state = "hidden"
     book.active = 1
     book.save("t.xlsx")
     assert read_table(Path("t.xlsx"))["a"].cell(0) == "3"
+    book["old"]["C1"] = "c"
+    book.save("t.xlsx")
+    assert read_table(Path("t.xlsx"), LayoutHints(expected=("a", "c")))["a"].cell(0) == "3"
     assert "column 'b' has formulas that were never calculated" in refusal("init", "t.xlsx")
 
 

@@ -30,6 +30,9 @@ def test_texts_of_any_script_are_learnt_and_the_model_holds_the_vocabulary(netap
         chances = model.predict([{"message": text} for text in texts])
     assert [model.classes[place] for place in chances.argmax(1)[[0, 1, 4]]] == [tasks.MARKUP, "雨", tasks.FORMULA]
     np.testing.assert_allclose(chances.sum(1), 1, atol=1e-5)
+    with pytest.warns(nx.DataWarning) as raised:
+        model.predict(["a goal", None])
+    assert any("this row has no value" in str(warning.message) for warning in raised)
     runtime = pytest.importorskip("onnxruntime")
     netapix("export", "alone.npw", "model.onnx")
     with pytest.warns(nx.DataWarning, match="message|no value"):

@@ -26,7 +26,7 @@ def read_numbers(table: Table, name: str, trained: NumberFormat, findings: Findi
     other_mark = OTHER_MARK[mark]
     values, invalid = cells.to_numbers(mark)
     is_switched = mark != (trained.decimal or ".")  # this file has proven the other mark
-    has_unexpected_mark = (settled_mark is None or trained.grouped is False) and cells.has_mark(other_mark)
+    has_unexpected_mark = not trained.grouped and cells.has_mark(other_mark)
 
     if is_switched or has_unexpected_mark or invalid.any():
         other_values = cells.to_numbers(other_mark).values
@@ -38,13 +38,16 @@ def read_numbers(table: Table, name: str, trained: NumberFormat, findings: Findi
             problem = "has a comma that may mark decimals or thousands; set decimal=point or decimal=comma"
             findings.reject(name, is_ambiguous & cells.matches(lambda texts: texts.str.contains(",")), problem)
         elif has_unexpected_mark or is_foreign.any():
-            problem = f"a number that may have either decimal mark, and is read with a decimal {MARK_NAMES[mark]}"
-            findings.warn(name, is_ambiguous, problem)
+            findings.warn(name, is_ambiguous, _either_mark(mark))
         findings.warn(name, is_foreign, _foreign_mark(other_mark))
         findings.reject(name, invalid & ~is_foreign, "is not a number")
         values = np.where(is_foreign, other_values, values)
     findings.reject(name, abs(values) > LARGEST, "is not a finite number")
     return values
+
+
+def _either_mark(mark: str) -> str:
+    return f"a number that may have either decimal mark, and is read with a decimal {MARK_NAMES[mark]}"
 
 
 def _foreign_mark(mark: str) -> str:
@@ -90,7 +93,20 @@ class Number(RangedColumn):
     def transform(self, table: Table, findings: Findings) -> Array:
         values = read_numbers(table, self.name, NumberFormat(self.decimal, self.grouped), findings)
         self.warn_of_outliers(values, findings)
+        self._warn_of_thousands(table, values, findings)
         return values[:, None]
+
+    def _warn_of_thousands(self, table: Table, values: Array, findings: Findings) -> None:
+        """`2.500` is in doubt if it lies within the range of training only as 2500."""
+        if not self.bounds:
+            return
+        least, greatest = self.bounds
+        is_outside = (values < least) | (values > greatest)
+        would_fit = is_outside & (least / 1000 <= values) & (values <= greatest / 1000)
+        if would_fit.any():
+            mark = table.decimals.get(self.name, self.decimal) or "."
+            other_values = table[self.name].to_numbers(OTHER_MARK[mark]).values
+            findings.warn(self.name, would_fit & (abs(other_values - values) > 0), _either_mark(mark))
 
 
 @dataclass(frozen=True, kw_only=True)

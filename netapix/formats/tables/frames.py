@@ -16,7 +16,15 @@ import polars as pl
 
 from netapix import machine
 from netapix.errors import DataError, UnavailableError
-from netapix.formats.tables.cells import CategoryCells, Cells, DateCells, MixedCells, NumberCells, ObjectCells
+from netapix.formats.tables.cells import (
+    BoolArray,
+    CategoryCells,
+    Cells,
+    DateCells,
+    MixedCells,
+    NumberCells,
+    ObjectCells,
+)
 from netapix.formats.tables.table import Table, by_name, name_key
 
 FORK_TIMEOUT = 2.0  # seconds
@@ -43,7 +51,9 @@ def from_frame(frame: Any, source: object = "the frame") -> Table:
     if len(lengths) != 1 or 0 in lengths:
         raise DataError(f"{source}: it has no rows, or its columns differ in length")
     count = lengths.pop()
-    return Table(source, by_name(source, columns), np.arange(count))
+    cells = by_name(source, columns)
+    absent = _absent_keys(frame, cells) if isinstance(frame, Sequence) else {}
+    return Table(source, cells, np.arange(count), absent=absent)
 
 
 def _columns_of(frame: Any, source: object) -> list[tuple[Any, Any]]:
@@ -86,6 +96,19 @@ def _columns_of_rows(rows: Sequence[Mapping[Any, Any]]) -> list[tuple[Any, Any]]
         else:
             columns.append((names[0], [_first_value(row, names) for row in rows]))
     return columns
+
+
+def _absent_keys(rows: Sequence[Mapping[Any, Any]], names: Collection[str]) -> dict[str, BoolArray]:
+    """For each column that some rows have no key for, a mask of them."""
+    rows_by_keys: dict[tuple[Any, ...], list[int]] = {}
+    for index, row in enumerate(rows):
+        rows_by_keys.setdefault(tuple(row), []).append(index)
+    absent = {name: np.zeros(len(rows), bool) for name in names}
+    for keys, indices in rows_by_keys.items():
+        present = {name_key(str(key)) for key in keys}
+        for name in names:
+            absent[name][indices] = name_key(name) not in present
+    return {name: mask for name, mask in absent.items() if mask.any()}
 
 
 def _first_value(row: Mapping[Any, Any], names: list[Any]) -> Any:
@@ -164,7 +187,8 @@ def _has_text(kind: type) -> bool:
 
 def _duration_in_seconds(value: Any) -> Any:
     if isinstance(value, np.timedelta64):
-        return value / np.timedelta64(1, "s")
+        has_fixed_length = np.datetime_data(value.dtype)[0] not in ("Y", "M")
+        return value / np.timedelta64(1, "s") if has_fixed_length else str(value)
     return value.total_seconds() if isinstance(value, datetime.timedelta) else value
 
 

@@ -19,6 +19,7 @@ NO_SEPARATOR = "\x1f"  # for a single column, whose cells may hold any of the us
 class Layout(NamedTuple):
     first_row: Row  # of the table, below any titles
     has_header: bool
+    expected: Collection[str] = ()  # names, of columns that count even if they are empty
 
     @property
     def width(self) -> int:
@@ -28,10 +29,11 @@ class Layout(NamedTuple):
         """The columns by their index. An unnamed one is left out if it is empty, or the row index of pandas or R."""
         names = {}
         for index, cell in enumerate(self.first_row.cells):
+            numbered = f"column{index + 1}"
             if self.has_header and cell:
                 names[index] = " ".join(cell.split())
-            elif is_filled[index] and not (self.has_header and index == 0):
-                names[index] = f"column{index + 1}"
+            elif (is_filled[index] or numbered in self.expected) and not (self.has_header and index == 0):
+                names[index] = numbered
         return names
 
 
@@ -94,12 +96,28 @@ def guess_layout(source: object, rows: Sequence[Row], hints: LayoutHints) -> Lay
         if max(matches) > 1 or (len(rows[named_row].cells) == len(rows[start].cells) and named_row < start + 3):
             start = named_row
     if hints.header is not None:
-        return Layout(rows[start], hints.header)
-    if matches[start]:
-        return Layout(rows[start], True)
-    if any(re.fullmatch(r"column[0-9]+", name) for name in hints.expected):
-        return Layout(rows[start], False)
-    return Layout(rows[start], _looks_like_header(rows[start].cells, [row.cells for row in rows[start + 1 :]]))
+        has_header = hints.header
+    elif matches[start]:
+        has_header = True
+    elif any(re.fullmatch(r"column[0-9]+", name) for name in hints.expected):
+        has_header = False
+    else:
+        has_header = _looks_like_header(rows[start].cells, [row.cells for row in rows[start + 1 :]])
+    sample = rows[start].cells
+    while not has_header and start and _is_row_with_gaps(rows[start - 1].cells, sample):
+        start -= 1
+    return Layout(rows[start], has_header, hints.expected)
+
+
+def _is_row_with_gaps(cells: list[str], sample: list[str]) -> bool:
+    """Whether what passed for a title has its numbers and words where a row of the table has them."""
+    filled = list(filter(None, cells))
+    if len(cells) != len(sample) or (len(filled) == 1 and cells[0] and not is_number(cells[0])):
+        return False
+    pairs = [
+        pair for pair in zip(cells, sample, strict=True) if not any(cell.lower() in MISSING_WORDS for cell in pair)
+    ]
+    return all(is_number(cell) == is_number(usual) for cell, usual in pairs)
 
 
 def _first_row_index(rows: Sequence[Row]) -> int:

@@ -29,6 +29,7 @@ class Table:
     separator: str | None = None  # of a text file
     is_sheet: bool = False  # people edit it by hand, so it may have rows of totals
     blank_lines: tuple[int, ...] = ()  # that were skipped between its rows
+    absent: Mapping[str, BoolArray] = field(default_factory=dict)  # by column, the dicts that have no such key
     decimals: Mapping[str, str] = field(default_factory=dict)  # by column, the marks that overrule a schema's
     load_text: Callable[[Collection[str]], None] | None = None  # of several columns, in one pass over the file
 
@@ -46,7 +47,8 @@ class Table:
         if rows.all():
             return self
         cells = {name: column.filter(rows) for name, column in self.cells.items()}
-        return dataclasses.replace(self, cells=cells, lines=self.lines[rows])
+        absent = {name: mask[rows] for name, mask in self.absent.items()}
+        return dataclasses.replace(self, cells=cells, absent=absent, lines=self.lines[rows])
 
     def prefetch(self, names: Iterable[str]) -> None:
         """Say which columns' text will be asked for, so that a large file is passed over only once."""

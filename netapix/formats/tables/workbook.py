@@ -44,11 +44,10 @@ def from_workbook(path: Path, hints: LayoutHints) -> Table:
         raise DataError(f"{path}: this table has a header but no rows")
     columns = list(zip(*(grid[line - 1] for line in lines), strict=True))
     names = layout.names([any(cell != "" for cell in column) for column in columns])
-    data_lines = set(lines)
     uncalculated = {
         index
         for line, index in _uncalculated_cells(path, sheet.name)
-        if line in data_lines and not any(map(is_summary_label, grid[line - 1]))
+        if line >= first_line and not (line <= len(grid) and any(map(is_summary_label, grid[line - 1])))
     }
     cells: list[tuple[str, Cells]] = []
     for index, name in names.items():
@@ -104,7 +103,7 @@ def _head_rows(grid: Grid) -> list[Row]:
 
 
 def _choose_sheet(path: Path, workbook: Any, hints: LayoutHints) -> Any:
-    """The one that is asked for; or else the first of those with the most expected names, a hidden one last."""
+    """The one that is asked for; or else the first with the most expected names. A hidden one is a last resort."""
     names = [sheet.name for sheet in workbook.sheets_metadata if sheet.typ == python_calamine.SheetTypeEnum.WorkSheet]
     if hints.sheet:
         matching = [name for name in names if name.casefold() == hints.sheet.casefold()]
@@ -119,8 +118,9 @@ def _choose_sheet(path: Path, workbook: Any, hints: LayoutHints) -> Any:
         sheet.name for sheet in workbook.sheets_metadata if sheet.visible == python_calamine.SheetVisibleEnum.Visible
     ]
 
-    def rank(sheet: Any) -> tuple[int, bool]:
-        return most_matches(_head_rows(sheet.to_python(nrows=HEAD_ROWS)), hints.expected), sheet.name in visible
+    def rank(sheet: Any) -> tuple[bool, bool, int]:
+        matches = most_matches(_head_rows(sheet.to_python(nrows=HEAD_ROWS)), hints.expected)
+        return matches > 0, sheet.name in visible, matches
 
     chosen = max(sheets, key=rank)
     if others := [sheet.name for sheet in sheets if sheet is not chosen]:
