@@ -381,6 +381,7 @@ def test_a_first_row_with_gaps_is_no_title(netapix):
     rows = "".join(f"{row},{row % 7},{row % 5},{'ab'[row % 2]},{row}.5\n" for row in range(60))
     train(netapix, write("t.csv", "Shops,2024,,,\n" + rows))
     answers, _ = run(netapix, write("new.csv", "3,,,a\n4,1,2,b\n5,1,2,a\n"))
+    assert read_table(write("codes.csv", "1,2,,,A7\n1,2,3,4,77\n5,6,7,8,99\n")).lines.tolist() == [1, 2, 3]
     (alone,), _ = run(netapix, write("one.csv", "3,,,a\n"))
     assert len(answers) == 3
     assert answers[0]["output"] == pytest.approx(alone["output"])

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from netapix import notices
 from netapix.errors import DataError
 from netapix.formats.tables import SEPARATORS, LayoutHints, quoting
 from netapix.formats.tables.parsing import MISSING_WORDS, is_number
@@ -106,18 +107,22 @@ def guess_layout(source: object, rows: Sequence[Row], hints: LayoutHints) -> Lay
     sample = rows[start].cells
     while not has_header and start and _is_row_with_gaps(rows[start - 1].cells, sample):
         start -= 1
+    if start and not has_header:
+        notices.note(f"{source}: the table starts on line {rows[start].line}, and what is above is taken for titles")
     return Layout(rows[start], has_header, hints.expected)
 
 
 def _is_row_with_gaps(cells: list[str], sample: list[str]) -> bool:
-    """Whether what passed for a title has its numbers and words where a row of the table has them."""
+    """Whether what passed for a title has most of its numbers and words where a row of the table has them."""
     filled = list(filter(None, cells))
     if len(cells) != len(sample) or (len(filled) == 1 and cells[0] and not is_number(cells[0])):
         return False
-    pairs = [
-        pair for pair in zip(cells, sample, strict=True) if not any(cell.lower() in MISSING_WORDS for cell in pair)
+    mismatches = [
+        is_number(cell) != is_number(usual)
+        for cell, usual in zip(cells, sample, strict=True)
+        if cell.lower() not in MISSING_WORDS and usual.lower() not in MISSING_WORDS
     ]
-    return all(is_number(cell) == is_number(usual) for cell, usual in pairs)
+    return 3 * sum(mismatches) <= len(mismatches)  # a column of codes may have both
 
 
 def _first_row_index(rows: Sequence[Row]) -> int:
