@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from netapix import notices
 from netapix.errors import listing
+from netapix.formats.tables import OTHER_MARK
 
 if TYPE_CHECKING:
     from netapix.formats.tables.table import Table
 
 MARK_NAMES = {".": "point", ",": "comma"}
-OTHER_MARK = {".": ",", ",": "."}
+# Spreadsheets separate cells with semicolons where the comma is taken for decimals.
+_MARK_BY_SEPARATOR = {";": ",", ",": "."}
 
 
 class NumberFormat(NamedTuple):
@@ -70,9 +72,11 @@ def _outside_evidence(table: Table, used: Collection[str]) -> frozenset[str]:
 
 
 def _separator_evidence(table: Table, names: Iterable[str]) -> frozenset[str]:
-    """Spreadsheets separate cells with semicolons where the comma is taken for decimals, and else with commas."""
-    mark = {";": ",", ",": "."}.get(table.separator or "")
-    return frozenset(mark if mark and any(table[name].has_mark(mark) for name in names) else "")
+    """The decimal mark that goes with the file's separator, if one of these columns has it."""
+    mark = _MARK_BY_SEPARATOR.get(table.separator or "")
+    if mark and any(table[name].has_mark(mark) for name in names):
+        return frozenset([mark])
+    return frozenset()
 
 
 def apply_decimals(table: Table, schema: Mapping[str, NumberFormat]) -> Table:
@@ -82,7 +86,9 @@ def apply_decimals(table: Table, schema: Mapping[str, NumberFormat]) -> Table:
     come from anywhere, and never do.
     """
     decimals = {name: trained.decimal for name, trained in schema.items() if trained.decimal}
-    for trained_mark in {trained.decimal for trained in schema.values()} if table.separator else ():
+    if not table.separator:
+        return dataclasses.replace(table, decimals=decimals)
+    for trained_mark in {trained.decimal for trained in schema.values()}:
         names = [name for name, trained in schema.items() if trained.decimal == trained_mark]
         ungrouped = [name for name in names if not schema[name].grouped]
         evidence = _proofs(table, names) or _separator_evidence(table, ungrouped)

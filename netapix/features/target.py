@@ -75,7 +75,7 @@ class Target(Feature, abc.ABC):
 
     columns: tuple[str, ...] = ()  # of a table, if it comes from one
     decimal: str | None = None
-    grouped: bool | None = None
+    grouped: bool | None = None  # see `NumberFormat`
 
     @property
     def names(self) -> tuple[str, ...] | None:

@@ -195,7 +195,7 @@ class Task:
 
     def number_formats(self, with_target: bool = False) -> dict[str, NumberFormat]:
         features = [*self.inputs.values(), self.target] if with_target else self.inputs.values()
-        return dict(item for feature in features for item in feature.number_formats.items())
+        return {name: trained for feature in features for name, trained in feature.number_formats.items()}
 
     def apply_decimals(self, table: Table, with_target: bool = False) -> Table:
         """A table that training has not seen, with the decimal mark for each of its used columns."""

@@ -203,8 +203,9 @@ class TextInput(Input):
 
         table = from_frame({self.schema[0].name: values}, "the texts")
         findings = TableFindings(table, skip_bad)
-        findings.warn_of_empty(table[self.schema[0].name].matches(lambda texts: texts == ""))
-        return self.read_table(table, findings), findings
+        rows = _TextRows(self, table, findings)
+        findings.warn_of_empty(rows.is_empty)
+        return rows, findings
 
     def trim(self, values: Array) -> Array:
         """A bag's pairs may lie in any order. The length is a power of two, so that a few recordings serve all."""
@@ -246,7 +247,7 @@ class _TextRows(Rows):
         missing = [column.is_missing(table) for column in source.schema]
         for column, is_missing in zip(source.schema, missing, strict=True):
             column.warn_of_gaps(is_missing, findings)
-        self.is_empty = np.all(missing, axis=0)
+        self.is_empty: Array = np.all(missing, axis=0)
 
     def __getitem__(self, samples: slice) -> Array:
         return np.hstack([column.transform(self._table, self._findings, samples) for column in self._schema])

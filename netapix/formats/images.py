@@ -166,7 +166,12 @@ def load(
 
 def undecoded_jpeg(image: Any) -> bytes | None:
     """The file behind a JPEG that Pillow has opened, and neither decoded nor been told to reduce."""
-    if image.format not in ("JPEG", "MPO") or not image.tile or image.decoderconfig or image.tell() or not image.fp:
+    if image.format not in ("JPEG", "MPO"):
+        return None
+    is_undecoded = image.tile and image.fp
+    is_reduced = image.decoderconfig  # which `draft` sets
+    is_later_frame = image.tell() > 0
+    if not is_undecoded or is_reduced or is_later_frame:
         return None
     image.fp.seek(0)
     return image.fp.read()

@@ -64,7 +64,7 @@ class Predictor:
         """`before_work` is told how many samples' worth of work is next, and may move the network."""
         self.network = network
         self.task = task
-        self._before_work = before_work
+        self._before_work = before_work  # stays None, since a lambda in its place could not be pickled
         self._vertices = network.graph.input_parts(task.input_sizes)
 
     def _announce(self, samples: float) -> None:

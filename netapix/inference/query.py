@@ -87,13 +87,19 @@ def _read_rows(table: Table, task: Task, skip_bad: bool) -> Query:
     table = task.apply_decimals(table)
     findings = TableFindings(table, skip_bad)
     inputs = task.read_table(table, findings)
-    for name in task.columns if table.absent else ():
-        if (lacks_key := table.absent.get(table.resolve(name))) is not None:
-            findings.warn(name, lacks_key, "no key at all, which is taken as a gap")
+    if table.absent:
+        _warn_of_absent_keys(table, task.columns, findings)
     if task.takes != "series":
         next_rows = np.searchsorted(table.lines, table.blank_lines).clip(max=len(table) - 1).astype(int)
         findings.warn(None, next_rows, "a row without any value comes before this one, and has no answer")
     return Query(inputs, findings, table)
+
+
+def _warn_of_absent_keys(table: Table, columns: Sequence[str], findings: Findings) -> None:
+    for name in columns:
+        lacks_key = table.absent.get(table.resolve(name))
+        if lacks_key is not None:
+            findings.warn(name, lacks_key, "no key at all, which is taken as a gap")
 
 
 def from_values(values: Sequence[Any], task: Task, skip_bad: bool = False) -> Query:

@@ -136,8 +136,9 @@ def test_a_large_offset_costs_no_digit(netapix):
 
     runtime = pytest.importorskip("onnxruntime")
     assert "'input' is float64" in netapix("export", "weights/last.npw", "m.onnx").stderr
-    with pytest.warns(nx.DataWarning, match="a gap|no value"):
+    with pytest.warns(nx.DataWarning, match="a gap|no value") as raised:
         rows = model.prepare({"reading": [*(10**9 + offsets), None]})
+    assert any("a gap" in str(warning.message) for warning in raised)
     (exported,) = runtime.InferenceSession("m.onnx").run(None, {"input": rows})
     np.testing.assert_allclose(exported, [*expected, [expected.mean()]], atol=0.05, rtol=0)
 

@@ -43,7 +43,7 @@ class SeriesInput(Input):
     @property
     def number_formats(self) -> dict[str, NumberFormat]:
         columns = self.series.time, *self.series.channels
-        return dict(item for column in columns for item in column.number_formats.items())
+        return {name: trained for column in columns for name, trained in column.number_formats.items()}
 
     def validate(self) -> None:
         super().validate()

@@ -63,7 +63,7 @@ class TableInput(Input):
 
     @property
     def number_formats(self) -> dict[str, NumberFormat]:
-        return dict(item for column in self.schema for item in column.number_formats.items())
+        return {name: trained for column in self.schema for name, trained in column.number_formats.items()}
 
     @property
     def category_sizes(self) -> tuple[int, ...]:

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, ClassVar, Self
 import numpy as np
 
 from netapix.backends.types import Array
-from netapix.features.decimals import MARK_NAMES, OTHER_MARK, NumberFormat
+from netapix.features.decimals import MARK_NAMES, NumberFormat
 from netapix.features.findings import Findings, TableFindings
 from netapix.features.table.column import Column, ColumnOptions, RangedColumn
+from netapix.formats.tables import OTHER_MARK
 
 if TYPE_CHECKING:
     from netapix.formats.tables.table import Table
@@ -72,7 +73,7 @@ class Number(RangedColumn):
     key: ClassVar[str] = "numbers"
 
     decimal: str | None = None
-    grouped: bool | None = None
+    grouped: bool | None = None  # see `NumberFormat`
 
     @property
     def number_formats(self) -> dict[str, NumberFormat]:
@@ -84,14 +85,14 @@ class Number(RangedColumn):
 
     @classmethod
     def fit(cls, table: Table, name: str, options: ColumnOptions) -> Self:
-        found = NumberFormat.of(table, [name])
+        number_format = NumberFormat.of(table, [name])
         findings = TableFindings(table)
-        values = read_numbers(table, name, found, findings)
+        values = read_numbers(table, name, number_format, findings)
         measured = cls.measure(np.where(findings.failed, np.nan, values))
-        return cls(name=name, decimal=found.decimal, grouped=found.grouped, **measured)
+        return cls(name=name, decimal=number_format.decimal, grouped=number_format.grouped, **measured)
 
     def transform(self, table: Table, findings: Findings) -> Array:
-        values = read_numbers(table, self.name, NumberFormat(self.decimal, self.grouped), findings)
+        values = read_numbers(table, self.name, self.number_formats[self.name], findings)
         self.warn_of_outliers(values, findings)
         self._warn_of_thousands(table, values, findings)
         return values[:, None]

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 SEPARATORS = {"tab": "\t", "semicolon": ";", "comma": ",", "bar": "|"}
+OTHER_MARK = {".": ",", ",": "."}  # for each decimal mark, the one between thousands
 PARQUET_SUFFIXES = (".parquet", ".pq")
 JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
 SUFFIXES = (".csv", ".tsv", ".tab", ".xlsx", *PARQUET_SUFFIXES, *JSON_LINES_SUFFIXES)

@@ -8,6 +8,7 @@ import numbers
 import os
 import re
 import threading
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -37,12 +38,13 @@ def from_frame(frame: Any, source: object = "the frame") -> Table:
     require_threads()
     columns = []
     lengths = set()
-    given = _columns_of(frame, source)
+    labelled_values = _columns_of(frame, source)
+    scalar_labels = [label for label, values in labelled_values if not _is_column(values)]
     title = str(source)
-    if scalars := [label for label, values in given if not _is_column(values)]:
-        given = [(label, _as_one_cell(values)) for label, values in given]
-        title += f", which is one row since '{scalars[0]}' is a single value"
-    for label, values in given:
+    if scalar_labels:
+        labelled_values = [(label, _as_one_cell(values)) for label, values in labelled_values]
+        title += f", which is one row since '{scalar_labels[0]}' is a single value"
+    for label, values in labelled_values:
         name = " ".join(str(label).split())
         if re.fullmatch(r"__index_level_\d+__", name):  # pandas writes its index to Parquet under this name
             continue
@@ -98,21 +100,23 @@ def _columns_of_rows(rows: Sequence[Mapping[Any, Any]]) -> list[tuple[Any, Any]]
     return columns
 
 
+def _first_value(row: Mapping[Any, Any], names: list[Any]) -> Any:
+    return next((row[name] for name in names if name in row), None)
+
+
 def _absent_keys(rows: Sequence[Mapping[Any, Any]], names: Collection[str]) -> dict[str, BoolArray]:
     """For each column that some rows have no key for, a mask of them."""
     rows_by_keys: dict[tuple[Any, ...], list[int]] = {}
     for index, row in enumerate(rows):
         rows_by_keys.setdefault(tuple(row), []).append(index)
-    absent = {name: np.zeros(len(rows), bool) for name in names}
+    column_keys = {name: name_key(name) for name in names}
+    absent: dict[str, BoolArray] = defaultdict(lambda: np.zeros(len(rows), bool))
     for keys, indices in rows_by_keys.items():
         present = {name_key(str(key)) for key in keys}
-        for name in names:
-            absent[name][indices] = name_key(name) not in present
-    return {name: mask for name, mask in absent.items() if mask.any()}
-
-
-def _first_value(row: Mapping[Any, Any], names: list[Any]) -> Any:
-    return next((row[name] for name in names if name in row), None)
+        for name, key in column_keys.items():
+            if key not in present:
+                absent[name][indices] = True
+    return dict(absent)
 
 
 def to_cells(values: Any, title: str) -> Cells:

@@ -96,26 +96,32 @@ def guess_layout(source: object, rows: Sequence[Row], hints: LayoutHints) -> Lay
         named_row = matches.index(max(matches))
         if max(matches) > 1 or (len(rows[named_row].cells) == len(rows[start].cells) and named_row < start + 3):
             start = named_row
-    if hints.header is not None:
-        has_header = hints.header
-    elif matches[start]:
-        has_header = True
-    elif any(re.fullmatch(r"column[0-9]+", name) for name in hints.expected):
-        has_header = False
-    else:
-        has_header = _looks_like_header(rows[start].cells, [row.cells for row in rows[start + 1 :]])
+    if _has_header(rows[start:], hints):
+        return Layout(rows[start], True, hints.expected)
     sample = rows[start].cells
-    while not has_header and start and _is_row_with_gaps(rows[start - 1].cells, sample):
+    while start and _is_row_with_gaps(rows[start - 1].cells, sample):
         start -= 1
-    if start and not has_header:
+    if start:
         notices.note(f"{source}: the table starts on line {rows[start].line}, and what is above is taken for titles")
-    return Layout(rows[start], has_header, hints.expected)
+    return Layout(rows[start], False, hints.expected)
+
+
+def _has_header(rows: Sequence[Row], hints: LayoutHints) -> bool:
+    """Whether the first of these rows holds the columns' names."""
+    if hints.header is not None:
+        return hints.header
+    if most_matches(rows[:1], hints.expected):
+        return True
+    if any(re.fullmatch(r"column[0-9]+", name) for name in hints.expected):
+        return False
+    return _looks_like_header(rows[0].cells, [row.cells for row in rows[1:]])
 
 
 def _is_row_with_gaps(cells: list[str], sample: list[str]) -> bool:
     """Whether what passed for a title has most of its numbers and words where a row of the table has them."""
     filled = list(filter(None, cells))
-    if len(cells) != len(sample) or (len(filled) == 1 and cells[0] and not is_number(cells[0])):
+    is_lone_title = len(filled) == 1 and cells[0] and not is_number(cells[0])
+    if is_lone_title or len(cells) != len(sample):
         return False
     mismatches = [
         is_number(cell) != is_number(usual)

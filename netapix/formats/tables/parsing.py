@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 import polars as pl
 
+from netapix.formats.tables import OTHER_MARK
+
 # In a column of numbers, booleans or dates. Among categories, only the empty cell is missing: NA may be a region.
 MISSING_WORDS = [
     "", "na", "n/a", "n.a.", "nan", "nat", "null", "none", "nil", "missing", "unknown", "?", "-", "--", "—", "–", ".",
     "<na>", "#n/a", "#na", "#null!", "#div/0!", "#value!", "#ref!", "#num!", "\\n",
 ]  # fmt: skip
 BOOLEAN_WORDS = dict.fromkeys(("true", "yes", "y", "t"), 1.0) | dict.fromkeys(("false", "no", "n", "f"), 0.0)
-OTHER_MARK = {".": ",", ",": "."}
 
 # By decimal mark: digits in groups of three, or ungrouped; then the mark.
 _NUMBER_PATTERNS = {

@@ -44,11 +44,7 @@ def from_workbook(path: Path, hints: LayoutHints) -> Table:
         raise DataError(f"{path}: this table has a header but no rows")
     columns = list(zip(*(grid[line - 1] for line in lines), strict=True))
     names = layout.names([any(cell != "" for cell in column) for column in columns])
-    uncalculated = {
-        index
-        for line, index in _uncalculated_cells(path, sheet.name)
-        if line >= first_line and not (line <= len(grid) and any(map(is_summary_label, grid[line - 1])))
-    }
+    uncalculated = _uncalculated_columns(path, sheet.name, grid, first_line)
     cells: list[tuple[str, Cells]] = []
     for index, name in names.items():
         title = f"{path}: column '{name}'"
@@ -59,6 +55,18 @@ def from_workbook(path: Path, hints: LayoutHints) -> Table:
             cells.append((name, to_cells([_value(cell) for cell in columns[index]], title)))
     blank_lines = tuple(sorted(set(range(first_line, lines[-1])) - set(lines)))
     return Table(path, by_name(path, cells), np.array(lines), path.parent, is_sheet=True, blank_lines=blank_lines)
+
+
+def _uncalculated_columns(path: Path, sheet_name: str, grid: Grid, first_line: int) -> set[int]:
+    """The columns with a formula but no value in a row of data. One in a row of totals does no harm."""
+    columns = set()
+    for line, column in _uncalculated_cells(path, sheet_name):
+        if line < first_line or column in columns:
+            continue
+        row = grid[line - 1] if line <= len(grid) else []  # the grid ends at the last value
+        if not any(map(is_summary_label, row)):
+            columns.add(column)
+    return columns
 
 
 def _uncalculated_cells(path: Path, sheet_name: str) -> list[tuple[int, int]]:
