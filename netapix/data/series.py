@@ -47,7 +47,7 @@ def repeated_share(table: Table, times: Array, keys: Sequence[str]) -> float:
     if steps == len(table):
         return 0.0
     table.prefetch(table.names)
-    texts = (cells.text for cells in table.cells.values() if cells.declared_kind != "object")
+    texts = (cells.text for cells in table.cells.values() if cells.has_text)
     return 1 - steps / len(set(zip(*texts, strict=True)))
 
 

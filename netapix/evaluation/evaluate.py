@@ -58,7 +58,7 @@ class Evaluation:
         if table is None:
             return {}
         table.prefetch(names)
-        return {name: table[name].cell(row) for name in names if table[name].declared_kind != "object"}
+        return {name: table[name].cell(row) for name in names if table[name].has_text}
 
     def plot(self, path: Path) -> None:
         times, series = (self.samples.dates, self.samples.series) if self.samples else (None, None)

@@ -38,7 +38,7 @@ def _split(cell: str, separator: str) -> list[str]:
 
 def _read_lists(table: Table, name: str, separator: str) -> list[list[str]]:
     """Each row's labels, from a text or from a typed list."""
-    if table[name].declared_kind != "object":
+    if table[name].has_text:
         return [_split(cell, separator) for cell in table[name].text]
     lists = []
     for row, cell in enumerate(table[name].objects):
@@ -52,7 +52,7 @@ def _read_lists(table: Table, name: str, separator: str) -> list[list[str]]:
 
 def guess_separator(table: Table, name: str, is_certain: bool = False) -> str | None:
     """What lies between the labels, if a column lists several. Unless that is certain, they must mix freely."""
-    if table[name].declared_kind == "object":
+    if not table[name].has_text:
         _read_lists(table, name, SEPARATORS[0])  # raises for anything but lists
         return SEPARATORS[0]
     cells = table[name].text.unique().to_list()
@@ -72,7 +72,7 @@ def guess_separator(table: Table, name: str, is_certain: bool = False) -> str | 
 
 def are_flags(table: Table, names: Sequence[str]) -> bool:
     """Whether these columns hold nothing but 0 and 1, or yes and no."""
-    if any(table[name].declared_kind == "object" for name in names):
+    if not all(table[name].has_text for name in names):
         return False
     findings = TableFindings(table)
     columns = (np.nan_to_num(read_booleans(table, name, findings)) for name in names)

@@ -58,6 +58,6 @@ class CsvRows:
         names = [rows.column for rows in query.inputs.values() if rows.column]
         used = self._task.table_columns or names or table.names
         names += id_columns(table, [*used, *self._task.target.columns])
-        names = [name for name in names if table[name].declared_kind != "object"]
+        names = [name for name in names if table[name].has_text]
         table.prefetch(names)
         return {name: table[name].text.to_list() for name in names}

@@ -123,7 +123,7 @@ def id_columns(table: Table, used: Collection[str]) -> list[str]:
 
     def is_id(name: str) -> bool:
         cells = table[name]
-        if name_key(name) in used_keys or cells.declared_kind == "object":
+        if name_key(name) in used_keys or not cells.has_text:
             return False
         if _ID_NAME.search(name):
             return True

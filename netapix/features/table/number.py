@@ -22,8 +22,7 @@ LARGEST = 3e38  # that float32 holds
 def read_numbers(table: Table, name: str, trained: NumberFormat, findings: Findings) -> Array:
     """A column by its decimal mark. A cell that is a number only with the other mark is read so, with a warning."""
     cells = table[name]
-    settled_mark = table.decimals.get(name, trained.decimal)
-    mark = settled_mark or "."
+    mark = table.decimals.get(name, trained.decimal) or "."
     other_mark = OTHER_MARK[mark]
     values, invalid = cells.to_numbers(mark)
     is_switched = mark != (trained.decimal or ".")  # this file has proven the other mark
@@ -31,20 +30,28 @@ def read_numbers(table: Table, name: str, trained: NumberFormat, findings: Findi
 
     if is_switched or has_unexpected_mark or invalid.any():
         other_values = cells.to_numbers(other_mark).values
-        is_foreign = invalid & ~np.isnan(other_values)
-        is_ambiguous = abs(values - other_values) > 0  # as 1,234 is
+        needs_other_mark = invalid & ~np.isnan(other_values)
         if is_switched:
             findings.warn(name, ~np.isnan(values) & (values != other_values), _foreign_mark(mark))
-        elif has_unexpected_mark and settled_mark is None and table.separator:
-            problem = "has a comma that may mark decimals or thousands; set decimal=point or decimal=comma"
-            findings.reject(name, is_ambiguous & cells.matches(lambda texts: texts.str.contains(",")), problem)
-        elif has_unexpected_mark or is_foreign.any():
-            findings.warn(name, is_ambiguous, _either_mark(mark))
-        findings.warn(name, is_foreign, _foreign_mark(other_mark))
-        findings.reject(name, invalid & ~is_foreign, "is not a number")
-        values = np.where(is_foreign, other_values, values)
+        elif has_unexpected_mark or needs_other_mark.any():
+            _report_ambiguous(table, name, trained, abs(values - other_values) > 0, findings)
+        findings.warn(name, needs_other_mark, _foreign_mark(other_mark))
+        findings.reject(name, invalid & ~needs_other_mark, "is not a number")
+        values = np.where(needs_other_mark, other_values, values)
     findings.reject(name, abs(values) > LARGEST, "is not a finite number")
     return values
+
+
+def _report_ambiguous(table: Table, name: str, trained: NumberFormat, rows: Array, findings: Findings) -> None:
+    """Warns of cells like `1,234`, or rejects them in a text file whose decimal mark nothing has settled."""
+    cells = table[name]
+    mark = table.decimals.get(name, trained.decimal)
+    if mark is None and table.separator and not trained.grouped and cells.has_mark(","):
+        has_comma = cells.matches(lambda texts: texts.str.contains(","))
+        problem = "has a comma that may mark decimals or thousands; set decimal=point or decimal=comma"
+        findings.reject(name, rows & has_comma, problem)
+    else:
+        findings.warn(name, rows, _either_mark(mark or "."))
 
 
 def _either_mark(mark: str) -> str:

@@ -47,6 +47,7 @@ class Cells:
     """A column of text, in which the empty string is a missing value."""
 
     declared_kind: str | None = None  # of column, if the file or frame stores a type that says so
+    has_text = True
 
     def __init__(self, text: pl.Series) -> None:
         self._text = text
@@ -289,6 +290,7 @@ class ObjectCells(Cells):
     """Values that are neither text nor numbers, such as lists and images. Asking for their text is an error."""
 
     declared_kind = "object"
+    has_text = False
     is_numeric = False
     proven_decimals = frozenset()
 

@@ -75,11 +75,8 @@ def _well_quoted_blocks(path: Path, text: str, separator: str, layout: Layout) -
         blocks = list(split_blocks(quoting.without_backslashes(body), 0, separator, first_line, layout.width))
         if all(block.is_well_quoted() for block in blocks):
             return blocks
-    return list(
-        split_blocks(
-            quoting.requote(path, body, separator, first_line, one_line_rows), 0, separator, first_line, layout.width
-        )
-    )
+    requoted = quoting.requote(path, body, separator, first_line, one_line_rows)
+    return list(split_blocks(requoted, 0, separator, first_line, layout.width))
 
 
 def _is_repetitive(text: pl.Series) -> bool:
@@ -104,6 +101,22 @@ class _PlainNumbers:
         self.marks: set[str] = set()
         self.is_proven = False
 
+    def extend(self, cells: pl.Series, numbers: pl.Series, filled_count: int) -> bool:
+        """Add a block's cells, which `numbers` has read with a point. False if the column is no longer plain."""
+        if numbers.count() < filled_count and cells.str.contains(",", literal=True).any():
+            self.marks.add(",")
+            numbers = cells.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+        if "." not in self.marks and cells.str.contains(".", literal=True).any():
+            self.marks.add(".")
+        values = numbers.to_numpy()
+        if np.count_nonzero(abs(values) < 3e38) < filled_count or len(self.marks) > 1:
+            return False
+        self.pieces.append(_compact(values))
+        if self.marks and not self.is_proven:
+            proves_mark = cells.str.contains("[.,]") & ~cells.str.contains(_LOOKS_GROUPED)
+            self.is_proven = bool(proves_mark.any())
+        return True
+
 
 class _Reader:
     """Parses the blocks. Of a large file's numbers it keeps the values, and parses their text again on demand."""
@@ -114,6 +127,7 @@ class _Reader:
         self._layout = layout
         self._is_row: list[BoolArray] = []  # for each block's records
         self._texts: dict[int, pl.Series] = {}
+        self._text_pieces: dict[int, list[pl.Series]] = {}  # until all blocks are read
         self._repeated: dict[int, list[Factorized]] = {}
         self._numbers = {index: _PlainNumbers() for index in range(layout.width)}
 
@@ -122,7 +136,6 @@ class _Reader:
         width = self._layout.width
         is_small = len(blocks) <= KEPT_BLOCKS
         records = []
-        pieces: dict[int, list[pl.Series]] = {}
         is_filled = np.zeros(width, bool)
         while blocks:
             block = blocks.pop(0)
@@ -133,17 +146,12 @@ class _Reader:
                 is_filled |= frame.select((pl.all() != "").any()).row(0)
             self._collect_numbers(frame)
             if len(records) == 1:
-                words = [index for index in range(width) if is_small or index not in self._numbers]
-                if not is_small:
-                    self._repeated = {index: [] for index in words if _is_repetitive(frame.to_series(index))}
-                pieces = {index: [] for index in words if index not in self._repeated}
-            for index, column in pieces.items():
-                column.append(frame.to_series(index))
-            for index, factorized in self._repeated.items():
-                factorized.append(factorize(frame.to_series(index)))
+                self._choose_text_storage(frame, is_small)
+            self._collect_text(frame)
         if not any(is_row.any() for is_row in self._is_row):
             raise DataError(f"{self._path}: this table has a header but no rows")
-        self._texts = {index: pl.concat(column) for index, column in pieces.items()}
+        self._texts = {index: pl.concat(pieces) for index, pieces in self._text_pieces.items()}
+        self._text_pieces.clear()
         self._load_text([index for index in range(width) if index not in self._numbers])
 
         all_lines = np.concatenate([part.lines for part in records])
@@ -208,20 +216,24 @@ class _Reader:
         values = text.cast(pl.Float64, strict=False)
         filled_counts = text.select((pl.all() != "").sum()).row(0)
         for position, (index, column) in enumerate(list(self._numbers.items())):
-            cells = text.to_series(position)
-            numbers = values.to_series(position)
-            if numbers.count() < filled_counts[position] and cells.str.contains(",", literal=True).any():
-                column.marks.add(",")
-                numbers = cells.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-            if "." not in column.marks and cells.str.contains(".", literal=True).any():
-                column.marks.add(".")
-            array = numbers.to_numpy()
-            if np.count_nonzero(abs(array) < 3e38) < filled_counts[position] or len(column.marks) > 1:
+            if not column.extend(text.to_series(position), values.to_series(position), filled_counts[position]):
                 del self._numbers[index]
+
+    def _choose_text_storage(self, first_frame: pl.DataFrame, is_small: bool) -> None:
+        """A small file keeps all its text. A large one keeps none for its numbers, and repeated texts only once."""
+        for index in range(self._layout.width):
+            if not is_small and index in self._numbers:
                 continue
-            column.pieces.append(_compact(array))
-            if column.marks and not column.is_proven:
-                column.is_proven = bool((cells.str.contains("[.,]") & ~cells.str.contains(_LOOKS_GROUPED)).any())
+            if not is_small and _is_repetitive(first_frame.to_series(index)):
+                self._repeated[index] = []
+            else:
+                self._text_pieces[index] = []
+
+    def _collect_text(self, frame: pl.DataFrame) -> None:
+        for index, pieces in self._text_pieces.items():
+            pieces.append(frame.to_series(index))
+        for index, factorized in self._repeated.items():
+            factorized.append(factorize(frame.to_series(index)))
 
     def _cells(self, index: int) -> Cells:
         if index in self._repeated:

@@ -37,9 +37,9 @@ def find_totals(table: Table) -> BoolArray:
     if not table.is_sheet or len(table) < MIN_ROWS:
         return is_total
     numeric = [cells for cells in table.cells.values() if cells.is_numeric][:MAX_COLUMNS]
-    decimal = "," if any(cells.proven_decimals == {","} for cells in numeric) else "."
     if not numeric:
         return is_total
+    decimal = "," if any(cells.proven_decimals == {","} for cells in numeric) else "."
     parsed = {cells: cells.to_numbers(decimal).values for cells in numeric if cells.declared_kind != "number"}
 
     def columns() -> Iterator[Floats]:
