@@ -108,6 +108,9 @@ class Input(Feature, abc.ABC):
     def read_values(self, values: Sequence[Any], skip_bad: bool = False) -> tuple[Rows, Findings]:
         raise NotImplementedError
 
+    def check_array(self, values: Array, findings: Findings) -> None:
+        """Warns of what is doubtful in [sample, value] that came as bare numbers, and so were never read."""
+
     def trim(self, values: Array) -> Array:
         """A batch without the padding that none of its samples needs, for layers that take any length."""
         return values

@@ -24,10 +24,9 @@ class Problem(NamedTuple):
 class Findings:
     """Problems by sample. With `skip_bad`, an error costs only its own sample."""
 
-    noun = "image"
-
-    def __init__(self, count: int, locate: Callable[[int], str], skip_bad: bool = False) -> None:
-        """`locate` gives a sample's name."""
+    def __init__(self, count: int, locate: Callable[[int], str], skip_bad: bool = False, noun: str = "image") -> None:
+        """`locate` gives a sample's name, and `noun` is what messages call one."""
+        self.noun = noun
         self.locate = locate
         self.skip_bad = skip_bad
         self.is_training = False  # these samples are the ones that the schema comes from
@@ -117,10 +116,8 @@ class Findings:
 class TableFindings(Findings):
     """Problems by row and column, which are told with their cells."""
 
-    noun = "row"
-
     def __init__(self, table: Table, skip_bad: bool = False) -> None:
-        super().__init__(len(table), lambda row: f"{table.source}:{table.lines[row]}", skip_bad)
+        super().__init__(len(table), lambda row: f"{table.source}:{table.lines[row]}", skip_bad, noun="row")
         self._table = table
 
     def _example(self, problem: Problem, row: int) -> str:

@@ -14,7 +14,7 @@ from netapix.features.findings import Findings
 from netapix.features.rows import Rows
 from netapix.features.task import Task
 from netapix.formats import files, raw, tables
-from netapix.inference.query import Query, from_table, from_values, open_query_table
+from netapix.inference.query import Query, from_array, from_table, from_values, open_query_table
 
 _FORMATS = ("raw", "table", "image")  # in the order in which a folder's files are answered
 
@@ -91,6 +91,9 @@ def _with_stems(query: Query, stem: str) -> Query:
 
 def _from_raw(paths: Sequence[Path], task: Task) -> Query:
     size = task.input_spec.size
+    if task.columns and not task.image_name:  # rows are small, and are checked together
+        values = np.stack([_read_raw(path, size) for path in paths])
+        return from_array(values, task, lambda sample: str(paths[sample]))
     for path in paths:
         if path.stat().st_size != 4 * size:  # before any answer is given
             _read_raw(path, size)

@@ -118,8 +118,11 @@ def _takes_one_text(task: Task) -> bool:
 
 def from_array(values: Array, task: Task, locate: Callable[[int], str] = "sample {}".format) -> Query:
     """From [sample, value], with all inputs side by side."""
-    inputs = {name: ArrayRows(part) for name, part in task.split(values).items()}
-    return Query(inputs, Findings(len(values), locate))
+    findings = Findings(len(values), locate, noun="sample")
+    parts = task.split(values)
+    for name, part in parts.items():
+        task.inputs[name].check_array(part, findings)
+    return Query({name: ArrayRows(part) for name, part in parts.items()}, findings)
 
 
 def from_python(x: Any, task: Task) -> tuple[Query, bool] | None:

@@ -47,7 +47,7 @@ class Service:
             "version": __version__,
         }
         with np.errstate(all="ignore"):  # so that the first request waits for no compiler
-            model.predict(np.zeros((1, task.input_spec.size), np.float32))
+            self._predictor.forward(task.split(np.zeros((1, task.input_spec.size), np.float32)))
 
     def answer(self, body: bytes, content_type: str, overlay: bool = False) -> list[dict[str, Any]]:
         if not body:

@@ -92,6 +92,31 @@ def test_a_warning_reaches_the_caller_by_every_route(netapix, row, warning):
     assert "1 of 2 rows has" in evaluated.stderr and "1 of 2 rows has" in Path("report.html").read_text("utf-8")
 
 
+def test_bare_numbers_are_checked_like_rows(netapix):
+    columns = shops()
+    model = train(netapix, tasks.table("shops.csv", columns))
+    values = model.prepare(columns)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        model.predict(values)
+        Service(model, "model")
+
+    swapped = values[:3, ::-1]
+    with pytest.warns(nx.DataWarning) as caught:
+        model.predict(swapped)
+    messages = "\n".join(str(warning.message) for warning in caught)
+    assert "column 'day', is far outside the range of the training data (and 2 more samples)" in messages
+    assert "column 'town', is far outside" in messages
+
+    swapped[0].astype("<f4").tofile("row.npi")
+    (answer,), _ = run(netapix, "row.npi")
+    assert any("column 'day'" in warning for warning in answer["warnings"])
+
+    values[0, 0] = np.nan
+    with pytest.warns(nx.DataWarning, match="sample 0: value 0, which is taken as column 'area', is a gap"):
+        model.predict(values)
+
+
 def test_training_rows_raise_no_warning(netapix):
     model = train(netapix, tasks.table("shops.csv", shops()))
     with warnings.catch_warnings(action="error"):

@@ -10,7 +10,7 @@ import numpy as np
 
 from netapix.backends.types import Array
 from netapix.features.findings import Findings
-from netapix.features.table.column import Column, ColumnOptions
+from netapix.features.table.column import Bounds, Column, ColumnOptions
 from netapix.features.table.spelling import Matcher, count_labels
 
 if TYPE_CHECKING:
@@ -45,6 +45,10 @@ class Category(Column):
         rare = commonest[len(values) : len(values) + MAX_RARE]
         missing_share = counts.get("", 0) / len(table)
         return cls(name=name, missing_share=missing_share, values=tuple(values), rare=tuple(rare), decimal=decimal)
+
+    @property
+    def plausible_range(self) -> Bounds:
+        return 0, len(self.values)
 
     @functools.cached_property
     def _matcher(self) -> Matcher:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 C = TypeVar("C", bound="Column")
 Bounds = tuple[float, float]
+NEW_GAP = "a gap, which training never saw there"
 ASSUMED_SHARE = 0.5  # of gaps, for a model that did not keep its own
 UNLIKELY = 1e-3  # the chance of a column of nothing but gaps, below which that gets a warning
 
@@ -66,13 +67,18 @@ class Column(Registered, abc.ABC):
         """Its name with its format, if it is read as numbers."""
         return {}
 
+    @property
+    def plausible_range(self) -> Bounds:
+        """The limits beyond which its first value is unlike anything in training."""
+        return -np.inf, np.inf
+
     def is_missing(self, table: Table, values: Array) -> Array:
         """A mask of the gaps, given what `transform` gave."""
         return np.isnan(values[:, 0])
 
     def warn_of_gaps(self, is_missing: Array, findings: Findings) -> None:
         if self.missing_share == 0:
-            findings.warn_unlike_training(self.name, is_missing, "a gap, which training never saw there")
+            findings.warn_unlike_training(self.name, is_missing, NEW_GAP)
         elif is_missing.all() and (self.missing_share or ASSUMED_SHARE) ** len(is_missing) < UNLIKELY:
             findings.warn_unlike_training(self.name, is_missing, "a gap, as all of this column is empty")
 
@@ -105,15 +111,19 @@ class RangedColumn(Column, abc.ABC):
         bounds = (float(present.min()), float(present.max())) if len(present) else None
         return {"missing_share": 1 - len(present) / len(values), "bounds": bounds}
 
+    @property
+    def plausible_range(self) -> Bounds:
+        """The training range, and as much again on each side."""
+        if not self.bounds:
+            return super().plausible_range
+        least, greatest = self.bounds
+        margin = greatest - least + 1e-6 * abs(greatest)
+        return least - margin, greatest + margin
+
     def warn_of_outliers(self, values: Array, findings: Findings) -> None:
-        """Far means further from the training range than that range is wide."""
-        if self.bounds:
-            least, greatest = self.bounds
-            margin = greatest - least + 1e-6 * abs(greatest)
-            is_far = (values < least - margin) | (values > greatest + margin)
-            findings.warn_unlike_training(
-                self.name, is_far, f"a {self.kind} far outside the range of the training data"
-            )
+        least, greatest = self.plausible_range
+        is_far = (values < least) | (values > greatest)
+        findings.warn_unlike_training(self.name, is_far, f"a {self.kind} far outside the range of the training data")
 
     def widened(self, other: Column) -> Self:
         column = super().widened(other)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from netapix.features.findings import Findings
 from netapix.features.rows import ArrayRows, Rows
 from netapix.features.scaling import Scaling
 from netapix.features.table.category import Category
-from netapix.features.table.column import Column, column_slices
+from netapix.features.table.column import NEW_GAP, Column, column_slices
 from netapix.features.table.number import Number
 from netapix.nn.layer import Layer
 from netapix.nn.layers.table import Table as TableLayer
@@ -29,6 +30,15 @@ if TYPE_CHECKING:
 
 ORDER = ("number", "boolean", "date", "category")  # of the columns in the input
 MAX_FITTED_ROWS = 100_000  # which is plenty for a median
+
+
+class _Limits(NamedTuple):
+    """What is plausible in each column, as arrays, so that a wide table is checked in one step."""
+
+    starts: Array  # of the columns, in a sample
+    least: Array
+    greatest: Array
+    is_complete: Array  # training saw no gap
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,6 +124,24 @@ class TableInput(Input):
             else:
                 column.warn_of_gaps(is_missing, findings)
         return ArrayRows(values, is_empty)
+
+    def check_array(self, values: Array, findings: Findings) -> None:
+        limits = self._limits
+        first_values = values[:, limits.starts]
+        is_far = (first_values < limits.least) | (first_values > limits.greatest)
+        is_new_gap = np.isnan(first_values) & limits.is_complete
+        problems = {"far outside the range of the training data": is_far, NEW_GAP: is_new_gap}
+        for problem, mask in problems.items():
+            for index in np.flatnonzero(mask.any(axis=0)):
+                text = f"value {limits.starts[index]}, which is taken as column '{self.columns[index]}', is {problem}"
+                findings.warn(None, mask[:, index], text)
+
+    @functools.cached_property
+    def _limits(self) -> _Limits:
+        starts = np.array([span.start for _, span in column_slices(self.schema)])
+        least, greatest = np.transpose([column.plausible_range for column in self.schema])
+        is_complete = np.array([column.missing_share == 0 for column in self.schema])
+        return _Limits(starts, least, greatest, is_complete)
 
     # Training
 

@@ -10,7 +10,7 @@ import numpy as np
 from netapix.backends.types import Array
 from netapix.features.decimals import MARK_NAMES, NumberFormat
 from netapix.features.findings import Findings, TableFindings
-from netapix.features.table.column import Column, ColumnOptions, RangedColumn
+from netapix.features.table.column import Bounds, Column, ColumnOptions, RangedColumn
 from netapix.formats.tables import OTHER_MARK
 
 if TYPE_CHECKING:
@@ -121,6 +121,10 @@ class Number(RangedColumn):
 class Boolean(Column):
     kind: ClassVar[str] = "boolean"
     key: ClassVar[str] = "booleans"
+
+    @property
+    def plausible_range(self) -> Bounds:
+        return 0, 1
 
     @classmethod
     def fit(cls, table: Table, name: str, options: ColumnOptions) -> Self:
