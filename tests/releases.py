@@ -183,7 +183,7 @@ def _write_config(path, words):
 
 
 def train(data, iterations, *options):
-    _command("train", "net.npx", data, "--out", "run", "--set", f"iterations={iterations}", *options)
+    return _command("train", "net.npx", data, "--out", "run", "--set", f"iterations={iterations}", *options)
 
 
 def results(data, query):

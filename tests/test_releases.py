@@ -1,5 +1,6 @@
 """The second promise, for every kind of task: what a release stored still answers, evaluates and resumes alike."""
 
+import itertools
 import json
 import shutil
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 
 import netapix as nx
 from tests import releases
+from tests.support import tasks
 from tests.support.networks import ROOT
 
 ARCHIVES = sorted(ROOT.glob("tests/fixtures/*/kinds/*.zip"))
@@ -42,13 +44,17 @@ def test_a_released_run_answers_and_resumes_as_it_did(archive):
         # That release rounded a sheet's numbers, so its digests are of other inputs than today's.
         del expected["results"]["evaluate"]["seen_in_training"]
     assert_contains(releases.results(expected["data"], expected["query"]), expected["results"])
-    for iterations in (releases.STOPPED_AT + 3, releases.RESUMED_TO):  # the second goes on from today's format
-        releases.train(expected["data"], iterations, "--resume")
+    stops = releases.STOPPED_AT, releases.STOPPED_AT + 3, releases.RESUMED_TO
+    for start, stop in itertools.pairwise(stops):  # the second goes on from today's format
+        printed = releases.train(expected["data"], stop, "--resume")
+        assert tasks.iterations_in(printed) == list(range(start, stop))  # a restart would reach the same weights
     np.testing.assert_allclose(nx.load("run/last.npw").network.flat_weights(), expected["resumed"], atol=2e-4)
 
 
-def test_every_kind_has_a_fixture():
-    assert set(releases.KINDS) == {archive.stem for archive in ARCHIVES}
+@pytest.mark.parametrize(("version", "later_kinds"), [("v2", {"table-and-image"}), ("v3", set())])
+def test_every_kind_has_a_fixture(version, later_kinds):
+    recorded = {archive.stem for archive in ARCHIVES if archive.parents[1].name == version}
+    assert recorded == set(releases.KINDS) - later_kinds
 
 
 def test_a_released_search_goes_on(netapix):

@@ -99,7 +99,7 @@ class PairSource(Source):
         return samples.check()
 
     def _check_network(self, task: Task) -> None:
-        wanted = task.pixel_target.check_channels() if task.keeps_size else "as many channels as the targets need"
+        wanted = task.pixel_target.channel_mismatch() if task.keeps_size else "as many channels as the targets need"
         if wanted:
             raise DataError(
                 f"{self.name}: these pairs need a network whose output is as wide and high as its input, "

@@ -1,6 +1,7 @@
 """A table as samples. Some columns are the target; the others are numbers, categories, dates, texts or images."""
 
 import itertools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -44,12 +45,15 @@ def open_table(data: Any, options: ReadOptions) -> Table:
 
 
 def with_targets(table: Table, names: tuple[str, ...], kind: type[Target] = Numbers) -> Table:
-    """Without the rows that lack one."""
-    has_value = kind.has_value(table, names)
+    """A training table without the rows that lack a target."""
+    return _filter_labelled(table, names, kind.has_value(table, names), notices.note)
+
+
+def _filter_labelled(table: Table, names: tuple[str, ...], has_value: Array, report: Callable[[str], None]) -> Table:
     if not has_value.any():
         raise DataError(f"{table.source}: no row has a value for {listing(names)}")
     if skipped := int((~has_value).sum()):
-        notices.note(f"{table.source}: skipped {counted(skipped, 'row')} without a value for {listing(names)}")
+        report(f"{table.source}: skipped {counted(skipped, 'row')} without a value for {listing(names)}")
     return table.filter(has_value)
 
 
@@ -61,6 +65,7 @@ class TableSource(Source):
     def __init__(self, table: Table, options: ReadOptions) -> None:
         self.name = str(table.source)
         self._options = options
+        self._warnings: list[str] = []  # of rows that a trained model is not scored on
         if options.settings.target is None:
             raise DataError(
                 f"{self.name}: say which column to predict, with target= in [config]; "
@@ -71,7 +76,7 @@ class TableSource(Source):
         image_column = _image_column(table, options)
         others = [name for name in table.names if name not in left_out and name != image_column]
         kind = _target_kind(table, targets, options, has_images=image_column is not None)
-        self.table = with_targets(table, targets, kind)
+        self.table = self._labelled(table, targets, kind)
         images = self._open_images(image_column) if image_column else None
         if options.task:
             inputs = self._apply_schema(options.task, images, others, targets)
@@ -80,13 +85,26 @@ class TableSource(Source):
         self.task = Task.of(*inputs, target=Numbers(), autoencoder=options.autoencoder)
         self.task = self.task.replace(target=self._target(kind, targets))
 
+    def _labelled(self, table: Table, targets: tuple[str, ...], kind: type[Target]) -> Table:
+        """The rows that have a target. A trained model tells which do by its own schema."""
+        task = self._options.task
+        if task is None:
+            return with_targets(table, targets, kind)
+        if task.target.is_generic:
+            has_value = kind.has_value(table, targets)
+        else:
+            has_value = task.target.replace(columns=targets).labelled_rows(table)
+        return _filter_labelled(table, targets, has_value, self._warnings.append)
+
     # The schema
 
     def _settle_schema(self, images: Input | None, others: list[str], targets: tuple[str, ...]) -> list[Input]:
         settings = self._options.settings
-        if images and not schema.declared_kinds(self.table, settings):
+        split_keys = [self.table.resolve(name) for name in (settings.split_group, settings.split_time) if name]
+        declared_inputs = set(others) & set(schema.declared_kinds(self.table, settings))
+        if images and declared_inputs <= set(split_keys):  # a config must ask for columns beside its images
             others = []
-        used = [*others, *targets, *map(self.table.resolve, filter(None, [settings.split_group, settings.split_time]))]
+        used = [*others, *targets, *split_keys]
         self.table = settle_decimals(self.table, used, schema.stated_decimal(settings))
         inputs = schema.fit_inputs(self.table, others, self._options) if others or not images else []
         if images and inputs and not images.spec.size:
@@ -140,7 +158,8 @@ class TableSource(Source):
         finding = f"{len(rows):,} of {counted(len(images), 'image')} are missing"
         if self._options.skip_bad and not is_missing.all():
             names = [images[row] or self.table.position(row) for row in rows]
-            notices.warn(f"{self.name}: {finding}, and are skipped: {listing(names)}")
+            report = self._warnings.append if self._options.task else notices.warn
+            report(f"{self.name}: {finding}, and are skipped: {listing(names)}")
             return
         lines = [
             f"{self.name}, {self.table.position(row)}: "
@@ -175,7 +194,7 @@ class TableSource(Source):
             targets = None if targets is None else targets[is_kept]
         samples = Samples(self.name, inputs, next(iter(inputs.values())) if targets is None else targets)
         samples.packed_dtype = None if self.photos and len(inputs) == 1 else np.float64
-        samples.warnings = findings.summary()
+        samples.warnings = [*self._warnings, *findings.summary()]
         samples.table = table if self._options.task else None  # training must not keep it alive
         samples.name_of = self._namer(table, ~findings.failed, len(inputs))
         _add_split_keys(samples, table, self._options.settings)

@@ -76,7 +76,7 @@ def evaluate(
     if not isinstance(source, PairSource):
         result = _on_samples(model, source)
     elif task.keeps_size:
-        result = _at_full_size(model, source)
+        result = _at_full_size(model, source, skip_bad)
     else:
         raise DataError(
             f"{data}: this model takes one size, so pack the pairs first, with `netapix convert jpg-to-npt`"
@@ -170,13 +170,13 @@ def _refined_task(model: Model, source: Source, samples: Samples) -> Task:
     return task.replace(target=ImageTarget(spec=found, scaling=task.target.scaling)) if found.is_image else task
 
 
-def _at_full_size(model: Model, source: PairSource) -> Evaluation:
+def _at_full_size(model: Model, source: PairSource, skip_bad: bool) -> Evaluation:
     task = model.task
     target = task.pixel_target
     count = len(source.photos)
     metrics = target.metrics()
     baseline = target.metrics()
-    findings = Findings(count, lambda index: str(source.photos.images[index]))
+    findings = Findings(count, lambda index: str(source.photos.images[index]), skip_bad)
 
     def answer(index: int) -> tuple[Array, Iterator[tiling.Piece], Array]:
         """The input at its own size, the output's pieces, and the truth."""
@@ -190,7 +190,14 @@ def _at_full_size(model: Model, source: PairSource) -> Evaluation:
 
     with progress("Evaluating", count) as advance:
         for index in range(count):
-            shown, pieces, truth = answer(index)
+            advance(1)
+            try:
+                shown, pieces, truth = answer(index)
+            except images.BadImageError as error:
+                if not skip_bad:
+                    raise
+                findings.reject(None, index, str(error))
+                continue
             statistics = []
             baseline_statistics = []
             for rows, columns, values in pieces:
@@ -199,10 +206,11 @@ def _at_full_size(model: Model, source: PairSource) -> Evaluation:
                 baseline_statistics.append(baseline.statistics(guess, truth[rows, columns]))
             metrics.add_image(statistics)
             baseline.add_image(baseline_statistics)
-            advance(1)
+    findings.check()
+    scored = np.flatnonzero(~findings.failed).tolist()
 
-    def example(index: int) -> Example:
-        shown, pieces, truth = answer(index)
+    def example(row: int) -> Example:
+        shown, pieces, truth = answer(scored[row])
         compact_pieces = (piece._replace(values=target.compact(piece.values)) for piece in pieces)
         output = tiling.assembled(compact_pieces, *truth.shape[:2])
         step = max(1, max(truth.shape) // EXAMPLE_SIDE)
@@ -211,18 +219,17 @@ def _at_full_size(model: Model, source: PairSource) -> Evaluation:
         return Example(shown, output, target.displayable(truth))
 
     def digests() -> Array:
-        return np.fromiter(
-            (seen.digest(task.image_input.read(path, lambda text: None)) for path in source.photos.images), np.uint64
-        )
+        paths = (source.photos.images[index] for index in scored)
+        return np.fromiter((seen.digest(task.image_input.read(path, lambda text: None)) for path in paths), np.uint64)
 
     return Evaluation(
         model=model,
-        count=count,
+        count=len(scored),
         loss=metrics.mean_loss(model.loss),
         metrics=metrics,
         baseline=baseline,
         baseline_name=target.full_size_baseline_name,
-        name_of=findings.locate,
+        name_of=lambda row: findings.locate(scored[row]),
         example=example,
         digests=digests,
         warnings=findings.summary(),

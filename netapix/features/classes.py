@@ -43,6 +43,13 @@ def class_indices(rows: Array) -> Array:
     return rows.argmax(axis=1) if rows.shape[1] > 1 else (rows[:, 0] > 0.5).astype(np.intp)
 
 
+def contrast_weights(output: Array, chosen: Array) -> Array:
+    """The weights that set the `chosen` logits against the mean of all. A single output counts by its sign."""
+    if output.size == 1:
+        return np.where(output < 0.5, -1.0, 1.0)
+    return chosen - 1 / output.size
+
+
 def to_one_hot(indices: Array | int, size: int) -> Array:
     return (np.asarray(indices)[..., None] == np.arange(size)).astype(np.float32)
 
@@ -116,6 +123,16 @@ class Classes(Target):
             )
         return cls(spec=Spec.of(len(classes)), columns=columns, decimal=decimal, classes=tuple(classes))
 
+    def labelled_rows(self, table: Table) -> Array:
+        """A word such as `None` or `NA` is a gap, unless it is one of the classes."""
+        from netapix.formats.tables.parsing import is_missing
+
+        if len(self.columns) != 1:
+            return super().labelled_rows(table)
+        cells = table[self.columns[0]]
+        is_known = Matcher(self.names).find(cells, self.decimal) >= 0
+        return is_known | ~cells.matches(is_missing)
+
     def read_table(self, table: Table, findings: Findings) -> Array:
         if len(self.columns) > 1:  # a column of 0 and 1 for each class
             return super().read_table(table, findings)
@@ -186,9 +203,7 @@ class Classes(Target):
         return constant_baseline("the commonest class", np.log(shares + 1e-30) if self.logits else shares)
 
     def saliency_weights(self, output: Array) -> Array:
-        if output.size == 1:
-            return np.where(output < 0.5, -1.0, 1.0)
-        return (output == output.max()) - 1 / output.size
+        return contrast_weights(output, chosen=output == output.max())
 
     # Answers
 

@@ -40,7 +40,7 @@ class Findings:
         self._add(self._warnings, Problem(column, text), rows)
         self._warned[rows] = True
 
-    def warn_unlike_training(self, column: str, rows: Array, text: str) -> None:
+    def warn_unlike_training(self, column: str | None, rows: Array, text: str) -> None:
         if not self.is_training:
             self.warn(column, rows, text)
 

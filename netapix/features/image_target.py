@@ -34,7 +34,7 @@ class ImageTarget(Target):
 
     @property
     def is_generic(self) -> bool:
-        return True
+        return type(self) is ImageTarget  # a subclass says more
 
     # Reading
 
@@ -54,7 +54,7 @@ class ImageTarget(Target):
         """One target as the network is to give it, for an input that is read by `source`."""
         return ImageInput(spec=self.spec, resize=source.resize, shrink=source.shrink).read(path)
 
-    def check_channels(self) -> str | None:
+    def channel_mismatch(self) -> str | None:
         """What the network's output should have, if it does not."""
         return None if self.spec.channels in (1, 3) else "1 or 3 channels"
 

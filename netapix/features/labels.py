@@ -14,6 +14,7 @@ from netapix.backends.types import Array
 from netapix.errors import ConfigError, DataError, counted, listing
 from netapix.features import scores
 from netapix.features.base import Input
+from netapix.features.classes import contrast_weights
 from netapix.features.decimals import NumberFormat
 from netapix.features.findings import Findings, TableFindings
 from netapix.features.metrics import History, Metrics, PlotContext, TextTable, bootstrap_interval
@@ -38,22 +39,29 @@ def _split(cell: str, separator: str) -> list[str]:
 
 def _read_lists(table: Table, name: str, separator: str) -> list[list[str]]:
     """Each row's labels, from a text or from a typed list."""
-    if table[name].has_text:
-        return [_split(cell, separator) for cell in table[name].text]
-    lists = []
+    cells = table[name]
+    if not cells.has_text:
+        _check_lists(table, name)
+    return [
+        _split(cell or "", separator) if isinstance(cell, str | None) else [str(label).strip() for label in cell]
+        for cell in cells.objects
+    ]
+
+
+def _check_lists(table: Table, name: str) -> None:
+    """Raises unless each typed cell is a list of labels, a text or a gap."""
     for row, cell in enumerate(table[name].objects):
-        items = _split(cell or "", separator) if cell is None or isinstance(cell, str) else cell
-        is_list = isinstance(items, list | tuple | set | np.ndarray)
-        if not is_list or not all(isinstance(item, str | int | np.integer) for item in items):
+        if isinstance(cell, str | None):
+            continue
+        is_list = isinstance(cell, list | tuple | set | np.ndarray)
+        if not is_list or not all(isinstance(label, str | int | np.integer) for label in cell):
             raise table.error(name, row, "is not a list of labels")
-        lists.append([str(item).strip() for item in items])
-    return lists
 
 
 def guess_separator(table: Table, name: str, is_certain: bool = False) -> str | None:
     """What lies between the labels, if a column lists several. Unless that is certain, they must mix freely."""
     if not table[name].has_text:
-        _read_lists(table, name, SEPARATORS[0])  # raises for anything but lists
+        _check_lists(table, name)
         return SEPARATORS[0]
     cells = table[name].text.unique().to_list()
     for separator in SEPARATORS:
@@ -114,6 +122,9 @@ class Labels(Target):
         is_list = len(columns) == 1 and not are_flags(table, columns)
         return np.ones(len(table), bool) if is_list else super().has_value(table, columns)  # a list may be empty
 
+    def labelled_rows(self, table: Table) -> Array:
+        return np.ones(len(table), bool) if self.separator else Target.has_value(table, self.columns)
+
     @classmethod
     def from_table(cls, table: Table, columns: tuple[str, ...]) -> Self:
         if len(columns) > 1 or are_flags(table, columns):
@@ -164,9 +175,8 @@ class Labels(Target):
         return super().baseline(targets, source, autoencoder)._replace(name="the labels that most samples have")
 
     def saliency_weights(self, output: Array) -> Array:
-        if output.size == 1:
-            return np.where(output < THRESHOLD, -1.0, 1.0)
-        return (output > THRESHOLD if output.max() > THRESHOLD else output == output.max()) - 1 / output.size
+        chosen = output > THRESHOLD if output.max() > THRESHOLD else output == output.max()
+        return contrast_weights(output, chosen)
 
     def chosen(self, probabilities: Array) -> list[str]:
         return [self.labels[index] for index in np.flatnonzero(probabilities > THRESHOLD)]

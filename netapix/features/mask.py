@@ -89,10 +89,6 @@ class Mask(ImageTarget):
     def names(self) -> tuple[str, ...]:
         return self.coding.names
 
-    @property
-    def is_generic(self) -> bool:
-        return False
-
     def summary(self) -> dict[str, Any]:
         return super().summary() | {"mask": to_dict(self.coding)}
 
@@ -119,7 +115,7 @@ class Mask(ImageTarget):
         )
         return framed
 
-    def check_channels(self) -> str | None:
+    def channel_mismatch(self) -> str | None:
         fits = self.spec.channels == len(self.names) or (self.spec.channels, len(self.names)) == (1, 2)
         return None if fits else f"a channel for each class ({listing(self.names)})"
 

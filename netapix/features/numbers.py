@@ -21,7 +21,7 @@ class Numbers(Target):
 
     @property
     def is_generic(self) -> bool:
-        return True
+        return type(self) is Numbers  # a subclass says more
 
     def fit(self, values: Array, rows: Array, inputs: Mapping[str, Input]) -> Self:
         """A table's numbers are standardised. Those of arrays and packed samples are taken as they are."""

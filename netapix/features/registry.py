@@ -1,6 +1,7 @@
 """Dataclasses that store themselves as `{"kind": ..., field: value, ...}`, and are checked when they are read back.
 
-Fields may be numbers, strings, bytes (for an asset such as a tokenizer), tuples, dicts, `Spec`s and other dataclasses.
+Fields may be numbers, strings, bytes (for an asset such as a tokenizer), tuples, lists, dicts with string
+keys, `Spec`s, other dataclasses, and any of those or None.
 """
 
 import base64
@@ -11,7 +12,10 @@ import typing
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self, TypeVar
 
+import numpy as np
+
 from netapix import limits
+from netapix.errors import ConfigError
 from netapix.spec import Spec
 
 T = TypeVar("T")
@@ -41,7 +45,11 @@ class Registered:
 
 
 def to_dict(instance: Any) -> dict[str, Any]:
-    stored = {"kind": instance.kind} if isinstance(instance, Registered) else {}
+    stored = {}
+    if isinstance(instance, Registered):
+        if instance.kinds.get(instance.kind) is not type(instance):
+            raise ConfigError(f"{type(instance).__name__} needs a `kind` of its own, or it would load as another class")
+        stored["kind"] = instance.kind
     return stored | {name: _to_json(getattr(instance, name)) for name in _field_types(type(instance))}
 
 
@@ -54,7 +62,9 @@ def _to_json(value: Any) -> Any:
         return base64.b64encode(value).decode()
     if isinstance(value, Mapping):
         return {name: _to_json(item) for name, item in value.items()}
-    if isinstance(value, tuple):
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, tuple | list):
         are_scalars = set(map(type, value)) <= {str, int, float}  # a vocabulary is long
         return list(value) if are_scalars else list(map(_to_json, value))
     return value
@@ -86,8 +96,25 @@ def _field_types(cls: Any) -> dict[str, Any]:
     if cls not in _FIELD_TYPES:
         hints = typing.get_type_hints(cls)
         stored = (field.name for field in dataclasses.fields(cls) if field.metadata != TRANSIENT)
-        _FIELD_TYPES[cls] = {name: hints[name] for name in stored}
+        field_types = {name: hints[name] for name in stored}
+        for name, hint in field_types.items():
+            if not _is_storable(hint):
+                raise ConfigError(f"{cls.__name__}.{name} cannot be stored as {hint}; use numbers, strings or tuples")
+        _FIELD_TYPES[cls] = field_types
     return _FIELD_TYPES[cls]
+
+
+def _is_storable(hint: Any) -> bool:
+    """Whether `from_json` can read this type back."""
+    origin = typing.get_origin(hint)
+    arguments = typing.get_args(hint)
+    if origin in (types.UnionType, typing.Union):
+        return arguments[1:] == (type(None),) and _is_storable(arguments[0])
+    if origin is dict:
+        return arguments[0] is str and _is_storable(arguments[1])
+    if origin in (tuple, list):
+        return all(_is_storable(argument) for argument in arguments if argument is not ...)
+    return hint in (bool, int, float, str, bytes, Spec) or dataclasses.is_dataclass(hint)
 
 
 def from_json(hint: Any, value: Any, name: str) -> Any:
@@ -100,9 +127,13 @@ def from_json(hint: Any, value: Any, name: str) -> Any:
         return from_dict(hint, value)
     if origin is dict and isinstance(value, dict):
         return {key: from_json(arguments[1], item, name) for key, item in value.items()}
+    if origin is list and isinstance(value, list):
+        return [from_json(arguments[0], item, name) for item in value]
     if origin is tuple and isinstance(value, list):
-        if arguments[-1] is not ... and len(value) != len(arguments):
-            raise ValueError(f"its '{name}' has the wrong length")
+        if arguments[-1] is not ...:
+            if len(value) != len(arguments):
+                raise ValueError(f"its '{name}' has the wrong length")
+            return tuple(from_json(argument, item, name) for argument, item in zip(arguments, value, strict=True))
         if arguments[0] in (str, int) and set(map(type, value)) <= {arguments[0]}:
             return tuple(value)
         return tuple(from_json(arguments[0], item, name) for item in value)

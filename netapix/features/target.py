@@ -108,7 +108,7 @@ class Target(Feature, abc.ABC):
 
     @classmethod
     def has_value(cls, table: Table, columns: tuple[str, ...]) -> Array:
-        """A mask of the rows that have a target. Among words only an empty cell has none: `None` may be a class."""
+        """A mask of the training rows that have a target. Among words, `None` may be a class and so is a value."""
         has_value = np.ones(len(table), bool)
         for name in columns:
             if table[name].is_numeric:
@@ -117,6 +117,10 @@ class Target(Feature, abc.ABC):
             else:
                 has_value &= (table[name].text != "").to_numpy()
         return has_value
+
+    def labelled_rows(self, table: Table) -> Array:
+        """`has_value` for a later table, in which a kind can go by its schema."""
+        return self.has_value(table, self.columns)
 
     def read_table(self, table: Table, findings: Findings) -> Array:
         """[row, value] in the user's units."""

@@ -36,7 +36,10 @@ class Task:
 
     @staticmethod
     def of(*inputs: Input, target: Target, autoencoder: bool = False) -> Task:
-        return Task({feature.kind: feature for feature in inputs}, target, autoencoder)
+        by_kind = {feature.kind: feature for feature in inputs}
+        if len(by_kind) < len(inputs):
+            raise DataError("a model takes one input of each kind")
+        return Task(by_kind, target, autoencoder)
 
     def replace(self, **changes: Any) -> Task:
         return dataclasses.replace(self, **changes)

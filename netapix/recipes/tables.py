@@ -184,6 +184,8 @@ def _column_kinds(
                 left_out[name] = reason
             if has_images and guess_image_column(table, [name]):
                 left_out[name] = "a model takes one column of images"
+    if has_images and settings.split_time and set(kinds) - set(left_out) == {table.resolve(settings.split_time)}:
+        left_out[table.resolve(settings.split_time)] = "it only orders the images"
     if set(kinds) <= set(left_out) and not has_images:  # a poor input beats none, and codes have telling letters
         for name, kind in kinds.items():
             if left_out.pop(name) != "constant" and kind is Category:

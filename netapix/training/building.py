@@ -22,7 +22,7 @@ from netapix.nn.placement import Input, graph_of
 from netapix.nn.template import Template
 from netapix.nn.weights import Fans
 from netapix.pretrained.sources import open_backbone
-from netapix.training import settling
+from netapix.training import task_setup
 from netapix.training.request import Resolved
 
 
@@ -49,7 +49,7 @@ def build_network(resolved: Resolved, source: Source, resumed_task: Task | None)
         blueprint = Blueprint(graph, resolved.loss.resolved(graph.final_activation()))
     blueprint = blueprint.with_folds(settings.folds)
     graph = blueprint.graph
-    task = task_for(graph, task) if resumed_task else settling.with_settings(task, source, graph, settings)
+    task = task_for(graph, task) if resumed_task else task_setup.apply_settings(task, source, graph, settings)
     try:
         _check_settings(settings, graph, task)
     except ConfigError as error:
@@ -69,7 +69,7 @@ def _proposed_task(resolved: Resolved, source: Source, activation: str) -> Task:
     is_binary = resolved.loss.activation == "binary"
     classifies = is_binary or resolved.loss.activation == "entropy" or activation in SOFTMAXES
     task = source.as_classes(is_binary) if classifies else source.task
-    return settling.reuse_schemas(task, resolved.start.task) if resolved.start else task
+    return task_setup.reuse_schemas(task, resolved.start.task) if resolved.start else task
 
 
 def _graph_of_template(template: Template, task: Task) -> Graph:

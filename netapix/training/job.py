@@ -20,7 +20,7 @@ from netapix.features.task import Task
 from netapix.formats import npx
 from netapix.model.model import Model
 from netapix.nn.graph import Vertex
-from netapix.training import calibration, frozen, settling
+from netapix.training import calibration, frozen, task_setup
 from netapix.training.batches import Batches
 from netapix.training.building import Built, build_network
 from netapix.training.checkpoint import FREE_KEYS, Checkpoint
@@ -63,11 +63,11 @@ class Job:
     def _load(self, source: Source, built: Built) -> tuple[Task, Samples]:
         """The training data, and the task as it proves to be."""
         start = self._resolved.start
-        task = settling.inherit(built.task, start.task) if start else built.task
+        task = task_setup.warm_start_task(built.task, start.task) if start else built.task
         samples = source.load(task)
         for warning in samples.warnings:
             notices.warn(warning)
-        settling.check_targets(samples, task, built.head, self.settings, self.source)
+        task_setup.check_targets(samples, task, built.head, self.settings, self.source)
         if samples.are_classes(task, built.loss):
             task = task.with_classes()
         if not task.classes:
@@ -91,7 +91,7 @@ class Job:
         split = Split(samples, settings, hold_out=self._resolved.validation is None)
         training_rows = split.learnt_from()
         if not resumed:
-            task = settling.fit_task(task, samples, training_rows, built.head)
+            task = task_setup.fit_task(task, samples, training_rows, built.head)
         self.model = Model(built.network, task, built.loss)
         self.calibrated: list[str] = []
         if settings.calibrate:

@@ -37,8 +37,38 @@ def test_it_resumes_to_the_same_bits(netapix, start):
     train = "train", "net.npx", "listings.csv", "--set", "schedule=constant", "--set", "warmup=0", "--set"
     netapix(*train, "iterations=12", "--out", "whole")
     netapix(*train, "iterations=5", "--out", "cut")
-    netapix(*train, "iterations=12", "--out", "cut", "--resume")
+    resumed = netapix(*train, "iterations=12", "--out", "cut", "--resume")
+    assert tasks.iterations_in(resumed.stdout) == list(range(5, 12))
     assert Path("cut/last.npw").read_bytes() == Path("whole/last.npw").read_bytes()
+
+
+@pytest.mark.parametrize(
+    "keys",
+    ["numbers=price", "numbers=area ignore=area", "categories=town split_group=town", "numbers=area split_time=area"],
+)
+def test_a_listed_column_that_is_no_input_leaves_a_model_of_images(netapix, keys):
+    config = f"[config] width=8 height=8 channels=3 images=photo target=price epochs=1 {keys} [connected]"
+    Path("net.npx").write_text(config.replace(" ", "\n"))
+    netapix("train", "net.npx", tasks.listings(count=24))
+    assert list(nx.load("weights/last.npw").task.inputs) == ["image"]
+
+
+def test_init_leaves_out_a_time_that_only_orders_the_images(netapix):
+    init(netapix, "--ignore", "town,remark", "--set", "split_time=area", "--set", "epochs=1", count=24)
+    netapix("train", "net.npx", "listings.csv")
+    assert list(nx.load("weights/last.npw").task.inputs) == ["image"]
+
+
+def test_evaluate_tells_its_caller_of_skipped_rows(netapix):
+    init(netapix, "--set", "epochs=1", count=24)
+    netapix("train", "net.npx", "listings.csv")
+    rows = tasks.rows_in(tasks.listings("new.csv", 5, seed=1))
+    rows[1]["photo"] = "gone.png"
+    rows[2]["price"] = ""
+    tasks.table("new.csv", {name: [row[name] for row in rows] for name in rows[0]})
+    metrics = json.loads(netapix("evaluate", "new.csv", "weights/best.npw", "--json", "--skip-bad").stdout)
+    assert metrics["samples"] == 3
+    assert "skipped 1 row without a value" in metrics["warnings"][0] and "gone.png" in metrics["warnings"][1]
 
 
 def test_every_route_gives_the_same_answer(netapix):

@@ -3,6 +3,7 @@
 import importlib
 import json
 import sys
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -63,12 +64,60 @@ def test_it_trains_saves_loads_evaluates_reports_and_serves(netapix, trained):
     assert answer["values"] == {"bearing": pytest.approx(degrees, abs=1e-2)}
 
     resumed = ["--set", "iterations=8", "--set", "schedule=constant", "--out", "cut", "--resume"]
-    assert "Iteration:7" in netapix("train", "net.npx", "train.csv", *resumed).stdout
+    assert tasks.iterations_in(netapix("train", "net.npx", "train.csv", *resumed).stdout) == [5, 6, 7]
 
 
 def test_without_its_module_a_model_says_what_it_needs(refusal, trained):
     del Target.kinds["angle"]
     assert "unknown kind 'angle'; import the module" in refusal("run", trained, "weights/best.npw")
+
+
+def test_a_subclass_of_numbers_keeps_its_kind_and_its_fields(netapix, monkeypatch):
+    monkeypatch.setattr(Target, "kinds", dict(Target.kinds))
+
+    @dataclass(frozen=True, kw_only=True)
+    class Shifted(Numbers):
+        kind = "shifted"
+
+        offset: float = 0
+        named_maximum: tuple[str, float] = ("", 0)
+        quartiles: list[float] = field(default_factory=list)
+
+        def fit(self, values, rows, inputs):
+            quartiles = np.quantile(values[rows], [0.25, 0.75])
+            return self.replace(offset=np.float32(1000), named_maximum=("bearing", values.max()), quartiles=quartiles)
+
+        def decode(self, outputs):
+            return outputs + self.offset
+
+    netapix("init", winds("train.csv", 40, 0), "--task", "shifted", "--set", "folds=2", "--set", "epochs=1")
+    netapix("train", "net.npx", "train.csv")
+    model = nx.load("weights/best.npw")
+    target = model.task.target
+    assert type(target) is Shifted and target.named_maximum[0] == "bearing"
+    assert target.quartiles[0] < target.quartiles[1] <= target.named_maximum[1]
+    assert model.predict("train.csv").min() > 900
+
+
+def test_what_would_not_load_is_not_stored(monkeypatch):
+    monkeypatch.setattr(Target, "kinds", dict(Target.kinds))
+
+    class Unnamed(Numbers):
+        pass
+
+    @dataclass(frozen=True, kw_only=True)
+    class WithSet(Numbers):
+        kind = "with set"
+        seen: frozenset[int] = frozenset()
+
+    for target, message in [(Unnamed(), "needs a `kind` of its own"), (WithSet(), "WithSet.seen cannot be stored")]:
+        with pytest.raises(nx.ConfigError, match=message):
+            Task.of(ArrayInput(), target=target).to_dict()
+
+
+def test_data_that_cannot_hold_the_kind_is_refused(angle):
+    with pytest.raises(nx.ConfigError, match="task=angle is learnt from a table"):
+        nx.train(nn.Connected(1), (np.eye(8), np.arange(8.0)), task="angle")
 
 
 def test_an_input_with_its_own_encoding_is_encoded_by_every_route_or_refused():

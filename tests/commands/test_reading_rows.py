@@ -366,6 +366,25 @@ def test_skip_bad_goes_on_past_a_file_with_nothing_to_answer(netapix, refusal):
     assert not Path("none.csv").exists()
 
 
+@pytest.mark.parametrize(
+    ("task", "trained", "doubtful", "others"),
+    [
+        ("classes", ["None", "1", "3+", "many"], "None", ["1", "many"]),
+        ("labels", ["1;2", "1", "2;3", "", "3"], "", ["1", "2;3"]),
+    ],
+)
+def test_other_rows_do_not_decide_whether_a_row_is_scored(netapix, task, trained, doubtful, others):
+    train(
+        netapix,
+        tasks.table("train.csv", {"x": np.linspace(0, 1, 20 * len(trained)), "y": 20 * trained}),
+        "--task",
+        task,
+    )
+    for other in others:
+        data = tasks.table("test.csv", {"x": [0.5] * 12, "y": [doubtful] * 2 + [other] * 10})
+        assert json.loads(netapix("evaluate", data, "weights/best.npw", "--json").stdout)["samples"] == 12
+
+
 def test_a_word_among_many_numbered_classes_is_a_bad_cell(netapix, refusal):
     table = tasks.table("t.csv", {"x": np.arange(101) / 7, "y": [*range(25)] * 4 + ["oops"]})
     assert "line 102, column 'y': 'oops' is not a number" in refusal("init", table, "--task", "classes")

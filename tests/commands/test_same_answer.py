@@ -113,6 +113,12 @@ def test_a_row_gets_one_answer(netapix, seed):
         bodies = {"text/csv": Path("rows.csv").read_bytes(), "application/json": json.dumps({"rows": rows}).encode()}
         for kind, body in bodies.items():
             answers[f"serve {kind}"] = [answer["output"] for answer in service.answer(body, kind)]
+        # With its own answer as each row's target, any other reading by `evaluate` shows as an error.
+        targets = [f"{target:.4f}".replace(".", scenario.mark) for (target,) in alone[indices]]
+        labelled = [row | {"y": target} for row, target in zip(rows, targets, strict=True)]
+        Path("labelled.csv").write_text(scenario.text(labelled), "utf-8", newline="")
+        metrics = json.loads(netapix("evaluate", "labelled.csv", "weights/best.npw", "--json").stdout)
+        assert metrics["samples"] == count and metrics["rmse"] < 2e-3
         if session:
             (answers["onnx"],) = session.run(None, {"input": model.prepare(rows)})
         for route, found in answers.items():

@@ -48,6 +48,19 @@ def test_a_series_with_gaps_beats_its_naive_forecast(netapix):
     np.testing.assert_allclose(theirs[0], answer["forecast"], rtol=1e-4)
 
 
+def test_a_mended_window_is_answered_with_a_warning(netapix):
+    columns = tasks.load(300)
+    trained(netapix, columns, "--set", "epochs=2")
+    (gap_long_ago,) = forecasts(netapix, rows_of(columns, np.delete(np.arange(300), [5, 6])))
+    assert "warnings" not in gap_long_ago
+    (recent_gap,) = forecasts(netapix, rows_of(columns, np.delete(np.arange(300), [295, 296])))
+    assert "lacks 2 of its last" in recent_gap["warnings"][0]
+    repeated = rows_of(columns, np.r_[:300, 297])
+    assert "warnings" not in forecasts(netapix, repeated)[0]
+    repeated["load"][-1] += 1
+    assert forecasts(netapix, repeated)[0]["warnings"] == ["rows of one step differ, and only the last is used"]
+
+
 def test_order_and_repeats_change_nothing(netapix):
     columns = tasks.load(300)
     trained(netapix, columns, "--set", "epochs=2")

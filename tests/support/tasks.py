@@ -1,6 +1,7 @@
 """Small data for each kind of task, with names that would do harm if they were taken for anything but text."""
 
 import csv
+import re
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,11 @@ def table(path, columns):
 def rows_in(path):
     with Path(path).open(encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file))
+
+
+def iterations_in(printed):
+    """The updates that `train` says it has made."""
+    return [int(number) for number in re.findall(r"^Iteration:(\d+)", printed, re.MULTILINE)]
 
 
 def scene(seed, height=32, width=48):

@@ -125,6 +125,9 @@ class SeriesInput(Input):
         if next_slot < series.window or 2 * known_steps < series.window:
             problem = f"the model goes by {series.window} steps, and {title} has {known_steps}"
             findings.warn(None, timeline.rows[-1], problem)
+        elif known_steps < series.window:
+            missing = f"{series.window - known_steps} of its last {series.window} steps"
+            findings.warn(None, timeline.rows[-1], f"{title} lacks {missing}, which are filled from the step before")
         times = series.clock.after(timeline.times[-1], np.arange(1, series.horizon + 1))
         (sample,) = series.windows(timeline, np.array([next_slot]), times[:1])
         return sample, Origin(timeline.rows[in_window], timeline.ids, [series.clock.in_words(time) for time in times])

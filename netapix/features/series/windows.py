@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
@@ -43,6 +42,29 @@ class Timeline(NamedTuple):
 
     def head(self, count: int) -> Timeline:
         return Timeline(self.ids, self.rows[:count], self.times[:count], self.slots[:count], self.values[:count])
+
+
+@dataclass
+class Repairs:
+    """What had to be mended to make timelines of a table's rows."""
+
+    is_reordered: bool = False
+    copies: int = 0
+    conflicts: int = 0
+    missing_steps: int = 0
+    empty_cells: int = 0
+    rows_without_time: int = 0
+
+    def describe(self) -> str:
+        counts = {
+            f"dropped {self.copies:,} repeated rows": self.copies,
+            f"dropped {self.conflicts:,} rows for a later one of the same step": self.conflicts,
+            f"filled {self.missing_steps:,} missing steps from the step before": self.missing_steps,
+            f"filled {self.empty_cells:,} empty cells from the row before": self.empty_cells,
+            f"left out {self.rows_without_time:,} rows without a time": self.rows_without_time,
+        }
+        phrases = ["put the rows in time order"] if self.is_reordered else []
+        return "; ".join(phrases + [phrase for phrase, count in counts.items() if count])
 
 
 def split_runs(table: Table, times: Array, keys: Sequence[str]) -> Iterator[SeriesRows]:
@@ -103,12 +125,11 @@ class Series:
         values = np.hstack([self._read_channel(column, table, findings) for column in self.channels], dtype=float)
         times = self.time.transform(table, findings)[:, 0]
         findings.check()
-        repairs = Counter[str]()
+        repairs = Repairs(rows_without_time=int((np.isnan(times) & ~findings.failed).sum()))
         runs = list(split_runs(table, np.where(findings.failed, np.nan, times), self.keys))
-        timelines = [self._timeline(run, values, repairs) for run in runs]
-        repairs["left out {} rows without a time"] = int((np.isnan(times) & ~findings.failed).sum())
-        if done := [text.format(f"{count:,}") for text, count in repairs.items() if count]:
-            notices.note(f"{table.source}: {'; '.join(done)}")
+        timelines = [self._timeline(run, values, repairs, findings) for run in runs]
+        if description := repairs.describe():
+            notices.note(f"{table.source}: {description}")
         return timelines
 
     def _read_channel(self, column: Column, table: Table, findings: Findings) -> Array:
@@ -117,7 +138,7 @@ class Series:
             column.warn_of_gaps(column.is_missing(table, values), findings)
         return values == 1 + np.arange(len(column.values)) if isinstance(column, Category) else values
 
-    def _timeline(self, run: SeriesRows, values: Array, repairs: Counter[str]) -> Timeline:
+    def _timeline(self, run: SeriesRows, values: Array, repairs: Repairs, findings: Findings) -> Timeline:
         slots = self.clock.slots(run.times, run.times[0])
         is_last = np.append(np.diff(slots) > 0, True)  # of the rows of one step
         rows = run.rows[is_last]
@@ -125,11 +146,13 @@ class Series:
         comparable = np.nan_to_num(values[run.rows], nan=np.inf)
         dropped = np.flatnonzero(~is_last)
         is_copy = (comparable[dropped] == comparable[dropped + 1]).all(axis=1)
-        repairs["put the rows in time order"] |= bool((np.diff(rows) < 0).any())
-        repairs["dropped {} repeated rows"] += int(is_copy.sum())
-        repairs["dropped {} rows for a later one of the same step"] += int((~is_copy).sum())
-        repairs["filled {} missing steps from the step before"] += int(timeline.slots[-1]) + 1 - len(rows)
-        repairs["filled {} empty cells from the row before"] += int(np.isnan(timeline.values).sum())
+        repairs.is_reordered |= bool((np.diff(rows) < 0).any())
+        repairs.copies += int(is_copy.sum())
+        repairs.conflicts += int((~is_copy).sum())
+        repairs.missing_steps += int(timeline.slots[-1]) + 1 - len(rows)
+        repairs.empty_cells += int(np.isnan(timeline.values).sum())
+        contested_rows = rows[np.searchsorted(timeline.slots, slots[dropped[~is_copy]])]
+        findings.warn_unlike_training(None, contested_rows, "rows of one step differ, and only the last is used")
         return timeline
 
     def windows(self, timeline: Timeline, slots: Array, times: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Settles a run's task from the data, the config and the starting weights. Where they differ, the config rules."""
+"""Sets up a run's task from the data, the config and the starting weights. Where they differ, the config rules."""
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from netapix.features.target import Head, Target
 from netapix.features.task import Task
 from netapix.model.model import task_for
 from netapix.nn.graph import Graph
+
+# Released configs may name these for any form of data, which then decides. Any other kind must be honoured.
+ADVISORY_TASKS = (None, "classes", "numbers", "labels", "images", "masks")
 
 
 def reuse_schemas(task: Task, earlier: Task) -> Task:
@@ -31,13 +34,15 @@ def _may_be_same(target: Target, earlier: Target) -> bool:
     return target.columns == earlier.columns or not (target.columns and earlier.columns)
 
 
-def with_settings(task: Task, source: Source, graph: Graph, settings: Settings) -> Task:
+def apply_settings(task: Task, source: Source, graph: Graph, settings: Settings) -> Task:
     """What the data is to be loaded as, for this network. Nothing is fitted yet."""
     target = task.target.replace(spec=graph.output_spec())
     if isinstance(target, Classes) and not target.fits_outputs:
         # Numbers may leave some of the network's classes out. Names may not, and loading will say so.
         task = task.replace(target=Numbers() if source.numbered else source.as_classes().target)
     task = task_for(graph, task)
+    if settings.task not in (*ADVISORY_TASKS, task.target.kind):
+        raise ConfigError(f"{source.name}: task={settings.task} is learnt from a table's columns, not from this data")
     images = task.inputs.get(ImageInput.kind)
     if isinstance(images, ImageInput) and (images.resize or settings.resize != "crop"):
         # Packed samples have been resized already, and new images must be treated alike.
@@ -49,7 +54,7 @@ def with_settings(task: Task, source: Source, graph: Graph, settings: Settings) 
     return task
 
 
-def inherit(task: Task, earlier: Task) -> Task:
+def warm_start_task(task: Task, earlier: Task) -> Task:
     """Starting weights expect their values in the order and on the scale that they learnt, if the data is alike."""
     inputs = []
     for name, feature in task.inputs.items():
