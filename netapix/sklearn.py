@@ -47,6 +47,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _columns(self, X: Any, fitting: bool) -> dict[str, Any]:
         """A frame's columns keep their names and types. Anything else must be numbers."""
+        if hasattr(type(X), "collect"):  # a LazyFrame
+            X = X.collect()
         if hasattr(X, "columns") and len(X) and len(X.columns):
             validate_data(self, X, reset=fitting, skip_check_array=True)
             columns = [column for _, column in X.items()] if hasattr(X, "items") else X.get_columns()

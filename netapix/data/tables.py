@@ -74,6 +74,8 @@ class TableSource(Source):
         targets = () if options.autoencoder else table.resolve_list(options.settings.target)
         left_out = {*targets, *table.resolve_list(options.settings.ignore)}
         image_column = _image_column(table, options)
+        if image_column in table.resolve_list(options.settings.ignore):  # released configs may, so it is no error
+            notices.warn(f"ignore= lists '{image_column}', but it holds the images, which the network still takes")
         others = [name for name in table.names if name not in left_out and name != image_column]
         kind = _target_kind(table, targets, options, has_images=image_column is not None)
         self.table = self._labelled(table, targets, kind)

@@ -283,12 +283,13 @@ class ImageRows(Rows):
 # Images in a table
 
 
-def guess_image_column(table: Table, among: Collection[str]) -> str | None:
+def guess_image_column(table: Table, among: Collection[str], skip_empty: bool = False) -> str | None:
     """The first of these columns whose cells are mostly the names of images."""
     for name, cells in table.cells.items():
         if name not in among or cells.declared_kind not in (None, "category"):
             continue
-        suffixes = [files.suffix(cell) for cell in cells.text.head(200)]
+        texts = cells.unique.filter(cells.unique != "") if skip_empty else cells.text
+        suffixes = [files.suffix(cell) for cell in texts.head(200)]
         if 2 * sum(suffix[1:].isalpha() for suffix in suffixes) > len(suffixes):
             from netapix.formats import images
 

@@ -263,6 +263,8 @@ class Predictor:
         """The query, and whether it is a single sample."""
         if found := from_python(x, self.task):
             return found
+        if isinstance(x, np.ma.MaskedArray) and self.task.columns:
+            x = np.ma.filled(x.astype(np.float64), np.nan)
         values = np.asarray(x)
         if values.dtype.kind not in "biuf":
             values = _to_floats(values)

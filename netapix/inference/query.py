@@ -134,6 +134,10 @@ def from_python(x: Any, task: Task) -> tuple[Query, bool] | None:
 
         is_unnamed_matrix = not task.table_columns and getattr(x, "shape", ())[1:] == (task.input_spec.size,)
         return None if is_unnamed_matrix else (from_table(from_frame(x), task), False)
+    if _is_named_row(x, task):
+        from netapix.formats.tables.frames import from_frame
+
+        return from_table(from_frame([x.to_dict()], "the row"), task), True
     if isinstance(x, str | os.PathLike) and _names_a_table(x, task):
         return from_table(open_query_table(Path(x), task), task), False
     is_single = isinstance(x, str | bytes) or not hasattr(x, "__iter__")
@@ -145,6 +149,11 @@ def from_python(x: Any, task: Task) -> tuple[Query, bool] | None:
     if wrong := [value for value in values if not _value_reader(task).accepts(value)]:
         raise DataError(f"these inputs are not all of one kind: there is a {type(wrong[0]).__name__} among them")
     return from_values(values, task), is_single
+
+
+def _is_named_row(x: Any, task: Task) -> bool:
+    """True for a pandas Series that has some of the model's columns in its index, as `frame.iloc[0]` does."""
+    return task.takes == "row" and hasattr(x, "iloc") and any(name in x.index for name in task.columns)
 
 
 def _names_a_table(x: str | os.PathLike[str], task: Task) -> bool:

@@ -161,6 +161,11 @@ def _image_column(table: Table, settings: Settings, options: InitOptions) -> str
     taken = {*table.resolve_list(options.ignore), *table.resolve_list(options.target), *declared_kinds(table, settings)}
     candidates = set(table.names) - taken
     column = guess_image_column(table, candidates)
+    if column is None and (sparse_column := guess_image_column(table, candidates, skip_empty=True)):
+        notices.warn(
+            f"'{sparse_column}' names images, but most rows have none, so no image is read; "
+            f"--set 'images={sparse_column}' --skip-bad learns from the rows that have one"
+        )
     if column and len(candidates) > 2:
         images = images_in(table, column, TableFindings(table))
         if not any(isinstance(image, Path) and is_file(image) for image in images):

@@ -59,6 +59,16 @@ def test_init_leaves_out_a_time_that_only_orders_the_images(netapix):
     assert list(nx.load("weights/last.npw").task.inputs) == ["image"]
 
 
+def test_images_are_neither_used_nor_left_out_in_silence(netapix):
+    init(netapix, "--set", "epochs=1", count=24)
+    assert "ignore= lists 'photo'" in netapix("train", "net.npx", "listings.csv", "--set", "ignore=photo").stderr
+    rows = tasks.rows_in("listings.csv")
+    columns = {name: [row[name] for row in rows] for name in rows[0]}
+    columns["photo"][6:] = [""] * 18
+    said = netapix("init", tasks.table("sparse.csv", columns), "--target", "price", "--force").stderr
+    assert "'photo' names images, but most rows have none" in said
+
+
 def test_evaluate_tells_its_caller_of_skipped_rows(netapix):
     init(netapix, "--set", "epochs=1", count=24)
     netapix("train", "net.npx", "listings.csv")

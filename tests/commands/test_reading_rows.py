@@ -117,6 +117,55 @@ def test_bare_numbers_are_checked_like_rows(netapix):
         model.predict(values)
 
 
+def test_categories_that_are_numbers_are_not_taken_for_indices_in_silence(netapix):
+    columns = {"area": np.linspace(1, 9, 60), "grade": [3, 3, 3, 2, 2, 1] * 10, "rent": np.linspace(0, 1, 60)}
+    model = train(netapix, tasks.table("shops.csv", columns), "--set", "categories=grade")
+    with pytest.warns(nx.DataWarning, match="'grade' as the index that `prepare` gives"):
+        model.predict(np.array([[5.0, 3]]))
+
+
+@pytest.mark.filterwarnings("ignore::netapix.DataWarning")
+def test_a_series_keeps_its_names_and_a_masked_array_its_gaps(netapix):
+    pd = pytest.importorskip("pandas")
+    columns = {"area": np.linspace(1, 9, 60), "floor": np.arange(60) % 7, "rent": np.linspace(0, 1, 60)}
+    model = train(netapix, tasks.table("shops.csv", columns))
+    frame = pd.DataFrame({"floor": [6.0], "area": [1.5]})
+    np.testing.assert_array_equal(model.predict(frame.iloc[0]), model.predict(frame)[0])
+    masked = np.ma.array([[1.5, 6]], mask=[[True, False]])
+    np.testing.assert_array_equal(model.predict(masked), model.predict([{"area": None, "floor": 6}]))
+
+
+def test_a_category_that_starting_weights_cannot_learn_keeps_its_warning(netapix):
+    columns = shops()
+    train(netapix, tasks.table("shops.csv", columns))
+    columns["town"][:10] = "east"
+    onward = netapix("train", "net.npx", tasks.table("more.csv", columns), "weights/best.npw", "--out", "onward")
+    assert onward.stderr.count("no place for east in 'town'") == 1
+    with pytest.warns(nx.DataWarning, match="10 of 60 rows have a category"):
+        nx.load("onward/best.npw").predict("more.csv")
+
+
+@pytest.mark.parametrize("text", ["Hi\nwin a prize, call now", "Hi\nit costs 1,5 now"])
+def test_a_quoted_line_break_holds_in_a_row_that_comes_alone(text):
+    assert read_table(write("one.csv", f'id,message\n1,"{text}"\n'))["message"].objects == [text]
+
+
+def test_quotes_that_would_join_true_rows_are_letters_with_a_note(caplog):
+    caplog.set_level("INFO", "netapix")
+    table = read_table(write("ditto.csv", 'id,town,area\n1,north,5\n2,",6\n3,",7\n'))
+    assert table["area"].objects == ["5", "6", "7"]
+    assert "lines 3 to 4 are each read as a row" in caplog.text
+
+
+def test_a_category_of_dates_or_durations_matches_whatever_its_type():
+    moments = [datetime.datetime(2024, 1, 5), datetime.datetime(2024, 1, 5, 10, 0, 20, 500_000)]
+    typed = from_frame(pl.DataFrame({"day": moments}))["day"]
+    assert Matcher(["2024-01-05", "2024-01-05T10:00:20.5"]).find(typed, None).tolist() == [0, 1]
+    durations = [datetime.timedelta(seconds=seconds) for seconds in (1.5, -60, 200_000)]
+    typed = from_frame(pl.DataFrame({"wait": durations}))["wait"]
+    assert Matcher(list(map(str, durations)), is_legacy=True).find(typed, None).tolist() == [0, 1, 2]
+
+
 def test_training_rows_raise_no_warning(netapix):
     model = train(netapix, tasks.table("shops.csv", shops()))
     with warnings.catch_warnings(action="error"):

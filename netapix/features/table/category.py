@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from netapix import notices
 from netapix.backends.types import Array
+from netapix.errors import listing
 from netapix.features.findings import Findings
 from netapix.features.table.column import Bounds, Column, ColumnOptions
 from netapix.features.table.spelling import Matcher, count_labels
@@ -51,6 +53,12 @@ class Category(Column):
         return 0, len(self.values)
 
     @functools.cached_property
+    def ambiguous_indices(self) -> list[int]:
+        """The indices that are also the label of another category, as 1 is if the commonest of 1, 2 and 3 is 3."""
+        indices = {str(index): index for index in range(len(self.values) + 1)}
+        return [indices[label] for index, label in enumerate(self.values, 1) if indices.get(label, index) != index]
+
+    @functools.cached_property
     def _matcher(self) -> Matcher:
         return Matcher(self.values, self.is_legacy)
 
@@ -73,9 +81,18 @@ class Category(Column):
         return table[self.name].matches(lambda texts: texts == "")
 
     def widened(self, other: Column) -> Self:
-        seen = (*other.values, *other.rare) if isinstance(other, Category) else ()
-        rare = [label for label in dict.fromkeys((*self.rare, *seen)) if label not in self.values]
-        return super().widened(other).replace(rare=tuple(rare[:MAX_RARE]))
+        """Its weights have no place for more categories. One that recurs in the other table keeps its warning."""
+        column = super().widened(other)
+        if not isinstance(other, Category):
+            return column
+        if unlearnt := self._matcher.unmatched([label for label in other.values if label]):
+            notices.warn(
+                f"the starting weights have no place for {listing(unlearnt)} in '{self.name}', which count as one "
+                "unknown category; to tell them apart, train without those weights"
+            )
+        recurring = {*self.values, *unlearnt}
+        rare = [label for label in dict.fromkeys((*self.rare, *other.rare)) if label not in recurring]
+        return column.replace(rare=tuple(rare[:MAX_RARE]))
 
     def describe(self, count: int) -> str:
         return f"category, of {len(self.values)} that recur"

@@ -75,7 +75,7 @@ class TableInput(Input):
     def number_formats(self) -> dict[str, NumberFormat]:
         return {name: trained for column in self.schema for name, trained in column.number_formats.items()}
 
-    @property
+    @functools.cached_property
     def category_sizes(self) -> tuple[int, ...]:
         return tuple(len(column.values) + 1 for column in self.schema if isinstance(column, Category))
 
@@ -135,6 +135,11 @@ class TableInput(Input):
             for index in np.flatnonzero(mask.any(axis=0)):
                 text = f"value {limits.starts[index]}, which is taken as column '{self.columns[index]}', is {problem}"
                 findings.warn(None, mask[:, index], text)
+        first_category = len(self.schema) - len(self.category_sizes)
+        for column, indices in zip(self.schema[first_category:], first_values.T[first_category:], strict=True):
+            if isinstance(column, Category) and column.ambiguous_indices:
+                text = f"an array holds '{column.name}' as the index that `prepare` gives, not as its label"
+                findings.warn(None, np.isin(indices, column.ambiguous_indices), text)
 
     @functools.cached_property
     def _limits(self) -> _Limits:

@@ -37,17 +37,26 @@ def count_labels(cells: Cells, decimal: str | None) -> dict[str, int]:
 def _loose_key(label: str, code: str | None) -> str:
     """Spreadsheets drop leading zeros, store 10% as 0.1, write True as TRUE, and give a date its midnight."""
     if code is None or re.search("[$€£¥]", label):
-        return label.casefold().removesuffix(" 00:00:00")
+        return _without_idle_time(label.casefold())
     return code
+
+
+def _without_idle_time(label: str) -> str:
+    """One spelling of an ISO date and time: with a space between them, and no zeros or midnight at its end."""
+    moment = re.fullmatch(r"(.+[0-9])[ t]([0-9]{2}:[0-9]{2}:[0-9]{2})(\.[0-9]+)?", label)
+    if moment is None:
+        return label
+    date, time, fraction = moment.groups("")
+    return f"{date} {time}{fraction.rstrip('0').rstrip('.')}".removesuffix(" 00:00:00")
 
 
 def _printed_seconds(label: str) -> str | None:
     """The seconds in a duration as Python prints it."""
-    duration = re.fullmatch(r"(?:([0-9]{1,9}) days?, )?([0-9]{1,2}):([0-9]{2}):([0-9]{2})", label)
+    duration = re.fullmatch(r"(?:(-?[0-9]{1,9}) days?, )?([0-9]{1,2}):([0-9]{2}):([0-9]{2}(?:\.[0-9]+)?)", label)
     if duration is None:
         return None
-    days, hours, minutes, seconds = (int(part or 0) for part in duration.groups())
-    return str(((days * 24 + hours) * 60 + minutes) * 60 + seconds)
+    days, hours, minutes, seconds = map(float, duration.groups("0"))
+    return f"{((days * 24 + hours) * 60 + minutes) * 60 + seconds:.12g}"
 
 
 class Matcher:
@@ -76,6 +85,12 @@ class Matcher:
                 if distinct.codes[index] is None:
                     found[index] = self._find_one(distinct.texts[index], other_codes[index])
         return found[distinct.indices]
+
+    def unmatched(self, labels: Sequence[str]) -> list[str]:
+        """Those of another table's labels that are none of these."""
+        from netapix.formats.tables.parsing import codes_of
+
+        return [label for label, code in zip(labels, codes_of(labels), strict=True) if self._find_one(label, code) < 0]
 
     def _find_one(self, text: str, code: str | None) -> int:
         spellings = [_label(text, code), text] if self._are_respelled else [text, _label(text, code)]

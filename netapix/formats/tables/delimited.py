@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from netapix import notices
 from netapix.errors import DataError
 from netapix.formats.tables import LayoutHints, quoting
 from netapix.formats.tables.blocks import KEPT_BLOCKS, Block, BlockStore, split_blocks
@@ -69,7 +70,7 @@ def _well_quoted_blocks(path: Path, text: str, separator: str, layout: Layout) -
         return blocks
     body = text[start:]
     one_line_rows = quoting.every_line_is_a_row(body, separator, layout.width)
-    if is_well_quoted and not one_line_rows:
+    if is_well_quoted and not (one_line_rows and _has_stray_quotes(path, blocks)):
         return blocks
     if not is_well_quoted and '\\"' in body:
         blocks = list(split_blocks(quoting.without_backslashes(body), 0, separator, first_line, layout.width))
@@ -77,6 +78,18 @@ def _well_quoted_blocks(path: Path, text: str, separator: str, layout: Layout) -
             return blocks
     requoted = quoting.requote(path, body, separator, first_line, one_line_rows)
     return list(split_blocks(requoted, 0, separator, first_line, layout.width))
+
+
+def _has_stray_quotes(path: Path, blocks: list[Block]) -> bool:
+    """For a file that reads both ways: whether quotes that would join lines are better taken as letters."""
+    for block in blocks:
+        records = block.records
+        for index in np.flatnonzero(records.last_lines > records.lines).tolist():
+            if not quoting.is_wrapped_prose(block.record(index), block.separator):
+                span = f"lines {records.lines[index]} to {records.last_lines[index]}"
+                notices.note(f"{path}: {span} are each read as a row, although quotes enclose them")
+                return True
+    return False
 
 
 def _is_repetitive(text: pl.Series) -> bool:

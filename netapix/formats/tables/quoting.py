@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from netapix.errors import DataError
-from netapix.formats.tables.parsing import is_number
+from netapix.formats.tables.parsing import MISSING_WORDS, is_number
 
 _BODY = r'(?:[^"]++|"")*+'
 _ONE_LINE_BODY = r'(?:[^"\n]++|"")*+'
@@ -71,6 +71,25 @@ def every_line_is_a_row(text: str, separator: str, width: int) -> bool:
     """Whether each line has `width` cells with its quotes ignored, so that no quote can be meant to join lines."""
     lines = (match[0] for match in re.finditer(r"[^\n]+", text))
     return width > 1 and all(line.count(separator) == width - 1 or line.isspace() for line in lines)
+
+
+def is_wrapped_prose(record: str, separator: str) -> bool:
+    """Whether a record's lines are one quoted text, although each has as many separators as a row.
+
+    A space follows a comma only in its text, or one of its lines has a word where another has a number.
+    """
+    if separator not in ",;":
+        return False
+    pieces = record.split('"')
+    outside = '"'.join(pieces[::2])
+    if f"{separator} " in record and f"{separator} " not in outside:
+        return True
+    rows = [line.split(separator) for line in record.replace('"', "").split("\n") if line.strip()]
+    for column in zip(*rows, strict=True):
+        cells = [cell.strip() for cell in column if cell.strip().lower() not in MISSING_WORDS]
+        if len(set(map(is_number, cells))) > 1:
+            return True
+    return False
 
 
 def check_swallowed_rows(source: object, row: Row, neighbour: list[str], separator: str) -> None:
