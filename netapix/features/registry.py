@@ -104,12 +104,17 @@ def _field_types(cls: Any) -> dict[str, Any]:
     return _FIELD_TYPES[cls]
 
 
+def _without_none(hints: tuple[Any, ...]) -> list[Any]:
+    return [hint for hint in hints if hint is not types.NoneType]
+
+
 def _is_storable(hint: Any) -> bool:
     """Whether `from_json` can read this type back."""
     origin = typing.get_origin(hint)
     arguments = typing.get_args(hint)
     if origin in (types.UnionType, typing.Union):
-        return arguments[1:] == (type(None),) and _is_storable(arguments[0])
+        first, *others = _without_none(arguments)
+        return not others and _is_storable(first)
     if origin is dict:
         return arguments[0] is str and _is_storable(arguments[1])
     if origin in (tuple, list):
@@ -122,7 +127,7 @@ def from_json(hint: Any, value: Any, name: str) -> Any:
     origin = typing.get_origin(hint)
     arguments = typing.get_args(hint)
     if origin in (types.UnionType, typing.Union):  # only `X | None`
-        return None if value is None else from_json(arguments[0], value, name)
+        return None if value is None else from_json(_without_none(arguments)[0], value, name)
     if isinstance(hint, type) and dataclasses.is_dataclass(hint):
         return from_dict(hint, value)
     if origin is dict and isinstance(value, dict):

@@ -152,8 +152,12 @@ def from_python(x: Any, task: Task) -> tuple[Query, bool] | None:
 
 
 def _is_named_row(x: Any, task: Task) -> bool:
-    """True for a pandas Series that has some of the model's columns in its index, as `frame.iloc[0]` does."""
-    return task.takes == "row" and hasattr(x, "iloc") and any(name in x.index for name in task.columns)
+    """True for a pandas Series that has the model's columns in its index, as `frame.iloc[0]` does."""
+    if not (task.takes == "row" and task.columns and hasattr(x, "iloc")):
+        return False
+    from netapix.formats.tables.table import name_key
+
+    return set(map(name_key, task.columns)) <= {name_key(str(label)) for label in x.index}
 
 
 def _names_a_table(x: str | os.PathLike[str], task: Task) -> bool:

@@ -79,7 +79,7 @@ def test_a_subclass_of_numbers_keeps_its_kind_and_its_fields(netapix, monkeypatc
     class Shifted(Numbers):
         kind = "shifted"
 
-        offset: float = 0
+        offset: None | float = None  # noqa: RUF036
         named_maximum: tuple[str, float] = ("", 0)
         quartiles: list[float] = field(default_factory=list)
 

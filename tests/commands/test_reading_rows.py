@@ -120,7 +120,7 @@ def test_bare_numbers_are_checked_like_rows(netapix):
 def test_categories_that_are_numbers_are_not_taken_for_indices_in_silence(netapix):
     columns = {"area": np.linspace(1, 9, 60), "grade": [3, 3, 3, 2, 2, 1] * 10, "rent": np.linspace(0, 1, 60)}
     model = train(netapix, tasks.table("shops.csv", columns), "--set", "categories=grade")
-    with pytest.warns(nx.DataWarning, match="'grade' as the index that `prepare` gives"):
+    with pytest.warns(nx.DataWarning, match="'grade' is taken as the index that `prepare` gives"):
         model.predict(np.array([[5.0, 3]]))
 
 
@@ -129,7 +129,7 @@ def test_a_series_keeps_its_names_and_a_masked_array_its_gaps(netapix):
     pd = pytest.importorskip("pandas")
     columns = {"area": np.linspace(1, 9, 60), "floor": np.arange(60) % 7, "rent": np.linspace(0, 1, 60)}
     model = train(netapix, tasks.table("shops.csv", columns))
-    frame = pd.DataFrame({"floor": [6.0], "area": [1.5]})
+    frame = pd.DataFrame({"Floor": [6.0], "Area": [1.5]})
     np.testing.assert_array_equal(model.predict(frame.iloc[0]), model.predict(frame)[0])
     masked = np.ma.array([[1.5, 6]], mask=[[True, False]])
     np.testing.assert_array_equal(model.predict(masked), model.predict([{"area": None, "floor": 6}]))
@@ -150,9 +150,16 @@ def test_a_quoted_line_break_holds_in_a_row_that_comes_alone(text):
     assert read_table(write("one.csv", f'id,message\n1,"{text}"\n'))["message"].objects == [text]
 
 
-def test_quotes_that_would_join_true_rows_are_letters_with_a_note(caplog):
+def test_one_quoted_text_speaks_for_its_file():
+    texts = ["red,green\nin all", "great, really\nloved it"]
+    table = read_table(write("two.csv", "text,label\n" + "".join(f'"{text}",good\n' for text in texts)))
+    assert table["text"].objects == texts
+
+
+@pytest.mark.parametrize("rows", ['2,",6\n3,",7', '102,",6\nnew one,",7', 'bolt,"M8,6\npipe,5",7'])
+def test_quotes_that_would_join_true_rows_are_letters_with_a_note(caplog, rows):
     caplog.set_level("INFO", "netapix")
-    table = read_table(write("ditto.csv", 'id,town,area\n1,north,5\n2,",6\n3,",7\n'))
+    table = read_table(write("ditto.csv", f"id,town,area\n1,north,5\n{rows}\n"))
     assert table["area"].objects == ["5", "6", "7"]
     assert "lines 3 to 4 are each read as a row" in caplog.text
 

@@ -55,8 +55,9 @@ class Category(Column):
     @functools.cached_property
     def ambiguous_indices(self) -> list[int]:
         """The indices that are also the label of another category, as 1 is if the commonest of 1, 2 and 3 is 3."""
-        indices = {str(index): index for index in range(len(self.values) + 1)}
-        return [indices[label] for index, label in enumerate(self.values, 1) if indices.get(label, index) != index]
+        index_of = {label: index for index, label in enumerate(self.values, 1)}
+        indices = range(len(self.values) + 1)
+        return [index for index in indices if str(index) in index_of and index_of[str(index)] != index]
 
     @functools.cached_property
     def _matcher(self) -> Matcher:
@@ -81,17 +82,17 @@ class Category(Column):
         return table[self.name].matches(lambda texts: texts == "")
 
     def widened(self, other: Column) -> Self:
-        """Its weights have no place for more categories. One that recurs in the other table keeps its warning."""
+        """With another table's rare categories too. New ones that recur there cannot be learnt, and get a warning."""
         column = super().widened(other)
         if not isinstance(other, Category):
             return column
-        if unlearnt := self._matcher.unmatched([label for label in other.values if label]):
+        unlearnt = self._matcher.unmatched([label for label in other.values if label])
+        if unlearnt and len(self.values) < MAX_VALUES:  # else no model could hold them all
             notices.warn(
                 f"the starting weights have no place for {listing(unlearnt)} in '{self.name}', which count as one "
                 "unknown category; to tell them apart, train without those weights"
             )
-        recurring = {*self.values, *unlearnt}
-        rare = [label for label in dict.fromkeys((*self.rare, *other.rare)) if label not in recurring]
+        rare = [label for label in dict.fromkeys((*self.rare, *other.rare)) if label not in self.values]
         return column.replace(rare=tuple(rare[:MAX_RARE]))
 
     def describe(self, count: int) -> str:

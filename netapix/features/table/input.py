@@ -138,7 +138,7 @@ class TableInput(Input):
         first_category = len(self.schema) - len(self.category_sizes)
         for column, indices in zip(self.schema[first_category:], first_values.T[first_category:], strict=True):
             if isinstance(column, Category) and column.ambiguous_indices:
-                text = f"an array holds '{column.name}' as the index that `prepare` gives, not as its label"
+                text = f"'{column.name}' is taken as the index that `prepare` gives; if it is the label, pass a frame"
                 findings.warn(None, np.isin(indices, column.ambiguous_indices), text)
 
     @functools.cached_property

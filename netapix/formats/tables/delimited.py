@@ -81,15 +81,18 @@ def _well_quoted_blocks(path: Path, text: str, separator: str, layout: Layout) -
 
 
 def _has_stray_quotes(path: Path, blocks: list[Block]) -> bool:
-    """For a file that reads both ways: whether quotes that would join lines are better taken as letters."""
-    for block in blocks:
-        records = block.records
-        for index in np.flatnonzero(records.last_lines > records.lines).tolist():
-            if not quoting.is_wrapped_prose(block.record(index), block.separator):
-                span = f"lines {records.lines[index]} to {records.last_lines[index]}"
-                notices.note(f"{path}: {span} are each read as a row, although quotes enclose them")
-                return True
-    return False
+    """For a file that reads both ways: True unless some text shows that its writer quotes line breaks."""
+    spanning = [
+        (block, index)
+        for block in blocks
+        for index in np.flatnonzero(block.records.last_lines > block.records.lines).tolist()
+    ]
+    are_stray = not any(quoting.is_wrapped_prose(block.record(index), block.separator) for block, index in spanning)
+    block, index = spanning[0]
+    lines = f"lines {block.records.lines[index]} to {block.records.last_lines[index]}"
+    reading = "each read as a row, although quotes enclose them" if are_stray else "one row, since quotes enclose them"
+    notices.note(f"{path}: {lines} are {reading}")
+    return are_stray
 
 
 def _is_repetitive(text: pl.Series) -> bool:

@@ -74,16 +74,19 @@ def every_line_is_a_row(text: str, separator: str, width: int) -> bool:
 
 
 def is_wrapped_prose(record: str, separator: str) -> bool:
-    """Whether a record's lines are one quoted text, although each has as many separators as a row.
-
-    A space follows a comma only in its text, or one of its lines has a word where another has a number.
-    """
-    if separator not in ",;":
-        return False
+    """True if a record's lines are clearly one quoted text, although each has as many separators as a row."""
     pieces = record.split('"')
-    outside = '"'.join(pieces[::2])
-    if f"{separator} " in record and f"{separator} " not in outside:
-        return True
+    unquoted = "".join(pieces[::2])
+    quoted = "".join(pieces[1::2])
+    has_words = " " in quoted and not quoted.startswith(separator)  # a cell of one quote is a ditto mark
+    if separator not in ",;" or not has_words:
+        return False
+    is_punctuation = f"{separator} " in quoted and f"{separator} " not in unquoted
+    return is_punctuation or _lines_differ_in_types(record, separator)
+
+
+def _lines_differ_in_types(record: str, separator: str) -> bool:
+    """True if, with its quotes ignored, one of a record's lines has a word where another has a number."""
     rows = [line.split(separator) for line in record.replace('"', "").split("\n") if line.strip()]
     for column in zip(*rows, strict=True):
         cells = [cell.strip() for cell in column if cell.strip().lower() not in MISSING_WORDS]
