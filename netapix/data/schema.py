@@ -12,7 +12,7 @@ from netapix.features.table.column import Column, ColumnOptions
 from netapix.features.table.date import Date
 from netapix.features.table.guessing import guess_kind, why_useless
 from netapix.features.table.input import ORDER, TableInput
-from netapix.features.table.number import Number
+from netapix.features.table.number import Boolean, Number
 from netapix.features.text import Text, TextInput
 from netapix.formats.tables.table import Table
 
@@ -36,6 +36,8 @@ def time_column(table: Table, name: str, options: ColumnOptions) -> Column:
 def fit_inputs(table: Table, names: Sequence[str], options: ReadOptions) -> list[Input]:
     """The inputs that these columns make. Whatever is unclear about any of them is said at once."""
     declared = declared_kinds(table, options.settings)
+    if options.autoencoder:  # it gives its input back, so a category's index will not do
+        declared = {name: kind if kind is Boolean else Number for name, kind in declared.items()}
     table.prefetch(name for name in names if declared.get(name, Number) is not Number)
     findings = TableFindings(table, options.skip_bad)
     findings.is_training = True

@@ -103,8 +103,7 @@ class TableSource(Source):
     def _settle_schema(self, images: Input | None, others: list[str], targets: tuple[str, ...]) -> list[Input]:
         settings = self._options.settings
         split_keys = [self.table.resolve(name) for name in (settings.split_group, settings.split_time) if name]
-        declared_inputs = set(others) & set(schema.declared_kinds(self.table, settings))
-        if images and declared_inputs <= set(split_keys):  # a config must ask for columns beside its images
+        if images and not self._takes_columns_beside_images(set(others) - set(split_keys)):
             others = []
         used = [*others, *targets, *split_keys]
         self.table = settle_decimals(self.table, used, schema.stated_decimal(settings))
@@ -112,6 +111,15 @@ class TableSource(Source):
         if images and inputs and not images.spec.size:
             raise DataError(f"{self.name}: these images differ in size; set width and height in [config]")
         return [*inputs, *filter(None, [images])]
+
+    def _takes_columns_beside_images(self, candidates: set[str]) -> bool:
+        """True if the config names its images, and lists the kind of one of these columns."""
+        options = self._options
+        listed = [name for name in schema.declared_kinds(self.table, options.settings) if name in candidates]
+        may_take = options.settings.images and not (options.autoencoder or options.images_alone)
+        if listed and not may_take:
+            notices.warn(f"{self.name}: this network takes the images alone, and not {listing(listed)}")
+        return bool(listed and may_take)
 
     def _apply_schema(
         self, task: Task, images: Input | None, others: list[str], targets: tuple[str, ...]

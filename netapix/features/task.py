@@ -104,7 +104,7 @@ class Task:
             "target_shape": self.target.spec.shape,
             "columns": self.columns,
             "autoencoder": self.autoencoder,
-            "decimal": next(filter(None, marks), None),
+            "decimal": next(filter(None, marks), self.target.decimal),
             **self.target.summary(),
         }
         for feature in self.inputs.values():

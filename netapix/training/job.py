@@ -50,7 +50,10 @@ class Job:
         self.settings = self._resolved.settings
         self.source = self._resolved.name
 
-        source = request.open_source(self._resolved.data, self._resolved.read_options)
+        options = self._resolved.read_options
+        if resumed and resumed.task.takes == "image":
+            options = dataclasses.replace(options, images_alone=True)
+        source = request.open_source(self._resolved.data, options)
         built = build_network(self._resolved, source, resumed.task if resumed else None)
         self.members = built.members
         if resumed:

@@ -53,6 +53,14 @@ def test_a_listed_column_that_is_no_input_leaves_a_model_of_images(netapix, keys
     assert list(nx.load("weights/last.npw").task.inputs) == ["image"]
 
 
+def test_columns_join_only_a_new_run_that_names_its_images(netapix, refusal):
+    config = "[config] width=8 height=8 channels=3 target=price numbers=area [connected]"
+    Path("net.npx").write_text(config.replace(" ", "\n"))
+    train = "train", "net.npx", tasks.listings(count=24), "--set", "images=photo"
+    assert "no layer takes the table" in refusal(*train)
+    assert "takes the images alone, and not area" in netapix(*train[:3], "--set", "epochs=1").stderr
+
+
 def test_init_leaves_out_a_time_that_only_orders_the_images(netapix):
     init(netapix, "--ignore", "town,remark", "--set", "split_time=area", "--set", "epochs=1", count=24)
     netapix("train", "net.npx", "listings.csv")

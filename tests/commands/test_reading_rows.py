@@ -173,6 +173,12 @@ def test_a_category_of_dates_or_durations_matches_whatever_its_type():
     assert Matcher(list(map(str, durations)), is_legacy=True).find(typed, None).tolist() == [0, 1, 2]
 
 
+def test_an_autoencoder_takes_listed_categories_as_their_numbers(netapix):
+    write("net.npx", "[config]\nepochs=1\ntarget=input\ncategories=size\n[connected]\n")
+    netapix("train", "net.npx", tasks.table("sizes.csv", {"area": np.arange(30) % 11, "size": [10, 20, 50] * 10}))
+    assert nx.load("weights/last.npw").prepare([{"area": 1, "size": 50}]).tolist() == [[1, 50]]
+
+
 def test_training_rows_raise_no_warning(netapix):
     model = train(netapix, tasks.table("shops.csv", shops()))
     with warnings.catch_warnings(action="error"):

@@ -61,6 +61,21 @@ def test_a_mended_window_is_answered_with_a_warning(netapix):
     assert forecasts(netapix, repeated)[0]["warnings"] == ["rows of one step differ, and only the last is used"]
 
 
+@pytest.mark.parametrize("late", ["load", "price"])
+def test_a_column_may_start_with_gaps(netapix, late):
+    columns = tasks.load(300) | {"price": np.arange(300) % 5 / 2}
+    columns[late] = np.where(np.arange(300) < 3, "", columns[late].astype(str))
+    trained(netapix, columns, "--set", "epochs=2", "--set", "window=24")
+    assert np.isfinite(figures(netapix, columns)["mae"])
+    (answer,) = forecasts(netapix, rows_of(columns, slice(24)))
+    runtime = pytest.importorskip("onnxruntime")
+    netapix("export", "weights/best.npw", "model.onnx")
+    prepared = nx.load("weights/best.npw").prepare("latest.csv")
+    assert np.isnan(prepared).any()
+    (exported,) = runtime.InferenceSession("model.onnx").run(None, {"input": prepared})
+    np.testing.assert_allclose(exported[0], answer["forecast"], rtol=1e-4)
+
+
 def test_order_and_repeats_change_nothing(netapix):
     columns = tasks.load(300)
     trained(netapix, columns, "--set", "epochs=2")

@@ -41,6 +41,11 @@ class SeriesInput(Input):
         return True
 
     @property
+    def fills_gaps(self) -> bool:
+        """A gap before a column's first value has no earlier one to be filled from."""
+        return True
+
+    @property
     def number_formats(self) -> dict[str, NumberFormat]:
         columns = self.series.time, *self.series.channels
         return {name: trained for column in columns for name, trained in column.number_formats.items()}
