@@ -51,10 +51,10 @@ def test_a_released_run_answers_and_resumes_as_it_did(archive):
     np.testing.assert_allclose(nx.load("run/last.npw").network.flat_weights(), expected["resumed"], atol=2e-4)
 
 
-@pytest.mark.parametrize(("version", "later_kinds"), [("v2", {"table-and-image"}), ("v3", set())])
-def test_every_kind_has_a_fixture(version, later_kinds):
+@pytest.mark.parametrize(("version", "absent"), [("v2", "table-and-image"), ("v3", "listed-with-unused-column")])
+def test_every_kind_has_a_fixture(version, absent):
     recorded = {archive.stem for archive in ARCHIVES if archive.parents[1].name == version}
-    assert recorded == set(releases.KINDS) - later_kinds
+    assert recorded == set(releases.KINDS) - {absent}
 
 
 def test_a_released_search_goes_on(netapix):
