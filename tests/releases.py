@@ -140,10 +140,10 @@ KINDS = {
         "[loss] activation=binary",
     ),
     "listed-numbers": (_listed, f"{SMALL_IMAGE} images=file target=bar,dot {CONVOLUTION} [connected]"),
-    # Version 2 left the listed column out, and its runs must go on without it. A new run would be refused.
+    # Version 2 never read the listed column, which holds no numbers. Its runs go on, though a new one is refused.
     "listed-with-unused-column": (
         _listings,
-        f"{SMALL_IMAGE} images=photo target=price numbers=area {CONVOLUTION} [connected]",
+        f"{SMALL_IMAGE} images=photo target=price numbers=town {CONVOLUTION} [connected]",
     ),
     "masks": (_masks, f"{SMALL_IMAGE} flip=1 {SAME_SIZE} channels=3 activation=channel_softmax [loss] dice=1"),
     "masks-in-tiles": (
