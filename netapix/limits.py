@@ -10,6 +10,7 @@ TENSOR_VALUES = 2**30  # in one layer's weights, or in one sample at any layer
 PADDING = 1024  # and stride
 IMAGE_PIXELS = 250_000_000
 UPLOAD_PIXELS = 64_000_000  # of an image in a request; a small file can unpack to gigabytes
+LARGEST_FLOAT = 3e38  # a little under what float32 holds
 CLASSES = 100_000
 DESCRIPTION_BYTES = 64 * 2**20  # of the JSON in a weights file or beside data
 

@@ -51,8 +51,9 @@ def fit_inputs(table: Table, names: Sequence[str], options: ReadOptions) -> list
                     columns[-1].transform(table, findings)
         except DataError as error:
             problems.append(str(error))
+    keys = "ignore=, since an auto-encoder takes no words," if options.autoencoder else "categories= or ignore="
     try:
-        findings.check("Correct such a cell, or list its column under categories= or ignore= in [config].")
+        findings.check(f"Correct such a cell, or list its column under {keys} in [config].")
     except DataError as error:
         problems.append(str(error))
     if problems or not columns:

@@ -176,7 +176,8 @@ def _at_full_size(model: Model, source: PairSource, skip_bad: bool) -> Evaluatio
     count = len(source.photos)
     metrics = target.metrics()
     baseline = target.metrics()
-    findings = Findings(count, lambda index: str(source.photos.images[index]), skip_bad)
+    names = list(map(str, source.photos.images))
+    findings = Findings(count, names.__getitem__, skip_bad)
 
     def answer(index: int) -> tuple[Array, Iterator[tiling.Piece], Array]:
         """The input at its own size, the output's pieces, and the truth."""
@@ -196,7 +197,8 @@ def _at_full_size(model: Model, source: PairSource, skip_bad: bool) -> Evaluatio
             except images.BadImageError as error:
                 if not skip_bad:
                     raise
-                findings.reject(None, index, str(error))
+                names[index] = str(error.path)  # which may be the mask's
+                findings.reject(None, index, error.cause)
                 continue
             statistics = []
             baseline_statistics = []

@@ -34,7 +34,7 @@ class ImageTarget(Target):
 
     @property
     def is_generic(self) -> bool:
-        return type(self) is ImageTarget  # a subclass says more
+        return type(self) is ImageTarget  # a subclass is a kind of its own
 
     # Reading
 

@@ -111,7 +111,9 @@ def _with_assumed_bounds(schema: list[Column], scaling: Scaling, reach: float) -
         if isinstance(column, RangedColumn) and span.start < len(scaling.mean):
             centre = scaling.mean[span.start]
             margin = reach * scaling.std[span.start]
-            column = column.replace(bounds=(max(centre - margin, -3e38), min(centre + margin, 3e38)))
+            least = max(centre - margin, -limits.LARGEST_FLOAT)
+            greatest = min(centre + margin, limits.LARGEST_FLOAT)
+            column = column.replace(bounds=(least, greatest))
         columns.append(column)
     return columns
 

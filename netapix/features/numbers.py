@@ -21,7 +21,7 @@ class Numbers(Target):
 
     @property
     def is_generic(self) -> bool:
-        return type(self) is Numbers  # a subclass says more
+        return type(self) is Numbers  # a subclass is a kind of its own
 
     def fit(self, values: Array, rows: Array, inputs: Mapping[str, Input]) -> Self:
         """A table's numbers are standardised. Those of arrays and packed samples are taken as they are."""
@@ -30,7 +30,12 @@ class Numbers(Target):
         return self
 
     def warm_start(self, earlier: Target) -> Target:
-        return self.replace(scaling=earlier.scaling, fitted=True) if isinstance(earlier, Numbers) else self
+        """All that was fitted, a subclass's own fields too. Only how the data is read comes from this one."""
+        if type(earlier) is not type(self):
+            return self
+        return earlier.replace(
+            spec=self.spec, columns=self.columns, decimal=self.decimal, grouped=self.grouped, fitted=True
+        )
 
     def metrics(self) -> Metrics:
         return RegressionMetrics(self.columns)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from netapix import notices
+from netapix import limits, notices
 from netapix.errors import DataError
 
 
@@ -52,7 +52,7 @@ def read_numbers(path: Path) -> NDArray[np.float32]:
             numbers.append(float(word))
         except ValueError:
             raise DataError(f"{path}: '{word[:40]}' is not a number") from None
-        if not abs(numbers[-1]) < 3e38:
+        if not abs(numbers[-1]) < limits.LARGEST_FLOAT:
             raise DataError(f"{path}: '{word}' is not a finite number")
     if not numbers:
         raise DataError(f"{path}: this file holds no numbers")

@@ -134,10 +134,9 @@ def from_python(x: Any, task: Task) -> tuple[Query, bool] | None:
 
         is_unnamed_matrix = not task.table_columns and getattr(x, "shape", ())[1:] == (task.input_spec.size,)
         return None if is_unnamed_matrix else (from_table(from_frame(x), task), False)
-    if _is_named_row(x, task):
-        from netapix.formats.tables.frames import from_frame
-
-        return from_table(from_frame([x.to_dict()], "the row"), task), True
+    is_list = isinstance(x, list | tuple) and len(x) > 0
+    if _is_named_row(x[0] if is_list else x, task):
+        return _from_named_rows(x if is_list else [x], task), not is_list
     if isinstance(x, str | os.PathLike) and _names_a_table(x, task):
         return from_table(open_query_table(Path(x), task), task), False
     is_single = isinstance(x, str | bytes) or not hasattr(x, "__iter__")
@@ -152,12 +151,20 @@ def from_python(x: Any, task: Task) -> tuple[Query, bool] | None:
 
 
 def _is_named_row(x: Any, task: Task) -> bool:
-    """True for a pandas Series that has the model's columns in its index, as `frame.iloc[0]` does."""
+    """True for a pandas Series that has any of the model's columns in its index, as `frame.iloc[0]` does."""
     if not (task.takes == "row" and task.columns and hasattr(x, "iloc")):
         return False
     from netapix.formats.tables.table import name_key
 
-    return set(map(name_key, task.columns)) <= {name_key(str(label)) for label in x.index}
+    labels = {name_key(str(label)) for label in x.index}
+    return not labels.isdisjoint(map(name_key, task.columns))
+
+
+def _from_named_rows(rows: Sequence[Any], task: Task) -> Query:
+    from netapix.formats.tables.frames import from_frame
+
+    dicts = [row.to_dict() if hasattr(row, "iloc") else row for row in rows]
+    return from_table(from_frame(dicts, "the Series"), task)
 
 
 def _names_a_table(x: str | os.PathLike[str], task: Task) -> bool:

@@ -28,7 +28,7 @@ def _number(value: Any) -> float:
         if _DECIMAL.fullmatch(value.replace(",", ".", 1)) and "," in value:
             raise ValueError("write a point in place of the comma, and no thousands separator")
         value = float(value) if _DECIMAL.fullmatch(value) else None
-    if not isinstance(value, numbers.Real) or not abs(cast(float, value)) < 3e38:
+    if not isinstance(value, numbers.Real) or not abs(cast(float, value)) < limits.LARGEST_FLOAT:
         raise ValueError("this is not a finite number")
     return float(value)
 

@@ -156,7 +156,7 @@ def idx_to_npt(
         start = 0
         with progress("Converting", pixels.count) as advance:
             for block in pixels.blocks():
-                if not (np.abs(block.astype(np.float64) if block.dtype.kind == "f" else 0) < 3e38).all():
+                if block.dtype.kind == "f" and not (np.abs(block.astype(np.float64)) < limits.LARGEST_FLOAT).all():
                     raise DataError(f"{pixels_path}: it holds values that are not finite")
                 values = block / np.float32(255) if block.dtype == np.uint8 else block
                 for index in range(max(start, wanted.start), min(start + len(block), wanted.stop)):

@@ -11,6 +11,7 @@ from collections import Counter
 
 import numpy as np
 
+from netapix import limits
 from netapix.autograd import changes
 from netapix.autograd.graph import no_grad, tracking
 from netapix.autograd.tensor import Tensor
@@ -72,7 +73,7 @@ class Step:
         """Make an update for each of the `rates`, counting from `first`, and return their losses."""
         count, numbers = len(rates), first + 1 + np.arange(len(rates))
         rows, floats = self._rows[:count], self._rows[:count].view(np.float32)
-        floats[:, COEFFICIENTS] = self._optimizer.coefficients(rates, numbers).clip(max=3e38)
+        floats[:, COEFFICIENTS] = self._optimizer.coefficients(rates, numbers).clip(max=limits.LARGEST_FLOAT)
         floats[:, AVERAGING.start] = self._average.shares(numbers) if self._average else 0
         rows[:, KEY.start] = seeds[:count]
         for name, (words, dtype, _) in self._fields.items():

@@ -79,7 +79,17 @@ def fit_task(task: Task, samples: Samples, rows: Array, head: Head) -> Task:
         target = target.fit(samples.targets, rows, task.inputs)
     if head.activation == "linear" and task.takes == "image" and _has_the_inputs_levels(task, samples):
         target = target.replace(scaling=task.input.scaling and task.input.scaling.tile(target.spec.size))
-    return task.replace(target=target).as_fitted()
+    task = task.replace(target=target).as_fitted()
+    _check_storable(task)
+    return task
+
+
+def _check_storable(task: Task) -> None:
+    """Refuses, before any training, a task whose file would not open again."""
+    try:
+        Task.from_dict(task.to_dict())
+    except ValueError as error:
+        raise ConfigError(f"this model could not be loaded again, since {error}") from None
 
 
 def _has_the_inputs_levels(task: Task, samples: Samples) -> bool:

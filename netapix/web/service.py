@@ -94,7 +94,7 @@ class Service:
             values = np.array(rows, np.float64).reshape(len(rows), size)
         except (TypeError, ValueError, OverflowError):
             raise DataError(f"each input must be {size:,} numbers") from None
-        if not (abs(values) < 3e38).all():
+        if not (abs(values) < limits.LARGEST_FLOAT).all():
             raise DataError("an input holds NaN or infinity")
         return from_array(values, self._task, "inputs:{}".format)
 

@@ -157,17 +157,18 @@ def test_a_24_megapixel_image_takes_under_a_gibibyte():
         assert answer.size == (6000, 4000)
 
 
-def test_evaluate_skips_an_image_that_is_cut_short(netapix, refusal):
+@pytest.mark.parametrize("folder", ["images", "masks"])
+def test_evaluate_skips_an_image_that_is_cut_short(netapix, refusal, folder):
     data = tasks.masks(count=6)
     nx.save(
         nx.train(nx.nn.Input(8, 8, 3) >> nx.nn.Convolutional(3, 1, activation="channel_softmax"), data, epochs=1),
         "model.npw",
     )
-    damaged = Path("scenes/images/2.png")
-    damaged.write_bytes(damaged.read_bytes()[:200])
+    damaged = Path("scenes", folder, "2.png")
+    damaged.write_bytes(damaged.read_bytes()[:-40])
     assert "2.png" in refusal("evaluate", data, "model.npw")
     skipping = json.loads(netapix("evaluate", data, "model.npw", "--skip-bad", "--json", "--report", "a.html").stdout)
-    assert "skipped 1 image" in skipping.pop("warnings")[0]
-    damaged.unlink()
+    assert skipping.pop("warnings") == [f"skipped 1 image that cannot be read: {damaged}"]
+    Path("scenes/images/2.png").unlink()
     Path("scenes/masks/2.png").unlink()
     assert skipping == json.loads(netapix("evaluate", data, "model.npw", "--json").stdout)

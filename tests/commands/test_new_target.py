@@ -18,7 +18,7 @@ from netapix.features.target import Target
 from netapix.features.task import Task
 from netapix.spec import Spec
 from tests.support import tasks
-from tests.support.networks import ROOT
+from tests.support.networks import ROOT, write
 from tests.support.processes import ask, serving
 
 MODULE = "tests.support.angle"
@@ -98,6 +98,9 @@ def test_a_subclass_of_numbers_keeps_its_kind_and_its_fields(netapix, monkeypatc
     assert target.quartiles[0] < target.quartiles[1] <= target.named_maximum[1]
     assert model.predict("train.csv").min() > 900
 
+    netapix("train", "net.npx", winds("more.csv", 40, 1), "weights/best.npw", "--out", "onward")
+    assert nx.load("onward/last.npw").task.target == target
+
 
 def test_what_would_not_load_is_not_stored(monkeypatch):
     monkeypatch.setattr(Target, "kinds", dict(Target.kinds))
@@ -113,6 +116,19 @@ def test_what_would_not_load_is_not_stored(monkeypatch):
     for target, message in [(Unnamed(), "needs a `kind` of its own"), (WithSet(), "WithSet.seen cannot be stored")]:
         with pytest.raises(nx.ConfigError, match=message):
             Task.of(ArrayInput(), target=target).to_dict()
+
+
+def test_a_value_that_would_not_load_stops_training_before_it_starts(netapix, refusal, monkeypatch):
+    monkeypatch.setattr(Target, "kinds", dict(Target.kinds))
+
+    @dataclass(frozen=True, kw_only=True)
+    class Capped(Numbers):
+        kind = "capped"
+        cap: float = np.inf
+
+    write("net.npx", "[config]\ntarget=bearing\ntask=capped\n[connected]\n")
+    assert "its 'cap' is malformed" in refusal("train", "net.npx", winds("train.csv", 40, 0))
+    assert not Path("weights").exists()
 
 
 def test_data_that_cannot_hold_the_kind_is_refused(angle):

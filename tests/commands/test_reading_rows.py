@@ -131,6 +131,9 @@ def test_a_series_keeps_its_names_and_a_masked_array_its_gaps(netapix):
     model = train(netapix, tasks.table("shops.csv", columns))
     frame = pd.DataFrame({"Floor": [6.0], "Area": [1.5]})
     np.testing.assert_array_equal(model.predict(frame.iloc[0]), model.predict(frame)[0])
+    np.testing.assert_array_equal(model.predict([frame.iloc[0]]), model.predict(frame))
+    with pytest.raises(nx.DataError, match="there is no column 'area'"):
+        model.predict(frame.iloc[0].rename({"Area": "area_m2"}))
     masked = np.ma.array([[1.5, 6]], mask=[[True, False]])
     np.testing.assert_array_equal(model.predict(masked), model.predict([{"area": None, "floor": 6}]))
 
@@ -162,6 +165,29 @@ def test_quotes_that_would_join_true_rows_are_letters_with_a_note(caplog, rows):
     table = read_table(write("ditto.csv", f"id,town,area\n1,north,5\n{rows}\n"))
     assert table["area"].objects == ["5", "6", "7"]
     assert "lines 3 to 4 are each read as a row" in caplog.text
+
+
+def test_a_greeting_s_comma_ends_no_cell():
+    table = read_table(write("mail.csv", 'text,label\n"Hi Bob,\nplease call me",good\n'))
+    assert table["text"].objects == ["Hi Bob,\nplease call me"]
+
+
+def test_rows_that_quotes_would_join_are_answered_with_a_warning(netapix):
+    train(netapix, tasks.table("shops.csv", shops()), "--ignore", "day")
+    write("ditto.csv", 'town,area\nnorth,5\n",6\n",7\n')
+    printed = netapix("run", "ditto.csv", "weights/last.npw", "--json").stdout
+    assert ["quotes join it" in line for line in printed.splitlines()] == [False, True, True]
+
+
+def test_an_array_s_category_that_is_no_index_is_warned_of(netapix):
+    columns = shops()
+    columns["town"][:10] = ""
+    model = train(netapix, tasks.table("shops.csv", columns))
+    prepared = model.prepare("shops.csv")[:1]
+    for value in (np.nan, 1.5):
+        prepared[0, -1] = value
+        with pytest.warns(nx.DataWarning, match="'town' is no category's index"):
+            model.predict(prepared)
 
 
 def test_a_category_of_dates_or_durations_matches_whatever_its_type():

@@ -61,6 +61,19 @@ def test_a_mended_window_is_answered_with_a_warning(netapix):
     assert forecasts(netapix, repeated)[0]["warnings"] == ["rows of one step differ, and only the last is used"]
 
 
+def test_each_target_s_gaps_are_warned_of(netapix):
+    columns = tasks.load(300) | {"price": (np.arange(300) % 5 / 2).astype(str)}
+    trained(netapix, columns, "--target", "load,price", "--set", "epochs=2", "--set", "window=24")
+    columns["price"][-3:] = ""
+    (answer,) = forecasts(netapix, columns)
+    (warning,) = answer["warnings"]
+    assert "'price' in this series lacks 3 of its last 24 steps" in warning
+    model = nx.load("weights/best.npw")
+    with pytest.warns(nx.DataWarning, match="this window has gaps"):
+        model.predict(np.full(model.task.input_spec.size, np.nan))
+
+
+@pytest.mark.filterwarnings("ignore::netapix.DataWarning")
 @pytest.mark.parametrize("late", ["load", "price"])
 def test_a_column_may_start_with_gaps(netapix, late):
     columns = tasks.load(300) | {"price": np.arange(300) % 5 / 2}

@@ -42,7 +42,7 @@ class SeriesInput(Input):
 
     @property
     def fills_gaps(self) -> bool:
-        """A gap before a column's first value has no earlier one to be filled from."""
+        """A gap before a column's first value has no earlier one to be filled from, and becomes the training mean."""
         return True
 
     @property
@@ -126,13 +126,22 @@ class SeriesInput(Input):
         timeline = timeline.head(with_target[-1] + 1)
         next_slot = timeline.slots[-1] + 1
         in_window = timeline.slots >= next_slot - series.window
-        known_steps = int(in_window[with_target].sum())
-        if next_slot < series.window or 2 * known_steps < series.window:
-            problem = f"the model goes by {series.window} steps, and {title} has {known_steps}"
-            findings.warn(None, timeline.rows[-1], problem)
-        elif known_steps < series.window:
-            missing = f"{series.window - known_steps} of its last {series.window} steps"
-            findings.warn(None, timeline.rows[-1], f"{title} lacks {missing}, which are filled from the step before")
+        is_known = ~np.isnan(timeline.values[in_window, : series.targets])
+        for column, known_steps in zip(series.channels, is_known.sum(axis=0).tolist(), strict=False):
+            subject = title if series.targets == 1 else f"'{column.name}' in {title}"
+            if known_steps < series.window:
+                findings.warn(None, timeline.rows[-1], self._describe_shortfall(subject, known_steps, next_slot))
         times = series.clock.after(timeline.times[-1], np.arange(1, series.horizon + 1))
         (sample,) = series.windows(timeline, np.array([next_slot]), times[:1])
         return sample, Origin(timeline.rows[in_window], timeline.ids, [series.clock.in_words(time) for time in times])
+
+    def _describe_shortfall(self, subject: str, known_steps: int, series_length: int) -> str:
+        window = self.series.window
+        if series_length < window or 2 * known_steps < window:
+            return f"the model goes by {window} steps, and {subject} has {known_steps}"
+        missing = f"{window - known_steps} of its last {window} steps"
+        return f"{subject} lacks {missing}, which are filled from the step before"
+
+    def check_array(self, values: Array, findings: Findings) -> None:
+        gap_counts = np.isnan(values).sum(axis=1)
+        findings.warn(None, gap_counts > 0, "this window has gaps, which are taken as the training mean")

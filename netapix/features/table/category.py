@@ -53,7 +53,7 @@ class Category(Column):
         return 0, len(self.values)
 
     @functools.cached_property
-    def ambiguous_indices(self) -> list[int]:
+    def _ambiguous_indices(self) -> list[int]:
         """The indices that are also the label of another category, as 1 is if the commonest of 1, 2 and 3 is 3."""
         index_of = {label: index for index, label in enumerate(self.values, 1)}
         indices = range(len(self.values) + 1)
@@ -77,6 +77,14 @@ class Category(Column):
         problem = "a category that training " + ("never saw" if keeps_all else "saw seldom or never")
         findings.warn_unlike_training(self.name, is_new, problem)
         return (indices + 1).astype(np.float64)[:, None]
+
+    def check_indices(self, indices: Array, findings: Findings) -> None:
+        """Warns of an array's values that may not be the indices that `transform` gives."""
+        is_fraction_or_nan = indices != np.floor(indices)
+        findings.warn(None, is_fraction_or_nan, f"'{self.name}' is no category's index, and counts as an unknown one")
+        if self._ambiguous_indices:
+            text = f"'{self.name}' is taken as the index that `prepare` gives; if it is the label, pass a frame"
+            findings.warn(None, np.isin(indices, self._ambiguous_indices), text)
 
     def is_missing(self, table: Table, values: Array) -> Array:
         return table[self.name].matches(lambda texts: texts == "")

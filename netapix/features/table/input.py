@@ -126,6 +126,12 @@ class TableInput(Input):
         return ArrayRows(values, is_empty)
 
     def check_array(self, values: Array, findings: Findings) -> None:
+        self._check_ranges(values, findings)
+        categories = [column for column in self.schema if isinstance(column, Category)]
+        for column, indices in zip(categories, values[:, self.number_count :].T, strict=True):
+            column.check_indices(indices, findings)
+
+    def _check_ranges(self, values: Array, findings: Findings) -> None:
         limits = self._limits
         first_values = values[:, limits.starts]
         is_far = (first_values < limits.least) | (first_values > limits.greatest)
@@ -135,11 +141,6 @@ class TableInput(Input):
             for index in np.flatnonzero(mask.any(axis=0)):
                 text = f"value {limits.starts[index]}, which is taken as column '{self.columns[index]}', is {problem}"
                 findings.warn(None, mask[:, index], text)
-        first_category = len(self.schema) - len(self.category_sizes)
-        for column, indices in zip(self.schema[first_category:], first_values.T[first_category:], strict=True):
-            if isinstance(column, Category) and column.ambiguous_indices:
-                text = f"'{column.name}' is taken as the index that `prepare` gives; if it is the label, pass a frame"
-                findings.warn(None, np.isin(indices, column.ambiguous_indices), text)
 
     @functools.cached_property
     def _limits(self) -> _Limits:

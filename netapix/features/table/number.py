@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
+from netapix import limits
 from netapix.backends.types import Array
 from netapix.features.decimals import MARK_NAMES, NumberFormat
 from netapix.features.findings import Findings, TableFindings
@@ -15,8 +16,6 @@ from netapix.formats.tables import OTHER_MARK
 
 if TYPE_CHECKING:
     from netapix.formats.tables.table import Table
-
-LARGEST = 3e38  # that float32 holds
 
 
 def read_numbers(table: Table, name: str, trained: NumberFormat, findings: Findings) -> Array:
@@ -38,7 +37,7 @@ def read_numbers(table: Table, name: str, trained: NumberFormat, findings: Findi
         findings.warn(name, needs_other_mark, _foreign_mark(other_mark))
         findings.reject(name, invalid & ~needs_other_mark, "is not a number")
         values = np.where(needs_other_mark, other_values, values)
-    findings.reject(name, abs(values) > LARGEST, "is not a finite number")
+    findings.reject(name, abs(values) > limits.LARGEST_FLOAT, "is not a finite number")
     return values
 
 
@@ -70,7 +69,7 @@ def read_booleans(table: Table, name: str, findings: Findings) -> Array:
         words = cells.to_booleans()
         values = np.where(invalid, words.values, values)
         findings.reject(name, invalid & words.invalid, "is not true or false, or yes or no")
-    findings.reject(name, abs(values) > LARGEST, "is not a finite number")
+    findings.reject(name, abs(values) > limits.LARGEST_FLOAT, "is not a finite number")
     return values
 
 

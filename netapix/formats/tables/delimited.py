@@ -1,16 +1,17 @@
 """Reads a text table: CSV and its relatives, as spreadsheets and scripts write them."""
 
+import dataclasses
 import functools
 import re
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from netapix import notices
+from netapix import limits, notices
 from netapix.errors import DataError
 from netapix.formats.tables import LayoutHints, quoting
 from netapix.formats.tables.blocks import KEPT_BLOCKS, Block, BlockStore, split_blocks
@@ -31,9 +32,10 @@ def from_text(path: Path, text: str, hints: LayoutHints) -> Table:
     if "\r" in text:
         text = _split_at_returns(text, separator)
     layout = guess_layout(path, head_rows(text, separator, hints.expected), hints)
-    blocks = _well_quoted_blocks(path, text, separator, layout)
+    blocks, split_lines = _well_quoted_blocks(path, text, separator, layout)
     del text  # the blocks hold a copy
-    return _Reader(path, layout).read(blocks, separator)
+    table = _Reader(path, layout).read(blocks, separator)
+    return dataclasses.replace(table, split_lines=split_lines)
 
 
 def _with_newlines(text: str) -> str:
@@ -58,41 +60,56 @@ def _split_at_returns(text: str, separator: str) -> str:
     return re.sub(_LINE_WITH_RETURN, split, text)
 
 
-def _well_quoted_blocks(path: Path, text: str, separator: str, layout: Layout) -> list[Block]:
-    """The rows below the header."""
+def _well_quoted_blocks(path: Path, text: str, separator: str, layout: Layout) -> tuple[list[Block], tuple[int, ...]]:
+    """The rows below the header, and the lines that are each taken as a row although quotes enclose them."""
     first_line = layout.first_row.last_line + 1 if layout.has_header else layout.first_row.line
     start = 0
     for _ in range(first_line - 1):
         start = text.find("\n", start) + 1 or len(text)
     blocks = list(split_blocks(text, start, separator, first_line, layout.width))
     is_well_quoted = all(block.is_well_quoted() for block in blocks)
-    if is_well_quoted and all(np.array_equal(block.records.lines, block.records.last_lines) for block in blocks):
-        return blocks
+    multiline = _multiline_records(blocks) if is_well_quoted else []
+    if is_well_quoted and not multiline:
+        return blocks, ()
     body = text[start:]
     one_line_rows = quoting.every_line_is_a_row(body, separator, layout.width)
-    if is_well_quoted and not (one_line_rows and _has_stray_quotes(path, blocks)):
-        return blocks
-    if not is_well_quoted and '\\"' in body:
+    if is_well_quoted and not one_line_rows:
+        return blocks, ()
+    if is_well_quoted:  # it reads both ways, unless some text shows that its writer quotes line breaks
+        first_span = f"{path}: lines {multiline[0].lines[0]} to {multiline[0].lines[-1]}"
+        if any(quoting.is_wrapped_prose(record.text, separator) for record in multiline):
+            notices.note(f"{first_span} are one row, since quotes enclose them")
+            return blocks, ()
+        notices.note(f"{first_span} are each read as a row, although quotes enclose them")
+    elif '\\"' in body:
         blocks = list(split_blocks(quoting.without_backslashes(body), 0, separator, first_line, layout.width))
         if all(block.is_well_quoted() for block in blocks):
-            return blocks
+            return blocks, ()
     requoted = quoting.requote(path, body, separator, first_line, one_line_rows)
-    return list(split_blocks(requoted, 0, separator, first_line, layout.width))
+    split_lines = tuple(line for record in multiline for line in record.lines)
+    return list(split_blocks(requoted, 0, separator, first_line, layout.width)), split_lines
 
 
-def _has_stray_quotes(path: Path, blocks: list[Block]) -> bool:
-    """For a file that reads both ways: True unless some text shows that its writer quotes line breaks."""
-    spanning = [
-        (block, index)
+class _MultilineRecord(NamedTuple):
+    block: Block
+    position: int  # in the block
+
+    @property
+    def text(self) -> str:
+        return self.block.record(self.position)
+
+    @property
+    def lines(self) -> range:
+        records = self.block.records
+        return range(records.lines[self.position], records.last_lines[self.position] + 1)
+
+
+def _multiline_records(blocks: list[Block]) -> list[_MultilineRecord]:
+    return [
+        _MultilineRecord(block, position)
         for block in blocks
-        for index in np.flatnonzero(block.records.last_lines > block.records.lines).tolist()
+        for position in np.flatnonzero(block.records.last_lines > block.records.lines).tolist()
     ]
-    are_stray = not any(quoting.is_wrapped_prose(block.record(index), block.separator) for block, index in spanning)
-    block, index = spanning[0]
-    lines = f"lines {block.records.lines[index]} to {block.records.last_lines[index]}"
-    reading = "each read as a row, although quotes enclose them" if are_stray else "one row, since quotes enclose them"
-    notices.note(f"{path}: {lines} are {reading}")
-    return are_stray
 
 
 def _is_repetitive(text: pl.Series) -> bool:
@@ -125,7 +142,7 @@ class _PlainNumbers:
         if "." not in self.marks and cells.str.contains(".", literal=True).any():
             self.marks.add(".")
         values = numbers.to_numpy()
-        if np.count_nonzero(abs(values) < 3e38) < filled_count or len(self.marks) > 1:
+        if np.count_nonzero(abs(values) < limits.LARGEST_FLOAT) < filled_count or len(self.marks) > 1:
             return False
         self.pieces.append(_compact(values))
         if self.marks and not self.is_proven:

@@ -81,8 +81,9 @@ def is_wrapped_prose(record: str, separator: str) -> bool:
     has_words = " " in quoted and not quoted.startswith(separator)  # a cell of one quote is a ditto mark
     if separator not in ",;" or not has_words:
         return False
-    is_punctuation = f"{separator} " in quoted and f"{separator} " not in unquoted
-    return is_punctuation or _lines_differ_in_types(record, separator)
+    precedes_space = f"{separator} " in quoted and f"{separator} " not in unquoted
+    ends_a_line = f"{separator}\n" in quoted and not record.rstrip().endswith(separator)  # as after "Dear Bob"
+    return precedes_space or ends_a_line or _lines_differ_in_types(record, separator)
 
 
 def _lines_differ_in_types(record: str, separator: str) -> bool:

@@ -29,6 +29,7 @@ class Table:
     separator: str | None = None  # of a text file
     is_sheet: bool = False  # people edit it by hand, so it may have rows of totals
     blank_lines: tuple[int, ...] = ()  # that were skipped between its rows
+    split_lines: tuple[int, ...] = ()  # that are each read as a row, although quotes enclose them
     absent: Mapping[str, BoolArray] = field(default_factory=dict)  # by column, the dicts that have no such key
     decimals: Mapping[str, str] = field(default_factory=dict)  # by column, the marks that overrule a schema's
     load_text: Callable[[Collection[str]], None] | None = None  # of several columns, in one pass over the file
