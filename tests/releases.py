@@ -119,16 +119,20 @@ def _listings():
     return tasks.listings(count=24).name, "listings.csv"
 
 
-def _shops():
+def _shops(gaps=(11, 52)):
     days = (np.datetime64("2024-01-01") + np.arange(40)).astype(str)
     sales = (50 + 10 * np.sin(np.arange(80))).round(1).astype(str)
-    sales[[11, 52]] = ""
+    sales[list(gaps)] = ""
     shops = np.repeat(["north", "south"], 40)
     tasks.table("shops.csv", {"day": np.tile(days, 2), "shop": shops, "sky": ["sun", "rain"] * 40, "sales": sales})
     return "shops.csv", "shops.csv"
 
 
 ORDERS = "ignore=order_id,note categories=region,rebate,zip"
+FORECAST = (
+    f"time=day series=shop target=sales horizon=2 window=7 [centre] [concat] from=input.calendar {DENSE} "
+    "[connected] [restore] from=input [loss] activation=mae"
+)
 KINDS = {
     "photos": (_photos, f"{SMALL_IMAGE} flip=1 resize=pad {CONVOLUTION} {CLASSIFIER}"),
     "deep-photos": (_deep_photos, f"{CONVOLUTION} {CLASSIFIER}"),
@@ -169,11 +173,8 @@ KINDS = {
     ),
     "bag": (_messages, f"target=topic texts=message letter_grams=3 [bag] channels=3 {CLASSIFIER}"),
     "words": (_messages, f"target=topic texts=message text_length=6 [embedding] channels=3 {GRU} {CLASSIFIER}"),
-    "series": (
-        _shops,
-        f"time=day series=shop target=sales horizon=2 window=7 [centre] [concat] from=input.calendar {DENSE} "
-        "[connected] [restore] from=input [loss] activation=mae",
-    ),
+    "series": (_shops, FORECAST),
+    "series-with-a-late-start": (lambda: _shops(gaps=range(40, 45)), FORECAST),
 }
 
 

@@ -82,10 +82,9 @@ class SeriesSource(Source):
             self._read(self._settle_schema(settings))
             self.series = self._with_window(self.series, settings.window)
         series = self.series
-        targets = tuple(column.name for column in series.channels[: series.targets])
         self.task = Task.of(
             SeriesInput(spec=Spec.of(series.size), series=series),
-            target=Forecast(spec=Spec.of(series.horizon * series.targets), columns=targets),
+            target=Forecast(spec=Spec.of(series.horizon * series.targets), columns=series.target_names),
         )
 
     def _read(self, series: Series) -> None:

@@ -209,9 +209,8 @@ class Task:
         empty = [rows.is_empty for rows in inputs.values() if rows.is_empty is not None]
         if len(empty) == len(inputs):
             findings.warn_of_empty(np.all(empty, axis=0))
-        if table.split_lines:
-            problem = "this line is read as a row of its own, although quotes join it to another"
-            findings.warn_unlike_training(None, np.isin(table.lines, table.split_lines), problem)
+        for doubt, lines in table.doubts.items():
+            findings.warn_unlike_training(None, np.isin(table.lines, lines), doubt)
         return inputs
 
     @functools.cached_property

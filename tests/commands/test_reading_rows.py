@@ -172,11 +172,30 @@ def test_a_greeting_s_comma_ends_no_cell():
     assert table["text"].objects == ["Hi Bob,\nplease call me"]
 
 
-def test_rows_that_quotes_would_join_are_answered_with_a_warning(netapix):
+@pytest.mark.parametrize(
+    ("rows", "are_doubted"),
+    [('",6\n",7', [False, True, True]), ('"up north, by\nthe sea",6', [False, True])],
+)
+def test_quotes_that_read_both_ways_are_answered_with_a_warning(netapix, rows, are_doubted):
     train(netapix, tasks.table("shops.csv", shops()), "--ignore", "day")
-    write("ditto.csv", 'town,area\nnorth,5\n",6\n",7\n')
+    write("ditto.csv", f"town,area\nnorth,5\n{rows}\n")
     printed = netapix("run", "ditto.csv", "weights/last.npw", "--json").stdout
-    assert ["quotes join it" in line for line in printed.splitlines()] == [False, True, True]
+    assert ["quotes join" in line for line in printed.splitlines()] == are_doubted
+
+
+def test_ditto_marks_in_the_last_column_join_no_rows():
+    table = read_table(write("ditto.csv", 'text,count,note\ngood item,1,"\nbad item,few,"\n'))
+    assert table["count"].objects == ["1", "few"]
+
+
+def test_training_goes_on_in_the_new_table_s_order_of_day_and_month(netapix):
+    def dated(path, pattern):
+        days = [datetime.date(2024, month, day).strftime(pattern) for month in range(1, 13) for day in range(1, 6)]
+        return tasks.table(path, shops() | {"day": days})
+
+    model = train(netapix, dated("eu.csv", "%d/%m/%Y"), "--set", "day_first=1")
+    netapix("train", "net.npx", dated("us.csv", "%m/%d/%Y"), "weights/best.npw", "--set=day_first=0", "--out=onward")
+    np.testing.assert_array_equal(nx.load("onward/last.npw").prepare("us.csv"), model.prepare("eu.csv"))
 
 
 def test_an_array_s_category_that_is_no_index_is_warned_of(netapix):
@@ -201,7 +220,7 @@ def test_a_category_of_dates_or_durations_matches_whatever_its_type():
 
 def test_an_autoencoder_takes_listed_categories_as_their_numbers(netapix):
     write("net.npx", "[config]\nepochs=1\ntarget=input\ncategories=size\n[connected]\n")
-    netapix("train", "net.npx", tasks.table("sizes.csv", {"area": np.arange(30) % 11, "size": [10, 20, 50] * 10}))
+    netapix("train", "net.npx", tasks.table("sizes.csv", {"size": [10, 20, 50] * 10, "area": np.arange(30) % 11}))
     assert nx.load("weights/last.npw").prepare([{"area": 1, "size": 50}]).tolist() == [[1, 50]]
 
 

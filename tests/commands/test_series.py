@@ -61,6 +61,33 @@ def test_a_mended_window_is_answered_with_a_warning(netapix):
     assert forecasts(netapix, repeated)[0]["warnings"] == ["rows of one step differ, and only the last is used"]
 
 
+def test_blank_rows_before_a_series_starts_are_as_absent_ones(netapix):
+    columns = tasks.load(300)
+    trained(netapix, columns, "--set", "epochs=2", "--set", "window=24")
+    (absent,) = forecasts(netapix, rows_of(columns, slice(284, 300)))
+    (blank,) = forecasts(netapix, columns | {"load": np.where(np.arange(300) < 284, "", columns["load"].astype(str))})
+    assert blank["forecast"] == absent["forecast"]
+
+
+@pytest.mark.parametrize("before", ["", "0"])
+def test_a_column_that_starts_in_the_validation_part_does_no_harm(netapix, before):
+    columns = tasks.load(400)
+    columns["budget"] = np.where(np.arange(400) < 380, before, (50_000 + 100 * (np.arange(400) % 7)).astype(str))
+    trained(netapix, columns, "--set", "epochs=10")
+    assert "'budget' varies only in the latest rows" in netapix("train", "net.npx", "load.csv").stderr
+    (answer,) = forecasts(netapix, columns)
+    assert columns["load"].min() < answer["forecast"][0] < columns["load"].max()
+
+
+def test_training_goes_on_with_another_column_as_the_target(netapix):
+    columns = tasks.load(300)
+    columns["visits"] = 5000 + 10 * columns["load"]
+    trained(netapix, columns, "--set", "epochs=2")
+    onward = netapix("train", "net.npx", "load.csv", "weights/best.npw", "--set=target=visits", "--out=onward")
+    assert "forecast load, and now learn visits" in onward.stderr
+    assert nx.load("onward/best.npw").predict("load.csv").min() > 4000
+
+
 def test_each_target_s_gaps_are_warned_of(netapix):
     columns = tasks.load(300) | {"price": (np.arange(300) % 5 / 2).astype(str)}
     trained(netapix, columns, "--target", "load,price", "--set", "epochs=2", "--set", "window=24")
@@ -84,7 +111,7 @@ def test_a_column_may_start_with_gaps(netapix, late):
     runtime = pytest.importorskip("onnxruntime")
     netapix("export", "weights/best.npw", "model.onnx")
     prepared = nx.load("weights/best.npw").prepare("latest.csv")
-    assert np.isnan(prepared).any()
+    assert np.isnan(prepared).any() == (late == "price")
     (exported,) = runtime.InferenceSession("model.onnx").run(None, {"input": prepared})
     np.testing.assert_allclose(exported[0], answer["forecast"], rtol=1e-4)
 

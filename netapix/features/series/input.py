@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from netapix import notices
 from netapix.backends.types import Array
 from netapix.errors import listing
 from netapix.features.base import Input
@@ -23,6 +24,8 @@ from netapix.spec import Spec
 
 if TYPE_CHECKING:
     from netapix.formats.tables.table import Table
+
+UNLEARNT_DAMPING = 100  # ranges in a deviation, for a column whose weights stay random
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +45,7 @@ class SeriesInput(Input):
 
     @property
     def fills_gaps(self) -> bool:
-        """A gap before a column's first value has no earlier one to be filled from, and becomes the training mean."""
+        """A gap that no value in the series can fill becomes the training mean."""
         return True
 
     @property
@@ -86,23 +89,23 @@ class SeriesInput(Input):
         for column, stop in zip(self.series.channels, itertools.accumulate(self.series.widths), strict=True):
             numbers = last_steps[:, stop - 1]
             numbers = numbers[~np.isnan(numbers)]
-            if isinstance(column, Number) and len(numbers):
+            if isinstance(column, Number):
                 in_every_step = slice(stop - 1, window * channels, channels)
-                mean[in_every_step] = numbers.mean(dtype=float)
-                std[in_every_step] = numbers.std(dtype=float) if numbers.std(dtype=float) > 1e-30 else 1
+                mean[in_every_step], std[in_every_step] = _channel_scale(column, numbers)
         return self.replace(scaling=Scaling.from_arrays(mean, std))
 
     def reuse_schema(self, earlier: Input) -> Input:
-        if not isinstance(earlier, SeriesInput):
-            return self
-        shape = "window", "horizon", "targets", "clock"
-        if any(getattr(self.series, name) != getattr(earlier.series, name) for name in shape):
+        if not (isinstance(earlier, SeriesInput) and _layout(self.series) == _layout(earlier.series)):
             return self
         current = {column.name: column for column in self.series.channels}
         channels = tuple(column.widened(current.get(column.name, column)) for column in earlier.series.channels)
-        return earlier.replace(series=earlier.series.replace(channels=channels))
+        time = earlier.series.time.widened(self.series.time)
+        return earlier.replace(series=earlier.series.replace(time=time, channels=channels))
 
     def warm_start(self, earlier: Input) -> Input:
+        if isinstance(earlier, SeriesInput) and earlier.series.target_names != self.series.target_names:
+            before = listing(earlier.series.target_names)
+            notices.warn(f"the starting weights forecast {before}, and now learn {listing(self.series.target_names)}")
         return self.reuse_schema(earlier) if set(earlier.columns) == set(self.columns) else self
 
     # Reading
@@ -140,8 +143,28 @@ class SeriesInput(Input):
         if series_length < window or 2 * known_steps < window:
             return f"the model goes by {window} steps, and {subject} has {known_steps}"
         missing = f"{window - known_steps} of its last {window} steps"
-        return f"{subject} lacks {missing}, which are filled from the step before"
+        return f"{subject} lacks {missing}, which are filled in"
 
     def check_array(self, values: Array, findings: Findings) -> None:
         gap_counts = np.isnan(values).sum(axis=1)
         findings.warn(None, gap_counts > 0, "this window has gaps, which are taken as the training mean")
+
+
+def _layout(series: Series) -> tuple[object, ...]:
+    """What two schemas must share for one to stand in for the other."""
+    return series.time.name, set(series.keys), series.target_names, series.window, series.horizon, series.clock
+
+
+def _channel_scale(column: Number, values: Array) -> tuple[float, float]:
+    """The mean and deviation of a column's training `values`, or else a scale that keeps its later values small."""
+    if len(values) and values.std(dtype=float) > 1e-30:
+        return values.mean(dtype=float), values.std(dtype=float)
+    least, greatest = column.bounds or (0.0, 0.0)
+    mean = values.mean(dtype=float) if len(values) else (least + greatest) / 2
+    if greatest - least <= 1e-30:
+        return mean, 1.0
+    notices.warn(
+        f"'{column.name}' varies only in the latest rows, which are not trained on, so nothing is learnt from it; "
+        "add it to ignore= in [config]"
+    )
+    return mean, UNLEARNT_DAMPING * (greatest - least)

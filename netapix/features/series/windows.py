@@ -108,6 +108,10 @@ class Series:
         return dataclasses.replace(self, **changes)  # type: ignore[arg-type]
 
     @property
+    def target_names(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.channels[: self.targets])
+
+    @property
     def widths(self) -> list[int]:
         """Of each column in a window, where a category is one-hot."""
         return [len(column.values) if isinstance(column, Category) else 1 for column in self.channels]
@@ -163,6 +167,9 @@ class Series:
         rows = (np.searchsorted(timeline.slots, steps, "right") - 1).clip(0)
         is_filled = (timeline.slots[rows] != steps) | np.isnan(timeline.values[rows, : self.targets]).any(axis=2)
         windows = np.concatenate([filled[rows], is_filled[..., None]], axis=2)
+        targets = windows[..., : self.targets]
+        if np.isnan(targets).any() and not self.channels[0].is_legacy:  # version 2 learnt these gaps as the mean
+            targets[:] = _backfill(targets)
         return np.hstack([windows.reshape(len(slots), -1), calendar(times, self.features)])
 
     def futures(self, timeline: Timeline, slots: Array) -> Array:
@@ -177,3 +184,10 @@ class Series:
         windows = samples[:, : self.window_spec.size].reshape(len(samples), self.window, -1)
         steps = np.arange(self.horizon) % self.season - self.season
         return np.nan_to_num(windows[:, steps, : self.targets]).reshape(len(samples), -1)
+
+
+def _backfill(windows: Array) -> Array:
+    """[sample, step, target] with the first value in place of the gaps before it, as when those rows are absent."""
+    is_missing = np.isnan(windows)
+    first_values = np.take_along_axis(windows, is_missing.argmin(axis=1, keepdims=True), axis=1)
+    return np.where(is_missing, first_values, windows)

@@ -9,7 +9,7 @@ import numpy as np
 
 from netapix.backends.types import Array
 from netapix.features.findings import Findings
-from netapix.features.table.column import ColumnOptions, RangedColumn
+from netapix.features.table.column import Column, ColumnOptions, RangedColumn
 
 if TYPE_CHECKING:
     from netapix.formats.tables.cells import Cells, Parsed
@@ -37,6 +37,13 @@ class Date(RangedColumn):
     @property
     def width(self) -> int:
         return 3 + self.timed
+
+    def widened(self, other: Column) -> Self:
+        """In the order of day and month that the other table proves, or is said to have."""
+        column = super().widened(other)
+        if isinstance(other, Date) and other.day_first is not None:
+            return column.replace(day_first=other.day_first)
+        return column
 
     def transform(self, table: Table, findings: Findings) -> Array:
         seconds = self._read_seconds(table, findings)

@@ -78,7 +78,7 @@ def is_wrapped_prose(record: str, separator: str) -> bool:
     pieces = record.split('"')
     unquoted = "".join(pieces[::2])
     quoted = "".join(pieces[1::2])
-    has_words = " " in quoted and not quoted.startswith(separator)  # a cell of one quote is a ditto mark
+    has_words = " " in quoted and not quoted.startswith((separator, "\n"))  # a cell of one quote is a ditto mark
     if separator not in ",;" or not has_words:
         return False
     precedes_space = f"{separator} " in quoted and f"{separator} " not in unquoted
