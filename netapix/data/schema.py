@@ -37,7 +37,8 @@ def fit_inputs(table: Table, names: Sequence[str], options: ReadOptions) -> list
     """The inputs that these columns make. Whatever is unclear about any of them is said at once."""
     declared = declared_kinds(table, options.settings)
     if options.autoencoder:  # it gives its input back, so a category's index will not do
-        names = sorted(names, key=lambda name: COLUMN_KINDS.index(declared.get(name, Number)))  # as released
+        # Released auto-encoders have their columns in the order of the declared kinds.
+        names = sorted(names, key=lambda name: COLUMN_KINDS.index(declared.get(name, Number)))
         declared = {name: kind if kind is Boolean else Number for name, kind in declared.items()}
     table.prefetch(name for name in names if declared.get(name, Number) is not Number)
     findings = TableFindings(table, options.skip_bad)

@@ -15,7 +15,7 @@ class ReadOptions:
     settings: Settings = field(default_factory=Settings)  # for `target`, `ignore` and the other keys about data
     skip_bad: bool = False
     task: Task | None = None  # of a model, whose schema is applied in place of one that the data suggests
-    images_alone: bool = False  # as a run that is resumed took them, whatever other columns the config lists
+    images_alone: bool = False  # a resumed run of images takes no other column, even one that its config lists
 
     # What a config that does not say all about its data implies by its layers; see `training.request.read_options`.
     binary: bool = False  # the network ends in independent probabilities

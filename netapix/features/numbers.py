@@ -30,7 +30,7 @@ class Numbers(Target):
         return self
 
     def warm_start(self, earlier: Target) -> Target:
-        """All that was fitted, a subclass's own fields too. Only how the data is read comes from this one."""
+        """The `earlier` target with all that it fitted, but with this one's shape, columns and number format."""
         if type(earlier) is not type(self):
             return self
         return earlier.replace(

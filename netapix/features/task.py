@@ -209,8 +209,8 @@ class Task:
         empty = [rows.is_empty for rows in inputs.values() if rows.is_empty is not None]
         if len(empty) == len(inputs):
             findings.warn_of_empty(np.all(empty, axis=0))
-        for doubt, lines in table.doubts.items():
-            findings.warn_unlike_training(None, np.isin(table.lines, lines), doubt)
+        for warning, lines in table.parse_warnings.items():
+            findings.warn_unlike_training(None, np.isin(table.lines, lines), warning)
         return inputs
 
     @functools.cached_property

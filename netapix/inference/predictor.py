@@ -160,8 +160,8 @@ class Predictor:
             for sample, output in enumerate(outputs):
                 rows, ids, times = query.origin(sample)
                 error = query.findings.error_of(int(rows[-1])) if output is None else None
-                doubts = query.findings.warnings_of(rows)
-                yield Answer(query.name(sample), query.stem_of(sample), output, doubts, error, ids, times)
+                row_warnings = query.findings.warnings_of(rows)
+                yield Answer(query.name(sample), query.stem_of(sample), output, row_warnings, error, ids, times)
                 advance(1)
 
     def _outputs(self, query: Query, directory: AtomicDirectory | None) -> Iterator[Array | None]:

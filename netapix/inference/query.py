@@ -134,9 +134,10 @@ def from_python(x: Any, task: Task) -> tuple[Query, bool] | None:
 
         is_unnamed_matrix = not task.table_columns and getattr(x, "shape", ())[1:] == (task.input_spec.size,)
         return None if is_unnamed_matrix else (from_table(from_frame(x), task), False)
-    is_list = isinstance(x, list | tuple) and len(x) > 0
-    if _is_named_row(x[0] if is_list else x, task):
-        return _from_named_rows(x if is_list else [x], task), not is_list
+    if _is_named_row(x, task):
+        return _from_named_rows([x], task), True
+    if isinstance(x, list | tuple) and x and _is_named_row(x[0], task):
+        return _from_named_rows(x, task), False
     if isinstance(x, str | os.PathLike) and _names_a_table(x, task):
         return from_table(open_query_table(Path(x), task), task), False
     is_single = isinstance(x, str | bytes) or not hasattr(x, "__iter__")

@@ -46,14 +46,11 @@ class Job:
     def __init__(self, request: Request, ranks: Ranks, resumed: Checkpoint | None = None) -> None:
         self.request = request
         self.ranks = ranks
-        self._resolved = resolve(request, ranks.cores(), resuming=resumed is not None)
+        self._resolved = resolve(request, ranks.cores(), resumed.task if resumed else None)
         self.settings = self._resolved.settings
         self.source = self._resolved.name
 
-        options = self._resolved.read_options
-        if resumed and resumed.task.takes == "image":
-            options = dataclasses.replace(options, images_alone=True)
-        source = request.open_source(self._resolved.data, options)
+        source = request.open_source(self._resolved.data, self._resolved.read_options)
         built = build_network(self._resolved, source, resumed.task if resumed else None)
         self.members = built.members
         if resumed:

@@ -1,7 +1,7 @@
 """What the user asks for, and the first step of a job: resolving that into a config, a device and starting weights."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from netapix.config.parsing import Config, checked_settings, read_config
 from netapix.config.settings import LossKeys, Settings
 from netapix.data.source import ReadOptions, Source
 from netapix.data.sources import Data, open_source, training_parts
+from netapix.features.task import Task
 from netapix.model.model import Model, load_model
 from netapix.nn.layers.linear import Connected
 from netapix.nn.layers.sequences import Bag, Embedding
@@ -43,15 +44,18 @@ class Resolved(NamedTuple):
     read_options: ReadOptions
 
 
-def resolve(request: Request, cores: int, resuming: bool) -> Resolved:
+def resolve(request: Request, cores: int, resumed_task: Task | None) -> Resolved:
     network = request.network
     if isinstance(network, Path):
         network = read_config(network, request.overrides)
     config = network if isinstance(network, Config) else None
     settings = config.settings if config else checked_settings(request.overrides)
     backend = get_backend(request.device, min(settings.threads or cores, cores), settings.precision == "bf16")
-    start = load_model(request.weights, "reference") if request.weights and not resuming else None
+    start = load_model(request.weights, "reference") if request.weights and resumed_task is None else None
     data, validation_part = training_parts(request.data)
+    options = read_options(config, request.skip_bad) if config else ReadOptions(settings, request.skip_bad)
+    if resumed_task and resumed_task.takes == "image":
+        options = replace(options, images_alone=True)
     return Resolved(
         name=config.source if config else "the network",
         network=network,
@@ -61,7 +65,7 @@ def resolve(request: Request, cores: int, resuming: bool) -> Resolved:
         start=start,
         data=data,
         validation=validation_part if request.validation is None else request.validation,
-        read_options=read_options(config, request.skip_bad) if config else ReadOptions(settings, request.skip_bad),
+        read_options=options,
     )
 
 

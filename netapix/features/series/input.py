@@ -25,7 +25,8 @@ from netapix.spec import Spec
 if TYPE_CHECKING:
     from netapix.formats.tables.table import Table
 
-UNLEARNT_DAMPING = 100  # ranges in a deviation, for a column whose weights stay random
+# A column that is constant in training keeps its random weights, so it is divided by this many times its range.
+UNLEARNT_DAMPING = 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,8 +131,8 @@ class SeriesInput(Input):
         next_slot = timeline.slots[-1] + 1
         in_window = timeline.slots >= next_slot - series.window
         is_known = ~np.isnan(timeline.values[in_window, : series.targets])
-        for column, known_steps in zip(series.channels, is_known.sum(axis=0).tolist(), strict=False):
-            subject = title if series.targets == 1 else f"'{column.name}' in {title}"
+        for name, known_steps in zip(series.target_names, is_known.sum(axis=0).tolist(), strict=True):
+            subject = title if series.targets == 1 else f"'{name}' in {title}"
             if known_steps < series.window:
                 findings.warn(None, timeline.rows[-1], self._describe_shortfall(subject, known_steps, next_slot))
         times = series.clock.after(timeline.times[-1], np.arange(1, series.horizon + 1))
@@ -157,10 +158,11 @@ def _layout(series: Series) -> tuple[object, ...]:
 
 def _channel_scale(column: Number, values: Array) -> tuple[float, float]:
     """The mean and deviation of a column's training `values`, or else a scale that keeps its later values small."""
-    if len(values) and values.std(dtype=float) > 1e-30:
-        return values.mean(dtype=float), values.std(dtype=float)
     least, greatest = column.bounds or (0.0, 0.0)
     mean = values.mean(dtype=float) if len(values) else (least + greatest) / 2
+    std = values.std(dtype=float) if len(values) else 0.0
+    if std > 1e-30:
+        return mean, std
     if greatest - least <= 1e-30:
         return mean, 1.0
     notices.warn(

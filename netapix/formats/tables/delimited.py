@@ -19,7 +19,7 @@ from netapix.formats.tables.cells import BoolArray, Cells, Factorized, PlainNumb
 from netapix.formats.tables.frames import require_threads
 from netapix.formats.tables.layout import Layout, guess_layout, guess_separator, head_rows
 from netapix.formats.tables.parsing import is_number
-from netapix.formats.tables.table import Doubts, Table, by_name
+from netapix.formats.tables.table import ParseWarnings, Table, by_name
 
 _LINE_WITH_RETURN = r"(?m)^[^\r\n]*\r[^\n]*"
 _LOOKS_GROUPED = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}(?:[eE][-+]?[0-9]+)?$"
@@ -32,10 +32,10 @@ def from_text(path: Path, text: str, hints: LayoutHints) -> Table:
     if "\r" in text:
         text = _split_at_returns(text, separator)
     layout = guess_layout(path, head_rows(text, separator, hints.expected), hints)
-    blocks, doubts = _well_quoted_blocks(path, text, separator, layout)
+    blocks, parse_warnings = _well_quoted_blocks(path, text, separator, layout)
     del text  # the blocks hold a copy
     table = _Reader(path, layout).read(blocks, separator)
-    return dataclasses.replace(table, doubts=doubts)
+    return dataclasses.replace(table, parse_warnings=parse_warnings)
 
 
 def _with_newlines(text: str) -> str:
@@ -60,36 +60,43 @@ def _split_at_returns(text: str, separator: str) -> str:
     return re.sub(_LINE_WITH_RETURN, split, text)
 
 
-def _well_quoted_blocks(path: Path, text: str, separator: str, layout: Layout) -> tuple[list[Block], Doubts]:
-    """The rows below the header, with a doubt for those whose quotes can be read in two ways."""
+def _well_quoted_blocks(path: Path, text: str, separator: str, layout: Layout) -> tuple[list[Block], ParseWarnings]:
+    """The rows below the header, with a warning for those whose quotes can be read in two ways."""
     first_line = layout.first_row.last_line + 1 if layout.has_header else layout.first_row.line
     start = 0
     for _ in range(first_line - 1):
         start = text.find("\n", start) + 1 or len(text)
     blocks = list(split_blocks(text, start, separator, first_line, layout.width))
-    is_well_quoted = all(block.is_well_quoted() for block in blocks)
-    multiline = _multiline_records(blocks) if is_well_quoted else []
-    if is_well_quoted and not multiline:
+    if not all(block.is_well_quoted() for block in blocks):
+        return _repaired_blocks(path, text[start:], separator, first_line, layout.width), {}
+    multiline = _multiline_records(blocks)
+    if not multiline:
         return blocks, {}
     body = text[start:]
-    one_line_rows = quoting.every_line_is_a_row(body, separator, layout.width)
-    if is_well_quoted and not one_line_rows:
+    if not quoting.every_line_is_a_row(body, separator, layout.width):
         return blocks, {}
-    doubts: Doubts = {}
-    if is_well_quoted:  # it reads both ways, and only prose shows that its writer quotes line breaks
-        lines = [line for record in multiline for line in record.lines]
-        first_span = f"{path}: lines {multiline[0].lines[0]} to {multiline[0].lines[-1]}"
-        if any(quoting.is_wrapped_prose(record.text, separator) for record in multiline):
-            notices.note(f"{first_span} are one row, since quotes enclose them")
-            return blocks, {"quotes join this line and the next into one row, although each could be a row": lines}
-        notices.note(f"{first_span} are each read as a row, although quotes enclose them")
-        doubts = {"this line is read as a row of its own, although quotes join it to another": lines}
-    elif '\\"' in body:
-        blocks = list(split_blocks(quoting.without_backslashes(body), 0, separator, first_line, layout.width))
+
+    # The file reads both ways, and only prose shows that its writer quotes line breaks.
+    lines = [line for record in multiline for line in record.lines]
+    first_span = f"{path}: lines {multiline[0].lines[0]} to {multiline[0].lines[-1]}"
+    if any(quoting.is_wrapped_prose(record.text, separator) for record in multiline):
+        notices.note(f"{first_span} are one row, since quotes enclose them")
+        return blocks, {"quotes join this line and the next into one row, although each could be a row": lines}
+    notices.note(f"{first_span} are each read as a row, although quotes enclose them")
+    requoted = quoting.requote(path, body, separator, first_line, one_line_rows=True)
+    blocks = list(split_blocks(requoted, 0, separator, first_line, layout.width))
+    return blocks, {"this line is read as a row of its own, although quotes join it to another": lines}
+
+
+def _repaired_blocks(path: Path, body: str, separator: str, first_line: int, width: int) -> list[Block]:
+    """The rows of a text whose quotes break RFC 4180: they are escaped with backslashes, or else stray."""
+    if '\\"' in body:
+        blocks = list(split_blocks(quoting.without_backslashes(body), 0, separator, first_line, width))
         if all(block.is_well_quoted() for block in blocks):
-            return blocks, {}
+            return blocks
+    one_line_rows = quoting.every_line_is_a_row(body, separator, width)
     requoted = quoting.requote(path, body, separator, first_line, one_line_rows)
-    return list(split_blocks(requoted, 0, separator, first_line, layout.width)), doubts
+    return list(split_blocks(requoted, 0, separator, first_line, width))
 
 
 class _MultilineRecord(NamedTuple):

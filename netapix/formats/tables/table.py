@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from netapix.errors import DataError, suggestion
 from netapix.formats.tables.cells import BoolArray, Cells, UnreadableCells
 
-Doubts = Mapping[str, Sequence[int]]  # warnings about how a file was cut into rows, each with its lines
+ParseWarnings = Mapping[str, Sequence[int]]  # about how a file was cut into rows, each with its lines
 
 
 def name_key(name: str) -> str:
@@ -31,7 +31,7 @@ class Table:
     separator: str | None = None  # of a text file
     is_sheet: bool = False  # people edit it by hand, so it may have rows of totals
     blank_lines: tuple[int, ...] = ()  # that were skipped between its rows
-    doubts: Doubts = field(default_factory=dict)
+    parse_warnings: ParseWarnings = field(default_factory=dict)
     absent: Mapping[str, BoolArray] = field(default_factory=dict)  # by column, the dicts that have no such key
     decimals: Mapping[str, str] = field(default_factory=dict)  # by column, the marks that overrule a schema's
     load_text: Callable[[Collection[str]], None] | None = None  # of several columns, in one pass over the file
