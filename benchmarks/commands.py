@@ -75,7 +75,8 @@ def start(options):
 
 def watched(*command):
     """Seconds, and the most memory in MiB that the system could not have reclaimed."""
-    began, most = time.perf_counter(), 0
+    began = time.perf_counter()
+    most = 0
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         while process.poll() is None:
             fields = dict(line.split(":", 1) for line in Path(f"/proc/{process.pid}/status").read_text().splitlines())
@@ -86,7 +87,8 @@ def watched(*command):
 
 
 def data(options):
-    config, results = path_of("lenet"), {}
+    config = path_of("lenet")
+    results = {}
     jobs = {
         "`convert jpg-to-npt`": ("convert", "jpg-to-npt", "photos", "--size=28x28", "--channels=1", "-o", "all.npt"),
         "`convert jpg-to-npi`": ("convert", "jpg-to-npi", "photos", "--size=28x28", "--channels=1", "-o", "inputs"),
@@ -139,7 +141,8 @@ def init(options):
             # The child's own figure: the one from `wait4` would start at this process's peak.
             code = "import sys, netapix.cli; netapix.cli.main(sys.argv[1:], standalone_mode=False)"
             code += "; print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
-            times, peaks = [], []
+            times = []
+            peaks = []
             for _ in range(3):
                 began = time.perf_counter()
                 printed = subprocess.check_output(

@@ -28,7 +28,8 @@ def load(path, device="reference"):
 
 
 def random_data(model, count):
-    generator, network = np.random.default_rng(0), model.network
+    generator = np.random.default_rng(0)
+    network = model.network
     x = generator.random((count, *network.input_shape), np.float32)
     if model.loss.kind != "entropy":
         return x, generator.random((count, *network.output_shape), np.float32)
@@ -76,7 +77,8 @@ def netapix_train(path, threads, device="cpu", **overrides):
 
 def netapix_eager(path, threads):
     model, settings = load(path, get_backend("cpu", threads))
-    network, optimizer = model.network, nx.optim.Adam(model.network.parameters(), settings.rate)
+    network = model.network
+    optimizer = nx.optim.Adam(model.network.parameters(), settings.rate)
     graph = network.graph
     graph.layers[graph.output] = nx.nn.Connected(graph.output.size)  # a program's loss takes logits
 
@@ -161,7 +163,8 @@ def torch_predict(path, threads, batch, channels_last=True):
 
     torch.set_num_threads(threads)
     model, _ = load(path)
-    twin, x = twin_of(path, model, channels_last), to_torch(random_data(model, batch)[0], channels_last)
+    twin = twin_of(path, model, channels_last)
+    x = to_torch(random_data(model, batch)[0], channels_last)
     return cycling(torch.inference_mode()(lambda: twin(x, training=False)), [()])
 
 
@@ -170,7 +173,8 @@ def onnx_predict(path, threads, batch):
 
     from netapix.onnx.export import export
 
-    model, options = load(path)[0], onnxruntime.SessionOptions()
+    model = load(path)[0]
+    options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     with tempfile.TemporaryDirectory() as folder:
         export(model, Path(folder, "model.onnx"))
@@ -185,18 +189,23 @@ def arithmetic_peak(path, threads):
     from netapix.backends.cpu.kernels.product import matrix, multiply
     from netapix.backends.cpu.runtime.plan import planner
 
-    rows, columns, depth = TILE_ROWS[-1], LANES * len(TILE_ROWS), 128
+    rows = TILE_ROWS[-1]
+    columns = LANES * len(TILE_ROWS)
+    depth = 128
     repeats = 2**29 // (rows * columns * depth * threads)
 
     @planner
     def plan_peak(plan):
-        zeros, out = plan.scratch(4096), plan.scratch(rows * columns)
+        zeros = plan.scratch(4096)
+        out = plan.scratch(rows * columns)
         for part in plan.phase(threads):
             part.call(fill, zeros, 4096, 0)
-            a, b = matrix(zeros, rows, depth, 16)._replace(columns=((depth, 0),)), matrix(zeros, depth, columns, 0)
+            a = matrix(zeros, rows, depth, 16)._replace(columns=((depth, 0),))
+            b = matrix(zeros, depth, columns, 0)
             multiply(part, a._replace(stack=((repeats, 0),)), b, matrix(out, rows, columns, columns))
 
-    backend, plan = get_backend("cpu", threads), plan_peak(threads)
+    backend = get_backend("cpu", threads)
+    plan = plan_peak(threads)
     return lambda: backend.launch(plan) or 2 * repeats * rows * columns * depth * threads / 2**30
 
 
@@ -209,10 +218,12 @@ def peak_memory():
 def serve(name, path, options):
     work = globals()[name](Path(path), **json.loads(options))
     for line in sys.stdin:
-        times, stop = [], time.perf_counter() + float(line)
+        times = []
+        stop = time.perf_counter() + float(line)
         work()  # the others have had the caches
         while not times or time.perf_counter() < stop:
-            start, steps = time.perf_counter(), 0
+            start = time.perf_counter()
+            steps = 0
             while time.perf_counter() < start + WINDOW:
                 steps += work()
             times.append((time.perf_counter() - start) / steps)

@@ -21,7 +21,8 @@ THREADS = 8, 16
 
 def seconds_of(launch, jobs):
     schedule = np.array([*([1, 1, *jobs] if jobs else []), 0], np.int64)
-    frames, times = array("q", [*frame(schedule.ctypes.data, launch.addresses), 0]), []
+    frames = array("q", [*frame(schedule.ctypes.data, launch.addresses), 0])
+    times = []
     for _ in range(3):
         began = time.perf_counter()
         team().run(frames, 1, 1, launch.plan.sizes[SCRATCH])
@@ -38,12 +39,15 @@ def busy_share(name, threads):
         model.network(x).sum().backward()
     work = length = 0
     for launch in tape.calls:
-        words, overhead = launch.plan.kept["schedule"].tolist(), seconds_of(launch, [])
+        words = launch.plan.kept["schedule"].tolist()
+        overhead = seconds_of(launch, [])
         while count := words[COUNT]:
             ends = np.zeros(threads)
             for job in words[JOBS : JOBS + count]:
                 ends[ends.argmin()] += max(0, seconds_of(launch, [job]) - overhead)
-            work, length, words = work + ends.sum(), length + ends.max(), words[JOBS + count :]
+            work = work + ends.sum()
+            length = length + ends.max()
+            words = words[JOBS + count :]
     return work / length / threads
 
 

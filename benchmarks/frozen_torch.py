@@ -8,7 +8,8 @@ import torch
 from PIL import Image, ImageOps
 from transformers import AutoModel
 
-MEAN, STD = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])
+MEAN = torch.tensor([0.485, 0.456, 0.406])
+STD = torch.tensor([0.229, 0.224, 0.225])
 
 
 @torch.inference_mode()
@@ -25,7 +26,8 @@ def main(data, side, photo):
     paths = sorted(Path(data).glob("*/*"))
     classes, labels = np.unique([path.parent.name for path in paths], return_inverse=True)
     model = AutoModel.from_pretrained("facebook/dinov2-small", local_files_only=True).eval()
-    x, y = features(model, paths, int(side)).clone(), torch.from_numpy(labels)
+    x = features(model, paths, int(side)).clone()
+    y = torch.from_numpy(labels)
     head = torch.nn.Sequential(torch.nn.Dropout(0.5), torch.nn.Linear(x.shape[1], len(classes)))
     optimizer = torch.optim.AdamW(head.parameters(), 0.003)
     for _ in range(400):

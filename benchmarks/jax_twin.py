@@ -19,7 +19,8 @@ def make_step(model, settings):
             own = {role: weights[places[slot]] for role, slot in vertex.slots.items() if slot in places}
             y = _layer(layer, own, *(values[source] for source in vertex.sources)) + own.get("bias", 0)
             values[vertex] = jax.nn.relu(y) if layer.activation == "relu" else y
-        y, target = values[graph.output].reshape(len(x), -1), target.reshape(len(x), -1)
+        y = values[graph.output].reshape(len(x), -1)
+        target = target.reshape(len(x), -1)
         return (
             -(target * jax.nn.log_softmax(y)).sum(1).mean()
             if model.loss.kind == "entropy"

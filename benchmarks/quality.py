@@ -29,11 +29,13 @@ def photos(options):
             with scratch():
                 for path in (cache_folder() / "features").glob("*"):
                     path.unlink()
-                seconds, accuracies = [netapix("init", data, *flags)], []
+                seconds = [netapix("init", data, *flags)]
+                accuracies = []
                 for seed in range(options.seeds):
                     seconds.append(netapix("train", "net.npx", data, "--set", f"seed={seed}", "--quiet"))
                     accuracies.append(f"{figures(data)['accuracy']:.1%}")
-                ours, theirs = sum(seconds[:2]) + netapix("run", photo, "weights/best.npw"), ""
+                ours = sum(seconds[:2]) + netapix("run", photo, "weights/best.npw")
+                theirs = ""
                 if not flags:
                     side = re.search(r"width=(\d+)", Path("net.npx").read_text())[1]
                     script = Path(__file__).with_name("frozen_torch.py")
@@ -58,7 +60,9 @@ def recipes(options):
     yield "Data", "Figure", "By seed", "Trivial answer", "Seconds"
     for train, test, flags in map(parts_of, options.data):
         with scratch():
-            setup, seconds, found = netapix("init", train, *flags), [], []
+            setup = netapix("init", train, *flags)
+            seconds = []
+            found = []
             for seed in range(options.seeds):
                 seconds.append(setup + netapix("train", "net.npx", train, "--set", f"seed={seed}", "--quiet"))
                 found.append(figures(test))
@@ -74,7 +78,9 @@ def tuning(options):
         with scratch():
             netapix("init", train, *flags, "--set", "eta=0.00001")
             netapix("train", "net.npx", train, "--quiet")
-            seconds, before, after = netapix("tune", "net.npx", train), figures(test), figures(test, "tuned/best.npw")
+            seconds = netapix("tune", "net.npx", train)
+            before = figures(test)
+            after = figures(test, "tuned/best.npw")
         (main,) = before["interval"]
         yield train.parent.name, main, f"{before[main]:.5g}", f"{after[main]:.5g}", f"{seconds:.0f}"
 
@@ -93,15 +99,18 @@ def tables(options):
     from benchmarks import trees
 
     yield "Table", "netapix", "CatBoost", "LightGBM", "Ratio", "netapix, s", "CatBoost, s"
-    ratios, times = [], []
+    ratios = []
+    times = []
     for entry in options.data:
         folder, target, *ignored = entry.split(":")
         train, test = (Path(folder, f"{part}.csv").resolve() for part in ("train", "test"))
         x, new = (pd.read_csv(path).drop(columns=ignored) for path in (train, test))
-        y, truth = x.pop(target), new.pop(target)
+        y = x.pop(target)
+        truth = new.pop(target)
         with scratch():
             setup = netapix("init", train, "--target", target, *(f"--ignore={name}" for name in ignored))
-            seconds, answers = [], []
+            seconds = []
+            answers = []
             for seed in range(options.seeds):
                 seconds.append(setup + netapix("train", "net.npx", train, "--set", f"seed={seed}", "--quiet"))
                 model = nx.load("weights/best.npw")

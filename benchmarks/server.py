@@ -34,19 +34,23 @@ def table_model(generator):
     lines = [",".join([*rows[0], "y"]), *(",".join(map(str, [*row.values(), row["x0"] * row["x1"]])) for row in rows)]
     Path("rows.csv").write_text("\n".join(lines))
     subprocess.run([NETAPIX, "init", "rows.csv"], capture_output=True, check=True)
-    model, rows = nx.train("net.npx", "rows.csv", epochs=3, out="run"), rows[:DIFFERENT]
+    model = nx.train("net.npx", "rows.csv", epochs=3, out="run")
+    rows = rows[:DIFFERENT]
     return "application/json", [json.dumps({"rows": [row]}).encode() for row in rows], model.predict(rows)
 
 
 async def load(address, kind, bodies, wanted, clients, requests):
     """Each request's seconds, and how many answers were wrong. A lost one raises."""
-    turns, times, wrong = iter(range(requests)), [], 0
+    turns = iter(range(requests))
+    times = []
+    wrong = 0
 
     async def client():
         nonlocal wrong
         reader, writer = await asyncio.open_connection(address.hostname, address.port)
         for turn in turns:
-            body, began = bodies[turn % DIFFERENT], time.perf_counter()
+            body = bodies[turn % DIFFERENT]
+            began = time.perf_counter()
             head = f"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Type: {kind}\r\nContent-Length: {len(body)}"
             writer.write(f"{head}\r\n\r\n".encode() + body)
             head = await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), 60)
@@ -67,13 +71,15 @@ def server(options):
     yield "Model", "Clients", "Requests", "Median, ms", "99%, ms", "A second", "Wrong", "MiB before", "MiB after"
     for title, make, most in (("`convnet`, on a PNG", photo_model, 100_000), ("12 columns", table_model, 20_000)):
         with scratch():
-            asked, command = make(np.random.default_rng(0)), [NETAPIX, "serve", "run/best.npw", "--port=0"]
+            asked = make(np.random.default_rng(0))
+            command = [NETAPIX, "serve", "run/best.npw", "--port=0"]
             with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
                 try:
                     address = urlsplit(process.stdout.readline().split()[-1])
                     asyncio.run(load(address, *asked, 32, 1000))
                     for clients, requests in ((1, 3000), (32, most)):
-                        before, began = resident(process), time.perf_counter()
+                        before = resident(process)
+                        began = time.perf_counter()
                         times, wrong = asyncio.run(load(address, *asked, clients, requests))
                         rate = len(times) / (time.perf_counter() - began)
                         ends = (f"{1000 * own:.2f}" for own in np.quantile(times, [0.5, 0.99]))

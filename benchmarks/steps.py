@@ -42,7 +42,8 @@ def in_both_layouts(name, options):
 
 
 def training(options):
-    same, ratios = {"threads": options.threads}, {}
+    same = {"threads": options.threads}
+    ratios = {}
     contenders = {
         "netapix": ("netapix_train", same),
         **in_both_layouts("torch_train", same),
@@ -54,7 +55,8 @@ def training(options):
     for name in options.networks or MAIN + OTHERS + NEWER:
         taking_part = {title: own for title, own in contenders.items() if (title, name) not in ABSENT}
         results = race(path_of(name), taking_part | {"peak": ("arithmetic_peak", same)}, options.rounds)
-        peak, (model, settings) = 2**30 / results.pop("peak").fastest, load(path_of(name))
+        peak = 2**30 / results.pop("peak").fastest
+        model, settings = load(path_of(name))
         rate = settings.batch * sum(model.network.graph.training_operations().values()) / results["netapix"].seconds
         ratios[name] = against_peers(results)
         yield (
@@ -144,7 +146,8 @@ def memory(options):
 
 
 def steadiness(options):
-    work, marks = netapix_eager(path_of("lenet"), options.threads), (100, 1000, 10_000)
+    work = netapix_eager(path_of("lenet"), options.threads)
+    marks = (100, 1000, 10_000)
     yield "Eager loop on lenet", *(f"After {steps:,} steps" for steps in marks)
     peaks = [peak_memory() for step in range(1, marks[-1] + 1) if work() and step in marks]
     yield "Growth of the peak, MiB", *(f"{peak - peaks[0]:.1f}" for peak in peaks)

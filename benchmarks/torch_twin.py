@@ -38,7 +38,9 @@ class Twin:
     """Without `channels_last`, images flatten in PyTorch's own order: as fast as it can be, but another function."""
 
     def __init__(self, model, channels_last=True, dtype=torch.float32):
-        self.graph, self.loss_kind, self.channels_last = model.network.graph, model.loss, channels_last
+        self.graph = model.network.graph
+        self.loss_kind = model.loss
+        self.channels_last = channels_last
         self.weights = {
             slot: to_torch(slot.value.numpy(), channels_last).to(dtype).requires_grad_(slot.value.requires_grad)
             for slot in self.graph.owners()
@@ -48,7 +50,8 @@ class Twin:
         return [tensor for tensor in self.weights.values() if tensor.requires_grad]
 
     def __call__(self, x, training=True, logits=False):
-        values, users = {self.graph.input: x}, self.graph.users()
+        values = {self.graph.input: x}
+        users = self.graph.users()
         for vertex, layer in self.graph.layers.items():
             weights = {role: self.weights[slot] for role, slot in vertex.slots.items()}
             y = self._layer(layer, weights, training, *(values[source] for source in vertex.sources))
@@ -135,7 +138,8 @@ class PublishedTwin(Twin):
     def __init__(self, name, model):
         from benchmarks.torch_models import Published
 
-        self.body, self.loss_kind = Published(name), model.loss
+        self.body = Published(name)
+        self.loss_kind = model.loss
         self.head = torch.nn.Linear(model.network.graph.output.sources[0].size, model.network.graph.output.size)
         self.weights = {}
 

@@ -11,7 +11,8 @@ def prepared(train: pd.DataFrame, test: pd.DataFrame) -> tuple[pd.DataFrame, pd.
         dates = pd.to_datetime(both[name], format="ISO8601", errors="coerce")
         if dates.notna().mean() > 0.9:
             both[name] = (dates - dates.min()).dt.total_seconds()
-            both[f"{name} weekday"], both[f"{name} hour"] = dates.dt.weekday, dates.dt.hour
+            both[f"{name} weekday"] = dates.dt.weekday
+            both[f"{name} hour"] = dates.dt.hour
         else:
             both[name] = both[name].fillna("gap").astype(str).astype("category")
     both.columns = [f"c{place}" for place in range(both.shape[1])]  # LightGBM refuses some names

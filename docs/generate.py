@@ -159,9 +159,11 @@ def call(name, function):
 def python_page():
     parts = [PYTHON.rstrip()]
     for prefix, module in (("nx", nx), ("nn", nx.nn), ("F", nx.functional), ("optim", nx.optim)):
-        rows, classes = [], []
+        rows = []
+        classes = []
         for name in module.__all__:
-            thing, title = getattr(module, name), f"{prefix}.{name}"
+            thing = getattr(module, name)
+            title = f"{prefix}.{name}"
             if inspect.ismodule(thing):
                 continue
             if thing in SECTIONS.values():

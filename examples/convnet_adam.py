@@ -8,8 +8,10 @@ from netapix import nn
 
 
 def stripes(count, generator):
-    labels, (y, x) = generator.integers(4, size=count), np.mgrid[:16, :16]
-    angles, phases = (labels * np.pi / 4)[:, None, None], generator.uniform(0, 7, (count, 1, 1))
+    labels = generator.integers(4, size=count)
+    y, x = np.mgrid[:16, :16]
+    angles = (labels * np.pi / 4)[:, None, None]
+    phases = generator.uniform(0, 7, (count, 1, 1))
     images = np.sin(x * np.cos(angles) + y * np.sin(angles) + phases) + generator.normal(0, 1.5, (count, 16, 16))
     return images[..., None].astype(np.float32), labels
 

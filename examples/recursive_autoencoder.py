@@ -18,20 +18,25 @@ class RecursiveAutoencoder(nn.Module):
 
     def forward(self, vectors, words):
         """The summed error of the merges, and the tree."""
-        nodes, trees, total = list(vectors), list(words), 0
+        nodes = list(vectors)
+        trees = list(words)
+        total = 0
         while len(nodes) > 1:
             pairs = nx.concatenate([nx.stack(nodes[:-1]), nx.stack(nodes[1:])], axis=1)
             parents = self.encode(pairs)
             parents = parents / (parents**2).sum(1, keepdims=True).sqrt()  # or shrinking would pass for learning
             errors = ((self.decode(parents) - pairs) ** 2).sum(1)
             best = int(errors.numpy().argmin())
-            nodes[best : best + 2], trees[best : best + 2] = [parents[best]], [f"({trees[best]} {trees[best + 1]})"]
+            nodes[best : best + 2] = [parents[best]]
+            trees[best : best + 2] = [f"({trees[best]} {trees[best + 1]})"]
             total = total + errors[best]
         return total, trees[0]
 
 
 def main(steps=1500):
-    generator, net, errors = np.random.default_rng(0), RecursiveAutoencoder(), []
+    generator = np.random.default_rng(0)
+    net = RecursiveAutoencoder()
+    errors = []
     embedding = {word: generator.normal(0, SIZE**-0.5, SIZE) for phrase in PHRASES for word in phrase}
     optimizer = optim.Adam(net.parameters(), 0.01)
     for step in range(steps):

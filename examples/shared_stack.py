@@ -7,7 +7,8 @@ from netapix import nn
 
 
 def main(epochs=150):
-    labels, turns = np.arange(600) % 2, np.linspace(1, 9, 600)
+    labels = np.arange(600) % 2
+    turns = np.linspace(1, 9, 600)
     points = np.stack([np.cos(turns + np.pi * labels), np.sin(turns + np.pi * labels)], axis=1) * turns[:, None] / 5
 
     fresh = nn.Connected(24, "gelu")  # a template: new weights at each place

@@ -21,7 +21,8 @@ def main(iterations=300, picture="filters.png"):
 
     optim.LBFGS(net.parameters(), weight_decay=1e-3).minimize(loss, iterations)
 
-    figure, filters = Figure((8, 2.2), layout="constrained"), encoder.parameters()[0].numpy().T.reshape(16, 8, 8)
+    figure = Figure((8, 2.2), layout="constrained")
+    filters = encoder.parameters()[0].numpy().T.reshape(16, 8, 8)
     for axes, weights in zip(figure.subplots(2, 8).flat, filters, strict=True):
         axes.imshow(weights, cmap="gray")
         axes.axis("off")

@@ -60,7 +60,8 @@ def train(
     if isinstance(validation, int | float) or (
         isinstance(validation, str) and validation.rstrip("%").replace(".", "").isdigit()
     ):
-        settings["validation"], validation = validation, None
+        settings["validation"] = validation
+        validation = None
     if not isinstance(network, Template) and (loss or smoothing):
         raise ConfigError("a config names its own loss, under [loss]")
     if resume and out is None:
@@ -118,7 +119,8 @@ def batches(
     *arrays: ArrayLike, size: int = 32, shuffle: bool = True, seed: int | None = None
 ) -> Iterator[tuple[Array, ...]]:
     """One epoch of mini-batches, as a tuple with a piece of each array. The last may be short."""
-    parts, size = _aligned(*arrays), whole(size, "size")
+    parts = _aligned(*arrays)
+    size = whole(size, "size")
     order = np.random.default_rng(seed).permutation(len(parts[0])) if shuffle else np.arange(len(parts[0]))
     return (tuple(part[order[start : start + size]] for part in parts) for start in range(0, len(order), size))
 

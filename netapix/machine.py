@@ -7,7 +7,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-CGROUPS, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+CGROUPS = Path("/sys/fs/cgroup")
+MEMBERSHIP = Path("/proc/self/cgroup")
 _FIRST_PROCESS = os.getpid()
 
 
@@ -22,7 +23,8 @@ def _control_groups(controller: str) -> Iterator[Path]:
         for line in MEMBERSHIP.read_text(errors="surrogateescape").splitlines():
             _, controllers, name = line.split(":", 2)
             if not controllers or controller in controllers.split(","):  # version 2 names none
-                root, group = CGROUPS / (controller if controllers else ""), Path(name.lstrip("/"))
+                root = CGROUPS / (controller if controllers else "")
+                group = Path(name.lstrip("/"))
                 yield from (root / folder for folder in (group, *group.parents))
 
 

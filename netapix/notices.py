@@ -34,11 +34,16 @@ def warn(text: str) -> None:
     listener(text, True) if listener else _logger().warning(text)
 
 
+def _ignore(text: str, warning: bool) -> None:
+    """The listener that drops everything."""
+
+
 @contextlib.contextmanager
 def muted() -> Iterator[None]:
     """For work that repeats what has been said."""
     global listener
-    before, listener = listener, lambda text, warning: None
+    before = listener
+    listener = _ignore
     try:
         yield
     finally:

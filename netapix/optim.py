@@ -41,7 +41,8 @@ class Optimizer(_Holder):
             raise ConfigError("an optimizer's settings must not be negative, and its betas must be below 1")
         if len({(parameter.backend.xp, parameter.dtype) for parameter in self.parameters}) > 1:
             raise ConfigError("an optimizer's parameters must have one precision and be on one device")
-        self.lr, self.steps = lr, 0
+        self.lr = lr
+        self.steps = 0
         self._how, self._clip, self._backend = how, clip, self.parameters[0].backend
         # A rule that needs no mean or no square never touches it, so the system never has to provide those pages.
         self._state = [
@@ -169,7 +170,8 @@ class LBFGS(_Holder):
             from scipy.optimize import minimize
         except ImportError:
             raise missing_extra("L-BFGS", "scipy", "lbfgs") from None
-        self._minimize, self._history = minimize, history
+        self._minimize = minimize
+        self._history = history
         sizes = [parameter.size for parameter in self.parameters]
         self._cuts = np.cumsum(sizes)[:-1]
         rules = [_rule_for(parameter, Update("lbfgs", l1=l1, l2=weight_decay)) for parameter in self.parameters]

@@ -38,7 +38,10 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         random_state: Any = 0,
         settings: dict[str, Any] | None = None,
     ) -> None:
-        self.epochs, self.folds, self.random_state, self.settings = epochs, folds, random_state, settings
+        self.epochs = epochs
+        self.folds = folds
+        self.random_state = random_state
+        self.settings = settings
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -93,7 +96,8 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     """
 
     def fit(self, X: Any, y: Any) -> Self:
-        columns, y = self._columns(X, True), self._target(y, dtype=None)
+        columns = self._columns(X, True)
+        y = self._target(y, dtype=None)
         check_classification_targets(y)
         self.classes_, places = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:

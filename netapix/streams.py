@@ -50,7 +50,8 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T], total: int, doin
 
     Items as quick as thumbnails spend longer passing the GIL around than decoding, so they stay on this thread.
     """
-    items, times = iter(items), deque[float](maxlen=5)
+    items = iter(items)
+    times = deque[float](maxlen=5)
     with progress(doing, total) as advance:
         for item in items:
             started = time.perf_counter()

@@ -66,7 +66,8 @@ def circle(modules):
 
 def borrowed_names(modules):
     """Uses of an underscored attribute or name that the module's own package does not define."""
-    trees, defined = {module: ast.parse(source) for module, source in modules.items()}, defaultdict(set)
+    trees = {module: ast.parse(source) for module, source in modules.items()}
+    defined = defaultdict(set)
     for module, tree in trees.items():
         for node in ast.walk(tree):
             if isinstance(node, ast.FunctionDef | ast.ClassDef) or isinstance(getattr(node, "ctx", None), ast.Store):

@@ -37,7 +37,8 @@ def python_names():
     found = {}
     for prefix, module in MODULES.items():
         for name in module.__all__:
-            thing, title = getattr(module, name), f"{prefix}.{name}"
+            thing = getattr(module, name)
+            title = f"{prefix}.{name}"
             if inspect.isclass(thing) and issubclass(thing, Exception):
                 found |= {f"{title} is a {base.__name__}": [] for base in thing.__mro__[:-3]}
             elif callable(thing):
@@ -102,7 +103,8 @@ def signature_holds(old, new):
         named = {entry.partition("=")[0].rstrip(":"): entry.partition("=")[2] for entry in listed}
         return named, [name for name, entry in zip(named, listed, strict=True) if entry.partition("=")[0] == name]
 
-    (old_defaults, old_order), (new_defaults, new_order) = split(old), split(new)
+    old_defaults, old_order = split(old)
+    new_defaults, new_order = split(new)
     added = {name: default for name, default in new_defaults.items() if name not in old_defaults}
     return (
         new_order[: len(old_order)] == old_order

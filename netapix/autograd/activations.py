@@ -13,7 +13,8 @@ from netapix.errors import ConfigError, ShapeError
 
 def activate(x: Operand, activation: str) -> Tensor:
     """Apply an activation by its name in the config language."""
-    x, activation = checked(x, "the input"), known(activation)
+    x = checked(x, "the input")
+    activation = known(activation)
     if activation in SOFTMAXES:
         return softmax(x, None if activation == "softmax" else -1)
     return x if activation == "linear" else x.unary(activation)
@@ -30,7 +31,8 @@ def softmax(x: Operand, axis: int | None = None) -> Tensor:
         order = list(range(x.ndim))
         order[axis], order[-1] = order[-1], order[axis]
         return softmax(x.transpose(order), -1).transpose(order)
-    allocator, rows = Allocator(x), (-1, x.shape[-1])
+    allocator = Allocator(x)
+    rows = (-1, x.shape[-1])
     y = allocator.empty(x.shape)
     allocator.backend.softmax(x.buffer.reshape(rows), y.reshape(rows))
 
@@ -105,7 +107,8 @@ def keyed_dropout(x: Tensor, rate: float, key: Array, salt: int) -> Tensor:
     """No mask is kept: the backward pass works it out again from the key."""
     if not 0 <= rate < 1:
         raise ConfigError(f"a dropout rate must be at least 0 and below 1, not {rate}")
-    allocator, rows = Allocator(x), (len(x) if x.ndim else 1, -1)
+    allocator = Allocator(x)
+    rows = (len(x) if x.ndim else 1, -1)
 
     def drop(values: Array) -> Array:
         out = allocator.empty(values.shape)
@@ -117,7 +120,8 @@ def keyed_dropout(x: Tensor, rate: float, key: Array, salt: int) -> Tensor:
 
 def top_k(x: Operand, keep: int) -> Tensor:
     """Zero all but each sample's `keep` largest values."""
-    x, keep = checked(x, "the input"), whole(keep, "keep")
+    x = checked(x, "the input")
+    keep = whole(keep, "keep")
     rows = x.shape[0] if x.ndim > 1 else 1, math.prod(x.shape[1:]) if x.ndim > 1 else x.size
     if keep > rows[1]:
         raise ShapeError(f"cannot keep {keep} of {rows[1]} values")

@@ -25,7 +25,8 @@ def operation(forward: Callable[..., tuple[Array, Callable[[Array], Any]]]) -> C
         replay.refuse_while_recording(f"calls {forward.__name__}, an op on arrays")
         inputs = [as_tensor(operand) for operand in operands]
         result, backward = forward(*(tensor.data for tensor in inputs), **settings)
-        shapes, dtypes = [tensor.shape for tensor in inputs], [tensor.floating().dtype for tensor in inputs]
+        shapes = [tensor.shape for tensor in inputs]
+        dtypes = [tensor.floating().dtype for tensor in inputs]
         xp = inputs[0].backend.xp
 
         def checked_backward(dy: Array) -> Sequence[Array | None]:

@@ -33,7 +33,8 @@ _ages = itertools.count()
 
 @contextlib.contextmanager
 def tracking(enabled: bool) -> Iterator[None]:
-    before, mode.tracking = mode.tracking, enabled
+    before = mode.tracking
+    mode.tracking = enabled
     try:
         yield
     finally:
@@ -56,9 +57,12 @@ class Node:
     def __init__(
         self, sources: Sequence[Node | Leaf | None], backward: Backward, backend: Backend, fresh: bool
     ) -> None:
-        self.sources, self.backend, self.fresh = sources, backend, fresh
+        self.sources = sources
+        self.backend = backend
+        self.fresh = fresh
         self.backward: Backward | None = backward
-        self.age, self.label = next(_ages), replay.state.label
+        self.age = next(_ages)
+        self.label = replay.state.label
 
 
 def walk(roots: Iterable[tuple[Node | Leaf, Array]]) -> None:
@@ -87,7 +91,8 @@ def walk(roots: Iterable[tuple[Node | Leaf, Array]]) -> None:
         for source, gradient in zip(node.sources, node.backward(gradients.pop(node)), strict=True):
             if source is not None and gradient is not None:
                 send(source, gradient, node.fresh)
-        node.backward, node.sources = None, ()
+        node.backward = None
+        node.sources = ()
 
     for root, seed in roots:
         send(root, seed, False)

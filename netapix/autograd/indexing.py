@@ -47,7 +47,8 @@ def selection(parts: tuple[Any, ...], shape: Shape) -> Selection:
             ranges.append(range(shape[len(ranges)])[part])
             lengths.append(len(ranges[-1]))
         else:
-            index, length = operator.index(part), shape[len(ranges)]
+            index = operator.index(part)
+            length = shape[len(ranges)]
             if not -length <= index < length:
                 raise IndexError(f"index {index} is out of bounds for axis {len(ranges)} with size {length}")
             ranges.append(range(index % length, index % length + 1))

@@ -25,7 +25,9 @@ def concatenate(tensors: Sequence[Operand], axis: int = 0) -> Tensor:
     if not len(tensors):
         raise ShapeError("there is nothing to concatenate")
     parts = _tensors(tensors)
-    backend, shapes, wanted = parts[0].backend, [part.shape for part in parts], [part.requires_grad for part in parts]
+    backend = parts[0].backend
+    shapes = [part.shape for part in parts]
+    wanted = [part.requires_grad for part in parts]
     with shape_errors("concatenate"):
         axis = normalize_axis_index(axis, parts[0].ndim)
         if len({(len(shape), shape[:axis], shape[axis + 1 :]) for shape in shapes}) > 1:
@@ -73,10 +75,12 @@ def minimum(a: Operand, b: Operand) -> Tensor:
 def add(a: Operand, b: Operand, activation: str = "linear") -> Tensor:
     """activation(a + b), with broadcasting, in one pass."""
     a = checked(a, "the first input")
-    b, (fused, after) = cast_like(a, b, "the second input"), fusable(activation)
+    b = cast_like(a, b, "the second input")
+    fused, after = fusable(activation)
     if fused == "linear":
         return activate(a + b, after)
-    backend, shapes = a.backend, (a.shape, b.shape)
+    backend = a.backend
+    shapes = (a.shape, b.shape)
     with shape_errors("add"):
         y = primitives.binary(backend, a.buffer, b.buffer, "add", fused)
 
@@ -101,7 +105,9 @@ def concat(parts: Sequence[Operand]) -> Tensor:
 
 def take_slice(x: Operand, start: int, size: int) -> Tensor:
     """x[..., start : start + size]"""
-    x, start, size = checked(x, "the input"), whole(start, "start", 0), whole(size, "size")
+    x = checked(x, "the input")
+    start = whole(start, "start", 0)
+    size = whole(size, "size")
     if x.ndim == 0 or start + size > x.shape[-1]:
         raise ShapeError(f"{size} values from {start} on do not fit the last axis of shape {x.shape}")
     return x[..., start : start + size]

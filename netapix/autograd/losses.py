@@ -81,7 +81,10 @@ def mean_loss(loss: Loss, outputs: Operand, targets: Operand, weights: Operand |
         raise ConfigError(f"smoothing must be at least 0 and below 1, not {loss.smoothing}")
     t = targets.reshape(y.shape)
     row_weights = None if weights is None else cast_like(y, weights, "the weights", (len(y),)).buffer
-    allocator, scale, values, wanted = Allocator(y, y, t), factor / len(y), y.buffer, t.buffer
+    allocator = Allocator(y, y, t)
+    scale = factor / len(y)
+    values = y.buffer
+    wanted = t.buffer
     result = allocator.empty(())
     allocator.backend.loss(loss, values, wanted, row_weights, scale, result)
 

@@ -30,11 +30,14 @@ def batch_norm(
         cast_like(gain, figure, "a running figure", gain.shape) for figure in (running_mean, running_variance)
     ]
     running = [figure.buffer for figure in statistics]
-    allocator, rows = Allocator(x, x), (-1, gain.size)
-    values, measured = x.buffer.reshape(rows), training and x.size > gain.size
+    allocator = Allocator(x, x)
+    rows = (-1, gain.size)
+    values = x.buffer.reshape(rows)
+    measured = training and x.size > gain.size
     mean, variance = running
     if measured:
-        mean, variance = allocator.empty(gain.shape), allocator.empty(gain.shape)
+        mean = allocator.empty(gain.shape)
+        variance = allocator.empty(gain.shape)
         changes.note()
         allocator.backend.moments(values, mean, variance, running[0], running[1])
     layer = mean, variance, gain.buffer, bias.buffer, epsilon
@@ -42,12 +45,15 @@ def batch_norm(
     allocator.backend.normalize(values, *layer, fused, y.reshape(rows))
 
     def backward(dy: Array) -> list[Array | None]:
-        (dx,), dgain, dbias = allocator.gradients(), allocator.empty(mean.shape), allocator.empty(mean.shape)
+        (dx,) = allocator.gradients()
+        dgain = allocator.empty(mean.shape)
+        dbias = allocator.empty(mean.shape)
         flat_dx = None if dx is None else dx.reshape(rows)
         allocator.backend.normalize_backward(values, *layer, dy.reshape(rows), fused, measured, flat_dx, dgain, dbias)
         return [dx, dgain, dbias, None, None]
 
-    name, inputs = "batch_statistics" if measured else "batch_norm", [x, gain, bias, *statistics]
+    name = "batch_statistics" if measured else "batch_norm"
+    inputs = [x, gain, bias, *statistics]
     return activate(derive(name, y, inputs, backward, fresh=True, epsilon=epsilon, activation=fused), after)
 
 
@@ -60,7 +66,8 @@ def normalize(x: Operand, mean: ArrayLike, std: ArrayLike, activation: str = "li
         )
     except ValueError:
         raise ShapeError(f"mean and std must have one value, or one for each channel of shape {x.shape}") from None
-    zeros, unit_variance = np.zeros(centre.shape), np.full(centre.shape, 1 - NORM_EPSILON)
+    zeros = np.zeros(centre.shape)
+    unit_variance = np.full(centre.shape, 1 - NORM_EPSILON)
     return batch_norm(x, 1 / spread, zeros, centre, unit_variance, activation, training=False)
 
 
@@ -69,8 +76,12 @@ def layer_norm(x: Operand, gain: Operand, bias: Operand, epsilon: float = NORM_E
     x = checked(x, "the input")
     gain, bias = (cast_like(x, figure, "a gain or a bias", x.shape[-1:]) for figure in (gain, bias))
     if fused := x.backend.fused:
-        allocator, rows, shape, gains = Allocator(x), (-1, gain.size), x.shape, gain.buffer
-        values, y = x.buffer.reshape(rows), allocator.empty(shape)
+        allocator = Allocator(x)
+        rows = (-1, gain.size)
+        shape = x.shape
+        gains = gain.buffer
+        values = x.buffer.reshape(rows)
+        y = allocator.empty(shape)
         fused.layer_norm(values, gains, bias.buffer, epsilon, y.reshape(rows))
 
         def backward(dy: Array) -> list[Array | None]:

@@ -65,7 +65,8 @@ class Allocator:
     """Makes an op's buffers. Unlike a tensor, it can be kept for the backward pass without keeping any values alive."""
 
     def __init__(self, like: Tensor, *inputs: Tensor | None) -> None:
-        self.backend, self._dtype = like.backend, like.dtype
+        self.backend = like.backend
+        self._dtype = like.dtype
         self._wanted = [tensor.shape if tensor is not None and tensor.requires_grad else None for tensor in inputs]
 
     def empty(self, shape: Shape) -> Array:

@@ -27,7 +27,8 @@ def pooled(shape: Shape, size: PoolSize, stride: int | None, padding: Padding = 
         return Window(height, width, 1), (1, 1, channels)
     window = Window(whole(size, "size"), size, whole(size if stride is None else stride, "stride"))
     if len(shape) == 2:
-        window, padding = window._replace(height=1), along_a_row(padding, size)
+        window = window._replace(height=1)
+        padding = along_a_row(padding, size)
     if max(sides(padding, window)) >= size:
         raise ShapeError(
             f"a {size}x{window.height} pool takes a padding of at most {size - 1}, or it would see nothing else"
@@ -55,7 +56,8 @@ def max_pool(x: Operand, size: PoolSize = 2, stride: int | None = None, *, paddi
 
 def maxout(x: Operand, pieces: int = 2) -> Tensor:
     """The maximum of each group of `pieces` neighbours along the last axis."""
-    x, pieces = checked(x, "the input"), whole(pieces, "pieces")
+    x = checked(x, "the input")
+    pieces = whole(pieces, "pieces")
     if x.ndim == 0 or x.shape[-1] % pieces:
         raise ShapeError(f"the last axis of shape {x.shape} does not divide into groups of {pieces}")
     groups = x.shape[-1] // pieces
@@ -64,7 +66,8 @@ def maxout(x: Operand, pieces: int = 2) -> Tensor:
 
 
 def _maxima(x: Tensor, window: Window, shape: Shape) -> Tensor:
-    allocator, before = Allocator(x), x.shape
+    allocator = Allocator(x)
+    before = x.shape
     y = allocator.empty((len(x), *shape))
     winners = allocator.empty(y.shape) if tracked(x) else None
     allocator.backend.max_pool(x.buffer, window, y, winners)
@@ -83,7 +86,8 @@ def avg_pool(
 ) -> Tensor:
     """The mean of each window. `stride` defaults to `size`. With `count_padding`, the padding counts as zeros."""
     given = _images_or_sequences(x)
-    x, (window, shape) = one_row(given), pooled(given.shape[1:], size, stride, padding)
+    x = one_row(given)
+    window, shape = pooled(given.shape[1:], size, stride, padding)
     y = _resample(x, window, 1 / (window.height * window.width), shape, shrink=True)
     if count_padding or not padding:
         return _like(given, y)
@@ -97,7 +101,8 @@ def avg_pool(
 
 def upsample(x: Operand, size: int = 2, *, mode: str = "nearest") -> Tensor:
     """Enlarge `size` times in both directions. `bilinear` is PyTorch's with `align_corners=False`."""
-    x, size = checked(x, "images", 4), whole(size, "size")
+    x = checked(x, "images", 4)
+    size = whole(size, "size")
     _, height, width, channels = x.shape
     if mode == "bilinear":
         return _stretched(_stretched(x, 2, size), 1, size)
@@ -109,7 +114,8 @@ def upsample(x: Operand, size: int = 2, *, mode: str = "nearest") -> Tensor:
 def _stretched(x: Tensor, axis: int, times: int) -> Tensor:
     length = x.shape[axis]
     places = ((np.arange(length * times) + 0.5) / times - 0.5).clip(0, length - 1)
-    before, after = x.take(np.floor(places), axis), x.take(np.ceil(places), axis)
+    before = x.take(np.floor(places), axis)
+    after = x.take(np.ceil(places), axis)
     shares = (places % 1).reshape(-1, *[1] * (3 - axis))
     # Spelled out for each channel, the shares let the kernel sweep a whole row of pixels.
     return before + (after - before) * (shares.repeat(x.shape[3], 1) if axis == 2 else shares)
@@ -117,7 +123,8 @@ def _stretched(x: Tensor, axis: int, times: int) -> Tensor:
 
 def _resample(x: Tensor, window: Window, scale: float, shape: Shape, shrink: bool) -> Tensor:
     """Summing windows and spreading over them are each other's gradient."""
-    allocator, before = Allocator(x), x.shape
+    allocator = Allocator(x)
+    before = x.shape
 
     def apply(values: Array, shrink: bool, shape: Shape) -> Array:
         out = allocator.empty(shape)

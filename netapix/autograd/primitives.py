@@ -47,7 +47,8 @@ def reduce(backend: Backend, x: Array, function: str, axes: Sequence[int], scale
     runs = [list(run) for reduced, run in itertools.groupby(longer, lambda axis: axis in axes) if reduced]
     before = x.shape
     for run in reversed(runs):
-        outer, length = math.prod(before[: run[0]]), math.prod(before[axis] for axis in run)
+        outer = math.prod(before[: run[0]])
+        length = math.prod(before[axis] for axis in run)
         out = backend.empty((outer, x.size // outer // length), x.dtype)
         backend.reduce(x.reshape(outer, length, -1), function, scale if run is runs[0] else 1, out)
         x = out
@@ -64,7 +65,8 @@ def sum_to(backend: Backend, gradient: Array, shape: Shape) -> Array:
 
 def extract(backend: Backend, x: Array, view: View, shape: Shape) -> Array:
     """A view as a buffer. It shares the memory of `x` where its values lie there in order."""
-    size, whole = math.prod(shape), View.whole(shape)
+    size = math.prod(shape)
+    whole = View.whole(shape)
     if size and all(length == 1 or a == b for length, a, b in zip(shape, view.strides, whole.strides, strict=True)):
         return x.reshape(-1)[view.offset : view.offset + size].reshape(shape)
     out = backend.empty(shape, x.dtype)
@@ -116,6 +118,7 @@ def take(backend: Backend, x: Array, indices: Array, axis: int) -> Array:
 def scatter_add(backend: Backend, dy: Array, indices: Array, axis: int, shape: Shape) -> Array:
     if dy.size == 0:
         return zeros(backend, shape, dy)
-    (outer, _, inner), dx = _around(shape, axis), backend.empty(shape, dy.dtype)
+    outer, _, inner = _around(shape, axis)
+    dx = backend.empty(shape, dy.dtype)
     backend.scatter_add(dy.reshape(outer, -1, inner), indices.reshape(-1), dx.reshape(outer, -1, inner))
     return dx

@@ -22,7 +22,9 @@ def connected(x: Operand, weight: Operand, bias: Operand | None = None, activati
         raise ShapeError(f"weights of shape {weight.shape} need {inputs} values a sample, not {x.shape[1]}")
     bias = None if bias is None else cast_like(weight, bias, "the bias", (outputs,))
     fused, after = fusable(activation, tracked(x, weight, bias))
-    allocator, values, w = Allocator(x, x, weight, bias), x.buffer, weight.buffer
+    allocator = Allocator(x, x, weight, bias)
+    values = x.buffer
+    w = weight.buffer
     y = allocator.empty((len(x), outputs))
     allocator.backend.dense(values, w, None if bias is None else bias.buffer, fused, y)
 
@@ -58,13 +60,15 @@ def convolve(
         slid = slid.reshape(len(slid), *slid.shape[2:])
         return max_pool(slid, pool) if whole(pool, "pool") > 1 else slid
     weight = checked(weight, "a convolution's weights", 4)
-    x, (fused, after) = checked(cast_like(weight, x, "images"), "images", 4), fusable(activation)
+    x = checked(cast_like(weight, x, "images"), "images", 4)
+    fused, after = fusable(activation)
     if whole(pool, "pool") > 1 and (after != "linear" or pool > LARGEST_FUSED_POOL):
         return max_pool(
             convolve(x, weight, bias, activation, stride=stride, padding=padding, groups=groups, dilation=dilation),
             pool,
         )
-    (batch, height, width, channels), (filters, tall, wide, depth) = x.shape, weight.shape
+    batch, height, width, channels = x.shape
+    filters, tall, wide, depth = weight.shape
     if filters % whole(groups, "groups"):
         raise ShapeError(f"{filters} filters do not divide into {groups} groups")
     if channels != groups * depth:
@@ -75,7 +79,9 @@ def convolve(
     window, rows, columns = slide(height, width, window, padding)
     _, rows, columns = slide(rows, columns, Window(pool, pool, pool), 0)
     bias = None if bias is None else cast_like(weight, bias, "the bias", (filters,))
-    allocator, values, w = Allocator(x, x, weight, bias), x.buffer, weight.buffer
+    allocator = Allocator(x, x, weight, bias)
+    values = x.buffer
+    w = weight.buffer
     y = allocator.empty((batch, rows, columns, filters))
     winners = allocator.empty(y.shape) if pool > 1 and tracked(x, weight, bias) else None
     allocator.backend.convolve(values, w, None if bias is None else bias.buffer, window, fused, pool, y, winners)

@@ -45,17 +45,22 @@ def recurrence(
         )
     b = None if hidden_bias is None else cast_like(w, hidden_bias, "the hidden bias", (wide,))
     mask = None if mask is None else cast_like(w, mask, "the mask", given.shape[:2]).detach()
-    allocator, (batch, length, _), weights = Allocator(w, w, b), given.shape, w.buffer
-    backend, live = allocator.backend, None if mask is None else mask.buffer
+    allocator = Allocator(w, w, b)
+    batch, length, _ = given.shape
+    weights = w.buffer
+    backend = allocator.backend
+    live = None if mask is None else mask.buffer
     y, gates, kept = (allocator.empty((batch, length, own)) for own in (size, wide, size))
     backend.recur(cell, given.buffer, weights, None if b is None else b.buffer, live, reverse, y, gates, kept)
 
     def backward(dy: Array) -> list[Array | None]:
-        dx, (dw, db) = allocator.empty(gates.shape), allocator.gradients()
+        dx = allocator.empty(gates.shape)
+        dw, db = allocator.gradients()
         dz = allocator.empty(gates.shape) if cell == "gru" else None
         backend.recur_backward(cell, weights, live, reverse, y, gates, kept, dy, dx, dz)
         if dw is not None or db is not None:
-            before, whole = primitives.zeros(backend, y.shape, y), View.whole(y.shape)
+            before = primitives.zeros(backend, y.shape, y)
+            whole = View.whole(y.shape)
             if length > 1:  # each position's state, moved to the position that took it in
                 source, target = (whole._replace(offset=size * moved) for moved in (reverse, not reverse))
                 backend.copy(y, source, (batch, length - 1, size), target, before)

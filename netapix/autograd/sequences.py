@@ -46,12 +46,14 @@ def attention(
 
     None sees a key past its sample's length.
     """
-    q, heads = checked(queries, "the queries", 3), whole(heads, "heads")
+    q = checked(queries, "the queries", 3)
+    heads = whole(heads, "heads")
     k, v = (checked(cast_like(q, x, what), what, 3) for x, what in ((keys, "the keys"), (values, "the values")))
     if uneven := [x.shape[2] for x in (q, k, v) if x.shape[2] % heads]:
         raise ShapeError(f"{uneven[0]} channels do not divide into {heads} heads")
     if (fused := q.backend.fused) and q.shape == k.shape == v.shape and not causal and lengths is None:
-        allocator, given = Allocator(q), (q.buffer, k.buffer, v.buffer)
+        allocator = Allocator(q)
+        given = (q.buffer, k.buffer, v.buffer)
         y = allocator.empty(q.shape)
         fused.attention(*given, heads, y)
 
@@ -82,7 +84,8 @@ class RowGradient(NamedTuple):
 def embedding(tokens: Operand, table: Operand) -> Tensor:
     """Each token's row of the table. Tokens are whole numbers from 0."""
     table = checked(table, "the table", 2)
-    tokens, backend = table.operand(tokens), table.backend
+    tokens = table.operand(tokens)
+    backend = table.backend
     if replay.state.tape is None:
         numbers = tokens.numpy()
         if (wrong := numbers[(numbers != numbers.round()) | (numbers < 0) | (numbers >= len(table))]).size:
@@ -93,7 +96,9 @@ def embedding(tokens: Operand, table: Operand) -> Tensor:
         picks = Tensor.wrap(backend.from_numpy(numbers.astype(np.int32)), backend)
     else:  # there is no one to tell, so a negative token gives NaN as a large one does
         picks = (tokens + tokens.binary(0, "less") * 0.5).converted(backend, np.int32)
-    rows, indices, shape = getattr(table, "row_gradient", None), picks.buffer, table.shape
+    rows = getattr(table, "row_gradient", None)
+    indices = picks.buffer
+    shape = table.shape
 
     def backward(dy: Array) -> list[Array | None]:
         if rows is None:

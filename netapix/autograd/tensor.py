@@ -96,7 +96,9 @@ class Tensor:
         return tensor
 
     def _hold(self, buffer: Array, backend: Backend) -> None:
-        self.buffer, self.backend, self._recorded = buffer, backend, replay.state.tape is not None
+        self.buffer = buffer
+        self.backend = backend
+        self._recorded = replay.state.tape is not None
         self._node = self._view_of = self.grad = None
         self.requires_grad = self._is_mask = False
 
@@ -225,7 +227,8 @@ class Tensor:
             replay.refuse_while_recording("moves a tensor to another device or precision")
             return target.from_numpy(source.to_numpy(buffer).astype(dtype, copy=False))
 
-        home, own_dtype = self.backend, self.dtype
+        home = self.backend
+        own_dtype = self.dtype
         moved = carry(self.buffer, home, backend, dtype)
         backward = None if dtype == np.int32 else lambda dy: [carry(dy, backend, home, own_dtype)]
         return self._rearranged(derive("identity", moved, [self], backward, backend=backend))
@@ -260,7 +263,8 @@ class Tensor:
     def binary(self, other: Operand, function: str) -> Tensor:
         """One of `backends.functions.BINARY`."""
         a, b = alike(self, other)
-        backend, shapes = a.backend, (a.shape, b.shape)
+        backend = a.backend
+        shapes = (a.shape, b.shape)
         with shape_errors(f"apply {function}"):
             y = primitives.binary(backend, a.buffer, b.buffer, function)
         if function not in _GRADIENTS or not (mode.tracking and (a.requires_grad or b.requires_grad)):
@@ -308,7 +312,10 @@ class Tensor:
             return product.reshape(*product.shape[:-2], b.shape[-1])
         if a.ndim > b.ndim == 2:  # one tall product, whose gradient needs no sum over the batch
             return (a.reshape(math.prod(a.shape[:-1]), a.shape[-1]) @ b).reshape(*a.shape[:-1], b.shape[-1])
-        backend, left, right, wanted = a.backend, a.buffer, b.buffer, (a.requires_grad, b.requires_grad)
+        backend = a.backend
+        left = a.buffer
+        right = b.buffer
+        wanted = (a.requires_grad, b.requires_grad)
         with shape_errors("multiply matrices"):
             y = primitives.matmul(backend, left, right)
 
@@ -322,7 +329,8 @@ class Tensor:
 
         return derive("matmul", y, [a, b], backward, fresh=True)
 
-    __radd__, __rmul__ = __add__, __mul__
+    __radd__ = __add__
+    __rmul__ = __mul__
 
     def __rsub__(self, other: Operand) -> Tensor:
         return self.operand(other) - self
@@ -345,7 +353,8 @@ class Tensor:
         if not self._recorded:
             replay.refuse_while_recording("changes a tensor that outlives the call")
             changes.note()
-        self.buffer, self._is_mask = result.converted(self.backend, self.dtype).buffer, False
+        self.buffer = result.converted(self.backend, self.dtype).buffer
+        self._is_mask = False
         return self
 
     def __iadd__(self, other: Operand) -> Tensor:
@@ -399,13 +408,15 @@ class Tensor:
     def __or__(self, other: Operand) -> Tensor:
         return ~(~self & ~self.operand(other))
 
-    __rand__, __ror__ = __and__, __or__
+    __rand__ = __and__
+    __ror__ = __or__
 
     # Functions of each value
 
     def unary(self, function: str) -> Tensor:
         """One of `backends.functions.UNARY`."""
-        x, backend = self.floating(), self.backend
+        x = self.floating()
+        backend = self.backend
         y = primitives.unary(backend, x.buffer, function)
         saved = x.buffer if UNARY[function].saves == "input" else y
 
@@ -444,7 +455,9 @@ class Tensor:
     # Reductions
 
     def _reduce(self, function: str, axis: Axes, keepdims: bool, mean: bool = False) -> Tensor:
-        x, backend, before = self.floating(), self.backend, self.shape
+        x = self.floating()
+        backend = self.backend
+        before = self.shape
         with shape_errors("reduce"):
             axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
         count = math.prod(before[axis] for axis in axes)
@@ -513,7 +526,8 @@ class Tensor:
             order = normalize_axis_tuple(_spread(axes) or tuple(reversed(range(self.ndim))), self.ndim)
             if len(order) != self.ndim:
                 raise ValueError(f"{order} is no order of {self.ndim} axes")
-        backend, undo = self.backend, np.argsort(order).tolist()
+        backend = self.backend
+        undo = np.argsort(order).tolist()
         turned = primitives.transpose(backend, self.buffer, order)
         result = derive("transpose", turned, [self], lambda dy: [primitives.transpose(backend, dy, undo)], order=order)
         return self._rearranged(result, lambda array: array.transpose(order))
@@ -523,7 +537,9 @@ class Tensor:
         return self.transpose()
 
     def broadcast_to(self, *shape: int | Sequence[int]) -> Tensor:
-        backend, before, after = self.backend, self.shape, _spread(shape)
+        backend = self.backend
+        before = self.shape
+        after = _spread(shape)
         with shape_errors("broadcast"):
             if np.broadcast_shapes(before, after) != after:
                 raise ValueError(f"shape {before} does not fit into {after}")
@@ -534,7 +550,8 @@ class Tensor:
         """The entries along `axis` that `indices` name. In a replay, an index out of range gives NaN."""
         with shape_errors("take"):
             (axis,) = normalize_axis_tuple(axis, self.ndim)
-        backend, before = self.backend, self.shape
+        backend = self.backend
+        before = self.shape
         if isinstance(indices, Tensor) and replay.state.tape is not None:
             picks = self.operand(indices).converted(backend, np.int32)
         else:
@@ -551,7 +568,9 @@ class Tensor:
         return self._rearranged(derive("take", y, [self, picks], backward, fresh=True, axis=axis))
 
     def _slice(self, parts: tuple[Any, ...]) -> Tensor:
-        backend, before, chosen = self.backend, self.shape, indexing.selection(parts, self.shape)
+        backend = self.backend
+        before = self.shape
+        chosen = indexing.selection(parts, self.shape)
         view = chosen.view(before)
 
         def backward(dy: Array) -> list[Array]:
@@ -580,7 +599,8 @@ class Tensor:
             )
         replay.refuse_while_recording("assigns to part of a tensor")
         # Graphs that used the old values keep them, so each tensor that this reaches gets a new buffer.
-        parts, changed = _on_host(index if isinstance(index, tuple) else (index,)), self.numpy()
+        parts = _on_host(index if isinstance(index, tuple) else (index,))
+        changed = self.numpy()
         with shape_errors("assign"):
             changed[parts] = values.numpy()
         self.buffer = self.backend.from_numpy(changed)
@@ -618,7 +638,8 @@ def derive(
     if backward and mode.tracking:
         sources = [None if tensor is None else tensor.edge() for tensor in inputs]
         if any(source is not None for source in sources):
-            result._node, result.requires_grad = Node(sources, backward, result.backend, fresh), True
+            result._node = Node(sources, backward, result.backend, fresh)
+            result.requires_grad = True
     if mode.observer:
         mode.observer(name, [None if tensor is None else tensor.buffer for tensor in inputs], buffer, attributes)
     return result

@@ -30,7 +30,8 @@ def slide(height: int, width: int, window: Window, padding: Padding) -> tuple[Wi
     if tall > top + height + bottom or wide > left + width + right:
         padded = f" padded by {padding}" if padding else ""
         raise ShapeError(f"a {wide}x{tall} window does not fit a {width}x{height} image{padded}")
-    rows, columns = (top + height + bottom - tall) // stride + 1, (left + width + right - wide) // stride + 1
+    rows = (top + height + bottom - tall) // stride + 1
+    columns = (left + width + right - wide) // stride + 1
     return window._replace(top=top, left=left), rows, columns
 
 

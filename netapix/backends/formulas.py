@@ -40,8 +40,10 @@ def taps(images: Array, window: Window, rows: int, columns: int) -> Iterator[Arr
 
 def padded(images: Array, window: Window, rows: int, columns: int, padding: float = 0) -> tuple[Array, Array]:
     """The images among enough padding for `rows` by `columns` windows, and a view of the images in there."""
-    (count, height, width, channels), window = images.shape, window.spanned()
-    bottom, right = window.top + height, window.left + width
+    count, height, width, channels = images.shape
+    window = window.spanned()
+    bottom = window.top + height
+    right = window.left + width
     full_height = max(bottom, (rows - 1) * window.stride + window.height)
     full_width = max(right, (columns - 1) * window.stride + window.width)
     canvas = np.full_like(images, padding, shape=(count, full_height, full_width, channels))
@@ -73,17 +75,20 @@ def warped(image: Array, augmentation: Array, nearest: bool) -> Array:
     matrix = augmentation[SOURCE].reshape(2, 3, 1, 1)
     rows, columns = np.indices(image.shape[:2]).astype(image.dtype)
     places = matrix[:, 0] * rows + matrix[:, 1] * columns + matrix[:, 2]
-    inside, places = ((places >= -0.5) & (places <= size - 0.5)).all(axis=0), places.clip(0, size - 1)
+    inside = ((places >= -0.5) & (places <= size - 0.5)).all(axis=0)
+    places = places.clip(0, size - 1)
     places = np.rint(places) if nearest else places
     top, left = before = places.astype(int)
-    (bottom, right), (down, across) = np.minimum(before + 1, size - 1), (places - before)[..., None]
+    bottom, right = np.minimum(before + 1, size - 1)
+    down, across = (places - before)[..., None]
     upper = image[top, left] + across * (image[top, right] - image[top, left])
     lower = image[bottom, left] + across * (image[bottom, right] - image[bottom, left])
     return np.where(inside[..., None], upper + down * (lower - upper), 0)
 
 
 def recoloured(image: Array, augmentation: Array) -> Array:
-    (gain, mix, offset), (top, left, bottom, right) = augmentation[COLOUR], augmentation[ERASED].astype(int)
+    gain, mix, offset = augmentation[COLOUR]
+    top, left, bottom, right = augmentation[ERASED].astype(int)
     result = gain * image + mix * image.mean(axis=2, keepdims=True) + offset
     result[top:bottom, left:right] = 0.5
     return result

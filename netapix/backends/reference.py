@@ -196,9 +196,11 @@ class Backend:
         If `w` has fewer channels than `x`, both the channels and the filters are split into groups that pair up.
         """
         _, rows, columns, filters = out.shape
-        rows, columns = rows * pool, columns * pool
+        rows = rows * pool
+        columns = columns * pool
         canvas, _ = padded(x, window, rows, columns)
-        z, groups = np.zeros((len(x), rows, columns, filters), x.dtype), x.shape[3] // w.shape[3]
+        z = np.zeros((len(x), rows, columns, filters), x.dtype)
+        groups = x.shape[3] // w.shape[3]
         weights = w.reshape(groups, filters // groups, -1, w.shape[3])
         for tap, pixels in enumerate(taps(canvas, window, rows, columns)):
             by_group(z, groups)[...] += by_group(pixels, groups) @ weights[:, :, tap].mT
@@ -211,15 +213,18 @@ class Backend:
         pool: int, dx: Array | None, dw: Array | None, db: Array | None,
     ) -> None:  # fmt: skip
         _, rows, columns, filters = y.shape
-        rows, columns = rows * pool, columns * pool
+        rows = rows * pool
+        columns = columns * pool
         dz = dy * UNARY[activation].derivative(y)
         if winners is not None:
-            pooled, dz = dz, np.empty((len(x), rows, columns, filters), x.dtype)
+            pooled = dz
+            dz = np.empty((len(x), rows, columns, filters), x.dtype)
             Backend.max_pool_backward(self, winners, pooled, Window(pool, pool, pool), dz)
         if db is not None:
             db[...] = dz.sum(axis=(0, 1, 2), dtype=np.float64)
         groups = x.shape[3] // w.shape[3]
-        dz, by_tap = by_group(dz, groups), (groups, filters // groups, -1, w.shape[3])
+        dz = by_group(dz, groups)
+        by_tap = (groups, filters // groups, -1, w.shape[3])
         if dw is not None:
             for tap, pixels in enumerate(taps(padded(x, window, rows, columns)[0], window, rows, columns)):
                 dw.reshape(by_tap)[:, :, tap] = dz.mT @ by_group(pixels, groups)
@@ -242,15 +247,18 @@ class Backend:
         """
         h = c = np.zeros_like(out[:, 0])
         for step in range(x.shape[1])[:: -1 if reverse else 1]:
-            z, live = h @ w + (0 if b is None else b), True if mask is None else mask[:, step, None] != 0
+            z = h @ w + (0 if b is None else b)
+            live = True if mask is None else mask[:, step, None] != 0
             if cell == "lstm":
                 i, f, g, o = np.split(x[:, step] + z, 4, axis=1)
                 opened = i, f, g, o = logistic(i), logistic(f), np.tanh(g), logistic(o)
                 kept[:, step] = c = np.where(live, f * c + i * g, c)
                 new = o * np.tanh(c)
             else:
-                (xr, xu, xn), (hr, hu, kept[:, step]) = np.split(x[:, step], 3, axis=1), np.split(z, 3, axis=1)
-                r, u = logistic(xr + hr), logistic(xu + hu)
+                xr, xu, xn = np.split(x[:, step], 3, axis=1)
+                hr, hu, kept[:, step] = np.split(z, 3, axis=1)
+                r = logistic(xr + hr)
+                u = logistic(xu + hu)
                 n = np.tanh(xn + r * kept[:, step])
                 opened, new = (r, u, n), n + u * (h - n)  # type: ignore[assignment]
             gates[:, step] = np.hstack(opened)
@@ -262,21 +270,26 @@ class Backend:
         dx: Array, dz: Array | None,
     ) -> None:  # fmt: skip
         """`dz` is the gradient of state·w + b. An LSTM has none, since it would equal `dx`."""
-        steps, dh = range(y.shape[1])[:: -1 if reverse else 1], np.zeros_like(y[:, 0])
+        steps = range(y.shape[1])[:: -1 if reverse else 1]
+        dh = np.zeros_like(y[:, 0])
         dc = nothing = dh
         for place, step in reversed(list(enumerate(steps))):
-            dh, live = dh + dy[:, step], 1 if mask is None else mask[:, step, None] != 0
+            dh = dh + dy[:, step]
+            live = 1 if mask is None else mask[:, step, None] != 0
             before = (kept if cell == "lstm" else y)[:, steps[place - 1]] if place else nothing
             if cell == "lstm":
-                (i, f, g, o), t = np.split(gates[:, step], 4, axis=1), np.tanh(kept[:, step])
+                i, f, g, o = np.split(gates[:, step], 4, axis=1)
+                t = np.tanh(kept[:, step])
                 own = dc + dh * o * (1 - t * t)
                 parts = own * g * i * (1 - i), own * before * f * (1 - f), own * i * (1 - g * g), dh * t * o * (1 - o)
                 dx[:, step] = back = live * np.hstack(parts)
-                dc, dh = np.where(live, own * f, dc), np.where(live, 0, dh)
+                dc = np.where(live, own * f, dc)
+                dh = np.where(live, 0, dh)
             else:
                 assert dz is not None
                 r, u, n = np.split(gates[:, step], 3, axis=1)
-                dn, du = dh * (1 - u) * (1 - n * n), dh * (before - n) * u * (1 - u)
+                dn = dh * (1 - u) * (1 - n * n)
+                du = dh * (before - n) * u * (1 - u)
                 dr = dn * kept[:, step] * r * (1 - r)
                 dx[:, step] = live * np.hstack([dr, du, dn])
                 dz[:, step] = back = live * np.hstack([dr, du, dn * r])
@@ -347,7 +360,8 @@ class Backend:
         """`measured` says that the mean and the variance are those of `x`, and so move with it."""
         inverse = 1 / np.sqrt(variance + epsilon)
         standard = (x - mean) * inverse
-        z, function = standard * gain + bias, UNARY[activation]
+        z = standard * gain + bias
+        function = UNARY[activation]
         dz = dy * function.derivative(z if function.saves == "input" else function.value(z))
         dgain[...] = (dz * standard).sum(axis=0, dtype=np.float64)
         dbias[...] = dz.sum(axis=0, dtype=np.float64)
@@ -390,7 +404,8 @@ class Backend:
     ) -> None:
         """`coefficients` is the rate, then Adam's two bias corrections. `mean` and `square` are the rule's state."""
         rate, mean_correction, square_correction = coefficients
-        rate, g = how.lr_factor * rate, factor * dw + how.l1 * np.sign(w) + how.l2 * w
+        rate = how.lr_factor * rate
+        g = factor * dw + how.l1 * np.sign(w) + how.l2 * w
         if how.rule in ("adam", "rmsprop"):
             square += (1 - how.beta2) * (g * g - square)
             root = np.sqrt(square * square_correction) + how.epsilon
@@ -428,4 +443,6 @@ class Backend:
         rows = np.flatnonzero(used)
         own = w[rows], mean[rows], square[rows]
         Backend.update(self, how, coefficients, factor, dw[rows], *own)
-        (w[rows], mean[rows], square[rows]), dw[rows], used[rows] = own, 0, 0
+        w[rows], mean[rows], square[rows] = own
+        dw[rows] = 0
+        used[rows] = 0

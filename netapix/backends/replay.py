@@ -52,7 +52,8 @@ def recording(pool: Pool) -> Iterator[Tape]:
     try:
         yield tape
     finally:
-        state.tape, state.label = None, ""
+        state.tape = None
+        state.label = ""
 
 
 def submit(call: Call) -> None:

@@ -56,7 +56,8 @@ class _Netapix(click.Group):
 def main(context: click.Context) -> None:
     """Train a neural network from a short config and your data, and get answers from one file."""
     context.with_resource(own_process())
-    before, notices.listener = notices.listener, tell
+    before = notices.listener
+    notices.listener = tell
     context.call_on_close(lambda: setattr(notices, "listener", before))
     if sys.stderr.isatty():
         from netapix.cli.bars import slow_work

@@ -38,7 +38,9 @@ def new_bar(on_stderr: bool) -> "Progress":
 def slow_work(doing: str, total: int) -> Iterator[Advance]:
     """A bar that appears only once the work has proved slow."""
     with contextlib.ExitStack() as stack:
-        bar, done, due = None, 0, time.monotonic() + WORTH_A_BAR
+        bar = None
+        done = 0
+        due = time.monotonic() + WORTH_A_BAR
 
         def advance(count: int) -> None:
             nonlocal bar, done, due

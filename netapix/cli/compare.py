@@ -25,7 +25,8 @@ def compare(runs: tuple[Path, ...], as_json: bool) -> None:
         for run in found:
             say_json(run)
         return
-    keys, accuracy = list(found[0]["settings"]), any(run["accuracy"] is not None for run in found)
+    keys = list(found[0]["settings"])
+    accuracy = any(run["accuracy"] is not None for run in found)
     rows = [["run", "validation error", *(["accuracy"] if accuracy else []), "best epoch", *keys]]
     for run in found:
         error = f"{run['error']:.6f}" + ("" if run["validated"] else " (training)")

@@ -31,7 +31,8 @@ class _Run(click.Command):
         if ctx.resilient_parsing:
             return words
         names = ctx.params
-        paths, has_folder = [names.pop("source"), names["weights"], names["folder"], *map(Path, words)], True
+        paths = [names.pop("source"), names["weights"], names["folder"], *map(Path, words)]
+        has_folder = True
         if ctx.get_parameter_source("folder") is not click.core.ParameterSource.DEFAULT:
             has_folder = paths[-1].suffix.lower() != ".npw" or paths[-2].suffix.lower() == ".npw" or paths[-1].is_dir()
         paths += [] if has_folder else [Path("output")]

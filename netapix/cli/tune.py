@@ -58,7 +58,8 @@ def tune(
     from netapix.training.request import Request
     from netapix.tuning.search import Search
 
-    started, out = time.monotonic(), out or config.parent / "tuned"
+    started = time.monotonic()
+    out = out or config.parent / "tuned"
     search = Search(
         Request(config, data, validation, overrides=overrides, device=device, skip_bad=skip_bad), tries, out
     )

@@ -47,11 +47,15 @@ class _Lines(Callback):
 
 class _Screen(Callback):
     def __init__(self, stack: contextlib.ExitStack) -> None:
-        self._stack, self._error, self._shown_at = stack, math.nan, 0.0
+        self._stack = stack
+        self._error = math.nan
+        self._shown_at = 0.0
 
     def started(self, run: Run) -> None:
-        job, self._run = run.job, run
-        held, backend = sum(len(rows) for rows, _ in job.held_out(0)), job.training.backend
+        job = run.job
+        self._run = run
+        held = sum(len(rows) for rows, _ in job.held_out(0))
+        backend = job.training.backend
         where = counted(backend.threads, "thread") if backend.name == "cpu" else backend.name
         say(
             f"{job.model}\n\nTraining on {counted(job.batches.split.trained, 'sample')}, validating on {held:,}; "
@@ -64,8 +68,12 @@ class _Screen(Callback):
         self._start: tuple[float, int] | None = None
 
     def stepped(self, lines: str, errors: list[float], rate: float) -> None:
-        position, batches, total = self._run.position, self._run.job.batches, self._run.schedule.total
-        done, now, weight = position.iteration + len(errors), time.monotonic(), min(1, len(errors) / 20)
+        position = self._run.position
+        batches = self._run.job.batches
+        total = self._run.schedule.total
+        done = position.iteration + len(errors)
+        now = time.monotonic()
+        weight = min(1, len(errors) / 20)
         mean = sum(errors) / len(errors)
         self._error = mean if math.isnan(self._error) else self._error + weight * (mean - self._error)
         self._start = self._start or (now, done)  # the first update may include compiling
@@ -132,7 +140,8 @@ def _signals(callback: Callback) -> Iterator[None]:
         # Wrappers such as `timeout` and `mpiexec` can deliver one signal twice in quick succession.
         if number == signal.SIGINT and time.monotonic() > first + 0.5:
             raise KeyboardInterrupt
-        callback.interrupted, first = True, min(first, time.monotonic())
+        callback.interrupted = True
+        first = min(first, time.monotonic())
 
     with handling_signals(handle):
         yield
@@ -168,7 +177,8 @@ def _report(summary: Summary, out: Path) -> None:
 
 
 def _report_profile(run: Run, times: dict[str, float]) -> None:
-    graph, batch = run.job.model.network.graph, max(run.steps) / run.job.ranks.size
+    graph = run.job.model.network.graph
+    batch = max(run.steps) / run.job.ranks.size
     operations = Counter({graph.title(vertex): count for vertex, count in graph.training_operations().items()})
     total = sum(times.values())
     rows = [(label, seconds, operations[label]) for label, seconds in times.items()] + [

@@ -42,7 +42,8 @@ class Item:
 
 class Expansion:
     def __init__(self, config: Config, problems: Problems) -> None:
-        self._config, self._problems = config, problems
+        self._config = config
+        self._problems = problems
         self._items: list[Item] = []
         self._unresolved: list[tuple[Item, Entry, Item, ChainMap[str, Item]]] = []
         self.input = Item()
@@ -135,7 +136,8 @@ class Expansion:
         prefix: str,
         frozen: bool,
     ) -> Item:
-        blocks, line = self._config.blocks, entry.line("block")
+        blocks = self._config.blocks
+        line = entry.line("block")
         if use.block not in blocks:
             self._fail(line, f"there is no block '{use.block}'; {suggestion(use.block, blocks)}")
         if use.block in within:
@@ -146,9 +148,11 @@ class Expansion:
                 f"block '{use.block}' "
                 + (f"is nested more than {limits.NESTING} deep" if blocks[use.block] else "has no layers"),
             )
-        copies, last = [], start
+        copies = []
+        last = start
         for copy in range(use.repeat):
-            first, label = len(self._items), f"{prefix}{entry.common.name or use.block}."
+            first = len(self._items)
+            label = f"{prefix}{entry.common.name or use.block}."
             if use.repeat > 1:
                 label += f"{copy + 1}."
             last = self._expand(
@@ -161,7 +165,8 @@ class Expansion:
             )
             copies.append([item for item in self._items[first:] if item.layer])
         end = self._new(entry)
-        end.sources, end.copies = [last], copies
+        end.sources = [last]
+        end.copies = copies
         if share := entry.common.share:
             self._share_copies(
                 end, end if share == entry.common.name else self._find(share, names, entry.line("share"), "share")
@@ -170,7 +175,8 @@ class Expansion:
 
     def _share_copies(self, use: Item, lender: Item) -> None:
         assert use.entry and isinstance(use.entry.content, UseKeys)
-        line, content = use.entry.line("share"), lender.entry and lender.entry.content
+        line = use.entry.line("share")
+        content = lender.entry and lender.entry.content
         if not isinstance(content, UseKeys) or content.block != use.entry.content.block:
             self._fail(
                 line, f"share={use.entry.common.share} must name an earlier [use] of block '{use.entry.content.block}'"

@@ -101,7 +101,8 @@ def interpret(sections: list[Section], problems: Problems, overrides: Mapping[st
         singles.get("config", Section("config")),
         {name: value for name, value in (overrides or {}).items() if "." not in name},
     )
-    settings, loss_section = _settings(general, problems), singles.get("loss", Section("loss"))
+    settings = _settings(general, problems)
+    loss_section = singles.get("loss", Section("loss"))
     loss = _keys(LossKeys, loss_section, problems)
     if not entries and not problems.found:
         problems.add(0, "there are no layers; add one, such as [connected]")
@@ -113,7 +114,8 @@ def interpret(sections: list[Section], problems: Problems, overrides: Mapping[st
 
 def addresses(sections: Sequence[Section]) -> dict[str, int]:
     """What `--set` may call each section: its name, its type if no other has that, or its type and number."""
-    found, counts = dict[str, int](), Counter(section.name for section in sections)
+    found = dict[str, int]()
+    counts = Counter(section.name for section in sections)
     named = Counter(section.values["name"].text for section in sections if "name" in section.values)
     so_far = Counter[str]()
     for place, section in enumerate(sections):
@@ -142,7 +144,8 @@ def _with_layers_set(sections: list[Section], overrides: Mapping[str, Any]) -> l
                 else f"no layer is called so; {suggestion(layer, places)}"
             )
             raise ConfigError(f"cannot set {path}={value}: {advice}")
-        section, name = sections[places[layer]], name.lower()
+        section = sections[places[layer]]
+        name = name.lower()
         keys = {key: kind for kind in (CommonKeys, kinds[section.name]) for key in kind.key_fields()}
         if name not in keys:
             raise ConfigError(f"cannot set {path}={value}: [{section.name}] has no such key; {suggestion(name, keys)}")
@@ -193,13 +196,16 @@ def _entry(section: Section, problems: Problems) -> Entry | None:
         )
         return None
     kind = kinds[section.name]
-    content, common = _keys(kind, section, problems, CommonKeys), _keys(CommonKeys, section, problems, kind)
+    content = _keys(kind, section, problems, CommonKeys)
+    common = _keys(CommonKeys, section, problems, kind)
     return Entry(section, content, common) if content and common else None
 
 
 def _keys(kind: type[K], section: Section, problems: Problems, beside: type[Keyed] = Keyed) -> K | None:
     """A section's values for the keys of `kind`. It may also hold those of `beside`."""
-    own, values, sound = kind.key_fields(), {}, True
+    own = kind.key_fields()
+    values = {}
+    sound = True
     for name, (text, line) in section.values.items():
         if name in own:
             try:

@@ -13,7 +13,8 @@ def sections_of(graph: Graph, loss: Loss) -> list[Section]:
     """Sections that build this graph again, with every size spelled out and no blocks."""
     if not graph.layers:
         raise ConfigError("a network without layers cannot be saved")
-    labels, named = graph.labels(), {vertex for vertex in graph.layers if vertex.name}
+    labels = graph.labels()
+    named = {vertex for vertex in graph.layers if vertex.name}
 
     def mention(vertex: Vertex) -> str:
         named.add(vertex)

@@ -53,13 +53,16 @@ class Crops:
 
     def moved(self, rows: slice | Array, moves: Array | None) -> Array:
         """Each window moves by a share of its sides, as far as its image lets it."""
-        windows, sides, crops = self.windows[rows], np.array([self.height, self.width]), []
+        windows = self.windows[rows]
+        sides = np.array([self.height, self.width])
+        crops = []
         corners = windows[:, 1:] + (0 if moves is None else np.rint(moves * sides).astype(int))
         for index, corner in zip(windows[:, 0], corners, strict=True):
             image = self.images[index]
             top, left = np.clip(corner, 0, np.maximum(image.shape[:2] - sides, 0))
             crops.append(window_of(image, top, left, self.height, self.width))
             if self.pads_with_zeros:
-                crops[-1][image.shape[0] :], crops[-1][:, image.shape[1] :] = 0, 0
+                crops[-1][image.shape[0] :] = 0
+                crops[-1][:, image.shape[1] :] = 0
         values = np.reshape(crops, (len(crops), -1))
         return self.encode(as_floats(values)) if self.encode else values

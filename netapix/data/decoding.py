@@ -108,7 +108,9 @@ def read_all(read: Callable[[int], Array], count: int, doing: str, skip_bad: boo
     """As bytes or, if any image is deep, all as floats; and the indices of those that were kept."""
 
     def attempt(deep: bool) -> tuple[Pixels, list[int]]:
-        kept, shapes, known = [], [], dict[Shape, Shape]()
+        kept = []
+        shapes = []
+        known = dict[Shape, Shape]()
 
         def each() -> Iterator[Array]:
             for index, pixels in each_image(read, count, doing, skip_bad):

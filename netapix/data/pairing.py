@@ -136,7 +136,8 @@ def _partners(pairs: Pairs) -> dict[str, str]:
 
 def matched(pairs: Pairs, skip_bad: bool) -> Pairs:
     """With the targets in the order of their images."""
-    (inputs, targets, are_masks), partners = pairs, _partners(pairs)
+    inputs, targets, are_masks = pairs
+    partners = _partners(pairs)
     noun = "mask" if are_masks else "target"
     if lonely := [str(inputs.root / name) for name in inputs.names if name not in partners]:
         finding = f"{counted(len(lonely), 'image')} without a {noun} in {targets.root}: {listing(lonely, 20)}"

@@ -47,11 +47,13 @@ class PairSource(Source):
     def _checked(self, options: ReadOptions) -> Coding | None:
         """Every target must have its image's size. Masks are surveyed, unless a model knows its classes already."""
         known = options.task and isinstance(options.task.target, Mask) and options.task.target.coding
-        surveys, kept = self.pairs.are_masks and not known, []
+        surveys = self.pairs.are_masks and not known
+        kept = []
 
         def look(index: int) -> survey.Census | None:
             path, partner = self.paths(index)
-            own, other = images.outline(path), images.outline(partner)
+            own = images.outline(path)
+            other = images.outline(partner)
             if own[:2] != other[:2]:
                 raise images.BadImageError(
                     partner, f"it is {other.width}x{other.height}, but its image {path} is {own.width}x{own.height}"

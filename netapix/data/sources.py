@@ -50,7 +50,8 @@ def _open_table(data: Any, options: ReadOptions) -> Source:
 def _open_folder(path: Path, options: ReadOptions) -> Source:
     if names := [entry.name for entry in files.visible(path) if files.suffix(entry.name) == ".npt"]:
         return NptSource(path, sorted(names, key=files.natural), options)
-    root, kind = layouts.unwrapped(path, options.classes), options.settings.task
+    root = layouts.unwrapped(path, options.classes)
+    kind = options.settings.task
     if task := options.task:
         kind = task.target.kind if task.target.spec.is_image else "classes"
     elif kind is None and options.convolutional and pairing.suggests_images(root):

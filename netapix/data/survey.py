@@ -34,7 +34,10 @@ class Census(NamedTuple):
 
 def coding_of(censuses: Iterable[Census], settings: Settings, source: object) -> tuple[Coding, list[float]]:
     """The coding, and each class's share of the pixels."""
-    counts, flat, places, paletted = Counter[int](), Counter[int](), set[tuple[int, int]](), True
+    counts = Counter[int]()
+    flat = Counter[int]()
+    places = set[tuple[int, int]]()
+    paletted = True
     for census in censuses:
         counts.update(census.counts)
         flat.update(census.flat)

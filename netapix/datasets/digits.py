@@ -35,7 +35,9 @@ _STROKES: list[list[list[tuple[float, float]]]] = [
 
 def draw_digit(digit: int, generator: np.random.Generator) -> Array:
     turn = np.eye(2) + generator.normal(0, [[0.15, 0.22], [0.14, 0.08]])
-    waves, phases, shift = generator.normal(0, 2, (2, 2)), generator.uniform(0, 7, 2), generator.normal(0, 0.12, 2)
+    waves = generator.normal(0, 2, (2, 2))
+    phases = generator.uniform(0, 7, 2)
+    shift = generator.normal(0, 0.12, 2)
     bent = (points + 0.16 * np.sin(points @ waves + phases) for points in map(np.array, _STROKES[digit]))
     lines = [SIDE * (0.5 + 0.31 * (points @ turn.T + shift)) for points in bent]
     pixels = pictures.draw_lines(lines, SIDE, generator.uniform(1.3, 3.4)) * generator.uniform(0.6, 1)

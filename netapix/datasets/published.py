@@ -77,7 +77,8 @@ def fetch(name: str, out: Path, source: Path | None, mirror: str | None) -> tupl
             else _download(f"{(mirror or dataset.address).rstrip('/')}/{file}", checksum, Path(downloads, file))
             for file, checksum in dataset.checksums.items()
         ]
-        train, test = directory.draft / "train.npt", directory.draft / "test.npt"
+        train = directory.draft / "train.npt"
+        test = directory.draft / "test.npt"
         if name != "cifar10":
             return idx_to_npt(archives[0], archives[1], train, dataset.classes), idx_to_npt(
                 archives[2], archives[3], test, dataset.classes

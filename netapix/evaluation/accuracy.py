@@ -23,7 +23,8 @@ def compare(outputs: Path, targets: Path) -> dict[str, Any]:
     pictured = files.suffix(partners.names[0]) in images.suffixes()
 
     def judge(index: int) -> tuple[float, bool]:
-        path, partner = found.root / found.names[index], partners.root / partners.names[index]
+        path = found.root / found.names[index]
+        partner = partners.root / partners.names[index]
         output = read_numbers(path) if files.suffix(path.name) == ".txt" else raw.read(path)
         target = images.read(partner).ravel() if pictured else read_numbers(partner)
         if len(output) != len(target):

@@ -59,7 +59,8 @@ class Coding:
         """A mask as it is kept in samples."""
         from netapix.formats import masks
 
-        found, known = np.unique(codes), (*self.codes, *self.ignored)
+        found = np.unique(codes)
+        known = (*self.codes, *self.ignored)
         distances = abs(masks.colours_of(found)[:, None] - masks.colours_of(known)).max(axis=2)
         strange = found[distances.min(axis=1) > 0]
         if self.soft:

@@ -38,7 +38,8 @@ def read(name: str) -> bytes | None:
         if _is_private(path.parent.stat()):
             with path.open("rb") as file:
                 if _is_private(os.fstat(file.fileno())):  # of the open file, which cannot be swapped any more
-                    digest, content = file.read(_DIGEST_SIZE), file.read()
+                    digest = file.read(_DIGEST_SIZE)
+                    content = file.read()
                     return content if digest == _digest(name, content) else None
     return None
 

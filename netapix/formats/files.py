@@ -157,7 +157,8 @@ def holds_a_run(folder: Path) -> bool:
 
 def names_under(folder: Path, suffixes: Collection[str], avoid: Path | None = None) -> list[str]:
     """Files at any depth, in natural order, outside the subfolder `avoid`."""
-    names, waiting = [], [("", {folder.resolve(), *([avoid.resolve()] if avoid else [])})]
+    names = []
+    waiting = [("", {folder.resolve(), *([avoid.resolve()] if avoid else [])})]
     while waiting:
         prefix, barred = waiting.pop()
         for entry in visible(folder / prefix):

@@ -27,7 +27,8 @@ class IdxFile:
             if zeros or code not in _TYPES or not 1 <= axes <= 4:
                 raise DataError(f"{path}: this is not an IDX file")
             self.count, *shape = struct.unpack(f">{axes}I", self._read(file, 4 * axes))
-        self.shape, self.dtype = tuple(shape), np.dtype(_TYPES[code])
+        self.shape = tuple(shape)
+        self.dtype = np.dtype(_TYPES[code])
         if self.count == 0 or not 0 < math.prod(shape) <= MOST_ITEM_VALUES:
             raise DataError(f"{path}: its header claims {self.count:,} items of shape {self.shape}")
 

@@ -39,7 +39,8 @@ _IS_RAW = "this is a camera's raw file, of which only a thumbnail could be read;
 class BadImageError(DataError):
     def __init__(self, path: Path, cause: str) -> None:
         super().__init__(f"{path}: {cause}")
-        self.path, self.cause = path, cause
+        self.path = path
+        self.cause = cause
 
 
 class Outline(NamedTuple):
@@ -194,7 +195,8 @@ def _plain(image: Image.Image) -> Picture:
     if image.mode == "F":
         return Picture.deep(np.nan_to_num(np.asarray(image), posinf=0, neginf=0)[..., None])
     if image.mode.startswith("I"):
-        levels, tags = np.asarray(image), getattr(image, "tag_v2", {})
+        levels = np.asarray(image)
+        tags = getattr(image, "tag_v2", {})
         if tags.get(ExifTags.Base.BitsPerSample) == (32,) and tags.get(ExifTags.Base.SampleFormat, (1,)) == (1,):
             levels = levels.view(np.uint32)  # Pillow takes them as signed
         return Picture.deep(levels[..., None] / 65535)
@@ -223,9 +225,11 @@ def _deep_colour(image: Any, path: Path, content: bytes | None) -> Picture | Non
 
     if bands == "LA":  # its four bytes fit one pixel of RGBA
         both = decoded("RGBA")
-        upper, lower = both[..., ::2], both[..., 1::2]
+        upper = both[..., ::2]
+        lower = both[..., 1::2]
     else:
-        upper, lower = decoded(packing), decoded(f"{bands};16{'L' if order == 'B' else 'B'}")
+        upper = decoded(packing)
+        lower = decoded(f"{bands};16{'L' if order == 'B' else 'B'}")
     values = (256 * upper + lower) / 65535
     return Picture.deep(
         values[..., :-1] * values[..., -1:] + (1 - values[..., -1:]) if "A" in bands else values[..., :3]

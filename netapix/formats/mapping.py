@@ -16,11 +16,13 @@ class MappedFile:
     """It follows the file and not its name, since putting a new file in its place does no harm."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self._before = path, path.stat()
+        self.path = path
+        self._before = path.stat()
 
     def check(self) -> None:
         with contextlib.suppress(OSError):
-            now, before = self.path.stat(), self._before
+            now = self.path.stat()
+            before = self._before
             if os.path.samestat(now, before) and (now.st_size, now.st_mtime_ns) != (before.st_size, before.st_mtime_ns):
                 raise DataError(f"{self.path}: this file {_REMEDY}")
 
@@ -46,7 +48,8 @@ def explaining_bus_errors(files: Sequence[MappedFile]) -> Iterator[None]:
                 os._exit(1)
 
     install = ctypes.CDLL(None).signal
-    install.argtypes, install.restype = [ctypes.c_int, ctypes.c_void_p], ctypes.c_void_p
+    install.argtypes = [ctypes.c_int, ctypes.c_void_p]
+    install.restype = ctypes.c_void_p
     before = install(signal.SIGBUS, handler)
     try:
         yield

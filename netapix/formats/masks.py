@@ -39,10 +39,12 @@ def read(path: Path) -> tuple[Codes, dict[int, int] | None]:
         stored.load()
         image = images.turned(stored)
     if image.mode == "P":
-        indices, palette = np.asarray(image), np.zeros(768, np.uint8)
+        indices = np.asarray(image)
+        palette = np.zeros(768, np.uint8)
         colours = image.getpalette() or []
         palette[: len(colours)] = colours
-        codes, used = _codes_of(palette.reshape(256, 3)), np.flatnonzero(np.bincount(indices.ravel()))
+        codes = _codes_of(palette.reshape(256, 3))
+        used = np.flatnonzero(np.bincount(indices.ravel()))
         if len(set(codes[used])) < len(used):  # a palette that nobody filled in
             return indices.astype(np.int32), None
         return codes[indices], {int(codes[index]): int(index) for index in used}
@@ -52,7 +54,8 @@ def read(path: Path) -> tuple[Codes, dict[int, int] | None]:
             raise images.BadImageError(path, "a mask holds whole numbers from 0 to 65,535, and this does not")
         return levels.astype(np.int32), None
     pixels = np.asarray(image.convert("RGBA"))
-    codes, opacity = _codes_of(pixels[..., :3]), pixels[..., 3].astype(np.int32)
+    codes = _codes_of(pixels[..., :3])
+    opacity = pixels[..., 3].astype(np.int32)
     if opacity.min() < 255 and not codes[opacity > 0].any():  # black paint on a clear layer
         return opacity, None
     return np.where(opacity > 127, codes, 0), None
@@ -61,7 +64,8 @@ def read(path: Path) -> tuple[Codes, dict[int, int] | None]:
 def encoded(classes: NDArray[np.uint8], codes: Sequence[int], indices: Sequence[int] | None) -> bytes:
     """A PNG in which each class has its code and, with `indices`, its place in a palette."""
     if indices:
-        image, palette = Image.fromarray(np.array(indices, np.uint8)[classes]), np.zeros((256, 3), np.uint8)
+        image = Image.fromarray(np.array(indices, np.uint8)[classes])
+        palette = np.zeros((256, 3), np.uint8)
         palette[list(indices)] = colours_of(codes)
         image.putpalette(palette.tobytes())
     elif max(codes) >= COLOURED:

@@ -37,7 +37,9 @@ def _chunks(texts: pl.Series) -> Iterator[pl.DataFrame]:
 
 
 def _grams(words: pl.DataFrame, most_words: int, most_letters: int) -> pl.DataFrame:
-    row, gram, parts = pl.col("row"), pl.col("gram"), [words]
+    row = pl.col("row")
+    gram = pl.col("gram")
+    parts = [words]
     for count in range(2, most_words + 1):
         joined = pl.concat_str([gram.shift(-place) for place in range(count)], separator=" ")
         parts.append(words.with_columns(joined.alias("gram")).filter(row == row.shift(1 - count)))

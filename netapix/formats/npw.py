@@ -12,9 +12,12 @@ from netapix import limits
 from netapix.errors import WeightsError
 from netapix.formats import sealed, tensors
 
-CONVOLUTIONAL, CONNECTED, EXTENDED = 0, 1, 0x4E5058
+CONVOLUTIONAL = 0
+CONNECTED = 1
+EXTENDED = 0x4E5058
 ACTIVATIONS = ("softmax", "relu", "th", "logistic", "linear")
-_COUNT, _HEADER = struct.Struct("<i"), struct.Struct("<15i")
+_COUNT = struct.Struct("<i")
+_HEADER = struct.Struct("<15i")
 
 
 class Header(NamedTuple):

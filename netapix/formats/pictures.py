@@ -69,7 +69,8 @@ class Picture(NamedTuple):
 
     def encoded(self, suffix: str) -> bytes:
         """Deep grey stays deep in PNG and TIFF."""
-        kind, image = Image.registered_extensions().get(suffix), self.planes[0]
+        kind = Image.registered_extensions().get(suffix)
+        image = self.planes[0]
         kind = kind if kind in Image.SAVE else "PNG"
         if self.is_deep and (self.channels > 1 or kind not in ("PNG", "TIFF")):
             image = from_floats(self.pixels()).planes[0]
@@ -89,17 +90,20 @@ def between_bars(size: tuple[int, int], frame: tuple[int, int]) -> tuple[int, in
 
 def _fitted(image: Image.Image, width: int, height: int, rule: str) -> Image.Image:
     """`crop` cuts to the aspect around the centre, `pad` adds black bars, and `stretch` distorts. Then Lanczos."""
-    box, size = (0.0, 0.0, float(image.width), float(image.height)), (width, height)
+    box = (0.0, 0.0, float(image.width), float(image.height))
+    size = (width, height)
     if rule == "crop":
         scale = min(image.width / width, image.height / height)
-        left, top = max(0, (image.width - width * scale) / 2), max(0, (image.height - height * scale) / 2)
+        left = max(0, (image.width - width * scale) / 2)
+        top = max(0, (image.height - height * scale) / 2)
         box = left, top, image.width - left, image.height - top
     elif rule == "pad":
         size = between_bars(image.size, size)[2:]
     result = image.resize(size, Image.Resampling.LANCZOS, box, reducing_gap=3)
     if image.mode == "F":  # Lanczos overshoots at edges, and only bytes clip by themselves
         result = Image.fromarray(np.asarray(result).clip(*image.getextrema()))
-    left, top = (width - size[0]) // 2, (height - size[1]) // 2
+    left = (width - size[0]) // 2
+    top = (height - size[1]) // 2
     return ImageOps.expand(result, (left, top, width - size[0] - left, height - size[1] - top))
 
 

@@ -16,7 +16,8 @@ from netapix import limits
 from netapix.errors import WeightsError
 from netapix.formats.files import write_whole
 
-START, END = b"\x89NETAPIX", b"XIPATEN\x89"
+START = b"\x89NETAPIX"
+END = b"XIPATEN\x89"
 VERSION = 3
 _WORD = struct.Struct("<I")
 

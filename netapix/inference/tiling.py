@@ -46,9 +46,11 @@ class Field(NamedTuple):
 
 def field_of(graph: Graph) -> Field | None:
     """None unless the network is convolutional throughout, and so takes an image of any size."""
-    steps, reaches = {graph.input: Fraction(1)}, {graph.input: Fraction(0)}
+    steps = {graph.input: Fraction(1)}
+    reaches = {graph.input: Fraction(0)}
     for vertex, layer in graph.layers.items():
-        step, reach = steps[vertex.sources[0]], max(reaches[source] for source in vertex.sources)
+        step = steps[vertex.sources[0]]
+        reach = max(reaches[source] for source in vertex.sources)
         if not vertex.spec.is_image or any(steps[source] != step for source in vertex.sources):
             return None
         if isinstance(layer, Upsample):
@@ -63,7 +65,8 @@ def field_of(graph: Graph) -> Field | None:
             step = step * window.stride
         elif layer.section not in _PER_PIXEL:
             return None
-        steps[vertex], reaches[vertex] = step, reach
+        steps[vertex] = step
+        reaches[vertex] = reach
     return Field(math.lcm(*(step.numerator for step in steps.values())), math.ceil(reaches[graph.output]))
 
 
@@ -97,7 +100,8 @@ def _spans(length: int, side: int, overlap: int, unit: int, fixed: bool) -> tupl
 
 
 def _tiling(network: Network, height: int, width: int) -> tuple[Network, list[_Span], list[_Span]]:
-    graph, own = network.graph, network.input_shape[:2]
+    graph = network.graph
+    own = network.input_shape[:2]
     if (height, width) != own and (field := field_of(graph)):
         # Few different sizes make few different plans.
         unit = math.lcm(field.unit, 32) if field.unit > 1 else 1
@@ -151,7 +155,9 @@ def pieces(network: Network, task: Task, pixels: Array, size: tuple[int, int]) -
             continue
         width = columns.stop - columns.start
         for start in range(first, stop, step := max(1, PIECE_VALUES // (width * y.shape[2]))):
-            end, x0, y0 = min(start + step, stop), left - column.start, top - row.start
+            end = min(start + step, stop)
+            x0 = left - column.start
+            y0 = top - row.start
             box = np.clip(
                 [x0 + columns.start * across, y0 + start * down, x0 + columns.stop * across, y0 + end * down],
                 0,

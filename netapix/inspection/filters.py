@@ -22,18 +22,21 @@ def plot_filters(graph: Graph, path: Path) -> None:
         raise DataError(
             f"{path}: there are no filters to draw; --plot takes an .npw with a connected or convolutional layer"
         )
-    (vertex, layer), source = found[0], found[0][0].sources[0].spec
+    vertex, layer = found[0]
+    source = found[0][0].sources[0].spec
     shape = source.shape
     weights = np.nan_to_num(vertex.slots["weight"].value.numpy())
     if isinstance(layer, Connected):
-        weights, side = weights if layer.transpose else weights.T, math.isqrt(layer.inputs(source))
+        weights = weights if layer.transpose else weights.T
+        side = math.isqrt(layer.inputs(source))
         if not source.is_image or layer.along == "channels":
             shape = (side, side, 1) if side > 4 and side * side == layer.inputs(source) else ()
         weights = weights.reshape(-1, *shape) if shape else weights[None, :, :, None]
     count, height, width, depth = weights.shape
     title = f"{count} filters of {Spec.of(*weights.shape[1:])}" if shape else "a row of weights for each output"
     if depth not in (1, 3):
-        weights, title = weights.transpose(0, 3, 1, 2).reshape(-1, height, width, 1), f"{title}, channel by channel"
+        weights = weights.transpose(0, 3, 1, 2).reshape(-1, height, width, 1)
+        title = f"{title}, channel by channel"
     tiles = weights[:MOST_FILTERS]
     tiles = tiles / np.maximum(np.abs(tiles).max(axis=(1, 2, 3), keepdims=True), 1e-30) / 2 + 0.5
     across = min(len(tiles), math.ceil(math.sqrt(2 * len(tiles) * height / width)))

@@ -22,13 +22,17 @@ class Inspection(NamedTuple):
 def inspect(path: Path, with_values: bool) -> Inspection:
     if path.suffix.lower() == ".npw" or (path.suffix.lower() != ".npx" and _is_binary(path)):
         model = load_model(path, "reference", allow_broken=True)
-        graph, loss = model.network.graph, model.loss
+        graph = model.network.graph
+        loss = model.loss
         extras = model.task.summary() | {"classic": model.classic_headers() is not None}
     else:
         config = read_config(path)
-        (graph, loss, *_), extras = build(config, backbones=open_backbone), {"settings": config.settings.chosen()}
+        graph, loss, *_ = build(config, backbones=open_backbone)
+        extras = {"settings": config.settings.chosen()}
 
-    rows, owners, layers = rows_of(graph), graph.owners(), []
+    rows = rows_of(graph)
+    owners = graph.owners()
+    layers = []
     for row, (vertex, layer) in zip(rows[1:], graph.layers.items(), strict=True):
         own = {
             role: slot.tensor.numpy()

@@ -60,7 +60,8 @@ class Backbone:
         values: dict[Slot, Array],
     ) -> tuple[Vertex, Mapping[str, Vertex]]:
         """Add what the end and the `taps` need to a graph, and their weights to `values`. Returns their vertices."""
-        end, tapped = self.find(keys.end), {name: self.find(name) for name in taps}
+        end = self.find(keys.end)
+        tapped = {name: self.find(name) for name in taps}
         needed = {end, *tapped.values()}
         for vertex in reversed(self.graph.layers):
             if vertex in needed:

@@ -60,7 +60,8 @@ def build(config: Config, task: Task = NO_TASK, backbones: Backbones | None = No
     try:
         shape, origin = _input_shape(config, expansion.input, task)
         graph = Graph(Spec.of(*shape))
-        placed, values = {expansion.input: graph.input}, dict[Slot, Array]()
+        placed = {expansion.input: graph.input}
+        values = dict[Slot, Array]()
         _check_stated(expansion.input, graph.input, origin, problems)
         parts = InputParts(graph, task, {type(item.layer) for item in expansion.layers})
         for name, (part, line) in expansion.parts.items():  # noqa: B007 (the line is for any error)
@@ -70,7 +71,8 @@ def build(config: Config, task: Task = NO_TASK, backbones: Backbones | None = No
         )
         for item in expansion.layers:
             assert item.entry and item.layer
-            line, layer = item.entry.section.line, item.layer
+            line = item.entry.section.line
+            layer = item.layer
             if item in placed:  # it lies within a [pretrained]
                 continue
             fed = [parts.input_for(layer) if source is expansion.input else placed[source] for source in item.sources]
@@ -84,12 +86,14 @@ def build(config: Config, task: Task = NO_TASK, backbones: Backbones | None = No
                 placed |= {item.inner[name]: vertex for name, vertex in taps.items()}
                 _check_stated(item, placed[item], item.title(), problems)
                 continue
-            shared, layer = _shared(item, layer, placed), parts.configure(layer, fed[0])
+            shared = _shared(item, layer, placed)
+            layer = parts.configure(layer, fed[0])
             if isinstance(layer, Connected) and layer.output is None:
                 if shared:
                     size = shared["weight"].weight.shape[0 if layer.transpose else 1]
                 else:
-                    size, x = _size_wanted(item, users, expansion.output, targets), fed[0].spec
+                    size = _size_wanted(item, users, expansion.output, targets)
+                    x = fed[0].spec
                     size = size * x.channels // x.size if layer.along == "channels" else size
                 layer = dataclasses.replace(layer, output=size or None)
             try:
@@ -97,7 +101,8 @@ def build(config: Config, task: Task = NO_TASK, backbones: Backbones | None = No
             except ShapeError as error:
                 raise ShapeError(f"[{layer.section}]: {error}") from None
             _check_stated(item, placed[item], item.title(), problems)
-        graph.output, line = placed[expansion.output], config.sections[0].line
+        graph.output = placed[expansion.output]
+        line = config.sections[0].line
         parts.check_all_used()
         line = config.loss_section.line
         blueprint = Blueprint(graph, config.loss.resolved(graph.final_activation()), values)

@@ -22,13 +22,16 @@ def headers_of(graph: Graph) -> list[Header] | None:
 def _header(vertex: Vertex, layer: Layer) -> Header | None:
     if layer.activation not in ACTIVATIONS:
         return None
-    activation, source = ACTIVATIONS.index(layer.activation), vertex.sources[0]
+    activation = ACTIVATIONS.index(layer.activation)
+    source = vertex.sources[0]
     if isinstance(layer, Connected) and not layer.transpose and layer.along == "values":
         return Header(CONNECTED, input_length=source.size, output_length=vertex.size, activation=activation)
     if not (isinstance(layer, Convolutional) and source.spec.is_image) or layer.groups > 1 or layer.dilation > 1:
         return None
-    (height, width, depth), (rows, columns, filters) = source.shape, vertex.shape
-    window, (padding, *others) = layer.window, sides(layer.padding, layer.window)
+    height, width, depth = source.shape
+    rows, columns, filters = vertex.shape
+    window = layer.window
+    padding, *others = sides(layer.padding, layer.window)
     if others != [padding] * 3:
         return None
     sizes = width, height, depth, columns, rows, -1, vertex.size
@@ -39,7 +42,8 @@ def graph_of(headers: list[Header]) -> Graph:
     """Raises `ShapeError` or `ConfigError` if the headers contradict each other."""
     graph = Graph(_input(headers[0]))
     for number, header in enumerate(headers, start=1):
-        activation, source = ACTIVATIONS[header.activation], graph.output
+        activation = ACTIVATIONS[header.activation]
+        source = graph.output
         if header.kind == CONNECTED:
             layer: Layer = Connected(header.output_length, activation)
             if source.size != header.input_length:

@@ -13,7 +13,9 @@ def folded(graph: Graph, copies: int) -> tuple[Graph, list[Vertex], dict[Slot, S
     """The new graph, each copy's output, and the original of each new slot. Layers that cannot learn stay single."""
     if any(layer.penalises for layer in graph.layers.values()):
         raise ConfigError("folds do not go with [sparsity] or [reconstruct]")
-    result, head, originals = Graph(graph.input.spec), graph.head(), dict[Slot, Slot]()
+    result = Graph(graph.input.spec)
+    head = graph.head()
+    originals = dict[Slot, Slot]()
     single = {graph.input: result.input}
     for vertex, layer in graph.layers.items():
         learns = not layer.frozen and any(slot.weight.trained for slot in vertex.slots.values())
@@ -21,7 +23,8 @@ def folded(graph: Graph, copies: int) -> tuple[Graph, list[Vertex], dict[Slot, S
             single[vertex] = result.add(layer, [single[source] for source in vertex.sources], vertex.slots, vertex.name)
     members = []
     for copy in range(1, copies + 1):
-        placed, slots = dict(single), dict[Slot, Slot]()
+        placed = dict(single)
+        slots = dict[Slot, Slot]()
         for vertex, layer in graph.layers.items():
             if vertex not in single and vertex.index <= head.index:
                 own = {role: slots.setdefault(slot, Slot(slot.weight)) for role, slot in vertex.slots.items()}

@@ -33,7 +33,8 @@ class Model:
     """A trained `network`, with its `classes` and its input `columns` where it has any."""
 
     def __init__(self, network: Network, task: Task | None = None, loss: Loss | None = None) -> None:
-        self.network, graph = network, network.graph
+        self.network = network
+        graph = network.graph
         self.task = task or _remembered_task(graph)
         self.loss = loss or LossKeys().resolved(graph.final_activation())
         if task and (slots := list(graph.owners())):
@@ -99,7 +100,8 @@ class Model:
 
     def save(self, path: Path, changed: Mapping[str, Array] | None = None) -> None:
         """With some weights `changed` from those that the network holds."""
-        facts, changed = self.facts(), changed or {}
+        facts = self.facts()
+        changed = changed or {}
         weights = {
             name: changed[name] if name in changed else slot.value.on_host() for name, slot in self.slots.items()
         }

@@ -20,12 +20,14 @@ def _slot(values: Array, like: Parameter) -> Slot:
 
 def folded_norms(graph: Graph) -> Graph:
     """A graph with the same output. The layers that stay as they are keep their slots."""
-    result, users = Graph(graph.input.spec), graph.users()
+    result = Graph(graph.input.spec)
+    users = graph.users()
     placed = {graph.input: result.input}
     for vertex, layer in graph.layers.items():
         if vertex in placed:
             continue
-        sources, following = [placed[source] for source in vertex.sources], users[vertex]
+        sources = [placed[source] for source in vertex.sources]
+        following = users[vertex]
         norm = graph.layers[following[0]] if len(following) == 1 and vertex is not graph.output else None
         is_plain = isinstance(layer, Convolutional) or (isinstance(layer, Connected) and not layer.transpose)
         if not (

@@ -100,7 +100,8 @@ class Graph:
 
     def labels(self) -> dict[Vertex, str]:
         """A name of its own for every vertex: the one that it was given, or else one from its number."""
-        labels, taken = {}, set[str]()
+        labels = {}
+        taken = set[str]()
         for vertex in sorted([self.input, *self.layers], key=lambda vertex: vertex.name is None):
             label = vertex.name or f"layer{vertex.index}"
             while label in taken:
@@ -111,7 +112,8 @@ class Graph:
 
     def named_slots(self) -> dict[str, Slot]:
         """Every slot once, as `layer.role` of its first use."""
-        labels, names = self.labels(), dict[Slot, str]()
+        labels = self.labels()
+        names = dict[Slot, str]()
         for vertex in self.layers:
             for role, slot in vertex.slots.items():
                 names.setdefault(slot, f"{labels[vertex]}.{role}")
@@ -150,7 +152,8 @@ class Graph:
 
     def training_operations(self) -> dict[Vertex, int]:
         """For one sample. Each of a layer's two gradients, where it is needed, costs as much as its forward pass."""
-        operations, learning = {}, set[Vertex]()
+        operations = {}
+        learning = set[Vertex]()
         for vertex, layer in self.layers.items():
             trained = not layer.frozen and any(slot.weight.trained for slot in vertex.slots.values())
             gradients = trained + any(source in learning for source in vertex.sources)

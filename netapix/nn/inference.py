@@ -30,7 +30,8 @@ class Recordings:
 
     def take(self, batch: Hashable) -> Recording | None:
         if self._changes != changes.count:
-            self._kept, self._changes = {}, changes.count
+            self._kept = {}
+            self._changes = changes.count
         return self._kept.pop(batch, None)
 
     def put_back(self, batch: Hashable, recording: Recording, weights: int) -> None:

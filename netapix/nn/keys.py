@@ -41,7 +41,9 @@ def _parts(value: Any) -> Any:
 
 class Whole:
     def __init__(self, least: int = 1, word: str | None = None, most: int = LARGEST) -> None:
-        self.least, self.word, self.most = least, word, most
+        self.least = least
+        self.word = word
+        self.most = most
 
     def __call__(self, value: Any) -> int | str:
         if self.word and str(value).lower() == self.word:
@@ -84,7 +86,8 @@ class Sides:
 
 class Real:
     def __init__(self, positive: bool = False, below: float = math.inf) -> None:
-        self.positive, self.below = positive, below
+        self.positive = positive
+        self.below = below
 
     def __call__(self, value: Any) -> float:
         number = _number(value)

@@ -77,7 +77,9 @@ class Module(Template):
             parameter.grad = parameter.operand(values)
 
     def _unflattened(self, vector: ArrayLike) -> Iterator[tuple[Parameter, Array]]:
-        values, parameters, start = np.asarray(vector), self.parameters(), 0
+        values = np.asarray(vector)
+        parameters = self.parameters()
+        start = 0
         if values.shape != (total := (sum(parameter.size for parameter in parameters),)):
             raise ShapeError(f"this module's flat vector has shape {total}, not {values.shape}")
         for parameter in parameters:
@@ -86,7 +88,8 @@ class Module(Template):
 
     def _tensors(self) -> list[Parameter]:
         found: dict[int, Parameter] = {}
-        seen, waiting = set(), [self._members()]
+        seen = set()
+        waiting = [self._members()]
         while waiting:
             member = waiting.pop()
             if id(member) in seen:
@@ -107,7 +110,8 @@ class Module(Template):
         changes.note()
         for tensor in self._tensors():
             if tensor.backend.xp is not backend.xp:
-                tensor.buffer, tensor.grad = backend.from_numpy(tensor.numpy()), None
+                tensor.buffer = backend.from_numpy(tensor.numpy())
+                tensor.grad = None
             tensor.backend = backend
         return self
 
@@ -144,7 +148,8 @@ class _Foreign(Layer):
         settings = (
             {"training": context.training} if "training" in inspect.signature(self.module.forward).parameters else {}
         )
-        before, enclosing.context = enclosing.context, context
+        before = enclosing.context
+        enclosing.context = context
         try:
             return self.module(*inputs, **settings)
         finally:

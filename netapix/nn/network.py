@@ -48,13 +48,16 @@ class Network(Module):
     """What `create()` gives: layers with weights. Call it on a batch, or on one sample."""
 
     def __init__(self, graph: Graph, backend: Backend, seed: int = 0) -> None:
-        self.graph, self._backend, self._seed = graph, backend, seed
+        self.graph = graph
+        self._backend = backend
+        self._seed = seed
         self._passes = self._batch_size = 0
         self._penalising = tuple(vertex for vertex, layer in graph.layers.items() if layer.penalises)
         self._padded = any(layer.finds_padding for layer in graph.layers.values())
         self._random = any(layer.random for layer in graph.layers.values())
         self._schedules: dict[tuple[tuple[Vertex, ...], ...], list[Step]] = {}
-        self._recordings, self._size = Recordings(), sum(slot.size for slot in graph.owners())
+        self._recordings = Recordings()
+        self._size = sum(slot.size for slot in graph.owners())
         self._replayable = all(layer.replayable for layer in graph.layers.values())
         self._looks_up = any(isinstance(layer, Bag | Embedding) for layer in graph.layers.values())
         self._shapes: dict[Shape, tuple[Shape, Shape]] = {}
@@ -76,7 +79,8 @@ class Network(Module):
         inherited = next((slot.tensor.backend for slot in owners if slot.tensor is not None), None)
         backend = get_backend(device) if isinstance(device, str) else device or inherited or get_backend()
         seed = next(_unseeded) if seed is None else seed
-        network, users = cls(graph, backend, seed), graph.users()
+        network = cls(graph, backend, seed)
+        users = graph.users()
         values = {
             slot: initial(
                 slot.weight,
@@ -151,7 +155,8 @@ class Network(Module):
                 else (x.size // self.graph.input.size, *self.output_shape)
             )
             self._shapes = {x.shape: (shapes := ((-1, *self.input_shape), answer))}
-        x, step = x.reshape(shapes[0]), self._batch_size or self.batch_size()
+        x = x.reshape(shapes[0])
+        step = self._batch_size or self.batch_size()
         if 0 < len(x) <= step:
             return self.predict_batch([x]).reshape(shapes[1])
         y = np.empty((len(x), *self.graph.output.shape), np.float32)
@@ -198,7 +203,8 @@ class Network(Module):
         return _Tied(vertex.spec, vertex.slots["weight"], decoder)
 
     def is_one_sample(self, shape: Shape) -> bool:
-        spec, size = self.graph.input.spec, self.graph.input.size
+        spec = self.graph.input.spec
+        size = self.graph.input.size
         if len(shape) > 1 and math.prod(shape[1:]) == size:
             if len(shape) > 2 and not spec.is_vector and _squeezed(shape[1:]) != _squeezed(spec.shape):
                 axes = "row, column" if spec.is_image else "position"
@@ -242,10 +248,14 @@ class Network(Module):
             self._passes += 1
             seed = np.random.default_rng((self._seed, self._passes)).integers(2**31)
             key = self.backend.from_numpy(np.array([seed, 0], np.int32))
-        values, bare_values, masks = dict(given), {}, dict[Vertex, Tensor]()
+        values = dict(given)
+        bare_values = {}
+        masks = dict[Vertex, Tensor]()
         penalties: list[Tensor] = []
         for step in self._schedules[ends]:
-            vertex, layer, replay.state.label = step.vertex, step.layer, step.title
+            vertex = step.vertex
+            layer = step.layer
+            replay.state.label = step.title
             activation = "linear" if vertex is bare else layer.activation
             weights = {role: slot.value for role, slot in vertex.slots.items()}
             mask = next((masks[source] for source in vertex.sources if source in masks), None) if masks else None
@@ -260,7 +270,8 @@ class Network(Module):
             del inputs  # so that the next layer can reuse their memory
             y = y if layer.activates else activate(y, activation)
             if self._padded and (mask := layer.mask_after(mask, values[vertex.sources[0]], vertex.spec)) is not None:
-                y, masks[vertex] = y.binary(mask.reshape(*mask.shape, 1), "mask"), mask
+                y = y.binary(mask.reshape(*mask.shape, 1), "mask")
+                masks[vertex] = mask
             if vertex is bare:
                 bare_values[vertex] = y
                 y = activate(y, layer.activation) if self._penalising else y
@@ -310,7 +321,9 @@ def _(network: Network, graph: Graph, source: Vertex) -> Vertex:
 
 class _Tied(Template):
     def __init__(self, code: Spec, weight: Slot, decoder: Connected) -> None:
-        self.code, self.weight, self.decoder = code, weight, decoder
+        self.code = code
+        self.weight = weight
+        self.decoder = decoder
 
     @property
     def input_shape(self) -> Shape:

@@ -125,7 +125,8 @@ def _(split: Split, graph: Graph, source: Vertex) -> Vertex:
         raise ShapeError(
             f"`{split.sign}` needs {' + '.join(map(str, sizes))} values, but {graph.title(source)} gives {source.size}"
         )
-    results, start = [], 0
+    results = []
+    start = 0
     for part, size in zip(split.parts, sizes, strict=True):
         results.append(place(part, graph, graph.add(Slice(start, size), [source])))
         start += size

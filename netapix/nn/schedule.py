@@ -25,7 +25,8 @@ def schedule(graph: Graph, given: Collection[Vertex], wanted: Collection[Vertex]
 
 
 def _needed(graph: Graph, given: Collection[Vertex], wanted: Collection[Vertex]) -> list[Step]:
-    needed, steps = set(wanted), []
+    needed = set(wanted)
+    steps = []
     for vertex, layer in reversed(graph.layers.items()):
         if vertex in needed and vertex not in given:
             needed.update(vertex.sources)

@@ -17,7 +17,8 @@ class Row(NamedTuple):
 
 
 def rows_of(graph: Graph) -> list[Row]:
-    owners, rows = graph.owners(), [Row(0, "input", str(graph.input.spec), 0, 0, "")]
+    owners = graph.owners()
+    rows = [Row(0, "input", str(graph.input.spec), 0, 0, "")]
     for vertex, layer in graph.layers.items():
         notes = [vertex.name] if vertex.name else []
         if (sources := [source.index for source in vertex.sources]) != [vertex.index - 1]:

@@ -79,7 +79,9 @@ class Composite(Template):
     """What an operator gives. `placement` turns it into layers."""
 
     def __init__(self, sign: str, parts: Sequence[Template], joint: Template | None = None) -> None:
-        self.sign, self.parts, self.joint = sign, tuple(parts), joint
+        self.sign = sign
+        self.parts = tuple(parts)
+        self.joint = joint
 
     def __repr__(self) -> str:
         if self.sign.isalpha():
@@ -120,7 +122,8 @@ class Split(Composite):
 
 class Repeat(Template):
     def __init__(self, part: Template, times: int) -> None:
-        self.part, self.times = part, times
+        self.part = part
+        self.times = times
 
     @property
     def input_shape(self) -> Shape | None:

@@ -80,7 +80,8 @@ def initial(weight: Weight, init: str, seed: tuple[int, ...]) -> Array:
         return np.random.default_rng(seed).standard_normal(weight.shape, np.float32) * weight.start.std
     if not isinstance(weight.start, Fans):
         return np.full(weight.shape, weight.start, np.float32)
-    generator, fans = np.random.default_rng(seed), weight.start
+    generator = np.random.default_rng(seed)
+    fans = weight.start
     if init == "he":
         return generator.standard_normal(weight.shape, np.float32) * math.sqrt(2 / fans.inputs)
     limit = fans.classic_range if init == "xavier" else math.sqrt(6 / (fans.inputs + fans.outputs))

@@ -28,7 +28,8 @@ except ImportError:
 from netapix.onnx import marks
 from netapix.onnx.ops import Writer
 
-OPSET, IR_VERSION = 17, 8
+OPSET = 17
+IR_VERSION = 8
 DESCRIBED = ("resize", "kinds", "fast_decoding", "shrink", "mask", "series")  # of `Task.summary`, in the metadata
 
 DType: TypeAlias = np.dtype[Any]
@@ -47,7 +48,8 @@ def _traced(model: Model, batch: int) -> tuple[list[Array], list[Op], Array]:
         given = {vertex: x.reshape(batch, *vertex.shape) for vertex, x in zip(vertices, inputs, strict=True)}
         (y,), _ = network.compute(given, [network.graph.output], False)
         y = y.reshape(batch, *model.task.target.spec.shape)
-    needed, kept = {id(y.buffer)}, []
+    needed = {id(y.buffer)}
+    kept = []
     for op in reversed(ops):
         if id(op.output) in needed and not any(op.output is buffer for buffer in op.inputs):
             needed.update(map(id, op.inputs))

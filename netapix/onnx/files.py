@@ -102,7 +102,8 @@ def simplified(model: Any, constants: dict[str, Array]) -> list[Node]:
                 for first in matches(inputs[0], pattern[1], bound | {node.kind: node}):
                     yield from matches(inputs[1], pattern[2], first) if len(pattern) > 2 else [first]
 
-    needed, kept = {model.graph.output[0].name}, []
+    needed = {model.graph.output[0].name}
+    kept = []
     for name, node in reversed(nodes.items()):
         if name in needed:
             for kind, pattern in _PATTERNS:

@@ -93,7 +93,10 @@ def translated(proto: Any, spec: Spec | None) -> Backbone:
 
 class _Translator:
     def __init__(self, model: Backbone, opset: int, batch: int) -> None:
-        self.model, self.graph, self.opset, self.batch = model, model.graph, opset, batch
+        self.model = model
+        self.graph = model.graph
+        self.opset = opset
+        self.batch = batch
         self.operators: dict[str, Callable[..., Any]] = {
             **dict.fromkeys(_ACTIVATIONS, self.activation),
             **dict.fromkeys(("Identity", "Dropout", "Flatten", "Reshape"), self.rearrange),
@@ -109,7 +112,8 @@ class _Translator:
 
     def run(self, nodes: list[Node], values: dict[str, Any]) -> dict[str, Any]:
         """Every problem is found before any is reported. What follows a failed node is checked by name alone."""
-        uses, problems = Counter(name for node in nodes for name in node.inputs), Counter[str]()
+        uses = Counter(name for node in nodes for name in node.inputs)
+        problems = Counter[str]()
         constant = {"", *(name for name, value in values.items() if not isinstance(value, Value))}
         for node in nodes:
             folds = set(node.inputs) <= constant and node.proto is not None
@@ -161,7 +165,8 @@ class _Translator:
         return Value(vertex, _natural(vertex).transpose(np.argsort(order)))
 
     def rearrange(self, node: Node, x: Value, argument: Array | None = None, *_: Any) -> Value:
-        own, places = node.attributes, x.places
+        own = node.attributes
+        places = x.places
         axes: Any = own.get("axes") if argument is None else argument.tolist()
         if node.kind == "Transpose":
             _require(own.get("perm", [1])[0] == 0, "of the batch")
@@ -197,7 +202,8 @@ class _Translator:
     # Layers
 
     def activation(self, node: Node, x: Value, *bounds: Array | None) -> Value:
-        name, own = _ACTIVATIONS[node.kind], node.attributes
+        name = _ACTIVATIONS[node.kind]
+        own = node.attributes
         if node.kind == "Clip":
             least, most = (
                 float(bound) if bound is not None else own.get(key)
@@ -227,13 +233,16 @@ class _Translator:
                 max(0, (-(-side // stride) - 1) * stride + span - side)
                 for side, span in zip(x.shape, spans, strict=False)
             ]
-            less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
+            less = [total // 2 for total in totals]
+            more = [total - total // 2 for total in totals]
             return less + more if rule == b"SAME_UPPER" else more + less
         return list(own.get("pads", [0] * 4))
 
     def convolution(self, node: Node, x: Value, weight: Any, bias: Array | None = None) -> Value:
         _require(isinstance(weight, np.ndarray), "with computed weights")
-        image, own, (filters, _, tall, wide) = self.image(x), node.attributes, weight.shape
+        image = self.image(x)
+        own = node.attributes
+        filters, _, tall, wide = weight.shape
         stride = _both(own.get("strides", [1, 1]), "strides")
         dilation = _both(own.get("dilations", [1, 1]), "dilations")
         pads = np.add(
@@ -257,14 +266,17 @@ class _Translator:
         return x._replace(padding=tuple(amounts[:, 2:].ravel().tolist()))
 
     def pool(self, node: Node, x: Value) -> Value:
-        image, own = self.image(x), node.attributes
+        image = self.image(x)
+        own = node.attributes
         _require(set(own.get("dilations", [1])) == {1}, "with dilation")
         pads = np.add(self.padding(node, image, own["kernel_shape"], own.get("strides", [1])[0]), x.padding).tolist()
         kind = nn.MaxPool if node.kind == "MaxPool" else nn.AvgPool
         if not any(pads) and all(span >= side for span, side in zip(own["kernel_shape"], image.shape, strict=False)):
             return _channels_first(self.model.add(None, kind("global"), image))
-        size, stride = _both(own["kernel_shape"], "sides"), _both(own.get("strides", [1, 1]), "strides")
-        counted, plain = bool(own.get("count_include_pad") or any(x.padding)), list(pads)
+        size = _both(own["kernel_shape"], "sides")
+        stride = _both(own.get("strides", [1, 1]), "strides")
+        counted = bool(own.get("count_include_pad") or any(x.padding))
+        plain = list(pads)
         for axis in (0, 1) if own.get("ceil_mode") else ():
             reach = image.shape[axis] + pads[axis] + pads[axis + 2] - size
             if -(-reach // stride) * stride < image.shape[axis] + pads[axis]:  # a last window must start inside
@@ -306,7 +318,8 @@ class _Translator:
         return self.along(x, 1, nn.BatchNorm(epsilon=node.attributes.get("epsilon", 1e-5)), **weights)
 
     def layer_norm(self, node: Node, x: Value, *rest: Any) -> Value:
-        own, last = node.attributes, x.places.ndim - 1
+        own = node.attributes
+        last = x.places.ndim - 1
         if node.kind == "standardise":
             axes = own.get("axes") or rest[1].tolist()
             _require(len(axes) == 1, "over several axes")
@@ -334,9 +347,11 @@ class _Translator:
         return Value(vertex, _natural(vertex).transpose(np.argsort(order)))
 
     def resize(self, node: Node, x: Value, _: Any = None, scales: Any = None, sizes: Any = None) -> Value:
-        image, own = self.image(x), node.attributes
+        image = self.image(x)
+        own = node.attributes
         factors = scales[2:] if scales is not None and scales.size else np.divide(sizes[2:], image.shape[:2])
-        mode, corners = own.get("mode", b"nearest"), own.get("coordinate_transformation_mode", b"half_pixel")
+        mode = own.get("mode", b"nearest")
+        corners = own.get("coordinate_transformation_mode", b"half_pixel")
         nearest = mode == b"nearest" and (corners, own.get("nearest_mode") == b"floor") in (
             (b"asymmetric", True),
             (b"half_pixel", False),
@@ -386,7 +401,9 @@ class _Translator:
             rows = ours.reshape(-1, x.vertex.spec.channels)
             _require((rows == rows[0]).all(), "with a constant that differs between pixels")
             figures.append(rows[0])
-        layer, slots, values = self.open_layer(x), x.vertex.slots, self.model.values
+        layer = self.open_layer(x)
+        slots = x.vertex.slots
+        values = self.model.values
         scales = isinstance(layer, nn.LayerNorm | nn.Scale) and slots["gain"] in values
         if layer and slots.get("bias") in values and (scales or (figures[0] == 1).all()):
             values[slots["bias"]] = values[slots["bias"]] * figures[0] + figures[1]

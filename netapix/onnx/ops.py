@@ -79,7 +79,8 @@ class Writer:
 
     def write(self, op: Op, other: Op, x: str | Array, *rest: Any) -> str:
         """`op` is from a trace of two samples, and `other` is the same op with three."""
-        own, shapes = op.attributes, (op.output.shape, other.output.shape)
+        own = op.attributes
+        shapes = (op.output.shape, other.output.shape)
         match op.name:
             case "identity":
                 return self.node("Identity", x)
@@ -153,7 +154,8 @@ class Writer:
                 -_PAST_THE_END if kept.stop < 0 else kept.stop for kept in ranges
             )
 
-        ranges, source = op.attributes["ranges"], op.inputs[0]
+        ranges = op.attributes["ranges"]
+        source = op.inputs[0]
         assert source is not None
         axes = [
             axis
@@ -169,7 +171,9 @@ class Writer:
         return self.node("Slice", x, *ends, _ints(axes), _ints([ranges[axis].step for axis in axes]))
 
     def _convolve(self, op: Op, x: str | Array, filters: str | Array, *bias: Array) -> str:
-        own, window, pool = op.attributes, op.attributes["window"], op.attributes["pool"]
+        own = op.attributes
+        window = op.attributes["window"]
+        pool = op.attributes["pool"]
         turned = self.node("Transpose", filters, perm=[0, 3, 1, 2])
         settings = {"strides": [window.stride] * 2, "dilations": [window.dilation] * 2, "pads": own["padding"]}
         groups = op.shape_of(0)[3] // op.shape_of(1)[3]
@@ -185,7 +189,8 @@ class Writer:
 
     def _pool(self, op: Op, x: str | Array) -> str:
         window: Window = op.attributes["window"]
-        before, after = (window.top, window.left), []
+        before = (window.top, window.left)
+        after = []
         for axis in (0, 1):
             reach = (op.output.shape[1 + axis] - 1) * window.stride + window[axis]
             after.append(max(0, reach - before[axis] - op.shape_of(0)[1 + axis]))
@@ -208,7 +213,10 @@ class Writer:
 
     def _recur(self, op: Op, x: str | Array, *given: str | Array) -> str:
         """The input's product is done already, so ONNX's own gets a matrix that only puts the gates in its order."""
-        cell, reverse, size, rest = op.attributes["cell"], op.attributes["reverse"], op.output.shape[2], iter(given)
+        cell = op.attributes["cell"]
+        reverse = op.attributes["reverse"]
+        size = op.output.shape[2]
+        rest = iter(given)
         w, b, mask = (None if buffer is None else next(rest) for buffer in op.inputs[1:])
         order = _ints(
             np.add.outer(size * np.array([0, 3, 1, 2] if cell == "lstm" else [1, 0, 2]), np.arange(size)).ravel()

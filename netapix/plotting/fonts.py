@@ -33,7 +33,8 @@ def _drawn_by(path: str, letters: frozenset[str]) -> frozenset[str]:
 
 @functools.cache
 def _covering(letters: frozenset[str]) -> Fonts:
-    families, lacking = [OWN], letters - _drawn_by(font_manager.findfont(OWN), letters)
+    families = [OWN]
+    lacking = letters - _drawn_by(font_manager.findfont(OWN), letters)
     # matplotlib's list of fonts is as old as its cache, so the system is asked again. Plain sans comes first.
     paths = sorted(
         font_manager.findSystemFonts() if lacking else [],

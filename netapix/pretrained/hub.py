@@ -12,14 +12,16 @@ from netapix import limits, notices
 from netapix.errors import UnavailableError, WeightsError
 from netapix.formats import tensors
 
-WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
+WEIGHTS = "model.safetensors"
+INDEX = "model.safetensors.index.json"
 
 
 class Files:
     """A model's files by their names. What is in the hub's cache is taken without asking the network."""
 
     def __init__(self, name: str, folder: Path | None) -> None:
-        self.name, self._folder = name, folder
+        self.name = name
+        self._folder = folder
 
     def settings(self, file: str, required: bool = True) -> dict[str, Any]:
         if (path := self._path(file)) is None:

@@ -21,7 +21,8 @@ def imported(source: str, size: tuple[int, int] | None) -> Model:
     if path and path.is_file() and size is None and (model := stored_model(path)):
         return model
     backbone = open_backbone(source, size and Spec.of(size[1], size[0], 3))
-    graph, values = Graph(backbone.graph.input.spec), dict[Slot, Array]()
+    graph = Graph(backbone.graph.input.spec)
+    values = dict[Slot, Array]()
     keys = Pretrained(source, "logits" if "logits" in backbone.aliases else "features")
     graph.output, _ = backbone.splice(keys, "", (), graph, graph.input, values)
     task = NO_TASK

@@ -61,7 +61,8 @@ def add_classifier(model: Backbone, features: Vertex, state: State, name: str, l
     if f"{name}.weight" in state:
         count = len(state[f"{name}.weight"])
         model.aliases["logits"] = model.add("logits", Connected(count), features, **state.linear(name))
-        seen, names = Counter[str](), []
+        seen = Counter[str]()
+        names = []
         for label in labels if len(labels) == count else map(str, range(count)):
             seen[label] += 1  # ImageNet has two kinds of crane
             names.append(label if seen[label] == 1 else f"{label} ({seen[label]})")

@@ -59,7 +59,9 @@ def add_resnet(model: Backbone, state: State, names: Names, settings: Mapping[st
     ):
         for block in present(stage):
             model.begin_block()
-            name, places, y = f"stage{number}.{block + 1}", list(present(stage, block)), x
+            name = f"stage{number}.{block + 1}"
+            places = list(present(stage, block))
+            y = x
             stride = 2 if block == 0 and (number > 1 or settings.get("downsample_in_first_stage")) else 1
             strided = places[1] if len(places) == 3 and not settings.get("downsample_in_bottleneck") else places[0]
             for index, place in enumerate(places, 1):

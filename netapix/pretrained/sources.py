@@ -97,10 +97,13 @@ def _normalisation(files: Files, settings: Mapping[str, Any]) -> tuple[Any, Any,
             own.get("std", published.IMAGENET[1]),
             own.get("input_size", [224])[-1],
         )
-    own, channels = files.settings("preprocessor_config.json", required=False), settings.get("num_channels", 3)
+    own = files.settings("preprocessor_config.json", required=False)
+    channels = settings.get("num_channels", 3)
     mean, std = published.IMAGENET if settings["kind"] != "vit" and channels == 3 else ((0.5,) * channels,) * 2
     if not own.get("do_normalize", True):
-        mean, std, own = (0.0,) * channels, (1.0,) * channels, {}
+        mean = (0.0,) * channels
+        std = (1.0,) * channels
+        own = {}
     return (
         own.get("image_mean", mean),
         own.get("image_std", std),
@@ -110,7 +113,8 @@ def _normalisation(files: Files, settings: Mapping[str, Any]) -> tuple[Any, Any,
 
 def _published(files: Files, spec: Spec | None) -> Backbone:
     settings = _architecture(files)
-    (mean, std, side), kind = _normalisation(files, settings), settings["kind"]
+    mean, std, side = _normalisation(files, settings)
+    kind = settings["kind"]
     model = published.begun(spec or Spec.of(side, side, len(mean)), mean, std)
     state = published.State(files.weights(), f"{kind}.")
     names = settings.get("id2label", {})
@@ -153,7 +157,8 @@ def _from_file(path: Path, spec: Spec | None) -> Backbone:
 
 def _rebuilt(stored: Model, spec: Spec) -> Backbone:
     """The same layers on another input, as far as their weights allow. A classifier that does not fit is left out."""
-    graph, model = stored.network.graph, Backbone(Graph(spec))
+    graph = stored.network.graph
+    model = Backbone(Graph(spec))
     placed = {graph.input: model.graph.input}
     if stored.columns and (stored.task.input.scaling or stored.task.input.has_schema):
         raise WeightsError("it is a model of a table; give it as the starting weights, after DATA")

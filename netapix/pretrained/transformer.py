@@ -51,7 +51,8 @@ def add_transformer(model: Backbone, state: State, settings: Mapping[str, Any]) 
 
     for index in range(settings["num_hidden_layers"]):
         model.begin_block()
-        name, stored = f"block{index + 1}", f"encoder.layer.{index}"
+        name = f"block{index + 1}"
+        stored = f"encoder.layer.{index}"
         is_dino = f"{stored}.norm1.weight" in state
         norms = ("norm1", "norm2") if is_dino else ("layernorm_before", "layernorm_after")
         model.add(f"{name}.norm1", norm, **state.layer_norm(f"{stored}.{norms[0]}"))
@@ -95,7 +96,9 @@ def _bicubic(before: int, after: int) -> Array:
     """[new place, old place], with no antialiasing and the edges repeated."""
     places = (np.arange(after)[:, None] + 0.5) * before / after - 0.5
     taps = np.floor(places).astype(int) + np.arange(-1, 3)
-    d, a, matrix = abs(places - taps), SHARPNESS, np.zeros((after, before))
+    d = abs(places - taps)
+    a = SHARPNESS
+    matrix = np.zeros((after, before))
     weights = np.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4))
     np.add.at(matrix, (np.arange(after)[:, None], taps.clip(0, before - 1)), weights)
     return matrix

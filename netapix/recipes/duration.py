@@ -17,7 +17,8 @@ START_SECONDS = 3
 
 def operations_per_second() -> float:
     """NumPy's, since our own kernels may not be compiled yet. Small products, on one core, time steadily."""
-    squares, best = np.ones((16, 64, 64), np.float32), float("inf")
+    squares = np.ones((16, 64, 64), np.float32)
+    best = float("inf")
     for _ in range(20):
         started = time.perf_counter()
         squares @ squares
@@ -26,8 +27,10 @@ def operations_per_second() -> float:
 
 
 def duration(config: Config, recipe: Recipe) -> str:
-    settings, graph = config.settings, build(config, recipe.task, open_backbone).graph
-    once, each_epoch = 0, 0
+    settings = config.settings
+    graph = build(config, recipe.task, open_backbone).graph
+    once = 0
+    each_epoch = 0
     for vertex, operations in graph.training_operations().items():
         if operations == graph.operations(vertex) and not settings.augmentations:  # a frozen start
             once += operations

@@ -55,7 +55,8 @@ def _terms_of_sum(numbers: dict[str, Array], y: Array) -> list[str]:
     """The columns that add up to the target: exactly, or but for a little, if one of them is a total that holds it."""
     if len(numbers) < 2:
         return []
-    design, centred = np.stack([values - values.mean() for values in numbers.values()], axis=1), y - y.mean()
+    design = np.stack([values - values.mean() for values in numbers.values()], axis=1)
+    centred = y - y.mean()
     spreads = np.maximum(design.std(axis=0), 1e-30)
     weights = np.linalg.lstsq(design / spreads, centred)[0]
     explained = 1 - np.mean((design / spreads @ weights - centred) ** 2) / y.var()
@@ -71,7 +72,8 @@ def _terms_of_sum(numbers: dict[str, Array], y: Array) -> list[str]:
 def _explained(x: Array, y: Array, is_category: bool, is_class: bool) -> float:
     """How well each row's target is told by that of its neighbour in the column's order."""
     order = np.lexsort((np.random.default_rng(0).random(len(x)), x))
-    x, y = x[order], y[order]
+    x = x[order]
+    y = y[order]
     comparable = (x[1:] == x[:-1]) if is_category else np.ones(len(x) - 1, bool)
     if comparable.mean() < 0.5 or not np.ptp(y):
         return 0

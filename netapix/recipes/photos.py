@@ -16,7 +16,8 @@ from netapix.recipes import plain
 from netapix.recipes.recipe import InitOptions, Recipe, batch_for, chosen_start, head, section
 from netapix.spec import Spec
 
-START, PATCH = "facebook/dinov2-small", 14
+START = "facebook/dinov2-small"
+PATCH = 14
 SIDES = {300: 224, 2000: 168, 6000: 140, math.inf: 112}  # for up to so many images, which keeps the time within reason
 SMALLEST_PHOTO = {
     1: 48,
@@ -99,12 +100,15 @@ def _input(photos: Photos, target: Target, side: int, unit: int, options: InitOp
 
 
 def _pretrained(photos: Photos, target: Target, start: str, options: InitOptions, dropout: float) -> Branch:
-    usual, count = photos.usual, len(photos)
+    usual = photos.usual
+    count = len(photos)
     side = next(side for most, side in SIDES.items() if count <= most)
     if start != START:
-        side, unit = 224 if count <= 2000 else 160, 16
+        side = 224 if count <= 2000 else 160
+        unit = 16
     else:
-        side, unit = min(side, max(112, 2 * round(math.sqrt(usual.size / usual.channels)))), PATCH
+        side = min(side, max(112, 2 * round(math.sqrt(usual.size / usual.channels))))
+        unit = PATCH
     x, input_keys = _input(photos, target, side, unit, options)
     end = (
         "token_and_mean"
@@ -135,7 +139,9 @@ def _pretrained(photos: Photos, target: Target, start: str, options: InitOptions
 
 
 def _from_scratch(photos: Photos, target: Target, options: InitOptions) -> Branch:
-    usual, count, names = photos.usual, len(photos), target.names
+    usual = photos.usual
+    count = len(photos)
+    names = target.names
     x, input_keys = _input(photos, target, min(SCRATCH_SIDE, round(math.sqrt(usual.size / usual.channels))), 8, options)
     epochs = min(150, max(10, SCRATCH_SAMPLES // count))
     lines = [f"epochs={epochs}  # passes over the data", f"batch={batch_for(count, 32 if count < 10_000 else 64)}"]
@@ -150,11 +156,13 @@ def _from_scratch(photos: Photos, target: Target, options: InitOptions) -> Branc
     else:
         lines += ["flip=0  # mirroring, zooming or tinting could change the target; turn on what cannot"]
     layers = section("normalize  # measured on the training images")
-    side, channels = min(x.shape[:2]), 32
+    side = min(x.shape[:2])
+    channels = 32
     while side >= 8:
         layers += section("convolutional", f"channels={channels}", "padding=same", "bias=0")
         layers += ["[maxpool]", "[batchnorm]", "activation=relu"]
-        side, channels = side // 2, min(128, 2 * channels)
+        side = side // 2
+        channels = min(128, 2 * channels)
     layers += [*section("convolutional", "channels=128", "padding=same", "bias=0"), "[batchnorm]", "activation=relu"]
     if names:
         layers += [*section("avgpool", "size=global"), *section("dropout", "rate=0.2")]

@@ -26,7 +26,8 @@ def recipe(task: Task, count: int, classify: bool, options: InitOptions) -> Reci
     x = task.input_spec
     target = task.target.spec
     autoencoder = options.target == "input"
-    lines, roomy = [], x.is_image and min(x.shape[:2]) >= 8
+    lines = []
+    roomy = x.is_image and min(x.shape[:2]) >= 8
     if x.is_image:
         lines += [
             f"width={x.shape[1]}  # other images are cropped to this shape and resized",
@@ -80,7 +81,8 @@ def _convolutions(x: Spec) -> list[str]:
     while side >= 8 or (side >= 6 and channels > 32):
         lines += section("convolutional", f"channels={channels}", "size=3", "padding=same", "bias=0")
         lines += ["[maxpool]", "[batchnorm]", "activation=relu"]
-        side, channels = side // 2, min(128, channels * 2)
+        side = side // 2
+        channels = min(128, channels * 2)
     return lines + section("dropout", "rate=0.3  # raise this if the validation error climbs")
 
 

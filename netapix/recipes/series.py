@@ -79,7 +79,8 @@ def _series_keys(table: Table, times: Array, among: list[str]) -> tuple[str, ...
 
 
 def _network(series: Series, samples: Samples) -> list[str]:
-    count, batch = len(samples), batch_for(len(samples), 64 if len(samples) < 30_000 else 256)
+    count = len(samples)
+    batch = batch_for(len(samples), 64 if len(samples) < 30_000 else 256)
     epochs = max(3, min(200, math.ceil(UPDATES * batch / count), MOST_SAMPLES // count))
     some = slice(None, None, max(1, count // 2000))
     window = samples.first_input[some, : series.window_spec.size].reshape(-1, *series.window_spec.shape)[..., 0]

@@ -23,19 +23,22 @@ MOST_TRIED = 60  # masks
 
 
 def recipe(source: PairSource, options: InitOptions) -> Recipe:
-    count, usual = len(source.pairs.inputs.names), source.photos.usual
+    count = len(source.pairs.inputs.names)
+    usual = source.photos.usual
     target = source.task.target
     coding = target.coding if isinstance(target, Mask) else None
     if not coding:
         if options.start:
             raise ConfigError("--start is for classes, labels, numbers and masks")
-        size, shrink = options.size or _crop(usual, CROP["images"], 1), 1
+        size = options.size or _crop(usual, CROP["images"], 1)
+        shrink = 1
     else:
         _say_coding(coding, source.shares)
         size, shrink = (options.size, 0) if options.size else _size_for_masks(source, coding)
     if size[0] % UNIT or size[1] % UNIT:
         raise ConfigError(f"a U-Net halves its input, so --size takes multiples of {UNIT}")
-    x, outputs = Spec.of(size[1], size[0], usual.channels), target.spec.channels
+    x = Spec.of(size[1], size[0], usual.channels)
+    outputs = target.spec.channels
     samples = count * (
         math.ceil(usual.shape[0] / shrink / size[1]) * math.ceil(usual.shape[1] / shrink / size[0]) if shrink else 1
     )
@@ -87,8 +90,11 @@ def _crop(usual: Spec, side: int, shrink: int) -> tuple[int, int]:
 
 def _size_for_masks(source: PairSource, coding: Coding) -> tuple[tuple[int, int], int]:
     """The network's width and height; and for crops, how many times smaller the image is first made, else 0."""
-    usual, count, target = source.photos.usual, len(source.pairs.inputs.names), Mask(coding=coding)
-    area, aspect = math.prod(usual.shape[:2]), min(4, max(1 / 4, usual.shape[1] / usual.shape[0]))
+    usual = source.photos.usual
+    count = len(source.pairs.inputs.names)
+    target = Mask(coding=coding)
+    area = math.prod(usual.shape[:2])
+    aspect = min(4, max(1 / 4, usual.shape[1] / usual.shape[0]))
     sides = sorted({min(side, math.sqrt(area)) for side in SIDES})
     wholes = [tuple(max(2, round(side * aspect**power / UNIT)) * UNIT for power in (0.5, -0.5)) for side in sides]
     shrinks = [times for times in (8, 4, 2) if area / times**2 > SIDES[-1] ** 2]

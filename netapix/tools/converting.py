@@ -47,7 +47,8 @@ def outputs_to_text(source: Path, out: Path) -> int:
 
 def outputs_to_png(source: Path, width: int, height: int, out: Path) -> int:
     def convert(path: Path) -> bytes:
-        values, pixels = raw.read(path), width * height
+        values = raw.read(path)
+        pixels = width * height
         if len(values) not in (pixels, 3 * pixels):
             raise DataError(
                 f"{path}: a {width}x{height} image takes {pixels} values, or {3 * pixels} in colour, "

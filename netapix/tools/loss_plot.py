@@ -29,9 +29,11 @@ def best_epochs(log: Log) -> list[Epoch]:
 
 def smoothed(errors: Array) -> Array:
     """A centred moving mean. It narrows towards the start, where the curve is steep, and skips gaps."""
-    sound, places = np.isfinite(errors), np.arange(len(errors))
+    sound = np.isfinite(errors)
+    places = np.arange(len(errors))
     reach = np.minimum(places // 3, len(errors) // 60)
-    start, stop = places - reach, np.minimum(places + reach + 1, len(errors))
+    start = places - reach
+    stop = np.minimum(places + reach + 1, len(errors))
     sums, counts = (np.append(0, np.cumsum(values)) for values in (np.where(sound, errors, 0), sound))
     return np.where(sound, (sums[stop] - sums[start]) / np.maximum(counts[stop] - counts[start], 1), np.nan)
 
@@ -51,7 +53,9 @@ def plot_logs(logs: Mapping[str, Log], path: Path) -> None:
         main, *others = figure.subplots(
             1 + len(extras), sharex=True, squeeze=False, height_ratios=[3] + [1] * len(extras)
         )[:, 0]
-        alone, handles, drawn = len(logs) == 1, [], []
+        alone = len(logs) == 1
+        handles = []
+        drawn = []
         for (name, log), colour in zip(logs.items(), itertools.cycle(COLOURS)):
             drawn += _draw_errors(main, log, colour, COLOURS[1] if alone else colour, alone)
             handles.append((Line2D([], [], color=colour), "training, smoothed" if alone else caption(name, 44)))
@@ -95,8 +99,10 @@ def plot_logs(logs: Mapping[str, Log], path: Path) -> None:
 
 def _draw_errors(axes: Axes, log: Log, colour: str, validation_colour: str, alone: bool) -> list[Array]:
     """Returns the values that the axis must show."""
-    errors, stride = np.array(log.errors), max(1, len(log.errors) // MOST_DRAWN)
-    curve, validation = smoothed(errors), np.array([epoch.error for epoch in log.epochs])
+    errors = np.array(log.errors)
+    stride = max(1, len(log.errors) // MOST_DRAWN)
+    curve = smoothed(errors)
+    validation = np.array([epoch.error for epoch in log.epochs])
     if alone:
         axes.plot(log.iterations[::stride], errors[::stride], color=colour, alpha=0.15, linewidth=0.7)
     axes.plot(log.iterations[::stride], curve[::stride], color=colour, marker="." if len(errors) < 30 else "")

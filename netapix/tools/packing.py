@@ -131,7 +131,8 @@ def idx_to_npt(
     pixels_path: Path, labels_path: Path, out: Path, classes: tuple[str, ...] | None = None, keep: slice | None = None
 ) -> int:
     """Bytes become value / 255. `keep` selects a stretch of the samples."""
-    pixels, labels = IdxFile(pixels_path), IdxFile(labels_path)
+    pixels = IdxFile(pixels_path)
+    labels = IdxFile(labels_path)
     if labels.shape or not pixels.shape or labels.dtype.kind == "f":
         raise DataError(
             f"{labels_path}: expected images and then whole-number labels, "

@@ -10,8 +10,10 @@ ERASED_SIDE = (0.15, 0.5)  # as a share of the image's
 
 
 def draw_augmentations(settings: Settings, shape: Shape, epoch: int, count: int) -> Array:
-    size, random = np.array(shape[:2]), generator(settings.seed, Draw.PHOTO, epoch)
-    least, most = [0, -settings.shift, -settings.shift], [settings.flip, settings.shift, settings.shift]
+    size = np.array(shape[:2])
+    random = generator(settings.seed, Draw.PHOTO, epoch)
+    least = [0, -settings.shift, -settings.shift]
+    most = [settings.flip, settings.shift, settings.shift]
     moves = generator(settings.seed, Draw.MOVES, epoch).integers(least, most, (count, 3), np.int32, endpoint=True)
 
     def around_0(reach: float, *shape: int) -> Array:
@@ -23,7 +25,8 @@ def draw_augmentations(settings: Settings, shape: Shape, epoch: int, count: int)
     crop = 1 - settings.zoom * (random.random((count, 1)) + around_0(0.2, 2)).clip(0, 1)
     angle = np.radians(around_0(settings.rotate))
     rotation = np.stack([np.cos(angle), -np.sin(angle), np.sin(angle), np.cos(angle)], axis=1).reshape(-1, 2, 2)
-    matrix, centre = rotation * (signs * crop)[:, None, :], (size - 1) / 2
+    matrix = rotation * (signs * crop)[:, None, :]
+    centre = (size - 1) / 2
     offset = centre + around_0(0.5, 2) * (1 - crop) * size - (matrix @ (centre + moves[:, 1:])[..., None])[..., 0]
 
     rows = np.tile(np.array(UNCHANGED, np.float32), (count, 1))
@@ -32,6 +35,7 @@ def draw_augmentations(settings: Settings, shape: Shape, epoch: int, count: int)
     gain = brightness * contrast
     rows[:, COLOUR] = np.stack([gain * saturation, gain * (1 - saturation), (1 - contrast) / 2], axis=1)
     sides = np.rint(random.uniform(*ERASED_SIDE, (count, 2)) * size)
-    corner, erased = np.rint(random.random((count, 2)) * (size - sides)), random.random(count) < settings.erase
+    corner = np.rint(random.random((count, 2)) * (size - sides))
+    erased = random.random(count) < settings.erase
     rows[erased, ERASED] = np.hstack([corner, corner + sides])[erased]
     return rows

@@ -16,7 +16,9 @@ def changing_buffers(model: Model) -> dict[str, Array]:
 
 class Average:
     def __init__(self, model: Model, keep: float) -> None:
-        self._backend, self._weights, self._keep = model.network.backend, changing_buffers(model), keep
+        self._backend = model.network.backend
+        self._weights = changing_buffers(model)
+        self._keep = keep
         self.buffers = {
             name: self._backend.from_numpy(self._backend.to_numpy(own)) for name, own in self._weights.items()
         }

@@ -27,8 +27,12 @@ class Batch(NamedTuple):
 class Batches:
     def __init__(self, split: Split, settings: Settings, shape: Shape, weights: Array | None, samples: Samples) -> None:
         """`shape` is that of an input image, and `weights` has one for each of the samples."""
-        self.split, self._settings, self._shape, self._weights = split, settings, shape, weights
-        self._count, self._are_crops = len(samples), isinstance(samples.first_input, Crops)
+        self.split = split
+        self._settings = settings
+        self._shape = shape
+        self._weights = weights
+        self._count = len(samples)
+        self._are_crops = isinstance(samples.first_input, Crops)
         self.size = split.trained if settings.learning == "lbfgs" else min(settings.batch, split.trained)
         self.full, rest = divmod(split.trained, self.size)
         self.short = 0 if settings.learning == "gradient" else rest  # samples in a last short batch
@@ -49,7 +53,9 @@ class Batches:
         return Batch(**parts), self._seeds[first : first + count]
 
     def _draw(self, epoch: int) -> None:
-        settings, split, order = self._settings, self.split, generator(self._settings.seed, Draw.ORDER, epoch)
+        settings = self._settings
+        split = self.split
+        order = generator(self._settings.seed, Draw.ORDER, epoch)
         parts = [split.parts(epoch, fold)[0] for fold in range(split.folds)]
         rows = np.stack([(order.permutation(part) if settings.shuffle else part)[: split.trained] for part in parts])
         drawn = Batch(rows, weights=None if self._weights is None else self._weights[rows])
@@ -67,5 +73,6 @@ class Batches:
         if settings.mixup:
             shares = generator(settings.seed, Draw.MIXUP, epoch).beta(settings.mixup, settings.mixup, rows.shape)
             drawn = drawn._replace(mixes=np.minimum(shares, 1 - shares).astype(np.float32))
-        self._epoch, self._drawn = epoch, drawn
+        self._epoch = epoch
+        self._drawn = drawn
         self._seeds = generator(settings.seed, Draw.DROPOUT, epoch).integers(2**31, size=self.per_epoch, dtype=np.int32)

@@ -30,7 +30,8 @@ def last_weights(model: Model, members: list[Vertex], name: str) -> list[str]:
 
 def calibrated(probabilities: Array, targets: Array, ranks: Ranks) -> tuple[float, float]:
     """The factor and the mean loss with it, by Newton's method: the loss is convex in the factor."""
-    logits, factor = np.log(np.maximum(probabilities, 1e-37), dtype=np.float64), 1.0
+    logits = np.log(np.maximum(probabilities, 1e-37), dtype=np.float64)
+    factor = 1.0
     for _ in range(8):
         chances = np.exp(log_softmax(factor * logits))
         mean = (chances * logits).sum(axis=1)

@@ -61,7 +61,8 @@ class Checkpoint:
 
     def check(self, identity: dict[str, Any]) -> None:
         """Refuses to go on unless the run that saved this had as much in common with the one at hand."""
-        now, saved = json.loads(json.dumps(identity)), self._facts
+        now = json.loads(json.dumps(identity))
+        saved = self._facts
         for part, words in (("network", "another network"), ("data", "other data")):
             if part in now and now[part] != saved.get(part):
                 raise self._refusal(words)
@@ -126,7 +127,8 @@ class Checkpoint:
         for name, shape in shapes.items():
             if (stop := start + math.prod(shape)) > len(self._arrays):
                 raise self._damaged()
-            arrays[name], start = self._arrays[start:stop].reshape(shape), stop
+            arrays[name] = self._arrays[start:stop].reshape(shape)
+            start = stop
         return arrays
 
     def _damaged(self) -> WeightsError:

@@ -22,11 +22,13 @@ class DeviceRows:
     """[sample, value] in a place that the backend can gather from, or else on the host."""
 
     def __init__(self, values: Array, backend: Backend) -> None:
-        self._on_host, self._backend = values, backend
+        self._on_host = values
+        self._backend = backend
         self._reachable = None if isinstance(values, Crops) else backend.reachable(values)
 
     def fetch(self, rows: Array, moves: Array | None = None) -> Tensor:
-        backend, out = self._backend, self._backend.empty((len(rows), self._on_host.shape[1]))
+        backend = self._backend
+        out = self._backend.empty((len(rows), self._on_host.shape[1]))
 
         def through_host() -> None:
             numbers = backend.to_numpy(rows)

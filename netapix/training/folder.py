@@ -14,8 +14,12 @@ from netapix.data import seen
 from netapix.errors import TrainingError
 from netapix.formats.files import DRAFT, blamed_on, write_whole
 
-STATE, LOG, LOCK = "resume.state", "train.log", ".lock"
-FIRST, BEST, LAST = "0.npw", "best.npw", "last.npw"
+STATE = "resume.state"
+LOG = "train.log"
+LOCK = ".lock"
+FIRST = "0.npw"
+BEST = "best.npw"
+LAST = "last.npw"
 _RUN_FILE = re.compile(rf"[0-9]+\.npw|{re.escape(BEST)}|{re.escape(LAST)}|{re.escape(LOG)}")
 
 

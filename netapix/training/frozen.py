@@ -23,7 +23,8 @@ MOST_KEPT_BYTES = 2**29  # in the cache folder, for all runs together
 
 def frozen_start(graph: Graph) -> list[Vertex]:
     """The layers before which nothing learns or is left to chance, if any of them has frozen weights."""
-    fixed, behind_weights = {graph.input: None}, set[Vertex]()
+    fixed = {graph.input: None}
+    behind_weights = set[Vertex]()
     for vertex, layer in graph.layers.items():
         behind = any(source in behind_weights for source in vertex.sources)
         learns = any(slot.value.requires_grad for slot in vertex.slots.values())
@@ -50,7 +51,8 @@ def outlets(graph: Graph, start: list[Vertex]) -> list[Vertex]:
 
 def cache_outputs(objective: Objective, start: list[Vertex], settings: Settings, views: int) -> None:
     """Have the objective start from them. View 0 of a sample is the sample as it is."""
-    ends, count = outlets(objective.network.graph, start), views * len(objective.samples)
+    ends = outlets(objective.network.graph, start)
+    count = views * len(objective.samples)
     width = sum(vertex.size for vertex in ends)
     name = (
         f"features/{_key(objective, start, ends, settings, views)}"
@@ -68,14 +70,14 @@ def cache_outputs(objective: Objective, start: list[Vertex], settings: Settings,
 
 
 def _computed(objective: Objective, ends: list[Vertex], settings: Settings, views: int) -> Iterator[Array]:
-    network, feed, count = objective.network, objective.feed, len(objective.samples)
+    network = objective.network
+    feed = objective.feed
+    count = len(objective.samples)
     image_spec = objective.model.task.image_spec
     with progress("Running the frozen layers", views * count) as advance:
         for view in range(views):
-            changes, done = (
-                draw_augmentations(settings, image_spec.shape, view, count) if view and image_spec else None,
-                0,
-            )
+            changes = draw_augmentations(settings, image_spec.shape, view, count) if view and image_spec else None
+            done = 0
             for batch in feed.batches(np.arange(count)):
                 if changes is not None:
                     batch = batch._replace(

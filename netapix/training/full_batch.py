@@ -25,7 +25,8 @@ class FullBatchRun(Run):
             super()._save_state()
 
     def _train(self) -> str:
-        job, reasons = self.job, ["L-BFGS can lower the error no further"]
+        job = self.job
+        reasons = ["L-BFGS can lower the error no further"]
         # The search needs the loss that its gradient belongs to, so a hopeless sample's is not capped.
         job.training.loss = job.training.loss._replace(cap=np.inf)
 
@@ -44,14 +45,18 @@ class FullBatchRun(Run):
     @tracking(True)
     def _loss(self) -> float:
         """The mean loss over the training part. Its gradient adds up chunk by chunk, so memory stays flat."""
-        job, objective = self.job, self.job.training
-        network, backend, (trained, _) = objective.network, objective.backend, job.batches.split.parts(0)
+        job = self.job
+        objective = self.job.training
+        network = objective.network
+        backend = objective.backend
+        trained, _ = job.batches.split.parts(0)
         chunk = max(2, CHUNK_VALUES // sum(network.graph.working_values()))
         total = 0.0
         for batch in objective.feed.batches(trained[job.ranks.share(len(trained))], chunk):
             if job.sample_weights is not None:
                 batch = batch._replace(weights=backend.from_numpy(job.sample_weights[backend.to_numpy(batch.rows)]))
-            result, share = objective.forward(batch, True), len(batch.rows) / len(trained)
+            result = objective.forward(batch, True)
+            share = len(batch.rows) / len(trained)
             total += share * result.total().item()
             result.backward(*[backend.from_numpy(np.array(share, np.float32))] * 2)
         if job.ranks.size > 1:

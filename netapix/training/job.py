@@ -152,14 +152,16 @@ class Job:
         """A config that repeats this run."""
         config = self._resolved.network
         if not isinstance(config, Config):
-            sections, settings = self.model.sections(), self.settings.as_text()
+            sections = self.model.sections()
+            settings = self.settings.as_text()
             settings.pop("folds", None)  # the sections have the copies spelled out
             sections[0].values |= npx.section("config", **settings).values
             return npx.dump(sections).encode()
         return npx.dump(config.sections).encode() if self.request.overrides else Path(config.source).read_bytes()
 
     def _restore(self, resumed: Checkpoint, samples: Samples, held: Samples) -> None:
-        identity, task = self.identity(), self.model.task
+        identity = self.identity()
+        task = self.model.task
         if resumed.version == 1:
             identity["data"] = [
                 [len(part), part.version_1_fingerprint(task.target.spec.size)] for part in (samples, held)
@@ -178,7 +180,8 @@ class Job:
         batch = 1 if self.settings.learning == "lbfgs" else math.ceil(self.batches.size / self.ranks.size)
         copies = 70 if self.settings.learning == "lbfgs" else 8
         trained = sum(parameter.size for parameter in self.model.network.parameters())
-        fixed, values = set(frozen.frozen_start(graph)), graph.working_values()
+        fixed = set(frozen.frozen_start(graph))
+        values = graph.working_values()
         # Only the layers that learn keep their values for the backward pass.
         kept = sum(
             size for size, vertex in zip(values, (graph.input, *graph.layers), strict=True) if vertex not in fixed

@@ -53,8 +53,11 @@ class Summary(NamedTuple):
 
 
 def optimizer_for(job: Job) -> optim.Optimizer:
-    settings, parameters = job.settings, job.model.network.parameters()
-    (l1, l2), rate, clip = settings.penalties, settings.rate, settings.clip or None
+    settings = job.settings
+    parameters = job.model.network.parameters()
+    l1, l2 = settings.penalties
+    rate = settings.rate
+    clip = settings.clip or None
     if settings.learning == "adamw":
         decay = 0.01 if settings.decay is None else settings.decay
         return optim.AdamW(parameters, rate, weight_decay=decay, l1=l1, l2=l2, clip=clip)
@@ -68,7 +71,9 @@ class Run:
     """Trains a job. With an output folder `out`, which the caller has locked, it also logs and saves."""
 
     def __init__(self, job: Job, out: Path | None, callback: Callback) -> None:
-        self.job, self.callback, self._backend = job, callback, job.training.backend
+        self.job = job
+        self.callback = callback
+        self._backend = job.training.backend
         self.out = out if job.ranks.leads else None
         self.schedule = Schedule(job.settings, job.batches.per_epoch)
         self.position = Position(job.settings.rate)
@@ -79,10 +84,13 @@ class Run:
         self.best = self.latest()
         self._fixed = {name: slot.value for name, slot in job.model.slots.items() if name not in self._weights}
         self._heavy = 4 * sum(tensor.size for tensor in self._fixed.values()) > HEAVY_BYTES
-        self._pool, self._burst, self._warned = self._backend.new_pool(), 1, False
+        self._pool = self._backend.new_pool()
+        self._burst = 1
+        self._warned = False
         self._log: folder.LogFile | None = None
         self._saved_at = self._models_saved_at = time.monotonic()
-        self._saving_took, self._best_is_saved = 0.0, False
+        self._saving_took = 0.0
+        self._best_is_saved = False
         self._prepare()
 
     def latest(self) -> dict[str, Array]:
@@ -110,7 +118,8 @@ class Run:
         def group(name: str, buffers: dict[str, Array]) -> dict[str, Array]:
             return saved.group(name, {own: buffer.shape for own, buffer in buffers.items()}, self.job.model)
 
-        self.best, self.position = group("best", self._weights), saved.position
+        self.best = group("best", self._weights)
+        self.position = saved.position
         for name, buffers in self._state().items():
             for own, values in group(name, buffers).items():
                 self._backend.write(values, buffers[own])
@@ -152,7 +161,9 @@ class Run:
 
     def burst(self) -> int:
         """Make a moment's worth of updates within the epoch, do what is due after them, and return their number."""
-        job, position, started = self.job, self.position, time.perf_counter()
+        job = self.job
+        position = self.position
+        started = time.perf_counter()
         batches, seeds = job.batches.take(position.epoch, position.batch, self._burst_length())
         step = self._step(batches)
         count = min(len(seeds), step.longest)
@@ -194,7 +205,9 @@ class Run:
 
     def _burst_length(self) -> int:
         """How many updates to make before something else is due. Where bursts end never changes a result."""
-        done, backup, total = self.position.iteration, self.job.settings.backup, self.schedule.total
+        done = self.position.iteration
+        backup = self.job.settings.backup
+        total = self.schedule.total
         ends = [
             done + self._burst,
             total or math.inf,
@@ -222,7 +235,8 @@ class Run:
             position.error_sum += error
 
     def _after_updates(self) -> None:
-        position, backup = self.position, self.job.settings.backup
+        position = self.position
+        backup = self.job.settings.backup
         last = position.iteration - 1
         backing_up = backup and last > 0 and last % backup == 0
         if backing_up and self.out:
@@ -237,13 +251,16 @@ class Run:
 
     def _end_epoch(self) -> None:
         position = self.position
-        score, training_error = self._score(), position.error_sum / position.batch
+        score = self._score()
+        training_error = position.error_sum / position.batch
         rate = (
             float(self.schedule.rates(position.rate, position.iteration - 1, 1)[0])
             if self.job.settings.learning != "lbfgs"
             else None
         )
-        position.epoch, position.batch, position.error_sum = position.epoch + 1, 0, 0.0
+        position.epoch = position.epoch + 1
+        position.batch = 0
+        position.error_sum = 0.0
         epoch = log.Epoch(position.epoch, position.iteration - 1, score.error, score.accuracy, rate)
         if self.validates:
             self._write(epoch.line())
@@ -256,7 +273,8 @@ class Run:
 
     def _score(self) -> Score:
         """Without a held-out part, the epoch's mean training error stands in."""
-        job, position = self.job, self.position
+        job = self.job
+        position = self.position
         if not self.validates:
             return Score(position.error_sum / position.batch, None)
         with self._average.in_place_of_the_weights() if self._average else contextlib.nullcontext():
@@ -267,14 +285,17 @@ class Run:
 
     def _consider(self, score: Score, position: Position, epoch: int) -> None:
         if self.improves(score, position):
-            self.best, self._best_is_saved = self.latest(), False
+            self.best = self.latest()
+            self._best_is_saved = False
             for name in self.job.calibrated:
                 self.best[name] *= score.factor
-            position.best_error, position.best_epoch = score.error, epoch
+            position.best_error = score.error
+            position.best_epoch = epoch
             position.best_accuracy = math.nan if score.accuracy is None else score.accuracy
 
     def _reason_to_stop(self) -> str | None:
-        settings, position = self.job.settings, self.position
+        settings = self.job.settings
+        position = self.position
         patience = settings.patience or (DEFAULT_PATIENCE if self.schedule.total is None else None)
         if self.schedule.total is not None and position.iteration >= self.schedule.total:
             return "it has run its length"
@@ -308,7 +329,8 @@ class Run:
 
     def _save(self, final: bool = False) -> None:
         """The state is written last. Files that are ahead of it are written again, the same."""
-        started, weights = time.monotonic(), self.latest()
+        started = time.monotonic()
+        weights = self.latest()
         if self.out and self._log:
             if final or not self._heavy or started > self._models_saved_at + HEAVY_SECONDS:
                 self.job.model.save(self.out / folder.LAST, weights)

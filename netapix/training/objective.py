@@ -45,14 +45,19 @@ class Answers(NamedTuple):
 
 class Objective:
     def __init__(self, model: Model, samples: Samples) -> None:
-        self.model, self.samples, self.loss, self.feed = model, samples, model.loss, Feed(model, samples)
-        self.network, self.backend = model.network, model.network.backend
+        self.model = model
+        self.samples = samples
+        self.loss = model.loss
+        self.feed = Feed(model, samples)
+        self.network = model.network
+        self.backend = model.network.backend
         self._head = model.head
 
     def forward(self, batch: Batch, training: bool, key: Array | None = None, member: Vertex | None = None) -> Result:
         """Of the whole network or, with folds, of one `member`."""
         replay.state.label = "fetching the batch"
-        given, target = self.feed.inputs(batch), self.feed.targets(batch)
+        given = self.feed.inputs(batch)
+        target = self.feed.targets(batch)
         if member is None:
             output, penalties = self.network.run(given, training, key, self._head.takes_logits)
         else:

@@ -16,7 +16,8 @@ _SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE")
 
 
 class Ranks:
-    rank, size = 0, 1
+    rank = 0
+    size = 1
 
     @property
     def leads(self) -> bool:
@@ -45,7 +46,8 @@ class Ranks:
 
 class MpiRanks(Ranks):
     def __init__(self, mpi: Any) -> None:
-        self._mpi, self._world = mpi, mpi.COMM_WORLD
+        self._mpi = mpi
+        self._world = mpi.COMM_WORLD
         self.rank, self.size = self._world.Get_rank(), self._world.Get_size()
         allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
         # A launcher may already have bound each rank to cores of its own.

@@ -18,17 +18,21 @@ class Schedule:
 
     def rates(self, base: float, first: int, count: int) -> Array:
         """`cosine` and `onecycle` are PyTorch's CosineAnnealingLR and OneCycleLR, stepped each iteration."""
-        steps, total, warmup = np.arange(first, first + count), self.total or 1, self._warmup
+        steps = np.arange(first, first + count)
+        total = self.total or 1
+        warmup = self._warmup
         if self.kind == "onecycle":
             peak = (warmup or 0.3 * total) - 1
-            rising, falling = _ease(1 / 25, 1, steps, peak), _ease(1, 1 / 25e4, steps - peak, total - 1 - peak)
+            rising = _ease(1 / 25, 1, steps, peak)
+            falling = _ease(1, 1 / 25e4, steps - peak, total - 1 - peak)
             return base * np.where(steps <= peak, rising, falling)
         shape = _ease(1, 0, np.maximum(steps - warmup, 0), total - warmup) if self.kind == "cosine" else np.ones(count)
         return base * shape * np.minimum(1, (steps + 1) / max(warmup, 1))
 
     def adapted(self, base: float, error: float, previous: float) -> float:
         """The classic rule, applied after each epoch."""
-        alpha, beta = self._settings.alpha, self._settings.beta
+        alpha = self._settings.alpha
+        beta = self._settings.beta
         if self.kind != "adaptive":
             return base
         if error > self._settings.gamma * previous:

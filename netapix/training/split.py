@@ -15,7 +15,9 @@ class Split:
     """The two parts as sample numbers: for each epoch if they rotate, and for each copy of the network with folds."""
 
     def __init__(self, samples: Samples, settings: Settings, hold_out: bool = True) -> None:
-        count, share, self.folds = len(samples), settings.validation, settings.folds
+        count = len(samples)
+        share = settings.validation
+        self.folds = settings.folds
         if share is None:
             share = 0.1 if count >= FEWEST_TO_SPLIT else 0
         self.held = max(1, int(count * share + 1e-9)) if share and hold_out else 0
@@ -56,7 +58,8 @@ class Split:
 
     def _stratify(self, labels: Array) -> None:
         """Order the samples so that any stretch has the classes in proportion, and the first has them all."""
-        sizes, grouped = np.bincount(labels), np.argsort(labels, kind="stable")
+        sizes = np.bincount(labels)
+        grouped = np.argsort(labels, kind="stable")
         ranks = np.empty(len(labels))
         ranks[grouped] = np.arange(len(labels)) - (np.cumsum(sizes) - sizes)[labels[grouped]]
         turns = np.where(ranks == 0, 0, (ranks + 0.5) / sizes[labels])

@@ -25,14 +25,20 @@ from netapix.training.job import Job
 
 LONGEST_BURST = 256
 # A row of the table, in 4-byte words: the optimizer's coefficients, the average's, dropout's key, and then the batch.
-COEFFICIENTS, AVERAGING, KEY, BATCH = slice(0, 3), slice(3, 4), slice(4, 6), 6
+COEFFICIENTS = slice(0, 3)
+AVERAGING = slice(3, 4)
+KEY = slice(4, 6)
+BATCH = 6
 
 
 class Step:
     def __init__(self, job: Job, optimizer: Optimizer, average: Average | None, like: Batch, pool: Pool) -> None:
         """It takes batches `like` this one. Steps that never run at once may share a `pool`."""
-        self._job, self._objective, self._ranks = job, job.training, job.ranks
-        self._optimizer, self._average = optimizer, average
+        self._job = job
+        self._objective = job.training
+        self._ranks = job.ranks
+        self._optimizer = optimizer
+        self._average = average
         backend = self._backend = job.training.backend
         _, folds, batch = like.rows.shape
         self._mine = job.ranks.share(batch)
@@ -71,8 +77,10 @@ class Step:
 
     def run(self, batches: Batch, seeds: Array, rates: Array, first: int) -> list[float]:
         """Make an update for each of the `rates`, counting from `first`, and return their losses."""
-        count, numbers = len(rates), first + 1 + np.arange(len(rates))
-        rows, floats = self._rows[:count], self._rows[:count].view(np.float32)
+        count = len(rates)
+        numbers = first + 1 + np.arange(len(rates))
+        rows = self._rows[:count]
+        floats = self._rows[:count].view(np.float32)
         floats[:, COEFFICIENTS] = self._optimizer.coefficients(rates, numbers).clip(max=limits.LARGEST_FLOAT)
         floats[:, AVERAGING.start] = self._average.shares(numbers) if self._average else 0
         rows[:, KEY.start] = seeds[:count]
@@ -87,7 +95,9 @@ class Step:
 
     def profile(self, seconds: float = 1.0) -> dict[str, float]:
         """The time of one update, by layer. It repeats the latest batch, so it does change the weights."""
-        spent, rounds, start = Counter[str](), 0, time.perf_counter()
+        spent = Counter[str]()
+        rounds = 0
+        start = time.perf_counter()
         while rounds < 3 or self._ranks.from_leader(time.perf_counter() - start < seconds):
             self._rewind()
             for call, label in zip(self._tape.calls, self._tape.labels, strict=True):
@@ -107,7 +117,9 @@ class Step:
             self._learn()
 
     def _learn(self) -> None:
-        backend, optimizer, floats = self._backend, self._optimizer, self._row.view(np.float32)
+        backend = self._backend
+        optimizer = self._optimizer
+        floats = self._row.view(np.float32)
         replay.state.label = "fetching the batch"
         backend.take_row(self._table, self._cursor, self._row)
         optimizer.zero_grad()
@@ -141,7 +153,8 @@ class Step:
 
     def _add_up_ranks(self, loss: Tensor | None) -> Tensor:
         """One all-reduce carries the gradients, and the means of the loss and of batch norm's running figures."""
-        backend, parameters = self._backend, self._optimizer.parameters
+        backend = self._backend
+        parameters = self._optimizer.parameters
         figures = self._objective.network.running_statistics()
         values = [*(parameter.grad for parameter in parameters), *figures, loss]
         sizes = [*(tensor.size for tensor in (*parameters, *figures)), 1]

@@ -15,12 +15,17 @@ from netapix.nn.layers.linear import Connected
 
 
 def warm_start(model: Model, start: Model, path: Path, partial: bool) -> None:
-    graph, theirs = model.network.graph, start.network.graph
+    graph = model.network.graph
+    theirs = start.network.graph
     partners, spare = _partners(graph, theirs)
-    misfits, loaded, heads, their_heads = [], 0, _heads(graph), _heads(theirs)
+    misfits = []
+    loaded = 0
+    heads = _heads(graph)
+    their_heads = _heads(theirs)
     for vertex, partner in partners.items():
         values = {role: slot.value.numpy() for role, slot in partner.slots.items()} if partner else {}
-        needed, found = {role: slot.weight.shape for role, slot in vertex.slots.items()}, _shapes(values)
+        needed = {role: slot.weight.shape for role, slot in vertex.slots.items()}
+        found = _shapes(values)
         if partner and (partial or needed == found) and vertex in heads and partner in their_heads:
             values = _by_class(values, vertex, model, start, path)
         if needed == _shapes(values):
@@ -54,16 +59,19 @@ def _partners(graph: Graph, start: Graph) -> tuple[dict[Vertex, Vertex | None], 
     Namesakes pair up. Layers without a name go by their order between those pairs, and so do all if no name is shared.
     """
     ours, theirs = ([vertex for vertex in side.layers if vertex.slots] for side in (graph, start))
-    our_names, their_names = _named(graph), _named(start)
+    our_names = _named(graph)
+    their_names = _named(start)
     pairs = {our_names[name]: their_names[name] for name in our_names.keys() & their_names.keys()}
     waiting: dict[Vertex | None, list[Vertex]] = {}  # the start's other layers, by the paired one that they follow
-    paired, anchor = set(pairs.values()), None
+    paired = set(pairs.values())
+    anchor = None
     for vertex in theirs:
         if vertex in paired:
             anchor = vertex
         elif not (pairs and _given_name(vertex)):
             waiting.setdefault(anchor, []).append(vertex)
-    queues, anchor = {anchor: iter(vertices) for anchor, vertices in waiting.items()}, None
+    queues = {anchor: iter(vertices) for anchor, vertices in waiting.items()}
+    anchor = None
     partners: dict[Vertex, Vertex | None] = {}
     for vertex in ours:
         if vertex in pairs:
@@ -84,16 +92,20 @@ def _heads(graph: Graph) -> tuple[Vertex, ...]:
 
 def _by_class(values: dict[str, Array], vertex: Vertex, model: Model, start: Model, path: Path) -> dict[str, Array]:
     """The last layer's weights, in which each class that the start knows has its old ones, wherever it now stands."""
-    ours, theirs, layer = model.task.classes or (), start.task.classes or (), model.network.graph.layers[vertex]
+    ours = model.task.classes or ()
+    theirs = start.task.classes or ()
+    layer = model.network.graph.layers[vertex]
     places = {name: place for place, name in enumerate(theirs)}
     known = [(place, places[name]) for place, name in enumerate(ours) if name in places]
     if ours == theirs or not known or values.keys() != vertex.slots.keys():
         return values
-    result, (new, old) = {}, np.transpose(known)
+    result = {}
+    new, old = np.transpose(known)
     for role, slot in vertex.slots.items():
         axis = -1 if isinstance(layer, Connected) and not layer.transpose else 0
         result[role] = slot.value.numpy()
-        target, source = np.moveaxis(result[role], axis, 0), np.moveaxis(values[role], axis, 0)
+        target = np.moveaxis(result[role], axis, 0)
+        source = np.moveaxis(values[role], axis, 0)
         if (len(target), len(source), target.shape[1:]) != (len(ours), len(theirs), source.shape[1:]):
             return values
         target[new] = source[old]

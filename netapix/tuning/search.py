@@ -33,7 +33,8 @@ try:
 except ImportError:
     raise missing_extra("Tuning", "optuna", "tune") from None
 
-STUDY, BEST_CONFIG = "trials.db", "best.npx"
+STUDY = "trials.db"
+BEST_CONFIG = "best.npx"
 CHECKS = 10  # in a trial, at which it is stopped if it is worse than the median of those before
 FIRST_RATES = 0.7, 0.45, 0.9  # where in its range the rate is tried first, with all else as it is
 
@@ -49,7 +50,8 @@ class _Remembered(Source):
     """A source that is loaded once for each task."""
 
     def __init__(self, source: Source) -> None:
-        self._source, self._loaded = source, dict[str, Samples]()
+        self._source = source
+        self._loaded = dict[str, Samples]()
         self.name = source.name
         self.task = source.task
         self.numbered = source.numbered
@@ -67,7 +69,10 @@ class _Pruner(Callback):
     """Stops a trial that does poorly, or that runs past the time."""
 
     def __init__(self, trial: optuna.Trial, deadline: float) -> None:
-        self._trial, self._deadline, self._checks, self._lowest = trial, deadline, 0, math.inf
+        self._trial = trial
+        self._deadline = deadline
+        self._checks = 0
+        self._lowest = math.inf
         self.reason = ""
 
     def started(self, run: Run) -> None:
@@ -75,7 +80,8 @@ class _Pruner(Callback):
 
     def stepped(self, lines: str, errors: list[float], rate: float) -> None:
         if time.monotonic() > self._deadline:
-            self.interrupted, self.reason = True, "out of time"
+            self.interrupted = True
+            self.reason = "out of time"
 
     def epoch_ended(self, epoch: log.Epoch, training_error: float, validated: bool) -> None:
         check = CHECKS * (epoch.iteration + 1) // self._total if self._total else epoch.number
@@ -84,7 +90,8 @@ class _Pruner(Callback):
             self._checks = check
             self._trial.report(self._lowest, check)
             if self._trial.should_prune():
-                self.interrupted, self.reason = True, "stopped early"
+                self.interrupted = True
+                self.reason = "stopped early"
 
 
 class Search:
@@ -92,8 +99,10 @@ class Search:
 
     def __init__(self, request: Request, tries: Mapping[str, str], out: Path) -> None:
         assert isinstance(request.network, Path)
-        config, sources = read_config(request.network, request.overrides), dict[str, Source]()
-        self._space, self._out = given_space(tries) if tries else usual_space(config), out
+        config = read_config(request.network, request.overrides)
+        sources = dict[str, Source]()
+        self._space = given_space(tries) if tries else usual_space(config)
+        self._out = out
         for key, choices in self._space.items():  # a wrong key or value is refused before any work
             for value in (self._text(choices, end) for end in choices[:2]) if isinstance(choices, Range) else choices:
                 read_config(request.network, {**request.overrides, key: value})
@@ -108,7 +117,8 @@ class Search:
         if not any(len(rows) for rows, _ in job.held_out(0)):
             notices.note("The config holds nothing out, so every trial validates on a fifth of the data.")
             self._request.overrides = {**request.overrides, "validation": "20%"}
-        self._loss, self._seed = job.model.loss, config.settings.seed
+        self._loss = job.model.loss
+        self._seed = config.settings.seed
         self._identity = json.loads(
             json.dumps({"config": npx.dump(config.sections), "data": job.identity()["data"], "space": self._space})
         )
@@ -210,7 +220,8 @@ class Search:
         if pruner.reason:
             study.tell(trial, state=TrialState.FAIL if pruner.reason == "out of time" else TrialState.PRUNED)
             return Outcome(trial.number + 1, settings, None, pruner.reason)
-        model, job = run.kept_model(), run.job
+        model = run.kept_model()
+        job = run.job
         job.validating.loss = self._loss  # the config's own smoothing, whatever this trial learnt with
         score = job.score(0).error
         if is_best := score < min(

@@ -49,7 +49,8 @@ def application(service: Service, most_bytes: int, hosts: Sequence[str] = ("*",)
     page = pages.rendered("page.html", model=service.description)
 
     async def predict(request: Request) -> Response:
-        body, kind = await _body(request, most_bytes), request.headers.get("content-type", "").partition(";")[0]
+        body = await _body(request, most_bytes)
+        kind = request.headers.get("content-type", "").partition(";")[0]
         overlay = "overlay" in request.query_params
         return await asyncio.wrap_future(
             worker.submit(lambda: _json(service.answer(body, kind.strip().lower(), overlay)))

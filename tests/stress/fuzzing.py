@@ -30,7 +30,8 @@ from netapix.training.ranks import Ranks
 from netapix.training.request import Request
 from tests.support.networks import EVERYTHING, ROOT, SMALL, classified, write
 
-SECONDS, BYTES = 20, 3 * 2**30
+SECONDS = 20
+BYTES = 3 * 2**30
 FIXTURES = ROOT / "tests/fixtures/v1"
 NUMBERS = [0, -1, 1, 2, 3, 7, 255, 65536, 2**24, 2**30, 2**31 - 1, -(2**31)]
 WORDS = [
@@ -94,7 +95,8 @@ def damaged_bytes(chance, content, byte_order="<"):
 
 def damaged_text(chance, text):
     for _ in range(chance.choice([1, 1, 2, 4])):
-        lines, words = text.split("\n"), list(re.finditer(r"[\w.]+", text))
+        lines = text.split("\n")
+        words = list(re.finditer(r"[\w.]+", text))
         if words and chance.random() < 0.6:
             word = chance.choice([found for found in words if text[found.start() - 1] in "=:,;"] or words)
             text = (
@@ -103,7 +105,8 @@ def damaged_text(chance, text):
                 + text[word.end() :]
             )
         else:
-            at, other = chance.randrange(len(lines)), chance.randrange(len(lines))
+            at = chance.randrange(len(lines))
+            other = chance.randrange(len(lines))
             lines[at : at + chance.randrange(3)] = lines[other : other + chance.randrange(4)]
             text = "\n".join(lines)
     return text
@@ -127,7 +130,8 @@ def damaged_json(chance, value):
 
 def damaged_sealed(chance, path):
     """Mostly with a fresh checksum, so that the damage reaches the code behind it."""
-    (body, facts, version), choice = sealed.split(path), chance.random()
+    body, facts, version = sealed.split(path)
+    choice = chance.random()
     if choice < 0.4:
         return damaged_bytes(chance, bytes(body) if choice < 0.3 else path.read_bytes())
     body = damaged_bytes(chance, body) if choice < 0.5 else bytes(body)
@@ -186,7 +190,8 @@ def idx():
     files = struct.pack(">4I", 0x803, 4, 2, 3) + bytes(range(24)), struct.pack(">2I", 0x801, 4) + bytes([0, 1, 2, 1])
 
     def damage(chance):
-        pair, side = list(files), chance.randrange(2)
+        pair = list(files)
+        side = chance.randrange(2)
         pair[side] = damaged_bytes(
             chance, gzip.compress(pair[side], mtime=0) if chance.random() < 0.2 else pair[side], ">"
         )
@@ -235,7 +240,9 @@ READERS = {"npx": npx, "npw": npw, "npt": npt, "idx": idx, "log": training_log, 
 
 def fuzz(reader, count):
     """Counts the inputs that loaded and those that were refused. Anything else raises, or ends the process."""
-    (damage, read), path, outcomes = READERS[reader](), write(f"input.{reader}", ""), Counter()
+    damage, read = READERS[reader]()
+    path = write(f"input.{reader}", "")
+    outcomes = Counter()
     for seed in range(count):
         path.write_bytes(damage(random.Random(seed)))
         faulthandler.dump_traceback_later(SECONDS, exit=True)

@@ -27,12 +27,15 @@ def results(folder):
 
 
 def survive(kills, seed=0):
-    chance, data = random.Random(seed), pack("data.npt", *classified(700, (6, 8, 3), 4))
+    chance = random.Random(seed)
+    data = pack("data.npt", *classified(700, (6, 8, 3), 4))
     command = "train", write("net.npx", EVERYTHING), data, *(f"--set={setting}" for setting in SETTINGS), "--out"
     finish(start(*command, "warm-up"))
     began = time.monotonic()
     finish(start(*command, "unbroken"))
-    length, survived, run = time.monotonic() - began, 0, 0
+    length = time.monotonic() - began
+    survived = 0
+    run = 0
     while survived < kills:
         run += 1
         out = Path(f"run{run}")

@@ -17,7 +17,8 @@ THREADS = (1, 2, 3, 7)
 
 def check(case, seed):
     """Also guards the scratches that the plan reserves for itself, and fills them with NaN first."""
-    backend, scratches = CpuBackend(THREADS[seed % len(THREADS)]), []
+    backend = CpuBackend(THREADS[seed % len(THREADS)])
+    scratches = []
 
     def guarded_scratch(shape):
         inside, whole = kernel_cases.guarded(get_backend(), kernel_cases.output(*shape))
@@ -25,7 +26,8 @@ def check(case, seed):
         return inside
 
     def launch(made, *buffers, **fusion):
-        floats, threads = made.sizes[plan.SCRATCH], team()
+        floats = made.sizes[plan.SCRATCH]
+        threads = team()
         threads.reserve(made.widest, floats + kernel_cases.GUARD)
         for scratch in threads.scratches[: made.widest]:
             scratch.view(np.float32)[: floats + kernel_cases.GUARD] = np.nan
@@ -39,7 +41,8 @@ def check(case, seed):
     def in_blocks(made, shape, *wanted):
         return Blocked(made, shape).cost(*wanted) < np.inf and seed % 3 > 0
 
-    backend.empty, backend.launch = guarded_scratch, launch
+    backend.empty = guarded_scratch
+    backend.launch = launch
     patches = {"methods": any_method, "goes_in_blocks": in_blocks}
     with mock.patch.multiple(convolution, **patches), mock.patch.object(plan, "WORTH_A_TAIL", -np.inf):
         kernel_cases.check(backend, *case(np.random.default_rng(seed)))

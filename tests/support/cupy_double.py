@@ -31,7 +31,8 @@ def _wrap(value, parent=None):
     if not isinstance(value, np.ndarray | np.generic):
         return value
     array = object.__new__(DeviceArray)
-    array.host, array.base = np.asarray(value), None
+    array.host = np.asarray(value)
+    array.base = None
     if isinstance(parent, DeviceArray) and np.may_share_memory(array.host, parent.host):
         array.base = parent if parent.base is None else parent.base
     return array
@@ -90,7 +91,10 @@ for _name in OPERATORS.split():
 
 class _State:
     def __init__(self):
-        self.counts, self.capture, self.free, self.cards = Counter(), None, 2**34, 1
+        self.counts = Counter()
+        self.capture = None
+        self.free = 2**34
+        self.cards = 1
         self.total = 2**34
 
     def outside_capture(self, what):
@@ -117,7 +121,8 @@ class _Stream:
         state.capture = []
 
     def end_capture(self):
-        calls, state.capture = state.capture, None
+        calls = state.capture
+        state.capture = None
 
         def launch():
             state.counts["graphs"] += 1
@@ -129,7 +134,8 @@ class _Stream:
 
 class _RawModule:
     def __init__(self, library, code):
-        self._library, self._code = library, code
+        self._library = library
+        self._code = code
 
     def get_function(self, name):
         state.outside_capture("loading a kernel")
@@ -197,8 +203,11 @@ def install(monkeypatch, library):
 
     state.__init__()
     cupy = types.ModuleType("cupy")
-    cupy.ndarray, cupy.__version__ = DeviceArray, "double"
-    cupy.empty, cupy.asnumpy, cupy.dot = empty, asnumpy, dot
+    cupy.ndarray = DeviceArray
+    cupy.__version__ = "double"
+    cupy.empty = empty
+    cupy.asnumpy = asnumpy
+    cupy.dot = dot
     cupy.RawModule = lambda code: _RawModule(library, code)
     runtime = types.SimpleNamespace(
         getDeviceCount=count_cards, memGetInfo=lambda: (state.free, state.total), deviceSynchronize=lambda: None

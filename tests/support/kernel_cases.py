@@ -72,29 +72,51 @@ def dense(rng):
 
 
 def dense_backward(rng):
-    (batch, inputs, outputs), kind = dense_shapes(rng), pick(rng, FUSABLE)
+    batch, inputs, outputs = dense_shapes(rng)
+    kind = pick(rng, FUSABLE)
     batch = pick(rng, [batch, batch, 1400]) if inputs * outputs < 10**5 else batch
-    x, w, y = values(rng, batch, inputs), values(rng, inputs, outputs), activated(rng, kind, batch, outputs)
+    x = values(rng, batch, inputs)
+    w = values(rng, inputs, outputs)
+    y = activated(rng, kind, batch, outputs)
     gradients = [maybe(rng, output(*shape)) for shape in (x.shape, w.shape, (outputs,))]
     return "dense_backward", x, w, y, values(rng, batch, outputs), kind, *gradients
 
 
 def convolution_shapes(rng):
     while True:
-        tall, wide, stride = int(rng.integers(1, 8)), int(rng.integers(1, 8)), pick(rng, [1, 1, 2, 3, 5])
-        batch, channels, filters, groups, dilation = pick(rng, [1, 1, 2, 3, 5, 8]), size(rng, 33), size(rng, 70), 1, 1
+        tall = int(rng.integers(1, 8))
+        wide = int(rng.integers(1, 8))
+        stride = pick(rng, [1, 1, 2, 3, 5])
+        batch = pick(rng, [1, 1, 2, 3, 5, 8])
+        channels = size(rng, 33)
+        filters = size(rng, 70)
+        groups = 1
+        dilation = 1
         if (kind := rng.random()) < 0.35:  # where Winograd applies
-            tall, stride, channels = pick(rng, [3, 3, 4, 5]), 1, size(rng, 65)
+            tall = pick(rng, [3, 3, 4, 5])
+            stride = 1
+            channels = size(rng, 65)
             wide = tall
         elif kind < 0.5:  # depthwise
-            groups, channels, filters, dilation = size(rng), 1, 1, pick(rng, [1, 1, 2])
+            groups = size(rng)
+            channels = 1
+            filters = 1
+            dilation = pick(rng, [1, 1, 2])
         elif kind < 0.7:
-            groups, channels, filters, dilation = size(rng, 5), size(rng, 17), size(rng, 24), pick(rng, [1, 2, 3])
+            groups = size(rng, 5)
+            channels = size(rng, 17)
+            filters = size(rng, 24)
+            dilation = pick(rng, [1, 2, 3])
         elif kind < 0.88:  # where it goes in blocks
-            stride, channels, filters = pick(rng, [1, 2, 3]), 31 + size(rng, 110), size(rng, 140)
+            stride = pick(rng, [1, 2, 3])
+            channels = 31 + size(rng, 110)
+            filters = size(rng, 140)
             tall, wide = rng.integers(3, 3 * stride + 1, 2).tolist()
         window = Window(tall, wide, stride, int(rng.integers(4)), int(rng.integers(4)), dilation)
-        height, width, extra, pool = size(rng, 40), size(rng, 40), int(rng.integers(2)), pick(rng, [1, 1, 2, 3])
+        height = size(rng, 40)
+        width = size(rng, 40)
+        extra = int(rng.integers(2))
+        pool = pick(rng, [1, 1, 2, 3])
         rows = ((height + 2 * window.top + extra - window.spanned().height) // stride + 1) // pool
         columns = ((width + 2 * window.left + extra - window.spanned().width) // stride + 1) // pool
         if rows > 0 and columns > 0:
@@ -110,7 +132,9 @@ def convolve(rng):
 
 def convolve_with_winners(rng):
     """A 1x1 identity filter leaves distinct values distinct."""
-    channels, pool, batch = size(rng, 40), pick(rng, [2, 3]), size(rng, 5)
+    channels = size(rng, 40)
+    pool = pick(rng, [2, 3])
+    batch = size(rng, 5)
     x = distinct(rng, batch, pool + size(rng, 20), pool + size(rng, 20), channels)
     w = np.eye(channels, dtype=np.float32).reshape(channels, 1, 1, channels)
     shape = batch, x.shape[1] // pool, x.shape[2] // pool, channels
@@ -118,17 +142,22 @@ def convolve_with_winners(rng):
 
 
 def convolve_backward(rng):
-    (x, w, window, pool, shape), kind = convolution_shapes(rng), pick(rng, FUSABLE)
+    x, w, window, pool, shape = convolution_shapes(rng)
+    kind = pick(rng, FUSABLE)
     winners = rng.integers(pool * pool, size=shape).astype(np.float32) if pool > 1 else None
     gradients = [maybe(rng, output(*wanted)) for wanted in (x.shape, w.shape, (len(w),))]
-    y, dy = activated(rng, kind, *shape), values(rng, *shape)
+    y = activated(rng, kind, *shape)
+    dy = values(rng, *shape)
     return "convolve_backward", x, w, y, winners, dy, window, kind, pool, *gradients
 
 
 def pool_shapes(rng):
     tall, wide, stride = rng.integers(1, 5, 3).tolist()
     (top, bottom), (left, right) = (rng.integers(pick(rng, [1, side]), size=2).tolist() for side in (tall, wide))
-    batch, height, width, channels = size(rng, 9), size(rng, 20) - 1 + tall, size(rng, 20) - 1 + wide, size(rng, 40)
+    batch = size(rng, 9)
+    height = size(rng, 20) - 1 + tall
+    width = size(rng, 20) - 1 + wide
+    channels = size(rng, 40)
     small = batch, (height + top + bottom - tall) // stride + 1, (width + left + right - wide) // stride + 1, channels
     return (batch, height, width, channels), small, Window(tall, wide, stride, top, left)
 
@@ -203,18 +232,21 @@ def broadcast_from(rng, shape):
 
 
 def unary(rng):
-    shape, kind = table_shape(rng), pick(rng, list(UNARY))
+    shape = table_shape(rng)
+    kind = pick(rng, list(UNARY))
     scale = pick(rng, [0.01, 1, 4] if kind == "exp" else [0.01, 1, 50, 1e4])
     return "unary", arguments_of(rng, kind, shape) * np.float32(scale), kind, output(*shape)
 
 
 def unary_backward(rng):
-    shape, kind = table_shape(rng), pick(rng, list(UNARY))
+    shape = table_shape(rng)
+    kind = pick(rng, list(UNARY))
     return "unary_backward", activated(rng, kind, *shape), values(rng, *shape), kind, output(*shape)
 
 
 def binary(rng):
-    shape, kind = any_shape(rng), pick(rng, list(BINARY))
+    shape = any_shape(rng)
+    kind = pick(rng, list(BINARY))
     a, b = (np.array(values(rng, *broadcast_from(rng, shape)).round(1)) for _ in range(2))
     a = np.array(abs(a) + 0.5) if kind == "power" else a
     b = np.array(abs(b) + 0.5) if kind == "divide" else b
@@ -237,7 +269,8 @@ def copy(rng):
         return whole, View((part.ctypes.data - whole.ctypes.data) // 4, tuple(stride // 4 for stride in part.strides))
 
     shape = any_shape(rng, 1)[-4:]
-    (x, source), (out, target) = placed(shape, rng.random() < 0.6), placed(shape, False)
+    x, source = placed(shape, rng.random() < 0.6)
+    out, target = placed(shape, False)
     source = source._replace(strides=tuple(stride if rng.random() < 0.85 else 0 for stride in source.strides))
     return "copy", x, source, shape, target, out
 
@@ -252,7 +285,10 @@ def matmul(rng):
 
 
 def take(rng):
-    outer, length, width, picks = size(rng, 9), size(rng), size(rng), size(rng)
+    outer = size(rng, 9)
+    length = size(rng)
+    width = size(rng)
+    picks = size(rng)
     indices = rng.integers(-length, length, picks, np.int32)
     return "take", values(rng, outer, length, width), indices, output(outer, picks, width)
 
@@ -306,7 +342,8 @@ def softmax_backward(rng):
 def loss(rng):
     shape = table_shape(rng)
     kind = Loss(pick(rng, LOSSES), pick(rng, [0, 0.1]), pick(rng, [np.inf, 3.0]))
-    target, weights = rng.random(shape, np.float32), maybe(rng, rng.random(shape[0], np.float32))
+    target = rng.random(shape, np.float32)
+    weights = maybe(rng, rng.random(shape[0], np.float32))
     return "loss", kind, 3 * values(rng, *shape), target, weights, 0.25, output()
 
 
@@ -348,14 +385,19 @@ def blend(rng):
 
 def update(rng):
     penalties = [pick(rng, [0, 0, 0.1]) for _ in range(3)]
-    how, shape = Update(pick(rng, RULES), 0.9, 0.99, 1e-8, *penalties, pick(rng, [1, 0.3])), table_shape(rng)
+    how = Update(pick(rng, RULES), 0.9, 0.99, 1e-8, *penalties, pick(rng, [1, 0.3]))
+    shape = table_shape(rng)
     dw, w, mean, square = values(rng, 4, *shape)
     return "update", how, np.array([0.1, 2, 3], np.float32), np.array(0.5, np.float32), dw, w, mean, abs(square)
 
 
 def recur(rng):
-    cell, batch, length, width = pick(rng, list(CELLS)), size(rng, 33), size(rng, 9), size(rng)
-    wide, mask = CELLS[cell] * width, pick(rng, [None, (rng.random((batch, length)) < 0.7).astype(np.float32)])
+    cell = pick(rng, list(CELLS))
+    batch = size(rng, 33)
+    length = size(rng, 9)
+    width = size(rng)
+    wide = CELLS[cell] * width
+    mask = pick(rng, [None, (rng.random((batch, length)) < 0.7).astype(np.float32)])
     weights = values(rng, width, wide) / np.float32(width**0.5), maybe(rng, values(rng, wide))
     results = (output(batch, length, own) for own in (width, wide, width))
     return "recur", cell, values(rng, batch, length, wide), *weights, mask, rng.random() < 0.5, *results
@@ -370,7 +412,8 @@ def recur_backward(rng):
 
 
 def add_rows(rng):
-    shape, picks = table_shape(rng), size(rng) * pick(rng, [1, 50])
+    shape = table_shape(rng)
+    picks = size(rng) * pick(rng, [1, 50])
     indices = rng.integers(-1, shape[0] + 1, picks, np.int32)
     return "add_rows", values(rng, picks, shape[1]), indices, values(rng, *shape), np.zeros(shape[0], np.float32)
 

@@ -180,7 +180,8 @@ activation=softmax
 
 def classified(count, shape, classes, seed=0):
     """Inputs whose class shows in their first values, and one-hot targets."""
-    generator, labels = np.random.default_rng(seed), np.arange(count) % classes
+    generator = np.random.default_rng(seed)
+    labels = np.arange(count) % classes
     x = generator.random((count, int(np.prod(shape))), np.float32)
     x[np.arange(count), labels] += 1
     return x.reshape(count, *shape), np.eye(classes, dtype=np.float32)[labels]

@@ -67,7 +67,8 @@ def serving(weights, *options, imports=None):
 def ask(address, path="/predict", body=None, **headers):
     connection = http.client.HTTPConnection(urlsplit(address).netloc, timeout=60)
     if isinstance(body, dict):
-        body, headers = json.dumps(body), headers | {"Content-Type": "application/json"}
+        body = json.dumps(body)
+        headers = headers | {"Content-Type": "application/json"}
     try:
         connection.request("GET" if body is None else "POST", path, body, headers)
         response = connection.getresponse()

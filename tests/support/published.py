@@ -8,7 +8,8 @@ import safetensors.numpy
 
 
 def small_resnet(folder="tiny", architecture="resnet10"):
-    generator, state = np.random.default_rng(0), {}
+    generator = np.random.default_rng(0)
+    state = {}
 
     def unit(convolution, norm, inputs, outputs, side):
         state[f"{convolution}.weight"] = generator.normal(0, (2 / inputs) ** 0.5 / side, (outputs, inputs, side, side))

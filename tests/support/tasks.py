@@ -9,7 +9,8 @@ from PIL import Image
 
 from tests.support.photos import save
 
-MARKUP, FORMULA = '<img src=x onerror="document.title=1">', "=1+1"
+MARKUP = '<img src=x onerror="document.title=1">'
+FORMULA = "=1+1"
 TOPICS = {MARKUP: "goal match team coach", FORMULA: "bank rate loan debt", "雨": "雨 雪 風 雲"}
 
 
@@ -32,9 +33,11 @@ def iterations_in(printed):
 def scene(seed, height=32, width=48):
     """Noise with a red block and a green one, and each pixel's class."""
     generator = np.random.default_rng(seed)
-    pixels, classes = generator.integers(40, 100, (height, width, 3)), np.zeros((height, width), np.uint8)
+    pixels = generator.integers(40, 100, (height, width, 3))
+    classes = np.zeros((height, width), np.uint8)
     for number in (1, 2):
-        top, left = generator.integers(height - 10), generator.integers(width - 12)
+        top = generator.integers(height - 10)
+        left = generator.integers(width - 12)
         classes[top : top + 10, left : left + 12] = number
     return pixels + 140 * np.eye(3, k=-1)[classes], classes
 

@@ -49,7 +49,8 @@ class GpuBackend(Backend):
         free, _ = self.xp.cuda.runtime.memGetInfo()
         if samples.nbytes > free // 3:  # the targets and the network need room too
             return None
-        resident, step = self.xp.empty(samples.shape, samples.dtype), max(1, UPLOAD_BYTES // samples[0].nbytes)
+        resident = self.xp.empty(samples.shape, samples.dtype)
+        step = max(1, UPLOAD_BYTES // samples[0].nbytes)
         for start in range(0, len(samples), step):
             self.write(samples[start : start + step], resident[start : start + step])
         return resident
@@ -204,10 +205,12 @@ class GpuBackend(Backend):
         flat = dz.reshape(-1, filters)
         if db is not None:
             self._sum_rows(flat, db)
-        groups, taps = x.shape[3] // w.shape[3], w.size // filters
+        groups = x.shape[3] // w.shape[3]
+        taps = w.size // filters
         stack = (groups,) if groups > 1 else ()  # a lone product can go to cuBLAS
         if groups > 1:
-            pixels, flat = flat.reshape(len(flat), groups, -1), self.empty((groups, len(flat), filters // groups))
+            pixels = flat.reshape(len(flat), groups, -1)
+            flat = self.empty((groups, len(flat), filters // groups))
             self._swap_axes(pixels, flat)
         if dw is not None:
             patches = self._patches(x, w, window, dz).reshape(*stack, -1, taps)
@@ -225,7 +228,9 @@ class GpuBackend(Backend):
         out: Array, gates: Array, kept: Array,
     ) -> None:  # fmt: skip
         batch, length, size = out.shape
-        h, c, z = self.empty((batch, size)), self.empty((batch, size)), self.empty((batch, w.shape[1]))
+        h = self.empty((batch, size))
+        c = self.empty((batch, size))
+        z = self.empty((batch, w.shape[1]))
         self.fill(0, h)
         self.fill(0, c)
         for step in range(length)[:: -1 if reverse else 1]:
@@ -236,7 +241,8 @@ class GpuBackend(Backend):
         self, cell: str, w: Array, mask: Array | None, reverse: bool, y: Array, gates: Array, kept: Array, dy: Array,
         dx: Array, dz: Array | None,
     ) -> None:  # fmt: skip
-        (batch, length, size), onwards = y.shape, -1 if reverse else 1
+        batch, length, size = y.shape
+        onwards = -1 if reverse else 1
         through, dh, dc = (self.empty((batch, size)) for _ in range(3))
         back = self.empty((batch, w.shape[1]))
         for buffer in (through, dh, dc):
@@ -373,7 +379,8 @@ class GpuBackend(Backend):
 
     def _product(self, a: Array, b: Array, out: Array) -> None:
         """`a` and `b` may be transposed views."""
-        (rows, depth), columns = a.shape, b.shape[1]
+        rows, depth = a.shape
+        columns = b.shape[1]
         if rows * depth * columns > SMALL_PRODUCT:
             replay.submit(functools.partial(self.xp.dot, held(a), held(b), out=held(out)))
             return
@@ -447,7 +454,8 @@ class GpuBackend(Backend):
         upstream: Array | None,
         out: Array,
     ) -> None:
-        size, terms = y.shape[1], self._row_terms(y, target) if loss.kind == "entropy" else None
+        size = y.shape[1]
+        terms = self._row_terms(y, target) if loss.kind == "entropy" else None
         keep, spread, factor = loss.terms(size)
         self._launch(
             "loss",

@@ -15,7 +15,8 @@ from netapix.backends.memory import Pool
 from netapix.backends.types import Array
 from netapix.errors import UnavailableError
 
-BLOCK, MOST_BLOCKS = 256, 2**16
+BLOCK = 256
+MOST_BLOCKS = 2**16
 _INSTALL = "install an NVIDIA driver and `pip install 'cupy-cuda12x[ctk]'` (13x for CUDA 13), or use --device cpu"
 _LOCAL_RANKS = ("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
 
@@ -78,7 +79,8 @@ class Card:
             import cupy
         except ImportError:
             raise UnavailableError(f"the GPU needs CuPy: {_INSTALL}") from None
-        self.cupy, self._signatures = cupy, signatures()
+        self.cupy = cupy
+        self._signatures = signatures()
         try:
             rank = next((int(os.environ[name]) for name in _LOCAL_RANKS if name in os.environ), 0)
             cupy.cuda.Device(rank % cupy.cuda.runtime.getDeviceCount()).use()

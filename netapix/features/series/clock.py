@@ -9,7 +9,9 @@ from netapix.backends.types import Array
 from netapix.errors import counted
 from netapix.features.table.date import DAY
 
-HOUR, WEEK, YEAR = 3600, 7 * DAY, 365.25 * DAY
+HOUR = 3600
+WEEK = 7 * DAY
+YEAR = 365.25 * DAY
 FEATURES = {"hour": 26, "weekday": 7, "season": 4, "month": 12, "date": 372, "holiday": 504}  # with their widths
 
 
@@ -26,7 +28,8 @@ class Clock:
     @staticmethod
     def of(runs: Sequence[Array], dated: bool) -> "Clock":
         """From each series' times, in order and without repeats."""
-        gaps, times = np.concatenate([np.diff(run) for run in runs]), np.concatenate(runs)
+        gaps = np.concatenate([np.diff(run) for run in runs])
+        times = np.concatenate(runs)
         found, counts = np.unique(gaps, return_counts=True)
         middle = float(np.quantile(gaps, 0.5, method="lower"))
         step = float(found[counts.argmax()]) if dated and counts.max() > len(gaps) / 3 else middle
@@ -64,7 +67,8 @@ class Clock:
         if self.unit == "month":  # the last day of a month stays the last
             month = day.astype("datetime64[M]")
             months = month + (steps * self.step).astype(int)
-            last, same = (months + 1).astype("datetime64[D]") - 1, months.astype("datetime64[D]") + (day - month)
+            last = (months + 1).astype("datetime64[D]") - 1
+            same = months.astype("datetime64[D]") + (day - month)
             return time + DAY * (
                 (last if (day + 1).astype("datetime64[M]") > month else np.minimum(same, last)) - day
             ).astype(int)
@@ -112,9 +116,12 @@ class Clock:
 
 def calendar(times: Array, features: Sequence[str]) -> Array:
     """[time, value]. `holiday` has the likes of the fourth Thursday of November, and the last Monday of May."""
-    parts, days = [np.empty((len(times), 0), np.float32)], _days(times if features else 0 * times)
+    parts = [np.empty((len(times), 0), np.float32)]
+    days = _days(times if features else 0 * times)
     months = days.astype("datetime64[M]")
-    month, day, weekday = months.astype(int) % 12, (days - months).astype(int), (days.astype(int) + 3) % 7
+    month = months.astype(int) % 12
+    day = (days - months).astype(int)
+    weekday = (days.astype(int) + 3) % 7
 
     def one_hot(places: Array, count: int) -> Array:
         return np.asarray(places[:, None] == np.arange(count), np.float32)

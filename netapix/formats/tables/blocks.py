@@ -21,7 +21,8 @@ from netapix.machine import cache_folder
 BLOCK_SIZE = 2**20  # characters; parsing takes some twenty times as much memory
 COLUMN_SIZE = 2**12  # characters that a block has at least for each column, since each costs Polars a call
 KEPT_BLOCKS = 8  # that stay in memory; a file with no more also keeps the text of its numbers
-_QUOTE, _NEWLINE = ord('"'), ord("\n")
+_QUOTE = ord('"')
+_NEWLINE = ord("\n")
 
 
 class Records(NamedTuple):

@@ -141,7 +141,8 @@ class Convolutional(_Linear):
         return slid_mask(mask, output, self.window.spanned().width, self.stride, padding)
 
     def weights(self, x: Spec) -> dict[str, Weight]:
-        area, depth = math.prod(self._taps(x)), x.channels // self.groups
+        area = math.prod(self._taps(x))
+        depth = x.channels // self.groups
         fans = Fans(
             area * depth, area * self.channels // self.groups, math.sqrt(6 / (x.size + self.output_spec(x).size))
         )

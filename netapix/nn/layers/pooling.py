@@ -47,7 +47,8 @@ class MaxPool(_Pool):
     section: ClassVar[str] = "maxpool"
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
-        x, mask = inputs[0], context.mask
+        x = inputs[0]
+        mask = context.mask
         x = x if mask is None else x + ((mask - 1) * FAR_BELOW)[..., None]
         if context.output.is_vector:
             return x.max(1) if mask is None else x.max(1).binary(mask[:, :1], "mask")
@@ -64,7 +65,8 @@ class AvgPool(_Pool):
     count_padding: bool = key(Flag(), "The padding counts as zeros. With 0, it is left out of the mean.", True)
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
-        x, mask = inputs[0], context.mask
+        x = inputs[0]
+        mask = context.mask
         if context.output.is_vector:
             return x.mean(1) if mask is None else x.sum(1) / mask.sum(1, keepdims=True).clip(1)
         pool = functools.partial(pooling.avg_pool, size=self.size, stride=self.stride, padding=self.padding)

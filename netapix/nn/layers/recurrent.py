@@ -35,11 +35,13 @@ class _Recurrent(Layer):
         return ("", "_reverse") if self.bidirectional else ("",)
 
     def output_spec(self, *inputs: Spec) -> Spec:
-        x, channels = require_sequence(inputs[0]), self.output * len(self._directions)
+        x = require_sequence(inputs[0])
+        channels = self.output * len(self._directions)
         return x.with_channels(channels) if self.steps == "all" else Spec.of(channels)
 
     def weights(self, x: Spec) -> dict[str, Weight]:
-        wide, found = CELLS[self.section] * self.output, dict[str, Weight]()
+        wide = CELLS[self.section] * self.output
+        found = dict[str, Weight]()
         # The second gate keeps the old state, and starts open so that early positions reach the end.
         bias = Weight((wide,), tuple(float(place // self.output == 1) for place in range(wide)))
         for level, direction in itertools.product(range(1, self.layers + 1), self._directions):

@@ -173,7 +173,8 @@ class Attention(Layer):
         return x
 
     def weights(self, x: Spec) -> dict[str, Weight]:
-        matrix, bias = Weight.matrix(x.channels, x.channels), Weight((x.channels,))
+        matrix = Weight.matrix(x.channels, x.channels)
+        bias = Weight((x.channels,))
         roles = "query", "key", "value", "output"
         return dict.fromkeys(roles, matrix) | {f"{role}_bias": bias for role in roles}
 

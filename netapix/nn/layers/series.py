@@ -37,7 +37,8 @@ class Centre(_Levelling):
         return self._checked(inputs[0])
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
-        own, others = inputs[0][..., : self.channels], inputs[0][..., self.channels :]
+        own = inputs[0][..., : self.channels]
+        others = inputs[0][..., self.channels :]
         level, spread = level_and_spread(own, self.level)
         return concatenate([(own - level) / spread, others], 2) if others.size else (own - level) / spread
 
@@ -55,5 +56,6 @@ class Restore(_Levelling):
         return inputs[0]
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
-        forecast, (level, spread) = inputs[0], level_and_spread(inputs[1][..., : self.channels], self.level)
+        forecast = inputs[0]
+        level, spread = level_and_spread(inputs[1][..., : self.channels], self.level)
         return (forecast.reshape(len(forecast), -1, self.channels) * spread + level).reshape(forecast.shape)

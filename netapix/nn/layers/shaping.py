@@ -38,7 +38,8 @@ class Reshape(Layer):
         return (self.length, self.channels) if self.length else (self.height, self.width, self.channels)
 
     def output_spec(self, *inputs: Spec) -> Spec:
-        (x,), sides = inputs, self.sides
+        (x,) = inputs
+        sides = self.sides
         if self.length and (self.height or self.width):
             raise ShapeError("a sequence has a length, and an image a width and a height; give one or the other")
         if not any(sides):

@@ -52,7 +52,8 @@ class Table(Layer):
     def measured(self, rows: Array) -> dict[str, Array]:
         """Its statistics. A bin with no width, or a flag that was never raised, stays at zero."""
         numbers = rows[:, : rows.shape[1] - len(self.categories or ())]
-        gaps, edges = np.isnan(numbers), np.zeros((self.bins + 1, numbers.shape[1]))
+        gaps = np.isnan(numbers)
+        edges = np.zeros((self.bins + 1, numbers.shape[1]))
         for place, column in enumerate(numbers.T):
             if len(column := column[~np.isnan(column)]):
                 own = np.unique(np.quantile(column, np.linspace(0, 1, self.bins + 1), method="nearest"))
@@ -62,7 +63,9 @@ class Table(Layer):
         return {"gaps": np.asarray(gaps.any(axis=0)), "edges": edges[:-1], "slopes": slopes}
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
-        x, weights, sizes = inputs[0].flatten(), context.weights, self.categories or ()
+        x = inputs[0].flatten()
+        weights = context.weights
+        sizes = self.categories or ()
         parts: list[Tensor] = []
         if count := x.shape[1] - len(sizes):
             numbers = x[:, :count]
@@ -72,7 +75,8 @@ class Table(Layer):
             if self.bins:
                 # Each bin of each number is a column of its own, so that the kernels sweep long rows.
                 spread = numbers[:, None, :].broadcast_to(len(x), self.bins, count).flatten()
-                edges, slopes = weights["edges"].reshape(-1), weights["slopes"].reshape(-1)
+                edges = weights["edges"].reshape(-1)
+                slopes = weights["slopes"].reshape(-1)
                 parts.append(
                     ((spread - edges) * slopes - 0.5 * slopes.binary(0, "equal").binary(0, "equal")).clip(-0.5, 0.5)
                 )

@@ -10,8 +10,11 @@ from netapix.backends.cpu.compiler.target import HAS_MASKS, LANES
 Value: TypeAlias = Any  # llvmlite has no types
 Builder: TypeAlias = Any
 
-I32, I64, F32 = ir.IntType(32), ir.IntType(64), ir.FloatType()
-VECTOR, INDICES = ir.VectorType(F32, LANES), ir.VectorType(I32, LANES)
+I32 = ir.IntType(32)
+I64 = ir.IntType(64)
+F32 = ir.FloatType()
+VECTOR = ir.VectorType(F32, LANES)
+INDICES = ir.VectorType(I32, LANES)
 ZERO = ir.Constant(VECTOR, [0.0] * LANES)
 SUFFIX = f"v{LANES}f32"
 

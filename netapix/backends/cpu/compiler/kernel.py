@@ -100,9 +100,11 @@ def _engine() -> Any:
 
 def _assemble(symbol: str, sources: list[str]) -> bytes:
     module, *others = (llvm.parse_assembly(source) for source in sources)
-    module.triple, module.data_layout = target.TRIPLE, str(_machine().target_data)
+    module.triple = target.TRIPLE
+    module.data_layout = str(_machine().target_data)
     for other in others:
-        other.triple, other.data_layout = module.triple, module.data_layout
+        other.triple = module.triple
+        other.data_layout = module.data_layout
         module.link_in(other)
     for function in module.functions:
         if function.name != symbol and not function.is_declaration:

@@ -23,8 +23,12 @@ class _Register(types.Type):  # type: ignore[misc]
 
 
 register_model(_Register)(lambda manager, register: models.PrimitiveModel(manager, register, register.layout))
-vector, mask = _Register("vector", VECTOR), _Register("mask", ir.VectorType(ir.IntType(1), LANES))
-floats, words, word, void = types.CPointer(types.float32), types.CPointer(types.int64), types.int64, types.void
+vector = _Register("vector", VECTOR)
+mask = _Register("mask", ir.VectorType(ir.IntType(1), LANES))
+floats = types.CPointer(types.float32)
+words = types.CPointer(types.int64)
+word = types.int64
+void = types.void
 ARGUMENT_TYPES = {
     "Floats": floats,
     "Ints": types.CPointer(types.int32),
@@ -208,7 +212,8 @@ def _flush_denormals(builder: Builder) -> Value:
         emit.intrinsic(builder, "llvm.x86.sse.stmxcsr", ir.VoidType(), slot)
         mode, flags = builder.zext(builder.load(slot), I64), 0x8040  # flush to zero, and denormals are zero
     else:
-        mode, flags = emit.intrinsic(builder, "llvm.aarch64.get.fpcr", I64) if IS_ARM else I64(0), 1 << 24
+        mode = emit.intrinsic(builder, "llvm.aarch64.get.fpcr", I64) if IS_ARM else I64(0)
+        flags = 1 << 24
     _set_float_mode(builder, builder.or_(mode, I64(flags)))
     return mode
 
@@ -219,7 +224,8 @@ def _compile(function: Callable[..., None], annotations: tuple[str, ...]) -> Any
         register_jitable(error_model="numpy", _nrt=False, no_cfunc_wrapper=True)(simd.INLINED.pop())
     signature = void(*(ARGUMENT_TYPES[name] for name in annotations))
     # Kernels have no meaning in plain Python, so NUMBA_DISABLE_JIT must not reach them.
-    disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, False
+    disabled = numba.config.DISABLE_JIT
+    numba.config.DISABLE_JIT = False
     try:
         return numba.cfunc(signature, error_model="numpy", _nrt=False, boundscheck=False)(function)
     finally:
@@ -232,7 +238,9 @@ def modules(
     """A kernel's IR, and that of an entry point which unpacks its arguments and fills in the constants."""
     compiled = _compile(function, annotations)
     builder, block = emit.entry_point(name)
-    fixed, values, position = iter(constants), [], 0
+    fixed = iter(constants)
+    values = []
+    position = 0
     for annotation in annotations:
         if annotation == "Constant":
             values.append(I64(next(fixed)))

@@ -47,15 +47,19 @@ class Block(NamedTuple):
 
 class Blocked:
     def __init__(self, plan: Plan, shape: Geometry) -> None:
-        self.plan, self.shape, self.stride = plan, shape, shape.window.stride
-        self.down, self.across = ceiling(shape.rows, UNIT), ceiling(shape.columns, UNIT)
+        self.plan = plan
+        self.shape = shape
+        self.stride = shape.window.stride
+        self.down = ceiling(shape.rows, UNIT)
+        self.across = ceiling(shape.columns, UNIT)
         self.each = self.down * self.across  # patches of a sample
         self.groups = list(runs(shape.batch, MOST_PATCHES // self.each))
         self.gap = spaced(max(samples for _, samples in self.groups) * self.each * BLOCK)
 
     def cost(self, want_y: bool, want_dx: bool, want_dw: bool) -> float:
         """Vector instructions, roughly, with those that threads could have done while they had no share."""
-        shape, window = self.shape, self.shape.window
+        shape = self.shape
+        window = self.shape.window
         fits = all(self.stride <= size <= TAPS * self.stride and size > 2 for size in window[:2])
         if (
             not fits
@@ -65,28 +69,36 @@ class Blocked:
             or shape.channels < NARROWEST
         ):
             return math.inf
-        points, patches = sum(math.prod(block.points) for block in self._blocks(0, 1)), shape.batch * self.each
+        points = sum(math.prod(block.points) for block in self._blocks(0, 1))
+        patches = shape.batch * self.each
         shared_out, other = (shape.filters, shape.channels) if want_y else (shape.channels, shape.filters)
         vectors = self.plan.threads * ceiling(shared_out, self.plan.threads * NARROWEST) * NARROWEST / LANES
         passes = want_y + want_dx + want_dw
-        channels, filters = self.stride**2 * shape.channels / LANES, shape.filters / LANES
+        channels = self.stride**2 * shape.channels / LANES
+        filters = shape.filters / LANES
         threads = min(self.plan.threads, ceiling(shared_out, NARROWEST))
         moves = 300 * (threads * channels + filters if want_y else passes * channels + threads * filters)
         return patches * moves + 1.15 * passes * points * other * vectors * (patches + 8 * len(self.groups))
 
     def forward(self, kind: int, biased: bool, remember: bool) -> None:
-        (x, w, b, out, winners), plan, shape = self.plan.buffers(5), self.plan, self.shape
+        x, w, b, out, winners = self.plan.buffers(5)
+        plan = self.plan
+        shape = self.shape
         self._reserve()
-        v, m = {block: self._points_scratch() for block in self._blocks(0, shape.channels)}, self._points_scratch()
-        work, z = self.cost(True, False, False), plan.scratch(UNIT**2 * self.each * BLOCK)
+        v = {block: self._points_scratch() for block in self._blocks(0, shape.channels)}
+        m = self._points_scratch()
+        work = self.cost(True, False, False)
+        z = plan.scratch(UNIT**2 * self.each * BLOCK)
         if shape.fixed:
             for part, start, count in plan.split(shape.filters, work, NARROWEST):
                 for (first, filters), block in itertools.product(_strips(start, count), v):
                     self.packed[first, block] = plan.shared(block.tall * block.wide * block.channels * BLOCK)
                     self._turn(part, w, first, filters, block, self.packed[first, block])
             plan.packed()
-        line, pixels = UNIT * self.across * BLOCK, (shape.rows // shape.pool, shape.columns // shape.pool)
-        shares, how = plan.split(shape.filters, work, NARROWEST), (kind, shape.pool, biased, remember)
+        line = UNIT * self.across * BLOCK
+        pixels = (shape.rows // shape.pool, shape.columns // shape.pool)
+        shares = plan.split(shape.filters, work, NARROWEST)
+        how = (kind, shape.pool, biased, remember)
         for (part, start, count), (sample, samples) in itertools.product(shares, self.groups):
             for index, (block, points) in itertools.product(range(samples), v.items()):
                 self._to_points(part, x, sample + index, block, points + index * self.each * BLOCK)
@@ -100,12 +112,15 @@ class Blocked:
                     part.call(epilogue, z, line, BLOCK, b + first, *pixels, filters, *targets, *how)
 
     def backward(self, kind: int, want_dx: bool, want_dw: bool, want_db: bool) -> None:
-        (x, _, _, _, _, dx, _, db), plan, shape = self.plan.buffers(8), self.plan, self.shape
+        x, _, _, _, _, dx, _, db = self.plan.buffers(8)
+        plan = self.plan
+        shape = self.shape
         self._reserve()
         dm = {strip: self._points_scratch() for strip in _strips(0, shape.filters)}
         v, dv = (self._points_scratch() if wanted else None for wanted in (want_dw, want_dx))
         pitch = spaced(shape.filters)
-        dz, sums = plan.scratch(shape.rows * shape.columns * pitch), plan.scratch(2 * pitch)
+        dz = plan.scratch(shape.rows * shape.columns * pitch)
+        sums = plan.scratch(2 * pitch)
         for part, start, count in plan.split(shape.channels, self.cost(False, True, True), NARROWEST):
             part.call(fill, sums, 2 * pitch, 0)
             for sample, samples in self.groups:
@@ -126,11 +141,13 @@ class Blocked:
         self, part: Part, v: dict[Block, Address], patches: int, w: Address, first: int, filters: int, m: Address
     ) -> None:
         """The points of one strip of the results."""
-        blocks, wide = list(v), whole_vectors(filters)
+        blocks = list(v)
+        wide = whole_vectors(filters)
         if math.prod(blocks[0].points) < POINTS:
             part.call(fill, m, POINTS * self.gap, 0)
         for block, following in itertools.zip_longest(blocks, blocks[1:]):
-            taps, plane = self.packed.get((first, block), self.turned), block.channels * BLOCK
+            taps = self.packed.get((first, block), self.turned)
+            plane = block.channels * BLOCK
             if self.packed:
                 part.expect(taps + block.tall * block.wide * plane, TAPS**2 * plane)
             else:
@@ -148,7 +165,9 @@ class Blocked:
         dv: Address | None, adds: bool,
     ) -> None:  # fmt: skip
         """One block of channels: its weight gradient if there is a `v`, and its points' if there is a `dv`."""
-        (_, w, *_, dw), shape, wide = self.plan.buffers(7), self.shape, whole_vectors(block.channels)
+        _, w, *_, dw = self.plan.buffers(7)
+        shape = self.shape
+        wide = whole_vectors(block.channels)
         if dv and math.prod(block.points) < POINTS:
             part.call(fill, dv, POINTS * self.gap, 0)
         for (first, filters), points in dm.items():
@@ -174,7 +193,8 @@ class Blocked:
 
     def _reserve(self) -> None:
         """The canvas has one block of a sample among its padding. It covers the patches, and the whole image."""
-        shape, window = self.shape, self.shape.window
+        shape = self.shape
+        window = self.shape.window
         self.canvas_rows = max(UNIT * self.down + TAPS - 1, ceiling(shape.height + window.top, self.stride))
         self.canvas_columns = max(UNIT * self.across + TAPS - 1, ceiling(shape.width + window.left, self.stride))
         self.canvas = self.plan.scratch(self.canvas_rows * spaced(self.canvas_columns * BLOCK))
@@ -187,7 +207,8 @@ class Blocked:
 
     def _taps(self, first: int, filters: int, block: Block) -> tuple[int, ...]:
         """Where a block of the weights starts, and its steps and sizes as `filter_points` takes them."""
-        shape, line = self.shape, self.shape.window.width * self.shape.channels
+        shape = self.shape
+        line = self.shape.window.width * self.shape.channels
         at = first * shape.taps + block.top * line + block.left * shape.channels + block.channel
         steps = self.stride * line, self.stride * shape.channels, shape.taps
         return at, *steps, block.tall, block.wide, filters, block.channels
@@ -196,7 +217,8 @@ class Blocked:
         """A block of the weights, as [tap][channel][filter]."""
         at, down, across, *_ = self._taps(first, filters, block)
         for tap, (row, column) in enumerate(itertools.product(range(block.tall), range(block.wide))):
-            source, plane = w + at + row * down + column * across, target + tap * block.channels * BLOCK
+            source = w + at + row * down + column * across
+            plane = target + tap * block.channels * BLOCK
             part.call(transpose, source, self.shape.taps, filters, block.channels, plane, BLOCK)
 
     def _cleared_canvas(self, part: Part, block: Block) -> tuple[int, int]:
@@ -207,7 +229,9 @@ class Blocked:
 
     def _copy(self, part: Part, image: Address, sample: int, block: Block, line: int, pitch: int, back: bool) -> None:
         """A block's pixels, from an image to the canvas or `back`."""
-        shape, window, step = self.shape, self.shape.window, self.stride
+        shape = self.shape
+        window = self.shape.window
+        step = self.stride
         rows = range((block.top - window.top) % step, shape.height, step)
         columns = range((block.left - window.left) % step, shape.width, step)
         image += ((sample * shape.height + rows.start) * shape.width + columns.start) * shape.channels + block.channel
@@ -231,12 +255,16 @@ class Blocked:
         strips: dict[tuple[int, int], Address],
     ) -> None:  # fmt: skip
         """One sample's gradient, back through the epilogue and to its points."""
-        (_, _, y, winners, dy), shape, pitch = self.plan.buffers(5), self.shape, spaced(self.shape.filters)
-        size, line = (shape.rows // shape.pool, shape.columns // shape.pool, shape.filters), shape.columns * pitch
+        _, _, y, winners, dy = self.plan.buffers(5)
+        shape = self.shape
+        pitch = spaced(self.shape.filters)
+        size = (shape.rows // shape.pool, shape.columns // shape.pool, shape.filters)
+        line = shape.columns * pitch
         given = (buffer + sample * math.prod(size) for buffer in (y, dy, winners))
         part.call(epilogue_backward, *given, *size, dz, line, pitch, sums, sums + pitch, kind, shape.pool)
         for (first, filters), dm in strips.items():
-            pixels, points = (dz + first, line, pitch, shape.rows, shape.columns), dm + index * self.each * BLOCK
+            pixels = (dz + first, line, pitch, shape.rows, shape.columns)
+            points = dm + index * self.each * BLOCK
             part.call(transforms.from_points_backward, *pixels, filters, points, BLOCK, self.gap, UNIT)
 
 

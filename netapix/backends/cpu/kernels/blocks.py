@@ -40,7 +40,8 @@ def fill(target: Floats, count: int, value: float) -> None:
 @Kernel
 def copy(source: Floats, stride: int, rows: int, columns: int, target: Floats, out_stride: int, add: Constant) -> None:
     for row in range(rows):
-        line, out = source + row * stride, target + row * out_stride
+        line = source + row * stride
+        out = target + row * out_stride
         if add:
             for at in range(0, columns, LANES):
                 store(out + at, load(out + at, columns - at) + load(line + at, columns - at), columns - at)
@@ -55,7 +56,8 @@ def copy_pixels(
 ) -> None:  # fmt: skip
     for row in range(rows):
         for column in range(columns):
-            pixel, out = source + row * stride + column * pitch, target + row * out_stride + column * out_pitch
+            pixel = source + row * stride + column * pitch
+            out = target + row * out_stride + column * out_pitch
             for at in range(0, channels, LANES):
                 store(out + at, load(pixel + at, channels - at), channels - at)
 
@@ -87,7 +89,8 @@ def add_up(source: Floats, stride: int, layers: int, count: int, target: Floats)
 def transpose_block(source: Floats, stride: int, rows: int, columns: int, target: Floats, out_stride: int) -> None:
     for column in range(0, columns, LANES):
         for row in range(0, rows, LANES):
-            square, out = source + row * stride + column, target + column * out_stride + row
+            square = source + row * stride + column
+            out = target + column * out_stride + row
             if rows - row >= LANES and columns - column >= LANES:
                 transpose_square(square, stride, LANES, LANES, out, out_stride)
             else:

@@ -35,7 +35,9 @@ def plan_convolve(plan: Plan, shape: Geometry, kind: int, biased: bool, remember
     if goes_in_blocks(plan, shape, True, False, False):
         Blocked(plan, shape).forward(kind, biased, remember)
         return
-    (x, w, b, out, winners), strips, jobs = plan.buffers(5), _strips(plan, shape), []
+    x, w, b, out, winners = plan.buffers(5)
+    strips = _strips(plan, shape)
+    jobs = []
     for first, filters in strips:
         work = _Work(plan, shape._replace(filters=filters), want_y=True, threads=plan.threads // len(strips))
         work.method.begin_forward(w + first * shape.taps, work.largest)
@@ -56,7 +58,8 @@ def plan_convolve(plan: Plan, shape: Geometry, kind: int, biased: bool, remember
             for index in range(chunk.samples):
                 at, size = work.output(chunk, index)
                 at = at // work.shape.filters * shape.filters + first
-                targets, how = (out + at, winners + at, shape.filters), (kind, shape.pool, biased, remember)
+                targets = (out + at, winners + at, shape.filters)
+                how = (kind, shape.pool, biased, remember)
                 part.call(epilogue, z.sample(index), z.stride, z.pitch, b + first, *size, *targets, *how)
 
 
@@ -67,11 +70,16 @@ def plan_convolve_backward(plan: Plan, shape: Geometry, kind: int, want_dx: bool
         return
     x, w, y, winners, dy, dx, dw, db = plan.buffers(8)
     work = _Work(plan, shape, want_dx=want_dx, want_dw=want_dw)
-    dz, method, shares = work.results, work.method, len(work.work_lists)
-    db_shares, db_error = plan.shared(shares * spaced(shape.filters)), plan.scratch(spaced(shape.filters))
+    dz = work.results
+    method = work.method
+    shares = len(work.work_lists)
+    db_shares = plan.shared(shares * spaced(shape.filters))
+    db_error = plan.scratch(spaced(shape.filters))
     method.begin_backward(w, work.largest, shares, want_dx, want_dw)
 
-    seams, outputs, bare = [], [dy], _needs_no_epilogue(shape, kind, want_db)
+    seams = []
+    outputs = [dy]
+    bare = _needs_no_epilogue(shape, kind, want_db)
     if kind != LINEAR:
         outputs.append(y)
     if shape.pool > 1:
@@ -85,7 +93,8 @@ def plan_convolve_backward(plan: Plan, shape: Geometry, kind: int, want_dx: bool
         for chunk, following in itertools.zip_longest(chunks, chunks[1:]):
             for index in range(0 if bare else chunk.samples):
                 at, size = work.output(chunk, index)
-                given, own = (y + at, dy + at, winners + at), (dz.sample(index), dz.stride, dz.pitch)
+                given = (y + at, dy + at, winners + at)
+                own = (dz.sample(index), dz.stride, dz.pitch)
                 part.call(epilogue_backward, *given, *size, *own, db_share, db_error, kind, shape.pool)
             method.receive(part, chunk, work.results_in(dy, chunk) if bare else dz)
             if want_dw:
@@ -141,7 +150,8 @@ class _Work:
         want_dw: bool = False,
         threads: int = 0,
     ) -> None:
-        self.plan, self.shape = plan, shape
+        self.plan = plan
+        self.shape = shape
         self.method = min(methods(plan, shape), key=lambda method: method.cost(want_y, want_dx, want_dw))
         window = self.method.window
         cost = self.method.cost(want_y, want_dx, want_dw)
@@ -155,7 +165,8 @@ class _Work:
         self.work_lists = plan.with_tails(work_lists, cost, want_dw * self.method.share_cost())
 
         chunks = [chunk for work_list in self.work_lists for chunk in work_list]
-        samples, rows = max(chunk.samples for chunk in chunks), self._rounded(max(chunk.rows for chunk in chunks))
+        samples = max(chunk.samples for chunk in chunks)
+        rows = self._rounded(max(chunk.rows for chunk in chunks))
         columns = self._rounded(shape.columns)
         self.largest = Chunk(0, samples, 0, rows)
         self.results = self._scratch_images(samples, rows, columns, spaced(shape.filters))
@@ -168,13 +179,15 @@ class _Work:
 
     def span(self, chunk: Chunk) -> range:
         """The input rows, padding included, that a chunk reads. Together the spans leave no row out."""
-        shape, window = self.shape, self.method.window
+        shape = self.shape
+        window = self.method.window
         start = chunk.top * window.stride - window.top
         stop = start + (self._rounded(chunk.rows) - 1) * window.stride + max(window.height, window.stride)
         return range(start, max(stop, shape.height) if chunk.top + chunk.rows == shape.rows else stop)
 
     def padded_input(self, part: Part, chunk: Chunk, x: Address) -> Images:
-        shape, span = self.shape, self.span(chunk)
+        shape = self.shape
+        span = self.span(chunk)
         line = shape.width * shape.channels
         images = Images(x + chunk.sample * shape.height * line, shape.height * line, line, shape.channels)
         if self.in_place:
@@ -197,16 +210,20 @@ class _Work:
     def output(self, chunk: Chunk, index: int) -> tuple[int, tuple[int, int, int]]:
         """Where one sample of a chunk starts in the layer's output, and its rows, columns and channels there."""
         shape = self.shape
-        row, columns = ((chunk.sample + index) * shape.rows + chunk.top) // shape.pool, shape.columns // shape.pool
+        row = ((chunk.sample + index) * shape.rows + chunk.top) // shape.pool
+        columns = shape.columns // shape.pool
         return row * columns * shape.filters, (chunk.rows // shape.pool, columns, shape.filters)
 
     def results_in(self, buffer: Address, chunk: Chunk) -> Images:
-        shape, line = self.shape, self.shape.columns * self.shape.filters
+        shape = self.shape
+        line = self.shape.columns * self.shape.filters
         return Images(buffer + self.output(chunk, 0)[0], shape.rows * line, line, shape.filters)
 
     def expect_input(self, part: Part, chunk: Chunk | None, buffer: Address) -> None:
         if chunk:
-            span, height, line = self.span(chunk), self.shape.height, self.shape.width * self.shape.channels
+            span = self.span(chunk)
+            height = self.shape.height
+            line = self.shape.width * self.shape.channels
             top = max(0, span.start)
             rows = (chunk.samples - 1) * height + min(span.stop, height) - top
             part.expect(buffer + (chunk.sample * height + top) * line, max(1, rows * line))
@@ -233,7 +250,8 @@ class _Seam:
     """
 
     def __init__(self, work: _Work, part: Part, first: Chunk) -> None:
-        self.work, self.sample = work, first.sample
+        self.work = work
+        self.sample = first.sample
         self.line = work.shape.width * work.shape.channels
         self.rows = self._shared_rows(first)
         self.scratch = work.plan.shared(len(self.rows) * self.line)
@@ -241,7 +259,9 @@ class _Seam:
             part.call(fill, self.scratch, len(self.rows) * self.line, 0)
 
     def deliver(self, part: Part, chunk: Chunk, dx: Address) -> None:
-        shape, canvas, span = self.work.shape, self.work.canvas, self.work.span(chunk)
+        shape = self.work.shape
+        canvas = self.work.canvas
+        span = self.work.span(chunk)
         shared = self._shared_rows(chunk)
         waiting = range(shared.start, min(shared.stop, self.rows.stop) if chunk.sample == self.sample else 0)
         added = range(shared.start + len(waiting), shared.stop)
@@ -270,6 +290,7 @@ class _Seam:
 
     def _shared_rows(self, chunk: Chunk) -> range:
         """The image rows that a chunk shares with the band above it."""
-        window, start = self.work.method.window, self.work.span(chunk).start
+        window = self.work.method.window
+        start = self.work.span(chunk).start
         overlap = max(0, window.height - window.stride) if chunk.top else 0
         return range(max(0, start), min(start + overlap, self.work.shape.height))

@@ -37,8 +37,10 @@ def plan_dense(plan: Plan, batch: int, shape: Shape, kind: int, biased: bool) ->
     inputs, outputs = shape
     x, w, b, out = plan.buffers(4)
     work = batch * inputs * ceiling(outputs, LANES)
-    thread_count, pitch = plan.threads_for(work, plan.threads), spaced(outputs)
-    layer, heavy = spaced(batch * pitch), inputs * outputs > CACHED_WEIGHTS * thread_count
+    thread_count = plan.threads_for(work, plan.threads)
+    pitch = spaced(outputs)
+    layer = spaced(batch * pitch)
+    heavy = inputs * outputs > CACHED_WEIGHTS * thread_count
     # Rows of weights that are a multiple of 1 KiB apart fight over a few cache sets, so they are copied closer.
     packed = plan.scratch(BLOCK_ROWS * spaced(BLOCK_COLUMNS)) if outputs % 256 == 0 and batch > 12 else None
 
@@ -84,13 +86,18 @@ def plan_dense_backward(
     """With an `update`, each block of the weight gradient is used at once, and `dw` is not written."""
     inputs, outputs = shape
     x, w, y, dy, dx, dw, db, coefficients, factor, mean, square = plan.buffers(11)
-    pitch, across = spaced(outputs), spaced(batch)
-    dz, dz_transposed = plan.shared(batch * pitch), plan.shared(outputs * across if want_dx else 0)
+    pitch = spaced(outputs)
+    across = spaced(batch)
+    dz = plan.shared(batch * pitch)
+    dz_transposed = plan.shared(outputs * across if want_dx else 0)
 
     shares = plan.split(batch, 8 * batch * pitch / LANES, LINE)
-    db_shares, db_error = plan.shared(len(shares) * pitch), plan.scratch(pitch)
+    db_shares = plan.shared(len(shares) * pitch)
+    db_error = plan.scratch(pitch)
     for index, (part, start, count) in enumerate(shares):
-        rows, sums, at = dz + start * pitch, db_shares + index * pitch, start * outputs
+        rows = dz + start * pitch
+        sums = db_shares + index * pitch
+        at = start * outputs
         part.call(fill, sums, whole_vectors(outputs), 0)
         part.call(fill, db_error, whole_vectors(outputs), 0)
         part.call(
@@ -100,7 +107,8 @@ def plan_dense_backward(
             part.call(transpose, rows, pitch, count, outputs, dz_transposed + start, across)
 
     block = max(ROW_UNIT, min(BLOCK_ROWS, BLOCK_GRADIENTS // outputs))
-    dx_block, dw_block = plan.scratch(block * across if want_dx else 0), plan.scratch(block * outputs if update else 0)
+    dx_block = plan.scratch(block * across if want_dx else 0)
+    dw_block = plan.scratch(block * outputs if update else 0)
     heavy = inputs * outputs > CACHED_WEIGHTS * plan.threads
     x_block = plan.scratch(block * across if heavy else 0)
     ahead = [w] if want_dx or update else []  # what the products prefetch

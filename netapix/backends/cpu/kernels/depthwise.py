@@ -25,12 +25,15 @@ def forward(
     for row in range(rows):
         for column in range(0, columns, 4):
             # Past the end of a row, the last pixel is simply done again.
-            b, c, d = min(1, columns - 1 - column), min(2, columns - 1 - column), min(3, columns - 1 - column)
+            b = min(1, columns - 1 - column)
+            c = min(2, columns - 1 - column)
+            d = min(3, columns - 1 - column)
             for channel in range(0, channels, LANES):
                 patch = x + row * down + column * across + channel
                 sum_a = sum_b = sum_c = sum_d = splat(0)
                 for tap in range(taps):
-                    weight, pixel = load(w + tap * w_pitch + channel), patch + offsets[tap]
+                    weight = load(w + tap * w_pitch + channel)
+                    pixel = patch + offsets[tap]
                     sum_a += weight * load(pixel)
                     sum_b += weight * load(pixel + b * across)
                     sum_c += weight * load(pixel + c * across)
@@ -49,7 +52,9 @@ def weight_gradient(
 ) -> None:  # fmt: skip
     for channel in range(0, channels, LANES):
         for tap in range(0, taps, 3):
-            a, b, c = offsets[tap], offsets[min(tap + 1, taps - 1)], offsets[min(tap + 2, taps - 1)]
+            a = offsets[tap]
+            b = offsets[min(tap + 1, taps - 1)]
+            c = offsets[min(tap + 2, taps - 1)]
             sum_a = sum_b = sum_c = splat(0)
             for row in range(rows):
                 for column in range(columns):
@@ -71,9 +76,11 @@ def input_gradient(
 ) -> None:  # fmt: skip
     for row in range(rows):
         for channel in range(0, channels, LANES):
-            gradient, lanes = dz + row * stride + channel, channels - channel
+            gradient = dz + row * stride + channel
+            lanes = channels - channel
             for tap in range(taps):
-                weight, pixel = load(w + tap * w_pitch + channel), dx + row * down + offsets[tap] + channel
+                weight = load(w + tap * w_pitch + channel)
+                pixel = dx + row * down + offsets[tap] + channel
                 for column in range(columns):
                     place = pixel + column * across
                     store(place, load(place, lanes) + weight * load(gradient + column * pitch), lanes)
@@ -110,7 +117,8 @@ class Depthwise(Direct):
         self._call(part, input_gradient, chunk, dx, self.dz, self.packed)
 
     def _call(self, part: Part, kernel: Kernel, chunk: Chunk, x: Images, z: Images, w: Address) -> None:
-        shape, window = self.shape, self.shape.window
+        shape = self.shape
+        window = self.shape.window
         taps = np.add.outer(x.stride * np.arange(window.height), x.pitch * np.arange(window.width))
         offsets = self.plan.table("taps", window.dilation * taps.astype(np.int64))
         for index in range(chunk.samples):

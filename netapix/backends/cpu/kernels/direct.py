@@ -18,12 +18,16 @@ def pack_filters(part: Part, shape: Geometry, w: Address, first: int, taps: int,
 
 
 class Direct:
-    unit, in_place = 1, True
+    unit = 1
+    in_place = True
 
     def __init__(self, plan: Plan, shape: Geometry) -> None:
-        self.plan, self.shape, self.window = plan, shape, shape.window.spanned()
+        self.plan = plan
+        self.shape = shape
+        self.window = shape.window.spanned()
         # Each group is one product of a stack, with so many channels and filters.
-        self.channels, self.filters = shape.channels // shape.groups, shape.filters // shape.groups
+        self.channels = shape.channels // shape.groups
+        self.filters = shape.filters // shape.groups
         self.pitch = spaced(shape.filters)
         self.wide_filters = whole_vectors(shape.filters) if shape.groups == 1 else self.filters
         # A run is the taps that lie side by side in the image.
@@ -59,7 +63,8 @@ class Direct:
         multiply(part, self._patches(chunk, x), weights, self._results(chunk, z, self.wide_filters))
 
     def begin_backward(self, w: Address, largest: Chunk, shares: int, want_dx: bool, want_dw: bool) -> None:
-        self.w, self.share_count = w, shares
+        self.w = w
+        self.share_count = shares
         self.share_size = spaced(self.shape.taps * (self.shape.filters if self.across_runs else self.pitch))
         self.shares = self.plan.shared(want_dw * shares * self.share_size)
 
@@ -67,7 +72,8 @@ class Direct:
         self.dz = dz
 
     def weight_gradient(self, part: Part, share: int, chunk: Chunk, x: Images, accumulate: bool) -> None:
-        sums, patches = self.shares + share * self.share_size, self._patches(chunk, x)
+        sums = self.shares + share * self.share_size
+        patches = self._patches(chunk, x)
         if self.across_runs:
             dz = self._results(chunk, self.dz, self.filters)
             multiply(part, transposed(dz), patches, self._filters(sums), accumulate)
@@ -76,7 +82,8 @@ class Direct:
             multiply(part, transposed(patches), dz, self._packed(sums), accumulate)
 
     def input_gradient(self, part: Part, chunk: Chunk, dx: Images) -> None:
-        dz, patches = self._results(chunk, self.dz, self.filters), self._patches(chunk, dx)
+        dz = self._results(chunk, self.dz, self.filters)
+        patches = self._patches(chunk, dx)
         adds = not self.shape.is_pointwise
         if adds and self.channels % LANES:
             # A load that overlaps part of a recent store stalls, so a tile's pixels are taken down a column.
@@ -84,7 +91,8 @@ class Direct:
         multiply(part, dz, self._filters(self.w), patches, adds)
 
     def collect(self, dw: Address) -> None:
-        taps, filters = self.shape.taps, self.shape.filters
+        taps = self.shape.taps
+        filters = self.shape.filters
         work = (2 * self.share_count + 4) * self.share_size / LANES
         if self.across_runs:
             for part, start, count in self.plan.split(filters * taps, work, LINE):
@@ -97,7 +105,8 @@ class Direct:
                 part.call(transpose, rows, self.pitch, height, filters, dw + start + offset, taps)
 
     def _pixels(self, chunk: Chunk, images: Images, step: int) -> Axis:
-        rows, columns = (chunk.rows, step * images.stride), (self.shape.columns, step * images.pitch)
+        rows = (chunk.rows, step * images.stride)
+        columns = (self.shape.columns, step * images.pitch)
         return (chunk.samples, images.sample_stride), rows, columns
 
     def _groups(self, stride: int) -> Axis:

@@ -20,10 +20,12 @@ def epilogue(
     """Write `rows` by `columns` output pixels and, if told to `remember` them, the pool's winners."""
     for row in range(rows):
         for column in range(columns):
-            corner, place = z + pool * (row * stride + column * pitch), (row * columns + column) * out_pitch
+            corner = z + pool * (row * stride + column * pitch)
+            place = (row * columns + column) * out_pitch
             for channel in range(0, channels, LANES):
                 lanes = channels - channel
-                best, winner = load(corner + channel), splat(0)
+                best = load(corner + channel)
+                winner = splat(0)
                 for tap in range(1, pool * pool):
                     value = load(corner + channel + tap // pool * stride + tap % pool * pitch)
                     winner = where(value > best, tap, winner)
@@ -45,7 +47,8 @@ def epilogue_backward(
         # A few pixels at a time: sums stay in registers, while the next few are prefetched in order.
         for start in range(0, columns, 16):
             for channel in range(0, channels, LANES):
-                lanes, total = channels - channel, splat(0)
+                lanes = channels - channel
+                total = splat(0)
                 for column in range(start, min(start + 16, columns)):
                     place = (row * columns + column) * channels + channel
                     later = (row * columns + start + 16) * channels + 16 * channel + (column - start) * LANES

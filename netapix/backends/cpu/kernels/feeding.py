@@ -16,7 +16,8 @@ from netapix.backends.types import AUGMENTATION_SIZE, COLOUR, ERASED, Shape
 
 STORED_AS = ("float32", "uint8", "int32")
 FLOATS, BYTES, INTS = range(3)
-GAIN, TOP = COLOUR.start, ERASED.start
+GAIN = COLOUR.start
+TOP = ERASED.start
 
 
 @Kernel
@@ -39,7 +40,8 @@ def gather(
 ) -> None:  # fmt: skip
     """The first three arguments are the same samples."""
     for index in range(count):
-        start, target = rows[index] * stride, out + index * size
+        start = rows[index] * stride
+        target = out + index * size
         if stored_as == FLOATS:
             copy_run(floats + start, target, size)
         else:
@@ -83,15 +85,23 @@ def warp(
     """`numbers` counts from 0, and `places` is scratch for four rows."""
     line = width * channels
     for index in range(count):
-        image, m = x + index * height * line, augmentations + index * AUGMENTATION_SIZE
-        a, b, c, d, e, f = m[0], m[1], m[2], m[3], m[4], m[5]
+        image = x + index * height * line
+        m = augmentations + index * AUGMENTATION_SIZE
+        a = m[0]
+        b = m[1]
+        c = m[2]
+        d = m[3]
+        e = m[4]
+        f = m[5]
         whole = a == 1 and b == 0 and d == 0 and abs(e) == 1 and c == int(c) and f == int(f)
         for row in range(height):
             target = out + (index * height + row) * line
             if whole:  # a flip and a shift, which only copy
                 fill_run(target, line, 0)
                 if 0 <= row + c < height:
-                    source, step, origin = image + (row + int(c)) * line, int(e), int(f)
+                    source = image + (row + int(c)) * line
+                    step = int(e)
+                    origin = int(f)
                     start, stop = (-origin, width - origin) if step > 0 else (origin - width + 1, origin + 1)
                     for column in range(max(0, start), min(width, stop)):
                         copy_run(source + (origin + step * column) * channels, target + column * channels, channels)
@@ -99,10 +109,14 @@ def warp(
             locate(a * row + c, b, numbers, width, height, places, pitch, nearest)
             locate(d * row + f, e, numbers, width, width, places + 2 * pitch, pitch, nearest)
             for column in range(width):
-                top, down = int(places[column]), places[pitch + column]
-                left, across = int(places[2 * pitch + column]), places[3 * pitch + column]
-                pixel, above = target + column * channels, image + top * line + left * channels
-                under, beside = above + (line if down > 0 else 0), channels if across > 0 else 0
+                top = int(places[column])
+                down = places[pitch + column]
+                left = int(places[2 * pitch + column])
+                across = places[3 * pitch + column]
+                pixel = target + column * channels
+                above = image + top * line + left * channels
+                under = above + (line if down > 0 else 0)
+                beside = channels if across > 0 else 0
                 for at in range(channels):
                     if top < 0 or left < 0:
                         pixel[at] = 0
@@ -115,16 +129,21 @@ def warp(
 @Kernel
 def recolour(images: Floats, augmentations: Floats, count: int, height: int, width: int, channels: Constant) -> None:
     for index in range(count):
-        image, own = images + index * height * width * channels, augmentations + index * AUGMENTATION_SIZE
-        gain, mix, offset = own[GAIN], np.float32(own[GAIN + 1] / channels), own[GAIN + 2]
+        image = images + index * height * width * channels
+        own = augmentations + index * AUGMENTATION_SIZE
+        gain = own[GAIN]
+        mix = np.float32(own[GAIN + 1] / channels)
+        offset = own[GAIN + 2]
         if gain != 1 or mix != 0 or offset != 0:
             for pixel in range(height * width):
-                values, total = image + pixel * channels, np.float32(0)
+                values = image + pixel * channels
+                total = np.float32(0)
                 for channel in range(channels):
                     total += values[channel]
                 for channel in range(channels):
                     values[channel] = gain * values[channel] + (mix * total + offset)  # type: ignore[assignment]
-        left, right = int(own[TOP + 1]), min(width, int(own[TOP + 3]))
+        left = int(own[TOP + 1])
+        right = min(width, int(own[TOP + 3]))
         for row in range(int(own[TOP]), min(height, int(own[TOP + 2]))):
             fill_run(image + (row * width + left) * channels, (right - left) * channels, 0.5)
 
@@ -150,11 +169,14 @@ def plan_gather(plan: Plan, dtype: str, stride: int, batch: int, size: int) -> N
 
 @planner
 def plan_augment(plan: Plan, shape: Shape, with_colour: bool, nearest: bool) -> None:
-    (x, augmentations, out), size = plan.buffers(3), math.prod(shape[1:])
+    x, augmentations, out = plan.buffers(3)
+    size = math.prod(shape[1:])
     pitch = whole_vectors(shape[2])
-    numbers, places = plan.table("numbers", np.arange(pitch, dtype=np.float32)), plan.scratch(4 * pitch)
+    numbers = plan.table("numbers", np.arange(pitch, dtype=np.float32))
+    places = plan.scratch(4 * pitch)
     for part, start, count in plan.split(shape[0], 20 * math.prod(shape[:3])):
-        own, images = augmentations + start * AUGMENTATION_SIZE, out + start * size
+        own = augmentations + start * AUGMENTATION_SIZE
+        images = out + start * size
         part.call(warp, x + start * size, own, images, count, *shape[1:3], numbers, places, pitch, nearest, shape[3])
         if with_colour:
             part.call(recolour, images, own, count, *shape[1:])

@@ -21,20 +21,44 @@ from netapix.backends.cpu.compiler.simd import (
 )
 from netapix.backends.functions import CODE, LEAK
 
-LINEAR, RELU, LEAKY, LOGISTIC, TANH = CODE["linear"], CODE["relu"], CODE["leaky"], CODE["logistic"], CODE["th"]
-SOFTPLUS, GELU, SILU, RELU6 = CODE["softplus"], CODE["gelu"], CODE["silu"], CODE["relu6"]
-HARDSIGMOID, HARDSWISH = CODE["hardsigmoid"], CODE["hardswish"]
-ABS, EXP, LOG, SQRT, SIN, COS = CODE["abs"], CODE["exp"], CODE["log"], CODE["sqrt"], CODE["sin"], CODE["cos"]
-ADD, SUBTRACT, MULTIPLY, DIVIDE = CODE["add"], CODE["subtract"], CODE["multiply"], CODE["divide"]
-POWER, MAXIMUM, MINIMUM, MASK = CODE["power"], CODE["maximum"], CODE["minimum"], CODE["mask"]
-LESS, LESS_EQUAL, EQUAL = CODE["less"], CODE["less_equal"], CODE["equal"]
+LINEAR = CODE["linear"]
+RELU = CODE["relu"]
+LEAKY = CODE["leaky"]
+LOGISTIC = CODE["logistic"]
+TANH = CODE["th"]
+SOFTPLUS = CODE["softplus"]
+GELU = CODE["gelu"]
+SILU = CODE["silu"]
+RELU6 = CODE["relu6"]
+HARDSIGMOID = CODE["hardsigmoid"]
+HARDSWISH = CODE["hardswish"]
+ABS = CODE["abs"]
+EXP = CODE["exp"]
+LOG = CODE["log"]
+SQRT = CODE["sqrt"]
+SIN = CODE["sin"]
+COS = CODE["cos"]
+ADD = CODE["add"]
+SUBTRACT = CODE["subtract"]
+MULTIPLY = CODE["multiply"]
+DIVIDE = CODE["divide"]
+POWER = CODE["power"]
+MAXIMUM = CODE["maximum"]
+MINIMUM = CODE["minimum"]
+MASK = CODE["mask"]
+LESS = CODE["less"]
+LESS_EQUAL = CODE["less_equal"]
+EQUAL = CODE["equal"]
 
 ROUNDER = 1.5 * 2**23  # adding this to a float32 pushes its fraction out
 LN2_HIGH = 0.693359375  # few enough bits that multiples of it are exact
 LN2_LOW = math.log(2) - LN2_HIGH
 PI_HIGH, PI_MIDDLE = 3.140625, 9.67502593994140625e-4  # likewise
-PI_LOW, LARGEST_ANGLE = math.pi - PI_HIGH - PI_MIDDLE, 8192
-LOG2_E, ROOT_HALF, NORMAL_PEAK = 1 / math.log(2), math.sqrt(0.5), 1 / math.sqrt(2 * math.pi)
+PI_LOW = math.pi - PI_HIGH - PI_MIDDLE
+LARGEST_ANGLE = 8192
+LOG2_E = 1 / math.log(2)
+ROOT_HALF = math.sqrt(0.5)
+NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)
 
 
 @inline
@@ -83,7 +107,8 @@ def clipped(x: Vector, most: float) -> Vector:
 @inline
 def add_compensated(total: Floats, error: Floats, term: Vector) -> None:
     """Kahan's summation, whose rounding does not grow with the number of terms. Both are whole vectors."""
-    before, term = load(total), term - load(error)
+    before = load(total)
+    term = term - load(error)
     store(total, before + term)
     lost = ((before + term) - before) - term
     store(error, where(abs(lost) < math.inf, lost, 0))
@@ -107,7 +132,8 @@ def softplus(x: Vector) -> Vector:
 
 @inline
 def tanh(x: Vector) -> Vector:
-    small, q = exp(-2 * abs(x)), x * x
+    small = exp(-2 * abs(x))
+    q = x * x
     size = (1 - small) / (1 + small)
     near_zero = x * (1 + q * (-1 / 3 + q * (2 / 15 + q * (-17 / 315))))  # where the quotient would cancel
     return where(abs(x) < 0.2, near_zero, where(x < 0, -size, size))
@@ -230,5 +256,6 @@ def binary(a: Vector, b: Vector, kind: int) -> Vector:
         return -maximum(-a, -b)
     if kind == MASK:
         return where(equal(b, 0), 0, a)
-    less, same = where(a < b, 1, 0), where(equal(a, b), 1, 0)
+    less = where(a < b, 1, 0)
+    same = where(equal(a, b), 1, 0)
     return less if kind == LESS else same if kind == EQUAL else less + same

@@ -41,5 +41,7 @@ def plane(index: int, loops: Words, depth: int) -> tuple[int, int, int]:
     for level in range(depth):
         loop = loops + LOOP_WORDS * level
         index, step = index // loop[0], index % loop[0]
-        a, b, out = a + step * loop[1], b + step * loop[2], out + step * loop[3]
+        a = a + step * loop[1]
+        b = b + step * loop[2]
+        out = out + step * loop[3]
     return a, b, out

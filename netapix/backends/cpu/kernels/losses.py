@@ -27,7 +27,9 @@ from netapix.backends.cpu.runtime.plan import Plan, ceiling, planner
 from netapix.backends.functions import CODE
 from netapix.backends.types import Loss, Shape
 
-ENTROPY, BINARY, MAE = CODE["entropy"], CODE["binary"], CODE["mae"]
+ENTROPY = CODE["entropy"]
+BINARY = CODE["binary"]
+MAE = CODE["mae"]
 RUN = 256 * LANES  # values that are summed in float32; a longer row, such as an image, goes on in float64
 
 
@@ -50,7 +52,9 @@ def largest(x: Floats, size: int) -> float:
 @inline
 def softmax_terms(x: Floats, size: int) -> tuple[float, float]:
     """A row's maximum, and its sum of exp(x - maximum)."""
-    peak, sums, total = largest(x, size), splat(0), 0.0
+    peak = largest(x, size)
+    sums = splat(0)
+    total = 0.0
     for at in range(0, size, LANES):
         sums, total = carried(sums + where(first(size - at), exp(load(x + at, size - at) - peak), 0), total, at)
     return peak, total + lane_sum(sums)
@@ -59,7 +63,10 @@ def softmax_terms(x: Floats, size: int) -> tuple[float, float]:
 @Kernel
 def softmax(x: Floats, out: Floats, rows: int, size: int) -> None:
     for row in range(rows):
-        line, target, sums, total = x + row * size, out + row * size, splat(0), 0.0
+        line = x + row * size
+        target = out + row * size
+        sums = splat(0)
+        total = 0.0
         peak = largest(line, size)
         for at in range(0, size, LANES):
             exponentials = where(first(size - at), exp(load(line + at, size - at) - peak), 0)
@@ -73,7 +80,9 @@ def softmax(x: Floats, out: Floats, rows: int, size: int) -> None:
 @Kernel
 def softmax_backward(y: Floats, dy: Floats, dx: Floats, rows: int, size: int) -> None:
     for row in range(rows):
-        stop, sums, total = (row + 1) * size, splat(0), 0.0
+        stop = (row + 1) * size
+        sums = splat(0)
+        total = 0.0
         for at in range(row * size, stop, LANES):
             sums, total = carried(sums + load(y + at, stop - at) * load(dy + at, stop - at), total, at - row * size)
         average = total + lane_sum(sums)
@@ -88,11 +97,14 @@ def row_losses(
 ) -> None:  # fmt: skip
     """A smoothed target is `keep`·target + `spread`."""
     for row in range(rows):
-        stop, sums, total = (row + 1) * size, splat(0), 0.0
+        stop = (row + 1) * size
+        sums = splat(0)
+        total = 0.0
         peak, exponentials = softmax_terms(y + row * size, size) if kind == ENTROPY else (0, 1)
         log_sum = np.log(np.float32(exponentials))
         for at in range(row * size, stop, LANES):
-            value, wanted = load(y + at, stop - at), keep * load(target + at, stop - at) + spread
+            value = load(y + at, stop - at)
+            wanted = keep * load(target + at, stop - at) + spread
             if kind == ENTROPY:
                 surprise = (peak - value) + log_sum
                 term = wanted * where(surprise > cap, cap, surprise)
@@ -118,14 +130,17 @@ def row_gradients(
     spread: float, scale: float, kind: Constant, weighted: Constant,
 ) -> None:  # fmt: skip
     for row in range(rows):
-        stop, factor = (row + 1) * size, scale * upstream[0] * (weights[row] if weighted else 1)
+        stop = (row + 1) * size
+        factor = scale * upstream[0] * (weights[row] if weighted else 1)
         peak, exponentials = softmax_terms(y + row * size, size) if kind == ENTROPY else (0, 1)
-        sums, total = splat(0), 0.0
+        sums = splat(0)
+        total = 0.0
         for at in range(row * size, stop, LANES):
             sums, total = carried(sums + load(target + at, stop - at), total, at - row * size)
         mass = (keep * (total + lane_sum(sums)) + size * spread) / exponentials
         for at in range(row * size, stop, LANES):
-            value, wanted = load(y + at, stop - at), keep * load(target + at, stop - at) + spread
+            value = load(y + at, stop - at)
+            wanted = keep * load(target + at, stop - at) + spread
             if kind == ENTROPY:
                 gradient = mass * exp(value - peak) - wanted
             elif kind == BINARY:
@@ -152,7 +167,8 @@ def plan_loss(plan: Plan, loss: Loss, shape: Shape, scale: float, weighted: bool
     rows, size = shape
     y, target, weights, out = plan.buffers(4)
     keep, spread, factor = loss.terms(size)
-    values, kind = plan.shared(rows), CODE[loss.kind]
+    values = plan.shared(rows)
+    kind = CODE[loss.kind]
     for part, start, count in plan.split(rows, _work(rows, size)):
         at = start * size
         part.call(
@@ -177,7 +193,8 @@ def plan_loss_backward(plan: Plan, loss: Loss, shape: Shape, scale: float, weigh
     rows, size = shape
     y, target, weights, upstream, dy = plan.buffers(5)
     keep, spread, factor = loss.terms(size)
-    terms, kind = (keep, spread, scale * factor), CODE[loss.kind]
+    terms = (keep, spread, scale * factor)
+    kind = CODE[loss.kind]
     for part, start, count in plan.split(rows, _work(rows, size)):
         at = start * size
         part.call(

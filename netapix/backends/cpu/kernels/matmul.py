@@ -12,7 +12,9 @@ from netapix.backends.cpu.runtime.plan import Address, Part, Plan, ceiling, plan
 from netapix.backends.types import Shape, View, fewest_loops
 
 SMALL = 64 * 1024  # values of B, up to which it is used where it lies
-BLOCK_ROWS, BLOCK_DEPTH, BLOCK_COLUMNS = 96, 256, 512
+BLOCK_ROWS = 96
+BLOCK_DEPTH = 256
+BLOCK_COLUMNS = 512
 
 
 def multiply_in_blocks(part: Part, a: Matrix, b: Matrix, c: Matrix, packed: Address) -> None:
@@ -45,9 +47,11 @@ def multiply_in_blocks(part: Part, a: Matrix, b: Matrix, c: Matrix, packed: Addr
 @planner
 def plan_matmul(plan: Plan, a_shape: Shape, b_shape: Shape, transpose_a: bool, transpose_b: bool, shape: Shape) -> None:
     a, b, out = plan.buffers(3)
-    (rows, columns), depth = shape[-2:], a_shape[-2 if transpose_a else -1]
+    rows, columns = shape[-2:]
+    depth = a_shape[-2 if transpose_a else -1]
     if transpose_b:  # the tile reads B's rows as vectors
-        turned, b = b, plan.shared(math.prod(b_shape))
+        turned = b
+        b = plan.shared(math.prod(b_shape))
         stack = math.prod(b_shape[:-2]), depth, columns
         copy_view(plan, turned, View(0, (depth * columns, 1, depth)), stack, View.whole(stack), b)
     batch = shape[:-2]

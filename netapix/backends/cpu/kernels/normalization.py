@@ -33,7 +33,9 @@ def measure(x: Floats, rows: int, channels: int, figures: Floats, pitch: int) ->
     This is Welford's update, a block at a time. Each block is taken about the mean of those before it, so that
     neither a large mean nor an outlier can swamp the variance.
     """
-    origins, drifts, sums = figures, figures + pitch, figures + 2 * pitch
+    origins = figures
+    drifts = figures + pitch
+    sums = figures + 2 * pitch
     for channel in range(0, channels, LANES):
         total = splat(0)
         for row in range(min(BLOCK, rows)):
@@ -44,7 +46,10 @@ def measure(x: Floats, rows: int, channels: int, figures: Floats, pitch: int) ->
         stop = min(start + BLOCK, rows)
         share = splat(1 / stop)
         for channel in range(0, channels, LANES):
-            origin, drift, total, squares = load(origins + channel), load(drifts + channel), splat(0), splat(0)
+            origin = load(origins + channel)
+            drift = load(drifts + channel)
+            total = splat(0)
+            squares = splat(0)
             for row in range(start, stop):
                 prefetch(x + ahead(start, row, channel, channels))
                 offset = (load(x + row * channels + channel, channels - channel) - origin) - drift
@@ -70,7 +75,8 @@ def conclude(
             offset = np.float64(own[0]) + own[pitch] - centre
             spread += own[2 * pitch] + sizes[index] * offset * offset
         spread = 0.0 if spread < 0 else spread
-        mean[channel], variance[channel] = centre, spread / rows
+        mean[channel] = centre
+        variance[channel] = spread / rows
         running_mean[channel] += NORM_MOMENTUM * (centre - running_mean[channel])
         running_variance[channel] += NORM_MOMENTUM * (spread / (rows - 1) - running_variance[channel])
 
@@ -98,10 +104,12 @@ def normalize(
     for start in range(0, rows, BLOCK):
         for channel in range(0, channels, LANES):
             lanes = channels - channel
-            centre, shift = load(mean + channel, lanes), load(bias + channel, lanes)
+            centre = load(mean + channel, lanes)
+            shift = load(bias + channel, lanes)
             scale = load(inverse + channel) * load(gain + channel, lanes)
             for row in range(start, min(start + BLOCK, rows)):
-                at, later = row * channels + channel, ahead(start, row, channel, channels)
+                at = row * channels + channel
+                later = ahead(start, row, channel, channels)
                 prefetch(x + later)
                 prefetch(out + later)
                 store(out + at, activate((load(x + at, lanes) - centre) * scale + shift, kind), lanes)
@@ -122,13 +130,18 @@ def backward(
         fill_run(dbias, channels, 0)
     for start in range(0, rows, BLOCK):
         for channel in range(0, channels, LANES):
-            lanes, narrowing = channels - channel, load(inverse + channel)
-            centre, shift = load(mean + channel, lanes), load(bias + channel, lanes)
+            lanes = channels - channel
+            narrowing = load(inverse + channel)
+            centre = load(mean + channel, lanes)
+            shift = load(bias + channel, lanes)
             scale = narrowing * load(gain + channel, lanes)
-            gain_sum, bias_sum = load(dgain + channel, lanes), load(dbias + channel, lanes)
-            products, total = splat(0), splat(0)
+            gain_sum = load(dgain + channel, lanes)
+            bias_sum = load(dbias + channel, lanes)
+            products = splat(0)
+            total = splat(0)
             for row in range(start, min(start + BLOCK, rows)):
-                at, later = row * channels + channel, ahead(start, row, channel, channels)
+                at = row * channels + channel
+                later = ahead(start, row, channel, channels)
                 prefetch(x + later)
                 prefetch(dy + later)
                 if not summing:
@@ -158,7 +171,8 @@ def _segments(plan: Plan, rows: int, channels: int) -> list[tuple[Part, int, int
 @planner
 def plan_moments(plan: Plan, rows: int, channels: int) -> None:
     x, *results = plan.buffers(5)
-    pitch, segments = spaced(channels), _segments(plan, rows, channels)
+    pitch = spaced(channels)
+    segments = _segments(plan, rows, channels)
     figures = plan.shared(3 * len(segments) * pitch)
     for index, (part, start, count) in enumerate(segments):
         part.call(measure, x + start * channels, count, channels, figures + 3 * index * pitch, pitch)
@@ -185,14 +199,16 @@ def plan_normalize_backward(
     kind = CODE[activation], UNARY[activation].saves == "input"
     rows, channels = shape
     x, mean, variance, gain, bias, dy, dx, dgain, dbias = plan.buffers(9)
-    inverse, pitch = plan.shared(channels), spaced(channels)
+    inverse = plan.shared(channels)
+    pitch = spaced(channels)
     plan.phase()[0].call(invert, variance, epsilon, channels, inverse)
     layer = channels, mean, inverse, gain, bias
 
     shares = _segments(plan, rows, channels)
     sums = plan.shared(len(shares) * 2 * pitch)
     for index, (part, start, count) in enumerate(shares):
-        at, share = start * channels, sums + index * 2 * pitch
+        at = start * channels
+        share = sums + index * 2 * pitch
         part.call(backward, x + at, count, *layer, dy + at, share, share + pitch, 0, dx, *kind, True)
     (part,) = plan.phase()
     part.call(add_segments, sums, 2 * pitch, len(shares), channels, dgain)

@@ -17,7 +17,8 @@ from netapix.backends.cpu.runtime.plan import Address, Part
 def pair(low: Floats, high: Floats, stride: int, rows: int, columns: int, target: Floats, out_stride: int) -> None:
     for row in range(rows):
         for column in range(0, columns, LANES):
-            at, lanes = row * stride + column, columns - column
+            at = row * stride + column
+            lanes = columns - column
             store(target + row * out_stride + column, paired(load(low + at, lanes), load(high + at, lanes)), lanes)
 
 

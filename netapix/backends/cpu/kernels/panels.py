@@ -21,7 +21,8 @@ def packed_panels(
     The panels come strip by strip, each of which is a first column and a width.
     """
     found: list[Panels] = []
-    sources, depth = [], rows // 2 if paired else rows
+    sources = []
+    depth = rows // 2 if paired else rows
     halved = plan.scratch(PANEL_WIDTH * depth if paired and turned else 0)
     for first, count in strips or [(0, columns)]:
         found.append([])

@@ -23,7 +23,8 @@ def unary(x: Floats, dy: Floats, out: Floats, count: int, kind: Constant, backwa
         value = load(x + at, lanes)
         if (kind == SIN or kind == COS) and lane_max(abs(value)) > LARGEST_ANGLE:  # noqa: SIM109 (for the compiler)
             for index in range(at, min(at + LANES, count)):
-                sine, cosine = math.sin(x[index]), math.cos(x[index])
+                sine = math.sin(x[index])
+                cosine = math.cos(x[index])
                 if backward:
                     out[index] = dy[index] * (cosine if kind == SIN else -sine)
                 else:
@@ -43,8 +44,11 @@ def binary(
     for index in range(planes):
         a_start, b_start, out_start = plane(index, loops, depth)
         for row in range(rows):
-            left, right = a + a_start + row * a_stride, b + b_start + row * b_stride
-            target, one_left, one_right = out + out_start + row * out_stride, splat(left[0]), splat(right[0])
+            left = a + a_start + row * a_stride
+            right = b + b_start + row * b_stride
+            target = out + out_start + row * out_stride
+            one_left = splat(left[0])
+            one_right = splat(right[0])
             for at in range(0, columns, LANES):
                 lanes = columns - at
                 x = load(left + at, lanes) if a_step else one_left
@@ -74,7 +78,8 @@ def scramble(bits: np.uint32) -> np.uint32:
 def dropout(
     x: Floats, key: Ints, out: Floats, start: int, count: int, sample_size: int, salt: int, least: int, scale: float
 ) -> None:
-    seed, place = np.uint32(key[0] ^ salt), np.uint32(key[1] * sample_size + start)
+    seed = np.uint32(key[0] ^ salt)
+    place = np.uint32(key[1] * sample_size + start)
     for at in range(start, start + count):
         noise = scramble(np.uint32(scramble(place) ^ seed))
         out[at] = x[at] * scale if np.uint32(noise >> np.uint32(8)) >= np.uint32(least) else np.float32(0)  # type: ignore[assignment]

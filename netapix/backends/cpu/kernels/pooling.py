@@ -20,19 +20,24 @@ def pool(
     """The maximum, or the scaled sum, of each `tall` by `wide` window, for `count` rows of the small images."""
     for line in range(first, first + count):
         y = line % rows * stride - top
-        start_row, stop_row = max(0, -y), min(tall, height - y)
+        start_row = max(0, -y)
+        stop_row = min(tall, height - y)
         for column in range(columns):
             z = column * stride - left
-            start, stop = max(0, -z), min(wide, width - z)
+            start = max(0, -z)
+            stop = min(wide, width - z)
             for channel in range(0, channels, LANES):
-                corner, lanes = x + ((line // rows * height + y) * width + z) * channels + channel, channels - channel
-                result, winner = splat(-math.inf if largest else 0), splat(start_row * wide + start)
+                corner = x + ((line // rows * height + y) * width + z) * channels + channel
+                lanes = channels - channel
+                result = splat(-math.inf if largest else 0)
+                winner = splat(start_row * wide + start)
                 for down in range(start_row, stop_row):
                     tap, row_sum = splat(down * wide + start), splat(0)  # summing by rows keeps the rounding small
                     for across in range(start, stop):
                         value = load(corner + (down * width + across) * channels, lanes)
                         if largest:
-                            winner, result = where(value > result, tap, winner), maximum(result, value)
+                            winner = where(value > result, tap, winner)
+                            result = maximum(result, value)
                             tap += 1
                         else:
                             row_sum += value
@@ -52,17 +57,21 @@ def unpool(
 ) -> None:  # fmt: skip
     """The transpose of `pool`, for `count` rows of the large images: each pixel collects from the windows over it."""
     for line in range(first, first + count):
-        sample, y = line // height, line % height + top
+        sample = line // height
+        y = line % height + top
         target = out + line * width * channels
         for at in range(0, width * channels, LANES):
             store(target + at, splat(0), width * channels - at)
         for row in range(max(0, (y - tall) // stride + 1), min(rows, y // stride + 1)):
             for column in range(columns):
                 z = column * stride - left
-                start, stop = max(0, -z), min(wide, width - z)
+                start = max(0, -z)
+                stop = min(wide, width - z)
                 for channel in range(0, channels, LANES):
-                    place, lanes = ((sample * rows + row) * columns + column) * channels + channel, channels - channel
-                    value, tap = scale * load(x + place, lanes), splat((y - row * stride) * wide + start)
+                    place = ((sample * rows + row) * columns + column) * channels + channel
+                    lanes = channels - channel
+                    value = scale * load(x + place, lanes)
+                    tap = splat((y - row * stride) * wide + start)
                     for across in range(start, stop):
                         pixel = target + (z + across) * channels + channel
                         share = where(equal(load(winners + place, lanes), tap), value, 0) if largest else value

@@ -39,7 +39,8 @@ def multiply(part: Part, a: Matrix, b: Matrix, c: Matrix, accumulate: bool = Fal
     """C = A·B, or C += A·B."""
     tables, calls = _tiling(a[1:], b[1:], c[1:], paired)
     part.plan.kept[id(tables)] = tables
-    tiles, done = sum(call.tiles for call in calls), 0
+    tiles = sum(call.tiles for call in calls)
+    done = 0
     for call in calls:
         streams: list[Address | int] = []
         for start, floats, stride in part.expected:
@@ -90,7 +91,9 @@ class _TileCall(NamedTuple):
 @functools.lru_cache(maxsize=1024)
 def _tiling(a: _Layout, b: _Layout, c: _Layout, paired: bool) -> tuple[Array, list[_TileCall]]:
     """The offset tables of a product, and the calls that point into them."""
-    (a_rows, a_columns, a_stack), (b_rows, b_columns, b_stack), (c_rows, c_columns, c_stack) = a, b, c
+    a_rows, a_columns, a_stack = a
+    b_rows, b_columns, b_stack = b
+    c_rows, c_columns, c_stack = c
     rows = np.stack([offsets_of(a_rows), offsets_of(c_rows)], axis=1)
     steps = np.stack([offsets_of(a_columns), offsets_of(b_rows)], axis=1)
     stacks = np.stack(np.broadcast_arrays(offsets_of(a_stack), offsets_of(b_stack), offsets_of(c_stack)), axis=1)

@@ -26,7 +26,8 @@ def copy_planes(
             transpose_block(x + start, step, columns, rows, out + out_start, out_stride)
             continue
         for row in range(rows):
-            source, target = x + start + row * stride, out + out_start + row * out_stride
+            source = x + start + row * stride
+            target = out + out_start + row * out_stride
             if layout == RUNS:
                 copy_run(source, target, columns)
             elif layout == REPEATS:
@@ -38,9 +39,11 @@ def copy_planes(
 
 @Kernel
 def take(x: Floats, length: int, width: int, indices: Ints, picks: int, out: Floats, start: int, count: int) -> None:
-    plane, pick = x + start // picks * length * width, start % picks
+    plane = x + start // picks * length * width
+    pick = start % picks
     for row in range(start, start + count):
-        index, target = indices[pick], out + row * width
+        index = indices[pick]
+        target = out + row * width
         if -length <= index < length:
             source = plane + (index + length * (index < 0)) * width
             for at in range(0, width, LANES):
@@ -49,7 +52,8 @@ def take(x: Floats, length: int, width: int, indices: Ints, picks: int, out: Flo
             fill_run(target, width, math.nan)
         pick += 1
         if pick == picks:
-            plane, pick = plane + length * width, 0
+            plane = plane + length * width
+            pick = 0
 
 
 @Kernel
@@ -63,7 +67,8 @@ def scatter_add(
             index = indices[pick]
             row = outer * length + index + length * (index < 0)
             if -length <= index < length and start <= row < start + count:
-                source, target = dy + (outer * picks + pick) * width, dx + row * width
+                source = dy + (outer * picks + pick) * width
+                target = dx + row * width
                 add_run(source, target, width)
 
 
@@ -93,13 +98,15 @@ def plan_copy(plan: Plan, source: View, shape: Shape, target: View) -> None:
 
 @planner
 def plan_take(plan: Plan, shape: Shape, picks: int) -> None:
-    (outer, length, width), (x, indices, out) = shape, plan.buffers(3)
+    outer, length, width = shape
+    x, indices, out = plan.buffers(3)
     for part, start, count in plan.split(outer * picks, outer * picks * (20 + 6 * width / LANES)):
         part.call(take, x, length, width, indices, picks, out, start, count)
 
 
 @planner
 def plan_scatter_add(plan: Plan, shape: Shape, picks: int) -> None:
-    (outer, length, width), (dy, indices, dx) = shape, plan.buffers(3)
+    outer, length, width = shape
+    dy, indices, dx = plan.buffers(3)
     for part, start, count in plan.split(outer * length, 6 * outer * (length + picks) * ceiling(width, LANES)):
         part.call(scatter_add, dy, indices, picks, dx, length, width, start, count)

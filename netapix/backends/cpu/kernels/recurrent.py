@@ -28,26 +28,35 @@ def advance(
     """`z`, `h` and `c` are scratch with a row for each sample. The buffers from `x` on start at this position."""
     count = 4 if cell == LSTM else 3
     for sample in range(samples):
-        live, narrow = not masked or mask[sample * length] != 0, sample * length * size
+        live = not masked or mask[sample * length] != 0
+        narrow = sample * length * size
         wide = narrow * count
         for at in range(0, size, LANES):
-            lanes, state, own = size - at, sample * pitch + at, z + sample * z_pitch + at
-            given, opened = x + wide + at, gates + wide + at
+            lanes = size - at
+            state = sample * pitch + at
+            own = z + sample * z_pitch + at
+            given = x + wide + at
+            opened = gates + wide + at
             for gate in range(count):  # the next position's, since the processor cannot follow so many samples
                 prefetch(given + (onwards * count + gate) * size)
                 prefetch(opened + (onwards * count + gate) * size)
             prefetch(kept + narrow + at + onwards * size)
             prefetch(out + narrow + at + onwards * size)
-            first, second, third, before = load(own), load(own + size), load(own + 2 * size), load(h + state)
+            first = load(own)
+            second = load(own + size)
+            third = load(own + 2 * size)
+            before = load(h + state)
             if biased:
                 first += load(b + at, lanes)
                 second += load(b + size + at, lanes)
                 third += load(b + 2 * size + at, lanes)
-            first, second = logistic(first + load(given, lanes)), logistic(second + load(given + size, lanes))
+            first = logistic(first + load(given, lanes))
+            second = logistic(second + load(given + size, lanes))
             if cell == LSTM:
                 fourth = load(own + 3 * size) + load(given + 3 * size, lanes)
                 fourth = logistic(fourth + load(b + 3 * size + at, lanes) if biased else fourth)
-                third, memory = tanh(third + load(given + 2 * size, lanes)), load(c + state)
+                third = tanh(third + load(given + 2 * size, lanes))
+                memory = load(c + state)
                 memory = second * memory + first * third if live else memory
                 new = fourth * tanh(memory)
                 store(c + state, memory)
@@ -76,23 +85,33 @@ def retreat(
     """
     count = 4 if cell == LSTM else 3
     for sample in range(samples):
-        live, narrow = not masked or mask[sample * length] != 0, sample * length * size
-        wide, share = narrow * count, splat(1 if live else 0)
+        live = not masked or mask[sample * length] != 0
+        narrow = sample * length * size
+        wide = narrow * count
+        share = splat(1 if live else 0)
         for at in range(0, size, LANES):
-            lanes, state = size - at, sample * pitch + at
-            opened, own = gates + wide + at, back + sample * back_pitch + at
+            lanes = size - at
+            state = sample * pitch + at
+            opened = gates + wide + at
+            own = back + sample * back_pitch + at
             for gate in range(count):
                 prefetch(opened + (gate - onwards * count) * size)
                 prefetch(dx + wide + at + (gate - onwards * count) * size)
             prefetch(earlier + (narrow + at - onwards * size))
             prefetch(dy + (narrow + at - onwards * size))
-            first, second, third = load(opened, lanes), load(opened + size, lanes), load(opened + 2 * size, lanes)
-            total, memory = load(dh + state, lanes) + load(dy + narrow + at, lanes), load(kept + narrow + at, lanes)
+            first = load(opened, lanes)
+            second = load(opened + size, lanes)
+            third = load(opened + 2 * size, lanes)
+            total = load(dh + state, lanes) + load(dy + narrow + at, lanes)
+            memory = load(kept + narrow + at, lanes)
             before = splat(0) if is_first else load(earlier + narrow + at, lanes)
             if cell == LSTM:
-                fourth, t, carried = load(opened + 3 * size, lanes), tanh(memory), load(dc + state)
+                fourth = load(opened + 3 * size, lanes)
+                t = tanh(memory)
+                carried = load(dc + state)
                 inner = share * (carried + total * fourth * (1 - t * t))
-                d_first, d_second = inner * third * first * (1 - first), inner * before * second * (1 - second)
+                d_first = inner * third * first * (1 - first)
+                d_second = inner * before * second * (1 - second)
                 d_third = through = inner * first * (1 - third * third)
                 d_fourth = share * total * t * fourth * (1 - fourth)
                 store(dx + wide + at + 3 * size, d_fourth, lanes)
@@ -101,7 +120,8 @@ def retreat(
                 store(dh + state, splat(0) if live else total)
             else:
                 d_third = share * total * (1 - second) * (1 - third * third)
-                d_first, through = d_third * memory * first * (1 - first), d_third * first
+                d_first = d_third * memory * first * (1 - first)
+                through = d_third * first
                 d_second = share * total * (before - third) * second * (1 - second)
                 store(dz + wide + at, d_first, lanes)
                 store(dz + wide + at + size, d_second, lanes)
@@ -117,9 +137,13 @@ def retreat(
 
 @planner
 def plan_recur(plan: Plan, cell: str, shape: Shape, reverse: bool, biased: bool, masked: bool) -> None:
-    (batch, length, size), (x, w, b, mask, out, gates, kept) = shape, plan.buffers(7)
-    wide, onwards = CELLS[cell] * size, -1 if reverse else 1
-    (panels,), pitch, z_pitch = packed_panels(plan, w, size, wide), spaced(size), spaced(wide + LANES)
+    batch, length, size = shape
+    x, w, b, mask, out, gates, kept = plan.buffers(7)
+    wide = CELLS[cell] * size
+    onwards = -1 if reverse else 1
+    (panels,) = packed_panels(plan, w, size, wide)
+    pitch = spaced(size)
+    z_pitch = spaced(wide + LANES)
     z, h, c = (plan.scratch(batch * own) for own in (z_pitch, pitch, pitch))
     for part, start, count in plan.split(batch, batch * length * (size + 40) * wide / LANES):
         for scratch, own in ((z, z_pitch), (h, pitch), (c, pitch)):
@@ -136,9 +160,13 @@ def plan_recur(plan: Plan, cell: str, shape: Shape, reverse: bool, biased: bool,
 
 @planner
 def plan_recur_backward(plan: Plan, cell: str, shape: Shape, reverse: bool, masked: bool) -> None:
-    (batch, length, size), (w, mask, y, gates, kept, dy, dx, dz) = shape, plan.buffers(8)
-    wide, onwards = CELLS[cell] * size, -1 if reverse else 1
-    (panels,), pitch, back_pitch = packed_panels(plan, w, wide, size, turned=True), spaced(size), spaced(wide)
+    batch, length, size = shape
+    w, mask, y, gates, kept, dy, dx, dz = plan.buffers(8)
+    wide = CELLS[cell] * size
+    onwards = -1 if reverse else 1
+    (panels,) = packed_panels(plan, w, wide, size, turned=True)
+    pitch = spaced(size)
+    back_pitch = spaced(wide)
     back, dh, dc = (plan.scratch(batch * own) for own in (back_pitch, pitch, pitch))
     for part, start, count in plan.split(batch, batch * length * (size + 20) * wide / LANES):
         for scratch in (dh, dc):
@@ -147,7 +175,8 @@ def plan_recur_backward(plan: Plan, cell: str, shape: Shape, reverse: bool, mask
             at = start * length + step
             earlier = (kept if cell == "lstm" else y) + (at - onwards) * size
             saved = mask + at, earlier, gates + at * wide, kept + at * size
-            gradients, sizes = (dy + at * size, dx + at * wide, dz + at * wide), (count, length, size, onwards)
+            gradients = (dy + at * size, dx + at * wide, dz + at * wide)
+            sizes = (count, length, size, onwards)
             part.call(
                 retreat, back, back_pitch, dh, dc, pitch, *saved, *gradients, *sizes, not place, CODE[cell], masked
             )

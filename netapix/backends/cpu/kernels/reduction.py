@@ -37,12 +37,15 @@ def neutral(kind: int) -> Vector:
 @Kernel
 def along_rows(x: Floats, rows: int, size: int, scale: float, out: Floats, kind: Constant) -> None:
     for row in range(rows):
-        line, total, result = x + row * size, 0.0, neutral(kind)
+        line = x + row * size
+        total = 0.0
+        result = neutral(kind)
         for start in range(0, size, RUN):
             for at in range(start, min(start + RUN, size), LANES):
                 result = binary(result, where(first(size - at), load(line + at, size - at), neutral(kind)), kind)
             if kind == ADD:
-                total, result = total + lane_sum(result), splat(0)
+                total = total + lane_sum(result)
+                result = splat(0)
         if kind != ADD:
             total = lane_max(result) if kind == MAXIMUM else -lane_max(-result)
             if lane_sum(where(equal(result, result), 0, 1)) > 0:  # the instruction passes over NaN
@@ -57,11 +60,14 @@ def down_columns(
     """Each `height` rows of each plane become one row of `out`, of which this call makes `count`."""
     stages = (rows + height - 1) // height
     for index in range(start, start + count):
-        top, target = index % stages * height, out + index * width
-        source, length = x + (index // stages * rows + top) * width, min(height, rows - top)
+        top = index % stages * height
+        target = out + index * width
+        source = x + (index // stages * rows + top) * width
+        length = min(height, rows - top)
         for block in range(0, length, BLOCK):
             for at in range(0, width, LANES):
-                lanes, result = width - at, neutral(kind)
+                lanes = width - at
+                result = neutral(kind)
                 for row in range(block, min(block + BLOCK, length)):
                     result = binary(result, load(source + row * width + at, lanes), kind)
                 if block:
@@ -71,7 +77,8 @@ def down_columns(
 
 @planner
 def plan_reduce(plan: Plan, shape: Shape, kind: int, scale: float) -> None:
-    (outer, rows, width), (x, out) = shape, plan.buffers(2)
+    outer, rows, width = shape
+    x, out = plan.buffers(2)
     if width == 1:
         for part, start, count in plan.split(outer, outer * (20 + 4 * rows / LANES)):
             part.call(along_rows, x + start * rows, count, rows, scale, out + start, kind)
@@ -86,4 +93,5 @@ def plan_reduce(plan: Plan, shape: Shape, kind: int, scale: float) -> None:
             part.call(down_columns, x, rows, width, height, start, count, 1 if stages > 1 else scale, target, kind)
         if stages == 1:
             return
-        x, rows = target, stages
+        x = target
+        rows = stages

@@ -23,7 +23,8 @@ def is_tall(batch: int, threads: int) -> bool:
 @planner
 def plan_packed(plan: Plan, batch: int, shape: Shape, kind: int, biased: bool, bf16: bool) -> None:
     """The weights are packed first. Each few samples then go through the product and the epilogue while in cache."""
-    (inputs, outputs), (x, w, b, out) = shape, plan.buffers(4)
+    inputs, outputs = shape
+    x, w, b, out = plan.buffers(4)
     work = max(batch, 8) * inputs * ceiling(outputs, LANES)  # with fewer samples, reading the weights is the cost
     threads = plan.threads_for(work, plan.threads)
     # Threads share out the samples or, if the weights outweigh those, the outputs.
@@ -38,7 +39,8 @@ def plan_packed(plan: Plan, batch: int, shape: Shape, kind: int, biased: bool, b
     plan.packed()
     pitch = spaced(max(width for _, width in strips))
     height = max(ROW_UNIT, min(BLOCK_SAMPLES, TALL_BLOCK // (inputs + pitch)))
-    z, halved = plan.scratch(height * pitch), plan.scratch(height * spaced(inputs // 2) if paired else 0)
+    z = plan.scratch(height * pitch)
+    halved = plan.scratch(height * spaced(inputs // 2) if paired else 0)
     shares = [
         [(strip, start + offset, rows) for offset, rows in runs(count, height, ROW_UNIT)]
         for strip in range(len(strips))
@@ -47,7 +49,8 @@ def plan_packed(plan: Plan, batch: int, shape: Shape, kind: int, biased: bool, b
     work_lists = plan.with_tails(shares, work)
     for part, work_list in zip(plan.phase(len(work_lists)), work_lists, strict=True):
         for strip, first, rows in work_list:
-            (left, width), values = strips[strip], matrix(x + first * inputs, rows, inputs, inputs)
+            left, width = strips[strip]
+            values = matrix(x + first * inputs, rows, inputs, inputs)
             values = paired_columns(part, values, halved, spaced(inputs // 2)) if paired else values
             multiply_panels(part, values, packed[strip], z, pitch, paired=paired)
             target = out + first * outputs + left
@@ -59,21 +62,27 @@ def plan_tall_backward(
     plan: Plan, batch: int, shape: Shape, kind: int, want_dx: bool, want_dw: bool, want_db: bool, bf16: bool
 ) -> None:
     """Each thread takes its samples in blocks through both products, and sums a weight gradient of its own."""
-    (inputs, outputs), (x, w, y, dy, dx, dw, db) = shape, plan.buffers(7)
+    inputs, outputs = shape
+    x, w, y, dy, dx, dw, db = plan.buffers(7)
     paired = bf16 and outputs % 2 == 0
     (turned,) = packed_panels(plan, w, outputs, inputs, turned=True, paired=paired) if want_dx else ([],)
-    pitch, across = spaced(outputs), spaced(inputs)
+    pitch = spaced(outputs)
+    across = spaced(inputs)
     height = max(4 * ROW_UNIT, min(BLOCK_SAMPLES, 2 * TALL_BLOCK // (across + pitch)))
     shares = plan.split(batch, batch * inputs * ceiling(outputs, LANES) * (want_dx + want_dw))
-    size, db_error = spaced(inputs * outputs), plan.scratch(pitch)
+    size = spaced(inputs * outputs)
+    db_error = plan.scratch(pitch)
     dz, values, halved = (plan.scratch(height * own) for own in (pitch, across, pitch if bf16 else 0))
-    dw_shares, db_shares = plan.shared(want_dw * (len(shares) - 1) * size), plan.shared(len(shares) * pitch)
+    dw_shares = plan.shared(want_dw * (len(shares) - 1) * size)
+    db_shares = plan.shared(len(shares) * pitch)
     for index, (part, start, count) in enumerate(shares):
-        sums, gradient = db_shares + index * pitch, dw_shares + (index - 1) * size if index else dw
+        sums = db_shares + index * pitch
+        gradient = dw_shares + (index - 1) * size if index else dw
         for zeroed in (sums, db_error):
             part.call(fill, zeroed, whole_vectors(outputs), 0)
         for offset, rows in runs(count, height, ROW_UNIT):
-            at, first = (start + offset) * outputs, (start + offset) * inputs
+            at = (start + offset) * outputs
+            first = (start + offset) * inputs
             part.call(
                 epilogue_backward, y + at, dy + at, NOWHERE, 1, rows, outputs, dz, 0, pitch, sums, db_error, kind, 1
             )
@@ -84,7 +93,8 @@ def plan_tall_backward(
                     own = paired_rows(part, changes, halved, pitch)
                 else:
                     part.call(copy, x + first, inputs, rows, inputs, values, across, False)
-                    given, own = matrix(values, rows, inputs, across), changes
+                    given = matrix(values, rows, inputs, across)
+                    own = changes
                 for left, width in runs(outputs, PANEL_WIDTH, LANES):
                     strip = Matrix(own.start + left, own.rows, ((width, 1),))
                     totals = matrix(gradient + left, inputs, width, outputs)

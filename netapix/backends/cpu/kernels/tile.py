@@ -57,8 +57,10 @@ def _generate(symbol: str, shape: Sequence[int]) -> list[str]:
     def each(table: Value, entries: Value, width: int) -> Iterator[Value]:
         """Loop over the entries of a table, of which there is at least one, each `width` words long."""
         start = builder.inttoptr(table, I64.as_pointer())
-        end, before = shifted(start, builder.mul(entries, I64(width))), builder.block
-        body, after = builder.append_basic_block(), builder.append_basic_block()
+        end = shifted(start, builder.mul(entries, I64(width)))
+        before = builder.block
+        body = builder.append_basic_block()
+        after = builder.append_basic_block()
         builder.branch(body)
         builder.position_at_end(body)
         entry = builder.phi(start.type)
@@ -88,7 +90,8 @@ def _generate(symbol: str, shape: Sequence[int]) -> list[str]:
                     builder.store(ZERO, total)
 
             with each(step_table, builder.sdiv(steps, I64(turn)), 2 * turn) as step:
-                a_step, b_row = emit.element(builder, step, 0), shifted(b, emit.element(builder, step, 1))
+                a_step = emit.element(builder, step, 0)
+                b_row = shifted(b, emit.element(builder, step, 1))
                 for further in range(turn):
                     b_vectors = [
                         emit.load(builder, shifted(b_row, further * columns + at), lanes) for at, lanes in vectors
@@ -108,7 +111,8 @@ def _generate(symbol: str, shape: Sequence[int]) -> list[str]:
                         for row, row_sums in enumerate(sums):
                             c_row = shifted(c, emit.element(builder, offsets, 2 * row + 1))
                             for (start, lanes), total in zip(vectors, row_sums, strict=True):
-                                place, value = shifted(c_row, start), builder.load(total)
+                                place = shifted(c_row, start)
+                                value = builder.load(total)
                                 if adding:
                                     value = builder.fadd(value, emit.load(builder, place, lanes))
                                 emit.store(builder, place, value, lanes)

@@ -21,10 +21,13 @@ SEGMENT = 256  # rows, whose sums are float32
 
 @inline
 def mean_and_scale(line: Floats, size: int, epsilon: float) -> tuple[Vector, Vector]:
-    sums, total = splat(0), 0.0
+    sums = splat(0)
+    total = 0.0
     for at in range(0, size, LANES):
         sums, total = carried(sums + load(line + at, size - at), total, at)
-    mean, sums, total = splat((total + lane_sum(sums)) / size), splat(0), 0.0
+    mean = splat((total + lane_sum(sums)) / size)
+    sums = splat(0)
+    total = 0.0
     for at in range(0, size, LANES):
         offset = where(first(size - at), load(line + at, size - at) - mean, 0)
         sums, total = carried(sums + offset * offset, total, at)
@@ -34,7 +37,8 @@ def mean_and_scale(line: Floats, size: int, epsilon: float) -> tuple[Vector, Vec
 @Kernel
 def layer_norm(x: Floats, gain: Floats, bias: Floats, out: Floats, rows: int, size: int, epsilon: float) -> None:
     for row in range(rows):
-        line, target = x + row * size, out + row * size
+        line = x + row * size
+        target = out + row * size
         mean, scale = mean_and_scale(line, size, epsilon)
         for at in range(0, size, LANES):
             lanes = size - at
@@ -48,19 +52,25 @@ def layer_norm_backward(
 ) -> None:
     """It adds to `dgain` and `dbias`, in whole vectors."""
     for row in range(rows):
-        line, given, plain, weighted = x + row * size, dy + row * size, splat(0), splat(0)
+        line = x + row * size
+        given = dy + row * size
+        plain = splat(0)
+        weighted = splat(0)
         mean, scale = mean_and_scale(line, size, epsilon)
         for at in range(0, size, LANES):
-            normal, gradient = (load(line + at, size - at) - mean) * scale, load(given + at, size - at)
+            normal = (load(line + at, size - at) - mean) * scale
+            gradient = load(given + at, size - at)
             store(dgain + at, load(dgain + at) + gradient * normal)
             store(dbias + at, load(dbias + at) + gradient)
             gradient *= load(gain + at, size - at)
             plain += gradient
             weighted += gradient * normal
-        plain, weighted = splat(lane_sum(plain) / size), splat(lane_sum(weighted) / size)
+        plain = splat(lane_sum(plain) / size)
+        weighted = splat(lane_sum(weighted) / size)
         for at in range(0, size, LANES):
             lanes = size - at
-            normal, gradient = (load(line + at, lanes) - mean) * scale, load(given + at, lanes) * load(gain + at, lanes)
+            normal = (load(line + at, lanes) - mean) * scale
+            gradient = load(given + at, lanes) * load(gain + at, lanes)
             store(dx + row * size + at, scale * (gradient - plain - normal * weighted), lanes)
 
 
@@ -68,7 +78,8 @@ def layer_norm_backward(
 def exponentials(scores: Floats, pitch: int, rows: int, size: int, scale: float, inverses: Floats) -> None:
     """A softmax in place, but for the division, which costs less after the product with the values."""
     for row in range(rows):
-        line, sums = scores + row * pitch, splat(0)
+        line = scores + row * pitch
+        sums = splat(0)
         peak = splat(largest(line, size))
         for at in range(0, size, LANES):
             terms = where(first(size - at), exp((load(line + at) - peak) * scale), 0)
@@ -83,7 +94,10 @@ def scores_backward(
 ) -> None:
     """In place: finishes the softmax of `exponentials`, and takes its gradient back to the scores."""
     for row in range(rows):
-        line, change, inverse, sums = weights + row * pitch, changes + row * pitch, splat(inverses[row]), splat(0)
+        line = weights + row * pitch
+        change = changes + row * pitch
+        inverse = splat(inverses[row])
+        sums = splat(0)
         for at in range(0, size, LANES):
             store(line + at, load(line + at) * inverse)
             sums += load(line + at) * load(change + at, size - at)
@@ -109,12 +123,14 @@ def plan_layer_norm(plan: Plan, rows: int, size: int, epsilon: float) -> None:
 
 @planner
 def plan_layer_norm_backward(plan: Plan, rows: int, size: int, epsilon: float) -> None:
-    (x, gain, dy, dx, dgain, dbias), pitch = plan.buffers(6), spaced(size)
+    x, gain, dy, dx, dgain, dbias = plan.buffers(6)
+    pitch = spaced(size)
     shares = plan.split(rows, rows * (80 + 30 * size / LANES))
     segments = [(part, start + at, own) for part, start, count in shares for at, own in runs(count, SEGMENT)]
     sums = plan.shared(2 * len(segments) * pitch)
     for index, (part, start, count) in enumerate(segments):
-        at, own = start * size, sums + 2 * index * pitch
+        at = start * size
+        own = sums + 2 * index * pitch
         part.call(fill, own, 2 * pitch, 0)
         part.call(layer_norm_backward, x + at, gain, dy + at, dx + at, own, own + pitch, count, size, epsilon)
     (part,) = plan.phase()
@@ -125,17 +141,22 @@ def plan_layer_norm_backward(plan: Plan, rows: int, size: int, epsilon: float) -
 @planner
 def plan_attention(plan: Plan, shape: Shape, heads: int) -> None:
     """Each head reads its channels where they lie, and its scores never leave the cache."""
-    (batch, length, channels), (q, k, v, out) = shape, plan.buffers(4)
-    depth, pitch = channels // heads, spaced(length)
+    batch, length, channels = shape
+    q, k, v, out = plan.buffers(4)
+    depth = channels // heads
+    pitch = spaced(length)
     height = max(1, min(length, SCORES // pitch))
-    keys, scores, inverses = plan.scratch(depth * pitch), plan.scratch(height * pitch), plan.scratch(height)
+    keys = plan.scratch(depth * pitch)
+    scores = plan.scratch(height * pitch)
+    inverses = plan.scratch(height)
     work = batch * heads * length * (2 * depth + 30) * ceiling(length, LANES)
     for part, start, count in plan.split(batch * heads, work):
         for index in range(start, start + count):
             head = index // heads * length * channels + index % heads * depth
             part.call(transpose, k + head, channels, length, depth, keys, pitch)
             for top, rows in runs(length, height):
-                at, weights = head + top * channels, matrix(scores, rows, length, pitch)
+                at = head + top * channels
+                weights = matrix(scores, rows, length, pitch)
                 multiply(part, matrix(q + at, rows, depth, channels), matrix(keys, depth, length, pitch), weights)
                 part.call(exponentials, scores, pitch, rows, length, depth**-0.5, inverses)
                 multiply(
@@ -146,11 +167,14 @@ def plan_attention(plan: Plan, shape: Shape, heads: int) -> None:
 
 @planner
 def plan_attention_backward(plan: Plan, shape: Shape, heads: int) -> None:
-    (batch, length, channels), (q, k, v, dy, dq, dk, dv) = shape, plan.buffers(7)
-    depth, pitch = channels // heads, spaced(length)
+    batch, length, channels = shape
+    q, k, v, dy, dq, dk, dv = plan.buffers(7)
+    depth = channels // heads
+    pitch = spaced(length)
     height = max(1, min(length, SCORES // pitch))
     keys, values, scores, changes = (plan.scratch(rows * pitch) for rows in (depth, depth, height, height))
-    inverses, work = plan.scratch(height), batch * heads * length * (5 * depth + 40) * ceiling(length, LANES)
+    inverses = plan.scratch(height)
+    work = batch * heads * length * (5 * depth + 40) * ceiling(length, LANES)
     for part, start, count in plan.split(batch * heads, work):
         for index in range(start, start + count):
             head = index // heads * length * channels + index % heads * depth

@@ -18,10 +18,13 @@ from netapix.backends.cpu.compiler.simd import Constant, Floats, Vector, inline,
 from netapix.backends.cpu.compiler.target import LANES
 from netapix.backends.types import Array
 
-P, Q = 2 / 3, 3 / 2
-PP, QQ = P * P, Q * Q
+P = 2 / 3
+Q = 3 / 2
+PP = P * P
+QQ = Q * Q
 AT_P, AT_Q = 1 / (2 * PP * (PP - QQ)), 1 / (2 * QQ * (QQ - PP))  # G is A with its rows scaled by these
-SIDE, POINTS = 6, 36
+SIDE = 6
+POINTS = 36
 NOISE = 2.0**-18  # relative to a patch's values at the inner points: what rounding can leave of an exact zero
 
 Six: TypeAlias = tuple[Vector, ...]
@@ -38,15 +41,21 @@ def filter_transform(size: int) -> Array:
 
 @inline
 def b_transposed(d: Six) -> Six:
-    p_even, p_odd = d[4] - QQ * d[2], d[3] - QQ * d[1]
-    q_even, q_odd = d[4] - PP * d[2], d[3] - PP * d[1]
-    zero, infinity = d[0] + d[4] - (PP + QQ) * d[2], d[1] + d[5] - (PP + QQ) * d[3]
+    p_even = d[4] - QQ * d[2]
+    p_odd = d[3] - QQ * d[1]
+    q_even = d[4] - PP * d[2]
+    q_odd = d[3] - PP * d[1]
+    zero = d[0] + d[4] - (PP + QQ) * d[2]
+    infinity = d[1] + d[5] - (PP + QQ) * d[3]
     return zero, p_even + P * p_odd, p_even - P * p_odd, q_even + Q * q_odd, q_even - Q * q_odd, infinity
 
 
 @inline
 def b(v: Six) -> Six:
-    p_even, p_odd, q_even, q_odd = v[1] + v[2], v[1] - v[2], v[3] + v[4], v[3] - v[4]
+    p_even = v[1] + v[2]
+    p_odd = v[1] - v[2]
+    q_even = v[3] + v[4]
+    q_odd = v[3] - v[4]
     return (
         v[0],
         v[5] - Q * p_odd - P * q_odd,
@@ -60,8 +69,12 @@ def b(v: Six) -> Six:
 @inline
 def a_transposed(m: Six, results: int) -> Six:
     """The first `results` values count. The last of them takes the point at infinity."""
-    p_even, p_odd, q_even, q_odd = m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]
-    second, third = P * p_odd + Q * q_odd, PP * p_even + QQ * q_even
+    p_even = m[1] + m[2]
+    p_odd = m[1] - m[2]
+    q_even = m[3] + m[4]
+    q_odd = m[3] - m[4]
+    second = P * p_odd + Q * q_odd
+    third = PP * p_even + QQ * q_even
     if results == 2:
         second += m[5]
     if results == 3:
@@ -73,7 +86,10 @@ def a_transposed(m: Six, results: int) -> Six:
 def a(y: Six, results: int) -> Six:
     if results == 2:
         return y[0], y[0] + P * y[1], y[0] - P * y[1], y[0] + Q * y[1], y[0] - Q * y[1], y[1]
-    p_even, p_odd, q_even, q_odd = y[0] + PP * y[2], y[1] + PP * y[3], y[0] + QQ * y[2], y[1] + QQ * y[3]
+    p_even = y[0] + PP * y[2]
+    p_odd = y[1] + PP * y[3]
+    q_even = y[0] + QQ * y[2]
+    q_odd = y[1] + QQ * y[3]
     if results == 3:
         return y[0], p_even + P * y[1], p_even - P * y[1], q_even + Q * y[1], q_even - Q * y[1], y[2]
     return y[0], p_even + P * p_odd, p_even - P * p_odd, q_even + Q * q_odd, q_even - Q * q_odd, y[3]
@@ -139,7 +155,8 @@ def to_points_backward(
     for row in range(down):
         for column in range(across):
             for channel in range(0, channels, LANES):
-                v, lanes = dv + (row * across + column) * pitch + channel, channels - channel if ragged else LANES
+                v = dv + (row * across + column) * pitch + channel
+                lanes = channels - channel if ragged else LANES
                 out = image + results * (row * stride + column * channels) + channel
                 columns = (
                     b(read(v, 6 * gap)),
@@ -178,7 +195,8 @@ def from_points(
             for channel in range(0, filters, LANES):
                 v = m + (row * across + column) * pitch + channel
                 out = z + results * (row * stride + column * pitch) + channel
-                second, third = read(v + gap, 6 * gap), read(v + 2 * gap, 6 * gap)
+                second = read(v + gap, 6 * gap)
+                third = read(v + 2 * gap, 6 * gap)
                 noise = NOISE * (abs(second[1]) + abs(second[2]) + abs(third[1]) + abs(third[2]))
                 columns = (
                     a_transposed(read(v, 6 * gap), results),
@@ -221,9 +239,11 @@ def from_points_backward(
     """A·dz·Aᵀ for the patches that cover `rows` by `width` pixels. Pixels beyond those count as zero."""
     for top in range(0, rows, results):
         for left in range(0, width, results):
-            height, length = min(rows - top, results), min(width - left, results)
+            height = min(rows - top, results)
+            length = min(width - left, results)
             for channel in range(0, filters, LANES):
-                y, out = dz + top * stride + left * step + channel, dm + channel
+                y = dz + top * stride + left * step + channel
+                out = dm + channel
                 columns = (
                     a(read_some(y, stride, height), results),
                     a(read_some(y + step, stride, height if length > 1 else 0), results),
@@ -262,7 +282,9 @@ def filter_points(
     """G·g·Gᵀ for `rows` by `columns` filters of up to 3x3, whose taps lie `down` and `across` apart."""
     for row in range(rows):
         for column in range(0, columns, LANES):
-            g, out, lanes = w + row * stride + column, u + row * pitch + column, columns - column
+            g = w + row * stride + column
+            out = u + row * pitch + column
+            lanes = columns - column
             left = g_of(g, down, tall, lanes)
             middle = g_of(g + across, down, tall if wide > 1 else 0, lanes)
             right = g_of(g + 2 * across, down, tall if wide > 2 else 0, lanes)
@@ -290,7 +312,9 @@ def filter_points_backward(
     """Gᵀ·du·G. The last point of an axis reaches only its third tap, so without one it may hold anything."""
     for row in range(rows):
         for column in range(0, columns, LANES):
-            v, g, lanes = du + row * pitch + column, dw + row * stride + column, columns - column
+            v = du + row * pitch + column
+            g = dw + row * stride + column
+            lanes = columns - column
             halves = (
                 a_transposed(scaled(read(v, 6 * gap)), 3),
                 a_transposed(scaled(read(v + gap, 6 * gap)), 3),

@@ -34,7 +34,8 @@ def unfold(
     """
     for row in range(rows):
         for column in range(columns):
-            source, target = image + row * stride + column * pitch, unfolded + (row * columns + column) * channels
+            source = image + row * stride + column * pitch
+            target = unfolded + (row * columns + column) * channels
             for move in range(count):
                 if vectors:
                     store(target + moves[2 * move + 1], load(source + moves[2 * move]))
@@ -66,11 +67,15 @@ class Unfolded:
     in_place = False
 
     def __init__(self, plan: Plan, shape: Geometry, side: int) -> None:
-        self.plan, self.shape, self.side, window = plan, shape, side, shape.window
+        self.plan = plan
+        self.shape = shape
+        self.side = side
+        window = shape.window
         tops, lefts = (
             [tap for tap in range(size) if tap // window.stride % side == 0] for size in (window.height, window.width)
         )
-        self.corners, reach = list(itertools.product(tops, lefts)), (side - 1) * window.stride + 1
+        self.corners = list(itertools.product(tops, lefts))
+        reach = (side - 1) * window.stride + 1
         self.window = window._replace(height=tops[-1] + reach, width=lefts[-1] + reach)
         self.small = shape._replace(
             height=shape.rows + side - 1,
@@ -93,7 +98,8 @@ class Unfolded:
 
     def cost(self, want_y: bool, want_dx: bool, want_dw: bool) -> float:
         """Vector instructions, roughly. Few channels make for short products, so it must win by a margin."""
-        shape, passes = self.shape, want_y + want_dx + want_dw
+        shape = self.shape
+        passes = want_y + want_dx + want_dw
         pixels = shape.batch * self._extent(shape.rows) * self._extent(shape.columns)
         moves = len(self.corners) * ceiling(shape.channels, self.move_width) * (pixels + self.side**2 * shape.filters)
         return 1.1 * self.inner.cost(want_y, want_dx, want_dw) + 3 * passes * moves
@@ -120,14 +126,16 @@ class Unfolded:
         self._move(part, fold, chunk, dx)
 
     def collect(self, dw: Address) -> None:
-        shape, small = self.shape, self.small
+        shape = self.shape
+        small = self.small
         self.inner.collect(self.filters)
         for part, start, count in self._split_filters():
             for tap, place in self._taps(dw, start):
                 part.call(copy, place, small.taps, count, shape.channels, tap, shape.taps, False)
 
     def _unfold_filters(self, w: Address) -> Address:
-        shape, small = self.shape, self.small
+        shape = self.shape
+        small = self.small
         for part, start, count in self._split_filters():
             part.call(fill, self.filters + start * small.taps, count * small.taps, 0)
             for tap, place in self._taps(w, start):
@@ -139,10 +147,13 @@ class Unfolded:
 
     def _taps(self, w: Address, index: int) -> Iterator[tuple[Address, Address]]:
         """Each place in the window of one filter: where its taps are in `w`, and in the unfolded filters."""
-        shape, small, window = self.shape, self.small, self.shape.window
+        shape = self.shape
+        small = self.small
+        window = self.shape.window
         places = itertools.product(range(self.side), range(self.side), self.corners)
         for place, (down, across, (top, left)) in enumerate(places):
-            row, column = top + down * window.stride, left + across * window.stride
+            row = top + down * window.stride
+            column = left + across * window.stride
             if row < window.height and column < window.width:
                 yield (
                     w + index * shape.taps + (row * window.width + column) * shape.channels,
@@ -160,7 +171,8 @@ class Unfolded:
         self.filters = self.plan.shared(self.shape.filters * self.small.taps)
 
     def _move(self, part: Part, kernel: Kernel, chunk: Chunk, images: Images) -> None:
-        channels, step = self.shape.channels, self.window.stride
+        channels = self.shape.channels
+        step = self.window.stride
         within = np.arange(0, channels, self.move_width)
         sources = np.add.outer(np.array(self.corners) @ [images.stride, images.pitch], within)
         targets = np.add.outer(channels * np.arange(len(self.corners)), within)

@@ -26,7 +26,9 @@ from netapix.backends.cpu.runtime.plan import LINE, Address, Part, Plan, planner
 from netapix.backends.functions import CODE
 from netapix.backends.types import Shape, Update
 
-GRADIENT, ADAM, RMSPROP = CODE["gradient"], CODE["adam"], CODE["rmsprop"]
+GRADIENT = CODE["gradient"]
+ADAM = CODE["adam"]
+RMSPROP = CODE["rmsprop"]
 
 
 @inline
@@ -41,11 +43,14 @@ def update_run(
     momentum: float, fresh: float, epsilon: float, l1: float, l2: float, decay: float, lr_factor: float,
     rule: int, penalised: int, has_momentum: int,
 ) -> None:  # fmt: skip
-    rate, scale, square_correction = splat(lr_factor * coefficients[0]), splat(factor[0]), splat(coefficients[2])
+    rate = splat(lr_factor * coefficients[0])
+    scale = splat(factor[0])
+    square_correction = splat(coefficients[2])
     adam_rate = rate * coefficients[1]
     for at in range(0, count, LANES):
         lanes = count - at
-        weight, g = load(w + at, lanes), scale * load(dw + at, lanes)
+        weight = load(w + at, lanes)
+        g = scale * load(dw + at, lanes)
         if penalised:
             g += l1 * sign(weight) + l2 * weight
             weight -= rate * decay * weight
@@ -100,7 +105,8 @@ def update_rows(
         if row == start:
             row += 1
             continue
-        at, count = int(start) * width, int(row - start) * width
+        at = int(start) * width
+        count = int(row - start) * width
         update_run(
             coefficients, factor, dw + at, w + at, means + at, squares + at, count, momentum, fresh, epsilon, l1, l2,
             decay, lr_factor, rule, penalised, has_momentum,
@@ -162,7 +168,8 @@ def call_update(part: Part, how: Update, count: int, *buffers: Address) -> None:
 
 @planner
 def plan_add_rows(plan: Plan, shape: Shape, picks: int) -> None:
-    (rows, width), (dy, indices, dw, used) = shape, plan.buffers(4)
+    rows, width = shape
+    dy, indices, dw, used = plan.buffers(4)
     # Every thread reads all the indices, so only wide rows are worth sharing out.
     for part, start, count in plan.split(rows, picks * (width // LANES), LINE):
         part.call(add_rows, dy, indices, picks, dw, used, width, start, start + count)
@@ -170,7 +177,8 @@ def plan_add_rows(plan: Plan, shape: Shape, picks: int) -> None:
 
 @planner
 def plan_update_rows(plan: Plan, how: Update, shape: Shape) -> None:
-    (rows, width), (used, coefficients, factor, *buffers) = shape, plan.buffers(7)
+    rows, width = shape
+    used, coefficients, factor, *buffers = plan.buffers(7)
     for part, start, count in plan.split(rows, rows * (width // LANES), LINE):
         own = (buffer + start * width for buffer in buffers)
         part.call(update_rows, used + start, count, coefficients, factor, *own, width, *_settings(how))

@@ -28,17 +28,21 @@ class Winograd:
     in_place = False  # whole patches and whole vectors are read, also past the image's edge
 
     def __init__(self, plan: Plan, shape: Geometry) -> None:
-        self.plan, self.shape, self.window = plan, shape, shape.window
+        self.plan = plan
+        self.shape = shape
+        self.window = shape.window
         self.unit = SIDE + 1 - shape.window.height
         self.places = shape.window.height**2
         self.across = ceiling(shape.columns, self.unit)
-        self.channel_pitch, self.filter_pitch = spaced(shape.channels), spaced(shape.filters)
+        self.channel_pitch = spaced(shape.channels)
+        self.filter_pitch = spaced(shape.filters)
         self.g = plan.table(("g", self.unit), transforms.filter_transform(shape.window.height))
 
     def cost(self, want_y: bool, want_dx: bool, want_dw: bool) -> float:
         """Vector instructions, roughly. The transforms count for more than their arithmetic, as they move memory."""
         shape = self.shape
-        channel_vectors, filter_vectors = ceiling(shape.channels, LANES), ceiling(shape.filters, LANES)
+        channel_vectors = ceiling(shape.channels, LANES)
+        filter_vectors = ceiling(shape.filters, LANES)
         products = want_y * shape.channels * filter_vectors + (want_dx + want_dw) * shape.filters * channel_vectors
         moves = 260 * (want_y + want_dx + want_dw) * channel_vectors + 220 * filter_vectors
         patches = shape.batch * ceiling(shape.rows, self.unit) * self.across
@@ -58,7 +62,8 @@ class Winograd:
         return self.unit * ceiling(patches, self.across)
 
     def begin_forward(self, w: Address, largest: Chunk) -> None:
-        shape, pitch = self.shape, self.filter_pitch
+        shape = self.shape
+        pitch = self.filter_pitch
         self._reserve(largest)
         self.u = self._stack(self.plan.shared, shape.channels, whole_vectors(shape.filters), pitch)
         packed = self.plan.scratch(self.places * LANES * pitch)
@@ -90,7 +95,8 @@ class Winograd:
             )
 
     def begin_backward(self, w: Address, largest: Chunk, shares: int, want_dx: bool, want_dw: bool) -> None:
-        shape, pitch = self.shape, self.channel_pitch
+        shape = self.shape
+        pitch = self.channel_pitch
         self._reserve(largest)
         if want_dw:
             self.shares = [
@@ -184,7 +190,9 @@ class Winograd:
 
     def _samples(self, chunk: Chunk, scratch: Matrix) -> list[tuple[int, Address, int, int, int]]:
         """For each sample: its index, its first patch in `scratch`, the pitch and gap there, and its patch rows."""
-        down, pitch, gap = ceiling(chunk.rows, self.unit), scratch.rows[0][1], scratch.stack[0][1]
+        down = ceiling(chunk.rows, self.unit)
+        pitch = scratch.rows[0][1]
+        gap = scratch.stack[0][1]
         return [
             (index, scratch.start + index * down * self.across * pitch, pitch, gap, down)
             for index in range(chunk.samples)

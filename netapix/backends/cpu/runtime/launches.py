@@ -31,7 +31,8 @@ class Program:
     """Launches that run back to back, without returning to Python."""
 
     def __init__(self, launches: list[Launch]) -> None:
-        self._launches, self._team = launches, team()
+        self._launches = launches
+        self._team = team()
 
         self._frames = array(
             "q",

@@ -88,7 +88,8 @@ class Plan:
         self.kept: dict[object, Array] = {}  # arrays that the calls point into
         self.schedule = 0  # the address that the team starts from, once the plan is sealed
         self.halves: tuple[int, int] | None = None  # the same for the phases that pack weights, and for the rest
-        self.widest, self._packing = 1, 0
+        self.widest = 1
+        self._packing = 0
 
         self._phases: list[list[Part]] = []
 
@@ -119,7 +120,9 @@ class Plan:
         """
         if len(shares) == 1:
             return list(shares)
-        each, heads, tails = work / sum(map(len, shares)), [], []
+        each = work / sum(map(len, shares))
+        heads = []
+        tails = []
         for share in shares:
             stop = len(share)
             for fraction in TAILS:

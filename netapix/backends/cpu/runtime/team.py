@@ -40,7 +40,9 @@ from netapix.backends.types import Array
 # The words of a mailbox. The first cache line is the handshake; the leader's second says which job is next to be had;
 # the rest is scratch for a call's arguments.
 JOB, PHASE, FRAME, BUSY, SCRATCH_BASE = range(5)
-TICKET, ARGUMENTS, MAILBOX = 8, 16, 64
+TICKET = 8
+ARGUMENTS = 16
+MAILBOX = 64
 MOST_THREADS = 1024
 DISMISSED = -1
 YIELD_EVERY = 256  # pauses, so that a thread which has work can have this core
@@ -52,7 +54,9 @@ HEADER = 2
 
 @inline
 def execute(job: int, frame: int, mailbox: int) -> None:
-    code, bases, box = words_at(job), words_at(frame) + HEADER, words_at(mailbox)
+    code = words_at(job)
+    bases = words_at(frame) + HEADER
+    box = words_at(mailbox)
     while code[0]:
         for index in range(code[1]):
             slot = code[2 + 2 * index]
@@ -83,7 +87,9 @@ def run_phase(address: int, frame: int, mailboxes: int, give_way: int) -> None:
     words_at(mailboxes)[TICKET] = phase[THREADS]
     for helper in range(1, phase[THREADS]):
         box = words_at(mailboxes) + helper * MAILBOX
-        box[PHASE], box[FRAME], box[BUSY] = address, frame, 1
+        box[PHASE] = address
+        box[FRAME] = frame
+        box[BUSY] = 1
         swap(box + JOB, phase[JOBS + helper])
     work(phase[JOBS], phase, frame, mailboxes, mailboxes)
     for helper in range(1, phase[THREADS]):
@@ -114,7 +120,8 @@ def lead(frames: int, times: int, mailboxes: int, give_way: int) -> None:
 @Kernel
 def assist(mailbox: int, mailboxes: int, give_way: int) -> None:
     flush_denormals()  # for good: a helper thread runs nothing but kernels
-    box, pauses = words_at(mailbox), 0
+    box = words_at(mailbox)
+    pauses = 0
     while pauses < PATIENCE and peek(box + JOB) != DISMISSED:
         job = swap(box + JOB, 0) if peek(box + JOB) > 0 else 0
         if job > 0:
@@ -140,7 +147,8 @@ def _enter(function: Callable[[int], None], *arguments: int) -> None:
 
 class Team:
     def __init__(self) -> None:
-        self._lead, self._assist = _Entry(lead.address()), _Entry(assist.address())
+        self._lead = _Entry(lead.address())
+        self._assist = _Entry(assist.address())
         if sys.platform == "win32":
             system = ctypes.windll.kernel32.SwitchToThread
         else:
@@ -162,7 +170,8 @@ class Team:
             for _, alarm in self._helpers[: thread_count - 1]:
                 if not alarm.is_set():
                     alarm.set()
-            self._arguments[0], self._arguments[1] = frames.buffer_info()[0], times
+            self._arguments[0] = frames.buffer_info()[0]
+            self._arguments[1] = times
             self._lead(self._arguments.buffer_info()[0])
 
     def reserve(self, thread_count: int, scratch: int) -> None:
@@ -180,7 +189,8 @@ class Team:
     def _grow(self, thread_count: int, scratch: int) -> None:
         if thread_count <= len(self.scratches) and scratch <= self._scratch:
             return
-        scratch, copies = max(scratch, self._scratch), max(thread_count, len(self.scratches))
+        scratch = max(scratch, self._scratch)
+        copies = max(thread_count, len(self.scratches))
         limits.require_memory(4 * scratch * copies, "a layer's scratch", "lower its padding, its stride or its size")
         self.scratches = [aligned(4 * scratch) for _ in range(copies)]
         self._scratch = scratch
