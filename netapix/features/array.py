@@ -1,4 +1,4 @@
-"""An input of plain numbers, about which nothing is known but its shape."""
+"""An input of plain numbers, of which only the shape is known."""
 
 from __future__ import annotations
 

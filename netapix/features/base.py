@@ -1,4 +1,4 @@
-"""What inputs and targets have in common, and what every kind of input does."""
+"""The base classes: `Feature`, for either end of a network, and `Input`."""
 
 from __future__ import annotations
 
@@ -27,15 +27,15 @@ UNKNOWN = Spec.of(0)  # the spec of data that leaves its size to the network
 
 @dataclass(frozen=True, kw_only=True)
 class Feature(Registered):
-    """One end of a network: what its values mean, and how the user's become the network's."""
+    """An input or a target: the meaning of its values, and the transform from the user's units to the network's."""
 
     spec: Spec = UNKNOWN  # of one sample, as the network sees it
     scaling: Scaling | None = None
-    fitted: bool = field(default=False, compare=False, metadata=TRANSIENT)  # it has nothing left to learn
+    fitted: bool = field(default=False, compare=False, metadata=TRANSIENT)  # if so, training skips `fit`
 
     @property
     def number_formats(self) -> dict[str, NumberFormat]:
-        """Its columns of numbers, each with the format that training found."""
+        """The format that training found in each of its numeric columns, by name."""
         return {}
 
     @property
@@ -45,12 +45,12 @@ class Feature(Registered):
 
     @property
     def fills_gaps(self) -> bool:
-        """True if `encode` turns NaN into 0."""
+        """True if `encode` replaces NaN by 0, which is the centre of a scaled column."""
         return False
 
     @property
     def has_own_encoding(self) -> bool:
-        """True for a kind whose `encode` does more than scale and fill gaps, which is all that an export can do."""
+        """True if a subclass overrides `encode`. An export can only scale and impute."""
         return type(self).encode is not Feature.encode
 
     @property
@@ -59,7 +59,7 @@ class Feature(Registered):
         return not (self.scaling or self.fills_gaps or self.has_own_encoding)
 
     def encode(self, values: Array) -> Array:
-        """From [sample, value] in the user's units to the network's."""
+        """Transform [sample, value] from the user's units to the network's."""
         encoded = self.scaling.transform(values) if self.scaling else values
         return np.where(np.isnan(encoded), np.float32(0), encoded) if self.fills_gaps else encoded
 
@@ -74,7 +74,10 @@ class Feature(Registered):
 
 @dataclass(frozen=True, kw_only=True)
 class Input(Feature, abc.ABC):
-    """A task holds each of its inputs under its `kind`, by which a config can name it, as in `from=input.text`."""
+    """The base of all kinds of input. It reads samples, fits its preprocessing and configures the layer behind it.
+
+    A task holds each input under its `kind`, by which a config can name it, as in `from=input.text`.
+    """
 
     kinds: ClassVar[dict[str, type[Input]]] = {}
     takes: ClassVar[str] = "row"  # what a request brings, if this is the only input: row, series, image or values
@@ -87,7 +90,7 @@ class Input(Feature, abc.ABC):
 
     @property
     def has_schema(self) -> bool:
-        """True if the network's weights depend on how its cells were numbered, so that they cannot be settled anew."""
+        """True if it numbers categories or tokens. Trained weights depend on that, so it cannot be refitted."""
         return False
 
     @property
@@ -99,65 +102,69 @@ class Input(Feature, abc.ABC):
 
     @abc.abstractmethod
     def read_table(self, table: Table, findings: Findings) -> Rows:
-        """Its values for a table's rows. What is wrong or doubtful about a row goes into `findings`."""
+        """Read its values from a table's rows. Warnings and errors about a row go into `findings`."""
 
     def accepts(self, value: object) -> bool:
         """Whether a Python value is one sample of it, for `read_values`."""
         return False
 
     def read_values(self, values: Sequence[Any], skip_bad: bool = False) -> tuple[Rows, Findings]:
+        """Read one sample from each Python value that it `accepts`."""
         raise NotImplementedError
 
     def check_array(self, values: Array, findings: Findings) -> None:
-        """Warns of what is doubtful in [sample, value] that came as bare numbers, and so were never read."""
+        """Warn of implausible values in [sample, value] that came as an array, bypassing `read_table`."""
 
     def trim(self, values: Array) -> Array:
-        """A batch without the padding that none of its samples needs, for layers that take any length."""
+        """Drop the padding that no sample of a batch needs, for layers that take any length."""
         return values
 
     # Training
 
     def fit(self, values: Array, rows: Array) -> Self:
-        """A copy with what it learns from the training `rows`, such as a scaling."""
+        """Return a copy with statistics, such as a scaling, fitted on the training `rows` of `values`."""
         return self
 
     def check_mixup(self) -> None:
-        """Warns, or raises ConfigError, if a blend of two samples means nothing."""
+        """Warn, or raise ConfigError, if a blend of two samples means nothing."""
 
     def reuse_schema(self, earlier: Input) -> Input:
-        """Before the network is built: the input to size it by, given starting weights that read the same columns."""
+        """Return the input to size the network by, given that of starting weights with the same columns.
+
+        It is called before the network is built, and `warm_start` after.
+        """
         return earlier
 
     def warm_start(self, earlier: Input) -> Input:
-        """After the network is built: this input with the scaling and order that same-sized starting weights learnt."""
+        """Return this input with the scaling and column order of starting weights of the same size."""
         return earlier.replace(spec=self.spec) if earlier.columns and not self.columns else self
 
     # In a network
 
     def parts(self) -> dict[str, Spec]:
-        """The stretches of its values that a layer can take by name."""
+        """The consecutive slices of its values that a layer can take by name, as in `from=input.calendar`."""
         return {self.kind: self.spec}
 
     def configure(self, layer: Layer) -> Layer:
-        """A layer that takes it directly, with the sizes that the data gives."""
+        """Return `layer`, which takes this input directly, with the sizes that follow from the data."""
         return layer
 
     def adapter(self, layer: Layer) -> Layer | None:
-        """What must come between it and a layer that was not made for it."""
+        """The layer to insert between this input and a `layer` that cannot take it directly, if any."""
         return None
 
-    # For people
+    # Display
 
     def describe_columns(self, count: int) -> dict[str, str]:
-        """What `init` says of each of its columns, for a table of so many rows."""
+        """A description of each column for `init` to print, given the table's row count."""
         return dict.fromkeys(self.columns, self.kind)
 
     def form_fields(self) -> list[dict[str, Any]]:
-        """Its columns as the served page asks for them."""
+        """The fields of the served page's form, one for each column."""
         return []
 
     def column_indices(self) -> dict[str, Array]:
-        """Where each of its columns lies in a sample."""
+        """The indices of each column's values within a sample."""
         return {}
 
     def summary(self) -> dict[str, Any]:
@@ -165,10 +172,10 @@ class Input(Feature, abc.ABC):
 
 
 def is_tabular(inputs: Iterable[Input]) -> bool:
-    """Whether any of these is made of a table's cells, as an image that a table merely names is not."""
+    """True if any input's values are a table's cells. An image that a table only names does not count."""
     return any(feature.columns and feature.takes != "image" for feature in inputs)
 
 
 def batches_of(values: Array, rows: Array) -> Iterator[Array]:
-    """These rows, a few at a time."""
+    """Yield `values[rows]` in blocks, so that a mapped file is never loaded whole."""
     return (values[rows[block]] for block in blocks(len(rows), values.shape[1]))

@@ -1,4 +1,4 @@
-"""One class for each sample."""
+"""Classification: a target of one class for each sample, and its metrics."""
 
 from __future__ import annotations
 
@@ -31,20 +31,22 @@ from netapix.streams import blocks
 if TYPE_CHECKING:
     from netapix.formats.tables.table import Table
 
-MAX_CONFUSED = 2000  # classes, above which the confusion matrix is left out
-MAX_RANKED = 200  # classes, up to which every sample's probabilities are kept for the AUC
-MAX_MIXED = 20  # classes, up to which numbers may have a word among them, as 0, 1, 2 and 3+ do
+MAX_CONFUSION_CLASSES = 2000  # with more, the confusion matrix is left out
+MAX_AUC_CLASSES = 200  # with more, the AUC is left out, since it needs every sample's probabilities
+MAX_MIXED_CLASSES = 20  # with more, a word among numbers is a mistake and not a class, as 3+ is beside 0, 1 and 2
 
 
 def class_indices(rows: Array) -> Array:
-    """The class that each row stands for, be it of outputs, of one-hot targets or of one class index."""
+    """The class of each row. A row is a network's outputs, a one-hot target, or a class index as one int32."""
     if rows.dtype == np.int32:
         return rows[:, 0]
-    return rows.argmax(axis=1) if rows.shape[1] > 1 else (rows[:, 0] > 0.5).astype(np.intp)
+    if rows.shape[1] == 1:
+        return (rows[:, 0] > 0.5).astype(np.intp)
+    return rows.argmax(axis=1)
 
 
 def contrast_weights(output: Array, chosen: Array) -> Array:
-    """The weights that set the `chosen` logits against the mean of all. A single output counts by its sign."""
+    """Saliency weights that contrast the `chosen` logits with the mean logit. A single logit gets ±1."""
     if output.size == 1:
         return np.where(output < 0.5, -1.0, 1.0)
     return chosen - 1 / output.size
@@ -56,14 +58,17 @@ def to_one_hot(indices: Array | int, size: int) -> Array:
 
 @dataclass(frozen=True, kw_only=True)
 class Classes(Target):
-    """Samples hold a class as its index. Two classes may share one output, which then stands for the second."""
+    """One class for each sample, which is stored as its index.
+
+    Two classes may share a single output, which is then the probability of the second.
+    """
 
     kind: ClassVar[str] = "classes"
     activation: ClassVar[str] = "softmax"
     loss_name: ClassVar[str] = "entropy"
 
-    classes: tuple[str, ...] = ()  # the original stored none
-    logits: bool = False  # the outputs come before their softmax
+    classes: tuple[str, ...] = ()  # their names; empty for the original program's files, which store none
+    logits: bool = False  # True if the network ends without a softmax
 
     @staticmethod
     def named(classes: Sequence[str]) -> Classes:
@@ -71,7 +76,7 @@ class Classes(Target):
 
     @staticmethod
     def of(target: Target) -> Classes:
-        """The target itself, or else as many classes without names as it has outputs."""
+        """Return `target` if it is classes, and else unnamed classes of the same shape."""
         return target if isinstance(target, Classes) else Classes(spec=target.spec)
 
     @functools.cached_property
@@ -88,7 +93,9 @@ class Classes(Target):
 
     @property
     def fits_outputs(self) -> bool:
-        return len(self.names) == self.spec.size or (len(self.names), self.spec.size) == (2, 1)
+        """True if the network has an output for each class, or a single one for two."""
+        is_binary = len(self.names) == 2 and self.spec.size == 1
+        return is_binary or len(self.names) == self.spec.size
 
     def validate(self) -> None:
         super().validate()
@@ -114,7 +121,7 @@ class Classes(Target):
             invalid = table[name].to_numbers(decimal or ".").invalid
             if not invalid.any():
                 classes.sort(key=float)
-            elif len(classes) > MAX_MIXED:
+            elif len(classes) > MAX_MIXED_CLASSES:
                 return cls.from_table(table.filter(~invalid), columns)  # `read_table` rejects those rows
         if len(classes) > min(limits.CLASSES, max(50, len(table) // 2)):
             raise DataError(
@@ -124,14 +131,14 @@ class Classes(Target):
         return cls(spec=Spec.of(len(classes)), columns=columns, decimal=decimal, classes=tuple(classes))
 
     def labelled_rows(self, table: Table) -> Array:
-        """A word such as `None` or `NA` is a gap, unless it is one of the classes."""
+        """A mask of the rows that have a target. `None` or `NA` is missing, unless it is a class."""
         from netapix.formats.tables.parsing import is_missing
 
         if len(self.columns) != 1:
             return super().labelled_rows(table)
         cells = table[self.columns[0]]
-        is_known = Matcher(self.names).find(cells, self.decimal) >= 0
-        return is_known | ~cells.matches(is_missing)
+        is_class = Matcher(self.names).find(cells, self.decimal) >= 0
+        return is_class | ~cells.matches(is_missing)
 
     def read_table(self, table: Table, findings: Findings) -> Array:
         if len(self.columns) > 1:  # a column of 0 and 1 for each class
@@ -139,22 +146,20 @@ class Classes(Target):
         self._check_outputs(table.source)
         (name,) = self.columns
         indices = Matcher(self.names).find(table[name], self.decimal)
-        if (indices < 0).any() and table[name].is_numeric:
-            findings.reject(
-                name, (indices < 0) & table[name].to_numbers(self.decimal or ".").invalid, "is not a number"
-            )
-        findings.reject(
-            name,
-            (indices < 0) & ~findings.failed,
-            f"is a class that the network does not know; it has {listing(self.names)}",
-        )
+        is_unknown = indices < 0
+        if is_unknown.any() and table[name].is_numeric:
+            is_invalid = table[name].to_numbers(self.decimal or ".").invalid
+            findings.reject(name, is_unknown & is_invalid, "is not a number")
+        problem = f"is a class that the network does not know; it has {listing(self.names)}"
+        findings.reject(name, is_unknown & ~findings.failed, problem)
         return indices.clip(0).astype(np.int32)[:, None]
 
     def indices_of(self, names: Sequence[str], source: str) -> Array:
-        """Our index of each of the data's classes, which may be fewer or in another order."""
+        """The index here of each of a data set's class `names`, which may be fewer or in another order."""
         target = self if self.classes else self.replace(classes=tuple(names))
         indices = {name: index for index, name in enumerate(target.classes)}
-        if unknown := [name for name in names if name not in indices]:
+        unknown = [name for name in names if name not in indices]
+        if unknown:
             raise DataError(
                 f"{source}: the network does not know the classes {listing(unknown)}; it has {listing(target.classes)}"
             )
@@ -171,13 +176,15 @@ class Classes(Target):
     # Training
 
     def reuse_schema(self, earlier: Target) -> Target:
-        """Data that has only some of an earlier model's classes is taken to be about all of them."""
+        """Keep all of the `earlier` model's classes if the data has only some of them."""
         if isinstance(earlier, Classes) and self.classes and set(self.classes) <= set(earlier.classes):
             return self.replace(spec=earlier.spec, classes=earlier.classes)
         return self
 
     def warm_start(self, earlier: Target) -> Target:
-        return self.replace(classes=earlier.classes) if isinstance(earlier, Classes) and not self.classes else self
+        if isinstance(earlier, Classes) and not self.classes:
+            return self.replace(classes=earlier.classes)
+        return self
 
     def output_size(self, loss_name: str | None) -> int:
         return 1 if loss_name == "binary" and len(self.classes) == 2 else self.spec.size
@@ -188,7 +195,7 @@ class Classes(Target):
     # Evaluation
 
     def probabilities(self, outputs: Array) -> Array:
-        """[sample, class]"""
+        """Convert a network's outputs to probabilities, as [sample, class]."""
         outputs = outputs.reshape(-1, self.spec.size)
         if self.logits:
             outputs = np.exp(log_softmax(outputs))
@@ -199,19 +206,21 @@ class Classes(Target):
 
     def baseline(self, targets: Array, source: Input, autoencoder: bool) -> Baseline:
         indices = np.concatenate([class_indices(as_floats(targets[block])) for block in blocks(*targets.shape)])
-        shares = np.bincount(indices, minlength=len(self.names))[-self.spec.size :] / len(indices)
-        return constant_baseline("the commonest class", np.log(shares + 1e-30) if self.logits else shares)
+        counts = np.bincount(indices, minlength=len(self.names))
+        priors = counts[-self.spec.size :] / len(indices)  # a single output has that of the second class
+        output = np.log(priors + 1e-30) if self.logits else priors
+        return constant_baseline("the commonest class", output)
 
     def saliency_weights(self, output: Array) -> Array:
         return contrast_weights(output, chosen=output == output.max())
 
-    # Answers
+    # Predictions
 
     def to_json(self, output: Array) -> dict[str, Any]:
         (probabilities,) = self.probabilities(output)
         return {"label": self.names[probabilities.argmax()], "probability": float(probabilities.max().clip(0, 1))}
 
-    def to_text(self, output: Array, file: object) -> str:
+    def to_text(self, output: Array, file: Path) -> str:
         return "{label} ({probability:.1%})".format_map(self.to_json(output))
 
     def csv_header(self) -> list[str]:
@@ -223,6 +232,8 @@ class Classes(Target):
 
 
 class ClassMetrics(Metrics):
+    """Accuracy, AUC, precision, recall and F1 by class, and the confusion matrix."""
+
     main = "accuracy"
     displays: ClassVar = scores.DISPLAYS
     details = "confusion", "thresholds"
@@ -235,38 +246,39 @@ class ClassMetrics(Metrics):
     def update(self, outputs: Array, targets: Array) -> None:
         probabilities = self._target.probabilities(outputs).astype(np.float64)
         true_class = class_indices(targets).astype(np.intp)
+        has_auc = len(self._names) <= MAX_AUC_CLASSES
         self._history.append(
             true_class=true_class,
             predicted_class=probabilities.argmax(axis=1),
             true_probability=probabilities[np.arange(len(true_class)), true_class],
             confidence=probabilities.max(axis=1),
-            probabilities=probabilities if len(self._names) <= MAX_RANKED else probabilities[:, :0],
+            probabilities=probabilities if has_auc else probabilities[:, :0],
         )
 
     def _is_correct(self) -> Array:
         return self._history["true_class"] == self._history["predicted_class"]
 
     def _confusion(self) -> Array:
+        """The counts as [true class, predicted class]."""
         count = len(self._names)
         pairs = self._history["true_class"] * count + self._history["predicted_class"]
         return np.bincount(pairs, minlength=count**2).reshape(count, count)
 
     def compute(self) -> dict[str, Any]:
-        count = len(self._names)
+        class_count = len(self._names)
         true_class = self._history["true_class"]
         probabilities = self._history["probabilities"]
-        true_positives = np.bincount(true_class[self._is_correct()], minlength=count)
-        support = np.bincount(true_class, minlength=count)
-        predicted = np.bincount(self._history["predicted_class"], minlength=count)
+        is_positive = true_class[:, None] == np.arange(probabilities.shape[1])
+        counts = scores.ClassCounts.from_indices(true_class, self._history["predicted_class"], class_count)
         values = {
             "accuracy": self._is_correct().mean(),
-            "auc": scores.macro_auc(probabilities, true_class[:, None] == np.arange(probabilities.shape[1])),
-            **scores.by_class(self._names, true_positives, support, predicted),
+            "auc": scores.macro_auc(probabilities, is_positive),
+            **scores.classification_report(self._names, counts),
         }
-        if count <= MAX_CONFUSED:
+        if class_count <= MAX_CONFUSION_CLASSES:
             values["confusion"] = self._confusion().tolist()
-        if count == 2:
-            values["thresholds"] = list(scores.at_thresholds(probabilities[:, 1], true_class == 1))
+        if class_count == 2:
+            values["thresholds"] = list(scores.threshold_metrics(probabilities[:, 1], true_class == 1))
         return values
 
     def interval(self) -> list[float]:
@@ -274,7 +286,7 @@ class ClassMetrics(Metrics):
         return wilson_interval(is_correct.mean(), len(is_correct))
 
     def sample_errors(self) -> Array:
-        """The surest mistakes are the worst."""
+        """0 for a correct sample, and 1 plus the predicted class's lead over the true one for a mistake."""
         return ~self._is_correct() * (1 + self._history["confidence"] - self._history["true_probability"])
 
     def mistake(self, index: int) -> dict[str, Any]:
@@ -288,21 +300,21 @@ class ClassMetrics(Metrics):
         return "said {prediction} ({probability:.1%}), but it is {truth}".format_map(mistake)
 
     def tables(self, values: Mapping[str, Any]) -> Iterator[TextTable]:
-        yield scores.by_class_table(values, "class")
+        yield scores.format_report(values, "class")
         if "thresholds" in values:
             rows = [["from", "precision", "recall", "F1", "accuracy"]]
             for entry in values["thresholds"]:
-                shares = (f"{entry[name]:.1%}" for name in ("precision", "recall", "f1", "accuracy"))
-                rows.append([f"{entry['threshold']:.0%}", *shares])
+                percentages = (f"{entry[name]:.1%}" for name in ("precision", "recall", "f1", "accuracy"))
+                rows.append([f"{entry['threshold']:.0%}", *percentages])
             yield TextTable(f"Saying '{self._names[1]}' from another probability on", rows)
 
     @property
     def can_plot(self) -> bool:
-        return len(self._names) <= MAX_CONFUSED
+        return len(self._names) <= MAX_CONFUSION_CLASSES
 
     def plot(self, context: PlotContext, path: Path) -> None:
         from netapix.plotting import charts
 
         if not self.can_plot:
-            raise DataError(f"{path}: a confusion matrix is drawn for at most {MAX_CONFUSED:,} classes")
+            raise DataError(f"{path}: a confusion matrix is drawn for at most {MAX_CONFUSION_CLASSES:,} classes")
         charts.confusion_matrix(self._confusion(), self._names, path)

@@ -19,60 +19,65 @@ _MARK_BY_SEPARATOR = {";": ",", ",": "."}
 
 
 class NumberFormat(NamedTuple):
-    """How training wrote a column's numbers. None stands for what is not known."""
+    """How a column's numbers were written in the training data. None means unknown."""
 
     decimal: str | None = None
-    grouped: bool | None = None  # some had the other mark between thousands
+    grouped: bool | None = None  # True if some had a thousands separator
 
     @classmethod
     def of(cls, table: Table, columns: Sequence[str]) -> NumberFormat:
-        """From a training table, whose decimal marks are settled."""
+        """The common format of some columns of a training table, after `settle_decimals`."""
         decimal = table.decimals.get(columns[0])
         if decimal is None:
             return cls()
         return cls(decimal, any(table[name].has_mark(OTHER_MARK[decimal]) for name in columns))
 
 
-def settle_decimals(table: Table, used: Collection[str], stated: str | None = None) -> Table:
-    """A training table with a mark for each used column: the one `stated`, its own, or else that of the others.
+def settle_decimals(table: Table, columns: Collection[str], decimal: str | None = None) -> Table:
+    """Return a training table with a decimal mark for each of the `columns`.
 
-    A column has none if nothing tells. Its points are then decimal, and a comma that might be is refused.
+    That is `decimal` if the config gives it, else the mark that a column's cells prove, else that of the other columns.
+    Without evidence a column gets none. Its points are then decimal, and a comma that might be is refused.
     """
-    if stated:
-        return dataclasses.replace(table, decimals=dict.fromkeys(used, stated))
-    numeric = [name for name in used if table[name].is_numeric]
-    evidence = _proofs(table, numeric) or _outside_evidence(table, numeric)
+    if decimal:
+        return dataclasses.replace(table, decimals=dict.fromkeys(columns, decimal))
+    numeric_columns = [name for name in columns if table[name].is_numeric]
+    table_marks = _proven_marks(table, numeric_columns) or _marks_from_context(table, numeric_columns)
     decimals = {}
-    for name in used:
+    for name in columns:
         cells = table[name]
-        proofs = cells.proven_decimals if cells.is_numeric else frozenset()
-        if not table.separator and not proofs and (cells.declared_kind or not evidence):
+        column_marks = cells.proven_decimals if cells.is_numeric else frozenset()
+        marks = column_marks or table_marks
+        if not table.separator and not column_marks and (cells.declared_kind or not table_marks):
             decimals[name] = "."  # typed numbers are written out with a point
-        elif len(proofs or evidence) == 1:
-            (decimals[name],) = proofs or evidence
-    unproven = [name for name in numeric if decimals.get(name) == "," and not table[name].proven_decimals]
-    if grouped := [name for name in unproven if table[name].has_mark(".")]:
+        elif len(marks) == 1:
+            (decimals[name],) = marks
+
+    assumed_comma = [name for name in numeric_columns if decimals.get(name) == "," and not table[name].proven_decimals]
+    with_points = [name for name in assumed_comma if table[name].has_mark(".")]
+    if with_points:
         notices.note(
-            f"{table.source}: other columns have decimal commas, so the points in {listing(grouped)} are read as "
+            f"{table.source}: other columns have decimal commas, so the points in {listing(with_points)} are read as "
             "thousands; set decimal=point if they are not"
         )
     return dataclasses.replace(table, decimals=decimals)
 
 
-def _proofs(table: Table, names: Iterable[str]) -> frozenset[str]:
+def _proven_marks(table: Table, names: Iterable[str]) -> frozenset[str]:
+    """The decimal marks that any cell of these columns proves, as `1,5` proves the comma."""
     return frozenset().union(*(table[name].proven_decimals for name in names))
 
 
-def _outside_evidence(table: Table, used: Collection[str]) -> frozenset[str]:
-    """Where no used column tells, a file that is not separated by commas may still show that it is European."""
+def _marks_from_context(table: Table, used: Collection[str]) -> frozenset[str]:
+    """The decimal marks that the unused columns or the separator suggest, unless commas separate the cells."""
     if table.separator in (None, ","):
         return frozenset()
     unused = [name for name, cells in table.cells.items() if name not in used and cells.is_numeric]
-    return _proofs(table, unused) or _separator_evidence(table, used)
+    return _proven_marks(table, unused) or _marks_from_separator(table, used)
 
 
-def _separator_evidence(table: Table, names: Iterable[str]) -> frozenset[str]:
-    """The decimal mark that goes with the file's separator, if one of these columns has it."""
+def _marks_from_separator(table: Table, names: Iterable[str]) -> frozenset[str]:
+    """The decimal mark that is usual with the file's separator, if one of these columns has it."""
     mark = _MARK_BY_SEPARATOR.get(table.separator or "")
     if mark and any(table[name].has_mark(mark) for name in names):
         return frozenset([mark])
@@ -80,20 +85,20 @@ def _separator_evidence(table: Table, names: Iterable[str]) -> frozenset[str]:
 
 
 def apply_decimals(table: Table, schema: Mapping[str, NumberFormat]) -> Table:
-    """A later table with each column's mark from the `schema`, unless it is a text file that proves another.
+    """Return a table to predict on with each column's mark from the `schema`, unless a text file proves another.
 
-    One program wrote all of a file, so its used columns speak for each other. The rows of a frame or a request may
-    come from anywhere, and never do.
+    One program wrote all of a file, so one column's proof holds for the others. The rows of a frame or a request may
+    come from anywhere, so they always keep the schema's marks.
     """
-    decimals = {name: trained.decimal for name, trained in schema.items() if trained.decimal}
+    decimals = {name: number_format.decimal for name, number_format in schema.items() if number_format.decimal}
     if not table.separator:
         return dataclasses.replace(table, decimals=decimals)
-    for trained_mark in {trained.decimal for trained in schema.values()}:
-        names = [name for name, trained in schema.items() if trained.decimal == trained_mark]
+    for training_mark in {number_format.decimal for number_format in schema.values()}:
+        names = [name for name in schema if schema[name].decimal == training_mark]
         ungrouped = [name for name in names if not schema[name].grouped]
-        evidence = _proofs(table, names) or _separator_evidence(table, ungrouped)
+        table_marks = _proven_marks(table, names) or _marks_from_separator(table, ungrouped)
         for name in names:
-            proofs = table[name].proven_decimals or evidence
-            if len(proofs) == 1:
-                (decimals[name],) = proofs
+            marks = table[name].proven_decimals or table_marks
+            if len(marks) == 1:
+                (decimals[name],) = marks
     return dataclasses.replace(table, decimals=decimals)

@@ -1,4 +1,4 @@
-"""What reading some samples finds: warnings, which go with their answers, and errors, which leave them without one."""
+"""Warnings and errors about single samples. A warning goes with the prediction; an error prevents it."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from netapix.errors import DataError, counted, listing
 if TYPE_CHECKING:
     from netapix.formats.tables.table import Table
 
-MAX_ERRORS_SHOWN = 20  # errors in one message
+MAX_ERRORS_SHOWN = 20  # in one message
 
 
 class Problem(NamedTuple):
@@ -22,25 +22,29 @@ class Problem(NamedTuple):
 
 
 class Findings:
-    """Problems by sample. With `skip_bad`, an error costs only its own sample."""
+    """Collects the warnings and errors of `count` samples. With `skip_bad`, an error skips only its sample."""
 
     def __init__(self, count: int, locate: Callable[[int], str], skip_bad: bool = False, noun: str = "image") -> None:
-        """`locate` gives a sample's name, and `noun` is what messages call one."""
+        """`locate` gives a sample's name from its index, and `noun` is what messages call a sample."""
         self.noun = noun
         self.locate = locate
         self.skip_bad = skip_bad
-        self.is_training = False  # these samples are the ones that the schema comes from
+        self.is_training = False  # True for the samples that the schema was fitted on
         self.failed = np.zeros(count, bool)
         self._warned = np.zeros(count, bool)
         self._warnings: dict[Problem, Array] = {}  # each with a mask of its samples
         self._errors: dict[Problem, Array] = {}
 
     def warn(self, column: str | None, rows: Array | int, text: str) -> None:
-        """`rows` is a mask, or indices. With a column, `text` is what those rows have, such as "a gap"."""
+        """Add a warning for some `rows`, which are a mask or indices.
+
+        With a `column`, `text` completes "column 'x' has ...", as "a gap" does.
+        """
         self._add(self._warnings, Problem(column, text), rows)
         self._warned[rows] = True
 
     def warn_unlike_training(self, column: str | None, rows: Array, text: str) -> None:
+        """Warn of a difference from the training data, unless this is the training data."""
         if not self.is_training:
             self.warn(column, rows, text)
 
@@ -48,28 +52,36 @@ class Findings:
         self.warn(None, rows, "this row has no value in any column that the model uses")
 
     def reject(self, column: str | None, rows: Array | int, text: str) -> None:
-        """With a column, `text` goes on from the cell, as "is not a number" does."""
+        """Add an error for some `rows`. With a `column`, `text` follows the cell, as "is not a number" does."""
         self._add(self._errors, Problem(column, text), rows)
         self.failed[rows] = True
 
     def _add(self, problems: dict[Problem, Array], problem: Problem, rows: Array | int) -> None:
-        if self.failed[rows].size:
-            problems.setdefault(problem, np.zeros(len(self.failed), bool))[rows] = True
+        selects_nothing = self.failed[rows].size == 0
+        if selects_nothing:
+            return
+        mask = problems.setdefault(problem, np.zeros(len(self.failed), bool))
+        mask[rows] = True
 
     def keep_warnings(self, rows: Array) -> None:
-        """Forget the warnings of all other rows, on which no answer depends."""
+        """Drop the warnings of all but these rows, for when no prediction depends on the suffix."""
         is_kept = np.zeros(len(self.failed), bool)
         is_kept[rows] = True
         self._warnings = {problem: mask & is_kept for problem, mask in self._warnings.items()}
 
     def warnings_of(self, rows: Array) -> list[str]:
-        """Those of the rows that one answer depends on."""
+        """The warnings for one prediction, which depends on these `rows`."""
         if not self._warned[rows].any():
             return []
-        found = ((problem, rows[mask[rows]]) for problem, mask in self._warnings.items())
-        return [self._format_warning(problem, int(affected[-1])) for problem, affected in found if len(affected)]
+        messages = []
+        for problem, mask in self._warnings.items():
+            affected_rows = rows[mask[rows]]
+            if len(affected_rows):
+                messages.append(self._format_warning(problem, int(affected_rows[-1])))
+        return messages
 
     def error_of(self, row: int) -> str:
+        """The first error of a row that has failed."""
         return next(self._format_error(problem, row) for problem, mask in self._errors.items() if mask[row])
 
     @property
@@ -77,19 +89,25 @@ class Findings:
         return bool(self._errors) and not self.skip_bad
 
     def check(self, advice: str = "", may_skip_all: bool = False) -> None:
-        """Raises for all errors at once, unless they are to be skipped and some sample is left."""
-        if self.must_stop or (self._errors and self.failed.all() and not may_skip_all):
-            raise DataError("\n".join(filter(None, [*self._list_errors(), advice])))
+        """Raise one DataError that lists all errors, unless they are to be skipped and some sample is left."""
+        has_none_left = self._errors and self.failed.all() and not may_skip_all
+        if self.must_stop or has_none_left:
+            lines = self._list_errors()
+            if advice:
+                lines.append(advice)
+            raise DataError("\n".join(lines))
 
     def summary(self) -> list[str]:
-        """A line for each kind of problem, with a count."""
+        """A line for each kind of warning, and one for the skipped samples, with their counts."""
         lines = []
         for problem, mask in self._warnings.items():
-            if len(rows := np.flatnonzero(mask & ~self.failed)):
+            rows = np.flatnonzero(mask & ~self.failed)
+            if len(rows):
                 lines.append(self._summarise(problem, rows))
-        if len(rows := np.flatnonzero(self.failed)):
-            names = listing([self.locate(row) for row in rows.tolist()])
-            lines.append(f"skipped {counted(len(rows), self.noun)} that cannot be read: {names}")
+        skipped_rows = np.flatnonzero(self.failed).tolist()
+        if skipped_rows:
+            names = listing([self.locate(row) for row in skipped_rows])
+            lines.append(f"skipped {counted(len(skipped_rows), self.noun)} that cannot be read: {names}")
         return lines
 
     def _format_warning(self, problem: Problem, row: int) -> str:
@@ -99,8 +117,8 @@ class Findings:
         return f"{self.locate(row)}: {problem.text}"
 
     def _summarise(self, problem: Problem, rows: Array) -> str:
-        others = f" (and {counted(len(rows) - 1, f'more {self.noun}')})" if len(rows) > 1 else ""
-        return f"{self.locate(int(rows[0]))}: {problem.text}{others}"
+        suffix = f" (and {counted(len(rows) - 1, f'more {self.noun}')})" if len(rows) > 1 else ""
+        return f"{self.locate(int(rows[0]))}: {problem.text}{suffix}"
 
     def _list_errors(self) -> list[str]:
         rows = np.flatnonzero(self.failed).tolist()
@@ -114,21 +132,22 @@ class Findings:
 
 
 class TableFindings(Findings):
-    """Problems by row and column, which are told with their cells."""
+    """Warnings and errors about a table's rows. Messages give the line and the column, and quote the cell."""
 
     def __init__(self, table: Table, skip_bad: bool = False) -> None:
         super().__init__(len(table), lambda row: f"{table.source}:{table.lines[row]}", skip_bad, noun="row")
         self._table = table
 
-    def _example(self, problem: Problem, row: int) -> str:
-        """The cell in quotes, or nothing for an empty one."""
-        has_cell = problem.column is not None and self._table[problem.column].cell(row)
-        return self._table.quote(problem.column or "", row) if has_cell else ""
+    def _quote_cell(self, problem: Problem, row: int) -> str:
+        """The offending cell in quotes, or "" if it is empty or the problem has no column."""
+        if problem.column is None or not self._table[problem.column].cell(row):
+            return ""
+        return self._table.quote(problem.column, row)
 
     def _format_warning(self, problem: Problem, row: int) -> str:
         if problem.column is None:
             return problem.text
-        example = self._example(problem, row)
+        example = self._quote_cell(problem, row)
         return f"column '{problem.column}' has {problem.text}" + (f": {example}" if example else "")
 
     def _format_error(self, problem: Problem, row: int) -> str:
@@ -141,8 +160,9 @@ class TableFindings(Findings):
             return super()._summarise(problem, rows)
         table = self._table
         first = int(rows[0])
-        share = f"{len(rows):,} of {counted(len(table), 'row')} {'has' if len(rows) == 1 else 'have'}"
-        example = self._example(problem, first)
+        verb = "has" if len(rows) == 1 else "have"
+        share = f"{len(rows):,} of {counted(len(table), 'row')} {verb}"
+        example = self._quote_cell(problem, first)
         where = f"such as {example} in" if example else "first in"
         return f"{table.source}, column '{problem.column}': {share} {problem.text}, {where} {table.position(first)}"
 
@@ -151,6 +171,6 @@ class TableFindings(Findings):
         lines = []
         for problem, mask in list(self._errors.items())[:MAX_ERRORS_SHOWN]:
             rows = np.flatnonzero(mask)
-            others = f" (and so for {counted(len(rows) - 1, 'more row')})" if len(rows) > 1 else ""
-            lines.append(self._format_error(problem, int(rows[0])) + others)
+            suffix = f" (and so for {counted(len(rows) - 1, 'more row')})" if len(rows) > 1 else ""
+            lines.append(self._format_error(problem, int(rows[0])) + suffix)
         return lines

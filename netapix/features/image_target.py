@@ -1,11 +1,11 @@
-"""An image as the target, as for denoising."""
+"""Image-to-image tasks, such as denoising: a target with a value for each pixel, and its metrics."""
 
 import abc
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -18,19 +18,17 @@ from netapix.features.scaling import Scaling
 from netapix.features.target import Baseline, Target
 from netapix.formats.raw import as_floats
 
-MAX_JSON_VALUES = (
-    2**20
-)  # values of an answer at an image's own size, beyond which it is kept as bytes and left out of JSON
-SHEET_EXAMPLES = 8
+MAX_JSON_VALUES = 2**20  # a larger full-size prediction is kept as bytes, and left out of JSON
+PLOTTED_EXAMPLES = 8
 
 
 @dataclass(frozen=True, kw_only=True)
 class ImageTarget(Target):
-    """It is also the base of every target that has a value for each pixel, and so can be answered at any size."""
+    """An image to predict. It is also the base of other per-pixel targets, which can be predicted at any size."""
 
     kind: ClassVar[str] = "images"
     full_size_baseline_name: ClassVar[str] = "the input as it is"
-    pads_with_zeros: ClassVar[bool] = False  # past an image's edge; else it is mirrored
+    pads_with_zeros: ClassVar[bool] = False  # for crops past an image's edge, which is otherwise mirrored
 
     @property
     def is_generic(self) -> bool:
@@ -43,7 +41,7 @@ class ImageTarget(Target):
         raise DataError(f"{table.source}: {cls.kind} are learnt from folders, not from a table")
 
     def read_file(self, path: Path) -> Array:
-        """One target at its own size, as [row, column, channel]."""
+        """Read one target at its own size, as [row, column, channel]."""
         from netapix.formats import images
 
         picture = images.load(path)
@@ -51,21 +49,21 @@ class ImageTarget(Target):
         return picture.pixels((height, width, self.spec.channels))
 
     def read_resized(self, path: Path, source: ImageInput) -> Array:
-        """One target as the network is to give it, for an input that is read by `source`."""
+        """Read one target, resized by the same rule as the input `source`."""
         return ImageInput(spec=self.spec, resize=source.resize, shrink=source.shrink).read(path)
 
     def channel_mismatch(self) -> str | None:
-        """What the network's output should have, if it does not."""
+        """None if the network's output channels suit this target, and else what they should be."""
         return None if self.spec.channels in (1, 3) else "1 or 3 channels"
 
     def is_foreground(self, crops: Array) -> Array:
-        """For each crop of some targets, whether it shows something that is worth seeing more often."""
+        """A mask of the target `crops` that are worth sampling more often."""
         return np.ones(len(crops), bool)
 
     # Training
 
     def fit(self, values: Array, rows: Array, inputs: Mapping[str, Input]) -> Self:
-        """Only an image that is predicted from a table is standardised."""
+        """Standardise the image only if it is predicted from a table."""
         if self.columns or is_tabular(inputs.values()):
             return self.replace(scaling=Scaling.fit(batches_of(values, rows)))
         return self
@@ -81,24 +79,25 @@ class ImageTarget(Target):
         return super().baseline(targets, source, autoencoder)
 
     def full_size_baseline(self, image: Array) -> Array:
-        """The baseline's output for some pixels of an input, which has as many channels as `shown_channels` says."""
+        """The baseline's prediction for a part of an input `image`, with `shown_channels`."""
         return as_floats(image)
 
     def shown_channels(self, input_channels: int) -> int:
+        """The number of channels in which the input is shown, and given to `full_size_baseline`."""
         return self.spec.channels
 
     def displayable(self, truth: Array) -> Array:
-        """What `read_file` gave, as an `Example` holds it."""
+        """Convert the result of `read_file` to the form that an `Example` holds."""
         return as_floats(truth)
 
     def panels(self, example: Example) -> dict[str, Array]:
         panels = {} if example.image is None else {"input": example.image}
         return panels | {"output": example.output, "target": example.truth}
 
-    # Answers
+    # Predictions
 
     def compact(self, outputs: Array) -> Array:
-        """Some pixels of an output, as an answer at an image's own size holds them."""
+        """Convert a part of the network's output to the form in which a full-size prediction is kept."""
         return outputs
 
     def to_bytes(self, output: Array) -> Array:
@@ -113,7 +112,7 @@ class ImageTarget(Target):
     def to_json(self, output: Array) -> dict[str, Any]:
         return {"width": output.shape[1], "height": output.shape[0]}
 
-    def to_text(self, output: Array, file: object) -> str:
+    def to_text(self, output: Array, file: Path) -> str:
         return f"a {output.shape[1]}x{output.shape[0]} image, in {file}"
 
     def csv_header(self) -> list[str]:
@@ -130,7 +129,7 @@ class ImageTarget(Target):
 
 
 class PixelMetrics(Metrics):
-    """Metrics of a target with a value for each pixel. A large image comes in pieces."""
+    """The base of metrics for per-pixel targets. They are built from sums, so an image can come in tiles."""
 
     def __init__(self, target: ImageTarget) -> None:
         self._target = target
@@ -138,54 +137,68 @@ class PixelMetrics(Metrics):
 
     @abc.abstractmethod
     def statistics(self, output: Array, truth: Array) -> Array:
-        """Sums over some pixels of one image."""
+        """A vector of sums over some pixels of one image."""
 
     @abc.abstractmethod
     def mean_loss(self, loss: Loss) -> float: ...
 
     @abc.abstractmethod
     def headline(self) -> str:
-        """The main metric, for a title."""
+        """The main metric as text, for a plot's title."""
 
     def add_image(self, statistics: Iterable[Array]) -> None:
-        """One image, from the statistics of its pieces."""
+        """Add one image, given the `statistics` of each of its tiles."""
         self._history.append(statistics=np.sum(list(statistics), axis=0)[None])
 
     def update(self, outputs: Array, targets: Array) -> None:
-        self._history.append(statistics=np.stack(list(map(self.statistics, outputs, targets))))
+        statistics = [self.statistics(output, truth) for output, truth in zip(outputs, targets, strict=True)]
+        self._history.append(statistics=np.stack(statistics))
 
     def legend(self) -> dict[str, Array]:
-        """The colours in a sheet, by what they stand for."""
+        """The colours of the plot, by their labels."""
         return {}
 
     def plot(self, context: PlotContext, path: Path) -> None:
         from netapix.plotting import charts
 
         count = len(self._history["statistics"])
-        examples = map(context.example, range(0, count, math.ceil(count / SHEET_EXAMPLES)))
-        columns = [self._target.panels(example) for example in examples]
+        step = math.ceil(count / PLOTTED_EXAMPLES)
+        columns = [self._target.panels(context.example(index)) for index in range(0, count, step)]
         charts.image_sheet(columns, self.legend(), f"{self.headline()} on {count:,} samples", path)
 
 
+class _ErrorSums(NamedTuple):
+    absolute: Array
+    squared: Array
+    value_count: Array
+
+
 class ImageMetrics(PixelMetrics):
+    """The peak signal-to-noise ratio, for values from 0 to 1."""
+
     main = "psnr"
     displays: ClassVar = {"psnr": Display("PSNR", "{:.2f} dB".format)}
 
     def statistics(self, output: Array, truth: Array) -> Array:
-        """The absolute errors, the squared ones, and their number."""
+        """The fields of `_ErrorSums`, in order."""
         errors = output.astype(np.float64).ravel() - as_floats(truth).ravel()
         return np.array([abs(errors).sum(), np.square(errors).sum(), errors.size])
 
+    def _sums_by_image(self) -> _ErrorSums:
+        return _ErrorSums(*self._history["statistics"].T)
+
     def sample_errors(self) -> Array:
-        _, squared, count = self._history["statistics"].T
-        return squared / count
+        """Each image's mean squared error."""
+        sums = self._sums_by_image()
+        return sums.squared / sums.value_count
 
     def _psnr(self) -> Array:
         return -10 * np.log10(np.maximum(self.sample_errors(), 1e-10))
 
     def mean_loss(self, loss: Loss) -> float:
-        absolute, squared, count = self._history["statistics"].T
-        return float(np.mean((absolute if loss.kind == "mae" else squared) / count))
+        sums = self._sums_by_image()
+        errors = sums.absolute if loss.kind == "mae" else sums.squared
+        return float(np.mean(errors / sums.value_count))
 
     def compute(self) -> dict[str, Any]:
         return {"psnr": self._psnr().mean()}

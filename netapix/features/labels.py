@@ -1,4 +1,4 @@
-"""Several labels at once, each with its own probability."""
+"""Multi-label classification: a target of several labels at once, and its metrics."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from netapix.features.classes import contrast_weights
 from netapix.features.decimals import NumberFormat
 from netapix.features.findings import Findings, TableFindings
 from netapix.features.metrics import History, Metrics, PlotContext, TextTable, bootstrap_interval
+from netapix.features.scores import ClassCounts
 from netapix.features.table.number import read_booleans
 from netapix.features.target import Baseline, Head, Target
 from netapix.formats import files
@@ -31,7 +32,7 @@ THRESHOLD = 0.5
 
 
 def _split(cell: str, separator: str) -> list[str]:
-    """The labels in a text, also as Python or JSON writes a list."""
+    """Split a cell into labels. It may be written as a Python or JSON list."""
     inner = cell[1:-1] if cell[:1] + cell[-1:] in ("[]", "()", "{}") else cell
     labels = (piece.strip().strip("'\"") for piece in inner.split(separator))
     return [label for label in labels if label]
@@ -42,14 +43,17 @@ def _read_lists(table: Table, name: str, separator: str) -> list[list[str]]:
     cells = table[name]
     if not cells.has_text:
         _check_lists(table, name)
-    return [
-        _split(cell or "", separator) if isinstance(cell, str | None) else [str(label).strip() for label in cell]
-        for cell in cells.objects
-    ]
+
+    def read_cell(cell: Any) -> list[str]:
+        if isinstance(cell, str | None):
+            return _split(cell or "", separator)
+        return [str(label).strip() for label in cell]
+
+    return [read_cell(cell) for cell in cells.objects]
 
 
 def _check_lists(table: Table, name: str) -> None:
-    """Raises unless each typed cell is a list of labels, a text or a gap."""
+    """Raise DataError unless each typed cell is a list of labels, a text or missing."""
     for row, cell in enumerate(table[name].objects):
         if isinstance(cell, str | None):
             continue
@@ -59,23 +63,32 @@ def _check_lists(table: Table, name: str) -> None:
 
 
 def guess_separator(table: Table, name: str, is_certain: bool = False) -> str | None:
-    """What lies between the labels, if a column lists several. Unless that is certain, they must mix freely."""
+    """The separator between the labels in a column's cells, or None if the cells look like single classes.
+
+    `is_certain` says that the column holds labels, so that only the separator is in doubt.
+    """
     if not table[name].has_text:
         _check_lists(table, name)
         return SEPARATORS[0]
     cells = table[name].text.unique().to_list()
     for separator in SEPARATORS:
-        lists = [_split(cell, separator) for cell in cells]
-        several = [labels for labels in lists if len(labels) > 1]
-        if not several:
-            continue
-        singles = {labels[0] for labels in lists if len(labels) == 1}
-        mixes = sum(set(labels) <= singles for labels in several)
-        label_count = len({label for labels in lists for label in labels})
-        has_many_combinations = len(cells) > (1 if separator in ";|" else 2) * label_count
-        if is_certain or 2 * mixes >= len(several) > 1 or has_many_combinations:
+        label_lists = [_split(cell, separator) for cell in cells]
+        splits_a_cell = any(len(labels) > 1 for labels in label_lists)
+        if splits_a_cell and (is_certain or _combine_freely(label_lists, separator)):
             return separator
     return SEPARATORS[0] if is_certain else None
+
+
+def _combine_freely(label_lists: list[list[str]], separator: str) -> bool:
+    """True if the pieces of distinct cells recombine as labels do, and as the words of a class's name do not."""
+    singles = {labels[0] for labels in label_lists if len(labels) == 1}
+    combinations = [labels for labels in label_lists if len(labels) > 1]
+    made_of_singles = sum(set(labels) <= singles for labels in combinations)
+    if len(combinations) > 1 and 2 * made_of_singles >= len(combinations):
+        return True
+    label_count = len({label for labels in label_lists for label in labels})
+    cells_per_label = 1 if separator in ";|" else 2  # commas and spaces occur in names too, so they need more
+    return len(label_lists) > cells_per_label * label_count
 
 
 def are_flags(table: Table, names: Sequence[str]) -> bool:
@@ -89,7 +102,10 @@ def are_flags(table: Table, names: Sequence[str]) -> bool:
 
 @dataclass(frozen=True, kw_only=True)
 class Labels(Target):
-    """Each label is a column of its own or, with a `separator`, one column lists them."""
+    """Any number of labels for each sample, each with its own probability.
+
+    In a table, each label is a column of 0 and 1 or, with a `separator`, one column lists them.
+    """
 
     kind: ClassVar[str] = "labels"
     activation: ClassVar[str] = "logistic"
@@ -108,7 +124,8 @@ class Labels(Target):
 
     def validate(self) -> None:
         super().validate()
-        if not len(set(self.labels)) == len(self.labels) == self.spec.size or self.separator == "":
+        are_unique = len(set(self.labels)) == len(self.labels)
+        if not are_unique or len(self.labels) != self.spec.size or self.separator == "":
             raise ValueError("its 'labels' do not fit its shapes")
 
     def describe(self) -> str:
@@ -130,10 +147,10 @@ class Labels(Target):
         if len(columns) > 1 or are_flags(table, columns):
             return cls(spec=Spec.of(len(columns)), columns=columns, labels=columns)
         separator = guess_separator(table, columns[0], is_certain=True) or SEPARATORS[0]
-        found = {label for labels in _read_lists(table, columns[0], separator) for label in labels}
-        if not 0 < len(found) <= limits.CLASSES:
-            raise DataError(f"{table.source}: column '{columns[0]}' lists {counted(len(found), 'label')}")
-        labels = tuple(sorted(found, key=files.natural))
+        distinct_labels = {label for labels in _read_lists(table, columns[0], separator) for label in labels}
+        if not 0 < len(distinct_labels) <= limits.CLASSES:
+            raise DataError(f"{table.source}: column '{columns[0]}' lists {counted(len(distinct_labels), 'label')}")
+        labels = tuple(sorted(distinct_labels, key=files.natural))
         return cls(spec=Spec.of(len(labels)), columns=columns, labels=labels, separator=separator)
 
     def read_table(self, table: Table, findings: Findings) -> Array:
@@ -143,19 +160,27 @@ class Labels(Target):
                 f"{table.source}: the network has {self.spec.size} outputs, but the target is {count}: "
                 f"{listing(self.labels)}"
             )
-        flags = np.zeros((len(table), count), np.float32)
-        if not self.separator:
-            for index, name in enumerate(self.columns):
-                flags[:, index] = read_booleans(table, name, findings)
-                is_invalid = ~np.isin(flags[:, index], (0, 1)) & ~findings.failed
-                findings.reject(name, is_invalid, "is neither 0 nor 1, as a label must be")
-            return flags
+        if self.separator:
+            return self._read_list_column(table, self.separator, findings)
+        return self._read_flag_columns(table, findings)
+
+    def _read_flag_columns(self, table: Table, findings: Findings) -> Array:
+        flags = np.zeros((len(table), len(self.columns)), np.float32)
+        for index, name in enumerate(self.columns):
+            flags[:, index] = read_booleans(table, name, findings)
+            is_invalid = ~np.isin(flags[:, index], (0, 1)) & ~findings.failed
+            findings.reject(name, is_invalid, "is neither 0 nor 1, as a label must be")
+        return flags
+
+    def _read_list_column(self, table: Table, separator: str, findings: Findings) -> Array:
+        name = self.columns[0]
         indices = {label: index for index, label in enumerate(self.labels)}
-        for row, labels in enumerate(_read_lists(table, self.columns[0], self.separator)):
+        flags = np.zeros((len(table), len(self.labels)), np.float32)
+        for row, labels in enumerate(_read_lists(table, name, separator)):
             if all(label in indices for label in labels):
                 flags[row, [indices[label] for label in labels]] = 1
             else:
-                findings.reject(self.columns[0], row, f"has a label that is none of {listing(self.labels)}")
+                findings.reject(name, row, f"has a label that is none of {listing(self.labels)}")
         return flags
 
     def reuse_schema(self, earlier: Target) -> Target:
@@ -178,14 +203,14 @@ class Labels(Target):
         chosen = output > THRESHOLD if output.max() > THRESHOLD else output == output.max()
         return contrast_weights(output, chosen)
 
-    def chosen(self, probabilities: Array) -> list[str]:
+    def labels_above_threshold(self, probabilities: Array) -> list[str]:
         return [self.labels[index] for index in np.flatnonzero(probabilities > THRESHOLD)]
 
     def to_json(self, output: Array) -> dict[str, Any]:
         probabilities = dict(zip(self.labels, output.ravel().tolist(), strict=True))
-        return {"labels": self.chosen(output), "probabilities": probabilities}
+        return {"labels": self.labels_above_threshold(output), "probabilities": probabilities}
 
-    def to_text(self, output: Array, file: object) -> str:
+    def to_text(self, output: Array, file: Path) -> str:
         answer = self.to_json(output)
         return ", ".join(f"{name} ({answer['probabilities'][name]:.1%})" for name in answer["labels"]) or "no label"
 
@@ -193,10 +218,12 @@ class Labels(Target):
         return ["prediction", *(f"probability_{name}" for name in self.labels)]
 
     def csv_rows(self, output: Array) -> list[list[object]]:
-        return [["; ".join(self.chosen(output)), output]]
+        return [["; ".join(self.labels_above_threshold(output)), output]]
 
 
 class LabelMetrics(Metrics):
+    """Macro F1, AUC, subset accuracy, and precision and recall by label."""
+
     main = "f1"
     displays: ClassVar = scores.DISPLAYS | {"accuracy": scores.DISPLAYS["accuracy"]._replace(title="all labels right")}
 
@@ -207,22 +234,22 @@ class LabelMetrics(Metrics):
     def update(self, outputs: Array, targets: Array) -> None:
         self._history.append(probabilities=outputs, targets=targets)
 
-    def _counts(self) -> Array:
-        """[sample, 3 x label]: whether it is a true positive, whether it occurs, and whether it is predicted."""
-        occurs = self._history["targets"] > THRESHOLD
+    def _packed_counts(self) -> Array:
+        """Each sample's `ClassCounts`, packed. All are 0 or 1."""
+        is_true = self._history["targets"] > THRESHOLD
         is_predicted = self._history["probabilities"] > THRESHOLD
-        return np.hstack([occurs & is_predicted, occurs, is_predicted])
+        return ClassCounts(true_positives=is_true & is_predicted, support=is_true, predicted=is_predicted).pack()
 
     def compute(self) -> dict[str, Any]:
-        """`accuracy` is the share of the samples that get every label right."""
+        counts = ClassCounts.unpack(self._packed_counts().sum(axis=0))
         return {
-            "accuracy": float((self.sample_errors() == 0).mean()),
+            "accuracy": float((self.sample_errors() == 0).mean()),  # a sample counts only if every label is right
             "auc": scores.macro_auc(self._history["probabilities"], self._history["targets"] > THRESHOLD),
-            **scores.by_class(self._target.labels, *np.split(self._counts().sum(axis=0), 3)),
+            **scores.classification_report(self._target.labels, counts),
         }
 
     def interval(self) -> list[float]:
-        return bootstrap_interval(self._counts(), lambda means: scores.macro_f1(*np.split(means, 3)))
+        return bootstrap_interval(self._packed_counts(), lambda means: scores.macro_f1(ClassCounts.unpack(means)))
 
     def sample_errors(self) -> Array:
         probabilities = self._history["probabilities"]
@@ -232,17 +259,17 @@ class LabelMetrics(Metrics):
 
     def mistake(self, index: int) -> dict[str, Any]:
         return {
-            "truth": self._target.chosen(self._history["targets"][index]),
-            "prediction": self._target.chosen(self._history["probabilities"][index]),
+            "truth": self._target.labels_above_threshold(self._history["targets"][index]),
+            "prediction": self._target.labels_above_threshold(self._history["probabilities"][index]),
         }
 
     def tables(self, values: Mapping[str, Any]) -> Iterator[TextTable]:
-        yield scores.by_class_table(values, "label")
+        yield scores.format_report(values, "label")
 
     def plot(self, context: PlotContext, path: Path) -> None:
         from netapix.plotting import charts
 
         values = self.compute()
         title = f"F1 {values['f1']:.3f} on {len(self._history['targets']):,} samples"
-        shares = {name: values[name] for name in ("precision", "recall")}
-        charts.share_bars(values["classes"], values["support"], shares, title, path)
+        bars = {name: values[name] for name in ("precision", "recall")}
+        charts.share_bars(values["classes"], values["support"], bars, title, path)

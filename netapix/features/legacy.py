@@ -27,6 +27,7 @@ from netapix.formats.text import read_text
 from netapix.spec import Spec
 
 Names = tuple[str, ...]
+# The fields of a description, with their types.
 _FIELDS: dict[str, Any] = {
     "input_shape": Spec, "target_shape": Spec, "classes": Names, "resize": str, "columns": Names,
     "target_columns": Names, "input_scaling": list, "target_scaling": list, "autoencoder": bool,
@@ -35,25 +36,27 @@ _FIELDS: dict[str, Any] = {
     "image_column": str, "labels": Names, "label_separator": str, "mask": Coding, "series": dict,
 }  # fmt: skip
 _VERSION_1_FIELDS = list(_FIELDS)[:9]
-_MODEL_FIELDS = ("input_scaling", "target_scaling", "autoencoder", "mask", "series")  # that say nothing about data
-# These versions kept no column's range, so one is assumed: so many deviations, or interquartile ranges, either way.
-ASSUMED_REACH = {"plain": 10, "robust": 33}
+_MODEL_FIELDS = ("input_scaling", "target_scaling", "autoencoder", "mask", "series")  # ignored beside data
+# These versions kept no column's range, so one is assumed on either side of its centre.
+ASSUMED_STDS = 10  # standard deviations, in a plain table
+ASSUMED_IQRS = 33  # interquartile ranges, in any other
 
 
 def read_task(metadata: dict[str, Any]) -> Task:
-    """The task in the trailer of a file of any version. Raises ValueError if it is malformed."""
+    """The task in the metadata of a file of any version. Raises ValueError if it is malformed."""
     if "task" in metadata:
         return Task.from_dict(metadata["task"])
     return _from_description(metadata.get("description", {})).as_fitted()
 
 
-def _from_description(stored: Any) -> Task:
-    if not isinstance(stored, dict):
+def _from_description(description: Any) -> Task:
+    if not isinstance(description, dict):
         raise ValueError("it is not a JSON object")
-    fields = {
-        name: from_json(hint, stored[name], name) for name, hint in _FIELDS.items() if stored.get(name) is not None
-    }
-    task = Task.of(*_inputs(fields), target=_target(fields), autoencoder=fields.get("autoencoder", False))
+    fields = {}
+    for name, hint in _FIELDS.items():
+        if description.get(name) is not None:
+            fields[name] = from_json(hint, description[name], name)
+    task = Task.of(*_read_inputs(fields), target=_read_target(fields), autoencoder=fields.get("autoencoder", False))
     for feature in (*task.inputs.values(), task.target):
         feature.validate()
     if task.input_spec.size != fields.get("input_shape", UNKNOWN).size:
@@ -61,30 +64,39 @@ def _from_description(stored: Any) -> Task:
     return task
 
 
-def _scaling(pair: list[Any] | None) -> Scaling | None:
-    return None if pair is None else from_dict(Scaling, dict(zip(("mean", "std"), pair, strict=True)))
+def _read_scaling(mean_and_std: list[Any] | None) -> Scaling | None:
+    if mean_and_std is None:
+        return None
+    return from_dict(Scaling, dict(zip(("mean", "std"), mean_and_std, strict=True)))
 
 
-def _inputs(fields: dict[str, Any]) -> list[Input]:
+def _read_inputs(fields: dict[str, Any]) -> list[Input]:
     spec = fields.get("input_shape", UNKNOWN)
-    scaling = _scaling(fields.get("input_scaling"))
-    decimal = {"decimal": fields.get("decimal")}
+    scaling = _read_scaling(fields.get("input_scaling"))
     if "series" in fields:
-        stored = fields["series"]
-        channels = [from_json(dict, entry, "series") for entry in from_json(list, stored.get("channels"), "series")]
-        stored = stored | {"channels": [channel | decimal for channel in channels]}
-        stored["time"] = from_json(dict, stored.get("time"), "series") | decimal
-        return [SeriesInput(spec=spec, scaling=scaling, series=from_dict(Series, stored))]
+        series = _read_series(fields["series"], fields.get("decimal"))
+        return [SeriesInput(spec=spec, scaling=scaling, series=series)]
     if "columns" in fields:
-        return _table_inputs(fields, spec, scaling)
+        return _read_table_inputs(fields, spec, scaling)
     if "resize" in fields or spec.is_image:
         options = {name: fields[name] for name in ("resize", "levels", "fast_decoding", "shrink") if name in fields}
         return [ImageInput(spec=spec, scaling=scaling, column=fields.get("image_column"), **options)]
     return [ArrayInput(spec=spec, scaling=scaling)]
 
 
-def _table_inputs(fields: dict[str, Any], spec: Spec, scaling: Scaling | None) -> list[Input]:
-    """One vector held the table's columns and then its texts."""
+def _read_series(series: dict[str, Any], decimal: str | None) -> Series:
+    """The schema of a series. These versions kept one decimal mark for all its columns."""
+
+    def with_decimal(column: Any) -> dict[str, Any]:
+        return from_json(dict, column, "series") | {"decimal": decimal}
+
+    channels = [with_decimal(column) for column in from_json(list, series.get("channels"), "series")]
+    time = with_decimal(series.get("time"))
+    return from_dict(Series, series | {"channels": channels, "time": time})
+
+
+def _read_table_inputs(fields: dict[str, Any], spec: Spec, scaling: Scaling | None) -> list[Input]:
+    """The table input and the text input. These versions held both in one vector, with the texts last."""
     plain = "kinds" not in fields
     kinds = fields.get("kinds") or [{"kind": "number", "missing_share": 0}] * len(fields["columns"])
     columns = [
@@ -94,34 +106,36 @@ def _table_inputs(fields: dict[str, Any], spec: Spec, scaling: Scaling | None) -
     texts = tuple(column for column in columns if isinstance(column, Text))
     text_size = sum(column.width for column in texts)
     inputs: list[Input] = []
-    if schema := columns[: len(columns) - len(texts)]:
+    schema = columns[: len(columns) - len(texts)]
+    if schema:
         table_spec = Spec.of(spec.size - text_size) if texts else spec
         if scaling and len(scaling.mean) == spec.size:
             scaling = scaling.head(table_spec.size)
-            schema = _with_assumed_bounds(schema, scaling, ASSUMED_REACH["plain" if plain else "robust"])
+            schema = _with_assumed_bounds(schema, scaling, ASSUMED_STDS if plain else ASSUMED_IQRS)
         inputs.append(TableInput(spec=table_spec, scaling=scaling, schema=tuple(schema), plain=plain))
     if texts:
         inputs.append(TextInput(spec=Spec.of(text_size), schema=texts))
     return inputs
 
 
-def _with_assumed_bounds(schema: list[Column], scaling: Scaling, reach: float) -> list[Column]:
+def _with_assumed_bounds(schema: list[Column], scaling: Scaling, spreads: float) -> list[Column]:
+    """Give each number and date a range of `spreads` times its scale on either side of its centre."""
     columns = []
     for column, span in column_slices(schema):
         if isinstance(column, RangedColumn) and span.start < len(scaling.mean):
             centre = scaling.mean[span.start]
-            margin = reach * scaling.std[span.start]
-            least = max(centre - margin, -limits.LARGEST_FLOAT)
-            greatest = min(centre + margin, limits.LARGEST_FLOAT)
-            column = column.replace(bounds=(least, greatest))
+            margin = spreads * scaling.std[span.start]
+            low = max(centre - margin, -limits.LARGEST_FLOAT)
+            high = min(centre + margin, limits.LARGEST_FLOAT)
+            column = column.replace(bounds=(low, high))
         columns.append(column)
     return columns
 
 
-def _target(fields: dict[str, Any]) -> Target:
+def _read_target(fields: dict[str, Any]) -> Target:
     common = {
         "spec": fields.get("target_shape", UNKNOWN),
-        "scaling": _scaling(fields.get("target_scaling")),
+        "scaling": _read_scaling(fields.get("target_scaling")),
         "columns": fields.get("target_columns", ()),
         "decimal": fields.get("decimal"),
     }
@@ -144,21 +158,26 @@ def description_path(data: Path) -> Path:
 
 
 def description_bytes(task: Task) -> bytes:
-    fields = task.summary()
-    needs_version_2 = set(fields) - set(_VERSION_1_FIELDS) or fields.get("resize", "crop") != "crop"
-    fields = {"version": 2 if needs_version_2 else 1} | {name: fields[name] for name in _FIELDS if name in fields}
-    return ("{\n" + ",\n".join(f'  "{name}": {json.dumps(value)}' for name, value in fields.items()) + "\n}\n").encode()
+    """The JSON for the description's file, with a field to a line and the lowest version that can hold it."""
+    summary = task.summary()
+    needs_version_2 = set(summary) - set(_VERSION_1_FIELDS) or summary.get("resize", "crop") != "crop"
+    fields = {"version": 2 if needs_version_2 else 1}
+    fields |= {name: summary[name] for name in _FIELDS if name in summary}
+    lines = [f'  "{name}": {json.dumps(value)}' for name, value in fields.items()]
+    return ("{\n" + ",\n".join(lines) + "\n}\n").encode()
 
 
 def read_description(data: Path) -> Task:
-    """What is known of some samples, which is nothing if they have no description."""
+    """The task that is described beside packed `data`, or one of unknown shapes if there is no such file."""
     path = description_path(data)
     if not path.is_file():
         return _from_description({})
     try:
         if path.stat().st_size > limits.DESCRIPTION_BYTES:
             raise ValueError("it is too large")
-        stored = json.loads(read_text(path))
-        return _from_description(stored | dict.fromkeys(_MODEL_FIELDS) if isinstance(stored, dict) else stored)
+        description = json.loads(read_text(path))
+        if isinstance(description, dict):
+            description |= dict.fromkeys(_MODEL_FIELDS)
+        return _from_description(description)
     except (ValueError, RecursionError) as error:
         raise DataError(f"{path}: this does not describe the data: {error}; correct it or delete it") from None

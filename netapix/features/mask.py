@@ -1,4 +1,8 @@
-"""A class for every pixel. In samples, a pixel is a byte: 0 if it is to be ignored, and else its class plus 1."""
+"""Semantic segmentation: a target with a class for every pixel, and its metrics.
+
+A mask's file has a *code* for each pixel: a grey level or a packed colour. In samples a pixel is a byte, which is 0 if
+it is to be ignored, and else its class plus 1.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -17,14 +21,15 @@ from netapix.features.image import ImageInput
 from netapix.features.image_target import ImageTarget, PixelMetrics
 from netapix.features.metrics import Display, Example, TextTable, bootstrap_interval
 from netapix.features.registry import to_dict
+from netapix.features.scores import ClassCounts
 from netapix.features.target import Augmentation, Head, Target
 from netapix.formats.raw import as_floats
 from netapix.plotting.colours import class_colour, overlay
 from netapix.spec import Spec
 
-OVERLAY_SIDE = 800  # pixels
+MAX_OVERLAY_SIDE = 800  # pixels
 MOST_CLASSES = 255
-NEAR = 32  # levels; a flat stretch of a soft mask that is further from every class is a class of its own
+NEAR = 32  # grey levels; in a soft mask, a flat region that is further from every class is a class of its own
 
 
 def flat_pixels(codes: Array) -> Array:
@@ -35,12 +40,12 @@ def flat_pixels(codes: Array) -> Array:
 
 @dataclass(frozen=True)
 class Coding:
-    """Which codes of `formats.masks` stand for which class."""
+    """The mapping between a mask file's codes, as `formats.masks` reads them, and class indices."""
 
-    codes: tuple[int, ...]
-    ignored: tuple[int, ...] = ()
-    soft: bool = False  # any other code counts as the nearest of these
-    indices: tuple[int, ...] | None = None  # of the classes, where the masks have a palette
+    codes: tuple[int, ...]  # one for each class
+    ignored: tuple[int, ...] = ()  # codes of pixels that count for nothing
+    soft: bool = False  # True if edges are blended, so that any other code counts as the nearest of these
+    indices: tuple[int, ...] | None = None  # each class's palette index, if the masks have a palette
     background: int = 0  # the class with the most pixels
 
     def validate(self) -> None:
@@ -56,29 +61,37 @@ class Coding:
         return tuple(map(masks.name_of, self.indices or self.codes))
 
     def classes_of(self, codes: Array, path: Path) -> Array:
-        """A mask as it is kept in samples."""
+        """Convert the `codes` of the mask at `path` to bytes: each pixel's class plus 1, or 0 to ignore it."""
         from netapix.formats import masks
 
-        found = np.unique(codes)
-        known = (*self.codes, *self.ignored)
-        distances = abs(masks.colours_of(found)[:, None] - masks.colours_of(known)).max(axis=2)
-        strange = found[distances.min(axis=1) > 0]
-        if self.soft:
-            flat, counts = np.unique(flat_pixels(codes), return_counts=True)
-            far = np.intersect1d(found[distances.min(axis=1) > NEAR], flat[counts > max(50, codes.size / 50)])
-            strange = strange if found[-1] == 1 else far  # 0 and 1 must not pass for an empty mask
-        if len(strange):
+        distinct_codes = np.unique(codes)
+        colours = masks.colours_of(distinct_codes)
+        fitted_colours = masks.colours_of((*self.codes, *self.ignored))
+        distances = abs(colours[:, None] - fitted_colours).max(axis=2)  # [distinct code, fitted code]
+        unknown_codes = self._unknown_codes(codes, distinct_codes, distances.min(axis=1))
+        if len(unknown_codes):
+            names = [masks.name_of(code) for code in unknown_codes.tolist()]
             raise DataError(
-                f"{path}: this mask has the value {listing([masks.name_of(code) for code in strange.tolist()])}, "
+                f"{path}: this mask has the value {listing(names)}, "
                 f"which training never saw; the classes are {listing(self.names, 30)}"
             )
         nearest = distances.argmin(axis=1)
-        return np.where(nearest < len(self.codes), nearest + 1, 0).astype(np.uint8)[np.searchsorted(found, codes)]
+        lookup = np.where(nearest < len(self.codes), nearest + 1, 0).astype(np.uint8)
+        return lookup[np.searchsorted(distinct_codes, codes)]
+
+    def _unknown_codes(self, codes: Array, distinct_codes: Array, distances: Array) -> Array:
+        """The `distinct_codes` that belong to no class, given the distance of each from the nearest one."""
+        is_zero_and_one = distinct_codes[-1] == 1  # which must not pass for an empty soft mask
+        if not self.soft or is_zero_and_one:
+            return distinct_codes[distances > 0]
+        flat_codes, counts = np.unique(flat_pixels(codes), return_counts=True)
+        region_codes = flat_codes[counts > max(50, codes.size / 50)]
+        return np.intersect1d(distinct_codes[distances > NEAR], region_codes)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Mask(ImageTarget):
-    """Two classes may share one channel, which then stands for the second."""
+    """A class for every pixel. Two classes may share a single channel, which is then the probability of the second."""
 
     kind: ClassVar[str] = "masks"
     full_size_baseline_name: ClassVar[str] = "all background"
@@ -110,15 +123,16 @@ class Mask(ImageTarget):
         if source.resize == "pad":
             box = pictures.between_bars(classes.shape[::-1], (width, height))
         left, top, inner_width, inner_height = box
-        framed = np.zeros((height, width, 1), np.uint8)
-        framed[top : top + inner_height, left : left + inner_width, 0] = masks.fitted(
-            classes, inner_height, inner_width
-        )
-        return framed
+        resized = masks.fitted(classes, inner_height, inner_width)
+        padded = np.zeros((height, width, 1), np.uint8)
+        padded[top : top + inner_height, left : left + inner_width, 0] = resized
+        return padded
 
     def channel_mismatch(self) -> str | None:
-        fits = self.spec.channels == len(self.names) or (self.spec.channels, len(self.names)) == (1, 2)
-        return None if fits else f"a channel for each class ({listing(self.names)})"
+        is_binary = len(self.names) == 2 and self.spec.channels == 1
+        if is_binary or self.spec.channels == len(self.names):
+            return None
+        return f"a channel for each class ({listing(self.names)})"
 
     def is_foreground(self, crops: Array) -> Array:
         return ((crops > 0) & (crops != self.coding.background + 1)).any(axis=1)
@@ -150,25 +164,30 @@ class Mask(ImageTarget):
         return augmentation.warp(targets.reshape(-1, *self.spec.shape[:2], 1), nearest=True)
 
     def loss(self, outputs: Tensor, targets: Tensor, head: Head, weights: Tensor | None) -> Tensor:
-        """The pixels' mean entropy, and Dice. It works on [class, pixel], so that the kernels sweep long rows."""
-        smoothing = head.loss.smoothing
-        count = max(2, outputs.shape[-1])
+        """The pixels' mean cross-entropy, plus a weighted Dice loss.
+
+        It works on [class, pixel], so that the kernels sweep long rows.
+        """
+        class_count = max(2, outputs.shape[-1])
         logits = outputs.reshape(-1, outputs.shape[-1]).T
-        levels = as_floats(np.arange(1, count + 1).astype(np.uint8))
-        one_hot = targets.reshape(1, -1).binary(levels[:, None], "equal")
-        is_known = one_hot.sum(0)  # 0 for a pixel to ignore, and for one from beyond the edge
-        if len(logits) == 1:
+        class_levels = as_floats(np.arange(1, class_count + 1).astype(np.uint8))  # as a batch has the bytes
+        one_hot = targets.reshape(1, -1).binary(class_levels[:, None], "equal")
+        is_labelled = one_hot.sum(0)  # 0 for a pixel to ignore, and for one from beyond the edge
+        if len(logits) == 1:  # a sigmoid is a softmax whose first logit is 0
             logits = concatenate([logits.detach() * 0, logits])
-        shifted = logits - logits.detach().max(0)
-        exponentials = shifted.exp()
-        total = exponentials.sum(0)
-        smoothed = one_hot * (1 - smoothing) + is_known * (smoothing / count) if smoothing else one_hot
-        entropy = (total.log() * is_known - (smoothed * shifted).sum(0)).mean()
+
+        shifted_logits = logits - logits.detach().max(0)
+        exponentials = shifted_logits.exp()
+        normalizer = exponentials.sum(0)
+        smoothing = head.loss.smoothing
+        soft_targets = one_hot * (1 - smoothing) + is_labelled * (smoothing / class_count) if smoothing else one_hot
+        cross_entropy = (normalizer.log() * is_labelled - (soft_targets * shifted_logits).sum(0)).mean()
         if not head.loss.dice:
-            return entropy
-        foreground = [index for index in range(count) if index != self.coding.background]
-        probabilities = exponentials.take(foreground) * (is_known / total)
-        return entropy + head.loss.dice * dice(probabilities, one_hot.take(foreground), axis=0)
+            return cross_entropy
+
+        foreground = [index for index in range(class_count) if index != self.coding.background]
+        probabilities = exponentials.take(foreground) * (is_labelled / normalizer)
+        return cross_entropy + head.loss.dice * dice(probabilities, one_hot.take(foreground), axis=0)
 
     # Evaluation
 
@@ -196,19 +215,20 @@ class Mask(ImageTarget):
             "target": overlay(example.image, example.truth, self.coding.background),
         }
 
-    # Answers
+    # Predictions
 
     def compact(self, outputs: Array) -> Array:
         return self.to_bytes(outputs)
 
     def to_bytes(self, output: Array) -> Array:
-        """Each pixel's class, from probabilities. Bytes are classes already."""
+        """Each pixel's class as a byte, from probabilities. An `output` of bytes is returned as it is."""
         if output.dtype == np.uint8:
             return output
         classes = output.argmax(axis=-1, keepdims=True) if output.shape[-1] > 1 else output > 0.5
         return classes.astype(np.uint8)
 
     def _shares(self, output: Array) -> dict[str, float]:
+        """The share of the pixels that each class has."""
         classes = self.to_bytes(output)
         counts = sum(np.bincount(row.ravel(), minlength=len(self.names)) for row in classes)
         return dict(zip(self.names, np.divide(counts, classes.size).tolist(), strict=True))
@@ -216,7 +236,7 @@ class Mask(ImageTarget):
     def to_json(self, output: Array) -> dict[str, Any]:
         return super().to_json(output) | {"shares": self._shares(output)}
 
-    def to_text(self, output: Array, file: object) -> str:
+    def to_text(self, output: Array, file: Path) -> str:
         shares = [f"{name} on {share:.1%}" for name, share in self._shares(output).items() if share]
         return f"a {output.shape[1]}x{output.shape[0]} mask with {listing(shares)}, in {file}"
 
@@ -224,7 +244,7 @@ class Mask(ImageTarget):
         return ["prediction", *(f"share_{name}" for name in self.names)]
 
     def csv_rows(self, output: Array) -> list[list[object]]:
-        """The prediction is the largest class besides the background, if there is any."""
+        """One row: the largest class besides the background, if there is any, and then each class's share."""
         shares = self._shares(output)
         background = self.names[self.coding.background]
         largest = max(shares, key=lambda name: (shares[name] > 0, name != background, shares[name]))
@@ -242,13 +262,15 @@ class Mask(ImageTarget):
     def overlay_png(self, image: Array, output: Array) -> bytes:
         from netapix.formats import pictures
 
-        step = max(1, max(image.shape) // OVERLAY_SIDE)
+        step = max(1, max(image.shape) // MAX_OVERLAY_SIDE)
         classes = self.to_bytes(output)[::step, ::step]
         tinted = overlay(as_floats(image[::step, ::step]), classes, self.coding.background)
         return pictures.from_floats(tinted).encoded(".png")
 
 
 class MaskMetrics(PixelMetrics):
+    """Mean IoU, pixel accuracy, and IoU and Dice by class. All images' pixels are pooled."""
+
     main = "mean_iou"
     displays: ClassVar = {
         "mean_iou": Display("mean IoU, without the background", "{:.4f}".format),
@@ -261,66 +283,75 @@ class MaskMetrics(PixelMetrics):
         self._background = target.coding.background
 
     def statistics(self, output: Array, truth: Array) -> Array:
-        """The sum of the pixels' entropies; then by class the true positives, the support and the predicted pixels."""
-        is_known = truth.ravel() > 0
-        true_class = truth.ravel()[is_known] - 1
-        probabilities = output.reshape(len(is_known), -1)[is_known]
+        """The sum of the pixels' cross-entropies, followed by their `ClassCounts`, packed."""
+        is_labelled = truth.ravel() > 0
+        true_class = truth.ravel()[is_labelled] - 1
+        probabilities = output.reshape(len(is_labelled), -1)[is_labelled]
         if probabilities.shape[1] == 1:
             probabilities = np.hstack([1 - probabilities, probabilities])
-        predicted_class = probabilities.argmax(axis=1)
-        entropy = -np.log(probabilities[np.arange(len(true_class)), true_class].clip(1e-15)).sum()
-        groups = true_class[true_class == predicted_class], true_class, predicted_class
-        return np.hstack([entropy, *(np.bincount(classes, minlength=len(self._names)) for classes in groups)])
+        true_probability = probabilities[np.arange(len(true_class)), true_class]
+        cross_entropy = -np.log(true_probability.clip(1e-15)).sum()
+        counts = ClassCounts.from_indices(true_class, probabilities.argmax(axis=1), len(self._names))
+        return np.hstack([cross_entropy, counts.pack()])
 
-    def _counts(self) -> Array:
-        """[image, 3 x class]"""
+    def _cross_entropies(self) -> Array:
+        """Each image's sum."""
+        return self._history["statistics"][:, 0]
+
+    def _packed_counts(self) -> Array:
+        """Each image's `ClassCounts`, packed."""
         return self._history["statistics"][:, 1:]
 
-    def _mean_iou(self, counts: Array) -> float:
-        """The background is left out, since it would flatter any model."""
-        true_positives, support, predicted = np.delete(counts.reshape(3, -1), self._background, axis=1)
-        union = support + predicted - true_positives
-        return float((true_positives[union > 0] / union[union > 0]).mean()) if union.any() else 1.0
+    def _mean_iou(self, packed_counts: Array) -> float:
+        """The mean IoU of the classes that occur or are predicted, without the background, which would flatter it."""
+        counts = ClassCounts.unpack(packed_counts)
+        intersection = np.delete(counts.true_positives, self._background)
+        union = np.delete(counts.support + counts.predicted - counts.true_positives, self._background)
+        if not union.any():
+            return 1.0
+        return float((intersection[union > 0] / union[union > 0]).mean())
 
     def mean_loss(self, loss: Loss) -> float:
-        _, support, _ = np.hsplit(self._counts(), 3)
-        return float(self._history["statistics"][:, 0].sum() / max(1, support.sum()))
+        pixel_count = ClassCounts.unpack(self._packed_counts()).support.sum()
+        return float(self._cross_entropies().sum() / max(1, pixel_count))
 
     def compute(self) -> dict[str, Any]:
-        """All pixels are pooled. A class that neither occurs nor is predicted has no IoU and no Dice."""
-        counts = self._counts().sum(axis=0)
-        true_positives, support, predicted = counts.reshape(3, -1)
-        pairs = list(zip(true_positives.tolist(), (support + predicted).tolist(), strict=True))
+        packed_counts = self._packed_counts().sum(axis=0)
+        counts = ClassCounts.unpack(packed_counts)
+        totals = counts.support + counts.predicted  # 0 for a class that has no IoU and no Dice
+        pairs = list(zip(counts.true_positives.tolist(), totals.tolist(), strict=True))
         return {
-            "mean_iou": self._mean_iou(counts),
-            "pixel_accuracy": true_positives.sum() / max(1, support.sum()),
+            "mean_iou": self._mean_iou(packed_counts),
+            "pixel_accuracy": counts.true_positives.sum() / max(1, counts.support.sum()),
             "classes": list(self._names),
-            "pixels": support.astype(int).tolist(),
-            "iou": [shared / (total - shared) if total else None for shared, total in pairs],
-            "dice": [2 * shared / total if total else None for shared, total in pairs],
+            "pixels": counts.support.astype(int).tolist(),
+            "iou": [intersection / (total - intersection) if total else None for intersection, total in pairs],
+            "dice": [2 * intersection / total if total else None for intersection, total in pairs],
         }
 
     def interval(self) -> list[float]:
-        return bootstrap_interval(self._counts(), self._mean_iou)
+        return bootstrap_interval(self._packed_counts(), self._mean_iou)
 
     def sample_errors(self) -> Array:
-        """The wrong pixels."""
-        true_positives, support, _ = np.hsplit(self._counts(), 3)
-        return (support - true_positives).sum(axis=1)
+        """Each image's number of wrong pixels."""
+        counts = ClassCounts.unpack(self._packed_counts())
+        return (counts.support - counts.true_positives).sum(axis=1)
 
     def mistake(self, index: int) -> dict[str, Any]:
-        return {"mean_iou": self._mean_iou(self._counts()[index]), "wrong_pixels": int(self.sample_errors()[index])}
+        return {
+            "mean_iou": self._mean_iou(self._packed_counts()[index]),
+            "wrong_pixels": int(self.sample_errors()[index]),
+        }
 
     def format_mistake(self, mistake: Mapping[str, Any]) -> str:
         return f"IoU {mistake['mean_iou']:.2f}, with {counted(mistake['wrong_pixels'], 'wrong pixel')}"
 
     def tables(self, values: Mapping[str, Any]) -> Iterator[TextTable]:
-        share = Display("", "{:.4f}".format)
+        format_score = Display("", "{:.4f}".format).format
         rows = [["class", "pixels", "IoU", "Dice"]]
-        for name, pixels, iou, dice_score in zip(
-            self._names, values["pixels"], values["iou"], values["dice"], strict=True
-        ):
-            rows.append([name, f"{pixels:,}", share.format(iou), share.format(dice_score)])
+        for index, name in enumerate(self._names):
+            pixels = f"{values['pixels'][index]:,}"
+            rows.append([name, pixels, format_score(values["iou"][index]), format_score(values["dice"][index])])
         yield TextTable("By class", rows)
 
     def headline(self) -> str:

@@ -1,4 +1,4 @@
-"""`Metrics`: an accumulator of how well some outputs match their targets, and how to show that."""
+"""`Metrics`, the accumulator that each kind of target implements, and confidence intervals."""
 
 import abc
 import math
@@ -11,12 +11,13 @@ import numpy as np
 from netapix.backends.types import Array
 from netapix.errors import DataError
 
-RESAMPLES = 1000
-MAX_GROUPS = 500  # of samples that are resampled together
+BOOTSTRAP_RESAMPLES = 1000
+MAX_BOOTSTRAP_GROUPS = 500  # samples are resampled in groups, which bounds the work
 Z_95 = 1.96
 
 
 def format_value(value: object) -> str:
+    """A number, a list or a label as text for people."""
     if isinstance(value, list):
         return ", ".join(map(format_value, value)) or "none"
     if isinstance(value, float):  # millions are written out
@@ -25,7 +26,7 @@ def format_value(value: object) -> str:
 
 
 class Display(NamedTuple):
-    """How a metric is shown to people."""
+    """A metric's title and number format."""
 
     title: str
     formatter: Callable[[Any], str] = format_value
@@ -40,7 +41,10 @@ class TextTable(NamedTuple):
 
 
 class Example(NamedTuple):
-    """One sample, to draw. Images run from 0 to 1; a mask has each pixel's class, and -1 for one to ignore."""
+    """One sample with its prediction, to draw.
+
+    Images run from 0 to 1. A mask has each pixel's class, and -1 for a pixel to ignore.
+    """
 
     image: Array | None  # the input, if it is one
     output: Array
@@ -53,11 +57,13 @@ class PlotContext(NamedTuple):
     example: Callable[[int], Example]
     baseline: "Metrics"
     baseline_name: str
-    times: Array | None = None  # of the samples of a series
-    series: Array | None = None  # the number of each one's series
+    times: Array | None = None  # each sample's time, for a forecast
+    series: Array | None = None  # the index of each sample's series
 
 
 class Metrics(abc.ABC):
+    """Accumulates a target's metrics over batches, as in torchmetrics: `update` for each batch, then `compute`."""
+
     main: ClassVar[str]  # the name of the metric that matters most
     displays: ClassVar[Mapping[str, Display]]  # the scalars of `compute` that people are shown
     details: ClassVar[tuple[str, ...]] = ()  # fields of `compute` that are too long to give for the baseline too
@@ -72,11 +78,14 @@ class Metrics(abc.ABC):
 
     @abc.abstractmethod
     def sample_errors(self) -> Array:
-        """Above 0 for each sample that is a mistake, and higher for a worse one."""
+        """An error for each sample so far: 0 if it is correct, and higher for a worse mistake."""
 
     @abc.abstractmethod
     def mistake(self, index: int) -> dict[str, Any]:
-        """What `evaluate --json` says of one sample. By default people are shown its `truth` and `prediction`."""
+        """One sample's entry among the mistakes of `evaluate --json`.
+
+        The default `format_mistake` needs its `truth` and `prediction`.
+        """
 
     def interval(self) -> list[float] | None:
         """The 95% confidence interval of the main metric."""
@@ -86,7 +95,7 @@ class Metrics(abc.ABC):
         return f"said {format_value(mistake['prediction'])}, but it is {format_value(mistake['truth'])}"
 
     def extra_rows(self, values: Mapping[str, Any]) -> dict[str, str]:
-        """Further lines of the main table, by title, from what `compute` gave."""
+        """Further rows of the main table, by title. `values` is the result of `compute`."""
         return {}
 
     def tables(self, values: Mapping[str, Any]) -> Iterator[TextTable]:
@@ -102,7 +111,7 @@ class Metrics(abc.ABC):
 
 
 class History:
-    """Arrays with a row for each sample, which grow batch by batch."""
+    """Named arrays with a row for each sample, which grow batch by batch."""
 
     def __init__(self) -> None:
         self._batches: dict[str, list[Array]] = {}
@@ -117,22 +126,32 @@ class History:
         return self._batches[name][0]
 
 
-def wilson_interval(share: float, count: int) -> list[float]:
-    centre = share + Z_95**2 / (2 * count)
-    reach = Z_95 * math.sqrt(share * (1 - share) / count + Z_95**2 / (4 * count**2))
-    return [min(1, max(0, end / (1 + Z_95**2 / count))) for end in (centre - reach, centre + reach)]
+def wilson_interval(proportion: float, count: int) -> list[float]:
+    """The Wilson score interval, at 95%, of a `proportion` among `count` samples."""
+    centre = proportion + Z_95**2 / (2 * count)
+    margin = Z_95 * math.sqrt(proportion * (1 - proportion) / count + Z_95**2 / (4 * count**2))
+    denominator = 1 + Z_95**2 / count
+    return [min(1, max(0, end / denominator)) for end in (centre - margin, centre + margin)]
 
 
 def bootstrap_interval(
     terms: Array, statistic: Callable[[Array], float] = np.mean, in_time_order: bool = False
 ) -> list[float]:
-    """The 95% interval of a `statistic` of the means of [sample, term], from resampling groups of samples."""
-    count = len(terms)
+    """The 95% bootstrap interval of `statistic(terms.mean(axis=0))`, where `terms` is [sample, term]."""
+    sample_count = len(terms)
     generator = np.random.default_rng(0)
-    # Neighbours in a series err alike, so they are resampled together.
-    order = np.arange(count) if in_time_order else generator.permutation(count)
-    groups = max(count // 30, min(count, 10)) if in_time_order else count
-    starts = np.linspace(0, count, min(MAX_GROUPS, groups), endpoint=False).astype(int)
-    sums = np.add.reduceat(np.column_stack([terms, np.ones(count)])[order], starts)
-    totals = generator.multinomial(len(sums), np.full(len(sums), 1 / len(sums)), RESAMPLES) @ sums
-    return np.quantile([statistic(total[:-1] / total[-1]) for total in totals], [0.025, 0.975]).tolist()
+    if in_time_order:  # a block bootstrap, since neighbours in a series have correlated errors
+        order = np.arange(sample_count)
+        group_count = max(sample_count // 30, min(sample_count, 10))
+    else:
+        order = generator.permutation(sample_count)
+        group_count = sample_count
+    group_count = min(MAX_BOOTSTRAP_GROUPS, group_count)
+
+    group_starts = np.linspace(0, sample_count, group_count, endpoint=False).astype(int)
+    terms_and_ones = np.column_stack([terms, np.ones(sample_count)])  # the ones count each resample's size
+    group_sums = np.add.reduceat(terms_and_ones[order], group_starts)
+    draws = generator.multinomial(group_count, np.full(group_count, 1 / group_count), BOOTSTRAP_RESAMPLES)
+    totals = draws @ group_sums
+    means = totals[:, :-1] / totals[:, -1:]
+    return np.quantile([statistic(mean) for mean in means], [0.025, 0.975]).tolist()

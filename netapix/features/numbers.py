@@ -1,4 +1,4 @@
-"""Numbers to predict."""
+"""Regression: a target of numbers, and its metrics."""
 
 import math
 from collections.abc import Mapping
@@ -17,6 +17,8 @@ from netapix.features.target import MAX_SHOWN, Target
 
 @dataclass(frozen=True, kw_only=True)
 class Numbers(Target):
+    """One or more numbers to predict."""
+
     kind: ClassVar[str] = "numbers"
 
     @property
@@ -24,13 +26,13 @@ class Numbers(Target):
         return type(self) is Numbers  # a subclass is a kind of its own
 
     def fit(self, values: Array, rows: Array, inputs: Mapping[str, Input]) -> Self:
-        """A table's numbers are standardised. Those of arrays and packed samples are taken as they are."""
+        """Standardise a table's numbers. Those of arrays and packed samples are taken as they are."""
         if self.columns or is_tabular(inputs.values()):
             return self.replace(scaling=Scaling.fit(batches_of(values, rows)))
         return self
 
     def warm_start(self, earlier: Target) -> Target:
-        """The `earlier` target with all that it fitted, but with this one's shape, columns and number format."""
+        """Return the `earlier` target with all that it fitted, but with this one's shape, columns and format."""
         if type(earlier) is not type(self):
             return self
         return earlier.replace(
@@ -42,6 +44,8 @@ class Numbers(Target):
 
 
 class RegressionMetrics(Metrics):
+    """MAE, RMSE and R²."""
+
     main = "mae"
     displays: ClassVar = {
         "mae": Display("mean error"),
@@ -52,7 +56,7 @@ class RegressionMetrics(Metrics):
     def __init__(self, columns: tuple[str, ...]) -> None:
         self._columns = columns
         self._history = History()
-        # The targets' sums, about the first one, so that a large mean cannot swamp their variance.
+        # Sums of the targets' offsets from the first one, so that a large mean cannot swamp their variance.
         self._origin: Array | None = None
         self._sum = self._sum_of_squares = np.zeros(1)
 
@@ -66,11 +70,11 @@ class RegressionMetrics(Metrics):
         )
         if self._origin is None:
             self._origin = targets[0].astype(np.float64)
-        self._sum = self._sum + (targets - self._origin).sum(axis=0)
-        self._sum_of_squares = self._sum_of_squares + np.square(targets - self._origin).sum(axis=0)
+        offsets = targets - self._origin
+        self._sum = self._sum + offsets.sum(axis=0)
+        self._sum_of_squares = self._sum_of_squares + np.square(offsets).sum(axis=0)
 
     def compute(self) -> dict[str, Any]:
-        """`r2` is the share of the targets' variance that the model explains, if they vary."""
         history = self._history
         squared = history["squared"]
         total_squares = (self._sum_of_squares - self._sum**2 / len(squared)).mean()
@@ -79,7 +83,8 @@ class RegressionMetrics(Metrics):
             "rmse": math.sqrt(squared.mean()),
             "r2": float(1 - squared.sum() / total_squares) if total_squares > 0 else None,
         }
-        if 1 < len(self._columns) == history["targets"].shape[1]:  # they may differ in their units
+        column_count = len(self._columns)
+        if column_count > 1 and column_count == history["targets"].shape[1]:  # columns may differ in their units
             by_column = abs(history["outputs"] - history["targets"]).mean(axis=0)
             values["mae_by_column"] = dict(zip(self._columns, by_column.tolist(), strict=True))
         return values
@@ -105,6 +110,6 @@ class RegressionMetrics(Metrics):
 
         values = self.compute()
         targets = self._history["targets"]
-        fit = "" if values["r2"] is None else f", R² {values['r2']:.3f}"
-        title = f"Mean error {format_value(values['mae'])}{fit}, on {len(targets):,} samples"
+        r2_text = "" if values["r2"] is None else f", R² {values['r2']:.3f}"
+        title = f"Mean error {format_value(values['mae'])}{r2_text}, on {len(targets):,} samples"
         charts.scatter(targets, self._history["outputs"], self._columns, title, path)

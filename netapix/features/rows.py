@@ -1,4 +1,4 @@
-"""One input's values for many samples. Heavy ones, such as images and texts, are made a slice at a time."""
+"""`Rows`: one input's values for many samples, as a [sample, value] array that may be computed lazily."""
 
 import abc
 from collections.abc import Mapping, Sequence
@@ -9,16 +9,18 @@ from netapix.streams import blocks, spill
 
 
 class Origin(NamedTuple):
-    """Where a sample comes from that is made of several rows of a table, as a forecast's window is."""
+    """The source of a sample that is made of several rows of a table, as a forecast's window is."""
 
-    rows: Array  # the last one names it
-    ids: Mapping[str, str]  # the cells that tell it from the others
-    steps: Sequence[str]  # the times that its answer is for
+    rows: Array  # indices into the table; messages name the last
+    ids: Mapping[str, str]  # the key cells of its series, by column
+    steps: Sequence[str]  # the times that its forecast is for
 
 
 class Rows(abc.ABC):
+    """One input's values, sliced by sample. Heavy ones, such as images and texts, are computed on each access."""
+
     is_empty: Array | None = None  # for each sample, whether it has no value at all
-    column: str | None = None  # of a table, whose cells name the samples, as the paths of images do
+    column: str | None = None  # the table column that names the samples, such as one of image paths
     origins: Sequence[Origin] | None = None  # None where each sample is one row or file
 
     def __init__(self, count: int, width: int) -> None:
@@ -33,11 +35,13 @@ class Rows(abc.ABC):
         """[sample, value] in the user's units."""
 
     def load(self) -> Array:
-        """All of them, in a mapped file."""
+        """All samples as one array, in a memory-mapped file."""
         return spill((self[block] for block in blocks(self.count, self.width)), self.width)
 
 
 class ArrayRows(Rows):
+    """Values that are in memory already."""
+
     def __init__(self, values: Array, is_empty: Array | None = None, origins: Sequence[Origin] | None = None) -> None:
         super().__init__(*values.shape)
         self._values = values

@@ -9,30 +9,33 @@ import numpy as np
 
 from netapix.backends.types import Array
 
+MIN_STD = 1e-30  # a smaller spread counts as none
 MAX_OFFSET = 2**13  # deviations between a mean and zero, up to which float32 resolves a thousandth of a deviation
 
 
 @dataclass(frozen=True)
 class Scaling:
-    """A mean and a deviation for each value, or one pair for all."""
+    """A mean and a standard deviation for each value of a sample, or one pair for all."""
 
     mean: tuple[float, ...]
     std: tuple[float, ...]
 
     @staticmethod
     def fit(batches: Iterable[Array]) -> "Scaling":
-        """By column. One that does not vary keeps its scale."""
+        """Fit each column of some [sample, value] batches. A constant column gets a deviation of 1."""
         count = 0
-        origin = total = squares = np.zeros(1)
+        origin = total = sum_of_squares = np.zeros(1)
         for batch in batches:
             if not count:
                 origin = batch[0].astype(np.float64)  # so that a large mean cannot swamp the deviation
             offsets = batch - origin
             count += len(batch)
             total = total + offsets.sum(axis=0)
-            squares = squares + np.square(offsets).sum(axis=0)
-        std = np.sqrt(np.maximum(squares / count - (total / count) ** 2, 0))
-        return Scaling.from_arrays(origin + total / count, np.where(std > 1e-30, std, 1.0))
+            sum_of_squares = sum_of_squares + np.square(offsets).sum(axis=0)
+        mean_offset = total / count
+        variance = np.maximum(sum_of_squares / count - mean_offset**2, 0)
+        std = np.sqrt(variance)
+        return Scaling.from_arrays(origin + mean_offset, np.where(std > MIN_STD, std, 1.0))
 
     @staticmethod
     def from_arrays(mean: Array, std: Array) -> "Scaling":
@@ -61,10 +64,11 @@ class Scaling:
         return (values * std + mean).astype(self.dtype)
 
     def head(self, count: int) -> "Scaling":
-        """That of the first values."""
+        """The scaling of the first `count` values."""
         return Scaling(self.mean[:count], self.std[:count])
 
     def tile(self, times: int) -> "Scaling":
+        """The scaling of several copies of a sample, side by side."""
         return Scaling(self.mean * times, self.std * times)
 
     def to_lists(self) -> list[list[float]]:

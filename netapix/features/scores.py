@@ -1,7 +1,7 @@
 """Classification metrics that classes and labels share."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,32 +16,63 @@ DISPLAYS = {
 }
 
 
-def roc_auc(scores: Array, positive: Array) -> float | None:
-    """The chance that a positive sample outscores a negative one, a tie counting half. It needs some of both."""
-    if positive.all() or not positive.any():
+class ClassCounts(NamedTuple):
+    """The counts that precision, recall, F1 and IoU follow from. The last axis of each is the class."""
+
+    true_positives: Array
+    support: Array  # samples that have the class
+    predicted: Array  # samples that are predicted to have it
+
+    @staticmethod
+    def from_indices(true_class: Array, predicted_class: Array, class_count: int) -> "ClassCounts":
+        is_correct = true_class == predicted_class
+        return ClassCounts(
+            true_positives=np.bincount(true_class[is_correct], minlength=class_count),
+            support=np.bincount(true_class, minlength=class_count),
+            predicted=np.bincount(predicted_class, minlength=class_count),
+        )
+
+    @staticmethod
+    def unpack(packed: Array) -> "ClassCounts":
+        return ClassCounts(*np.split(packed, 3, axis=-1))
+
+    def pack(self) -> Array:
+        """The three side by side, so that they can be summed or resampled as one array."""
+        return np.concatenate(self, axis=-1)
+
+
+def roc_auc(scores: Array, is_positive: Array) -> float | None:
+    """The area under the ROC curve, by the Mann-Whitney U statistic. None unless both classes occur."""
+    if is_positive.all() or not is_positive.any():
         return None
     _, inverse, counts = np.unique(scores, return_inverse=True, return_counts=True)
-    ranks = (np.cumsum(counts) - (counts - 1) / 2)[inverse]
-    positives = int(positive.sum())
-    return float((ranks[positive].sum() - positives * (positives + 1) / 2) / (positives * (len(scores) - positives)))
+    ranks = (np.cumsum(counts) - (counts - 1) / 2)[inverse]  # ties get their mean rank
+    positives = int(is_positive.sum())
+    negatives = len(scores) - positives
+    u_statistic = ranks[is_positive].sum() - positives * (positives + 1) / 2
+    return float(u_statistic / (positives * negatives))
 
 
-def macro_auc(scores: Array, positive: Array) -> float | None:
-    """The mean AUC of the columns that have one."""
-    by_column = [auc for auc in map(roc_auc, scores.T, positive.T) if auc is not None]
-    return sum(by_column) / len(by_column) if by_column else None
+def macro_auc(scores: Array, is_positive: Array) -> float | None:
+    """The mean one-vs-rest AUC, over the classes that have one. Both arrays are [sample, class]."""
+    by_class = [auc for auc in map(roc_auc, scores.T, is_positive.T) if auc is not None]
+    return sum(by_class) / len(by_class) if by_class else None
 
 
-def macro_f1(true_positives: Array, support: Array, predicted: Array) -> float:
+def macro_f1(counts: ClassCounts) -> float:
     """The mean F1 of the classes that occur or are predicted."""
-    totals = support + predicted
-    return float((2 * true_positives[totals > 0] / totals[totals > 0]).mean()) if totals.any() else 1.0
+    totals = counts.support + counts.predicted
+    if not totals.any():
+        return 1.0
+    is_present = totals > 0
+    return float((2 * counts.true_positives[is_present] / totals[is_present]).mean())
 
 
-def by_class(names: Sequence[str], true_positives: Array, support: Array, predicted: Array) -> dict[str, Any]:
-    """A class that is never predicted has a precision of 0, and one that never occurs a recall of 0."""
+def classification_report(names: Sequence[str], counts: ClassCounts) -> dict[str, Any]:
+    """The macro F1, and each class's support, precision, recall and F1. A division by zero gives 0."""
+    true_positives, support, predicted = counts
     return {
-        "f1": macro_f1(true_positives, support, predicted),
+        "f1": macro_f1(counts),
         "classes": list(names),
         "support": support.astype(int).tolist(),
         "precision": (true_positives / np.maximum(predicted, 1)).tolist(),
@@ -50,8 +81,8 @@ def by_class(names: Sequence[str], true_positives: Array, support: Array, predic
     }
 
 
-def by_class_table(values: Mapping[str, Any], noun: str) -> TextTable:
-    """What `by_class` gave, for people."""
+def format_report(values: Mapping[str, Any], noun: str) -> TextTable:
+    """A `classification_report` as a table of text. `noun` is "class" or "label"."""
     rows = [[noun, "samples", "precision", "recall", "F1"]]
     columns = (values[name] for name in ("classes", "support", "precision", "recall", "f1_by_class"))
     for name, support, precision, recall, f1 in zip(*columns, strict=True):
@@ -59,17 +90,17 @@ def by_class_table(values: Mapping[str, Any], noun: str) -> TextTable:
     return TextTable(f"By {noun}", rows)
 
 
-def at_thresholds(scores: Array, positive: Array) -> Iterator[dict[str, float]]:
+def threshold_metrics(scores: Array, is_positive: Array) -> Iterator[dict[str, float]]:
     """Precision and recall at each decision threshold."""
-    support = int(positive.sum())
+    support = int(is_positive.sum())
     for threshold in THRESHOLDS:
         is_predicted = scores >= threshold
         predicted = int(is_predicted.sum())
-        true_positives = int((is_predicted & positive).sum())
+        true_positives = int((is_predicted & is_positive).sum())
         yield {
             "threshold": threshold,
             "precision": true_positives / max(predicted, 1),
             "recall": true_positives / max(support, 1),
             "f1": 2 * true_positives / max(predicted + support, 1),
-            "accuracy": float((is_predicted == positive).mean()),
+            "accuracy": float((is_predicted == is_positive).mean()),
         }

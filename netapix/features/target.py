@@ -1,10 +1,11 @@
-"""What every kind of target does. The defaults suit plain numbers, so a new kind overrides only what differs."""
+"""`Target`, the base of all kinds of target, and the records that its methods take."""
 
 from __future__ import annotations
 
 import abc
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -26,11 +27,11 @@ from netapix.streams import blocks
 if TYPE_CHECKING:
     from netapix.formats.tables.table import Table
 
-MAX_SHOWN = 12  # of an output's values
+MAX_SHOWN = 12  # values of one output that are printed
 
 
 class Head(NamedTuple):
-    """The end of a network."""
+    """A network's output shape, final activation and loss."""
 
     spec: Spec
     activation: str
@@ -47,14 +48,14 @@ class Head(NamedTuple):
 
 
 class Baseline(NamedTuple):
-    """The simplest way to answer, which a model must beat."""
+    """A trivial predictor that a model must beat, like scikit-learn's dummy estimators."""
 
     name: str
-    predict: Callable[[Array], Array]  # from a batch of the first input
+    predict: Callable[[Array], Array]  # from a batch of the task's first input to outputs
 
 
 class Augmentation(Protocol):
-    """How one batch's inputs were changed, for the targets to follow."""
+    """The random changes made to one batch's inputs, which the targets may have to follow."""
 
     @property
     def image_spec(self) -> Spec | None: ...
@@ -66,25 +67,29 @@ class Augmentation(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class Target(Feature, abc.ABC):
-    """A subclass that names a `kind` can be chosen with `task=` and `init --task`."""
+    """The base of all kinds of target. It owns the reading, the loss, the metrics and the forms of a prediction.
+
+    The defaults suit plain numbers, so a new kind overrides only what differs. A subclass that names a `kind` can be
+    chosen with `task=` and `init --task`.
+    """
 
     kinds: ClassVar[dict[str, type[Target]]] = {}
     is_selectable: ClassVar[bool] = True  # by `task=`
     activation: ClassVar[str] = "linear"  # that `init` gives the last layer
     loss_name: ClassVar[str] = "msqe"  # that `init` writes
 
-    columns: tuple[str, ...] = ()  # of a table, if it comes from one
+    columns: tuple[str, ...] = ()  # their names, if it comes from a table
     decimal: str | None = None
     grouped: bool | None = None  # see `NumberFormat`
 
     @property
     def names(self) -> tuple[str, ...] | None:
-        """Of its classes or labels."""
+        """The names of its classes or labels, if it has any."""
         return None
 
     @property
     def is_generic(self) -> bool:
-        """True if it says no more than the network's shape does, so that the network or the data may refine it."""
+        """True if it is only a shape, so that the network or the data may turn it into a more specific kind."""
         return False
 
     @property
@@ -92,7 +97,7 @@ class Target(Feature, abc.ABC):
         return dict.fromkeys(self.columns, NumberFormat(self.decimal, self.grouped))
 
     def describe(self) -> str:
-        """What is predicted, for `init` to say."""
+        """A description of what is predicted, for `init` to print."""
         return listing(self.columns)
 
     def summary(self) -> dict[str, Any]:
@@ -102,13 +107,13 @@ class Target(Feature, abc.ABC):
 
     @classmethod
     def from_table(cls, table: Table, columns: tuple[str, ...]) -> Self:
-        """The target that these columns hold."""
+        """Create the target from these columns of a training table."""
         decimal, grouped = NumberFormat.of(table, columns)
         return cls(spec=Spec.of(len(columns)), columns=columns, decimal=decimal, grouped=grouped)
 
     @classmethod
     def has_value(cls, table: Table, columns: tuple[str, ...]) -> Array:
-        """A mask of the training rows that have a target. Among words, `None` may be a class and so is a value."""
+        """A mask of the training rows that have a target. In a column of words, `None` may be a class."""
         has_value = np.ones(len(table), bool)
         for name in columns:
             if table[name].is_numeric:
@@ -119,18 +124,18 @@ class Target(Feature, abc.ABC):
         return has_value
 
     def labelled_rows(self, table: Table) -> Array:
-        """`has_value` for a later table, in which a kind can go by its schema."""
+        """A mask of the rows that have a target, in any table. Unlike `has_value`, it may use the schema."""
         return self.has_value(table, self.columns)
 
     def read_table(self, table: Table, findings: Findings) -> Array:
-        """[row, value] in the user's units."""
+        """Read the targets as [row, value], in the user's units. Bad rows are rejected in `findings`."""
         if len(self.columns) != self.answer_spec.size:
             raise DataError(
                 f"{table.source}: the network has {self.spec.size} outputs, but the target is {len(self.columns)}: "
                 f"{listing(self.columns)}"
             )
-        trained = NumberFormat(self.decimal, self.grouped)
-        values = np.stack([read_numbers(table, name, trained, findings) for name in self.columns], axis=1)
+        number_format = NumberFormat(self.decimal, self.grouped)
+        values = np.stack([read_numbers(table, name, number_format, findings) for name in self.columns], axis=1)
         for name, column in zip(self.columns, values.T, strict=True):
             findings.reject(name, np.isnan(column) & ~findings.failed, "is not a number")
         return values
@@ -138,32 +143,35 @@ class Target(Feature, abc.ABC):
     # Training
 
     def fit(self, values: Array, rows: Array, inputs: Mapping[str, Input]) -> Self:
-        """With what it learns from the training `rows`. It is asked only if the network's last layer is linear."""
+        """Return a copy with statistics fitted on the training `rows`. It is called only behind a linear last layer."""
         return self
 
     def reuse_schema(self, earlier: Target) -> Target:
-        """The target to size the network by, given that of starting weights."""
+        """Return the target to size the network by, given that of the starting weights."""
         return self
 
     def warm_start(self, earlier: Target) -> Target:
-        """With what it must keep of the target of starting weights, which has the same size and columns."""
+        """Return a copy with what it must keep from the starting weights' target, of the same size and columns."""
         return self
 
     def output_size(self, loss_name: str | None) -> int:
-        """For a last layer that leaves its size to the data."""
+        """The size for a last layer that the config gives none."""
         return self.spec.size
 
     def check_head(self, head: Head, mixup: bool) -> None:
-        """Raises ConfigError for a network that would train without a complaint, and learn nothing."""
+        """Raise ConfigError for a head that would train without an error, and yet learn nothing."""
         if head.loss.dice:
             raise ConfigError("dice needs masks as the target")
 
     def expand(self, targets: Tensor) -> Tensor:
-        """A batch of encoded targets in the form that `loss` takes, if they are kept in a smaller one."""
+        """Convert a batch from its compact form in the samples, such as class indices, to what `loss` takes."""
         return targets
 
     def aligned_spec(self, image: Spec | None) -> Spec | None:
-        """Its shape as an image that moves with the input, also where a connected layer gives it as a vector."""
+        """Its shape as an image that is aligned with the input `image`, or None if it is not one.
+
+        A vector as large as the image counts too, since a connected layer gives an image in that form.
+        """
         if image is None:
             return None
         if self.spec.size == image.size and self.names is None:
@@ -171,7 +179,9 @@ class Target(Feature, abc.ABC):
         return self.spec if self.spec.is_image and self.spec.shape[:2] == image.shape[:2] else None
 
     def augment(self, targets: Tensor, augmentation: Augmentation) -> Tensor:
-        if spec := self.aligned_spec(augmentation.image_spec):
+        """Apply the inputs' augmentation to a batch of targets."""
+        spec = self.aligned_spec(augmentation.image_spec)
+        if spec:
             targets = augmentation.warp(targets.reshape(-1, *spec.shape))
         return augmentation.mix(targets)
 
@@ -189,34 +199,36 @@ class Target(Feature, abc.ABC):
         """A new accumulator."""
 
     def check_packed_evaluation(self, source: str) -> None:
-        """Raises DataError if it cannot be measured on samples of the network's own size."""
+        """Raise DataError if it cannot be evaluated on samples that have the network's size."""
 
     def baseline(self, targets: Array, source: Input, autoencoder: bool) -> Baseline:
-        """For these samples. `source` is the task's first input."""
-        sums = [as_floats(targets[block]).sum(0, np.float64) for block in blocks(*targets.shape)]
-        return constant_baseline("the mean", np.sum(sums, axis=0) / len(targets))
+        """The trivial predictor for these `targets`. `source` is the task's first input."""
+        block_sums = [as_floats(targets[block]).sum(0, np.float64) for block in blocks(*targets.shape)]
+        mean = np.sum(block_sums, axis=0) / len(targets)
+        return constant_baseline("the mean", mean)
 
     def panels(self, example: Example) -> dict[str, Array]:
-        """One sample's pictures by their captions, if its answer is one."""
+        """The images to show for one sample, by caption. There are none unless the prediction is an image."""
         return {}
 
     def saliency_weights(self, output: Array) -> Array:
-        """The weights of the sum of logits that speaks for an answer."""
+        """The weights of the sum of logits whose gradient explains the prediction `output`."""
         return np.ones(self.spec.shape)
 
-    # Answers
+    # Predictions
 
     @property
     def answer_spec(self) -> Spec:
-        """That of one decoded output."""
+        """The shape of one prediction, after `decode`."""
         return self.spec
 
     def decode(self, outputs: Array) -> Array:
-        """From [sample, value] in the network's units to the user's."""
+        """Transform [sample, value] from the network's units to the user's."""
         return self.scaling.inverse_transform(outputs) if self.scaling else outputs
 
     @property
     def has_own_decoding(self) -> bool:
+        """True if a subclass overrides `decode`, which an export cannot follow."""
         return type(self).decode is not Target.decode
 
     def list_output(self, output: Array) -> list[float] | None:
@@ -229,8 +241,8 @@ class Target(Feature, abc.ABC):
             return {}
         return {"values": dict(zip(self.columns, output.ravel().tolist(), strict=True))}
 
-    def to_text(self, output: Array, file: object) -> str:
-        """What `run` prints. `file` holds the whole output."""
+    def to_text(self, output: Array, file: Path) -> str:
+        """One prediction as `run` prints it. `file` is the `.npo` that holds all its values."""
         values = list(map(format_number, output.ravel()[:MAX_SHOWN]))
         if output.size > MAX_SHOWN:
             return f"{' '.join(values)} ... ({output.size:,} values, in {file})"
@@ -242,34 +254,40 @@ class Target(Feature, abc.ABC):
         return prediction_header(self.columns, self.answer_spec.size)
 
     def csv_rows(self, output: Array) -> list[list[object]]:
-        """One answer's rows. An array stands for a cell for each of its numbers."""
+        """One prediction's rows in `run --csv`. An array stands for a cell for each of its numbers."""
         return [[output]]
 
     @property
     def can_draw(self) -> bool:
+        """True if `to_png` works."""
         return False
 
     def to_png(self, output: Array) -> bytes:
         raise NotImplementedError
 
     def overlay_png(self, image: Array, output: Array) -> bytes | None:
-        """The answer drawn on its input, if it is hard to see alone."""
+        """A PNG of the prediction drawn over its input `image`, for kinds that are hard to read alone."""
         return None
 
 
 def task_names() -> list[str]:
+    """The values that `task=` takes."""
     return [name for name, target in Target.kinds.items() if target.is_selectable]
 
 
 def constant_baseline(name: str, output: Array) -> Baseline:
+    """A baseline that predicts `output` for every sample."""
     return Baseline(name, lambda inputs: np.broadcast_to(output, (len(inputs), len(output))))
 
 
 def prediction_header(columns: Sequence[str], size: int) -> list[str]:
+    """The CSV header for `size` outputs, which are numbered unless each has a column's name."""
+    if size == 1:
+        return ["prediction"]
     names = columns if len(columns) == size else range(1, size + 1)
-    return ["prediction"] if size == 1 else [f"prediction_{name}" for name in names]
+    return [f"prediction_{name}" for name in names]
 
 
 def format_number(value: np.floating[Any]) -> str:
-    """With the digits that its type holds."""
+    """Format a number with as many digits as its float type holds."""
     return f"{value:.7g}" if value.dtype == np.float32 else f"{value:.14g}"

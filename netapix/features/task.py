@@ -1,4 +1,4 @@
-"""`Task`: the one statement of what a model takes and gives, which every command goes by."""
+"""`Task`: a model's inputs and target. It is stored in the `.npw`, so every command preprocesses alike."""
 
 from __future__ import annotations
 
@@ -30,7 +30,9 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Task:
-    inputs: dict[str, Input]  # by name
+    """A model's inputs and its target, with all the preprocessing between the user's data and the network."""
+
+    inputs: dict[str, Input]  # by kind
     target: Target
     autoencoder: bool = False  # the target is the input
 
@@ -48,15 +50,16 @@ class Task:
         return Task.of(*inputs, target=self.target, autoencoder=self.autoencoder)
 
     def with_target(self, **changes: Any) -> Task:
-        """With some of its target's fields changed."""
+        """Return a copy with some of the target's fields changed."""
         return self.replace(target=self.target.replace(**changes))
 
     def as_fitted(self) -> Task:
+        """Return a copy whose features are all marked as fitted."""
         task = self.with_inputs(*(feature.replace(fitted=True) for feature in self.inputs.values()))
         return task.replace(target=self.target.replace(fitted=True))
 
     def for_network(self, input_spec: Spec, output_spec: Spec, activation: str) -> Task:
-        """With a network's shapes. Where the data says nothing else, those also decide the kinds."""
+        """Return a copy with a network's shapes. Generic inputs and targets get the kinds that those imply."""
         task = self
         if len(self.inputs) == 1:
             feature = self.input.replace(spec=input_spec)
@@ -72,11 +75,12 @@ class Task:
         return task.replace(target=target)
 
     def with_classes(self, names: tuple[str, ...] = ()) -> Task:
-        """With a target of classes that have these names, or else numbers."""
+        """Return a copy whose target is classes. Without `names`, they are numbered."""
         target = _as_kind(self.target, Classes).replace(classes=names, scaling=None)
         return self.replace(target=target.replace(classes=target.names))
 
     def in_tiles(self) -> Task:
+        """Return a copy that predicts on an image at its own size, tile by tile."""
         tiled = self.with_inputs(self.image_input.replace(resize="tiles", scaling=self.input.scaling))
         if not tiled.keeps_size:
             raise DataError("tiles need a network whose output is an image as wide and high as its input")
@@ -88,9 +92,9 @@ class Task:
         return registry.to_dict(self)
 
     @staticmethod
-    def from_dict(stored: Any) -> Task:
-        """Raises ValueError if it is malformed."""
-        return registry.from_dict(Task, stored).as_fitted()
+    def from_dict(data: Any) -> Task:
+        """The inverse of `to_dict`. Raises ValueError if `data` is malformed."""
+        return registry.from_dict(Task, data).as_fitted()
 
     def validate(self) -> None:
         if not self.inputs or any(name != feature.kind for name, feature in self.inputs.items()):
@@ -98,7 +102,7 @@ class Task:
 
     def summary(self) -> dict[str, Any]:
         """The flat fields that `inspect --json`, an export's metadata and a data description have."""
-        marks = (trained.decimal for trained in self.number_formats(with_target=True).values())
+        marks = [number_format.decimal for number_format in self.number_formats(with_target=True).values()]
         fields: dict[str, Any] = {
             "input_shape": self.input_spec.shape,
             "target_shape": self.target.spec.shape,
@@ -109,17 +113,13 @@ class Task:
         }
         for feature in self.inputs.values():
             for name, value in feature.summary().items():
-                if name == "input_scaling" and value and fields.get(name):
-                    value = [ours + theirs for ours, theirs in zip(fields[name], value, strict=True)]
-                elif name == "kinds" and value:
-                    value = [*(fields.get(name) or ()), *value]
-                fields[name] = value or fields.get(name)
+                fields[name] = _merge_field(name, fields.get(name), value)
         if self.exports_by_name:  # its image has no place among the flat values
             fields["input_scaling"] = None
             fields["kinds"] += self.inputs[ImageInput.kind].form_fields()
         return {name: value for name, value in fields.items() if value}
 
-    # What it takes
+    # Shapes and columns
 
     @property
     def input(self) -> Input:
@@ -128,7 +128,7 @@ class Task:
 
     @functools.cached_property
     def input_spec(self) -> Spec:
-        """That of all the inputs side by side, as an array or an `.npi` holds them."""
+        """The shape of all the inputs side by side, as an array or an `.npi` holds them."""
         if len(self.inputs) == 1:
             return self.input.spec
         return Spec.of(sum(feature.spec.size for feature in self.inputs.values()))
@@ -144,24 +144,24 @@ class Task:
 
     @property
     def takes(self) -> str:
-        """What one query is: a row, a series, an image or values."""
+        """The form of one query: "row", "series", "image" or "values"."""
         return self.input.takes if len(self.inputs) == 1 else "row"
 
     @functools.cached_property
     def columns(self) -> tuple[str, ...]:
-        """Those that a query must have. A model that takes only an image needs none."""
+        """The columns that a query must have. A model that takes only an image needs none."""
         if self.takes == "image":
             return ()
         return self.table_columns
 
     @property
     def table_columns(self) -> tuple[str, ...]:
-        """Those that the inputs are read from, if they come in a table."""
+        """The columns that the inputs are read from, if they come in a table."""
         return tuple(name for feature in self.inputs.values() for name in feature.columns)
 
     @property
     def image_name(self) -> str | None:
-        """The input that is an image, if any is."""
+        """The name of the input that is an image, if any is."""
         return next((name for name, feature in self.inputs.items() if feature.spec.is_image), None)
 
     @property
@@ -170,14 +170,14 @@ class Task:
 
     @property
     def image_input(self) -> ImageInput:
-        """How an image by itself is read. Any network that takes plain numbers can be given one."""
+        """The input that reads a query of one image. Any network that takes plain numbers can be given one."""
         if len(self.inputs) > 1 or self.input.has_schema:
             raise DataError(f"this model takes a table with the columns {listing(self.columns, 20)}, not an image")
         return self.input if isinstance(self.input, ImageInput) else ImageInput(spec=self.input.spec, fitted=True)
 
     @functools.cached_property
     def keeps_size(self) -> bool:
-        """Whether an image of any size is answered pixel for pixel."""
+        """True if an image of any size gets a prediction of the same size, pixel for pixel."""
         feature = self.input
         if not (isinstance(feature, ImageInput) and isinstance(self.target, ImageTarget) and feature.spec.is_image):
             return False
@@ -191,24 +191,30 @@ class Task:
 
     @property
     def classes(self) -> tuple[str, ...] | None:
-        """The names, if each sample has exactly one class."""
+        """The names of the classes, if each sample has exactly one."""
         return self.target.names if isinstance(self.target, Classes) else None
 
     # Reading
 
     def number_formats(self, with_target: bool = False) -> dict[str, NumberFormat]:
-        features = [*self.inputs.values(), self.target] if with_target else self.inputs.values()
-        return {name: trained for feature in features for name, trained in feature.number_formats.items()}
+        """The format of each numeric column, by name."""
+        formats: dict[str, NumberFormat] = {}
+        for feature in self.inputs.values():
+            formats |= feature.number_formats
+        if with_target:
+            formats |= self.target.number_formats
+        return formats
 
     def apply_decimals(self, table: Table, with_target: bool = False) -> Table:
-        """A table that training has not seen, with the decimal mark for each of its used columns."""
+        """Return a table to predict on, with the decimal mark for each column that is used."""
         return apply_decimals(table, self.number_formats(with_target))
 
     def read_table(self, table: Table, findings: Findings) -> dict[str, Rows]:
+        """Read every input from a table. Warnings and errors about its rows go into `findings`."""
         inputs = {name: feature.read_table(table, findings) for name, feature in self.inputs.items()}
-        empty = [rows.is_empty for rows in inputs.values() if rows.is_empty is not None]
-        if len(empty) == len(inputs):
-            findings.warn_of_empty(np.all(empty, axis=0))
+        empty_masks = [rows.is_empty for rows in inputs.values() if rows.is_empty is not None]
+        if len(empty_masks) == len(inputs):
+            findings.warn_of_empty(np.all(empty_masks, axis=0))
         for warning, lines in table.parse_warnings.items():
             findings.warn_unlike_training(None, np.isin(table.lines, lines), warning)
         return inputs
@@ -220,13 +226,13 @@ class Task:
         return not (is_encoded or self.target.has_own_decoding or self.target.spec.is_image)
 
     def split(self, packed: Array) -> dict[str, Array]:
-        """The inputs by name, from [sample, value] with all of them side by side."""
-        cuts = np.cumsum(self.input_sizes)[:-1]
-        return dict(zip(self.inputs, np.split(packed, cuts, axis=1), strict=True))
+        """Split [sample, value], with all inputs side by side, into the inputs by name."""
+        boundaries = np.cumsum(self.input_sizes)[:-1]
+        return dict(zip(self.inputs, np.split(packed, boundaries, axis=1), strict=True))
 
     @property
     def exports_by_name(self) -> bool:
-        """Whether an export has an input for each of ours. Flat ones lie side by side in its one `input`."""
+        """True if an ONNX export has a named input for each of these, and not one flat `input`."""
         return len(self.inputs) > 1 and self.image_name is not None
 
 
@@ -234,6 +240,20 @@ NO_TASK = Task.of(ArrayInput(), target=Numbers())  # where nothing is known, not
 
 
 def _as_kind(target: Target, kind: type[Target]) -> Target:
+    """Convert a target to another kind, keeping the fields that all targets have."""
     if type(target) is kind:
         return target
     return kind(**{field.name: getattr(target, field.name) for field in dataclasses.fields(Target)})
+
+
+def _merge_field(name: str, first: Any, second: Any) -> Any:
+    """Combine a summary field of two inputs that lie side by side."""
+    if not second:
+        return first
+    if name == "input_scaling" and first:
+        first_mean, first_std = first
+        second_mean, second_std = second
+        return [first_mean + second_mean, first_std + second_std]
+    if name == "kinds":
+        return [*(first or ()), *second]
+    return second
