@@ -43,10 +43,12 @@ if not TYPE_CHECKING:
         if name in ("functional", "nn", "optim"):
             return importlib.import_module(f"netapix.{name}")
         if name in __all__:
+            # The lightest modules come first.
             for home in ("errors", "autograd.graph", "autograd.tensor", "autograd.joins", "autograd.custom", "api"):
-                if found := getattr(importlib.import_module(f"netapix.{home}"), name, None):
-                    globals()[name] = found
-                    return found
+                module = importlib.import_module(f"netapix.{home}")
+                if hasattr(module, name):
+                    globals()[name] = getattr(module, name)
+                    return globals()[name]
         raise AttributeError(f"module 'netapix' has no attribute '{name}'")
 
     def __dir__():

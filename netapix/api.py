@@ -21,7 +21,6 @@ from netapix.nn.network import Network
 from netapix.nn.placement import graph_of
 from netapix.nn.template import Template
 from netapix.training.loop import Callback
-from netapix.training.ranks import Ranks
 from netapix.training.request import Request
 from netapix.training.session import open_run
 
@@ -29,8 +28,17 @@ Location: TypeAlias = str | os.PathLike[str]
 
 
 class _Printer(Callback):
-    def epoch_ended(self, epoch: log.Epoch, training_error: float, validated: bool) -> None:
+    """Prints a line for each epoch, for `verbose=True`."""
+
+    def on_epoch_end(self, epoch: log.Epoch, training_error: float, validated: bool) -> None:
         print(epoch.line().rstrip() if validated else f"Epoch {epoch.number}: training error {training_error:.6f}")
+
+
+def _is_share(validation: Data | float | None) -> bool:
+    """True for a value of the config's key, such as 0.2 or "20%", as opposed to data."""
+    if isinstance(validation, str):
+        return validation.rstrip("%").replace(".", "").isdigit()
+    return isinstance(validation, int | float)
 
 
 def train(
@@ -57,9 +65,7 @@ def train(
 
     The model has the best weights if samples were held out, and else the last. A module is trained in place.
     """
-    if isinstance(validation, int | float) or (
-        isinstance(validation, str) and validation.rstrip("%").replace(".", "").isdigit()
-    ):
+    if _is_share(validation):
         settings["validation"] = validation
         validation = None
     if not isinstance(network, Template) and (loss or smoothing):
@@ -67,20 +73,20 @@ def train(
     if resume and out is None:
         raise ConfigError("resume=True needs the run's folder as out=")
     request = Request(
-        network if isinstance(network, Template) else Path(network),
-        data,
-        validation,
-        None if weights is None else Path(weights),
-        partial,
+        network=network if isinstance(network, Template) else Path(network),
+        data=data,
+        validation=validation,
+        weights=None if weights is None else Path(weights),
+        partial=partial,
         overrides=settings,
         loss=LossKeys(loss, smoothing),
         device=device,
     )
-    with open_run(
-        request, None if out is None else Path(out), resume, _Printer() if verbose else Callback(), Ranks()
-    ) as run:
+    folder = None if out is None else Path(out)
+    callback = _Printer() if verbose else Callback()
+    with open_run(request, folder, resume, callback) as run:
         run.train()
-    return run.kept_model()
+    return run.final_model()
 
 
 def load(path: Location, device: str = "cpu") -> Model:
@@ -108,24 +114,28 @@ def split_train_test(
     x: ArrayLike, y: ArrayLike, share: float = 0.7, *, seed: int = 0
 ) -> tuple[Array, Array, Array, Array]:
     """Shuffle, and return (x_train, y_train, x_test, y_test) with `share` of the samples in training."""
-    x, y = _aligned(x, y)
+    x, y = _as_consistent_arrays(x, y)
     if not 0 <= share <= 1:
         raise ConfigError(f"the training share must be from 0 to 1, not {share}")
-    first, second = np.split(np.random.default_rng(seed).permutation(len(x)), [round(share * len(x))])
-    return x[first], y[first], x[second], y[second]
+    order = np.random.default_rng(seed).permutation(len(x))
+    train_rows, test_rows = np.split(order, [round(share * len(x))])
+    return x[train_rows], y[train_rows], x[test_rows], y[test_rows]
 
 
 def batches(
     *arrays: ArrayLike, size: int = 32, shuffle: bool = True, seed: int | None = None
 ) -> Iterator[tuple[Array, ...]]:
     """One epoch of mini-batches, as a tuple with a piece of each array. The last may be short."""
-    parts = _aligned(*arrays)
+    parts = _as_consistent_arrays(*arrays)
     size = whole(size, "size")
-    order = np.random.default_rng(seed).permutation(len(parts[0])) if shuffle else np.arange(len(parts[0]))
-    return (tuple(part[order[start : start + size]] for part in parts) for start in range(0, len(order), size))
+    count = len(parts[0])
+    order = np.random.default_rng(seed).permutation(count) if shuffle else np.arange(count)
+    batch_rows = (order[start : start + size] for start in range(0, count, size))
+    return (tuple(part[rows] for part in parts) for rows in batch_rows)
 
 
-def _aligned(*arrays: ArrayLike) -> list[Array]:
+def _as_consistent_arrays(*arrays: ArrayLike) -> list[Array]:
+    """Convert to NumPy arrays, and check that all have the same number of samples."""
     parts = [np.asarray(array) for array in arrays]
     if len({part.shape[:1] for part in parts}) != 1 or not parts[0].ndim:
         raise DataError(

@@ -44,6 +44,7 @@ class UnavailableError(NetapixError, RuntimeError):
 
 
 def missing_extra(feature: str, package: str, extra: str) -> UnavailableError:
+    """The error for a `feature` whose optional `package` is not installed."""
     return UnavailableError(f"{feature} needs {package}: run `pip install {package}`, or add netapix's [{extra}] extra")
 
 
@@ -52,15 +53,21 @@ def suggestion(word: str, valid: Iterable[str]) -> str:
     import difflib
 
     choices = list(valid)
-    if nearest := difflib.get_close_matches(word, choices, n=1, cutoff=0.55):
+    nearest = difflib.get_close_matches(word, choices, n=1, cutoff=0.55)
+    if nearest:
         return f"did you mean '{nearest[0]}'?"
     return f"choose from {listing(choices, 30)}" if choices else "there is none to choose from"
 
 
-def listing(items: Sequence[object], most: int = 8) -> str:
-    shown = ", ".join(map(str, items[:most]))
-    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+def listing(items: Sequence[object], limit: int = 8) -> str:
+    """Join the first `limit` items with commas, and count the rest: "a, b and 3 more"."""
+    text = ", ".join(map(str, items[:limit]))
+    return text if len(items) <= limit else f"{text} and {len(items) - limit:,} more"
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
+    """A count with its noun in the right number: "1 row", "1,200 rows", "3 classes"."""
+    if count == 1:
+        return f"{count:,} {noun}"
+    ending = "es" if noun.endswith("s") else "s"
+    return f"{count:,} {noun}{ending}"

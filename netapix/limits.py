@@ -7,7 +7,7 @@ CONFIG_BYTES = 2**20
 LAYERS = 10_000  # after blocks expand
 NESTING = 32  # of blocks within blocks
 TENSOR_VALUES = 2**30  # in one layer's weights, or in one sample at any layer
-PADDING = 1024  # and stride
+PADDING = 1024  # pixels; it also limits a stride
 IMAGE_PIXELS = 250_000_000
 UPLOAD_PIXELS = 64_000_000  # of an image in a request; a small file can unpack to gigabytes
 LARGEST_FLOAT = 3e38  # a little under what float32 holds
@@ -15,8 +15,10 @@ CLASSES = 100_000
 DESCRIPTION_BYTES = 64 * 2**20  # of the JSON in a weights file or beside data
 
 
-def require_memory(size: float, what: str, remedy: str) -> None:
-    if size > (usable := usable_memory()):
+def require_memory(size: float, subject: str, remedy: str) -> None:
+    """Raise ConfigError if `size` bytes are more than this process may use. `subject` says what needs them."""
+    usable = usable_memory()
+    if size > usable:
         raise ConfigError(
-            f"{what} needs about {size / 2**30:,.1f} GiB of memory, and there are {usable / 2**30:,.1f}; {remedy}"
+            f"{subject} needs about {size / 2**30:,.1f} GiB of memory, and there are {usable / 2**30:,.1f}; {remedy}"
         )

@@ -28,48 +28,55 @@ def _control_groups(controller: str) -> Iterator[Path]:
                 yield from (root / folder for folder in (group, *group.parents))
 
 
-def _limit(group: Path, *names: str) -> float:
-    """The number in these files or, if they hold two, the first over the second. Infinite where none is set."""
+def _read_limit(group: Path, *file_names: str) -> float:
+    """The number in a control group's files or, if they hold a quota and a period, their ratio. Infinite if unset."""
     try:
-        amount, *period = (int(word) for name in names for word in (group / name).read_text().split())
-    except (OSError, ValueError):
+        words = [word for name in file_names for word in (group / name).read_text().split()]
+        amount, *period = map(int, words)
+    except (OSError, ValueError):  # as for the word "max"
         return math.inf
     return amount / math.prod(period) if amount > 0 else math.inf
 
 
 def usable_cores() -> int:
-    """The cores that this process may run on, within the quota of its container or its job."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quotas = (
-        min(_limit(group, "cpu.max"), _limit(group, "cpu.cfs_quota_us", "cpu.cfs_period_us"))
-        for group in _control_groups("cpu")
-    )
-    return math.ceil(min([cores, *quotas]))
+    """The number of cores that this process may run on, within the quota of its container or its job."""
+    limits: list[float] = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    for group in _control_groups("cpu"):
+        limits.append(_read_limit(group, "cpu.max"))  # cgroup version 2
+        limits.append(_read_limit(group, "cpu.cfs_quota_us", "cpu.cfs_period_us"))  # version 1
+    return math.ceil(min(limits))
 
 
 @functools.cache  # reading it takes as long as a small prediction
 def usable_memory() -> float:
     """Bytes of memory within this process's limits; infinite where the system does not say."""
-    names = "memory.max", "memory.limit_in_bytes"
-    limits = [math.inf, *(_limit(group, name) for group in _control_groups("memory") for name in names)]
+    limits = [math.inf]
+    for group in _control_groups("memory"):
+        limits.append(_read_limit(group, "memory.max"))  # cgroup version 2
+        limits.append(_read_limit(group, "memory.limit_in_bytes"))  # version 1
     with contextlib.suppress(AttributeError, OSError, ValueError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
     with contextlib.suppress(ImportError):
         import resource
 
-        limits += (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+        for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA):
+            soft_limit, _ = resource.getrlimit(kind)
+            limits.append(soft_limit)
     return min(limit for limit in limits if limit > 0)
 
 
 def cache_folder() -> Path | None:
-    """The user's cache, which may be missing or read-only. A user without a home has none."""
+    """The folder for cached kernels and data, which may be missing or read-only. A user without a home has none."""
     import platformdirs
 
-    if chosen := os.environ.get("NETAPIX_CACHE"):
-        return Path(os.path.expanduser(chosen))  # noqa: PTH111 (a Path would raise without a home)
-    if root := os.environ.get("NUMBA_CACHE_DIR"):
-        return Path(root) / "netapix"
-    with contextlib.suppress(RuntimeError):
-        if (folder := platformdirs.user_cache_path("netapix", appauthor=False)).is_absolute():
-            return folder
-    return None
+    override = os.environ.get("NETAPIX_CACHE")
+    if override:
+        return Path(os.path.expanduser(override))  # noqa: PTH111 (a Path would raise without a home)
+    numba_cache = os.environ.get("NUMBA_CACHE_DIR")
+    if numba_cache:
+        return Path(numba_cache) / "netapix"
+    try:
+        folder = platformdirs.user_cache_path("netapix", appauthor=False)
+    except RuntimeError:
+        return None
+    return folder if folder.is_absolute() else None

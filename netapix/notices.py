@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import logging
 
-listener: Callable[[str, bool], None] | None = None  # the command line's: it gets the text, and whether it warns
+# The command line sets this, in place of the logger. It gets the text, and whether that is a warning.
+listener: Callable[[str, bool], None] | None = None
 
 
 @functools.cache
@@ -22,16 +23,22 @@ def _logger() -> "logging.Logger":
 
 
 def printable(text: object) -> str:
-    """Users' text as it is safe to show: control characters, and bytes that were no text, are spelled out."""
-    return re.sub("[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], str(text))
+    """Escape control characters and undecodable bytes in users' text, so that it is safe to print."""
+    return re.sub("[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], str(text))
 
 
 def note(text: str) -> None:
-    listener(text, False) if listener else _logger().info(text)
+    if listener:
+        listener(text, False)
+    else:
+        _logger().info(text)
 
 
 def warn(text: str) -> None:
-    listener(text, True) if listener else _logger().warning(text)
+    if listener:
+        listener(text, True)
+    else:
+        _logger().warning(text)
 
 
 def _ignore(text: str, warning: bool) -> None:
@@ -40,11 +47,11 @@ def _ignore(text: str, warning: bool) -> None:
 
 @contextlib.contextmanager
 def muted() -> Iterator[None]:
-    """For work that repeats what has been said."""
+    """Drop all notes and warnings, for work that would only repeat them."""
     global listener
-    before = listener
+    previous_listener = listener
     listener = _ignore
     try:
         yield
     finally:
-        listener = before
+        listener = previous_listener

@@ -10,8 +10,6 @@ from netapix.errors import missing_extra
 from netapix.formats.tables.frames import from_frame
 from netapix.recipes import tables
 from netapix.recipes.recipe import InitOptions
-from netapix.training.loop import Callback
-from netapix.training.ranks import Ranks
 from netapix.training.request import Request
 from netapix.training.session import open_run
 
@@ -25,11 +23,13 @@ except ImportError:
 
 __all__ = ["Classifier", "Regressor"]
 
-_TARGET = "netapix target"
-_ROWS = 64  # that are answered together, padded if need be: an answer's last bits depend on the size of its batch
+_TARGET = "netapix target"  # the name of y's column
+_BATCH_SIZE = 64  # every batch is padded to this, since a prediction's last bits depend on the size of its batch
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
+    """What the classifier and the regressor share: validation, and training through the table recipe."""
+
     def __init__(
         self,
         *,
@@ -48,19 +48,19 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = True
         return tags
 
-    def _columns(self, X: Any, fitting: bool) -> dict[str, Any]:
-        """A frame's columns keep their names and types. Anything else must be numbers."""
+    def _validate_x(self, X: Any, reset: bool) -> dict[str, Any]:
+        """The columns of X by name. A frame's keep their types; anything else must be numbers."""
         if hasattr(type(X), "collect"):  # a LazyFrame
             X = X.collect()
         if hasattr(X, "columns") and len(X) and len(X.columns):
-            validate_data(self, X, reset=fitting, skip_check_array=True)
+            validate_data(self, X, reset=reset, skip_check_array=True)
             columns = [column for _, column in X.items()] if hasattr(X, "items") else X.get_columns()
         else:
-            columns = list(validate_data(self, X, reset=fitting, ensure_all_finite="allow-nan", dtype=np.float64).T)
-        names = getattr(self, "feature_names_in_", [f"x{place}" for place in range(len(columns))])
+            columns = list(validate_data(self, X, reset=reset, ensure_all_finite="allow-nan", dtype=np.float64).T)
+        names = getattr(self, "feature_names_in_", [f"x{index}" for index in range(len(columns))])
         return dict(zip(names, columns, strict=True))
 
-    def _target(self, y: Any, **options: Any) -> Array:
+    def _validate_y(self, y: Any, **options: Any) -> Array:
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
         return column_or_1d(check_array(y, ensure_2d=False, input_name="y", **options), warn=True)
@@ -68,56 +68,53 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _fit(self, columns: dict[str, Any], y: Array, task: str) -> Self:
         check_consistent_length(next(iter(columns.values())), y)
         seed = check_random_state(self.random_state).randint(2**31 - 1)
-        keys = {"seed": seed, "epochs": self.epochs, "folds": self.folds} | (self.settings or {})
-        options = InitOptions(
-            _TARGET,
-            keys.pop("ignore", None),
-            task,
-            keys={name: str(value) for name, value in keys.items() if value is not None},
-        )
+        settings = {"seed": seed, "epochs": self.epochs, "folds": self.folds} | (self.settings or {})
+        ignore = settings.pop("ignore", None)
+        keys = {name: str(value) for name, value in settings.items() if value is not None}
+        options = InitOptions(target=_TARGET, ignore=ignore, task=task, keys=keys)
         table = from_frame(columns | {_TARGET: y}, "X")
         self.config_ = tables.recipe(table, options).text("X", options.keys)
-        with open_run(
-            Request(parse_config(self.config_, "the recipe"), table), None, False, Callback(), Ranks()
-        ) as run:
+        request = Request(parse_config(self.config_, "the recipe"), table)
+        with open_run(request) as run:
             run.train()
-        self.model_ = run.kept_model()
+        self.model_ = run.final_model()
         return self
 
-    def _outputs(self, X: Any) -> Array:
+    def _predict_outputs(self, X: Any) -> Array:
         check_is_fitted(self)
-        return self.model_.predictor.predict(self._columns(X, False), _ROWS).astype(np.float64)
+        return self.model_.predictor.predict(self._validate_x(X, reset=False), _BATCH_SIZE).astype(np.float64)
 
 
 class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
-    """Takes a DataFrame as it is, with its words, dates and gaps. `settings` are further `[config]` keys.
+    """A classifier that takes a DataFrame as it is, with strings, dates and missing values.
 
-    After `fit`, `config_` is the recipe and `model_` the `nx.Model`, whose classes are the places in `classes_`.
+    `settings` are further `[config]` keys. After `fit`, `config_` is the recipe and `model_` the `nx.Model`, whose
+    classes are the indices into `classes_`.
     """
 
     def fit(self, X: Any, y: Any) -> Self:
-        columns = self._columns(X, True)
-        y = self._target(y, dtype=None)
+        columns = self._validate_x(X, reset=True)
+        y = self._validate_y(y, dtype=None)
         check_classification_targets(y)
-        self.classes_, places = np.unique(y, return_inverse=True)
+        self.classes_, class_indices = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError("y has only one class, so there is nothing to learn")
-        return self._fit(columns, places, "classes")
+        return self._fit(columns, class_indices, "classes")
 
     def predict_proba(self, X: Any) -> Array:
-        outputs = self._outputs(X)
+        outputs = self._predict_outputs(X)
         return outputs / outputs.sum(axis=1, keepdims=True)
 
     def predict(self, X: Any) -> Array:
-        places = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[places]
+        class_indices = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[class_indices]
 
 
 class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
-    """The same, for one number."""
+    """A regressor for one number, which is otherwise like `Classifier`."""
 
     def fit(self, X: Any, y: Any) -> Self:
-        return self._fit(self._columns(X, True), self._target(y, dtype=np.float64), "numbers")
+        return self._fit(self._validate_x(X, reset=True), self._validate_y(y, dtype=np.float64), "numbers")
 
     def predict(self, X: Any) -> Array:
-        return self._outputs(X)[:, 0]
+        return self._predict_outputs(X)[:, 0]

@@ -1,4 +1,4 @@
-"""Long work on many items: on all cores, in order, in bounded memory, with its progress reported."""
+"""Helpers for long work on many items: progress reports, blocks, a parallel map, and arrays on disk."""
 
 import contextlib
 import itertools
@@ -19,51 +19,60 @@ from netapix.machine import cache_folder, usable_cores
 
 T = TypeVar("T")
 R = TypeVar("R")
-Advance: TypeAlias = Callable[[int], None]
-Meter: TypeAlias = Callable[[str, int], contextlib.AbstractContextManager[Advance]]
+Advance: TypeAlias = Callable[[int], None]  # it takes the number of further items that are done
+Meter: TypeAlias = Callable[[str, int], contextlib.AbstractContextManager[Advance]]  # from a description and a total
 
 BLOCK_VALUES = 2**20
-WORTH_THREADS = 0.0007  # seconds an item
+WORTH_THREADS = 0.0007  # seconds for one item, above which threads are faster
 
 meter: ContextVar[Meter | None] = ContextVar("meter", default=None)  # the command line sets one; a library is silent
 
 
-def progress(doing: str | None, total: int) -> contextlib.AbstractContextManager[Advance]:
-    shown = meter.get()
-    return shown(doing, total) if shown and doing else contextlib.nullcontext(lambda done: None)
+def progress(description: str | None, total: int) -> contextlib.AbstractContextManager[Advance]:
+    """A progress bar for `total` items, if a `meter` is set and there is a `description`."""
+    open_bar = meter.get()
+    if open_bar and description:
+        return open_bar(description, total)
+    return contextlib.nullcontext(lambda count: None)
 
 
 def blocks(count: int, width: int, values: int = BLOCK_VALUES) -> Iterator[slice]:
-    """Slices of `count` rows, each with about so many `values`."""
+    """Slices that cover `count` rows of some `width`, each with about `values` values."""
     step = max(1, values // width)
     return (slice(start, start + step) for start in range(0, count, step))
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    """Like `itertools.batched` of Python 3.12, but it yields lists."""
     iterator = iter(items)
     while batch := list(itertools.islice(iterator, size)):
         yield batch
 
 
-def in_parallel(function: Callable[[T], R], items: Iterable[T], total: int, doing: str | None = None) -> Iterator[R]:
-    """`map` on all cores. Threads are enough, because image decoders release the GIL.
+def in_parallel(
+    function: Callable[[T], R], items: Iterable[T], total: int, description: str | None = None
+) -> Iterator[R]:
+    """`map` on all cores, in order. Threads are enough, because image decoders release the GIL.
 
-    Items as quick as thumbnails spend longer passing the GIL around than decoding, so they stay on this thread.
+    It starts on this thread, and stays there if items are as quick as thumbnails, which would spend longer passing the
+    GIL around than decoding.
     """
     items = iter(items)
-    times = deque[float](maxlen=5)
-    with progress(doing, total) as advance:
+    durations = deque[float](maxlen=5)
+    with progress(description, total) as advance:
         for item in items:
             started = time.perf_counter()
             result = function(item)
-            times.append(time.perf_counter() - started)
+            durations.append(time.perf_counter() - started)
             advance(1)
             yield result
-            if len(times) == times.maxlen and min(times) > WORTH_THREADS:
-                yield from _on_threads(function, batched(items, max(1, min(8, total // (4 * usable_cores())))), advance)
+            if len(durations) == durations.maxlen and min(durations) > WORTH_THREADS:
+                batch_size = max(1, min(8, total // (4 * usable_cores())))
+                yield from _map_on_threads(function, batched(items, batch_size), advance)
 
 
-def _on_threads(function: Callable[[T], R], batches: Iterator[list[T]], advance: Advance) -> Iterator[R]:
+def _map_on_threads(function: Callable[[T], R], batches: Iterator[list[T]], advance: Advance) -> Iterator[R]:
+    """Map over all `batches`, with two for each core in flight, so that memory stays bounded."""
     from concurrent.futures import ThreadPoolExecutor
 
     pool = ThreadPoolExecutor(usable_cores())
@@ -80,11 +89,11 @@ def _on_threads(function: Callable[[T], R], batches: Iterator[list[T]], advance:
 
 
 def spill(rows: Iterable[Array], width: int, dtype: DTypeLike = np.float32) -> Array:
-    """Rows, singly or in blocks, as [sample, value] on a nameless file, whose pages the system can take back."""
+    """Collect rows, single or in blocks, into a [sample, value] array that is memory-mapped on a temporary file."""
     with scratch_file() as file, blamed_on(cache_folder() or Path(tempfile.gettempdir())):
         for row in rows:
             file.write(np.ascontiguousarray(row, dtype).data)
         file.flush()
-        return (
-            np.asarray(np.memmap(file, dtype, "r")).reshape(-1, width) if file.tell() else np.empty((0, width), dtype)
-        )
+        if file.tell() == 0:  # an empty file cannot be mapped
+            return np.empty((0, width), dtype)
+        return np.asarray(np.memmap(file, dtype, "r")).reshape(-1, width)

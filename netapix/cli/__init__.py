@@ -1,4 +1,4 @@
-"""Arguments in, text out. Commands import what they need when they run, so that each starts quickly."""
+"""The command line, with one file for each command. Commands import what they need when they run, to start quickly."""
 
 import sys
 from typing import Any
@@ -24,12 +24,14 @@ from netapix.cli import (
     tune,
 )
 from netapix.cli.options import example
-from netapix.cli.output import complain, tell
-from netapix.cli.process import own_process
+from netapix.cli.output import print_error, print_note
+from netapix.cli.process import configure_process
 from netapix.errors import NetapixError
 
 
-class _Netapix(click.Group):
+class _MainGroup(click.Group):
+    """Turns the errors that a user can fix into a message and an exit code."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)  # in the order of use
 
@@ -39,7 +41,7 @@ class _Netapix(click.Group):
         except BrokenPipeError:
             raise  # click ends quietly when the reader has gone
         except (NetapixError, OSError, MemoryError) as error:
-            complain(error)
+            print_error(error)
             ctx.exit(1)
         except (KeyboardInterrupt, click.Abort):
             click.echo("Interrupted.", err=True)
@@ -47,7 +49,7 @@ class _Netapix(click.Group):
 
 
 @click.group(
-    cls=_Netapix,
+    cls=_MainGroup,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog=example("init photos/", "train net.npx photos/", "run new.jpg weights/best.npw"),
 )
@@ -55,15 +57,15 @@ class _Netapix(click.Group):
 @click.pass_context
 def main(context: click.Context) -> None:
     """Train a neural network from a short config and your data, and get answers from one file."""
-    context.with_resource(own_process())
-    before = notices.listener
-    notices.listener = tell
-    context.call_on_close(lambda: setattr(notices, "listener", before))
+    context.with_resource(configure_process())
+    previous_listener = notices.listener
+    notices.listener = print_note
+    context.call_on_close(lambda: setattr(notices, "listener", previous_listener))
     if sys.stderr.isatty():
-        from netapix.cli.bars import slow_work
+        from netapix.cli.progress import delayed_bar
         from netapix.streams import meter
 
-        meter.set(slow_work)
+        meter.set(delayed_bar)
 
 
 for _command in (

@@ -6,7 +6,7 @@ import click
 
 from netapix.cli import options
 from netapix.cli.options import PATH, example
-from netapix.cli.output import say_json, say_table
+from netapix.cli.output import print_json, print_table
 
 
 @click.command(epilog=example("accuracy output/ labels/"))
@@ -17,15 +17,12 @@ def accuracy(outputs: Path, targets: Path, as_json: bool) -> None:
     """Compare .npo files with the texts or images of the same names."""
     from netapix.evaluation.accuracy import compare
 
-    figures = compare(outputs, targets)
+    metrics = compare(outputs, targets)
     if as_json:
-        say_json(figures)
+        print_json(metrics)
         return
-    hits = [] if figures["accuracy"] is None else [("accuracy (hit rate)", f"{figures['accuracy']:.2%}")]
-    say_table(
-        [
-            ("samples", f"{figures['samples']:,}"),
-            *hits,
-            ("classic score (no hit rate)", f"{figures['classic_score']:.2f}%"),
-        ]
-    )
+    rows = [("samples", f"{metrics['samples']:,}")]
+    if metrics["accuracy"] is not None:
+        rows.append(("accuracy (hit rate)", f"{metrics['accuracy']:.2%}"))
+    rows.append(("classic score (no hit rate)", f"{metrics['classic_score']:.2f}%"))
+    print_table(rows)

@@ -1,16 +1,13 @@
 """`netapix compare`"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import click
 
 from netapix.cli import options
 from netapix.cli.options import PATH, example
-from netapix.cli.output import say_json, say_table
-
-if TYPE_CHECKING:
-    pass
+from netapix.cli.output import print_json, print_table
 
 
 @click.command(epilog=example("compare run1 run2 run3"))
@@ -20,18 +17,24 @@ def compare(runs: tuple[Path, ...], as_json: bool) -> None:
     """List runs with their results, and the settings in which they differ."""
     from netapix.tuning import comparison
 
-    found = comparison.compare(runs)
+    results = comparison.compare(runs)
     if as_json:
-        for run in found:
-            say_json(run)
+        for result in results:
+            print_json(result)
         return
-    keys = list(found[0]["settings"])
-    accuracy = any(run["accuracy"] is not None for run in found)
-    rows = [["run", "validation error", *(["accuracy"] if accuracy else []), "best epoch", *keys]]
-    for run in found:
-        error = f"{run['error']:.6f}" + ("" if run["validated"] else " (training)")
-        share = ["-" if run["accuracy"] is None else f"{run['accuracy']:.2%}"] if accuracy else []
-        rows.append(
-            [run["run"], error, *share, run["best_epoch"] or "-", *(run["settings"][key] or "-" for key in keys)]
-        )
-    say_table(rows)
+    has_accuracy = any(result["accuracy"] is not None for result in results)
+    header = ["run", "validation error"]
+    if has_accuracy:
+        header.append("accuracy")
+    header += ["best epoch", *results[0]["settings"]]
+    print_table([header, *(_table_row(result, has_accuracy) for result in results)])
+
+
+def _table_row(result: dict[str, Any], has_accuracy: bool) -> list[object]:
+    error = f"{result['error']:.6f}" + ("" if result["validated"] else " (training)")
+    row = [result["run"], error]
+    if has_accuracy:
+        row.append("-" if result["accuracy"] is None else f"{result['accuracy']:.2%}")
+    row.append(result["best_epoch"] or "-")
+    row += [value or "-" for value in result["settings"].values()]
+    return row

@@ -7,7 +7,7 @@ import click
 
 from netapix.cli import options
 from netapix.cli.options import PATH, example
-from netapix.cli.output import say
+from netapix.cli.output import print_text
 from netapix.errors import counted
 from netapix.notices import printable
 
@@ -27,14 +27,15 @@ _size = click.option("--size", type=options.Size(), help="Crop to this aspect ar
 _channels = click.option("--channels", type=click.Choice([1, 3]), help="Grey or colour. By default, as the images are.")
 
 
-def _done(count: int, noun: str, out: Path) -> None:
-    say(printable(f"Wrote {counted(count, noun)} to {out}"))
+def _report(count: int, noun: str, out: Path) -> None:
+    print_text(printable(f"Wrote {counted(count, noun)} to {out}"))
 
 
-def _stretch(context: click.Context, parameter: click.Parameter, text: str | None) -> slice | None:
+def _parse_range(context: click.Context, parameter: click.Parameter, text: str | None) -> slice | None:
     if text is None:
         return None
-    if not (match := re.fullmatch(r"(-?[0-9]{1,15})?:(-?[0-9]{1,15})?", text)):
+    match = re.fullmatch(r"(-?[0-9]{1,15})?:(-?[0-9]{1,15})?", text)
+    if not match:
         raise click.BadParameter(f"'{text}' is not like 0:8000 or 8000:")
     return slice(*(int(bound) if bound else None for bound in match.groups()))
 
@@ -63,7 +64,7 @@ def jpg_to_npt(
     """
     from netapix.tools.packing import images_to_npt
 
-    _done(images_to_npt(images, targets, out, size, channels, skip_bad), "sample", out)
+    _report(images_to_npt(images, targets, out, size, channels, skip_bad), "sample", out)
 
 
 @convert.command("jpg-to-npi", epilog=example("convert jpg-to-npi images/ --size 28x28 --channels 1"))
@@ -76,7 +77,7 @@ def jpg_to_npi(images: Path, out: Path, size: tuple[int, int] | None, channels: 
     """Images of any kind to inputs."""
     from netapix.tools.converting import images_to_npi
 
-    _done(images_to_npi(images, out, size, channels, skip_bad), "input", out)
+    _report(images_to_npi(images, out, size, channels, skip_bad), "input", out)
 
 
 @convert.command(
@@ -85,12 +86,14 @@ def jpg_to_npi(images: Path, out: Path, size: tuple[int, int] | None, channels: 
 @click.argument("images", type=PATH)
 @click.argument("labels", type=PATH)
 @_samples_out
-@click.option("--range", "keep", metavar="START:STOP", callback=_stretch, help="Only these samples, counting from 0.")
+@click.option(
+    "--range", "keep", metavar="START:STOP", callback=_parse_range, help="Only these samples, counting from 0."
+)
 def idx_to_npt(images: Path, labels: Path, out: Path, keep: slice | None) -> None:
     """MNIST's IDX files, plain or gzipped, to samples."""
     from netapix.tools import packing
 
-    _done(packing.idx_to_npt(images, labels, out, keep=keep), "sample", out)
+    _report(packing.idx_to_npt(images, labels, out, keep=keep), "sample", out)
 
 
 @convert.command("csv-to-npt", epilog=example("convert csv-to-npt houses.csv --target price -o houses.npt"))
@@ -103,7 +106,7 @@ def csv_to_npt(table: Path, target: str, ignore: str | None, classes: bool, out:
     """A numeric table to samples."""
     from netapix.tools.packing import table_to_npt
 
-    _done(table_to_npt(table, target, ignore, classes, out), "sample", out)
+    _report(table_to_npt(table, target, ignore, classes, out), "sample", out)
 
 
 @convert.command("npo-to-txt", epilog=example("convert npo-to-txt output/ -o texts/"))
@@ -113,7 +116,7 @@ def npo_to_txt(outputs: Path, out: Path) -> None:
     """Outputs to numbers as text."""
     from netapix.tools.converting import outputs_to_text
 
-    _done(outputs_to_text(outputs, out), "text", out)
+    _report(outputs_to_text(outputs, out), "text", out)
 
 
 @convert.command("npo-to-png", epilog=example("convert npo-to-png output/ 64 48 -o pictures/"))
@@ -125,7 +128,7 @@ def npo_to_png(outputs: Path, width: int, height: int, out: Path) -> None:
     """Outputs to grey or colour images."""
     from netapix.tools.converting import outputs_to_png
 
-    _done(outputs_to_png(outputs, width, height, out), "image", out)
+    _report(outputs_to_png(outputs, width, height, out), "image", out)
 
 
 @convert.command("png-to-jpg", epilog=example("convert png-to-jpg pictures/ -o jpegs/"))
@@ -136,7 +139,7 @@ def png_to_jpg(images: Path, out: Path, skip_bad: bool) -> None:
     """Images to RGB JPEG."""
     from netapix.tools.converting import images_to_jpeg
 
-    _done(images_to_jpeg(images, out, skip_bad), "image", out)
+    _report(images_to_jpeg(images, out, skip_bad), "image", out)
 
 
 @convert.command(epilog=example("convert normalize photos/ --orientation landscape --size 64x48"))
@@ -151,4 +154,4 @@ def normalize(images: Path, out: Path, orientation: str | None, size: tuple[int,
 
     if not (orientation or size):
         raise click.UsageError("give --orientation, --size or both")
-    _done(normalize_images(images, out, orientation, size, skip_bad), "image", out)
+    _report(normalize_images(images, out, orientation, size, skip_bad), "image", out)

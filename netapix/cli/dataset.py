@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from netapix.cli.options import PATH, example
-from netapix.cli.output import say
+from netapix.cli.output import print_text
 from netapix.notices import printable
 
 
@@ -19,5 +19,7 @@ def dataset(name: str, out: Path | None, source: Path | None, mirror: str | None
     from netapix.datasets.published import fetch
 
     out = out or Path(name)
-    train, test = fetch(name, out, source, mirror)
-    say(printable(f"Wrote {train:,} samples to {out / 'train.npt'} and {test:,} to {out / 'test.npt'}"))
+    train_count, test_count = fetch(name, out, source, mirror)
+    print_text(
+        printable(f"Wrote {train_count:,} samples to {out / 'train.npt'} and {test_count:,} to {out / 'test.npt'}")
+    )

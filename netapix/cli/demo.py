@@ -2,18 +2,18 @@
 
 import contextlib
 import shlex
+import sys
 from pathlib import Path
 
 import click
 
 from netapix.cli.options import PATH, example
-from netapix.cli.output import say
+from netapix.cli.output import print_text
 from netapix.errors import DataError
 from netapix.notices import printable
 
 DEMO_DIGITS = 4000
-
-
+DEMO_FILES = ("net.npx", "digits", "digits.npt", "unseen", "loss.png", "confusion.png")  # that it writes
 DEMO_COMMANDS = (
     "convert jpg-to-npt digits -o digits.npt",
     "init digits.npt --force",
@@ -29,40 +29,38 @@ DEMO_COMMANDS = (
 @click.pass_context
 def demo(context: click.Context, folder: Path) -> None:
     """See it work, on synthetic digits, with no download."""
-    import sys
-
     from netapix.datasets.digits import draw_digits
     from netapix.formats import files
 
-    if not (folder / "commands.txt").exists() and (
-        taken := [
-            name
-            for name in ("net.npx", "digits", "digits.npt", "unseen", "loss.png", "confusion.png")
-            if (folder / name).exists()
-        ]
-    ):
-        raise DataError(f"{folder}: the demo would overwrite {taken[0]}; name another folder")
+    script = folder / "commands.txt"
+    is_earlier_demo = script.exists()
+    for name in DEMO_FILES:
+        if not is_earlier_demo and (folder / name).exists():
+            raise DataError(f"{folder}: the demo would overwrite {name}; name another folder")
     commands = [
         f"{command} --quiet" if command.startswith("train") and not sys.stdout.isatty() else command
         for command in DEMO_COMMANDS
     ]
-    files.write_whole(folder / "commands.txt", "".join(f"netapix {command}\n" for command in commands).encode())
-    say(
-        printable(
-            f"Drawing {DEMO_DIGITS:,} synthetic digits in {folder / 'digits'}, and {DEMO_DIGITS // 8} more to test on."
-        )
-    )
+    files.write_whole(script, "".join(f"netapix {command}\n" for command in commands).encode())
+
+    test_count = DEMO_DIGITS // 8
+    message = f"Drawing {DEMO_DIGITS:,} synthetic digits in {folder / 'digits'}, and {test_count} more to test on."
+    print_text(printable(message))
     draw_digits(folder / "digits", DEMO_DIGITS, seed=0)
-    draw_digits(folder / "unseen", DEMO_DIGITS // 8, seed=1)
-    root = context.find_root()
+    draw_digits(folder / "unseen", test_count, seed=1)
     with contextlib.chdir(folder):
         for command in commands:
-            say(f"\n$ netapix {command}")
-            assert isinstance(root.command, click.Group)
-            name, subcommand, arguments = root.command.resolve_command(root, shlex.split(command))
-            assert subcommand
-            with subcommand.make_context(name, arguments, root) as inner:
-                subcommand.invoke(inner)
-    say()
-    say(printable(f"The loss plot is {folder / 'loss.png'}, and these commands are in {folder / 'commands.txt'}."))
-    say("The digits were synthetic. For your own images, start with: netapix init FOLDER")
+            print_text(f"\n$ netapix {command}")
+            _invoke(context.find_root(), command)
+    print_text()
+    print_text(printable(f"The loss plot is {folder / 'loss.png'}, and these commands are in {script}."))
+    print_text("The digits were synthetic. For your own images, start with: netapix init FOLDER")
+
+
+def _invoke(root: click.Context, command_line: str) -> None:
+    """Run another netapix command in this process."""
+    assert isinstance(root.command, click.Group)
+    name, command, arguments = root.command.resolve_command(root, shlex.split(command_line))
+    assert command
+    with command.make_context(name, arguments, root) as context:
+        command.invoke(context)

@@ -1,16 +1,20 @@
 """`netapix evaluate`"""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from netapix.cli import options
 from netapix.cli.options import PATH, example
-from netapix.cli.output import say, say_json, say_table, tell
+from netapix.cli.output import print_json, print_note, print_table, print_text
 from netapix.errors import DataError
 from netapix.notices import printable
 
-MOST_PRINTED = 5  # mistakes
+if TYPE_CHECKING:
+    from netapix.evaluation.evaluate import Evaluation
+
+MAX_PRINTED_MISTAKES = 5
 
 
 @click.command(
@@ -40,7 +44,6 @@ def evaluate(
     """Measure a model on DATA with known answers."""
     from netapix.backends import get_backend
     from netapix.data import seen
-    from netapix.evaluation import formatting
     from netapix.evaluation.evaluate import evaluate as evaluate_model
     from netapix.model.model import load_model
 
@@ -48,9 +51,9 @@ def evaluate(
         raise DataError(f"{report}: a report's name must end in .html")
     model = load_model(weights, "reference")
     model.network.move(get_backend(device, options.thread_count(threads)))
-    result = evaluate_model(data, model, target, sheet, skip_bad, seen.read(weights.parent))
+    result = evaluate_model(data, model, target, sheet, skip_bad, trained_on=seen.read(weights.parent))
     for warning in result.warnings:
-        tell(warning, warning=True)
+        print_note(warning, warning=True)
     if plot:
         result.plot(plot)
     if report:
@@ -58,16 +61,25 @@ def evaluate(
 
         write_report(result, f"{weights} on {data}", report)
     if as_json:
-        say_json(result.values)
+        print_json(result.values)
     else:
-        for place, table in enumerate(formatting.tables_of(result)):
-            if place:
-                say(f"\n{printable(table.title)}")
-            say_table(table.rows)
-        if mistakes := result.values["mistakes"][:MOST_PRINTED]:
-            say("\nThe worst")
-            for mistake in mistakes:
-                say(printable(f"{mistake['input']}: {result.metrics.format_mistake(mistake)}"))
-    for verb, path in (("Drew", plot), ("Wrote", report)):
-        if path:
-            tell(f"{verb} {path}")
+        _print_evaluation(result)
+    if plot:
+        print_note(f"Drew {plot}")
+    if report:
+        print_note(f"Wrote {report}")
+
+
+def _print_evaluation(evaluation: "Evaluation") -> None:
+    from netapix.evaluation.formatting import tables_of
+
+    main_table, *other_tables = tables_of(evaluation)
+    print_table(main_table.rows)
+    for table in other_tables:
+        print_text(f"\n{printable(table.title)}")
+        print_table(table.rows)
+    mistakes = evaluation.values["mistakes"][:MAX_PRINTED_MISTAKES]
+    if mistakes:
+        print_text("\nThe worst")
+    for mistake in mistakes:
+        print_text(printable(f"{mistake['input']}: {evaluation.metrics.format_mistake(mistake)}"))

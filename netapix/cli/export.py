@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from netapix.cli.options import PATH, example
-from netapix.cli.output import tell
+from netapix.cli.output import print_note
 from netapix.errors import DataError
 
 
@@ -20,4 +20,4 @@ def export(weights: Path, model: Path) -> None:
     if model.suffix.lower() in (".npw", ".npx", ".npt") or model.resolve() == weights.resolve():
         raise DataError(f"{model}: this is not a name for an ONNX file; end it in .onnx")
     onnx_export.export(load_model(weights, "reference"), model)
-    tell(f"Wrote {model}")
+    print_note(f"Wrote {model}")

@@ -6,7 +6,7 @@ import click
 
 from netapix.cli import options
 from netapix.cli.options import PATH, example
-from netapix.cli.output import tell
+from netapix.cli.output import print_note
 from netapix.errors import DataError
 
 
@@ -27,7 +27,7 @@ def import_model(source: str, model: Path, size: tuple[int, int] | None) -> None
         raise DataError(f"{model}: this is not a name for a weights file; end it in .npw")
     result = imported(source, size)
     result.save(model)
-    tell(
+    print_note(
         f"Wrote {model}: {len(result.network.graph.layers):,} layers, "
         f"from {result.task.input_spec} to {result.task.target.spec}"
     )

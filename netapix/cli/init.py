@@ -7,7 +7,7 @@ import click
 
 from netapix.cli import options
 from netapix.cli.options import PATH, example
-from netapix.cli.output import say
+from netapix.cli.output import print_text
 from netapix.errors import DataError
 from netapix.notices import printable
 
@@ -26,7 +26,7 @@ from netapix.notices import printable
 @click.option("--force", is_flag=True, help="Replace CONFIG if it exists.")
 @click.option(
     "--task",
-    type=options.TaskName(),
+    type=options.TaskChoice(),
     help="What the target is, in place of the guess.",
 )
 @click.option(
@@ -59,11 +59,12 @@ def init(
         raise click.UsageError("--horizon needs --time")
     flags = {"time": time, "horizon": horizon, "sheet": sheet}
     overrides = {name: str(value) for name, value in flags.items() if value} | overrides
-    text, duration = starter_config(
-        data, InitOptions(target, ignore, task, start, scratch, size, overrides, skip_bad=skip_bad)
-    )
+    init_options = InitOptions(target, ignore, task, start, scratch, size, overrides, skip_bad=skip_bad)
+    text, duration = starter_config(data, init_options)
     if out.exists() and not force and out.read_bytes() != text.encode():
         raise DataError(f"{out}: this file exists; choose another with -o, or replace it with --force")
     files.write_whole(out, text.encode())
-    command = ["netapix", "train", str(out), str(data), *(["--skip-bad"] if skip_bad else [])]
-    say(printable(f"Wrote {out}. To train it, in {duration}: {shlex.join(command)}"))
+    command = ["netapix", "train", str(out), str(data)]
+    if skip_bad:
+        command.append("--skip-bad")
+    print_text(printable(f"Wrote {out}. To train it, in {duration}: {shlex.join(command)}"))

@@ -7,7 +7,7 @@ import click
 
 from netapix.cli import options
 from netapix.cli.options import PATH, example
-from netapix.cli.output import say, say_json, say_table, tell
+from netapix.cli.output import print_json, print_note, print_table, print_text
 from netapix.errors import listing
 from netapix.notices import printable
 
@@ -22,44 +22,47 @@ def inspect(file: Path, as_json: bool, values: bool, plot: Path | None) -> None:
     from netapix.inspection import summary
     from netapix.nn.summary import table_of
 
-    graph, facts = summary.inspect(file, values)
+    graph, description = summary.inspect(file, values)
     if plot:
         from netapix.inspection.filters import plot_filters
 
         plot_filters(graph, plot)
     if as_json:
-        say_json(facts)
+        print_json(description)
         return
-    say(f"{table_of(graph)}\n\nLoss: {facts['loss']}")
+    print_text(f"{table_of(graph)}\n\nLoss: {description['loss']}")
     for name in ("classes", "columns", "target_columns"):
-        if name in facts:
-            say(printable(f"{name.replace('_', ' ').capitalize()}: {listing(facts[name], 30)}"))
-    if "classic" in facts:
-        say(
-            "Layout: "
-            + ("classic, which the original runs too" if facts["classic"] else "extended, which the original refuses")
-        )
-        _say_weights(facts["layers"])
+        if name in description:
+            print_text(printable(f"{name.replace('_', ' ').capitalize()}: {listing(description[name], 30)}"))
+    if "classic" in description:  # only a weights file has this field
+        is_classic = description["classic"]
+        layout = "classic, which the original runs too" if is_classic else "extended, which the original refuses"
+        print_text(f"Layout: {layout}")
+        for layer in description["layers"]:
+            if layer["weights"]:
+                _print_layer_weights(layer)
     if plot:
-        tell(f"Drew {plot}")
+        print_note(f"Drew {plot}")
 
 
-def _say_weights(layers: list[dict[str, Any]]) -> None:
-    for layer in layers:
-        if layer["weights"]:
-            settings = " ".join(f"{name}={value}" for name, value in layer["settings"].items() if value is not False)
-            say(f"\nLayer {layer['number']} [{layer['type']}] {settings}")
-            names = "min", "max", "mean", "std"
-            rows = [
-                (f"  {role}", "x".join(map(str, found["shape"])), *(f"{found[name]:.4g}" for name in names))
-                for role, found in layer["weights"].items()
-            ]
-            say_table([("", "shape", *names), *rows])
-        for role, found in layer["weights"].items():
-            if numbers := found.get("values"):
-                width = len(numbers) // found["shape"][0] if len(found["shape"]) > 1 else len(numbers)
-                lines = (
-                    " ".join(f"{number:.7f}" for number in numbers[start : start + width])
-                    for start in range(0, len(numbers), width)
-                )
-                print(f"  {role}:", *lines, sep="\n")
+def _print_layer_weights(layer: dict[str, Any]) -> None:
+    """Print a layer's settings, the statistics of its weights and, with --values, the weights themselves."""
+    settings = " ".join(f"{name}={value}" for name, value in layer["settings"].items() if value is not False)
+    print_text(f"\nLayer {layer['number']} [{layer['type']}] {settings}")
+    statistics = "min", "max", "mean", "std"
+    rows = [["", "shape", *statistics]]
+    for role, weight in layer["weights"].items():
+        shape = "x".join(map(str, weight["shape"]))
+        rows.append([f"  {role}", shape, *(f"{weight[name]:.4g}" for name in statistics)])
+    print_table(rows)
+    for role, weight in layer["weights"].items():
+        if weight.get("values"):
+            print(f"  {role}:")
+            _print_values(weight["values"], weight["shape"])
+
+
+def _print_values(values: list[float], shape: list[int]) -> None:
+    """Print a line for each index along the first axis, or one line for a vector."""
+    line_length = len(values) // shape[0] if len(shape) > 1 else len(values)
+    for start in range(0, len(values), line_length):
+        print(" ".join(f"{value:.7f}" for value in values[start : start + line_length]))

@@ -23,7 +23,7 @@ ignore = click.option("--ignore", metavar="COLUMNS", help="Table columns to leav
 sheet = click.option("--sheet", metavar="NAME", help="A workbook's sheet. By default the first visible table.")
 
 
-class TaskName(click.Choice):  # type: ignore[type-arg,unused-ignore]
+class TaskChoice(click.Choice):  # type: ignore[type-arg,unused-ignore]
     """A kind of target. The kinds are imported only on demand, so that other commands start quickly."""
 
     def __init__(self) -> None:
@@ -37,6 +37,8 @@ class TaskName(click.Choice):  # type: ignore[type-arg,unused-ignore]
 
 
 class Size(click.ParamType):  # type: ignore[type-arg,unused-ignore]
+    """A size like 64x48, as (width, height)."""
+
     name = "WxH"
 
     def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str:
@@ -50,16 +52,21 @@ class Size(click.ParamType):  # type: ignore[type-arg,unused-ignore]
 
 
 def example(*commands: str) -> str:
+    """A command's epilog. The leading backspace keeps click from rewrapping it."""
     return "\b\nExample:\n" + "\n".join(f"  netapix {command}" for command in commands)
 
 
-def pairs(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
-    if wrong := [pair for pair in given if "=" not in pair]:
-        raise click.BadParameter(f"'{wrong[0]}' is not KEY=VALUE")
-    return {
-        key.strip() if "." in key else key.strip().lower(): value.strip()
-        for key, _, value in (pair.partition("=") for pair in given)
-    }
+def parse_pairs(context: click.Context, parameter: click.Parameter, arguments: tuple[str, ...]) -> dict[str, str]:
+    """The callback of a repeated KEY=VALUE option."""
+    pairs = {}
+    for argument in arguments:
+        key, equals, value = argument.partition("=")
+        if not equals:
+            raise click.BadParameter(f"'{argument}' is not KEY=VALUE")
+        names_a_layer = "." in key  # whose name is case-sensitive
+        key = key.strip() if names_a_layer else key.strip().lower()
+        pairs[key] = value.strip()
+    return pairs
 
 
 overrides = click.option(
@@ -67,11 +74,12 @@ overrides = click.option(
     "overrides",
     metavar="[LAYER.]KEY=VALUE",
     multiple=True,
-    callback=pairs,
+    callback=parse_pairs,
     help="Override a key of [config], or of a layer: by its name, its type, or its type and number, "
     "as in connected2.output=64.",
 )
 
 
-def thread_count(asked: int) -> int | None:
-    return min(asked, usable_cores()) or None
+def thread_count(threads: int) -> int | None:
+    """The value of --threads, limited to the cores. None, for 0, leaves the choice to the backend."""
+    return min(threads, usable_cores()) or None

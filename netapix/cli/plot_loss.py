@@ -1,12 +1,16 @@
 """`netapix plot-loss`"""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from netapix.cli.options import PATH, example
-from netapix.cli.output import say, say_table, tell
+from netapix.cli.output import print_note, print_table, print_text
 from netapix.notices import printable
+
+if TYPE_CHECKING:
+    from netapix.formats.log import Epoch
 
 
 @click.command("plot-loss", epilog=example("plot-loss", "plot-loss run1/train.log run2/train.log -o both.svg"))
@@ -24,12 +28,17 @@ def plot_loss(logs: tuple[Path, ...], out: Path) -> None:
     runs = {str(path): log.read(path) for path in paths}
     plot_logs(runs, out)
     for name, run in runs.items():
-        if best := best_epochs(run):
-            say(printable(f"The lowest validation errors in {name}:"))
-            accuracy = any(epoch.accuracy is not None for epoch in best)
-            rows = [
-                (epoch.number, epoch.iteration, f"{epoch.error:.6f}", f"{epoch.accuracy or 0:.2%}" if accuracy else "")
-                for epoch in best
-            ]
-            say_table([("epoch", "iteration", "error", "accuracy" if accuracy else ""), *rows])
-    tell(f"Drew {out}")
+        epochs = best_epochs(run)
+        if epochs:
+            print_text(printable(f"The lowest validation errors in {name}:"))
+            _print_epochs(epochs)
+    print_note(f"Drew {out}")
+
+
+def _print_epochs(epochs: "list[Epoch]") -> None:
+    has_accuracy = any(epoch.accuracy is not None for epoch in epochs)
+    rows: list[list[object]] = [["epoch", "iteration", "error", "accuracy" if has_accuracy else ""]]
+    for epoch in epochs:
+        accuracy = f"{epoch.accuracy or 0:.2%}" if has_accuracy else ""
+        rows.append([epoch.number, epoch.iteration, f"{epoch.error:.6f}", accuracy])
+    print_table(rows)

@@ -12,7 +12,7 @@ import click
 
 from netapix.cli import options
 from netapix.cli.options import PATH, example
-from netapix.cli.output import say_json, tell
+from netapix.cli.output import print_json, print_note
 from netapix.errors import DataError
 from netapix.notices import printable
 
@@ -22,27 +22,35 @@ if TYPE_CHECKING:
     from netapix.inference.query import Query
 
 
-class _Run(click.Command):
-    """Its inputs come first and may be many, and its folder may be left out, so the weights tell the three apart."""
+DEFAULT_FOLDER = "output"
+
+
+class _RunCommand(click.Command):
+    """Parses `INPUT... WEIGHTS [FOLDER]`, which click cannot: both the first and the last vary in number."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.allow_extra_args = True
-        words = super().parse_args(ctx, args)
-        if ctx.resilient_parsing:
-            return words
-        names = ctx.params
-        paths = [names.pop("source"), names["weights"], names["folder"], *map(Path, words)]
-        has_folder = True
-        if ctx.get_parameter_source("folder") is not click.core.ParameterSource.DEFAULT:
-            has_folder = paths[-1].suffix.lower() != ".npw" or paths[-2].suffix.lower() == ".npw" or paths[-1].is_dir()
-        paths += [] if has_folder else [Path("output")]
-        *names["sources"], names["weights"], names["folder"] = paths
+        extra_arguments = super().parse_args(ctx, args)
+        if ctx.resilient_parsing:  # shell completion
+            return extra_arguments
+        params = ctx.params
+        paths = [params.pop("source"), params["weights"], params["folder"], *map(Path, extra_arguments)]
+        has_third_argument = ctx.get_parameter_source("folder") is not click.core.ParameterSource.DEFAULT
+        if has_third_argument and _ends_with_weights(paths):
+            paths.append(Path(DEFAULT_FOLDER))
+        *params["sources"], params["weights"], params["folder"] = paths
         ctx.args = []
         return []
 
 
+def _ends_with_weights(paths: list[Path]) -> bool:
+    """True if the last path is the weights file, so that no output folder was given."""
+    *_, previous, last = paths
+    return last.suffix.lower() == ".npw" and previous.suffix.lower() != ".npw" and not last.is_dir()
+
+
 @click.command(
-    cls=_Run,
+    cls=_RunCommand,
     epilog=example(
         "run new.jpg weights/best.npw",
         "run a/ b/ weights/best.npw answers/ --json",
@@ -51,9 +59,9 @@ class _Run(click.Command):
 )
 @click.argument("source", metavar="INPUT...", type=PATH)
 @click.argument("weights", type=PATH)
-@click.argument("folder", type=PATH, default="output")
+@click.argument("folder", type=PATH, default=DEFAULT_FOLDER)
 @options.as_json
-@click.option("--csv", "table", type=PATH, metavar="FILE", help="Write one table, and no .npo files. - is stdout.")
+@click.option("--csv", "csv_path", type=PATH, metavar="FILE", help="Write one table, and no .npo files. - is stdout.")
 @click.option("--png", is_flag=True, help="Also write each output image or mask as a PNG.")
 @click.option(
     "--tiles", is_flag=True, help="Answer at each image's own size, with an image model that was not trained so."
@@ -68,7 +76,7 @@ class _Run(click.Command):
     "An answer's last digits depend on this, and on how many inputs are answered together.",
 )
 def run(
-    sources: list[Path], weights: Path, folder: Path, as_json: bool, table: Path | None, png: bool, tiles: bool,
+    sources: list[Path], weights: Path, folder: Path, as_json: bool, csv_path: Path | None, png: bool, tiles: bool,
     sheet: str | None, skip_bad: bool, threads: int, device: str | None,
 ) -> None:  # fmt: skip
     """Answer for .npi files, images, tables, or folders of them.
@@ -82,56 +90,60 @@ def run(
     from netapix.inference.writing import CsvRows, write_png
     from netapix.model.model import load_model
 
-    if as_json and table == Path("-"):
+    if as_json and csv_path == Path("-"):
         raise click.UsageError("--json and --csv - would both print; give --csv a file")
     model = load_model(weights, "reference")
     task = model.task.in_tiles() if tiles else model.task
-    found = list_files(sources, task, folder)
-    inputs = {file.path.resolve() for file in found} if png or table else set()
+    input_files = list_files(sources, task, folder)
+    input_paths = {file.path.resolve() for file in input_files} if png or csv_path else set()
     if png and not task.target.can_draw:
         raise DataError("--png needs a network whose output is a mask, or a grey or colour image")
-    if table and table.resolve() in {weights.resolve(), *inputs}:
-        raise DataError(f"{table}: this input would be overwritten; choose another name")
+    if csv_path and csv_path.resolve() in {weights.resolve(), *input_paths}:
+        raise DataError(f"{csv_path}: this input would be overwritten; choose another name")
     chooser = DeviceChooser(model.network, device, options.thread_count(threads))
     predictor = Predictor(model.network, task, chooser.before_work)
 
     errors: list[str] = []
-    answered = 0
+    answer_count = 0
 
     def answers_to(query: "Query", directory: AtomicDirectory | None) -> Iterator["Answer"]:
-        nonlocal answered
-        chooser.expected_samples = max(len(found), len(query))
-        for answer in predictor.answers(query, None if table else directory):
+        """Yield a query's predictions, and print them and write their files on the way."""
+        nonlocal answer_count
+        chooser.expected_samples = max(len(input_files), len(query))
+        for answer in predictor.answers(query, None if csv_path else directory):
             if answer.error:
                 errors.append(answer.error)
             else:
-                answered += 1
+                answer_count += 1
                 if png and directory:
-                    write_png(answer, task.target, directory, inputs)
-                if as_json or not table:
-                    _print(answer, task.target, as_json, folder)
+                    write_png(answer, task.target, directory, input_paths)
+                if as_json or not csv_path:
+                    _print_answer(answer, task.target, as_json, folder)
             yield answer
         for warning in query.findings.summary():
-            tell(warning, warning=True)
+            print_note(warning, warning=True)
 
     def queries() -> Iterator["Query"]:
-        yield from read_files(found, task, skip_bad, sheet)
-        if not answered:
+        """Yield the queries. It raises at their end if all was skipped, so that no output is committed."""
+        yield from read_files(input_files, task, skip_bad, sheet)
+        if not answer_count:
             raise DataError("\n".join(errors[:20]))
 
-    with AtomicDirectory(folder) if png or not table else contextlib.nullcontext() as directory:
-        if table:
-            rows_of = CsvRows(task, with_errors=skip_bad)
-            _write_table((row for query in queries() for row in rows_of(query, answers_to(query, directory))), table)
+    writes_files = png or not csv_path
+    with AtomicDirectory(folder) if writes_files else contextlib.nullcontext() as directory:
+        if csv_path:
+            to_rows = CsvRows(task, with_errors=skip_bad)
+            rows = (row for query in queries() for row in to_rows(query, answers_to(query, directory)))
+            _write_table(rows, csv_path)
         else:
             for query in queries():
-                collections.deque(answers_to(query, directory), maxlen=0)
+                collections.deque(answers_to(query, directory), maxlen=0)  # exhausts it, keeping nothing
 
 
-def _print(answer: "Answer", target: "Target", as_json: bool, folder: Path) -> None:
+def _print_answer(answer: "Answer", target: "Target", as_json: bool, folder: Path) -> None:
     assert answer.output is not None
     if as_json:
-        say_json(answer.to_json(target))
+        print_json(answer.to_json(target))
         return
     series = f" ({', '.join(answer.ids.values())})" if answer.ids else ""
     start = f"from {answer.times[0]}, " if answer.times else ""
@@ -145,9 +157,9 @@ def _write_table(rows: Iterator[list[object]], path: Path) -> None:
 
     if path == Path("-"):
         # A terminal would act on the control characters in a name.
-        safe = ([printable(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
-        write_rows(sys.stdout, safe if sys.stdout.isatty() else rows)
+        escaped_rows = ([printable(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+        write_rows(sys.stdout, escaped_rows if sys.stdout.isatty() else rows)
         return
     with files.replacing(path) as file:
         write_rows(codecs.getwriter("utf-8")(file, "backslashreplace"), rows)  # type: ignore[arg-type]
-    tell(f"Wrote {path}")
+    print_note(f"Wrote {path}")

@@ -6,7 +6,7 @@ import click
 
 from netapix.cli import options
 from netapix.cli.options import PATH, example
-from netapix.cli.output import say
+from netapix.cli.output import print_text
 from netapix.notices import printable
 
 
@@ -37,6 +37,8 @@ def serve(weights: Path, port: int, host: str, max_body: int, threads: int, devi
     model = load_model(weights, "reference")
     model.network.move(get_backend(device, options.thread_count(threads)))
     service = Service(model, weights.name)
-    server.serve(
-        service, host, port, max_body * 2**20, lambda address: say(printable(f"Serving {weights} on {address}"))
-    )
+
+    def announce(url: str) -> None:
+        print_text(printable(f"Serving {weights} on {url}"))
+
+    server.serve(service, host, port, max_bytes=max_body * 2**20, on_start=announce)

@@ -31,8 +31,9 @@ def train(
 
     DATA is an .npt file, a folder of them, a folder with a subfolder of images for each class, or a table.
     """
-    from netapix.cli.watching import supervise
+    from netapix.cli.supervision import supervise
     from netapix.training.request import Request
 
     request = Request(config, data, validation, weights, partial, overrides, device=device, skip_bad=skip_bad)
-    supervise(request, out or (weights or config).parent / "weights", resume, quiet, profile)
+    out = out or (weights or config).parent / "weights"
+    supervise(request, out, resume, quiet, profile)

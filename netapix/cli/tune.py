@@ -9,14 +9,14 @@ import click
 
 from netapix.cli import options
 from netapix.cli.options import PATH, example
-from netapix.cli.output import say, tell
+from netapix.cli.output import print_note, print_text
 from netapix.notices import printable
 
 if TYPE_CHECKING:
-    from netapix.tuning.search import Outcome
+    from netapix.tuning.search import TrialResult
 
 
-USUAL_TRIALS = 20
+DEFAULT_TRIALS = 20
 
 
 @click.command(
@@ -30,7 +30,7 @@ USUAL_TRIALS = 20
     "--trials",
     type=click.IntRange(1),
     metavar="N",
-    help=f"Stop at this many in all. Without --minutes, {USUAL_TRIALS}.",
+    help=f"Stop at this many in all. Without --minutes, {DEFAULT_TRIALS}.",
 )
 @click.option(
     "--minutes",
@@ -39,7 +39,7 @@ USUAL_TRIALS = 20
     help="Stop after this long, once a trial has come to its end.",
 )
 @click.option(
-    "--try", "tries", metavar="KEY=CHOICES", multiple=True, callback=options.pairs,
+    "--try", "tries", metavar="KEY=CHOICES", multiple=True, callback=options.parse_pairs,
     help="A key as for --set, with a,b,c or low..high. By default the rate, the decay, the batch and any dropout.",
 )  # fmt: skip
 @click.option("--out", type=PATH, metavar="DIR", help="The output folder. By default tuned/, beside CONFIG.")
@@ -60,18 +60,18 @@ def tune(
 
     started = time.monotonic()
     out = out or config.parent / "tuned"
-    search = Search(
-        Request(config, data, validation, overrides=overrides, device=device, skip_bad=skip_bad), tries, out
-    )
+    request = Request(config, data, validation, overrides=overrides, device=device, skip_bad=skip_bad)
+    search = Search(request, tries, out)
+    if not (trials or minutes):
+        trials = DEFAULT_TRIALS
     seconds = 60 * minutes - (time.monotonic() - started) if minutes else math.inf
-    best = search.run(trials or (None if minutes else USUAL_TRIALS), seconds, lambda outcome: say(_line(outcome)))
-    say(f"\nThe best: {_line(best)}")
-    tell(f"Wrote {out / 'best.npx'} and {out / 'best.npw'}")
+    best = search.run(trials, seconds, lambda result: print_text(_format_trial(result)))
+    print_text(f"\nThe best: {_format_trial(best)}")
+    print_note(f"Wrote {out / 'best.npx'} and {out / 'best.npw'}")
 
 
-def _line(outcome: "Outcome") -> str:
-    settings = " ".join(f"{key}={value}" for key, value in outcome.settings.items()) or "the config as it is"
-    error = "" if outcome.error is None else f"{outcome.error:.6f}"
-    return printable(
-        f"Trial {outcome.number:>3}  {error:>9}  {settings}" + (f"  ({outcome.remark})" if outcome.remark else "")
-    )
+def _format_trial(result: "TrialResult") -> str:
+    settings = " ".join(f"{key}={value}" for key, value in result.settings.items()) or "the config as it is"
+    error = "" if result.error is None else f"{result.error:.6f}"
+    remark = f"  ({result.remark})" if result.remark else ""
+    return printable(f"Trial {result.number:>3}  {error:>9}  {settings}{remark}")

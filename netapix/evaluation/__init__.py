@@ -1,1 +1,1 @@
-"""How well a model does on data with known answers, and what it goes by."""
+"""A model's metrics on labelled data, and explanations of its predictions."""

@@ -1,4 +1,4 @@
-"""How well a model does on data with known answers."""
+"""Evaluates a model on labelled data: its loss, its metrics beside a baseline's, and its worst mistakes."""
 
 import functools
 import math
@@ -30,30 +30,34 @@ from netapix.model.model import Model
 from netapix.streams import blocks, progress
 
 MAX_MISTAKES = 24
-EXAMPLE_SIDE = 512  # pixels, above which an example is thinned out
+MAX_EXAMPLE_SIDE = 512  # pixels; a larger example is subsampled
 
 
 @dataclass
 class Evaluation:
+    """The result of `evaluate`, with what the terminal, the plot and the report need to show it."""
+
     model: Model
     count: int
     loss: float
     metrics: Metrics
     baseline: Metrics
     baseline_name: str
-    name_of: Callable[[int], str]
-    example: Callable[[int], Example]
-    digests: Callable[[], Array]  # of the inputs
-    samples: Samples | None = None  # unless images were answered at their own sizes
+    name_of: Callable[[int], str]  # a sample's name, from its index
+    example: Callable[[int], Example]  # a sample with its prediction, from its index
+    digests: Callable[[], Array]  # a hash of each sample's input
+    samples: Samples | None = None  # None if images were predicted at their own sizes
     warnings: list[str] = field(default_factory=list)
     values: dict[str, Any] = field(default_factory=dict)  # what `evaluate --json` prints
 
     def worst(self) -> list[int]:
+        """The indices of the worst mistakes, worst first."""
         errors = self.metrics.sample_errors()
-        return [row for row in np.argsort(-errors, kind="stable")[:MAX_MISTAKES].tolist() if errors[row] > 0]
+        ranking = np.argsort(-errors, kind="stable")[:MAX_MISTAKES]
+        return [row for row in ranking.tolist() if errors[row] > 0]
 
     def cells(self, row: int, names: Sequence[str]) -> dict[str, str]:
-        """Of a table's row, as they were written."""
+        """The named cells of a sample's row as they were written, if the data is a table."""
         table = self.samples.table if self.samples else None
         if table is None:
             return {}
@@ -61,22 +65,28 @@ class Evaluation:
         return {name: table[name].cell(row) for name in names if table[name].has_text}
 
     def plot(self, path: Path) -> None:
-        times, series = (self.samples.dates, self.samples.series) if self.samples else (None, None)
-        self.metrics.plot(PlotContext(self.example, self.baseline, self.baseline_name, times, series), path)
+        context = PlotContext(self.example, self.baseline, self.baseline_name)
+        if self.samples:
+            context = context._replace(times=self.samples.dates, series=self.samples.series)
+        self.metrics.plot(context, path)
 
 
 def evaluate(
     data: Path, model: Model, target: str | None, sheet: str | None, skip_bad: bool, trained_on: Array | None = None
 ) -> Evaluation:
-    """`trained_on` has the digests of the training inputs, where they are known."""
+    """Evaluate `model` on `data`. `target` names its target column, if that is not the one of training.
+
+    `trained_on` holds the digests of the training inputs, if they are known, so that leaks can be counted.
+    """
     task = model.task
-    target = target or ("input" if task.autoencoder else ",".join(task.target.columns) or None)
-    options = ReadOptions(Settings(target=target, sheet=sheet), skip_bad, task)
+    if not target:
+        target = "input" if task.autoencoder else ",".join(task.target.columns)
+    options = ReadOptions(Settings(target=target or None, sheet=sheet), skip_bad, task)
     source = open_source(evaluation_part(data, options.classes), options)
     if not isinstance(source, PairSource):
-        result = _on_samples(model, source)
+        result = _evaluate_samples(model, source)
     elif task.keeps_size:
-        result = _at_full_size(model, source, skip_bad)
+        result = _evaluate_full_size(model, source, skip_bad)
     else:
         raise DataError(
             f"{data}: this model takes one size, so pack the pairs first, with `netapix convert jpg-to-npt`"
@@ -94,27 +104,29 @@ def evaluate(
         "mistakes": [{"input": result.name_of(row)} | metrics.mistake(row) for row in result.worst()],
     }
     if trained_on is not None:
-        _count_repeats(result, trained_on)
+        _count_leaked_samples(result, trained_on)
     if result.warnings:
         result.values["warnings"] = result.warnings
     return result
 
 
-def _count_repeats(result: Evaluation, trained_on: Array) -> None:
-    repeated = np.flatnonzero(np.isin(result.digests(), trained_on)).tolist()
-    result.values["seen_in_training"] = len(repeated)
-    if repeated:
-        names = listing(list(map(result.name_of, repeated[:3]))) + (" and others" if len(repeated) > 3 else "")
+def _count_leaked_samples(result: Evaluation, trained_on: Array) -> None:
+    """Count the samples that also occur in the training data, and warn of them."""
+    leaked = np.flatnonzero(np.isin(result.digests(), trained_on)).tolist()
+    result.values["seen_in_training"] = len(leaked)
+    if leaked:
+        names = listing(list(map(result.name_of, leaked[:3]))) + (" and others" if len(leaked) > 3 else "")
         result.warnings.append(
-            f"{len(repeated):,} of {counted(result.count, 'input')} also occur in the training data, "
+            f"{len(leaked):,} of {counted(result.count, 'input')} also occur in the training data, "
             f"which flatters the model: {names}"
         )
 
 
-def _on_samples(model: Model, source: Source) -> Evaluation:
+def _evaluate_samples(model: Model, source: Source) -> Evaluation:
+    """Evaluate on samples of the network's own size."""
     model.task.target.check_packed_evaluation(source.name)
     samples = source.load(model.task)
-    model = Model(model.network, _refined_task(model, source, samples), model.loss)
+    model = Model(model.network, _refine_task(model, source, samples), model.loss)
     task = model.task
     metrics = task.target.metrics()
     baseline_metrics = task.target.metrics()
@@ -139,8 +151,9 @@ def _on_samples(model: Model, source: Source) -> Evaluation:
         output = model.predictor.forward(inputs).reshape(task.target.answer_spec.shape)
         truth = as_floats(samples.targets[row])
         image = None
-        if name := task.image_name:
-            image = task.inputs[name].encode(as_floats(inputs[name])).reshape(task.inputs[name].spec.shape)
+        if task.image_name:
+            feature = task.inputs[task.image_name]
+            image = feature.encode(as_floats(inputs[task.image_name])).reshape(feature.spec.shape)
         return Example(image, output, truth.reshape(output.shape) if truth.size == output.size else truth)
 
     return Evaluation(
@@ -158,72 +171,89 @@ def _on_samples(model: Model, source: Source) -> Evaluation:
     )
 
 
-def _refined_task(model: Model, source: Source, samples: Samples) -> Task:
-    """A model that does not say what its outputs are, as the original's do not, is judged by what the data holds."""
+def _refine_task(model: Model, source: Source, samples: Samples) -> Task:
+    """The model's task, with the kind of target inferred from the data if it stores none, as the original's do not."""
     task = model.task
     if not (task.target.is_generic and task.target.spec.is_vector):
         return task
-    names = (source.as_classes() if task.classes else source.task).classes
-    if names or task.classes or samples.are_classes(task, model.loss):
-        return task.with_classes(names or ())
-    found = task.input.spec if task.autoencoder else source.task.target.spec
-    return task.replace(target=ImageTarget(spec=found, scaling=task.target.scaling)) if found.is_image else task
+    data_task = source.as_classes() if task.classes else source.task
+    if data_task.classes or task.classes or samples.are_classes(task, model.loss):
+        return task.with_classes(data_task.classes or ())
+    target_spec = task.input.spec if task.autoencoder else source.task.target.spec
+    if target_spec.is_image:
+        return task.replace(target=ImageTarget(spec=target_spec, scaling=task.target.scaling))
+    return task
 
 
-def _at_full_size(model: Model, source: PairSource, skip_bad: bool) -> Evaluation:
-    task = model.task
-    target = task.pixel_target
+class _PairReader:
+    """Reads the pairs of a `source`, and predicts on them at their own sizes."""
+
+    def __init__(self, model: Model, source: PairSource, findings: Findings) -> None:
+        self._model = model
+        self._target = model.task.pixel_target
+        self._source = source
+        self._findings = findings
+
+    def predict(self, index: int) -> tuple[Array, Iterator[tiling.Piece], Array]:
+        """The input at its original size, the pieces of the prediction, and the truth."""
+        path, truth_path = self._source.paths(index)
+        truth = self._target.read_file(truth_path)
+        warn = functools.partial(self._findings.warn, None, index)
+        picture = images.load(path, warn=warn)
+        original = picture.pixels((*truth.shape[:2], self._target.shown_channels(picture.channels)))
+        working_pixels = self._model.task.image_input.resize_picture(picture, str(path), warn)
+        pieces = self._model.predictor.pieces(FullSize(working_pixels, *picture.size))
+        return original, pieces, truth
+
+    def example(self, index: int) -> Example:
+        target = self._target
+        original, pieces, truth = self.predict(index)
+        compact_pieces = (piece._replace(values=target.compact(piece.values)) for piece in pieces)
+        output = tiling.assembled(compact_pieces, *truth.shape[:2])
+        step = max(1, max(truth.shape) // MAX_EXAMPLE_SIDE)
+        image = original[::step, ::step]
+        image = as_floats(image) if image.dtype == np.uint8 else image / max(image.max(), 1e-30)
+        return Example(image, output[::step, ::step], target.displayable(truth[::step, ::step]))
+
+    def digests(self, indices: Sequence[int]) -> Array:
+        """The hashes of these inputs as training would have read them."""
+        read = self._model.task.image_input.read
+        inputs = (read(self._source.photos.images[index], warn=lambda text: None) for index in indices)
+        return np.fromiter(map(seen.digest, inputs), np.uint64)
+
+
+def _evaluate_full_size(model: Model, source: PairSource, skip_bad: bool) -> Evaluation:
+    """Evaluate on pairs of image files, each at its own size and piece by piece."""
+    target = model.task.pixel_target
     count = len(source.photos)
     metrics = target.metrics()
     baseline = target.metrics()
     names = list(map(str, source.photos.images))
     findings = Findings(count, names.__getitem__, skip_bad)
-
-    def answer(index: int) -> tuple[Array, Iterator[tiling.Piece], Array]:
-        """The input at its own size, the output's pieces, and the truth."""
-        path, truth_path = source.paths(index)
-        truth = target.read_file(truth_path)
-        warn = functools.partial(findings.warn, None, index)
-        picture = images.load(path, warn=warn)
-        shown = picture.pixels((*truth.shape[:2], target.shown_channels(picture.channels)))
-        image = FullSize(task.image_input.resize_picture(picture, str(path), warn), *picture.size)
-        return shown, model.predictor.pieces(image), truth
+    reader = _PairReader(model, source, findings)
 
     with progress("Evaluating", count) as advance:
         for index in range(count):
             advance(1)
             try:
-                shown, pieces, truth = answer(index)
+                original, pieces, truth = reader.predict(index)
             except images.BadImageError as error:
                 if not skip_bad:
                     raise
-                names[index] = str(error.path)  # which may be the mask's
+                names[index] = str(error.path)  # the bad file may be the target's
                 findings.reject(None, index, error.cause)
                 continue
             statistics = []
             baseline_statistics = []
             for rows, columns, values in pieces:
                 statistics.append(metrics.statistics(values, truth[rows, columns]))
-                guess = target.full_size_baseline(shown[rows, columns])
-                baseline_statistics.append(baseline.statistics(guess, truth[rows, columns]))
+                baseline_output = target.full_size_baseline(original[rows, columns])
+                baseline_statistics.append(baseline.statistics(baseline_output, truth[rows, columns]))
             metrics.add_image(statistics)
             baseline.add_image(baseline_statistics)
     findings.check()
-    scored = np.flatnonzero(~findings.failed).tolist()
 
-    def example(row: int) -> Example:
-        shown, pieces, truth = answer(scored[row])
-        compact_pieces = (piece._replace(values=target.compact(piece.values)) for piece in pieces)
-        output = tiling.assembled(compact_pieces, *truth.shape[:2])
-        step = max(1, max(truth.shape) // EXAMPLE_SIDE)
-        shown, output, truth = (image[::step, ::step] for image in (shown, output, truth))
-        shown = as_floats(shown) if shown.dtype == np.uint8 else shown / max(shown.max(), 1e-30)
-        return Example(shown, output, target.displayable(truth))
-
-    def digests() -> Array:
-        paths = (source.photos.images[index] for index in scored)
-        return np.fromiter((seen.digest(task.image_input.read(path, lambda text: None)) for path in paths), np.uint64)
-
+    scored = np.flatnonzero(~findings.failed).tolist()  # the pair that each of the metrics' samples is
     return Evaluation(
         model=model,
         count=len(scored),
@@ -231,8 +261,8 @@ def _at_full_size(model: Model, source: PairSource, skip_bad: bool) -> Evaluatio
         metrics=metrics,
         baseline=baseline,
         baseline_name=target.full_size_baseline_name,
-        name_of=lambda row: findings.locate(scored[row]),
-        example=example,
-        digests=digests,
+        name_of=lambda row: names[scored[row]],
+        example=lambda row: reader.example(scored[row]),
+        digests=lambda: reader.digests(scored),
         warnings=findings.summary(),
     )

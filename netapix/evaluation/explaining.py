@@ -1,4 +1,4 @@
-"""What a model goes by: the parts of an image, and the columns of a table."""
+"""Explanations of a model: a saliency map for an image, and the permutation importance of a table's columns."""
 
 import math
 
@@ -11,57 +11,84 @@ from netapix.data.samples import Samples
 from netapix.model.model import Model
 from netapix.nn.graph import Graph, Vertex
 from netapix.nn.layers.sequences import Positions
+from netapix.nn.network import Network
+from netapix.spec import Spec
 from netapix.streams import blocks
 
-MOST_ROWS, MOST_VALUES = 2000, 2**26  # that are answered for each column, and for all together
+MAX_ROWS = 2000  # that are predicted for each column
+MAX_VALUES = 2**26  # of input, for all columns together
+MIN_GRID_SIDE = 3  # a coarser saliency map says nothing
 
 
-def _grid_of(graph: Graph, vertex: Vertex) -> tuple[int, int] | None:
-    """The rows and columns of a layer's pixels, or of a vision transformer's patches."""
+def _spatial_grid(graph: Graph, vertex: Vertex) -> tuple[int, int] | None:
+    """The height and width of a layer's pixels, or of a vision transformer's patches. None if it has no such grid."""
     if vertex.spec.is_sequence:
-        patches = next(
-            (own.sources[0].spec for own, layer in graph.layers.items() if isinstance(layer, Positions)), None
-        )
-        fits = patches and patches.is_image and vertex.shape[0] - math.prod(patches.shape[:2]) in (0, 1)
-        return (patches.shape[0], patches.shape[1]) if patches and fits else None
-    return (vertex.shape[0], vertex.shape[1]) if vertex.spec.is_image and min(vertex.shape[:2]) >= 3 else None
+        patches = _patch_spec(graph)
+        if not (patches and patches.is_image):
+            return None
+        height, width = patches.shape[:2]
+        extra_tokens = vertex.shape[0] - height * width
+        return (height, width) if extra_tokens in (0, 1) else None  # there may be a class token
+    if vertex.spec.is_image and min(vertex.shape[:2]) >= MIN_GRID_SIDE:
+        return vertex.shape[0], vertex.shape[1]
+    return None
+
+
+def _patch_spec(graph: Graph) -> Spec | None:
+    """The shape of what the first position embedding takes."""
+    for vertex, layer in graph.layers.items():
+        if isinstance(layer, Positions):
+            return vertex.sources[0].spec
+    return None
 
 
 def saliency_map(model: Model, inputs: dict[str, Array], weights: Array) -> Array:
-    """Where one sample's image speaks for a weighted sum of the logits, as a coarse grid from 0 to 1.
+    """How much each part of one sample's image raises a weighted sum of the logits, as a coarse grid from 0 to 1.
 
-    It is HiResCAM (Draelos and Carin, 2020): value times gradient, at the last layer that still has places.
+    It is HiResCAM (Draelos and Carin, 2020): activation times gradient, at the last layer that has a spatial grid.
     """
-    network = model.network
-    graph = network.graph
-    given = model.predictor.tensors(inputs)
+    graph = model.network.graph
+    feeds = model.predictor.tensors(inputs)
     for vertex in reversed([graph.input, *graph.layers]):
-        if grid := _grid_of(graph, vertex):
-            with no_grad():
-                (values,), _ = network.compute(given, [vertex], False)
-            leaf = Tensor(values, requires_grad=True, device=network.device)
-            output, _ = network.run(given | {vertex: leaf}, False, logits=True)
-            if output.requires_grad:
-                output.backward(weights.reshape(output.shape))
-                network.zero_grad()
-            if leaf.grad is not None:
-                shares = (leaf.grad.numpy() * leaf.numpy()).sum(axis=-1).ravel()[-math.prod(grid) :]
-                if (shares := np.maximum(shares - np.median(shares), 0)).any():
-                    return shares.reshape(grid) / shares.max()
+        grid = _spatial_grid(graph, vertex)
+        if grid is None:
+            continue
+        attributions = _attributions(model.network, feeds, vertex, weights)
+        if attributions is None:
+            continue
+        attributions = attributions[-math.prod(grid) :]  # without a class token
+        saliency = np.maximum(attributions - np.median(attributions), 0)
+        if saliency.any():
+            return saliency.reshape(grid) / saliency.max()
     return np.zeros((1, 1))
 
 
+def _attributions(network: Network, feeds: dict[Vertex, Tensor], vertex: Vertex, weights: Array) -> Array | None:
+    """Activation times gradient at each position of `vertex`, summed over channels. None if it gets no gradient."""
+    with no_grad():
+        (activations,), _ = network.compute(feeds, [vertex], training=False)
+    leaf = Tensor(activations, requires_grad=True, device=network.device)
+    logits, _ = network.run(feeds | {vertex: leaf}, training=False, logits=True)
+    if logits.requires_grad:
+        logits.backward(weights.reshape(logits.shape))
+        network.zero_grad()
+    if leaf.grad is None:
+        return None
+    return (leaf.grad.numpy() * leaf.numpy()).sum(axis=-1).ravel()
+
+
 def column_importance(model: Model, samples: Samples) -> dict[str, float]:
-    """By how much the mean loss rises when a column is shuffled among the rows, most first."""
+    """Permutation importance: the rise in mean loss when each column is shuffled, largest first."""
     if not model.task.columns:
         return {}
+    # Each column's input, and its indices within that
     columns = {
         column: (name, indices)
         for name, feature in model.task.inputs.items()
         for column, indices in feature.column_indices().items()
     }
     generator = np.random.default_rng(0)
-    count = min(len(samples), MOST_ROWS, max(50, MOST_VALUES // samples.width // len(columns)))
+    count = min(len(samples), MAX_ROWS, max(50, MAX_VALUES // samples.width // len(columns)))
     rows = np.sort(generator.choice(len(samples), count, replace=False))
     inputs = samples.batch(rows)
     targets = samples.targets[rows]
@@ -71,14 +98,15 @@ def column_importance(model: Model, samples: Samples) -> dict[str, float]:
         total = 0.0
         for batch in blocks(count, 1, model.network.batch_size()):
             batch_inputs = {name: values[batch] for name, values in inputs.items()}
-            total += model.predictor.score(batch_inputs, targets[batch], model.head)[1]
+            _, loss = model.predictor.score(batch_inputs, targets[batch], model.head)
+            total += loss
         return total / count
 
-    def shuffled(name: str, indices: Array) -> dict[str, Array]:
+    def permute_column(name: str, indices: Array) -> dict[str, Array]:
         values = inputs[name].copy()
         values[:, indices] = values[order][:, indices]
         return inputs | {name: values}
 
-    plain = mean_loss(inputs)
-    rises = {column: mean_loss(shuffled(*location)) - plain for column, location in columns.items()}
-    return dict(sorted(rises.items(), key=lambda pair: -pair[1]))
+    base_loss = mean_loss(inputs)
+    importances = {column: mean_loss(permute_column(*location)) - base_loss for column, location in columns.items()}
+    return dict(sorted(importances.items(), key=lambda pair: -pair[1]))

@@ -1,95 +1,60 @@
-"""An image as an input."""
+"""`ImageInput`: an image as an input, with its resizing and its range of levels."""
 
 from __future__ import annotations
 
-import base64
-import binascii
 import functools
 import math
 import os
-import re
-import unicodedata
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
-from netapix import limits, notices
+from netapix import notices
 from netapix.backends.types import Array
 from netapix.errors import DataError
 from netapix.features.base import Input, batches_of
 from netapix.features.findings import Findings
+from netapix.features.image_column import guess_image_column as guess_image_column
+from netapix.features.image_column import images_in as images_in
+from netapix.features.image_column import is_file as is_file
+from netapix.features.image_loading import ImageLike, Upload, Warn, is_pillow_image
+from netapix.features.image_loading import load_picture as load_picture
+from netapix.features.image_loading import name_of as name_of
+from netapix.features.image_loading import outline_of as outline_of
 from netapix.features.rows import Rows
-from netapix.features.scaling import Scaling
+from netapix.features.scaling import MIN_STD, Scaling
 from netapix.features.table.input import read_in_order
-from netapix.formats import files
 from netapix.formats.raw import as_floats
 from netapix.spec import Spec
 from netapix.streams import blocks, in_parallel, progress, spill
 
 if TYPE_CHECKING:
-    from netapix.formats.images import Outline
     from netapix.formats.pictures import Picture
     from netapix.formats.tables.table import Table
 
+T = TypeVar("T")
 RESIZE_RULES = ("crop", "pad", "stretch", "tiles")
 FULL_RANGE = (0.0, 1.0)
-Warn = Callable[[str], None]
-
-
-class Upload(NamedTuple):
-    """An image file's content, as a request brings it."""
-
-    name: str
-    content: bytes
-
-
-def load_picture(image: Any, warn: Warn | None = None, least_side: int | None = None) -> Picture:
-    """From a path, an `Upload`, a file's bytes or a Pillow image."""
-    from netapix.formats import images
-
-    if isinstance(image, str | os.PathLike):
-        return images.load(Path(image), least_side, warn=warn)
-    if isinstance(image, Upload):
-        return images.load(Path(image.name), least_side, image.content, warn, limits.UPLOAD_PIXELS)
-    if isinstance(image, bytes):
-        return images.load(Path("the image"), least_side, image, warn)
-    if least_side and (content := images.undecoded_jpeg(image)):  # so that it is reduced as its file would be
-        return images.load(Path("the image"), least_side, content, warn)
-    return images.upright(image)
-
-
-def outline_of(image: Any) -> Outline:
-    """Of whatever `load_picture` takes. A file's header is enough."""
-    from netapix.formats import images
-
-    if isinstance(image, Path):
-        return images.outline(image)
-    picture = load_picture(image)
-    return images.Outline(*picture.size[::-1], picture.channels)
-
-
-def name_of(image: Any) -> str:
-    if isinstance(image, Upload):
-        return image.name
-    return str(image) if isinstance(image, str | os.PathLike) else "the image"
+MAX_SHRINK = 64
+UINT16_MAX = 65535
+LOAD_BLOCK_VALUES = 2**24  # decoded at a time
 
 
 @dataclass(frozen=True, kw_only=True)
 class ImageInput(Input):
-    """Samples hold it as bytes or, if any image has more than 8 bits, as floats."""
+    """An image as an input. Samples hold it as bytes or, if any image has more than 8 bits ("deep"), as floats."""
 
     kind: ClassVar[str] = "image"
     takes: ClassVar[str] = "image"
     layer_hint: ClassVar[str] = "a [convolutional] or a [pretrained]"
 
-    resize: str | None = None  # None where no image file was seen; `crop` then serves
-    levels: tuple[float, float] | None = None  # black and white, for data of more than 8 bits
-    fast_decoding: bool = False
-    shrink: int = 1  # before an image is cut into tiles
-    column: str | None = None  # of a table, which names the images
+    resize: str | None = None  # one of RESIZE_RULES; None if training saw no image file, and then files are cropped
+    levels: tuple[float, float] | None = None  # the values of black and white, for deep images
+    fast_decoding: bool = False  # True if a JPEG may be decoded at a lower resolution
+    shrink: int = 1  # the factor by which an image is reduced before it is cut into tiles
+    column: str | None = None  # the table column that names the images
 
     def __post_init__(self) -> None:
         if self.levels and self.levels != FULL_RANGE:
@@ -98,7 +63,7 @@ class ImageInput(Input):
 
     @staticmethod
     def for_files(spec: Spec, resize: str = "crop", column: str | None = None) -> ImageInput:
-        """One whose levels `fit` is to measure, if the files prove to be deep."""
+        """An input for image files. If they prove to be deep, `fit` finds their levels."""
         return ImageInput(spec=spec, resize=resize, levels=FULL_RANGE, column=column)
 
     @property
@@ -112,7 +77,7 @@ class ImageInput(Input):
     def validate(self) -> None:
         super().validate()
         black, white = self.levels or FULL_RANGE
-        if self.resize not in (None, *RESIZE_RULES) or not 1 <= self.shrink <= 64 or white - black < 1e-30:
+        if self.resize not in (None, *RESIZE_RULES) or not 1 <= self.shrink <= MAX_SHRINK or white - black < MIN_STD:
             raise ValueError("its 'resize', 'shrink' or 'levels' is malformed")
 
     def summary(self) -> dict[str, Any]:
@@ -136,8 +101,9 @@ class ImageInput(Input):
     def fit(self, values: Array, rows: Array) -> Self:
         if self.levels is None or values.dtype == np.uint8:
             return self.replace(levels=None)
-        ends = np.array([(batch.min(), batch.max()) for batch in batches_of(values, rows)])
-        return self.replace(levels=_usual_range(float(ends.min()), float(ends.max())), scaling=None)
+        extremes = np.array([(batch.min(), batch.max()) for batch in batches_of(values, rows)])
+        levels = _guess_levels(float(extremes.min()), float(extremes.max()))
+        return self.replace(levels=levels, scaling=None)
 
     def reuse_schema(self, earlier: Input) -> Input:
         return self
@@ -150,7 +116,7 @@ class ImageInput(Input):
     # Reading
 
     def accepts(self, value: object) -> bool:
-        return isinstance(value, str | os.PathLike | Upload | bytes) or hasattr(value, "getbands")
+        return isinstance(value, str | os.PathLike | Upload | bytes) or is_pillow_image(value)
 
     def read_values(self, values: Sequence[Any], skip_bad: bool = False) -> tuple[ImageRows, Findings]:
         findings = Findings(len(values), lambda index: name_of(values[index]), skip_bad)
@@ -168,19 +134,21 @@ class ImageInput(Input):
             return table.resolve(self.column)
         return guess_image_column(table, table.names) if self.spec.size > len(table.names) else None
 
-    def read(self, image: Any, warn: Warn | None = None) -> Array:
-        """One image's pixels. With `resize=tiles`, they are of the whole image at its working size."""
-        is_reduced = self.fast_decoding and self.spec.is_image and self.resize != "tiles"
-        picture = load_picture(image, warn, max(self.spec.shape[:2]) if is_reduced else None)
+    def read(self, image: ImageLike, warn: Warn | None = None) -> Array:
+        """Decode and resize one image. With `resize=tiles`, the result is the whole image at its working size."""
+        may_reduce = self.fast_decoding and self.spec.is_image and self.resize != "tiles"
+        least_side = max(self.spec.shape[:2]) if may_reduce else None
+        picture = load_picture(image, warn, least_side)
         return self.resize_picture(picture, name_of(image), warn)
 
     def working_size(self, height: int, width: int) -> tuple[int, int]:
-        """The size at which the network sees an image."""
+        """The height and width at which the network sees an image of this size."""
         if self.resize == "tiles":
-            return -(-height // self.shrink), -(-width // self.shrink)
+            return math.ceil(height / self.shrink), math.ceil(width / self.shrink)
         return self.spec.shape[0], self.spec.shape[1]
 
     def resize_picture(self, picture: Picture, name: str, warn: Warn | None = None) -> Array:
+        """A decoded image's pixels at the working size, with a warning if they are far too bright."""
         rule = "stretch" if self.resize == "tiles" else self.resize or "crop"
         pixels = picture.pixels(self._shape_for(picture, name), rule)
         if not self.fitted:
@@ -197,39 +165,42 @@ class ImageInput(Input):
         return pixels
 
     def _shape_for(self, picture: Picture, name: str) -> tuple[int, ...]:
-        """A network that knows only its input's length takes images of exactly that."""
+        """The shape to resize `picture` to. A network with a flat input takes only images of exactly its size."""
         spec = self.spec
         width, height = picture.size
-        if spec.is_image and spec.channels in (1, 3):
-            return *self.working_size(height, width), spec.channels
-        channels, rest = divmod(spec.size, width * height)
-        if not spec.is_image and not rest and channels in (1, 3):
-            return height, width, channels
-        takes = f"images of {spec.channels} channels"
-        if not spec.is_image:
-            takes = f"{spec.size} values and has no image size to resize to"
+        if spec.is_image:
+            if spec.channels in (1, 3):
+                return *self.working_size(height, width), spec.channels
+            expected = f"images of {spec.channels} channels"
+        else:
+            channels, remainder = divmod(spec.size, width * height)
+            if remainder == 0 and channels in (1, 3):
+                return height, width, channels
+            expected = f"{spec.size} values and has no image size to resize to"
         raise DataError(
-            f"{name}: this image is {width}x{height}, but the network takes {takes}; "
+            f"{name}: this image is {width}x{height}, but the network takes {expected}; "
             "set width, height and channels in its config, or resize the image"
         )
 
 
-def _usual_range(darkest: float, brightest: float) -> tuple[float, float]:
-    """0 to 1, 0 to 255, or the range of so many bits, where the data fills one of those; else the data's own."""
-    if darkest >= -0.05 * brightest and brightest > 0:
-        for white in (1.0, 255.0):
+def _guess_levels(darkest: float, brightest: float) -> tuple[float, float]:
+    """Black and white for deep images: a conventional range if the data fills one, and else the data's extremes."""
+    starts_near_zero = darkest >= -0.05 * brightest and brightest > 0
+    if starts_near_zero:
+        for white in (1.0, 255.0):  # floats
             if white / 2 < brightest <= 1.1 * white:
                 return 0.0, white
-        if 100 / 65535 < brightest < 1:
-            return 0.0, (2 ** math.ceil(math.log2(round(65535 * brightest) + 1)) - 1) / 65535
+        if 100 / UINT16_MAX < brightest < 1:  # a 16-bit file from a sensor of fewer bits
+            bit_depth = math.ceil(math.log2(round(UINT16_MAX * brightest) + 1))
+            return 0.0, (2**bit_depth - 1) / UINT16_MAX
     return (darkest, brightest) if brightest - darkest > 1e-20 else FULL_RANGE
 
 
 class ImageRows(Rows):
-    """Images that are decoded when they are asked for. One that cannot be read is black, and has an error."""
+    """Images that are decoded on access. One that cannot be read comes out black, and gets an error."""
 
     def __init__(
-        self, source: ImageInput, images: Sequence[Any], findings: Findings, column: str | None = None
+        self, source: ImageInput, images: Sequence[ImageLike | None], findings: Findings, column: str | None = None
     ) -> None:
         super().__init__(len(images), source.spec.size)
         self.images = images
@@ -246,18 +217,20 @@ class ImageRows(Rows):
     def load(self) -> Array:
         with progress("Reading images", self.count) as advance:
             batches = []
-            for block in blocks(self.count, self.width, 2**24):
+            for block in blocks(self.count, self.width, LOAD_BLOCK_VALUES):
                 batch = self[block]
                 batches.append(spill([batch], self.width, batch.dtype))
                 advance(len(batch))
         is_deep = any(batch.dtype != np.uint8 for batch in batches)
-        return spill(map(as_floats, batches) if is_deep else batches, self.width, np.float32 if is_deep else np.uint8)
+        if is_deep:
+            return spill(map(as_floats, batches), self.width, np.float32)
+        return spill(batches, self.width, np.uint8)
 
     def warn(self, index: int, text: str) -> None:
         self._findings.warn(None, index, text)
 
-    def attempt(self, index: int, read: Callable[[Any, Warn], Any]) -> Any:
-        """What `read` makes of one image, or None if it cannot be read."""
+    def attempt(self, index: int, read: Callable[[ImageLike, Warn], T]) -> T | None:
+        """Call `read` on one image. If the file is bad, record the error and return None."""
         from netapix.formats.images import BadImageError
 
         if self.images[index] is None:
@@ -265,7 +238,8 @@ class ImageRows(Rows):
         try:
             return read(self.images[index], functools.partial(self.warn, index))
         except BadImageError as error:
-            self._findings.reject(self.column, index, f"cannot be read: {error.cause}" if self.column else error.cause)
+            problem = f"cannot be read: {error.cause}" if self.column else error.cause
+            self._findings.reject(self.column, index, problem)
             return None
 
     def _read(self, index: int) -> Array:
@@ -278,81 +252,3 @@ class ImageRows(Rows):
                 f"{self._source.spec}; pass an array of that shape"
             )
         return pixels.ravel()
-
-
-# Images in a table
-
-
-def guess_image_column(table: Table, among: Collection[str], skip_empty: bool = False) -> str | None:
-    """The first of these columns whose cells are mostly the names of images."""
-    for name, cells in table.cells.items():
-        if name not in among or cells.declared_kind not in (None, "category"):
-            continue
-        texts = cells.unique.filter(cells.unique != "") if skip_empty else cells.text
-        suffixes = [files.suffix(cell) for cell in texts.head(200)]
-        if 2 * sum(suffix[1:].isalpha() for suffix in suffixes) > len(suffixes):
-            from netapix.formats import images
-
-            if 2 * sum(suffix in images.suffixes() for suffix in suffixes) > len(suffixes):
-                return name
-    return None
-
-
-def images_in(table: Table, column: str, findings: Findings) -> list[Any]:
-    """Each row's image, as `load_picture` takes it; or None, with an error."""
-    images = list(table[column].objects)
-    if table.folder is None:
-        images = [_decode_upload(cell) for cell in images]
-        problem = "is not an image file in base64; a request brings its images, and no path is read"
-    else:
-        names = {row: str(cell).replace("\\", "/") for row, cell in enumerate(images) if _is_path(cell)}
-        folder = _image_folder(table, list(names.values()))
-        for row, name in names.items():
-            images[row] = _as_stored(folder, name)
-        images = [cell if isinstance(cell, Path | bytes) or hasattr(cell, "getbands") else None for cell in images]
-        problem = "is no image: neither a path, nor a file's bytes, nor a Pillow image"
-    findings.reject(column, np.array([image is None for image in images]), problem)
-    return images
-
-
-def _is_path(cell: object) -> bool:
-    return isinstance(cell, str | os.PathLike) and cell != ""
-
-
-def _decode_upload(cell: object) -> Upload | None:
-    """From base64, bare or as a data URI."""
-    try:
-        content = base64.b64decode(re.sub(r"^data:[^,]*,|\s", "", str(cell or "")), validate=True)
-    except (binascii.Error, ValueError):
-        return None
-    return Upload("the image", content) if content else None
-
-
-def _image_folder(table: Table, names: list[str]) -> Path:
-    """The table's folder or, if its paths lead nowhere from there, the one subfolder that has them."""
-    assert table.folder
-    sample = names[:: max(1, len(names) // 20)]
-
-    def has_images(folder: Path) -> bool:
-        return any(is_file(_as_stored(folder, name)) for name in sample)
-
-    if not sample or has_images(table.folder):
-        return table.folder
-    subfolders = (Path(entry) for entry in files.visible(table.folder) if entry.is_dir())
-    candidates = sorted(filter(has_images, subfolders))
-    # train/ and test/ may both have a 1.jpg, and then train.csv means the first.
-    namesakes = [folder for folder in candidates if Path(str(table.source)).name.partition(".")[0] in folder.name]
-    if len(candidates) == 1 or namesakes:
-        return (namesakes or candidates)[0]
-    return table.folder
-
-
-def _as_stored(folder: Path, name: str) -> Path:
-    """Cells come with their accents composed, and macOS stores them apart."""
-    if name.isascii() or is_file(folder / name):
-        return folder / name
-    return folder / unicodedata.normalize("NFD", name)
-
-
-def is_file(path: Path) -> bool:
-    return os.path.isfile(path)  # noqa: PTH113 (it never raises, whatever a cell holds)

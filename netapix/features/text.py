@@ -21,27 +21,35 @@ from netapix.nn.layers.sequences import Bag, Embedding
 from netapix.spec import Spec
 
 if TYPE_CHECKING:
+    from netapix.formats.ngrams import Texts
     from netapix.formats.tables.table import Table
 
-MIN_DOCUMENTS = 2  # that an n-gram must occur in
-MAX_NGRAMS = 2048  # of one text; its heaviest are kept
-MAX_VALUES = 2**26  # of all the training texts together
-SAMPLE_SIZE = 2000  # texts, to tell how long the long ones are
-PADDING, UNKNOWN_WORD = 0, 1  # tokens
+MIN_DOCUMENTS = 2  # an n-gram in fewer texts is left out, as by scikit-learn's `min_df`
+MAX_NGRAMS = 2048  # in one text's bag; those with the highest weights are kept
+MAX_VALUES = 2**26  # in the bags of all training texts together
+SAMPLE_SIZE = 2000  # texts, from which the length of a bag is chosen
+
+# Reserved tokens
+PADDING = 0
+UNKNOWN_WORD = 1
 
 
 @dataclass(frozen=True, kw_only=True)
 class Text(Column):
-    """A bag is up to `length` pairs of a token and its weight. Words in order are up to `length` tokens."""
+    """A column of free text, with its vocabulary. Each cell becomes a row of fixed width, padded with zeros.
+
+    That row is a bag of `length` (token, TF-IDF weight) pairs or, if `ordered`, the tokens of the first `length` words.
+    """
 
     kind: ClassVar[str] = "text"
     key: ClassVar[str] = "texts"
 
-    grams: tuple[str, ...] = field(default=(), repr=False)  # the vocabulary
-    counts: tuple[int, ...] = field(default=(), repr=False)  # how many of the `texts` had each
-    texts: int = 1
-    word_grams: int = 1
-    letter_grams: int = 0
+    # These names are the keys in stored files.
+    grams: tuple[str, ...] = field(default=(), repr=False)  # the vocabulary of n-grams
+    counts: tuple[int, ...] = field(default=(), repr=False)  # each one's document frequency
+    texts: int = 1  # the number of training texts
+    word_grams: int = 1  # the most words in an n-gram
+    letter_grams: int = 0  # the length of character n-grams, or 0 for none
     length: int = 1
     ordered: bool = False
     first: int = 2  # the vocabulary's first token, so that several columns can share one table of vectors
@@ -61,11 +69,11 @@ class Text(Column):
         word_grams = 1 if ordered else options.word_grams
         letter_grams = 0 if ordered or not options.letter_grams else max(2, options.letter_grams)
         min_documents = MIN_DOCUMENTS if len(texts) > 20 else 1
-        grams, counts = ngrams.vocabulary(texts, word_grams, letter_grams, options.vocabulary, min_documents)
+        vocabulary, counts = ngrams.vocabulary(texts, word_grams, letter_grams, options.vocabulary, min_documents)
         column = cls(
             name=name,
             missing_share=float((texts == "").sum()) / len(texts),
-            grams=tuple(grams),
+            grams=tuple(vocabulary),
             counts=tuple(counts),
             texts=len(texts),
             word_grams=word_grams,
@@ -75,15 +83,15 @@ class Text(Column):
         )
         return column if ordered else column.replace(length=column._bag_length(texts))
 
-    def _bag_length(self, texts: Any) -> int:
-        """Room for all the n-grams of nearly every text."""
+    def _bag_length(self, texts: Texts) -> int:
+        """The number of pairs in a bag: enough for nearly every text, as far as memory allows."""
         from netapix.formats import ngrams
 
         sample = texts.gather_every(max(1, len(texts) // SAMPLE_SIZE))
         bags = ngrams.bags(sample, self._index, self.word_grams, self.letter_grams)
         lengths = np.bincount(np.concatenate([bag.rows for bag in bags]), minlength=1)
-        longest = min(MAX_NGRAMS, max(64, MAX_VALUES // 2 // len(texts)))
-        return int(np.clip(1.1 * np.quantile(lengths, 0.98), 8, longest))
+        max_length = min(MAX_NGRAMS, max(64, MAX_VALUES // 2 // len(texts)))
+        return int(np.clip(1.1 * np.quantile(lengths, 0.98), 8, max_length))
 
     @property
     def width(self) -> int:
@@ -94,7 +102,7 @@ class Text(Column):
         """One past its last token."""
         return self.first + len(self.grams)
 
-    def describe(self, count: int) -> str:
+    def describe(self, row_count: int) -> str:
         return f"text, with {counted(len(self.grams), 'n-gram')} that recur"
 
     @functools.cached_property
@@ -105,6 +113,7 @@ class Text(Column):
 
     @functools.cached_property
     def _idf(self) -> Array:
+        """The smoothed inverse document frequency of each n-gram, as in scikit-learn."""
         return 1 + np.log((1 + self.texts) / (1 + np.array(self.counts)))
 
     def is_missing(self, table: Table, values: Array | None = None) -> Array:
@@ -114,38 +123,46 @@ class Text(Column):
         texts = table[self.name].text[rows]
         values = self._to_sequences(texts) if self.ordered else self._to_bags(texts)
         is_unknown = (values.max(axis=1) <= UNKNOWN_WORD) & (texts != "").to_numpy()
-        unknown_rows = range(len(table))[rows].start + np.flatnonzero(is_unknown)
+        first_row, _, _ = rows.indices(len(table))
+        unknown_rows = first_row + np.flatnonzero(is_unknown)
         findings.warn_unlike_training(self.name, unknown_rows, "a text of which the model knows no word")
         return values
 
-    def _to_sequences(self, texts: Any) -> Array:
+    def _to_sequences(self, texts: Texts) -> Array:
+        """The tokens of each text's first words, as [text, position]."""
         from netapix.formats import ngrams
 
-        tokens = np.full((len(texts), self.length), PADDING, np.float32)
+        sequences = np.full((len(texts), self.length), PADDING, np.float32)
         for rows, indices, _ in ngrams.sequences(texts, self._index):
-            positions = np.arange(len(rows)) - np.searchsorted(rows, rows)
-            is_kept = positions < self.length
-            tokens[rows[is_kept], positions[is_kept]] = np.where(indices < 0, UNKNOWN_WORD, indices + self.first)[
-                is_kept
-            ]
-        return tokens
+            tokens = np.where(indices < 0, UNKNOWN_WORD, indices + self.first)
+            positions = _positions_within_rows(rows)
+            fits = positions < self.length
+            sequences[rows[fits], positions[fits]] = tokens[fits]
+        return sequences
 
-    def _to_bags(self, texts: Any) -> Array:
+    def _to_bags(self, texts: Texts) -> Array:
+        """Each text's (token, weight) pairs, flattened. The weights are sublinear TF-IDF, with an L2 norm of 1."""
         from netapix.formats import ngrams
 
-        pairs = np.full((len(texts), self.length, 2), PADDING, np.float32)
+        bags = np.full((len(texts), self.length, 2), PADDING, np.float32)
         for rows, indices, counts in ngrams.bags(texts, self._index, self.word_grams, self.letter_grams):
             weights = (1 + np.log(counts)) * self._idf[indices]
             norms = np.sqrt(np.bincount(rows, weights**2))
-            positions = np.arange(len(rows)) - np.searchsorted(rows, rows)
-            too_long = np.flatnonzero(np.bincount(rows)[rows] > self.length)
-            heaviest_first = too_long[np.lexsort((-weights[too_long], rows[too_long]))]
-            positions[heaviest_first] = positions[too_long]
-            is_kept = positions < self.length
-            pairs[rows[is_kept], positions[is_kept]] = np.stack([indices + self.first, weights / norms[rows]], 1)[
-                is_kept
-            ]
-        return pairs.reshape(len(texts), -1)
+            pairs = np.stack([indices + self.first, weights / norms[rows]], axis=1)
+
+            # A text with too many n-grams has them sorted by weight, so that the lightest are the ones cut off.
+            positions = _positions_within_rows(rows)
+            in_long_text = np.flatnonzero(np.bincount(rows)[rows] > self.length)
+            heaviest_first = in_long_text[np.lexsort((-weights[in_long_text], rows[in_long_text]))]
+            positions[heaviest_first] = positions[in_long_text]
+            fits = positions < self.length
+            bags[rows[fits], positions[fits]] = pairs[fits]
+        return bags.reshape(len(texts), -1)
+
+
+def _positions_within_rows(rows: Array) -> Array:
+    """Count from 0 within each run of sorted row indices: [3, 3, 3, 5, 5] gives [0, 1, 2, 0, 1]."""
+    return np.arange(len(rows)) - np.searchsorted(rows, rows)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,7 +176,7 @@ class TextInput(Input):
 
     @staticmethod
     def from_columns(columns: Sequence[Text]) -> TextInput:
-        """With their tokens numbered in turn, since one table of vectors serves them all."""
+        """Join columns into one input. Their tokens are numbered in turn, since they share one embedding."""
         schema = [columns[0]]
         for column in columns[1:]:
             schema.append(column.replace(first=schema[-1].stop))
@@ -208,7 +225,10 @@ class TextInput(Input):
         return rows, findings
 
     def trim(self, values: Array) -> Array:
-        """A bag's pairs may lie in any order. The length is a power of two, so that a few recordings serve all."""
+        """Drop the pairs that are padding in every sample, which is safe since a bag's order does not matter.
+
+        The new length is a power of two, so that a few recordings serve all batches.
+        """
         pairs = values.reshape(len(values), -1, 2)
         is_used = pairs[..., 0].any(axis=0)
         length = 1 << max(3, int(is_used.sum() - 1).bit_length())
@@ -239,6 +259,8 @@ class TextInput(Input):
 
 
 class _TextRows(Rows):
+    """A table's texts, which are tokenized on access."""
+
     def __init__(self, source: TextInput, table: Table, findings: Findings) -> None:
         super().__init__(len(table), source.spec.size)
         self._schema = source.schema

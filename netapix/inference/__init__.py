@@ -1,1 +1,1 @@
-"""Answers from a trained network. Every command, route and Python call goes through `Predictor`."""
+"""Predictions from a trained network. Every command, route and Python call goes through `Predictor`."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,34 +21,45 @@ _FORMATS = ("raw", "table", "image")  # in the order in which a folder's files a
 
 class InputFile(NamedTuple):
     path: Path
-    stem: str  # of its outputs; no two files have the same
+    stem: str  # the name of its output files, which no other input has
 
 
-def list_files(paths: Sequence[Path], task: Task, avoid: Path | None) -> list[InputFile]:
-    found = []
-    taken: set[str] = set()
+def list_files(paths: Sequence[Path], task: Task, output_folder: Path | None) -> list[InputFile]:
+    """The files that `paths` name or hold, in the order of prediction. The `output_folder` is not searched."""
+    input_files = []
+    used_stems: set[str] = set()  # in lower case, as some file systems ignore it
     for path in paths:
-        listing = _find(path, avoid)
+        listing = _list_path(path, output_folder)
         prefix = f"{path.resolve().name}/" if path.is_dir() and len(paths) > 1 else ""
         entries = [
             InputFile(listing.root / name, prefix + stem)
             for name, stem in zip(listing.names, listing.stems(), strict=True)
         ]
-        for file, stem in sorted(entries, key=lambda entry: _FORMATS.index(_format_of(entry.path, task))):
-            candidates = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-            free_stem = next(candidate for candidate in candidates if candidate.lower() not in taken)
-            taken.add(free_stem.lower())
-            found.append(InputFile(file, free_stem))
-    return found
+        entries.sort(key=lambda entry: _FORMATS.index(_format_of(entry.path, task)))
+        for entry in entries:
+            stem = _unique_stem(entry.stem, used_stems)
+            used_stems.add(stem.lower())
+            input_files.append(InputFile(entry.path, stem))
+    return input_files
 
 
-def _find(path: Path, avoid: Path | None) -> files.Listing:
+def _unique_stem(stem: str, used_stems: Collection[str]) -> str:
+    """The first of `stem`, `stem-2`, `stem-3` and so on that is free."""
+    candidate = stem
+    number = 1
+    while candidate.lower() in used_stems:
+        number += 1
+        candidate = f"{stem}-{number}"
+    return candidate
+
+
+def _list_path(path: Path, output_folder: Path | None) -> files.Listing:
     if not path.is_dir():
         return files.find(path, (), "")
     from netapix.formats import images
 
     suffixes = {".npi", ".gz", *tables.SUFFIXES, *images.suffixes()}
-    listing = files.find(path, suffixes, ".npi files, images or tables", avoid)
+    listing = files.find(path, suffixes, ".npi files, images or tables", output_folder)
     names = [name for name in listing.names if files.suffix(name) != ".gz" or tables.is_table_file(path / name)]
     if not names:
         raise DataError(f"{path}: this folder holds no .npi files, images or tables")
@@ -56,19 +67,20 @@ def _find(path: Path, avoid: Path | None) -> files.Listing:
 
 
 def _format_of(path: Path, task: Task) -> str:
+    """One of `_FORMATS`, by the file's suffix."""
     if files.suffix(path.name) in (".npi", ".npo", ".npt", ".bin", ""):
         return "raw"
     suffix = tables.table_suffix(path)
     return "table" if suffix in tables.SUFFIXES or (suffix == ".txt" and task.columns) else "image"
 
 
-def read_files(found: Sequence[InputFile], task: Task, skip_bad: bool, sheet: str | None) -> Iterator[Query]:
-    """A query for each table, and for each run of images or of raw files."""
-    for file_format, group in itertools.groupby(found, lambda entry: _format_of(entry.path, task)):
+def read_files(input_files: Sequence[InputFile], task: Task, skip_bad: bool, sheet: str | None) -> Iterator[Query]:
+    """Yield a query for each table, and one for each stretch of images or of raw files."""
+    for file_format, group in itertools.groupby(input_files, lambda entry: _format_of(entry.path, task)):
         paths, stems = zip(*group, strict=True)
         if file_format == "table":
             for path, stem in zip(paths, stems, strict=True):
-                yield _with_stems(from_table(open_query_table(path, task, sheet), task, skip_bad), stem)
+                yield _from_table_file(path, stem, task, skip_bad, sheet)
             continue
         if file_format == "image" and task.columns and task.input.has_schema:
             raise DataError(f"{paths[0]}: this model takes a table, with the columns {', '.join(task.columns[:20])}")
@@ -76,27 +88,29 @@ def read_files(found: Sequence[InputFile], task: Task, skip_bad: bool, sheet: st
         yield dataclasses.replace(query, stem_of=stems.__getitem__)
 
 
-def _with_stems(query: Query, stem: str) -> Query:
-    """A row's outputs are named by its line, and a series' by its number."""
+def _from_table_file(path: Path, stem: str, task: Task, skip_bad: bool, sheet: str | None) -> Query:
+    """A query whose output files are named after the table: with a row's line, or a series' number."""
+    query = from_table(open_query_table(path, task, sheet), task, skip_bad)
 
     def stem_of(sample: int) -> str:
         assert query.table
-        origin = query.origin(sample)
         if not query.first_input.origins:
             return f"{stem}-{query.table.lines[sample]}"
-        return f"{stem}-{sample + 1}" if origin.ids else stem
+        is_one_of_several = bool(query.origin(sample).ids)
+        return f"{stem}-{sample + 1}" if is_one_of_several else stem
 
     return dataclasses.replace(query, stem_of=stem_of)
 
 
 def _from_raw(paths: Sequence[Path], task: Task) -> Query:
+    """A query from `.npi` files, each of which holds one sample's float32 values."""
     size = task.input_spec.size
     if task.columns and not task.image_name:  # rows are small, and are checked together
         values = np.stack([_read_raw(path, size) for path in paths])
         return from_array(values, task, lambda sample: str(paths[sample]))
     for path in paths:
-        if path.stat().st_size != 4 * size:  # before any answer is given
-            _read_raw(path, size)
+        if path.stat().st_size != 4 * size:
+            _read_raw(path, size)  # which raises, before any prediction is made
     starts = itertools.accumulate(task.input_sizes, initial=0)
     spans = (slice(start, stop) for start, stop in itertools.pairwise(starts))
     inputs = {name: _RawRows(paths, size, span) for name, span in zip(task.inputs, spans, strict=True)}
@@ -111,7 +125,7 @@ def _read_raw(path: Path, size: int) -> Array:
 
 
 class _RawRows(Rows):
-    """A `span` of the values in each of some `.npi` files."""
+    """One input's `span` of the values in some `.npi` files, which are read on access."""
 
     def __init__(self, paths: Sequence[Path], size: int, span: slice) -> None:
         super().__init__(len(paths), span.stop - span.start)

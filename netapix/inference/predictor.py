@@ -1,4 +1,4 @@
-"""`Predictor`: the one way from a user's input to an answer, for every command, route and Python call."""
+"""`Predictor`: from a user's input to a prediction, for every command, route and Python call."""
 
 from __future__ import annotations
 
@@ -16,7 +16,8 @@ from netapix.autograd.graph import no_grad
 from netapix.autograd.tensor import Tensor
 from netapix.backends.types import Array
 from netapix.errors import DataError, DataWarning
-from netapix.features.image import ImageRows, Warn, load_picture, name_of
+from netapix.features.image import ImageRows
+from netapix.features.image_loading import ImageLike, Warn, load_picture, name_of
 from netapix.features.image_target import MAX_JSON_VALUES
 from netapix.features.target import Head, Target
 from netapix.features.task import Task
@@ -34,25 +35,29 @@ Inputs = Mapping[str, Array]  # by name, as [sample, value] in the user's units
 
 
 class Answer(NamedTuple):
-    name: str  # of its input
-    stem: str  # of its files
+    """The prediction for one sample, with the warnings or the error about its input."""
+
+    name: str  # its input's file, or table and line
+    stem: str  # the name of its output files
     output: Array | None  # None if it has an `error`
     warnings: Sequence[str]
     error: str | None
-    ids: Mapping[str, str]  # the cells that tell its series from the others
-    times: Sequence[str]  # that a forecast is for
+    ids: Mapping[str, str]  # for a forecast, the key cells of its series
+    times: Sequence[str]  # for a forecast, the time of each step
 
     def to_json(self, target: Target) -> dict[str, Any]:
-        """What `run --json` prints, and `serve` sends."""
+        """The object that `run --json` prints, and `serve` sends."""
         assert self.output is not None
         fields = {"input": self.name, "output": target.list_output(self.output)} | target.to_json(self.output)
         if self.times:
             fields |= {"times": list(self.times), "series": dict(self.ids)}
-        return fields | ({"warnings": list(self.warnings)} if self.warnings else {})
+        if self.warnings:
+            fields["warnings"] = list(self.warnings)
+        return fields
 
 
 class FullSize(NamedTuple):
-    """An image that is to be answered pixel for pixel."""
+    """An image that gets a prediction for each of its pixels. `width` and `height` are its original size."""
 
     pixels: Array  # at the size that the network works on
     width: int
@@ -60,61 +65,68 @@ class FullSize(NamedTuple):
 
 
 class Predictor:
+    """Runs a network with its task's preprocessing and postprocessing."""
+
     def __init__(self, network: Network, task: Task, before_work: Callable[[float], None] | None = None) -> None:
-        """`before_work` is told how many samples' worth of work is next, and may move the network."""
+        """`before_work` is a hook that gets the number of samples about to run, and may move the network."""
         self.network = network
         self.task = task
         self._before_work = before_work  # stays None, since a lambda in its place could not be pickled
-        self._vertices = network.graph.input_parts(task.input_sizes)
+        self._input_vertices = network.graph.input_parts(task.input_sizes)
 
-    def _announce(self, samples: float) -> None:
+    def _call_before_work(self, samples: float) -> None:
         if self._before_work:
             self._before_work(samples)
 
     # Batches
 
     def encode(self, inputs: Inputs, trim: bool = False) -> dict[Vertex, Array]:
-        """One batch in the network's units, by the vertices that take it."""
+        """Transform one batch to the network's units, by the vertex that each input is fed at."""
         features = self.task.inputs.values()
         encoded = [feature.encode(raw.as_floats(inputs[feature.kind])) for feature in features]
-        if self._vertices is None:
+        if self._input_vertices is None:
             return {self.network.graph.input: np.hstack(encoded)}
-        return {
-            vertex: feature.trim(values) if trim and vertex in self._trimmable else values.reshape(-1, *vertex.shape)
-            for feature, vertex, values in zip(features, self._vertices, encoded, strict=True)
-        }
+        feeds = {}
+        for feature, vertex, values in zip(features, self._input_vertices, encoded, strict=True):
+            if trim and vertex in self._trimmable:
+                feeds[vertex] = feature.trim(values)
+            else:
+                feeds[vertex] = values.reshape(-1, *vertex.shape)
+        return feeds
 
     @functools.cached_property
     def _trimmable(self) -> set[Vertex]:
+        """The input vertices whose consumers all take any length, so that padding can be dropped."""
         graph = self.network.graph
         users = graph.users()
         return {
             vertex
-            for vertex in self._vertices or ()
+            for vertex in self._input_vertices or ()
             if users[vertex] and all(graph.layers[user].any_length for user in users[vertex])
         }
 
     def forward(self, inputs: Inputs, batch_size: int | None = None) -> Array:
-        """[sample, value] in the user's units.
+        """Predict on any number of samples, and return [sample, value] in the user's units.
 
-        An answer's last bits depend on the shape of its batch. A `batch_size` pads every batch to one shape.
+        An output's last bits depend on the shape of its batch. A `batch_size` pads every batch to that one shape.
         """
-        count = len(next(iter(inputs.values())))
+        sample_count = len(next(iter(inputs.values())))
         step = batch_size or self.network.batch_size()
-        sizes = self.task.input_sizes if self._vertices else ()
-        self._announce(count)
-        outputs = np.empty((count, self.task.target.spec.size), np.float32)
-        for start in range(0, count, step):
+        input_sizes = self.task.input_sizes if self._input_vertices else ()
+        self._call_before_work(sample_count)
+        outputs = np.empty((sample_count, self.task.target.spec.size), np.float32)
+        for start in range(0, sample_count, step):
             batch = {name: values[start : start + step] for name, values in inputs.items()}
-            length = min(step, count - start)
+            length = min(step, sample_count - start)
             if batch_size:
                 batch = {name: np.pad(values, [(0, step - length), (0, 0)]) for name, values in batch.items()}
-            given = self.encode(batch, trim=not batch_size)
-            output = self.network.predict_batch(list(given.values()), sizes)
+            feeds = self.encode(batch, trim=not batch_size)
+            output = self.network.predict_batch(list(feeds.values()), input_sizes)
             outputs[start : start + step] = output[:length].reshape(length, -1)
         return self.task.target.decode(outputs)
 
     def tensors(self, inputs: Inputs) -> dict[Vertex, Tensor]:
+        """The result of `encode`, on the network's device."""
         return {vertex: self._tensor(values) for vertex, values in self.encode(inputs).items()}
 
     def _tensor(self, values: Array) -> Tensor:
@@ -122,10 +134,10 @@ class Predictor:
         return Tensor.wrap(backend.from_numpy(np.asarray(values, np.float32)), backend)
 
     def score(self, inputs: Inputs, targets: Array, head: Head) -> tuple[Array, float]:
-        """One batch's outputs, and the sum of its losses as training measures them."""
+        """One batch's predictions, and the sum of its samples' losses as training measures them."""
         target = self.task.target
         with no_grad(), np.errstate(all="ignore"):
-            outputs, penalties = self.network.run(self.tensors(inputs), False, logits=head.takes_logits)
+            outputs, penalties = self.network.run(self.tensors(inputs), training=False, logits=head.takes_logits)
             expected = target.expand(self._tensor(target.encode(raw.as_floats(targets))))
             loss = sum(penalties, target.loss(outputs, expected, head, None))
             if head.takes_logits:
@@ -135,23 +147,28 @@ class Predictor:
     # Queries
 
     def _read_blocks(self, query: Query) -> Iterator[tuple[slice, Inputs]]:
-        """After an error it only reads on, so that one message can name them all."""
+        """Yield a query's inputs block by block, with zeros for skipped samples.
+
+        After a fatal error it yields no more, but reads on, so that one message can name all errors.
+        """
         query.check()
-        batch = self.network.batch_size()
-        step = batch * max(1, BLOCK_VALUES // self.task.input_spec.size // batch)
+        batch_size = self.network.batch_size()
         if self.task.image_name:
-            step = batch  # so that the progress bar moves
-        for start in range(0, len(query), step):
-            block = slice(start, min(start + step, len(query)))
+            block_size = batch_size  # so that the progress bar moves
+        else:
+            block_size = batch_size * max(1, BLOCK_VALUES // self.task.input_spec.size // batch_size)
+        for start in range(0, len(query), block_size):
+            block = slice(start, min(start + block_size, len(query)))
             inputs = {name: rows[block] for name, rows in query.inputs.items()}
-            if (failed := query.failed(block)).any():
+            failed = query.failed(block)
+            if failed.any():
                 inputs = {name: np.where(failed[:, None], 0, values) for name, values in inputs.items()}
             if not query.findings.must_stop:
                 yield block, inputs
         query.check()
 
     def answers(self, query: Query, directory: AtomicDirectory | None = None) -> Iterator[Answer]:
-        """One for each sample, in order. Each output also goes into an `.npo`, if there is a `directory`."""
+        """Yield each sample's prediction, in order. With a `directory`, each is also written as an `.npo`."""
         if self.task.keeps_size and query.images:
             outputs = self._full_size_outputs(query, query.images, directory)
         else:
@@ -165,33 +182,41 @@ class Predictor:
                 advance(1)
 
     def _outputs(self, query: Query, directory: AtomicDirectory | None) -> Iterator[Array | None]:
+        """Yield each sample's output, or None for one that is skipped."""
         shape = self.task.target.answer_spec.shape
         for block, inputs in self._read_blocks(query):
             with np.errstate(all="ignore"):
                 outputs = self.forward(inputs).reshape(-1, *shape)
-            for sample, output, failed in zip(range(len(query))[block], outputs, query.failed(block), strict=True):
-                if not failed:
-                    _require_finite(output, query, sample)
-                    if directory:
-                        directory.write(f"{query.stem_of(sample)}.npo", raw.to_bytes(output))
-                yield None if failed else output
+            for sample, output, failed in zip(
+                range(block.start, block.stop), outputs, query.failed(block), strict=True
+            ):
+                if failed:
+                    yield None
+                    continue
+                _require_finite(output, query, sample)
+                if directory:
+                    directory.write(f"{query.stem_of(sample)}.npo", raw.to_bytes(output))
+                yield output
 
     # Images at their own size
 
-    def read_full_size(self, image: Any, warn: Warn | None = None) -> FullSize:
-        """An array is taken at the scale that it has."""
+    def read_full_size(self, image: ImageLike | Array, warn: Warn | None = None) -> FullSize:
+        """Decode an image and bring it to its working size. An array is taken as it is."""
         if isinstance(image, np.ndarray):
             return FullSize(image, image.shape[1], image.shape[0])
         picture = load_picture(image, warn)
         return FullSize(self.task.image_input.resize_picture(picture, name_of(image), warn), *picture.size)
 
     def pieces(self, image: FullSize) -> Iterator[tiling.Piece]:
-        self._announce(math.prod(image.pixels.shape[:2]) / math.prod(self.task.input.spec.shape[:2]))
+        """The prediction for one image, piece by piece."""
+        equivalent_samples = math.prod(image.pixels.shape[:2]) / math.prod(self.task.input.spec.shape[:2])
+        self._call_before_work(equivalent_samples)
         return tiling.pieces(self.network, self.task, image.pixels, (image.width, image.height))
 
     def _full_size_outputs(
         self, query: Query, images: ImageRows, directory: AtomicDirectory | None
     ) -> Iterator[Array | None]:
+        """Like `_outputs`, for images that are predicted at their own sizes."""
         query.check()
         for sample in range(len(query)):
             image = images.attempt(sample, self.read_full_size)
@@ -200,16 +225,18 @@ class Predictor:
             if image is None:
                 yield None
                 continue
+            check = functools.partial(_require_finite, query=query, sample=sample)
             with directory.open(f"{query.stem_of(sample)}.npo") if directory else contextlib.nullcontext() as file:
-                output = self._compact_output(
-                    image, file, functools.partial(_require_finite, query=query, sample=sample)
-                )
-            del image
+                output = self._compact_output(image, file, check)
+            del image  # it may be huge, and the caller keeps this frame alive
             yield output
         query.check()
 
     def _compact_output(self, image: FullSize, file: BinaryIO | None, check: Callable[[Array], None]) -> Array:
-        """A mask's classes, or an image. The `file` gets them as floats; a large image is kept only as bytes."""
+        """Predict a mask's classes, or an image, and write them to `file` as floats.
+
+        A large image is returned as bytes, to save memory. `check` is called on each piece.
+        """
         target = self.task.pixel_target
 
         def compact(piece: tiling.Piece) -> tiling.Piece:
@@ -217,40 +244,39 @@ class Predictor:
             values = target.compact(piece.values)
             channels = values.shape[2]
             if file:
-                for row, line in enumerate(values, piece.rows.start):
-                    file.seek(4 * channels * (row * image.width + piece.columns.start))
-                    file.write(raw.to_bytes(line))
+                _write_piece(file, piece._replace(values=values), image.width)
             is_large = values.dtype != np.uint8 and image.height * image.width * channels > MAX_JSON_VALUES
             return piece._replace(values=target.to_bytes(values) if is_large else values)
 
         return tiling.assembled(map(compact, self.pieces(image)), image.height, image.width)
 
-    # For programs
+    # The Python API
 
     def predict(self, x: Any, batch_size: int | None = None) -> Any:
-        """See `Model.predict`."""
-        if self.task.keeps_size and (images := self._odd_sized_arrays(x)):
-            return _stack([self._full_output(self.read_full_size(image)) for image in images], x.ndim == 3)
+        """The implementation of `Model.predict`."""
+        if self.task.keeps_size and self._is_array_of_another_size(x):
+            arrays = x.reshape(-1, *x.shape[-3:])
+            outputs = [self._full_output(self.read_full_size(array)) for array in arrays]
+            return _stack(outputs, is_single=x.ndim == 3)
+
         query, is_single = self._read(x)
-        if self.task.keeps_size and (rows := query.images):
-            found = (rows.attempt(sample, self.read_full_size) for sample in range(len(query)))
-            outputs = [self._full_output(image) for image in found if not query.findings.must_stop]
-            query.check()
-            result = _stack(outputs, is_single)
+        if self.task.keeps_size and query.images:
+            result = _stack(self._full_outputs(query, query.images), is_single)
         else:
             blocks = [self.forward(inputs, batch_size) for _, inputs in self._read_blocks(query)]
+            result = np.concatenate(blocks) if blocks else np.empty(0, np.float32)
             shape = self.task.target.answer_spec.shape
-            result = np.concatenate(blocks or [np.empty(0, np.float32)]).reshape(shape if is_single else (-1, *shape))
-        _raise_warnings(query)
+            result = result.reshape(shape if is_single else (-1, *shape))
+        _emit_warnings(query)
         return result
 
     def prepare(self, x: Any) -> Any:
-        """See `Model.prepare`."""
+        """The implementation of `Model.prepare`."""
         query, _ = self._read(x)
         query.check()
         inputs = {name: raw.as_floats(rows[:]) for name, rows in query.inputs.items()}
-        query.check()
-        _raise_warnings(query)
+        query.check()  # again, since images are read only now
+        _emit_warnings(query)
         if self.task.exports_by_name:
             return {
                 name: np.asarray(inputs[name], feature.dtype).reshape(-1, *feature.spec.shape)
@@ -260,9 +286,10 @@ class Predictor:
         return packed.reshape(-1, *self.task.input_spec.shape)
 
     def _read(self, x: Any) -> tuple[Query, bool]:
-        """The query, and whether it is a single sample."""
-        if found := from_python(x, self.task):
-            return found
+        """The query for an argument of `predict`, and whether that is a single sample."""
+        query_and_is_single = from_python(x, self.task)
+        if query_and_is_single:
+            return query_and_is_single
         if isinstance(x, np.ma.MaskedArray) and self.task.columns:
             x = np.ma.filled(x.astype(np.float64), np.nan)
         values = np.asarray(x)
@@ -273,13 +300,31 @@ class Predictor:
             values = values.astype(np.float32)
         return from_array(values.reshape(-1, self.task.input_spec.size), self.task), is_single
 
-    def _odd_sized_arrays(self, x: Any) -> list[Array]:
+    def _is_array_of_another_size(self, x: Any) -> bool:
+        """True for one image or a batch of them, as an array whose height or width is not the network's."""
         spec = self.task.input.spec
         is_image = isinstance(x, np.ndarray) and x.ndim in (3, 4) and x.shape[-1] == spec.channels
-        return list(x.reshape(-1, *x.shape[-3:])) if is_image and x.shape[-3:] != spec.shape else []
+        return is_image and x.shape[-3:] != spec.shape and x.size > 0
+
+    def _full_outputs(self, query: Query, images: ImageRows) -> list[Array]:
+        outputs = []
+        for sample in range(len(query)):
+            image = images.attempt(sample, self.read_full_size)
+            if image and not query.findings.must_stop:
+                outputs.append(self._full_output(image))
+        query.check()
+        return outputs
 
     def _full_output(self, image: FullSize) -> Array:
         return tiling.assembled(self.pieces(image), image.height, image.width)
+
+
+def _write_piece(file: BinaryIO, piece: tiling.Piece, image_width: int) -> None:
+    """Write a piece's rows at their places in an `.npo` of the whole image."""
+    bytes_per_pixel = 4 * piece.values.shape[2]
+    for row, values in enumerate(piece.values, piece.rows.start):
+        file.seek(bytes_per_pixel * (row * image_width + piece.columns.start))
+        file.write(raw.to_bytes(values))
 
 
 def _to_floats(values: Array) -> Array:
@@ -290,6 +335,7 @@ def _to_floats(values: Array) -> Array:
 
 
 def _stack(outputs: list[Array], is_single: bool) -> Array | list[Array]:
+    """One array if the `outputs` have one shape, and else the list."""
     if is_single:
         return outputs[0]
     return np.stack(outputs) if len({output.shape for output in outputs}) == 1 else outputs
@@ -300,6 +346,6 @@ def _require_finite(output: Array, query: Query, sample: int) -> None:
         raise DataError(f"{query.name(sample)}: the network's output for this input is not finite")
 
 
-def _raise_warnings(query: Query) -> None:
+def _emit_warnings(query: Query) -> None:
     for text in query.findings.summary():
         warnings.warn(text, DataWarning, stacklevel=4)  # at the caller of `Model.predict`

@@ -1,4 +1,4 @@
-"""`Query`: what a model is asked, from a table, from images or texts, or from arrays."""
+"""`Query`: the samples to predict on, and its constructors for tables, images, texts, arrays and Python values."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ from netapix.backends.types import Array
 from netapix.errors import DataError, listing
 from netapix.features.base import Input
 from netapix.features.findings import Findings, TableFindings
-from netapix.features.image import ImageInput, ImageRows, is_file
+from netapix.features.image import ImageInput, ImageRows
+from netapix.features.image_column import is_file
 from netapix.features.rows import ArrayRows, Origin, Rows
 from netapix.features.task import Task
 from netapix.features.text import TextInput
@@ -26,11 +27,11 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Query:
-    """Some samples. `findings` grows while their `inputs` are read."""
+    """Samples to predict on. Their `inputs` may be read lazily, and `findings` grows as they are."""
 
     inputs: Mapping[str, Rows]
     findings: Findings
-    table: Table | None = None  # that they come from
+    table: Table | None = None  # if they come from one
     stem_of: Callable[[int], str] = str  # a sample's name for output files
 
     def __len__(self) -> int:
@@ -42,44 +43,51 @@ class Query:
 
     @property
     def images(self) -> ImageRows | None:
-        """Its images, if it has nothing else."""
+        """Its images, if they are its only input."""
         return self.first_input if len(self.inputs) == 1 and isinstance(self.first_input, ImageRows) else None
 
     def check(self) -> None:
-        """Raises for its errors unless they are to be skipped, even if no sample is left: other queries may follow."""
+        """Raise its errors unless they are to be skipped. All samples may be, since other queries can follow."""
         self.findings.check(may_skip_all=True)
 
     def origin(self, sample: int) -> Origin:
+        """The table rows that a sample is made of. Unless it is a window of a series, that is one row."""
         origins = self.first_input.origins
         return origins[sample] if origins else Origin(np.array([sample]), {}, ())
 
     def failed(self, samples: slice) -> Array:
+        """A mask of those among the `samples` that have an error."""
         origins = self.first_input.origins
-        return self.findings.failed[[origin.rows[-1] for origin in origins[samples]] if origins else samples]
+        if origins:
+            return self.findings.failed[[origin.rows[-1] for origin in origins[samples]]]
+        return self.findings.failed[samples]
 
     def name(self, sample: int) -> str:
-        """Its file, or its table and line."""
-        if self.images and isinstance(image := self.images.images[sample], Path):
+        """A sample's name: its file, or its table and line."""
+        image = self.images.images[sample] if self.images else None
+        if isinstance(image, Path):
             return str(image)
         return self.findings.locate(int(self.origin(sample).rows[-1]))
 
 
 def open_query_table(path: Path, task: Task, sheet: str | None = None) -> Table:
-    """A file, whose layout is found with the help of the names that the model expects."""
+    """Read a table's file. The columns that the model expects help to detect its layout."""
     from netapix.formats.tables.reading import read_table
 
     return read_table(path, tables.LayoutHints(expected=task.table_columns, sheet=sheet))
 
 
 def from_table(table: Table, task: Task, skip_bad: bool = False) -> Query:
-    """Every row is answered, even one that looks like a total. Only such a row that cannot be read is left out."""
+    """A query for every row, even one that looks like a row of totals, unless such a row cannot be read."""
     from netapix.formats.tables.totals import drop_totals
 
     if task.takes == "series":  # there a total would become a step
         table = drop_totals(table)
     query = _read_rows(table, task, skip_bad)
-    if query.findings.failed.any() and len(kept := drop_totals(table, among=query.findings.failed)) < len(table):
-        return _read_rows(kept, task, skip_bad)
+    if query.findings.failed.any():
+        without_totals = drop_totals(table, among=query.findings.failed)
+        if len(without_totals) < len(table):
+            return _read_rows(without_totals, task, skip_bad)
     return query
 
 
@@ -96,6 +104,7 @@ def _read_rows(table: Table, task: Task, skip_bad: bool) -> Query:
 
 
 def _warn_of_absent_keys(table: Table, columns: Sequence[str], findings: Findings) -> None:
+    """Warn of rows that came as dicts without one of the `columns`."""
     for name in columns:
         lacks_key = table.absent.get(table.resolve(name))
         if lacks_key is not None:
@@ -103,12 +112,13 @@ def _warn_of_absent_keys(table: Table, columns: Sequence[str], findings: Finding
 
 
 def from_values(values: Sequence[Any], task: Task, skip_bad: bool = False) -> Query:
-    """From images or texts, for a model that takes nothing else."""
+    """A query from images or texts, for a model that takes nothing else."""
     rows, findings = _value_reader(task).read_values(values, skip_bad)
     return Query(dict.fromkeys(task.inputs, rows), findings)
 
 
 def _value_reader(task: Task) -> Input:
+    """The input that reads bare Python values."""
     return task.input if _takes_one_text(task) else task.image_input
 
 
@@ -117,7 +127,7 @@ def _takes_one_text(task: Task) -> bool:
 
 
 def from_array(values: Array, task: Task, locate: Callable[[int], str] = "sample {}".format) -> Query:
-    """From [sample, value], with all inputs side by side."""
+    """A query from [sample, value], with all inputs side by side."""
     findings = Findings(len(values), locate, noun="sample")
     parts = task.split(values)
     for name, part in parts.items():
@@ -126,8 +136,8 @@ def from_array(values: Array, task: Task, locate: Callable[[int], str] = "sample
 
 
 def from_python(x: Any, task: Task) -> tuple[Query, bool] | None:
-    """The query for what a program passes, and whether that is a single sample. None stands for plain numbers."""
-    if isinstance(x, np.ndarray) and x.dtype.kind not in "UOT":
+    """The query for an argument of `predict`, and whether that is a single sample. None for plain numbers."""
+    if isinstance(x, np.ndarray) and x.dtype.kind not in "UOT":  # those kinds hold strings or objects
         return None
     if tables.is_frame(x):
         from netapix.formats.tables.frames import from_frame
@@ -140,14 +150,18 @@ def from_python(x: Any, task: Task) -> tuple[Query, bool] | None:
         return _from_named_rows(x, task), False
     if isinstance(x, str | os.PathLike) and _names_a_table(x, task):
         return from_table(open_query_table(Path(x), task), task), False
+
     is_single = isinstance(x, str | bytes) or not hasattr(x, "__iter__")
     values = [x] if is_single else list(x)
-    if not any(map(ImageInput().accepts, values)):  # as it does any string
+    has_images_or_texts = any(map(ImageInput().accepts, values))  # any string may be an image's path
+    if not has_images_or_texts:
         return None
     if task.columns and not _takes_one_text(task):
         raise DataError(f"this model takes a frame or dicts with the columns {listing(task.columns, 20)}")
-    if wrong := [value for value in values if not _value_reader(task).accepts(value)]:
-        raise DataError(f"these inputs are not all of one kind: there is a {type(wrong[0]).__name__} among them")
+    reader = _value_reader(task)
+    for value in values:
+        if not reader.accepts(value):
+            raise DataError(f"these inputs are not all of one kind: there is a {type(value).__name__} among them")
     return from_values(values, task), is_single
 
 
@@ -169,11 +183,12 @@ def _from_named_rows(rows: Sequence[Any], task: Task) -> Query:
 
 
 def _names_a_table(x: str | os.PathLike[str], task: Task) -> bool:
-    """For a model of one text, a string is that text unless it is clearly a table's file."""
+    """True if `x` is a table's path. For a model of one text, a string is that text unless it clearly is one."""
     has_suffix = tables.table_suffix(Path(x)) in tables.SUFFIXES
     if not task.columns:
         return has_suffix
     if not (isinstance(x, str) and _takes_one_text(task)):
         return True
     exists = is_file(Path(x)) and tables.is_table_file(Path(x))
-    return exists or (has_suffix and len(str(x).split()) == 1 and "://" not in str(x))
+    looks_like_a_path = has_suffix and len(x.split()) == 1 and "://" not in x
+    return exists or looks_like_a_path

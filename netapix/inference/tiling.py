@@ -1,4 +1,8 @@
-"""Answers at an image's own size, in overlapping tiles where it is large, so that memory stays flat."""
+"""Sliding-window inference: predicts at an image's own size, in overlapping tiles, so that memory stays flat.
+
+There are two sizes. The network runs on the image at its *working* size, and the outputs are resampled to its
+*original* size.
+"""
 
 from __future__ import annotations
 
@@ -6,170 +10,189 @@ import contextlib
 import itertools
 import math
 from collections.abc import Iterable, Iterator
-from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
 
-from netapix.autograd.windows import sides
-from netapix.backends.types import Array, Window
+from netapix.backends.types import Array
 from netapix.errors import ShapeError
 from netapix.features.task import Task
 from netapix.formats.raw import as_floats
+from netapix.inference.receptive_field import ReceptiveField, receptive_field
 from netapix.nn.graph import Graph
-from netapix.nn.layers.linear import Convolutional
-from netapix.nn.layers.pooling import AvgPool, MaxPool, Upsample
 from netapix.nn.network import Network
 from netapix.spec import Spec
 
 TILE_VALUES = 2**24  # at a tile's largest layer
-MOST_OVERLAP = 128  # pixels on each side. A network that reaches further sees little from there
-PIECE_VALUES = 2**22  # that are enlarged at a time
-_PER_PIXEL = {"add", "average", "batchnorm", "concat", "connected", "dropout", "identity", "layernorm", "maxout"}
-_PER_PIXEL |= {"multiply", "normalize", "scale", "slice"}
+MOST_OVERLAP = 128  # pixels on each side; a larger receptive field gives little weight to what lies further out
+PIECE_VALUES = 2**22  # that are resampled at a time
+SIDE_MULTIPLE = 32  # few different sizes of tile make few different kernel plans
 
 
 class Piece(NamedTuple):
-    """A part of an answer. The pieces cover it, and do not overlap."""
+    """A rectangle of a prediction at the original size. The pieces cover it, and do not overlap."""
 
     rows: slice
     columns: slice
     values: Array
 
 
-class Field(NamedTuple):
-    """In input pixels."""
-
-    unit: int  # a move by a multiple of this moves the answer alike
-    reach: int  # how far to either side a pixel's answer looks
-
-
-def field_of(graph: Graph) -> Field | None:
-    """None unless the network is convolutional throughout, and so takes an image of any size."""
-    steps = {graph.input: Fraction(1)}
-    reaches = {graph.input: Fraction(0)}
-    for vertex, layer in graph.layers.items():
-        step = steps[vertex.sources[0]]
-        reach = max(reaches[source] for source in vertex.sources)
-        if not vertex.spec.is_image or any(steps[source] != step for source in vertex.sources):
-            return None
-        if isinstance(layer, Upsample):
-            step, reach = step / layer.size, reach + step
-        elif isinstance(layer, Convolutional) or (isinstance(layer, MaxPool | AvgPool) and layer.size != "global"):
-            if isinstance(layer, Convolutional):
-                window = layer.window.spanned()
-            else:
-                window = Window(int(layer.size), int(layer.size), layer.stride or int(layer.size))
-            top, left, _, _ = sides(layer.padding, window)
-            reach = reach + step * max(top, left, window.height - 1 - top, window.width - 1 - left)
-            step = step * window.stride
-        elif layer.section not in _PER_PIXEL:
-            return None
-        steps[vertex] = step
-        reaches[vertex] = reach
-    return Field(math.lcm(*(step.numerator for step in steps.values())), math.ceil(reaches[graph.output]))
-
-
-def resized(network: Network, height: int, width: int) -> Network:
-    """The same layers and weights on another size of image."""
-    graph = Graph(Spec.of(height, width, network.graph.input.spec.channels))
-    placed = {network.graph.input: graph.input}
-    for vertex, layer in network.graph.layers.items():
-        placed[vertex] = graph.add(layer, [placed[source] for source in vertex.sources], vertex.slots)
-    graph.output = placed[network.graph.output]
-    return Network(graph, network.backend)
-
-
 class _Span(NamedTuple):
-    """Along one axis: where a tile starts, and the stretch that it answers for."""
+    """A tile along one axis, in working pixels. Its overlap is split with its neighbours."""
 
     start: int
-    first: int
-    stop: int
+    keep_start: int  # the part of its output that is used
+    keep_stop: int
 
 
-def _spans(length: int, side: int, overlap: int, unit: int, fixed: bool) -> tuple[int, list[_Span]]:
-    """The tiles' side, which unless it is `fixed` is the least that needs no more of them; and the tiles."""
-    count = max(1, math.ceil((length - 2 * overlap) / (side - 2 * overlap)))
-    if not fixed:
-        side = unit * math.ceil((length + 2 * overlap * (count - 1)) / count / unit)
-    last = max(0, unit * math.ceil(length / unit) - side)
-    starts = sorted({min(index * (side - 2 * overlap), last) for index in range(count)})
-    cuts = [0, *((before + side + after) // 2 for before, after in itertools.pairwise(starts)), length]
-    return side, [_Span(start, *own) for start, own in zip(starts, itertools.pairwise(cuts), strict=True)]
+class _Tiling(NamedTuple):
+    network: Network  # whose input is one tile
+    rows: list[_Span]
+    columns: list[_Span]
 
 
-def _tiling(network: Network, height: int, width: int) -> tuple[Network, list[_Span], list[_Span]]:
-    graph = network.graph
-    own = network.input_shape[:2]
-    if (height, width) != own and (field := field_of(graph)):
-        # Few different sizes make few different plans.
-        unit = math.lcm(field.unit, 32) if field.unit > 1 else 1
-        side = math.isqrt(TILE_VALUES * math.prod(own) // max(graph.working_values()))
-        overlap = unit * math.ceil(min(field.reach, MOST_OVERLAP) / unit)
-        side = max(side // unit * unit, 4 * overlap, unit)
-        (tall, rows), (wide, columns) = (_spans(length, side, overlap, unit, False) for length in (height, width))
-        with contextlib.suppress(ShapeError):
-            if (larger := resized(network, tall, wide)).graph.output.shape[:2] == (tall, wide):
-                return larger, rows, columns
-    rows, columns = (
-        _spans(length, side, side // 6, 1, True)[1] for length, side in zip((height, width), own, strict=True)
-    )
-    return network, rows, columns
+class _Axis(NamedTuple):
+    """The map from original to working pixels along one axis: working = offset + scale * original."""
+
+    offset: int  # the width of the bar, if the image was padded
+    scale: float
+    length: int  # in original pixels
+
+    def original_slice(self, span: _Span) -> slice:
+        """The original pixels that a tile predicts."""
+        return slice(self._to_original(span.keep_start), self._to_original(span.keep_stop))
+
+    def _to_original(self, working: int) -> int:
+        return min(max(round((working - self.offset) / self.scale), 0), self.length)
+
+    def to_tile(self, original: int, span: _Span) -> float:
+        """An original coordinate, relative to a tile's output."""
+        return self.offset - span.start + original * self.scale
+
+
+def pieces(network: Network, task: Task, pixels: Array, size: tuple[int, int]) -> Iterator[Piece]:
+    """Predict on `pixels`, an image at its working size. `size` is its original width and height."""
+    from netapix.formats import pictures
+
+    width, height = size
+    working_size = pixels.shape[1], pixels.shape[0]
+    if task.image_input.resize == "pad":
+        left, top, inner_width, inner_height = pictures.between_bars(size, working_size)
+    else:
+        left = top = 0
+        inner_width, inner_height = working_size
+    x_axis = _Axis(left, inner_width / width, width)
+    y_axis = _Axis(top, inner_height / height, height)
+
+    tiles = _predict_tiles(network, task, pixels)
+    del pixels  # so that they are freed with the last tile
+    for row_span, column_span, output in tiles:
+        rows = y_axis.original_slice(row_span)
+        columns = x_axis.original_slice(column_span)
+        if size == working_size:
+            yield Piece(rows, columns, output[_shift(rows, -row_span.start), _shift(columns, -column_span.start)])
+            continue
+        piece_width = columns.stop - columns.start
+        rows_per_piece = max(1, PIECE_VALUES // (piece_width * output.shape[2]))
+        for start in range(rows.start, rows.stop, rows_per_piece):
+            stop = min(start + rows_per_piece, rows.stop)
+            xs = np.clip([x_axis.to_tile(x, column_span) for x in (columns.start, columns.stop)], 0, output.shape[1])
+            ys = np.clip([y_axis.to_tile(y, row_span) for y in (start, stop)], 0, output.shape[0])
+            box = float(xs[0]), float(ys[0]), float(xs[1]), float(ys[1])
+            yield Piece(slice(start, stop), columns, pictures.resampled(output, box, piece_width, stop - start))
+
+
+def assembled(parts: Iterable[Piece], height: int, width: int) -> Array:
+    """Join the pieces of a prediction into one array."""
+    image = None
+    for piece in parts:
+        if image is None:
+            image = np.empty((height, width, piece.values.shape[2]), piece.values.dtype)
+        image[piece.rows, piece.columns] = piece.values
+    assert image is not None
+    return image
 
 
 def window_of(pixels: Array, top: int, left: int, height: int, width: int) -> Array:
-    """Past the lower or the right edge, the image is mirrored."""
+    """Crop an image. Past its lower or its right edge, it is mirrored."""
     inside = pixels[top : top + height, left : left + width]
     return np.pad(inside, [(0, height - len(inside)), (0, width - inside.shape[1]), (0, 0)], "symmetric")
 
 
-def tiles(network: Network, task: Task, pixels: Array) -> Iterator[tuple[_Span, _Span, Array]]:
-    """The answer for each tile of some pixels at their working size."""
-    network, rows, columns = _tiling(network, *pixels.shape[:2])
-    before, after = (feature.scaling and feature.scaling.head(1) for feature in (task.input, task.target))
-    for row, column in itertools.product(rows, columns):
-        x = as_floats(window_of(pixels, row.start, column.start, *network.input_shape[:2]))
-        y = network.predict((before.transform(x) if before else x)[None]).reshape(network.graph.output.shape)
-        yield row, column, after.inverse_transform(y) if after else y
+def resized(network: Network, height: int, width: int) -> Network:
+    """A network with the same layers and weights, for another size of image."""
+    graph = Graph(Spec.of(height, width, network.graph.input.spec.channels))
+    copies = {network.graph.input: graph.input}
+    for vertex, layer in network.graph.layers.items():
+        copies[vertex] = graph.add(layer, [copies[source] for source in vertex.sources], vertex.slots)
+    graph.output = copies[network.graph.output]
+    return Network(graph, network.backend)
 
 
-def pieces(network: Network, task: Task, pixels: Array, size: tuple[int, int]) -> Iterator[Piece]:
-    """The answer for some pixels at their working size, enlarged to the image's own width and height."""
-    from netapix.formats import pictures
-
-    frame = pixels.shape[1], pixels.shape[0]
-    left, top, wide, tall = pictures.between_bars(size, frame) if task.image_input.resize == "pad" else (0, 0, *frame)
-    across, down = wide / size[0], tall / size[1]  # working pixels for each of the image's
-    answers = tiles(network, task, pixels)
-    del pixels
-    for row, column, y in answers:
-        first, stop = (min(max(round((edge - top) / down), 0), size[1]) for edge in row[1:])
-        columns = slice(*(min(max(round((edge - left) / across), 0), size[0]) for edge in column[1:]))
-        if size == frame:
-            yield Piece(
-                slice(first, stop),
-                columns,
-                y[first - row.start : stop - row.start, columns.start - column.start : columns.stop - column.start],
-            )
-            continue
-        width = columns.stop - columns.start
-        for start in range(first, stop, step := max(1, PIECE_VALUES // (width * y.shape[2]))):
-            end = min(start + step, stop)
-            x0 = left - column.start
-            y0 = top - row.start
-            box = np.clip(
-                [x0 + columns.start * across, y0 + start * down, x0 + columns.stop * across, y0 + end * down],
-                0,
-                y.shape[1::-1] * 2,
-            )
-            yield Piece(slice(start, end), columns, pictures.resampled(y, tuple(box.tolist()), width, end - start))
+def _predict_tiles(network: Network, task: Task, pixels: Array) -> Iterator[tuple[_Span, _Span, Array]]:
+    """Yield each tile's rows, its columns and its output, at the working size."""
+    network, row_spans, column_spans = _plan_tiling(network, *pixels.shape[:2])
+    input_scaling = task.input.scaling and task.input.scaling.head(1)
+    target_scaling = task.target.scaling and task.target.scaling.head(1)
+    for row_span, column_span in itertools.product(row_spans, column_spans):
+        tile = as_floats(window_of(pixels, row_span.start, column_span.start, *network.input_shape[:2]))
+        if input_scaling:
+            tile = input_scaling.transform(tile)
+        output = network.predict(tile[None]).reshape(network.graph.output.shape)
+        if target_scaling:
+            output = target_scaling.inverse_transform(output)
+        yield row_span, column_span, output
 
 
-def assembled(parts: Iterable[Piece], height: int, width: int) -> Array:
-    whole = None
-    for piece in parts:
-        whole = np.empty((height, width, piece.values.shape[2]), piece.values.dtype) if whole is None else whole
-        whole[piece.rows, piece.columns] = piece.values
-    assert whole is not None
-    return whole
+def _plan_tiling(network: Network, height: int, width: int) -> _Tiling:
+    """Large tiles if the network can take any size, and else tiles of its own size that overlap by a sixth."""
+    tile_height, tile_width = network.input_shape[:2]
+    field = receptive_field(network.graph) if (height, width) != (tile_height, tile_width) else None
+    if field:
+        with contextlib.suppress(ShapeError):
+            tiling = _large_tiling(network, field, height, width)
+            keeps_size = tiling.network.graph.output.shape[:2] == tiling.network.input_shape[:2]
+            if keeps_size:
+                return tiling
+    rows = _spans(height, tile_height, overlap=tile_height // 6, multiple=1)
+    columns = _spans(width, tile_width, overlap=tile_width // 6, multiple=1)
+    return _Tiling(network, rows, columns)
+
+
+def _large_tiling(network: Network, field: ReceptiveField, height: int, width: int) -> _Tiling:
+    """As few tiles as TILE_VALUES allows, overlapping by the receptive field."""
+    multiple = math.lcm(field.stride, SIDE_MULTIPLE) if field.stride > 1 else 1
+    overlap = _round_up(min(field.radius, MOST_OVERLAP), multiple)
+    max_pixels = TILE_VALUES * math.prod(network.input_shape[:2]) // max(network.graph.working_values())
+    max_side = max(math.isqrt(max_pixels) // multiple * multiple, 4 * overlap, multiple)
+
+    def split(length: int) -> tuple[int, list[_Span]]:
+        count = _tile_count(length, max_side, overlap)
+        side = _round_up((length + 2 * overlap * (count - 1)) / count, multiple)  # the least that needs no more tiles
+        return side, _spans(length, side, overlap, multiple, count)
+
+    tile_height, rows = split(height)
+    tile_width, columns = split(width)
+    return _Tiling(resized(network, tile_height, tile_width), rows, columns)
+
+
+def _tile_count(length: int, side: int, overlap: int) -> int:
+    return max(1, math.ceil((length - 2 * overlap) / (side - 2 * overlap)))
+
+
+def _spans(length: int, side: int, overlap: int, multiple: int, count: int | None = None) -> list[_Span]:
+    """Lay tiles along an axis. The last is moved back to end near the edge, and each overlap is cut in the middle."""
+    count = count or _tile_count(length, side, overlap)
+    last_start = max(0, _round_up(length, multiple) - side)
+    starts = sorted({min(index * (side - 2 * overlap), last_start) for index in range(count)})
+    middles = [(start + side + next_start) // 2 for start, next_start in itertools.pairwise(starts)]
+    cuts = [0, *middles, length]
+    return [_Span(start, cuts[index], cuts[index + 1]) for index, start in enumerate(starts)]
+
+
+def _round_up(value: float, multiple: int) -> int:
+    return multiple * math.ceil(value / multiple)
+
+
+def _shift(span: slice, offset: int) -> slice:
+    return slice(span.start + offset, span.stop + offset)

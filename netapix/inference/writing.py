@@ -1,4 +1,4 @@
-"""Answers as the rows of a table, and as pictures."""
+"""Writes predictions as the rows of a CSV table, and as PNG files."""
 
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
@@ -12,7 +12,7 @@ from netapix.inference.query import Query
 
 
 def write_png(answer: Answer, target: Target, directory: AtomicDirectory, inputs: Collection[Path]) -> None:
-    """`inputs` are resolved paths, which must not be overwritten."""
+    """Write a prediction as a PNG, unless that would overwrite one of the `inputs`, which are resolved paths."""
     assert answer.output is not None
     name = f"{answer.stem}.png"
     if (directory.folder / name).resolve() in inputs:
@@ -21,35 +21,42 @@ def write_png(answer: Answer, target: Target, directory: AtomicDirectory, inputs
 
 
 class CsvRows:
-    """A header, and then a row for each answer or, of a forecast, for each step. The first query decides the ids."""
+    """Turns predictions into CSV rows: one for each, or one for each step of a forecast.
+
+    The first row of the first query is the header, so that query decides the id columns.
+    """
 
     def __init__(self, task: Task, with_errors: bool) -> None:
         self._task = task
         self._with_errors = with_errors
-        self._answer_header = task.target.csv_header()
+        self._prediction_header = task.target.csv_header()
         self._id_names: list[str] | None = None
 
     def __call__(self, query: Query, answers: Iterable[Answer]) -> Iterator[list[object]]:
         id_cells = self._id_cells(query)
+        no_error = [None] if self._with_errors else []
         for sample, answer in enumerate(answers):
             ids = answer.ids or {name: cells[sample] for name, cells in id_cells.items()}
             if self._id_names is None:
                 self._id_names = list(ids)
                 yield self._header(self._id_names)
-            start = [answer.name, *(ids.get(name) for name in self._id_names)]
+            key_cells = [answer.name, *(ids.get(name) for name in self._id_names)]
             if answer.output is None:
-                yield [*start, *[None] * len(self._answer_header), answer.error]
+                empty_cells = [None] * len(self._prediction_header)
+                yield [*key_cells, *empty_cells, answer.error]
                 continue
             for step, cells in enumerate(self._task.target.csv_rows(answer.output)):
-                yield [*start, *answer.times[step : step + 1], *cells, *([None] if self._with_errors else [])]
+                time_cells = [answer.times[step]] if answer.times else []
+                yield [*key_cells, *time_cells, *cells, *no_error]
 
     def _header(self, id_names: list[str]) -> list[object]:
-        ours = [*self._answer_header, *(["error"] if self._with_errors else [])]
-        taken = {"input", *ours}
-        return ["input", *(f"{name}_given" if name in taken else name for name in id_names), *ours]
+        result_names = [*self._prediction_header, "error"] if self._with_errors else self._prediction_header
+        reserved = {"input", *result_names}
+        id_header = [f"{name}_given" if name in reserved else name for name in id_names]
+        return ["input", *id_header, *result_names]
 
     def _id_cells(self, query: Query) -> dict[str, list[str]]:
-        """The columns that name a table's rows: that of the images, and unused ones that look like ids."""
+        """The cells, by column, that identify a table's rows: its image paths, and unused id columns."""
         table = query.table
         if table is None or query.first_input.origins:
             return {}

@@ -1,4 +1,4 @@
-"""Draws how each training image is changed, as the rows that the `augment` kernel takes."""
+"""Draws each training image's random augmentation, as the row of parameters that the `augment` kernel takes."""
 
 import numpy as np
 
@@ -6,36 +6,57 @@ from netapix.backends.types import COLOUR, ERASED, SOURCE, UNCHANGED, Array, Sha
 from netapix.config.settings import Settings
 from netapix.training.randomness import Draw, generator
 
-ERASED_SIDE = (0.15, 0.5)  # as a share of the image's
+ERASED_SIDE = (0.15, 0.5)  # the range of an erased rectangle's sides, as shares of the image's
+ASPECT_JITTER = 0.2  # how far a crop's two sides may differ, as a share of `zoom`
 
 
 def draw_augmentations(settings: Settings, shape: Shape, epoch: int, count: int) -> Array:
+    """The parameters for `count` images of this `shape`, as [image, parameter]."""
     size = np.array(shape[:2])
-    random = generator(settings.seed, Draw.PHOTO, epoch)
-    least = [0, -settings.shift, -settings.shift]
-    most = [settings.flip, settings.shift, settings.shift]
-    moves = generator(settings.seed, Draw.MOVES, epoch).integers(least, most, (count, 3), np.int32, endpoint=True)
+    rng = generator(settings.seed, Draw.PHOTO, epoch)
+    parameters = np.tile(np.array(UNCHANGED, np.float32), (count, 1))
+    parameters[:, SOURCE] = _draw_affine(settings, size, epoch, count, rng)
+    parameters[:, COLOUR] = _draw_colour_jitter(settings.colour, count, rng)
+    rectangles = _draw_rectangles(size, count, rng)
+    is_erased = rng.random(count) < settings.erase
+    parameters[is_erased, ERASED] = rectangles[is_erased]
+    return parameters
 
-    def around_0(reach: float, *shape: int) -> Array:
-        return random.uniform(-reach, reach, (count, *shape))
 
-    # A pixel's place is taken about the centre, mirrored, shrunk to the crop, rotated, and moved to the crop's centre.
-    upside_down = random.random(count) < 0.5 * settings.flip_vertical
-    signs = 1 - 2 * np.stack([upside_down, moves[:, 0]], axis=1)
-    crop = 1 - settings.zoom * (random.random((count, 1)) + around_0(0.2, 2)).clip(0, 1)
-    angle = np.radians(around_0(settings.rotate))
+def _draw_affine(settings: Settings, size: Array, epoch: int, count: int, rng: np.random.Generator) -> Array:
+    """The 2x3 matrices, flattened, that map an output pixel's (row, column) to its source.
+
+    The position is taken about the centre, mirrored, shrunk to the crop, rotated, and moved to the crop's centre.
+    """
+    low = [0, -settings.shift, -settings.shift]
+    high = [settings.flip, settings.shift, settings.shift]
+    integers = generator(settings.seed, Draw.MOVES, epoch).integers(low, high, (count, 3), np.int32, endpoint=True)
+    flips_horizontally = integers[:, 0]
+    shifts = integers[:, 1:]
+    flips_vertically = rng.random(count) < 0.5 * settings.flip_vertical
+    signs = 1 - 2 * np.stack([flips_vertically, flips_horizontally], axis=1)
+
+    zoom = rng.random((count, 1)) + rng.uniform(-ASPECT_JITTER, ASPECT_JITTER, (count, 2))
+    crop_scale = 1 - settings.zoom * zoom.clip(0, 1)
+    angle = np.radians(rng.uniform(-settings.rotate, settings.rotate, count))
     rotation = np.stack([np.cos(angle), -np.sin(angle), np.sin(angle), np.cos(angle)], axis=1).reshape(-1, 2, 2)
-    matrix = rotation * (signs * crop)[:, None, :]
-    centre = (size - 1) / 2
-    offset = centre + around_0(0.5, 2) * (1 - crop) * size - (matrix @ (centre + moves[:, 1:])[..., None])[..., 0]
+    matrix = rotation * (signs * crop_scale)[:, None, :]
 
-    rows = np.tile(np.array(UNCHANGED, np.float32), (count, 1))
-    rows[:, SOURCE] = np.dstack([matrix, offset]).reshape(count, -1)
-    brightness, contrast, saturation = 1 + around_0(settings.colour, 3).T
+    centre = (size - 1) / 2
+    crop_centre = centre + rng.uniform(-0.5, 0.5, (count, 2)) * (1 - crop_scale) * size
+    offset = crop_centre - (matrix @ (centre + shifts)[..., None])[..., 0]
+    return np.dstack([matrix, offset]).reshape(count, -1)
+
+
+def _draw_colour_jitter(strength: float, count: int, rng: np.random.Generator) -> Array:
+    """Random brightness, contrast and saturation, as the (a, b, c) of a·value + b·grey + c."""
+    brightness, contrast, saturation = 1 + rng.uniform(-strength, strength, (count, 3)).T
     gain = brightness * contrast
-    rows[:, COLOUR] = np.stack([gain * saturation, gain * (1 - saturation), (1 - contrast) / 2], axis=1)
-    sides = np.rint(random.uniform(*ERASED_SIDE, (count, 2)) * size)
-    corner = np.rint(random.random((count, 2)) * (size - sides))
-    erased = random.random(count) < settings.erase
-    rows[erased, ERASED] = np.hstack([corner, corner + sides])[erased]
-    return rows
+    return np.stack([gain * saturation, gain * (1 - saturation), (1 - contrast) / 2], axis=1)
+
+
+def _draw_rectangles(size: Array, count: int, rng: np.random.Generator) -> Array:
+    """Rectangles to erase, as (top, left, bottom, right)."""
+    sides = np.rint(rng.uniform(*ERASED_SIDE, (count, 2)) * size)
+    corners = np.rint(rng.random((count, 2)) * (size - sides))
+    return np.hstack([corners, corners + sides])

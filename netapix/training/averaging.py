@@ -1,4 +1,4 @@
-"""The weights that a run changes, and their moving average."""
+"""The exponential moving average of a model's weights."""
 
 import contextlib
 from collections.abc import Iterator
@@ -9,36 +9,39 @@ from netapix.backends.types import Array
 from netapix.model.model import Model
 
 
-def changing_buffers(model: Model) -> dict[str, Array]:
-    moving = {*model.network.parameters(), *model.network.running_statistics()}
-    return {name: slot.value.buffer for name, slot in model.slots.items() if slot.value in moving}
+def trained_buffers(model: Model) -> dict[str, Array]:
+    """The buffers that training changes, by name: the parameters, and batch norm's running statistics."""
+    tensors = {*model.network.parameters(), *model.network.running_statistics()}
+    return {name: slot.value.buffer for name, slot in model.slots.items() if slot.value in tensors}
 
 
-class Average:
-    def __init__(self, model: Model, keep: float) -> None:
-        self._backend = model.network.backend
-        self._weights = changing_buffers(model)
-        self._keep = keep
-        self.buffers = {
-            name: self._backend.from_numpy(self._backend.to_numpy(own)) for name, own in self._weights.items()
-        }
+class MovingAverage:
+    """After each update, average = decay·average + (1 - decay)·weights."""
 
-    def shares(self, updates: Array) -> Array:
-        """How much of the weights comes in at these updates. It is more at first, to forget the start soon."""
-        return np.maximum(1 - self._keep, 9 / (8 + updates))
+    def __init__(self, model: Model, decay: float) -> None:
+        backend = model.network.backend
+        self._backend = backend
+        self._weights = trained_buffers(model)
+        self._decay = decay
+        self.buffers = {name: backend.from_numpy(backend.to_numpy(buffer)) for name, buffer in self._weights.items()}
 
-    def follow(self, share: Array) -> None:
+    def blend_factors(self, update_numbers: Array) -> Array:
+        """1 - decay for these updates, counting from 1. It is higher at first, to forget the initial weights soon."""
+        return np.maximum(1 - self._decay, 9 / (8 + update_numbers))
+
+    def update(self, blend_factor: Array) -> None:
         for name, weights in self._weights.items():
-            self._backend.blend(weights, share, self.buffers[name])
+            self._backend.blend(weights, blend_factor, self.buffers[name])
 
     @contextlib.contextmanager
-    def in_place_of_the_weights(self) -> Iterator[None]:
+    def swapped_in(self) -> Iterator[None]:
+        """Give the model the averaged weights for the length of the block."""
         backend = self._backend
-        weights = {name: backend.to_numpy(buffer) for name, buffer in self._weights.items()}
+        backup = {name: backend.to_numpy(buffer) for name, buffer in self._weights.items()}
         try:
             for name, buffer in self._weights.items():
-                backend.unary(self.buffers[name], "linear", buffer)
+                backend.unary(self.buffers[name], "linear", buffer)  # a copy on the device
             yield
         finally:
             for name, buffer in self._weights.items():
-                backend.write(weights[name], buffer)
+                backend.write(backup[name], buffer)

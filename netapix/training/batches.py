@@ -1,4 +1,4 @@
-"""The batches of each epoch."""
+"""The sampler: which samples make each batch of an epoch, and the random changes that are drawn for them."""
 
 from typing import NamedTuple
 
@@ -10,69 +10,90 @@ from netapix.data.crops import Crops
 from netapix.data.samples import Samples
 from netapix.training.augmentation import draw_augmentations
 from netapix.training.randomness import Draw, generator
-from netapix.training.split import Split
+from netapix.training.split import DataSplit
 
 
 class Batch(NamedTuple):
-    """What there is to say about each sample of a batch."""
+    """The instructions for fetching a batch, with an entry for each sample. It holds no sample's values."""
 
-    rows: Array  # its number
-    cached_rows: Array | None = None  # which view of it to take from the cache
-    weights: Array | None = None  # on its loss
-    augmentations: Array | None = None
-    mixes: Array | None = None  # how much of the sample at the other end of the batch is blended in
-    moves: Array | None = None  # of a crop on its image, as shares of its sides
+    rows: Array  # indices into the samples
+    cached_rows: Array | None = None  # indices into the cache of frozen outputs, if that has several views
+    weights: Array | None = None  # on each sample's loss
+    augmentations: Array | None = None  # see `draw_augmentations`
+    mixup_weights: Array | None = None  # of the sample at the mirrored position in the batch
+    crop_offsets: Array | None = None  # by which a crop is moved on its image, as shares of its sides
 
 
 class Batches:
-    def __init__(self, split: Split, settings: Settings, shape: Shape, weights: Array | None, samples: Samples) -> None:
-        """`shape` is that of an input image, and `weights` has one for each of the samples."""
+    """Draws the batches of any epoch from the seed alone."""
+
+    def __init__(
+        self, split: DataSplit, settings: Settings, image_shape: Shape, sample_weights: Array | None, samples: Samples
+    ) -> None:
         self.split = split
         self._settings = settings
-        self._shape = shape
-        self._weights = weights
-        self._count = len(samples)
+        self._image_shape = image_shape
+        self._sample_weights = sample_weights
+        self._sample_count = len(samples)
         self._are_crops = isinstance(samples.first_input, Crops)
-        self.size = split.trained if settings.learning == "lbfgs" else min(settings.batch, split.trained)
-        self.full, rest = divmod(split.trained, self.size)
-        self.short = 0 if settings.learning == "gradient" else rest  # samples in a last short batch
-        self.per_epoch = self.full + bool(self.short)
-        self._epoch = -1
+
+        self.size = split.train_size if settings.learning == "lbfgs" else min(settings.batch, split.train_size)
+        self._full_batches, remainder = divmod(split.train_size, self.size)
+        has_short_batch = remainder > 0 and settings.learning != "gradient"  # the original drops it
+        self.per_epoch = self._full_batches + has_short_batch
+        self._drawn_epoch = -1
 
     def take(self, epoch: int, first: int, count: int) -> tuple[Batch, Array]:
-        """Up to `count` batches of one size, with the axes [update, fold, sample], and a dropout seed for each."""
-        if epoch != self._epoch:
-            self._draw(epoch)
-        count = min(count, self.full - first) if first < self.full else 1
+        """Up to `count` batches of one size from batch `first` on, and a dropout seed for each.
 
-        def cut(values: Array) -> Array:
+        The batches are stacked, so each field has the leading axes [update, fold, sample].
+        """
+        if epoch != self._drawn_epoch:
+            self._draw_epoch(epoch)
+        is_short_batch = first >= self._full_batches
+        count = 1 if is_short_batch else min(count, self._full_batches - first)
+
+        def stack_batches(values: Array) -> Array:
             part = values[:, first * self.size : (first + count) * self.size]
-            return part.reshape(len(part), count, -1, *part.shape[2:]).swapaxes(0, 1)
+            fold_count = len(part)
+            return part.reshape(fold_count, count, -1, *part.shape[2:]).swapaxes(0, 1)
 
-        parts = {name: cut(values) for name, values in self._drawn._asdict().items() if values is not None}
-        return Batch(**parts), self._seeds[first : first + count]
+        fields = {name: stack_batches(values) for name, values in self._epoch._asdict().items() if values is not None}
+        return Batch(**fields), self._dropout_seeds[first : first + count]
 
-    def _draw(self, epoch: int) -> None:
+    def _draw_epoch(self, epoch: int) -> None:
+        """Draw a whole epoch as one `Batch`, whose fields have the leading axes [fold, sample]."""
         settings = self._settings
-        split = self.split
-        order = generator(self._settings.seed, Draw.ORDER, epoch)
-        parts = [split.parts(epoch, fold)[0] for fold in range(split.folds)]
-        rows = np.stack([(order.permutation(part) if settings.shuffle else part)[: split.trained] for part in parts])
-        drawn = Batch(rows, weights=None if self._weights is None else self._weights[rows])
+
+        def rng(draw: Draw) -> np.random.Generator:
+            return generator(settings.seed, draw, epoch)
+
+        rows = self._draw_order(epoch, rng(Draw.ORDER))
+        fields = {}
+        if self._sample_weights is not None:
+            fields["weights"] = self._sample_weights[rows]
         if settings.views:
-            views = generator(settings.seed, Draw.VIEWS, epoch).integers(
-                settings.views, size=rows.shape, dtype=np.int32
-            )
-            drawn = drawn._replace(cached_rows=rows + views * self._count)
+            views = rng(Draw.VIEWS).integers(settings.views, size=rows.shape, dtype=np.int32)
+            fields["cached_rows"] = rows + views * self._sample_count
         elif settings.augmentations:
-            changes = draw_augmentations(settings, self._shape, epoch, rows.size)
-            drawn = drawn._replace(augmentations=changes.reshape(*rows.shape, -1))
+            augmentations = draw_augmentations(settings, self._image_shape, epoch, rows.size)
+            fields["augmentations"] = augmentations.reshape(*rows.shape, -1)
         if self._are_crops:
-            moves = generator(settings.seed, Draw.CROPS, epoch).uniform(-0.5, 0.5, (*rows.shape, 2))
-            drawn = drawn._replace(moves=moves.astype(np.float32))
+            fields["crop_offsets"] = rng(Draw.CROPS).uniform(-0.5, 0.5, (*rows.shape, 2)).astype(np.float32)
         if settings.mixup:
-            shares = generator(settings.seed, Draw.MIXUP, epoch).beta(settings.mixup, settings.mixup, rows.shape)
-            drawn = drawn._replace(mixes=np.minimum(shares, 1 - shares).astype(np.float32))
-        self._epoch = epoch
-        self._drawn = drawn
-        self._seeds = generator(settings.seed, Draw.DROPOUT, epoch).integers(2**31, size=self.per_epoch, dtype=np.int32)
+            lambdas = rng(Draw.MIXUP).beta(settings.mixup, settings.mixup, rows.shape)
+            fields["mixup_weights"] = np.minimum(lambdas, 1 - lambdas).astype(np.float32)
+
+        self._drawn_epoch = epoch
+        self._epoch = Batch(rows, **fields)
+        self._dropout_seeds = rng(Draw.DROPOUT).integers(2**31, size=self.per_epoch, dtype=np.int32)
+
+    def _draw_order(self, epoch: int, rng: np.random.Generator) -> Array:
+        """The training samples in their order, as [fold, sample]. Larger folds are cut to the size of the smallest."""
+        orders = []
+        for fold in range(self.split.folds):
+            rows = self.split.parts(epoch, fold).train
+            if self._settings.shuffle:
+                rows = rng.permutation(rows)
+            orders.append(rows[: self.split.train_size])
+        return np.stack(orders)

@@ -1,4 +1,4 @@
-"""The step of a job that builds its network, sized by the data."""
+"""Builds a job's network from its config or template, with the sizes that the data gives."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -23,10 +23,12 @@ from netapix.nn.template import Template
 from netapix.nn.weights import Fans
 from netapix.pretrained.sources import open_backbone
 from netapix.training import task_setup
-from netapix.training.request import Resolved
+from netapix.training.request import ResolvedRequest
 
 
-class Built(NamedTuple):
+class BuiltNetwork(NamedTuple):
+    """A network with initial weights, its loss and its task."""
+
     network: Network
     loss: Loss
     members: Sequence[Vertex]  # with folds, the output of each copy
@@ -37,15 +39,16 @@ class Built(NamedTuple):
         return Head.of(self.network.graph, self.loss)
 
 
-def build_network(resolved: Resolved, source: Source, resumed_task: Task | None) -> Built:
+def build_network(resolved: ResolvedRequest, source: Source, resumed_task: Task | None) -> BuiltNetwork:
+    """Build and initialise the network for the data in `source`, or for the task of a resumed run."""
     settings = resolved.settings
     if isinstance(resolved.network, Config):
         activation = Expansion(resolved.network, npx.Problems(resolved.name)).final_activation()
-        task = resumed_task or _proposed_task(resolved, source, activation)
+        task = resumed_task or _propose_task(resolved, source, activation)
         blueprint = build(resolved.network, task, open_backbone)
     else:
         graph = _graph_of_template(resolved.network, source.task)
-        task = resumed_task or _proposed_task(resolved, source, graph.final_activation())
+        task = resumed_task or _propose_task(resolved, source, graph.final_activation())
         blueprint = Blueprint(graph, resolved.loss.resolved(graph.final_activation()))
     blueprint = blueprint.with_folds(settings.folds)
     graph = blueprint.graph
@@ -60,12 +63,12 @@ def build_network(resolved: Resolved, source: Source, resumed_task: Task | None)
         raise ConfigError(f"{resolved.name}: there is nothing to train: no layer has weights that are not frozen")
     if not settings.decay_biases:
         for slot in graph.owners():
-            slot.value.decays = isinstance(slot.weight.start, Fans)
-    return Built(network, blueprint.loss, blueprint.members, task)
+            slot.value.decays = isinstance(slot.weight.start, Fans)  # so not biases, nor a norm's gains
+    return BuiltNetwork(network, blueprint.loss, blueprint.members, task)
 
 
-def _proposed_task(resolved: Resolved, source: Source, activation: str) -> Task:
-    """What the data holds, which depends on whether the network classifies."""
+def _propose_task(resolved: ResolvedRequest, source: Source, activation: str) -> Task:
+    """The task that the data suggests. Its numbers are taken as classes if the network ends as a classifier."""
     is_binary = resolved.loss.activation == "binary"
     classifies = is_binary or resolved.loss.activation == "entropy" or activation in SOFTMAXES
     task = source.as_classes(is_binary) if classifies else source.task
@@ -73,14 +76,17 @@ def _proposed_task(resolved: Resolved, source: Source, activation: str) -> Task:
 
 
 def _graph_of_template(template: Template, task: Task) -> Graph:
+    """A template's graph, behind the encoding layer that a table with categories needs."""
     if len(task.inputs) > 1:
         raise ConfigError(f"a template takes one input, and this data has {' and '.join(task.inputs)}; use a config")
-    if adapter := task.input.adapter(Identity()):
+    adapter = task.input.adapter(Identity())
+    if adapter:
         template = Input(task.input_spec.size) >> adapter >> template
     return graph_of(template, task.input_spec.shape if task.input_spec.size else None)
 
 
 def _check_settings(settings: Settings, graph: Graph, task: Task) -> None:
+    """Raise ConfigError for settings that this network or this task cannot follow."""
     image = task.image_spec
     output = graph.output_spec()
     if task.autoencoder and output.size != graph.input.size:

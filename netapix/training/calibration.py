@@ -1,4 +1,4 @@
-"""Temperature scaling: the one factor on a classifier's logits under which held-out samples are likeliest."""
+"""Temperature scaling: the one factor on a classifier's logits that minimises the validation loss."""
 
 import numpy as np
 
@@ -10,35 +10,39 @@ from netapix.nn.graph import Vertex
 from netapix.nn.layers.linear import Connected
 from netapix.training.ranks import Ranks
 
-FACTORS = 0.2, 3.0  # the least and the most; a few samples that are all right would ask for infinity
+FACTOR_RANGE = 0.2, 3.0  # bounded, since a few samples that are all correct would ask for infinity
+NEWTON_STEPS = 8
 
 
-def last_weights(model: Model, members: list[Vertex], name: str) -> list[str]:
-    """The names of the weights that the logits are proportional to."""
+def head_weight_names(model: Model, members: list[Vertex], config_name: str) -> list[str]:
+    """The names of the last layers' weights and biases. Scaling those scales the logits."""
     graph = model.network.graph
     heads = members or [graph.head()]
     layers = [graph.layers[head] for head in heads]
-    if (
-        model.loss.kind != "entropy"
-        or not model.task.classes
-        or not all(isinstance(own, Connected) and not own.frozen for own in layers)
-    ):
-        raise ConfigError(f"{name}: calibrate=1 needs classes, the entropy loss, and a last [connected] that trains")
+    are_trained_dense = all(isinstance(layer, Connected) and not layer.frozen for layer in layers)
+    if model.loss.kind != "entropy" or not model.task.classes or not are_trained_dense:
+        raise ConfigError(
+            f"{config_name}: calibrate=1 needs classes, the entropy loss, and a last [connected] that trains"
+        )
     slots = {slot for head in heads for slot in head.slots.values()}
     return [name for name, slot in model.slots.items() if slot in slots]
 
 
-def calibrated(probabilities: Array, targets: Array, ranks: Ranks) -> tuple[float, float]:
-    """The factor and the mean loss with it, by Newton's method: the loss is convex in the factor."""
+def fit_logit_scale(probabilities: Array, targets: Array, ranks: Ranks) -> tuple[float, float]:
+    """The best factor, which is 1 / temperature, and the mean loss with it. Both arrays are [sample, class].
+
+    The cross-entropy is convex in the factor, so Newton's method finds it.
+    """
     logits = np.log(np.maximum(probabilities, 1e-37), dtype=np.float64)
     factor = 1.0
-    for _ in range(8):
-        chances = np.exp(log_softmax(factor * logits))
-        mean = (chances * logits).sum(axis=1)
-        slope, curvature = ranks.add_up(
-            np.array([mean.sum() - (targets * logits).sum(), (chances * logits**2).sum() - (mean**2).sum()])
-        )
-        step = np.clip(slope / max(curvature, 1e-12), -factor, factor / 2)
-        factor = float(np.clip(factor - step, *FACTORS))
-    loss, count = ranks.add_up(np.array([-(targets * log_softmax(factor * logits)).sum(), len(logits)]))
+    for _ in range(NEWTON_STEPS):
+        scaled_probabilities = np.exp(log_softmax(factor * logits))
+        expected_logits = (scaled_probabilities * logits).sum(axis=1)
+        gradient = expected_logits.sum() - (targets * logits).sum()
+        curvature = (scaled_probabilities * logits**2).sum() - (expected_logits**2).sum()
+        gradient, curvature = ranks.all_reduce(np.array([gradient, curvature]))
+        step = np.clip(gradient / max(curvature, 1e-12), -factor, factor / 2)
+        factor = float(np.clip(factor - step, *FACTOR_RANGE))
+    loss = -(targets * log_softmax(factor * logits)).sum()
+    loss, count = ranks.all_reduce(np.array([loss, len(logits)]))
     return factor, loss / count

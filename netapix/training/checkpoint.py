@@ -1,4 +1,4 @@
-"""All that a run must remember to go on exactly where it was."""
+"""`resume.state`: all that a run must remember to continue with the same bits."""
 
 import json
 import math
@@ -18,118 +18,138 @@ from netapix.formats import resume
 from netapix.model.model import Model, load_model
 from netapix.training import folder
 
-# These say when to stop, or have no bearing on the result, so they may change when a run is resumed.
-FREE_KEYS = ("epochs", "iterations", "patience", "accuracy", "backup", "threads")
+# These keys of [config] say when to stop, or have no bearing on the result, so they may change when a run is resumed.
+CHANGEABLE_KEYS = ("epochs", "iterations", "patience", "accuracy", "backup", "threads")
+_MAX_COUNTER = 2**62
 
 
 @dataclass
-class Position:
-    rate: float  # eta, as the adaptive rule has left it
+class TrainerState:
+    """The counters and best scores of a run. The names of these fields are keys in the stored file."""
+
+    rate: float  # the base learning rate, as the adaptive schedule has left it
     iteration: int = 0  # updates made
     epoch: int = 0  # epochs finished
     batch: int = 0  # batches finished in this epoch
-    error_sum: float = 0.0  # of those batches
-    previous_error: float = math.nan  # what the adaptive rule compares with
+    error_sum: float = 0.0  # the sum of those batches' losses
+    previous_error: float = math.nan  # the last epoch's, which the adaptive schedule compares with
     best_error: float = math.inf
     best_accuracy: float = math.nan
-    best_epoch: int = 0
-    log_size: int = 0
+    best_epoch: int = 0  # counting from 1, so 0 means none yet
+    log_size: int = 0  # bytes of the log that belong to this state
+
+    def validate(self) -> None:
+        """Raise ValueError if a field that was read from a file has the wrong type or is out of range."""
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if type(value) is not field.type or (field.type is int and not 0 <= value < _MAX_COUNTER):
+                raise ValueError(f"its '{field.name}' is malformed")
 
 
-def save(path: Path, identity: dict[str, Any], model: Model, position: Position, arrays: dict[str, Array]) -> None:
-    """Each array's name starts with its group: `weights/`, `best/`, `average/` or `optimizer/`."""
-    facts = identity | {"position": asdict(position), "task": model.task.to_dict()}
-    resume.write(path, arrays, facts)
+def save(path: Path, identity: dict[str, Any], model: Model, state: TrainerState, arrays: dict[str, Array]) -> None:
+    """Write a checkpoint. Each array's name starts with its group: `weights/`, `best/`, `average/` or `optimizer/`."""
+    metadata = identity | {"position": asdict(state), "task": model.task.to_dict()}
+    resume.write(path, arrays, metadata)
 
 
 class Checkpoint:
+    """A checkpoint that has been read. Format version 1 has one flat array in place of named ones."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._arrays, self._facts, self.version = resume.read(path)
+        self._arrays, self._metadata, self.version = resume.read(path)
         try:
-            self.task = legacy.read_task(self._facts)
-            self.position = Position(**self._facts["position"])
-            values = [(field.type, getattr(self.position, field.name)) for field in fields(Position)]
-            if not (isinstance(self._facts["settings"], dict) and self.task.input_spec.size) or any(
-                type(value) is not kind or (kind is int and not 0 <= value < 2**62) for kind, value in values
-            ):
-                raise ValueError
+            self.task = legacy.read_task(self._metadata)
+            self.state = TrainerState(**self._metadata["position"])
+            self.state.validate()
+            is_complete = isinstance(self._metadata["settings"], dict) and self.task.input_spec.size
         except UnknownKindError as error:
             raise WeightsError(f"{path}: {error}; import the module that defines it, or upgrade netapix") from None
         except (KeyError, TypeError, ValueError):
-            raise self._damaged() from None
+            raise self._damaged_error() from None
+        if not is_complete:
+            raise self._damaged_error()
 
     def check(self, identity: dict[str, Any]) -> None:
-        """Refuses to go on unless the run that saved this had as much in common with the one at hand."""
-        now = json.loads(json.dumps(identity))
-        saved = self._facts
-        for part, words in (("network", "another network"), ("data", "other data")):
-            if part in now and now[part] != saved.get(part):
-                raise self._refusal(words)
-        for name in sorted({*now["settings"], *saved["settings"]}) if "settings" in now else ():
-            new, old = (side["settings"].get(name, "its default") for side in (now, saved))
+        """Raise TrainingError unless the saved run agrees with `identity`, which is all or part of `Job.identity`."""
+        current = json.loads(json.dumps(identity))  # as the file would give it back
+        for part, difference in (("network", "another network"), ("data", "other data")):
+            if part in current and current[part] != self._metadata.get(part):
+                raise self._mismatch_error(difference)
+        if "settings" not in current:
+            return
+        saved_settings = self._metadata["settings"]
+        for name in sorted({*current["settings"], *saved_settings}):
+            new = current["settings"].get(name, "its default")
+            old = saved_settings.get(name, "its default")
             if new != old:
-                raise self._refusal(f"{name} changed from {old} to {new}")
+                raise self._mismatch_error(f"{name} changed from {old} to {new}")
 
-    def check_columns(self, found: Task) -> None:
-        """Refuses a table that would give other inputs than the run's own did."""
-        if found.columns and not set(self.task.columns) <= set(found.table_columns):
-            raise self._refusal("other data")
+    def check_columns(self, data_task: Task) -> None:
+        """Raise TrainingError if the data is a table that lacks some of the saved run's input columns."""
+        if data_task.columns and not set(self.task.columns) <= set(data_task.table_columns):
+            raise self._mismatch_error("other data")
 
-    def with_its_fingerprints(self, data: list[list[int]]) -> list[list[int]]:
-        """These counts of samples with the saved fingerprints, so that only the counts are compared."""
-        saved = self._facts.get("data")
+    def check_counters(self, batches_per_epoch: int) -> None:
+        state = self.state
+        if state.batch >= batches_per_epoch or state.iteration != state.epoch * batches_per_epoch + state.batch:
+            raise self._damaged_error()
+
+    def with_saved_fingerprints(self, data: list[list[int]]) -> list[list[int]]:
+        """Replace the fingerprints in (sample count, fingerprint) pairs, so that `check` compares only the counts."""
         try:
-            return [[count, fingerprint] for (count, _), (_, fingerprint) in zip(data, saved, strict=True)]  # type: ignore[arg-type]
+            pairs = zip(data, self._metadata.get("data", ()), strict=True)
+            return [[count, saved_fingerprint] for (count, _), (_, saved_fingerprint) in pairs]
         except (TypeError, ValueError):
-            raise self._damaged() from None
-
-    def _refusal(self, change: str) -> TrainingError:
-        return TrainingError(
-            f"{self._path.parent}: cannot resume this run with {change}; "
-            "leave out --resume to start a new run, from last.npw if you wish"
-        )
-
-    def check_counters(self, per_epoch: int) -> None:
-        position = self.position
-        if position.batch >= per_epoch or position.iteration != position.epoch * per_epoch + position.batch:
-            raise self._damaged()
+            raise self._damaged_error() from None
 
     def weights(self, model: Model) -> dict[str, Array]:
-        """All of them. Heavy ones that never change are left out of the state, and come from the run's first file."""
-        shapes = {name: slot.weight.shape for name, slot in model.slots.items()}
+        """All the model's weights. Large frozen ones are not in a checkpoint, and come from the run's first file."""
+        shapes = _weight_shapes(model)
         if not isinstance(self._arrays, dict):
-            return self._version_1(shapes, sum(map(math.prod, shapes.values())))
-        if absent := [name for name in shapes if f"weights/{name}" not in self._arrays]:
-            first = load_model(self._path.with_name(folder.FIRST), "reference")
-            if first.text != model.text:
-                raise TrainingError(
-                    f"{self._path.with_name(folder.FIRST)}: this is not the file that the run started with"
-                )
-            self._arrays |= {f"weights/{name}": first.slots[name].value.data for name in absent}
-        return self.group("weights", shapes, model)
+            return self._slice_version_1(shapes, start=sum(map(math.prod, shapes.values())))
+        absent_names = [name for name in shapes if f"weights/{name}" not in self._arrays]
+        if absent_names:
+            initial_path = self._path.with_name(folder.FIRST)
+            initial = load_model(initial_path, "reference")
+            if initial.text != model.text:
+                raise TrainingError(f"{initial_path}: this is not the file that the run started with")
+            self._arrays |= {f"weights/{name}": initial.slots[name].value.data for name in absent_names}
+        return self.read_group("weights", shapes, model)
 
-    def group(self, group: str, shapes: Mapping[str, Shape], model: Model) -> dict[str, Array]:
+    def read_group(self, group: str, shapes: Mapping[str, Shape], model: Model) -> dict[str, Array]:
+        """The arrays of one group, such as "optimizer", by name. They must have these `shapes`."""
         if isinstance(self._arrays, dict):
-            found = {name: self._arrays.get(f"{group}/{name}", np.empty(0)) for name in shapes}
-            if any(found[name].shape != shape for name, shape in shapes.items()):
-                raise self._damaged()
-            return found
+            arrays = {name: self._arrays.get(f"{group}/{name}", np.empty(0)) for name in shapes}
+            if any(arrays[name].shape != shape for name, shape in shapes.items()):
+                raise self._damaged_error()
+            return arrays
         if group == "optimizer":
-            return self._version_1(shapes, 2 * sum(slot.size for slot in model.slots.values()))
-        everything = self._version_1({name: slot.weight.shape for name, slot in model.slots.items()}, 0)
-        return {name: everything[name] for name in shapes}
+            return self._slice_version_1(shapes, start=2 * sum(slot.size for slot in model.slots.values()))
+        best_weights = self._slice_version_1(_weight_shapes(model), start=0)
+        return {name: best_weights[name] for name in shapes}
 
-    def _version_1(self, shapes: Mapping[str, Shape], start: int) -> dict[str, Array]:
-        """It holds all the best weights, all the current ones and the optimizer's state, back to back."""
+    def _slice_version_1(self, shapes: Mapping[str, Shape], start: int) -> dict[str, Array]:
+        """Cut arrays from version 1's flat one: all the best weights, all the current ones, then the optimizer's."""
         assert not isinstance(self._arrays, dict)
         arrays = {}
         for name, shape in shapes.items():
-            if (stop := start + math.prod(shape)) > len(self._arrays):
-                raise self._damaged()
+            stop = start + math.prod(shape)
+            if stop > len(self._arrays):
+                raise self._damaged_error()
             arrays[name] = self._arrays[start:stop].reshape(shape)
             start = stop
         return arrays
 
-    def _damaged(self) -> WeightsError:
+    def _mismatch_error(self, difference: str) -> TrainingError:
+        return TrainingError(
+            f"{self._path.parent}: cannot resume this run with {difference}; "
+            "leave out --resume to start a new run, from last.npw if you wish"
+        )
+
+    def _damaged_error(self) -> WeightsError:
         return WeightsError(f"{self._path}: this file is damaged; start a new run from last.npw")
+
+
+def _weight_shapes(model: Model) -> dict[str, Shape]:
+    return {name: slot.weight.shape for name, slot in model.slots.items()}

@@ -1,4 +1,4 @@
-"""Brings a batch of samples to the network: fetched, augmented and mixed on its device."""
+"""The data loader: gathers, augments and mixes a batch of samples on the network's device, in recordable ops."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -19,41 +19,44 @@ from netapix.training.batches import Batch
 
 
 class DeviceRows:
-    """[sample, value] in a place that the backend can gather from, or else on the host."""
+    """A [sample, value] array to gather batches from: on the device if it can reach it, and else through the host."""
 
     def __init__(self, values: Array, backend: Backend) -> None:
         self._on_host = values
         self._backend = backend
-        self._reachable = None if isinstance(values, Crops) else backend.reachable(values)
+        self._on_device = None if isinstance(values, Crops) else backend.reachable(values)
 
-    def fetch(self, rows: Array, moves: Array | None = None) -> Tensor:
+    def gather(self, rows: Array, crop_offsets: Array | None = None) -> Tensor:
+        """These `rows` as floats. Both arguments are buffers on the device."""
         backend = self._backend
-        out = self._backend.empty((len(rows), self._on_host.shape[1]))
-
-        def through_host() -> None:
-            numbers = backend.to_numpy(rows)
-            if isinstance(self._on_host, Crops):
-                batch = as_floats(self._on_host.moved(numbers, None if moves is None else backend.to_numpy(moves)))
-            else:
-                batch = np.empty(out.shape, np.float32)
-                get_backend("cpu").gather(self._on_host, numbers, batch)
-            backend.write(batch, out)
-
-        if self._reachable is None:
-            replay.submit(through_host)
+        out = backend.empty((len(rows), self._on_host.shape[1]))
+        if self._on_device is None:
+            replay.submit(lambda: self._gather_on_host(rows, crop_offsets, out))
         else:
-            backend.gather(self._reachable, rows, out)
+            backend.gather(self._on_device, rows, out)
         return Tensor.wrap(out, backend)
+
+    def _gather_on_host(self, rows: Array, crop_offsets: Array | None, out: Array) -> None:
+        backend = self._backend
+        indices = backend.to_numpy(rows)
+        if isinstance(self._on_host, Crops):
+            offsets = None if crop_offsets is None else backend.to_numpy(crop_offsets)
+            batch = as_floats(self._on_host.moved(indices, offsets))
+        else:
+            batch = np.empty(out.shape, np.float32)
+            get_backend("cpu").gather(self._on_host, indices, batch)
+        backend.write(batch, out)
 
 
 class BatchAugmentation(NamedTuple):
-    """The changes that were drawn for one batch. Inputs and targets both follow them."""
+    """The augmentation that was drawn for one batch, which inputs and targets both follow."""
 
     batch: Batch
     backend: Backend
     image_spec: Spec | None
 
     def warp(self, images: Tensor, nearest: bool = False, recolour: bool = False) -> Tensor:
+        """Apply each image's affine transform and, with `recolour`, its colour jitter and erasing."""
         if self.batch.augmentations is None:
             return images
         out = self.backend.empty(images.shape)
@@ -61,48 +64,53 @@ class BatchAugmentation(NamedTuple):
         return Tensor.wrap(out, self.backend)
 
     def mix(self, values: Tensor) -> Tensor:
-        if self.batch.mixes is None:
+        """Mixup: blend each sample with the one at the mirrored position in the batch."""
+        if self.batch.mixup_weights is None:
             return values
         rows = values.flatten()
-        shares = Tensor.wrap(self.batch.mixes, self.backend).reshape(-1, 1)
-        return (rows + shares * (rows[::-1] - rows)).reshape(values.shape)
+        weights = Tensor.wrap(self.batch.mixup_weights, self.backend).reshape(-1, 1)
+        return (rows + weights * (rows[::-1] - rows)).reshape(values.shape)
 
 
 class Feed:
+    """Turns a `Batch` of indices into the network's input tensors and its targets."""
+
     def __init__(self, model: Model, samples: Samples) -> None:
         self._network = model.network
         self._backend = model.network.backend
-        self._task = task = model.task
-        vertices = dict(zip(task.inputs, model.network.graph.input_parts(task.input_sizes) or (), strict=True))
-        self._image = vertices[task.image_name] if task.image_name else None
-        self._starts = {vertex: DeviceRows(samples.inputs[name], self._backend) for name, vertex in vertices.items()}
-        if samples.targets is samples.first_input:
-            self._targets = next(iter(self._starts.values()))
+        task = model.task
+        self._task = task
+        input_vertices = model.network.graph.input_parts(task.input_sizes) or ()
+        vertices = dict(zip(task.inputs, input_vertices, strict=True))
+        self._image_vertex = vertices[task.image_name] if task.image_name else None
+        self._sources = {vertex: DeviceRows(samples.inputs[name], self._backend) for name, vertex in vertices.items()}
+        if samples.targets is samples.first_input:  # an auto-encoder
+            self._targets = next(iter(self._sources.values()))
         else:
             self._targets = DeviceRows(samples.targets, self._backend)
 
     def start_from(self, cached: Mapping[Vertex, Array]) -> None:
-        """Feed these layers' outputs in place of the inputs."""
-        self._starts = {vertex: DeviceRows(values, self._backend) for vertex, values in cached.items()}
+        """Feed the cached outputs of these layers from now on, in place of the inputs."""
+        self._sources = {vertex: DeviceRows(values, self._backend) for vertex, values in cached.items()}
 
-    def batches(self, numbers: Array, size: int | None = None) -> Iterator[Batch]:
-        """These samples as they are."""
+    def batches(self, indices: Array, size: int | None = None) -> Iterator[Batch]:
+        """The samples at these `indices` in order, without augmentation."""
         size = size or self._network.batch_size()
-        rows = numbers.astype(np.int32)
+        rows = indices.astype(np.int32)
         return (Batch(self._backend.from_numpy(rows[start : start + size])) for start in range(0, len(rows), size))
 
     def inputs(self, batch: Batch) -> dict[Vertex, Tensor]:
         rows = batch.rows if batch.cached_rows is None else batch.cached_rows
         augmentation = BatchAugmentation(batch, self._backend, self._task.image_spec)
         inputs = {}
-        for vertex, values in self._starts.items():
-            x = values.fetch(rows, batch.moves)
-            if vertex is self._image and augmentation.image_spec:
+        for vertex, values in self._sources.items():
+            x = values.gather(rows, batch.crop_offsets)
+            if vertex is self._image_vertex and augmentation.image_spec:
                 x = augmentation.warp(x.reshape(-1, *augmentation.image_spec.shape), recolour=True)
             inputs[vertex] = augmentation.mix(x.reshape(-1, *vertex.shape))
         return inputs
 
     def targets(self, batch: Batch) -> Tensor:
         target = self._task.target
-        values = target.expand(self._targets.fetch(batch.rows, batch.moves))
+        values = target.expand(self._targets.gather(batch.rows, batch.crop_offsets))
         return target.augment(values, BatchAugmentation(batch, self._backend, self._task.image_spec))

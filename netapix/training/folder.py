@@ -12,11 +12,12 @@ from typing import BinaryIO
 from netapix import notices
 from netapix.data import seen
 from netapix.errors import TrainingError
-from netapix.formats.files import DRAFT, blamed_on, write_whole
+from netapix.formats.files import DRAFT, blamed_on
 
 STATE = "resume.state"
 LOG = "train.log"
 LOCK = ".lock"
+CONFIG = "params/config.npx"
 FIRST = "0.npw"
 BEST = "best.npw"
 LAST = "last.npw"
@@ -25,7 +26,10 @@ _RUN_FILE = re.compile(rf"[0-9]+\.npw|{re.escape(BEST)}|{re.escape(LAST)}|{re.es
 
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """The system drops this lock when the process dies, however it dies."""
+    """Create and lock the folder, and delete the drafts that a killed run left in it.
+
+    The system releases the lock when the process dies, however it dies.
+    """
     try:
         path.mkdir(parents=True, exist_ok=True)
         file = (path / LOCK).open("ab")
@@ -35,14 +39,7 @@ def locked(path: Path) -> Iterator[None]:
         ) from None
     with file:
         try:
-            if sys.platform == "win32":
-                import msvcrt
-
-                msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
-            else:
-                import fcntl
-
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            _lock(file)
         except (BlockingIOError, PermissionError):
             raise TrainingError(
                 f"{path}: another run is writing to this folder; wait for it, or choose another with --out"
@@ -55,33 +52,37 @@ def locked(path: Path) -> Iterator[None]:
         yield
 
 
-def set_aside(path: Path) -> Path | None:
-    """Move an earlier run's files into a new subfolder, and return that. The user's other files stay."""
-    # The state goes first: if this is cut short, no mixture of two runs can be resumed.
-    names = [
-        STATE,
-        *(entry.name for entry in path.iterdir() if _RUN_FILE.fullmatch(entry.name)),
-        "params/config.npx",
-        seen.FILE,
-    ]
+def _lock(file: BinaryIO) -> None:
+    """Take an exclusive lock, or raise at once."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+    else:
+        import fcntl
+
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def archive_earlier_run(path: Path) -> Path | None:
+    """Move an earlier run's files, if there are any, into a new subfolder, and return that. Other files stay."""
+    names = [STATE]  # it goes first: if this is cut short, no mixture of two runs can be resumed
+    names += [entry.name for entry in path.iterdir() if _RUN_FILE.fullmatch(entry.name)]
+    names += [CONFIG, seen.FILE]
     names += [f"params/{entry.name}" for entry in path.glob("params/*.npw")]
-    if not (names := [name for name in names if (path / name).is_file()]):
+    names = [name for name in names if (path / name).is_file()]
+    if not names:
         return None
-    home = next(home for number in itertools.count(1) if not (home := path / f"earlier-{number}").exists())
+    candidates = (path / f"earlier-{number}" for number in itertools.count(1))
+    archive = next(candidate for candidate in candidates if not candidate.exists())
     for name in names:
-        (home / name).parent.mkdir(parents=True, exist_ok=True)
-        (path / name).rename(home / name)
-    return home
-
-
-def keep_parameters(path: Path, config: bytes, weights: tuple[str, bytes] | None) -> None:
-    write_whole(path / "params" / "config.npx", config)
-    if weights:
-        write_whole(path / "params" / weights[0], weights[1])
+        (archive / name).parent.mkdir(parents=True, exist_ok=True)
+        (path / name).rename(archive / name)
+    return archive
 
 
 class LogFile:
-    """Appends lines, after dropping any that lie beyond the `size` that a checkpoint knew."""
+    """The log, opened for appending. What lies beyond `size`, which a checkpoint gives, is dropped."""
 
     def __init__(self, path: Path, size: int) -> None:
         self._path = path
@@ -91,11 +92,11 @@ class LogFile:
     def write(self, text: str) -> None:
         content = memoryview(text.encode())
         with blamed_on(self._path):
-            while content:
+            while content:  # an unbuffered write may be partial
                 content = content[self._file.write(content) :]
 
-    def settle(self) -> int:
-        """Make sure that the lines are on disk, and return their size."""
+    def sync(self) -> int:
+        """Flush the file to disk, and return its size."""
         with blamed_on(self._path):
             os.fsync(self._file.fileno())
         return os.fstat(self._file.fileno()).st_size

@@ -1,4 +1,4 @@
-"""A frozen start gives the same outputs in every epoch, so they are computed once, and kept for later runs too."""
+"""Caches the outputs of a network's frozen first layers, which are the same in every epoch, and often in later runs."""
 
 import hashlib
 import zlib
@@ -17,95 +17,100 @@ from netapix.streams import blocks, progress, spill
 from netapix.training.augmentation import draw_augmentations
 from netapix.training.objective import Objective
 
-MOST_BYTES = 8 * 2**30  # on disk, for the length of a run
-MOST_KEPT_BYTES = 2**29  # in the cache folder, for all runs together
+MAX_RUN_BYTES = 8 * 2**30  # in a temporary file, for the length of a run
+MAX_CACHE_BYTES = 2**29  # in the cache folder, for all runs together
 
 
-def frozen_start(graph: Graph) -> list[Vertex]:
-    """The layers before which nothing learns or is left to chance, if any of them has frozen weights."""
-    fixed = {graph.input: None}
-    behind_weights = set[Vertex]()
+def frozen_prefix(graph: Graph) -> list[Vertex]:
+    """The input and the layers whose outputs never change in training. It is empty unless some have frozen weights."""
+    prefix = {graph.input: None}  # an ordered set
+    after_frozen_weights = set[Vertex]()
     for vertex, layer in graph.layers.items():
-        behind = any(source in behind_weights for source in vertex.sources)
-        learns = any(slot.value.requires_grad for slot in vertex.slots.values())
-        measures = (
-            isinstance(layer, Normalize) and not (layer.mean and layer.std) and behind
-        )  # it can do so on the cache
-        if (
-            all(source in fixed for source in vertex.sources)
-            and layer.replayable
-            and not (learns or measures or layer.random or layer.penalises or layer.finds_padding)
-        ):
-            fixed[vertex] = None
-            if behind or any(slot.weight.trained for slot in vertex.slots.values()):
-                behind_weights.add(vertex)
-    return list(fixed) if behind_weights else []
+        follows_weights = any(source in after_frozen_weights for source in vertex.sources)
+        is_trained = any(slot.value.requires_grad for slot in vertex.slots.values())
+        # Such a layer is fitted on the cache, so that the frozen layers need no pass of their own for it.
+        is_fitted_later = follows_weights and isinstance(layer, Normalize) and not (layer.mean and layer.std)
+        is_pure = layer.replayable and not (layer.random or layer.penalises or layer.finds_padding)
+        if is_trained or is_fitted_later or not is_pure or any(source not in prefix for source in vertex.sources):
+            continue
+        prefix[vertex] = None
+        if follows_weights or any(slot.weight.trained for slot in vertex.slots.values()):
+            after_frozen_weights.add(vertex)
+    return list(prefix) if after_frozen_weights else []
 
 
-def outlets(graph: Graph, start: list[Vertex]) -> list[Vertex]:
-    """The layers of the start whose outputs the rest of the network takes."""
-    inside = set(start)
-    taken = {source for vertex in graph.layers if vertex not in inside for source in vertex.sources}
-    return [vertex for vertex in start if vertex in taken]
+def prefix_outputs(graph: Graph, prefix: list[Vertex]) -> list[Vertex]:
+    """The vertices of the `prefix` that the rest of the network takes."""
+    in_prefix = set(prefix)
+    consumed = {source for vertex in graph.layers if vertex not in in_prefix for source in vertex.sources}
+    return [vertex for vertex in prefix if vertex in consumed]
 
 
-def cache_outputs(objective: Objective, start: list[Vertex], settings: Settings, views: int) -> None:
-    """Have the objective start from them. View 0 of a sample is the sample as it is."""
-    ends = outlets(objective.network.graph, start)
-    count = views * len(objective.samples)
-    width = sum(vertex.size for vertex in ends)
-    name = (
-        f"features/{_key(objective, start, ends, settings, views)}"
-        if 4 * count * width <= MOST_KEPT_BYTES / 2
-        else None
-    )
-    if name and (content := cache.read(name)):
-        rows = np.frombuffer(content, np.float32).reshape(count, width)
+def cache_outputs(objective: Objective, prefix: list[Vertex], settings: Settings, views: int) -> None:
+    """Compute or load the prefix's outputs for all samples, and have the `objective` start from those.
+
+    Each sample gets so many `views`. The first is the sample as it is, and the others are augmented.
+    """
+    outputs = prefix_outputs(objective.network.graph, prefix)
+    sizes = [vertex.size for vertex in outputs]
+    row_count = views * len(objective.samples)
+    width = sum(sizes)
+    name = None
+    if 4 * row_count * width <= MAX_CACHE_BYTES / 2:
+        name = f"features/{_cache_key(objective, prefix, outputs, settings, views)}"
+
+    content = cache.read(name) if name else None
+    if content:
+        rows = np.frombuffer(content, np.float32).reshape(row_count, width)
     else:
-        rows = spill(_computed(objective, ends, settings, views), width)
+        rows = spill(_compute_outputs(objective, outputs, settings, views), width)
         if name:
-            cache.write(name, rows.data, MOST_KEPT_BYTES)
-    cuts = np.cumsum([vertex.size for vertex in ends])[:-1]
-    objective.feed.start_from(dict(zip(ends, np.split(rows, cuts, axis=1), strict=True)))
+            cache.write(name, rows.data, MAX_CACHE_BYTES)
+    by_vertex = np.split(rows, np.cumsum(sizes)[:-1], axis=1)
+    objective.feed.start_from(dict(zip(outputs, by_vertex, strict=True)))
 
 
-def _computed(objective: Objective, ends: list[Vertex], settings: Settings, views: int) -> Iterator[Array]:
+def _compute_outputs(objective: Objective, outputs: list[Vertex], settings: Settings, views: int) -> Iterator[Array]:
+    """Yield the values of the `outputs` side by side, batch by batch and then view by view."""
     network = objective.network
     feed = objective.feed
-    count = len(objective.samples)
+    sample_count = len(objective.samples)
     image_spec = objective.model.task.image_spec
-    with progress("Running the frozen layers", views * count) as advance:
+    with progress("Running the frozen layers", views * sample_count) as advance:
         for view in range(views):
-            changes = draw_augmentations(settings, image_spec.shape, view, count) if view and image_spec else None
-            done = 0
-            for batch in feed.batches(np.arange(count)):
-                if changes is not None:
-                    batch = batch._replace(
-                        augmentations=network.backend.from_numpy(changes[done : done + len(batch.rows)])
-                    )
+            augmentations = None
+            if view > 0 and image_spec:
+                augmentations = draw_augmentations(settings, image_spec.shape, epoch=view, count=sample_count)
+            start = 0
+            for batch in feed.batches(np.arange(sample_count)):
+                stop = start + len(batch.rows)
+                if augmentations is not None:
+                    batch = batch._replace(augmentations=network.backend.from_numpy(augmentations[start:stop]))
                 with no_grad():
-                    outputs, _ = network.compute(feed.inputs(batch), ends, False)
-                yield np.hstack([output.flatten().numpy() for output in outputs])
-                done += len(batch.rows)
-                advance(len(batch.rows))
+                    tensors, _ = network.compute(feed.inputs(batch), outputs, training=False)
+                yield np.hstack([tensor.flatten().numpy() for tensor in tensors])
+                advance(stop - start)
+                start = stop
 
 
-def _key(objective: Objective, start: list[Vertex], ends: list[Vertex], settings: Settings, views: int) -> str:
-    """All that the outputs depend on, down to their bits."""
+def _cache_key(
+    objective: Objective, prefix: list[Vertex], outputs: list[Vertex], settings: Settings, views: int
+) -> str:
+    """A hash of all that the outputs' bits depend on: the engine, the layers, their weights and the samples."""
     graph = objective.network.graph
-    backend = objective.backend
-    samples = objective.samples
-    places = {v: at for at, v in enumerate(start)}
-    layers = [(graph.layers[vertex], [places[source] for source in vertex.sources]) for vertex in start[1:]]
-    changes = [(name, getattr(settings, name)) for name in (*settings.augmentations, "seed")] if views > 1 else None
-    engine = __version__, backend.identity(), objective.network.batch_size()
-    key = hashlib.sha256(
-        repr((engine, graph.input.spec, layers, [places[end] for end in ends], views, changes)).encode()
-    )
-    for vertex in start:
+    index_of = {vertex: index for index, vertex in enumerate(prefix)}
+    engine = __version__, objective.backend.identity(), objective.network.batch_size()
+    layers = [(graph.layers[vertex], [index_of[source] for source in vertex.sources]) for vertex in prefix[1:]]
+    output_indices = [index_of[vertex] for vertex in outputs]
+    augmentation = None
+    if views > 1:
+        augmentation = [(name, getattr(settings, name)) for name in (*settings.augmentations, "seed")]
+
+    digest = hashlib.sha256(repr((engine, graph.input.spec, layers, output_indices, views, augmentation)).encode())
+    for vertex in prefix:
         for slot in vertex.slots.values():
-            key.update(zlib.crc32(slot.value.on_host().data).to_bytes(4))
-    for values in samples.inputs.values():
+            digest.update(zlib.crc32(slot.value.on_host().data).to_bytes(4))
+    for values in objective.samples.inputs.values():
         for block in blocks(*values.shape):
-            key.update(np.ascontiguousarray(values[block]).data)
-    return key.hexdigest()[:32]
+            digest.update(np.ascontiguousarray(values[block]).data)
+    return digest.hexdigest()[:32]

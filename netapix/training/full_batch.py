@@ -1,4 +1,4 @@
-"""Training on L-BFGS, where an iteration is an epoch."""
+"""Training with L-BFGS, in which every iteration takes all of the data, and so is an epoch."""
 
 import numpy as np
 
@@ -8,59 +8,62 @@ from netapix.backends.types import Array
 from netapix.training.loop import Run
 
 CHUNK_VALUES = 2**23  # activations in one chunk of the data
+MAX_ITERATIONS = 2**31 - 1  # for SciPy; the run's own rules stop it sooner
 
 
 class FullBatchRun(Run):
-    """SciPy keeps its search's memory to itself, so only the start is saved. Resuming retraces the same steps."""
+    """A run on L-BFGS. SciPy does not expose its state, so only the start is saved, and resuming retraces the steps."""
 
     def _prepare(self) -> None:
         l1, l2 = self.job.settings.penalties
-        self._search = optim.LBFGS(self.job.model.network.parameters(), weight_decay=l2, l1=l1)
+        self._lbfgs = optim.LBFGS(self.job.model.network.parameters(), weight_decay=l2, l1=l1)
 
-    def _state(self) -> dict[str, dict[str, Array]]:
+    def _optimizer_buffers(self) -> dict[str, dict[str, Array]]:
         return {}
 
-    def _save_state(self) -> None:
-        if self.position.iteration == 0:
-            super()._save_state()
+    def _save_checkpoint(self) -> None:
+        if self.state.iteration == 0:
+            super()._save_checkpoint()
 
     def _train(self) -> str:
-        job = self.job
-        reasons = ["L-BFGS can lower the error no further"]
-        # The search needs the loss that its gradient belongs to, so a hopeless sample's is not capped.
-        job.training.loss = job.training.loss._replace(cap=np.inf)
+        objective = self.job.training
+        # The line search needs the loss that the gradient belongs to, so a hopeless sample's is not capped.
+        objective.loss = objective.loss._replace(cap=np.inf)
+        reason = None
 
-        def after(error: float) -> bool:
-            self._record([error], 0.0)
+        def after_iteration(loss: float) -> bool:
+            nonlocal reason
+            self._record_losses([loss], rate=0.0)
             self._after_updates()
-            if reason := self._reason_to_stop():
-                reasons.append(reason)
+            reason = self._reason_to_stop()
             return reason is not None
 
-        self._search.minimize(self._loss, 2**31 - 1, after)
-        if self.position.iteration == 0:
-            after(self._loss())
-        return reasons[-1]
+        self._lbfgs.minimize(self._loss_and_gradients, MAX_ITERATIONS, after_iteration)
+        if self.state.iteration == 0:  # the start was a minimum already
+            after_iteration(self._loss_and_gradients())
+        return reason or "L-BFGS can lower the error no further"
 
     @tracking(True)
-    def _loss(self) -> float:
-        """The mean loss over the training part. Its gradient adds up chunk by chunk, so memory stays flat."""
+    def _loss_and_gradients(self) -> float:
+        """Return the mean training loss, and leave its gradients in the parameters. Chunks keep memory flat."""
         job = self.job
-        objective = self.job.training
+        objective = job.training
         network = objective.network
         backend = objective.backend
-        trained, _ = job.batches.split.parts(0)
-        chunk = max(2, CHUNK_VALUES // sum(network.graph.working_values()))
-        total = 0.0
-        for batch in objective.feed.batches(trained[job.ranks.share(len(trained))], chunk):
+        rows = job.batches.split.parts().train
+        chunk_size = max(2, CHUNK_VALUES // sum(network.graph.working_values()))
+        mean_loss = 0.0
+        for batch in objective.feed.batches(rows[job.ranks.shard(len(rows))], chunk_size):
             if job.sample_weights is not None:
-                batch = batch._replace(weights=backend.from_numpy(job.sample_weights[backend.to_numpy(batch.rows)]))
-            result = objective.forward(batch, True)
-            share = len(batch.rows) / len(trained)
-            total += share * result.total().item()
-            result.backward(*[backend.from_numpy(np.array(share, np.float32))] * 2)
+                weights = job.sample_weights[backend.to_numpy(batch.rows)]
+                batch = batch._replace(weights=backend.from_numpy(weights))
+            losses = objective.forward(batch, training=True)
+            share = len(batch.rows) / len(rows)
+            mean_loss += share * losses.total().item()
+            scale = backend.from_numpy(np.array(share, np.float32))
+            losses.backward(scale, scale)
         if job.ranks.size > 1:
-            sums = job.ranks.add_up(np.append(network.flat_gradients(), total))
+            sums = job.ranks.all_reduce(np.append(network.flat_gradients(), mean_loss))
             network.set_flat_gradients(sums[:-1])
-            total = float(sums[-1])
-        return total
+            mean_loss = float(sums[-1])
+        return mean_loss

@@ -1,4 +1,4 @@
-"""The loss that a model gives on a batch. Training and validation share this."""
+"""`Objective`: a model's loss on batches of some samples. Training and validation share it."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -17,33 +17,44 @@ from netapix.training.batches import Batch
 from netapix.training.feed import Feed
 
 
-class Result(NamedTuple):
-    """The terms of one batch's loss."""
+class BatchLoss(NamedTuple):
+    """The terms of one batch's loss, and the tensors that they were computed from."""
 
     output: Tensor  # before the last activation, if the loss takes logits
     target: Tensor
-    error: Tensor
-    penalties: list[Tensor]
+    data_loss: Tensor
+    penalties: list[Tensor]  # that layers add, such as for sparsity
 
     def total(self) -> Tensor:
-        total = self.error
+        """The sum of the terms, for reporting. `backward` starts from each term, so the sum needs no gradient."""
+        total = self.data_loss
         with no_grad():
             for penalty in self.penalties:
                 total = total + penalty
         return total
 
-    def backward(self, error_factor: Array, penalty_factor: Array) -> None:
-        terms = [(self.error, error_factor), *((penalty, penalty_factor) for penalty in self.penalties)]
-        walk([(edge, factor) for term, factor in terms if (edge := term.edge()) is not None])
+    def backward(self, loss_scale: Array, penalty_scale: Array) -> None:
+        """Backpropagate loss_scale·data_loss + penalty_scale·sum(penalties). The scales are buffers on the device."""
+        terms = [(self.data_loss, loss_scale), *((penalty, penalty_scale) for penalty in self.penalties)]
+        roots = []
+        for term, scale in terms:
+            edge = term.edge()
+            if edge is not None:
+                roots.append((edge, scale))
+        walk(roots)
 
 
-class Answers(NamedTuple):
+class EvaluatedBatch(NamedTuple):
+    """One batch's outputs and targets on the host, as [sample, value] in the network's units."""
+
     outputs: Array
     targets: Array
     loss: float  # the sum over the samples
 
 
 class Objective:
+    """A model with one set of samples, which are in the network's units."""
+
     def __init__(self, model: Model, samples: Samples) -> None:
         self.model = model
         self.samples = samples
@@ -53,26 +64,29 @@ class Objective:
         self.backend = model.network.backend
         self._head = model.head
 
-    def forward(self, batch: Batch, training: bool, key: Array | None = None, member: Vertex | None = None) -> Result:
-        """Of the whole network or, with folds, of one `member`."""
+    def forward(
+        self, batch: Batch, training: bool, key: Array | None = None, member: Vertex | None = None
+    ) -> BatchLoss:
+        """The loss of the whole network or, with folds, of one `member`. `key` seeds the dropout."""
         replay.state.label = "fetching the batch"
-        given = self.feed.inputs(batch)
+        inputs = self.feed.inputs(batch)
         target = self.feed.targets(batch)
         if member is None:
-            output, penalties = self.network.run(given, training, key, self._head.takes_logits)
+            output, penalties = self.network.run(inputs, training, key, self._head.takes_logits)
         else:
-            (output,), penalties = self.network.compute(given, [member], training, key)
-            output = output if self._head.takes_logits else activate(output, self._head.activation)
+            (output,), penalties = self.network.compute(inputs, [member], training, key)
+            if not self._head.takes_logits:
+                output = activate(output, self._head.activation)
         replay.state.label = "the loss"
         weights = None if batch.weights is None else Tensor.wrap(batch.weights, self.backend)
-        error = self.model.task.target.loss(output, target, self._head._replace(loss=self.loss), weights)
-        return Result(output, target, error, penalties)
+        data_loss = self.model.task.target.loss(output, target, self._head._replace(loss=self.loss), weights)
+        return BatchLoss(output, target, data_loss, penalties)
 
-    def answers(self, numbers: Array, member: Vertex | None = None) -> Iterator[Answers]:
-        """Batch by batch."""
-        for batch in self.feed.batches(numbers):
+    def evaluate(self, rows: Array, member: Vertex | None = None) -> Iterator[EvaluatedBatch]:
+        """Run these samples batch by batch, in evaluation mode."""
+        for batch in self.feed.batches(rows):
             with no_grad(), np.errstate(all="ignore"):
-                result = self.forward(batch, False, member=member)
-                output = activate(result.output, self._head.activation) if self._head.takes_logits else result.output
-                loss = result.total().item() * len(batch.rows)
-            yield Answers(output.flatten().numpy(), result.target.flatten().numpy(), loss)
+                losses = self.forward(batch, training=False, member=member)
+                output = activate(losses.output, self._head.activation) if self._head.takes_logits else losses.output
+                loss = losses.total().item() * len(batch.rows)
+            yield EvaluatedBatch(output.flatten().numpy(), losses.target.flatten().numpy(), loss)

@@ -1,4 +1,4 @@
-"""The passes over the data that come before the first update."""
+"""The passes over the data before the first update: fitting layers' statistics, and caching frozen layers' outputs."""
 
 from collections.abc import Iterator
 
@@ -19,66 +19,78 @@ from netapix.training.objective import Objective
 
 
 def prepare_layers(
-    training: Objective, validating: Objective, settings: Settings, rows: Array | None, name: str
+    training: Objective, validating: Objective, settings: Settings, rows: Array | None, config_name: str
 ) -> None:
-    """Measure the `[table]` and `[normalize]` layers on the `rows`, if any, and cache a frozen start's outputs."""
+    """Fit the `[table]` and `[normalize]` layers on the training `rows`, and cache a frozen prefix's outputs.
+
+    `rows` is None for a resumed run, whose layers are fitted already.
+    """
     graph = training.network.graph
-    for vertex, layer in graph.layers.items():
-        if (
-            isinstance(layer, Table)
-            and rows is not None
-            and not any(slot.value.numpy().any() for slot in vertex.slots.values())
-        ):
-            some = rows[:: max(1, len(rows) // MAX_FITTED_ROWS)]
-            statistics = layer.measured(
-                np.concatenate([x.reshape(len(x), -1) for x in _inputs_of(training, vertex, some)])
-            )
-            for role, slot in vertex.slots.items():
-                slot.value.data = statistics[role]
-    start = frozen.frozen_start(graph)
-    size = 4 * max(1, settings.views) * len(training.samples) * sum(v.size for v in frozen.outlets(graph, start))
-    cacheable = (
-        start
-        and size <= frozen.MOST_BYTES
-        and not settings.mixup
-        and not isinstance(training.samples.first_input, Crops)
-    )
+    if rows is not None:
+        for vertex, layer in graph.layers.items():
+            if isinstance(layer, Table):
+                _fit_table_layer(training, vertex, layer, rows)
+
+    prefix = frozen.frozen_prefix(graph)
+    can_cache = _can_cache(training, prefix, settings)
     task = training.model.task
-    target_moves = task.target.aligned_spec(task.image_spec) is not None
-    if settings.views and not (cacheable and settings.augmentations and not target_moves):
+    target_is_warped = task.target.aligned_spec(task.image_spec) is not None
+    if settings.views and not (can_cache and settings.augmentations and not target_is_warped):
         raise ConfigError(
-            f"{name}: views needs augmentation, and frozen first layers whose outputs can be cached: "
-            f"at most {frozen.MOST_BYTES / 2**30:g} GiB of them, with no mixup and no image as the target"
+            f"{config_name}: views needs augmentation, and frozen first layers whose outputs can be cached: "
+            f"at most {frozen.MAX_RUN_BYTES / 2**30:g} GiB of them, with no mixup and no image as the target"
         )
-    pending = [vertex for vertex, layer in graph.layers.items() if isinstance(layer, Normalize)]
-    for vertex in pending:
-        if rows is not None and vertex in start:
-            _measure(training, vertex, rows)
-    if cacheable and (settings.views or not settings.augmentations):
-        frozen.cache_outputs(training, start, settings, max(1, settings.views))
-    if cacheable and validating is not training:
-        frozen.cache_outputs(validating, start, settings, 1)
-    for vertex in pending:
-        if rows is not None and vertex not in start:
-            _measure(training, vertex, rows)
+
+    # The cache depends on the layers within the prefix, and those behind it are fitted faster from the cache.
+    normalizers = [vertex for vertex, layer in graph.layers.items() if isinstance(layer, Normalize)]
+    for vertex in normalizers:
+        if rows is not None and vertex in prefix:
+            _fit_normalize_layer(training, vertex, rows)
+    if can_cache and (settings.views or not settings.augmentations):
+        frozen.cache_outputs(training, prefix, settings, views=max(1, settings.views))
+    if can_cache and validating is not training:
+        frozen.cache_outputs(validating, prefix, settings, views=1)
+    for vertex in normalizers:
+        if rows is not None and vertex not in prefix:
+            _fit_normalize_layer(training, vertex, rows)
 
 
-def _measure(objective: Objective, vertex: Vertex, rows: Array) -> None:
-    """Figures that the config or the starting weights give are left alone."""
-    network = objective.network
-    wanted = [
-        role
-        for role, start in (("mean", 0), ("std", 1))
-        if getattr(network.graph.layers[vertex], role) is None and (vertex.slots[role].value.numpy() == start).all()
-    ]
-    if wanted:
-        scaling = Scaling.fit(x.reshape(-1, vertex.spec.channels) for x in _inputs_of(objective, vertex, rows))
-        for role in wanted:
-            vertex.slots[role].value.data = np.array(getattr(scaling, role))
+def _can_cache(training: Objective, prefix: list[Vertex], settings: Settings) -> bool:
+    """True if there is a frozen prefix whose inputs repeat from epoch to epoch, and whose outputs fit on disk."""
+    if not prefix or settings.mixup or isinstance(training.samples.first_input, Crops):
+        return False
+    width = sum(vertex.size for vertex in frozen.prefix_outputs(training.network.graph, prefix))
+    return 4 * max(1, settings.views) * len(training.samples) * width <= frozen.MAX_RUN_BYTES
 
 
-def _inputs_of(objective: Objective, vertex: Vertex, rows: Array) -> Iterator[Array]:
+def _fit_table_layer(objective: Objective, vertex: Vertex, layer: Table, rows: Array) -> None:
+    """Fit a `[table]` layer's statistics on a sample of the rows, unless starting weights have set them."""
+    if any(slot.value.numpy().any() for slot in vertex.slots.values()):
+        return
+    sampled_rows = rows[:: max(1, len(rows) // MAX_FITTED_ROWS)]
+    inputs = np.concatenate([x.reshape(len(x), -1) for x in _layer_inputs(objective, vertex, sampled_rows)])
+    statistics = layer.measured(inputs)
+    for role, slot in vertex.slots.items():
+        slot.value.data = statistics[role]
+
+
+def _fit_normalize_layer(objective: Objective, vertex: Vertex, rows: Array) -> None:
+    """Fit a `[normalize]` layer's mean and deviation, except where the config or starting weights have set them."""
+    layer = objective.network.graph.layers[vertex]
+    unset_roles = []
+    for role, initial_value in (("mean", 0), ("std", 1)):
+        if getattr(layer, role) is None and (vertex.slots[role].value.numpy() == initial_value).all():
+            unset_roles.append(role)
+    if not unset_roles:
+        return
+    scaling = Scaling.fit(x.reshape(-1, vertex.spec.channels) for x in _layer_inputs(objective, vertex, rows))
+    for role in unset_roles:
+        vertex.slots[role].value.data = np.array(getattr(scaling, role))
+
+
+def _layer_inputs(objective: Objective, vertex: Vertex, rows: Array) -> Iterator[Array]:
+    """Yield the input of the layer at `vertex` for these `rows`, batch by batch."""
     for batch in objective.feed.batches(rows):
         with no_grad():
-            (x,), _ = objective.network.compute(objective.feed.inputs(batch), vertex.sources, False)
+            (x,), _ = objective.network.compute(objective.feed.inputs(batch), vertex.sources, training=False)
         yield x.numpy()

@@ -6,13 +6,13 @@ import numpy as np
 
 
 class Draw(enum.IntEnum):
-    """Keeps the random streams of one seed apart. Their numbers are part of what a seed means."""
+    """The independent random streams of one seed. Changing a number would change every seed's results."""
 
     SPLIT = 1
-    ORDER = 2
-    MOVES = 3
+    ORDER = 2  # the shuffle
+    MOVES = 3  # horizontal flips and shifts
     DROPOUT = 4
-    PHOTO = 5
+    PHOTO = 5  # all other augmentation
     MIXUP = 6
     VIEWS = 7
     CROPS = 8

@@ -12,58 +12,65 @@ from netapix.machine import usable_cores
 
 T = TypeVar("T")
 # What launchers set. Slurm's own variables also appear in jobs that start one process, so they are not among them.
-_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE")
+_WORLD_SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE")
 
 
 class Ranks:
+    """The processes of one run, with MPI's collectives. This base class is a single process."""
+
     rank = 0
     size = 1
 
     @property
-    def leads(self) -> bool:
+    def is_leader(self) -> bool:
         return self.rank == 0
 
-    def share(self, count: int) -> slice:
+    def shard(self, count: int) -> slice:
         """This rank's part of `count` items."""
         return slice(count * self.rank // self.size, count * (self.rank + 1) // self.size)
 
     def cores(self) -> int:
+        """The number of cores for this rank."""
         return usable_cores()
 
-    def add_up(self, values: Array) -> Array:
+    def all_reduce(self, values: Array) -> Array:
         """Sum over all ranks, in place."""
         return values
 
-    def from_leader(self, value: T) -> T:
+    def broadcast(self, value: T) -> T:
+        """The leader's `value`, on every rank."""
         return value
 
-    def wait_for_all(self) -> None:
-        self.add_up(np.zeros(1))
+    def barrier(self) -> None:
+        self.all_reduce(np.zeros(1))
 
     def abort(self, status: int) -> None:
         """End every rank, since the others would wait for this one for ever."""
 
 
 class MpiRanks(Ranks):
+    """The ranks that `mpiexec` has started. `mpi` is the module `mpi4py.MPI`."""
+
     def __init__(self, mpi: Any) -> None:
         self._mpi = mpi
         self._world = mpi.COMM_WORLD
-        self.rank, self.size = self._world.Get_rank(), self._world.Get_size()
-        allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
+        self.rank = self._world.Get_rank()
+        self.size = self._world.Get_size()
+        affinity = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
         # A launcher may already have bound each rank to cores of its own.
-        neighbours = self._world.Split_type(mpi.COMM_TYPE_SHARED).allgather(allowed)
-        self._rivals = sum(bool(allowed & other) for other in neighbours)
-        if self.leads:
-            warn_of_binding(len(set().union(*neighbours)))
+        local_affinities = self._world.Split_type(mpi.COMM_TYPE_SHARED).allgather(affinity)
+        self._ranks_sharing_cores = sum(bool(affinity & other) for other in local_affinities)
+        if self.is_leader:
+            warn_of_binding(len(set().union(*local_affinities)))
 
     def cores(self) -> int:
-        return max(1, usable_cores() // self._rivals)
+        return max(1, usable_cores() // self._ranks_sharing_cores)
 
-    def add_up(self, values: Array) -> Array:
+    def all_reduce(self, values: Array) -> Array:
         self._world.Allreduce(self._mpi.IN_PLACE, np.asarray(values))
         return values
 
-    def from_leader(self, value: T) -> T:
+    def broadcast(self, value: T) -> T:
         return self._world.bcast(value)
 
     def abort(self, status: int) -> None:
@@ -72,34 +79,44 @@ class MpiRanks(Ranks):
 
 
 def warn_of_binding(cores_in_use: int) -> None:
-    """Open MPI binds each of up to two ranks to one core, whatever the machine has."""
+    """Warn if Open MPI leaves cores idle. By default it binds each of up to two ranks to one core."""
     if "OMPI_COMM_WORLD_SIZE" in os.environ and hasattr(os, "sched_getaffinity"):
-        offered = len(os.sched_getaffinity(os.getppid()))  # the launcher's, which is not bound
-        if cores_in_use < offered:
+        available = len(os.sched_getaffinity(os.getppid()))  # the launcher's, which is not bound
+        if cores_in_use < available:
             notices.warn(
-                f"Open MPI has bound the ranks on this machine to {cores_in_use} of its {offered} cores; "
+                f"Open MPI has bound the ranks on this machine to {cores_in_use} of its {available} cores; "
                 "start them with `mpiexec --bind-to none` to use all"
             )
 
 
 def join_ranks() -> Ranks:
-    launched = next((int(os.environ[name]) for name in _SIZES if os.environ.get(name, "").isdigit()), None)
-    if launched is None and "PMIX_RANK" in os.environ and os.environ.get("SLURM_STEP_NUM_TASKS", "").isdigit():
-        launched = int(os.environ["SLURM_STEP_NUM_TASKS"])
-    if launched in (None, 1):
+    """This process's ranks: those of MPI if a launcher has started several, and else itself alone."""
+    world_size = _launched_world_size()
+    if world_size in (None, 1):
         warn_of_binding(usable_cores())
         return Ranks()
     try:
         from mpi4py import MPI
     except ImportError:
-        raise missing_extra(f"Training on {launched} ranks", "mpi4py", "mpi") from None
+        raise missing_extra(f"Training on {world_size} ranks", "mpi4py", "mpi") from None
     except RuntimeError:
         raise UnavailableError(
             "mpi4py finds no MPI library: load your system's MPI, or run `pip install mpich`"
         ) from None
-    if MPI.COMM_WORLD.Get_size() != launched:
+    if MPI.COMM_WORLD.Get_size() != world_size:
         raise UnavailableError(
-            f"{launched} ranks were launched, but MPI sees {MPI.COMM_WORLD.Get_size()}: "
+            f"{world_size} ranks were launched, but MPI sees {MPI.COMM_WORLD.Get_size()}: "
             "use the mpiexec of the MPI that mpi4py loads"
         )
     return MpiRanks(MPI)
+
+
+def _launched_world_size() -> int | None:
+    """The number of ranks by the launcher's environment variables, which are known without importing MPI."""
+    variables = list(_WORLD_SIZE_VARIABLES)
+    if "PMIX_RANK" in os.environ:
+        variables.append("SLURM_STEP_NUM_TASKS")
+    for variable in variables:
+        if os.environ.get(variable, "").isdigit():
+            return int(os.environ[variable])
+    return None

@@ -1,4 +1,4 @@
-"""What the user asks for, and the first step of a job: resolving that into a config, a device and starting weights."""
+"""`Request`, the arguments of a training run, and `resolve`, which reads the config and starting weights it names."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -20,19 +20,23 @@ from netapix.nn.template import Template
 
 @dataclass
 class Request:
+    """The arguments of `netapix train` or `nx.train`."""
+
     network: Path | Config | Template
     data: Data
     validation: Data | None = None
-    weights: Path | None = None
-    partial: bool = False
-    overrides: Mapping[str, Any] = field(default_factory=dict)
+    weights: Path | None = None  # to start from
+    partial: bool = False  # True if the layers of `weights` that do not fit are to be skipped
+    overrides: Mapping[str, Any] = field(default_factory=dict)  # of the config's keys
     loss: LossKeys = field(default_factory=LossKeys)  # for a template, which has no [loss]
     device: str = "cpu"
     skip_bad: bool = False
-    open_source: Callable[[Data, ReadOptions], Source] = open_source  # `tune` remembers what this gives
+    open_source: Callable[[Data, ReadOptions], Source] = open_source  # `tune` passes one that caches
 
 
-class Resolved(NamedTuple):
+class ResolvedRequest(NamedTuple):
+    """A request with its config parsed, its backend chosen and its starting weights loaded."""
+
     name: str  # of the network, in messages
     network: Config | Template
     settings: Settings
@@ -44,19 +48,21 @@ class Resolved(NamedTuple):
     read_options: ReadOptions
 
 
-def resolve(request: Request, cores: int, resumed_task: Task | None) -> Resolved:
+def resolve(request: Request, cores: int, resumed_task: Task | None) -> ResolvedRequest:
+    """Resolve a request for a process with so many `cores`. `resumed_task` is the checkpoint's, if there is one."""
     network = request.network
     if isinstance(network, Path):
         network = read_config(network, request.overrides)
     config = network if isinstance(network, Config) else None
     settings = config.settings if config else checked_settings(request.overrides)
-    backend = get_backend(request.device, min(settings.threads or cores, cores), settings.precision == "bf16")
+    threads = min(settings.threads or cores, cores)
+    backend = get_backend(request.device, threads, settings.precision == "bf16")
     start = load_model(request.weights, "reference") if request.weights and resumed_task is None else None
     data, validation_part = training_parts(request.data)
     options = read_options(config, request.skip_bad) if config else ReadOptions(settings, request.skip_bad)
     if resumed_task and resumed_task.takes == "image":
         options = replace(options, images_alone=True)
-    return Resolved(
+    return ResolvedRequest(
         name=config.source if config else "the network",
         network=network,
         settings=settings,
@@ -70,7 +76,10 @@ def resolve(request: Request, cores: int, resumed_task: Task | None) -> Resolved
 
 
 def read_options(config: Config, skip_bad: bool) -> ReadOptions:
-    """The only place where layers bear on how data is read. It serves configs without `task=` or `texts=`."""
+    """How to read the data for a config that has no `task=` or `texts=`, as inferred from its layers.
+
+    This is the only place where the layers bear on that.
+    """
     layers = [entry.content for entry in config.entries]
     return ReadOptions(
         config.settings,

@@ -1,44 +1,57 @@
-"""The learning rate at each iteration."""
+"""The learning rate schedule."""
 
 import numpy as np
 
 from netapix.backends.types import Array
 from netapix.config.settings import Settings
 
+# OneCycleLR's defaults: `pct_start`, and the first and last rates as shares of the peak.
+ONE_CYCLE_WARMUP = 0.3
+ONE_CYCLE_START = 1 / 25
+ONE_CYCLE_END = 1 / 25e4
+
 
 class Schedule:
-    def __init__(self, settings: Settings, per_epoch: int) -> None:
-        self._settings = settings
-        limits = [limit for limit in (settings.iterations, (settings.epochs or 0) * per_epoch) if limit]
-        self.total = min(limits, default=None)
-        self.kind = settings.schedule or (
-            "constant" if settings.alpha is None and settings.beta is None else "adaptive"
-        )
-        self._warmup = round(settings.warmup * (self.total or 0) if settings.warmup < 1 else settings.warmup)
+    """The learning rate at each iteration, and the run's `total` number of iterations, if it has one."""
 
-    def rates(self, base: float, first: int, count: int) -> Array:
-        """`cosine` and `onecycle` are PyTorch's CosineAnnealingLR and OneCycleLR, stepped each iteration."""
+    def __init__(self, settings: Settings, batches_per_epoch: int) -> None:
+        self._settings = settings
+        limits = [settings.iterations, (settings.epochs or 0) * batches_per_epoch]
+        self.total = min(filter(None, limits), default=None)
+        is_adaptive = settings.alpha is not None or settings.beta is not None
+        self.kind = settings.schedule or ("adaptive" if is_adaptive else "constant")
+        is_share = settings.warmup < 1
+        self._warmup_steps = round(settings.warmup * (self.total or 0) if is_share else settings.warmup)
+
+    def rates(self, base_rate: float, first: int, count: int) -> Array:
+        """The rates of `count` iterations from `first` on.
+
+        `cosine` and `onecycle` are PyTorch's CosineAnnealingLR and OneCycleLR, stepped at each iteration.
+        """
         steps = np.arange(first, first + count)
         total = self.total or 1
-        warmup = self._warmup
+        warmup_steps = self._warmup_steps
         if self.kind == "onecycle":
-            peak = (warmup or 0.3 * total) - 1
-            rising = _ease(1 / 25, 1, steps, peak)
-            falling = _ease(1, 1 / 25e4, steps - peak, total - 1 - peak)
-            return base * np.where(steps <= peak, rising, falling)
-        shape = _ease(1, 0, np.maximum(steps - warmup, 0), total - warmup) if self.kind == "cosine" else np.ones(count)
-        return base * shape * np.minimum(1, (steps + 1) / max(warmup, 1))
+            peak = (warmup_steps or ONE_CYCLE_WARMUP * total) - 1
+            rising = _cosine_anneal(ONE_CYCLE_START, 1, steps, peak)
+            falling = _cosine_anneal(1, ONE_CYCLE_END, steps - peak, total - 1 - peak)
+            return base_rate * np.where(steps <= peak, rising, falling)
+        decay = np.ones(count)
+        if self.kind == "cosine":
+            decay = _cosine_anneal(1, 0, np.maximum(steps - warmup_steps, 0), total - warmup_steps)
+        warmup = np.minimum(1, (steps + 1) / max(warmup_steps, 1))
+        return base_rate * decay * warmup
 
-    def adapted(self, base: float, error: float, previous: float) -> float:
-        """The classic rule, applied after each epoch."""
-        alpha = self._settings.alpha
-        beta = self._settings.beta
+    def adapt(self, base_rate: float, error: float, previous_error: float) -> float:
+        """The next epoch's base rate, by the original's rule: times alpha if the error rose, and else times beta."""
         if self.kind != "adaptive":
-            return base
-        if error > self._settings.gamma * previous:
-            return base * (0.5 if alpha is None else alpha)
-        return base * (1.0 if beta is None else beta)
+            return base_rate
+        settings = self._settings
+        if error > settings.gamma * previous_error:
+            return base_rate * (0.5 if settings.alpha is None else settings.alpha)
+        return base_rate * (1.0 if settings.beta is None else settings.beta)
 
 
-def _ease(start: float, stop: float, steps: Array, length: float) -> Array:
+def _cosine_anneal(start: float, stop: float, steps: Array, length: float) -> Array:
+    """Half a cosine wave, from `start` at step 0 to `stop` at step `length`."""
     return stop + (start - stop) * (1 + np.cos(np.pi * steps / max(length, 1e-9))) / 2

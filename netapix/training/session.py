@@ -1,4 +1,4 @@
-"""A run from its request to its end: checks first, then the folder, then the loop."""
+"""`open_run`: sets a run up in a safe order, with the checks first, then the folder, then the loop."""
 
 import contextlib
 from collections.abc import Iterator
@@ -16,29 +16,40 @@ from netapix.training.request import Request
 
 
 @contextlib.contextmanager
-def open_run(request: Request, out: Path | None, resume: bool, callback: Callback, ranks: Ranks) -> Iterator[Run]:
-    """A run that is ready to train. Nothing in `out` changes until the config and the data have passed."""
+def open_run(
+    request: Request,
+    out: Path | None = None,
+    resume: bool = False,
+    callback: Callback | None = None,
+    ranks: Ranks | None = None,
+) -> Iterator[Run]:
+    """A run that is ready to train. Nothing in the folder `out` changes until the config and the data have passed."""
+    ranks = ranks or Ranks()
+    leader_out = out if ranks.is_leader else None
     with contextlib.ExitStack() as stack:
         # A folder that has held a run is locked at once, so that a second run fails before it reads its data.
-        early = out is not None and ranks.leads and (out / folder.LOCK).exists()
-        if out and early:
-            stack.enter_context(folder.locked(out))
-        saved = ranks.from_leader(_saved(out) if out and resume and ranks.leads else None)
-        job = Job(request, ranks, saved)
-        stack.enter_context(explaining_bus_errors(job.files))
-        run = (FullBatchRun if job.settings.learning == "lbfgs" else Run)(job, out, callback)
-        ranks.wait_for_all()
-        if out and ranks.leads and not early:
-            stack.enter_context(folder.locked(out))
+        locks_early = leader_out is not None and (leader_out / folder.LOCK).exists()
+        if leader_out and locks_early:
+            stack.enter_context(folder.locked(leader_out))
+        checkpoint = ranks.broadcast(_read_checkpoint(leader_out) if leader_out and resume else None)
+
+        job = Job(request, ranks, checkpoint)
+        stack.enter_context(explaining_bus_errors(job.mapped_files))
+        run_class = FullBatchRun if job.settings.learning == "lbfgs" else Run
+        run = run_class(job, out, callback or Callback())
+        ranks.barrier()
+
+        if leader_out and not locks_early:
+            stack.enter_context(folder.locked(leader_out))
         stack.callback(run.close)
-        if saved:
-            run.resume(saved)
+        if checkpoint:
+            run.resume(checkpoint)
         else:
             run.begin()
         yield run
 
 
-def _saved(out: Path) -> Checkpoint | None:
+def _read_checkpoint(out: Path) -> Checkpoint | None:
     if (out / folder.STATE).exists():
         return Checkpoint(out / folder.STATE)
     # A run can be killed before its first save, and resuming it must still end well.

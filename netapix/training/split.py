@@ -1,4 +1,6 @@
-"""Which samples are trained on, and which are held out."""
+"""Splits the samples into a training and a validation part, or into folds."""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,71 +10,110 @@ from netapix.data.samples import Samples
 from netapix.errors import DataError
 from netapix.training.randomness import Draw, generator
 
-FEWEST_TO_SPLIT = 20
+DEFAULT_VALIDATION_SHARE = 0.1
+MIN_SAMPLES_TO_SPLIT = 20  # of fewer, none is held out by default
 
 
-class Split:
-    """The two parts as sample numbers: for each epoch if they rotate, and for each copy of the network with folds."""
+class SplitIndices(NamedTuple):
+    train: Array
+    validation: Array
+
+
+class DataSplit:
+    """A split that is by group or by time if the samples have those, stratified if they have classes, and else random.
+
+    It puts all samples in one order. The validation part is the start of that, and folds are consecutive stretches.
+    """
 
     def __init__(self, samples: Samples, settings: Settings, hold_out: bool = True) -> None:
         count = len(samples)
-        share = settings.validation
         self.folds = settings.folds
-        if share is None:
-            share = 0.1 if count >= FEWEST_TO_SPLIT else 0
-        self.held = max(1, int(count * share + 1e-9)) if share and hold_out else 0
+        self.validation_size = _validation_size(count, settings.validation) if hold_out else 0
         self._rotates = settings.holdout == "rotate"
         self._order = generator(settings.seed, Draw.SPLIT).permutation(count).astype(np.int32)
-        keys = samples.times if samples.groups is None else samples.groups
-        if keys is None and (settings.split_group or settings.split_time):
-            raise DataError(f"{samples.source}: split_group and split_time name a column, so they need a table")
+
+        keys = self._sort_keys(samples, settings)
         if keys is not None:
-            # The latest come first; or else groups do, in the order in which the shuffle meets them.
-            met = np.unique(keys[self._order], return_index=True)[1] if samples.groups is not None else None
-            keys = -keys if met is None else met[np.unique(keys, return_inverse=True)[1]]
             self._order = self._order[np.argsort(keys[self._order], kind="stable")]
-        elif (self.held or self.folds > 1) and samples.labels is not None:
+        elif (self.validation_size or self.folds > 1) and samples.labels is not None:
             self._stratify(samples.labels[self._order])
+
         if self.folds > count:
             raise DataError(f"{samples.source}: {count} samples are too few for folds={self.folds}")
-        cuts = np.arange(1, self.folds) * count // self.folds if self.folds > 1 else np.array([self.held])
-        if keys is not None and cuts[0]:  # each moves to the nearest place where the key changes
-            changes = np.flatnonzero(keys[self._order][1:] != keys[self._order][:-1]) + 1
-            cuts = np.unique([changes[abs(changes - cut).argmin()] for cut in cuts if len(changes)])
+        cuts = np.arange(1, self.folds) * count // self.folds if self.folds > 1 else np.array([self.validation_size])
+        if keys is not None and cuts[0]:
+            cuts = _snap_to_key_changes(cuts, keys[self._order])
             if len(cuts) < max(1, self.folds - 1):
-                raise DataError(
-                    f"{samples.source}: '{settings.split_group or settings.split_time or 'the data'}' has too few "
-                    "different "
-                    "values to split by"
-                )
-            self.held = int(cuts[0])
-        self._folds = np.split(self._order, cuts) if self.folds > 1 else []
-        self.held = max(map(len, self._folds), default=self.held)
-        if self.held >= count:
+                name = settings.split_group or settings.split_time or "the data"
+                raise DataError(f"{samples.source}: '{name}' has too few different values to split by")
+            self.validation_size = int(cuts[0])
+        self._fold_rows = np.split(self._order, cuts) if self.folds > 1 else []
+        if self._fold_rows:
+            self.validation_size = max(map(len, self._fold_rows))
+        if self.validation_size >= count:
             raise DataError(f"{samples.source}: one sample cannot be both trained on and held out; set validation=0")
-        if samples.lead and samples.times is not None and self.held:  # no trained target may lie in the held stretch
-            ends = samples.times[self._order] + samples.lead
-            clear = (np.arange(count) < self.held) | (ends < samples.times[self._order[: self.held]].min())
-            self._order = self._order[clear] if clear.sum() > self.held else self._order
-        self.trained = len(self._order) - self.held
+
+        if samples.lead and samples.times is not None and self.validation_size:
+            self._purge(samples.times, samples.lead)
+        self.train_size = len(self._order) - self.validation_size
+
+    def parts(self, epoch: int = 0, fold: int = 0) -> SplitIndices:
+        """The indices of both parts, sorted. They depend on the `epoch` only with `holdout=rotate`."""
+        if self._fold_rows:
+            other_folds = self._fold_rows[:fold] + self._fold_rows[fold + 1 :]
+            return SplitIndices(np.sort(np.concatenate(other_folds)), np.sort(self._fold_rows[fold]))
+        order = np.roll(self._order, -self.validation_size * epoch) if self._rotates else self._order
+        return SplitIndices(np.sort(order[self.validation_size :]), np.sort(order[: self.validation_size]))
+
+    def fitting_rows(self) -> Array:
+        """The samples that preprocessing may be fitted on: the training part or, with folds, all."""
+        return np.sort(self._order) if self._fold_rows else self.parts().train
+
+    def _sort_keys(self, samples: Samples, settings: Settings) -> Array | None:
+        """A key for each sample, if some must stay together: groups in a random order, or else the latest first."""
+        if samples.groups is not None:
+            _, first_positions = np.unique(samples.groups[self._order], return_index=True)
+            _, group_indices = np.unique(samples.groups, return_inverse=True)
+            return first_positions[group_indices]
+        if samples.times is not None:
+            return -samples.times
+        if settings.split_group or settings.split_time:
+            raise DataError(f"{samples.source}: split_group and split_time name a column, so they need a table")
+        return None
 
     def _stratify(self, labels: Array) -> None:
-        """Order the samples so that any stretch has the classes in proportion, and the first has them all."""
-        sizes = np.bincount(labels)
-        grouped = np.argsort(labels, kind="stable")
-        ranks = np.empty(len(labels))
-        ranks[grouped] = np.arange(len(labels)) - (np.cumsum(sizes) - sizes)[labels[grouped]]
-        turns = np.where(ranks == 0, 0, (ranks + 0.5) / sizes[labels])
-        turns[sizes[labels] == 1] = 2  # a class's only sample is needed for training
-        self._order = self._order[np.argsort(turns, kind="stable")]
-        self.held = max(self.held, int((sizes > 1).sum()))
+        """Reorder the samples so that any stretch has the classes in proportion, and the first has them all."""
+        class_sizes = np.bincount(labels)
+        class_starts = np.cumsum(class_sizes) - class_sizes
+        by_class = np.argsort(labels, kind="stable")
+        rank_in_class = np.empty(len(labels))
+        rank_in_class[by_class] = np.arange(len(labels)) - class_starts[labels[by_class]]
 
-    def parts(self, epoch: int = 0, fold: int = 0) -> tuple[Array, Array]:
-        if self._folds:
-            return np.sort(np.concatenate(self._folds[:fold] + self._folds[fold + 1 :])), np.sort(self._folds[fold])
-        order = np.roll(self._order, -self.held * epoch) if self._rotates else self._order
-        return np.sort(order[self.held :]), np.sort(order[: self.held])
+        quantiles = np.where(rank_in_class == 0, 0, (rank_in_class + 0.5) / class_sizes[labels])
+        quantiles[class_sizes[labels] == 1] = 2  # last, since a class's only sample is needed for training
+        self._order = self._order[np.argsort(quantiles, kind="stable")]
+        self.validation_size = max(self.validation_size, int((class_sizes > 1).sum()))
 
-    def learnt_from(self) -> Array:
-        """The samples that figures such as a column's mean may be measured on."""
-        return np.sort(self._order) if self._folds else self.parts()[0]
+    def _purge(self, times: Array, lead: float) -> None:
+        """Drop the training samples whose targets reach into the validation period, unless none would be left."""
+        is_validation = np.arange(len(self._order)) < self.validation_size
+        validation_start = times[self._order[: self.validation_size]].min()
+        is_clear = is_validation | (times[self._order] + lead < validation_start)
+        if is_clear.sum() > self.validation_size:
+            self._order = self._order[is_clear]
+
+
+def _validation_size(count: int, share: float | None) -> int:
+    if share is None:
+        share = DEFAULT_VALIDATION_SHARE if count >= MIN_SAMPLES_TO_SPLIT else 0
+    if not share:
+        return 0
+    return max(1, int(count * share + 1e-9))  # 100 * 0.29 is just below 29
+
+
+def _snap_to_key_changes(cuts: Array, sorted_keys: Array) -> Array:
+    """Move each cut to the nearest position where the key changes. Cuts that coincide are merged."""
+    changes = np.flatnonzero(sorted_keys[1:] != sorted_keys[:-1]) + 1
+    if not len(changes):
+        return changes
+    return np.unique([changes[abs(changes - cut).argmin()] for cut in cuts])

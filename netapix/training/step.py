@@ -1,13 +1,14 @@
-"""One update, recorded once and then replayed.
+"""One update, recorded once and then replayed, as a CUDA graph is.
 
-All that differs between updates is a row of a small table, which the recording itself moves through. So a whole
-burst of updates runs on one call, and its losses are read together afterwards.
+All that differs between updates is a row of a small table, through which the recording itself moves a cursor. So a
+whole burst of updates runs on one call, and its losses are read together afterwards.
 """
 
 import contextlib
 import math
 import time
 from collections import Counter
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,76 +18,87 @@ from netapix.autograd.graph import no_grad, tracking
 from netapix.autograd.tensor import Tensor
 from netapix.backends import replay
 from netapix.backends.memory import Pool
-from netapix.backends.types import Array
+from netapix.backends.types import Array, Shape
 from netapix.optim import Optimizer
-from netapix.training.averaging import Average
+from netapix.training.averaging import MovingAverage
 from netapix.training.batches import Batch
 from netapix.training.job import Job
 
-LONGEST_BURST = 256
-# A row of the table, in 4-byte words: the optimizer's coefficients, the average's, dropout's key, and then the batch.
-COEFFICIENTS = slice(0, 3)
-AVERAGING = slice(3, 4)
-KEY = slice(4, 6)
-BATCH = 6
+MAX_BURST = 256  # updates
+MAX_BURST_SAMPLES = 2**18
+
+# The layout of a row of the table, in 4-byte words. The fields of a `Batch` follow these.
+OPTIMIZER_COEFFICIENTS = slice(0, 3)
+BLEND_FACTOR = slice(3, 4)  # of the moving average
+DROPOUT_KEY = slice(4, 6)
+DROPOUT_SEED = 4
+DROPOUT_OFFSET = 5  # this rank's first sample in the batch, so that dropout does not depend on the ranks
+HEADER_WORDS = 6
 
 
-class Step:
-    def __init__(self, job: Job, optimizer: Optimizer, average: Average | None, like: Batch, pool: Pool) -> None:
-        """It takes batches `like` this one. Steps that never run at once may share a `pool`."""
+class _FieldLayout(NamedTuple):
+    """Where one field of a `Batch` lies in a row of the table."""
+
+    words: slice
+    dtype: np.dtype[Any]
+    shape: Shape  # [fold, sample, ...], for this rank's samples
+
+
+class TrainingStep:
+    """The recorded update for one size of batch: fetch, forward, backward, all-reduce and the optimizer's step."""
+
+    def __init__(
+        self, job: Job, optimizer: Optimizer, average: MovingAverage | None, example: Batch, pool: Pool
+    ) -> None:
+        """It takes stacked batches like the `example`. Steps that never run at once may share a `pool` of buffers."""
+        backend = job.training.backend
+        self._backend = backend
         self._job = job
         self._objective = job.training
         self._ranks = job.ranks
         self._optimizer = optimizer
         self._average = average
-        backend = self._backend = job.training.backend
-        _, folds, batch = like.rows.shape
-        self._mine = job.ranks.share(batch)
-        self._count = self._mine.stop - self._mine.start
-        self._share = self._count / batch
+        _, _, batch_size = example.rows.shape
+        self._shard = job.ranks.shard(batch_size)
+        self._shard_size = self._shard.stop - self._shard.start
+        self._shard_share = self._shard_size / batch_size
+        self._loss_scale, self._penalty_scale = self._gradient_scales(batch_size)
 
-        self._fields, width = {}, BATCH  # each one's words in a row, its type, and its shape for this rank
-        for name, values in like._asdict().items():
-            if values is not None:
-                shape = folds, self._count, *values.shape[3:]
-                self._fields[name] = slice(width, width + math.prod(shape)), values.dtype, shape
-                width += math.prod(shape)
-        self._rows = np.zeros((max(1, min(LONGEST_BURST, 2**18 // batch)), width), np.int32)
-        self._rows[:, KEY] = 0, self._mine.start
-        self._table, self._row = backend.from_numpy(self._rows), backend.from_numpy(self._rows[0])
+        self._layout, row_words = _lay_out(example, self._shard_size)
+        self.max_burst = max(1, min(MAX_BURST, MAX_BURST_SAMPLES // batch_size))
+        self._host_table = np.zeros((self.max_burst, row_words), np.int32)
+        self._host_table[:, DROPOUT_OFFSET] = self._shard.start
+        self._table = backend.from_numpy(self._host_table)
+        self._row = backend.from_numpy(self._host_table[0])  # the current update's
         self._cursor = backend.from_numpy(np.zeros(1, np.int32))
-        self._losses = backend.from_numpy(np.zeros(len(self._rows), np.float32))
+        self._losses = backend.from_numpy(np.zeros(self.max_burst, np.float32))
 
-        self._factors = self._share * np.ones(2)  # on the gradients of the loss and of the penalties
-        if (
-            job.settings.learning == "gradient"
-        ):  # that of a sum over samples and outputs, with a half before the squares
-            outputs = job.model.task.target.spec.size
-            self._factors *= batch * {"entropy": 1, "msqe": outputs / 2}.get(job.model.loss.kind, outputs), batch
-        self._replay = replay.in_sequence([self._update])
-        self._tape = replay.Tape(pool)
-        if all(layer.replayable for layer in job.model.network.graph.layers.values()):
+        graph = job.model.network.graph
+        if all(layer.replayable for layer in graph.layers.values()):
             with replay.recording(pool) as self._tape:
                 self._update()
-            job.require_memory(pool.size + 16 * job.model.network.graph.parameter_count(), batch)
+            job.require_memory(pool.size + 16 * graph.parameter_count(), batch_size)  # four floats for each weight
             self._replay = backend.compile(self._tape)
+        else:
+            self._tape = replay.Tape(pool)
+            self._replay = replay.in_sequence([self._update])
 
-    @property
-    def longest(self) -> int:
-        return len(self._rows)
-
-    def run(self, batches: Batch, seeds: Array, rates: Array, first: int) -> list[float]:
-        """Make an update for each of the `rates`, counting from `first`, and return their losses."""
+    def run(self, batches: Batch, seeds: Array, rates: Array, first_iteration: int) -> list[float]:
+        """Make one update for each of the learning `rates`, on the first of the `batches`, and return their losses."""
         count = len(rates)
-        numbers = first + 1 + np.arange(len(rates))
-        rows = self._rows[:count]
-        floats = self._rows[:count].view(np.float32)
-        floats[:, COEFFICIENTS] = self._optimizer.coefficients(rates, numbers).clip(max=limits.LARGEST_FLOAT)
-        floats[:, AVERAGING.start] = self._average.shares(numbers) if self._average else 0
-        rows[:, KEY.start] = seeds[:count]
-        for name, (words, dtype, _) in self._fields.items():
-            rows.view(dtype)[:, words] = getattr(batches, name)[:count, :, self._mine].reshape(count, -1)
-        changes.note()
+        update_numbers = first_iteration + 1 + np.arange(count)
+        rows = self._host_table[:count]
+        float_rows = rows.view(np.float32)
+        coefficients = self._optimizer.coefficients(rates, update_numbers)
+        float_rows[:, OPTIMIZER_COEFFICIENTS] = coefficients.clip(max=limits.LARGEST_FLOAT)
+        if self._average:
+            float_rows[:, BLEND_FACTOR.start] = self._average.blend_factors(update_numbers)
+        rows[:, DROPOUT_SEED] = seeds[:count]
+        for name, field in self._layout.items():
+            values = getattr(batches, name)[:count, :, self._shard]
+            rows.view(field.dtype)[:, field.words] = values.reshape(count, -1)
+
+        changes.note()  # the replay is about to write to the weights
         self._backend.write(rows, self._table[:count])
         self._rewind()
         with np.errstate(all="ignore"):
@@ -94,95 +106,127 @@ class Step:
         return self._backend.to_numpy(self._losses[:count]).tolist()
 
     def profile(self, seconds: float = 1.0) -> dict[str, float]:
-        """The time of one update, by layer. It repeats the latest batch, so it does change the weights."""
-        spent = Counter[str]()
+        """The seconds of one update, by layer. It trains on the latest batch again, so it changes the weights."""
+        nanoseconds = Counter[str]()
         rounds = 0
         start = time.perf_counter()
-        while rounds < 3 or self._ranks.from_leader(time.perf_counter() - start < seconds):
+        while rounds < 3 or self._ranks.broadcast(time.perf_counter() - start < seconds):
             self._rewind()
             for call, label in zip(self._tape.calls, self._tape.labels, strict=True):
-                before = time.perf_counter_ns()
+                call_start = time.perf_counter_ns()
                 call()
                 self._backend.synchronize()
-                spent[label] += time.perf_counter_ns() - before
+                nanoseconds[label] += time.perf_counter_ns() - call_start
             rounds += 1
-        return {label: total / rounds / 1e9 for label, total in spent.items()}
+        return {label: total / rounds / 1e9 for label, total in nanoseconds.items()}
+
+    def _gradient_scales(self, batch_size: int) -> tuple[float, float]:
+        """The factors on the gradients of this rank's mean loss, and of its penalties."""
+        job = self._job
+        if job.settings.learning != "gradient":
+            return self._shard_share, self._shard_share
+        # The original's loss is a sum over samples and outputs, with a half before the squares.
+        output_size = job.model.task.target.spec.size
+        per_sample = {"entropy": 1, "msqe": output_size / 2}.get(job.model.loss.kind, output_size)
+        return self._shard_share * (batch_size * per_sample), self._shard_share * batch_size
 
     def _rewind(self) -> None:
         self._backend.write(np.zeros(1, np.int32), self._cursor)
 
+    def _scalar(self, value: float) -> Array:
+        return self._backend.from_numpy(np.array(value, np.float32))
+
     @tracking(True)
     def _update(self) -> None:
-        with self._optimizer.by_rows() if self._ranks.size == 1 else contextlib.nullcontext():  # ranks add up all rows
-            self._learn()
-
-    def _learn(self) -> None:
+        """One update, from the table's row at the cursor. This is what is recorded."""
         backend = self._backend
         optimizer = self._optimizer
-        floats = self._row.view(np.float32)
-        replay.state.label = "fetching the batch"
-        backend.take_row(self._table, self._cursor, self._row)
-        optimizer.zero_grad()
-        loss = self._gradients() if self._count else None
-        if self._ranks.size > 1:
-            replay.state.label = "adding up the ranks"
-            loss = self._add_up_ranks(loss)
-        assert loss is not None
-        replay.state.label = "the update"
-        optimizer.apply(floats[COEFFICIENTS])
-        if self._average:
-            self._average.follow(floats[AVERAGING])
-        backend.append(loss.buffer, self._cursor, self._losses)
-        optimizer.zero_grad()
+        is_alone = self._ranks.size == 1
+        float_row = self._row.view(np.float32)
+        with optimizer.by_rows() if is_alone else contextlib.nullcontext():  # an all-reduce needs dense gradients
+            replay.state.label = "fetching the batch"
+            backend.take_row(self._table, self._cursor, self._row)
+            optimizer.zero_grad()
+            loss = self._forward_and_backward() if self._shard_size else None
+            if not is_alone:
+                replay.state.label = "adding up the ranks"
+                loss = self._all_reduce(loss)
+            assert loss is not None
 
-    def _gradients(self) -> Tensor:
-        """Each fold's copy learns as it would alone. Returns their mean loss."""
-        fields = {
-            name: self._row.view(dtype)[words].reshape(shape) for name, (words, dtype, shape) in self._fields.items()
-        }
+            replay.state.label = "the update"
+            optimizer.apply(float_row[OPTIMIZER_COEFFICIENTS])
+            if self._average:
+                self._average.update(float_row[BLEND_FACTOR])
+            backend.append(loss.buffer, self._cursor, self._losses)  # which advances the cursor
+            optimizer.zero_grad()
+
+    def _forward_and_backward(self) -> Tensor:
+        """Compute the gradients, and return the loss. With folds, each member learns as it would alone."""
+        fields = {}
+        for name, field in self._layout.items():
+            fields[name] = self._row.view(field.dtype)[field.words].reshape(field.shape)
         losses = []
         for fold, member in enumerate(self._job.members or [None]):
-            result = self._objective.forward(
-                Batch(**{name: own[fold] for name, own in fields.items()}), True, self._row[KEY], member
-            )
-            losses.append(result.total())
-            result.backward(*(self._backend.from_numpy(np.array(factor, np.float32)) for factor in self._factors))
-            del result  # its buffers can serve the next copy
+            batch = Batch(**{name: values[fold] for name, values in fields.items()})
+            batch_loss = self._objective.forward(batch, training=True, key=self._row[DROPOUT_KEY], member=member)
+            losses.append(batch_loss.total())
+            batch_loss.backward(self._scalar(self._loss_scale), self._scalar(self._penalty_scale))
+            del batch_loss  # so that its buffers can serve the next member
+        if len(losses) == 1:
+            return losses[0]
         with no_grad():
-            return sum(losses[1:], losses[0]) / len(losses) if len(losses) > 1 else losses[0]
+            return sum(losses[1:], losses[0]) / len(losses)
 
-    def _add_up_ranks(self, loss: Tensor | None) -> Tensor:
-        """One all-reduce carries the gradients, and the means of the loss and of batch norm's running figures."""
+    def _all_reduce(self, loss: Tensor | None) -> Tensor:
+        """Sum the gradients over the ranks, and average the loss and batch norm's statistics, all in one message.
+
+        A rank whose shard is empty has no `loss` and no gradients, and adds zeros.
+        """
         backend = self._backend
         parameters = self._optimizer.parameters
-        figures = self._objective.network.running_statistics()
-        values = [*(parameter.grad for parameter in parameters), *figures, loss]
-        sizes = [*(tensor.size for tensor in (*parameters, *figures)), 1]
-        flat = backend.from_numpy(np.zeros(sum(sizes), np.float32))
-        places = [flat[start - size : start] for size, start in zip(sizes, np.cumsum(sizes).tolist(), strict=True)]
-        for index, (tensor, place) in enumerate(zip(values, places, strict=True)):
+        statistics = self._objective.network.running_statistics()
+        sizes = [tensor.size for tensor in (*parameters, *statistics)] + [1]
+        message = backend.from_numpy(np.zeros(sum(sizes), np.float32))
+        stops = np.cumsum(sizes).tolist()
+        segments = [message[stop - size : stop] for size, stop in zip(sizes, stops, strict=True)]
+        gradient_segments = segments[: len(parameters)]
+        mean_segments = segments[len(parameters) :]
+
+        for parameter, segment in zip(parameters, gradient_segments, strict=True):
+            if parameter.grad is None:
+                backend.fill(0, segment)
+            else:
+                backend.unary(parameter.grad.buffer.reshape(-1), "linear", segment)
+        for tensor, segment in zip([*statistics, loss], mean_segments, strict=True):
             if tensor is None:
-                backend.fill(0, place)
-            elif index < len(parameters):
-                backend.unary(tensor.buffer.reshape(-1), "linear", place)
+                backend.fill(0, segment)
             else:
-                backend.binary(
-                    tensor.buffer.reshape(-1),
-                    backend.from_numpy(np.array(self._share, np.float32)),
-                    "multiply",
-                    "linear",
-                    place,
-                )
+                share = self._scalar(self._shard_share)
+                backend.binary(tensor.buffer.reshape(-1), share, "multiply", "linear", segment)
 
-        def add_up() -> None:
+        def exchange() -> None:
             if backend.xp is np:
-                self._ranks.add_up(flat)
+                self._ranks.all_reduce(message)
             else:
-                backend.write(self._ranks.add_up(backend.to_numpy(flat)), flat)
+                backend.write(self._ranks.all_reduce(backend.to_numpy(message)), message)
 
-        replay.submit(add_up)
-        for parameter, place in zip(parameters, places, strict=False):
-            parameter.grad = Tensor.wrap(place.reshape(parameter.shape), backend)
-        for figure, place in zip(figures, places[len(parameters) :], strict=False):
-            backend.unary(place, "linear", figure.buffer)
-        return Tensor.wrap(places[-1].reshape(()), backend)
+        replay.submit(exchange)
+        for parameter, segment in zip(parameters, gradient_segments, strict=True):
+            parameter.grad = Tensor.wrap(segment.reshape(parameter.shape), backend)
+        *statistic_segments, loss_segment = mean_segments
+        for statistic, segment in zip(statistics, statistic_segments, strict=True):
+            backend.unary(segment, "linear", statistic.buffer)
+        return Tensor.wrap(loss_segment.reshape(()), backend)
+
+
+def _lay_out(example: Batch, shard_size: int) -> tuple[dict[str, _FieldLayout], int]:
+    """The place of each field of such batches in a row of the table, and the length of that row in words."""
+    _, fold_count, _ = example.rows.shape
+    layout = {}
+    offset = HEADER_WORDS
+    for name, values in example._asdict().items():
+        if values is not None:
+            shape = fold_count, shard_size, *values.shape[3:]
+            layout[name] = _FieldLayout(slice(offset, offset + math.prod(shape)), values.dtype, shape)
+            offset += math.prod(shape)
+    return layout, offset

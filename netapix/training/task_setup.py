@@ -1,4 +1,4 @@
-"""Sets up a run's task from the data, the config and the starting weights. Where they differ, the config rules."""
+"""Sets up a run's task from the data, the config and the starting weights. Where they differ, the config wins."""
 
 import numpy as np
 
@@ -20,10 +20,14 @@ ADVISORY_TASKS = (None, "classes", "numbers", "labels", "images", "masks")
 
 
 def reuse_schemas(task: Task, earlier: Task) -> Task:
-    """Data with an earlier model's columns and classes is read as that model read its own, so that its weights fit."""
+    """Give `task` the schemas of the starting weights' task if it has their columns or classes, so that they fit."""
     has_schema = any(feature.has_schema for feature in earlier.inputs.values())
     if has_schema and set(task.table_columns) == set(earlier.table_columns):
-        task = task.with_inputs(*(task.inputs.get(name, old).reuse_schema(old) for name, old in earlier.inputs.items()))
+        inputs = []
+        for name, earlier_input in earlier.inputs.items():
+            feature = task.inputs.get(name, earlier_input)
+            inputs.append(feature.reuse_schema(earlier_input))
+        task = task.with_inputs(*inputs)
     if _may_be_same(task.target, earlier.target):
         task = task.replace(target=task.target.reuse_schema(earlier.target))
     return task
@@ -35,11 +39,12 @@ def _may_be_same(target: Target, earlier: Target) -> bool:
 
 
 def apply_settings(task: Task, source: Source, graph: Graph, settings: Settings) -> Task:
-    """What the data is to be loaded as, for this network. Nothing is fitted yet."""
+    """The task to load the data by, with the network's shapes and the config's image settings. It is unfitted."""
     target = task.target.replace(spec=graph.output_spec())
     if isinstance(target, Classes) and not target.fits_outputs:
         # Numbers may leave some of the network's classes out. Names may not, and loading will say so.
-        task = task.replace(target=Numbers() if source.numbered else source.as_classes().target)
+        data_target = Numbers() if source.numbered else source.as_classes().target
+        task = task.replace(target=data_target)
     task = task_for(graph, task)
     if settings.task not in (*ADVISORY_TASKS, task.target.kind):
         raise ConfigError(f"{source.name}: task={settings.task} is learnt from a table's columns, not from this data")
@@ -55,11 +60,14 @@ def apply_settings(task: Task, source: Source, graph: Graph, settings: Settings)
 
 
 def warm_start_task(task: Task, earlier: Task) -> Task:
-    """Starting weights expect their values in the order and on the scale that they learnt, if the data is alike."""
+    """Give each feature the scaling and the order that the starting weights learnt, if it has the same size."""
+    both_have_one_input = len(task.inputs) == len(earlier.inputs) == 1  # then their kinds may differ
     inputs = []
     for name, feature in task.inputs.items():
-        old = earlier.input if len(task.inputs) == len(earlier.inputs) == 1 else earlier.inputs.get(name)
-        inputs.append(feature.warm_start(old) if old and old.spec.size == feature.spec.size else feature)
+        earlier_input = earlier.input if both_have_one_input else earlier.inputs.get(name)
+        if earlier_input and earlier_input.spec.size == feature.spec.size:
+            feature = feature.warm_start(earlier_input)
+        inputs.append(feature)
     task = task.with_inputs(*inputs)
     if task.target.spec.size == earlier.target.spec.size and _may_be_same(task.target, earlier.target):
         return task.replace(target=task.target.warm_start(earlier.target))
@@ -67,7 +75,7 @@ def warm_start_task(task: Task, earlier: Task) -> Task:
 
 
 def fit_task(task: Task, samples: Samples, rows: Array, head: Head) -> Task:
-    """The task with what it learns from the training `rows`. A target is scaled only behind a linear last layer."""
+    """Fit the task's features on the training `rows`. A target is scaled only behind a linear last layer."""
     inputs = [
         feature if feature.fitted else feature.fit(samples.inputs[name], rows) for name, feature in task.inputs.items()
     ]
@@ -77,7 +85,7 @@ def fit_task(task: Task, samples: Samples, rows: Array, head: Head) -> Task:
         target = target.replace(scaling=None)
     elif not target.fitted:
         target = target.fit(samples.targets, rows, task.inputs)
-    if head.activation == "linear" and task.takes == "image" and _has_the_inputs_levels(task, samples):
+    if head.activation == "linear" and task.takes == "image" and _target_shares_input_scaling(task, samples):
         target = target.replace(scaling=task.input.scaling and task.input.scaling.tile(target.spec.size))
     task = task.replace(target=target).as_fitted()
     _check_storable(task)
@@ -85,36 +93,38 @@ def fit_task(task: Task, samples: Samples, rows: Array, head: Head) -> Task:
 
 
 def _check_storable(task: Task) -> None:
-    """Refuses, before any training, a task whose file would not open again."""
+    """Raise ConfigError, before any training, for a task whose file would not open again."""
     try:
         Task.from_dict(task.to_dict())
     except ValueError as error:
         raise ConfigError(f"this model could not be loaded again, since {error}") from None
 
 
-def _has_the_inputs_levels(task: Task, samples: Samples) -> bool:
+def _target_shares_input_scaling(task: Task, samples: Samples) -> bool:
+    """True if the input is a scaled image, and the target is that image or another deep one."""
     is_deep_image = task.keeps_size and samples.file is None and samples.targets.dtype == np.float32
     return task.input.scaling is not None and (task.autoencoder or is_deep_image)
 
 
 def check_targets(samples: Samples, task: Task, head: Head, settings: Settings, name: str) -> None:
-    """Refuses what would train without a complaint, and learn nothing."""
-    if (head.activation, head.spec.size) == ("softmax", 1) or (
-        (head.activation, head.spec.channels) == ("channel_softmax", 1)
-    ):
+    """Raise for a head, a loss or a mixup that would train on these targets without an error, and learn nothing."""
+    softmax_size = {"softmax": head.spec.size, "channel_softmax": head.spec.channels}.get(head.activation)
+    if softmax_size == 1:
         raise ConfigError(
             f"{name}: a softmax of one output is always 1; give it an output for each class, or use "
             "activation=logistic with activation=binary under [loss]"
         )
     try:
         task.target.check_head(head, bool(settings.mixup))
-        for feature in task.inputs.values() if settings.mixup else ():
-            feature.check_mixup()
+        if settings.mixup:
+            for feature in task.inputs.values():
+                feature.check_mixup()
     except ConfigError as error:
         raise ConfigError(f"{name}: {error}") from None
-    least, greatest = samples.target_range
-    if head.takes_logits and not task.target.has_own_encoding and not -1e-4 <= least <= greatest <= 1 + 1e-4:
+    low, high = samples.target_range
+    are_probabilities = -1e-4 <= low <= high <= 1 + 1e-4
+    if head.takes_logits and not task.target.has_own_encoding and not are_probabilities:
         raise DataError(
             f"{samples.source}: the {head.loss.kind} loss takes classes, or targets from 0 to 1, "
-            f"and these run from {least:g} to {greatest:g}"
+            f"and these run from {low:g} to {high:g}"
         )

@@ -1,121 +1,153 @@
-"""Copies starting weights into a network."""
+"""Copies starting weights into a network, like `load_state_dict`, matching layers by name or else by order."""
 
 import re
+from collections import defaultdict, deque
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from netapix import notices
-from netapix.backends.types import Array
+from netapix.backends.types import Array, Shape
 from netapix.errors import WeightsError, counted, listing
 from netapix.model.model import Model
 from netapix.nn.graph import Graph, Vertex
 from netapix.nn.layers.linear import Connected
 
 
+class _Mismatch(NamedTuple):
+    layer: str
+    problem: str
+
+
 def warm_start(model: Model, start: Model, path: Path, partial: bool) -> None:
+    """Load the weights of `start`, which was read from `path`. Unless `partial`, every layer must match."""
     graph = model.network.graph
-    theirs = start.network.graph
-    partners, spare = _partners(graph, theirs)
-    misfits = []
-    loaded = 0
-    heads = _heads(graph)
-    their_heads = _heads(theirs)
-    for vertex, partner in partners.items():
-        values = {role: slot.value.numpy() for role, slot in partner.slots.items()} if partner else {}
-        needed = {role: slot.weight.shape for role, slot in vertex.slots.items()}
-        found = _shapes(values)
-        if partner and (partial or needed == found) and vertex in heads and partner in their_heads:
-            values = _by_class(values, vertex, model, start, path)
-        if needed == _shapes(values):
-            loaded += 1
+    start_graph = start.network.graph
+    matches, unused = _match_layers(graph, start_graph)
+    heads = _classifier_heads(graph)
+    start_heads = _classifier_heads(start_graph)
+    mismatches = []
+    loaded_count = 0
+    for vertex, match in matches.items():
+        weights = {role: slot.value.numpy() for role, slot in match.slots.items()} if match else {}
+        expected_shapes = {role: slot.weight.shape for role, slot in vertex.slots.items()}
+        file_shapes = _shapes(weights)
+        if vertex in heads and match in start_heads and (partial or expected_shapes == file_shapes):
+            weights = _align_classes(weights, vertex, model, start, path)
+        if expected_shapes == _shapes(weights):
+            loaded_count += 1
             for role, slot in vertex.slots.items():
-                slot.value.data = values[role]
-        else:
-            has = _in_words(found) or ("no layer of that name" if _given_name(vertex) else "no more layers")
-            misfits.append((graph.title(vertex), f"needs {_in_words(needed)}, but the file has {has}"))
-    if spare:
-        misfits.append((f"the file's {theirs.title(spare[0])}", "has no place in the config"))
-    if misfits and not (partial and loaded):
+                slot.value.data = weights[role]
+            continue
+        absence = "no layer of that name" if _user_name(vertex) else "no more layers"
+        problem = f"needs {_format_shapes(expected_shapes)}, but the file has {_format_shapes(file_shapes) or absence}"
+        mismatches.append(_Mismatch(graph.title(vertex), problem))
+    if unused:
+        mismatches.append(_Mismatch(f"the file's {start_graph.title(unused[0])}", "has no place in the config"))
+
+    if not mismatches:
+        return
+    if not (partial and loaded_count):
+        layer, problem = mismatches[0]
         advice = "no layer fits" if partial else "--partial loads the layers that fit"
-        raise WeightsError(f"{path}: these weights belong to another network: {' '.join(misfits[0])}; {advice}")
-    if misfits:
-        notices.warn(f"{path}: loaded the layers that fit, and left out {listing([title for title, _ in misfits], 50)}")
+        raise WeightsError(f"{path}: these weights belong to another network: {layer} {problem}; {advice}")
+    skipped_layers = [mismatch.layer for mismatch in mismatches]
+    notices.warn(f"{path}: loaded the layers that fit, and left out {listing(skipped_layers, 50)}")
 
 
-def _given_name(vertex: Vertex) -> str | None:
-    """Not one of those that saving makes up, to wire the layers by."""
+def _user_name(vertex: Vertex) -> str | None:
+    """The name that the user gave a layer. Saving makes up others, such as `layer3`, to wire the layers by."""
     return None if re.fullmatch(r"layer\d+_*", vertex.name or "") else vertex.name
 
 
-def _named(graph: Graph) -> dict[str, Vertex]:
-    return {label: vertex for vertex, label in graph.labels().items() if vertex.slots and _given_name(vertex)}
+def _named_layers(graph: Graph) -> dict[str, Vertex]:
+    """The layers that have weights and a user's name, by their labels."""
+    return {label: vertex for vertex, label in graph.labels().items() if vertex.slots and _user_name(vertex)}
 
 
-def _partners(graph: Graph, start: Graph) -> tuple[dict[Vertex, Vertex | None], list[Vertex]]:
-    """Each layer with weights and its partner in the start; and the start's layers that are left over.
+def _match_layers(graph: Graph, start: Graph) -> tuple[dict[Vertex, Vertex | None], list[Vertex]]:
+    """Each layer that has weights with its match in `start`, if any; and the layers of `start` that are left over.
 
-    Namesakes pair up. Layers without a name go by their order between those pairs, and so do all if no name is shared.
+    Layers of the same name match. Unnamed ones match in order after each such pair, and so do all if no name is shared.
     """
-    ours, theirs = ([vertex for vertex in side.layers if vertex.slots] for side in (graph, start))
-    our_names = _named(graph)
-    their_names = _named(start)
-    pairs = {our_names[name]: their_names[name] for name in our_names.keys() & their_names.keys()}
-    waiting: dict[Vertex | None, list[Vertex]] = {}  # the start's other layers, by the paired one that they follow
-    paired = set(pairs.values())
+    named = _named_layers(graph)
+    start_named = _named_layers(start)
+    by_name = {named[name]: start_named[name] for name in named.keys() & start_named.keys()}
+    matched_by_name = set(by_name.values())
+
+    def matches_by_order(vertex: Vertex) -> bool:
+        return not (by_name and _user_name(vertex))
+
+    # Queue the start's other layers behind the last one that matched by name.
+    start_layers = [vertex for vertex in start.layers if vertex.slots]
+    queues = defaultdict[Vertex | None, deque[Vertex]](deque)
     anchor = None
-    for vertex in theirs:
-        if vertex in paired:
+    for vertex in start_layers:
+        if vertex in matched_by_name:
             anchor = vertex
-        elif not (pairs and _given_name(vertex)):
-            waiting.setdefault(anchor, []).append(vertex)
-    queues = {anchor: iter(vertices) for anchor, vertices in waiting.items()}
+        elif matches_by_order(vertex):
+            queues[anchor].append(vertex)
+
+    matches: dict[Vertex, Vertex | None] = {}
     anchor = None
-    partners: dict[Vertex, Vertex | None] = {}
-    for vertex in ours:
-        if vertex in pairs:
-            partners[vertex] = anchor = pairs[vertex]
+    for vertex in graph.layers:
+        if not vertex.slots:
+            continue
+        if vertex in by_name:
+            anchor = by_name[vertex]
+            matches[vertex] = anchor
+        elif matches_by_order(vertex) and queues[anchor]:
+            matches[vertex] = queues[anchor].popleft()
         else:
-            partners[vertex] = None if pairs and _given_name(vertex) else next(queues.get(anchor, iter(())), None)
-    taken = set(partners.values())
-    return partners, [vertex for vertex in theirs if vertex not in taken]
+            matches[vertex] = None
+    used = set(matches.values())
+    return matches, [vertex for vertex in start_layers if vertex not in used]
 
 
-def _heads(graph: Graph) -> tuple[Vertex, ...]:
+def _classifier_heads(graph: Graph) -> tuple[Vertex, ...]:
     """The layers that have a row of weights for each class: the last one, or with folds those that it averages."""
     head = graph.head()
-    while head.sources and not head.slots and len(head.sources) == 1:
+    while not head.slots and len(head.sources) == 1:
         head = head.sources[0]
     return (head,) if head.slots else head.sources
 
 
-def _by_class(values: dict[str, Array], vertex: Vertex, model: Model, start: Model, path: Path) -> dict[str, Array]:
-    """The last layer's weights, in which each class that the start knows has its old ones, wherever it now stands."""
-    ours = model.task.classes or ()
-    theirs = start.task.classes or ()
+def _align_classes(
+    start_weights: dict[str, Array], vertex: Vertex, model: Model, start: Model, path: Path
+) -> dict[str, Array]:
+    """A head's weights for the model's classes: the start's for those that it knows, and initial ones for new ones.
+
+    If the two heads cannot be aligned, `start_weights` are returned as they are.
+    """
+    classes = model.task.classes or ()
+    start_classes = start.task.classes or ()
+    start_index_of = {name: index for index, name in enumerate(start_classes)}
+    indices = [index for index, name in enumerate(classes) if name in start_index_of]
+    start_indices = [start_index_of[classes[index]] for index in indices]
+    if classes == start_classes or not indices or start_weights.keys() != vertex.slots.keys():
+        return start_weights
+
     layer = model.network.graph.layers[vertex]
-    places = {name: place for place, name in enumerate(theirs)}
-    known = [(place, places[name]) for place, name in enumerate(ours) if name in places]
-    if ours == theirs or not known or values.keys() != vertex.slots.keys():
-        return values
-    result = {}
-    new, old = np.transpose(known)
+    class_axis = -1 if isinstance(layer, Connected) and not layer.transpose else 0
+    weights = {}
     for role, slot in vertex.slots.items():
-        axis = -1 if isinstance(layer, Connected) and not layer.transpose else 0
-        result[role] = slot.value.numpy()
-        target = np.moveaxis(result[role], axis, 0)
-        source = np.moveaxis(values[role], axis, 0)
-        if (len(target), len(source), target.shape[1:]) != (len(ours), len(theirs), source.shape[1:]):
-            return values
-        target[new] = source[old]
-    notices.note(f"{path}: {counted(len(known), 'class')} of {len(ours):,} keep their weights in the last layer")
-    return result
+        weights[role] = slot.value.numpy()
+        by_class = np.moveaxis(weights[role], class_axis, 0)  # a view
+        start_by_class = np.moveaxis(start_weights[role], class_axis, 0)
+        has_row_per_class = len(by_class) == len(classes) and len(start_by_class) == len(start_classes)
+        if not has_row_per_class or by_class.shape[1:] != start_by_class.shape[1:]:
+            return start_weights
+        by_class[indices] = start_by_class[start_indices]
+    notices.note(f"{path}: {counted(len(indices), 'class')} of {len(classes):,} keep their weights in the last layer")
+    return weights
 
 
-def _shapes(values: Mapping[str, Array]) -> dict[str, tuple[int, ...]]:
-    return {role: array.shape for role, array in values.items()}
+def _shapes(weights: Mapping[str, Array]) -> dict[str, Shape]:
+    return {role: array.shape for role, array in weights.items()}
 
 
-def _in_words(shapes: Mapping[str, tuple[int, ...]]) -> str:
+def _format_shapes(shapes: Mapping[str, Shape]) -> str:
+    """Such as "weight 4x3 and bias 3"."""
     return " and ".join(f"{role} {'x'.join(map(str, shape))}" for role, shape in shapes.items())

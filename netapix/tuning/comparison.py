@@ -14,27 +14,31 @@ from netapix.training import folder
 from netapix.training.checkpoint import Checkpoint
 
 
-def keys_of(config: Config) -> dict[str, str]:
-    """Every key that is set, as `--set` would name it. A layer is there as its type, too."""
-    names: dict[int, str] = {}
-    for name, place in addresses(config.sections).items():  # a number is left out only where no run could need one
-        if name != config.sections[place].name or name == "loss":
-            names.setdefault(place, name)
+def flat_settings(config: Config) -> dict[str, str]:
+    """Every key that a config sets, named as `--set` names it. Each layer is a key too, whose value is its type."""
+    section_names: dict[int, str] = {}
+    for address, index in addresses(config.sections).items():
+        # A bare type is avoided, since another run may have two such layers; but there is only ever one [loss].
+        if address != config.sections[index].name or address == "loss":
+            section_names.setdefault(index, address)
     keys = config.settings.as_text()
-    for place, section in list(enumerate(config.sections))[1:]:
-        keys[names[place]] = f"[{section.name}]"
-        keys |= {f"{names[place]}.{key}": value.text for key, value in section.values.items() if key != "name"}
+    for index, section in enumerate(config.sections[1:], 1):
+        name = section_names[index]
+        keys[name] = f"[{section.name}]"
+        keys |= {f"{name}.{key}": value.text for key, value in section.values.items() if key != "name"}
     return keys
 
 
-def _results(run: Path) -> dict[str, Any]:
-    """Those of `best.npw`."""
+def _best_results(run: Path) -> dict[str, Any]:
+    """The metrics of a run's `best.npw`: from its checkpoint if that knows them, and else from its log."""
     history = log.read(run / folder.LOG)
-    if (run / folder.STATE).exists() and (position := Checkpoint(run / folder.STATE).position).best_epoch:
-        accuracy = None if math.isnan(position.best_accuracy) else position.best_accuracy
-        best = log.Epoch(position.best_epoch, 0, position.best_error, accuracy)
+    state = Checkpoint(run / folder.STATE).state if (run / folder.STATE).exists() else None
+    if state and state.best_epoch:
+        accuracy = None if math.isnan(state.best_accuracy) else state.best_accuracy
+        best = log.Epoch(state.best_epoch, 0, state.best_error, accuracy)
     else:
-        best = min(history.epochs, key=lambda epoch: epoch.error, default=log.Epoch(0, 0, history.errors[-1]))
+        without_validation = log.Epoch(0, 0, history.errors[-1])
+        best = min(history.epochs, key=lambda epoch: epoch.error, default=without_validation)
     return {
         "error": best.error,
         "accuracy": best.accuracy,
@@ -45,23 +49,27 @@ def _results(run: Path) -> dict[str, Any]:
 
 
 def compare(paths: Sequence[Path]) -> list[dict[str, Any]]:
-    """A path is a run's folder, or a file in it."""
+    """Each run's best results, and the settings in which it differs. A path is a run's folder, or a file in it."""
     runs = [path.parent if path.is_file() else path for path in paths]
     for run in runs:
-        if not (run / "params" / "config.npx").is_file():
+        if not (run / folder.CONFIG).is_file():
             raise DataError(f"{run}: this is not the folder of a run, which holds params/config.npx and train.log")
-    keys = [keys_of(read_config(run / "params" / "config.npx")) for run in runs]
-    differing = [name for name in dict.fromkeys(itertools.chain(*keys)) if len({own.get(name) for own in keys}) > 1]
-    return [
-        {"run": str(run), **_results(run), "settings": {name: own.get(name, _default(name)) for name in differing}}
-        for run, own in zip(runs, keys, strict=True)
-    ]
+    settings_by_run = [flat_settings(read_config(run / folder.CONFIG)) for run in runs]
+    all_keys = dict.fromkeys(itertools.chain(*settings_by_run))
+    differing_keys = [key for key in all_keys if len({settings.get(key) for settings in settings_by_run}) > 1]
+
+    rows = []
+    for run, settings in zip(runs, settings_by_run, strict=True):
+        differences = {key: settings.get(key, _default_text(key)) for key in differing_keys}
+        rows.append({"run": str(run), **_best_results(run), "settings": differences})
+    return rows
 
 
-def _default(name: str) -> str | None:
-    field = Settings.key_fields().get(name)
-    return (
-        None
-        if field is None or field.default is None
-        else str(int(field.default) if isinstance(field.default, bool) else field.default)
-    )
+def _default_text(key: str) -> str | None:
+    """The default of a [config] key as a config would write it, if it has one."""
+    field = Settings.key_fields().get(key)
+    if field is None or field.default is None:
+        return None
+    if isinstance(field.default, bool):
+        return str(int(field.default))
+    return str(field.default)

@@ -1,4 +1,4 @@
-"""`netapix tune`: trains a config with other settings, and keeps the one with the lowest validation error."""
+"""The hyperparameter search of `netapix tune`, on Optuna. It keeps the trial with the lowest validation error."""
 
 import dataclasses
 import itertools
@@ -8,7 +8,7 @@ import time
 import urllib.parse
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from netapix import notices
 from netapix.config.parsing import read_config
@@ -25,7 +25,7 @@ from netapix.training.loop import Callback, Run
 from netapix.training.ranks import Ranks
 from netapix.training.request import Request
 from netapix.training.session import open_run
-from netapix.tuning.space import Range, given_space, usual_space
+from netapix.tuning.space import Range, default_space, parse_space
 
 try:
     import optuna
@@ -35,19 +35,20 @@ except ImportError:
 
 STUDY = "trials.db"
 BEST_CONFIG = "best.npx"
-CHECKS = 10  # in a trial, at which it is stopped if it is worse than the median of those before
-FIRST_RATES = 0.7, 0.45, 0.9  # where in its range the rate is tried first, with all else as it is
+CHECKS = 10  # times in a trial at which it is pruned, if it is worse than the median of earlier trials
+FIRST_RATES = 0.7, 0.45, 0.9  # the learning rates to try first, as positions on the log scale of their range
+MAX_GRID = 200  # a space with fewer combinations of choices is searched exhaustively
 
 
-class Outcome(NamedTuple):
-    number: int
-    settings: dict[str, str]  # that differ from the config's
-    error: float | None
+class TrialResult(NamedTuple):
+    number: int  # counting from 1
+    settings: dict[str, str]  # the keys that it overrides
+    error: float | None  # on the validation data; None if it did not finish
     remark: str = ""
 
 
-class _Remembered(Source):
-    """A source that is loaded once for each task."""
+class _CachedSource(Source):
+    """A source whose samples are loaded once for each task, and not again for every trial."""
 
     def __init__(self, source: Source) -> None:
         self._source = source
@@ -60,7 +61,8 @@ class _Remembered(Source):
         return self._source.as_classes(binary)
 
     def load(self, task: Task) -> Samples:
-        if (key := repr(task)) not in self._loaded:
+        key = repr(task)
+        if key not in self._loaded:
             self._loaded[key] = self._source.load(task)
         return self._loaded[key]
 
@@ -71,168 +73,196 @@ class _Pruner(Callback):
     def __init__(self, trial: optuna.Trial, deadline: float) -> None:
         self._trial = trial
         self._deadline = deadline
-        self._checks = 0
-        self._lowest = math.inf
+        self._last_check = 0
+        self._lowest_error = math.inf
         self.reason = ""
 
-    def started(self, run: Run) -> None:
-        self._total = run.schedule.total
+    def on_train_begin(self, run: Run) -> None:
+        self._total_iterations = run.schedule.total
 
-    def stepped(self, lines: str, errors: list[float], rate: float) -> None:
+    def on_updates(self, lines: str, losses: list[float], rate: float) -> None:
         if time.monotonic() > self._deadline:
             self.interrupted = True
             self.reason = "out of time"
 
-    def epoch_ended(self, epoch: log.Epoch, training_error: float, validated: bool) -> None:
-        check = CHECKS * (epoch.iteration + 1) // self._total if self._total else epoch.number
-        self._lowest = min(self._lowest, epoch.error)
-        if check > self._checks:
-            self._checks = check
-            self._trial.report(self._lowest, check)
+    def on_epoch_end(self, epoch: log.Epoch, training_error: float, validated: bool) -> None:
+        check = CHECKS * (epoch.iteration + 1) // self._total_iterations if self._total_iterations else epoch.number
+        self._lowest_error = min(self._lowest_error, epoch.error)
+        if check > self._last_check:
+            self._last_check = check
+            self._trial.report(self._lowest_error, check)
             if self._trial.should_prune():
                 self.interrupted = True
                 self.reason = "stopped early"
 
 
 class Search:
-    """Its trials lie in a database in `out`, so the same command goes on where one was cut off."""
+    """A resumable search. Its trials lie in a database in `out`, so the same command goes on where one was cut off.
+
+    A trial's user attribute "only" lists the keys that it varies. Without it, it varies all.
+    """
 
     def __init__(self, request: Request, tries: Mapping[str, str], out: Path) -> None:
         assert isinstance(request.network, Path)
         config = read_config(request.network, request.overrides)
-        sources = dict[str, Source]()
-        self._space = given_space(tries) if tries else usual_space(config)
+        self._space = parse_space(tries) if tries else default_space(config)
+        self._is_grid = not any(isinstance(values, Range) for values in self._space.values())
         self._out = out
-        for key, choices in self._space.items():  # a wrong key or value is refused before any work
-            for value in (self._text(choices, end) for end in choices[:2]) if isinstance(choices, Range) else choices:
-                read_config(request.network, {**request.overrides, key: value})
+        self._seed = config.settings.seed
+        self._sources: dict[str, Source] = {}
+        self._check_space(request.network, request.overrides)
 
-        def remembered(data: Data, options: ReadOptions) -> Source:
-            if (key := f"{data} {options.settings.column_options}") not in sources:
-                sources[key] = _Remembered(open_source(data, options))
-            return sources[key]
-
-        self._request = dataclasses.replace(request, open_source=remembered)
+        self._request = dataclasses.replace(request, open_source=self._open_cached_source)
         job = Job(self._request, Ranks())
-        if not any(len(rows) for rows, _ in job.held_out(0)):
+        if not job.validation_size:
             notices.note("The config holds nothing out, so every trial validates on a fifth of the data.")
             self._request.overrides = {**request.overrides, "validation": "20%"}
         self._loss = job.model.loss
-        self._seed = config.settings.seed
-        self._identity = json.loads(
-            json.dumps({"config": npx.dump(config.sections), "data": job.identity()["data"], "space": self._space})
-        )
+        identity = {"config": npx.dump(config.sections), "data": job.identity()["data"], "space": self._space}
+        self._identity = json.loads(json.dumps(identity))  # as the database will give it back
 
-    @staticmethod
-    def _text(span: Range, value: float) -> str:
-        return str(round(value)) if span.whole else f"{value:.3g}"
+    def run(self, trials: int | None, seconds: float, report: Callable[[TrialResult], None]) -> TrialResult:
+        """Search until there are `trials` in all, or for `seconds` more, and return the best.
 
-    def run(self, trials: int | None, seconds: float, report: Callable[[Outcome], None]) -> Outcome:
-        """Until there are so many `trials` in all, or for so many more `seconds`. Returns the best."""
+        The time limit holds only once some trial has completed, or the first rates have all failed.
+        """
         deadline = time.monotonic() + seconds
-        if not any(isinstance(own, Range) for own in self._space.values()):
-            trials = min(trials or 2**31, 1 + math.prod(map(len, self._space.values())))
+        max_trials = trials or math.inf
+        if self._is_grid:
+            max_trials = min(max_trials, 1 + math.prod(map(len, self._space.values())))
         with folder.locked(self._out):
-            study = self._study()
-            while len(done := self._finished(study)) < (trials or math.inf):
-                if (has_best := any(own.state == TrialState.COMPLETE for own in done)) and time.monotonic() > deadline:
+            study = self._open_study()
+            while len(finished := _finished_trials(study)) < max_trials:
+                has_best = any(trial.state == TrialState.COMPLETE for trial in finished)
+                if has_best and time.monotonic() > deadline:
                     break
                 # Each trial's draw follows from the seed and its number, so a resumed search does not repeat itself.
-                study.sampler = optuna.samplers.TPESampler(
-                    n_startup_trials=5, seed=(self._seed + len(study.trials)) % 2**32
-                )
-                report(self._try(study, study.ask(), deadline if has_best else math.inf))
-                if not has_best and time.monotonic() > deadline and len(done) > len(FIRST_RATES):
+                seed = (self._seed + len(study.trials)) % 2**32
+                study.sampler = optuna.samplers.TPESampler(n_startup_trials=5, seed=seed)
+                report(self._run_trial(study, study.ask(), deadline if has_best else math.inf))
+                if not has_best and time.monotonic() > deadline and len(finished) > len(FIRST_RATES):
                     break
-            if not study.get_trials(False, [TrialState.COMPLETE]):
+            if not _trials_in(study, TrialState.COMPLETE):
                 raise TrainingError("no trial came to its end; try lower rates, as with --try eta=0.00001..0.001")
             best = study.best_trial
-            return Outcome(best.number + 1, best.user_attrs["settings"], best.value)
+            return TrialResult(best.number + 1, best.user_attrs["settings"], best.value)
 
-    @staticmethod
-    def _finished(study: optuna.Study) -> list[optuna.trial.FrozenTrial]:
-        return study.get_trials(False, [TrialState.COMPLETE, TrialState.PRUNED])
+    def _check_space(self, config: Path, overrides: Mapping[str, Any]) -> None:
+        """Refuse a wrong key or value before any work, by parsing the config with each choice and range end."""
+        for key, values in self._space.items():
+            texts = [values.format(values.low), values.format(values.high)] if isinstance(values, Range) else values
+            for text in texts:
+                read_config(config, {**overrides, key: text})
 
-    def _study(self) -> optuna.Study:
+    def _open_cached_source(self, data: Data, options: ReadOptions) -> Source:
+        key = f"{data} {options.settings.column_options}"
+        if key not in self._sources:
+            self._sources[key] = _CachedSource(open_source(data, options))
+        return self._sources[key]
+
+    # The study
+
+    def _open_study(self) -> optuna.Study:
+        """Create the study, or check that the one in the folder is this search, and resume it."""
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         if not (self._out / STUDY).exists():
-            if taken := [name for name in (folder.BEST, BEST_CONFIG) if (self._out / name).exists()]:
-                raise TrainingError(
-                    f"{self._out / taken[0]}: this is not from a search; choose another folder with --out"
-                )
-            self._create()
+            self._create_study()
         pruner = optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=3)
-        study = optuna.load_study(study_name="tune", storage=_address(self._out / STUDY), pruner=pruner)
-        if changed := [part for part, own in self._identity.items() if study.user_attrs.get(part) != own]:
-            words = {"config": "another config", "data": "other data", "space": "other keys to try"}
-            raise TrainingError(
-                f"{self._out}: this holds a search with {words[changed[0]]}; choose another folder with --out"
-            )
-        for trial in study.get_trials(False, [TrialState.RUNNING]):  # it was killed
+        study = optuna.load_study(study_name="tune", storage=_storage_url(self._out / STUDY), pruner=pruner)
+        differences = {"config": "another config", "data": "other data", "space": "other keys to try"}
+        for name, difference in differences.items():
+            if study.user_attrs.get(name) != self._identity[name]:
+                raise TrainingError(
+                    f"{self._out}: this holds a search with {difference}; choose another folder with --out"
+                )
+
+        for trial in _trials_in(study, TrialState.RUNNING):  # it was killed, and is tried again
             study.tell(trial.number, state=TrialState.FAIL)
             if trial.params:
                 study.enqueue_trial(trial.params, {"only": trial.user_attrs.get("only")})
-        if earlier := len(self._finished(study)):
-            notices.note(f"Going on after the {counted(earlier, 'trial')} in {self._out}.")
-        elif not study.get_trials(False, [TrialState.WAITING]):
-            self._enqueue_first(study)
+        finished_count = len(_finished_trials(study))
+        if finished_count:
+            notices.note(f"Going on after the {counted(finished_count, 'trial')} in {self._out}.")
+        elif not _trials_in(study, TrialState.WAITING):
+            self._enqueue_first_trials(study)
         return study
 
-    def _create(self) -> None:
-        """Whole or not at all."""
+    def _create_study(self) -> None:
+        """Create the database atomically, in a folder that holds no other run's results."""
+        for name in (folder.BEST, BEST_CONFIG):
+            if (self._out / name).exists():
+                raise TrainingError(f"{self._out / name}: this is not from a search; choose another folder with --out")
         draft = self._out / f"{files.DRAFT}{STUDY}"
-        storage = optuna.storages.RDBStorage(_address(draft))
+        storage = optuna.storages.RDBStorage(_storage_url(draft))
         study = optuna.create_study(study_name="tune", storage=storage)
-        for part, own in self._identity.items():
-            study.set_user_attr(part, own)
+        for name, value in self._identity.items():
+            study.set_user_attr(name, value)
         storage.engine.dispose()
         draft.replace(self._out / STUDY)
 
-    def _enqueue_first(self, study: optuna.Study) -> None:
-        """The config as it is; then every combination if there are only choices, and else a few rates."""
+    def _enqueue_first_trials(self, study: optuna.Study) -> None:
+        """Queue the config as it is, and then every point of a small grid, or else a few learning rates."""
         study.enqueue_trial({}, {"only": []})
-        if not any(isinstance(own, Range) for own in self._space.values()):
-            combinations = list(itertools.islice(itertools.product(*self._space.values()), 200))
-            for values in combinations if len(combinations) < 200 else ():
-                study.enqueue_trial(dict(zip(self._space, values, strict=True)))
-        elif isinstance(rates := self._space.get("eta"), Range) and rates.logarithmic:
-            for share in FIRST_RATES:
-                study.enqueue_trial({"eta": rates.low * (rates.high / rates.low) ** share}, {"only": ["eta"]})
+        rates = self._space.get("eta")
+        if self._is_grid:
+            if math.prod(map(len, self._space.values())) < MAX_GRID:
+                for values in itertools.product(*self._space.values()):
+                    study.enqueue_trial(dict(zip(self._space, values, strict=True)))
+        elif isinstance(rates, Range) and rates.is_logarithmic:
+            for position in FIRST_RATES:
+                study.enqueue_trial({"eta": rates.low * (rates.high / rates.low) ** position}, {"only": ["eta"]})
 
-    def _suggested(self, trial: optuna.Trial, key: str) -> str:
-        if not isinstance(span := self._space[key], Range):
-            return str(trial.suggest_categorical(key, span))
-        if span.whole:
-            return str(trial.suggest_int(key, int(span.low), int(span.high), log=span.logarithmic))
-        return self._text(span, trial.suggest_float(key, span.low, span.high, log=span.logarithmic))
+    # One trial
 
-    def _try(self, study: optuna.Study, trial: optuna.Trial, deadline: float) -> Outcome:
-        only = trial.user_attrs.get("only")
-        settings = {key: self._suggested(trial, key) for key in (self._space if only is None else only)}
+    def _suggest(self, trial: optuna.Trial, key: str) -> str:
+        values = self._space[key]
+        if not isinstance(values, Range):
+            return str(trial.suggest_categorical(key, values))
+        if values.is_integer:
+            return str(trial.suggest_int(key, int(values.low), int(values.high), log=values.is_logarithmic))
+        return values.format(trial.suggest_float(key, values.low, values.high, log=values.is_logarithmic))
+
+    def _run_trial(self, study: optuna.Study, trial: optuna.Trial, deadline: float) -> TrialResult:
+        """Train with one trial's settings, tell the study the result, and save the model if it is the best so far."""
+        keys = trial.user_attrs.get("only")
+        if keys is None:
+            keys = list(self._space)
+        settings = {key: self._suggest(trial, key) for key in keys}
         trial.set_user_attr("settings", settings)
         request = dataclasses.replace(self._request, overrides={**self._request.overrides, **settings})
         pruner = _Pruner(trial, deadline)
         try:
-            with notices.muted(), open_run(request, None, False, pruner, Ranks()) as run:
+            with notices.muted(), open_run(request, callback=pruner) as run:
                 run.train()
-        except (TrainingError, ConfigError) as error:
-            pruner.reason = "diverged" if isinstance(error, TrainingError) else str(error).splitlines()[0]
+        except TrainingError:
+            pruner.reason = "diverged"
+        except ConfigError as error:
+            pruner.reason = str(error).splitlines()[0]
         if pruner.reason:
             study.tell(trial, state=TrialState.FAIL if pruner.reason == "out of time" else TrialState.PRUNED)
-            return Outcome(trial.number + 1, settings, None, pruner.reason)
-        model = run.kept_model()
+            return TrialResult(trial.number + 1, settings, None, pruner.reason)
+
+        model = run.final_model()
         job = run.job
         job.validating.loss = self._loss  # the config's own smoothing, whatever this trial learnt with
-        score = job.score(0).error
-        if is_best := score < min(
-            (own.value or 0 for own in study.get_trials(False, [TrialState.COMPLETE])), default=math.inf
-        ):
+        validation_error = job.score(0).error
+        earlier_errors = [completed.value or 0 for completed in _trials_in(study, TrialState.COMPLETE)]
+        is_best = validation_error < min(earlier_errors, default=math.inf)
+        if is_best:
             model.save(self._out / folder.BEST)
             files.write_whole(self._out / BEST_CONFIG, job.config_bytes())
             seen.write(self._out, job.samples)
-        study.tell(trial, score)
-        return Outcome(trial.number + 1, settings, score, "best so far" if is_best else "")
+        study.tell(trial, validation_error)
+        return TrialResult(trial.number + 1, settings, validation_error, "best so far" if is_best else "")
 
 
-def _address(path: Path) -> str:
+def _trials_in(study: optuna.Study, *states: TrialState) -> list[optuna.trial.FrozenTrial]:
+    return study.get_trials(deepcopy=False, states=states)
+
+
+def _finished_trials(study: optuna.Study) -> list[optuna.trial.FrozenTrial]:
+    return _trials_in(study, TrialState.COMPLETE, TrialState.PRUNED)
+
+
+def _storage_url(path: Path) -> str:
     return f"sqlite:///{urllib.parse.quote(str(path.resolve()))}"

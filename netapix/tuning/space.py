@@ -1,4 +1,4 @@
-"""What `tune` may change, and between which values."""
+"""The search space of `tune`: which keys it varies, and between which values."""
 
 import math
 from collections.abc import Mapping
@@ -8,59 +8,82 @@ from netapix.config.parsing import Config, addresses
 from netapix.errors import ConfigError
 
 # With other data, other held-out samples or another loss, two trials' errors could not be compared.
-FIXED = {
+FIXED_KEYS = {
     "target", "ignore", "task", "images", "numbers", "categories", "booleans", "dates", "day_first", "separator",
     "decimal", "header", "sheet", "mask_ignore", "mask_soft", "seed", "validation", "holdout", "folds", "split_group",
     "split_time", "loss.activation", "texts", "time", "series", "horizon", "window",
 }  # fmt: skip
-RATES = {"gradient": (1e-5, 0.1), "sgd": (1e-4, 1.0)}  # and for the adaptive rules:
-ADAPTIVE_RATES = 3e-5, 0.05
+MAX_TUNED_DROPOUTS = 3
 
 
 class Range(NamedTuple):
+    """A uniform distribution, which is log-uniform if it spans a wide ratio. Searches store it as a list."""
+
     low: float
     high: float
-    whole: bool = False
+    is_integer: bool = False
 
     @property
-    def logarithmic(self) -> bool:
+    def is_logarithmic(self) -> bool:
         return self.low > 0 and self.high >= 8 * self.low
 
+    def format(self, value: float) -> str:
+        """A value as a config would write it."""
+        return str(round(value)) if self.is_integer else f"{value:.3g}"
 
-Space: TypeAlias = dict[str, Range | list[str]]
+
+Space: TypeAlias = dict[str, Range | list[str]]  # each key's range, or its choices
+
+LEARNING_RATES = {"gradient": Range(1e-5, 0.1), "sgd": Range(1e-4, 1.0)}
+ADAPTIVE_LEARNING_RATES = Range(3e-5, 0.05)  # for the other optimizers
 
 
-def given_space(tries: Mapping[str, str]) -> Space:
-    """From `a,b,c` and `low..high`."""
+def parse_space(tries: Mapping[str, str]) -> Space:
+    """Parse the values of `--try`, each of which is `a,b,c` or `low..high`."""
     space: Space = {}
     for key, text in tries.items():
-        if key in FIXED:
+        if key in FIXED_KEYS:
             raise ConfigError(f"cannot try {key}: trials must be judged on the same samples by the same loss")
-        low, dots, high = text.partition("..")
-        if not dots or "/" in text:
+        is_range = ".." in text and "/" not in text  # a path may have two dots too
+        if is_range:
+            space[key] = _parse_range(key, text)
+        else:
             space[key] = list(dict.fromkeys(choice.strip() for choice in text.split(",")))
-            continue
-        try:
-            ends = float(low), float(high)
-        except ValueError:
-            ends = math.nan, math.nan
-        if not -math.inf < ends[0] < ends[1] < math.inf:
-            raise ConfigError(f"cannot try {key}={text}: a range is two numbers, the lower first, as in 0.001..0.1")
-        space[key] = Range(*ends, low.strip().isdigit() and high.strip().isdigit())
     return space
 
 
-def usual_space(config: Config) -> Space:
-    """The rate, over its whole plausible range since the config's may be far off; and what holds overfitting back."""
+def _parse_range(key: str, text: str) -> Range:
+    low_text, _, high_text = text.partition("..")
+    try:
+        low = float(low_text)
+        high = float(high_text)
+    except ValueError:
+        low = high = math.nan
+    if not -math.inf < low < high < math.inf:
+        raise ConfigError(f"cannot try {key}={text}: a range is two numbers, the lower first, as in 0.001..0.1")
+    return Range(low, high, is_integer=low_text.strip().isdigit() and high_text.strip().isdigit())
+
+
+def default_space(config: Config) -> Space:
+    """The learning rate, the weight decay, the batch size and the last dropout rates.
+
+    The learning rate gets its whole plausible range, since the config's may be far off.
+    """
     settings = config.settings
     if settings.learning == "lbfgs":
         return {"l2": Range(1e-6, 0.1)}
-    space: Space = {"eta": Range(*RATES.get(settings.learning, ADAPTIVE_RATES))}
-    space |= {"decay": Range(1e-3, 2)} if settings.learning == "adamw" else {"l2": Range(1e-7, 1e-2)}
-    space["batch"] = [str(size) for size in sorted({max(2, settings.batch // 2), settings.batch, 2 * settings.batch})]
-    dropouts = {
-        place: name
-        for name, place in reversed(addresses(config.sections).items())
-        if config.sections[place].name == "dropout"
-    }
-    return space | {f"{name}.rate": Range(0, 0.7) for name in list(dropouts.values())[:3]}
+    space: Space = {"eta": LEARNING_RATES.get(settings.learning, ADAPTIVE_LEARNING_RATES)}
+    if settings.learning == "adamw":
+        space["decay"] = Range(1e-3, 2)
+    else:
+        space["l2"] = Range(1e-7, 1e-2)
+    batch_sizes = {max(2, settings.batch // 2), settings.batch, 2 * settings.batch}
+    space["batch"] = [str(size) for size in sorted(batch_sizes)]
+
+    dropouts = {}  # the first address of each, from the last layer to the first
+    for address, index in reversed(addresses(config.sections).items()):
+        if config.sections[index].name == "dropout":
+            dropouts[index] = address
+    for address in list(dropouts.values())[:MAX_TUNED_DROPOUTS]:
+        space[f"{address}.rate"] = Range(0, 0.7)
+    return space

@@ -1,4 +1,4 @@
-"""Fills in our HTML templates. Whatever goes into one is escaped."""
+"""Renders the HTML templates. Every value that goes into one is escaped."""
 
 import base64
 
@@ -6,18 +6,18 @@ import jinja2
 
 from netapix.notices import printable
 
-_PAGES = jinja2.Environment(
+_ENVIRONMENT = jinja2.Environment(
     loader=jinja2.PackageLoader("netapix.web"),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_PAGES.filters["printable"] = printable
+_ENVIRONMENT.filters["printable"] = printable
 
 
-def rendered(template: str, **values: object) -> bytes:
-    return _PAGES.get_template(template).render(**values).encode(errors="backslashreplace")
+def render(template: str, **values: object) -> bytes:
+    return _ENVIRONMENT.get_template(template).render(**values).encode(errors="backslashreplace")
 
 
 def data_uri(content: bytes, kind: str = "png") -> str:

@@ -13,11 +13,11 @@ from netapix.formats import files, pictures
 from netapix.web import pages
 
 MAX_CLASSES = 30  # in a confusion matrix of text
-MAX_PICTURED = 12  # mistakes
-MAX_COLUMNS = 20
+MAX_PICTURED_MISTAKES = 12
+MAX_COLUMNS = 20  # whose importance is shown
 MAX_CELLS = 6  # of a mistake's row
-SIDE = 256  # of a picture
-HEAT = (1.0, 0.85, 0.0)
+THUMBNAIL_SIDE = 256  # pixels
+SALIENCY_COLOUR = (1.0, 0.85, 0.0)
 
 
 def write_report(evaluation: Evaluation, title: str, path: Path) -> None:
@@ -30,24 +30,23 @@ def write_report(evaluation: Evaluation, title: str, path: Path) -> None:
     importance = explaining.column_importance(evaluation.model, samples) if samples else {}
     columns = dict(itertools.islice(importance.items(), MAX_COLUMNS))
     has_pictures = bool(task.image_name or task.target.spec.is_image)
-    worst = evaluation.worst()[: MAX_PICTURED if has_pictures else None]
+    worst = evaluation.worst()[: MAX_PICTURED_MISTAKES if has_pictures else None]
     mistakes = [
         {
             "name": mistake["input"],
             "verdict": evaluation.metrics.format_mistake(mistake),
-            "pictures": _pictures(evaluation, row) if has_pictures else {},
+            "pictures": _mistake_pictures(evaluation, row) if has_pictures else {},
             "cells": evaluation.cells(row, list(columns)[:MAX_CELLS]),
         }
         for row, mistake in zip(worst, values["mistakes"], strict=False)
     ]
-    page = pages.rendered(
+    page = pages.render(
         "report.html",
         title=title,
-        figures=values,
         warnings=evaluation.warnings,
         tables=list(formatting.tables_of(evaluation)),
         confusion=confusion,
-        plot=_plot(evaluation) if confusion is None and evaluation.metrics.can_plot else None,
+        plot=_plot_uri(evaluation) if confusion is None and evaluation.metrics.can_plot else None,
         columns=columns,
         pictured=has_pictures,
         mistakes=mistakes,
@@ -55,33 +54,41 @@ def write_report(evaluation: Evaluation, title: str, path: Path) -> None:
     files.write_whole(path, page)
 
 
-def _plot(evaluation: Evaluation) -> str:
+def _plot_uri(evaluation: Evaluation) -> str:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "plot.png")
         evaluation.plot(path)
         return pages.data_uri(path.read_bytes())
 
 
-def _pictures(evaluation: Evaluation, row: int) -> dict[str, str]:
-    """The target's own pictures of a sample, or else its input with the parts that the model went by."""
+def _mistake_pictures(evaluation: Evaluation, row: int) -> dict[str, str]:
+    """One sample's pictures as data URIs, by caption: the target's panels, or else the input and its saliency map."""
     target = evaluation.model.task.target
     example = evaluation.example(row)
-    if panels := target.panels(example):
-        return {name: _picture(image) for name, image in panels.items()}
-    image = example.image
-    assert image is not None and evaluation.samples
-    inputs = evaluation.samples.batch(slice(row, row + 1))
-    heat = explaining.saliency_map(evaluation.model, inputs, target.saliency_weights(example.output))[..., None]
-    heat = pictures.resampled(heat, (0, 0, heat.shape[1], heat.shape[0]), image.shape[1], image.shape[0])
+    panels = target.panels(example)
+    if not panels:
+        assert example.image is not None and evaluation.samples
+        inputs = evaluation.samples.batch(slice(row, row + 1))
+        saliency = explaining.saliency_map(evaluation.model, inputs, target.saliency_weights(example.output))
+        panels = {"input": example.image, "what it went by": _overlay_saliency(example.image, saliency)}
+    return {caption: _thumbnail_uri(image) for caption, image in panels.items()}
+
+
+def _overlay_saliency(image: Array, saliency: Array) -> Array:
+    """The image in dim grey, lit in colour where the coarse `saliency` grid is high."""
+    height, width, _ = image.shape
+    grid_height, grid_width = saliency.shape
+    heat = pictures.resampled(saliency[..., None], (0, 0, grid_width, grid_height), width, height)
     grey = image.mean(axis=2, keepdims=True)
-    lit = 0.45 * grey * (1 - heat) + heat * (0.35 * grey + 0.65 * np.array(HEAT))
-    return {"input": _picture(image), "what it went by": _picture(lit)}
+    return 0.45 * grey * (1 - heat) + heat * (0.35 * grey + 0.65 * np.array(SALIENCY_COLOUR))
 
 
-def _picture(image: Array) -> str:
-    picture = pictures.from_floats(image if image.shape[2] == 3 else image.mean(axis=2, keepdims=True))
-    if (scale := SIDE / max(picture.size)) < 1:
-        picture = picture.fitted(
-            max(1, round(scale * picture.size[0])), max(1, round(scale * picture.size[1])), "stretch"
-        )
+def _thumbnail_uri(image: Array) -> str:
+    if image.shape[2] != 3:
+        image = image.mean(axis=2, keepdims=True)
+    picture = pictures.from_floats(image)
+    width, height = picture.size
+    scale = THUMBNAIL_SIDE / max(width, height)
+    if scale < 1:
+        picture = picture.fitted(max(1, round(scale * width)), max(1, round(scale * height)), "stretch")
     return pages.data_uri(picture.encoded(".png"))

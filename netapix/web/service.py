@@ -1,4 +1,4 @@
-"""Turns a request's body into a query, and its answers into JSON. No path that a request names is ever read."""
+"""Turns a request's body into a query, and its predictions into JSON. No path that a request names is ever read."""
 
 import base64
 import dataclasses
@@ -10,7 +10,7 @@ import numpy as np
 
 from netapix import __version__, limits
 from netapix.errors import DataError, listing
-from netapix.features.image import Upload, load_picture
+from netapix.features.image_loading import Upload, load_picture
 from netapix.formats import images
 from netapix.formats.tables import LayoutHints
 from netapix.formats.tables.delimited import from_text
@@ -30,13 +30,14 @@ class TooLargeError(DataError):
 
 
 class Service:
-    """Answers one request's body at a time."""
+    """The logic behind `POST /predict`, apart from HTTP. It takes one request at a time."""
 
     def __init__(self, model: Model, name: str) -> None:
-        self._task = task = model.task
+        task = model.task
+        self._task = task
         self._predictor = model.predictor
         fields = [field for feature in task.inputs.values() for field in feature.form_fields()]
-        self.description = {
+        self.description = {  # the reply to `GET /model`
             "name": name,
             "takes": task.takes,
             "input_shape": task.input_spec.shape,
@@ -50,12 +51,14 @@ class Service:
             self._predictor.forward(task.split(np.zeros((1, task.input_spec.size), np.float32)))
 
     def answer(self, body: bytes, content_type: str, overlay: bool = False) -> list[dict[str, Any]]:
+        """Predict on a body of CSV, JSON or one image. With `overlay`, a mask is also drawn on its image."""
         if not body:
             raise DataError("the body is empty")
         if content_type.startswith("multipart/"):
             raise DataError("send the file itself as the body, not a form; with curl, --data-binary @FILE")
         if content_type == "text/csv" and self._task.columns:
-            query = self._from_table(from_text(BODY, decoded(body, BODY), LayoutHints(expected=self._task.columns)))
+            table = from_text(BODY, decoded(body, BODY), LayoutHints(expected=self._task.columns))
+            query = self._from_table(table)
         elif self._task.takes != "image" or content_type == "application/json":
             query = self._from_json(body)
         else:
@@ -63,7 +66,8 @@ class Service:
         return [self._to_json(answer) for answer in self._predictor.answers(query)]
 
     def _from_table(self, table: Table) -> Query:
-        return from_table(dataclasses.replace(table, folder=None), self._task)
+        table = dataclasses.replace(table, folder=None)  # so that no cell is taken as a path
+        return from_table(table, self._task)
 
     def _from_json(self, body: bytes) -> Query:
         try:
@@ -84,9 +88,11 @@ class Service:
         for number, row in enumerate(rows):
             if not isinstance(row, dict) or any(isinstance(row.get(name), list | dict) for name in names):
                 raise DataError(f"row {number} must be an object of numbers, texts, booleans and nulls")
-            if missing := [name for name in names if name not in row]:
+            missing = [name for name in names if name not in row]
+            if missing:
                 raise DataError(f"row {number} lacks the column {listing(missing)}; a gap is written as null")
-        return self._from_table(from_frame({name: [row[name] for row in rows] for name in names}, "rows"))
+        columns = {name: [row[name] for row in rows] for name in names}
+        return self._from_table(from_frame(columns, "rows"))
 
     def _from_inputs(self, rows: list[Any]) -> Query:
         size = self._task.input_spec.size
@@ -107,7 +113,8 @@ class Service:
         fields = self._to_json(answer._replace(name="image"))
         if overlay and self._task.keeps_size and answer.output is not None:
             pixels = load_picture(upload, warn=lambda text: None).pixels()
-            if png := self._task.target.overlay_png(pixels, answer.output):
+            png = self._task.target.overlay_png(pixels, answer.output)
+            if png:
                 fields["overlay"] = base64.b64encode(png).decode()
         return fields
 

@@ -140,7 +140,7 @@ def test_tiles_give_the_whole_images_answer(monkeypatch):
     model, image = u_net(), np.random.default_rng(0).random((333, 450, 3), np.float32)
     whole = model.predict(image)
     monkeypatch.setattr(tiling, "TILE_VALUES", 2**16)
-    assert len(list(tiling.tiles(model.network, model.task, image))) > 9
+    assert len(list(tiling._predict_tiles(model.network, model.task, image))) > 9
     np.testing.assert_allclose(model.predict(image)[:-12, :-12], whole[:-12, :-12], atol=1e-5)
 
 

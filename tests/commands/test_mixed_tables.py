@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import netapix as nx
-from netapix.training.calibration import calibrated
+from netapix.training.calibration import fit_logit_scale
 from netapix.training.ranks import Ranks
 from tests.support.networks import write
 
@@ -126,7 +126,7 @@ def test_a_split_by_group_or_time_does_not_reward_memory(netapix, key, honest):
 def test_calibration_undoes_a_wrong_temperature(sharpness):
     truth = np.random.default_rng(0).dirichlet([1, 1, 1], 200)
     claimed = truth**sharpness / (truth**sharpness).sum(axis=1, keepdims=True)
-    factor, loss = calibrated(claimed, truth, Ranks())
+    factor, loss = fit_logit_scale(claimed, truth, Ranks())
     assert factor == pytest.approx(1 / sharpness, rel=1e-3)
     assert loss == pytest.approx(-(truth * np.log(truth)).sum(axis=1).mean())
 

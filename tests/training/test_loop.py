@@ -12,7 +12,7 @@ from netapix.data.samples import Samples
 from netapix.formats import log
 from netapix.training.batches import Batches
 from netapix.training.schedule import Schedule
-from netapix.training.split import Split
+from netapix.training.split import DataSplit
 from tests.support.networks import EVERYTHING, SMALL, all_weights, classified, errors_in, pack, write
 
 DATA = classified(60, (6,), 3)
@@ -116,7 +116,7 @@ def samples_of(inputs, targets):
 def test_validation_holds_every_class_of_sorted_data(written, held):
     labels = np.repeat([0, 1, 2, 3, 4], [150, 40, 7, 2, 1])
     samples = samples_of(np.zeros((200, 1), np.float32), np.eye(5, dtype=np.float32)[labels])
-    split = Split(samples, Settings(validation=written))
+    split = DataSplit(samples, Settings(validation=written))
     trained, validating = split.parts(0)
     assert len(validating) == held and sorted([*trained, *validating]) == list(range(200))
     assert set(labels[trained]) == set(range(5)) and set(labels[validating]) == (set(range(4)) if held else set())
@@ -124,7 +124,7 @@ def test_validation_holds_every_class_of_sorted_data(written, held):
 
 
 def test_a_rotating_holdout_visits_every_sample():
-    split = Split(samples_of(*DATA), Settings(validation=4, holdout="rotate"))
+    split = DataSplit(samples_of(*DATA), Settings(validation=4, holdout="rotate"))
     assert sorted(np.concatenate([split.parts(epoch)[1] for epoch in range(4)])) == list(range(60))
 
 
@@ -132,7 +132,7 @@ def test_a_rotating_holdout_visits_every_sample():
 def test_only_the_classic_rule_leaves_out_a_short_batch(learning, sizes):
     settings = Settings(batch=25, validation=0, learning=learning)
     samples = samples_of(*DATA)
-    batches = Batches(Split(samples, settings), settings, (6,), None, samples)
+    batches = Batches(DataSplit(samples, settings), settings, (6,), None, samples)
     first, second = (
         [batches.take(epoch, index, 1)[0].rows[0, 0].tolist() for index in range(batches.per_epoch)] for epoch in (0, 1)
     )

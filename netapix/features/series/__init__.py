@@ -1,4 +1,4 @@
-"""A table in time order, of which each sample is a window; and the forecast that follows from one."""
+"""Time series: sliding windows over a table in time order as the input, and the next steps as the target."""
 
 from netapix.features.series import forecast, input
 

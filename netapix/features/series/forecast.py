@@ -1,4 +1,4 @@
-"""The next steps of a series, as the target."""
+"""Forecasting: the next steps of a series as the target, and its metrics."""
 
 import math
 from collections.abc import Mapping
@@ -17,10 +17,12 @@ from netapix.features.metrics import Display, History, Metrics, PlotContext, boo
 from netapix.features.series.input import SeriesInput
 from netapix.features.target import Baseline, Head, Target, format_number, prediction_header
 
+MAX_PRINTED_STEPS = 24
+
 
 @dataclass(frozen=True, kw_only=True)
 class Forecast(Target):
-    """Step by step, and within a step column by column."""
+    """The next steps of a series, as [step, column] flattened. NaN marks a step that has no value."""
 
     kind: ClassVar[str] = "forecast"
     is_selectable: ClassVar[bool] = False  # `time=` chooses it
@@ -35,12 +37,13 @@ class Forecast(Target):
             raise ValueError("its forecast does not fit its shapes")
 
     def fit(self, values: Array, rows: Array, inputs: Mapping[str, Input]) -> Self:
-        """It has the scaling of the same columns in the window, so that a network can carry their level over."""
+        """Take the input window's scaling of the same columns, so that a network can carry their level over."""
         scaling = inputs[SeriesInput.kind].scaling
         horizon = self.spec.size // len(self.columns)
         return self.replace(scaling=scaling and scaling.head(len(self.columns)).tile(horizon))
 
     def loss(self, outputs: Tensor, targets: Tensor, head: Head, weights: Tensor | None) -> Tensor:
+        """The loss with both the output and the target set to 0 where the target is missing."""
         is_present = targets.binary(targets, "equal")  # NaN is not equal to itself
         outputs = outputs.flatten().binary(is_present, "mask")
         return super().loss(outputs, targets.binary(is_present, "mask"), head, weights)
@@ -51,29 +54,34 @@ class Forecast(Target):
     def baseline(self, targets: Array, source: Input, autoencoder: bool) -> Baseline:
         assert isinstance(source, SeriesInput)
         season = source.series.season
-        return Baseline("the last value" if season == 1 else f"the value {season} steps before", source.series.naive)
+        name = "the last value" if season == 1 else f"the value {season} steps before"
+        return Baseline(name, source.series.naive)
 
     def _steps(self, output: Array) -> Array:
+        """One prediction as [step, column]."""
         return output.reshape(-1, len(self.columns))
 
     def to_json(self, output: Array) -> dict[str, Any]:
         steps = self._steps(output)
         return {"forecast": (steps[:, 0] if steps.shape[1] == 1 else steps).tolist()}
 
-    def to_text(self, output: Array, file: object) -> str:
-        by_column = zip(self.columns, self._steps(output).T, strict=True)
-        return "; ".join(f"{name} {listing(list(map(format_number, values)), 24)}" for name, values in by_column)
+    def to_text(self, output: Array, file: Path) -> str:
+        parts = []
+        for name, values in zip(self.columns, self._steps(output).T, strict=True):
+            numbers = [format_number(value) for value in values]
+            parts.append(f"{name} {listing(numbers, MAX_PRINTED_STEPS)}")
+        return "; ".join(parts)
 
     def csv_header(self) -> list[str]:
         return ["time", *prediction_header(self.columns, len(self.columns))]
 
     def csv_rows(self, output: Array) -> list[list[object]]:
-        """Without their times, which the query knows."""
+        """A row for each step. The caller adds the times, which the query knows."""
         return [[step] for step in self._steps(output)]
 
 
 class ForecastMetrics(Metrics):
-    """The errors are over all steps and columns. Mistakes and the plot show the first column's first step."""
+    """MAE and RMSE over all steps and columns. Mistakes and the plot show the first column's first step."""
 
     main = "mae"
     displays: ClassVar = {"mae": Display("mean error"), "rmse": Display("root mean square error")}
@@ -101,11 +109,14 @@ class ForecastMetrics(Metrics):
         return self.history["absolute"]
 
     def mistake(self, index: int) -> dict[str, Any]:
-        fields = {"truth": "truth", "prediction": "prediction", "error": "absolute"}
-        return {field: float(self.history[name][index]) for field, name in fields.items()}
+        return {
+            "truth": float(self.history["truth"][index]),
+            "prediction": float(self.history["prediction"][index]),
+            "error": float(self.history["absolute"][index]),
+        }
 
     def plot(self, context: PlotContext, path: Path) -> None:
-        """The first series."""
+        """Plot the first series with the model's forecast and the naive one."""
         from netapix.plotting import charts
 
         naive = context.baseline
@@ -115,6 +126,7 @@ class ForecastMetrics(Metrics):
             "forecast": self.history["prediction"][rows],
             context.baseline_name: naive.history["prediction"][rows],
         }
-        errors = [format_value(metrics.compute()["mae"]) for metrics in (self, naive)]
-        title = "Mean error {}, where the naive forecast has {}".format(*errors)
+        error = format_value(self.compute()["mae"])
+        naive_error = format_value(naive.compute()["mae"])
+        title = f"Mean error {error}, where the naive forecast has {naive_error}"
         charts.forecasts(context.times[rows], self.history["truth"][rows], forecasts, self._column, title, path)

@@ -1,8 +1,7 @@
-"""The window of a series, as an input."""
+"""`SeriesInput`: the latest steps of a series, as an input."""
 
 from __future__ import annotations
 
-import itertools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -16,9 +15,10 @@ from netapix.features.decimals import NumberFormat
 from netapix.features.findings import Findings
 from netapix.features.registry import to_dict
 from netapix.features.rows import ArrayRows, Origin, Rows
-from netapix.features.scaling import Scaling
+from netapix.features.scaling import MIN_STD, Scaling
 from netapix.features.series.windows import Series, Timeline
 from netapix.features.table.category import Category
+from netapix.features.table.column import merge_number_formats
 from netapix.features.table.number import Number
 from netapix.spec import Spec
 
@@ -31,6 +31,8 @@ UNLEARNT_DAMPING = 100
 
 @dataclass(frozen=True, kw_only=True)
 class SeriesInput(Input):
+    """A window of the latest steps as [step, channel] flattened, followed by the next step's calendar features."""
+
     kind: ClassVar[str] = "series"
     takes: ClassVar[str] = "series"
 
@@ -46,13 +48,12 @@ class SeriesInput(Input):
 
     @property
     def fills_gaps(self) -> bool:
-        """A gap that no value in the series can fill becomes the training mean."""
+        """True: a missing value that no other step can fill becomes the training mean."""
         return True
 
     @property
     def number_formats(self) -> dict[str, NumberFormat]:
-        columns = self.series.time, *self.series.channels
-        return {name: trained for column in columns for name, trained in column.number_formats.items()}
+        return merge_number_formats([self.series.time, *self.series.channels])
 
     def validate(self) -> None:
         super().validate()
@@ -82,24 +83,26 @@ class SeriesInput(Input):
     # Training
 
     def fit(self, values: Array, rows: Array) -> Self:
-        """One scaling for each number, from the training windows' last steps, which lie before their targets."""
-        window, channels = self.series.window_spec.shape
-        last_steps = values[rows, (window - 1) * channels : window * channels]
+        """Fit a scaling for each numeric column on the training windows' last steps, so that no target leaks."""
+        step_count, channel_count = self.series.window_spec.shape
+        window_size = step_count * channel_count
+        last_steps = values[rows, window_size - channel_count : window_size]
         mean = np.zeros(self.spec.size)
         std = np.ones(self.spec.size)
-        for column, stop in zip(self.series.channels, itertools.accumulate(self.series.widths), strict=True):
-            numbers = last_steps[:, stop - 1]
-            numbers = numbers[~np.isnan(numbers)]
+        channel = 0
+        for column, width in zip(self.series.channels, self.series.widths, strict=True):
             if isinstance(column, Number):
-                in_every_step = slice(stop - 1, window * channels, channels)
-                mean[in_every_step], std[in_every_step] = _channel_scale(column, numbers)
+                numbers = last_steps[:, channel]
+                in_every_step = slice(channel, window_size, channel_count)
+                mean[in_every_step], std[in_every_step] = _channel_scale(column, numbers[~np.isnan(numbers)])
+            channel += width
         return self.replace(scaling=Scaling.from_arrays(mean, std))
 
     def reuse_schema(self, earlier: Input) -> Input:
         if not (isinstance(earlier, SeriesInput) and _layout(self.series) == _layout(earlier.series)):
             return self
-        current = {column.name: column for column in self.series.channels}
-        channels = tuple(column.widened(current.get(column.name, column)) for column in earlier.series.channels)
+        by_name = {column.name: column for column in self.series.channels}
+        channels = tuple(column.widened(by_name.get(column.name, column)) for column in earlier.series.channels)
         time = earlier.series.time.widened(self.series.time)
         return earlier.replace(series=earlier.series.replace(time=time, channels=channels))
 
@@ -112,43 +115,47 @@ class SeriesInput(Input):
     # Reading
 
     def read_table(self, table: Table, findings: Findings) -> Rows:
-        """For each series, the one sample that forecasts the steps after its last value."""
+        """Read one sample for each series: the window that forecasts the steps after its last value."""
         timelines = self.series.timelines(table, findings)
-        samples, origins = zip(*(self._latest(timeline, findings) for timeline in timelines), strict=True)
+        samples, origins = zip(*(self._latest_window(timeline, findings) for timeline in timelines), strict=True)
         findings.keep_warnings(np.concatenate([origin.rows for origin in origins]))
         return ArrayRows(np.stack(samples), origins=origins)
 
-    def _latest(self, timeline: Timeline, findings: Findings) -> tuple[Array, Origin]:
+    def _latest_window(self, timeline: Timeline, findings: Findings) -> tuple[Array, Origin]:
+        """The sample that ends at a series' last target value, and the rows that it is made of."""
         series = self.series
         title = f"series {listing(list(timeline.ids.values()))}" if timeline.ids else "this series"
         # Rows that are laid out ahead, with no target yet, are the ones to forecast.
-        with_target = np.flatnonzero(~np.isnan(timeline.values[:, : series.targets]).all(axis=1))
-        if not len(with_target):
+        rows_with_target = np.flatnonzero(~np.isnan(timeline.values[:, : series.targets]).all(axis=1))
+        if not len(rows_with_target):
             problem = f"a forecast needs earlier values of {series.channels[0].name}, and {title} has none"
             findings.reject(None, timeline.rows[-1], problem)
             return np.zeros(series.size), Origin(timeline.rows[-1:], timeline.ids, ())
-        timeline = timeline.head(with_target[-1] + 1)
+        timeline = timeline.head(rows_with_target[-1] + 1)
         next_slot = timeline.slots[-1] + 1
         in_window = timeline.slots >= next_slot - series.window
-        is_known = ~np.isnan(timeline.values[in_window, : series.targets])
-        for name, known_steps in zip(series.target_names, is_known.sum(axis=0).tolist(), strict=True):
-            subject = title if series.targets == 1 else f"'{name}' in {title}"
-            if known_steps < series.window:
-                findings.warn(None, timeline.rows[-1], self._describe_shortfall(subject, known_steps, next_slot))
-        times = series.clock.after(timeline.times[-1], np.arange(1, series.horizon + 1))
-        (sample,) = series.windows(timeline, np.array([next_slot]), times[:1])
-        return sample, Origin(timeline.rows[in_window], timeline.ids, [series.clock.in_words(time) for time in times])
 
-    def _describe_shortfall(self, subject: str, known_steps: int, series_length: int) -> str:
+        is_observed = ~np.isnan(timeline.values[in_window, : series.targets])
+        for name, observed_steps in zip(series.target_names, is_observed.sum(axis=0).tolist(), strict=True):
+            if observed_steps < series.window:
+                subject = title if series.targets == 1 else f"'{name}' in {title}"
+                findings.warn(None, timeline.rows[-1], self._describe_shortfall(subject, observed_steps, next_slot))
+
+        forecast_times = series.clock.after(timeline.times[-1], np.arange(1, series.horizon + 1))
+        (sample,) = series.windows(timeline, np.array([next_slot]), forecast_times[:1])
+        steps = [series.clock.in_words(time) for time in forecast_times]
+        return sample, Origin(timeline.rows[in_window], timeline.ids, steps)
+
+    def _describe_shortfall(self, subject: str, observed_steps: int, series_length: int) -> str:
         window = self.series.window
-        if series_length < window or 2 * known_steps < window:
-            return f"the model goes by {window} steps, and {subject} has {known_steps}"
-        missing = f"{window - known_steps} of its last {window} steps"
+        if series_length < window or 2 * observed_steps < window:
+            return f"the model goes by {window} steps, and {subject} has {observed_steps}"
+        missing = f"{window - observed_steps} of its last {window} steps"
         return f"{subject} lacks {missing}, which are filled in"
 
     def check_array(self, values: Array, findings: Findings) -> None:
-        gap_counts = np.isnan(values).sum(axis=1)
-        findings.warn(None, gap_counts > 0, "this window has gaps, which are taken as the training mean")
+        has_missing = np.isnan(values).sum(axis=1) > 0
+        findings.warn(None, has_missing, "this window has gaps, which are taken as the training mean")
 
 
 def _layout(series: Series) -> tuple[object, ...]:
@@ -158,15 +165,15 @@ def _layout(series: Series) -> tuple[object, ...]:
 
 def _channel_scale(column: Number, values: Array) -> tuple[float, float]:
     """The mean and deviation of a column's training `values`, or else a scale that keeps its later values small."""
-    least, greatest = column.bounds or (0.0, 0.0)
-    mean = values.mean(dtype=float) if len(values) else (least + greatest) / 2
+    low, high = column.bounds or (0.0, 0.0)
+    mean = values.mean(dtype=float) if len(values) else (low + high) / 2
     std = values.std(dtype=float) if len(values) else 0.0
-    if std > 1e-30:
+    if std > MIN_STD:
         return mean, std
-    if greatest - least <= 1e-30:
+    if high - low <= MIN_STD:
         return mean, 1.0
     notices.warn(
         f"'{column.name}' varies only in the latest rows, which are not trained on, so nothing is learnt from it; "
         "add it to ignore= in [config]"
     )
-    return mean, UNLEARNT_DAMPING * (greatest - least)
+    return mean, UNLEARNT_DAMPING * (high - low)

@@ -1,4 +1,4 @@
-"""How a table's rows become timelines, and those become windows."""
+"""`Series`: the schema that turns a table's rows into timelines, and those into sliding windows."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ from netapix import notices
 from netapix.backends.types import Array
 from netapix.errors import DataError
 from netapix.features.findings import Findings
-from netapix.features.series.clock import FEATURES, Clock, calendar
+from netapix.features.series.calendar import FEATURE_WIDTHS, calendar_features
+from netapix.features.series.clock import UNITS, Clock
 from netapix.features.table.category import Category
 from netapix.features.table.column import Column
 from netapix.features.table.spelling import read_labels
@@ -26,19 +27,19 @@ if TYPE_CHECKING:
 class SeriesRows(NamedTuple):
     """One series' rows, in time order."""
 
-    ids: dict[str, str]  # the cells that tell it from the others
-    rows: Array  # of the table
+    ids: dict[str, str]  # its key cells, by column
+    rows: Array  # indices into the table
     times: Array
 
 
 class Timeline(NamedTuple):
-    """One series, with a row for each step that has one."""
+    """One series on its clock's grid, with at most one row for each step."""
 
     ids: dict[str, str]
     rows: Array
     times: Array
-    slots: Array  # steps since its first
-    values: Array  # [row, channel], with NaN for a gap
+    slots: Array  # each row's number of steps since the first
+    values: Array  # [row, channel], with NaN where a value is missing
 
     def head(self, count: int) -> Timeline:
         return Timeline(self.ids, self.rows[:count], self.times[:count], self.slots[:count], self.values[:count])
@@ -46,7 +47,7 @@ class Timeline(NamedTuple):
 
 @dataclass
 class Repairs:
-    """What had to be mended to make timelines of a table's rows."""
+    """Counts of what had to be fixed to make timelines of a table's rows."""
 
     is_reordered: bool = False
     copies: int = 0
@@ -68,40 +69,43 @@ class Repairs:
 
 
 def split_runs(table: Table, times: Array, keys: Sequence[str]) -> Iterator[SeriesRows]:
-    """The series that the `keys` tell apart. Rows whose time is NaN are left out."""
-    labelled = {name: read_labels(table[name], table.decimals.get(name)) for name in keys}
-    groups = [indices for indices, _ in labelled.values()]
-    order = np.lexsort((times, *groups[::-1]))
+    """Group a table's rows by the columns `keys`, and sort each group by time. Rows whose time is NaN are left out."""
+    factorized = {name: read_labels(table[name], table.decimals.get(name)) for name in keys}
+    key_indices = [indices for indices, _ in factorized.values()]
+    order = np.lexsort((times, *key_indices[::-1]))
     order = order[~np.isnan(times[order])]
     if not len(order):
         raise DataError(f"{table.source}: no row has a time")
-    starts_series = np.zeros(len(order) - 1, bool)
-    for indices in groups:
-        starts_series |= np.diff(indices[order]) != 0
-    for rows in np.split(order, np.flatnonzero(starts_series) + 1):
-        yield SeriesRows(
-            {name: labels[indices[rows[0]]] for name, (indices, labels) in labelled.items()}, rows, times[rows]
-        )
+    key_changes = np.zeros(len(order) - 1, bool)
+    for indices in key_indices:
+        key_changes |= np.diff(indices[order]) != 0
+    for rows in np.split(order, np.flatnonzero(key_changes) + 1):
+        ids = {name: labels[indices[rows[0]]] for name, (indices, labels) in factorized.items()}
+        yield SeriesRows(ids, rows, times[rows])
 
 
 @dataclass(frozen=True)
 class Series:
-    """The schema of a series. A sample is a `window` of channels, and then the calendar of the step after it."""
+    """The schema of one or more time series in a table.
+
+    A sample is a window of [step, channel], and then the calendar features of the step after it. The window's last
+    channel flags the steps whose target was imputed.
+    """
 
     time: Column
-    keys: tuple[str, ...]
-    channels: tuple[Column, ...]  # the targets come first; a last channel flags the steps that were filled in
-    targets: int
+    keys: tuple[str, ...]  # the columns that tell one series from another
+    channels: tuple[Column, ...]  # the targets come first
+    targets: int  # how many of the channels are forecast
     clock: Clock
-    window: int
-    horizon: int
-    features: tuple[str, ...] = ()  # of the calendar
+    window: int  # steps that the model sees
+    horizon: int  # steps that it forecasts
+    features: tuple[str, ...] = ()  # the names of the calendar features
     season: int = 1  # the naive forecast repeats the value of so many steps before
 
     def validate(self) -> None:
         are_positive = min(self.targets, self.horizon, self.season, self.clock.step) > 0
-        is_known = set(self.features) <= set(FEATURES) and self.clock.unit in ("number", "second", "month", "workday")
-        if not (are_positive and is_known and self.season <= self.window and self.targets <= len(self.channels)):
+        are_names_valid = set(self.features) <= set(FEATURE_WIDTHS) and self.clock.unit in UNITS
+        if not (are_positive and are_names_valid and self.season <= self.window and self.targets <= len(self.channels)):
             raise ValueError("its 'series' is malformed")
 
     def replace(self, **changes: object) -> Series:
@@ -113,7 +117,7 @@ class Series:
 
     @property
     def widths(self) -> list[int]:
-        """Of each column in a window, where a category is one-hot."""
+        """The number of values that each column has in one step. A category is one-hot."""
         return [len(column.values) if isinstance(column, Category) else 1 for column in self.channels]
 
     @property
@@ -122,17 +126,22 @@ class Series:
 
     @property
     def size(self) -> int:
-        return self.window_spec.size + sum(FEATURES[name] for name in self.features)
+        """The number of values in a sample."""
+        return self.window_spec.size + sum(FEATURE_WIDTHS[name] for name in self.features)
 
     def timelines(self, table: Table, findings: Findings) -> list[Timeline]:
-        """A note says what had to be mended. A bad row that is to be skipped counts as a missing step."""
+        """Read a table as one timeline for each series, and note what had to be repaired.
+
+        A bad row that is to be skipped counts as a missing step.
+        """
         values = np.hstack([self._read_channel(column, table, findings) for column in self.channels], dtype=float)
         times = self.time.transform(table, findings)[:, 0]
         findings.check()
         repairs = Repairs(rows_without_time=int((np.isnan(times) & ~findings.failed).sum()))
-        runs = list(split_runs(table, np.where(findings.failed, np.nan, times), self.keys))
-        timelines = [self._timeline(run, values, repairs, findings) for run in runs]
-        if description := repairs.describe():
+        all_series = list(split_runs(table, np.where(findings.failed, np.nan, times), self.keys))
+        timelines = [self._timeline(series_rows, values, repairs, findings) for series_rows in all_series]
+        description = repairs.describe()
+        if description:
             notices.note(f"{table.source}: {description}")
         return timelines
 
@@ -140,54 +149,66 @@ class Series:
         values = column.transform(table, findings)
         if column not in self.channels[: self.targets]:
             column.warn_of_gaps(column.is_missing(table, values), findings)
-        return values == 1 + np.arange(len(column.values)) if isinstance(column, Category) else values
+        if isinstance(column, Category):
+            return values == 1 + np.arange(len(column.values))  # one-hot, and all 0 for an unknown category
+        return values
 
-    def _timeline(self, run: SeriesRows, values: Array, repairs: Repairs, findings: Findings) -> Timeline:
-        slots = self.clock.slots(run.times, run.times[0])
-        is_last = np.append(np.diff(slots) > 0, True)  # of the rows of one step
-        rows = run.rows[is_last]
-        timeline = Timeline(run.ids, rows, run.times[is_last], slots[is_last], values[rows])
-        comparable = np.nan_to_num(values[run.rows], nan=np.inf)
+    def _timeline(self, series_rows: SeriesRows, values: Array, repairs: Repairs, findings: Findings) -> Timeline:
+        """Put one series on the grid, keeping the last of several rows for one step. It adds to `repairs`."""
+        slots = self.clock.slots(series_rows.times, series_rows.times[0])
+        is_last = np.append(np.diff(slots) > 0, True)
+        rows = series_rows.rows[is_last]
+        timeline = Timeline(series_rows.ids, rows, series_rows.times[is_last], slots[is_last], values[rows])
+
+        comparable = np.nan_to_num(values[series_rows.rows], nan=np.inf)  # so that two missing values are equal
         dropped = np.flatnonzero(~is_last)
         is_copy = (comparable[dropped] == comparable[dropped + 1]).all(axis=1)
+        conflicting_rows = rows[np.searchsorted(timeline.slots, slots[dropped[~is_copy]])]
+        findings.warn_unlike_training(None, conflicting_rows, "rows of one step differ, and only the last is used")
+
         repairs.is_reordered |= bool((np.diff(rows) < 0).any())
         repairs.copies += int(is_copy.sum())
         repairs.conflicts += int((~is_copy).sum())
         repairs.missing_steps += int(timeline.slots[-1]) + 1 - len(rows)
         repairs.empty_cells += int(np.isnan(timeline.values).sum())
-        contested_rows = rows[np.searchsorted(timeline.slots, slots[dropped[~is_copy]])]
-        findings.warn_unlike_training(None, contested_rows, "rows of one step differ, and only the last is used")
         return timeline
 
     def windows(self, timeline: Timeline, slots: Array, times: Array) -> Array:
-        """The samples that forecast from these steps on. Each step in a window takes the latest row up to it."""
-        own_rows = np.where(np.isnan(timeline.values), 0, np.arange(len(timeline.rows))[:, None])
-        filled = np.take_along_axis(timeline.values, np.maximum.accumulate(own_rows), 0)
+        """The samples whose forecasts start at these `slots` and `times`. What is missing is forward-filled."""
         steps = slots[:, None] + np.arange(-self.window, 0)
-        rows = (np.searchsorted(timeline.slots, steps, "right") - 1).clip(0)
-        is_filled = (timeline.slots[rows] != steps) | np.isnan(timeline.values[rows, : self.targets]).any(axis=2)
-        windows = np.concatenate([filled[rows], is_filled[..., None]], axis=2)
+        rows = (np.searchsorted(timeline.slots, steps, "right") - 1).clip(0)  # the latest row up to each step
+        lacks_row = timeline.slots[rows] != steps
+        lacks_target = np.isnan(timeline.values[rows, : self.targets]).any(axis=2)
+        is_imputed = lacks_row | lacks_target
+        windows = np.concatenate([_forward_fill(timeline.values)[rows], is_imputed[..., None]], axis=2)
+
         targets = windows[..., : self.targets]
-        if np.isnan(targets).any() and not self.channels[0].is_legacy:  # version 2 learnt these gaps as the mean
+        if np.isnan(targets).any() and not self.channels[0].is_legacy:  # version 2 learnt leading NaNs as the mean
             targets[:] = _backfill(targets)
-        return np.hstack([windows.reshape(len(slots), -1), calendar(times, self.features)])
+        return np.hstack([windows.reshape(len(slots), -1), calendar_features(times, self.features)])
 
     def futures(self, timeline: Timeline, slots: Array) -> Array:
-        """The targets from these steps on, with NaN where there is none."""
+        """The targets of the forecasts that start at these `slots`, with NaN where there is none."""
         steps = slots[:, None] + np.arange(self.horizon)
         rows = np.searchsorted(timeline.slots, steps).clip(max=len(timeline.slots) - 1)
         is_present = (timeline.slots[rows] == steps)[..., None]
         return np.where(is_present, timeline.values[rows, : self.targets], np.nan).reshape(len(slots), -1)
 
     def naive(self, samples: Array) -> Array:
-        """The seasonal naive forecast."""
+        """The seasonal naive forecast for a batch of samples."""
         windows = samples[:, : self.window_spec.size].reshape(len(samples), self.window, -1)
         steps = np.arange(self.horizon) % self.season - self.season
         return np.nan_to_num(windows[:, steps, : self.targets]).reshape(len(samples), -1)
 
 
+def _forward_fill(values: Array) -> Array:
+    """Replace each NaN in [row, channel] by the last value above it, if there is one."""
+    observed_rows = np.where(np.isnan(values), 0, np.arange(len(values))[:, None])
+    return np.take_along_axis(values, np.maximum.accumulate(observed_rows), axis=0)
+
+
 def _backfill(windows: Array) -> Array:
-    """[sample, step, target] with the first value in place of the gaps before it, as when those rows are absent."""
+    """Replace the leading NaNs in [sample, step, target] by the first value, as if those rows were absent."""
     is_missing = np.isnan(windows)
     first_values = np.take_along_axis(windows, is_missing.argmin(axis=1, keepdims=True), axis=1)
     return np.where(is_missing, first_values, windows)

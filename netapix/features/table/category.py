@@ -1,4 +1,4 @@
-"""Categories, as their indices in a list."""
+"""A categorical column, encoded as indices into its list of categories."""
 
 from __future__ import annotations
 
@@ -18,20 +18,23 @@ from netapix.features.table.spelling import Matcher, count_labels
 if TYPE_CHECKING:
     from netapix.formats.tables.table import Table
 
-MAX_VALUES = 300
-MAX_RARE = 2000
-MIN_COUNT = 2  # rows that a category needs; one that occurs once teaches only that row's answer
+MAX_VALUES = 300  # categories that get an index of their own
+MAX_RARE = 2000  # further ones that are remembered, so that they cause no warning
+MIN_COUNT = 2  # rows that a category needs; one that occurs once would only memorise that row's target
 
 
 @dataclass(frozen=True, kw_only=True)
 class Category(Column):
-    """Index 0 is for every rare or new category. A gap is a category like any other."""
+    """A categorical column. `values[i]` has the index i + 1, and all rare or unseen categories share index 0.
+
+    A missing value is a category like any other.
+    """
 
     kind: ClassVar[str] = "category"
     key: ClassVar[str] = "categories"
 
     values: tuple[str, ...] = ()
-    rare: tuple[str, ...] = field(default=(), repr=False)  # that training saw too, and which so need no warning
+    rare: tuple[str, ...] = field(default=(), repr=False)  # seen in training, but too seldom to get an index
     decimal: str | None = None
 
     def validate(self) -> None:
@@ -42,9 +45,9 @@ class Category(Column):
     def fit(cls, table: Table, name: str, options: ColumnOptions) -> Self:
         decimal = table.decimals.get(name)
         counts = count_labels(table[name], decimal)
-        commonest = sorted(counts, key=lambda label: -counts[label])
-        values = [label for label in commonest[:MAX_VALUES] if counts[label] >= MIN_COUNT]
-        rare = commonest[len(values) : len(values) + MAX_RARE]
+        by_frequency = sorted(counts, key=lambda label: -counts[label])
+        values = [label for label in by_frequency[:MAX_VALUES] if counts[label] >= MIN_COUNT]
+        rare = by_frequency[len(values) : len(values) + MAX_RARE]
         missing_share = counts.get("", 0) / len(table)
         return cls(name=name, missing_share=missing_share, values=tuple(values), rare=tuple(rare), decimal=decimal)
 
@@ -54,7 +57,7 @@ class Category(Column):
 
     @functools.cached_property
     def _ambiguous_indices(self) -> list[int]:
-        """The indices that are also the label of another category, as 1 is if the commonest of 1, 2 and 3 is 3."""
+        """The indices that read like another category's label, as index 1 does if it stands for "3"."""
         index_of = {label: index for index, label in enumerate(self.values, 1)}
         indices = range(len(self.values) + 1)
         return [index for index in indices if str(index) in index_of and index_of[str(index)] != index]
@@ -73,13 +76,13 @@ class Category(Column):
         is_new = (indices < 0) & ~self.is_missing(table, indices)
         if is_new.any() and self.rare:
             is_new &= self._rare_matcher.find(cells, self.decimal) < 0
-        keeps_all = not self.is_legacy and len(self.rare) < MAX_RARE
-        problem = "a category that training " + ("never saw" if keeps_all else "saw seldom or never")
+        remembers_all = not self.is_legacy and len(self.rare) < MAX_RARE
+        problem = "a category that training " + ("never saw" if remembers_all else "saw seldom or never")
         findings.warn_unlike_training(self.name, is_new, problem)
         return (indices + 1).astype(np.float64)[:, None]
 
     def check_indices(self, indices: Array, findings: Findings) -> None:
-        """Warns of an array's values that may not be the indices that `transform` gives."""
+        """Warn of values in a user's array that may not be the indices that `transform` gives."""
         is_fraction_or_nan = indices != np.floor(indices)
         findings.warn(None, is_fraction_or_nan, f"'{self.name}' is no category's index, and counts as an unknown one")
         if self._ambiguous_indices:
@@ -90,7 +93,7 @@ class Category(Column):
         return table[self.name].matches(lambda texts: texts == "")
 
     def widened(self, other: Column) -> Self:
-        """With another table's rare categories too. New ones that recur there cannot be learnt, and get a warning."""
+        """Return a copy that also knows the `other` table's rare categories. Warns of frequent new ones."""
         column = super().widened(other)
         if not isinstance(other, Category):
             return column
@@ -103,7 +106,7 @@ class Category(Column):
         rare = [label for label in dict.fromkeys((*self.rare, *other.rare)) if label not in self.values]
         return column.replace(rare=tuple(rare[:MAX_RARE]))
 
-    def describe(self, count: int) -> str:
+    def describe(self, row_count: int) -> str:
         return f"category, of {len(self.values)} that recur"
 
     def form_field(self) -> dict[str, Any]:

@@ -1,10 +1,9 @@
-"""What every kind of column does."""
+"""`Column`, the base of all kinds of table column. Each is a transformer with `fit` and `transform`."""
 
 from __future__ import annotations
 
 import abc
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
@@ -22,8 +21,8 @@ if TYPE_CHECKING:
 C = TypeVar("C", bound="Column")
 Bounds = tuple[float, float]
 NEW_GAP = "a gap, which training never saw there"
-ASSUMED_SHARE = 0.5  # of gaps, for a model that did not keep its own
-UNLIKELY = 1e-3  # the chance of a column of nothing but gaps, below which that gets a warning
+DEFAULT_MISSING_SHARE = 0.5  # for a legacy model, which did not store one
+MIN_PLAUSIBLE_PROBABILITY = 1e-3  # a wholly empty column that is less likely than this gets a warning
 
 
 class ColumnOptions(NamedTuple):
@@ -38,8 +37,10 @@ class ColumnOptions(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Column(Registered, abc.ABC):
+    """One column's fitted schema, and the transform from its cells to numbers."""
+
     kinds: ClassVar[dict[str, type[Column]]] = {}
-    key: ClassVar[str]  # of [config], which lists the columns of this kind
+    key: ClassVar[str]  # the key of [config] that lists the columns of this kind
 
     name: str
     missing_share: float | None = None  # of the training rows; None in a model that did not keep it
@@ -47,11 +48,11 @@ class Column(Registered, abc.ABC):
     @classmethod
     @abc.abstractmethod
     def fit(cls, table: Table, name: str, options: ColumnOptions) -> Self:
-        """With all that it must remember of this table to read any other alike."""
+        """Infer the schema of the column `name` from a training table."""
 
     @abc.abstractmethod
     def transform(self, table: Table, findings: Findings) -> Array:
-        """[row, width], with NaN for a gap. A cell that is wrong or doubtful goes into `findings`."""
+        """Read the column as [row, width], with NaN where it is missing. Bad cells go into `findings`."""
 
     @property
     def is_legacy(self) -> bool:
@@ -60,11 +61,12 @@ class Column(Registered, abc.ABC):
 
     @property
     def width(self) -> int:
+        """The number of values that one cell becomes."""
         return 1
 
     @property
     def number_formats(self) -> dict[str, NumberFormat]:
-        """Its name with its format, if it is read as numbers."""
+        """`{name: format}` if its cells are read as numbers, and else empty."""
         return {}
 
     @property
@@ -73,23 +75,28 @@ class Column(Registered, abc.ABC):
         return -np.inf, np.inf
 
     def is_missing(self, table: Table, values: Array) -> Array:
-        """A mask of the gaps, given what `transform` gave."""
+        """A mask of the rows that have no value. `values` is the result of `transform`."""
         return np.isnan(values[:, 0])
 
     def warn_of_gaps(self, is_missing: Array, findings: Findings) -> None:
+        """Warn of missing values if training had none, or if implausibly all of the column is missing."""
         if self.missing_share == 0:
             findings.warn_unlike_training(self.name, is_missing, NEW_GAP)
-        elif is_missing.all() and (self.missing_share or ASSUMED_SHARE) ** len(is_missing) < UNLIKELY:
-            findings.warn_unlike_training(self.name, is_missing, "a gap, as all of this column is empty")
+        elif is_missing.all():
+            probability = (self.missing_share or DEFAULT_MISSING_SHARE) ** len(is_missing)
+            if probability < MIN_PLAUSIBLE_PROBABILITY:
+                findings.warn_unlike_training(self.name, is_missing, "a gap, as all of this column is empty")
 
     def widened(self, other: Column) -> Self:
-        """With the range of values that it has in another table too, for a model that goes on to learn from that."""
+        """Return a copy that also accepts the values of `other`, the same column fitted on further training data."""
         return self.replace(missing_share=max(self.missing_share or 0, other.missing_share or 0))
 
-    def describe(self, count: int) -> str:
-        """What `init` says of it, for a table of so many rows."""
-        gaps = round((self.missing_share or 0) * count)
-        return self.kind + (f", with {counted(gaps, 'gap')}" if gaps else "")
+    def describe(self, row_count: int) -> str:
+        """A description for `init` to print."""
+        missing_count = round((self.missing_share or 0) * row_count)
+        if not missing_count:
+            return self.kind
+        return f"{self.kind}, with {counted(missing_count, 'gap')}"
 
     def form_field(self) -> dict[str, Any]:
         return {"name": self.name, "kind": self.kind}
@@ -102,37 +109,51 @@ class Column(Registered, abc.ABC):
 class RangedColumn(Column, abc.ABC):
     """A column whose values have an order, so that one can lie far outside those of training."""
 
-    bounds: Bounds | None = None  # the least and the greatest in training
+    bounds: Bounds | None = None  # the minimum and maximum in training
 
     @staticmethod
     def measure(values: Array) -> dict[str, Any]:
-        """Its fields, from the training values."""
+        """The fields `missing_share` and `bounds`, fitted on the training values."""
         present = values[np.isfinite(values)]
         bounds = (float(present.min()), float(present.max())) if len(present) else None
         return {"missing_share": 1 - len(present) / len(values), "bounds": bounds}
 
     @property
     def plausible_range(self) -> Bounds:
-        """The training range, and as much again on each side."""
+        """The training range, extended by its own length on each side."""
         if not self.bounds:
             return super().plausible_range
-        least, greatest = self.bounds
-        margin = greatest - least + 1e-6 * abs(greatest)
-        return least - margin, greatest + margin
+        low, high = self.bounds
+        margin = high - low + 1e-6 * abs(high)
+        return low - margin, high + margin
 
     def warn_of_outliers(self, values: Array, findings: Findings) -> None:
-        least, greatest = self.plausible_range
-        is_far = (values < least) | (values > greatest)
-        findings.warn_unlike_training(self.name, is_far, f"a {self.kind} far outside the range of the training data")
+        low, high = self.plausible_range
+        is_outlier = (values < low) | (values > high)
+        findings.warn_unlike_training(
+            self.name, is_outlier, f"a {self.kind} far outside the range of the training data"
+        )
 
     def widened(self, other: Column) -> Self:
         column = super().widened(other)
-        if isinstance(other, RangedColumn) and self.bounds and other.bounds:
-            return column.replace(bounds=(min(self.bounds[0], other.bounds[0]), max(self.bounds[1], other.bounds[1])))
-        return column
+        if not (isinstance(other, RangedColumn) and self.bounds and other.bounds):
+            return column
+        low = min(self.bounds[0], other.bounds[0])
+        high = max(self.bounds[1], other.bounds[1])
+        return column.replace(bounds=(low, high))
 
 
 def column_slices(columns: Sequence[C]) -> Iterator[tuple[C, slice]]:
-    """Where each column lies when they stand side by side."""
-    stops = itertools.accumulate(column.width for column in columns)
-    return ((column, slice(stop - column.width, stop)) for column, stop in zip(columns, stops, strict=True))
+    """Yield each column with its slice of a sample, in which they lie side by side."""
+    start = 0
+    for column in columns:
+        yield column, slice(start, start + column.width)
+        start += column.width
+
+
+def merge_number_formats(columns: Iterable[Column]) -> dict[str, NumberFormat]:
+    """The format of each of these columns that is read as numbers, by name."""
+    formats: dict[str, NumberFormat] = {}
+    for column in columns:
+        formats |= column.number_formats
+    return formats

@@ -1,4 +1,4 @@
-"""Dates and times, as the moment itself and its place in the year, the week and the day."""
+"""A column of dates, encoded as the timestamp, the day of the year, the weekday and, if there are times, the hour."""
 
 from __future__ import annotations
 
@@ -15,8 +15,14 @@ if TYPE_CHECKING:
     from netapix.formats.tables.cells import Cells, Parsed
     from netapix.formats.tables.table import Table
 
-DAY = 86_400  # seconds
+HOUR = 3600  # seconds
+DAY = 24 * HOUR
 SHEET_EPOCH = -25_568 * DAY  # 1899-12-31, from which version 2 counted a sheet's durations and times of day
+
+
+def weekday_of(days: Array) -> Array:
+    """0 for Monday to 6 for Sunday, from the days since 1970-01-01, which was a Thursday."""
+    return (days + 3) % 7
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,8 +30,8 @@ class Date(RangedColumn):
     kind: ClassVar[str] = "date"
     key: ClassVar[str] = "dates"
 
-    day_first: bool | None = None  # None if training saw no date that tells
-    timed: bool = False  # it has a time of day
+    day_first: bool | None = None  # None if no training date shows the order of day and month
+    timed: bool = False  # True if any has a time of day
 
     @classmethod
     def fit(cls, table: Table, name: str, options: ColumnOptions) -> Self:
@@ -39,7 +45,7 @@ class Date(RangedColumn):
         return 3 + self.timed
 
     def widened(self, other: Column) -> Self:
-        """In the order of day and month that the other table proves, or is said to have."""
+        """Return a copy that also takes over the order of day and month from `other`, if that has one."""
         column = super().widened(other)
         if isinstance(other, Date) and other.day_first is not None:
             return column.replace(day_first=other.day_first)
@@ -51,43 +57,53 @@ class Date(RangedColumn):
         days = np.floor(np.nan_to_num(seconds) / DAY)
         dates = days.astype("datetime64[D]")
         day_of_year = (dates - dates.astype("datetime64[Y]")).astype(float)
-        weekday = (days + 3) % 7
-        hour = np.nan_to_num(seconds) % DAY / 3600
+        weekday = weekday_of(days)
+        hour = np.nan_to_num(seconds) % DAY / HOUR
         values = np.stack([seconds, day_of_year, weekday, hour][: self.width], axis=1)
         values[np.isnan(seconds)] = np.nan
         return values
 
     def _read_seconds(self, table: Table, findings: Findings) -> Array:
+        """Each cell as seconds since 1970, or NaN."""
         cells = table[self.name]
-        if self.day_first is not None or not cells.may_swap_day_and_month:
-            parsed = cells.to_seconds(bool(self.day_first))
-            if parsed.invalid.any() and self._was_duration:
+        if self.day_first is None and cells.may_swap_day_and_month:
+            return self._read_in_unknown_order(cells, findings)
+        parsed = cells.to_seconds(bool(self.day_first))
+        if parsed.invalid.any():
+            if self._was_duration:
                 parsed = _with_durations(cells, parsed)
-            elif parsed.invalid.any():
+            else:
                 self._warn_of_swapped_order(cells, parsed, findings)
-            findings.reject(self.name, parsed.invalid, "is not a date")
-            return parsed.values
-        by_month = cells.to_seconds(day_first=False)
-        by_day = cells.to_seconds(day_first=True)
-        findings.reject(self.name, by_month.invalid & by_day.invalid, "is not a date")
-        is_ambiguous = abs(by_month.values - by_day.values) > 0
-        proves_day_first = (by_month.invalid & ~by_day.invalid).any()
-        proves_month_first = (by_day.invalid & ~by_month.invalid).any()
+        findings.reject(self.name, parsed.invalid, "is not a date")
+        return parsed.values
+
+    def _read_in_unknown_order(self, cells: Cells, findings: Findings) -> Array:
+        """Read dates like 01/02/2024 where training had none, by the order that the other rows prove."""
+        month_first = cells.to_seconds(day_first=False)
+        day_first = cells.to_seconds(day_first=True)
+        findings.reject(self.name, month_first.invalid & day_first.invalid, "is not a date")
+        is_ambiguous = abs(month_first.values - day_first.values) > 0
+        proves_day_first = (month_first.invalid & ~day_first.invalid).any()
+        proves_month_first = (day_first.invalid & ~month_first.invalid).any()
         if proves_day_first == proves_month_first:
             problem = "may have the day or the month first; write it like 2024-01-31, as in training"
             findings.reject(self.name, is_ambiguous, problem)
         else:
             first = "day" if proves_day_first else "month"
             findings.warn(self.name, is_ambiguous, f"a date that is read with the {first} first, as other rows have it")
-        return np.where(by_month.invalid | (is_ambiguous & proves_day_first), by_day.values, by_month.values)
+        is_day_first = month_first.invalid | (is_ambiguous & proves_day_first)
+        return np.where(is_day_first, day_first.values, month_first.values)
 
     @property
     def _was_duration(self) -> bool:
-        """Version 2 took a sheet's durations and times of day for dates."""
-        return self.is_legacy and self.bounds is not None and abs(sum(self.bounds) / 2 - SHEET_EPOCH) < 366 * DAY
+        """True if format version 2 fitted this on a sheet's durations or times of day, which it took for dates."""
+        if not self.is_legacy or self.bounds is None:
+            return False
+        centre = sum(self.bounds) / 2
+        return abs(centre - SHEET_EPOCH) < 366 * DAY
 
     def _warn_of_swapped_order(self, cells: Cells, parsed: Parsed, findings: Findings) -> None:
-        """Cells that are dates only in the other order cast doubt on those that both orders read."""
+        """Warn of the ambiguous dates, if some other cells are dates only with day and month swapped."""
         swapped = cells.to_seconds(not self.day_first)
         if (parsed.invalid & ~swapped.invalid).any():
             problem = "a date that is read as in training, although other rows have day and month the other way round"
@@ -95,7 +111,7 @@ class Date(RangedColumn):
 
 
 def _with_durations(cells: Cells, dates: Parsed) -> Parsed:
-    """With each cell that is no date read as a duration since `SHEET_EPOCH`."""
+    """Return `dates` with each cell that is no date read as a duration since `SHEET_EPOCH`."""
     seconds = cells.to_durations()
     values = np.where(dates.invalid, SHEET_EPOCH + seconds.values, dates.values)
     return dates._replace(values=values, invalid=dates.invalid & seconds.invalid)
@@ -105,11 +121,11 @@ def _guess_order(table: Table, name: str) -> bool | None:
     """Whether the day comes first, by which order reads more cells. None if it makes no difference."""
     if not table[name].may_swap_day_and_month:
         return None
-    by_month = table[name].to_seconds(day_first=False)
-    by_day = table[name].to_seconds(day_first=True)
-    if by_day.invalid.sum() != by_month.invalid.sum():
-        return bool(by_day.invalid.sum() < by_month.invalid.sum())
-    is_ambiguous = abs(by_day.values - by_month.values) > 0
+    month_first = table[name].to_seconds(day_first=False)
+    day_first = table[name].to_seconds(day_first=True)
+    if day_first.invalid.sum() != month_first.invalid.sum():
+        return bool(day_first.invalid.sum() < month_first.invalid.sum())
+    is_ambiguous = abs(day_first.values - month_first.values) > 0
     if is_ambiguous.any():
         problem = "may have the day or the month first; set day_first=1 or day_first=0"
         raise table.error(name, int(is_ambiguous.argmax()), problem)

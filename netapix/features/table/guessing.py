@@ -1,10 +1,10 @@
-"""Tells what kind of column some cells make, and which columns are no use as inputs."""
+"""Infers each column's kind from its cells, and finds the columns that are useless as inputs, such as ids."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,44 +18,50 @@ from netapix.formats.tables import parsing
 from netapix.formats.tables.table import name_key
 
 if TYPE_CHECKING:
+    from netapix.formats.ngrams import Texts
     from netapix.formats.tables.table import Table
 
-FEW = 20  # different values, up to which numbers with a word among them are categories, as in 0, 1, 2 and 3+
-MOSTLY = 0.9  # of the cells: if so many are numbers or dates, the rest are mistakes
-SAMPLE_SIZE = 1000
+MAX_MIXED_CATEGORIES = 20  # with more distinct values, a word among numbers is a typo, unlike 3+ beside 0, 1 and 2
+MIN_PARSED_SHARE = 0.9  # if this share of the cells are numbers or dates, the rest are typos
+MIN_ROWS = 10  # fewer say nothing about whether a column is prose or an id
+SAMPLE_SIZE = 1000  # cells
 _ID_WORDS = "[pu]?id|uuid|key|no|nr|num|number|index|idx|order|row|rownames|serial|#"
 _ID_NAME = re.compile(rf"(?i:(?:^|[\W_])(?:{_ID_WORDS})\W*$|^id[\W_])|[a-z](?:Id|ID)$")
 _LIKE_A_DATE = r"^[0-9]{1,4}[-/. ][0-9A-Za-z]+[-/. ][0-9]|^[0-9]{4}-[0-9]{2}$|^[A-Za-z]{3,9} [0-9]"
 
 
 def guess_kind(table: Table, name: str) -> type[Column]:
+    """The kind of a column: the one that its type declares, or else the one that a sample of its cells suggests."""
     cells = table[name]
     if cells.declared_kind in Column.kinds:
         return Column.kinds[cells.declared_kind]
-    words = cells.unique.filter(~parsing.is_missing(cells.unique))
-    if not len(words):
+    distinct = cells.unique.filter(~parsing.is_missing(cells.unique))
+    if not len(distinct):  # several words for "missing", such as NA and None, may be categories
         return Number if len(cells.unique) < 2 else Category
     filled_rows = np.flatnonzero(~cells.matches(parsing.is_missing))
-    count = len(filled_rows)
-    sample = cells.take(filled_rows[:: max(1, count // SAMPLE_SIZE)])
-    if _are_numbers(sample, count, len(words)):
+    cell_count = len(filled_rows)
+    sample = cells.take(filled_rows[:: max(1, cell_count // SAMPLE_SIZE)])
+    if _are_numbers(sample, cell_count, len(distinct)):
         return Number
-    if _are_booleans(words):
+    if _are_booleans(distinct):
         return Boolean
     if _are_dates(sample):
         return Date
-    return Text if _are_prose(sample, count, len(words)) else Category
+    return Text if _are_prose(sample, cell_count, len(distinct)) else Category
 
 
-def _are_numbers(sample: Any, count: int, different: int) -> bool:
-    """The `sample` is of `count` cells, of which so many are `different`."""
-    share = parsing.count_numbers(sample).numbers / len(sample)
-    has_few_mistakes = share >= MOSTLY or (1 - share) * count < 2.5
-    return share == 1 or (share > 0.5 and has_few_mistakes and different > min(FEW, count / 4))
+def _are_numbers(sample: Texts, cell_count: int, distinct_count: int) -> bool:
+    """True if all cells are numbers, or all but a few typos. The counts are of the whole column."""
+    numeric_share = parsing.count_numbers(sample).numbers / len(sample)
+    if numeric_share == 1:
+        return True
+    has_few_typos = numeric_share >= MIN_PARSED_SHARE or (1 - numeric_share) * cell_count < 2.5
+    is_varied = distinct_count > min(MAX_MIXED_CATEGORIES, cell_count / 4)
+    return numeric_share > 0.5 and has_few_typos and is_varied
 
 
-def _are_booleans(words: Any) -> bool:
-    """One word for true and one for false. `y` beside `yes` may mean something else."""
+def _are_booleans(words: Texts) -> bool:
+    """True if there is one word for true and one for false. `y` beside `yes` may mean something else."""
     words = words.str.to_lowercase().unique()
     if len(words) > 2:
         return False
@@ -63,62 +69,64 @@ def _are_booleans(words: Any) -> bool:
     return values.null_count() == 0 and values.n_unique() == len(words)
 
 
-def _are_dates(sample: Any) -> bool:
-    if sample.str.contains(_LIKE_A_DATE).sum() < MOSTLY * len(sample):
+def _are_dates(sample: Texts) -> bool:
+    if sample.str.contains(_LIKE_A_DATE).sum() < MIN_PARSED_SHARE * len(sample):
         return False
     failures = min(parsing.to_seconds(sample, day_first).null_count() for day_first in (False, True))
-    return failures <= (1 - MOSTLY) * len(sample)
+    return failures <= (1 - MIN_PARSED_SHARE) * len(sample)
 
 
-def _are_prose(sample: Any, count: int, different: int) -> bool:
-    """Several words to a cell, and too many different cells for categories."""
+def _are_prose(sample: Texts, cell_count: int, distinct_count: int) -> bool:
+    """True if cells have several words, and too many of them differ for categories."""
     from netapix.formats import ngrams
 
-    is_varied = count >= 10 and different > min(count / 2, 2 * MAX_VALUES)
-    has_words = sample.str.contains(r"\s|\p{Lo}").sum() > len(sample) / 2
+    is_varied = cell_count >= MIN_ROWS and distinct_count > min(cell_count / 2, 2 * MAX_VALUES)
+    has_words = sample.str.contains(r"\s|\p{Lo}").sum() > len(sample) / 2  # \p{Lo}: scripts without spaces
     return is_varied and has_words and ngrams.word_counts(sample).mean() >= 3
 
 
 def rough_numbers(table: Table, name: str) -> Array:
-    """A column's numbers before its decimal mark is settled, with NaN for anything else."""
+    """A column's numbers before the table's decimal marks are inferred, with NaN for any other cell."""
     cells = table[name]
     return cells.to_numbers("," if cells.proven_decimals == {","} else ".").values
 
 
 def why_useless(table: Table, name: str, kind: type[Column]) -> str | None:
-    """The reason to leave a column out, if there is one."""
+    """The reason to leave a column out, such as "constant" or "an id", if there is one."""
     if kind is Number:
         return _why_numbers_are_useless(table, name)
-    different = len(table[name].unique)
-    if different == 1:
+    distinct_count = len(table[name].unique)
+    if distinct_count == 1:
         return "constant"
-    if kind is not Category or 2 * different <= len(table):
+    if kind is not Category or 2 * distinct_count <= len(table):
         return None
-    text = table[name].text
-    filled = text.filter(text != "")
-    ties_rows = filled.is_duplicated().sum() >= 0.2 * len(filled)  # as a family's ticket does
-    if len(filled) < 10 or ties_rows:
+    texts = table[name].text
+    filled = texts.filter(texts != "")
+    links_rows = filled.is_duplicated().sum() >= 0.2 * len(filled)  # as a ticket that a family shares does
+    if len(filled) < MIN_ROWS or links_rows:
         return None
-    return "an id" if different > 0.9 * len(text) else "nearly all different"
+    return "an id" if distinct_count > 0.9 * len(texts) else "nearly all different"
 
 
 def _why_numbers_are_useless(table: Table, name: str) -> str | None:
     values = rough_numbers(table, name)
-    gaps = np.isnan(values)
-    if gaps.any():
-        return "empty" if gaps.all() else None
+    is_missing = np.isnan(values)
+    if is_missing.any():
+        return "empty" if is_missing.all() else None
     if values.min() == values.max():
         return "constant"
-    may_count_rows = np.ptp(values) + 1 == len(values) and values.min() in (0, 1) and len(table.names) > 4
+    row_count = len(values)
+    may_be_row_numbers = np.ptp(values) + 1 == row_count and values.min() in (0, 1) and len(table.names) > 4
     has_id_name = _ID_NAME.search(name)
-    if len(values) < 10 or not (may_count_rows or has_id_name) or (values % 1).any():
+    if row_count < MIN_ROWS or not (may_be_row_numbers or has_id_name) or (values % 1).any():
         return None
-    different = len(np.unique(values))
-    return "an id" if different == len(values) or (has_id_name and different > 0.95 * len(values)) else None
+    distinct_count = len(np.unique(values))
+    is_id = distinct_count == row_count or (has_id_name and distinct_count > 0.95 * row_count)
+    return "an id" if is_id else None
 
 
 def id_columns(table: Table, used: Collection[str]) -> list[str]:
-    """Of the columns that a model has no use for, those that name the rows."""
+    """The columns that identify a table's rows, apart from those that the model has `used`."""
     used_keys = set(map(name_key, used))
 
     def is_id(name: str) -> bool:

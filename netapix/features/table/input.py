@@ -17,9 +17,9 @@ from netapix.features.base import Input, batches_of
 from netapix.features.decimals import NumberFormat, settle_decimals
 from netapix.features.findings import Findings
 from netapix.features.rows import ArrayRows, Rows
-from netapix.features.scaling import Scaling
+from netapix.features.scaling import MIN_STD, Scaling
 from netapix.features.table.category import Category
-from netapix.features.table.column import NEW_GAP, Column, column_slices
+from netapix.features.table.column import NEW_GAP, Column, column_slices, merge_number_formats
 from netapix.features.table.number import Number
 from netapix.nn.layer import Layer
 from netapix.nn.layers.table import Table as TableLayer
@@ -28,24 +28,25 @@ from netapix.spec import Spec
 if TYPE_CHECKING:
     from netapix.formats.tables.table import Table
 
-ORDER = ("number", "boolean", "date", "category")  # of the columns in the input
-MAX_FITTED_ROWS = 100_000  # which is plenty for a median
+ORDER = ("number", "boolean", "date", "category")  # of the columns in a sample
+MAX_FITTED_ROWS = 100_000  # a sample of this size is plenty for a median
 
 
 class _Limits(NamedTuple):
-    """What is plausible in each column, as arrays, so that a wide table is checked in one step."""
+    """The plausible values of all columns as arrays, so that a wide table is checked in one step."""
 
-    starts: Array  # of the columns, in a sample
-    least: Array
-    greatest: Array
-    is_complete: Array  # training saw no gap
+    starts: Array  # the index of each column's first value in a sample
+    low: Array
+    high: Array
+    is_complete: Array  # True where training had no missing value
 
 
 @dataclass(frozen=True, kw_only=True)
 class TableInput(Input):
-    """Categories follow the numbers, as their indices, and gaps stay NaN: both are for a `[table]` layer.
+    """A table's columns as one vector: the scaled numbers, and then the categories' indices.
 
-    A `plain` table has only numbers, and needs no such layer. A gap in it is taken as the column's mean.
+    Missing values stay NaN, and a `[table]` layer encodes both those and the indices. A `plain` table has only numbers,
+    and needs no such layer: its missing values are imputed with the column's mean.
     """
 
     kind: ClassVar[str] = "table"
@@ -73,10 +74,11 @@ class TableInput(Input):
 
     @property
     def number_formats(self) -> dict[str, NumberFormat]:
-        return {name: trained for column in self.schema for name, trained in column.number_formats.items()}
+        return merge_number_formats(self.schema)
 
     @functools.cached_property
     def category_sizes(self) -> tuple[int, ...]:
+        """The number of indices of each categorical column, with the one for unknown categories."""
         return tuple(len(column.values) + 1 for column in self.schema if isinstance(column, Category))
 
     @property
@@ -113,14 +115,14 @@ class TableInput(Input):
         table.prefetch(column.name for column in self.schema if isinstance(column, Category))
         values = np.empty((len(table), width))
         is_empty = np.ones(len(table), bool)
+        cannot_impute = self.plain and self.fitted and not self.scaling
         for column, span in column_slices(self.schema):
             values[:, span] = column.transform(table, findings)
             is_missing = column.is_missing(table, values[:, span])
             is_empty &= is_missing
-            if self.plain and self.fitted and not self.scaling:
-                findings.reject(
-                    column.name, is_missing & ~findings.failed, "is a gap, which this network has no value for"
-                )
+            if cannot_impute:
+                problem = "is a gap, which this network has no value for"
+                findings.reject(column.name, is_missing & ~findings.failed, problem)
             else:
                 column.warn_of_gaps(is_missing, findings)
         return ArrayRows(values, is_empty)
@@ -134,9 +136,9 @@ class TableInput(Input):
     def _check_ranges(self, values: Array, findings: Findings) -> None:
         limits = self._limits
         first_values = values[:, limits.starts]
-        is_far = (first_values < limits.least) | (first_values > limits.greatest)
-        is_new_gap = np.isnan(first_values) & limits.is_complete
-        problems = {"far outside the range of the training data": is_far, NEW_GAP: is_new_gap}
+        is_outlier = (first_values < limits.low) | (first_values > limits.high)
+        is_newly_missing = np.isnan(first_values) & limits.is_complete
+        problems = {"far outside the range of the training data": is_outlier, NEW_GAP: is_newly_missing}
         for problem, mask in problems.items():
             for index in np.flatnonzero(mask.any(axis=0)):
                 text = f"value {limits.starts[index]}, which is taken as column '{self.columns[index]}', is {problem}"
@@ -145,24 +147,25 @@ class TableInput(Input):
     @functools.cached_property
     def _limits(self) -> _Limits:
         starts = np.array([span.start for _, span in column_slices(self.schema)])
-        least, greatest = np.transpose([column.plausible_range for column in self.schema])
+        low, high = np.transpose([column.plausible_range for column in self.schema])
         is_complete = np.array([column.missing_share == 0 for column in self.schema])
-        return _Limits(starts, least, greatest, is_complete)
+        return _Limits(starts, low, high, is_complete)
 
     # Training
 
     def fit(self, values: Array, rows: Array) -> Self:
+        """Fit the numbers' scaling: as StandardScaler for a plain table, and else as RobustScaler."""
         if self.plain:
-            return self.replace(scaling=self._keep_earlier(Scaling.fit(batches_of(values, rows))))
+            return self.replace(scaling=self._merge_scaling(Scaling.fit(batches_of(values, rows))))
         rows = rows[:: max(1, len(rows) // MAX_FITTED_ROWS)]
         centres = np.zeros(self.spec.size)
         spreads = np.ones(self.spec.size)
         for index in range(self.number_count):
             centres[index], spreads[index] = _robust_scale(values[rows, index])
-        return self.replace(scaling=self._keep_earlier(Scaling.from_arrays(centres, spreads)))
+        return self.replace(scaling=self._merge_scaling(Scaling.from_arrays(centres, spreads)))
 
-    def _keep_earlier(self, scaling: Scaling) -> Scaling:
-        """`warm_start` leaves a scaling with NaN for the columns that are new."""
+    def _merge_scaling(self, scaling: Scaling) -> Scaling:
+        """Use the newly fitted `scaling` only for the columns that `warm_start` has left as NaN."""
         if not self.scaling:
             return scaling
         is_new = np.isnan(self.scaling.mean)
@@ -175,30 +178,30 @@ class TableInput(Input):
     def reuse_schema(self, earlier: Input) -> Input:
         if not isinstance(earlier, TableInput):
             return earlier
-        current = {column.name: column for column in self.schema}
-        schema = (column.widened(current.get(column.name, column)) for column in earlier.schema)
+        by_name = {column.name: column for column in self.schema}
+        schema = (column.widened(by_name.get(column.name, column)) for column in earlier.schema)
         return earlier.replace(schema=tuple(schema))
 
     def warm_start(self, earlier: Input) -> Input:
-        """Starting weights expect their values in the order and on the scale that they learnt."""
         if not earlier.columns:
-            return self.replace(fitted=True)  # they learnt unscaled values
-        if (
-            isinstance(earlier, TableInput)
-            and set(earlier.columns) <= set(self.columns)
-            and earlier.plain == self.plain
-        ):
+            return self.replace(fitted=True)  # the weights learnt unscaled values
+        has_all_columns = set(earlier.columns) <= set(self.columns)
+        if isinstance(earlier, TableInput) and has_all_columns and earlier.plain == self.plain:
             return self.reuse_schema(earlier).replace(spec=self.spec)
+
         if set(earlier.columns) == set(self.columns):
             notices.warn("the starting weights read these columns in another way, since gaps or their kinds differ")
         else:
             before = listing(earlier.columns)
             notices.warn(f"the starting weights took the columns {before}, and now take {listing(self.columns)}")
-        if not (earlier.scaling and len(earlier.columns) == len(self.columns) == self.spec.size):
+        has_one_value_per_column = len(earlier.columns) == len(self.columns) == self.spec.size
+        if not (earlier.scaling and has_one_value_per_column):
             return self
-        by_name = dict(zip(earlier.columns, np.transpose(earlier.scaling.arrays), strict=True))
-        pairs = np.array([by_name.get(name, (np.nan, np.nan)) for name in self.columns])
-        return self.replace(scaling=Scaling.from_arrays(*pairs.T))
+
+        # Shared columns keep their scaling. New ones get NaN, which `fit` replaces.
+        scales = dict(zip(earlier.columns, np.transpose(earlier.scaling.arrays), strict=True))
+        mean, std = np.transpose([scales.get(name, (np.nan, np.nan)) for name in self.columns])
+        return self.replace(scaling=Scaling.from_arrays(mean, std))
 
     # In a network
 
@@ -216,12 +219,15 @@ def _robust_scale(values: Array) -> tuple[float, float]:
     values = values[~np.isnan(values)]
     if not len(values):
         return 0.0, 1.0
-    least, lower, median, upper, greatest = np.quantile(values, [0, 0.25, 0.5, 0.75, 1]).tolist()
-    return median, next(spread for spread in (upper - lower, (greatest - least) / 2, 1.0) if spread > 1e-30)
+    minimum, lower_quartile, median, upper_quartile, maximum = np.quantile(values, [0, 0.25, 0.5, 0.75, 1]).tolist()
+    for spread in (upper_quartile - lower_quartile, (maximum - minimum) / 2):  # the first is 0 if most are equal
+        if spread > MIN_STD:
+            return median, spread
+    return median, 1.0
 
 
 def read_in_order(table: Table, spec: Spec, findings: Findings) -> Rows:
-    """Every column as a number, for a network that knows no names and so has no schema."""
+    """Read every column as a number, by position, for a network that stores no column names."""
     table = settle_decimals(table, table.names)
     schema = tuple(Number(name=name, decimal=table.decimals.get(name)) for name in table.names)
     return TableInput(spec=spec, schema=schema, plain=True, fitted=True).read_table(table, findings)

@@ -1,4 +1,7 @@
-"""Which cells are the same category or class, whichever program wrote them."""
+"""Matches cells to the labels of categories or classes, however another program has respelled them.
+
+A cell's *code* is the canonical spelling of its number, as "1" is for `1.0` and `1,0`, or None if it is no number.
+"""
 
 from __future__ import annotations
 
@@ -15,34 +18,43 @@ if TYPE_CHECKING:
     from netapix.formats.tables.cells import Cells
 
 
-def _label(text: str, code: str | None) -> str:
-    """1, 1.0 and 1,0 are one label. 007 stays as it is written."""
+def _canonical_label(text: str, code: str | None) -> str:
+    """The canonical label of a cell: its code if it has one, except that `007` keeps its leading zeros."""
     return text if code is None or re.fullmatch(r"[-+]?0[0-9]+", text) else code
 
 
 def read_labels(cells: Cells, decimal: str | None) -> tuple[Array, list[str]]:
-    """Each row's index into a list of labels, and that list in sorted order. Among words, every cell is as written."""
+    """Factorize a column: each row's index into a sorted list of labels, and that list.
+
+    Numbers are respelled only if the whole column is numeric.
+    """
     distinct = cells.distinct(decimal or ".")
-    spelled = list(map(_label, distinct.texts, distinct.codes)) if cells.is_numeric else distinct.texts
-    labels = sorted(set(spelled))
+    distinct_labels = (
+        list(map(_canonical_label, distinct.texts, distinct.codes)) if cells.is_numeric else distinct.texts
+    )
+    labels = sorted(set(distinct_labels))
     index_of = {label: index for index, label in enumerate(labels)}
-    return np.array([index_of[label] for label in spelled])[distinct.indices], labels
+    return np.array([index_of[label] for label in distinct_labels])[distinct.indices], labels
 
 
 def count_labels(cells: Cells, decimal: str | None) -> dict[str, int]:
+    """The number of rows that have each label."""
     indices, labels = read_labels(cells, decimal)
     return dict(zip(labels, np.bincount(indices).tolist(), strict=True))
 
 
 def _loose_key(label: str, code: str | None) -> str:
-    """Spreadsheets drop leading zeros, store 10% as 0.1, write True as TRUE, and give a date its midnight."""
+    """A key under which a label survives a trip through a spreadsheet.
+
+    Those drop leading zeros, store 10% as 0.1, write True as TRUE, and give a date its midnight.
+    """
     if code is None or re.search("[$€£¥]", label):
-        return _without_idle_time(label.casefold())
+        return _normalize_timestamp(label.casefold())
     return code
 
 
-def _without_idle_time(label: str) -> str:
-    """One spelling of an ISO date and time: with a space between them, and no zeros or midnight at its end."""
+def _normalize_timestamp(label: str) -> str:
+    """Respell an ISO timestamp with a space before its time, and no trailing zeros or midnight."""
     moment = re.fullmatch(r"(.+[0-9])[ t]([0-9]{2}:[0-9]{2}:[0-9]{2})(\.[0-9]+)?", label)
     if moment is None:
         return label
@@ -50,8 +62,8 @@ def _without_idle_time(label: str) -> str:
     return f"{date} {time}{fraction.rstrip('0').rstrip('.')}".removesuffix(" 00:00:00")
 
 
-def _printed_seconds(label: str) -> str | None:
-    """The seconds in a duration as Python prints it."""
+def _duration_to_seconds(label: str) -> str | None:
+    """The seconds, as text, in a label like `str(timedelta)`; None for any other label."""
     duration = re.fullmatch(r"(?:(-?[0-9]{1,9}) days?, )?([0-9]{1,2}):([0-9]{2}):([0-9]{2}(?:\.[0-9]+)?)", label)
     if duration is None:
         return None
@@ -60,7 +72,7 @@ def _printed_seconds(label: str) -> str | None:
 
 
 class Matcher:
-    """Finds cells among the labels of training. A cell's match depends on that cell alone."""
+    """Looks cells up among the labels of training. A cell's match depends on that cell alone."""
 
     def __init__(self, labels: Sequence[str], is_legacy: bool = False) -> None:
         from netapix.formats.tables.parsing import codes_of
@@ -68,34 +80,37 @@ class Matcher:
         codes = codes_of(labels)
         self._by_label = {label: index for index, label in enumerate(labels)}
         # If training respelled its numbers, `1.500` with decimal commas must not be taken for the label `1.5`.
-        self._are_respelled = list(map(_label, labels, codes)) == list(labels)
+        self._labels_are_canonical = list(map(_canonical_label, labels, codes)) == list(labels)
         keys = list(map(_loose_key, labels, codes))
         if is_legacy:  # version 2 stored a typed duration as its printed form
-            keys = [_printed_seconds(label) or key for label, key in zip(labels, keys, strict=True)]
-        counts = Counter(keys)  # only a clear match counts
+            keys = [_duration_to_seconds(label) or key for label, key in zip(labels, keys, strict=True)]
+        counts = Counter(keys)  # a key that two labels share matches neither
         self._by_key = {key: index for index, key in enumerate(keys) if counts[key] == 1}
 
     def find(self, cells: Cells, decimal: str | None) -> Array:
         """Each row's index among the labels, or -1."""
         distinct = cells.distinct(decimal or ".")
-        found = np.array(list(map(self._find_one, distinct.texts, distinct.codes)))
-        if (found < 0).any():
+        indices = np.array(list(map(self._find_one, distinct.texts, distinct.codes)))
+        if (indices < 0).any():  # a cell that is no number with this decimal mark may be one with the other
             other_codes = cells.distinct("." if decimal == "," else ",").codes
-            for index in np.flatnonzero(found < 0):
+            for index in np.flatnonzero(indices < 0):
                 if distinct.codes[index] is None:
-                    found[index] = self._find_one(distinct.texts[index], other_codes[index])
-        return found[distinct.indices]
+                    indices[index] = self._find_one(distinct.texts[index], other_codes[index])
+        return indices[distinct.indices]
 
     def unmatched(self, labels: Sequence[str]) -> list[str]:
-        """Those of another table's labels that are none of these."""
+        """Those of another table's `labels` that match none of these."""
         from netapix.formats.tables.parsing import codes_of
 
         return [label for label, code in zip(labels, codes_of(labels), strict=True) if self._find_one(label, code) < 0]
 
     def _find_one(self, text: str, code: str | None) -> int:
-        spellings = [_label(text, code), text] if self._are_respelled else [text, _label(text, code)]
-        if code and "e+" in (rounded := f"{float(code):.12g}"):  # as version 2 stored long codes from floats
-            spellings.append(rounded)
+        canonical = _canonical_label(text, code)
+        spellings = [canonical, text] if self._labels_are_canonical else [text, canonical]
+        if code:
+            rounded = f"{float(code):.12g}"
+            if "e+" in rounded:  # as version 2 stored long codes from floats
+                spellings.append(rounded)
         for spelling in spellings:
             if spelling in self._by_label:
                 return self._by_label[spelling]

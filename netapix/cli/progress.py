@@ -12,11 +12,12 @@ from netapix.streams import Advance
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-WORTH_A_BAR = 0.4  # seconds
+DELAY_SECONDS = 0.4  # before a bar appears
+UPDATE_SECONDS = 0.1
 
 
 def new_bar(on_stderr: bool) -> "Progress":
-    """A description, the bar, the share done, the task's `status` field, and the time left."""
+    """A bar with a description, the share done, the task's `status` field, and the time left."""
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
@@ -35,21 +36,21 @@ def new_bar(on_stderr: bool) -> "Progress":
 
 
 @contextlib.contextmanager
-def slow_work(doing: str, total: int) -> Iterator[Advance]:
-    """A bar that appears only once the work has proved slow."""
+def delayed_bar(description: str, total: int) -> Iterator[Advance]:
+    """The command line's `streams.Meter`: a bar that appears only once the work has proved slow."""
     with contextlib.ExitStack() as stack:
         bar = None
         done = 0
-        due = time.monotonic() + WORTH_A_BAR
+        next_update = time.monotonic() + DELAY_SECONDS
 
         def advance(count: int) -> None:
-            nonlocal bar, done, due
+            nonlocal bar, done, next_update
             done += count
-            if time.monotonic() > due:
+            if time.monotonic() > next_update:
                 if bar is None:
                     bar = stack.enter_context(new_bar(on_stderr=True))
-                    bar.add_task(printable(doing), total=total or None, status="")
+                    bar.add_task(printable(description), total=total or None, status="")
                 bar.update(bar.task_ids[0], completed=done)
-                due = time.monotonic() + 0.1
+                next_update = time.monotonic() + UPDATE_SECONDS
 
         yield advance

@@ -1,0 +1,126 @@
+"""Runs `netapix train`: joins the ranks, ends cleanly on a signal or a failing rank, and prints the outcome."""
+
+import contextlib
+import math
+import shlex
+import signal
+import sys
+import time
+import traceback
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from netapix import notices
+from netapix.cli.callbacks import LogPrinter, ProgressDisplay
+from netapix.cli.output import print_error, print_note, print_table
+from netapix.cli.process import handling_signals
+from netapix.errors import NetapixError, counted
+from netapix.streams import meter
+from netapix.training import folder
+from netapix.training.loop import INTERRUPTED, Callback, Run, RunSummary
+from netapix.training.ranks import Ranks, join_ranks
+from netapix.training.request import Request
+from netapix.training.session import open_run
+
+EXIT_INTERRUPTED = 130
+SIGNAL_ECHO_SECONDS = 0.5  # wrappers such as `timeout` and `mpiexec` can deliver one signal twice within this
+
+
+def supervise(request: Request, out: Path, resume: bool, quiet: bool, profile: bool) -> None:
+    """Train on this rank. Only the leader prints."""
+    ranks = join_ranks()
+    if not ranks.is_leader:
+        notices.listener = None
+        meter.set(None)
+    layer_times = None
+    with _aborting_all_ranks_on_error(ranks):
+        display = contextlib.ExitStack()
+        callback = _choose_callback(ranks, quiet, display)
+        with open_run(request, out, resume, callback, ranks) as run:
+            with display, _stopping_on_signals(callback):
+                summary = run.train()
+            if profile and run.steps:
+                layer_times = run.steps[max(run.steps)].profile()  # of a full batch
+    if ranks.is_leader:
+        _print_summary(summary, out)
+        if layer_times:
+            _print_profile(run, layer_times)
+    if summary.reason == INTERRUPTED:
+        raise click.exceptions.Exit(EXIT_INTERRUPTED)
+
+
+def _choose_callback(ranks: Ranks, quiet: bool, display: contextlib.ExitStack) -> Callback:
+    if not ranks.is_leader:
+        return Callback()
+    if sys.stdout.isatty() and not quiet:
+        return ProgressDisplay(display)
+    return LogPrinter(quiet)
+
+
+@contextlib.contextmanager
+def _stopping_on_signals(callback: Callback) -> Iterator[None]:
+    """Have Ctrl-C and SIGTERM ask the run to save and stop. A second Ctrl-C raises at once."""
+    first_signal_at = math.inf
+
+    def handle(number: int, frame: object) -> None:
+        nonlocal first_signal_at
+        if number == signal.SIGINT and time.monotonic() > first_signal_at + SIGNAL_ECHO_SECONDS:
+            raise KeyboardInterrupt
+        callback.interrupted = True
+        first_signal_at = min(first_signal_at, time.monotonic())
+
+    with handling_signals(handle):
+        yield
+
+
+@contextlib.contextmanager
+def _aborting_all_ranks_on_error(ranks: Ranks) -> Iterator[None]:
+    """Print one rank's error and end them all, since the others would wait for it for ever."""
+    try:
+        yield
+    except BaseException as error:
+        if ranks.size == 1:
+            raise
+        # Most errors strike every rank, and the leader's report is enough if it comes first.
+        if not ranks.is_leader:
+            time.sleep(2)
+        if isinstance(error, NetapixError | OSError | MemoryError):
+            print_error(error)
+        elif not isinstance(error, KeyboardInterrupt):
+            traceback.print_exc()
+        time.sleep(0.2)  # for the launcher to pass that on
+        ranks.abort(EXIT_INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1)
+
+
+def _print_summary(summary: RunSummary, out: Path) -> None:
+    state = summary.state
+    print_note(f"Stopped after {counted(state.iteration, 'iteration')}: {summary.reason}.")
+    if summary.reason == INTERRUPTED:
+        arguments = [argument for argument in sys.argv[1:] if argument != "--resume"]
+        print_note(f"The run is saved in {out}. To go on: {shlex.join(['netapix', *arguments, '--resume'])}")
+        return
+    part = "validation" if summary.validated else "training"
+    scores = f"{part} error {state.best_error:.6f}"
+    if not math.isnan(state.best_accuracy):
+        scores += f", accuracy {state.best_accuracy:.2%}"
+    print_note(f"The best weights, from epoch {state.best_epoch} ({scores}), are in {out / folder.BEST}")
+
+
+def _print_profile(run: Run, layer_times: dict[str, float]) -> None:
+    """Print each layer's time in one update, its share of that, and its GFLOP/s."""
+    graph = run.job.model.network.graph
+    samples_per_rank = max(run.steps) / run.job.ranks.size
+    operations = Counter({graph.title(vertex): count for vertex, count in graph.training_operations().items()})
+    total_seconds = sum(layer_times.values())
+
+    def format_row(label: str, seconds: float, operation_count: float) -> list[str]:
+        gflops = f"{operation_count * samples_per_rank / seconds / 1e9:.1f}" if operation_count else ""
+        return [label, f"{1e3 * seconds:.3f}", f"{seconds / total_seconds:.0%}", gflops]
+
+    rows = [["", "ms", "share", "GFLOP/s"]]
+    rows += [format_row(label, seconds, operations[label]) for label, seconds in layer_times.items()]
+    rows.append(format_row("one update", total_seconds, operations.total()))
+    print_table(rows)

@@ -1,0 +1,112 @@
+"""A table's column of images: which column that is, and which file or upload each of its cells stands for."""
+
+from __future__ import annotations
+
+import base64
+import binascii
+import os
+import re
+import unicodedata
+from collections.abc import Collection
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from netapix.features.findings import Findings
+from netapix.features.image_loading import UNNAMED, ImageLike, Upload, is_pillow_image
+from netapix.formats import files
+
+if TYPE_CHECKING:
+    from netapix.formats.tables.table import Table
+
+SAMPLED_CELLS = 200  # to tell whether a column names images
+SAMPLED_PATHS = 20  # to tell which folder has them
+
+
+def guess_image_column(table: Table, among: Collection[str], skip_empty: bool = False) -> str | None:
+    """The first of the columns `among` whose cells are mostly the names of image files."""
+    for name, cells in table.cells.items():
+        if name not in among or cells.declared_kind not in (None, "category"):
+            continue
+        texts = cells.unique.filter(cells.unique != "") if skip_empty else cells.text
+        if _are_mostly_images([files.suffix(cell) for cell in texts.head(SAMPLED_CELLS)]):
+            return name
+    return None
+
+
+def _are_mostly_images(suffixes: list[str]) -> bool:
+    half = len(suffixes) / 2
+    if sum(suffix[1:].isalpha() for suffix in suffixes) <= half:  # which spares most tables the import of Pillow
+        return False
+    from netapix.formats import images
+
+    return sum(suffix in images.suffixes() for suffix in suffixes) > half
+
+
+def images_in(table: Table, column: str, findings: Findings) -> list[ImageLike | None]:
+    """Each row's image, not yet decoded. A row that has none gets None, and an error in `findings`."""
+    cells = list(table[column].objects)
+    if table.folder is None:
+        images = [_decode_upload(cell) for cell in cells]
+        problem = "is not an image file in base64; a request brings its images, and no path is read"
+    else:
+        images = _resolve_paths(table, cells)
+        problem = "is no image: neither a path, nor a file's bytes, nor a Pillow image"
+    findings.reject(column, np.array([image is None for image in images]), problem)
+    return images
+
+
+def _resolve_paths(table: Table, cells: list[object]) -> list[ImageLike | None]:
+    """Replace each cell that names a file by its path. Bytes and Pillow images stay, and all else becomes None."""
+    names = {row: str(cell).replace("\\", "/") for row, cell in enumerate(cells) if _is_path(cell)}
+    folder = _find_image_folder(table, list(names.values()))
+    images = [cell if isinstance(cell, bytes) or is_pillow_image(cell) else None for cell in cells]
+    for row, name in names.items():
+        images[row] = _path_on_disk(folder, name)
+    return images
+
+
+def _is_path(cell: object) -> bool:
+    return isinstance(cell, str | os.PathLike) and cell != ""
+
+
+def _decode_upload(cell: object) -> Upload | None:
+    """Decode base64, bare or as a data URI. None if the cell is neither."""
+    try:
+        content = base64.b64decode(re.sub(r"^data:[^,]*,|\s", "", str(cell or "")), validate=True)
+    except (binascii.Error, ValueError):
+        return None
+    return Upload(UNNAMED, content) if content else None
+
+
+def _find_image_folder(table: Table, names: list[str]) -> Path:
+    """The table's folder or, if the `names` lead nowhere from there, the one subfolder that has them."""
+    assert table.folder
+    sample = names[:: max(1, len(names) // SAMPLED_PATHS)]
+
+    def has_images(folder: Path) -> bool:
+        return any(is_file(_path_on_disk(folder, name)) for name in sample)
+
+    if not sample or has_images(table.folder):
+        return table.folder
+    subfolders = (Path(entry) for entry in files.visible(table.folder) if entry.is_dir())
+    candidates = sorted(filter(has_images, subfolders))
+    # train/ and test/ may both have a 1.jpg, and then train.csv means the first.
+    table_stem = Path(str(table.source)).name.partition(".")[0]
+    for folder in candidates:
+        if table_stem in folder.name:
+            return folder
+    return candidates[0] if len(candidates) == 1 else table.folder
+
+
+def _path_on_disk(folder: Path, name: str) -> Path:
+    """`folder / name`, in the Unicode form that exists: cells are NFC, and macOS stores names as NFD."""
+    if name.isascii() or is_file(folder / name):
+        return folder / name
+    return folder / unicodedata.normalize("NFD", name)
+
+
+def is_file(path: Path) -> bool:
+    """Like `Path.is_file`, but it never raises, whatever text the path was made from."""
+    return os.path.isfile(path)  # noqa: PTH113

@@ -1,0 +1,83 @@
+"""Calendar features of a time: one-hot encodings and sinusoids. Times are seconds since 1970."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from netapix.backends.types import Array
+from netapix.features.table.date import DAY, HOUR, weekday_of
+
+WEEK = 7 * DAY
+YEAR = 365.25 * DAY
+HOLIDAY_WEEKS = 6  # a weekday is the first to the fifth of its month, and may also be the last
+FEATURE_WIDTHS = {
+    "hour": 24 + 2,
+    "weekday": 7,
+    "season": 4,
+    "month": 12,
+    "date": 12 * 31,
+    "holiday": 12 * 7 * HOLIDAY_WEEKS,
+}
+MAX_ROWS_FOR_DATES = 100_000  # `date` and `holiday` are wide, and would take too much memory for more rows
+
+
+def to_dates(times: Array | float) -> Array:
+    """The day of each time, as datetime64[D]."""
+    return np.floor(np.asarray(times) / DAY).astype("datetime64[D]")
+
+
+def choose_features(step: float, span: float, row_count: int) -> tuple[str, ...]:
+    """The features that vary from `step` to `step`, and repeat often enough in a `span` to learn. Both are seconds."""
+    if not step:
+        return ()
+    can_learn_dates = HOUR <= step <= DAY and span >= 3 * YEAR and row_count <= MAX_ROWS_FOR_DATES
+    is_useful = {
+        "hour": step < DAY and span >= 3 * DAY,
+        "weekday": step < WEEK and span >= 3 * WEEK,
+        "season": step < YEAR / 12 and span >= 1.5 * YEAR,
+        "month": step < YEAR / 2 and span >= 3 * YEAR,
+        "date": can_learn_dates,
+        "holiday": can_learn_dates,
+    }
+    return tuple(name for name in FEATURE_WIDTHS if is_useful[name])
+
+
+def calendar_features(times: Array, names: Sequence[str]) -> Array:
+    """The named features side by side, as [time, value]."""
+    if not names:
+        return np.empty((len(times), 0), np.float32)
+    return np.hstack([_encode(name, times) for name in names], dtype=np.float32)
+
+
+def _encode(name: str, times: Array) -> Array:
+    if name == "hour":
+        return np.hstack([_one_hot(times % DAY // HOUR, 24), _sinusoids(times / DAY, harmonics=1)])
+    if name == "season":
+        return _sinusoids(times / YEAR, harmonics=2)
+
+    width = FEATURE_WIDTHS[name]
+    dates = to_dates(times)
+    months = dates.astype("datetime64[M]")
+    month = months.astype(int) % 12
+    day = (dates - months).astype(int)
+    weekday = weekday_of(dates.astype(int))
+    if name == "holiday":  # days like the fourth Thursday of November, or the last Monday of May
+        start = HOLIDAY_WEEKS * (7 * month + weekday)
+        is_last = (dates + 7).astype("datetime64[M]") > months
+        last = np.where(is_last, start + HOLIDAY_WEEKS - 1, -1)
+        return _one_hot(start + day // 7, width) + _one_hot(last, width)
+    indices = {"weekday": weekday, "month": month, "date": 31 * month + day}
+    return _one_hot(indices[name], width)
+
+
+def _one_hot(indices: Array, width: int) -> Array:
+    return np.asarray(indices[:, None] == np.arange(width), np.float32)
+
+
+def _sinusoids(cycles: Array, harmonics: int) -> Array:
+    """The sine and the cosine of each harmonic, as [time, 2 * harmonics]."""
+    columns = []
+    for harmonic in range(1, harmonics + 1):
+        angle = 2 * np.pi * harmonic * cycles
+        columns += [np.sin(angle), np.cos(angle)]
+    return np.stack(columns, axis=1)

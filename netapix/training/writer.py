@@ -1,0 +1,77 @@
+"""`RunWriter`: writes a run's log, its model files and its checkpoint."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection
+from pathlib import Path
+
+from netapix import notices
+from netapix.backends.types import Array
+from netapix.formats.files import write_whole
+from netapix.training import checkpoint, folder
+from netapix.training.checkpoint import TrainerState
+from netapix.training.job import Job
+
+# With more frozen weights than this, checkpoints leave them out, and the model files are saved only now and then.
+HEAVY_BYTES = 2**23
+HEAVY_SAVE_SECONDS = 600
+
+Weights = dict[str, Array]  # on the host, by name
+
+
+def start_folder(job: Job, out: Path) -> None:
+    """Archive any earlier run in `out`, and write the config, the starting weights and the initial model."""
+    # Both are read first, since they may be the earlier run's own files.
+    config = job.config_bytes()
+    start = job.request.weights
+    start_content = start.read_bytes() if start else b""
+
+    archive = folder.archive_earlier_run(out)
+    if archive:
+        notices.note(f"Moved the earlier run to {archive}")
+    write_whole(out / folder.CONFIG, config)
+    if start:
+        write_whole(out / "params" / start.name, start_content)
+    job.model.save(out / folder.FIRST)
+
+
+class RunWriter:
+    """The files of one run in the folder `out`, which the caller has locked. Only the leading rank has one."""
+
+    def __init__(self, job: Job, out: Path, trained_names: Collection[str], log_size: int) -> None:
+        self._job = job
+        self._out = out
+        self.log = folder.LogFile(out / folder.LOG, log_size)
+        self._frozen = {name: slot.value for name, slot in job.model.slots.items() if name not in trained_names}
+        self._is_heavy = 4 * sum(tensor.size for tensor in self._frozen.values()) > HEAVY_BYTES
+        self._models_saved_at = time.monotonic()
+        self.is_best_saved = False  # the run clears this when it has new best weights
+
+    def save_backup(self, iteration: int, weights: Weights) -> None:
+        self._job.model.save(self._out / f"{iteration}.npw", weights)
+
+    def save_best(self, best: Weights) -> None:
+        if not self.is_best_saved:
+            self._job.model.save(self._out / folder.BEST, best)
+            self.is_best_saved = True
+
+    def save_models(self, latest: Weights, best: Weights | None, is_final: bool) -> None:
+        """Write `last.npw` and `best.npw`, if they are due."""
+        now = time.monotonic()
+        if self._is_heavy and not is_final and now <= self._models_saved_at + HEAVY_SAVE_SECONDS:
+            return
+        self._job.model.save(self._out / folder.LAST, latest)
+        if best is not None:
+            self.save_best(best)
+        self._models_saved_at = now
+
+    def save_checkpoint(self, state: TrainerState, groups: dict[str, Weights]) -> None:
+        """Write `resume.state` with these groups of arrays. It sets `state.log_size`."""
+        state.log_size = self.log.sync()
+        arrays: Weights = {}
+        for group, members in groups.items():
+            if group == "weights" and not self._is_heavy:
+                members = members | {name: tensor.on_host() for name, tensor in self._frozen.items()}
+            arrays |= {f"{group}/{name}": array for name, array in members.items()}
+        checkpoint.save(self._out / folder.STATE, self._job.identity(), self._job.model, state, arrays)
