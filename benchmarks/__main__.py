@@ -35,7 +35,7 @@ if options.avx2:  # the contenders' processes inherit these. ONNX Runtime has no
     )  # fmt: skip
 for part in options.parts:
     print(f"\n## {part}\n")
-    for number, row in enumerate(PARTS[part](options)):
-        print(
-            f"| {' | '.join(map(str, row))} |" + ("\n|---" + "|--:" * (len(row) - 1) + "|") * (number == 0), flush=True
-        )
+    for index, row in enumerate(PARTS[part](options)):
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
+        if index == 0:
+            print("|---" + "|--:" * (len(row) - 1) + "|", flush=True)

@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -24,11 +25,12 @@ NETAPIX = str(PROGRAMS / "netapix")
 
 @contextlib.contextmanager
 def scratch():
+    """Work in a temporary folder."""
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         yield
 
 
-def pack(name, count):
+def write_random_npt(name, count):
     x, y = random_data(load(path_of(name))[0], count)
     np.concatenate([x.reshape(count, -1), y.reshape(count, -1)], axis=1).tofile(f"{name}.npt")
     return f"{name}.npt"
@@ -36,20 +38,21 @@ def pack(name, count):
 
 def timed(*command, until=None, **environment):
     """Seconds until the command ends, or prints a line that starts with `until`."""
-    began = time.perf_counter()
+    started = time.perf_counter()
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True, env=os.environ | environment
     ) as process:
-        seen = [time.perf_counter() for line in process.stdout if until and line.startswith(until)]
+        arrivals = [time.perf_counter() for line in process.stdout if until and line.startswith(until)]
     assert process.returncode == 0, command
-    return (seen[0] if until else time.perf_counter()) - began
+    return (arrivals[0] if until else time.perf_counter()) - started
 
 
 def start(options):
+    """Start-up times, beside those of importing NumPy and PyTorch."""
     compileall.compile_dir(Path(nx.__file__).parent, quiet=1)  # as installing does
     with scratch():
         trainings = {
-            name: (NETAPIX, "train", path_of(name), pack(name, 256), "--set=iterations=1", f"--out={name}")
+            name: (NETAPIX, "train", path_of(name), write_random_npt(name, 256), "--set=iterations=1", f"--out={name}")
             for name in ("mlp", "convnet", "resnet")
         }
         cold = {
@@ -70,23 +73,33 @@ def start(options):
         rounds = [[job() for job in jobs.values()] for _ in range(2 * options.rounds)]
     yield "Start-up", "Seconds", "With an empty cache"
     for title, times in zip(jobs, zip(*rounds, strict=True), strict=True):
-        yield title, f"{statistics.median(times):.3f}", f"{cold[title.split()[-1]]:.1f}" if "train" in title else ""
+        network = title.split()[-1]
+        cold_time = f"{cold[network]:.1f}" if "train" in title else ""
+        yield title, f"{statistics.median(times):.3f}", cold_time
 
 
-def watched(*command):
-    """Seconds, and the most memory in MiB that the system could not have reclaimed."""
-    began = time.perf_counter()
-    most = 0
+class Usage(NamedTuple):
+    seconds: float
+    peak_mib: float  # of memory that the system could not have reclaimed
+
+    def cells(self):
+        return f"{self.seconds:.1f}", f"{self.peak_mib:.0f}"
+
+
+def measure_usage(*command):
+    started = time.perf_counter()
+    peak_kib = 0
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         while process.poll() is None:
             fields = dict(line.split(":", 1) for line in Path(f"/proc/{process.pid}/status").read_text().splitlines())
-            most = max(most, sum(int(fields.get(name, "0").split()[0]) for name in ("RssAnon", "RssShmem")))
+            peak_kib = max(peak_kib, sum(int(fields.get(name, "0").split()[0]) for name in ("RssAnon", "RssShmem")))
             time.sleep(0.02)
     assert process.returncode == 0, command
-    return time.perf_counter() - began, most / 1024
+    return Usage(time.perf_counter() - started, peak_kib / 1024)
 
 
 def data(options):
+    """The time and memory of commands on many small images."""
     config = path_of("lenet")
     results = {}
     jobs = {
@@ -102,23 +115,19 @@ def data(options):
             for label in range(10):
                 Path(f"photos/{label}").mkdir(parents=True)
                 coarse = Image.fromarray(np.random.default_rng(label).integers(256, size=(12, 16, 3), dtype=np.uint8))
-                coarse.resize((128, 96)).save(first := f"photos/{label}/0.jpg")
+                first = f"photos/{label}/0.jpg"
+                coarse.resize((128, 96)).save(first)
                 for index in range(1, count // 10):
                     shutil.copyfile(first, f"photos/{label}/{index}.jpg")
-            results[count] = [watched(NETAPIX, *command) for command in jobs.values()]
+            results[count] = [measure_usage(NETAPIX, *command) for command in jobs.values()]
     yield "Command", "10,000: s", "MiB", "100,000: s", "MiB", "Samples a second"
     for title, small, large in zip(jobs, results[10_000], results[100_000], strict=True):
-        yield (
-            title,
-            f"{small[0]:.1f}",
-            f"{small[1]:.0f}",
-            f"{large[0]:.1f}",
-            f"{large[1]:.0f}",
-            f"{round(100_000 / large[0], -2):,.0f}",
-        )
+        rate = round(100_000 / large.seconds, -2)
+        yield title, *small.cells(), *large.cells(), f"{rate:,.0f}"
 
 
 def init(options):
+    """The time and memory of `init` on large tables."""
     import polars as pl
 
     rows = 1_000_000
@@ -144,21 +153,24 @@ def init(options):
             times = []
             peaks = []
             for _ in range(3):
-                began = time.perf_counter()
+                started = time.perf_counter()
                 printed = subprocess.check_output(
                     [sys.executable, "-c", code, "init", "table.csv"], stderr=subprocess.DEVNULL
                 )
-                times.append(time.perf_counter() - began)
+                times.append(time.perf_counter() - started)
                 peaks.append(int(printed.split()[-1]) / 1024)
         yield title, f"{size:.0f}", f"{statistics.median(times):.1f}", f"{max(peaks):.0f}", f"{max(peaks) / size:.1f}"
 
 
 def ranks(options):
+    """Two MPI ranks beside two threads."""
+
     def step_time(*command):
-        """From the log lines as they arrive, leaving out the first fifth."""
+        """The mean seconds of a step, from the log lines as they arrive. The first fifth is left out."""
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
             arrivals = [time.perf_counter() for line in process.stdout if line.startswith("Iteration")]
         assert process.returncode == 0, command
+        # Lines come in bursts, so the count starts at the end of one.
         skipped = next(
             index for index in range(len(arrivals) // 5, len(arrivals)) if arrivals[index + 1] - arrivals[index] > 1e-3
         )
@@ -171,7 +183,7 @@ def ranks(options):
                 NETAPIX,
                 "train",
                 path_of(name),
-                pack(name, 25_600),
+                write_random_npt(name, 25_600),
                 f"--set=iterations={iterations}",
                 "--set=validation=0",
             )

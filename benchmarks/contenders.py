@@ -22,6 +22,7 @@ WINDOW = 0.03  # seconds: each timing is the mean step over at least this long
 
 
 def load(path, device="reference"):
+    """The model of the config at `path`, with initial weights, and its settings."""
     config = read_config(path)
     blueprint = build(config, backbones=open_backbone)
     return nx.Model(blueprint.network(0, config.settings.init, device), None, blueprint.loss), config.settings
@@ -33,20 +34,27 @@ def random_data(model, count):
     x = generator.random((count, *network.input_shape), np.float32)
     if model.loss.kind != "entropy":
         return x, generator.random((count, *network.output_shape), np.float32)
-    return x, np.eye(network.output_shape[0], dtype=np.float32)[generator.integers(network.output_shape[0], size=count)]
+    class_count = network.output_shape[0]
+    labels = generator.integers(class_count, size=count)
+    return x, np.eye(class_count, dtype=np.float32)[labels]
 
 
 def ready_batches(model, settings):
-    """What the peers get: batches that are already cut, so many that none is learnt by heart."""
-    x, y = random_data(model, settings.batch * sample_batches(model, settings))
-    return list(zip(*(np.split(array, len(x) // settings.batch) for array in (x, y)), strict=True))
+    """The (x, y) batches that the peers get, already cut."""
+    count = batch_count(model, settings)
+    x, y = random_data(model, settings.batch * count)
+    return list(zip(np.split(x, count), np.split(y, count), strict=True))
 
 
-def sample_batches(model, settings):
-    return 4 if "SMALL_DATA" in os.environ else max(4, 2**23 // model.network.graph.input.size // settings.batch)
+def batch_count(model, settings):
+    """Enough batches that none is memorised, unless memory is being measured."""
+    if "SMALL_DATA" in os.environ:
+        return 4
+    return max(4, 2**23 // model.network.graph.input.size // settings.batch)
 
 
 def cycling(step, batches):
+    """A `work()` that calls `step` on one of the `batches` at a time, in turn."""
     turn = 0
 
     def work():
@@ -66,12 +74,12 @@ def netapix_train(path, threads, device="cpu", **overrides):
     from netapix.training.request import Request
 
     model, settings = load(path)
-    data = random_data(model, settings.batch * sample_batches(model, settings))
+    data = random_data(model, settings.batch * batch_count(model, settings))
     overrides |= {"threads": threads, "validation": 0, "epochs": 10**6}
     folder = tempfile.TemporaryDirectory()
     run = Run(Job(Request(path, data, overrides=overrides, device=device), Ranks()), Path(folder.name), Callback())
     run.begin()
-    run.folder = folder
+    run.folder = folder  # which must live as long as the run
     return run.burst
 
 
@@ -134,7 +142,8 @@ def jax_train(path, threads):
 
     model, settings = load(path)
     state, compiled = make_step(model, settings)
-    count = 20 if model.network.graph.parameter_count() * settings.batch < 10**7 and len(state[0]) < 6 else 1
+    is_small = model.network.graph.parameter_count() * settings.batch < 10**7 and len(state.weights) < 6
+    count = 20 if is_small else 1
 
     def step(x, target):
         nonlocal state
@@ -206,21 +215,27 @@ def arithmetic_peak(path, threads):
 
     backend = get_backend("cpu", threads)
     plan = plan_peak(threads)
-    return lambda: backend.launch(plan) or 2 * repeats * rows * columns * depth * threads / 2**30
+
+    def work():
+        backend.launch(plan)
+        return 2 * repeats * rows * columns * depth * threads / 2**30
+
+    return work
 
 
 def peak_memory():
-    """In MiB. `ru_maxrss` would start from the parent's."""
+    """This process's peak memory in MiB, on Linux. `ru_maxrss` would start from the parent's."""
     status = Path("/proc/self/status")
     return int(status.read_text().split("VmHWM:")[1].split()[0]) / 1024 if status.exists() else None
 
 
 def serve(name, path, options):
+    """Set up the contender `name`. For each line of input, work for that many seconds and print the step times."""
     work = globals()[name](Path(path), **json.loads(options))
     for line in sys.stdin:
         times = []
         stop = time.perf_counter() + float(line)
-        work()  # the others have had the caches
+        work()  # to warm the caches, which the other contenders have used
         while not times or time.perf_counter() < stop:
             start = time.perf_counter()
             steps = 0

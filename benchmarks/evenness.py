@@ -20,35 +20,36 @@ THREADS = 8, 16
 
 
 def seconds_of(launch, jobs):
+    """The time of a `launch` that is cut down to these `jobs`, on one thread."""
     schedule = np.array([*([1, 1, *jobs] if jobs else []), 0], np.int64)
     frames = array("q", [*frame(schedule.ctypes.data, launch.addresses), 0])
     times = []
     for _ in range(3):
-        began = time.perf_counter()
+        started = time.perf_counter()
         team().run(frames, 1, 1, launch.plan.sizes[SCRATCH])
-        times.append(time.perf_counter() - began)
+        times.append(time.perf_counter() - started)
     return min(times)
 
 
 def busy_share(name, threads):
-    """Of a forward and a backward pass, where each job goes to the thread that is free first."""
+    """The share of a forward and backward pass in which a thread works, if each job goes to the first free one."""
     backend = CpuBackend(threads)
     model, settings = load(path_of(name), backend)
     x = nx.Tensor.wrap(backend.from_numpy(random_data(model, settings.batch)[0]), backend)
     with replay.recording(backend.new_pool()) as tape:
         model.network(x).sum().backward()
-    work = length = 0
+    busy_time = elapsed = 0
     for launch in tape.calls:
         words = launch.plan.kept["schedule"].tolist()
         overhead = seconds_of(launch, [])
         while count := words[COUNT]:
-            ends = np.zeros(threads)
+            thread_times = np.zeros(threads)
             for job in words[JOBS : JOBS + count]:
-                ends[ends.argmin()] += max(0, seconds_of(launch, [job]) - overhead)
-            work = work + ends.sum()
-            length = length + ends.max()
+                thread_times[thread_times.argmin()] += max(0, seconds_of(launch, [job]) - overhead)
+            busy_time += thread_times.sum()
+            elapsed += thread_times.max()
             words = words[JOBS + count :]
-    return work / length / threads
+    return busy_time / elapsed / threads
 
 
 def evenness(options):

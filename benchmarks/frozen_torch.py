@@ -17,7 +17,8 @@ def features(model, paths, side):
     parts = []
     for start in range(0, len(paths), 16):
         photos = [ImageOps.fit(Image.open(path).convert("RGB"), (side, side)) for path in paths[start : start + 16]]
-        tokens = model(((torch.from_numpy(np.stack(photos)) / 255 - MEAN) / STD).permute(0, 3, 1, 2)).last_hidden_state
+        pixels = (torch.from_numpy(np.stack(photos)) / 255 - MEAN) / STD
+        tokens = model(pixels.permute(0, 3, 1, 2)).last_hidden_state
         parts.append(torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1))
     return torch.cat(parts)
 

@@ -17,6 +17,7 @@ from netapix.machine import cache_folder
 
 
 def netapix(*arguments):
+    """Run a command, and return its seconds."""
     return timed(NETAPIX, *map(str, arguments))
 
 
@@ -33,63 +34,66 @@ def photos(options):
                 accuracies = []
                 for seed in range(options.seeds):
                     seconds.append(netapix("train", "net.npx", data, "--set", f"seed={seed}", "--quiet"))
-                    accuracies.append(f"{figures(data)['accuracy']:.1%}")
-                ours = sum(seconds[:2]) + netapix("run", photo, "weights/best.npw")
-                theirs = ""
+                    accuracies.append(f"{evaluate(data)['accuracy']:.1%}")
+                netapix_seconds = sum(seconds[:2]) + netapix("run", photo, "weights/best.npw")
+                torch_seconds = ""
                 if not flags:
                     side = re.search(r"width=(\d+)", Path("net.npx").read_text())[1]
                     script = Path(__file__).with_name("frozen_torch.py")
-                    theirs = f"{timed(sys.executable, script, data / 'train', side, photo):.0f}"
-                yield title, ", ".join(accuracies), f"{ours:.0f}", theirs
+                    torch_seconds = f"{timed(sys.executable, script, data / 'train', side, photo):.0f}"
+                yield title, ", ".join(accuracies), f"{netapix_seconds:.0f}", torch_seconds
 
 
-def figures(data, weights="weights/best.npw"):
+def evaluate(data, weights="weights/best.npw"):
+    """The metrics of `evaluate --json`."""
     return json.loads(
         subprocess.check_output([NETAPIX, "evaluate", data, weights, "--json"], stderr=subprocess.DEVNULL)
     )
 
 
-def parts_of(entry):
+def parse_entry(entry):
     """An entry of `--data` is a folder with `train` and `test` in it, and then any options for `init`."""
     folder, *flags = shlex.split(entry)
-    return *(next(Path(folder).resolve().glob(f"{part}*")) for part in ("train", "test")), flags
+    folder = Path(folder).resolve()
+    return next(folder.glob("train*")), next(folder.glob("test*")), flags
 
 
 def recipes(options):
-    """Any kind of task, by its main figure."""
+    """The main metric of `init`'s config, for any kind of task."""
     yield "Data", "Figure", "By seed", "Trivial answer", "Seconds"
-    for train, test, flags in map(parts_of, options.data):
+    for train, test, flags in map(parse_entry, options.data):
         with scratch():
-            setup = netapix("init", train, *flags)
+            init_seconds = netapix("init", train, *flags)
             seconds = []
-            found = []
+            results = []
             for seed in range(options.seeds):
-                seconds.append(setup + netapix("train", "net.npx", train, "--set", f"seed={seed}", "--quiet"))
-                found.append(figures(test))
-        (main,) = found[0]["interval"]
-        shown = ", ".join(f"{own[main]:.5g}" for own in found), f"{found[0]['baseline'][main]:.5g}"
-        yield train.parent.name, main, *shown, f"{statistics.median(seconds):.0f}"
+                seconds.append(init_seconds + netapix("train", "net.npx", train, "--set", f"seed={seed}", "--quiet"))
+                results.append(evaluate(test))
+        (main,) = results[0]["interval"]
+        by_seed = ", ".join(f"{metrics[main]:.5g}" for metrics in results)
+        baseline = results[0]["baseline"][main]
+        yield train.parent.name, main, by_seed, f"{baseline:.5g}", f"{statistics.median(seconds):.0f}"
 
 
 def tuning(options):
-    """From `init`'s config with a rate that is far too low."""
+    """The main metric before and after `tune`, from `init`'s config with a learning rate that is far too low."""
     yield "Data", "Figure", "Before", "After", "Seconds"
-    for train, test, flags in map(parts_of, options.data):
+    for train, test, flags in map(parse_entry, options.data):
         with scratch():
             netapix("init", train, *flags, "--set", "eta=0.00001")
             netapix("train", "net.npx", train, "--quiet")
             seconds = netapix("tune", "net.npx", train)
-            before = figures(test)
-            after = figures(test, "tuned/best.npw")
+            before = evaluate(test)
+            after = evaluate(test, "tuned/best.npw")
         (main,) = before["interval"]
         yield train.parent.name, main, f"{before[main]:.5g}", f"{after[main]:.5g}", f"{seconds:.0f}"
 
 
-def error(answers, truth):
-    """Log loss for probabilities, else the root of the mean square."""
-    if answers.ndim == 2:
-        return -np.log(answers[np.arange(len(truth)), truth]).mean()
-    return np.sqrt(np.mean((answers - truth) ** 2))
+def error(predictions, truth):
+    """The log loss of probabilities, or the RMSE of numbers."""
+    if predictions.ndim == 2:
+        return -np.log(predictions[np.arange(len(truth)), truth]).mean()
+    return np.sqrt(np.mean((predictions - truth) ** 2))
 
 
 def tables(options):
@@ -100,29 +104,45 @@ def tables(options):
 
     yield "Table", "netapix", "CatBoost", "LightGBM", "Ratio", "netapix, s", "CatBoost, s"
     ratios = []
-    times = []
+    netapix_total = catboost_total = 0
     for entry in options.data:
         folder, target, *ignored = entry.split(":")
-        train, test = (Path(folder, f"{part}.csv").resolve() for part in ("train", "test"))
-        x, new = (pd.read_csv(path).drop(columns=ignored) for path in (train, test))
-        y = x.pop(target)
-        truth = new.pop(target)
+        train = Path(folder, "train.csv").resolve()
+        test = Path(folder, "test.csv").resolve()
         with scratch():
-            setup = netapix("init", train, "--target", target, *(f"--ignore={name}" for name in ignored))
+            init_seconds = netapix("init", train, "--target", target, *(f"--ignore={name}" for name in ignored))
             seconds = []
-            answers = []
+            predictions = []
             for seed in range(options.seeds):
-                seconds.append(setup + netapix("train", "net.npx", train, "--set", f"seed={seed}", "--quiet"))
+                seconds.append(init_seconds + netapix("train", "net.npx", train, "--set", f"seed={seed}", "--quiet"))
                 model = nx.load("weights/best.npw")
-                answers.append(model.predict(test) if model.classes else model.predict(test)[:, 0])
-        y, truth = (np.array(own.astype(str).map(model.classes.index) if model.classes else own) for own in (y, truth))
-        x, new = trees.prepared(x, new)
-        began = time.perf_counter()
-        errors = [statistics.mean(float(error(own, truth)) for own in answers)]
-        errors.append(error(trees.catboost(x, y, new, bool(model.classes)), truth))
-        times.append((statistics.median(seconds), time.perf_counter() - began))
-        errors.append(error(trees.lightgbm(x, y, new, bool(model.classes)), truth))
-        ratios.append(errors[0] / min(errors[1:]))
-        shown = (f"{own:,.0f}" if own > 100 else f"{own:.3f}" for own in errors)
-        yield Path(folder).name, *shown, f"{ratios[-1]:.3f}", *(f"{own:.1f}" for own in times[-1])
-    yield "All", "", "", "", f"{statistics.geometric_mean(ratios):.3f}", *(f"{own:.1f}" for own in np.sum(times, 0))
+                predictions.append(model.predict(test) if model.classes else model.predict(test)[:, 0])
+        netapix_seconds = statistics.median(seconds)
+
+        x_train = pd.read_csv(train).drop(columns=ignored)
+        x_test = pd.read_csv(test).drop(columns=ignored)
+        y_train = encode_target(x_train.pop(target), model.classes)
+        y_test = encode_target(x_test.pop(target), model.classes)
+        x_train, x_test = trees.preprocess(x_train, x_test)
+        netapix_error = statistics.mean(float(error(prediction, y_test)) for prediction in predictions)
+        started = time.perf_counter()
+        catboost_error = error(trees.catboost(x_train, y_train, x_test, bool(model.classes)), y_test)
+        catboost_seconds = time.perf_counter() - started
+        lightgbm_error = error(trees.lightgbm(x_train, y_train, x_test, bool(model.classes)), y_test)
+
+        ratio = netapix_error / min(catboost_error, lightgbm_error)
+        ratios.append(ratio)
+        netapix_total += netapix_seconds
+        catboost_total += catboost_seconds
+        errors = map(format_error, (netapix_error, catboost_error, lightgbm_error))
+        yield Path(folder).name, *errors, f"{ratio:.3f}", f"{netapix_seconds:.1f}", f"{catboost_seconds:.1f}"
+    mean_ratio = statistics.geometric_mean(ratios)
+    yield "All", "", "", "", f"{mean_ratio:.3f}", f"{netapix_total:.1f}", f"{catboost_total:.1f}"
+
+
+def encode_target(column, classes):
+    return np.array(column.astype(str).map(classes.index) if classes else column)
+
+
+def format_error(value):
+    return f"{value:,.0f}" if value > 100 else f"{value:.3f}"

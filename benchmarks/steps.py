@@ -31,10 +31,14 @@ def milliseconds(result):
     return f"{1000 * result.seconds:.3g}" if result.seconds < 0.9995 else f"{1000 * result.seconds:,.0f}"
 
 
-def against_peers(results):
-    """Our result is the first."""
-    ours, *peers = results.values()
-    return min(peer.seconds for peer in peers) / ours.seconds
+def speedup(results):
+    """The fastest peer's time over netapix's, whose result is the first."""
+    netapix, *peers = results.values()
+    return min(peer.seconds for peer in peers) / netapix.seconds
+
+
+def without(contenders, titles):
+    return {title: contender for title, contender in contenders.items() if title not in titles}
 
 
 def in_both_layouts(name, options):
@@ -42,23 +46,23 @@ def in_both_layouts(name, options):
 
 
 def training(options):
-    same = {"threads": options.threads}
+    common = {"threads": options.threads}
     ratios = {}
     contenders = {
-        "netapix": ("netapix_train", same),
-        **in_both_layouts("torch_train", same),
-        "torch.compile": ("torch_train", same | {"compiled": True}),
-        "JAX": ("jax_train", same),
+        "netapix": ("netapix_train", common),
+        **in_both_layouts("torch_train", common),
+        "torch.compile": ("torch_train", common | {"compiled": True}),
+        "JAX": ("jax_train", common),
     }
-    contenders = {title: own for title, own in contenders.items() if title not in options.without}
+    contenders = without(contenders, options.without)
     yield "Network", *(f"{title}, ms" for title in contenders), "Ratio", "GFLOP/s", "Of peak"
     for name in options.networks or MAIN + OTHERS + NEWER:
-        taking_part = {title: own for title, own in contenders.items() if (title, name) not in ABSENT}
-        results = race(path_of(name), taking_part | {"peak": ("arithmetic_peak", same)}, options.rounds)
+        entrants = without(contenders, [title for title, network in ABSENT if network == name])
+        results = race(path_of(name), entrants | {"peak": ("arithmetic_peak", common)}, options.rounds)
         peak = 2**30 / results.pop("peak").fastest
         model, settings = load(path_of(name))
         rate = settings.batch * sum(model.network.graph.training_operations().values()) / results["netapix"].seconds
-        ratios[name] = against_peers(results)
+        ratios[name] = speedup(results)
         yield (
             name,
             *(milliseconds(results[title]) if title in results else "" for title in contenders),
@@ -67,99 +71,106 @@ def training(options):
             f"{rate / peak:.0%}",
         )
     if options.chart:
-        with drawing(options.chart, 7.5, 1.1 + 0.27 * len(ratios)) as figure:
-            axes = figure.subplots()
-            axes.bar_label(axes.barh(list(ratios), list(ratios.values()), color=COLOURS[0]), fmt="%.1f×", padding=3)
-            axes.axvline(1, color=COLOURS[1])
-            axes.invert_yaxis()
-            axes.margins(x=0.08, y=0.02)
-            axes.set_xlabel(f"training speed, where 1 is the fastest peer ({options.threads} threads)")
+        plot_ratios(ratios, options.threads, options.chart)
+
+
+def plot_ratios(ratios, thread_count, path):
+    with drawing(path, 7.5, 1.1 + 0.27 * len(ratios)) as figure:
+        axes = figure.subplots()
+        bars = axes.barh(list(ratios), list(ratios.values()), color=COLOURS[0])
+        axes.bar_label(bars, fmt="%.1f×", padding=3)
+        axes.axvline(1, color=COLOURS[1])
+        axes.invert_yaxis()
+        axes.margins(x=0.08, y=0.02)
+        axes.set_xlabel(f"training speed, where 1 is the fastest peer ({thread_count} threads)")
 
 
 def bf16(options):
-    same = {"threads": options.threads}
+    common = {"threads": options.threads}
     contenders = {
-        "netapix `bf16`": ("netapix_train", same | {"precision": "bf16"}),
-        "PyTorch autocast": ("torch_train", same | {"autocast": True}),
+        "netapix `bf16`": ("netapix_train", common | {"precision": "bf16"}),
+        "PyTorch autocast": ("torch_train", common | {"autocast": True}),
     }
     yield "Network", *(f"{title}, ms" for title in contenders), "Ratio"
     for name in options.networks or ["dinov2", "resnet18-shape"]:
         results = race(path_of(name), contenders, options.rounds)
-        yield name, *map(milliseconds, results.values()), f"{against_peers(results):.2f}"
+        yield name, *map(milliseconds, results.values()), f"{speedup(results):.2f}"
 
 
 def threads(options):
-    same = {"threads": options.threads}
+    common = {"threads": options.threads}
     contenders = {
         "1 thread": ("netapix_train", {"threads": 1}),
-        f"{options.threads} threads": ("netapix_train", same),
+        f"{options.threads} threads": ("netapix_train", common),
     }
-    # Cores that share a machine do not double its arithmetic either, so that is measured in the same race.
-    peaks = {"one core": ("arithmetic_peak", {"threads": 1}), "all cores": ("arithmetic_peak", same)}
+    # Cores that share a machine do not double its arithmetic either, so that is measured in the common race.
+    peaks = {"one core": ("arithmetic_peak", {"threads": 1}), "all cores": ("arithmetic_peak", common)}
     yield "Network", *(f"{title}, ms" for title in contenders), "Gain", "Gain of the peak"
-    for name, batch in [*((name, {}) for name in options.networks or MAIN), ("denoise", {"batch": 1})]:
-        runs = {title: (kind, own | batch) for title, (kind, own) in contenders.items()}
-        *results, one_core, all_cores = race(path_of(name), runs | peaks, options.rounds).values()
-        gains = (f"{one.seconds / many.seconds:.2f}" for one, many in (results[:2], (one_core, all_cores)))
-        yield name + ", batch 1" * len(batch), *map(milliseconds, results), *gains
+    cases = [(name, name, {}) for name in options.networks or MAIN]
+    cases.append(("denoise, batch 1", "denoise", {"batch": 1}))
+    for label, name, overrides in cases:
+        runs = {title: (function, settings | overrides) for title, (function, settings) in contenders.items()}
+        one_thread, all_threads, one_core, all_cores = race(path_of(name), runs | peaks, options.rounds).values()
+        gain = one_thread.seconds / all_threads.seconds
+        peak_gain = one_core.seconds / all_cores.seconds
+        yield label, milliseconds(one_thread), milliseconds(all_threads), f"{gain:.2f}", f"{peak_gain:.2f}"
 
 
 def inference(options):
-    titles = "netapix", "PyTorch", "ONNX Runtime"
-    yield "Network", "Samples", *(f"{title}, ms" for title in titles), "Ratio"
+    functions = {"netapix": "netapix_predict", "PyTorch": "torch_predict", "ONNX Runtime": "onnx_predict"}
+    yield "Network", "Samples", *(f"{title}, ms" for title in functions), "Ratio"
     for name, batch in itertools.product(options.networks or ["mlp", "convnet", "resnet18-shape", "dinov2"], (1, 32)):
-        same = {"threads": options.threads, "batch": batch}
-        contenders = dict(
-            zip(titles, (("netapix_predict", same), ("torch_predict", same), ("onnx_predict", same)), strict=True)
-        )
-        results = race(
-            path_of(name),
-            {title: own for title, own in contenders.items() if title not in options.without},
-            options.rounds,
-        )
+        common = {"threads": options.threads, "batch": batch}
+        contenders = {title: (function, common) for title, function in functions.items()}
+        results = race(path_of(name), without(contenders, options.without), options.rounds)
         yield (
             name,
             batch,
-            *(milliseconds(results[title]) if title in results else "" for title in titles),
-            f"{against_peers(results):.2f}",
+            *(milliseconds(results[title]) if title in results else "" for title in functions),
+            f"{speedup(results):.2f}",
         )
 
 
 def eager(options):
-    same = {"threads": options.threads}
-    contenders = {"netapix": ("netapix_eager", same), **in_both_layouts("torch_train", same)}
+    common = {"threads": options.threads}
+    contenders = {"netapix": ("netapix_eager", common), **in_both_layouts("torch_train", common)}
     yield "Eager loop", *(f"{title}, ms" for title in contenders), "Ratio"
     for name in options.networks or ["lenet", "convnet"]:
         results = race(path_of(name), contenders, options.rounds)
-        yield name, *map(milliseconds, results.values()), f"{against_peers(results):.2f}"
+        yield name, *map(milliseconds, results.values()), f"{speedup(results):.2f}"
 
 
 def memory(options):
-    """On four batches of data, and with PyTorch's allocator left as it is, which is its thriftier setting."""
-    same = {"threads": options.threads, "environment": {"SMALL_DATA": "1"}}
-    contenders = {"netapix": ("netapix_train", same), **in_both_layouts("torch_train", same)}
+    """Peak memory on four batches of data. PyTorch's allocator is left as it is, which is its thriftier setting."""
+    common = {"threads": options.threads, "environment": {"SMALL_DATA": "1"}}
+    contenders = {"netapix": ("netapix_train", common), **in_both_layouts("torch_train", common)}
     yield "Peak memory", "netapix, MiB", "PyTorch, MiB", "Share"
     for name in options.networks or MAIN:
         race(path_of(name), {"compiling": contenders["netapix"]}, 1)
-        ours, *peers = (result.memory for result in race(path_of(name), contenders, 2, tuned=False).values())
-        yield name, f"{ours:.0f}", f"{min(peers):.0f}", f"{ours / min(peers):.0%}"
+        netapix, *peers = (result.memory for result in race(path_of(name), contenders, 2, tuned=False).values())
+        yield name, f"{netapix:.0f}", f"{min(peers):.0f}", f"{netapix / min(peers):.0%}"
 
 
 def steadiness(options):
+    """Whether an eager loop's memory grows."""
     work = netapix_eager(path_of("lenet"), options.threads)
     marks = (100, 1000, 10_000)
     yield "Eager loop on lenet", *(f"After {steps:,} steps" for steps in marks)
-    peaks = [peak_memory() for step in range(1, marks[-1] + 1) if work() and step in marks]
+    peaks = []
+    for step in range(1, marks[-1] + 1):
+        work()
+        if step in marks:
+            peaks.append(peak_memory())
     yield "Growth of the peak, MiB", *(f"{peak - peaks[0]:.1f}" for peak in peaks)
 
 
 def gpu(options):
-    same = {"threads": options.threads}
+    common = {"threads": options.threads}
     contenders = {
-        "netapix": ("netapix_train", same | {"device": "gpu"}),
-        **in_both_layouts("torch_train", same | {"device": "cuda"}),
+        "netapix": ("netapix_train", common | {"device": "gpu"}),
+        **in_both_layouts("torch_train", common | {"device": "cuda"}),
     }
     yield "On the GPU", *(f"{title}, ms" for title in contenders), "Ratio"
     for name in options.networks or MAIN:
         results = race(path_of(name), contenders, min(options.rounds, 3))
-        yield name, *map(milliseconds, results.values()), f"{against_peers(results):.2f}"
+        yield name, *map(milliseconds, results.values()), f"{speedup(results):.2f}"

@@ -8,7 +8,9 @@ import transformers
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 
+# The mean and the deviation that pixels are normalised with.
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+VIT = (0.5, 0.5, 0.5), (0.5, 0.5, 0.5)
 TIMM_NAMES = {
     "resnet18": {"layer_type": "basic", "depths": [2, 2, 2, 2], "hidden_sizes": [64, 128, 256, 512]},
     "resnet50": {"layer_type": "bottleneck"},
@@ -25,11 +27,11 @@ def from_timm(name, architecture):
         *path, role = key.split(".")
         kind = "convolution" if path[-1].startswith("conv") or path[-1] == "0" else "normalization"
         if len(path) == 1:
-            place = "classifier.1" if path == ["fc"] else f"resnet.embedder.embedder.{kind}"
+            prefix = "classifier.1" if path == ["fc"] else f"resnet.embedder.embedder.{kind}"
         else:
             unit = "shortcut" if path[2] == "downsample" else f"layer.{int(path[2][-1]) - 1}"
-            place = f"resnet.encoder.stages.{int(path[0][-1]) - 1}.layers.{path[1]}.{unit}.{kind}"
-        state[f"{place}.{role}"] = tensor
+            prefix = f"resnet.encoder.stages.{int(path[0][-1]) - 1}.layers.{path[1]}.{unit}.{kind}"
+        state[f"{prefix}.{role}"] = tensor
     model.load_state_dict(state)
     return model
 
@@ -44,7 +46,7 @@ class Published(torch.nn.Module):
             self.model = from_timm(name, settings["architecture"])
         else:
             self.model = getattr(transformers, settings["architectures"][0]).from_pretrained(name)
-        self.mean, self.std = torch.tensor(((0.5,) * 3,) * 2 if self.kind == "vit" else IMAGENET)
+        self.mean, self.std = torch.tensor(VIT if self.kind == "vit" else IMAGENET)
 
     def _call(self, model, x):
         options = {"interpolate_pos_encoding": True} if self.kind == "vit" else {}

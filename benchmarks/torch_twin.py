@@ -21,7 +21,7 @@ ACTIVATIONS = {
 
 
 def to_torch(array, channels_last=True):
-    """Images and filters are [sample, channel, row, column] there."""
+    """An array as a tensor. Images and filters become [sample, channel, row, column]."""
     tensor = torch.from_numpy(array)
     if tensor.ndim != 4:
         return tensor
@@ -35,7 +35,7 @@ def from_torch(tensor):
 
 
 class Twin:
-    """Without `channels_last`, images flatten in PyTorch's own order: as fast as it can be, but another function."""
+    """A model in PyTorch. Without `channels_last`, images flatten as NCHW, which is faster but another function."""
 
     def __init__(self, model, channels_last=True, dtype=torch.float32):
         self.graph = model.network.graph
@@ -88,7 +88,7 @@ class Twin:
             return torch.optim.Adam(self.parameters(), fused=fused, **options)
         return torch.optim.SGD(self.parameters(), momentum=settings.momentum, fused=fused, **options)
 
-    def _layer(self, layer, weights, training, x, *others):
+    def _layer(self, layer, weights, training, x, *more_inputs):
         match layer.section:
             case "connected":
                 flat = (x.permute(0, 2, 3, 1) if x.ndim == 4 and self.channels_last else x).flatten(1)
@@ -103,11 +103,9 @@ class Twin:
             case "maxpool":
                 return functional.max_pool2d(x, x.shape[2:] if layer.size == "global" else layer.size, layer.stride)
             case "avgpool":
-                return (
-                    functional.adaptive_avg_pool2d(x, 1)
-                    if layer.size == "global"
-                    else functional.avg_pool2d(x, layer.size, layer.stride)
-                )
+                if layer.size == "global":
+                    return functional.adaptive_avg_pool2d(x, 1)
+                return functional.avg_pool2d(x, layer.size, layer.stride)
             case "batchnorm":
                 return functional.batch_norm(
                     x, weights["mean"], weights["variance"], weights["gain"], weights["bias"], training
@@ -115,20 +113,21 @@ class Twin:
             case "upsample":
                 return functional.interpolate(x, scale_factor=layer.size)
             case "lstm":
-                roles = weights["weight1"].T, weights["hidden_weight1"].T, weights["bias1"], weights["hidden_bias1"]
-                state = x.new_zeros(1, len(x), layer.output)
-                return torch.lstm(
-                    x, (state, state), [own.contiguous() for own in roles], True, 1, 0.0, training, False, True
-                )[1][0]
+                tensors = weights["weight1"].T, weights["hidden_weight1"].T, weights["bias1"], weights["hidden_bias1"]
+                parameters = [tensor.contiguous() for tensor in tensors]
+                zeros = x.new_zeros(1, len(x), layer.output)
+                # With biases, one layer, no dropout, one direction, and the batch first.
+                _, hidden, _ = torch.lstm(x, (zeros, zeros), parameters, True, 1, 0.0, training, False, True)
+                return hidden[0]
             case "scale":
                 return x * weights["gain"]
             case "table":  # of numbers without gaps
                 fills = ((x[:, None] - weights["edges"]) * weights["slopes"] - 0.5).clip(-0.5, 0.5)
                 return torch.cat([x / (1 + x * x / 9).sqrt(), x.isnan() * weights["gaps"], fills.flatten(1)], 1)
             case "add":
-                return functools.reduce(torch.add, others, x)
+                return functools.reduce(torch.add, more_inputs, x)
             case "concat":
-                return torch.cat([x, *others], 1)
+                return torch.cat([x, *more_inputs], 1)
         raise NotImplementedError(f"the twin has no [{layer.section}]")
 
 

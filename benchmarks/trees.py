@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 
-def prepared(train: pd.DataFrame, test: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+def preprocess(train: pd.DataFrame, test: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     """What a careful user does first: categories are marked, and a date becomes its time, weekday and hour."""
     both = pd.concat([train, test], ignore_index=True)
     for name in both.select_dtypes(exclude=["number", "bool"]):
@@ -15,23 +15,27 @@ def prepared(train: pd.DataFrame, test: pd.DataFrame) -> tuple[pd.DataFrame, pd.
             both[f"{name} hour"] = dates.dt.hour
         else:
             both[name] = both[name].fillna("gap").astype(str).astype("category")
-    both.columns = [f"c{place}" for place in range(both.shape[1])]  # LightGBM refuses some names
+    both.columns = [f"c{index}" for index in range(both.shape[1])]  # LightGBM refuses some names
     return both[: len(train)], both[len(train) :]
 
 
-def catboost(x: pd.DataFrame, y: np.ndarray, test: pd.DataFrame, classes: bool) -> np.ndarray:
+def catboost(x: pd.DataFrame, y: np.ndarray, test: pd.DataFrame, is_classification: bool) -> np.ndarray:
     from catboost import CatBoostClassifier, CatBoostRegressor
 
-    kind = CatBoostClassifier if classes else CatBoostRegressor
+    kind = CatBoostClassifier if is_classification else CatBoostRegressor
     model = kind(verbose=False, allow_writing_files=False, cat_features=list(x.select_dtypes("category"))).fit(x, y)
-    return np.asarray(model.predict_proba(test) if classes else model.predict(test))
+    return np.asarray(model.predict_proba(test) if is_classification else model.predict(test))
 
 
-def lightgbm(x: pd.DataFrame, y: np.ndarray, test: pd.DataFrame, classes: bool) -> np.ndarray:
+def lightgbm(x: pd.DataFrame, y: np.ndarray, test: pd.DataFrame, is_classification: bool) -> np.ndarray:
     import lightgbm as lgb
     from sklearn.model_selection import train_test_split
 
-    x, held_x, y, held_y = train_test_split(x, y, test_size=0.15, random_state=0, stratify=y if classes else None)
-    model = (lgb.LGBMClassifier if classes else lgb.LGBMRegressor)(n_estimators=5000, learning_rate=0.05, verbose=-1)
-    model.fit(x, y, eval_set=[(held_x, held_y)], callbacks=[lgb.early_stopping(50, verbose=False)])
-    return np.asarray(model.predict_proba(test) if classes else model.predict(test))
+    x, x_valid, y, y_valid = train_test_split(
+        x, y, test_size=0.15, random_state=0, stratify=y if is_classification else None
+    )
+    model = (lgb.LGBMClassifier if is_classification else lgb.LGBMRegressor)(
+        n_estimators=5000, learning_rate=0.05, verbose=-1
+    )
+    model.fit(x, y, eval_set=[(x_valid, y_valid)], callbacks=[lgb.early_stopping(50, verbose=False)])
+    return np.asarray(model.predict_proba(test) if is_classification else model.predict(test))

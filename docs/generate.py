@@ -92,28 +92,33 @@ OPERATORS = {
 
 
 def doc(thing):
-    own = vars(thing).get("__doc__") if inspect.isclass(thing) else inspect.getdoc(thing)
-    return inspect.cleandoc(own or "")
+    """A docstring. A class's must be its own, and not one that it inherits."""
+    text = vars(thing).get("__doc__") if inspect.isclass(thing) else inspect.getdoc(thing)
+    return inspect.cleandoc(text or "")
 
 
 def cell(text):
     return " ".join(str(text).split()).replace("|", r"\|")
 
 
+def default_cell(default):
+    if default is dataclasses.MISSING:
+        return "required"
+    if default is None:
+        return ""
+    return f"`{int(default) if isinstance(default, bool) else default}`"
+
+
 def key_table(kind, leave_out=()):
+    """The lines of a table of a section's keys, or none if it has no keys."""
     rows = []
     for name, field in kind.key_fields().items():
-        default = field.default
-        shown = (
-            "required"
-            if default is dataclasses.MISSING
-            else ""
-            if default is None
-            else f"`{default + 0 if isinstance(default, bool) else default}`"
-        )
         if name not in leave_out:
-            rows.append(f"| `{name}` | {cell(field.metadata['kind'])} | {shown} | {cell(field.metadata['doc'])} |")
-    return rows and ["| Key | Value | Default | Meaning |", "|---|---|---|---|", *rows]
+            values = cell(field.metadata["kind"])
+            rows.append(f"| `{name}` | {values} | {default_cell(field.default)} | {cell(field.metadata['doc'])} |")
+    if not rows:
+        return []
+    return ["| Key | Value | Default | Meaning |", "|---|---|---|---|", *rows]
 
 
 def config_page():
@@ -144,9 +149,10 @@ def commands_page(command=main, parent=None):
         command, parent, command.name if parent else "netapix", terminal_width=100, help_option_names=[]
     )
     if isinstance(command, click.Group):
-        return ([] if parent else [COMMANDS.rstrip()]) + [
-            part for child in command.commands.values() for part in commands_page(child, context)
-        ]
+        parts = [] if parent else [COMMANDS.rstrip()]
+        for child in command.commands.values():
+            parts += commands_page(child, context)
+        return parts
     return [f"## {context.command_path.removeprefix('netapix ')}", f"```text\n{command.get_help(context)}\n```"]
 
 
@@ -178,10 +184,12 @@ def python_page():
         for title, kind in classes:
             members = {name: getattr(kind, name) for name in MEMBERS[kind].split()}
             rows = [(call(title, kind), "")] if kind in (nx.Tensor, nx.optim.LBFGS) else []
-            rows += [(call(name, own) if callable(own) else f"`{name}`", doc(own)) for name, own in members.items()]
+            for name, member in members.items():
+                rows.append((call(name, member) if callable(member) else f"`{name}`", doc(member)))
             parts += [f"### {title}", doc(kind), OPERATORS.get(kind), table_of(rows)]
-    estimators = [(call(name, own), doc(own)) for name in sklearn.__all__ for own in [getattr(sklearn, name)]]
-    return [*parts, "## netapix.sklearn", doc(sklearn), table_of(estimators)]
+    estimators = {name: getattr(sklearn, name) for name in sklearn.__all__}
+    rows = [(call(name, estimator), doc(estimator)) for name, estimator in estimators.items()]
+    return [*parts, "## netapix.sklearn", doc(sklearn), table_of(rows)]
 
 
 def table_of(rows):

@@ -20,7 +20,8 @@ def main(epochs=8):
     x, y, x_test, y_test = nx.split_train_test(*stripes(2000, np.random.default_rng(0)), 0.8)
     stage = nn.Convolutional(16, 3, "relu", padding="same") >> nn.MaxPool()
     net = (nn.Input(16, 16, 1) >> stage >> stage >> nn.Connected(4)).create(seed=0)
-    means, squares = ([np.zeros(weight.shape) for weight in net.parameters()] for _ in range(2))
+    means = [np.zeros(weight.shape) for weight in net.parameters()]
+    squares = [np.zeros(weight.shape) for weight in net.parameters()]
 
     step = 0
     for epoch in range(epochs):

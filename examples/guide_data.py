@@ -15,13 +15,13 @@ from PIL import Image, ImageDraw, ImageFilter
 generator = np.random.default_rng(0)
 
 
-def cuttings(name, count, sides, held_back):
-    """Random pieces of a photograph: from its right quarter if `held_back`, else from the rest."""
+def random_crops(name, count, sides, for_test):
+    """Random pieces of a photograph: from its right quarter if `for_test`, else from the rest."""
     image = Image.open(files("skimage.data") / name).convert("RGB")
     border = image.width * 3 // 4
     for _ in range(count):
         width, height = generator.integers(*sides, 2)
-        left = generator.integers(border, image.width - width) if held_back else generator.integers(border - width)
+        left = generator.integers(border, image.width - width) if for_test else generator.integers(border - width)
         top = generator.integers(image.height - height)
         yield image.crop((left, top, left + width, top + height))
 
@@ -33,17 +33,16 @@ def save(image, path):
 
 for part, count in (("train", 100), ("test", 20)):
     for name in ("astronaut.png", "chelsea.png", "coffee.png", "rocket.jpg"):
-        for index, piece in enumerate(cuttings(name, count, (64, 65), part == "test")):
+        for index, piece in enumerate(random_crops(name, count, (64, 65), part == "test")):
             noisy = (np.asarray(piece) + generator.normal(0, 25, (64, 64, 3))).clip(0, 255).round().astype(np.uint8)
             save(piece, f"pairs/{part}/clean/{name[:-4]}-{index}.png")
             save(Image.fromarray(noisy), f"pairs/{part}/noisy/{name[:-4]}-{index}.png")
 
 # Two hundred classes of 64x64: each is one place in a photograph, seen from a little to the side and through noise.
-for label, place in enumerate(
-    piece for name in ("astronaut", "coffee") for piece in cuttings(f"{name}.png", 100, (80, 81), False)
-):
+crops = (crop for name in ("astronaut", "coffee") for crop in random_crops(f"{name}.png", 100, (80, 81), False))
+for label, crop in enumerate(crops):
     for index, (left, top) in enumerate(generator.integers(17, size=(30, 2))):
-        pixels = np.asarray(place)[top : top + 64, left : left + 64] + generator.normal(0, 20, (64, 64, 3))
+        pixels = np.asarray(crop)[top : top + 64, left : left + 64] + generator.normal(0, 20, (64, 64, 3))
         save(Image.fromarray(pixels.clip(0, 255).astype(np.uint8)), f"places/{label}/{index}.jpg")
 
 Path("sine.csv").write_text("x,y\n" + "".join(f"{x:.6f},{np.sin(x):.6f}\n" for x in np.linspace(-6, 6, 1000)))
@@ -51,7 +50,7 @@ Path("sine.csv").write_text("x,y\n" + "".join(f"{x:.6f},{np.sin(x):.6f}\n" for x
 # Thin cracks, drawn on two textures that have dark lines of their own.
 for part, count in (("train", 60), ("test", 15)):
     for name in ("brick", "gravel"):
-        for index, piece in enumerate(cuttings(f"{name}.png", count, (96, 128), part == "test")):
+        for index, piece in enumerate(random_crops(f"{name}.png", count, (96, 128), part == "test")):
             wall = piece.resize((4 * piece.width, 4 * piece.height), Image.BICUBIC)
             angles = generator.uniform(0, 2 * np.pi) + generator.normal(0, 0.25, 80).cumsum()
             steps = 4 * np.stack([np.cos(angles), np.sin(angles)], 1) + generator.normal(0, 1, (80, 2))

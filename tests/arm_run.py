@@ -24,8 +24,8 @@ network = (
 settings = {"epochs": 4, "learning": "sgd", "eta": 0.02, "batch": 16}  # Adam would magnify the rounding
 with tempfile.TemporaryDirectory() as folder:
     nx.train(network, (images, labels), out=folder, **settings)
-    ours = nx.load(Path(folder, "best.npw")).predict(images)
+    outputs = nx.load(Path(folder, "best.npw")).predict(images)
 expected = nx.train(network, (images, labels), device="reference", **settings).predict(images)
-np.testing.assert_allclose(ours, expected, atol=2e-3)
-assert (ours.argmax(1) == labels).mean() > 0.95
-print(f"Trained on aarch64: the outputs are within {abs(ours - expected).max():.1g} of the reference's.")
+np.testing.assert_allclose(outputs, expected, atol=2e-3)
+assert (outputs.argmax(1) == labels).mean() > 0.95
+print(f"Trained on aarch64: the outputs are within {abs(outputs - expected).max():.1g} of the reference's.")

@@ -1,5 +1,7 @@
-"""Holds that imports point only down the list of packages, never in a circle, and never to an underscored name;
-and that each heavy dependency has one home.
+"""Checks the package's imports and names. `make lint` runs it.
+
+Imports point only down LAYERS, never in a circle, and never to another package's underscored name. Each heavy
+dependency has one home, and no two classes share a name.
 """
 
 import ast
@@ -26,14 +28,12 @@ HOMES = {
 }  # fmt: skip
 
 
-LIBRARIES_OWN = {"_replace", "_asdict", "_fields", "_exit", "_GeneratorContextManager"}
+LIBRARY_NAMES = {"_replace", "_asdict", "_fields", "_exit", "_GeneratorContextManager"}
 
 
-def imported(source, with_hints=True):
-    tree = ast.parse(source)
-    if not with_hints:
-        tree.body = [node for node in tree.body if getattr(getattr(node, "test", None), "id", "") != "TYPE_CHECKING"]
-    for node in ast.walk(tree):
+def imported(source):
+    """Every dotted name that a module imports, also inside functions and for the type checker."""
+    for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -41,24 +41,27 @@ def imported(source, with_hints=True):
 
 
 def violations(module, source):
-    """`module` is a path within the package, without its suffix."""
+    """Imports that point up or sideways, or take a library out of its home. `module` is a path like `nn/graph`."""
     level = {name: index for index, names in enumerate(LAYERS) for name in names}
-    own = module.split("/")[0]
+    package = module.split("/")[0]
     for name in imported(source):
-        top, second, *_ = f"{name}.__init__".split(".")
-        upward = top == "netapix" and second != own and level[second] <= level[own]
-        if upward or (top in HOMES and not module.startswith(tuple(HOMES[top]))):
+        library, imported_package, *_ = f"{name}.__init__".split(".")
+        is_upward = library == "netapix" and imported_package != package and level[imported_package] <= level[package]
+        is_away_from_home = library in HOMES and not module.startswith(tuple(HOMES[library]))
+        if is_upward or is_away_from_home:
             yield f"netapix/{module}.py must not import {name}"
 
 
 def circle(modules):
-    """Some modules that import each other in a circle, if any do."""
-    needs = {}
+    """A message about some modules that import each other in a circle, if any do."""
+    dependencies = defaultdict(set)
     for module, source in modules.items():
-        names = [name.removeprefix("netapix.").replace(".", "/") for name in imported(source, with_hints=False)]
-        needs[module] = {own for name in names for own in (name, name.rpartition("/")[0]) if own in modules}
+        for name in imported(source):
+            path = name.removeprefix("netapix.").replace(".", "/")
+            parent, _, _ = path.rpartition("/")
+            dependencies[module] |= {path, parent} & modules.keys()
     try:
-        graphlib.TopologicalSorter(needs).prepare()
+        graphlib.TopologicalSorter(dependencies).prepare()
     except graphlib.CycleError as error:
         return [f"these import each other in a circle: {', '.join(error.args[1])}"]
     return []
@@ -75,15 +78,29 @@ def borrowed_names(modules):
     for module, tree in trees.items():
         used = {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
         used |= {name.rpartition(".")[2] for name in imported(modules[module])}
-        for name in sorted(used - defined[module.split("/")[0]] - LIBRARIES_OWN):
+        for name in sorted(used - defined[module.split("/")[0]] - LIBRARY_NAMES):
             if name.startswith("_") and not name.endswith("__"):
                 yield f"netapix/{module}.py uses {name}, which belongs to another package"
+
+
+def shared_class_names(modules):
+    """Names that several modules give to a class, so that a reader of a traceback could not tell which is meant."""
+    homes = defaultdict(list)
+    for module, source in modules.items():
+        for node in ast.parse(source).body:
+            if isinstance(node, ast.ClassDef):
+                homes[node.name].append(module)
+    for name, defining_modules in homes.items():
+        if len(defining_modules) > 1:
+            yield f"{name} names a class in each of {', '.join(defining_modules)}"
 
 
 if __name__ == "__main__":
     modules = {
         path.relative_to(PACKAGE).with_suffix("").as_posix(): path.read_text("utf-8") for path in PACKAGE.rglob("*.py")
     }
-    found = [violation for module, source in modules.items() for violation in violations(module, source)]
-    found += [*circle(modules), *borrowed_names(modules)]
-    sys.exit("\n".join(found) or print(f"Imports point down in all {len(modules)} modules."))
+    problems = [violation for module, source in modules.items() for violation in violations(module, source)]
+    problems += [*circle(modules), *borrowed_names(modules), *shared_class_names(modules)]
+    if problems:
+        sys.exit("\n".join(problems))
+    print(f"Imports point down in all {len(modules)} modules.")

@@ -20,7 +20,8 @@ from netapix.cli import main
 from tests.support import tasks
 from tests.support.photos import noise, photos, save
 
-STOPPED_AT, RESUMED_TO = 7, 16  # iterations
+STOPPED_AT = 7  # iterations
+RESUMED_TO = 16
 TRAINING = "learning=adam eta=0.01 batch=4 validation=0.25"
 SMALL_IMAGE = "width=8 height=8 channels=3"
 CONVOLUTION = "[convolutional] channels=3 activation=relu [dropout] rate=0.2"
@@ -31,7 +32,7 @@ GRU = "[gru] output=3"
 
 
 def _orders(separator=",", decimal="."):
-    """Every kind of column, with gaps, codes and a category that looks like a number."""
+    """Every kind of column, with missing values, codes and a category that looks like a number."""
     generator = np.random.default_rng(0)
     count = 40
     weight = generator.uniform(1, 9, count).round(2)
@@ -119,10 +120,10 @@ def _listings():
     return tasks.listings(count=24).name, "listings.csv"
 
 
-def _shops(gaps=(11, 52)):
+def _shops(missing_rows=(11, 52)):
     days = (np.datetime64("2024-01-01") + np.arange(40)).astype(str)
     sales = (50 + 10 * np.sin(np.arange(80))).round(1).astype(str)
-    sales[list(gaps)] = ""
+    sales[list(missing_rows)] = ""
     shops = np.repeat(["north", "south"], 40)
     tasks.table("shops.csv", {"day": np.tile(days, 2), "shop": shops, "sky": ["sun", "rain"] * 40, "sales": sales})
     return "shops.csv", "shops.csv"
@@ -174,7 +175,7 @@ KINDS = {
     "bag": (_messages, f"target=topic texts=message letter_grams=3 [bag] channels=3 {CLASSIFIER}"),
     "words": (_messages, f"target=topic texts=message text_length=6 [embedding] channels=3 {GRU} {CLASSIFIER}"),
     "series": (_shops, FORECAST),
-    "series-with-a-late-start": (lambda: _shops(gaps=range(40, 45)), FORECAST),
+    "series-with-a-late-start": (lambda: _shops(missing_rows=range(40, 45)), FORECAST),
 }
 
 

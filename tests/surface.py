@@ -9,10 +9,11 @@ import click
 import netapix as nx
 from docs.generate import MEMBERS
 from netapix.cli import main
-from netapix.config import settings
+from netapix.config.settings import BlockKeys, CommonKeys, LossKeys, Settings, UseKeys
 from netapix.nn.layer import SECTIONS
 
 MODULES = {"nx": nx, "nn": nx.nn, "F": nx.functional, "optim": nx.optim}
+OTHER_SECTIONS = {"config": Settings, "loss": LossKeys, "block": BlockKeys, "use": UseKeys, "any layer": CommonKeys}
 ATTRIBUTES = ["grad", "requires_grad", "l1", "l2"]
 OPERATORS = {
     nx.Tensor: "add sub mul truediv pow matmul radd rsub rmul rtruediv rpow rmatmul neg abs lt le gt ge "
@@ -26,70 +27,67 @@ PROBES = ["0", "1", "2", "1024", "0.5", "20%", "0.5,2", "yes", "same", "global",
 
 def parameters(function):
     """Each as `name`, `*name` or `**name`, with its default. `name:` can be given only by keyword."""
-    marks = {"VAR_POSITIONAL": "*{}", "VAR_KEYWORD": "**{}", "KEYWORD_ONLY": "{}:"}
-    return [
-        marks.get(own.kind.name, "{}").format(own.name) + ("" if own.default is own.empty else f"={own.default!r}")
-        for own in inspect.signature(function).parameters.values()
-    ]
+    forms = {"VAR_POSITIONAL": "*{}", "VAR_KEYWORD": "**{}", "KEYWORD_ONLY": "{}:"}
+    entries = []
+    for parameter in inspect.signature(function).parameters.values():
+        name = forms.get(parameter.kind.name, "{}").format(parameter.name)
+        entries.append(name if parameter.default is parameter.empty else f"{name}={parameter.default!r}")
+    return entries
 
 
 def python_names():
-    found = {}
+    entries = {}
     for prefix, module in MODULES.items():
         for name in module.__all__:
-            thing = getattr(module, name)
+            exported = getattr(module, name)
             title = f"{prefix}.{name}"
-            if inspect.isclass(thing) and issubclass(thing, Exception):
-                found |= {f"{title} is a {base.__name__}": [] for base in thing.__mro__[:-3]}
-            elif callable(thing):
-                found[title] = parameters(thing)
-            if inspect.isclass(thing) and not issubclass(thing, Exception):
-                operators = [f"__{word}__" for word in OPERATORS.get(thing, "").split()]
-                for member in dir(thing):
-                    value = getattr(thing, member)
-                    if member in MEMBERS.get(thing, "").split() or member in operators or member in ATTRIBUTES:
-                        found[f"{title}.{member}"] = parameters(value) if inspect.isfunction(value) else []
-    return found
+            if inspect.isclass(exported) and issubclass(exported, Exception):
+                entries |= {f"{title} is a {base.__name__}": [] for base in exported.__mro__[:-3]}
+            elif callable(exported):
+                entries[title] = parameters(exported)
+            if inspect.isclass(exported) and not issubclass(exported, Exception):
+                operators = [f"__{word}__" for word in OPERATORS.get(exported, "").split()]
+                for member in dir(exported):
+                    value = getattr(exported, member)
+                    if member in MEMBERS.get(exported, "").split() or member in operators or member in ATTRIBUTES:
+                        entries[f"{title}.{member}"] = parameters(value) if inspect.isfunction(value) else []
+    return entries
 
 
 def command_options(command=main, path="netapix"):
-    found = {path: []}
-    for place, parameter in enumerate(command.params):
+    entries = {path: []}
+    for position, parameter in enumerate(command.params):
         default = parameter.default if isinstance(parameter.default, str | int | float) else None
-        facts = [f"default {default or None}", *(f"takes {word}" for word in getattr(parameter.type, "choices", ()))]
+        promises = [f"default {default or None}", *(f"takes {word}" for word in getattr(parameter.type, "choices", ()))]
         if not parameter.required:
-            facts.append("optional")
+            promises.append("optional")
         if isinstance(parameter, click.Argument):
-            found[f"{path} argument {place + 1}"] = facts
+            entries[f"{path} argument {position + 1}"] = promises
         else:
-            found |= {f"{path} {flag}": [*facts, "flag" if parameter.is_flag else "value"] for flag in parameter.opts}
-    found[path] = [f"needs {p.opts[0]}" for p in command.params if isinstance(p, click.Option) and p.required]
+            entries |= {
+                f"{path} {flag}": [*promises, "flag" if parameter.is_flag else "value"] for flag in parameter.opts
+            }
+    entries[path] = [f"needs {p.opts[0]}" for p in command.params if isinstance(p, click.Option) and p.required]
     for name, child in getattr(command, "commands", {}).items():
-        found |= command_options(child, f"{path} {name}")
-    return found
+        entries |= command_options(child, f"{path} {name}")
+    return entries
 
 
 def config_keys():
-    others = {
-        "config": "Settings",
-        "loss": "LossKeys",
-        "block": "BlockKeys",
-        "use": "UseKeys",
-        "any layer": "CommonKeys",
-    }
-    found = {}
-    for section, keyed in (SECTIONS | {name: getattr(settings, own) for name, own in others.items()}).items():
+
+    entries = {}
+    for section, keyed in (SECTIONS | OTHER_SECTIONS).items():
         fields = keyed.key_fields()
-        found[f"[{section}]"] = [f"needs {name}" for name in fields if fields[name].default is dataclasses.MISSING]
+        entries[f"[{section}]"] = [f"needs {name}" for name in fields if fields[name].default is dataclasses.MISSING]
         for name, field in fields.items():
-            facts = [] if field.default is dataclasses.MISSING else [f"default {field.default!r}"]
+            promises = [] if field.default is dataclasses.MISSING else [f"default {field.default!r}"]
             for probe in [*PROBES, *getattr(field.metadata["kind"], "words", ())]:
                 try:
-                    facts.append(f"{probe} is {keyed.parse(name, probe)!r}")
+                    promises.append(f"{probe} is {keyed.parse(name, probe)!r}")
                 except nx.ConfigError:
                     continue
-            found[f"[{section}] {name}"] = list(dict.fromkeys(facts))
-    return found
+            entries[f"[{section}] {name}"] = list(dict.fromkeys(promises))
+    return entries
 
 
 def surface():
@@ -114,6 +112,7 @@ def signature_holds(old, new):
 
 
 def breaches(released, current):
+    """Yield each way in which the `current` surface breaks a promise of the `released` one."""
     for part, entries in released.items():
         for name, old in entries.items():
             new = current[part].get(name)
@@ -124,16 +123,21 @@ def breaches(released, current):
                     yield f"{name} took {old}, and now takes {new}"
             else:
                 yield from (
-                    f"{name}: lost '{fact}'" for fact in old if fact not in new and not fact.startswith("needs")
+                    f"{name}: lost '{promise}'"
+                    for promise in old
+                    if promise not in new and not promise.startswith("needs")
                 )
-                yield from (f"{name}: now {fact}" for fact in new if fact not in old and fact.startswith("needs"))
+                yield from (
+                    f"{name}: now {promise}" for promise in new if promise not in old and promise.startswith("needs")
+                )
 
 
 def as_text(record):
-    parts = (
-        f'"{part}": {{\n' + ",\n".join(f"  {json.dumps(name)}: {json.dumps(facts)}" for name, facts in own.items())
-        for part, own in record.items()
-    )
+    """The record as JSON, with one line for each entry."""
+    parts = []
+    for part, entries in record.items():
+        lines = [f"  {json.dumps(name)}: {json.dumps(promises)}" for name, promises in entries.items()]
+        parts.append(f'"{part}": {{\n' + ",\n".join(lines))
     return "{\n" + "\n},\n".join(parts) + "\n}\n}"
 
 

@@ -17,7 +17,7 @@ from docs import generate
 from netapix.cli import main
 from netapix.datasets.published import DATASETS
 from netapix.nn.layer import SECTIONS
-from tests.import_direction import borrowed_names, circle, violations
+from tests.import_direction import borrowed_names, circle, shared_class_names, violations
 from tests.support.networks import CONFIGS, ROOT, errors_in, write
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -41,7 +41,8 @@ def test_a_pages_links_commands_and_configs_are_sound(page):
     for target in re.findall(r"\]\(([^):#]+)[)#]", page.read_text("utf-8")):
         assert (page.parent / target).exists()
     for line in re.findall(r"\bnetapix ([a-z].*)", "".join(blocks(page, "sh"))):
-        command, words = main, shlex.split(line, comments=True)
+        command = main
+        words = shlex.split(line, comments=True)
         while isinstance(command, click.Group):
             command = command.commands[words.pop(0)]
         command.make_context("example", words)
@@ -98,8 +99,8 @@ def test_each_config_trains(config):
 def test_the_readmes_commands_reach_85_percent_on_fashion_mnist(netapix):
     netapix("dataset", "fashion-mnist")
     netapix("train", ROOT / "configs/classic-mlp.npx", "fashion-mnist/train.npt", "--out", "run", "--quiet")
-    figures = json.loads(netapix("evaluate", "fashion-mnist/test.npt", "run/best.npw", "--json").stdout)
-    assert figures["samples"] == 10_000 and figures["accuracy"] >= 0.85
+    metrics = json.loads(netapix("evaluate", "fashion-mnist/test.npt", "run/best.npw", "--json").stdout)
+    assert metrics["samples"] == 10_000 and metrics["accuracy"] >= 0.85
 
 
 @pytest.mark.parametrize(
@@ -122,4 +123,15 @@ def test_the_checks_for_circles_and_underscores_can_fail():
         "nn/b": "from netapix.nn.a import x",
         "model/c": "x._own",
     }
-    assert len(circle(modules)) == 1 and [found[:18] for found in borrowed_names(modules)] == ["netapix/model/c.py"]
+    assert len(circle(modules)) == 1
+    assert [message[:18] for message in borrowed_names(modules)] == ["netapix/model/c.py"]
+
+
+def test_a_circle_counts_even_if_only_the_type_checker_sees_it():
+    modules = {"nn/a": "if TYPE_CHECKING:\n    from netapix.nn.b import B", "nn/b": "from netapix.nn.a import A"}
+    assert len(circle(modules)) == 1
+
+
+def test_the_check_for_shared_class_names_can_fail():
+    modules = {"nn/a": "class Table: ...", "data/b": "class Table: ...\nclass Row: ..."}
+    assert list(shared_class_names(modules)) == ["Table names a class in each of nn/a, data/b"]

@@ -18,16 +18,16 @@ def test_nothing_released_is_lost_or_changed(record):
 @pytest.mark.parametrize(
     ("part", "name", "change"),
     [
-        ("python", "nx.load", lambda facts: None),
-        ("python", "nx.load", lambda facts: ["file", *facts[1:]]),
-        ("python", "nx.load", lambda facts: ["path", "device='gpu'"]),
-        ("python", "nx.load", lambda facts: ["path", "strict=False", "device='cpu'"]),
-        ("python", "nx.load", lambda facts: ["path", "device:='cpu'"]),
-        ("python", "nx.load", lambda facts: [*facts, "strict:"]),
-        ("commands", "netapix train --resume", lambda facts: None),
-        ("commands", "netapix train", lambda facts: ["needs --out"]),
-        ("config", "[config] batch", lambda facts: ["default 64", *facts[1:]]),
-        ("config", "[config] learning", lambda facts: [fact for fact in facts if "rmsprop" not in fact]),
+        ("python", "nx.load", lambda promises: None),
+        ("python", "nx.load", lambda promises: ["file", *promises[1:]]),
+        ("python", "nx.load", lambda promises: ["path", "device='gpu'"]),
+        ("python", "nx.load", lambda promises: ["path", "strict=False", "device='cpu'"]),
+        ("python", "nx.load", lambda promises: ["path", "device:='cpu'"]),
+        ("python", "nx.load", lambda promises: [*promises, "strict:"]),
+        ("commands", "netapix train --resume", lambda promises: None),
+        ("commands", "netapix train", lambda promises: ["needs --out"]),
+        ("config", "[config] batch", lambda promises: ["default 64", *promises[1:]]),
+        ("config", "[config] learning", lambda promises: [fact for fact in promises if "rmsprop" not in fact]),
     ],
 )
 def test_a_breach_is_found(part, name, change):

@@ -23,11 +23,12 @@ def plots(netapix):
 
 def test_a_table_of_answers_keeps_its_ids_and_holds_no_formula(netapix, plots):
     netapix("run", plots, "weights/best.npw", "--csv", "answers.csv", "--threads", "1")
-    rows, chances = tasks.rows_in("answers.csv"), nx.load("weights/best.npw").predict(plots)
+    rows = tasks.rows_in("answers.csv")
+    probabilities = nx.load("weights/best.npw").predict(plots)
     assert list(rows[0]) == ["input", "plot_id", "prediction", f"probability_{MARKUP}", f"probability_{FORMULA}"]
     assert [(row["input"], row["plot_id"]) for row in rows] == [(f"new.csv:{n + 2}", f"'@1-{n}") for n in range(100)]
     assert {row["prediction"] for row in rows} == {MARKUP, f"'{FORMULA}"} and not Path("output").exists()
-    np.testing.assert_allclose([float(row[f"probability_{MARKUP}"]) for row in rows], chances[:, 0], atol=1e-5)
+    np.testing.assert_allclose([float(row[f"probability_{MARKUP}"]) for row in rows], probabilities[:, 0], atol=1e-5)
     assert netapix("run", plots, "weights/best.npw", "--csv", "-").stdout == Path("answers.csv").read_text()
 
 
@@ -52,18 +53,20 @@ def test_several_inputs_are_answered_in_order(netapix):
 
 
 def test_the_figures_are_scikit_learns(netapix, plots):
-    found = json.loads(netapix("evaluate", plots, "weights/best.npw", "--json").stdout)
-    model, rows = nx.load("weights/best.npw"), tasks.rows_in(plots)
-    chances, truth = model.predict(plots)[:, 1], np.array([row["kind"] == model.classes[1] for row in rows])
-    assert found["f1"] == pytest.approx(metrics.f1_score(truth, chances > 0.5, average="macro"))
-    assert found["auc"] == pytest.approx(metrics.roc_auc_score(truth, chances))
-    assert found["baseline"]["accuracy"] == pytest.approx(max(truth.mean(), 1 - truth.mean()))
-    low, high = found["interval"]["accuracy"]
-    assert low < found["accuracy"] < high < low + 0.2
-    for line in found["thresholds"]:
-        assert line["recall"] == pytest.approx(metrics.recall_score(truth, chances >= line["threshold"]))
-    assert found["mistakes"][0]["input"] == f"new.csv:{abs(chances - truth).argmax() + 2}"
-    assert found["seen_in_training"] == 0
+    result = json.loads(netapix("evaluate", plots, "weights/best.npw", "--json").stdout)
+    model = nx.load("weights/best.npw")
+    rows = tasks.rows_in(plots)
+    probabilities = model.predict(plots)[:, 1]
+    truth = np.array([row["kind"] == model.classes[1] for row in rows])
+    assert result["f1"] == pytest.approx(metrics.f1_score(truth, probabilities > 0.5, average="macro"))
+    assert result["auc"] == pytest.approx(metrics.roc_auc_score(truth, probabilities))
+    assert result["baseline"]["accuracy"] == pytest.approx(max(truth.mean(), 1 - truth.mean()))
+    low, high = result["interval"]["accuracy"]
+    assert low < result["accuracy"] < high < low + 0.2
+    for line in result["thresholds"]:
+        assert line["recall"] == pytest.approx(metrics.recall_score(truth, probabilities >= line["threshold"]))
+    assert result["mistakes"][0]["input"] == f"new.csv:{abs(probabilities - truth).argmax() + 2}"
+    assert result["seen_in_training"] == 0
 
 
 def test_training_inputs_among_the_test_inputs_get_a_warning(netapix, plots):

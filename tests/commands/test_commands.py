@@ -31,7 +31,8 @@ def test_help_has_examples_that_parse(netapix, path):
     examples = netapix(*path, "--help").stdout.partition("Example:")[2].strip().splitlines()
     assert examples
     for example in examples:
-        command, words = main, example.split()[1:]
+        command = main
+        words = example.split()[1:]
         while isinstance(command, click.Group):
             command = command.commands[words.pop(0)]
         command.make_context("example", words)
@@ -68,15 +69,16 @@ main(['run', 'x.npi', 'net.npw'], standalone_mode=False); print(*sys.modules)"""
 
 
 def test_evaluate(netapix, identity):
-    said, truth = np.eye(3)[[0, 0, 1, 1, 1]], np.eye(3)[[0, 1, 1, 1, 2]]
-    figures = json.loads(netapix("evaluate", pack("data.npt", said, truth), identity, "--json").stdout)
-    assert figures["loss"] == pytest.approx(np.log(np.e + 2) - 0.6)
-    assert (figures["samples"], figures["accuracy"], figures["confusion"]) == (
+    predicted = np.eye(3)[[0, 0, 1, 1, 1]]
+    truth = np.eye(3)[[0, 1, 1, 1, 2]]
+    metrics = json.loads(netapix("evaluate", pack("data.npt", predicted, truth), identity, "--json").stdout)
+    assert metrics["loss"] == pytest.approx(np.log(np.e + 2) - 0.6)
+    assert (metrics["samples"], metrics["accuracy"], metrics["confusion"]) == (
         5,
         0.6,
         [[1, 0, 0], [1, 2, 0], [0, 1, 0]],
     )
-    assert (figures["precision"], figures["recall"]) == ([0.5, 2 / 3, 0], [1, 2 / 3, 0])
+    assert (metrics["precision"], metrics["recall"]) == ([0.5, 2 / 3, 0], [1, 2 / 3, 0])
     assert "60.00%" in netapix("evaluate", "data.npt", identity).stdout
 
 
@@ -84,13 +86,17 @@ def test_accuracy_gives_the_hit_rate_and_the_classic_score(netapix):
     Path("outputs").mkdir()
     for name, (output, target) in enumerate([([1, 0], "1 0"), ([0.75, 0.25], "1 0"), ([1, 0], "0 1")]):
         np.float32(output).tofile(f"outputs/{name}.npo"), write(f"targets/{name}.txt", target)
-    figures = json.loads(netapix("accuracy", "outputs", "targets", "--json").stdout)
-    assert (figures["accuracy"], figures["classic_score"]) == pytest.approx((2 / 3, 100 * (1 - 1.0625 / 3)))
+    metrics = json.loads(netapix("accuracy", "outputs", "targets", "--json").stdout)
+    assert (metrics["accuracy"], metrics["classic_score"]) == pytest.approx((2 / 3, 100 * (1 - 1.0625 / 3)))
 
 
 def test_inspect_weights(netapix, identity):
-    facts = json.loads(netapix("inspect", identity, "--json", "--values").stdout)
-    assert (facts["parameters"], facts["classic"], facts["layers"][0]["weights"]["weight"]["values"]) == (
+    description = json.loads(netapix("inspect", identity, "--json", "--values").stdout)
+    assert (
+        description["parameters"],
+        description["classic"],
+        description["layers"][0]["weights"]["weight"]["values"],
+    ) == (
         12,
         True,
         np.eye(3).ravel().tolist(),

@@ -21,12 +21,14 @@ def exported(netapix, weights):
 
 @pytest.mark.parametrize("config", [None, *CONFIGS], ids=lambda path: path.stem if path else "everything")
 def test_onnx_runtime_agrees_with_run(netapix, config):
-    (model, _), generator = load(config or write("net.npx", EVERYTHING)), np.random.default_rng(0)
+    model, _ = load(config or write("net.npx", EVERYTHING))
+    generator = np.random.default_rng(0)
     for tensor in model.network._tensors():
         if tensor.ndim == 1:  # biases and statistics start at values that would hide a mistake
             tensor.data = tensor.numpy() + generator.uniform(0, 0.2, tensor.shape)
     nx.save(model, "net.npw")
-    session, x = exported(netapix, "net.npw"), generator.random((3, *model.network.input_shape), np.float32)
+    session = exported(netapix, "net.npw")
+    x = generator.random((3, *model.network.input_shape), np.float32)
     assert [argument.shape for argument in session.get_inputs()] == [["batch", *model.network.input_shape]]
     np.testing.assert_allclose(session.run(None, {"input": x})[0], nx.load("net.npw").predict(x), atol=1e-4)
     x[0].tofile("x.npi")
@@ -35,7 +37,8 @@ def test_onnx_runtime_agrees_with_run(netapix, config):
 
 
 def test_scaling_and_names_travel_along(netapix):
-    weights, x = ROOT / "tests/fixtures/v1/table.npw", np.float32([[120, 30]])
+    weights = ROOT / "tests/fixtures/v1/table.npw"
+    x = np.float32([[120, 30]])
     session = exported(netapix, weights)
     np.testing.assert_allclose(session.run(None, {"input": x})[0], nx.load(weights).predict(x), rtol=1e-5)
     assert json.loads(session.get_modelmeta().custom_metadata_map["columns"]) == ["area", "age"]
@@ -69,7 +72,8 @@ def test_the_guides_example_prepares_photos_exactly_as_we_do(netapix, keys):
         save("a.png", noise(9, 5, 4)),
         save("b.png", noise(7, 8)),
     ]
-    names, model = {}, nx.load("weights/best.npw")
+    names = {}
+    model = nx.load("weights/best.npw")
     exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/improving.md").read_text("utf-8"), re.DOTALL)[1], names)
     np.testing.assert_allclose(names["probabilities"], model.predict("new.jpg"), atol=1e-5)
     for path in paths:

@@ -32,7 +32,8 @@ def test_every_name_is_its_own_sample_and_clutter_is_ignored(netapix):
 
 @pytest.mark.parametrize("suffix", ["png", "tiff", "webp"])
 def test_an_exif_rotated_photo_equals_its_upright_twin(suffix):
-    upright, exif = noise(6, 4, 3), Image.Exif()
+    upright = noise(6, 4, 3)
+    exif = Image.Exif()
     exif[0x0112] = 6
     path = save(f"turned.{suffix}", np.rot90(upright), exif=exif, lossless=True)
     np.testing.assert_array_equal(images.read(path), upright / np.float32(255))
@@ -168,8 +169,8 @@ def test_classes_are_matched_by_name(netapix, refusal, packed):
     data = photos("test", {name: COLOURS[name] for name in ("blue", "red")}, 3)
     if packed:
         netapix("convert", "jpg-to-npt", data, "--size", "6x4", "-o", data := "test.npt")
-    figures = json.loads(netapix("evaluate", data, "weights/best.npw", "--json").stdout)
-    assert (figures["samples"], figures["accuracy"], figures["confusion"]) == (6, 1, [[3, 0, 0], [0, 0, 0], [0, 0, 3]])
+    metrics = json.loads(netapix("evaluate", data, "weights/best.npw", "--json").stdout)
+    assert (metrics["samples"], metrics["accuracy"], metrics["confusion"]) == (6, 1, [[3, 0, 0], [0, 0, 0], [0, 0, 3]])
     assert "does not know the classes pink" in refusal(
         "evaluate", photos("other", {"pink": (200, 100, 100)}), "weights/best.npw"
     )

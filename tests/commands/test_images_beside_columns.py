@@ -73,8 +73,8 @@ def test_images_are_neither_used_nor_left_out_in_silence(netapix):
     rows = tasks.rows_in("listings.csv")
     columns = {name: [row[name] for row in rows] for name in rows[0]}
     columns["photo"][6:] = [""] * 18
-    said = netapix("init", tasks.table("sparse.csv", columns), "--target", "price", "--force").stderr
-    assert "'photo' names images, but most rows have none" in said
+    printed = netapix("init", tasks.table("sparse.csv", columns), "--target", "price", "--force").stderr
+    assert "'photo' names images, but most rows have none" in printed
 
 
 def test_evaluate_tells_its_caller_of_skipped_rows(netapix):
@@ -147,5 +147,5 @@ def test_a_row_s_upload_has_the_limit_on_pixels(netapix, monkeypatch):
 
 def test_columns_beside_images_are_used_or_refused(refusal):
     config = "[config]\ntarget=price\nimages=photo\nnumbers=area\nignore=town,remark\n[convolutional]\nchannels=2\n"
-    said = refusal("train", write("net.npx", config + "[connected]"), tasks.listings(count=30))
-    assert "no layer takes the table part" in said
+    printed = refusal("train", write("net.npx", config + "[connected]"), tasks.listings(count=30))
+    assert "no layer takes the table part" in printed

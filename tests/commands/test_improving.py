@@ -29,10 +29,11 @@ def test_compare_shows_only_what_differs(netapix, refusal):
 
 
 def test_tune_mends_a_poor_rate_and_loads_the_data_once(netapix, monkeypatch):
-    loads, load = [], TableSource.load
+    loads = []
+    load = TableSource.load
     monkeypatch.setattr(TableSource, "load", lambda *arguments: loads.append(1) or load(*arguments))
-    said = netapix("tune", config(POOR), tasks.plots(), "--trials", "12").stdout
-    assert len(loads) == 1 and said.count("Trial") == 13 and "stopped early" in said
+    printed = netapix("tune", config(POOR), tasks.plots(), "--trials", "12").stdout
+    assert len(loads) == 1 and printed.count("Trial") == 13 and "stopped early" in printed
     netapix("train", "tuned/best.npx", "plots.csv", "--out", "again")
     new = tasks.plots("new.csv", seed=1)
     tuned, again = (
@@ -43,8 +44,8 @@ def test_tune_mends_a_poor_rate_and_loads_the_data_once(netapix, monkeypatch):
 
 def test_tune_tries_the_keys_given_and_no_others(netapix, refusal):
     tries = "--try", "eta=0.01,0.05", "--try", "hidden.output=4..6"
-    said = netapix("tune", config(POOR), tasks.plots(), *tries, "--trials", "4").stdout
-    assert "hidden.output=" in said and "batch=" not in said
+    printed = netapix("tune", config(POOR), tasks.plots(), *tries, "--trials", "4").stdout
+    assert "hidden.output=" in printed and "batch=" not in printed
     assert "--out" in refusal("tune", "net.npx", "plots.csv", "--try", "batch=8,16")
     assert "same samples" in refusal("tune", "net.npx", "plots.csv", "--try", "seed=1,2", "--out", "other")
     assert "lower first" in refusal("tune", "net.npx", "plots.csv", "--try", "eta=3..1", "--out", "other")

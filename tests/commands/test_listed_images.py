@@ -14,10 +14,10 @@ from tests.support.tasks import FORMULA, MARKUP
 
 
 @pytest.mark.parametrize(
-    ("target", "figure", "said"),
+    ("target", "figure", "printed"),
     [("bar", "accuracy", "label"), ("bar,dot", "f1", "labels"), ("tags", "f1", "labels"), ("left mm", "r2", "values")],
 )
-def test_each_target_is_learnt_and_exported(netapix, target, figure, said):
+def test_each_target_is_learnt_and_exported(netapix, target, figure, printed):
     others = [name for name in ("bar", "dot", "tags", "left mm") if name not in target.split(",")]
     netapix("init", tasks.listed(), "--target", target, "--ignore", ",".join(others), "--set", "epochs=20")
     assert "flip=0" in Path("net.npx").read_text()
@@ -26,7 +26,7 @@ def test_each_target_is_learnt_and_exported(netapix, target, figure, said):
     assert json.loads(netapix("evaluate", new, "weights/best.npw", "--json").stdout)[figure] > 0.9
     answer = json.loads(netapix("run", "pictures/1-0.png", "weights/best.npw", "--json").stdout)
     model = nx.load("weights/best.npw")
-    assert said in answer and (target != "tags" or sorted(model.classes) == sorted([MARKUP, FORMULA]))
+    assert printed in answer and (target != "tags" or sorted(model.classes) == sorted([MARKUP, FORMULA]))
     netapix("run", new, "weights/best.npw", "--csv", "answers.csv")
     assert [row["file"] for row in tasks.rows_in("answers.csv")] == [row["file"] for row in tasks.rows_in(new)]
     with Image.open("pictures/1-0.png") as image:
@@ -42,8 +42,8 @@ def test_every_missing_file_is_listed(netapix, refusal):
     netapix("init", tasks.listed(count=30), "--target", "bar,dot", "--set", "epochs=1")
     for number in (3, 17):
         Path(f"pictures/0-{number}.png").unlink()
-    said = refusal("train", "net.npx", "listed.csv")
-    assert "line 5" in said and "0-3.png" in said and "0-17.png" in said
+    printed = refusal("train", "net.npx", "listed.csv")
+    assert "line 5" in printed and "0-3.png" in printed and "0-17.png" in printed
     assert "2 of 30 images are missing" in netapix("train", "net.npx", "listed.csv", "--skip-bad").stderr
 
 

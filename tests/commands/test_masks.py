@@ -31,7 +31,7 @@ def with_void(classes):
     return np.where(np.arange(classes.shape[1]) < 2, 255, classes)
 
 
-def figures(netapix, data):
+def evaluate(netapix, data):
     return json.loads(netapix("evaluate", data, "weights/best.npw", "--json").stdout)
 
 
@@ -50,9 +50,9 @@ def figures(netapix, data):
 )
 def test_every_coding_is_learnt_and_written_back(netapix, drawn, classes):
     netapix("train", config(PER_PIXEL.format("", len(classes))), tasks.masks(drawn=drawn))
-    found = figures(netapix, tasks.masks("new", 4, 100, drawn))
-    assert found["classes"] == classes and min(found["iou"]) > 0.93 and len(found["dice"]) == len(classes)
-    assert found["baseline"]["mean_iou"] == 0
+    metrics = evaluate(netapix, tasks.masks("new", 4, 100, drawn))
+    assert metrics["classes"] == classes and min(metrics["iou"]) > 0.93 and len(metrics["dice"]) == len(classes)
+    assert metrics["baseline"]["mean_iou"] == 0
     netapix("run", "new/images/100.png", "weights/best.npw", "--png")
     with Image.open("output/100.png") as ours, Image.open("new/masks/100.png") as truth:
         assert (ours.size, ours.mode) == (truth.size, truth.mode)
@@ -64,8 +64,8 @@ def test_every_coding_is_learnt_and_written_back(netapix, drawn, classes):
     [("{}.jpg", "{}.png"), ("{}.png", "{}_mask.png"), ("train/images/{}.png", "train/annotations/{}.png")],
 )
 def test_layouts(netapix, image, mask):
-    said = netapix("init", tasks.masks(count=4, image=image, mask=mask), "--scratch").stderr
-    assert "read as 3 classes" in " ".join(said.split()) and "task=masks" in Path("net.npx").read_text()
+    printed = netapix("init", tasks.masks(count=4, image=image, mask=mask), "--scratch").stderr
+    assert "read as 3 classes" in " ".join(printed.split()) and "task=masks" in Path("net.npx").read_text()
 
 
 @pytest.mark.parametrize("keys", ["flip=1 flip_vertical=1 zoom=0.3 rotate=30 shift=4", "resize=tiles flip=1"])
@@ -81,7 +81,7 @@ def test_masks_move_with_their_images(netapix, keys):
         ),
         tasks.masks(),
     )
-    assert min(figures(netapix, "scenes")["iou"]) > 0.95
+    assert min(evaluate(netapix, "scenes")["iou"]) > 0.95
 
 
 @pytest.mark.parametrize("start", ["--scratch", "--start"])
@@ -89,7 +89,7 @@ def test_init_writes_a_u_net_that_learns(netapix, start):
     words = [start, small_resnet()] if start == "--start" else [start]
     netapix("init", tasks.masks(), *words, "--set", "iterations=100")
     netapix("train", "net.npx", "scenes")
-    assert figures(netapix, tasks.masks("new", 4, 100))["mean_iou"] > 0.8
+    assert evaluate(netapix, tasks.masks("new", 4, 100))["mean_iou"] > 0.8
     save("large.png", tasks.scene(0, 75, 131)[0])
     assert nx.load("weights/best.npw").predict("large.png").shape == (75, 131, 3)
 
@@ -106,21 +106,21 @@ def test_a_fault_names_its_file(netapix, refusal):
     net = config(PER_PIXEL.format("", 3))
     netapix("train", net, tasks.masks(count=6), "--set", "epochs=1")
     save("scenes/masks/2.png", np.full((32, 48), 7))
-    said = refusal("evaluate", "scenes", "weights/best.npw")
-    assert "2.png" in said and "7, which training never saw" in said
+    printed = refusal("evaluate", "scenes", "weights/best.npw")
+    assert "2.png" in printed and "7, which training never saw" in printed
     save("scenes/masks/2.png", np.zeros((30, 48)))
     assert "2.png: it is 48x30" in refusal("train", net, "scenes", "--out", "other")
     Path("scenes/masks/2.png").unlink()
-    said = refusal("train", net, "scenes", "--out", "other")
-    assert "without a mask" in said and "2.png" in said
+    printed = refusal("train", net, "scenes", "--out", "other")
+    assert "without a mask" in printed and "2.png" in printed
     netapix("train", net, "scenes", "--out", "other", "--skip-bad", "--set", "epochs=1")
 
 
 def test_a_denoiser_trains_from_two_folders_and_answers_at_any_size(netapix):
     netapix("init", tasks.pairs(), "--set", "iterations=150")
     netapix("train", "net.npx", "pairs")
-    found = figures(netapix, tasks.pairs("new", 3, 100))
-    assert found["psnr"] > found["baseline"]["psnr"] + 2
+    metrics = evaluate(netapix, tasks.pairs("new", 3, 100))
+    assert metrics["psnr"] > metrics["baseline"]["psnr"] + 2
     netapix("run", save("odd.png", noise(45, 101)), "weights/best.npw", "--png")
     with Image.open("output/odd.png") as answer:
         assert answer.size == (101, 45)
@@ -137,7 +137,8 @@ def u_net():
 
 
 def test_tiles_give_the_whole_images_answer(monkeypatch):
-    model, image = u_net(), np.random.default_rng(0).random((333, 450, 3), np.float32)
+    model = u_net()
+    image = np.random.default_rng(0).random((333, 450, 3), np.float32)
     whole = model.predict(image)
     monkeypatch.setattr(tiling, "TILE_VALUES", 2**16)
     assert len(list(tiling._predict_tiles(model.network, model.task, image))) > 9

@@ -17,8 +17,10 @@ QUICK = "--set", "epochs=15", "--set", "folds=2"
 def orders(count=400, seed=0):
     """The fee depends on a category, a weekday, a boolean and whether a number is missing."""
     rng = np.random.default_rng(seed)
-    region, days = rng.choice(["NA", "EU", "Asia"], count), rng.integers(0, 300, count)
-    express, weight = rng.random(count) < 0.5, np.where(rng.random(count) < 0.2, np.nan, rng.random(count).round(2))
+    region = rng.choice(["NA", "EU", "Asia"], count)
+    days = rng.integers(0, 300, count)
+    express = rng.random(count) < 0.5
+    weight = np.where(rng.random(count) < 0.2, np.nan, rng.random(count).round(2))
     return {
         "order_id": np.arange(count) + 1000,
         "region": region,
@@ -39,10 +41,10 @@ def save(path, columns):
 def model(netapix):
     columns = orders()
     columns["fee"][:3] = np.nan
-    said = " ".join(netapix("init", save("orders.csv", columns), *QUICK).stderr.split())
+    printed = " ".join(netapix("init", save("orders.csv", columns), *QUICK).stderr.split())
     for line in ("order_id left out: an id", "region category", "day date", "express boolean", "weight number, with"):
-        assert line in said
-    assert "currency left out: constant" in said and "skipped 3 rows" in said
+        assert line in printed
+    assert "currency left out: constant" in printed and "skipped 3 rows" in printed
     netapix("train", "net.npx", "orders.csv")
     return nx.load("weights/best.npw")
 
@@ -53,8 +55,8 @@ def test_every_kind_is_learnt_and_anything_new_gets_an_answer(netapix, model):
     odd = write("odd.csv", "weight,express,day,region\n,,,Mars\n1e9,yes,2090-01-01,\n")
     for line in netapix("run", odd, "weights/best.npw", "--json").stdout.splitlines():
         assert 0 < json.loads(line)["output"][0] < 50
-    wanted = model.predict("new.csv")
-    np.testing.assert_allclose(model.predict(dict(reversed(new.items()))), wanted, rtol=1e-5)
+    expected = model.predict("new.csv")
+    np.testing.assert_allclose(model.predict(dict(reversed(new.items()))), expected, rtol=1e-5)
     with pytest.raises(nx.DataError, match="no column 'region'"):
         model.predict({name: column for name, column in new.items() if name != "region"})
 
@@ -62,9 +64,10 @@ def test_every_kind_is_learnt_and_anything_new_gets_an_answer(netapix, model):
 def test_an_ensemble_on_a_table_exports(netapix, model):
     onnxruntime = pytest.importorskip("onnxruntime")
     netapix("export", "weights/best.npw", "m.onnx")
-    new, session = orders(9, seed=1), onnxruntime.InferenceSession("m.onnx")
-    (found,) = session.run(None, {session.get_inputs()[0].name: model.prepare(new)})
-    np.testing.assert_allclose(found, model.predict(new), rtol=1e-3)
+    new = orders(9, seed=1)
+    session = onnxruntime.InferenceSession("m.onnx")
+    (outputs,) = session.run(None, {session.get_inputs()[0].name: model.prepare(new)})
+    np.testing.assert_allclose(outputs, model.predict(new), rtol=1e-3)
 
 
 @pytest.mark.parametrize("library", ["pandas", "polars"])
@@ -77,8 +80,8 @@ def test_training_on_a_frame_equals_training_on_its_file(model, library):
 
 def test_all_that_is_unclear_is_said_at_once(refusal):
     rows = "".join(f"0{row % 9 + 1}/02/2024,{'oops' if row == 5 else row / 8},{row % 2}\n" for row in range(40))
-    said = refusal("init", write("t.csv", "day,size,y\n" + rows))
-    assert "day_first" in said and "line 7, column 'size': 'oops'" in said
+    printed = refusal("init", write("t.csv", "day,size,y\n" + rows))
+    assert "day_first" in printed and "line 7, column 'size': 'oops'" in printed
 
 
 def test_the_task_can_be_overruled_and_a_leak_is_named(netapix):
@@ -93,8 +96,8 @@ def test_the_task_can_be_overruled_and_a_leak_is_named(netapix):
 def test_a_total_that_includes_the_target_is_named(netapix):
     fare, tip = np.random.default_rng(0).gamma(2, [10, 1], (300, 2)).T.round(2)
     extra = np.where(np.arange(300) % 50, 0, 4)  # which no column shows
-    said = netapix("init", save("t.csv", {"fare": fare, "total": fare + tip + extra, "tip": tip})).stderr
-    assert "'tip' is almost a sum of fare, total" in said
+    printed = netapix("init", save("t.csv", {"fare": fare, "total": fare + tip + extra, "tip": tip})).stderr
+    assert "'tip' is almost a sum of fare, total" in printed
 
 
 def test_a_model_keeps_how_its_numbers_were_written(netapix):
@@ -125,8 +128,8 @@ def test_a_split_by_group_or_time_does_not_reward_memory(netapix, key, honest):
 @pytest.mark.parametrize("sharpness", [0.5, 2])
 def test_calibration_undoes_a_wrong_temperature(sharpness):
     truth = np.random.default_rng(0).dirichlet([1, 1, 1], 200)
-    claimed = truth**sharpness / (truth**sharpness).sum(axis=1, keepdims=True)
-    factor, loss = fit_logit_scale(claimed, truth, Ranks())
+    predicted = truth**sharpness / (truth**sharpness).sum(axis=1, keepdims=True)
+    factor, loss = fit_logit_scale(predicted, truth, Ranks())
     assert factor == pytest.approx(1 / sharpness, rel=1e-3)
     assert loss == pytest.approx(-(truth * np.log(truth)).sum(axis=1).mean())
 
@@ -138,7 +141,7 @@ def test_what_the_table_layer_makes_of_a_row(request, device):
     rows = np.float32([[0, 1], [1, 0], [4, 2], [np.nan, 1]])
     config = write("net.npx", "[table]\nname=t\nbins=2\ncategories=3\n[scale]")
     model = nx.train(config, (np.nan_to_num(rows), np.ones((4, 7))), epochs=1, eta=0, device=device)
-    found = model.network.predict(rows)
-    np.testing.assert_allclose(found[:, 0], [0, 1 / np.hypot(1, 1 / 3), 2.4, 0], atol=1e-6)
-    assert found[:, 4:].tolist() == np.eye(3)[[1, 0, 2, 1]].tolist()
-    assert found[[0, 2], 2:4].tolist() == [[-0.5, -0.5], [0.5, 0.5]]
+    outputs = model.network.predict(rows)
+    np.testing.assert_allclose(outputs[:, 0], [0, 1 / np.hypot(1, 1 / 3), 2.4, 0], atol=1e-6)
+    assert outputs[:, 4:].tolist() == np.eye(3)[[1, 0, 2, 1]].tolist()
+    assert outputs[[0, 2], 2:4].tolist() == [[-0.5, -0.5], [0.5, 0.5]]

@@ -28,7 +28,8 @@ def winds(path, count, seed):
     """Most of them blow from about north, where degrees jump from 360 to 0."""
     generator = np.random.default_rng(seed)
     degrees = generator.normal(0, 60, count) % 360
-    east, north = np.sin(np.radians(degrees)), np.cos(np.radians(degrees))
+    east = np.sin(np.radians(degrees))
+    north = np.cos(np.radians(degrees))
     return tasks.table(path, {"east": east.round(3), "north": north.round(3), "bearing": degrees.round(1)})
 
 

@@ -52,7 +52,8 @@ KINDS = {
 def page():
     with playwright.sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
-        page, errors = browser.new_page(viewport={"width": 1000, "height": 500}), []
+        page = browser.new_page(viewport={"width": 1000, "height": 500})
+        errors = []
         page.on("pageerror", lambda error: errors.append(error))
         page.on("console", lambda message: message.type == "error" and errors.append(message.text))
         yield page

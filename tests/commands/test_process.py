@@ -172,14 +172,14 @@ def test_a_user_without_a_home_gets_no_folder_called_tilde(monkeypatch):
 
 
 def test_open_mpis_binding_is_pointed_out(monkeypatch):
-    said = []
-    monkeypatch.setattr(notices, "listener", lambda text, warning: said.append(text))
+    messages = []
+    monkeypatch.setattr(notices, "listener", lambda text, warning: messages.append(text))
     monkeypatch.setenv("OMPI_COMM_WORLD_SIZE", "1")
     for own in (range(16), range(1)):
         monkeypatch.setattr(os, "sched_getaffinity", lambda process, own=own: range(16) if process else own)
         monkeypatch.setattr(ranks, "usable_cores", lambda own=own: len(own))
         ranks.join_ranks()
-    assert len(said) == 1 and "--bind-to none" in said[0]
+    assert len(messages) == 1 and "--bind-to none" in messages[0]
 
 
 def test_denormals_are_flushed_in_the_kernels_and_nowhere_else():

@@ -12,12 +12,12 @@ from tests.support import tasks
 
 
 def trained(netapix, columns, *options):
-    said = netapix("init", tasks.table("load.csv", columns), "--time", "time", "--target", "load", *options).stderr
+    printed = netapix("init", tasks.table("load.csv", columns), "--time", "time", "--target", "load", *options).stderr
     netapix("train", "net.npx", "load.csv")
-    return " ".join(said.split())
+    return " ".join(printed.split())
 
 
-def figures(netapix, columns, *options):
+def evaluate(netapix, columns, *options):
     return json.loads(
         netapix("evaluate", tasks.table("new.csv", columns), "weights/best.npw", "--json", *options).stdout
     )
@@ -33,16 +33,19 @@ def rows_of(columns, rows):
 
 
 def test_a_series_with_gaps_beats_its_naive_forecast(netapix):
-    columns, generator = tasks.load(1920), np.random.default_rng(0)
+    columns = tasks.load(1920)
+    generator = np.random.default_rng(0)
     columns["load"] = np.where(generator.random(1920) < 0.03, "", columns["load"].astype(str))
-    said = trained(netapix, rows_of(columns, np.delete(np.arange(1920), range(300, 330))), "--horizon", "3")
-    assert "30 missing steps" in said and "empty cells" in said
-    found = figures(netapix, tasks.load(400, 1920, seed=1), "--plot", "plot.png")
-    assert found["mae"] < found["baseline"]["mae"] and Path("plot.png").exists()
-    (answer,), truth = forecasts(netapix, tasks.load(200, 1920, seed=1)), tasks.load(3, 2120)
+    printed = trained(netapix, rows_of(columns, np.delete(np.arange(1920), range(300, 330))), "--horizon", "3")
+    assert "30 missing steps" in printed and "empty cells" in printed
+    metrics = evaluate(netapix, tasks.load(400, 1920, seed=1), "--plot", "plot.png")
+    assert metrics["mae"] < metrics["baseline"]["mae"] and Path("plot.png").exists()
+    (answer,) = forecasts(netapix, tasks.load(200, 1920, seed=1))
+    truth = tasks.load(3, 2120)
     assert answer["times"][0] == truth["time"][0].replace("T", " ") + ":00"
     np.testing.assert_allclose(answer["forecast"], truth["load"], atol=5)
-    runtime, model = pytest.importorskip("onnxruntime"), nx.load("weights/best.npw")
+    runtime = pytest.importorskip("onnxruntime")
+    model = nx.load("weights/best.npw")
     netapix("export", "weights/best.npw", "model.onnx")
     (theirs,) = runtime.InferenceSession("model.onnx").run(None, {"input": model.prepare("latest.csv")})
     np.testing.assert_allclose(theirs[0], answer["forecast"], rtol=1e-4)
@@ -106,7 +109,7 @@ def test_a_column_may_start_with_gaps(netapix, late):
     columns = tasks.load(300) | {"price": np.arange(300) % 5 / 2}
     columns[late] = np.where(np.arange(300) < 3, "", columns[late].astype(str))
     trained(netapix, columns, "--set", "epochs=2", "--set", "window=24")
-    assert np.isfinite(figures(netapix, columns)["mae"])
+    assert np.isfinite(evaluate(netapix, columns)["mae"])
     (answer,) = forecasts(netapix, rows_of(columns, slice(24)))
     runtime = pytest.importorskip("onnxruntime")
     netapix("export", "weights/best.npw", "model.onnx")
@@ -121,8 +124,8 @@ def test_order_and_repeats_change_nothing(netapix):
     trained(netapix, columns, "--set", "epochs=2")
     clean = Path("weights/last.npw").read_bytes()
     Path("net.npx").unlink(), shutil.rmtree("weights")
-    said = trained(netapix, rows_of(columns, np.random.default_rng(0).permutation(320) % 300), "--set", "epochs=2")
-    assert "dropped 20 repeated rows" in said and Path("weights/last.npw").read_bytes() == clean
+    printed = trained(netapix, rows_of(columns, np.random.default_rng(0).permutation(320) % 300), "--set", "epochs=2")
+    assert "dropped 20 repeated rows" in printed and Path("weights/last.npw").read_bytes() == clean
 
 
 def test_the_latest_stretch_reaches_neither_the_weights_nor_the_scaling(netapix):
@@ -140,7 +143,7 @@ def test_noise_stays_unpredictable_even_beside_its_own_copy(netapix):
         return tasks.load(1000, 1000 * seed) | {"load": values, "twice": 2 * values}
 
     trained(netapix, noise(0))
-    assert 0.75 < figures(netapix, noise(1))["mae"] < 0.88  # the best constant gets 0.80
+    assert 0.75 < evaluate(netapix, noise(1))["mae"] < 0.88  # the best constant gets 0.80
 
 
 def test_a_column_names_separate_series(netapix):

@@ -16,7 +16,7 @@ from tests.support.processes import ask, serving
 def test_photos(netapix, refusal):
     netapix("train", write("net.npx", CONFIG), photos())
     paths = sorted(Path("photos").rglob("*.png"))
-    wanted = [json.loads(line) for line in netapix("run", *paths, "weights/best.npw", "--json").stdout.splitlines()]
+    expected = [json.loads(line) for line in netapix("run", *paths, "weights/best.npw", "--json").stdout.splitlines()]
     with serving("weights/best.npw", "--max-body", "1") as address:
         assert address.startswith("http://127.0.0.1:") and ask(address, "/health") == (200, {"status": "ok"})
         assert ask(address, "/model")[1]["classes"] == ["blue", "green", "red"]
@@ -31,7 +31,7 @@ def test_photos(netapix, refusal):
         assert "cannot listen" in refusal("serve", "weights/best.npw", "--port", urlsplit(address).port)
         with ThreadPoolExecutor(8) as clients:
             answers = list(clients.map(lambda path: ask(address, body=path.read_bytes())[1][0], paths))
-    for ours, theirs in zip(answers, wanted, strict=True):
+    for ours, theirs in zip(answers, expected, strict=True):
         assert ours.keys() == theirs.keys() and ours["output"] == pytest.approx(theirs["output"], abs=1e-5)
 
 

@@ -31,16 +31,18 @@ def test_prices_come_back_in_their_own_units(netapix, refusal, packed):
     netapix("init", data, *["--target", "Price"] * (not packed))
     netapix("train", "net.npx", data)
     new = houses("new.csv", 20, seed=1, order=("kind", "constant", "age", "area"))
-    found = answers(netapix, "new.csv", "weights/best.npw")
-    np.testing.assert_allclose([answer["output"][0] for answer in found], new["price"], rtol=0.02)
-    assert found[0]["input"] == "new.csv:2" and "label" not in found[0] and len(list(Path("output").iterdir())) == 20
+    outputs = answers(netapix, "new.csv", "weights/best.npw")
+    np.testing.assert_allclose([answer["output"][0] for answer in outputs], new["price"], rtol=0.02)
+    assert (
+        outputs[0]["input"] == "new.csv:2" and "label" not in outputs[0] and len(list(Path("output").iterdir())) == 20
+    )
 
     model = nx.load("weights/best.npw")
     np.float32([new[name][0] for name in model.columns]).tofile("row.npi")
-    assert answers(netapix, "row.npi", "weights/best.npw")[0]["output"] == pytest.approx(found[0]["output"])
+    assert answers(netapix, "row.npi", "weights/best.npw")[0]["output"] == pytest.approx(outputs[0]["output"])
     houses("test.csv", 50, seed=2, order=("price", "age", "kind", "area", "constant"))
-    figures = json.loads(netapix("evaluate", "test.csv", "weights/best.npw", "--json", "--plot", "fit.png").stdout)
-    assert figures["r2"] > 0.99 and 1 < figures["mae"] <= figures["rmse"] < 3000
+    metrics = json.loads(netapix("evaluate", "test.csv", "weights/best.npw", "--json", "--plot", "fit.png").stdout)
+    assert metrics["r2"] > 0.99 and 1 < metrics["mae"] <= metrics["rmse"] < 3000
     houses("short.csv", order=("area", "constant"))
     assert "no column 'age'" in refusal("run", "short.csv", "weights/best.npw")
 

@@ -27,9 +27,9 @@ def test_texts_of_any_script_are_learnt_and_the_model_holds_the_vocabulary(netap
     model = nx.load(Path("weights/best.npw").rename("alone.npw"))
     texts = ["a b ＧＯＡＬ c Team", "明日は雪と風です", "", "🙂 unheard of", "loan " * 5000]
     with pytest.warns(nx.DataWarning, match="message|no value"):
-        chances = model.predict([{"message": text} for text in texts])
-    assert [model.classes[place] for place in chances.argmax(1)[[0, 1, 4]]] == [tasks.MARKUP, "雨", tasks.FORMULA]
-    np.testing.assert_allclose(chances.sum(1), 1, atol=1e-5)
+        probabilities = model.predict([{"message": text} for text in texts])
+    assert [model.classes[place] for place in probabilities.argmax(1)[[0, 1, 4]]] == [tasks.MARKUP, "雨", tasks.FORMULA]
+    np.testing.assert_allclose(probabilities.sum(1), 1, atol=1e-5)
     with pytest.warns(nx.DataWarning) as raised:
         model.predict(["a goal", None])
     assert any("this row has no value" in str(warning.message) for warning in raised)
@@ -37,7 +37,9 @@ def test_texts_of_any_script_are_learnt_and_the_model_holds_the_vocabulary(netap
     netapix("export", "alone.npw", "model.onnx")
     with pytest.warns(nx.DataWarning, match="message|no value"):
         x = model.prepare([{"message": text} for text in texts])
-    np.testing.assert_allclose(runtime.InferenceSession("model.onnx").run(None, {"input": x})[0], chances, atol=1e-5)
+    np.testing.assert_allclose(
+        runtime.InferenceSession("model.onnx").run(None, {"input": x})[0], probabilities, atol=1e-5
+    )
 
 
 def test_a_text_works_beside_a_number(netapix):

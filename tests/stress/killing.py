@@ -27,24 +27,26 @@ def results(folder):
 
 
 def survive(kills, seed=0):
-    chance = random.Random(seed)
+    """Kill runs until `kills` have struck, and return their number. Each run must end with an unbroken run's files."""
+    rng = random.Random(seed)
     data = pack("data.npt", *classified(700, (6, 8, 3), 4))
     command = "train", write("net.npx", EVERYTHING), data, *(f"--set={setting}" for setting in SETTINGS), "--out"
     finish(start(*command, "warm-up"))
-    began = time.monotonic()
+    started = time.monotonic()
     finish(start(*command, "unbroken"))
-    length = time.monotonic() - began
+    duration = time.monotonic() - started
     survived = 0
     run = 0
     while survived < kills:
         run += 1
         out = Path(f"run{run}")
         for attempt in range(4):
-            process = start(*command, out, *["--resume"] * (attempt > 0))
+            flags = ["--resume"] if attempt > 0 else []
+            process = start(*command, out, *flags)
             try:
-                process.wait(chance.uniform(0, 0.7 * length))
+                process.wait(rng.uniform(0, 0.7 * duration))
             except subprocess.TimeoutExpired:
-                while chance.random() < 0.9995 and attempt % 2 and not any(out.glob(f"{DRAFT}*")):
+                while rng.random() < 0.9995 and attempt % 2 and not any(out.glob(f"{DRAFT}*")):
                     pass  # every other kill waits for the middle of a save
                 process.kill()
             assert "Traceback" not in process.communicate()[1]

@@ -13,7 +13,8 @@ CONFIG = (
 
 def save(path, pixels, **options):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    (pixels if isinstance(pixels, Image.Image) else Image.fromarray(np.asarray(pixels, np.uint8))).save(path, **options)
+    image = pixels if isinstance(pixels, Image.Image) else Image.fromarray(np.asarray(pixels, np.uint8))
+    image.save(path, **options)
     return Path(path)
 
 
@@ -22,12 +23,12 @@ def noise(*shape, seed=0):
 
 
 def photos(folder="photos", colours=COLOURS, count=8):
+    """Write a folder for each of the `colours`, with noisy images of random sizes."""
     generator = np.random.default_rng(0)
     for name, colour in colours.items():
         for index in range(count):
-            save(
-                f"{folder}/{name}/{index}.png", colour + generator.integers(-30, 30, (*generator.integers(3, 40, 2), 3))
-            )
+            height, width = generator.integers(3, 40, 2)
+            save(f"{folder}/{name}/{index}.png", colour + generator.integers(-30, 30, (height, width, 3)))
     return folder
 
 

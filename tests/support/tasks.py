@@ -69,18 +69,19 @@ def pairs(folder="pairs", count=12, first=0):
 def listed(path="listed.csv", count=120, seed=0):
     """Images that may have a red bar and a green dot, whose table says so, and how far along the bar lies."""
     generator = np.random.default_rng(seed)
-    bars, dots, places = *(generator.random((2, count)) < 0.5), generator.integers(2, 14, count)
+    bars, dots = generator.random((2, count)) < 0.5
+    positions = generator.integers(2, 14, count)
     names = [f"pictures/{seed}-{number}.png" for number in range(count)]
-    for name, bar, dot, place in zip(names, bars, dots, places, strict=True):
+    for name, bar, dot, position in zip(names, bars, dots, positions, strict=True):
         pixels = generator.integers(0, 60, (16, 16, 3))
-        pixels[:, place, 0 if bar else 2] = 250
+        pixels[:, position, 0 if bar else 2] = 250
         pixels[6:10, 6:10, 1] += 190 * dot
         save(name, pixels)
     tags = [
-        ";".join(name for name, has in zip((MARKUP, FORMULA), own, strict=True) if has)
-        for own in zip(bars, dots, strict=True)
+        ";".join(name for name, has in zip((MARKUP, FORMULA), flags, strict=True) if has)
+        for flags in zip(bars, dots, strict=True)
     ]
-    return table(path, {"file": names, "bar": 1 * bars, "dot": 1 * dots, "tags": tags, "left mm": 2.5 * places})
+    return table(path, {"file": names, "bar": 1 * bars, "dot": 1 * dots, "tags": tags, "left mm": 2.5 * positions})
 
 
 def listings(path="listings.csv", count=120, seed=0):

@@ -92,12 +92,15 @@ def test_best_is_the_epoch_with_the_lowest_validation_error(train):
 
 
 def test_the_classic_rate_rule(train):
-    found = train(epochs=8, eta=0.3, alpha=0.5, beta=1.5, gamma=1.01)
-    rate, previous, factors = 0.3, found.errors[0], set()
-    for epoch in found.epochs:
+    history = train(epochs=8, eta=0.3, alpha=0.5, beta=1.5, gamma=1.01)
+    rate = 0.3
+    previous = history.errors[0]
+    factors = set()
+    for epoch in history.epochs:
         assert epoch.rate == pytest.approx(rate, rel=1e-4)
         factors.add(factor := 0.5 if epoch.error > 1.01 * previous else 1.5)
-        rate, previous = rate * factor, epoch.error
+        rate = rate * factor
+        previous = epoch.error
     assert len(factors) == 2
 
 
@@ -151,7 +154,8 @@ def test_penalties_and_frozen_layers(train):
     text = "[connected]\ninput=6\noutput=4\nfrozen=1\n[connected]\noutput=4\nl1=0\nl2=0.5\n[connected]\noutput=3\n"
     settings = {"iterations": 1, "eta": 0.1, "learning": "sgd"}
     train(text.replace("l2=0.5", ""), **settings)
-    start, plain = weights("0"), weights("last")
+    start = weights("0")
+    plain = weights("last")
     train(text, regularization="L1", lambda_=0.2, l2=0.1, **settings)
     np.testing.assert_allclose(
         (plain - weights("last")) / 0.1, [*0.5 * start[:20], *0.2 * np.sign(start[20:]) + 0.1 * start[20:]], atol=1e-5
@@ -163,17 +167,20 @@ def test_penalties_and_frozen_layers(train):
 def test_penalty_layers_add_to_the_logged_loss(train):
     text = "[connected]\nname=code\ninput=6\noutput=4\nactivation=logistic\n[sparsity]\nrho=0.1\nweight=2\n"
     text += "[connected]\noutput=6\n[reconstruct]\nfrom=input\nweight=3"
-    (error,), x = train(text, iterations=1, batch=60, validation=0, target="input").errors, DATA[0]
+    (error,) = train(text, iterations=1, batch=60, validation=0, target="input").errors
+    x = DATA[0]
     w1, b1, w2, b2 = all_weights(nx.load("run/0.npw"))
     code = 1 / (1 + np.exp(-(x @ w1 + b1)))
-    squares, mean = (code @ w2 + b2 - x) ** 2, code.mean(0)
+    squares = (code @ w2 + b2 - x) ** 2
+    mean = code.mean(0)
     divergence = (0.1 * np.log(0.1 / mean) + 0.9 * np.log(0.9 / (1 - mean))).sum()
     assert error == pytest.approx(squares.mean() + 2 * divergence + 3 * squares.sum(1).mean() / 2, rel=1e-5)
 
 
 @pytest.mark.parametrize("learning", ["adam", "lbfgs"])
 def test_balance_evens_out_rare_classes(learning):
-    data, template = (np.zeros((100, 1)), np.arange(100) < 10), nn.Input(1) >> nn.Connected(2, "softmax")
+    data = (np.zeros((100, 1)), np.arange(100) < 10)
+    template = nn.Input(1) >> nn.Connected(2, "softmax")
     shares = [
         nx.train(
             template, data, learning=learning, eta=0.05, batch=100, epochs=200, validation=0, balance=balance
@@ -184,7 +191,8 @@ def test_balance_evens_out_rare_classes(learning):
 
 
 def test_an_image_target_moves_with_its_input():
-    network, x = (nn.Input(5, 6, 1) >> nn.Convolutional(1, 1)).create(), np.random.default_rng(0).random((16, 5, 6, 1))
+    network = (nn.Input(5, 6, 1) >> nn.Convolutional(1, 1)).create()
+    x = np.random.default_rng(0).random((16, 5, 6, 1))
     network.set_flat_weights([1, 0])
     nx.train(network, (x, x), flip=1, shift=2, epochs=2, out="same")
     nx.train(network, (x, 0 * x), shift=2, eta=0, epochs=2, out="zero")
@@ -226,7 +234,8 @@ def test_starting_weights(init, deviations):
 
 @pytest.mark.parametrize("learning", ["gradient", "adamw"])
 def test_every_layer_trains_as_on_the_reference(train, learning):
-    data, settings = classified(45, (6, 8, 3), 4), {"epochs": 2, "flip": 1, "shift": 1, "learning": learning}
+    data = classified(45, (6, 8, 3), 4)
+    settings = {"epochs": 2, "flip": 1, "shift": 1, "learning": learning}
     np.testing.assert_allclose(
         *(train(EVERYTHING, data, device=device, **settings).errors for device in ("cpu", "reference")), rtol=1e-3
     )

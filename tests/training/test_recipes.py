@@ -28,8 +28,8 @@ def augmented(image, count=200, **settings):
 
 def test_flips_are_exact_and_all_occur():
     image = noise(5, 8, 3) / np.float32(255)
-    wanted = {image[::rows, ::columns].tobytes() for rows in (1, -1) for columns in (1, -1)}
-    assert {result.tobytes() for result in augmented(image, flip=True, flip_vertical=True)} == wanted
+    expected = {image[::rows, ::columns].tobytes() for rows in (1, -1) for columns in (1, -1)}
+    assert {result.tobytes() for result in augmented(image, flip=True, flip_vertical=True)} == expected
 
 
 def test_zoom_stays_inside_the_image_and_rotation_within_its_angle():
@@ -57,8 +57,9 @@ def test_mixup_blends_inputs_and_targets_alike():
         Ranks(),
     )
     batches, _ = job.batches.take(0, 0, 1)
-    batch = batches._replace(rows=batches.rows[0, 0], mixes=batches.mixes[0, 0])
-    (x,), targets = job.training.feed.inputs(batch).values(), job.training.feed.targets(batch).numpy()
+    batch = batches._replace(rows=batches.rows[0, 0], mixup_weights=batches.mixup_weights[0, 0])
+    (x,) = job.training.feed.inputs(batch).values()
+    targets = job.training.feed.targets(batch).numpy()
     np.testing.assert_array_equal(x, targets)
     assert ((targets > 0) & (targets < 1)).any()
 
@@ -98,7 +99,8 @@ def test_the_saved_weights_are_the_moving_average():
 
 
 def test_biases_and_gains_can_be_spared_the_decay():
-    template, zeros = nn.Input(2) >> nn.Connected(2, bias=False) >> nn.Scale(), np.zeros((8, 2))
+    template = nn.Input(2) >> nn.Connected(2, bias=False) >> nn.Scale()
+    zeros = np.zeros((8, 2))
     for spared in (False, True):
         matrix, gain = nx.train(
             template, (zeros, zeros), learning="adamw", eta=0.1, decay=1, epochs=60, decay_biases=not spared
@@ -108,7 +110,8 @@ def test_biases_and_gains_can_be_spared_the_decay():
 
 @pytest.mark.parametrize("rule", ["loss", "accuracy", "last"])
 def test_what_chooses_the_best_epoch(tmp_path, rule):
-    x, y = np.random.default_rng(0).normal(size=(200, 6)), np.arange(200) % 3
+    x = np.random.default_rng(0).normal(size=(200, 6))
+    y = np.arange(200) % 3
     arguments = write("net.npx", SMALL), (x + np.eye(6)[y], y)
     best = nx.train(*arguments, epochs=25, eta=0.03, validation=0.3, best=rule, out="run").network.flat_weights()
     keys = {
@@ -149,7 +152,8 @@ def test_folds_resume_bit_for_bit():
         .replace("[reconstruct]", "[add]")
         .replace("weight=0.01", "")
     )
-    arguments, settings = (write("net.npx", text), classified(23, (6, 8, 3), 4)), {"folds": 2, "zoom": 0.2, "epochs": 3}
+    arguments = (write("net.npx", text), classified(23, (6, 8, 3), 4))
+    settings = {"folds": 2, "zoom": 0.2, "epochs": 3}
     nx.train(*arguments, out="run", iterations=3, **settings)
     nx.train(*arguments, out="run", resume=True, **settings)
     nx.train(*arguments, out="unbroken", **settings)

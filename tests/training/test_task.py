@@ -19,7 +19,7 @@ def houses():
     return write("t.csv", "\n".join(["a,b,price,sold,rent", *rows]))
 
 
-def figures(netapix, *arguments):
+def metrics(netapix, *arguments):
     return json.loads(netapix("evaluate", *arguments, "--json").stdout)
 
 
@@ -66,7 +66,7 @@ def test_packed_targets_are_checked_too(refusal):
 )
 def test_a_softmax_classifies_wherever_it_is_written(netapix, layers):
     netapix("train", config(f"{QUICK} target=sold {layers}"), houses())
-    assert figures(netapix, "t.csv", "weights/best.npw")["classes"] == ["0", "1"]
+    assert metrics(netapix, "t.csv", "weights/best.npw")["classes"] == ["0", "1"]
 
 
 def test_a_module_trained_in_place_is_saved_with_its_meaning():
@@ -87,7 +87,7 @@ def test_starting_weights_bring_no_other_targets_scale_or_columns(netapix):
     netapix(
         "train", config(f"{QUICK} target=rent ignore=price [connected]"), "t.csv", "price/best.npw", "--out", "rent"
     )
-    assert figures(netapix, "t.csv", "rent/best.npw")["mae"] < 0.1
+    assert metrics(netapix, "t.csv", "rent/best.npw")["mae"] < 0.1
 
 
 def test_partial_weights_go_by_name_and_else_by_their_place_between_names():
