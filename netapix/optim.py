@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,14 +10,19 @@ from netapix.autograd import changes
 from netapix.autograd.operands import cast_like
 from netapix.autograd.sequences import RowGradient
 from netapix.autograd.tensor import Tensor
-from netapix.backends.types import Array, Update
+from netapix.backends.types import Array, Shape, Update
 from netapix.errors import ConfigError, missing_extra
 from netapix.nn.weights import Parameter
 
 __all__ = ["LBFGS", "SGD", "Adam", "AdamW", "Gradient", "Optimizer", "RMSProp"]
 
 
-class _Holder:
+_LBFGS_OPTIONS = {"maxfun": 2**31 - 1, "ftol": 1e-12, "gtol": 1e-9}
+
+
+class _OptimizerBase:
+    """What `Optimizer` and `LBFGS` share: the parameters, each once."""
+
     def __init__(self, parameters: Iterable[Tensor]) -> None:
         self.parameters = list({id(parameter): parameter for parameter in parameters}.values())
         if not self.parameters:
@@ -29,7 +35,14 @@ class _Holder:
             parameter.grad = None
 
 
-class Optimizer(_Holder):
+class _Moments(NamedTuple):
+    """An optimizer's state for one parameter."""
+
+    first: Array  # the momentum buffer, or Adam's mean gradient
+    second: Array  # the mean squared gradient
+
+
+class Optimizer(_OptimizerBase):
     """Updates parameters from their `grad`; one without a gradient is left alone. `lr` may be changed at any time.
 
     `clip` limits the norm of all gradients together. Then l1·sign(w) + weight_decay·w is added to each.
@@ -37,65 +50,74 @@ class Optimizer(_Holder):
 
     def __init__(self, parameters: Iterable[Tensor], lr: float, how: Update, clip: float | None) -> None:
         super().__init__(parameters)
-        if not (lr >= 0 and min(how[1:]) >= 0 and how.beta2 < 1 and (how.rule != "adam" or how.momentum < 1)):
-            raise ConfigError("an optimizer's settings must not be negative, and its betas must be below 1")
+        _check_hyperparameters(lr, how)
         if len({(parameter.backend.xp, parameter.dtype) for parameter in self.parameters}) > 1:
             raise ConfigError("an optimizer's parameters must have one precision and be on one device")
         self.lr = lr
         self.steps = 0
-        self._how, self._clip, self._backend = how, clip, self.parameters[0].backend
-        # A rule that needs no mean or no square never touches it, so the system never has to provide those pages.
-        self._state = [
-            (self._zeros(p.shape, how.momentum != 0), self._zeros(p.shape, how.beta2 != 0)) for p in self.parameters
-        ]
-        self._rows: dict[int, RowGradient] = {}
-        self._factor, self._squares = self._zeros(()), self._zeros(())
-        self._backend.write(np.ones(()), self._factor)
+        self._update = how
+        self._max_norm = clip
+        self._backend = self.parameters[0].backend
+        self._dtype = self.parameters[0].dtype
+
+        self._uses_first_moment = how.momentum != 0
+        self._uses_second_moment = how.beta2 != 0
+        self._moments = [self._new_moments(parameter.shape) for parameter in self.parameters]
+        self._row_gradients: dict[int, RowGradient] = {}  # by the table's id
+        self._clip_factor = self._zeros(())
+        self._squared_norm = self._zeros(())
+        self._backend.write(np.ones(()), self._clip_factor)
 
     def step(self) -> None:
         self.steps += 1
-        coefficients = self.coefficients(np.array([self.lr]), np.array([self.steps]))[0]
-        self.apply(self._backend.from_numpy(coefficients.astype(self.parameters[0].dtype)))
-
-    def _zeros(self, shape: tuple[int, ...], used: bool = True) -> Array:
-        zeros = np.zeros(shape, self.parameters[0].dtype)
-        return self._backend.from_numpy(zeros) if used or self._backend.xp is not np else zeros
+        (coefficients,) = self.coefficients(np.array([self.lr]), np.array([self.steps]))
+        self.apply(self._backend.from_numpy(coefficients.astype(self._dtype)))
 
     def coefficients(self, rates: Array, steps: Array) -> Array:
-        """The update kernel's changing arguments, a row for each step. Steps count from 1."""
+        """The update kernel's arguments that change, with a row for each of `steps`, which count from 1.
+
+        A row is the learning rate, then Adam's two bias corrections 1 / (1 - beta^step), or ones for other rules.
+        """
         coefficients = np.ones((len(rates), 3))
         coefficients[:, 0] = rates
-        if self._how.rule == "adam":
-            coefficients[:, 1:] /= 1 - np.array([self._how.momentum, self._how.beta2]) ** steps[:, None]
+        if self._update.rule == "adam":
+            betas = np.array([self._update.momentum, self._update.beta2])
+            coefficients[:, 1:] /= 1 - betas ** steps[:, None]
         return coefficients
 
     def apply(self, coefficients: Array) -> None:
+        """One update, with a row of `coefficients` that is on the device. Unlike `step`, it can be recorded."""
         backend = self._backend
         changes.note()
-        gradients = [_gradient(parameter) for parameter in self.parameters]
+        gradients = [_gradient_buffer(parameter) for parameter in self.parameters]
         if any(parameter.backend.xp is not backend.xp for parameter in self.parameters):
             raise ConfigError("the parameters have moved to another device: make a new optimizer")
-        if self._clip:
-            backend.fill(0, self._squares)
+
+        if self._max_norm:
+            backend.fill(0, self._squared_norm)
             for gradient in gradients:
                 if gradient is not None:
-                    backend.add_squares(gradient, self._squares)
-            backend.clip_factor(self._squares, self._clip, self._factor)
-        for parameter, gradient, state in zip(self.parameters, gradients, self._state, strict=True):
-            how = _rule_for(parameter, self._how)
-            if rows := getattr(parameter, "row_gradient", None):
-                backend.update_rows(how, coefficients, self._factor, rows.used, rows.values, parameter.buffer, *state)
-            elif gradient is not None:
-                backend.update(how, coefficients, self._factor, gradient, parameter.buffer, *state)
+                    backend.add_squares(gradient, self._squared_norm)
+            backend.clip_factor(self._squared_norm, self._max_norm, self._clip_factor)
+
+        for parameter, gradient, moments in zip(self.parameters, gradients, self._moments, strict=True):
+            if gradient is None:
+                continue
+            settings = (_update_for(parameter, self._update), coefficients, self._clip_factor)
+            row_gradient = getattr(parameter, "row_gradient", None)
+            if row_gradient is None:
+                backend.update(*settings, gradient, parameter.buffer, *moments)
+            else:
+                backend.update_rows(*settings, row_gradient.is_used, gradient, parameter.buffer, *moments)
 
     @contextlib.contextmanager
     def by_rows(self) -> Iterator[None]:
-        """Within this, a `sparse` table's gradient collects by rows, and `apply` updates only those that were used."""
+        """A block in which each `sparse` table has a `RowGradient`, and `apply` updates only its used rows."""
         tables = [parameter for parameter in self.parameters if isinstance(parameter, Parameter) and parameter.sparse]
         for table in tables:
-            if id(table) not in self._rows:
-                self._rows[id(table)] = RowGradient(self._zeros(table.shape), self._zeros(table.shape[:1]))
-            table.row_gradient = self._rows[id(table)]
+            if id(table) not in self._row_gradients:
+                self._row_gradients[id(table)] = RowGradient(self._zeros(table.shape), self._zeros(table.shape[:1]))
+            table.row_gradient = self._row_gradients[id(table)]
         try:
             yield
         finally:
@@ -103,9 +125,23 @@ class Optimizer(_Holder):
                 table.row_gradient = None
 
     def state(self) -> list[Array]:
-        """The state that decides later updates."""
-        used = self._how.momentum != 0, self._how.beta2 != 0
-        return [buffer for pair in self._state for buffer, matters in zip(pair, used, strict=True) if matters]
+        """The buffers that later updates depend on, which a checkpoint must hold."""
+        buffers = []
+        for moments in self._moments:
+            if self._uses_first_moment:
+                buffers.append(moments.first)
+            if self._uses_second_moment:
+                buffers.append(moments.second)
+        return buffers
+
+    def _new_moments(self, shape: Shape) -> _Moments:
+        return _Moments(self._zeros(shape, self._uses_first_moment), self._zeros(shape, self._uses_second_moment))
+
+    def _zeros(self, shape: Shape, is_used: bool = True) -> Array:
+        zeros = np.zeros(shape, self._dtype)
+        if not is_used and self._backend.xp is np:
+            return zeros  # nothing touches it, so without a copy the system never has to provide its pages
+        return self._backend.from_numpy(zeros)
 
 
 class Gradient(Optimizer):
@@ -135,7 +171,7 @@ class Adam(Optimizer):
         self, parameters: Iterable[Tensor], lr: float = 1e-3, betas: tuple[float, float] = (0.9, 0.999),
         *, eps: float = 1e-8, weight_decay: float = 0.0, l1: float = 0.0, clip: float | None = None,
     ) -> None:  # fmt: skip
-        super().__init__(parameters, lr, Update("adam", *betas, eps, l1, weight_decay), clip)
+        super().__init__(parameters, lr, Update("adam", *betas, epsilon=eps, l1=l1, l2=weight_decay), clip)
 
 
 class AdamW(Optimizer):
@@ -145,7 +181,7 @@ class AdamW(Optimizer):
         self, parameters: Iterable[Tensor], lr: float = 1e-3, betas: tuple[float, float] = (0.9, 0.999),
         *, eps: float = 1e-8, weight_decay: float = 0.01, l1: float = 0.0, l2: float = 0.0, clip: float | None = None,
     ) -> None:  # fmt: skip
-        super().__init__(parameters, lr, Update("adam", *betas, eps, l1, l2, weight_decay), clip)
+        super().__init__(parameters, lr, Update("adam", *betas, epsilon=eps, l1=l1, l2=l2, decay=weight_decay), clip)
 
 
 class RMSProp(Optimizer):
@@ -156,10 +192,11 @@ class RMSProp(Optimizer):
         *, eps: float = 1e-8, momentum: float = 0.0, weight_decay: float = 0.0, l1: float = 0.0,
         clip: float | None = None,
     ) -> None:  # fmt: skip
-        super().__init__(parameters, lr, Update("rmsprop", momentum, alpha, eps, l1, weight_decay), clip)
+        update = Update("rmsprop", momentum, beta2=alpha, epsilon=eps, l1=l1, l2=weight_decay)
+        super().__init__(parameters, lr, update, clip)
 
 
-class LBFGS(_Holder):
+class LBFGS(_OptimizerBase):
     """SciPy's L-BFGS over our gradients, remembering `history` steps. It needs the same loss at every call."""
 
     def __init__(
@@ -170,12 +207,15 @@ class LBFGS(_Holder):
             from scipy.optimize import minimize
         except ImportError:
             raise missing_extra("L-BFGS", "scipy", "lbfgs") from None
-        self._minimize = minimize
-        self._history = history
+        self._scipy_minimize = minimize
+        self._history_size = history
+
+        # SciPy sees all the weights as one vector, so the penalties have a coefficient for each weight.
         sizes = [parameter.size for parameter in self.parameters]
-        self._cuts = np.cumsum(sizes)[:-1]
-        rules = [_rule_for(parameter, Update("lbfgs", l1=l1, l2=weight_decay)) for parameter in self.parameters]
-        self._l1, self._l2 = np.repeat([(rule.l1, rule.l2) for rule in rules], sizes, axis=0).T
+        updates = [_update_for(parameter, Update("lbfgs", l1=l1, l2=weight_decay)) for parameter in self.parameters]
+        self._split_points = np.cumsum(sizes)[:-1]
+        self._l1 = np.repeat([update.l1 for update in updates], sizes)
+        self._l2 = np.repeat([update.l2 for update in updates], sizes)
 
     def minimize(
         self,
@@ -189,49 +229,67 @@ class LBFGS(_Holder):
         gets the loss after each iteration, and stops the search by returning True.
         """
 
-        def objective(vector: Array) -> tuple[float, Array]:
-            self._assign(vector)
+        def objective(weights: Array) -> tuple[float, Array]:
+            self._set_weights(weights)
             self.zero_grad()
             value = loss()
             if isinstance(value, Tensor):
                 value.backward()
-            gradient = np.concatenate(
-                [np.zeros(p.size) if p.grad is None else p.grad.numpy().ravel() for p in self.parameters]
-            )
-            return float(value) + self._penalty(vector), gradient + self._l1 * np.sign(vector) + self._l2 * vector
+            gradient = self._flat_gradient() + self._l1 * np.sign(weights) + self._l2 * weights
+            return float(value) + self._penalty(weights), gradient
 
-        def report(intermediate_result: dict[str, Array]) -> None:  # SciPy chooses what to pass by this name
-            vector = intermediate_result["x"]
-            self._assign(vector)
-            if after and after(float(intermediate_result["fun"]) - self._penalty(vector)):
+        def callback(intermediate_result: dict[str, Array]) -> None:  # SciPy chooses what to pass by this name
+            weights = intermediate_result["x"]
+            self._set_weights(weights)
+            if after is not None and after(float(intermediate_result["fun"]) - self._penalty(weights)):
                 raise StopIteration
 
-        start = np.concatenate([parameter.numpy().ravel() for parameter in self.parameters]).astype(np.float64)
-        options = {"maxiter": iterations, "maxfun": 2**31 - 1, "maxcor": self._history, "ftol": 1e-12, "gtol": 1e-9}
-        result = self._minimize(objective, start, jac=True, method="L-BFGS-B", callback=report, options=options)
-        self._assign(result.x)
+        initial_weights = np.concatenate([parameter.numpy().ravel() for parameter in self.parameters]).astype(
+            np.float64
+        )
+        options = {"maxiter": iterations, "maxcor": self._history_size, **_LBFGS_OPTIONS}
+        result = self._scipy_minimize(
+            objective, initial_weights, jac=True, method="L-BFGS-B", callback=callback, options=options
+        )
+        self._set_weights(result.x)
         return float(result.fun) - self._penalty(result.x)
 
-    def _penalty(self, vector: Array) -> float:
-        return float((self._l1 * np.abs(vector) + self._l2 / 2 * vector * vector).sum())
+    def _flat_gradient(self) -> Array:
+        gradients = [
+            np.zeros(parameter.size) if parameter.grad is None else parameter.grad.numpy().ravel()
+            for parameter in self.parameters
+        ]
+        return np.concatenate(gradients)
 
-    def _assign(self, vector: Array) -> None:
-        for parameter, values in zip(self.parameters, np.split(vector, self._cuts), strict=True):
+    def _penalty(self, weights: Array) -> float:
+        return float((self._l1 * np.abs(weights) + self._l2 / 2 * weights * weights).sum())
+
+    def _set_weights(self, weights: Array) -> None:
+        for parameter, values in zip(self.parameters, np.split(weights, self._split_points), strict=True):
             parameter.data = values.reshape(parameter.shape)
 
 
-def _gradient(parameter: Tensor) -> Array | None:
-    """Users may assign `grad`, so it is checked before a kernel reads it."""
-    if rows := getattr(parameter, "row_gradient", None):
-        return rows.values
-    return (
-        None if parameter.grad is None else cast_like(parameter, parameter.grad, "a gradient", parameter.shape).buffer
-    )
+def _check_hyperparameters(lr: float, update: Update) -> None:
+    _, *settings = update
+    are_non_negative = lr >= 0 and min(settings) >= 0
+    betas_are_below_one = update.beta2 < 1 and (update.rule != "adam" or update.momentum < 1)
+    if not (are_non_negative and betas_are_below_one):
+        raise ConfigError("an optimizer's settings must not be negative, and its betas must be below 1")
 
 
-def _rule_for(parameter: Tensor, how: Update) -> Update:
-    """With the parameter's own settings in place of the optimizer's."""
+def _gradient_buffer(parameter: Tensor) -> Array | None:
+    """A parameter's gradient, if it has one. Users may assign `grad`, so it is checked before a kernel reads it."""
+    row_gradient = getattr(parameter, "row_gradient", None)
+    if row_gradient is not None:
+        return row_gradient.values
+    if parameter.grad is None:
+        return None
+    return cast_like(parameter, parameter.grad, "a gradient", parameter.shape).buffer
+
+
+def _update_for(parameter: Tensor, update: Update) -> Update:
+    """The optimizer's update, with any settings that the parameter overrides."""
     if not getattr(parameter, "decays", True):
-        how = how._replace(l1=0.0, l2=0.0, decay=0.0)
-    own = {name: getattr(parameter, name, None) for name in ("l1", "l2", "lr_factor")}
-    return how._replace(**{name: value for name, value in own.items() if value is not None})
+        update = update._replace(l1=0.0, l2=0.0, decay=0.0)
+    overrides = {name: getattr(parameter, name, None) for name in ("l1", "l2", "lr_factor")}
+    return update._replace(**{name: value for name, value in overrides.items() if value is not None})

@@ -1,21 +1,28 @@
-"""What one sample is, at any place in a network."""
+"""`Spec`: the shape of one sample at some point in a network, and whether it is a vector, a sequence or an image."""
 
 import math
 from typing import Literal, NamedTuple, TypeAlias
 
-Kind: TypeAlias = Literal["vector", "sequence", "image"]
+SpecKind: TypeAlias = Literal["vector", "sequence", "image"]
 
 
 class Spec(NamedTuple):
-    """A vector is (values,), a sequence (positions, channels) and an image (rows, columns, channels)."""
+    """A sample's kind and shape.
 
-    kind: Kind
+    A vector is (values,), a sequence (positions, channels) and an image (rows, columns, channels).
+    """
+
+    kind: SpecKind
     shape: tuple[int, ...]
 
     @staticmethod
     def of(*shape: int) -> "Spec":
-        """The one place where a number of axes becomes a kind."""
-        return Spec("image" if len(shape) == 3 else "sequence" if len(shape) == 2 else "vector", shape)
+        """The spec of this shape. This is the one place where a number of axes becomes a kind."""
+        if len(shape) == 3:
+            return Spec("image", shape)
+        if len(shape) == 2:
+            return Spec("sequence", shape)
+        return Spec("vector", shape)
 
     @property
     def is_vector(self) -> bool:
@@ -35,22 +42,28 @@ class Spec(NamedTuple):
 
     @property
     def channels(self) -> int:
-        """Each value of a vector counts as one."""
+        """The length of the last axis. Each value of a vector counts as a channel."""
         return self.shape[-1]
 
     def with_channels(self, channels: int) -> "Spec":
         return Spec(self.kind, (*self.shape[:-1], channels))
 
-    def flattened(self) -> "Spec":
+    def flatten(self) -> "Spec":
         return Spec.of(self.size)
 
     def contradicts(self, other: "Spec") -> bool:
-        """Whether the same values cannot be both. A vector fits anything of its size; two images must agree."""
-        ours, theirs = ([length for length in spec.shape if length > 1] for spec in (self, other))
-        planar = self.is_image and other.is_image and min(len(ours), len(theirs)) > 1
-        return self.size != other.size or (planar and ours != theirs)
+        """True if the same values cannot have both specs. A vector fits anything of its size; two images must agree."""
+        if self.size != other.size:
+            return True
+        if not (self.is_image and other.is_image):
+            return False
+        squeezed = [length for length in self.shape if length > 1]
+        other_squeezed = [length for length in other.shape if length > 1]
+        return len(squeezed) > 1 and len(other_squeezed) > 1 and squeezed != other_squeezed
 
     def __str__(self) -> str:
-        """As people write it: an image's width comes first."""
-        shape = (self.shape[1], self.shape[0], self.shape[2]) if self.is_image else self.shape
-        return "x".join(map(str, shape))
+        """The shape as people write it, with an image's width first."""
+        if self.is_image:
+            height, width, channels = self.shape
+            return f"{width}x{height}x{channels}"
+        return "x".join(map(str, self.shape))

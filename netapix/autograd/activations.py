@@ -1,11 +1,9 @@
-"""Activations, and the ops that switch values off."""
-
-import math
+"""Activation functions, dropout and top-k sparsification."""
 
 import numpy as np
 
-from netapix.autograd.operands import SOFTMAXES, Allocator, checked, known, whole
-from netapix.autograd.tensor import Operand, Tensor, derive
+from netapix.autograd.operands import SOFTMAXES, Allocator, as_float_tensor, canonical_activation, whole
+from netapix.autograd.tensor import Operand, Tensor, record_op
 from netapix.backends import replay
 from netapix.backends.types import Array
 from netapix.errors import ConfigError, ShapeError
@@ -13,35 +11,42 @@ from netapix.errors import ConfigError, ShapeError
 
 def activate(x: Operand, activation: str) -> Tensor:
     """Apply an activation by its name in the config language."""
-    x = checked(x, "the input")
-    activation = known(activation)
+    x = as_float_tensor(x, "the input")
+    activation = canonical_activation(activation)
     if activation in SOFTMAXES:
-        return softmax(x, None if activation == "softmax" else -1)
+        return softmax(x, axis=None if activation == "softmax" else -1)
     return x if activation == "linear" else x.unary(activation)
 
 
 def softmax(x: Operand, axis: int | None = None) -> Tensor:
-    """Along an `axis`, or else over each sample's whole output, also when that is an image. A vector is one sample."""
-    x = checked(x, "the input")
+    """exp(x) / Σ exp(x) along `axis`, or else over all of each sample, even an image. A vector is one sample."""
+    x = as_float_tensor(x, "the input")
     if axis is None:
-        return softmax(x.flatten() if x.ndim > 1 else x.reshape(-1), -1).reshape(x.shape)
+        samples = x.flatten() if x.ndim > 1 else x.reshape(-1)
+        return _softmax_last_axis(samples).reshape(x.shape)
     if not -x.ndim <= axis < x.ndim:
         raise ShapeError(f"shape {x.shape} has no axis {axis}")
-    if axis % x.ndim != x.ndim - 1:
-        order = list(range(x.ndim))
-        order[axis], order[-1] = order[-1], order[axis]
-        return softmax(x.transpose(order), -1).transpose(order)
+    if axis % x.ndim == x.ndim - 1:
+        return _softmax_last_axis(x)
+    order = list(range(x.ndim))
+    order[axis], order[-1] = order[-1], order[axis]
+    return _softmax_last_axis(x.transpose(order)).transpose(order)
+
+
+def _softmax_last_axis(x: Tensor) -> Tensor:
     allocator = Allocator(x)
-    rows = (-1, x.shape[-1])
-    y = allocator.empty(x.shape)
-    allocator.backend.softmax(x.buffer.reshape(rows), y.reshape(rows))
+    shape_2d = (-1, x.shape[-1])
+    output = allocator.empty(x.shape)
+    allocator.backend.softmax(x.buffer.reshape(shape_2d), output.reshape(shape_2d))
 
-    def backward(dy: Array) -> list[Array]:
-        dx = allocator.empty(dy.shape)
-        allocator.backend.softmax_backward(y.reshape(rows), dy.reshape(rows), dx.reshape(rows))
-        return [dx]
+    def backward(grad_output: Array) -> list[Array]:
+        grad_input = allocator.empty(grad_output.shape)
+        allocator.backend.softmax_backward(
+            output.reshape(shape_2d), grad_output.reshape(shape_2d), grad_input.reshape(shape_2d)
+        )
+        return [grad_input]
 
-    return derive("softmax", y, [x], backward, fresh=True)
+    return record_op("softmax", output, [x], backward, owns_gradients=True)
 
 
 def relu(x: Operand) -> Tensor:
@@ -96,37 +101,45 @@ def hardswish(x: Operand) -> Tensor:
 
 def dropout(x: Operand, rate: float, seed: int | None = None) -> Tensor:
     """Zero a share `rate` of the values, and scale up the rest. The same `seed` drops the same values."""
-    x = checked(x, "the input")
+    x = as_float_tensor(x, "the input")
     if seed is None:
         replay.refuse_while_recording("draws its own random numbers, where it should use `context.dropout`")
     key = np.array([np.random.default_rng(seed).integers(2**31), 0], np.int32)
-    return keyed_dropout(x, rate, x.backend.from_numpy(key), 0)
+    return dropout_with_key(x, rate, x.backend.from_numpy(key), 0)
 
 
-def keyed_dropout(x: Tensor, rate: float, key: Array, salt: int) -> Tensor:
-    """No mask is kept: the backward pass works it out again from the key."""
+def dropout_with_key(x: Tensor, rate: float, key: Array, salt: int) -> Tensor:
+    """Dropout whose mask is a hash of `key`, `salt` and the position, so the backward pass recomputes it.
+
+    `key` is a buffer, which can change between replays: the seed, and the index of the batch's first sample.
+    `salt` tells apart the layers that share it.
+    """
     if not 0 <= rate < 1:
         raise ConfigError(f"a dropout rate must be at least 0 and below 1, not {rate}")
     allocator = Allocator(x)
-    rows = (len(x) if x.ndim else 1, -1)
+    shape_2d = (len(x) if x.ndim else 1, -1)
 
-    def drop(values: Array) -> Array:
-        out = allocator.empty(values.shape)
-        allocator.backend.dropout(values.reshape(rows), key, salt, rate, out.reshape(rows))
-        return out
+    def apply_dropout(values: Array) -> Array:
+        output = allocator.empty(values.shape)
+        allocator.backend.dropout(values.reshape(shape_2d), key, salt, rate, output.reshape(shape_2d))
+        return output
 
-    return derive("dropout", drop(x.buffer), [x], lambda dy: [drop(dy)], fresh=True)
+    def backward(grad_output: Array) -> list[Array]:
+        return [apply_dropout(grad_output)]
+
+    return record_op("dropout", apply_dropout(x.buffer), [x], backward, owns_gradients=True)
 
 
 def top_k(x: Operand, keep: int) -> Tensor:
     """Zero all but each sample's `keep` largest values."""
-    x = checked(x, "the input")
+    x = as_float_tensor(x, "the input")
     keep = whole(keep, "keep")
-    rows = x.shape[0] if x.ndim > 1 else 1, math.prod(x.shape[1:]) if x.ndim > 1 else x.size
-    if keep > rows[1]:
-        raise ShapeError(f"cannot keep {keep} of {rows[1]} values")
-    allocator = Allocator(x)
-    mask = allocator.empty(x.shape)
-    allocator.backend.top_mask(x.buffer.reshape(rows), keep, mask.reshape(rows))
+    sample_count = len(x) if x.ndim > 1 else 1
+    sample_size = x.size // sample_count
+    if keep > sample_size:
+        raise ShapeError(f"cannot keep {keep} of {sample_size} values")
 
-    return x * derive("top_mask", mask, [x], None, keep=keep)
+    shape_2d = (sample_count, sample_size)
+    mask = x.backend.empty(x.shape, x.dtype)
+    x.backend.top_mask(x.buffer.reshape(shape_2d), keep, mask.reshape(shape_2d))
+    return x * record_op("top_mask", mask, [x], None, keep=keep)

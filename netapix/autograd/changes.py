@@ -1,31 +1,32 @@
-"""Keeps track of whether weights may have changed, for whatever was worked out from them."""
+"""A global version counter of in-place writes, by which caches of packed weights know that they are stale."""
 
 import weakref
-from typing import Any
 
 import numpy as np
 
 from netapix.backends.types import Array
 
-count = 0  # rises with every write that we know of
-_exposed: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
+version = 0  # rises with every write that we know of
+_exposed: "weakref.WeakValueDictionary[int, Array]" = weakref.WeakValueDictionary()  # by id
 
 
 def note() -> None:
-    global count
-    count += 1
+    """Record that some tensor was written in place."""
+    global version
+    version += 1
 
 
-def _memory(buffer: Array) -> Any:
-    return buffer.base if isinstance(buffer.base, np.ndarray) else buffer
-
-
-def expose(buffer: Array) -> None:
-    """The program gets the buffer itself, and can write to it at any time from now on."""
+def mark_exposed(buffer: Array) -> None:
+    """Record that user code holds this buffer, and so can write to it at any time without our knowledge."""
     if isinstance(buffer, np.ndarray) and not is_exposed(buffer):
-        _exposed[id(_memory(buffer))] = _memory(buffer)
+        base = _base_array(buffer)
+        _exposed[id(base)] = base
         note()
 
 
 def is_exposed(buffer: Array) -> bool:
-    return id(_memory(buffer)) in _exposed
+    return id(_base_array(buffer)) in _exposed
+
+
+def _base_array(buffer: Array) -> Array:
+    return buffer.base if isinstance(buffer.base, np.ndarray) else buffer

@@ -1,4 +1,4 @@
-"""Ops that users define, and the check of any gradient against finite differences."""
+"""User-defined ops, and the check of any gradient against finite differences."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from netapix.autograd.graph import no_grad, tracking
-from netapix.autograd.tensor import Operand, Tensor, as_tensor, derive
+from netapix.autograd.tensor import Operand, Tensor, as_tensor, record_op
 from netapix.backends import replay
-from netapix.backends.types import Array
+from netapix.backends.types import Array, Shape
 from netapix.errors import GradientError, ShapeError
+
+_MIN_GRADIENT_SCALE = 0.01  # below this, errors are measured in absolute terms
 
 
 def operation(forward: Callable[..., tuple[Array, Callable[[Array], Any]]]) -> Callable[..., Tensor]:
@@ -21,30 +23,36 @@ def operation(forward: Callable[..., tuple[Array, Callable[[Array], Any]]]) -> C
     """
 
     @functools.wraps(forward)
-    def apply(*operands: Operand, **settings: Any) -> Tensor:
+    def apply(*operands: Operand, **kwargs: Any) -> Tensor:
         replay.refuse_while_recording(f"calls {forward.__name__}, an op on arrays")
         inputs = [as_tensor(operand) for operand in operands]
-        result, backward = forward(*(tensor.data for tensor in inputs), **settings)
+        output, user_backward = forward(*(tensor.data for tensor in inputs), **kwargs)
         shapes = [tensor.shape for tensor in inputs]
-        dtypes = [tensor.floating().dtype for tensor in inputs]
+        dtypes = [tensor.as_float().dtype for tensor in inputs]
         xp = inputs[0].backend.xp
 
-        def checked_backward(dy: Array) -> Sequence[Array | None]:
-            gradients = backward(dy)
-            gradients = gradients if isinstance(gradients, tuple | list) else [gradients]
-            found = [shape if dx is None else np.shape(dx) for dx, shape in zip(gradients, shapes, strict=False)]
-            if len(gradients) != len(shapes) or found != shapes:
-                found = [None if dx is None else np.shape(dx) for dx in gradients]
-                raise ShapeError(f"{forward.__name__} gave gradients of shapes {found} for inputs of shapes {shapes}")
-            pairs = zip(gradients, dtypes, strict=True)
-            return [None if dx is None else xp.asarray(dx, dtype, order="C") for dx, dtype in pairs]
+        def backward(grad_output: Array) -> Sequence[Array | None]:
+            gradients = user_backward(grad_output)
+            if not isinstance(gradients, tuple | list):
+                gradients = [gradients]
+            _check_gradient_shapes(forward.__name__, gradients, shapes)
+            return [
+                None if gradient is None else xp.asarray(gradient, dtype, order="C")
+                for gradient, dtype in zip(gradients, dtypes, strict=True)
+            ]
 
         # Array expressions may give strided results, or wider types than kernels accept.
-        return derive(
-            forward.__name__, xp.asarray(result, np.result_type(*dtypes), order="C"), inputs, checked_backward
-        )
+        output = xp.asarray(output, np.result_type(*dtypes), order="C")
+        return record_op(forward.__name__, output, inputs, backward)
 
     return apply
+
+
+def _check_gradient_shapes(op_name: str, gradients: Sequence[Array | None], input_shapes: list[Shape]) -> None:
+    shapes = [None if gradient is None else np.shape(gradient) for gradient in gradients]
+    shapes_match = all(shape in (None, expected) for shape, expected in zip(shapes, input_shapes, strict=False))
+    if len(shapes) != len(input_shapes) or not shapes_match:
+        raise ShapeError(f"{op_name} gave gradients of shapes {shapes} for inputs of shapes {input_shapes}")
 
 
 def check_gradients(
@@ -59,27 +67,36 @@ def check_gradients(
     with tracking(True):
         output = function(*leaves)
         # A plain sum would hide errors that cancel, as they do under softmax.
-        probe = np.random.default_rng(0).standard_normal(output.shape)
-        output.backward(probe)
+        projection = np.random.default_rng(0).standard_normal(output.shape)
+        output.backward(projection)
 
-    def probed(leaf: Tensor, place: tuple[int, ...], value: float) -> float:
-        leaf.data[place] = value
+    def projected_output() -> float:
         with no_grad():
-            return float((function(*leaves).numpy() * probe).sum())
+            return float((function(*leaves).numpy() * projection).sum())
 
-    worst = 0.0
-    for index, leaf in enumerate(leaves):
-        claimed = np.zeros(leaf.shape) if leaf.grad is None else leaf.grad.numpy()
-        measured = np.zeros(leaf.shape)
-        for place, value in np.ndenumerate(leaf.numpy()):
-            measured[place] = (probed(leaf, place, value + step) - probed(leaf, place, value - step)) / (2 * step)
-            leaf.data[place] = value
-        errors = np.abs(claimed - measured) / max(np.abs(measured).max(), 0.01)
-        if not errors.max() <= tolerance:
-            place = tuple(map(int, np.unravel_index(errors.argmax(), leaf.shape)))
+    max_error = 0.0
+    for input_index, leaf in enumerate(leaves):
+        analytical = np.zeros(leaf.shape) if leaf.grad is None else leaf.grad.numpy()
+        numerical = _central_differences(projected_output, leaf, step)
+        errors = np.abs(analytical - numerical) / max(np.abs(numerical).max(), _MIN_GRADIENT_SCALE)
+        if not errors.max() <= tolerance:  # a NaN fails too
+            index = tuple(map(int, np.unravel_index(errors.argmax(), leaf.shape)))
             raise GradientError(
-                f"input {index} at {place}: "
-                f"backward gives {claimed[place]:.6g}, but finite differences give {measured[place]:.6g}"
+                f"input {input_index} at {index}: "
+                f"backward gives {analytical[index]:.6g}, but finite differences give {numerical[index]:.6g}"
             )
-        worst = max(worst, float(errors.max()))
-    return worst
+        max_error = max(max_error, float(errors.max()))
+    return max_error
+
+
+def _central_differences(function: Callable[[], float], leaf: Tensor, step: float) -> Array:
+    """The numerical gradient of `function` with respect to `leaf`, which is perturbed in place and restored."""
+    gradient = np.zeros(leaf.shape)
+    for index, value in np.ndenumerate(leaf.numpy()):
+        leaf.data[index] = value + step
+        above = function()
+        leaf.data[index] = value - step
+        below = function()
+        leaf.data[index] = value
+        gradient[index] = (above - below) / (2 * step)
+    return gradient

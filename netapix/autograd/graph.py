@@ -1,4 +1,4 @@
-"""The record of how tensors were computed, and the walk back through it."""
+"""The autograd graph, the switch that turns its recording off, and the backward pass over it."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import heapq
 import itertools
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from netapix.autograd import primitives
 from netapix.backends import replay
@@ -15,30 +15,36 @@ from netapix.backends.reference import Backend
 from netapix.backends.types import Array
 from netapix.errors import GradientError
 
+# Maps the gradient of an op's output to a contiguous gradient, or None, for each of its inputs.
 Backward: TypeAlias = Callable[[Array], Sequence[Array | None]]
+# Is called with an op's name, inputs, output and attributes.
+OpHook: TypeAlias = Callable[[str, Sequence[Array | None], Array, dict[str, Any]], None]
 
 
 class Leaf(Protocol):
-    def _receive(self, gradient: Array, owned: bool) -> None: ...
+    """A tensor in whose `grad` gradients accumulate."""
+
+    def _accumulate_grad(self, gradient: Array, is_owned: bool) -> None: ...
 
 
-class _Mode(threading.local):
-    tracking = True
-    observer: Callable[..., None] | None = None  # is told of each op, while `trace` listens
+class _AutogradMode(threading.local):
+    is_grad_enabled = True
+    op_hook: OpHook | None = None  # set while `trace.tracing` is active
 
 
-mode = _Mode()
-_ages = itertools.count()
+mode = _AutogradMode()
+_sequence_numbers = itertools.count()
 
 
 @contextlib.contextmanager
 def tracking(enabled: bool) -> Iterator[None]:
-    before = mode.tracking
-    mode.tracking = enabled
+    """A block in which this thread does, or does not, record ops for `backward`."""
+    previous = mode.is_grad_enabled
+    mode.is_grad_enabled = enabled
     try:
         yield
     finally:
-        mode.tracking = before
+        mode.is_grad_enabled = previous
 
 
 def no_grad() -> contextlib._GeneratorContextManager[None]:
@@ -47,59 +53,62 @@ def no_grad() -> contextlib._GeneratorContextManager[None]:
 
 
 class Node:
-    """One op. It holds its inputs' nodes and not their values, so a value lives only while a `backward` needs it.
+    """One op in the graph, like PyTorch's `grad_fn`.
 
-    `fresh` promises that each gradient from `backward` is a buffer of its own, which a leaf can keep without a copy.
+    It holds its inputs' nodes and not their values, so a value lives only while some `backward` needs it.
+    `owns_gradients` promises that `backward` returns unshared buffers, which a leaf can keep without a copy.
     """
 
-    __slots__ = ("age", "backend", "backward", "fresh", "label", "sources")
+    __slots__ = ("backend", "backward", "inputs", "label", "owns_gradients", "sequence_number")
 
     def __init__(
-        self, sources: Sequence[Node | Leaf | None], backward: Backward, backend: Backend, fresh: bool
+        self, inputs: Sequence[Node | Leaf | None], backward: Backward, backend: Backend, owns_gradients: bool
     ) -> None:
-        self.sources = sources
+        self.inputs = inputs
         self.backend = backend
-        self.fresh = fresh
+        self.owns_gradients = owns_gradients
         self.backward: Backward | None = backward
-        self.age = next(_ages)
+        self.sequence_number = next(_sequence_numbers)
         self.label = replay.state.label
 
 
 def walk(roots: Iterable[tuple[Node | Leaf, Array]]) -> None:
-    """Carry gradients from the roots to the leaves, freeing the graph on the way.
+    """Backpropagate from each root, given with its gradient, to the leaves, and free the graph on the way.
 
-    A node is younger than its sources, so taking the youngest first finds every gradient complete, without recursion.
+    A node is created after its inputs, so taking the latest first finds every gradient complete, without recursion.
     """
     gradients: dict[Node, Array] = {}
-    waiting: list[tuple[int, Node]] = []
+    queue: list[tuple[int, Node]] = []  # a heap, with the latest node on top
 
-    def send(target: Node | Leaf, gradient: Array, owned: bool) -> None:
+    def accumulate(target: Node | Leaf, gradient: Array, is_owned: bool) -> None:
         if not isinstance(target, Node):
-            target._receive(gradient, owned)
+            target._accumulate_grad(gradient, is_owned)
         elif target in gradients:
-            gradients[target] = summed(target.backend, gradients[target], gradient)
+            gradients[target] = add_gradients(target.backend, gradients[target], gradient)
         else:
             gradients[target] = gradient
-            heapq.heappush(waiting, (-target.age, target))
+            heapq.heappush(queue, (-target.sequence_number, target))
 
-    def visit(node: Node) -> None:
+    def run_node(node: Node) -> None:
         if node.backward is None:
             raise GradientError(
                 "backward() has already freed this graph; compute the result again, or add up the losses first"
             )
         replay.state.label = node.label
-        for source, gradient in zip(node.sources, node.backward(gradients.pop(node)), strict=True):
-            if source is not None and gradient is not None:
-                send(source, gradient, node.fresh)
+        grad_inputs = node.backward(gradients.pop(node))
+        for target, gradient in zip(node.inputs, grad_inputs, strict=True):
+            if target is not None and gradient is not None:
+                accumulate(target, gradient, node.owns_gradients)
         node.backward = None
-        node.sources = ()
+        node.inputs = ()
 
-    for root, seed in roots:
-        send(root, seed, False)
-    while waiting:
-        visit(heapq.heappop(waiting)[1])
+    for root, gradient in roots:
+        accumulate(root, gradient, is_owned=False)
+    while queue:
+        _, node = heapq.heappop(queue)
+        run_node(node)
 
 
-def summed(backend: Backend, a: Array, b: Array) -> Array:
-    """Never in place: an op may pass one gradient to several inputs."""
+def add_gradients(backend: Backend, a: Array, b: Array) -> Array:
+    """a + b in a new buffer. It is never in place, since an op may pass one gradient to several inputs."""
     return primitives.binary(backend, a, b, "add")

@@ -1,20 +1,21 @@
-"""Losses and penalties. Each gives one number: a mean over the batch."""
-
-import math
+"""Loss functions and penalties. Each returns a scalar: the mean over the batch."""
 
 import numpy as np
 
-from netapix.autograd.operands import Allocator, cast_like, checked, whole
-from netapix.autograd.tensor import Operand, Tensor, derive
+from netapix.autograd.operands import Allocator, as_float_tensor, cast_like, whole
+from netapix.autograd.tensor import Operand, Tensor, record_op
 from netapix.backends import replay
 from netapix.backends.types import Array, Loss
 from netapix.errors import ConfigError, DataError, ShapeError
 
+_SYMMETRIC_LOSSES = ("msqe", "mae")  # unchanged when outputs and targets are swapped
+_SPARSITY_EPSILON = 1e-6
+
 
 def one_hot(labels: Operand, classes: int) -> Tensor:
     """A new last axis, with a 1 at each class number."""
-    labels = checked(labels, "the labels")
-    return labels.reshape(*labels.shape, 1).binary(np.arange(whole(classes, "classes")), "equal")
+    labels = as_float_tensor(labels, "the labels")
+    return labels.reshape(*labels.shape, 1).eq(np.arange(whole(classes, "classes")))
 
 
 def softmax_cross_entropy(
@@ -24,17 +25,23 @@ def softmax_cross_entropy(
 
     `weights`, here and in the other losses, multiplies each sample's loss.
     """
-    rows = _rows(checked(logits, "the logits"))
-    if (labels.size if isinstance(labels, Tensor) else np.size(labels)) == len(rows) != rows.size:
-        classes = rows.shape[1]
-        if replay.state.tape is None:
-            numbers = np.asarray(labels)
-            if numbers.dtype.kind not in "biuf" or not np.isin(numbers, np.arange(classes)).all():
-                raise DataError(f"labels must be whole numbers from 0 to {classes - 1}")
-            labels = numbers.reshape(-1, 1) == np.arange(classes)
-        else:
-            labels = one_hot(rows.operand(labels).reshape(-1), classes)
-    return mean_loss(Loss("entropy", smoothing), rows, labels, weights)
+    logits = _as_2d(as_float_tensor(logits, "the logits"))
+    sample_count, class_count = logits.shape
+    label_count = labels.size if isinstance(labels, Tensor) else np.size(labels)
+    if label_count == sample_count and class_count > 1:
+        labels = _one_hot_labels(labels, logits)
+    return mean_loss(Loss("entropy", smoothing), logits, labels, weights)
+
+
+def _one_hot_labels(labels: Operand, logits: Tensor) -> Operand:
+    """Class indices as one-hot rows. They are validated, except in a recording, which has no values to look at."""
+    class_count = logits.shape[1]
+    if replay.is_recording():
+        return one_hot(logits.coerce(labels).reshape(-1), class_count)
+    indices = np.asarray(labels)
+    if indices.dtype.kind not in "biuf" or not np.isin(indices, np.arange(class_count)).all():
+        raise DataError(f"labels must be whole numbers from 0 to {class_count - 1}")
+    return indices.reshape(-1, 1) == np.arange(class_count)
 
 
 def binary_cross_entropy(
@@ -59,69 +66,81 @@ def dice(probabilities: Operand, targets: Operand, axis: int = -1) -> Tensor:
 
     The sums run over the whole batch, so a rare class counts as much as a common one.
     """
-    p = checked(probabilities, "the probabilities")
-    t = cast_like(p, targets, "the targets", p.shape)
-    others = tuple(own for own in range(p.ndim) if own != axis % p.ndim)
-    return 1 - ((2 * (p * t).sum(others) + 1) / (p.sum(others) + t.sum(others) + 1)).mean()
+    probabilities = as_float_tensor(probabilities, "the probabilities")
+    targets = cast_like(probabilities, targets, "the targets", probabilities.shape)
+    summed_axes = tuple(other for other in range(targets.ndim) if other != axis % targets.ndim)
+    numerator = 2 * (probabilities * targets).sum(summed_axes) + 1
+    denominator = probabilities.sum(summed_axes) + targets.sum(summed_axes) + 1
+    return 1 - (numerator / denominator).mean()
 
 
 def reconstruction(decoded: Operand, original: Operand, weight: float = 1.0) -> Tensor:
     """weight·½‖decoded - original‖²"""
-    decoded = _rows(checked(decoded, "the decoded values"))
+    decoded = _as_2d(as_float_tensor(decoded, "the decoded values"))
     return mean_loss(Loss("msqe"), decoded, original, None, weight * decoded.shape[1] / 2)
 
 
 def mean_loss(loss: Loss, outputs: Operand, targets: Operand, weights: Operand | None, factor: float = 1.0) -> Tensor:
-    outputs = checked(outputs, "the outputs")
+    """`factor` times the batch mean of any of the losses that have a kernel, each sample's scaled by its weight."""
+    outputs = as_float_tensor(outputs, "the outputs")
     targets = cast_like(outputs, targets, "the targets")
-    y = _rows(outputs)
-    if targets.size != y.size or (outputs.ndim > 1 and targets.shape[:1] != y.shape[:1] and len(y) > 1):
+    outputs_2d = _as_2d(outputs)
+    sample_count = len(outputs_2d)
+    if targets.size != outputs.size or (sample_count > 1 and targets.shape[:1] != (sample_count,)):
         raise ShapeError(f"targets of shape {targets.shape} do not fit outputs of shape {outputs.shape}")
     if not 0 <= loss.smoothing < 1:
         raise ConfigError(f"smoothing must be at least 0 and below 1, not {loss.smoothing}")
-    t = targets.reshape(y.shape)
-    row_weights = None if weights is None else cast_like(y, weights, "the weights", (len(y),)).buffer
-    allocator = Allocator(y, y, t)
-    scale = factor / len(y)
-    values = y.buffer
-    wanted = t.buffer
+    targets_2d = targets.reshape(outputs_2d.shape)
+    sample_weights = None if weights is None else cast_like(outputs, weights, "the weights", (sample_count,)).buffer
+
+    allocator = Allocator(outputs_2d, inputs=[outputs_2d, targets_2d])
+    backend = allocator.backend
+    scale = factor / sample_count
+    output_buffer = outputs_2d.buffer
+    target_buffer = targets_2d.buffer
     result = allocator.empty(())
-    allocator.backend.loss(loss, values, wanted, row_weights, scale, result)
+    backend.loss(loss, output_buffer, target_buffer, sample_weights, scale, result)
 
-    def backward(upstream: Array) -> list[Array | None]:
-        dy, dt = allocator.gradients()
-        if dy is not None:
-            allocator.backend.loss_backward(loss, values, wanted, row_weights, scale, upstream, dy)
-        if dt is not None and loss.kind in ("msqe", "mae"):  # these are symmetric
-            allocator.backend.loss_backward(loss, wanted, values, row_weights, scale, upstream, dt)
-        elif dt is not None:
-            factors = [upstream] if row_weights is None else [upstream, row_weights.reshape(-1, 1)]
-            slope = scale * _target_slope(loss, Tensor.wrap(values, allocator.backend))
-            dt = math.prod((Tensor.wrap(factor, allocator.backend) for factor in factors), start=slope).buffer
-        return [dy, dt]
+    def backward(grad_loss: Array) -> list[Array | None]:
+        grad_outputs, grad_targets = allocator.empty_gradients()
+        if grad_outputs is not None:
+            backend.loss_backward(loss, output_buffer, target_buffer, sample_weights, scale, grad_loss, grad_outputs)
+        if grad_targets is None:
+            return [grad_outputs, None]
+        if loss.kind in _SYMMETRIC_LOSSES:
+            backend.loss_backward(loss, target_buffer, output_buffer, sample_weights, scale, grad_loss, grad_targets)
+            return [grad_outputs, grad_targets]
 
-    return derive("loss", result, [y, t], backward, fresh=True)
+        gradient = scale * _entropy_target_gradient(loss, Tensor.wrap(output_buffer, backend))
+        gradient = gradient * Tensor.wrap(grad_loss, backend)
+        if sample_weights is not None:
+            gradient = gradient * Tensor.wrap(sample_weights.reshape(-1, 1), backend)
+        return [grad_outputs, gradient.buffer]
+
+    return record_op("loss", result, [outputs_2d, targets_2d], backward, owns_gradients=True)
 
 
-def _target_slope(loss: Loss, logits: Tensor) -> Tensor:
-    """The entropies are linear in their targets."""
+def _entropy_target_gradient(loss: Loss, logits: Tensor) -> Tensor:
+    """The derivative of a cross-entropy with respect to its targets. It is linear in them, so they are not needed."""
     if loss.kind == "binary":
         return logits * ((loss.smoothing - 1) / logits.shape[1])
-    shifted = logits - logits.max(1, keepdims=True)
-    return (shifted.exp().sum(1, keepdims=True).log() - shifted) * (1 - loss.smoothing)
+    shifted_logits = logits - logits.max(1, keepdims=True)
+    log_sum_exp = shifted_logits.exp().sum(1, keepdims=True).log()
+    return (log_sum_exp - shifted_logits) * (1 - loss.smoothing)
 
 
 def sparsity(x: Operand, rho: float, weight: float = 1.0) -> Tensor:
     """weight·Σ KL(rho ‖ a unit's mean over the batch), for units between 0 and 1."""
-    x = _rows(checked(x, "the input"))
+    x = _as_2d(as_float_tensor(x, "the input"))
     if not 0 < rho < 1:
         raise ConfigError(f"rho must lie between 0 and 1, not {rho}")
     mean = x.mean(0)
-    # The value stays clear of 0 and 1, and the gradient still reaches a unit that is stuck there.
-    mean = mean.detach().clip(1e-6, 1 - 1e-6) + (mean - mean.detach())
-    return weight * (rho * (rho / mean).log() + (1 - rho) * ((1 - rho) / (1 - mean)).log()).sum()
+    # A straight-through clip: the value stays clear of 0 and 1, and the gradient still reaches a unit stuck there.
+    mean = mean.detach().clip(_SPARSITY_EPSILON, 1 - _SPARSITY_EPSILON) + (mean - mean.detach())
+    divergence = rho * (rho / mean).log() + (1 - rho) * ((1 - rho) / (1 - mean)).log()
+    return weight * divergence.sum()
 
 
-def _rows(x: Tensor) -> Tensor:
-    """A vector is one sample."""
+def _as_2d(x: Tensor) -> Tensor:
+    """`x` as [sample, value]. A vector is one sample."""
     return x.flatten() if x.ndim > 1 else x.reshape(1, -1)

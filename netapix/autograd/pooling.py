@@ -1,136 +1,154 @@
-"""Ops that shrink or grow images, and maxout, which pools channels."""
+"""Max and average pooling, upsampling, and maxout, which pools over channels."""
 
 from typing import Literal, TypeAlias
 
 import numpy as np
 
-from netapix.autograd.operands import Allocator, checked, tracked, whole
-from netapix.autograd.tensor import Operand, Tensor, derive
-from netapix.autograd.windows import Padding, along_a_row, sides, slide
+from netapix.autograd.operands import Allocator, as_float_tensor, needs_grad, whole
+from netapix.autograd.tensor import Operand, Tensor, record_op
+from netapix.autograd.windows import Padding, sequence_padding, sides, window_geometry
 from netapix.backends.types import Array, Shape, Window
 from netapix.errors import ConfigError, ShapeError
 
 PoolSize: TypeAlias = int | Literal["global"]
 
 
-def one_row(x: Tensor) -> Tensor:
-    """Sequences as images."""
+def sequences_as_images(x: Tensor) -> Tensor:
+    """[sample, position, channel] as images of one row. Images are returned as they are."""
     return x.reshape(len(x), 1, *x.shape[1:]) if x.ndim == 3 else x
 
 
-def pooled(shape: Shape, size: PoolSize, stride: int | None, padding: Padding = 0) -> tuple[Window, Shape]:
-    """A pool's window on one image or sequence, and the image that it gives."""
+def images_as_sequences(x: Tensor) -> Tensor:
+    """Images of one row as [sample, position, channel]."""
+    return x.reshape(len(x), *x.shape[2:])
+
+
+def pool_geometry(shape: Shape, size: PoolSize, stride: int | None, padding: Padding = 0) -> tuple[Window, Shape]:
+    """A pool's window on one image or sequence of `shape`, and its output's (height, width, channels)."""
     height, width, channels = shape if len(shape) == 3 else (1, *shape)
     if size == "global":
         if padding:
             raise ShapeError("a global pool takes no padding")
-        return Window(height, width, 1), (1, 1, channels)
+        return Window(height, width, stride=1), (1, 1, channels)
+
     window = Window(whole(size, "size"), size, whole(size if stride is None else stride, "stride"))
     if len(shape) == 2:
         window = window._replace(height=1)
-        padding = along_a_row(padding, size)
+        padding = sequence_padding(padding, size)
     if max(sides(padding, window)) >= size:
         raise ShapeError(
             f"a {size}x{window.height} pool takes a padding of at most {size - 1}, or it would see nothing else"
         )
     if not padding and size > min(height, width):
         raise ShapeError(f"a {size}x{size} pool does not fit a {width}x{height} image")
-    window, rows, columns = slide(height, width, window, padding)
-    return window, (rows, columns, channels)
+    window, out_height, out_width = window_geometry(height, width, window, padding)
+    return window, (out_height, out_width, channels)
 
 
-def _images_or_sequences(x: Operand) -> Tensor:
-    x = checked(x, "images")
-    return x if x.ndim == 3 else checked(x, "images", 4)
-
-
-def _like(x: Tensor, y: Tensor) -> Tensor:
-    return y.reshape(len(y), *y.shape[2:]) if x.ndim == 3 else y
+def _as_images_or_sequences(x: Operand) -> Tensor:
+    x = as_float_tensor(x, "images")
+    return x if x.ndim == 3 else as_float_tensor(x, "images", ndim=4)
 
 
 def max_pool(x: Operand, size: PoolSize = 2, stride: int | None = None, *, padding: Padding = 0) -> Tensor:
     """The maximum of each window, of images or along sequences. `stride` defaults to `size`. The padding never wins."""
-    x = _images_or_sequences(x)
-    return _like(x, _maxima(one_row(x), *pooled(x.shape[1:], size, stride, padding)))
+    x = _as_images_or_sequences(x)
+    window, output_shape = pool_geometry(x.shape[1:], size, stride, padding)
+    y = _max_pool_images(sequences_as_images(x), window, output_shape)
+    return images_as_sequences(y) if x.ndim == 3 else y
 
 
 def maxout(x: Operand, pieces: int = 2) -> Tensor:
     """The maximum of each group of `pieces` neighbours along the last axis."""
-    x = checked(x, "the input")
+    x = as_float_tensor(x, "the input")
     pieces = whole(pieces, "pieces")
     if x.ndim == 0 or x.shape[-1] % pieces:
         raise ShapeError(f"the last axis of shape {x.shape} does not divide into groups of {pieces}")
-    groups = x.shape[-1] // pieces
-    maxima = _maxima(x.reshape(-1, 1, x.shape[-1], 1), Window(1, pieces, pieces), (1, groups, 1))
-    return maxima.reshape(*x.shape[:-1], groups)
+    group_count = x.shape[-1] // pieces
+    images = x.reshape(-1, 1, x.shape[-1], 1)  # the last axis becomes the width
+    maxima = _max_pool_images(images, Window(1, pieces, stride=pieces), (1, group_count, 1))
+    return maxima.reshape(*x.shape[:-1], group_count)
 
 
-def _maxima(x: Tensor, window: Window, shape: Shape) -> Tensor:
+def _max_pool_images(x: Tensor, window: Window, output_shape: Shape) -> Tensor:
     allocator = Allocator(x)
-    before = x.shape
-    y = allocator.empty((len(x), *shape))
-    winners = allocator.empty(y.shape) if tracked(x) else None
-    allocator.backend.max_pool(x.buffer, window, y, winners)
+    input_shape = x.shape
+    output = allocator.empty((len(x), *output_shape))
+    argmax = allocator.empty(output.shape) if needs_grad(x) else None
+    allocator.backend.max_pool(x.buffer, window, output, argmax)
 
-    def backward(dy: Array) -> list[Array]:
-        assert winners is not None
-        dx = allocator.empty(before)
-        allocator.backend.max_pool_backward(winners, dy, window, dx)
-        return [dx]
+    def backward(grad_output: Array) -> list[Array]:
+        assert argmax is not None
+        grad_input = allocator.empty(input_shape)
+        allocator.backend.max_pool_backward(argmax, grad_output, window, grad_input)
+        return [grad_input]
 
-    return derive("max_pool", y, [x], backward, fresh=True, window=window)
+    return record_op("max_pool", output, [x], backward, owns_gradients=True, window=window)
 
 
 def avg_pool(
     x: Operand, size: PoolSize = 2, stride: int | None = None, *, padding: Padding = 0, count_padding: bool = True
 ) -> Tensor:
     """The mean of each window. `stride` defaults to `size`. With `count_padding`, the padding counts as zeros."""
-    given = _images_or_sequences(x)
-    x = one_row(given)
-    window, shape = pooled(given.shape[1:], size, stride, padding)
-    y = _resample(x, window, 1 / (window.height * window.width), shape, shrink=True)
-    if count_padding or not padding:
-        return _like(given, y)
+    x = _as_images_or_sequences(x)
+    images = sequences_as_images(x)
+    window, output_shape = pool_geometry(x.shape[1:], size, stride, padding)
+    y = _resample(images, window, 1 / (window.height * window.width), output_shape, is_pooling=True)
+    if padding and not count_padding:
+        _, height, width, _ = images.shape
+        out_height, out_width, _ = output_shape
+        row_fractions = _unpadded_fractions(height, out_height, window.height, window.stride, window.top)
+        column_fractions = _unpadded_fractions(width, out_width, window.width, window.stride, window.left)
+        y = y / np.outer(row_fractions, column_fractions)[..., None]
+    return images_as_sequences(y) if x.ndim == 3 else y
 
-    def share_inside(axis: int) -> Array:
-        starts = window.stride * np.arange(shape[axis]) - (window.top, window.left)[axis]
-        return ((starts + window[axis]).clip(max=x.shape[1 + axis]) - starts.clip(min=0)) / window[axis]
 
-    return _like(given, y / np.outer(share_inside(0), share_inside(1))[..., None])
+def _unpadded_fractions(length: int, out_length: int, size: int, stride: int, padding: int) -> Array:
+    """For each window along one axis, the fraction of it that lies on the image."""
+    starts = stride * np.arange(out_length) - padding
+    return ((starts + size).clip(max=length) - starts.clip(min=0)) / size
 
 
 def upsample(x: Operand, size: int = 2, *, mode: str = "nearest") -> Tensor:
     """Enlarge `size` times in both directions. `bilinear` is PyTorch's with `align_corners=False`."""
-    x = checked(x, "images", 4)
+    x = as_float_tensor(x, "images", ndim=4)
     size = whole(size, "size")
-    _, height, width, channels = x.shape
     if mode == "bilinear":
-        return _stretched(_stretched(x, 2, size), 1, size)
+        widened = _interpolate_linear(x, axis=2, factor=size)
+        return _interpolate_linear(widened, axis=1, factor=size)
     if mode != "nearest":
         raise ConfigError(f"the mode must be nearest or bilinear, not {mode!r}")
-    return _resample(x, Window(size, size, size), 1, (height * size, width * size, channels), shrink=False)
+    _, height, width, channels = x.shape
+    output_shape = (height * size, width * size, channels)
+    return _resample(x, Window(size, size, stride=size), 1, output_shape, is_pooling=False)
 
 
-def _stretched(x: Tensor, axis: int, times: int) -> Tensor:
+def _interpolate_linear(x: Tensor, axis: int, factor: int) -> Tensor:
+    """Enlarge images along the rows (axis 1) or the columns (axis 2)."""
     length = x.shape[axis]
-    places = ((np.arange(length * times) + 0.5) / times - 0.5).clip(0, length - 1)
-    before = x.take(np.floor(places), axis)
-    after = x.take(np.ceil(places), axis)
-    shares = (places % 1).reshape(-1, *[1] * (3 - axis))
-    # Spelled out for each channel, the shares let the kernel sweep a whole row of pixels.
-    return before + (after - before) * (shares.repeat(x.shape[3], 1) if axis == 2 else shares)
+    coordinates = ((np.arange(length * factor) + 0.5) / factor - 0.5).clip(0, length - 1)
+    lower = x.take(np.floor(coordinates), axis)
+    upper = x.take(np.ceil(coordinates), axis)
+    fractions = coordinates % 1
+    # Repeated for each channel, the columns' weights let the kernel sweep a whole row of pixels.
+    weights = fractions[:, None].repeat(x.shape[3], axis=1) if axis == 2 else fractions[:, None, None]
+    return lower + (upper - lower) * weights
 
 
-def _resample(x: Tensor, window: Window, scale: float, shape: Shape, shrink: bool) -> Tensor:
-    """Summing windows and spreading over them are each other's gradient."""
+def _resample(x: Tensor, window: Window, scale: float, output_shape: Shape, is_pooling: bool) -> Tensor:
+    """Sum each window, or else spread each pixel over a window, times `scale`. Each is the other's gradient."""
     allocator = Allocator(x)
-    before = x.shape
+    input_shape = x.shape
+    backend = allocator.backend
+    forward_kernel = backend.sum_pool if is_pooling else backend.spread
+    backward_kernel = backend.spread if is_pooling else backend.sum_pool
+    output = allocator.empty((len(x), *output_shape))
+    forward_kernel(x.buffer, window, scale, output)
 
-    def apply(values: Array, shrink: bool, shape: Shape) -> Array:
-        out = allocator.empty(shape)
-        (allocator.backend.sum_pool if shrink else allocator.backend.spread)(values, window, scale, out)
-        return out
+    def backward(grad_output: Array) -> list[Array]:
+        grad_input = allocator.empty(input_shape)
+        backward_kernel(grad_output, window, scale, grad_input)
+        return [grad_input]
 
-    y = apply(x.buffer, shrink, (len(x), *shape))
-    name = "avg_pool" if shrink else "upsample"
-    return derive(name, y, [x], lambda dy: [apply(dy, not shrink, before)], fresh=True, window=window)
+    name = "avg_pool" if is_pooling else "upsample"
+    return record_op(name, output, [x], backward, owns_gradients=True, window=window)

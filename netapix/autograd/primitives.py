@@ -1,4 +1,4 @@
-"""The primitive kernels as functions that allocate their results. They work on buffers, and know no gradients."""
+"""The backend's primitive kernels, wrapped as functions that allocate their outputs. They know nothing of gradients."""
 
 import itertools
 import math
@@ -17,6 +17,11 @@ def zeros(backend: Backend, shape: Shape, like: Array) -> Array:
     return out
 
 
+def constant(backend: Backend, value: float, like: Array) -> Array:
+    """A scalar in the precision of `like`."""
+    return backend.from_numpy(np.asarray(value, like.dtype))
+
+
 def unary(backend: Backend, x: Array, function: str) -> Array:
     out = backend.empty(x.shape, x.dtype)
     if out.size:
@@ -24,101 +29,122 @@ def unary(backend: Backend, x: Array, function: str) -> Array:
     return out
 
 
-def unary_backward(backend: Backend, saved: Array, dy: Array, function: str) -> Array:
-    dx = backend.empty(dy.shape, dy.dtype)
-    if dx.size:
-        backend.unary_backward(saved, dy, function, dx)
-    return dx
+def unary_backward(backend: Backend, saved: Array, grad_output: Array, function: str) -> Array:
+    """The gradient of `unary`. `saved` is its input or its output, as `functions.UNARY` says for the function."""
+    grad_input = backend.empty(grad_output.shape, grad_output.dtype)
+    if grad_input.size:
+        backend.unary_backward(saved, grad_output, function, grad_input)
+    return grad_input
 
 
 def binary(backend: Backend, a: Array, b: Array, function: str, activation: str = "linear") -> Array:
-    out = backend.empty(a.shape if a.shape == b.shape else np.broadcast_shapes(a.shape, b.shape), a.dtype)
+    """activation(function(a, b)), with broadcasting."""
+    shape = a.shape if a.shape == b.shape else np.broadcast_shapes(a.shape, b.shape)
+    out = backend.empty(shape, a.dtype)
     if out.size:
         backend.binary(a, b, function, activation, out)
     return out
 
 
 def reduce(backend: Backend, x: Array, function: str, axes: Sequence[int], scale: float = 1) -> Array:
-    """The axes stay, with a length of 1. Each run of neighbouring ones takes one kernel."""
-    shape = tuple(1 if axis in axes else length for axis, length in enumerate(x.shape))
+    """scale·function(x) over `axes`, as with `keepdims=True`. Each run of adjacent axes takes one kernel call."""
+    input_shape = x.shape
+    output_shape = tuple(1 if axis in axes else length for axis, length in enumerate(input_shape))
     if x.size == 0:
-        return zeros(backend, shape, x)
-    longer = [axis for axis in range(x.ndim) if x.shape[axis] > 1]
-    runs = [list(run) for reduced, run in itertools.groupby(longer, lambda axis: axis in axes) if reduced]
-    before = x.shape
+        return zeros(backend, output_shape, x)
+
+    nontrivial_axes = [axis for axis in range(x.ndim) if input_shape[axis] > 1]
+    groups = itertools.groupby(nontrivial_axes, lambda axis: axis in axes)
+    runs = [list(run) for is_reduced, run in groups if is_reduced]
     for run in reversed(runs):
-        outer = math.prod(before[: run[0]])
-        length = math.prod(before[axis] for axis in run)
+        outer = math.prod(input_shape[: run[0]])
+        length = math.prod(input_shape[axis] for axis in run)
         out = backend.empty((outer, x.size // outer // length), x.dtype)
-        backend.reduce(x.reshape(outer, length, -1), function, scale if run is runs[0] else 1, out)
+        is_last_call = run is runs[0]
+        backend.reduce(x.reshape(outer, length, -1), function, scale if is_last_call else 1, out)
         x = out
-    return x.reshape(shape)
+    return x.reshape(output_shape)
 
 
 def sum_to(backend: Backend, gradient: Array, shape: Shape) -> Array:
-    """The gradient of broadcasting from `shape`."""
+    """Sum a gradient over the axes along which an input of `shape` was broadcast."""
     if gradient.shape == shape:
         return gradient
-    lengths = (1,) * (gradient.ndim - len(shape)) + shape
-    return reduce(backend, gradient, "add", [axis for axis, length in enumerate(lengths) if length == 1]).reshape(shape)
+    padded_shape = (1,) * (gradient.ndim - len(shape)) + shape
+    axes = [axis for axis, length in enumerate(padded_shape) if length == 1]
+    return reduce(backend, gradient, "add", axes).reshape(shape)
 
 
-def extract(backend: Backend, x: Array, view: View, shape: Shape) -> Array:
-    """A view as a buffer. It shares the memory of `x` where its values lie there in order."""
+def read_view(backend: Backend, x: Array, view: View, shape: Shape) -> Array:
+    """A strided view of `x` as a contiguous buffer. If the view is contiguous already, it is not copied."""
     size = math.prod(shape)
-    whole = View.whole(shape)
-    if size and all(length == 1 or a == b for length, a, b in zip(shape, view.strides, whole.strides, strict=True)):
+    contiguous = View.contiguous(shape)
+    axes = zip(shape, view.strides, contiguous.strides, strict=True)
+    if size and all(length == 1 or stride == contiguous_stride for length, stride, contiguous_stride in axes):
         return x.reshape(-1)[view.offset : view.offset + size].reshape(shape)
     out = backend.empty(shape, x.dtype)
     if size:
-        backend.copy(x, view, shape, whole, out)
+        backend.copy(x, view, shape, contiguous, out)
     return out
 
 
-def insert(backend: Backend, x: Array, view: View, out: Array) -> Array:
+def write_view(backend: Backend, x: Array, view: View, out: Array) -> Array:
+    """Copy `x` into a strided view of `out`, and return `out`."""
     if x.size:
-        backend.copy(x, View.whole(x.shape), x.shape, view, out)
+        backend.copy(x, View.contiguous(x.shape), x.shape, view, out)
     return out
 
 
 def broadcast(backend: Backend, x: Array, shape: Shape) -> Array:
-    return extract(backend, x, View.whole(x.shape, shape), shape)
+    return read_view(backend, x, View.contiguous(x.shape, shape), shape)
 
 
 def transpose(backend: Backend, x: Array, order: Sequence[int]) -> Array:
-    strides = View.whole(x.shape).strides
-    return extract(backend, x, View(0, tuple(strides[axis] for axis in order)), tuple(x.shape[axis] for axis in order))
+    strides = View.contiguous(x.shape).strides
+    view = View(0, tuple(strides[axis] for axis in order))
+    shape = tuple(x.shape[axis] for axis in order)
+    return read_view(backend, x, view, shape)
 
 
 def matmul(backend: Backend, a: Array, b: Array, transpose_a: bool = False, transpose_b: bool = False) -> Array:
-    rows, depth = a.shape[:-3:-1] if transpose_a else a.shape[-2:]
-    other_depth, columns = b.shape[:-3:-1] if transpose_b else b.shape[-2:]
-    if depth != other_depth:
+    """[..., m, k] @ [..., k, n], after any transposes. The leading axes broadcast."""
+    m, k = _matrix_shape(a, transpose_a)
+    b_rows, n = _matrix_shape(b, transpose_b)
+    if k != b_rows:
         raise ValueError(f"the shapes {a.shape} and {b.shape} do not line up")
-    shape = *np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), rows, columns
-    if not (a.size and b.size):
+    shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), m, n)
+    if a.size == 0 or b.size == 0:
         return zeros(backend, shape, a)
     out = backend.empty(shape, a.dtype)
     backend.matmul(a, b, transpose_a, transpose_b, out)
     return out
 
 
-def _around(shape: Shape, axis: int) -> Shape:
-    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
-
-
 def take(backend: Backend, x: Array, indices: Array, axis: int) -> Array:
-    outer, _, inner = _around(x.shape, axis)
+    """As `np.take`."""
+    outer, length, inner = _split_at_axis(x.shape, axis)
     out = backend.empty((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), x.dtype)
     if out.size:
-        backend.take(x.reshape(_around(x.shape, axis)), indices.reshape(-1), out.reshape(outer, -1, inner))
+        backend.take(x.reshape(outer, length, inner), indices.reshape(-1), out.reshape(outer, -1, inner))
     return out
 
 
-def scatter_add(backend: Backend, dy: Array, indices: Array, axis: int, shape: Shape) -> Array:
-    if dy.size == 0:
-        return zeros(backend, shape, dy)
-    outer, _, inner = _around(shape, axis)
-    dx = backend.empty(shape, dy.dtype)
-    backend.scatter_add(dy.reshape(outer, -1, inner), indices.reshape(-1), dx.reshape(outer, -1, inner))
-    return dx
+def scatter_add(backend: Backend, grad_output: Array, indices: Array, axis: int, shape: Shape) -> Array:
+    """The gradient of `take` from an input of `shape`."""
+    if grad_output.size == 0:
+        return zeros(backend, shape, grad_output)
+    outer, _, inner = _split_at_axis(shape, axis)
+    grad_input = backend.empty(shape, grad_output.dtype)
+    collapsed = (outer, -1, inner)
+    backend.scatter_add(grad_output.reshape(collapsed), indices.reshape(-1), grad_input.reshape(collapsed))
+    return grad_input
+
+
+def _matrix_shape(x: Array, is_transposed: bool) -> tuple[int, int]:
+    rows, columns = x.shape[-2:]
+    return (columns, rows) if is_transposed else (rows, columns)
+
+
+def _split_at_axis(shape: Shape, axis: int) -> Shape:
+    """The size of all the axes before `axis`, its length, and the size of all those after it."""
+    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])

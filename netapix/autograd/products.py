@@ -1,45 +1,57 @@
-"""The dense and the convolutional op, with their bias, activation and pooling fused in."""
-
-from typing import Any
+"""The dense op and the convolution, each with its bias and activation fused in, and the convolution with a max pool."""
 
 from netapix.autograd.activations import activate
-from netapix.autograd.operands import Allocator, cast_like, checked, fusable, tracked, whole
-from netapix.autograd.pooling import max_pool, one_row
-from netapix.autograd.tensor import Operand, Tensor, derive
-from netapix.autograd.windows import Padding, along_a_row, sides, slide
+from netapix.autograd.operands import (
+    Allocator,
+    as_float_tensor,
+    buffer_or_none,
+    cast_like,
+    needs_grad,
+    split_activation,
+    whole,
+)
+from netapix.autograd.pooling import images_as_sequences, max_pool, sequences_as_images
+from netapix.autograd.tensor import Operand, Tensor, record_op
+from netapix.autograd.windows import Padding, sequence_padding, sides, window_geometry
 from netapix.backends.types import Array, Window
 from netapix.errors import ShapeError
 
-LARGEST_FUSED_POOL = 4  # the fused kernels unroll a pool's window
+MAX_FUSED_POOL = 4  # the fused kernels unroll a pool's window
 
 
 def connected(x: Operand, weight: Operand, bias: Operand | None = None, activation: str = "linear") -> Tensor:
     """activation(x·weight + bias), with each sample flattened. `weight` is [input, output]."""
-    weight = checked(weight, "a connected layer's weights", 2)
+    weight = as_float_tensor(weight, "a connected layer's weights", ndim=2)
     x = cast_like(weight, x, "the input").flatten()
-    inputs, outputs = weight.shape
-    if x.shape[1] != inputs:
-        raise ShapeError(f"weights of shape {weight.shape} need {inputs} values a sample, not {x.shape[1]}")
-    bias = None if bias is None else cast_like(weight, bias, "the bias", (outputs,))
-    fused, after = fusable(activation, tracked(x, weight, bias))
-    allocator = Allocator(x, x, weight, bias)
-    values = x.buffer
-    w = weight.buffer
-    y = allocator.empty((len(x), outputs))
-    allocator.backend.dense(values, w, None if bias is None else bias.buffer, fused, y)
+    in_features, out_features = weight.shape
+    if x.shape[1] != in_features:
+        raise ShapeError(f"weights of shape {weight.shape} need {in_features} values a sample, not {x.shape[1]}")
+    bias = None if bias is None else cast_like(weight, bias, "the bias", (out_features,))
+    fused_activation, unfused_activation = split_activation(activation, saves_output=needs_grad(x, weight, bias))
 
-    def backward(dy: Array) -> list[Array | None]:
-        dx, dw, db = gradients = allocator.gradients()
-        allocator.backend.dense_backward(values, w, y, dy, fused, dx, dw, db)
-        return gradients
+    inputs = [x, weight, bias]
+    allocator = Allocator(x, inputs)
+    input_buffer = x.buffer
+    weight_buffer = weight.buffer
+    output = allocator.empty((len(x), out_features))
+    allocator.backend.dense(input_buffer, weight_buffer, buffer_or_none(bias), fused_activation, output)
 
-    return activate(derive("connected", y, [x, weight, bias], backward, fresh=True, activation=fused), after)
+    def backward(grad_output: Array) -> list[Array | None]:
+        grad_input, grad_weight, grad_bias = allocator.empty_gradients()
+        allocator.backend.dense_backward(
+            input_buffer, weight_buffer, output, grad_output, fused_activation, grad_input, grad_weight, grad_bias
+        )
+        return [grad_input, grad_weight, grad_bias]
+
+    y = record_op("connected", output, inputs, backward, owns_gradients=True, activation=fused_activation)
+    return activate(y, unfused_activation)
 
 
 def connected_channels(x: Operand, weight: Operand, bias: Operand | None = None, activation: str = "linear") -> Tensor:
     """`connected` along the last axis: each pixel or position goes through the same weights."""
-    x = checked(x, "the input")
-    return connected(x.reshape(-1, *x.shape[-1:]), weight, bias, activation).reshape(*x.shape[:-1], -1)
+    x = as_float_tensor(x, "the input")
+    y = connected(x.reshape(-1, *x.shape[-1:]), weight, bias, activation)
+    return y.reshape(*x.shape[:-1], -1)
 
 
 def convolve(
@@ -52,44 +64,66 @@ def convolve(
     `pool` is the same as `max_pool(..., pool)` on the result, only faster.
     Along sequences, `weight` is [filter, tap, channel].
     """
-    if (weight := checked(weight, "a convolution's weights")).ndim == 3 == (x := checked(x, "images")).ndim:
-        row = along_a_row(padding, weight.shape[1], whole(dilation, "dilation"))
-        slid = convolve(
-            one_row(x), one_row(weight), bias, activation, stride=stride, padding=row, groups=groups, dilation=dilation
-        )
-        slid = slid.reshape(len(slid), *slid.shape[2:])
-        return max_pool(slid, pool) if whole(pool, "pool") > 1 else slid
-    weight = checked(weight, "a convolution's weights", 4)
-    x = checked(cast_like(weight, x, "images"), "images", 4)
-    fused, after = fusable(activation)
-    if whole(pool, "pool") > 1 and (after != "linear" or pool > LARGEST_FUSED_POOL):
-        return max_pool(
-            convolve(x, weight, bias, activation, stride=stride, padding=padding, groups=groups, dilation=dilation),
-            pool,
-        )
-    batch, height, width, channels = x.shape
-    filters, tall, wide, depth = weight.shape
-    if filters % whole(groups, "groups"):
-        raise ShapeError(f"{filters} filters do not divide into {groups} groups")
-    if channels != groups * depth:
+    weight = as_float_tensor(weight, "a convolution's weights")
+    if weight.ndim == 3:
+        x = as_float_tensor(x, "images")
+        if x.ndim == 3:
+            padding = sequence_padding(padding, weight.shape[1], whole(dilation, "dilation"))
+            y = convolve(
+                sequences_as_images(x), sequences_as_images(weight), bias, activation,
+                stride=stride, padding=padding, groups=groups, dilation=dilation,
+            )  # fmt: skip
+            y = images_as_sequences(y)
+            return max_pool(y, pool) if whole(pool, "pool") > 1 else y
+
+    weight = as_float_tensor(weight, "a convolution's weights", ndim=4)
+    x = as_float_tensor(cast_like(weight, x, "images"), "images", ndim=4)
+    fused_activation, unfused_activation = split_activation(activation)
+    if whole(pool, "pool") > 1 and (unfused_activation != "linear" or pool > MAX_FUSED_POOL):
+        y = convolve(x, weight, bias, activation, stride=stride, padding=padding, groups=groups, dilation=dilation)
+        return max_pool(y, pool)
+
+    out_channels, kernel_height, kernel_width, group_channels = weight.shape
+    if out_channels % whole(groups, "groups"):
+        raise ShapeError(f"{out_channels} filters do not divide into {groups} groups")
+    if x.shape[-1] != groups * group_channels:
         raise ShapeError(
-            f"weights of shape {weight.shape} need images of {groups * depth} channels, not shape {x.shape}"
+            f"weights of shape {weight.shape} need images of {groups * group_channels} channels, not shape {x.shape}"
         )
-    window = Window(tall, wide, whole(stride, "stride"), dilation=whole(dilation, "dilation"))
-    window, rows, columns = slide(height, width, window, padding)
-    _, rows, columns = slide(rows, columns, Window(pool, pool, pool), 0)
-    bias = None if bias is None else cast_like(weight, bias, "the bias", (filters,))
-    allocator = Allocator(x, x, weight, bias)
-    values = x.buffer
-    w = weight.buffer
-    y = allocator.empty((batch, rows, columns, filters))
-    winners = allocator.empty(y.shape) if pool > 1 and tracked(x, weight, bias) else None
-    allocator.backend.convolve(values, w, None if bias is None else bias.buffer, window, fused, pool, y, winners)
+    window = Window(kernel_height, kernel_width, whole(stride, "stride"), dilation=whole(dilation, "dilation"))
+    y = _convolve_images(x, weight, bias, window, padding, fused_activation, pool)
+    return activate(y, unfused_activation)
 
-    def backward(dy: Array) -> list[Array | None]:
-        dx, dw, db = gradients = allocator.gradients()
-        allocator.backend.convolve_backward(values, w, y, winners, dy, window, fused, pool, dx, dw, db)
-        return gradients
 
-    settings: dict[str, Any] = {"window": window, "padding": sides(padding, window), "pool": pool, "activation": fused}
-    return activate(derive("convolve", y, [x, weight, bias], backward, fresh=True, **settings), after)
+def _convolve_images(
+    x: Tensor, weight: Tensor, bias: Operand | None, window: Window, padding: Padding, activation: str, pool: int
+) -> Tensor:
+    """The convolution, the activation and the max pool in one kernel."""
+    batch_size, height, width, _ = x.shape
+    out_channels = len(weight)
+    window, out_height, out_width = window_geometry(height, width, window, padding)
+    _, pooled_height, pooled_width = window_geometry(out_height, out_width, Window(pool, pool, stride=pool), padding=0)
+    bias = None if bias is None else cast_like(weight, bias, "the bias", (out_channels,))
+
+    inputs = [x, weight, bias]
+    allocator = Allocator(x, inputs)
+    input_buffer = x.buffer
+    weight_buffer = weight.buffer
+    output = allocator.empty((batch_size, pooled_height, pooled_width, out_channels))
+    argmax = allocator.empty(output.shape) if pool > 1 and needs_grad(*inputs) else None
+    allocator.backend.convolve(
+        input_buffer, weight_buffer, buffer_or_none(bias), window, activation, pool, output, argmax
+    )
+
+    def backward(grad_output: Array) -> list[Array | None]:
+        grad_input, grad_weight, grad_bias = allocator.empty_gradients()
+        allocator.backend.convolve_backward(
+            input_buffer, weight_buffer, output, argmax, grad_output, window, activation, pool,
+            grad_input, grad_weight, grad_bias,
+        )  # fmt: skip
+        return [grad_input, grad_weight, grad_bias]
+
+    return record_op(
+        "convolve", output, inputs, backward, owns_gradients=True,
+        window=window, padding=sides(padding, window), pool=pool, activation=activation,
+    )  # fmt: skip

@@ -1,11 +1,12 @@
-"""Recurrent ops, with PyTorch's formulas and order of gates. Sequences are [sample, position, channel]."""
+"""LSTM and GRU, with PyTorch's formulas and order of gates. Sequences are [sample, position, channel]."""
 
 from netapix.autograd import primitives
-from netapix.autograd.operands import Allocator, cast_like, checked
+from netapix.autograd.operands import Allocator, as_float_tensor, buffer_or_none, cast_like
 from netapix.autograd.products import connected_channels
-from netapix.autograd.sequences import mask_of
-from netapix.autograd.tensor import Operand, Tensor, derive
+from netapix.autograd.sequences import sequence_mask
+from netapix.autograd.tensor import Operand, Tensor, record_op
 from netapix.backends.functions import CELLS
+from netapix.backends.reference import Backend
 from netapix.backends.types import Array, View
 from netapix.errors import ShapeError
 
@@ -18,7 +19,7 @@ def lstm(
 
     Past a sample's length the state stays, so the last position has its final one; with `reverse`, the first has.
     """
-    return recurrence("lstm", x, weight, hidden_weight, bias, hidden_bias, mask_of(x, lengths), reverse)
+    return recurrence("lstm", x, weight, hidden_weight, bias, hidden_bias, sequence_mask(x, lengths), reverse)
 
 
 def gru(
@@ -26,46 +27,74 @@ def gru(
     hidden_bias: Operand | None = None, *, lengths: Operand | None = None, reverse: bool = False,
 ) -> Tensor:  # fmt: skip
     """As `lstm`, for a GRU with the gates r, z, n."""
-    return recurrence("gru", x, weight, hidden_weight, bias, hidden_bias, mask_of(x, lengths), reverse)
+    return recurrence("gru", x, weight, hidden_weight, bias, hidden_bias, sequence_mask(x, lengths), reverse)
 
 
 def recurrence(
     cell: str, x: Operand, weight: Operand, hidden_weight: Operand, bias: Operand | None, hidden_bias: Operand | None,
     mask: Tensor | None, reverse: bool,
 ) -> Tensor:  # fmt: skip
-    w = checked(hidden_weight, "the hidden weights", 2)
-    size, wide = w.shape
-    # The input's share of the gates needs no earlier state, so it is one product for all positions.
-    given = connected_channels(
-        checked(cast_like(w, x, "a sequence"), "a sequence", 3), cast_like(w, weight, "the weights"), bias
-    )
-    if not wide == CELLS[cell] * size == given.shape[2]:
+    """The hidden state of an `lstm` or a `gru` cell at every position. Where `mask` is 0, the state is carried over."""
+    hidden_weight = as_float_tensor(hidden_weight, "the hidden weights", ndim=2)
+    hidden_size, gates_size = hidden_weight.shape
+    x = as_float_tensor(cast_like(hidden_weight, x, "a sequence"), "a sequence", ndim=3)
+
+    # The input's contribution to the gates needs no earlier state, so it is one product for all positions.
+    input_gates = connected_channels(x, cast_like(hidden_weight, weight, "the weights"), bias)
+    batch_size, length, input_gates_size = input_gates.shape
+    expected_size = CELLS[cell] * hidden_size
+    if gates_size != expected_size or input_gates_size != expected_size:
         raise ShapeError(
-            f"both weights of a state of {size} need {CELLS[cell] * size} columns, not {given.shape[2]} and {wide}"
+            f"both weights of a state of {hidden_size} need {expected_size} columns, "
+            f"not {input_gates_size} and {gates_size}"
         )
-    b = None if hidden_bias is None else cast_like(w, hidden_bias, "the hidden bias", (wide,))
-    mask = None if mask is None else cast_like(w, mask, "the mask", given.shape[:2]).detach()
-    allocator = Allocator(w, w, b)
-    batch, length, _ = given.shape
-    weights = w.buffer
+    if hidden_bias is not None:
+        hidden_bias = cast_like(hidden_weight, hidden_bias, "the hidden bias", (gates_size,))
+    if mask is not None:
+        mask = cast_like(hidden_weight, mask, "the mask", (batch_size, length)).detach()
+
+    allocator = Allocator(hidden_weight, inputs=[hidden_weight, hidden_bias])
     backend = allocator.backend
-    live = None if mask is None else mask.buffer
-    y, gates, kept = (allocator.empty((batch, length, own)) for own in (size, wide, size))
-    backend.recur(cell, given.buffer, weights, None if b is None else b.buffer, live, reverse, y, gates, kept)
+    weight_buffer = hidden_weight.buffer
+    mask_buffer = buffer_or_none(mask)
+    output = allocator.empty((batch_size, length, hidden_size))
+    gates = allocator.empty((batch_size, length, gates_size))
+    saved = allocator.empty((batch_size, length, hidden_size))
+    backend.recur(
+        cell, input_gates.buffer, weight_buffer, buffer_or_none(hidden_bias), mask_buffer, reverse, output, gates, saved
+    )
 
-    def backward(dy: Array) -> list[Array | None]:
-        dx = allocator.empty(gates.shape)
-        dw, db = allocator.gradients()
-        dz = allocator.empty(gates.shape) if cell == "gru" else None
-        backend.recur_backward(cell, weights, live, reverse, y, gates, kept, dy, dx, dz)
-        if dw is not None or db is not None:
-            before = primitives.zeros(backend, y.shape, y)
-            whole = View.whole(y.shape)
-            if length > 1:  # each position's state, moved to the position that took it in
-                source, target = (whole._replace(offset=size * moved) for moved in (reverse, not reverse))
-                backend.copy(y, source, (batch, length - 1, size), target, before)
-            rows = (dx if dz is None else dz).reshape(-1, wide)
-            backend.dense_backward(before.reshape(-1, size), weights, rows, rows, "linear", None, dw, db)
-        return [dx, dw, db, None]
+    def backward(grad_output: Array) -> list[Array | None]:
+        grad_input_gates = allocator.empty(gates.shape)
+        grad_weight, grad_bias = allocator.empty_gradients()
+        # In an LSTM, the hidden state's contribution to the gates has the same gradient as the input's.
+        grad_hidden_gates = allocator.empty(gates.shape) if cell == "gru" else None
+        backend.recur_backward(
+            cell, weight_buffer, mask_buffer, reverse, output, gates, saved, grad_output,
+            grad_input_gates, grad_hidden_gates,
+        )  # fmt: skip
+        if grad_weight is not None or grad_bias is not None:
+            states = _previous_states(backend, output, reverse).reshape(-1, hidden_size)
+            grad_gates = grad_input_gates if grad_hidden_gates is None else grad_hidden_gates
+            grad_gates = grad_gates.reshape(-1, gates_size)
+            # A linear activation never reads the saved output, so its gradient stands in for it.
+            backend.dense_backward(
+                states, weight_buffer, grad_gates, grad_gates, "linear", None, grad_weight, grad_bias
+            )
+        return [grad_input_gates, grad_weight, grad_bias, None]
 
-    return derive("recur", y, [given, w, b, mask], backward, fresh=True, cell=cell, reverse=reverse)
+    inputs = [input_gates, hidden_weight, hidden_bias, mask]
+    return record_op("recur", output, inputs, backward, owns_gradients=True, cell=cell, reverse=reverse)
+
+
+def _previous_states(backend: Backend, states: Array, reverse: bool) -> Array:
+    """The state that each position started from: `states` shifted by one step, with zeros at the first."""
+    batch_size, length, hidden_size = states.shape
+    previous = primitives.zeros(backend, states.shape, like=states)
+    if length > 1:
+        from_first = View.contiguous(states.shape)
+        from_second = from_first._replace(offset=hidden_size)
+        source = from_second if reverse else from_first
+        target = from_first if reverse else from_second
+        backend.copy(states, source, (batch_size, length - 1, hidden_size), target, previous)
+    return previous

@@ -1,4 +1,4 @@
-"""Ops on sequences, which are [sample, position, channel]."""
+"""Padding masks, attention and embeddings. Sequences are [sample, position, channel]."""
 
 from typing import NamedTuple
 
@@ -6,29 +6,32 @@ import numpy as np
 
 from netapix.autograd import primitives
 from netapix.autograd.activations import softmax
-from netapix.autograd.operands import Allocator, cast_like, checked, whole
-from netapix.autograd.tensor import Operand, Tensor, derive
+from netapix.autograd.operands import Allocator, as_float_tensor, cast_like, whole
+from netapix.autograd.tensor import Operand, Tensor, record_op
 from netapix.backends import replay
-from netapix.backends.types import Array
+from netapix.backends.types import Array, FusedKernels
 from netapix.errors import DataError, ShapeError
 
-FAR_BELOW = 1e30  # what keeps a padded position from winning a maximum or a softmax
+MASK_PENALTY = 1e30  # subtracted at padded positions, so that they never win a maximum or a softmax
 
 
-def mask_of(x: Operand, lengths: Operand | None) -> Tensor | None:
-    """[sample, position]: 1 before each sample's length, and 0 on its padding."""
+def sequence_mask(x: Operand, lengths: Operand | None) -> Tensor | None:
+    """A [sample, position] mask: 1 before each sample's length, and 0 on its padding. None without `lengths`."""
     if lengths is None:
         return None
-    x = checked(x, "a sequence")
-    ends = cast_like(x, lengths, "the lengths", x.shape[:1]).detach()
-    return x.operand(np.arange(x.shape[1])).binary(ends.reshape(-1, 1), "less")
+    x = as_float_tensor(x, "a sequence")
+    lengths = cast_like(x, lengths, "the lengths", x.shape[:1]).detach()
+    positions = x.coerce(np.arange(x.shape[1]))
+    return positions.lt(lengths.reshape(-1, 1))
 
 
 def padding_mask(x: Tensor) -> Tensor:
-    """For [sample, position, ...], in which the positions of nothing but zeros at the end are padding."""
+    """The `sequence_mask` of x[sample, position, ...], whose trailing all-zero positions count as padding."""
     x = x.detach()
-    filled = 1 - (x.abs().max(2) if x.ndim > 2 else x).binary(0, "equal")
-    mask = mask_of(x, (filled * np.arange(1, x.shape[1] + 1)).max(1))
+    magnitudes = x.abs().max(2) if x.ndim > 2 else x
+    is_nonzero = 1 - magnitudes.eq(0)
+    lengths = (is_nonzero * np.arange(1, x.shape[1] + 1)).max(1)
+    mask = sequence_mask(x, lengths)
     assert mask is not None
     return mask
 
@@ -44,75 +47,100 @@ def attention(
 ) -> Tensor:
     """softmax(q·kᵀ / √d)·v in each head, which has d of the channels. If `causal`, no position sees a later one.
 
-    None sees a key past its sample's length.
+    No position sees a key past its sample's length.
     """
-    q = checked(queries, "the queries", 3)
+    q = as_float_tensor(queries, "the queries", ndim=3)
     heads = whole(heads, "heads")
-    k, v = (checked(cast_like(q, x, what), what, 3) for x, what in ((keys, "the keys"), (values, "the values")))
-    if uneven := [x.shape[2] for x in (q, k, v) if x.shape[2] % heads]:
-        raise ShapeError(f"{uneven[0]} channels do not divide into {heads} heads")
-    if (fused := q.backend.fused) and q.shape == k.shape == v.shape and not causal and lengths is None:
-        allocator = Allocator(q)
-        given = (q.buffer, k.buffer, v.buffer)
-        y = allocator.empty(q.shape)
-        fused.attention(*given, heads, y)
+    k = as_float_tensor(cast_like(q, keys, "the keys"), "the keys", ndim=3)
+    v = as_float_tensor(cast_like(q, values, "the values"), "the values", ndim=3)
+    for x in (q, k, v):
+        if x.shape[2] % heads:
+            raise ShapeError(f"{x.shape[2]} channels do not divide into {heads} heads")
+    is_unmasked = not causal and lengths is None
+    if q.backend.fused is not None and is_unmasked and q.shape == k.shape == v.shape:
+        return _fused_attention(q.backend.fused, q, k, v, heads)
 
-        def backward(dy: Array) -> list[Array | None]:
-            dq, dk, dv = (allocator.empty(own.shape) for own in given)
-            fused.attention_backward(*given, heads, dy.reshape(dq.shape), dq, dk, dv)
-            return [dq, dk, dv]
-
-        return derive("attention", y, [q, k, v], backward, fresh=True)
-
-    mask = mask_of(k, lengths)
-    q, k, v = (x.reshape(*x.shape[:2], heads, -1) for x in (q, k, v))
-    scores = (q.transpose(0, 2, 1, 3) * q.shape[-1] ** -0.5) @ k.transpose(0, 2, 3, 1)
+    mask = sequence_mask(k, lengths)
+    q = _split_heads(q, heads)
+    k = _split_heads(k, heads)
+    v = _split_heads(v, heads)
+    scale = q.shape[-1] ** -0.5
+    scores = (q.transpose(0, 2, 1, 3) * scale) @ k.transpose(0, 2, 3, 1)  # [sample, head, query, key]
     if mask is not None:
-        scores = scores + ((mask - 1) * FAR_BELOW)[:, None, None, :]
+        scores = scores + ((mask - 1) * MASK_PENALTY)[:, None, None, :]
     if causal:
         scores = scores + np.triu(np.full(scores.shape[2:], -np.inf), 1)
-    return (softmax(scores, -1) @ v.transpose(0, 2, 1, 3)).transpose(0, 2, 1, 3).reshape(*q.shape[:2], -1)
+    output = softmax(scores, -1) @ v.transpose(0, 2, 1, 3)  # [sample, head, query, channel]
+    return output.transpose(0, 2, 1, 3).reshape(*q.shape[:2], -1)
+
+
+def _split_heads(x: Tensor, heads: int) -> Tensor:
+    """[sample, position, head, channel]"""
+    return x.reshape(*x.shape[:2], heads, -1)
+
+
+def _fused_attention(kernels: FusedKernels, q: Tensor, k: Tensor, v: Tensor, heads: int) -> Tensor:
+    allocator = Allocator(q)
+    shape = q.shape
+    input_buffers = (q.buffer, k.buffer, v.buffer)
+    output = allocator.empty(shape)
+    kernels.attention(*input_buffers, heads, output)
+
+    def backward(grad_output: Array) -> list[Array | None]:
+        grad_q = allocator.empty(shape)
+        grad_k = allocator.empty(shape)
+        grad_v = allocator.empty(shape)
+        kernels.attention_backward(*input_buffers, heads, grad_output.reshape(shape), grad_q, grad_k, grad_v)
+        return [grad_q, grad_k, grad_v]
+
+    return record_op("attention", output, [q, k, v], backward, owns_gradients=True)
 
 
 class RowGradient(NamedTuple):
-    """Where a large table's gradient collects, so that only the rows which were `used` need any work."""
+    """The sparse gradient of a large embedding table, which lets an update skip the rows that no token used."""
 
-    values: Array
-    used: Array
+    values: Array  # [row, channel]
+    is_used: Array  # [row]
 
 
 def embedding(tokens: Operand, table: Operand) -> Tensor:
     """Each token's row of the table. Tokens are whole numbers from 0."""
-    table = checked(table, "the table", 2)
-    tokens = table.operand(tokens)
+    table = as_float_tensor(table, "the table", ndim=2)
+    index_tensor = _token_indices(table.coerce(tokens), table)
+    indices = index_tensor.buffer
     backend = table.backend
-    if replay.state.tape is None:
-        numbers = tokens.numpy()
-        if (wrong := numbers[(numbers != numbers.round()) | (numbers < 0) | (numbers >= len(table))]).size:
-            raise DataError(
-                f"an embedding of {len(table):,} tokens takes whole numbers from 0 to {len(table) - 1}, "
-                f"not {wrong[0]:g}"
-            )
-        picks = Tensor.wrap(backend.from_numpy(numbers.astype(np.int32)), backend)
-    else:  # there is no one to tell, so a negative token gives NaN as a large one does
-        picks = (tokens + tokens.binary(0, "less") * 0.5).converted(backend, np.int32)
-    rows = getattr(table, "row_gradient", None)
-    indices = picks.buffer
-    shape = table.shape
+    table_shape = table.shape
+    row_gradient = getattr(table, "row_gradient", None)
 
-    def backward(dy: Array) -> list[Array | None]:
-        if rows is None:
-            return [primitives.scatter_add(backend, dy, indices, 0, shape), None]
-        backend.add_rows(dy.reshape(-1, shape[1]), indices.reshape(-1), *rows)
+    def backward(grad_output: Array) -> list[Array | None]:
+        if row_gradient is None:
+            return [primitives.scatter_add(backend, grad_output, indices, 0, table_shape), None]
+        grad_rows = grad_output.reshape(-1, table_shape[1])
+        backend.add_rows(grad_rows, indices.reshape(-1), row_gradient.values, row_gradient.is_used)
         return [None, None]
 
-    return derive(
-        "take", primitives.take(backend, table.buffer, indices, 0), [table, picks], backward, fresh=True, axis=0
-    )
+    output = primitives.take(backend, table.buffer, indices, 0)
+    return record_op("take", output, [table, index_tensor], backward, owns_gradients=True, axis=0)
+
+
+def _token_indices(tokens: Tensor, table: Tensor) -> Tensor:
+    """The tokens as int32 row indices. Outside a recording, an invalid one raises `DataError`."""
+    backend = table.backend
+    if replay.is_recording():
+        # A replay cannot raise. So a negative token is made fractional, and gives NaN as a large one does.
+        return (tokens + tokens.lt(0) * 0.5).convert(backend, np.int32)
+    values = tokens.numpy()
+    invalid = values[(values != values.round()) | (values < 0) | (values >= len(table))]
+    if invalid.size:
+        raise DataError(
+            f"an embedding of {len(table):,} tokens takes whole numbers from 0 to {len(table) - 1}, not {invalid[0]:g}"
+        )
+    return Tensor.wrap(backend.from_numpy(values.astype(np.int32)), backend)
 
 
 def embedding_bag(tokens: Operand, weights: Operand, table: Operand) -> Tensor:
     """The weighted sum of the tokens' rows of the table. Both the tokens and the weights are [sample, token]."""
     vectors = embedding(tokens, table)
-    shares = checked(cast_like(vectors, weights, "the weights", vectors.shape[:-1]), "the weights", 2)
-    return (shares[:, None, :] @ vectors).flatten()
+    weights = cast_like(vectors, weights, "the weights", vectors.shape[:-1])
+    weights = as_float_tensor(weights, "the weights", ndim=2)
+    return (weights[:, None, :] @ vectors).flatten()

@@ -1,4 +1,4 @@
-"""A list of the ops that some code performs, which is what export walks."""
+"""Tracing: the list of ops that a piece of tensor code performs, which ONNX export translates."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ from netapix.backends.types import Array
 
 
 class Op(NamedTuple):
-    """A buffer that no op has made is a constant."""
+    """One traced op. An input buffer that is no op's output is a constant."""
 
     name: str
     inputs: Sequence[Array | None]
@@ -19,18 +19,22 @@ class Op(NamedTuple):
     attributes: dict[str, Any]
     label: str  # of the layer that it belongs to
 
-    def shape_of(self, input: int) -> tuple[int, ...]:
-        buffer = self.inputs[input]
+    def shape_of(self, input_index: int) -> tuple[int, ...]:
+        buffer = self.inputs[input_index]
         return () if buffer is None else buffer.shape
 
 
 @contextlib.contextmanager
 def tracing() -> Iterator[list[Op]]:
-    """As in any recording, no kernel runs, and whatever would need a value raises."""
+    """Yield a list that collects the block's ops. As in any recording, no kernel runs, and reading a value raises."""
     ops: list[Op] = []
-    mode.observer = lambda *facts: ops.append(Op(*facts, replay.state.label))  # type: ignore[call-arg]
+
+    def append_op(name: str, inputs: Sequence[Array | None], output: Array, attributes: dict[str, Any]) -> None:
+        ops.append(Op(name, inputs, output, attributes, replay.state.label))
+
+    mode.op_hook = append_op
     try:
         with replay.recording(Pool()):
             yield ops
     finally:
-        mode.observer = None
+        mode.op_hook = None

@@ -1,4 +1,4 @@
-"""How a filter or a pool slides over an image."""
+"""The padding and the output size of a convolution's or a pool's sliding window."""
 
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
@@ -12,32 +12,36 @@ Padding: TypeAlias = int | Literal["same"] | Sequence[int]
 
 
 def sides(padding: Padding, window: Window) -> tuple[int, int, int, int]:
-    """Top, left, bottom and right. `same` puts an odd one last."""
+    """The padding as (top, left, bottom, right). Where `same` needs an odd total, the extra one comes last."""
     if isinstance(padding, str) and padding == "same":
-        tall, wide = window.spanned()[:2]
-        return (tall - 1) // 2, (wide - 1) // 2, tall // 2, wide // 2
-    amounts = [whole(amount, "padding", 0) for amount in (padding if isinstance(padding, tuple | list) else [padding])]
+        span = window.spanned()
+        return (span.height - 1) // 2, (span.width - 1) // 2, span.height // 2, span.width // 2
+    values = padding if isinstance(padding, tuple | list) else [padding]
+    amounts = [whole(value, "padding", minimum=0) for value in values]
     if len(amounts) not in (1, 2, 4):
         raise ConfigError(f"padding is one number, or rows and columns, or top, left, bottom and right, not {padding}")
     top, left, bottom, right = amounts * (4 // len(amounts))
     return top, left, bottom, right
 
 
-def slide(height: int, width: int, window: Window, padding: Padding) -> tuple[Window, int, int]:
-    """The window with its padding, and the rows and columns that it gives on an image."""
+def window_geometry(height: int, width: int, window: Window, padding: Padding) -> tuple[Window, int, int]:
+    """The window with its padding filled in, and the height and the width of its output on an image."""
     top, left, bottom, right = sides(padding, window)
-    tall, wide, stride = window.spanned()[:3]
-    if tall > top + height + bottom or wide > left + width + right:
-        padded = f" padded by {padding}" if padding else ""
-        raise ShapeError(f"a {wide}x{tall} window does not fit a {width}x{height} image{padded}")
-    rows = (top + height + bottom - tall) // stride + 1
-    columns = (left + width + right - wide) // stride + 1
-    return window._replace(top=top, left=left), rows, columns
+    span = window.spanned()
+    padded_height = top + height + bottom
+    padded_width = left + width + right
+    if span.height > padded_height or span.width > padded_width:
+        padding_note = f" padded by {padding}" if padding else ""
+        raise ShapeError(f"a {span.width}x{span.height} window does not fit a {width}x{height} image{padding_note}")
+    out_height = (padded_height - span.height) // window.stride + 1
+    out_width = (padded_width - span.width) // window.stride + 1
+    return window._replace(top=top, left=left), out_height, out_width
 
 
-def along_a_row(padding: Padding, size: int, dilation: int = 1) -> tuple[int, int, int, int]:
+def sequence_padding(padding: Padding, size: int, dilation: int = 1) -> tuple[int, int, int, int]:
     """A sequence's padding, as that of an image of one row. Two numbers are what comes before it and after it."""
     if isinstance(padding, tuple | list) and len(padding) == 2:
-        return sides((0, padding[0], 0, padding[1]), Window(1, size, 1))
-    _, left, _, right = sides(padding, Window(1, size, 1, dilation=dilation))
+        before, after = padding
+        return sides((0, before, 0, after), Window(1, size, stride=1))
+    _, left, _, right = sides(padding, Window(1, size, stride=1, dilation=dilation))
     return 0, left, 0, right

@@ -36,14 +36,14 @@ class Unary(NamedTuple):
     value: Callable[[Array], Array]
     derivative: Callable[[Array], Any]
     saves: Literal["input", "output"] = "output"
-    rectifier: bool = False  # so the layer before it starts with He's weights
+    is_rectifier: bool = False  # so the layer before it starts with He's weights
 
 
 ACTIVATIONS = {
     "linear": Unary(lambda x: x, np.ones_like),
-    "relu": Unary(lambda x: np.maximum(x, 0), lambda y: y > 0, rectifier=True),
+    "relu": Unary(lambda x: np.maximum(x, 0), lambda y: y > 0, is_rectifier=True),
     "leaky": Unary(
-        lambda x: np.where(x > 0, x, LEAK * x), lambda y: np.where(y > 0, 1, y.dtype.type(LEAK)), rectifier=True
+        lambda x: np.where(x > 0, x, LEAK * x), lambda y: np.where(y > 0, 1, y.dtype.type(LEAK)), is_rectifier=True
     ),
     "logistic": Unary(logistic, lambda y: y * (1 - y)),
     "th": Unary(np.tanh, lambda y: 1 - y * y),
@@ -52,13 +52,15 @@ ACTIVATIONS = {
         lambda x: x * _normal_cdf(x),
         lambda x: _normal_cdf(x) + x * np.exp(-x * x / 2) / math.sqrt(2 * math.pi),
         "input",
-        rectifier=True,
+        is_rectifier=True,
     ),
-    "silu": Unary(lambda x: x * logistic(x), lambda x: logistic(x) * (1 + x * logistic(-x)), "input", rectifier=True),
-    "relu6": Unary(lambda x: np.clip(x, 0, 6), lambda y: (y > 0) & (y < 6), rectifier=True),
+    "silu": Unary(
+        lambda x: x * logistic(x), lambda x: logistic(x) * (1 + x * logistic(-x)), "input", is_rectifier=True
+    ),
+    "relu6": Unary(lambda x: np.clip(x, 0, 6), lambda y: (y > 0) & (y < 6), is_rectifier=True),
     "hardsigmoid": Unary(_hardsigmoid, lambda y: ((y > 0) & (y < 1)) / y.dtype.type(6)),
     "hardswish": Unary(
-        lambda x: x * _hardsigmoid(x), lambda x: np.where(abs(x) < 3, x / 3 + 0.5, x > 0), "input", rectifier=True
+        lambda x: x * _hardsigmoid(x), lambda x: np.where(abs(x) < 3, x / 3 + 0.5, x > 0), "input", is_rectifier=True
     ),
 }
 UNARY = ACTIVATIONS | {

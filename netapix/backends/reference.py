@@ -16,14 +16,14 @@ from netapix.backends.formulas import by_group, padded, taps, viewed
 from netapix.backends.functions import BINARY, UNARY, logistic
 from netapix.backends.memory import Pool
 from netapix.backends.replay import recordable
-from netapix.backends.types import NORM_MOMENTUM, Array, Fused, Loss, Shape, Update, View, Window
+from netapix.backends.types import NORM_MOMENTUM, Array, FusedKernels, Loss, Shape, Update, View, Window
 
 
 class Backend:
     name = "reference"
     xp: Any = np  # the array library that this backend's buffers belong to
     threads = 1
-    fused: Fused | None = None
+    fused: FusedKernels | None = None
 
     # Allocator
 

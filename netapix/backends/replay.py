@@ -25,7 +25,7 @@ class Tape:
         self.calls: list[Call] = []
         self.labels: list[str] = []
         self.pool = pool
-        self.fixed_weights = False  # a promise that they will not change, so that they can be packed once
+        self.has_fixed_weights = False  # a promise that they will not change, so that they can be packed once
 
 
 class _State(threading.local):
@@ -34,6 +34,10 @@ class _State(threading.local):
 
 
 state = _State()
+
+
+def is_recording() -> bool:
+    return state.tape is not None
 
 
 def refuse_while_recording(action: str) -> None:

@@ -35,7 +35,7 @@ class View(NamedTuple):
     strides: Shape
 
     @staticmethod
-    def whole(shape: Shape, broadcast_to: Shape | None = None) -> "View":
+    def contiguous(shape: Shape, broadcast_to: Shape | None = None) -> "View":
         strides = [0 if length == 1 else math.prod(shape[axis + 1 :]) for axis, length in enumerate(shape)]
         return View(0, (0,) * (len(broadcast_to or shape) - len(shape)) + tuple(strides))
 
@@ -97,7 +97,7 @@ class Update(NamedTuple):
     lr_factor: float = 1.0
 
 
-class Fused(Protocol):
+class FusedKernels(Protocol):
     """Kernels that a backend may offer in place of tensor code."""
 
     def layer_norm(self, x: Array, gain: Array, bias: Array, epsilon: float, out: Array) -> None:

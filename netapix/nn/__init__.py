@@ -1,5 +1,6 @@
 """Layers, templates, modules and the operators between them."""
 
+from netapix.nn.combinators import Input, Residual, join, mtensor
 from netapix.nn.layers.joins import Add, Average, Concat, Multiply, Outer
 from netapix.nn.layers.linear import Connected, Convolutional
 from netapix.nn.layers.normalization import BatchNorm, LayerNorm, Normalize, Scale
@@ -13,7 +14,6 @@ from netapix.nn.layers.shaping import Identity, Mirror, Reshape, Slice
 from netapix.nn.layers.table import Table
 from netapix.nn.module import Module
 from netapix.nn.network import Network
-from netapix.nn.placement import Input, Residual, join, mtensor
 from netapix.nn.template import Template
 from netapix.nn.weights import Parameter
 

@@ -1,49 +1,61 @@
-"""For inference, a batch norm is a fixed gain and bias, which the layer before it can take over."""
+"""Batch-norm folding: in inference a batch norm is a fixed gain and bias, which the linear layer before it absorbs."""
 
 import dataclasses
 
 import numpy as np
 
+from netapix.backends.reference import Backend
 from netapix.backends.types import Array
-from netapix.nn.graph import Graph
+from netapix.nn.graph import Graph, Vertex
+from netapix.nn.layer import Layer
 from netapix.nn.layers.linear import Connected, Convolutional
 from netapix.nn.layers.normalization import BatchNorm
 from netapix.nn.weights import Parameter, Slot, Weight
 
 
-def _slot(values: Array, like: Parameter) -> Slot:
-    return Slot(
-        Weight(values.shape),
-        Parameter.wrap(like.backend.from_numpy(values.astype(np.float32, copy=False)), like.backend),
-    )
-
-
-def folded_norms(graph: Graph) -> Graph:
-    """A graph with the same output. The layers that stay as they are keep their slots."""
-    result = Graph(graph.input.spec)
+def fold_batch_norms(graph: Graph) -> Graph:
+    """A graph with the same output in inference, and fewer batch norms. Unchanged layers share their slots with it."""
+    folded = Graph(graph.input.spec)
     users = graph.users()
-    placed = {graph.input: result.input}
+    new_vertices = {graph.input: folded.input}
     for vertex, layer in graph.layers.items():
-        if vertex in placed:
+        if vertex in new_vertices:  # a batch norm that is already folded
             continue
-        sources = [placed[source] for source in vertex.sources]
-        following = users[vertex]
-        norm = graph.layers[following[0]] if len(following) == 1 and vertex is not graph.output else None
-        is_plain = isinstance(layer, Convolutional) or (isinstance(layer, Connected) and not layer.transpose)
-        if not (
-            is_plain and layer.activation == "linear" and isinstance(norm, BatchNorm) and norm.activation != "softmax"
-        ):
-            placed[vertex] = result.add(layer, sources, vertex.slots)
-            continue
-        gain, shift, mean, variance = (slot.value.on_host() for slot in following[0].slots.values())
-        weight = vertex.slots["weight"].value
-        bias = vertex.slots["bias"].value.on_host() if "bias" in vertex.slots else 0
-        factors = gain / np.sqrt(variance + norm.epsilon)
-        scaled = weight.on_host() * (
-            factors if isinstance(layer, Connected) else factors.reshape(-1, *[1] * (weight.ndim - 1))
-        )
-        slots = {"weight": _slot(scaled, weight), "bias": _slot((bias - mean) * factors + shift, weight)}
-        merged = dataclasses.replace(layer, bias=True, activation=norm.activation)  # type: ignore[call-arg]
-        placed[following[0]] = result.add(merged, sources, slots)
-    result.output = placed[graph.output]
-    return result
+        sources = [new_vertices[source] for source in vertex.sources]
+        has_one_user = len(users[vertex]) == 1 and vertex is not graph.output
+        next_layer = graph.layers[users[vertex][0]] if has_one_user else None
+
+        if isinstance(next_layer, BatchNorm) and _can_fold(layer, next_layer):
+            (norm_vertex,) = users[vertex]
+            slots = _folded_slots(layer, vertex, norm_vertex, next_layer.epsilon)
+            merged = dataclasses.replace(layer, bias=True, activation=next_layer.activation)  # type: ignore[call-arg]
+            new_vertices[norm_vertex] = folded.add(merged, sources, slots)
+        else:
+            new_vertices[vertex] = folded.add(layer, sources, vertex.slots)
+    folded.output = new_vertices[graph.output]
+    return folded
+
+
+def _can_fold(layer: Layer, norm: BatchNorm) -> bool:
+    is_linear_layer = isinstance(layer, Convolutional) or (isinstance(layer, Connected) and not layer.transpose)
+    return is_linear_layer and layer.activation == "linear" and norm.activation != "softmax"
+
+
+def _folded_slots(layer: Layer, vertex: Vertex, norm_vertex: Vertex, epsilon: float) -> dict[str, Slot]:
+    """weight·scale and (bias - mean)·scale + the norm's bias, where scale = gain / √(variance + epsilon)."""
+    norm = {role: slot.value.on_host() for role, slot in norm_vertex.slots.items()}
+    weight = vertex.slots["weight"].value
+    bias = vertex.slots["bias"].value.on_host() if "bias" in vertex.slots else 0
+
+    scale = norm["gain"] / np.sqrt(norm["variance"] + epsilon)
+    # The output channels are the last axis of a dense layer's weight, and the first of a convolution's.
+    weight_scale = scale if isinstance(layer, Connected) else scale.reshape(-1, *[1] * (weight.ndim - 1))
+    return {
+        "weight": _new_slot(weight.on_host() * weight_scale, weight.backend),
+        "bias": _new_slot((bias - norm["mean"]) * scale + norm["bias"], weight.backend),
+    }
+
+
+def _new_slot(values: Array, backend: Backend) -> Slot:
+    buffer = backend.from_numpy(values.astype(np.float32, copy=False))
+    return Slot(Weight(values.shape), Parameter.wrap(buffer, backend))

@@ -1,4 +1,4 @@
-"""A network's structure: layers wired together, with their shapes and their slots, but no values yet."""
+"""`Graph`: a network's structure. Its layers are wired together, with their shapes and weight slots, but no values."""
 
 from __future__ import annotations
 
@@ -22,8 +22,8 @@ class Vertex:
 
     index: int
     spec: Spec
-    sources: tuple[Vertex, ...] = ()
-    slots: dict[str, Slot] = field(default_factory=dict)
+    sources: tuple[Vertex, ...] = ()  # the vertices whose outputs are its inputs
+    slots: dict[str, Slot] = field(default_factory=dict)  # by role, such as `weight` or `bias`
     name: str | None = None
 
     @property
@@ -36,13 +36,14 @@ class Vertex:
 
 
 class Graph:
-    """Vertices in an order in which they can be computed. Vertex 0 is the input."""
+    """A directed acyclic graph of layers, in topological order. Vertex 0 is the input, and has no layer."""
 
     def __init__(self, spec: Spec) -> None:
         # `layers` comes first, so that a copy meets each vertex after its sources and needs no deep recursion.
         self.layers: dict[Vertex, Layer] = {}
-        _within_limit(spec.shape, "the input")
-        self.input = self.output = Vertex(0, spec, name="input")
+        _check_size(spec.shape, "the input")
+        self.input = Vertex(0, spec, name="input")
+        self.output = self.input
 
     def add(
         self, layer: Layer, sources: Sequence[Vertex], shared: Mapping[str, Slot] | None = None, name: str | None = None
@@ -50,22 +51,28 @@ class Graph:
         """Append a layer, which becomes the output. Weights that `shared` lacks get new slots."""
         if len(self.layers) >= limits.LAYERS:
             raise ShapeError(f"a network may have at most {limits.LAYERS:,} layers")
-        least, most = layer.arity
-        if not least <= len(sources) <= most:
-            wanted = "one input" if most == 1 else "two inputs" if most == 2 else "two or more inputs"
-            raise ShapeError(f"it takes {wanted}, not {len(sources)}")
-        if layer.mirrors and not self.input.spec.is_image:
+        _check_arity(layer, len(sources))
+        if layer.needs_mirrored_input and not self.input.spec.is_image:
             raise ShapeError("the network's input must be an image")
         spec = layer.output_spec(*(source.spec for source in sources))
-        _within_limit(spec.shape, "its output")
+        _check_size(spec.shape, "its output")
+
         slots = {}
         for role, weight in layer.weights(sources[0].spec).items():
-            slots[role] = (shared or {}).get(role) or Slot(weight)
-            if (found := slots[role].weight.shape) != _within_limit(weight.shape, f"its {role}"):
-                raise ShapeError(f"it needs a {role} of shape {weight.shape}, but the shared one has shape {found}")
-        self.output = Vertex(len(self.layers) + 1, spec, tuple(sources), slots, name)
-        self.layers[self.output] = layer
-        return self.output
+            _check_size(weight.shape, f"its {role}")
+            slot = shared[role] if shared and role in shared else Slot(weight)
+            if slot.weight.shape != weight.shape:
+                raise ShapeError(
+                    f"it needs a {role} of shape {weight.shape}, but the shared one has shape {slot.weight.shape}"
+                )
+            slots[role] = slot
+
+        vertex = Vertex(len(self.layers) + 1, spec, tuple(sources), slots, name)
+        self.layers[vertex] = layer
+        self.output = vertex
+        return vertex
+
+    # Structure
 
     def owners(self) -> dict[Slot, Vertex]:
         """Every slot once, with the first vertex that uses it."""
@@ -76,6 +83,7 @@ class Graph:
         return owners
 
     def users(self) -> dict[Vertex, list[Vertex]]:
+        """For each vertex, those that take its output as an input."""
         users: dict[Vertex, list[Vertex]] = {vertex: [] for vertex in (self.input, *self.layers)}
         for vertex in self.layers:
             for source in vertex.sources:
@@ -83,90 +91,111 @@ class Graph:
         return users
 
     def input_parts(self, sizes: Sequence[int]) -> list[Vertex] | None:
-        """The vertex at which each of several inputs can be fed by itself, in its own type and length.
+        """For inputs of these sizes, the vertex at which each can be fed by itself, in its own dtype and length.
 
-        Vertex 0 holds them side by side, and a slice cuts out each. None if any layer reads it in another way.
+        Vertex 0 holds the inputs side by side, and a slice cuts out each. None if any layer reads it in another way.
         """
         if len(sizes) <= 1:
             return [self.input]
-        slices = {}
+        slices: dict[tuple[int, int], Vertex] = {}  # by start and size
         for vertex in self.users()[self.input]:
             layer = self.layers[vertex]
             if not isinstance(layer, Slice) or layer.activation != "linear" or (layer.start, vertex.size) in slices:
                 return None
             slices[layer.start, vertex.size] = vertex
-        spans = list(zip(itertools.accumulate(sizes, initial=0), sizes, strict=False))
-        return [slices[span] for span in spans] if set(spans) == set(slices) else None
-
-    def labels(self) -> dict[Vertex, str]:
-        """A name of its own for every vertex: the one that it was given, or else one from its number."""
-        labels = {}
-        taken = set[str]()
-        for vertex in sorted([self.input, *self.layers], key=lambda vertex: vertex.name is None):
-            label = vertex.name or f"layer{vertex.index}"
-            while label in taken:
-                label += "_"
-            labels[vertex] = label
-            taken.add(label)
-        return labels
-
-    def named_slots(self) -> dict[str, Slot]:
-        """Every slot once, as `layer.role` of its first use."""
-        labels = self.labels()
-        names = dict[Slot, str]()
-        for vertex in self.layers:
-            for role, slot in vertex.slots.items():
-                names.setdefault(slot, f"{labels[vertex]}.{role}")
-        return {name: slot for slot, name in names.items()}
-
-    def operations(self, vertex: Vertex) -> int:
-        """Of one sample's forward pass. A multiply-add counts two."""
-        return self.layers[vertex].operations(vertex.sources[0].spec, vertex.spec)
-
-    def working_values(self) -> list[int]:
-        """What one sample holds at the input and at each layer."""
-        layers = self.layers.items()
-        return [
-            self.input.size,
-            *(layer.working_values(vertex.sources[0].spec, vertex.spec) for vertex, layer in layers),
-        ]
+        starts = itertools.accumulate(sizes, initial=0)
+        spans = list(zip(starts, sizes, strict=False))
+        if set(spans) != set(slices):
+            return None
+        return [slices[span] for span in spans]
 
     def head(self) -> Vertex:
-        """The vertex whose activation is the network's: the output, seen through layers that only pass values on."""
+        """The vertex that has the network's final activation: the output, less any layers that only pass values on."""
         vertex = self.output
         while (layer := self.layers.get(vertex)) and layer.passes_on and layer.activation == "linear":
             vertex = vertex.sources[0]
         return vertex
 
-    def output_spec(self) -> Spec:
-        """An image of one pixel counts as a vector."""
-        spec = self.output.spec
-        return spec.flattened() if spec.is_image and spec.size == spec.channels else spec
-
     def final_activation(self) -> str:
         layer = self.layers.get(self.head())
-        return layer.activation if layer else "linear"
+        return "linear" if layer is None else layer.activation
+
+    def output_spec(self) -> Spec:
+        """The spec of one sample's output. An image of one pixel counts as a vector."""
+        spec = self.output.spec
+        is_one_pixel = spec.is_image and spec.size == spec.channels
+        return spec.flatten() if is_one_pixel else spec
+
+    # Names
+
+    def labels(self) -> dict[Vertex, str]:
+        """A unique name for every vertex: the one that it was given, or else one made from its index."""
+        labels = {}
+        used_labels: set[str] = set()
+        named_first = sorted([self.input, *self.layers], key=lambda vertex: vertex.name is None)
+        for vertex in named_first:
+            label = vertex.name or f"layer{vertex.index}"
+            while label in used_labels:
+                label += "_"
+            labels[vertex] = label
+            used_labels.add(label)
+        return labels
+
+    def named_slots(self) -> dict[str, Slot]:
+        """Every slot once, under the name `layer.role` of its first use, like the keys of a `state_dict`."""
+        labels = self.labels()
+        names: dict[Slot, str] = {}
+        for vertex in self.layers:
+            for role, slot in vertex.slots.items():
+                names.setdefault(slot, f"{labels[vertex]}.{role}")
+        return {name: slot for slot, name in names.items()}
+
+    def title(self, vertex: Vertex) -> str:
+        """How messages refer to a vertex."""
+        if vertex.index == 0:
+            return "the input"
+        return f"layer {vertex.index} [{self.layers[vertex].section}]"
+
+    # Costs
 
     def parameter_count(self) -> int:
         return sum(slot.size for slot in self.owners() if slot.weight.trained)
 
+    def operations(self, vertex: Vertex) -> int:
+        """The FLOPs of one sample's forward pass through a vertex. A multiply-add counts as two."""
+        return self.layers[vertex].operations(vertex.sources[0].spec, vertex.spec)
+
     def training_operations(self) -> dict[Vertex, int]:
-        """For one sample. Each of a layer's two gradients, where it is needed, costs as much as its forward pass."""
-        operations = {}
-        learning = set[Vertex]()
+        """The FLOPs of one sample's forward and backward pass through each vertex.
+
+        The gradient of a layer's weights, and that of its input, each cost a forward pass where they are needed.
+        """
+        flops = {}
+        requiring_grad: set[Vertex] = set()
         for vertex, layer in self.layers.items():
-            trained = not layer.frozen and any(slot.weight.trained for slot in vertex.slots.values())
-            gradients = trained + any(source in learning for source in vertex.sources)
-            operations[vertex] = self.operations(vertex) * (1 + gradients)
-            if gradients:
-                learning.add(vertex)
-        return operations
+            needs_weight_grad = not layer.frozen and any(slot.weight.trained for slot in vertex.slots.values())
+            needs_input_grad = any(source in requiring_grad for source in vertex.sources)
+            flops[vertex] = self.operations(vertex) * (1 + needs_weight_grad + needs_input_grad)
+            if needs_weight_grad or needs_input_grad:
+                requiring_grad.add(vertex)
+        return flops
 
-    def title(self, vertex: Vertex) -> str:
-        return f"layer {vertex.index} [{self.layers[vertex].section}]" if vertex.index else "the input"
+    def working_values(self) -> list[int]:
+        """About how many values one sample's forward pass holds at the input, and at each layer."""
+        sizes = [self.input.size]
+        for vertex, layer in self.layers.items():
+            sizes.append(layer.working_values(vertex.sources[0].spec, vertex.spec))
+        return sizes
 
 
-def _within_limit(shape: Shape, what: str) -> Shape:
-    if math.prod(shape) > limits.TENSOR_VALUES:
-        raise ShapeError(f"{what} would hold {math.prod(shape):,} values, and the limit is {limits.TENSOR_VALUES:,}")
-    return shape
+def _check_arity(layer: Layer, input_count: int) -> None:
+    min_inputs, max_inputs = layer.arity
+    if not min_inputs <= input_count <= max_inputs:
+        descriptions: dict[float, str] = {1: "one input", 2: "two inputs"}
+        raise ShapeError(f"it takes {descriptions.get(max_inputs, 'two or more inputs')}, not {input_count}")
+
+
+def _check_size(shape: Shape, name: str) -> None:
+    size = math.prod(shape)
+    if size > limits.TENSOR_VALUES:
+        raise ShapeError(f"{name} would hold {size:,} values, and the limit is {limits.TENSOR_VALUES:,}")

@@ -1,7 +1,7 @@
-"""Inference as a replay: recorded once for each shape of batch, with the weights packed for as long as they stay."""
+"""Inference by replay: a forward pass is recorded once for each batch shape, and cached until a weight changes."""
 
-from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,38 +12,49 @@ from netapix.backends import replay
 from netapix.backends.reference import Backend
 from netapix.backends.types import Array, Shape
 
-MOST_KEPT, MOST_WEIGHTS = 4, 2**26  # recordings; and values of weights in all of them, since each packs its own
+InputShapes: TypeAlias = tuple[Shape, ...]
+
+MAX_RECORDINGS = 4
+MAX_PACKED_WEIGHTS = 2**26  # values in all of a network's recordings, each of which packs its own copy of the weights
 
 
 class Recording(NamedTuple):
+    """A recorded forward pass. Write a batch to `inputs`, call `run(1)`, and read `output`."""
+
     inputs: list[Array]
     run: replay.Replay
     output: Array
 
 
-class Recordings:
-    """A recording is taken out while it runs, so that threads need no lock: a second one records its own."""
+class RecordingCache:
+    """A least-recently-used cache of recordings, which any write to a weight empties.
+
+    A recording is taken out while it runs, so that threads need no lock: a second thread records its own.
+    """
 
     def __init__(self) -> None:
-        self._kept: dict[Hashable, Recording] = {}
-        self._changes = -1
+        self._recordings: dict[InputShapes, Recording] = {}  # the least recently used comes first
+        self._version = -1
 
-    def take(self, batch: Hashable) -> Recording | None:
-        if self._changes != changes.count:
-            self._kept = {}
-            self._changes = changes.count
-        return self._kept.pop(batch, None)
+    def pop(self, shapes: InputShapes) -> Recording | None:
+        if self._version != changes.version:
+            self._recordings = {}
+            self._version = changes.version
+        return self._recordings.pop(shapes, None)
 
-    def put_back(self, batch: Hashable, recording: Recording, weights: int) -> None:
-        self._kept[batch] = recording
-        if len(self._kept) > 1:
-            for old in list(self._kept)[: -max(1, min(MOST_KEPT, MOST_WEIGHTS // max(1, weights)))]:
-                self._kept.pop(old, None)
+    def put(self, shapes: InputShapes, recording: Recording, weight_count: int) -> None:
+        self._recordings[shapes] = recording
+        if len(self._recordings) > 1:
+            affordable_count = MAX_PACKED_WEIGHTS // max(1, weight_count)
+            capacity = max(1, min(MAX_RECORDINGS, affordable_count))
+            for old_shapes in list(self._recordings)[:-capacity]:
+                self._recordings.pop(old_shapes, None)
 
 
-def recorded(forward: Callable[[Sequence[Array]], Tensor], shapes: Sequence[Shape], backend: Backend) -> Recording:
+def record_forward(forward: Callable[[Sequence[Array]], Tensor], shapes: InputShapes, backend: Backend) -> Recording:
+    """Record `forward` on inputs of these shapes, with its weights packed once for all replays."""
     inputs = [backend.from_numpy(np.zeros(shape, np.float32)) for shape in shapes]
     with no_grad(), replay.recording(backend.new_pool()) as tape:
-        tape.fixed_weights = True
+        tape.has_fixed_weights = True
         output = forward(inputs)
     return Recording(inputs, backend.compile(tape), output.buffer)

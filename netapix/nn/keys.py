@@ -1,4 +1,8 @@
-"""Typed settings. One dataclass field gives a key's name, default, check, stored form and reference entry."""
+"""Typed config keys: a parser for each type of value, and dataclasses whose fields are keys.
+
+One field gives a key's name, default, validation, stored form and reference entry. A parser's `__str__` describes
+the values that it accepts, for messages and for the reference.
+"""
 
 from __future__ import annotations
 
@@ -7,25 +11,30 @@ import functools
 import math
 import numbers
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import MISSING
 from typing import Any, Protocol, cast
 
 from netapix import limits
 from netapix.errors import ConfigError, suggestion
 
-LARGEST = 2**31 - 1
+INT32_MAX = 2**31 - 1
 _DECIMAL = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
 
-class Kind(Protocol):
+_MAX_LIST_INTEGER = 2**16
+_MIN_POSITIVE = 1e-30  # its reciprocal still fits a float32
+_FLAG_WORDS = {"0": False, "false": False, "no": False, "1": True, "true": True, "yes": True}
+
+
+class Parser(Protocol):
     def __call__(self, value: Any) -> Any:
-        """The value from its text or its Python form. A ValueError's message goes on from "KEY=VALUE: "."""
+        """The value, from its text or its Python form. A `ValueError`'s message is shown after "KEY=VALUE: "."""
 
 
-def _number(value: Any) -> float:
+def _parse_number(value: Any) -> float:
     if isinstance(value, str):
-        if _DECIMAL.fullmatch(value.replace(",", ".", 1)) and "," in value:
+        if "," in value and _DECIMAL.fullmatch(value.replace(",", ".", 1)):
             raise ValueError("write a point in place of the comma, and no thousands separator")
         value = float(value) if _DECIMAL.fullmatch(value) else None
     if not isinstance(value, numbers.Real) or not abs(cast(float, value)) < limits.LARGEST_FLOAT:
@@ -33,101 +42,120 @@ def _number(value: Any) -> float:
     return float(value)
 
 
-def _parts(value: Any) -> Any:
+def _split_list(value: Any) -> Sequence[Any]:
+    """The items of a text that commas or blanks separate, of a sequence, or of a single number."""
     if isinstance(value, str):
         return re.split(r"\s*,\s*|\s+", value)
     return [value] if isinstance(value, numbers.Real) else value
 
 
 class Whole:
-    def __init__(self, least: int = 1, word: str | None = None, most: int = LARGEST) -> None:
-        self.least = least
+    """Parses an integer within inclusive bounds, or else one special `word`."""
+
+    def __init__(self, least: int = 1, word: str | None = None, most: int = INT32_MAX) -> None:
+        self.minimum = least
         self.word = word
-        self.most = most
+        self.maximum = most
 
     def __call__(self, value: Any) -> int | str:
         if self.word and str(value).lower() == self.word:
             return self.word
         try:
-            number = _number(value)
+            number = _parse_number(value)
         except ValueError:
             number = math.nan
-        if not (number.is_integer() and number >= self.least):
+        if not (number.is_integer() and number >= self.minimum):
             raise ValueError(f"it must be {self}")
-        if number > self.most:
-            raise ValueError(f"it must be at most {self.most:,}")
+        if number > self.maximum:
+            raise ValueError(f"it must be at most {self.maximum:,}")
         return int(number)
 
     def __str__(self) -> str:
-        return f"a whole number from {self.least}" + (f", or `{self.word}`" if self.word else "")
+        description = f"a whole number from {self.minimum}"
+        return f"{description}, or `{self.word}`" if self.word else description
 
 
-class Wholes:
+class IntegerList:
+    """Parses positive integers."""
+
     def __call__(self, value: Any) -> tuple[int | str, ...]:
-        return tuple(map(Whole(most=2**16), _parts(value)))
+        parse_item = Whole(most=_MAX_LIST_INTEGER)
+        return tuple(parse_item(item) for item in _split_list(value))
 
     def __str__(self) -> str:
         return "whole numbers from 1, separated by commas"
 
 
-class Sides:
-    """Padding."""
+class PaddingSides:
+    """Parses a convolution's or a pool's padding."""
 
     def __call__(self, value: Any) -> int | str | tuple[int | str, ...]:
-        if len(parts := _parts(value)) == 1:
-            return Whole(0, "same", limits.PADDING)(parts[0])
-        if len(parts) not in (2, 4):
+        items = _split_list(value)
+        if len(items) == 1:
+            return Whole(0, word="same", most=limits.PADDING)(items[0])
+        if len(items) not in (2, 4):
             raise ValueError(f"it must be {self}")
-        return tuple(map(Whole(0, most=limits.PADDING), parts))
+        parse_item = Whole(0, most=limits.PADDING)
+        return tuple(parse_item(item) for item in items)
 
     def __str__(self) -> str:
         return "a whole number from 0; `rows,columns`; `top,left,bottom,right`; or `same`"
 
 
 class Real:
+    """Parses a number in [0, below), or in (0, below) if it must be `positive`."""
+
     def __init__(self, positive: bool = False, below: float = math.inf) -> None:
         self.positive = positive
         self.below = below
 
     def __call__(self, value: Any) -> float:
-        number = _number(value)
+        number = _parse_number(value)
         if not 0 <= number < self.below or (self.positive and number == 0):
             raise ValueError(f"it must be {self}")
         return number
 
     def __str__(self) -> str:
-        start = "a number above 0" if self.positive else "a number from 0"
-        return f"{start} and below {self.below:g}" if self.below < math.inf else start
+        description = "a number above 0" if self.positive else "a number from 0"
+        return f"{description} and below {self.below:g}" if self.below < math.inf else description
 
 
-class Reals:
+class RealList:
+    """Parses one or more numbers."""
+
     def __init__(self, positive: bool = False) -> None:
         self.positive = positive
 
     def __call__(self, value: Any) -> tuple[float, ...]:
-        found = tuple(map(_number, _parts(value)))
-        if not found or (self.positive and min(found) < 1e-30):
+        values = tuple(_parse_number(item) for item in _split_list(value))
+        if not values or (self.positive and min(values) < _MIN_POSITIVE):
             raise ValueError(f"it must be {self}")
-        return found
+        return values
 
     def __str__(self) -> str:
         return f"numbers{' above 0' if self.positive else ''}, separated by commas"
 
 
 class Flag:
+    """Parses a boolean."""
+
     def __call__(self, value: Any) -> bool:
-        words = {"0": False, "false": False, "no": False, "1": True, "true": True, "yes": True}
-        if str(value).lower() not in words:
+        word = str(value).lower()
+        if word not in _FLAG_WORDS:
             raise ValueError(f"it must be {self}")
-        return words[str(value).lower()]
+        return _FLAG_WORDS[word]
 
     def __str__(self) -> str:
         return "0 or 1"
 
 
 class Choice:
+    """Parses one of `words`. `spellings` maps aliases to them."""
+
     def __init__(self, *words: str, spellings: Mapping[str, str] | None = None) -> None:
-        self.words = {word: word for word in words} | dict(spellings or {})
+        self.words = {word: word for word in words}
+        if spellings:
+            self.words.update(spellings)
 
     def __call__(self, value: Any) -> str:
         word = str(value).lower()
@@ -140,6 +168,8 @@ class Choice:
 
 
 class Text:
+    """Parses a non-empty string."""
+
     def __call__(self, value: Any) -> str:
         if not str(value):
             raise ValueError("it must not be empty")
@@ -149,49 +179,62 @@ class Text:
         return "text"
 
 
-def key(kind: Kind, doc: str, default: Any = MISSING) -> Any:
-    return dataclasses.field(default=default, metadata={"kind": kind, "doc": doc})
+def key(parser: Parser, doc: str, default: Any = MISSING) -> Any:
+    """A dataclass field that is a config key. Without a default, the key is required."""
+    return dataclasses.field(default=default, metadata={"kind": parser, "doc": doc})
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class Keyed:
-    """Settings that check themselves, whether they come from a config or from Python."""
+    """A dataclass of `key` fields, which parses and validates them, whether they come from a config or from Python."""
 
     def __post_init__(self) -> None:
         for name, field in self.key_fields().items():
-            if (value := getattr(self, field.name)) is not None or field.default is not None:
+            value = getattr(self, field.name)
+            is_unset = value is None and field.default is None
+            if not is_unset:
                 object.__setattr__(self, field.name, self.parse(name, value))
 
     @classmethod
     @functools.cache
     def key_fields(cls) -> dict[str, dataclasses.Field[Any]]:
-        """By their names in a config. A field named after a Python keyword ends in an underscore."""
-        return {
-            field.name.rstrip("_"): field
-            for field in sorted(dataclasses.fields(cls), key=lambda field: field.kw_only is True)
-        }
+        """The fields by their names in a config, positional ones first.
+
+        A field that is named after a Python keyword ends in an underscore, which the config leaves out.
+        """
+        fields = sorted(dataclasses.fields(cls), key=lambda field: field.kw_only is True)
+        return {field.name.rstrip("_"): field for field in fields}
 
     @classmethod
     def parse(cls, name: str, value: Any) -> Any:
+        """The parsed value of the key `name`. Raises `ConfigError` if it is invalid."""
+        parser = cls.key_fields()[name].metadata["kind"]
         try:
-            return cls.key_fields()[name].metadata["kind"](value)
+            return parser(value)
         except (TypeError, ValueError) as error:
             raise ConfigError(f"{name}={value}: {error}") from None
 
     def chosen(self) -> dict[str, Any]:
         """The settings that differ from their defaults."""
-        values = ((name, getattr(self, field.name), field.default) for name, field in self.key_fields().items())
-        return {name: value for name, value, default in values if value != default}
+        settings = {}
+        for name, field in self.key_fields().items():
+            value = getattr(self, field.name)
+            if value != field.default:
+                settings[name] = value
+        return settings
 
     def as_text(self) -> dict[str, str]:
-        def text(value: Any) -> str:
-            return (
-                ",".join(map(str, value))
-                if isinstance(value, tuple)
-                else str(int(value) if isinstance(value, bool) else value)
-            )
-
-        return {name: text(value) for name, value in self.chosen().items()}
+        """The settings that differ from their defaults, as a config spells them."""
+        return {name: _format_value(value) for name, value in self.chosen().items()}
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self.chosen().items())})"
+        arguments = ", ".join(f"{name}={value!r}" for name, value in self.chosen().items())
+        return f"{type(self).__name__}({arguments})"
+
+
+def _format_value(value: object) -> str:
+    if isinstance(value, tuple):
+        return ",".join(map(str, value))
+    if isinstance(value, bool):
+        return str(int(value))
+    return str(value)

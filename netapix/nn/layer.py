@@ -1,4 +1,4 @@
-"""What a layer must define."""
+"""`Layer`, the base class of every layer, with the `Context` of its forward pass and helpers for its subclasses."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar, dataclass_
 
 import numpy as np
 
-from netapix.autograd.activations import keyed_dropout
+from netapix.autograd.activations import dropout_with_key
 from netapix.autograd.operands import ACTIVATION_SPELLINGS, ACTIVATIONS
 from netapix.autograd.tensor import Tensor
 from netapix.backends.types import Array
@@ -22,50 +22,59 @@ from netapix.spec import Spec
 
 T = TypeVar("T")
 
-SECTIONS: dict[str, type[Layer]] = {}  # every layer that names a section enters itself
+SECTIONS: dict[str, type[Layer]] = {}  # the registry of layers, by the name of their config section
+
+_GOLDEN_RATIO_HASH = 0x9E3779B1  # spreads consecutive integers over 32 bits
 
 
 class Context(NamedTuple):
-    """What a layer is told for one forward pass."""
+    """Everything but its inputs that a layer gets for one forward pass."""
 
-    weights: Mapping[str, Tensor]
-    activation: str  # to apply, if the layer `activates`
+    weights: Mapping[str, Tensor]  # by role
+    activation: str  # for the layer to apply, if it `activates`
     training: bool
-    key: Array | None  # for random choices, if the layer is `random`
-    place: int  # in the network
+    rng_key: Array | None  # only for a layer that is `random`
+    vertex_index: int
     output: Spec
-    penalties: list[Tensor]  # to append to
+    penalties: list[Tensor]  # terms of the loss, which a layer may append to
     mask: Tensor | None = None  # [sample, position] of a padded input: 0 on the padding, whose values are 0 too
 
     def dropout(self, x: Tensor, rate: float) -> Tensor:
+        """Dropout that can be replayed, and that does nothing outside training."""
         if not self.training or rate == 0:
             return x
-        if self.key is None:
+        if self.rng_key is None:
             raise RecordingError("a layer that drops values needs `random = True`")
-        return keyed_dropout(x, rate, self.key, self.place * 0x9E3779B1 % 2**32)
+        salt = self.vertex_index * _GOLDEN_RATIO_HASH % 2**32
+        return dropout_with_key(x, rate, self.rng_key, salt)
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
 def layer(cls: type[T]) -> type[T]:
+    """Class decorator for a layer that declares keys: makes it a frozen dataclass."""
     return dataclass(frozen=True, repr=False, eq=False)(cls)
 
 
 def activation_key() -> Any:
+    """The `activation` field, which every layer declares as its last positional one."""
     return key(Choice(*ACTIVATIONS, spellings=ACTIVATION_SPELLINGS), "Applied to the layer's output.", "linear")
 
 
 @layer
 class Layer(Keyed, Template, abc.ABC):
-    """Its docstring and fields are its entry in the config reference. The last positional field is `activation`."""
+    """An immutable description of a layer: its settings, shapes and forward pass. Its weights live in the graph.
 
-    section: ClassVar[str]
-    arity: ClassVar[tuple[int, float]] = 1, 1  # the least and the most inputs
-    activates: ClassVar[bool] = False  # its op applies the activation itself
-    keeps_size: ClassVar[bool] = False  # so that a later `input=` also sizes the layer before
-    passes_on: ClassVar[bool] = False  # its output is its first input's values
+    A subclass's docstring and fields are its entry in the config reference.
+    """
+
+    section: ClassVar[str]  # its name in a config
+    arity: ClassVar[tuple[int, float]] = 1, 1  # the minimum and the maximum number of inputs
+    activates: ClassVar[bool] = False  # `forward` applies the activation itself, fused into its op
+    keeps_size: ClassVar[bool] = False  # its output is as large as its input, so a later `input=` sizes both
+    passes_on: ClassVar[bool] = False  # its output has the values of its first input
     penalises: ClassVar[bool] = False  # it adds to the loss, so it need not feed another layer
-    random: ClassVar[bool] = False
-    mirrors: ClassVar[bool] = False  # when answering, it also gets its input as it is for the mirror image
+    random: ClassVar[bool] = False  # it calls `context.dropout`
+    needs_mirrored_input: ClassVar[bool] = False  # in inference, it also gets its input for the flipped image
     reads: ClassVar[str | None] = None  # the part of a table's or a series' input that it gets from `input`
     any_length: ClassVar[bool] = False  # its input may come without its padding
     replayable: ClassVar[bool] = True  # else every update of its network runs through Python
@@ -84,35 +93,41 @@ class Layer(Keyed, Template, abc.ABC):
             SECTIONS[cls.section] = cls
 
     def output_spec(self, *inputs: Spec) -> Spec:
-        """Raises `ShapeError` for inputs that do not fit."""
+        """The spec of one sample's output. Raises `ShapeError` for inputs that do not fit."""
         return inputs[0]
 
     def weights(self, x: Spec) -> dict[str, Weight]:
+        """The weights that it needs when its first input is `x`, by role."""
         return {}
 
     @abc.abstractmethod
-    def forward(self, context: Context, *inputs: Tensor) -> Tensor: ...
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        """The output for a batch. Unless the layer `activates`, the network applies the activation afterwards."""
 
     @property
     def finds_padding(self) -> bool:
+        """True if `output_mask` creates a padding mask, where other layers only pass one on."""
         return False
 
-    def mask_after(self, mask: Tensor | None, x: Tensor, output: Spec) -> Tensor | None:
-        """Its output's mask, from that of its input `x`."""
-        return mask if mask is not None and output.is_sequence and output.shape[0] == mask.shape[1] else None
+    def output_mask(self, mask: Tensor | None, x: Tensor, output: Spec) -> Tensor | None:
+        """The padding mask of its output, given that of its first input `x`."""
+        keeps_positions = mask is not None and output.is_sequence and output.shape[0] == mask.shape[1]
+        return mask if keeps_positions else None
 
     def operations(self, x: Spec, output: Spec) -> int:
+        """The FLOPs of one sample's forward pass."""
         return 0 if self.passes_on else max(x.size, output.size)
 
     def working_values(self, x: Spec, output: Spec) -> int:
-        """About how many values one sample's pass holds here."""
+        """About how many values one sample's forward pass holds in memory here."""
         return output.size
 
     def detail(self) -> str:
-        """A few characters for the layer table."""
+        """A short description of its settings, for the table of layers."""
         return ""
 
     def configure(self, parameter: Parameter) -> None:
+        """Apply this layer's training settings to one of its new parameters."""
         if self.frozen:
             parameter.requires_grad = False
         if self.eta_factor != 1:
@@ -121,15 +136,16 @@ class Layer(Keyed, Template, abc.ABC):
 
 def require_image(x: Spec) -> Spec:
     if not x.is_image:
-        found = f"a vector of {x} values" if x.is_vector else f"a sequence of {x}"
+        actual = f"a vector of {x} values" if x.is_vector else f"a sequence of {x}"
         raise ShapeError(
-            f"it needs an image, but gets {found}; put [reshape] before it, or set width, "
+            f"it needs an image, but gets {actual}; put [reshape] before it, or set width, "
             "height and channels in [config]"
         )
     return x
 
 
 def require_positions(x: Spec) -> Spec:
+    """`x` itself, if it is a sequence or an image."""
     if x.is_vector:
         raise ShapeError(
             f"it needs a sequence or an image, but gets a vector of {x} values; put [embedding] or [reshape] before it"
@@ -139,15 +155,22 @@ def require_positions(x: Spec) -> Spec:
 
 def require_sequence(x: Spec) -> Spec:
     if not x.is_sequence:
-        found = f"a vector of {x} values" if x.is_vector else f"an image of {x}"
+        actual = f"a vector of {x} values" if x.is_vector else f"an image of {x}"
         raise ShapeError(
-            f"it needs a sequence, but gets {found}; put [embedding] or [reshape] before it, or set length in [config]"
+            f"it needs a sequence, but gets {actual}; put [embedding] or [reshape] before it, or set length in [config]"
         )
     return x
 
 
-def slid_mask(mask: Tensor | None, output: Spec, span: int, stride: int, padding: tuple[int, ...]) -> Tensor | None:
-    """After a window: a position counts if the sequence would have given it without any of its own padding."""
+def mask_after_window(
+    mask: Tensor | None, output: Spec, span: int, stride: int, padding: tuple[int, int, int, int]
+) -> Tensor | None:
+    """The padding mask after a convolution or a pool along a sequence.
+
+    An output position is real if the sequence would also have produced it had it not been padded to the batch's length.
+    """
     if mask is None or not output.is_sequence:
         return None
-    return mask.take((stride * np.arange(output.shape[0]) + span - 1 - padding[1] - padding[3]).clip(0), 1)
+    _, left, _, right = padding
+    last_required_positions = stride * np.arange(output.shape[0]) + span - 1 - left - right
+    return mask.take(last_required_positions.clip(0), axis=1)

@@ -1,10 +1,10 @@
-"""`Module`: anything that owns weights."""
+"""`Module`, the base class of anything that owns weights, and the layer that lets one be part of a graph."""
 
 from __future__ import annotations
 
 import inspect
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -20,19 +20,19 @@ from netapix.backends.types import Array
 from netapix.errors import ShapeError
 from netapix.nn.graph import Graph, Vertex
 from netapix.nn.layer import Context, Layer
-from netapix.nn.placement import place
+from netapix.nn.placement import add_template
 from netapix.nn.template import Template
 from netapix.nn.weights import Parameter, Slot, Weight
 from netapix.spec import Spec
 
 
-class _Enclosing(threading.local):
-    """The pass that a hand-written `forward` is part of, for the networks that it calls."""
+class _EnclosingPass(threading.local):
+    """The context of the pass that is running a hand-written `forward`, for the networks which that calls in turn."""
 
     context: Context | None = None
 
 
-enclosing = _Enclosing()
+enclosing_pass = _EnclosingPass()
 
 
 class Module(Template):
@@ -50,7 +50,7 @@ class Module(Template):
 
     def parameters(self) -> list[Parameter]:
         """The tensors to train, each once, in a fixed order. Frozen weights and statistics are left out."""
-        return [tensor for tensor in self._tensors() if tensor.requires_grad]
+        return [tensor for tensor in self._all_tensors() if tensor.requires_grad]
 
     def zero_grad(self) -> None:
         for parameter in self.parameters():
@@ -62,53 +62,63 @@ class Module(Template):
 
     def flat_weights(self) -> Array:
         """All of `parameters()` as one vector."""
-        return _flat([parameter.numpy() for parameter in self.parameters()])
+        return _concatenate_flat([parameter.numpy() for parameter in self.parameters()])
 
     def flat_gradients(self) -> Array:
-        """Their gradients as one vector, with zeros where there is none."""
-        return _flat([np.zeros(p.shape, p.dtype) if p.grad is None else p.grad.numpy() for p in self.parameters()])
+        """The gradients of `parameters()` as one vector, with zeros where there is none."""
+        gradients = [
+            np.zeros(parameter.shape, parameter.dtype) if parameter.grad is None else parameter.grad.numpy()
+            for parameter in self.parameters()
+        ]
+        return _concatenate_flat(gradients)
 
     def set_flat_weights(self, vector: ArrayLike) -> None:
-        for parameter, values in self._unflattened(vector):
+        for parameter, values in self._unflatten(vector):
             parameter.data = values
 
     def set_flat_gradients(self, vector: ArrayLike) -> None:
-        for parameter, values in self._unflattened(vector):
-            parameter.grad = parameter.operand(values)
+        for parameter, values in self._unflatten(vector):
+            parameter.grad = parameter.coerce(values)
 
-    def _unflattened(self, vector: ArrayLike) -> Iterator[tuple[Parameter, Array]]:
+    def _unflatten(self, vector: ArrayLike) -> Iterator[tuple[Parameter, Array]]:
+        """Each parameter with its slice of a flat vector."""
         values = np.asarray(vector)
         parameters = self.parameters()
+        expected_shape = (sum(parameter.size for parameter in parameters),)
+        if values.shape != expected_shape:
+            raise ShapeError(f"this module's flat vector has shape {expected_shape}, not {values.shape}")
         start = 0
-        if values.shape != (total := (sum(parameter.size for parameter in parameters),)):
-            raise ShapeError(f"this module's flat vector has shape {total}, not {values.shape}")
         for parameter in parameters:
             yield parameter, values[start : start + parameter.size].reshape(parameter.shape)
             start += parameter.size
 
-    def _tensors(self) -> list[Parameter]:
-        found: dict[int, Parameter] = {}
-        seen = set()
-        waiting = [self._members()]
-        while waiting:
-            member = waiting.pop()
-            if id(member) in seen:
+    def _all_tensors(self) -> list[Parameter]:
+        """Every `Parameter` within, frozen or not, each once, in depth-first order."""
+        tensors = []
+        visited_ids = set()
+        stack: list[object] = [self._children()]
+        while stack:
+            child = stack.pop()
+            if id(child) in visited_ids:
                 continue
-            seen.add(id(member))
-            if isinstance(member, Parameter):
-                found[id(member)] = member
-            elif isinstance(member, Module):
-                waiting += reversed(member._members())
-            elif isinstance(member, list | tuple | Mapping):
-                waiting += reversed(list(member.values() if isinstance(member, Mapping) else member))
-        return list(found.values())
+            visited_ids.add(id(child))
+            if isinstance(child, Parameter):
+                tensors.append(child)
+            elif isinstance(child, Module):
+                stack.extend(reversed(child._children()))
+            elif isinstance(child, Mapping):
+                stack.extend(reversed(list(child.values())))
+            elif isinstance(child, list | tuple):
+                stack.extend(reversed(child))
+        return tensors
 
-    def _members(self) -> Any:
+    def _children(self) -> Sequence[object]:
+        """The values in which to look for parameters and submodules."""
         return list(vars(self).values())
 
     def _move(self, backend: Backend) -> Self:
         changes.note()
-        for tensor in self._tensors():
+        for tensor in self._all_tensors():
             if tensor.backend.xp is not backend.xp:
                 tensor.buffer = backend.from_numpy(tensor.numpy())
                 tensor.grad = None
@@ -117,56 +127,62 @@ class Module(Template):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class _Foreign(Layer):
-    """A module with a hand-written `forward`, as one layer of a composed network. No file can describe it."""
+class _ModuleLayer(Layer):
+    """A module with a hand-written `forward`, as one layer of a composed network. No config can describe it."""
 
     replayable: ClassVar[bool] = False
+
     module: Module
     activation: str = "linear"
 
     def __post_init__(self) -> None:
-        pass
+        """Skip parsing, since the fields are not config keys."""
 
     def slots(self) -> dict[str, Slot]:
-        """The same slots at every place, so that sharing shows."""
-        known = vars(self.module).setdefault("_slots", {})
-        return {
-            str(index): known.setdefault(tensor, Slot(Weight(tensor.shape, trained=tensor.requires_grad), tensor))
-            for index, tensor in enumerate(self.module._tensors())
-        }
+        """A slot for each of the module's tensors. They are cached on it, so that all its uses share them."""
+        cache = vars(self.module).setdefault("_slots", {})
+        slots = {}
+        for index, tensor in enumerate(self.module._all_tensors()):
+            if tensor not in cache:
+                cache[tensor] = Slot(Weight(tensor.shape, trained=tensor.requires_grad), tensor)
+            slots[str(index)] = cache[tensor]
+        return slots
 
     def weights(self, x: Spec) -> dict[str, Weight]:
         return {role: slot.weight for role, slot in self.slots().items()}
 
     def output_spec(self, *inputs: Spec) -> Spec:
-        device = next((tensor.device for tensor in self.module._tensors()), "cpu")
+        """The spec of the module's output for one sample of zeros."""
+        device = next((tensor.device for tensor in self.module._all_tensors()), "cpu")
+        x = Tensor(np.zeros((1, *inputs[0].shape), np.float32), device=device)
+        context = Context({}, "linear", training=False, rng_key=None, vertex_index=0, output=inputs[0], penalties=[])
         with no_grad():
-            x = Tensor(np.zeros((1, *inputs[0].shape), np.float32), device=device)
-            return Spec.of(*self.forward(Context({}, "linear", False, None, 0, inputs[0], []), x).shape[1:])
+            y = self.forward(context, x)
+        return Spec.of(*y.shape[1:])
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
-        settings = (
-            {"training": context.training} if "training" in inspect.signature(self.module.forward).parameters else {}
-        )
-        before = enclosing.context
-        enclosing.context = context
+        takes_training = "training" in inspect.signature(self.module.forward).parameters
+        kwargs = {"training": context.training} if takes_training else {}
+        previous_context = enclosing_pass.context
+        enclosing_pass.context = context
         try:
-            return self.module(*inputs, **settings)
+            return self.module(*inputs, **kwargs)
         finally:
-            enclosing.context = before
+            enclosing_pass.context = previous_context
 
     def detail(self) -> str:
         return type(self.module).__name__
 
 
-_Foreign.section = "python"  # set here, since a section that the class named would become one for configs
+_ModuleLayer.section = "python"  # outside the class body, where it would register a section for configs
 
 
-@place.register
-def _(module: Module, graph: Graph, source: Vertex) -> Vertex:
-    layer = _Foreign(module=module)
+@add_template.register
+def _add_module(module: Module, graph: Graph, source: Vertex) -> Vertex:
+    layer = _ModuleLayer(module=module)
     return graph.add(layer, [source], layer.slots())
 
 
-def _flat(arrays: list[Array]) -> Array:
-    return np.concatenate([np.zeros(0, np.float32), *(array.ravel() for array in arrays)])
+def _concatenate_flat(arrays: list[Array]) -> Array:
+    empty = np.zeros(0, np.float32)  # for a module without parameters
+    return np.concatenate([empty, *(array.ravel() for array in arrays)])

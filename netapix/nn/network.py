@@ -1,4 +1,4 @@
-"""`Network`: a graph with weights in its slots, and the one forward pass that configs and programs both use."""
+"""`Network`: a graph with weights in its slots, as a module that can be called and can predict."""
 
 from __future__ import annotations
 
@@ -13,54 +13,63 @@ from numpy.typing import ArrayLike
 
 from netapix import limits
 from netapix.autograd import changes
-from netapix.autograd.activations import activate
 from netapix.autograd.graph import mode, no_grad
 from netapix.autograd.tensor import Operand, Tensor, as_tensor
-from netapix.backends import get_backend, replay
-from netapix.backends.functions import ACTIVATIONS
+from netapix.backends import get_backend
 from netapix.backends.reference import Backend
 from netapix.backends.types import Array, Shape
 from netapix.errors import ConfigError, ShapeError, suggestion
-from netapix.nn.folding import folded_norms
+from netapix.nn.combinators import TiedDecoder
+from netapix.nn.execution import Executor
+from netapix.nn.folding import fold_batch_norms
 from netapix.nn.graph import Graph, Vertex
-from netapix.nn.inference import Recordings, recorded
-from netapix.nn.layer import Context
+from netapix.nn.inference import InputShapes, Recording, RecordingCache, record_forward
+from netapix.nn.initialization import initial_weights
 from netapix.nn.layers.linear import Connected
 from netapix.nn.layers.sequences import Bag, Embedding
-from netapix.nn.module import Module, enclosing
-from netapix.nn.placement import graph_of, place, reshaped
-from netapix.nn.schedule import Step, schedule
+from netapix.nn.module import Module, enclosing_pass
+from netapix.nn.placement import add_template, graph_of, reshaped
 from netapix.nn.summary import table_of
-from netapix.nn.template import Template
-from netapix.nn.weights import INITS, Fans, Parameter, Slot, initial
+from netapix.nn.template import AbstractNetwork, Template
+from netapix.nn.weights import INITS, Parameter, Slot
 from netapix.spec import Spec
 
-_unseeded = itertools.count(2**32)  # above every seed that a config can give
-BATCH_VALUES = 2**23  # activations in one batch of predictions
+MAX_BATCH_SIZE = 512  # of a batch of predictions
+MAX_BATCH_ACTIVATIONS = 2**23
+_BYTES_PER_VALUE = 8  # a float32, and room for one copy
+
+_default_seeds = itertools.count(2**32)  # above every seed that a config can give
 
 
-class Outcome(NamedTuple):
+class ForwardResult(NamedTuple):
     output: Tensor
-    penalties: list[Tensor]
+    penalties: list[Tensor]  # terms that layers add to the loss
 
 
-class Network(Module):
+class Network(Module, AbstractNetwork):
     """What `create()` gives: layers with weights. Call it on a batch, or on one sample."""
 
     def __init__(self, graph: Graph, backend: Backend, seed: int = 0) -> None:
         self.graph = graph
         self._backend = backend
         self._seed = seed
-        self._passes = self._batch_size = 0
-        self._penalising = tuple(vertex for vertex, layer in graph.layers.items() if layer.penalises)
-        self._padded = any(layer.finds_padding for layer in graph.layers.values())
-        self._random = any(layer.random for layer in graph.layers.values())
-        self._schedules: dict[tuple[tuple[Vertex, ...], ...], list[Step]] = {}
-        self._recordings = Recordings()
-        self._size = sum(slot.size for slot in graph.owners())
-        self._replayable = all(layer.replayable for layer in graph.layers.values())
-        self._looks_up = any(isinstance(layer, Bag | Embedding) for layer in graph.layers.values())
-        self._shapes: dict[Shape, tuple[Shape, Shape]] = {}
+        self._executor = Executor(graph)
+        self._rng_key_count = 0
+
+        layers = graph.layers.values()
+        self._is_random = any(layer.random for layer in layers)
+        self._is_replayable = all(layer.replayable for layer in layers)
+        self._has_embeddings = any(isinstance(layer, Bag | Embedding) for layer in layers)
+        self._weight_count = sum(slot.size for slot in graph.owners())
+
+        # Caches for `predict`. One small sample takes microseconds, so even working out its shapes counts.
+        self._recordings = RecordingCache()
+        self._batch_size = 0  # not computed yet
+        self._predict_shapes: dict[Shape, tuple[Shape, Shape]] = {}  # of the batch and the result, by the input's
+
+    @classmethod
+    def from_template(cls, template: Template, seed: int | None, init: str, device: str | None) -> Self:
+        return cls.initialised(graph_of(template), seed, init, device)
 
     @classmethod
     def initialised(
@@ -69,33 +78,28 @@ class Network(Module):
         seed: int | None,
         init: str,
         device: str | Backend | None,
-        given: Mapping[Slot, Array] = MappingProxyType({}),
+        preset_values: Mapping[Slot, Array] = MappingProxyType({}),
     ) -> Self:
-        """A network whose empty slots get what is `given` for them, or else a random start."""
+        """A network in which slots get their `preset_values`, and the other empty slots are initialised at random."""
         if init not in INITS:
             raise ConfigError(f"unknown init '{init}'; {suggestion(init, INITS)}")
-        owners = graph.owners()
-        limits.require_memory(8 * sum(slot.size for slot in owners), "this network", "make its layers smaller")
-        inherited = next((slot.tensor.backend for slot in owners if slot.tensor is not None), None)
-        backend = get_backend(device) if isinstance(device, str) else device or inherited or get_backend()
-        seed = next(_unseeded) if seed is None else seed
+        slots = graph.owners()
+        weight_count = sum(slot.size for slot in slots)
+        limits.require_memory(_BYTES_PER_VALUE * weight_count, "this network", "make its layers smaller")
+        backend = _choose_backend(device, graph)
+        if seed is None:
+            seed = next(_default_seeds)
+
         network = cls(graph, backend, seed)
-        users = graph.users()
-        values = {
-            slot: initial(
-                slot.weight,
-                _init_for(vertex, graph, users) if init == "auto" and isinstance(slot.weight.start, Fans) else init,
-                (seed, index),
-            )
-            for index, (slot, vertex) in enumerate(owners.items())
-            if slot.tensor is None and slot not in given
-        }
-        return network.filled(values | {slot: given[slot] for slot in owners if slot in given}).move(backend)
+        values = initial_weights(graph, seed, init, skipped=preset_values)
+        values |= {slot: preset_values[slot] for slot in slots if slot in preset_values}
+        return network.filled(values).move(backend)
 
     def filled(self, values: Mapping[Slot, Array]) -> Self:
-        """Put these values in their slots, with the settings of the layers that use them."""
+        """Put these values in their slots, as parameters with the settings of the layers that use them."""
         for slot, array in values.items():
-            slot.tensor = Parameter.wrap(self._backend.from_numpy(np.asarray(array, np.float32)), self._backend)
+            buffer = self._backend.from_numpy(np.asarray(array, np.float32))
+            slot.tensor = Parameter.wrap(buffer, self._backend)
             slot.tensor.requires_grad = slot.weight.trained
         for vertex, layer in self.graph.layers.items():
             for slot in vertex.slots.values():
@@ -103,200 +107,196 @@ class Network(Module):
                     layer.configure(slot.value)
         return self
 
+    # Shapes and devices
+
     @property
     def input_shape(self) -> Shape:
         return self.graph.input.shape
 
     @property
     def output_shape(self) -> Shape:
-        """One sample's. An image of one pixel counts as a vector."""
+        """The shape of one sample's output. An image of one pixel counts as a vector."""
         return self.output_spec.shape
 
     @property
     def output_spec(self) -> Spec:
         return self.graph.output_spec()
 
+    def is_one_sample(self, shape: Shape) -> bool:
+        """True if an input of this shape is one sample, and False if it is a batch. Raises if it is neither."""
+        spec = self.graph.input.spec
+        if len(shape) > 1 and math.prod(shape[1:]) == spec.size:
+            if len(shape) > 2 and not spec.is_vector and _squeeze(shape[1:]) != _squeeze(spec.shape):
+                axes = "row, column" if spec.is_image else "position"
+                sizes = ", ".join(map(str, spec.shape))
+                raise ShapeError(f"{spec.kind}s must be (sample, {axes}, channel) = (any, {sizes}), not {shape}")
+            return False
+        if shape == (spec.size,) or _squeeze(shape) == _squeeze(spec.shape):
+            return True
+        if spec.size == 1 and len(shape) == 1:
+            return False
+        raise ShapeError(f"this network takes samples of {spec} values, not an input of shape {shape}")
+
     @property
     def backend(self) -> Backend:
-        """A module that this network shares may have been moved through another."""
-        return next(
-            (slot.value.backend for vertex in self.graph.layers for slot in vertex.slots.values()), self._backend
-        )
+        """The backend of the weights, which another network that shares them may have moved."""
+        for vertex in self.graph.layers:
+            for slot in vertex.slots.values():
+                return slot.value.backend
+        return self._backend
 
     @property
     def device(self) -> str:
         return self.backend.name
+
+    def move(self, backend: Backend) -> Self:
+        """Move the weights to a backend, in place."""
+        return self._move(backend)
+
+    def _move(self, backend: Backend) -> Self:
+        self._backend = backend
+        return super()._move(backend)
+
+    # The forward pass
 
     def forward(self, x: Operand, training: bool | None = None) -> Tensor:
         """Dropout and batch norm act as in training wherever gradients are recorded, unless `training` says."""
         if not self.graph.layers:
             return as_tensor(x)
         output, penalty = self.with_penalty(x, training)
-        if enclosing.context and isinstance(penalty, Tensor):
-            enclosing.context.penalties.append(penalty)
+        if enclosing_pass.context is not None and isinstance(penalty, Tensor):
+            enclosing_pass.context.penalties.append(penalty)
         return output
 
     def with_penalty(self, x: Operand, training: bool | None = None) -> tuple[Tensor, Tensor | float]:
         """The output, and the sum that `Sparsity` and `Reconstruct` layers add to the loss."""
-        x = as_tensor(x).converted(self.backend, np.float32)
-        single = self.is_one_sample(x.shape)
+        x = as_tensor(x).convert(self.backend, np.float32)
+        output_shape = self.output_shape if self.is_one_sample(x.shape) else (-1, *self.output_shape)
         if training is None:
-            training = enclosing.context.training if enclosing.context else mode.tracking
+            outer_context = enclosing_pass.context
+            training = mode.is_grad_enabled if outer_context is None else outer_context.training
         output, penalties = self.run(x.reshape(-1, *self.input_shape), training)
-        return output.reshape(self.output_shape if single else (-1, *self.output_shape)), sum(penalties, 0.0)
+        return output.reshape(output_shape), sum(penalties, 0.0)
+
+    def run(
+        self, x: Tensor | Mapping[Vertex, Tensor], training: bool, rng_key: Array | None = None, logits: bool = False
+    ) -> ForwardResult:
+        """The forward pass from a batch, or from the values at some vertices. `logits` omits the final activation."""
+        inputs = {self.graph.input: x} if isinstance(x, Tensor) else x
+        logits_vertex = self.graph.head() if logits else None
+        output_vertex = self.graph.output if logits_vertex is None else logits_vertex
+        outputs = [output_vertex, *self._executor.penalty_vertices]
+        values, penalties = self.compute(inputs, outputs, training, rng_key, logits_vertex)
+        return ForwardResult(values[0], penalties)
+
+    def compute(
+        self, inputs: Mapping[Vertex, Tensor], outputs: Sequence[Vertex], training: bool,
+        rng_key: Array | None = None, logits_vertex: Vertex | None = None,
+    ) -> tuple[list[Tensor], list[Tensor]]:  # fmt: skip
+        """The values at `outputs` and the penalties on the way, as in `Executor.run`. A missing `rng_key` is drawn."""
+        if rng_key is None and training and self._is_random:
+            rng_key = self._next_rng_key()
+        return self._executor.run(inputs, outputs, training, rng_key, logits_vertex)
+
+    def _next_rng_key(self) -> Array:
+        self._rng_key_count += 1
+        seed = np.random.default_rng((self._seed, self._rng_key_count)).integers(2**31)
+        return self.backend.from_numpy(np.array([seed, 0], np.int32))
+
+    # Inference
 
     def predict(self, x: ArrayLike) -> Array:
         """Arrays in, arrays out: inference on any number of samples, a batch at a time."""
         x = np.asarray(x)
-        if not (shapes := self._shapes.get(x.shape)):  # one small sample takes microseconds, so even this counts
-            answer = (
-                self.output_shape
-                if self.is_one_sample(x.shape)
-                else (x.size // self.graph.input.size, *self.output_shape)
-            )
-            self._shapes = {x.shape: (shapes := ((-1, *self.input_shape), answer))}
-        x = x.reshape(shapes[0])
-        step = self._batch_size or self.batch_size()
-        if 0 < len(x) <= step:
-            return self.predict_batch([x]).reshape(shapes[1])
+        shapes = self._predict_shapes.get(x.shape)
+        if shapes is None:
+            batch_axis = () if self.is_one_sample(x.shape) else (x.size // self.graph.input.size,)
+            shapes = ((-1, *self.input_shape), (*batch_axis, *self.output_shape))
+            self._predict_shapes = {x.shape: shapes}
+        batch_shape, result_shape = shapes
+
+        x = x.reshape(batch_shape)
+        batch_size = self._batch_size or self.batch_size()
+        if 0 < len(x) <= batch_size:
+            return self.predict_batch([x]).reshape(result_shape)
         y = np.empty((len(x), *self.graph.output.shape), np.float32)
-        for start in range(0, len(x), step):
-            y[start : start + step] = self.predict_batch([x[start : start + step]])
-        return y.reshape(shapes[1])
+        for start in range(0, len(x), batch_size):
+            y[start : start + batch_size] = self.predict_batch([x[start : start + batch_size]])
+        return y.reshape(result_shape)
 
     def predict_batch(self, inputs: Sequence[Array], sizes: Sequence[int] = ()) -> Array:
         """Inference on one batch of the whole input, or of the parts that `Graph.input_parts` finds for `sizes`."""
         shapes = tuple([x.shape for x in inputs])
-        recording = self._recordings.take(shapes)
-        keep = True
-        if recording is None and self._replayable and self.device == "cpu":
-            folded = Network(folded_norms(self.graph), self.backend)
-            recording = recorded(lambda buffers: folded._infer(buffers, sizes), shapes, self.backend)
-            keep = not any(changes.is_exposed(slot.value.buffer) for slot in self.graph.owners())
-        if recording:
+        recording = self._recordings.pop(shapes)
+        is_reusable = True
+        if recording is None and self._is_replayable and self.device == "cpu":
+            recording = self._record_inference(shapes, sizes)
+            # User code can write to an exposed weight unnoticed, and the recording's packed copy would go stale.
+            is_reusable = not any(changes.is_exposed(slot.value.buffer) for slot in self.graph.owners())
+
+        if recording is not None:
             for buffer, x in zip(recording.inputs, inputs, strict=True):
                 buffer[...] = x
             recording.run(1)
             y = recording.output.copy()
-            if keep:
-                self._recordings.put_back(shapes, recording, self._size)
-            if not self._looks_up or np.isfinite(y).all():  # else an eager pass says which token is wrong
+            if is_reusable:
+                self._recordings.put(shapes, recording, self._weight_count)
+            # In a replay an invalid token gives NaN, and the eager pass below then says which token it is.
+            if not self._has_embeddings or np.isfinite(y).all():
                 return y
+
+        buffers = [self.backend.from_numpy(np.asarray(x, np.float32)) for x in inputs]
         with no_grad():
-            return self._infer([self.backend.from_numpy(np.asarray(x, np.float32)) for x in inputs], sizes).numpy()
+            return self._infer(buffers, sizes).numpy()
+
+    def batch_size(self) -> int:
+        """The batch size for inference: a power of two, whose activations stay within `MAX_BATCH_ACTIVATIONS`."""
+        if not self._batch_size:
+            layer_sizes = self.graph.working_values()
+            # Buffers are reused, so a deep network needs no more at once than its largest layer and that one's input.
+            peak_size = min(sum(layer_sizes), max(layer_sizes) * 3 // 2)
+            limits.require_memory(_BYTES_PER_VALUE * peak_size, "one sample in this network", "make its layers smaller")
+            exponent = max(0, int(math.log2(MAX_BATCH_ACTIVATIONS / peak_size)))
+            self._batch_size = min(MAX_BATCH_SIZE, 2**exponent)
+        return self._batch_size
+
+    def _record_inference(self, shapes: InputShapes, sizes: Sequence[int]) -> Recording:
+        folded = Network(fold_batch_norms(self.graph), self.backend)
+        return record_forward(lambda buffers: folded._infer(buffers, sizes), shapes, self.backend)
 
     def _infer(self, buffers: Sequence[Array], sizes: Sequence[int]) -> Tensor:
         vertices = self.graph.input_parts(sizes) or ()
-        given = {vertex: Tensor.wrap(x, self.backend) for vertex, x in zip(vertices, buffers, strict=True)}
-        (output,), _ = self.compute(given, [self.graph.output], False)
+        inputs = {vertex: Tensor.wrap(x, self.backend) for vertex, x in zip(vertices, buffers, strict=True)}
+        (output,), _ = self.compute(inputs, [self.graph.output], training=False)
         return output
+
+    # Weights
 
     def transposed(self, activation: str = "linear") -> Template:
         """A decoder tied to this network's one connected layer: the same weights transposed, with its own bias."""
-        found = [(vertex, layer) for vertex, layer in self.graph.layers.items() if isinstance(layer, Connected)]
-        if len(found) != 1:
-            raise ShapeError(f"only a network with one connected layer can be transposed, and this has {len(found)}")
-        vertex, encoder = found[0]
-        decoder = Connected(
-            encoder.inputs(vertex.sources[0].spec), activation, transpose=not encoder.transpose, along=encoder.along
-        )
-        return _Tied(vertex.spec, vertex.slots["weight"], decoder)
-
-    def is_one_sample(self, shape: Shape) -> bool:
-        spec = self.graph.input.spec
-        size = self.graph.input.size
-        if len(shape) > 1 and math.prod(shape[1:]) == size:
-            if len(shape) > 2 and not spec.is_vector and _squeezed(shape[1:]) != _squeezed(spec.shape):
-                axes = "row, column" if spec.is_image else "position"
-                raise ShapeError(
-                    f"{spec.kind}s must be (sample, {axes}, channel) = (any, {str(spec.shape)[1:]}, not {shape}"
-                )
-            return False
-        if shape == (size,) or _squeezed(shape) == _squeezed(self.input_shape):
-            return True
-        if size == 1 and len(shape) == 1:
-            return False
-        raise ShapeError(f"this network takes samples of {spec} values, not an input of shape {shape}")
-
-    def batch_size(self) -> int:
-        """For inference."""
-        if not self._batch_size:
-            values = self.graph.working_values()
-            # Buffers are reused, so a deep network needs no more at once than its largest layer and that one's input.
-            held = min(sum(values), max(values) * 3 // 2)
-            limits.require_memory(8 * held, "one sample in this network", "make its layers smaller")
-            self._batch_size = min(512, 2 ** max(0, int(math.log2(BATCH_VALUES / held))))
-        return self._batch_size
-
-    def run(
-        self, x: Tensor | Mapping[Vertex, Tensor], training: bool, key: Array | None = None, logits: bool = False
-    ) -> Outcome:
-        """The forward pass on a batch, or from values within. `logits` leaves out the last activation."""
-        head = self.graph.head() if logits else None
-        given = {self.graph.input: x} if isinstance(x, Tensor) else x
-        results, penalties = self.compute(given, [head or self.graph.output, *self._penalising], training, key, head)
-        return Outcome(results[0], penalties)
-
-    def compute(
-        self, given: Mapping[Vertex, Tensor], wanted: Sequence[Vertex], training: bool,
-        key: Array | None = None, bare: Vertex | None = None, mirrored: bool = False,
-    ) -> tuple[list[Tensor], list[Tensor]]:  # fmt: skip
-        """The values that are `wanted`, that of `bare` before its activation, and the penalties on the way there."""
-        if (ends := (tuple(given), tuple(wanted))) not in self._schedules:
-            self._schedules[ends] = schedule(self.graph, set(given), set(wanted))
-        if key is None and training and self._random:
-            self._passes += 1
-            seed = np.random.default_rng((self._seed, self._passes)).integers(2**31)
-            key = self.backend.from_numpy(np.array([seed, 0], np.int32))
-        values = dict(given)
-        bare_values = {}
-        masks = dict[Vertex, Tensor]()
-        penalties: list[Tensor] = []
-        for step in self._schedules[ends]:
-            vertex = step.vertex
-            layer = step.layer
-            replay.state.label = step.title
-            activation = "linear" if vertex is bare else layer.activation
-            weights = {role: slot.value for role, slot in vertex.slots.items()}
-            mask = next((masks[source] for source in vertex.sources if source in masks), None) if masks else None
-            context = Context(
-                weights, activation, training, key if layer.random else None, vertex.index, vertex.spec, penalties, mask
-            )
-            inputs = [_own(values[source]) for source in vertex.sources]
-            if layer.mirrors and not (training or mirrored) and self.graph.input in given:
-                image = {self.graph.input: given[self.graph.input][:, :, ::-1]}
-                inputs += self.compute(image, vertex.sources, False, mirrored=True)[0]
-            y = step.forward(context, *inputs)
-            del inputs  # so that the next layer can reuse their memory
-            y = y if layer.activates else activate(y, activation)
-            if self._padded and (mask := layer.mask_after(mask, values[vertex.sources[0]], vertex.spec)) is not None:
-                y = y.binary(mask.reshape(*mask.shape, 1), "mask")
-                masks[vertex] = mask
-            if vertex is bare:
-                bare_values[vertex] = y
-                y = activate(y, layer.activation) if self._penalising else y
-            for source in step.freed:
-                del values[source]
-            values[vertex] = y
-        return [bare_values[vertex] if vertex in bare_values else values[vertex] for vertex in wanted], penalties
+        encoders = [(vertex, layer) for vertex, layer in self.graph.layers.items() if isinstance(layer, Connected)]
+        if len(encoders) != 1:
+            raise ShapeError(f"only a network with one connected layer can be transposed, and this has {len(encoders)}")
+        vertex, encoder = encoders[0]
+        in_features = encoder.inputs(vertex.sources[0].spec)
+        decoder = Connected(in_features, activation, transpose=not encoder.transpose, along=encoder.along)
+        return TiedDecoder(vertex.spec, vertex.slots["weight"], decoder)
 
     def running_statistics(self) -> list[Parameter]:
-        """The statistics that training changes."""
-        slots = (vertex.slots for vertex in self.graph.layers if "variance" in vertex.slots)
-        moving = (own[role] for own in slots if own["gain"].value.requires_grad for role in ("mean", "variance"))
-        return [slot.value for slot in dict.fromkeys(moving)]
+        """The running mean and variance of each batch norm that is not frozen, each once."""
+        slots = []
+        for vertex in self.graph.layers:
+            if "variance" in vertex.slots and vertex.slots["gain"].value.requires_grad:
+                slots += [vertex.slots["mean"], vertex.slots["variance"]]
+        return [slot.value for slot in dict.fromkeys(slots)]
 
-    def _members(self) -> Any:
+    def _children(self) -> Sequence[Parameter]:
         return [slot.value for slot in self.graph.owners()]
 
-    def move(self, backend: Backend) -> Self:
-        self._backend = backend
-        return super()._move(backend)
-
-    _move = move
-
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_backend": self._backend.name, "_schedules": {}, "_recordings": Recordings()}
+        """The state to copy or pickle: the backend by its name, and no cached schedules or recordings."""
+        replaced = {"_backend": self._backend.name, "_executor": Executor(self.graph), "_recordings": RecordingCache()}
+        return vars(self) | replaced
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _backend=get_backend(state["_backend"]))
@@ -308,50 +308,27 @@ class Network(Module):
         return table_of(self.graph)
 
 
-Template._instantiate = staticmethod(lambda template, *settings: Network.initialised(graph_of(template), *settings))
-
-
-@place.register
-def _(network: Network, graph: Graph, source: Vertex) -> Vertex:
-    placed = {network.graph.input: reshaped(graph, source, network.graph.input.spec)}
+@add_template.register
+def _add_network(network: Network, graph: Graph, source: Vertex) -> Vertex:
+    """Copy a network's layers into `graph`. The copies share its slots."""
+    copies = {network.graph.input: reshaped(graph, source, network.graph.input.spec)}
     for vertex, layer in network.graph.layers.items():
-        placed[vertex] = graph.add(layer, [placed[source] for source in vertex.sources], vertex.slots)
-    return placed[network.graph.output]
+        sources = [copies[original] for original in vertex.sources]
+        copies[vertex] = graph.add(layer, sources, vertex.slots)
+    return copies[network.graph.output]
 
 
-class _Tied(Template):
-    def __init__(self, code: Spec, weight: Slot, decoder: Connected) -> None:
-        self.code = code
-        self.weight = weight
-        self.decoder = decoder
-
-    @property
-    def input_shape(self) -> Shape:
-        return self.code.shape
-
-    def __repr__(self) -> str:
-        return repr(self.decoder)
+def _choose_backend(device: str | Backend | None, graph: Graph) -> Backend:
+    """The requested backend, or else that of the weights which the graph has already, or else the CPU's."""
+    if isinstance(device, str):
+        return get_backend(device)
+    if device is not None:
+        return device
+    for slot in graph.owners():
+        if slot.tensor is not None:
+            return slot.tensor.backend
+    return get_backend()
 
 
-@place.register
-def _(tied: _Tied, graph: Graph, source: Vertex) -> Vertex:
-    return graph.add(tied.decoder, [source], {"weight": tied.weight})
-
-
-def _own(x: Tensor) -> Tensor:
-    """A tensor that a layer's `+=` can change without reaching the value's other users."""
-    return x if x.requires_grad else x.detach()
-
-
-def _init_for(vertex: Vertex, graph: Graph, users: Mapping[Vertex, list[Vertex]]) -> str:
-    """He if the next activation is of the ReLU family, even when pooling or normalisation comes first."""
-    while graph.layers[vertex].activation == "linear" and users[vertex]:
-        vertex = users[vertex][0]
-        if any(isinstance(slot.weight.start, Fans) for slot in vertex.slots.values()):
-            return "glorot"
-    function = ACTIVATIONS.get(graph.layers[vertex].activation)
-    return "he" if function and function.rectifier else "glorot"
-
-
-def _squeezed(shape: Shape) -> Shape:
+def _squeeze(shape: Shape) -> Shape:
     return tuple(length for length in shape if length != 1)

@@ -1,8 +1,8 @@
-"""The order of a forward pass. Three passes over the graph decide what is needed, what fuses and what can be freed."""
+"""The schedule of a forward pass: which layers run, which of them fuse, and when each value can be freed."""
 
 import functools
 from collections.abc import Callable, Collection
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from netapix.autograd.tensor import Tensor
 from netapix.nn.graph import Graph, Vertex
@@ -12,60 +12,69 @@ from netapix.nn.layers.pooling import MaxPool
 from netapix.nn.layers.shaping import Identity
 
 
-class Step(NamedTuple):
+class LayerCall(NamedTuple):
+    """One step of a forward pass."""
+
     vertex: Vertex
     layer: Layer
-    forward: Callable[..., Tensor]
+    forward: Callable[..., Tensor]  # the layer's own, unless fusion has replaced it
     title: str
-    freed: tuple[Vertex, ...] = ()  # values that no later step needs, so that their buffers can serve again
+    last_uses: tuple[Vertex, ...] = ()  # the inputs that no later call needs, whose buffers can then be reused
 
 
-def schedule(graph: Graph, given: Collection[Vertex], wanted: Collection[Vertex]) -> list[Step]:
-    return _with_lifetimes(_fused(_needed(graph, given, wanted), wanted), wanted)
+def build_schedule(graph: Graph, inputs: Collection[Vertex], outputs: Collection[Vertex]) -> list[LayerCall]:
+    """The calls that compute the values at `outputs` from those at `inputs`, in order."""
+    calls = _required_calls(graph, inputs, outputs)
+    calls = _fuse_pooling(calls, outputs)
+    return _mark_last_uses(calls, outputs)
 
 
-def _needed(graph: Graph, given: Collection[Vertex], wanted: Collection[Vertex]) -> list[Step]:
-    needed = set(wanted)
-    steps = []
+def _required_calls(graph: Graph, inputs: Collection[Vertex], outputs: Collection[Vertex]) -> list[LayerCall]:
+    required = set(outputs)
+    calls = []
     for vertex, layer in reversed(graph.layers.items()):
-        if vertex in needed and vertex not in given:
-            needed.update(vertex.sources)
-            steps.append(Step(vertex, layer, layer.forward, graph.title(vertex)))
-    return steps[::-1]
+        if vertex in required and vertex not in inputs:
+            required.update(vertex.sources)
+            calls.append(LayerCall(vertex, layer, layer.forward, graph.title(vertex)))
+    return calls[::-1]
 
 
-def _fused(steps: list[Step], wanted: Collection[Vertex]) -> list[Step]:
-    """A convolution whose only user is a plain max pool does the pooling itself, while its result is in cache."""
-    users: dict[Vertex, list[Step]] = {}
-    for step in steps:
-        for source in step.vertex.sources:
-            users.setdefault(source, []).append(step)
-    changed = {}
-    for step in steps:
-        if (
-            isinstance(step.layer, Convolutional)
-            and step.vertex.spec.is_image
-            and step.vertex not in wanted
-            and len(users[step.vertex]) == 1
-        ):
-            (user,) = users[step.vertex]
-            pool = user.layer
-            if (
-                isinstance(pool, MaxPool)
-                and pool.size != "global"
-                and pool.stride in (None, pool.size)
-                and not pool.padding
-            ):
-                changed[step.vertex] = step._replace(forward=functools.partial(step.forward, pool=pool.size))
-                changed[user.vertex] = user._replace(forward=Identity().forward)
-    return [changed.get(step.vertex, step) for step in steps]
+def _fuse_pooling(calls: list[LayerCall], outputs: Collection[Vertex]) -> list[LayerCall]:
+    """Let a convolution whose only user is a plain max pool do the pooling itself, while its result is in cache."""
+    users: dict[Vertex, list[LayerCall]] = {}
+    for call in calls:
+        for source in call.vertex.sources:
+            users.setdefault(source, []).append(call)
+
+    replacements = {}
+    for call in calls:
+        is_image_convolution = isinstance(call.layer, Convolutional) and call.vertex.spec.is_image
+        if not is_image_convolution or call.vertex in outputs or len(users[call.vertex]) != 1:
+            continue
+        (user,) = users[call.vertex]
+        if _is_fusable_pool(user.layer):
+            forward_with_pool = functools.partial(call.forward, pool=user.layer.size)
+            replacements[call.vertex] = call._replace(forward=forward_with_pool)
+            replacements[user.vertex] = user._replace(forward=Identity().forward)
+    return [replacements.get(call.vertex, call) for call in calls]
 
 
-def _with_lifetimes(steps: list[Step], wanted: Collection[Vertex]) -> list[Step]:
-    last_user = {source: step.vertex for step in steps for source in step.vertex.sources if source not in wanted}
-    return [
-        step._replace(
-            freed=tuple({source: None for source in step.vertex.sources if last_user.get(source) is step.vertex})
-        )
-        for step in steps
-    ]
+def _is_fusable_pool(layer: Layer) -> TypeGuard[MaxPool]:
+    """True for a max pool whose windows tile the image, without overlap or padding."""
+    if not isinstance(layer, MaxPool):
+        return False
+    return layer.size != "global" and layer.stride in (None, layer.size) and not layer.padding
+
+
+def _mark_last_uses(calls: list[LayerCall], outputs: Collection[Vertex]) -> list[LayerCall]:
+    last_users: dict[Vertex, Vertex] = {}
+    for call in calls:
+        for source in call.vertex.sources:
+            last_users[source] = call.vertex
+
+    marked_calls = []
+    for call in calls:
+        sources = dict.fromkeys(call.vertex.sources)  # each once
+        last_uses = tuple(source for source in sources if source not in outputs and last_users[source] is call.vertex)
+        marked_calls.append(call._replace(last_uses=last_uses))
+    return marked_calls

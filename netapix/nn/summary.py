@@ -1,57 +1,85 @@
-"""A graph as a table for people to read."""
+"""The table of a graph's layers, as `print(network)` and `netapix inspect` show it."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from netapix.nn.graph import Graph
+from netapix.nn.graph import Graph, Vertex
+from netapix.nn.layer import Layer
+from netapix.nn.weights import Slot
+
+_HEADER = ("#", "layer", "output", "parameters", "operations", "")
+_ALIGNMENTS = (">", "<", ">", ">", ">", "<")
 
 
-class Row(NamedTuple):
-    """A line of the layer table. Operations are those of one sample's forward pass; a multiply-add counts two."""
+class LayerSummary(NamedTuple):
+    """One row of the table."""
 
     number: int
     layer: str
     output: str
-    parameters: int
-    operations: int
+    parameters: int  # a shared weight counts only for its first user
+    operations: int  # the FLOPs of one sample's forward pass; a multiply-add counts as two
     notes: str
 
 
-def rows_of(graph: Graph) -> list[Row]:
+def rows_of(graph: Graph) -> list[LayerSummary]:
+    """A summary of the input, and of each layer."""
     owners = graph.owners()
-    rows = [Row(0, "input", str(graph.input.spec), 0, 0, "")]
+    rows = [LayerSummary(0, "input", str(graph.input.spec), parameters=0, operations=0, notes="")]
     for vertex, layer in graph.layers.items():
-        notes = [vertex.name] if vertex.name else []
-        if (sources := [source.index for source in vertex.sources]) != [vertex.index - 1]:
-            notes.append(f"from {', '.join(map(str, sources))}")
-        if lenders := {owners[slot].index for slot in vertex.slots.values()} - {vertex.index}:
-            notes.append(f"shares {min(lenders)}")
-        if layer.frozen:
-            notes.append("frozen")
-        if vertex is graph.output and vertex.index < len(graph.layers):
-            notes.append("the output")
-        own = sum(slot.size for slot in vertex.slots.values() if owners[slot] is vertex and slot.weight.trained)
-        words = filter(None, [layer.section, layer.detail(), "" if layer.activation == "linear" else layer.activation])
-        rows.append(
-            Row(vertex.index, " ".join(words), str(vertex.spec), own, graph.operations(vertex), "; ".join(notes))
+        owned_slots = [slot for slot in vertex.slots.values() if owners[slot] is vertex]
+        row = LayerSummary(
+            number=vertex.index,
+            layer=_describe_layer(layer),
+            output=str(vertex.spec),
+            parameters=sum(slot.size for slot in owned_slots if slot.weight.trained),
+            operations=graph.operations(vertex),
+            notes="; ".join(_notes(graph, vertex, owners)),
         )
+        rows.append(row)
     return rows
 
 
 def table_of(graph: Graph) -> str:
+    """The table as aligned text, with a header and a row of totals."""
     rows = rows_of(graph)
-    cells = [("#", "layer", "output", "parameters", "operations", "")]
-    cells += [
-        (str(row.number), row.layer, row.output, _count(row.parameters), _count(row.operations), row.notes)
-        for row in rows
-    ]
-    cells.append(("", "total", "", f"{graph.parameter_count():,}", f"{sum(row.operations for row in rows):,}", ""))
-    widths = [max(len(line[column]) for line in cells) for column in range(6)]
-    lines = (
-        "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(line, "><>>><", widths, strict=True))
-        for line in cells
-    )
+    table = [_HEADER]
+    for row in rows:
+        counts = (_format_count(row.parameters), _format_count(row.operations))
+        table.append((str(row.number), row.layer, row.output, *counts, row.notes))
+    total_flops = sum(row.operations for row in rows)
+    table.append(("", "total", "", f"{graph.parameter_count():,}", f"{total_flops:,}", ""))
+
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    formats = [f"{alignment}{width}" for alignment, width in zip(_ALIGNMENTS, widths, strict=True)]
+    lines = ["  ".join(map(format, cells, formats)) for cells in table]
     return "\n".join(line.rstrip() for line in lines)
 
 
-def _count(number: int) -> str:
-    return f"{number:,}" if number else ""
+def _describe_layer(layer: Layer) -> str:
+    words = [layer.section]
+    if layer.detail():
+        words.append(layer.detail())
+    if layer.activation != "linear":
+        words.append(layer.activation)
+    return " ".join(words)
+
+
+def _notes(graph: Graph, vertex: Vertex, owners: Mapping[Slot, Vertex]) -> list[str]:
+    """Whatever sets a vertex apart from an unnamed layer in a plain chain."""
+    notes = [vertex.name] if vertex.name else []
+    source_indices = [source.index for source in vertex.sources]
+    if source_indices != [vertex.index - 1]:
+        notes.append(f"from {', '.join(map(str, source_indices))}")
+    other_owners = {owners[slot].index for slot in vertex.slots.values()} - {vertex.index}
+    if other_owners:
+        notes.append(f"shares {min(other_owners)}")
+    if graph.layers[vertex].frozen:
+        notes.append("frozen")
+    if vertex is graph.output and vertex.index < len(graph.layers):
+        notes.append("the output")
+    return notes
+
+
+def _format_count(count: int) -> str:
+    return f"{count:,}" if count else ""

@@ -1,4 +1,4 @@
-"""A layer's weights: what they are, where they are kept, and how they start."""
+"""Weights: the `Parameter` tensor, a layer's description of a weight, the slot that holds one, and initialisation."""
 
 import math
 from dataclasses import dataclass
@@ -23,41 +23,44 @@ class Parameter(Tensor):
     l2: float | None = None
     lr_factor = 1.0
     decays = True
-    sparse = False  # a trainer may update only the rows that were used
-    row_gradient: RowGradient | None = None  # in place of `grad`, while one does
+    sparse = False  # an embedding table, of which a trainer may update only the rows that were used
+    row_gradient: RowGradient | None = None  # takes the place of `grad` during such updates
 
     def __init__(self, data: Operand, requires_grad: bool = True, *, device: str = "cpu") -> None:
         super().__init__(data, requires_grad, dtype=np.float32, device=device)
 
 
 class Fans(NamedTuple):
-    """What the random starts depend on."""
+    """A random initialisation whose scale depends on the layer's size."""
 
-    inputs: int  # that one output sums over
-    outputs: int  # that one input reaches
-    classic_range: float
+    fan_in: int  # the inputs that one output sums over
+    fan_out: int  # the outputs that one input reaches
+    classic_limit: float  # the bound of the uniform distribution for `init=xavier`, as the original program has it
 
 
-class Normal(NamedTuple):
-    """A random start that does not depend on the layer's size."""
+class NormalInit(NamedTuple):
+    """A random initialisation with a fixed standard deviation."""
 
     std: float
 
 
 class Weight(NamedTuple):
+    """The description of a weight, without its values."""
+
     shape: Shape
-    start: Fans | Normal | float | tuple[float, ...] = 0.0
-    trained: bool = True  # else it is a statistic
+    start: Fans | NormalInit | float | tuple[float, ...] = 0.0  # a random initialisation, or constants
+    trained: bool = True  # False for a statistic, which PyTorch calls a buffer
 
     @staticmethod
-    def matrix(inputs: int, outputs: int) -> "Weight":
-        """[input, output], with the usual random start."""
-        return Weight((inputs, outputs), Fans(inputs, outputs, math.sqrt(1 / (inputs + outputs))))
+    def matrix(in_features: int, out_features: int) -> "Weight":
+        """An [input, output] matrix with a random initialisation."""
+        classic_limit = math.sqrt(1 / (in_features + out_features))
+        return Weight((in_features, out_features), Fans(in_features, out_features, classic_limit))
 
 
 @dataclass(eq=False)
 class Slot:
-    """The home of one weight. Layers share a weight by pointing to the same slot, which is empty until `create()`."""
+    """Holds one weight's tensor, and is empty until `create()`. Layers share a weight by using the same slot."""
 
     weight: Weight
     tensor: Parameter | None = None
@@ -75,14 +78,17 @@ class Slot:
         return self.tensor
 
 
-def initial(weight: Weight, init: str, seed: tuple[int, ...]) -> Array:
-    if isinstance(weight.start, Normal):
-        return np.random.default_rng(seed).standard_normal(weight.shape, np.float32) * weight.start.std
-    if not isinstance(weight.start, Fans):
-        return np.full(weight.shape, weight.start, np.float32)
-    generator = np.random.default_rng(seed)
-    fans = weight.start
+def initial_values(weight: Weight, init: str, seed: tuple[int, ...]) -> Array:
+    """A weight's values before training. `init` matters only for a weight that is initialised by its fans."""
+    initializer = weight.start
+    if not isinstance(initializer, Fans | NormalInit):
+        return np.full(weight.shape, initializer, np.float32)
+
+    rng = np.random.default_rng(seed)
+    if isinstance(initializer, NormalInit):
+        return rng.standard_normal(weight.shape, np.float32) * initializer.std
     if init == "he":
-        return generator.standard_normal(weight.shape, np.float32) * math.sqrt(2 / fans.inputs)
-    limit = fans.classic_range if init == "xavier" else math.sqrt(6 / (fans.inputs + fans.outputs))
-    return (generator.random(weight.shape, np.float32) * 2 - 1) * limit
+        return rng.standard_normal(weight.shape, np.float32) * math.sqrt(2 / initializer.fan_in)
+    glorot_limit = math.sqrt(6 / (initializer.fan_in + initializer.fan_out))
+    limit = initializer.classic_limit if init == "xavier" else glorot_limit
+    return (rng.random(weight.shape, np.float32) * 2 - 1) * limit

@@ -282,7 +282,7 @@ def test_fixed_weights_are_packed_once_and_give_the_same(seed, monkeypatch):
     getattr(get_backend("reference"), name)(*arguments)
     expected = out.copy()
     with replay.recording(backend.new_pool()) as tape:
-        tape.fixed_weights = True
+        tape.has_fixed_weights = True
         getattr(backend, name)(*arguments)
     out[...] = arguments[1][...] = np.nan
     backend.compile(tape)(1)

@@ -7,7 +7,7 @@ import netapix as nx
 from netapix import functional as F
 from netapix import nn
 from netapix.nn.layer import SECTIONS, Layer, activation_key, layer
-from netapix.nn.weights import Normal, Weight
+from netapix.nn.weights import NormalInit, Weight
 from tests.support.networks import EVERYTHING, all_weights, classified, config, errors_in, write
 
 X, Y = np.random.default_rng(0).normal(size=(2, 22, 4)).astype(np.float32)
@@ -78,7 +78,7 @@ def custom():
             activation: str = activation_key()
 
             def weights(self, x):
-                return {"w": Weight.matrix(4, 4), "b": Weight((4,), Normal(0.5))}
+                return {"w": Weight.matrix(4, 4), "b": Weight((4,), NormalInit(0.5))}
 
             def forward(self, context, *inputs):
                 return code(*inputs, *context.weights.values())

@@ -77,7 +77,7 @@ class CpuBackend(Backend):
     def _is_fixed(self, w: Array) -> bool:
         """Weights that the recording itself works out have no values yet."""
         tape = replay.state.tape
-        return bool(tape and tape.fixed_weights and tape.pool.keep(w) is w)
+        return bool(tape and tape.has_fixed_weights and tape.pool.keep(w) is w)
 
     def _launch_packed(self, plan: Plan, *buffers: Array | None) -> None:
         """Pack the weights now, into memory that stays, and record only the rest."""

@@ -80,7 +80,7 @@ class GpuBackend(Backend):
         self._launch("epilogue_backward", dy.size, saved, dy, None, 1, 1, 1, 1, CODE[function], dx)
 
     def binary(self, a: Array, b: Array, function: str, activation: str, out: Array) -> None:
-        loops = self._loops(out.shape, *(View.whole(operand.shape, out.shape) for operand in (a, b, out)))
+        loops = self._loops(out.shape, *(View.contiguous(operand.shape, out.shape) for operand in (a, b, out)))
         self._launch("binary", out.size, a, b, *loops, CODE[function], CODE[activation], out)
 
     def reduce(self, x: Array, function: str, scale: float, out: Array) -> None:
@@ -103,14 +103,14 @@ class GpuBackend(Backend):
             self._product(a.T if transpose_a else a, b.T if transpose_b else b, out)
             return
         (*a_batch, a_row, a_step), (*b_batch, b_step, b_column) = (
-            View.whole(x.shape, out.shape).strides for x in (a, b)
+            View.contiguous(x.shape, out.shape).strides for x in (a, b)
         )
         if transpose_a:
             a_row, a_step = a_step, a_row
         if transpose_b:
             b_step, b_column = b_column, b_step
         loops = self._loops(
-            out.shape, View(0, (*a_batch, a_row, 0)), View(0, (*b_batch, 0, b_column)), View.whole(out.shape)
+            out.shape, View(0, (*a_batch, a_row, 0)), View(0, (*b_batch, 0, b_column)), View.contiguous(out.shape)
         )
         self._launch("matmul", out.size, a, a_step, b, b_step, a.shape[-2 if transpose_a else -1], *loops, out)
 
@@ -425,7 +425,7 @@ class GpuBackend(Backend):
         """The first two of three."""
         rows, columns, run = x.shape
         shape = columns, rows, run
-        self.copy(x, View(0, (run, columns * run, 1)), shape, View.whole(shape), out)
+        self.copy(x, View(0, (run, columns * run, 1)), shape, View.contiguous(shape), out)
 
     def _upload_loops(self, shape: Shape, a: View, b: View, out: View) -> tuple[Array, int]:
         loops = fewest_loops(shape, a, b, out)

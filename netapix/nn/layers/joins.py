@@ -1,4 +1,4 @@
-"""Layers with several inputs, which `from` names. One name means the layer above and that one."""
+"""Layers with several inputs. In a config, `from` names them; a single name means the layer above and that one."""
 
 import functools
 import math
@@ -17,7 +17,7 @@ from netapix.spec import Spec
 
 
 def common_spec(inputs: tuple[Spec, ...]) -> Spec:
-    """A vector fits anything of its size. Other inputs must agree."""
+    """The spec that all the inputs share. A vector fits anything of its size, and the other inputs must agree."""
     if len({x for x in inputs if not x.is_vector}) > 1 or len({x.size for x in inputs}) > 1:
         raise ShapeError(f"its inputs must have one shape, but they are {' and '.join(map(str, inputs))}")
     return max(inputs, key=lambda x: len(x.shape))
@@ -30,7 +30,9 @@ class _Join(Layer):
     activation: str = activation_key()
 
 
-class _Broadcasting(_Join):
+class _ElementwiseJoin(_Join):
+    """The base of the joins that combine their inputs value by value, with broadcasting."""
+
     keeps_size: ClassVar[bool] = True
 
     def output_spec(self, *inputs: Spec) -> Spec:
@@ -42,40 +44,45 @@ class _Broadcasting(_Join):
             except ValueError:
                 raise ShapeError(f"{error}, which do not broadcast either") from None
 
-    def _aligned(self, output: Spec, inputs: tuple[Tensor, ...]) -> Iterator[Tensor]:
+    def _align(self, output: Spec, inputs: tuple[Tensor, ...]) -> Iterator[Tensor]:
+        """Each input, reshaped so that it broadcasts against the output behind the batch axis."""
         for x in inputs:
-            own = x.shape[1:]
-            padded = (1,) * (len(output.shape) - len(own)) + own
-            yield x.reshape(len(x), *(output.shape if math.prod(own) == output.size else padded))
+            sample_shape = x.shape[1:]
+            if math.prod(sample_shape) == output.size:
+                yield x.reshape(len(x), *output.shape)
+            else:
+                leading_ones = (1,) * (len(output.shape) - len(sample_shape))
+                yield x.reshape(len(x), *leading_ones, *sample_shape)
 
 
-class Add(_Broadcasting):
+class Add(_ElementwiseJoin):
     """The sum of its inputs. They broadcast: a vector of channels, or an axis of length 1, is repeated to fit."""
 
     section: ClassVar[str] = "add"
     activates: ClassVar[bool] = True
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
-        *others, last = self._aligned(context.output, inputs)
-        return joins.add(functools.reduce(joins.add, others), last, context.activation)
+        *leading, last = self._align(context.output, inputs)
+        return joins.add(functools.reduce(joins.add, leading), last, context.activation)
 
 
-class Multiply(_Broadcasting):
+class Multiply(_ElementwiseJoin):
     """The product of its inputs, value by value. They broadcast as for `[add]`."""
 
     section: ClassVar[str] = "multiply"
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
-        return functools.reduce(joins.multiply, self._aligned(context.output, inputs))
+        return functools.reduce(joins.multiply, self._align(context.output, inputs))
 
 
-class Average(_Broadcasting):
+class Average(_ElementwiseJoin):
     """The mean of its inputs."""
 
     section: ClassVar[str] = "average"
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
-        return functools.reduce(joins.add, self._aligned(context.output, inputs)) * (1 / len(inputs))
+        total = functools.reduce(joins.add, self._align(context.output, inputs))
+        return total * (1 / len(inputs))
 
 
 @layer
@@ -100,7 +107,9 @@ class Concat(_Join):
         return inputs[0].with_channels(sum(x.channels for x in inputs))
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
-        return joins.concat([x.flatten() for x in inputs] if context.output.is_vector else inputs)
+        if context.output.is_vector:
+            return joins.concat([x.flatten() for x in inputs])
+        return joins.concat(inputs)
 
 
 class Outer(_Join):

@@ -1,4 +1,4 @@
-"""The connected and the convolutional layer."""
+"""The linear layers: `Connected`, which is a dense layer, and `Convolutional`."""
 
 import math
 from dataclasses import KW_ONLY
@@ -7,13 +7,15 @@ from typing import ClassVar
 from netapix import limits
 from netapix.autograd import products
 from netapix.autograd.tensor import Tensor
-from netapix.autograd.windows import Padding, along_a_row, slide
+from netapix.autograd.windows import Padding, sequence_padding, window_geometry
 from netapix.backends.types import Window
 from netapix.errors import ConfigError, ShapeError
-from netapix.nn.keys import Choice, Flag, Real, Sides, Whole, key
-from netapix.nn.layer import Context, Layer, activation_key, layer, require_image, slid_mask
+from netapix.nn.keys import Choice, Flag, PaddingSides, Real, Whole, key
+from netapix.nn.layer import Context, Layer, activation_key, layer, mask_after_window, require_image
 from netapix.nn.weights import Fans, Parameter, Weight
 from netapix.spec import Spec
+
+DEFAULT_KERNEL_SIZE = 3
 
 
 @layer
@@ -25,13 +27,18 @@ class _Linear(Layer):
     l1: float | None = key(Real(), "This layer's L1 penalty, in place of the config's.", None)
     l2: float | None = key(Real(), "This layer's L2 penalty, in place of the config's.", None)
 
-    def _with_bias(self, weight: Weight, outputs: int) -> dict[str, Weight]:
-        return {"weight": weight, "bias": Weight((outputs,))} if self.bias else {"weight": weight}
+    def _with_bias(self, weight: Weight, out_features: int) -> dict[str, Weight]:
+        weights = {"weight": weight}
+        if self.bias:
+            weights["bias"] = Weight((out_features,))
+        return weights
 
     def configure(self, parameter: Parameter) -> None:
         super().configure(parameter)
-        parameter.l1 = parameter.l1 if self.l1 is None else self.l1
-        parameter.l2 = parameter.l2 if self.l2 is None else self.l2
+        if self.l1 is not None:
+            parameter.l1 = self.l1
+        if self.l2 is not None:
+            parameter.l2 = self.l2
 
 
 @layer
@@ -63,17 +70,22 @@ class Connected(_Linear):
         return inputs[0].with_channels(self.output) if self.along == "channels" else Spec.of(self.output)
 
     def weights(self, x: Spec) -> dict[str, Weight]:
-        outputs = self.output_spec(x).channels
-        weight = Weight.matrix(self.inputs(x), outputs)
-        return self._with_bias(weight._replace(shape=weight.shape[::-1]) if self.transpose else weight, outputs)
+        out_features = self.output_spec(x).channels
+        weight = Weight.matrix(self.inputs(x), out_features)
+        if self.transpose:
+            weight = weight._replace(shape=weight.shape[::-1])
+        return self._with_bias(weight, out_features)
 
     def inputs(self, x: Spec) -> int:
+        """The number of values that each output sums over."""
         return x.channels if self.along == "channels" else x.size
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
-        weight = context.weights["weight"].T if self.transpose else context.weights["weight"]
-        connect = products.connected_channels if self.along == "channels" else products.connected
-        return connect(inputs[0], weight, context.weights.get("bias"), context.activation)
+        weight = context.weights["weight"]
+        if self.transpose:
+            weight = weight.T
+        op = products.connected_channels if self.along == "channels" else products.connected
+        return op(inputs[0], weight, context.weights.get("bias"), context.activation)
 
     def operations(self, x: Spec, output: Spec) -> int:
         return 2 * self.inputs(x) * output.size
@@ -99,7 +111,7 @@ class Convolutional(_Linear):
     width: int | None = key(Whole(), "The filter's width.", None)
     height: int | None = key(Whole(), "The filter's height.", None)
     stride: int = key(Whole(most=limits.PADDING), "The step between filter positions.", 1)
-    padding: Padding = key(Sides(), "Zeros around the image. `same` keeps the size at stride 1.", 0)
+    padding: Padding = key(PaddingSides(), "Zeros around the image. `same` keeps the size at stride 1.", 0)
     dilation: int = key(Whole(most=limits.PADDING), "The step between the filter's taps.", 1)
     groups: int = key(
         Whole(), "Split the channels and the filters into groups that pair up. One for each channel is depthwise.", 1
@@ -114,14 +126,18 @@ class Convolutional(_Linear):
 
     @property
     def filter(self) -> tuple[int, int]:
-        """Rows and columns."""
-        return self.height or self.size or 3, self.width or self.size or 3
+        """The kernel's height and width."""
+        side = DEFAULT_KERNEL_SIZE if self.size is None else self.size
+        height = side if self.height is None else self.height
+        width = side if self.width is None else self.width
+        return height, width
 
     @property
     def window(self) -> Window:
         return Window(*self.filter, self.stride, dilation=self.dilation)
 
-    def _taps(self, x: Spec) -> tuple[int, ...]:
+    def _kernel_shape(self, x: Spec) -> tuple[int, ...]:
+        """The kernel's spatial axes. Along a sequence it has only a width."""
         return self.filter[1:] if x.is_sequence else self.filter
 
     def output_spec(self, *inputs: Spec) -> Spec:
@@ -131,22 +147,28 @@ class Convolutional(_Linear):
                 f"{x.channels} channels and {self.channels} filters do not both divide into {self.groups} groups"
             )
         if x.is_sequence:
-            padding = along_a_row(self.padding, self.filter[1], self.dilation)
-            return Spec.of(slide(1, x.shape[0], self.window._replace(height=1), padding)[2], self.channels)
-        _, rows, columns = slide(x.shape[0], x.shape[1], self.window, self.padding)
-        return Spec.of(rows, columns, self.channels)
+            padding = sequence_padding(self.padding, self.window.width, self.dilation)
+            _, _, out_length = window_geometry(1, x.shape[0], self.window._replace(height=1), padding)
+            return Spec.of(out_length, self.channels)
+        height, width, _ = x.shape
+        _, out_height, out_width = window_geometry(height, width, self.window, self.padding)
+        return Spec.of(out_height, out_width, self.channels)
 
-    def mask_after(self, mask: Tensor | None, x: Tensor, output: Spec) -> Tensor | None:
-        padding = along_a_row(self.padding, self.filter[1], self.dilation)
-        return slid_mask(mask, output, self.window.spanned().width, self.stride, padding)
+    def output_mask(self, mask: Tensor | None, x: Tensor, output: Spec) -> Tensor | None:
+        padding = sequence_padding(self.padding, self.window.width, self.dilation)
+        return mask_after_window(mask, output, self.window.spanned().width, self.stride, padding)
 
     def weights(self, x: Spec) -> dict[str, Weight]:
-        area = math.prod(self._taps(x))
-        depth = x.channels // self.groups
+        kernel_shape = self._kernel_shape(x)
+        kernel_area = math.prod(kernel_shape)
+        group_channels = x.channels // self.groups
         fans = Fans(
-            area * depth, area * self.channels // self.groups, math.sqrt(6 / (x.size + self.output_spec(x).size))
+            fan_in=kernel_area * group_channels,
+            fan_out=kernel_area * self.channels // self.groups,
+            classic_limit=math.sqrt(6 / (x.size + self.output_spec(x).size)),
         )
-        return self._with_bias(Weight((self.channels, *self._taps(x), depth), fans), self.channels)
+        weight = Weight((self.channels, *kernel_shape, group_channels), fans)
+        return self._with_bias(weight, self.channels)
 
     def forward(self, context: Context, *inputs: Tensor, pool: int = 1) -> Tensor:
         return products.convolve(
@@ -155,8 +177,15 @@ class Convolutional(_Linear):
         )  # fmt: skip
 
     def operations(self, x: Spec, output: Spec) -> int:
-        return 2 * output.size * math.prod(self._taps(x)) * x.channels // self.groups
+        return 2 * output.size * math.prod(self._kernel_shape(x)) * x.channels // self.groups
 
     def detail(self) -> str:
-        extras = (("/{}", self.stride), (" dilated {}", self.dilation), (" in {} groups", self.groups))
-        return f"{self.filter[1]}x{self.filter[0]}" + "".join(form.format(value) for form, value in extras if value > 1)
+        height, width = self.filter
+        text = f"{width}x{height}"
+        if self.stride > 1:
+            text += f"/{self.stride}"
+        if self.dilation > 1:
+            text += f" dilated {self.dilation}"
+        if self.groups > 1:
+            text += f" in {self.groups} groups"
+        return text

@@ -1,4 +1,4 @@
-"""Layers that bring each channel to a standard scale. Each value of a vector counts as a channel."""
+"""Normalisation layers, and a trained scale. Each value of a vector counts as a channel."""
 
 from dataclasses import KW_ONLY
 from typing import ClassVar
@@ -7,7 +7,7 @@ from netapix.autograd import normalization
 from netapix.autograd.tensor import Tensor
 from netapix.backends.types import NORM_EPSILON
 from netapix.errors import ShapeError
-from netapix.nn.keys import Flag, Real, Reals, key
+from netapix.nn.keys import Flag, Real, RealList, key
 from netapix.nn.layer import Context, Layer, activation_key, layer
 from netapix.nn.weights import Weight
 from netapix.spec import Spec
@@ -29,12 +29,12 @@ class BatchNorm(Layer):
     epsilon: float = key(Real(positive=True), "Added to the variance.", NORM_EPSILON)
 
     def weights(self, x: Spec) -> dict[str, Weight]:
-        channels = (x.channels,)
+        shape = (x.channels,)
         return {
-            "gain": Weight(channels, 1.0),
-            "bias": Weight(channels),
-            "mean": Weight(channels, trained=False),
-            "variance": Weight(channels, 1.0, trained=False),
+            "gain": Weight(shape, 1.0),
+            "bias": Weight(shape),
+            "mean": Weight(shape, trained=False),
+            "variance": Weight(shape, 1.0, trained=False),
         }
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
@@ -76,8 +76,10 @@ class Scale(Layer):
     bias: bool = key(Flag(), "Add a trained bias to each channel.", False)
 
     def weights(self, x: Spec) -> dict[str, Weight]:
-        gain = {"gain": Weight((x.channels,), self.start)}
-        return gain | {"bias": Weight((x.channels,))} if self.bias else gain
+        weights = {"gain": Weight((x.channels,), self.start)}
+        if self.bias:
+            weights["bias"] = Weight((x.channels,))
+        return weights
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
         y = inputs[0] * context.weights["gain"]
@@ -92,14 +94,14 @@ class Normalize(Layer):
     activates: ClassVar[bool] = True
     keeps_size: ClassVar[bool] = True
 
-    mean: tuple[float, ...] | None = key(Reals(), "One for each channel, or one for all.", None)
-    std: tuple[float, ...] | None = key(Reals(positive=True), "One for each channel, or one for all.", None)
+    mean: tuple[float, ...] | None = key(RealList(), "One for each channel, or one for all.", None)
+    std: tuple[float, ...] | None = key(RealList(positive=True), "One for each channel, or one for all.", None)
     activation: str = activation_key()
 
     def weights(self, x: Spec) -> dict[str, Weight]:
-        for name, figures in (("mean", self.mean), ("std", self.std)):
-            if figures and len(figures) not in (1, x.channels):
-                raise ShapeError(f"{name} has {len(figures)} values, but the input has {x.channels} channels")
+        for name, values in (("mean", self.mean), ("std", self.std)):
+            if values and len(values) not in (1, x.channels):
+                raise ShapeError(f"{name} has {len(values)} values, but the input has {x.channels} channels")
         return {
             "mean": Weight((x.channels,), self.mean or 0.0, trained=False),
             "std": Weight((x.channels,), self.std or 1.0, trained=False),

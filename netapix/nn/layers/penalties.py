@@ -42,7 +42,7 @@ class Reconstruct(_Penalty):
     activation: str = activation_key()
 
     def output_spec(self, *inputs: Spec) -> Spec:
-        common_spec(inputs)
+        common_spec(inputs)  # raises unless the two agree
         return inputs[0]
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:

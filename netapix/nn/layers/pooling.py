@@ -1,16 +1,18 @@
-"""Layers that shrink or grow an image."""
+"""Max and average pooling, of images and of sequences, and upsampling."""
 
 import functools
 from dataclasses import KW_ONLY
 from typing import ClassVar
 
 from netapix.autograd import pooling
-from netapix.autograd.sequences import FAR_BELOW
+from netapix.autograd.sequences import MASK_PENALTY
 from netapix.autograd.tensor import Tensor
-from netapix.autograd.windows import Padding, along_a_row
-from netapix.nn.keys import Choice, Flag, Sides, Whole, key
-from netapix.nn.layer import Context, Layer, activation_key, layer, require_image, slid_mask
+from netapix.autograd.windows import Padding, sequence_padding
+from netapix.nn.keys import Choice, Flag, PaddingSides, Whole, key
+from netapix.nn.layer import Context, Layer, activation_key, layer, mask_after_window, require_image
 from netapix.spec import Spec
+
+_MIN_UNPADDED_FRACTION = 1e-6  # a window that lies wholly on the padding must not divide by zero
 
 
 @layer
@@ -21,24 +23,26 @@ class _Pool(Layer):
     stride: int | None = key(Whole(), "The step between windows. By default, `size`.", None)
     activation: str = activation_key()
     _: KW_ONLY
-    padding: Padding = key(Sides(), "Around the image. It must be less than `size`.", 0)
+    padding: Padding = key(PaddingSides(), "Around the image. It must be less than `size`.", 0)
 
     def output_spec(self, *inputs: Spec) -> Spec:
-        if inputs[0].is_sequence and self.size == "global":
-            return Spec.of(inputs[0].channels)
-        if inputs[0].is_sequence:
-            return Spec.of(*pooling.pooled(inputs[0].shape, self.size, self.stride, self.padding)[1][1:])
-        return Spec.of(*pooling.pooled(require_image(inputs[0]).shape, self.size, self.stride, self.padding)[1])
+        x = inputs[0] if inputs[0].is_sequence else require_image(inputs[0])
+        if x.is_sequence and self.size == "global":
+            return Spec.of(x.channels)
+        _, (height, width, channels) = pooling.pool_geometry(x.shape, self.size, self.stride, self.padding)
+        return Spec.of(width, channels) if x.is_sequence else Spec.of(height, width, channels)
 
-    def mask_after(self, mask: Tensor | None, x: Tensor, output: Spec) -> Tensor | None:
+    def output_mask(self, mask: Tensor | None, x: Tensor, output: Spec) -> Tensor | None:
         if self.size == "global":
             return None
-        return slid_mask(mask, output, self.size, self.stride or self.size, along_a_row(self.padding, self.size))
+        stride = self.size if self.stride is None else self.stride
+        return mask_after_window(mask, output, self.size, stride, sequence_padding(self.padding, self.size))
 
     def detail(self) -> str:
         if self.size == "global":
             return "global"
-        return f"{self.size}x{self.size}" + ("" if self.stride in (None, self.size) else f"/{self.stride}")
+        text = f"{self.size}x{self.size}"
+        return text if self.stride in (None, self.size) else f"{text}/{self.stride}"
 
 
 class MaxPool(_Pool):
@@ -49,10 +53,16 @@ class MaxPool(_Pool):
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
         x = inputs[0]
         mask = context.mask
-        x = x if mask is None else x + ((mask - 1) * FAR_BELOW)[..., None]
-        if context.output.is_vector:
-            return x.max(1) if mask is None else x.max(1).binary(mask[:, :1], "mask")
-        return pooling.max_pool(x, self.size, self.stride, padding=self.padding)
+        if mask is not None:
+            x = x + ((mask - 1) * MASK_PENALTY)[..., None]
+        if not context.output.is_vector:
+            return pooling.max_pool(x, self.size, self.stride, padding=self.padding)
+
+        maxima = x.max(1)  # over a whole sequence
+        if mask is None:
+            return maxima
+        is_nonempty = mask[:, :1]
+        return maxima.apply_mask(is_nonempty)
 
 
 @layer
@@ -67,12 +77,15 @@ class AvgPool(_Pool):
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
         x = inputs[0]
         mask = context.mask
-        if context.output.is_vector:
-            return x.mean(1) if mask is None else x.sum(1) / mask.sum(1, keepdims=True).clip(1)
+        if context.output.is_vector:  # the mean of a whole sequence
+            if mask is None:
+                return x.mean(1)
+            return x.sum(1) / mask.sum(1, keepdims=True).clip(1)
+
         pool = functools.partial(pooling.avg_pool, size=self.size, stride=self.stride, padding=self.padding)
         if mask is None or self.count_padding:
             return pool(x, count_padding=self.count_padding)
-        return pool(x) / pool(mask[..., None]).clip(1e-6)
+        return pool(x) / pool(mask[..., None]).clip(_MIN_UNPADDED_FRACTION)
 
 
 @layer

@@ -1,6 +1,5 @@
-"""Layers that carry a state along a sequence."""
+"""The recurrent layers, `LSTM` and `GRU`."""
 
-import itertools
 import math
 from dataclasses import KW_ONLY
 from typing import ClassVar
@@ -14,7 +13,8 @@ from netapix.nn.layer import Context, Layer, activation_key, layer, require_sequ
 from netapix.nn.weights import Weight
 from netapix.spec import Spec
 
-ROLES = "weight", "hidden_weight", "bias", "hidden_bias"
+_REVERSE = "_reverse"  # ends the names of the weights of the state that runs backwards
+_FORGET_GATE = 1  # an LSTM's f, and a GRU's z: the gate that keeps the old state
 
 
 @layer
@@ -32,52 +32,73 @@ class _Recurrent(Layer):
 
     @property
     def _directions(self) -> tuple[str, ...]:
-        return ("", "_reverse") if self.bidirectional else ("",)
+        """For each direction, the suffix of its weights' names."""
+        return ("", _REVERSE) if self.bidirectional else ("",)
+
+    @property
+    def _out_channels(self) -> int:
+        return self.output * len(self._directions)
 
     def output_spec(self, *inputs: Spec) -> Spec:
         x = require_sequence(inputs[0])
-        channels = self.output * len(self._directions)
-        return x.with_channels(channels) if self.steps == "all" else Spec.of(channels)
+        return x.with_channels(self._out_channels) if self.steps == "all" else Spec.of(self._out_channels)
 
     def weights(self, x: Spec) -> dict[str, Weight]:
-        wide = CELLS[self.section] * self.output
-        found = dict[str, Weight]()
-        # The second gate keeps the old state, and starts open so that early positions reach the end.
-        bias = Weight((wide,), tuple(float(place // self.output == 1) for place in range(wide)))
-        for level, direction in itertools.product(range(1, self.layers + 1), self._directions):
-            inputs = x.channels if level == 1 else self.output * len(self._directions)
-            own = Weight.matrix(inputs, wide), Weight.matrix(self.output, wide), bias, Weight((wide,))
-            found |= {f"{role}{level}{direction}": weight for role, weight in zip(ROLES, own, strict=True)}
-        return found
+        hidden_size = self.output
+        gates_size = CELLS[self.section] * hidden_size
+        # The forget gate starts open, so that early positions reach the end.
+        initial_bias = tuple(float(index // hidden_size == _FORGET_GATE) for index in range(gates_size))
+
+        weights = {}
+        for level in range(1, self.layers + 1):
+            in_channels = x.channels if level == 1 else self._out_channels
+            for direction in self._directions:
+                suffix = f"{level}{direction}"
+                weights[f"weight{suffix}"] = Weight.matrix(in_channels, gates_size)
+                weights[f"hidden_weight{suffix}"] = Weight.matrix(hidden_size, gates_size)
+                weights[f"bias{suffix}"] = Weight((gates_size,), initial_bias)
+                weights[f"hidden_bias{suffix}"] = Weight((gates_size,))
+        return weights
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
         x = inputs[0]
         for level in range(1, self.layers + 1):
-            states = []
-            for direction in self._directions:
-                weight, hidden_weight, bias, hidden_bias = (
-                    context.weights[f"{role}{level}{direction}"] for role in ROLES
-                )
-                states.append(
-                    recurrence(self.section, x, weight, hidden_weight, bias, hidden_bias, context.mask, bool(direction))
-                )
+            states = [self._run_direction(context, x, level, direction) for direction in self._directions]
             if level == self.layers and self.steps == "last":
-                states = [state[:, end] for state, end in zip(states, (-1, 0), strict=False)]
+                final_positions = (-1, 0)  # going forwards, and going backwards
+                states = [state[:, position] for state, position in zip(states, final_positions, strict=False)]
             x = concatenate(states, -1) if self.bidirectional else states[0]
+            del states  # so that the next level can reuse their memory
         return x
 
+    def _run_direction(self, context: Context, x: Tensor, level: int, direction: str) -> Tensor:
+        suffix = f"{level}{direction}"
+        return recurrence(
+            self.section,
+            x,
+            weight=context.weights[f"weight{suffix}"],
+            hidden_weight=context.weights[f"hidden_weight{suffix}"],
+            bias=context.weights[f"bias{suffix}"],
+            hidden_bias=context.weights[f"hidden_bias{suffix}"],
+            mask=context.mask,
+            reverse=direction == _REVERSE,
+        )
+
     def operations(self, x: Spec, output: Spec) -> int:
-        return 2 * x.shape[0] * sum(math.prod(weight.shape) for weight in self.weights(x).values())
+        weight_count = sum(math.prod(weight.shape) for weight in self.weights(x).values())
+        return 2 * x.shape[0] * weight_count
 
     def working_values(self, x: Spec, output: Spec) -> int:
-        return x.shape[0] * self.output * (2 * CELLS[self.section] + 3) * self.layers * len(self._directions)
+        vectors_per_position = 2 * CELLS[self.section] + 3  # the gates before and after activation, and the states
+        return x.shape[0] * vectors_per_position * self._out_channels * self.layers
 
     def detail(self) -> str:
-        return ", ".join(
-            filter(
-                None, [f"{self.layers} layers" if self.layers > 1 else "", "both ways" if self.bidirectional else ""]
-            )
-        )
+        details = []
+        if self.layers > 1:
+            details.append(f"{self.layers} layers")
+        if self.bidirectional:
+            details.append("both ways")
+        return ", ".join(details)
 
 
 class LSTM(_Recurrent):

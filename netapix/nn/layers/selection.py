@@ -1,4 +1,4 @@
-"""Layers that let only some values through."""
+"""Layers that let only some values through: dropout, maxout and top-k."""
 
 from typing import ClassVar
 
@@ -40,9 +40,8 @@ class Maxout(Layer):
     def output_spec(self, *inputs: Spec) -> Spec:
         (x,) = inputs
         if x.channels % self.pieces:
-            raise ShapeError(
-                f"{x.channels} {'values' if x.is_vector else 'channels'} do not divide into groups of {self.pieces}"
-            )
+            noun = "values" if x.is_vector else "channels"
+            raise ShapeError(f"{x.channels} {noun} do not divide into groups of {self.pieces}")
         return x.with_channels(x.channels // self.pieces)
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Layers that turn tokens into vectors, and those of a transformer."""
+"""Embeddings, padding masks, and the layers of a transformer."""
 
 from dataclasses import KW_ONLY
 from typing import ClassVar
@@ -10,14 +10,15 @@ from netapix.autograd.tensor import Tensor
 from netapix.errors import ShapeError
 from netapix.nn.keys import Flag, Real, Whole, key
 from netapix.nn.layer import Context, Layer, activation_key, layer, require_positions, require_sequence
-from netapix.nn.weights import Normal, Parameter, Weight
+from netapix.nn.weights import NormalInit, Parameter, Weight
 from netapix.spec import Spec
 
-LARGE = 10_000  # tokens
+SPARSE_MIN_TOKENS = 10_000  # from this size on, a table is updated sparsely by default
+POSITION_INIT_STD = 0.02
 
 
 @layer
-class _Lookup(Layer):
+class _EmbeddingTable(Layer):
     reads: ClassVar[str] = "text"
 
     tokens: int | None = key(
@@ -29,25 +30,26 @@ class _Lookup(Layer):
     sparse: bool | None = key(
         Flag(),
         "An update touches only the rows that its batch used, and their momentum. By default, "
-        f"from {LARGE:,} tokens on.",
+        f"from {SPARSE_MIN_TOKENS:,} tokens on.",
         None,
     )
 
-    def _table(self, std: float) -> dict[str, Weight]:
+    def _table_weights(self, std: float) -> dict[str, Weight]:
         if self.tokens is None:
             raise ShapeError("its number of tokens is unknown; give it tokens=N")
-        return {"weight": Weight((self.tokens, self.channels), Normal(std))}
+        return {"weight": Weight((self.tokens, self.channels), NormalInit(std))}
 
     def configure(self, parameter: Parameter) -> None:
         super().configure(parameter)
-        parameter.sparse = len(parameter) >= LARGE if self.sparse is None else self.sparse
+        is_large = len(parameter) >= SPARSE_MIN_TOKENS
+        parameter.sparse = is_large if self.sparse is None else self.sparse
 
     def detail(self) -> str:
         return f"of {self.tokens:,}"
 
 
 @layer
-class Embedding(_Lookup):
+class Embedding(_EmbeddingTable):
     """Looks up a trained vector for each of its inputs, which are whole numbers from 0. It gives a sequence."""
 
     section: ClassVar[str] = "embedding"
@@ -66,16 +68,16 @@ class Embedding(_Lookup):
         return Spec.of(inputs[0].size, self.channels)
 
     def weights(self, x: Spec) -> dict[str, Weight]:
-        return self._table(self.spread)
+        return self._table_weights(self.spread)
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
         return embedding(inputs[0].flatten(), context.weights["weight"])
 
-    def mask_after(self, mask: Tensor | None, x: Tensor, output: Spec) -> Tensor | None:
-        return padding_mask(x.flatten()) if self.masking else super().mask_after(mask, x, output)
+    def output_mask(self, mask: Tensor | None, x: Tensor, output: Spec) -> Tensor | None:
+        return padding_mask(x.flatten()) if self.masking else super().output_mask(mask, x, output)
 
 
-class Bag(_Lookup):
+class Bag(_EmbeddingTable):
     """A weighted sum of trained vectors, which start at 0. It takes pairs of a token and its weight, as a text is."""
 
     section: ClassVar[str] = "bag"
@@ -87,11 +89,13 @@ class Bag(_Lookup):
         return Spec.of(self.channels)
 
     def weights(self, x: Spec) -> dict[str, Weight]:
-        return self._table(0.0)
+        return self._table_weights(std=0.0)
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
         pairs = inputs[0].flatten()
-        return embedding_bag(pairs[:, ::2], pairs[:, 1::2], context.weights["weight"])
+        tokens = pairs[:, ::2]
+        token_weights = pairs[:, 1::2]
+        return embedding_bag(tokens, token_weights, context.weights["weight"])
 
     def operations(self, x: Spec, output: Spec) -> int:
         return x.size * self.channels
@@ -122,7 +126,7 @@ class Masking(Layer):
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
         return inputs[0]
 
-    def mask_after(self, mask: Tensor | None, x: Tensor, output: Spec) -> Tensor | None:
+    def output_mask(self, mask: Tensor | None, x: Tensor, output: Spec) -> Tensor | None:
         return padding_mask(x)
 
 
@@ -138,20 +142,29 @@ class Positions(Layer):
 
     def output_spec(self, *inputs: Spec) -> Spec:
         x = require_positions(inputs[0])
-        return Spec.of(x.size // x.channels + self.class_token, x.channels)
+        length = x.size // x.channels
+        return Spec.of(length + 1 if self.class_token else length, x.channels)
 
     def weights(self, x: Spec) -> dict[str, Weight]:
-        positions = {"weight": Weight(self.output_spec(x).shape, Normal(0.02))}
-        return positions | {"token": Weight((x.channels,))} if self.class_token else positions
+        weights = {"weight": Weight(self.output_spec(x).shape, NormalInit(POSITION_INIT_STD))}
+        if self.class_token:
+            weights["token"] = Weight((x.channels,))
+        return weights
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
-        x = inputs[0].reshape(len(inputs[0]), -1, context.output.channels)
+        batch_size = len(inputs[0])
+        channels = context.output.channels
+        x = inputs[0].reshape(batch_size, -1, channels)
         if self.class_token:
-            x = concatenate([context.weights["token"].broadcast_to(len(x), 1, x.shape[2]), x], 1)
+            class_tokens = context.weights["token"].broadcast_to(batch_size, 1, channels)
+            x = concatenate([class_tokens, x], axis=1)
         return x + context.weights["weight"]
 
-    def mask_after(self, mask: Tensor | None, x: Tensor, output: Spec) -> Tensor | None:
-        return concatenate([mask[:, :1] * 0 + 1, mask], 1) if mask is not None and self.class_token else mask
+    def output_mask(self, mask: Tensor | None, x: Tensor, output: Spec) -> Tensor | None:
+        if mask is None or not self.class_token:
+            return mask
+        ones = mask[:, :1] * 0 + 1  # made from the mask, so that an export keeps its batch size open
+        return concatenate([ones, mask], axis=1)
 
 
 @layer
@@ -173,27 +186,32 @@ class Attention(Layer):
         return x
 
     def weights(self, x: Spec) -> dict[str, Weight]:
-        matrix = Weight.matrix(x.channels, x.channels)
-        bias = Weight((x.channels,))
-        roles = "query", "key", "value", "output"
-        return dict.fromkeys(roles, matrix) | {f"{role}_bias": bias for role in roles}
+        projections = ("query", "key", "value", "output")
+        matrices = {name: Weight.matrix(x.channels, x.channels) for name in projections}
+        biases = {f"{name}_bias": Weight((x.channels,)) for name in projections}
+        return matrices | biases
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
-        def project(x: Tensor, role: str) -> Tensor:
-            return connected_channels(x, context.weights[role], context.weights[f"{role}_bias"])
+        def project(x: Tensor, name: str) -> Tensor:
+            return connected_channels(x, context.weights[name], context.weights[f"{name}_bias"])
 
         x = inputs[0].reshape(len(inputs[0]), -1, context.output.channels)
         lengths = None if context.mask is None else context.mask.sum(1)
-        mixed = attention(
+        attended = attention(
             project(x, "query"), project(x, "key"), project(x, "value"), self.heads, causal=self.causal, lengths=lengths
         )
-        return project(mixed, "output").reshape(inputs[0].shape)
+        return project(attended, "output").reshape(inputs[0].shape)
 
     def operations(self, x: Spec, output: Spec) -> int:
-        return x.size * (8 * x.channels + 4 * x.size // x.channels)
+        length = x.size // x.channels
+        projection_flops = 4 * 2 * x.size * x.channels
+        attention_flops = 2 * 2 * x.size * length  # q·kᵀ, and the weighted sum of v
+        return projection_flops + attention_flops
 
     def working_values(self, x: Spec, output: Spec) -> int:
-        return 8 * x.size + self.heads * (x.size // x.channels) ** 2
+        length = x.size // x.channels
+        score_count = self.heads * length**2
+        return 8 * x.size + score_count
 
     def detail(self) -> str:
         return f"{self.heads} heads"

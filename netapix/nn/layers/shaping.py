@@ -1,4 +1,4 @@
-"""Layers that rearrange values or pick some out."""
+"""Layers that reshape, slice or pass on their input, and test-time flip averaging."""
 
 import math
 from dataclasses import KW_ONLY
@@ -29,28 +29,34 @@ class Reshape(Layer):
 
     @classmethod
     def to(cls, spec: Spec) -> Self:
+        """The layer that reshapes its input to `spec`."""
         if spec.is_sequence:
             return cls(length=spec.shape[0], channels=spec.channels)
-        return cls(spec.shape[0], spec.shape[1], spec.channels) if spec.is_image else cls()
+        if spec.is_image:
+            height, width, channels = spec.shape
+            return cls(height, width, channels)
+        return cls()
 
     @property
     def sides(self) -> tuple[int | None, ...]:
+        """The requested shape, with None for each size that is left out."""
         return (self.length, self.channels) if self.length else (self.height, self.width, self.channels)
 
     def output_spec(self, *inputs: Spec) -> Spec:
         (x,) = inputs
-        sides = self.sides
         if self.length and (self.height or self.width):
             raise ShapeError("a sequence has a length, and an image a width and a height; give one or the other")
-        if not any(sides):
-            return x.flattened()
-        if sides.count(None) > 1:
+        stated_sizes = [size for size in self.sides if size is not None]
+        if not stated_sizes:
+            return x.flatten()
+        if self.sides.count(None) > 1:
             raise ShapeError("it needs at least two of width, height and channels")
-        output = Spec.of(*(side or max(1, x.size // math.prod(filter(None, sides))) for side in sides))
+
+        inferred_size = max(1, x.size // math.prod(stated_sizes))
+        output = Spec.of(*(inferred_size if size is None else size for size in self.sides))
         if output.size != x.size:
-            raise ShapeError(
-                f"{output} is {output.size} values, but it gets {x}" + ("" if x.is_vector else f", which is {x.size}")
-            )
+            size_note = "" if x.is_vector else f", which is {x.size}"
+            raise ShapeError(f"{output} is {output.size} values, but it gets {x}{size_note}")
         return output
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
@@ -72,11 +78,11 @@ class Slice(Layer):
     )
 
     def output_spec(self, *inputs: Spec) -> Spec:
-        x = inputs[0].flattened() if self.along == "values" else inputs[0]
+        x = inputs[0].flatten() if self.along == "values" else inputs[0]
         if self.along == "positions" and not x.is_sequence:
             raise ShapeError(f"along=positions needs a sequence, but it gets {x}")
         length = x.shape[0] if self.along == "positions" else x.channels
-        size = self.size or max(1, length - self.start)
+        size = max(1, length - self.start) if self.size is None else self.size
         if self.start + size > length:
             raise ShapeError(f"{size} {self.along} from {self.start} on do not fit in {length}")
         return Spec.of(size, x.channels) if self.along == "positions" else x.with_channels(size)
@@ -87,10 +93,10 @@ class Slice(Layer):
         x = inputs[0].flatten() if self.along == "values" else inputs[0]
         return x[..., self.start : self.start + context.output.channels]
 
-    def mask_after(self, mask: Tensor | None, x: Tensor, output: Spec) -> Tensor | None:
+    def output_mask(self, mask: Tensor | None, x: Tensor, output: Spec) -> Tensor | None:
         if mask is not None and self.along == "positions":
             return mask[:, self.start : self.start + output.shape[0]]
-        return super().mask_after(mask, x, output)
+        return super().output_mask(mask, x, output)
 
     def detail(self) -> str:
         return f"from {self.start}"
@@ -105,7 +111,7 @@ class Mirror(Layer):
 
     section: ClassVar[str] = "mirror"
     keeps_size: ClassVar[bool] = True
-    mirrors: ClassVar[bool] = True
+    needs_mirrored_input: ClassVar[bool] = True
 
     activation: str = activation_key()
 
@@ -115,7 +121,10 @@ class Mirror(Layer):
         return inputs[0]
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
-        return inputs[0] if len(inputs) == 1 else (inputs[0] + inputs[1]) * 0.5
+        if len(inputs) == 1:
+            return inputs[0]
+        original, mirrored = inputs
+        return (original + mirrored) * 0.5
 
 
 @layer

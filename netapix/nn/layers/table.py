@@ -1,5 +1,6 @@
-"""The layer that meets a table."""
+"""The layer that encodes table columns: piecewise-linear bins for numbers, and one-hot vectors for categories."""
 
+from collections.abc import Mapping
 from dataclasses import KW_ONLY
 from typing import ClassVar
 
@@ -9,12 +10,14 @@ from netapix.autograd.joins import concatenate
 from netapix.autograd.tensor import Tensor
 from netapix.backends.types import Array
 from netapix.errors import ShapeError
-from netapix.nn.keys import Whole, Wholes, key
+from netapix.nn.keys import IntegerList, Whole, key
 from netapix.nn.layer import Context, Layer, activation_key, layer
 from netapix.nn.weights import Weight
 from netapix.spec import Spec
 
-LARGEST = 3  # what smooth clipping lets a number approach
+SMOOTH_CLIP_LIMIT = 3  # x / √(1 + (x / limit)²) approaches ±limit
+_MAX_MAGNITUDE = 1e15  # its square still fits a float32
+_MIN_BIN_WIDTH = 1e-12
 
 
 @layer
@@ -32,58 +35,89 @@ class Table(Layer):
     activation: str = activation_key()
     _: KW_ONLY
     categories: tuple[int, ...] | None = key(
-        Wholes(), "How many values each of the last inputs has. The data supplies this.", None
+        IntegerList(), "How many values each of the last inputs has. The data supplies this.", None
     )
 
-    def _numbers(self, x: Spec) -> int:
-        if (numbers := x.size - len(self.categories or ())) < 0:
-            raise ShapeError(f"it has {len(self.categories or ())} categories, but only {x.size} inputs")
-        return numbers
+    @property
+    def _cardinalities(self) -> tuple[int, ...]:
+        """The number of values of each categorical input. These come after the numeric inputs."""
+        return () if self.categories is None else self.categories
+
+    def _numeric_count(self, x: Spec) -> int:
+        categorical_count = len(self._cardinalities)
+        if categorical_count > x.size:
+            raise ShapeError(f"it has {categorical_count} categories, but only {x.size} inputs")
+        return x.size - categorical_count
 
     def output_spec(self, *inputs: Spec) -> Spec:
-        return Spec.of(self._numbers(inputs[0]) * (2 + self.bins) + sum(self.categories or ()))
+        values_per_number = 2 + self.bins  # the clipped value, the missing indicator, and the bins
+        return Spec.of(self._numeric_count(inputs[0]) * values_per_number + sum(self._cardinalities))
 
     def weights(self, x: Spec) -> dict[str, Weight]:
-        if not (numbers := self._numbers(x)):
+        numeric_count = self._numeric_count(x)
+        if numeric_count == 0:
             return {}
-        shapes = {"gaps": (numbers,)} | (dict.fromkeys(("edges", "slopes"), (self.bins, numbers)) if self.bins else {})
-        return {role: Weight(shape, trained=False) for role, shape in shapes.items()}
+        weights = {"gaps": Weight((numeric_count,), trained=False)}
+        if self.bins:
+            weights["edges"] = Weight((self.bins, numeric_count), trained=False)
+            weights["slopes"] = Weight((self.bins, numeric_count), trained=False)
+        return weights
 
     def measured(self, rows: Array) -> dict[str, Array]:
-        """Its statistics. A bin with no width, or a flag that was never raised, stays at zero."""
-        numbers = rows[:, : rows.shape[1] - len(self.categories or ())]
-        gaps = np.isnan(numbers)
-        edges = np.zeros((self.bins + 1, numbers.shape[1]))
-        for place, column in enumerate(numbers.T):
-            if len(column := column[~np.isnan(column)]):
-                own = np.unique(np.quantile(column, np.linspace(0, 1, self.bins + 1), method="nearest"))
-                edges[:, place] = np.pad(own, (0, self.bins + 1 - len(own)), "edge")
+        """The layer's statistics on the training rows, by role.
+
+        `gaps` says which numeric columns have missing values, `edges` are the bins' lower edges, and `slopes` the
+        reciprocals of their widths. An empty bin, and the indicator of a column that was never missing, always give 0.
+        """
+        numbers = rows[:, : rows.shape[1] - len(self._cardinalities)]
+        has_missing = np.asarray(np.isnan(numbers).any(axis=0))
+
+        edge_count = self.bins + 1
+        edges = np.zeros((edge_count, numbers.shape[1]))
+        for index, column in enumerate(numbers.T):
+            values = column[~np.isnan(column)]
+            if len(values):
+                quantiles = np.unique(np.quantile(values, np.linspace(0, 1, edge_count), method="nearest"))
+                edges[:, index] = np.pad(quantiles, (0, edge_count - len(quantiles)), "edge")
+
         widths = np.diff(edges, axis=0)
-        slopes = (widths > 1e-12) / np.maximum(widths, 1e-12)
-        return {"gaps": np.asarray(gaps.any(axis=0)), "edges": edges[:-1], "slopes": slopes}
+        slopes = (widths > _MIN_BIN_WIDTH) / np.maximum(widths, _MIN_BIN_WIDTH)
+        return {"gaps": has_missing, "edges": edges[:-1], "slopes": slopes}
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
         x = inputs[0].flatten()
-        weights = context.weights
-        sizes = self.categories or ()
-        parts: list[Tensor] = []
-        if count := x.shape[1] - len(sizes):
-            numbers = x[:, :count]
-            present = numbers.binary(numbers, "equal")
-            numbers = numbers.binary(present, "mask").clip(-1e15, 1e15)
-            parts += numbers / (1 + numbers * numbers * LARGEST**-2).sqrt(), (1 - present) * weights["gaps"]
-            if self.bins:
-                # Each bin of each number is a column of its own, so that the kernels sweep long rows.
-                spread = numbers[:, None, :].broadcast_to(len(x), self.bins, count).flatten()
-                edges = weights["edges"].reshape(-1)
-                slopes = weights["slopes"].reshape(-1)
-                parts.append(
-                    ((spread - edges) * slopes - 0.5 * slopes.binary(0, "equal").binary(0, "equal")).clip(-0.5, 0.5)
-                )
-        if sizes:
-            repeated = x.take(np.repeat(count + np.arange(len(sizes)), sizes), 1)
-            parts.append(repeated.binary(np.concatenate([np.arange(size) for size in sizes]), "equal"))
-        return concatenate(parts, 1)
+        numeric_count = x.shape[1] - len(self._cardinalities)
+        encodings = []
+        if numeric_count:
+            encodings += self._encode_numbers(x[:, :numeric_count], context.weights)
+        if self._cardinalities:
+            encodings.append(self._encode_categories(x, numeric_count))
+        return concatenate(encodings, axis=1)
+
+    def _encode_numbers(self, numbers: Tensor, statistics: Mapping[str, Tensor]) -> list[Tensor]:
+        is_present = numbers.eq(numbers)  # NaN is not equal to itself
+        numbers = numbers.apply_mask(is_present).clip(-_MAX_MAGNITUDE, _MAX_MAGNITUDE)
+        smoothly_clipped = numbers / (1 + numbers * numbers * SMOOTH_CLIP_LIMIT**-2).sqrt()
+        missing_indicators = (1 - is_present) * statistics["gaps"]
+        if not self.bins:
+            return [smoothly_clipped, missing_indicators]
+        return [smoothly_clipped, missing_indicators, self._encode_bins(numbers, statistics)]
+
+    def _encode_bins(self, numbers: Tensor, statistics: Mapping[str, Tensor]) -> Tensor:
+        """How far each number fills each of its bins, from -0.5 to 0.5, as [sample, bin·number]."""
+        # Each bin of each number is a column of its own, so that the kernels sweep long rows.
+        batch_size, numeric_count = numbers.shape
+        repeated = numbers[:, None, :].broadcast_to(batch_size, self.bins, numeric_count).flatten()
+        edges = statistics["edges"].reshape(-1)
+        slopes = statistics["slopes"].reshape(-1)
+        return ((repeated - edges) * slopes - 0.5 * (slopes != 0)).clip(-0.5, 0.5)
+
+    def _encode_categories(self, x: Tensor, first_column: int) -> Tensor:
+        """One-hot vectors: each column is repeated for each of its values, and compared with them."""
+        cardinalities = self._cardinalities
+        columns = first_column + np.arange(len(cardinalities))
+        repeated = x.take(np.repeat(columns, cardinalities), axis=1)
+        return repeated.eq(np.concatenate([np.arange(cardinality) for cardinality in cardinalities]))
 
     def detail(self) -> str:
         return f"{self.bins} bins" if self.bins else ""

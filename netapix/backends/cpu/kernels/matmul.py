@@ -53,9 +53,9 @@ def plan_matmul(plan: Plan, a_shape: Shape, b_shape: Shape, transpose_a: bool, t
         turned = b
         b = plan.shared(math.prod(b_shape))
         stack = math.prod(b_shape[:-2]), depth, columns
-        copy_view(plan, turned, View(0, (depth * columns, 1, depth)), stack, View.whole(stack), b)
+        copy_view(plan, turned, View(0, (depth * columns, 1, depth)), stack, View.contiguous(stack), b)
     batch = shape[:-2]
-    views = (View(0, View.whole(own, shape).strides[:-2]) for own in (a_shape, b_shape, shape))
+    views = (View(0, View.contiguous(own, shape).strides[:-2]) for own in (a_shape, b_shape, shape))
     loops = fewest_loops(batch, *views)
     left = transposed(matrix(a, depth, rows, rows)) if transpose_a else matrix(a, rows, depth, depth)
     operands = left, matrix(b, depth, columns, columns), matrix(out, rows, columns, columns)

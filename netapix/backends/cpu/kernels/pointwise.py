@@ -94,7 +94,7 @@ def plan_unary(plan: Plan, size: int, kind: int, backward: bool) -> None:
 
 @planner
 def plan_binary(plan: Plan, a: Shape, b: Shape, shape: Shape, kind: int, activation: int) -> None:
-    loops = padded(fewest_loops(shape, View.whole(a, shape), View.whole(b, shape), View.whole(shape)))
+    loops = padded(fewest_loops(shape, View.contiguous(a, shape), View.contiguous(b, shape), View.contiguous(shape)))
     for part, starts, planes, rows, columns in shared_out(plan, loops, plan.buffers(3), 6):
         part.call(binary, *starts, *planes, *rows, columns.length, columns.a, columns.b, kind, activation)
 
