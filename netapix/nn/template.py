@@ -33,13 +33,13 @@ class Template:
         """
         return AbstractNetwork.implementation.from_template(self, seed, init, device)
 
-    def __rshift__(self, other: Template) -> Template:
+    def __rshift__(self, then: Template) -> Template:
         """g(f(x))"""
-        return self._compose(Chain, ">>", other)
+        return self._compose(Chain, ">>", then)
 
-    def __pow__(self, other: Template) -> Template:
+    def __pow__(self, first: Template) -> Template:
         """`g ** f` is g(f(x)), in the order of mathematics."""
-        return other >> self if isinstance(other, Template) else NotImplemented
+        return first >> self if isinstance(first, Template) else NotImplemented
 
     def __or__(self, other: Template) -> Template:
         """[f(x), g(y)]"""
