@@ -141,5 +141,5 @@ def top_k(x: Operand, keep: int) -> Tensor:
 
     shape_2d = (sample_count, sample_size)
     mask = x.backend.empty(x.shape, x.dtype)
-    x.backend.top_mask(x.buffer.reshape(shape_2d), keep, mask.reshape(shape_2d))
+    x.backend.top_k_mask(x.buffer.reshape(shape_2d), keep, mask.reshape(shape_2d))
     return x * record_op("top_mask", mask, [x], None, keep=keep)

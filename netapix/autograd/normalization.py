@@ -40,7 +40,7 @@ def batch_norm(
         mean = allocator.empty(gain.shape)
         variance = allocator.empty(gain.shape)
         changes.note()
-        allocator.backend.moments(input_2d, mean, variance, running_mean.buffer, running_variance.buffer)
+        allocator.backend.batch_statistics(input_2d, mean, variance, running_mean.buffer, running_variance.buffer)
     else:
         mean = running_mean.buffer
         variance = running_variance.buffer

@@ -140,8 +140,8 @@ def _resample(x: Tensor, window: Window, scale: float, output_shape: Shape, is_p
     allocator = Allocator(x)
     input_shape = x.shape
     backend = allocator.backend
-    forward_kernel = backend.sum_pool if is_pooling else backend.spread
-    backward_kernel = backend.spread if is_pooling else backend.sum_pool
+    forward_kernel = backend.sum_pool if is_pooling else backend.sum_unpool
+    backward_kernel = backend.sum_unpool if is_pooling else backend.sum_pool
     output = allocator.empty((len(x), *output_shape))
     forward_kernel(x.buffer, window, scale, output)
 

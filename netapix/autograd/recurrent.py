@@ -60,7 +60,7 @@ def recurrence(
     output = allocator.empty((batch_size, length, hidden_size))
     gates = allocator.empty((batch_size, length, gates_size))
     saved = allocator.empty((batch_size, length, hidden_size))
-    backend.recur(
+    backend.rnn(
         cell, input_gates.buffer, weight_buffer, buffer_or_none(hidden_bias), mask_buffer, reverse, output, gates, saved
     )
 
@@ -69,7 +69,7 @@ def recurrence(
         grad_weight, grad_bias = allocator.empty_gradients()
         # In an LSTM, the hidden state's contribution to the gates has the same gradient as the input's.
         grad_hidden_gates = allocator.empty(gates.shape) if cell == "gru" else None
-        backend.recur_backward(
+        backend.rnn_backward(
             cell, weight_buffer, mask_buffer, reverse, output, gates, saved, grad_output,
             grad_input_gates, grad_hidden_gates,
         )  # fmt: skip

@@ -9,8 +9,10 @@ DEVICES = ("cpu", "gpu", "reference")
 
 
 def get_backend(device: str = "cpu", threads: int | None = None, bf16: bool = False) -> Backend:
-    """The backend of a device. The rest matters to the CPU only, and `threads` defaults to every usable core."""
-    return _backend(device, threads, bf16) if device == "cpu" else _backend(device, None, False)
+    """The backend of a device. `threads`, by default every usable core, and `bf16` matter only to the CPU."""
+    if device != "cpu":
+        return _backend(device, None, False)
+    return _backend(device, threads, bf16)
 
 
 @functools.cache

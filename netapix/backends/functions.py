@@ -8,7 +8,7 @@ import numpy as np
 
 from netapix.backends.types import Array
 
-LEAK = 0.01
+LEAK = 0.01  # the leaky ReLU's slope below zero
 
 _erf = np.frompyfunc(math.erf, 1, 1)
 
@@ -22,54 +22,57 @@ def softplus(x: Array) -> Array:
 
 
 def logistic(x: Array) -> Array:
-    small = np.exp(-np.abs(x))
-    return np.where(x < 0, small, 1) / (1 + small)
+    exponential = np.exp(-np.abs(x))  # at most 1, so it cannot overflow
+    return np.where(x < 0, exponential, 1) / (1 + exponential)
 
 
 def _hardsigmoid(x: Array) -> Array:
     return np.clip(x / 6 + 0.5, 0, 1)
 
 
-class Unary(NamedTuple):
-    """`derivative` takes what the forward pass `saves`: its output y, or its input x."""
+class UnaryFunction(NamedTuple):
+    """A function with its derivative, which takes what the forward pass `saves`: its output y, or its input x."""
 
     value: Callable[[Array], Array]
     derivative: Callable[[Array], Any]
     saves: Literal["input", "output"] = "output"
-    is_rectifier: bool = False  # so the layer before it starts with He's weights
+    is_rectifier: bool = False  # of the ReLU family, so the layer before it gets He initialisation
 
 
 ACTIVATIONS = {
-    "linear": Unary(lambda x: x, np.ones_like),
-    "relu": Unary(lambda x: np.maximum(x, 0), lambda y: y > 0, is_rectifier=True),
-    "leaky": Unary(
+    "linear": UnaryFunction(lambda x: x, np.ones_like),
+    "relu": UnaryFunction(lambda x: np.maximum(x, 0), lambda y: y > 0, is_rectifier=True),
+    "leaky": UnaryFunction(
         lambda x: np.where(x > 0, x, LEAK * x), lambda y: np.where(y > 0, 1, y.dtype.type(LEAK)), is_rectifier=True
     ),
-    "logistic": Unary(logistic, lambda y: y * (1 - y)),
-    "th": Unary(np.tanh, lambda y: 1 - y * y),
-    "softplus": Unary(softplus, lambda y: -np.expm1(-y)),
-    "gelu": Unary(
+    "logistic": UnaryFunction(logistic, lambda y: y * (1 - y)),
+    "th": UnaryFunction(np.tanh, lambda y: 1 - y * y),
+    "softplus": UnaryFunction(softplus, lambda y: -np.expm1(-y)),
+    "gelu": UnaryFunction(
         lambda x: x * _normal_cdf(x),
         lambda x: _normal_cdf(x) + x * np.exp(-x * x / 2) / math.sqrt(2 * math.pi),
-        "input",
+        saves="input",
         is_rectifier=True,
     ),
-    "silu": Unary(
-        lambda x: x * logistic(x), lambda x: logistic(x) * (1 + x * logistic(-x)), "input", is_rectifier=True
+    "silu": UnaryFunction(
+        lambda x: x * logistic(x), lambda x: logistic(x) * (1 + x * logistic(-x)), saves="input", is_rectifier=True
     ),
-    "relu6": Unary(lambda x: np.clip(x, 0, 6), lambda y: (y > 0) & (y < 6), is_rectifier=True),
-    "hardsigmoid": Unary(_hardsigmoid, lambda y: ((y > 0) & (y < 1)) / y.dtype.type(6)),
-    "hardswish": Unary(
-        lambda x: x * _hardsigmoid(x), lambda x: np.where(abs(x) < 3, x / 3 + 0.5, x > 0), "input", is_rectifier=True
+    "relu6": UnaryFunction(lambda x: np.clip(x, 0, 6), lambda y: (y > 0) & (y < 6), is_rectifier=True),
+    "hardsigmoid": UnaryFunction(_hardsigmoid, lambda y: ((y > 0) & (y < 1)) / y.dtype.type(6)),
+    "hardswish": UnaryFunction(
+        lambda x: x * _hardsigmoid(x),
+        lambda x: np.where(abs(x) < 3, x / 3 + 0.5, x > 0),
+        saves="input",
+        is_rectifier=True,
     ),
 }
 UNARY = ACTIVATIONS | {
-    "abs": Unary(np.abs, np.sign, "input"),
-    "exp": Unary(np.exp, lambda y: y),
-    "log": Unary(np.log, lambda x: 1 / x, "input"),
-    "sqrt": Unary(np.sqrt, lambda y: 0.5 / y),
-    "sin": Unary(np.sin, np.cos, "input"),
-    "cos": Unary(np.cos, lambda x: -np.sin(x), "input"),
+    "abs": UnaryFunction(np.abs, np.sign, saves="input"),
+    "exp": UnaryFunction(np.exp, lambda y: y),
+    "log": UnaryFunction(np.log, lambda x: 1 / x, saves="input"),
+    "sqrt": UnaryFunction(np.sqrt, lambda y: 0.5 / y),
+    "sin": UnaryFunction(np.sin, np.cos, saves="input"),
+    "cos": UnaryFunction(np.cos, lambda x: -np.sin(x), saves="input"),
 }
 # Comparisons give 1 or 0.
 BINARY: dict[str, Callable[[Array, Array], Array]] = {

@@ -1,4 +1,4 @@
-"""Recording kernel calls in place of running them, so that a fixed sequence can be replayed without Python's help."""
+"""Recording kernel calls in place of running them, as a CUDA graph is captured, so that they can be replayed."""
 
 import contextlib
 import functools
@@ -11,7 +11,7 @@ from netapix.errors import RecordingError
 
 P = ParamSpec("P")
 Call: TypeAlias = Callable[[], None]
-Replay: TypeAlias = Callable[[int], None]  # runs a recording so many times
+Replay: TypeAlias = Callable[[int], None]  # runs a recording the given number of times
 
 
 class Tape:
@@ -25,15 +25,15 @@ class Tape:
         self.calls: list[Call] = []
         self.labels: list[str] = []
         self.pool = pool
-        self.has_fixed_weights = False  # a promise that they will not change, so that they can be packed once
+        self.has_fixed_weights = False  # a promise that the weights will not change, so they can be packed once
 
 
-class _State(threading.local):
+class _RecordingState(threading.local):
     tape: Tape | None = None
-    label = ""
+    label = ""  # the title of the layer that is running, for messages
 
 
-state = _State()
+state = _RecordingState()
 
 
 def is_recording() -> bool:
@@ -41,7 +41,7 @@ def is_recording() -> bool:
 
 
 def refuse_while_recording(action: str) -> None:
-    """Call this before whatever Python would do only once, and no replay would do again."""
+    """Raise `RecordingError` during a recording. Call it before any `action` that a replay would not repeat."""
     if state.tape is not None:
         raise RecordingError(
             f"{state.label or 'this code'} cannot be recorded: it {action}. "
@@ -51,8 +51,9 @@ def refuse_while_recording(action: str) -> None:
 
 @contextlib.contextmanager
 def recording(pool: Pool) -> Iterator[Tape]:
-    """Within this block, this thread's kernels do not run, so their results must not be read."""
-    state.tape = tape = Tape(pool)
+    """Yield a tape that collects this thread's kernel calls. They do not run, so their results must not be read."""
+    tape = Tape(pool)
+    state.tape = tape
     try:
         yield tape
     finally:
@@ -70,14 +71,18 @@ def submit(call: Call) -> None:
 
 
 def recordable(kernel: Callable[P, None]) -> Callable[P, None]:
+    """Decorate a Python kernel so that its calls go through `submit`."""
+
     @functools.wraps(kernel)
-    def submitting(*args: P.args, **kwargs: P.kwargs) -> None:
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> None:
         submit(functools.partial(kernel, *args, **kwargs))
 
-    return submitting
+    return wrapper
 
 
 def in_sequence(calls: list[Call]) -> Replay:
+    """A replay that makes these calls one after another, from Python."""
+
     def replay(times: int) -> None:
         for _ in range(times):
             for call in calls:

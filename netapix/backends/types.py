@@ -1,4 +1,4 @@
-"""The plain values that kernels take besides buffers."""
+"""The plain values that kernels take besides buffers: windows, strided views, and settings of losses and updates."""
 
 import math
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -10,21 +10,23 @@ Shape: TypeAlias = tuple[int, ...]
 
 NORM_EPSILON = 1e-5
 NORM_MOMENTUM = 0.1
+CLIP_EPSILON = 1e-6  # added to a gradient's norm before dividing by it
 
 
 class Window(NamedTuple):
-    """How a filter or a pool slides over an image. Padding lies on the top and the left, and elsewhere as needed."""
+    """A convolution's or a pool's sliding window. The padding at the bottom and the right follows from the output."""
 
     height: int
     width: int
     stride: int
-    top: int = 0
+    top: int = 0  # padding
     left: int = 0
     dilation: int = 1  # the step between a filter's taps
 
     def spanned(self) -> "Window":
-        """The plain window that covers as many pixels."""
-        height, width = ((side - 1) * self.dilation + 1 for side in (self.height, self.width))
+        """The undilated window that covers the same extent."""
+        height = (self.height - 1) * self.dilation + 1
+        width = (self.width - 1) * self.dilation + 1
         return self._replace(height=height, width=width, dilation=1)
 
 
@@ -36,48 +38,61 @@ class View(NamedTuple):
 
     @staticmethod
     def contiguous(shape: Shape, broadcast_to: Shape | None = None) -> "View":
-        strides = [0 if length == 1 else math.prod(shape[axis + 1 :]) for axis, length in enumerate(shape)]
-        return View(0, (0,) * (len(broadcast_to or shape) - len(shape)) + tuple(strides))
+        """The view of a whole row-major array of `shape`, broadcast to another shape if one is given."""
+        strides = tuple(0 if length == 1 else math.prod(shape[axis + 1 :]) for axis, length in enumerate(shape))
+        new_axis_count = 0 if broadcast_to is None else len(broadcast_to) - len(shape)
+        return View(0, (0,) * new_axis_count + strides)
 
 
 class Loop(NamedTuple):
     """One axis of a loop over two inputs and an output, with the stride of each."""
 
     length: int
-    a: int
-    b: int
-    out: int
+    a_stride: int
+    b_stride: int
+    out_stride: int
+
+    @property
+    def strides(self) -> tuple[int, int, int]:
+        return self.a_stride, self.b_stride, self.out_stride
 
 
-def fewest_loops(shape: Shape, a: View, b: View, out: View) -> list[Loop]:
-    """The loops that cover `shape`, outermost first. Axes that follow on in all three operands become one."""
+def coalesce_loops(shape: Shape, a: View, b: View, out: View) -> list[Loop]:
+    """The fewest loops that cover `shape`, outermost first. Axes that are contiguous in all three operands merge."""
     loops: list[Loop] = []
     for loop in map(Loop, shape, a.strides, b.strides, out.strides):
         if loop.length == 1:
             continue
-        if loops and loops[-1][1:] == tuple(loop.length * stride for stride in loop[1:]):
-            loop = loop._replace(length=loop.length * loops.pop().length)
+        extents = tuple(loop.length * stride for stride in loop.strides)
+        if loops and loops[-1].strides == extents:
+            outer = loops.pop()
+            loop = loop._replace(length=outer.length * loop.length)
         loops.append(loop)
     return loops
 
 
-# How `augment` changes one image: a row of float32. The pixel at (row, column) comes from SOURCE·(row, column, 1), a
-# 2x3 matrix. Then a colour c becomes gain·c + mix·(the mean of its channels) + offset, and a box is filled with grey.
-SOURCE, COLOUR, ERASED = slice(0, 6), slice(6, 9), slice(9, 13)  # the box is top, left, bottom, right
+# The columns of the row of float32 that tells `augment` how to change one image.
+SOURCE = slice(0, 6)  # a 2x3 affine matrix: the pixel at (row, column) is sampled at matrix·(row, column, 1)
+COLOUR = slice(6, 9)  # gain, mix, offset: a colour c becomes gain·c + mix·(the mean of its channels) + offset
+ERASED = slice(9, 13)  # top, left, bottom and right of a box that is filled with grey
 UNCHANGED = (1, 0, 0, 0, 1, 0, 1, 0, 0, 0, 0, 0, 0)
 AUGMENTATION_SIZE = len(UNCHANGED)
+ERASED_GREY = 0.5
 
 
 class Loss(NamedTuple):
-    """`entropy` and `binary` take logits. No one class's surprise, -ln(y), is reported above `cap`."""
+    """A loss function with its settings. `entropy` and `binary` take logits."""
 
     kind: str
     smoothing: float = 0.0
-    cap: float = float("inf")
-    dice: float = 0.0  # the weight of the Dice loss beside it, which is no kernel's affair
+    cap: float = float("inf")  # the most that one class's -ln(p) adds to the reported loss
+    dice: float = 0.0  # the weight of an added Dice loss, which is tensor code and not part of any kernel
 
-    def terms(self, size: int) -> tuple[float, float, float]:
-        """For rows of `size`: what smoothing keeps of a target, what it adds, and the factor on a row's sum."""
+    def coefficients(self, size: int) -> tuple[float, float, float]:
+        """The `target_scale`, `target_offset` and `row_scale` for rows of `size` values.
+
+        A smoothed target is target_scale·target + target_offset. A row's loss is row_scale times the sum of its terms.
+        """
         if self.kind == "entropy":
             return 1 - self.smoothing, self.smoothing / size, 1
         smoothing = self.smoothing if self.kind == "binary" else 0
@@ -85,7 +100,7 @@ class Loss(NamedTuple):
 
 
 class Update(NamedTuple):
-    """An update rule with the settings that stay fixed during a run."""
+    """An optimizer's update rule, with the hyperparameters that stay fixed during a run."""
 
     rule: str
     momentum: float = 0.0  # Adam's first beta
@@ -93,7 +108,7 @@ class Update(NamedTuple):
     epsilon: float = 1e-8
     l1: float = 0.0
     l2: float = 0.0
-    decay: float = 0.0
+    decay: float = 0.0  # decoupled weight decay, as in AdamW
     lr_factor: float = 1.0
 
 
@@ -101,14 +116,14 @@ class FusedKernels(Protocol):
     """Kernels that a backend may offer in place of tensor code."""
 
     def layer_norm(self, x: Array, gain: Array, bias: Array, epsilon: float, out: Array) -> None:
-        """Of [rows, channels]."""
+        """`x` and `out` are [rows, channels]."""
 
     def layer_norm_backward(
         self, x: Array, gain: Array, epsilon: float, dy: Array, dx: Array, dgain: Array, dbias: Array
     ) -> None: ...
 
     def attention(self, queries: Array, keys: Array, values: Array, heads: int, out: Array) -> None:
-        """All four have one shape."""
+        """Attention without a mask. All four buffers are [sample, position, channel], of one shape."""
 
     def attention_backward(
         self, queries: Array, keys: Array, values: Array, heads: int, dy: Array, dq: Array, dk: Array, dv: Array

@@ -14,9 +14,9 @@ from netapix.backends import get_backend, replay
 from netapix.backends.cpu.backend import CpuBackend
 from netapix.backends.cpu.compiler import target
 from netapix.backends.cpu.kernels import convolution, winograd
-from netapix.backends.cpu.kernels.blocked import Blocked
-from netapix.backends.cpu.kernels.chunks import Geometry, deal
+from netapix.backends.cpu.kernels.chunks import ConvShape, assign_chunks
 from netapix.backends.cpu.kernels.product import matrix, multiply
+from netapix.backends.cpu.kernels.winograd_blocked import BlockedWinograd
 from netapix.backends.cpu.runtime import launches, plan
 from netapix.backends.gpu.backend import GpuBackend
 from netapix.backends.memory import Pool
@@ -46,10 +46,10 @@ def test_every_kernel_has_a_case_and_one_signature():
 
 def check_every_tile_shape():
     @plan.planner
-    def plan_product(made, rows, depth, columns):
-        a, b, c = made.buffers(3)
+    def plan_product(new_plan, rows, depth, columns):
+        a, b, c = new_plan.buffers(3)
         multiply(
-            made.phase()[0],
+            new_plan.phase()[0],
             matrix(a, rows, depth, depth),
             matrix(b, depth, columns, columns),
             matrix(c, rows, columns, columns),
@@ -60,16 +60,16 @@ def check_every_tile_shape():
         for rows in range(1, most_rows + 1):
             for columns in (vectors * target.LANES, vectors * target.LANES - 1 - rows % (target.LANES - 1)):
                 a, b = generator.random((rows, 5), np.float32), generator.random((5, columns), np.float32)
-                c, whole = kernel_cases.guarded(backend, kernel_cases.output(rows, columns))
+                c, whole = kernel_cases.copy_with_guards(backend, kernel_cases.nan_buffer(rows, columns))
                 backend.launch(plan_product(1, rows, 5, columns), a, b, c)
                 np.testing.assert_allclose(c, a @ b, rtol=1e-5)
-                assert np.isnan(whole).sum() == 2 * kernel_cases.GUARD
+                assert np.isnan(whole).sum() == 2 * kernel_cases.GUARD_SIZE
 
 
 @pytest.mark.skipif(not os.environ.get("NETAPIX_LONG"), reason="compiles every kernel anew; set NETAPIX_LONG=1")
 @pytest.mark.parametrize(
     "processor",
-    [*({"NETAPIX_SIMD": name} for name in target.SIMD), {"NUMBA_CPU_NAME": "generic"}]
+    [*({"NETAPIX_SIMD": name} for name in target.INSTRUCTION_SETS), {"NUMBA_CPU_NAME": "generic"}]
     + [{"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}] * ("+avx2" in target.FEATURES),
     ids=lambda processor: next(iter(processor.values())),
 )
@@ -95,18 +95,18 @@ print(machine.emit_assembly(module))"""
 @pytest.mark.parametrize(
     ("channels", "size", "stride", "method"),
     [
-        (64, 3, 1, "Winograd"), (64, 4, 1, "Winograd"), (32, 5, 1, "Winograd"), (32, 5, 2, "Unfolded"),
-        (16, 7, 1, "Unfolded"), (1, 3, 1, "Direct"), (64, 1, 1, "Direct"), (64, 3, 2, "Direct"),
+        (64, 3, 1, "Winograd"), (64, 4, 1, "Winograd"), (32, 5, 1, "Winograd"), (32, 5, 2, "UnfoldedWinograd"),
+        (16, 7, 1, "UnfoldedWinograd"), (1, 3, 1, "Direct"), (64, 1, 1, "Direct"), (64, 3, 2, "Direct"),
     ],
 )  # fmt: skip
 def test_the_method_follows_from_the_shape(channels, size, stride, method):
-    shape = Geometry(32, 16 * stride, 16 * stride, channels, Window(size, size, stride, 1, 1), 12, 12, 64, 1)
-    assert type(convolution._Work(plan.Plan(2), shape, want_y=True).method).__name__ == method
+    shape = ConvShape(32, 16 * stride, 16 * stride, channels, Window(size, size, stride, 1, 1), 12, 12, 64, 1)
+    assert type(convolution.make_workspace(plan.Plan(2), shape, 2, needs_y=True).method).__name__ == method
 
 
 @pytest.mark.parametrize("threads", [2, 3, 16])
 def test_a_batch_of_one_is_shared_by_all_threads(threads):
-    work_lists = deal(Geometry(1, 64, 64, 8, Window(3, 3, 1, 1, 1), 64, 64, 8, 1), threads, 4, 8)
+    work_lists = assign_chunks(ConvShape(1, 64, 64, 8, Window(3, 3, 1, 1, 1), 64, 64, 8, 1), threads, 4, 8)
     assert len(work_lists) == threads
     assert [
         row for work_list in work_lists for chunk in work_list for row in range(chunk.top, chunk.top + chunk.rows)
@@ -117,11 +117,11 @@ def test_a_batch_of_one_is_shared_by_all_threads(threads):
 def test_tails_give_the_right_bits_whoever_takes_them(batch, side, size, stride):
     generator, backend, window = np.random.default_rng(0), CpuBackend(3), Window(size, size, stride, 1, 1)
     results = (side + 2 - size) // stride + 1
-    shape = Geometry(batch, side, side, 32, window, results, results, 32, 1)
-    assert len(convolution._Work(plan.Plan(3), shape, want_dx=True, want_dw=True).work_lists) > 3
-    x, w = kernel_cases.values(generator, batch, side, side, 32), kernel_cases.values(generator, 32, size, size, 32)
-    dy = kernel_cases.values(generator, batch, results, results, 32)
-    gradients = [kernel_cases.output(*shape) for shape in (x.shape, w.shape, (32,))]
+    shape = ConvShape(batch, side, side, 32, window, results, results, 32, 1)
+    assert len(convolution.make_workspace(plan.Plan(3), shape, 3, needs_dx=True, needs_dw=True).job_chunks) > 3
+    x, w = kernel_cases.randn(generator, batch, side, side, 32), kernel_cases.randn(generator, 32, size, size, 32)
+    dy = kernel_cases.randn(generator, batch, results, results, 32)
+    gradients = [kernel_cases.nan_buffer(*shape) for shape in (x.shape, w.shape, (32,))]
     arguments, seen = (x, w, dy, None, dy, window, "linear", 1, *gradients), set()
     kernel_cases.check(backend, "convolve_backward", *arguments)
     for _ in range(20):
@@ -135,7 +135,9 @@ def test_winograd_leaves_a_blank_background_exactly_blank():
     x, w = np.zeros((16, 16, 16, 32), np.float32), generator.standard_normal((32, 3, 3, 32), np.float32)
     x[:, 5:10, 6:11] = generator.random((16, 5, 5, 32))
     assert isinstance(
-        convolution._Work(plan.Plan(2), Geometry(16, 16, 16, 32, Window(3, 3, 1, 1, 1), 16, 16, 32, 1), True).method,
+        convolution.make_workspace(
+            plan.Plan(2), ConvShape(16, 16, 16, 32, Window(3, 3, 1, 1, 1), 16, 16, 32, 1), 2, True
+        ).method,
         winograd.Winograd,
     )
     y = F.convolve(x, w, padding=1).numpy()
@@ -181,10 +183,10 @@ def test_fusing_the_update_changes_no_bit(monkeypatch, learning):
 def test_a_recording_reuses_dead_buffers_and_keeps_live_ones():
     backend, x = get_backend(), nx.Tensor(np.ones(4096, np.float32))
     with replay.recording(Pool()) as tape:
-        y = kept = F.add(x, x)
+        y = still_needed = F.add(x, x)
         for _ in range(10):
             y = F.add(y, x)
-        y = F.add(y, kept)
+        y = F.add(y, still_needed)
     assert len({call.addresses[-1] for call in tape.calls}) == 3
     x.data[:] = 2
     backend.compile(tape)(1)
@@ -247,19 +249,19 @@ else:
 @pytest.mark.parametrize("seed", range(24))
 def test_fused_kernels_match_the_tensor_code(seed):
     rng = np.random.default_rng(seed)
-    heads, backend = kernel_cases.size(rng, 4), CpuBackend(sweeping.THREADS[seed % 4])
+    heads, backend = kernel_cases.random_size(rng, 4), CpuBackend(sweeping.THREAD_COUNTS[seed % 4])
     shape = (
-        kernel_cases.size(rng, 3),
-        kernel_cases.size(rng) * kernel_cases.pick(rng, [1, 4]),
-        heads * kernel_cases.size(rng, 33),
+        kernel_cases.random_size(rng, 3),
+        kernel_cases.random_size(rng) * kernel_cases.choice(rng, [1, 4]),
+        heads * kernel_cases.random_size(rng, 33),
     )
-    arrays = [3 * kernel_cases.values(rng, *own) for own in (shape, shape, shape, shape[2:], shape[2:])]
-    probe = kernel_cases.values(rng, *shape)
+    arrays = [3 * kernel_cases.randn(rng, *own) for own in (shape, shape, shape, shape[2:], shape[2:])]
+    probe = kernel_cases.randn(rng, *shape)
     for apply in (
         lambda q, k, v, *_: F.attention(q, k, v, heads),
         lambda x, _, __, *figures: F.layer_norm(x + 9, *figures),
     ):
-        ours = [nx.Tensor.wrap(kernel_cases.guarded(backend, array)[0], backend) for array in arrays]
+        ours = [nx.Tensor.wrap(kernel_cases.copy_with_guards(backend, array)[0], backend) for array in arrays]
         exact = [nx.Tensor(array, dtype=np.float64) for array in arrays]
         for leaf in (*ours, *exact):
             leaf.requires_grad = True
@@ -276,9 +278,11 @@ def test_fused_kernels_match_the_tensor_code(seed):
 def test_fixed_weights_are_packed_once_and_give_the_same(seed, monkeypatch):
     name, *arguments = (kernel_cases.convolve if seed % 4 else kernel_cases.dense)(np.random.default_rng(seed))
     monkeypatch.setattr(
-        convolution, "goes_in_blocks", lambda made, shape, *own: Blocked(made, shape).cost(*own) < np.inf
+        convolution,
+        "prefers_blocked",
+        lambda new_plan, conv, **passes: BlockedWinograd(new_plan, conv).cost(**passes) < np.inf,
     )
-    backend, out = CpuBackend(sweeping.THREADS[seed % 3]), arguments[-2 if name == "convolve" else -1]
+    backend, out = CpuBackend(sweeping.THREAD_COUNTS[seed % 3]), arguments[-2 if name == "convolve" else -1]
     getattr(get_backend("reference"), name)(*arguments)
     expected = out.copy()
     with replay.recording(backend.new_pool()) as tape:
@@ -293,14 +297,18 @@ def test_fixed_weights_are_packed_once_and_give_the_same(seed, monkeypatch):
 @pytest.mark.parametrize("seed", range(12))
 def test_bfloat16_rounds_the_operands_and_nothing_else(seed):
     rng, backend = np.random.default_rng(seed), CpuBackend(1 + seed % 2, bf16=True)
-    batch, inputs, outputs = 400 + kernel_cases.size(rng), kernel_cases.size(rng, 90), kernel_cases.size(rng, 90)
+    batch, inputs, outputs = (
+        400 + kernel_cases.random_size(rng),
+        kernel_cases.random_size(rng, 90),
+        kernel_cases.random_size(rng, 90),
+    )
     x, w, dy = (
         np.float32(rng.integers(-99, 99, shape) / 64)
         for shape in ((batch, inputs), (inputs, outputs), (batch, outputs))
     )
-    kernel_cases.check(backend, "dense", x, w, None, "linear", kernel_cases.output(batch, outputs))
-    gradients = (kernel_cases.output(*shape) for shape in (x.shape, w.shape, (outputs,)))
+    kernel_cases.check(backend, "dense", x, w, None, "linear", kernel_cases.nan_buffer(batch, outputs))
+    gradients = (kernel_cases.nan_buffer(*shape) for shape in (x.shape, w.shape, (outputs,)))
     kernel_cases.check(backend, "dense_backward", x, w, dy, dy, "linear", *gradients)
-    x, y = np.float32([[1 + 2**-8, 1 + 3 * 2**-8]] * 400), kernel_cases.output(400, 2)
+    x, y = np.float32([[1 + 2**-8, 1 + 3 * 2**-8]] * 400), kernel_cases.nan_buffer(400, 2)
     backend.dense(x, np.eye(2, dtype=np.float32), None, "linear", y)
     assert y[-1].tolist() == [1, 1 + 2**-6]

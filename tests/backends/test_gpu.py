@@ -24,7 +24,7 @@ from tests.support.networks import EVERYTHING, ROOT, SMALL, classified, errors_i
 @pytest.mark.parametrize("case", kernel_cases.CASES, ids=lambda case: case.__name__)
 def test_kernels_match_the_reference(gpu, case, monkeypatch):
     for seed in range(16):
-        monkeypatch.setattr(gpu_backend, "SMALL_PRODUCT", 2**25 * (seed % 2))  # cuBLAS and our own product in turn
+        monkeypatch.setattr(gpu_backend, "MAX_SMALL_PRODUCT", 2**25 * (seed % 2))  # cuBLAS and our own product in turn
         kernel_cases.check(gpu, *case(np.random.default_rng(seed)))
 
 
@@ -121,7 +121,7 @@ def test_a_small_step_is_one_graph_and_losses_are_read_in_bulk(cupy):
 
 
 def test_cublas_stays_outside_the_graphs(cupy, monkeypatch):
-    monkeypatch.setattr(gpu_backend, "SMALL_PRODUCT", 0)
+    monkeypatch.setattr(gpu_backend, "MAX_SMALL_PRODUCT", 0)
     nx.train(write("net.npx", SMALL), classified(80, (6,), 3), epochs=1, validation=0, device="gpu")
     assert cupy.counts["cublas"] >= 50
     assert cupy.counts["graphs"] >= 10

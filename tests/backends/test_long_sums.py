@@ -28,7 +28,7 @@ def test_moments(backend, spoiled):
     elif spoiled != "none":
         x[: 1 if spoiled == "first" else 5000] = -9999 if spoiled == "first" else 0
     mean, variance, *running = (backend.from_numpy(np.zeros(3, np.float32)) for _ in range(4))
-    backend.moments(backend.from_numpy(x), mean, variance, *running)
+    backend.batch_statistics(backend.from_numpy(x), mean, variance, *running)
     np.testing.assert_allclose(backend.to_numpy(mean), x.mean(0, dtype=float), rtol=2e-6)
     np.testing.assert_allclose(backend.to_numpy(variance), x.var(0, dtype=float), rtol=1e-4)
 

@@ -1,4 +1,4 @@
-"""Every CPU kernel on random shapes and thread counts, between guard zones."""
+"""Checks every CPU kernel on random shapes and thread counts, with guard zones around all that it may write."""
 
 from unittest import mock
 
@@ -7,53 +7,64 @@ import numpy as np
 from netapix.backends import get_backend
 from netapix.backends.cpu.backend import CpuBackend
 from netapix.backends.cpu.kernels import convolution
-from netapix.backends.cpu.kernels.blocked import Blocked
-from netapix.backends.cpu.runtime import plan
+from netapix.backends.cpu.kernels.winograd_blocked import BlockedWinograd
+from netapix.backends.cpu.runtime import plan as plan_module
+from netapix.backends.cpu.runtime.plan import SCRATCH
 from netapix.backends.cpu.runtime.team import team
 from tests.support import kernel_cases
+from tests.support.kernel_cases import GUARD_SIZE
 
-THREADS = (1, 2, 3, 7)
+THREAD_COUNTS = (1, 2, 3, 7)
 
 
 def check(case, seed):
-    """Also guards the scratches that the plan reserves for itself, and fills them with NaN first."""
-    backend = CpuBackend(THREADS[seed % len(THREADS)])
-    scratches = []
+    """Check one random call against the reference. The plan's scratch starts as NaN, and is guarded too."""
+    backend = CpuBackend(THREAD_COUNTS[seed % len(THREAD_COUNTS)])
+    guard_zones = []
 
-    def guarded_scratch(shape):
-        inside, whole = kernel_cases.guarded(get_backend(), kernel_cases.output(*shape))
-        scratches.extend([whole[: kernel_cases.GUARD], whole[-kernel_cases.GUARD :]])
-        return inside
+    def guarded_empty(shape):
+        interior, storage = kernel_cases.copy_with_guards(get_backend(), kernel_cases.nan_buffer(*shape))
+        guard_zones.extend([storage[:GUARD_SIZE], storage[-GUARD_SIZE:]])
+        return interior
 
-    def launch(made, *buffers, **fusion):
-        floats = made.sizes[plan.SCRATCH]
-        threads = team()
-        threads.reserve(made.widest, floats + kernel_cases.GUARD)
-        for scratch in threads.scratches[: made.widest]:
-            scratch.view(np.float32)[: floats + kernel_cases.GUARD] = np.nan
-            scratches.append(scratch.view(np.float32)[floats : floats + kernel_cases.GUARD])
-        CpuBackend.launch(backend, made, *buffers, **fusion)
+    def guarded_launch(plan, *buffers, **options):
+        scratch_size = plan.sizes[SCRATCH]
+        pool = team()
+        pool.reserve(plan.max_threads, scratch_size + GUARD_SIZE)
+        for scratch in pool.scratches[: plan.max_threads]:
+            floats = scratch.view(np.float32)[: scratch_size + GUARD_SIZE]
+            floats[:] = np.nan
+            guard_zones.append(floats[scratch_size:])
+        CpuBackend.launch(backend, plan, *buffers, **options)
 
-    def any_method(made, shape, methods=convolution.methods):
-        """Shapes this small would seldom choose anything but the direct one, as they would seldom earn a tail."""
-        return [kernel_cases.pick(np.random.default_rng([seed, 1]), methods(made, shape))]
+    # Shapes this small would seldom choose anything but the direct convolution, and would seldom earn a tail.
+    all_methods = convolution.candidate_methods
 
-    def in_blocks(made, shape, *wanted):
-        return Blocked(made, shape).cost(*wanted) < np.inf and seed % 3 > 0
+    def random_method(plan, conv):
+        return [kernel_cases.choice(np.random.default_rng([seed, 1]), all_methods(plan, conv))]
 
-    backend.empty = guarded_scratch
-    backend.launch = launch
-    patches = {"methods": any_method, "goes_in_blocks": in_blocks}
-    with mock.patch.multiple(convolution, **patches), mock.patch.object(plan, "WORTH_A_TAIL", -np.inf):
+    def usually_prefers_blocked(plan, conv, **passes):
+        is_supported = BlockedWinograd(plan, conv).cost(**passes) < np.inf
+        return is_supported and seed % 3 > 0
+
+    backend.empty = guarded_empty
+    backend.launch = guarded_launch
+    with (
+        mock.patch.multiple(convolution, candidate_methods=random_method, prefers_blocked=usually_prefers_blocked),
+        mock.patch.object(plan_module, "MIN_TAIL_WORK", -np.inf),
+    ):
         kernel_cases.check(backend, *case(np.random.default_rng(seed)))
-    assert all(np.isnan(zone).all() for zone in scratches), (
-        f"{case.__name__} with seed {seed} wrote outside its scratches"
-    )
+    are_guards_intact = all(np.isnan(zone).all() for zone in guard_zones)
+    assert are_guards_intact, f"{case.__name__} with seed {seed} wrote outside its scratches"
 
 
-def sweep(seeds):
-    cases = [case for case in kernel_cases.CASES if case(np.random.default_rng(0))[0] in vars(CpuBackend)]
-    for case in cases:
-        for seed in range(seeds):
-            check(case, seed)
-    return len(cases) * seeds
+def sweep(seed_count):
+    """Check each kernel that the CPU backend overrides with so many seeds, and return the number of checks."""
+    check_count = 0
+    for case in kernel_cases.CASES:
+        kernel_name, *_ = case(np.random.default_rng(0))
+        if kernel_name in vars(CpuBackend):
+            for seed in range(seed_count):
+                check(case, seed)
+            check_count += seed_count
+    return check_count

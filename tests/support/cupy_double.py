@@ -14,11 +14,13 @@ from collections import Counter
 
 import numpy as np
 
-METHODS = "reshape astype copy view"
-OPERATORS = "add getitem"
+ATTRIBUTES = ("shape", "size", "ndim", "dtype", "strides", "nbytes", "T")
+METHODS = ("reshape", "astype", "copy", "view")
+OPERATORS = ("__add__", "__getitem__")
 
 
 def _unwrap(value):
+    """`value` with each device array replaced by its host array. A NumPy array is refused, as CuPy refuses it."""
     if isinstance(value, DeviceArray):
         return value.host
     if isinstance(value, np.ndarray):
@@ -27,7 +29,10 @@ def _unwrap(value):
 
 
 def _wrap(value, parent=None):
-    """CuPy has no scalars: an index gives an array of no axes. A view keeps the array that owns its memory alive."""
+    """A NumPy result as a device array. A view keeps the array that owns its memory alive.
+
+    CuPy has no scalars, so a NumPy scalar becomes an array of no axes.
+    """
     if not isinstance(value, np.ndarray | np.generic):
         return value
     array = object.__new__(DeviceArray)
@@ -39,14 +44,19 @@ def _wrap(value, parent=None):
 
 
 def _on_device(function):
+    """A NumPy function as one on device arrays."""
+
     def call(*args, **kwargs):
-        state.outside_capture("an array operation")
-        return _wrap(function(*_unwrap(args), **{name: _unwrap(value) for name, value in kwargs.items()}), args[0])
+        state.require_no_capture("an array operation")
+        host_kwargs = {name: _unwrap(value) for name, value in kwargs.items()}
+        return _wrap(function(*_unwrap(args), **host_kwargs), parent=args[0])
 
     return call
 
 
 class DeviceArray:
+    """Stands in for `cupy.ndarray`."""
+
     __array_ufunc__ = None
     __hash__ = None
 
@@ -61,9 +71,9 @@ class DeviceArray:
         return self.host
 
     def __getattr__(self, name):
-        if name in ("shape", "size", "ndim", "dtype", "strides", "nbytes", "T"):
+        if name in ATTRIBUTES:
             return _wrap(getattr(self.host, name), self)
-        if name in METHODS.split():
+        if name in METHODS:
             return functools.partial(_on_device(getattr(np.ndarray, name)), self)
         raise AttributeError(name)
 
@@ -77,7 +87,7 @@ class DeviceArray:
         _on_device(np.ndarray.__setitem__)(self, index, value)
 
     def set(self, array):
-        state.outside_capture("a copy to the device")
+        state.require_no_capture("a copy to the device")
         if not isinstance(array, np.ndarray) or (array.dtype, array.shape) != (self.dtype, self.shape):
             raise TypeError(f"cannot set {self.dtype}{self.shape} from {array!r}")
         if not self.host.flags.c_contiguous:
@@ -85,11 +95,13 @@ class DeviceArray:
         self.host[...] = array
 
 
-for _name in OPERATORS.split():
-    setattr(DeviceArray, f"__{_name}__", _on_device(getattr(np.ndarray, f"__{_name}__")))
+for _name in OPERATORS:
+    setattr(DeviceArray, _name, _on_device(getattr(np.ndarray, _name)))
 
 
-class _State:
+class _DeviceState:
+    """The fake GPU: counters of what was done, any capture in progress, and the sizes that tests may change."""
+
     def __init__(self):
         self.counts = Counter()
         self.capture = None
@@ -97,27 +109,27 @@ class _State:
         self.cards = 1
         self.total = 2**34
 
-    def outside_capture(self, what):
+    def require_no_capture(self, action):
         if self.capture is not None:
-            raise RuntimeError(f"{what} is not permitted while a stream is capturing")
+            raise RuntimeError(f"{action} is not permitted while a stream is capturing")
 
 
-state = _State()
+state = _DeviceState()
 
 
 class _Stream:
     def __init__(self, non_blocking):
-        self.current = False
+        self.is_current = False
 
     def __enter__(self):
-        self.current = True
+        self.is_current = True
         return self
 
     def __exit__(self, *_):
-        self.current = False
+        self.is_current = False
 
     def begin_capture(self):
-        assert self.current, "kernels go to the current stream"
+        assert self.is_current, "kernels go to the current stream"
         state.capture = []
 
     def end_capture(self):
@@ -138,13 +150,13 @@ class _RawModule:
         self._code = code
 
     def get_function(self, name):
-        state.outside_capture("loading a kernel")
+        state.require_no_capture("loading a kernel")
         parameters = re.search(rf"KERNEL {name}\((.*?)\)", self._code, re.DOTALL)[1].split(",")
 
         def kernel(grid, block, args):
             assert 0 < grid[0] < 2**31 and 0 < block[0] <= 1024
             # As in a real graph, only addresses are kept.
-            arguments = [_argument(parameter, value) for parameter, value in zip(parameters, args, strict=True)]
+            arguments = [_to_ctypes(parameter, value) for parameter, value in zip(parameters, args, strict=True)]
             if state.capture is None:
                 state.counts["launches"] += 1
                 getattr(self._library, name)(*arguments)
@@ -154,11 +166,11 @@ class _RawModule:
         return kernel
 
 
-def _argument(parameter, value):
+def _to_ctypes(parameter, value):
     if "*" not in parameter:
-        scalar, passed = (np.int64, ctypes.c_longlong) if "Index" in parameter else (np.float32, ctypes.c_float)
-        assert type(value) is scalar, f"{parameter} got {value!r}"
-        return passed(value)
+        numpy_type, c_type = (np.int64, ctypes.c_longlong) if "Index" in parameter else (np.float32, ctypes.c_float)
+        assert type(value) is numpy_type, f"{parameter} got {value!r}"
+        return c_type(value)
     if type(value) is np.uintp and value == 0:
         return None
     assert isinstance(value, DeviceArray), f"{parameter} got {type(value)}"
@@ -169,6 +181,7 @@ def _argument(parameter, value):
 
 
 def build_for_host(code, folder):
+    """Compile the CUDA source as C++, and load it."""
     (folder / "kernels.cpp").write_text(code, "utf-8")
     subprocess.run(
         ["c++", "-O2", "-Wall", "-Werror", "-shared", "-fPIC", "kernels.cpp", "-o", "kernels.so"],
@@ -179,15 +192,17 @@ def build_for_host(code, folder):
 
 
 def install(monkeypatch, library):
+    """Make `import cupy` give the double, with the kernels of `library`. Returns its state."""
+
     def empty(shape, dtype):
-        state.outside_capture("an allocation")
+        state.require_no_capture("an allocation")
         array = np.empty(shape, dtype)
         array.reshape(-1).view(np.uint8)[:] = 255  # NaN, or -1
 
         return _wrap(array)
 
     def asnumpy(array):
-        state.outside_capture("a copy to the host")
+        state.require_no_capture("a copy to the host")
         state.counts["downloads"] += 1
         return _unwrap(array).copy()
 
@@ -196,7 +211,7 @@ def install(monkeypatch, library):
         assert out.host.flags.c_contiguous
         _on_device(np.dot)(a, b, out=out)
 
-    def count_cards():
+    def device_count():
         if not state.cards:
             raise RuntimeError("cudaErrorNoDevice: no CUDA-capable device is detected")
         return state.cards
@@ -210,7 +225,7 @@ def install(monkeypatch, library):
     cupy.dot = dot
     cupy.RawModule = lambda code: _RawModule(library, code)
     runtime = types.SimpleNamespace(
-        getDeviceCount=count_cards, memGetInfo=lambda: (state.free, state.total), deviceSynchronize=lambda: None
+        getDeviceCount=device_count, memGetInfo=lambda: (state.free, state.total), deviceSynchronize=lambda: None
     )
     cupy.cuda = types.SimpleNamespace(
         Stream=_Stream, Device=lambda number: types.SimpleNamespace(use=lambda: None), runtime=runtime

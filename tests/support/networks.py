@@ -188,6 +188,7 @@ def classified(count, shape, classes, seed=0):
 
 
 def pack(path, x, y):
+    """Write samples as an `.npt` file."""
     np.concatenate([x.reshape(len(x), -1), y.reshape(len(y), -1)], axis=1).astype("<f4").tofile(path)
     return path
 
@@ -200,6 +201,7 @@ def write(path, text):
 
 
 def errors_in(log):
+    """The error of each iteration in a training log."""
     return [
         float(line.partition("Error:")[2])
         for line in Path(log).read_text().splitlines()
@@ -212,5 +214,5 @@ def all_weights(model):
 
 
 def config(words, path="net.npx"):
-    """From sections and keys on one line."""
+    """Write a config from its sections and keys on one line, and return its path."""
     return write(path, words.replace(" ", "\n") + "\n")

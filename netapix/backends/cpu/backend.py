@@ -1,7 +1,7 @@
 """The CPU backend: each hot kernel of the reference becomes a plan for its shapes, launched on its buffers."""
 
 import functools
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -10,40 +10,46 @@ from netapix import notices
 from netapix.backends import replay
 from netapix.backends.cpu.compiler import kernel, target
 from netapix.backends.cpu.kernels import (
+    attention,
+    augmentation,
+    batch_norm,
     blocks,
     convolution,
     dense,
+    dense_packed,
     feeding,
+    layer_norm,
     losses,
     matmul,
-    normalization,
     pointwise,
     pooling,
     rearranging,
     recurrent,
     reduction,
-    tall,
-    transformer,
+    softmax,
     updates,
 )
-from netapix.backends.cpu.kernels.chunks import Geometry
-from netapix.backends.cpu.runtime.launches import Launch, compiled
+from netapix.backends.cpu.kernels.chunks import ConvShape
+from netapix.backends.cpu.runtime.launches import PlanLaunch, compile_tape
 from netapix.backends.cpu.runtime.plan import SHARED, Plan
-from netapix.backends.cpu.runtime.team import MOST_THREADS
+from netapix.backends.cpu.runtime.sizes import FLOAT_BYTES
+from netapix.backends.cpu.runtime.team import MAX_THREADS
 from netapix.backends.functions import CODE
-from netapix.backends.memory import Pool, aligned
+from netapix.backends.memory import Pool, aligned_bytes
 from netapix.backends.reference import Backend
 from netapix.backends.types import Array, Loss, Shape, Update, View, Window
 from netapix.machine import usable_cores
 
-_pool = Pool(limit=512 * 2**20)
+_pool = Pool(max_idle_bytes=512 * 2**20)  # for eager code
 
 
 class CpuBackend(Backend):
+    """Runs kernels as plans on the thread pool. `Backend` documents them, and supplies those that have no plan."""
+
     name = "cpu"
 
     def __init__(self, threads: int | None = None, bf16: bool = False) -> None:
-        self.threads = min(threads or usable_cores(), MOST_THREADS)
+        self.threads = min(threads or usable_cores(), MAX_THREADS)
         self.fused = self
         self.bf16 = bf16 and target.HAS_BF16
         if bf16 and not self.bf16:
@@ -52,50 +58,47 @@ class CpuBackend(Backend):
     def empty(self, shape: Shape, dtype: DTypeLike = np.float32) -> Array:
         if dtype != np.float32:
             return np.empty(shape, dtype)
-        return (replay.state.tape.pool if replay.state.tape else _pool).lend(shape)
+        tape = replay.state.tape
+        pool = _pool if tape is None else tape.pool
+        return pool.allocate(shape)
 
     def from_numpy(self, array: Array) -> Array:
-        buffer = aligned(array.nbytes).view(array.dtype).reshape(array.shape)
+        buffer = aligned_bytes(array.nbytes).view(array.dtype).reshape(array.shape)
         buffer[...] = array
         return buffer
 
     def compile(self, tape: replay.Tape) -> replay.Replay:
-        return compiled(tape)
+        return compile_tape(tape)
 
     def identity(self) -> str:
-        return f"{kernel.version()} on {self.threads} threads" + (" in bfloat16" if self.bf16 else "")
+        description = f"{kernel.version()} on {self.threads} threads"
+        return f"{description} in bfloat16" if self.bf16 else description
 
-    def launch(self, plan: Plan, *buffers: Array | None, **fusion: Any) -> None:
-        shared = self.empty((plan.sizes[SHARED],)) if plan.sizes[SHARED] else None
-        addresses = [0 if buffer is None else buffer.ctypes.data for buffer in (shared, *buffers)]
-        kept = [buffer for buffer in (shared, *buffers) if buffer is not None]
-        if tape := replay.state.tape:
-            # The tape's own buffers must be free to die, and be used again, while recording goes on.
-            kept = [tape.pool.keep(buffer) for buffer in kept]
-        replay.submit(Launch(plan, addresses, kept, **fusion))
-
-    def _is_fixed(self, w: Array) -> bool:
-        """Weights that the recording itself works out have no values yet."""
-        tape = replay.state.tape
-        return bool(tape and tape.has_fixed_weights and tape.pool.keep(w) is w)
+    def launch(
+        self, plan: Plan, *buffers: Array | None, update: Update | None = None,
+        plan_with_update: Callable[[Update], Plan] | None = None,
+    ) -> None:  # fmt: skip
+        """Run or record a plan on these buffers. The keywords are for `launches.fuse_updates`."""
+        shared_scratch = self.empty((plan.sizes[SHARED],)) if plan.sizes[SHARED] else None
+        addresses, storages = _bind_buffers((shared_scratch, *buffers))
+        replay.submit(PlanLaunch(plan, addresses, storages, plan.schedule, update, plan_with_update))
 
     def _launch_packed(self, plan: Plan, *buffers: Array | None) -> None:
-        """Pack the weights now, into memory that stays, and record only the rest."""
-        tape = replay.state.tape
-        assert plan.halves and tape
-        own = [aligned(4 * plan.sizes[SHARED]), *buffers]
-        addresses = [0 if buffer is None else buffer.ctypes.data for buffer in own]
-        kept = [tape.pool.keep(buffer) for buffer in own if buffer is not None]
-        Launch(plan, addresses, kept, plan.halves[0])()
-        replay.submit(Launch(plan, addresses, kept, plan.halves[1]))
+        """Pack the weights now, into memory that stays, and record only the rest of the plan."""
+        assert plan.packing_schedule and replay.is_recording()
+        shared_scratch = aligned_bytes(FLOAT_BYTES * plan.sizes[SHARED])
+        addresses, storages = _bind_buffers((shared_scratch, *buffers))
+        pack_weights = PlanLaunch(plan, addresses, storages, plan.packing_schedule)
+        pack_weights()
+        replay.submit(PlanLaunch(plan, addresses, storages, plan.compute_schedule))
 
     # The primitives under Tensor's operators
 
     def unary(self, x: Array, function: str, out: Array) -> None:
-        self.launch(pointwise.plan_unary(self.threads, x.size, CODE[function], False), x, None, out)
+        self.launch(pointwise.plan_unary(self.threads, x.size, CODE[function], is_backward=False), x, None, out)
 
     def unary_backward(self, saved: Array, dy: Array, function: str, dx: Array) -> None:
-        self.launch(pointwise.plan_unary(self.threads, dy.size, CODE[function], True), saved, dy, dx)
+        self.launch(pointwise.plan_unary(self.threads, dy.size, CODE[function], is_backward=True), saved, dy, dx)
 
     def binary(self, a: Array, b: Array, function: str, activation: str, out: Array) -> None:
         plan = pointwise.plan_binary(self.threads, a.shape, b.shape, out.shape, CODE[function], CODE[activation])
@@ -118,7 +121,9 @@ class CpuBackend(Backend):
 
     def cast(self, x: Array, out: Array) -> None:
         to_int = out.dtype == np.int32
-        self.launch(pointwise.plan_cast(self.threads, x.size, to_int), *((x, out) if to_int else (out, x)))
+        floats = x if to_int else out
+        ints = out if to_int else x
+        self.launch(pointwise.plan_cast(self.threads, x.size, to_int), floats, ints)
 
     # Feeding a step
 
@@ -136,7 +141,7 @@ class CpuBackend(Backend):
         self.launch(feeding.plan_gather(self.threads, samples.dtype.name, stride, *out.shape), samples, rows, out)
 
     def augment(self, x: Array, augmentations: Array, recolour: bool, nearest: bool, out: Array) -> None:
-        self.launch(feeding.plan_augment(self.threads, x.shape, recolour, nearest), x, augmentations, out)
+        self.launch(augmentation.plan_augment(self.threads, x.shape, recolour, nearest), x, augmentations, out)
 
     # Dropout
 
@@ -146,92 +151,89 @@ class CpuBackend(Backend):
     # Row by row
 
     def softmax(self, x: Array, out: Array) -> None:
-        self.launch(losses.plan_softmax(self.threads, x.shape, False), x, out)
+        self.launch(softmax.plan_softmax(self.threads, *x.shape), x, out)
 
     def softmax_backward(self, y: Array, dy: Array, dx: Array) -> None:
-        self.launch(losses.plan_softmax(self.threads, y.shape, True), y, dy, dx)
+        self.launch(softmax.plan_softmax_backward(self.threads, *y.shape), y, dy, dx)
 
     # Layers with weights
 
     def dense(self, x: Array, w: Array, b: Array | None, activation: str, out: Array) -> None:
-        layer = self.threads, len(x), w.shape, CODE[activation], b is not None
-        if self._is_fixed(w):
-            self._launch_packed(tall.plan_packed(*layer, False), x, w, b, out)
-        elif tall.is_tall(len(x), self.threads):
-            self.launch(tall.plan_packed(*layer, self.bf16), x, w, b, out)
+        settings = (self.threads, len(x), w.shape, CODE[activation], b is not None)
+        if _is_fixed_weight(w):
+            self._launch_packed(dense_packed.plan_dense(*settings, bf16=False), x, w, b, out)
+        elif dense_packed.is_tall(len(x), self.threads):
+            self.launch(dense_packed.plan_dense(*settings, bf16=self.bf16), x, w, b, out)
         else:
-            self.launch(dense.plan_dense(*layer), x, w, b, out)
+            self.launch(dense.plan_dense(*settings), x, w, b, out)
 
     def dense_backward(
         self, x: Array, w: Array, y: Array, dy: Array, activation: str,
         dx: Array | None, dw: Array | None, db: Array | None,
     ) -> None:  # fmt: skip
-        shape = len(x), w.shape, CODE[activation], dx is not None, dw is not None, db is not None
-        if tall.is_tall(len(x), self.threads):
-            self.launch(tall.plan_tall_backward(self.threads, *shape, self.bf16), x, w, y, dy, dx, dw, db)
+        settings = (self.threads, len(x), w.shape, CODE[activation], dx is not None, dw is not None, db is not None)
+        buffers = (x, w, y, dy, dx, dw, db)
+        if dense_packed.is_tall(len(x), self.threads):
+            self.launch(dense_packed.plan_dense_backward(*settings, self.bf16), *buffers)
             return
-        plan = functools.partial(dense.plan_dense_backward, self.threads, *shape)
-        self.launch(plan(None), x, w, y, dy, dx, dw, db, with_update=None if dw is None else plan)
+        plan_with_update = functools.partial(dense.plan_dense_backward, *settings)
+        self.launch(plan_with_update(None), *buffers, plan_with_update=None if dw is None else plan_with_update)
 
     def convolve(
         self, x: Array, w: Array, b: Array | None, window: Window, activation: str, pool: int,
-        out: Array, winners: Array | None,
+        out: Array, argmax: Array | None,
     ) -> None:  # fmt: skip
-        shape = _geometry(x, w, out, window, pool)._replace(fixed=self._is_fixed(w))
-        plan = convolution.plan_convolve(self.threads, shape, CODE[activation], *_wanted(b, winners))
-        (self._launch_packed if shape.fixed else self.launch)(plan, x, w, b, out, winners)
+        conv = _conv_shape(x, w, out, window, pool, _is_fixed_weight(w))
+        plan = convolution.plan_convolve(self.threads, conv, CODE[activation], b is not None, argmax is not None)
+        launch = self._launch_packed if conv.has_fixed_weights else self.launch
+        launch(plan, x, w, b, out, argmax)
 
     def convolve_backward(
-        self, x: Array, w: Array, y: Array, winners: Array | None, dy: Array, window: Window, activation: str,
+        self, x: Array, w: Array, y: Array, argmax: Array | None, dy: Array, window: Window, activation: str,
         pool: int, dx: Array | None, dw: Array | None, db: Array | None,
     ) -> None:  # fmt: skip
-        shape = _geometry(x, w, y, window, pool)
-        plan = convolution.plan_convolve_backward(self.threads, shape, CODE[activation], *_wanted(dx, dw, db))
-        self.launch(plan, x, w, y, winners, dy, dx, dw, db)
+        conv = _conv_shape(x, w, y, window, pool)
+        needs_gradients = (dx is not None, dw is not None, db is not None)
+        plan = convolution.plan_convolve_backward(self.threads, conv, CODE[activation], *needs_gradients)
+        self.launch(plan, x, w, y, argmax, dy, dx, dw, db)
 
     # Recurrence
 
-    def recur(
+    def rnn(
         self, cell: str, x: Array, w: Array, b: Array | None, mask: Array | None, reverse: bool,
-        out: Array, gates: Array, kept: Array,
+        out: Array, gates: Array, saved: Array,
     ) -> None:  # fmt: skip
-        self.launch(
-            recurrent.plan_recur(self.threads, cell, out.shape, reverse, *_wanted(b, mask)),
-            x,
-            w,
-            b,
-            mask,
-            out,
-            gates,
-            kept,
-        )
+        plan = recurrent.plan_rnn(self.threads, cell, out.shape, reverse, b is not None, mask is not None)
+        self.launch(plan, x, w, b, mask, out, gates, saved)
 
-    def recur_backward(
-        self, cell: str, w: Array, mask: Array | None, reverse: bool, y: Array, gates: Array, kept: Array, dy: Array,
+    def rnn_backward(
+        self, cell: str, w: Array, mask: Array | None, reverse: bool, y: Array, gates: Array, saved: Array, dy: Array,
         dx: Array, dz: Array | None,
     ) -> None:  # fmt: skip
-        plan = recurrent.plan_recur_backward(self.threads, cell, y.shape, reverse, mask is not None)
-        self.launch(plan, w, mask, y, gates, kept, dy, dx, dz)
+        plan = recurrent.plan_rnn_backward(self.threads, cell, y.shape, reverse, mask is not None)
+        self.launch(plan, w, mask, y, gates, saved, dy, dx, dz)
 
     # Pooling
 
-    def max_pool(self, x: Array, window: Window, out: Array, winners: Array | None) -> None:
-        plan = pooling.plan_pool(self.threads, x.shape, out.shape, window, 1, True, winners is not None)
-        self.launch(plan, x, out, winners)
+    def max_pool(self, x: Array, window: Window, out: Array, argmax: Array | None) -> None:
+        plan = pooling.plan_pool(self.threads, x.shape, out.shape, window, is_max=True, save_argmax=argmax is not None)
+        self.launch(plan, x, out, argmax)
 
-    def max_pool_backward(self, winners: Array, dy: Array, window: Window, dx: Array) -> None:
-        self.launch(pooling.plan_unpool(self.threads, dx.shape, dy.shape, window, 1, True), dx, dy, winners)
+    def max_pool_backward(self, argmax: Array, dy: Array, window: Window, dx: Array) -> None:
+        self.launch(pooling.plan_unpool(self.threads, dx.shape, dy.shape, window, is_max=True), dx, dy, argmax)
 
     def sum_pool(self, x: Array, window: Window, scale: float, out: Array) -> None:
-        self.launch(pooling.plan_pool(self.threads, x.shape, out.shape, window, scale, False, False), x, out, None)
+        self.launch(pooling.plan_pool(self.threads, x.shape, out.shape, window, scale), x, out, None)
 
-    def spread(self, x: Array, window: Window, scale: float, out: Array) -> None:
-        self.launch(pooling.plan_unpool(self.threads, out.shape, x.shape, window, scale, False), out, x, None)
+    def sum_unpool(self, x: Array, window: Window, scale: float, out: Array) -> None:
+        self.launch(pooling.plan_unpool(self.threads, out.shape, x.shape, window, scale), out, x, None)
 
     # Normalisation
 
-    def moments(self, x: Array, mean: Array, variance: Array, running_mean: Array, running_variance: Array) -> None:
-        plan = normalization.plan_moments(self.threads, *x.shape)
+    def batch_statistics(
+        self, x: Array, mean: Array, variance: Array, running_mean: Array, running_variance: Array
+    ) -> None:
+        plan = batch_norm.plan_batch_statistics(self.threads, *x.shape)
         self.launch(plan, x, mean, variance, running_mean, running_variance)
 
     def normalize(
@@ -245,36 +247,36 @@ class CpuBackend(Backend):
         activation: str,
         out: Array,
     ) -> None:
-        plan = normalization.plan_normalize(self.threads, x.shape, epsilon, CODE[activation])
+        plan = batch_norm.plan_normalize(self.threads, x.shape, epsilon, CODE[activation])
         self.launch(plan, x, mean, variance, gain, bias, out)
 
     def normalize_backward(
         self, x: Array, mean: Array, variance: Array, gain: Array, bias: Array, epsilon: float, dy: Array,
-        activation: str, measured: bool, dx: Array | None, dgain: Array, dbias: Array,
+        activation: str, uses_batch_statistics: bool, dx: Array | None, dgain: Array, dbias: Array,
     ) -> None:  # fmt: skip
-        plan = normalization.plan_normalize_backward(
-            self.threads, x.shape, epsilon, activation, measured, dx is not None
+        plan = batch_norm.plan_normalize_backward(
+            self.threads, x.shape, epsilon, activation, uses_batch_statistics, dx is not None
         )
         self.launch(plan, x, mean, variance, gain, bias, dy, dx, dgain, dbias)
 
-    # Fused
+    # The kernels of `FusedKernels`
 
     def layer_norm(self, x: Array, gain: Array, bias: Array, epsilon: float, out: Array) -> None:
-        self.launch(transformer.plan_layer_norm(self.threads, len(x), gain.size, epsilon), x, gain, bias, out)
+        self.launch(layer_norm.plan_layer_norm(self.threads, len(x), gain.size, epsilon), x, gain, bias, out)
 
     def layer_norm_backward(
         self, x: Array, gain: Array, epsilon: float, dy: Array, dx: Array, dgain: Array, dbias: Array
     ) -> None:
-        plan = transformer.plan_layer_norm_backward(self.threads, len(x), gain.size, epsilon)
+        plan = layer_norm.plan_layer_norm_backward(self.threads, len(x), gain.size, epsilon)
         self.launch(plan, x, gain, dy, dx, dgain, dbias)
 
     def attention(self, queries: Array, keys: Array, values: Array, heads: int, out: Array) -> None:
-        self.launch(transformer.plan_attention(self.threads, out.shape, heads), queries, keys, values, out)
+        self.launch(attention.plan_attention(self.threads, out.shape, heads), queries, keys, values, out)
 
     def attention_backward(
         self, queries: Array, keys: Array, values: Array, heads: int, dy: Array, dq: Array, dk: Array, dv: Array
     ) -> None:
-        plan = transformer.plan_attention_backward(self.threads, dy.shape, heads)
+        plan = attention.plan_attention_backward(self.threads, dy.shape, heads)
         self.launch(plan, queries, keys, values, dy, dq, dk, dv)
 
     # Losses
@@ -283,55 +285,62 @@ class CpuBackend(Backend):
         self.launch(losses.plan_loss(self.threads, loss, y.shape, scale, weights is not None), y, target, weights, out)
 
     def loss_backward(
-        self, loss: Loss, y: Array, target: Array, weights: Array | None, scale: float, upstream: Array, dy: Array
+        self, loss: Loss, y: Array, target: Array, weights: Array | None, scale: float, grad_loss: Array, dy: Array
     ) -> None:
         plan = losses.plan_loss_backward(self.threads, loss, y.shape, scale, weights is not None)
-        self.launch(plan, y, target, weights, upstream, dy)
+        self.launch(plan, y, target, weights, grad_loss, dy)
 
     # Optimizers
 
     def add_squares(self, x: Array, out: Array) -> None:
         self.launch(updates.plan_add_squares(self.threads, x.size), x, out)
 
-    def clip_factor(self, squares: Array, limit: float, out: Array) -> None:
-        self.launch(updates.plan_clip_factor(1, limit), squares, out)
+    def clip_factor(self, squared_norm: Array, max_norm: float, out: Array) -> None:
+        self.launch(updates.plan_clip_factor(1, max_norm), squared_norm, out)
 
-    def blend(self, x: Array, share: Array, average: Array) -> None:
-        self.launch(updates.plan_blend(self.threads, x.size), x, share, average)
+    def blend(self, x: Array, rate: Array, average: Array) -> None:
+        self.launch(updates.plan_blend(self.threads, x.size), x, rate, average)
 
     def update(
-        self, how: Update, coefficients: Array, factor: Array, dw: Array, w: Array, mean: Array, square: Array
-    ) -> None:
-        self.launch(
-            updates.plan_update(self.threads, how, w.size), coefficients, factor, dw, w, mean, square, update=how
-        )
+        self, update: Update, coefficients: Array, clip_factor: Array, dw: Array, w: Array, moment1: Array,
+        moment2: Array,
+    ) -> None:  # fmt: skip
+        plan = updates.plan_update(self.threads, update, w.size)
+        self.launch(plan, coefficients, clip_factor, dw, w, moment1, moment2, update=update)
 
-    def add_rows(self, dy: Array, indices: Array, dw: Array, used: Array) -> None:
-        self.launch(updates.plan_add_rows(self.threads, dw.shape, len(indices)), dy, indices, dw, used)
+    def add_rows(self, dy: Array, indices: Array, dw: Array, is_used: Array) -> None:
+        self.launch(updates.plan_add_rows(self.threads, dw.shape, len(indices)), dy, indices, dw, is_used)
 
     def update_rows(
-        self,
-        how: Update,
-        coefficients: Array,
-        factor: Array,
-        used: Array,
-        dw: Array,
-        w: Array,
-        mean: Array,
-        square: Array,
-    ) -> None:
-        self.launch(
-            updates.plan_update_rows(self.threads, how, w.shape), used, coefficients, factor, dw, w, mean, square
-        )
+        self, update: Update, coefficients: Array, clip_factor: Array, is_used: Array, dw: Array, w: Array,
+        moment1: Array, moment2: Array,
+    ) -> None:  # fmt: skip
+        plan = updates.plan_update_rows(self.threads, update, w.shape)
+        self.launch(plan, is_used, coefficients, clip_factor, dw, w, moment1, moment2)
 
 
-def _wanted(*buffers: Array | None) -> list[bool]:
-    return [buffer is not None for buffer in buffers]
+def _bind_buffers(buffers: Sequence[Array | None]) -> tuple[list[int], list[Array]]:
+    """The buffers' addresses, and the arrays that a launch must hold to keep their memory alive."""
+    addresses = [0 if buffer is None else buffer.ctypes.data for buffer in buffers]
+    storages = [buffer for buffer in buffers if buffer is not None]
+    tape = replay.state.tape
+    if tape is not None:
+        # The tape's own buffers must be free to die, and be reused, while recording goes on.
+        storages = [tape.pool.storage_of(buffer) for buffer in storages]
+    return addresses, storages
 
 
-def _geometry(x: Array, w: Array, y: Array, window: Window, pool: int) -> Geometry:
+def _is_fixed_weight(w: Array) -> bool:
+    """True if `w` can be packed once, while recording. A weight that the recording computes has no values yet."""
+    tape = replay.state.tape
+    return tape is not None and tape.has_fixed_weights and tape.pool.storage_of(w) is w
+
+
+def _conv_shape(x: Array, w: Array, y: Array, window: Window, pool: int, has_fixed_weights: bool = False) -> ConvShape:
     batch, height, width, channels = x.shape
-    _, rows, columns, filters = y.shape
-    return Geometry(
-        batch, height, width, channels, window, rows * pool, columns * pool, filters, pool, channels // w.shape[3]
-    )
+    _, pooled_height, pooled_width, filters = y.shape
+    groups = channels // w.shape[3]
+    return ConvShape(
+        batch, height, width, channels, window, pooled_height * pool, pooled_width * pool, filters, pool, groups,
+        has_fixed_weights,
+    )  # fmt: skip

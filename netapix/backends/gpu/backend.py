@@ -1,4 +1,4 @@
-"""The GPU backend: each kernel of the reference as a few launches. A convolution is a product over gathered patches."""
+"""The GPU backend: each kernel of the reference as a few launches. A convolution is an im2col and a product."""
 
 import functools
 import math
@@ -8,31 +8,36 @@ from numpy.typing import DTypeLike
 
 from netapix.backends import replay
 from netapix.backends.functions import CODE, UNARY
-from netapix.backends.gpu.launches import Card, DevicePool, held
+from netapix.backends.gpu.launches import CudaDevice, DevicePool, untracked_view
 from netapix.backends.memory import Pool
 from netapix.backends.reference import Backend
-from netapix.backends.types import Array, Loop, Loss, Shape, Update, View, Window, fewest_loops
+from netapix.backends.types import Array, Loop, Loss, Shape, Update, View, Window, coalesce_loops
 from netapix.errors import ConfigError
 
-SMALL_PRODUCT = 2**25  # multiply-adds, up to which launching cuBLAS would take longer than the work
-SERIAL = 128  # terms that one thread adds up
+MAX_SMALL_PRODUCT = 2**25  # multiply-adds, up to which launching cuBLAS would take longer than the work
+MAX_SERIAL_TERMS = 128  # terms that one thread adds up
 UPLOAD_BYTES = 2**26
 
 
 class GpuBackend(Backend):
+    """Runs the kernels of `kernels.cu`, and cuBLAS. `Backend` documents the methods."""
+
     name = "gpu"
 
     def __init__(self) -> None:
-        self._card = Card()
-        self.xp, self._launch = self._card.cupy, self._card.launch
-        self._loops = functools.lru_cache(maxsize=4096)(self._upload_loops)
+        self._device = CudaDevice()
+        self.xp = self._device.cupy
+        self._launch = self._device.launch
+        self._loop_table = functools.lru_cache(maxsize=4096)(self._upload_loop_table)
 
-    # Allocator
+    # Memory and execution
 
     def empty(self, shape: Shape, dtype: DTypeLike = np.float32) -> Array:
         """CuPy recycles eager buffers itself. A recording's must stay where they are for as long as it lives."""
         tape = replay.state.tape
-        return tape.pool.lend(shape) if tape and dtype == np.float32 else self.xp.empty(shape, dtype)
+        if tape is not None and dtype == np.float32:
+            return tape.pool.allocate(shape)
+        return self.xp.empty(shape, dtype)
 
     def from_numpy(self, array: Array) -> Array:
         buffer = self.xp.empty(array.shape, array.dtype)
@@ -46,26 +51,26 @@ class GpuBackend(Backend):
         out.set(np.asarray(array, out.dtype, order="C"))  # type: ignore[attr-defined]
 
     def reachable(self, samples: Array) -> Array | None:
-        free, _ = self.xp.cuda.runtime.memGetInfo()
-        if samples.nbytes > free // 3:  # the targets and the network need room too
+        free_bytes, _ = self.xp.cuda.runtime.memGetInfo()
+        if samples.nbytes > free_bytes // 3:  # the targets and the network need room too
             return None
         resident = self.xp.empty(samples.shape, samples.dtype)
-        step = max(1, UPLOAD_BYTES // samples[0].nbytes)
-        for start in range(0, len(samples), step):
-            self.write(samples[start : start + step], resident[start : start + step])
+        samples_per_copy = max(1, UPLOAD_BYTES // samples[0].nbytes)
+        for start in range(0, len(samples), samples_per_copy):
+            self.write(samples[start : start + samples_per_copy], resident[start : start + samples_per_copy])
         return resident
 
     def compile(self, tape: replay.Tape) -> replay.Replay:
-        return self._card.compile(tape)
+        return self._device.compile(tape)
 
     def new_pool(self) -> Pool:
         return DevicePool(self.xp)
 
     def require_memory(self, size: float, what: str, remedy: str) -> None:
-        _, total = self.xp.cuda.runtime.memGetInfo()
-        if size > total:
+        _, total_bytes = self.xp.cuda.runtime.memGetInfo()
+        if size > total_bytes:
             raise ConfigError(
-                f"{what} needs about {size / 2**30:,.1f} GiB, and the card has {total / 2**30:,.1f}; {remedy}"
+                f"{what} needs about {size / 2**30:,.1f} GiB, and the card has {total_bytes / 2**30:,.1f}; {remedy}"
             )
 
     def synchronize(self) -> None:
@@ -77,42 +82,47 @@ class GpuBackend(Backend):
         self._launch("unary", x.size, x, CODE[function], out)
 
     def unary_backward(self, saved: Array, dy: Array, function: str, dx: Array) -> None:
-        self._launch("epilogue_backward", dy.size, saved, dy, None, 1, 1, 1, 1, CODE[function], dx)
+        no_pool = (None, 1, 1, 1, 1)
+        self._launch("epilogue_backward", dy.size, saved, dy, *no_pool, CODE[function], dx)
 
     def binary(self, a: Array, b: Array, function: str, activation: str, out: Array) -> None:
-        loops = self._loops(out.shape, *(View.contiguous(operand.shape, out.shape) for operand in (a, b, out)))
+        views = [View.contiguous(operand.shape, out.shape) for operand in (a, b, out)]
+        loops = self._loop_table(out.shape, *views)
         self._launch("binary", out.size, a, b, *loops, CODE[function], CODE[activation], out)
 
     def reduce(self, x: Array, function: str, scale: float, out: Array) -> None:
         outer, length, width = x.shape
-        if length <= SERIAL:
+        if length <= MAX_SERIAL_TERMS:
             self._launch("reduce", out.size, x, length, width, 1, CODE[function], scale, out)
             return
-        shares = self.empty((outer, math.ceil(length / SERIAL), width))
-        self._launch("reduce", shares.size, x, length, width, shares.shape[1], CODE[function], 1, shares)
-        self.reduce(shares, function, scale, out)
+        partial_count = math.ceil(length / MAX_SERIAL_TERMS)
+        partials = self.empty((outer, partial_count, width))
+        self._launch("reduce", partials.size, x, length, width, partial_count, CODE[function], 1, partials)
+        self.reduce(partials, function, scale, out)
 
     def copy(self, x: Array, source: View, shape: Shape, target: View, out: Array) -> None:
-        x, out = (buffer.reshape(-1).view(np.int32) for buffer in (x, out))
-        self._launch(
-            "copy", math.prod(shape), x, source.offset, *self._loops(shape, source, source, target), target.offset, out
-        )
+        x_bits = x.reshape(-1).view(np.int32)
+        out_bits = out.reshape(-1).view(np.int32)
+        loops = self._loop_table(shape, source, source, target)
+        self._launch("copy", math.prod(shape), x_bits, source.offset, *loops, target.offset, out_bits)
 
     def matmul(self, a: Array, b: Array, transpose_a: bool, transpose_b: bool, out: Array) -> None:
         if out.ndim == 2:
-            self._product(a.T if transpose_a else a, b.T if transpose_b else b, out)
+            self._matmul_2d(a.T if transpose_a else a, b.T if transpose_b else b, out)
             return
-        (*a_batch, a_row, a_step), (*b_batch, b_step, b_column) = (
-            View.contiguous(x.shape, out.shape).strides for x in (a, b)
-        )
+        *a_batch_strides, a_row_stride, a_k_stride = View.contiguous(a.shape, out.shape).strides
+        *b_batch_strides, b_k_stride, b_column_stride = View.contiguous(b.shape, out.shape).strides
         if transpose_a:
-            a_row, a_step = a_step, a_row
+            a_row_stride, a_k_stride = a_k_stride, a_row_stride
         if transpose_b:
-            b_step, b_column = b_column, b_step
-        loops = self._loops(
-            out.shape, View(0, (*a_batch, a_row, 0)), View(0, (*b_batch, 0, b_column)), View.contiguous(out.shape)
-        )
-        self._launch("matmul", out.size, a, a_step, b, b_step, a.shape[-2 if transpose_a else -1], *loops, out)
+            b_k_stride, b_column_stride = b_column_stride, b_k_stride
+
+        # For each output, these views give where its row of `a` and its column of `b` start.
+        a_view = View(0, (*a_batch_strides, a_row_stride, 0))
+        b_view = View(0, (*b_batch_strides, 0, b_column_stride))
+        loops = self._loop_table(out.shape, a_view, b_view, View.contiguous(out.shape))
+        depth = a.shape[-2] if transpose_a else a.shape[-1]
+        self._launch("batched_matmul", out.size, a, a_k_stride, b, b_k_stride, depth, *loops, out)
 
     def take(self, x: Array, indices: Array, out: Array) -> None:
         self._launch("take", out.size, x, *x.shape[1:], indices, len(indices), out)
@@ -122,7 +132,9 @@ class GpuBackend(Backend):
 
     def cast(self, x: Array, out: Array) -> None:
         to_int = out.dtype == np.int32
-        self._launch("cast", x.size, *((x, out) if to_int else (out, x)), to_int)
+        floats = x if to_int else out
+        ints = out if to_int else x
+        self._launch("cast", x.size, floats, ints, to_int)
 
     # Feeding a step
 
@@ -136,8 +148,8 @@ class GpuBackend(Backend):
         self._launch("append", 1, value, cursor, out)
 
     def gather(self, samples: Array, rows: Array, out: Array) -> None:
-        typed = (samples if samples.dtype == dtype else None for dtype in (np.float32, np.uint8, np.int32))
-        self._launch("gather", out.size, *typed, rows, out.shape[1], out)
+        pointers = (samples if samples.dtype == dtype else None for dtype in (np.float32, np.uint8, np.int32))
+        self._launch("gather", out.size, *pointers, rows, out.shape[1], out)
 
     def augment(self, x: Array, augmentations: Array, recolour: bool, nearest: bool, out: Array) -> None:
         self._launch("augment", x.size, x, augmentations, recolour, nearest, *x.shape[1:], out)
@@ -145,27 +157,30 @@ class GpuBackend(Backend):
     # Dropout
 
     def dropout(self, x: Array, key: Array, salt: int, rate: float, out: Array) -> None:
-        self._launch("dropout", x.size, x, key, x.size // len(x), salt, round(rate * 2**24), 1 / (1 - rate), out)
+        sample_size = x.size // len(x)
+        threshold = round(rate * 2**24)
+        self._launch("dropout", x.size, x, key, sample_size, salt, threshold, 1 / (1 - rate), out)
 
     # Row by row
 
     def softmax(self, x: Array, out: Array) -> None:
-        self._launch("softmax", x.size, x, self._row_terms(x, None), x.shape[1], out)
+        self._launch("softmax", x.size, x, self._row_statistics(x, None), x.shape[1], out)
 
     def softmax_backward(self, y: Array, dy: Array, dx: Array) -> None:
-        averages = self.empty((len(y),))
-        self._launch("row_products", len(y), y, dy, y.shape[1], averages)
-        self._launch("softmax_backward", y.size, y, dy, averages, y.shape[1], dx)
+        dot_products = self.empty((len(y),))
+        self._launch("row_dot_products", len(y), y, dy, y.shape[1], dot_products)
+        self._launch("softmax_backward", y.size, y, dy, dot_products, y.shape[1], dx)
 
-    def top_mask(self, x: Array, keep: int, out: Array) -> None:
-        self._launch("top_mask", x.size, x, x.shape[1], keep, out)
+    def top_k_mask(self, x: Array, keep: int, out: Array) -> None:
+        self._launch("top_k_mask", x.size, x, x.shape[1], keep, out)
 
     # Layers with weights
 
     def dense(self, x: Array, w: Array, b: Array | None, activation: str, out: Array) -> None:
         z = self.empty(out.shape)
-        self._product(x, w, z)
-        self._pool(z[:, None, None], Window(1, 1, 1), out[:, None, None], bias=b, activation=activation)
+        self._matmul_2d(x, w, z)
+        # A 1x1 pool leaves only the bias and the activation.
+        self._pool(z[:, None, None], Window(1, 1, stride=1), out[:, None, None], bias=b, activation=activation)
 
     def dense_backward(
         self, x: Array, w: Array, y: Array, dy: Array, activation: str,
@@ -174,161 +189,144 @@ class GpuBackend(Backend):
         dz = self.empty(y.shape)
         self.unary_backward(y, dy, activation, dz)
         if dx is not None:
-            self._product(dz, w.T, dx)
+            self._matmul_2d(dz, w.T, dx)
         if dw is not None:
-            self._product(x.T, dz, dw)
+            self._matmul_2d(x.T, dz, dw)
         if db is not None:
             self._sum_rows(dz, db)
 
     def convolve(
         self, x: Array, w: Array, b: Array | None, window: Window, activation: str, pool: int,
-        out: Array, winners: Array | None,
+        out: Array, argmax: Array | None,
     ) -> None:  # fmt: skip
-        batch, rows, columns, filters = out.shape
-        z = self.empty((batch, rows * pool, columns * pool, filters))
-        patches = self._patches(x, w, window, z)
-        if len(patches) == 1:
-            self._product(patches[0], w.reshape(filters, -1).T, z.reshape(-1, filters))
+        batch, pooled_height, pooled_width, filters = out.shape
+        z = self.empty((batch, pooled_height * pool, pooled_width * pool, filters))
+        patches = self._im2col(x, w, window, z.shape)
+        groups, pixel_count, filter_size = patches.shape
+        if groups == 1:
+            self._matmul_2d(patches[0], w.reshape(filters, -1).T, z.reshape(-1, filters))
         else:
-            grouped = self.empty((*patches.shape[:2], filters // len(patches)))
-            self.matmul(patches, w.reshape(len(patches), -1, patches.shape[2]), False, True, grouped)
-            self._swap_axes(grouped, z)
-        self._pool(z, Window(pool, pool, pool), out, winners, bias=b, activation=activation)
+            grouped_z = self.empty((groups, pixel_count, filters // groups))
+            self.matmul(patches, w.reshape(groups, -1, filter_size), transpose_a=False, transpose_b=True, out=grouped_z)
+            self._swap_axes(grouped_z, z)
+        self._pool(z, Window(pool, pool, stride=pool), out, argmax, bias=b, activation=activation)
 
     def convolve_backward(
-        self, x: Array, w: Array, y: Array, winners: Array | None, dy: Array, window: Window, activation: str,
+        self, x: Array, w: Array, y: Array, argmax: Array | None, dy: Array, window: Window, activation: str,
         pool: int, dx: Array | None, dw: Array | None, db: Array | None,
     ) -> None:  # fmt: skip
-        batch, rows, columns, filters = y.shape
-        dz = self.empty((batch, rows * pool, columns * pool, filters))
-        self._launch("epilogue_backward", dz.size, y, dy, winners, rows, columns, filters, pool, CODE[activation], dz)
-        flat = dz.reshape(-1, filters)
+        batch, pooled_height, pooled_width, filters = y.shape
+        dz = self.empty((batch, pooled_height * pool, pooled_width * pool, filters))
+        self._launch("epilogue_backward", dz.size, y, dy, argmax, *y.shape[1:], pool, CODE[activation], dz)
+        dz_matrix = dz.reshape(-1, filters)
         if db is not None:
-            self._sum_rows(flat, db)
+            self._sum_rows(dz_matrix, db)
+
         groups = x.shape[3] // w.shape[3]
-        taps = w.size // filters
-        stack = (groups,) if groups > 1 else ()  # a lone product can go to cuBLAS
+        filter_size = w.size // filters
+        # One group has no group axis, so that its product can go to cuBLAS.
+        matrix_shape = (-1, filter_size) if groups == 1 else (groups, -1, filter_size)
         if groups > 1:
-            pixels = flat.reshape(len(flat), groups, -1)
-            flat = self.empty((groups, len(flat), filters // groups))
-            self._swap_axes(pixels, flat)
+            pixel_count = len(dz_matrix)
+            dz_matrix = self.empty((groups, pixel_count, filters // groups))
+            self._swap_axes(dz.reshape(pixel_count, groups, -1), dz_matrix)
+
         if dw is not None:
-            patches = self._patches(x, w, window, dz).reshape(*stack, -1, taps)
-            self.matmul(flat, patches, True, False, dw.reshape(*stack, -1, taps))
-            del patches  # its buffer can serve again
+            patches = self._im2col(x, w, window, dz.shape).reshape(matrix_shape)
+            self.matmul(dz_matrix, patches, transpose_a=True, transpose_b=False, out=dw.reshape(matrix_shape))
+            del patches  # so that the next buffer can reuse its memory
         if dx is not None:
-            dpatches = self.empty((*flat.shape[:-1], taps))
-            self.matmul(flat, w.reshape(*stack, -1, taps), False, False, dpatches)
-            self._launch("collect", dx.size, dpatches, None, groups, *x.shape[1:], *dz.shape[1:3], *window, 1, dx)
+            d_patches = self.empty((*dz_matrix.shape[:-1], filter_size))
+            self.matmul(dz_matrix, w.reshape(matrix_shape), transpose_a=False, transpose_b=False, out=d_patches)
+            self._col2im(d_patches, dz.shape, window, dx, groups=groups)
 
     # Recurrence: a product and a kernel for each position, which a replay joins into one graph
 
-    def recur(
+    def rnn(
         self, cell: str, x: Array, w: Array, b: Array | None, mask: Array | None, reverse: bool,
-        out: Array, gates: Array, kept: Array,
+        out: Array, gates: Array, saved: Array,
     ) -> None:  # fmt: skip
         batch, length, size = out.shape
         h = self.empty((batch, size))
         c = self.empty((batch, size))
-        z = self.empty((batch, w.shape[1]))
+        hidden_gates = self.empty((batch, w.shape[1]))
         self.fill(0, h)
         self.fill(0, c)
         for step in range(length)[:: -1 if reverse else 1]:
-            self._product(h, w, z)
-            self._launch("advance", h.size, CODE[cell], z, b, x, mask, step, length, size, h, c, out, gates, kept)
+            self._matmul_2d(h, w, hidden_gates)
+            inputs = (hidden_gates, b, x, mask)
+            self._launch("cell_forward", h.size, CODE[cell], *inputs, step, length, size, h, c, out, gates, saved)
 
-    def recur_backward(
-        self, cell: str, w: Array, mask: Array | None, reverse: bool, y: Array, gates: Array, kept: Array, dy: Array,
+    def rnn_backward(
+        self, cell: str, w: Array, mask: Array | None, reverse: bool, y: Array, gates: Array, saved: Array, dy: Array,
         dx: Array, dz: Array | None,
     ) -> None:  # fmt: skip
         batch, length, size = y.shape
-        onwards = -1 if reverse else 1
-        through, dh, dc = (self.empty((batch, size)) for _ in range(3))
-        back = self.empty((batch, w.shape[1]))
-        for buffer in (through, dh, dc):
+        direction = -1 if reverse else 1
+        dh_via_weights = self.empty((batch, size))
+        dh = self.empty((batch, size))
+        dc = self.empty((batch, size))
+        d_hidden_gates = self.empty((batch, w.shape[1]))
+        for buffer in (dh_via_weights, dh, dc):
             self.fill(0, buffer)
-        for step in range(length)[::-onwards]:
-            saved = mask, kept if cell == "lstm" else y, gates, kept, dy
-            self._launch(
-                "retreat",
-                dh.size,
-                CODE[cell],
-                *saved,
-                step,
-                step - onwards,
-                length,
-                size,
-                through,
-                dh,
-                dc,
-                back,
-                dx,
-                dz,
-            )
-            self._product(back, w.T, through)
+
+        states = saved if cell == "lstm" else y
+        inputs = (mask, states, gates, saved, dy)
+        gradients = (dh_via_weights, dh, dc, d_hidden_gates, dx, dz)
+        for step in range(length)[::-direction]:
+            previous_step = step - direction
+            self._launch("cell_backward", dh.size, CODE[cell], *inputs, step, previous_step, length, size, *gradients)
+            self._matmul_2d(d_hidden_gates, w.T, dh_via_weights)
 
     # Pooling
 
-    def max_pool(self, x: Array, window: Window, out: Array, winners: Array | None) -> None:
-        self._pool(x, window, out, winners)
+    def max_pool(self, x: Array, window: Window, out: Array, argmax: Array | None) -> None:
+        self._pool(x, window, out, argmax)
 
-    def max_pool_backward(self, winners: Array, dy: Array, window: Window, dx: Array) -> None:
-        self._launch("collect", dx.size, dy, winners, 0, *dx.shape[1:], *dy.shape[1:3], *window, 1, dx)
+    def max_pool_backward(self, argmax: Array, dy: Array, window: Window, dx: Array) -> None:
+        self._col2im(dy, dy.shape, window, dx, argmax=argmax)
 
     def sum_pool(self, x: Array, window: Window, scale: float, out: Array) -> None:
         self._pool(x, window, out, scale=scale)
 
-    def spread(self, x: Array, window: Window, scale: float, out: Array) -> None:
-        self._launch("collect", out.size, x, None, 0, *out.shape[1:], *x.shape[1:3], *window, scale, out)
+    def sum_unpool(self, x: Array, window: Window, scale: float, out: Array) -> None:
+        self._col2im(x, x.shape, window, out, scale=scale)
 
-    # Normalisation
+    # Batch normalisation
 
-    def moments(self, x: Array, mean: Array, variance: Array, running_mean: Array, running_variance: Array) -> None:
-        self._sum_rows(x, mean, 1 / len(x))
-        self._sum_rows(x, variance, 1 / len(x), (mean, x, mean))
-        self._launch("follow", mean.size, mean, variance, len(x) / (len(x) - 1), running_mean, running_variance)
+    def batch_statistics(
+        self, x: Array, mean: Array, variance: Array, running_mean: Array, running_variance: Array
+    ) -> None:
+        rows = len(x)
+        self._sum_rows(x, mean, scale=1 / rows)
+        self._sum_rows(x, variance, scale=1 / rows, x_centre=mean, y=x, y_centre=mean)
+        bessel_factor = rows / (rows - 1)
+        self._launch("update_running", mean.size, mean, variance, bessel_factor, running_mean, running_variance)
 
     def normalize(
-        self,
-        x: Array,
-        mean: Array,
-        variance: Array,
-        gain: Array,
-        bias: Array,
-        epsilon: float,
-        activation: str,
+        self, x: Array, mean: Array, variance: Array, gain: Array, bias: Array, epsilon: float, activation: str,
         out: Array,
-    ) -> None:
-        self._launch(
-            "normalize", x.size, x, mean, variance, gain, bias, epsilon, None, mean.size, CODE[activation], False, out
-        )
+    ) -> None:  # fmt: skip
+        layer = (mean, variance, gain, bias, epsilon)
+        self._launch("normalize", x.size, x, *layer, None, mean.size, CODE[activation], False, out)
 
     def normalize_backward(
         self, x: Array, mean: Array, variance: Array, gain: Array, bias: Array, epsilon: float, dy: Array,
-        activation: str, measured: bool, dx: Array | None, dgain: Array, dbias: Array,
+        activation: str, uses_batch_statistics: bool, dx: Array | None, dgain: Array, dbias: Array,
     ) -> None:  # fmt: skip
+        channels = mean.size
+        layer = (mean, variance, gain, bias, epsilon)
+        saves_input = UNARY[activation].saves == "input"
         dz = self.empty(x.shape)
-        kind = CODE[activation], UNARY[activation].saves == "input"
-        self._launch("normalize", x.size, x, mean, variance, gain, bias, epsilon, dy, mean.size, *kind, dz)
+        self._launch("normalize", x.size, x, *layer, dy, channels, CODE[activation], saves_input, dz)
+
         self._sum_rows(dz, dbias)
-        self._sum_rows(dz, dgain, 1, (None, x, mean))
-        self._launch("standardise", mean.size, variance, epsilon, dgain)
+        self._sum_rows(dz, dgain, y=x, y_centre=mean)
+        self._launch("divide_by_std", channels, variance, epsilon, dgain)
         if dx is not None:
-            self._launch(
-                "normalize_backward",
-                x.size,
-                x,
-                mean,
-                variance,
-                gain,
-                epsilon,
-                dz,
-                dgain,
-                dbias,
-                mean.size,
-                measured / len(x),
-                dx,
-            )
+            inverse_count = 1 / len(x) if uses_batch_statistics else 0
+            inputs = (x, mean, variance, gain, epsilon, dz, dgain, dbias)
+            self._launch("normalize_backward", x.size, *inputs, channels, inverse_count, dx)
 
     # Losses
 
@@ -338,138 +336,139 @@ class GpuBackend(Backend):
         self._sum_rows(terms, out)
 
     def loss_backward(
-        self, loss: Loss, y: Array, target: Array, weights: Array | None, scale: float, upstream: Array, dy: Array
+        self, loss: Loss, y: Array, target: Array, weights: Array | None, scale: float, grad_loss: Array, dy: Array
     ) -> None:
-        self._loss(loss, y, target, weights, scale, upstream, dy)
+        self._loss(loss, y, target, weights, scale, grad_loss, dy)
 
     # Optimizers
 
     def add_squares(self, x: Array, out: Array) -> None:
-        self._sum_rows(x.reshape(-1, 1), out, 1, (None, x, None), accumulate=True)
+        self._sum_rows(x.reshape(-1, 1), out, y=x, accumulate=True)
 
-    def clip_factor(self, squares: Array, limit: float, out: Array) -> None:
-        self._launch("clip_factor", 1, squares, limit, out)
+    def clip_factor(self, squared_norm: Array, max_norm: float, out: Array) -> None:
+        self._launch("clip_factor", 1, squared_norm, max_norm, out)
 
-    def blend(self, x: Array, share: Array, average: Array) -> None:
-        self._launch("blend", x.size, x, share, average)
+    def blend(self, x: Array, rate: Array, average: Array) -> None:
+        self._launch("blend", x.size, x, rate, average)
 
     def update(
-        self, how: Update, coefficients: Array, factor: Array, dw: Array, w: Array, mean: Array, square: Array
-    ) -> None:
-        self._update(how, coefficients, factor, None, dw, w, mean, square)
+        self, update: Update, coefficients: Array, clip_factor: Array, dw: Array, w: Array, moment1: Array,
+        moment2: Array,
+    ) -> None:  # fmt: skip
+        self._update(update, coefficients, clip_factor, None, dw, w, moment1, moment2)
 
-    def add_rows(self, dy: Array, indices: Array, dw: Array, used: Array) -> None:
-        self._launch("add_rows", dw.shape[1], dy, indices, len(indices), *dw.shape, dw, used)
+    def add_rows(self, dy: Array, indices: Array, dw: Array, is_used: Array) -> None:
+        self._launch("add_rows", dw.shape[1], dy, indices, len(indices), *dw.shape, dw, is_used)
 
     def update_rows(
-        self,
-        how: Update,
-        coefficients: Array,
-        factor: Array,
-        used: Array,
-        dw: Array,
-        w: Array,
-        mean: Array,
-        square: Array,
-    ) -> None:
-        self._update(how, coefficients, factor, used, dw, w, mean, square)
-        self.fill(0, used)
+        self, update: Update, coefficients: Array, clip_factor: Array, is_used: Array, dw: Array, w: Array,
+        moment1: Array, moment2: Array,
+    ) -> None:  # fmt: skip
+        self._update(update, coefficients, clip_factor, is_used, dw, w, moment1, moment2)
+        self.fill(0, is_used)
 
-    # The pieces that those are made of
+    # Launches that several of the above share
 
-    def _product(self, a: Array, b: Array, out: Array) -> None:
-        """`a` and `b` may be transposed views."""
+    def _matmul_2d(self, a: Array, b: Array, out: Array) -> None:
+        """out = a·b, by cuBLAS if it is large. `a` and `b` may be transposed views."""
         rows, depth = a.shape
         columns = b.shape[1]
-        if rows * depth * columns > SMALL_PRODUCT:
-            replay.submit(functools.partial(self.xp.dot, held(a), held(b), out=held(out)))
+        if rows * depth * columns > MAX_SMALL_PRODUCT:
+            replay.submit(functools.partial(self.xp.dot, untracked_view(a), untracked_view(b), out=untracked_view(out)))
             return
-        slices = math.ceil(depth / (2 * SERIAL))
-        shares = out if slices == 1 else self.empty((slices, out.size))
-        a_steps, b_steps = ([stride // 4 for stride in matrix.strides] for matrix in (a, b))
-        self._launch("product", shares.size, a, *a_steps, b, *b_steps, rows, columns, depth, slices, shares)
-        if slices > 1:
-            self._sum_rows(shares, out)
+        partial_count = math.ceil(depth / (2 * MAX_SERIAL_TERMS))
+        partials = out if partial_count == 1 else self.empty((partial_count, out.size))
+        a_strides = [stride // a.dtype.itemsize for stride in a.strides]
+        b_strides = [stride // b.dtype.itemsize for stride in b.strides]
+        sizes = (rows, columns, depth, partial_count)
+        self._launch("small_matmul", partials.size, a, *a_strides, b, *b_strides, *sizes, partials)
+        if partial_count > 1:
+            self._sum_rows(partials, out)
 
     def _update(
-        self, how: Update, coefficients: Array, factor: Array, used: Array | None, dw: Array, *state: Array
-    ) -> None:
-        settings = CODE[how.rule], how.momentum, 1 - how.beta2, how.epsilon, how.l1, how.l2, how.decay, how.lr_factor
+        self, update: Update, coefficients: Array, clip_factor: Array, is_used: Array | None, dw: Array, w: Array,
+        moment1: Array, moment2: Array,
+    ) -> None:  # fmt: skip
+        """Update every weight, or only the rows that are marked in `is_used`."""
+        rule = (CODE[update.rule], update.momentum, 1 - update.beta2, update.epsilon)
+        penalties = (update.l1, update.l2, update.decay)
+        width = 1 if is_used is None else dw.shape[1]
         self._launch(
-            "update", dw.size, *settings, coefficients, factor, used, 1 if used is None else dw.shape[1], dw, *state
-        )
+            "update", dw.size, *rule, *penalties, update.lr_factor, coefficients, clip_factor, is_used, width,
+            dw, w, moment1, moment2,
+        )  # fmt: skip
 
     def _sum_rows(
-        self,
-        x: Array,
-        out: Array,
-        scale: float = 1,
-        others: tuple[Array | None, ...] = (None,) * 3,
-        accumulate: bool = False,
-    ) -> None:
-        """`others` are the kernel's `x_centre`, `y` and `y_centre`."""
+        self, x: Array, out: Array, *, scale: float = 1, x_centre: Array | None = None, y: Array | None = None,
+        y_centre: Array | None = None, accumulate: bool = False,
+    ) -> None:  # fmt: skip
+        """out (+)= scale·Σ (x - x_centre)·(y - y_centre) over the rows, in stages. What is None is left out."""
         rows, columns = x.shape
-        if rows <= SERIAL:
-            self._launch("sum_rows", columns, x, *others, rows, columns, 1, scale, accumulate, out)
+        operands = (x, x_centre, y, y_centre, rows, columns)
+        if rows <= MAX_SERIAL_TERMS:
+            self._launch("sum_rows", columns, *operands, 1, scale, accumulate, out)
             return
-        shares = self.empty((math.ceil(rows / SERIAL), columns))
-        self._launch("sum_rows", shares.size, x, *others, rows, columns, len(shares), 1, False, shares)
-        self._sum_rows(shares, out, scale, accumulate=accumulate)
+        partials = self.empty((math.ceil(rows / MAX_SERIAL_TERMS), columns))
+        self._launch("sum_rows", partials.size, *operands, len(partials), 1, False, partials)
+        self._sum_rows(partials, out, scale=scale, accumulate=accumulate)
 
-    def _patches(self, x: Array, w: Array, window: Window, z: Array) -> Array:
-        patches = self.empty((x.shape[3] // w.shape[3], z.size // z.shape[3], w.size // len(w)))
-        self._launch("patches", patches.size, x, *x.shape[1:], *z.shape[1:3], *window, len(patches), patches)
+    def _im2col(self, x: Array, w: Array, window: Window, z_shape: Shape) -> Array:
+        """The patches of `x` for an output of `z_shape`, as [group, output pixel, weight]."""
+        batch, out_height, out_width, filters = z_shape
+        groups = x.shape[3] // w.shape[3]
+        patches = self.empty((groups, batch * out_height * out_width, w.size // filters))
+        self._launch("im2col", patches.size, x, *x.shape[1:], out_height, out_width, *window, groups, patches)
         return patches
 
-    def _swap_axes(self, x: Array, out: Array) -> None:
-        """The first two of three."""
-        rows, columns, run = x.shape
-        shape = columns, rows, run
-        self.copy(x, View(0, (run, columns * run, 1)), shape, View.contiguous(shape), out)
+    def _col2im(
+        self, source: Array, z_shape: Shape, window: Window, out: Array, *, groups: int = 0,
+        argmax: Array | None = None, scale: float = 1,
+    ) -> None:  # fmt: skip
+        """Sum, for each pixel of `out`, over the windows that cover it.
 
-    def _upload_loops(self, shape: Shape, a: View, b: View, out: View) -> tuple[Array, int]:
-        loops = fewest_loops(shape, a, b, out)
-        return self.from_numpy(np.array(loops or [Loop(1, 0, 0, 0)], np.int64)), len(loops)
+        With `groups`, `source` is the gradient of `_im2col`. Otherwise it has one pixel for each window, as a pool's.
+        """
+        _, out_height, out_width, _ = z_shape
+        geometry = (*out.shape[1:], out_height, out_width, *window)
+        self._launch("col2im", out.size, source, argmax, groups, *geometry, scale, out)
+
+    def _swap_axes(self, x: Array, out: Array) -> None:
+        """Swap the first two of three axes."""
+        rows, columns, inner = x.shape
+        shape = (columns, rows, inner)
+        self.copy(x, View(0, (inner, columns * inner, 1)), shape, View.contiguous(shape), out)
+
+    def _upload_loop_table(self, shape: Shape, a: View, b: View, out: View) -> tuple[Array, int]:
+        """A kernel's `loops` and `loop_count`."""
+        loops = coalesce_loops(shape, a, b, out)
+        table = np.array(loops or [Loop(1, 0, 0, 0)], np.int64)  # never an empty buffer
+        return self.from_numpy(table), len(loops)
 
     def _pool(
-        self, x: Array, window: Window, out: Array, winners: Array | None = None,
+        self, x: Array, window: Window, out: Array, argmax: Array | None = None,
         scale: float | None = None, bias: Array | None = None, activation: str = "linear",
     ) -> None:  # fmt: skip
-        """The maximum or, with a `scale`, the sum."""
-        how = scale is None, scale or 1, bias, CODE[activation]
-        self._launch("pool", out.size, x, *x.shape[1:], *out.shape[1:3], *window[:5], *how, out, winners)
+        """activation(pool(x) + bias), where the pool is the maximum or, with a `scale`, the scaled sum."""
+        is_max = scale is None
+        _, out_height, out_width, _ = out.shape
+        sizes = (*x.shape[1:], out_height, out_width)
+        undilated_window = (window.height, window.width, window.stride, window.top, window.left)
+        epilogue = (1 if is_max else scale, bias, CODE[activation])
+        self._launch("pool", out.size, x, *sizes, *undilated_window, is_max, *epilogue, out, argmax)
 
-    def _row_terms(self, x: Array, other: Array | None) -> Array:
-        terms = self.empty((len(x), 3))
-        self._launch("row_terms", len(x), x, other, x.shape[1], terms)
-        return terms
+    def _row_statistics(self, x: Array, target: Array | None) -> Array:
+        """For each row: its maximum, its ln Σ exp(x - maximum), and its sum of `target`."""
+        statistics = self.empty((len(x), 3))
+        self._launch("row_statistics", len(x), x, target, x.shape[1], statistics)
+        return statistics
 
     def _loss(
-        self,
-        loss: Loss,
-        y: Array,
-        target: Array,
-        weights: Array | None,
-        scale: float,
-        upstream: Array | None,
+        self, loss: Loss, y: Array, target: Array, weights: Array | None, scale: float, grad_loss: Array | None,
         out: Array,
-    ) -> None:
+    ) -> None:  # fmt: skip
+        """Each value's term of the loss or, given `grad_loss`, its gradient."""
         size = y.shape[1]
-        terms = self._row_terms(y, target) if loss.kind == "entropy" else None
-        keep, spread, factor = loss.terms(size)
-        self._launch(
-            "loss",
-            y.size,
-            y,
-            target,
-            weights,
-            terms,
-            upstream,
-            size,
-            CODE[loss.kind],
-            keep,
-            spread,
-            loss.cap,
-            scale * factor,
-            out,
-        )
+        statistics = self._row_statistics(y, target) if loss.kind == "entropy" else None
+        target_scale, target_offset, row_scale = loss.coefficients(size)
+        settings = (CODE[loss.kind], target_scale, target_offset, loss.cap, scale * row_scale)
+        self._launch("loss", y.size, y, target, weights, statistics, grad_loss, size, *settings, out)

@@ -1,1 +1,1 @@
-"""The language that kernels are written in, and its way to machine code."""
+"""The vector intrinsics that kernels are written in, and their compilation to machine code."""

@@ -1,4 +1,4 @@
-"""Small pieces of LLVM IR, shared by the register tile and the kernels' vector instructions."""
+"""Helpers that emit LLVM IR, shared by the GEMM microkernel and the `simd` intrinsics."""
 
 from collections.abc import Iterable
 from typing import Any, TypeAlias
@@ -14,24 +14,32 @@ I32 = ir.IntType(32)
 I64 = ir.IntType(64)
 F32 = ir.FloatType()
 VECTOR = ir.VectorType(F32, LANES)
-INDICES = ir.VectorType(I32, LANES)
+INT_VECTOR = ir.VectorType(I32, LANES)
 ZERO = ir.Constant(VECTOR, [0.0] * LANES)
 SUFFIX = f"v{LANES}f32"
 
 
-def intrinsic(builder: Builder, name: str, result: Value, *arguments: Value, **options: Any) -> Value:
-    signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    function = builder.module.globals.get(name) or ir.Function(builder.module, signature, name)
+def intrinsic(builder: Builder, name: str, return_type: Value, *arguments: Value, **options: Any) -> Value:
+    """Call the function `name`, and declare it first if the module has not yet."""
+    function = builder.module.globals.get(name)
+    if function is None:
+        signature = ir.FunctionType(return_type, [argument.type for argument in arguments])
+        function = ir.Function(builder.module, signature, name)
     return builder.call(function, arguments, **options)
 
 
+def int_constant(value: int) -> Value:
+    """A vector with this int32 in every lane."""
+    return ir.Constant(INT_VECTOR, [value] * LANES)
+
+
 def shuffle(builder: Builder, a: Value, b: Value, lanes: Iterable[int]) -> Value:
-    return builder.shuffle_vector(a, b, ir.Constant(INDICES, list(lanes)))
+    return builder.shuffle_vector(a, b, ir.Constant(INT_VECTOR, list(lanes)))
 
 
 def splat(builder: Builder, scalar: Value) -> Value:
-    blank = ir.Constant(ir.VectorType(scalar.type, LANES), ir.Undefined)
-    return shuffle(builder, builder.insert_element(blank, scalar, I32(0)), blank, [0] * LANES)
+    undefined = ir.Constant(ir.VectorType(scalar.type, LANES), ir.Undefined)
+    return shuffle(builder, builder.insert_element(undefined, scalar, I32(0)), undefined, [0] * LANES)
 
 
 class _Bfloat(ir.Type):  # type: ignore[misc]
@@ -39,44 +47,47 @@ class _Bfloat(ir.Type):  # type: ignore[misc]
         return "bfloat"
 
 
-_PAIRS = ir.VectorType(_Bfloat(), 2 * LANES)
+_BFLOAT_VECTOR = ir.VectorType(_Bfloat(), 2 * LANES)
 
 
-def multiply_add(builder: Builder, a: Value, b: Value, total: Value, paired: bool) -> Value:
-    if not paired:
-        return intrinsic(builder, f"llvm.fmuladd.{SUFFIX}", VECTOR, a, b, total)
-    halves = (builder.bitcast(operand, _PAIRS) for operand in (a, b))
-    return intrinsic(builder, "llvm.x86.avx512bf16.dpbf16ps.512", VECTOR, total, *halves)
+def multiply_add(builder: Builder, a: Value, b: Value, accumulator: Value, is_bf16: bool) -> Value:
+    """accumulator + a·b. If `is_bf16`, each lane of `a` and `b` is two bfloat16, and both products are added."""
+    if not is_bf16:
+        return intrinsic(builder, f"llvm.fmuladd.{SUFFIX}", VECTOR, a, b, accumulator)
+    halves = (builder.bitcast(operand, _BFLOAT_VECTOR) for operand in (a, b))
+    return intrinsic(builder, "llvm.x86.avx512bf16.dpbf16ps.512", VECTOR, accumulator, *halves)
 
 
 def first_lanes(builder: Builder, count: Value) -> Value:
-    lanes = ir.Constant(INDICES, list(range(LANES)))
+    """A mask that is true in the first `count` lanes."""
+    lanes = ir.Constant(INT_VECTOR, list(range(LANES)))
     return builder.icmp_signed("<", lanes, splat(builder, builder.trunc(count, I32)))
 
 
 def load(builder: Builder, address: Value, count: Value = None) -> Value:
+    """Load a vector, or only its first `count` lanes."""
     pointer = builder.bitcast(address, VECTOR.as_pointer())
     if count is None:
         return builder.load(pointer, align=4)
 
-    def some() -> Value:
+    def masked_load() -> Value:
         mask = first_lanes(builder, count)
         return intrinsic(builder, f"llvm.masked.load.{SUFFIX}.p0", VECTOR, pointer, I32(4), mask, ZERO)
 
     if HAS_MASKS:
-        return some()
-    # Without mask registers a partial access is slow, so whole vectors go round it.
-    result = builder.append_basic_block()
+        return masked_load()
+    # Without mask registers a partial access is slow, so full vectors branch around it.
+    merge_block = builder.append_basic_block()
     incoming = []
-    with builder.if_else(builder.icmp_signed(">=", count, I64(LANES)), likely=True) as (whole, part):
-        with whole:
+    with builder.if_else(builder.icmp_signed(">=", count, I64(LANES)), likely=True) as (full_branch, partial_branch):
+        with full_branch:
             incoming.append((builder.load(pointer, align=4), builder.block))
-            builder.branch(result)
-        with part:
-            incoming.append((some(), builder.block))
-            builder.branch(result)
+            builder.branch(merge_block)
+        with partial_branch:
+            incoming.append((masked_load(), builder.block))
+            builder.branch(merge_block)
     builder.unreachable()
-    builder.position_at_end(result)
+    builder.position_at_end(merge_block)
     merged = builder.phi(VECTOR)
     for value, block in incoming:
         merged.add_incoming(value, block)
@@ -84,28 +95,33 @@ def load(builder: Builder, address: Value, count: Value = None) -> Value:
 
 
 def store(builder: Builder, address: Value, value: Value, count: Value = None) -> None:
+    """Store a vector, or only its first `count` lanes."""
     pointer = builder.bitcast(address, VECTOR.as_pointer())
     if count is None:
         builder.store(value, pointer, align=4)
         return
 
-    def some() -> None:
+    def masked_store() -> None:
         mask = first_lanes(builder, count)
         intrinsic(builder, f"llvm.masked.store.{SUFFIX}.p0", ir.VoidType(), value, pointer, I32(4), mask)
 
     if HAS_MASKS:
-        some()
+        masked_store()
         return
-    with builder.if_else(builder.icmp_signed(">=", count, I64(LANES)), likely=True) as (whole, part):
-        with whole:
+    with builder.if_else(builder.icmp_signed(">=", count, I64(LANES)), likely=True) as (full_branch, partial_branch):
+        with full_branch:
             builder.store(value, pointer, align=4)
-        with part:
-            some()
+        with partial_branch:
+            masked_store()
 
 
 def prefetch(builder: Builder, address: Value, level: int = 2) -> None:
+    """Prefetch data for reading, into the cache of this level."""
     pointer = builder.bitcast(address, ir.IntType(8).as_pointer())
-    intrinsic(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(4 - level), I32(1))  # data, to read
+    for_reading = I32(0)
+    locality = I32(4 - level)
+    data_cache = I32(1)
+    intrinsic(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, for_reading, locality, data_cache)
 
 
 def entry_point(name: str) -> tuple[Builder, Value]:
@@ -114,5 +130,5 @@ def entry_point(name: str) -> tuple[Builder, Value]:
     return ir.IRBuilder(function.append_basic_block()), function.args[0]
 
 
-def element(builder: Builder, pointer: Value, index: int) -> Value:
+def load_element(builder: Builder, pointer: Value, index: int) -> Value:
     return builder.load(builder.gep(pointer, [I64(index)]))

@@ -1,7 +1,7 @@
-"""The words that kernels are written in: vectors, pointers, and a few instructions that numba does not offer.
+"""The intrinsics that kernels are written in: vectors, pointers, and a few instructions that numba does not offer.
 
-These are declarations only. `lowering` gives them their meaning when a kernel is compiled, so that a process with
-a warm cache never imports numba.
+These are declarations only. `lowering` implements them when a kernel is compiled, so that a process with a warm cache
+never imports numba.
 """
 
 from __future__ import annotations
@@ -15,16 +15,16 @@ F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 
 Constant: TypeAlias = int  # a kernel argument that is compiled in: each value gets its own machine code
-INLINED: list[Callable[..., Any]] = []
+PENDING_INLINE_FUNCTIONS: list[Callable[..., Any]] = []  # not yet registered with numba
 
 
 def inline(function: F) -> F:
-    """Let kernels call this function."""
-    INLINED.append(function)
+    """Decorate a helper that kernels call. It is compiled into each of them."""
+    PENDING_INLINE_FUNCTIONS.append(function)
     return function
 
 
-class Mask(Protocol):
+class LaneMask(Protocol):
     """One truth value per lane."""
 
 
@@ -39,8 +39,8 @@ class Vector(Protocol):
     def __rsub__(self, other: float) -> Vector: ...
     def __rmul__(self, other: float) -> Vector: ...
     def __rtruediv__(self, other: float) -> Vector: ...
-    def __lt__(self, other: Vector | float) -> Mask: ...
-    def __gt__(self, other: Vector | float) -> Mask: ...
+    def __lt__(self, other: Vector | float) -> LaneMask: ...
+    def __gt__(self, other: Vector | float) -> LaneMask: ...
     def __neg__(self) -> Vector: ...
     def __abs__(self) -> Vector: ...
 
@@ -62,12 +62,12 @@ def _compiled_only() -> Any:
 
 
 def load(source: Floats, count: int = LANES) -> Vector:
-    """A vector from memory. With `count`, only so many lanes are read, if fewer than all; the rest are zero."""
+    """Load a vector. If `count` is below `LANES`, only that many lanes are read, and the rest are zero."""
     return _compiled_only()
 
 
 def store(target: Floats, value: Vector, count: int = LANES) -> None:
-    """A vector to memory. With `count`, only so many lanes are written."""
+    """Store a vector. If `count` is below `LANES`, only that many lanes are written."""
     _compiled_only()
 
 
@@ -77,19 +77,20 @@ def prefetch(source: Floats) -> None:
 
 
 def splat(value: float) -> Vector:
+    """A vector with `value` in every lane."""
     return _compiled_only()
 
 
-def first(count: int) -> Mask:
+def first_lanes(count: int) -> LaneMask:
     """True in the first `count` lanes."""
     return _compiled_only()
 
 
-def equal(a: Vector, b: Vector | float) -> Mask:
+def equal(a: Vector, b: Vector | float) -> LaneMask:
     return _compiled_only()
 
 
-def where(mask: Mask, yes: Vector | float, no: Vector | float) -> Vector:
+def where(mask: LaneMask, if_true: Vector | float, if_false: Vector | float) -> Vector:
     return _compiled_only()
 
 
@@ -103,7 +104,7 @@ def sqrt(x: Vector) -> Vector:
 
 
 def power(a: Vector, b: Vector) -> Vector:
-    """The C library's, a lane at a time."""
+    """a ** b by the C library, a lane at a time."""
     return _compiled_only()
 
 
@@ -117,8 +118,8 @@ def exponent_of(x: Vector) -> Vector:
     return _compiled_only()
 
 
-def paired(low: Vector, high: Vector) -> Vector:
-    """Both rounded to bfloat16, in the halves of each lane. The result can only be moved, or go to a paired tile."""
+def pack_bfloat16(low: Vector, high: Vector) -> Vector:
+    """Round both to bfloat16, into the halves of each lane. The result can only be stored, for a bfloat16 tile."""
     return _compiled_only()
 
 
@@ -136,25 +137,26 @@ def transpose_square(source: Floats, stride: int, rows: int, columns: int, targe
 
 
 def words_at(address: int) -> Words:
+    """An integer address as a pointer to int64."""
     return _compiled_only()
 
 
-def call(function: int, arguments: int) -> None:
-    """Call the kernel at one address with the arguments at another."""
+def call_address(function: int, arguments: int) -> None:
+    """Call the kernel at the address `function`, with the argument block at the address `arguments`."""
     _compiled_only()
 
 
-def peek(word: Words) -> int:
-    """Read a word that another thread writes, and see all that it wrote before."""
+def atomic_load(word: Words) -> int:
+    """Read a word that another thread writes, with acquire ordering: all its earlier writes become visible."""
     return _compiled_only()
 
 
-def swap(word: Words, value: int) -> int:
+def atomic_exchange(word: Words, value: int) -> int:
     """Replace a word atomically and return what it held. Other threads then see all that this one wrote before."""
     return _compiled_only()
 
 
-def add_to(word: Words, value: int) -> int:
+def atomic_add(word: Words, value: int) -> int:
     """Add to a word atomically and return what it held."""
     return _compiled_only()
 
@@ -165,7 +167,7 @@ def pause() -> None:
 
 
 def flush_denormals() -> int:
-    """Make this thread take denormal numbers, which can be 100 times slower, as zero. Returns the mode before."""
+    """Make this thread treat denormal numbers, which can be 100 times slower, as zero. Returns the previous mode."""
     return _compiled_only()
 
 

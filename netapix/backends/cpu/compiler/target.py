@@ -8,18 +8,18 @@ import llvmlite.binding as llvm
 from netapix.errors import ConfigError, suggestion
 
 
-class Simd(NamedTuple):
-    lanes: int
-    # The rows of a tile that is 1, 2, ... vectors wide. Its sums, a row of B and one value of A must fit the vector
-    # registers, and a pointer per row the general ones.
+class InstructionSet(NamedTuple):
+    lanes: int  # float32 values in a vector register
+    # The rows of a GEMM tile that is 1, 2, ... vectors wide. Its accumulators, a row of B and one value of A must fit
+    # the vector registers, and a pointer per row the general ones.
     tile_rows: tuple[int, ...]
 
 
-SIMD = {
-    "avx512": Simd(16, (10, 10, 8, 6)),
-    "avx2": Simd(8, (10, 6)),
-    "neon": Simd(4, (12, 12, 8)),
-    "sse": Simd(4, (8, 4)),
+INSTRUCTION_SETS = {
+    "avx512": InstructionSet(16, (10, 10, 8, 6)),
+    "avx2": InstructionSet(8, (10, 6)),
+    "neon": InstructionSet(4, (12, 12, 8)),
+    "sse": InstructionSet(4, (8, 4)),
 }
 
 
@@ -35,14 +35,15 @@ CPU: str = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
 FEATURES: str = os.environ.get("NUMBA_CPU_FEATURES", "" if "NUMBA_CPU_NAME" in os.environ else _host_features())
 IS_X86 = TRIPLE.startswith("x86_64")
 IS_ARM = TRIPLE.startswith(("aarch64", "arm64"))
-HAS_MASKS = "+avx512f" in FEATURES.split(",")
+HAS_MASKS = "+avx512f" in FEATURES.split(",")  # mask registers, which make a partial load or store cheap
 
 
-def _choose() -> str:
+def _choose_instruction_set() -> str:
     # LLVM runs any vector width on any processor, which lets one machine test them all.
-    if forced := os.environ.get("NETAPIX_SIMD"):
-        if forced not in SIMD:
-            raise ConfigError(f"NETAPIX_SIMD is '{forced}'; {suggestion(forced, SIMD)}")
+    forced = os.environ.get("NETAPIX_SIMD")
+    if forced:
+        if forced not in INSTRUCTION_SETS:
+            raise ConfigError(f"NETAPIX_SIMD is '{forced}'; {suggestion(forced, INSTRUCTION_SETS)}")
         return forced
     if HAS_MASKS:
         return "avx512"
@@ -51,6 +52,6 @@ def _choose() -> str:
     return "neon" if IS_ARM else "sse"
 
 
-NAME = _choose()
-LANES, TILE_ROWS = SIMD[NAME]
+NAME = _choose_instruction_set()
+LANES, TILE_ROWS = INSTRUCTION_SETS[NAME]
 HAS_BF16 = NAME == "avx512" and "+avx512bf16" in FEATURES.split(",")

@@ -1,88 +1,94 @@
-"""Kernels that move rectangular blocks: fills, copies, padding, sums and transpositions."""
+"""Kernels that move rectangular blocks of floats: fills, copies, padding, sums and transpositions."""
 
 from __future__ import annotations
 
 from netapix.backends.cpu.compiler.kernel import Kernel
 from netapix.backends.cpu.compiler.simd import Constant, Floats, inline, load, splat, store, transpose_square
 from netapix.backends.cpu.compiler.target import LANES
-from netapix.backends.cpu.runtime.plan import LINE, Plan, planner
+from netapix.backends.cpu.runtime.plan import Plan, planner
+from netapix.backends.cpu.runtime.sizes import CACHE_LINE
 
 
 @inline
-def fill_run(target: Floats, count: int, value: float) -> None:
-    for at in range(0, count, LANES):
-        store(target + at, splat(value), count - at)
+def fill_row(target: Floats, count: int, value: float) -> None:
+    for i in range(0, count, LANES):
+        store(target + i, splat(value), count - i)
 
 
 @inline
-def copy_run(source: Floats, target: Floats, count: int) -> None:
-    whole = count - count % LANES
-    for at in range(0, whole, LANES):
-        store(target + at, load(source + at))
-    store(target + whole, load(source + whole, count - whole), count - whole)
+def copy_row(source: Floats, target: Floats, count: int) -> None:
+    tail_start = count - count % LANES
+    for i in range(0, tail_start, LANES):
+        store(target + i, load(source + i))
+    store(target + tail_start, load(source + tail_start, count - tail_start), count - tail_start)
 
 
 @inline
-def add_run(source: Floats, target: Floats, count: int) -> None:
+def add_row(source: Floats, target: Floats, count: int) -> None:
     if count <= 4:  # a vector load stalls on a recent store to part of it
-        for at in range(count):
-            target[at] += source[at]
+        for i in range(count):
+            target[i] += source[i]
         return
-    for at in range(0, count, LANES):
-        store(target + at, load(target + at, count - at) + load(source + at, count - at), count - at)
+    for i in range(0, count, LANES):
+        store(target + i, load(target + i, count - i) + load(source + i, count - i), count - i)
 
 
 @Kernel
 def fill(target: Floats, count: int, value: float) -> None:
-    fill_run(target, count, value)
+    fill_row(target, count, value)
 
 
 @Kernel
-def copy(source: Floats, stride: int, rows: int, columns: int, target: Floats, out_stride: int, add: Constant) -> None:
+def copy(
+    source: Floats, stride: int, rows: int, columns: int, target: Floats, out_stride: int, accumulate: Constant
+) -> None:
+    """Copy a block of `rows` by `columns`, or add it to the target."""
     for row in range(rows):
-        line = source + row * stride
-        out = target + row * out_stride
-        if add:
-            for at in range(0, columns, LANES):
-                store(out + at, load(out + at, columns - at) + load(line + at, columns - at), columns - at)
+        source_row = source + row * stride
+        target_row = target + row * out_stride
+        if accumulate:
+            for i in range(0, columns, LANES):
+                total = load(target_row + i, columns - i) + load(source_row + i, columns - i)
+                store(target_row + i, total, columns - i)
         else:
-            copy_run(line, out, columns)
+            copy_row(source_row, target_row, columns)
 
 
 @Kernel
 def copy_pixels(
-    source: Floats, stride: int, pitch: int, rows: int, columns: int, channels: int, target: Floats, out_stride: int,
-    out_pitch: int,
+    source: Floats, stride: int, pixel_stride: int, rows: int, columns: int, channels: int, target: Floats,
+    out_stride: int, out_pixel_stride: int,
 ) -> None:  # fmt: skip
+    """Copy `channels` values of each pixel, between images with any row and pixel strides."""
     for row in range(rows):
         for column in range(columns):
-            pixel = source + row * stride + column * pitch
-            out = target + row * out_stride + column * out_pitch
-            for at in range(0, channels, LANES):
-                store(out + at, load(pixel + at, channels - at), channels - at)
+            pixel = source + row * stride + column * pixel_stride
+            out = target + row * out_stride + column * out_pixel_stride
+            for i in range(0, channels, LANES):
+                store(out + i, load(pixel + i, channels - i), channels - i)
 
 
 @Kernel
 def pad(image: Floats, height: int, width: int, top: int, left: int, target: Floats, rows: int, stride: int) -> None:
-    """Fill `rows` rows of `target` with the image, moved `top` rows down and `left` values right, among zeros."""
+    """Write `rows` rows of `stride` floats: zeros, with the image at row `top` and value `left`."""
     for row in range(rows):
         out = target + row * stride
         if 0 <= row - top < height:
-            fill_run(out, left, 0)
-            copy_run(image + (row - top) * width, out + left, width)
-            fill_run(out + left + width, stride - left - width, 0)
+            fill_row(out, left, 0)
+            copy_row(image + (row - top) * width, out + left, width)
+            fill_row(out + left + width, stride - left - width, 0)
         else:
-            fill_run(out, stride, 0)
+            fill_row(out, stride, 0)
 
 
 @Kernel
-def add_up(source: Floats, stride: int, layers: int, count: int, target: Floats) -> None:
-    """Sum the threads' partial results, always in the same order."""
-    for at in range(0, count, LANES):
-        total = load(source + at, count - at)
-        for layer in range(1, layers):
-            total += load(source + layer * stride + at, count - at)
-        store(target + at, total, count - at)
+def sum_partials(source: Floats, stride: int, partial_count: int, count: int, target: Floats) -> None:
+    """Sum the threads' partial results, which lie `stride` apart, always in the same order."""
+    for i in range(0, count, LANES):
+        total = load(source + i, count - i)
+        for partial in range(1, partial_count):
+            total += load(source + partial * stride + i, count - i)
+        store(target + i, total, count - i)
 
 
 @inline
@@ -105,5 +111,5 @@ def transpose(source: Floats, stride: int, rows: int, columns: int, target: Floa
 @planner
 def plan_fill(plan: Plan, size: int, value: float) -> None:
     (out,) = plan.buffers(1)
-    for part, start, count in plan.split(size, size / LANES, LINE):
-        part.call(fill, out + start, count, value)
+    for job, start, count in plan.parallel_phase(size, size / LANES, CACHE_LINE):
+        job.call(fill, out + start, count, value)

@@ -1,115 +1,137 @@
-"""How a convolution is cut into chunks that fit in cache, and how those are dealt to threads."""
+"""What the convolution algorithms share: the problem's shape, its cache-sized chunks, and their interface."""
 
 from typing import NamedTuple, Protocol
 
-from netapix.backends.cpu.runtime.plan import Address, Part, ceiling, pieces, runs
+from netapix.backends.cpu.runtime.plan import Address, ThreadJob
+from netapix.backends.cpu.runtime.sizes import ceil_div, split_evenly, split_into_blocks
 from netapix.backends.types import Window
 
+MAX_IMBALANCE = 1.07  # whole samples spare the overlap between bands, and are worth so much more for the busiest thread
 
-class Geometry(NamedTuple):
+
+class ConvShape(NamedTuple):
+    """All the sizes of a convolution with a fused max pool."""
+
     batch: int
     height: int  # of the input
     width: int
     channels: int
     window: Window
-    rows: int  # of the result before pooling
-    columns: int
-    filters: int
+    out_height: int  # before pooling
+    out_width: int
+    filters: int  # the output's channels
     pool: int
     groups: int = 1
-    fixed: bool = False  # the weights are packed once, for many calls
+    has_fixed_weights: bool = False  # they are packed once, for many calls
 
     @property
-    def taps(self) -> int:
+    def filter_size(self) -> int:
+        """The number of weights in one filter."""
         return self.window.height * self.window.width * self.channels // self.groups
 
     @property
-    def pixels(self) -> int:
-        return self.batch * self.rows * self.columns
+    def out_pixels(self) -> int:
+        return self.batch * self.out_height * self.out_width
+
+    @property
+    def row_size(self) -> int:
+        """The number of floats in one row of the input."""
+        return self.width * self.channels
 
     @property
     def is_pointwise(self) -> bool:
-        """Each pixel goes into one result, and no other does."""
-        return self.window[:5] == (1, 1, 1, 0, 0) and (self.rows, self.columns) == (self.height, self.width)
+        """True if the input's pixels and the output's correspond one to one."""
+        window = self.window
+        is_unit_window = window.height == window.width == window.stride == 1 and window.top == window.left == 0
+        return is_unit_window and (self.out_height, self.out_width) == (self.height, self.width)
 
 
 class Chunk(NamedTuple):
-    """Some whole samples, or a band of one sample's result rows."""
+    """Some whole samples, or a band of one sample's output rows."""
 
-    sample: int
-    samples: int
+    first_sample: int
+    sample_count: int
     top: int
     rows: int
 
 
-class Images(NamedTuple):
-    """Where a chunk's pixels lie: the floats from one sample, row and pixel to the next."""
+class ImageView(NamedTuple):
+    """Where the pixels of a chunk lie in memory."""
 
     start: Address
     sample_stride: int
-    stride: int
-    pitch: int
+    row_stride: int
+    pixel_stride: int
 
     def sample(self, index: int) -> Address:
         return self.start + index * self.sample_stride
 
 
-class Method(Protocol):
-    """A way to multiply out a convolution. Its calls fill in a plan, and come in the order given here."""
+class ConvMethod(Protocol):
+    """An algorithm for a convolution's three products. Its methods fill in a plan, and are called in this order."""
 
-    window: Window  # the pixels that it reads for a result, which may be more than the filter covers
-    unit: int  # results are made in squares of this side
-    in_place: bool  # an input that needs no padding need not be copied
+    window: Window  # the pixels that it reads for an output, which may be more than the filter covers
+    tile_size: int  # it makes the outputs in squares of this side
+    reads_in_place: bool  # an input that needs no padding need not be copied
 
-    def cost(self, want_y: bool, want_dx: bool, want_dw: bool) -> float:
-        """Vector instructions, roughly."""
+    def cost(self, needs_y: bool, needs_dx: bool, needs_dw: bool) -> float:
+        """The vector instructions of these passes, roughly."""
 
-    def share_cost(self) -> float:
-        """Of keeping one more share of the weight gradient, and adding it to the others."""
+    def partial_cost(self) -> float:
+        """The cost of keeping one more partial sum of the weight gradient, and adding it to the others."""
 
-    def most_rows(self) -> int:
-        """Of results in one chunk."""
+    def max_chunk_rows(self) -> int:
+        """The most output rows that a chunk should have."""
 
     def begin_forward(self, w: Address, largest: Chunk) -> None:
-        """Pack or transform the weights."""
+        """Pack or transform the weights, and reserve scratch for the `largest` chunk."""
 
-    def forward(self, part: Part, chunk: Chunk, x: Images, z: Images) -> None: ...
+    def forward(self, job: ThreadJob, chunk: Chunk, x: ImageView, z: ImageView) -> None:
+        """Write the convolution of the padded `x` to `z`."""
 
-    def begin_backward(self, w: Address, largest: Chunk, shares: int, want_dx: bool, want_dw: bool) -> None: ...
+    def begin_backward(self, w: Address, largest: Chunk, partial_count: int, needs_dx: bool, needs_dw: bool) -> None:
+        """As `begin_forward`, and reserve the partial sums of the weight gradient."""
 
-    def receive(self, part: Part, chunk: Chunk, dz: Images) -> None:
-        """Take in a chunk's gradient, for the next two calls."""
+    def set_output_gradient(self, job: ThreadJob, chunk: Chunk, dz: ImageView) -> None:
+        """Take in a chunk's gradient, for the next two methods."""
 
-    def weight_gradient(self, part: Part, share: int, chunk: Chunk, x: Images, accumulate: bool) -> None: ...
+    def weight_gradient(self, job: ThreadJob, partial_index: int, chunk: Chunk, x: ImageView, accumulate: bool) -> None:
+        """Write the chunk's weight gradient to one of the partial sums, or add it to that."""
 
-    def input_gradient(self, part: Part, chunk: Chunk, dx: Images) -> None:
-        """Add each result's gradient, times the filters, onto the patch that it came from."""
+    def input_gradient(self, job: ThreadJob, chunk: Chunk, dx: ImageView) -> None:
+        """Add each output's gradient, times the filters, onto the patch that it came from."""
 
-    def collect(self, dw: Address) -> None:
-        """Sum the shares of the weight gradient."""
+    def reduce_weight_gradient(self, dw: Address) -> None:
+        """Add up the partial sums."""
 
 
-def deal(shape: Geometry, threads: int, unit: int, most_rows: int) -> list[list[Chunk]]:
-    """Each thread's chunks, of at most `most_rows` result rows. A sample is only cut at multiples of `unit` rows."""
-    units = ceiling(shape.rows, unit)
-    threads = min(threads, shape.batch * units)
-    # Whole samples spare the overlap between bands, and are worth a slightly uneven share.
-    whole = ceiling(shape.batch, threads) * threads <= 1.07 * shape.batch
-    work_lists = []
-    for start, count in pieces(shape.batch * units, threads, units if whole else 1):
-        chunks: list[Chunk] = []
-        stop = start + count
-        while start < stop:
-            sample, first = divmod(start, units)
-            samples = 0 if first else (stop - start) // units
-            if samples and units * unit <= most_rows:
-                groups = runs(samples, most_rows // (units * unit))
-                chunks += [Chunk(sample + index, size, 0, shape.rows) for index, size in groups]
-                start += samples * units
-            else:
-                taken = min(units - first, stop - start)
-                rows = min(taken * unit, shape.rows - first * unit)
-                chunks += [Chunk(sample, 1, first * unit + top, size) for top, size in runs(rows, most_rows, unit)]
-                start += taken
-        work_lists.append(chunks)
-    return work_lists
+def assign_chunks(conv: ConvShape, threads: int, band_rows: int, max_rows: int) -> list[list[Chunk]]:
+    """Each thread's chunks, of at most `max_rows` output rows. A sample is only cut at multiples of `band_rows`."""
+    bands_per_sample = ceil_div(conv.out_height, band_rows)
+    band_count = conv.batch * bands_per_sample
+    threads = min(threads, band_count)
+    keeps_samples_whole = ceil_div(conv.batch, threads) * threads <= MAX_IMBALANCE * conv.batch
+    pieces = split_evenly(band_count, threads, unit=bands_per_sample if keeps_samples_whole else 1)
+    return [_split_into_chunks(conv, start, start + count, band_rows, max_rows) for start, count in pieces]
+
+
+def _split_into_chunks(conv: ConvShape, start: int, stop: int, band_rows: int, max_rows: int) -> list[Chunk]:
+    """The chunks that cover the bands from `start` to `stop`, which count through the whole batch."""
+    bands_per_sample = ceil_div(conv.out_height, band_rows)
+    samples_per_chunk = max_rows // (bands_per_sample * band_rows)
+    chunks = []
+    while start < stop:
+        sample, first_band = divmod(start, bands_per_sample)
+        whole_sample_count = (stop - start) // bands_per_sample if first_band == 0 else 0
+        if whole_sample_count and samples_per_chunk:
+            for offset, count in split_into_blocks(whole_sample_count, samples_per_chunk):
+                chunks.append(Chunk(sample + offset, count, 0, conv.out_height))
+            start += whole_sample_count * bands_per_sample
+        else:
+            band_count = min(bands_per_sample - first_band, stop - start)
+            top = first_band * band_rows
+            row_count = min(band_count * band_rows, conv.out_height - top)
+            for offset, rows in split_into_blocks(row_count, max_rows, band_rows):
+                chunks.append(Chunk(sample, 1, top + offset, rows))
+            start += band_count
+    return chunks

@@ -1,296 +1,176 @@
-"""Plans for convolutions: each thread takes a chunk through padding, product, pooling and activation, then the next."""
+"""The plans of a convolution, and the choice of its algorithm by estimated cost.
+
+Each thread takes one chunk through padding, product, pooling and activation while it is in cache, and then the next.
+"""
 
 import itertools
-import math
 
 from netapix.backends.cpu.compiler.target import LANES
 from netapix.backends.cpu.kernels import winograd
-from netapix.backends.cpu.kernels.blocked import Blocked
-from netapix.backends.cpu.kernels.blocks import add_up, copy, fill, pad
-from netapix.backends.cpu.kernels.chunks import Chunk, Geometry, Images, Method, deal
+from netapix.backends.cpu.kernels.blocks import fill, sum_partials
+from netapix.backends.cpu.kernels.chunks import Chunk, ConvMethod, ConvShape
 from netapix.backends.cpu.kernels.depthwise import Depthwise
 from netapix.backends.cpu.kernels.direct import Direct
 from netapix.backends.cpu.kernels.epilogue import epilogue, epilogue_backward
 from netapix.backends.cpu.kernels.functions import LINEAR
-from netapix.backends.cpu.kernels.unfolded import Unfolded
-from netapix.backends.cpu.runtime.plan import Address, Part, Plan, ceiling, pieces, planner, spaced, whole_vectors
+from netapix.backends.cpu.kernels.winograd_blocked import BlockedWinograd
+from netapix.backends.cpu.kernels.winograd_unfolded import UnfoldedWinograd
+from netapix.backends.cpu.kernels.workspace import ConvWorkspace, InputGradientWriter
+from netapix.backends.cpu.runtime.plan import Address, Plan, ThreadJob, planner
+from netapix.backends.cpu.runtime.sizes import CONFLICTING_STRIDE, padded_stride, round_up_to_lanes, split_evenly
 
-FEW_PIXELS = 128  # for each thread, below which reading the weights costs more than multiplying by them
-
-
-def _strips(plan: Plan, shape: Geometry) -> list[tuple[int, int]]:
-    """The filters, cut up among the threads if there are too few pixels to share out."""
-    threads = plan.threads_for(shape.pixels * shape.taps * shape.filters / LANES, shape.filters // (2 * LANES))
-    by_filters = shape.groups == 1 and shape.pixels < min(FEW_PIXELS * threads, 2 * shape.filters)
-    return list(pieces(shape.filters, threads if by_filters else 1, LANES))
+MIN_THREAD_PIXELS = 128  # below this, reading the weights costs a thread more than multiplying by them
 
 
-def _needs_no_epilogue(shape: Geometry, kind: int, biased: bool) -> bool:
-    """As before a batch norm. Pixels a multiple of 1 KiB apart would fight over a few cache sets, and are copied."""
-    return kind == LINEAR and not biased and shape.pool == 1 and shape.filters % LANES == 0 < shape.filters % 256
+def candidate_methods(plan: Plan, conv: ConvShape) -> list[ConvMethod]:
+    """The chunked algorithms that can do this convolution."""
+    if conv.groups > 1 and conv.groups == conv.channels == conv.filters:
+        return [Depthwise(plan, conv)]
+    if conv.groups > 1 or conv.window.dilation > 1:
+        return [Direct(plan, conv)]
+    if winograd.is_supported(conv.window):
+        return [Direct(plan, conv), winograd.Winograd(plan, conv)]
+    return [Direct(plan, conv), *(UnfoldedWinograd(plan, conv, size) for size in winograd.KERNEL_SIZES)]
+
+
+def prefers_blocked(plan: Plan, conv: ConvShape, needs_y: bool, needs_dx: bool, needs_dw: bool) -> bool:
+    """True if `BlockedWinograd`, which makes a whole plan of its own, is cheaper than every chunked algorithm."""
+    chunked_cost = min(method.cost(needs_y, needs_dx, needs_dw) for method in candidate_methods(plan, conv))
+    return BlockedWinograd(plan, conv).cost(needs_y, needs_dx, needs_dw) < chunked_cost
+
+
+def make_workspace(
+    plan: Plan, conv: ConvShape, max_threads: int, needs_y: bool = False, needs_dx: bool = False, needs_dw: bool = False
+) -> ConvWorkspace:
+    """A workspace for the cheapest of the chunked algorithms."""
+    method = min(candidate_methods(plan, conv), key=lambda method: method.cost(needs_y, needs_dx, needs_dw))
+    return ConvWorkspace(plan, conv, method, method.cost(needs_y, needs_dx, needs_dw), max_threads, needs_dw)
 
 
 @planner
-def plan_convolve(plan: Plan, shape: Geometry, kind: int, biased: bool, remember: bool) -> None:
-    if goes_in_blocks(plan, shape, True, False, False):
-        Blocked(plan, shape).forward(kind, biased, remember)
+def plan_convolve(plan: Plan, conv: ConvShape, activation: int, has_bias: bool, save_argmax: bool) -> None:
+    if prefers_blocked(plan, conv, needs_y=True, needs_dx=False, needs_dw=False):
+        BlockedWinograd(plan, conv).forward(activation, has_bias, save_argmax)
         return
-    x, w, b, out, winners = plan.buffers(5)
-    strips = _strips(plan, shape)
-    jobs = []
-    for first, filters in strips:
-        work = _Work(plan, shape._replace(filters=filters), want_y=True, threads=plan.threads // len(strips))
-        work.method.begin_forward(w + first * shape.taps, work.largest)
-        jobs += [(work, first, chunks) for chunks in work.work_lists]
-    plan.packed()
-    bare = len(strips) == 1 and _needs_no_epilogue(shape, kind, biased)
-    for part, (work, first, chunks) in zip(plan.phase(len(jobs)), jobs, strict=True):
-        z = work.results
-        for chunk, following in itertools.zip_longest(chunks, chunks[1:]):
-            images = work.padded_input(part, chunk, x)
-            work.expect_input(part, following, x)
-            if len(strips) == 1:
-                work.expect_output(part, chunk, *([out, winners] if remember else [out]))
-            if bare and isinstance(work.method, Direct):
-                work.method.forward(part, chunk, images, work.results_in(out, chunk))
+    x, w, bias, out, argmax = plan.buffers(5)
+    filter_ranges = _filter_ranges(plan, conv)
+    assignments = []
+    for first_filter, filter_count in filter_ranges:
+        max_threads = plan.threads // len(filter_ranges)
+        workspace = make_workspace(plan, conv._replace(filters=filter_count), max_threads, needs_y=True)
+        workspace.method.begin_forward(w + first_filter * conv.filter_size, workspace.largest_chunk)
+        assignments += [(workspace, first_filter, chunks) for chunks in workspace.job_chunks]
+    plan.end_packing()
+
+    writes_whole_pixels = len(filter_ranges) == 1
+    can_skip_epilogue = writes_whole_pixels and _can_skip_epilogue(conv, activation, has_bias)
+    output_buffers = [out, argmax] if save_argmax else [out]
+    epilogue_constants = (activation, conv.pool, has_bias, save_argmax)
+    for job, (workspace, first_filter, chunks) in zip(plan.phase(len(assignments)), assignments, strict=True):
+        z = workspace.z
+        for chunk, next_chunk in itertools.zip_longest(chunks, chunks[1:]):
+            images = workspace.padded_input(job, chunk, x)
+            workspace.prefetch_input(job, next_chunk, x)
+            if writes_whole_pixels:
+                workspace.prefetch_output(job, chunk, *output_buffers)
+            if can_skip_epilogue and isinstance(workspace.method, Direct):
+                workspace.method.forward(job, chunk, images, workspace.output_view(out, chunk))
                 continue
-            work.method.forward(part, chunk, images, z)
-            for index in range(chunk.samples):
-                at, size = work.output(chunk, index)
-                at = at // work.shape.filters * shape.filters + first
-                targets = (out + at, winners + at, shape.filters)
-                how = (kind, shape.pool, biased, remember)
-                part.call(epilogue, z.sample(index), z.stride, z.pitch, b + first, *size, *targets, *how)
+
+            workspace.method.forward(job, chunk, images, z)
+            for index in range(chunk.sample_count):
+                offset = workspace.first_output_pixel(chunk, index) * conv.filters + first_filter
+                inputs = (z.sample(index), z.row_stride, z.pixel_stride, bias + first_filter)
+                outputs = (out + offset, argmax + offset, conv.filters)
+                job.call(epilogue, *inputs, *workspace.pooled_size(chunk), *outputs, *epilogue_constants)
 
 
 @planner
-def plan_convolve_backward(plan: Plan, shape: Geometry, kind: int, want_dx: bool, want_dw: bool, want_db: bool) -> None:
-    if goes_in_blocks(plan, shape, False, want_dx, want_dw):
-        Blocked(plan, shape).backward(kind, want_dx, want_dw, want_db)
+def plan_convolve_backward(
+    plan: Plan, conv: ConvShape, activation: int, needs_dx: bool, needs_dw: bool, needs_db: bool
+) -> None:
+    if prefers_blocked(plan, conv, needs_y=False, needs_dx=needs_dx, needs_dw=needs_dw):
+        BlockedWinograd(plan, conv).backward(activation, needs_dx, needs_dw, needs_db)
         return
-    x, w, y, winners, dy, dx, dw, db = plan.buffers(8)
-    work = _Work(plan, shape, want_dx=want_dx, want_dw=want_dw)
-    dz = work.results
-    method = work.method
-    shares = len(work.work_lists)
-    db_shares = plan.shared(shares * spaced(shape.filters))
-    db_error = plan.scratch(spaced(shape.filters))
-    method.begin_backward(w, work.largest, shares, want_dx, want_dw)
+    x, w, y, argmax, dy, dx, dw, db = plan.buffers(8)
+    workspace = make_workspace(plan, conv, plan.threads, needs_dx=needs_dx, needs_dw=needs_dw)
+    method = workspace.method
+    job_count = len(workspace.job_chunks)
+    db_stride = padded_stride(conv.filters)
+    db_partials = plan.shared_scratch(job_count * db_stride)
+    db_error = plan.scratch(db_stride)
+    method.begin_backward(w, workspace.largest_chunk, job_count, needs_dx, needs_dw)
 
-    seams = []
-    outputs = [dy]
-    bare = _needs_no_epilogue(shape, kind, want_db)
-    if kind != LINEAR:
-        outputs.append(y)
-    if shape.pool > 1:
-        outputs.append(winners)
-    for share, (part, chunks) in enumerate(zip(plan.phase(shares), work.work_lists, strict=True)):
-        db_share = db_shares + share * spaced(shape.filters)
-        part.call(fill, db_share, whole_vectors(shape.filters), 0)
-        part.call(fill, db_error, whole_vectors(shape.filters), 0)
-        if want_dx:
-            seams.append(_Seam(work, part, chunks[0]))
-        for chunk, following in itertools.zip_longest(chunks, chunks[1:]):
-            for index in range(0 if bare else chunk.samples):
-                at, size = work.output(chunk, index)
-                given = (y + at, dy + at, winners + at)
-                own = (dz.sample(index), dz.stride, dz.pitch)
-                part.call(epilogue_backward, *given, *size, *own, db_share, db_error, kind, shape.pool)
-            method.receive(part, chunk, work.results_in(dy, chunk) if bare else dz)
-            if want_dw:
-                images = work.padded_input(part, chunk, x)
-                work.expect_input(part, following, x)
-                if want_dx:
-                    work.expect_input(part, chunk, dx)
+    skips_epilogue = _can_skip_epilogue(conv, activation, has_bias=needs_db)
+    epilogue_inputs = [dy]
+    if activation != LINEAR:
+        epilogue_inputs.append(y)
+    if conv.pool > 1:
+        epilogue_inputs.append(argmax)
+
+    writers = []
+    for job_index, (job, chunks) in enumerate(zip(plan.phase(job_count), workspace.job_chunks, strict=True)):
+        db_partial = db_partials + job_index * db_stride
+        job.call(fill, db_partial, round_up_to_lanes(conv.filters), 0)
+        job.call(fill, db_error, round_up_to_lanes(conv.filters), 0)
+        if needs_dx:
+            writers.append(InputGradientWriter(workspace, job, chunks[0]))
+
+        for chunk, next_chunk in itertools.zip_longest(chunks, chunks[1:]):
+            if skips_epilogue:
+                dz = workspace.output_view(dy, chunk)
+            else:
+                dz = workspace.z
+                for index in range(chunk.sample_count):
+                    offset = workspace.first_output_pixel(chunk, index) * conv.filters
+                    inputs = (y + offset, dy + offset, argmax + offset)
+                    outputs = (dz.sample(index), dz.row_stride, dz.pixel_stride, db_partial, db_error)
+                    job.call(epilogue_backward, *inputs, *workspace.pooled_size(chunk), *outputs, activation, conv.pool)
+            method.set_output_gradient(job, chunk, dz)
+
+            if needs_dw:
+                images = workspace.padded_input(job, chunk, x)
+                workspace.prefetch_input(job, next_chunk, x)
+                if needs_dx:
+                    workspace.prefetch_input(job, chunk, dx)
                 else:
-                    work.expect_output(part, following, *outputs)
-                method.weight_gradient(part, share, chunk, images, chunk is not chunks[0])
-            if want_dx:
-                work.expect_output(part, following, *outputs)
-                if work.in_place and shape.is_pointwise:
-                    method.input_gradient(part, chunk, work.padded_input(part, chunk, dx))
-                    continue
-                part.call(fill, work.canvas.start, chunk.samples * work.canvas.sample_stride, 0)
-                method.input_gradient(part, chunk, work.canvas)
-                seams[-1].deliver(part, chunk, dx)
+                    workspace.prefetch_output(job, next_chunk, *epilogue_inputs)
+                method.weight_gradient(job, job_index, chunk, images, accumulate=chunk is not chunks[0])
+            if needs_dx:
+                workspace.prefetch_output(job, next_chunk, *epilogue_inputs)
+                _input_gradient(job, workspace, writers[job_index], chunk, dx)
 
-    (part,) = plan.phase()
-    for seam in seams:
-        seam.close(part, dx)
-    if want_db:
-        part.call(add_up, db_shares, spaced(shape.filters), shares, shape.filters, db)
-    if want_dw:
-        method.collect(dw)
+    job = plan.serial_phase()
+    for writer in writers:
+        writer.add_halo(job, dx)
+    if needs_db:
+        job.call(sum_partials, db_partials, db_stride, job_count, conv.filters, db)
+    if needs_dw:
+        method.reduce_weight_gradient(dw)
 
 
-def goes_in_blocks(plan: Plan, shape: Geometry, *wanted: bool) -> bool:
-    return Blocked(plan, shape).cost(*wanted) < min(method.cost(*wanted) for method in methods(plan, shape))
+def _input_gradient(
+    job: ThreadJob, workspace: ConvWorkspace, writer: InputGradientWriter, chunk: Chunk, dx: Address
+) -> None:
+    if workspace.reads_in_place and workspace.conv.is_pointwise:  # no patches overlap, so it can go straight to `dx`
+        workspace.method.input_gradient(job, chunk, workspace.padded_input(job, chunk, dx))
+        return
+    padded = workspace.padded
+    job.call(fill, padded.start, chunk.sample_count * padded.sample_stride, 0)
+    workspace.method.input_gradient(job, chunk, padded)
+    writer.write(job, chunk, dx)
 
 
-def methods(plan: Plan, shape: Geometry) -> list[Method]:
-    """The ways to do this convolution."""
-    if shape.groups == shape.channels == shape.filters > 1:
-        return [Depthwise(plan, shape)]
-    if shape.groups > 1 or shape.window.dilation > 1:
-        return [Direct(plan, shape)]
-    if winograd.applies(shape.window):
-        return [Direct(plan, shape), winograd.Winograd(plan, shape)]
-    return [Direct(plan, shape), *(Unfolded(plan, shape, side) for side in winograd.SIDES)]
+def _filter_ranges(plan: Plan, conv: ConvShape) -> list[tuple[int, int]]:
+    """The filters as (start, count): one range for each thread if there are too few pixels to divide, and else one."""
+    work = conv.out_pixels * conv.filter_size * conv.filters / LANES
+    thread_count = plan.thread_count_for(work, max_pieces=conv.filters // (2 * LANES))
+    has_few_pixels = conv.out_pixels < min(MIN_THREAD_PIXELS * thread_count, 2 * conv.filters)
+    range_count = thread_count if has_few_pixels and conv.groups == 1 else 1
+    return list(split_evenly(conv.filters, range_count, LANES))
 
 
-class _Work:
-    """The method for a convolution, each part's chunks, and the scratch for the largest of them."""
-
-    def __init__(
-        self,
-        plan: Plan,
-        shape: Geometry,
-        want_y: bool = False,
-        want_dx: bool = False,
-        want_dw: bool = False,
-        threads: int = 0,
-    ) -> None:
-        self.plan = plan
-        self.shape = shape
-        self.method = min(methods(plan, shape), key=lambda method: method.cost(want_y, want_dx, want_dw))
-        window = self.method.window
-        cost = self.method.cost(want_y, want_dx, want_dw)
-        work_lists = deal(
-            shape,
-            plan.threads_for(cost, threads or plan.threads),
-            math.lcm(self.method.unit, shape.pool),
-            self.method.most_rows(),
-        )
-        # Each work list sums a weight gradient of its own, so that the result does not depend on who takes it.
-        self.work_lists = plan.with_tails(work_lists, cost, want_dw * self.method.share_cost())
-
-        chunks = [chunk for work_list in self.work_lists for chunk in work_list]
-        samples = max(chunk.samples for chunk in chunks)
-        rows = self._rounded(max(chunk.rows for chunk in chunks))
-        columns = self._rounded(shape.columns)
-        self.largest = Chunk(0, samples, 0, rows)
-        self.results = self._scratch_images(samples, rows, columns, spaced(shape.filters))
-        width = max((columns - 1) * window.stride + window.width, window.left + shape.width)
-        self.canvas = self._scratch_images(
-            samples, max(len(self.span(chunk)) for chunk in chunks), width, shape.channels
-        )
-        reach = (shape.rows - 1) * window.stride + window.height
-        self.in_place = self.method.in_place and not window.top and width == shape.width and reach <= shape.height
-
-    def span(self, chunk: Chunk) -> range:
-        """The input rows, padding included, that a chunk reads. Together the spans leave no row out."""
-        shape = self.shape
-        window = self.method.window
-        start = chunk.top * window.stride - window.top
-        stop = start + (self._rounded(chunk.rows) - 1) * window.stride + max(window.height, window.stride)
-        return range(start, max(stop, shape.height) if chunk.top + chunk.rows == shape.rows else stop)
-
-    def padded_input(self, part: Part, chunk: Chunk, x: Address) -> Images:
-        shape = self.shape
-        span = self.span(chunk)
-        line = shape.width * shape.channels
-        images = Images(x + chunk.sample * shape.height * line, shape.height * line, line, shape.channels)
-        if self.in_place:
-            return images._replace(start=images.start + span.start * line)
-        left = shape.window.left * shape.channels
-        for index in range(chunk.samples):
-            part.call(
-                pad,
-                images.sample(index),
-                shape.height,
-                line,
-                -span.start,
-                left,
-                self.canvas.sample(index),
-                len(span),
-                self.canvas.stride,
-            )
-        return self.canvas
-
-    def output(self, chunk: Chunk, index: int) -> tuple[int, tuple[int, int, int]]:
-        """Where one sample of a chunk starts in the layer's output, and its rows, columns and channels there."""
-        shape = self.shape
-        row = ((chunk.sample + index) * shape.rows + chunk.top) // shape.pool
-        columns = shape.columns // shape.pool
-        return row * columns * shape.filters, (chunk.rows // shape.pool, columns, shape.filters)
-
-    def results_in(self, buffer: Address, chunk: Chunk) -> Images:
-        shape = self.shape
-        line = self.shape.columns * self.shape.filters
-        return Images(buffer + self.output(chunk, 0)[0], shape.rows * line, line, shape.filters)
-
-    def expect_input(self, part: Part, chunk: Chunk | None, buffer: Address) -> None:
-        if chunk:
-            span = self.span(chunk)
-            height = self.shape.height
-            line = self.shape.width * self.shape.channels
-            top = max(0, span.start)
-            rows = (chunk.samples - 1) * height + min(span.stop, height) - top
-            part.expect(buffer + (chunk.sample * height + top) * line, max(1, rows * line))
-
-    def expect_output(self, part: Part, chunk: Chunk | None, *buffers: Address) -> None:
-        if chunk:
-            at, size = self.output(chunk, 0)
-            for buffer in buffers:
-                part.expect(buffer + at, chunk.samples * math.prod(size))
-
-    def _rounded(self, pixels: int) -> int:
-        return ceiling(pixels, self.method.unit) * self.method.unit
-
-    def _scratch_images(self, samples: int, rows: int, columns: int, pitch: int) -> Images:
-        stride = spaced(columns * pitch)
-        return Images(self.plan.scratch(samples * rows * stride), rows * stride, stride, pitch)
-
-
-class _Seam:
-    """Carries one part's input gradient from its canvas to `dx`.
-
-    Neighbouring bands of a sample overlap by a few input rows. The earlier band writes those, and the later adds to
-    them. If the earlier one is another part's, the additions wait in a seam until the phase is over.
-    """
-
-    def __init__(self, work: _Work, part: Part, first: Chunk) -> None:
-        self.work = work
-        self.sample = first.sample
-        self.line = work.shape.width * work.shape.channels
-        self.rows = self._shared_rows(first)
-        self.scratch = work.plan.shared(len(self.rows) * self.line)
-        if self.rows:
-            part.call(fill, self.scratch, len(self.rows) * self.line, 0)
-
-    def deliver(self, part: Part, chunk: Chunk, dx: Address) -> None:
-        shape = self.work.shape
-        canvas = self.work.canvas
-        span = self.work.span(chunk)
-        shared = self._shared_rows(chunk)
-        waiting = range(shared.start, min(shared.stop, self.rows.stop) if chunk.sample == self.sample else 0)
-        added = range(shared.start + len(waiting), shared.stop)
-        own = range(shared.start + len(shared), min(span.stop, shape.height))
-        for index in range(chunk.samples):
-            image = dx + (chunk.sample + index) * shape.height * self.line
-            source = canvas.sample(index) + (shape.window.left * shape.channels - span.start * canvas.stride)
-            seam = self.scratch + -self.rows.start * self.line
-            for rows, target, add in ((waiting, seam, True), (added, image, True), (own, image, False)):
-                if rows:
-                    part.call(
-                        copy,
-                        source + rows.start * canvas.stride,
-                        canvas.stride,
-                        len(rows),
-                        self.line,
-                        target + rows.start * self.line,
-                        self.line,
-                        add,
-                    )
-
-    def close(self, part: Part, dx: Address) -> None:
-        if self.rows:
-            target = dx + (self.sample * self.work.shape.height + self.rows.start) * self.line
-            part.call(copy, self.scratch, self.line, len(self.rows), self.line, target, self.line, True)
-
-    def _shared_rows(self, chunk: Chunk) -> range:
-        """The image rows that a chunk shares with the band above it."""
-        window = self.work.method.window
-        start = self.work.span(chunk).start
-        overlap = max(0, window.height - window.stride) if chunk.top else 0
-        return range(max(0, start), min(start + overlap, self.work.shape.height))
+def _can_skip_epilogue(conv: ConvShape, activation: int, has_bias: bool) -> bool:
+    """True if the epilogue would only copy, as before a batch norm, and a product can use the layer's buffer itself."""
+    only_copies = activation == LINEAR and not has_bias and conv.pool == 1
+    return only_copies and conv.filters % LANES == 0 and conv.filters % CONFLICTING_STRIDE != 0

@@ -1,153 +1,170 @@
-"""Plans for dense layers.
+"""The plans of a dense layer for ordinary batch sizes.
 
-With the usual batches the weights outweigh everything else, so each thread keeps to the same rows of them in the
-forward pass, both gradients and the update. They then never move between cores, unless they are too many to stay in
-cache anyway.
+With such batches the weights outweigh everything else, so each thread keeps to the same rows of them in the forward
+pass, both gradients and the update. They then never move between cores, unless they are too many to stay in cache
+anyway.
 """
 
 from collections.abc import Sequence
 
 from netapix.backends.cpu.compiler.target import LANES
-from netapix.backends.cpu.kernels.blocks import add_up, copy, fill, transpose
-from netapix.backends.cpu.kernels.epilogue import epilogue, epilogue_backward
-from netapix.backends.cpu.kernels.product import matrix, multiply, transposed
-from netapix.backends.cpu.kernels.tall import BLOCK_SAMPLES, CACHED_WEIGHTS, ROW_UNIT
+from netapix.backends.cpu.kernels.blocks import copy, fill, sum_partials, transpose
+from netapix.backends.cpu.kernels.dense_packed import MAX_BLOCK_SAMPLES, MAX_CACHED_WEIGHTS, ROW_UNIT
+from netapix.backends.cpu.kernels.epilogue import dense_epilogue, dense_epilogue_backward
+from netapix.backends.cpu.kernels.product import Matrix, matrix, multiply
 from netapix.backends.cpu.kernels.updates import call_update
-from netapix.backends.cpu.runtime.plan import (
-    LINE,
-    NOWHERE,
-    Address,
-    Part,
-    Plan,
-    ceiling,
-    pieces,
-    planner,
-    runs,
-    spaced,
-    whole_vectors,
+from netapix.backends.cpu.runtime.plan import Address, Plan, ThreadJob, planner
+from netapix.backends.cpu.runtime.sizes import (
+    CACHE_LINE,
+    CONFLICTING_STRIDE,
+    ceil_div,
+    padded_stride,
+    round_up_to_lanes,
+    split_evenly,
+    split_into_blocks,
 )
 from netapix.backends.types import Shape, Update
 
-BLOCK_ROWS, BLOCK_COLUMNS = 256, 256  # of weights: a block stays in the second-level cache while the batch passes
-BLOCK_GRADIENTS = 64 * 1024
+# A block of the weights, which stays in the second-level cache while the batch passes.
+BLOCK_ROWS = 256
+BLOCK_COLUMNS = 256
+MAX_GRADIENT_BLOCK = 64 * 1024  # floats of the weight gradient at a time
+MAX_UNPACKED_BATCH = 12  # up to here, copying the weights never pays
+MIN_SPLIT_K_ROWS = 128  # of the weights, for each thread
 
 
 @planner
-def plan_dense(plan: Plan, batch: int, shape: Shape, kind: int, biased: bool) -> None:
-    inputs, outputs = shape
-    x, w, b, out = plan.buffers(4)
-    work = batch * inputs * ceiling(outputs, LANES)
-    thread_count = plan.threads_for(work, plan.threads)
-    pitch = spaced(outputs)
-    layer = spaced(batch * pitch)
-    heavy = inputs * outputs > CACHED_WEIGHTS * thread_count
-    # Rows of weights that are a multiple of 1 KiB apart fight over a few cache sets, so they are copied closer.
-    packed = plan.scratch(BLOCK_ROWS * spaced(BLOCK_COLUMNS)) if outputs % 256 == 0 and batch > 12 else None
+def plan_dense(plan: Plan, batch: int, weight_shape: Shape, activation: int, has_bias: bool) -> None:
+    in_features, out_features = weight_shape
+    x_start, w_start, bias, out = plan.buffers(4)
+    x = matrix(x_start, batch, in_features, in_features)
+    w = matrix(w_start, in_features, out_features, out_features)
+    work = batch * in_features * ceil_div(out_features, LANES)
+    thread_count = plan.thread_count_for(work, plan.threads)
+    exceeds_cache = in_features * out_features > MAX_CACHED_WEIGHTS * thread_count
+    needs_packing = out_features % CONFLICTING_STRIDE == 0 and batch > MAX_UNPACKED_BATCH
+    packed = plan.scratch(BLOCK_ROWS * padded_stride(BLOCK_COLUMNS)) if needs_packing else None
 
-    def product(part: Part, z: Address, samples: range, rows: range, columns: range) -> None:
-        for left, width in runs(len(columns), BLOCK_COLUMNS, 4 * LINE):
-            for top, depth in runs(len(rows), BLOCK_ROWS if packed or heavy else len(rows)):
-                weights = matrix(w + rows[top] * outputs + columns[left], depth, width, outputs)
-                if packed:
-                    part.call(copy, weights.start, outputs, depth, width, packed, spaced(width), False)
-                    weights = matrix(packed, depth, width, spaced(width))
-                if heavy:
-                    part.expect(w + (rows[top] + depth) * outputs + columns[left], width, outputs)
-                for first, count in runs(len(samples), BLOCK_SAMPLES):
-                    values = matrix(x + samples[first] * inputs + rows[top], count, depth, inputs)
-                    sums = matrix(z + samples[first] * pitch + columns[left], count, width, pitch)
-                    multiply(part, values, weights, sums, accumulate=top > 0)
+    # With many inputs, the threads split k: each takes its rows of the weights, and makes a partial sum of z.
+    splits_k = in_features >= max(MIN_SPLIT_K_ROWS * thread_count, 2 * batch)
+    partial_count = thread_count if splits_k else 1
+    z_stride = padded_stride(out_features)
+    partial_size = padded_stride(batch * z_stride)
+    z = matrix(plan.shared_scratch(partial_count * partial_size), batch, out_features, z_stride)
 
-    layers = thread_count if inputs >= max(128 * thread_count, 2 * batch) else 1
-    z = plan.shared(layers * layer)
-    if layers > 1:
-        for index, (part, start, count) in enumerate(plan.split(inputs, work)):
-            product(part, z + index * layer, range(batch), range(start, start + count), range(outputs))
-    elif 4 * batch >= outputs:
-        for part, start, count in plan.split(batch, work):
-            product(part, z, range(start, start + count), range(inputs), range(outputs))
-    else:
-        for part, start, count in plan.split(outputs, work, LINE):
-            product(part, z, range(batch), range(inputs), range(start, start + count))
+    if partial_count > 1:
+        for index, (job, start, count) in enumerate(plan.parallel_phase(in_features, work)):
+            job_x = x.block(0, batch, start, count)
+            job_w = w.block(start, count, 0, out_features)
+            partial_z = z._replace(start=z.start + index * partial_size)
+            _multiply_in_blocks(job, job_x, job_w, partial_z, packed, exceeds_cache)
+    elif 4 * batch >= out_features:  # the threads divide the samples
+        for job, start, count in plan.parallel_phase(batch, work):
+            job_x = x.block(start, count, 0, in_features)
+            _multiply_in_blocks(job, job_x, w, z.block(start, count, 0, out_features), packed, exceeds_cache)
+    else:  # they divide the outputs
+        for job, start, count in plan.parallel_phase(out_features, work, CACHE_LINE):
+            job_w = w.block(0, in_features, start, count)
+            _multiply_in_blocks(job, x, job_w, z.block(0, batch, start, count), packed, exceeds_cache)
 
-    for part, start, count in plan.split(batch, 4 * layers * batch * pitch / LANES):
-        sums = z + start * pitch
-        if layers > 1:
-            part.call(add_up, sums, layer, layers, count * pitch, sums)
-        target = out + start * outputs, NOWHERE, outputs
-        part.call(epilogue, sums, 0, pitch, b, 1, count, outputs, *target, kind, 1, biased, False)
+    for job, start, count in plan.parallel_phase(batch, work=4 * partial_count * batch * z_stride / LANES):
+        job_z = z.block(start, count, 0, out_features)
+        if partial_count > 1:
+            job.call(sum_partials, job_z.start, partial_size, partial_count, count * z_stride, job_z.start)
+        dense_epilogue(job, job_z, bias, out + start * out_features, out_features, activation, has_bias)
+
+
+def _multiply_in_blocks(
+    job: ThreadJob, x: Matrix, w: Matrix, z: Matrix, packed: Address | None, exceeds_cache: bool
+) -> None:
+    """z = x·w, a block of the weights at a time. `packed` is scratch for that block, if it is to be copied first."""
+    max_depth = BLOCK_ROWS if packed is not None or exceeds_cache else w.height
+    for left, width in split_into_blocks(w.width, BLOCK_COLUMNS, 4 * CACHE_LINE):
+        for top, depth in split_into_blocks(w.height, max_depth):
+            w_block = w.block(top, depth, left, width)
+            if exceeds_cache:
+                job.prefetch(w_block.start + depth * w.row_stride, width, w.row_stride)  # the next block
+            if packed is not None:
+                job.call(copy, w_block.start, w.row_stride, depth, width, packed, padded_stride(width), False)
+                w_block = matrix(packed, depth, width, padded_stride(width))
+            for first_sample, sample_count in split_into_blocks(x.height, MAX_BLOCK_SAMPLES):
+                x_block = x.block(first_sample, sample_count, top, depth)
+                z_block = z.block(first_sample, sample_count, left, width)
+                multiply(job, x_block, w_block, z_block, accumulate=top > 0)
 
 
 @planner
 def plan_dense_backward(
-    plan: Plan, batch: int, shape: Shape, kind: int, want_dx: bool, want_dw: bool, want_db: bool,
+    plan: Plan, batch: int, weight_shape: Shape, activation: int, needs_dx: bool, needs_dw: bool, needs_db: bool,
     update: Update | None,
 ) -> None:  # fmt: skip
-    """With an `update`, each block of the weight gradient is used at once, and `dw` is not written."""
-    inputs, outputs = shape
-    x, w, y, dy, dx, dw, db, coefficients, factor, mean, square = plan.buffers(11)
-    pitch = spaced(outputs)
-    across = spaced(batch)
-    dz = plan.shared(batch * pitch)
-    dz_transposed = plan.shared(outputs * across if want_dx else 0)
+    """With an `update`, each block of the weight gradient is applied at once, and `dw` is not written."""
+    in_features, out_features = weight_shape
+    x, w, y, dy, dx, dw, db, coefficients, clip_factor, moment1, moment2 = plan.buffers(11)
+    dz_stride = padded_stride(out_features)
+    batch_stride = padded_stride(batch)  # of the transposed matrices, which have a column for each sample
+    dz = matrix(plan.shared_scratch(batch * dz_stride), batch, out_features, dz_stride)
+    dz_t_size = out_features * batch_stride if needs_dx else 0
+    dz_t = matrix(plan.shared_scratch(dz_t_size), out_features, batch, batch_stride)
 
-    shares = plan.split(batch, 8 * batch * pitch / LANES, LINE)
-    db_shares = plan.shared(len(shares) * pitch)
-    db_error = plan.scratch(pitch)
-    for index, (part, start, count) in enumerate(shares):
-        rows = dz + start * pitch
-        sums = db_shares + index * pitch
-        at = start * outputs
-        part.call(fill, sums, whole_vectors(outputs), 0)
-        part.call(fill, db_error, whole_vectors(outputs), 0)
-        part.call(
-            epilogue_backward, y + at, dy + at, NOWHERE, 1, count, outputs, rows, 0, pitch, sums, db_error, kind, 1
-        )
-        if want_dx:
-            part.call(transpose, rows, pitch, count, outputs, dz_transposed + start, across)
+    # First the threads divide the samples, for dz, its transpose, and partial sums of db.
+    sample_jobs = plan.parallel_phase(batch, 8 * batch * dz_stride / LANES, CACHE_LINE)
+    db_partials = plan.shared_scratch(len(sample_jobs) * dz_stride)
+    db_error = plan.scratch(dz_stride)
+    for index, (job, start, count) in enumerate(sample_jobs):
+        job_dz = dz.block(start, count, 0, out_features)
+        db_partial = db_partials + index * dz_stride
+        offset = start * out_features
+        job.call(fill, db_partial, round_up_to_lanes(out_features), 0)
+        job.call(fill, db_error, round_up_to_lanes(out_features), 0)
+        dense_epilogue_backward(job, y + offset, dy + offset, job_dz, db_partial, db_error, activation)
+        if needs_dx:
+            job.call(transpose, job_dz.start, dz_stride, count, out_features, dz_t.start + start, batch_stride)
 
-    block = max(ROW_UNIT, min(BLOCK_ROWS, BLOCK_GRADIENTS // outputs))
-    dx_block = plan.scratch(block * across if want_dx else 0)
-    dw_block = plan.scratch(block * outputs if update else 0)
-    heavy = inputs * outputs > CACHED_WEIGHTS * plan.threads
-    x_block = plan.scratch(block * across if heavy else 0)
-    ahead = [w] if want_dx or update else []  # what the products prefetch
-    if update and update.momentum:
-        ahead.append(mean)
-    if update and update.beta2:
-        ahead.append(square)
-    work = batch * inputs * ceiling(outputs, LANES) * (want_dx + want_dw)
-    work_lists: list[Sequence[tuple[int, int]]] = [
-        [(start + offset, height) for offset, height in runs(count, block, ROW_UNIT)]
-        for start, count in pieces(inputs, plan.threads_for(work, inputs))
-    ]
-    if heavy:
-        work_lists = plan.with_tails(work_lists, work)
-    for part, work_list in zip(plan.phase(len(work_lists)), work_lists, strict=True):
-        if want_db and work_list is work_lists[0]:
-            part.call(add_up, db_shares, pitch, len(shares), outputs, db)
-        for top, height in work_list:
-            at = top * outputs
-            if want_dw:
-                values = transposed(matrix(x + top, batch, height, inputs))
-                if heavy:  # the samples then lie so far apart that each would evict the one before
-                    part.call(transpose, x + top, inputs, batch, height, x_block, across)
-                    values = matrix(x_block, height, batch, across)
-                    for buffer in ahead:
-                        part.expect(buffer + at, height * outputs)
-                gradient = matrix(dw_block if update else dw + at, height, outputs, outputs)
-                multiply(part, values, matrix(dz, batch, outputs, pitch), gradient)
-            if want_dx:
-                # dx = dz·wᵀ would need the weights transposed. dxᵀ = w·dzᵀ reads them as they lie.
-                weights = matrix(w + at, height, outputs, outputs)
-                multiply(
-                    part,
-                    weights,
-                    matrix(dz_transposed, outputs, batch, across),
-                    matrix(dx_block, height, batch, across),
-                )
-                part.call(transpose, dx_block, across, height, batch, dx + top, inputs)
-            if update:
-                call_update(
-                    part, update, height * outputs, coefficients, factor, dw_block, w + at, mean + at, square + at
-                )
+    # Then they divide the rows of the weights, and take each block through dw, dx and the update.
+    block_rows = max(ROW_UNIT, min(BLOCK_ROWS, MAX_GRADIENT_BLOCK // out_features))
+    exceeds_cache = in_features * out_features > MAX_CACHED_WEIGHTS * plan.threads
+    dx_scratch = plan.scratch(block_rows * batch_stride if needs_dx else 0)
+    dw_scratch = plan.scratch(0 if update is None else block_rows * out_features)
+    x_scratch = plan.scratch(block_rows * batch_stride if exceeds_cache else 0)
+    prefetched_buffers = [w] if needs_dx or update is not None else []
+    if update is not None and update.momentum:
+        prefetched_buffers.append(moment1)
+    if update is not None and update.beta2:
+        prefetched_buffers.append(moment2)
+
+    work = batch * in_features * ceil_div(out_features, LANES) * (needs_dx + needs_dw)
+    block_lists = _assign_row_blocks(plan, in_features, block_rows, work, exceeds_cache)
+    jobs = plan.phase(len(block_lists))
+    if needs_db:
+        jobs[0].call(sum_partials, db_partials, dz_stride, len(sample_jobs), out_features, db)
+    for job, blocks in zip(jobs, block_lists, strict=True):
+        for top, height in blocks:
+            offset = top * out_features
+            if needs_dw:  # dw = xᵀ·dz
+                x_t = matrix(x + top, batch, height, in_features).transpose()
+                if exceeds_cache:  # the samples then lie so far apart that each would evict the one before
+                    job.call(transpose, x + top, in_features, batch, height, x_scratch, batch_stride)
+                    x_t = matrix(x_scratch, height, batch, batch_stride)
+                    for buffer in prefetched_buffers:
+                        job.prefetch(buffer + offset, height * out_features)
+                dw_start = dw + offset if update is None else dw_scratch
+                multiply(job, x_t, dz, matrix(dw_start, height, out_features, out_features))
+            if needs_dx:  # dx = dz·wᵀ would need the weights transposed, but dxᵀ = w·dzᵀ reads them as they lie
+                w_block = matrix(w + offset, height, out_features, out_features)
+                multiply(job, w_block, dz_t, matrix(dx_scratch, height, batch, batch_stride))
+                job.call(transpose, dx_scratch, batch_stride, height, batch, dx + top, in_features)
+            if update is not None:
+                state = (w + offset, moment1 + offset, moment2 + offset)
+                call_update(job, update, height * out_features, coefficients, clip_factor, dw_scratch, *state)
+
+
+def _assign_row_blocks(
+    plan: Plan, row_count: int, block_rows: int, work: float, exceeds_cache: bool
+) -> Sequence[Sequence[tuple[int, int]]]:
+    """Each job's blocks of the weights, as (first row, height). Rows that stay in a core's cache never change hands."""
+    block_lists = []
+    for start, count in split_evenly(row_count, plan.thread_count_for(work, row_count)):
+        blocks = split_into_blocks(count, block_rows, ROW_UNIT)
+        block_lists.append([(start + offset, height) for offset, height in blocks])
+    return plan.split_off_tails(block_lists, work) if exceeds_cache else block_lists

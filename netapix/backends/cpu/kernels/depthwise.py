@@ -1,6 +1,7 @@
 """Depthwise convolution: one filter for each channel. There is no product to tile, so vectors span the channels.
 
-The kernels take a few pixels or taps at a time, which gives independent sums and lets them share a load.
+The kernels take a few pixels or taps at a time, which gives independent sums and lets them share a load. In their
+arguments, the two patch strides lead from one output's patch to the next, and `tap_offsets` from a patch to its taps.
 """
 
 from __future__ import annotations
@@ -11,117 +12,123 @@ from netapix.backends.cpu.compiler.kernel import Kernel
 from netapix.backends.cpu.compiler.simd import Floats, Words, load, splat, store
 from netapix.backends.cpu.compiler.target import LANES
 from netapix.backends.cpu.kernels.blocks import fill
-from netapix.backends.cpu.kernels.chunks import Chunk, Geometry, Images
+from netapix.backends.cpu.kernels.chunks import Chunk, ConvShape, ImageView
 from netapix.backends.cpu.kernels.direct import Direct
-from netapix.backends.cpu.runtime.plan import Address, Part, Plan, ceiling
+from netapix.backends.cpu.runtime.plan import Address, Plan, ThreadJob
+from netapix.backends.cpu.runtime.sizes import ceil_div
 
 
 @Kernel
 def forward(
-    x: Floats, down: int, across: int, z: Floats, stride: int, pitch: int, rows: int, columns: int, channels: int,
-    offsets: Words, taps: int, w: Floats, w_pitch: int,
+    x: Floats, patch_row_stride: int, patch_column_stride: int, z: Floats, row_stride: int, pixel_stride: int,
+    rows: int, columns: int, channels: int, tap_offsets: Words, tap_count: int, w: Floats, w_stride: int,
 ) -> None:  # fmt: skip
-    """`down` and `across` lead from one result's patch to the next, and `offsets` from a patch to its taps."""
+    """The convolution, four output pixels at a time."""
     for row in range(rows):
         for column in range(0, columns, 4):
             # Past the end of a row, the last pixel is simply done again.
-            b = min(1, columns - 1 - column)
-            c = min(2, columns - 1 - column)
-            d = min(3, columns - 1 - column)
+            column1 = min(1, columns - 1 - column)
+            column2 = min(2, columns - 1 - column)
+            column3 = min(3, columns - 1 - column)
             for channel in range(0, channels, LANES):
-                patch = x + row * down + column * across + channel
-                sum_a = sum_b = sum_c = sum_d = splat(0)
-                for tap in range(taps):
-                    weight = load(w + tap * w_pitch + channel)
-                    pixel = patch + offsets[tap]
-                    sum_a += weight * load(pixel)
-                    sum_b += weight * load(pixel + b * across)
-                    sum_c += weight * load(pixel + c * across)
-                    sum_d += weight * load(pixel + d * across)
-                out = z + row * stride + column * pitch + channel
-                store(out, sum_a)
-                store(out + b * pitch, sum_b)
-                store(out + c * pitch, sum_c)
-                store(out + d * pitch, sum_d)
+                patch = x + row * patch_row_stride + column * patch_column_stride + channel
+                sum0 = sum1 = sum2 = sum3 = splat(0)
+                for tap in range(tap_count):
+                    weight = load(w + tap * w_stride + channel)
+                    pixel = patch + tap_offsets[tap]
+                    sum0 += weight * load(pixel)
+                    sum1 += weight * load(pixel + column1 * patch_column_stride)
+                    sum2 += weight * load(pixel + column2 * patch_column_stride)
+                    sum3 += weight * load(pixel + column3 * patch_column_stride)
+                out = z + row * row_stride + column * pixel_stride + channel
+                store(out, sum0)
+                store(out + column1 * pixel_stride, sum1)
+                store(out + column2 * pixel_stride, sum2)
+                store(out + column3 * pixel_stride, sum3)
 
 
 @Kernel
 def weight_gradient(
-    x: Floats, down: int, across: int, dz: Floats, stride: int, pitch: int, rows: int, columns: int, channels: int,
-    offsets: Words, taps: int, dw: Floats, w_pitch: int,
+    x: Floats, patch_row_stride: int, patch_column_stride: int, dz: Floats, row_stride: int, pixel_stride: int,
+    rows: int, columns: int, channels: int, tap_offsets: Words, tap_count: int, dw: Floats, w_stride: int,
 ) -> None:  # fmt: skip
+    """Add the weights' gradient to `dw`, three taps at a time."""
     for channel in range(0, channels, LANES):
-        for tap in range(0, taps, 3):
-            a = offsets[tap]
-            b = offsets[min(tap + 1, taps - 1)]
-            c = offsets[min(tap + 2, taps - 1)]
-            sum_a = sum_b = sum_c = splat(0)
+        for tap in range(0, tap_count, 3):
+            offset0 = tap_offsets[tap]
+            offset1 = tap_offsets[min(tap + 1, tap_count - 1)]
+            offset2 = tap_offsets[min(tap + 2, tap_count - 1)]
+            sum0 = sum1 = sum2 = splat(0)
             for row in range(rows):
                 for column in range(columns):
-                    patch = x + row * down + column * across + channel
-                    gradient = load(dz + row * stride + column * pitch + channel)
-                    sum_a += gradient * load(patch + a)
-                    sum_b += gradient * load(patch + b)
-                    sum_c += gradient * load(patch + c)
-            for place, own in enumerate((sum_a, sum_b, sum_c)):
-                if tap + place < taps:
-                    total = dw + (tap + place) * w_pitch + channel
-                    store(total, load(total) + own)
+                    patch = x + row * patch_row_stride + column * patch_column_stride + channel
+                    gradient = load(dz + row * row_stride + column * pixel_stride + channel)
+                    sum0 += gradient * load(patch + offset0)
+                    sum1 += gradient * load(patch + offset1)
+                    sum2 += gradient * load(patch + offset2)
+            for index, tap_sum in enumerate((sum0, sum1, sum2)):
+                if tap + index < tap_count:
+                    target = dw + (tap + index) * w_stride + channel
+                    store(target, load(target) + tap_sum)
 
 
 @Kernel
 def input_gradient(
-    dx: Floats, down: int, across: int, dz: Floats, stride: int, pitch: int, rows: int, columns: int, channels: int,
-    offsets: Words, taps: int, w: Floats, w_pitch: int,
+    dx: Floats, patch_row_stride: int, patch_column_stride: int, dz: Floats, row_stride: int, pixel_stride: int,
+    rows: int, columns: int, channels: int, tap_offsets: Words, tap_count: int, w: Floats, w_stride: int,
 ) -> None:  # fmt: skip
+    """Add each output's gradient, times the filter, onto its patch of `dx`."""
     for row in range(rows):
         for channel in range(0, channels, LANES):
-            gradient = dz + row * stride + channel
-            lanes = channels - channel
-            for tap in range(taps):
-                weight = load(w + tap * w_pitch + channel)
-                pixel = dx + row * down + offsets[tap] + channel
+            gradient = dz + row * row_stride + channel
+            remaining = channels - channel
+            for tap in range(tap_count):
+                weight = load(w + tap * w_stride + channel)
+                pixel = dx + row * patch_row_stride + tap_offsets[tap] + channel
                 for column in range(columns):
-                    place = pixel + column * across
-                    store(place, load(place, lanes) + weight * load(gradient + column * pitch), lanes)
+                    target = pixel + column * patch_column_stride
+                    store(target, load(target, remaining) + weight * load(gradient + column * pixel_stride), remaining)
 
 
 class Depthwise(Direct):
-    """It packs its weights and collects their gradient as the direct method does."""
+    """A `ConvMethod` that packs its weights, and reduces their gradient, as `Direct` does."""
 
-    in_place = False  # whole vectors are read, also past the last channel
+    reads_in_place = False  # whole vectors are read, also past the last channel
 
-    def __init__(self, plan: Plan, shape: Geometry) -> None:
-        super().__init__(plan, shape)
-        self.across_runs = False
+    def __init__(self, plan: Plan, conv: ConvShape) -> None:
+        super().__init__(plan, conv)
+        self.vectorises_runs = False
 
-    def cost(self, want_y: bool, want_dx: bool, want_dw: bool) -> float:
-        vectors = self.shape.pixels * ceiling(self.shape.channels, LANES)
-        return vectors * (2 * self.shape.taps + 10) * (want_y + want_dx + want_dw)
+    def cost(self, needs_y: bool, needs_dx: bool, needs_dw: bool) -> float:
+        vector_count = self.conv.out_pixels * ceil_div(self.conv.channels, LANES)
+        pass_count = needs_y + needs_dx + needs_dw
+        return vector_count * (2 * self.conv.filter_size + 10) * pass_count
 
-    def forward(self, part: Part, chunk: Chunk, x: Images, z: Images) -> None:
-        self._call(part, forward, chunk, x, z, self.packed)
+    def forward(self, job: ThreadJob, chunk: Chunk, x: ImageView, z: ImageView) -> None:
+        self._call_for_each_sample(job, forward, chunk, x, z, self.packed_w)
 
-    def begin_backward(self, w: Address, largest: Chunk, shares: int, want_dx: bool, want_dw: bool) -> None:
-        super().begin_backward(w, largest, shares, want_dx, want_dw)
-        if want_dx:
+    def begin_backward(self, w: Address, largest: Chunk, partial_count: int, needs_dx: bool, needs_dw: bool) -> None:
+        super().begin_backward(w, largest, partial_count, needs_dx, needs_dw)
+        if needs_dx:
             self.begin_forward(w, largest)
 
-    def weight_gradient(self, part: Part, share: int, chunk: Chunk, x: Images, accumulate: bool) -> None:
-        sums = self.shares + share * self.share_size
+    def weight_gradient(self, job: ThreadJob, partial_index: int, chunk: Chunk, x: ImageView, accumulate: bool) -> None:
+        partial = self.partials + partial_index * self.partial_size
         if not accumulate:
-            part.call(fill, sums, self.share_size, 0)
-        self._call(part, weight_gradient, chunk, x, self.dz, sums)
+            job.call(fill, partial, self.partial_size, 0)
+        self._call_for_each_sample(job, weight_gradient, chunk, x, self.dz, partial)
 
-    def input_gradient(self, part: Part, chunk: Chunk, dx: Images) -> None:
-        self._call(part, input_gradient, chunk, dx, self.dz, self.packed)
+    def input_gradient(self, job: ThreadJob, chunk: Chunk, dx: ImageView) -> None:
+        self._call_for_each_sample(job, input_gradient, chunk, dx, self.dz, self.packed_w)
 
-    def _call(self, part: Part, kernel: Kernel, chunk: Chunk, x: Images, z: Images, w: Address) -> None:
-        shape = self.shape
-        window = self.shape.window
-        taps = np.add.outer(x.stride * np.arange(window.height), x.pitch * np.arange(window.width))
-        offsets = self.plan.table("taps", window.dilation * taps.astype(np.int64))
-        for index in range(chunk.samples):
-            patches = x.sample(index), window.stride * x.stride, window.stride * x.pitch
-            results = z.sample(index), z.stride, z.pitch, chunk.rows, shape.columns, shape.channels
-            part.call(kernel, *patches, *results, offsets, shape.taps, w, self.pitch)
+    def _call_for_each_sample(
+        self, job: ThreadJob, kernel: Kernel, chunk: Chunk, x: ImageView, z: ImageView, w: Address
+    ) -> None:
+        conv = self.conv
+        window = conv.window
+        offsets = np.add.outer(x.row_stride * np.arange(window.height), x.pixel_stride * np.arange(window.width))
+        tap_offsets = self.plan.table("tap_offsets", window.dilation * offsets.astype(np.int64))
+        for index in range(chunk.sample_count):
+            patches = (x.sample(index), window.stride * x.row_stride, window.stride * x.pixel_stride)
+            outputs = (z.sample(index), z.row_stride, z.pixel_stride, chunk.rows, conv.out_width, conv.channels)
+            job.call(kernel, *patches, *outputs, tap_offsets, conv.filter_size, w, self.packed_stride)

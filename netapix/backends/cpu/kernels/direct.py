@@ -1,133 +1,158 @@
-"""Convolution as three matrix products over the image where it lies. It suits every window and grouping."""
+"""Direct convolution as an implicit GEMM: three matrix products that read the image where it lies, with no im2col.
+
+It suits every window and grouping. Each group is one product of a stack.
+"""
 
 from netapix.backends.cpu.compiler.target import LANES
-from netapix.backends.cpu.kernels.blocks import add_up, fill, transpose
-from netapix.backends.cpu.kernels.chunks import Chunk, Geometry, Images
-from netapix.backends.cpu.kernels.product import Axis, Matrix, matrix, multiply, transposed
-from netapix.backends.cpu.runtime.plan import LINE, Address, Part, Plan, ceiling, runs, spaced, whole_vectors
+from netapix.backends.cpu.kernels.blocks import fill, sum_partials, transpose
+from netapix.backends.cpu.kernels.chunks import Chunk, ConvShape, ImageView
+from netapix.backends.cpu.kernels.product import Axis, Matrix, matrix, multiply
+from netapix.backends.cpu.runtime.plan import Address, Plan, ThreadJob
+from netapix.backends.cpu.runtime.sizes import CACHE_LINE, ceil_div, padded_stride, round_up_to_lanes, split_into_blocks
 
-CHUNK = 48 * 1024  # floats of scratch for one chunk: a fraction of any second-level cache
+CHUNK_SIZE = 48 * 1024  # floats of scratch for one chunk: a fraction of any second-level cache
+TRANSPOSE_ROWS = 64  # of the weight gradient, which are summed and then transposed while they are in cache
 
 
-def pack_filters(part: Part, shape: Geometry, w: Address, first: int, taps: int, packed: Address) -> None:
-    """Turn some taps of [filter][tap] into rows of [tap][filter], which end in zeros."""
-    pitch = spaced(shape.filters)
-    if shape.filters % LANES:
-        part.call(fill, packed, taps * pitch, 0)
-    part.call(transpose, w + first, shape.taps, shape.filters, taps, packed, pitch)
+def pack_filters(job: ThreadJob, conv: ConvShape, w: Address, start: int, count: int, packed: Address) -> None:
+    """Transpose `count` weights of every filter, from w[filter][weight] into zero-padded rows of [weight][filter]."""
+    stride = padded_stride(conv.filters)
+    if conv.filters % LANES:
+        job.call(fill, packed, count * stride, 0)
+    job.call(transpose, w + start, conv.filter_size, conv.filters, count, packed, stride)
 
 
 class Direct:
-    unit = 1
-    in_place = True
+    """A `ConvMethod`."""
 
-    def __init__(self, plan: Plan, shape: Geometry) -> None:
+    tile_size = 1
+    reads_in_place = True
+
+    def __init__(self, plan: Plan, conv: ConvShape) -> None:
         self.plan = plan
-        self.shape = shape
-        self.window = shape.window.spanned()
-        # Each group is one product of a stack, with so many channels and filters.
-        self.channels = shape.channels // shape.groups
-        self.filters = shape.filters // shape.groups
-        self.pitch = spaced(shape.filters)
-        self.wide_filters = whole_vectors(shape.filters) if shape.groups == 1 else self.filters
-        # A run is the taps that lie side by side in the image.
-        self.runs = 1 if shape.groups == shape.window.dilation == 1 else shape.window.width
-        self.run = shape.window.width * self.channels // self.runs
-        # The weight gradient's vectors can span filters or such runs. Few filters would leave most lanes empty.
-        self.across_runs = self.run / whole_vectors(self.run) > 1.15 * self.filters / whole_vectors(self.filters)
+        self.conv = conv
+        self.window = conv.window.spanned()
+        self.group_channels = conv.channels // conv.groups
+        self.group_filters = conv.filters // conv.groups
+        self.packed_stride = padded_stride(conv.filters)
+        self.padded_filters = round_up_to_lanes(conv.filters) if conv.groups == 1 else self.group_filters
 
-    def cost(self, want_y: bool, want_dx: bool, want_dw: bool) -> float:
-        shape = self.shape
-        across_filters = shape.taps * ceiling(self.filters, LANES)
-        run_vectors = shape.window.height * self.runs * ceiling(self.run, LANES)
-        dw = run_vectors * self.filters if self.across_runs else across_filters
-        each = want_y * across_filters + want_dw * dw + want_dx * run_vectors * (self.filters + 4)
-        return shape.pixels * shape.groups * each
+        # A run is a stretch of a patch that is contiguous in the image: a whole row of it, or one pixel's channels.
+        self.runs_per_row = 1 if conv.groups == 1 and conv.window.dilation == 1 else conv.window.width
+        self.run_length = conv.window.width * self.group_channels // self.runs_per_row
 
-    def share_cost(self) -> float:
-        return 8 * self.shape.taps * ceiling(self.shape.filters, LANES)
+        # The weight gradient's vectors can span filters or runs. Few filters would leave most lanes empty.
+        run_utilisation = self.run_length / round_up_to_lanes(self.run_length)
+        self.vectorises_runs = run_utilisation > 1.15 * self.group_filters / round_up_to_lanes(self.group_filters)
 
-    def most_rows(self) -> int:
-        shape = self.shape
-        row = shape.columns * self.pitch + shape.height * shape.width * shape.channels / shape.rows
+    def cost(self, needs_y: bool, needs_dx: bool, needs_dw: bool) -> float:
+        conv = self.conv
+        patch_vectors = conv.window.height * self.runs_per_row * ceil_div(self.run_length, LANES)
+        y_cost = conv.filter_size * ceil_div(self.group_filters, LANES)
+        dw_cost = patch_vectors * self.group_filters if self.vectorises_runs else y_cost
+        dx_cost = patch_vectors * (self.group_filters + 4)
+        return conv.out_pixels * conv.groups * (needs_y * y_cost + needs_dw * dw_cost + needs_dx * dx_cost)
+
+    def partial_cost(self) -> float:
+        return 8 * self.conv.filter_size * ceil_div(self.conv.filters, LANES)
+
+    def max_chunk_rows(self) -> int:
+        conv = self.conv
+        floats_per_row = conv.out_width * self.packed_stride + conv.height * conv.row_size / conv.out_height
         # Every chunk sweeps all the weights, so heavy weights call for larger chunks.
-        return int(max(CHUNK, 2 * shape.taps * self.pitch) / row)
+        chunk_size = max(CHUNK_SIZE, 2 * conv.filter_size * self.packed_stride)
+        return int(chunk_size / floats_per_row)
 
     def begin_forward(self, w: Address, largest: Chunk) -> None:
-        self.packed = self.plan.shared(self.shape.taps * self.pitch)
-        for part, start, count in self.plan.split(self.shape.taps, 6 * self.shape.taps * self.pitch / LANES, LINE):
-            pack_filters(part, self.shape, w, start, count, self.packed + start * self.pitch)
+        packed_size = self.conv.filter_size * self.packed_stride
+        self.packed_w = self.plan.shared_scratch(packed_size)
+        for job, start, count in self.plan.parallel_phase(self.conv.filter_size, 6 * packed_size / LANES, CACHE_LINE):
+            pack_filters(job, self.conv, w, start, count, self.packed_w + start * self.packed_stride)
 
-    def forward(self, part: Part, chunk: Chunk, x: Images, z: Images) -> None:
-        weights = self._packed(self.packed)
-        multiply(part, self._patches(chunk, x), weights, self._results(chunk, z, self.wide_filters))
+    def forward(self, job: ThreadJob, chunk: Chunk, x: ImageView, z: ImageView) -> None:
+        outputs = self._output_matrix(chunk, z, self.padded_filters)
+        multiply(job, self._patch_matrix(chunk, x), self._packed_matrix(self.packed_w), outputs)
 
-    def begin_backward(self, w: Address, largest: Chunk, shares: int, want_dx: bool, want_dw: bool) -> None:
+    def begin_backward(self, w: Address, largest: Chunk, partial_count: int, needs_dx: bool, needs_dw: bool) -> None:
         self.w = w
-        self.share_count = shares
-        self.share_size = spaced(self.shape.taps * (self.shape.filters if self.across_runs else self.pitch))
-        self.shares = self.plan.shared(want_dw * shares * self.share_size)
+        self.partial_count = partial_count
+        partial_width = self.conv.filters if self.vectorises_runs else self.packed_stride
+        self.partial_size = padded_stride(self.conv.filter_size * partial_width)
+        self.partials = self.plan.shared_scratch(partial_count * self.partial_size if needs_dw else 0)
 
-    def receive(self, part: Part, chunk: Chunk, dz: Images) -> None:
+    def set_output_gradient(self, job: ThreadJob, chunk: Chunk, dz: ImageView) -> None:
         self.dz = dz
 
-    def weight_gradient(self, part: Part, share: int, chunk: Chunk, x: Images, accumulate: bool) -> None:
-        sums = self.shares + share * self.share_size
-        patches = self._patches(chunk, x)
-        if self.across_runs:
-            dz = self._results(chunk, self.dz, self.filters)
-            multiply(part, transposed(dz), patches, self._filters(sums), accumulate)
+    def weight_gradient(self, job: ThreadJob, partial_index: int, chunk: Chunk, x: ImageView, accumulate: bool) -> None:
+        partial = self.partials + partial_index * self.partial_size
+        patches = self._patch_matrix(chunk, x)
+        if self.vectorises_runs:
+            dz = self._output_matrix(chunk, self.dz, self.group_filters)
+            multiply(job, dz.transpose(), patches, self._filter_matrix(partial), accumulate)
         else:
-            dz = self._results(chunk, self.dz, self.wide_filters)
-            multiply(part, transposed(patches), dz, self._packed(sums), accumulate)
+            dz = self._output_matrix(chunk, self.dz, self.padded_filters)
+            multiply(job, patches.transpose(), dz, self._packed_matrix(partial), accumulate)
 
-    def input_gradient(self, part: Part, chunk: Chunk, dx: Images) -> None:
-        dz = self._results(chunk, self.dz, self.filters)
-        patches = self._patches(chunk, dx)
-        adds = not self.shape.is_pointwise
-        if adds and self.channels % LANES:
+    def input_gradient(self, job: ThreadJob, chunk: Chunk, dx: ImageView) -> None:
+        dz = self._output_matrix(chunk, self.dz, self.group_filters)
+        patches = self._patch_matrix(chunk, dx)
+        accumulate = not self.conv.is_pointwise
+        if accumulate and self.group_channels % LANES:
             # A load that overlaps part of a recent store stalls, so a tile's pixels are taken down a column.
-            dz, patches = (view._replace(rows=(view.rows[0], view.rows[2], view.rows[1])) for view in (dz, patches))
-        multiply(part, dz, self._filters(self.w), patches, adds)
+            dz = _in_column_order(dz)
+            patches = _in_column_order(patches)
+        multiply(job, dz, self._filter_matrix(self.w), patches, accumulate)
 
-    def collect(self, dw: Address) -> None:
-        taps = self.shape.taps
-        filters = self.shape.filters
-        work = (2 * self.share_count + 4) * self.share_size / LANES
-        if self.across_runs:
-            for part, start, count in self.plan.split(filters * taps, work, LINE):
-                part.call(add_up, self.shares + start, self.share_size, self.share_count, count, dw + start)
+    def reduce_weight_gradient(self, dw: Address) -> None:
+        filter_size = self.conv.filter_size
+        filters = self.conv.filters
+        work = (2 * self.partial_count + 4) * self.partial_size / LANES
+        if self.vectorises_runs:  # the partial sums have the layout of `dw`
+            for job, start, count in self.plan.parallel_phase(filters * filter_size, work, CACHE_LINE):
+                job.call(sum_partials, self.partials + start, self.partial_size, self.partial_count, count, dw + start)
             return
-        for part, start, count in self.plan.split(taps, work, LINE):
-            for offset, height in runs(count, 64, LINE):
-                rows = self.shares + (start + offset) * self.pitch
-                part.call(add_up, rows, self.share_size, self.share_count, height * self.pitch, rows)
-                part.call(transpose, rows, self.pitch, height, filters, dw + start + offset, taps)
+        for job, start, count in self.plan.parallel_phase(filter_size, work, CACHE_LINE):
+            for offset, height in split_into_blocks(count, TRANSPOSE_ROWS, CACHE_LINE):
+                rows = self.partials + (start + offset) * self.packed_stride
+                job.call(sum_partials, rows, self.partial_size, self.partial_count, height * self.packed_stride, rows)
+                job.call(transpose, rows, self.packed_stride, height, filters, dw + start + offset, filter_size)
 
-    def _pixels(self, chunk: Chunk, images: Images, step: int) -> Axis:
-        rows = (chunk.rows, step * images.stride)
-        columns = (self.shape.columns, step * images.pitch)
-        return (chunk.samples, images.sample_stride), rows, columns
+    def _pixel_axis(self, chunk: Chunk, images: ImageView, step: int) -> Axis:
+        samples = (chunk.sample_count, images.sample_stride)
+        rows = (chunk.rows, step * images.row_stride)
+        columns = (self.conv.out_width, step * images.pixel_stride)
+        return samples, rows, columns
 
-    def _groups(self, stride: int) -> Axis:
-        return ((self.shape.groups, stride),)
+    def _group_axis(self, stride: int) -> Axis:
+        return ((self.conv.groups, stride),)
 
-    def _patches(self, chunk: Chunk, x: Images) -> Matrix:
-        """[pixel][tap], with no copy."""
-        window = self.shape.window
-        taps = (window.height, window.dilation * x.stride), (self.runs, window.dilation * x.pitch), (self.run, 1)
-        return Matrix(x.start, self._pixels(chunk, x, window.stride), taps, self._groups(self.channels))
+    def _patch_matrix(self, chunk: Chunk, x: ImageView) -> Matrix:
+        """The input as [output pixel][weight], with no copy."""
+        window = self.conv.window
+        window_rows = (window.height, window.dilation * x.row_stride)
+        runs = (self.runs_per_row, window.dilation * x.pixel_stride)
+        columns = (window_rows, runs, (self.run_length, 1))
+        pixels = self._pixel_axis(chunk, x, window.stride)
+        return Matrix(x.start, pixels, columns, self._group_axis(self.group_channels))
 
-    def _packed(self, start: Address) -> Matrix:
-        """[tap][filter]"""
-        return matrix(start, self.shape.taps, self.wide_filters, self.pitch, self._groups(self.filters))
+    def _packed_matrix(self, start: Address) -> Matrix:
+        """Packed weights, as [weight][filter]."""
+        groups = self._group_axis(self.group_filters)
+        return matrix(start, self.conv.filter_size, self.padded_filters, self.packed_stride, groups)
 
-    def _results(self, chunk: Chunk, z: Images, filters: int) -> Matrix:
-        """[pixel][filter]"""
-        return Matrix(z.start, self._pixels(chunk, z, 1), ((filters, 1),), self._groups(self.filters))
+    def _output_matrix(self, chunk: Chunk, z: ImageView, filters: int) -> Matrix:
+        """The output as [pixel][filter]."""
+        pixels = self._pixel_axis(chunk, z, step=1)
+        return Matrix(z.start, pixels, ((filters, 1),), self._group_axis(self.group_filters))
 
-    def _filters(self, w: Address) -> Matrix:
-        """[filter][tap]"""
-        shape = self.shape
-        taps = (shape.window.height * self.runs, self.run), (self.run, 1)
-        return Matrix(w, ((self.filters, shape.taps),), taps, self._groups(self.filters * shape.taps))
+    def _filter_matrix(self, w: Address) -> Matrix:
+        """Weights in the layer's own layout, as [filter][weight]."""
+        filter_size = self.conv.filter_size
+        runs = (self.conv.window.height * self.runs_per_row, self.run_length)
+        rows = ((self.group_filters, filter_size),)
+        return Matrix(w, rows, (runs, (self.run_length, 1)), self._group_axis(self.group_filters * filter_size))
+
+
+def _in_column_order(pixels: Matrix) -> Matrix:
+    samples, rows, columns = pixels.rows
+    return pixels._replace(rows=(samples, columns, rows))

@@ -1,7 +1,7 @@
-"""The epilogue: what happens to a product on its way out of cache, and to a gradient on its way in.
+"""The epilogue of a product: max pooling, bias and activation in one pass, and the gradient of all three.
 
-A product lands in a thread's scratch, with pixels `pitch` floats apart. One pass then pools it, adds the bias,
-activates it and writes the layer's output, so the full-size result never travels to memory.
+A product `z` lands in a thread's scratch. The epilogue writes the layer's output from there while it is still in
+cache, so the full-size result never travels to memory.
 """
 
 from __future__ import annotations
@@ -9,62 +9,86 @@ from __future__ import annotations
 from netapix.backends.cpu.compiler.kernel import Kernel
 from netapix.backends.cpu.compiler.simd import Constant, Floats, equal, load, maximum, prefetch, splat, store, where
 from netapix.backends.cpu.compiler.target import LANES
-from netapix.backends.cpu.kernels.functions import LINEAR, activate, activation_gradient, add_compensated
+from netapix.backends.cpu.kernels.functions import LINEAR, activate, activation_gradient, kahan_add
+from netapix.backends.cpu.kernels.product import Matrix
+from netapix.backends.cpu.runtime.plan import NULL, Address, ThreadJob
+
+PIXEL_BLOCK = 16  # a block's sums stay in registers, while the next block is prefetched in the order of memory
 
 
 @Kernel
 def epilogue(
-    z: Floats, stride: int, pitch: int, bias: Floats, rows: int, columns: int, channels: int,
-    out: Floats, winners: Floats, out_pitch: int, kind: Constant, pool: Constant, biased: Constant, remember: Constant,
+    z: Floats, row_stride: int, pixel_stride: int, bias: Floats, rows: int, columns: int, channels: int,
+    out: Floats, argmax: Floats, out_pixel_stride: int,
+    activation: Constant, pool: Constant, has_bias: Constant, save_argmax: Constant,
 ) -> None:  # fmt: skip
-    """Write `rows` by `columns` output pixels and, if told to `remember` them, the pool's winners."""
+    """out = activation(max_pool(z) + bias), for `rows` by `columns` output pixels."""
     for row in range(rows):
         for column in range(columns):
-            corner = z + pool * (row * stride + column * pitch)
-            place = (row * columns + column) * out_pitch
+            window = z + pool * (row * row_stride + column * pixel_stride)
+            offset = (row * columns + column) * out_pixel_stride
             for channel in range(0, channels, LANES):
-                lanes = channels - channel
-                best = load(corner + channel)
-                winner = splat(0)
+                remaining = channels - channel
+                best = load(window + channel)
+                best_tap = splat(0)
                 for tap in range(1, pool * pool):
-                    value = load(corner + channel + tap // pool * stride + tap % pool * pitch)
-                    winner = where(value > best, tap, winner)
+                    value = load(window + channel + tap // pool * row_stride + tap % pool * pixel_stride)
+                    best_tap = where(value > best, tap, best_tap)
                     best = maximum(best, value)
-                if biased:
-                    best += load(bias + channel, lanes)
-                store(out + place + channel, activate(best, kind), lanes)
-                if remember:
-                    store(winners + place + channel, winner, lanes)
+                if has_bias:
+                    best += load(bias + channel, remaining)
+                store(out + offset + channel, activate(best, activation), remaining)
+                if save_argmax:
+                    store(argmax + offset + channel, best_tap, remaining)
 
 
 @Kernel
 def epilogue_backward(
-    y: Floats, dy: Floats, winners: Floats, rows: int, columns: int, channels: int,
-    dz: Floats, stride: int, pitch: int, db: Floats, db_error: Floats, kind: Constant, pool: Constant,
+    y: Floats, dy: Floats, argmax: Floats, rows: int, columns: int, channels: int,
+    dz: Floats, row_stride: int, pixel_stride: int, db: Floats, db_error: Floats, activation: Constant, pool: Constant,
 ) -> None:  # fmt: skip
-    """The gradient of `epilogue`. Writes `dz` and adds to `db`, both in whole vectors."""
+    """The gradient of `epilogue`. It writes `dz`, and adds to the Kahan sum `db`, both in whole vectors."""
     for row in range(rows):
-        # A few pixels at a time: sums stay in registers, while the next few are prefetched in order.
-        for start in range(0, columns, 16):
+        for start in range(0, columns, PIXEL_BLOCK):
             for channel in range(0, channels, LANES):
-                lanes = channels - channel
+                remaining = channels - channel
                 total = splat(0)
-                for column in range(start, min(start + 16, columns)):
-                    place = (row * columns + column) * channels + channel
-                    later = (row * columns + start + 16) * channels + 16 * channel + (column - start) * LANES
-                    prefetch(dy + later)
-                    gradient = load(dy + place, lanes)
-                    if kind != LINEAR:
-                        prefetch(y + later)
-                        gradient = activation_gradient(load(y + place, lanes), gradient, kind)
+                for column in range(start, min(start + PIXEL_BLOCK, columns)):
+                    offset = (row * columns + column) * channels + channel
+                    next_block = (row * columns + start + PIXEL_BLOCK) * channels
+                    prefetch_offset = next_block + PIXEL_BLOCK * channel + (column - start) * LANES
+                    prefetch(dy + prefetch_offset)
+                    gradient = load(dy + offset, remaining)
+                    if activation != LINEAR:
+                        prefetch(y + prefetch_offset)
+                        gradient = activation_gradient(load(y + offset, remaining), gradient, activation)
                     total += gradient
-                    corner = dz + pool * (row * stride + column * pitch) + channel
+
+                    window = dz + pool * (row * row_stride + column * pixel_stride) + channel
                     if pool == 1:
-                        store(corner, gradient)
+                        store(window, gradient)
                         continue
-                    winner = load(winners + place, lanes)
+                    best_tap = load(argmax + offset, remaining)
                     for tap in range(pool * pool):
-                        store(
-                            corner + tap // pool * stride + tap % pool * pitch, where(equal(winner, tap), gradient, 0)
-                        )
-                add_compensated(db + channel, db_error + channel, total)
+                        pixel = window + tap // pool * row_stride + tap % pool * pixel_stride
+                        store(pixel, where(equal(best_tap, tap), gradient, 0))
+                kahan_add(db + channel, db_error + channel, total)
+
+
+# A dense layer's batch counts as one row of pixels, without pooling.
+
+
+def dense_epilogue(
+    job: ThreadJob, z: Matrix, bias: Address, out: Address, out_stride: int, activation: int, has_bias: bool
+) -> None:
+    """Append the call for out = activation(z + bias)."""
+    size = (1, z.height, z.width)
+    job.call(epilogue, z.start, 0, z.row_stride, bias, *size, out, NULL, out_stride, activation, 1, has_bias, False)
+
+
+def dense_epilogue_backward(
+    job: ThreadJob, y: Address, dy: Address, dz: Matrix, db: Address, db_error: Address, activation: int
+) -> None:
+    """Append the call that writes `dz` from contiguous `y` and `dy`, and adds to `db`."""
+    size = (1, dz.height, dz.width)
+    job.call(epilogue_backward, y, dy, NULL, *size, dz.start, 0, dz.row_stride, db, db_error, activation, 1)

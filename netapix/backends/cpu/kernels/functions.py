@@ -1,4 +1,4 @@
-"""The functions of `backends.functions`, on vectors. Each is within a few units of float32's last place."""
+"""The element-wise functions of `backends.functions`, on vectors. Each is within a few ulps of float32."""
 
 from __future__ import annotations
 
@@ -50,37 +50,38 @@ LESS = CODE["less"]
 LESS_EQUAL = CODE["less_equal"]
 EQUAL = CODE["equal"]
 
-ROUNDER = 1.5 * 2**23  # adding this to a float32 pushes its fraction out
+ROUNDING_BIAS = 1.5 * 2**23  # adding this to a float32 pushes its fraction out, so subtracting it again rounds
 LN2_HIGH = 0.693359375  # few enough bits that multiples of it are exact
 LN2_LOW = math.log(2) - LN2_HIGH
-PI_HIGH, PI_MIDDLE = 3.140625, 9.67502593994140625e-4  # likewise
+PI_HIGH = 3.140625  # likewise
+PI_MIDDLE = 9.67502593994140625e-4
 PI_LOW = math.pi - PI_HIGH - PI_MIDDLE
-LARGEST_ANGLE = 8192
+MAX_ANGLE = 8192
 LOG2_E = 1 / math.log(2)
-ROOT_HALF = math.sqrt(0.5)
-NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)
+SQRT_HALF = math.sqrt(0.5)
+INVERSE_SQRT_2PI = 1 / math.sqrt(2 * math.pi)
 
 
 @inline
 def exp(x: Vector) -> Vector:
-    """For x up to 88, which is more than stable formulas need: 2ⁿ·eʳ with a whole n and a small r."""
+    """eˣ for x up to 88, which is more than stable formulas need. It is 2ⁿ·eʳ, with an integer n and a small r."""
     x = where(x < -88, -88, x)
-    n = (x * LOG2_E + ROUNDER) - ROUNDER
+    n = (x * LOG2_E + ROUNDING_BIAS) - ROUNDING_BIAS
     r = (x - n * LN2_HIGH) - n * LN2_LOW
     series = 1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720 + r * (1 / 5040)))))))
     return series * power_of_two(where(n > -127, n, -127))
 
 
 @inline
-def any_exp(x: Vector) -> Vector:
+def exp_full_range(x: Vector) -> Vector:
     half = exp(0.5 * where(x > 89, 89, x))  # 2ⁿ alone would overflow before the result does
     return where(x < 80, exp(where(x < 80, x, 0)), half * half)
 
 
 @inline
 def log(x: Vector) -> Vector:
-    """n·ln 2 + 2·atanh((m - 1) / (m + 1)), where x = 2ⁿ·m and m is near 1."""
-    n = exponent_of(where(x > 2.0**127, 2.0**127, x) * ROOT_HALF)
+    """ln x = n·ln 2 + 2·atanh((m - 1) / (m + 1)), where x = 2ⁿ·m and m is near 1."""
+    n = exponent_of(where(x > 2.0**127, 2.0**127, x) * SQRT_HALF)
     m = 0.5 * (x * power_of_two(-n))
     s = (m - 1) / (m + 1)
     q = s * s
@@ -91,40 +92,41 @@ def log(x: Vector) -> Vector:
 @inline
 def sine(x: Vector, half_turns: float) -> Vector:
     """sin(x + half_turns·π), for x up to LARGEST_ANGLE."""
-    n = (x * (1 / math.pi) + half_turns + ROUNDER) - ROUNDER
+    n = (x * (1 / math.pi) + half_turns + ROUNDING_BIAS) - ROUNDING_BIAS
     k = n - half_turns
     r = ((x - k * PI_HIGH) - k * PI_MIDDLE) - k * PI_LOW
     q = r * r
     series = r + r * q * (-1 / 6 + q * (1 / 120 + q * (-1 / 5040 + q * (1 / 362880 + q * (-1 / 39916800)))))
-    return where(equal(0.5 * n, (0.5 * n + ROUNDER) - ROUNDER), series, -series)
+    return where(equal(0.5 * n, (0.5 * n + ROUNDING_BIAS) - ROUNDING_BIAS), series, -series)
 
 
 @inline
-def clipped(x: Vector, most: float) -> Vector:
-    return where(x < 0, 0, where(x > most, most, x))
+def clamp(x: Vector, upper: float) -> Vector:
+    """x limited to [0, upper]."""
+    return where(x < 0, 0, where(x > upper, upper, x))
 
 
 @inline
-def add_compensated(total: Floats, error: Floats, term: Vector) -> None:
-    """Kahan's summation, whose rounding does not grow with the number of terms. Both are whole vectors."""
-    before = load(total)
+def kahan_add(total: Floats, error: Floats, term: Vector) -> None:
+    """total += term by Kahan's summation, whose error does not grow with the count. Both are whole vectors."""
+    previous = load(total)
     term = term - load(error)
-    store(total, before + term)
-    lost = ((before + term) - before) - term
-    store(error, where(abs(lost) < math.inf, lost, 0))
+    store(total, previous + term)
+    rounding_error = ((previous + term) - previous) - term
+    store(error, where(abs(rounding_error) < math.inf, rounding_error, 0))
 
 
 @inline
 def logistic(x: Vector) -> Vector:
-    small = exp(-abs(x))
-    return where(x < 0, small, 1) / (1 + small)
+    exponential = exp(-abs(x))
+    return where(x < 0, exponential, 1) / (1 + exponential)
 
 
 @inline
 def softplus(x: Vector) -> Vector:
     # ln(1 + e) = 2·atanh(e / (2 + e)), whose series is short for e at most 1.
-    small = exp(-abs(x))
-    s = small / (2 + small)
+    exponential = exp(-abs(x))
+    s = exponential / (2 + exponential)
     q = s * s
     tail = 2 * s * (1 + q * (1 / 3 + q * (1 / 5 + q * (1 / 7 + q * (1 / 9 + q * (1 / 11 + q * (1 / 13)))))))
     return where(x < 0, 0, x) + tail
@@ -132,17 +134,17 @@ def softplus(x: Vector) -> Vector:
 
 @inline
 def tanh(x: Vector) -> Vector:
-    small = exp(-2 * abs(x))
+    exponential = exp(-2 * abs(x))
     q = x * x
-    size = (1 - small) / (1 + small)
+    magnitude = (1 - exponential) / (1 + exponential)
     near_zero = x * (1 + q * (-1 / 3 + q * (2 / 15 + q * (-17 / 315))))  # where the quotient would cancel
-    return where(abs(x) < 0.2, near_zero, where(x < 0, -size, size))
+    return where(abs(x) < 0.2, near_zero, where(x < 0, -magnitude, magnitude))
 
 
 @inline
 def normal_cdf(x: Vector) -> Vector:
-    """Abramowitz and Stegun's 7.1.26."""
-    t = 1 / (1 + 0.3275911 * ROOT_HALF * abs(x))
+    """Φ(x), by Abramowitz and Stegun's formula 7.1.26."""
+    t = 1 / (1 + 0.3275911 * SQRT_HALF * abs(x))
     series = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))))
     tail = 0.5 * series * exp(-0.5 * x * x)
     return where(x < 0, tail, 1 - tail)
@@ -154,108 +156,112 @@ def sign(x: Vector) -> Vector:
 
 
 @inline
-def activate(x: Vector, kind: int) -> Vector:
-    if kind == LINEAR:
+def activate(x: Vector, activation: int) -> Vector:
+    if activation == LINEAR:
         return x
-    if kind == RELU:
+    if activation == RELU:
         return where(x < 0, 0, x)
-    if kind == LEAKY:
+    if activation == LEAKY:
         return where(x < 0, LEAK * x, x)
-    if kind == LOGISTIC:
+    if activation == LOGISTIC:
         return logistic(x)
-    if kind == TANH:
+    if activation == TANH:
         return tanh(x)
-    if kind == SOFTPLUS:
+    if activation == SOFTPLUS:
         return softplus(x)
-    if kind == GELU:
+    if activation == GELU:
         return x * normal_cdf(x)
-    if kind == SILU:
+    if activation == SILU:
         return x * logistic(x)
-    if kind == RELU6:
-        return clipped(x, 6)
-    gate = clipped(x * (1 / 6) + 0.5, 1)
-    return gate if kind == HARDSIGMOID else x * gate
+    if activation == RELU6:
+        return clamp(x, 6)
+    gate = clamp(x * (1 / 6) + 0.5, 1)
+    return gate if activation == HARDSIGMOID else x * gate
 
 
 @inline
-def activation_gradient(y: Vector, dy: Vector, kind: int) -> Vector:
-    """The gradient before an activation, from the one after it and from `y`: the output or input that it saves."""
-    if kind == LINEAR:
+def activation_gradient(saved: Vector, dy: Vector, activation: int) -> Vector:
+    """The gradient before an activation, from the one after it and from the output or input that it has `saved`."""
+    if activation == LINEAR:
         return dy
-    if kind == RELU:
-        return where(y > 0, dy, 0)
-    if kind == LEAKY:
-        return where(y > 0, dy, LEAK * dy)
-    if kind == LOGISTIC:
-        return dy * y * (1 - y)
-    if kind == TANH:
-        return dy * (1 - y * y)
-    if kind == SOFTPLUS:
-        return dy * (splat(1) - exp(-y))
-    if kind == GELU:
-        return dy * (normal_cdf(y) + y * NORMAL_PEAK * exp(-0.5 * y * y))
-    if kind == SILU:
-        gate = logistic(y)
-        return dy * gate * (1 + y * (1 - gate))
-    if kind == RELU6:
-        return where(y > 0, where(y < 6, dy, 0), 0)
-    if kind == HARDSIGMOID:
-        return where(y > 0, where(y < 1, dy * (1 / 6), 0), 0)
-    return where(abs(y) < 3, dy * (y * (1 / 3) + 0.5), where(y > 0, dy, 0))
+    if activation == RELU:
+        return where(saved > 0, dy, 0)
+    if activation == LEAKY:
+        return where(saved > 0, dy, LEAK * dy)
+    if activation == LOGISTIC:
+        return dy * saved * (1 - saved)
+    if activation == TANH:
+        return dy * (1 - saved * saved)
+    if activation == SOFTPLUS:
+        return dy * (splat(1) - exp(-saved))
+    if activation == GELU:
+        return dy * (normal_cdf(saved) + saved * INVERSE_SQRT_2PI * exp(-0.5 * saved * saved))
+    if activation == SILU:
+        gate = logistic(saved)
+        return dy * gate * (1 + saved * (1 - gate))
+    if activation == RELU6:
+        return where(saved > 0, where(saved < 6, dy, 0), 0)
+    if activation == HARDSIGMOID:
+        return where(saved > 0, where(saved < 1, dy * (1 / 6), 0), 0)
+    return where(abs(saved) < 3, dy * (saved * (1 / 3) + 0.5), where(saved > 0, dy, 0))
 
 
 @inline
-def unary(x: Vector, kind: int) -> Vector:
-    if kind == ABS:
+def unary(x: Vector, function: int) -> Vector:
+    if function == ABS:
         return abs(x)
-    if kind == EXP:
-        return any_exp(x)
-    if kind == LOG:
+    if function == EXP:
+        return exp_full_range(x)
+    if function == LOG:
         return log(x)
-    if kind == SQRT:
+    if function == SQRT:
         return sqrt(x)
-    if kind == SIN:
+    if function == SIN:
         return sine(x, 0.0)
-    if kind == COS:
+    if function == COS:
         return sine(x, 0.5)
-    return activate(x, kind)
+    return activate(x, function)
 
 
 @inline
-def unary_gradient(saved: Vector, dy: Vector, kind: int) -> Vector:
-    if kind == ABS:
+def unary_gradient(saved: Vector, dy: Vector, function: int) -> Vector:
+    if function == ABS:
         return dy * sign(saved)
-    if kind == EXP:
+    if function == EXP:
         return dy * saved
-    if kind == LOG:
+    if function == LOG:
         return dy / saved
-    if kind == SQRT:
+    if function == SQRT:
         return 0.5 * dy / saved
-    if kind == SIN:
+    if function == SIN:
         return dy * sine(saved, 0.5)
-    if kind == COS:
+    if function == COS:
         return -dy * sine(saved, 0.0)
-    return activation_gradient(saved, dy, kind)
+    return activation_gradient(saved, dy, function)
 
 
 @inline
-def binary(a: Vector, b: Vector, kind: int) -> Vector:
-    if kind == ADD:
+def binary(a: Vector, b: Vector, function: int) -> Vector:
+    if function == ADD:
         return a + b
-    if kind == SUBTRACT:
+    if function == SUBTRACT:
         return a - b
-    if kind == MULTIPLY:
+    if function == MULTIPLY:
         return a * b
-    if kind == DIVIDE:
+    if function == DIVIDE:
         return a / b
-    if kind == POWER:
+    if function == POWER:
         return power(a, b)
-    if kind == MAXIMUM:
+    if function == MAXIMUM:
         return maximum(a, b)
-    if kind == MINIMUM:
+    if function == MINIMUM:
         return -maximum(-a, -b)
-    if kind == MASK:
+    if function == MASK:
         return where(equal(b, 0), 0, a)
-    less = where(a < b, 1, 0)
-    same = where(equal(a, b), 1, 0)
-    return less if kind == LESS else same if kind == EQUAL else less + same
+    is_less = where(a < b, 1, 0)
+    is_equal = where(equal(a, b), 1, 0)
+    if function == LESS:
+        return is_less
+    if function == EQUAL:
+        return is_equal
+    return is_less + is_equal

@@ -1,47 +1,68 @@
-"""Turns an N-dimensional loop over strided operands into planes for a kernel to sweep, and shares those out."""
+"""N-dimensional loops over strided operands: a kernel sweeps 2-D planes, and a table lists the outer loops."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from netapix.backends.cpu.compiler.simd import Words, inline
 from netapix.backends.cpu.compiler.target import LANES
-from netapix.backends.cpu.runtime.plan import LINE, Address, Part, Plan, ceiling
+from netapix.backends.cpu.runtime.plan import Address, Plan, ThreadJob
+from netapix.backends.cpu.runtime.sizes import CACHE_LINE, ceil_div
 from netapix.backends.types import Loop
 
-LOOP_WORDS = 4
+# The words of a loop in the table, which are the fields of `Loop`.
+LENGTH, A_STRIDE, B_STRIDE, OUT_STRIDE, LOOP_WORDS = range(5)
 
 
-def padded(loops: list[Loop]) -> list[Loop]:
-    """With at least rows and columns."""
+class PlaneSweep(NamedTuple):
+    """One job's part of the loops."""
+
+    job: ThreadJob
+    starts: list[Address]  # of the operands a, b and out
+    outer_loops: tuple[Address, int, int]  # a kernel's `loops`, `loop_count` and `plane_count`
+    rows: Loop
+    columns: Loop
+
+
+def at_least_2d(loops: list[Loop]) -> list[Loop]:
     return [Loop(1, 0, 0, 0)] * (2 - len(loops)) + loops
 
 
-def shared_out(
-    plan: Plan, loops: Sequence[Loop], operands: Sequence[Address], cost: float
-) -> Iterator[tuple[Part, list[Address], tuple[Address, int, int], Loop, Loop]]:
-    """For each thread: its part, where its operands start, the arguments of `plane`, and its rows and columns."""
+def parallel_sweeps(
+    plan: Plan, loops: Sequence[Loop], operands: Sequence[Address], work_per_vector: float
+) -> Iterator[PlaneSweep]:
+    """Add a phase that divides the outermost loop that is long enough, or else the longest, among threads."""
     lengths = [loop.length for loop in loops]
-    work = cost * math.prod(lengths[:-1]) * ceiling(lengths[-1], LANES)
-    axis = next((axis for axis, length in enumerate(lengths) if length >= 8 * plan.threads), int(np.argmax(lengths)))
-    for part, start, count in plan.split(lengths[axis], work, LINE if axis == len(loops) - 1 else 1):
-        *outer, rows, columns = (loop._replace(length=count) if at == axis else loop for at, loop in enumerate(loops))
-        table = plan.table((part, "loops"), np.array(outer[::-1], np.int64))
-        starts = [operand + start * stride for operand, stride in zip(operands, loops[axis][1:], strict=True)]
-        yield part, starts, (table, len(outer), math.prod(loop.length for loop in outer)), rows, columns
+    work = work_per_vector * math.prod(lengths[:-1]) * ceil_div(lengths[-1], LANES)
+    long_axes = [axis for axis, length in enumerate(lengths) if length >= 8 * plan.threads]
+    axis = long_axes[0] if long_axes else int(np.argmax(lengths))
+    unit = CACHE_LINE if axis == len(loops) - 1 else 1
+
+    for job, start, count in plan.parallel_phase(lengths[axis], work, unit):
+        job_loops = list(loops)
+        job_loops[axis] = loops[axis]._replace(length=count)
+        *outer, rows, columns = job_loops
+        table = plan.table((job, "loops"), np.array(outer[::-1], np.int64))
+        plane_count = math.prod(loop.length for loop in outer)
+        starts = [operand + start * stride for operand, stride in zip(operands, loops[axis].strides, strict=True)]
+        yield PlaneSweep(job, starts, (table, len(outer), plane_count), rows, columns)
 
 
 @inline
-def plane(index: int, loops: Words, depth: int) -> tuple[int, int, int]:
-    """Where a plane starts in each operand. `loops` are the outer ones, the fastest first."""
-    a = b = out = 0
-    for level in range(depth):
+def plane_offsets(index: int, loops: Words, loop_count: int) -> tuple[int, int, int]:
+    """Where plane `index` starts in a, b and out. `loops` are the outer ones, the innermost first."""
+    a = 0
+    b = 0
+    out = 0
+    for level in range(loop_count):
         loop = loops + LOOP_WORDS * level
-        index, step = index // loop[0], index % loop[0]
-        a = a + step * loop[1]
-        b = b + step * loop[2]
-        out = out + step * loop[3]
+        position = index % loop[LENGTH]
+        index = index // loop[LENGTH]
+        a = a + position * loop[A_STRIDE]
+        b = b + position * loop[B_STRIDE]
+        out = out + position * loop[OUT_STRIDE]
     return a, b, out

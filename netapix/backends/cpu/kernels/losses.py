@@ -1,8 +1,6 @@
-"""Softmax and the losses, a row at a time."""
+"""The losses and their gradients, a row at a time. A smoothed target is target_scale·target + target_offset."""
 
 from __future__ import annotations
-
-import math
 
 import numpy as np
 
@@ -10,110 +8,62 @@ from netapix.backends.cpu.compiler.kernel import Kernel
 from netapix.backends.cpu.compiler.simd import (
     Constant,
     Floats,
-    Vector,
-    first,
+    first_lanes,
     inline,
-    lane_max,
     lane_sum,
     load,
-    maximum,
     splat,
     store,
     where,
 )
 from netapix.backends.cpu.compiler.target import LANES
 from netapix.backends.cpu.kernels.functions import exp, logistic, sign, softplus
-from netapix.backends.cpu.runtime.plan import Plan, ceiling, planner
+from netapix.backends.cpu.kernels.rows import flush_sums, row_maximum, softmax_work
+from netapix.backends.cpu.runtime.plan import Plan, planner
 from netapix.backends.functions import CODE
 from netapix.backends.types import Loss, Shape
 
 ENTROPY = CODE["entropy"]
 BINARY = CODE["binary"]
 MAE = CODE["mae"]
-RUN = 256 * LANES  # values that are summed in float32; a longer row, such as an image, goes on in float64
 
 
 @inline
-def carried(sums: Vector, total: float, at: int) -> tuple[Vector, float]:
-    """At the end of a run, move the lanes' sums into the total."""
-    if at % RUN == RUN - LANES:
-        return splat(0), total + lane_sum(sums)
-    return sums, total
-
-
-@inline
-def largest(x: Floats, size: int) -> float:
-    peaks = splat(-math.inf)
-    for at in range(0, size, LANES):
-        peaks = maximum(peaks, where(first(size - at), load(x + at, size - at), -math.inf))
-    return lane_max(peaks)
-
-
-@inline
-def softmax_terms(x: Floats, size: int) -> tuple[float, float]:
+def max_and_sum_exp(x: Floats, size: int) -> tuple[float, float]:
     """A row's maximum, and its sum of exp(x - maximum)."""
-    peak = largest(x, size)
-    sums = splat(0)
+    row_max = row_maximum(x, size)
+    lane_sums = splat(0)
     total = 0.0
-    for at in range(0, size, LANES):
-        sums, total = carried(sums + where(first(size - at), exp(load(x + at, size - at) - peak), 0), total, at)
-    return peak, total + lane_sum(sums)
-
-
-@Kernel
-def softmax(x: Floats, out: Floats, rows: int, size: int) -> None:
-    for row in range(rows):
-        line = x + row * size
-        target = out + row * size
-        sums = splat(0)
-        total = 0.0
-        peak = largest(line, size)
-        for at in range(0, size, LANES):
-            exponentials = where(first(size - at), exp(load(line + at, size - at) - peak), 0)
-            store(target + at, exponentials, size - at)
-            sums, total = carried(sums + exponentials, total, at)
-        scale = splat(1 / (total + lane_sum(sums)))
-        for at in range(0, size, LANES):
-            store(target + at, scale * load(target + at, size - at), size - at)
-
-
-@Kernel
-def softmax_backward(y: Floats, dy: Floats, dx: Floats, rows: int, size: int) -> None:
-    for row in range(rows):
-        stop = (row + 1) * size
-        sums = splat(0)
-        total = 0.0
-        for at in range(row * size, stop, LANES):
-            sums, total = carried(sums + load(y + at, stop - at) * load(dy + at, stop - at), total, at - row * size)
-        average = total + lane_sum(sums)
-        for at in range(row * size, stop, LANES):
-            store(dx + at, load(y + at, stop - at) * (load(dy + at, stop - at) - average), stop - at)
+    for i in range(0, size, LANES):
+        exponentials = where(first_lanes(size - i), exp(load(x + i, size - i) - row_max), 0)
+        lane_sums, total = flush_sums(lane_sums + exponentials, total, i)
+    return row_max, total + lane_sum(lane_sums)
 
 
 @Kernel
 def row_losses(
-    y: Floats, target: Floats, weights: Floats, out: Floats, rows: int, size: int, keep: float, spread: float,
-    cap: float, kind: Constant, weighted: Constant,
+    y: Floats, target: Floats, weights: Floats, out: Floats, rows: int, size: int, target_scale: float,
+    target_offset: float, cap: float, kind: Constant, has_weights: Constant,
 ) -> None:  # fmt: skip
-    """A smoothed target is `keep`·target + `spread`."""
+    """For each row, the sum of its terms of the loss, times its weight."""
     for row in range(rows):
         stop = (row + 1) * size
-        sums = splat(0)
+        lane_sums = splat(0)
         total = 0.0
-        peak, exponentials = softmax_terms(y + row * size, size) if kind == ENTROPY else (0, 1)
-        log_sum = np.log(np.float32(exponentials))
-        for at in range(row * size, stop, LANES):
-            value = load(y + at, stop - at)
-            wanted = keep * load(target + at, stop - at) + spread
+        row_max, sum_exp = max_and_sum_exp(y + row * size, size) if kind == ENTROPY else (0, 1)
+        log_sum_exp = np.log(np.float32(sum_exp))
+        for i in range(row * size, stop, LANES):
+            value = load(y + i, stop - i)
+            label = target_scale * load(target + i, stop - i) + target_offset
             if kind == ENTROPY:
-                surprise = (peak - value) + log_sum
-                term = wanted * where(surprise > cap, cap, surprise)
+                negative_log_p = (row_max - value) + log_sum_exp
+                term = label * where(negative_log_p > cap, cap, negative_log_p)
             elif kind == BINARY:
-                term = softplus(value) - value * wanted
+                term = softplus(value) - value * label
             else:
-                term = abs(value - wanted) if kind == MAE else (value - wanted) * (value - wanted)
-            sums, total = carried(sums + where(first(stop - at), term, 0), total, at - row * size)
-        out[row] = (total + lane_sum(sums)) * (weights[row] if weighted else 1)
+                term = abs(value - label) if kind == MAE else (value - label) * (value - label)
+            lane_sums, total = flush_sums(lane_sums + where(first_lanes(stop - i), term, 0), total, i - row * size)
+        out[row] = (total + lane_sum(lane_sums)) * (weights[row] if has_weights else 1)
 
 
 @Kernel
@@ -126,77 +76,54 @@ def scaled_sum(values: Floats, count: int, scale: float, out: Floats) -> None:
 
 @Kernel
 def row_gradients(
-    y: Floats, target: Floats, weights: Floats, upstream: Floats, dy: Floats, rows: int, size: int, keep: float,
-    spread: float, scale: float, kind: Constant, weighted: Constant,
+    y: Floats, target: Floats, weights: Floats, grad_loss: Floats, dy: Floats, rows: int, size: int,
+    target_scale: float, target_offset: float, scale: float, kind: Constant, has_weights: Constant,
 ) -> None:  # fmt: skip
+    """The gradient of `scale` times `row_losses`."""
     for row in range(rows):
         stop = (row + 1) * size
-        factor = scale * upstream[0] * (weights[row] if weighted else 1)
-        peak, exponentials = softmax_terms(y + row * size, size) if kind == ENTROPY else (0, 1)
-        sums = splat(0)
+        factor = scale * grad_loss[0] * (weights[row] if has_weights else 1)
+        row_max, sum_exp = max_and_sum_exp(y + row * size, size) if kind == ENTROPY else (0, 1)
+
+        # The cross-entropy's gradient is softmax(y)·Σ label - label, and the labels need not sum to 1.
+        lane_sums = splat(0)
         total = 0.0
-        for at in range(row * size, stop, LANES):
-            sums, total = carried(sums + load(target + at, stop - at), total, at - row * size)
-        mass = (keep * (total + lane_sum(sums)) + size * spread) / exponentials
-        for at in range(row * size, stop, LANES):
-            value = load(y + at, stop - at)
-            wanted = keep * load(target + at, stop - at) + spread
+        for i in range(row * size, stop, LANES):
+            lane_sums, total = flush_sums(lane_sums + load(target + i, stop - i), total, i - row * size)
+        softmax_scale = (target_scale * (total + lane_sum(lane_sums)) + size * target_offset) / sum_exp
+
+        for i in range(row * size, stop, LANES):
+            value = load(y + i, stop - i)
+            label = target_scale * load(target + i, stop - i) + target_offset
             if kind == ENTROPY:
-                gradient = mass * exp(value - peak) - wanted
+                gradient = softmax_scale * exp(value - row_max) - label
             elif kind == BINARY:
-                gradient = logistic(value) - wanted
+                gradient = logistic(value) - label
             else:
-                gradient = sign(value - wanted) if kind == MAE else 2 * (value - wanted)
-            store(dy + at, factor * gradient, stop - at)
-
-
-def _work(rows: int, size: int) -> int:
-    return rows * (60 + 20 * ceiling(size, LANES))
+                gradient = sign(value - label) if kind == MAE else 2 * (value - label)
+            store(dy + i, factor * gradient, stop - i)
 
 
 @planner
-def plan_softmax(plan: Plan, shape: Shape, backward: bool) -> None:
-    rows, size = shape
-    for part, start, count in plan.split(rows, _work(rows, size)):
-        buffers = [buffer + start * size for buffer in plan.buffers(2 + backward)]
-        part.call(softmax_backward if backward else softmax, *buffers, count, size)
-
-
-@planner
-def plan_loss(plan: Plan, loss: Loss, shape: Shape, scale: float, weighted: bool) -> None:
+def plan_loss(plan: Plan, loss: Loss, shape: Shape, scale: float, has_weights: bool) -> None:
     rows, size = shape
     y, target, weights, out = plan.buffers(4)
-    keep, spread, factor = loss.terms(size)
-    values = plan.shared(rows)
-    kind = CODE[loss.kind]
-    for part, start, count in plan.split(rows, _work(rows, size)):
-        at = start * size
-        part.call(
-            row_losses,
-            y + at,
-            target + at,
-            weights + start,
-            values + start,
-            count,
-            size,
-            keep,
-            spread,
-            loss.cap,
-            kind,
-            weighted,
-        )
-    plan.phase()[0].call(scaled_sum, values, rows, scale * factor, out)
+    target_scale, target_offset, row_scale = loss.coefficients(size)
+    settings = (target_scale, target_offset, loss.cap, CODE[loss.kind], has_weights)
+    losses = plan.shared_scratch(rows)
+    for job, start, count in plan.parallel_phase(rows, softmax_work(rows, size)):
+        offset = start * size
+        job.call(row_losses, y + offset, target + offset, weights + start, losses + start, count, size, *settings)
+    plan.serial_phase().call(scaled_sum, losses, rows, scale * row_scale, out)
 
 
 @planner
-def plan_loss_backward(plan: Plan, loss: Loss, shape: Shape, scale: float, weighted: bool) -> None:
+def plan_loss_backward(plan: Plan, loss: Loss, shape: Shape, scale: float, has_weights: bool) -> None:
     rows, size = shape
-    y, target, weights, upstream, dy = plan.buffers(5)
-    keep, spread, factor = loss.terms(size)
-    terms = (keep, spread, scale * factor)
-    kind = CODE[loss.kind]
-    for part, start, count in plan.split(rows, _work(rows, size)):
-        at = start * size
-        part.call(
-            row_gradients, y + at, target + at, weights + start, upstream, dy + at, count, size, *terms, kind, weighted
-        )
+    y, target, weights, grad_loss, dy = plan.buffers(5)
+    target_scale, target_offset, row_scale = loss.coefficients(size)
+    settings = (target_scale, target_offset, scale * row_scale, CODE[loss.kind], has_weights)
+    for job, start, count in plan.parallel_phase(rows, softmax_work(rows, size)):
+        offset = start * size
+        buffers = (y + offset, target + offset, weights + start, grad_loss, dy + offset)
+        job.call(row_gradients, *buffers, count, size, *settings)

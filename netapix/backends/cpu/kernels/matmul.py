@@ -1,4 +1,4 @@
-"""Batched matrix products."""
+"""The plan of a batched matrix product."""
 
 from __future__ import annotations
 
@@ -6,80 +6,85 @@ import math
 
 from netapix.backends.cpu.compiler.target import LANES
 from netapix.backends.cpu.kernels.blocks import copy
-from netapix.backends.cpu.kernels.product import PANEL_WIDTH, Matrix, matrix, multiply, offsets_of, transposed
-from netapix.backends.cpu.kernels.rearranging import copy_view
-from netapix.backends.cpu.runtime.plan import Address, Part, Plan, ceiling, planner, runs
-from netapix.backends.types import Shape, View, fewest_loops
+from netapix.backends.cpu.kernels.product import PANEL_WIDTH, Matrix, axis_offsets, matrix, multiply
+from netapix.backends.cpu.kernels.rearranging import add_copy_phase
+from netapix.backends.cpu.runtime.plan import Address, Plan, ThreadJob, planner
+from netapix.backends.cpu.runtime.sizes import ceil_div, split_into_blocks
+from netapix.backends.types import Loop, Shape, View, coalesce_loops
 
-SMALL = 64 * 1024  # values of B, up to which it is used where it lies
-BLOCK_ROWS = 96
-BLOCK_DEPTH = 256
-BLOCK_COLUMNS = 512
-
-
-def multiply_in_blocks(part: Part, a: Matrix, b: Matrix, c: Matrix, packed: Address) -> None:
-    """C = A·B for plain matrices. Each block of B is packed into narrow panels, and serves every row of A."""
-    ((rows, a_stride),), ((depth, a_step),), ((_, b_stride),), ((columns, _),) = a.rows, a.columns, b.rows, b.columns
-    c_stride = c.rows[0][1]
-    for left, width in runs(columns, BLOCK_COLUMNS, PANEL_WIDTH):
-        for top, steps in runs(depth, BLOCK_DEPTH):
-            panels = [(at, min(PANEL_WIDTH, width - at)) for at in range(0, width, PANEL_WIDTH)]
-            for at, wide in panels:
-                part.call(
-                    copy,
-                    b.start + top * b_stride + left + at,
-                    b_stride,
-                    steps,
-                    wide,
-                    packed + at * steps,
-                    PANEL_WIDTH,
-                    False,
-                )
-            for first_row, height in runs(rows, BLOCK_ROWS):
-                values = Matrix(
-                    a.start + first_row * a_stride + top * a_step, ((height, a_stride),), ((steps, a_step),)
-                )
-                for at, wide in panels:
-                    sums = matrix(c.start + first_row * c_stride + left + at, height, wide, c_stride)
-                    multiply(part, values, matrix(packed + at * steps, steps, wide, PANEL_WIDTH), sums, top > 0)
+# B is used where it lies, without packing, if it is this small or if A has this few rows.
+MAX_UNPACKED_SIZE = 64 * 1024
+MAX_UNPACKED_ROWS = 12
+# The cache blocks, which BLIS calls MC, KC and NC.
+BLOCK_M = 96
+BLOCK_K = 256
+BLOCK_N = 512
 
 
 @planner
-def plan_matmul(plan: Plan, a_shape: Shape, b_shape: Shape, transpose_a: bool, transpose_b: bool, shape: Shape) -> None:
-    a, b, out = plan.buffers(3)
-    rows, columns = shape[-2:]
-    depth = a_shape[-2 if transpose_a else -1]
-    if transpose_b:  # the tile reads B's rows as vectors
-        turned = b
-        b = plan.shared(math.prod(b_shape))
-        stack = math.prod(b_shape[:-2]), depth, columns
-        copy_view(plan, turned, View(0, (depth * columns, 1, depth)), stack, View.contiguous(stack), b)
-    batch = shape[:-2]
-    views = (View(0, View.contiguous(own, shape).strides[:-2]) for own in (a_shape, b_shape, shape))
-    loops = fewest_loops(batch, *views)
-    left = transposed(matrix(a, depth, rows, rows)) if transpose_a else matrix(a, rows, depth, depth)
-    operands = left, matrix(b, depth, columns, columns), matrix(out, rows, columns, columns)
-    work = math.prod(shape[:-1]) * depth * ceiling(columns, LANES)
+def plan_matmul(
+    plan: Plan, a_shape: Shape, b_shape: Shape, transpose_a: bool, transpose_b: bool, out_shape: Shape
+) -> None:
+    a_start, b_start, c_start = plan.buffers(3)
+    m, n = out_shape[-2:]
+    k = a_shape[-2] if transpose_a else a_shape[-1]
+    if transpose_b:  # the microkernel reads B's rows as vectors, so it needs a transposed copy
+        original = b_start
+        b_start = plan.shared_scratch(math.prod(b_shape))
+        shape = (math.prod(b_shape[:-2]), k, n)
+        add_copy_phase(plan, original, View(0, (k * n, 1, k)), shape, View.contiguous(shape), b_start)
 
-    if loops and loops[0].length >= plan.threads:
-        shares = [
-            (part, [loops[0]._replace(length=count), *loops[1:]], [start * stride for stride in loops[0][1:]], rows)
-            for part, start, count in plan.split(loops[0].length, work)
-        ]
-    else:
-        shares = [
-            (part, loops, [start * left.rows[0][1], 0, start * columns], count)
-            for part, start, count in plan.split(rows, work)
-        ]
-    packed = plan.scratch(BLOCK_DEPTH * BLOCK_COLUMNS) if depth * columns > SMALL and rows > 12 else None
-    for part, own_loops, offsets, height in shares:
-        own = [operand._replace(start=operand.start + at) for operand, at in zip(operands, offsets, strict=True)]
-        own[0], own[2] = (view._replace(rows=((height, view.rows[0][1]),)) for view in (own[0], own[2]))
-        stacks = [tuple((loop.length, loop[side]) for loop in own_loops) for side in (1, 2, 3)]
-        if packed is None:
-            x, w, y = (view._replace(stack=stack) for view, stack in zip(own, stacks, strict=True))
-            multiply(part, x, w, y)
-            continue
-        for starts in zip(*(offsets_of(stack).tolist() for stack in stacks), strict=True):
-            x, w, y = (view._replace(start=view.start + at) for view, at in zip(own, starts, strict=True))
-            multiply_in_blocks(part, x, w, y, packed)
+    a = matrix(a_start, k, m, m).transpose() if transpose_a else matrix(a_start, m, k, k)
+    b = matrix(b_start, k, n, n)
+    c = matrix(c_start, m, n, n)
+    batch_views = [View(0, View.contiguous(shape, out_shape).strides[:-2]) for shape in (a_shape, b_shape, out_shape)]
+    batch_loops = coalesce_loops(out_shape[:-2], *batch_views)
+    work = math.prod(out_shape[:-1]) * k * ceil_div(n, LANES)
+    needs_packing = k * n > MAX_UNPACKED_SIZE and m > MAX_UNPACKED_ROWS
+    packed = plan.scratch(BLOCK_K * BLOCK_N) if needs_packing else None
+
+    if batch_loops and batch_loops[0].length >= plan.threads:  # the threads divide the batch
+        outer, *inner = batch_loops
+        for job, start, count in plan.parallel_phase(outer.length, work):
+            job_a = _shift(a, start * outer.a_stride)
+            job_b = _shift(b, start * outer.b_stride)
+            job_c = _shift(c, start * outer.out_stride)
+            _multiply_batch(job, job_a, job_b, job_c, [outer._replace(length=count), *inner], packed)
+    else:  # they divide the rows
+        for job, start, count in plan.parallel_phase(m, work):
+            _multiply_batch(job, a.block(start, count, 0, k), b, c.block(start, count, 0, n), batch_loops, packed)
+
+
+def _multiply_batch(job: ThreadJob, a: Matrix, b: Matrix, c: Matrix, loops: list[Loop], packed: Address | None) -> None:
+    """C = A·B at every position of the batch `loops`. `packed` is scratch for B, if that is to be packed."""
+    a_stack = tuple((loop.length, loop.a_stride) for loop in loops)
+    b_stack = tuple((loop.length, loop.b_stride) for loop in loops)
+    c_stack = tuple((loop.length, loop.out_stride) for loop in loops)
+    if packed is None:
+        multiply(job, a._replace(stack=a_stack), b._replace(stack=b_stack), c._replace(stack=c_stack))
+        return
+    offsets = [axis_offsets(stack).tolist() for stack in (a_stack, b_stack, c_stack)]
+    for a_offset, b_offset, c_offset in zip(*offsets, strict=True):
+        _multiply_packed(job, _shift(a, a_offset), _shift(b, b_offset), _shift(c, c_offset), packed)
+
+
+def _multiply_packed(job: ThreadJob, a: Matrix, b: Matrix, c: Matrix, packed: Address) -> None:
+    """C = A·B for plain matrices. Each block of B is packed into narrow panels, and serves every row of A."""
+    for block_left, block_width in split_into_blocks(b.width, BLOCK_N, PANEL_WIDTH):
+        for k_start, k_count in split_into_blocks(a.width, BLOCK_K):
+            panels = {}  # by their first column in B
+            for offset in range(0, block_width, PANEL_WIDTH):
+                width = min(PANEL_WIDTH, block_width - offset)
+                source = b.block(k_start, k_count, block_left + offset, width)
+                panel = matrix(packed + offset * k_count, k_count, width, PANEL_WIDTH)
+                job.call(copy, source.start, source.row_stride, k_count, width, panel.start, PANEL_WIDTH, False)
+                panels[block_left + offset] = panel
+
+            for top, height in split_into_blocks(a.height, BLOCK_M):
+                a_block = a.block(top, height, k_start, k_count)
+                for left, panel in panels.items():
+                    multiply(job, a_block, panel, c.block(top, height, left, panel.width), accumulate=k_start > 0)
+
+
+def _shift(view: Matrix, offset: int) -> Matrix:
+    return view._replace(start=view.start + offset)

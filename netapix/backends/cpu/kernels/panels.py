@@ -1,50 +1,60 @@
-"""Weights packed into panels: strips as wide as the widest tile, whose rows follow each other in memory."""
+"""Weights packed into panels, as in BLIS: strips as wide as the widest tile, whose rows follow each other in memory."""
 
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import NamedTuple
 
 from netapix.backends.cpu.compiler.target import LANES
+from netapix.backends.cpu.kernels.bfloat16 import pack_column_pairs, pack_row_pairs
 from netapix.backends.cpu.kernels.blocks import copy, transpose
-from netapix.backends.cpu.kernels.pairs import paired_columns, paired_rows
 from netapix.backends.cpu.kernels.product import PANEL_WIDTH, Matrix, matrix, multiply
-from netapix.backends.cpu.runtime.plan import Address, Part, Plan, runs, whole_vectors
+from netapix.backends.cpu.runtime.plan import Address, Plan, ThreadJob
+from netapix.backends.cpu.runtime.sizes import round_up_to_lanes, split_into_blocks
 
-Panels: TypeAlias = list[tuple[int, Matrix]]  # each with its first column
+
+class Panel(NamedTuple):
+    first_column: int  # within its range of columns
+    values: Matrix
 
 
-def packed_panels(
-    plan: Plan, w: Address, rows: int, columns: int, strips: Sequence[tuple[int, int]] = (), turned: bool = False,
-    paired: bool = False,
-) -> list[Panels]:  # fmt: skip
-    """A phase that packs a matrix or, if it is `turned`, the transpose of what `w` holds.
+def pack_panels(
+    plan: Plan, w: Address, rows: int, columns: int, column_ranges: Sequence[tuple[int, int]] = (),
+    is_transposed: bool = False, is_bf16: bool = False,
+) -> list[list[Panel]]:  # fmt: skip
+    """Add a phase that packs a matrix of `rows` by `columns`. If `is_transposed`, `w` holds its transpose.
 
-    The panels come strip by strip, each of which is a first column and a width.
+    Returns the panels of each of the `column_ranges`, which are (start, width), and by default one for all.
     """
-    found: list[Panels] = []
-    sources = []
-    depth = rows // 2 if paired else rows
-    halved = plan.scratch(PANEL_WIDTH * depth if paired and turned else 0)
-    for first, count in strips or [(0, columns)]:
-        found.append([])
-        for left, width in runs(count, PANEL_WIDTH, LANES):
-            panel = matrix(plan.shared(depth * whole_vectors(width)), depth, width, whole_vectors(width))
-            found[-1].append((left, panel))
-            sources.append((first + left, width, panel.start))
-    for part, start, count in plan.split(len(sources), 4 * rows * columns / LANES):
-        for left, width, target in sources[start : start + count]:
-            if turned:
-                source = matrix(w + left * rows, width, rows, rows)
-                source = paired_columns(part, source, halved, depth) if paired else source
-                part.call(transpose, source.start, depth, width, depth, target, whole_vectors(width))
-            elif paired:
-                paired_rows(part, matrix(w + left, rows, width, columns), target, whole_vectors(width))
+    depth = rows // 2 if is_bf16 else rows
+    bf16_scratch = plan.scratch(PANEL_WIDTH * depth if is_bf16 and is_transposed else 0)
+    panel_lists = []
+    targets = []  # every panel, with its first column in the whole matrix
+    for range_start, range_width in column_ranges or [(0, columns)]:
+        panels = []
+        for left, width in split_into_blocks(range_width, PANEL_WIDTH, LANES):
+            stride = round_up_to_lanes(width)
+            values = matrix(plan.shared_scratch(depth * stride), depth, width, stride)
+            panels.append(Panel(left, values))
+            targets.append((range_start + left, values))
+        panel_lists.append(panels)
+
+    for job, start, count in plan.parallel_phase(len(targets), work=4 * rows * columns / LANES):
+        for left, target in targets[start : start + count]:
+            if is_transposed:
+                source = matrix(w + left * rows, target.width, rows, rows)
+                if is_bf16:
+                    source = pack_column_pairs(job, source, bf16_scratch, depth)
+                job.call(transpose, source.start, depth, target.width, depth, target.start, target.row_stride)
+            elif is_bf16:
+                pack_row_pairs(job, matrix(w + left, rows, target.width, columns), target.start, target.row_stride)
             else:
-                part.call(copy, w + left, columns, rows, width, target, whole_vectors(width), False)
-    return found
+                job.call(copy, w + left, columns, rows, target.width, target.start, target.row_stride, False)
+    return panel_lists
 
 
 def multiply_panels(
-    part: Part, a: Matrix, panels: Panels, c: Address, stride: int, accumulate: bool = False, paired: bool = False
-) -> None:
-    for left, panel in panels:
-        multiply(part, a, panel, Matrix(c + left, ((a.rows[0][0], stride),), panel.columns), accumulate, paired)
+    job: ThreadJob, a: Matrix, panels: Sequence[Panel], c: Address, c_stride: int, accumulate: bool = False,
+    is_bf16: bool = False,
+) -> None:  # fmt: skip
+    """C = A·B, or C += A·B, where B is packed in `panels`."""
+    for first_column, b in panels:
+        multiply(job, a, b, matrix(c + first_column, a.height, b.width, c_stride), accumulate, is_bf16)

@@ -1,4 +1,4 @@
-"""Kernels that treat each value on its own."""
+"""Element-wise kernels: unary and binary functions, casts and dropout."""
 
 from __future__ import annotations
 
@@ -10,65 +10,70 @@ from netapix.backends.cpu.compiler.kernel import Kernel
 from netapix.backends.cpu.compiler.simd import Constant, Floats, Ints, Words, inline, lane_max, load, splat, store
 from netapix.backends.cpu.compiler.target import LANES
 from netapix.backends.cpu.kernels import functions
-from netapix.backends.cpu.kernels.functions import COS, LARGEST_ANGLE, SIN, activate
-from netapix.backends.cpu.kernels.loops import padded, plane, shared_out
-from netapix.backends.cpu.runtime.plan import LINE, Plan, planner
-from netapix.backends.types import Shape, View, fewest_loops
+from netapix.backends.cpu.kernels.functions import COS, MAX_ANGLE, SIN, activate
+from netapix.backends.cpu.kernels.loops import at_least_2d, parallel_sweeps, plane_offsets
+from netapix.backends.cpu.runtime.plan import Plan, planner
+from netapix.backends.cpu.runtime.sizes import CACHE_LINE
+from netapix.backends.types import Shape, View, coalesce_loops
 
 
 @Kernel
-def unary(x: Floats, dy: Floats, out: Floats, count: int, kind: Constant, backward: Constant) -> None:
-    for at in range(0, count, LANES):
-        lanes = count - at
-        value = load(x + at, lanes)
-        if (kind == SIN or kind == COS) and lane_max(abs(value)) > LARGEST_ANGLE:  # noqa: SIM109 (for the compiler)
-            for index in range(at, min(at + LANES, count)):
+def unary(x: Floats, dy: Floats, out: Floats, count: int, function: Constant, is_backward: Constant) -> None:
+    """out = function(x) or, if `is_backward`, its gradient, where `x` is what the forward pass saved."""
+    for i in range(0, count, LANES):
+        remaining = count - i
+        value = load(x + i, remaining)
+        if (function == SIN or function == COS) and lane_max(abs(value)) > MAX_ANGLE:  # noqa: SIM109 (for the compiler)
+            for index in range(i, min(i + LANES, count)):  # the C library reduces such angles accurately
                 sine = math.sin(x[index])
                 cosine = math.cos(x[index])
-                if backward:
-                    out[index] = dy[index] * (cosine if kind == SIN else -sine)
+                if is_backward:
+                    out[index] = dy[index] * (cosine if function == SIN else -sine)
                 else:
-                    out[index] = sine if kind == SIN else cosine
-        elif backward:
-            store(out + at, functions.unary_gradient(value, load(dy + at, lanes), kind), lanes)
+                    out[index] = sine if function == SIN else cosine
+        elif is_backward:
+            store(out + i, functions.unary_gradient(value, load(dy + i, remaining), function), remaining)
         else:
-            store(out + at, functions.unary(value, kind), lanes)
+            store(out + i, functions.unary(value, function), remaining)
 
 
 @Kernel
 def binary(
-    a: Floats, b: Floats, out: Floats, loops: Words, depth: int, planes: int, rows: int, a_stride: int, b_stride: int,
-    out_stride: int, columns: int, a_step: Constant, b_step: Constant, kind: Constant, activation: Constant,
+    a: Floats, b: Floats, out: Floats, loops: Words, loop_count: int, plane_count: int, rows: int, a_stride: int,
+    b_stride: int, out_stride: int, columns: int, a_step: Constant, b_step: Constant, function: Constant,
+    activation: Constant,
 ) -> None:  # fmt: skip
-    """An operand whose step is 0 has one value for a whole row."""
-    for index in range(planes):
-        a_start, b_start, out_start = plane(index, loops, depth)
+    """out = activation(function(a, b)). An operand whose step is 0 has one value for a whole row."""
+    for index in range(plane_count):
+        a_start, b_start, out_start = plane_offsets(index, loops, loop_count)
         for row in range(rows):
-            left = a + a_start + row * a_stride
-            right = b + b_start + row * b_stride
-            target = out + out_start + row * out_stride
-            one_left = splat(left[0])
-            one_right = splat(right[0])
-            for at in range(0, columns, LANES):
-                lanes = columns - at
-                x = load(left + at, lanes) if a_step else one_left
-                y = load(right + at, lanes) if b_step else one_right
-                store(target + at, activate(functions.binary(x, y, kind), activation), lanes)
+            a_row = a + a_start + row * a_stride
+            b_row = b + b_start + row * b_stride
+            out_row = out + out_start + row * out_stride
+            a_scalar = splat(a_row[0])
+            b_scalar = splat(b_row[0])
+            for i in range(0, columns, LANES):
+                remaining = columns - i
+                x = load(a_row + i, remaining) if a_step else a_scalar
+                y = load(b_row + i, remaining) if b_step else b_scalar
+                store(out_row + i, activate(functions.binary(x, y, function), activation), remaining)
 
 
 @Kernel
 def cast(floats: Floats, ints: Ints, count: int, to_int: Constant) -> None:
-    for at in range(count):
+    """Convert in either direction. A value that is no int32 becomes the lowest one."""
+    for i in range(count):
         if not to_int:
-            floats[at] = ints[at]
-        elif abs(floats[at]) < 2**31 and int(floats[at]) == floats[at]:
-            ints[at] = int(floats[at])
+            floats[i] = ints[i]
+        elif abs(floats[i]) < 2**31 and int(floats[i]) == floats[i]:
+            ints[i] = int(floats[i])
         else:
-            ints[at] = -(2**31)
+            ints[i] = -(2**31)
 
 
 @inline
-def scramble(bits: np.uint32) -> np.uint32:
+def hash32(bits: np.uint32) -> np.uint32:
+    """MurmurHash3's finaliser."""
     bits = np.uint32(np.uint32(bits ^ (bits >> np.uint32(16))) * np.uint32(0x85EBCA6B))
     bits = np.uint32(np.uint32(bits ^ (bits >> np.uint32(13))) * np.uint32(0xC2B2AE35))
     return np.uint32(bits ^ (bits >> np.uint32(16)))
@@ -76,36 +81,45 @@ def scramble(bits: np.uint32) -> np.uint32:
 
 @Kernel
 def dropout(
-    x: Floats, key: Ints, out: Floats, start: int, count: int, sample_size: int, salt: int, least: int, scale: float
+    x: Floats, key: Ints, out: Floats, start: int, count: int, sample_size: int, salt: int, threshold: int, scale: float
 ) -> None:
+    """Keep each value whose hash has its upper 24 bits at or above `threshold`."""
     seed = np.uint32(key[0] ^ salt)
-    place = np.uint32(key[1] * sample_size + start)
-    for at in range(start, start + count):
-        noise = scramble(np.uint32(scramble(place) ^ seed))
-        out[at] = x[at] * scale if np.uint32(noise >> np.uint32(8)) >= np.uint32(least) else np.float32(0)  # type: ignore[assignment]
-        place = np.uint32(place + np.uint32(1))
+    counter = np.uint32(key[1] * sample_size + start)
+    for i in range(start, start + count):
+        random_bits = hash32(np.uint32(hash32(counter) ^ seed))
+        is_kept = np.uint32(random_bits >> np.uint32(8)) >= np.uint32(threshold)
+        out[i] = x[i] * scale if is_kept else np.float32(0)  # type: ignore[assignment]
+        counter = np.uint32(counter + np.uint32(1))
 
 
 @planner
-def plan_unary(plan: Plan, size: int, kind: int, backward: bool) -> None:
-    for part, start, count in plan.split(size, 6 * size / LANES, LINE):
-        part.call(unary, *(buffer + start for buffer in plan.buffers(3)), count, kind, backward)
+def plan_unary(plan: Plan, size: int, function: int, is_backward: bool) -> None:
+    x, dy, out = plan.buffers(3)
+    for job, start, count in plan.parallel_phase(size, 6 * size / LANES, CACHE_LINE):
+        job.call(unary, x + start, dy + start, out + start, count, function, is_backward)
 
 
 @planner
-def plan_binary(plan: Plan, a: Shape, b: Shape, shape: Shape, kind: int, activation: int) -> None:
-    loops = padded(fewest_loops(shape, View.contiguous(a, shape), View.contiguous(b, shape), View.contiguous(shape)))
-    for part, starts, planes, rows, columns in shared_out(plan, loops, plan.buffers(3), 6):
-        part.call(binary, *starts, *planes, *rows, columns.length, columns.a, columns.b, kind, activation)
+def plan_binary(plan: Plan, a_shape: Shape, b_shape: Shape, out_shape: Shape, function: int, activation: int) -> None:
+    views = [View.contiguous(shape, out_shape) for shape in (a_shape, b_shape, out_shape)]
+    loops = at_least_2d(coalesce_loops(out_shape, *views))
+    for job, starts, outer_loops, rows, columns in parallel_sweeps(plan, loops, plan.buffers(3), work_per_vector=6):
+        plane = (rows.length, *rows.strides, columns.length, columns.a_stride, columns.b_stride)
+        job.call(binary, *starts, *outer_loops, *plane, function, activation)
 
 
 @planner
 def plan_cast(plan: Plan, size: int, to_int: bool) -> None:
-    for part, start, count in plan.split(size, size / 2, LINE):
-        part.call(cast, *(buffer + start for buffer in plan.buffers(2)), count, to_int)
+    floats, ints = plan.buffers(2)
+    for job, start, count in plan.parallel_phase(size, size / 2, CACHE_LINE):
+        job.call(cast, floats + start, ints + start, count, to_int)
 
 
 @planner
 def plan_dropout(plan: Plan, size: int, sample_size: int, salt: int, rate: float) -> None:
-    for part, start, count in plan.split(size, 20 * size / LANES, LINE):
-        part.call(dropout, *plan.buffers(3), start, count, sample_size, salt, round(rate * 2**24), 1 / (1 - rate))
+    x, key, out = plan.buffers(3)
+    threshold = round(rate * 2**24)
+    scale = 1 / (1 - rate)
+    for job, start, count in plan.parallel_phase(size, 20 * size / LANES, CACHE_LINE):
+        job.call(dropout, x, key, out, start, count, sample_size, salt, threshold, scale)

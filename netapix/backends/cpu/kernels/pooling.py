@@ -1,4 +1,4 @@
-"""Pooling and upsampling. Threads share out the rows of whichever image is written."""
+"""Max and sum pooling, and their transposes. The threads divide the rows of whichever image is written."""
 
 from __future__ import annotations
 
@@ -7,92 +7,117 @@ import math
 from netapix.backends.cpu.compiler.kernel import Kernel
 from netapix.backends.cpu.compiler.simd import Constant, Floats, equal, load, maximum, splat, store, where
 from netapix.backends.cpu.compiler.target import LANES
-from netapix.backends.cpu.runtime.plan import Plan, ceiling, planner
+from netapix.backends.cpu.runtime.plan import Plan, planner
+from netapix.backends.cpu.runtime.sizes import ceil_div
 from netapix.backends.types import Shape, Window
 
 
 @Kernel
 def pool(
-    x: Floats, out: Floats, winners: Floats, first: int, count: int, height: int, width: int, channels: int,
-    rows: int, columns: int, tall: int, wide: int, stride: int, top: int, left: int, scale: float,
-    largest: Constant, remember: Constant,
+    x: Floats, out: Floats, argmax: Floats, first_image_row: int, count: int, height: int, width: int, channels: int,
+    pooled_height: int, pooled_width: int, kernel_height: int, kernel_width: int, stride: int, top: int, left: int,
+    scale: float, is_max: Constant, save_argmax: Constant,
 ) -> None:  # fmt: skip
-    """The maximum, or the scaled sum, of each `tall` by `wide` window, for `count` rows of the small images."""
-    for line in range(first, first + count):
-        y = line % rows * stride - top
-        start_row = max(0, -y)
-        stop_row = min(tall, height - y)
-        for column in range(columns):
-            z = column * stride - left
-            start = max(0, -z)
-            stop = min(wide, width - z)
+    """The maximum, or the scaled sum, of each window, for `count` rows of the pooled images.
+
+    A window's corner is at (y0, x0), which may be on the padding, and (ky, kx) is a position within it.
+    """
+    for image_row in range(first_image_row, first_image_row + count):
+        y0 = image_row % pooled_height * stride - top
+        ky_start = max(0, -y0)
+        ky_stop = min(kernel_height, height - y0)
+        for column in range(pooled_width):
+            x0 = column * stride - left
+            kx_start = max(0, -x0)
+            kx_stop = min(kernel_width, width - x0)
             for channel in range(0, channels, LANES):
-                corner = x + ((line // rows * height + y) * width + z) * channels + channel
-                lanes = channels - channel
-                result = splat(-math.inf if largest else 0)
-                winner = splat(start_row * wide + start)
-                for down in range(start_row, stop_row):
-                    tap, row_sum = splat(down * wide + start), splat(0)  # summing by rows keeps the rounding small
-                    for across in range(start, stop):
-                        value = load(corner + (down * width + across) * channels, lanes)
-                        if largest:
-                            winner = where(value > result, tap, winner)
+                window = x + ((image_row // pooled_height * height + y0) * width + x0) * channels + channel
+                remaining = channels - channel
+                result = splat(-math.inf if is_max else 0)
+                best_tap = splat(ky_start * kernel_width + kx_start)
+                for ky in range(ky_start, ky_stop):
+                    tap = splat(ky * kernel_width + kx_start)
+                    row_sum = splat(0)  # summing by rows keeps the rounding small
+                    for kx in range(kx_start, kx_stop):
+                        value = load(window + (ky * width + kx) * channels, remaining)
+                        if is_max:
+                            best_tap = where(value > result, tap, best_tap)
                             result = maximum(result, value)
                             tap += 1
                         else:
                             row_sum += value
-                    if not largest:
+                    if not is_max:
                         result += row_sum
-                place = (line * columns + column) * channels + channel
-                store(out + place, result if largest else scale * result, lanes)
-                if remember:
-                    store(winners + place, winner, lanes)
+                offset = (image_row * pooled_width + column) * channels + channel
+                store(out + offset, result if is_max else scale * result, remaining)
+                if save_argmax:
+                    store(argmax + offset, best_tap, remaining)
 
 
 @Kernel
 def unpool(
-    out: Floats, x: Floats, winners: Floats, first: int, count: int, height: int, width: int, channels: int,
-    rows: int, columns: int, tall: int, wide: int, stride: int, top: int, left: int, scale: float,
-    largest: Constant,
+    out: Floats, x: Floats, argmax: Floats, first_image_row: int, count: int, height: int, width: int, channels: int,
+    pooled_height: int, pooled_width: int, kernel_height: int, kernel_width: int, stride: int, top: int, left: int,
+    scale: float, is_max: Constant,
 ) -> None:  # fmt: skip
-    """The transpose of `pool`, for `count` rows of the large images: each pixel collects from the windows over it."""
-    for line in range(first, first + count):
-        sample = line // height
-        y = line % height + top
-        target = out + line * width * channels
-        for at in range(0, width * channels, LANES):
-            store(target + at, splat(0), width * channels - at)
-        for row in range(max(0, (y - tall) // stride + 1), min(rows, y // stride + 1)):
-            for column in range(columns):
-                z = column * stride - left
-                start = max(0, -z)
-                stop = min(wide, width - z)
+    """The transpose of `pool`, for `count` rows of the full-size images: each pixel sums over the windows on it."""
+    for image_row in range(first_image_row, first_image_row + count):
+        sample = image_row // height
+        padded_row = image_row % height + top
+        target = out + image_row * width * channels
+        for i in range(0, width * channels, LANES):
+            store(target + i, splat(0), width * channels - i)
+
+        row_start = max(0, (padded_row - kernel_height) // stride + 1)
+        row_stop = min(pooled_height, padded_row // stride + 1)
+        for row in range(row_start, row_stop):
+            for column in range(pooled_width):
+                x0 = column * stride - left
+                kx_start = max(0, -x0)
+                kx_stop = min(kernel_width, width - x0)
                 for channel in range(0, channels, LANES):
-                    place = ((sample * rows + row) * columns + column) * channels + channel
-                    lanes = channels - channel
-                    value = scale * load(x + place, lanes)
-                    tap = splat((y - row * stride) * wide + start)
-                    for across in range(start, stop):
-                        pixel = target + (z + across) * channels + channel
-                        share = where(equal(load(winners + place, lanes), tap), value, 0) if largest else value
-                        store(pixel, load(pixel, lanes) + share, lanes)
+                    offset = ((sample * pooled_height + row) * pooled_width + column) * channels + channel
+                    remaining = channels - channel
+                    value = scale * load(x + offset, remaining)
+                    tap = splat((padded_row - row * stride) * kernel_width + kx_start)
+                    for kx in range(kx_start, kx_stop):
+                        pixel = target + (x0 + kx) * channels + channel
+                        contribution = value
+                        if is_max:
+                            contribution = where(equal(load(argmax + offset, remaining), tap), value, 0)
+                        store(pixel, load(pixel, remaining) + contribution, remaining)
                         tap += 1
 
 
 @planner
 def plan_pool(
-    plan: Plan, large: Shape, small: Shape, window: Window, scale: float, largest: bool, remember: bool
-) -> None:
-    for part, start, count in plan.split(small[0] * small[1], _work(small, window)):
-        part.call(pool, *plan.buffers(3), start, count, *large[1:], *small[1:3], *window[:5], scale, largest, remember)
+    plan: Plan, shape: Shape, pooled_shape: Shape, window: Window, scale: float = 1, is_max: bool = False,
+    save_argmax: bool = False,
+) -> None:  # fmt: skip
+    batch, pooled_height, _, _ = pooled_shape
+    geometry = _geometry(shape, pooled_shape, window)
+    for job, start, count in plan.parallel_phase(batch * pooled_height, _work(pooled_shape, window)):
+        job.call(pool, *plan.buffers(3), start, count, *geometry, scale, is_max, save_argmax)
 
 
 @planner
-def plan_unpool(plan: Plan, large: Shape, small: Shape, window: Window, scale: float, largest: bool) -> None:
-    for part, start, count in plan.split(large[0] * large[1], _work(small, window)):
-        part.call(unpool, *plan.buffers(3), start, count, *large[1:], *small[1:3], *window[:5], scale, largest)
+def plan_unpool(
+    plan: Plan, shape: Shape, pooled_shape: Shape, window: Window, scale: float = 1, is_max: bool = False
+) -> None:
+    batch, height, _, _ = shape
+    geometry = _geometry(shape, pooled_shape, window)
+    for job, start, count in plan.parallel_phase(batch * height, _work(pooled_shape, window)):
+        job.call(unpool, *plan.buffers(3), start, count, *geometry, scale, is_max)
 
 
-def _work(small: Shape, window: Window) -> int:
-    batch, rows, columns, channels = small
-    return 4 * batch * rows * columns * ceiling(channels, LANES) * window.height * window.width
+def _geometry(shape: Shape, pooled_shape: Shape, window: Window) -> tuple[int, ...]:
+    """The kernels' arguments from `height` to `left`."""
+    _, height, width, channels = shape
+    _, pooled_height, pooled_width, _ = pooled_shape
+    sizes = (height, width, channels, pooled_height, pooled_width)
+    return *sizes, window.height, window.width, window.stride, window.top, window.left
+
+
+def _work(pooled_shape: Shape, window: Window) -> int:
+    batch, height, width, channels = pooled_shape
+    return 4 * batch * height * width * ceil_div(channels, LANES) * window.height * window.width

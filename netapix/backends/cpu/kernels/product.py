@@ -1,4 +1,4 @@
-"""Tiling: cuts a matrix product into calls of the register tile that keep their operands in cache."""
+"""GEMM on strided views: cuts a matrix product into microkernel calls that keep their operands in cache."""
 
 import functools
 from typing import NamedTuple, TypeAlias
@@ -6,122 +6,187 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from netapix.backends.cpu.compiler.target import LANES, TILE_ROWS
-from netapix.backends.cpu.kernels.tile import UNROLL, tile
-from netapix.backends.cpu.runtime.plan import LINE, Address, Part, ceiling, runs
+from netapix.backends.cpu.kernels.tile import K_UNROLL, microkernel
+from netapix.backends.cpu.runtime.plan import Address, ThreadJob
+from netapix.backends.cpu.runtime.sizes import CACHE_LINE, FLOAT_BYTES, WORD_BYTES, ceil_div, split_into_blocks
 from netapix.backends.types import Array
 
-# Nested loops as (count, stride), outermost first. The pixels of a batch of images are one axis with three loops.
+# One axis of a matrix, as nested loops of (count, stride), outermost first. The pixels of a batch of images are one
+# axis with three loops.
 Axis: TypeAlias = tuple[tuple[int, int], ...]
+_Layout: TypeAlias = tuple[Axis, Axis, Axis]  # a `Matrix` without its address
 
-PANEL = 1024 * LANES  # floats of B that the tiles of one call sweep: it stays in the first two levels of cache
-PANEL_WIDTH = LANES * len(TILE_ROWS)  # of the widest tile
+PANEL_SIZE = 1024 * LANES  # floats of B that the tiles of one call sweep: it stays in the first two levels of cache
+PANEL_WIDTH = LANES * len(TILE_ROWS)  # that of the widest tile
+_PAIR_BYTES = 2 * WORD_BYTES  # an entry of the row table or the step table
 
 
 class Matrix(NamedTuple):
-    """A view of memory as a matrix, or a `stack` of them. The last loop over B's and C's columns has stride 1."""
+    """A view of memory as a matrix, or as a `stack` of them. The last loop over B's and C's columns has stride 1."""
 
     start: Address
     rows: Axis
     columns: Axis
     stack: Axis = ()
 
+    # These are for a plain matrix, whose axes have one loop each.
+
+    @property
+    def height(self) -> int:
+        return self.rows[0][0]
+
+    @property
+    def width(self) -> int:
+        return self.columns[0][0]
+
+    @property
+    def row_stride(self) -> int:
+        return self.rows[0][1]
+
+    @property
+    def column_stride(self) -> int:
+        return self.columns[0][1]
+
+    def block(self, top: int, height: int, left: int, width: int) -> "Matrix":
+        start = self.start + top * self.row_stride + left * self.column_stride
+        return Matrix(start, ((height, self.row_stride),), ((width, self.column_stride),), self.stack)
+
+    def transpose(self) -> "Matrix":
+        return self._replace(rows=self.columns, columns=self.rows)
+
 
 def matrix(start: Address, rows: int, columns: int, stride: int, stack: Axis = ()) -> Matrix:
-    """A row-major matrix."""
+    """A row-major matrix whose rows lie `stride` apart."""
     return Matrix(start, ((rows, stride),), ((columns, 1),), stack)
 
 
-def transposed(view: Matrix) -> Matrix:
-    return view._replace(rows=view.columns, columns=view.rows)
-
-
-def multiply(part: Part, a: Matrix, b: Matrix, c: Matrix, accumulate: bool = False, paired: bool = False) -> None:
-    """C = A·B, or C += A·B."""
-    tables, calls = _tiling(a[1:], b[1:], c[1:], paired)
-    part.plan.kept[id(tables)] = tables
-    tiles = sum(call.tiles for call in calls)
-    done = 0
+def multiply(job: ThreadJob, a: Matrix, b: Matrix, c: Matrix, accumulate: bool = False, is_bf16: bool = False) -> None:
+    """Append the calls for C = A·B, or C += A·B. They also carry out the job's pending prefetches."""
+    tables, calls = _tile_product(_layout(a), _layout(b), _layout(c), is_bf16)
+    job.plan.kept[id(tables)] = tables
+    total_tiles = sum(call.tile_count for call in calls)
+    tiles_done = 0
     for call in calls:
-        streams: list[Address | int] = []
-        for start, floats, stride in part.expected:
-            advance = stride or ceiling(floats, tiles)
-            streams += start + done * advance, ceiling(floats if stride else advance, LINE), 4 * advance
-        adds = accumulate or call.continues
-        part.call_address(call.tile, a.start, b.start, c.start, *call.tables, adds, len(part.expected), *streams)
-        done += call.tiles
-    part.expected.clear()
+        streams = _prefetch_streams(job, tiles_done, total_tiles)
+        adds_to_c = accumulate or call.is_continuation
+        stream_count = len(job.pending_prefetches)
+        job.call_address(call.function, a.start, b.start, c.start, *call.tables, adds_to_c, stream_count, *streams)
+        tiles_done += call.tile_count
+    job.pending_prefetches.clear()
 
 
-def offsets_of(axis: Axis) -> Array:
+def axis_offsets(axis: Axis) -> Array:
+    """The offset of every position along an axis."""
     offsets = np.zeros(1, np.int64)
     for count, stride in axis:
         offsets = (offsets[:, None] + stride * np.arange(count)).ravel()
     return offsets
 
 
-def _even(total: int, most: int) -> list[tuple[int, int, int]]:
-    """Cut `total` into the fewest pieces of at `most`, in at most two sizes: (start, size, how many of that size)."""
-    count = ceiling(total, most)
-    size, larger = divmod(total, count)
-    return [group for group in ((0, size + 1, larger), (larger * (size + 1), size, count - larger)) if group[2]]
+def _layout(view: Matrix) -> _Layout:
+    return view.rows, view.columns, view.stack
 
 
-def _panels(columns: int) -> list[tuple[int, int, int]]:
-    """Cut a row into strips of nearly equal width, as (start, width, how many). The last may end within a vector."""
-    groups = [
-        (start * LANES, size * LANES, count) for start, size, count in _even(ceiling(columns, LANES), len(TILE_ROWS))
-    ]
+def _prefetch_streams(job: ThreadJob, tiles_done: int, total_tiles: int) -> list[Address | int]:
+    """The microkernel's arguments for each pending prefetch, which is spread evenly over the product's tiles."""
+    arguments: list[Address | int] = []
+    for start, size, stride in job.pending_prefetches:
+        if stride:
+            floats_per_tile = size
+            advance = stride
+        else:
+            floats_per_tile = ceil_div(size, total_tiles)
+            advance = floats_per_tile
+        arguments += [start + tiles_done * advance, ceil_div(floats_per_tile, CACHE_LINE), FLOAT_BYTES * advance]
+    return arguments
+
+
+class _Pieces(NamedTuple):
+    """`repeats` consecutive pieces of one size."""
+
+    start: int
+    size: int
+    repeats: int
+
+
+def _split_in_two_sizes(total: int, max_size: int) -> list[_Pieces]:
+    """Cut `total` into the fewest pieces of at most `max_size`, whose sizes differ by at most one."""
+    count = ceil_div(total, max_size)
+    size, larger_count = divmod(total, count)
+    larger = _Pieces(0, size + 1, larger_count)
+    smaller = _Pieces(larger_count * (size + 1), size, count - larger_count)
+    return [pieces for pieces in (larger, smaller) if pieces.repeats]
+
+
+def _split_into_panels(columns: int) -> list[_Pieces]:
+    """Cut the columns into panels of nearly equal width. Only the last may end within a vector."""
+    vector_groups = _split_in_two_sizes(ceil_div(columns, LANES), len(TILE_ROWS))
+    groups = [_Pieces(start * LANES, size * LANES, repeats) for start, size, repeats in vector_groups]
     if columns % LANES:
-        start, width, count = groups.pop()
-        last = start + width * (count - 1)
-        groups += [(start, width, count - 1), (last, columns - last, 1)]
-    return [group for group in groups if group[2]]
+        start, width, repeats = groups.pop()
+        last_start = start + width * (repeats - 1)
+        groups += [_Pieces(start, width, repeats - 1), _Pieces(last_start, columns - last_start, 1)]
+    return [group for group in groups if group.repeats]
 
 
-_Layout: TypeAlias = tuple[Axis, Axis, Axis]
+class _MicrokernelCall(NamedTuple):
+    function: int
+    tables: tuple[int, ...]  # the address and the length of the panel, row and step tables
+    tile_count: int
+    is_continuation: bool  # it adds to what an earlier call summed over other steps
 
 
-class _TileCall(NamedTuple):
-    tile: int
-    tables: tuple[int, ...]
-    tiles: int
-    continues: bool  # the sums of an earlier call
+def _panel_tables(a: _Layout, b: _Layout, c: _Layout, groups: list[_Pieces]) -> list[Array]:
+    """For each group of equally wide panels, the offsets in (A, B, C) of each of them in each matrix of the stack."""
+    _, _, a_stack = a
+    _, b_columns, b_stack = b
+    _, c_columns, c_stack = c
+    stack_offsets = np.stack(np.broadcast_arrays(*map(axis_offsets, (a_stack, b_stack, c_stack))), axis=1)
+    # The outer loops over the columns give contiguous runs, which are treated like further matrices of the stack.
+    b_runs = axis_offsets(b_columns[:-1])
+    c_runs = axis_offsets(c_columns[:-1])
+    run_offsets = np.stack([np.zeros_like(b_runs), b_runs, c_runs], axis=1)
+    origins = (stack_offsets[:, None] + run_offsets).reshape(-1, 1, 3)
+
+    tables = []
+    for start, width, repeats in groups:
+        first_columns = start + width * np.arange(repeats)
+        panel_offsets = first_columns[:, None] * [0, 1, 1]  # a panel moves B and C, but not A
+        tables.append((origins + panel_offsets).reshape(-1, 3))
+    return tables
 
 
 @functools.lru_cache(maxsize=1024)
-def _tiling(a: _Layout, b: _Layout, c: _Layout, paired: bool) -> tuple[Array, list[_TileCall]]:
-    """The offset tables of a product, and the calls that point into them."""
-    a_rows, a_columns, a_stack = a
-    b_rows, b_columns, b_stack = b
-    c_rows, c_columns, c_stack = c
-    rows = np.stack([offsets_of(a_rows), offsets_of(c_rows)], axis=1)
-    steps = np.stack([offsets_of(a_columns), offsets_of(b_rows)], axis=1)
-    stacks = np.stack(np.broadcast_arrays(offsets_of(a_stack), offsets_of(b_stack), offsets_of(c_stack)), axis=1)
-    b_runs = offsets_of(b_columns[:-1])
-    column_runs = np.stack([0 * b_runs, b_runs, offsets_of(c_columns[:-1])], axis=1)
-    origins = (stacks[:, None] + column_runs).reshape(-1, 1, 3)
+def _tile_product(a: _Layout, b: _Layout, c: _Layout, is_bf16: bool) -> tuple[Array, list[_MicrokernelCall]]:
+    """The offset tables of a product in one array, and the calls that point into it."""
+    a_rows, a_columns, _ = a
+    b_rows, b_columns, _ = b
+    c_rows, _, _ = c
+    run_length, _ = b_columns[-1]
+    groups = _split_into_panels(run_length)
 
-    groups = _panels(b_columns[-1][0])
-    panels = [origins + (start + width * np.arange(count))[:, None] * [0, 1, 1] for start, width, count in groups]
-    tables = np.concatenate([table.ravel() for table in (rows, steps, *panels)])
-    rows_at, steps_at, *panels_at = (
-        tables.ctypes.data + 8 * np.cumsum([0, rows.size, steps.size, *(table.size for table in panels)])
-    ).tolist()
+    row_table = np.stack([axis_offsets(a_rows), axis_offsets(c_rows)], axis=1)
+    step_table = np.stack([axis_offsets(a_columns), axis_offsets(b_rows)], axis=1)
+    panel_tables = _panel_tables(a, b, c, groups)
+    tables = [row_table, step_table, *panel_tables]
+    storage = np.concatenate([table.ravel() for table in tables])
+    table_starts = np.cumsum([0, *(table.size for table in tables[:-1])])
+    rows_address, steps_address, *panel_addresses = (storage.ctypes.data + WORD_BYTES * table_starts).tolist()
+
+    widest = groups[0].size
+    are_steps_contiguous = bool((np.diff(step_table, axis=0) == (1, widest)).all())
+    is_packed = len(step_table) % K_UNROLL == 0 and len(groups) == 1 and are_steps_contiguous
+    max_steps = PANEL_SIZE // max(widest, LANES)
 
     calls = []
-    packed = len(steps) % UNROLL == 0 and len(groups) == 1 and bool((np.diff(steps, axis=0) == (1, groups[0][1])).all())
-    for first_step, depth in runs(len(steps), PANEL // max(groups[0][1], LANES), UNROLL if packed else 1):
-        for (_, width, _), table, table_at in zip(groups, panels, panels_at, strict=False):
-            for first_row, height, tiles in _even(len(rows), TILE_ROWS[ceiling(width, LANES) - 1]):
-                arguments = (
-                    table_at,
-                    table.size // 3,
-                    rows_at + 16 * first_row,
-                    tiles,
-                    steps_at + 16 * first_step,
-                    depth,
-                )
-                calls.append(
-                    _TileCall(tile(height, width, packed, paired), arguments, table.size // 3 * tiles, first_step > 0)
-                )
-    return tables, calls
+    for first_step, step_count in split_into_blocks(len(step_table), max_steps, K_UNROLL if is_packed else 1):
+        steps = (steps_address + _PAIR_BYTES * first_step, step_count)
+        for group, panel_table, panel_address in zip(groups, panel_tables, panel_addresses, strict=True):
+            panels = (panel_address, len(panel_table))
+            max_height = TILE_ROWS[ceil_div(group.size, LANES) - 1]
+            for first_row, height, repeats in _split_in_two_sizes(len(row_table), max_height):
+                rows = (rows_address + _PAIR_BYTES * first_row, repeats)
+                function = microkernel(height, group.size, is_packed, is_bf16)
+                tile_count = len(panel_table) * repeats
+                calls.append(_MicrokernelCall(function, (*panels, *rows, *steps), tile_count, first_step > 0))
+    return storage, calls

@@ -1,6 +1,10 @@
 """LSTM and GRU. Each thread takes its own samples through every position, so no thread ever waits for another.
 
-A position is one product of the states with packed weights, and one pass that turns it into gates and new states.
+A step is one product of the hidden states with packed weights, and one kernel that turns it into gates and new states.
+`formulas` has the cells in NumPy.
+
+In the kernels, the sequence buffers point at the current position of the job's first sample, and the scratch has a
+row for each sample. They prefetch the next step, since the processor cannot follow so many samples by itself.
 """
 
 from __future__ import annotations
@@ -10,9 +14,10 @@ from netapix.backends.cpu.compiler.simd import Constant, Floats, load, prefetch,
 from netapix.backends.cpu.compiler.target import LANES
 from netapix.backends.cpu.kernels.blocks import fill
 from netapix.backends.cpu.kernels.functions import logistic, tanh
-from netapix.backends.cpu.kernels.panels import multiply_panels, packed_panels
+from netapix.backends.cpu.kernels.panels import multiply_panels, pack_panels
 from netapix.backends.cpu.kernels.product import matrix
-from netapix.backends.cpu.runtime.plan import Plan, planner, spaced
+from netapix.backends.cpu.runtime.plan import Plan, planner
+from netapix.backends.cpu.runtime.sizes import padded_stride
 from netapix.backends.functions import CELLS, CODE
 from netapix.backends.types import Shape
 
@@ -20,165 +25,189 @@ LSTM = CODE["lstm"]
 
 
 @Kernel
-def advance(
-    z: Floats, z_pitch: int, h: Floats, c: Floats, pitch: int, b: Floats, x: Floats, mask: Floats, out: Floats,
-    gates: Floats, kept: Floats, samples: int, length: int, size: int, onwards: int, cell: Constant,
-    biased: Constant, masked: Constant,
+def cell_forward(
+    hidden_gates: Floats, gates_stride: int, h: Floats, c: Floats, state_stride: int, bias: Floats, x: Floats,
+    mask: Floats, out: Floats, gates: Floats, saved: Floats, sample_count: int, length: int, size: int, direction: int,
+    cell: Constant, has_bias: Constant, has_mask: Constant,
 ) -> None:  # fmt: skip
-    """`z`, `h` and `c` are scratch with a row for each sample. The buffers from `x` on start at this position."""
-    count = 4 if cell == LSTM else 3
-    for sample in range(samples):
-        live = not masked or mask[sample * length] != 0
-        narrow = sample * length * size
-        wide = narrow * count
-        for at in range(0, size, LANES):
-            lanes = size - at
-            state = sample * pitch + at
-            own = z + sample * z_pitch + at
-            given = x + wide + at
-            opened = gates + wide + at
-            for gate in range(count):  # the next position's, since the processor cannot follow so many samples
-                prefetch(given + (onwards * count + gate) * size)
-                prefetch(opened + (onwards * count + gate) * size)
-            prefetch(kept + narrow + at + onwards * size)
-            prefetch(out + narrow + at + onwards * size)
-            first = load(own)
-            second = load(own + size)
-            third = load(own + 2 * size)
-            before = load(h + state)
-            if biased:
-                first += load(b + at, lanes)
-                second += load(b + size + at, lanes)
-                third += load(b + 2 * size + at, lanes)
-            first = logistic(first + load(given, lanes))
-            second = logistic(second + load(given + size, lanes))
+    """One step. `hidden_gates`, which is h·w, and the states `h` and `c` are scratch.
+
+    The gates 0 to 3 are an LSTM's i, f, g and o, and the gates 0 to 2 a GRU's r, z and n.
+    """
+    gate_count = 4 if cell == LSTM else 3
+    for sample in range(sample_count):
+        is_active = not has_mask or mask[sample * length] != 0
+        state_offset = sample * length * size
+        gates_offset = state_offset * gate_count
+        for i in range(0, size, LANES):
+            remaining = size - i
+            scratch_offset = sample * state_stride + i
+            from_hidden = hidden_gates + sample * gates_stride + i
+            from_input = x + gates_offset + i
+            activated = gates + gates_offset + i
+            for gate in range(gate_count):
+                prefetch(from_input + (direction * gate_count + gate) * size)
+                prefetch(activated + (direction * gate_count + gate) * size)
+            prefetch(saved + state_offset + i + direction * size)
+            prefetch(out + state_offset + i + direction * size)
+
+            gate0 = load(from_hidden)
+            gate1 = load(from_hidden + size)
+            gate2 = load(from_hidden + 2 * size)
+            previous_h = load(h + scratch_offset)
+            if has_bias:
+                gate0 += load(bias + i, remaining)
+                gate1 += load(bias + size + i, remaining)
+                gate2 += load(bias + 2 * size + i, remaining)
+            gate0 = logistic(gate0 + load(from_input, remaining))
+            gate1 = logistic(gate1 + load(from_input + size, remaining))
+
             if cell == LSTM:
-                fourth = load(own + 3 * size) + load(given + 3 * size, lanes)
-                fourth = logistic(fourth + load(b + 3 * size + at, lanes) if biased else fourth)
-                third = tanh(third + load(given + 2 * size, lanes))
-                memory = load(c + state)
-                memory = second * memory + first * third if live else memory
-                new = fourth * tanh(memory)
-                store(c + state, memory)
-                store(opened + 3 * size, fourth, lanes)
+                gate3 = load(from_hidden + 3 * size) + load(from_input + 3 * size, remaining)
+                gate3 = logistic(gate3 + load(bias + 3 * size + i, remaining) if has_bias else gate3)
+                gate2 = tanh(gate2 + load(from_input + 2 * size, remaining))
+                previous_c = load(c + scratch_offset)
+                saved_value = gate1 * previous_c + gate0 * gate2 if is_active else previous_c  # the new cell state
+                new_h = gate3 * tanh(saved_value)
+                store(c + scratch_offset, saved_value)
+                store(activated + 3 * size, gate3, remaining)
             else:
-                memory = third
-                third = tanh(load(given + 2 * size, lanes) + first * memory)
-                new = third + second * (before - third)
-            store(opened, first, lanes)
-            store(opened + size, second, lanes)
-            store(opened + 2 * size, third, lanes)
-            store(kept + narrow + at, memory, lanes)
-            store(h + state, new if live else before)
-            store(out + narrow + at, new if live else before, lanes)
+                saved_value = gate2  # the hidden state's contribution to the candidate
+                gate2 = tanh(load(from_input + 2 * size, remaining) + gate0 * saved_value)
+                new_h = gate2 + gate1 * (previous_h - gate2)
+
+            store(activated, gate0, remaining)
+            store(activated + size, gate1, remaining)
+            store(activated + 2 * size, gate2, remaining)
+            store(saved + state_offset + i, saved_value, remaining)
+            store(h + scratch_offset, new_h if is_active else previous_h)
+            store(out + state_offset + i, new_h if is_active else previous_h, remaining)
 
 
 @Kernel
-def retreat(
-    back: Floats, back_pitch: int, dh: Floats, dc: Floats, pitch: int, mask: Floats, earlier: Floats, gates: Floats,
-    kept: Floats, dy: Floats, dx: Floats, dz: Floats, samples: int, length: int, size: int, onwards: int,
-    is_first: int, cell: Constant, masked: Constant,
+def cell_backward(
+    d_hidden_gates: Floats, gates_stride: int, dh: Floats, dc: Floats, state_stride: int, mask: Floats,
+    previous_states: Floats, gates: Floats, saved: Floats, dy: Floats, dx: Floats, dz: Floats, sample_count: int,
+    length: int, size: int, direction: int, is_first_step: int, cell: Constant, has_mask: Constant,
 ) -> None:  # fmt: skip
-    """It leaves in `dh` what bypasses the weights, and in `back` what is to go through them.
+    """The gradient of one step. `previous_states` are an LSTM's cell states, or a GRU's hidden ones, a step earlier.
 
-    `earlier` is an LSTM's cell, or a GRU's state, at the position before.
+    It leaves in `dh` the gradient that bypasses the weights, and in `d_hidden_gates` what is to go through them.
     """
-    count = 4 if cell == LSTM else 3
-    for sample in range(samples):
-        live = not masked or mask[sample * length] != 0
-        narrow = sample * length * size
-        wide = narrow * count
-        share = splat(1 if live else 0)
-        for at in range(0, size, LANES):
-            lanes = size - at
-            state = sample * pitch + at
-            opened = gates + wide + at
-            own = back + sample * back_pitch + at
-            for gate in range(count):
-                prefetch(opened + (gate - onwards * count) * size)
-                prefetch(dx + wide + at + (gate - onwards * count) * size)
-            prefetch(earlier + (narrow + at - onwards * size))
-            prefetch(dy + (narrow + at - onwards * size))
-            first = load(opened, lanes)
-            second = load(opened + size, lanes)
-            third = load(opened + 2 * size, lanes)
-            total = load(dh + state, lanes) + load(dy + narrow + at, lanes)
-            memory = load(kept + narrow + at, lanes)
-            before = splat(0) if is_first else load(earlier + narrow + at, lanes)
+    gate_count = 4 if cell == LSTM else 3
+    for sample in range(sample_count):
+        is_active = not has_mask or mask[sample * length] != 0
+        state_offset = sample * length * size
+        gates_offset = state_offset * gate_count
+        mask_factor = splat(1 if is_active else 0)
+        for i in range(0, size, LANES):
+            remaining = size - i
+            scratch_offset = sample * state_stride + i
+            activated = gates + gates_offset + i
+            to_hidden = d_hidden_gates + sample * gates_stride + i
+            for gate in range(gate_count):
+                prefetch(activated + (gate - direction * gate_count) * size)
+                prefetch(dx + gates_offset + i + (gate - direction * gate_count) * size)
+            prefetch(previous_states + (state_offset + i - direction * size))
+            prefetch(dy + (state_offset + i - direction * size))
+
+            gate0 = load(activated, remaining)
+            gate1 = load(activated + size, remaining)
+            gate2 = load(activated + 2 * size, remaining)
+            total_dh = load(dh + scratch_offset, remaining) + load(dy + state_offset + i, remaining)
+            saved_value = load(saved + state_offset + i, remaining)
+            previous = splat(0) if is_first_step else load(previous_states + state_offset + i, remaining)
+
             if cell == LSTM:
-                fourth = load(opened + 3 * size, lanes)
-                t = tanh(memory)
-                carried = load(dc + state)
-                inner = share * (carried + total * fourth * (1 - t * t))
-                d_first = inner * third * first * (1 - first)
-                d_second = inner * before * second * (1 - second)
-                d_third = through = inner * first * (1 - third * third)
-                d_fourth = share * total * t * fourth * (1 - fourth)
-                store(dx + wide + at + 3 * size, d_fourth, lanes)
-                store(own + 3 * size, d_fourth, lanes)
-                store(dc + state, inner * second if live else carried)
-                store(dh + state, splat(0) if live else total)
+                gate3 = load(activated + 3 * size, remaining)
+                tanh_c = tanh(saved_value)
+                next_dc = load(dc + scratch_offset)
+                total_dc = mask_factor * (next_dc + total_dh * gate3 * (1 - tanh_c * tanh_c))
+                d_gate0 = total_dc * gate2 * gate0 * (1 - gate0)
+                d_gate1 = total_dc * previous * gate1 * (1 - gate1)
+                d_gate2 = total_dc * gate0 * (1 - gate2 * gate2)
+                d_hidden_gate2 = d_gate2
+                d_gate3 = mask_factor * total_dh * tanh_c * gate3 * (1 - gate3)
+                store(dx + gates_offset + i + 3 * size, d_gate3, remaining)
+                store(to_hidden + 3 * size, d_gate3, remaining)
+                store(dc + scratch_offset, total_dc * gate1 if is_active else next_dc)
+                store(dh + scratch_offset, splat(0) if is_active else total_dh)
             else:
-                d_third = share * total * (1 - second) * (1 - third * third)
-                d_first = d_third * memory * first * (1 - first)
-                through = d_third * first
-                d_second = share * total * (before - third) * second * (1 - second)
-                store(dz + wide + at, d_first, lanes)
-                store(dz + wide + at + size, d_second, lanes)
-                store(dz + wide + at + 2 * size, through, lanes)
-                store(dh + state, total * second if live else total)
-            store(dx + wide + at, d_first, lanes)
-            store(dx + wide + at + size, d_second, lanes)
-            store(dx + wide + at + 2 * size, d_third, lanes)
-            store(own, d_first, lanes)
-            store(own + size, d_second, lanes)
-            store(own + 2 * size, through, lanes)
+                d_gate2 = mask_factor * total_dh * (1 - gate1) * (1 - gate2 * gate2)
+                d_gate0 = d_gate2 * saved_value * gate0 * (1 - gate0)
+                d_hidden_gate2 = d_gate2 * gate0
+                d_gate1 = mask_factor * total_dh * (previous - gate2) * gate1 * (1 - gate1)
+                store(dz + gates_offset + i, d_gate0, remaining)
+                store(dz + gates_offset + i + size, d_gate1, remaining)
+                store(dz + gates_offset + i + 2 * size, d_hidden_gate2, remaining)
+                store(dh + scratch_offset, total_dh * gate1 if is_active else total_dh)
+
+            store(dx + gates_offset + i, d_gate0, remaining)
+            store(dx + gates_offset + i + size, d_gate1, remaining)
+            store(dx + gates_offset + i + 2 * size, d_gate2, remaining)
+            store(to_hidden, d_gate0, remaining)
+            store(to_hidden + size, d_gate1, remaining)
+            store(to_hidden + 2 * size, d_hidden_gate2, remaining)
 
 
 @planner
-def plan_recur(plan: Plan, cell: str, shape: Shape, reverse: bool, biased: bool, masked: bool) -> None:
+def plan_rnn(plan: Plan, cell: str, shape: Shape, reverse: bool, has_bias: bool, has_mask: bool) -> None:
     batch, length, size = shape
-    x, w, b, mask, out, gates, kept = plan.buffers(7)
-    wide = CELLS[cell] * size
-    onwards = -1 if reverse else 1
-    (panels,) = packed_panels(plan, w, size, wide)
-    pitch = spaced(size)
-    z_pitch = spaced(wide + LANES)
-    z, h, c = (plan.scratch(batch * own) for own in (z_pitch, pitch, pitch))
-    for part, start, count in plan.split(batch, batch * length * (size + 40) * wide / LANES):
-        for scratch, own in ((z, z_pitch), (h, pitch), (c, pitch)):
-            part.call(fill, scratch, count * own, 0)
-        for place, step in enumerate(range(length)[::onwards]):
-            if place:
-                multiply_panels(part, matrix(h, count, size, pitch), panels, z, z_pitch)
-            at = start * length + step
-            buffers = x + at * wide, mask + at, out + at * size, gates + at * wide, kept + at * size
-            part.call(
-                advance, z, z_pitch, h, c, pitch, b, *buffers, count, length, size, onwards, CODE[cell], biased, masked
-            )
+    x, w, bias, mask, out, gates, saved = plan.buffers(7)
+    gates_size = CELLS[cell] * size
+    direction = -1 if reverse else 1
+    steps = range(length)[::direction]
+    (w_panels,) = pack_panels(plan, w, size, gates_size)
+
+    state_stride = padded_stride(size)
+    gates_stride = padded_stride(gates_size + LANES)
+    hidden_gates = plan.scratch(batch * gates_stride)
+    h = plan.scratch(batch * state_stride)
+    c = plan.scratch(batch * state_stride)
+    scratch = (hidden_gates, gates_stride, h, c, state_stride)
+
+    for job, start, count in plan.parallel_phase(batch, work=batch * length * (size + 40) * gates_size / LANES):
+        job.call(fill, hidden_gates, count * gates_stride, 0)
+        job.call(fill, h, count * state_stride, 0)
+        job.call(fill, c, count * state_stride, 0)
+        for step in steps:
+            if step != steps[0]:
+                multiply_panels(job, matrix(h, count, size, state_stride), w_panels, hidden_gates, gates_stride)
+            position = start * length + step
+            inputs = (bias, x + position * gates_size, mask + position)
+            outputs = (out + position * size, gates + position * gates_size, saved + position * size)
+            sizes = (count, length, size, direction)
+            job.call(cell_forward, *scratch, *inputs, *outputs, *sizes, CODE[cell], has_bias, has_mask)
 
 
 @planner
-def plan_recur_backward(plan: Plan, cell: str, shape: Shape, reverse: bool, masked: bool) -> None:
+def plan_rnn_backward(plan: Plan, cell: str, shape: Shape, reverse: bool, has_mask: bool) -> None:
     batch, length, size = shape
-    w, mask, y, gates, kept, dy, dx, dz = plan.buffers(8)
-    wide = CELLS[cell] * size
-    onwards = -1 if reverse else 1
-    (panels,) = packed_panels(plan, w, wide, size, turned=True)
-    pitch = spaced(size)
-    back_pitch = spaced(wide)
-    back, dh, dc = (plan.scratch(batch * own) for own in (back_pitch, pitch, pitch))
-    for part, start, count in plan.split(batch, batch * length * (size + 20) * wide / LANES):
-        for scratch in (dh, dc):
-            part.call(fill, scratch, count * pitch, 0)
-        for place, step in reversed(list(enumerate(range(length)[::onwards]))):
-            at = start * length + step
-            earlier = (kept if cell == "lstm" else y) + (at - onwards) * size
-            saved = mask + at, earlier, gates + at * wide, kept + at * size
-            gradients = (dy + at * size, dx + at * wide, dz + at * wide)
-            sizes = (count, length, size, onwards)
-            part.call(
-                retreat, back, back_pitch, dh, dc, pitch, *saved, *gradients, *sizes, not place, CODE[cell], masked
-            )
-            if place:
-                multiply_panels(part, matrix(back, count, wide, back_pitch), panels, dh, pitch, accumulate=True)
+    w, mask, y, gates, saved, dy, dx, dz = plan.buffers(8)
+    states = saved if cell == "lstm" else y
+    gates_size = CELLS[cell] * size
+    direction = -1 if reverse else 1
+    steps = range(length)[::direction]
+    (w_t_panels,) = pack_panels(plan, w, gates_size, size, is_transposed=True)
+
+    state_stride = padded_stride(size)
+    gates_stride = padded_stride(gates_size)
+    d_hidden_gates = plan.scratch(batch * gates_stride)
+    dh = plan.scratch(batch * state_stride)
+    dc = plan.scratch(batch * state_stride)
+    scratch = (d_hidden_gates, gates_stride, dh, dc, state_stride)
+
+    for job, start, count in plan.parallel_phase(batch, work=batch * length * (size + 20) * gates_size / LANES):
+        job.call(fill, dh, count * state_stride, 0)
+        job.call(fill, dc, count * state_stride, 0)
+        for step in reversed(steps):
+            is_first_step = step == steps[0]
+            position = start * length + step
+            previous_states = states + (position - direction) * size
+            inputs = (mask + position, previous_states, gates + position * gates_size, saved + position * size)
+            gradients = (dy + position * size, dx + position * gates_size, dz + position * gates_size)
+            sizes = (count, length, size, direction)
+            job.call(cell_backward, *scratch, *inputs, *gradients, *sizes, is_first_step, CODE[cell], has_mask)
+            if not is_first_step:
+                d_gates = matrix(d_hidden_gates, count, gates_size, gates_stride)
+                multiply_panels(job, d_gates, w_t_panels, dh, state_stride, accumulate=True)

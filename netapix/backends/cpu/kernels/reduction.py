@@ -10,7 +10,7 @@ from netapix.backends.cpu.compiler.simd import (
     Floats,
     Vector,
     equal,
-    first,
+    first_lanes,
     inline,
     lane_max,
     lane_sum,
@@ -21,77 +21,93 @@ from netapix.backends.cpu.compiler.simd import (
 )
 from netapix.backends.cpu.compiler.target import LANES
 from netapix.backends.cpu.kernels.functions import ADD, MAXIMUM, binary
-from netapix.backends.cpu.runtime.plan import Plan, ceiling, planner
+from netapix.backends.cpu.runtime.plan import Plan, planner
+from netapix.backends.cpu.runtime.sizes import ceil_div
 from netapix.backends.types import Shape
 
-BLOCK = 32  # rows that stay in the first-level cache while each vector of columns has its turn
-STAGE = 32 * BLOCK  # rows that one stage brings down to one
-RUN = 64 * LANES  # values of a row that are summed in float32
+BLOCK_ROWS = 32  # they stay in the first-level cache while each vector of columns has its turn
+MAX_STAGE_ROWS = 32 * BLOCK_ROWS  # the most that one stage reduces to one row
+FLOAT32_RUN = 64 * LANES  # values of a row that are summed in float32
 
 
 @inline
-def neutral(kind: int) -> Vector:
-    return splat(0 if kind == ADD else -math.inf if kind == MAXIMUM else math.inf)
+def identity_element(function: int) -> Vector:
+    if function == ADD:
+        return splat(0)
+    return splat(-math.inf if function == MAXIMUM else math.inf)
 
 
 @Kernel
-def along_rows(x: Floats, rows: int, size: int, scale: float, out: Floats, kind: Constant) -> None:
+def reduce_rows(x: Floats, rows: int, size: int, scale: float, out: Floats, function: Constant) -> None:
+    """Reduce each contiguous row of `size` values to one."""
     for row in range(rows):
-        line = x + row * size
+        values = x + row * size
         total = 0.0
-        result = neutral(kind)
-        for start in range(0, size, RUN):
-            for at in range(start, min(start + RUN, size), LANES):
-                result = binary(result, where(first(size - at), load(line + at, size - at), neutral(kind)), kind)
-            if kind == ADD:
+        result = identity_element(function)
+        for start in range(0, size, FLOAT32_RUN):
+            for i in range(start, min(start + FLOAT32_RUN, size), LANES):
+                operand = where(first_lanes(size - i), load(values + i, size - i), identity_element(function))
+                result = binary(result, operand, function)
+            if function == ADD:
                 total = total + lane_sum(result)
                 result = splat(0)
-        if kind != ADD:
-            total = lane_max(result) if kind == MAXIMUM else -lane_max(-result)
+        if function != ADD:
+            total = lane_max(result) if function == MAXIMUM else -lane_max(-result)
             if lane_sum(where(equal(result, result), 0, 1)) > 0:  # the instruction passes over NaN
                 total = math.nan
         out[row] = scale * total
 
 
 @Kernel
-def down_columns(
-    x: Floats, rows: int, width: int, height: int, start: int, count: int, scale: float, out: Floats, kind: Constant
+def reduce_columns(
+    x: Floats,
+    rows: int,
+    width: int,
+    group_rows: int,
+    start: int,
+    count: int,
+    scale: float,
+    out: Floats,
+    function: Constant,
 ) -> None:
-    """Each `height` rows of each plane become one row of `out`, of which this call makes `count`."""
-    stages = (rows + height - 1) // height
+    """Reduce each group of `group_rows` rows of each plane to one row of `out`, of which this call makes `count`."""
+    group_count = (rows + group_rows - 1) // group_rows
     for index in range(start, start + count):
-        top = index % stages * height
+        top = index % group_count * group_rows
         target = out + index * width
-        source = x + (index // stages * rows + top) * width
-        length = min(height, rows - top)
-        for block in range(0, length, BLOCK):
-            for at in range(0, width, LANES):
-                lanes = width - at
-                result = neutral(kind)
-                for row in range(block, min(block + BLOCK, length)):
-                    result = binary(result, load(source + row * width + at, lanes), kind)
+        source = x + (index // group_count * rows + top) * width
+        length = min(group_rows, rows - top)
+        for block in range(0, length, BLOCK_ROWS):
+            for i in range(0, width, LANES):
+                remaining = width - i
+                result = identity_element(function)
+                for row in range(block, min(block + BLOCK_ROWS, length)):
+                    result = binary(result, load(source + row * width + i, remaining), function)
                 if block:
-                    result = binary(result, load(target + at, lanes), kind)
-                store(target + at, result if block + BLOCK < length else scale * result, lanes)
+                    result = binary(result, load(target + i, remaining), function)
+                store(target + i, result if block + BLOCK_ROWS < length else scale * result, remaining)
 
 
 @planner
-def plan_reduce(plan: Plan, shape: Shape, kind: int, scale: float) -> None:
+def plan_reduce(plan: Plan, shape: Shape, function: int, scale: float) -> None:
     outer, rows, width = shape
     x, out = plan.buffers(2)
     if width == 1:
-        for part, start, count in plan.split(outer, outer * (20 + 4 * rows / LANES)):
-            part.call(along_rows, x + start * rows, count, rows, scale, out + start, kind)
+        for job, start, count in plan.parallel_phase(outer, outer * (20 + 4 * rows / LANES)):
+            job.call(reduce_rows, x + start * rows, count, rows, scale, out + start, function)
         return
-    while True:
-        work = 4 * outer * rows * ceiling(width, LANES)
-        sharing = ceiling(plan.threads_for(work, ceiling(rows, BLOCK)), outer)
-        height = min(STAGE, ceiling(rows, sharing))
-        stages = ceiling(rows, height)
-        target = plan.shared(outer * stages * width) if stages > 1 else out
-        for part, start, count in plan.split(outer * stages, work):
-            part.call(down_columns, x, rows, width, height, start, count, 1 if stages > 1 else scale, target, kind)
-        if stages == 1:
+
+    while True:  # each stage is a phase, which leaves one row for each group of rows
+        work = 4 * outer * rows * ceil_div(width, LANES)
+        threads_per_plane = ceil_div(plan.thread_count_for(work, ceil_div(rows, BLOCK_ROWS)), outer)
+        group_rows = min(MAX_STAGE_ROWS, ceil_div(rows, threads_per_plane))
+        group_count = ceil_div(rows, group_rows)
+        is_last_stage = group_count == 1
+        target = out if is_last_stage else plan.shared_scratch(outer * group_count * width)
+        stage_scale = scale if is_last_stage else 1
+        for job, start, count in plan.parallel_phase(outer * group_count, work):
+            job.call(reduce_columns, x, rows, width, group_rows, start, count, stage_scale, target, function)
+        if is_last_stage:
             return
         x = target
-        rows = stages
+        rows = group_count

@@ -1,9 +1,9 @@
-"""The register tile: the one inner loop under every dense layer, convolution and gradient.
+"""The GEMM microkernel: the one inner loop under every dense layer, convolution and gradient.
 
     C[c_row[i] + j] (+)= sum over k of A[a_row[i] + a_step[k]] * B[b_step[k] + j]
 
-It keeps `rows` by `columns` sums in vector registers for the whole length of k, so each value that it loads feeds
-several multiply-adds. The offset tables are why no operand needs copying into a matrix first: A's rows can be the
+It keeps a tile of `rows` by `columns` accumulators in vector registers for the whole length of k, so each value that
+it loads feeds several multiply-adds. The offset tables are why no operand needs an im2col copy: A's rows can be the
 pixels of an image and its steps a filter's taps, or the other way round.
 
 It is written as LLVM IR because its loops over rows and vectors must be unrolled, which Python does here.
@@ -11,110 +11,128 @@ It is written as LLVM IR because its loops over rows and vectors must be unrolle
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
 
 from netapix.backends.cpu.compiler.kernel import machine_code
 from netapix.backends.cpu.compiler.target import LANES
+from netapix.backends.cpu.runtime.sizes import CACHE_LINE
 
-UNROLL, AHEAD = 4, 6  # for packed operands: steps in one turn of the loop, and steps of B that are prefetched
+Value: TypeAlias = Any  # llvmlite has no types
+
+K_UNROLL = 4  # for packed operands: the steps in one iteration of the loop over k
+PREFETCH_DISTANCE = 6  # for packed operands: how many steps ahead B is prefetched
+_FIXED_ARGUMENT_COUNT = 11
+_WORDS_PER_CACHE_LINE = 8
 
 
-def tile(rows: int, columns: int, packed: bool = False, paired: bool = False) -> int:
+def microkernel(rows: int, columns: int, is_packed: bool = False, is_bf16: bool = False) -> int:
     """The address of the kernel for this tile shape. Its arguments are
 
     - `a, b, c`: the operands;
-    - `panels, count`: (A, B, C) offsets, for each of which the whole product is done;
-    - `row_table, tiles`: (a_row, c_row) pairs, `rows` for each tile;
-    - `step_table, steps`: (a_step, b_step) pairs;
+    - `panel_table, panel_count`: (A, B, C) offsets, for each of which the whole product is done;
+    - `row_table, tile_count`: (a_row, c_row) pairs, `rows` for each tile;
+    - `step_table, step_count`: (a_step, b_step) pairs;
     - `accumulate`: whether to add to C. Rows of C may then overlap;
-    - `streams`, and for each `address, lines, advance`: cache lines to prefetch before every tile.
+    - `stream_count`, and for each stream `address, line_count, advance`: cache lines to prefetch before every tile.
 
-    If `packed`, A's steps lie side by side, B's rows follow each other, and the steps are a multiple of `UNROLL`. The
-    table is then read only once a turn, and B can be prefetched.
+    If `is_packed`, A's steps are adjacent, B's rows follow each other, and the steps are a multiple of `K_UNROLL`. The
+    step table is then read only once an iteration, and B can be prefetched.
 
-    If `paired`, each value of A and B is two of bfloat16, so a step does the work of two.
+    If `is_bf16`, each value of A and B is a pair of bfloat16, so a step does the work of two.
     """
-    return machine_code("tile", (rows, columns, packed, paired), _generate)
+    return machine_code("tile", (rows, columns, is_packed, is_bf16), _generate)
 
 
-def _generate(symbol: str, shape: Sequence[int]) -> list[str]:
+def _generate(symbol: str, constants: Sequence[int]) -> list[str]:
     from netapix.backends.cpu.compiler import emit
-    from netapix.backends.cpu.compiler.emit import F32, I64, VECTOR, ZERO, Value
+    from netapix.backends.cpu.compiler.emit import F32, I64, VECTOR, ZERO, load_element
 
-    rows, columns, packed, paired = shape
-    turn = UNROLL if packed else 1
-    builder, block = emit.entry_point(symbol)
-    a, b, c, panels, count, row_table, tiles, step_table, steps, accumulate, streams = (
-        emit.element(builder, block, index) for index in range(11)
+    rows, columns, is_packed, is_bf16 = constants
+    unroll = K_UNROLL if is_packed else 1
+    builder, argument_block = emit.entry_point(symbol)
+    arguments = [load_element(builder, argument_block, index) for index in range(_FIXED_ARGUMENT_COUNT)]
+    a, b, c, panel_table, panel_count, row_table, tile_count, step_table, step_count, accumulate, stream_count = (
+        arguments
     )
-    # Where each vector of a row starts, and how many lanes it has if not all.
+    # For each vector of a row: its first column, and its number of lanes if it is partial.
     vectors = [(start, I64(columns - start) if columns - start < LANES else None) for start in range(0, columns, LANES)]
-    sums = [[builder.alloca(VECTOR) for _ in vectors] for _ in range(rows)]
+    accumulators = [[builder.alloca(VECTOR) for _ in vectors] for _ in range(rows)]
 
-    def shifted(pointer: Value, offset: Value) -> Value:
+    def advance(pointer: Value, offset: Value) -> Value:
         return builder.gep(pointer, [I64(offset) if isinstance(offset, int) else offset])
 
     @contextlib.contextmanager
-    def each(table: Value, entries: Value, width: int) -> Iterator[Value]:
-        """Loop over the entries of a table, of which there is at least one, each `width` words long."""
+    def for_each(table: Value, entry_count: Value, entry_words: int) -> Iterator[Value]:
+        """Emit a loop over a table, which has at least one entry, and yield the pointer to the current one."""
         start = builder.inttoptr(table, I64.as_pointer())
-        end = shifted(start, builder.mul(entries, I64(width)))
-        before = builder.block
+        end = advance(start, builder.mul(entry_count, I64(entry_words)))
+        preheader = builder.block
         body = builder.append_basic_block()
-        after = builder.append_basic_block()
+        exit_block = builder.append_basic_block()
         builder.branch(body)
         builder.position_at_end(body)
         entry = builder.phi(start.type)
-        entry.add_incoming(start, before)
+        entry.add_incoming(start, preheader)
         yield entry
-        following = shifted(entry, width)
-        entry.add_incoming(following, builder.block)
-        builder.cbranch(builder.icmp_unsigned("!=", following, end), body, after)
-        builder.position_at_end(after)
+        next_entry = advance(entry, entry_words)
+        entry.add_incoming(next_entry, builder.block)
+        builder.cbranch(builder.icmp_unsigned("!=", next_entry, end), body, exit_block)
+        builder.position_at_end(exit_block)
 
-    first_stream = builder.ptrtoint(shifted(block, 11), I64)
-    with each(panels, count, 3) as panel:
-        a, b, c = (
-            shifted(builder.inttoptr(operand, F32.as_pointer()), emit.element(builder, panel, index))
-            for index, operand in enumerate((a, b, c))
-        )
-        with each(row_table, tiles, 2 * rows) as offsets:
-            with builder.if_then(builder.icmp_signed("!=", streams, I64(0))), each(first_stream, streams, 3) as stream:
-                address, lines, advance = (emit.element(builder, stream, index) for index in range(3))
-                with each(address, lines, 8) as line:
-                    emit.prefetch(builder, line)
-                builder.store(builder.add(address, advance), stream)
+    def prefetch_streams(stream_table: Value) -> None:
+        has_streams = builder.icmp_signed("!=", stream_count, I64(0))
+        with builder.if_then(has_streams), for_each(stream_table, stream_count, 3) as stream:
+            address = load_element(builder, stream, 0)
+            line_count = load_element(builder, stream, 1)
+            step_bytes = load_element(builder, stream, 2)
+            with for_each(address, line_count, _WORDS_PER_CACHE_LINE) as line:
+                emit.prefetch(builder, line)
+            builder.store(builder.add(address, step_bytes), stream)
 
-            a_rows = [shifted(a, emit.element(builder, offsets, 2 * row)) for row in range(rows)]
-            for row_sums in sums:
-                for total in row_sums:
-                    builder.store(ZERO, total)
+    def compute_tile(a_panel: Value, b_panel: Value, row_offsets: Value) -> None:
+        a_rows = [advance(a_panel, load_element(builder, row_offsets, 2 * row)) for row in range(rows)]
+        for row_accumulators in accumulators:
+            for accumulator in row_accumulators:
+                builder.store(ZERO, accumulator)
+        with for_each(step_table, builder.sdiv(step_count, I64(unroll)), 2 * unroll) as step:
+            a_step = load_element(builder, step, 0)
+            b_row = advance(b_panel, load_element(builder, step, 1))
+            for k in range(unroll):
+                rank_one_update(a_rows, a_step, b_row, k)
 
-            with each(step_table, builder.sdiv(steps, I64(turn)), 2 * turn) as step:
-                a_step = emit.element(builder, step, 0)
-                b_row = shifted(b, emit.element(builder, step, 1))
-                for further in range(turn):
-                    b_vectors = [
-                        emit.load(builder, shifted(b_row, further * columns + at), lanes) for at, lanes in vectors
-                    ]
-                    if packed:
-                        for line in range(0, columns, 16):
-                            emit.prefetch(builder, shifted(b_row, (further + AHEAD) * columns + line), level=1)
-                    for a_row, row_sums in zip(a_rows, sums, strict=True):
-                        a_value = emit.splat(builder, builder.load(shifted(shifted(a_row, a_step), further)))
-                        for b_vector, total in zip(b_vectors, row_sums, strict=True):
-                            operands = a_value, b_vector, builder.load(total)
-                            builder.store(emit.multiply_add(builder, *operands, bool(paired)), total)
+    def rank_one_update(a_rows: list[Value], a_step: Value, b_row: Value, k: int) -> None:
+        b_vectors = [emit.load(builder, advance(b_row, k * columns + start), lanes) for start, lanes in vectors]
+        if is_packed:
+            for start in range(0, columns, CACHE_LINE):
+                emit.prefetch(builder, advance(b_row, (k + PREFETCH_DISTANCE) * columns + start), level=1)
+        for a_row, row_accumulators in zip(a_rows, accumulators, strict=True):
+            a_value = emit.splat(builder, builder.load(advance(advance(a_row, a_step), k)))
+            for b_vector, accumulator in zip(b_vectors, row_accumulators, strict=True):
+                total = emit.multiply_add(builder, a_value, b_vector, builder.load(accumulator), bool(is_bf16))
+                builder.store(total, accumulator)
 
-            with builder.if_else(builder.icmp_signed("!=", accumulate, I64(0))) as branches:
-                for branch, adding in zip(branches, (True, False), strict=True):
-                    with branch:
-                        for row, row_sums in enumerate(sums):
-                            c_row = shifted(c, emit.element(builder, offsets, 2 * row + 1))
-                            for (start, lanes), total in zip(vectors, row_sums, strict=True):
-                                place = shifted(c_row, start)
-                                value = builder.load(total)
-                                if adding:
-                                    value = builder.fadd(value, emit.load(builder, place, lanes))
-                                emit.store(builder, place, value, lanes)
+    def store_tile(c_panel: Value, row_offsets: Value, adds_to_c: bool) -> None:
+        for row, row_accumulators in enumerate(accumulators):
+            c_row = advance(c_panel, load_element(builder, row_offsets, 2 * row + 1))
+            for (start, lanes), accumulator in zip(vectors, row_accumulators, strict=True):
+                pointer = advance(c_row, start)
+                value = builder.load(accumulator)
+                if adds_to_c:
+                    value = builder.fadd(value, emit.load(builder, pointer, lanes))
+                emit.store(builder, pointer, value, lanes)
+
+    stream_table = builder.ptrtoint(advance(argument_block, _FIXED_ARGUMENT_COUNT), I64)
+    with for_each(panel_table, panel_count, 3) as panel:
+        a_panel = advance(builder.inttoptr(a, F32.as_pointer()), load_element(builder, panel, 0))
+        b_panel = advance(builder.inttoptr(b, F32.as_pointer()), load_element(builder, panel, 1))
+        c_panel = advance(builder.inttoptr(c, F32.as_pointer()), load_element(builder, panel, 2))
+        with for_each(row_table, tile_count, 2 * rows) as row_offsets:
+            prefetch_streams(stream_table)
+            compute_tile(a_panel, b_panel, row_offsets)
+            with builder.if_else(builder.icmp_signed("!=", accumulate, I64(0))) as (add_branch, overwrite_branch):
+                with add_branch:
+                    store_tile(c_panel, row_offsets, adds_to_c=True)
+                with overwrite_branch:
+                    store_tile(c_panel, row_offsets, adds_to_c=False)
     builder.ret_void()
     return [str(builder.module)]

@@ -1,4 +1,4 @@
-"""The optimizers' kernels. Clipping, penalties, state and weights take one pass together."""
+"""The optimizers' kernels. One pass does the clipping, the penalties, the moments and the weights."""
 
 from __future__ import annotations
 
@@ -20,194 +20,205 @@ from netapix.backends.cpu.compiler.simd import (
     where,
 )
 from netapix.backends.cpu.compiler.target import LANES
-from netapix.backends.cpu.kernels.blocks import add_run, fill_run
+from netapix.backends.cpu.kernels.blocks import add_row, fill_row
 from netapix.backends.cpu.kernels.functions import sign
-from netapix.backends.cpu.runtime.plan import LINE, Address, Part, Plan, planner
+from netapix.backends.cpu.runtime.plan import Address, Plan, ThreadJob, planner
+from netapix.backends.cpu.runtime.sizes import CACHE_LINE
 from netapix.backends.functions import CODE
-from netapix.backends.types import Shape, Update
+from netapix.backends.types import CLIP_EPSILON, Shape, Update
 
 GRADIENT = CODE["gradient"]
 ADAM = CODE["adam"]
 RMSPROP = CODE["rmsprop"]
+MIN_MOMENT = 1e-30
+FLOAT32_RUN = 4096  # squares that are summed in float32, before the sum goes on in float64
 
 
 @inline
-def flushed(state: Vector) -> Vector:
-    """The state of a weight that gets no gradient decays towards denormal numbers, which stall some processors."""
-    return where(abs(state) < 1e-30, 0, state)
+def flush_tiny(moment: Vector) -> Vector:
+    """Zero a tiny moment. Without gradients it would decay into denormal numbers, which stall some processors."""
+    return where(abs(moment) < MIN_MOMENT, 0, moment)
 
 
 @inline
-def update_run(
-    coefficients: Floats, factor: Floats, dw: Floats, w: Floats, means: Floats, squares: Floats, count: int,
-    momentum: float, fresh: float, epsilon: float, l1: float, l2: float, decay: float, lr_factor: float,
-    rule: int, penalised: int, has_momentum: int,
+def update_range(
+    coefficients: Floats, clip_factor: Floats, dw: Floats, w: Floats, moments1: Floats, moments2: Floats, count: int,
+    momentum: float, one_minus_beta2: float, epsilon: float, l1: float, l2: float, decay: float, lr_factor: float,
+    rule: int, has_penalty: int, has_momentum: int,
 ) -> None:  # fmt: skip
-    rate = splat(lr_factor * coefficients[0])
-    scale = splat(factor[0])
-    square_correction = splat(coefficients[2])
-    adam_rate = rate * coefficients[1]
-    for at in range(0, count, LANES):
-        lanes = count - at
-        weight = load(w + at, lanes)
-        g = scale * load(dw + at, lanes)
-        if penalised:
-            g += l1 * sign(weight) + l2 * weight
-            weight -= rate * decay * weight
-        root = splat(1)
+    """`Backend.update` on `count` weights."""
+    lr = splat(lr_factor * coefficients[0])
+    scale = splat(clip_factor[0])
+    bias_correction2 = splat(coefficients[2])
+    adam_lr = lr * coefficients[1]
+    for i in range(0, count, LANES):
+        remaining = count - i
+        weight = load(w + i, remaining)
+        grad = scale * load(dw + i, remaining)
+        if has_penalty:
+            grad += l1 * sign(weight) + l2 * weight
+            weight -= lr * decay * weight
+        denominator = splat(1)
         if rule == ADAM or rule == RMSPROP:  # noqa: SIM109 (a tuple would not fold away)
-            square = load(squares + at, lanes)
-            square += fresh * (g * g - square)
-            store(squares + at, flushed(square), lanes)
-            root = sqrt(square * square_correction) + epsilon
-        mean = load(means + at, lanes) if has_momentum else splat(0)
+            moment2 = load(moments2 + i, remaining)
+            moment2 += one_minus_beta2 * (grad * grad - moment2)
+            store(moments2 + i, flush_tiny(moment2), remaining)
+            denominator = sqrt(moment2 * bias_correction2) + epsilon
+        moment1 = load(moments1 + i, remaining) if has_momentum else splat(0)
         if rule == GRADIENT:
-            step = mean = rate * g + momentum * mean
+            moment1 = lr * grad + momentum * moment1
+            step = moment1
         elif rule == ADAM:
-            mean += (1 - momentum) * (g - mean)
-            step = adam_rate * mean / root
+            moment1 += (1 - momentum) * (grad - moment1)
+            step = adam_lr * moment1 / denominator
         else:
-            mean = momentum * mean + g / root
-            step = rate * mean
+            moment1 = momentum * moment1 + grad / denominator
+            step = lr * moment1
         if has_momentum:
-            store(means + at, flushed(mean), lanes)
-        store(w + at, weight - step, lanes)
+            store(moments1 + i, flush_tiny(moment1), remaining)
+        store(w + i, weight - step, remaining)
 
 
 @Kernel
-def update(
-    coefficients: Floats, factor: Floats, dw: Floats, w: Floats, means: Floats, squares: Floats, count: int,
-    momentum: float, fresh: float, epsilon: float, l1: float, l2: float, decay: float, lr_factor: float,
-    rule: Constant, penalised: Constant, has_momentum: Constant,
+def update_weights(
+    coefficients: Floats, clip_factor: Floats, dw: Floats, w: Floats, moments1: Floats, moments2: Floats, count: int,
+    momentum: float, one_minus_beta2: float, epsilon: float, l1: float, l2: float, decay: float, lr_factor: float,
+    rule: Constant, has_penalty: Constant, has_momentum: Constant,
 ) -> None:  # fmt: skip
-    update_run(
-        coefficients, factor, dw, w, means, squares, count, momentum, fresh, epsilon, l1, l2, decay, lr_factor,
-        rule, penalised, has_momentum,
+    update_range(
+        coefficients, clip_factor, dw, w, moments1, moments2, count, momentum, one_minus_beta2, epsilon, l1, l2, decay,
+        lr_factor, rule, has_penalty, has_momentum,
     )  # fmt: skip
 
 
 @Kernel
 def update_rows(
-    used: Floats, rows: int, coefficients: Floats, factor: Floats, dw: Floats, w: Floats, means: Floats,
-    squares: Floats, width: int, momentum: float, fresh: float, epsilon: float, l1: float, l2: float, decay: float,
-    lr_factor: float, rule: Constant, penalised: Constant, has_momentum: Constant,
+    is_used: Floats, rows: int, coefficients: Floats, clip_factor: Floats, dw: Floats, w: Floats, moments1: Floats,
+    moments2: Floats, width: int, momentum: float, one_minus_beta2: float, epsilon: float, l1: float, l2: float,
+    decay: float, lr_factor: float, rule: Constant, has_penalty: Constant, has_momentum: Constant,
 ) -> None:  # fmt: skip
-    """Neighbouring rows that were used go as one run. The commonest tokens come first, so there are long ones."""
+    """Update the used rows, adjacent ones as one range. The commonest tokens come first, so ranges are long."""
     row = 0
     while row < rows:
-        if row % LANES == 0 and lane_max(load(used + row, rows - row)) == 0:
+        if row % LANES == 0 and lane_max(load(is_used + row, rows - row)) == 0:
             row += LANES
             continue
         start = row
-        while row < rows and used[row]:
-            used[row] = 0
+        while row < rows and is_used[row]:
+            is_used[row] = 0
             row += 1
         if row == start:
             row += 1
             continue
-        at = int(start) * width
+        offset = int(start) * width
         count = int(row - start) * width
-        update_run(
-            coefficients, factor, dw + at, w + at, means + at, squares + at, count, momentum, fresh, epsilon, l1, l2,
-            decay, lr_factor, rule, penalised, has_momentum,
+        update_range(
+            coefficients, clip_factor, dw + offset, w + offset, moments1 + offset, moments2 + offset, count, momentum,
+            one_minus_beta2, epsilon, l1, l2, decay, lr_factor, rule, has_penalty, has_momentum,
         )  # fmt: skip
-        fill_run(dw + at, count, 0)
+        fill_row(dw + offset, count, 0)
 
 
 @Kernel
 def add_rows(
-    dy: Floats, indices: Ints, picks: int, dw: Floats, used: Floats, width: int, first: int, stop: int
+    dy: Floats, indices: Ints, index_count: int, dw: Floats, is_used: Floats, width: int, start: int, stop: int
 ) -> None:
-    """Only the rows from `first` to `stop` are this call's to write."""
-    for pick in range(picks):
-        if first <= indices[pick] < stop:
-            add_run(dy + pick * width, dw + indices[pick] * width, width)
-            used[indices[pick]] = 1
+    """dw[indices] += dy, but only for the rows from `start` to `stop`, so that no two threads meet."""
+    for position in range(index_count):
+        if start <= indices[position] < stop:
+            add_row(dy + position * width, dw + indices[position] * width, width)
+            is_used[indices[position]] = 1
 
 
 @Kernel
-def blend(x: Floats, share: Floats, average: Floats, count: int) -> None:
-    factor = splat(share[0])
-    for at in range(0, count, LANES):
-        before = load(average + at, count - at)
-        store(average + at, before + factor * (load(x + at, count - at) - before), count - at)
+def blend(x: Floats, rate: Floats, average: Floats, count: int) -> None:
+    factor = splat(rate[0])
+    for i in range(0, count, LANES):
+        previous = load(average + i, count - i)
+        store(average + i, previous + factor * (load(x + i, count - i) - previous), count - i)
 
 
 @Kernel
 def sum_squares(x: Floats, count: int, out: Floats) -> None:
     total = 0.0
-    for start in range(0, count, 4096):
+    for start in range(0, count, FLOAT32_RUN):
         squares = splat(0)
-        for at in range(start, min(start + 4096, count), LANES):
-            value = load(x + at, count - at)
+        for i in range(start, min(start + FLOAT32_RUN, count), LANES):
+            value = load(x + i, count - i)
             squares += value * value
         total += lane_sum(squares)
     out[0] = total
 
 
 @Kernel
-def add_shares(shares: Floats, count: int, out: Floats) -> None:
+def add_partials(partials: Floats, count: int, out: Floats) -> None:
+    """Add up the threads' results, each of which has a cache line to itself."""
     for index in range(count):
-        out[0] += shares[index * LINE]
+        out[0] += partials[index * CACHE_LINE]
 
 
 @Kernel
-def clip_factor(squares: Floats, out: Floats, limit: float) -> None:
-    factor = limit / (math.sqrt(squares[0]) + 1e-6)
+def compute_clip_factor(squared_norm: Floats, out: Floats, max_norm: float) -> None:
+    factor = max_norm / (math.sqrt(squared_norm[0]) + CLIP_EPSILON)
     out[0] = 1 if factor > 1 else factor
 
 
-def _settings(how: Update) -> tuple[float, ...]:
-    variant = CODE[how.rule], any((how.l1, how.l2, how.decay)), how.momentum != 0
-    return how.momentum, 1 - how.beta2, how.epsilon, how.l1, how.l2, how.decay, how.lr_factor, *variant
+def _hyperparameters(update: Update) -> tuple[float, ...]:
+    """The update kernels' arguments from `momentum` on."""
+    penalties = (update.l1, update.l2, update.decay)
+    constants = (CODE[update.rule], any(penalties), update.momentum != 0)
+    return update.momentum, 1 - update.beta2, update.epsilon, *penalties, update.lr_factor, *constants
 
 
-def call_update(part: Part, how: Update, count: int, *buffers: Address) -> None:
-    part.call(update, *buffers, count, *_settings(how))
+def call_update(job: ThreadJob, update: Update, count: int, *buffers: Address) -> None:
+    """Append the update of `count` weights. `buffers` are the arguments of `update_weights` that come before it."""
+    job.call(update_weights, *buffers, count, *_hyperparameters(update))
 
 
 @planner
-def plan_add_rows(plan: Plan, shape: Shape, picks: int) -> None:
+def plan_add_rows(plan: Plan, shape: Shape, index_count: int) -> None:
     rows, width = shape
-    dy, indices, dw, used = plan.buffers(4)
-    # Every thread reads all the indices, so only wide rows are worth sharing out.
-    for part, start, count in plan.split(rows, picks * (width // LANES), LINE):
-        part.call(add_rows, dy, indices, picks, dw, used, width, start, start + count)
+    dy, indices, dw, is_used = plan.buffers(4)
+    # Every thread reads all the indices, so only wide rows are worth dividing among them.
+    for job, start, count in plan.parallel_phase(rows, index_count * (width // LANES), CACHE_LINE):
+        job.call(add_rows, dy, indices, index_count, dw, is_used, width, start, start + count)
 
 
 @planner
-def plan_update_rows(plan: Plan, how: Update, shape: Shape) -> None:
+def plan_update_rows(plan: Plan, update: Update, shape: Shape) -> None:
     rows, width = shape
-    used, coefficients, factor, *buffers = plan.buffers(7)
-    for part, start, count in plan.split(rows, rows * (width // LANES), LINE):
-        own = (buffer + start * width for buffer in buffers)
-        part.call(update_rows, used + start, count, coefficients, factor, *own, width, *_settings(how))
+    is_used, coefficients, clip_factor, *tables = plan.buffers(7)
+    hyperparameters = _hyperparameters(update)
+    for job, start, count in plan.parallel_phase(rows, rows * (width // LANES), CACHE_LINE):
+        job_tables = [table + start * width for table in tables]
+        job.call(update_rows, is_used + start, count, coefficients, clip_factor, *job_tables, width, *hyperparameters)
 
 
 @planner
-def plan_update(plan: Plan, how: Update, size: int) -> None:
-    coefficients, factor, *buffers = plan.buffers(6)
-    for part, start, count in plan.split(size, 12 * size / LANES, LINE):
-        call_update(part, how, count, coefficients, factor, *(buffer + start for buffer in buffers))
+def plan_update(plan: Plan, update: Update, size: int) -> None:
+    coefficients, clip_factor, dw, w, moment1, moment2 = plan.buffers(6)
+    for job, start, count in plan.parallel_phase(size, 12 * size / LANES, CACHE_LINE):
+        job_buffers = (dw + start, w + start, moment1 + start, moment2 + start)
+        call_update(job, update, count, coefficients, clip_factor, *job_buffers)
 
 
 @planner
 def plan_add_squares(plan: Plan, size: int) -> None:
     x, out = plan.buffers(2)
-    pieces = plan.split(size, 4 * size / LANES, LINE)
-    shares = plan.shared(len(pieces) * LINE)
-    for thread, (part, start, count) in enumerate(pieces):
-        part.call(sum_squares, x + start, count, shares + thread * LINE)
-    plan.phase()[0].call(add_shares, shares, len(pieces), out)
+    jobs = plan.parallel_phase(size, 4 * size / LANES, CACHE_LINE)
+    partials = plan.shared_scratch(len(jobs) * CACHE_LINE)
+    for index, (job, start, count) in enumerate(jobs):
+        job.call(sum_squares, x + start, count, partials + index * CACHE_LINE)
+    plan.serial_phase().call(add_partials, partials, len(jobs), out)
 
 
 @planner
-def plan_clip_factor(plan: Plan, limit: float) -> None:
-    plan.phase()[0].call(clip_factor, *plan.buffers(2), limit)
+def plan_clip_factor(plan: Plan, max_norm: float) -> None:
+    plan.serial_phase().call(compute_clip_factor, *plan.buffers(2), max_norm)
 
 
 @planner
 def plan_blend(plan: Plan, size: int) -> None:
-    x, share, average = plan.buffers(3)
-    for part, start, count in plan.split(size, 6 * size / LANES, LINE):
-        part.call(blend, x + start, share, average + start, count)
+    x, rate, average = plan.buffers(3)
+    for job, start, count in plan.parallel_phase(size, 6 * size / LANES, CACHE_LINE):
+        job.call(blend, x + start, rate, average + start, count)

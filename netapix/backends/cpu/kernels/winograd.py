@@ -1,214 +1,207 @@
 """Winograd's convolution for 3x3, 4x4 and 5x5 filters at stride 1, in all three passes.
 
-At each of the 36 points of `transforms`, a convolution is one product of [patch][channel] with [channel][filter].
-That is a quarter of the multiplications for 3x3, and a little over a third for 5x5.
+At each of the 36 points of `winograd_transforms`, a convolution is one product m = v·u, of the transformed input
+[tile][channel] with the transformed filters [channel][filter]. That is a quarter of the multiplications for 3x3, and a
+little over a third for 5x5.
 """
 
+import math
 from collections.abc import Callable
 
 from netapix.backends.cpu.compiler.target import LANES
-from netapix.backends.cpu.kernels import transforms
-from netapix.backends.cpu.kernels.chunks import Chunk, Geometry, Images
+from netapix.backends.cpu.kernels.chunks import Chunk, ConvShape, ImageView
 from netapix.backends.cpu.kernels.direct import pack_filters
-from netapix.backends.cpu.kernels.product import Matrix, matrix, multiply, transposed
-from netapix.backends.cpu.kernels.transforms import POINTS, SIDE
-from netapix.backends.cpu.runtime.plan import Address, Part, Plan, ceiling, runs, spaced, whole_vectors
+from netapix.backends.cpu.kernels.product import Matrix, matrix, multiply
+from netapix.backends.cpu.kernels.winograd_matrices import PATCH_SIZE, POINT_COUNT, filter_transform_matrix
+from netapix.backends.cpu.kernels.winograd_transforms import (
+    transform_input,
+    transform_input_backward,
+    transform_output,
+    transform_output_backward,
+)
+from netapix.backends.cpu.runtime.plan import Address, Plan, ThreadJob
+from netapix.backends.cpu.runtime.sizes import ceil_div, padded_stride, round_up_to_lanes, split_into_blocks
 from netapix.backends.types import Window
 
-CHUNK = 32 * 1024  # floats of scratch for one chunk's points
-CACHED_POINTS = 512 * 1024  # floats of transformed weights that the caches keep at hand
-SIDES = (3, 4, 5)
+KERNEL_SIZES = (3, 4, 5)
+CHUNK_SIZE = 32 * 1024  # floats of scratch for one chunk's `v` and `m`
+MAX_CACHED_SIZE = 512 * 1024  # floats of transformed weights that the caches keep at hand
+
+# For the cost model: the vector instructions that transform one vector of channels of one tile. They count for more
+# than their arithmetic, as they move memory.
+INPUT_TRANSFORM_COST = 260
+OUTPUT_TRANSFORM_COST = 220
 
 
-def applies(window: Window) -> bool:
-    return window.stride == 1 and window.height == window.width and window.height in SIDES
+def is_supported(window: Window) -> bool:
+    return window.stride == 1 and window.height == window.width and window.height in KERNEL_SIZES
 
 
 class Winograd:
-    in_place = False  # whole patches and whole vectors are read, also past the image's edge
+    """A `ConvMethod`. In the backward pass, `v` and `m` also hold their gradients."""
 
-    def __init__(self, plan: Plan, shape: Geometry) -> None:
+    reads_in_place = False  # whole patches and whole vectors are read, also past the image's edge
+
+    def __init__(self, plan: Plan, conv: ConvShape) -> None:
         self.plan = plan
-        self.shape = shape
-        self.window = shape.window
-        self.unit = SIDE + 1 - shape.window.height
-        self.places = shape.window.height**2
-        self.across = ceiling(shape.columns, self.unit)
-        self.channel_pitch = spaced(shape.channels)
-        self.filter_pitch = spaced(shape.filters)
-        self.g = plan.table(("g", self.unit), transforms.filter_transform(shape.window.height))
+        self.conv = conv
+        self.window = conv.window
+        kernel_size = conv.window.height
+        self.tile_size = PATCH_SIZE + 1 - kernel_size
+        self.tap_count = kernel_size**2
+        self.tile_columns = ceil_div(conv.out_width, self.tile_size)
+        self.channel_stride = padded_stride(conv.channels)
+        self.filter_stride = padded_stride(conv.filters)
+        g = plan.table(("g", kernel_size), filter_transform_matrix(kernel_size))
+        self.g = matrix(g, POINT_COUNT, self.tap_count, self.tap_count)
 
-    def cost(self, want_y: bool, want_dx: bool, want_dw: bool) -> float:
-        """Vector instructions, roughly. The transforms count for more than their arithmetic, as they move memory."""
-        shape = self.shape
-        channel_vectors = ceiling(shape.channels, LANES)
-        filter_vectors = ceiling(shape.filters, LANES)
-        products = want_y * shape.channels * filter_vectors + (want_dx + want_dw) * shape.filters * channel_vectors
-        moves = 260 * (want_y + want_dx + want_dw) * channel_vectors + 220 * filter_vectors
-        patches = shape.batch * ceiling(shape.rows, self.unit) * self.across
-        # Each thread reads all the transformed weights, which costs as much as some patches would, or many from memory.
-        reading, slowing = (12, 1.15) if POINTS * shape.channels * shape.filters <= CACHED_POINTS else (36, 1.3)
-        if shape.fixed:  # they come from afar, since the other layers have had the caches meanwhile
-            return patches * moves + slowing * POINTS * products * max(patches, 24)
-        return patches * moves + slowing * POINTS * products * (patches + self.places + reading * self.plan.threads)
+    def cost(self, needs_y: bool, needs_dx: bool, needs_dw: bool) -> float:
+        conv = self.conv
+        channel_vectors = ceil_div(conv.channels, LANES)
+        filter_vectors = ceil_div(conv.filters, LANES)
+        tile_count = conv.batch * ceil_div(conv.out_height, self.tile_size) * self.tile_columns
+        pass_count = needs_y + needs_dx + needs_dw
+        transform_cost = INPUT_TRANSFORM_COST * pass_count * channel_vectors + OUTPUT_TRANSFORM_COST * filter_vectors
+        product_cost = needs_y * conv.channels * filter_vectors + (needs_dx + needs_dw) * conv.filters * channel_vectors
 
-    def share_cost(self) -> float:
-        return POINTS * (self.places + 8) * self.shape.filters * ceiling(self.shape.channels, LANES)
+        # Each thread reads all the transformed weights, which costs as much as some tiles would, or many from memory.
+        fits_cache = POINT_COUNT * conv.channels * conv.filters <= MAX_CACHED_SIZE
+        slowdown = 1.15 if fits_cache else 1.3
+        if conv.has_fixed_weights:  # they come from memory, since the other layers have had the caches meanwhile
+            effective_tiles = max(tile_count, 24)
+        else:
+            reading_tiles = 12 if fits_cache else 36
+            effective_tiles = tile_count + self.tap_count + reading_tiles * self.plan.threads
+        return tile_count * transform_cost + slowdown * POINT_COUNT * product_cost * effective_tiles
 
-    def most_rows(self) -> int:
-        pitches = self.channel_pitch, self.filter_pitch
+    def partial_cost(self) -> float:
+        return POINT_COUNT * (self.tap_count + 8) * self.conv.filters * ceil_div(self.conv.channels, LANES)
+
+    def max_chunk_rows(self) -> int:
+        tiles_in_cache = CHUNK_SIZE // (POINT_COUNT * (self.channel_stride + self.filter_stride))
         # Every chunk sweeps 36 matrices of weights, so heavy weights call for larger chunks.
-        patches = max(CHUNK // (POINTS * sum(pitches)), 3 * min(*pitches, 256) // 4)
-        return self.unit * ceiling(patches, self.across)
+        min_tiles = 3 * min(self.channel_stride, self.filter_stride, 256) // 4
+        return self.tile_size * ceil_div(max(tiles_in_cache, min_tiles), self.tile_columns)
 
     def begin_forward(self, w: Address, largest: Chunk) -> None:
-        shape = self.shape
-        pitch = self.filter_pitch
-        self._reserve(largest)
-        self.u = self._stack(self.plan.shared, shape.channels, whole_vectors(shape.filters), pitch)
-        packed = self.plan.scratch(self.places * LANES * pitch)
-        for part, start, count in self.plan.split(shape.channels, self._weights_work(), LANES):
-            for offset, channels in runs(count, LANES, LANES):
-                for place in range(self.places):
-                    first = place * shape.channels + start + offset
-                    pack_filters(part, shape, w, first, channels, packed + place * LANES * pitch)
-                taps = Matrix(packed, ((self.places, LANES * pitch),), ((channels, pitch), *self.u.columns))
-                points = Matrix(self.u.start + (start + offset) * pitch, self.u.stack, taps.columns)
-                multiply(part, self._g(), taps, points)
+        """u = G·w as [point][channel][filter], a vector's worth of channels at a time."""
+        conv = self.conv
+        stride = self.filter_stride
+        self._reserve_tiles(largest)
+        self.u = _reserve_points(self.plan.shared_scratch, conv.channels, round_up_to_lanes(conv.filters), stride)
+        tap_stride = LANES * stride
+        packed = self.plan.scratch(self.tap_count * tap_stride)  # [tap][channel][filter]
+        for job, start, count in self.plan.parallel_phase(conv.channels, self._filter_transform_work(), LANES):
+            for offset, channel_count in split_into_blocks(count, LANES, LANES):
+                channel = start + offset
+                for tap in range(self.tap_count):
+                    pack_filters(job, conv, w, tap * conv.channels + channel, channel_count, packed + tap * tap_stride)
+                columns = ((channel_count, stride), *self.u.columns)
+                taps = Matrix(packed, ((self.tap_count, tap_stride),), columns)
+                points = Matrix(self.u.start + channel * stride, self.u.stack, columns)
+                multiply(job, self.g, taps, points)
 
-    def forward(self, part: Part, chunk: Chunk, x: Images, z: Images) -> None:
-        self._to_points(part, chunk, x)
-        m = self._points(self.m, chunk, whole_vectors(self.shape.filters))
-        multiply(part, self._points(self.v, chunk, self.shape.channels), self.u, m)
-        for index, start, pitch, gap, down in self._samples(chunk, self.m):
-            part.call(
-                transforms.from_points,
-                start,
-                pitch,
-                gap,
-                down,
-                self.across,
-                self.shape.filters,
-                z.sample(index),
-                z.stride,
-                self.unit,
-            )
+    def forward(self, job: ThreadJob, chunk: Chunk, x: ImageView, z: ImageView) -> None:
+        conv = self.conv
+        self._transform_input(job, chunk, x)
+        v = self._chunk_view(self.v, chunk, conv.channels)
+        m = self._chunk_view(self.m, chunk, round_up_to_lanes(conv.filters))
+        multiply(job, v, self.u, m)
+        for index in range(chunk.sample_count):
+            tiles = (*self._sample_tiles(self.m, chunk, index), *self._tile_grid(chunk))
+            job.call(transform_output, *tiles, conv.filters, z.sample(index), z.row_stride, self.tile_size)
 
-    def begin_backward(self, w: Address, largest: Chunk, shares: int, want_dx: bool, want_dw: bool) -> None:
-        shape = self.shape
-        pitch = self.channel_pitch
-        self._reserve(largest)
-        if want_dw:
-            self.shares = [
-                self._stack(self.plan.shared, shape.filters, whole_vectors(shape.channels), pitch)
-                for _ in range(shares)
+    def begin_backward(self, w: Address, largest: Chunk, partial_count: int, needs_dx: bool, needs_dw: bool) -> None:
+        """Here `u` and the partial sums of its gradient are [point][filter][channel]."""
+        conv = self.conv
+        self._reserve_tiles(largest)
+        if needs_dw:
+            padded_channels = round_up_to_lanes(conv.channels)
+            self.partials = [
+                _reserve_points(self.plan.shared_scratch, conv.filters, padded_channels, self.channel_stride)
+                for _ in range(partial_count)
             ]
-        if want_dx:
-            self.u = self._stack(self.plan.shared, shape.filters, shape.channels, pitch)
-            for part, start, count in self.plan.split(shape.filters, self._weights_work()):
-                points = Matrix(self.u.start + start * pitch, self.u.stack, ((count, pitch), (shape.channels, 1)))
-                multiply(part, self._g(), self._taps(w, start, count), points)
+        if needs_dx:
+            self.u = _reserve_points(self.plan.shared_scratch, conv.filters, conv.channels, self.channel_stride)
+            for job, start, count in self.plan.parallel_phase(conv.filters, self._filter_transform_work()):
+                multiply(job, self.g, self._filter_taps(w, start, count), self._filter_points(self.u, start, count))
 
-    def receive(self, part: Part, chunk: Chunk, dz: Images) -> None:
-        shape = self.shape
-        for index, start, pitch, gap, _ in self._samples(chunk, self.m):
-            part.call(
-                transforms.from_points_backward,
-                dz.sample(index),
-                dz.stride,
-                dz.pitch,
-                chunk.rows,
-                shape.columns,
-                shape.filters,
-                start,
-                pitch,
-                gap,
-                self.unit,
-            )
+    def set_output_gradient(self, job: ThreadJob, chunk: Chunk, dz: ImageView) -> None:
+        size = (chunk.rows, self.conv.out_width, self.conv.filters)
+        for index in range(chunk.sample_count):
+            pixels = (dz.sample(index), dz.row_stride, dz.pixel_stride)
+            tiles = self._sample_tiles(self.m, chunk, index)
+            job.call(transform_output_backward, *pixels, *size, *tiles, self.tile_size)
 
-    def weight_gradient(self, part: Part, share: int, chunk: Chunk, x: Images, accumulate: bool) -> None:
-        self._to_points(part, chunk, x)
-        v = self._points(self.v, chunk, whole_vectors(self.shape.channels))
-        multiply(part, transposed(self._points(self.m, chunk, self.shape.filters)), v, self.shares[share], accumulate)
+    def weight_gradient(self, job: ThreadJob, partial_index: int, chunk: Chunk, x: ImageView, accumulate: bool) -> None:
+        self._transform_input(job, chunk, x)
+        v = self._chunk_view(self.v, chunk, round_up_to_lanes(self.conv.channels))
+        dm = self._chunk_view(self.m, chunk, self.conv.filters)
+        multiply(job, dm.transpose(), v, self.partials[partial_index], accumulate)
 
-    def input_gradient(self, part: Part, chunk: Chunk, dx: Images) -> None:
-        channels = self.shape.channels
-        multiply(part, self._points(self.m, chunk, self.shape.filters), self.u, self._points(self.v, chunk, channels))
-        for index, start, pitch, gap, down in self._samples(chunk, self.v):
-            part.call(
-                transforms.to_points_backward,
-                start,
-                pitch,
-                gap,
-                down,
-                self.across,
-                self.unit,
-                dx.sample(index),
-                dx.stride,
-                channels,
-                channels % LANES > 0,
-            )
+    def input_gradient(self, job: ThreadJob, chunk: Chunk, dx: ImageView) -> None:
+        channels = self.conv.channels
+        dm = self._chunk_view(self.m, chunk, self.conv.filters)
+        dv = self._chunk_view(self.v, chunk, channels)
+        multiply(job, dm, self.u, dv)
+        has_partial_vector = channels % LANES > 0
+        for index in range(chunk.sample_count):
+            tiles = (*self._sample_tiles(self.v, chunk, index), *self._tile_grid(chunk), self.tile_size)
+            job.call(transform_input_backward, *tiles, dx.sample(index), dx.row_stride, channels, has_partial_vector)
 
-    def collect(self, dw: Address) -> None:
-        """Sum the parts' shares of the weight gradient, and bring it back from the points."""
-        pitch = self.channel_pitch
-        for part, start, count in self.plan.split(self.shape.filters, len(self.shares) * self._weights_work()):
-            for index, share in enumerate(self.shares):
-                points = Matrix(share.start + start * pitch, share.stack, ((count, pitch), (self.shape.channels, 1)))
-                multiply(part, transposed(self._g()), points, self._taps(dw, start, count), accumulate=index > 0)
+    def reduce_weight_gradient(self, dw: Address) -> None:
+        """dw = Σ Gᵀ·partial"""
+        work = len(self.partials) * self._filter_transform_work()
+        for job, start, count in self.plan.parallel_phase(self.conv.filters, work):
+            taps = self._filter_taps(dw, start, count)
+            for index, partial in enumerate(self.partials):
+                points = self._filter_points(partial, start, count)
+                multiply(job, self.g.transpose(), points, taps, accumulate=index > 0)
 
-    def _g(self) -> Matrix:
-        return matrix(self.g, POINTS, self.places, self.places)
+    def _filter_taps(self, w: Address, first_filter: int, filter_count: int) -> Matrix:
+        """Some filters of `w`, as [tap][filter and channel]."""
+        conv = self.conv
+        columns = ((filter_count, conv.filter_size), (conv.channels, 1))
+        return Matrix(w + first_filter * conv.filter_size, ((self.tap_count, conv.channels),), columns)
 
-    def _taps(self, w: Address, first: int, filters: int) -> Matrix:
-        """Some filters, as [place in the window][filter and channel]."""
-        shape = self.shape
-        return Matrix(
-            w + first * shape.taps, ((self.places, shape.channels),), ((filters, shape.taps), (shape.channels, 1))
-        )
+    def _filter_points(self, u: Matrix, first_filter: int, filter_count: int) -> Matrix:
+        """Some filters of `u`, as [point][filter and channel]."""
+        columns = ((filter_count, self.channel_stride), (self.conv.channels, 1))
+        return Matrix(u.start + first_filter * self.channel_stride, u.stack, columns)
 
-    def _weights_work(self) -> float:
-        return POINTS * self.places * self.shape.channels * self.shape.filters / LANES
+    def _filter_transform_work(self) -> float:
+        return POINT_COUNT * self.tap_count * self.conv.channels * self.conv.filters / LANES
 
-    @staticmethod
-    def _stack(reserve: Callable[[int], Address], rows: int, columns: int, pitch: int) -> Matrix:
-        """Scratch for one matrix at each point."""
-        gap = spaced(rows * pitch)
-        return matrix(reserve(POINTS * gap), rows, columns, pitch, ((POINTS, gap),))
+    def _tile_grid(self, chunk: Chunk) -> tuple[int, int]:
+        """The rows and columns of tiles in each of the chunk's samples."""
+        return ceil_div(chunk.rows, self.tile_size), self.tile_columns
 
-    def _patches(self, chunk: Chunk) -> int:
-        return chunk.samples * ceiling(chunk.rows, self.unit) * self.across
+    def _tile_count(self, chunk: Chunk) -> int:
+        return chunk.sample_count * math.prod(self._tile_grid(chunk))
 
-    def _reserve(self, largest: Chunk) -> None:
-        patches = self._patches(largest)
-        self.v = self._stack(self.plan.scratch, patches, self.shape.channels, self.channel_pitch)
-        self.m = self._stack(self.plan.scratch, patches, self.shape.filters, self.filter_pitch)
+    def _reserve_tiles(self, largest: Chunk) -> None:
+        tile_count = self._tile_count(largest)
+        self.v = _reserve_points(self.plan.scratch, tile_count, self.conv.channels, self.channel_stride)
+        self.m = _reserve_points(self.plan.scratch, tile_count, self.conv.filters, self.filter_stride)
 
-    def _points(self, scratch: Matrix, chunk: Chunk, columns: int) -> Matrix:
-        """The part of `scratch` that holds this chunk's patches."""
-        return matrix(scratch.start, self._patches(chunk), columns, scratch.rows[0][1], scratch.stack)
+    def _chunk_view(self, points: Matrix, chunk: Chunk, columns: int) -> Matrix:
+        """The rows of `v` or `m` that hold this chunk's tiles."""
+        return points.block(0, self._tile_count(chunk), 0, columns)
 
-    def _samples(self, chunk: Chunk, scratch: Matrix) -> list[tuple[int, Address, int, int, int]]:
-        """For each sample: its index, its first patch in `scratch`, the pitch and gap there, and its patch rows."""
-        down = ceiling(chunk.rows, self.unit)
-        pitch = scratch.rows[0][1]
-        gap = scratch.stack[0][1]
-        return [
-            (index, scratch.start + index * down * self.across * pitch, pitch, gap, down)
-            for index in range(chunk.samples)
-        ]
+    def _sample_tiles(self, points: Matrix, chunk: Chunk, index: int) -> tuple[Address, int, int]:
+        """Where one sample's tiles start in `v` or `m`, with the `tile_stride` and the `point_stride` there."""
+        ((_, point_stride),) = points.stack
+        first_tile = index * math.prod(self._tile_grid(chunk))
+        return points.start + first_tile * points.row_stride, points.row_stride, point_stride
 
-    def _to_points(self, part: Part, chunk: Chunk, x: Images) -> None:
-        for index, start, pitch, gap, down in self._samples(chunk, self.v):
-            part.call(
-                transforms.to_points,
-                x.sample(index),
-                x.stride,
-                x.pitch,
-                down,
-                self.across,
-                self.unit,
-                start,
-                pitch,
-                gap,
-            )
+    def _transform_input(self, job: ThreadJob, chunk: Chunk, x: ImageView) -> None:
+        for index in range(chunk.sample_count):
+            pixels = (x.sample(index), x.row_stride, x.pixel_stride)
+            tiles = self._sample_tiles(self.v, chunk, index)
+            job.call(transform_input, *pixels, *self._tile_grid(chunk), self.tile_size, *tiles)
+
+
+def _reserve_points(reserve: Callable[[int], Address], rows: int, columns: int, row_stride: int) -> Matrix:
+    """Scratch for a stack of matrices, one at each point."""
+    point_stride = padded_stride(rows * row_stride)
+    return matrix(reserve(POINT_COUNT * point_stride), rows, columns, row_stride, ((POINT_COUNT, point_stride),))

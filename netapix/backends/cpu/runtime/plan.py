@@ -1,9 +1,11 @@
-"""Plans: the kernel calls that carry out one operation on given shapes, for whichever buffers it is later given.
+"""Plans: the kernel calls that carry out one op on given shapes, for whichever buffers it is later launched on.
 
-A plan is a row of phases, and a phase is a list of calls for each of its parts. Calls in one list run in
-order on one core, which is all that fusion needs: each finds its input still in cache. Lists of one phase run at
-the same time and must not write the same memory. A phase may have more lists than there are threads, and the further
-ones go to whoever is free first. Which thread runs a list never changes its result.
+A plan is a sequence of phases, with a barrier after each. A phase is a set of jobs, and a job is a list of kernel
+calls. One job's calls run in order on one core, which is all that fusion needs: each finds its input still in cache.
+The jobs of a phase run at the same time and must not write the same memory. A phase may have more jobs than there are
+threads, and the extra ones go to whichever thread is free first. Which thread runs a job never changes its result.
+
+Work is estimated in vector instructions throughout.
 """
 
 from __future__ import annotations
@@ -11,197 +13,207 @@ from __future__ import annotations
 import functools
 import itertools
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
 from netapix.backends.cpu.compiler.kernel import Kernel
-from netapix.backends.cpu.compiler.target import LANES
+from netapix.backends.cpu.runtime.sizes import CACHE_LINE, FLOAT_BYTES, ceil_div, split_evenly
 from netapix.backends.types import Array
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-# An argument is stored as a slot and an offset, and at run time is the sum of the slot's base and the offset.
+# The slots. An argument is stored as a slot and an offset, and at run time is the slot's base address plus the offset.
 ABSOLUTE, SCRATCH, SHARED, FIRST_BUFFER = range(4)
-# A phase is stored as how many jobs it has, how many threads take part, and then the jobs.
+# The words of a stored phase: its number of jobs, its number of threads, and from there on the jobs' addresses.
 COUNT, THREADS, JOBS = range(3)
-LINE = 16  # floats in a cache line
-WORTH_A_THREAD = 4000  # vector instructions; handing work over and moving its data costs about this much
-WORTH_A_TAIL = 50_000
-TAILS = (0.1, 0.2)  # of a thread's share
+
+MIN_THREAD_WORK = 4000  # handing work to a thread and moving its data costs about this much
+MIN_TAIL_WORK = 50_000
+TAIL_FRACTIONS = (0.1, 0.2)  # of a thread's items
 
 
 class Address(NamedTuple):
-    """A place in a buffer that is not known yet. Adding to it counts 4-byte elements."""
+    """A pointer into a buffer that is not known yet. Adding to it counts 4-byte elements."""
 
     slot: int
-    offset: int = 0
+    offset: int = 0  # in bytes
 
     def __add__(self, elements: int) -> Address:  # type: ignore[override]
-        return Address(self.slot, self.offset + 4 * elements)
+        return Address(self.slot, self.offset + FLOAT_BYTES * elements)
 
 
-NOWHERE = Address(ABSOLUTE)
+NULL = Address(ABSOLUTE)
 
 
-class Part:
-    """The calls that one thread makes in one phase."""
+class Prefetch(NamedTuple):
+    """`size` floats to prefetch or, with a `stride`, one row of `size` floats before each tile."""
+
+    start: Address
+    size: int
+    stride: int
+
+
+class ThreadJob:
+    """The kernel calls that one thread makes in one phase."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self.code: list[int] = []
-        self.expected: list[tuple[Address, int, int]] = []
+        self.code: list[int] = []  # for each call: its address, its argument count, and a slot and an offset for each
+        self.pending_prefetches: list[Prefetch] = []
 
-    def expect(self, start: Address, floats: int, stride: int = 0) -> None:
-        """Have the next product prefetch these floats or, with a `stride`, rows of so many.
+    def prefetch(self, start: Address, size: int, stride: int = 0) -> None:
+        """Have this job's next matrix product prefetch some memory.
 
         A product is bound by arithmetic and the passes around it by memory, so this lets the two overlap.
         """
-        self.expected.append((start, floats, stride))
+        self.pending_prefetches.append(Prefetch(start, size, stride))
 
     def call(self, kernel: Kernel, *arguments: Address | float) -> None:
+        """Append a call. The kernel is compiled for the values of its `Constant` arguments."""
         constants: list[int] = []
-        passed: list[Address | int] = []
-        for kind, value in zip(kernel.annotations, arguments, strict=True):
+        runtime_arguments: list[Address | int] = []
+        for annotation, value in zip(kernel.annotations, arguments, strict=True):
             if isinstance(value, Address):
-                passed.append(value)
-            elif kind == "float":
-                passed.append(int.from_bytes(struct.pack("<f", value), "little"))
-            elif kind == "Constant":
+                runtime_arguments.append(value)
+            elif annotation == "float":
+                runtime_arguments.append(int.from_bytes(struct.pack("<f", value), "little"))
+            elif annotation == "Constant":
                 constants.append(int(value))
             else:
-                passed.append(int(value))
-        self.call_address(kernel.address(*constants), *passed)
+                runtime_arguments.append(int(value))
+        self.call_address(kernel.address(*constants), *runtime_arguments)
 
     def call_address(self, function: int, *arguments: Address | int) -> None:
-        self.code += function, len(arguments)
+        """Append a call of the machine code at the address `function`."""
+        self.code += (function, len(arguments))
         for argument in arguments:
             self.code += argument if isinstance(argument, Address) else (ABSOLUTE, argument)
 
 
 class Plan:
+    """The phases of one op, with the scratch memory and the tables that their calls use."""
+
     def __init__(self, threads: int) -> None:
         self.threads = threads
-        self.sizes = {SCRATCH: 0, SHARED: 0}
-        self.kept: dict[object, Array] = {}  # arrays that the calls point into
-        self.schedule = 0  # the address that the team starts from, once the plan is sealed
-        self.halves: tuple[int, int] | None = None  # the same for the phases that pack weights, and for the rest
-        self.widest = 1
-        self._packing = 0
+        self.sizes = {SCRATCH: 0, SHARED: 0}  # floats of each kind of scratch
+        self.kept: dict[Hashable, Array] = {}  # arrays that the calls point into, and so must stay alive
+        self._phases: list[list[ThreadJob]] = []
+        self._packing_phase_count = 0
 
-        self._phases: list[list[Part]] = []
+        # Set by `finalize`. A schedule is the address of some stored phases.
+        self.schedule = 0
+        self.packing_schedule = 0  # only the phases that pack weights, if there are any
+        self.compute_schedule = 0  # only those after them
+        self.max_threads = 1
+
+    # Memory
 
     def buffers(self, count: int) -> list[Address]:
-        """The buffers that the plan will be launched with, in order."""
+        """The addresses of the buffers that the plan will be launched with, in order."""
         return [Address(FIRST_BUFFER + index) for index in range(count)]
 
     def scratch(self, floats: int) -> Address:
-        """Scratch that each thread has a copy of. It keeps its content for the length of one part."""
+        """Reserve scratch that each thread has a copy of. It keeps its content for the length of one job."""
         return self._reserve(SCRATCH, floats)
 
-    def shared(self, floats: int) -> Address:
-        """Scratch that all threads see. It keeps its content for the length of the plan."""
+    def shared_scratch(self, floats: int) -> Address:
+        """Reserve scratch that all threads see. It keeps its content for the length of the plan."""
         return self._reserve(SHARED, floats)
 
-    def table(self, key: object, values: Array) -> Address:
+    def table(self, key: Hashable, values: Array) -> Address:
+        """The address of a constant array. If one is already stored under `key`, that one is used."""
         return Address(ABSOLUTE, self.kept.setdefault(key, values).ctypes.data)
-
-    def threads_for(self, work: float, most: int) -> int:
-        """How many threads to give `work` vector instructions that can be cut into at `most` pieces."""
-        return max(1, min(self.threads, most, int(work / WORTH_A_THREAD)))
-
-    def with_tails(self, shares: Sequence[Sequence[T]], work: float, overhead: float = 0) -> list[Sequence[T]]:
-        """Cut the ends off the threads' shares of some `work`, as further parts for whichever thread is free first.
-
-        Cores are seldom equally quick: some are efficiency cores, and others have a busy neighbour. Each further part
-        must be worth its `overhead`, which like the work is in vector instructions.
-        """
-        if len(shares) == 1:
-            return list(shares)
-        each = work / sum(map(len, shares))
-        heads = []
-        tails = []
-        for share in shares:
-            stop = len(share)
-            for fraction in TAILS:
-                count = max(1, round(fraction * len(share)))
-                if count * each > WORTH_A_TAIL + 16 * overhead and stop - count > len(share) / 2:
-                    tails.append(share[stop - count : stop])
-                    stop -= count
-            heads.append(share[:stop])
-        return heads + sorted(tails, key=len, reverse=True)
-
-    def phase(self, parts: int = 1) -> list[Part]:
-        self._phases.append([Part(self) for _ in range(parts)])
-        return self._phases[-1]
-
-    def split(self, count: int, work: float, unit: int = 1) -> list[tuple[Part, int, int]]:
-        """A new phase that shares out `count` items, as (part, first item, items). Cuts fall on multiples of `unit`."""
-        parts = self.phase(self.threads_for(work, ceiling(count, unit)))
-        return [(part, *piece) for part, piece in zip(parts, pieces(count, len(parts), unit), strict=True)]
-
-    def packed(self) -> None:
-        """The phases so far read nothing but weights, so they need not be repeated while those stay."""
-        self._packing = len(self._phases)
-
-    def seal(self) -> None:
-        phases = []
-        for phase in self._phases:
-            lists = [self.table(part, np.array([*part.code, 0], np.int64)).offset for part in phase if part.code]
-            thread_count = min(len(lists), self.threads)
-            phases.append([len(lists), thread_count, *lists] if lists else [])
-            self.widest = max(self.widest, thread_count)
-            for part in phase:
-                part.code.clear()
-
-        def stored(name: str, some: list[list[int]]) -> int:
-            return self.table(name, np.array([*itertools.chain(*some), 0], np.int64)).offset
-
-        self.schedule = stored("schedule", phases)
-        if self._packing:
-            self.halves = stored("packing", phases[: self._packing]), stored("rest", phases[self._packing :])
 
     def _reserve(self, slot: int, floats: int) -> Address:
         start = Address(slot) + self.sizes[slot]
-        self.sizes[slot] += (ceiling(floats, LINE) + 1) * LINE  # a spare line lets a last vector run over
+        line_count = ceil_div(floats, CACHE_LINE) + 1  # a spare line lets a last vector run over
+        self.sizes[slot] += line_count * CACHE_LINE
         return start
+
+    # Phases
+
+    def phase(self, job_count: int = 1) -> list[ThreadJob]:
+        """Add a phase, and return its empty jobs."""
+        jobs = [ThreadJob(self) for _ in range(job_count)]
+        self._phases.append(jobs)
+        return jobs
+
+    def serial_phase(self) -> ThreadJob:
+        """Add a phase of one job."""
+        return self.phase()[0]
+
+    def parallel_phase(self, count: int, work: float, unit: int = 1) -> list[tuple[ThreadJob, int, int]]:
+        """Add a phase that divides `count` items among as many threads as its `work` merits.
+
+        Returns each job with its first item and its number of items. The cuts fall on multiples of `unit`.
+        """
+        jobs = self.phase(self.thread_count_for(work, ceil_div(count, unit)))
+        pieces = split_evenly(count, len(jobs), unit)
+        return [(job, start, size) for job, (start, size) in zip(jobs, pieces, strict=True)]
+
+    def thread_count_for(self, work: float, max_pieces: int) -> int:
+        """The number of threads to give to `work` that can be cut into at most `max_pieces` pieces."""
+        return max(1, min(self.threads, max_pieces, int(work / MIN_THREAD_WORK)))
+
+    def split_off_tails(self, item_lists: Sequence[Sequence[T]], work: float, overhead: float = 0) -> list[Sequence[T]]:
+        """Cut the ends off the threads' lists of items, as extra jobs for whichever thread is free first.
+
+        Cores are seldom equally quick: some are efficiency cores, and others have a busy neighbour. Each extra job
+        must be worth the `overhead` that it adds to the total `work`.
+        """
+        if len(item_lists) == 1:
+            return list(item_lists)
+        work_per_item = work / sum(map(len, item_lists))
+        heads = []
+        tails = []
+        for items in item_lists:
+            stop = len(items)
+            for fraction in TAIL_FRACTIONS:
+                count = max(1, round(fraction * len(items)))
+                is_worthwhile = count * work_per_item > MIN_TAIL_WORK + 16 * overhead
+                if is_worthwhile and stop - count > len(items) / 2:
+                    tails.append(items[stop - count : stop])
+                    stop -= count
+            heads.append(items[:stop])
+        return heads + sorted(tails, key=len, reverse=True)
+
+    def end_packing(self) -> None:
+        """Declare that the phases so far read only weights, and so need not be repeated while those are unchanged."""
+        self._packing_phase_count = len(self._phases)
+
+    def finalize(self) -> None:
+        """Store the jobs and the phases as the arrays of words that the threads interpret."""
+        stored_phases = []
+        for jobs in self._phases:
+            job_addresses = [self._store_words(job, job.code) for job in jobs if job.code]
+            thread_count = min(len(job_addresses), self.threads)
+            stored_phases.append([len(job_addresses), thread_count, *job_addresses] if job_addresses else [])
+            self.max_threads = max(self.max_threads, thread_count)
+            for job in jobs:
+                job.code.clear()
+
+        self.schedule = self._store_words("schedule", itertools.chain(*stored_phases))
+        boundary = self._packing_phase_count
+        if boundary:
+            self.packing_schedule = self._store_words("packing", itertools.chain(*stored_phases[:boundary]))
+            self.compute_schedule = self._store_words("compute", itertools.chain(*stored_phases[boundary:]))
+
+    def _store_words(self, key: Hashable, words: Iterable[int]) -> int:
+        """The address of a zero-terminated copy of `words`."""
+        return self.table(key, np.array([*words, 0], np.int64)).offset
 
 
 def planner(build: Callable[Concatenate[Plan, P], None]) -> Callable[Concatenate[int, P], Plan]:
-    """Turn a function that fills in a plan into one that takes a thread count, and remembers its plans."""
+    """Turn a function that fills in a plan into one that takes a thread count in its place, and caches its plans."""
 
     @functools.lru_cache(maxsize=512)
-    def make(threads: int, /, *args: P.args, **kwargs: P.kwargs) -> Plan:
+    def get_plan(threads: int, /, *args: P.args, **kwargs: P.kwargs) -> Plan:
         plan = Plan(threads)
         build(plan, *args, **kwargs)
-        plan.seal()
+        plan.finalize()
         return plan
 
-    return make  # type: ignore[return-value]
-
-
-def ceiling(count: int, unit: int) -> int:
-    return -(-count // unit)
-
-
-def whole_vectors(floats: int) -> int:
-    return ceiling(floats, LANES) * LANES
-
-
-def spaced(floats: int) -> int:
-    """A stride of at least `floats` whose rows do not crowd into a few cache sets: an odd number of lines."""
-    return whole_vectors(floats) if floats <= 4 * LINE else (ceiling(floats, LINE) | 1) * LINE
-
-
-def pieces(count: int, parts: int, unit: int = 1) -> Iterator[tuple[int, int]]:
-    """Cut `count` items into `parts` nearly equal runs, as (first item, items), on multiples of `unit`."""
-    units = ceiling(count, unit)
-    cuts = [min(count, units * index // parts * unit) for index in range(parts + 1)]
-    return ((start, stop - start) for start, stop in itertools.pairwise(cuts))
-
-
-def runs(count: int, most: int, unit: int = 1) -> Iterator[tuple[int, int]]:
-    """Cut `count` items into the fewest nearly equal runs of at `most` items, or of one `unit` if that is more."""
-    return pieces(count, ceiling(ceiling(count, unit), max(1, most // unit)), unit)
+    return get_plan  # type: ignore[return-value]

@@ -1,0 +1,134 @@
+"""Fused multi-head attention on [sample, position, channel].
+
+Each head reads its channels where they lie. Its scores are made for a block of queries at a time, and never leave the
+cache. The backward pass recomputes them, which is cheaper than storing them.
+"""
+
+from __future__ import annotations
+
+from netapix.backends.cpu.compiler.kernel import Kernel
+from netapix.backends.cpu.compiler.simd import Floats, first_lanes, lane_sum, load, splat, store, where
+from netapix.backends.cpu.compiler.target import LANES
+from netapix.backends.cpu.kernels.blocks import transpose
+from netapix.backends.cpu.kernels.functions import exp
+from netapix.backends.cpu.kernels.product import Matrix, matrix, multiply
+from netapix.backends.cpu.kernels.rows import row_maximum
+from netapix.backends.cpu.runtime.plan import Address, Plan, planner
+from netapix.backends.cpu.runtime.sizes import ceil_div, padded_stride, split_into_blocks
+from netapix.backends.types import Shape
+
+MAX_BLOCK_SCORES = 32 * 1024
+
+
+@Kernel
+def unnormalized_softmax(scores: Floats, stride: int, rows: int, size: int, scale: float, inverse_sums: Floats) -> None:
+    """softmax(scale·scores) in place, but for the division, which costs less after the product with the values."""
+    for row in range(rows):
+        values = scores + row * stride
+        lane_sums = splat(0)
+        row_max = splat(row_maximum(values, size))
+        for i in range(0, size, LANES):
+            exponentials = where(first_lanes(size - i), exp((load(values + i) - row_max) * scale), 0)
+            store(values + i, exponentials)
+            lane_sums += exponentials
+        inverse_sums[row] = 1 / lane_sum(lane_sums)
+
+
+@Kernel
+def softmax_backward(
+    p: Floats, dp: Floats, stride: int, rows: int, size: int, scale: float, inverse_sums: Floats
+) -> None:
+    """In place: normalise `p` into probabilities, and turn their gradient `dp` into that of the scores."""
+    for row in range(rows):
+        p_row = p + row * stride
+        dp_row = dp + row * stride
+        inverse_sum = splat(inverse_sums[row])
+        lane_sums = splat(0)
+        for i in range(0, size, LANES):
+            store(p_row + i, load(p_row + i) * inverse_sum)
+            lane_sums += load(p_row + i) * load(dp_row + i, size - i)
+        dot_product = splat(lane_sum(lane_sums))
+        for i in range(0, size, LANES):
+            store(dp_row + i, scale * load(p_row + i) * (load(dp_row + i) - dot_product))
+
+
+@Kernel
+def scale_rows(x: Floats, stride: int, rows: int, size: int, factors: Floats) -> None:
+    for row in range(rows):
+        for i in range(0, size, LANES):
+            pointer = x + row * stride + i
+            store(pointer, factors[row] * load(pointer, size - i), size - i)
+
+
+@planner
+def plan_attention(plan: Plan, shape: Shape, heads: int) -> None:
+    batch, length, channels = shape
+    head_size = channels // heads
+    scale = head_size**-0.5
+    stride = padded_stride(length)
+    block_rows = _block_rows(length)
+    k_t = matrix(plan.scratch(head_size * stride), head_size, length, stride)
+    scores = plan.scratch(block_rows * stride)
+    inverse_sums = plan.scratch(block_rows)
+
+    work = batch * heads * length * (2 * head_size + 30) * ceil_div(length, LANES)
+    for job, start, count in plan.parallel_phase(batch * heads, work):
+        for head_index in range(start, start + count):
+            q, k, v, out = _head_views(plan.buffers(4), shape, heads, head_index)
+            job.call(transpose, k.start, channels, length, head_size, k_t.start, stride)
+            for top, rows in split_into_blocks(length, block_rows):
+                p = matrix(scores, rows, length, stride)
+                out_block = out.block(top, rows, 0, head_size)
+                multiply(job, q.block(top, rows, 0, head_size), k_t, p)
+                job.call(unnormalized_softmax, p.start, stride, rows, length, scale, inverse_sums)
+                multiply(job, p, v, out_block)
+                job.call(scale_rows, out_block.start, channels, rows, head_size, inverse_sums)
+
+
+@planner
+def plan_attention_backward(plan: Plan, shape: Shape, heads: int) -> None:
+    batch, length, channels = shape
+    head_size = channels // heads
+    scale = head_size**-0.5
+    stride = padded_stride(length)
+    block_rows = _block_rows(length)
+    k_t = matrix(plan.scratch(head_size * stride), head_size, length, stride)
+    v_t = matrix(plan.scratch(head_size * stride), head_size, length, stride)
+    scores = plan.scratch(block_rows * stride)
+    score_gradients = plan.scratch(block_rows * stride)
+    inverse_sums = plan.scratch(block_rows)
+
+    work = batch * heads * length * (5 * head_size + 40) * ceil_div(length, LANES)
+    for job, start, count in plan.parallel_phase(batch * heads, work):
+        for head_index in range(start, start + count):
+            q, k, v, dy, dq, dk, dv = _head_views(plan.buffers(7), shape, heads, head_index)
+            job.call(transpose, k.start, channels, length, head_size, k_t.start, stride)
+            job.call(transpose, v.start, channels, length, head_size, v_t.start, stride)
+            for top, rows in split_into_blocks(length, block_rows):
+                q_block = q.block(top, rows, 0, head_size)
+                dy_block = dy.block(top, rows, 0, head_size)
+                p = matrix(scores, rows, length, stride)
+                d_scores = matrix(score_gradients, rows, length, stride)
+
+                multiply(job, q_block, k_t, p)
+                job.call(unnormalized_softmax, p.start, stride, rows, length, scale, inverse_sums)
+                multiply(job, dy_block, v_t, d_scores)
+                job.call(softmax_backward, p.start, d_scores.start, stride, rows, length, scale, inverse_sums)
+
+                multiply(job, p.transpose(), dy_block, dv, accumulate=top > 0)
+                multiply(job, d_scores.transpose(), q_block, dk, accumulate=top > 0)
+                multiply(job, d_scores, k, dq.block(top, rows, 0, head_size))
+
+
+def _block_rows(length: int) -> int:
+    """The number of queries whose scores are made at a time."""
+    return max(1, min(length, MAX_BLOCK_SCORES // padded_stride(length)))
+
+
+def _head_views(buffers: list[Address], shape: Shape, heads: int, head_index: int) -> list[Matrix]:
+    """One head of one sample in each buffer, as [position, channel]. `head_index` counts through the whole batch."""
+    _, length, channels = shape
+    head_size = channels // heads
+    sample, head = divmod(head_index, heads)
+    offset = sample * length * channels + head * head_size
+    return [matrix(buffer + offset, length, head_size, channels) for buffer in buffers]

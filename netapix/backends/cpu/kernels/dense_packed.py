@@ -1,0 +1,155 @@
+"""The plans of a dense layer whose weights are worth packing: for a very tall batch, or for many calls."""
+
+from netapix.backends.cpu.compiler.target import LANES
+from netapix.backends.cpu.kernels.bfloat16 import pack_column_pairs, pack_row_pairs
+from netapix.backends.cpu.kernels.blocks import copy, fill, sum_partials
+from netapix.backends.cpu.kernels.epilogue import dense_epilogue, dense_epilogue_backward
+from netapix.backends.cpu.kernels.panels import Panel, multiply_panels, pack_panels
+from netapix.backends.cpu.kernels.product import PANEL_WIDTH, Matrix, matrix, multiply
+from netapix.backends.cpu.runtime.plan import Address, Plan, ThreadJob, planner
+from netapix.backends.cpu.runtime.sizes import (
+    CACHE_LINE,
+    ceil_div,
+    padded_stride,
+    round_up_to_lanes,
+    split_evenly,
+    split_into_blocks,
+)
+from netapix.backends.types import Shape
+
+MIN_TALL_SAMPLES = 192  # for each thread
+MAX_BLOCK_SAMPLES = 256
+MAX_BLOCK_SIZE = 48 * 1024  # floats of input and output in a block of samples
+ROW_UNIT = 24  # a multiple of the usual tiles' heights
+MAX_CACHED_WEIGHTS = 128 * 1024  # as many as stay in a core's cache from one step to the next
+
+
+def is_tall(batch: int, threads: int) -> bool:
+    """True if the samples outweigh the weights, as a transformer's positions do."""
+    return batch >= MIN_TALL_SAMPLES * threads
+
+
+@planner
+def plan_dense(plan: Plan, batch: int, weight_shape: Shape, activation: int, has_bias: bool, bf16: bool) -> None:
+    """Pack the weights. Then take each block of samples through the product and the epilogue while it is in cache."""
+    in_features, out_features = weight_shape
+    x, w, bias, out = plan.buffers(4)
+    # With fewer than 8 samples, reading the weights is the cost.
+    work = max(batch, 8) * in_features * ceil_div(out_features, LANES)
+    thread_count = plan.thread_count_for(work, plan.threads)
+
+    # The threads divide the samples or, if the weights outweigh those, the outputs.
+    has_heavy_weights = batch < out_features and in_features * out_features > MAX_CACHED_WEIGHTS
+    divides_outputs = batch < 12 * thread_count or has_heavy_weights
+    range_count = min(thread_count, ceil_div(out_features, LANES)) if divides_outputs else 1
+    column_ranges = list(split_evenly(out_features, range_count, LANES))
+    sample_ranges = list(split_evenly(batch, 1 if divides_outputs else thread_count))
+
+    is_bf16 = bf16 and in_features % 2 == 0
+    panel_lists = pack_panels(plan, w, in_features, out_features, column_ranges, is_bf16=is_bf16)
+    plan.end_packing()
+
+    z_stride = padded_stride(max(width for _, width in column_ranges))
+    block_rows = max(ROW_UNIT, min(MAX_BLOCK_SAMPLES, MAX_BLOCK_SIZE // (in_features + z_stride)))
+    z = plan.scratch(block_rows * z_stride)
+    bf16_stride = padded_stride(in_features // 2)
+    bf16_scratch = plan.scratch(block_rows * bf16_stride if is_bf16 else 0)
+
+    block_lists = []
+    for range_index in range(range_count):
+        for start, count in sample_ranges:
+            blocks = split_into_blocks(count, block_rows, ROW_UNIT)
+            block_lists.append([(range_index, start + offset, rows) for offset, rows in blocks])
+    job_blocks = plan.split_off_tails(block_lists, work)
+
+    for job, assigned_blocks in zip(plan.phase(len(job_blocks)), job_blocks, strict=True):
+        for range_index, first_sample, rows in assigned_blocks:
+            left, width = column_ranges[range_index]
+            x_block = matrix(x + first_sample * in_features, rows, in_features, in_features)
+            if is_bf16:
+                x_block = pack_column_pairs(job, x_block, bf16_scratch, bf16_stride)
+            panels = [_widen_to_lanes(panel) for panel in panel_lists[range_index]]
+            multiply_panels(job, x_block, panels, z, z_stride, is_bf16=is_bf16)
+            target = out + first_sample * out_features + left
+            dense_epilogue(
+                job, matrix(z, rows, width, z_stride), bias + left, target, out_features, activation, has_bias
+            )
+
+
+def _widen_to_lanes(panel: Panel) -> Panel:
+    """The panel with its padding. The results go to scratch, where whole vectors do no harm and are quicker."""
+    values = panel.values
+    return Panel(panel.first_column, matrix(values.start, values.height, values.row_stride, values.row_stride))
+
+
+@planner
+def plan_dense_backward(
+    plan: Plan, batch: int, weight_shape: Shape, activation: int, needs_dx: bool, needs_dw: bool, needs_db: bool,
+    bf16: bool,
+) -> None:  # fmt: skip
+    """Each thread takes its samples in blocks through both products, and makes a partial sum of the weight gradient."""
+    in_features, out_features = weight_shape
+    x, w, y, dy, dx, dw, db = plan.buffers(7)
+    is_dx_bf16 = bf16 and out_features % 2 == 0
+    w_t_panels: list[Panel] = []
+    if needs_dx:
+        (w_t_panels,) = pack_panels(plan, w, out_features, in_features, is_transposed=True, is_bf16=is_dx_bf16)
+
+    dz_stride = padded_stride(out_features)
+    x_stride = padded_stride(in_features)
+    block_rows = max(4 * ROW_UNIT, min(MAX_BLOCK_SAMPLES, 2 * MAX_BLOCK_SIZE // (x_stride + dz_stride)))
+    db_error = plan.scratch(dz_stride)
+    dz_scratch = plan.scratch(block_rows * dz_stride)
+    x_scratch = plan.scratch(block_rows * x_stride)
+    bf16_scratch = plan.scratch(block_rows * dz_stride if bf16 else 0)
+
+    jobs = plan.parallel_phase(batch, work=batch * in_features * ceil_div(out_features, LANES) * (needs_dx + needs_dw))
+    dw_size = padded_stride(in_features * out_features)
+    dw_partial_count = len(jobs) - 1 if needs_dw else 0  # the first job sums into `dw` itself
+    dw_partials = plan.shared_scratch(dw_partial_count * dw_size)
+    db_partials = plan.shared_scratch(len(jobs) * dz_stride)
+
+    for index, (job, start, count) in enumerate(jobs):
+        db_partial = db_partials + index * dz_stride
+        dw_start = dw if index == 0 else dw_partials + (index - 1) * dw_size
+        dw_partial = matrix(dw_start, in_features, out_features, out_features)
+        job.call(fill, db_partial, round_up_to_lanes(out_features), 0)
+        job.call(fill, db_error, round_up_to_lanes(out_features), 0)
+        for offset, rows in split_into_blocks(count, block_rows, ROW_UNIT):
+            x_offset = (start + offset) * in_features
+            y_offset = (start + offset) * out_features
+            dz = matrix(dz_scratch, rows, out_features, dz_stride)
+            dense_epilogue_backward(job, y + y_offset, dy + y_offset, dz, db_partial, db_error, activation)
+            if needs_dw:
+                x_block = matrix(x + x_offset, rows, in_features, in_features)
+                pair_scratch = bf16_scratch if bf16 and rows % 2 == 0 else None
+                _weight_gradient(job, x_block, dz, dw_partial, x_scratch, pair_scratch, accumulate=offset > 0)
+            if needs_dx:
+                if is_dx_bf16:
+                    dz = pack_column_pairs(job, dz, bf16_scratch, padded_stride(out_features // 2))
+                multiply_panels(job, dz, w_t_panels, dx + x_offset, in_features, is_bf16=is_dx_bf16)
+
+    reduction_work = len(jobs) * 4 * dw_size / LANES if needs_dw else 0
+    for job, start, count in plan.parallel_phase(in_features * out_features, reduction_work, CACHE_LINE):
+        for index in range(dw_partial_count):
+            job.call(copy, dw_partials + index * dw_size + start, 0, 1, count, dw + start, 0, True)  # adds
+        if needs_db and start == 0:
+            job.call(sum_partials, db_partials, dz_stride, len(jobs), out_features, db)
+
+
+def _weight_gradient(
+    job: ThreadJob, x: Matrix, dz: Matrix, dw: Matrix, x_scratch: Address, bf16_scratch: Address | None,
+    accumulate: bool,
+) -> None:  # fmt: skip
+    """dw (+)= xᵀ·dz for one block of samples. With `bf16_scratch` for dz, the product is in bfloat16."""
+    x_stride = padded_stride(x.width)
+    if bf16_scratch is None:
+        job.call(copy, x.start, x.row_stride, x.height, x.width, x_scratch, x_stride, False)
+        x = matrix(x_scratch, x.height, x.width, x_stride)
+    else:
+        x = pack_row_pairs(job, x, x_scratch, x_stride)
+        dz = pack_row_pairs(job, dz, bf16_scratch, dz.row_stride)
+    for left, width in split_into_blocks(dz.width, PANEL_WIDTH, LANES):
+        dz_panel = dz.block(0, dz.height, left, width)
+        dw_panel = dw.block(0, dw.height, left, width)
+        multiply(job, x.transpose(), dz_panel, dw_panel, accumulate, is_bf16=bf16_scratch is not None)

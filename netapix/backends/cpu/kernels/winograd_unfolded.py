@@ -1,0 +1,196 @@
+"""Winograd's convolution for filters of any size and stride, by unfolding the input into more channels.
+
+Along one axis, take every `stride`-th tap of a filter, `kernel_size` of them at a time. Each such piece is a small
+filter that slides at stride 1 over every `stride`-th pixel, and the convolution is the sum over the pieces. So with the
+pieces' pixels unfolded side by side, it is a small convolution over more channels: 14x14 on one channel is 4x4 on
+sixteen, and 5x5 at stride 2 is 3x3 on four times as many. Where a piece reaches past the filter's edge, its taps are 0.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from netapix.backends.cpu.compiler.kernel import Kernel
+from netapix.backends.cpu.compiler.simd import Constant, Floats, Words, load, store
+from netapix.backends.cpu.compiler.target import LANES
+from netapix.backends.cpu.kernels.blocks import copy, fill
+from netapix.backends.cpu.kernels.chunks import Chunk, ConvShape, ImageView
+from netapix.backends.cpu.kernels.winograd import Winograd
+from netapix.backends.cpu.runtime.plan import Address, Plan, ThreadJob
+from netapix.backends.cpu.runtime.sizes import ceil_div
+from netapix.backends.types import Window
+
+
+@Kernel
+def unfold(
+    image: Floats, row_stride: int, pixel_stride: int, rows: int, columns: int, moves: Words, move_count: int,
+    unfolded: Floats, channels: int, moves_vectors: Constant,
+) -> None:  # fmt: skip
+    """Make each pixel of `unfolded` by `moves` of a float or a vector, each a pair of a source and a target offset.
+
+    Moves go in rising order, so what a vector carries past its piece's end is overwritten by the next.
+    """
+    for row in range(rows):
+        for column in range(columns):
+            source = image + row * row_stride + column * pixel_stride
+            target = unfolded + (row * columns + column) * channels
+            for move in range(move_count):
+                if moves_vectors:
+                    store(target + moves[2 * move + 1], load(source + moves[2 * move]))
+                else:
+                    target[move] = source[moves[2 * move]]
+
+
+@Kernel
+def fold(
+    image: Floats, row_stride: int, pixel_stride: int, rows: int, columns: int, moves: Words, move_count: int,
+    unfolded: Floats, channels: int, moves_vectors: Constant,
+) -> None:  # fmt: skip
+    """Add the gradient of `unfold` onto the image. It goes down columns, as a load stalls on part of a recent store."""
+    for column in range(columns):
+        for move in range(move_count):
+            next_offset = moves[2 * move + 3] if move + 1 < move_count else channels
+            size = next_offset - moves[2 * move + 1]
+            target = image + column * pixel_stride + moves[2 * move]
+            source = unfolded + column * channels + moves[2 * move + 1]
+            for _ in range(rows):
+                if moves_vectors:
+                    store(target, load(target, size) + load(source, size), size)
+                else:
+                    target[0] += source[0]
+                target += row_stride
+                source += columns * channels
+
+
+class UnfoldedWinograd:
+    """A `ConvMethod` that wraps a `Winograd` for the unfolded convolution."""
+
+    reads_in_place = False
+
+    def __init__(self, plan: Plan, conv: ConvShape, kernel_size: int) -> None:
+        self.plan = plan
+        self.conv = conv
+        self.kernel_size = kernel_size
+
+        window = conv.window
+        piece_tops = [tap for tap in range(window.height) if tap // window.stride % kernel_size == 0]
+        piece_lefts = [tap for tap in range(window.width) if tap // window.stride % kernel_size == 0]
+        self.piece_corners = list(itertools.product(piece_tops, piece_lefts))
+        piece_span = (kernel_size - 1) * window.stride + 1
+        self.window = window._replace(height=piece_tops[-1] + piece_span, width=piece_lefts[-1] + piece_span)
+
+        self.unfolded_conv = conv._replace(
+            height=conv.out_height + kernel_size - 1,
+            width=conv.out_width + kernel_size - 1,
+            channels=len(self.piece_corners) * conv.channels,
+            window=Window(kernel_size, kernel_size, stride=1),
+        )
+        self.move_size = LANES if conv.channels > 2 else 1
+        self.winograd = Winograd(plan, self.unfolded_conv)
+        self.tile_size = self.winograd.tile_size
+
+    def cost(self, needs_y: bool, needs_dx: bool, needs_dw: bool) -> float:
+        conv = self.conv
+        pass_count = needs_y + needs_dx + needs_dw
+        pixel_count = conv.batch * self._unfolded_length(conv.out_height) * self._unfolded_length(conv.out_width)
+        tap_count = self.kernel_size**2 * conv.filters
+        move_count = len(self.piece_corners) * ceil_div(conv.channels, self.move_size) * (pixel_count + tap_count)
+        margin = 1.1  # few channels make for short products, so it must win clearly
+        return margin * self.winograd.cost(needs_y, needs_dx, needs_dw) + 3 * pass_count * move_count
+
+    def partial_cost(self) -> float:
+        return self.winograd.partial_cost()
+
+    def max_chunk_rows(self) -> int:
+        return self.winograd.max_chunk_rows()
+
+    def begin_forward(self, w: Address, largest: Chunk) -> None:
+        self._reserve_scratch(largest)
+        self._unfold_filters(w)
+        self.winograd.begin_forward(self.unfolded_w, largest)
+
+    def forward(self, job: ThreadJob, chunk: Chunk, x: ImageView, z: ImageView) -> None:
+        self._call_for_each_sample(job, unfold, chunk, x)
+        self.winograd.forward(job, chunk, self.unfolded_x, z)
+
+    def begin_backward(self, w: Address, largest: Chunk, partial_count: int, needs_dx: bool, needs_dw: bool) -> None:
+        self._reserve_scratch(largest)
+        if needs_dx:
+            self._unfold_filters(w)
+        self.winograd.begin_backward(self.unfolded_w, largest, partial_count, needs_dx, needs_dw)
+
+    def set_output_gradient(self, job: ThreadJob, chunk: Chunk, dz: ImageView) -> None:
+        self.winograd.set_output_gradient(job, chunk, dz)
+
+    def weight_gradient(self, job: ThreadJob, partial_index: int, chunk: Chunk, x: ImageView, accumulate: bool) -> None:
+        self._call_for_each_sample(job, unfold, chunk, x)
+        self.winograd.weight_gradient(job, partial_index, chunk, self.unfolded_x, accumulate)
+
+    def input_gradient(self, job: ThreadJob, chunk: Chunk, dx: ImageView) -> None:
+        job.call(fill, self.unfolded_x.start, chunk.sample_count * self.unfolded_x.sample_stride, 0)
+        self.winograd.input_gradient(job, chunk, self.unfolded_x)
+        self._call_for_each_sample(job, fold, chunk, dx)
+
+    def reduce_weight_gradient(self, dw: Address) -> None:
+        conv = self.conv
+        unfolded_size = self.unfolded_conv.filter_size
+        self.winograd.reduce_weight_gradient(self.unfolded_w)
+        for job, start, count in self._phase_over_filters():
+            for tap, unfolded_tap in self._tap_addresses(dw, start):
+                job.call(copy, unfolded_tap, unfolded_size, count, conv.channels, tap, conv.filter_size, False)
+
+    def _unfold_filters(self, w: Address) -> None:
+        conv = self.conv
+        unfolded_size = self.unfolded_conv.filter_size
+        for job, start, count in self._phase_over_filters():
+            job.call(fill, self.unfolded_w + start * unfolded_size, count * unfolded_size, 0)
+            for tap, unfolded_tap in self._tap_addresses(w, start):
+                job.call(copy, tap, conv.filter_size, count, conv.channels, unfolded_tap, unfolded_size, False)
+
+    def _phase_over_filters(self) -> list[tuple[ThreadJob, int, int]]:
+        work = 4 * self.conv.filters * self.unfolded_conv.filter_size / LANES
+        return self.plan.parallel_phase(self.conv.filters, work)
+
+    def _tap_addresses(self, w: Address, filter_index: int) -> Iterator[tuple[Address, Address]]:
+        """For each tap of one filter, where its channels lie in `w`, and where in the unfolded filters."""
+        conv = self.conv
+        window = conv.window
+        original = w + filter_index * conv.filter_size
+        unfolded = self.unfolded_w + filter_index * self.unfolded_conv.filter_size
+        unfolded_taps = itertools.product(range(self.kernel_size), range(self.kernel_size), self.piece_corners)
+        for index, (piece_row, piece_column, (top, left)) in enumerate(unfolded_taps):
+            row = top + piece_row * window.stride
+            column = left + piece_column * window.stride
+            if row < window.height and column < window.width:
+                yield original + (row * window.width + column) * conv.channels, unfolded + index * conv.channels
+
+    def _unfolded_length(self, out_length: int) -> int:
+        """The unfolded pixels, along one axis, that the patches of this many outputs cover."""
+        return ceil_div(out_length, self.tile_size) * self.tile_size + self.kernel_size - 1
+
+    def _reserve_scratch(self, largest: Chunk) -> None:
+        channels = self.unfolded_conv.channels
+        row_stride = self._unfolded_length(self.conv.out_width) * channels
+        sample_stride = self._unfolded_length(largest.rows) * row_stride
+        start = self.plan.scratch(largest.sample_count * sample_stride)
+        self.unfolded_x = ImageView(start, sample_stride, row_stride, channels)
+        self.unfolded_w = self.plan.shared_scratch(self.conv.filters * self.unfolded_conv.filter_size)
+
+    def _call_for_each_sample(self, job: ThreadJob, kernel: Kernel, chunk: Chunk, images: ImageView) -> None:
+        """Append calls of `unfold` or `fold`."""
+        channels = self.conv.channels
+        channel_offsets = np.arange(0, channels, self.move_size)
+        corner_offsets = np.array(self.piece_corners) @ [images.row_stride, images.pixel_stride]
+        sources = np.add.outer(corner_offsets, channel_offsets)
+        targets = np.add.outer(channels * np.arange(len(self.piece_corners)), channel_offsets)
+        moves = self.plan.table((self, "moves"), np.stack([sources, targets], axis=-1).astype(np.int64))
+
+        strides = (self.window.stride * images.row_stride, self.window.stride * images.pixel_stride)
+        size = (self._unfolded_length(chunk.rows), self._unfolded_length(self.conv.out_width))
+        moves_vectors = self.move_size > 1
+        for index in range(chunk.sample_count):
+            unfolded = (self.unfolded_x.sample(index), self.unfolded_conv.channels)
+            job.call(kernel, images.sample(index), *strides, *size, moves, sources.size, *unfolded, moves_vectors)
