@@ -14,7 +14,7 @@ import netapix.config.pretrained  # noqa: F401 (it and the layers of nn enter SE
 from netapix.config.settings import BlockKeys, CommonKeys, LossKeys, Settings, UseKeys
 from netapix.errors import ConfigError, listing, suggestion
 from netapix.formats import npx
-from netapix.formats.npx import Problems, Section, Value
+from netapix.formats.npx import Problems, RawValue, Section
 from netapix.nn.keys import Keyed
 from netapix.nn.layer import SECTIONS, Layer
 
@@ -104,7 +104,7 @@ def interpret(sections: list[Section], problems: Problems, overrides: Mapping[st
     settings = _settings(general, problems)
     loss_section = singles.get("loss", Section("loss"))
     loss = _keys(LossKeys, loss_section, problems)
-    if not entries and not problems.found:
+    if not entries and not problems.errors:
         problems.add(0, "there are no layers; add one, such as [connected]")
     problems.check()
     assert loss is not None
@@ -155,7 +155,7 @@ def _with_layers_set(sections: list[Section], overrides: Mapping[str, Any]) -> l
                 keys[name].parse(name, value)
             except ConfigError as error:
                 raise ConfigError(f"cannot set {layer}.{error}") from None
-            values[name] = Value(str(value), section.line)
+            values[name] = RawValue(str(value), section.line)
         sections[places[layer]] = dataclasses.replace(section, values=values)
     return sections
 
@@ -176,7 +176,7 @@ def _overridden(section: Section, overrides: Mapping[str, Any]) -> Section:
             Settings.parse(name, value)
         except ConfigError as error:
             raise ConfigError(f"cannot set {error}") from None
-        values[name] = Value(str(value))
+        values[name] = RawValue(str(value))
     return dataclasses.replace(section, values=values)
 
 

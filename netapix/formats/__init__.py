@@ -1,1 +1,1 @@
-"""Bytes to and from plain dataclasses and arrays. Nothing here knows the engine."""
+"""File formats: bytes to and from plain dataclasses and arrays. Nothing here knows the engine."""

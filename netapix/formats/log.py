@@ -1,4 +1,8 @@
-"""The training log, in the original's two kinds of line."""
+"""Reads and writes the training log, which has the original program's two kinds of line.
+
+Iteration:12  Error:0.295977
+Epoch:1  Iteration:50  Cross Validation Error:0.201140  Accuracy:0.9310  Rate:0.001
+"""
 
 import math
 import re
@@ -14,10 +18,14 @@ _EPOCH = re.compile(
     rf"Epoch:\s*(\d{{1,15}})\s+Iteration:\s*(\d{{1,15}})\s+Cross Validation Error:\s*{_NUMBER}",
     re.IGNORECASE | re.ASCII,
 )
-_ACCURACY, _RATE = (re.compile(rf"{name}:\s*{_NUMBER}", re.IGNORECASE | re.ASCII) for name in ("Accuracy", "Rate"))
+_ACCURACY = re.compile(rf"Accuracy:\s*{_NUMBER}", re.IGNORECASE | re.ASCII)
+_RATE = re.compile(rf"Rate:\s*{_NUMBER}", re.IGNORECASE | re.ASCII)
+_OVERFLOW = 1e39  # past the range of float32
 
 
 class Epoch(NamedTuple):
+    """The record of one epoch: its validation loss (`error`), validation accuracy and learning rate."""
+
     number: int
     iteration: int
     error: float
@@ -32,32 +40,56 @@ class Epoch(NamedTuple):
 
 
 class Log(NamedTuple):
+    """A parsed log. `errors` has the training loss at each of the `iterations`."""
+
     iterations: list[int]
     errors: list[float]
     epochs: list[Epoch]
 
 
-def step_lines(first: int, errors: list[float]) -> str:
-    return "".join([f"Iteration:{iteration}  Error:{error:.6f}\n" for iteration, error in enumerate(errors, first)])
+def step_lines(first_iteration: int, errors: list[float]) -> str:
+    """The log lines of consecutive updates, given their training losses."""
+    numbered_errors = enumerate(errors, first_iteration)
+    return "".join([f"Iteration:{iteration}  Error:{error:.6f}\n" for iteration, error in numbered_errors])
 
 
 def read(path: Path) -> Log:
-    """Other text is passed over, apart from the original's line about a new rate."""
-    log = Log([], [], [])
+    """Parse a log. Other text is ignored, apart from the original program's line about a new learning rate."""
+    log = Log(iterations=[], errors=[], epochs=[])
     for line in lines(read_text(path)):
-        if match := _EPOCH.search(line):
-            extras = (_value(found[1]) if (found := extra.search(line)) else None for extra in (_ACCURACY, _RATE))
-            log.epochs.append(Epoch(int(match[1]), int(match[2]), _value(match[3]), *extras))
-        elif match := _STEP.search(line):
-            log.iterations.append(int(match[1]))
-            log.errors.append(_value(match[2]))
-        elif log.epochs and "learning rate" in line and (match := _RATE.search(line)):
-            log.epochs[-1] = log.epochs[-1]._replace(rate=_value(match[1]))
+        _parse_line(line, log)
     if not (log.iterations or log.epochs):
         raise DataError(f"{path}: this is not a training log: no line is like 'Iteration:12  Error:0.295977'")
     return log
 
 
-def _value(text: str) -> float:
+def _parse_line(line: str, log: Log) -> None:
+    """Add what one line says to the log."""
+    epoch_match = _EPOCH.search(line)
+    if epoch_match:
+        number, iteration, error = epoch_match.groups()
+        accuracy = _search_number(_ACCURACY, line)
+        rate = _search_number(_RATE, line)
+        log.epochs.append(Epoch(int(number), int(iteration), _parse_number(error), accuracy, rate))
+        return
+
+    step_match = _STEP.search(line)
+    if step_match:
+        iteration, error = step_match.groups()
+        log.iterations.append(int(iteration))
+        log.errors.append(_parse_number(error))
+    elif log.epochs and "learning rate" in line:
+        rate = _search_number(_RATE, line)
+        if rate is not None:
+            log.epochs[-1] = log.epochs[-1]._replace(rate=rate)
+
+
+def _search_number(pattern: re.Pattern[str], line: str) -> float | None:
+    match = pattern.search(line)
+    return _parse_number(match[1]) if match else None
+
+
+def _parse_number(text: str) -> float:
+    """A number with either decimal mark, or NaN if it is not a finite float32."""
     value = float(text.replace(",", "."))
-    return value if abs(value) < 1e39 else math.nan
+    return value if abs(value) < _OVERFLOW else math.nan

@@ -1,4 +1,4 @@
-"""Noticing that a file which is mapped into memory has been written over."""
+"""Detects that a memory-mapped file has been overwritten while it was in use."""
 
 import contextlib
 import ctypes
@@ -9,49 +9,55 @@ from pathlib import Path
 
 from netapix.errors import DataError
 
-_REMEDY = "was written over while it was in use. Whatever was saved before is whole"
+_OVERWRITTEN = "was written over while it was in use. Whatever was saved before is whole"
 
 
 class MappedFile:
-    """It follows the file and not its name, since putting a new file in its place does no harm."""
+    """Watches a memory-mapped file. It follows the inode, not the name, since replacing the file does no harm."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._before = path.stat()
+        self._initial_status = path.stat()
 
     def check(self) -> None:
-        with contextlib.suppress(OSError):
-            now = self.path.stat()
-            before = self._before
-            if os.path.samestat(now, before) and (now.st_size, now.st_mtime_ns) != (before.st_size, before.st_mtime_ns):
-                raise DataError(f"{self.path}: this file {_REMEDY}")
+        """Raise if the file has been modified in place."""
+        initial = self._initial_status
+        try:
+            current = self.path.stat()
+        except OSError:
+            return
+        is_modified = current.st_size != initial.st_size or current.st_mtime_ns != initial.st_mtime_ns
+        if is_modified and os.path.samestat(current, initial):
+            raise DataError(f"{self.path}: this file {_OVERWRITTEN}")
 
 
 @contextlib.contextmanager
 def explaining_bus_errors(files: Sequence[MappedFile]) -> Iterator[None]:
-    """Reading a page that has been cut off a file raises SIGBUS, from which there is no way back: say why, and exit.
+    """Within the block, a SIGBUS prints which files were overwritten, and exits the process.
 
-    Python's own handlers run too late for that, so this one is given to the C library.
+    Reading a mapped page that has been truncated away raises SIGBUS, from which there is no way back.
+    Python's own signal handlers run too late for that, so this one is given to the C library.
     """
     if not files or not hasattr(signal, "SIGBUS"):
         yield
         return
-    message = os.fsencode(f"Error: {' or '.join(str(file.path) for file in files)}: this file {_REMEDY}\n")
-    first = iter([True])  # several threads may fault together
+    paths = " or ".join(str(file.path) for file in files)
+    message = os.fsencode(f"Error: {paths}: this file {_OVERWRITTEN}\n")
+    first_fault = iter([True])  # an atomic flag, since several threads may fault together
 
     @ctypes.CFUNCTYPE(None, ctypes.c_int)
-    def handler(number: int) -> None:
-        if next(first, False):
+    def handler(signal_number: int) -> None:
+        if next(first_fault, False):
             try:
                 os.write(2, message)
             finally:
                 os._exit(1)
 
-    install = ctypes.CDLL(None).signal
-    install.argtypes = [ctypes.c_int, ctypes.c_void_p]
-    install.restype = ctypes.c_void_p
-    before = install(signal.SIGBUS, handler)
+    set_handler = ctypes.CDLL(None).signal
+    set_handler.argtypes = [ctypes.c_int, ctypes.c_void_p]
+    set_handler.restype = ctypes.c_void_p
+    previous_handler = set_handler(signal.SIGBUS, handler)
     try:
         yield
     finally:
-        install(signal.SIGBUS, before)
+        set_handler(signal.SIGBUS, previous_handler)

@@ -1,6 +1,6 @@
-"""Mask files to and from codes: one whole number for each pixel, the same whichever way the file stores it.
+"""Segmentation mask files to and from *codes*: one integer for each pixel, however the file stores it.
 
-A grey pixel's code is its level. A coloured one's is `COLOURED` plus its red, green and blue bytes.
+A grey pixel's code is its level. A coloured pixel's is 2²⁴ plus its red, green and blue bytes.
 """
 
 import io
@@ -13,73 +13,91 @@ from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
 from netapix.formats import images
+from netapix.formats.image_files import BadImageError, open_image
 
 COLOURED = 1 << 24
+_PALETTE_SIZE = 256
 Codes = NDArray[np.int32]
 
 
 def colours_of(codes: ArrayLike) -> NDArray[np.int32]:
-    """With a last axis of red, green and blue."""
+    """The RGB colour of each code, in a new last axis."""
     codes = np.asarray(codes, np.int32)[..., None]
-    return np.where(codes >= COLOURED, codes >> np.array([16, 8, 0], np.int32) & 255, codes)
+    shifts = np.array([16, 8, 0], np.int32)
+    return np.where(codes >= COLOURED, (codes >> shifts) & 255, codes)
 
 
-def _codes_of(colours: NDArray[Any]) -> Codes:
+def _rgb_to_codes(colours: NDArray[Any]) -> Codes:
     red, green, blue = np.moveaxis(colours.astype(np.int32), -1, 0)
-    return np.where((red == green) & (green == blue), red, COLOURED | red << 16 | green << 8 | blue)
+    is_grey = (red == green) & (green == blue)
+    return np.where(is_grey, red, COLOURED | (red << 16) | (green << 8) | blue)
 
 
 def name_of(code: int) -> str:
+    """A code as the user sees it: a grey level such as `255`, or a colour such as `#ff0000`."""
     return f"#{code - COLOURED:06x}" if code >= COLOURED else str(code)
 
 
 def read(path: Path) -> tuple[Codes, dict[int, int] | None]:
-    """The codes, upright; and if the file has a palette, each one's index in it."""
-    with images.opened(path) as stored:
-        stored.load()
-        image = images.turned(stored)
+    """A mask's codes as [height, width] and, if the file has a palette, each code's index in it."""
+    with open_image(path) as image:
+        image.load()
+        image = images.turned(image)
     if image.mode == "P":
-        indices = np.asarray(image)
-        palette = np.zeros(768, np.uint8)
-        colours = image.getpalette() or []
-        palette[: len(colours)] = colours
-        codes = _codes_of(palette.reshape(256, 3))
-        used = np.flatnonzero(np.bincount(indices.ravel()))
-        if len(set(codes[used])) < len(used):  # a palette that nobody filled in
-            return indices.astype(np.int32), None
-        return codes[indices], {int(codes[index]): int(index) for index in used}
+        return _read_paletted(image)
+
     if image.mode in ("L", "F") or image.mode.startswith("I"):
         levels = np.asarray(image)
         if not ((levels >= 0) & (levels < 2**16) & (levels == np.rint(levels))).all():
-            raise images.BadImageError(path, "a mask holds whole numbers from 0 to 65,535, and this does not")
+            raise BadImageError(path, "a mask holds whole numbers from 0 to 65,535, and this does not")
         return levels.astype(np.int32), None
+
     pixels = np.asarray(image.convert("RGBA"))
-    codes = _codes_of(pixels[..., :3])
-    opacity = pixels[..., 3].astype(np.int32)
-    if opacity.min() < 255 and not codes[opacity > 0].any():  # black paint on a clear layer
-        return opacity, None
-    return np.where(opacity > 127, codes, 0), None
+    codes = _rgb_to_codes(pixels[..., :3])
+    alpha = pixels[..., 3].astype(np.int32)
+    if alpha.min() < 255 and not codes[alpha > 0].any():  # black paint on a transparent layer
+        return alpha, None
+    return np.where(alpha > 127, codes, 0), None
+
+
+def _read_paletted(image: Image.Image) -> tuple[Codes, dict[int, int] | None]:
+    indices = np.asarray(image)
+    palette = np.zeros(3 * _PALETTE_SIZE, np.uint8)
+    colours = image.getpalette() or []
+    palette[: len(colours)] = colours
+    codes = _rgb_to_codes(palette.reshape(_PALETTE_SIZE, 3))
+
+    used_indices = np.flatnonzero(np.bincount(indices.ravel()))
+    if len(set(codes[used_indices])) < len(used_indices):  # a palette that nobody filled in
+        return indices.astype(np.int32), None
+    return codes[indices], {int(codes[index]): int(index) for index in used_indices}
 
 
 def encoded(classes: NDArray[np.uint8], codes: Sequence[int], indices: Sequence[int] | None) -> bytes:
-    """A PNG in which each class has its code and, with `indices`, its place in a palette."""
+    """A map of class indices as a PNG. Each class is drawn with its code and, if given, its palette index."""
     if indices:
         image = Image.fromarray(np.array(indices, np.uint8)[classes])
-        palette = np.zeros((256, 3), np.uint8)
+        palette = np.zeros((_PALETTE_SIZE, 3), np.uint8)
         palette[list(indices)] = colours_of(codes)
         image.putpalette(palette.tobytes())
     elif max(codes) >= COLOURED:
         image = Image.fromarray(colours_of(codes).astype(np.uint8)[classes])
     else:
-        image = Image.fromarray(np.array(codes, np.uint8 if max(codes) < 256 else np.uint16)[classes])
+        dtype = np.uint8 if max(codes) < 256 else np.uint16
+        image = Image.fromarray(np.array(codes, dtype)[classes])
     content = io.BytesIO()
     image.save(content, "PNG")
     return content.getvalue()
 
 
 def fitted(classes: NDArray[Any], height: int, width: int) -> NDArray[Any]:
-    """Stretched, with each pixel from the nearest one, so that no two classes blend."""
-    rows, columns = (
-        (2 * np.arange(new) + 1) * old // (2 * new) for new, old in zip((height, width), classes.shape, strict=True)
-    )
+    """Resize a map of classes by nearest-neighbour sampling, so that no two classes blend."""
+    source_height, source_width = classes.shape
+    rows = _nearest_indices(source_height, height)
+    columns = _nearest_indices(source_width, width)
     return classes[rows[:, None], columns]
+
+
+def _nearest_indices(in_size: int, out_size: int) -> NDArray[np.int64]:
+    """For each output pixel along an axis, the input pixel under its centre."""
+    return (2 * np.arange(out_size) + 1) * in_size // (2 * out_size)

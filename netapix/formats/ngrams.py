@@ -1,4 +1,4 @@
-"""Cuts texts of any script into words and n-grams. Polars does the work, some thousands of texts at a time."""
+"""Tokenizes texts of any script into words and n-grams. Polars does the work, on thousands of texts at a time."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -11,78 +11,101 @@ _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}
 _LETTERS = rf"[\w--[{_UNSPACED}]]+"
 # In a script without spaces, each character counts as a word. So does each sign or emoji.
 WORD = rf"[{_UNSPACED}]|{_LETTERS}(?:'{_LETTERS})*|[^\w\s]"
-LETTER_MARK, SHORTEST = "\t", 2  # before an n-gram of letters, which has at least so many
-CHUNK = 2_000_000  # characters
+CHAR_NGRAM_PREFIX = "\t"  # tells a character n-gram from a word
+MIN_CHARS = 2  # in a character n-gram
+MAX_WORD_LENGTH = 40  # characters of a word that its character n-grams are taken from
+CHUNK_SIZE = 2_000_000  # characters
 
 
-class Found(NamedTuple):
-    """Some texts' n-grams that a vocabulary has: an entry for each, in the order of the texts."""
+class NgramCounts(NamedTuple):
+    """A sparse matrix of [text, vocabulary entry] in coordinate form, in the order of the texts."""
 
     rows: NDArray[Any]
-    places: NDArray[Any]  # in the vocabulary
+    indices: NDArray[Any]  # in the vocabulary
     counts: NDArray[Any]
 
 
 def word_counts(texts: pl.Series) -> NDArray[Any]:
+    """The number of words in each text, not counting signs."""
     return texts.str.count_matches(rf"[{_UNSPACED}]|{_LETTERS}").to_numpy()
 
 
-def _chunks(texts: pl.Series) -> Iterator[pl.DataFrame]:
-    """Each word, beside the number of its text."""
-    step = max(1, CHUNK * len(texts) // max(1, int(texts.str.len_bytes().sum())))
-    for start in range(0, len(texts), step):
-        plain = texts.slice(start, step).str.normalize("NFKC").str.to_lowercase().str.replace_all("’", "'")
-        frame = plain.str.extract_all(WORD).to_frame("gram").with_row_index("row", start)
-        yield frame.filter(pl.col("gram").list.len() > 0).explode("gram")
+def _tokenize_in_chunks(texts: pl.Series) -> Iterator[pl.DataFrame]:
+    """Frames with a row for each word: the index of its text (`row`), and the word (`ngram`)."""
+    total_size = max(1, int(texts.str.len_bytes().sum()))
+    texts_per_chunk = max(1, CHUNK_SIZE * len(texts) // total_size)
+    for start in range(0, len(texts), texts_per_chunk):
+        chunk = texts.slice(start, texts_per_chunk)
+        normalized = chunk.str.normalize("NFKC").str.to_lowercase().str.replace_all("’", "'")
+        frame = normalized.str.extract_all(WORD).to_frame("ngram").with_row_index("row", start)
+        yield frame.filter(pl.col("ngram").list.len() > 0).explode("ngram")
 
 
-def _grams(words: pl.DataFrame, most_words: int, most_letters: int) -> pl.DataFrame:
+def _ngrams(words: pl.DataFrame, max_words: int, max_chars: int) -> pl.DataFrame:
+    """Every word n-gram and character n-gram of some tokenized texts, in the same two columns."""
     row = pl.col("row")
-    gram = pl.col("gram")
-    parts = [words]
-    for count in range(2, most_words + 1):
-        joined = pl.concat_str([gram.shift(-place) for place in range(count)], separator=" ")
-        parts.append(words.with_columns(joined.alias("gram")).filter(row == row.shift(1 - count)))
-    if most_letters:
-        # A word's letters lie between spaces, so that its start and its end show.
-        different = words.select(gram.unique()).with_columns(spaced=" " + gram.str.head(40) + " ")
-        starts = different.with_columns(start=pl.int_ranges(pl.col("spaced").str.len_chars())).explode("start")
-        pieces = pl.concat(
-            starts.select(gram, piece=pl.col("spaced").str.slice("start", count)).filter(
-                pl.col("piece").str.len_chars() == count
-            )
-            for count in range(SHORTEST, most_letters + 1)
-        )
-        parts.append(words.join(pieces, on="gram").select(row, gram=LETTER_MARK + pl.col("piece")))
-    return pl.concat(parts)
+    word = pl.col("ngram")
+    frames = [words]
+    for n in range(2, max_words + 1):
+        joined = pl.concat_str([word.shift(-offset) for offset in range(n)], separator=" ")
+        is_within_one_text = row == row.shift(1 - n)
+        frames.append(words.with_columns(joined.alias("ngram")).filter(is_within_one_text))
+    if max_chars:
+        frames.append(_char_ngrams(words, max_chars))
+    return pl.concat(frames)
+
+
+def _char_ngrams(words: pl.DataFrame, max_chars: int) -> pl.DataFrame:
+    """The character n-grams within each word. A word is padded with spaces, so that its start and its end show."""
+    word = pl.col("ngram")
+    padded = pl.col("padded")
+    piece = pl.col("piece")
+    unique_words = words.select(word.unique()).with_columns(padded=" " + word.str.head(MAX_WORD_LENGTH) + " ")
+    starts = unique_words.with_columns(start=pl.int_ranges(padded.str.len_chars())).explode("start")
+    pieces = pl.concat(
+        starts.select(word, piece=padded.str.slice("start", n)).filter(piece.str.len_chars() == n)
+        for n in range(MIN_CHARS, max_chars + 1)
+    )
+    return words.join(pieces, on="ngram").select(pl.col("row"), ngram=CHAR_NGRAM_PREFIX + piece)
 
 
 def vocabulary(
-    texts: pl.Series, most_words: int, most_letters: int, size: int, rarest: int
+    texts: pl.Series, max_words: int, max_chars: int, max_size: int, min_documents: int
 ) -> tuple[list[str], list[int]]:
-    """The n-grams that the most texts have, and how many have each."""
-    total = pl.DataFrame(schema={"gram": pl.String, "len": pl.UInt32})
-    for words in _chunks(texts):
-        own = _grams(words, most_words, most_letters).unique().group_by("gram").len()
-        total = pl.concat([total, own]).group_by("gram").sum()
-        if len(total) > 40 * size:  # memory stays bounded, and what is dropped could hardly have caught up
-            total = total.sort(["len", "gram"], descending=[True, False]).head(20 * size)
-    kept = total.filter(pl.col("len") >= rarest).sort(["len", "gram"], descending=[True, False]).head(size)
-    return kept["gram"].to_list(), kept["len"].to_list()
+    """The n-grams that occur in the most texts, and their document frequencies."""
+    frequencies = pl.DataFrame(schema={"ngram": pl.String, "len": pl.UInt32})
+    for words in _tokenize_in_chunks(texts):
+        chunk_frequencies = _ngrams(words, max_words, max_chars).unique().group_by("ngram").len()
+        frequencies = pl.concat([frequencies, chunk_frequencies]).group_by("ngram").sum()
+        if len(frequencies) > 40 * max_size:  # memory stays bounded, and what is dropped could hardly have caught up
+            frequencies = _most_frequent(frequencies, 20 * max_size)
+    frequencies = _most_frequent(frequencies.filter(pl.col("len") >= min_documents), max_size)
+    return frequencies["ngram"].to_list(), frequencies["len"].to_list()
 
 
-def index_of(known: Sequence[str]) -> pl.DataFrame:
-    return pl.DataFrame({"gram": known}, {"gram": pl.String}).with_row_index("place")
+def _most_frequent(frequencies: pl.DataFrame, count: int) -> pl.DataFrame:
+    return frequencies.sort(["len", "ngram"], descending=[True, False]).head(count)
 
 
-def bags(texts: pl.Series, index: pl.DataFrame, most_words: int, most_letters: int) -> Iterator[Found]:
-    for words in _chunks(texts):
-        counts = _grams(words, most_words, most_letters).join(index, on="gram").group_by("row", "place").len()
-        yield Found(*(column.to_numpy().astype(np.int64) for column in counts.sort("row", "place")))
+def index_of(ngrams: Sequence[str]) -> pl.DataFrame:
+    """A vocabulary as a lookup table from each `ngram` to its `index`."""
+    return pl.DataFrame({"ngram": ngrams}, {"ngram": pl.String}).with_row_index("index")
 
 
-def sequences(texts: pl.Series, index: pl.DataFrame) -> Iterator[Found]:
-    """Every word in its order. One that the vocabulary lacks has the place -1."""
-    for words in _chunks(texts):
-        places = words["gram"].replace_strict(index["gram"], index["place"], default=-1, return_dtype=pl.Int64)
-        yield Found(words["row"].to_numpy().astype(np.int64), places.to_numpy(), np.ones(len(words)))
+def bags(texts: pl.Series, lookup: pl.DataFrame, max_words: int, max_chars: int) -> Iterator[NgramCounts]:
+    """How often each text has each n-gram of a vocabulary, a chunk of texts at a time."""
+    for words in _tokenize_in_chunks(texts):
+        counts = _ngrams(words, max_words, max_chars).join(lookup, on="ngram").group_by("row", "index").len()
+        counts = counts.sort("row", "index")
+        yield NgramCounts(
+            rows=counts["row"].to_numpy().astype(np.int64),
+            indices=counts["index"].to_numpy().astype(np.int64),
+            counts=counts["len"].to_numpy().astype(np.int64),
+        )
+
+
+def sequences(texts: pl.Series, lookup: pl.DataFrame) -> Iterator[NgramCounts]:
+    """Each text's words in order, a chunk of texts at a time. A word outside the vocabulary has the index -1."""
+    for words in _tokenize_in_chunks(texts):
+        indices = words["ngram"].replace_strict(lookup["ngram"], lookup["index"], default=-1, return_dtype=pl.Int64)
+        yield NgramCounts(words["row"].to_numpy().astype(np.int64), indices.to_numpy(), np.ones(len(words)))

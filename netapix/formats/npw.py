@@ -1,4 +1,9 @@
-"""`.npw`: the classic layers as the original stores them, or any other network in a form that the original refuses."""
+"""Reads and writes `.npw` weight files.
+
+The *classic* layout is the original program's: a layer count, then each layer's header, weights and biases.
+Any other network has the *extended* layout, which the original refuses: one dummy header, then safetensors.
+Both end in a trailer of metadata, which the original's own files lack.
+"""
 
 import math
 import struct
@@ -10,18 +15,19 @@ from numpy.typing import NDArray
 
 from netapix import limits
 from netapix.errors import WeightsError
-from netapix.formats import sealed, tensors
+from netapix.formats import tensors, trailer
 
+# The values of a header's `kind`.
 CONVOLUTIONAL = 0
 CONNECTED = 1
 EXTENDED = 0x4E5058
-ACTIVATIONS = ("softmax", "relu", "th", "logistic", "linear")
+ACTIVATIONS = ("softmax", "relu", "th", "logistic", "linear")  # in the order of their codes
 _COUNT = struct.Struct("<i")
 _HEADER = struct.Struct("<15i")
 
 
-class Header(NamedTuple):
-    """A classic layer's 15 fields, in order."""
+class LayerHeader(NamedTuple):
+    """The 15 int32 fields of a classic layer, in order. A field that does not apply is -1."""
 
     kind: int
     input_width: int = -1
@@ -46,64 +52,87 @@ class Header(NamedTuple):
         return (self.filters, self.filter_height, self.filter_width, self.input_depth), self.filters
 
 
-class Stored(NamedTuple):
-    headers: list[Header] | None  # None for a network that is not classic, which `facts` then describes
-    # By name. The classic layout and version 1 have none, and hold every weight in the network's order.
+class WeightsFile(NamedTuple):
+    """The content of an `.npw`."""
+
+    headers: list[LayerHeader] | None  # None for the extended layout, whose metadata describes the network
+    # By name. The classic layout and version 1 have no names: one flat array holds every weight in the network's order.
     weights: tensors.Tensors | NDArray[np.float32]
-    facts: dict[str, Any]
+    metadata: dict[str, Any]
 
 
-def write_classic(path: Path, headers: list[Header], arrays: list[NDArray[np.float32]], facts: dict[str, Any]) -> None:
-    """`arrays` are each layer's weights and biases."""
+def write_classic(
+    path: Path, headers: list[LayerHeader], arrays: list[NDArray[np.float32]], metadata: dict[str, Any]
+) -> None:
+    """Write the classic layout. `arrays` has each layer's weights and then its biases."""
     body: list[bytes | memoryview] = [_COUNT.pack(len(headers))]
     for index, header in enumerate(headers):
-        body += (
-            _HEADER.pack(*header),
-            *(np.ascontiguousarray(array, "<f4").data for array in arrays[2 * index : 2 * index + 2]),
-        )
-    sealed.write(path, body, facts)
+        body.append(_HEADER.pack(*header))
+        for array in arrays[2 * index : 2 * index + 2]:
+            body.append(np.ascontiguousarray(array, "<f4").data)
+    trailer.write(path, body, metadata)
 
 
-def write_extended(path: Path, weights: tensors.Tensors, facts: dict[str, Any]) -> None:
-    sealed.write(path, [_COUNT.pack(1), _HEADER.pack(*Header(EXTENDED)), tensors.to_bytes(weights)], facts)
+def write_extended(path: Path, weights: tensors.Tensors, metadata: dict[str, Any]) -> None:
+    body = [_COUNT.pack(1), _HEADER.pack(*LayerHeader(EXTENDED)), tensors.to_bytes(weights)]
+    trailer.write(path, body, metadata)
 
 
-def read(path: Path) -> Stored:
-    body, facts, version = sealed.split(path)
-    position = 0
+class _Cursor:
+    """Reads a file's body from front to back."""
 
-    def take(size: int, what: str) -> memoryview:
-        nonlocal position
-        if position + size > len(body):
+    def __init__(self, path: Path, body: memoryview) -> None:
+        self._path = path
+        self.remaining = body
+
+    def take(self, size: int, description: str) -> memoryview:
+        if size > len(self.remaining):
             raise WeightsError(
-                f"{path}: this file is cut short: {what} needs {size:,} bytes, and {len(body) - position:,} are left"
+                f"{self._path}: this file is cut short: {description} needs {size:,} bytes, "
+                f"and {len(self.remaining):,} are left"
             )
-        position += size
-        return body[position - size : position]
+        content = self.remaining[:size]
+        self.remaining = self.remaining[size:]
+        return content
 
-    (count,) = _COUNT.unpack(take(_COUNT.size, "the layer count"))
-    if not 0 < count <= limits.LAYERS:
-        raise WeightsError(f"{path}: this is not an .npw file: it starts with a layer count of {count}")
-    headers: list[Header] = []
+
+def read(path: Path) -> WeightsFile:
+    body, metadata, version = trailer.read(path)
+    cursor = _Cursor(path, body)
+    (layer_count,) = _COUNT.unpack(cursor.take(_COUNT.size, "the layer count"))
+    if not 0 < layer_count <= limits.LAYERS:
+        raise WeightsError(f"{path}: this is not an .npw file: it starts with a layer count of {layer_count}")
+
+    headers: list[LayerHeader] = []
     arrays: list[NDArray[np.float32]] = []
-    for number in range(1, count + 1):
-        header = Header(*_HEADER.unpack(take(_HEADER.size, f"layer {number}")))
-        if header.kind == EXTENDED and count == 1:
-            if facts is None or len(body) % 4:
+    for number in range(1, layer_count + 1):
+        header = LayerHeader(*_HEADER.unpack(cursor.take(_HEADER.size, f"layer {number}")))
+        if header.kind == EXTENDED and layer_count == 1:
+            if metadata is None or len(body) % 4:
                 raise WeightsError(f"{path}: this file is cut short or damaged: its trailer is missing")
-            rest = bytes(body[position:])
-            return Stored(None, tensors.from_bytes(rest, path) if version > 1 else np.frombuffer(rest, "<f4"), facts)
-        shape, biases = header.sizes()
-        if header.kind not in (CONVOLUTIONAL, CONNECTED) or header.activation not in range(len(ACTIVATIONS)):
-            raise WeightsError(
-                f"{path}: layer {number} has an unknown type ({header.kind}) or activation ({header.activation}); "
-                "the file is damaged or not an .npw"
-            )
-        if min(shape) < 1:
-            raise WeightsError(f"{path}: layer {number} claims weights of shape {shape}; the file is damaged")
+            content = bytes(cursor.remaining)
+            weights = tensors.from_bytes(content, path) if version > 1 else np.frombuffer(content, "<f4")
+            return WeightsFile(None, weights, metadata)
+
+        _check_header(path, number, header)
         headers.append(header)
-        arrays += (np.frombuffer(take(4 * size, f"layer {number}"), "<f4") for size in (math.prod(shape), biases))
-    rest = bytes(body[position : position + len(sealed.START)])
-    if rest and (facts is not None or sealed.START.startswith(rest)):
+        weight_shape, bias_count = header.sizes()
+        for count in (math.prod(weight_shape), bias_count):
+            arrays.append(np.frombuffer(cursor.take(4 * count, f"layer {number}"), "<f4"))
+
+    # Extra bytes are ignored only in a file without a trailer, and only if they are not the start of one.
+    extra = bytes(cursor.remaining[: len(trailer.START)])
+    if extra and (metadata is not None or trailer.START.startswith(extra)):
         raise WeightsError(f"{path}: this file is cut short or damaged after its last layer; use another copy")
-    return Stored(headers, np.concatenate(arrays), facts or {})
+    return WeightsFile(headers, np.concatenate(arrays), metadata or {})
+
+
+def _check_header(path: Path, number: int, header: LayerHeader) -> None:
+    if header.kind not in (CONVOLUTIONAL, CONNECTED) or header.activation not in range(len(ACTIVATIONS)):
+        raise WeightsError(
+            f"{path}: layer {number} has an unknown type ({header.kind}) or activation ({header.activation}); "
+            "the file is damaged or not an .npw"
+        )
+    weight_shape, _ = header.sizes()
+    if min(weight_shape) < 1:
+        raise WeightsError(f"{path}: layer {number} claims weights of shape {weight_shape}; the file is damaged")

@@ -1,4 +1,7 @@
-"""`.npx`: sections of `key=value` lines. Section names repeat and their order matters, which rules out configparser."""
+"""Parses and writes `.npx` text: sections of `key=value` lines.
+
+Section names repeat and their order matters, which rules out configparser.
+"""
 
 import re
 from dataclasses import dataclass, field
@@ -9,12 +12,14 @@ from netapix import limits
 from netapix.errors import ConfigError
 from netapix.formats.text import lines, read_text
 
-_VALUE = re.compile(r'"((?:[^"]|"")*)"\s*(?:[#;].*)?')
+_QUOTED_VALUE = re.compile(r'"((?:[^"]|"")*)"\s*(?:[#;].*)?')
 _COMMENT = re.compile(r"#|(?:^|(?<=\s));")
-MOST_PROBLEMS = 30
+MAX_PROBLEMS = 30
 
 
-class Value(NamedTuple):
+class RawValue(NamedTuple):
+    """A key's unparsed value, and the line that it is on. Line 0 stands for one that is not from a file."""
+
     text: str
     line: int = 0
 
@@ -22,72 +27,84 @@ class Value(NamedTuple):
 @dataclass
 class Section:
     name: str
-    values: dict[str, Value] = field(default_factory=dict)
+    values: dict[str, RawValue] = field(default_factory=dict)
     line: int = 0
 
 
 class Problems:
-    """Collects a file's mistakes, to report them all at once."""
+    """Collects the errors in a config, to report them all at once."""
 
     def __init__(self, source: str) -> None:
         self.source = source
-        self.found: dict[tuple[int, str], None] = {}
+        self.errors: dict[tuple[int, str], None] = {}  # an ordered set of (line, message)
 
     def add(self, line: int, message: str) -> None:
-        self.found[line, message] = None
+        """Record an error. Line 0 stands for the whole file."""
+        self.errors[line, message] = None
 
     def check(self) -> None:
-        found = sorted(self.found, key=lambda problem: problem[0])
-        messages = [
-            f"{self.source}, line {line}: {message}" if line else f"{self.source}: {message}" for line, message in found
-        ]
-        if len(messages) > MOST_PROBLEMS:
-            messages[MOST_PROBLEMS:] = [f"and {len(messages) - MOST_PROBLEMS:,} more mistakes"]
+        """Raise one `ConfigError` for all the errors so far, if there are any."""
+        messages = []
+        for line, message in sorted(self.errors, key=lambda error: error[0]):
+            location = f"{self.source}, line {line}" if line else self.source
+            messages.append(f"{location}: {message}")
+        if len(messages) > MAX_PROBLEMS:
+            messages[MAX_PROBLEMS:] = [f"and {len(messages) - MAX_PROBLEMS:,} more mistakes"]
         if messages:
             raise ConfigError("\n".join(messages))
 
 
 def read(path: Path) -> str:
+    """The text of a config file."""
     if path.stat().st_size > limits.CONFIG_BYTES:
         raise ConfigError(f"{path}: a config may have {limits.CONFIG_BYTES:,} bytes at most; is this the right file?")
     return read_text(path)
 
 
 def parse(text: str, problems: Problems) -> list[Section]:
-    """Names and keys come back in lower case."""
+    """The sections of a config, with their names and keys in lower case."""
     sections: list[Section] = []
-    for number, raw in enumerate(lines(text), start=1):
-        line = _COMMENT.split(raw, 1)[0].strip()
-        key, equals, value = (part.strip() for part in line.partition("="))
-        key = key.lower()
-        if quoted := _VALUE.fullmatch(raw.partition("=")[2].strip()):
-            value = quoted[1].replace('""', '"')
+    for number, raw_line in enumerate(lines(text), start=1):
+        line = _COMMENT.split(raw_line, 1)[0].strip()
         if not line:
             continue
         if line.startswith("[") and line.endswith("]"):
             sections.append(Section(line[1:-1].strip().lower(), line=number))
-        elif not (equals and key):
+            continue
+
+        key, equals, value = line.partition("=")
+        key = key.strip().lower()
+        if not (equals and key):
             problems.add(number, f"'{line[:60]}' is neither a [section] nor key=value")
         elif not sections:
             problems.add(number, f"'{line[:60]}' comes before any section; start the file with [config]")
-        elif earlier := sections[-1].values.get(key):
-            problems.add(number, f"'{key}' is set twice in [{sections[-1].name}], here and on line {earlier.line}")
+        elif key in sections[-1].values:
+            first_line = sections[-1].values[key].line
+            problems.add(number, f"'{key}' is set twice in [{sections[-1].name}], here and on line {first_line}")
         else:
-            sections[-1].values[key] = Value(value, number)
+            # Quotes may enclose a comment sign, so they are looked for in the whole line.
+            quoted = _QUOTED_VALUE.fullmatch(raw_line.partition("=")[2].strip())
+            value = quoted[1].replace('""', '"') if quoted else value.strip()
+            sections[-1].values[key] = RawValue(value, number)
     return sections
 
 
-def quoted(text: str) -> str:
-    return '"' + text.replace('"', '""') + '"' if re.search(r'[#;"]|^\s|\s$', text) else text
+def quote(text: str) -> str:
+    """A value as a config must spell it: in quotes if it holds a comment sign or a quote, or has outer spaces."""
+    if re.search(r'[#;"]|^\s|\s$', text):
+        return '"' + text.replace('"', '""') + '"'
+    return text
 
 
 def dump(sections: list[Section]) -> str:
-    blocks = (
-        [f"[{section.name}]", *(f"{key}={quoted(value.text)}" for key, value in section.values.items())]
-        for section in sections
-    )
-    return "\n\n".join("\n".join(block) for block in blocks) + "\n"
+    """The text that parses to these sections."""
+    paragraphs = []
+    for section in sections:
+        key_lines = [f"{key}={quote(value.text)}" for key, value in section.values.items()]
+        paragraphs.append("\n".join([f"[{section.name}]", *key_lines]))
+    return "\n\n".join(paragraphs) + "\n"
 
 
 def section(name: str, /, **values: object) -> Section:
-    return Section(name, {key: Value(str(value)) for key, value in values.items() if value is not None})
+    """A section with these keys, leaving out those that are None."""
+    return Section(name, {key: RawValue(str(value)) for key, value in values.items() if value is not None})

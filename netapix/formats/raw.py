@@ -1,4 +1,4 @@
-"""`.npi`, `.npo` and `.npt`: little-endian float32 values with no header."""
+"""Reads and writes `.npi`, `.npo` and `.npt` files: little-endian float32 values with no header."""
 
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from netapix.errors import DataError
 
 
 def count_values(path: Path) -> int:
+    """The number of float32 values in a file, from its size."""
     size = path.stat().st_size
     if size == 0 or size % 4:
         cause = "is empty" if size == 0 else f"has {size:,} bytes, which is no whole number of 4-byte values"
@@ -19,7 +20,7 @@ def count_values(path: Path) -> int:
 
 
 def read(path: Path, expected: int | None = None, why: str = "") -> NDArray[np.float32]:
-    """One file's values. `why` says where the `expected` count comes from."""
+    """One file's values. If their count is not the `expected` one, the error says why it was expected."""
     size = path.stat().st_size
     if expected is not None and size != 4 * expected:
         raise DataError(f"{path}: expected {expected} values{why}, but found {size / 4:.15g}")
@@ -29,7 +30,7 @@ def read(path: Path, expected: int | None = None, why: str = "") -> NDArray[np.f
 
 
 def map_packed(path: Path, width: int, why: str) -> NDArray[np.float32]:
-    """Samples back to back, as [sample, value], without reading them."""
+    """Memory-map a file of samples, each of `width` values, as [sample, value]."""
     size = path.stat().st_size
     if size == 0 or size % (4 * width):
         raise DataError(
@@ -44,5 +45,5 @@ def to_bytes(values: NDArray[Any]) -> bytes:
 
 
 def as_floats(values: NDArray[Any]) -> NDArray[Any]:
-    """Bytes are pixels."""
+    """The values as floats. uint8 values are pixels, and are scaled to the range from 0 to 1."""
     return values / np.float32(255) if values.dtype == np.uint8 else values

@@ -1,4 +1,4 @@
-"""Named float32 arrays as safetensors."""
+"""Named float32 arrays to and from the safetensors format."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,6 +10,8 @@ from netapix.errors import WeightsError
 
 Tensors = dict[str, NDArray[np.float32]]
 
+_FLOAT_DTYPES = {"F16": "<f2", "F32": "<f4", "F64": "<f8"}
+
 
 def to_bytes(tensors: Mapping[str, NDArray[np.float32]]) -> bytes:
     import safetensors.numpy
@@ -18,7 +20,7 @@ def to_bytes(tensors: Mapping[str, NDArray[np.float32]]) -> bytes:
 
 
 def from_bytes(content: bytes, path: Path) -> Tensors:
-    """Any kind of float becomes float32. Whole numbers, such as a batch norm's counter, are left out."""
+    """The float tensors of a safetensors file, as float32. Integers, such as batch norm counters, are dropped."""
     import safetensors
 
     try:
@@ -29,8 +31,8 @@ def from_bytes(content: bytes, path: Path) -> Tensors:
     for name, entry in entries:
         if entry["dtype"] == "BF16":  # the upper half of a float32, which NumPy has no type for
             values = (np.frombuffer(entry["data"], "<u2").astype(np.uint32) << 16).view(np.float32)
-        elif dtype := {"F16": "<f2", "F32": "<f4", "F64": "<f8"}.get(entry["dtype"]):
-            values = np.frombuffer(entry["data"], dtype).astype(np.float32, copy=False)
+        elif entry["dtype"] in _FLOAT_DTYPES:
+            values = np.frombuffer(entry["data"], _FLOAT_DTYPES[entry["dtype"]]).astype(np.float32, copy=False)
         else:
             continue
         tensors[name] = values.reshape(entry["shape"])

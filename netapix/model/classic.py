@@ -2,7 +2,7 @@
 
 from netapix.autograd.windows import sides
 from netapix.errors import ShapeError
-from netapix.formats.npw import ACTIVATIONS, CONNECTED, CONVOLUTIONAL, Header
+from netapix.formats.npw import ACTIVATIONS, CONNECTED, CONVOLUTIONAL, LayerHeader
 from netapix.nn.graph import Graph, Vertex
 from netapix.nn.layer import Layer
 from netapix.nn.layers.linear import Connected, Convolutional
@@ -10,7 +10,7 @@ from netapix.nn.placement import reshaped
 from netapix.spec import Spec
 
 
-def headers_of(graph: Graph) -> list[Header] | None:
+def headers_of(graph: Graph) -> list[LayerHeader] | None:
     """None unless the original would compute the same numbers from them."""
     headers = [_header(vertex, layer) for vertex, layer in graph.layers.items()]
     in_a_row = all(vertex.sources[0].index == vertex.index - 1 for vertex in graph.layers)
@@ -19,13 +19,13 @@ def headers_of(graph: Graph) -> list[Header] | None:
     return [header for header in headers if header] if chain and unshared and all(headers) else None
 
 
-def _header(vertex: Vertex, layer: Layer) -> Header | None:
+def _header(vertex: Vertex, layer: Layer) -> LayerHeader | None:
     if layer.activation not in ACTIVATIONS:
         return None
     activation = ACTIVATIONS.index(layer.activation)
     source = vertex.sources[0]
     if isinstance(layer, Connected) and not layer.transpose and layer.along == "values":
-        return Header(CONNECTED, input_length=source.size, output_length=vertex.size, activation=activation)
+        return LayerHeader(CONNECTED, input_length=source.size, output_length=vertex.size, activation=activation)
     if not (isinstance(layer, Convolutional) and source.spec.is_image) or layer.groups > 1 or layer.dilation > 1:
         return None
     height, width, depth = source.shape
@@ -35,10 +35,10 @@ def _header(vertex: Vertex, layer: Layer) -> Header | None:
     if others != [padding] * 3:
         return None
     sizes = width, height, depth, columns, rows, -1, vertex.size
-    return Header(CONVOLUTIONAL, *sizes, activation, window.width, window.height, padding, window.stride, filters)
+    return LayerHeader(CONVOLUTIONAL, *sizes, activation, window.width, window.height, padding, window.stride, filters)
 
 
-def graph_of(headers: list[Header]) -> Graph:
+def graph_of(headers: list[LayerHeader]) -> Graph:
     """Raises `ShapeError` or `ConfigError` if the headers contradict each other."""
     graph = Graph(_input(headers[0]))
     for number, header in enumerate(headers, start=1):
@@ -65,7 +65,7 @@ def graph_of(headers: list[Header]) -> Graph:
     return graph
 
 
-def _input(header: Header) -> Spec:
+def _input(header: LayerHeader) -> Spec:
     if header.kind == CONNECTED:
         return Spec.of(header.input_length)
     return Spec.of(header.input_height, header.input_width, header.input_depth)

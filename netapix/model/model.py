@@ -92,7 +92,7 @@ class Model:
     def facts(self) -> dict[str, Any]:
         return {"task": self.task.to_dict(), "network": self.text}
 
-    def classic_headers(self) -> list[npw.Header] | None:
+    def classic_headers(self) -> list[npw.LayerHeader] | None:
         """None unless the original would give the same answers."""
         task = self.task
         is_encoded = not (task.input.is_identity and task.target.is_identity)
@@ -143,7 +143,9 @@ def load_model(path: Path, device: str = "cpu", allow_broken: bool = False) -> M
     return model_of(npw.read(path), path, device, allow_broken)
 
 
-def model_of(stored: npw.Stored, path: Path, device: str, allow_broken: bool = False, exported: bool = False) -> Model:
+def model_of(
+    stored: npw.WeightsFile, path: Path, device: str, allow_broken: bool = False, exported: bool = False
+) -> Model:
     """What was `exported` has other constants besides, and lacks any weights that only a penalty uses."""
     try:
         graph, loss = _structure(stored)
@@ -154,8 +156,8 @@ def model_of(stored: npw.Stored, path: Path, device: str, allow_broken: bool = F
                     name: stored.weights.get(name, np.zeros(slot.weight.shape, np.float32)) for name, slot in slots
                 }
             )
-        task = legacy.read_task(stored.facts)
-        if stored.facts and (task.input_spec.size, task.target.spec.size) != (graph.input.size, graph.output.size):
+        task = legacy.read_task(stored.metadata)
+        if stored.metadata and (task.input_spec.size, task.target.spec.size) != (graph.input.size, graph.output.size):
             raise ValueError("its description does not fit its network")
         values = _values(graph, stored.weights)
     except UnknownKindError as error:
@@ -184,10 +186,10 @@ def _values(graph: Graph, weights: Mapping[str, Array] | Array) -> dict[Slot, Ar
     return {slot: piece.reshape(slot.weight.shape) for slot, piece in zip(slots.values(), pieces, strict=False)}
 
 
-def _structure(stored: npw.Stored) -> tuple[Graph, Loss | None]:
-    if stored.headers and not stored.facts:
+def _structure(stored: npw.WeightsFile) -> tuple[Graph, Loss | None]:
+    if stored.headers and not stored.metadata:
         return classic.graph_of(stored.headers), None
-    if not isinstance(text := stored.facts.get("network"), str):
+    if not isinstance(text := stored.metadata.get("network"), str):
         raise ValueError("it does not describe its network")
     graph, loss, *_ = build(parse_config(text, "its network"))
     if stored.headers and stored.headers != classic.headers_of(graph):

@@ -46,7 +46,7 @@ def our_export(model: Any, path: Path) -> Model | None:
     return (
         None
         if facts is None
-        else model_of(npw.Stored(None, initializers(model), facts), path, "reference", exported=True)
+        else model_of(npw.WeightsFile(None, initializers(model), facts), path, "reference", exported=True)
     )
 
 

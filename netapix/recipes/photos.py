@@ -126,7 +126,7 @@ def _pretrained(photos: Photos, target: Target, start: str, options: InitOptions
     lines += [f"decay={min(2, 800 * batch / count / epochs):.1g}"]
     layers = section(
         "pretrained  # it runs once over the images, and only the layers below it train",
-        "name=body", f"model={npx.quoted(start)}", f"end={end}",
+        "name=body", f"model={npx.quote(start)}", f"end={end}",
         "frozen=1  # for images unlike any photo, add unfreeze=2 and eta_factor=0.02, and take folds away",
     )  # fmt: skip
     layers += section("normalize  # measured on the training images")

@@ -36,7 +36,7 @@ def recipe(task: Task, count: int, classify: bool, options: InitOptions) -> Reci
         ]
     if autoencoder:
         lines += [
-            f"{key}={npx.quoted(value)}"
+            f"{key}={npx.quote(value)}"
             for key, value in (("target", options.target), ("ignore", options.ignore))
             if value
         ]

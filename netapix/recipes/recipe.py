@@ -38,7 +38,7 @@ class Recipe(NamedTuple):
         merged = {kind.key for kind in Column.kinds.values()}  # into the recipe's own lists of columns
         keys = {name: value for name, value in keys.items() if name not in merged}
         general = [line for line in self.lines[:end] if line.partition("=")[0] not in keys]
-        own = [f"{name}={npx.quoted(str(value))}" for name, value in keys.items()]
+        own = [f"{name}={npx.quote(str(value))}" for name, value in keys.items()]
         return (
             "\n".join([printable(f"# For {data}: {self.summary}."), "[config]", *own, *general, *self.lines[end:]])
             + "\n"

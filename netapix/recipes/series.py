@@ -58,7 +58,7 @@ def recipe(table: Table, settings: Settings, options: InitOptions) -> Recipe:
     )
     if "ignore" in chosen:
         notices.note(f"Left out: {chosen['ignore']}.")
-    lines = [f"{name}={npx.quoted(value)}" for name, value in chosen.items()]
+    lines = [f"{name}={npx.quote(value)}" for name, value in chosen.items()]
     lines += [f"horizon={series.horizon}  # steps to forecast", f"window={series.window}  # steps that it goes by"]
     summary = f"{counted(len(samples), 'sample')}, each from {series.window} steps to the next {series.horizon}"
     return Recipe(len(samples), summary, lines + _network(series, samples), source.task)

@@ -80,7 +80,7 @@ def recipe(data: Any, options: InitOptions) -> Recipe:
 
 
 def _key_lines(keys: Mapping[str, str]) -> list[str]:
-    return [f"{name}={npx.quoted(str(value))}" for name, value in keys.items()]
+    return [f"{name}={npx.quote(str(value))}" for name, value in keys.items()]
 
 
 # The target

@@ -44,7 +44,7 @@ def recipe(source: PairSource, options: InitOptions) -> Recipe:
     )
     lines = [
         f"task={'masks' if coding else 'images'}",
-        *([f"target={npx.quoted(options.target)}"] if options.target else []),
+        *([f"target={npx.quote(options.target)}"] if options.target else []),
     ]
     lines += [f"width={size[0]}", f"height={size[1]}", f"channels={x.channels}"]
     lines += ["resize=tiles  # it learns from crops, and answers in overlapping tiles" if shrink else "resize=stretch"]
@@ -133,7 +133,7 @@ def _segmenter(x: Spec, classes: int, start: str | None) -> list[str]:
         if "stage3" not in sources.open_backbone(start, x).aliases:
             raise ConfigError(f"{start}: a U-Net starts from a ResNet, such as {START}")
         notices.note(f"The encoder is three stages of {start}, which go on learning.")
-        lines = section("pretrained  # the encoder", "name=body", f"model={npx.quoted(start)}", "end=stage3")
+        lines = section("pretrained  # the encoder", "name=body", f"model={npx.quote(start)}", "end=stage3")
         skips = "body.stage2", "body.stage1", "body.stem"
     else:
         lines, skips = section("normalize  # measured on the training images"), ("level3", "level2", "level1")

@@ -69,7 +69,7 @@ def images_to_jpeg(source: Path, out: Path, skip_bad: bool) -> int:
 
 def normalize_images(source: Path, out: Path, orientation: str | None, size: Size | None, skip_bad: bool) -> int:
     def convert(path: Path) -> bytes:
-        image = images.load(path).oriented(orientation) if orientation else images.load(path)
+        image = images.load(path).rotate_to(orientation) if orientation else images.load(path)
         if image.is_deep and image.channels > 1:
             notices.warn(f"{path}: its 16-bit colour is written with 8 bits")
         return (image.fitted(*size) if size else image).encoded(files.suffix(path.name))

@@ -10,7 +10,7 @@ import safetensors.numpy
 
 import netapix as nx
 from netapix import nn
-from netapix.formats import sealed
+from netapix.formats import trailer
 from tests.support.networks import ROOT, all_weights
 
 FIXTURES, V2 = ROOT / "tests/fixtures/v1", ROOT / "tests/fixtures/v2"
@@ -68,7 +68,7 @@ def test_the_original_refuses_a_model_that_scales_its_inputs():
 @pytest.mark.parametrize("name", ["classic", "table"])
 def test_every_cut_and_every_flipped_bit_is_refused(name):
     content, path = (FIXTURES / f"{name}.npw").read_bytes(), Path("damaged.npw")
-    bare = content.index(sealed.START) if name == "classic" else None  # cut just there, it is a whole classic file
+    bare = content.index(trailer.START) if name == "classic" else None  # cut just there, it is a whole classic file
     flips = (content[:at] + bytes([content[at] ^ 1 << at % 8]) + content[at + 1 :] for at in range(len(content)))
     for damaged in (*(content[:length] for length in range(len(content)) if length != bare), *flips):
         path.write_bytes(damaged)
@@ -77,7 +77,7 @@ def test_every_cut_and_every_flipped_bit_is_refused(name):
 
 
 def test_stray_bytes_and_a_stray_input_length_are_ignored_as_the_original_does():
-    content = bytearray((FIXTURES / "classic.npw").read_bytes().partition(sealed.START)[0])
+    content = bytearray((FIXTURES / "classic.npw").read_bytes().partition(trailer.START)[0])
     content[28:32] = struct.pack("<i", 1234)
     Path("old.npw").write_bytes(content + b"left over")
     np.testing.assert_array_equal(
@@ -87,7 +87,7 @@ def test_stray_bytes_and_a_stray_input_length_are_ignored_as_the_original_does()
 
 def test_a_later_version_asks_for_an_upgrade(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(sealed, "VERSION", sealed.VERSION + 1)
+        patch.setattr(trailer, "VERSION", trailer.VERSION + 1)
         nx.save(nx.load(FIXTURES / "classic.npw"), "new.npw")
     with pytest.raises(nx.WeightsError, match="upgrade netapix"):
         nx.load("new.npw")
@@ -136,11 +136,11 @@ def test_version_1_runs_on_images_and_tables_resume_twice(netapix, name):
 
 def test_classic_layers_are_written_as_version_1_wrote_them():
     nx.save(nx.load(FIXTURES / "classic.npw"), "again.npw")
-    assert sealed.split(Path("again.npw"))[0] == sealed.split(FIXTURES / "classic.npw")[0]
+    assert trailer.split(Path("again.npw"))[0] == trailer.split(FIXTURES / "classic.npw")[0]
 
 
 def test_version_2_weights_still_answer_and_are_safetensors():
-    model, (body, _, version) = nx.load(V2 / "extended.npw"), sealed.split(V2 / "extended.npw")
+    model, (body, _, version) = nx.load(V2 / "extended.npw"), trailer.split(V2 / "extended.npw")
     x = np.cos(np.arange(np.prod(model.network.input_shape)))
     np.testing.assert_allclose(model.predict(x), np.fromfile(V2 / "extended.npo", "<f4"), rtol=1e-4)
     assert version == 2 and safetensors.numpy.load(bytes(body[64:]))["stem.weight"].shape == (6, 4, 4, 3)

@@ -20,7 +20,7 @@ from netapix.config.settings import Settings
 from netapix.data.source import ReadOptions
 from netapix.data.sources import open_source
 from netapix.features import legacy
-from netapix.formats import log, sealed
+from netapix.formats import log, trailer
 from netapix.model.building import build
 from netapix.tools import loss_plot, packing
 from netapix.training.checkpoint import Checkpoint
@@ -128,16 +128,16 @@ def damaged_json(chance, value):
     )
 
 
-def damaged_sealed(chance, path):
+def damaged_with_trailer(chance, path):
     """Mostly with a fresh checksum, so that the damage reaches the code behind it."""
-    body, facts, version = sealed.split(path)
+    body, facts, version = trailer.read(path)
     choice = chance.random()
     if choice < 0.4:
         return damaged_bytes(chance, bytes(body) if choice < 0.3 else path.read_bytes())
     body = damaged_bytes(chance, body) if choice < 0.5 else bytes(body)
     text = json.dumps(facts if choice < 0.5 else damaged_json(chance, facts)).encode()
-    content = body + sealed.START + struct.pack("<I", version) + text + struct.pack("<I", len(text))
-    return content + struct.pack("<I", zlib.crc32(content)) + sealed.END
+    content = body + trailer.START + struct.pack("<I", version) + text + struct.pack("<I", len(text))
+    return content + struct.pack("<I", zlib.crc32(content)) + trailer.END
 
 
 def _is_small(graph):
@@ -171,7 +171,9 @@ def npx():
 
 def npw():
     seeds = sorted(FIXTURES.parent.glob("*/*.npw"))
-    return (lambda chance: damaged_sealed(chance, chance.choice(seeds))), lambda path: _use(nx.load(path, "reference"))
+    return (lambda chance: damaged_with_trailer(chance, chance.choice(seeds))), lambda path: _use(
+        nx.load(path, "reference")
+    )
 
 
 def npt():
@@ -222,7 +224,7 @@ def state():
         if not run._reason_to_stop():
             run.burst()
 
-    return (lambda chance: damaged_sealed(chance, chance.choice(seeds))), read
+    return (lambda chance: damaged_with_trailer(chance, chance.choice(seeds))), read
 
 
 def table():

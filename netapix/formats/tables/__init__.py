@@ -1,11 +1,11 @@
-"""Tables from files and frames. This module only recognises them, so that importing it does not import Polars."""
+"""Tables from files and data frames. This module only recognises them, so importing it does not import Polars."""
 
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 SEPARATORS = {"tab": "\t", "semicolon": ";", "comma": ",", "bar": "|"}
-OTHER_MARK = {".": ",", ",": "."}  # for each decimal mark, the one between thousands
+OTHER_MARK = {".": ",", ",": "."}  # the thousands separator for each decimal mark
 PARQUET_SUFFIXES = (".parquet", ".pq")
 JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
 SUFFIXES = (".csv", ".tsv", ".tab", ".xlsx", *PARQUET_SUFFIXES, *JSON_LINES_SUFFIXES)
@@ -16,7 +16,7 @@ class LayoutHints(NamedTuple):
 
     separator: str | None = None  # a key of `SEPARATORS`
     header: bool | None = None
-    expected: Collection[str] = ()  # names that its columns should have
+    expected: Collection[str] = ()  # column names that the header is expected to have
     sheet: str | None = None
 
 

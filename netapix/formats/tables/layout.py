@@ -4,49 +4,54 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from netapix import notices
 from netapix.errors import DataError
 from netapix.formats.tables import SEPARATORS, LayoutHints, quoting
 from netapix.formats.tables.parsing import MISSING_WORDS, is_number
-from netapix.formats.tables.quoting import Row
+from netapix.formats.tables.quoting import TextRow
 from netapix.formats.tables.table import name_key
 
-HEAD_ROWS = 200  # that the layout is judged by
+HEAD_ROWS = 200  # from which the layout is guessed
+SEPARATOR_ROWS = 50  # from which the separator is guessed
 NO_SEPARATOR = "\x1f"  # for a single column, whose cells may hold any of the usual ones
 
 
 class Layout(NamedTuple):
-    first_row: Row  # of the table, below any titles
+    """Where a table starts in its file, and whether its first row is a header."""
+
+    first_row: TextRow  # of the table, below any titles
     has_header: bool
-    expected: Collection[str] = ()  # names, of columns that count even if they are empty
+    expected: Collection[str] = ()  # the names of columns that are kept even if they are empty
 
     @property
     def width(self) -> int:
         return len(self.first_row.cells)
 
     def names(self, is_filled: Sequence[bool]) -> dict[int, str]:
-        """The columns by their index. An unnamed one is left out if it is empty, or the row index of pandas or R."""
+        """The column names by index. An unnamed column is dropped if it is empty, or the row index of pandas or R."""
         names = {}
         for index, cell in enumerate(self.first_row.cells):
-            numbered = f"column{index + 1}"
+            default_name = f"column{index + 1}"
+            is_row_index = self.has_header and index == 0
             if self.has_header and cell:
                 names[index] = " ".join(cell.split())
-            elif (is_filled[index] or numbered in self.expected) and not (self.has_header and index == 0):
-                names[index] = numbered
+            elif (is_filled[index] or default_name in self.expected) and not is_row_index:
+                names[index] = default_name
         return names
 
 
 def is_comment(cell: str) -> bool:
-    """Whether a row with only this cell is a remark."""
+    """True if a row with only this cell is a comment."""
     return cell.startswith(("#", "sep="))
 
 
-def head_rows(text: str, separator: str, expected: Collection[str], count: int = HEAD_ROWS) -> list[Row]:
+def head_rows(text: str, separator: str, expected: Collection[str], count: int = HEAD_ROWS) -> list[TextRow]:
     """The first rows that are neither blank nor comments."""
 
-    def is_content(row: Row) -> bool:
+    def is_content(row: TextRow) -> bool:
         if len(row.cells) == 1 and is_comment(row.cells[0]):
             return row.cells[0] in expected
         return any(row.cells)
@@ -54,108 +59,132 @@ def head_rows(text: str, separator: str, expected: Collection[str], count: int =
     return list(itertools.islice(filter(is_content, quoting.split_rows(text, separator)), count))
 
 
+class _SeparatorScore(NamedTuple):
+    """How well a separator splits the first rows. Scores compare field by field."""
+
+    name_matches: int  # the most expected names in one row
+    regular_rows: int  # the most rows that have the same number of cells, if that is more than one
+
+
+def _score_separator(rows: Sequence[TextRow], expected: Collection[str]) -> _SeparatorScore:
+    split_rows = [row for row in rows if len(row.cells) > 1]
+    width_counts = Counter(len(row.cells) for row in split_rows)
+    return _SeparatorScore(max_name_matches(split_rows, expected), max(width_counts.values(), default=0))
+
+
 def guess_separator(text: str, hints: LayoutHints) -> str:
-    """The one under which the expected names appear, and then the one that gives the most rows of one length."""
+    """The separator under which the expected names appear, or else the one that gives the most rows of one width."""
     if hints.separator:
         return SEPARATORS[hints.separator]
-    rows = {separator: head_rows(text, separator, hints.expected, 50) for separator in SEPARATORS.values()}
-    wide_rows = {separator: [row for row in rows[separator] if len(row.cells) > 1] for separator in rows}
-    matches = {separator: most_matches(wide_rows[separator], hints.expected) for separator in rows}
-    agreement = {
-        separator: max(Counter(len(row.cells) for row in wide_rows[separator]).values(), default=0)
-        for separator in rows
-    }
-    best = max(rows, key=lambda separator: (matches[separator], agreement[separator]))
-    lines = head_rows(text, NO_SEPARATOR, hints.expected, 50)
-    if not agreement[best]:
+    rows = {separator: head_rows(text, separator, hints.expected, SEPARATOR_ROWS) for separator in SEPARATORS.values()}
+    scores = {separator: _score_separator(rows[separator], hints.expected) for separator in rows}
+    best = max(scores, key=lambda separator: scores[separator])
+    score = scores[best]
+    if not score.regular_rows:
         return NO_SEPARATOR
-    is_regular = matches[best] and 2 * agreement[best] > len(rows[best])
-    if most_matches(lines[:5], hints.expected) > (matches[best] if is_regular else 0):
+
+    # The table is a single column if a whole line is an expected name, unless the separator reliably finds as many.
+    lines = head_rows(text, NO_SEPARATOR, hints.expected, SEPARATOR_ROWS)
+    is_regular = 2 * score.regular_rows > len(rows[best])
+    reliable_matches = score.name_matches if is_regular else 0
+    if max_name_matches(lines[:5], hints.expected) > reliable_matches:
         return NO_SEPARATOR
+
     # A single column of decimal commas would otherwise pass for two under a title.
     are_numbers = all(re.fullmatch(r"[-+]?\d+(,\d+)?", line.cells[0]) for line in lines[1:])
-    return NO_SEPARATOR if len(rows[best][0].cells) == 1 and are_numbers else best
+    starts_with_one_cell = len(rows[best][0].cells) == 1
+    return NO_SEPARATOR if starts_with_one_cell and are_numbers else best
 
 
-def most_matches(rows: Sequence[Row], expected: Collection[str]) -> int:
+def max_name_matches(rows: Sequence[TextRow], expected: Collection[str]) -> int:
     """The most expected names that any one row holds."""
-    return max(_count_matches(rows, expected), default=0)
+    return max(_count_name_matches(rows, expected), default=0)
 
 
-def _count_matches(rows: Sequence[Row], expected: Collection[str]) -> list[int]:
+def _count_name_matches(rows: Sequence[TextRow], expected: Collection[str]) -> list[int]:
     keys = set(map(name_key, expected))
     return [len(keys.intersection(map(name_key, row.cells))) if keys else 0 for row in rows]
 
 
-def guess_layout(source: object, rows: Sequence[Row], hints: LayoutHints) -> Layout:
+def guess_layout(source: Path, rows: Sequence[TextRow], hints: LayoutHints) -> Layout:
+    """The layout of a table, from its first rows."""
     if not rows:
         raise DataError(f"{source}: this table is empty")
     start = _first_row_index(rows)
-    matches = _count_matches(rows, hints.expected)
+    matches = _count_name_matches(rows, hints.expected)
     if hints.header is not False and matches[start] < max(matches):
         named_row = matches.index(max(matches))
-        if max(matches) > 1 or (len(rows[named_row].cells) == len(rows[start].cells) and named_row < start + 3):
+        has_table_width = len(rows[named_row].cells) == len(rows[start].cells)
+        if max(matches) > 1 or (has_table_width and named_row < start + 3):
             start = named_row
     if _has_header(rows[start:], hints):
         return Layout(rows[start], True, hints.expected)
+
     sample = rows[start].cells
-    while start and _is_row_with_gaps(rows[start - 1].cells, sample):
+    while start and _is_sparse_data_row(rows[start - 1].cells, sample):
         start -= 1
     if start:
         notices.note(f"{source}: the table starts on line {rows[start].line}, and what is above is taken for titles")
     return Layout(rows[start], False, hints.expected)
 
 
-def _has_header(rows: Sequence[Row], hints: LayoutHints) -> bool:
-    """Whether the first of these rows holds the columns' names."""
+def _has_header(rows: Sequence[TextRow], hints: LayoutHints) -> bool:
+    """True if the first of these rows holds the column names."""
     if hints.header is not None:
         return hints.header
-    if most_matches(rows[:1], hints.expected):
+    if max_name_matches(rows[:1], hints.expected):
         return True
     if any(re.fullmatch(r"column[0-9]+", name) for name in hints.expected):
         return False
     return _looks_like_header(rows[0].cells, [row.cells for row in rows[1:]])
 
 
-def _is_row_with_gaps(cells: list[str], sample: list[str]) -> bool:
-    """Whether what passed for a title has most of its numbers and words where a row of the table has them."""
+def _is_sparse_data_row(cells: list[str], sample: list[str]) -> bool:
+    """True if a supposed title is a row with missing values: its types mostly match a `sample` row's."""
     filled = list(filter(None, cells))
     is_lone_title = len(filled) == 1 and cells[0] and not is_number(cells[0])
     if is_lone_title or len(cells) != len(sample):
         return False
     mismatches = [
-        is_number(cell) != is_number(usual)
-        for cell, usual in zip(cells, sample, strict=True)
-        if cell.lower() not in MISSING_WORDS and usual.lower() not in MISSING_WORDS
+        is_number(cell) != is_number(sample_cell)
+        for cell, sample_cell in zip(cells, sample, strict=True)
+        if cell.lower() not in MISSING_WORDS and sample_cell.lower() not in MISSING_WORDS
     ]
     return 3 * sum(mismatches) <= len(mismatches)  # a column of codes may have both
 
 
-def _first_row_index(rows: Sequence[Row]) -> int:
-    """Titles fill fewer cells than the table's rows do, and a header may leave one empty."""
-    filled = [sum(map(bool, row.cells)) for row in rows]
-    counts = Counter(filled[len(filled) // 2 :])
-    usual = max(counts, key=lambda count: (counts[count], count))
-    start = next(index for index, count in enumerate(filled) if count >= min(usual, max(2, usual - 1)))
-    rows_of_words = itertools.takewhile(
-        lambda index: not any(map(is_number, rows[index].cells)), range(start, len(rows))
-    )
-    return max(rows_of_words, key=filled.__getitem__, default=start)
+def _first_row_index(rows: Sequence[TextRow]) -> int:
+    """The index of the table's first row. Titles fill fewer cells than its rows do; a header may leave one empty."""
+    filled_counts = [sum(map(bool, row.cells)) for row in rows]
+    frequencies = Counter(filled_counts[len(rows) // 2 :])
+    typical_count = max(frequencies, key=lambda count: (frequencies[count], count))
+    min_count = min(typical_count, max(2, typical_count - 1))
+    start = next(index for index, count in enumerate(filled_counts) if count >= min_count)
+
+    # Of several rows without numbers, the fullest is the header.
+    stop = start
+    while stop < len(rows) and not any(map(is_number, rows[stop].cells)):
+        stop += 1
+    return max(range(start, stop), key=lambda index: filled_counts[index], default=start)
 
 
 def _looks_like_header(first: list[str], below: list[list[str]]) -> bool:
+    """True if the `first` row's cells differ in kind from those `below` them."""
     if not below:
-        return not all(map(is_number, filter(None, first)))
+        return not all(is_number(cell) for cell in first if cell)
     columns = [list(filter(None, column)) for column in itertools.zip_longest(*below, fillvalue="")]
-    pairs = list(zip(first, columns, strict=False))
-    for cell, column in pairs:
-        if not is_number(cell) and cell.lower() not in MISSING_WORDS and _mostly_numbers(column):
+    cells_with_columns = list(zip(first, columns, strict=False))
+
+    for cell, column in cells_with_columns:
+        is_word = not is_number(cell) and cell.lower() not in MISSING_WORDS
+        if is_word and _mostly_numbers(column):
             return True
     if len(first) > 2 and first == [str(number) for number in range(len(first))]:  # pandas numbers unnamed columns
         return True
+
     # In a column of a few words that recur, a name is the one that does not.
     recurs = []
-    for cell, column in pairs:
+    for cell, column in cells_with_columns:
         counts = Counter(column)
         has_few_words = len(column) >= max(20, 5 * len(counts)) and min(counts.values()) > 1
         if cell and has_few_words and not _mostly_numbers(column):

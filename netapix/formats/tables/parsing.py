@@ -1,4 +1,4 @@
-"""What the text in a cell stands for. Each function works on a whole column, and on each cell independently."""
+"""Parses text cells into numbers, booleans and dates. Each function maps a whole column, cell by cell."""
 
 import itertools
 import re
@@ -10,7 +10,7 @@ import polars as pl
 
 from netapix.formats.tables import OTHER_MARK
 
-# In a column of numbers, booleans or dates. Among categories, only the empty cell is missing: NA may be a region.
+# The spellings of a missing number, boolean or date. Among categories only the empty cell is one: NA may be a region.
 MISSING_WORDS = [
     "", "na", "n/a", "n.a.", "nan", "nat", "null", "none", "nil", "missing", "unknown", "?", "-", "--", "—", "–", ".",
     "<na>", "#n/a", "#na", "#null!", "#div/0!", "#value!", "#ref!", "#num!", "\\n",
@@ -18,22 +18,32 @@ MISSING_WORDS = [
 BOOLEAN_WORDS = dict.fromkeys(("true", "yes", "y", "t"), 1.0) | dict.fromkeys(("false", "no", "n", "f"), 0.0)
 
 # By decimal mark: digits in groups of three, or ungrouped; then the mark.
-_NUMBER_PATTERNS = {
-    mark: rf"^[-+]?(?:(?:[1-9][0-9]{{0,2}}(?:[{group} '’][0-9]{{3}})+|[0-9]+)"
-    rf"(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)?$"
-    for mark, group in OTHER_MARK.items()
+
+
+def _number_pattern(decimal: str) -> str:
+    """A regular expression for a number with this decimal mark. Its digits may be grouped in threes."""
+    grouped = rf"[1-9][0-9]{{0,2}}(?:[{OTHER_MARK[decimal]} '’][0-9]{{3}})+"
+    mantissa = rf"(?:{grouped}|[0-9]+)(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+"
+    return rf"^[-+]?(?:{mantissa})(?:[eE][-+]?[0-9]+)?$"
+
+
+_NUMBER_PATTERNS = {decimal: _number_pattern(decimal) for decimal in OTHER_MARK}
+_SIGN_REPLACEMENTS = {
+    "\N{MINUS SIGN}": "-",
+    "\N{NO-BREAK SPACE}": " ",
+    "\N{NARROW NO-BREAK SPACE}": " ",
+    **dict.fromkeys("$€£¥", ""),
 }
-_SIGNS = {"\N{MINUS SIGN}": "-", "\N{NO-BREAK SPACE}": " ", "\N{NARROW NO-BREAK SPACE}": " "} | dict.fromkeys(
-    "$€£¥", ""
-)
-_SIGN_TABLE = {ord(sign): replacement for sign, replacement in _SIGNS.items()}
+_SIGN_TABLE = {ord(sign): replacement for sign, replacement in _SIGN_REPLACEMENTS.items()}
 
 _DATE_FORMATS = [
     "%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%B %d, %Y", "%B %d %Y",
     "%d.%m.%y",
 ]  # fmt: skip
 _TIME_FORMATS = ["", " %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p"]
-_EARLIEST, _LATEST = -1.8e10, 1.6e10  # about the years 1400 and 2480: a year of two digits is not one of four
+# About the years 1400 and 2480, so that a year of two digits is not taken for one of four.
+_MIN_SECONDS = -1.8e10
+_MAX_SECONDS = 1.6e10
 
 # Each function below is one query, since a wide table would otherwise spend its time starting them.
 _CELL = pl.first()
@@ -43,12 +53,12 @@ def _evaluate(cells: pl.Series, expression: pl.Expr) -> pl.Series:
     return cells.to_frame().select(expression).to_series()
 
 
-def _is_missing() -> pl.Expr:
+def _is_missing_expression() -> pl.Expr:
     return _CELL.str.to_lowercase().is_in(MISSING_WORDS)
 
 
 def is_missing(cells: pl.Series) -> pl.Series:
-    return _evaluate(cells, _is_missing())
+    return _evaluate(cells, _is_missing_expression())
 
 
 # Numbers
@@ -61,48 +71,55 @@ def is_number(cell: str) -> bool:
 
 
 def _without_units() -> pl.Expr:
-    return _CELL.str.replace_many(_SIGNS).str.strip_suffix("%").str.strip_chars()
+    """The cell without its currency and per cent signs."""
+    return _CELL.str.replace_many(_SIGN_REPLACEMENTS).str.strip_suffix("%").str.strip_chars()
 
 
-def _digits(decimal: str) -> pl.Expr:
-    """A number without its currency, per cent sign and grouping, and with a point. Null for any other cell."""
+def _plain_number(decimal: str) -> pl.Expr:
+    """The cell as a plain literal, with a decimal point and no units or grouping. Null if it is no number."""
     ungrouped = _without_units().str.replace_all(f"[{OTHER_MARK[decimal]} '’]", "")
     is_valid = _without_units().str.contains(_NUMBER_PATTERNS[decimal])
     return pl.when(is_valid).then(ungrouped.str.replace(",", ".", literal=True))
 
 
 def to_numbers(cells: pl.Series, decimal: str) -> pl.Series:
-    """Null where a cell is no number with this decimal mark."""
+    """The cells as floats, with null for any that is no number with this decimal mark."""
     divisor = pl.when(_CELL.str.ends_with("%")).then(100).otherwise(1)
-    return _evaluate(cells, _digits(decimal).cast(pl.Float64, strict=False) / divisor)
+    return _evaluate(cells, _plain_number(decimal).cast(pl.Float64, strict=False) / divisor)
 
 
 def to_codes(cells: pl.Series, decimal: str) -> list[str | None]:
-    """One spelling for all the ways to write a number, such as 1, 1.0 and 1,0. None where a cell is no number.
+    """Each cell's canonical spelling as a number, which 1, 1.0 and 1,0 share. None where a cell is no number.
 
-    Whole numbers keep every digit, so that long codes stay apart.
+    Integers keep every digit, so that long codes stay apart.
     """
     if not cells.str.contains("[0-9]").any():
         return [None] * len(cells)
-    digits = _evaluate(cells, _digits(decimal))
+    literals = _evaluate(cells, _plain_number(decimal))
     values = to_numbers(cells, decimal)
-    return [None if value is None else _code(text, value) for text, value in zip(digits.to_list(), values, strict=True)]
+    return [
+        None if value is None else _canonical_spelling(literal, value)
+        for literal, value in zip(literals.to_list(), values, strict=True)
+    ]
 
 
 def codes_of(labels: Sequence[str]) -> list[str | None]:
+    """The canonical spelling of each label that is a number with a decimal point, and None for the others."""
     return to_codes(pl.Series(labels, dtype=pl.String), ".")
 
 
-def _code(digits: str, value: float) -> str:
-    if whole := re.fullmatch(r"[-+]?0*([1-9][0-9]{15,})(?:\.0*)?", digits):  # more digits than a float holds
-        return ("-" if value < 0 else "") + whole[1]
+def _canonical_spelling(literal: str, value: float) -> str:
+    long_integer = re.fullmatch(r"[-+]?0*([1-9][0-9]{15,})(?:\.0*)?", literal)  # more digits than a float holds
+    if long_integer:
+        sign = "-" if value < 0 else ""
+        return sign + long_integer[1]
     if value.is_integer() and abs(value) < 1e21:
         return str(int(value))
     return f"{value:.12g}"
 
 
 class NumberCounts(NamedTuple):
-    """How many of some cells are each."""
+    """How many cells of a column have a value, and how many of those parse as numbers."""
 
     filled: int
     numbers: int  # with either mark
@@ -116,7 +133,7 @@ def count_numbers(cells: pl.Series) -> NumberCounts:
     with_point = _without_units().str.contains(_NUMBER_PATTERNS["."])
     with_comma = _without_units().str.contains(_NUMBER_PATTERNS[","])
     counts = cells.to_frame().select(
-        filled=(~_is_missing()).sum(),
+        filled=(~_is_missing_expression()).sum(),
         numbers=(with_point | with_comma).sum(),
         only_with_point=(with_point & ~with_comma).sum(),
         only_with_comma=(with_comma & ~with_point).sum(),
@@ -133,11 +150,11 @@ def to_booleans(cells: pl.Series) -> pl.Series:
 
 
 def to_seconds(cells: pl.Series, day_first: bool) -> pl.Series:
-    """Seconds since 1970, by the clock as it is written: an offset from UTC is dropped. Null for any other cell."""
-    text = cells.str.replace(r"([0-9])T([0-9])", "$1 $2")
-    text = text.str.replace(r"(:[0-9.]+) ?(Z|UTC|[-+][0-9]{2}:?[0-9]{0,2})$", "$1")
-    text = text.str.replace(r"^([12][0-9]{3}-[01][0-9])$", "$1-01")
-    formats = _formats_in_use(text, day_first)
+    """Dates as seconds since 1970, in local time: an offset from UTC is dropped. Null for other cells."""
+    text = cells.str.replace(r"([0-9])T([0-9])", "$1 $2")  # ISO 8601's T
+    text = text.str.replace(r"(:[0-9.]+) ?(Z|UTC|[-+][0-9]{2}:?[0-9]{0,2})$", "$1")  # the time zone
+    text = text.str.replace(r"^([12][0-9]{3}-[01][0-9])$", "$1-01")  # a month stands for its first day
+    formats = _candidate_formats(text, day_first)
     if not formats:
         return pl.repeat(None, len(text), dtype=pl.Float64, eager=True)
     return _evaluate(text, pl.coalesce([_seconds(date_format) for date_format in formats]))
@@ -149,18 +166,18 @@ def to_durations(cells: pl.Series) -> pl.Series:
     return _evaluate(cells, pl.coalesce(_CELL.cast(pl.Float64, strict=False), time_of_day))
 
 
-def _formats_in_use(text: pl.Series, day_first: bool) -> list[str]:
+def _candidate_formats(text: pl.Series, day_first: bool) -> list[str]:
     """The formats that may read some cell. Trying all ninety on a whole column would be slow."""
     first, second = ("%d", "%m") if day_first else ("%m", "%d")
-    numeric_formats = [f"{first}{mark}{second}{mark}{year}" for mark in "/-" for year in ("%Y", "%y")]
-    formats = [date + time for date in (*_DATE_FORMATS, *numeric_formats) for time in _TIME_FORMATS]
+    numeric_formats = [mark.join((first, second, year)) for mark, year in itertools.product("/-", ("%Y", "%y"))]
+    formats = [date + time for date, time in itertools.product(_DATE_FORMATS + numeric_formats, _TIME_FORMATS)]
     # With every digit a 1, each spelling is a valid date, whichever cell it came from.
     spellings = text.str.replace_many(dict.fromkeys(string.digits, "1")).unique()
     spellings = spellings.filter(spellings.str.contains(r"1.*[-/. ].*1") & (spellings.str.len_bytes() < 50))
     if spellings.is_empty():
         return []
-    fits = spellings.to_frame().select(_datetime(name).is_not_null().any().alias(name) for name in formats)
-    return list(itertools.compress(formats, fits.row(0)))
+    parses_any = [_datetime(date_format).is_not_null().any().alias(date_format) for date_format in formats]
+    return list(itertools.compress(formats, spellings.to_frame().select(parses_any).row(0)))
 
 
 def _datetime(date_format: str) -> pl.Expr:
@@ -169,4 +186,4 @@ def _datetime(date_format: str) -> pl.Expr:
 
 def _seconds(date_format: str) -> pl.Expr:
     seconds = _datetime(date_format).cast(pl.Int64) / 1000
-    return pl.when(seconds.is_between(_EARLIEST, _LATEST)).then(seconds)
+    return pl.when(seconds.is_between(_MIN_SECONDS, _MAX_SECONDS)).then(seconds)

@@ -1,22 +1,26 @@
-"""Quotes as files really have them. Polars reads only RFC 4180's, so any others are rewritten as those first.
+"""Handles quotes as real CSV files have them. Polars reads only RFC 4180's, so any others are rewritten first.
 
-A cell is quoted if it starts and ends with a quote. Any other quote is a letter, as in `5" pipe`.
+A cell is quoted if it starts and ends with a quote. Any other quote is an ordinary character, as in `5" pipe`.
 """
 
 import functools
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from netapix.errors import DataError
 from netapix.formats.tables.parsing import MISSING_WORDS, is_number
 
+# What may stand between a cell's quotes.
 _BODY = r'(?:[^"]++|"")*+'
 _ONE_LINE_BODY = r'(?:[^"\n]++|"")*+'
 _BACKSLASH_BODY = r'(?:[^"\\]++|\\.)*+'
 
 
-class Row(NamedTuple):
+class TextRow(NamedTuple):
+    """One row of a file, split into its cells' texts."""
+
     line: int  # on which it starts
     last_line: int
     cells: list[str]
@@ -24,36 +28,42 @@ class Row(NamedTuple):
 
 @functools.cache
 def _cell_pattern(separator: str) -> re.Pattern[str]:
-    mark = re.escape(separator)
-    quoted = rf' *"({_BODY}|{_BACKSLASH_BODY})"[ \r]*(?=[{mark}\n]|\Z)'
-    return re.compile(rf"(?:{quoted}|([^{mark}\n]*))([{mark}\n]|\Z)", re.DOTALL)
+    """Matches one cell. The groups are its content if quoted, its content if not, and what ends it."""
+    delimiter = re.escape(separator)
+    quoted = rf' *"({_BODY}|{_BACKSLASH_BODY})"[ \r]*(?=[{delimiter}\n]|\Z)'
+    return re.compile(rf"(?:{quoted}|([^{delimiter}\n]*))([{delimiter}\n]|\Z)", re.DOTALL)
 
 
-def split_rows(text: str, separator: str) -> Iterator[Row]:
-    """Cell by cell, which is quick enough for the few rows that show a file's layout."""
-    line = last_line = 1
+def split_rows(text: str, separator: str) -> Iterator[TextRow]:
+    """The rows of a text, parsed lazily in Python. That is quick enough for the few that show a file's layout."""
+    line = 1
+    last_line = 1
     cells = []
     for match in _cell_pattern(separator).finditer(text):
-        quoted, bare, end = match.groups()
-        cells.append((bare if quoted is None else quoted.replace('""', '"')).strip())
-        last_line += (quoted or "").count("\n")
-        if end != separator:
-            yield Row(line, last_line, cells)
-            line = last_line = last_line + 1
+        quoted, unquoted, terminator = match.groups()
+        if quoted is None:
+            cells.append(unquoted.strip())
+        else:
+            cells.append(quoted.replace('""', '"').strip())
+            last_line += quoted.count("\n")
+        if terminator != separator:
+            yield TextRow(line, last_line, cells)
+            last_line += 1
+            line = last_line
             cells = []
 
 
-def without_backslashes(text: str) -> str:
-    """With each `\\"` as `""`, as MySQL and many loggers mean it."""
+def convert_backslash_escapes(text: str) -> str:
+    """The text with each `\\"`, as MySQL and many loggers write a quote, turned into `""`."""
     return re.sub(r'\\(["\\])', lambda match: '""' if match[1] == '"' else "\\", text)
 
 
-def requote(source: object, text: str, separator: str, first_line: int, one_line_rows: bool) -> str:
+def requote(source: Path, text: str, separator: str, first_line: int, one_line_rows: bool) -> str:
     """The same cells on the same lines, quoted by RFC 4180. With `one_line_rows`, no quote holds a line break."""
-    mark = re.escape(separator)
+    delimiter = re.escape(separator)
     body = _ONE_LINE_BODY if one_line_rows else _BODY
-    quoted = rf' *+("{body}")[ \r]*+(?=[{mark}\n]|\Z)'
-    with_stray_quote = rf'[^{mark}\n"]*+"[^{mark}\n]*+'
+    quoted = rf' *+("{body}")[ \r]*+(?=[{delimiter}\n]|\Z)'
+    with_stray_quote = rf'[^{delimiter}\n"]*+"[^{delimiter}\n]*+'
 
     def replace(match: re.Match[str]) -> str:
         if match[1]:
@@ -64,11 +74,11 @@ def requote(source: object, text: str, separator: str, first_line: int, one_line
             raise DataError(f"{source}, line {line}: a quote opens here and is left open; close it, or write it twice")
         return '"' + cell.replace('"', '""') + '"'
 
-    return re.sub(rf"(?<![^{mark}\n])(?:{quoted}|{with_stray_quote})", replace, text)
+    return re.sub(rf"(?<![^{delimiter}\n])(?:{quoted}|{with_stray_quote})", replace, text)
 
 
 def every_line_is_a_row(text: str, separator: str, width: int) -> bool:
-    """Whether each line has `width` cells with its quotes ignored, so that no quote can be meant to join lines."""
+    """True if each line has `width` cells with its quotes ignored, so that none need join lines."""
     lines = (match[0] for match in re.finditer(r"[^\n]+", text))
     return width > 1 and all(line.count(separator) == width - 1 or line.isspace() for line in lines)
 
@@ -96,21 +106,24 @@ def _lines_differ_in_types(record: str, separator: str) -> bool:
     return False
 
 
-def check_swallowed_rows(source: object, row: Row, neighbour: list[str], separator: str) -> None:
-    """Raises if a cell's lines are really rows: with as many cells as a `neighbour`, and numbers in the same places."""
-    neighbour_shape = list(map(is_number, neighbour))
+def check_swallowed_rows(source: Path, row: TextRow, reference_cells: list[str], separator: str) -> None:
+    """Raise if a multi-line cell is really several rows, which a stray quote has swallowed.
+
+    Its lines count as rows if they have as many cells as a reference row, with numbers in the same columns.
+    """
+    reference_types = list(map(is_number, reference_cells))
     for cell in row.cells:
-        inner = [line.split(separator) for line in cell.split("\n")[1:] if line]
-        rows = [cells for cells in inner if len(cells) == len(neighbour) > 1]
+        inner_lines = [line.split(separator) for line in cell.split("\n")[1:] if line]
+        rows = [cells for cells in inner_lines if len(cells) == len(reference_cells) > 1]
         # A stray quote swallows nothing but rows, save the one that it ends in. Prose has other lines among them.
-        if len(rows) < max(0.95 * len(inner) - 1, (len(inner) + 1) / 2):
+        if len(rows) < max(0.95 * len(inner_lines) - 1, (len(inner_lines) + 1) / 2):
             continue
-        if any(neighbour_shape):
-            are_alike = any(list(map(is_number, cells)) == neighbour_shape for cells in rows)
+        if any(reference_types):
+            are_alike = any(list(map(is_number, cells)) == reference_types for cells in rows)
         else:
-            are_alike = any(set(cells) & set(neighbour) for cells in rows)
+            are_alike = any(set(cells) & set(reference_cells) for cells in rows)
         if are_alike or len(rows) > 10:
             raise DataError(
-                f"{source}, line {row.line}: a quote opens here and swallows the {len(inner):,} lines after it; "
+                f"{source}, line {row.line}: a quote opens here and swallows the {len(inner_lines):,} lines after it; "
                 "close it, or write it twice"
             )

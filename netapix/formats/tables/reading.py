@@ -1,4 +1,4 @@
-"""Opens a table of any format."""
+"""Reads a table file of any format: delimited text, Parquet, `.xlsx` or JSON Lines."""
 
 import dataclasses
 import gzip
@@ -12,12 +12,14 @@ import polars as pl
 from netapix.errors import DataError
 from netapix.formats.tables import JSON_LINES_SUFFIXES, PARQUET_SUFFIXES, LayoutHints, table_suffix
 from netapix.formats.tables.delimited import from_text
-from netapix.formats.tables.frames import from_frame, require_threads
+from netapix.formats.tables.forking import require_threads
+from netapix.formats.tables.frames import from_frame
 from netapix.formats.tables.table import Table
 from netapix.formats.text import decoded, lines
 
 
 def read_table(path: Path, hints: LayoutHints | None = None) -> Table:
+    """The table in a file, whose suffix tells its format."""
     hints = hints or LayoutHints()
     if path.stat().st_size == 0 and path.is_file():
         raise DataError(f"{path}: this file is empty")
@@ -33,6 +35,7 @@ def read_table(path: Path, hints: LayoutHints | None = None) -> Table:
 
 
 def _read_text(path: Path) -> str:
+    """The decoded text of a file that may be gzipped."""
     if path.suffix.lower() != ".gz":
         return decoded(path.read_bytes(), path)
     try:
@@ -51,18 +54,21 @@ def _from_parquet(path: Path) -> Table:
 
 
 def _from_json_lines(path: Path, text: str) -> Table:
-    """Polars' reader gives a column one type, which would turn a number into text because of another row."""
-    rows = {}
+    """The table in a JSON Lines text.
+
+    Polars' own reader gives a column one type, which would turn a number into text because of another row.
+    """
+    rows_by_line = {}
     for line, content in enumerate(lines(text), 1):
         if not content.strip():
             continue
         try:
-            rows[line] = json.loads(content)
+            rows_by_line[line] = json.loads(content)
         except (ValueError, RecursionError) as error:
             raise DataError(f"{path}, line {line}: this is not JSON ({getattr(error, 'msg', error)})") from None
-        if not isinstance(rows[line], dict):
+        if not isinstance(rows_by_line[line], dict):
             raise DataError(f'{path}, line {line}: each line must be an object, like {{"column": value}}')
-    if not rows:
+    if not rows_by_line:
         raise DataError(f"{path}: this table is empty")
-    table = from_frame(list(rows.values()), path)
-    return dataclasses.replace(table, lines=np.array(list(rows)), folder=path.parent)
+    table = from_frame(list(rows_by_line.values()), path)
+    return dataclasses.replace(table, lines=np.array(list(rows_by_line)), folder=path.parent)

@@ -1,4 +1,4 @@
-"""`Table`: named columns, whatever file or frame they came from."""
+"""A table of named columns, whatever file or frame they came from."""
 
 import dataclasses
 import functools
@@ -12,29 +12,34 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netapix.errors import DataError, suggestion
-from netapix.formats.tables.cells import BoolArray, Cells, UnreadableCells
+from netapix.formats.tables.cells import BoolArray, Cells
+from netapix.formats.tables.typed_cells import UnreadableCells
 
-ParseWarnings = Mapping[str, Sequence[int]]  # about how a file was cut into rows, each with its lines
+ParseWarnings = Mapping[str, Sequence[int]]  # each warning about how a file was cut into rows, with its lines
+
+_MAX_NAME_PIECES = 8  # into which the commas within a column's name may cut it
 
 
 def name_key(name: str) -> str:
-    """What two spellings of a column's name have in common."""
+    """A column's name with its case and spacing normalized, so that its spellings compare equal."""
     return " ".join(name.casefold().split())
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    source: object  # its name in messages
+    """Named columns of equal length, with what is needed to point to a cell in a message."""
+
+    source: str | Path  # its file, or a name for it in messages
     cells: Mapping[str, Cells]
     lines: NDArray[np.int64]  # each row's number in its file or frame
-    folder: Path | None = Path()  # that paths in cells start from; None where no path may be read
+    folder: Path | None = Path()  # the base of relative paths in cells; None where no path may be read
     separator: str | None = None  # of a text file
     is_sheet: bool = False  # people edit it by hand, so it may have rows of totals
     blank_lines: tuple[int, ...] = ()  # that were skipped between its rows
     parse_warnings: ParseWarnings = field(default_factory=dict)
-    absent: Mapping[str, BoolArray] = field(default_factory=dict)  # by column, the dicts that have no such key
-    decimals: Mapping[str, str] = field(default_factory=dict)  # by column, the marks that overrule a schema's
-    load_text: Callable[[Collection[str]], None] | None = None  # of several columns, in one pass over the file
+    absent: Mapping[str, BoolArray] = field(default_factory=dict)  # by column, the rows whose dict lacks that key
+    decimals: Mapping[str, str] = field(default_factory=dict)  # by column, decimal marks that overrule a schema's
+    load_text: Callable[[Collection[str]], None] | None = None  # loads these columns' text in one pass over the file
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -47,6 +52,7 @@ class Table:
         return list(self.cells)
 
     def filter(self, rows: BoolArray) -> Self:
+        """The table with only the rows that a boolean mask selects."""
         if rows.all():
             return self
         cells = {name: column.filter(rows) for name, column in self.cells.items()}
@@ -54,7 +60,7 @@ class Table:
         return dataclasses.replace(self, cells=cells, absent=absent, lines=self.lines[rows])
 
     def prefetch(self, names: Iterable[str]) -> None:
-        """Say which columns' text will be asked for, so that a large file is passed over only once."""
+        """Load these columns' text ahead of its use, so that a large file is passed over only once."""
         if self.load_text:
             self.load_text([self.resolve(name) for name in names])
 
@@ -75,28 +81,32 @@ class Table:
         return matches[0]
 
     def resolve_list(self, text: str | None) -> tuple[str, ...]:
-        """The columns in a list of names with commas between them, and perhaps within them."""
+        """The columns in a comma-separated list of names. A name may itself hold commas: the longest match wins."""
         pieces = (text or "").split(",")
         names = []
         while pieces:
-            lengths = range(min(len(pieces), 8), 1, -1)
-            length = next((n for n in lengths if ",".join(pieces[:n]).strip() in self.cells), 1)
-            names.append(",".join(pieces[:length]).strip())
-            del pieces[:length]
+            count = min(len(pieces), _MAX_NAME_PIECES)
+            while count > 1 and ",".join(pieces[:count]).strip() not in self.cells:
+                count -= 1
+            names.append(",".join(pieces[:count]).strip())
+            del pieces[:count]
         return tuple(dict.fromkeys(self.resolve(name) for name in names if name))
 
     def position(self, row: int) -> str:
+        """Where a row is, for a message: `line 12` or `row 12`."""
         return f"{'line' if self.is_sheet else 'row'} {self.lines[row]}"
 
     def quote(self, name: str, row: int) -> str:
+        """A cell's text in quotes, for a message."""
         cell = self[name].cell(int(row))
         return repr(cell[:40]) if cell else "the cell"
 
     def error(self, name: str, row: int, problem: str) -> DataError:
+        """An error about one cell, which says where it is and what it holds."""
         return DataError(f"{self.source}, {self.position(row)}, column '{name}': {self.quote(name, row)} {problem}")
 
 
-def by_name(source: object, columns: Collection[tuple[str, Cells]]) -> dict[str, Cells]:
+def columns_to_dict(source: str | Path, columns: Collection[tuple[str, Cells]]) -> dict[str, Cells]:
     """The columns as a dict. A name that occurs twice is an error only for whoever reads that column."""
     cells = dict(columns)
     for name, occurrences in Counter(name for name, _ in columns).items():

@@ -2,6 +2,7 @@
 
 import re
 import zipfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -11,12 +12,14 @@ import numpy as np
 from netapix import notices
 from netapix.errors import DataError, listing, missing_extra, suggestion
 from netapix.formats.tables import LayoutHints
-from netapix.formats.tables.cells import Cells, UnreadableCells
-from netapix.formats.tables.frames import require_threads, to_cells
-from netapix.formats.tables.layout import HEAD_ROWS, guess_layout, most_matches
-from netapix.formats.tables.quoting import Row
-from netapix.formats.tables.table import Table, by_name
+from netapix.formats.tables.cells import Cells
+from netapix.formats.tables.conversion import to_cells
+from netapix.formats.tables.forking import require_threads
+from netapix.formats.tables.layout import HEAD_ROWS, guess_layout, max_name_matches
+from netapix.formats.tables.quoting import TextRow
+from netapix.formats.tables.table import Table, columns_to_dict
 from netapix.formats.tables.totals import is_summary_label
+from netapix.formats.tables.typed_cells import UnreadableCells
 
 try:
     import python_calamine
@@ -24,8 +27,10 @@ except ImportError:
     raise missing_extra("Reading .xlsx", "python-calamine", "xlsx") from None
 
 Grid = list[list[Any]]  # rows of cells from A1 on, with "" for an empty one
-# A formula whose result is an empty text has t="str".
-_UNCALCULATED = re.compile(rb'<c r="([A-Z]+)([0-9]+)"(?![^>]*t="str")[^>]*><f[^>]*>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
+# A cell's XML with a formula but no value. A formula whose result is an empty text has t="str".
+_UNCALCULATED_FORMULA = re.compile(
+    rb'<c r="([A-Z]+)([0-9]+)"(?![^>]*t="str")[^>]*><f[^>]*>[^<]*</f>(?:<v ?/>|<v></v>)?</c>'
+)
 
 
 def from_workbook(path: Path, hints: LayoutHints) -> Table:
@@ -33,28 +38,36 @@ def from_workbook(path: Path, hints: LayoutHints) -> Table:
     try:
         with path.open("rb") as file:
             sheet = _choose_sheet(path, python_calamine.load_workbook(file), hints)
-            grid = _grid(sheet)
+            grid = _read_grid(sheet)
     except python_calamine.CalamineError as error:
         raise DataError(f"{path}: this is no workbook that can be read ({str(error).splitlines()[0]})") from None
 
     layout = guess_layout(path, _head_rows(grid), hints)
     first_line = layout.first_row.line + layout.has_header
-    lines = [line for line, row in enumerate(grid, 1) if line >= first_line and any(cell != "" for cell in row)]
+    lines = [line for line, row in enumerate(grid, 1) if line >= first_line and _has_value(row)]
     if not lines:
         raise DataError(f"{path}: this table has a header but no rows")
     columns = list(zip(*(grid[line - 1] for line in lines), strict=True))
-    names = layout.names([any(cell != "" for cell in column) for column in columns])
+    names = layout.names([_has_value(column) for column in columns])
+
     uncalculated = _uncalculated_columns(path, sheet.name, grid, first_line)
     cells: list[tuple[str, Cells]] = []
     for index, name in names.items():
         title = f"{path}: column '{name}'"
         if index in uncalculated:
-            refusal = f"{title} has formulas that were never calculated; open it in a spreadsheet program, and save it"
-            cells.append((name, UnreadableCells(refusal)))
+            message = f"{title} has formulas that were never calculated; open it in a spreadsheet program, and save it"
+            cells.append((name, UnreadableCells(message)))
         else:
-            cells.append((name, to_cells([_value(cell) for cell in columns[index]], title)))
+            cells.append((name, to_cells([_cell_value(cell) for cell in columns[index]], title)))
+
     blank_lines = tuple(sorted(set(range(first_line, lines[-1])) - set(lines)))
-    return Table(path, by_name(path, cells), np.array(lines), path.parent, is_sheet=True, blank_lines=blank_lines)
+    return Table(
+        path, columns_to_dict(path, cells), np.array(lines), path.parent, is_sheet=True, blank_lines=blank_lines
+    )
+
+
+def _has_value(cells: Iterable[object]) -> bool:
+    return any(cell != "" for cell in cells)
 
 
 def _uncalculated_columns(path: Path, sheet_name: str, grid: Grid, first_line: int) -> set[int]:
@@ -81,7 +94,7 @@ def _uncalculated_cells(path: Path, sheet_name: str) -> list[tuple[int, int]]:
             content = archive.read(target[1:] if target.startswith("/") else f"xl/{target}")
     except (KeyError, StopIteration, zipfile.BadZipFile, ElementTree.ParseError):
         return []  # calamine also reads other formats under this suffix
-    return [(int(line), _column_index(letters.decode())) for letters, line in _UNCALCULATED.findall(content)]
+    return [(int(line), _column_index(letters.decode())) for letters, line in _UNCALCULATED_FORMULA.findall(content)]
 
 
 def _column_index(letters: str) -> int:
@@ -92,8 +105,8 @@ def _column_index(letters: str) -> int:
     return number - 1
 
 
-def _value(cell: Any) -> Any:
-    """A workbook stores every number as a float, and shows a whole one without a point."""
+def _cell_value(cell: Any) -> Any:
+    """A cell's value as the sheet shows it. A workbook stores integers as floats. An empty cell is None."""
     if isinstance(cell, bool):
         return str(cell).lower()
     if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53:
@@ -101,17 +114,18 @@ def _value(cell: Any) -> Any:
     return None if cell == "" else cell
 
 
-def _head_rows(grid: Grid) -> list[Row]:
+def _head_rows(grid: Grid) -> list[TextRow]:
+    """The first rows that are not blank, as text, from which the layout is guessed."""
     rows = []
     for line, row in enumerate(grid[: 2 * HEAD_ROWS], 1):
-        cells = ["" if cell == "" else str(_value(cell)).strip() for cell in row]
+        cells = ["" if cell == "" else str(_cell_value(cell)).strip() for cell in row]
         if any(cells):
-            rows.append(Row(line, line, cells))
+            rows.append(TextRow(line, line, cells))
     return rows
 
 
 def _choose_sheet(path: Path, workbook: Any, hints: LayoutHints) -> Any:
-    """The one that is asked for; or else the first with the most expected names. A hidden one is a last resort."""
+    """The sheet that is asked for, or else the first with the most expected names. Hidden ones come last."""
     names = [sheet.name for sheet in workbook.sheets_metadata if sheet.typ == python_calamine.SheetTypeEnum.WorkSheet]
     if hints.sheet:
         matching = [name for name in names if name.casefold() == hints.sheet.casefold()]
@@ -122,26 +136,26 @@ def _choose_sheet(path: Path, workbook: Any, hints: LayoutHints) -> Any:
     if not sheets:
         raise DataError(f"{path}: this workbook is empty")
 
-    visible = [
+    visible_names = [
         sheet.name for sheet in workbook.sheets_metadata if sheet.visible == python_calamine.SheetVisibleEnum.Visible
     ]
 
     def rank(sheet: Any) -> tuple[bool, bool, int]:
-        matches = most_matches(_head_rows(sheet.to_python(nrows=HEAD_ROWS)), hints.expected)
-        return matches > 0, sheet.name in visible, matches
+        matches = max_name_matches(_head_rows(sheet.to_python(nrows=HEAD_ROWS)), hints.expected)
+        return matches > 0, sheet.name in visible_names, matches
 
     chosen = max(sheets, key=rank)
-    if others := [sheet.name for sheet in sheets if sheet is not chosen]:
-        notices.note(f"{path}: reading the sheet '{chosen.name}', and not {listing(others)}; --sheet names another.")
+    skipped = [sheet.name for sheet in sheets if sheet is not chosen]
+    if skipped:
+        notices.note(f"{path}: reading the sheet '{chosen.name}', and not {listing(skipped)}; --sheet names another.")
     return chosen
 
 
-def _grid(sheet: Any) -> Grid:
-    """A value that is merged down a column of the table's rows stands for each of them."""
+def _read_grid(sheet: Any) -> Grid:
+    """A sheet's cells. The value of a vertically merged cell is repeated in each row that it spans."""
     grid: Grid = sheet.to_python(skip_empty_area=False)
-    merged = [(top, left, bottom) for (top, left), (bottom, _) in sheet.merged_cell_ranges or () if bottom > top]
-    for top, left, bottom in merged:
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
         for row in grid[top + 1 : bottom + 1]:
-            if left < len(row) and any(cell != "" for cell in row):  # a tall title leaves its rows blank
+            if left < len(row) and _has_value(row):  # a tall title leaves its rows blank
                 row[left] = grid[top][left]
     return grid

@@ -1,0 +1,127 @@
+"""Atomic writing of files and folders, and scratch files.
+
+Content goes to a *draft*, a hidden file or folder beside its destination, which is renamed once it is complete."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, BinaryIO
+
+from netapix.machine import cache_folder
+
+DRAFT = ".netapix-draft-"  # starts the name of a file or folder that is still being written
+
+
+def _draft_path(path: Path) -> Path:
+    """A fresh, hidden name in the same folder as `path`."""
+    return path.parent / f"{DRAFT}{os.urandom(6).hex()}"
+
+
+def _resolve_symlink(path: Path) -> Path:
+    return Path(os.path.realpath(path)) if path.is_symlink() else path
+
+
+@contextlib.contextmanager
+def blamed_on(path: Path) -> Iterator[None]:
+    """Re-raise an `OSError` that names a draft, or no file at all, with the `path` that the user knows."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and (error.filename is None or DRAFT in str(error.filename)):
+            raise OSError(error.errno, error.strerror, str(path)) from None
+        raise
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Open a file for atomic writing: whenever the process dies, `path` holds its old or its whole new content.
+
+    A link is written through, and so is a pipe or a device. A file keeps its permissions.
+    """
+    if path.exists() and not path.is_file():
+        with blamed_on(path), path.open("wb") as file:
+            yield file
+        return
+    target = _resolve_symlink(path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = _draft_path(target)
+    try:
+        with blamed_on(path):
+            with draft.open("wb") as file:
+                with contextlib.suppress(OSError):
+                    shutil.copymode(target, draft)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+def write_whole(path: Path, *parts: bytes | memoryview) -> None:
+    """Atomically replace a file's content with the concatenation of `parts`."""
+    with replacing(path) as file:
+        file.writelines(parts)
+
+
+class AtomicDirectory:
+    """A context manager that adds files to a folder all together on exit or, after an error, not at all."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.draft = _draft_path(_resolve_symlink(folder) / "file")
+
+    def __enter__(self) -> "AtomicDirectory":
+        self._is_new_folder = not self.folder.exists()
+        with blamed_on(self.folder):
+            self.draft.mkdir(parents=True)
+        return self
+
+    @contextlib.contextmanager
+    def open(self, name: str) -> Iterator[BinaryIO]:
+        path = self.draft / name
+        with blamed_on(self.folder / name):
+            if "/" in name:
+                path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("wb") as file:
+                yield file
+
+    def write(self, name: str, content: bytes | memoryview) -> None:
+        with self.open(name) as file:
+            file.write(content)
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        try:
+            if error_type is None:
+                _move_contents(self.draft, self.folder)
+        finally:
+            shutil.rmtree(self.draft, ignore_errors=True)
+            if error_type and self._is_new_folder:
+                with contextlib.suppress(OSError):
+                    self.folder.rmdir()
+
+
+def _move_contents(source: Path, target: Path) -> None:
+    """Move everything in `source` into `target`, merging subfolders and writing through links."""
+    for name in os.listdir(source):  # noqa: PTH208 (names take less memory than paths)
+        if (source / name).is_dir() and (target / name).is_dir():
+            _move_contents(source / name, target / name)
+        elif (target / name).is_symlink() and (source / name).is_file():
+            write_whole(target / name, (source / name).read_bytes())
+        else:
+            with blamed_on(target / name):
+                (source / name).replace(target / name)
+
+
+def scratch_file() -> IO[bytes]:
+    """An anonymous temporary file, in the cache folder if possible, since the temporary folder is often in memory."""
+    folder = cache_folder()
+    if folder:
+        with contextlib.suppress(OSError):
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            return tempfile.TemporaryFile(dir=folder)
+    return tempfile.TemporaryFile()

@@ -1,0 +1,225 @@
+"""Parses the blocks of a delimited text into a `Table`, storing each column in the least memory that it allows."""
+
+import functools
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from netapix import limits
+from netapix.errors import DataError
+from netapix.formats.tables import quoting
+from netapix.formats.tables.blocks import MAX_BLOCKS_IN_MEMORY, BlockStore, CsvBlock
+from netapix.formats.tables.cells import BoolArray, Cells, Factorized, factorize
+from netapix.formats.tables.csv_cells import PlainNumberCells, RepeatedCells
+from netapix.formats.tables.layout import Layout
+from netapix.formats.tables.parsing import is_number
+from netapix.formats.tables.table import Table, columns_to_dict
+
+# Such as 1,234 or 1.234, whose mark may be a decimal one or a thousands separator.
+_MAYBE_THOUSANDS = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}(?:[eE][-+]?[0-9]+)?$"
+
+
+def _is_repetitive(text: pl.Series) -> bool:
+    return 4 * text.n_unique() < len(text)
+
+
+def _downcast(values: NDArray[np.float64]) -> NDArray[Any]:
+    """The values in the narrowest dtype that keeps every bit."""
+    for dtype in (np.int16, np.float32):
+        with np.errstate(invalid="ignore"):
+            narrow = values.astype(dtype)
+        if narrow.astype(np.float64).tobytes() == values.tobytes():
+            return narrow
+    return values.copy()  # so that Polars' buffer is freed
+
+
+class _NumberCollector:
+    """Collects a column for as long as it holds nothing but plain numbers with one decimal mark."""
+
+    def __init__(self) -> None:
+        self.pieces: list[NDArray[Any]] = []
+        self.marks: set[str] = set()
+        self.is_proven = False  # some cell shows that the mark is no thousands separator
+
+    def extend(self, cells: pl.Series, numbers: pl.Series, filled_count: int) -> bool:
+        """Add a block's `cells`, given their cast to floats. Returns False if they are not all plain."""
+        if numbers.count() < filled_count and cells.str.contains(",", literal=True).any():
+            self.marks.add(",")
+            numbers = cells.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+        if "." not in self.marks and cells.str.contains(".", literal=True).any():
+            self.marks.add(".")
+        values = numbers.to_numpy()
+        if np.count_nonzero(abs(values) < limits.LARGEST_FLOAT) < filled_count or len(self.marks) > 1:
+            return False
+        self.pieces.append(_downcast(values))
+        if self.marks and not self.is_proven:
+            proves_mark = cells.str.contains("[.,]") & ~cells.str.contains(_MAYBE_THOUSANDS)
+            self.is_proven = bool(proves_mark.any())
+        return True
+
+
+class BlockReader:
+    """Parses blocks into columns. Of a large file's numbers it keeps only values, and reparses text on demand."""
+
+    def __init__(self, path: Path, layout: Layout) -> None:
+        self._path = path
+        self._blocks = BlockStore()
+        self._layout = layout
+        self._row_masks: list[BoolArray] = []  # for each block: which records are data, not blanks or comments
+
+        # Each of these is keyed by a column's index.
+        self._texts: dict[int, pl.Series] = {}
+        self._text_pieces: dict[int, list[pl.Series]] = {}  # until all blocks are read
+        self._repeated: dict[int, list[Factorized]] = {}
+        self._numbers = {index: _NumberCollector() for index in range(layout.width)}
+
+    def read(self, blocks: list[CsvBlock], separator: str) -> Table:
+        """The table in these blocks. The list is emptied on the way, to free their memory."""
+        width = self._layout.width
+        is_small = len(blocks) <= MAX_BLOCKS_IN_MEMORY
+        records = []
+        is_filled = np.zeros(width, bool)
+        while blocks:
+            block = blocks.pop(0)
+            frame = self._parse_block(block)
+            self._blocks.append(block)
+            records.append(block.records)
+            if not is_filled.all():
+                is_filled |= frame.select((pl.all() != "").any()).row(0)
+            self._collect_numbers(frame)
+            if len(records) == 1:
+                self._choose_text_storage(frame, is_small)
+            self._collect_text(frame)
+
+        if not any(is_row.any() for is_row in self._row_masks):
+            raise DataError(f"{self._path}: this table has a header but no rows")
+        self._texts = {index: pl.concat(pieces) for index, pieces in self._text_pieces.items()}
+        self._text_pieces.clear()
+        self._load_text([index for index in range(width) if index not in self._numbers])
+
+        all_lines = np.concatenate([part.lines for part in records])
+        all_widths = np.concatenate([part.widths for part in records])
+        is_row = np.concatenate(self._row_masks)
+        lines = all_lines[is_row].astype(np.int64)
+        names = self._layout.names(is_filled.tolist())
+        indices = {name: index for index, name in names.items()}
+        columns = [(name, self._build_column(index)) for index, name in names.items()]
+        return Table(
+            source=self._path,
+            cells=columns_to_dict(self._path, columns),
+            lines=lines,
+            folder=self._path.parent,
+            separator=separator,
+            is_sheet=True,
+            blank_lines=self._blank_lines(all_lines, all_widths, is_row),
+            load_text=lambda names_to_load: self._load_text([indices[name] for name in names_to_load]),
+        )
+
+    def _parse_block(self, block: CsvBlock) -> pl.DataFrame:
+        """A block's cells, without blank rows and comments."""
+        self._check_records(block)
+        frame = block.parse(self._layout.width)
+        is_row = frame.select(pl.any_horizontal(pl.all() != "")).to_series().to_numpy()
+        first_cells = frame.to_series(0)
+        if self._layout.width > 1:
+            is_comment = first_cells.str.contains("^(#|sep=)").to_numpy() & (block.records.widths == 1)
+        else:
+            # Every line of a single column is a row, an empty "" too. Only among numbers can one be a remark.
+            is_row = is_row | np.array([block.record(index) == '""' for index in range(len(frame))])
+            sample = first_cells.head(20)
+            is_numeric = 2 * sum(map(is_number, sample)) > len(sample)
+            is_comment = first_cells.str.starts_with("# ").to_numpy() & is_numeric
+        is_row = is_row & ~is_comment
+        self._row_masks.append(is_row)
+        return frame if is_row.all() else frame.filter(is_row)
+
+    def _check_records(self, block: CsvBlock) -> None:
+        """Raises for a row with more cells than the first has, or with a quote that swallows other rows."""
+        records = block.records
+        width = self._layout.width
+        spans_lines = records.last_lines > records.lines
+
+        def cells_of(index: int) -> list[str]:
+            return next(quoting.split_rows(block.record(index), block.separator)).cells
+
+        if spans_lines.any():
+            ordinary_rows = np.flatnonzero(~spans_lines & (records.widths == width))
+            reference_cells = cells_of(ordinary_rows[0]) if len(ordinary_rows) else self._layout.first_row.cells
+            for index in np.flatnonzero(spans_lines).tolist():
+                row = quoting.TextRow(records.lines[index], records.last_lines[index], cells_of(index))
+                quoting.check_swallowed_rows(self._path, row, reference_cells, block.separator)
+
+        for index in np.flatnonzero(records.widths > width).tolist():
+            has_empty_ending = block.record(index).endswith(block.separator * (records.widths[index] - width))
+            if not has_empty_ending and any(cells_of(index)[width:]):
+                raise DataError(
+                    f"{self._path}, line {records.lines[index]}: this row has {records.widths[index]} cells, "
+                    f"but line {self._layout.first_row.line} has {width}"
+                )
+
+    def _collect_numbers(self, frame: pl.DataFrame) -> None:
+        """Add a block to each column that is still all plain numbers, and drop those that no longer are."""
+        if not self._numbers:
+            return
+        texts = frame.select(str(index) for index in self._numbers)
+        values = texts.cast(pl.Float64, strict=False)
+        filled_counts = texts.select((pl.all() != "").sum()).row(0)
+        for position, (index, collector) in enumerate(list(self._numbers.items())):
+            is_plain = collector.extend(texts.to_series(position), values.to_series(position), filled_counts[position])
+            if not is_plain:
+                del self._numbers[index]
+
+    def _choose_text_storage(self, first_frame: pl.DataFrame, is_small: bool) -> None:
+        """Decide how each column's text is stored.
+
+        A small file keeps all its text. A large one keeps none for its numbers, and repeated texts only once.
+        """
+        for index in range(self._layout.width):
+            if not is_small and index in self._numbers:
+                continue
+            if not is_small and _is_repetitive(first_frame.to_series(index)):
+                self._repeated[index] = []
+            else:
+                self._text_pieces[index] = []
+
+    def _collect_text(self, frame: pl.DataFrame) -> None:
+        for index, pieces in self._text_pieces.items():
+            pieces.append(frame.to_series(index))
+        for index, factorized in self._repeated.items():
+            factorized.append(factorize(frame.to_series(index)))
+
+    def _build_column(self, index: int) -> Cells:
+        if index in self._repeated:
+            return RepeatedCells(self._repeated[index])
+        if index not in self._numbers:
+            return Cells(self._texts[index])
+        column = self._numbers[index]
+        decimal = next(iter(column.marks), None)
+        return PlainNumberCells(column.pieces, decimal, column.is_proven, functools.partial(self._column_text, index))
+
+    def _column_text(self, index: int) -> pl.Series:
+        self._load_text([index])
+        return self._texts[index]
+
+    def _load_text(self, indices: Collection[int]) -> None:
+        """Parse the text of those of these columns that lack it, in one pass over the blocks."""
+        unloaded = [
+            index for index in dict.fromkeys(indices) if index not in self._texts and index not in self._repeated
+        ]
+        if not unloaded:
+            return
+        pieces: dict[int, list[pl.Series]] = {index: [] for index in unloaded}
+        for block, is_row in zip(self._blocks, self._row_masks, strict=True):
+            frame = block.parse(self._layout.width, unloaded).filter(is_row)
+            for index in unloaded:
+                pieces[index].append(frame[str(index)])
+        self._texts |= {index: pl.concat(column) for index, column in pieces.items()}
+
+    def _blank_lines(self, all_lines: np.ndarray, widths: np.ndarray, is_row: BoolArray) -> tuple[int, ...]:
+        """The lines above the last row that could have been rows without any value."""
+        is_blank = ~is_row & (widths >= self._layout.width) & (all_lines < all_lines[is_row][-1])
+        return tuple(all_lines[is_blank].tolist())
