@@ -1,1 +1,1 @@
-"""DATA in any of its forms, as rows that a network can be fed from."""
+"""Each form of a command's DATA argument as a source of samples, like a PyTorch `Dataset`."""

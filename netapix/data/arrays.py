@@ -1,4 +1,4 @@
-"""Arrays from a program: inputs with targets or, for a classifier, with class numbers."""
+"""`ArraySource`: a pair of arrays (x, y) from a program. For a classifier, y may hold integer class labels."""
 
 import math
 from typing import Any
@@ -16,6 +16,8 @@ from netapix.features.numbers import Numbers
 from netapix.features.task import Task
 from netapix.spec import Spec
 
+MAX_EXACT_INTEGER = 2**24  # in a float32
+
 
 class ArraySource(Source):
     name = "the arrays"
@@ -23,16 +25,22 @@ class ArraySource(Source):
 
     def __init__(self, *arrays: Any, options: ReadOptions) -> None:
         try:
-            x, y = (np.asarray(array, np.float32) for array in arrays)
+            x, y = arrays
+            x = np.asarray(x, np.float32)
+            y = np.asarray(y, np.float32)
         except (TypeError, ValueError):
             raise DataError("data must be a pair of arrays of numbers, (x, y)") from None
-        y = x if options.autoencoder else y
+        if options.autoencoder:
+            y = x
         if not (x.ndim and y.ndim and x.size and y.size and len(x) == len(y)):
             raise DataError(f"x and y need the same number of samples, but their shapes are {x.shape} and {y.shape}")
-        self._x, self._y = (np.ascontiguousarray(array).reshape(len(x), -1) for array in (x, y))
-        are_whole = y.size == len(y) and bool(((abs(y) < 2**24) & (y == y.round())).all())
-        self._values: list[int] = np.unique(y).astype(int).tolist() if are_whole else []
-        self._counts_from_0 = are_whole and 0 <= self._values[0] <= self._values[-1] < limits.CLASSES
+        self._x = np.ascontiguousarray(x).reshape(len(x), -1)
+        self._y = np.ascontiguousarray(y).reshape(len(y), -1)
+        are_integers = y.size == len(y) and bool(((abs(y) < MAX_EXACT_INTEGER) & (y == y.round())).all())
+        self._unique_labels: list[int] = np.unique(y).astype(int).tolist() if are_integers else []
+        self._are_class_indices = (
+            are_integers and 0 <= self._unique_labels[0] <= self._unique_labels[-1] < limits.CLASSES
+        )
         self.task = Task.of(
             ArrayInput(spec=Spec.of(*_sample_shape(x))),
             target=Numbers(spec=Spec.of(*_sample_shape(y))),
@@ -40,42 +48,50 @@ class ArraySource(Source):
         )
 
     def as_classes(self, binary: bool = False) -> Task:
-        if len(self._values) == 2 and (binary or not self._counts_from_0):  # such as 1 and 2, or -1 and 1
-            numbers = self._values
-        elif self._counts_from_0:
-            numbers = list(range(max(2, self._values[-1] + 1)))
+        if len(self._unique_labels) == 2 and (binary or not self._are_class_indices):  # such as 1 and 2, or -1 and 1
+            labels = self._unique_labels
+        elif self._are_class_indices:
+            labels = list(range(max(2, self._unique_labels[-1] + 1)))
         else:
             return self.task
-        return self.task.replace(target=Classes.named(list(map(str, numbers))))
+        return self.task.replace(target=Classes.named(list(map(str, labels))))
 
     def load(self, task: Task) -> Samples:
         targets = self._targets_for(task)
-        takes = task.input_spec
-        gives = task.target.spec
-        if targets is None or self.task.input_spec.contradicts(takes):
-            given = f"targets of shape {self.task.target.spec.shape}"
-            if self._values:
-                given = f"class numbers up to {self._values[-1]}"
-            order = "; images are (row, column, channel)" if takes.is_image or gives.is_image else ""
+        input_spec = task.input_spec
+        output_spec = task.target.spec
+        if targets is None or self.task.input_spec.contradicts(input_spec):
+            actual_targets = f"targets of shape {self.task.target.spec.shape}"
+            if self._unique_labels:
+                actual_targets = f"class numbers up to {self._unique_labels[-1]}"
+            layout_hint = "; images are (row, column, channel)" if input_spec.is_image or output_spec.is_image else ""
             raise DataError(
-                f"the network takes inputs of shape {takes.shape} and gives outputs of shape {gives.shape}, "
-                f"but the arrays have inputs of shape {self.task.input_spec.shape} and {given}{order}"
+                f"the network takes inputs of shape {input_spec.shape} and gives outputs of shape {output_spec.shape}, "
+                f"but the arrays have inputs of shape {self.task.input_spec.shape} and {actual_targets}{layout_hint}"
             )
         return Samples(self.name, task.split(self._x), targets).check()
 
     def _targets_for(self, task: Task) -> Array | None:
-        """None if they do not fit."""
+        """y as the task's targets: class indices or floats. None if it fits neither."""
         target = task.target
-        found = list(map(str, self._values))
-        if found and isinstance(target, Classes) and set(found) <= set(target.names):
+        label_names = list(map(str, self._unique_labels))
+        if label_names and isinstance(target, Classes) and set(label_names) <= set(target.names):
             if target.is_generic:
                 return self._y.astype(np.int32)
-            return target.indices_of(found, self.name)[np.searchsorted(self._values, self._y)]
-        if self._counts_from_0 and self._values[-1] < target.spec.size > 1:
+            class_indices = target.indices_of(label_names, self.name)
+            return class_indices[np.searchsorted(self._unique_labels, self._y)]
+
+        output_size = target.spec.size
+        if self._are_class_indices and output_size > 1 and self._unique_labels[-1] < output_size:
             return self._y.astype(np.int32)
         return None if self.task.target.spec.contradicts(target.spec) else self._y
 
 
 def _sample_shape(array: Array) -> tuple[int, ...]:
+    """One sample's shape: with two axes it is a grey image, with three an image, and otherwise a vector."""
     shape = array.shape[1:]
-    return (*shape, 1) if len(shape) == 2 else shape if len(shape) == 3 else (math.prod(shape),)
+    if len(shape) == 2:
+        return (*shape, 1)
+    if len(shape) == 3:
+        return shape
+    return (math.prod(shape),)

@@ -1,4 +1,4 @@
-"""Samples that are windows on larger images, which keep their own sizes."""
+"""`Crops`: samples that are windows on larger images, cut out when they are read."""
 
 import itertools
 import math
@@ -15,27 +15,24 @@ from netapix.inference.tiling import window_of
 
 @dataclass(frozen=True)
 class Crops:
-    """It stands in for an array of [sample, value]. Each of the `windows` is an image's number, a top and a left."""
+    """Stands in for an array of [sample, value], each of whose rows is a window on one of the images."""
 
     images: list[Array]
-    windows: Array
+    windows: Array  # a row of (image index, top, left) for each sample
     height: int
     width: int
     pads_with_zeros: bool = False  # past an image's edge, as a mask must; else the image is mirrored
     encode: Callable[[Array], Array] | None = None
 
     @staticmethod
-    def grid(sizes: Sequence[Shape], height: int, width: int) -> Array:
-        """The fewest windows that cover images of these sizes."""
-
-        def starts(length: int, side: int) -> list[int]:
-            return np.linspace(0, max(0, length - side), math.ceil(length / side)).astype(int).tolist()
-
-        return np.array([
-            (index, top, left)
-            for index, size in enumerate(sizes)
-            for top, left in itertools.product(starts(size[0], height), starts(size[1], width))
-        ])  # fmt: skip
+    def grid(shapes: Sequence[Shape], height: int, width: int) -> Array:
+        """The fewest windows that cover images of these shapes, as rows of (image index, top, left)."""
+        windows = []
+        for index, shape in enumerate(shapes):
+            tops = _window_starts(shape[0], height)
+            lefts = _window_starts(shape[1], width)
+            windows += [(index, top, left) for top, left in itertools.product(tops, lefts)]
+        return np.array(windows)
 
     @property
     def shape(self) -> Shape:
@@ -51,18 +48,29 @@ class Crops:
     def __getitem__(self, rows: slice | Array) -> Array:
         return self.moved(rows, None)
 
-    def moved(self, rows: slice | Array, moves: Array | None) -> Array:
-        """Each window moves by a share of its sides, as far as its image lets it."""
+    def moved(self, rows: slice | Array, shifts: Array | None) -> Array:
+        """These rows, with each window shifted by a fraction of its (height, width), but kept within its image."""
         windows = self.windows[rows]
-        sides = np.array([self.height, self.width])
+        image_indices = windows[:, 0]
+        corners = windows[:, 1:]
+        crop_size = np.array([self.height, self.width])
+        if shifts is not None:
+            corners = corners + np.rint(shifts * crop_size).astype(int)
+
         crops = []
-        corners = windows[:, 1:] + (0 if moves is None else np.rint(moves * sides).astype(int))
-        for index, corner in zip(windows[:, 0], corners, strict=True):
+        for index, corner in zip(image_indices, corners, strict=True):
             image = self.images[index]
-            top, left = np.clip(corner, 0, np.maximum(image.shape[:2] - sides, 0))
-            crops.append(window_of(image, top, left, self.height, self.width))
+            top, left = np.clip(corner, 0, np.maximum(image.shape[:2] - crop_size, 0))
+            crop = window_of(image, top, left, self.height, self.width)
             if self.pads_with_zeros:
-                crops[-1][image.shape[0] :] = 0
-                crops[-1][:, image.shape[1] :] = 0
+                crop[image.shape[0] :] = 0
+                crop[:, image.shape[1] :] = 0
+            crops.append(crop)
         values = np.reshape(crops, (len(crops), -1))
         return self.encode(as_floats(values)) if self.encode else values
+
+
+def _window_starts(length: int, window_size: int) -> list[int]:
+    """The evenly spaced offsets of the fewest windows that cover an axis."""
+    window_count = math.ceil(length / window_size)
+    return np.linspace(0, max(0, length - window_size), window_count).astype(int).tolist()

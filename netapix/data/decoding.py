@@ -1,4 +1,4 @@
-"""Reading many images: their common shape, and what to do about those that cannot be read."""
+"""Finds and decodes many images in parallel, and reports or skips those that cannot be read."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -19,110 +19,128 @@ from netapix.formats.raw import as_floats
 from netapix.streams import in_parallel, spill
 
 R = TypeVar("R")
-MOST_LISTED = 20
+MAX_LISTED = 20  # unreadable images that an error names
+MAX_PLOT_CANDIDATES = 20  # PNG files that are opened to see whether they are our plots
 
 
-def find_images(path: Path, avoid: Path | None = None, what: str = "images") -> Listing:
-    """Without our own plots, where those lie beside subfolders."""
-    found = files.find(path, images.suffixes(), what, avoid)
-    loose = [name for name in found.names if "/" not in name and files.suffix(name) == ".png"]
-    plots = (
-        {name for name in loose[:MOST_LISTED] if images.is_our_plot(path / name)}
-        if len(loose) < len(found.names)
-        else ()
-    )
-    return found._replace(names=[name for name in found.names if name not in plots])
+def find_images(path: Path, exclude: Path | None = None, description: str = "images") -> Listing:
+    """The images under a path, without any plots of ours that lie beside its subfolders."""
+    image_files = files.find(path, images.suffixes(), description, exclude)
+    top_level_pngs = [name for name in image_files.names if "/" not in name and files.suffix(name) == ".png"]
+    if len(top_level_pngs) == len(image_files.names):
+        return image_files
+    plots = {name for name in top_level_pngs[:MAX_PLOT_CANDIDATES] if images.is_our_plot(path / name)}
+    return image_files._replace(names=[name for name in image_files.names if name not in plots])
 
 
 def find_targets(path: Path, out: Path) -> Listing:
-    """Texts if there are any, which lets them share a folder with their images."""
-    if path.is_dir() and (texts := files.names_under(path, {".txt"}, out)):
-        return Listing(path, texts)
+    """The target files under a path: texts if there are any, so they can share a folder with inputs; else images."""
+    text_names = files.names_under(path, {".txt"}, out) if path.is_dir() else []
+    if text_names:
+        return Listing(path, text_names)
     return files.find(path, images.suffixes(), "texts (.txt) or images", out)
 
 
-def each_image(work: Callable[[int], R], count: int, doing: str, skip_bad: bool) -> Iterator[tuple[int, R]]:
-    """`work` for every index, on all cores. Unreadable images are all found before the error, or are skipped."""
+def each_image(
+    function: Callable[[int], R], count: int, progress_label: str, skip_bad: bool
+) -> Iterator[tuple[int, R]]:
+    """Yield `(index, function(index))` for every index below `count`, in order, computed on all cores.
 
-    def attempt(index: int) -> R | BadImageError:
+    Unreadable images are skipped with `skip_bad`. Otherwise all of them are found, and then reported in one error.
+    """
+
+    def result_or_error(index: int) -> R | BadImageError:
         try:
-            return work(index)
+            return function(index)
         except BadImageError as error:
             return BadImageError(error.path, error.cause)  # without the traceback, and the pixels that it holds
 
-    bad: list[BadImageError] = []
-    for index, result in enumerate(in_parallel(attempt, range(count), count, doing)):
+    errors: list[BadImageError] = []
+    for index, result in enumerate(in_parallel(result_or_error, range(count), count, progress_label)):
         if isinstance(result, BadImageError):
-            bad.append(result)
-        elif skip_bad or not bad:
+            errors.append(result)
+        elif skip_bad or not errors:
             yield index, result
-    if bad and skip_bad and len(bad) < count:
-        notices.warn(
-            f"skipped {counted(len(bad), 'image')} that cannot be read: {listing([error.path for error in bad])}"
-        )
-    elif bad:
-        lines = [str(error) for error in bad[:MOST_LISTED]]
-        if len(bad) > MOST_LISTED:
-            lines.append(f"and {len(bad) - MOST_LISTED:,} more")
-        if len(bad) < count:
-            lines.append(f"{len(bad):,} of {count:,} images cannot be read; remove them, or pass --skip-bad")
-        raise DataError("\n".join(lines))
+    if errors:
+        _report_bad_images(errors, count, skip_bad)
 
 
-def outlines(found: Sequence[Any]) -> list[images.Outline | None]:
-    """Each image's shape, or None for one that cannot be read. It is an error if none can."""
+def _report_bad_images(errors: list[BadImageError], image_count: int, skip_bad: bool) -> None:
+    has_good_images = len(errors) < image_count
+    if skip_bad and has_good_images:
+        paths = [error.path for error in errors]
+        notices.warn(f"skipped {counted(len(errors), 'image')} that cannot be read: {listing(paths)}")
+        return
 
-    def measure(image: Any) -> images.Outline | None:
+    lines = [str(error) for error in errors[:MAX_LISTED]]
+    if len(errors) > MAX_LISTED:
+        lines.append(f"and {len(errors) - MAX_LISTED:,} more")
+    if has_good_images:
+        lines.append(f"{len(errors):,} of {image_count:,} images cannot be read; remove them, or pass --skip-bad")
+    raise DataError("\n".join(lines))
+
+
+def read_shapes(sources: Sequence[Any]) -> list[images.Outline | None]:
+    """The shape of each path or in-memory image, or None for one that cannot be read. Raises if none can."""
+
+    def shape_or_none(image: Any) -> images.Outline | None:
         try:
             return outline_of(image)
         except BadImageError:
             return None  # reported when the image is decoded
 
-    shapes = list(in_parallel(measure, found, len(found), "Measuring images"))
-    if not any(shapes):
-        list(each_image(lambda index: outline_of(found[index]), len(found), "Measuring images", False))
+    shapes = list(in_parallel(shape_or_none, sources, len(sources), "Measuring images"))
+    if not any(shapes):  # a second pass raises, with each image's cause
+        list(each_image(lambda index: outline_of(sources[index]), len(sources), "Measuring images", skip_bad=False))
     return shapes
 
 
 @dataclass
-class Pixels:
-    """Images of any sizes, back to back in a mapped file."""
+class PackedImages:
+    """Decoded images of any sizes, back to back in one memory-mapped array."""
 
     values: Array
     shapes: list[Shape]
 
     def rows(self) -> Array:
-        """[sample, value], if they have one size."""
+        """The images as [sample, value]. They must all have one size."""
         return self.values.reshape(len(self.shapes), -1)
 
     def images(self) -> list[Array]:
+        """A view of each image in its own shape."""
         pieces = np.split(self.values, np.cumsum([math.prod(shape) for shape in self.shapes]))
         return [piece.reshape(shape) for piece, shape in zip(pieces, self.shapes, strict=False)]
 
 
-class _DeepImageError(Exception):
-    """Bytes will not do."""
+class _HighBitDepthError(Exception):
+    """Raised when an image has more than 8 bits to a channel, to start over in float32."""
 
 
-def read_all(read: Callable[[int], Array], count: int, doing: str, skip_bad: bool) -> tuple[Pixels, list[int]]:
-    """As bytes or, if any image is deep, all as floats; and the indices of those that were kept."""
+def read_all(
+    read: Callable[[int], Array], count: int, progress_label: str, skip_bad: bool
+) -> tuple[PackedImages, list[int]]:
+    """The pixels of `read(index)` for every index, and the indices of the images that were not skipped.
 
-    def attempt(deep: bool) -> tuple[Pixels, list[int]]:
-        kept = []
+    They are stored as uint8 or, if any image has a higher bit depth, all as float32.
+    """
+
+    def read_as(dtype: type[np.generic]) -> tuple[PackedImages, list[int]]:
+        indices = []
         shapes = []
-        known = dict[Shape, Shape]()
+        interned_shapes: dict[Shape, Shape] = {}  # so that equal shapes share one tuple
 
-        def each() -> Iterator[Array]:
-            for index, pixels in each_image(read, count, doing, skip_bad):
-                if not deep and pixels.dtype != np.uint8:
-                    raise _DeepImageError
-                kept.append(index)
-                shapes.append(known.setdefault(pixels.shape, pixels.shape))
-                yield as_floats(pixels) if deep else pixels
+        def arrays() -> Iterator[Array]:
+            for index, pixels in each_image(read, count, progress_label, skip_bad):
+                if dtype is np.uint8 and pixels.dtype != np.uint8:
+                    raise _HighBitDepthError
+                indices.append(index)
+                shapes.append(interned_shapes.setdefault(pixels.shape, pixels.shape))
+                yield pixels if dtype is np.uint8 else as_floats(pixels)
 
-        return Pixels(spill(each(), 1, np.float32 if deep else np.uint8).reshape(-1), shapes), kept
+        values = spill(arrays(), 1, dtype).reshape(-1)
+        return PackedImages(values, shapes), indices
 
     try:
-        return attempt(deep=False)
-    except _DeepImageError:
-        return attempt(deep=True)
+        return read_as(np.uint8)
+    except _HighBitDepthError:
+        return read_as(np.float32)

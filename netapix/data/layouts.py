@@ -1,4 +1,4 @@
-"""What the subfolders of a data set mean: its parts, a wrapper around them, or its classes."""
+"""Recognises what the subfolders of a data set are: its splits, a wrapper around its content, or its classes."""
 
 import re
 import unicodedata
@@ -7,141 +7,181 @@ from pathlib import Path
 from typing import NamedTuple
 
 from netapix import limits
-from netapix.data.pairing import IMAGES, MASKS, find_pairs, role_of
+from netapix.data.pairing import IMAGE_FOLDERS, MASK_FOLDERS, find_pairs, folder_role
 from netapix.errors import DataError, listing
 from netapix.formats import files, tables
 from netapix.formats.files import Listing
 
-_PARTS = {
-    "train": ("train", "training", "trn"),
-    "validation": ("val", "valid", "validation", "validate", "dev"),
-    "test": ("test", "testing", "tst", "eval", "evaluation", "holdout"),
+_SPLIT_WORDS = {
+    "train": {"train", "training", "trn"},
+    "validation": {"val", "valid", "validation", "validate", "dev"},
+    "test": {"test", "testing", "tst", "eval", "evaluation", "holdout"},
 }
-_OUR_SUFFIXES = {".npo", ".npi", ".npt", ".npw"}
+_ALL_SPLIT_WORDS = set[str]().union(*_SPLIT_WORDS.values())
+_NETAPIX_SUFFIXES = {".npo", ".npi", ".npt", ".npw"}
 
 
-class Parts(NamedTuple):
+class SplitPaths(NamedTuple):
+    """The folder or table of each split that a data set comes with."""
+
     train: Path | None = None
     validation: Path | None = None
     test: Path | None = None
 
 
 def _words(name: str) -> set[str]:
-    """`seg_train`, `TrainSet` and `train2017` all hold `train`."""
-    return {
-        word.lower().removesuffix("set").removesuffix("data")
-        for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)
-    }
+    """The words of a name in lower case: `seg_train`, `TrainSet` and `train2017` all hold `train`."""
+    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)
+    return {word.lower().removesuffix("set").removesuffix("data") for word in words}
 
 
 def _subfolders(folder: Path) -> list[Path]:
-    found = (Path(entry) for entry in files.visible(folder) if entry.is_dir())
-    return sorted((path for path in found if not files.holds_a_run(path)), key=lambda path: files.natural(path.name))
+    """In natural order, without the folders of training runs."""
+    paths = [Path(entry) for entry in files.visible(folder) if entry.is_dir()]
+    paths = [path for path in paths if not files.holds_a_run(path)]
+    return sorted(paths, key=lambda path: files.natural(path.name))
 
 
 def _holds_samples(folder: Path) -> bool:
+    """True if images or `.npt` files lie directly in this folder."""
     from netapix.formats import images
 
-    wanted = {".npt", *images.suffixes()}
-    return any(files.suffix(entry.name) in wanted and not entry.is_dir() for entry in files.visible(folder))
+    sample_suffixes = {".npt", *images.suffixes()}
+    return any(files.suffix(entry.name) in sample_suffixes and not entry.is_dir() for entry in files.visible(folder))
 
 
-def unwrapped(folder: Path, classes: Collection[str] = ()) -> Path:
-    """Past any lone folder around the content, as archives leave it. One of the model's `classes` is no wrapper."""
+def skip_wrappers(folder: Path, classes: Collection[str] = ()) -> Path:
+    """The folder with the content, inside any lone folders that an archive left. A known class is no wrapper."""
     for _ in range(limits.NESTING):
-        inner = _subfolders(folder)
-        if len(inner) != 1 or inner[0].name in classes or _holds_samples(folder) or not _subfolders(inner[0]):
+        subfolders = _subfolders(folder)
+        if len(subfolders) != 1:
             break
-        folder = inner[0]
+        (only_child,) = subfolders
+        if only_child.name in classes or _holds_samples(folder) or not _subfolders(only_child):
+            break
+        folder = only_child
     return folder
 
 
-def parts_of(folder: Path, classes: Collection[str] = ()) -> Parts | None:
-    """None unless at least two subfolders are named as parts, since `train` alone can be a class beside `bus`."""
+def find_splits(folder: Path, classes: Collection[str] = ()) -> SplitPaths | None:
+    """The splits that a folder holds, or None if it is not divided into any.
+
+    At least two subfolders must be named as splits, since `train` alone can be a class beside `bus`.
+    """
     if not folder.is_dir():
         return None
-    folder = unwrapped(folder, classes)
-    if parts := _table_parts(folder):
-        return parts
-    inner = [path for path in _subfolders(folder) if path.name not in classes]
-    roles = [role_of(path.name) for path in inner]
-    if any(role in MASKS for role, _ in roles) and (
-        pictures := [path for path, (role, _) in zip(inner, roles, strict=True) if role in IMAGES]
-    ):
-        # Each part is named by its images, as images/train or train_images, and its masks are found from there.
-        inner = pictures if len(pictures) > 1 else _subfolders(pictures[0])
-    found = {part: [path for path in inner if _words(path.name) & set(words)] for part, words in _PARTS.items()}
-    named = {path for paths in found.values() for path in paths}
-    others_are_classes = any(_holds_samples(path) for path in set(inner) - named) and any(map(_holds_samples, named))
-    if sum(map(bool, found.values())) < 2 or len(named) < 2 or others_are_classes:
+    folder = skip_wrappers(folder, classes)
+    table_splits = _find_table_splits(folder)
+    if table_splits:
+        return table_splits
+
+    candidates = [path for path in _subfolders(folder) if path.name not in classes]
+    image_folders = [path for path in candidates if folder_role(path.name) in IMAGE_FOLDERS]
+    has_masks = any(folder_role(path.name) in MASK_FOLDERS for path in candidates)
+    if image_folders and has_masks:
+        # Each split is named by its images, as images/train or train_images, and its masks are found from there.
+        candidates = image_folders if len(image_folders) > 1 else _subfolders(image_folders[0])
+
+    paths_by_split = _group_by_split(candidates)
+    split_count = sum(bool(paths) for paths in paths_by_split.values())
+    split_folders = set[Path]().union(*paths_by_split.values())
+    other_folders = set(candidates) - split_folders
+    are_classes = any(map(_holds_samples, other_folders)) and any(map(_holds_samples, split_folders))
+    if split_count < 2 or len(split_folders) < 2 or are_classes:
         return None
-    return _one_of_each(folder, found)
+    return _one_path_per_split(folder, paths_by_split)
 
 
-def _table_parts(folder: Path) -> Parts | None:
+def _find_table_splits(folder: Path) -> SplitPaths | None:
     """`train.csv`, and perhaps `val.csv` and `test.csv`, unless the folder is a data set without them."""
-    entries = sorted(Path(entry) for entry in files.visible(folder) if not entry.is_dir())
-    found_tables = [path for path in entries if tables.table_suffix(path) in tables.SUFFIXES]
-    found = {part: [path for path in found_tables if _words(path.name) & set(words)] for part, words in _PARTS.items()}
-    if not found["train"] or any(path.suffix == ".npt" for path in entries):
+    paths = sorted(Path(entry) for entry in files.visible(folder) if not entry.is_dir())
+    paths_by_split = _group_by_split([path for path in paths if tables.table_suffix(path) in tables.SUFFIXES])
+    if not paths_by_split["train"] or any(path.suffix == ".npt" for path in paths):
         return None
-    part_words = {word for words in _PARTS.values() for word in words}
+
     subfolders = _subfolders(folder)
-    class_count = sum(_holds_samples(path) and not _words(path.name) & part_words for path in subfolders)
-    has_nested_samples = any(_holds_samples(inner) for path in subfolders for inner in _subfolders(path))
-    if class_count > 1 or has_nested_samples or find_pairs(folder, None, None):
+    class_count = sum(_holds_samples(path) and not _words(path.name) & _ALL_SPLIT_WORDS for path in subfolders)
+    has_nested_samples = any(any(map(_holds_samples, _subfolders(path))) for path in subfolders)
+    if class_count > 1 or has_nested_samples or find_pairs(folder, target=None, task=None):
         return None
-    return _one_of_each(folder, found)
+    return _one_path_per_split(folder, paths_by_split)
 
 
-def _one_of_each(folder: Path, found: dict[str, list[Path]]) -> Parts:
-    for part, paths in found.items():
+def _group_by_split(paths: list[Path]) -> dict[str, list[Path]]:
+    """For each split, the paths whose names mention it."""
+    return {split: [path for path in paths if _words(path.name) & words] for split, words in _SPLIT_WORDS.items()}
+
+
+def _one_path_per_split(folder: Path, paths_by_split: dict[str, list[Path]]) -> SplitPaths:
+    for split, paths in paths_by_split.items():
         if len(paths) > 1:
-            raise DataError(
-                f"{folder}: any of {listing([path.name for path in paths])} could be the {part} part; name one"
-            )
-    return Parts(*(paths[0] if paths else None for paths in found.values()))
+            names = [path.name for path in paths]
+            raise DataError(f"{folder}: any of {listing(names)} could be the {split} part; name one")
+    return SplitPaths(**{split: paths[0] for split, paths in paths_by_split.items() if paths})
 
 
-def class_folders(found: Listing, avoid: Path | None = None) -> tuple[tuple[str, ...], list[int]]:
-    """The class names, which are the subfolders, and each image's class."""
-    root = found.root
-    if loose := [name for name in found.names if "/" not in name]:
-        raise DataError(f"{root}: images need one subfolder for each class, and these have none: {listing(loose)}")
-    _refuse_masks(found)
-    filled = {name.partition("/")[0] for name in found.names}
-    empty = [path for path in _subfolders(root) if path.name not in filled and not _is_ours(path, avoid)]
-    if empty:
-        raise DataError(f"{root}: these class folders hold no images: {listing([path.name for path in empty])}")
-    folders = sorted(filled, key=files.natural)
-    nested = all(name.count("/") > 1 for name in found.names)
-    if part := (parts_of(root) or Parts()).train or next(
-        (root / name for name in folders if nested and name.lower() in _PARTS["train"]), None
-    ):
+def class_folders(image_files: Listing, exclude: Path | None = None) -> tuple[tuple[str, ...], list[int]]:
+    """The class names, which are the subfolders, and each image's class index, as in torchvision's `ImageFolder`."""
+    root = image_files.root
+    top_level_names = [name for name in image_files.names if "/" not in name]
+    if top_level_names:
         raise DataError(
-            f"{root}: its subfolders ({listing(folders)}) look like parts of a data set, not classes; use {part}"
+            f"{root}: images need one subfolder for each class, and these have none: {listing(top_level_names)}"
         )
+    _check_not_masks(image_files)
+
+    folders = sorted({name.partition("/")[0] for name in image_files.names}, key=files.natural)
+    class_indices = {name: index for index, name in enumerate(folders)}
+    empty_folders = [
+        path.name for path in _subfolders(root) if path.name not in class_indices and not _is_output(path, exclude)
+    ]
+    if empty_folders:
+        raise DataError(f"{root}: these class folders hold no images: {listing(empty_folders)}")
+    _check_not_splits(image_files, folders)
     if len(folders) > limits.CLASSES:
         raise DataError(f"{root}: {len(folders):,} classes are more than the limit of {limits.CLASSES:,}")
-    places = {name: place for place, name in enumerate(folders)}
+
     # macOS stores accents apart from their letters, and the same class must match across systems.
-    names = tuple(unicodedata.normalize("NFC", name) for name in folders)
-    return names, [places[name.partition("/")[0]] for name in found.names]
+    class_names = tuple(unicodedata.normalize("NFC", name) for name in folders)
+    labels = [class_indices[name.partition("/")[0]] for name in image_files.names]
+    return class_names, labels
 
 
-def _is_ours(folder: Path, avoid: Path | None) -> bool:
-    """Whether a folder without images is one that netapix has written, or is about to."""
-    written = folder.name in ("weights", "output") or (folder / ".lock").exists()
-    return written or folder.resolve() == (avoid and avoid.resolve()) or bool(files.names_under(folder, _OUR_SUFFIXES))
+def _is_output(folder: Path, destination: Path | None) -> bool:
+    """True if a folder without images is one that netapix has written, or the `destination` that it will write."""
+    if folder.name in ("weights", "output") or (folder / ".lock").exists():
+        return True
+    if destination and folder.resolve() == destination.resolve():
+        return True
+    return bool(files.names_under(folder, _NETAPIX_SUFFIXES))
 
 
-def _refuse_masks(found: Listing) -> None:
-    """A folder called images beside one called masks, at any depth. `with_mask` is a class."""
-    folders = {name.rpartition("/")[0] for name in found.names}
-    steps = {folder: {role_of(step)[0] for step in folder.split("/")} for folder in folders}
-    pictures, masks = (sorted(folder for folder in folders if steps[folder] & words) for words in (IMAGES, MASKS))
-    if masks and (pictures := [folder for folder in pictures if folder not in masks]):
+def _check_not_splits(image_files: Listing, folders: list[str]) -> None:
+    """Raise if the supposed class folders are a data set's splits."""
+    root = image_files.root
+    splits = find_splits(root)
+    train_path = splits.train if splits else None
+    if train_path is None and all(name.count("/") > 1 for name in image_files.names):
+        train_path = next((root / name for name in folders if name.lower() in _SPLIT_WORDS["train"]), None)
+    if train_path:
         raise DataError(
-            f"{found.root}: {pictures[0]} and {masks[0]} hold images and their masks, not classes; "
-            f"to learn one from the other: netapix init {(found.root / pictures[0]).parent}"
+            f"{root}: its subfolders ({listing(folders)}) look like parts of a data set, not classes; use {train_path}"
+        )
+
+
+def _check_not_masks(image_files: Listing) -> None:
+    """Raise if there is a folder called images and one called masks, at any depth. `with_mask` is a class."""
+    image_folders = []
+    mask_folders = []
+    for folder in sorted({name.rpartition("/")[0] for name in image_files.names}):
+        roles = {folder_role(component) for component in folder.split("/")}
+        if roles & MASK_FOLDERS:
+            mask_folders.append(folder)
+        elif roles & IMAGE_FOLDERS:
+            image_folders.append(folder)
+    if image_folders and mask_folders:
+        root = image_files.root
+        raise DataError(
+            f"{root}: {image_folders[0]} and {mask_folders[0]} hold images and their masks, not classes; "
+            f"to learn one from the other: netapix init {(root / image_folders[0]).parent}"
         )

@@ -1,4 +1,4 @@
-"""`.npt` samples: a packed file, or a folder of one-sample files, which are packed as they are read."""
+"""`NptSource`: samples of raw floats, from one packed `.npt` file or from a folder of one-sample files."""
 
 from pathlib import Path
 
@@ -19,87 +19,105 @@ from netapix.streams import blocks, progress, spill
 
 
 class NptSource(Source):
-    def __init__(self, path: Path, names: list[str] | None, options: ReadOptions) -> None:
+    """Rows of inputs and then targets. A packed file is memory-mapped; a folder is packed as it is read."""
+
+    def __init__(self, path: Path, file_names: list[str] | None, options: ReadOptions) -> None:
+        """`file_names` are the samples in a folder, or None for a packed file."""
         self.name = str(path)
         self._path = path
-        self._names = names
-        self.task = self._stored = legacy.read_description(path)
+        self._file_names = file_names
+        self._stored_task = legacy.read_description(path)
+        self.task = self._stored_task
         if options.autoencoder:
             self.task = self.task.replace(target=Numbers(spec=self.task.input_spec), autoencoder=True)
 
     def load(self, task: Task) -> Samples:
-        mapped = [] if self._names else [MappedFile(self._path)]
-        with explaining_bus_errors(mapped):
+        mapped_file = None if self._file_names else MappedFile(self._path)
+        with explaining_bus_errors([mapped_file] if mapped_file else []):
             samples = self._load(task)
-        samples.file = next(iter(mapped), None)
+        samples.file = mapped_file
         return samples
 
     def _load(self, task: Task) -> Samples:
-        target = task.target
-        stored = self._stored.target
         input_size = task.input_spec.size
-        indices = None  # of the task's classes, where the stored ones differ
-        if task.classes and self.task.classes and not target.is_generic:
-            is_renumbered = (stored.names, stored.spec.size) != (target.names, target.spec.size)
-            indices = Classes.of(target).indices_of(self.task.classes, self.name) if is_renumbered else None
+        class_mapping = self._class_mapping(task)
         if self.task.autoencoder:
-            target_spec = Spec.of(self._unused_targets(input_size))
+            target_spec = Spec.of(self._unused_target_size(input_size))
+        elif class_mapping is None:
+            target_spec = task.target.spec
         else:
-            target_spec = target.spec if indices is None else stored.spec
+            target_spec = self._stored_task.target.spec
         self._check_shapes(task, target_spec)
-        rows = self._rows(input_size + target_spec.size, f" ({input_size} inputs and {target_spec.size} targets)")
-        inputs = self._in_order(rows[:, :input_size], task.columns)
-        named_inputs = task.split(inputs)
-        targets = next(iter(named_inputs.values())) if self.task.autoencoder else rows[:, input_size:]
-        samples = Samples(self.name, named_inputs, targets)
-        if names := self._names:
-            source = self.name
-            samples.name_of = lambda row: f"{source}/{names[row]}"
-        samples.check(self._names)
-        if indices is not None:
-            labels = np.concatenate([class_indices(targets[block]) for block in blocks(*targets.shape)])
-            samples.targets = indices[labels, None]
+
+        rows = self._read_rows(input_size + target_spec.size, f" ({input_size} inputs and {target_spec.size} targets)")
+        inputs = task.split(self._select_columns(rows[:, :input_size], task.columns))
+        targets = next(iter(inputs.values())) if self.task.autoencoder else rows[:, input_size:]
+        samples = Samples(self.name, inputs, targets)
+        source = self.name
+        file_names = self._file_names
+        if file_names:
+            samples.name_of = lambda row: f"{source}/{file_names[row]}"
+        samples.check(file_names)
+
+        if class_mapping is not None:
+            stored_labels = np.concatenate([class_indices(targets[block]) for block in blocks(*targets.shape)])
+            samples.targets = class_mapping[stored_labels, None]
             samples.check()
         return samples
 
-    def _check_shapes(self, task: Task, targets: Spec) -> None:
-        inputs = task.input_spec
-        stored_inputs = self._stored.input_spec if self._stored.input_spec.size else inputs
-        stored_targets = self._stored.target.spec if self._stored.target.spec.size else targets
-        if stored_inputs.contradicts(inputs) or stored_targets.contradicts(targets):
+    def _class_mapping(self, task: Task) -> Array | None:
+        """The task's index for each stored class, or None if the stored targets can be used as they are."""
+        target = task.target
+        if not (task.classes and self.task.classes) or target.is_generic:
+            return None
+        stored_target = self._stored_task.target
+        if stored_target.names == target.names and stored_target.spec.size == target.spec.size:
+            return None
+        return Classes.of(target).indices_of(self.task.classes, self.name)
+
+    def _check_shapes(self, task: Task, target_spec: Spec) -> None:
+        """Raise if the data's description, where it has one, contradicts the network's shapes."""
+        input_spec = task.input_spec
+        stored_inputs = self._stored_task.input_spec if self._stored_task.input_spec.size else input_spec
+        stored_targets = self._stored_task.target.spec if self._stored_task.target.spec.size else target_spec
+        if stored_inputs.contradicts(input_spec) or stored_targets.contradicts(target_spec):
             raise DataError(
-                f"{self.name}: the network expects {inputs} inputs and {task.target.spec} targets "
-                f"({inputs.size + targets.size} values), but {legacy.description_path(self._path).name} says that "
+                f"{self.name}: the network expects {input_spec} inputs and {task.target.spec} targets "
+                f"({input_spec.size + target_spec.size} values), "
+                f"but {legacy.description_path(self._path).name} says that "
                 f"samples have {stored_inputs} inputs and {stored_targets} targets "
                 f"({stored_inputs.size + stored_targets.size} values)"
             )
 
-    def _in_order(self, inputs: Array, wanted: tuple[str, ...]) -> Array:
-        stored = self._stored.columns
-        if not stored or not wanted or stored == wanted:
+    def _select_columns(self, inputs: Array, columns: tuple[str, ...]) -> Array:
+        """The inputs with these columns in this order, if both they and the stored ones have names."""
+        stored_columns = self._stored_task.columns
+        if not stored_columns or not columns or stored_columns == columns:
             return inputs
-        if missing := [name for name in wanted if name not in stored]:
+        missing = [name for name in columns if name not in stored_columns]
+        if missing:
             raise DataError(f"{self.name}: the network needs the columns {listing(missing)}")
-        order = [stored.index(name) for name in wanted]
+        order = [stored_columns.index(name) for name in columns]
         return spill((inputs[block][:, order] for block in blocks(*inputs.shape)), len(order))
 
-    def _rows(self, width: int, why: str) -> Array:
-        if self._names is None:
-            return raw.map_packed(self._path, width, why)
-        with progress("Reading samples", len(self._names)) as advance:
+    def _read_rows(self, width: int, explanation: str) -> Array:
+        if self._file_names is None:
+            return raw.map_packed(self._path, width, explanation)
+        with progress("Reading samples", len(self._file_names)) as advance:
 
             def read(name: str) -> Array:
                 advance(1)
-                return raw.read(self._path / name, width, why)
+                return raw.read(self._path / name, width, explanation)
 
-            return spill(map(read, self._names), width)
+            return spill(map(read, self._file_names), width)
 
-    def _unused_targets(self, inputs: int) -> int:
-        """An auto-encoder's data may hold other targets, the input twice, or the input alone."""
-        if self._stored.input_spec.size:
-            return self._stored.target.spec.size
-        if self._names:
-            return max(0, raw.count_values(self._path / self._names[0]) - inputs)
-        first = np.fromfile(self._path, "<f4", 2 * inputs)
-        twice = raw.count_values(self._path) % (2 * inputs) == 0 and np.array_equal(first[:inputs], first[inputs:])
-        return inputs if twice else 0
+    def _unused_target_size(self, input_size: int) -> int:
+        """How many values follow each input in an auto-encoder's data: other targets, the input again, or none."""
+        if self._stored_task.input_spec.size:
+            return self._stored_task.target.spec.size
+        if self._file_names:
+            return max(0, raw.count_values(self._path / self._file_names[0]) - input_size)
+        first_row = np.fromfile(self._path, "<f4", 2 * input_size)
+        fits_twice = raw.count_values(self._path) % (2 * input_size) == 0
+        repeats_input = fits_twice and np.array_equal(first_row[:input_size], first_row[input_size:])
+        return input_size if repeats_input else 0

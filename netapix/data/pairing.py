@@ -1,4 +1,4 @@
-"""Finds images that have a mask, or another image, as their target."""
+"""Finds the files of an image-to-mask or image-to-image data set, and matches each input with its target by name."""
 
 import re
 from collections.abc import Collection
@@ -11,39 +11,44 @@ from netapix.features.mask import flat_pixels
 from netapix.formats import files
 from netapix.formats.files import Listing
 
-IMAGES = {"image", "images", "img", "imgs", "jpegimages"}
-MASKS = {
+# The names by which folders show their role.
+IMAGE_FOLDERS = {"image", "images", "img", "imgs", "jpegimages"}
+MASK_FOLDERS = {
     "mask", "masks", "label", "labels", "annotation", "annotations", "gt", "groundtruth", "segmentationclass",
     "trimaps",
 }  # fmt: skip
-_INPUTS = IMAGES | {
-    "input",
-    "inputs",
-    "noisy",
-    "source",
-    "low",
-    "blur",
-    "blurry",
-    "blurred",
-    "hazy",
-    "degraded",
-    "before",
-}
-_OUTPUTS = {"target", "targets", "output", "outputs", "clean", "high", "sharp", "clear", "after"}
-_MARK = re.compile(r"(?i)[-_ .](masks?|gt|labels?|seg|segmentation)$|(?<![^/])(mask|gt|label|seg)[-_ ]")
-_IMAGE_MARK = re.compile(r"(?i)[-_ .](image|img|sat|rgb)$|(?<![^/])(image|img)[-_ ]")
+_INPUT_FOLDERS = IMAGE_FOLDERS | {
+    "input", "inputs", "noisy", "source", "low", "blur", "blurry", "blurred", "hazy", "degraded", "before",
+}  # fmt: skip
+_TARGET_FOLDERS = {"target", "targets", "output", "outputs", "clean", "high", "sharp", "clear", "after"}
+_SPLIT_WORDS = "training|testing|validation|train|test|valid|val"
+# What a mask's and an image's file names may differ by, as `x_mask` and `img_x` do.
+_MASK_AFFIX = re.compile(r"(?i)[-_ .](masks?|gt|labels?|seg|segmentation)$|(?<![^/])(mask|gt|label|seg)[-_ ]")
+_IMAGE_AFFIX = re.compile(r"(?i)[-_ .](image|img|sat|rgb)$|(?<![^/])(image|img)[-_ ]")
 
 
-class Pairs(NamedTuple):
+class ImagePairs(NamedTuple):
+    """Input images and their targets. The two lists correspond only after `align_pairs`."""
+
     inputs: Listing
-    targets: Listing  # all that there are, in no order
+    targets: Listing
     are_masks: bool
 
+    def select(self, indices: list[int]) -> "ImagePairs":
+        """The aligned pairs at these indices."""
+        inputs = Listing(self.inputs.root, [self.inputs.names[index] for index in indices])
+        targets = Listing(self.targets.root, [self.targets.names[index] for index in indices])
+        return ImagePairs(inputs, targets, self.are_masks)
 
-def role_of(name: str) -> tuple[str, str]:
-    """A folder's name without the words for parts, and those words: `train_masks` is ("masks", "train")."""
-    parts = "training|testing|validation|train|test|valid|val"
-    return re.sub(rf"[^a-z]|{parts}", "", name.lower()), "".join(re.findall(parts, name.lower()))
+
+def folder_role(name: str) -> str:
+    """A folder's name without any words for splits: `masks` for `train_masks`."""
+    return re.sub(rf"[^a-z]|{_SPLIT_WORDS}", "", name.lower())
+
+
+def _folder_split(name: str) -> str:
+    """The words for splits in a folder's name: `train` for `train_masks`."""
+    return "".join(re.findall(_SPLIT_WORDS, name.lower()))
 
 
 def _images_in(folder: Path) -> Listing:
@@ -52,51 +57,79 @@ def _images_in(folder: Path) -> Listing:
     return Listing(folder, files.names_under(folder, images.suffixes()) if folder.is_dir() else [])
 
 
-def _subfolders(folder: Path, roles: Collection[str]) -> list[Path]:
-    found = sorted(Path(entry) for entry in files.visible(folder) if entry.is_dir())
-    return [path for path in found if role_of(path.name)[0] in roles]
+def _subfolders_with_role(folder: Path, roles: Collection[str]) -> list[Path]:
+    subfolders = sorted(Path(entry) for entry in files.visible(folder) if entry.is_dir())
+    return [path for path in subfolders if folder_role(path.name) in roles]
 
 
-def _in_two_folders(folder: Path, target: str | None, task: str | None) -> Pairs | None:
-    """`folder` holds the two, or is the first itself or a part within it, as `images/train` is."""
-    outputs = MASKS | _OUTPUTS if task in ("images", "masks") else MASKS
+def _find_in_two_folders(folder: Path, target: str | None, task: str | None) -> ImagePairs | None:
+    """Pairs whose inputs and targets have a folder each. `target` may name the second, and `task` their kind."""
     if target and (folder / target).is_dir():
-        others = [Path(entry) for entry in files.visible(folder) if entry.is_dir() and entry.name != target]
-        others = [path for path in others if not files.holds_a_run(path) and _images_in(path).names]
-        candidates = [(others[0], folder / target)] if len(others) == 1 else []
+        candidates = _candidates_for_named_target(folder, target)
     else:
-        inputs = _INPUTS if task in ("images", "masks") else IMAGES
-        places = [(path, "") for path in _subfolders(folder, inputs)] + [(folder, ""), (folder.parent, folder.name)]
-        candidates = [
-            (first / part, second / part)
-            for first, part in places
-            if role_of(first.name)[0] in inputs
-            for second in _subfolders(first.parent, outputs)
-            if role_of(first.name)[1] == role_of(second.name)[1]
-        ]
-    for first, second in candidates:
-        if (targets := _images_in(second)).names and (found := _images_in(first)).names:
-            return Pairs(found, targets, task == "masks" or (task != "images" and role_of(second.name)[0] in MASKS))
+        candidates = _candidates_by_role(folder, task)
+
+    for input_folder, target_folder in candidates:
+        targets = _images_in(target_folder)
+        if not targets.names:
+            continue
+        inputs = _images_in(input_folder)
+        if inputs.names:
+            is_mask_folder = folder_role(target_folder.name) in MASK_FOLDERS
+            return ImagePairs(inputs, targets, are_masks=task == "masks" or (task != "images" and is_mask_folder))
     return None
 
 
-def _side_by_side(folder: Path, task: str | None) -> Pairs | None:
-    """`x.jpg` beside `x.png` or `x_mask.png`."""
+def _candidates_for_named_target(folder: Path, target: str) -> list[tuple[Path, Path]]:
+    """The input folder beside a named target folder, if there is exactly one other folder of images."""
+    siblings = [Path(entry) for entry in files.visible(folder) if entry.is_dir() and entry.name != target]
+    siblings = [path for path in siblings if not files.holds_a_run(path) and _images_in(path).names]
+    return [(siblings[0], folder / target)] if len(siblings) == 1 else []
+
+
+def _candidates_by_role(folder: Path, task: str | None) -> list[tuple[Path, Path]]:
+    """Each (input folder, target folder) that their names suggest.
+
+    `folder` may hold the two, be the input folder itself, or be a split within that, as `images/train` is.
+    """
+    is_task_stated = task in ("images", "masks")
+    input_roles = _INPUT_FOLDERS if is_task_stated else IMAGE_FOLDERS
+    target_roles = MASK_FOLDERS | _TARGET_FOLDERS if is_task_stated else MASK_FOLDERS
+    locations = [(path, "") for path in _subfolders_with_role(folder, input_roles)]
+    locations += [(folder, ""), (folder.parent, folder.name)]
+
+    candidates = []
+    for input_folder, split in locations:
+        if folder_role(input_folder.name) not in input_roles:
+            continue
+        for target_folder in _subfolders_with_role(input_folder.parent, target_roles):
+            if _folder_split(input_folder.name) == _folder_split(target_folder.name):
+                candidates.append((input_folder / split, target_folder / split))
+    return candidates
+
+
+def _find_side_by_side(folder: Path, task: str | None) -> ImagePairs | None:
+    """Pairs within one folder: `x.jpg` beside `x.png` or `x_mask.png`."""
     names = _images_in(folder).names
-    stems = {files.stem(name) for name in names if files.suffix(name) != ".png"}
-    marked = [name for name in names if _MARK.search(files.stem(name))]
-    twins = [name for name in names if files.suffix(name) == ".png" and files.stem(name) in stems]
-    masks = max(marked, twins, key=len)
-    pairs = Pairs(
-        Listing(folder, sorted(set(names) - set(masks), key=files.natural)), Listing(folder, masks), task != "images"
-    )
-    if not masks or 2 * len(_partners(pairs)) <= max(len(masks), len(pairs.inputs.names)):
+    non_png_stems = {files.stem(name) for name in names if files.suffix(name) != ".png"}
+    with_affix = [name for name in names if _MASK_AFFIX.search(files.stem(name))]
+    with_same_stem = [name for name in names if files.suffix(name) == ".png" and files.stem(name) in non_png_stems]
+    mask_names = max(with_affix, with_same_stem, key=len)
+    if not mask_names:
+        return None
+
+    input_names = sorted(set(names) - set(mask_names), key=files.natural)
+    pairs = ImagePairs(Listing(folder, input_names), Listing(folder, mask_names), are_masks=task != "images")
+    if 2 * len(_match_names(pairs)) <= max(len(mask_names), len(input_names)):
         return None
     # Class folders may hold the same photo twice, or photos of face masks.
-    return pairs if task in ("masks", "images") or _looks_like_a_mask(folder / masks[0]) else None
+    if task in ("masks", "images") or _looks_like_a_mask(folder / mask_names[0]):
+        return pairs
+    return None
 
 
 def _looks_like_a_mask(path: Path) -> bool:
+    """True if most of an image's pixels lie in flat areas."""
     from netapix.formats import images, masks
 
     try:
@@ -106,10 +139,13 @@ def _looks_like_a_mask(path: Path) -> bool:
     return 2 * len(flat_pixels(codes)) > codes.size
 
 
-def find_pairs(folder: Path, target: str | None, task: str | None) -> Pairs | None:
+def find_pairs(folder: Path, target: str | None, task: str | None) -> ImagePairs | None:
+    """The image pairs in a folder, or None if it has none. That is an error if the `task` needs them."""
     if task in ("classes", "labels", "numbers") or target == "input":
         return None
-    pairs = _in_two_folders(folder, target, task) or _side_by_side(folder, task)
+    pairs = _find_in_two_folders(folder, target, task)
+    if pairs is None:
+        pairs = _find_side_by_side(folder, task)
     if pairs is None and task:
         layouts = (
             "images/ beside masks/, or x.jpg beside x.png or x_mask.png" if task == "masks" else "input/ beside target/"
@@ -118,32 +154,44 @@ def find_pairs(folder: Path, target: str | None, task: str | None) -> Pairs | No
     return pairs
 
 
-def suggests_images(folder: Path) -> bool:
-    """Whether it holds two folders like `noisy` and `clean`, with the same names in them."""
-    pairs = _subfolders(folder, _OUTPUTS) and _in_two_folders(folder, None, "images")
-    return bool(pairs and 2 * len(_partners(pairs)) > len(pairs.inputs.names))
+def looks_like_image_to_image(folder: Path) -> bool:
+    """True if it holds two folders like `noisy` and `clean`, with mostly the same names in them."""
+    if not _subfolders_with_role(folder, _TARGET_FOLDERS):
+        return False
+    pairs = _find_in_two_folders(folder, target=None, task="images")
+    return pairs is not None and 2 * len(_match_names(pairs)) > len(pairs.inputs.names)
 
 
-def _partners(pairs: Pairs) -> dict[str, str]:
-    """Each image's target, where it has one. Their names may differ by a mark such as `_mask`."""
-    by_stem = {_MARK.sub("", files.stem(name)): name for name in pairs.targets.names}
-    by_stem |= {files.stem(name): name for name in pairs.targets.names}
-    keys = (
-        (name, key) for name in pairs.inputs.names for key in (_IMAGE_MARK.sub("", files.stem(name)), files.stem(name))
-    )
-    return {name: by_stem[key] for name, key in keys if key in by_stem}
+def _match_names(pairs: ImagePairs) -> dict[str, str]:
+    """The target's name for each input that has one. They may differ by an affix, but an exact match wins."""
+    targets_by_stem = {_MASK_AFFIX.sub("", files.stem(name)): name for name in pairs.targets.names}
+    targets_by_stem |= {files.stem(name): name for name in pairs.targets.names}
+    matches = {}
+    for name in pairs.inputs.names:
+        stem = files.stem(name)
+        if stem not in targets_by_stem:
+            stem = _IMAGE_AFFIX.sub("", stem)
+        if stem in targets_by_stem:
+            matches[name] = targets_by_stem[stem]
+    return matches
 
 
-def matched(pairs: Pairs, skip_bad: bool) -> Pairs:
-    """With the targets in the order of their images."""
+def align_pairs(pairs: ImagePairs, skip_bad: bool) -> ImagePairs:
+    """The matched files alone, with each target at its input's index. Unmatched files are reported."""
     inputs, targets, are_masks = pairs
-    partners = _partners(pairs)
+    matches = _match_names(pairs)
     noun = "mask" if are_masks else "target"
-    if lonely := [str(inputs.root / name) for name in inputs.names if name not in partners]:
-        finding = f"{counted(len(lonely), 'image')} without a {noun} in {targets.root}: {listing(lonely, 20)}"
-        if not (skip_bad and partners):
-            raise DataError(f"{finding}\nAdd what is missing, or pass --skip-bad")
-        notices.warn(f"skipped {finding}")
-    if spare := sorted(set(targets.names) - set(partners.values()), key=files.natural):
-        notices.warn(f"{targets.root}: left out {counted(len(spare), noun)} without an image: {listing(spare)}")
-    return Pairs(Listing(inputs.root, list(partners)), Listing(targets.root, list(partners.values())), are_masks)
+
+    unmatched_inputs = [str(inputs.root / name) for name in inputs.names if name not in matches]
+    if unmatched_inputs:
+        count = counted(len(unmatched_inputs), "image")
+        problem = f"{count} without a {noun} in {targets.root}: {listing(unmatched_inputs, 20)}"
+        if not (skip_bad and matches):
+            raise DataError(f"{problem}\nAdd what is missing, or pass --skip-bad")
+        notices.warn(f"skipped {problem}")
+
+    unmatched_targets = sorted(set(targets.names) - set(matches.values()), key=files.natural)
+    if unmatched_targets:
+        count = counted(len(unmatched_targets), noun)
+        notices.warn(f"{targets.root}: left out {count} without an image: {listing(unmatched_targets)}")
+    return ImagePairs(Listing(inputs.root, list(matches)), Listing(targets.root, list(matches.values())), are_masks)

@@ -1,4 +1,4 @@
-"""Images with their masks, or with the images that they should become."""
+"""`PairSource`: images whose targets are segmentation masks, or other images."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,10 +7,10 @@ from typing import cast
 import numpy as np
 
 from netapix.backends.types import Array
-from netapix.data import decoding, survey
+from netapix.data import decoding, mask_coding
 from netapix.data.crops import Crops
-from netapix.data.pairing import Pairs, matched
-from netapix.data.photos import Photos
+from netapix.data.pairing import ImagePairs, align_pairs
+from netapix.data.photos import ImageSet
 from netapix.data.samples import Samples
 from netapix.data.source import ReadOptions, Source
 from netapix.errors import DataError
@@ -21,96 +21,121 @@ from netapix.features.task import Task
 from netapix.formats import images, masks
 from netapix.streams import blocks
 
-LEAST_RARE = 1 / 3  # of the crops: those that show more than the background are repeated up to this share
-MOST_REPEATS = 20
+MIN_FOREGROUND_SHARE = 1 / 3  # crops that show more than background are repeated until they are this share of all
+MAX_REPEATS = 20
 
 
 class PairSource(Source):
-    def __init__(self, path: Path, pairs: Pairs, options: ReadOptions) -> None:
+    def __init__(self, path: Path, pairs: ImagePairs, options: ReadOptions) -> None:
         self.name = str(path)
-        self.pairs = matched(pairs, options.skip_bad)
-        self.shares: list[float] = []  # of the pixels, by class
+        self.pairs = align_pairs(pairs, options.skip_bad)
+        self.class_shares: list[float] = []  # each class's share of the masks' pixels
         self._skip_bad = options.skip_bad
-        coding = self._checked(options)
-        self.photos = Photos(self.pairs.inputs.paths(), self.name)
-        spec = self.photos.usual
+        coding = self._scan_pairs(options)
+        self.photos = ImageSet(self.pairs.inputs.paths(), self.name)
+
+        spec = self.photos.typical_spec
         if coding:
             target: ImageTarget = Mask(spec=spec.with_channels(len(coding.codes)), coding=coding)
         else:
-            target = ImageTarget(spec=spec.with_channels(Photos(self.pairs.targets.paths(), self.name).usual.channels))
+            target_images = ImageSet(self.pairs.targets.paths(), self.name)
+            target = ImageTarget(spec=spec.with_channels(target_images.typical_spec.channels))
         self.task = Task.of(ImageInput.for_files(spec, "stretch" if coding else "tiles"), target=target)
 
     def paths(self, index: int) -> tuple[Path, Path]:
+        """The paths of one input and its target."""
         inputs, targets, _ = self.pairs
         return inputs.root / inputs.names[index], targets.root / targets.names[index]
 
-    def _checked(self, options: ReadOptions) -> Coding | None:
-        """Every target must have its image's size. Masks are surveyed, unless a model knows its classes already."""
-        known = options.task and isinstance(options.task.target, Mask) and options.task.target.coding
-        surveys = self.pairs.are_masks and not known
-        kept = []
+    def _scan_pairs(self, options: ReadOptions) -> Coding | None:
+        """Check that every target has its image's size, drop the pairs that are skipped, and return the masks' coding.
 
-        def look(index: int) -> survey.Census | None:
-            path, partner = self.paths(index)
-            own = images.outline(path)
-            other = images.outline(partner)
-            if own[:2] != other[:2]:
-                raise images.BadImageError(
-                    partner, f"it is {other.width}x{other.height}, but its image {path} is {own.width}x{own.height}"
-                )
-            return survey.Census.of(*masks.read(partner)) if surveys else None
+        The coding is inferred in the same pass, unless a model knows its classes already.
+        """
+        coding = None
+        if options.task and isinstance(options.task.target, Mask):
+            coding = options.task.target.coding
+        infers_coding = self.pairs.are_masks and not coding
+        valid_indices = []
 
-        def censuses() -> Iterator[survey.Census]:
-            for index, census in decoding.each_image(
-                look, len(self.pairs.inputs.names), "Checking pairs", self._skip_bad
-            ):
-                kept.append(index)
-                yield from [census] if census else []
+        def scan(index: int) -> mask_coding.MaskHistogram | None:
+            image_path, target_path = self.paths(index)
+            _check_same_size(image_path, target_path)
+            return mask_coding.histogram(*masks.read(target_path)) if infers_coding else None
 
-        coding = known or None
-        if surveys:
-            coding, self.shares = survey.coding_of(censuses(), options.settings, self.pairs.targets.root)
+        def histograms() -> Iterator[mask_coding.MaskHistogram]:
+            pair_count = len(self.pairs.inputs.names)
+            for index, histogram in decoding.each_image(scan, pair_count, "Checking pairs", self._skip_bad):
+                valid_indices.append(index)
+                if histogram:
+                    yield histogram
+
+        if infers_coding:
+            coding, self.class_shares = mask_coding.infer_coding(
+                histograms(), options.settings, self.pairs.targets.root
+            )
         else:
-            list(censuses())
-        inputs, targets = (side._replace(names=[side.names[index] for index in kept]) for side in self.pairs[:2])
-        self.pairs = self.pairs._replace(inputs=inputs, targets=targets)
+            list(histograms())  # for its checks
+        self.pairs = self.pairs.select(valid_indices)
         return coding
 
     def load(self, task: Task) -> Samples:
         self._check_network(task)
-        reader = task.image_input
+        image_input = task.image_input
         target = task.pixel_target
-        inputs, kept = self.photos.read(reader, self._skip_bad)
-        paths = [self.paths(index) for index in kept]
+        inputs, indices = self.photos.read(image_input, self._skip_bad)
+        paths = [self.paths(index) for index in indices]
         targets, _ = decoding.read_all(
-            lambda index: target.read_resized(paths[index][1], reader), len(kept), "Reading targets", False
+            lambda index: target.read_resized(paths[index][1], image_input),
+            len(indices),
+            "Reading targets",
+            skip_bad=False,
         )
-        if reader.resize != "tiles":
+        if image_input.resize != "tiles":
             named_inputs = dict.fromkeys(task.inputs, inputs.rows())
             return Samples(self.name, named_inputs, targets.rows(), lambda row: str(paths[row][0])).check()
 
-        height, width, _ = reader.spec.shape
+        height, width, _ = image_input.spec.shape
         windows = Crops.grid(inputs.shapes, height, width)
-        windows = _with_rare_repeated(Crops(targets.images(), windows, height, width, target.pads_with_zeros), target)
+        target_grid = Crops(targets.images(), windows, height, width, target.pads_with_zeros)
+        windows = _oversample_foreground(target_grid, target)
         input_crops = Crops(inputs.images(), windows, height, width)
         target_crops = Crops(targets.images(), windows, height, width, target.pads_with_zeros)
         samples = Samples(self.name, dict.fromkeys(task.inputs, cast(Array, input_crops)), cast(Array, target_crops))
         samples.name_of = lambda row: str(paths[windows[row, 0]][0])
-        if len(kept) > 1:  # crops of one image must not lie in both parts
+        if len(indices) > 1:  # crops of one image must not lie in both parts
             samples.groups = windows[:, 0]
         return samples.check()
 
     def _check_network(self, task: Task) -> None:
-        wanted = task.pixel_target.channel_mismatch() if task.keeps_size else "as many channels as the targets need"
-        if wanted:
+        if task.keeps_size:
+            requirement = task.pixel_target.channel_mismatch()
+        else:
+            requirement = "as many channels as the targets need"
+        if requirement:
             raise DataError(
                 f"{self.name}: these pairs need a network whose output is as wide and high as its input, "
-                f"with {wanted}; this one turns {task.input.spec} into {task.target.spec}"
+                f"with {requirement}; this one turns {task.input.spec} into {task.target.spec}"
             )
 
 
-def _with_rare_repeated(crops: Crops, target: ImageTarget) -> Array:
-    """Else a large image with one small defect would teach little but its background."""
-    is_rare = np.concatenate([target.is_foreground(crops[block]) for block in blocks(*crops.shape)])
-    wanted = LEAST_RARE / (1 - LEAST_RARE) * (~is_rare).sum() / max(1, is_rare.sum())
-    return np.repeat(crops.windows, np.where(is_rare, min(MOST_REPEATS, max(1, round(wanted))), 1), axis=0)
+def _check_same_size(image_path: Path, target_path: Path) -> None:
+    image = images.outline(image_path)
+    target = images.outline(target_path)
+    if image.height != target.height or image.width != target.width:
+        raise images.BadImageError(
+            target_path,
+            f"it is {target.width}x{target.height}, but its image {image_path} is {image.width}x{image.height}",
+        )
+
+
+def _oversample_foreground(crops: Crops, target: ImageTarget) -> Array:
+    """The crops' windows, with those that show any foreground repeated.
+
+    Otherwise a large image with one small defect would teach little but its background.
+    """
+    is_foreground = np.concatenate([target.is_foreground(crops[block]) for block in blocks(*crops.shape)])
+    odds = MIN_FOREGROUND_SHARE / (1 - MIN_FOREGROUND_SHARE)
+    repeats = round(odds * (~is_foreground).sum() / max(1, is_foreground.sum()))
+    repeats = min(MAX_REPEATS, max(1, repeats))
+    return np.repeat(crops.windows, np.where(is_foreground, repeats, 1), axis=0)

@@ -1,4 +1,4 @@
-"""Image files as inputs; and a folder of class folders or, for an auto-encoder, of any images."""
+"""Images as inputs: `ImageSet`, a list of them with its size statistics, and `ImageSource`, a folder of them."""
 
 import statistics
 from collections.abc import Sequence
@@ -19,22 +19,22 @@ from netapix.features.image_target import ImageTarget
 from netapix.features.task import Task
 from netapix.spec import Spec
 
-NOTABLE_CROP = 0.4  # of an image, cut away; ordinary photos lose a quarter or a third to a square
+MAX_HARMLESS_CROP = 0.4  # the share of an image that is cut away; a square takes up to a third of ordinary photos
 SAMPLE_SIZE = 200  # images whose headers are read
 
 
-class Photos:
-    """Some images, with what the headers of an even sample of them say."""
+class ImageSet:
+    """Paths or in-memory images, with their median size, from the headers of an evenly spaced sample."""
 
     def __init__(self, images: Sequence[Any], source: str) -> None:
         self.images = images
         self._source = source
         sample = images[:: max(1, len(images) // SAMPLE_SIZE)]
-        self.outlines = list(filter(None, decoding.outlines(sample)))
-        self.usual = Spec.of(
-            statistics.median_low(outline.height for outline in self.outlines),
-            statistics.median_low(outline.width for outline in self.outlines),
-            max(outline.channels for outline in self.outlines),
+        self.sample_shapes = list(filter(None, decoding.read_shapes(sample)))
+        self.typical_spec = Spec.of(
+            statistics.median_low(shape.height for shape in self.sample_shapes),
+            statistics.median_low(shape.width for shape in self.sample_shapes),
+            max(shape.channels for shape in self.sample_shapes),
         )
 
     def __len__(self) -> int:
@@ -42,49 +42,60 @@ class Photos:
 
     @property
     def common_spec(self) -> Spec | None:
-        """If they all have one size."""
-        return self.usual if len({outline[:2] for outline in self.outlines}) == 1 else None
+        """The images' spec if they all have one size, and otherwise None."""
+        sizes = {(shape.height, shape.width) for shape in self.sample_shapes}
+        return self.typical_spec if len(sizes) == 1 else None
 
-    def cropped_share(self, height: int, width: int, share_of_images: float = 0.5) -> float:
-        """The most that a crop to this aspect cuts away from such a share of the images."""
-        ratios = [(outline.width / outline.height) / (width / height) for outline in self.outlines]
-        return float(np.quantile([1 - min(ratio, 1 / ratio) for ratio in ratios], share_of_images))
+    def cropped_share(self, height: int, width: int, quantile: float = 0.5) -> float:
+        """The share of an image that a crop to this aspect ratio cuts away, at a quantile over the images."""
+        ratios = [(shape.width / shape.height) / (width / height) for shape in self.sample_shapes]
+        return float(np.quantile([1 - min(ratio, 1 / ratio) for ratio in ratios], quantile))
 
-    def warn_of_cropping(self, reader: Input) -> None:
-        if not (isinstance(reader, ImageInput) and reader.spec.is_image and reader.resize in (None, "crop")):
+    def warn_of_cropping(self, feature: Input) -> None:
+        if not (isinstance(feature, ImageInput) and feature.spec.is_image and feature.resize in (None, "crop")):
             return
-        height, width, _ = reader.spec.shape
-        if (lost := self.cropped_share(height, width)) > NOTABLE_CROP:
+        height, width, _ = feature.spec.shape
+        cropped_share = self.cropped_share(height, width)
+        if cropped_share > MAX_HARMLESS_CROP:
             notices.warn(
-                f"{self._source}: cropping to {width}x{height} cuts away {lost:.0%} of a typical image; "
+                f"{self._source}: cropping to {width}x{height} cuts away {cropped_share:.0%} of a typical image; "
                 "resize=pad or resize=stretch in [config] keeps its edges"
             )
 
-    def read(self, reader: ImageInput, skip_bad: bool) -> tuple[decoding.Pixels, list[int]]:
-        """The pixels, and the indices of the images that they are from."""
-        self.warn_of_cropping(reader)
-        return decoding.read_all(lambda index: reader.read(self.images[index]), len(self), "Reading images", skip_bad)
+    def read(self, image_input: ImageInput, skip_bad: bool) -> tuple[decoding.PackedImages, list[int]]:
+        """The decoded and resized pixels, and the indices of the images that were not skipped."""
+        self.warn_of_cropping(image_input)
+        return decoding.read_all(
+            lambda index: image_input.read(self.images[index]), len(self), "Reading images", skip_bad
+        )
 
 
 class ImageSource(Source):
+    """A folder with a subfolder of images for each class or, for an auto-encoder, any folder of images."""
+
     def __init__(self, path: Path, options: ReadOptions) -> None:
         self.name = str(path)
         self._skip_bad = options.skip_bad
-        root = path if options.autoencoder else layouts.unwrapped(path, options.classes)
-        found = decoding.find_images(root, what=".npt files or images")
-        classes, self._labels = ((), []) if options.autoencoder else layouts.class_folders(found)
-        self.photos = Photos(found.paths(), self.name)
+        root = path if options.autoencoder else layouts.skip_wrappers(path, options.classes)
+        image_files = decoding.find_images(root, description=".npt files or images")
+        classes: tuple[str, ...] = ()
+        self._labels: list[int] = []
+        if not options.autoencoder:
+            classes, self._labels = layouts.class_folders(image_files)
+        self.photos = ImageSet(image_files.paths(), self.name)
         spec = self.photos.common_spec or UNKNOWN
         target = Classes.named(classes) if classes else ImageTarget(spec=spec)
         self.task = Task.of(ImageInput.for_files(spec), target=target, autoencoder=options.autoencoder)
 
     def load(self, task: Task) -> Samples:
         targets: Array | None = None
-        if classes := self.task.classes:
-            targets = Classes.of(task.target).indices_of(classes, self.name)[self._labels, None]
-        pixels, kept = self.photos.read(task.image_input, self._skip_bad)
+        if self.task.classes:
+            class_indices = Classes.of(task.target).indices_of(self.task.classes, self.name)
+            targets = class_indices[self._labels, None]
+        pixels, indices = self.photos.read(task.image_input, self._skip_bad)
         inputs = pixels.rows()
         paths = self.photos.images
-        samples = Samples(self.name, dict.fromkeys(task.inputs, inputs), inputs if targets is None else targets[kept])
-        samples.name_of = lambda row: str(paths[kept[row]])
+        targets = inputs if targets is None else targets[indices]  # an auto-encoder's are its inputs
+        samples = Samples(self.name, dict.fromkeys(task.inputs, inputs), targets)
+        samples.name_of = lambda row: str(paths[indices[row]])
         return samples.check()

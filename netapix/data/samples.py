@@ -1,4 +1,4 @@
-"""`Samples`: named inputs and targets, row by row, and what one pass over them finds."""
+"""`Samples`: a loaded data set, with its named inputs and its targets."""
 
 from __future__ import annotations
 
@@ -27,28 +27,28 @@ if TYPE_CHECKING:
 
 @dataclass
 class Samples:
-    """Each input and the targets are [sample, value]. Their rows are contiguous, but may lie apart.
+    """A loaded data set. Each input and the targets are [sample, value], with contiguous but maybe strided rows.
 
-    Each keeps its natural type: bytes for pixels, one int32 for a class, and floats for the rest.
+    Each keeps its natural dtype: uint8 for pixels, one int32 for a class, and floats for the rest.
     """
 
     source: str
     inputs: dict[str, Array]
     targets: Array
-    name_of: Callable[[int], str] | None = None  # a sample's file or line
-    packed_dtype: DTypeLike | None = None  # in which `packed` gives the inputs, if not in their own
-    file: MappedFile | None = None  # that the rows lie in
+    name_of: Callable[[int], str] | None = None  # gives a sample's file or line, for messages
+    packed_dtype: DTypeLike | None = None  # to which the inputs are cast for checksums, if to any
+    file: MappedFile | None = None  # the memory-mapped file that holds the rows
     table: Table | None = None  # with a row for each sample; kept only for evaluation
-    groups: Array | None = None  # those of one group are held out together
-    times: Array | None = None  # the latest samples are the ones held out
+    groups: Array | None = None  # each sample's group, which is held out as a whole
+    times: Array | None = None  # each sample's time; the latest are the ones held out
     dates: Array | None = None  # the same, as a plot shows them
-    series: Array | None = None  # the number of each one's series
+    series: Array | None = None  # the index of each sample's series
     lead: float = 0  # how far past its time a sample's targets reach
     warnings: list[str] = field(default_factory=list)
 
-    # Found by `check`:
+    # Set by `check`:
     labels: Array | None = None  # each sample's class, if the targets could be classes
-    fingerprint: int = 0
+    fingerprint: int = 0  # a CRC-32 of all the inputs and targets
     target_range: tuple[float, float] = (0.0, 1.0)
 
     def __len__(self) -> int:
@@ -60,7 +60,7 @@ class Samples:
 
     @property
     def width(self) -> int:
-        """Of all the inputs together."""
+        """The number of values in a sample's inputs together."""
         return sum(values.shape[1] for values in self.inputs.values())
 
     def name(self, row: int) -> str:
@@ -70,59 +70,72 @@ class Samples:
         return {name: values[rows] for name, values in self.inputs.items()}
 
     def packed(self, rows: slice) -> Array:
-        """The inputs side by side. Fingerprints and digests of every format version are taken of these bytes."""
+        """These rows' inputs, concatenated. Every format version takes its checksums of these bytes."""
         parts = list(self.batch(rows).values())
         return np.ascontiguousarray(np.hstack(parts) if len(parts) > 1 else parts[0], self.packed_dtype)
 
-    def check(self, files: Sequence[str] | None = None, input_gaps: bool = False, target_gaps: bool = False) -> Samples:
-        """Refuses values that are not finite, except for gaps where those are allowed. `files` name the samples."""
+    def check(
+        self,
+        file_names: Sequence[str] | None = None,
+        allow_missing_inputs: bool = False,
+        allow_missing_targets: bool = False,
+    ) -> Samples:
+        """Validate the samples, and set `labels`, `fingerprint` and `target_range`, in one pass. Returns itself.
+
+        Values must be finite, except for NaN where missing values are allowed.
+        """
         if len(self) == 0:
             raise DataError(f"{self.source}: there are no samples")
         labels = np.empty(len(self), np.int32)
         are_classes = True
         extremes: list[float] = []
         self.fingerprint = 0
+
         with progress("Checking samples", len(self)) as advance:
             for block in blocks(len(self), self.width + self.targets.shape[1]):
                 inputs = self.packed(block)
                 targets = np.ascontiguousarray(self.targets[block])
-                if target_gaps:
+                if allow_missing_targets:
                     targets = np.nan_to_num(targets)
-                is_valid = (~np.isinf(inputs) if input_gaps else np.isfinite(inputs)).all(axis=1)
+
+                is_valid = (~np.isinf(inputs) if allow_missing_inputs else np.isfinite(inputs)).all(axis=1)
                 is_valid &= np.isfinite(targets).all(axis=1)
                 if not is_valid.all():
                     row = block.start + is_valid.argmin()
-                    sample = f"/{files[row]}: this sample" if files else f": sample {row} (counting from 0)"
-                    raise DataError(f"{self.source}{sample} holds NaN or infinity")
+                    location = f"/{file_names[row]}: this sample" if file_names else f": sample {row} (counting from 0)"
+                    raise DataError(f"{self.source}{location} holds NaN or infinity")
+
                 are_classes = are_classes and (targets.dtype == np.int32 or _is_one_hot(targets))
                 if are_classes:
                     labels[block] = class_indices(targets)
-                extremes += targets.min(), targets.max()
-                self.fingerprint = zlib.crc32(targets.data, zlib.crc32(inputs.data, self.fingerprint))
+                extremes += [targets.min(), targets.max()]
+                self.fingerprint = zlib.crc32(inputs.data, self.fingerprint)
+                self.fingerprint = zlib.crc32(targets.data, self.fingerprint)
                 advance(len(inputs))
+
         self.labels = labels if are_classes else None
         if self.targets.dtype.kind == "f":
-            self.target_range = float(min(extremes)), float(max(extremes))
+            self.target_range = (float(min(extremes)), float(max(extremes)))
         return self
 
     def are_classes(self, task: Task, loss: Loss) -> bool:
-        """Whether a target that does not say what it is proves to be classes."""
+        """True if a target of no declared kind proves to be classes, by its values and the loss."""
         spec = task.target.spec
-        could_be = task.target.is_generic and not task.autoencoder and spec.is_vector
-        return could_be and self.labels is not None and (spec.size > 1 or loss.kind == "binary")
+        could_be_classes = task.target.is_generic and not task.autoencoder and spec.is_vector
+        return could_be_classes and self.labels is not None and (spec.size > 1 or loss.kind == "binary")
 
     def encoded(self, task: Task) -> Samples:
-        """In the network's units."""
+        """The samples in the network's units, with each feature's scaling or encoding applied."""
         inputs = {name: _encode(values, task.inputs[name]) for name, values in self.inputs.items()}
         return dataclasses.replace(self, inputs=inputs, targets=_encode(self.targets, task.target))
 
-    def version_1_fingerprint(self, outputs: int) -> int:
-        """Version 1 held everything as float32, and a class as a row of targets."""
+    def version_1_fingerprint(self, output_size: int) -> int:
+        """The fingerprint as format version 1 took it: all in float32, with one-hot classes."""
         fingerprint = 0
-        for block in blocks(len(self), self.width + outputs):
+        for block in blocks(len(self), self.width + output_size):
             targets = self.targets[block]
-            if targets.dtype == np.int32 and outputs > 1:
-                targets = to_one_hot(targets[:, 0], outputs)
+            if targets.dtype == np.int32 and output_size > 1:
+                targets = to_one_hot(targets[:, 0], output_size)
             for values in (self.packed(block), targets):
                 fingerprint = zlib.crc32(np.ascontiguousarray(as_floats(values), np.float32).data, fingerprint)
         return fingerprint
@@ -137,5 +150,6 @@ def _encode(values: Array, feature: Feature) -> Array:
 
 
 def _is_one_hot(targets: Array) -> bool:
-    are_flags = ((targets == 0) | (targets == 1)).all()
-    return bool(are_flags and (targets.shape[1] == 1 or (targets.sum(axis=1) == 1).all()))
+    """True if the rows are one-hot, or a single column of zeros and ones."""
+    is_binary = ((targets == 0) | (targets == 1)).all()
+    return bool(is_binary and (targets.shape[1] == 1 or (targets.sum(axis=1) == 1).all()))

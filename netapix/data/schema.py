@@ -1,4 +1,4 @@
-"""Settles the schema of a training table: each column's kind, and all that it must remember."""
+"""Fits the schema of a training table: each column's kind, and the statistics or vocabulary that it needs."""
 
 from collections.abc import Sequence
 
@@ -21,25 +21,54 @@ MAX_PROBLEMS = 30
 
 
 def declared_kinds(table: Table, settings: Settings) -> dict[str, type[Column]]:
-    """The columns that `numbers=`, `categories=` and their like list."""
-    return {name: kind for kind in COLUMN_KINDS for name in table.resolve_list(getattr(settings, kind.key))}
+    """The kind of each column that `numbers=`, `categories=` or a like key lists."""
+    kinds = {}
+    for kind in COLUMN_KINDS:
+        for name in table.resolve_list(getattr(settings, kind.key)):
+            kinds[name] = kind
+    return kinds
 
 
-def stated_decimal(settings: Settings) -> str | None:
+def configured_decimal(settings: Settings) -> str | None:
+    """The decimal mark that `decimal=` names, if it is set."""
     return {"point": ".", "comma": ",", None: None}[settings.decimal]
 
 
-def time_column(table: Table, name: str, options: ColumnOptions) -> Column:
-    return (Number if table[name].is_numeric else Date).fit(table, name, options)
+def fit_time_column(table: Table, name: str, options: ColumnOptions) -> Column:
+    """A column of times, fitted as numbers or as dates."""
+    kind = Number if table[name].is_numeric else Date
+    return kind.fit(table, name, options)
 
 
 def fit_inputs(table: Table, names: Sequence[str], options: ReadOptions) -> list[Input]:
-    """The inputs that these columns make. Whatever is unclear about any of them is said at once."""
+    """Fit these columns, and return them as a table input, a text input, or both."""
     declared = declared_kinds(table, options.settings)
     if options.autoencoder:  # it gives its input back, so a category's index will not do
         # Released auto-encoders have their columns in the order of the declared kinds.
         names = sorted(names, key=lambda name: COLUMN_KINDS.index(declared.get(name, Number)))
         declared = {name: kind if kind is Boolean else Number for name, kind in declared.items()}
+    columns = _fit_columns(table, names, declared, options)
+
+    text_columns = [column for column in columns if isinstance(column, Text)]
+    tabular_columns = [column for column in columns if not isinstance(column, Text)]
+    has_missing = any(column.missing_share for column in tabular_columns)
+    if has_missing and options.autoencoder:
+        raise DataError(f"{table.source}: an auto-encoder needs a table without gaps")
+
+    inputs: list[Input] = []
+    if tabular_columns:
+        are_numbers = all(isinstance(column, Number) for column in columns)
+        is_plain = options.autoencoder or bool(options.task) or (are_numbers and not declared and not has_missing)
+        inputs.append(TableInput.from_columns(tabular_columns, is_plain))
+    if text_columns:
+        inputs.append(TextInput.from_columns(text_columns))
+    return inputs
+
+
+def _fit_columns(
+    table: Table, names: Sequence[str], declared: dict[str, type[Column]], options: ReadOptions
+) -> list[Column]:
+    """Fit each useful column, and check its cells. The errors of all the columns are raised together."""
     table.prefetch(name for name in names if declared.get(name, Number) is not Number)
     findings = TableFindings(table, options.skip_bad)
     findings.is_training = True
@@ -47,29 +76,26 @@ def fit_inputs(table: Table, names: Sequence[str], options: ReadOptions) -> list
     problems = []
     for name in names:
         try:
-            if kind := declared.get(name) or _choose_kind(table, name, options):
-                columns.append(kind.fit(table, name, options.settings.column_options))
-                if kind is not Text:  # any cell is a text
-                    columns[-1].transform(table, findings)
+            kind = declared[name] if name in declared else _choose_kind(table, name, options)
+            if kind is None:
+                continue
+            column = kind.fit(table, name, options.settings.column_options)
+            columns.append(column)
+            if kind is not Text:  # any cell is a valid text
+                column.transform(table, findings)
         except DataError as error:
             problems.append(str(error))
+
     keys = "ignore=, since an auto-encoder takes no words," if options.autoencoder else "categories= or ignore="
     try:
         findings.check(f"Correct such a cell, or list its column under {keys} in [config].")
     except DataError as error:
         problems.append(str(error))
-    if problems or not columns:
-        raise DataError("\n".join(problems[:MAX_PROBLEMS]) or f"{table.source}: no column is left to predict from")
-
-    texts = [column for column in columns if isinstance(column, Text)]
-    others = [column for column in columns if not isinstance(column, Text)]
-    has_gaps = any(column.missing_share for column in others)
-    if has_gaps and options.autoencoder:
-        raise DataError(f"{table.source}: an auto-encoder needs a table without gaps")
-    are_numbers = all(isinstance(column, Number) for column in columns)
-    plain = options.autoencoder or bool(options.task) or (are_numbers and not declared and not has_gaps)
-    inputs: list[Input] = [TableInput.from_columns(others, plain)] if others else []
-    return [*inputs, TextInput.from_columns(texts)] if texts else inputs
+    if problems:
+        raise DataError("\n".join(problems[:MAX_PROBLEMS]))
+    if not columns:
+        raise DataError(f"{table.source}: no column is left to predict from")
+    return columns
 
 
 def _choose_kind(table: Table, name: str, options: ReadOptions) -> type[Column] | None:

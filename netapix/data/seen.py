@@ -1,5 +1,6 @@
-"""A digest of every input that a run has seen, kept in its folder, so that `evaluate` can tell a leak."""
+"""Stores a digest of each input that a run has seen, so that `evaluate` can detect leakage into its test data."""
 
+import itertools
 import zlib
 from pathlib import Path
 
@@ -8,28 +9,32 @@ import numpy as np
 from netapix.backends.types import Array
 from netapix.data.crops import Crops
 from netapix.data.samples import Samples
-from netapix.formats import files
+from netapix.formats.atomic import write_whole
 from netapix.streams import blocks
 
 FILE = "params/inputs.crc"
 
 
 def digest(values: Array) -> int:
-    """Two checksums, since one would make a million rows collide by chance."""
+    """A 64-bit digest of an array. It joins two checksums, since one would make a million rows collide by chance."""
     content = np.ascontiguousarray(values).data
     return zlib.crc32(content) << 32 | zlib.adler32(content)
 
 
 def digests(samples: Samples) -> Array:
-    if isinstance(crops := samples.first_input, Crops):
-        return np.fromiter(map(digest, crops.images), "<u8")
-    rows = (row for block in blocks(len(samples), samples.width) for row in samples.packed(block))
-    return np.fromiter(map(digest, rows), "<u8")
+    """The digest of each sample's inputs or, for crops, of each whole image."""
+    first_input = samples.first_input
+    if isinstance(first_input, Crops):
+        return np.fromiter(map(digest, first_input.images), "<u8")
+    row_blocks = map(samples.packed, blocks(len(samples), samples.width))
+    return np.fromiter(map(digest, itertools.chain.from_iterable(row_blocks)), "<u8")
 
 
-def write(folder: Path, samples: Samples) -> None:
-    files.write_whole(folder / FILE, np.unique(digests(samples)).tobytes())
+def write(run_folder: Path, samples: Samples) -> None:
+    write_whole(run_folder / FILE, np.unique(digests(samples)).tobytes())
 
 
-def read(folder: Path) -> Array | None:
-    return np.fromfile(folder / FILE, "<u8") if (folder / FILE).is_file() else None
+def read(run_folder: Path) -> Array | None:
+    """A run's sorted digests, or None if it stored none."""
+    path = run_folder / FILE
+    return np.fromfile(path, "<u8") if path.is_file() else None

@@ -1,4 +1,4 @@
-"""A table with a time column: every step that has enough steps before it is a sample."""
+"""`SeriesSource`: a table with a time column as sliding windows. Each step with enough history is a sample."""
 
 import math
 from collections.abc import Sequence
@@ -29,35 +29,46 @@ from netapix.spec import Spec
 from netapix.streams import blocks, spill
 
 MAX_CATEGORIES = 12  # of a column that goes into the window, where each takes a channel
-USUAL_WINDOW = 28
-LONGEST_USUAL_WINDOW = 336
-MIN_KNOWN_SHARE = 0.25  # of a window's steps
+MAX_DUPLICATE_TIME_SHARE = 0.4  # with more rows that share their time, a table holds several series
+MIN_OBSERVED_SHARE = 0.25  # of a window's steps that must have a target
+
+# The default window, in steps.
+MIN_DEFAULT_WINDOW = 24
+SHORT_SEASON = 12
+WINDOW_FOR_SHORT_SEASONS = 28
+MAX_DEFAULT_WINDOW = 336
 
 
 def read_times(table: Table, time: Column, skip_bad: bool = False) -> Array:
+    """Each row's time, as a number."""
     findings = TableFindings(table, skip_bad)
     times = time.transform(table, findings)[:, 0]
     findings.check()
     return times
 
 
-def repeated_share(table: Table, times: Array, keys: Sequence[str]) -> float:
-    """Of the rows that are not mere copies, those that share their time with another of their series."""
-    steps = sum(len(np.unique(run.times)) for run in split_runs(table, times, keys))
-    if steps == len(table):
+def duplicate_time_share(table: Table, times: Array, keys: Sequence[str]) -> float:
+    """The share of the distinct rows that repeat a time within their series, which `keys` tell apart."""
+    step_count = sum(len(np.unique(run.times)) for run in split_runs(table, times, keys))
+    if step_count == len(table):
         return 0.0
     table.prefetch(table.names)
     texts = (cells.text for cells in table.cells.values() if cells.has_text)
-    return 1 - steps / len(set(zip(*texts, strict=True)))
+    distinct_row_count = len(set(zip(*texts, strict=True)))
+    return 1 - step_count / distinct_row_count
 
 
-def channel_of(table: Table, name: str, declared: type[Column] | None) -> Column | None:
-    """A column as a window can take it, if it can."""
-    kind = declared or guess_kind(table, name)
-    if kind not in (Number, Boolean, Category) or (not declared and why_useless(table, name, kind)):
+def fit_channel(table: Table, name: str, declared_kind: type[Column] | None) -> Column | None:
+    """A column fitted as a channel of the window, or None unless it is numbers, booleans or a few categories."""
+    kind = declared_kind or guess_kind(table, name)
+    if kind not in (Number, Boolean, Category):
+        return None
+    if not declared_kind and why_useless(table, name, kind):
         return None
     column = kind.fit(table, name, ColumnOptions())
-    return None if isinstance(column, Category) and not 0 < len(column.values) <= MAX_CATEGORIES else column
+    if isinstance(column, Category) and not 0 < len(column.values) <= MAX_CATEGORIES:
+        return None
+    return column
 
 
 class SeriesSource(Source):
@@ -67,44 +78,46 @@ class SeriesSource(Source):
         self.name = str(table.source)
         self._options = options
         settings = options.settings
-        stated_decimal = schema.stated_decimal(settings)
+        decimal = schema.configured_decimal(settings)
         if options.task and isinstance(options.task.input, SeriesInput):
             self.table = options.task.apply_decimals(table)
-            if stated_decimal:
-                self.table = settle_decimals(table, options.task.columns, stated_decimal)
-            self._read(options.task.input.series)
+            if decimal:
+                self.table = settle_decimals(table, options.task.columns, decimal)
+            self._read_timelines(options.task.input.series)
             targets = options.task.target.columns
             if set(table.resolve_list(settings.target)) != set(map(table.resolve, targets)):
                 raise DataError(f"{self.name}: this model forecasts {listing(targets)}, and so no other target")
         else:
             ignored = table.resolve_list(settings.ignore)
-            self.table = settle_decimals(table, [name for name in table.names if name not in ignored], stated_decimal)
-            self._read(self._settle_schema(settings))
-            self.series = self._with_window(self.series, settings.window)
+            self.table = settle_decimals(table, [name for name in table.names if name not in ignored], decimal)
+            self._read_timelines(self._fit_schema(settings))
+            self.series = self._fit_window(self.series, settings.window)
         series = self.series
         self.task = Task.of(
             SeriesInput(spec=Spec.of(series.size), series=series),
             target=Forecast(spec=Spec.of(series.horizon * series.targets), columns=series.target_names),
         )
 
-    def _read(self, series: Series) -> None:
+    def _read_timelines(self, series: Series) -> None:
+        """Adopt a schema, and read the table by it into one timeline for each series."""
         findings = TableFindings(self.table, self._options.skip_bad)
         findings.is_training = self._options.task is None
         self.series = series
         self._timelines = series.timelines(self.table, findings)
         self._warnings = findings.summary()
 
-    def _settle_schema(self, settings: Settings) -> Series:
-        """All but the window."""
+    def _fit_schema(self, settings: Settings) -> Series:
+        """Fit the time column, the channels, the step and the calendar: all but the window."""
         table = self.table
         if not settings.target or self._options.autoencoder:
             raise DataError(f"{self.name}: say which column to forecast, with target= in [config]")
-        time = schema.time_column(table, table.resolve(settings.time or ""), settings.column_options)
+        time = schema.fit_time_column(table, table.resolve(settings.time or ""), settings.column_options)
         time = time.replace(bounds=None)  # later times are what a forecast is for
         keys = table.resolve_list(settings.series)
         targets = table.resolve_list(settings.target)
-        if wrong := [name for name in targets if name in (time.name, *keys) or not table[name].is_numeric]:
-            raise DataError(f"{self.name}: a forecast is of a column of numbers, which {listing(wrong)} is not")
+        invalid = [name for name in targets if name in (time.name, *keys) or not table[name].is_numeric]
+        if invalid:
+            raise DataError(f"{self.name}: a forecast is of a column of numbers, which {listing(invalid)} is not")
         times = read_times(table, time, self._options.skip_bad)
         runs = [np.unique(run.times) for run in split_runs(table, times, keys)]
         if max(map(len, runs)) < 3:
@@ -115,77 +128,85 @@ class SeriesSource(Source):
         # A window is taken about its own level, so a target may leave the range of training.
         channels: list[Column] = [Number.fit(table, name, ColumnOptions()).replace(bounds=None) for name in targets]
         declared = schema.declared_kinds(table, settings)
-        taken = {time.name, *keys, *targets, *table.resolve_list(settings.ignore)}
-        for name in (name for name in table.names if name not in taken):
-            if column := channel_of(table, name, declared.get(name)):
+        excluded = {time.name, *keys, *targets, *table.resolve_list(settings.ignore)}
+        for name in table.names:
+            if name in excluded:
+                continue
+            column = fit_channel(table, name, declared.get(name))
+            if column:
                 channels.append(column)
             else:
                 notices.note(f"{self.name}: left out '{name}': a window takes numbers, and categories of a few values")
-        if not keys and repeated_share(table, times, keys) > 0.4:
+
+        if not keys and duplicate_time_share(table, times, keys) > MAX_DUPLICATE_TIME_SHARE:
             raise DataError(
                 f"{self.name}: many rows share a time; name the column that tells their series apart, with series="
             )
         clock = Clock.of(runs, isinstance(time, Date))
-        calendar = clock.features_for(max(run[-1] - run[0] for run in runs), len(table))
-        return Series(time, keys, tuple(channels), len(targets), clock, 1, settings.horizon, calendar)
+        longest_span = max(run[-1] - run[0] for run in runs)
+        calendar = clock.features_for(longest_span, len(table))
+        window = 1  # a placeholder
+        return Series(time, keys, tuple(channels), len(targets), clock, window, settings.horizon, calendar)
 
-    def _with_window(self, series: Series, stated: int | None) -> Series:
-        """A few of the longest seasons that the data can spare, and the lag that makes the best naive forecast."""
+    def _fit_window(self, series: Series, window: int | None) -> Series:
+        """The series with its window, which has a default, and the season whose naive forecast is the best."""
         longest = max(len(timeline.rows) for timeline in self._timelines)
         seasons = [lag for lag in series.clock.seasons() if lag <= longest / 4]
-        season = max(seasons, default=1)
-        usual = season * math.ceil(max(USUAL_WINDOW if season < 12 else 0, season, 2 * series.horizon, 24) / season)
-        window = stated or max(2, min(usual, max(season, LONGEST_USUAL_WINDOW), max(season, longest // 5)))
-
-        def naive_error(lag: int) -> float:
-            lagged = series.replace(window=lag, season=lag, features=(), channels=series.channels[: series.targets])
-            errors: list[Array] = [np.zeros(1)]
-            for timeline in self._timelines:
-                rows = np.flatnonzero(timeline.slots >= window)[:: max(1, len(self.table) // 2000) | 1]
-                timeline = timeline._replace(values=timeline.values[:, : series.targets])
-                if len(rows):
-                    naive = lagged.naive(lagged.windows(timeline, timeline.slots[rows], timeline.times[rows]))
-                    errors.append(abs(naive - lagged.futures(timeline, timeline.slots[rows])).ravel())
-            return float(np.nanmean(np.concatenate(errors)))
-
+        if not window:
+            window = _default_window(max(seasons, default=1), series.horizon, longest)
         lags = [1, *(lag for lag in seasons if lag <= window)]
-        return series.replace(window=window, season=min(lags, key=naive_error))
+        best_lag = min(lags, key=lambda lag: self._naive_error(series, lag, window))
+        return series.replace(window=window, season=best_lag)
 
-    def _first_steps(self, timeline: Timeline) -> Array:
+    def _naive_error(self, series: Series, lag: int, window: int) -> float:
+        """The mean absolute error of repeating the targets of `lag` steps before, on a sample of the rows."""
+        lagged = series.replace(window=lag, season=lag, features=(), channels=series.channels[: series.targets])
+        stride = max(1, len(self.table) // 2000) | 1  # odd, so as not to keep in step with an even season
+        errors: list[Array] = [np.zeros(1)]
+        for timeline in self._timelines:
+            rows = np.flatnonzero(timeline.slots >= window)[::stride]
+            if not len(rows):
+                continue
+            targets_only = timeline._replace(values=timeline.values[:, : series.targets])
+            slots = timeline.slots[rows]
+            predicted = lagged.naive(lagged.windows(targets_only, slots, timeline.times[rows]))
+            errors.append(abs(predicted - lagged.futures(targets_only, slots)).ravel())
+        return float(np.nanmean(np.concatenate(errors)))
+
+    def _forecast_starts(self, timeline: Timeline) -> Array:
         """The rows from which a sample's forecast can start."""
         window = self.series.window
         has_target = ~np.isnan(timeline.values[:, 0])
         slots = timeline.slots[has_target]
-        known_steps = np.searchsorted(slots, timeline.slots) - np.searchsorted(slots, timeline.slots - window)
-        return np.flatnonzero(has_target & (timeline.slots >= window) & (known_steps >= MIN_KNOWN_SHARE * window))
+        observed_steps = np.searchsorted(slots, timeline.slots) - np.searchsorted(slots, timeline.slots - window)
+        return np.flatnonzero(has_target & (timeline.slots >= window) & (observed_steps >= MIN_OBSERVED_SHARE * window))
 
     def load(self, task: Task) -> Samples:
         if isinstance(task.input, SeriesInput) and task.input.series != self.series:  # that of earlier weights
             with notices.muted():
-                self._read(task.input.series)
+                self._read_timelines(task.input.series)
         series = self.series
-        starts = [self._first_steps(timeline) for timeline in self._timelines]
-        if not any(map(len, starts)):
+        start_rows = [self._forecast_starts(timeline) for timeline in self._timelines]
+        if not any(map(len, start_rows)):
             longest = max(len(timeline.rows) for timeline in self._timelines)
             raise DataError(
                 f"{self.name}: a sample needs {series.window} earlier steps of {series.clock}, "
                 f"and the longest series has {counted(longest, 'row')}"
             )
-        sizes = series.size, series.horizon * series.targets
-        if (task.input.spec.size, task.target.spec.size) != sizes:
+        output_size = series.horizon * series.targets
+        if task.input.spec.size != series.size or task.target.spec.size != output_size:
             raise DataError(
                 f"{self.name}: the network turns {task.input.spec.size} values into {task.target.spec.size}, "
-                f"but the series has {sizes[0]} and {sizes[1]}; leave those sizes out of the config"
+                f"but the series has {series.size} and {output_size}; leave those sizes out of the config"
             )
-        parts = [
-            (timeline, rows[block])
-            for timeline, rows in zip(self._timelines, starts, strict=True)
-            for block in blocks(len(rows), series.size)
-        ]
-        windows = (series.windows(timeline, timeline.slots[rows], timeline.times[rows]) for timeline, rows in parts)
-        targets = np.concatenate([series.futures(timeline, timeline.slots[rows]) for timeline, rows in parts])
-        times = np.concatenate([timeline.times[rows] for timeline, rows in parts])
-        lines = self.table.lines[np.concatenate([timeline.rows[rows] for timeline, rows in parts])]
+
+        chunks = []
+        for timeline, rows in zip(self._timelines, start_rows, strict=True):
+            chunks += [(timeline, rows[block]) for block in blocks(len(rows), series.size)]
+        windows = (series.windows(timeline, timeline.slots[rows], timeline.times[rows]) for timeline, rows in chunks)
+        targets = np.concatenate([series.futures(timeline, timeline.slots[rows]) for timeline, rows in chunks])
+        times = np.concatenate([timeline.times[rows] for timeline, rows in chunks])
+        lines = self.table.lines[np.concatenate([timeline.rows[rows] for timeline, rows in chunks])]
         source = self.name
         samples = Samples(
             source,
@@ -194,8 +215,18 @@ class SeriesSource(Source):
             name_of=lambda row: f"{source}:{lines[row]} ({series.clock.in_words(times[row])})",
             times=times,
             dates=times if series.clock.unit == "number" else times.astype("datetime64[s]"),
-            series=np.repeat(np.arange(len(starts)), list(map(len, starts))),
+            series=np.repeat(np.arange(len(start_rows)), list(map(len, start_rows))),
             lead=(series.horizon - 1) * (series.clock.seconds or series.clock.step),
             warnings=self._warnings,
         )
-        return samples.check(input_gaps=True, target_gaps=True)
+        return samples.check(allow_missing_inputs=True, allow_missing_targets=True)
+
+
+def _default_window(season: int, horizon: int, series_length: int) -> int:
+    """A few whole seasons that cover twice the horizon, as far as the data can spare them."""
+    min_steps = max(MIN_DEFAULT_WINDOW, season, 2 * horizon)
+    if season < SHORT_SEASON:
+        min_steps = max(min_steps, WINDOW_FOR_SHORT_SEASONS)
+    whole_seasons = season * math.ceil(min_steps / season)
+    max_steps = max(season, min(MAX_DEFAULT_WINDOW, series_length // 5))
+    return max(2, min(whole_seasons, max_steps))

@@ -1,4 +1,4 @@
-"""What every form of DATA does. It first proposes a task, so that a network can be sized, and is then loaded."""
+"""`Source`, the interface of every form of data, and the options that it is read with."""
 
 import abc
 from dataclasses import dataclass, field
@@ -10,11 +10,11 @@ from netapix.features.task import Task
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """How to take the data."""
+    """How to read and interpret the data."""
 
     settings: Settings = field(default_factory=Settings)  # for `target`, `ignore` and the other keys about data
     skip_bad: bool = False
-    task: Task | None = None  # of a model, whose schema is applied in place of one that the data suggests
+    task: Task | None = None  # a trained model's, whose schema is applied in place of fitting a new one
     images_alone: bool = False  # a resumed run of images takes no other column, even one that its config lists
 
     # What a config that does not say all about its data implies by its layers; see `training.request.read_options`.
@@ -28,19 +28,23 @@ class ReadOptions:
 
     @property
     def classes(self) -> tuple[str, ...]:
-        """Those that the model already has."""
-        return (self.task and self.task.classes) or ()
+        """The trained model's class names, if there are any."""
+        if self.task is None or self.task.classes is None:
+            return ()
+        return self.task.classes
 
 
 class Source(abc.ABC):
+    """A data set before it is loaded. It proposes a `task`, by which a network is sized, and is then loaded for it."""
+
     name: str
     task: Task  # as far as the data tells; nothing in it is fitted
     numbered = False  # its classes are mere numbers, so a network may have more of them
 
     def as_classes(self, binary: bool = False) -> Task:
-        """Its task if the targets are to be classes, also where they are written as numbers."""
+        """The task with its target taken as classes, even if those are written as numbers."""
         return self.task
 
     @abc.abstractmethod
     def load(self, task: Task) -> Samples:
-        """The samples in a task's shapes, classes and columns, and in the user's units."""
+        """The samples with a task's shapes, classes and columns, in the user's units."""

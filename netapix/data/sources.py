@@ -1,4 +1,4 @@
-"""Tells the forms of DATA apart."""
+"""Opens the right kind of `Source` for a path, a frame or a pair of arrays, and picks the split to use."""
 
 import os
 from pathlib import Path
@@ -18,45 +18,55 @@ Data: TypeAlias = str | os.PathLike[str] | tuple[ArrayLike, ArrayLike] | Any  # 
 
 
 def training_parts(data: Data) -> tuple[Data, Path | None]:
-    """What to train on and, if a folder of parts has one, what to validate on."""
-    if not isinstance(data, str | os.PathLike) or not (parts := layouts.parts_of(Path(data))):
+    """The data to train on and, if a folder of splits has one, the split to validate on."""
+    splits = layouts.find_splits(Path(data)) if isinstance(data, str | os.PathLike) else None
+    if splits is None:
         return data, None
-    if parts.train is None:
+    if splits.train is None:
         raise DataError(f"{data}: this folder of parts has none for training")
-    validating = f" and validating on {parts.validation}" if parts.validation else ""
-    left = f"; {parts.test} is left for `netapix evaluate`" if parts.test else ""
-    notices.note(f"Training on {parts.train}{validating}{left}.")
-    return parts.train, parts.validation
+    validation_note = f" and validating on {splits.validation}" if splits.validation else ""
+    test_note = f"; {splits.test} is left for `netapix evaluate`" if splits.test else ""
+    notices.note(f"Training on {splits.train}{validation_note}{test_note}.")
+    return splits.train, splits.validation
 
 
 def evaluation_part(data: Path, classes: tuple[str, ...] = ()) -> Path:
-    if not (parts := layouts.parts_of(data, classes)):
+    """The data to evaluate on: in a folder of splits, the test split or else the validation split."""
+    splits = layouts.find_splits(data, classes)
+    if splits is None:
         return data
-    chosen = parts.test or parts.validation
-    if chosen is None:
-        raise DataError(f"{data}: this folder has no part for testing or validation; to use {parts.train}, name it")
-    notices.note(f"Evaluating on the {'test' if parts.test else 'validation'} part, {chosen}.")
-    return chosen
+    path = splits.test or splits.validation
+    if path is None:
+        raise DataError(f"{data}: this folder has no part for testing or validation; to use {splits.train}, name it")
+    notices.note(f"Evaluating on the {'test' if splits.test else 'validation'} part, {path}.")
+    return path
 
 
 def _open_table(data: Any, options: ReadOptions) -> Source:
     from netapix.data.series import SeriesSource
-    from netapix.data.tables import TableSource, open_table
+    from netapix.data.table_rows import open_table
+    from netapix.data.tables import TableSource
 
-    is_series = options.task.takes == "series" if options.task else options.settings.time
-    return (SeriesSource if is_series else TableSource)(open_table(data, options), options)
+    table = open_table(data, options)
+    is_series = options.task.takes == "series" if options.task else bool(options.settings.time)
+    return SeriesSource(table, options) if is_series else TableSource(table, options)
 
 
 def _open_folder(path: Path, options: ReadOptions) -> Source:
-    if names := [entry.name for entry in files.visible(path) if files.suffix(entry.name) == ".npt"]:
-        return NptSource(path, sorted(names, key=files.natural), options)
-    root = layouts.unwrapped(path, options.classes)
-    kind = options.settings.task
-    if task := options.task:
-        kind = task.target.kind if task.target.spec.is_image else "classes"
-    elif kind is None and options.convolutional and pairing.suggests_images(root):
-        kind = "images"
-    if pairs := pairing.find_pairs(root, options.settings.target, kind):
+    npt_names = [entry.name for entry in files.visible(path) if files.suffix(entry.name) == ".npt"]
+    if npt_names:
+        return NptSource(path, sorted(npt_names, key=files.natural), options)
+
+    root = layouts.skip_wrappers(path, options.classes)
+    target_kind = options.settings.task
+    if options.task:
+        target = options.task.target
+        target_kind = target.kind if target.spec.is_image else "classes"
+    elif target_kind is None and options.convolutional and pairing.looks_like_image_to_image(root):
+        target_kind = "images"
+
+    pairs = pairing.find_pairs(root, options.settings.target, target_kind)
+    if pairs:
         from netapix.data.pairs import PairSource
 
         return PairSource(path, pairs, options)
@@ -75,7 +85,7 @@ def open_source(data: Data, options: ReadOptions) -> Source:
     path = Path(data)
     if path.is_dir():
         return _open_folder(path, options)
-    path.stat()
+    path.stat()  # raises if there is no such file
     if tables.is_table_file(path):
         return _open_table(path, options)
     if files.suffix(path.name) != ".npt":

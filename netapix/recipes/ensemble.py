@@ -3,7 +3,7 @@
 import math
 
 from netapix.config.settings import Settings
-from netapix.data.photos import Photos
+from netapix.data.photos import ImageSet
 from netapix.features.image import ImageInput
 from netapix.features.table.input import TableInput
 from netapix.features.target import Target
@@ -33,7 +33,7 @@ def lines_for(rows: int, task: Task, settings: Settings) -> list[str]:
 
 
 def with_images(
-    rows: int, task: Task, images: Photos, settings: Settings, options: InitOptions
+    rows: int, task: Task, images: ImageSet, settings: Settings, options: InitOptions
 ) -> tuple[Task, list[str]]:
     """The task with its images' size, and the config's lines. The branches meet just before the last layer."""
     branch = photos.branch(images, task.target, options, dropout=0.5)

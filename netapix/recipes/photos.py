@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from netapix import notices
-from netapix.data.photos import NOTABLE_CROP, Photos
+from netapix.data.photos import MAX_HARMLESS_CROP, ImageSet
 from netapix.errors import ConfigError, counted
 from netapix.features.classes import Classes
 from netapix.features.target import Target
@@ -38,7 +38,7 @@ class Branch(NamedTuple):
     is_frozen: bool
 
 
-def recipe(photos: Photos, task: Task, options: InitOptions) -> Recipe:
+def recipe(photos: ImageSet, task: Task, options: InitOptions) -> Recipe:
     target = task.target
     count = len(photos)
     if task.autoencoder:
@@ -53,19 +53,19 @@ def recipe(photos: Photos, task: Task, options: InitOptions) -> Recipe:
     return Recipe(count, f"{counted(count, 'sample')}, each from a {found.spec} image to {target.describe()}", lines)
 
 
-def branch(photos: Photos, target: Target, options: InitOptions, dropout: float) -> Branch:
+def branch(photos: ImageSet, target: Target, options: InitOptions, dropout: float) -> Branch:
     """`dropout` is for the features of a pretrained start."""
     start = chosen_start(options, START, _are_photos(photos, options))
     return _pretrained(photos, target, start, options, dropout) if start else _from_scratch(photos, target, options)
 
 
-def _are_photos(photos: Photos, options: InitOptions) -> bool:
-    sides = photos.usual.shape[:2]
-    return max(options.size or sides) >= SMALLEST_PHOTO[photos.usual.channels] and min(sides) >= 8
+def _are_photos(photos: ImageSet, options: InitOptions) -> bool:
+    sides = photos.typical_spec.shape[:2]
+    return max(options.size or sides) >= SMALLEST_PHOTO[photos.typical_spec.channels] and min(sides) >= 8
 
 
-def _for_small_images(photos: Photos, task: Task, options: InitOptions) -> Recipe:
-    height, width, channels = photos.usual.shape
+def _for_small_images(photos: ImageSet, task: Task, options: InitOptions) -> Recipe:
+    height, width, channels = photos.typical_spec.shape
     scale = min(1, SCRATCH_SIDE / max(height, width))
     if options.size:
         width, height = options.size
@@ -77,19 +77,19 @@ def _for_small_images(photos: Photos, task: Task, options: InitOptions) -> Recip
     return plain.recipe(task, len(photos), not task.autoencoder, options)
 
 
-def _input(photos: Photos, target: Target, side: int, unit: int, options: InitOptions) -> tuple[Spec, list[str]]:
+def _input(photos: ImageSet, target: Target, side: int, unit: int, options: InitOptions) -> tuple[Spec, list[str]]:
     """About `side` squared pixels, in multiples of `unit`: a square for ordinary photos, else their own aspect."""
-    usual = photos.usual
+    usual = photos.typical_spec
     aspect = usual.shape[1] / usual.shape[0]
-    alike = photos.cropped_share(usual.shape[0], usual.shape[1], share_of_images=0.9) < 0.1
-    if not (alike or photos.cropped_share(1, 1) > NOTABLE_CROP):
+    alike = photos.cropped_share(usual.shape[0], usual.shape[1], quantile=0.9) < 0.1
+    if not (alike or photos.cropped_share(1, 1) > MAX_HARMLESS_CROP):
         aspect = 1
     width, height = options.size or (
         max(2, round(side * min(max(aspect, 1 / 9), 9) ** power / unit)) * unit for power in (0.5, -0.5)
     )
     # A camera on a line or a scanner gives one aspect, and what matters may lie at the very edge.
     # A label or a number may be about any part.
-    whole = alike or not isinstance(target, Classes) or photos.cropped_share(height, width) > NOTABLE_CROP
+    whole = alike or not isinstance(target, Classes) or photos.cropped_share(height, width) > MAX_HARMLESS_CROP
     rule = (
         "stretch  # keeps the edges; `crop` and `pad` keep the proportions"
         if whole
@@ -99,8 +99,8 @@ def _input(photos: Photos, target: Target, side: int, unit: int, options: InitOp
     return Spec.of(height, width, usual.channels), lines
 
 
-def _pretrained(photos: Photos, target: Target, start: str, options: InitOptions, dropout: float) -> Branch:
-    usual = photos.usual
+def _pretrained(photos: ImageSet, target: Target, start: str, options: InitOptions, dropout: float) -> Branch:
+    usual = photos.typical_spec
     count = len(photos)
     side = next(side for most, side in SIDES.items() if count <= most)
     if start != START:
@@ -138,8 +138,8 @@ def _pretrained(photos: Photos, target: Target, start: str, options: InitOptions
     return Branch(x, input_keys, lines, layers, is_frozen=True)
 
 
-def _from_scratch(photos: Photos, target: Target, options: InitOptions) -> Branch:
-    usual = photos.usual
+def _from_scratch(photos: ImageSet, target: Target, options: InitOptions) -> Branch:
+    usual = photos.typical_spec
     count = len(photos)
     names = target.names
     x, input_keys = _input(photos, target, min(SCRATCH_SIDE, round(math.sqrt(usual.size / usual.channels))), 8, options)

@@ -11,8 +11,8 @@ from netapix import notices
 from netapix.backends.types import Array
 from netapix.config.settings import Settings
 from netapix.data.samples import Samples
-from netapix.data.schema import COLUMN_KINDS, declared_kinds, stated_decimal, time_column
-from netapix.data.series import SeriesSource, channel_of, read_times, repeated_share
+from netapix.data.schema import COLUMN_KINDS, configured_decimal, declared_kinds, fit_time_column
+from netapix.data.series import SeriesSource, duplicate_time_share, fit_channel, read_times
 from netapix.data.source import ReadOptions
 from netapix.errors import ConfigError, DataError, counted, listing
 from netapix.features.decimals import settle_decimals
@@ -29,8 +29,8 @@ def recipe(table: Table, settings: Settings, options: InitOptions) -> Recipe:
     if options.task not in (None, "numbers") or options.start or options.size:
         raise ConfigError(f"{table.source}: a series forecasts numbers, and takes no --task, --start or --size")
     ignored = list(table.resolve_list(options.ignore))
-    table = settle_decimals(table, [name for name in table.names if name not in ignored], stated_decimal(settings))
-    time = time_column(table, table.resolve(settings.time or ""), settings.column_options)
+    table = settle_decimals(table, [name for name in table.names if name not in ignored], configured_decimal(settings))
+    time = fit_time_column(table, table.resolve(settings.time or ""), settings.column_options)
     others = [name for name in table.names if name != time.name and name not in ignored]
     if not (
         targets := table.resolve_list(options.target) or tuple(name for name in others if table[name].is_numeric)[-1:]
@@ -41,7 +41,7 @@ def recipe(table: Table, settings: Settings, options: InitOptions) -> Recipe:
     others = [name for name in others if name not in targets]
     keys = table.resolve_list(settings.series) or _series_keys(table, read_times(table, time, options.skip_bad), others)
     declared = declared_kinds(table, settings)
-    channels = {name: channel_of(table, name, declared.get(name)) for name in others if name not in keys}
+    channels = {name: fit_channel(table, name, declared.get(name)) for name in others if name not in keys}
     chosen: dict[str, Any] = {"target": ",".join(targets), "series": ",".join(keys)}
     chosen["ignore"] = ",".join([*ignored, *(name for name, column in channels.items() if not column)])
     chosen |= {
@@ -66,13 +66,13 @@ def recipe(table: Table, settings: Settings, options: InitOptions) -> Recipe:
 
 def _series_keys(table: Table, times: Array, among: list[str]) -> tuple[str, ...]:
     """The fewest columns that tell apart the rows which share a time."""
-    if repeated_share(table, times, ()) < 0.4:
+    if duplicate_time_share(table, times, ()) < 0.4:
         return ()
     few = [name for name in among if 1 < table[name].text.n_unique() <= len(table) / 5]
     few.sort(key=lambda name: table[name].is_numeric)
     for keys in itertools.chain(*(itertools.combinations(few[:8], count) for count in (1, 2))):
         runs = list(split_runs(table, times, keys))
-        if repeated_share(table, times, keys) < 0.02 and np.median([len(run.rows) for run in runs]) >= 5:
+        if duplicate_time_share(table, times, keys) < 0.02 and np.median([len(run.rows) for run in runs]) >= 5:
             notices.note(f"{listing(keys)} names {len(runs):,} separate series, which one network learns together.")
             return keys
     return ()

@@ -12,7 +12,8 @@ from netapix.config.parsing import checked_settings
 from netapix.config.settings import Settings
 from netapix.data.schema import COLUMN_KINDS, declared_kinds
 from netapix.data.source import ReadOptions
-from netapix.data.tables import TableSource, open_table, with_targets
+from netapix.data.table_rows import drop_unlabelled_rows, open_table
+from netapix.data.tables import TableSource
 from netapix.errors import ConfigError, DataError, counted, listing
 from netapix.features.classes import Classes
 from netapix.features.findings import TableFindings
@@ -50,7 +51,7 @@ def recipe(data: Any, options: InitOptions) -> Recipe:
         raise ConfigError(f"{table.source}: --start and --size are for images")
     targets = _target_columns(table, image_column, options)
     keys = {"target": ",".join(targets), "task": _task_key(table, targets, options.task), "images": image_column}
-    table = with_targets(table, targets, Target.kinds[keys["task"] or Numbers.kind])
+    table = drop_unlabelled_rows(table, targets, Target.kinds[keys["task"] or Numbers.kind])
 
     kinds, left_out = _column_kinds(table, {*targets, image_column}, settings, options, bool(image_column))
     if kinds or not image_column:

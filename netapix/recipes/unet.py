@@ -24,7 +24,7 @@ MOST_TRIED = 60  # masks
 
 def recipe(source: PairSource, options: InitOptions) -> Recipe:
     count = len(source.pairs.inputs.names)
-    usual = source.photos.usual
+    usual = source.photos.typical_spec
     target = source.task.target
     coding = target.coding if isinstance(target, Mask) else None
     if not coding:
@@ -33,7 +33,7 @@ def recipe(source: PairSource, options: InitOptions) -> Recipe:
         size = options.size or _crop(usual, CROP["images"], 1)
         shrink = 1
     else:
-        _say_coding(coding, source.shares)
+        _say_coding(coding, source.class_shares)
         size, shrink = (options.size, 0) if options.size else _size_for_masks(source, coding)
     if size[0] % UNIT or size[1] % UNIT:
         raise ConfigError(f"a U-Net halves its input, so --size takes multiples of {UNIT}")
@@ -90,7 +90,7 @@ def _crop(usual: Spec, side: int, shrink: int) -> tuple[int, int]:
 
 def _size_for_masks(source: PairSource, coding: Coding) -> tuple[tuple[int, int], int]:
     """The network's width and height; and for crops, how many times smaller the image is first made, else 0."""
-    usual = source.photos.usual
+    usual = source.photos.typical_spec
     count = len(source.pairs.inputs.names)
     target = Mask(coding=coding)
     area = math.prod(usual.shape[:2])

@@ -64,9 +64,11 @@ def images_to_npt(
     source: Path, targets: Path | None, out: Path, size: Size | None, channels: int | None, skip_bad: bool
 ) -> int:
     partners = decoding.find_targets(targets, out) if targets else None
-    found = decoding.find_images(source if targets or not source.is_dir() else layouts.unwrapped(source), avoid=out)
+    found = decoding.find_images(
+        source if targets or not source.is_dir() else layouts.skip_wrappers(source), exclude=out
+    )
     partners = partners and files.pair(found, partners)
-    classes, labels = (None, []) if partners else layouts.class_folders(found, avoid=out)
+    classes, labels = (None, []) if partners else layouts.class_folders(found, exclude=out)
     shape = _common_shape(found, size, channels)
 
     if partners is None:
@@ -105,7 +107,7 @@ def images_to_npt(
 def _common_shape(found: Listing, size: Size | None, channels: int | None) -> tuple[int, int, int]:
     if size and channels:
         return size[1], size[0], channels
-    pairs = zip(found.names, decoding.outlines(found.paths()), strict=True)
+    pairs = zip(found.names, decoding.read_shapes(found.paths()), strict=True)
     outlines = {name: outline for name, outline in pairs if outline}
     sizes: dict[Size, str] = {}
     for name, outline in outlines.items():
@@ -173,7 +175,8 @@ def idx_to_npt(
 
 def table_to_npt(path: Path, target: str, ignore: str | None, classify: bool, out: Path) -> int:
     """Values keep their units. Training scales them, since the description names the columns."""
-    from netapix.data.tables import TableSource, open_table
+    from netapix.data.table_rows import open_table
+    from netapix.data.tables import TableSource
 
     options = ReadOptions(Settings(target=target, ignore=ignore))
     source = TableSource(open_table(path, options), options)

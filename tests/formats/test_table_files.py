@@ -7,7 +7,7 @@ import pytest
 
 import netapix as nx
 from netapix.data.source import ReadOptions
-from netapix.data.tables import open_table
+from netapix.data.table_rows import open_table
 from netapix.features.decimals import settle_decimals
 from netapix.features.findings import TableFindings
 from netapix.features.table.category import Category

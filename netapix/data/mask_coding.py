@@ -1,0 +1,129 @@
+"""Infers a segmentation data set's classes from the values in all of its masks.
+
+A mask is *soft* if antialiasing or JPEG has blended its edges, so that it has values which are no class.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from netapix.backends.types import Array
+from netapix.config.settings import Settings
+from netapix.errors import DataError, counted, listing
+from netapix.features.mask import MOST_CLASSES, NEAR, Coding, flat_pixels
+from netapix.formats import masks
+
+MAX_HISTOGRAM_SIZE = 4096  # a JPEG has thousands of colours, and the rare ones decide nothing
+MIN_SOFT_VALUES = 5  # different values that soft masks have at least
+MIN_SOFT_CONTRAST = 100  # levels between their darkest and brightest
+VOID_VALUES = (255, 65535)  # that conventionally mark the pixels to ignore
+
+
+class MaskHistogram(NamedTuple):
+    """The pixel counts of one mask, by code."""
+
+    counts: dict[int, int]
+    flat_counts: dict[int, int]  # of the pixels within a flat area
+    palette_indices: dict[int, int] | None  # None if the file has no palette
+
+
+def histogram(codes: Array, palette_indices: dict[int, int] | None) -> MaskHistogram:
+    return MaskHistogram(_count_codes(codes), _count_codes(flat_pixels(codes)), palette_indices)
+
+
+def _count_codes(codes: Array) -> dict[int, int]:
+    unique_codes, counts = np.unique(codes, return_counts=True)
+    most_common = np.argsort(-counts)[:MAX_HISTOGRAM_SIZE]
+    return dict(zip(unique_codes[most_common].tolist(), counts[most_common].tolist(), strict=True))
+
+
+def infer_coding(histograms: Iterable[MaskHistogram], settings: Settings, folder: Path) -> tuple[Coding, list[float]]:
+    """The coding of the masks in a folder, and each class's share of their pixels."""
+    counts, flat_counts, palette_indices = _merge(histograms)
+    is_soft = _is_soft(counts, flat_counts) if settings.mask_soft is None else settings.mask_soft
+    codes = _solid_codes(counts, flat_counts) if is_soft else list(counts)
+    codes.sort(key=lambda code: palette_indices.get(code, code))
+    if is_soft:
+        palette_indices = {}
+
+    codes_by_name = {masks.name_of(palette_indices.get(code, code)): code for code in codes}
+    if settings.mask_ignore is None:
+        ignored = _guess_ignored(codes_by_name)
+    else:
+        ignored = _parse_ignored(settings.mask_ignore, codes_by_name, folder)
+    codes = [code for code in codes if code not in ignored]
+    if not 2 <= len(codes) <= MOST_CLASSES:
+        advice = "there is nothing to learn" if len(codes) < 2 else "if they are pictures, the task is images"
+        raise DataError(f"{folder}: the masks have {counted(len(codes), 'different value')}; {advice}")
+
+    # Each value's pixels count for the class, or the ignored value, whose colour is nearest.
+    distances = abs(masks.colours_of(list(counts))[:, None] - masks.colours_of([*codes, *ignored])).max(axis=2)
+    pixel_counts = np.bincount(distances.argmin(axis=1), weights=list(counts.values()), minlength=len(codes))
+    class_counts = pixel_counts[: len(codes)].tolist()
+    background = class_counts.index(max(class_counts))
+    class_palette_indices = tuple(palette_indices[code] for code in codes) if palette_indices else None
+    coding = Coding(tuple(codes), ignored, is_soft, class_palette_indices, background)
+    return coding, [count / sum(class_counts) for count in class_counts]
+
+
+def _merge(histograms: Iterable[MaskHistogram]) -> tuple[Counter[int], Counter[int], dict[int, int]]:
+    """The total counts and flat counts, and each code's palette index if all the masks share one palette."""
+    counts = Counter[int]()
+    flat_counts = Counter[int]()
+    palette_entries = set[tuple[int, int]]()
+    all_have_palettes = True
+    for mask in histograms:
+        counts.update(mask.counts)
+        flat_counts.update(mask.flat_counts)
+        if mask.palette_indices is None:
+            all_have_palettes = False
+        else:
+            palette_entries.update(mask.palette_indices.items())
+
+    used_indices = {index for _, index in palette_entries}
+    is_one_to_one = len(palette_entries) == len(counts) == len(used_indices)
+    return counts, flat_counts, dict(palette_entries) if all_have_palettes and is_one_to_one else {}
+
+
+def _is_soft(counts: Counter[int], flat_counts: Counter[int]) -> bool:
+    """True if the classes lie far apart and most values are seldom flat, as blending and JPEG leave them."""
+    if len(counts) < MIN_SOFT_VALUES or np.ptp(masks.colours_of(list(counts)), axis=0).max() < MIN_SOFT_CONTRAST:
+        return False
+    edge_value_count = sum(4 * flat_counts[code] < count for code, count in counts.items())
+    return 2 * edge_value_count > len(counts)
+
+
+def _solid_codes(counts: Counter[int], flat_counts: Counter[int]) -> list[int]:
+    """The classes of soft masks: the values that fill areas. Grey ones always have black and white, however thin."""
+    spans_black_to_white = min(counts) < NEAR and 255 - 2 * NEAR < max(counts) < 256
+    solid = [0, 255] if spans_black_to_white else []
+    for code, flat_count in flat_counts.most_common(4 * MOST_CLASSES):
+        is_distinct = not solid or abs(masks.colours_of(solid) - masks.colours_of(code)).max(axis=1).min() > NEAR
+        is_mostly_flat = 2 * flat_count > counts[code]
+        if is_distinct and is_mostly_flat and counts[code] > counts.total() / 10_000:
+            solid.append(code)
+    return solid
+
+
+def _guess_ignored(codes_by_name: dict[str, int]) -> tuple[int, ...]:
+    """The code of a void value such as 255, if it stands beside two or more small class numbers."""
+    if len(codes_by_name) <= 2 or not all(name.isdigit() for name in codes_by_name):
+        return ()
+    *class_numbers, highest = sorted(map(int, codes_by_name))
+    are_small = class_numbers[-1] < 2 * len(codes_by_name) + 32
+    return (codes_by_name[str(highest)],) if highest in VOID_VALUES and are_small else ()
+
+
+def _parse_ignored(mask_ignore: str, codes_by_name: dict[str, int], folder: Path) -> tuple[int, ...]:
+    """The codes that the key `mask_ignore` lists."""
+    names = [name.strip().lower() for name in mask_ignore.split(",")]
+    names = [name for name in names if name != "none"]
+    unknown = [name for name in names if name not in codes_by_name and not name.isdigit()]
+    if unknown:
+        raise DataError(
+            f"{folder}: mask_ignore names {listing(unknown)}, but the masks have {listing(list(codes_by_name), 30)}"
+        )
+    return tuple(codes_by_name[name] if name in codes_by_name else int(name) for name in names)

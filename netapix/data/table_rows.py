@@ -1,0 +1,46 @@
+"""Opens a table for training or evaluation, and drops its totals and its rows without a target."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from netapix import notices
+from netapix.backends.types import Array
+from netapix.data.source import ReadOptions
+from netapix.errors import DataError, counted, listing
+from netapix.features.numbers import Numbers
+from netapix.features.target import Target
+from netapix.formats.tables import LayoutHints
+from netapix.formats.tables.frames import from_frame
+from netapix.formats.tables.reading import read_table
+from netapix.formats.tables.table import Table
+from netapix.formats.tables.totals import drop_totals
+
+
+def open_table(data: Any, options: ReadOptions) -> Table:
+    """The table in a frame, or in a file without any rows of totals. A table is returned as it is."""
+    if not isinstance(data, Path):
+        return from_frame(data)
+    settings = options.settings
+    expected = []
+    if settings.target and not options.autoencoder:
+        expected += [name.strip() for name in settings.target.split(",")]
+    if options.task:
+        expected += options.task.table_columns
+    hints = LayoutHints(settings.separator, settings.header, list(filter(None, expected)), settings.sheet)
+    return drop_totals(read_table(data, hints))
+
+
+def drop_unlabelled_rows(table: Table, names: tuple[str, ...], kind: type[Target] = Numbers) -> Table:
+    """A training table without the rows that lack a target."""
+    return filter_labelled(table, names, kind.has_value(table, names), notices.note)
+
+
+def filter_labelled(table: Table, names: tuple[str, ...], has_value: Array, report: Callable[[str], None]) -> Table:
+    """The rows that the mask `has_value` selects. The number of the others goes to `report`."""
+    if not has_value.any():
+        raise DataError(f"{table.source}: no row has a value for {listing(names)}")
+    skipped_count = int((~has_value).sum())
+    if skipped_count:
+        report(f"{table.source}: skipped {counted(skipped_count, 'row')} without a value for {listing(names)}")
+    return table.filter(has_value)
