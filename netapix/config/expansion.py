@@ -1,237 +1,306 @@
-"""Expands blocks and resolves names: from a config's entries to a flat list of layers in computable order."""
+"""Expands a config's blocks and resolves its names, into a flat list of layers in topological order."""
 
 from __future__ import annotations
 
 import dataclasses
 from collections import ChainMap
 from dataclasses import dataclass, field
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from netapix import limits
 from netapix.config.parsing import Config, Entry
 from netapix.config.pretrained import Pretrained
-from netapix.config.settings import UseKeys
+from netapix.config.section_keys import UseKeys
 from netapix.errors import suggestion
 from netapix.formats.npx import Problems
 from netapix.nn.layer import Layer
 from netapix.nn.layers.shaping import Identity
 
+_MAX_NODES = 3 * limits.LAYERS  # since each [use] adds two that are no layers
+
+
+class DeclaredSize(NamedTuple):
+    """What a section's `input=` says about the size of the node that feeds it."""
+
+    size: int
+    line: int
+    section_title: str
+
 
 @dataclass(eq=False, repr=False)
-class Item:
-    """One layer. An item without a layer is the network's input, or stands for its only source."""
+class ConfigNode:
+    """One layer of an expanded config, before any shape is known.
+
+    A node without a layer is the network's input or a part of it, or else an alias of its only source, as the start
+    and the end of a `[use]` are.
+    """
 
     entry: Entry | None = None
     layer: Layer | None = None
     name: str | None = None
-    sources: list[Item] = field(default_factory=list)
-    lender: Item | None = None  # of its weights
-    tied: bool = False  # it takes only the main one
-    inner: dict[str, Item] = field(default_factory=dict)  # for a [pretrained]: the layers within it that others take
-    copies: list[list[Item]] = field(default_factory=list)  # for the end of a [use]: each copy's layers
-    stated: list[tuple[int, int, str]] = field(default_factory=list)  # what others say its size is: size, line, who
+    sources: list[ConfigNode] = field(default_factory=list)
+    weight_owner: ConfigNode | None = None  # the node whose weights this one shares
+    is_tied: bool = False  # it shares only the main weight, and not the bias
+    taps: dict[str, ConfigNode] = field(default_factory=dict)  # for a [pretrained]: its inner layers that others take
+    copies: list[list[ConfigNode]] = field(default_factory=list)  # for the end of a [use]: each copy's layers
+    declared_sizes: list[DeclaredSize] = field(default_factory=list)
 
-    def real(self) -> Item:
-        while self.layer is None and self.sources:
-            self = self.sources[0]
-        return self
+    def resolve_alias(self) -> ConfigNode:
+        """The layer or input that this node stands for."""
+        node = self
+        while node.layer is None and node.sources:
+            node = node.sources[0]
+        return node
 
     def title(self) -> str:
         return f"[{self.entry.section.name}] on line {self.entry.section.line}" if self.entry else "the input"
 
 
+class InputReference(NamedTuple):
+    """A part of the input that the config refers to, as in `from=input.calendar`."""
+
+    node: ConfigNode
+    line: int  # of its first mention
+
+
+class _Scope(NamedTuple):
+    """The context in which a list of entries is expanded: the top level, or one copy of a block."""
+
+    names: ChainMap[str, ConfigNode]
+    block_stack: tuple[str, ...] = ()  # the blocks that are being expanded, outermost first
+    prefix: str = ""  # of its layers' full names
+    is_frozen: bool = False
+
+
+class _PendingNode(NamedTuple):
+    """A node whose `from=` and `share=` are resolved once all names are known."""
+
+    node: ConfigNode
+    entry: Entry
+    previous: ConfigNode  # its default source
+    names: ChainMap[str, ConfigNode]
+
+
 class Expansion:
+    """A config as a graph of nodes: its `input`, its `layers` in topological order, and its `output`."""
+
     def __init__(self, config: Config, problems: Problems) -> None:
         self._config = config
         self._problems = problems
-        self._items: list[Item] = []
-        self._unresolved: list[tuple[Item, Entry, Item, ChainMap[str, Item]]] = []
-        self.input = Item()
-        self.parts: dict[str, tuple[Item, int]] = {}  # of the input, as in `input.calendar`, each with its line
-        names = ChainMap({"input": self.input})
-        last = self._expand(config.entries, self.input, names, (), "", False)
-        for unresolved in self._unresolved:
-            self._connect(*unresolved)
-        loss = config.loss_section.values
+        self._nodes: list[ConfigNode] = []
+        self._pending: list[_PendingNode] = []
+        self.input = ConfigNode()
+        self.input_parts: dict[str, InputReference] = {}
+
+        scope = _Scope(ChainMap({"input": self.input}))
+        output = self._expand(config.entries, self.input, scope)
+        for pending in self._pending:
+            self._connect(pending)
         if config.loss.from_:
-            last = self._find(config.loss.from_, names, loss["from"].line, "from")
+            output = self._lookup(config.loss.from_, scope.names, config.loss_section.values["from"].line, "from")
         problems.check()
 
-        self.layers = [item for item in self._in_order() if item.layer]
-        self.output, taps = last.real(), {tap for item in self._items for tap in item.inner.values()}
-        for item in self._items:
-            if item.entry and item.entry.common.input and not item.copies and item not in taps:
-                item.sources[0].real().stated.append(
-                    (item.entry.common.input, item.entry.line("input"), f"[{item.entry.section.name}]")
-                )
-        if config.loss.input:
-            self.output.stated.append((config.loss.input, loss["input"].line, "[loss]"))
-        for item in self.layers:
-            item.sources = [source.real() for source in item.sources]
-        used = {self.output, *(source for item in self.layers for source in item.sources)}
-        for item in self.layers:
-            if item not in used and item.entry and item.layer and not item.layer.penalises:
-                problems.add(
-                    item.entry.section.line,
-                    f"this [{item.layer.section}] feeds nothing; name it in a later from=, or remove it",
-                )
-        problems.check()
+        self.layers = [node for node in self._topological_order() if node.layer]
+        self.output = output.resolve_alias()
+        self._record_declared_sizes()
+        for node in self.layers:
+            node.sources = [source.resolve_alias() for source in node.sources]
+        self._check_all_used()
 
     def final_activation(self) -> str:
-        """That of the graph to come, which is known before any size is."""
-        item = self.output
-        while item.layer and item.layer.passes_on and item.layer.activation == "linear":
-            item = item.sources[0]
-        return item.layer.activation if item.layer else "linear"
+        """The activation that the built graph will end in, which is known before any size is."""
+        node = self.output
+        while node.layer and node.layer.passes_on and node.layer.activation == "linear":
+            node = node.sources[0]
+        return node.layer.activation if node.layer else "linear"
 
     def _fail(self, line: int, message: str) -> NoReturn:
+        """Raise this error, together with all the earlier ones."""
         self._problems.add(line, message)
         self._problems.check()
         raise AssertionError
 
-    def _expand(
-        self,
-        entries: list[Entry],
-        above: Item,
-        names: ChainMap[str, Item],
-        within: tuple[str, ...],
-        prefix: str,
-        frozen: bool,
-    ) -> Item:
+    # Expanding blocks
+
+    def _expand(self, entries: list[Entry], previous: ConfigNode, scope: _Scope) -> ConfigNode:
+        """Add the nodes of some entries, which follow `previous`. Returns the last one."""
         for entry in entries:
             name = entry.common.name
-            item = self._new(entry)
-            self._unresolved.append((item, entry, above, names))
+            node = self._add_node(entry)
+            self._pending.append(_PendingNode(node, entry, previous, scope.names))
             if isinstance(entry.content, UseKeys):
-                item = self._use(entry, entry.content, item, names, within, prefix, frozen)
+                node = self._expand_use(entry, entry.content, node, scope)
             else:
-                item.layer = dataclasses.replace(entry.content, frozen=True) if frozen else entry.content
-                item.name = name and prefix + name
-            if name and (name in names.maps[0] or "," in name):
-                taken = names.maps[0].get(name)
-                self._problems.add(
-                    entry.line("name"),
-                    f"the name '{name}' " + (f"is taken by {taken.title()}" if taken else "must not hold a comma"),
-                )
-            elif name:
-                names[name] = item
-            above = item
-        return above
+                node.layer = dataclasses.replace(entry.content, frozen=True) if scope.is_frozen else entry.content
+                node.name = scope.prefix + name if name else name
+            if name:
+                self._define_name(name, node, entry.line("name"), scope)
+            previous = node
+        return previous
 
-    def _new(self, entry: Entry) -> Item:
-        if len(self._items) >= 3 * limits.LAYERS:
+    def _add_node(self, entry: Entry) -> ConfigNode:
+        if len(self._nodes) >= _MAX_NODES:
             self._fail(
                 entry.section.line, f"with its blocks expanded, a network may have at most {limits.LAYERS:,} layers"
             )
-        self._items.append(Item(entry))
-        return self._items[-1]
+        node = ConfigNode(entry)
+        self._nodes.append(node)
+        return node
 
-    def _use(
-        self,
-        entry: Entry,
-        use: UseKeys,
-        start: Item,
-        names: ChainMap[str, Item],
-        within: tuple[str, ...],
-        prefix: str,
-        frozen: bool,
-    ) -> Item:
-        blocks = self._config.blocks
-        line = entry.line("block")
-        if use.block not in blocks:
-            self._fail(line, f"there is no block '{use.block}'; {suggestion(use.block, blocks)}")
-        if use.block in within:
-            self._fail(line, f"block '{use.block}' uses itself, in a cycle: {' > '.join((*within, use.block))}")
-        if len(within) >= limits.NESTING or not blocks[use.block]:
-            self._fail(
-                line,
-                f"block '{use.block}' "
-                + (f"is nested more than {limits.NESTING} deep" if blocks[use.block] else "has no layers"),
-            )
+    def _define_name(self, name: str, node: ConfigNode, line: int, scope: _Scope) -> None:
+        local_names = scope.names.maps[0]
+        if name in local_names:
+            self._problems.add(line, f"the name '{name}' is taken by {local_names[name].title()}")
+        elif "," in name:
+            self._problems.add(line, f"the name '{name}' must not hold a comma")
+        else:
+            local_names[name] = node
+
+    def _expand_use(self, entry: Entry, use: UseKeys, start: ConfigNode, scope: _Scope) -> ConfigNode:
+        """Add the copies of a block that a `[use]` asks for. Returns an alias of the last copy's output."""
+        self._check_block(use.block, entry.line("block"), scope)
         copies = []
-        last = start
-        for copy in range(use.repeat):
-            first = len(self._items)
-            label = f"{prefix}{entry.common.name or use.block}."
+        output = start
+        for number in range(1, use.repeat + 1):
+            prefix = f"{scope.prefix}{entry.common.name or use.block}."
             if use.repeat > 1:
-                label += f"{copy + 1}."
-            last = self._expand(
-                blocks[use.block],
-                last,
-                names.new_child({"input": last}),
-                (*within, use.block),
-                label,
-                frozen or use.frozen,
+                prefix += f"{number}."
+            inner_scope = _Scope(
+                names=scope.names.new_child({"input": output}),
+                block_stack=(*scope.block_stack, use.block),
+                prefix=prefix,
+                is_frozen=scope.is_frozen or use.frozen,
             )
-            copies.append([item for item in self._items[first:] if item.layer])
-        end = self._new(entry)
-        end.sources = [last]
+            first_index = len(self._nodes)
+            output = self._expand(self._config.blocks[use.block], output, inner_scope)
+            copies.append([node for node in self._nodes[first_index:] if node.layer])
+
+        end = self._add_node(entry)
+        end.sources = [output]
         end.copies = copies
-        if share := entry.common.share:
-            self._share_copies(
-                end, end if share == entry.common.name else self._find(share, names, entry.line("share"), "share")
-            )
+        share = entry.common.share
+        if share:
+            shares_with_itself = share == entry.common.name
+            owner = end if shares_with_itself else self._lookup(share, scope.names, entry.line("share"), "share")
+            self._share_copies(end, owner)
         return end
 
-    def _share_copies(self, use: Item, lender: Item) -> None:
+    def _check_block(self, name: str, line: int, scope: _Scope) -> None:
+        blocks = self._config.blocks
+        if name not in blocks:
+            self._fail(line, f"there is no block '{name}'; {suggestion(name, blocks)}")
+        if name in scope.block_stack:
+            self._fail(line, f"block '{name}' uses itself, in a cycle: {' > '.join((*scope.block_stack, name))}")
+        if not blocks[name]:
+            self._fail(line, f"block '{name}' has no layers")
+        if len(scope.block_stack) >= limits.NESTING:
+            self._fail(line, f"block '{name}' is nested more than {limits.NESTING} deep")
+
+    def _share_copies(self, use: ConfigNode, owner: ConfigNode) -> None:
+        """Make a `[use]`'s copies share the weights of another's. If that is itself, all share its first copy's."""
         assert use.entry and isinstance(use.entry.content, UseKeys)
         line = use.entry.line("share")
-        content = lender.entry and lender.entry.content
-        if not isinstance(content, UseKeys) or content.block != use.entry.content.block:
-            self._fail(
-                line, f"share={use.entry.common.share} must name an earlier [use] of block '{use.entry.content.block}'"
-            )
-        if len(lender.copies) not in (1, len(use.copies)):
-            self._fail(line, f"{len(use.copies)} copies cannot share the weights of {len(lender.copies)}")
+        block = use.entry.content.block
+        owner_keys = owner.entry.content if owner.entry else None
+        if not isinstance(owner_keys, UseKeys) or owner_keys.block != block:
+            self._fail(line, f"share={use.entry.common.share} must name an earlier [use] of block '{block}'")
+        if len(owner.copies) not in (1, len(use.copies)):
+            self._fail(line, f"{len(use.copies)} copies cannot share the weights of {len(owner.copies)}")
+
         for index, copy in enumerate(use.copies):
-            for item, original in zip(
-                copy, lender.copies[0 if lender is use else index % len(lender.copies)], strict=True
-            ):
-                if item is not original:
-                    item.lender = original
+            owner_index = 0 if owner is use else index % len(owner.copies)
+            for node, original in zip(copy, owner.copies[owner_index], strict=True):
+                if node is not original:
+                    node.weight_owner = original
 
-    def _connect(self, item: Item, entry: Entry, above: Item, names: ChainMap[str, Item]) -> None:
-        written = entry.common.from_.split(",") if entry.common.from_ else []
-        item.sources = [self._find(name.strip(), names, entry.line("from"), "from") for name in written]
-        if len(item.sources) < (item.layer.arity[0] if item.layer else 1):
-            item.sources.insert(0, above)
-        if len(item.sources) > 1 and not item.layer:
-            self._problems.add(entry.line("from"), f"[use] takes one input, not {len(item.sources)}")
-        if item.layer and (lender := entry.common.share or entry.common.tie) and not item.lender:
-            key, item.tied = ("share", False) if entry.common.share else ("tie", True)
-            item.lender = self._find(lender, names, entry.line(key), key)
+    # Resolving names
 
-    def _find(self, name: str, names: ChainMap[str, Item], line: int, key: str) -> Item:
-        outer, _, inner = name.partition(".")
-        if name not in names and names.get(outer) is self.input:
-            return self.parts.setdefault(inner, (Item(), line))[0]
-        if name not in names and outer in names and isinstance((body := names[outer]).layer, Pretrained):
-            if inner not in body.inner:
-                body.inner[inner] = Item(body.entry, Identity(), sources=[body])
-                self._items.append(body.inner[inner])
-            return body.inner[inner]
-        if name not in names:
+    def _connect(self, pending: _PendingNode) -> None:
+        """Resolve a node's sources, and the owner of any weights that it shares."""
+        node, entry, previous, names = pending
+        keys = entry.common
+        source_names = keys.from_.split(",") if keys.from_ else []
+        node.sources = [self._lookup(name.strip(), names, entry.line("from"), "from") for name in source_names]
+        min_sources = node.layer.arity[0] if node.layer else 1
+        if len(node.sources) < min_sources:
+            node.sources.insert(0, previous)
+        if len(node.sources) > 1 and not node.layer:
+            self._problems.add(entry.line("from"), f"[use] takes one input, not {len(node.sources)}")
+
+        if not node.layer or node.weight_owner:
+            return
+        if keys.share:
+            node.weight_owner = self._lookup(keys.share, names, entry.line("share"), "share")
+        elif keys.tie:
+            node.weight_owner = self._lookup(keys.tie, names, entry.line("tie"), "tie")
+            node.is_tied = True
+
+    def _lookup(self, name: str, names: ChainMap[str, ConfigNode], line: int, key: str) -> ConfigNode:
+        """The node that a name refers to. A dotted one may name a part of the input, or a `[pretrained]`'s layer."""
+        if name in names:
+            return names[name]
+        outer_name, _, inner_name = name.partition(".")
+        outer = names.get(outer_name)
+        if outer is self.input:
+            return self.input_parts.setdefault(inner_name, InputReference(ConfigNode(), line)).node
+        if outer is None or not isinstance(outer.layer, Pretrained):
             self._fail(line, f"{key}={name}: no layer has this name; {suggestion(name, names)}")
-        return names[name]
+        if inner_name not in outer.taps:
+            outer.taps[inner_name] = ConfigNode(outer.entry, Identity(), sources=[outer])
+            self._nodes.append(outer.taps[inner_name])
+        return outer.taps[inner_name]
 
-    def _in_order(self) -> list[Item]:
-        """As written, except that a layer whose input is written later waits for it."""
-        done = {self.input: None}
-        for start in self._items:
-            path = {start: iter(start.sources)}
-            while path:
-                item = next(reversed(path))
-                source = next((source for source in path[item] if source not in done), None)
+    def _topological_order(self) -> list[ConfigNode]:
+        """The nodes as written, except that one whose source is written later waits for it."""
+        ordered = {self.input: None}  # an ordered set
+        for start in self._nodes:
+            # A depth-first search, whose stack maps each node to its sources that are still to be visited.
+            stack = {start: iter(start.sources)}
+            while stack:
+                node = next(reversed(stack))
+                source = next((source for source in stack[node] if source not in ordered), None)
                 if source is None:
-                    done[item] = None
-                    path.popitem()
-                elif source in path:
-                    circle = list(path)[list(path).index(source) :]
-                    assert source.entry
-                    self._fail(
-                        source.entry.line("from"),
-                        f"this makes a cycle: {' needs '.join(step.title() for step in [*circle[:6], source])}",
-                    )
+                    ordered[node] = None
+                    stack.popitem()
+                elif source in stack:
+                    path = list(stack)
+                    self._report_cycle(path[path.index(source) :])
                 else:
-                    path[source] = iter(source.sources)
-        return list(done)
+                    stack[source] = iter(source.sources)
+        return list(ordered)
+
+    def _report_cycle(self, cycle: list[ConfigNode]) -> NoReturn:
+        first = cycle[0]
+        assert first.entry
+        titles = [node.title() for node in [*cycle[:6], first]]
+        self._fail(first.entry.line("from"), f"this makes a cycle: {' needs '.join(titles)}")
+
+    def _record_declared_sizes(self) -> None:
+        """Attach each `input=` to the node whose size it declares."""
+        taps: set[ConfigNode] = set()
+        for node in self._nodes:
+            taps.update(node.taps.values())
+        for node in self._nodes:
+            entry = node.entry
+            # The end of a [use] and a tap repeat the entry of another node.
+            if entry and entry.common.input and not node.copies and node not in taps:
+                declared = DeclaredSize(entry.common.input, entry.line("input"), f"[{entry.section.name}]")
+                node.sources[0].resolve_alias().declared_sizes.append(declared)
+
+        loss_size = self._config.loss.input
+        if loss_size:
+            line = self._config.loss_section.values["input"].line
+            self.output.declared_sizes.append(DeclaredSize(loss_size, line, "[loss]"))
+
+    def _check_all_used(self) -> None:
+        """Raise if a layer's output goes nowhere. A penalty's need not."""
+        used = {self.output}
+        for node in self.layers:
+            used.update(node.sources)
+        for node in self.layers:
+            if node not in used and node.entry and node.layer and not node.layer.penalises:
+                self._problems.add(
+                    node.entry.section.line,
+                    f"this [{node.layer.section}] feeds nothing; name it in a later from=, or remove it",
+                )
+        self._problems.check()

@@ -1,27 +1,23 @@
-"""The keys of the sections that are not layers, and the keys that wire layers together."""
+"""`Settings`: the keys of the `[config]` section, with their types, help and defaults."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
-from netapix.autograd.operands import SOFTMAXES
-from netapix.backends.functions import LOSSES
-from netapix.backends.types import Loss
-from netapix.errors import ConfigError
+from netapix.config.section_keys import BlockKeys as BlockKeys
+from netapix.config.section_keys import CommonKeys as CommonKeys
+from netapix.config.section_keys import LossKeys as LossKeys
+from netapix.config.section_keys import UseKeys as UseKeys
 from netapix.features.image import RESIZE_RULES
 from netapix.features.table.column import ColumnOptions
 from netapix.features.target import task_names
 from netapix.nn.keys import Choice, Flag, Keyed, Real, Text, Whole, key
 from netapix.nn.weights import INITS
 
-SMALLEST_PROBABILITY = 1e-15  # that the reported entropy takes into account
-
-
 AUGMENTATIONS = ("flip", "flip_vertical", "shift", "zoom", "rotate", "colour", "erase")
 
 
 class TaskName(Choice):
-    """A kind of target. The kinds are looked up at each use, since a program may define more."""
+    """The key type of `task=`. The kinds of target are looked up at each use, since a program may define more."""
 
     def __init__(self) -> None:
         pass
@@ -31,8 +27,8 @@ class TaskName(Choice):
         return {name: name for name in task_names()}
 
 
-class Share:
-    """Parses to a fraction."""
+class ValidationFraction:
+    """The key type of `validation=`. It parses `0.2`, `20%` and `5` (one fifth) alike, to a fraction."""
 
     def __call__(self, value: Any) -> float:
         if isinstance(value, str) and value.endswith("%"):
@@ -50,6 +46,7 @@ class Share:
 class Settings(Keyed):
     """The input and the training. It comes first, once."""
 
+    # The input and the target
     width: int = key(Whole(0), "The input's width. Data that knows its shape supplies all three.", 0)
     height: int = key(Whole(0), "The input's height.", 0)
     channels: int = key(Whole(0), "The input's channels.", 0)
@@ -90,6 +87,7 @@ class Settings(Keyed):
     )
     ignore: str | None = key(Text(), "A table's columns to leave out, with commas.", None)
 
+    # Tables, texts and series
     numbers: str | None = key(
         Text(), "Columns to read as numbers. Any that no key lists gets the kind that its cells suggest.", None
     )
@@ -116,6 +114,8 @@ class Settings(Keyed):
     decimal: str | None = key(Choice("point", "comma"), "A table's decimal mark, in place of the guess.", None)
     header: bool | None = key(Flag(), "Whether a table's first row holds names, in place of the guess.", None)
     sheet: str | None = key(Text(), "A workbook's sheet, by its name. By default the first visible table.", None)
+
+    # The run and its validation
     batch: int = key(Whole(), "Samples for each update.", 32)
     epochs: int | None = key(Whole(), "Stop after this many epochs in total.", None)
     iterations: int | None = key(Whole(), "Stop after this many updates in total.", None)
@@ -126,7 +126,7 @@ class Settings(Keyed):
     )
     accuracy: float | None = key(Real(), "Stop once the validation error is at or below this.", None)
     validation: float | None = key(
-        Share(),
+        ValidationFraction(),
         "The samples held out, chosen by `seed` and evenly from every class. "
         "By default a tenth, or none of fewer than 20.",
         None,
@@ -166,6 +166,7 @@ class Settings(Keyed):
         "float32",
     )
 
+    # The optimizer
     learning: str = key(
         Choice("gradient", "sgd", "adam", "adamw", "rmsprop", "lbfgs"),
         "`gradient` is the classic rule: a gradient summed over the batch, and no last short batch. "
@@ -187,6 +188,7 @@ class Settings(Keyed):
     decay_biases: bool = key(Flag(), "With 0, `decay`, `l1` and `l2` leave biases, gains and positions alone.", True)
     clip: float = key(Real(), "Scale the gradient down to this norm. 0 is off.", 0.0)
 
+    # The learning rate schedule
     schedule: str | None = key(
         Choice("constant", "adaptive", "cosine", "onecycle"),
         "How the rate changes: by default `adaptive` if `alpha` or `beta` is set, else `constant`. "
@@ -206,6 +208,7 @@ class Settings(Keyed):
     beta: float | None = key(Real(), "`adaptive` multiplies the rate by this (default 1) after any other epoch.", None)
     gamma: float = key(Real(), "See `alpha`.", 1.0)
 
+    # Augmentation
     flip: bool = key(Flag(), "Mirror half of the training images. An image target moves with its input.", False)
     shift: int = key(Whole(0), "Move each training image by up to this many pixels, with zeros coming in.", 0)
     flip_vertical: bool = key(Flag(), "Turn half of the training images upside down.", False)
@@ -226,44 +229,55 @@ class Settings(Keyed):
     balance: bool = key(Flag(), "Weigh each class by the inverse of its frequency.", False)
 
     def conflicts(self) -> dict[str, str]:
-        """Keys that do not go with the others, and why."""
-        found = {}
+        """An error message for each key that contradicts the others."""
+        conflicts = {}
         if self.epochs is None and self.iterations is None:
             if self.schedule in ("cosine", "onecycle"):
-                found["schedule"] = f"schedule={self.schedule} needs the length of the run: set epochs or iterations"
+                conflicts["schedule"] = (
+                    f"schedule={self.schedule} needs the length of the run: set epochs or iterations"
+                )
             if self.best == "last":
-                found["best"] = "best=last never runs out of patience: set epochs or iterations"
+                conflicts["best"] = "best=last never runs out of patience: set epochs or iterations"
             if 0 < self.warmup < 1:
-                found["warmup"] = "a warmup below 1 is a share of the run: set epochs or iterations"
+                conflicts["warmup"] = "a warmup below 1 is a share of the run: set epochs or iterations"
         if self.decay and self.learning != "adamw":
-            found["decay"] = f"decay belongs to learning=adamw; with {self.learning}, use l2"
+            conflicts["decay"] = f"decay belongs to learning=adamw; with {self.learning}, use l2"
         if self.learning == "lbfgs":
             for name in self.chosen().keys() & {*AUGMENTATIONS, "mixup", "holdout", "folds", "average"}:
-                found[name] = f"L-BFGS needs the same data and loss at every step: remove {name}"
+                conflicts[name] = f"L-BFGS needs the same data and loss at every step: remove {name}"
+
+        has_other_split = self.folds > 1 or self.holdout == "rotate" or bool(self.split_group)
         if self.folds > 1 and self.holdout == "rotate":
-            found["holdout"] = "with folds, each copy keeps to its own: remove holdout"
-        if self.split_time and (self.folds > 1 or self.holdout == "rotate" or self.split_group):
-            found["split_time"] = "split_time holds out the latest rows alone: remove folds, holdout and split_group"
+            conflicts["holdout"] = "with folds, each copy keeps to its own: remove holdout"
+        if self.split_time and has_other_split:
+            conflicts["split_time"] = (
+                "split_time holds out the latest rows alone: remove folds, holdout and split_group"
+            )
         if self.split_group and self.holdout == "rotate":
-            found["holdout"] = "a rotating holdout would cut groups apart: remove it"
-        if self.time and (self.folds > 1 or self.holdout == "rotate" or self.split_group):
-            found["time"] = "a series holds out its latest stretch alone: remove folds, holdout and split_group"
-        for name in () if self.time else self.chosen().keys() & {"series", "horizon", "window"}:
-            found[name] = f"{name} needs time=, which names a series' column of dates"
+            conflicts["holdout"] = "a rotating holdout would cut groups apart: remove it"
+        if self.time and has_other_split:
+            conflicts["time"] = "a series holds out its latest stretch alone: remove folds, holdout and split_group"
+
+        if not self.time:
+            for name in self.chosen().keys() & {"series", "horizon", "window"}:
+                conflicts[name] = f"{name} needs time=, which names a series' column of dates"
         if self.shrink > 1 and self.resize != "tiles":
-            found["shrink"] = "shrink belongs to resize=tiles; any other rule goes by width and height"
+            conflicts["shrink"] = "shrink belongs to resize=tiles; any other rule goes by width and height"
         if self.length and (self.width or self.height):
-            found["length"] = "a sequence has a length, and an image a width and a height; give one or the other"
-        return found
+            conflicts["length"] = "a sequence has a length, and an image a width and a height; give one or the other"
+        return conflicts
 
     @property
     def augmentations(self) -> list[str]:
-        """The keys that change images, of those that are set."""
+        """The names of the image augmentations that are turned on."""
         return [name for name in AUGMENTATIONS if getattr(self, name)]
 
     @property
     def rate(self) -> float:
-        return self.eta if self.eta is not None else 0.01 if self.learning == "rmsprop" else 0.001
+        """The learning rate: `eta`, or else the optimizer's default."""
+        if self.eta is not None:
+            return self.eta
+        return 0.01 if self.learning == "rmsprop" else 0.001
 
     @property
     def column_options(self) -> ColumnOptions:
@@ -271,68 +285,7 @@ class Settings(Keyed):
 
     @property
     def penalties(self) -> tuple[float, float]:
-        """L1 and L2, with the classic keys folded in."""
-        classic = {self.regularization: self.lambda_}
-        return self.l1 + classic.get("l1", 0), self.l2 + classic.get("l2", 0)
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class LossKeys(Keyed):
-    """What training lowers. It comes last, and may be left out."""
-
-    activation: str | None = key(
-        Choice(*LOSSES, spellings={"mse": "msqe"}),
-        "`msqe` is mean((y - t)²) and `mae` mean(|y - t|). `entropy`, the default after softmax, is -Σ t·ln(y). "
-        "`binary` is the mean entropy of logistic outputs.",
-        None,
-    )
-    smoothing: float = key(
-        Real(below=1), "Mix this much of an even spread into the targets of `entropy` or `binary`.", 0.0
-    )
-    input: int | None = key(Whole(), "The size of the network's output.", None)
-    from_: str | None = key(Text(), "The layer that is the network's output. By default, the last.", None)
-    dice: float = key(Real(), "For masks: add this much of the Dice loss of every class but the commonest.", 0.0)
-
-    def resolved(self, final_activation: str) -> Loss:
-        final_activation = "softmax" if final_activation in SOFTMAXES else final_activation
-        kind = self.activation or ("entropy" if final_activation == "softmax" else "msqe")
-        needed = {"entropy": "softmax", "binary": "logistic"}.get(kind)
-        if needed and final_activation != needed:
-            raise ConfigError(f"the {kind} loss needs activation={needed} on the last layer, not {final_activation}")
-        if self.smoothing and not needed:
-            raise ConfigError(f"smoothing belongs to the entropy and binary losses, not to {kind}")
-        if self.dice and not needed:
-            raise ConfigError(f"dice goes with the entropy and binary losses, not with {kind}")
-        return Loss(kind, self.smoothing, -math.log(SMALLEST_PROBABILITY), self.dice)
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class CommonKeys(Keyed):
-    """Keys that any layer takes."""
-
-    name: str | None = key(Text(), "For `from` and `share` to refer to.", None)
-    from_: str | None = key(
-        Text(), "Its input, or its inputs with commas. By default the layer above; `input` is the network's.", None
-    )
-    share: str | None = key(Text(), "Use the weights of this earlier layer.", None)
-    tie: str | None = key(Text(), "Like `share`, but for its main weight alone: the bias is this layer's own.", None)
-    input: int | None = key(Whole(), "The size of its input, which is checked.", None)
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class BlockKeys(Keyed):
-    """Starts a template of layers, which `[end]` closes. Names within are its own, and `input` is the block's input."""
-
-    name: str = key(Text(), "For `[use]` to refer to.")
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class UseKeys(Keyed):
-    """Places copies of a block, each with fresh weights. It also takes `name`, `from` and `input`.
-
-    `share` names an earlier use of the same block, whose weights these copies take; its own name ties its copies.
-    """
-
-    block: str = key(Text(), "The block's name.")
-    repeat: int = key(Whole(), "Copies, one feeding the next.", 1)
-    frozen: bool = key(Flag(), "Do not train these copies.", False)
+        """The L1 and L2 coefficients, including what the classic keys `regularization` and `lambda` add."""
+        classic_l1 = self.lambda_ if self.regularization == "l1" else 0
+        classic_l2 = self.lambda_ if self.regularization == "l2" else 0
+        return self.l1 + classic_l1, self.l2 + classic_l2

@@ -1,1 +1,1 @@
-"""A config's layers as a graph; and a network with its task, to and from an `.npw`."""
+"""Builds a config into a graph, and saves and loads a network with its task as an `.npw`."""

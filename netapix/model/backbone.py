@@ -1,4 +1,4 @@
-"""`[pretrained]`: a published network, spliced into a graph as ordinary layers."""
+"""`Backbone`: a pretrained network, which `[pretrained]` splices into a graph as ordinary layers."""
 
 import dataclasses
 from collections.abc import Callable, Collection, Mapping
@@ -19,30 +19,34 @@ from netapix.spec import Spec
 
 @dataclass
 class Backbone:
-    """A network with its weights beside it, as an architecture or an importer builds it up."""
+    """A pretrained network's graph and weights. An architecture or an importer builds it layer by layer."""
 
     graph: Graph
     values: dict[Slot, Array] = field(default_factory=dict)
     aliases: dict[str, Vertex] = field(default_factory=dict)  # names for the user, besides the vertices' own
-    blocks: list[int] = field(default_factory=list)  # the number of each one's first layer
+    block_starts: list[int] = field(default_factory=list)  # the index of each block's first layer, for `unfreeze`
     classes: tuple[str, ...] | None = None
 
     def add(self, name: str | None, layer: Layer, *sources: Vertex, **weights: Array | None) -> Vertex:
-        """By default it follows the layer that was added last."""
+        """Add a layer with its weights, by role. Without `sources`, it follows the layer that was added last."""
         vertex = self.graph.add(layer, sources or [self.graph.output], name=name)
         for role, array in weights.items():
-            if array is not None:
-                if array.shape != (needed := vertex.slots[role].weight.shape):
-                    raise WeightsError(
-                        f"its {name or layer.section} has a {role} of shape {array.shape}, where {needed} is needed"
-                    )
-                self.values[vertex.slots[role]] = np.asarray(array, np.float32)
+            if array is None:
+                continue
+            slot = vertex.slots[role]
+            if array.shape != slot.weight.shape:
+                raise WeightsError(
+                    f"its {name or layer.section} has a {role} of shape {array.shape}, "
+                    f"where {slot.weight.shape} is needed"
+                )
+            self.values[slot] = np.asarray(array, np.float32)
         return vertex
 
     def begin_block(self) -> None:
-        self.blocks.append(len(self.graph.layers) + 1)
+        self.block_starts.append(len(self.graph.layers) + 1)
 
     def find(self, name: str) -> Vertex:
+        """The vertex with this name or alias."""
         names = {vertex.name: vertex for vertex in self.graph.layers if vertex.name} | self.aliases
         if name not in names:
             raise ConfigError(
@@ -52,35 +56,46 @@ class Backbone:
 
     def splice(
         self,
-        keys: Pretrained,
+        section: Pretrained,
         prefix: str,
         taps: Collection[str],
         graph: Graph,
         source: Vertex,
         values: dict[Slot, Array],
     ) -> tuple[Vertex, Mapping[str, Vertex]]:
-        """Add what the end and the `taps` need to a graph, and their weights to `values`. Returns their vertices."""
-        end = self.find(keys.end)
+        """Copy layers into `graph`, behind `source`, and add their weights to `values`.
+
+        Only those are copied that the section's `end` and the `taps`, which name inner layers, depend on. Returns the
+        new vertex of the end, and those of the taps.
+        """
+        end = self.find(section.end)
         tapped = {name: self.find(name) for name in taps}
         needed = {end, *tapped.values()}
         for vertex in reversed(self.graph.layers):
             if vertex in needed:
                 needed.update(vertex.sources)
-        last = max(vertex.index for vertex in needed)
-        blocks = [start for start in self.blocks if start <= last]
-        first_trained = blocks[-keys.unfreeze] if 0 < keys.unfreeze <= len(blocks) else 0
-        placed = {self.graph.input: source}
-        for vertex, own in self.graph.layers.items():
-            if vertex in needed:
-                frozen = vertex.index < first_trained if keys.unfreeze else keys.frozen
-                if vertex.slots:
-                    own = dataclasses.replace(own, frozen=frozen or own.frozen, eta_factor=keys.eta_factor)
-                name = vertex.name and prefix + vertex.name
-                placed[vertex] = graph.add(own, [placed[source] for source in vertex.sources], vertex.slots, name)
-                values |= {slot: self.values[slot] for slot in vertex.slots.values() if slot in self.values}
-        result = placed[end] if keys.activation == "linear" else graph.add(Identity(keys.activation), [placed[end]])
-        return result, {name: placed[vertex] for name, vertex in tapped.items()}
+
+        last_index = max(vertex.index for vertex in needed)
+        block_starts = [start for start in self.block_starts if start <= last_index]
+        first_trained = block_starts[-section.unfreeze] if 0 < section.unfreeze <= len(block_starts) else 0
+
+        copies = {self.graph.input: source}
+        for vertex, layer in self.graph.layers.items():
+            if vertex not in needed:
+                continue
+            if vertex.slots:
+                is_frozen = vertex.index < first_trained if section.unfreeze else section.frozen
+                layer = dataclasses.replace(layer, frozen=is_frozen or layer.frozen, eta_factor=section.eta_factor)
+            name = prefix + vertex.name if vertex.name else None
+            sources = [copies[original] for original in vertex.sources]
+            copies[vertex] = graph.add(layer, sources, vertex.slots, name)
+            values |= {slot: self.values[slot] for slot in vertex.slots.values() if slot in self.values}
+
+        output = copies[end]
+        if section.activation != "linear":
+            output = graph.add(Identity(section.activation), [output])
+        return output, {name: copies[vertex] for name, vertex in tapped.items()}
 
 
-# From a [pretrained]'s `model`, its input, and the config's own path.
-Backbones: TypeAlias = Callable[[str, Spec, str], Backbone]
+# Opens a backbone, given a [pretrained]'s `model`, the spec of its input, and the config's path.
+BackboneLoader: TypeAlias = Callable[[str, Spec, str], Backbone]

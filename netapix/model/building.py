@@ -1,22 +1,24 @@
-"""From a config to a graph, inferring the sizes that it leaves out."""
+"""Builds a config into a graph, inferring the sizes that it leaves out."""
 
 import dataclasses
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
 from netapix.backends.reference import Backend
 from netapix.backends.types import Array, Loss, Shape
-from netapix.config.expansion import Expansion, Item
+from netapix.config.expansion import ConfigNode, Expansion
 from netapix.config.parsing import Config
 from netapix.config.pretrained import Pretrained
+from netapix.config.settings import Settings
 from netapix.errors import ConfigError, ShapeError
 from netapix.features.task import NO_TASK, Task
 from netapix.formats.npx import Problems
-from netapix.model.backbone import Backbones
-from netapix.model.folds import folded
-from netapix.model.parts import InputParts
+from netapix.model.backbone import BackboneLoader
+from netapix.model.folds import build_ensemble
+from netapix.model.input_parts import InputParts
 from netapix.nn.graph import Graph, Vertex
 from netapix.nn.layer import Layer
 from netapix.nn.layers.linear import Connected
@@ -27,146 +29,202 @@ from netapix.spec import Spec
 
 
 class Blueprint(NamedTuple):
+    """A built graph with its loss, before its weights are allocated."""
+
     graph: Graph
     loss: Loss
-    values: Mapping[Slot, Array] = MappingProxyType({})  # for the slots that do not start at random
+    values: Mapping[Slot, Array] = MappingProxyType({})  # the initial weights of the slots that do not start at random
     members: Sequence[Vertex] = ()  # with folds, the output of each copy
 
     def with_folds(self, folds: int) -> "Blueprint":
+        """An ensemble with a copy of the network for each fold. A copy starts from its original's weights, if any."""
         if folds == 1:
             return self
-        graph, members, originals = folded(self.graph, folds)
+        graph, members, originals = build_ensemble(self.graph, folds)
         values = dict(self.values)
         for copy, original in originals.items():
-            if original in values or original.tensor is not None:
-                values[copy] = values[original] if original in values else original.value.numpy()
+            if original in values:
+                values[copy] = values[original]
+            elif original.tensor is not None:
+                values[copy] = original.value.numpy()
         return Blueprint(graph, self.loss, values, members)
 
     def network(self, seed: int | None, init: str, device: str | Backend | None) -> Network:
+        """A network of this graph, with its weights initialised."""
         return Network.initialised(self.graph, seed, init, device, self.values)
 
 
-def build(config: Config, task: Task = NO_TASK, backbones: Backbones | None = None) -> Blueprint:
-    """The data's `task` supplies the input's shape and the output's size where the config does not."""
+def build(config: Config, task: Task = NO_TASK, backbones: BackboneLoader | None = None) -> Blueprint:
+    """A config's graph and loss. The `task` supplies the input's shape and the output's size where it does not."""
     problems = Problems(config.source)
-    expansion = Expansion(config, problems)
-    users: dict[Item, list[Item]] = {
-        item: [] for item in (expansion.input, *(part for part, _ in expansion.parts.values()), *expansion.layers)
-    }
-    for item in expansion.layers:
-        for source in item.sources:
-            users[source].append(item)
-    line = config.sections[0].line
+    builder = _GraphBuilder(config, task, backbones, problems)
     try:
-        shape, origin = _input_shape(config, expansion.input, task)
-        graph = Graph(Spec.of(*shape))
-        placed = {expansion.input: graph.input}
-        values = dict[Slot, Array]()
-        _check_stated(expansion.input, graph.input, origin, problems)
-        parts = InputParts(graph, task, {type(item.layer) for item in expansion.layers})
-        for name, (part, line) in expansion.parts.items():  # noqa: B007 (the line is for any error)
-            placed[part] = parts.named(name)
-        targets = (
-            graph.input.size if config.settings.target == "input" else task.target.output_size(config.loss.activation)
-        )
-        for item in expansion.layers:
-            assert item.entry and item.layer
-            line = item.entry.section.line
-            layer = item.layer
-            if item in placed:  # it lies within a [pretrained]
-                continue
-            fed = [parts.input_for(layer) if source is expansion.input else placed[source] for source in item.sources]
-            if isinstance(layer, Pretrained):
-                if backbones is None:
-                    raise ConfigError("[pretrained] cannot be used here")
-                backbone = backbones(layer.model, fed[0].spec, config.source)
-                placed[item], taps = backbone.splice(
-                    layer, f"{item.name or 'pretrained'}.", item.inner, graph, fed[0], values
-                )
-                placed |= {item.inner[name]: vertex for name, vertex in taps.items()}
-                _check_stated(item, placed[item], item.title(), problems)
-                continue
-            shared = _shared(item, layer, placed)
-            layer = parts.configure(layer, fed[0])
-            if isinstance(layer, Connected) and layer.output is None:
-                if shared:
-                    size = shared["weight"].weight.shape[0 if layer.transpose else 1]
-                else:
-                    size = _size_wanted(item, users, expansion.output, targets)
-                    x = fed[0].spec
-                    size = size * x.channels // x.size if layer.along == "channels" else size
-                layer = dataclasses.replace(layer, output=size or None)
-            try:
-                placed[item] = graph.add(layer, fed, shared, item.name)
-            except ShapeError as error:
-                raise ShapeError(f"[{layer.section}]: {error}") from None
-            _check_stated(item, placed[item], item.title(), problems)
-        graph.output = placed[expansion.output]
-        line = config.sections[0].line
-        parts.check_all_used()
-        line = config.loss_section.line
-        blueprint = Blueprint(graph, config.loss.resolved(graph.final_activation()), values)
+        blueprint = builder.build()
     except (ConfigError, ShapeError) as error:
-        problems.add(line, str(error))
+        problems.add(builder.line, str(error))
     problems.check()
     return blueprint
 
 
-def _input_shape(config: Config, item: Item, task: Task) -> tuple[Shape, str]:
-    """The shape, and where it comes from."""
-    settings = config.settings
-    found = task.input_spec
+class _GraphBuilder:
+    """Adds the nodes of an expanded config to a graph, one at a time."""
+
+    _graph: Graph
+    _parts: InputParts
+    _target_size: int
+
+    def __init__(self, config: Config, task: Task, load_backbone: BackboneLoader | None, problems: Problems) -> None:
+        self._config = config
+        self._task = task
+        self._load_backbone = load_backbone
+        self._problems = problems
+        self._expansion = Expansion(config, problems)
+        self._vertices: dict[ConfigNode, Vertex] = {}
+        self._initial_values: dict[Slot, Array] = {}
+        self._consumers: dict[ConfigNode, list[ConfigNode]] = defaultdict(list)
+        for node in self._expansion.layers:
+            for source in node.sources:
+                self._consumers[source].append(node)
+        self.line = config.sections[0].line  # of the section that is being built, to which any error belongs
+
+    def build(self) -> Blueprint:
+        config = self._config
+        self._add_input()
+        if config.settings.target == "input":
+            self._target_size = self._graph.input.size
+        else:
+            self._target_size = self._task.target.output_size(config.loss.activation)
+
+        for node in self._expansion.layers:
+            if node not in self._vertices:  # a tap has come with its [pretrained]
+                self._add_node(node)
+        self._graph.output = self._vertices[self._expansion.output]
+
+        self.line = config.sections[0].line
+        self._parts.check_all_used()
+        self.line = config.loss_section.line
+        loss = config.loss.resolved(self._graph.final_activation())
+        return Blueprint(self._graph, loss, self._initial_values)
+
+    def _add_input(self) -> None:
+        """Start the graph, with its input and the parts of that which the config names."""
+        expansion = self._expansion
+        shape, origin = _input_shape(self._config.settings, expansion.input, self._task)
+        self._graph = Graph(Spec.of(*shape))
+        self._vertices[expansion.input] = self._graph.input
+        self._check_declared_sizes(expansion.input, origin)
+
+        self._parts = InputParts(self._graph, self._task, {type(node.layer) for node in expansion.layers})
+        for name, reference in expansion.input_parts.items():
+            self.line = reference.line
+            self._vertices[reference.node] = self._parts.vertex(name)
+
+    def _add_node(self, node: ConfigNode) -> None:
+        assert node.entry and node.layer
+        self.line = node.entry.section.line
+        sources = [
+            self._parts.input_for(node.layer) if source is self._expansion.input else self._vertices[source]
+            for source in node.sources
+        ]
+        if isinstance(node.layer, Pretrained):
+            self._vertices[node] = self._add_pretrained(node, node.layer, sources[0])
+        else:
+            self._vertices[node] = self._add_layer(node, node.layer, sources)
+        self._check_declared_sizes(node, node.title())
+
+    def _add_pretrained(self, node: ConfigNode, section: Pretrained, source: Vertex) -> Vertex:
+        if self._load_backbone is None:
+            raise ConfigError("[pretrained] cannot be used here")
+        backbone = self._load_backbone(section.model, source.spec, self._config.source)
+        prefix = f"{node.name or 'pretrained'}."
+        output, taps = backbone.splice(section, prefix, node.taps, self._graph, source, self._initial_values)
+        self._vertices |= {node.taps[name]: vertex for name, vertex in taps.items()}
+        return output
+
+    def _add_layer(self, node: ConfigNode, layer: Layer, sources: list[Vertex]) -> Vertex:
+        shared_slots = self._shared_slots(node, layer)
+        layer = self._parts.configure(layer, sources[0])
+        if isinstance(layer, Connected) and layer.output is None:
+            if shared_slots:
+                size = shared_slots["weight"].weight.shape[0 if layer.transpose else 1]
+            else:
+                size = self._infer_output_size(node)
+                if layer.along == "channels":
+                    input_spec = sources[0].spec
+                    size = size * input_spec.channels // input_spec.size
+            layer = dataclasses.replace(layer, output=size or None)
+        try:
+            return self._graph.add(layer, sources, shared_slots, node.name)
+        except ShapeError as error:
+            raise ShapeError(f"[{layer.section}]: {error}") from None
+
+    def _shared_slots(self, node: ConfigNode, layer: Layer) -> dict[str, Slot]:
+        """The slots that a layer takes from an earlier one, by role."""
+        owner = node.weight_owner
+        if owner is None:
+            if isinstance(layer, Connected) and layer.transpose and layer.output is None:
+                raise ConfigError("transpose=1 needs share=, to name the layer whose weights it turns")
+            return {}
+        if type(owner.layer) is not type(layer):
+            raise ConfigError(f"[{layer.section}] cannot share the weights of {owner.title()}")
+        if owner not in self._vertices:
+            raise ConfigError(
+                f"share= must name an earlier layer, and {owner.title()} is not; put share= on the later of the two"
+            )
+
+        slots = self._vertices[owner].slots
+        if not slots and node.entry and (node.entry.common.share or node.is_tied):
+            raise ConfigError(f"{owner.title()} has no weights to share")
+        is_transposed = (
+            isinstance(layer, Connected)
+            and isinstance(owner.layer, Connected)
+            and layer.transpose != owner.layer.transpose
+        )
+        if is_transposed or node.is_tied:  # the main weight comes first, and the bias is not shared
+            return dict(list(slots.items())[:1])
+        return slots
+
+    def _infer_output_size(self, node: ConfigNode) -> int:
+        """The size that later sections expect of a node, looking through those that keep the size. 0 if unknown."""
+        while not node.declared_sizes:
+            if node is self._expansion.output:
+                return self._target_size
+            followers = [user for user in self._consumers[node] if user.layer and user.layer.keeps_size]
+            if not followers:
+                return 0
+            node = followers[0]
+            if isinstance(node.layer, Reshape) and all(node.layer.sides):
+                return math.prod(filter(None, node.layer.sides))
+        return node.declared_sizes[0].size
+
+    def _check_declared_sizes(self, node: ConfigNode, origin: str) -> None:
+        """Report each `input=` that differs from the size of the node that feeds it, which `origin` names."""
+        vertex = self._vertices[node]
+        for size, line, section_title in node.declared_sizes:
+            if size != vertex.size:
+                actual = vertex.size if vertex.spec.is_vector else f"{vertex.spec} = {vertex.size}"
+                self._problems.add(
+                    line, f"{section_title} has input={size}, but {origin} gives {actual}; correct it or leave it out"
+                )
+
+
+def _input_shape(settings: Settings, input_node: ConfigNode, task: Task) -> tuple[Shape, str]:
+    """The shape of the network's input, and where it comes from, for messages."""
+    data_spec = task.input_spec
     if len(task.inputs) > 1:  # then width and height are those of its image
-        return found.shape, "the data"
+        return data_spec.shape, "the data"
     if settings.width and settings.height:
-        channels = settings.channels or (found.channels if found.is_image else 1)
-        return (settings.height, settings.width, channels), "[config]"
+        default_channels = data_spec.channels if data_spec.is_image else 1
+        return (settings.height, settings.width, settings.channels or default_channels), "[config]"
     if settings.length:
-        return (settings.length, settings.channels or max(1, found.size // settings.length)), "[config]"
-    if item.stated and item.stated[0][0] != found.size:
-        return (item.stated[0][0],), f"line {item.stated[0][1]}"
-    if found.size:
-        return found.shape, "the data"
+        default_channels = max(1, data_spec.size // settings.length)
+        return (settings.length, settings.channels or default_channels), "[config]"
+    if input_node.declared_sizes:
+        declared = input_node.declared_sizes[0]
+        if declared.size != data_spec.size:
+            return (declared.size,), f"line {declared.line}"
+    if data_spec.size:
+        return data_spec.shape, "the data"
     raise ConfigError(
         "the size of the input is unknown; set width, height and channels in [config], or input= on the first layer"
     )
-
-
-def _check_stated(item: Item, vertex: Vertex, origin: str, problems: Problems) -> None:
-    for size, line, who in item.stated:
-        if size != vertex.size:
-            given = vertex.size if vertex.spec.is_vector else f"{vertex.spec} = {vertex.size}"
-            problems.add(line, f"{who} has input={size}, but {origin} gives {given}; correct it or leave it out")
-
-
-def _shared(item: Item, layer: Layer, placed: dict[Item, Vertex]) -> dict[str, Slot]:
-    if item.lender is None:
-        if isinstance(layer, Connected) and layer.transpose and layer.output is None:
-            raise ConfigError("transpose=1 needs share=, to name the layer whose weights it turns")
-        return {}
-    lender = item.lender.layer
-    if type(lender) is not type(layer):
-        raise ConfigError(f"[{layer.section}] cannot share the weights of {item.lender.title()}")
-    if item.lender not in placed:
-        raise ConfigError(
-            f"share= must name an earlier layer, and {item.lender.title()} is not; put share= on the later of the two"
-        )
-    slots = placed[item.lender].slots
-    if not slots and item.entry and (item.entry.common.share or item.tied):
-        raise ConfigError(f"{item.lender.title()} has no weights to share")
-    turned = isinstance(layer, Connected) and isinstance(lender, Connected) and layer.transpose != lender.transpose
-    return dict(list(slots.items())[:1]) if turned or item.tied else slots
-
-
-def _size_wanted(item: Item, users: dict[Item, list[Item]], output: Item, targets: int) -> int:
-    """What the next sections expect of a connected layer, seen through those that keep the size; or 0."""
-    while not item.stated:
-        if item is output:
-            return targets
-        following = [user for user in users[item] if user.layer and user.layer.keeps_size]
-        if not following:
-            return 0
-        item = following[0]
-        if isinstance(layer := item.layer, Reshape) and all(layer.sides):
-            return math.prod(filter(None, layer.sides))
-    return item.stated[0][0]

@@ -1,4 +1,4 @@
-"""Classic networks to and from the original's layer headers."""
+"""Converts between a graph and the original program's layer headers, which describe a chain of classic layers."""
 
 from netapix.autograd.windows import sides
 from netapix.errors import ShapeError
@@ -10,16 +10,23 @@ from netapix.nn.placement import reshaped
 from netapix.spec import Spec
 
 
-def headers_of(graph: Graph) -> list[LayerHeader] | None:
-    """None unless the original would compute the same numbers from them."""
-    headers = [_header(vertex, layer) for vertex, layer in graph.layers.items()]
-    in_a_row = all(vertex.sources[0].index == vertex.index - 1 for vertex in graph.layers)
-    chain = in_a_row and graph.output.index == len(headers) and not graph.input.spec.is_sequence
-    unshared = len(graph.owners()) == 2 * len(headers)
-    return [header for header in headers if header] if chain and unshared and all(headers) else None
+def graph_to_headers(graph: Graph) -> list[LayerHeader] | None:
+    """The graph's headers, or None unless the original program would compute the same numbers from them."""
+    headers = []
+    for vertex, layer in graph.layers.items():
+        header = _layer_to_header(vertex, layer)
+        if header is None or vertex.sources[0].index != vertex.index - 1:
+            return None
+        headers.append(header)
+    ends_at_last_layer = graph.output.index == len(headers)
+    has_two_slots_per_layer = len(graph.owners()) == 2 * len(headers)  # none is shared, and no bias is left out
+    if ends_at_last_layer and has_two_slots_per_layer and not graph.input.spec.is_sequence:
+        return headers
+    return None
 
 
-def _header(vertex: Vertex, layer: Layer) -> LayerHeader | None:
+def _layer_to_header(vertex: Vertex, layer: Layer) -> LayerHeader | None:
+    """None if the original program has no such layer."""
     if layer.activation not in ACTIVATIONS:
         return None
     activation = ACTIVATIONS.index(layer.activation)
@@ -28,19 +35,32 @@ def _header(vertex: Vertex, layer: Layer) -> LayerHeader | None:
         return LayerHeader(CONNECTED, input_length=source.size, output_length=vertex.size, activation=activation)
     if not (isinstance(layer, Convolutional) and source.spec.is_image) or layer.groups > 1 or layer.dilation > 1:
         return None
-    height, width, depth = source.shape
-    rows, columns, filters = vertex.shape
-    window = layer.window
-    padding, *others = sides(layer.padding, layer.window)
-    if others != [padding] * 3:
+
+    paddings = sides(layer.padding, layer.window)
+    if len(set(paddings)) > 1:
         return None
-    sizes = width, height, depth, columns, rows, -1, vertex.size
-    return LayerHeader(CONVOLUTIONAL, *sizes, activation, window.width, window.height, padding, window.stride, filters)
+    in_height, in_width, in_channels = source.shape
+    out_height, out_width, out_channels = vertex.shape
+    return LayerHeader(
+        CONVOLUTIONAL,
+        input_width=in_width,
+        input_height=in_height,
+        input_depth=in_channels,
+        output_width=out_width,
+        output_height=out_height,
+        output_length=vertex.size,
+        activation=activation,
+        filter_width=layer.window.width,
+        filter_height=layer.window.height,
+        padding=paddings[0],
+        stride=layer.window.stride,
+        filters=out_channels,
+    )
 
 
-def graph_of(headers: list[LayerHeader]) -> Graph:
-    """Raises `ShapeError` or `ConfigError` if the headers contradict each other."""
-    graph = Graph(_input(headers[0]))
+def headers_to_graph(headers: list[LayerHeader]) -> Graph:
+    """The chain of layers that the headers describe. Raises `ShapeError` or `ConfigError` if they are inconsistent."""
+    graph = Graph(_input_spec(headers[0]))
     for number, header in enumerate(headers, start=1):
         activation = ACTIVATIONS[header.activation]
         source = graph.output
@@ -48,24 +68,27 @@ def graph_of(headers: list[LayerHeader]) -> Graph:
             layer: Layer = Connected(header.output_length, activation)
             if source.size != header.input_length:
                 raise ShapeError(f"layer {number} takes {header.input_length} values, but gets {source.size}")
+            stored_shape: tuple[int, ...] = (header.output_length,)
         else:
-            source = reshaped(graph, source, _input(header))
+            source = reshaped(graph, source, _input_spec(header))
             layer = Convolutional(
-                header.filters, None, activation,
-                width=header.filter_width, height=header.filter_height, stride=header.stride, padding=header.padding,
-            )  # fmt: skip
+                header.filters,
+                size=None,
+                activation=activation,
+                width=header.filter_width,
+                height=header.filter_height,
+                stride=header.stride,
+                padding=header.padding,
+            )
+            stored_shape = (header.output_height, header.output_width, header.filters)
+
         vertex = graph.add(layer, [source])
-        claimed = (
-            (header.output_length,)
-            if header.kind == CONNECTED
-            else (header.output_height, header.output_width, header.filters)
-        )
-        if vertex.shape != claimed or vertex.size != header.output_length:
-            raise ShapeError(f"layer {number} claims an output of {claimed}, but gives {vertex.shape}")
+        if vertex.shape != stored_shape or vertex.size != header.output_length:
+            raise ShapeError(f"layer {number} claims an output of {stored_shape}, but gives {vertex.shape}")
     return graph
 
 
-def _input(header: LayerHeader) -> Spec:
+def _input_spec(header: LayerHeader) -> Spec:
     if header.kind == CONNECTED:
         return Spec.of(header.input_length)
     return Spec.of(header.input_height, header.input_width, header.input_depth)

@@ -1,6 +1,7 @@
-"""Several copies of a network as one graph, which averages them before the last activation."""
+"""Builds a k-fold ensemble as one graph: copies of a network, whose logits are averaged."""
 
 import dataclasses
+from typing import NamedTuple
 
 from netapix.errors import ConfigError
 from netapix.nn.graph import Graph, Vertex
@@ -9,29 +10,58 @@ from netapix.nn.placement import reshaped
 from netapix.nn.weights import Slot
 
 
-def folded(graph: Graph, copies: int) -> tuple[Graph, list[Vertex], dict[Slot, Slot]]:
-    """The new graph, each copy's output, and the original of each new slot. Layers that cannot learn stay single."""
+class Ensemble(NamedTuple):
+    graph: Graph
+    members: list[Vertex]  # each copy's output, before the last activation
+    originals: dict[Slot, Slot]  # the slot that each new one is a copy of
+
+
+def build_ensemble(graph: Graph, copy_count: int) -> Ensemble:
+    """Copies of a graph, averaged before the last activation. Leading layers that cannot learn are not copied."""
     if any(layer.penalises for layer in graph.layers.values()):
         raise ConfigError("folds do not go with [sparsity] or [reconstruct]")
-    result = Graph(graph.input.spec)
-    head = graph.head()
-    originals = dict[Slot, Slot]()
-    single = {graph.input: result.input}
-    for vertex, layer in graph.layers.items():
-        learns = not layer.frozen and any(slot.weight.trained for slot in vertex.slots.values())
-        if not (learns or layer.random or vertex is head) and all(source in single for source in vertex.sources):
-            single[vertex] = result.add(layer, [single[source] for source in vertex.sources], vertex.slots, vertex.name)
+    ensemble = Graph(graph.input.spec)
+    trunk = _add_trunk(graph, ensemble)
+
     members = []
-    for copy in range(1, copies + 1):
-        placed = dict(single)
-        slots = dict[Slot, Slot]()
-        for vertex, layer in graph.layers.items():
-            if vertex not in single and vertex.index <= head.index:
-                own = {role: slots.setdefault(slot, Slot(slot.weight)) for role, slot in vertex.slots.items()}
-                bare = dataclasses.replace(layer, activation="linear") if vertex is head else layer  # type: ignore[call-arg]
-                name = vertex.name and f"fold{copy}.{vertex.name}"
-                placed[vertex] = result.add(bare, [placed[source] for source in vertex.sources], own, name)
-        members.append(placed[head])
-        originals |= {new: old for old, new in slots.items()}
-    result.output = reshaped(result, result.add(Average(graph.final_activation()), members), graph.output.spec)
-    return result, members, originals
+    originals: dict[Slot, Slot] = {}
+    for number in range(1, copy_count + 1):
+        output, new_slots = _add_member(graph, ensemble, trunk, prefix=f"fold{number}.")
+        members.append(output)
+        originals |= {new: original for original, new in new_slots.items()}
+
+    average = ensemble.add(Average(graph.final_activation()), members)
+    ensemble.output = reshaped(ensemble, average, graph.output.spec)
+    return Ensemble(ensemble, members, originals)
+
+
+def _add_trunk(graph: Graph, ensemble: Graph) -> dict[Vertex, Vertex]:
+    """Add the layers that would give the same in every copy. Returns the new vertex of each."""
+    head = graph.head()
+    trunk = {graph.input: ensemble.input}
+    for vertex, layer in graph.layers.items():
+        is_trainable = not layer.frozen and any(slot.weight.trained for slot in vertex.slots.values())
+        differs_by_copy = is_trainable or layer.random or vertex is head
+        if not differs_by_copy and all(source in trunk for source in vertex.sources):
+            sources = [trunk[source] for source in vertex.sources]
+            trunk[vertex] = ensemble.add(layer, sources, vertex.slots, vertex.name)
+    return trunk
+
+
+def _add_member(
+    graph: Graph, ensemble: Graph, trunk: dict[Vertex, Vertex], prefix: str
+) -> tuple[Vertex, dict[Slot, Slot]]:
+    """Add one copy of the other layers, up to the head's logits. Returns its output, and the new slot for each old."""
+    head = graph.head()
+    copies = dict(trunk)
+    new_slots: dict[Slot, Slot] = {}
+    for vertex, layer in graph.layers.items():
+        if vertex in trunk or vertex.index > head.index:
+            continue
+        if vertex is head:
+            layer = dataclasses.replace(layer, activation="linear")  # type: ignore[call-arg]
+        slots = {role: new_slots.setdefault(slot, Slot(slot.weight)) for role, slot in vertex.slots.items()}
+        sources = [copies[source] for source in vertex.sources]
+        name = prefix + vertex.name if vertex.name else None
+        copies[vertex] = ensemble.add(layer, sources, slots, name)
+    return copies[head], new_slots

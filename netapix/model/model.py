@@ -1,4 +1,4 @@
-"""`Model`: a network with all that it takes to answer from a raw input, which is what an `.npw` holds."""
+"""`Model`: a network with its preprocessing and decoding, which is what an `.npw` holds; and its loading."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike
 from netapix.backends import get_backend
 from netapix.backends.types import Array, Loss
 from netapix.config.parsing import parse_config
-from netapix.config.sections import sections_of
-from netapix.config.settings import LossKeys
+from netapix.config.section_keys import LossKeys
+from netapix.config.serialization import graph_to_sections
 from netapix.errors import ConfigError, ShapeError, WeightsError
 from netapix.features import legacy
 from netapix.features.registry import UnknownKindError
@@ -35,16 +35,20 @@ class Model:
     def __init__(self, network: Network, task: Task | None = None, loss: Loss | None = None) -> None:
         self.network = network
         graph = network.graph
-        self.task = task or _remembered_task(graph)
+        self.task = task or _task_from_slots(graph)
         self.loss = loss or LossKeys().resolved(graph.final_activation())
-        if task and (slots := list(graph.owners())):
+
+        # The first and the last weights remember the task, for `_task_from_slots`.
+        slots = list(graph.owners()) if task else []
+        if task and slots:
             slots[0].fed_by = tuple(task.inputs.values())
             slots[-1].feeds = task.target
 
     @property
     def classes(self) -> list[str] | None:
         """The names of the classes or labels, in output order. A single output is the second one's probability."""
-        return list(names) if (names := self.task.target.names) else None
+        names = self.task.target.names
+        return list(names) if names else None
 
     @property
     def columns(self) -> list[str] | None:
@@ -80,27 +84,32 @@ class Model:
 
     @functools.cached_property
     def slots(self) -> dict[str, Slot]:
+        """The network's weights by name, like a `state_dict`."""
         return self.network.graph.named_slots()
 
     def sections(self) -> list[npx.Section]:
-        return sections_of(self.network.graph, self.loss)
+        return graph_to_sections(self.network.graph, self.loss)
 
     @functools.cached_property
     def text(self) -> str:
+        """The network as the text of a config."""
         return npx.dump(self.sections())
 
-    def facts(self) -> dict[str, Any]:
+    def metadata(self) -> dict[str, Any]:
+        """What a saved file holds beside the weights."""
         return {"task": self.task.to_dict(), "network": self.text}
 
     def classic_headers(self) -> list[npw.LayerHeader] | None:
-        """None unless the original would give the same answers."""
+        """The layers as the original program's headers, or None unless it would predict the same."""
         task = self.task
         is_encoded = not (task.input.is_identity and task.target.is_identity)
-        return None if task.keeps_size or is_encoded else classic.headers_of(self.network.graph)
+        if task.keeps_size or is_encoded:
+            return None
+        return classic.graph_to_headers(self.network.graph)
 
     def save(self, path: Path, changed: Mapping[str, Array] | None = None) -> None:
-        """With some weights `changed` from those that the network holds."""
-        facts = self.facts()
+        """Write an `.npw`. The weights in `changed`, by name, are saved in place of the network's."""
+        metadata = self.metadata()
         changed = changed or {}
         weights = {
             name: changed[name] if name in changed else slot.value.on_host() for name, slot in self.slots.items()
@@ -108,10 +117,12 @@ class Model:
         for name, values in weights.items():
             if not np.isfinite(values).all():
                 raise WeightsError(f"{path}: cannot save this network: {name} holds values that are not finite numbers")
-        if headers := self.classic_headers():
-            npw.write_classic(path, headers, list(weights.values()), facts)
+
+        headers = self.classic_headers()
+        if headers:
+            npw.write_classic(path, headers, list(weights.values()), metadata)
         else:
-            npw.write_extended(path, weights, facts)
+            npw.write_extended(path, weights, metadata)
 
     def __str__(self) -> str:
         return str(self.network)
@@ -121,12 +132,15 @@ class Model:
 
 
 def task_for(graph: Graph, task: Task) -> Task:
-    """The task with this network's shapes."""
+    """The task, adapted to a graph's shapes and final activation."""
     return task.for_network(graph.input.spec, graph.output_spec(), graph.final_activation())
 
 
-def _remembered_task(graph: Graph) -> Task:
-    """A module that was trained in place still takes and gives what it did then, also as an end of another network."""
+def _task_from_slots(graph: Graph) -> Task:
+    """The task that a graph's first and last weights were trained for, as far as it still fits.
+
+    So a module that was trained in place takes and gives what it did then, also as an end of another network.
+    """
     task = NO_TASK
     slots = list(graph.owners())
     inputs = slots[0].fed_by if slots else None
@@ -139,46 +153,54 @@ def _remembered_task(graph: Graph) -> Task:
 
 
 def load_model(path: Path, device: str = "cpu", allow_broken: bool = False) -> Model:
-    """`allow_broken` lets weights that are not finite through, for looking at."""
-    return model_of(npw.read(path), path, device, allow_broken)
+    """The model in an `.npw`. `allow_broken` lets weights that are not finite through, for inspection."""
+    return restore_model(npw.read(path), path, device, allow_broken)
 
 
-def model_of(
-    stored: npw.WeightsFile, path: Path, device: str, allow_broken: bool = False, exported: bool = False
+def restore_model(
+    weights_file: npw.WeightsFile, path: Path, device: str, allow_broken: bool = False, from_onnx: bool = False
 ) -> Model:
-    """What was `exported` has other constants besides, and lacks any weights that only a penalty uses."""
+    """The model in a file's content. `path` is for messages."""
     try:
-        graph, loss = _structure(stored)
-        if exported and isinstance(stored.weights, dict):
-            slots = graph.named_slots().items()
-            stored = stored._replace(
-                weights={
-                    name: stored.weights.get(name, np.zeros(slot.weight.shape, np.float32)) for name, slot in slots
-                }
-            )
-        task = legacy.read_task(stored.metadata)
-        if stored.metadata and (task.input_spec.size, task.target.spec.size) != (graph.input.size, graph.output.size):
+        graph, loss = _restore_graph(weights_file)
+        weights = weights_file.weights
+        if from_onnx and isinstance(weights, dict):
+            weights = _weights_from_export(graph, weights)
+        task = legacy.read_task(weights_file.metadata)
+        fits_graph = task.input_spec.size == graph.input.size and task.target.spec.size == graph.output.size
+        if weights_file.metadata and not fits_graph:
             raise ValueError("its description does not fit its network")
-        values = _values(graph, stored.weights)
+        values = _weights_by_slot(graph, weights)
     except UnknownKindError as error:
         raise WeightsError(f"{path}: {error}; import the module that defines it, or upgrade netapix") from None
     except (ConfigError, ShapeError, ValueError) as error:
         raise WeightsError(f"{path}: this file is damaged: {str(error).splitlines()[0]}") from None
+
     for slot, vertex in graph.owners().items():
         if not (allow_broken or np.isfinite(values[slot]).all()):
             raise WeightsError(
                 f"{path}: {graph.title(vertex)} holds weights that are not finite numbers; use an earlier checkpoint"
             )
-    return Model(Network(graph, get_backend(device)).filled(values), task_for(graph, task), loss)
+    network = Network(graph, get_backend(device)).filled(values)
+    return Model(network, task_for(graph, task), loss)
 
 
-def _values(graph: Graph, weights: Mapping[str, Array] | Array) -> dict[Slot, Array]:
+def _weights_from_export(graph: Graph, constants: Mapping[str, Array]) -> dict[str, Array]:
+    """The graph's weights among an export's constants. Those that only a penalty uses are absent, and become zeros."""
+    return {
+        name: constants.get(name, np.zeros(slot.weight.shape, np.float32)) for name, slot in graph.named_slots().items()
+    }
+
+
+def _weights_by_slot(graph: Graph, weights: Mapping[str, Array] | Array) -> dict[Slot, Array]:
+    """The values for each slot, from arrays by name or from one flat array in the graph's order."""
     slots = graph.named_slots()
     if isinstance(weights, Mapping):
         for name in sorted({*slots, *weights}):
             if name not in slots or name not in weights or slots[name].weight.shape != weights[name].shape:
                 raise ValueError(f"its weights and its network disagree about {name}")
         return {slot: weights[name] for name, slot in slots.items()}
+
     sizes = [slot.size for slot in slots.values()]
     if sum(sizes) != len(weights):
         raise ValueError(f"its network has {sum(sizes):,} weights, and it holds {len(weights):,}")
@@ -186,12 +208,15 @@ def _values(graph: Graph, weights: Mapping[str, Array] | Array) -> dict[Slot, Ar
     return {slot: piece.reshape(slot.weight.shape) for slot, piece in zip(slots.values(), pieces, strict=False)}
 
 
-def _structure(stored: npw.WeightsFile) -> tuple[Graph, Loss | None]:
-    if stored.headers and not stored.metadata:
-        return classic.graph_of(stored.headers), None
-    if not isinstance(text := stored.metadata.get("network"), str):
+def _restore_graph(weights_file: npw.WeightsFile) -> tuple[Graph, Loss | None]:
+    """The graph and the loss that a file describes. One of the original program's has only headers, and no loss."""
+    headers = weights_file.headers
+    if headers and not weights_file.metadata:
+        return classic.headers_to_graph(headers), None
+    config_text = weights_file.metadata.get("network")
+    if not isinstance(config_text, str):
         raise ValueError("it does not describe its network")
-    graph, loss, *_ = build(parse_config(text, "its network"))
-    if stored.headers and stored.headers != classic.headers_of(graph):
+    blueprint = build(parse_config(config_text, "its network"))
+    if headers and headers != classic.graph_to_headers(blueprint.graph):
         raise ValueError("its layers contradict its trailer")
-    return graph, loss
+    return blueprint.graph, blueprint.loss

@@ -153,7 +153,7 @@ def export(model: Model, path: Path) -> None:
         for name, value in facts.items()
         if value
     }
-    onnx.helper.set_model_props(written, texts | {marks.KEY: marks.marked(model.facts(), out.nodes)})
+    onnx.helper.set_model_props(written, texts | {marks.KEY: marks.marked(model.metadata(), out.nodes)})
     onnx.checker.check_model(written)
     write_whole(path, written.SerializeToString())
     for name in (name for name, (dtype, _) in types.items() if dtype != np.float32):

@@ -9,7 +9,7 @@ import numpy as np
 from netapix.backends.types import Array
 from netapix.errors import WeightsError, missing_extra
 from netapix.formats import npw
-from netapix.model.model import Model, model_of
+from netapix.model.model import Model, restore_model
 from netapix.onnx import marks
 
 try:
@@ -46,7 +46,7 @@ def our_export(model: Any, path: Path) -> Model | None:
     return (
         None
         if facts is None
-        else model_of(npw.WeightsFile(None, initializers(model), facts), path, "reference", exported=True)
+        else restore_model(npw.WeightsFile(None, initializers(model), facts), path, "reference", from_onnx=True)
     )
 
 

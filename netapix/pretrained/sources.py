@@ -151,7 +151,7 @@ def _from_file(path: Path, spec: Spec | None) -> Backbone:
     # A block ends at each residual sum or, where there is none, starts at each layer with a matrix or filters.
     inner = [vertex for vertex in graph.layers if vertex.index <= model.aliases["features"].index]
     sums = [vertex.index + 1 for vertex in inner if isinstance(graph.layers[vertex], Add)]
-    model.blocks = [1, *sums[:-1]] if sums else [vertex.index for vertex in inner if "weight" in vertex.slots]
+    model.block_starts = [1, *sums[:-1]] if sums else [vertex.index for vertex in inner if "weight" in vertex.slots]
     return model
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import netapix as nx
 from netapix.config.parsing import parse_config, read_config
-from netapix.config.sections import sections_of
+from netapix.config.serialization import graph_to_sections
 from netapix.formats import npx
 from netapix.model.building import build
 from netapix.nn.layer import SECTIONS
@@ -38,7 +38,7 @@ activation=entropy"""
 
 def meaning(path):
     config = read_config(Path(path))
-    return config.settings.chosen(), npx.dump(sections_of(*build(config)[:2]))
+    return config.settings.chosen(), npx.dump(graph_to_sections(*build(config)[:2]))
 
 
 def graph_of(layers, head="[config]\nwidth=4\nheight=4\nchannels=2\n"):
@@ -200,9 +200,9 @@ def test_any_graph_is_written_back_as_itself():
     graph, loss, *_ = build(parse_config(EVERYTHING, "everything"))
     others = {"embedding", "pretrained", "table", "bag", "centre", "restore", "masking", "lstm", "gru"}
     assert {layer.section for layer in graph.layers.values()} == set(SECTIONS) - others
-    text = npx.dump(sections_of(graph, loss))
+    text = npx.dump(graph_to_sections(graph, loss))
     again = build(parse_config(text, "again"))
-    assert npx.dump(sections_of(*again[:2])) == text
+    assert npx.dump(graph_to_sections(*again[:2])) == text
     assert [row[:5] for row in rows_of(again.graph)] == [row[:5] for row in rows_of(graph)]
 
 

@@ -1,4 +1,4 @@
-"""Which layers take which of a task's inputs, and the sizes that the data gives them."""
+"""Routes each of a task's inputs to the layers that take it, as a slice of the graph's one input."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -15,25 +15,25 @@ from netapix.spec import Spec
 
 class _Part(NamedTuple):
     feature: Input
-    start: int  # in the graph's input
+    start: int  # its offset in the graph's input
     spec: Spec
 
 
 class InputParts:
-    """What `from=input.NAME` can name: `table`, `text`, `image`, or a series' `window` and `calendar`.
+    """The parts that `from=input.NAME` can name: `table`, `text`, `image`, or a series' `window` and `calendar`.
 
-    Each is cut out of the graph's input on first use.
+    Each is sliced out of the graph's input on first use.
     """
 
     def __init__(self, graph: Graph, task: Task, layer_types: Collection[type]) -> None:
-        """`layer_types` are those that the config has."""
+        """`layer_types` are the classes of all the config's layers."""
         if len(task.inputs) == 1 and not task.input.has_schema:
             task = task.with_inputs(task.input.replace(spec=graph.input.spec))
         self._graph = graph
         self._task = task
         self._layer_types = layer_types
         self._vertices: dict[str, Vertex] = {}
-        self._adapted: Vertex | None = None
+        self._adapter_vertex: Vertex | None = None
         self._parts: dict[str, _Part] = {}
         start = 0
         for feature in task.inputs.values():
@@ -42,7 +42,8 @@ class InputParts:
                     self._parts[name] = _Part(feature, start, spec)
                 start += spec.size
 
-    def named(self, name: str) -> Vertex:
+    def vertex(self, name: str) -> Vertex:
+        """The vertex of a part, which is added to the graph if it is new."""
         if name not in self._parts:
             raise ConfigError(f"from=input.{name}: the data has no such part; {suggestion(name, self._parts)}")
         if name not in self._vertices:
@@ -54,17 +55,22 @@ class InputParts:
         return self._vertices[name]
 
     def input_for(self, layer: Layer) -> Vertex:
-        """What plain `input` stands for: the part that the layer is made for, else the image, else the first input."""
+        """The vertex that plain `input` stands for, as a source of this layer.
+
+        It is the part that the layer is made for, else the image, else the first input. If the layer cannot take that
+        input directly, it is the output of the input's adapter layer, which all such layers share.
+        """
         if layer.reads in self._parts:
-            return self.named(layer.reads)
+            return self.vertex(layer.reads)
         feature = self._task.inputs[self._task.image_name] if self._task.image_name else self._task.input
         adapter = feature.adapter(layer)
         if adapter is None:
-            return self._graph.input if len(self._task.inputs) == 1 else self.named(feature.kind)
+            return self._graph.input if len(self._task.inputs) == 1 else self.vertex(feature.kind)
         if type(adapter) in self._layer_types:
             raise ConfigError(f"[{adapter.section}] must be the only layer that takes the input")
-        self._adapted = self._adapted or self._graph.add(adapter, [self.named(feature.kind)])
-        return self._adapted
+        if self._adapter_vertex is None:
+            self._adapter_vertex = self._graph.add(adapter, [self.vertex(feature.kind)])
+        return self._adapter_vertex
 
     def configure(self, layer: Layer, source: Vertex) -> Layer:
         """The layer with the sizes that the data gives it, if its `source` is one of the parts."""
@@ -74,7 +80,7 @@ class InputParts:
         return layer
 
     def check_all_used(self) -> None:
-        """Columns that no layer reads would be dropped without a word."""
+        """Raise if no layer takes one of several inputs, whose columns would be silently dropped."""
         for name, feature in self._task.inputs.items():
             if len(self._task.inputs) > 1 and name not in self._vertices:
                 raise ConfigError(
