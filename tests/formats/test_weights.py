@@ -136,11 +136,11 @@ def test_version_1_runs_on_images_and_tables_resume_twice(netapix, name):
 
 def test_classic_layers_are_written_as_version_1_wrote_them():
     nx.save(nx.load(FIXTURES / "classic.npw"), "again.npw")
-    assert trailer.split(Path("again.npw"))[0] == trailer.split(FIXTURES / "classic.npw")[0]
+    assert trailer.read(Path("again.npw"))[0] == trailer.split(FIXTURES / "classic.npw")[0]
 
 
 def test_version_2_weights_still_answer_and_are_safetensors():
-    model, (body, _, version) = nx.load(V2 / "extended.npw"), trailer.split(V2 / "extended.npw")
+    model, (body, _, version) = nx.load(V2 / "extended.npw"), trailer.read(V2 / "extended.npw")
     x = np.cos(np.arange(np.prod(model.network.input_shape)))
     np.testing.assert_allclose(model.predict(x), np.fromfile(V2 / "extended.npo", "<f4"), rtol=1e-4)
     assert version == 2 and safetensors.numpy.load(bytes(body[64:]))["stem.weight"].shape == (6, 4, 4, 3)
