@@ -1,1 +1,1 @@
-"""ONNX in both directions: a model's export, and another program's graph as our layers."""
+"""ONNX in both directions: the export of a model, and the translation of another program's graph into our layers."""

@@ -1,9 +1,9 @@
-"""A model as ONNX. It walks the ops of a traced forward pass, so a layer needs no exporter of its own."""
+"""Exports a model to ONNX. It converts the ops of a traced forward pass, so a layer needs no exporter of its own."""
 
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -25,47 +25,61 @@ try:
 except ImportError:
     raise missing_extra("Export", "onnx", "onnx") from None
 
-from netapix.onnx import marks
-from netapix.onnx.ops import Writer
+from netapix.onnx import metadata
+from netapix.onnx.ops import GraphWriter, int_array
 
 OPSET = 17
 IR_VERSION = 8
-DESCRIBED = ("resize", "kinds", "fast_decoding", "shrink", "mask", "series")  # of `Task.summary`, in the metadata
+SUMMARY_KEYS = ("resize", "kinds", "fast_decoding", "shrink", "mask", "series")  # of `Task.summary`, to store
+MAX_WEIGHT_BYTES = 2**31 - 2**24  # protobuf's limit of 2 GiB, less room for the graph
 
 DType: TypeAlias = np.dtype[Any]
 
 
-def _traced(model: Model, batch: int) -> tuple[list[Array], list[Op], Array]:
-    """The encoded inputs, the ops that the output needs, and the output."""
+class _Trace(NamedTuple):
+    """One forward pass. Its buffers are told apart by identity."""
+
+    inputs: list[Array]  # the buffer of each encoded input
+    ops: list[Op]  # those that the output depends on
+    output: Array
+
+
+def _trace(model: Model, batch_size: int) -> _Trace:
     network = model.network
     assert network.device == "reference"  # which fuses nothing
     vertices = network.graph.input_parts(model.task.input_sizes)
     if vertices is None:
         raise RecordingError("this network cannot be exported: its layers do not take its inputs apart")
+
     specs = [feature.spec for feature in model.task.inputs.values()]
     with no_grad(), tracing() as ops:
-        inputs = [Tensor.wrap(np.empty((batch, *spec.shape), np.float32), network.backend) for spec in specs]
-        given = {vertex: x.reshape(batch, *vertex.shape) for vertex, x in zip(vertices, inputs, strict=True)}
-        (y,), _ = network.compute(given, [network.graph.output], False)
-        y = y.reshape(batch, *model.task.target.spec.shape)
-    needed = {id(y.buffer)}
-    kept = []
+        inputs = [Tensor.wrap(np.empty((batch_size, *spec.shape), np.float32), network.backend) for spec in specs]
+        feeds = {vertex: x.reshape(batch_size, *vertex.shape) for vertex, x in zip(vertices, inputs, strict=True)}
+        (output,), _ = network.compute(feeds, [network.graph.output], False)
+        output = output.reshape(batch_size, *model.task.target.spec.shape)
+    return _Trace([x.buffer for x in inputs], _prune(ops, output.buffer), output.buffer)
+
+
+def _prune(ops: list[Op], output: Array) -> list[Op]:
+    """The ops that the output depends on, without those whose output is one of their inputs."""
+    needed_buffers = {id(output)}
+    needed_ops = []
     for op in reversed(ops):
-        if id(op.output) in needed and not any(op.output is buffer for buffer in op.inputs):
-            needed.update(map(id, op.inputs))
-            kept.append(op)
-    return [x.buffer for x in inputs], kept[::-1], y.buffer
+        if id(op.output) in needed_buffers and not any(op.output is buffer for buffer in op.inputs):
+            needed_buffers.update(map(id, op.inputs))
+            needed_ops.append(op)
+    return needed_ops[::-1]
 
 
 def _input_types(task: Task) -> dict[str, tuple[DType, Spec]]:
-    """The file's inputs."""
+    """The dtype and spec of each of the ONNX graph's inputs, by name."""
     if task.exports_by_name:
         return {name: (feature.dtype, feature.spec) for name, feature in task.inputs.items()}
     return {"input": (task.input_dtype, task.input_spec)}
 
 
-def _write_inputs(out: Writer, task: Task) -> Iterator[str]:
-    """Nodes from the file's inputs to each of the task's, in the network's units."""
+def _write_inputs(writer: GraphWriter, task: Task) -> Iterator[str]:
+    """Write the preprocessing from the ONNX graph's inputs, and yield the name of each encoded task input."""
     start = 0
     for name, feature in task.inputs.items():
         if feature.has_own_encoding:
@@ -73,90 +87,119 @@ def _write_inputs(out: Writer, task: Task) -> Iterator[str]:
         dtype = feature.dtype if task.exports_by_name else task.input_dtype
         x = name if task.exports_by_name else "input"
         if len(task.inputs) > 1 and not task.exports_by_name:
-            x = out.node("Slice", x, *(np.array([bound], np.int64) for bound in (start, start + feature.spec.size, 1)))
-            start += feature.spec.size
+            stop = start + feature.spec.size
+            axes = int_array([1])
+            x = writer.node("Slice", x, int_array([start]), int_array([stop]), axes)
+            start = stop
         if feature.scaling:
-            mean, std = _constants(feature, dtype)
-            x = out.node("Div", out.node("Sub", x, mean), std)
+            mean, std = _scaling_constants(feature, dtype)
+            x = writer.node("Div", writer.node("Sub", x, mean), std)
         if dtype != np.float32:
-            x = out.node("Cast", x, to=onnx.TensorProto.FLOAT)
+            x = writer.node("Cast", x, to=onnx.TensorProto.FLOAT)
         if feature.fills_gaps:
-            x = out.node("Where", out.node("IsNaN", x), np.zeros((), np.float32), x)
+            x = writer.node("Where", writer.node("IsNaN", x), np.zeros((), np.float32), x)
         yield x
 
 
-def _write_decoding(out: Writer, y: str, target: Target) -> str:
+def _write_decoding(writer: GraphWriter, y: str, target: Target) -> str:
+    """Write the nodes that undo the target's scaling, and return the name of the result."""
     if target.has_own_decoding or not target.scaling:
         return y
     if target.dtype != np.float32:
-        y = out.node("Cast", y, to=onnx.TensorProto.DOUBLE)
-    mean, std = _constants(target, target.dtype)
-    return out.node("Add", out.node("Mul", y, std), mean)
+        y = writer.node("Cast", y, to=onnx.TensorProto.DOUBLE)
+    mean, std = _scaling_constants(target, target.dtype)
+    return writer.node("Add", writer.node("Mul", y, std), mean)
 
 
-def _constants(feature: Feature, dtype: DType) -> list[Array]:
-    """Its scaling's mean and deviation, in its shape."""
+def _scaling_constants(feature: Feature, dtype: DType) -> list[Array]:
+    """A feature's mean and standard deviation, shaped to broadcast against its values."""
     assert feature.scaling
     shape = feature.spec.shape if len(feature.scaling.mean) > 1 else ()
     return [values.reshape(shape).astype(dtype) for values in feature.scaling.arrays]
 
 
-def _written(model: Model) -> Writer:
-    """Two traces with different batches show which sizes follow the batch, and must agree in all else."""
-    buffers, ops, y = _traced(model, 2)
-    _, others, _ = _traced(model, 3)
-    out = Writer({name: slot.value.buffer for name, slot in model.slots.items()}, next(iter(_input_types(model.task))))
-    if [op.name for op in ops] != [op.name for op in others]:
+def _write_graph(model: Model) -> GraphWriter:
+    """Write all the nodes of a model.
+
+    It is traced at two batch sizes, which shows the dimensions that follow the batch. All else must be the same.
+    """
+    trace = _trace(model, batch_size=2)
+    larger_trace = _trace(model, batch_size=3)
+    weights = {name: slot.value.buffer for name, slot in model.slots.items()}
+    writer = GraphWriter(weights, first_input=next(iter(_input_types(model.task))))
+    if [op.name for op in trace.ops] != [op.name for op in larger_trace.ops]:
         raise RecordingError("this network cannot be exported: what its layers do depends on the size of the batch")
-    names = dict(zip(map(id, buffers), _write_inputs(out, model.task), strict=True))
-    for op, other in zip(ops, others, strict=True):
-        inputs: list[str | Array] = []
-        for buffer, twin in zip(op.inputs, other.inputs, strict=True):
-            if buffer is not None:
-                if id(buffer) not in names and buffer is not twin and not np.array_equal(buffer, twin, equal_nan=True):  # type: ignore[arg-type]
-                    raise RecordingError(
-                        f"{op.label} cannot be exported: "
-                        "it uses an array that changes with the batch or from call to call"
-                    )
-                inputs.append(names.get(id(buffer), buffer))
-        names[id(op.output)] = out.write(op, other, *inputs)
-    output = _write_decoding(out, out.named(names.get(id(y), y)), model.task.target)
-    out.nodes.append(onnx.helper.make_node("Identity", [output], ["output"]))
-    return out
+
+    # The ONNX name of each computed buffer, by its id. Any other buffer is a constant.
+    names = dict(zip(map(id, trace.inputs), _write_inputs(writer, model.task), strict=True))
+    for op, larger_op in zip(trace.ops, larger_trace.ops, strict=True):
+        names[id(op.output)] = writer.write(op, larger_op, *_operands(op, larger_op, names))
+
+    output = writer.name_of(names.get(id(trace.output), trace.output))
+    output = _write_decoding(writer, output, model.task.target)
+    writer.nodes.append(onnx.helper.make_node("Identity", [output], ["output"]))
+    return writer
+
+
+def _operands(op: Op, larger_op: Op, names: dict[int, str]) -> list[str | Array]:
+    """An op's inputs, each as the name of a computed value or as a constant. Absent ones are left out."""
+    operands: list[str | Array] = []
+    for buffer, larger_buffer in zip(op.inputs, larger_op.inputs, strict=True):
+        if buffer is None:
+            continue
+        if id(buffer) in names:
+            operands.append(names[id(buffer)])
+        elif buffer is larger_buffer or np.array_equal(buffer, larger_buffer, equal_nan=True):  # type: ignore[arg-type]
+            operands.append(buffer)
+        else:
+            raise RecordingError(
+                f"{op.label} cannot be exported: it uses an array that changes with the batch or from call to call"
+            )
+    return operands
+
+
+def _value_info(name: str, dtype: DType, spec: Spec) -> Any:
+    return onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(dtype), ["batch", *spec.shape])
+
+
+def _properties(model: Model) -> dict[str, str]:
+    """What another program needs to use the export, such as the class names, each as JSON."""
+    summary = model.task.summary()
+    values = {"classes": model.classes, "columns": model.columns}
+    values |= {name: summary.get(name) for name in SUMMARY_KEYS}
+    # A byte of a folder's name that is no UTF-8 becomes the JSON escape that stands for it.
+    return {
+        name: json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace").decode()
+        for name, value in values.items()
+        if value
+    }
 
 
 def export(model: Model, path: Path) -> None:
-    if 4 * sum(slot.size for slot in model.slots.values()) > 2**31 - 2**24:
+    """Write a model as an ONNX file, with its input scaling and output unscaling as part of the graph."""
+    if 4 * sum(slot.size for slot in model.slots.values()) > MAX_WEIGHT_BYTES:
         raise WeightsError(f"{path}: one ONNX file holds at most 2 GiB of weights")
     task = model.task
-    out = _written(model)
+    writer = _write_graph(model)
+
     output_dtype = np.dtype(np.float32) if task.target.has_own_decoding else task.target.dtype
     types = _input_types(task) | {"output": (output_dtype, task.target.spec)}
-    *inputs, output = (
-        onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(dtype), ["batch", *spec.shape])
-        for name, (dtype, spec) in types.items()
-    )
-    written = onnx.helper.make_model(
-        onnx.helper.make_graph(
-            out.nodes, "netapix", inputs, [output], [constant for _, constant in out.constants.values()]
-        ),
+    *inputs, output = [_value_info(name, dtype, spec) for name, (dtype, spec) in types.items()]
+    proto = onnx.helper.make_model(
+        onnx.helper.make_graph(writer.nodes, "netapix", inputs, [output], writer.initializers()),
         producer_name="netapix",
         producer_version=__version__,
         ir_version=IR_VERSION,
         opset_imports=[onnx.helper.make_opsetid("", OPSET)],
     )
-    summary = task.summary()
-    facts = {"classes": model.classes, "columns": model.columns} | {name: summary.get(name) for name in DESCRIBED}
-    # A byte of a folder's name that is no UTF-8 becomes the JSON escape that stands for it.
-    texts = {
-        name: json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace").decode()
-        for name, value in facts.items()
-        if value
-    }
-    onnx.helper.set_model_props(written, texts | {marks.KEY: marks.marked(model.metadata(), out.nodes)})
-    onnx.checker.check_model(written)
-    write_whole(path, written.SerializeToString())
-    for name in (name for name, (dtype, _) in types.items() if dtype != np.float32):
-        notices.note(f"{path}: '{name}' is float64, since float32 cannot tell its values apart")
+    properties = _properties(model)
+    properties[metadata.KEY] = metadata.serialize(model.metadata(), writer.nodes)
+    onnx.helper.set_model_props(proto, properties)
+    onnx.checker.check_model(proto)
+    write_whole(path, proto.SerializeToString())
+
+    for name, (dtype, _) in types.items():
+        if dtype != np.float32:
+            notices.note(f"{path}: '{name}' is float64, since float32 cannot tell its values apart")
     if task.target.has_own_decoding:
         notices.warn(f"{path}: 'output' is the network's own, which the target '{task.target.kind}' has yet to decode")

@@ -1,7 +1,10 @@
-"""Each of our ops as ONNX nodes. Tensors keep our order, and runtimes cancel the transposes around each window op."""
+"""Writes each of our traced ops as ONNX nodes.
+
+Tensors keep our channels-last layout. Each convolution or pool is wrapped in transposes, which runtimes cancel.
+"""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -25,244 +28,298 @@ _BINARY = {
     "minimum": "Min",
 }
 _COMPARISONS = {"less": "Less", "less_equal": "LessOrEqual", "equal": "Equal"}
-_PAST_THE_END = 2**62
+_BEFORE_THE_START = -(2**62)  # the end of a slice that runs backwards through index 0
+_TO_CHANNELS_FIRST = [0, 3, 1, 2]
+_TO_CHANNELS_LAST = [0, 2, 3, 1]
+_SWAP_BATCH_AND_TIME = [1, 0, 2]
+_GATE_ORDER = {"lstm": [0, 3, 1, 2], "gru": [1, 0, 2]}  # for each of ONNX's gates, its position among ours
+
+Operand = str | Array  # the name of a computed value, or a constant
 
 
-class Writer:
+class _Constant(NamedTuple):
+    array: Array  # kept alive, so that no other array gets its id
+    proto: Any
+
+
+class GraphWriter:
+    """Collects the nodes and the constants of an ONNX graph. Each method returns the name of its result."""
+
     def __init__(self, weights: Mapping[str, Array], first_input: str = "input") -> None:
         self._first_input = first_input  # which tells the size of the batch
-        self._names = {id(array): name for name, array in weights.items()}
+        self._weight_names = {id(array): name for name, array in weights.items()}
         self.nodes: list[Any] = []
-        self.constants: dict[int, tuple[Array, Any]] = {}  # by identity, so that shared weights are stored once
+        self._constants: dict[int, _Constant] = {}  # by id, so that shared weights are stored once
 
-    def node(self, kind: str, *inputs: str | Array, outputs: int = 1, **attributes: Any) -> str:
+    def node(self, op_type: str, *inputs: Operand, output_count: int = 1, **attributes: Any) -> str:
         """Add a node, and return the name of its last output."""
-        names = [f"{kind.lower()}{len(self.nodes)}_{index}" for index in range(outputs)]
-        self.nodes.append(onnx.helper.make_node(kind, [self.named(x) for x in inputs], names, **attributes))
+        names = [f"{op_type.lower()}{len(self.nodes)}_{index}" for index in range(output_count)]
+        self.nodes.append(onnx.helper.make_node(op_type, [self.name_of(x) for x in inputs], names, **attributes))
         return names[-1]
 
-    def named(self, x: str | Array) -> str:
+    def name_of(self, x: Operand) -> str:
+        """An operand's name. An array becomes an initializer on first use."""
         if isinstance(x, str):
             return x
-        if id(x) not in self.constants:
-            self.constants[id(x)] = (
-                x,
-                onnx.numpy_helper.from_array(x, self._names.get(id(x), f"constant{len(self.constants)}")),
-            )
-        return self.constants[id(x)][1].name
+        if id(x) not in self._constants:
+            name = self._weight_names.get(id(x), f"constant{len(self._constants)}")
+            self._constants[id(x)] = _Constant(x, onnx.numpy_helper.from_array(x, name))
+        return self._constants[id(x)].proto.name
 
-    def channels_first(self, x: str | Array, apply: Callable[[str], str]) -> str:
-        return self.node("Transpose", apply(self.node("Transpose", x, perm=[0, 3, 1, 2])), perm=[0, 2, 3, 1])
+    def initializers(self) -> list[Any]:
+        return [constant.proto for constant in self._constants.values()]
 
-    def shape(self, for_two: Shape, for_three: Shape) -> str | Array:
-        """A shape at any batch size, from what it is at those two."""
-        slope = _ints(for_three) - _ints(for_two)
+    def _in_channels_first(self, x: Operand, apply: Callable[[str], str]) -> str:
+        """Apply nodes that need NCHW to images in NHWC."""
+        images = self.node("Transpose", x, perm=_TO_CHANNELS_FIRST)
+        return self.node("Transpose", apply(images), perm=_TO_CHANNELS_LAST)
+
+    def _dynamic_shape(self, shape_at_2: Shape, shape_at_3: Shape) -> Operand:
+        """A shape for any batch size, extrapolated linearly from what it is at batch sizes 2 and 3."""
+        slope = int_array(shape_at_3) - int_array(shape_at_2)
         if not slope.any():
-            return _ints(for_two)
-        batch = self.node("Shape", self._first_input, end=1)
-        return self.node("Add", self.node("Mul", batch, slope), _ints(for_two) - 2 * slope)
+            return int_array(shape_at_2)
+        intercept = int_array(shape_at_2) - 2 * slope
+        batch_size = self.node("Shape", self._first_input, end=1)
+        return self.node("Add", self.node("Mul", batch_size, slope), intercept)
 
-    def activate(self, x: str | Array, function: str) -> str:
+    def _activate(self, x: Operand, function: str) -> str:
         match function:
             case "leaky":
                 return self.node("LeakyRelu", x, alpha=LEAK)
             case "relu6":
-                return self.node("Clip", x, _floats(0), _floats(6))
+                return self.node("Clip", x, float_array(0), float_array(6))
             case "hardsigmoid":
                 return self.node("HardSigmoid", x, alpha=1 / 6, beta=0.5)
             case "silu":
                 return self.node("Mul", x, self.node("Sigmoid", x))
             case "gelu":
-                doubled_cdf = self.node("Add", self.node("Erf", self.node("Div", x, _floats(2**0.5))), _floats(1))
-                return self.node("Mul", self.node("Mul", x, doubled_cdf), _floats(0.5))
-        return x if function == "linear" and isinstance(x, str) else self.node(_UNARY[function], x)
+                erf = self.node("Erf", self.node("Div", x, float_array(2**0.5)))
+                doubled_cdf = self.node("Add", erf, float_array(1))
+                return self.node("Mul", self.node("Mul", x, doubled_cdf), float_array(0.5))
+            case "linear" if isinstance(x, str):
+                return x
+        return self.node(_UNARY[function], x)
 
-    def write(self, op: Op, other: Op, x: str | Array, *rest: Any) -> str:
-        """`op` is from a trace of two samples, and `other` is the same op with three."""
-        own = op.attributes
-        shapes = (op.output.shape, other.output.shape)
+    def write(self, op: Op, larger_op: Op, x: Operand, *rest: Any) -> str:
+        """Write one op. It is from a trace of two samples, and `larger_op` is the same op with three."""
+        attributes = op.attributes
         match op.name:
             case "identity":
                 return self.node("Identity", x)
             case "unary":
-                return self.activate(x, own["function"])
+                return self._activate(x, attributes["function"])
             case "binary":
-                return self.activate(self._binary(own["function"], x, *rest), own.get("activation", "linear"))
+                return self._activate(
+                    self._binary(attributes["function"], x, *rest), attributes.get("activation", "linear")
+                )
             case "reduce":
-                return self._reduce(x, **own)
+                return self._reduce(x, **attributes)
             case "reshape":
-                differing = [a != b for a, b in zip(*shapes, strict=True)]
-                free = _ints([-1 if differs else length for length, differs in zip(shapes[0], differing, strict=True)])
-                return self.node("Reshape", x, free if sum(differing) <= 1 else self.shape(*shapes))
+                return self._reshape(op, larger_op, x)
             case "broadcast":
-                return self.node("Expand", x, self.shape(*shapes))
+                return self.node("Expand", x, self._dynamic_shape(op.output.shape, larger_op.output.shape))
             case "transpose":
-                return self.node("Transpose", x, perm=own["order"])
+                return self.node("Transpose", x, perm=attributes["order"])
             case "slice":
-                return self._slice(op, other, x)
+                return self._slice(op, larger_op, x)
             case "take":
-                return self.node("Gather", x, *rest, axis=own["axis"])
+                return self.node("Gather", x, *rest, axis=attributes["axis"])
             case "cast":
                 return self.node("Cast", x, to=onnx.helper.np_dtype_to_tensor_dtype(op.output.dtype))
             case "concatenate":
-                return self.node("Concat", x, *rest, axis=own["axis"])
+                return self.node("Concat", x, *rest, axis=attributes["axis"])
             case "matmul":
                 return self.node("MatMul", x, *rest)
             case "softmax":
                 return self.node("Softmax", x, axis=-1)
             case "connected":
-                return self.activate(self.node("Gemm", x, *rest), own["activation"])
+                return self._activate(self.node("Gemm", x, *rest), attributes["activation"])
             case "convolve":
                 return self._convolve(op, x, *rest)
             case "max_pool" | "avg_pool":
                 return self._pool(op, x)
             case "upsample":
-                scales = _floats([1, 1, own["window"].stride, own["window"].stride])
-                how: dict[str, Any] = {
-                    "mode": "nearest",
-                    "coordinate_transformation_mode": "asymmetric",
-                    "nearest_mode": "floor",
-                }
-                return self.channels_first(x, lambda images: self.node("Resize", images, "", scales, **how))
+                return self._upsample(x, attributes["window"].stride)
             case "batch_norm":
-                return self.activate(self._batch_norm(op, x, *rest), own["activation"])
-
+                return self._activate(self._batch_norm(op, x, *rest), attributes["activation"])
             case "recur":
                 return self._recur(op, x, *rest)
             case "top_mask":
                 return self._top_mask(op, x)
         raise RecordingError(f"{op.label} cannot be exported: ONNX has nothing for its op '{op.name}'")
 
-    def _binary(self, function: str, a: str | Array, b: str | Array) -> str:
+    def _binary(self, function: str, a: Operand, b: Operand) -> str:
         if function == "mask":
-            return self.node("Where", self.node("Equal", b, _floats(0)), _floats(0), a)
+            return self.node("Where", self.node("Equal", b, float_array(0)), float_array(0), a)
         if function in _COMPARISONS:
             return self.node("Cast", self.node(_COMPARISONS[function], a, b), to=onnx.TensorProto.FLOAT)
         return self.node(_BINARY[function], a, b)
 
-    def _reduce(self, x: str | Array, function: str, axes: Shape, mean: bool) -> str:
+    def _reduce(self, x: Operand, function: str, axes: Shape, mean: bool) -> str:
         if not axes:
             return self.node("Identity", x)
         if function == "add" and not mean:
-            return self.node("ReduceSum", x, _ints(axes))
-        return self.node({"add": "ReduceMean", "maximum": "ReduceMax", "minimum": "ReduceMin"}[function], x, axes=axes)
+            return self.node("ReduceSum", x, int_array(axes))
+        op_type = {"add": "ReduceMean", "maximum": "ReduceMax", "minimum": "ReduceMin"}[function]
+        return self.node(op_type, x, axes=axes)
 
-    def _slice(self, op: Op, other: Op, x: str | Array) -> str:
-        def bounds(op: Op) -> tuple[Shape, Shape]:
-            ranges = op.attributes["ranges"]
-            return tuple(kept.start for kept in ranges), tuple(
-                -_PAST_THE_END if kept.stop < 0 else kept.stop for kept in ranges
-            )
+    def _reshape(self, op: Op, larger_op: Op, x: Operand) -> str:
+        """A single dimension that follows the batch is written as -1. Several need a computed shape."""
+        shape = [
+            length if length == larger_length else -1
+            for length, larger_length in zip(op.output.shape, larger_op.output.shape, strict=True)
+        ]
+        if shape.count(-1) <= 1:
+            return self.node("Reshape", x, int_array(shape))
+        return self.node("Reshape", x, self._dynamic_shape(op.output.shape, larger_op.output.shape))
 
+    def _slice(self, op: Op, larger_op: Op, x: Operand) -> str:
         ranges = op.attributes["ranges"]
-        source = op.inputs[0]
-        assert source is not None
+        larger_ranges = larger_op.attributes["ranges"]
         axes = [
             axis
-            for axis, kept in enumerate(ranges)
-            if kept != range(source.shape[axis]) or len(other.attributes["ranges"][axis]) != other.shape_of(0)[axis]
+            for axis in range(len(ranges))
+            if ranges[axis] != range(op.shape_of(0)[axis]) or len(larger_ranges[axis]) != larger_op.shape_of(0)[axis]
         ]
         if not axes:
             return self.node("Identity", x)
-        ends = (
-            self.shape(*(tuple(side[axis] for axis in axes) for side in sides))
-            for sides in zip(bounds(op), bounds(other), strict=True)
-        )
-        return self.node("Slice", x, *ends, _ints(axes), _ints([ranges[axis].step for axis in axes]))
 
-    def _convolve(self, op: Op, x: str | Array, filters: str | Array, *bias: Array) -> str:
-        own = op.attributes
-        window = op.attributes["window"]
-        pool = op.attributes["pool"]
-        turned = self.node("Transpose", filters, perm=[0, 3, 1, 2])
-        settings = {"strides": [window.stride] * 2, "dilations": [window.dilation] * 2, "pads": own["padding"]}
-        groups = op.shape_of(0)[3] // op.shape_of(1)[3]
+        ranges = [ranges[axis] for axis in axes]
+        larger_ranges = [larger_ranges[axis] for axis in axes]
+        starts = self._dynamic_shape(_starts(ranges), _starts(larger_ranges))
+        ends = self._dynamic_shape(_ends(ranges), _ends(larger_ranges))
+        steps = int_array([indices.step for indices in ranges])
+        return self.node("Slice", x, starts, ends, int_array(axes), steps)
+
+    def _convolve(self, op: Op, x: Operand, weight: Operand, *bias: Array) -> str:
+        """A convolution with its activation and any fused max pool."""
+        window: Window = op.attributes["window"]
+        pool_size = op.attributes["pool"]
+        weight = self.node("Transpose", weight, perm=_TO_CHANNELS_FIRST)
+        attributes = {
+            "kernel_shape": [window.height, window.width],
+            "group": op.shape_of(0)[3] // op.shape_of(1)[3],
+            "strides": [window.stride] * 2,
+            "dilations": [window.dilation] * 2,
+            "pads": op.attributes["padding"],
+        }
 
         def apply(images: str) -> str:
-            y = self.activate(
-                self.node("Conv", images, turned, *bias, kernel_shape=window[:2], group=groups, **settings),
-                own["activation"],
-            )
-            return self.node("MaxPool", y, kernel_shape=[pool] * 2, strides=[pool] * 2) if pool > 1 else y
+            y = self.node("Conv", images, weight, *bias, **attributes)
+            y = self._activate(y, op.attributes["activation"])
+            if pool_size > 1:
+                y = self.node("MaxPool", y, kernel_shape=[pool_size] * 2, strides=[pool_size] * 2)
+            return y
 
-        return self.channels_first(x, apply)
+        return self._in_channels_first(x, apply)
 
-    def _pool(self, op: Op, x: str | Array) -> str:
+    def _pool(self, op: Op, x: Operand) -> str:
         window: Window = op.attributes["window"]
-        before = (window.top, window.left)
-        after = []
-        for axis in (0, 1):
-            reach = (op.output.shape[1 + axis] - 1) * window.stride + window[axis]
-            after.append(max(0, reach - before[axis] - op.shape_of(0)[1 + axis]))
-        settings: dict[str, Any] = {
-            "kernel_shape": window[:2],
+        _, in_height, in_width, _ = op.shape_of(0)
+        _, out_height, out_width, _ = op.output.shape
+        # The padding at the far sides is whatever the last window needs.
+        bottom = max(0, (out_height - 1) * window.stride + window.height - window.top - in_height)
+        right = max(0, (out_width - 1) * window.stride + window.width - window.left - in_width)
+        attributes: dict[str, Any] = {
+            "kernel_shape": [window.height, window.width],
             "strides": [window.stride] * 2,
-            "pads": [*before, *after],
+            "pads": [window.top, window.left, bottom, right],
         }
         if op.name == "max_pool":
-            return self.channels_first(x, lambda images: self.node("MaxPool", images, **settings))
-        return self.channels_first(x, lambda images: self.node("AveragePool", images, count_include_pad=1, **settings))
+            op_type = "MaxPool"
+        else:
+            op_type = "AveragePool"
+            attributes["count_include_pad"] = 1
+        return self._in_channels_first(x, lambda images: self.node(op_type, images, **attributes))
 
-    def _batch_norm(self, op: Op, x: str | Array, *figures: str | Array) -> str:
-        def apply(values: str | Array) -> str:
-            return self.node("BatchNormalization", values, *figures, epsilon=op.attributes["epsilon"])
+    def _upsample(self, x: Operand, factor: int) -> str:
+        scales = float_array([1, 1, factor, factor])
+        attributes: dict[str, Any] = {
+            "mode": "nearest",
+            "coordinate_transformation_mode": "asymmetric",
+            "nearest_mode": "floor",
+        }
+        return self._in_channels_first(x, lambda images: self.node("Resize", images, "", scales, **attributes))
 
+    def _batch_norm(self, op: Op, x: Operand, *parameters: Operand) -> str:
+        """ONNX normalizes over axis 1, so the channels are moved there."""
+
+        def apply(values: Operand) -> str:
+            return self.node("BatchNormalization", values, *parameters, epsilon=op.attributes["epsilon"])
+
+        if op.output.ndim == 4:
+            return self._in_channels_first(x, apply)
         if op.output.ndim == 3:
-            return self.node("Transpose", apply(self.node("Transpose", x, perm=[0, 2, 1])), perm=[0, 2, 1])
-        return self.channels_first(x, apply) if op.output.ndim == 4 else apply(x)
+            sequences = self.node("Transpose", x, perm=[0, 2, 1])
+            return self.node("Transpose", apply(sequences), perm=[0, 2, 1])
+        return apply(x)
 
-    def _recur(self, op: Op, x: str | Array, *given: str | Array) -> str:
-        """The input's product is done already, so ONNX's own gets a matrix that only puts the gates in its order."""
+    def _recur(self, op: Op, x: Operand, *operands: Operand) -> str:
+        """An LSTM or a GRU.
+
+        Our op takes inputs that are projected already. So ONNX's input weight `W` is a permutation matrix, which only
+        puts the gates in its order.
+        """
         cell = op.attributes["cell"]
-        reverse = op.attributes["reverse"]
-        size = op.output.shape[2]
-        rest = iter(given)
-        w, b, mask = (None if buffer is None else next(rest) for buffer in op.inputs[1:])
-        order = _ints(
-            np.add.outer(size * np.array([0, 3, 1, 2] if cell == "lstm" else [1, 0, 2]), np.arange(size)).ravel()
-        )
-        assert w is not None
-        hidden = self.node("Unsqueeze", self.node("Gather", self.node("Transpose", w), order), _ints([0]))
-        bias = _floats(np.zeros(len(order))) if b is None else self.node("Gather", b, order)
-        biases = self.node("Unsqueeze", self.node("Concat", _floats(np.zeros(len(order))), bias, axis=0), _ints([0]))
-        lengths = (
-            ""
-            if mask is None
-            else self.node("Cast", self.node("ReduceSum", mask, _ints([1]), keepdims=0), to=onnx.TensorProto.INT32)
-        )
-        settings = {"hidden_size": size, "direction": "reverse" if reverse else "forward"} | (
-            {"linear_before_reset": 1} if cell == "gru" else {}
-        )
-        picks = _floats(np.eye(len(order))[None, order])
-        last = self.node(
-            cell.upper(),
-            self.node("Transpose", x, perm=[1, 0, 2]),
-            picks,
-            hidden,
-            biases,
-            lengths,
-            outputs=2,
-            **settings,
-        )
-        states = self.node("Transpose", self.node("Squeeze", self.nodes[-1].output[0], _ints([1])), perm=[1, 0, 2])
-        if mask is None or reverse:
+        is_reversed = op.attributes["reverse"]
+        hidden_size = op.output.shape[2]
+        remaining = iter(operands)
+        weight, bias, mask = [None if buffer is None else next(remaining) for buffer in op.inputs[1:]]
+        assert weight is not None
+
+        gate_starts = hidden_size * np.array(_GATE_ORDER[cell])
+        order = int_array(np.add.outer(gate_starts, np.arange(hidden_size)).ravel())
+        input_weight = float_array(np.eye(len(order))[None, order])
+        hidden_weight = self.node("Gather", self.node("Transpose", weight), order)
+        hidden_weight = self.node("Unsqueeze", hidden_weight, int_array([0]))
+        input_bias = float_array(np.zeros(len(order)))
+        hidden_bias = float_array(np.zeros(len(order))) if bias is None else self.node("Gather", bias, order)
+        biases = self.node("Concat", input_bias, hidden_bias, axis=0)
+        biases = self.node("Unsqueeze", biases, int_array([0]))
+
+        lengths = ""  # ONNX's name for an absent input
+        if mask is not None:
+            lengths = self.node("ReduceSum", mask, int_array([1]), keepdims=0)
+            lengths = self.node("Cast", lengths, to=onnx.TensorProto.INT32)
+
+        attributes: dict[str, Any] = {"hidden_size": hidden_size, "direction": "reverse" if is_reversed else "forward"}
+        if cell == "gru":
+            attributes["linear_before_reset"] = 1
+        x = self.node("Transpose", x, perm=_SWAP_BATCH_AND_TIME)
+        self.node(cell.upper(), x, input_weight, hidden_weight, biases, lengths, output_count=2, **attributes)
+        states, last_state = self.nodes[-1].output
+        states = self.node("Squeeze", states, int_array([1]))
+        states = self.node("Transpose", states, perm=_SWAP_BATCH_AND_TIME)
+        if mask is None or is_reversed:
             return states
+
         # ONNX gives zeros on the padding, where our state stays.
-        padding = self.node("Unsqueeze", self.node("Sub", _floats(1), mask), _ints([2]))
-        return self.node("Add", states, self.node("Mul", padding, self.node("Transpose", last, perm=[1, 0, 2])))
+        is_padding = self.node("Unsqueeze", self.node("Sub", float_array(1), mask), int_array([2]))
+        last_state = self.node("Transpose", last_state, perm=_SWAP_BATCH_AND_TIME)
+        return self.node("Add", states, self.node("Mul", is_padding, last_state))
 
-    def _top_mask(self, op: Op, x: str | Array) -> str:
+    def _top_mask(self, op: Op, x: Operand) -> str:
+        """Ones at each sample's `keep` largest values, and zeros elsewhere."""
         flat = self.node("Flatten", x)
-        places = self.node("TopK", flat, _ints([op.attributes["keep"]]), outputs=2)
-        zeros, ones = (
-            self.node("Expand", _floats(value), self.node("Shape", like)) for value, like in ((0, flat), (1, places))
-        )
-        return self.node("Reshape", self.node("ScatterElements", zeros, places, ones, axis=1), self.node("Shape", x))
+        indices = self.node("TopK", flat, int_array([op.attributes["keep"]]), output_count=2)
+        zeros = self.node("Expand", float_array(0), self.node("Shape", flat))
+        ones = self.node("Expand", float_array(1), self.node("Shape", indices))
+        mask = self.node("ScatterElements", zeros, indices, ones, axis=1)
+        return self.node("Reshape", mask, self.node("Shape", x))
 
 
-def _floats(values: Any) -> Array:
+def _starts(ranges: list[range]) -> Shape:
+    return tuple(indices.start for indices in ranges)
+
+
+def _ends(ranges: list[range]) -> Shape:
+    return tuple(_BEFORE_THE_START if indices.stop < 0 else indices.stop for indices in ranges)
+
+
+def float_array(values: Any) -> Array:
     return np.array(values, np.float32)
 
 
-def _ints(values: Any) -> Array:
+def int_array(values: Any) -> Array:
     return np.array(values, np.int64)

@@ -1,1 +1,1 @@
-"""Published networks as our own layers: from Hugging Face, from a folder, from ONNX or from an `.npw`."""
+"""Pretrained networks as our own layers: from Hugging Face, from a folder, from ONNX or from an `.npw`."""

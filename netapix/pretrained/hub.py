@@ -12,70 +12,87 @@ from netapix import limits, notices
 from netapix.errors import UnavailableError, WeightsError
 from netapix.formats import tensors
 
-WEIGHTS = "model.safetensors"
-INDEX = "model.safetensors.index.json"
+WEIGHTS_FILE = "model.safetensors"
+SHARD_INDEX_FILE = "model.safetensors.index.json"
 
 
-class Files:
-    """A model's files by their names. What is in the hub's cache is taken without asking the network."""
+class ModelFiles:
+    """The files of a model in a folder or, without one, on the hub. Cached files need no network."""
 
     def __init__(self, name: str, folder: Path | None) -> None:
         self.name = name
         self._folder = folder
 
-    def settings(self, file: str, required: bool = True) -> dict[str, Any]:
-        if (path := self._path(file)) is None:
+    def read_json(self, filename: str, required: bool = True) -> dict[str, Any]:
+        """The object in one of its JSON files, or an empty one if an optional file is absent."""
+        path = self._path(filename)
+        if path is None:
             if required:
-                raise WeightsError(f"it has no {file}")
+                raise WeightsError(f"it has no {filename}")
             return {}
         with contextlib.suppress(ValueError, RecursionError):
-            if isinstance(settings := json.loads(path.read_bytes()), dict):
-                return settings
-        raise WeightsError(f"its {file} is damaged")
+            content = json.loads(path.read_bytes())
+            if isinstance(content, dict):
+                return content
+        raise WeightsError(f"its {filename} is damaged")
 
     def weight_files(self) -> list[Path]:
-        fresh = self._folder is None and not (self._cached(WEIGHTS) or self._cached(INDEX))
-        if fresh:
+        """The safetensors file or shards, which are downloaded if need be."""
+        needs_download = self._folder is None and not (self._cached(WEIGHTS_FILE) or self._cached(SHARD_INDEX_FILE))
+        if needs_download:
             notices.note(
                 f"Fetching {self.name}. Its licence is {self._licence()}: see https://huggingface.co/{self.name}"
             )
-        if path := self._path(WEIGHTS):
-            return [path]
-        shards = sorted(set(self.settings(INDEX, required=False).get("weight_map", {}).values()))
-        paths = [path for shard in shards if Path(shard).name == shard and (path := self._path(shard))]
+        single_file = self._path(WEIGHTS_FILE)
+        if single_file:
+            return [single_file]
+        shards = sorted(set(self.read_json(SHARD_INDEX_FILE, required=False).get("weight_map", {}).values()))
+        plain_names = [shard for shard in shards if Path(shard).name == shard]  # others could lead out of the folder
+        paths = [path for path in map(self._path, plain_names) if path]
         if not paths or len(paths) < len(shards):
-            raise WeightsError(f"it has no {WEIGHTS}, and a pickle is never read; save it again as safetensors")
+            raise WeightsError(f"it has no {WEIGHTS_FILE}, and a pickle is never read; save it again as safetensors")
         return paths
 
-    def weights(self) -> tensors.Tensors:
+    def read_weights(self) -> tensors.Tensors:
         paths = self.weight_files()
         limits.require_memory(4 * sum(path.stat().st_size for path in paths), self.name, "choose a smaller model")
-        return {name: array for path in paths for name, array in tensors.from_bytes(path.read_bytes(), path).items()}
+        weights: tensors.Tensors = {}
+        for path in paths:
+            weights |= tensors.from_bytes(path.read_bytes(), path)
+        return weights
 
     def _licence(self) -> str:
-        card = self._path("README.md")
-        found = card and re.search(r"(?m)^license:\s*(?:- )?(\S+)", card.read_text("utf-8", "replace"))
-        return found[1] if found else "not stated"
+        """The licence that the model card names."""
+        card_path = self._path("README.md")
+        card = card_path.read_text("utf-8", "replace") if card_path else ""
+        match = re.search(r"(?m)^license:\s*(?:- )?(\S+)", card)
+        return match[1] if match else "not stated"
 
-    def _cached(self, file: str) -> object:
-        """A path; or None if the cache does not know; or else a mark that the model has no such file."""
+    def _cached(self, filename: str) -> object:
+        """The file's path in the hub's cache; None if the cache does not know; or a sentinel if it is absent."""
         from huggingface_hub import try_to_load_from_cache
 
-        return try_to_load_from_cache(self.name, file)
+        return try_to_load_from_cache(self.name, filename)
 
-    def _path(self, file: str) -> Path | None:
+    def _path(self, filename: str) -> Path | None:
+        """The local path of one of the model's files, or None if it has no such file."""
         if self._folder:
-            return path if (path := self._folder / file).is_file() else None
-        if (cached := self._cached(file)) is not None:
-            return Path(cached) if isinstance(cached, str) else None
+            path = self._folder / filename
+            return path if path.is_file() else None
+        cached = self._cached(filename)
+        if cached is None:
+            return self._download(filename)
+        return Path(cached) if isinstance(cached, str) else None
+
+    def _download(self, filename: str) -> Path | None:
         from huggingface_hub import errors, get_hf_file_metadata, hf_hub_download, hf_hub_url
 
         try:
-            with _quiet():
+            with _quiet_hub_logger():
                 # Without a network this fails at once, where a download would retry for half a minute.
                 with contextlib.suppress(errors.HfHubHTTPError):
-                    get_hf_file_metadata(hf_hub_url(self.name, file))
-                return Path(hf_hub_download(self.name, file))
+                    get_hf_file_metadata(hf_hub_url(self.name, filename))
+                return Path(hf_hub_download(self.name, filename))
         except errors.GatedRepoError:
             remedy = f"accept its terms at https://huggingface.co/{self.name}, and run `hf auth login`"
             raise UnavailableError(f"{self.name}: this model is gated; {remedy}") from None
@@ -87,7 +104,8 @@ class Files:
         except Exception as error:  # the hub's client and its HTTP library raise many kinds
             if isinstance(error, errors.EntryNotFoundError) and not isinstance(error, errors.LocalEntryNotFoundError):
                 return None
-            status = getattr(getattr(error.__cause__ or error, "response", None), "status_code", None)
+            response = getattr(error.__cause__ or error, "response", None)
+            status = getattr(response, "status_code", None)
             cause = f"refuses it (status {status})" if status else "cannot be reached"
             raise UnavailableError(
                 f"{self.name}: this model has not been fetched, and Hugging Face {cause}; "
@@ -96,12 +114,12 @@ class Files:
 
 
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """The client logs every retry, and we say what went wrong in one line."""
+def _quiet_hub_logger() -> Iterator[None]:
+    """Silence the hub's client, which logs every retry, since we say what went wrong in one line."""
     logger = logging.getLogger("huggingface_hub")
-    before = logger.level
+    previous_level = logger.level
     logger.setLevel(logging.ERROR)
     try:
         yield
     finally:
-        logger.setLevel(before)
+        logger.setLevel(previous_level)

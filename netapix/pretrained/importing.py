@@ -1,4 +1,4 @@
-"""A published model, whole, as an `.npw`."""
+"""`netapix import`: a whole pretrained model as a `Model`, which can be saved as an `.npw`."""
 
 from pathlib import Path
 
@@ -11,23 +11,35 @@ from netapix.model.model import Model, task_for
 from netapix.nn.graph import Graph
 from netapix.nn.network import Network
 from netapix.nn.weights import Slot
-from netapix.pretrained.sources import located, open_backbone, stored_model
+from netapix.pretrained.sources import load_netapix_model, open_backbone, resolve_path
 from netapix.spec import Spec
 
 
 def imported(source: str, size: tuple[int, int] | None) -> Model:
-    """A classifier gives its logits, as it did before; `run` turns them into a class and its probability."""
-    path: Path | None = located(source)
-    if path and path.is_file() and size is None and (model := stored_model(path)):
-        return model
-    backbone = open_backbone(source, size and Spec.of(size[1], size[0], 3))
+    """The model that `source` names, for images of `size` (width, height) if that is given.
+
+    A classifier keeps giving logits, as it was published; `run` turns them into a class and its probability.
+    """
+    path: Path | None = resolve_path(source)
+    if path and path.is_file() and size is None:
+        model = load_netapix_model(path)
+        if model:
+            return model
+
+    input_spec = None
+    if size:
+        width, height = size
+        input_spec = Spec.of(height, width, 3)
+    backbone = open_backbone(source, input_spec)
     graph = Graph(backbone.graph.input.spec)
     values = dict[Slot, Array]()
-    keys = Pretrained(source, "logits" if "logits" in backbone.aliases else "features")
-    graph.output, _ = backbone.splice(keys, "", (), graph, graph.input, values)
+    section = Pretrained(model=source, end="logits" if "logits" in backbone.aliases else "features")
+    graph.output, _ = backbone.splice(section, prefix="", taps=(), graph=graph, source=graph.input, values=values)
+
     task = NO_TASK
     if graph.input.spec.is_image:
         task = task.with_inputs(ImageInput(resize="crop"))
     if backbone.classes:
         task = task.replace(target=Classes(classes=backbone.classes, logits=True))
-    return Model(Network.initialised(graph, 0, "auto", "reference", values), task_for(graph, task).as_fitted())
+    network = Network.initialised(graph, 0, "auto", "reference", values)
+    return Model(network, task_for(graph, task).as_fitted())

@@ -1,32 +1,43 @@
-"""Opens whatever `[pretrained]` or `netapix import` names."""
+"""Opens the model that `[pretrained]` or `netapix import` names: on the hub, in a folder, or in a file."""
 
 import contextlib
 import dataclasses
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from netapix.errors import ConfigError, ShapeError, UnavailableError, WeightsError
 from netapix.model.backbone import Backbone
 from netapix.model.model import Model, load_model
 from netapix.nn import Add, Connected, Normalize
-from netapix.nn.graph import Graph
+from netapix.nn.graph import Graph, Vertex
 from netapix.nn.weights import Slot
-from netapix.pretrained import published, resnet, transformer
-from netapix.pretrained.hub import Files
+from netapix.pretrained import common, resnet, transformer
+from netapix.pretrained.hub import ModelFiles
 from netapix.spec import Spec
 
 _TIMM_RESNETS = re.compile(r"(tv_|wide_)?resnet\d+(_2)?|resnext\d+_\d+x\d+d")
 _HUB_NAME = re.compile(r"[A-Za-z0-9][\w.-]*/[\w.-]+", re.ASCII)
+_TRANSFORMERS = ("vit", "dinov2")
+_DEFAULT_IMAGE_SIZE = 224
 
 
-def located(source: str, beside: str | None = None) -> Path | None:
-    """A file or a folder, looked for beside the config and then here. None stands for a name on the hub."""
+class _Preprocessing(NamedTuple):
+    """What a model expects of its images."""
+
+    mean: Sequence[float]
+    std: Sequence[float]
+    image_size: int
+
+
+def resolve_path(source: str, config_path: str | None = None) -> Path | None:
+    """The file or folder that `source` names, beside the config or in the working folder. None for a hub name."""
     path = Path(source).expanduser()
-    for place in (Path(beside).parent / path if beside else path, path):
-        if place.exists():
-            return place
+    candidates = [Path(config_path).parent / path, path] if config_path else [path]
+    for candidate in candidates:
+        if candidate.exists():
+            return candidate
     if path.suffix.lower() in (".onnx", ".npw") or not _HUB_NAME.fullmatch(source):
         raise UnavailableError(
             f"{source}: there is no such file or folder, and it is no name like facebook/dinov2-small"
@@ -35,40 +46,45 @@ def located(source: str, beside: str | None = None) -> Path | None:
 
 
 def fetch(source: str) -> None:
-    """Make sure that a model can be had."""
-    if (path := located(source)) is None or path.is_dir():
-        with _blamed_on(source):
-            files = Files(source, path)
-            _normalisation(files, _architecture(files))
+    """Download a model's files if need be, and raise unless its architecture is supported."""
+    path = resolve_path(source)
+    if path is None or path.is_dir():
+        with _errors_naming(source):
+            files = ModelFiles(source, path)
+            _read_preprocessing(files, _read_config(files))
             files.weight_files()
 
 
-def open_backbone(source: str, spec: Spec | None = None, beside: str | None = None) -> Backbone:
-    """For inputs of this `spec`, or else of the size that the model was made for."""
-    path = located(source, beside)
+def open_backbone(source: str, spec: Spec | None = None, config_path: str | None = None) -> Backbone:
+    """The backbone that `source` names, for inputs of this `spec` or else of the size that it was made for."""
+    path = resolve_path(source, config_path)
     if path and path.is_file():
         return _from_file(path, spec)
-    with _blamed_on(source):
-        return _published(Files(source, path), spec)
+    with _errors_naming(source):
+        return _from_hub_files(ModelFiles(source, path), spec)
 
 
-def stored_model(path: Path) -> Model | None:
-    """The model in an `.npw`, or in one of our own exports."""
+def load_netapix_model(path: Path) -> Model | None:
+    """The model in an `.npw` or in one of our own ONNX exports. None for any other ONNX file."""
     if path.suffix.lower() == ".npw":
         return load_model(path, "reference")
     if path.suffix.lower() != ".onnx":
         raise WeightsError(f"{path}: a model is an .onnx, an .npw, or a folder with config.json and model.safetensors")
-    from netapix.onnx.files import our_export, read_onnx
+    from netapix.onnx.reading import read_onnx, restore_export
 
-    return our_export(read_onnx(path), path)
+    return restore_export(read_onnx(path), path)
 
 
 @contextlib.contextmanager
-def _blamed_on(source: object) -> Iterator[None]:
+def _errors_naming(source: str | Path) -> Iterator[None]:
+    """Prefix errors with the model's name, and turn those that malformed files cause into a `WeightsError`."""
     try:
         yield
     except (WeightsError, ShapeError) as error:
-        raise type(error)(str(error) if str(error).startswith(str(source)) else f"{source}: {error}") from None
+        message = str(error)
+        if not message.startswith(str(source)):
+            message = f"{source}: {message}"
+        raise type(error)(message) from None
     except (KeyError, TypeError, IndexError, AttributeError, ZeroDivisionError, ValueError) as error:
         if isinstance(error, ConfigError):
             raise
@@ -77,107 +93,138 @@ def _blamed_on(source: object) -> Iterator[None]:
         ) from None
 
 
-def _architecture(files: Files) -> Mapping[str, Any]:
-    settings = files.settings("config.json")
-    kind = settings.get("model_type") or settings.get("architecture") or "unknown"
-    plain_resnet = (kind == "resnet" and settings.get("hidden_act", "relu") == "relu") or _TIMM_RESNETS.fullmatch(kind)
-    if not (kind in ("vit", "dinov2") or plain_resnet) or settings.get("model_args"):
+def _architecture(config: Mapping[str, Any]) -> str:
+    """The architecture's name, which transformers calls `model_type`, and timm `architecture`."""
+    return config.get("model_type") or config.get("architecture") or "unknown"
+
+
+def _read_config(files: ModelFiles) -> Mapping[str, Any]:
+    """The model's `config.json`. Raises unless its architecture is supported."""
+    config = files.read_json("config.json")
+    architecture = _architecture(config)
+    is_relu_resnet = architecture == "resnet" and config.get("hidden_act", "relu") == "relu"
+    is_supported = is_relu_resnet or _TIMM_RESNETS.fullmatch(architecture) or architecture in _TRANSFORMERS
+    if not is_supported or config.get("model_args"):
         raise WeightsError(
-            f"its architecture, {kind}, is not one of ResNet, ViT and DINOv2; export it to ONNX, and name that file"
+            f"its architecture, {architecture}, is not one of ResNet, ViT and DINOv2; "
+            "export it to ONNX, and name that file"
         )
-    return settings | {"kind": kind}
+    return config
 
 
-def _normalisation(files: Files, settings: Mapping[str, Any]) -> tuple[Any, Any, int]:
-    """The mean, the deviation and the side of the images that it was made for."""
-    if "model_type" not in settings:
-        own = settings.get("pretrained_cfg", {})
-        return (
-            own.get("mean", published.IMAGENET[0]),
-            own.get("std", published.IMAGENET[1]),
-            own.get("input_size", [224])[-1],
+def _read_preprocessing(files: ModelFiles, config: Mapping[str, Any]) -> _Preprocessing:
+    is_timm = "model_type" not in config
+    if is_timm:
+        timm_config = config.get("pretrained_cfg", {})
+        return _Preprocessing(
+            mean=timm_config.get("mean", common.IMAGENET_MEAN),
+            std=timm_config.get("std", common.IMAGENET_STD),
+            image_size=timm_config.get("input_size", [_DEFAULT_IMAGE_SIZE])[-1],
         )
-    own = files.settings("preprocessor_config.json", required=False)
-    channels = settings.get("num_channels", 3)
-    mean, std = published.IMAGENET if settings["kind"] != "vit" and channels == 3 else ((0.5,) * channels,) * 2
-    if not own.get("do_normalize", True):
-        mean = (0.0,) * channels
-        std = (1.0,) * channels
-        own = {}
-    return (
-        own.get("image_mean", mean),
-        own.get("image_std", std),
-        settings.get("image_size", 224) if settings["kind"] == "vit" else 224,
-    )
+
+    preprocessor = files.read_json("preprocessor_config.json", required=False)
+    is_vit = _architecture(config) == "vit"
+    channels = config.get("num_channels", 3)
+    image_size = config.get("image_size", _DEFAULT_IMAGE_SIZE) if is_vit else _DEFAULT_IMAGE_SIZE
+    if not preprocessor.get("do_normalize", True):
+        return _Preprocessing((0.0,) * channels, (1.0,) * channels, image_size)
+
+    uses_imagenet = not is_vit and channels == 3
+    default_mean = common.IMAGENET_MEAN if uses_imagenet else (0.5,) * channels
+    default_std = common.IMAGENET_STD if uses_imagenet else (0.5,) * channels
+    mean = preprocessor.get("image_mean", default_mean)
+    std = preprocessor.get("image_std", default_std)
+    return _Preprocessing(mean, std, image_size)
 
 
-def _published(files: Files, spec: Spec | None) -> Backbone:
-    settings = _architecture(files)
-    mean, std, side = _normalisation(files, settings)
-    kind = settings["kind"]
-    model = published.begun(spec or Spec.of(side, side, len(mean)), mean, std)
-    state = published.State(files.weights(), f"{kind}.")
-    names = settings.get("id2label", {})
-    labels = settings.get("label_names") or [names[number] for number in sorted(names, key=int)]
-    if kind in ("vit", "dinov2"):
-        features = transformer.add_transformer(model, state, settings)
-        published.add_classifier(
-            model, model.aliases["token_and_mean"] if kind == "dinov2" else features, state, "classifier", labels
-        )
-        model.aliases["features"] = features
+def _from_hub_files(files: ModelFiles, spec: Spec | None) -> Backbone:
+    config = _read_config(files)
+    architecture = _architecture(config)
+    mean, std, image_size = _read_preprocessing(files, config)
+    backbone = common.start_backbone(spec or Spec.of(image_size, image_size, len(mean)), mean, std)
+    state_dict = common.StateDict(files.read_weights(), prefix=f"{architecture}.")
+    id2label = config.get("id2label", {})
+    labels = config.get("label_names") or [id2label[index] for index in sorted(id2label, key=int)]
+
+    if architecture in _TRANSFORMERS:
+        features = transformer.add_transformer(backbone, state_dict, config)
+        classifier_input = backbone.aliases["token_and_mean"] if architecture == "dinov2" else features
+        common.add_classifier(backbone, classifier_input, state_dict, "classifier", labels)
+        backbone.aliases["features"] = features
+    elif architecture == "resnet":
+        features = resnet.add_resnet(backbone, state_dict, resnet.TRANSFORMERS, config)
+        common.add_classifier(backbone, features, state_dict, "classifier.1", labels)
     else:
-        features = resnet.add_resnet(model, state, resnet.TRANSFORMERS if kind == "resnet" else resnet.TIMM, settings)
-        published.add_classifier(model, features, state, "classifier.1" if kind == "resnet" else "fc", labels)
-    return model
+        features = resnet.add_resnet(backbone, state_dict, resnet.TIMM, config)
+        common.add_classifier(backbone, features, state_dict, "fc", labels)
+    return backbone
 
 
 def _from_file(path: Path, spec: Spec | None) -> Backbone:
-    if stored := stored_model(path):
-        with _blamed_on(path):
-            model = _rebuilt(stored, spec or stored.network.graph.input.spec)
+    """The backbone in an `.npw` or an `.onnx`."""
+    model = load_netapix_model(path)
+    if model:
+        with _errors_naming(path):
+            backbone = _from_model(model, spec or model.network.graph.input.spec)
     else:
-        from netapix.onnx.files import read_onnx
-        from netapix.onnx.layers import translated
+        from netapix.onnx.reading import read_onnx
+        from netapix.onnx.translation import translate
 
-        with _blamed_on(path):
-            model = translated(read_onnx(path), spec)
-    graph = model.graph
-    model.aliases.setdefault("logits", graph.output)
+        with _errors_naming(path):
+            backbone = translate(read_onnx(path), spec)
+
+    backbone.aliases.setdefault("logits", backbone.graph.output)
+    backbone.aliases.setdefault("features", _find_features(backbone.graph))
+    backbone.block_starts = _find_block_starts(backbone.graph, backbone.aliases["features"])
+    return backbone
+
+
+def _find_features(graph: Graph) -> Vertex:
+    """The input of the final linear classifier or, if there is none, the graph's output."""
     head = graph.head()
-    while head.sources and not head.slots and len(head.sources) == 1 and head.size == head.sources[0].size:
+    while not head.slots and len(head.sources) == 1 and head.size == head.sources[0].size:  # such as a softmax
         head = head.sources[0]
     ends_in_classifier = isinstance(graph.layers.get(head), Connected) and head.sources[0] is not graph.input
-    model.aliases.setdefault("features", head.sources[0] if ends_in_classifier else graph.output)
-    # A block ends at each residual sum or, where there is none, starts at each layer with a matrix or filters.
-    inner = [vertex for vertex in graph.layers if vertex.index <= model.aliases["features"].index]
-    sums = [vertex.index + 1 for vertex in inner if isinstance(graph.layers[vertex], Add)]
-    model.block_starts = [1, *sums[:-1]] if sums else [vertex.index for vertex in inner if "weight" in vertex.slots]
-    return model
+    return head.sources[0] if ends_in_classifier else graph.output
 
 
-def _rebuilt(stored: Model, spec: Spec) -> Backbone:
-    """The same layers on another input, as far as their weights allow. A classifier that does not fit is left out."""
-    graph = stored.network.graph
-    model = Backbone(Graph(spec))
-    placed = {graph.input: model.graph.input}
-    if stored.columns and (stored.task.input.scaling or stored.task.input.has_schema):
+def _find_block_starts(graph: Graph, features: Vertex) -> list[int]:
+    """A block ends at each residual sum or, where there is none, starts at each layer with a matrix or filters."""
+    body = [vertex for vertex in graph.layers if vertex.index <= features.index]
+    sums = [vertex for vertex in body if isinstance(graph.layers[vertex], Add)]
+    if sums:
+        return [1, *(vertex.index + 1 for vertex in sums[:-1])]
+    return [vertex.index for vertex in body if "weight" in vertex.slots]
+
+
+def _from_model(model: Model, spec: Spec) -> Backbone:
+    """A model's layers on another input, as far as their weights allow. A classifier that is unfit is dropped."""
+    graph = model.network.graph
+    backbone = Backbone(Graph(spec))
+    copies = {graph.input: backbone.graph.input}
+    if model.columns and (model.task.input.scaling or model.task.input.has_schema):
         raise WeightsError("it is a model of a table; give it as the starting weights, after DATA")
-    if scaling := stored.task.input.scaling:
-        placed[graph.input] = model.add(None, Normalize(scaling.mean, scaling.std))
-    slots: dict[Slot, Slot] = {}
+    scaling = model.task.input.scaling
+    if scaling:
+        copies[graph.input] = backbone.add(None, Normalize(scaling.mean, scaling.std))
+
+    new_slots: dict[Slot, Slot] = {}
     for vertex, layer in graph.layers.items():
-        sources = [placed[source] for source in vertex.sources]
-        if vertex is graph.head() and isinstance(layer, Connected) and sources[0].size != vertex.sources[0].size:
-            model.aliases["features"] = sources[0]
-            return model
-        shared = {role: slots[slot] for role, slot in vertex.slots.items() if slot in slots}
-        placed[vertex] = model.graph.add(dataclasses.replace(layer, frozen=False), sources, shared, vertex.name)
+        sources = [copies[source] for source in vertex.sources]
+        is_classifier = vertex is graph.head() and isinstance(layer, Connected)
+        if is_classifier and sources[0].size != vertex.sources[0].size:
+            backbone.aliases["features"] = sources[0]
+            return backbone
+        shared_slots = {role: new_slots[slot] for role, slot in vertex.slots.items() if slot in new_slots}
+        copies[vertex] = backbone.graph.add(
+            dataclasses.replace(layer, frozen=False), sources, shared_slots, vertex.name
+        )
         for role, slot in vertex.slots.items():
-            slots[slot] = placed[vertex].slots[role]
-            if slots[slot].weight.shape != slot.weight.shape:
+            new_slots[slot] = copies[vertex].slots[role]
+            if new_slots[slot].weight.shape != slot.weight.shape:
                 raise ShapeError(
                     f"its {graph.title(vertex)} needs the input of {graph.input.spec} that it was trained on"
                 )
-            model.values[slots[slot]] = slot.value.data
-    model.graph.output = placed[graph.output]
-    return model
+            backbone.values[new_slots[slot]] = slot.value.data
+    backbone.graph.output = copies[graph.output]
+    return backbone

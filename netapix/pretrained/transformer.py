@@ -1,8 +1,8 @@
-"""ViT (Dosovitskiy and others, 2020) and DINOv2 (Oquab and others, 2023), as transformers stores them."""
+"""ViT (Dosovitskiy and others, 2020) and DINOv2 (Oquab and others, 2023), from the weights of transformers."""
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,81 +24,141 @@ from netapix.nn import (
     Slice,
 )
 from netapix.nn.graph import Vertex
-from netapix.pretrained.published import State
+from netapix.pretrained.common import StateDict
 
-SHARPNESS = -0.75  # of PyTorch's bicubic kernel
+CUBIC_COEFFICIENT = -0.75  # of PyTorch's bicubic kernel
 
 
-def add_transformer(model: Backbone, state: State, settings: Mapping[str, Any]) -> Vertex:
-    """Returns the features: the class token after the last norm."""
-    if (activation := settings.get("hidden_act", "gelu")) not in ("gelu", "relu", "silu"):
+class _BlockModules(NamedTuple):
+    """The names of the modules in which the two architectures' blocks differ."""
+
+    norm1: str
+    norm2: str
+    expand: str
+    contract: str
+
+
+_VIT = _BlockModules("layernorm_before", "layernorm_after", "intermediate.dense", "output.dense")
+_DINOV2 = _BlockModules("norm1", "norm2", "mlp.fc1", "mlp.fc2")
+
+
+def add_transformer(backbone: Backbone, state_dict: StateDict, config: Mapping[str, Any]) -> Vertex:
+    """Add a vision transformer, and return its features: the class token after the last norm."""
+    activation = config.get("hidden_act", "gelu")
+    if activation not in ("gelu", "relu", "silu"):
         raise WeightsError(f"its activation {activation} is not supported")
-    patches = state.convolution("embeddings.patch_embeddings.projection")
-    width, patch = patches["weight"].shape[:2]
-    grid = model.add("patches", Convolutional(width, patch, stride=patch), **patches).shape[:2]
-    positions = _resampled(state["embeddings.position_embeddings"][0], grid)
-    token = state["embeddings.cls_token"].ravel()
-    x = model.add("positions", Positions(class_token=True), weight=positions, token=token)
-    norm = LayerNorm(epsilon=settings.get("layer_norm_eps", 1e-12))
 
-    def connected(name: str, weights: dict[str, Any], activation: str, *x: Vertex) -> Vertex:
-        return model.add(name, Connected(weights["weight"].shape[1], activation, along="channels"), *x, **weights)
+    patch_weights = state_dict.convolution("embeddings.patch_embeddings.projection")
+    hidden_size, patch_size = patch_weights["weight"].shape[:2]
+    patches = backbone.add("patches", Convolutional(hidden_size, patch_size, stride=patch_size), **patch_weights)
+    grid_height, grid_width = patches.shape[:2]
+    positions = _interpolate_positions(state_dict["embeddings.position_embeddings"][0], grid_height, grid_width)
+    class_token = state_dict["embeddings.cls_token"].ravel()
+    x = backbone.add("positions", Positions(class_token=True), weight=positions, token=class_token)
 
-    def residual(name: str, x: Vertex, scale: str) -> Vertex:
-        if scale in state:
-            model.add(f"{name}.scale", Scale(), gain=state[scale])
-        return model.add(name, Add(), model.graph.output, x)
+    norm = LayerNorm(epsilon=config.get("layer_norm_eps", 1e-12))
+    for index in range(config["num_hidden_layers"]):
+        backbone.begin_block()
+        block = _BlockBuilder(backbone, state_dict, index)
+        x = block.add_attention(x, norm, config["num_attention_heads"])
+        x = block.add_mlp(x, norm, activation, is_swiglu=bool(config.get("use_swiglu_ffn")))
+        backbone.aliases[block.name] = x
 
-    for index in range(settings["num_hidden_layers"]):
-        model.begin_block()
-        name = f"block{index + 1}"
-        stored = f"encoder.layer.{index}"
-        is_dino = f"{stored}.norm1.weight" in state
-        norms = ("norm1", "norm2") if is_dino else ("layernorm_before", "layernorm_after")
-        model.add(f"{name}.norm1", norm, **state.layer_norm(f"{stored}.{norms[0]}"))
-        projections: dict[str, Array] = {}
-        for role in ("query", "key", "value", "output"):
-            own = state.linear(f"{stored}.attention." + ("output.dense" if role == "output" else f"attention.{role}"))
-            projections |= {role: own["weight"], f"{role}_bias": own["bias"]}
-        model.add(f"{name}.attention", Attention(settings["num_attention_heads"]), **projections)
-        x = residual(f"{name}.attended", x, f"{stored}.layer_scale1.lambda1")
-        normed = model.add(f"{name}.norm2", norm, **state.layer_norm(f"{stored}.{norms[1]}"))
-        if settings.get("use_swiglu_ffn"):
-            both = state.linear(f"{stored}.mlp.weights_in")
-            gate, value = ({role: np.split(array, 2, -1)[half] for role, array in both.items()} for half in (0, 1))
-            halves = connected(f"{name}.gate", gate, "silu"), connected(f"{name}.expand", value, "linear", normed)
-            model.add(None, Multiply(), *halves)
-            last = "mlp.weights_out"
-        else:
-            first, last = ("mlp.fc1", "mlp.fc2") if is_dino else ("intermediate.dense", "output.dense")
-            connected(f"{name}.expand", state.linear(f"{stored}.{first}"), activation)
-        connected(f"{name}.contract", state.linear(f"{stored}.{last}"), "linear")
-        x = model.aliases[name] = residual(name, x, f"{stored}.layer_scale2.lambda1")
-
-    tokens = model.aliases["tokens"] = model.add("tokens", norm, **state.layer_norm("layernorm"))
-    features = model.add("features", Slice(0, width), tokens)
-    of_patches = model.add(None, Slice(1, along="positions"), tokens)
-    model.aliases["map"] = model.add("map", Reshape(grid[0], grid[1], width))
-    mean = model.add(None, AvgPool("global"), of_patches)
-    model.aliases["token_and_mean"] = model.add("token_and_mean", Concat(), features, mean)
+    tokens = backbone.add("tokens", norm, **state_dict.layer_norm("layernorm"))
+    backbone.aliases["tokens"] = tokens
+    features = backbone.add("features", Slice(0, hidden_size), tokens)
+    patch_tokens = backbone.add(None, Slice(1, along="positions"), tokens)
+    backbone.aliases["map"] = backbone.add("map", Reshape(grid_height, grid_width, hidden_size))
+    patch_mean = backbone.add(None, AvgPool("global"), patch_tokens)
+    backbone.aliases["token_and_mean"] = backbone.add("token_and_mean", Concat(), features, patch_mean)
     return features
 
 
-def _resampled(positions: Array, grid: tuple[int, ...]) -> Array:
-    """The class token's, and then the patches' for another grid."""
+class _BlockBuilder:
+    """Adds one pre-norm encoder block to a backbone."""
+
+    def __init__(self, backbone: Backbone, state_dict: StateDict, index: int) -> None:
+        self.name = f"block{index + 1}"
+        self._backbone = backbone
+        self._state_dict = state_dict
+        self._prefix = f"encoder.layer.{index}"  # of its keys in the state dict
+        self._modules = _DINOV2 if f"{self._prefix}.norm1.weight" in state_dict else _VIT
+
+    def add_attention(self, x: Vertex, norm: LayerNorm, head_count: int) -> Vertex:
+        """x + attention(norm(x))."""
+        normed = self._add_norm("norm1", x, norm, self._modules.norm1)
+        weights: dict[str, Array] = {}
+        for role in ("query", "key", "value", "output"):
+            module = "output.dense" if role == "output" else f"attention.{role}"
+            projection = self._linear_weights(f"attention.{module}")
+            weights[role] = projection["weight"]
+            weights[f"{role}_bias"] = projection["bias"]
+        attended = self._backbone.add(f"{self.name}.attention", Attention(head_count), normed, **weights)
+        return self._add_residual(f"{self.name}.attended", attended, x, "layer_scale1")
+
+    def add_mlp(self, x: Vertex, norm: LayerNorm, activation: str, is_swiglu: bool) -> Vertex:
+        """x + mlp(norm(x))."""
+        normed = self._add_norm("norm2", x, norm, self._modules.norm2)
+        if is_swiglu:
+            hidden = self._add_swiglu(normed)
+            contract_module = "mlp.weights_out"
+        else:
+            hidden = self._add_linear("expand", normed, self._linear_weights(self._modules.expand), activation)
+            contract_module = self._modules.contract
+        y = self._add_linear("contract", hidden, self._linear_weights(contract_module), "linear")
+        return self._add_residual(self.name, y, x, "layer_scale2")
+
+    def _add_swiglu(self, x: Vertex) -> Vertex:
+        """silu(gate(x)) · value(x). The two projections are stored as one."""
+        gate_weights = {}
+        value_weights = {}
+        for role, array in self._linear_weights("mlp.weights_in").items():
+            gate_weights[role], value_weights[role] = np.split(array, 2, axis=-1)
+        gate = self._add_linear("gate", x, gate_weights, "silu")
+        value = self._add_linear("expand", x, value_weights, "linear")
+        return self._backbone.add(None, Multiply(), gate, value)
+
+    def _linear_weights(self, module: str) -> dict[str, Any]:
+        return self._state_dict.linear(f"{self._prefix}.{module}")
+
+    def _add_linear(self, name: str, x: Vertex, weights: dict[str, Any], activation: str) -> Vertex:
+        layer = Connected(weights["weight"].shape[1], activation, along="channels")
+        return self._backbone.add(f"{self.name}.{name}", layer, x, **weights)
+
+    def _add_norm(self, name: str, x: Vertex, norm: LayerNorm, module: str) -> Vertex:
+        weights = self._state_dict.layer_norm(f"{self._prefix}.{module}")
+        return self._backbone.add(f"{self.name}.{name}", norm, x, **weights)
+
+    def _add_residual(self, name: str, branch: Vertex, x: Vertex, scale_module: str) -> Vertex:
+        """x + branch, after the branch's LayerScale if it has one, as in DINOv2."""
+        scale_key = f"{self._prefix}.{scale_module}.lambda1"
+        if scale_key in self._state_dict:
+            branch = self._backbone.add(f"{name}.scale", Scale(), branch, gain=self._state_dict[scale_key])
+        return self._backbone.add(name, Add(), branch, x)
+
+
+def _interpolate_positions(positions: Array, grid_height: int, grid_width: int) -> Array:
+    """Position embeddings for another grid of patches. The first, which is the class token's, stays as it is."""
     side = math.isqrt(len(positions) - 1)
-    square = positions[1:].reshape(side, side, -1)
-    resampled = np.einsum("ri,cj,ijk->rck", _bicubic(side, grid[0]), _bicubic(side, grid[1]), square, optimize=True)
-    return np.concatenate([positions[:1], resampled.reshape(-1, positions.shape[1])])
+    grid = positions[1:].reshape(side, side, -1)
+    row_weights = _bicubic_matrix(side, grid_height)
+    column_weights = _bicubic_matrix(side, grid_width)
+    resized = np.einsum("ri,cj,ijk->rck", row_weights, column_weights, grid, optimize=True)
+    return np.concatenate([positions[:1], resized.reshape(-1, positions.shape[1])])
 
 
-def _bicubic(before: int, after: int) -> Array:
-    """[new place, old place], with no antialiasing and the edges repeated."""
-    places = (np.arange(after)[:, None] + 0.5) * before / after - 0.5
-    taps = np.floor(places).astype(int) + np.arange(-1, 3)
-    d = abs(places - taps)
-    a = SHARPNESS
-    matrix = np.zeros((after, before))
-    weights = np.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4))
-    np.add.at(matrix, (np.arange(after)[:, None], taps.clip(0, before - 1)), weights)
+def _bicubic_matrix(in_size: int, out_size: int) -> Array:
+    """The [out_size, in_size] matrix of bicubic interpolation, with no antialiasing and the edges repeated."""
+    out_indices = np.arange(out_size)[:, None]
+    centres = (out_indices + 0.5) * in_size / out_size - 0.5
+    taps = np.floor(centres).astype(int) + np.arange(-1, 3)
+
+    # Keys' cubic convolution kernel, of the distance d.
+    a = CUBIC_COEFFICIENT
+    d = abs(centres - taps)
+    near_weights = ((a + 2) * d - (a + 3)) * d * d + 1
+    far_weights = a * (((d - 5) * d + 8) * d - 4)
+
+    matrix = np.zeros((out_size, in_size))
+    np.add.at(matrix, (out_indices, taps.clip(0, in_size - 1)), np.where(d <= 1, near_weights, far_weights))
     return matrix

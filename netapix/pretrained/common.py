@@ -11,11 +11,15 @@ from netapix.nn import Concat, Connected, Normalize
 from netapix.nn.graph import Graph, Vertex
 from netapix.spec import Spec
 
-IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
-class State:
-    """A state dict, with or without the `prefix` that a model gets inside a classifier."""
+class StateDict:
+    """A PyTorch state dict, with or without the `prefix` that a model gets inside a classifier.
+
+    Each method returns one module's weights under our layer's names for them, and in our layout.
+    """
 
     def __init__(self, arrays: Mapping[str, Array], prefix: str = "") -> None:
         self._arrays = {name.removeprefix(prefix): array for name, array in arrays.items()}
@@ -41,29 +45,40 @@ class State:
         return self.layer_norm(name) | {"mean": self[f"{name}.running_mean"], "variance": self[f"{name}.running_var"]}
 
 
-def begun(spec: Spec, mean: Sequence[float], std: Sequence[float]) -> Backbone:
-    """A network that has normalised its image. A grey one serves as all of the colours."""
+def start_backbone(spec: Spec, mean: Sequence[float], std: Sequence[float]) -> Backbone:
+    """A backbone whose first layer normalises its image. A grey image is repeated for all the colours."""
     if not spec.is_image or spec.channels not in (1, len(mean)):
         raise ShapeError(
             f"it takes an image of {len(mean)} channels or a grey one, not {spec}; set width, "
             "height and channels in [config]"
         )
-    model = Backbone(Graph(spec))
+    backbone = Backbone(Graph(spec))
     if spec.channels < len(mean):
-        model.add(None, Concat(), *[model.graph.input] * len(mean))
-    model.add(None, Normalize(tuple(mean), tuple(std)))
-    return model
+        backbone.add(None, Concat(), *[backbone.graph.input] * len(mean))
+    backbone.add(None, Normalize(tuple(mean), tuple(std)))
+    return backbone
 
 
-def add_classifier(model: Backbone, features: Vertex, state: State, name: str, labels: Sequence[str]) -> None:
-    """If the weights have one."""
-    model.aliases["features"] = model.graph.output = features
-    if f"{name}.weight" in state:
-        count = len(state[f"{name}.weight"])
-        model.aliases["logits"] = model.add("logits", Connected(count), features, **state.linear(name))
-        seen = Counter[str]()
-        names = []
-        for label in labels if len(labels) == count else map(str, range(count)):
-            seen[label] += 1  # ImageNet has two kinds of crane
-            names.append(label if seen[label] == 1 else f"{label} ({seen[label]})")
-        model.classes = tuple(names)
+def add_classifier(
+    backbone: Backbone, features: Vertex, state_dict: StateDict, name: str, labels: Sequence[str]
+) -> None:
+    """End the backbone at its `features`, and then add the linear classifier `name` if the weights have it."""
+    backbone.aliases["features"] = features
+    backbone.graph.output = features
+    if f"{name}.weight" not in state_dict:
+        return
+    class_count = len(state_dict[f"{name}.weight"])
+    backbone.aliases["logits"] = backbone.add("logits", Connected(class_count), features, **state_dict.linear(name))
+    if len(labels) != class_count:
+        labels = [str(index) for index in range(class_count)]
+    backbone.classes = _number_duplicates(labels)
+
+
+def _number_duplicates(labels: Sequence[str]) -> tuple[str, ...]:
+    """The labels made unique. ImageNet has two kinds of crane, which become `crane` and `crane (2)`."""
+    counts = Counter[str]()
+    names = []
+    for label in labels:
+        counts[label] += 1
+        names.append(label if counts[label] == 1 else f"{label} ({counts[label]})")
+    return tuple(names)
