@@ -1,4 +1,4 @@
-"""Roughly how long a config will train on this machine."""
+"""Estimates how long a config will train on this machine, from its operation count."""
 
 import time
 
@@ -11,33 +11,51 @@ from netapix.model.building import build
 from netapix.pretrained.sources import open_backbone
 from netapix.recipes.recipe import Recipe
 
-SHARE_OF_BLAS = 0.7  # what a whole network reaches of a bare product's speed
-START_SECONDS = 3
+EFFICIENCY = 0.7  # a whole network's speed, as a share of a bare matrix product's
+STARTUP_SECONDS = 3
 
 
-def operations_per_second() -> float:
-    """NumPy's, since our own kernels may not be compiled yet. Small products, on one core, time steadily."""
-    squares = np.ones((16, 64, 64), np.float32)
-    best = float("inf")
+def measure_flops() -> float:
+    """The machine's floating-point operations per second, on all cores.
+
+    It times NumPy, since our own kernels may not be compiled yet. Small products, on one core, time steadily.
+    """
+    batch_size = 16
+    side = 64
+    matrices = np.ones((batch_size, side, side), np.float32)
+    best_seconds = float("inf")
     for _ in range(20):
         started = time.perf_counter()
-        squares @ squares
-        best = min(best, time.perf_counter() - started)
-    return usable_cores() * 2 * 16 * 64**3 / best
+        matrices @ matrices
+        best_seconds = min(best_seconds, time.perf_counter() - started)
+    return usable_cores() * 2 * batch_size * side**3 / best_seconds
 
 
-def duration(config: Config, recipe: Recipe) -> str:
+def estimate_duration(config: Config, recipe: Recipe) -> str:
+    """The training time in words, such as `about 3 minutes`."""
     settings = config.settings
     graph = build(config, recipe.task, open_backbone).graph
-    once = 0
-    each_epoch = 0
+    one_time_operations = 0  # for each sample
+    epoch_operations = 0
     for vertex, operations in graph.training_operations().items():
-        if operations == graph.operations(vertex) and not settings.augmentations:  # a frozen start
-            once += operations
+        has_no_backward_pass = operations == graph.operations(vertex)
+        if has_no_backward_pass and not settings.augmentations:  # a frozen start, whose outputs are cached
+            one_time_operations += operations
         else:
-            each_epoch += operations * max(1, settings.folds - 1)
-    epochs = settings.epochs or (settings.iterations or 1) * settings.batch / recipe.samples
-    seconds = START_SECONDS + recipe.samples * (once + each_epoch * epochs) / (SHARE_OF_BLAS * operations_per_second())
+            epoch_operations += operations * max(1, settings.folds - 1)
+
+    epochs = settings.epochs or (settings.iterations or 1) * settings.batch / recipe.sample_count
+    total_operations = recipe.sample_count * (one_time_operations + epoch_operations * epochs)
+    return _format_duration(STARTUP_SECONDS + total_operations / (EFFICIENCY * measure_flops()))
+
+
+def _format_duration(seconds: float) -> str:
     if seconds < 50:
         return "under a minute"
-    return f"about {counted(round(seconds / 60), 'minute')}" if seconds < 5400 else f"about {seconds / 3600:.0f} hours"
+    if seconds < 90 * 60:
+        return f"about {counted(round(seconds / 60), 'minute')}"
+    return f"about {seconds / 3600:.0f} hours"
+
+
+
+

@@ -1,4 +1,4 @@
-"""Notices a column that gives the target away, and so will probably be unknown when an answer is wanted."""
+"""Warns of target leakage: a column that gives the target away, and so is probably unknown at prediction time."""
 
 import numpy as np
 
@@ -15,70 +15,84 @@ from netapix.features.table.number import Number
 from netapix.features.task import Task
 from netapix.formats.tables.table import Table
 
-FEWEST, MOST = 50, 5000  # rows to judge by
-EXPLAINED = 0.98  # of the target's variance or, for classes, of the mistakes that a constant answer makes
-EXPLAINED_BY_A_TOTAL = 0.75
-MOST_COMBINED = 100  # columns
+MIN_ROWS = 50  # a smaller table is not checked
+SAMPLE_ROWS = 5000  # a larger one is subsampled to about this
+LEAK_THRESHOLD = 0.98  # the share that is explained of the target's variance or, for classes, of its impurity
+LEAK_THRESHOLD_WITH_TOTAL = 0.75
+MAX_REGRESSION_COLUMNS = 100
 
 
 def warn_of_leaks(table: Table, task: Task, targets: Array) -> None:
-    source = task.inputs.get(TableInput.kind)
-    is_judged = isinstance(task.target, Classes | Numbers) and len(table) >= FEWEST and len(task.columns) > 1
-    if not (is_judged and isinstance(source, TableInput)):
+    """Warn if one column predicts the first target almost perfectly, or a sum of several does."""
+    table_input = task.inputs.get(TableInput.kind)
+    can_check = isinstance(task.target, Classes | Numbers) and len(table) >= MIN_ROWS and len(task.columns) > 1
+    if not (can_check and isinstance(table_input, TableInput)):
         return
-    is_sampled = np.arange(len(table)) % max(1, len(table) // MOST) == 0
+
+    is_sampled = np.arange(len(table)) % max(1, len(table) // SAMPLE_ROWS) == 0
     sample = table.filter(is_sampled)
-    x = np.nan_to_num(source.read_table(sample, TableFindings(sample)).load())
+    x = np.nan_to_num(table_input.read_table(sample, TableFindings(sample)).load())
     y = np.nan_to_num(targets[is_sampled, 0])
-    target = task.target.columns[0]
-    is_class = task.classes is not None
-    columns = [(column, x[:, span.start]) for column, span in column_slices(source.schema)]
+    target_name = task.target.columns[0]
+    is_classification = task.classes is not None
+    columns = [(column, x[:, span.start]) for column, span in column_slices(table_input.schema)]
     leaks = [
         column.name
         for column, values in columns
-        if _explained(values, y, isinstance(column, Category), is_class) > EXPLAINED
+        if _explained_share(values, y, isinstance(column, Category), is_classification) > LEAK_THRESHOLD
     ]
     if leaks:
         notices.warn(
-            f"'{listing(leaks)}' gives '{target}' away; if it is not known beforehand, leave it out with --ignore"
+            f"'{listing(leaks)}' gives '{target_name}' away; if it is not known beforehand, leave it out with --ignore"
         )
-    elif not is_class and len(columns) <= min(MOST_COMBINED, len(y) // 10) and np.ptp(y):
+    elif not is_classification and len(columns) <= min(MAX_REGRESSION_COLUMNS, len(y) // 10) and np.ptp(y):
         numbers = {column.name: values for column, values in columns if isinstance(column, Number)}
-        if terms := _terms_of_sum(numbers, y):
+        terms = _terms_of_sum(numbers, y)
+        if terms:
             notices.warn(
-                f"'{target}' is almost a sum of {listing(terms)}; "
+                f"'{target_name}' is almost a sum of {listing(terms)}; "
                 "if one of them is worked out from it, leave that out with --ignore"
             )
 
 
 def _terms_of_sum(numbers: dict[str, Array], y: Array) -> list[str]:
-    """The columns that add up to the target: exactly, or but for a little, if one of them is a total that holds it."""
+    """The columns with large weights in a linear regression that explains `y`, or none if it does not.
+
+    A looser fit is enough if one of the columns looks like a total that includes the target.
+    """
     if len(numbers) < 2:
         return []
     design = np.stack([values - values.mean() for values in numbers.values()], axis=1)
     centred = y - y.mean()
-    spreads = np.maximum(design.std(axis=0), 1e-30)
-    weights = np.linalg.lstsq(design / spreads, centred)[0]
-    explained = 1 - np.mean((design / spreads @ weights - centred) ** 2) / y.var()
+    stds = np.maximum(design.std(axis=0), 1e-30)
+    weights = np.linalg.lstsq(design / stds, centred)[0]
+    r_squared = 1 - np.mean((design / stds @ weights - centred) ** 2) / y.var()
     has_total = any(
-        0.6 < slope < 1.1 and spread > y.std() and np.mean(values >= y) > 0.99
-        for values, slope, spread in zip(numbers.values(), weights / spreads, spreads, strict=True)
+        0.6 < slope < 1.1 and std > y.std() and np.mean(values >= y) > 0.99
+        for values, slope, std in zip(numbers.values(), weights / stds, stds, strict=True)
     )
-    if explained < (EXPLAINED_BY_A_TOTAL if has_total else EXPLAINED):
+    threshold = LEAK_THRESHOLD_WITH_TOTAL if has_total else LEAK_THRESHOLD
+    if r_squared < threshold:
         return []
     return [name for name, weight in zip(numbers, weights, strict=True) if abs(weight) > 0.1 * y.std()]
 
 
-def _explained(x: Array, y: Array, is_category: bool, is_class: bool) -> float:
-    """How well each row's target is told by that of its neighbour in the column's order."""
+def _explained_share(x: Array, y: Array, is_category: bool, is_classification: bool) -> float:
+    """How well each row's target is predicted by its neighbour's, when the rows are sorted by `x`.
+
+    It is 1 for a perfect prediction, and about 0 for none. Ties are ordered at random.
+    """
     order = np.lexsort((np.random.default_rng(0).random(len(x)), x))
     x = x[order]
     y = y[order]
-    comparable = (x[1:] == x[:-1]) if is_category else np.ones(len(x) - 1, bool)
-    if comparable.mean() < 0.5 or not np.ptp(y):
+    is_comparable = (x[1:] == x[:-1]) if is_category else np.ones(len(x) - 1, bool)
+    if is_comparable.mean() < 0.5 or not np.ptp(y):
         return 0
-    if is_class:
+    if is_classification:
         shares = np.bincount(y) / len(y)
-        changes = (y[1:] != y[:-1])[comparable].sum() - (0 if is_category else np.count_nonzero(shares) - 1)
-        return float(1 - changes / comparable.sum() / (1 - shares @ shares))
-    return float(1 - np.mean(np.diff(y)[comparable] ** 2) / (2 * y.var()))
+        gini_impurity = 1 - shares @ shares
+        class_changes = (y[1:] != y[:-1])[is_comparable].sum()
+        if not is_category:  # even perfectly sorted classes change at their boundaries
+            class_changes -= np.count_nonzero(shares) - 1
+        return float(1 - class_changes / is_comparable.sum() / gini_impurity)
+    return float(1 - np.mean(np.diff(y)[is_comparable] ** 2) / (2 * y.var()))

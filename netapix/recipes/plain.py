@@ -1,10 +1,11 @@
 """Recipes for samples that are taken as they are: packed ones, small images, and those of an auto-encoder."""
 
 from netapix.data.source import Source
+from netapix.recipes.recipe import MIN_SAMPLES_TO_VALIDATE
 from netapix.errors import DataError
 from netapix.features.task import Task
 from netapix.formats import npx
-from netapix.recipes.recipe import InitOptions, Recipe, batch_for, section, summary
+from netapix.recipes.recipe import InitOptions, Recipe, choose_batch_size, section, describe_samples
 from netapix.spec import Spec
 
 
@@ -15,68 +16,77 @@ def recipe_for_samples(source: Source, options: InitOptions) -> Recipe:
             f"{source.name}: these samples do not say where an input ends, as those from `netapix convert` do; "
             "copy a config and set its sizes"
         )
-    target = task.target.spec
+    target_spec = task.target.spec
     samples = source.load(task)
-    one_hot = samples.labels is not None and target.is_vector and target.size > 1
-    classify = options.task == "classes" if options.task else task.classes is not None or one_hot
-    return recipe(task, len(samples), classify, options)
+    is_one_hot = samples.labels is not None and target_spec.is_vector and target_spec.size > 1
+    is_classification = task.classes is not None or is_one_hot
+    if options.task:
+        is_classification = options.task == "classes"
+    return recipe(task, len(samples), is_classification, options)
 
 
-def recipe(task: Task, count: int, classify: bool, options: InitOptions) -> Recipe:
-    x = task.input_spec
-    target = task.target.spec
-    autoencoder = options.target == "input"
+def recipe(task: Task, sample_count: int, is_classification: bool, options: InitOptions) -> Recipe:
+    """A fully convolutional network, a CNN or an MLP, whichever the shapes of the input and the target allow."""
+    input_spec = task.input_spec
+    target_spec = task.target.spec
+    is_autoencoder = options.target == "input"
+    can_convolve = input_spec.is_image and min(input_spec.shape[:2]) >= 8
+    keeps_size = target_spec.is_image and target_spec.shape[:2] == input_spec.shape[:2]
+    is_image_to_image = can_convolve and keeps_size and not is_autoencoder
+
     lines = []
-    roomy = x.is_image and min(x.shape[:2]) >= 8
-    if x.is_image:
-        lines += [
-            f"width={x.shape[1]}  # other images are cropped to this shape and resized",
-            f"height={x.shape[0]}",
-            f"channels={x.channels}",
-        ]
-    if autoencoder:
-        lines += [
-            f"{key}={npx.quote(value)}"
-            for key, value in (("target", options.target), ("ignore", options.ignore))
-            if value
-        ]
-    if roomy and target.is_image and target.shape[:2] == x.shape[:2] and not autoencoder:
-        lines[0] = f"width={x.shape[1]}"
+    if input_spec.is_image:
+        height, width, channels = input_spec.shape
+        comment = "" if is_image_to_image else "  # other images are cropped to this shape and resized"
+        lines += [f"width={width}{comment}", f"height={height}", f"channels={channels}"]
+    if is_autoencoder:
+        lines.append("target=input")
+        if options.ignore:
+            lines.append(f"ignore={npx.quote(options.ignore)}")
+
+    if is_image_to_image:
         lines += ["resize=tiles  # an image of another size is answered at that size"]
-        lines += [*_training(count, 8, 2000, 0.003), *_image_to_image(x, target)]
-    elif roomy and target.is_vector:
-        lines += _training(count, 32, 1000, 0.003)
-        if classify:
-            lines.append(f"shift={max(1, min(x.shape[:2]) // 16)}  # move images by up to so many pixels")
+        lines += _training_keys(sample_count, batch_size=8, updates=2000, learning_rate=0.003)
+        lines += _image_to_image_layers(input_spec, target_spec)
+    elif can_convolve and target_spec.is_vector:
+        lines += _training_keys(sample_count, batch_size=32, updates=1000, learning_rate=0.003)
+        if is_classification:
+            max_shift = max(1, min(input_spec.shape[:2]) // 16)
+            lines.append(f"shift={max_shift}  # move images by up to so many pixels")
             lines.append("flip=0  # 1 also mirrors them: good for photos, bad for text")
-        lines += [*_convolutions(x), *_ending(target, classify)]
+        lines += _convolutional_layers(input_spec)
+        lines += _head_layers(target_spec, is_classification)
     else:
-        lines += [
-            *_training(count, 32, 3000, 0.005 if x.size < 100 else 0.002),
-            *_dense(x, autoencoder),
-            *_ending(target, classify),
-        ]
-    return Recipe(count, summary(task, count, classify), lines)
+        learning_rate = 0.005 if input_spec.size < 100 else 0.002
+        lines += _training_keys(sample_count, batch_size=32, updates=3000, learning_rate=learning_rate)
+        lines += _dense_layers(input_spec, with_bottleneck=is_autoencoder)
+        lines += _head_layers(target_spec, is_classification)
+    return Recipe(sample_count, describe_samples(task, sample_count, is_classification), lines)
 
 
-def _training(count: int, batch: int, updates: int, rate: float) -> list[str]:
-    """About so many `updates`, within a sensible number of epochs."""
-    batch = batch * 2 if count > 20_000 else batch_for(count, batch)
-    epochs = min(100, max(5, round(updates * batch / count)))
+def _training_keys(sample_count: int, batch_size: int, updates: int, learning_rate: float) -> list[str]:
+    """The keys for a run of about so many `updates`, within a sensible number of epochs."""
+    batch_size = batch_size * 2 if sample_count > 20_000 else choose_batch_size(sample_count, batch_size)
+    epochs = min(100, max(5, round(updates * batch_size / sample_count)))
+    if sample_count >= MIN_SAMPLES_TO_VALIDATE:
+        validation = "validation=15%  # held out, to choose best.npw"
+    else:
+        validation = "validation=0  # too few samples to hold any out"
     return [
         f"epochs={epochs}  # passes over the data",
-        f"batch={batch}",
-        "validation=15%  # held out, to choose best.npw"
-        if count >= 20
-        else "validation=0  # too few samples to hold any out",
+        f"batch={batch_size}",
+        validation,
         "learning=adamw",
-        f"eta={rate}  # the peak learning rate",
+        f"eta={learning_rate}  # the peak learning rate",
         "schedule=onecycle",
     ]
 
 
-def _convolutions(x: Spec) -> list[str]:
-    lines, side = section("normalize  # measured on the training images"), min(x.shape[:2])
+
+
+def _convolutional_layers(input_spec: Spec) -> list[str]:
+    lines = section("normalize  # measured on the training images")
+    side = min(input_spec.shape[:2])
     channels = 16 if side > 32 else 32
     while side >= 8 or (side >= 6 and channels > 32):
         lines += section("convolutional", f"channels={channels}", "size=3", "padding=same", "bias=0")
@@ -86,28 +96,29 @@ def _convolutions(x: Spec) -> list[str]:
     return lines + section("dropout", "rate=0.3  # raise this if the validation error climbs")
 
 
-def _image_to_image(x: Spec, target: Spec) -> list[str]:
+def _image_to_image_layers(input_spec: Spec, target_spec: Spec) -> list[str]:
     lines = []
-    for channels, activation in (*[(32, "relu")] * 4, (target.channels, "linear")):
-        lines += section("convolutional", f"channels={channels}", "size=3", "padding=same", f"activation={activation}")
-    if x == target:
+    for _ in range(4):
+        lines += section("convolutional", "channels=32", "size=3", "padding=same", "activation=relu")
+    lines += section("convolutional", f"channels={target_spec.channels}", "size=3", "padding=same", "activation=linear")
+    if input_spec == target_spec:
         lines += section("add  # so the layers need only learn what to change", "from=input")
     return lines + section("loss", "activation=msqe")
 
 
-def _dense(x: Spec, narrowing: bool) -> list[str]:
-    width = 64 if x.size < 100 else 256
-    lines = section("connected", f"input={x.size}", f"output={width}", "activation=relu")
-    if narrowing:
-        lines += section("connected  # the code", f"output={max(1, min(32, x.size // 3))}")
+def _dense_layers(input_spec: Spec, with_bottleneck: bool) -> list[str]:
+    width = 64 if input_spec.size < 100 else 256
+    lines = section("connected", f"input={input_spec.size}", f"output={width}", "activation=relu")
+    if with_bottleneck:
+        lines += section("connected  # the code", f"output={max(1, min(32, input_spec.size // 3))}")
     return lines + section("connected", f"output={width}", "activation=relu")
 
 
-def _ending(target: Spec, classify: bool) -> list[str]:
-    lines = section("connected", f"output={target.size}", f"activation={'softmax' if classify else 'linear'}")
-    if target.is_image:
-        lines += section(
-            "reshape",
-            *(f"{key}={size}" for key, size in zip(("height", "width", "channels"), target.shape, strict=True)),
-        )
-    return lines + section("loss", f"activation={'entropy' if classify else 'msqe'}")
+def _head_layers(target_spec: Spec, is_classification: bool) -> list[str]:
+    activation = "softmax" if is_classification else "linear"
+    loss = "entropy" if is_classification else "msqe"
+    lines = section("connected", f"output={target_spec.size}", f"activation={activation}")
+    if target_spec.is_image:
+        height, width, channels = target_spec.shape
+        lines += section("reshape", f"height={height}", f"width={width}", f"channels={channels}")
+    return lines + section("loss", f"activation={loss}")

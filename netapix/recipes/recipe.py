@@ -1,6 +1,8 @@
-"""What `init` is asked for, and what it answers."""
+"""The options of `init`, the `Recipe` that it produces, and the helpers that all recipes write their lines with."""
 
 import math
+from pathlib import Path
+from netapix.spec import Spec
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import NamedTuple
@@ -15,78 +17,114 @@ from netapix.notices import printable
 
 
 class InitOptions(NamedTuple):
+    """The command-line options of `netapix init`."""
     target: str | None = None
     ignore: str | None = None
     task: str | None = None
-    start: str | None = None
-    scratch: bool = False
+    start: str | None = None  # a pretrained model to start from
+    scratch: bool = False  # start from none
     size: tuple[int, int] | None = None  # width, height
     keys: Mapping[str, str] = MappingProxyType({})  # of [config], which overrule any guess about a table
-    has_validation: bool = False  # the data comes with a part for that
+    has_validation: bool = False  # the data comes with a validation split
     skip_bad: bool = False
 
 
-class Recipe(NamedTuple):
-    samples: int
-    summary: str
-    lines: list[str]  # of the config, after [config]
-    task: Task = NO_TASK  # what the config leaves to the data
+MIN_SAMPLES_TO_VALIDATE = 20
 
-    def text(self, data: object, keys: Mapping[str, str]) -> str:
-        """With the user's own `keys` in place of the recipe's."""
-        end = next(place for place, line in enumerate(self.lines) if line.startswith("["))
-        merged = {kind.key for kind in Column.kinds.values()}  # into the recipe's own lists of columns
-        keys = {name: value for name, value in keys.items() if name not in merged}
-        general = [line for line in self.lines[:end] if line.partition("=")[0] not in keys]
-        own = [f"{name}={npx.quote(str(value))}" for name, value in keys.items()]
-        return (
-            "\n".join([printable(f"# For {data}: {self.summary}."), "[config]", *own, *general, *self.lines[end:]])
-            + "\n"
-        )
+
+class Recipe(NamedTuple):
+    """A config that has been chosen for some data."""
+
+    sample_count: int
+    summary: str  # of the data, for the config's opening comment
+    lines: list[str]  # of the config, after [config]
+    task: Task = NO_TASK  # supplies the sizes that the config leaves to the data
+
+    def to_config(self, data: Path, user_keys: Mapping[str, str]) -> str:
+        """The config's text, with the user's keys in place of the recipe's."""
+        first_section = next(index for index, line in enumerate(self.lines) if line.startswith("["))
+        column_keys = {kind.key for kind in Column.kinds.values()}  # merged into the recipe's lists already
+        user_keys = {name: value for name, value in user_keys.items() if name not in column_keys}
+        recipe_settings = [line for line in self.lines[:first_section] if line.partition("=")[0] not in user_keys]
+
+        comment = printable(f"# For {data}: {self.summary}.")
+        lines = [comment, "[config]", *key_lines(user_keys), *recipe_settings, *self.lines[first_section:]]
+        return "\n".join(lines) + "\n"
+
+
+def key_lines(keys: Mapping[str, str | int]) -> list[str]:
+    return [f"{name}={npx.quote(str(value))}" for name, value in keys.items()]
 
 
 def section(name: str, *lines: str) -> list[str]:
-    """`name` may end in a comment."""
-    title, *comment = name.split("  ", 1)
-    return ["", "  ".join([f"[{title}]", *comment]), *lines]
+    """A section's lines, starting with a blank one. `name` may end in a comment, after two spaces."""
+    title, separator, comment = name.partition("  ")
+    return ["", f"[{title}]{separator}{comment}", *lines]
 
 
-def summary(task: Task, count: int, classify: bool) -> str:
-    inputs, outputs = (
-        counted(spec.size, "number") if spec.is_vector else f"a {spec} {spec.kind}"
-        for spec in (task.input_spec, task.target.spec)
-    )
-    if classify:
-        outputs = task.target.describe() if task.classes else f"one of {task.target.spec.size} classes"
-    return f"{counted(count, 'sample')}, each from {inputs} to {outputs}"
+def without_blank_line(section_lines: list[str]) -> list[str]:
+    """A section's lines without the blank one before them, so that it reads as part of the section above."""
+    return section_lines[1:]
 
 
-def batch_for(count: int, most: int) -> int:
-    """A power of two that leaves an epoch some updates."""
-    return min(most, max(4, 2 ** int(math.log2(max(1, count // 8)))))
+def describe_samples(task: Task, sample_count: int, is_classification: bool) -> str:
+    if not is_classification:
+        outputs = _describe_spec(task.target.spec)
+    elif task.classes:
+        outputs = task.target.describe()
+    else:
+        outputs = f"one of {task.target.spec.size} classes"
+    return f"{counted(sample_count, 'sample')}, each from {_describe_spec(task.input_spec)} to {outputs}"
 
 
-def chosen_start(options: InitOptions, usual: str, is_photo: bool) -> str | None:
-    """The pretrained model to start from, fetched."""
+def _describe_spec(spec: Spec) -> str:
+    return counted(spec.size, "number") if spec.is_vector else f"a {spec} {spec.kind}"
+
+
+def choose_batch_size(sample_count: int, max_size: int) -> int:
+    """The largest power of two, from 4 up to `max_size`, that leaves an epoch eight updates."""
+    power_of_two = 2 ** int(math.log2(max(1, sample_count // 8)))
+    return min(max_size, max(4, power_of_two))
+
+
+def size_for_aspect(side: float, aspect: float, multiple: int) -> tuple[int, int]:
+    """A (width, height) of about `side` squared pixels with this aspect ratio. Each is at least two multiples."""
+    width = max(2, round(side * aspect**0.5 / multiple)) * multiple
+    height = max(2, round(side * aspect**-0.5 / multiple)) * multiple
+    return width, height
+
+
+def choose_pretrained(options: InitOptions, default: str, is_photo: bool) -> str | None:
+    """The pretrained model to start from, which this downloads, or None to train from scratch."""
     from netapix.pretrained import sources
 
     if options.start:
         sources.fetch(options.start)
         return options.start
     if options.scratch or not is_photo:
-        why = "as asked" if options.scratch else "since images this small gain little from a pretrained model"
-        notices.note(f"The network starts from nothing, {why}.")
+        reason = "as asked" if options.scratch else "since images this small gain little from a pretrained model"
+        notices.note(f"The network starts from nothing, {reason}.")
         return None
     try:
-        sources.fetch(usual)
+        sources.fetch(default)
     except UnavailableError as error:
         notices.warn(f"{error}. The network starts from nothing, which on photos is far less accurate.")
         return None
-    return usual
+    return default
 
 
-def head(target: Target, *keys: str, sized: bool = True) -> list[str]:
-    """The last layer and the loss, for a vector of targets. Unless it is `sized`, the data supplies its size."""
-    size = [f"output={target.spec.size}"] if sized else []
-    lines = section("connected", *size, f"activation={target.activation}")
-    return lines + section("loss", f"activation={target.loss_name}", *keys)
+def head_lines(target: Target, *loss_keys: str, with_size: bool = True) -> list[str]:
+    """The last layer and the loss, for a vector of targets. Without `with_size`, the data supplies its size."""
+    size_keys = [f"output={target.spec.size}"] if with_size else []
+    lines = section("connected", *size_keys, f"activation={target.activation}")
+    return lines + section("loss", f"activation={target.loss_name}", *loss_keys)
+
+
+
+
+
+
+
+
+
+

@@ -1,6 +1,8 @@
-"""The recipe for a series: a network on the latest steps, taken about their own level, and on the calendar."""
+"""The recipe for forecasting: an MLP on the calendar and the latest steps, which are centred on their own level."""
 
 import dataclasses
+from netapix.recipes.recipe import MIN_SAMPLES_TO_VALIDATE, key_lines
+from netapix.data.series import MAX_DUPLICATE_TIME_SHARE
 import itertools
 import math
 from typing import Any
@@ -19,10 +21,10 @@ from netapix.features.decimals import settle_decimals
 from netapix.features.series.windows import Series, split_runs
 from netapix.formats import npx
 from netapix.formats.tables.table import Table
-from netapix.recipes.recipe import InitOptions, Recipe, batch_for, section
+from netapix.recipes.recipe import InitOptions, Recipe, choose_batch_size, section
 
-UPDATES = 4000  # that a run aims for
-MOST_SAMPLES = 1_500_000  # that it sees, unless that is under three epochs
+TARGET_UPDATES = 4000
+SAMPLE_BUDGET = 1_500_000  # samples that a run sees at most, unless that is under three epochs
 
 
 def recipe(table: Table, settings: Settings, options: InitOptions) -> Recipe:
@@ -31,67 +33,92 @@ def recipe(table: Table, settings: Settings, options: InitOptions) -> Recipe:
     ignored = list(table.resolve_list(options.ignore))
     table = settle_decimals(table, [name for name in table.names if name not in ignored], configured_decimal(settings))
     time = fit_time_column(table, table.resolve(settings.time or ""), settings.column_options)
-    others = [name for name in table.names if name != time.name and name not in ignored]
-    if not (
-        targets := table.resolve_list(options.target) or tuple(name for name in others if table[name].is_numeric)[-1:]
-    ):
-        raise DataError(f"{table.source}: there is no column of numbers to forecast")
-    if not options.target:
-        notices.note(f"Forecasting the last column of numbers, '{targets[0]}'. Choose another with --target.")
-    others = [name for name in others if name not in targets]
-    keys = table.resolve_list(settings.series) or _series_keys(table, read_times(table, time, options.skip_bad), others)
+    other_names = [name for name in table.names if name != time.name and name not in ignored]
+    targets = _target_columns(table, other_names, options)
+    other_names = [name for name in other_names if name not in targets]
+    series_keys = table.resolve_list(settings.series)
+    if not series_keys:
+        series_keys = _guess_series_keys(table, read_times(table, time, options.skip_bad), other_names)
+
     declared = declared_kinds(table, settings)
-    channels = {name: fit_channel(table, name, declared.get(name)) for name in others if name not in keys}
-    chosen: dict[str, Any] = {"target": ",".join(targets), "series": ",".join(keys)}
-    chosen["ignore"] = ",".join([*ignored, *(name for name, column in channels.items() if not column)])
-    chosen |= {
-        kind.key: ",".join(name for name, column in channels.items() if type(column) is kind) for kind in COLUMN_KINDS
-    }
-    chosen = {name: value for name, value in chosen.items() if value}
-    source = SeriesSource(table, ReadOptions(dataclasses.replace(settings, **chosen), options.skip_bad))
+    channels = {name: fit_channel(table, name, declared.get(name)) for name in other_names if name not in series_keys}
+    config_keys: dict[str, Any] = {"target": ",".join(targets), "series": ",".join(series_keys)}
+    unusable = [name for name, column in channels.items() if not column]
+    config_keys["ignore"] = ",".join(ignored + unusable)
+    for kind in COLUMN_KINDS:
+        config_keys[kind.key] = ",".join(name for name, column in channels.items() if type(column) is kind)
+    config_keys = {name: value for name, value in config_keys.items() if value}
+
+    source = SeriesSource(table, ReadOptions(dataclasses.replace(settings, **config_keys), options.skip_bad))
     series = source.series
     samples = source.load(source.task)
-    notices.note(
-        f"A step is {series.clock}. A forecast goes by the last {series.window} of "
-        f"{listing([column.name for column in series.channels], 20)}"
-        + (f", and by the calendar ({', '.join(series.features)})." if series.features else ".")
-    )
-    if "ignore" in chosen:
-        notices.note(f"Left out: {chosen['ignore']}.")
-    lines = [f"{name}={npx.quote(value)}" for name, value in chosen.items()]
+    _report_window(series)
+    if "ignore" in config_keys:
+        notices.note(f"Left out: {config_keys['ignore']}.")
+
+    lines = key_lines(config_keys)
     lines += [f"horizon={series.horizon}  # steps to forecast", f"window={series.window}  # steps that it goes by"]
     summary = f"{counted(len(samples), 'sample')}, each from {series.window} steps to the next {series.horizon}"
-    return Recipe(len(samples), summary, lines + _network(series, samples), source.task)
+    return Recipe(len(samples), summary, lines + _network_lines(series, samples), source.task)
 
 
-def _series_keys(table: Table, times: Array, among: list[str]) -> tuple[str, ...]:
-    """The fewest columns that tell apart the rows which share a time."""
-    if duplicate_time_share(table, times, ()) < 0.4:
+def _target_columns(table: Table, candidates: list[str], options: InitOptions) -> tuple[str, ...]:
+    """The columns that `--target` names, or else the last numeric one."""
+    targets = table.resolve_list(options.target)
+    if not targets:
+        numeric_names = [name for name in candidates if table[name].is_numeric]
+        if not numeric_names:
+            raise DataError(f"{table.source}: there is no column of numbers to forecast")
+        targets = (numeric_names[-1],)
+    if not options.target:
+        notices.note(f"Forecasting the last column of numbers, '{targets[0]}'. Choose another with --target.")
+    return targets
+
+
+def _report_window(series: Series) -> None:
+    channels = listing([column.name for column in series.channels], 20)
+    calendar = f", and by the calendar ({', '.join(series.features)})" if series.features else ""
+    notices.note(f"A step is {series.clock}. A forecast goes by the last {series.window} of {channels}{calendar}.")
+
+
+def _guess_series_keys(table: Table, times: Array, candidates: list[str]) -> tuple[str, ...]:
+    """The one or two columns that tell apart the rows which share a time, or none."""
+    if duplicate_time_share(table, times, ()) < MAX_DUPLICATE_TIME_SHARE:
         return ()
-    few = [name for name in among if 1 < table[name].text.n_unique() <= len(table) / 5]
-    few.sort(key=lambda name: table[name].is_numeric)
-    for keys in itertools.chain(*(itertools.combinations(few[:8], count) for count in (1, 2))):
-        runs = list(split_runs(table, times, keys))
-        if duplicate_time_share(table, times, keys) < 0.02 and np.median([len(run.rows) for run in runs]) >= 5:
-            notices.note(f"{listing(keys)} names {len(runs):,} separate series, which one network learns together.")
-            return keys
+    low_cardinality = [name for name in candidates if 1 < table[name].text.n_unique() <= len(table) / 5]
+    low_cardinality.sort(key=lambda name: table[name].is_numeric)  # columns of words come first
+    for key_count in (1, 2):
+        for keys in itertools.combinations(low_cardinality[:8], key_count):
+            run_lengths = [len(run.rows) for run in split_runs(table, times, keys)]
+            if duplicate_time_share(table, times, keys) < 0.02 and np.median(run_lengths) >= 5:
+                notices.note(
+                    f"{listing(keys)} names {len(run_lengths):,} separate series, which one network learns together."
+                )
+                return keys
     return ()
 
 
-def _network(series: Series, samples: Samples) -> list[str]:
-    count = len(samples)
-    batch = batch_for(len(samples), 64 if len(samples) < 30_000 else 256)
-    epochs = max(3, min(200, math.ceil(UPDATES * batch / count), MOST_SAMPLES // count))
-    some = slice(None, None, max(1, count // 2000))
-    window = samples.first_input[some, : series.window_spec.size].reshape(-1, *series.window_spec.shape)[..., 0]
-    wanders = np.nanmean(abs(samples.targets[some, 0] - window[:, -1])) < 0.6 * np.nanmean(
-        abs(samples.targets[some, 0] - window.mean(axis=1))
-    )
-    level = [f"channels={series.targets}", f"level={'last' if wanders else 'mean'}"]
-    lines = [f"epochs={epochs}  # passes over the data", f"batch={batch}"]
-    lines += [
-        "validation=10%  # the latest stretch" if count >= 20 else "validation=0  # too few samples to hold any out"
-    ]
+def _is_like_random_walk(series: Series, samples: Samples) -> bool:
+    """True if a window's last value predicts the next one much better than its mean does."""
+    rows = slice(None, None, max(1, len(samples) // 2000))
+    windows = samples.first_input[rows, : series.window_spec.size].reshape(-1, *series.window_spec.shape)
+    history = windows[..., 0]  # of the first target
+    next_values = samples.targets[rows, 0]
+    last_value_error = np.nanmean(abs(next_values - history[:, -1]))
+    mean_value_error = np.nanmean(abs(next_values - history.mean(axis=1)))
+    return bool(last_value_error < 0.6 * mean_value_error)
+
+
+def _network_lines(series: Series, samples: Samples) -> list[str]:
+    """The config's lines, from the training keys on."""
+    sample_count = len(samples)
+    batch_size = choose_batch_size(sample_count, 64 if sample_count < 30_000 else 256)
+    epochs = max(3, min(200, math.ceil(TARGET_UPDATES * batch_size / sample_count), SAMPLE_BUDGET // sample_count))
+    lines = [f"epochs={epochs}  # passes over the data", f"batch={batch_size}"]
+    if sample_count >= MIN_SAMPLES_TO_VALIDATE:
+        lines += ["validation=10%  # the latest stretch"]
+    else:
+        lines += ["validation=0  # too few samples to hold any out"]
     lines += [
         "learning=adamw",
         "eta=0.003  # the peak learning rate",
@@ -101,7 +128,10 @@ def _network(series: Series, samples: Samples) -> list[str]:
         "decay_biases=0",
         "average=0.99",
     ]
-    lines += section("centre  # takes each window about its own level, so that a trend does no harm", *level)
+
+    level = "last" if _is_like_random_walk(series, samples) else "mean"
+    level_keys = [f"channels={series.targets}", f"level={level}"]
+    lines += section("centre  # takes each window about its own level, so that a trend does no harm", *level_keys)
     lines += section("concat", "from=input.calendar") if series.features else section("reshape")
     lines += ["name=features"]
     for _ in range(2):
@@ -112,4 +142,4 @@ def _network(series: Series, samples: Samples) -> list[str]:
         "[scale]",
         "start=0.01  # it starts from the level itself, which is hard to beat where a series wanders",
     ]
-    return lines + section("restore", "from=input", *level) + section("loss", "activation=mae")
+    return lines + section("restore", "from=input", *level_keys) + section("loss", "activation=mae")

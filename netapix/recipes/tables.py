@@ -1,6 +1,7 @@
-"""The recipe for a table: what each column is, and then a network for them."""
+"""The recipe for a table: it decides the target and each column's kind, and takes a network from `ensemble.py`."""
 
 import dataclasses
+from netapix.recipes.recipe import key_lines
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -32,8 +33,8 @@ from netapix.recipes import ensemble, photos
 from netapix.recipes.leaks import warn_of_leaks
 from netapix.recipes.recipe import InitOptions, Recipe
 
-MAX_NUMBERED_CLASSES = 10
-SHORT_TEXT = 50  # words
+MAX_NUMBERED_CLASSES = 10  # a target of integers with no more values than this is taken as classes
+MAX_SHORT_TEXT_WORDS = 50
 MAX_COLUMNS_SHOWN = 200  # columns that get a line each
 
 
@@ -46,6 +47,7 @@ def recipe(data: Any, options: InitOptions) -> Recipe:
         from netapix.recipes import series
 
         return series.recipe(table, settings, options)
+
     image_column = _image_column(table, settings, options)
     if not image_column and (options.start or options.size):
         raise ConfigError(f"{table.source}: --start and --size are for images")
@@ -53,80 +55,86 @@ def recipe(data: Any, options: InitOptions) -> Recipe:
     keys = {"target": ",".join(targets), "task": _task_key(table, targets, options.task), "images": image_column}
     table = drop_unlabelled_rows(table, targets, Target.kinds[keys["task"] or Numbers.kind])
 
-    kinds, left_out = _column_kinds(table, {*targets, image_column}, settings, options, bool(image_column))
+    kinds, drop_reasons = _column_kinds(table, {*targets, image_column}, settings, options, has_images=bool(image_column))
     if kinds or not image_column:
-        keys["ignore"] = ",".join(left_out)
-    keys |= {kind.key: ",".join(name for name in kinds if kinds[name] is kind) for kind in COLUMN_KINDS}
-    chosen: dict[str, Any] = {name: value for name, value in keys.items() if value}
-    if texts := [name for name in kinds if kinds[name] is Text]:
-        chosen |= {name: value for name, value in _gram_keys(table, texts).items() if name not in options.keys}
+        keys["ignore"] = ",".join(drop_reasons)
+    for kind in COLUMN_KINDS:
+        keys[kind.key] = ",".join(name for name in kinds if kinds[name] is kind)
+    config_keys: dict[str, Any] = {name: value for name, value in keys.items() if value}
+    text_columns = [name for name in kinds if kinds[name] is Text]
+    if text_columns:
+        config_keys |= {name: value for name, value in _ngram_keys(table, text_columns).items() if name not in options.keys}
+
     # An image's size is the recipe's to choose, and any will do until then.
-    size: dict[str, Any] = {"width": 1, "height": 1} if image_column else {}
-    source = TableSource(table, ReadOptions(dataclasses.replace(settings, **chosen, **size), options.skip_bad))
+    placeholder_size: dict[str, Any] = {"width": 1, "height": 1} if image_column else {}
+    read_settings = dataclasses.replace(settings, **config_keys, **placeholder_size)
+    source = TableSource(table, ReadOptions(read_settings, options.skip_bad))
     task = _with_target_kind(source, options.task)
     _check_targets(source.table, task, options.skip_bad)
-    _list_columns(source.table, task, left_out)
+    _report_columns(source.table, task, drop_reasons)
 
-    rows = len(source.table)
+    row_count = len(source.table)
     if source.photos is None:
-        lines = ensemble.lines_for(rows, task, settings)
+        lines = ensemble.table_lines(row_count, task, settings)
     elif kinds:
         notices.note(f"An answer will need all of these. To learn from the images alone: --ignore '{','.join(kinds)}'")
-        task, lines = ensemble.with_images(rows, task, source.photos, settings, options)
+        task, lines = ensemble.table_lines_with_images(row_count, task, source.photos, settings, options)
     else:
-        found = photos.recipe(source.photos, task, options)
-        return found._replace(lines=[*_key_lines(chosen), *found.lines])
-    summary = f"{counted(rows, 'row')}, each from {counted(len(task.columns), 'column')} to {task.target.describe()}"
-    return Recipe(rows, summary, [*_key_lines(chosen), *lines], task)
+        image_recipe = photos.recipe(source.photos, task, options)
+        return image_recipe._replace(lines=[*key_lines(config_keys), *image_recipe.lines])
+    summary = f"{counted(row_count, 'row')}, each from {counted(len(task.columns), 'column')} to {task.target.describe()}"
+    return Recipe(row_count, summary, [*key_lines(config_keys), *lines], task)
 
 
-def _key_lines(keys: Mapping[str, str]) -> list[str]:
-    return [f"{name}={npx.quote(str(value))}" for name, value in keys.items()]
 
 
 # The target
 
 
 def _target_columns(table: Table, image_column: str | None, options: InitOptions) -> tuple[str, ...]:
+    """The columns that `--target` names; or else several columns of flags beside images; or the last one."""
     if options.target:
         return table.resolve_list(options.target)
-    taken = {image_column, *table.resolve_list(options.ignore)}
-    candidates = [name for name in table.names if name not in taken] or table.names
-    if image_column and len(flags := [name for name in candidates if are_flags(table, [name])]) > 1:
-        return tuple(flags)
+    excluded = {image_column, *table.resolve_list(options.ignore)}
+    candidates = [name for name in table.names if name not in excluded] or table.names
+    if image_column:
+        flag_columns = [name for name in candidates if are_flags(table, [name])]
+        if len(flag_columns) > 1:
+            return tuple(flag_columns)
     notices.note(f"Predicting the last column, '{candidates[-1]}'. Choose another with --target.")
     return (candidates[-1],)
 
 
-def _task_key(table: Table, targets: tuple[str, ...], asked: str | None) -> str | None:
+def _task_key(table: Table, targets: tuple[str, ...], requested_kind: str | None) -> str | None:
     """The value of `task=`. Classes and numbers need none, since the last layer tells them apart."""
-    if asked:
-        return None if asked in (Classes.kind, Numbers.kind) else asked
+    if requested_kind:
+        return None if requested_kind in (Classes.kind, Numbers.kind) else requested_kind
     if len(targets) > 1:
         are_labels = are_flags(table, targets)
     else:
         are_labels = not table[targets[0]].is_numeric and guess_separator(table, targets[0]) is not None
     if are_labels:
         notices.note(f"{listing(targets)}: a row may have several labels at once; --task overrules that.")
-    return Labels.kind if are_labels else None
+        return Labels.kind
+    return None
 
 
-def _with_target_kind(source: TableSource, asked: str | None) -> Task:
+def _with_target_kind(source: TableSource, requested_kind: str | None) -> Task:
     table = source.table
     task = source.task
-    if task.target.is_generic and _are_classes(table, task.target.columns, asked):
+    if task.target.is_generic and _are_classes(table, task.target.columns, requested_kind):
         task = task.replace(target=Classes.from_table(table, task.target.columns))
-    if task.classes and asked == Numbers.kind:
+    if task.classes and requested_kind == Numbers.kind:
         raise DataError(f"{table.source}: '{task.target.columns[0]}' holds words, not numbers")
     if task.classes and len(task.classes) < 2:
         raise DataError(f"{table.source}: there is only one class, {task.classes[0]}, so there is nothing to learn")
     return task
 
 
-def _are_classes(table: Table, targets: tuple[str, ...], asked: str | None) -> bool:
+def _are_classes(table: Table, targets: tuple[str, ...], requested_kind: str | None) -> bool:
     """Whether some columns of numbers stand for classes."""
-    if asked or len(targets) > 1:
-        return asked == Classes.kind
+    if requested_kind or len(targets) > 1:
+        return requested_kind == Classes.kind
     (name,) = targets
     if table[name].declared_kind == "category":
         return True
@@ -137,12 +145,12 @@ def _are_classes(table: Table, targets: tuple[str, ...], asked: str | None) -> b
     if count <= len(table) // 5 and table[name].text.str.contains(r"^0[0-9]|^[0-9]{13}").any():
         notices.note(f"'{name}' holds codes, so they count as classes.")
         return True
-    are_few = count <= min(MAX_NUMBERED_CLASSES, max(2, len(table) // 5))
-    if are_few:
+    has_few_values = count <= min(MAX_NUMBERED_CLASSES, max(2, len(table) // 5))
+    if has_few_values:
         notices.note(
             f"'{name}' holds only {count} different values, so they count as classes; --task numbers overrules that."
         )
-    return are_few
+    return has_few_values
 
 
 def _check_targets(table: Table, task: Task, skip_bad: bool) -> None:
@@ -159,8 +167,8 @@ def _image_column(table: Table, settings: Settings, options: InitOptions) -> str
     """Beside other inputs, names of files that are not there are just ids."""
     if settings.images:
         return table.resolve(settings.images)
-    taken = {*table.resolve_list(options.ignore), *table.resolve_list(options.target), *declared_kinds(table, settings)}
-    candidates = set(table.names) - taken
+    excluded = {*table.resolve_list(options.ignore), *table.resolve_list(options.target), *declared_kinds(table, settings)}
+    candidates = set(table.names) - excluded
     column = guess_image_column(table, candidates)
     if column is None and (sparse_column := guess_image_column(table, candidates, skip_empty=True)):
         notices.warn(
@@ -176,42 +184,42 @@ def _image_column(table: Table, settings: Settings, options: InitOptions) -> str
 
 
 def _column_kinds(
-    table: Table, taken: Collection[str | None], settings: Settings, options: InitOptions, has_images: bool
+    table: Table, excluded: Collection[str | None], settings: Settings, options: InitOptions, has_images: bool
 ) -> tuple[dict[str, type[Column]], dict[str, str]]:
     """The kind of each input; and the columns that are left out, each with the reason."""
-    left_out = dict.fromkeys(table.resolve_list(options.ignore), "as asked")
+    drop_reasons = dict.fromkeys(table.resolve_list(options.ignore), "as asked")
     if settings.split_group:
-        left_out.setdefault(table.resolve(settings.split_group), "the group")
+        drop_reasons.setdefault(table.resolve(settings.split_group), "the group")
     kinds = declared_kinds(table, settings)
     for name in table.names:
-        if name not in kinds and name not in left_out and name not in taken:
+        if name not in kinds and name not in drop_reasons and name not in excluded:
             kinds[name] = guess_kind(table, name)
             if reason := why_useless(table, name, kinds[name]):
-                left_out[name] = reason
+                drop_reasons[name] = reason
             if has_images and guess_image_column(table, [name]):
-                left_out[name] = "a model takes one column of images"
-    if has_images and settings.split_time and set(kinds) - set(left_out) == {table.resolve(settings.split_time)}:
-        left_out[table.resolve(settings.split_time)] = "it only orders the images"
-    if set(kinds) <= set(left_out) and not has_images:  # a poor input beats none, and codes have telling letters
+                drop_reasons[name] = "a model takes one column of images"
+    if has_images and settings.split_time and set(kinds) - set(drop_reasons) == {table.resolve(settings.split_time)}:
+        drop_reasons[table.resolve(settings.split_time)] = "it only orders the images"
+    if set(kinds) <= set(drop_reasons) and not has_images:  # a poor input beats none, and codes have telling letters
         for name, kind in kinds.items():
-            if left_out.pop(name) != "constant" and kind is Category:
+            if drop_reasons.pop(name) != "constant" and kind is Category:
                 kinds[name] = Text
-    return {name: kind for name, kind in kinds.items() if name not in left_out}, left_out
+    return {name: kind for name, kind in kinds.items() if name not in drop_reasons}, drop_reasons
 
 
-def _gram_keys(table: Table, names: list[str]) -> dict[str, int]:
+def _ngram_keys(table: Table, names: list[str]) -> dict[str, int]:
     """Letters make up for the few words of a short text, and for its spelling. In a long one they only cost time."""
     from netapix.formats import ngrams
 
     words = sum(float(ngrams.word_counts(table[name].text.head(2000)).mean()) for name in names)
-    return {"word_grams": 2, "letter_grams": 5 if words <= SHORT_TEXT and len(table) * words < 2e6 else 0}
+    return {"word_grams": 2, "letter_grams": 5 if words <= MAX_SHORT_TEXT_WORDS and len(table) * words < 2e6 else 0}
 
 
-def _list_columns(table: Table, task: Task, left_out: Mapping[str, str]) -> None:
-    roles = {name: f"left out: {reason}" for name, reason in left_out.items()}
+def _report_columns(table: Table, task: Task, drop_reasons: Mapping[str, str]) -> None:
+    roles = {name: f"left out: {reason}" for name, reason in drop_reasons.items()}
     for feature in task.inputs.values():
         roles |= feature.describe_columns(len(table))
-    shown = [name for index, name in enumerate(table.names) if index < MAX_COLUMNS_SHOWN or name in left_out]
+    shown = [name for index, name in enumerate(table.names) if index < MAX_COLUMNS_SHOWN or name in drop_reasons]
     width = min(30, max(map(len, shown)))
     for name in shown:
         notices.note(f"  {name:<{width}}  {roles.get(name, 'the target')}")
