@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchmarks.contenders import load, netapix_eager, peak_memory
 from benchmarks.race import ROOT, race
-from netapix.plotting.canvas import COLOURS, drawing
+from netapix.plotting.canvas import COLOURS, saved_figure
 
 MAIN = ["mlp", "wide-filters", "lenet", "convnet", "resnet", "denoise"]
 NEWER = ["mobilenet", "lstm", "table", "dinov2"]
@@ -75,7 +75,7 @@ def training(options):
 
 
 def plot_ratios(ratios, thread_count, path):
-    with drawing(path, 7.5, 1.1 + 0.27 * len(ratios)) as figure:
+    with saved_figure(path, 7.5, 1.1 + 0.27 * len(ratios)) as figure:
         axes = figure.subplots()
         bars = axes.barh(list(ratios), list(ratios.values()), color=COLOURS[0])
         axes.bar_label(bars, fmt="%.1f×", padding=3)

@@ -73,7 +73,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         keys = {name: str(value) for name, value in settings.items() if value is not None}
         options = InitOptions(target=_TARGET, ignore=ignore, task=task, keys=keys)
         table = from_frame(columns | {_TARGET: y}, "X")
-        self.config_ = tables.recipe(table, options).text("X", options.keys)
+        self.config_ = tables.recipe(table, options).to_config("X", options.keys)
         request = Request(parse_config(self.config_, "the recipe"), table)
         with open_run(request) as run:
             run.train()

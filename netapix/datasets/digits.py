@@ -12,10 +12,10 @@ from netapix.streams import progress
 SIDE = 28
 
 
-def _arc(x: float, y: float, across: float, down: float, start: float, stop: float) -> list[tuple[float, float]]:
-    """Degrees run clockwise from three o'clock."""
+def _arc(x: float, y: float, x_radius: float, y_radius: float, start: float, stop: float) -> list[tuple[float, float]]:
+    """Points on an ellipse around (x, y), between two angles. Degrees run clockwise from three o'clock."""
     angles = np.radians(np.linspace(start, stop, 14))
-    return list(zip(x + across * np.cos(angles), y + down * np.sin(angles), strict=True))
+    return list(zip(x + x_radius * np.cos(angles), y + y_radius * np.sin(angles), strict=True))
 
 
 # Each digit's strokes, in a box from -1 to 1 whose y points down.
@@ -34,23 +34,30 @@ _STROKES: list[list[list[tuple[float, float]]]] = [
 
 
 def draw_digit(digit: int, generator: np.random.Generator) -> Array:
-    turn = np.eye(2) + generator.normal(0, [[0.15, 0.22], [0.14, 0.08]])
-    waves = generator.normal(0, 2, (2, 2))
+    """A noisy grey image of the digit, under a random sine warp and a random affine transform."""
+    matrix = np.eye(2) + generator.normal(0, [[0.15, 0.22], [0.14, 0.08]])
+    frequencies = generator.normal(0, 2, (2, 2))
     phases = generator.uniform(0, 7, 2)
     shift = generator.normal(0, 0.12, 2)
-    bent = (points + 0.16 * np.sin(points @ waves + phases) for points in map(np.array, _STROKES[digit]))
-    lines = [SIDE * (0.5 + 0.31 * (points @ turn.T + shift)) for points in bent]
-    pixels = pictures.draw_lines(lines, SIDE, generator.uniform(1.3, 3.4)) * generator.uniform(0.6, 1)
+    pen_width = generator.uniform(1.3, 3.4)
+    brightness = generator.uniform(0.6, 1)
+
+    lines = []
+    for stroke in _STROKES[digit]:
+        points = np.array(stroke)
+        points = points + 0.16 * np.sin(points @ frequencies + phases)
+        points = points @ matrix.T + shift
+        lines.append(SIDE * (0.5 + 0.31 * points))
+    pixels = pictures.draw_lines(lines, SIDE, pen_width) * brightness
     return pixels + generator.normal(0, 0.08, pixels.shape)
 
 
 def draw_digits(folder: Path, count: int, seed: int) -> None:
-    """`count` images, in a subfolder for each digit."""
+    """Write `count` images, in a subfolder for each digit."""
     generator = np.random.default_rng(seed)
     with AtomicDirectory(folder) as directory, progress("Drawing digits", count) as advance:
         for index in range(count):
-            directory.write(
-                f"{index % 10}/{index // 10}.png",
-                pictures.from_floats(draw_digit(index % 10, generator)).encoded(".png"),
-            )
+            number, digit = divmod(index, 10)
+            picture = pictures.from_floats(draw_digit(digit, generator))
+            directory.write(f"{digit}/{number}.png", picture.encoded(".png"))
             advance(1)

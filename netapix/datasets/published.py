@@ -26,12 +26,14 @@ from netapix.tools.packing import idx_to_npt, write_samples
 
 _IDX_FILES = tuple(f"{part}-{kind}-ubyte.gz" for part in ("train", "t10k") for kind in ("images-idx3", "labels-idx1"))
 
+_CIFAR_RECORD_BYTES = 1 + 3 * 32 * 32  # a label, then the red, green and blue planes
+
 
 class Dataset(NamedTuple):
-    address: str
-    checksums: dict[str, str]  # MD5, which is what the makers publish
+    url: str
+    checksums: dict[str, str]  # by file name; MD5, which is what the makers publish
     classes: tuple[str, ...]
-    installed: Path | None = None
+    installed: Path | None = None  # where a system package puts the files
 
 
 def _idx_checksums(*checksums: str) -> dict[str, str]:
@@ -65,72 +67,76 @@ DATASETS = {
 
 
 def fetch(name: str, out: Path, source: Path | None, mirror: str | None) -> tuple[int, int]:
-    """Returns the numbers of training and test samples."""
+    """Write a data set into `out`, and return its numbers of training and test samples.
+
+    Its archives are read from the folder `source`, or else downloaded from `mirror` or from their makers.
+    """
     dataset = DATASETS[name]
     if not (source or mirror) and dataset.installed and dataset.installed.is_dir():
         source = dataset.installed
         notices.note(f"Reading {source}")
+    base_url = (mirror or dataset.url).rstrip("/")
+
     with files.AtomicDirectory(out) as directory, tempfile.TemporaryDirectory(dir=directory.draft) as downloads:
         archives = [
-            _located(source, file)
-            if source
-            else _download(f"{(mirror or dataset.address).rstrip('/')}/{file}", checksum, Path(downloads, file))
+            _find_archive(source, file) if source else _download(f"{base_url}/{file}", checksum, Path(downloads, file))
             for file, checksum in dataset.checksums.items()
         ]
-        train = directory.draft / "train.npt"
-        test = directory.draft / "test.npt"
-        if name != "cifar10":
-            return idx_to_npt(archives[0], archives[1], train, dataset.classes), idx_to_npt(
-                archives[2], archives[3], test, dataset.classes
-            )
-        task = Task.of(ImageInput(spec=Spec.of(32, 32, 3), resize="crop"), target=Classes.named(dataset.classes or ()))
-        return write_samples(train, _cifar(archives[0], "data_batch_"), task), write_samples(
-            test, _cifar(archives[0], "test_batch"), task
-        )
+        train_path = directory.draft / "train.npt"
+        test_path = directory.draft / "test.npt"
+        if name == "cifar10":
+            (archive,) = archives
+            task = Task.of(ImageInput(spec=Spec.of(32, 32, 3), resize="crop"), target=Classes.named(dataset.classes))
+            train_count = write_samples(train_path, _read_cifar(archive, "data_batch_"), task)
+            test_count = write_samples(test_path, _read_cifar(archive, "test_batch"), task)
+        else:
+            train_images, train_labels, test_images, test_labels = archives
+            train_count = idx_to_npt(train_images, train_labels, train_path, dataset.classes)
+            test_count = idx_to_npt(test_images, test_labels, test_path, dataset.classes)
+    return train_count, test_count
 
 
-def _located(source: Path, file: str) -> Path:
-    """Browsers unpack archives, and some unpackers turn a dash into a dot."""
-    plain = file.removesuffix(".gz")
-    for name in (file, plain, plain.replace("-idx", ".idx")):
-        if (source / name).is_file():
-            return source / name
-    raise DataError(
-        f"{source}: there is no {file} in it"
-        + ("; the Python version is a pickle, which is not read" if "cifar" in file else "")
-    )
+def _find_archive(folder: Path, file: str) -> Path:
+    """The archive under any name it may have: browsers unpack it, and some unpackers turn a dash into a dot."""
+    unpacked = file.removesuffix(".gz")
+    for name in (file, unpacked, unpacked.replace("-idx", ".idx")):
+        if (folder / name).is_file():
+            return folder / name
+    hint = "; the Python version is a pickle, which is not read" if "cifar" in file else ""
+    raise DataError(f"{folder}: there is no {file} in it{hint}")
 
 
-def _download(address: str, checksum: str, target: Path) -> Path:
+def _download(url: str, checksum: str, target: Path) -> Path:
     digest = hashlib.md5(usedforsecurity=False)
     with target.open("wb") as file:
-        for block in _blocks(address):
+        for block in _stream(url):
             digest.update(block)
             file.write(block)
     if digest.hexdigest() != checksum:
         raise DataError(
-            f"{address}: the download has the wrong checksum; try again, or fetch it yourself and pass --source"
+            f"{url}: the download has the wrong checksum; try again, or fetch it yourself and pass --source"
         )
     return target
 
 
-def _blocks(address: str) -> Iterator[bytes]:
+def _stream(url: str) -> Iterator[bytes]:
+    """A download's content, block by block, with a progress bar."""
     try:
         with (
-            urllib.request.urlopen(address, timeout=30) as response,
-            progress(f"Downloading {address.rpartition('/')[2]}", getattr(response, "length", None) or 0) as advance,
+            urllib.request.urlopen(url, timeout=30) as response,
+            progress(f"Downloading {url.rpartition('/')[2]}", getattr(response, "length", None) or 0) as advance,
         ):
             while block := response.read(2**16):
                 advance(len(block))
                 yield block
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise DataError(
-            f"{address}: cannot download it ({getattr(error, 'reason', error)}); fetch it yourself and pass --source"
+            f"{url}: cannot download it ({getattr(error, 'reason', error)}); fetch it yourself and pass --source"
         ) from None
 
 
-def _cifar(archive: Path, prefix: str) -> Iterator[tuple[str, Array]]:
-    """A record is a label, then the red, green and blue planes."""
+def _read_cifar(archive: Path, prefix: str) -> Iterator[tuple[str, Array]]:
+    """The samples in those files of CIFAR-10's binary archive whose names start with `prefix`."""
     with contextlib.ExitStack() as stack:
         try:
             tar = stack.enter_context(tarfile.open(archive))
@@ -142,11 +148,14 @@ def _cifar(archive: Path, prefix: str) -> Iterator[tuple[str, Array]]:
             if not members:
                 raise DataError(f"{archive}: it holds no {prefix}*.bin")
             for file in filter(None, map(tar.extractfile, members)):
-                while record := file.read(3073):
-                    if len(record) < 3073 or record[0] > 9:
+                while record := file.read(_CIFAR_RECORD_BYTES):
+                    label = record[0]
+                    if len(record) < _CIFAR_RECORD_BYTES or label > 9:
                         raise DataError(f"{archive}: this is not the binary version of CIFAR-10")
-                    pixels = np.frombuffer(record, np.uint8, offset=1).reshape(3, -1).T.ravel() / np.float32(255)
+                    planes = np.frombuffer(record, np.uint8, offset=1).reshape(3, -1)
+                    pixels = planes.T.ravel() / np.float32(255)
+                    one_hot = np.arange(10) == label
                     advance(len(record))
-                    yield "", np.concatenate([pixels, np.arange(10) == record[0]])
+                    yield "", np.concatenate([pixels, one_hot])
         except (tarfile.TarError, EOFError, zlib.error) as error:
             raise DataError(f"{archive}: this archive is damaged: {str(error).splitlines()[0]}") from None

@@ -164,7 +164,7 @@ class PixelMetrics(Metrics):
         count = len(self._history["statistics"])
         step = math.ceil(count / PLOTTED_EXAMPLES)
         columns = [self._target.panels(context.example(index)) for index in range(0, count, step)]
-        charts.image_sheet(columns, self.legend(), f"{self.headline()} on {count:,} samples", path)
+        charts.image_grid(columns, self.legend(), f"{self.headline()} on {count:,} samples", path)
 
 
 class _ErrorSums(NamedTuple):

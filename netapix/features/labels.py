@@ -272,4 +272,4 @@ class LabelMetrics(Metrics):
         values = self.compute()
         title = f"F1 {values['f1']:.3f} on {len(self._history['targets']):,} samples"
         bars = {name: values[name] for name in ("precision", "recall")}
-        charts.share_bars(values["classes"], values["support"], bars, title, path)
+        charts.class_metric_bars(values["classes"], values["support"], bars, title, path)

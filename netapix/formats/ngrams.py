@@ -1,11 +1,13 @@
 """Tokenizes texts of any script into words and n-grams. Polars does the work, on thousands of texts at a time."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+
+Texts: TypeAlias = pl.Series  # of strings
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
 _LETTERS = rf"[\w--[{_UNSPACED}]]+"
@@ -25,12 +27,12 @@ class NgramCounts(NamedTuple):
     counts: NDArray[Any]
 
 
-def word_counts(texts: pl.Series) -> NDArray[Any]:
+def word_counts(texts: Texts) -> NDArray[Any]:
     """The number of words in each text, not counting signs."""
     return texts.str.count_matches(rf"[{_UNSPACED}]|{_LETTERS}").to_numpy()
 
 
-def _tokenize_in_chunks(texts: pl.Series) -> Iterator[pl.DataFrame]:
+def _tokenize_in_chunks(texts: Texts) -> Iterator[pl.DataFrame]:
     """Frames with a row for each word: the index of its text (`row`), and the word (`ngram`)."""
     total_size = max(1, int(texts.str.len_bytes().sum()))
     texts_per_chunk = max(1, CHUNK_SIZE * len(texts) // total_size)
@@ -70,7 +72,7 @@ def _char_ngrams(words: pl.DataFrame, max_chars: int) -> pl.DataFrame:
 
 
 def vocabulary(
-    texts: pl.Series, max_words: int, max_chars: int, max_size: int, min_documents: int
+    texts: Texts, max_words: int, max_chars: int, max_size: int, min_documents: int
 ) -> tuple[list[str], list[int]]:
     """The n-grams that occur in the most texts, and their document frequencies."""
     frequencies = pl.DataFrame(schema={"ngram": pl.String, "len": pl.UInt32})
@@ -92,7 +94,7 @@ def index_of(ngrams: Sequence[str]) -> pl.DataFrame:
     return pl.DataFrame({"ngram": ngrams}, {"ngram": pl.String}).with_row_index("index")
 
 
-def bags(texts: pl.Series, lookup: pl.DataFrame, max_words: int, max_chars: int) -> Iterator[NgramCounts]:
+def bags(texts: Texts, lookup: pl.DataFrame, max_words: int, max_chars: int) -> Iterator[NgramCounts]:
     """How often each text has each n-gram of a vocabulary, a chunk of texts at a time."""
     for words in _tokenize_in_chunks(texts):
         counts = _ngrams(words, max_words, max_chars).join(lookup, on="ngram").group_by("row", "index").len()
@@ -104,7 +106,7 @@ def bags(texts: pl.Series, lookup: pl.DataFrame, max_words: int, max_chars: int)
         )
 
 
-def sequences(texts: pl.Series, lookup: pl.DataFrame) -> Iterator[NgramCounts]:
+def sequences(texts: Texts, lookup: pl.DataFrame) -> Iterator[NgramCounts]:
     """Each text's words in order, a chunk of texts at a time. A word outside the vocabulary has the index -1."""
     for words in _tokenize_in_chunks(texts):
         indices = words["ngram"].replace_strict(lookup["ngram"], lookup["index"], default=-1, return_dtype=pl.Int64)

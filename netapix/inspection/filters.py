@@ -5,52 +5,69 @@ from pathlib import Path
 
 import numpy as np
 
+from netapix.backends.types import Array, Shape
 from netapix.errors import DataError
 from netapix.nn.graph import Graph
 from netapix.nn.layers.linear import Connected, Convolutional
-from netapix.plotting.canvas import drawing
+from netapix.plotting.canvas import saved_figure
 from netapix.plotting.charts import show_image
 from netapix.spec import Spec
 
-MOST_FILTERS = 256
+MAX_FILTERS = 256
 
 
 def plot_filters(graph: Graph, path: Path) -> None:
-    """The first layer's filters. A connected layer's are its weights in the shape of the input."""
-    found = [(vertex, layer) for vertex, layer in graph.layers.items() if isinstance(layer, Connected | Convolutional)]
-    if not found or found[0][0].slots["weight"].tensor is None:
+    """Draw the filters of the first connected or convolutional layer, each scaled to its own range."""
+    vertices = [vertex for vertex, layer in graph.layers.items() if isinstance(layer, Connected | Convolutional)]
+    if not vertices or vertices[0].slots["weight"].tensor is None:
         raise DataError(
             f"{path}: there are no filters to draw; --plot takes an .npw with a connected or convolutional layer"
         )
-    vertex, layer = found[0]
-    source = found[0][0].sources[0].spec
-    shape = source.shape
-    weights = np.nan_to_num(vertex.slots["weight"].value.numpy())
+    vertex = vertices[0]
+    layer = graph.layers[vertex]
+    filters = np.nan_to_num(vertex.slots["weight"].value.numpy())  # [filter, height, width, channel], if it convolves
+    are_images = True
     if isinstance(layer, Connected):
-        weights = weights if layer.transpose else weights.T
-        side = math.isqrt(layer.inputs(source))
-        if not source.is_image or layer.along == "channels":
-            shape = (side, side, 1) if side > 4 and side * side == layer.inputs(source) else ()
-        weights = weights.reshape(-1, *shape) if shape else weights[None, :, :, None]
-    count, height, width, depth = weights.shape
-    title = f"{count} filters of {Spec.of(*weights.shape[1:])}" if shape else "a row of weights for each output"
-    if depth not in (1, 3):
-        weights = weights.transpose(0, 3, 1, 2).reshape(-1, height, width, 1)
-        title = f"{title}, channel by channel"
-    tiles = weights[:MOST_FILTERS]
-    tiles = tiles / np.maximum(np.abs(tiles).max(axis=(1, 2, 3), keepdims=True), 1e-30) / 2 + 0.5
-    across = min(len(tiles), math.ceil(math.sqrt(2 * len(tiles) * height / width)))
-    down = math.ceil(len(tiles) / across)
-    sheet = np.ones((down * across, height + 1, width + 1, tiles.shape[3]))
-    sheet[: len(tiles), :-1, :-1] = tiles
-    sheet = (
-        sheet.reshape(down, across, *sheet.shape[1:])
-        .swapaxes(1, 2)
-        .reshape(down * (height + 1), across * (width + 1), -1)[:-1, :-1]
+        rows = filters if layer.transpose else filters.T  # [output, input]
+        image_shape = _input_as_image(layer, vertex.sources[0].spec)
+        are_images = image_shape is not None
+        filters = rows.reshape(-1, *image_shape) if image_shape else rows[None, :, :, None]
+
+    count, height, width, channels = filters.shape
+    title = (
+        f"{count} filters of {Spec.of(height, width, channels)}" if are_images else "a row of weights for each output"
     )
-    with drawing(path, 8, 0.5 + min(8, max(1.5, 8 * sheet.shape[0] / sheet.shape[1]))) as figure:
-        axes = figure.subplots()
-        show_image(axes, sheet)
-        figure.suptitle(
-            f"Layer {vertex.index}: {title}" + (f" (the first {MOST_FILTERS})" if len(weights) > MOST_FILTERS else "")
-        )
+    if channels not in (1, 3):
+        filters = filters.transpose(0, 3, 1, 2).reshape(-1, height, width, 1)
+        title += ", channel by channel"
+    if len(filters) > MAX_FILTERS:
+        filters = filters[:MAX_FILTERS]
+        title += f" (the first {MAX_FILTERS})"
+
+    peaks = np.maximum(np.abs(filters).max(axis=(1, 2, 3), keepdims=True), 1e-30)
+    grid = _make_grid(filters / peaks / 2 + 0.5)
+    grid_height, grid_width, _ = grid.shape
+    with saved_figure(path, 8, 0.5 + min(8, max(1.5, 8 * grid_height / grid_width))) as figure:
+        show_image(figure.subplots(), grid)
+        figure.suptitle(f"Layer {vertex.index}: {title}")
+
+
+def _input_as_image(layer: Connected, input_spec: Spec) -> Shape | None:
+    """The image shape of a connected layer's input: its own, or a square if its size allows one."""
+    if input_spec.is_image and layer.along != "channels":
+        return input_spec.shape
+    size = layer.inputs(input_spec)
+    side = math.isqrt(size)
+    return (side, side, 1) if side > 4 and side * side == size else None
+
+
+def _make_grid(images: Array) -> Array:
+    """A batch of images as one, about twice as wide as high, with white lines between them."""
+    count, height, width, channels = images.shape
+    columns = min(count, math.ceil(math.sqrt(2 * count * height / width)))
+    rows = math.ceil(count / columns)
+    cells = np.ones((rows * columns, height + 1, width + 1, channels))
+    cells[:count, :-1, :-1] = images
+    cells = cells.reshape(rows, columns, height + 1, width + 1, channels)
+    grid = cells.swapaxes(1, 2).reshape(rows * (height + 1), columns * (width + 1), channels)
+    return grid[:-1, :-1]

@@ -1,4 +1,4 @@
-"""What a config or a weights file holds."""
+"""Summarizes a config or a weights file, layer by layer."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,26 +16,28 @@ from netapix.pretrained.sources import open_backbone
 
 class Inspection(NamedTuple):
     graph: Graph
-    facts: dict[str, Any]
+    summary: dict[str, Any]  # what `inspect --json` prints
 
 
 def inspect(path: Path, with_values: bool) -> Inspection:
-    if path.suffix.lower() == ".npw" or (path.suffix.lower() != ".npx" and _is_binary(path)):
+    """The graph and the summary of an `.npw` or an `.npx`. `with_values` adds every weight to the statistics."""
+    if _is_weights_file(path):
         model = load_model(path, "reference", allow_broken=True)
         graph = model.network.graph
         loss = model.loss
-        extras = model.task.summary() | {"classic": model.classic_headers() is not None}
+        details = model.task.summary() | {"classic": model.classic_headers() is not None}
     else:
         config = read_config(path)
         graph, loss, *_ = build(config, backbones=open_backbone)
-        extras = {"settings": config.settings.chosen()}
+        details = {"settings": config.settings.chosen()}
 
-    rows = rows_of(graph)
+    input_row, *layer_rows = rows_of(graph)
     owners = graph.owners()
     layers = []
-    for row, (vertex, layer) in zip(rows[1:], graph.layers.items(), strict=True):
-        own = {
-            role: slot.tensor.numpy()
+    for row, (vertex, layer) in zip(layer_rows, graph.layers.items(), strict=True):
+        # A shared weight is listed once, under the first layer that has it.
+        weights = {
+            role: _statistics(slot.tensor.numpy(), with_values)
             for role, slot in vertex.slots.items()
             if slot.tensor is not None and owners[slot] is vertex
         }
@@ -48,26 +50,37 @@ def inspect(path: Path, with_values: bool) -> Inspection:
             "output_shape": vertex.shape,
             "parameters": row.parameters,
             "operations": row.operations,
-            "weights": {role: _statistics(values, with_values) for role, values in own.items()},
+            "weights": weights,
         })  # fmt: skip
-    totals = {
+    summary = {
         "parameters": graph.parameter_count(),
-        "operations": sum(row.operations for row in rows),
+        "operations": sum(row.operations for row in (input_row, *layer_rows)),
         "loss": loss.kind,
+        "input_shape": graph.input.shape,
+        "output_shape": graph.output.shape,
+        **details,
+        "layers": layers,
     }
-    return Inspection(
-        graph,
-        totals | {"input_shape": graph.input.shape, "output_shape": graph.output.shape} | extras | {"layers": layers},
-    )
+    return Inspection(graph, summary)
 
 
-def _is_binary(path: Path) -> bool:
-    """A weights file starts with a small int32, and no text has two zero bytes there."""
+def _is_weights_file(path: Path) -> bool:
+    """Goes by the suffix, or else the content: weights start with a small int32, and no text has zero bytes there."""
+    suffix = path.suffix.lower()
+    if suffix in (".npw", ".npx"):
+        return suffix == ".npw"
     with path.open("rb") as file:
         return file.read(4)[2:] == b"\0\0"
 
 
-def _statistics(values: Array, with_values: bool) -> dict[str, Any]:
-    with np.errstate(all="ignore"):
-        figures = {name: float(getattr(values.astype(np.float64), name)()) for name in ("min", "max", "mean", "std")}
-    return {"shape": values.shape, **figures} | ({"values": values.ravel().tolist()} if with_values else {})
+def _statistics(weight: Array, with_values: bool) -> dict[str, Any]:
+    statistics: dict[str, Any] = {"shape": weight.shape}
+    with np.errstate(all="ignore"):  # a broken file's weights may not be finite
+        precise = weight.astype(np.float64)
+        statistics["min"] = float(precise.min())
+        statistics["max"] = float(precise.max())
+        statistics["mean"] = float(precise.mean())
+        statistics["std"] = float(precise.std())
+    if with_values:
+        statistics["values"] = weight.ravel().tolist()
+    return statistics

@@ -1,1 +1,1 @@
-"""What all plots share: their style, their fonts, and how they reach a file."""
+"""Charts of plain arrays, and the style, colours and fonts that all plots share."""

@@ -1,4 +1,4 @@
-"""What every picture shares: its style, and how it reaches its file."""
+"""The figure that every plot is drawn on: its style, and its saving."""
 
 import contextlib
 import warnings
@@ -18,9 +18,10 @@ COLOURS = ("#1f6fb2", "#d9631e", "#2e8b57", "#9452a5", "#c23b4e", "#7a6a53", "#1
 
 
 @contextlib.contextmanager
-def drawing(path: Path, width: float, height: float, texts: Iterable[str] = ()) -> Iterator[Figure]:
-    """A figure of so many inches, which is saved when the block ends. `texts` are the user's words in it."""
-    if (kind := path.suffix.lower().lstrip(".")) not in ("png", "svg", "pdf"):
+def saved_figure(path: Path, width: float, height: float, texts: Iterable[str] = ()) -> Iterator[Figure]:
+    """A figure of so many inches, which is saved when the block ends. Its fonts are chosen to cover `texts`."""
+    file_format = path.suffix.lower().lstrip(".")
+    if file_format not in ("png", "svg", "pdf"):
         raise DataError(f"{path}: a picture's name must end in .png, .svg or .pdf")
     with matplotlib.rc_context(), warnings.catch_warnings():
         matplotlib.rcdefaults()
@@ -38,9 +39,14 @@ def drawing(path: Path, width: float, height: float, texts: Iterable[str] = ()) 
         figure = Figure((width, height), dpi=110, layout="constrained")
         yield figure
         with replacing(path) as file:
-            figure.savefig(file, format=kind, metadata={"Software": OURS} if kind == "png" else None)
+            figure.savefig(file, format=file_format, metadata={"Software": OURS} if file_format == "png" else None)
 
 
-def caption(text: object, most: int = 28) -> str:
-    shown = printable(text)
-    return shown if len(shown) <= most else f"{shown[: most // 3]}…{shown[most // 3 - most + 1 :]}"
+def shorten(text: object, max_length: int = 28) -> str:
+    """A user's text as a label: printable, and with its middle cut out if it is too long."""
+    label = printable(text)
+    if len(label) <= max_length:
+        return label
+    head_length = max_length // 3
+    tail_length = max_length - head_length - 1
+    return f"{label[:head_length]}…{label[-tail_length:]}"

@@ -13,29 +13,30 @@ from matplotlib.ticker import FuncFormatter, PercentFormatter
 from netapix import notices
 from netapix.backends.types import Array
 from netapix.errors import counted, listing
-from netapix.plotting.canvas import COLOURS, caption, drawing
+from netapix.plotting.canvas import COLOURS, saved_figure, shorten
 from netapix.plotting.fonts import fonts_for
 
 MAX_BARS = 40
 MAX_POINTS = 5000
 MAX_PANELS = 4
-MAX_COUNTED = 25  # classes, up to which a confusion matrix shows its counts
+MAX_ANNOTATED_CLASSES = 25  # up to which a confusion matrix shows its counts
 RECENT_STEPS = 100
 
 
-def _plain_numbers() -> FuncFormatter:
+def _number_formatter() -> FuncFormatter:
+    """Tick labels with thousands separators, and with no offset or power of ten in the axis' corner."""
     return FuncFormatter(lambda value, _: f"{value:,.12g}")
 
 
-def share_bars(
-    names: Sequence[str], support: Sequence[int], shares: Mapping[str, Sequence[float]], title: str, path: Path
+def class_metric_bars(
+    names: Sequence[str], support: Sequence[int], metrics: Mapping[str, Sequence[float]], title: str, path: Path
 ) -> None:
-    """Two bars for each of the commonest classes."""
+    """Bars of two metrics from 0 to 1, such as precision and recall, for each of the commonest classes."""
     shown = np.argsort(-np.array(support), kind="stable")[:MAX_BARS]
-    labels = [f"{caption(names[index])} ({support[index]:,})" for index in shown]
-    with drawing(path, 7, 1.3 + 0.35 * len(shown), labels) as figure:
+    labels = [f"{shorten(names[index])} ({support[index]:,})" for index in shown]
+    with saved_figure(path, 7, 1.3 + 0.35 * len(shown), labels) as figure:
         axes = figure.subplots()
-        for offset, (name, values), colour in zip((-0.2, 0.2), shares.items(), COLOURS, strict=False):
+        for offset, (name, values), colour in zip((-0.2, 0.2), metrics.items(), COLOURS, strict=False):
             axes.barh(np.arange(len(shown)) + offset, np.array(values)[shown], 0.4, color=colour, label=name)
         axes.set_yticks(range(len(shown)), labels)
         axes.set(xlim=(0, 1), ylim=(len(shown) - 0.5, -0.5))
@@ -45,19 +46,21 @@ def share_bars(
 
 
 def confusion_matrix(counts: Array, classes: Sequence[str], path: Path) -> None:
-    size = len(classes)
+    """A heat map of `counts`, which is `[true class, predicted class]`. Its colours are normalized by row."""
+    class_count = len(classes)
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    ticks = range(0, size, math.ceil(size / 50))
-    names = [caption(classes[tick], 22) for tick in ticks]
-    if undrawable := fonts_for(names, path).lacking:
+    ticks = range(0, class_count, math.ceil(class_count / 50))
+    names = [shorten(classes[tick], 22) for tick in ticks]
+    undrawable = fonts_for(names, path).undrawable
+    if undrawable:
         pairs = zip(ticks, names, strict=True)
         names = [f"class {tick + 1}" if undrawable & set(name) else name for tick, name in pairs]
         notices.note(
             f"{path}: no installed font can draw some class names, so they are numbered, in the order of the table"
         )
-    is_slanted = max(map(len, names)) > 3 or size > MAX_COUNTED
-    side = min(11, max(4.4, 2.6 + 0.45 * size))
-    with drawing(path, side + 1.2, side, names) as figure:
+    is_slanted = max(map(len, names)) > 3 or class_count > MAX_ANNOTATED_CLASSES
+    side = min(11, max(4.4, 2.6 + 0.45 * class_count))
+    with saved_figure(path, side + 1.2, side, names) as figure:
         axes = figure.subplots()
         image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
         figure.colorbar(image, shrink=0.7, format=PercentFormatter(1), label="share of the true class")
@@ -66,25 +69,27 @@ def confusion_matrix(counts: Array, classes: Sequence[str], path: Path) -> None:
         axes.set_yticks(ticks, names)
         axes.set(xlabel="predicted", ylabel="true")
         axes.set_title(f"Accuracy {counts.trace() / counts.sum():.2%} on {counts.sum():,} samples", loc="left")
-        font_size = 9 if size <= 12 else 7
-        for row, column in np.argwhere(counts > 0).tolist() if size <= MAX_COUNTED else ():
+        font_size = 9 if class_count <= 12 else 7
+        annotated_cells = np.argwhere(counts > 0).tolist() if class_count <= MAX_ANNOTATED_CLASSES else []
+        for row, column in annotated_cells:
             colour = "white" if shares[row, column] > 0.55 else "black"
             axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour, size=font_size)
 
 
 def show_image(axes: Axes, image: Array) -> None:
+    """Draw `[height, width, channel]` values from 0 to 1, with no frame. Any but three channels show as grey."""
     pixels = image if image.shape[2] == 3 else image.mean(axis=2)
     axes.imshow(pixels.clip(0, 1), cmap="gray", vmin=0, vmax=1, interpolation="nearest")
     axes.set(xticks=[], yticks=[])
     axes.spines[:].set_visible(False)
 
 
-def image_sheet(columns: Sequence[Mapping[str, Array]], legend: Mapping[str, Array], title: str, path: Path) -> None:
-    """Each column has one sample's images, by their captions."""
+def image_grid(columns: Sequence[Mapping[str, Array]], legend: Mapping[str, Array], title: str, path: Path) -> None:
+    """A grid with a column for each sample, which maps the rows' captions to images. `legend` has RGB by name."""
     captions = list(columns[0])
     shapes = [column[captions[-1]].shape for column in columns]
     aspects = [min(2, max(0.4, width / height)) for height, width, _ in shapes]
-    with drawing(path, max(4.5, 0.4 + 1.3 * sum(aspects)), 0.8 + 1.3 * len(captions)) as figure:
+    with saved_figure(path, max(4.5, 0.4 + 1.3 * sum(aspects)), 0.8 + 1.3 * len(captions)) as figure:
         grid = figure.subplots(len(captions), len(columns), squeeze=False, width_ratios=aspects)
         for row, name in zip(grid, captions, strict=True):
             for axes, column in zip(row, columns, strict=True):
@@ -97,47 +102,47 @@ def image_sheet(columns: Sequence[Mapping[str, Array]], legend: Mapping[str, Arr
 
 
 def scatter(targets: Array, outputs: Array, names: Sequence[str], title: str, path: Path) -> None:
-    """Predicted against true. Each of a few named targets has a panel, since their units may differ."""
+    """A scatter plot of predicted against true values. A few named targets get a panel each, as units may differ."""
     if not 0 < len(names) == targets.shape[1] <= MAX_PANELS:
         names = ["value"]
         targets = targets.reshape(-1, 1)
         outputs = outputs.reshape(-1, 1)
-    if fonts_for(names, path).lacking:
+    if fonts_for(names, path).undrawable:
         notices.note(f"{path}: no installed font can draw the name {listing(names)}")
         names = ["value"] if len(names) == 1 else [f"value {number}" for number in range(1, len(names) + 1)]
     width, height = (6.0, 5.6) if len(names) == 1 else (4.5 * len(names), 4.5)
     step = math.ceil(len(targets) / MAX_POINTS)
-    with drawing(path, width, height, names) as figure:
+    with saved_figure(path, width, height, names) as figure:
         (panels,) = figure.subplots(1, len(names), squeeze=False)
         for axes, name, true, predicted in zip(panels, names, targets[::step].T, outputs[::step].T, strict=True):
-            ends = min(true.min(), predicted.min()), max(true.max(), predicted.max())
-            axes.plot(ends, ends, color="#999999", linewidth=1)
+            limits = min(true.min(), predicted.min()), max(true.max(), predicted.max())
+            axes.plot(limits, limits, color="#999999", linewidth=1)
             axes.scatter(true, predicted, s=14, alpha=0.6 if len(true) < 1000 else 0.2, color=COLOURS[0], linewidths=0)
-            axes.set(xlabel=f"true {caption(name, 40)}", ylabel=f"predicted {caption(name, 40)}")
-            axes.xaxis.set_major_formatter(_plain_numbers())
-            axes.yaxis.set_major_formatter(_plain_numbers())
-            if max(map(abs, ends)) >= 1e7:  # such labels are long
+            axes.set(xlabel=f"true {shorten(name, 40)}", ylabel=f"predicted {shorten(name, 40)}")
+            axes.xaxis.set_major_formatter(_number_formatter())
+            axes.yaxis.set_major_formatter(_number_formatter())
+            if max(map(abs, limits)) >= 1e7:  # such labels are long
                 axes.locator_params(axis="x", nbins=3)
             axes.grid(True)
         figure.suptitle(title)
 
 
 def forecasts(times: Array, truth: Array, predictions: Mapping[str, Array], name: str, title: str, path: Path) -> None:
-    """The latest stretch, and below it the errors throughout."""
-    name = "value" if fonts_for([name], path).lacking else caption(name, 40)
+    """The true and the predicted values of the latest steps, and below them each prediction's moving mean error."""
+    name = "value" if fonts_for([name], path).undrawable else shorten(name, 40)
     recent = slice(-RECENT_STEPS, None)
-    span = max(1, len(times) // 50)
-    with drawing(path, 9, 6, [name]) as figure:
-        latest, errors = figure.subplots(2)
-        latest.plot(times[recent], truth[recent], color="black", linewidth=1.8, label="true")
+    window = max(1, len(times) // 50)
+    with saved_figure(path, 9, 6, [name]) as figure:
+        value_axes, error_axes = figure.subplots(2)
+        value_axes.plot(times[recent], truth[recent], color="black", linewidth=1.8, label="true")
         for (label, values), colour in zip(predictions.items(), COLOURS, strict=False):
-            latest.plot(times[recent], values[recent], color=colour, linewidth=1, label=label)
-            moving_error = np.convolve(abs(values - truth), np.ones(span) / span, "valid")
-            errors.plot(times[span - 1 :], moving_error, color=colour, linewidth=1)
-        latest.set(ylabel=name)
-        errors.set(ylabel=f"mean error over {counted(span, 'step')}", ylim=(0, None))
-        for axes in (latest, errors):
-            axes.yaxis.set_major_formatter(_plain_numbers())
+            value_axes.plot(times[recent], values[recent], color=colour, linewidth=1, label=label)
+            moving_error = np.convolve(abs(values - truth), np.ones(window) / window, "valid")
+            error_axes.plot(times[window - 1 :], moving_error, color=colour, linewidth=1)
+        value_axes.set(ylabel=name)
+        error_axes.set(ylabel=f"mean error over {counted(window, 'step')}", ylim=(0, None))
+        for axes in (value_axes, error_axes):
+            axes.yaxis.set_major_formatter(_number_formatter())
             axes.grid(True)
             if times.dtype.kind == "M":
                 axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))

@@ -9,16 +9,19 @@ _PALETTE = ("ff2d2d", "00c2ff", "ffd500", "2bdc5a", "d05bff", "ff8a00", "00e0c6"
 
 
 def class_colour(index: int) -> Array:
-    """RGB from 0 to 1."""
+    """A class's RGB colour, from 0 to 1."""
     return np.frombuffer(bytes.fromhex(_PALETTE[index % len(_PALETTE)]), np.uint8) / 255
 
 
 def overlay(image: Array, classes: Array, background: int) -> Array:
     """The image with each class but the background tinted. Pixels to ignore, which are -1, turn nearly white."""
     classes = classes[..., 0].astype(int)
-    colours = [class_colour(index - (index > background)) for index in range(classes.max() + 1)]
-    tints = np.array([*colours, np.ones(3)])
+    # The background is never tinted, so it uses up no colour.
+    colours = [class_colour(index - 1 if index > background else index) for index in range(classes.max() + 1)]
+    white = np.ones(3)
+    tints = np.array([*colours, white])
     if image.shape[2] != 3:
         image = image.mean(axis=2, keepdims=True)
     pixels = np.broadcast_to(image, (*classes.shape, 3))
-    return np.where((classes == background)[..., None], pixels, 0.4 * pixels + 0.6 * tints[classes])
+    tinted = 0.4 * pixels + 0.6 * tints[classes]
+    return np.where((classes == background)[..., None], pixels, tinted)

@@ -55,7 +55,3 @@ def _format_duration(seconds: float) -> str:
     if seconds < 90 * 60:
         return f"about {counted(round(seconds / 60), 'minute')}"
     return f"about {seconds / 3600:.0f} hours"
-
-
-
-

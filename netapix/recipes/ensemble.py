@@ -1,7 +1,6 @@
 """The network and training keys for a table: a branch each for columns, texts and images, in a k-fold ensemble."""
 
 import math
-from netapix.recipes.recipe import MIN_SAMPLES_TO_VALIDATE
 
 from netapix.config.settings import Settings
 from netapix.data.photos import ImageSet
@@ -11,7 +10,7 @@ from netapix.features.target import Target
 from netapix.features.task import Task
 from netapix.features.text import TextInput
 from netapix.recipes import photos
-from netapix.recipes.recipe import InitOptions, choose_batch_size, head_lines, section
+from netapix.recipes.recipe import MIN_SAMPLES_TO_VALIDATE, InitOptions, choose_batch_size, head_lines, section
 
 MAX_ROWS_FOR_FOLDS = 200_000  # with more, one network does nearly as well in a fifth of the time
 MAX_TEXTS_FOR_FOLDS = 20_000
@@ -50,10 +49,16 @@ def table_lines_with_images(
     previous_branch = "images"
     table_input = task.inputs.get(TableInput.kind)
     if isinstance(table_input, TableInput):
-        lines += [*_column_layers(row_count, table_input, "from=input.table"), *section("concat", "from=images", "name=columns")]
+        lines += [
+            *_column_layers(row_count, table_input, "from=input.table"),
+            *section("concat", "from=images", "name=columns"),
+        ]
         previous_branch = "columns"
     if TextInput.kind in task.inputs:
-        lines += [*_bag_layer(task.target, "from=input.text", "eta_factor=0.5"), *section("concat", f"from={previous_branch}")]
+        lines += [
+            *_bag_layer(task.target, "from=input.text", "eta_factor=0.5"),
+            *section("concat", f"from={previous_branch}"),
+        ]
     lines += head_lines(task.target, with_size=False)
     return task.replace(inputs=task.inputs | {image_input.kind: image_input}), lines
 

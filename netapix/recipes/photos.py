@@ -1,7 +1,6 @@
 """Recipes for photos with a class, labels or numbers, from class folders or from a table of paths."""
 
 import math
-from netapix.recipes.recipe import MIN_SAMPLES_TO_VALIDATE, size_for_aspect
 import re
 from typing import NamedTuple
 
@@ -14,7 +13,16 @@ from netapix.features.task import Task
 from netapix.formats import npx
 from netapix.pretrained import sources
 from netapix.recipes import plain
-from netapix.recipes.recipe import InitOptions, Recipe, choose_batch_size, choose_pretrained, head_lines, section
+from netapix.recipes.recipe import (
+    MIN_SAMPLES_TO_VALIDATE,
+    InitOptions,
+    Recipe,
+    choose_batch_size,
+    choose_pretrained,
+    head_lines,
+    section,
+    size_for_aspect,
+)
 from netapix.spec import Spec
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
@@ -83,7 +91,9 @@ def _small_image_recipe(photos: ImageSet, task: Task, options: InitOptions) -> R
     return plain.recipe(task, len(photos), is_classification=not task.autoencoder, options=options)
 
 
-def _choose_input(photos: ImageSet, target: Target, side: int, multiple: int, options: InitOptions) -> tuple[Spec, list[str]]:
+def _choose_input(
+    photos: ImageSet, target: Target, side: int, multiple: int, options: InitOptions
+) -> tuple[Spec, list[str]]:
     """The input's spec and keys, for about `side` squared pixels: a square for ordinary photos, else their aspect."""
     typical_height, typical_width, channels = photos.typical_spec.shape
     have_one_aspect = photos.cropped_share(typical_height, typical_width, quantile=0.9) < 0.1
@@ -109,7 +119,9 @@ def _typical_side(photos: ImageSet) -> int:
     return round(math.sqrt(height * width))
 
 
-def _pretrained_branch(photos: ImageSet, target: Target, backbone: str, options: InitOptions, dropout: float) -> ImageBranch:
+def _pretrained_branch(
+    photos: ImageSet, target: Target, backbone: str, options: InitOptions, dropout: float
+) -> ImageBranch:
     """A frozen backbone, on whose features only the last layer is trained."""
     image_count = len(photos)
     if backbone == DEFAULT_BACKBONE:
@@ -120,7 +132,9 @@ def _pretrained_branch(photos: ImageSet, target: Target, backbone: str, options:
         side = 224 if image_count <= 2000 else 160
         multiple = 16
     input_spec, input_keys = _choose_input(photos, target, side, multiple, options)
-    is_transformer = backbone == DEFAULT_BACKBONE or "token_and_mean" in sources.open_backbone(backbone, input_spec).aliases
+    is_transformer = (
+        backbone == DEFAULT_BACKBONE or "token_and_mean" in sources.open_backbone(backbone, input_spec).aliases
+    )
     end = "token_and_mean" if is_transformer else "features"
 
     batch_size = choose_batch_size(image_count, 64)
@@ -141,8 +155,9 @@ def _pretrained_branch(photos: ImageSet, target: Target, backbone: str, options:
     )  # fmt: skip
     layers += section("normalize  # measured on the training images")
     layers += section("dropout", f"rate={dropout}")
+    height, width, _ = input_spec.shape
     notices.note(
-        f"Starting from {backbone}, frozen, at {input_spec.shape[1]}x{input_spec.shape[0]} pixels: with {image_count:,} photos, "
+        f"Starting from {backbone}, frozen, at {width}x{height} pixels: with {image_count:,} photos, "
         "that beats any network trained from nothing."
     )
     return ImageBranch(input_spec, input_keys, training_keys, layers, is_frozen=True)
@@ -161,7 +176,13 @@ def _scratch_branch(photos: ImageSet, target: Target, options: InitOptions) -> I
         training_keys += ["validation=10%"]
     else:
         training_keys += ["validation=0  # too few images to hold any out"]
-    training_keys += ["best=last", "learning=adamw", "eta=0.004  # the peak learning rate", "decay=0.1", "decay_biases=0"]
+    training_keys += [
+        "best=last",
+        "learning=adamw",
+        "eta=0.004  # the peak learning rate",
+        "decay=0.1",
+        "decay_biases=0",
+    ]
     training_keys += ["schedule=onecycle"]
     # Class folders of photos are seldom sided. Labels often say where something is, and a number may mean anything.
     names_a_direction = _DIRECTION_WORDS.search(" ".join(names or ()))

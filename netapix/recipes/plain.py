@@ -1,11 +1,17 @@
 """Recipes for samples that are taken as they are: packed ones, small images, and those of an auto-encoder."""
 
 from netapix.data.source import Source
-from netapix.recipes.recipe import MIN_SAMPLES_TO_VALIDATE
 from netapix.errors import DataError
 from netapix.features.task import Task
 from netapix.formats import npx
-from netapix.recipes.recipe import InitOptions, Recipe, choose_batch_size, section, describe_samples
+from netapix.recipes.recipe import (
+    MIN_SAMPLES_TO_VALIDATE,
+    InitOptions,
+    Recipe,
+    choose_batch_size,
+    describe_samples,
+    section,
+)
 from netapix.spec import Spec
 
 
@@ -80,8 +86,6 @@ def _training_keys(sample_count: int, batch_size: int, updates: int, learning_ra
         f"eta={learning_rate}  # the peak learning rate",
         "schedule=onecycle",
     ]
-
-
 
 
 def _convolutional_layers(input_spec: Spec) -> list[str]:

@@ -1,9 +1,8 @@
 """The options of `init`, the `Recipe` that it produces, and the helpers that all recipes write their lines with."""
 
 import math
-from pathlib import Path
-from netapix.spec import Spec
 from collections.abc import Mapping
+from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -14,10 +13,12 @@ from netapix.features.target import Target
 from netapix.features.task import NO_TASK, Task
 from netapix.formats import npx
 from netapix.notices import printable
+from netapix.spec import Spec
 
 
 class InitOptions(NamedTuple):
     """The command-line options of `netapix init`."""
+
     target: str | None = None
     ignore: str | None = None
     task: str | None = None
@@ -118,13 +119,3 @@ def head_lines(target: Target, *loss_keys: str, with_size: bool = True) -> list[
     size_keys = [f"output={target.spec.size}"] if with_size else []
     lines = section("connected", *size_keys, f"activation={target.activation}")
     return lines + section("loss", f"activation={target.loss_name}", *loss_keys)
-
-
-
-
-
-
-
-
-
-

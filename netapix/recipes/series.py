@@ -1,8 +1,6 @@
 """The recipe for forecasting: an MLP on the calendar and the latest steps, which are centred on their own level."""
 
 import dataclasses
-from netapix.recipes.recipe import MIN_SAMPLES_TO_VALIDATE, key_lines
-from netapix.data.series import MAX_DUPLICATE_TIME_SHARE
 import itertools
 import math
 from typing import Any
@@ -14,14 +12,13 @@ from netapix.backends.types import Array
 from netapix.config.settings import Settings
 from netapix.data.samples import Samples
 from netapix.data.schema import COLUMN_KINDS, configured_decimal, declared_kinds, fit_time_column
-from netapix.data.series import SeriesSource, duplicate_time_share, fit_channel, read_times
+from netapix.data.series import MAX_DUPLICATE_TIME_SHARE, SeriesSource, duplicate_time_share, fit_channel, read_times
 from netapix.data.source import ReadOptions
 from netapix.errors import ConfigError, DataError, counted, listing
 from netapix.features.decimals import settle_decimals
 from netapix.features.series.windows import Series, split_runs
-from netapix.formats import npx
 from netapix.formats.tables.table import Table
-from netapix.recipes.recipe import InitOptions, Recipe, choose_batch_size, section
+from netapix.recipes.recipe import MIN_SAMPLES_TO_VALIDATE, InitOptions, Recipe, choose_batch_size, key_lines, section
 
 TARGET_UPDATES = 4000
 SAMPLE_BUDGET = 1_500_000  # samples that a run sees at most, unless that is under three epochs

@@ -1,7 +1,6 @@
 """The recipe for a table: it decides the target and each column's kind, and takes a network from `ensemble.py`."""
 
 import dataclasses
-from netapix.recipes.recipe import key_lines
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -27,11 +26,10 @@ from netapix.features.table.guessing import guess_kind, rough_numbers, why_usele
 from netapix.features.target import Target
 from netapix.features.task import Task
 from netapix.features.text import Text
-from netapix.formats import npx
 from netapix.formats.tables.table import Table
 from netapix.recipes import ensemble, photos
 from netapix.recipes.leaks import warn_of_leaks
-from netapix.recipes.recipe import InitOptions, Recipe
+from netapix.recipes.recipe import InitOptions, Recipe, key_lines
 
 MAX_NUMBERED_CLASSES = 10  # a target of integers with no more values than this is taken as classes
 MAX_SHORT_TEXT_WORDS = 50
@@ -55,7 +53,9 @@ def recipe(data: Any, options: InitOptions) -> Recipe:
     keys = {"target": ",".join(targets), "task": _task_key(table, targets, options.task), "images": image_column}
     table = drop_unlabelled_rows(table, targets, Target.kinds[keys["task"] or Numbers.kind])
 
-    kinds, drop_reasons = _column_kinds(table, {*targets, image_column}, settings, options, has_images=bool(image_column))
+    kinds, drop_reasons = _column_kinds(
+        table, {*targets, image_column}, settings, options, has_images=bool(image_column)
+    )
     if kinds or not image_column:
         keys["ignore"] = ",".join(drop_reasons)
     for kind in COLUMN_KINDS:
@@ -63,7 +63,9 @@ def recipe(data: Any, options: InitOptions) -> Recipe:
     config_keys: dict[str, Any] = {name: value for name, value in keys.items() if value}
     text_columns = [name for name in kinds if kinds[name] is Text]
     if text_columns:
-        config_keys |= {name: value for name, value in _ngram_keys(table, text_columns).items() if name not in options.keys}
+        config_keys |= {
+            name: value for name, value in _ngram_keys(table, text_columns).items() if name not in options.keys
+        }
 
     # An image's size is the recipe's to choose, and any will do until then.
     placeholder_size: dict[str, Any] = {"width": 1, "height": 1} if image_column else {}
@@ -82,10 +84,10 @@ def recipe(data: Any, options: InitOptions) -> Recipe:
     else:
         image_recipe = photos.recipe(source.photos, task, options)
         return image_recipe._replace(lines=[*key_lines(config_keys), *image_recipe.lines])
-    summary = f"{counted(row_count, 'row')}, each from {counted(len(task.columns), 'column')} to {task.target.describe()}"
+    summary = (
+        f"{counted(row_count, 'row')}, each from {counted(len(task.columns), 'column')} to {task.target.describe()}"
+    )
     return Recipe(row_count, summary, [*key_lines(config_keys), *lines], task)
-
-
 
 
 # The target
@@ -120,6 +122,7 @@ def _task_key(table: Table, targets: tuple[str, ...], requested_kind: str | None
 
 
 def _with_target_kind(source: TableSource, requested_kind: str | None) -> Task:
+    """The source's task, with classes in place of a numeric target that stands for them."""
     table = source.table
     task = source.task
     if task.target.is_generic and _are_classes(table, task.target.columns, requested_kind):
@@ -164,13 +167,18 @@ def _check_targets(table: Table, task: Task, skip_bad: bool) -> None:
 
 
 def _image_column(table: Table, settings: Settings, options: InitOptions) -> str | None:
-    """Beside other inputs, names of files that are not there are just ids."""
+    """The column that names each row's image, if any. Beside other inputs, names of absent files are just ids."""
     if settings.images:
         return table.resolve(settings.images)
-    excluded = {*table.resolve_list(options.ignore), *table.resolve_list(options.target), *declared_kinds(table, settings)}
+    excluded = {
+        *table.resolve_list(options.ignore),
+        *table.resolve_list(options.target),
+        *declared_kinds(table, settings),
+    }
     candidates = set(table.names) - excluded
     column = guess_image_column(table, candidates)
-    if column is None and (sparse_column := guess_image_column(table, candidates, skip_empty=True)):
+    sparse_column = guess_image_column(table, candidates, skip_empty=True) if column is None else None
+    if sparse_column:
         notices.warn(
             f"'{sparse_column}' names images, but most rows have none, so no image is read; "
             f"--set 'images={sparse_column}' --skip-bad learns from the rows that have one"
@@ -194,7 +202,8 @@ def _column_kinds(
     for name in table.names:
         if name not in kinds and name not in drop_reasons and name not in excluded:
             kinds[name] = guess_kind(table, name)
-            if reason := why_useless(table, name, kinds[name]):
+            reason = why_useless(table, name, kinds[name])
+            if reason:
                 drop_reasons[name] = reason
             if has_images and guess_image_column(table, [name]):
                 drop_reasons[name] = "a model takes one column of images"
@@ -208,11 +217,12 @@ def _column_kinds(
 
 
 def _ngram_keys(table: Table, names: list[str]) -> dict[str, int]:
-    """Letters make up for the few words of a short text, and for its spelling. In a long one they only cost time."""
+    """The n-gram sizes. Letters make up for a short text's few words and its spelling, and only slow a long one."""
     from netapix.formats import ngrams
 
-    words = sum(float(ngrams.word_counts(table[name].text.head(2000)).mean()) for name in names)
-    return {"word_grams": 2, "letter_grams": 5 if words <= MAX_SHORT_TEXT_WORDS and len(table) * words < 2e6 else 0}
+    mean_words = sum(float(ngrams.word_counts(table[name].text.head(2000)).mean()) for name in names)
+    use_letters = mean_words <= MAX_SHORT_TEXT_WORDS and len(table) * mean_words < 2e6
+    return {"word_grams": 2, "letter_grams": 5 if use_letters else 0}
 
 
 def _report_columns(table: Table, task: Task, drop_reasons: Mapping[str, str]) -> None:

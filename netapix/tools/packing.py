@@ -1,6 +1,8 @@
-"""Converters that make training samples."""
+"""Converters that make `.npt` training samples from images, IDX files and tables.
 
-import re
+A sample is one row of floats: its input, and then its target.
+"""
+
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeAlias
@@ -31,31 +33,48 @@ Size: TypeAlias = tuple[int, int]  # width, height
 
 
 def write_samples(out: Path, samples: Iterable[tuple[str, Array]], task: Task | Callable[[], Task]) -> int:
-    """Write named rows to a packed file or to a folder, and return their number. The task may follow them."""
+    """Write named rows, with their task's description, to a packed file or to a folder. Returns their number.
+
+    If the task is only known once the samples have been read, pass a function that returns it.
+    """
     get_task = task if callable(task) else lambda: task
+    write = _write_packed if _is_packed(out) else _write_folder
+    return write(out, samples, get_task)
+
+
+def _is_packed(out: Path) -> bool:
+    return out.suffix.lower() == ".npt"
+
+
+def _write_packed(out: Path, samples: Iterable[tuple[str, Array]], get_task: Callable[[], Task]) -> int:
     count = 0
-    if out.suffix.lower() == ".npt":
-        with files.replacing(out) as file:
-            for _, row in samples:
-                file.write(raw.to_bytes(row))
-                count += 1
-        files.write_whole(legacy.description_path(out), legacy.description_bytes(get_task()))
-        return count
-    earlier = (
-        {entry.name for entry in files.visible(out) if files.suffix(entry.name) == ".npt"} if out.is_dir() else set()
-    )
+    with files.replacing(out) as file:
+        for _, row in samples:
+            file.write(raw.to_bytes(row))
+            count += 1
+    files.write_whole(legacy.description_path(out), legacy.description_bytes(get_task()))
+    return count
+
+
+def _write_folder(out: Path, samples: Iterable[tuple[str, Array]], get_task: Callable[[], Task]) -> int:
+    """Write a file for each sample. Those already in the folder stay, and so must have the same description."""
+    old_names = set()
+    if out.is_dir():
+        old_names = {entry.name for entry in files.visible(out) if files.suffix(entry.name) == ".npt"}
+    count = 0
     with AtomicDirectory(out) as directory:
         for name, row in samples:
             directory.write(f"{name}.npt", raw.to_bytes(row))
-            earlier.discard(f"{name}.npt")
+            old_names.discard(f"{name}.npt")
             count += 1
-        if earlier and legacy.read_description(out).summary() != get_task().summary():
-            raise DataError(
-                f"{out}: this folder holds {counted(len(earlier), 'sample')} of another shape or with other classes, "
-                "which would be taken for these; delete them, or choose another folder with -o"
-            )
-        if earlier:
-            notices.warn(f"{out}: {counted(len(earlier), 'sample')} from before stay among the new ones")
+        if old_names:
+            old_samples = counted(len(old_names), "sample")
+            if legacy.read_description(out).summary() != get_task().summary():
+                raise DataError(
+                    f"{out}: this folder holds {old_samples} of another shape or with other classes, "
+                    "which would be taken for these; delete them, or choose another folder with -o"
+                )
+            notices.warn(f"{out}: {old_samples} from before stay among the new ones")
         directory.write(legacy.description_path(out).name, legacy.description_bytes(get_task()))
     return count
 
@@ -63,118 +82,132 @@ def write_samples(out: Path, samples: Iterable[tuple[str, Array]], task: Task | 
 def images_to_npt(
     source: Path, targets: Path | None, out: Path, size: Size | None, channels: int | None, skip_bad: bool
 ) -> int:
-    partners = decoding.find_targets(targets, out) if targets else None
-    found = decoding.find_images(
-        source if targets or not source.is_dir() else layouts.skip_wrappers(source), exclude=out
-    )
-    partners = partners and files.pair(found, partners)
-    classes, labels = (None, []) if partners else layouts.class_folders(found, exclude=out)
-    shape = _common_shape(found, size, channels)
+    """Make a sample of each image. Its target is its class folder, or the file of the same name in `targets`."""
+    target_files = decoding.find_targets(targets, out) if targets else None
+    if not targets and source.is_dir():
+        source = layouts.skip_wrappers(source)
+    image_files = decoding.find_images(source, exclude=out)
+    if target_files:
+        target_files = files.pair(image_files, target_files)
+    classes, labels = (None, []) if target_files else layouts.class_folders(image_files, exclude=out)
 
-    if partners is None:
-        target: Target = Classes.named(classes or ())
-    elif files.suffix(partners.names[0]) in images.suffixes():
-        target = Numbers(spec=Spec.of(*_common_shape(partners, size, channels)))
-    else:
-        target = Numbers(spec=Spec.of(len(read_numbers(partners.root / partners.names[0]))))
+    shape = _common_shape(image_files, size, channels)
+    target: Target = _target_from_files(target_files, size, channels) if target_files else Classes.named(classes or ())
     task = Task.of(ImageInput(spec=Spec.of(*shape), resize="crop"), target=target)
 
-    def read_target(index: int) -> Array:
-        if partners is None:
-            return to_one_hot(labels[index], target.spec.size)
-        path = partners.root / partners.names[index]
-        if target.spec.is_image:
-            return images.read(path, target.spec.shape).ravel()
-        if len(numbers := read_numbers(path)) != target.spec.size:
-            raise DataError(f"{path}: it has {len(numbers)} numbers, but {partners.names[0]} has {target.spec.size}")
-        return numbers
-
-    def row(index: int) -> Array:
+    def read_row(index: int) -> Array:
         nonlocal task
-        picture = images.load(found.root / found.names[index])
+        picture = images.load(image_files.root / image_files.names[index])
         if picture.is_deep:  # training then measures the range that is in use
             task = task.with_inputs(task.input.replace(levels=FULL_RANGE))
-        return np.concatenate([raw.as_floats(picture.pixels(shape)).ravel(), read_target(index)])
+        x = raw.as_floats(picture.pixels(shape)).ravel()
+        if target_files:
+            y = _read_target_file(target_files, index, target.spec)
+        else:
+            y = to_one_hot(labels[index], target.spec.size)
+        return np.concatenate([x, y])
 
-    names = [""] * len(found.names) if out.suffix.lower() == ".npt" else _flat_names(found)
-    return write_samples(
-        out,
-        ((names[index], values) for index, values in decoding.each_image(row, len(names), "Converting", skip_bad)),
-        lambda: task,
-    )
+    count = len(image_files.names)
+    names = [""] * count if _is_packed(out) else _flat_names(image_files)
+    samples = ((names[index], row) for index, row in decoding.each_image(read_row, count, "Converting", skip_bad))
+    return write_samples(out, samples, lambda: task)
 
 
-def _common_shape(found: Listing, size: Size | None, channels: int | None) -> tuple[int, int, int]:
+def _target_from_files(target_files: Listing, size: Size | None, channels: int | None) -> Numbers:
+    """The target that some files hold: images of one shape, or as many numbers as the first has."""
+    first_name = target_files.names[0]
+    if files.suffix(first_name) in images.suffixes():
+        return Numbers(spec=Spec.of(*_common_shape(target_files, size, channels)))
+    return Numbers(spec=Spec.of(len(read_numbers(target_files.root / first_name))))
+
+
+def _read_target_file(target_files: Listing, index: int, spec: Spec) -> Array:
+    path = target_files.root / target_files.names[index]
+    if spec.is_image:
+        return images.read(path, spec.shape).ravel()
+    numbers = read_numbers(path)
+    if len(numbers) != spec.size:
+        raise DataError(f"{path}: it has {len(numbers)} numbers, but {target_files.names[0]} has {spec.size}")
+    return numbers
+
+
+def _common_shape(image_files: Listing, size: Size | None, channels: int | None) -> tuple[int, int, int]:
+    """The (height, width, channels) of the samples. What the options leave open comes from the files' headers."""
     if size and channels:
-        return size[1], size[0], channels
-    pairs = zip(found.names, decoding.read_shapes(found.paths()), strict=True)
-    outlines = {name: outline for name, outline in pairs if outline}
-    sizes: dict[Size, str] = {}
-    for name, outline in outlines.items():
-        sizes.setdefault((outline.width, outline.height), name)
-    if size is None and len(sizes) > 1:
-        first, second, *_ = (f"{name} is {width}x{height}" for (width, height), name in sizes.items())
-        raise DataError(f"{found.root}: the images differ in size ({first}, {second}); choose one with --size WxH")
-    width, height = size or next(iter(sizes))
-    return height, width, channels or max(outline.channels for outline in outlines.values())
+        width, height = size
+        return height, width, channels
+    headers = zip(image_files.names, decoding.read_shapes(image_files.paths()), strict=True)
+    shapes = {name: shape for name, shape in headers if shape}
+    example_by_size: dict[Size, str] = {}
+    for name, shape in shapes.items():
+        example_by_size.setdefault((shape.width, shape.height), name)
+    if size is None and len(example_by_size) > 1:
+        first, second, *_ = (f"{name} is {width}x{height}" for (width, height), name in example_by_size.items())
+        raise DataError(
+            f"{image_files.root}: the images differ in size ({first}, {second}); choose one with --size WxH"
+        )
+    width, height = size or next(iter(example_by_size))
+    return height, width, channels or max(shape.channels for shape in shapes.values())
 
 
-def _flat_names(found: Listing) -> list[str]:
-    """The original reads one flat folder, so subfolders become part of the names."""
-    names = [stem.replace("/", "_") for stem in found.stems()]
-    return (
-        names
-        if len({name.lower() for name in names}) == len(names)
-        else [f"{index}_{name}" for index, name in enumerate(names)]
-    )
+def _flat_names(image_files: Listing) -> list[str]:
+    """A distinct name for each sample, with its subfolders in it, since the original reads one flat folder."""
+    names = [stem.replace("/", "_") for stem in image_files.stems()]
+    if len({name.lower() for name in names}) == len(names):
+        return names
+    return [f"{index}_{name}" for index, name in enumerate(names)]
 
 
 def idx_to_npt(
     pixels_path: Path, labels_path: Path, out: Path, classes: tuple[str, ...] | None = None, keep: slice | None = None
 ) -> int:
-    """Bytes become value / 255. `keep` selects a stretch of the samples."""
-    pixels = IdxFile(pixels_path)
-    labels = IdxFile(labels_path)
-    if labels.shape or not pixels.shape or labels.dtype.kind == "f":
+    """Make samples from a pair of IDX files, as MNIST has. Bytes become value / 255, and `keep` selects a range."""
+    image_file = IdxFile(pixels_path)
+    label_file = IdxFile(labels_path)
+    if label_file.shape or not image_file.shape or label_file.dtype.kind == "f":
         raise DataError(
             f"{labels_path}: expected images and then whole-number labels, "
-            f"but the items have shapes {pixels.shape} and {labels.shape}"
+            f"but the items have shapes {image_file.shape} and {label_file.shape}"
         )
-    if pixels.count != labels.count:
-        raise DataError(f"{pixels_path} has {pixels.count:,} images, but {labels_path} has {labels.count:,} labels")
-    numbers = np.concatenate(list(labels.blocks())).ravel()
-    most = len(classes) if classes else limits.CLASSES
-    if numbers.min() < 0 or numbers.max() >= most:
-        raise DataError(f"{labels_path}: labels must be from 0 to {most - 1}, not {numbers.min()} to {numbers.max()}")
-    classes = classes or tuple(map(str, range(max(2, int(numbers.max()) + 1))))
-    shape = (*pixels.shape, 1) if len(pixels.shape) == 2 else pixels.shape
-    spec = Spec.of(*shape)
-    source = ImageInput(spec=spec, resize="crop") if spec.is_image else ArrayInput(spec=spec)
-    task = Task.of(source, target=Classes.named(classes))
-    wanted = range(pixels.count)[keep or slice(None)]
-    if not wanted:
-        raise DataError(f"{pixels_path}: the range selects none of its {pixels.count:,} images")
+    if image_file.count != label_file.count:
+        raise DataError(
+            f"{pixels_path} has {image_file.count:,} images, but {labels_path} has {label_file.count:,} labels"
+        )
+
+    labels = np.concatenate(list(label_file.blocks())).ravel()
+    max_classes = len(classes) if classes else limits.CLASSES
+    if labels.min() < 0 or labels.max() >= max_classes:
+        raise DataError(
+            f"{labels_path}: labels must be from 0 to {max_classes - 1}, not {labels.min()} to {labels.max()}"
+        )
+    class_count = len(classes) if classes else max(2, int(labels.max()) + 1)
+    classes = classes or tuple(str(label) for label in range(class_count))
+
+    spec = Spec.of(*image_file.shape, 1) if len(image_file.shape) == 2 else Spec.of(*image_file.shape)
+    feature = ImageInput(spec=spec, resize="crop") if spec.is_image else ArrayInput(spec=spec)
+    task = Task.of(feature, target=Classes.named(classes))
+    selected = range(image_file.count)[keep or slice(None)]
+    if not selected:
+        raise DataError(f"{pixels_path}: the range selects none of its {image_file.count:,} images")
 
     def samples() -> Iterator[tuple[str, Array]]:
         start = 0
-        with progress("Converting", pixels.count) as advance:
-            for block in pixels.blocks():
+        with progress("Converting", image_file.count) as advance:
+            for block in image_file.blocks():
                 if block.dtype.kind == "f" and not (np.abs(block.astype(np.float64)) < limits.LARGEST_FLOAT).all():
                     raise DataError(f"{pixels_path}: it holds values that are not finite")
-                values = block / np.float32(255) if block.dtype == np.uint8 else block
-                for index in range(max(start, wanted.start), min(start + len(block), wanted.stop)):
-                    yield (
-                        str(index),
-                        np.concatenate([values[index - start], to_one_hot(numbers[index], len(classes))]),
-                    )
-                start += len(block)
+                inputs = block / np.float32(255) if block.dtype == np.uint8 else block
+                stop = start + len(block)
+                for index in range(max(start, selected.start), min(stop, selected.stop)):
+                    yield str(index), np.concatenate([inputs[index - start], to_one_hot(labels[index], class_count)])
+                start = stop
                 advance(len(block))
 
     return write_samples(out, samples(), task)
 
 
 def table_to_npt(path: Path, target: str, ignore: str | None, classify: bool, out: Path) -> int:
-    """Values keep their units. Training scales them, since the description names the columns."""
+    """Make a sample of each row. Values keep their units; training scales them, as the description names columns."""
     from netapix.data.table_rows import open_table
     from netapix.data.tables import TableSource
 
@@ -189,12 +222,16 @@ def table_to_npt(path: Path, target: str, ignore: str | None, classify: bool, ou
     inputs = samples.first_input
     targets = to_one_hot(samples.targets[:, 0], task.target.spec.size) if task.classes else samples.targets
     names = [*task.columns, *(() if task.classes else task.target.columns)]
-    if rounded := [name for name, column in zip(names, [*inputs.T, *targets.T], strict=False) if _loses_digits(column)]:
+    rounded = [name for name, column in zip(names, [*inputs.T, *targets.T], strict=False) if _loses_digits(column)]
+    if rounded:
         notices.warn(f"{path}: samples are float32, which blurs {listing(rounded)}; train on the table itself")
-    stem = re.sub(r"^\.+", "", path.stem)
-    stems = (f"{stem}-{line}" for line in source.table.lines)
-    return write_samples(out, zip(stems, map(np.concatenate, zip(inputs, targets, strict=True)), strict=True), task)
+
+    stem = path.stem.lstrip(".")  # or the samples would be hidden files
+    rows = zip(source.table.lines, inputs, targets, strict=True)
+    return write_samples(out, ((f"{stem}-{line}", np.concatenate([x, y])) for line, x, y in rows), task)
 
 
 def _loses_digits(values: Array) -> bool:
-    return bool(abs(values.astype(np.float32) - values).max() > 1e-3 * values.std() > 0)
+    """True if rounding to float32 moves a value by over a thousandth of the column's standard deviation."""
+    rounding_error = abs(values.astype(np.float32) - values).max()
+    return bool(rounding_error > 1e-3 * values.std() > 0)

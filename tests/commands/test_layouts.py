@@ -76,7 +76,7 @@ def test_converting_into_a_used_folder_relabels_nothing(netapix, refusal):
 def test_names_are_drawn_in_a_font_that_has_them_or_are_numbered(netapix, monkeypatch):
     netapix("train", write("net.npx", CONFIG), photos(colours={"猫": (200, 0, 0), "कुत्ता": (0, 0, 200)}))
     command = "evaluate", "photos", "weights/last.npw", "--plot", "matrix.png"
-    installed = not fonts.fonts_for(["猫कुत्ता"], Path("matrix.png")).lacking
+    installed = not fonts.fonts_for(["猫कुत्ता"], Path("matrix.png")).undrawable
     assert installed or not os.environ.get("CI")
     assert ("numbered" not in netapix(*command).stderr) == installed
     monkeypatch.setattr(fonts.font_manager, "findSystemFonts", list)

@@ -206,7 +206,7 @@ def idx():
 def training_log():
     def read(path):
         found = log.read(path)
-        loss_plot.smoothed(np.array(found.errors)), loss_plot.best_epochs(found)
+        loss_plot.moving_average(np.array(found.errors)), loss_plot.best_epochs(found)
 
     text = (FIXTURES / "run/train.log").read_text()[:600]
     return (lambda chance: damaged_text_file(chance, text)), read
