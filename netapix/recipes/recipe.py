@@ -41,7 +41,7 @@ class Recipe(NamedTuple):
     lines: list[str]  # of the config, after [config]
     task: Task = NO_TASK  # supplies the sizes that the config leaves to the data
 
-    def to_config(self, data: Path, user_keys: Mapping[str, str]) -> str:
+    def to_config(self, data: Path | str, user_keys: Mapping[str, str]) -> str:
         """The config's text, with the user's keys in place of the recipe's."""
         first_section = next(index for index, line in enumerate(self.lines) if line.startswith("["))
         column_keys = {kind.key for kind in Column.kinds.values()}  # merged into the recipe's lists already
