@@ -9,7 +9,8 @@ import click
 import netapix as nx
 from netapix import sklearn
 from netapix.cli import main
-from netapix.config.settings import BlockKeys, CommonKeys, LossKeys, Settings, UseKeys
+from netapix.config.section_keys import BlockKeys, CommonKeys, LossKeys, UseKeys
+from netapix.config.settings import Settings
 from netapix.nn.layer import SECTIONS, Layer
 
 NOTICE = "<!-- Written by `make docs`. Edit the code or docs/generate.py. -->"

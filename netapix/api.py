@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike
 from netapix.autograd.operands import whole
 from netapix.backends import get_backend
 from netapix.backends.types import Array
-from netapix.config.settings import LossKeys
+from netapix.config.section_keys import LossKeys
 from netapix.data.sources import Data
 from netapix.errors import ConfigError, DataError
 from netapix.formats import log
-from netapix.formats.files import write_whole
+from netapix.formats.atomic import write_whole
 from netapix.model.model import Model, load_model
 from netapix.nn.network import Network
 from netapix.nn.placement import graph_of

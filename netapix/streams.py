@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from netapix.backends.types import Array
-from netapix.formats.files import blamed_on, scratch_file
+from netapix.formats.atomic import blamed_on, scratch_file
 from netapix.machine import cache_folder, usable_cores
 
 T = TypeVar("T")

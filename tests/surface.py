@@ -9,7 +9,8 @@ import click
 import netapix as nx
 from docs.generate import MEMBERS
 from netapix.cli import main
-from netapix.config.settings import BlockKeys, CommonKeys, LossKeys, Settings, UseKeys
+from netapix.config.section_keys import BlockKeys, CommonKeys, LossKeys, UseKeys
+from netapix.config.settings import Settings
 from netapix.nn.layer import SECTIONS
 
 MODULES = {"nx": nx, "nn": nx.nn, "F": nx.functional, "optim": nx.optim}

@@ -30,7 +30,7 @@ DEMO_COMMANDS = (
 def demo(context: click.Context, folder: Path) -> None:
     """See it work, on synthetic digits, with no download."""
     from netapix.datasets.digits import draw_digits
-    from netapix.formats import files
+    from netapix.formats import atomic
 
     script = folder / "commands.txt"
     is_earlier_demo = script.exists()
@@ -41,7 +41,7 @@ def demo(context: click.Context, folder: Path) -> None:
         f"{command} --quiet" if command.startswith("train") and not sys.stdout.isatty() else command
         for command in DEMO_COMMANDS
     ]
-    files.write_whole(script, "".join(f"netapix {command}\n" for command in commands).encode())
+    atomic.write_whole(script, "".join(f"netapix {command}\n" for command in commands).encode())
 
     test_count = DEMO_DIGITS // 8
     message = f"Drawing {DEMO_DIGITS:,} synthetic digits in {folder / 'digits'}, and {test_count} more to test on."

@@ -49,7 +49,7 @@ def init(
     time: str | None, horizon: int | None, sheet: str | None, skip_bad: bool,
 ) -> None:  # fmt: skip
     """Write a config that suits DATA, and say what was decided."""
-    from netapix.formats import files
+    from netapix.formats import atomic
     from netapix.recipes import starter_config
     from netapix.recipes.recipe import InitOptions
 
@@ -63,7 +63,7 @@ def init(
     text, duration = starter_config(data, init_options)
     if out.exists() and not force and out.read_bytes() != text.encode():
         raise DataError(f"{out}: this file exists; choose another with -o, or replace it with --force")
-    files.write_whole(out, text.encode())
+    atomic.write_whole(out, text.encode())
     command = ["netapix", "train", str(out), str(data)]
     if skip_bad:
         command.append("--skip-bad")

@@ -83,7 +83,7 @@ def run(
 
     Prints each answer, and writes it as an .npo in FOLDER (by default ./output).
     """
-    from netapix.formats.files import AtomicDirectory
+    from netapix.formats.atomic import AtomicDirectory
     from netapix.inference.device import DeviceChooser
     from netapix.inference.files import list_files, read_files
     from netapix.inference.predictor import Predictor
@@ -152,7 +152,7 @@ def _print_answer(answer: "Answer", target: "Target", as_json: bool, folder: Pat
 
 
 def _write_table(rows: Iterator[list[object]], path: Path) -> None:
-    from netapix.formats import files
+    from netapix.formats import atomic
     from netapix.formats.tables.writing import write_rows
 
     if path == Path("-"):
@@ -160,6 +160,6 @@ def _write_table(rows: Iterator[list[object]], path: Path) -> None:
         escaped_rows = ([printable(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
         write_rows(sys.stdout, escaped_rows if sys.stdout.isatty() else rows)
         return
-    with files.replacing(path) as file:
+    with atomic.replacing(path) as file:
         write_rows(codecs.getwriter("utf-8")(file, "backslashreplace"), rows)  # type: ignore[arg-type]
     print_note(f"Wrote {path}")

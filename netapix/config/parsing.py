@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import netapix.config.pretrained  # noqa: F401 (importing it registers it, and the layers of nn, in SECTIONS)
-from netapix.config.overrides import addresses as addresses
 from netapix.config.overrides import override_layers, override_settings
 from netapix.config.section_keys import BlockKeys, CommonKeys, LossKeys, UseKeys
 from netapix.config.settings import Settings

@@ -3,10 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-from netapix.config.section_keys import BlockKeys as BlockKeys
-from netapix.config.section_keys import CommonKeys as CommonKeys
-from netapix.config.section_keys import LossKeys as LossKeys
-from netapix.config.section_keys import UseKeys as UseKeys
 from netapix.features.image import RESIZE_RULES
 from netapix.features.table.column import ColumnOptions
 from netapix.features.target import task_names

@@ -11,10 +11,10 @@ import numpy as np
 from netapix import notices
 from netapix.backends.types import Array, Shape
 from netapix.errors import DataError, counted, listing
-from netapix.features.image import outline_of
+from netapix.features.image_loading import outline_of
 from netapix.formats import files, images
 from netapix.formats.files import Listing
-from netapix.formats.images import BadImageError
+from netapix.formats.image_files import BadImageError, image_suffixes
 from netapix.formats.raw import as_floats
 from netapix.streams import in_parallel, spill
 
@@ -25,7 +25,7 @@ MAX_PLOT_CANDIDATES = 20  # PNG files that are opened to see whether they are ou
 
 def find_images(path: Path, exclude: Path | None = None, description: str = "images") -> Listing:
     """The images under a path, without any plots of ours that lie beside its subfolders."""
-    image_files = files.find(path, images.suffixes(), description, exclude)
+    image_files = files.find(path, image_suffixes(), description, exclude)
     top_level_pngs = [name for name in image_files.names if "/" not in name and files.suffix(name) == ".png"]
     if len(top_level_pngs) == len(image_files.names):
         return image_files
@@ -38,7 +38,7 @@ def find_targets(path: Path, out: Path) -> Listing:
     text_names = files.names_under(path, {".txt"}, out) if path.is_dir() else []
     if text_names:
         return Listing(path, text_names)
-    return files.find(path, images.suffixes(), "texts (.txt) or images", out)
+    return files.find(path, image_suffixes(), "texts (.txt) or images", out)
 
 
 def each_image(

@@ -11,6 +11,7 @@ from netapix.data.pairing import IMAGE_FOLDERS, MASK_FOLDERS, find_pairs, folder
 from netapix.errors import DataError, listing
 from netapix.formats import files, tables
 from netapix.formats.files import Listing
+from netapix.formats.image_files import image_suffixes
 
 _SPLIT_WORDS = {
     "train": {"train", "training", "trn"},
@@ -44,9 +45,8 @@ def _subfolders(folder: Path) -> list[Path]:
 
 def _holds_samples(folder: Path) -> bool:
     """True if images or `.npt` files lie directly in this folder."""
-    from netapix.formats import images
 
-    sample_suffixes = {".npt", *images.suffixes()}
+    sample_suffixes = {".npt", *image_suffixes()}
     return any(files.suffix(entry.name) in sample_suffixes and not entry.is_dir() for entry in files.visible(folder))
 
 

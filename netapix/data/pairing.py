@@ -10,6 +10,7 @@ from netapix.errors import DataError, counted, listing
 from netapix.features.mask import flat_pixels
 from netapix.formats import files
 from netapix.formats.files import Listing
+from netapix.formats.image_files import image_suffixes
 
 # The names by which folders show their role.
 IMAGE_FOLDERS = {"image", "images", "img", "imgs", "jpegimages"}
@@ -52,9 +53,8 @@ def _folder_split(name: str) -> str:
 
 
 def _images_in(folder: Path) -> Listing:
-    from netapix.formats import images
 
-    return Listing(folder, files.names_under(folder, images.suffixes()) if folder.is_dir() else [])
+    return Listing(folder, files.names_under(folder, image_suffixes()) if folder.is_dir() else [])
 
 
 def _subfolders_with_role(folder: Path, roles: Collection[str]) -> list[Path]:
@@ -130,11 +130,11 @@ def _find_side_by_side(folder: Path, task: str | None) -> ImagePairs | None:
 
 def _looks_like_a_mask(path: Path) -> bool:
     """True if most of an image's pixels lie in flat areas."""
-    from netapix.formats import images, masks
+    from netapix.formats import image_files, masks
 
     try:
         codes, _ = masks.read(path)
-    except images.BadImageError:
+    except image_files.BadImageError:
         return False
     return 2 * len(flat_pixels(codes)) > codes.size
 

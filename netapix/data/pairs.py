@@ -18,7 +18,7 @@ from netapix.features.image import ImageInput
 from netapix.features.image_target import ImageTarget
 from netapix.features.mask import Coding, Mask
 from netapix.features.task import Task
-from netapix.formats import images, masks
+from netapix.formats import image_files, images, masks
 from netapix.streams import blocks
 
 MIN_FOREGROUND_SHARE = 1 / 3  # crops that show more than background are repeated until they are this share of all
@@ -123,7 +123,7 @@ def _check_same_size(image_path: Path, target_path: Path) -> None:
     image = images.outline(image_path)
     target = images.outline(target_path)
     if image.height != target.height or image.width != target.width:
-        raise images.BadImageError(
+        raise image_files.BadImageError(
             target_path,
             f"it is {target.width}x{target.height}, but its image {image_path} is {image.width}x{image.height}",
         )

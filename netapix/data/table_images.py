@@ -9,7 +9,8 @@ from netapix.backends.types import Array
 from netapix.data.source import ReadOptions
 from netapix.errors import DataError, counted, listing
 from netapix.features.findings import MAX_ERRORS_SHOWN
-from netapix.features.image import ImageInput, guess_image_column
+from netapix.features.image import ImageInput
+from netapix.features.image_column import guess_image_column
 from netapix.formats.tables.table import Table
 
 

@@ -20,7 +20,8 @@ from netapix.features.base import UNKNOWN, Input
 from netapix.features.classes import Classes
 from netapix.features.decimals import settle_decimals
 from netapix.features.findings import TableFindings
-from netapix.features.image import ImageInput, images_in, is_file
+from netapix.features.image import ImageInput
+from netapix.features.image_column import images_in, is_file
 from netapix.features.labels import Labels, guess_separator
 from netapix.features.numbers import Numbers
 from netapix.features.table.spelling import read_labels

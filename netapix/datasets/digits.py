@@ -6,7 +6,7 @@ import numpy as np
 
 from netapix.backends.types import Array
 from netapix.formats import pictures
-from netapix.formats.files import AtomicDirectory
+from netapix.formats.atomic import AtomicDirectory
 from netapix.streams import progress
 
 SIDE = 28

@@ -19,7 +19,7 @@ from netapix.errors import DataError
 from netapix.features.classes import Classes
 from netapix.features.image import ImageInput
 from netapix.features.task import Task
-from netapix.formats import files
+from netapix.formats import atomic
 from netapix.spec import Spec
 from netapix.streams import progress
 from netapix.tools.packing import idx_to_npt, write_samples
@@ -77,7 +77,7 @@ def fetch(name: str, out: Path, source: Path | None, mirror: str | None) -> tupl
         notices.note(f"Reading {source}")
     base_url = (mirror or dataset.url).rstrip("/")
 
-    with files.AtomicDirectory(out) as directory, tempfile.TemporaryDirectory(dir=directory.draft) as downloads:
+    with atomic.AtomicDirectory(out) as directory, tempfile.TemporaryDirectory(dir=directory.draft) as downloads:
         archives = [
             _find_archive(source, file) if source else _download(f"{base_url}/{file}", checksum, Path(downloads, file))
             for file, checksum in dataset.checksums.items()

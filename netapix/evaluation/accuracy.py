@@ -9,6 +9,7 @@ from netapix.data import decoding
 from netapix.errors import DataError
 from netapix.features.classes import class_indices
 from netapix.formats import files, images, raw
+from netapix.formats.image_files import image_suffixes
 from netapix.formats.text import read_numbers
 
 
@@ -26,7 +27,7 @@ def compare(outputs: Path, targets: Path) -> dict[str, Any]:
     suffixes = {".npo"} if has_npo_files else {".npo", ".txt"}
     output_files = files.find(outputs, suffixes, ".npo files")
     target_files = files.pair(output_files, decoding.find_targets(targets, outputs))
-    are_images = files.suffix(target_files.names[0]) in images.suffixes()
+    are_images = files.suffix(target_files.names[0]) in image_suffixes()
 
     def compare_pair(index: int) -> _Comparison:
         output_path = output_files.root / output_files.names[index]

@@ -21,7 +21,7 @@ from netapix.features.findings import Findings
 from netapix.features.image_target import ImageTarget
 from netapix.features.metrics import Example, Metrics, PlotContext
 from netapix.features.task import Task
-from netapix.formats import images
+from netapix.formats import image_files, images
 from netapix.formats.mapping import explaining_bus_errors
 from netapix.formats.raw import as_floats
 from netapix.inference import tiling
@@ -237,7 +237,7 @@ def _evaluate_full_size(model: Model, source: PairSource, skip_bad: bool) -> Eva
             advance(1)
             try:
                 original, pieces, truth = reader.predict(index)
-            except images.BadImageError as error:
+            except image_files.BadImageError as error:
                 if not skip_bad:
                     raise
                 names[index] = str(error.path)  # the bad file may be the target's

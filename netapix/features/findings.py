@@ -64,7 +64,7 @@ class Findings:
         mask[rows] = True
 
     def keep_warnings(self, rows: Array) -> None:
-        """Drop the warnings of all but these rows, for when no prediction depends on the suffix."""
+        """Drop the warnings of all but these rows, for when no prediction depends on the others."""
         is_kept = np.zeros(len(self.failed), bool)
         is_kept[rows] = True
         self._warnings = {problem: mask & is_kept for problem, mask in self._warnings.items()}

@@ -16,13 +16,8 @@ from netapix.backends.types import Array
 from netapix.errors import DataError
 from netapix.features.base import Input, batches_of
 from netapix.features.findings import Findings
-from netapix.features.image_column import guess_image_column as guess_image_column
-from netapix.features.image_column import images_in as images_in
-from netapix.features.image_column import is_file as is_file
-from netapix.features.image_loading import ImageLike, Upload, Warn, is_pillow_image
-from netapix.features.image_loading import load_picture as load_picture
-from netapix.features.image_loading import name_of as name_of
-from netapix.features.image_loading import outline_of as outline_of
+from netapix.features.image_column import guess_image_column, images_in
+from netapix.features.image_loading import ImageLike, Upload, Warn, is_pillow_image, load_picture, name_of
 from netapix.features.rows import Rows
 from netapix.features.scaling import MIN_STD, Scaling
 from netapix.features.table.input import read_in_order
@@ -231,7 +226,7 @@ class ImageRows(Rows):
 
     def attempt(self, index: int, read: Callable[[ImageLike, Warn], T]) -> T | None:
         """Call `read` on one image. If the file is bad, record the error and return None."""
-        from netapix.formats.images import BadImageError
+        from netapix.formats.image_files import BadImageError
 
         if self.images[index] is None:
             return None

@@ -16,6 +16,7 @@ import numpy as np
 from netapix.features.findings import Findings
 from netapix.features.image_loading import UNNAMED, ImageLike, Upload, is_pillow_image
 from netapix.formats import files
+from netapix.formats.image_files import image_suffixes
 
 if TYPE_CHECKING:
     from netapix.formats.tables.table import Table
@@ -39,9 +40,8 @@ def _are_mostly_images(suffixes: list[str]) -> bool:
     half = len(suffixes) / 2
     if sum(suffix[1:].isalpha() for suffix in suffixes) <= half:  # which spares most tables the import of Pillow
         return False
-    from netapix.formats import images
 
-    return sum(suffix in images.suffixes() for suffix in suffixes) > half
+    return sum(suffix in image_suffixes() for suffix in suffixes) > half
 
 
 def images_in(table: Table, column: str, findings: Findings) -> list[ImageLike | None]:

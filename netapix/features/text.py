@@ -211,7 +211,7 @@ class TextInput(Input):
         return _TextRows(self, table, findings)
 
     def accepts(self, value: object) -> bool:
-        from netapix.formats.tables.frames import is_missing
+        from netapix.formats.tables.conversion import is_missing
 
         return len(self.schema) == 1 and (isinstance(value, str) or is_missing(value))
 

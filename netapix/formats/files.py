@@ -8,12 +8,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from netapix.errors import DataError, counted, listing
-from netapix.formats.atomic import DRAFT as DRAFT
-from netapix.formats.atomic import AtomicDirectory as AtomicDirectory
-from netapix.formats.atomic import blamed_on as blamed_on
-from netapix.formats.atomic import replacing as replacing
-from netapix.formats.atomic import scratch_file as scratch_file
-from netapix.formats.atomic import write_whole as write_whole
 
 _SYSTEM_FILES = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir"}
 _NUMBER_WIDTH = 20  # digits to which the numbers in a name are padded for sorting

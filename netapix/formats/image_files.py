@@ -38,7 +38,7 @@ class BadImageError(DataError):
 
 
 @functools.cache
-def suffixes() -> frozenset[str]:
+def image_suffixes() -> frozenset[str]:
     """The suffixes of the files that count as images."""
     readable = {
         suffix

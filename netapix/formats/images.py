@@ -13,9 +13,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
 from netapix import notices
-from netapix.formats.image_files import BadImageError as BadImageError
-from netapix.formats.image_files import open_image
-from netapix.formats.image_files import suffixes as suffixes
+from netapix.formats.image_files import BadImageError, open_image
 from netapix.formats.pictures import MAX_16_BIT, Picture
 from netapix.formats.raw import as_floats
 

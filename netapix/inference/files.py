@@ -14,6 +14,7 @@ from netapix.features.findings import Findings
 from netapix.features.rows import Rows
 from netapix.features.task import Task
 from netapix.formats import files, raw, tables
+from netapix.formats.image_files import image_suffixes
 from netapix.inference.query import Query, from_array, from_table, from_values, open_query_table
 
 _FORMATS = ("raw", "table", "image")  # in the order in which a folder's files are answered
@@ -56,9 +57,8 @@ def _unique_stem(stem: str, used_stems: Collection[str]) -> str:
 def _list_path(path: Path, output_folder: Path | None) -> files.Listing:
     if not path.is_dir():
         return files.find(path, (), "")
-    from netapix.formats import images
 
-    suffixes = {".npi", ".gz", *tables.SUFFIXES, *images.suffixes()}
+    suffixes = {".npi", ".gz", *tables.SUFFIXES, *image_suffixes()}
     listing = files.find(path, suffixes, ".npi files, images or tables", output_folder)
     names = [name for name in listing.names if files.suffix(name) != ".gz" or tables.is_table_file(path / name)]
     if not names:

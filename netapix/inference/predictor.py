@@ -22,7 +22,7 @@ from netapix.features.image_target import MAX_JSON_VALUES
 from netapix.features.target import Head, Target
 from netapix.features.task import Task
 from netapix.formats import raw
-from netapix.formats.files import AtomicDirectory
+from netapix.formats.atomic import AtomicDirectory
 from netapix.inference import tiling
 from netapix.inference.query import Query, from_array, from_python
 from netapix.nn.graph import Vertex

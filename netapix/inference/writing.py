@@ -6,7 +6,7 @@ from pathlib import Path
 from netapix.errors import DataError
 from netapix.features.target import Target
 from netapix.features.task import Task
-from netapix.formats.files import AtomicDirectory
+from netapix.formats.atomic import AtomicDirectory
 from netapix.inference.predictor import Answer
 from netapix.inference.query import Query
 

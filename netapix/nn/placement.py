@@ -6,8 +6,7 @@ import functools
 
 from netapix.backends.types import Shape
 from netapix.errors import ShapeError
-from netapix.nn.combinators import Input as Input
-from netapix.nn.combinators import Residual, TiedDecoder
+from netapix.nn.combinators import Input, Residual, TiedDecoder
 from netapix.nn.graph import Graph, Vertex
 from netapix.nn.layer import Layer
 from netapix.nn.layers.joins import Add, Concat, Multiply, Outer

@@ -16,7 +16,7 @@ from netapix.errors import RecordingError, WeightsError, missing_extra
 from netapix.features.base import Feature
 from netapix.features.target import Target
 from netapix.features.task import Task
-from netapix.formats.files import write_whole
+from netapix.formats.atomic import write_whole
 from netapix.model.model import Model
 from netapix.spec import Spec
 

@@ -9,7 +9,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from netapix.errors import DataError
-from netapix.formats.files import replacing
+from netapix.formats.atomic import replacing
 from netapix.formats.images import OURS
 from netapix.notices import printable
 from netapix.plotting.fonts import fonts_for

@@ -17,7 +17,7 @@ from netapix.data.tables import TableSource
 from netapix.errors import ConfigError, DataError, counted, listing
 from netapix.features.classes import Classes
 from netapix.features.findings import TableFindings
-from netapix.features.image import guess_image_column, images_in, is_file
+from netapix.features.image_column import guess_image_column, images_in, is_file
 from netapix.features.labels import Labels, are_flags, guess_separator
 from netapix.features.numbers import Numbers
 from netapix.features.table.category import Category

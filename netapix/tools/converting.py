@@ -7,7 +7,8 @@ from netapix import notices
 from netapix.data import decoding
 from netapix.errors import DataError
 from netapix.formats import files, images, raw
-from netapix.formats.files import AtomicDirectory, Listing
+from netapix.formats.atomic import AtomicDirectory
+from netapix.formats.files import Listing
 from netapix.formats.pictures import from_floats
 from netapix.formats.text import format_numbers
 from netapix.tools.packing import Size

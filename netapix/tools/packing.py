@@ -22,9 +22,11 @@ from netapix.features.image import FULL_RANGE, ImageInput
 from netapix.features.numbers import Numbers
 from netapix.features.target import Target
 from netapix.features.task import Task
-from netapix.formats import files, images, raw
-from netapix.formats.files import AtomicDirectory, Listing
+from netapix.formats import atomic, files, images, raw
+from netapix.formats.atomic import AtomicDirectory
+from netapix.formats.files import Listing
 from netapix.formats.idx import IdxFile
+from netapix.formats.image_files import image_suffixes
 from netapix.formats.text import read_numbers
 from netapix.spec import Spec
 from netapix.streams import progress
@@ -48,11 +50,11 @@ def _is_packed(out: Path) -> bool:
 
 def _write_packed(out: Path, samples: Iterable[tuple[str, Array]], get_task: Callable[[], Task]) -> int:
     count = 0
-    with files.replacing(out) as file:
+    with atomic.replacing(out) as file:
         for _, row in samples:
             file.write(raw.to_bytes(row))
             count += 1
-    files.write_whole(legacy.description_path(out), legacy.description_bytes(get_task()))
+    atomic.write_whole(legacy.description_path(out), legacy.description_bytes(get_task()))
     return count
 
 
@@ -116,7 +118,7 @@ def images_to_npt(
 def _target_from_files(target_files: Listing, size: Size | None, channels: int | None) -> Numbers:
     """The target that some files hold: images of one shape, or as many numbers as the first has."""
     first_name = target_files.names[0]
-    if files.suffix(first_name) in images.suffixes():
+    if files.suffix(first_name) in image_suffixes():
         return Numbers(spec=Spec.of(*_common_shape(target_files, size, channels)))
     return Numbers(spec=Spec.of(len(read_numbers(target_files.root / first_name))))
 

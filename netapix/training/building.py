@@ -15,10 +15,11 @@ from netapix.features.task import Task
 from netapix.formats import npx
 from netapix.model.building import Blueprint, build
 from netapix.model.model import task_for
+from netapix.nn.combinators import Input
 from netapix.nn.graph import Graph, Vertex
 from netapix.nn.layers.shaping import Identity
 from netapix.nn.network import Network
-from netapix.nn.placement import Input, graph_of
+from netapix.nn.placement import graph_of
 from netapix.nn.template import Template
 from netapix.nn.weights import Fans
 from netapix.pretrained.sources import open_backbone

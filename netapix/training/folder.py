@@ -12,7 +12,7 @@ from typing import BinaryIO
 from netapix import notices
 from netapix.data import seen
 from netapix.errors import TrainingError
-from netapix.formats.files import DRAFT, blamed_on
+from netapix.formats.atomic import DRAFT, blamed_on
 
 STATE = "resume.state"
 LOG = "train.log"

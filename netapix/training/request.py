@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from netapix.backends import get_backend
 from netapix.backends.reference import Backend
 from netapix.config.parsing import Config, checked_settings, read_config
-from netapix.config.settings import LossKeys, Settings
+from netapix.config.section_keys import LossKeys
+from netapix.config.settings import Settings
 from netapix.data.source import ReadOptions, Source
 from netapix.data.sources import Data, open_source, training_parts
 from netapix.features.task import Task

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from netapix import notices
 from netapix.backends.types import Array
-from netapix.formats.files import write_whole
+from netapix.formats.atomic import write_whole
 from netapix.training import checkpoint, folder
 from netapix.training.checkpoint import TrainerState
 from netapix.training.job import Job

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from netapix.config.parsing import Config, addresses, read_config
+from netapix.config.overrides import addresses
+from netapix.config.parsing import Config, read_config
 from netapix.config.settings import Settings
 from netapix.errors import DataError
 from netapix.formats import log

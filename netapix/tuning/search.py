@@ -18,7 +18,7 @@ from netapix.data.source import ReadOptions, Source
 from netapix.data.sources import Data, open_source
 from netapix.errors import ConfigError, TrainingError, counted, missing_extra
 from netapix.features.task import Task
-from netapix.formats import files, log, npx
+from netapix.formats import atomic, log, npx
 from netapix.training import folder
 from netapix.training.job import Job
 from netapix.training.loop import Callback, Run
@@ -192,7 +192,7 @@ class Search:
         for name in (folder.BEST, BEST_CONFIG):
             if (self._out / name).exists():
                 raise TrainingError(f"{self._out / name}: this is not from a search; choose another folder with --out")
-        draft = self._out / f"{files.DRAFT}{STUDY}"
+        draft = self._out / f"{atomic.DRAFT}{STUDY}"
         storage = optuna.storages.RDBStorage(_storage_url(draft))
         study = optuna.create_study(study_name="tune", storage=storage)
         for name, value in self._identity.items():
@@ -250,7 +250,7 @@ class Search:
         is_best = validation_error < min(earlier_errors, default=math.inf)
         if is_best:
             model.save(self._out / folder.BEST)
-            files.write_whole(self._out / BEST_CONFIG, job.config_bytes())
+            atomic.write_whole(self._out / BEST_CONFIG, job.config_bytes())
             seen.write(self._out, job.samples)
         study.tell(trial, validation_error)
         return TrialResult(trial.number + 1, settings, validation_error, "best so far" if is_best else "")

@@ -4,7 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
-from netapix.config.parsing import Config, addresses
+from netapix.config.overrides import addresses
+from netapix.config.parsing import Config
 from netapix.errors import ConfigError
 
 # With other data, other held-out samples or another loss, two trials' errors could not be compared.

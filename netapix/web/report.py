@@ -9,7 +9,7 @@ import numpy as np
 from netapix.backends.types import Array
 from netapix.evaluation import explaining, formatting
 from netapix.evaluation.evaluate import Evaluation
-from netapix.formats import files, pictures
+from netapix.formats import atomic, pictures
 from netapix.web import pages
 
 MAX_CLASSES = 30  # in a confusion matrix of text
@@ -51,7 +51,7 @@ def write_report(evaluation: Evaluation, title: str, path: Path) -> None:
         pictured=has_pictures,
         mistakes=mistakes,
     )
-    files.write_whole(path, page)
+    atomic.write_whole(path, page)
 
 
 def _plot_uri(evaluation: Evaluation) -> str:

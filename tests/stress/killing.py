@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 import netapix as nx
-from netapix.formats.files import DRAFT
+from netapix.formats.atomic import DRAFT
 from tests.support.networks import EVERYTHING, classified, pack, write
 from tests.support.processes import finish, start
 

@@ -12,7 +12,6 @@ import polars as pl
 
 from netapix.errors import DataError
 from netapix.formats.tables.cells import BoolArray
-from netapix.formats.tables.conversion import is_missing as is_missing
 from netapix.formats.tables.conversion import to_cells
 from netapix.formats.tables.forking import require_threads
 from netapix.formats.tables.table import Table, columns_to_dict, name_key
