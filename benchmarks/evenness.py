@@ -14,7 +14,7 @@ from benchmarks.steps import MAIN, NEWER, path_of
 from netapix.backends import replay
 from netapix.backends.cpu.backend import CpuBackend
 from netapix.backends.cpu.runtime.plan import COUNT, JOBS, SCRATCH
-from netapix.backends.cpu.runtime.team import frame, team
+from netapix.backends.cpu.runtime.thread_pool import launch_frame, thread_pool
 
 THREADS = 8, 16
 
@@ -22,11 +22,11 @@ THREADS = 8, 16
 def seconds_of(launch, jobs):
     """The time of a `launch` that is cut down to these `jobs`, on one thread."""
     schedule = np.array([*([1, 1, *jobs] if jobs else []), 0], np.int64)
-    frames = array("q", [*frame(schedule.ctypes.data, launch.addresses), 0])
+    frames = array("q", [*launch_frame(schedule.ctypes.data, launch.addresses), 0])
     times = []
     for _ in range(3):
         started = time.perf_counter()
-        team().run(frames, 1, 1, launch.plan.sizes[SCRATCH])
+        thread_pool().run(frames, 1, 1, launch.plan.sizes[SCRATCH])
         times.append(time.perf_counter() - started)
     return min(times)
 

@@ -8,17 +8,17 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from netapix.autograd.operands import whole
+from netapix.autograd.operands import checked_int
 from netapix.backends import get_backend
 from netapix.backends.types import Array
 from netapix.config.section_keys import LossKeys
 from netapix.data.sources import Data
 from netapix.errors import ConfigError, DataError
 from netapix.formats import log
-from netapix.formats.atomic import write_whole
+from netapix.formats.atomic import atomic_write
 from netapix.model.model import Model, load_model
 from netapix.nn.network import Network
-from netapix.nn.placement import graph_of
+from netapix.nn.placement import build_graph
 from netapix.nn.template import Template
 from netapix.training.loop import Callback
 from netapix.training.request import Request
@@ -99,13 +99,13 @@ def save(network: Model | Template, path: Location) -> None:
     path = Path(path)
     as_config = path.suffix.lower() == ".npx"
     if isinstance(network, Template) and not isinstance(network, Network):
-        graph = graph_of(network)
+        graph = build_graph(network)
         if not as_config and any(slot.tensor is None for slot in graph.owners()):
             raise ConfigError("a template has no weights to save: call create() first, or save it as an .npx")
         network = Network(graph, get_backend("reference"))
     model = network if isinstance(network, Model) else Model(network)
     if as_config:
-        write_whole(path, model.text.encode())
+        atomic_write(path, model.text.encode())
     else:
         model.save(path)
 
@@ -127,7 +127,7 @@ def batches(
 ) -> Iterator[tuple[Array, ...]]:
     """One epoch of mini-batches, as a tuple with a piece of each array. The last may be short."""
     parts = _as_consistent_arrays(*arrays)
-    size = whole(size, "size")
+    size = checked_int(size, "size")
     count = len(parts[0])
     order = np.random.default_rng(seed).permutation(count) if shuffle else np.arange(count)
     batch_rows = (order[start : start + size] for start in range(0, count, size))

@@ -56,16 +56,16 @@ def suggestion(word: str, valid: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(word, choices, n=1, cutoff=0.55)
     if nearest:
         return f"did you mean '{nearest[0]}'?"
-    return f"choose from {listing(choices, 30)}" if choices else "there is none to choose from"
+    return f"choose from {format_list(choices, 30)}" if choices else "there is none to choose from"
 
 
-def listing(items: Sequence[object], limit: int = 8) -> str:
+def format_list(items: Sequence[object], limit: int = 8) -> str:
     """Join the first `limit` items with commas, and count the rest: "a, b and 3 more"."""
     text = ", ".join(map(str, items[:limit]))
     return text if len(items) <= limit else f"{text} and {len(items) - limit:,} more"
 
 
-def counted(count: int, noun: str) -> str:
+def pluralize(count: int, noun: str) -> str:
     """A count with its noun in the right number: "1 row", "1,200 rows", "3 classes"."""
     if count == 1:
         return f"{count:,} {noun}"

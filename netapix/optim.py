@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netapix.autograd import changes
+from netapix.autograd import versioning
 from netapix.autograd.operands import cast_like
 from netapix.autograd.sequences import RowGradient
 from netapix.autograd.tensor import Tensor
@@ -88,7 +88,7 @@ class Optimizer(_OptimizerBase):
     def apply(self, coefficients: Array) -> None:
         """One update, with a row of `coefficients` that is on the device. Unlike `step`, it can be recorded."""
         backend = self._backend
-        changes.note()
+        versioning.bump_version()
         gradients = [_gradient_buffer(parameter) for parameter in self.parameters]
         if any(parameter.backend.xp is not backend.xp for parameter in self.parameters):
             raise ConfigError("the parameters have moved to another device: make a new optimizer")
@@ -111,7 +111,7 @@ class Optimizer(_OptimizerBase):
                 backend.update_rows(*settings, row_gradient.is_used, gradient, parameter.buffer, *moments)
 
     @contextlib.contextmanager
-    def by_rows(self) -> Iterator[None]:
+    def sparse_updates(self) -> Iterator[None]:
         """A block in which each `sparse` table has a `RowGradient`, and `apply` updates only its used rows."""
         tables = [parameter for parameter in self.parameters if isinstance(parameter, Parameter) and parameter.sparse]
         for table in tables:

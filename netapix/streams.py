@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from netapix.backends.types import Array
-from netapix.formats.atomic import blamed_on, scratch_file
+from netapix.formats.atomic import reporting_errors_as, scratch_file
 from netapix.machine import cache_folder, usable_cores
 
 T = TypeVar("T")
@@ -23,7 +23,7 @@ Advance: TypeAlias = Callable[[int], None]  # it takes the number of further ite
 Meter: TypeAlias = Callable[[str, int], contextlib.AbstractContextManager[Advance]]  # from a description and a total
 
 BLOCK_VALUES = 2**20
-WORTH_THREADS = 0.0007  # seconds for one item, above which threads are faster
+MIN_SECONDS_FOR_THREADS = 0.0007  # seconds for one item, above which threads are faster
 
 meter: ContextVar[Meter | None] = ContextVar("meter", default=None)  # the command line sets one; a library is silent
 
@@ -36,7 +36,7 @@ def progress(description: str | None, total: int) -> contextlib.AbstractContextM
     return contextlib.nullcontext(lambda count: None)
 
 
-def blocks(count: int, width: int, values: int = BLOCK_VALUES) -> Iterator[slice]:
+def block_slices(count: int, width: int, values: int = BLOCK_VALUES) -> Iterator[slice]:
     """Slices that cover `count` rows of some `width`, each with about `values` values."""
     step = max(1, values // width)
     return (slice(start, start + step) for start in range(0, count, step))
@@ -49,7 +49,7 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
         yield batch
 
 
-def in_parallel(
+def parallel_map(
     function: Callable[[T], R], items: Iterable[T], total: int, description: str | None = None
 ) -> Iterator[R]:
     """`map` on all cores, in order. Threads are enough, because image decoders release the GIL.
@@ -66,7 +66,7 @@ def in_parallel(
             durations.append(time.perf_counter() - started)
             advance(1)
             yield result
-            if len(durations) == durations.maxlen and min(durations) > WORTH_THREADS:
+            if len(durations) == durations.maxlen and min(durations) > MIN_SECONDS_FOR_THREADS:
                 batch_size = max(1, min(8, total // (4 * usable_cores())))
                 yield from _map_on_threads(function, batched(items, batch_size), advance)
 
@@ -88,9 +88,9 @@ def _map_on_threads(function: Callable[[T], R], batches: Iterator[list[T]], adva
         pool.shutdown(cancel_futures=True)
 
 
-def spill(rows: Iterable[Array], width: int, dtype: DTypeLike = np.float32) -> Array:
+def spill_to_disk(rows: Iterable[Array], width: int, dtype: DTypeLike = np.float32) -> Array:
     """Collect rows, single or in blocks, into a [sample, value] array that is memory-mapped on a temporary file."""
-    with scratch_file() as file, blamed_on(cache_folder() or Path(tempfile.gettempdir())):
+    with scratch_file() as file, reporting_errors_as(cache_folder() or Path(tempfile.gettempdir())):
         for row in rows:
             file.write(np.ascontiguousarray(row, dtype).data)
         file.flush()

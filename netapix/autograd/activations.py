@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from netapix.autograd.operands import SOFTMAXES, Allocator, as_float_tensor, canonical_activation, whole
+from netapix.autograd.operands import SOFTMAXES, Allocator, as_float_tensor, canonical_activation, checked_int
 from netapix.autograd.tensor import Operand, Tensor, record_op
 from netapix.backends import replay
 from netapix.backends.types import Array
@@ -133,7 +133,7 @@ def dropout_with_key(x: Tensor, rate: float, key: Array, salt: int) -> Tensor:
 def top_k(x: Operand, keep: int) -> Tensor:
     """Zero all but each sample's `keep` largest values."""
     x = as_float_tensor(x, "the input")
-    keep = whole(keep, "keep")
+    keep = checked_int(keep, "keep")
     sample_count = len(x) if x.ndim > 1 else 1
     sample_size = x.size // sample_count
     if keep > sample_size:

@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from netapix.autograd import primitives
 from netapix.autograd.activations import activate
-from netapix.autograd.operands import as_float_tensor, cast_like, split_activation, whole
+from netapix.autograd.operands import as_float_tensor, cast_like, checked_int, split_activation
 from netapix.autograd.tensor import Operand, Tensor, as_tensor, promote, record_op, shape_errors
 from netapix.backends.types import Array, View
 from netapix.errors import ShapeError
@@ -111,8 +111,8 @@ def concat(parts: Sequence[Operand]) -> Tensor:
 def take_slice(x: Operand, start: int, size: int) -> Tensor:
     """x[..., start : start + size]"""
     x = as_float_tensor(x, "the input")
-    start = whole(start, "start", 0)
-    size = whole(size, "size")
+    start = checked_int(start, "start", 0)
+    size = checked_int(size, "size")
     if x.ndim == 0 or start + size > x.shape[-1]:
         raise ShapeError(f"{size} values from {start} on do not fit the last axis of shape {x.shape}")
     return x[..., start : start + size]

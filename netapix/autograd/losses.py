@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from netapix.autograd.operands import Allocator, as_float_tensor, cast_like, whole
+from netapix.autograd.operands import Allocator, as_float_tensor, cast_like, checked_int
 from netapix.autograd.tensor import Operand, Tensor, record_op
 from netapix.backends import replay
 from netapix.backends.types import Array, Loss
@@ -15,7 +15,7 @@ _SPARSITY_EPSILON = 1e-6
 def one_hot(labels: Operand, classes: int) -> Tensor:
     """A new last axis, with a 1 at each class number."""
     labels = as_float_tensor(labels, "the labels")
-    return labels.reshape(*labels.shape, 1).eq(np.arange(whole(classes, "classes")))
+    return labels.reshape(*labels.shape, 1).eq(np.arange(checked_int(classes, "classes")))
 
 
 def softmax_cross_entropy(

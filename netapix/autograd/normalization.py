@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from netapix.autograd import changes
+from netapix.autograd import versioning
 from netapix.autograd.activations import activate
 from netapix.autograd.operands import Allocator, as_float_tensor, cast_like, split_activation
 from netapix.autograd.tensor import Operand, Tensor, record_op
@@ -39,7 +39,7 @@ def batch_norm(
     if uses_batch_statistics:
         mean = allocator.empty(gain.shape)
         variance = allocator.empty(gain.shape)
-        changes.note()
+        versioning.bump_version()
         allocator.backend.batch_statistics(input_2d, mean, variance, running_mean.buffer, running_variance.buffer)
     else:
         mean = running_mean.buffer

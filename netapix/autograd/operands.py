@@ -38,7 +38,7 @@ def cast_like(like: Tensor, value: Operand, name: str, shape: Shape | None = Non
     return tensor if tensor.dtype == like.dtype else tensor.convert(like.backend, like.dtype)
 
 
-def whole(value: Any, name: str, minimum: int = 1) -> int:
+def checked_int(value: Any, name: str, minimum: int = 1) -> int:
     """`value` as an int. Raises `ConfigError` unless it is an integer of at least `minimum` that fits an int32."""
     with contextlib.suppress(TypeError):
         integer = operator.index(value)

@@ -4,9 +4,9 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from netapix.autograd.operands import Allocator, as_float_tensor, needs_grad, whole
+from netapix.autograd.operands import Allocator, as_float_tensor, checked_int, needs_grad
 from netapix.autograd.tensor import Operand, Tensor, record_op
-from netapix.autograd.windows import Padding, sequence_padding, sides, window_geometry
+from netapix.autograd.windows import Padding, padding_sides, sequence_padding, window_geometry
 from netapix.backends.types import Array, Shape, Window
 from netapix.errors import ConfigError, ShapeError
 
@@ -31,11 +31,11 @@ def pool_geometry(shape: Shape, size: PoolSize, stride: int | None, padding: Pad
             raise ShapeError("a global pool takes no padding")
         return Window(height, width, stride=1), (1, 1, channels)
 
-    window = Window(whole(size, "size"), size, whole(size if stride is None else stride, "stride"))
+    window = Window(checked_int(size, "size"), size, checked_int(size if stride is None else stride, "stride"))
     if len(shape) == 2:
         window = window._replace(height=1)
         padding = sequence_padding(padding, size)
-    if max(sides(padding, window)) >= size:
+    if max(padding_sides(padding, window)) >= size:
         raise ShapeError(
             f"a {size}x{window.height} pool takes a padding of at most {size - 1}, or it would see nothing else"
         )
@@ -61,7 +61,7 @@ def max_pool(x: Operand, size: PoolSize = 2, stride: int | None = None, *, paddi
 def maxout(x: Operand, pieces: int = 2) -> Tensor:
     """The maximum of each group of `pieces` neighbours along the last axis."""
     x = as_float_tensor(x, "the input")
-    pieces = whole(pieces, "pieces")
+    pieces = checked_int(pieces, "pieces")
     if x.ndim == 0 or x.shape[-1] % pieces:
         raise ShapeError(f"the last axis of shape {x.shape} does not divide into groups of {pieces}")
     group_count = x.shape[-1] // pieces
@@ -112,7 +112,7 @@ def _unpadded_fractions(length: int, out_length: int, size: int, stride: int, pa
 def upsample(x: Operand, size: int = 2, *, mode: str = "nearest") -> Tensor:
     """Enlarge `size` times in both directions. `bilinear` is PyTorch's with `align_corners=False`."""
     x = as_float_tensor(x, "images", ndim=4)
-    size = whole(size, "size")
+    size = checked_int(size, "size")
     if mode == "bilinear":
         widened = _interpolate_linear(x, axis=2, factor=size)
         return _interpolate_linear(widened, axis=1, factor=size)

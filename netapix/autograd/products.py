@@ -6,13 +6,13 @@ from netapix.autograd.operands import (
     as_float_tensor,
     buffer_or_none,
     cast_like,
+    checked_int,
     needs_grad,
     split_activation,
-    whole,
 )
 from netapix.autograd.pooling import images_as_sequences, max_pool, sequences_as_images
 from netapix.autograd.tensor import Operand, Tensor, record_op
-from netapix.autograd.windows import Padding, sequence_padding, sides, window_geometry
+from netapix.autograd.windows import Padding, padding_sides, sequence_padding, window_geometry
 from netapix.backends.types import Array, Window
 from netapix.errors import ShapeError
 
@@ -68,29 +68,31 @@ def convolve(
     if weight.ndim == 3:
         x = as_float_tensor(x, "images")
         if x.ndim == 3:
-            padding = sequence_padding(padding, weight.shape[1], whole(dilation, "dilation"))
+            padding = sequence_padding(padding, weight.shape[1], checked_int(dilation, "dilation"))
             y = convolve(
                 sequences_as_images(x), sequences_as_images(weight), bias, activation,
                 stride=stride, padding=padding, groups=groups, dilation=dilation,
             )  # fmt: skip
             y = images_as_sequences(y)
-            return max_pool(y, pool) if whole(pool, "pool") > 1 else y
+            return max_pool(y, pool) if checked_int(pool, "pool") > 1 else y
 
     weight = as_float_tensor(weight, "a convolution's weights", ndim=4)
     x = as_float_tensor(cast_like(weight, x, "images"), "images", ndim=4)
     fused_activation, unfused_activation = split_activation(activation)
-    if whole(pool, "pool") > 1 and (unfused_activation != "linear" or pool > MAX_FUSED_POOL):
+    if checked_int(pool, "pool") > 1 and (unfused_activation != "linear" or pool > MAX_FUSED_POOL):
         y = convolve(x, weight, bias, activation, stride=stride, padding=padding, groups=groups, dilation=dilation)
         return max_pool(y, pool)
 
     out_channels, kernel_height, kernel_width, group_channels = weight.shape
-    if out_channels % whole(groups, "groups"):
+    if out_channels % checked_int(groups, "groups"):
         raise ShapeError(f"{out_channels} filters do not divide into {groups} groups")
     if x.shape[-1] != groups * group_channels:
         raise ShapeError(
             f"weights of shape {weight.shape} need images of {groups * group_channels} channels, not shape {x.shape}"
         )
-    window = Window(kernel_height, kernel_width, whole(stride, "stride"), dilation=whole(dilation, "dilation"))
+    window = Window(
+        kernel_height, kernel_width, checked_int(stride, "stride"), dilation=checked_int(dilation, "dilation")
+    )
     y = _convolve_images(x, weight, bias, window, padding, fused_activation, pool)
     return activate(y, unfused_activation)
 
@@ -125,5 +127,5 @@ def _convolve_images(
 
     return record_op(
         "convolve", output, inputs, backward, owns_gradients=True,
-        window=window, padding=sides(padding, window), pool=pool, activation=activation,
+        window=window, padding=padding_sides(padding, window), pool=pool, activation=activation,
     )  # fmt: skip

@@ -6,7 +6,7 @@ import numpy as np
 
 from netapix.autograd import primitives
 from netapix.autograd.activations import softmax
-from netapix.autograd.operands import Allocator, as_float_tensor, cast_like, whole
+from netapix.autograd.operands import Allocator, as_float_tensor, cast_like, checked_int
 from netapix.autograd.tensor import Operand, Tensor, record_op
 from netapix.backends import replay
 from netapix.backends.types import Array, FusedKernels
@@ -50,7 +50,7 @@ def attention(
     No position sees a key past its sample's length.
     """
     q = as_float_tensor(queries, "the queries", ndim=3)
-    heads = whole(heads, "heads")
+    heads = checked_int(heads, "heads")
     k = as_float_tensor(cast_like(q, keys, "the keys"), "the keys", ndim=3)
     v = as_float_tensor(cast_like(q, values, "the values"), "the values", ndim=3)
     for x in (q, k, v):

@@ -18,7 +18,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike, DTypeLike
 
-from netapix.autograd import arithmetic, changes, indexing, primitives, rearranging
+from netapix.autograd import arithmetic, indexing, primitives, rearranging, versioning
 from netapix.autograd.graph import Backward, Leaf, Node, add_gradients, mode, walk
 from netapix.autograd.storage import TensorBase
 from netapix.backends import get_backend, replay
@@ -71,13 +71,13 @@ class Tensor(TensorBase):
     def data(self) -> Array:
         """The buffer itself, on the tensor's device. Assigning to it copies values in."""
         replay.refuse_while_recording("reads a tensor's `data`")
-        changes.mark_exposed(self.buffer)
+        versioning.mark_exposed(self.buffer)
         return self.buffer
 
     @data.setter
     def data(self, values: Operand) -> None:
         replay.refuse_while_recording("assigns to a tensor's `data`")
-        changes.note()
+        versioning.bump_version()
         if values is not self.buffer:
             with shape_errors("assign"):
                 self.buffer[...] = self.coerce(values).buffer
@@ -245,7 +245,7 @@ class Tensor(TensorBase):
             return result
         if not self._is_recorded:
             replay.refuse_while_recording("changes a tensor that outlives the call")
-            changes.note()
+            versioning.bump_version()
         self.buffer = result.convert(self.backend, self.dtype).buffer
         self._is_mask = False
         return self
@@ -486,7 +486,7 @@ class Tensor(TensorBase):
         with shape_errors("assign"):
             updated[index] = values.numpy()
         self.buffer = self.backend.from_numpy(updated)
-        changes.note()
+        versioning.bump_version()
 
         if self._view_of is not None:
             base, view_function = self._view_of

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
-from netapix.autograd.operands import whole
+from netapix.autograd.operands import checked_int
 from netapix.backends.types import Window
 from netapix.errors import ConfigError, ShapeError
 
@@ -11,13 +11,13 @@ from netapix.errors import ConfigError, ShapeError
 Padding: TypeAlias = int | Literal["same"] | Sequence[int]
 
 
-def sides(padding: Padding, window: Window) -> tuple[int, int, int, int]:
+def padding_sides(padding: Padding, window: Window) -> tuple[int, int, int, int]:
     """The padding as (top, left, bottom, right). Where `same` needs an odd total, the extra one comes last."""
     if isinstance(padding, str) and padding == "same":
-        span = window.spanned()
+        span = window.undilated()
         return (span.height - 1) // 2, (span.width - 1) // 2, span.height // 2, span.width // 2
     values = padding if isinstance(padding, tuple | list) else [padding]
-    amounts = [whole(value, "padding", minimum=0) for value in values]
+    amounts = [checked_int(value, "padding", minimum=0) for value in values]
     if len(amounts) not in (1, 2, 4):
         raise ConfigError(f"padding is one number, or rows and columns, or top, left, bottom and right, not {padding}")
     top, left, bottom, right = amounts * (4 // len(amounts))
@@ -26,8 +26,8 @@ def sides(padding: Padding, window: Window) -> tuple[int, int, int, int]:
 
 def window_geometry(height: int, width: int, window: Window, padding: Padding) -> tuple[Window, int, int]:
     """The window with its padding filled in, and the height and the width of its output on an image."""
-    top, left, bottom, right = sides(padding, window)
-    span = window.spanned()
+    top, left, bottom, right = padding_sides(padding, window)
+    span = window.undilated()
     padded_height = top + height + bottom
     padded_width = left + width + right
     if span.height > padded_height or span.width > padded_width:
@@ -42,6 +42,6 @@ def sequence_padding(padding: Padding, size: int, dilation: int = 1) -> tuple[in
     """A sequence's padding, as that of an image of one row. Two numbers are what comes before it and after it."""
     if isinstance(padding, tuple | list) and len(padding) == 2:
         before, after = padding
-        return sides((0, before, 0, after), Window(1, size, stride=1))
-    _, left, _, right = sides(padding, Window(1, size, stride=1, dilation=dilation))
+        return padding_sides((0, before, 0, after), Window(1, size, stride=1))
+    _, left, _, right = padding_sides(padding, Window(1, size, stride=1, dilation=dilation))
     return 0, left, 0, right

@@ -47,7 +47,7 @@ class Backend:
         """Copy from the host into an existing buffer."""
         out[...] = array
 
-    def reachable(self, samples: Array) -> Array | None:
+    def make_gatherable(self, samples: Array) -> Array | None:
         """The samples in memory that `gather` can read, or None if they do not fit there."""
         return samples
 

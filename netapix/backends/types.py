@@ -23,7 +23,7 @@ class Window(NamedTuple):
     left: int = 0
     dilation: int = 1  # the step between a filter's taps
 
-    def spanned(self) -> "Window":
+    def undilated(self) -> "Window":
         """The undilated window that covers the same extent."""
         height = (self.height - 1) * self.dilation + 1
         width = (self.width - 1) * self.dilation + 1

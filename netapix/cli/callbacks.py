@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from netapix.cli.output import print_note, print_text
 from netapix.cli.progress import new_bar
-from netapix.errors import counted
+from netapix.errors import pluralize
 from netapix.formats.log import Epoch
 from netapix.training.job import Score
 from netapix.training.loop import Callback, Run
@@ -51,8 +51,8 @@ class ProgressDisplay(Callback):
         self._run = run
         job = run.job
         backend = job.training.backend
-        device = counted(backend.threads, "thread") if backend.name == "cpu" else backend.name
-        samples = counted(job.batches.split.train_size, "sample")
+        device = pluralize(backend.threads, "thread") if backend.name == "cpu" else backend.name
+        samples = pluralize(job.batches.split.train_size, "sample")
         print_text(f"{job.model}\n\nTraining on {samples}, validating on {job.validation_size:,}; {device}.")
         self._bar = self._stack.enter_context(new_bar(on_stderr=False))
         self._task = self._bar.add_task("Starting", total=run.schedule.total, completed=run.state.iteration, status="")

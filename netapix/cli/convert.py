@@ -8,7 +8,7 @@ import click
 from netapix.cli import options
 from netapix.cli.options import PATH, example
 from netapix.cli.output import print_text
-from netapix.errors import counted
+from netapix.errors import pluralize
 from netapix.notices import printable
 
 _samples_out = click.option(
@@ -28,7 +28,7 @@ _channels = click.option("--channels", type=click.Choice([1, 3]), help="Grey or 
 
 
 def _report(count: int, noun: str, out: Path) -> None:
-    print_text(printable(f"Wrote {counted(count, noun)} to {out}"))
+    print_text(printable(f"Wrote {pluralize(count, noun)} to {out}"))
 
 
 def _parse_range(context: click.Context, parameter: click.Parameter, text: str | None) -> slice | None:

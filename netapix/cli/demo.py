@@ -41,7 +41,7 @@ def demo(context: click.Context, folder: Path) -> None:
         f"{command} --quiet" if command.startswith("train") and not sys.stdout.isatty() else command
         for command in DEMO_COMMANDS
     ]
-    atomic.write_whole(script, "".join(f"netapix {command}\n" for command in commands).encode())
+    atomic.atomic_write(script, "".join(f"netapix {command}\n" for command in commands).encode())
 
     test_count = DEMO_DIGITS // 8
     message = f"Drawing {DEMO_DIGITS:,} synthetic digits in {folder / 'digits'}, and {test_count} more to test on."

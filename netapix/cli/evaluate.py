@@ -43,7 +43,7 @@ def evaluate(
 ) -> None:  # fmt: skip
     """Measure a model on DATA with known answers."""
     from netapix.backends import get_backend
-    from netapix.data import seen
+    from netapix.data import leakage
     from netapix.evaluation.evaluate import evaluate as evaluate_model
     from netapix.model.model import load_model
 
@@ -51,7 +51,7 @@ def evaluate(
         raise DataError(f"{report}: a report's name must end in .html")
     model = load_model(weights, "reference")
     model.network.move(get_backend(device, options.thread_count(threads)))
-    result = evaluate_model(data, model, target, sheet, skip_bad, trained_on=seen.read(weights.parent))
+    result = evaluate_model(data, model, target, sheet, skip_bad, trained_on=leakage.read(weights.parent))
     for warning in result.warnings:
         print_note(warning, warning=True)
     if plot:
@@ -71,9 +71,9 @@ def evaluate(
 
 
 def _print_evaluation(evaluation: "Evaluation") -> None:
-    from netapix.evaluation.formatting import tables_of
+    from netapix.evaluation.formatting import format_tables
 
-    main_table, *other_tables = tables_of(evaluation)
+    main_table, *other_tables = format_tables(evaluation)
     print_table(main_table.rows)
     for table in other_tables:
         print_text(f"\n{printable(table.title)}")

@@ -21,11 +21,11 @@ def import_model(source: str, model: Path, size: tuple[int, int] | None) -> None
 
     SOURCE is a Hugging Face name, a folder with the same files, or an .onnx file.
     """
-    from netapix.pretrained.importing import imported
+    from netapix.pretrained.importing import import_pretrained
 
     if model.suffix.lower() != ".npw":
         raise DataError(f"{model}: this is not a name for a weights file; end it in .npw")
-    result = imported(source, size)
+    result = import_pretrained(source, size)
     result.save(model)
     print_note(
         f"Wrote {model}: {len(result.network.graph.layers):,} layers, "

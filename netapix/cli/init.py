@@ -63,7 +63,7 @@ def init(
     text, duration = starter_config(data, init_options)
     if out.exists() and not force and out.read_bytes() != text.encode():
         raise DataError(f"{out}: this file exists; choose another with -o, or replace it with --force")
-    atomic.write_whole(out, text.encode())
+    atomic.atomic_write(out, text.encode())
     command = ["netapix", "train", str(out), str(data)]
     if skip_bad:
         command.append("--skip-bad")

@@ -8,7 +8,7 @@ import click
 from netapix.cli import options
 from netapix.cli.options import PATH, example
 from netapix.cli.output import print_json, print_note, print_table, print_text
-from netapix.errors import listing
+from netapix.errors import format_list
 from netapix.notices import printable
 
 
@@ -20,7 +20,7 @@ from netapix.notices import printable
 def inspect(file: Path, as_json: bool, values: bool, plot: Path | None) -> None:
     """Show the layers of a config or of weights."""
     from netapix.inspection import summary
-    from netapix.nn.summary import table_of
+    from netapix.nn.summary import format_summary
 
     graph, description = summary.inspect(file, values)
     if plot:
@@ -30,10 +30,10 @@ def inspect(file: Path, as_json: bool, values: bool, plot: Path | None) -> None:
     if as_json:
         print_json(description)
         return
-    print_text(f"{table_of(graph)}\n\nLoss: {description['loss']}")
+    print_text(f"{format_summary(graph)}\n\nLoss: {description['loss']}")
     for name in ("classes", "columns", "target_columns"):
         if name in description:
-            print_text(printable(f"{name.replace('_', ' ').capitalize()}: {listing(description[name], 30)}"))
+            print_text(printable(f"{name.replace('_', ' ').capitalize()}: {format_list(description[name], 30)}"))
     if "classic" in description:  # only a weights file has this field
         is_classic = description["classic"]
         layout = "classic, which the original runs too" if is_classic else "extended, which the original refuses"

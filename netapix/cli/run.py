@@ -18,7 +18,7 @@ from netapix.notices import printable
 
 if TYPE_CHECKING:
     from netapix.features.target import Target
-    from netapix.inference.predictor import Answer
+    from netapix.inference.predictor import Prediction
     from netapix.inference.query import Query
 
 
@@ -93,7 +93,7 @@ def run(
     if as_json and csv_path == Path("-"):
         raise click.UsageError("--json and --csv - would both print; give --csv a file")
     model = load_model(weights, "reference")
-    task = model.task.in_tiles() if tiles else model.task
+    task = model.task.as_tiled() if tiles else model.task
     input_files = list_files(sources, task, folder)
     input_paths = {file.path.resolve() for file in input_files} if png or csv_path else set()
     if png and not task.target.can_draw:
@@ -106,21 +106,21 @@ def run(
     errors: list[str] = []
     answer_count = 0
 
-    def answers_to(query: "Query", directory: AtomicDirectory | None) -> Iterator["Answer"]:
+    def predictions_for(query: "Query", directory: AtomicDirectory | None) -> Iterator["Prediction"]:
         """Yield a query's predictions, and print them and write their files on the way."""
         nonlocal answer_count
         chooser.expected_samples = max(len(input_files), len(query))
-        for answer in predictor.answers(query, None if csv_path else directory):
-            if answer.error:
-                errors.append(answer.error)
+        for prediction in predictor.predict_query(query, None if csv_path else directory):
+            if prediction.error:
+                errors.append(prediction.error)
             else:
                 answer_count += 1
                 if png and directory:
-                    write_png(answer, task.target, directory, input_paths)
+                    write_png(prediction, task.target, directory, input_paths)
                 if as_json or not csv_path:
-                    _print_answer(answer, task.target, as_json, folder)
-            yield answer
-        for warning in query.findings.summary():
+                    _print_prediction(prediction, task.target, as_json, folder)
+            yield prediction
+        for warning in query.diagnostics.summary():
             print_note(warning, warning=True)
 
     def queries() -> Iterator["Query"]:
@@ -133,22 +133,22 @@ def run(
     with AtomicDirectory(folder) if writes_files else contextlib.nullcontext() as directory:
         if csv_path:
             to_rows = CsvRows(task, with_errors=skip_bad)
-            rows = (row for query in queries() for row in to_rows(query, answers_to(query, directory)))
+            rows = (row for query in queries() for row in to_rows(query, predictions_for(query, directory)))
             _write_table(rows, csv_path)
         else:
             for query in queries():
-                collections.deque(answers_to(query, directory), maxlen=0)  # exhausts it, keeping nothing
+                collections.deque(predictions_for(query, directory), maxlen=0)  # exhausts it, keeping nothing
 
 
-def _print_answer(answer: "Answer", target: "Target", as_json: bool, folder: Path) -> None:
-    assert answer.output is not None
+def _print_prediction(prediction: "Prediction", target: "Target", as_json: bool, folder: Path) -> None:
+    assert prediction.output is not None
     if as_json:
-        print_json(answer.to_json(target))
+        print_json(prediction.to_json(target))
         return
-    series = f" ({', '.join(answer.ids.values())})" if answer.ids else ""
-    start = f"from {answer.times[0]}, " if answer.times else ""
-    text = target.to_text(answer.output, folder / f"{answer.stem}.npo")
-    print(printable(f"{answer.name}{series}: {start}{text}"))
+    series = f" ({', '.join(prediction.ids.values())})" if prediction.ids else ""
+    start = f"from {prediction.times[0]}, " if prediction.times else ""
+    text = target.to_text(prediction.output, folder / f"{prediction.stem}.npo")
+    print(printable(f"{prediction.name}{series}: {start}{text}"))
 
 
 def _write_table(rows: Iterator[list[object]], path: Path) -> None:
@@ -160,6 +160,6 @@ def _write_table(rows: Iterator[list[object]], path: Path) -> None:
         escaped_rows = ([printable(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
         write_rows(sys.stdout, escaped_rows if sys.stdout.isatty() else rows)
         return
-    with atomic.replacing(path) as file:
+    with atomic.atomic_open(path) as file:
         write_rows(codecs.getwriter("utf-8")(file, "backslashreplace"), rows)  # type: ignore[arg-type]
     print_note(f"Wrote {path}")

@@ -17,7 +17,7 @@ from netapix import notices
 from netapix.cli.callbacks import LogPrinter, ProgressDisplay
 from netapix.cli.output import print_error, print_note, print_table
 from netapix.cli.process import handling_signals
-from netapix.errors import NetapixError, counted
+from netapix.errors import NetapixError, pluralize
 from netapix.streams import meter
 from netapix.training import folder
 from netapix.training.loop import INTERRUPTED, Callback, Run, RunSummary
@@ -97,7 +97,7 @@ def _aborting_all_ranks_on_error(ranks: Ranks) -> Iterator[None]:
 
 def _print_summary(summary: RunSummary, out: Path) -> None:
     state = summary.state
-    print_note(f"Stopped after {counted(state.iteration, 'iteration')}: {summary.reason}.")
+    print_note(f"Stopped after {pluralize(state.iteration, 'iteration')}: {summary.reason}.")
     if summary.reason == INTERRUPTED:
         arguments = [argument for argument in sys.argv[1:] if argument != "--resume"]
         print_note(f"The run is saved in {out}. To go on: {shlex.join(['netapix', *arguments, '--resume'])}")

@@ -110,7 +110,7 @@ class Expansion:
     def final_activation(self) -> str:
         """The activation that the built graph will end in, which is known before any size is."""
         node = self.output
-        while node.layer and node.layer.passes_on and node.layer.activation == "linear":
+        while node.layer and node.layer.is_passthrough and node.layer.activation == "linear":
             node = node.sources[0]
         return node.layer.activation if node.layer else "linear"
 

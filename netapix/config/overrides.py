@@ -12,7 +12,7 @@ from typing import Any
 
 from netapix.config.section_keys import CommonKeys, LossKeys, UseKeys
 from netapix.config.settings import Settings
-from netapix.errors import ConfigError, listing, suggestion
+from netapix.errors import ConfigError, format_list, suggestion
 from netapix.formats.npx import RawValue, Section
 from netapix.nn.keys import Keyed
 from netapix.nn.layer import SECTIONS
@@ -99,5 +99,5 @@ def override_layers(sections: list[Section], overrides: Mapping[str, Any]) -> li
 def _explain_unknown_address(address: str, valid_addresses: Collection[str]) -> str:
     numbered = [valid for valid in valid_addresses if re.fullmatch(rf"{re.escape(address)}[0-9]+", valid)]
     if numbered:
-        return f"there are several: {listing(numbered)}"
+        return f"there are several: {format_list(numbered)}"
     return f"no layer is called so; {suggestion(address, valid_addresses)}"

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from netapix.autograd.tensor import Tensor
 from netapix.errors import ConfigError
-from netapix.nn.keys import Text, Whole, key
+from netapix.nn.keys import Integer, Text, key
 from netapix.nn.layer import Context, Layer, activation_key, layer
 
 
@@ -26,7 +26,7 @@ class Pretrained(Layer):
         "patches as an image) and `token_and_mean` (the class token beside the patches' mean).",
         "features",
     )
-    unfreeze: int = key(Whole(0), "Train only this many of its last blocks, whatever `frozen` says.", 0)
+    unfreeze: int = key(Integer(0), "Train only this many of its last blocks, whatever `frozen` says.", 0)
     activation: str = activation_key()
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:

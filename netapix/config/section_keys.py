@@ -7,7 +7,7 @@ from netapix.autograd.operands import SOFTMAXES
 from netapix.backends.functions import LOSSES
 from netapix.backends.types import Loss
 from netapix.errors import ConfigError
-from netapix.nn.keys import Choice, Flag, Keyed, Real, Text, Whole, key
+from netapix.nn.keys import Choice, Flag, Integer, Keyed, Real, Text, key
 
 MIN_PROBABILITY = 1e-15  # at which the reported cross-entropy clamps a probability
 
@@ -25,7 +25,7 @@ class LossKeys(Keyed):
     smoothing: float = key(
         Real(below=1), "Mix this much of an even spread into the targets of `entropy` or `binary`.", 0.0
     )
-    input: int | None = key(Whole(), "The size of the network's output.", None)
+    input: int | None = key(Integer(), "The size of the network's output.", None)
     from_: str | None = key(Text(), "The layer that is the network's output. By default, the last.", None)
     dice: float = key(Real(), "For masks: add this much of the Dice loss of every class but the commonest.", 0.0)
 
@@ -57,7 +57,7 @@ class CommonKeys(Keyed):
     )
     share: str | None = key(Text(), "Use the weights of this earlier layer.", None)
     tie: str | None = key(Text(), "Like `share`, but for its main weight alone: the bias is this layer's own.", None)
-    input: int | None = key(Whole(), "The size of its input, which is checked.", None)
+    input: int | None = key(Integer(), "The size of its input, which is checked.", None)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -75,5 +75,5 @@ class UseKeys(Keyed):
     """
 
     block: str = key(Text(), "The block's name.")
-    repeat: int = key(Whole(), "Copies, one feeding the next.", 1)
+    repeat: int = key(Integer(), "Copies, one feeding the next.", 1)
     frozen: bool = key(Flag(), "Do not train these copies.", False)

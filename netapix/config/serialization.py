@@ -49,17 +49,17 @@ def graph_to_sections(graph: Graph, loss: Loss) -> list[Section]:
     output_name = refer_to(graph.output) if graph.output.index < len(graph.layers) else None
 
     input_shape = dict(zip(_SHAPE_KEYS[graph.input.spec.kind], graph.input.shape, strict=False))
-    sections = [npx.section("config", **input_shape)]
+    sections = [npx.make_section("config", **input_shape)]
     for vertex, layer in graph.layers.items():
         name = labels[vertex] if vertex in needs_name else None
-        sections.append(npx.section(layer.section, name=name, **wiring[vertex], **layer.as_text()))
+        sections.append(npx.make_section(layer.section, name=name, **wiring[vertex], **layer.as_text()))
     loss_keys = {
         "activation": loss.kind,
         "smoothing": loss.smoothing or None,
         "dice": loss.dice or None,
         "from": output_name,
     }
-    return [*sections, npx.section("loss", **loss_keys)]
+    return [*sections, npx.make_section("loss", **loss_keys)]
 
 
 def _find_sharing(graph: Graph, vertex: Vertex, earlier_users: dict[Slot, list[Vertex]]) -> _Sharing | None:

@@ -6,7 +6,7 @@ from typing import Any
 from netapix.features.image import RESIZE_RULES
 from netapix.features.table.column import ColumnOptions
 from netapix.features.target import task_names
-from netapix.nn.keys import Choice, Flag, Keyed, Real, Text, Whole, key
+from netapix.nn.keys import Choice, Flag, Integer, Keyed, Real, Text, key
 from netapix.nn.weights import INITS
 
 AUGMENTATIONS = ("flip", "flip_vertical", "shift", "zoom", "rotate", "colour", "erase")
@@ -43,10 +43,10 @@ class Settings(Keyed):
     """The input and the training. It comes first, once."""
 
     # The input and the target
-    width: int = key(Whole(0), "The input's width. Data that knows its shape supplies all three.", 0)
-    height: int = key(Whole(0), "The input's height.", 0)
-    channels: int = key(Whole(0), "The input's channels.", 0)
-    length: int = key(Whole(0), "The input's positions, if it is a sequence of so many `channels`.", 0)
+    width: int = key(Integer(0), "The input's width. Data that knows its shape supplies all three.", 0)
+    height: int = key(Integer(0), "The input's height.", 0)
+    channels: int = key(Integer(0), "The input's channels.", 0)
+    length: int = key(Integer(0), "The input's positions, if it is a sequence of so many `channels`.", 0)
     resize: str = key(
         Choice(*RESIZE_RULES),
         "How an image of another aspect is fitted: cut around its centre, padded with black, or stretched. Where the "
@@ -55,7 +55,7 @@ class Settings(Keyed):
         "`stretch` with masks and for `tiles` with images, since every pixel needs an answer.",
         "crop",
     )
-    shrink: int = key(Whole(most=64), "With `resize=tiles`: first make each image so many times smaller.", 1)
+    shrink: int = key(Integer(maximum=64), "With `resize=tiles`: first make each image so many times smaller.", 1)
     task: str | None = key(
         TaskName(),
         "What the target is, where the data could be read in several ways. `labels` are several at once.",
@@ -91,17 +91,19 @@ class Settings(Keyed):
     booleans: str | None = key(Text(), "Columns of true and false, or yes and no.", None)
     dates: str | None = key(Text(), "Columns of dates, with or without a time.", None)
     texts: str | None = key(Text(), "Columns of free text, for a `[bag]` or an `[embedding]`.", None)
-    word_grams: int = key(Whole(most=5), "A text's bag has its runs of up to this many words.", 2)
-    letter_grams: int = key(Whole(0, most=8), "It also has each word's runs of 2 up to this many letters. 0 is off.", 0)
-    text_length: int = key(
-        Whole(0, most=2**16), "In place of a bag: a text's first so many words, for an `[embedding]`.", 0
+    word_grams: int = key(Integer(maximum=5), "A text's bag has its runs of up to this many words.", 2)
+    letter_grams: int = key(
+        Integer(0, maximum=8), "It also has each word's runs of 2 up to this many letters. 0 is off.", 0
     )
-    vocabulary: int = key(Whole(most=2**22), "The most n-grams or words that a text column keeps.", 100_000)
+    text_length: int = key(
+        Integer(0, maximum=2**16), "In place of a bag: a text's first so many words, for an `[embedding]`.", 0
+    )
+    vocabulary: int = key(Integer(maximum=2**22), "The most n-grams or words that a text column keeps.", 100_000)
     time: str | None = key(Text(), "A column of dates or numbers that makes the table a series.", None)
     series: str | None = key(Text(), "Columns whose values name separate series, with commas.", None)
-    horizon: int = key(Whole(most=10_000), "The steps of a series to forecast.", 1)
+    horizon: int = key(Integer(maximum=10_000), "The steps of a series to forecast.", 1)
     window: int | None = key(
-        Whole(most=100_000), "The earlier steps that a forecast goes by. By default a few seasons.", None
+        Integer(maximum=100_000), "The earlier steps that a forecast goes by. By default a few seasons.", None
     )
     day_first: bool | None = key(
         Flag(), "Whether 01/02/2024 is in February. By default the other dates must show it.", None
@@ -112,11 +114,11 @@ class Settings(Keyed):
     sheet: str | None = key(Text(), "A workbook's sheet, by its name. By default the first visible table.", None)
 
     # The run and its validation
-    batch: int = key(Whole(), "Samples for each update.", 32)
-    epochs: int | None = key(Whole(), "Stop after this many epochs in total.", None)
-    iterations: int | None = key(Whole(), "Stop after this many updates in total.", None)
+    batch: int = key(Integer(), "Samples for each update.", 32)
+    epochs: int | None = key(Integer(), "Stop after this many epochs in total.", None)
+    iterations: int | None = key(Integer(), "Stop after this many updates in total.", None)
     patience: int | None = key(
-        Whole(),
+        Integer(),
         "Stop after this many epochs without a lower validation error; 10 if neither `epochs` nor `iterations` is set.",
         None,
     )
@@ -135,7 +137,7 @@ class Settings(Keyed):
     )
     split_time: str | None = key(Text(), "A column of dates or numbers. Its latest rows are the ones held out.", None)
     folds: int = key(
-        Whole(most=100),
+        Integer(maximum=100),
         "Train this many copies of the network as one model, which averages them. Each holds out another fold, so "
         "every sample is both trained and validated on.",
         1,
@@ -152,10 +154,10 @@ class Settings(Keyed):
     average: float = key(
         Real(below=1), "Validate and save a moving average of the weights, which keeps this much at each update.", 0.0
     )
-    backup: int = key(Whole(0), "Save `<iteration>.npw` at each positive multiple of this.", 0)
-    seed: int = key(Whole(0), "Decides the starting weights, the order, the split, dropout and augmentation.", 0)
+    backup: int = key(Integer(0), "Save `<iteration>.npw` at each positive multiple of this.", 0)
+    seed: int = key(Integer(0), "Decides the starting weights, the order, the split, dropout and augmentation.", 0)
     shuffle: bool = key(Flag(), "Reorder the samples each epoch.", True)
-    threads: int = key(Whole(0), "CPU threads. 0, or more than there are cores, means all.", 0)
+    threads: int = key(Integer(0), "CPU threads. 0, or more than there are cores, means all.", 0)
     precision: str = key(
         Choice("float32", "bf16"),
         "`bf16` rounds the operands of a transformer's large products while training, on a CPU that multiplies it.",
@@ -206,7 +208,7 @@ class Settings(Keyed):
 
     # Augmentation
     flip: bool = key(Flag(), "Mirror half of the training images. An image target moves with its input.", False)
-    shift: int = key(Whole(0), "Move each training image by up to this many pixels, with zeros coming in.", 0)
+    shift: int = key(Integer(0), "Move each training image by up to this many pixels, with zeros coming in.", 0)
     flip_vertical: bool = key(Flag(), "Turn half of the training images upside down.", False)
     zoom: float = key(
         Real(below=1), "Crop each training image at random, by up to this share of a side, and enlarge it.", 0.0
@@ -218,7 +220,7 @@ class Settings(Keyed):
         Real(), "Blend each sample and its target with another, by a share from Beta(mixup, mixup).", 0.0
     )
     views: int = key(
-        Whole(0, most=100),
+        Integer(0, maximum=100),
         "With a frozen start: augment each image in only this many ways, so that the start's outputs can be cached.",
         0,
     )
@@ -239,7 +241,7 @@ class Settings(Keyed):
         if self.decay and self.learning != "adamw":
             conflicts["decay"] = f"decay belongs to learning=adamw; with {self.learning}, use l2"
         if self.learning == "lbfgs":
-            for name in self.chosen().keys() & {*AUGMENTATIONS, "mixup", "holdout", "folds", "average"}:
+            for name in self.non_default_settings().keys() & {*AUGMENTATIONS, "mixup", "holdout", "folds", "average"}:
                 conflicts[name] = f"L-BFGS needs the same data and loss at every step: remove {name}"
 
         has_other_split = self.folds > 1 or self.holdout == "rotate" or bool(self.split_group)
@@ -255,7 +257,7 @@ class Settings(Keyed):
             conflicts["time"] = "a series holds out its latest stretch alone: remove folds, holdout and split_group"
 
         if not self.time:
-            for name in self.chosen().keys() & {"series", "horizon", "window"}:
+            for name in self.non_default_settings().keys() & {"series", "horizon", "window"}:
                 conflicts[name] = f"{name} needs time=, which names a series' column of dates"
         if self.shrink > 1 and self.resize != "tiles":
             conflicts["shrink"] = "shrink belongs to resize=tiles; any other rule goes by width and height"

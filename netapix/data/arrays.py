@@ -21,7 +21,7 @@ MAX_EXACT_INTEGER = 2**24  # in a float32
 
 class ArraySource(Source):
     name = "the arrays"
-    numbered = True
+    has_numbered_classes = True
 
     def __init__(self, *arrays: Any, options: ReadOptions) -> None:
         try:
@@ -41,7 +41,7 @@ class ArraySource(Source):
         self._are_class_indices = (
             are_integers and 0 <= self._unique_labels[0] <= self._unique_labels[-1] < limits.CLASSES
         )
-        self.task = Task.of(
+        self.task = Task.from_features(
             ArrayInput(spec=Spec.of(*_sample_shape(x))),
             target=Numbers(spec=Spec.of(*_sample_shape(y))),
             autoencoder=options.autoencoder,
@@ -54,7 +54,7 @@ class ArraySource(Source):
             labels = list(range(max(2, self._unique_labels[-1] + 1)))
         else:
             return self.task
-        return self.task.replace(target=Classes.named(list(map(str, labels))))
+        return self.task.replace(target=Classes.from_names(list(map(str, labels))))
 
     def load(self, task: Task) -> Samples:
         targets = self._targets_for(task)

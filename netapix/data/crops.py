@@ -10,7 +10,7 @@ import numpy as np
 
 from netapix.backends.types import Array, Shape
 from netapix.formats.raw import as_floats
-from netapix.inference.tiling import window_of
+from netapix.inference.tiling import crop_with_reflection
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,9 @@ class Crops:
         return len(self.windows)
 
     def __getitem__(self, rows: slice | Array) -> Array:
-        return self.moved(rows, None)
+        return self.shifted(rows, None)
 
-    def moved(self, rows: slice | Array, shifts: Array | None) -> Array:
+    def shifted(self, rows: slice | Array, shifts: Array | None) -> Array:
         """These rows, with each window shifted by a fraction of its (height, width), but kept within its image."""
         windows = self.windows[rows]
         image_indices = windows[:, 0]
@@ -61,7 +61,7 @@ class Crops:
         for index, corner in zip(image_indices, corners, strict=True):
             image = self.images[index]
             top, left = np.clip(corner, 0, np.maximum(image.shape[:2] - crop_size, 0))
-            crop = window_of(image, top, left, self.height, self.width)
+            crop = crop_with_reflection(image, top, left, self.height, self.width)
             if self.pads_with_zeros:
                 crop[image.shape[0] :] = 0
                 crop[:, image.shape[1] :] = 0

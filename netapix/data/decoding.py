@@ -10,13 +10,13 @@ import numpy as np
 
 from netapix import notices
 from netapix.backends.types import Array, Shape
-from netapix.errors import DataError, counted, listing
-from netapix.features.image_loading import outline_of
+from netapix.errors import DataError, format_list, pluralize
+from netapix.features.image_loading import read_image_shape
 from netapix.formats import files, images
 from netapix.formats.files import Listing
 from netapix.formats.image_files import BadImageError, image_suffixes
 from netapix.formats.raw import as_floats
-from netapix.streams import in_parallel, spill
+from netapix.streams import parallel_map, spill_to_disk
 
 R = TypeVar("R")
 MAX_LISTED = 20  # unreadable images that an error names
@@ -35,7 +35,7 @@ def find_images(path: Path, exclude: Path | None = None, description: str = "ima
 
 def find_targets(path: Path, out: Path) -> Listing:
     """The target files under a path: texts if there are any, so they can share a folder with inputs; else images."""
-    text_names = files.names_under(path, {".txt"}, out) if path.is_dir() else []
+    text_names = files.list_names(path, {".txt"}, out) if path.is_dir() else []
     if text_names:
         return Listing(path, text_names)
     return files.find(path, image_suffixes(), "texts (.txt) or images", out)
@@ -56,7 +56,7 @@ def each_image(
             return BadImageError(error.path, error.cause)  # without the traceback, and the pixels that it holds
 
     errors: list[BadImageError] = []
-    for index, result in enumerate(in_parallel(result_or_error, range(count), count, progress_label)):
+    for index, result in enumerate(parallel_map(result_or_error, range(count), count, progress_label)):
         if isinstance(result, BadImageError):
             errors.append(result)
         elif skip_bad or not errors:
@@ -69,7 +69,7 @@ def _report_bad_images(errors: list[BadImageError], image_count: int, skip_bad: 
     has_good_images = len(errors) < image_count
     if skip_bad and has_good_images:
         paths = [error.path for error in errors]
-        notices.warn(f"skipped {counted(len(errors), 'image')} that cannot be read: {listing(paths)}")
+        notices.warn(f"skipped {pluralize(len(errors), 'image')} that cannot be read: {format_list(paths)}")
         return
 
     lines = [str(error) for error in errors[:MAX_LISTED]]
@@ -80,18 +80,20 @@ def _report_bad_images(errors: list[BadImageError], image_count: int, skip_bad: 
     raise DataError("\n".join(lines))
 
 
-def read_shapes(sources: Sequence[Any]) -> list[images.Outline | None]:
+def read_shapes(sources: Sequence[Any]) -> list[images.ImageShape | None]:
     """The shape of each path or in-memory image, or None for one that cannot be read. Raises if none can."""
 
-    def shape_or_none(image: Any) -> images.Outline | None:
+    def shape_or_none(image: Any) -> images.ImageShape | None:
         try:
-            return outline_of(image)
+            return read_image_shape(image)
         except BadImageError:
             return None  # reported when the image is decoded
 
-    shapes = list(in_parallel(shape_or_none, sources, len(sources), "Measuring images"))
+    shapes = list(parallel_map(shape_or_none, sources, len(sources), "Measuring images"))
     if not any(shapes):  # a second pass raises, with each image's cause
-        list(each_image(lambda index: outline_of(sources[index]), len(sources), "Measuring images", skip_bad=False))
+        list(
+            each_image(lambda index: read_image_shape(sources[index]), len(sources), "Measuring images", skip_bad=False)
+        )
     return shapes
 
 
@@ -137,7 +139,7 @@ def read_all(
                 shapes.append(interned_shapes.setdefault(pixels.shape, pixels.shape))
                 yield pixels if dtype is np.uint8 else as_floats(pixels)
 
-        values = spill(arrays(), 1, dtype).reshape(-1)
+        values = spill_to_disk(arrays(), 1, dtype).reshape(-1)
         return PackedImages(values, shapes), indices
 
     try:

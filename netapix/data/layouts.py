@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from netapix import limits
 from netapix.data.pairing import IMAGE_FOLDERS, MASK_FOLDERS, find_pairs, folder_role
-from netapix.errors import DataError, listing
+from netapix.errors import DataError, format_list
 from netapix.formats import files, tables
 from netapix.formats.files import Listing
 from netapix.formats.image_files import image_suffixes
@@ -38,16 +38,18 @@ def _words(name: str) -> set[str]:
 
 def _subfolders(folder: Path) -> list[Path]:
     """In natural order, without the folders of training runs."""
-    paths = [Path(entry) for entry in files.visible(folder) if entry.is_dir()]
-    paths = [path for path in paths if not files.holds_a_run(path)]
-    return sorted(paths, key=lambda path: files.natural(path.name))
+    paths = [Path(entry) for entry in files.visible_entries(folder) if entry.is_dir()]
+    paths = [path for path in paths if not files.is_run_folder(path)]
+    return sorted(paths, key=lambda path: files.natural_sort_key(path.name))
 
 
 def _holds_samples(folder: Path) -> bool:
     """True if images or `.npt` files lie directly in this folder."""
 
     sample_suffixes = {".npt", *image_suffixes()}
-    return any(files.suffix(entry.name) in sample_suffixes and not entry.is_dir() for entry in files.visible(folder))
+    return any(
+        files.suffix(entry.name) in sample_suffixes and not entry.is_dir() for entry in files.visible_entries(folder)
+    )
 
 
 def skip_wrappers(folder: Path, classes: Collection[str] = ()) -> Path:
@@ -94,7 +96,7 @@ def find_splits(folder: Path, classes: Collection[str] = ()) -> SplitPaths | Non
 
 def _find_table_splits(folder: Path) -> SplitPaths | None:
     """`train.csv`, and perhaps `val.csv` and `test.csv`, unless the folder is a data set without them."""
-    paths = sorted(Path(entry) for entry in files.visible(folder) if not entry.is_dir())
+    paths = sorted(Path(entry) for entry in files.visible_entries(folder) if not entry.is_dir())
     paths_by_split = _group_by_split([path for path in paths if tables.table_suffix(path) in tables.SUFFIXES])
     if not paths_by_split["train"] or any(path.suffix == ".npt" for path in paths):
         return None
@@ -116,7 +118,7 @@ def _one_path_per_split(folder: Path, paths_by_split: dict[str, list[Path]]) -> 
     for split, paths in paths_by_split.items():
         if len(paths) > 1:
             names = [path.name for path in paths]
-            raise DataError(f"{folder}: any of {listing(names)} could be the {split} part; name one")
+            raise DataError(f"{folder}: any of {format_list(names)} could be the {split} part; name one")
     return SplitPaths(**{split: paths[0] for split, paths in paths_by_split.items() if paths})
 
 
@@ -126,17 +128,17 @@ def class_folders(image_files: Listing, exclude: Path | None = None) -> tuple[tu
     top_level_names = [name for name in image_files.names if "/" not in name]
     if top_level_names:
         raise DataError(
-            f"{root}: images need one subfolder for each class, and these have none: {listing(top_level_names)}"
+            f"{root}: images need one subfolder for each class, and these have none: {format_list(top_level_names)}"
         )
     _check_not_masks(image_files)
 
-    folders = sorted({name.partition("/")[0] for name in image_files.names}, key=files.natural)
+    folders = sorted({name.partition("/")[0] for name in image_files.names}, key=files.natural_sort_key)
     class_indices = {name: index for index, name in enumerate(folders)}
     empty_folders = [
         path.name for path in _subfolders(root) if path.name not in class_indices and not _is_output(path, exclude)
     ]
     if empty_folders:
-        raise DataError(f"{root}: these class folders hold no images: {listing(empty_folders)}")
+        raise DataError(f"{root}: these class folders hold no images: {format_list(empty_folders)}")
     _check_not_splits(image_files, folders)
     if len(folders) > limits.CLASSES:
         raise DataError(f"{root}: {len(folders):,} classes are more than the limit of {limits.CLASSES:,}")
@@ -153,7 +155,7 @@ def _is_output(folder: Path, destination: Path | None) -> bool:
         return True
     if destination and folder.resolve() == destination.resolve():
         return True
-    return bool(files.names_under(folder, _NETAPIX_SUFFIXES))
+    return bool(files.list_names(folder, _NETAPIX_SUFFIXES))
 
 
 def _check_not_splits(image_files: Listing, folders: list[str]) -> None:
@@ -165,7 +167,8 @@ def _check_not_splits(image_files: Listing, folders: list[str]) -> None:
         train_path = next((root / name for name in folders if name.lower() in _SPLIT_WORDS["train"]), None)
     if train_path:
         raise DataError(
-            f"{root}: its subfolders ({listing(folders)}) look like parts of a data set, not classes; use {train_path}"
+            f"{root}: its subfolders ({format_list(folders)}) look like parts of a data set, not classes; "
+            f"use {train_path}"
         )
 
 

@@ -12,8 +12,8 @@ import numpy as np
 
 from netapix.backends.types import Array
 from netapix.config.settings import Settings
-from netapix.errors import DataError, counted, listing
-from netapix.features.mask import MOST_CLASSES, NEAR, Coding, flat_pixels
+from netapix.errors import DataError, format_list, pluralize
+from netapix.features.mask import MAX_CLASSES, MAX_SOFT_DISTANCE, MaskCoding, flat_pixels
 from netapix.formats import masks
 
 MAX_HISTOGRAM_SIZE = 4096  # a JPEG has thousands of colours, and the rare ones decide nothing
@@ -40,7 +40,9 @@ def _count_codes(codes: Array) -> dict[int, int]:
     return dict(zip(unique_codes[most_common].tolist(), counts[most_common].tolist(), strict=True))
 
 
-def infer_coding(histograms: Iterable[MaskHistogram], settings: Settings, folder: Path) -> tuple[Coding, list[float]]:
+def infer_coding(
+    histograms: Iterable[MaskHistogram], settings: Settings, folder: Path
+) -> tuple[MaskCoding, list[float]]:
     """The coding of the masks in a folder, and each class's share of their pixels."""
     counts, flat_counts, palette_indices = _merge(histograms)
     is_soft = _is_soft(counts, flat_counts) if settings.mask_soft is None else settings.mask_soft
@@ -49,23 +51,23 @@ def infer_coding(histograms: Iterable[MaskHistogram], settings: Settings, folder
     if is_soft:
         palette_indices = {}
 
-    codes_by_name = {masks.name_of(palette_indices.get(code, code)): code for code in codes}
+    codes_by_name = {masks.format_code(palette_indices.get(code, code)): code for code in codes}
     if settings.mask_ignore is None:
         ignored = _guess_ignored(codes_by_name)
     else:
         ignored = _parse_ignored(settings.mask_ignore, codes_by_name, folder)
     codes = [code for code in codes if code not in ignored]
-    if not 2 <= len(codes) <= MOST_CLASSES:
+    if not 2 <= len(codes) <= MAX_CLASSES:
         advice = "there is nothing to learn" if len(codes) < 2 else "if they are pictures, the task is images"
-        raise DataError(f"{folder}: the masks have {counted(len(codes), 'different value')}; {advice}")
+        raise DataError(f"{folder}: the masks have {pluralize(len(codes), 'different value')}; {advice}")
 
     # Each value's pixels count for the class, or the ignored value, whose colour is nearest.
-    distances = abs(masks.colours_of(list(counts))[:, None] - masks.colours_of([*codes, *ignored])).max(axis=2)
+    distances = abs(masks.codes_to_rgb(list(counts))[:, None] - masks.codes_to_rgb([*codes, *ignored])).max(axis=2)
     pixel_counts = np.bincount(distances.argmin(axis=1), weights=list(counts.values()), minlength=len(codes))
     class_counts = pixel_counts[: len(codes)].tolist()
     background = class_counts.index(max(class_counts))
     class_palette_indices = tuple(palette_indices[code] for code in codes) if palette_indices else None
-    coding = Coding(tuple(codes), ignored, is_soft, class_palette_indices, background)
+    coding = MaskCoding(tuple(codes), ignored, is_soft, class_palette_indices, background)
     return coding, [count / sum(class_counts) for count in class_counts]
 
 
@@ -90,7 +92,7 @@ def _merge(histograms: Iterable[MaskHistogram]) -> tuple[Counter[int], Counter[i
 
 def _is_soft(counts: Counter[int], flat_counts: Counter[int]) -> bool:
     """True if the classes lie far apart and most values are seldom flat, as blending and JPEG leave them."""
-    if len(counts) < MIN_SOFT_VALUES or np.ptp(masks.colours_of(list(counts)), axis=0).max() < MIN_SOFT_CONTRAST:
+    if len(counts) < MIN_SOFT_VALUES or np.ptp(masks.codes_to_rgb(list(counts)), axis=0).max() < MIN_SOFT_CONTRAST:
         return False
     edge_value_count = sum(4 * flat_counts[code] < count for code, count in counts.items())
     return 2 * edge_value_count > len(counts)
@@ -98,10 +100,12 @@ def _is_soft(counts: Counter[int], flat_counts: Counter[int]) -> bool:
 
 def _solid_codes(counts: Counter[int], flat_counts: Counter[int]) -> list[int]:
     """The classes of soft masks: the values that fill areas. Grey ones always have black and white, however thin."""
-    spans_black_to_white = min(counts) < NEAR and 255 - 2 * NEAR < max(counts) < 256
+    spans_black_to_white = min(counts) < MAX_SOFT_DISTANCE and 255 - 2 * MAX_SOFT_DISTANCE < max(counts) < 256
     solid = [0, 255] if spans_black_to_white else []
-    for code, flat_count in flat_counts.most_common(4 * MOST_CLASSES):
-        is_distinct = not solid or abs(masks.colours_of(solid) - masks.colours_of(code)).max(axis=1).min() > NEAR
+    for code, flat_count in flat_counts.most_common(4 * MAX_CLASSES):
+        is_distinct = (
+            not solid or abs(masks.codes_to_rgb(solid) - masks.codes_to_rgb(code)).max(axis=1).min() > MAX_SOFT_DISTANCE
+        )
         is_mostly_flat = 2 * flat_count > counts[code]
         if is_distinct and is_mostly_flat and counts[code] > counts.total() / 10_000:
             solid.append(code)
@@ -124,6 +128,7 @@ def _parse_ignored(mask_ignore: str, codes_by_name: dict[str, int], folder: Path
     unknown = [name for name in names if name not in codes_by_name and not name.isdigit()]
     if unknown:
         raise DataError(
-            f"{folder}: mask_ignore names {listing(unknown)}, but the masks have {listing(list(codes_by_name), 30)}"
+            f"{folder}: mask_ignore names {format_list(unknown)}, "
+            f"but the masks have {format_list(list(codes_by_name), 30)}"
         )
     return tuple(codes_by_name[name] if name in codes_by_name else int(name) for name in names)

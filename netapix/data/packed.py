@@ -7,7 +7,7 @@ import numpy as np
 from netapix.backends.types import Array
 from netapix.data.samples import Samples
 from netapix.data.source import ReadOptions, Source
-from netapix.errors import DataError, listing
+from netapix.errors import DataError, format_list
 from netapix.features import legacy
 from netapix.features.classes import Classes, class_indices
 from netapix.features.numbers import Numbers
@@ -15,7 +15,7 @@ from netapix.features.task import Task
 from netapix.formats import raw
 from netapix.formats.mapping import MappedFile, explaining_bus_errors
 from netapix.spec import Spec
-from netapix.streams import blocks, progress, spill
+from netapix.streams import block_slices, progress, spill_to_disk
 
 
 class NptSource(Source):
@@ -60,7 +60,7 @@ class NptSource(Source):
         samples.check(file_names)
 
         if class_mapping is not None:
-            stored_labels = np.concatenate([class_indices(targets[block]) for block in blocks(*targets.shape)])
+            stored_labels = np.concatenate([class_indices(targets[block]) for block in block_slices(*targets.shape)])
             samples.targets = class_mapping[stored_labels, None]
             samples.check()
         return samples
@@ -73,7 +73,7 @@ class NptSource(Source):
         stored_target = self._stored_task.target
         if stored_target.names == target.names and stored_target.spec.size == target.spec.size:
             return None
-        return Classes.of(target).indices_of(self.task.classes, self.name)
+        return Classes.from_target(target).indices_of(self.task.classes, self.name)
 
     def _check_shapes(self, task: Task, target_spec: Spec) -> None:
         """Raise if the data's description, where it has one, contradicts the network's shapes."""
@@ -96,9 +96,9 @@ class NptSource(Source):
             return inputs
         missing = [name for name in columns if name not in stored_columns]
         if missing:
-            raise DataError(f"{self.name}: the network needs the columns {listing(missing)}")
+            raise DataError(f"{self.name}: the network needs the columns {format_list(missing)}")
         order = [stored_columns.index(name) for name in columns]
-        return spill((inputs[block][:, order] for block in blocks(*inputs.shape)), len(order))
+        return spill_to_disk((inputs[block][:, order] for block in block_slices(*inputs.shape)), len(order))
 
     def _read_rows(self, width: int, explanation: str) -> Array:
         if self._file_names is None:
@@ -109,7 +109,7 @@ class NptSource(Source):
                 advance(1)
                 return raw.read(self._path / name, width, explanation)
 
-            return spill(map(read, self._file_names), width)
+            return spill_to_disk(map(read, self._file_names), width)
 
     def _unused_target_size(self, input_size: int) -> int:
         """How many values follow each input in an auto-encoder's data: other targets, the input again, or none."""

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from netapix import notices
-from netapix.errors import DataError, counted, listing
+from netapix.errors import DataError, format_list, pluralize
 from netapix.features.mask import flat_pixels
 from netapix.formats import files
 from netapix.formats.files import Listing
@@ -54,11 +54,11 @@ def _folder_split(name: str) -> str:
 
 def _images_in(folder: Path) -> Listing:
 
-    return Listing(folder, files.names_under(folder, image_suffixes()) if folder.is_dir() else [])
+    return Listing(folder, files.list_names(folder, image_suffixes()) if folder.is_dir() else [])
 
 
 def _subfolders_with_role(folder: Path, roles: Collection[str]) -> list[Path]:
-    subfolders = sorted(Path(entry) for entry in files.visible(folder) if entry.is_dir())
+    subfolders = sorted(Path(entry) for entry in files.visible_entries(folder) if entry.is_dir())
     return [path for path in subfolders if folder_role(path.name) in roles]
 
 
@@ -82,8 +82,8 @@ def _find_in_two_folders(folder: Path, target: str | None, task: str | None) -> 
 
 def _candidates_for_named_target(folder: Path, target: str) -> list[tuple[Path, Path]]:
     """The input folder beside a named target folder, if there is exactly one other folder of images."""
-    siblings = [Path(entry) for entry in files.visible(folder) if entry.is_dir() and entry.name != target]
-    siblings = [path for path in siblings if not files.holds_a_run(path) and _images_in(path).names]
+    siblings = [Path(entry) for entry in files.visible_entries(folder) if entry.is_dir() and entry.name != target]
+    siblings = [path for path in siblings if not files.is_run_folder(path) and _images_in(path).names]
     return [(siblings[0], folder / target)] if len(siblings) == 1 else []
 
 
@@ -118,7 +118,7 @@ def _find_side_by_side(folder: Path, task: str | None) -> ImagePairs | None:
     if not mask_names:
         return None
 
-    input_names = sorted(set(names) - set(mask_names), key=files.natural)
+    input_names = sorted(set(names) - set(mask_names), key=files.natural_sort_key)
     pairs = ImagePairs(Listing(folder, input_names), Listing(folder, mask_names), are_masks=task != "images")
     if 2 * len(_match_names(pairs)) <= max(len(mask_names), len(input_names)):
         return None
@@ -184,14 +184,14 @@ def align_pairs(pairs: ImagePairs, skip_bad: bool) -> ImagePairs:
 
     unmatched_inputs = [str(inputs.root / name) for name in inputs.names if name not in matches]
     if unmatched_inputs:
-        count = counted(len(unmatched_inputs), "image")
-        problem = f"{count} without a {noun} in {targets.root}: {listing(unmatched_inputs, 20)}"
+        count = pluralize(len(unmatched_inputs), "image")
+        problem = f"{count} without a {noun} in {targets.root}: {format_list(unmatched_inputs, 20)}"
         if not (skip_bad and matches):
             raise DataError(f"{problem}\nAdd what is missing, or pass --skip-bad")
         notices.warn(f"skipped {problem}")
 
-    unmatched_targets = sorted(set(targets.names) - set(matches.values()), key=files.natural)
+    unmatched_targets = sorted(set(targets.names) - set(matches.values()), key=files.natural_sort_key)
     if unmatched_targets:
-        count = counted(len(unmatched_targets), noun)
-        notices.warn(f"{targets.root}: left out {count} without an image: {listing(unmatched_targets)}")
+        count = pluralize(len(unmatched_targets), noun)
+        notices.warn(f"{targets.root}: left out {count} without an image: {format_list(unmatched_targets)}")
     return ImagePairs(Listing(inputs.root, list(matches)), Listing(targets.root, list(matches.values())), are_masks)

@@ -16,10 +16,10 @@ from netapix.data.source import ReadOptions, Source
 from netapix.errors import DataError
 from netapix.features.image import ImageInput
 from netapix.features.image_target import ImageTarget
-from netapix.features.mask import Coding, Mask
+from netapix.features.mask import Mask, MaskCoding
 from netapix.features.task import Task
 from netapix.formats import image_files, images, masks
-from netapix.streams import blocks
+from netapix.streams import block_slices
 
 MIN_FOREGROUND_SHARE = 1 / 3  # crops that show more than background are repeated until they are this share of all
 MAX_REPEATS = 20
@@ -40,14 +40,14 @@ class PairSource(Source):
         else:
             target_images = ImageSet(self.pairs.targets.paths(), self.name)
             target = ImageTarget(spec=spec.with_channels(target_images.typical_spec.channels))
-        self.task = Task.of(ImageInput.for_files(spec, "stretch" if coding else "tiles"), target=target)
+        self.task = Task.from_features(ImageInput.for_files(spec, "stretch" if coding else "tiles"), target=target)
 
     def paths(self, index: int) -> tuple[Path, Path]:
         """The paths of one input and its target."""
         inputs, targets, _ = self.pairs
         return inputs.root / inputs.names[index], targets.root / targets.names[index]
 
-    def _scan_pairs(self, options: ReadOptions) -> Coding | None:
+    def _scan_pairs(self, options: ReadOptions) -> MaskCoding | None:
         """Check that every target has its image's size, drop the pairs that are skipped, and return the masks' coding.
 
         The coding is inferred in the same pass, unless a model knows its classes already.
@@ -120,8 +120,8 @@ class PairSource(Source):
 
 
 def _check_same_size(image_path: Path, target_path: Path) -> None:
-    image = images.outline(image_path)
-    target = images.outline(target_path)
+    image = images.read_shape(image_path)
+    target = images.read_shape(target_path)
     if image.height != target.height or image.width != target.width:
         raise image_files.BadImageError(
             target_path,
@@ -134,7 +134,7 @@ def _oversample_foreground(crops: Crops, target: ImageTarget) -> Array:
 
     Otherwise a large image with one small defect would teach little but its background.
     """
-    is_foreground = np.concatenate([target.is_foreground(crops[block]) for block in blocks(*crops.shape)])
+    is_foreground = np.concatenate([target.is_foreground(crops[block]) for block in block_slices(*crops.shape)])
     odds = MIN_FOREGROUND_SHARE / (1 - MIN_FOREGROUND_SHARE)
     repeats = round(odds * (~is_foreground).sum() / max(1, is_foreground.sum()))
     repeats = min(MAX_REPEATS, max(1, repeats))

@@ -12,7 +12,7 @@ from netapix.backends.types import Array
 from netapix.data import decoding, layouts
 from netapix.data.samples import Samples
 from netapix.data.source import ReadOptions, Source
-from netapix.features.base import UNKNOWN, Input
+from netapix.features.base import UNKNOWN_SPEC, InputFeature
 from netapix.features.classes import Classes
 from netapix.features.image import ImageInput
 from netapix.features.image_target import ImageTarget
@@ -51,7 +51,7 @@ class ImageSet:
         ratios = [(shape.width / shape.height) / (width / height) for shape in self.sample_shapes]
         return float(np.quantile([1 - min(ratio, 1 / ratio) for ratio in ratios], quantile))
 
-    def warn_of_cropping(self, feature: Input) -> None:
+    def warn_of_cropping(self, feature: InputFeature) -> None:
         if not (isinstance(feature, ImageInput) and feature.spec.is_image and feature.resize in (None, "crop")):
             return
         height, width, _ = feature.spec.shape
@@ -83,14 +83,14 @@ class ImageSource(Source):
         if not options.autoencoder:
             classes, self._labels = layouts.class_folders(image_files)
         self.photos = ImageSet(image_files.paths(), self.name)
-        spec = self.photos.common_spec or UNKNOWN
-        target = Classes.named(classes) if classes else ImageTarget(spec=spec)
-        self.task = Task.of(ImageInput.for_files(spec), target=target, autoencoder=options.autoencoder)
+        spec = self.photos.common_spec or UNKNOWN_SPEC
+        target = Classes.from_names(classes) if classes else ImageTarget(spec=spec)
+        self.task = Task.from_features(ImageInput.for_files(spec), target=target, autoencoder=options.autoencoder)
 
     def load(self, task: Task) -> Samples:
         targets: Array | None = None
         if self.task.classes:
-            class_indices = Classes.of(task.target).indices_of(self.task.classes, self.name)
+            class_indices = Classes.from_target(task.target).indices_of(self.task.classes, self.name)
             targets = class_indices[self._labels, None]
         pixels, indices = self.photos.read(task.image_input, self._skip_bad)
         inputs = pixels.rows()

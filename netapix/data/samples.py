@@ -19,10 +19,10 @@ from netapix.features.classes import class_indices, to_one_hot
 from netapix.features.task import Task
 from netapix.formats.mapping import MappedFile
 from netapix.formats.raw import as_floats
-from netapix.streams import blocks, progress, spill
+from netapix.streams import block_slices, progress, spill_to_disk
 
 if TYPE_CHECKING:
-    from netapix.formats.tables.table import Table
+    from netapix.formats.tables.table import DataTable
 
 
 @dataclass
@@ -38,12 +38,12 @@ class Samples:
     name_of: Callable[[int], str] | None = None  # gives a sample's file or line, for messages
     packed_dtype: DTypeLike | None = None  # to which the inputs are cast for checksums, if to any
     file: MappedFile | None = None  # the memory-mapped file that holds the rows
-    table: Table | None = None  # with a row for each sample; kept only for evaluation
+    table: DataTable | None = None  # with a row for each sample; kept only for evaluation
     groups: Array | None = None  # each sample's group, which is held out as a whole
     times: Array | None = None  # each sample's time; the latest are the ones held out
     dates: Array | None = None  # the same, as a plot shows them
     series: Array | None = None  # the index of each sample's series
-    lead: float = 0  # how far past its time a sample's targets reach
+    target_lead: float = 0  # how far past its time a sample's targets reach
     warnings: list[str] = field(default_factory=list)
 
     # Set by `check`:
@@ -92,7 +92,7 @@ class Samples:
         self.fingerprint = 0
 
         with progress("Checking samples", len(self)) as advance:
-            for block in blocks(len(self), self.width + self.targets.shape[1]):
+            for block in block_slices(len(self), self.width + self.targets.shape[1]):
                 inputs = self.packed(block)
                 targets = np.ascontiguousarray(self.targets[block])
                 if allow_missing_targets:
@@ -132,7 +132,7 @@ class Samples:
     def version_1_fingerprint(self, output_size: int) -> int:
         """The fingerprint as format version 1 took it: all in float32, with one-hot classes."""
         fingerprint = 0
-        for block in blocks(len(self), self.width + output_size):
+        for block in block_slices(len(self), self.width + output_size):
             targets = self.targets[block]
             if targets.dtype == np.int32 and output_size > 1:
                 targets = to_one_hot(targets[:, 0], output_size)
@@ -146,7 +146,9 @@ def _encode(values: Array, feature: Feature) -> Array:
         return values
     if isinstance(values, Crops):
         return dataclasses.replace(values, encode=feature.encode)
-    return spill((feature.encode(as_floats(values[block])) for block in blocks(*values.shape)), feature.spec.size)
+    return spill_to_disk(
+        (feature.encode(as_floats(values[block])) for block in block_slices(*values.shape)), feature.spec.size
+    )
 
 
 def _is_one_hot(targets: Array) -> bool:

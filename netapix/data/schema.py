@@ -6,21 +6,21 @@ from netapix import notices
 from netapix.config.settings import Settings
 from netapix.data.source import ReadOptions
 from netapix.errors import DataError
-from netapix.features.base import Input
-from netapix.features.findings import TableFindings
+from netapix.features.base import InputFeature
+from netapix.features.diagnostics import TableDiagnostics
 from netapix.features.table.column import Column, ColumnOptions
 from netapix.features.table.date import Date
-from netapix.features.table.guessing import guess_kind, why_useless
-from netapix.features.table.input import ORDER, TableInput
+from netapix.features.table.guessing import guess_kind, reason_to_drop
+from netapix.features.table.input import KIND_ORDER, TableInput
 from netapix.features.table.number import Boolean, Number
-from netapix.features.text import Text, TextInput
-from netapix.formats.tables.table import Table
+from netapix.features.text import TextColumn, TextInput
+from netapix.formats.tables.table import DataTable
 
-COLUMN_KINDS = [Column.kinds[kind] for kind in (*ORDER, Text.kind)]
+COLUMN_KINDS = [Column.kinds[kind] for kind in (*KIND_ORDER, TextColumn.kind)]
 MAX_PROBLEMS = 30
 
 
-def declared_kinds(table: Table, settings: Settings) -> dict[str, type[Column]]:
+def declared_kinds(table: DataTable, settings: Settings) -> dict[str, type[Column]]:
     """The kind of each column that `numbers=`, `categories=` or a like key lists."""
     kinds = {}
     for kind in COLUMN_KINDS:
@@ -34,13 +34,13 @@ def configured_decimal(settings: Settings) -> str | None:
     return {"point": ".", "comma": ",", None: None}[settings.decimal]
 
 
-def fit_time_column(table: Table, name: str, options: ColumnOptions) -> Column:
+def fit_time_column(table: DataTable, name: str, options: ColumnOptions) -> Column:
     """A column of times, fitted as numbers or as dates."""
     kind = Number if table[name].is_numeric else Date
     return kind.fit(table, name, options)
 
 
-def fit_inputs(table: Table, names: Sequence[str], options: ReadOptions) -> list[Input]:
+def fit_inputs(table: DataTable, names: Sequence[str], options: ReadOptions) -> list[InputFeature]:
     """Fit these columns, and return them as a table input, a text input, or both."""
     declared = declared_kinds(table, options.settings)
     if options.autoencoder:  # it gives its input back, so a category's index will not do
@@ -49,13 +49,13 @@ def fit_inputs(table: Table, names: Sequence[str], options: ReadOptions) -> list
         declared = {name: kind if kind is Boolean else Number for name, kind in declared.items()}
     columns = _fit_columns(table, names, declared, options)
 
-    text_columns = [column for column in columns if isinstance(column, Text)]
-    tabular_columns = [column for column in columns if not isinstance(column, Text)]
+    text_columns = [column for column in columns if isinstance(column, TextColumn)]
+    tabular_columns = [column for column in columns if not isinstance(column, TextColumn)]
     has_missing = any(column.missing_share for column in tabular_columns)
     if has_missing and options.autoencoder:
         raise DataError(f"{table.source}: an auto-encoder needs a table without gaps")
 
-    inputs: list[Input] = []
+    inputs: list[InputFeature] = []
     if tabular_columns:
         are_numbers = all(isinstance(column, Number) for column in columns)
         is_plain = options.autoencoder or bool(options.task) or (are_numbers and not declared and not has_missing)
@@ -66,12 +66,12 @@ def fit_inputs(table: Table, names: Sequence[str], options: ReadOptions) -> list
 
 
 def _fit_columns(
-    table: Table, names: Sequence[str], declared: dict[str, type[Column]], options: ReadOptions
+    table: DataTable, names: Sequence[str], declared: dict[str, type[Column]], options: ReadOptions
 ) -> list[Column]:
     """Fit each useful column, and check its cells. The errors of all the columns are raised together."""
     table.prefetch(name for name in names if declared.get(name, Number) is not Number)
-    findings = TableFindings(table, options.skip_bad)
-    findings.is_training = True
+    diagnostics = TableDiagnostics(table, options.skip_bad)
+    diagnostics.is_training = True
     columns = []
     problems = []
     for name in names:
@@ -81,14 +81,14 @@ def _fit_columns(
                 continue
             column = kind.fit(table, name, options.settings.column_options)
             columns.append(column)
-            if kind is not Text:  # any cell is a valid text
-                column.transform(table, findings)
+            if kind is not TextColumn:  # any cell is a valid text
+                column.transform(table, diagnostics)
         except DataError as error:
             problems.append(str(error))
 
     keys = "ignore=, since an auto-encoder takes no words," if options.autoencoder else "categories= or ignore="
     try:
-        findings.check(f"Correct such a cell, or list its column under {keys} in [config].")
+        diagnostics.check(f"Correct such a cell, or list its column under {keys} in [config].")
     except DataError as error:
         problems.append(str(error))
     if problems:
@@ -98,15 +98,15 @@ def _fit_columns(
     return columns
 
 
-def _choose_kind(table: Table, name: str, options: ReadOptions) -> type[Column] | None:
+def _choose_kind(table: DataTable, name: str, options: ReadOptions) -> type[Column] | None:
     """The kind of a column that the config does not list, or None if it is left out."""
     if options.task:
         return Number
     kind = Number if options.autoencoder else guess_kind(table, name)
-    if kind is Text and not options.reads_text:
+    if kind is TextColumn and not options.reads_text:
         notices.note(f"{table.source}: left out '{name}', which is free text; `netapix init` writes layers for it")
         return None
-    reason = why_useless(table, name, kind)
+    reason = reason_to_drop(table, name, kind)
     if reason and kind is not Number:
         notices.note(f"{table.source}: left out '{name}', which is {reason}")
         return None

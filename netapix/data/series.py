@@ -11,22 +11,22 @@ from netapix.config.settings import Settings
 from netapix.data import schema
 from netapix.data.samples import Samples
 from netapix.data.source import ReadOptions, Source
-from netapix.errors import DataError, counted, listing
-from netapix.features.decimals import settle_decimals
-from netapix.features.findings import TableFindings
+from netapix.errors import DataError, format_list, pluralize
+from netapix.features.decimals import infer_decimals
+from netapix.features.diagnostics import TableDiagnostics
 from netapix.features.series.clock import Clock
 from netapix.features.series.forecast import Forecast
 from netapix.features.series.input import SeriesInput
-from netapix.features.series.windows import Series, Timeline, split_runs
+from netapix.features.series.windows import Series, Timeline, split_series
 from netapix.features.table.category import Category
 from netapix.features.table.column import Column, ColumnOptions
 from netapix.features.table.date import Date
-from netapix.features.table.guessing import guess_kind, why_useless
+from netapix.features.table.guessing import guess_kind, reason_to_drop
 from netapix.features.table.number import Boolean, Number
 from netapix.features.task import Task
-from netapix.formats.tables.table import Table
+from netapix.formats.tables.table import DataTable
 from netapix.spec import Spec
-from netapix.streams import blocks, spill
+from netapix.streams import block_slices, spill_to_disk
 
 MAX_CATEGORIES = 12  # of a column that goes into the window, where each takes a channel
 MAX_DUPLICATE_TIME_SHARE = 0.4  # with more rows that share their time, a table holds several series
@@ -39,17 +39,17 @@ WINDOW_FOR_SHORT_SEASONS = 28
 MAX_DEFAULT_WINDOW = 336
 
 
-def read_times(table: Table, time: Column, skip_bad: bool = False) -> Array:
+def read_times(table: DataTable, time: Column, skip_bad: bool = False) -> Array:
     """Each row's time, as a number."""
-    findings = TableFindings(table, skip_bad)
-    times = time.transform(table, findings)[:, 0]
-    findings.check()
+    diagnostics = TableDiagnostics(table, skip_bad)
+    times = time.transform(table, diagnostics)[:, 0]
+    diagnostics.check()
     return times
 
 
-def duplicate_time_share(table: Table, times: Array, keys: Sequence[str]) -> float:
+def duplicate_time_share(table: DataTable, times: Array, keys: Sequence[str]) -> float:
     """The share of the distinct rows that repeat a time within their series, which `keys` tell apart."""
-    step_count = sum(len(np.unique(run.times)) for run in split_runs(table, times, keys))
+    step_count = sum(len(np.unique(run.times)) for run in split_series(table, times, keys))
     if step_count == len(table):
         return 0.0
     table.prefetch(table.names)
@@ -58,12 +58,12 @@ def duplicate_time_share(table: Table, times: Array, keys: Sequence[str]) -> flo
     return 1 - step_count / distinct_row_count
 
 
-def fit_channel(table: Table, name: str, declared_kind: type[Column] | None) -> Column | None:
+def fit_channel(table: DataTable, name: str, declared_kind: type[Column] | None) -> Column | None:
     """A column fitted as a channel of the window, or None unless it is numbers, booleans or a few categories."""
     kind = declared_kind or guess_kind(table, name)
     if kind not in (Number, Boolean, Category):
         return None
-    if not declared_kind and why_useless(table, name, kind):
+    if not declared_kind and reason_to_drop(table, name, kind):
         return None
     column = kind.fit(table, name, ColumnOptions())
     if isinstance(column, Category) and not 0 < len(column.values) <= MAX_CATEGORIES:
@@ -74,7 +74,7 @@ def fit_channel(table: Table, name: str, declared_kind: type[Column] | None) -> 
 class SeriesSource(Source):
     series: Series
 
-    def __init__(self, table: Table, options: ReadOptions) -> None:
+    def __init__(self, table: DataTable, options: ReadOptions) -> None:
         self.name = str(table.source)
         self._options = options
         settings = options.settings
@@ -82,29 +82,29 @@ class SeriesSource(Source):
         if options.task and isinstance(options.task.input, SeriesInput):
             self.table = options.task.apply_decimals(table)
             if decimal:
-                self.table = settle_decimals(table, options.task.columns, decimal)
+                self.table = infer_decimals(table, options.task.columns, decimal)
             self._read_timelines(options.task.input.series)
             targets = options.task.target.columns
             if set(table.resolve_list(settings.target)) != set(map(table.resolve, targets)):
-                raise DataError(f"{self.name}: this model forecasts {listing(targets)}, and so no other target")
+                raise DataError(f"{self.name}: this model forecasts {format_list(targets)}, and so no other target")
         else:
             ignored = table.resolve_list(settings.ignore)
-            self.table = settle_decimals(table, [name for name in table.names if name not in ignored], decimal)
+            self.table = infer_decimals(table, [name for name in table.names if name not in ignored], decimal)
             self._read_timelines(self._fit_schema(settings))
             self.series = self._fit_window(self.series, settings.window)
         series = self.series
-        self.task = Task.of(
+        self.task = Task.from_features(
             SeriesInput(spec=Spec.of(series.size), series=series),
             target=Forecast(spec=Spec.of(series.horizon * series.targets), columns=series.target_names),
         )
 
     def _read_timelines(self, series: Series) -> None:
         """Adopt a schema, and read the table by it into one timeline for each series."""
-        findings = TableFindings(self.table, self._options.skip_bad)
-        findings.is_training = self._options.task is None
+        diagnostics = TableDiagnostics(self.table, self._options.skip_bad)
+        diagnostics.is_training = self._options.task is None
         self.series = series
-        self._timelines = series.timelines(self.table, findings)
-        self._warnings = findings.summary()
+        self._timelines = series.timelines(self.table, diagnostics)
+        self._warnings = diagnostics.summary()
 
     def _fit_schema(self, settings: Settings) -> Series:
         """Fit the time column, the channels, the step and the calendar: all but the window."""
@@ -117,9 +117,9 @@ class SeriesSource(Source):
         targets = table.resolve_list(settings.target)
         invalid = [name for name in targets if name in (time.name, *keys) or not table[name].is_numeric]
         if invalid:
-            raise DataError(f"{self.name}: a forecast is of a column of numbers, which {listing(invalid)} is not")
+            raise DataError(f"{self.name}: a forecast is of a column of numbers, which {format_list(invalid)} is not")
         times = read_times(table, time, self._options.skip_bad)
-        runs = [np.unique(run.times) for run in split_runs(table, times, keys)]
+        runs = [np.unique(run.times) for run in split_series(table, times, keys)]
         if max(map(len, runs)) < 3:
             raise DataError(
                 f"{self.name}: a series needs rows of many times, and '{time.name}' has at most two in each"
@@ -142,7 +142,7 @@ class SeriesSource(Source):
             raise DataError(
                 f"{self.name}: many rows share a time; name the column that tells their series apart, with series="
             )
-        clock = Clock.of(runs, isinstance(time, Date))
+        clock = Clock.infer(runs, isinstance(time, Date))
         longest_span = max(run[-1] - run[0] for run in runs)
         calendar = clock.features_for(longest_span, len(table))
         window = 1  # a placeholder
@@ -169,8 +169,8 @@ class SeriesSource(Source):
                 continue
             targets_only = timeline._replace(values=timeline.values[:, : series.targets])
             slots = timeline.slots[rows]
-            predicted = lagged.naive(lagged.windows(targets_only, slots, timeline.times[rows]))
-            errors.append(abs(predicted - lagged.futures(targets_only, slots)).ravel())
+            predicted = lagged.naive_forecast(lagged.windows(targets_only, slots, timeline.times[rows]))
+            errors.append(abs(predicted - lagged.future_targets(targets_only, slots)).ravel())
         return float(np.nanmean(np.concatenate(errors)))
 
     def _forecast_starts(self, timeline: Timeline) -> Array:
@@ -191,7 +191,7 @@ class SeriesSource(Source):
             longest = max(len(timeline.rows) for timeline in self._timelines)
             raise DataError(
                 f"{self.name}: a sample needs {series.window} earlier steps of {series.clock}, "
-                f"and the longest series has {counted(longest, 'row')}"
+                f"and the longest series has {pluralize(longest, 'row')}"
             )
         output_size = series.horizon * series.targets
         if task.input.spec.size != series.size or task.target.spec.size != output_size:
@@ -202,21 +202,21 @@ class SeriesSource(Source):
 
         chunks = []
         for timeline, rows in zip(self._timelines, start_rows, strict=True):
-            chunks += [(timeline, rows[block]) for block in blocks(len(rows), series.size)]
+            chunks += [(timeline, rows[block]) for block in block_slices(len(rows), series.size)]
         windows = (series.windows(timeline, timeline.slots[rows], timeline.times[rows]) for timeline, rows in chunks)
-        targets = np.concatenate([series.futures(timeline, timeline.slots[rows]) for timeline, rows in chunks])
+        targets = np.concatenate([series.future_targets(timeline, timeline.slots[rows]) for timeline, rows in chunks])
         times = np.concatenate([timeline.times[rows] for timeline, rows in chunks])
         lines = self.table.lines[np.concatenate([timeline.rows[rows] for timeline, rows in chunks])]
         source = self.name
         samples = Samples(
             source,
-            dict.fromkeys(task.inputs, spill(windows, series.size, np.float64)),
+            dict.fromkeys(task.inputs, spill_to_disk(windows, series.size, np.float64)),
             targets,
-            name_of=lambda row: f"{source}:{lines[row]} ({series.clock.in_words(times[row])})",
+            name_of=lambda row: f"{source}:{lines[row]} ({series.clock.format_time(times[row])})",
             times=times,
             dates=times if series.clock.unit == "number" else times.astype("datetime64[s]"),
             series=np.repeat(np.arange(len(start_rows)), list(map(len, start_rows))),
-            lead=(series.horizon - 1) * (series.clock.seconds or series.clock.step),
+            target_lead=(series.horizon - 1) * (series.clock.seconds or series.clock.step),
             warnings=self._warnings,
         )
         return samples.check(allow_missing_inputs=True, allow_missing_targets=True)

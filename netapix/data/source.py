@@ -39,7 +39,7 @@ class Source(abc.ABC):
 
     name: str
     task: Task  # as far as the data tells; nothing in it is fitted
-    numbered = False  # its classes are mere numbers, so a network may have more of them
+    has_numbered_classes = False  # its classes are mere numbers, so a network may have more of them
 
     def as_classes(self, binary: bool = False) -> Task:
         """The task with its target taken as classes, even if those are written as numbers."""

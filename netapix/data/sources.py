@@ -48,14 +48,14 @@ def _open_table(data: Any, options: ReadOptions) -> Source:
     from netapix.data.tables import TableSource
 
     table = open_table(data, options)
-    is_series = options.task.takes == "series" if options.task else bool(options.settings.time)
+    is_series = options.task.query_form == "series" if options.task else bool(options.settings.time)
     return SeriesSource(table, options) if is_series else TableSource(table, options)
 
 
 def _open_folder(path: Path, options: ReadOptions) -> Source:
-    npt_names = [entry.name for entry in files.visible(path) if files.suffix(entry.name) == ".npt"]
+    npt_names = [entry.name for entry in files.visible_entries(path) if files.suffix(entry.name) == ".npt"]
     if npt_names:
-        return NptSource(path, sorted(npt_names, key=files.natural), options)
+        return NptSource(path, sorted(npt_names, key=files.natural_sort_key), options)
 
     root = layouts.skip_wrappers(path, options.classes)
     target_kind = options.settings.task

@@ -7,14 +7,14 @@ import numpy as np
 
 from netapix.backends.types import Array
 from netapix.data.source import ReadOptions
-from netapix.errors import DataError, counted, listing
-from netapix.features.findings import MAX_ERRORS_SHOWN
+from netapix.errors import DataError, format_list, pluralize
+from netapix.features.diagnostics import MAX_ERRORS_SHOWN
 from netapix.features.image import ImageInput
 from netapix.features.image_column import guess_image_column
-from netapix.formats.tables.table import Table
+from netapix.formats.tables.table import DataTable
 
 
-def find_image_column(table: Table, options: ReadOptions) -> str | None:
+def find_image_column(table: DataTable, options: ReadOptions) -> str | None:
     """The column of images: a trained model's, the one that `images=` names, or else a guess."""
     if options.task:
         image_input = options.task.inputs.get(ImageInput.kind)
@@ -27,15 +27,15 @@ def find_image_column(table: Table, options: ReadOptions) -> str | None:
 
 
 def report_missing_images(
-    table: Table, images: list[Any], is_missing: Array, skip_bad: bool, warn: Callable[[str], None]
+    table: DataTable, images: list[Any], is_missing: Array, skip_bad: bool, warn: Callable[[str], None]
 ) -> None:
     """Raise an error that lists the rows without an image or, if they can be skipped, warn of them."""
     rows = np.flatnonzero(is_missing).tolist()
     are_all_missing = is_missing.all()
-    summary = f"{len(rows):,} of {counted(len(images), 'image')} are missing"
+    summary = f"{len(rows):,} of {pluralize(len(images), 'image')} are missing"
     if skip_bad and not are_all_missing:
         names = [images[row] or table.position(row) for row in rows]
-        warn(f"{table.source}: {summary}, and are skipped: {listing(names)}")
+        warn(f"{table.source}: {summary}, and are skipped: {format_list(names)}")
         return
 
     if are_all_missing:

@@ -7,17 +7,17 @@ from typing import Any
 from netapix import notices
 from netapix.backends.types import Array
 from netapix.data.source import ReadOptions
-from netapix.errors import DataError, counted, listing
+from netapix.errors import DataError, format_list, pluralize
 from netapix.features.numbers import Numbers
 from netapix.features.target import Target
 from netapix.formats.tables import LayoutHints
 from netapix.formats.tables.frames import from_frame
 from netapix.formats.tables.reading import read_table
-from netapix.formats.tables.table import Table
+from netapix.formats.tables.table import DataTable
 from netapix.formats.tables.totals import drop_totals
 
 
-def open_table(data: Any, options: ReadOptions) -> Table:
+def open_table(data: Any, options: ReadOptions) -> DataTable:
     """The table in a frame, or in a file without any rows of totals. A table is returned as it is."""
     if not isinstance(data, Path):
         return from_frame(data)
@@ -31,16 +31,18 @@ def open_table(data: Any, options: ReadOptions) -> Table:
     return drop_totals(read_table(data, hints))
 
 
-def drop_unlabelled_rows(table: Table, names: tuple[str, ...], kind: type[Target] = Numbers) -> Table:
+def drop_unlabelled_rows(table: DataTable, names: tuple[str, ...], kind: type[Target] = Numbers) -> DataTable:
     """A training table without the rows that lack a target."""
     return filter_labelled(table, names, kind.has_value(table, names), notices.note)
 
 
-def filter_labelled(table: Table, names: tuple[str, ...], has_value: Array, report: Callable[[str], None]) -> Table:
+def filter_labelled(
+    table: DataTable, names: tuple[str, ...], has_value: Array, report: Callable[[str], None]
+) -> DataTable:
     """The rows that the mask `has_value` selects. The number of the others goes to `report`."""
     if not has_value.any():
-        raise DataError(f"{table.source}: no row has a value for {listing(names)}")
+        raise DataError(f"{table.source}: no row has a value for {format_list(names)}")
     skipped_count = int((~has_value).sum())
     if skipped_count:
-        report(f"{table.source}: skipped {counted(skipped_count, 'row')} without a value for {listing(names)}")
+        report(f"{table.source}: skipped {pluralize(skipped_count, 'row')} without a value for {format_list(names)}")
     return table.filter(has_value)

@@ -15,11 +15,11 @@ from netapix.data.samples import Samples
 from netapix.data.source import ReadOptions, Source
 from netapix.data.table_images import find_image_column, report_missing_images
 from netapix.data.table_rows import drop_unlabelled_rows, filter_labelled
-from netapix.errors import DataError, listing
-from netapix.features.base import UNKNOWN, Input
+from netapix.errors import DataError, format_list
+from netapix.features.base import UNKNOWN_SPEC, InputFeature
 from netapix.features.classes import Classes
-from netapix.features.decimals import settle_decimals
-from netapix.features.findings import TableFindings
+from netapix.features.decimals import infer_decimals
+from netapix.features.diagnostics import TableDiagnostics
 from netapix.features.image import ImageInput
 from netapix.features.image_column import images_in, is_file
 from netapix.features.labels import Labels, guess_separator
@@ -27,7 +27,7 @@ from netapix.features.numbers import Numbers
 from netapix.features.table.spelling import read_labels
 from netapix.features.target import Target
 from netapix.features.task import Task
-from netapix.formats.tables.table import Table
+from netapix.formats.tables.table import DataTable
 from netapix.spec import Spec
 
 
@@ -36,14 +36,14 @@ class TableSource(Source):
 
     photos: ImageSet | None = None
 
-    def __init__(self, table: Table, options: ReadOptions) -> None:
+    def __init__(self, table: DataTable, options: ReadOptions) -> None:
         self.name = str(table.source)
         self._options = options
         self._warnings: list[str] = []  # about the rows that a trained model is not scored on
         if options.settings.target is None:
             raise DataError(
                 f"{self.name}: say which column to predict, with target= in [config]; "
-                f"the columns are {listing(table.names, 20)}"
+                f"the columns are {format_list(table.names, 20)}"
             )
 
         targets = () if options.autoencoder else table.resolve_list(options.settings.target)
@@ -62,10 +62,10 @@ class TableSource(Source):
         else:
             inputs = self._fit_schema(image_input, input_names, targets)
         # An auto-encoder's target takes its shape from the task, so the task comes first.
-        self.task = Task.of(*inputs, target=Numbers(), autoencoder=options.autoencoder)
+        self.task = Task.from_features(*inputs, target=Numbers(), autoencoder=options.autoencoder)
         self.task = self.task.replace(target=self._fit_target(target_kind, targets))
 
-    def _labelled_rows(self, table: Table, targets: tuple[str, ...], kind: type[Target]) -> Table:
+    def _labelled_rows(self, table: DataTable, targets: tuple[str, ...], kind: type[Target]) -> DataTable:
         """The rows that have a target. A trained model tells which do by its own schema."""
         task = self._options.task
         if task is None:
@@ -78,14 +78,16 @@ class TableSource(Source):
 
     # The schema
 
-    def _fit_schema(self, image_input: Input | None, input_names: list[str], targets: tuple[str, ...]) -> list[Input]:
+    def _fit_schema(
+        self, image_input: InputFeature | None, input_names: list[str], targets: tuple[str, ...]
+    ) -> list[InputFeature]:
         """Fit new inputs to the table."""
         settings = self._options.settings
         split_keys = [self.table.resolve(name) for name in (settings.split_group, settings.split_time) if name]
         if image_input and not self._takes_columns_beside_images(set(input_names) - set(split_keys)):
             input_names = []
         used_names = [*input_names, *targets, *split_keys]
-        self.table = settle_decimals(self.table, used_names, schema.configured_decimal(settings))
+        self.table = infer_decimals(self.table, used_names, schema.configured_decimal(settings))
         if image_input is None:
             return schema.fit_inputs(self.table, input_names, self._options)
 
@@ -100,20 +102,20 @@ class TableSource(Source):
         declared_names = [name for name in schema.declared_kinds(self.table, options.settings) if name in candidates]
         may_take_columns = options.settings.images and not (options.autoencoder or options.images_alone)
         if declared_names and not may_take_columns:
-            notices.warn(f"{self.name}: this network takes the images alone, and not {listing(declared_names)}")
+            notices.warn(f"{self.name}: this network takes the images alone, and not {format_list(declared_names)}")
         return bool(declared_names and may_take_columns)
 
     def _apply_schema(
-        self, task: Task, image_input: Input | None, input_names: list[str], targets: tuple[str, ...]
-    ) -> list[Input]:
+        self, task: Task, image_input: InputFeature | None, input_names: list[str], targets: tuple[str, ...]
+    ) -> list[InputFeature]:
         """The inputs of a trained model's task, after resolving the table's decimal marks for them."""
         decimal = schema.configured_decimal(self._options.settings)
         if decimal:
-            self.table = settle_decimals(self.table, [*task.table_columns, *self.table.names], decimal)
+            self.table = infer_decimals(self.table, [*task.table_columns, *self.table.names], decimal)
         elif task.columns:
             self.table = task.with_target(columns=targets).apply_decimals(self.table, with_target=True)
         else:  # the model has no marks to go by
-            self.table = settle_decimals(self.table, targets if image_input else [*input_names, *targets])
+            self.table = infer_decimals(self.table, targets if image_input else [*input_names, *targets])
 
         if task.table_columns:
             return list(task.inputs.values())
@@ -134,9 +136,9 @@ class TableSource(Source):
 
     # Images
 
-    def _open_images(self, column: str) -> Input:
+    def _open_images(self, column: str) -> InputFeature:
         """Set `photos` to a column's images, drop the rows that lack one, and return their input."""
-        images = images_in(self.table, column, TableFindings(self.table))
+        images = images_in(self.table, column, TableDiagnostics(self.table))
         is_missing = np.array([image is None or (isinstance(image, Path) and not is_file(image)) for image in images])
         if is_missing.any():
             warn = self._warnings.append if self._options.task else notices.warn
@@ -145,7 +147,7 @@ class TableSource(Source):
         self.photos = ImageSet(list(itertools.compress(images, ~is_missing)), self.name)
 
         settings = self._options.settings
-        spec = self.photos.common_spec or UNKNOWN
+        spec = self.photos.common_spec or UNKNOWN_SPEC
         if settings.width and settings.height:
             channels = settings.channels or (spec.channels if spec.is_image else 1)
             spec = Spec.of(settings.height, settings.width, channels)
@@ -154,23 +156,23 @@ class TableSource(Source):
     # Loading
 
     def load(self, task: Task) -> Samples:
-        findings = TableFindings(self.table, self._options.skip_bad)
-        findings.is_training = self._options.task is None
-        lazy_inputs = self._task_for_reading(task).read_table(self.table, findings)
-        targets = None if task.autoencoder else self._target_for(task).read_table(self.table, findings)
-        findings.check()
+        diagnostics = TableDiagnostics(self.table, self._options.skip_bad)
+        diagnostics.is_training = self._options.task is None
+        lazy_inputs = self._task_for_reading(task).read_table(self.table, diagnostics)
+        targets = None if task.autoencoder else self._target_for(task).read_table(self.table, diagnostics)
+        diagnostics.check()
         if self.photos and task.image_name:
             self.photos.warn_of_cropping(task.inputs[task.image_name])
         inputs = {name: values.load() for name, values in zip(task.inputs, lazy_inputs.values(), strict=True)}
-        findings.check()  # again, for the images that could not be decoded
+        diagnostics.check()  # again, for the images that could not be decoded
         if targets is None and task.input_spec.size != task.target.spec.size:
             raise DataError(
                 f"{self.name}: the network has {task.target.spec.size} outputs, but {task.input_spec.size} inputs"
             )
 
         table = self.table
-        if findings.failed.any():
-            is_kept = ~findings.failed
+        if diagnostics.failed.any():
+            is_kept = ~diagnostics.failed
             table = table.filter(is_kept)
             inputs = {name: values[is_kept] for name, values in inputs.items()}
             targets = None if targets is None else targets[is_kept]
@@ -179,13 +181,13 @@ class TableSource(Source):
 
         samples = Samples(self.name, inputs, targets)
         samples.packed_dtype = None if self.photos and len(inputs) == 1 else np.float64
-        samples.warnings = [*self._warnings, *findings.summary()]
+        samples.warnings = [*self._warnings, *diagnostics.summary()]
         samples.table = table if self._options.task else None  # training must not keep it alive
-        samples.name_of = self._sample_namer(table, ~findings.failed, len(inputs))
+        samples.name_of = self._sample_namer(table, ~diagnostics.failed, len(inputs))
         _add_split_keys(samples, table, self._options.settings)
         return samples.check(allow_missing_inputs=True)
 
-    def _sample_namer(self, table: Table, is_kept: Array, input_count: int) -> Callable[[int], str]:
+    def _sample_namer(self, table: DataTable, is_kept: Array, input_count: int) -> Callable[[int], str]:
         """A function that names a sample: by its image file if that is all it has, else by its line."""
         source = self.name
         lines = table.lines
@@ -210,7 +212,7 @@ class TableSource(Source):
         return target
 
 
-def _target_kind(table: Table, names: tuple[str, ...], options: ReadOptions, has_images: bool) -> type[Target]:
+def _target_kind(table: DataTable, names: tuple[str, ...], options: ReadOptions, has_images: bool) -> type[Target]:
     """The kind of target. Whether numbers stand for classes is left to the network; see `as_classes`."""
     if options.task and not options.task.target.is_generic:
         return type(options.task.target)
@@ -226,13 +228,13 @@ def _target_kind(table: Table, names: tuple[str, ...], options: ReadOptions, has
     return Classes if is_one_text_column else Numbers
 
 
-def _add_split_keys(samples: Samples, table: Table, settings: Settings) -> None:
+def _add_split_keys(samples: Samples, table: DataTable, settings: Settings) -> None:
     """Give the samples the groups or times by which the validation split is to be made."""
     if settings.split_group:
         name = table.resolve(settings.split_group)
         samples.groups, _ = read_labels(table[name], table.decimals.get(name))
     elif settings.split_time:
         column = schema.fit_time_column(table, table.resolve(settings.split_time), settings.column_options)
-        findings = TableFindings(table)
-        samples.times = np.nan_to_num(column.transform(table, findings)[:, 0], nan=-np.inf)
-        findings.check()
+        diagnostics = TableDiagnostics(table)
+        samples.times = np.nan_to_num(column.transform(table, diagnostics)[:, 0], nan=-np.inf)
+        diagnostics.check()

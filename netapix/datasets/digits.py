@@ -59,5 +59,5 @@ def draw_digits(folder: Path, count: int, seed: int) -> None:
         for index in range(count):
             number, digit = divmod(index, 10)
             picture = pictures.from_floats(draw_digit(digit, generator))
-            directory.write(f"{digit}/{number}.png", picture.encoded(".png"))
+            directory.write(f"{digit}/{number}.png", picture.encode(".png"))
             advance(1)

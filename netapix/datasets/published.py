@@ -86,7 +86,9 @@ def fetch(name: str, out: Path, source: Path | None, mirror: str | None) -> tupl
         test_path = directory.draft / "test.npt"
         if name == "cifar10":
             (archive,) = archives
-            task = Task.of(ImageInput(spec=Spec.of(32, 32, 3), resize="crop"), target=Classes.named(dataset.classes))
+            task = Task.from_features(
+                ImageInput(spec=Spec.of(32, 32, 3), resize="crop"), target=Classes.from_names(dataset.classes)
+            )
             train_count = write_samples(train_path, _read_cifar(archive, "data_batch_"), task)
             test_count = write_samples(test_path, _read_cifar(archive, "test_batch"), task)
         else:

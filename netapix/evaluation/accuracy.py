@@ -23,7 +23,7 @@ def compare(outputs: Path, targets: Path) -> dict[str, Any]:
 
     `accuracy` is None for images. `classic_score` is the original's 100·(1 - mean(error) / max(error)).
     """
-    has_npo_files = outputs.is_dir() and files.names_under(outputs, {".npo"})
+    has_npo_files = outputs.is_dir() and files.list_names(outputs, {".npo"})
     suffixes = {".npo"} if has_npo_files else {".npo", ".txt"}
     output_files = files.find(outputs, suffixes, ".npo files")
     target_files = files.pair(output_files, decoding.find_targets(targets, outputs))

@@ -11,13 +11,13 @@ import numpy as np
 
 from netapix.backends.types import Array
 from netapix.config.settings import Settings
-from netapix.data import seen
+from netapix.data import leakage
 from netapix.data.pairs import PairSource
 from netapix.data.samples import Samples
 from netapix.data.source import ReadOptions, Source
 from netapix.data.sources import evaluation_part, open_source
-from netapix.errors import DataError, counted, listing
-from netapix.features.findings import Findings
+from netapix.errors import DataError, format_list, pluralize
+from netapix.features.diagnostics import Diagnostics
 from netapix.features.image_target import ImageTarget
 from netapix.features.metrics import Example, Metrics, PlotContext
 from netapix.features.task import Task
@@ -25,9 +25,9 @@ from netapix.formats import image_files, images
 from netapix.formats.mapping import explaining_bus_errors
 from netapix.formats.raw import as_floats
 from netapix.inference import tiling
-from netapix.inference.predictor import FullSize
+from netapix.inference.predictor import FullSizeImage
 from netapix.model.model import Model
-from netapix.streams import blocks, progress
+from netapix.streams import block_slices, progress
 
 MAX_MISTAKES = 24
 MAX_EXAMPLE_SIDE = 512  # pixels; a larger example is subsampled
@@ -115,9 +115,9 @@ def _count_leaked_samples(result: Evaluation, trained_on: Array) -> None:
     leaked = np.flatnonzero(np.isin(result.digests(), trained_on)).tolist()
     result.values["seen_in_training"] = len(leaked)
     if leaked:
-        names = listing(list(map(result.name_of, leaked[:3]))) + (" and others" if len(leaked) > 3 else "")
+        names = format_list(list(map(result.name_of, leaked[:3]))) + (" and others" if len(leaked) > 3 else "")
         result.warnings.append(
-            f"{len(leaked):,} of {counted(result.count, 'input')} also occur in the training data, "
+            f"{len(leaked):,} of {pluralize(result.count, 'input')} also occur in the training data, "
             f"which flatters the model: {names}"
         )
 
@@ -134,7 +134,7 @@ def _evaluate_samples(model: Model, source: Source) -> Evaluation:
     mapped_files = [samples.file] if samples.file else []
     with progress("Evaluating", len(samples)) as advance, explaining_bus_errors(mapped_files):
         baseline = task.target.baseline(samples.targets, task.input, task.autoencoder)
-        for batch in blocks(len(samples), 1, model.network.batch_size()):
+        for batch in block_slices(len(samples), 1, model.network.batch_size()):
             targets = as_floats(samples.targets[batch])
             outputs, loss = model.predictor.score(samples.batch(batch), targets, model.head)
             if not (math.isfinite(loss) and np.isfinite(outputs).all()):
@@ -165,7 +165,7 @@ def _evaluate_samples(model: Model, source: Source) -> Evaluation:
         baseline_name=baseline.name,
         name_of=samples.name,
         example=example,
-        digests=lambda: seen.digests(samples),
+        digests=lambda: leakage.digests(samples),
         samples=samples,
         warnings=list(samples.warnings),
     )
@@ -188,11 +188,11 @@ def _refine_task(model: Model, source: Source, samples: Samples) -> Task:
 class _PairReader:
     """Reads the pairs of a `source`, and predicts on them at their own sizes."""
 
-    def __init__(self, model: Model, source: PairSource, findings: Findings) -> None:
+    def __init__(self, model: Model, source: PairSource, diagnostics: Diagnostics) -> None:
         self._model = model
         self._target = model.task.pixel_target
         self._source = source
-        self._findings = findings
+        self._findings = diagnostics
 
     def predict(self, index: int) -> tuple[Array, Iterator[tiling.Piece], Array]:
         """The input at its original size, the pieces of the prediction, and the truth."""
@@ -200,26 +200,26 @@ class _PairReader:
         truth = self._target.read_file(truth_path)
         warn = functools.partial(self._findings.warn, None, index)
         picture = images.load(path, warn=warn)
-        original = picture.pixels((*truth.shape[:2], self._target.shown_channels(picture.channels)))
+        original = picture.pixels((*truth.shape[:2], self._target.display_channels(picture.channels)))
         working_pixels = self._model.task.image_input.resize_picture(picture, str(path), warn)
-        pieces = self._model.predictor.pieces(FullSize(working_pixels, *picture.size))
+        pieces = self._model.predictor.predict_pieces(FullSizeImage(working_pixels, *picture.size))
         return original, pieces, truth
 
     def example(self, index: int) -> Example:
         target = self._target
         original, pieces, truth = self.predict(index)
         compact_pieces = (piece._replace(values=target.compact(piece.values)) for piece in pieces)
-        output = tiling.assembled(compact_pieces, *truth.shape[:2])
+        output = tiling.join_pieces(compact_pieces, *truth.shape[:2])
         step = max(1, max(truth.shape) // MAX_EXAMPLE_SIDE)
         image = original[::step, ::step]
         image = as_floats(image) if image.dtype == np.uint8 else image / max(image.max(), 1e-30)
-        return Example(image, output[::step, ::step], target.displayable(truth[::step, ::step]))
+        return Example(image, output[::step, ::step], target.to_display(truth[::step, ::step]))
 
     def digests(self, indices: Sequence[int]) -> Array:
         """The hashes of these inputs as training would have read them."""
         read = self._model.task.image_input.read
         inputs = (read(self._source.photos.images[index], warn=lambda text: None) for index in indices)
-        return np.fromiter(map(seen.digest, inputs), np.uint64)
+        return np.fromiter(map(leakage.digest, inputs), np.uint64)
 
 
 def _evaluate_full_size(model: Model, source: PairSource, skip_bad: bool) -> Evaluation:
@@ -229,8 +229,8 @@ def _evaluate_full_size(model: Model, source: PairSource, skip_bad: bool) -> Eva
     metrics = target.metrics()
     baseline = target.metrics()
     names = list(map(str, source.photos.images))
-    findings = Findings(count, names.__getitem__, skip_bad)
-    reader = _PairReader(model, source, findings)
+    diagnostics = Diagnostics(count, names.__getitem__, skip_bad)
+    reader = _PairReader(model, source, diagnostics)
 
     with progress("Evaluating", count) as advance:
         for index in range(count):
@@ -241,7 +241,7 @@ def _evaluate_full_size(model: Model, source: PairSource, skip_bad: bool) -> Eva
                 if not skip_bad:
                     raise
                 names[index] = str(error.path)  # the bad file may be the target's
-                findings.reject(None, index, error.cause)
+                diagnostics.reject(None, index, error.cause)
                 continue
             statistics = []
             baseline_statistics = []
@@ -251,9 +251,9 @@ def _evaluate_full_size(model: Model, source: PairSource, skip_bad: bool) -> Eva
                 baseline_statistics.append(baseline.statistics(baseline_output, truth[rows, columns]))
             metrics.add_image(statistics)
             baseline.add_image(baseline_statistics)
-    findings.check()
+    diagnostics.check()
 
-    scored = np.flatnonzero(~findings.failed).tolist()  # the pair that each of the metrics' samples is
+    scored = np.flatnonzero(~diagnostics.failed).tolist()  # the pair that each of the metrics' samples is
     return Evaluation(
         model=model,
         count=len(scored),
@@ -264,5 +264,5 @@ def _evaluate_full_size(model: Model, source: PairSource, skip_bad: bool) -> Eva
         name_of=lambda row: names[scored[row]],
         example=lambda row: reader.example(scored[row]),
         digests=lambda: reader.digests(scored),
-        warnings=findings.summary(),
+        warnings=diagnostics.summary(),
     )

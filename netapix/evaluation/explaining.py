@@ -13,7 +13,7 @@ from netapix.nn.graph import Graph, Vertex
 from netapix.nn.layers.sequences import Positions
 from netapix.nn.network import Network
 from netapix.spec import Spec
-from netapix.streams import blocks
+from netapix.streams import block_slices
 
 MAX_ROWS = 2000  # that are predicted for each column
 MAX_VALUES = 2**26  # of input, for all columns together
@@ -96,7 +96,7 @@ def column_importance(model: Model, samples: Samples) -> dict[str, float]:
 
     def mean_loss(inputs: dict[str, Array]) -> float:
         total = 0.0
-        for batch in blocks(count, 1, model.network.batch_size()):
+        for batch in block_slices(count, 1, model.network.batch_size()):
             batch_inputs = {name: values[batch] for name, values in inputs.items()}
             _, loss = model.predictor.score(batch_inputs, targets[batch], model.head)
             total += loss

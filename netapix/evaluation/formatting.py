@@ -6,7 +6,7 @@ from netapix.evaluation.evaluate import Evaluation
 from netapix.features.metrics import TextTable
 
 
-def tables_of(evaluation: Evaluation) -> Iterator[TextTable]:
+def format_tables(evaluation: Evaluation) -> Iterator[TextTable]:
     """Yield the main table, with the model beside its baseline, and then the target's own tables."""
     metrics = evaluation.metrics
     values = evaluation.values

@@ -1,6 +1,6 @@
 """What a model's inputs and outputs mean. Each kind has one file or folder, and registers itself when it is imported.
 
-An input owns its reading, its fitted schema and its stored form. A target also owns its loss, its metrics, its answers
+An input owns its reading, its fitted schema and its stored form. A target also owns its loss, its metrics, its outputs
 and its pictures. Commands go through those methods, so a new kind needs no change to them.
 """
 

@@ -1,4 +1,4 @@
-"""The base classes: `Feature`, for either end of a network, and `Input`."""
+"""The base classes: `Feature`, for either end of a network, and `InputFeature`."""
 
 from __future__ import annotations
 
@@ -11,25 +11,25 @@ import numpy as np
 
 from netapix.backends.types import Array
 from netapix.features.decimals import NumberFormat
-from netapix.features.findings import Findings
+from netapix.features.diagnostics import Diagnostics
 from netapix.features.registry import TRANSIENT, Registered
 from netapix.features.rows import Rows
 from netapix.features.scaling import Scaling
 from netapix.nn.layer import Layer
 from netapix.spec import Spec
-from netapix.streams import blocks
+from netapix.streams import block_slices
 
 if TYPE_CHECKING:
-    from netapix.formats.tables.table import Table
+    from netapix.formats.tables.table import DataTable
 
-UNKNOWN = Spec.of(0)  # the spec of data that leaves its size to the network
+UNKNOWN_SPEC = Spec.of(0)  # the spec of data that leaves its size to the network
 
 
 @dataclass(frozen=True, kw_only=True)
 class Feature(Registered):
     """An input or a target: the meaning of its values, and the transform from the user's units to the network's."""
 
-    spec: Spec = UNKNOWN  # of one sample, as the network sees it
+    spec: Spec = UNKNOWN_SPEC  # of one sample, as the network sees it
     scaling: Scaling | None = None
     fitted: bool = field(default=False, compare=False, metadata=TRANSIENT)  # if so, training skips `fit`
 
@@ -44,24 +44,24 @@ class Feature(Registered):
         return self.scaling.dtype if self.scaling else np.dtype(np.float32)
 
     @property
-    def fills_gaps(self) -> bool:
+    def imputes_missing(self) -> bool:
         """True if `encode` replaces NaN by 0, which is the centre of a scaled column."""
         return False
 
     @property
-    def has_own_encoding(self) -> bool:
+    def has_custom_encoding(self) -> bool:
         """True if a subclass overrides `encode`. An export can only scale and impute."""
         return type(self).encode is not Feature.encode
 
     @property
     def is_identity(self) -> bool:
         """True if `encode` leaves its values as they are."""
-        return not (self.scaling or self.fills_gaps or self.has_own_encoding)
+        return not (self.scaling or self.imputes_missing or self.has_custom_encoding)
 
     def encode(self, values: Array) -> Array:
         """Transform [sample, value] from the user's units to the network's."""
         encoded = self.scaling.transform(values) if self.scaling else values
-        return np.where(np.isnan(encoded), np.float32(0), encoded) if self.fills_gaps else encoded
+        return np.where(np.isnan(encoded), np.float32(0), encoded) if self.imputes_missing else encoded
 
     def validate(self) -> None:
         if self.scaling and len(self.scaling.mean) not in (1, self.spec.size):
@@ -73,14 +73,14 @@ class Feature(Registered):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Input(Feature, abc.ABC):
+class InputFeature(Feature, abc.ABC):
     """The base of all kinds of input. It reads samples, fits its preprocessing and configures the layer behind it.
 
     A task holds each input under its `kind`, by which a config can name it, as in `from=input.text`.
     """
 
-    kinds: ClassVar[dict[str, type[Input]]] = {}
-    takes: ClassVar[str] = "row"  # what a request brings, if this is the only input: row, series, image or values
+    kinds: ClassVar[dict[str, type[InputFeature]]] = {}
+    query_form: ClassVar[str] = "row"  # what a request brings, if this is the only input: row, series, image or values
     layer_hint: ClassVar[str] = "a layer"  # what a message advises if no layer takes it
 
     @property
@@ -101,18 +101,18 @@ class Input(Feature, abc.ABC):
     # Reading
 
     @abc.abstractmethod
-    def read_table(self, table: Table, findings: Findings) -> Rows:
-        """Read its values from a table's rows. Warnings and errors about a row go into `findings`."""
+    def read_table(self, table: DataTable, diagnostics: Diagnostics) -> Rows:
+        """Read its values from a table's rows. Warnings and errors about a row go into `diagnostics`."""
 
     def accepts(self, value: object) -> bool:
         """Whether a Python value is one sample of it, for `read_values`."""
         return False
 
-    def read_values(self, values: Sequence[Any], skip_bad: bool = False) -> tuple[Rows, Findings]:
+    def read_values(self, values: Sequence[Any], skip_bad: bool = False) -> tuple[Rows, Diagnostics]:
         """Read one sample from each Python value that it `accepts`."""
         raise NotImplementedError
 
-    def check_array(self, values: Array, findings: Findings) -> None:
+    def check_array(self, values: Array, diagnostics: Diagnostics) -> None:
         """Warn of implausible values in [sample, value] that came as an array, bypassing `read_table`."""
 
     def trim(self, values: Array) -> Array:
@@ -128,16 +128,16 @@ class Input(Feature, abc.ABC):
     def check_mixup(self) -> None:
         """Warn, or raise ConfigError, if a blend of two samples means nothing."""
 
-    def reuse_schema(self, earlier: Input) -> Input:
+    def reuse_schema(self, previous: InputFeature) -> InputFeature:
         """Return the input to size the network by, given that of starting weights with the same columns.
 
         It is called before the network is built, and `warm_start` after.
         """
-        return earlier
+        return previous
 
-    def warm_start(self, earlier: Input) -> Input:
+    def warm_start(self, previous: InputFeature) -> InputFeature:
         """Return this input with the scaling and column order of starting weights of the same size."""
-        return earlier.replace(spec=self.spec) if earlier.columns and not self.columns else self
+        return previous.replace(spec=self.spec) if previous.columns and not self.columns else self
 
     # In a network
 
@@ -171,11 +171,11 @@ class Input(Feature, abc.ABC):
         return {"input_scaling": self.scaling and self.scaling.to_lists()}
 
 
-def is_tabular(inputs: Iterable[Input]) -> bool:
+def is_tabular(inputs: Iterable[InputFeature]) -> bool:
     """True if any input's values are a table's cells. An image that a table only names does not count."""
-    return any(feature.columns and feature.takes != "image" for feature in inputs)
+    return any(feature.columns and feature.query_form != "image" for feature in inputs)
 
 
-def batches_of(values: Array, rows: Array) -> Iterator[Array]:
+def iter_blocks(values: Array, rows: Array) -> Iterator[Array]:
     """Yield `values[rows]` in blocks, so that a mapped file is never loaded whole."""
-    return (values[rows[block]] for block in blocks(len(rows), values.shape[1]))
+    return (values[rows[block]] for block in block_slices(len(rows), values.shape[1]))

@@ -15,21 +15,21 @@ from netapix.autograd.losses import one_hot
 from netapix.autograd.tensor import Tensor
 from netapix.backends.formulas import log_softmax
 from netapix.backends.types import Array
-from netapix.errors import DataError, listing
+from netapix.errors import DataError, format_list
 from netapix.features import scores
-from netapix.features.base import Input
+from netapix.features.base import InputFeature
 from netapix.features.decimals import NumberFormat
-from netapix.features.findings import Findings
+from netapix.features.diagnostics import Diagnostics
 from netapix.features.metrics import History, Metrics, PlotContext, TextTable, wilson_interval
-from netapix.features.table.spelling import Matcher, count_labels
+from netapix.features.table.spelling import LabelMatcher, count_labels
 from netapix.features.target import Baseline, Target, constant_baseline
 from netapix.formats import files
 from netapix.formats.raw import as_floats
 from netapix.spec import Spec
-from netapix.streams import blocks
+from netapix.streams import block_slices
 
 if TYPE_CHECKING:
-    from netapix.formats.tables.table import Table
+    from netapix.formats.tables.table import DataTable
 
 MAX_CONFUSION_CLASSES = 2000  # with more, the confusion matrix is left out
 MAX_AUC_CLASSES = 200  # with more, the AUC is left out, since it needs every sample's probabilities
@@ -71,11 +71,11 @@ class Classes(Target):
     logits: bool = False  # True if the network ends without a softmax
 
     @staticmethod
-    def named(classes: Sequence[str]) -> Classes:
+    def from_names(classes: Sequence[str]) -> Classes:
         return Classes(spec=Spec.of(len(classes)), classes=tuple(classes))
 
     @staticmethod
-    def of(target: Target) -> Classes:
+    def from_target(target: Target) -> Classes:
         """Return `target` if it is classes, and else unnamed classes of the same shape."""
         return target if isinstance(target, Classes) else Classes(spec=target.spec)
 
@@ -103,7 +103,7 @@ class Classes(Target):
             raise ValueError("its 'classes' do not fit its shapes")
 
     def describe(self) -> str:
-        return f"one of {len(self.names)} classes ({listing(self.names, 6)})"
+        return f"one of {len(self.names)} classes ({format_list(self.names, 6)})"
 
     def summary(self) -> dict[str, Any]:
         return super().summary() | {"classes": self.classes, "logits": self.logits}
@@ -111,12 +111,12 @@ class Classes(Target):
     # Reading
 
     @classmethod
-    def from_table(cls, table: Table, columns: tuple[str, ...]) -> Self:
+    def from_table(cls, table: DataTable, columns: tuple[str, ...]) -> Self:
         if len(columns) > 1:
-            raise DataError(f"{table.source}: classes come from one column, not from {listing(columns)}")
+            raise DataError(f"{table.source}: classes come from one column, not from {format_list(columns)}")
         (name,) = columns
         decimal = table.decimals.get(name)
-        classes = sorted(count_labels(table[name], decimal), key=files.natural)
+        classes = sorted(count_labels(table[name], decimal), key=files.natural_sort_key)
         if table[name].is_numeric:
             invalid = table[name].to_numbers(decimal or ".").invalid
             if not invalid.any():
@@ -130,28 +130,28 @@ class Classes(Target):
             )
         return cls(spec=Spec.of(len(classes)), columns=columns, decimal=decimal, classes=tuple(classes))
 
-    def labelled_rows(self, table: Table) -> Array:
+    def labelled_rows(self, table: DataTable) -> Array:
         """A mask of the rows that have a target. `None` or `NA` is missing, unless it is a class."""
         from netapix.formats.tables.parsing import is_missing
 
         if len(self.columns) != 1:
             return super().labelled_rows(table)
         cells = table[self.columns[0]]
-        is_class = Matcher(self.names).find(cells, self.decimal) >= 0
+        is_class = LabelMatcher(self.names).find(cells, self.decimal) >= 0
         return is_class | ~cells.matches(is_missing)
 
-    def read_table(self, table: Table, findings: Findings) -> Array:
+    def read_table(self, table: DataTable, diagnostics: Diagnostics) -> Array:
         if len(self.columns) > 1:  # a column of 0 and 1 for each class
-            return super().read_table(table, findings)
+            return super().read_table(table, diagnostics)
         self._check_outputs(table.source)
         (name,) = self.columns
-        indices = Matcher(self.names).find(table[name], self.decimal)
+        indices = LabelMatcher(self.names).find(table[name], self.decimal)
         is_unknown = indices < 0
         if is_unknown.any() and table[name].is_numeric:
             is_invalid = table[name].to_numbers(self.decimal or ".").invalid
-            findings.reject(name, is_unknown & is_invalid, "is not a number")
-        problem = f"is a class that the network does not know; it has {listing(self.names)}"
-        findings.reject(name, is_unknown & ~findings.failed, problem)
+            diagnostics.reject(name, is_unknown & is_invalid, "is not a number")
+        problem = f"is a class that the network does not know; it has {format_list(self.names)}"
+        diagnostics.reject(name, is_unknown & ~diagnostics.failed, problem)
         return indices.clip(0).astype(np.int32)[:, None]
 
     def indices_of(self, names: Sequence[str], source: str) -> Array:
@@ -161,7 +161,8 @@ class Classes(Target):
         unknown = [name for name in names if name not in indices]
         if unknown:
             raise DataError(
-                f"{source}: the network does not know the classes {listing(unknown)}; it has {listing(target.classes)}"
+                f"{source}: the network does not know the classes {format_list(unknown)}; "
+                f"it has {format_list(target.classes)}"
             )
         target._check_outputs(source)
         return np.array([indices[name] for name in names], np.int32)
@@ -169,21 +170,21 @@ class Classes(Target):
     def _check_outputs(self, source: object) -> None:
         if not self.fits_outputs:
             raise DataError(
-                f"{source}: there are {len(self.names)} classes ({listing(self.names)}), "
+                f"{source}: there are {len(self.names)} classes ({format_list(self.names)}), "
                 f"but the network has {self.spec.size} outputs"
             )
 
     # Training
 
-    def reuse_schema(self, earlier: Target) -> Target:
-        """Keep all of the `earlier` model's classes if the data has only some of them."""
-        if isinstance(earlier, Classes) and self.classes and set(self.classes) <= set(earlier.classes):
-            return self.replace(spec=earlier.spec, classes=earlier.classes)
+    def reuse_schema(self, previous: Target) -> Target:
+        """Keep all of the `previous` model's classes if the data has only some of them."""
+        if isinstance(previous, Classes) and self.classes and set(self.classes) <= set(previous.classes):
+            return self.replace(spec=previous.spec, classes=previous.classes)
         return self
 
-    def warm_start(self, earlier: Target) -> Target:
-        if isinstance(earlier, Classes) and not self.classes:
-            return self.replace(classes=earlier.classes)
+    def warm_start(self, previous: Target) -> Target:
+        if isinstance(previous, Classes) and not self.classes:
+            return self.replace(classes=previous.classes)
         return self
 
     def output_size(self, loss_name: str | None) -> int:
@@ -204,8 +205,8 @@ class Classes(Target):
     def metrics(self) -> Metrics:
         return ClassMetrics(self)
 
-    def baseline(self, targets: Array, source: Input, autoencoder: bool) -> Baseline:
-        indices = np.concatenate([class_indices(as_floats(targets[block])) for block in blocks(*targets.shape)])
+    def baseline(self, targets: Array, source: InputFeature, autoencoder: bool) -> Baseline:
+        indices = np.concatenate([class_indices(as_floats(targets[block])) for block in block_slices(*targets.shape)])
         counts = np.bincount(indices, minlength=len(self.names))
         priors = counts[-self.spec.size :] / len(indices)  # a single output has that of the second class
         output = np.log(priors + 1e-30) if self.logits else priors

@@ -7,11 +7,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from netapix import notices
-from netapix.errors import listing
+from netapix.errors import format_list
 from netapix.formats.tables import OTHER_MARK
 
 if TYPE_CHECKING:
-    from netapix.formats.tables.table import Table
+    from netapix.formats.tables.table import DataTable
 
 MARK_NAMES = {".": "point", ",": "comma"}
 # Spreadsheets separate cells with semicolons where the comma is taken for decimals.
@@ -25,15 +25,15 @@ class NumberFormat(NamedTuple):
     grouped: bool | None = None  # True if some had a thousands separator
 
     @classmethod
-    def of(cls, table: Table, columns: Sequence[str]) -> NumberFormat:
-        """The common format of some columns of a training table, after `settle_decimals`."""
+    def from_table(cls, table: DataTable, columns: Sequence[str]) -> NumberFormat:
+        """The common format of some columns of a training table, after `infer_decimals`."""
         decimal = table.decimals.get(columns[0])
         if decimal is None:
             return cls()
         return cls(decimal, any(table[name].has_mark(OTHER_MARK[decimal]) for name in columns))
 
 
-def settle_decimals(table: Table, columns: Collection[str], decimal: str | None = None) -> Table:
+def infer_decimals(table: DataTable, columns: Collection[str], decimal: str | None = None) -> DataTable:
     """Return a training table with a decimal mark for each of the `columns`.
 
     That is `decimal` if the config gives it, else the mark that a column's cells prove, else that of the other columns.
@@ -57,18 +57,19 @@ def settle_decimals(table: Table, columns: Collection[str], decimal: str | None 
     with_points = [name for name in assumed_comma if table[name].has_mark(".")]
     if with_points:
         notices.note(
-            f"{table.source}: other columns have decimal commas, so the points in {listing(with_points)} are read as "
+            f"{table.source}: other columns have decimal commas, "
+            f"so the points in {format_list(with_points)} are read as "
             "thousands; set decimal=point if they are not"
         )
     return dataclasses.replace(table, decimals=decimals)
 
 
-def _proven_marks(table: Table, names: Iterable[str]) -> frozenset[str]:
+def _proven_marks(table: DataTable, names: Iterable[str]) -> frozenset[str]:
     """The decimal marks that any cell of these columns proves, as `1,5` proves the comma."""
     return frozenset().union(*(table[name].proven_decimals for name in names))
 
 
-def _marks_from_context(table: Table, used: Collection[str]) -> frozenset[str]:
+def _marks_from_context(table: DataTable, used: Collection[str]) -> frozenset[str]:
     """The decimal marks that the unused columns or the separator suggest, unless commas separate the cells."""
     if table.separator in (None, ","):
         return frozenset()
@@ -76,7 +77,7 @@ def _marks_from_context(table: Table, used: Collection[str]) -> frozenset[str]:
     return _proven_marks(table, unused) or _marks_from_separator(table, used)
 
 
-def _marks_from_separator(table: Table, names: Iterable[str]) -> frozenset[str]:
+def _marks_from_separator(table: DataTable, names: Iterable[str]) -> frozenset[str]:
     """The decimal mark that is usual with the file's separator, if one of these columns has it."""
     mark = _MARK_BY_SEPARATOR.get(table.separator or "")
     if mark and any(table[name].has_mark(mark) for name in names):
@@ -84,7 +85,7 @@ def _marks_from_separator(table: Table, names: Iterable[str]) -> frozenset[str]:
     return frozenset()
 
 
-def apply_decimals(table: Table, schema: Mapping[str, NumberFormat]) -> Table:
+def apply_decimals(table: DataTable, schema: Mapping[str, NumberFormat]) -> DataTable:
     """Return a table to predict on with each column's mark from the `schema`, unless a text file proves another.
 
     One program wrote all of a file, so one column's proof holds for the others. The rows of a frame or a request may

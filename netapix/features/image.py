@@ -14,20 +14,20 @@ import numpy as np
 from netapix import notices
 from netapix.backends.types import Array
 from netapix.errors import DataError
-from netapix.features.base import Input, batches_of
-from netapix.features.findings import Findings
+from netapix.features.base import InputFeature, iter_blocks
+from netapix.features.diagnostics import Diagnostics
 from netapix.features.image_column import guess_image_column, images_in
-from netapix.features.image_loading import ImageLike, Upload, Warn, is_pillow_image, load_picture, name_of
+from netapix.features.image_loading import ImageLike, Upload, Warn, image_name, is_pillow_image, load_picture
 from netapix.features.rows import Rows
 from netapix.features.scaling import MIN_STD, Scaling
 from netapix.features.table.input import read_in_order
 from netapix.formats.raw import as_floats
 from netapix.spec import Spec
-from netapix.streams import blocks, in_parallel, progress, spill
+from netapix.streams import block_slices, parallel_map, progress, spill_to_disk
 
 if TYPE_CHECKING:
     from netapix.formats.pictures import Picture
-    from netapix.formats.tables.table import Table
+    from netapix.formats.tables.table import DataTable
 
 T = TypeVar("T")
 RESIZE_RULES = ("crop", "pad", "stretch", "tiles")
@@ -38,11 +38,11 @@ LOAD_BLOCK_VALUES = 2**24  # decoded at a time
 
 
 @dataclass(frozen=True, kw_only=True)
-class ImageInput(Input):
+class ImageInput(InputFeature):
     """An image as an input. Samples hold it as bytes or, if any image has more than 8 bits ("deep"), as floats."""
 
     kind: ClassVar[str] = "image"
-    takes: ClassVar[str] = "image"
+    query_form: ClassVar[str] = "image"
     layer_hint: ClassVar[str] = "a [convolutional] or a [pretrained]"
 
     resize: str | None = None  # one of RESIZE_RULES; None if training saw no image file, and then files are cropped
@@ -96,34 +96,34 @@ class ImageInput(Input):
     def fit(self, values: Array, rows: Array) -> Self:
         if self.levels is None or values.dtype == np.uint8:
             return self.replace(levels=None)
-        extremes = np.array([(batch.min(), batch.max()) for batch in batches_of(values, rows)])
+        extremes = np.array([(batch.min(), batch.max()) for batch in iter_blocks(values, rows)])
         levels = _guess_levels(float(extremes.min()), float(extremes.max()))
         return self.replace(levels=levels, scaling=None)
 
-    def reuse_schema(self, earlier: Input) -> Input:
+    def reuse_schema(self, previous: InputFeature) -> InputFeature:
         return self
 
-    def warm_start(self, earlier: Input) -> Input:
-        if isinstance(earlier, ImageInput):
-            return self.replace(levels=earlier.levels, fitted=True) if earlier.levels else self
-        return super().warm_start(earlier)
+    def warm_start(self, previous: InputFeature) -> InputFeature:
+        if isinstance(previous, ImageInput):
+            return self.replace(levels=previous.levels, fitted=True) if previous.levels else self
+        return super().warm_start(previous)
 
     # Reading
 
     def accepts(self, value: object) -> bool:
         return isinstance(value, str | os.PathLike | Upload | bytes) or is_pillow_image(value)
 
-    def read_values(self, values: Sequence[Any], skip_bad: bool = False) -> tuple[ImageRows, Findings]:
-        findings = Findings(len(values), lambda index: name_of(values[index]), skip_bad)
-        return ImageRows(self, values, findings), findings
+    def read_values(self, values: Sequence[Any], skip_bad: bool = False) -> tuple[ImageRows, Diagnostics]:
+        diagnostics = Diagnostics(len(values), lambda index: image_name(values[index]), skip_bad)
+        return ImageRows(self, values, diagnostics), diagnostics
 
-    def read_table(self, table: Table, findings: Findings) -> Rows:
+    def read_table(self, table: DataTable, diagnostics: Diagnostics) -> Rows:
         column = self.column_in(table)
         if column is None:
-            return read_in_order(table, self.spec, findings)
-        return ImageRows(self, images_in(table, column, findings), findings, column)
+            return read_in_order(table, self.spec, diagnostics)
+        return ImageRows(self, images_in(table, column, diagnostics), diagnostics, column)
 
-    def column_in(self, table: Table) -> str | None:
+    def column_in(self, table: DataTable) -> str | None:
         """The column that names the images. None if the table's cells are the pixels."""
         if self.column:
             return table.resolve(self.column)
@@ -132,9 +132,9 @@ class ImageInput(Input):
     def read(self, image: ImageLike, warn: Warn | None = None) -> Array:
         """Decode and resize one image. With `resize=tiles`, the result is the whole image at its working size."""
         may_reduce = self.fast_decoding and self.spec.is_image and self.resize != "tiles"
-        least_side = max(self.spec.shape[:2]) if may_reduce else None
-        picture = load_picture(image, warn, least_side)
-        return self.resize_picture(picture, name_of(image), warn)
+        min_side = max(self.spec.shape[:2]) if may_reduce else None
+        picture = load_picture(image, warn, min_side)
+        return self.resize_picture(picture, image_name(image), warn)
 
     def working_size(self, height: int, width: int) -> tuple[int, int]:
         """The height and width at which the network sees an image of this size."""
@@ -195,36 +195,40 @@ class ImageRows(Rows):
     """Images that are decoded on access. One that cannot be read comes out black, and gets an error."""
 
     def __init__(
-        self, source: ImageInput, images: Sequence[ImageLike | None], findings: Findings, column: str | None = None
+        self,
+        source: ImageInput,
+        images: Sequence[ImageLike | None],
+        diagnostics: Diagnostics,
+        column: str | None = None,
     ) -> None:
         super().__init__(len(images), source.spec.size)
         self.images = images
         self.column = column
         self._source = source
-        self._findings = findings
+        self._findings = diagnostics
 
     def __getitem__(self, samples: slice) -> Array:
         indices = range(self.count)[samples]
-        pixels = list(in_parallel(self._read, indices, len(indices)))
+        pixels = list(parallel_map(self._read, indices, len(indices)))
         is_deep = any(image.dtype != np.uint8 for image in pixels)
         return np.stack([as_floats(image) for image in pixels] if is_deep else pixels)
 
     def load(self) -> Array:
         with progress("Reading images", self.count) as advance:
             batches = []
-            for block in blocks(self.count, self.width, LOAD_BLOCK_VALUES):
+            for block in block_slices(self.count, self.width, LOAD_BLOCK_VALUES):
                 batch = self[block]
-                batches.append(spill([batch], self.width, batch.dtype))
+                batches.append(spill_to_disk([batch], self.width, batch.dtype))
                 advance(len(batch))
         is_deep = any(batch.dtype != np.uint8 for batch in batches)
         if is_deep:
-            return spill(map(as_floats, batches), self.width, np.float32)
-        return spill(batches, self.width, np.uint8)
+            return spill_to_disk(map(as_floats, batches), self.width, np.float32)
+        return spill_to_disk(batches, self.width, np.uint8)
 
     def warn(self, index: int, text: str) -> None:
         self._findings.warn(None, index, text)
 
-    def attempt(self, index: int, read: Callable[[ImageLike, Warn], T]) -> T | None:
+    def try_read(self, index: int, read: Callable[[ImageLike, Warn], T]) -> T | None:
         """Call `read` on one image. If the file is bad, record the error and return None."""
         from netapix.formats.image_files import BadImageError
 
@@ -238,12 +242,12 @@ class ImageRows(Rows):
             return None
 
     def _read(self, index: int) -> Array:
-        pixels = self.attempt(index, self._source.read)
+        pixels = self.try_read(index, self._source.read)
         if pixels is None:
             return np.zeros(self.width, np.uint8)
         if pixels.size != self.width:
             raise DataError(
-                f"{name_of(self.images[index])}: this model answers in tiles, and its network takes one of "
+                f"{image_name(self.images[index])}: this model answers in tiles, and its network takes one of "
                 f"{self._source.spec}; pass an array of that shape"
             )
         return pixels.ravel()

@@ -13,19 +13,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from netapix.features.findings import Findings
+from netapix.features.diagnostics import Diagnostics
 from netapix.features.image_loading import UNNAMED, ImageLike, Upload, is_pillow_image
 from netapix.formats import files
 from netapix.formats.image_files import image_suffixes
 
 if TYPE_CHECKING:
-    from netapix.formats.tables.table import Table
+    from netapix.formats.tables.table import DataTable
 
 SAMPLED_CELLS = 200  # to tell whether a column names images
 SAMPLED_PATHS = 20  # to tell which folder has them
 
 
-def guess_image_column(table: Table, among: Collection[str], skip_empty: bool = False) -> str | None:
+def guess_image_column(table: DataTable, among: Collection[str], skip_empty: bool = False) -> str | None:
     """The first of the columns `among` whose cells are mostly the names of image files."""
     for name, cells in table.cells.items():
         if name not in among or cells.declared_kind not in (None, "category"):
@@ -44,8 +44,8 @@ def _are_mostly_images(suffixes: list[str]) -> bool:
     return sum(suffix in image_suffixes() for suffix in suffixes) > half
 
 
-def images_in(table: Table, column: str, findings: Findings) -> list[ImageLike | None]:
-    """Each row's image, not yet decoded. A row that has none gets None, and an error in `findings`."""
+def images_in(table: DataTable, column: str, diagnostics: Diagnostics) -> list[ImageLike | None]:
+    """Each row's image, not yet decoded. A row that has none gets None, and an error in `diagnostics`."""
     cells = list(table[column].objects)
     if table.folder is None:
         images = [_decode_upload(cell) for cell in cells]
@@ -53,11 +53,11 @@ def images_in(table: Table, column: str, findings: Findings) -> list[ImageLike |
     else:
         images = _resolve_paths(table, cells)
         problem = "is no image: neither a path, nor a file's bytes, nor a Pillow image"
-    findings.reject(column, np.array([image is None for image in images]), problem)
+    diagnostics.reject(column, np.array([image is None for image in images]), problem)
     return images
 
 
-def _resolve_paths(table: Table, cells: list[object]) -> list[ImageLike | None]:
+def _resolve_paths(table: DataTable, cells: list[object]) -> list[ImageLike | None]:
     """Replace each cell that names a file by its path. Bytes and Pillow images stay, and all else becomes None."""
     names = {row: str(cell).replace("\\", "/") for row, cell in enumerate(cells) if _is_path(cell)}
     folder = _find_image_folder(table, list(names.values()))
@@ -80,7 +80,7 @@ def _decode_upload(cell: object) -> Upload | None:
     return Upload(UNNAMED, content) if content else None
 
 
-def _find_image_folder(table: Table, names: list[str]) -> Path:
+def _find_image_folder(table: DataTable, names: list[str]) -> Path:
     """The table's folder or, if the `names` lead nowhere from there, the one subfolder that has them."""
     assert table.folder
     sample = names[:: max(1, len(names) // SAMPLED_PATHS)]
@@ -90,7 +90,7 @@ def _find_image_folder(table: Table, names: list[str]) -> Path:
 
     if not sample or has_images(table.folder):
         return table.folder
-    subfolders = (Path(entry) for entry in files.visible(table.folder) if entry.is_dir())
+    subfolders = (Path(entry) for entry in files.visible_entries(table.folder) if entry.is_dir())
     candidates = sorted(filter(has_images, subfolders))
     # train/ and test/ may both have a 1.jpg, and then train.csv means the first.
     table_stem = Path(str(table.source)).name.partition(".")[0]

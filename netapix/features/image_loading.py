@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from netapix import limits
 
 if TYPE_CHECKING:
-    from netapix.formats.images import Outline
+    from netapix.formats.images import ImageShape
     from netapix.formats.pictures import Picture
 
 ImageLike: TypeAlias = Any  # a path, an `Upload`, bytes or a Pillow image; Pillow is imported only when one is loaded
@@ -29,34 +29,34 @@ def is_pillow_image(value: object) -> bool:
     return hasattr(value, "getbands")
 
 
-def load_picture(image: ImageLike, warn: Warn | None = None, least_side: int | None = None) -> Picture:
-    """Decode an image, upright. With `least_side`, a JPEG may be decoded at a lower resolution, down to that."""
+def load_picture(image: ImageLike, warn: Warn | None = None, min_side: int | None = None) -> Picture:
+    """Decode an image, upright. With `min_side`, a JPEG may be decoded at a lower resolution, down to that."""
     from netapix.formats import images
 
     if isinstance(image, str | os.PathLike):
-        return images.load(Path(image), least_side, warn=warn)
+        return images.load(Path(image), min_side, warn=warn)
     if isinstance(image, Upload):
-        return images.load(Path(image.name), least_side, image.content, warn, limits.UPLOAD_PIXELS)
+        return images.load(Path(image.name), min_side, image.content, warn, limits.UPLOAD_PIXELS)
     if isinstance(image, bytes):
-        return images.load(Path(UNNAMED), least_side, image, warn)
-    jpeg_bytes = images.undecoded_jpeg(image) if least_side else None
+        return images.load(Path(UNNAMED), min_side, image, warn)
+    jpeg_bytes = images.undecoded_jpeg(image) if min_side else None
     if jpeg_bytes:  # so that it is reduced as its file would be
-        return images.load(Path(UNNAMED), least_side, jpeg_bytes, warn)
-    return images.upright(image)
+        return images.load(Path(UNNAMED), min_side, jpeg_bytes, warn)
+    return images.from_pillow(image)
 
 
-def outline_of(image: ImageLike) -> Outline:
+def read_image_shape(image: ImageLike) -> ImageShape:
     """An image's height, width and channels. Of a file, only the header is read."""
     from netapix.formats import images
 
     if isinstance(image, Path):
-        return images.outline(image)
+        return images.read_shape(image)
     picture = load_picture(image)
     width, height = picture.size
-    return images.Outline(height, width, picture.channels)
+    return images.ImageShape(height, width, picture.channels)
 
 
-def name_of(image: ImageLike) -> str:
+def image_name(image: ImageLike) -> str:
     """An image's name in messages."""
     if isinstance(image, Upload):
         return image.name

@@ -11,7 +11,7 @@ import numpy as np
 
 from netapix.backends.types import Array, Loss
 from netapix.errors import DataError
-from netapix.features.base import Input, batches_of, is_tabular
+from netapix.features.base import InputFeature, is_tabular, iter_blocks
 from netapix.features.image import ImageInput
 from netapix.features.metrics import Display, Example, History, Metrics, PlotContext, bootstrap_interval
 from netapix.features.scaling import Scaling
@@ -62,10 +62,10 @@ class ImageTarget(Target):
 
     # Training
 
-    def fit(self, values: Array, rows: Array, inputs: Mapping[str, Input]) -> Self:
+    def fit(self, values: Array, rows: Array, inputs: Mapping[str, InputFeature]) -> Self:
         """Standardise the image only if it is predicted from a table."""
         if self.columns or is_tabular(inputs.values()):
-            return self.replace(scaling=Scaling.fit(batches_of(values, rows)))
+            return self.replace(scaling=Scaling.fit(iter_blocks(values, rows)))
         return self
 
     # Evaluation
@@ -73,20 +73,20 @@ class ImageTarget(Target):
     def metrics(self) -> "PixelMetrics":
         return ImageMetrics(self)
 
-    def baseline(self, targets: Array, source: Input, autoencoder: bool) -> Baseline:
+    def baseline(self, targets: Array, source: InputFeature, autoencoder: bool) -> Baseline:
         if self.spec == source.spec and not autoencoder:
             return Baseline("the input as it is", as_floats)
         return super().baseline(targets, source, autoencoder)
 
     def full_size_baseline(self, image: Array) -> Array:
-        """The baseline's prediction for a part of an input `image`, with `shown_channels`."""
+        """The baseline's prediction for a part of an input `image`, with `display_channels`."""
         return as_floats(image)
 
-    def shown_channels(self, input_channels: int) -> int:
+    def display_channels(self, input_channels: int) -> int:
         """The number of channels in which the input is shown, and given to `full_size_baseline`."""
         return self.spec.channels
 
-    def displayable(self, truth: Array) -> Array:
+    def to_display(self, truth: Array) -> Array:
         """Convert the result of `read_file` to the form that an `Example` holds."""
         return as_floats(truth)
 
@@ -125,7 +125,7 @@ class ImageTarget(Target):
     def to_png(self, output: Array) -> bytes:
         from netapix.formats import pictures
 
-        return pictures.from_floats(output).encoded(".png")
+        return pictures.from_floats(output).encode(".png")
 
 
 class PixelMetrics(Metrics):

@@ -11,12 +11,12 @@ import numpy as np
 
 from netapix import limits
 from netapix.backends.types import Array
-from netapix.errors import ConfigError, DataError, counted, listing
+from netapix.errors import ConfigError, DataError, format_list, pluralize
 from netapix.features import scores
-from netapix.features.base import Input
+from netapix.features.base import InputFeature
 from netapix.features.classes import contrast_weights
 from netapix.features.decimals import NumberFormat
-from netapix.features.findings import Findings, TableFindings
+from netapix.features.diagnostics import Diagnostics, TableDiagnostics
 from netapix.features.metrics import History, Metrics, PlotContext, TextTable, bootstrap_interval
 from netapix.features.scores import ClassCounts
 from netapix.features.table.number import read_booleans
@@ -25,7 +25,7 @@ from netapix.formats import files
 from netapix.spec import Spec
 
 if TYPE_CHECKING:
-    from netapix.formats.tables.table import Table
+    from netapix.formats.tables.table import DataTable
 
 SEPARATORS = ";|, "  # between labels in one cell
 THRESHOLD = 0.5
@@ -38,7 +38,7 @@ def _split(cell: str, separator: str) -> list[str]:
     return [label for label in labels if label]
 
 
-def _read_lists(table: Table, name: str, separator: str) -> list[list[str]]:
+def _read_lists(table: DataTable, name: str, separator: str) -> list[list[str]]:
     """Each row's labels, from a text or from a typed list."""
     cells = table[name]
     if not cells.has_text:
@@ -52,7 +52,7 @@ def _read_lists(table: Table, name: str, separator: str) -> list[list[str]]:
     return [read_cell(cell) for cell in cells.objects]
 
 
-def _check_lists(table: Table, name: str) -> None:
+def _check_lists(table: DataTable, name: str) -> None:
     """Raise DataError unless each typed cell is a list of labels, a text or missing."""
     for row, cell in enumerate(table[name].objects):
         if isinstance(cell, str | None):
@@ -62,7 +62,7 @@ def _check_lists(table: Table, name: str) -> None:
             raise table.error(name, row, "is not a list of labels")
 
 
-def guess_separator(table: Table, name: str, is_certain: bool = False) -> str | None:
+def guess_separator(table: DataTable, name: str, is_certain: bool = False) -> str | None:
     """The separator between the labels in a column's cells, or None if the cells look like single classes.
 
     `is_certain` says that the column holds labels, so that only the separator is in doubt.
@@ -91,13 +91,13 @@ def _combine_freely(label_lists: list[list[str]], separator: str) -> bool:
     return len(label_lists) > cells_per_label * label_count
 
 
-def are_flags(table: Table, names: Sequence[str]) -> bool:
+def are_flags(table: DataTable, names: Sequence[str]) -> bool:
     """Whether these columns hold nothing but 0 and 1, or yes and no."""
     if not all(table[name].has_text for name in names):
         return False
-    findings = TableFindings(table)
-    columns = (np.nan_to_num(read_booleans(table, name, findings)) for name in names)
-    return all(np.isin(column, (0, 1)).all() and not findings.failed.any() for column in columns)
+    diagnostics = TableDiagnostics(table)
+    columns = (np.nan_to_num(read_booleans(table, name, diagnostics)) for name in names)
+    return all(np.isin(column, (0, 1)).all() and not diagnostics.failed.any() for column in columns)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,50 +129,50 @@ class Labels(Target):
             raise ValueError("its 'labels' do not fit its shapes")
 
     def describe(self) -> str:
-        return f"any of {counted(len(self.labels), 'label')} ({listing(self.labels, 6)})"
+        return f"any of {pluralize(len(self.labels), 'label')} ({format_list(self.labels, 6)})"
 
     def summary(self) -> dict[str, Any]:
         return super().summary() | {"labels": self.labels, "label_separator": self.separator}
 
     @classmethod
-    def has_value(cls, table: Table, columns: tuple[str, ...]) -> Array:
+    def has_value(cls, table: DataTable, columns: tuple[str, ...]) -> Array:
         is_list = len(columns) == 1 and not are_flags(table, columns)
         return np.ones(len(table), bool) if is_list else super().has_value(table, columns)  # a list may be empty
 
-    def labelled_rows(self, table: Table) -> Array:
+    def labelled_rows(self, table: DataTable) -> Array:
         return np.ones(len(table), bool) if self.separator else Target.has_value(table, self.columns)
 
     @classmethod
-    def from_table(cls, table: Table, columns: tuple[str, ...]) -> Self:
+    def from_table(cls, table: DataTable, columns: tuple[str, ...]) -> Self:
         if len(columns) > 1 or are_flags(table, columns):
             return cls(spec=Spec.of(len(columns)), columns=columns, labels=columns)
         separator = guess_separator(table, columns[0], is_certain=True) or SEPARATORS[0]
         distinct_labels = {label for labels in _read_lists(table, columns[0], separator) for label in labels}
         if not 0 < len(distinct_labels) <= limits.CLASSES:
-            raise DataError(f"{table.source}: column '{columns[0]}' lists {counted(len(distinct_labels), 'label')}")
-        labels = tuple(sorted(distinct_labels, key=files.natural))
+            raise DataError(f"{table.source}: column '{columns[0]}' lists {pluralize(len(distinct_labels), 'label')}")
+        labels = tuple(sorted(distinct_labels, key=files.natural_sort_key))
         return cls(spec=Spec.of(len(labels)), columns=columns, labels=labels, separator=separator)
 
-    def read_table(self, table: Table, findings: Findings) -> Array:
+    def read_table(self, table: DataTable, diagnostics: Diagnostics) -> Array:
         count = len(self.labels) if self.separator else len(self.columns)
         if count != self.spec.size:
             raise DataError(
                 f"{table.source}: the network has {self.spec.size} outputs, but the target is {count}: "
-                f"{listing(self.labels)}"
+                f"{format_list(self.labels)}"
             )
         if self.separator:
-            return self._read_list_column(table, self.separator, findings)
-        return self._read_flag_columns(table, findings)
+            return self._read_list_column(table, self.separator, diagnostics)
+        return self._read_flag_columns(table, diagnostics)
 
-    def _read_flag_columns(self, table: Table, findings: Findings) -> Array:
+    def _read_flag_columns(self, table: DataTable, diagnostics: Diagnostics) -> Array:
         flags = np.zeros((len(table), len(self.columns)), np.float32)
         for index, name in enumerate(self.columns):
-            flags[:, index] = read_booleans(table, name, findings)
-            is_invalid = ~np.isin(flags[:, index], (0, 1)) & ~findings.failed
-            findings.reject(name, is_invalid, "is neither 0 nor 1, as a label must be")
+            flags[:, index] = read_booleans(table, name, diagnostics)
+            is_invalid = ~np.isin(flags[:, index], (0, 1)) & ~diagnostics.failed
+            diagnostics.reject(name, is_invalid, "is neither 0 nor 1, as a label must be")
         return flags
 
-    def _read_list_column(self, table: Table, separator: str, findings: Findings) -> Array:
+    def _read_list_column(self, table: DataTable, separator: str, diagnostics: Diagnostics) -> Array:
         name = self.columns[0]
         indices = {label: index for index, label in enumerate(self.labels)}
         flags = np.zeros((len(table), len(self.labels)), np.float32)
@@ -180,12 +180,12 @@ class Labels(Target):
             if all(label in indices for label in labels):
                 flags[row, [indices[label] for label in labels]] = 1
             else:
-                findings.reject(name, row, f"has a label that is none of {listing(self.labels)}")
+                diagnostics.reject(name, row, f"has a label that is none of {format_list(self.labels)}")
         return flags
 
-    def reuse_schema(self, earlier: Target) -> Target:
-        if isinstance(earlier, Labels) and self.separator and set(self.labels) <= set(earlier.labels):
-            return self.replace(spec=earlier.spec, labels=earlier.labels)
+    def reuse_schema(self, previous: Target) -> Target:
+        if isinstance(previous, Labels) and self.separator and set(self.labels) <= set(previous.labels):
+            return self.replace(spec=previous.spec, labels=previous.labels)
         return self
 
     def check_head(self, head: Head, mixup: bool) -> None:
@@ -196,7 +196,7 @@ class Labels(Target):
     def metrics(self) -> Metrics:
         return LabelMetrics(self)
 
-    def baseline(self, targets: Array, source: Input, autoencoder: bool) -> Baseline:
+    def baseline(self, targets: Array, source: InputFeature, autoencoder: bool) -> Baseline:
         return super().baseline(targets, source, autoencoder)._replace(name="the labels that most samples have")
 
     def saliency_weights(self, output: Array) -> Array:
@@ -211,8 +211,8 @@ class Labels(Target):
         return {"labels": self.labels_above_threshold(output), "probabilities": probabilities}
 
     def to_text(self, output: Array, file: Path) -> str:
-        answer = self.to_json(output)
-        return ", ".join(f"{name} ({answer['probabilities'][name]:.1%})" for name in answer["labels"]) or "no label"
+        fields = self.to_json(output)
+        return ", ".join(f"{name} ({fields['probabilities'][name]:.1%})" for name in fields["labels"]) or "no label"
 
     def csv_header(self) -> list[str]:
         return ["prediction", *(f"probability_{name}" for name in self.labels)]

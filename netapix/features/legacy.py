@@ -7,11 +7,11 @@ from typing import Any
 from netapix import limits
 from netapix.errors import DataError
 from netapix.features.array import ArrayInput
-from netapix.features.base import UNKNOWN, Input
+from netapix.features.base import UNKNOWN_SPEC, InputFeature
 from netapix.features.classes import Classes
 from netapix.features.image import ImageInput
 from netapix.features.labels import Labels
-from netapix.features.mask import Coding, Mask
+from netapix.features.mask import Mask, MaskCoding
 from netapix.features.numbers import Numbers
 from netapix.features.registry import from_dict, from_json
 from netapix.features.scaling import Scaling
@@ -22,7 +22,7 @@ from netapix.features.table.column import Column, RangedColumn, column_slices
 from netapix.features.table.input import TableInput
 from netapix.features.target import Target
 from netapix.features.task import Task
-from netapix.features.text import Text, TextInput
+from netapix.features.text import TextColumn, TextInput
 from netapix.formats.text import read_text
 from netapix.spec import Spec
 
@@ -33,7 +33,7 @@ _FIELDS: dict[str, Any] = {
     "target_columns": Names, "input_scaling": list, "target_scaling": list, "autoencoder": bool,
     # From version 2 on:
     "levels": tuple[float, float], "fast_decoding": bool, "logits": bool, "kinds": list, "decimal": str, "shrink": int,
-    "image_column": str, "labels": Names, "label_separator": str, "mask": Coding, "series": dict,
+    "image_column": str, "labels": Names, "label_separator": str, "mask": MaskCoding, "series": dict,
 }  # fmt: skip
 _VERSION_1_FIELDS = list(_FIELDS)[:9]
 _MODEL_FIELDS = ("input_scaling", "target_scaling", "autoencoder", "mask", "series")  # ignored beside data
@@ -56,10 +56,12 @@ def _from_description(description: Any) -> Task:
     for name, hint in _FIELDS.items():
         if description.get(name) is not None:
             fields[name] = from_json(hint, description[name], name)
-    task = Task.of(*_read_inputs(fields), target=_read_target(fields), autoencoder=fields.get("autoencoder", False))
+    task = Task.from_features(
+        *_read_inputs(fields), target=_read_target(fields), autoencoder=fields.get("autoencoder", False)
+    )
     for feature in (*task.inputs.values(), task.target):
         feature.validate()
-    if task.input_spec.size != fields.get("input_shape", UNKNOWN).size:
+    if task.input_spec.size != fields.get("input_shape", UNKNOWN_SPEC).size:
         raise ValueError("its 'columns' do not fit its shapes")
     return task
 
@@ -70,8 +72,8 @@ def _read_scaling(mean_and_std: list[Any] | None) -> Scaling | None:
     return from_dict(Scaling, dict(zip(("mean", "std"), mean_and_std, strict=True)))
 
 
-def _read_inputs(fields: dict[str, Any]) -> list[Input]:
-    spec = fields.get("input_shape", UNKNOWN)
+def _read_inputs(fields: dict[str, Any]) -> list[InputFeature]:
+    spec = fields.get("input_shape", UNKNOWN_SPEC)
     scaling = _read_scaling(fields.get("input_scaling"))
     if "series" in fields:
         series = _read_series(fields["series"], fields.get("decimal"))
@@ -95,7 +97,7 @@ def _read_series(series: dict[str, Any], decimal: str | None) -> Series:
     return from_dict(Series, series | {"channels": channels, "time": time})
 
 
-def _read_table_inputs(fields: dict[str, Any], spec: Spec, scaling: Scaling | None) -> list[Input]:
+def _read_table_inputs(fields: dict[str, Any], spec: Spec, scaling: Scaling | None) -> list[InputFeature]:
     """The table input and the text input. These versions held both in one vector, with the texts last."""
     plain = "kinds" not in fields
     kinds = fields.get("kinds") or [{"kind": "number", "missing_share": 0}] * len(fields["columns"])
@@ -103,9 +105,9 @@ def _read_table_inputs(fields: dict[str, Any], spec: Spec, scaling: Scaling | No
         from_dict(Column, from_json(dict, kind, "kinds") | {"name": name, "decimal": fields.get("decimal")})  # type: ignore[type-abstract]
         for name, kind in zip(fields["columns"], kinds, strict=True)
     ]
-    texts = tuple(column for column in columns if isinstance(column, Text))
+    texts = tuple(column for column in columns if isinstance(column, TextColumn))
     text_size = sum(column.width for column in texts)
-    inputs: list[Input] = []
+    inputs: list[InputFeature] = []
     schema = columns[: len(columns) - len(texts)]
     if schema:
         table_spec = Spec.of(spec.size - text_size) if texts else spec
@@ -134,7 +136,7 @@ def _with_assumed_bounds(schema: list[Column], scaling: Scaling, spreads: float)
 
 def _read_target(fields: dict[str, Any]) -> Target:
     common = {
-        "spec": fields.get("target_shape", UNKNOWN),
+        "spec": fields.get("target_shape", UNKNOWN_SPEC),
         "scaling": _read_scaling(fields.get("target_scaling")),
         "columns": fields.get("target_columns", ()),
         "decimal": fields.get("decimal"),

@@ -15,8 +15,8 @@ from netapix.autograd.joins import concatenate
 from netapix.autograd.losses import dice
 from netapix.autograd.tensor import Tensor
 from netapix.backends.types import Array, Loss
-from netapix.errors import ConfigError, DataError, counted, listing
-from netapix.features.base import Input
+from netapix.errors import ConfigError, DataError, format_list, pluralize
+from netapix.features.base import InputFeature
 from netapix.features.image import ImageInput
 from netapix.features.image_target import ImageTarget, PixelMetrics
 from netapix.features.metrics import Display, Example, TextTable, bootstrap_interval
@@ -28,8 +28,10 @@ from netapix.plotting.colours import class_colour, overlay
 from netapix.spec import Spec
 
 MAX_OVERLAY_SIDE = 800  # pixels
-MOST_CLASSES = 255
-NEAR = 32  # grey levels; in a soft mask, a flat region that is further from every class is a class of its own
+MAX_CLASSES = 255
+MAX_SOFT_DISTANCE = (
+    32  # grey levels; in a soft mask, a flat region that is further from every class is a class of its own
+)
 
 
 def flat_pixels(codes: Array) -> Array:
@@ -39,7 +41,7 @@ def flat_pixels(codes: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Coding:
+class MaskCoding:
     """The mapping between a mask file's codes, as `formats.masks` reads them, and class indices."""
 
     codes: tuple[int, ...]  # one for each class
@@ -51,29 +53,29 @@ class Coding:
     def validate(self) -> None:
         indices = self.indices or range(len(self.codes))
         in_range = all(0 <= number < 2**25 for number in (*self.codes, *self.ignored, *indices, self.background))
-        if not (in_range and self.background < len(self.codes) == len(indices) and max(indices) <= MOST_CLASSES):
+        if not (in_range and self.background < len(self.codes) == len(indices) and max(indices) <= MAX_CLASSES):
             raise ValueError("its 'mask' is malformed")
 
     @property
     def names(self) -> tuple[str, ...]:
         from netapix.formats import masks
 
-        return tuple(map(masks.name_of, self.indices or self.codes))
+        return tuple(map(masks.format_code, self.indices or self.codes))
 
-    def classes_of(self, codes: Array, path: Path) -> Array:
+    def encode(self, codes: Array, path: Path) -> Array:
         """Convert the `codes` of the mask at `path` to bytes: each pixel's class plus 1, or 0 to ignore it."""
         from netapix.formats import masks
 
         distinct_codes = np.unique(codes)
-        colours = masks.colours_of(distinct_codes)
-        fitted_colours = masks.colours_of((*self.codes, *self.ignored))
+        colours = masks.codes_to_rgb(distinct_codes)
+        fitted_colours = masks.codes_to_rgb((*self.codes, *self.ignored))
         distances = abs(colours[:, None] - fitted_colours).max(axis=2)  # [distinct code, fitted code]
         unknown_codes = self._unknown_codes(codes, distinct_codes, distances.min(axis=1))
         if len(unknown_codes):
-            names = [masks.name_of(code) for code in unknown_codes.tolist()]
+            names = [masks.format_code(code) for code in unknown_codes.tolist()]
             raise DataError(
-                f"{path}: this mask has the value {listing(names)}, "
-                f"which training never saw; the classes are {listing(self.names, 30)}"
+                f"{path}: this mask has the value {format_list(names)}, "
+                f"which training never saw; the classes are {format_list(self.names, 30)}"
             )
         nearest = distances.argmin(axis=1)
         lookup = np.where(nearest < len(self.codes), nearest + 1, 0).astype(np.uint8)
@@ -86,7 +88,7 @@ class Coding:
             return distinct_codes[distances > 0]
         flat_codes, counts = np.unique(flat_pixels(codes), return_counts=True)
         region_codes = flat_codes[counts > max(50, codes.size / 50)]
-        return np.intersect1d(distinct_codes[distances > NEAR], region_codes)
+        return np.intersect1d(distinct_codes[distances > MAX_SOFT_DISTANCE], region_codes)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,7 +99,7 @@ class Mask(ImageTarget):
     full_size_baseline_name: ClassVar[str] = "all background"
     pads_with_zeros: ClassVar[bool] = True
 
-    coding: Coding
+    coding: MaskCoding
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -112,7 +114,7 @@ class Mask(ImageTarget):
         from netapix.formats import masks
 
         codes, _ = masks.read(path)
-        return self.coding.classes_of(codes, path)[..., None]
+        return self.coding.encode(codes, path)[..., None]
 
     def read_resized(self, path: Path, source: ImageInput) -> Array:
         from netapix.formats import masks, pictures
@@ -121,9 +123,9 @@ class Mask(ImageTarget):
         height, width = source.working_size(*classes.shape)
         box = 0, 0, width, height
         if source.resize == "pad":
-            box = pictures.between_bars(classes.shape[::-1], (width, height))
+            box = pictures.letterbox(classes.shape[::-1], (width, height))
         left, top, inner_width, inner_height = box
-        resized = masks.fitted(classes, inner_height, inner_width)
+        resized = masks.resize_nearest(classes, inner_height, inner_width)
         padded = np.zeros((height, width, 1), np.uint8)
         padded[top : top + inner_height, left : left + inner_width, 0] = resized
         return padded
@@ -132,19 +134,19 @@ class Mask(ImageTarget):
         is_binary = len(self.names) == 2 and self.spec.channels == 1
         if is_binary or self.spec.channels == len(self.names):
             return None
-        return f"a channel for each class ({listing(self.names)})"
+        return f"a channel for each class ({format_list(self.names)})"
 
     def is_foreground(self, crops: Array) -> Array:
         return ((crops > 0) & (crops != self.coding.background + 1)).any(axis=1)
 
     # Training
 
-    def fit(self, values: Array, rows: Array, inputs: Mapping[str, Input]) -> Self:
+    def fit(self, values: Array, rows: Array, inputs: Mapping[str, InputFeature]) -> Self:
         return self
 
-    def reuse_schema(self, earlier: Target) -> Target:
-        if isinstance(earlier, Mask) and set(self.coding.codes) <= set(earlier.coding.codes):
-            return self.replace(coding=earlier.coding)
+    def reuse_schema(self, previous: Target) -> Target:
+        if isinstance(previous, Mask) and set(self.coding.codes) <= set(previous.coding.codes):
+            return self.replace(coding=previous.coding)
         return self
 
     def check_head(self, head: Head, mixup: bool) -> None:
@@ -201,10 +203,10 @@ class Mask(ImageTarget):
         probabilities = np.float32(np.arange(len(self.names)) == self.coding.background)
         return np.broadcast_to(probabilities, (*image.shape[:2], len(self.names)))
 
-    def shown_channels(self, input_channels: int) -> int:
+    def display_channels(self, input_channels: int) -> int:
         return input_channels
 
-    def displayable(self, truth: Array) -> Array:
+    def to_display(self, truth: Array) -> Array:
         return truth.astype(np.int16) - 1
 
     def panels(self, example: Example) -> dict[str, Array]:
@@ -238,7 +240,7 @@ class Mask(ImageTarget):
 
     def to_text(self, output: Array, file: Path) -> str:
         shares = [f"{name} on {share:.1%}" for name, share in self._shares(output).items() if share]
-        return f"a {output.shape[1]}x{output.shape[0]} mask with {listing(shares)}, in {file}"
+        return f"a {output.shape[1]}x{output.shape[0]} mask with {format_list(shares)}, in {file}"
 
     def csv_header(self) -> list[str]:
         return ["prediction", *(f"share_{name}" for name in self.names)]
@@ -257,7 +259,7 @@ class Mask(ImageTarget):
     def to_png(self, output: Array) -> bytes:
         from netapix.formats import masks
 
-        return masks.encoded(self.to_bytes(output)[..., 0], self.coding.codes, self.coding.indices)
+        return masks.encode_png(self.to_bytes(output)[..., 0], self.coding.codes, self.coding.indices)
 
     def overlay_png(self, image: Array, output: Array) -> bytes:
         from netapix.formats import pictures
@@ -265,7 +267,7 @@ class Mask(ImageTarget):
         step = max(1, max(image.shape) // MAX_OVERLAY_SIDE)
         classes = self.to_bytes(output)[::step, ::step]
         tinted = overlay(as_floats(image[::step, ::step]), classes, self.coding.background)
-        return pictures.from_floats(tinted).encoded(".png")
+        return pictures.from_floats(tinted).encode(".png")
 
 
 class MaskMetrics(PixelMetrics):
@@ -344,7 +346,7 @@ class MaskMetrics(PixelMetrics):
         }
 
     def format_mistake(self, mistake: Mapping[str, Any]) -> str:
-        return f"IoU {mistake['mean_iou']:.2f}, with {counted(mistake['wrong_pixels'], 'wrong pixel')}"
+        return f"IoU {mistake['mean_iou']:.2f}, with {pluralize(mistake['wrong_pixels'], 'wrong pixel')}"
 
     def tables(self, values: Mapping[str, Any]) -> Iterator[TextTable]:
         format_score = Display("", "{:.4f}".format).format

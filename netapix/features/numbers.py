@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from netapix.backends.types import Array
-from netapix.features.base import Input, batches_of, is_tabular
+from netapix.features.base import InputFeature, is_tabular, iter_blocks
 from netapix.features.metrics import Display, History, Metrics, PlotContext, bootstrap_interval, format_value
 from netapix.features.scaling import Scaling
 from netapix.features.target import MAX_SHOWN, Target
@@ -25,17 +25,17 @@ class Numbers(Target):
     def is_generic(self) -> bool:
         return type(self) is Numbers  # a subclass is a kind of its own
 
-    def fit(self, values: Array, rows: Array, inputs: Mapping[str, Input]) -> Self:
+    def fit(self, values: Array, rows: Array, inputs: Mapping[str, InputFeature]) -> Self:
         """Standardise a table's numbers. Those of arrays and packed samples are taken as they are."""
         if self.columns or is_tabular(inputs.values()):
-            return self.replace(scaling=Scaling.fit(batches_of(values, rows)))
+            return self.replace(scaling=Scaling.fit(iter_blocks(values, rows)))
         return self
 
-    def warm_start(self, earlier: Target) -> Target:
-        """Return the `earlier` target with all that it fitted, but with this one's shape, columns and format."""
-        if type(earlier) is not type(self):
+    def warm_start(self, previous: Target) -> Target:
+        """Return the `previous` target with all that it fitted, but with this one's shape, columns and format."""
+        if type(previous) is not type(self):
             return self
-        return earlier.replace(
+        return previous.replace(
             spec=self.spec, columns=self.columns, decimal=self.decimal, grouped=self.grouped, fitted=True
         )
 

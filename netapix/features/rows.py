@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from netapix.backends.types import Array
-from netapix.streams import blocks, spill
+from netapix.streams import block_slices, spill_to_disk
 
 
 class Origin(NamedTuple):
@@ -36,7 +36,7 @@ class Rows(abc.ABC):
 
     def load(self) -> Array:
         """All samples as one array, in a memory-mapped file."""
-        return spill((self[block] for block in blocks(self.count, self.width)), self.width)
+        return spill_to_disk((self[block] for block in block_slices(self.count, self.width)), self.width)
 
 
 class ArrayRows(Rows):

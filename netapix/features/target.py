@@ -13,19 +13,19 @@ import numpy as np
 from netapix.autograd.losses import mean_loss
 from netapix.autograd.tensor import Tensor
 from netapix.backends.types import Array, Loss
-from netapix.errors import ConfigError, DataError, listing
-from netapix.features.base import Feature, Input
+from netapix.errors import ConfigError, DataError, format_list
+from netapix.features.base import Feature, InputFeature
 from netapix.features.decimals import NumberFormat
-from netapix.features.findings import Findings
+from netapix.features.diagnostics import Diagnostics
 from netapix.features.metrics import Example, Metrics
 from netapix.features.table.number import read_numbers
 from netapix.formats.raw import as_floats
 from netapix.nn.graph import Graph
 from netapix.spec import Spec
-from netapix.streams import blocks
+from netapix.streams import block_slices
 
 if TYPE_CHECKING:
-    from netapix.formats.tables.table import Table
+    from netapix.formats.tables.table import DataTable
 
 MAX_SHOWN = 12  # values of one output that are printed
 
@@ -38,7 +38,7 @@ class Head(NamedTuple):
     loss: Loss
 
     @staticmethod
-    def of(graph: Graph, loss: Loss) -> Head:
+    def from_graph(graph: Graph, loss: Loss) -> Head:
         return Head(graph.head().spec, graph.final_activation(), loss)
 
     @property
@@ -98,7 +98,7 @@ class Target(Feature, abc.ABC):
 
     def describe(self) -> str:
         """A description of what is predicted, for `init` to print."""
-        return listing(self.columns)
+        return format_list(self.columns)
 
     def summary(self) -> dict[str, Any]:
         return {"target_columns": self.columns, "target_scaling": self.scaling and self.scaling.to_lists()}
@@ -106,13 +106,13 @@ class Target(Feature, abc.ABC):
     # Reading
 
     @classmethod
-    def from_table(cls, table: Table, columns: tuple[str, ...]) -> Self:
+    def from_table(cls, table: DataTable, columns: tuple[str, ...]) -> Self:
         """Create the target from these columns of a training table."""
-        decimal, grouped = NumberFormat.of(table, columns)
+        decimal, grouped = NumberFormat.from_table(table, columns)
         return cls(spec=Spec.of(len(columns)), columns=columns, decimal=decimal, grouped=grouped)
 
     @classmethod
-    def has_value(cls, table: Table, columns: tuple[str, ...]) -> Array:
+    def has_value(cls, table: DataTable, columns: tuple[str, ...]) -> Array:
         """A mask of the training rows that have a target. In a column of words, `None` may be a class."""
         has_value = np.ones(len(table), bool)
         for name in columns:
@@ -123,34 +123,34 @@ class Target(Feature, abc.ABC):
                 has_value &= (table[name].text != "").to_numpy()
         return has_value
 
-    def labelled_rows(self, table: Table) -> Array:
+    def labelled_rows(self, table: DataTable) -> Array:
         """A mask of the rows that have a target, in any table. Unlike `has_value`, it may use the schema."""
         return self.has_value(table, self.columns)
 
-    def read_table(self, table: Table, findings: Findings) -> Array:
-        """Read the targets as [row, value], in the user's units. Bad rows are rejected in `findings`."""
+    def read_table(self, table: DataTable, diagnostics: Diagnostics) -> Array:
+        """Read the targets as [row, value], in the user's units. Bad rows are rejected in `diagnostics`."""
         if len(self.columns) != self.answer_spec.size:
             raise DataError(
                 f"{table.source}: the network has {self.spec.size} outputs, but the target is {len(self.columns)}: "
-                f"{listing(self.columns)}"
+                f"{format_list(self.columns)}"
             )
         number_format = NumberFormat(self.decimal, self.grouped)
-        values = np.stack([read_numbers(table, name, number_format, findings) for name in self.columns], axis=1)
+        values = np.stack([read_numbers(table, name, number_format, diagnostics) for name in self.columns], axis=1)
         for name, column in zip(self.columns, values.T, strict=True):
-            findings.reject(name, np.isnan(column) & ~findings.failed, "is not a number")
+            diagnostics.reject(name, np.isnan(column) & ~diagnostics.failed, "is not a number")
         return values
 
     # Training
 
-    def fit(self, values: Array, rows: Array, inputs: Mapping[str, Input]) -> Self:
+    def fit(self, values: Array, rows: Array, inputs: Mapping[str, InputFeature]) -> Self:
         """Return a copy with statistics fitted on the training `rows`. It is called only behind a linear last layer."""
         return self
 
-    def reuse_schema(self, earlier: Target) -> Target:
+    def reuse_schema(self, previous: Target) -> Target:
         """Return the target to size the network by, given that of the starting weights."""
         return self
 
-    def warm_start(self, earlier: Target) -> Target:
+    def warm_start(self, previous: Target) -> Target:
         """Return a copy with what it must keep from the starting weights' target, of the same size and columns."""
         return self
 
@@ -201,9 +201,9 @@ class Target(Feature, abc.ABC):
     def check_packed_evaluation(self, source: str) -> None:
         """Raise DataError if it cannot be evaluated on samples that have the network's size."""
 
-    def baseline(self, targets: Array, source: Input, autoencoder: bool) -> Baseline:
+    def baseline(self, targets: Array, source: InputFeature, autoencoder: bool) -> Baseline:
         """The trivial predictor for these `targets`. `source` is the task's first input."""
-        block_sums = [as_floats(targets[block]).sum(0, np.float64) for block in blocks(*targets.shape)]
+        block_sums = [as_floats(targets[block]).sum(0, np.float64) for block in block_slices(*targets.shape)]
         mean = np.sum(block_sums, axis=0) / len(targets)
         return constant_baseline("the mean", mean)
 
@@ -227,7 +227,7 @@ class Target(Feature, abc.ABC):
         return self.scaling.inverse_transform(outputs) if self.scaling else outputs
 
     @property
-    def has_own_decoding(self) -> bool:
+    def has_custom_decoding(self) -> bool:
         """True if a subclass overrides `decode`, which an export cannot follow."""
         return type(self).decode is not Target.decode
 

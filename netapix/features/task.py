@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from netapix.backends.types import Array
-from netapix.errors import DataError, listing
+from netapix.errors import DataError, format_list
 from netapix.features import registry
 from netapix.features.array import ArrayInput
-from netapix.features.base import Input
+from netapix.features.base import InputFeature
 from netapix.features.classes import Classes
 from netapix.features.decimals import NumberFormat, apply_decimals
-from netapix.features.findings import Findings
+from netapix.features.diagnostics import Diagnostics
 from netapix.features.image import ImageInput
 from netapix.features.image_target import ImageTarget
 from netapix.features.numbers import Numbers
@@ -25,19 +25,19 @@ from netapix.features.target import Target
 from netapix.spec import Spec
 
 if TYPE_CHECKING:
-    from netapix.formats.tables.table import Table
+    from netapix.formats.tables.table import DataTable
 
 
 @dataclass(frozen=True)
 class Task:
     """A model's inputs and its target, with all the preprocessing between the user's data and the network."""
 
-    inputs: dict[str, Input]  # by kind
+    inputs: dict[str, InputFeature]  # by kind
     target: Target
     autoencoder: bool = False  # the target is the input
 
     @staticmethod
-    def of(*inputs: Input, target: Target, autoencoder: bool = False) -> Task:
+    def from_features(*inputs: InputFeature, target: Target, autoencoder: bool = False) -> Task:
         by_kind = {feature.kind: feature for feature in inputs}
         if len(by_kind) < len(inputs):
             raise DataError("a model takes one input of each kind")
@@ -46,8 +46,8 @@ class Task:
     def replace(self, **changes: Any) -> Task:
         return dataclasses.replace(self, **changes)
 
-    def with_inputs(self, *inputs: Input) -> Task:
-        return Task.of(*inputs, target=self.target, autoencoder=self.autoencoder)
+    def with_inputs(self, *inputs: InputFeature) -> Task:
+        return Task.from_features(*inputs, target=self.target, autoencoder=self.autoencoder)
 
     def with_target(self, **changes: Any) -> Task:
         """Return a copy with some of the target's fields changed."""
@@ -79,7 +79,7 @@ class Task:
         target = _as_kind(self.target, Classes).replace(classes=names, scaling=None)
         return self.replace(target=target.replace(classes=target.names))
 
-    def in_tiles(self) -> Task:
+    def as_tiled(self) -> Task:
         """Return a copy that predicts on an image at its own size, tile by tile."""
         tiled = self.with_inputs(self.image_input.replace(resize="tiles", scaling=self.input.scaling))
         if not tiled.keeps_size:
@@ -122,7 +122,7 @@ class Task:
     # Shapes and columns
 
     @property
-    def input(self) -> Input:
+    def input(self) -> InputFeature:
         """The only input, or the first."""
         return next(iter(self.inputs.values()))
 
@@ -143,14 +143,14 @@ class Task:
         return np.result_type(*(feature.dtype for feature in self.inputs.values()))
 
     @property
-    def takes(self) -> str:
+    def query_form(self) -> str:
         """The form of one query: "row", "series", "image" or "values"."""
-        return self.input.takes if len(self.inputs) == 1 else "row"
+        return self.input.query_form if len(self.inputs) == 1 else "row"
 
     @functools.cached_property
     def columns(self) -> tuple[str, ...]:
         """The columns that a query must have. A model that takes only an image needs none."""
-        if self.takes == "image":
+        if self.query_form == "image":
             return ()
         return self.table_columns
 
@@ -172,7 +172,7 @@ class Task:
     def image_input(self) -> ImageInput:
         """The input that reads a query of one image. Any network that takes plain numbers can be given one."""
         if len(self.inputs) > 1 or self.input.has_schema:
-            raise DataError(f"this model takes a table with the columns {listing(self.columns, 20)}, not an image")
+            raise DataError(f"this model takes a table with the columns {format_list(self.columns, 20)}, not an image")
         return self.input if isinstance(self.input, ImageInput) else ImageInput(spec=self.input.spec, fitted=True)
 
     @functools.cached_property
@@ -205,25 +205,25 @@ class Task:
             formats |= self.target.number_formats
         return formats
 
-    def apply_decimals(self, table: Table, with_target: bool = False) -> Table:
+    def apply_decimals(self, table: DataTable, with_target: bool = False) -> DataTable:
         """Return a table to predict on, with the decimal mark for each column that is used."""
         return apply_decimals(table, self.number_formats(with_target))
 
-    def read_table(self, table: Table, findings: Findings) -> dict[str, Rows]:
-        """Read every input from a table. Warnings and errors about its rows go into `findings`."""
-        inputs = {name: feature.read_table(table, findings) for name, feature in self.inputs.items()}
+    def read_table(self, table: DataTable, diagnostics: Diagnostics) -> dict[str, Rows]:
+        """Read every input from a table. Warnings and errors about its rows go into `diagnostics`."""
+        inputs = {name: feature.read_table(table, diagnostics) for name, feature in self.inputs.items()}
         empty_masks = [rows.is_empty for rows in inputs.values() if rows.is_empty is not None]
         if len(empty_masks) == len(inputs):
-            findings.warn_of_empty(np.all(empty_masks, axis=0))
+            diagnostics.warn_of_empty(np.all(empty_masks, axis=0))
         for warning, lines in table.parse_warnings.items():
-            findings.warn_unlike_training(None, np.isin(table.lines, lines), warning)
+            diagnostics.warn_unlike_training(None, np.isin(table.lines, lines), warning)
         return inputs
 
     @functools.cached_property
     def is_identity(self) -> bool:
         """True if an array of floats goes into the network, and comes out of it, as it is."""
         is_encoded = not all(feature.is_identity for feature in (*self.inputs.values(), self.target))
-        return not (is_encoded or self.target.has_own_decoding or self.target.spec.is_image)
+        return not (is_encoded or self.target.has_custom_decoding or self.target.spec.is_image)
 
     def split(self, packed: Array) -> dict[str, Array]:
         """Split [sample, value], with all inputs side by side, into the inputs by name."""
@@ -236,7 +236,7 @@ class Task:
         return len(self.inputs) > 1 and self.image_name is not None
 
 
-NO_TASK = Task.of(ArrayInput(), target=Numbers())  # where nothing is known, not even the sizes
+NO_TASK = Task.from_features(ArrayInput(), target=Numbers())  # where nothing is known, not even the sizes
 
 
 def _as_kind(target: Target, kind: type[Target]) -> Target:

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from netapix.backends.types import Array
-from netapix.errors import ConfigError, counted
-from netapix.features.base import Input
-from netapix.features.findings import Findings, TableFindings
+from netapix.errors import ConfigError, pluralize
+from netapix.features.base import InputFeature
+from netapix.features.diagnostics import Diagnostics, TableDiagnostics
 from netapix.features.rows import Rows
 from netapix.features.table.column import Column, ColumnOptions, column_slices
 from netapix.nn.layer import Layer
@@ -22,7 +22,7 @@ from netapix.spec import Spec
 
 if TYPE_CHECKING:
     from netapix.formats.ngrams import Texts
-    from netapix.formats.tables.table import Table
+    from netapix.formats.tables.table import DataTable
 
 MIN_DOCUMENTS = 2  # an n-gram in fewer texts is left out, as by scikit-learn's `min_df`
 MAX_NGRAMS = 2048  # in one text's bag; those with the highest weights are kept
@@ -35,7 +35,7 @@ UNKNOWN_WORD = 1
 
 
 @dataclass(frozen=True, kw_only=True)
-class Text(Column):
+class TextColumn(Column):
     """A column of free text, with its vocabulary. Each cell becomes a row of fixed width, padded with zeros.
 
     That row is a bag of `length` (token, TF-IDF weight) pairs or, if `ordered`, the tokens of the first `length` words.
@@ -61,7 +61,7 @@ class Text(Column):
             raise ValueError("its vocabulary is malformed")
 
     @classmethod
-    def fit(cls, table: Table, name: str, options: ColumnOptions) -> Self:
+    def fit(cls, table: DataTable, name: str, options: ColumnOptions) -> Self:
         from netapix.formats import ngrams
 
         texts = table[name].text
@@ -103,29 +103,29 @@ class Text(Column):
         return self.first + len(self.grams)
 
     def describe(self, row_count: int) -> str:
-        return f"text, with {counted(len(self.grams), 'n-gram')} that recur"
+        return f"text, with {pluralize(len(self.grams), 'n-gram')} that recur"
 
     @functools.cached_property
     def _index(self) -> Any:
         from netapix.formats import ngrams
 
-        return ngrams.index_of(self.grams)
+        return ngrams.build_lookup(self.grams)
 
     @functools.cached_property
     def _idf(self) -> Array:
         """The smoothed inverse document frequency of each n-gram, as in scikit-learn."""
         return 1 + np.log((1 + self.texts) / (1 + np.array(self.counts)))
 
-    def is_missing(self, table: Table, values: Array | None = None) -> Array:
+    def is_missing(self, table: DataTable, values: Array | None = None) -> Array:
         return (table[self.name].text == "").to_numpy()
 
-    def transform(self, table: Table, findings: Findings, rows: slice = slice(None)) -> Array:
+    def transform(self, table: DataTable, diagnostics: Diagnostics, rows: slice = slice(None)) -> Array:
         texts = table[self.name].text[rows]
         values = self._to_sequences(texts) if self.ordered else self._to_bags(texts)
         is_unknown = (values.max(axis=1) <= UNKNOWN_WORD) & (texts != "").to_numpy()
         first_row, _, _ = rows.indices(len(table))
         unknown_rows = first_row + np.flatnonzero(is_unknown)
-        findings.warn_unlike_training(self.name, unknown_rows, "a text of which the model knows no word")
+        diagnostics.warn_unlike_training(self.name, unknown_rows, "a text of which the model knows no word")
         return values
 
     def _to_sequences(self, texts: Texts) -> Array:
@@ -166,16 +166,16 @@ def _positions_within_rows(rows: Array) -> Array:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TextInput(Input):
+class TextInput(InputFeature):
     """One or more columns of text, side by side."""
 
     kind: ClassVar[str] = "text"
     layer_hint: ClassVar[str] = "a [bag]"
 
-    schema: tuple[Text, ...]
+    schema: tuple[TextColumn, ...]
 
     @staticmethod
-    def from_columns(columns: Sequence[Text]) -> TextInput:
+    def from_columns(columns: Sequence[TextColumn]) -> TextInput:
         """Join columns into one input. Their tokens are numbered in turn, since they share one embedding."""
         schema = [columns[0]]
         for column in columns[1:]:
@@ -207,22 +207,22 @@ class TextInput(Input):
     def column_indices(self) -> dict[str, Array]:
         return {column.name: np.arange(self.spec.size)[span] for column, span in column_slices(self.schema)}
 
-    def read_table(self, table: Table, findings: Findings) -> Rows:
-        return _TextRows(self, table, findings)
+    def read_table(self, table: DataTable, diagnostics: Diagnostics) -> Rows:
+        return _TextRows(self, table, diagnostics)
 
     def accepts(self, value: object) -> bool:
         from netapix.formats.tables.conversion import is_missing
 
         return len(self.schema) == 1 and (isinstance(value, str) or is_missing(value))
 
-    def read_values(self, values: Sequence[Any], skip_bad: bool = False) -> tuple[Rows, Findings]:
+    def read_values(self, values: Sequence[Any], skip_bad: bool = False) -> tuple[Rows, Diagnostics]:
         from netapix.formats.tables.frames import from_frame
 
         table = from_frame({self.schema[0].name: values}, "the texts")
-        findings = TableFindings(table, skip_bad)
-        rows = _TextRows(self, table, findings)
-        findings.warn_of_empty(rows.is_empty)
-        return rows, findings
+        diagnostics = TableDiagnostics(table, skip_bad)
+        rows = _TextRows(self, table, diagnostics)
+        diagnostics.warn_of_empty(rows.is_empty)
+        return rows, diagnostics
 
     def trim(self, values: Array) -> Array:
         """Drop the pairs that are padding in every sample, which is safe since a bag's order does not matter.
@@ -238,8 +238,8 @@ class TextInput(Input):
     def check_mixup(self) -> None:
         raise ConfigError("texts cannot be blended: remove mixup")
 
-    def warm_start(self, earlier: Input) -> Input:
-        return earlier if earlier.columns == self.columns and isinstance(earlier, TextInput) else self
+    def warm_start(self, previous: InputFeature) -> InputFeature:
+        return previous if previous.columns == self.columns and isinstance(previous, TextInput) else self
 
     def configure(self, layer: Layer) -> Layer:
         if not isinstance(layer, Bag | Embedding):
@@ -261,14 +261,14 @@ class TextInput(Input):
 class _TextRows(Rows):
     """A table's texts, which are tokenized on access."""
 
-    def __init__(self, source: TextInput, table: Table, findings: Findings) -> None:
+    def __init__(self, source: TextInput, table: DataTable, diagnostics: Diagnostics) -> None:
         super().__init__(len(table), source.spec.size)
         self._schema = source.schema
         self._table = table
-        self._findings = findings
+        self._findings = diagnostics
         missing = [column.is_missing(table) for column in source.schema]
         for column, is_missing in zip(source.schema, missing, strict=True):
-            column.warn_of_gaps(is_missing, findings)
+            column.warn_of_missing(is_missing, diagnostics)
         self.is_empty: Array = np.all(missing, axis=0)
 
     def __getitem__(self, samples: slice) -> Array:

@@ -12,12 +12,12 @@ from typing import IO, BinaryIO
 
 from netapix.machine import cache_folder
 
-DRAFT = ".netapix-draft-"  # starts the name of a file or folder that is still being written
+DRAFT_PREFIX = ".netapix-draft-"  # starts the name of a file or folder that is still being written
 
 
 def _draft_path(path: Path) -> Path:
     """A fresh, hidden name in the same folder as `path`."""
-    return path.parent / f"{DRAFT}{os.urandom(6).hex()}"
+    return path.parent / f"{DRAFT_PREFIX}{os.urandom(6).hex()}"
 
 
 def _resolve_symlink(path: Path) -> Path:
@@ -25,31 +25,31 @@ def _resolve_symlink(path: Path) -> Path:
 
 
 @contextlib.contextmanager
-def blamed_on(path: Path) -> Iterator[None]:
+def reporting_errors_as(path: Path) -> Iterator[None]:
     """Re-raise an `OSError` that names a draft, or no file at all, with the `path` that the user knows."""
     try:
         yield
     except OSError as error:
-        if error.errno and (error.filename is None or DRAFT in str(error.filename)):
+        if error.errno and (error.filename is None or DRAFT_PREFIX in str(error.filename)):
             raise OSError(error.errno, error.strerror, str(path)) from None
         raise
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
+def atomic_open(path: Path) -> Iterator[BinaryIO]:
     """Open a file for atomic writing: whenever the process dies, `path` holds its old or its whole new content.
 
     A link is written through, and so is a pipe or a device. A file keeps its permissions.
     """
     if path.exists() and not path.is_file():
-        with blamed_on(path), path.open("wb") as file:
+        with reporting_errors_as(path), path.open("wb") as file:
             yield file
         return
     target = _resolve_symlink(path)
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = _draft_path(target)
     try:
-        with blamed_on(path):
+        with reporting_errors_as(path):
             with draft.open("wb") as file:
                 with contextlib.suppress(OSError):
                     shutil.copymode(target, draft)
@@ -62,9 +62,9 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             draft.unlink()
 
 
-def write_whole(path: Path, *parts: bytes | memoryview) -> None:
+def atomic_write(path: Path, *parts: bytes | memoryview) -> None:
     """Atomically replace a file's content with the concatenation of `parts`."""
-    with replacing(path) as file:
+    with atomic_open(path) as file:
         file.writelines(parts)
 
 
@@ -77,14 +77,14 @@ class AtomicDirectory:
 
     def __enter__(self) -> "AtomicDirectory":
         self._is_new_folder = not self.folder.exists()
-        with blamed_on(self.folder):
+        with reporting_errors_as(self.folder):
             self.draft.mkdir(parents=True)
         return self
 
     @contextlib.contextmanager
     def open(self, name: str) -> Iterator[BinaryIO]:
         path = self.draft / name
-        with blamed_on(self.folder / name):
+        with reporting_errors_as(self.folder / name):
             if "/" in name:
                 path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("wb") as file:
@@ -111,9 +111,9 @@ def _move_contents(source: Path, target: Path) -> None:
         if (source / name).is_dir() and (target / name).is_dir():
             _move_contents(source / name, target / name)
         elif (target / name).is_symlink() and (source / name).is_file():
-            write_whole(target / name, (source / name).read_bytes())
+            atomic_write(target / name, (source / name).read_bytes())
         else:
-            with blamed_on(target / name):
+            with reporting_errors_as(target / name):
                 (source / name).replace(target / name)
 
 

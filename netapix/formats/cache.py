@@ -51,7 +51,7 @@ def read(name: str) -> bytes | None:
     return content if digest == _digest(name, content) else None
 
 
-def write(name: str, content: bytes | memoryview, most_bytes: float = math.inf) -> None:
+def write(name: str, content: bytes | memoryview, max_bytes: float = math.inf) -> None:
     """Store a cache entry, if the folder allows. The oldest entries are evicted to keep its subfolder in the limit."""
     import tempfile
 
@@ -70,8 +70,8 @@ def write(name: str, content: bytes | memoryview, most_bytes: float = math.inf) 
         finally:
             Path(temporary_name).unlink(missing_ok=True)
 
-        if most_bytes < math.inf:
-            _evict_oldest(path.parent, most_bytes)
+        if max_bytes < math.inf:
+            _evict_oldest(path.parent, max_bytes)
 
 
 def _evict_oldest(folder: Path, max_bytes: float) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from netapix.errors import DataError, counted, listing
+from netapix.errors import DataError, format_list, pluralize
 
 _SYSTEM_FILES = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir"}
 _NUMBER_WIDTH = 20  # digits to which the numbers in a name are padded for sorting
@@ -39,12 +39,12 @@ def stem(name: str) -> str:
     return name[: len(name) - len(suffix(name))]
 
 
-def natural(name: str) -> tuple[str, str]:
+def natural_sort_key(name: str) -> tuple[str, str]:
     """A sort key under which 2 comes before 10."""
     return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(_NUMBER_WIDTH), name), name
 
 
-def visible(folder: Path) -> Iterator[os.DirEntry[str]]:
+def visible_entries(folder: Path) -> Iterator[os.DirEntry[str]]:
     """A folder's entries, without hidden files and those that systems and editors leave behind."""
     with os.scandir(folder) as entries:
         for entry in entries:
@@ -52,12 +52,12 @@ def visible(folder: Path) -> Iterator[os.DirEntry[str]]:
                 yield entry
 
 
-def holds_a_run(folder: Path) -> bool:
+def is_run_folder(folder: Path) -> bool:
     """True if a training run has written its output to this folder."""
     return (folder / "params" / "config.npx").exists() or (folder / "resume.state").exists()
 
 
-def names_under(folder: Path, suffixes: Collection[str], avoid: Path | None = None) -> list[str]:
+def list_names(folder: Path, suffixes: Collection[str], avoid: Path | None = None) -> list[str]:
     """The relative names of the files with these suffixes, at any depth and in natural order.
 
     The folders of training runs are skipped, and so is the one that the last argument names.
@@ -70,14 +70,14 @@ def names_under(folder: Path, suffixes: Collection[str], avoid: Path | None = No
     stack = [("", excluded)]  # each subfolder's prefix, and the real paths that must not be entered from it
     while stack:
         prefix, excluded = stack.pop()
-        for entry in visible(folder / prefix):
+        for entry in visible_entries(folder / prefix):
             if entry.is_dir():
                 real_path = Path(entry).resolve()  # a link may lead back up
-                if real_path not in excluded and not holds_a_run(real_path):
+                if real_path not in excluded and not is_run_folder(real_path):
                     stack.append((f"{prefix}{entry.name}/", excluded | {real_path}))
             elif suffix(entry.name) in suffixes:
                 names.append(prefix + entry.name)
-    names.sort(key=natural)
+    names.sort(key=natural_sort_key)
     return names
 
 
@@ -86,7 +86,7 @@ def find(path: Path, suffixes: Collection[str], what: str, avoid: Path | None = 
     if not path.is_dir():
         path.stat()  # raises if there is no such file
         return Listing(path.parent, [path.name])
-    names = names_under(path, suffixes, avoid)
+    names = list_names(path, suffixes, avoid)
     if not names:
         raise DataError(f"{path}: this folder holds no {what}")
     return Listing(path, names)
@@ -101,7 +101,7 @@ def pair(left: Listing, right: Listing) -> Listing:
     if len(right_by_stem) < len(right.names):
         duplicates = [name for name in right.names if right_by_stem[stem(name)] != name]
         collisions = [f"{name} and {right_by_stem[stem(name)]}" for name in duplicates]
-        raise DataError(f"{right.root}: {listing(collisions)} have the same name; keep one")
+        raise DataError(f"{right.root}: {format_list(collisions)} have the same name; keep one")
 
     problems = []
     for side, other in ((left, right), (right, left)):
@@ -109,7 +109,8 @@ def pair(left: Listing, right: Listing) -> Listing:
         unpaired = [name for name in side.names if stem(name) not in other_stems]
         if unpaired:
             problems.append(
-                f"{side.root}: {counted(len(unpaired), 'file')} without a partner in {other.root}: {listing(unpaired)}"
+                f"{side.root}: {pluralize(len(unpaired), 'file')} without a partner in {other.root}: "
+                f"{format_list(unpaired)}"
             )
     if problems:
         raise DataError("\n".join(problems))

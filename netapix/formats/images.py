@@ -25,10 +25,10 @@ _TRANSPOSE_BY_ORIENTATION = {
 _NORMAL_ORIENTATION = 1
 _SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 _JPEG_FORMATS = ("JPEG", "MPO")
-OURS = "netapix"  # the `Software` field of the PNG plots that we draw
+PLOT_SOFTWARE = "netapix"  # the `Software` field of the PNG plots that we draw
 
 
-class Outline(NamedTuple):
+class ImageShape(NamedTuple):
     """An image's shape, once its EXIF orientation is applied."""
 
     height: int
@@ -49,25 +49,25 @@ def _exif_orientation(image: Image.Image) -> Any:
         return _NORMAL_ORIENTATION
 
 
-def outline(path: Path, content: bytes | None = None) -> Outline:
+def read_shape(path: Path, content: bytes | None = None) -> ImageShape:
     """An image's shape, read from its header."""
     with open_image(path, content) as image:
         width, height = image.size
         if _exif_orientation(image) in _SIDEWAYS_ORIENTATIONS:
             width, height = height, width
-        return Outline(height, width, channels=1 if _is_grey(image) else 3)
+        return ImageShape(height, width, channels=1 if _is_grey(image) else 3)
 
 
 def is_our_plot(path: Path) -> bool:
     """True if netapix drew this image, so that it is no sample."""
     with contextlib.suppress(BadImageError), open_image(path) as image:
-        return image.info.get("Software") == OURS
+        return image.info.get("Software") == PLOT_SOFTWARE
     return False
 
 
 def load(
     path: Path,
-    least_side: int | None = None,
+    min_side: int | None = None,
     content: bytes | None = None,
     warn: Callable[[str], None] | None = None,
     max_pixels: int | None = None,
@@ -77,8 +77,8 @@ def load(
     With a minimum side, a JPEG may be decoded at a reduced scale that keeps both sides at least that long.
     """
     with open_image(path, content, max_pixels) as image:
-        if least_side and image.format in _JPEG_FORMATS:
-            image.draft(None, (least_side, least_side))
+        if min_side and image.format in _JPEG_FORMATS:
+            image.draft(None, (min_side, min_side))
         if image.format in ("GIF", "PNG", "WEBP") and getattr(image, "is_animated", False):
             problem = "this is an animation, of which only the first frame is used"
             if warn:
@@ -86,7 +86,7 @@ def load(
             else:
                 notices.warn(f"{path}: {problem}")
         picture = _decode_16_bit_colour(image, path, content)
-        return upright(image) if picture is None else picture
+        return from_pillow(image) if picture is None else picture
 
 
 def undecoded_jpeg(image: Any) -> bytes | None:
@@ -102,7 +102,7 @@ def undecoded_jpeg(image: Any) -> bytes | None:
     return image.fp.read()
 
 
-def upright(image: Image.Image) -> Picture:
+def from_pillow(image: Image.Image) -> Picture:
     """Decode a Pillow image into a `Picture`, with its EXIF orientation applied."""
     image.load()
     transpose = _TRANSPOSE_BY_ORIENTATION.get(_exif_orientation(image))
@@ -110,7 +110,7 @@ def upright(image: Image.Image) -> Picture:
     return picture if transpose is None else picture.map(lambda plane: plane.transpose(transpose))
 
 
-def turned(image: Image.Image) -> Image.Image:
+def exif_transpose(image: Image.Image) -> Image.Image:
     """The image with its EXIF orientation applied, and its mode unchanged."""
     transpose = _TRANSPOSE_BY_ORIENTATION.get(_exif_orientation(image))
     return image if transpose is None else image.transpose(transpose)
@@ -119,7 +119,7 @@ def turned(image: Image.Image) -> Image.Image:
 def _to_grey_or_rgb(image: Image.Image) -> Picture:
     if image.mode == "F":
         values = np.nan_to_num(np.asarray(image), posinf=0, neginf=0)
-        return Picture.deep(values[..., None])
+        return Picture.from_deep_pixels(values[..., None])
 
     if image.mode.startswith("I"):
         levels = np.asarray(image)
@@ -127,7 +127,7 @@ def _to_grey_or_rgb(image: Image.Image) -> Picture:
         is_unsigned = tags.get(ExifTags.Base.SampleFormat, (1,)) == (1,)
         if is_unsigned and tags.get(ExifTags.Base.BitsPerSample) == (32,):
             levels = levels.view(np.uint32)  # Pillow takes them as signed
-        return Picture.deep(levels[..., None] / MAX_16_BIT)
+        return Picture.from_deep_pixels(levels[..., None] / MAX_16_BIT)
 
     mode = "L" if _is_grey(image) else "RGB"
     if image.has_transparency_data:
@@ -156,10 +156,10 @@ def _decode_16_bit_colour(image: Image.Image, path: Path, content: bytes | None)
     values = (256 * high_bytes + low_bytes) / MAX_16_BIT
 
     if "A" not in bands:
-        return Picture.deep(values[..., :3])
+        return Picture.from_deep_pixels(values[..., :3])
     colour = values[..., :-1]
     alpha = values[..., -1:]
-    return Picture.deep(colour * alpha + (1 - alpha))
+    return Picture.from_deep_pixels(colour * alpha + (1 - alpha))
 
 
 def _raw_mode(image: Any) -> str:
@@ -178,7 +178,7 @@ def _decode_with_raw_mode(path: Path, content: bytes | None, raw_mode: str) -> N
             decoder_args = raw_mode if isinstance(tile.args, str) else (raw_mode, *tile.args[1:])
             tiles[index] = tile._replace(args=decoder_args)
         image.load()
-        return np.asarray(turned(image), np.float32)
+        return np.asarray(exif_transpose(image), np.float32)
 
 
 def read(path: Path, shape: tuple[int, ...] | None = None) -> NDArray[np.float32]:

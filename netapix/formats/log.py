@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from netapix.errors import DataError
-from netapix.formats.text import lines, read_text
+from netapix.formats.text import read_text, split_lines
 
 _NUMBER = r"([-+]?(?:nan|inf|\d+(?:[.,]\d*)?(?:e[-+]?\d+)?))"
 _STEP = re.compile(rf"Iteration:\s*(\d{{1,15}})\s+Error:\s*{_NUMBER}", re.IGNORECASE | re.ASCII)
@@ -56,7 +56,7 @@ def step_lines(first_iteration: int, errors: list[float]) -> str:
 def read(path: Path) -> Log:
     """Parse a log. Other text is ignored, apart from the original program's line about a new learning rate."""
     log = Log(iterations=[], errors=[], epochs=[])
-    for line in lines(read_text(path)):
+    for line in split_lines(read_text(path)):
         _parse_line(line, log)
     if not (log.iterations or log.epochs):
         raise DataError(f"{path}: this is not a training log: no line is like 'Iteration:12  Error:0.295977'")

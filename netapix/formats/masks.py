@@ -20,7 +20,7 @@ _PALETTE_SIZE = 256
 Codes = NDArray[np.int32]
 
 
-def colours_of(codes: ArrayLike) -> NDArray[np.int32]:
+def codes_to_rgb(codes: ArrayLike) -> NDArray[np.int32]:
     """The RGB colour of each code, in a new last axis."""
     codes = np.asarray(codes, np.int32)[..., None]
     shifts = np.array([16, 8, 0], np.int32)
@@ -33,7 +33,7 @@ def _rgb_to_codes(colours: NDArray[Any]) -> Codes:
     return np.where(is_grey, red, COLOURED | (red << 16) | (green << 8) | blue)
 
 
-def name_of(code: int) -> str:
+def format_code(code: int) -> str:
     """A code as the user sees it: a grey level such as `255`, or a colour such as `#ff0000`."""
     return f"#{code - COLOURED:06x}" if code >= COLOURED else str(code)
 
@@ -42,7 +42,7 @@ def read(path: Path) -> tuple[Codes, dict[int, int] | None]:
     """A mask's codes as [height, width] and, if the file has a palette, each code's index in it."""
     with open_image(path) as image:
         image.load()
-        image = images.turned(image)
+        image = images.exif_transpose(image)
     if image.mode == "P":
         return _read_paletted(image)
 
@@ -73,15 +73,15 @@ def _read_paletted(image: Image.Image) -> tuple[Codes, dict[int, int] | None]:
     return codes[indices], {int(codes[index]): int(index) for index in used_indices}
 
 
-def encoded(classes: NDArray[np.uint8], codes: Sequence[int], indices: Sequence[int] | None) -> bytes:
+def encode_png(classes: NDArray[np.uint8], codes: Sequence[int], indices: Sequence[int] | None) -> bytes:
     """A map of class indices as a PNG. Each class is drawn with its code and, if given, its palette index."""
     if indices:
         image = Image.fromarray(np.array(indices, np.uint8)[classes])
         palette = np.zeros((_PALETTE_SIZE, 3), np.uint8)
-        palette[list(indices)] = colours_of(codes)
+        palette[list(indices)] = codes_to_rgb(codes)
         image.putpalette(palette.tobytes())
     elif max(codes) >= COLOURED:
-        image = Image.fromarray(colours_of(codes).astype(np.uint8)[classes])
+        image = Image.fromarray(codes_to_rgb(codes).astype(np.uint8)[classes])
     else:
         dtype = np.uint8 if max(codes) < 256 else np.uint16
         image = Image.fromarray(np.array(codes, dtype)[classes])
@@ -90,7 +90,7 @@ def encoded(classes: NDArray[np.uint8], codes: Sequence[int], indices: Sequence[
     return content.getvalue()
 
 
-def fitted(classes: NDArray[Any], height: int, width: int) -> NDArray[Any]:
+def resize_nearest(classes: NDArray[Any], height: int, width: int) -> NDArray[Any]:
     """Resize a map of classes by nearest-neighbour sampling, so that no two classes blend."""
     source_height, source_width = classes.shape
     rows = _nearest_indices(source_height, height)

@@ -89,7 +89,7 @@ def _most_frequent(frequencies: pl.DataFrame, count: int) -> pl.DataFrame:
     return frequencies.sort(["len", "ngram"], descending=[True, False]).head(count)
 
 
-def index_of(ngrams: Sequence[str]) -> pl.DataFrame:
+def build_lookup(ngrams: Sequence[str]) -> pl.DataFrame:
     """A vocabulary as a lookup table from each `ngram` to its `index`."""
     return pl.DataFrame({"ngram": ngrams}, {"ngram": pl.String}).with_row_index("index")
 

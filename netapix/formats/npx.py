@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from netapix import limits
 from netapix.errors import ConfigError
-from netapix.formats.text import lines, read_text
+from netapix.formats.text import read_text, split_lines
 
 _QUOTED_VALUE = re.compile(r'"((?:[^"]|"")*)"\s*(?:[#;].*)?')
 _COMMENT = re.compile(r"#|(?:^|(?<=\s));")
@@ -64,7 +64,7 @@ def read(path: Path) -> str:
 def parse(text: str, problems: Problems) -> list[Section]:
     """The sections of a config, with their names and keys in lower case."""
     sections: list[Section] = []
-    for number, raw_line in enumerate(lines(text), start=1):
+    for number, raw_line in enumerate(split_lines(text), start=1):
         line = _COMMENT.split(raw_line, 1)[0].strip()
         if not line:
             continue
@@ -105,6 +105,6 @@ def dump(sections: list[Section]) -> str:
     return "\n\n".join(paragraphs) + "\n"
 
 
-def section(name: str, /, **values: object) -> Section:
+def make_section(name: str, /, **values: object) -> Section:
     """A section with these keys, leaving out those that are None."""
     return Section(name, {key: RawValue(str(value)) for key, value in values.items() if value is not None})

@@ -24,7 +24,7 @@ class Picture(NamedTuple):
     planes: list[Image.Image]
 
     @staticmethod
-    def deep(values: NDArray[Any]) -> "Picture":
+    def from_deep_pixels(values: NDArray[Any]) -> "Picture":
         """A picture of high bit depth, from floats of shape [height, width, channel]."""
         planes = np.moveaxis(values, 2, 0)
         return Picture([Image.fromarray(np.ascontiguousarray(plane, np.float32)) for plane in planes])
@@ -51,10 +51,10 @@ class Picture(NamedTuple):
         if self.channels == 1:
             return self
         if self.is_deep:
-            return Picture.deep(self.pixels() @ np.array(LUMA)[:, None])
+            return Picture.from_deep_pixels(self.pixels() @ np.array(LUMA)[:, None])
         return Picture([self.planes[0].convert("L")])
 
-    def fitted(self, width: int, height: int, rule: str = "crop") -> "Picture":
+    def resize(self, width: int, height: int, rule: str = "crop") -> "Picture":
         """The picture at another size. `rule` says how another aspect ratio is met: `crop`, `pad` or `stretch`."""
         if self.size == (width, height):
             return self
@@ -75,10 +75,10 @@ class Picture(NamedTuple):
             return planes[0] if len(planes) == 1 else np.dstack(planes)
         height, width, channels = shape
         picture = self.to_grey() if channels == 1 else self
-        values = picture.fitted(width, height, rule).pixels()
+        values = picture.resize(width, height, rule).pixels()
         return values if values.shape[2] == channels else values.repeat(channels, axis=2)
 
-    def encoded(self, suffix: str) -> bytes:
+    def encode(self, suffix: str) -> bytes:
         """The content of an image file with this suffix, or else of a PNG. Only grey PNG and TIFF go above 8 bits."""
         image_format = Image.registered_extensions().get(suffix)
         if image_format not in Image.SAVE:
@@ -95,7 +95,7 @@ class Picture(NamedTuple):
         return content.getvalue()
 
 
-def between_bars(size: tuple[int, int], frame: tuple[int, int]) -> tuple[int, int, int, int]:
+def letterbox(size: tuple[int, int], frame: tuple[int, int]) -> tuple[int, int, int, int]:
     """The box (left, top, width, height) that an image fills when it is letterboxed into a frame."""
     image_width, image_height = size
     frame_width, frame_height = frame
@@ -116,7 +116,7 @@ def _resize(image: Image.Image, width: int, height: int, rule: str) -> Image.Ima
         margin_y = max(0, (image.height - height * scale) / 2)
         source_box = (margin_x, margin_y, image.width - margin_x, image.height - margin_y)
     elif rule == "pad":
-        _, _, inner_width, inner_height = between_bars(image.size, (width, height))
+        _, _, inner_width, inner_height = letterbox(image.size, (width, height))
 
     resized = image.resize((inner_width, inner_height), Image.Resampling.LANCZOS, source_box, reducing_gap=3)
     if image.mode == "F":  # Lanczos overshoots at edges, and only bytes clip by themselves
@@ -127,9 +127,13 @@ def _resize(image: Image.Image, width: int, height: int, rule: str) -> Image.Ima
     return ImageOps.expand(resized, (left, top, width - inner_width - left, height - inner_height - top))
 
 
-def resampled(values: NDArray[Any], box: tuple[float, float, float, float], width: int, height: int) -> NDArray[Any]:
+def crop_and_resize(
+    values: NDArray[Any], box: tuple[float, float, float, float], width: int, height: int
+) -> NDArray[Any]:
     """Crop floats of shape [height, width, channel] to a box (left, top, right, bottom), and resize bilinearly."""
-    resized = Picture.deep(values).map(lambda plane: plane.resize((width, height), Image.Resampling.BILINEAR, box))
+    resized = Picture.from_deep_pixels(values).map(
+        lambda plane: plane.resize((width, height), Image.Resampling.BILINEAR, box)
+    )
     return resized.pixels()
 
 

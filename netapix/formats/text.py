@@ -15,10 +15,10 @@ _SNIFF_SIZE = 4096  # bytes by which the encoding is guessed
 
 
 def read_text(path: Path) -> str:
-    return decoded(path.read_bytes(), path)
+    return decode(path.read_bytes(), path)
 
 
-def decoded(content: bytes, path: Path) -> str:
+def decode(content: bytes, path: Path) -> str:
     """A file's content as NFC-normalized text, in whichever encoding it seems to have. `path` is for messages."""
     from bs4.dammit import UnicodeDammit
 
@@ -45,7 +45,7 @@ def _likely_encodings(prefix: bytes) -> list[str]:
     return ["utf-16-le" if is_little_endian else "utf-16-be"]
 
 
-def lines(text: str) -> list[str]:
+def split_lines(text: str) -> list[str]:
     """A text's lines as editors count them. `str.splitlines` also splits at form feeds and the like."""
     return re.split(r"\r\n|\r|\n", text)
 

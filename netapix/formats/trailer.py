@@ -14,7 +14,7 @@ from typing import Any
 
 from netapix import limits
 from netapix.errors import WeightsError
-from netapix.formats.atomic import write_whole
+from netapix.formats.atomic import atomic_write
 
 START = b"\x89NETAPIX"
 END = b"XIPATEN\x89"
@@ -29,7 +29,7 @@ def write(path: Path, body: Sequence[bytes | memoryview], metadata: dict[str, An
     checksum = 0
     for part in parts:
         checksum = zlib.crc32(part, checksum)
-    write_whole(path, *parts, _UINT32.pack(checksum), END)
+    atomic_write(path, *parts, _UINT32.pack(checksum), END)
 
 
 def read(path: Path) -> tuple[memoryview, dict[str, Any] | None, int]:

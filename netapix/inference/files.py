@@ -10,7 +10,7 @@ import numpy as np
 
 from netapix.backends.types import Array
 from netapix.errors import DataError
-from netapix.features.findings import Findings
+from netapix.features.diagnostics import Diagnostics
 from netapix.features.rows import Rows
 from netapix.features.task import Task
 from netapix.formats import files, raw, tables
@@ -114,7 +114,7 @@ def _from_raw(paths: Sequence[Path], task: Task) -> Query:
     starts = itertools.accumulate(task.input_sizes, initial=0)
     spans = (slice(start, stop) for start, stop in itertools.pairwise(starts))
     inputs = {name: _RawRows(paths, size, span) for name, span in zip(task.inputs, spans, strict=True)}
-    return Query(inputs, Findings(len(paths), lambda sample: str(paths[sample])))
+    return Query(inputs, Diagnostics(len(paths), lambda sample: str(paths[sample])))
 
 
 def _read_raw(path: Path, size: int) -> Array:

@@ -17,7 +17,7 @@ from netapix.autograd.tensor import Tensor
 from netapix.backends.types import Array
 from netapix.errors import DataError, DataWarning
 from netapix.features.image import ImageRows
-from netapix.features.image_loading import ImageLike, Warn, load_picture, name_of
+from netapix.features.image_loading import ImageLike, Warn, image_name, load_picture
 from netapix.features.image_target import MAX_JSON_VALUES
 from netapix.features.target import Head, Target
 from netapix.features.task import Task
@@ -34,7 +34,7 @@ BLOCK_VALUES = 2**21  # of the inputs that are read at a time
 Inputs = Mapping[str, Array]  # by name, as [sample, value] in the user's units
 
 
-class Answer(NamedTuple):
+class Prediction(NamedTuple):
     """The prediction for one sample, with the warnings or the error about its input."""
 
     name: str  # its input's file, or table and line
@@ -56,7 +56,7 @@ class Answer(NamedTuple):
         return fields
 
 
-class FullSize(NamedTuple):
+class FullSizeImage(NamedTuple):
     """An image that gets a prediction for each of its pixels. `width` and `height` are its original size."""
 
     pixels: Array  # at the size that the network works on
@@ -163,11 +163,11 @@ class Predictor:
             failed = query.failed(block)
             if failed.any():
                 inputs = {name: np.where(failed[:, None], 0, values) for name, values in inputs.items()}
-            if not query.findings.must_stop:
+            if not query.diagnostics.must_stop:
                 yield block, inputs
         query.check()
 
-    def answers(self, query: Query, directory: AtomicDirectory | None = None) -> Iterator[Answer]:
+    def predict_query(self, query: Query, directory: AtomicDirectory | None = None) -> Iterator[Prediction]:
         """Yield each sample's prediction, in order. With a `directory`, each is also written as an `.npo`."""
         if self.task.keeps_size and query.images:
             outputs = self._full_size_outputs(query, query.images, directory)
@@ -176,9 +176,9 @@ class Predictor:
         with progress("Running", len(query)) as advance:
             for sample, output in enumerate(outputs):
                 rows, ids, times = query.origin(sample)
-                error = query.findings.error_of(int(rows[-1])) if output is None else None
-                row_warnings = query.findings.warnings_of(rows)
-                yield Answer(query.name(sample), query.stem_of(sample), output, row_warnings, error, ids, times)
+                error = query.diagnostics.error_of(int(rows[-1])) if output is None else None
+                row_warnings = query.diagnostics.warnings_of(rows)
+                yield Prediction(query.name(sample), query.stem_of(sample), output, row_warnings, error, ids, times)
                 advance(1)
 
     def _outputs(self, query: Query, directory: AtomicDirectory | None) -> Iterator[Array | None]:
@@ -200,18 +200,18 @@ class Predictor:
 
     # Images at their own size
 
-    def read_full_size(self, image: ImageLike | Array, warn: Warn | None = None) -> FullSize:
+    def read_full_size(self, image: ImageLike | Array, warn: Warn | None = None) -> FullSizeImage:
         """Decode an image and bring it to its working size. An array is taken as it is."""
         if isinstance(image, np.ndarray):
-            return FullSize(image, image.shape[1], image.shape[0])
+            return FullSizeImage(image, image.shape[1], image.shape[0])
         picture = load_picture(image, warn)
-        return FullSize(self.task.image_input.resize_picture(picture, name_of(image), warn), *picture.size)
+        return FullSizeImage(self.task.image_input.resize_picture(picture, image_name(image), warn), *picture.size)
 
-    def pieces(self, image: FullSize) -> Iterator[tiling.Piece]:
+    def predict_pieces(self, image: FullSizeImage) -> Iterator[tiling.Piece]:
         """The prediction for one image, piece by piece."""
         equivalent_samples = math.prod(image.pixels.shape[:2]) / math.prod(self.task.input.spec.shape[:2])
         self._call_before_work(equivalent_samples)
-        return tiling.pieces(self.network, self.task, image.pixels, (image.width, image.height))
+        return tiling.predict_pieces(self.network, self.task, image.pixels, (image.width, image.height))
 
     def _full_size_outputs(
         self, query: Query, images: ImageRows, directory: AtomicDirectory | None
@@ -219,8 +219,8 @@ class Predictor:
         """Like `_outputs`, for images that are predicted at their own sizes."""
         query.check()
         for sample in range(len(query)):
-            image = images.attempt(sample, self.read_full_size)
-            if query.findings.must_stop:
+            image = images.try_read(sample, self.read_full_size)
+            if query.diagnostics.must_stop:
                 continue
             if image is None:
                 yield None
@@ -232,7 +232,7 @@ class Predictor:
             yield output
         query.check()
 
-    def _compact_output(self, image: FullSize, file: BinaryIO | None, check: Callable[[Array], None]) -> Array:
+    def _compact_output(self, image: FullSizeImage, file: BinaryIO | None, check: Callable[[Array], None]) -> Array:
         """Predict a mask's classes, or an image, and write them to `file` as floats.
 
         A large image is returned as bytes, to save memory. `check` is called on each piece.
@@ -248,7 +248,7 @@ class Predictor:
             is_large = values.dtype != np.uint8 and image.height * image.width * channels > MAX_JSON_VALUES
             return piece._replace(values=target.to_bytes(values) if is_large else values)
 
-        return tiling.assembled(map(compact, self.pieces(image)), image.height, image.width)
+        return tiling.join_pieces(map(compact, self.predict_pieces(image)), image.height, image.width)
 
     # The Python API
 
@@ -309,14 +309,14 @@ class Predictor:
     def _full_outputs(self, query: Query, images: ImageRows) -> list[Array]:
         outputs = []
         for sample in range(len(query)):
-            image = images.attempt(sample, self.read_full_size)
-            if image and not query.findings.must_stop:
+            image = images.try_read(sample, self.read_full_size)
+            if image and not query.diagnostics.must_stop:
                 outputs.append(self._full_output(image))
         query.check()
         return outputs
 
-    def _full_output(self, image: FullSize) -> Array:
-        return tiling.assembled(self.pieces(image), image.height, image.width)
+    def _full_output(self, image: FullSizeImage) -> Array:
+        return tiling.join_pieces(self.predict_pieces(image), image.height, image.width)
 
 
 def _write_piece(file: BinaryIO, piece: tiling.Piece, image_width: int) -> None:
@@ -347,5 +347,5 @@ def _require_finite(output: Array, query: Query, sample: int) -> None:
 
 
 def _emit_warnings(query: Query) -> None:
-    for text in query.findings.summary():
+    for text in query.diagnostics.summary():
         warnings.warn(text, DataWarning, stacklevel=4)  # at the caller of `Model.predict`

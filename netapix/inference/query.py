@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from netapix.backends.types import Array
-from netapix.errors import DataError, listing
-from netapix.features.base import Input
-from netapix.features.findings import Findings, TableFindings
+from netapix.errors import DataError, format_list
+from netapix.features.base import InputFeature
+from netapix.features.diagnostics import Diagnostics, TableDiagnostics
 from netapix.features.image import ImageInput, ImageRows
 from netapix.features.image_column import is_file
 from netapix.features.rows import ArrayRows, Origin, Rows
@@ -22,16 +22,16 @@ from netapix.features.text import TextInput
 from netapix.formats import tables
 
 if TYPE_CHECKING:
-    from netapix.formats.tables.table import Table
+    from netapix.formats.tables.table import DataTable
 
 
 @dataclass(frozen=True)
 class Query:
-    """Samples to predict on. Their `inputs` may be read lazily, and `findings` grows as they are."""
+    """Samples to predict on. Their `inputs` may be read lazily, and `diagnostics` grows as they are."""
 
     inputs: Mapping[str, Rows]
-    findings: Findings
-    table: Table | None = None  # if they come from one
+    diagnostics: Diagnostics
+    table: DataTable | None = None  # if they come from one
     stem_of: Callable[[int], str] = str  # a sample's name for output files
 
     def __len__(self) -> int:
@@ -48,7 +48,7 @@ class Query:
 
     def check(self) -> None:
         """Raise its errors unless they are to be skipped. All samples may be, since other queries can follow."""
-        self.findings.check(may_skip_all=True)
+        self.diagnostics.check(may_skip_all=True)
 
     def origin(self, sample: int) -> Origin:
         """The table rows that a sample is made of. Unless it is a window of a series, that is one row."""
@@ -59,65 +59,65 @@ class Query:
         """A mask of those among the `samples` that have an error."""
         origins = self.first_input.origins
         if origins:
-            return self.findings.failed[[origin.rows[-1] for origin in origins[samples]]]
-        return self.findings.failed[samples]
+            return self.diagnostics.failed[[origin.rows[-1] for origin in origins[samples]]]
+        return self.diagnostics.failed[samples]
 
     def name(self, sample: int) -> str:
         """A sample's name: its file, or its table and line."""
         image = self.images.images[sample] if self.images else None
         if isinstance(image, Path):
             return str(image)
-        return self.findings.locate(int(self.origin(sample).rows[-1]))
+        return self.diagnostics.locate(int(self.origin(sample).rows[-1]))
 
 
-def open_query_table(path: Path, task: Task, sheet: str | None = None) -> Table:
+def open_query_table(path: Path, task: Task, sheet: str | None = None) -> DataTable:
     """Read a table's file. The columns that the model expects help to detect its layout."""
     from netapix.formats.tables.reading import read_table
 
     return read_table(path, tables.LayoutHints(expected=task.table_columns, sheet=sheet))
 
 
-def from_table(table: Table, task: Task, skip_bad: bool = False) -> Query:
+def from_table(table: DataTable, task: Task, skip_bad: bool = False) -> Query:
     """A query for every row, even one that looks like a row of totals, unless such a row cannot be read."""
     from netapix.formats.tables.totals import drop_totals
 
-    if task.takes == "series":  # there a total would become a step
+    if task.query_form == "series":  # there a total would become a step
         table = drop_totals(table)
     query = _read_rows(table, task, skip_bad)
-    if query.findings.failed.any():
-        without_totals = drop_totals(table, among=query.findings.failed)
+    if query.diagnostics.failed.any():
+        without_totals = drop_totals(table, among=query.diagnostics.failed)
         if len(without_totals) < len(table):
             return _read_rows(without_totals, task, skip_bad)
     return query
 
 
-def _read_rows(table: Table, task: Task, skip_bad: bool) -> Query:
+def _read_rows(table: DataTable, task: Task, skip_bad: bool) -> Query:
     table = task.apply_decimals(table)
-    findings = TableFindings(table, skip_bad)
-    inputs = task.read_table(table, findings)
+    diagnostics = TableDiagnostics(table, skip_bad)
+    inputs = task.read_table(table, diagnostics)
     if table.absent:
-        _warn_of_absent_keys(table, task.columns, findings)
-    if task.takes != "series":
+        _warn_of_absent_keys(table, task.columns, diagnostics)
+    if task.query_form != "series":
         next_rows = np.searchsorted(table.lines, table.blank_lines).clip(max=len(table) - 1).astype(int)
-        findings.warn(None, next_rows, "a row without any value comes before this one, and has no answer")
-    return Query(inputs, findings, table)
+        diagnostics.warn(None, next_rows, "a row without any value comes before this one, and has no answer")
+    return Query(inputs, diagnostics, table)
 
 
-def _warn_of_absent_keys(table: Table, columns: Sequence[str], findings: Findings) -> None:
+def _warn_of_absent_keys(table: DataTable, columns: Sequence[str], diagnostics: Diagnostics) -> None:
     """Warn of rows that came as dicts without one of the `columns`."""
     for name in columns:
         lacks_key = table.absent.get(table.resolve(name))
         if lacks_key is not None:
-            findings.warn(name, lacks_key, "no key at all, which is taken as a gap")
+            diagnostics.warn(name, lacks_key, "no key at all, which is taken as a gap")
 
 
 def from_values(values: Sequence[Any], task: Task, skip_bad: bool = False) -> Query:
     """A query from images or texts, for a model that takes nothing else."""
-    rows, findings = _value_reader(task).read_values(values, skip_bad)
-    return Query(dict.fromkeys(task.inputs, rows), findings)
+    rows, diagnostics = _value_reader(task).read_values(values, skip_bad)
+    return Query(dict.fromkeys(task.inputs, rows), diagnostics)
 
 
-def _value_reader(task: Task) -> Input:
+def _value_reader(task: Task) -> InputFeature:
     """The input that reads bare Python values."""
     return task.input if _takes_one_text(task) else task.image_input
 
@@ -128,11 +128,11 @@ def _takes_one_text(task: Task) -> bool:
 
 def from_array(values: Array, task: Task, locate: Callable[[int], str] = "sample {}".format) -> Query:
     """A query from [sample, value], with all inputs side by side."""
-    findings = Findings(len(values), locate, noun="sample")
+    diagnostics = Diagnostics(len(values), locate, noun="sample")
     parts = task.split(values)
     for name, part in parts.items():
-        task.inputs[name].check_array(part, findings)
-    return Query({name: ArrayRows(part) for name, part in parts.items()}, findings)
+        task.inputs[name].check_array(part, diagnostics)
+    return Query({name: ArrayRows(part) for name, part in parts.items()}, diagnostics)
 
 
 def from_python(x: Any, task: Task) -> tuple[Query, bool] | None:
@@ -157,7 +157,7 @@ def from_python(x: Any, task: Task) -> tuple[Query, bool] | None:
     if not has_images_or_texts:
         return None
     if task.columns and not _takes_one_text(task):
-        raise DataError(f"this model takes a frame or dicts with the columns {listing(task.columns, 20)}")
+        raise DataError(f"this model takes a frame or dicts with the columns {format_list(task.columns, 20)}")
     reader = _value_reader(task)
     for value in values:
         if not reader.accepts(value):
@@ -167,7 +167,7 @@ def from_python(x: Any, task: Task) -> tuple[Query, bool] | None:
 
 def _is_named_row(x: Any, task: Task) -> bool:
     """True for a pandas Series that has any of the model's columns in its index, as `frame.iloc[0]` does."""
-    if not (task.takes == "row" and task.columns and hasattr(x, "iloc")):
+    if not (task.query_form == "row" and task.columns and hasattr(x, "iloc")):
         return False
     from netapix.formats.tables.table import name_key
 

@@ -4,7 +4,7 @@ import math
 from fractions import Fraction
 from typing import NamedTuple
 
-from netapix.autograd.windows import sides
+from netapix.autograd.windows import padding_sides
 from netapix.backends.types import Window
 from netapix.nn.graph import Graph
 from netapix.nn.layers.linear import Convolutional
@@ -37,7 +37,7 @@ def receptive_field(graph: Graph) -> ReceptiveField | None:
             stride /= layer.size
         elif isinstance(layer, Convolutional) or (isinstance(layer, MaxPool | AvgPool) and layer.size != "global"):
             window = _window_of(layer)
-            top, left, _, _ = sides(layer.padding, window)
+            top, left, _, _ = padding_sides(layer.padding, window)
             radius += stride * max(top, left, window.height - 1 - top, window.width - 1 - left)
             stride *= window.stride
         elif layer.section not in _POINTWISE_SECTIONS:
@@ -51,6 +51,6 @@ def receptive_field(graph: Graph) -> ReceptiveField | None:
 def _window_of(layer: Convolutional | MaxPool | AvgPool) -> Window:
     """The pixels that one output covers, with any dilation."""
     if isinstance(layer, Convolutional):
-        return layer.window.spanned()
+        return layer.window.undilated()
     size = int(layer.size)
     return Window(size, size, layer.stride or size)

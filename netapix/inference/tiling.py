@@ -24,7 +24,7 @@ from netapix.nn.network import Network
 from netapix.spec import Spec
 
 TILE_VALUES = 2**24  # at a tile's largest layer
-MOST_OVERLAP = 128  # pixels on each side; a larger receptive field gives little weight to what lies further out
+MAX_OVERLAP = 128  # pixels on each side; a larger receptive field gives little weight to what lies further out
 PIECE_VALUES = 2**22  # that are resampled at a time
 SIDE_MULTIPLE = 32  # few different sizes of tile make few different kernel plans
 
@@ -70,14 +70,14 @@ class _Axis(NamedTuple):
         return self.offset - span.start + original * self.scale
 
 
-def pieces(network: Network, task: Task, pixels: Array, size: tuple[int, int]) -> Iterator[Piece]:
+def predict_pieces(network: Network, task: Task, pixels: Array, size: tuple[int, int]) -> Iterator[Piece]:
     """Predict on `pixels`, an image at its working size. `size` is its original width and height."""
     from netapix.formats import pictures
 
     width, height = size
     working_size = pixels.shape[1], pixels.shape[0]
     if task.image_input.resize == "pad":
-        left, top, inner_width, inner_height = pictures.between_bars(size, working_size)
+        left, top, inner_width, inner_height = pictures.letterbox(size, working_size)
     else:
         left = top = 0
         inner_width, inner_height = working_size
@@ -99,10 +99,10 @@ def pieces(network: Network, task: Task, pixels: Array, size: tuple[int, int]) -
             xs = np.clip([x_axis.to_tile(x, column_span) for x in (columns.start, columns.stop)], 0, output.shape[1])
             ys = np.clip([y_axis.to_tile(y, row_span) for y in (start, stop)], 0, output.shape[0])
             box = float(xs[0]), float(ys[0]), float(xs[1]), float(ys[1])
-            yield Piece(slice(start, stop), columns, pictures.resampled(output, box, piece_width, stop - start))
+            yield Piece(slice(start, stop), columns, pictures.crop_and_resize(output, box, piece_width, stop - start))
 
 
-def assembled(parts: Iterable[Piece], height: int, width: int) -> Array:
+def join_pieces(parts: Iterable[Piece], height: int, width: int) -> Array:
     """Join the pieces of a prediction into one array."""
     image = None
     for piece in parts:
@@ -113,13 +113,13 @@ def assembled(parts: Iterable[Piece], height: int, width: int) -> Array:
     return image
 
 
-def window_of(pixels: Array, top: int, left: int, height: int, width: int) -> Array:
+def crop_with_reflection(pixels: Array, top: int, left: int, height: int, width: int) -> Array:
     """Crop an image. Past its lower or its right edge, it is mirrored."""
     inside = pixels[top : top + height, left : left + width]
     return np.pad(inside, [(0, height - len(inside)), (0, width - inside.shape[1]), (0, 0)], "symmetric")
 
 
-def resized(network: Network, height: int, width: int) -> Network:
+def with_input_size(network: Network, height: int, width: int) -> Network:
     """A network with the same layers and weights, for another size of image."""
     graph = Graph(Spec.of(height, width, network.graph.input.spec.channels))
     copies = {network.graph.input: graph.input}
@@ -135,7 +135,7 @@ def _predict_tiles(network: Network, task: Task, pixels: Array) -> Iterator[tupl
     input_scaling = task.input.scaling and task.input.scaling.head(1)
     target_scaling = task.target.scaling and task.target.scaling.head(1)
     for row_span, column_span in itertools.product(row_spans, column_spans):
-        tile = as_floats(window_of(pixels, row_span.start, column_span.start, *network.input_shape[:2]))
+        tile = as_floats(crop_with_reflection(pixels, row_span.start, column_span.start, *network.input_shape[:2]))
         if input_scaling:
             tile = input_scaling.transform(tile)
         output = network.predict(tile[None]).reshape(network.graph.output.shape)
@@ -162,7 +162,7 @@ def _plan_tiling(network: Network, height: int, width: int) -> _Tiling:
 def _large_tiling(network: Network, field: ReceptiveField, height: int, width: int) -> _Tiling:
     """As few tiles as TILE_VALUES allows, overlapping by the receptive field."""
     multiple = math.lcm(field.stride, SIDE_MULTIPLE) if field.stride > 1 else 1
-    overlap = _round_up(min(field.radius, MOST_OVERLAP), multiple)
+    overlap = _round_up(min(field.radius, MAX_OVERLAP), multiple)
     max_pixels = TILE_VALUES * math.prod(network.input_shape[:2]) // max(network.graph.working_values())
     max_side = max(math.isqrt(max_pixels) // multiple * multiple, 4 * overlap, multiple)
 
@@ -173,7 +173,7 @@ def _large_tiling(network: Network, field: ReceptiveField, height: int, width: i
 
     tile_height, rows = split(height)
     tile_width, columns = split(width)
-    return _Tiling(resized(network, tile_height, tile_width), rows, columns)
+    return _Tiling(with_input_size(network, tile_height, tile_width), rows, columns)
 
 
 def _tile_count(length: int, side: int, overlap: int) -> int:

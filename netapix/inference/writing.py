@@ -7,17 +7,17 @@ from netapix.errors import DataError
 from netapix.features.target import Target
 from netapix.features.task import Task
 from netapix.formats.atomic import AtomicDirectory
-from netapix.inference.predictor import Answer
+from netapix.inference.predictor import Prediction
 from netapix.inference.query import Query
 
 
-def write_png(answer: Answer, target: Target, directory: AtomicDirectory, inputs: Collection[Path]) -> None:
+def write_png(prediction: Prediction, target: Target, directory: AtomicDirectory, inputs: Collection[Path]) -> None:
     """Write a prediction as a PNG, unless that would overwrite one of the `inputs`, which are resolved paths."""
-    assert answer.output is not None
-    name = f"{answer.stem}.png"
+    assert prediction.output is not None
+    name = f"{prediction.stem}.png"
     if (directory.folder / name).resolve() in inputs:
         raise DataError(f"{directory.folder / name}: this input would be overwritten; choose another folder")
-    directory.write(name, target.to_png(answer.output))
+    directory.write(name, target.to_png(prediction.output))
 
 
 class CsvRows:
@@ -32,21 +32,21 @@ class CsvRows:
         self._prediction_header = task.target.csv_header()
         self._id_names: list[str] | None = None
 
-    def __call__(self, query: Query, answers: Iterable[Answer]) -> Iterator[list[object]]:
+    def __call__(self, query: Query, predictions: Iterable[Prediction]) -> Iterator[list[object]]:
         id_cells = self._id_cells(query)
         no_error = [None] if self._with_errors else []
-        for sample, answer in enumerate(answers):
-            ids = answer.ids or {name: cells[sample] for name, cells in id_cells.items()}
+        for sample, prediction in enumerate(predictions):
+            ids = prediction.ids or {name: cells[sample] for name, cells in id_cells.items()}
             if self._id_names is None:
                 self._id_names = list(ids)
                 yield self._header(self._id_names)
-            key_cells = [answer.name, *(ids.get(name) for name in self._id_names)]
-            if answer.output is None:
+            key_cells = [prediction.name, *(ids.get(name) for name in self._id_names)]
+            if prediction.output is None:
                 empty_cells = [None] * len(self._prediction_header)
-                yield [*key_cells, *empty_cells, answer.error]
+                yield [*key_cells, *empty_cells, prediction.error]
                 continue
-            for step, cells in enumerate(self._task.target.csv_rows(answer.output)):
-                time_cells = [answer.times[step]] if answer.times else []
+            for step, cells in enumerate(self._task.target.csv_rows(prediction.output)):
+                time_cells = [prediction.times[step]] if prediction.times else []
                 yield [*key_cells, *time_cells, *cells, *no_error]
 
     def _header(self, id_names: list[str]) -> list[object]:

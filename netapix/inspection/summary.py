@@ -10,7 +10,7 @@ from netapix.config.parsing import read_config
 from netapix.model.building import build
 from netapix.model.model import load_model
 from netapix.nn.graph import Graph
-from netapix.nn.summary import rows_of
+from netapix.nn.summary import summarize_layers
 from netapix.pretrained.sources import open_backbone
 
 
@@ -29,9 +29,9 @@ def inspect(path: Path, with_values: bool) -> Inspection:
     else:
         config = read_config(path)
         graph, loss, *_ = build(config, backbones=open_backbone)
-        details = {"settings": config.settings.chosen()}
+        details = {"settings": config.settings.non_default_settings()}
 
-    input_row, *layer_rows = rows_of(graph)
+    input_row, *layer_rows = summarize_layers(graph)
     owners = graph.owners()
     layers = []
     for row, (vertex, layer) in zip(layer_rows, graph.layers.items(), strict=True):

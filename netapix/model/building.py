@@ -51,7 +51,7 @@ class Blueprint(NamedTuple):
 
     def network(self, seed: int | None, init: str, device: str | Backend | None) -> Network:
         """A network of this graph, with its weights initialised."""
-        return Network.initialised(self.graph, seed, init, device, self.values)
+        return Network.from_graph(self.graph, seed, init, device, self.values)
 
 
 def build(config: Config, task: Task = NO_TASK, backbones: BackboneLoader | None = None) -> Blueprint:

@@ -1,12 +1,12 @@
 """Converts between a graph and the original program's layer headers, which describe a chain of classic layers."""
 
-from netapix.autograd.windows import sides
+from netapix.autograd.windows import padding_sides
 from netapix.errors import ShapeError
 from netapix.formats.npw import ACTIVATIONS, CONNECTED, CONVOLUTIONAL, LayerHeader
 from netapix.nn.graph import Graph, Vertex
 from netapix.nn.layer import Layer
 from netapix.nn.layers.linear import Connected, Convolutional
-from netapix.nn.placement import reshaped
+from netapix.nn.placement import add_reshape
 from netapix.spec import Spec
 
 
@@ -36,7 +36,7 @@ def _layer_to_header(vertex: Vertex, layer: Layer) -> LayerHeader | None:
     if not (isinstance(layer, Convolutional) and source.spec.is_image) or layer.groups > 1 or layer.dilation > 1:
         return None
 
-    paddings = sides(layer.padding, layer.window)
+    paddings = padding_sides(layer.padding, layer.window)
     if len(set(paddings)) > 1:
         return None
     in_height, in_width, in_channels = source.shape
@@ -70,7 +70,7 @@ def headers_to_graph(headers: list[LayerHeader]) -> Graph:
                 raise ShapeError(f"layer {number} takes {header.input_length} values, but gets {source.size}")
             stored_shape: tuple[int, ...] = (header.output_length,)
         else:
-            source = reshaped(graph, source, _input_spec(header))
+            source = add_reshape(graph, source, _input_spec(header))
             layer = Convolutional(
                 header.filters,
                 size=None,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from netapix.errors import ConfigError
 from netapix.nn.graph import Graph, Vertex
 from netapix.nn.layers.joins import Average
-from netapix.nn.placement import reshaped
+from netapix.nn.placement import add_reshape
 from netapix.nn.weights import Slot
 
 
@@ -31,7 +31,7 @@ def build_ensemble(graph: Graph, copy_count: int) -> Ensemble:
         originals |= {new: original for original, new in new_slots.items()}
 
     average = ensemble.add(Average(graph.final_activation()), members)
-    ensemble.output = reshaped(ensemble, average, graph.output.spec)
+    ensemble.output = add_reshape(ensemble, average, graph.output.spec)
     return Ensemble(ensemble, members, originals)
 
 

@@ -4,17 +4,17 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from netapix.errors import ConfigError, suggestion
-from netapix.features.base import Input
+from netapix.features.base import InputFeature
 from netapix.features.task import Task
 from netapix.nn.graph import Graph, Vertex
 from netapix.nn.layer import Layer
 from netapix.nn.layers.shaping import Slice
-from netapix.nn.placement import reshaped
+from netapix.nn.placement import add_reshape
 from netapix.spec import Spec
 
 
 class _Part(NamedTuple):
-    feature: Input
+    feature: InputFeature
     start: int  # its offset in the graph's input
     spec: Spec
 
@@ -51,7 +51,7 @@ class InputParts:
             vertex = self._graph.input
             if spec.size != vertex.size:
                 vertex = self._graph.add(Slice(start, spec.size), [vertex])
-            self._vertices[name] = reshaped(self._graph, vertex, spec)
+            self._vertices[name] = add_reshape(self._graph, vertex, spec)
         return self._vertices[name]
 
     def input_for(self, layer: Layer) -> Vertex:

@@ -18,11 +18,11 @@ from netapix.config.serialization import graph_to_sections
 from netapix.errors import ConfigError, ShapeError, WeightsError
 from netapix.features import legacy
 from netapix.features.registry import UnknownKindError
-from netapix.features.target import Head, Target
-from netapix.features.task import NO_TASK, Task
+from netapix.features.target import Head
+from netapix.features.task import Task
 from netapix.formats import npw, npx
 from netapix.inference.predictor import Predictor
-from netapix.model import classic
+from netapix.model import classic, task_tags
 from netapix.model.building import build
 from netapix.nn.graph import Graph
 from netapix.nn.network import Network
@@ -35,14 +35,10 @@ class Model:
     def __init__(self, network: Network, task: Task | None = None, loss: Loss | None = None) -> None:
         self.network = network
         graph = network.graph
-        self.task = task or _task_from_slots(graph)
+        if task:
+            task_tags.write_tags(graph, task)
+        self.task = task or task_for(graph, task_tags.read_tags(graph)).as_fitted()
         self.loss = loss or LossKeys().resolved(graph.final_activation())
-
-        # The first and the last weights remember the task, for `_task_from_slots`.
-        slots = list(graph.owners()) if task else []
-        if task and slots:
-            slots[0].fed_by = tuple(task.inputs.values())
-            slots[-1].feeds = task.target
 
     @property
     def classes(self) -> list[str] | None:
@@ -61,7 +57,7 @@ class Model:
 
     @property
     def head(self) -> Head:
-        return Head.of(self.network.graph, self.loss)
+        return Head.from_graph(self.network.graph, self.loss)
 
     def predict(self, x: ArrayLike | Any) -> Array:
         """Outputs for a batch, or for one sample. Table values go in and come out in their own units.
@@ -136,22 +132,6 @@ def task_for(graph: Graph, task: Task) -> Task:
     return task.for_network(graph.input.spec, graph.output_spec(), graph.final_activation())
 
 
-def _task_from_slots(graph: Graph) -> Task:
-    """The task that a graph's first and last weights were trained for, as far as it still fits.
-
-    So a module that was trained in place takes and gives what it did then, also as an end of another network.
-    """
-    task = NO_TASK
-    slots = list(graph.owners())
-    inputs = slots[0].fed_by if slots else None
-    target = slots[-1].feeds if slots else None
-    if isinstance(inputs, tuple) and task.with_inputs(*inputs).input_spec.size == graph.input.size:
-        task = task.with_inputs(*inputs)
-    if isinstance(target, Target) and target.spec.size == graph.output.size:
-        task = task.replace(target=target)
-    return task_for(graph, task).as_fitted()
-
-
 def load_model(path: Path, device: str = "cpu", allow_broken: bool = False) -> Model:
     """The model in an `.npw`. `allow_broken` lets weights that are not finite through, for inspection."""
     return restore_model(npw.read(path), path, device, allow_broken)
@@ -181,7 +161,7 @@ def restore_model(
             raise WeightsError(
                 f"{path}: {graph.title(vertex)} holds weights that are not finite numbers; use an earlier checkpoint"
             )
-    network = Network(graph, get_backend(device)).filled(values)
+    network = Network(graph, get_backend(device)).load_weights(values)
     return Model(network, task_for(graph, task), loss)
 
 

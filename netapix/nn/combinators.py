@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from netapix.autograd.operands import whole
+from netapix.autograd.operands import checked_int
 from netapix.backends.types import Shape
 from netapix.errors import ShapeError
 from netapix.nn.layer import Layer
@@ -19,7 +19,7 @@ class Input(Template):
 
     def __init__(self, *shape: int | Sequence[int], sequence: bool = False) -> None:
         arguments = shape[0] if len(shape) == 1 and isinstance(shape[0], Sequence) else shape
-        sizes = tuple(whole(size, "a size") for size in arguments)
+        sizes = tuple(checked_int(size, "a size") for size in arguments)
         allowed_ndims = (2,) if sequence else (1, 2, 3)
         if len(sizes) not in allowed_ndims:
             raise ShapeError(

@@ -112,7 +112,7 @@ class Graph:
     def head(self) -> Vertex:
         """The vertex that has the network's final activation: the output, less any layers that only pass values on."""
         vertex = self.output
-        while (layer := self.layers.get(vertex)) and layer.passes_on and layer.activation == "linear":
+        while (layer := self.layers.get(vertex)) and layer.is_passthrough and layer.activation == "linear":
             vertex = vertex.sources[0]
         return vertex
 

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from netapix.autograd import changes
+from netapix.autograd import versioning
 from netapix.autograd.graph import no_grad
 from netapix.autograd.tensor import Tensor
 from netapix.backends import replay
@@ -37,9 +37,9 @@ class RecordingCache:
         self._version = -1
 
     def pop(self, shapes: InputShapes) -> Recording | None:
-        if self._version != changes.version:
+        if self._version != versioning.version:
             self._recordings = {}
-            self._version = changes.version
+            self._version = versioning.version
         return self._recordings.pop(shapes, None)
 
     def put(self, shapes: InputShapes, recording: Recording, weight_count: int) -> None:

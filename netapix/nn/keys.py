@@ -49,13 +49,13 @@ def _split_list(value: Any) -> Sequence[Any]:
     return [value] if isinstance(value, numbers.Real) else value
 
 
-class Whole:
+class Integer:
     """Parses an integer within inclusive bounds, or else one special `word`."""
 
-    def __init__(self, least: int = 1, word: str | None = None, most: int = INT32_MAX) -> None:
-        self.minimum = least
+    def __init__(self, minimum: int = 1, word: str | None = None, maximum: int = INT32_MAX) -> None:
+        self.minimum = minimum
         self.word = word
-        self.maximum = most
+        self.maximum = maximum
 
     def __call__(self, value: Any) -> int | str:
         if self.word and str(value).lower() == self.word:
@@ -79,7 +79,7 @@ class IntegerList:
     """Parses positive integers."""
 
     def __call__(self, value: Any) -> tuple[int | str, ...]:
-        parse_item = Whole(most=_MAX_LIST_INTEGER)
+        parse_item = Integer(maximum=_MAX_LIST_INTEGER)
         return tuple(parse_item(item) for item in _split_list(value))
 
     def __str__(self) -> str:
@@ -92,10 +92,10 @@ class PaddingSides:
     def __call__(self, value: Any) -> int | str | tuple[int | str, ...]:
         items = _split_list(value)
         if len(items) == 1:
-            return Whole(0, word="same", most=limits.PADDING)(items[0])
+            return Integer(0, word="same", maximum=limits.PADDING)(items[0])
         if len(items) not in (2, 4):
             raise ValueError(f"it must be {self}")
-        parse_item = Whole(0, most=limits.PADDING)
+        parse_item = Integer(0, maximum=limits.PADDING)
         return tuple(parse_item(item) for item in items)
 
     def __str__(self) -> str:
@@ -214,7 +214,7 @@ class Keyed:
         except (TypeError, ValueError) as error:
             raise ConfigError(f"{name}={value}: {error}") from None
 
-    def chosen(self) -> dict[str, Any]:
+    def non_default_settings(self) -> dict[str, Any]:
         """The settings that differ from their defaults."""
         settings = {}
         for name, field in self.key_fields().items():
@@ -225,10 +225,10 @@ class Keyed:
 
     def as_text(self) -> dict[str, str]:
         """The settings that differ from their defaults, as a config spells them."""
-        return {name: _format_value(value) for name, value in self.chosen().items()}
+        return {name: _format_value(value) for name, value in self.non_default_settings().items()}
 
     def __repr__(self) -> str:
-        arguments = ", ".join(f"{name}={value!r}" for name, value in self.chosen().items())
+        arguments = ", ".join(f"{name}={value!r}" for name, value in self.non_default_settings().items())
         return f"{type(self).__name__}({arguments})"
 
 

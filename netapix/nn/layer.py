@@ -71,7 +71,7 @@ class Layer(Keyed, Template, abc.ABC):
     arity: ClassVar[tuple[int, float]] = 1, 1  # the minimum and the maximum number of inputs
     activates: ClassVar[bool] = False  # `forward` applies the activation itself, fused into its op
     keeps_size: ClassVar[bool] = False  # its output is as large as its input, so a later `input=` sizes both
-    passes_on: ClassVar[bool] = False  # its output has the values of its first input
+    is_passthrough: ClassVar[bool] = False  # its output has the values of its first input
     penalises: ClassVar[bool] = False  # it adds to the loss, so it need not feed another layer
     random: ClassVar[bool] = False  # it calls `context.dropout`
     needs_mirrored_input: ClassVar[bool] = False  # in inference, it also gets its input for the flipped image
@@ -116,7 +116,7 @@ class Layer(Keyed, Template, abc.ABC):
 
     def operations(self, x: Spec, output: Spec) -> int:
         """The FLOPs of one sample's forward pass."""
-        return 0 if self.passes_on else max(x.size, output.size)
+        return 0 if self.is_passthrough else max(x.size, output.size)
 
     def working_values(self, x: Spec, output: Spec) -> int:
         """About how many values one sample's forward pass holds in memory here."""

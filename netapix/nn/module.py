@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from netapix.autograd import changes
+from netapix.autograd import versioning
 from netapix.autograd.graph import no_grad
 from netapix.autograd.tensor import Tensor
 from netapix.backends import get_backend
@@ -117,7 +117,7 @@ class Module(Template):
         return list(vars(self).values())
 
     def _move(self, backend: Backend) -> Self:
-        changes.note()
+        versioning.bump_version()
         for tensor in self._all_tensors():
             if tensor.backend.xp is not backend.xp:
                 tensor.buffer = backend.from_numpy(tensor.numpy())

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from netapix import limits
-from netapix.autograd import changes
+from netapix.autograd import versioning
 from netapix.autograd.graph import mode, no_grad
 from netapix.autograd.tensor import Operand, Tensor, as_tensor
 from netapix.backends import get_backend
@@ -28,8 +28,8 @@ from netapix.nn.initialization import initial_weights
 from netapix.nn.layers.linear import Connected
 from netapix.nn.layers.sequences import Bag, Embedding
 from netapix.nn.module import Module, enclosing_pass
-from netapix.nn.placement import add_template, graph_of, reshaped
-from netapix.nn.summary import table_of
+from netapix.nn.placement import add_reshape, add_template, build_graph
+from netapix.nn.summary import format_summary
 from netapix.nn.template import AbstractNetwork, Template
 from netapix.nn.weights import INITS, Parameter, Slot
 from netapix.spec import Spec
@@ -69,10 +69,10 @@ class Network(Module, AbstractNetwork):
 
     @classmethod
     def from_template(cls, template: Template, seed: int | None, init: str, device: str | None) -> Self:
-        return cls.initialised(graph_of(template), seed, init, device)
+        return cls.from_graph(build_graph(template), seed, init, device)
 
     @classmethod
-    def initialised(
+    def from_graph(
         cls,
         graph: Graph,
         seed: int | None,
@@ -93,9 +93,9 @@ class Network(Module, AbstractNetwork):
         network = cls(graph, backend, seed)
         values = initial_weights(graph, seed, init, skipped=preset_values)
         values |= {slot: preset_values[slot] for slot in slots if slot in preset_values}
-        return network.filled(values).move(backend)
+        return network.load_weights(values).move(backend)
 
-    def filled(self, values: Mapping[Slot, Array]) -> Self:
+    def load_weights(self, values: Mapping[Slot, Array]) -> Self:
         """Put these values in their slots, as parameters with the settings of the layers that use them."""
         for slot, array in values.items():
             buffer = self._backend.from_numpy(np.asarray(array, np.float32))
@@ -232,7 +232,7 @@ class Network(Module, AbstractNetwork):
         if recording is None and self._is_replayable and self.device == "cpu":
             recording = self._record_inference(shapes, sizes)
             # User code can write to an exposed weight unnoticed, and the recording's packed copy would go stale.
-            is_reusable = not any(changes.is_exposed(slot.value.buffer) for slot in self.graph.owners())
+            is_reusable = not any(versioning.is_exposed(slot.value.buffer) for slot in self.graph.owners())
 
         if recording is not None:
             for buffer, x in zip(recording.inputs, inputs, strict=True):
@@ -305,13 +305,13 @@ class Network(Module, AbstractNetwork):
         return f"<Network {self.graph.input.spec} to {self.output_spec}, {self.graph.parameter_count():,} parameters>"
 
     def __str__(self) -> str:
-        return table_of(self.graph)
+        return format_summary(self.graph)
 
 
 @add_template.register
 def _add_network(network: Network, graph: Graph, source: Vertex) -> Vertex:
     """Copy a network's layers into `graph`. The copies share its slots."""
-    copies = {network.graph.input: reshaped(graph, source, network.graph.input.spec)}
+    copies = {network.graph.input: add_reshape(graph, source, network.graph.input.spec)}
     for vertex, layer in network.graph.layers.items():
         sources = [copies[original] for original in vertex.sources]
         copies[vertex] = graph.add(layer, sources, vertex.slots)

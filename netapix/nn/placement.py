@@ -17,7 +17,7 @@ from netapix.spec import Spec
 _JOIN_LAYERS = {"|": Concat(along="values"), "&": Concat(), "+": Add(), "*": Multiply(), "@": Outer()}
 
 
-def graph_of(template: Template, input_shape: Shape | None = None) -> Graph:
+def build_graph(template: Template, input_shape: Shape | None = None) -> Graph:
     """The template's graph. `input_shape` is used only if the template does not state its own."""
     shape = template.input_shape or input_shape
     if shape is None:
@@ -27,7 +27,7 @@ def graph_of(template: Template, input_shape: Shape | None = None) -> Graph:
     return graph
 
 
-def reshaped(graph: Graph, source: Vertex, spec: Spec) -> Vertex:
+def add_reshape(graph: Graph, source: Vertex, spec: Spec) -> Vertex:
     """A vertex with the values of `source` and this spec. A `Reshape` is added if one is needed."""
     if source.spec == spec:
         return source
@@ -52,7 +52,7 @@ def _add_layer(layer: Layer, graph: Graph, source: Vertex) -> Vertex:
 
 @add_template.register
 def _add_input(template: Input, graph: Graph, source: Vertex) -> Vertex:
-    return reshaped(graph, source, template.spec)
+    return add_reshape(graph, source, template.spec)
 
 
 @add_template.register

@@ -22,7 +22,7 @@ class LayerSummary(NamedTuple):
     notes: str
 
 
-def rows_of(graph: Graph) -> list[LayerSummary]:
+def summarize_layers(graph: Graph) -> list[LayerSummary]:
     """A summary of the input, and of each layer."""
     owners = graph.owners()
     rows = [LayerSummary(0, "input", str(graph.input.spec), parameters=0, operations=0, notes="")]
@@ -40,9 +40,9 @@ def rows_of(graph: Graph) -> list[LayerSummary]:
     return rows
 
 
-def table_of(graph: Graph) -> str:
+def format_summary(graph: Graph) -> str:
     """The table as aligned text, with a header and a row of totals."""
-    rows = rows_of(graph)
+    rows = summarize_layers(graph)
     table = [_HEADER]
     for row in rows:
         counts = (_format_count(row.parameters), _format_count(row.operations))

@@ -12,7 +12,7 @@ from typing import ClassVar, Self
 
 from numpy.typing import ArrayLike
 
-from netapix.autograd.operands import whole
+from netapix.autograd.operands import checked_int
 from netapix.autograd.tensor import Operand, Tensor
 from netapix.backends.types import Array, Shape
 from netapix.nn.weights import Parameter
@@ -63,7 +63,7 @@ class Template:
 
     def repeat(self, times: int) -> Template:
         """[f(x), ..., f(x)]: one result, so many times over."""
-        return Repeat(self, whole(times, "times"))
+        return Repeat(self, checked_int(times, "times"))
 
     def _compose(self, composite_type: type[Composite], operator: str, other: Template) -> Template:
         if not isinstance(other, Template):

@@ -1,8 +1,8 @@
 """Weights: the `Parameter` tensor, a layer's description of a weight, the slot that holds one, and initialisation."""
 
 import math
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -64,9 +64,7 @@ class Slot:
 
     weight: Weight
     tensor: Parameter | None = None
-    # For a model's first and last weight: what that model takes and gives, so that saving a module alone loses neither.
-    fed_by: object = None
-    feeds: object = None
+    metadata: dict[str, Any] = field(default_factory=dict)  # JSON that goes wherever the weight is shared or copied
 
     @property
     def size(self) -> int:

@@ -16,7 +16,7 @@ from netapix.errors import RecordingError, WeightsError, missing_extra
 from netapix.features.base import Feature
 from netapix.features.target import Target
 from netapix.features.task import Task
-from netapix.formats.atomic import write_whole
+from netapix.formats.atomic import atomic_write
 from netapix.model.model import Model
 from netapix.spec import Spec
 
@@ -82,7 +82,7 @@ def _write_inputs(writer: GraphWriter, task: Task) -> Iterator[str]:
     """Write the preprocessing from the ONNX graph's inputs, and yield the name of each encoded task input."""
     start = 0
     for name, feature in task.inputs.items():
-        if feature.has_own_encoding:
+        if feature.has_custom_encoding:
             raise RecordingError(f"this model cannot be exported: its input '{name}' is encoded by Python code")
         dtype = feature.dtype if task.exports_by_name else task.input_dtype
         x = name if task.exports_by_name else "input"
@@ -96,14 +96,14 @@ def _write_inputs(writer: GraphWriter, task: Task) -> Iterator[str]:
             x = writer.node("Div", writer.node("Sub", x, mean), std)
         if dtype != np.float32:
             x = writer.node("Cast", x, to=onnx.TensorProto.FLOAT)
-        if feature.fills_gaps:
+        if feature.imputes_missing:
             x = writer.node("Where", writer.node("IsNaN", x), np.zeros((), np.float32), x)
         yield x
 
 
 def _write_decoding(writer: GraphWriter, y: str, target: Target) -> str:
     """Write the nodes that undo the target's scaling, and return the name of the result."""
-    if target.has_own_decoding or not target.scaling:
+    if target.has_custom_decoding or not target.scaling:
         return y
     if target.dtype != np.float32:
         y = writer.node("Cast", y, to=onnx.TensorProto.DOUBLE)
@@ -182,7 +182,7 @@ def export(model: Model, path: Path) -> None:
     task = model.task
     writer = _write_graph(model)
 
-    output_dtype = np.dtype(np.float32) if task.target.has_own_decoding else task.target.dtype
+    output_dtype = np.dtype(np.float32) if task.target.has_custom_decoding else task.target.dtype
     types = _input_types(task) | {"output": (output_dtype, task.target.spec)}
     *inputs, output = [_value_info(name, dtype, spec) for name, (dtype, spec) in types.items()]
     proto = onnx.helper.make_model(
@@ -196,10 +196,10 @@ def export(model: Model, path: Path) -> None:
     properties[metadata.KEY] = metadata.serialize(model.metadata(), writer.nodes)
     onnx.helper.set_model_props(proto, properties)
     onnx.checker.check_model(proto)
-    write_whole(path, proto.SerializeToString())
+    atomic_write(path, proto.SerializeToString())
 
     for name, (dtype, _) in types.items():
         if dtype != np.float32:
             notices.note(f"{path}: '{name}' is float64, since float32 cannot tell its values apart")
-    if task.target.has_own_decoding:
+    if task.target.has_custom_decoding:
         notices.warn(f"{path}: 'output' is the network's own, which the target '{task.target.kind}' has yet to decode")

@@ -15,7 +15,7 @@ from netapix.backends.types import Array
 from netapix.model.backbone import Backbone
 from netapix.nn.graph import Vertex
 from netapix.nn.layer import Layer
-from netapix.nn.placement import reshaped
+from netapix.nn.placement import add_reshape
 from netapix.spec import Spec
 
 
@@ -81,7 +81,7 @@ class Translation:
         """The vertex whose axes are the value's in this order. Its elements must lie so already."""
         indices = x.indices.transpose(axis_order)
         require(is_contiguous(indices), "on values in another order")
-        return reshaped(self.backbone.graph, x.vertex, Spec.of(*indices.shape[1:]))
+        return add_reshape(self.backbone.graph, x.vertex, Spec.of(*indices.shape[1:]))
 
     def as_image(self, x: OnnxValue) -> Vertex:
         """The channels-last vertex of a value in NCHW."""

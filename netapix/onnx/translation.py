@@ -8,7 +8,7 @@ from netapix.backends.types import Array
 from netapix.errors import ConfigError, ShapeError, WeightsError
 from netapix.model.backbone import Backbone
 from netapix.nn.graph import Graph, Vertex
-from netapix.nn.placement import reshaped
+from netapix.nn.placement import add_reshape
 from netapix.onnx.converters import CONVERTERS
 from netapix.onnx.layout import (
     OnnxValue,
@@ -72,7 +72,7 @@ def _output_vertex(graph: Graph, output: OnnxValue | Array) -> Vertex:
         if output.indices.ndim == 4:
             return output.vertex
         if is_contiguous(output.indices):
-            return reshaped(graph, output.vertex, Spec.of(*output.indices.shape[1:]))
+            return add_reshape(graph, output.vertex, Spec.of(*output.indices.shape[1:]))
     raise WeightsError("its output is in an order that no layer of ours gives")
 
 

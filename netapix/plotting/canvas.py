@@ -9,8 +9,8 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from netapix.errors import DataError
-from netapix.formats.atomic import replacing
-from netapix.formats.images import OURS
+from netapix.formats.atomic import atomic_open
+from netapix.formats.images import PLOT_SOFTWARE
 from netapix.notices import printable
 from netapix.plotting.fonts import fonts_for
 
@@ -38,8 +38,10 @@ def saved_figure(path: Path, width: float, height: float, texts: Iterable[str] =
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure = Figure((width, height), dpi=110, layout="constrained")
         yield figure
-        with replacing(path) as file:
-            figure.savefig(file, format=file_format, metadata={"Software": OURS} if file_format == "png" else None)
+        with atomic_open(path) as file:
+            figure.savefig(
+                file, format=file_format, metadata={"Software": PLOT_SOFTWARE} if file_format == "png" else None
+            )
 
 
 def shorten(text: object, max_length: int = 28) -> str:

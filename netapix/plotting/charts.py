@@ -12,7 +12,7 @@ from matplotlib.ticker import FuncFormatter, PercentFormatter
 
 from netapix import notices
 from netapix.backends.types import Array
-from netapix.errors import counted, listing
+from netapix.errors import format_list, pluralize
 from netapix.plotting.canvas import COLOURS, saved_figure, shorten
 from netapix.plotting.fonts import fonts_for
 
@@ -108,7 +108,7 @@ def scatter(targets: Array, outputs: Array, names: Sequence[str], title: str, pa
         targets = targets.reshape(-1, 1)
         outputs = outputs.reshape(-1, 1)
     if fonts_for(names, path).undrawable:
-        notices.note(f"{path}: no installed font can draw the name {listing(names)}")
+        notices.note(f"{path}: no installed font can draw the name {format_list(names)}")
         names = ["value"] if len(names) == 1 else [f"value {number}" for number in range(1, len(names) + 1)]
     width, height = (6.0, 5.6) if len(names) == 1 else (4.5 * len(names), 4.5)
     step = math.ceil(len(targets) / MAX_POINTS)
@@ -140,7 +140,7 @@ def forecasts(times: Array, truth: Array, predictions: Mapping[str, Array], name
             moving_error = np.convolve(abs(values - truth), np.ones(window) / window, "valid")
             error_axes.plot(times[window - 1 :], moving_error, color=colour, linewidth=1)
         value_axes.set(ylabel=name)
-        error_axes.set(ylabel=f"mean error over {counted(window, 'step')}", ylim=(0, None))
+        error_axes.set(ylabel=f"mean error over {pluralize(window, 'step')}", ylim=(0, None))
         for axes in (value_axes, error_axes):
             axes.yaxis.set_major_formatter(_number_formatter())
             axes.grid(True)

@@ -15,7 +15,7 @@ from netapix.pretrained.sources import load_netapix_model, open_backbone, resolv
 from netapix.spec import Spec
 
 
-def imported(source: str, size: tuple[int, int] | None) -> Model:
+def import_pretrained(source: str, size: tuple[int, int] | None) -> Model:
     """The model that `source` names, for images of `size` (width, height) if that is given.
 
     A classifier keeps giving logits, as it was published; `run` turns them into a class and its probability.
@@ -41,5 +41,5 @@ def imported(source: str, size: tuple[int, int] | None) -> Model:
         task = task.with_inputs(ImageInput(resize="crop"))
     if backbone.classes:
         task = task.replace(target=Classes(classes=backbone.classes, logits=True))
-    network = Network.initialised(graph, 0, "auto", "reference", values)
+    network = Network.from_graph(graph, 0, "auto", "reference", values)
     return Model(network, task_for(graph, task).as_fitted())

@@ -5,7 +5,7 @@ import time
 import numpy as np
 
 from netapix.config.parsing import Config
-from netapix.errors import counted
+from netapix.errors import pluralize
 from netapix.machine import usable_cores
 from netapix.model.building import build
 from netapix.pretrained.sources import open_backbone
@@ -53,5 +53,5 @@ def _format_duration(seconds: float) -> str:
     if seconds < 50:
         return "under a minute"
     if seconds < 90 * 60:
-        return f"about {counted(round(seconds / 60), 'minute')}"
+        return f"about {pluralize(round(seconds / 60), 'minute')}"
     return f"about {seconds / 3600:.0f} hours"

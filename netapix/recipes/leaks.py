@@ -4,16 +4,16 @@ import numpy as np
 
 from netapix import notices
 from netapix.backends.types import Array
-from netapix.errors import listing
+from netapix.errors import format_list
 from netapix.features.classes import Classes
-from netapix.features.findings import TableFindings
+from netapix.features.diagnostics import TableDiagnostics
 from netapix.features.numbers import Numbers
 from netapix.features.table.category import Category
 from netapix.features.table.column import column_slices
 from netapix.features.table.input import TableInput
 from netapix.features.table.number import Number
 from netapix.features.task import Task
-from netapix.formats.tables.table import Table
+from netapix.formats.tables.table import DataTable
 
 MIN_ROWS = 50  # a smaller table is not checked
 SAMPLE_ROWS = 5000  # a larger one is subsampled to about this
@@ -22,7 +22,7 @@ LEAK_THRESHOLD_WITH_TOTAL = 0.75
 MAX_REGRESSION_COLUMNS = 100
 
 
-def warn_of_leaks(table: Table, task: Task, targets: Array) -> None:
+def warn_of_leaks(table: DataTable, task: Task, targets: Array) -> None:
     """Warn if one column predicts the first target almost perfectly, or a sum of several does."""
     table_input = task.inputs.get(TableInput.kind)
     can_check = isinstance(task.target, Classes | Numbers) and len(table) >= MIN_ROWS and len(task.columns) > 1
@@ -31,7 +31,7 @@ def warn_of_leaks(table: Table, task: Task, targets: Array) -> None:
 
     is_sampled = np.arange(len(table)) % max(1, len(table) // SAMPLE_ROWS) == 0
     sample = table.filter(is_sampled)
-    x = np.nan_to_num(table_input.read_table(sample, TableFindings(sample)).load())
+    x = np.nan_to_num(table_input.read_table(sample, TableDiagnostics(sample)).load())
     y = np.nan_to_num(targets[is_sampled, 0])
     target_name = task.target.columns[0]
     is_classification = task.classes is not None
@@ -43,14 +43,15 @@ def warn_of_leaks(table: Table, task: Task, targets: Array) -> None:
     ]
     if leaks:
         notices.warn(
-            f"'{listing(leaks)}' gives '{target_name}' away; if it is not known beforehand, leave it out with --ignore"
+            f"'{format_list(leaks)}' gives '{target_name}' away; "
+            "if it is not known beforehand, leave it out with --ignore"
         )
     elif not is_classification and len(columns) <= min(MAX_REGRESSION_COLUMNS, len(y) // 10) and np.ptp(y):
         numbers = {column.name: values for column, values in columns if isinstance(column, Number)}
         terms = _terms_of_sum(numbers, y)
         if terms:
             notices.warn(
-                f"'{target_name}' is almost a sum of {listing(terms)}; "
+                f"'{target_name}' is almost a sum of {format_list(terms)}; "
                 "if one of them is worked out from it, leave that out with --ignore"
             )
 

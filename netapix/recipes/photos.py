@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from netapix import notices
 from netapix.data.photos import MAX_HARMLESS_CROP, ImageSet
-from netapix.errors import ConfigError, counted
+from netapix.errors import ConfigError, pluralize
 from netapix.features.classes import Classes
 from netapix.features.target import Target
 from netapix.features.task import Task
@@ -59,7 +59,7 @@ def recipe(photos: ImageSet, task: Task, options: InitOptions) -> Recipe:
         return _small_image_recipe(photos, task, options)
     smoothing = ["smoothing=0.1"] if task.classes and not branch.is_frozen else []
     lines = [*branch.input_keys, *branch.training_keys, *branch.layers, *head_lines(target, *smoothing)]
-    summary = f"{counted(image_count, 'sample')}, each from a {branch.spec} image to {target.describe()}"
+    summary = f"{pluralize(image_count, 'sample')}, each from a {branch.spec} image to {target.describe()}"
     return Recipe(image_count, summary, lines)
 
 

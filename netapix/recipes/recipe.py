@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from netapix import notices
-from netapix.errors import UnavailableError, counted
+from netapix.errors import UnavailableError, pluralize
 from netapix.features.table.column import Column
 from netapix.features.target import Target
 from netapix.features.task import NO_TASK, Task
@@ -75,11 +75,11 @@ def describe_samples(task: Task, sample_count: int, is_classification: bool) -> 
         outputs = task.target.describe()
     else:
         outputs = f"one of {task.target.spec.size} classes"
-    return f"{counted(sample_count, 'sample')}, each from {_describe_spec(task.input_spec)} to {outputs}"
+    return f"{pluralize(sample_count, 'sample')}, each from {_describe_spec(task.input_spec)} to {outputs}"
 
 
 def _describe_spec(spec: Spec) -> str:
-    return counted(spec.size, "number") if spec.is_vector else f"a {spec} {spec.kind}"
+    return pluralize(spec.size, "number") if spec.is_vector else f"a {spec} {spec.kind}"
 
 
 def choose_batch_size(sample_count: int, max_size: int) -> int:

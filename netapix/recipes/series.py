@@ -14,21 +14,21 @@ from netapix.data.samples import Samples
 from netapix.data.schema import COLUMN_KINDS, configured_decimal, declared_kinds, fit_time_column
 from netapix.data.series import MAX_DUPLICATE_TIME_SHARE, SeriesSource, duplicate_time_share, fit_channel, read_times
 from netapix.data.source import ReadOptions
-from netapix.errors import ConfigError, DataError, counted, listing
-from netapix.features.decimals import settle_decimals
-from netapix.features.series.windows import Series, split_runs
-from netapix.formats.tables.table import Table
+from netapix.errors import ConfigError, DataError, format_list, pluralize
+from netapix.features.decimals import infer_decimals
+from netapix.features.series.windows import Series, split_series
+from netapix.formats.tables.table import DataTable
 from netapix.recipes.recipe import MIN_SAMPLES_TO_VALIDATE, InitOptions, Recipe, choose_batch_size, key_lines, section
 
 TARGET_UPDATES = 4000
 SAMPLE_BUDGET = 1_500_000  # samples that a run sees at most, unless that is under three epochs
 
 
-def recipe(table: Table, settings: Settings, options: InitOptions) -> Recipe:
+def recipe(table: DataTable, settings: Settings, options: InitOptions) -> Recipe:
     if options.task not in (None, "numbers") or options.start or options.size:
         raise ConfigError(f"{table.source}: a series forecasts numbers, and takes no --task, --start or --size")
     ignored = list(table.resolve_list(options.ignore))
-    table = settle_decimals(table, [name for name in table.names if name not in ignored], configured_decimal(settings))
+    table = infer_decimals(table, [name for name in table.names if name not in ignored], configured_decimal(settings))
     time = fit_time_column(table, table.resolve(settings.time or ""), settings.column_options)
     other_names = [name for name in table.names if name != time.name and name not in ignored]
     targets = _target_columns(table, other_names, options)
@@ -55,11 +55,11 @@ def recipe(table: Table, settings: Settings, options: InitOptions) -> Recipe:
 
     lines = key_lines(config_keys)
     lines += [f"horizon={series.horizon}  # steps to forecast", f"window={series.window}  # steps that it goes by"]
-    summary = f"{counted(len(samples), 'sample')}, each from {series.window} steps to the next {series.horizon}"
+    summary = f"{pluralize(len(samples), 'sample')}, each from {series.window} steps to the next {series.horizon}"
     return Recipe(len(samples), summary, lines + _network_lines(series, samples), source.task)
 
 
-def _target_columns(table: Table, candidates: list[str], options: InitOptions) -> tuple[str, ...]:
+def _target_columns(table: DataTable, candidates: list[str], options: InitOptions) -> tuple[str, ...]:
     """The columns that `--target` names, or else the last numeric one."""
     targets = table.resolve_list(options.target)
     if not targets:
@@ -73,12 +73,12 @@ def _target_columns(table: Table, candidates: list[str], options: InitOptions) -
 
 
 def _report_window(series: Series) -> None:
-    channels = listing([column.name for column in series.channels], 20)
+    channels = format_list([column.name for column in series.channels], 20)
     calendar = f", and by the calendar ({', '.join(series.features)})" if series.features else ""
     notices.note(f"A step is {series.clock}. A forecast goes by the last {series.window} of {channels}{calendar}.")
 
 
-def _guess_series_keys(table: Table, times: Array, candidates: list[str]) -> tuple[str, ...]:
+def _guess_series_keys(table: DataTable, times: Array, candidates: list[str]) -> tuple[str, ...]:
     """The one or two columns that tell apart the rows which share a time, or none."""
     if duplicate_time_share(table, times, ()) < MAX_DUPLICATE_TIME_SHARE:
         return ()
@@ -86,10 +86,11 @@ def _guess_series_keys(table: Table, times: Array, candidates: list[str]) -> tup
     low_cardinality.sort(key=lambda name: table[name].is_numeric)  # columns of words come first
     for key_count in (1, 2):
         for keys in itertools.combinations(low_cardinality[:8], key_count):
-            run_lengths = [len(run.rows) for run in split_runs(table, times, keys)]
+            run_lengths = [len(run.rows) for run in split_series(table, times, keys)]
             if duplicate_time_share(table, times, keys) < 0.02 and np.median(run_lengths) >= 5:
                 notices.note(
-                    f"{listing(keys)} names {len(run_lengths):,} separate series, which one network learns together."
+                    f"{format_list(keys)} names {len(run_lengths):,} separate series, "
+                    "which one network learns together."
                 )
                 return keys
     return ()

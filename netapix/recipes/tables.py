@@ -14,19 +14,19 @@ from netapix.data.schema import COLUMN_KINDS, declared_kinds
 from netapix.data.source import ReadOptions
 from netapix.data.table_rows import drop_unlabelled_rows, open_table
 from netapix.data.tables import TableSource
-from netapix.errors import ConfigError, DataError, counted, listing
+from netapix.errors import ConfigError, DataError, format_list, pluralize
 from netapix.features.classes import Classes
-from netapix.features.findings import TableFindings
+from netapix.features.diagnostics import TableDiagnostics
 from netapix.features.image_column import guess_image_column, images_in, is_file
 from netapix.features.labels import Labels, are_flags, guess_separator
 from netapix.features.numbers import Numbers
 from netapix.features.table.category import Category
 from netapix.features.table.column import Column
-from netapix.features.table.guessing import guess_kind, rough_numbers, why_useless
+from netapix.features.table.guessing import guess_kind, provisional_numbers, reason_to_drop
 from netapix.features.target import Target
 from netapix.features.task import Task
-from netapix.features.text import Text
-from netapix.formats.tables.table import Table
+from netapix.features.text import TextColumn
+from netapix.formats.tables.table import DataTable
 from netapix.recipes import ensemble, photos
 from netapix.recipes.leaks import warn_of_leaks
 from netapix.recipes.recipe import InitOptions, Recipe, key_lines
@@ -61,7 +61,7 @@ def recipe(data: Any, options: InitOptions) -> Recipe:
     for kind in COLUMN_KINDS:
         keys[kind.key] = ",".join(name for name in kinds if kinds[name] is kind)
     config_keys: dict[str, Any] = {name: value for name, value in keys.items() if value}
-    text_columns = [name for name in kinds if kinds[name] is Text]
+    text_columns = [name for name in kinds if kinds[name] is TextColumn]
     if text_columns:
         config_keys |= {
             name: value for name, value in _ngram_keys(table, text_columns).items() if name not in options.keys
@@ -85,7 +85,7 @@ def recipe(data: Any, options: InitOptions) -> Recipe:
         image_recipe = photos.recipe(source.photos, task, options)
         return image_recipe._replace(lines=[*key_lines(config_keys), *image_recipe.lines])
     summary = (
-        f"{counted(row_count, 'row')}, each from {counted(len(task.columns), 'column')} to {task.target.describe()}"
+        f"{pluralize(row_count, 'row')}, each from {pluralize(len(task.columns), 'column')} to {task.target.describe()}"
     )
     return Recipe(row_count, summary, [*key_lines(config_keys), *lines], task)
 
@@ -93,7 +93,7 @@ def recipe(data: Any, options: InitOptions) -> Recipe:
 # The target
 
 
-def _target_columns(table: Table, image_column: str | None, options: InitOptions) -> tuple[str, ...]:
+def _target_columns(table: DataTable, image_column: str | None, options: InitOptions) -> tuple[str, ...]:
     """The columns that `--target` names; or else several columns of flags beside images; or the last one."""
     if options.target:
         return table.resolve_list(options.target)
@@ -107,7 +107,7 @@ def _target_columns(table: Table, image_column: str | None, options: InitOptions
     return (candidates[-1],)
 
 
-def _task_key(table: Table, targets: tuple[str, ...], requested_kind: str | None) -> str | None:
+def _task_key(table: DataTable, targets: tuple[str, ...], requested_kind: str | None) -> str | None:
     """The value of `task=`. Classes and numbers need none, since the last layer tells them apart."""
     if requested_kind:
         return None if requested_kind in (Classes.kind, Numbers.kind) else requested_kind
@@ -116,7 +116,7 @@ def _task_key(table: Table, targets: tuple[str, ...], requested_kind: str | None
     else:
         are_labels = not table[targets[0]].is_numeric and guess_separator(table, targets[0]) is not None
     if are_labels:
-        notices.note(f"{listing(targets)}: a row may have several labels at once; --task overrules that.")
+        notices.note(f"{format_list(targets)}: a row may have several labels at once; --task overrules that.")
         return Labels.kind
     return None
 
@@ -134,14 +134,14 @@ def _with_target_kind(source: TableSource, requested_kind: str | None) -> Task:
     return task
 
 
-def _are_classes(table: Table, targets: tuple[str, ...], requested_kind: str | None) -> bool:
+def _are_classes(table: DataTable, targets: tuple[str, ...], requested_kind: str | None) -> bool:
     """Whether some columns of numbers stand for classes."""
     if requested_kind or len(targets) > 1:
         return requested_kind == Classes.kind
     (name,) = targets
     if table[name].declared_kind == "category":
         return True
-    values = rough_numbers(table, name)
+    values = provisional_numbers(table, name)
     count = len(np.unique(values))
     if count > max(50, len(table) // 2) or (np.nan_to_num(values) % 1).any():
         return False
@@ -156,17 +156,17 @@ def _are_classes(table: Table, targets: tuple[str, ...], requested_kind: str | N
     return has_few_values
 
 
-def _check_targets(table: Table, task: Task, skip_bad: bool) -> None:
-    findings = TableFindings(table, skip_bad)
-    targets = task.target.read_table(table, findings)
-    findings.check()
+def _check_targets(table: DataTable, task: Task, skip_bad: bool) -> None:
+    diagnostics = TableDiagnostics(table, skip_bad)
+    targets = task.target.read_table(table, diagnostics)
+    diagnostics.check()
     warn_of_leaks(table, task, targets)
 
 
 # The inputs
 
 
-def _image_column(table: Table, settings: Settings, options: InitOptions) -> str | None:
+def _image_column(table: DataTable, settings: Settings, options: InitOptions) -> str | None:
     """The column that names each row's image, if any. Beside other inputs, names of absent files are just ids."""
     if settings.images:
         return table.resolve(settings.images)
@@ -184,7 +184,7 @@ def _image_column(table: Table, settings: Settings, options: InitOptions) -> str
             f"--set 'images={sparse_column}' --skip-bad learns from the rows that have one"
         )
     if column and len(candidates) > 2:
-        images = images_in(table, column, TableFindings(table))
+        images = images_in(table, column, TableDiagnostics(table))
         if not any(isinstance(image, Path) and is_file(image) for image in images):
             notices.note(f"'{column}' names images, but none of them is there, so the other columns are the input.")
             return None
@@ -192,7 +192,7 @@ def _image_column(table: Table, settings: Settings, options: InitOptions) -> str
 
 
 def _column_kinds(
-    table: Table, excluded: Collection[str | None], settings: Settings, options: InitOptions, has_images: bool
+    table: DataTable, excluded: Collection[str | None], settings: Settings, options: InitOptions, has_images: bool
 ) -> tuple[dict[str, type[Column]], dict[str, str]]:
     """The kind of each input; and the columns that are left out, each with the reason."""
     drop_reasons = dict.fromkeys(table.resolve_list(options.ignore), "as asked")
@@ -202,7 +202,7 @@ def _column_kinds(
     for name in table.names:
         if name not in kinds and name not in drop_reasons and name not in excluded:
             kinds[name] = guess_kind(table, name)
-            reason = why_useless(table, name, kinds[name])
+            reason = reason_to_drop(table, name, kinds[name])
             if reason:
                 drop_reasons[name] = reason
             if has_images and guess_image_column(table, [name]):
@@ -212,11 +212,11 @@ def _column_kinds(
     if set(kinds) <= set(drop_reasons) and not has_images:  # a poor input beats none, and codes have telling letters
         for name, kind in kinds.items():
             if drop_reasons.pop(name) != "constant" and kind is Category:
-                kinds[name] = Text
+                kinds[name] = TextColumn
     return {name: kind for name, kind in kinds.items() if name not in drop_reasons}, drop_reasons
 
 
-def _ngram_keys(table: Table, names: list[str]) -> dict[str, int]:
+def _ngram_keys(table: DataTable, names: list[str]) -> dict[str, int]:
     """The n-gram sizes. Letters make up for a short text's few words and its spelling, and only slow a long one."""
     from netapix.formats import ngrams
 
@@ -225,7 +225,7 @@ def _ngram_keys(table: Table, names: list[str]) -> dict[str, int]:
     return {"word_grams": 2, "letter_grams": 5 if use_letters else 0}
 
 
-def _report_columns(table: Table, task: Task, drop_reasons: Mapping[str, str]) -> None:
+def _report_columns(table: DataTable, task: Task, drop_reasons: Mapping[str, str]) -> None:
     roles = {name: f"left out: {reason}" for name, reason in drop_reasons.items()}
     for feature in task.inputs.values():
         roles |= feature.describe_columns(len(table))

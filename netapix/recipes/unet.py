@@ -8,8 +8,8 @@ import numpy as np
 from netapix import notices
 from netapix.backends.types import Array
 from netapix.data.pairs import PairSource
-from netapix.errors import ConfigError, counted, listing
-from netapix.features.mask import Coding, Mask
+from netapix.errors import ConfigError, format_list, pluralize
+from netapix.features.mask import Mask, MaskCoding
 from netapix.formats import masks, npx
 from netapix.pretrained import sources
 from netapix.recipes.recipe import InitOptions, Recipe, choose_pretrained, section, size_for_aspect, without_blank_line
@@ -77,10 +77,10 @@ def recipe(source: PairSource, options: InitOptions) -> Recipe:
         lines += _image_to_image_layers(input_spec, output_channels)
 
     output = f"a mask of {output_channels} classes" if coding else "another image"
-    return Recipe(sample_count, f"{counted(image_count, 'image')}, each to {output}", lines, source.task)
+    return Recipe(sample_count, f"{pluralize(image_count, 'image')}, each to {output}", lines, source.task)
 
 
-def _report_coding(coding: Coding, class_shares: list[float]) -> None:
+def _report_coding(coding: MaskCoding, class_shares: list[float]) -> None:
     if coding.indices:
         kind = "a palette"
     elif max(coding.codes) >= masks.COLOURED:
@@ -88,7 +88,7 @@ def _report_coding(coding: Coding, class_shares: list[float]) -> None:
     else:
         kind = "grey values"
     classes = [f"{name} ({share:.1%} of the pixels)" for name, share in zip(coding.names, class_shares, strict=True)]
-    notices.note(f"The masks hold {kind}, read as {len(coding.codes)} classes: {listing(classes, 30)}.")
+    notices.note(f"The masks hold {kind}, read as {len(coding.codes)} classes: {format_list(classes, 30)}.")
     if coding.soft:
         notices.note("Their edges are soft, so each pixel counts as the nearest class.")
     if coding.ignored:
@@ -126,7 +126,7 @@ def _crops_per_image(typical: Spec, size: _InputSize) -> int:
     return math.ceil(height / size.shrink / size.height) * math.ceil(width / size.shrink / size.width)
 
 
-def _choose_size_for_masks(source: PairSource, coding: Coding) -> _InputSize:
+def _choose_size_for_masks(source: PairSource, coding: MaskCoding) -> _InputSize:
     """The cheapest input that preserves the masks: whole images if a small size does, or else crops."""
     typical = source.photos.typical_spec
     height, width, _ = typical.shape
@@ -152,7 +152,7 @@ def _choose_size_for_masks(source: PairSource, coding: Coding) -> _InputSize:
     return size
 
 
-def _resized_ious(source: PairSource, coding: Coding, sizes: list[_InputSize]) -> Array:
+def _resized_ious(source: PairSource, coding: MaskCoding, sizes: list[_InputSize]) -> Array:
     """For each size, the worst class's IoU between some of the masks and their copies resized to it and back."""
     target = Mask(coding=coding)
     mask_count = len(source.pairs.inputs.names)
@@ -169,10 +169,10 @@ def _resized_ious(source: PairSource, coding: Coding, sizes: list[_InputSize]) -
         height, width = mask.shape
         for index, size in enumerate(sizes):
             if size.shrink:
-                resized = masks.fitted(mask, math.ceil(height / size.shrink), math.ceil(width / size.shrink))
+                resized = masks.resize_nearest(mask, math.ceil(height / size.shrink), math.ceil(width / size.shrink))
             else:
-                resized = masks.fitted(mask, size.height, size.width)
-            restored = masks.fitted(resized, height, width)
+                resized = masks.resize_nearest(mask, size.height, size.width)
+            restored = masks.resize_nearest(resized, height, width)
             intersection = count_pixels(mask[mask == restored])
             intersections[index] += intersection
             unions[index] += count_pixels(mask) + count_pixels(restored) - intersection

@@ -70,7 +70,7 @@ def outputs_to_png(source: Path, width: int, height: int, out: Path) -> int:
                 f"{path}: a {width}x{height} image takes {pixel_count} values, or {3 * pixel_count} in colour, "
                 f"but there are {len(values)}"
             )
-        return from_floats(values.reshape(height, width, -1)).encoded(".png")
+        return from_floats(values.reshape(height, width, -1)).encode(".png")
 
     return _convert_each(files.find(source, {".npo"}, ".npo files"), out, ".png", convert)
 
@@ -80,7 +80,7 @@ def images_to_jpeg(source: Path, out: Path, skip_bad: bool) -> int:
         image = images.load(path)
         width, height = image.size
         rgb = raw.as_floats(image.pixels((height, width, 3)))
-        return from_floats(rgb).encoded(".jpg")
+        return from_floats(rgb).encode(".jpg")
 
     return _convert_each(decoding.find_images(source, out), out, ".jpg", convert, skip_bad)
 
@@ -95,7 +95,7 @@ def normalize_images(source: Path, out: Path, orientation: str | None, size: Siz
         if image.is_deep and image.channels > 1:
             notices.warn(f"{path}: its 16-bit colour is written with 8 bits")
         if size:
-            image = image.fitted(*size)
-        return image.encoded(files.suffix(path.name))
+            image = image.resize(*size)
+        return image.encode(files.suffix(path.name))
 
     return _convert_each(decoding.find_images(source, out), out, None, convert, skip_bad)

@@ -14,7 +14,7 @@ from netapix.backends.types import Array
 from netapix.config.settings import Settings
 from netapix.data import decoding, layouts
 from netapix.data.source import ReadOptions
-from netapix.errors import DataError, counted, listing
+from netapix.errors import DataError, format_list, pluralize
 from netapix.features import legacy
 from netapix.features.array import ArrayInput
 from netapix.features.classes import Classes, to_one_hot
@@ -50,11 +50,11 @@ def _is_packed(out: Path) -> bool:
 
 def _write_packed(out: Path, samples: Iterable[tuple[str, Array]], get_task: Callable[[], Task]) -> int:
     count = 0
-    with atomic.replacing(out) as file:
+    with atomic.atomic_open(out) as file:
         for _, row in samples:
             file.write(raw.to_bytes(row))
             count += 1
-    atomic.write_whole(legacy.description_path(out), legacy.description_bytes(get_task()))
+    atomic.atomic_write(legacy.description_path(out), legacy.description_bytes(get_task()))
     return count
 
 
@@ -62,7 +62,7 @@ def _write_folder(out: Path, samples: Iterable[tuple[str, Array]], get_task: Cal
     """Write a file for each sample. Those already in the folder stay, and so must have the same description."""
     old_names = set()
     if out.is_dir():
-        old_names = {entry.name for entry in files.visible(out) if files.suffix(entry.name) == ".npt"}
+        old_names = {entry.name for entry in files.visible_entries(out) if files.suffix(entry.name) == ".npt"}
     count = 0
     with AtomicDirectory(out) as directory:
         for name, row in samples:
@@ -70,7 +70,7 @@ def _write_folder(out: Path, samples: Iterable[tuple[str, Array]], get_task: Cal
             old_names.discard(f"{name}.npt")
             count += 1
         if old_names:
-            old_samples = counted(len(old_names), "sample")
+            old_samples = pluralize(len(old_names), "sample")
             if legacy.read_description(out).summary() != get_task().summary():
                 raise DataError(
                     f"{out}: this folder holds {old_samples} of another shape or with other classes, "
@@ -94,8 +94,10 @@ def images_to_npt(
     classes, labels = (None, []) if target_files else layouts.class_folders(image_files, exclude=out)
 
     shape = _common_shape(image_files, size, channels)
-    target: Target = _target_from_files(target_files, size, channels) if target_files else Classes.named(classes or ())
-    task = Task.of(ImageInput(spec=Spec.of(*shape), resize="crop"), target=target)
+    target: Target = (
+        _target_from_files(target_files, size, channels) if target_files else Classes.from_names(classes or ())
+    )
+    task = Task.from_features(ImageInput(spec=Spec.of(*shape), resize="crop"), target=target)
 
     def read_row(index: int) -> Array:
         nonlocal task
@@ -187,7 +189,7 @@ def idx_to_npt(
 
     spec = Spec.of(*image_file.shape, 1) if len(image_file.shape) == 2 else Spec.of(*image_file.shape)
     feature = ImageInput(spec=spec, resize="crop") if spec.is_image else ArrayInput(spec=spec)
-    task = Task.of(feature, target=Classes.named(classes))
+    task = Task.from_features(feature, target=Classes.from_names(classes))
     selected = range(image_file.count)[keep or slice(None)]
     if not selected:
         raise DataError(f"{pixels_path}: the range selects none of its {image_file.count:,} images")
@@ -226,7 +228,7 @@ def table_to_npt(path: Path, target: str, ignore: str | None, classify: bool, ou
     names = [*task.columns, *(() if task.classes else task.target.columns)]
     rounded = [name for name, column in zip(names, [*inputs.T, *targets.T], strict=False) if _loses_digits(column)]
     if rounded:
-        notices.warn(f"{path}: samples are float32, which blurs {listing(rounded)}; train on the table itself")
+        notices.warn(f"{path}: samples are float32, which blurs {format_list(rounded)}; train on the table itself")
 
     stem = path.stem.lstrip(".")  # or the samples would be hidden files
     rows = zip(source.table.lines, inputs, targets, strict=True)

@@ -4,7 +4,7 @@ import numpy as np
 
 from netapix.backends.types import COLOUR, ERASED, SOURCE, UNCHANGED, Array, Shape
 from netapix.config.settings import Settings
-from netapix.training.randomness import Draw, generator
+from netapix.training.randomness import RandomStream, generator
 
 ERASED_SIDE = (0.15, 0.5)  # the range of an erased rectangle's sides, as shares of the image's
 ASPECT_JITTER = 0.2  # how far a crop's two sides may differ, as a share of `zoom`
@@ -13,7 +13,7 @@ ASPECT_JITTER = 0.2  # how far a crop's two sides may differ, as a share of `zoo
 def draw_augmentations(settings: Settings, shape: Shape, epoch: int, count: int) -> Array:
     """The parameters for `count` images of this `shape`, as [image, parameter]."""
     size = np.array(shape[:2])
-    rng = generator(settings.seed, Draw.PHOTO, epoch)
+    rng = generator(settings.seed, RandomStream.OTHER_AUGMENTATION, epoch)
     parameters = np.tile(np.array(UNCHANGED, np.float32), (count, 1))
     parameters[:, SOURCE] = _draw_affine(settings, size, epoch, count, rng)
     parameters[:, COLOUR] = _draw_colour_jitter(settings.colour, count, rng)
@@ -30,7 +30,9 @@ def _draw_affine(settings: Settings, size: Array, epoch: int, count: int, rng: n
     """
     low = [0, -settings.shift, -settings.shift]
     high = [settings.flip, settings.shift, settings.shift]
-    integers = generator(settings.seed, Draw.MOVES, epoch).integers(low, high, (count, 3), np.int32, endpoint=True)
+    integers = generator(settings.seed, RandomStream.SHIFTS_AND_FLIPS, epoch).integers(
+        low, high, (count, 3), np.int32, endpoint=True
+    )
     flips_horizontally = integers[:, 0]
     shifts = integers[:, 1:]
     flips_vertically = rng.random(count) < 0.5 * settings.flip_vertical

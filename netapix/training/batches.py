@@ -9,7 +9,7 @@ from netapix.config.settings import Settings
 from netapix.data.crops import Crops
 from netapix.data.samples import Samples
 from netapix.training.augmentation import draw_augmentations
-from netapix.training.randomness import Draw, generator
+from netapix.training.randomness import RandomStream, generator
 from netapix.training.split import DataSplit
 
 
@@ -65,28 +65,28 @@ class Batches:
         """Draw a whole epoch as one `Batch`, whose fields have the leading axes [fold, sample]."""
         settings = self._settings
 
-        def rng(draw: Draw) -> np.random.Generator:
+        def rng(draw: RandomStream) -> np.random.Generator:
             return generator(settings.seed, draw, epoch)
 
-        rows = self._draw_order(epoch, rng(Draw.ORDER))
+        rows = self._draw_order(epoch, rng(RandomStream.ORDER))
         fields = {}
         if self._sample_weights is not None:
             fields["weights"] = self._sample_weights[rows]
         if settings.views:
-            views = rng(Draw.VIEWS).integers(settings.views, size=rows.shape, dtype=np.int32)
+            views = rng(RandomStream.VIEWS).integers(settings.views, size=rows.shape, dtype=np.int32)
             fields["cached_rows"] = rows + views * self._sample_count
         elif settings.augmentations:
             augmentations = draw_augmentations(settings, self._image_shape, epoch, rows.size)
             fields["augmentations"] = augmentations.reshape(*rows.shape, -1)
         if self._are_crops:
-            fields["crop_offsets"] = rng(Draw.CROPS).uniform(-0.5, 0.5, (*rows.shape, 2)).astype(np.float32)
+            fields["crop_offsets"] = rng(RandomStream.CROPS).uniform(-0.5, 0.5, (*rows.shape, 2)).astype(np.float32)
         if settings.mixup:
-            lambdas = rng(Draw.MIXUP).beta(settings.mixup, settings.mixup, rows.shape)
+            lambdas = rng(RandomStream.MIXUP).beta(settings.mixup, settings.mixup, rows.shape)
             fields["mixup_weights"] = np.minimum(lambdas, 1 - lambdas).astype(np.float32)
 
         self._drawn_epoch = epoch
         self._epoch = Batch(rows, **fields)
-        self._dropout_seeds = rng(Draw.DROPOUT).integers(2**31, size=self.per_epoch, dtype=np.int32)
+        self._dropout_seeds = rng(RandomStream.DROPOUT).integers(2**31, size=self.per_epoch, dtype=np.int32)
 
     def _draw_order(self, epoch: int, rng: np.random.Generator) -> Array:
         """The training samples in their order, as [fold, sample]. Larger folds are cut to the size of the smallest."""

@@ -19,7 +19,7 @@ from netapix.nn.combinators import Input
 from netapix.nn.graph import Graph, Vertex
 from netapix.nn.layers.shaping import Identity
 from netapix.nn.network import Network
-from netapix.nn.placement import graph_of
+from netapix.nn.placement import build_graph
 from netapix.nn.template import Template
 from netapix.nn.weights import Fans
 from netapix.pretrained.sources import open_backbone
@@ -37,7 +37,7 @@ class BuiltNetwork(NamedTuple):
 
     @property
     def head(self) -> Head:
-        return Head.of(self.network.graph, self.loss)
+        return Head.from_graph(self.network.graph, self.loss)
 
 
 def build_network(resolved: ResolvedRequest, source: Source, resumed_task: Task | None) -> BuiltNetwork:
@@ -83,7 +83,7 @@ def _graph_of_template(template: Template, task: Task) -> Graph:
     adapter = task.input.adapter(Identity())
     if adapter:
         template = Input(task.input_spec.size) >> adapter >> template
-    return graph_of(template, task.input_spec.shape if task.input_spec.size else None)
+    return build_graph(template, task.input_spec.shape if task.input_spec.size else None)
 
 
 def _check_settings(settings: Settings, graph: Graph, task: Task) -> None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from netapix.errors import listing
+from netapix.errors import format_list
 from netapix.training.job import Job
 
 MAX_PROBES = 256  # training samples that are predicted on
@@ -37,7 +37,7 @@ def describe_dead_outputs(job: Job) -> str | None:
     dead = np.flatnonzero(target_varies & (outputs == 0).all(axis=0)).tolist()
     if not dead:
         return None
-    problem = f"{len(dead)} of {outputs.shape[1]} outputs have died ({listing(dead)})"
+    problem = f"{len(dead)} of {outputs.shape[1]} outputs have died ({format_list(dead)})"
     return f"{problem}: they are 0 for every input. To train them, {advice}"
 
 

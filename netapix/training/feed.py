@@ -24,7 +24,7 @@ class DeviceRows:
     def __init__(self, values: Array, backend: Backend) -> None:
         self._on_host = values
         self._backend = backend
-        self._on_device = None if isinstance(values, Crops) else backend.reachable(values)
+        self._on_device = None if isinstance(values, Crops) else backend.make_gatherable(values)
 
     def gather(self, rows: Array, crop_offsets: Array | None = None) -> Tensor:
         """These `rows` as floats. Both arguments are buffers on the device."""
@@ -41,7 +41,7 @@ class DeviceRows:
         indices = backend.to_numpy(rows)
         if isinstance(self._on_host, Crops):
             offsets = None if crop_offsets is None else backend.to_numpy(crop_offsets)
-            batch = as_floats(self._on_host.moved(indices, offsets))
+            batch = as_floats(self._on_host.shifted(indices, offsets))
         else:
             batch = np.empty(out.shape, np.float32)
             get_backend("cpu").gather(self._on_host, indices, batch)

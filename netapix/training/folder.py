@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from netapix import notices
-from netapix.data import seen
+from netapix.data import leakage
 from netapix.errors import TrainingError
-from netapix.formats.atomic import DRAFT, blamed_on
+from netapix.formats.atomic import DRAFT_PREFIX, reporting_errors_as
 
 STATE = "resume.state"
 LOG = "train.log"
@@ -46,7 +46,7 @@ def locked(path: Path) -> Iterator[None]:
             ) from None
         except OSError:
             notices.warn(f"{path}: this file system has no locks, so start no other run here")
-        for draft in (*path.glob(f"{DRAFT}*"), *path.glob(f"params/{DRAFT}*")):
+        for draft in (*path.glob(f"{DRAFT_PREFIX}*"), *path.glob(f"params/{DRAFT_PREFIX}*")):
             if draft.is_file():
                 draft.unlink()
         yield
@@ -68,7 +68,7 @@ def archive_earlier_run(path: Path) -> Path | None:
     """Move an earlier run's files, if there are any, into a new subfolder, and return that. Other files stay."""
     names = [STATE]  # it goes first: if this is cut short, no mixture of two runs can be resumed
     names += [entry.name for entry in path.iterdir() if _RUN_FILE.fullmatch(entry.name)]
-    names += [CONFIG, seen.FILE]
+    names += [CONFIG, leakage.FILE]
     names += [f"params/{entry.name}" for entry in path.glob("params/*.npw")]
     names = [name for name in names if (path / name).is_file()]
     if not names:
@@ -91,13 +91,13 @@ class LogFile:
 
     def write(self, text: str) -> None:
         content = memoryview(text.encode())
-        with blamed_on(self._path):
+        with reporting_errors_as(self._path):
             while content:  # an unbuffered write may be partial
                 content = content[self._file.write(content) :]
 
     def sync(self) -> int:
         """Flush the file to disk, and return its size."""
-        with blamed_on(self._path):
+        with reporting_errors_as(self._path):
             os.fsync(self._file.fileno())
         return os.fstat(self._file.fileno()).st_size
 

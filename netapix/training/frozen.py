@@ -13,7 +13,7 @@ from netapix.config.settings import Settings
 from netapix.formats import cache
 from netapix.nn.graph import Graph, Vertex
 from netapix.nn.layers.normalization import Normalize
-from netapix.streams import blocks, progress, spill
+from netapix.streams import block_slices, progress, spill_to_disk
 from netapix.training.augmentation import draw_augmentations
 from netapix.training.objective import Objective
 
@@ -63,7 +63,7 @@ def cache_outputs(objective: Objective, prefix: list[Vertex], settings: Settings
     if content:
         rows = np.frombuffer(content, np.float32).reshape(row_count, width)
     else:
-        rows = spill(_compute_outputs(objective, outputs, settings, views), width)
+        rows = spill_to_disk(_compute_outputs(objective, outputs, settings, views), width)
         if name:
             cache.write(name, rows.data, MAX_CACHE_BYTES)
     by_vertex = np.split(rows, np.cumsum(sizes)[:-1], axis=1)
@@ -111,6 +111,6 @@ def _cache_key(
         for slot in vertex.slots.values():
             digest.update(zlib.crc32(slot.value.on_host().data).to_bytes(4))
     for values in objective.samples.inputs.values():
-        for block in blocks(*values.shape):
+        for block in block_slices(*values.shape):
             digest.update(np.ascontiguousarray(values[block]).data)
     return digest.hexdigest()[:32]

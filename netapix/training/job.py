@@ -79,7 +79,7 @@ class Job:
         sections = self.model.sections()
         settings = self.settings.as_text()
         settings.pop("folds", None)  # the sections have the copies spelled out
-        sections[0].values |= npx.section("config", **settings).values
+        sections[0].values |= npx.make_section("config", **settings).values
         return npx.dump(sections).encode()
 
     def require_memory(self, size: float, batch_size: int) -> None:

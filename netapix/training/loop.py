@@ -13,8 +13,8 @@ import numpy as np
 
 from netapix import notices
 from netapix.backends.types import Array
-from netapix.data import seen
-from netapix.errors import TrainingError, counted
+from netapix.data import leakage
+from netapix.errors import TrainingError, pluralize
 from netapix.formats import log
 from netapix.model.model import Model
 from netapix.training import folder
@@ -113,7 +113,7 @@ class Run:
         state = self.state
         if reason != INTERRUPTED:
             if self.out:
-                seen.write(self.out, self.job.samples)
+                leakage.write(self.out, self.job.samples)
             self._warn_of_dead_outputs()
             if state.batch:
                 # It stopped within an epoch. A resumed run must finish that, so it is scored on a copy of the state.
@@ -301,7 +301,7 @@ class Run:
         if settings.accuracy is not None and state.best_error <= settings.accuracy:
             return f"the error is down to accuracy={settings.accuracy:g}"
         if patience and state.epoch - state.best_epoch >= patience:
-            return f"the error has not fallen for {counted(patience, 'epoch')}"
+            return f"the error has not fallen for {pluralize(patience, 'epoch')}"
         (interrupted_ranks,) = self.job.ranks.all_reduce(np.array([self.callback.interrupted], np.int32))
         return INTERRUPTED if interrupted_ranks else None
 

@@ -69,7 +69,7 @@ def _fit_table_layer(objective: Objective, vertex: Vertex, layer: Table, rows: A
         return
     sampled_rows = rows[:: max(1, len(rows) // MAX_FITTED_ROWS)]
     inputs = np.concatenate([x.reshape(len(x), -1) for x in _layer_inputs(objective, vertex, sampled_rows)])
-    statistics = layer.measured(inputs)
+    statistics = layer.fit_statistics(inputs)
     for role, slot in vertex.slots.items():
         slot.value.data = statistics[role]
 

@@ -5,18 +5,18 @@ import enum
 import numpy as np
 
 
-class Draw(enum.IntEnum):
+class RandomStream(enum.IntEnum):
     """The independent random streams of one seed. Changing a number would change every seed's results."""
 
     SPLIT = 1
     ORDER = 2  # the shuffle
-    MOVES = 3  # horizontal flips and shifts
+    SHIFTS_AND_FLIPS = 3  # horizontal flips and shifts
     DROPOUT = 4
-    PHOTO = 5  # all other augmentation
+    OTHER_AUGMENTATION = 5  # all other augmentation
     MIXUP = 6
     VIEWS = 7
     CROPS = 8
 
 
-def generator(seed: int, draw: Draw, epoch: int = 0) -> np.random.Generator:
+def generator(seed: int, draw: RandomStream, epoch: int = 0) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(draw, epoch)))

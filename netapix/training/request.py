@@ -61,7 +61,7 @@ def resolve(request: Request, cores: int, resumed_task: Task | None) -> Resolved
     start = load_model(request.weights, "reference") if request.weights and resumed_task is None else None
     data, validation_part = training_parts(request.data)
     options = read_options(config, request.skip_bad) if config else ReadOptions(settings, request.skip_bad)
-    if resumed_task and resumed_task.takes == "image":
+    if resumed_task and resumed_task.query_form == "image":
         options = replace(options, images_alone=True)
     return ResolvedRequest(
         name=config.source if config else "the network",

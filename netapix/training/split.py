@@ -8,7 +8,7 @@ from netapix.backends.types import Array
 from netapix.config.settings import Settings
 from netapix.data.samples import Samples
 from netapix.errors import DataError
-from netapix.training.randomness import Draw, generator
+from netapix.training.randomness import RandomStream, generator
 
 DEFAULT_VALIDATION_SHARE = 0.1
 MIN_SAMPLES_TO_SPLIT = 20  # of fewer, none is held out by default
@@ -30,7 +30,7 @@ class DataSplit:
         self.folds = settings.folds
         self.validation_size = _validation_size(count, settings.validation) if hold_out else 0
         self._rotates = settings.holdout == "rotate"
-        self._order = generator(settings.seed, Draw.SPLIT).permutation(count).astype(np.int32)
+        self._order = generator(settings.seed, RandomStream.SPLIT).permutation(count).astype(np.int32)
 
         keys = self._sort_keys(samples, settings)
         if keys is not None:
@@ -53,8 +53,8 @@ class DataSplit:
         if self.validation_size >= count:
             raise DataError(f"{samples.source}: one sample cannot be both trained on and held out; set validation=0")
 
-        if samples.lead and samples.times is not None and self.validation_size:
-            self._purge(samples.times, samples.lead)
+        if samples.target_lead and samples.times is not None and self.validation_size:
+            self._purge(samples.times, samples.target_lead)
         self.train_size = len(self._order) - self.validation_size
 
     def parts(self, epoch: int = 0, fold: int = 0) -> SplitIndices:

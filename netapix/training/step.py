@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netapix import limits
-from netapix.autograd import changes
+from netapix.autograd import versioning
 from netapix.autograd.graph import no_grad, tracking
 from netapix.autograd.tensor import Tensor
 from netapix.backends import replay
@@ -98,7 +98,7 @@ class TrainingStep:
             values = getattr(batches, name)[:count, :, self._shard]
             rows.view(field.dtype)[:, field.words] = values.reshape(count, -1)
 
-        changes.note()  # the replay is about to write to the weights
+        versioning.bump_version()  # the replay is about to write to the weights
         self._backend.write(rows, self._table[:count])
         self._rewind()
         with np.errstate(all="ignore"):
@@ -143,7 +143,9 @@ class TrainingStep:
         optimizer = self._optimizer
         is_alone = self._ranks.size == 1
         float_row = self._row.view(np.float32)
-        with optimizer.by_rows() if is_alone else contextlib.nullcontext():  # an all-reduce needs dense gradients
+        with (
+            optimizer.sparse_updates() if is_alone else contextlib.nullcontext()
+        ):  # an all-reduce needs dense gradients
             replay.state.label = "fetching the batch"
             backend.take_row(self._table, self._cursor, self._row)
             optimizer.zero_grad()

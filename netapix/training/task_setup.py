@@ -19,23 +19,23 @@ from netapix.nn.graph import Graph
 ADVISORY_TASKS = (None, "classes", "numbers", "labels", "images", "masks")
 
 
-def reuse_schemas(task: Task, earlier: Task) -> Task:
+def reuse_schemas(task: Task, previous: Task) -> Task:
     """Give `task` the schemas of the starting weights' task if it has their columns or classes, so that they fit."""
-    has_schema = any(feature.has_schema for feature in earlier.inputs.values())
-    if has_schema and set(task.table_columns) == set(earlier.table_columns):
+    has_schema = any(feature.has_schema for feature in previous.inputs.values())
+    if has_schema and set(task.table_columns) == set(previous.table_columns):
         inputs = []
-        for name, earlier_input in earlier.inputs.items():
+        for name, earlier_input in previous.inputs.items():
             feature = task.inputs.get(name, earlier_input)
             inputs.append(feature.reuse_schema(earlier_input))
         task = task.with_inputs(*inputs)
-    if _may_be_same(task.target, earlier.target):
-        task = task.replace(target=task.target.reuse_schema(earlier.target))
+    if _may_be_same(task.target, previous.target):
+        task = task.replace(target=task.target.reuse_schema(previous.target))
     return task
 
 
-def _may_be_same(target: Target, earlier: Target) -> bool:
+def _may_be_same(target: Target, previous: Target) -> bool:
     """True unless both come from a table, and from different columns."""
-    return target.columns == earlier.columns or not (target.columns and earlier.columns)
+    return target.columns == previous.columns or not (target.columns and previous.columns)
 
 
 def apply_settings(task: Task, source: Source, graph: Graph, settings: Settings) -> Task:
@@ -43,7 +43,7 @@ def apply_settings(task: Task, source: Source, graph: Graph, settings: Settings)
     target = task.target.replace(spec=graph.output_spec())
     if isinstance(target, Classes) and not target.fits_outputs:
         # Numbers may leave some of the network's classes out. Names may not, and loading will say so.
-        data_target = Numbers() if source.numbered else source.as_classes().target
+        data_target = Numbers() if source.has_numbered_classes else source.as_classes().target
         task = task.replace(target=data_target)
     task = task_for(graph, task)
     if settings.task not in (*ADVISORY_TASKS, task.target.kind):
@@ -59,18 +59,18 @@ def apply_settings(task: Task, source: Source, graph: Graph, settings: Settings)
     return task
 
 
-def warm_start_task(task: Task, earlier: Task) -> Task:
+def warm_start_task(task: Task, previous: Task) -> Task:
     """Give each feature the scaling and the order that the starting weights learnt, if it has the same size."""
-    both_have_one_input = len(task.inputs) == len(earlier.inputs) == 1  # then their kinds may differ
+    both_have_one_input = len(task.inputs) == len(previous.inputs) == 1  # then their kinds may differ
     inputs = []
     for name, feature in task.inputs.items():
-        earlier_input = earlier.input if both_have_one_input else earlier.inputs.get(name)
+        earlier_input = previous.input if both_have_one_input else previous.inputs.get(name)
         if earlier_input and earlier_input.spec.size == feature.spec.size:
             feature = feature.warm_start(earlier_input)
         inputs.append(feature)
     task = task.with_inputs(*inputs)
-    if task.target.spec.size == earlier.target.spec.size and _may_be_same(task.target, earlier.target):
-        return task.replace(target=task.target.warm_start(earlier.target))
+    if task.target.spec.size == previous.target.spec.size and _may_be_same(task.target, previous.target):
+        return task.replace(target=task.target.warm_start(previous.target))
     return task
 
 
@@ -85,7 +85,7 @@ def fit_task(task: Task, samples: Samples, rows: Array, head: Head) -> Task:
         target = target.replace(scaling=None)
     elif not target.fitted:
         target = target.fit(samples.targets, rows, task.inputs)
-    if head.activation == "linear" and task.takes == "image" and _target_shares_input_scaling(task, samples):
+    if head.activation == "linear" and task.query_form == "image" and _target_shares_input_scaling(task, samples):
         target = target.replace(scaling=task.input.scaling and task.input.scaling.tile(target.spec.size))
     task = task.replace(target=target).as_fitted()
     _check_storable(task)
@@ -123,7 +123,7 @@ def check_targets(samples: Samples, task: Task, head: Head, settings: Settings, 
         raise ConfigError(f"{name}: {error}") from None
     low, high = samples.target_range
     are_probabilities = -1e-4 <= low <= high <= 1 + 1e-4
-    if head.takes_logits and not task.target.has_own_encoding and not are_probabilities:
+    if head.takes_logits and not task.target.has_custom_encoding and not are_probabilities:
         raise DataError(
             f"{samples.source}: the {head.loss.kind} loss takes classes, or targets from 0 to 1, "
             f"and these run from {low:g} to {high:g}"

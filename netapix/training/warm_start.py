@@ -10,7 +10,7 @@ import numpy as np
 
 from netapix import notices
 from netapix.backends.types import Array, Shape
-from netapix.errors import WeightsError, counted, listing
+from netapix.errors import WeightsError, format_list, pluralize
 from netapix.model.model import Model
 from netapix.nn.graph import Graph, Vertex
 from netapix.nn.layers.linear import Connected
@@ -54,7 +54,7 @@ def warm_start(model: Model, start: Model, path: Path, partial: bool) -> None:
         advice = "no layer fits" if partial else "--partial loads the layers that fit"
         raise WeightsError(f"{path}: these weights belong to another network: {layer} {problem}; {advice}")
     skipped_layers = [mismatch.layer for mismatch in mismatches]
-    notices.warn(f"{path}: loaded the layers that fit, and left out {listing(skipped_layers, 50)}")
+    notices.warn(f"{path}: loaded the layers that fit, and left out {format_list(skipped_layers, 50)}")
 
 
 def _user_name(vertex: Vertex) -> str | None:
@@ -140,7 +140,7 @@ def _align_classes(
         if not has_row_per_class or by_class.shape[1:] != start_by_class.shape[1:]:
             return start_weights
         by_class[indices] = start_by_class[start_indices]
-    notices.note(f"{path}: {counted(len(indices), 'class')} of {len(classes):,} keep their weights in the last layer")
+    notices.note(f"{path}: {pluralize(len(indices), 'class')} of {len(classes):,} keep their weights in the last layer")
     return weights
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from netapix import notices
 from netapix.backends.types import Array
-from netapix.formats.atomic import write_whole
+from netapix.formats.atomic import atomic_write
 from netapix.training import checkpoint, folder
 from netapix.training.checkpoint import TrainerState
 from netapix.training.job import Job
@@ -30,9 +30,9 @@ def start_folder(job: Job, out: Path) -> None:
     archive = folder.archive_earlier_run(out)
     if archive:
         notices.note(f"Moved the earlier run to {archive}")
-    write_whole(out / folder.CONFIG, config)
+    atomic_write(out / folder.CONFIG, config)
     if start:
-        write_whole(out / "params" / start.name, start_content)
+        atomic_write(out / "params" / start.name, start_content)
     job.model.save(out / folder.FIRST)
 
 

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 from netapix import notices
 from netapix.config.parsing import read_config
-from netapix.data import seen
+from netapix.data import leakage
 from netapix.data.samples import Samples
 from netapix.data.source import ReadOptions, Source
 from netapix.data.sources import Data, open_source
-from netapix.errors import ConfigError, TrainingError, counted, missing_extra
+from netapix.errors import ConfigError, TrainingError, missing_extra, pluralize
 from netapix.features.task import Task
 from netapix.formats import atomic, log, npx
 from netapix.training import folder
@@ -55,7 +55,7 @@ class _CachedSource(Source):
         self._loaded = dict[str, Samples]()
         self.name = source.name
         self.task = source.task
-        self.numbered = source.numbered
+        self.has_numbered_classes = source.has_numbered_classes
 
     def as_classes(self, binary: bool = False) -> Task:
         return self._source.as_classes(binary)
@@ -182,7 +182,7 @@ class Search:
                 study.enqueue_trial(trial.params, {"only": trial.user_attrs.get("only")})
         finished_count = len(_finished_trials(study))
         if finished_count:
-            notices.note(f"Going on after the {counted(finished_count, 'trial')} in {self._out}.")
+            notices.note(f"Going on after the {pluralize(finished_count, 'trial')} in {self._out}.")
         elif not _trials_in(study, TrialState.WAITING):
             self._enqueue_first_trials(study)
         return study
@@ -192,7 +192,7 @@ class Search:
         for name in (folder.BEST, BEST_CONFIG):
             if (self._out / name).exists():
                 raise TrainingError(f"{self._out / name}: this is not from a search; choose another folder with --out")
-        draft = self._out / f"{atomic.DRAFT}{STUDY}"
+        draft = self._out / f"{atomic.DRAFT_PREFIX}{STUDY}"
         storage = optuna.storages.RDBStorage(_storage_url(draft))
         study = optuna.create_study(study_name="tune", storage=storage)
         for name, value in self._identity.items():
@@ -250,8 +250,8 @@ class Search:
         is_best = validation_error < min(earlier_errors, default=math.inf)
         if is_best:
             model.save(self._out / folder.BEST)
-            atomic.write_whole(self._out / BEST_CONFIG, job.config_bytes())
-            seen.write(self._out, job.samples)
+            atomic.atomic_write(self._out / BEST_CONFIG, job.config_bytes())
+            leakage.write(self._out, job.samples)
         study.tell(trial, validation_error)
         return TrialResult(trial.number + 1, settings, validation_error, "best so far" if is_best else "")
 

@@ -44,14 +44,14 @@ def write_report(evaluation: Evaluation, title: str, path: Path) -> None:
         "report.html",
         title=title,
         warnings=evaluation.warnings,
-        tables=list(formatting.tables_of(evaluation)),
+        tables=list(formatting.format_tables(evaluation)),
         confusion=confusion,
         plot=_plot_uri(evaluation) if confusion is None and evaluation.metrics.can_plot else None,
         columns=columns,
         pictured=has_pictures,
         mistakes=mistakes,
     )
-    atomic.write_whole(path, page)
+    atomic.atomic_write(path, page)
 
 
 def _plot_uri(evaluation: Evaluation) -> str:
@@ -78,7 +78,7 @@ def _overlay_saliency(image: Array, saliency: Array) -> Array:
     """The image in dim grey, lit in colour where the coarse `saliency` grid is high."""
     height, width, _ = image.shape
     grid_height, grid_width = saliency.shape
-    heat = pictures.resampled(saliency[..., None], (0, 0, grid_width, grid_height), width, height)
+    heat = pictures.crop_and_resize(saliency[..., None], (0, 0, grid_width, grid_height), width, height)
     grey = image.mean(axis=2, keepdims=True)
     return 0.45 * grey * (1 - heat) + heat * (0.35 * grey + 0.65 * np.array(SALIENCY_COLOUR))
 
@@ -90,5 +90,5 @@ def _thumbnail_uri(image: Array) -> str:
     width, height = picture.size
     scale = THUMBNAIL_SIDE / max(width, height)
     if scale < 1:
-        picture = picture.fitted(max(1, round(scale * width)), max(1, round(scale * height)), "stretch")
-    return pages.data_uri(picture.encoded(".png"))
+        picture = picture.resize(max(1, round(scale * width)), max(1, round(scale * height)), "stretch")
+    return pages.data_uri(picture.encode(".png"))

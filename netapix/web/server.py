@@ -54,7 +54,7 @@ def create_app(service: Service, max_bytes: int, hosts: Sequence[str] = ("*",)) 
         body = await _read_body(request, max_bytes)
         content_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
         overlay = "overlay" in request.query_params
-        future = worker.submit(lambda: _json_response(service.answer(body, content_type, overlay)))
+        future = worker.submit(lambda: _json_response(service.predict(body, content_type, overlay)))
         return await asyncio.wrap_future(future)
 
     def static_endpoint(response: Response) -> Callable[[Request], Awaitable[Response]]:
@@ -89,7 +89,7 @@ def serve(service: Service, host: str, port: int, max_bytes: int, on_start: Call
             f"cannot listen on {host}, port {port}: {error.strerror}; try another --port or --host"
         ) from None
     with listener:
-        # Every connection inherits this. Else each answer would wait 40 ms between its head and its body.
+        # Every connection inherits this. Else each response would wait 40 ms between its head and its body.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         ip, port = listener.getsockname()[:2]
         # A foreign page can point its own name at loopback (DNS rebinding), so other names are turned away there.

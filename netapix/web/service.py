@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from netapix import __version__, limits
-from netapix.errors import DataError, listing
+from netapix.errors import DataError, format_list
 from netapix.features.image_loading import Upload, load_picture
 from netapix.formats import images
 from netapix.formats.tables import LayoutHints
 from netapix.formats.tables.delimited import from_text
 from netapix.formats.tables.frames import from_frame
-from netapix.formats.tables.table import Table
-from netapix.formats.text import decoded
-from netapix.inference.predictor import Answer
+from netapix.formats.tables.table import DataTable
+from netapix.formats.text import decode
+from netapix.inference.predictor import Prediction
 from netapix.inference.query import Query, from_array, from_table, from_values
 from netapix.model.model import Model
 
@@ -39,7 +39,7 @@ class Service:
         fields = [field for feature in task.inputs.values() for field in feature.form_fields()]
         self.description = {  # the reply to `GET /model`
             "name": name,
-            "takes": task.takes,
+            "takes": task.query_form,
             "input_shape": task.input_spec.shape,
             "output_shape": task.target.answer_spec.shape,
             "columns": fields if task.columns else [],
@@ -50,22 +50,22 @@ class Service:
         with np.errstate(all="ignore"):  # so that the first request waits for no compiler
             self._predictor.forward(task.split(np.zeros((1, task.input_spec.size), np.float32)))
 
-    def answer(self, body: bytes, content_type: str, overlay: bool = False) -> list[dict[str, Any]]:
+    def predict(self, body: bytes, content_type: str, overlay: bool = False) -> list[dict[str, Any]]:
         """Predict on a body of CSV, JSON or one image. With `overlay`, a mask is also drawn on its image."""
         if not body:
             raise DataError("the body is empty")
         if content_type.startswith("multipart/"):
             raise DataError("send the file itself as the body, not a form; with curl, --data-binary @FILE")
         if content_type == "text/csv" and self._task.columns:
-            table = from_text(BODY, decoded(body, BODY), LayoutHints(expected=self._task.columns))
+            table = from_text(BODY, decode(body, BODY), LayoutHints(expected=self._task.columns))
             query = self._from_table(table)
-        elif self._task.takes != "image" or content_type == "application/json":
+        elif self._task.query_form != "image" or content_type == "application/json":
             query = self._from_json(body)
         else:
             return [self._answer_image(body, overlay)]
-        return [self._to_json(answer) for answer in self._predictor.answers(query)]
+        return [self._to_json(prediction) for prediction in self._predictor.predict_query(query)]
 
-    def _from_table(self, table: Table) -> Query:
+    def _from_table(self, table: DataTable) -> Query:
         table = dataclasses.replace(table, folder=None)  # so that no cell is taken as a path
         return from_table(table, self._task)
 
@@ -79,7 +79,7 @@ class Service:
         rows = request.get(key) if isinstance(request, dict) else None
         if not isinstance(rows, list) or not 0 < len(rows) <= MAX_ROWS:
             form = '{"rows": [{"column": value}]}' if key == "rows" else '{"inputs": [[number]]}'
-            alternative = "an image as the body, or " if self._task.takes == "image" else ""
+            alternative = "an image as the body, or " if self._task.query_form == "image" else ""
             raise DataError(f"this model takes {alternative}JSON like {form}, with 1 to {MAX_ROWS:,} {key}")
         return self._from_rows(rows) if key == "rows" else self._from_inputs(rows)
 
@@ -90,7 +90,7 @@ class Service:
                 raise DataError(f"row {number} must be an object of numbers, texts, booleans and nulls")
             missing = [name for name in names if name not in row]
             if missing:
-                raise DataError(f"row {number} lacks the column {listing(missing)}; a gap is written as null")
+                raise DataError(f"row {number} lacks the column {format_list(missing)}; a gap is written as null")
         columns = {name: [row[name] for row in rows] for name in names}
         return self._from_table(from_frame(columns, "rows"))
 
@@ -105,22 +105,22 @@ class Service:
         return from_array(values, self._task, "inputs:{}".format)
 
     def _answer_image(self, body: bytes, overlay: bool) -> dict[str, Any]:
-        height, width, _ = images.outline(BODY, body)
+        height, width, _ = images.read_shape(BODY, body)
         if height * width > limits.UPLOAD_PIXELS:
             raise TooLargeError(f"this image has more than {limits.UPLOAD_PIXELS:,} pixels")
         upload = Upload(str(BODY), body)
-        (answer,) = self._predictor.answers(from_values([upload], self._task))
-        fields = self._to_json(answer._replace(name="image"))
-        if overlay and self._task.keeps_size and answer.output is not None:
+        (prediction,) = self._predictor.predict_query(from_values([upload], self._task))
+        fields = self._to_json(prediction._replace(name="image"))
+        if overlay and self._task.keeps_size and prediction.output is not None:
             pixels = load_picture(upload, warn=lambda text: None).pixels()
-            png = self._task.target.overlay_png(pixels, answer.output)
+            png = self._task.target.overlay_png(pixels, prediction.output)
             if png:
                 fields["overlay"] = base64.b64encode(png).decode()
         return fields
 
-    def _to_json(self, answer: Answer) -> dict[str, Any]:
+    def _to_json(self, prediction: Prediction) -> dict[str, Any]:
         target = self._task.target
-        fields = answer.to_json(target)
-        if answer.output is not None and target.can_draw:
-            fields["png"] = base64.b64encode(target.to_png(answer.output)).decode()
+        fields = prediction.to_json(target)
+        if prediction.output is not None and target.can_draw:
+            fields["png"] = base64.b64encode(target.to_png(prediction.output)).decode()
         return fields

@@ -37,7 +37,7 @@ def test_an_exif_rotated_photo_equals_its_upright_twin(suffix):
     exif[0x0112] = 6
     path = save(f"turned.{suffix}", np.rot90(upright), exif=exif, lossless=True)
     np.testing.assert_array_equal(images.read(path), upright / np.float32(255))
-    assert images.outline(path) == (6, 4, 3)
+    assert images.read_shape(path) == (6, 4, 3)
 
 
 @pytest.mark.parametrize(

@@ -133,7 +133,7 @@ def u_net():
         "[convolutional] channels=3 padding=same"
     )
     model = nx.train(config(text), (np.zeros((2, 16, 16, 3)),) * 2, iterations=1, validation=0, out="run")
-    return Model(model.network, model.task.in_tiles())
+    return Model(model.network, model.task.as_tiled())
 
 
 def test_tiles_give_the_whole_images_answer(monkeypatch):

@@ -116,7 +116,7 @@ def test_what_would_not_load_is_not_stored(monkeypatch):
 
     for target, message in [(Unnamed(), "needs a `kind` of its own"), (WithSet(), "WithSet.seen cannot be stored")]:
         with pytest.raises(nx.ConfigError, match=message):
-            Task.of(ArrayInput(), target=target).to_dict()
+            Task.from_features(ArrayInput(), target=target).to_dict()
 
 
 def test_a_value_that_would_not_load_stops_training_before_it_starts(netapix, refusal, monkeypatch):
@@ -143,7 +143,7 @@ def test_an_input_with_its_own_encoding_is_encoded_by_every_route_or_refused():
             return np.log(values)
 
     network = (nn.Input(1) >> nn.Connected(1)).create()
-    model = nx.Model(network, Task.of(Logarithms(spec=Spec.of(1)), target=Numbers(spec=Spec.of(1))))
+    model = nx.Model(network, Task.from_features(Logarithms(spec=Spec.of(1)), target=Numbers(spec=Spec.of(1))))
     for dtype in (np.float32, np.float64):
         np.testing.assert_allclose(model.predict(np.array([10], dtype)), network.predict(np.log([10])), rtol=1e-6)
     pytest.importorskip("onnx")

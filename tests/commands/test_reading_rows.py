@@ -13,10 +13,10 @@ import polars as pl
 import pytest
 
 import netapix as nx
-from netapix.features.findings import TableFindings
+from netapix.features.diagnostics import TableDiagnostics
 from netapix.features.table.date import Date
 from netapix.features.table.guessing import guess_kind
-from netapix.features.table.spelling import Matcher
+from netapix.features.table.spelling import LabelMatcher
 from netapix.formats.tables import LayoutHints
 from netapix.formats.tables.frames import from_frame
 from netapix.formats.tables.reading import read_table
@@ -212,10 +212,10 @@ def test_an_array_s_category_that_is_no_index_is_warned_of(netapix):
 def test_a_category_of_dates_or_durations_matches_whatever_its_type():
     moments = [datetime.datetime(2024, 1, 5), datetime.datetime(2024, 1, 5, 10, 0, 20, 500_000)]
     typed = from_frame(pl.DataFrame({"day": moments}))["day"]
-    assert Matcher(["2024-01-05", "2024-01-05T10:00:20.5"]).find(typed, None).tolist() == [0, 1]
+    assert LabelMatcher(["2024-01-05", "2024-01-05T10:00:20.5"]).find(typed, None).tolist() == [0, 1]
     durations = [datetime.timedelta(seconds=seconds) for seconds in (1.5, -60, 200_000)]
     typed = from_frame(pl.DataFrame({"wait": durations}))["wait"]
-    assert Matcher(list(map(str, durations)), is_legacy=True).find(typed, None).tolist() == [0, 1, 2]
+    assert LabelMatcher(list(map(str, durations)), is_legacy=True).find(typed, None).tolist() == [0, 1, 2]
 
 
 def test_an_autoencoder_takes_listed_categories_as_their_numbers(netapix):
@@ -638,10 +638,10 @@ def test_version_2_knew_typed_dates_and_durations_by_other_spellings():
     table = from_frame(
         {"day": [datetime.date(2020, 1, 2)], "took": [datetime.timedelta(hours=30)], "at": [datetime.time(6)]}
     )
-    labels = Matcher(["x", "2020-01-02 00:00:00", "1 day, 6:00:00"], is_legacy=True)
+    labels = LabelMatcher(["x", "2020-01-02 00:00:00", "1 day, 6:00:00"], is_legacy=True)
     assert [labels.find(table[name], ".")[0] for name in ("day", "took")] == [1, 2]
-    assert Matcher(["1 day, 6:00:00"]).find(table["took"], ".")[0] == -1
+    assert LabelMatcher(["1 day, 6:00:00"]).find(table["took"], ".")[0] == -1
     for name, written in (("took", "1900-01-01T06:00"), ("at", "1899-12-31T06:00")):
         seconds = float(np.datetime64(written, "s").astype(int))
         column = Date(name=name, bounds=(seconds - 1e5, seconds + 1e5))
-        assert column.transform(table, TableFindings(table))[0, 0] == seconds
+        assert column.transform(table, TableDiagnostics(table))[0, 0] == seconds

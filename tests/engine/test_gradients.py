@@ -116,7 +116,7 @@ def test_every_function_is_among_them():
 
 def test_a_network_of_every_layer_with_fan_out_and_shared_weights():
     graph, _, *_ = build(parse_config(EVERYTHING, "everything"))
-    network = nx.nn.Network.initialised(graph, 0, "auto", "reference")
+    network = nx.nn.Network.from_graph(graph, 0, "auto", "reference")
     slots, generator = [slot for slot in graph.owners() if slot.weight.trained], np.random.default_rng(1)
     starts, key = (
         [slot.value.numpy() + 0.1 * generator.standard_normal(slot.weight.shape) for slot in slots],

@@ -10,7 +10,7 @@ from netapix.config.serialization import graph_to_sections
 from netapix.formats import npx
 from netapix.model.building import build
 from netapix.nn.layer import SECTIONS
-from netapix.nn.summary import rows_of
+from netapix.nn.summary import summarize_layers
 from tests.support.networks import EVERYTHING, write
 
 CLEAN = """[config]
@@ -38,7 +38,7 @@ activation=entropy"""
 
 def meaning(path):
     config = read_config(Path(path))
-    return config.settings.chosen(), npx.dump(graph_to_sections(*build(config)[:2]))
+    return config.settings.non_default_settings(), npx.dump(graph_to_sections(*build(config)[:2]))
 
 
 def graph_of(layers, head="[config]\nwidth=4\nheight=4\nchannels=2\n"):
@@ -203,7 +203,7 @@ def test_any_graph_is_written_back_as_itself():
     text = npx.dump(graph_to_sections(graph, loss))
     again = build(parse_config(text, "again"))
     assert npx.dump(graph_to_sections(*again[:2])) == text
-    assert [row[:5] for row in rows_of(again.graph)] == [row[:5] for row in rows_of(graph)]
+    assert [row[:5] for row in summarize_layers(again.graph)] == [row[:5] for row in summarize_layers(graph)]
 
 
 def test_inspect_counts_parameters_and_operations(netapix):

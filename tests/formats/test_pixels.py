@@ -81,7 +81,7 @@ def test_every_orientation_of_a_grey_image(orientation, suffix, dtype):
     stored = turned[:: -1 if orientation in (3, 4, 6, 7) else 1, :: -1 if orientation in (2, 3, 7, 8) else 1]
     path = save(f"a.{suffix}", Image.fromarray(stored), exif=exif)
     np.testing.assert_allclose(images.read(path)[..., 0], upright / np.iinfo(dtype).max, rtol=1e-6)
-    assert images.outline(path) == (6, 10, 1)
+    assert images.read_shape(path) == (6, 10, 1)
 
 
 def test_faulty_exif_does_not_spoil_a_photo(netapix):

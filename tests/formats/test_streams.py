@@ -15,6 +15,6 @@ def test_results_keep_their_order_and_little_is_read_ahead(monkeypatch, quick):
         threads.add(threading.get_ident()), started.append(item)
         return 2 * item
 
-    for index, result in enumerate(streams.in_parallel(double, range(2000), 2000, "Doubling")):
+    for index, result in enumerate(streams.parallel_map(double, range(2000), 2000, "Doubling")):
         assert result == 2 * index and len(started) < index + 100
     assert index == 1999 and (len(threads) == 1) == quick

@@ -8,12 +8,12 @@ import pytest
 import netapix as nx
 from netapix.data.source import ReadOptions
 from netapix.data.table_rows import open_table
-from netapix.features.decimals import settle_decimals
-from netapix.features.findings import TableFindings
+from netapix.features.decimals import infer_decimals
+from netapix.features.diagnostics import TableDiagnostics
 from netapix.features.table.category import Category
 from netapix.features.table.column import ColumnOptions
 from netapix.features.table.date import Date
-from netapix.features.table.guessing import guess_kind, why_useless
+from netapix.features.table.guessing import guess_kind, reason_to_drop
 from netapix.features.table.number import Boolean, Number
 from netapix.features.table.spelling import read_labels
 from netapix.formats.tables import LayoutHints, blocks
@@ -49,9 +49,9 @@ def read(text):
 
 
 def values(column, table):
-    findings = TableFindings(table)
-    found = column.transform(table, findings)
-    findings.check()
+    diagnostics = TableDiagnostics(table)
+    found = column.transform(table, diagnostics)
+    diagnostics.check()
     return found[:, 0] if column.width == 1 else found
 
 
@@ -60,7 +60,7 @@ def fit(kind, table, name="c", day_first=None):
 
 
 def numbers(table):
-    table = settle_decimals(table, table.names)
+    table = infer_decimals(table, table.names)
     return np.stack([values(fit(Number, table, name), table) for name in table.names], axis=1).tolist()
 
 
@@ -179,7 +179,7 @@ def test_dates_that_read_both_ways_need_a_key():
 )  # fmt: skip
 def test_what_a_column_is_taken_for(cells, kind, reason):
     table = column(*cells)
-    assert guess_kind(table, "c") is kind and why_useless(table, "c", kind) == reason
+    assert guess_kind(table, "c") is kind and reason_to_drop(table, "c", kind) == reason
 
 
 ROWS = "".join(f"row {row},{row},{row % 3}\n" for row in range(1, 21))

@@ -158,7 +158,7 @@ def npx():
     def read(path):
         graph, loss, *_ = build(read_config(path))
         if _is_small(graph) and zlib.crc32(path.read_bytes()) % 4 == 0:
-            _use(nx.Model(nx.nn.Network.initialised(graph, 0, "auto", "reference"), None, loss))
+            _use(nx.Model(nx.nn.Network.from_graph(graph, 0, "auto", "reference"), None, loss))
 
     texts = [
         EVERYTHING,

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 import netapix as nx
-from netapix.formats.atomic import DRAFT
+from netapix.formats.atomic import DRAFT_PREFIX
 from tests.support.networks import EVERYTHING, classified, pack, write
 from tests.support.processes import finish, start
 
@@ -46,7 +46,7 @@ def survive(kills, seed=0):
             try:
                 process.wait(rng.uniform(0, 0.7 * duration))
             except subprocess.TimeoutExpired:
-                while rng.random() < 0.9995 and attempt % 2 and not any(out.glob(f"{DRAFT}*")):
+                while rng.random() < 0.9995 and attempt % 2 and not any(out.glob(f"{DRAFT_PREFIX}*")):
                     pass  # every other kill waits for the middle of a save
                 process.kill()
             assert "Traceback" not in process.communicate()[1]

@@ -10,7 +10,7 @@ from netapix.backends.cpu.kernels import convolution
 from netapix.backends.cpu.kernels.winograd_blocked import BlockedWinograd
 from netapix.backends.cpu.runtime import plan as plan_module
 from netapix.backends.cpu.runtime.plan import SCRATCH
-from netapix.backends.cpu.runtime.team import team
+from netapix.backends.cpu.runtime.thread_pool import thread_pool
 from tests.support import kernel_cases
 from tests.support.kernel_cases import GUARD_SIZE
 
@@ -29,7 +29,7 @@ def check(case, seed):
 
     def guarded_launch(plan, *buffers, **options):
         scratch_size = plan.sizes[SCRATCH]
-        pool = team()
+        pool = thread_pool()
         pool.reserve(plan.max_threads, scratch_size + GUARD_SIZE)
         for scratch in pool.scratches[: plan.max_threads]:
             floats = scratch.view(np.float32)[: scratch_size + GUARD_SIZE]

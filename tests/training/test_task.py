@@ -1,6 +1,8 @@
 """What the targets mean is settled once, and starting weights bring only what still means the same."""
 
+import copy
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -72,7 +74,7 @@ def test_a_softmax_classifies_wherever_it_is_written(netapix, layers):
 def test_a_module_trained_in_place_is_saved_with_its_meaning():
     module = (nn.Input(2) >> nn.Connected(8, "relu") >> nn.Connected(1)).create()
     model = nx.train(module, houses(), target="price", ignore="sold,rent", learning="adam", eta=0.01, epochs=5)
-    for saved in (module, module >> nn.Reshape()):
+    for saved in (module, module >> nn.Reshape(), copy.deepcopy(module), pickle.loads(pickle.dumps(module))):
         nx.save(saved, "module.npw")
         np.testing.assert_array_equal(nx.load("module.npw").predict(X), model.predict(X))
         assert nx.load("module.npw").columns == ["a", "b"]

@@ -33,7 +33,7 @@ from netapix.backends.cpu.kernels.chunks import ConvShape
 from netapix.backends.cpu.runtime.launches import PlanLaunch, compile_tape
 from netapix.backends.cpu.runtime.plan import SHARED, Plan
 from netapix.backends.cpu.runtime.sizes import FLOAT_BYTES
-from netapix.backends.cpu.runtime.team import MAX_THREADS
+from netapix.backends.cpu.runtime.thread_pool import MAX_THREADS
 from netapix.backends.functions import CODE
 from netapix.backends.memory import Pool, aligned_bytes
 from netapix.backends.reference import Backend

@@ -50,7 +50,7 @@ class GpuBackend(Backend):
     def write(self, array: Array, out: Array) -> None:
         out.set(np.asarray(array, out.dtype, order="C"))  # type: ignore[attr-defined]
 
-    def reachable(self, samples: Array) -> Array | None:
+    def make_gatherable(self, samples: Array) -> Array | None:
         free_bytes, _ = self.xp.cuda.runtime.memGetInfo()
         if samples.nbytes > free_bytes // 3:  # the targets and the network need room too
             return None

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from netapix.backends.types import Array
-from netapix.errors import counted
+from netapix.errors import pluralize
 from netapix.features.series.calendar import WEEK, YEAR, choose_features, to_dates
 from netapix.features.table.date import DAY, HOUR, weekday_of
 
@@ -26,7 +26,7 @@ class Clock:
     weekdays: str = "1111111"  # NumPy's weekmask: from Monday on, the days that count as workdays
 
     @staticmethod
-    def of(times_by_series: Sequence[Array], dated: bool) -> "Clock":
+    def infer(times_by_series: Sequence[Array], dated: bool) -> "Clock":
         """Infer the frequency from each series' times, which are sorted and unique."""
         intervals = np.concatenate([np.diff(times) for times in times_by_series])
         median = float(np.quantile(intervals, 0.5, method="lower"))
@@ -63,7 +63,7 @@ class Clock:
             return np.rint(months.astype(int) / self.step).astype(np.int64)
         return np.rint((times - origin) / self.step).astype(np.int64)
 
-    def after(self, time: float, steps: Array) -> Array:
+    def times_after(self, time: float, steps: Array) -> Array:
         """The times that lie so many `steps` after `time`."""
         date = to_dates(time)
         if self.unit == "workday":
@@ -74,7 +74,7 @@ class Clock:
             return time + steps * self.step
         return time + DAY * (dates - date).astype(int)
 
-    def in_words(self, time: float) -> str:
+    def format_time(self, time: float) -> str:
         """A time as text. Midnight is left out if the steps are days or longer."""
         if self.unit == "number":
             return f"{time:.12g}"
@@ -85,7 +85,7 @@ class Clock:
         if self.unit == "number":
             return f"{self.step:g}"
         if self.unit != "second":
-            return counted(int(self.step), self.unit)
+            return pluralize(int(self.step), self.unit)
         name = next((name for name, seconds in _NAMED_SECONDS.items() if self.step % seconds == 0), "second")
         count = self.step / _NAMED_SECONDS.get(name, 1)
         return f"{count:g} {name}" + ("" if count == 1 else "s")

@@ -10,8 +10,8 @@ import numpy as np
 
 from netapix.autograd.tensor import Tensor
 from netapix.backends.types import Array
-from netapix.errors import listing
-from netapix.features.base import Input
+from netapix.errors import format_list
+from netapix.features.base import InputFeature
 from netapix.features.decimals import NumberFormat
 from netapix.features.metrics import Display, History, Metrics, PlotContext, bootstrap_interval, format_value
 from netapix.features.series.input import SeriesInput
@@ -36,7 +36,7 @@ class Forecast(Target):
         if not self.columns or self.spec.size % len(self.columns):
             raise ValueError("its forecast does not fit its shapes")
 
-    def fit(self, values: Array, rows: Array, inputs: Mapping[str, Input]) -> Self:
+    def fit(self, values: Array, rows: Array, inputs: Mapping[str, InputFeature]) -> Self:
         """Take the input window's scaling of the same columns, so that a network can carry their level over."""
         scaling = inputs[SeriesInput.kind].scaling
         horizon = self.spec.size // len(self.columns)
@@ -51,11 +51,11 @@ class Forecast(Target):
     def metrics(self) -> Metrics:
         return ForecastMetrics(self.columns[0])
 
-    def baseline(self, targets: Array, source: Input, autoencoder: bool) -> Baseline:
+    def baseline(self, targets: Array, source: InputFeature, autoencoder: bool) -> Baseline:
         assert isinstance(source, SeriesInput)
         season = source.series.season
         name = "the last value" if season == 1 else f"the value {season} steps before"
-        return Baseline(name, source.series.naive)
+        return Baseline(name, source.series.naive_forecast)
 
     def _steps(self, output: Array) -> Array:
         """One prediction as [step, column]."""
@@ -69,7 +69,7 @@ class Forecast(Target):
         parts = []
         for name, values in zip(self.columns, self._steps(output).T, strict=True):
             numbers = [format_number(value) for value in values]
-            parts.append(f"{name} {listing(numbers, MAX_PRINTED_STEPS)}")
+            parts.append(f"{name} {format_list(numbers, MAX_PRINTED_STEPS)}")
         return "; ".join(parts)
 
     def csv_header(self) -> list[str]:

@@ -9,10 +9,10 @@ import numpy as np
 
 from netapix import notices
 from netapix.backends.types import Array
-from netapix.errors import listing
-from netapix.features.base import Input
+from netapix.errors import format_list
+from netapix.features.base import InputFeature
 from netapix.features.decimals import NumberFormat
-from netapix.features.findings import Findings
+from netapix.features.diagnostics import Diagnostics
 from netapix.features.registry import to_dict
 from netapix.features.rows import ArrayRows, Origin, Rows
 from netapix.features.scaling import MIN_STD, Scaling
@@ -23,18 +23,18 @@ from netapix.features.table.number import Number
 from netapix.spec import Spec
 
 if TYPE_CHECKING:
-    from netapix.formats.tables.table import Table
+    from netapix.formats.tables.table import DataTable
 
 # A column that is constant in training keeps its random weights, so it is divided by this many times its range.
 UNLEARNT_DAMPING = 100
 
 
 @dataclass(frozen=True, kw_only=True)
-class SeriesInput(Input):
+class SeriesInput(InputFeature):
     """A window of the latest steps as [step, channel] flattened, followed by the next step's calendar features."""
 
     kind: ClassVar[str] = "series"
-    takes: ClassVar[str] = "series"
+    query_form: ClassVar[str] = "series"
 
     series: Series
 
@@ -47,7 +47,7 @@ class SeriesInput(Input):
         return True
 
     @property
-    def fills_gaps(self) -> bool:
+    def imputes_missing(self) -> bool:
         """True: a missing value that no other step can fill becomes the training mean."""
         return True
 
@@ -98,38 +98,40 @@ class SeriesInput(Input):
             channel += width
         return self.replace(scaling=Scaling.from_arrays(mean, std))
 
-    def reuse_schema(self, earlier: Input) -> Input:
-        if not (isinstance(earlier, SeriesInput) and _layout(self.series) == _layout(earlier.series)):
+    def reuse_schema(self, previous: InputFeature) -> InputFeature:
+        if not (isinstance(previous, SeriesInput) and _layout(self.series) == _layout(previous.series)):
             return self
         by_name = {column.name: column for column in self.series.channels}
-        channels = tuple(column.widened(by_name.get(column.name, column)) for column in earlier.series.channels)
-        time = earlier.series.time.widened(self.series.time)
-        return earlier.replace(series=earlier.series.replace(time=time, channels=channels))
+        channels = tuple(column.merge(by_name.get(column.name, column)) for column in previous.series.channels)
+        time = previous.series.time.merge(self.series.time)
+        return previous.replace(series=previous.series.replace(time=time, channels=channels))
 
-    def warm_start(self, earlier: Input) -> Input:
-        if isinstance(earlier, SeriesInput) and earlier.series.target_names != self.series.target_names:
-            before = listing(earlier.series.target_names)
-            notices.warn(f"the starting weights forecast {before}, and now learn {listing(self.series.target_names)}")
-        return self.reuse_schema(earlier) if set(earlier.columns) == set(self.columns) else self
+    def warm_start(self, previous: InputFeature) -> InputFeature:
+        if isinstance(previous, SeriesInput) and previous.series.target_names != self.series.target_names:
+            before = format_list(previous.series.target_names)
+            notices.warn(
+                f"the starting weights forecast {before}, and now learn {format_list(self.series.target_names)}"
+            )
+        return self.reuse_schema(previous) if set(previous.columns) == set(self.columns) else self
 
     # Reading
 
-    def read_table(self, table: Table, findings: Findings) -> Rows:
+    def read_table(self, table: DataTable, diagnostics: Diagnostics) -> Rows:
         """Read one sample for each series: the window that forecasts the steps after its last value."""
-        timelines = self.series.timelines(table, findings)
-        samples, origins = zip(*(self._latest_window(timeline, findings) for timeline in timelines), strict=True)
-        findings.keep_warnings(np.concatenate([origin.rows for origin in origins]))
+        timelines = self.series.timelines(table, diagnostics)
+        samples, origins = zip(*(self._latest_window(timeline, diagnostics) for timeline in timelines), strict=True)
+        diagnostics.keep_warnings(np.concatenate([origin.rows for origin in origins]))
         return ArrayRows(np.stack(samples), origins=origins)
 
-    def _latest_window(self, timeline: Timeline, findings: Findings) -> tuple[Array, Origin]:
+    def _latest_window(self, timeline: Timeline, diagnostics: Diagnostics) -> tuple[Array, Origin]:
         """The sample that ends at a series' last target value, and the rows that it is made of."""
         series = self.series
-        title = f"series {listing(list(timeline.ids.values()))}" if timeline.ids else "this series"
+        title = f"series {format_list(list(timeline.ids.values()))}" if timeline.ids else "this series"
         # Rows that are laid out ahead, with no target yet, are the ones to forecast.
         rows_with_target = np.flatnonzero(~np.isnan(timeline.values[:, : series.targets]).all(axis=1))
         if not len(rows_with_target):
             problem = f"a forecast needs earlier values of {series.channels[0].name}, and {title} has none"
-            findings.reject(None, timeline.rows[-1], problem)
+            diagnostics.reject(None, timeline.rows[-1], problem)
             return np.zeros(series.size), Origin(timeline.rows[-1:], timeline.ids, ())
         timeline = timeline.head(rows_with_target[-1] + 1)
         next_slot = timeline.slots[-1] + 1
@@ -139,11 +141,11 @@ class SeriesInput(Input):
         for name, observed_steps in zip(series.target_names, is_observed.sum(axis=0).tolist(), strict=True):
             if observed_steps < series.window:
                 subject = title if series.targets == 1 else f"'{name}' in {title}"
-                findings.warn(None, timeline.rows[-1], self._describe_shortfall(subject, observed_steps, next_slot))
+                diagnostics.warn(None, timeline.rows[-1], self._describe_shortfall(subject, observed_steps, next_slot))
 
-        forecast_times = series.clock.after(timeline.times[-1], np.arange(1, series.horizon + 1))
+        forecast_times = series.clock.times_after(timeline.times[-1], np.arange(1, series.horizon + 1))
         (sample,) = series.windows(timeline, np.array([next_slot]), forecast_times[:1])
-        steps = [series.clock.in_words(time) for time in forecast_times]
+        steps = [series.clock.format_time(time) for time in forecast_times]
         return sample, Origin(timeline.rows[in_window], timeline.ids, steps)
 
     def _describe_shortfall(self, subject: str, observed_steps: int, series_length: int) -> str:
@@ -153,9 +155,9 @@ class SeriesInput(Input):
         missing = f"{window - observed_steps} of its last {window} steps"
         return f"{subject} lacks {missing}, which are filled in"
 
-    def check_array(self, values: Array, findings: Findings) -> None:
+    def check_array(self, values: Array, diagnostics: Diagnostics) -> None:
         has_missing = np.isnan(values).sum(axis=1) > 0
-        findings.warn(None, has_missing, "this window has gaps, which are taken as the training mean")
+        diagnostics.warn(None, has_missing, "this window has gaps, which are taken as the training mean")
 
 
 def _layout(series: Series) -> tuple[object, ...]:

@@ -12,7 +12,7 @@ import numpy as np
 from netapix import notices
 from netapix.backends.types import Array
 from netapix.errors import DataError
-from netapix.features.findings import Findings
+from netapix.features.diagnostics import Diagnostics
 from netapix.features.series.calendar import FEATURE_WIDTHS, calendar_features
 from netapix.features.series.clock import UNITS, Clock
 from netapix.features.table.category import Category
@@ -21,7 +21,7 @@ from netapix.features.table.spelling import read_labels
 from netapix.spec import Spec
 
 if TYPE_CHECKING:
-    from netapix.formats.tables.table import Table
+    from netapix.formats.tables.table import DataTable
 
 
 class SeriesRows(NamedTuple):
@@ -68,7 +68,7 @@ class Repairs:
         return "; ".join(phrases + [phrase for phrase, count in counts.items() if count])
 
 
-def split_runs(table: Table, times: Array, keys: Sequence[str]) -> Iterator[SeriesRows]:
+def split_series(table: DataTable, times: Array, keys: Sequence[str]) -> Iterator[SeriesRows]:
     """Group a table's rows by the columns `keys`, and sort each group by time. Rows whose time is NaN are left out."""
     factorized = {name: read_labels(table[name], table.decimals.get(name)) for name in keys}
     key_indices = [indices for indices, _ in factorized.values()]
@@ -129,31 +129,31 @@ class Series:
         """The number of values in a sample."""
         return self.window_spec.size + sum(FEATURE_WIDTHS[name] for name in self.features)
 
-    def timelines(self, table: Table, findings: Findings) -> list[Timeline]:
+    def timelines(self, table: DataTable, diagnostics: Diagnostics) -> list[Timeline]:
         """Read a table as one timeline for each series, and note what had to be repaired.
 
         A bad row that is to be skipped counts as a missing step.
         """
-        values = np.hstack([self._read_channel(column, table, findings) for column in self.channels], dtype=float)
-        times = self.time.transform(table, findings)[:, 0]
-        findings.check()
-        repairs = Repairs(rows_without_time=int((np.isnan(times) & ~findings.failed).sum()))
-        all_series = list(split_runs(table, np.where(findings.failed, np.nan, times), self.keys))
-        timelines = [self._timeline(series_rows, values, repairs, findings) for series_rows in all_series]
+        values = np.hstack([self._read_channel(column, table, diagnostics) for column in self.channels], dtype=float)
+        times = self.time.transform(table, diagnostics)[:, 0]
+        diagnostics.check()
+        repairs = Repairs(rows_without_time=int((np.isnan(times) & ~diagnostics.failed).sum()))
+        all_series = list(split_series(table, np.where(diagnostics.failed, np.nan, times), self.keys))
+        timelines = [self._timeline(series_rows, values, repairs, diagnostics) for series_rows in all_series]
         description = repairs.describe()
         if description:
             notices.note(f"{table.source}: {description}")
         return timelines
 
-    def _read_channel(self, column: Column, table: Table, findings: Findings) -> Array:
-        values = column.transform(table, findings)
+    def _read_channel(self, column: Column, table: DataTable, diagnostics: Diagnostics) -> Array:
+        values = column.transform(table, diagnostics)
         if column not in self.channels[: self.targets]:
-            column.warn_of_gaps(column.is_missing(table, values), findings)
+            column.warn_of_missing(column.is_missing(table, values), diagnostics)
         if isinstance(column, Category):
             return values == 1 + np.arange(len(column.values))  # one-hot, and all 0 for an unknown category
         return values
 
-    def _timeline(self, series_rows: SeriesRows, values: Array, repairs: Repairs, findings: Findings) -> Timeline:
+    def _timeline(self, series_rows: SeriesRows, values: Array, repairs: Repairs, diagnostics: Diagnostics) -> Timeline:
         """Put one series on the grid, keeping the last of several rows for one step. It adds to `repairs`."""
         slots = self.clock.slots(series_rows.times, series_rows.times[0])
         is_last = np.append(np.diff(slots) > 0, True)
@@ -164,7 +164,7 @@ class Series:
         dropped = np.flatnonzero(~is_last)
         is_copy = (comparable[dropped] == comparable[dropped + 1]).all(axis=1)
         conflicting_rows = rows[np.searchsorted(timeline.slots, slots[dropped[~is_copy]])]
-        findings.warn_unlike_training(None, conflicting_rows, "rows of one step differ, and only the last is used")
+        diagnostics.warn_unlike_training(None, conflicting_rows, "rows of one step differ, and only the last is used")
 
         repairs.is_reordered |= bool((np.diff(rows) < 0).any())
         repairs.copies += int(is_copy.sum())
@@ -187,14 +187,14 @@ class Series:
             targets[:] = _backfill(targets)
         return np.hstack([windows.reshape(len(slots), -1), calendar_features(times, self.features)])
 
-    def futures(self, timeline: Timeline, slots: Array) -> Array:
+    def future_targets(self, timeline: Timeline, slots: Array) -> Array:
         """The targets of the forecasts that start at these `slots`, with NaN where there is none."""
         steps = slots[:, None] + np.arange(self.horizon)
         rows = np.searchsorted(timeline.slots, steps).clip(max=len(timeline.slots) - 1)
         is_present = (timeline.slots[rows] == steps)[..., None]
         return np.where(is_present, timeline.values[rows, : self.targets], np.nan).reshape(len(slots), -1)
 
-    def naive(self, samples: Array) -> Array:
+    def naive_forecast(self, samples: Array) -> Array:
         """The seasonal naive forecast for a batch of samples."""
         windows = samples[:, : self.window_spec.size].reshape(len(samples), self.window, -1)
         steps = np.arange(self.horizon) % self.season - self.season

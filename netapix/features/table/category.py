@@ -10,13 +10,13 @@ import numpy as np
 
 from netapix import notices
 from netapix.backends.types import Array
-from netapix.errors import listing
-from netapix.features.findings import Findings
+from netapix.errors import format_list
+from netapix.features.diagnostics import Diagnostics
 from netapix.features.table.column import Bounds, Column, ColumnOptions
-from netapix.features.table.spelling import Matcher, count_labels
+from netapix.features.table.spelling import LabelMatcher, count_labels
 
 if TYPE_CHECKING:
-    from netapix.formats.tables.table import Table
+    from netapix.formats.tables.table import DataTable
 
 MAX_VALUES = 300  # categories that get an index of their own
 MAX_RARE = 2000  # further ones that are remembered, so that they cause no warning
@@ -42,7 +42,7 @@ class Category(Column):
             raise ValueError("its categories are malformed")
 
     @classmethod
-    def fit(cls, table: Table, name: str, options: ColumnOptions) -> Self:
+    def fit(cls, table: DataTable, name: str, options: ColumnOptions) -> Self:
         decimal = table.decimals.get(name)
         counts = count_labels(table[name], decimal)
         by_frequency = sorted(counts, key=lambda label: -counts[label])
@@ -63,14 +63,14 @@ class Category(Column):
         return [index for index in indices if str(index) in index_of and index_of[str(index)] != index]
 
     @functools.cached_property
-    def _matcher(self) -> Matcher:
-        return Matcher(self.values, self.is_legacy)
+    def _matcher(self) -> LabelMatcher:
+        return LabelMatcher(self.values, self.is_legacy)
 
     @functools.cached_property
-    def _rare_matcher(self) -> Matcher:
-        return Matcher(self.rare)
+    def _rare_matcher(self) -> LabelMatcher:
+        return LabelMatcher(self.rare)
 
-    def transform(self, table: Table, findings: Findings) -> Array:
+    def transform(self, table: DataTable, diagnostics: Diagnostics) -> Array:
         cells = table[self.name]
         indices = self._matcher.find(cells, self.decimal)
         is_new = (indices < 0) & ~self.is_missing(table, indices)
@@ -78,29 +78,31 @@ class Category(Column):
             is_new &= self._rare_matcher.find(cells, self.decimal) < 0
         remembers_all = not self.is_legacy and len(self.rare) < MAX_RARE
         problem = "a category that training " + ("never saw" if remembers_all else "saw seldom or never")
-        findings.warn_unlike_training(self.name, is_new, problem)
+        diagnostics.warn_unlike_training(self.name, is_new, problem)
         return (indices + 1).astype(np.float64)[:, None]
 
-    def check_indices(self, indices: Array, findings: Findings) -> None:
+    def check_indices(self, indices: Array, diagnostics: Diagnostics) -> None:
         """Warn of values in a user's array that may not be the indices that `transform` gives."""
         is_fraction_or_nan = indices != np.floor(indices)
-        findings.warn(None, is_fraction_or_nan, f"'{self.name}' is no category's index, and counts as an unknown one")
+        diagnostics.warn(
+            None, is_fraction_or_nan, f"'{self.name}' is no category's index, and counts as an unknown one"
+        )
         if self._ambiguous_indices:
             text = f"'{self.name}' is taken as the index that `prepare` gives; if it is the label, pass a frame"
-            findings.warn(None, np.isin(indices, self._ambiguous_indices), text)
+            diagnostics.warn(None, np.isin(indices, self._ambiguous_indices), text)
 
-    def is_missing(self, table: Table, values: Array) -> Array:
+    def is_missing(self, table: DataTable, values: Array) -> Array:
         return table[self.name].matches(lambda texts: texts == "")
 
-    def widened(self, other: Column) -> Self:
+    def merge(self, other: Column) -> Self:
         """Return a copy that also knows the `other` table's rare categories. Warns of frequent new ones."""
-        column = super().widened(other)
+        column = super().merge(other)
         if not isinstance(other, Category):
             return column
         unlearnt = self._matcher.unmatched([label for label in other.values if label])
         if unlearnt and len(self.values) < MAX_VALUES:  # else no model could hold them all
             notices.warn(
-                f"the starting weights have no place for {listing(unlearnt)} in '{self.name}', which count as one "
+                f"the starting weights have no place for {format_list(unlearnt)} in '{self.name}', which count as one "
                 "unknown category; to tell them apart, train without those weights"
             )
         rare = [label for label in dict.fromkeys((*self.rare, *other.rare)) if label not in self.values]

@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 import numpy as np
 
 from netapix.backends.types import Array
-from netapix.errors import counted
+from netapix.errors import pluralize
 from netapix.features.decimals import NumberFormat
-from netapix.features.findings import Findings
+from netapix.features.diagnostics import Diagnostics
 from netapix.features.registry import Registered, to_dict
 
 if TYPE_CHECKING:
-    from netapix.formats.tables.table import Table
+    from netapix.formats.tables.table import DataTable
 
 C = TypeVar("C", bound="Column")
 Bounds = tuple[float, float]
-NEW_GAP = "a gap, which training never saw there"
+NEWLY_MISSING_WARNING = "a gap, which training never saw there"
 DEFAULT_MISSING_SHARE = 0.5  # for a legacy model, which did not store one
 MIN_PLAUSIBLE_PROBABILITY = 1e-3  # a wholly empty column that is less likely than this gets a warning
 
@@ -47,12 +47,12 @@ class Column(Registered, abc.ABC):
 
     @classmethod
     @abc.abstractmethod
-    def fit(cls, table: Table, name: str, options: ColumnOptions) -> Self:
+    def fit(cls, table: DataTable, name: str, options: ColumnOptions) -> Self:
         """Infer the schema of the column `name` from a training table."""
 
     @abc.abstractmethod
-    def transform(self, table: Table, findings: Findings) -> Array:
-        """Read the column as [row, width], with NaN where it is missing. Bad cells go into `findings`."""
+    def transform(self, table: DataTable, diagnostics: Diagnostics) -> Array:
+        """Read the column as [row, width], with NaN where it is missing. Bad cells go into `diagnostics`."""
 
     @property
     def is_legacy(self) -> bool:
@@ -74,20 +74,20 @@ class Column(Registered, abc.ABC):
         """The limits beyond which its first value is unlike anything in training."""
         return -np.inf, np.inf
 
-    def is_missing(self, table: Table, values: Array) -> Array:
+    def is_missing(self, table: DataTable, values: Array) -> Array:
         """A mask of the rows that have no value. `values` is the result of `transform`."""
         return np.isnan(values[:, 0])
 
-    def warn_of_gaps(self, is_missing: Array, findings: Findings) -> None:
+    def warn_of_missing(self, is_missing: Array, diagnostics: Diagnostics) -> None:
         """Warn of missing values if training had none, or if implausibly all of the column is missing."""
         if self.missing_share == 0:
-            findings.warn_unlike_training(self.name, is_missing, NEW_GAP)
+            diagnostics.warn_unlike_training(self.name, is_missing, NEWLY_MISSING_WARNING)
         elif is_missing.all():
             probability = (self.missing_share or DEFAULT_MISSING_SHARE) ** len(is_missing)
             if probability < MIN_PLAUSIBLE_PROBABILITY:
-                findings.warn_unlike_training(self.name, is_missing, "a gap, as all of this column is empty")
+                diagnostics.warn_unlike_training(self.name, is_missing, "a gap, as all of this column is empty")
 
-    def widened(self, other: Column) -> Self:
+    def merge(self, other: Column) -> Self:
         """Return a copy that also accepts the values of `other`, the same column fitted on further training data."""
         return self.replace(missing_share=max(self.missing_share or 0, other.missing_share or 0))
 
@@ -96,7 +96,7 @@ class Column(Registered, abc.ABC):
         missing_count = round((self.missing_share or 0) * row_count)
         if not missing_count:
             return self.kind
-        return f"{self.kind}, with {counted(missing_count, 'gap')}"
+        return f"{self.kind}, with {pluralize(missing_count, 'gap')}"
 
     def form_field(self) -> dict[str, Any]:
         return {"name": self.name, "kind": self.kind}
@@ -112,7 +112,7 @@ class RangedColumn(Column, abc.ABC):
     bounds: Bounds | None = None  # the minimum and maximum in training
 
     @staticmethod
-    def measure(values: Array) -> dict[str, Any]:
+    def fit_statistics(values: Array) -> dict[str, Any]:
         """The fields `missing_share` and `bounds`, fitted on the training values."""
         present = values[np.isfinite(values)]
         bounds = (float(present.min()), float(present.max())) if len(present) else None
@@ -127,15 +127,15 @@ class RangedColumn(Column, abc.ABC):
         margin = high - low + 1e-6 * abs(high)
         return low - margin, high + margin
 
-    def warn_of_outliers(self, values: Array, findings: Findings) -> None:
+    def warn_of_outliers(self, values: Array, diagnostics: Diagnostics) -> None:
         low, high = self.plausible_range
         is_outlier = (values < low) | (values > high)
-        findings.warn_unlike_training(
+        diagnostics.warn_unlike_training(
             self.name, is_outlier, f"a {self.kind} far outside the range of the training data"
         )
 
-    def widened(self, other: Column) -> Self:
-        column = super().widened(other)
+    def merge(self, other: Column) -> Self:
+        column = super().merge(other)
         if not (isinstance(other, RangedColumn) and self.bounds and other.bounds):
             return column
         low = min(self.bounds[0], other.bounds[0])

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, ClassVar, Self
 import numpy as np
 
 from netapix.backends.types import Array
-from netapix.features.findings import Findings
+from netapix.features.diagnostics import Diagnostics
 from netapix.features.table.column import Column, ColumnOptions, RangedColumn
 
 if TYPE_CHECKING:
     from netapix.formats.tables.cells import Cells, Parsed
-    from netapix.formats.tables.table import Table
+    from netapix.formats.tables.table import DataTable
 
 HOUR = 3600  # seconds
 DAY = 24 * HOUR
@@ -34,26 +34,26 @@ class Date(RangedColumn):
     timed: bool = False  # True if any has a time of day
 
     @classmethod
-    def fit(cls, table: Table, name: str, options: ColumnOptions) -> Self:
+    def fit(cls, table: DataTable, name: str, options: ColumnOptions) -> Self:
         day_first = _guess_order(table, name) if options.day_first is None else options.day_first
         seconds = table[name].to_seconds(bool(day_first)).values
         timed = bool((seconds[~np.isnan(seconds)] % DAY).any())
-        return cls(name=name, day_first=day_first, timed=timed, **cls.measure(seconds))
+        return cls(name=name, day_first=day_first, timed=timed, **cls.fit_statistics(seconds))
 
     @property
     def width(self) -> int:
         return 3 + self.timed
 
-    def widened(self, other: Column) -> Self:
+    def merge(self, other: Column) -> Self:
         """Return a copy that also takes over the order of day and month from `other`, if that has one."""
-        column = super().widened(other)
+        column = super().merge(other)
         if isinstance(other, Date) and other.day_first is not None:
             return column.replace(day_first=other.day_first)
         return column
 
-    def transform(self, table: Table, findings: Findings) -> Array:
-        seconds = self._read_seconds(table, findings)
-        self.warn_of_outliers(seconds, findings)
+    def transform(self, table: DataTable, diagnostics: Diagnostics) -> Array:
+        seconds = self._read_seconds(table, diagnostics)
+        self.warn_of_outliers(seconds, diagnostics)
         days = np.floor(np.nan_to_num(seconds) / DAY)
         dates = days.astype("datetime64[D]")
         day_of_year = (dates - dates.astype("datetime64[Y]")).astype(float)
@@ -63,34 +63,36 @@ class Date(RangedColumn):
         values[np.isnan(seconds)] = np.nan
         return values
 
-    def _read_seconds(self, table: Table, findings: Findings) -> Array:
+    def _read_seconds(self, table: DataTable, diagnostics: Diagnostics) -> Array:
         """Each cell as seconds since 1970, or NaN."""
         cells = table[self.name]
         if self.day_first is None and cells.may_swap_day_and_month:
-            return self._read_in_unknown_order(cells, findings)
+            return self._read_in_unknown_order(cells, diagnostics)
         parsed = cells.to_seconds(bool(self.day_first))
         if parsed.invalid.any():
             if self._was_duration:
                 parsed = _with_durations(cells, parsed)
             else:
-                self._warn_of_swapped_order(cells, parsed, findings)
-        findings.reject(self.name, parsed.invalid, "is not a date")
+                self._warn_of_swapped_order(cells, parsed, diagnostics)
+        diagnostics.reject(self.name, parsed.invalid, "is not a date")
         return parsed.values
 
-    def _read_in_unknown_order(self, cells: Cells, findings: Findings) -> Array:
+    def _read_in_unknown_order(self, cells: Cells, diagnostics: Diagnostics) -> Array:
         """Read dates like 01/02/2024 where training had none, by the order that the other rows prove."""
         month_first = cells.to_seconds(day_first=False)
         day_first = cells.to_seconds(day_first=True)
-        findings.reject(self.name, month_first.invalid & day_first.invalid, "is not a date")
+        diagnostics.reject(self.name, month_first.invalid & day_first.invalid, "is not a date")
         is_ambiguous = abs(month_first.values - day_first.values) > 0
         proves_day_first = (month_first.invalid & ~day_first.invalid).any()
         proves_month_first = (day_first.invalid & ~month_first.invalid).any()
         if proves_day_first == proves_month_first:
             problem = "may have the day or the month first; write it like 2024-01-31, as in training"
-            findings.reject(self.name, is_ambiguous, problem)
+            diagnostics.reject(self.name, is_ambiguous, problem)
         else:
             first = "day" if proves_day_first else "month"
-            findings.warn(self.name, is_ambiguous, f"a date that is read with the {first} first, as other rows have it")
+            diagnostics.warn(
+                self.name, is_ambiguous, f"a date that is read with the {first} first, as other rows have it"
+            )
         is_day_first = month_first.invalid | (is_ambiguous & proves_day_first)
         return np.where(is_day_first, day_first.values, month_first.values)
 
@@ -102,12 +104,12 @@ class Date(RangedColumn):
         centre = sum(self.bounds) / 2
         return abs(centre - SHEET_EPOCH) < 366 * DAY
 
-    def _warn_of_swapped_order(self, cells: Cells, parsed: Parsed, findings: Findings) -> None:
+    def _warn_of_swapped_order(self, cells: Cells, parsed: Parsed, diagnostics: Diagnostics) -> None:
         """Warn of the ambiguous dates, if some other cells are dates only with day and month swapped."""
         swapped = cells.to_seconds(not self.day_first)
         if (parsed.invalid & ~swapped.invalid).any():
             problem = "a date that is read as in training, although other rows have day and month the other way round"
-            findings.warn(self.name, abs(parsed.values - swapped.values) > 0, problem)
+            diagnostics.warn(self.name, abs(parsed.values - swapped.values) > 0, problem)
 
 
 def _with_durations(cells: Cells, dates: Parsed) -> Parsed:
@@ -117,7 +119,7 @@ def _with_durations(cells: Cells, dates: Parsed) -> Parsed:
     return dates._replace(values=values, invalid=dates.invalid & seconds.invalid)
 
 
-def _guess_order(table: Table, name: str) -> bool | None:
+def _guess_order(table: DataTable, name: str) -> bool | None:
     """Whether the day comes first, by which order reads more cells. None if it makes no difference."""
     if not table[name].may_swap_day_and_month:
         return None

@@ -13,13 +13,13 @@ from netapix.features.table.category import MAX_VALUES, Category
 from netapix.features.table.column import Column
 from netapix.features.table.date import Date
 from netapix.features.table.number import Boolean, Number
-from netapix.features.text import Text
+from netapix.features.text import TextColumn
 from netapix.formats.tables import parsing
 from netapix.formats.tables.table import name_key
 
 if TYPE_CHECKING:
     from netapix.formats.ngrams import Texts
-    from netapix.formats.tables.table import Table
+    from netapix.formats.tables.table import DataTable
 
 MAX_MIXED_CATEGORIES = 20  # with more distinct values, a word among numbers is a typo, unlike 3+ beside 0, 1 and 2
 MIN_PARSED_SHARE = 0.9  # if this share of the cells are numbers or dates, the rest are typos
@@ -30,7 +30,7 @@ _ID_NAME = re.compile(rf"(?i:(?:^|[\W_])(?:{_ID_WORDS})\W*$|^id[\W_])|[a-z](?:Id
 _LIKE_A_DATE = r"^[0-9]{1,4}[-/. ][0-9A-Za-z]+[-/. ][0-9]|^[0-9]{4}-[0-9]{2}$|^[A-Za-z]{3,9} [0-9]"
 
 
-def guess_kind(table: Table, name: str) -> type[Column]:
+def guess_kind(table: DataTable, name: str) -> type[Column]:
     """The kind of a column: the one that its type declares, or else the one that a sample of its cells suggests."""
     cells = table[name]
     if cells.declared_kind in Column.kinds:
@@ -47,7 +47,7 @@ def guess_kind(table: Table, name: str) -> type[Column]:
         return Boolean
     if _are_dates(sample):
         return Date
-    return Text if _are_prose(sample, cell_count, len(distinct)) else Category
+    return TextColumn if _are_prose(sample, cell_count, len(distinct)) else Category
 
 
 def _are_numbers(sample: Texts, cell_count: int, distinct_count: int) -> bool:
@@ -85,13 +85,13 @@ def _are_prose(sample: Texts, cell_count: int, distinct_count: int) -> bool:
     return is_varied and has_words and ngrams.word_counts(sample).mean() >= 3
 
 
-def rough_numbers(table: Table, name: str) -> Array:
+def provisional_numbers(table: DataTable, name: str) -> Array:
     """A column's numbers before the table's decimal marks are inferred, with NaN for any other cell."""
     cells = table[name]
     return cells.to_numbers("," if cells.proven_decimals == {","} else ".").values
 
 
-def why_useless(table: Table, name: str, kind: type[Column]) -> str | None:
+def reason_to_drop(table: DataTable, name: str, kind: type[Column]) -> str | None:
     """The reason to leave a column out, such as "constant" or "an id", if there is one."""
     if kind is Number:
         return _why_numbers_are_useless(table, name)
@@ -108,8 +108,8 @@ def why_useless(table: Table, name: str, kind: type[Column]) -> str | None:
     return "an id" if distinct_count > 0.9 * len(texts) else "nearly all different"
 
 
-def _why_numbers_are_useless(table: Table, name: str) -> str | None:
-    values = rough_numbers(table, name)
+def _why_numbers_are_useless(table: DataTable, name: str) -> str | None:
+    values = provisional_numbers(table, name)
     is_missing = np.isnan(values)
     if is_missing.any():
         return "empty" if is_missing.all() else None
@@ -125,7 +125,7 @@ def _why_numbers_are_useless(table: Table, name: str) -> str | None:
     return "an id" if is_id else None
 
 
-def id_columns(table: Table, used: Collection[str]) -> list[str]:
+def id_columns(table: DataTable, used: Collection[str]) -> list[str]:
     """The columns that identify a table's rows, apart from those that the model has `used`."""
     used_keys = set(map(name_key, used))
 
@@ -137,7 +137,7 @@ def id_columns(table: Table, used: Collection[str]) -> list[str]:
             return True
         if cells.declared_kind != "number":
             return cells.text.n_unique() == len(table) and bool((cells.text.str.len_chars() < 100).all())
-        values = np.nan_to_num(rough_numbers(table, name))
+        values = np.nan_to_num(provisional_numbers(table, name))
         is_inexact = abs(values).max() > 2**53  # such codes may differ in digits that a float drops
         return not (values % 1).any() and (is_inexact or len(np.unique(values)) == len(table))
 

@@ -12,23 +12,23 @@ import numpy as np
 
 from netapix import notices
 from netapix.backends.types import Array
-from netapix.errors import DataError, listing
-from netapix.features.base import Input, batches_of
-from netapix.features.decimals import NumberFormat, settle_decimals
-from netapix.features.findings import Findings
+from netapix.errors import DataError, format_list
+from netapix.features.base import InputFeature, iter_blocks
+from netapix.features.decimals import NumberFormat, infer_decimals
+from netapix.features.diagnostics import Diagnostics
 from netapix.features.rows import ArrayRows, Rows
 from netapix.features.scaling import MIN_STD, Scaling
 from netapix.features.table.category import Category
-from netapix.features.table.column import NEW_GAP, Column, column_slices, merge_number_formats
+from netapix.features.table.column import NEWLY_MISSING_WARNING, Column, column_slices, merge_number_formats
 from netapix.features.table.number import Number
 from netapix.nn.layer import Layer
 from netapix.nn.layers.table import Table as TableLayer
 from netapix.spec import Spec
 
 if TYPE_CHECKING:
-    from netapix.formats.tables.table import Table
+    from netapix.formats.tables.table import DataTable
 
-ORDER = ("number", "boolean", "date", "category")  # of the columns in a sample
+KIND_ORDER = ("number", "boolean", "date", "category")  # of the columns in a sample
 MAX_FITTED_ROWS = 100_000  # a sample of this size is plenty for a median
 
 
@@ -42,7 +42,7 @@ class _Limits(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TableInput(Input):
+class TableInput(InputFeature):
     """A table's columns as one vector: the scaled numbers, and then the categories' indices.
 
     Missing values stay NaN, and a `[table]` layer encodes both those and the indices. A `plain` table has only numbers,
@@ -57,7 +57,7 @@ class TableInput(Input):
 
     @staticmethod
     def from_columns(columns: Sequence[Column], plain: bool = False) -> TableInput:
-        schema = tuple(sorted(columns, key=lambda column: ORDER.index(column.kind)))
+        schema = tuple(sorted(columns, key=lambda column: KIND_ORDER.index(column.kind)))
         return TableInput(spec=Spec.of(sum(column.width for column in schema)), schema=schema, plain=plain)
 
     @property
@@ -69,7 +69,7 @@ class TableInput(Input):
         return not self.plain
 
     @property
-    def fills_gaps(self) -> bool:
+    def imputes_missing(self) -> bool:
         return self.plain and self.scaling is not None
 
     @property
@@ -105,44 +105,44 @@ class TableInput(Input):
 
     # Reading
 
-    def read_table(self, table: Table, findings: Findings) -> Rows:
+    def read_table(self, table: DataTable, diagnostics: Diagnostics) -> Rows:
         width = sum(column.width for column in self.schema)
         if width != self.spec.size:
             raise DataError(
                 f"{table.source}: the network takes {self.spec.size} inputs, but there are {len(self.schema)} columns: "
-                f"{listing(self.columns)}"
+                f"{format_list(self.columns)}"
             )
         table.prefetch(column.name for column in self.schema if isinstance(column, Category))
         values = np.empty((len(table), width))
         is_empty = np.ones(len(table), bool)
         cannot_impute = self.plain and self.fitted and not self.scaling
         for column, span in column_slices(self.schema):
-            values[:, span] = column.transform(table, findings)
+            values[:, span] = column.transform(table, diagnostics)
             is_missing = column.is_missing(table, values[:, span])
             is_empty &= is_missing
             if cannot_impute:
                 problem = "is a gap, which this network has no value for"
-                findings.reject(column.name, is_missing & ~findings.failed, problem)
+                diagnostics.reject(column.name, is_missing & ~diagnostics.failed, problem)
             else:
-                column.warn_of_gaps(is_missing, findings)
+                column.warn_of_missing(is_missing, diagnostics)
         return ArrayRows(values, is_empty)
 
-    def check_array(self, values: Array, findings: Findings) -> None:
-        self._check_ranges(values, findings)
+    def check_array(self, values: Array, diagnostics: Diagnostics) -> None:
+        self._check_ranges(values, diagnostics)
         categories = [column for column in self.schema if isinstance(column, Category)]
         for column, indices in zip(categories, values[:, self.number_count :].T, strict=True):
-            column.check_indices(indices, findings)
+            column.check_indices(indices, diagnostics)
 
-    def _check_ranges(self, values: Array, findings: Findings) -> None:
+    def _check_ranges(self, values: Array, diagnostics: Diagnostics) -> None:
         limits = self._limits
         first_values = values[:, limits.starts]
         is_outlier = (first_values < limits.low) | (first_values > limits.high)
         is_newly_missing = np.isnan(first_values) & limits.is_complete
-        problems = {"far outside the range of the training data": is_outlier, NEW_GAP: is_newly_missing}
+        problems = {"far outside the range of the training data": is_outlier, NEWLY_MISSING_WARNING: is_newly_missing}
         for problem, mask in problems.items():
             for index in np.flatnonzero(mask.any(axis=0)):
                 text = f"value {limits.starts[index]}, which is taken as column '{self.columns[index]}', is {problem}"
-                findings.warn(None, mask[:, index], text)
+                diagnostics.warn(None, mask[:, index], text)
 
     @functools.cached_property
     def _limits(self) -> _Limits:
@@ -156,7 +156,7 @@ class TableInput(Input):
     def fit(self, values: Array, rows: Array) -> Self:
         """Fit the numbers' scaling: as StandardScaler for a plain table, and else as RobustScaler."""
         if self.plain:
-            return self.replace(scaling=self._merge_scaling(Scaling.fit(batches_of(values, rows))))
+            return self.replace(scaling=self._merge_scaling(Scaling.fit(iter_blocks(values, rows))))
         rows = rows[:: max(1, len(rows) // MAX_FITTED_ROWS)]
         centres = np.zeros(self.spec.size)
         spreads = np.ones(self.spec.size)
@@ -175,31 +175,31 @@ class TableInput(Input):
         if self.category_sizes:
             notices.warn("mixup blends the numbers of categories into none at all; remove it, or those columns")
 
-    def reuse_schema(self, earlier: Input) -> Input:
-        if not isinstance(earlier, TableInput):
-            return earlier
+    def reuse_schema(self, previous: InputFeature) -> InputFeature:
+        if not isinstance(previous, TableInput):
+            return previous
         by_name = {column.name: column for column in self.schema}
-        schema = (column.widened(by_name.get(column.name, column)) for column in earlier.schema)
-        return earlier.replace(schema=tuple(schema))
+        schema = (column.merge(by_name.get(column.name, column)) for column in previous.schema)
+        return previous.replace(schema=tuple(schema))
 
-    def warm_start(self, earlier: Input) -> Input:
-        if not earlier.columns:
+    def warm_start(self, previous: InputFeature) -> InputFeature:
+        if not previous.columns:
             return self.replace(fitted=True)  # the weights learnt unscaled values
-        has_all_columns = set(earlier.columns) <= set(self.columns)
-        if isinstance(earlier, TableInput) and has_all_columns and earlier.plain == self.plain:
-            return self.reuse_schema(earlier).replace(spec=self.spec)
+        has_all_columns = set(previous.columns) <= set(self.columns)
+        if isinstance(previous, TableInput) and has_all_columns and previous.plain == self.plain:
+            return self.reuse_schema(previous).replace(spec=self.spec)
 
-        if set(earlier.columns) == set(self.columns):
+        if set(previous.columns) == set(self.columns):
             notices.warn("the starting weights read these columns in another way, since gaps or their kinds differ")
         else:
-            before = listing(earlier.columns)
-            notices.warn(f"the starting weights took the columns {before}, and now take {listing(self.columns)}")
-        has_one_value_per_column = len(earlier.columns) == len(self.columns) == self.spec.size
-        if not (earlier.scaling and has_one_value_per_column):
+            before = format_list(previous.columns)
+            notices.warn(f"the starting weights took the columns {before}, and now take {format_list(self.columns)}")
+        has_one_value_per_column = len(previous.columns) == len(self.columns) == self.spec.size
+        if not (previous.scaling and has_one_value_per_column):
             return self
 
         # Shared columns keep their scaling. New ones get NaN, which `fit` replaces.
-        scales = dict(zip(earlier.columns, np.transpose(earlier.scaling.arrays), strict=True))
+        scales = dict(zip(previous.columns, np.transpose(previous.scaling.arrays), strict=True))
         mean, std = np.transpose([scales.get(name, (np.nan, np.nan)) for name in self.columns])
         return self.replace(scaling=Scaling.from_arrays(mean, std))
 
@@ -226,8 +226,8 @@ def _robust_scale(values: Array) -> tuple[float, float]:
     return median, 1.0
 
 
-def read_in_order(table: Table, spec: Spec, findings: Findings) -> Rows:
+def read_in_order(table: DataTable, spec: Spec, diagnostics: Diagnostics) -> Rows:
     """Read every column as a number, by position, for a network that stores no column names."""
-    table = settle_decimals(table, table.names)
+    table = infer_decimals(table, table.names)
     schema = tuple(Number(name=name, decimal=table.decimals.get(name)) for name in table.names)
-    return TableInput(spec=spec, schema=schema, plain=True, fitted=True).read_table(table, findings)
+    return TableInput(spec=spec, schema=schema, plain=True, fitted=True).read_table(table, diagnostics)

@@ -10,15 +10,15 @@ import numpy as np
 from netapix import limits
 from netapix.backends.types import Array
 from netapix.features.decimals import MARK_NAMES, NumberFormat
-from netapix.features.findings import Findings, TableFindings
+from netapix.features.diagnostics import Diagnostics, TableDiagnostics
 from netapix.features.table.column import Bounds, Column, ColumnOptions, RangedColumn
 from netapix.formats.tables import OTHER_MARK
 
 if TYPE_CHECKING:
-    from netapix.formats.tables.table import Table
+    from netapix.formats.tables.table import DataTable
 
 
-def read_numbers(table: Table, name: str, training_format: NumberFormat, findings: Findings) -> Array:
+def read_numbers(table: DataTable, name: str, training_format: NumberFormat, diagnostics: Diagnostics) -> Array:
     """Read a column by its decimal mark. A cell that parses only with the other mark is read so, with a warning."""
     cells = table[name]
     mark = table.decimals.get(name, training_format.decimal) or "."
@@ -31,27 +31,29 @@ def read_numbers(table: Table, name: str, training_format: NumberFormat, finding
         other_values = cells.to_numbers(other_mark).values
         needs_other_mark = invalid & ~np.isnan(other_values)
         if is_switched:
-            findings.warn(name, ~np.isnan(values) & (values != other_values), _other_mark_warning(mark))
+            diagnostics.warn(name, ~np.isnan(values) & (values != other_values), _other_mark_warning(mark))
         elif has_unexpected_mark or needs_other_mark.any():
             is_ambiguous = abs(values - other_values) > 0  # False where either is NaN
-            _report_ambiguous(table, name, training_format, is_ambiguous, findings)
-        findings.warn(name, needs_other_mark, _other_mark_warning(other_mark))
-        findings.reject(name, invalid & ~needs_other_mark, "is not a number")
+            _report_ambiguous(table, name, training_format, is_ambiguous, diagnostics)
+        diagnostics.warn(name, needs_other_mark, _other_mark_warning(other_mark))
+        diagnostics.reject(name, invalid & ~needs_other_mark, "is not a number")
         values = np.where(needs_other_mark, other_values, values)
-    findings.reject(name, abs(values) > limits.LARGEST_FLOAT, "is not a finite number")
+    diagnostics.reject(name, abs(values) > limits.LARGEST_FLOAT, "is not a finite number")
     return values
 
 
-def _report_ambiguous(table: Table, name: str, training_format: NumberFormat, rows: Array, findings: Findings) -> None:
+def _report_ambiguous(
+    table: DataTable, name: str, training_format: NumberFormat, rows: Array, diagnostics: Diagnostics
+) -> None:
     """Warn of cells like `1,234`, or reject them in a text file whose decimal mark is unknown."""
     cells = table[name]
     mark = table.decimals.get(name, training_format.decimal)
     if mark is None and table.separator and not training_format.grouped and cells.has_mark(","):
         has_comma = cells.matches(lambda texts: texts.str.contains(","))
         problem = "has a comma that may mark decimals or thousands; set decimal=point or decimal=comma"
-        findings.reject(name, rows & has_comma, problem)
+        diagnostics.reject(name, rows & has_comma, problem)
     else:
-        findings.warn(name, rows, _ambiguous_mark_warning(mark or "."))
+        diagnostics.warn(name, rows, _ambiguous_mark_warning(mark or "."))
 
 
 def _ambiguous_mark_warning(mark: str) -> str:
@@ -62,15 +64,15 @@ def _other_mark_warning(mark: str) -> str:
     return f"a number that is read with a decimal {MARK_NAMES[mark]}, unlike those of training"
 
 
-def read_booleans(table: Table, name: str, findings: Findings) -> Array:
+def read_booleans(table: DataTable, name: str, diagnostics: Diagnostics) -> Array:
     """Read words such as yes and no as 1 and 0. A number stands for itself."""
     cells = table[name]
     values, invalid = cells.to_numbers("," if cells.proven_decimals == {","} else ".")
     if invalid.any():
         words = cells.to_booleans()
         values = np.where(invalid, words.values, values)
-        findings.reject(name, invalid & words.invalid, "is not true or false, or yes or no")
-    findings.reject(name, abs(values) > limits.LARGEST_FLOAT, "is not a finite number")
+        diagnostics.reject(name, invalid & words.invalid, "is not true or false, or yes or no")
+    diagnostics.reject(name, abs(values) > limits.LARGEST_FLOAT, "is not a finite number")
     return values
 
 
@@ -93,20 +95,20 @@ class Number(RangedColumn):
             raise ValueError("its 'decimal' is malformed")
 
     @classmethod
-    def fit(cls, table: Table, name: str, options: ColumnOptions) -> Self:
-        number_format = NumberFormat.of(table, [name])
-        findings = TableFindings(table)
-        values = read_numbers(table, name, number_format, findings)
-        statistics = cls.measure(np.where(findings.failed, np.nan, values))
+    def fit(cls, table: DataTable, name: str, options: ColumnOptions) -> Self:
+        number_format = NumberFormat.from_table(table, [name])
+        diagnostics = TableDiagnostics(table)
+        values = read_numbers(table, name, number_format, diagnostics)
+        statistics = cls.fit_statistics(np.where(diagnostics.failed, np.nan, values))
         return cls(name=name, decimal=number_format.decimal, grouped=number_format.grouped, **statistics)
 
-    def transform(self, table: Table, findings: Findings) -> Array:
-        values = read_numbers(table, self.name, self.number_formats[self.name], findings)
-        self.warn_of_outliers(values, findings)
-        self._warn_of_thousands(table, values, findings)
+    def transform(self, table: DataTable, diagnostics: Diagnostics) -> Array:
+        values = read_numbers(table, self.name, self.number_formats[self.name], diagnostics)
+        self.warn_of_outliers(values, diagnostics)
+        self._warn_of_thousands(table, values, diagnostics)
         return values[:, None]
 
-    def _warn_of_thousands(self, table: Table, values: Array, findings: Findings) -> None:
+    def _warn_of_thousands(self, table: DataTable, values: Array, diagnostics: Diagnostics) -> None:
         """Warn of a cell like `2.500` that lies within the training range only if it means 2500."""
         if not self.bounds:
             return
@@ -116,7 +118,7 @@ class Number(RangedColumn):
         if would_fit.any():
             mark = table.decimals.get(self.name, self.decimal) or "."
             other_values = table[self.name].to_numbers(OTHER_MARK[mark]).values
-            findings.warn(self.name, would_fit & (abs(other_values - values) > 0), _ambiguous_mark_warning(mark))
+            diagnostics.warn(self.name, would_fit & (abs(other_values - values) > 0), _ambiguous_mark_warning(mark))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,12 +131,12 @@ class Boolean(Column):
         return 0, 1
 
     @classmethod
-    def fit(cls, table: Table, name: str, options: ColumnOptions) -> Self:
-        values = read_booleans(table, name, TableFindings(table))
+    def fit(cls, table: DataTable, name: str, options: ColumnOptions) -> Self:
+        values = read_booleans(table, name, TableDiagnostics(table))
         return cls(name=name, missing_share=float(np.isnan(values).mean()))
 
-    def transform(self, table: Table, findings: Findings) -> Array:
-        values = read_booleans(table, self.name, findings)
+    def transform(self, table: DataTable, diagnostics: Diagnostics) -> Array:
+        values = read_booleans(table, self.name, diagnostics)
         is_other_number = ~np.isnan(values) & (values != 0) & (values != 1)
-        findings.warn(self.name, is_other_number, "a number where training had yes or no")
+        diagnostics.warn(self.name, is_other_number, "a number where training had yes or no")
         return values[:, None]

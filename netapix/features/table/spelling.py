@@ -71,7 +71,7 @@ def _duration_to_seconds(label: str) -> str | None:
     return f"{((days * 24 + hours) * 60 + minutes) * 60 + seconds:.12g}"
 
 
-class Matcher:
+class LabelMatcher:
     """Looks cells up among the labels of training. A cell's match depends on that cell alone."""
 
     def __init__(self, labels: Sequence[str], is_legacy: bool = False) -> None:

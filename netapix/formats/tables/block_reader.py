@@ -1,4 +1,4 @@
-"""Parses the blocks of a delimited text into a `Table`, storing each column in the least memory that it allows."""
+"""Parses the blocks of a delimited text into a `DataTable`, storing each column in the least memory that it allows."""
 
 import functools
 from collections.abc import Collection
@@ -17,7 +17,7 @@ from netapix.formats.tables.cells import BoolArray, Cells, Factorized, factorize
 from netapix.formats.tables.csv_cells import PlainNumberCells, RepeatedCells
 from netapix.formats.tables.layout import Layout
 from netapix.formats.tables.parsing import is_number
-from netapix.formats.tables.table import Table, columns_to_dict
+from netapix.formats.tables.table import DataTable, columns_to_dict
 
 # Such as 1,234 or 1.234, whose mark may be a decimal one or a thousands separator.
 _MAYBE_THOUSANDS = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}(?:[eE][-+]?[0-9]+)?$"
@@ -77,7 +77,7 @@ class BlockReader:
         self._repeated: dict[int, list[Factorized]] = {}
         self._numbers = {index: _NumberCollector() for index in range(layout.width)}
 
-    def read(self, blocks: list[CsvBlock], separator: str) -> Table:
+    def read(self, blocks: list[CsvBlock], separator: str) -> DataTable:
         """The table in these blocks. The list is emptied on the way, to free their memory."""
         width = self._layout.width
         is_small = len(blocks) <= MAX_BLOCKS_IN_MEMORY
@@ -108,7 +108,7 @@ class BlockReader:
         names = self._layout.names(is_filled.tolist())
         indices = {name: index for index, name in names.items()}
         columns = [(name, self._build_column(index)) for index, name in names.items()]
-        return Table(
+        return DataTable(
             source=self._path,
             cells=columns_to_dict(self._path, columns),
             lines=lines,

@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from netapix.formats.atomic import blamed_on, scratch_file
+from netapix.formats.atomic import reporting_errors_as, scratch_file
 from netapix.machine import cache_folder
 
 BLOCK_SIZE = 2**20  # characters; parsing takes some twenty times as much memory
@@ -106,7 +106,7 @@ class BlockStore:
         if self._file is None:
             self._file = scratch_file()
             weakref.finalize(self, self._file.close)
-        with blamed_on(cache_folder() or Path(tempfile.gettempdir())):
+        with reporting_errors_as(cache_folder() or Path(tempfile.gettempdir())):
             self._file.write(block.content)
             self._file.flush()
         self._entries.append((CsvBlock(b"", block.separator, block.first_line), len(block.content)))

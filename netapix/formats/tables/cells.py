@@ -46,7 +46,7 @@ class Factorized(NamedTuple):
 
 
 def factorize(text: pl.Series) -> Factorized:
-    if len(text) <= 1:  # as in most requests, where a query would cost more than the answer
+    if len(text) <= 1:  # as in most requests, where a Polars query would cost more than the prediction
         return Factorized(text, np.zeros(len(text), np.uint8))
     texts = text.unique(maintain_order=True)
     indices = text.replace_strict(texts, np.arange(len(texts)), return_dtype=pl.Int64)

@@ -16,12 +16,12 @@ from netapix.formats.tables.block_reader import BlockReader
 from netapix.formats.tables.blocks import CsvBlock, next_line_start, split_blocks
 from netapix.formats.tables.forking import require_threads
 from netapix.formats.tables.layout import Layout, guess_layout, guess_separator, head_rows
-from netapix.formats.tables.table import ParseWarnings, Table
+from netapix.formats.tables.table import DataTable, ParseWarnings
 
 _LINE_WITH_RETURN = r"(?m)^[^\r\n]*\r[^\n]*"
 
 
-def from_text(path: Path, text: str, hints: LayoutHints) -> Table:
+def from_text(path: Path, text: str, hints: LayoutHints) -> DataTable:
     """The table in a file's decoded text."""
     require_threads()
     text = _normalize_line_endings(text)

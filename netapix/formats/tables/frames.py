@@ -1,4 +1,4 @@
-"""Builds a `Table` from a Polars or pandas frame, a dict of columns, or a list of dicts."""
+"""Builds a `DataTable` from a Polars or pandas frame, a dict of columns, or a list of dicts."""
 
 import itertools
 import re
@@ -14,12 +14,12 @@ from netapix.errors import DataError
 from netapix.formats.tables.cells import BoolArray
 from netapix.formats.tables.conversion import to_cells
 from netapix.formats.tables.forking import require_threads
-from netapix.formats.tables.table import Table, columns_to_dict, name_key
+from netapix.formats.tables.table import DataTable, columns_to_dict, name_key
 
 
-def from_frame(frame: Any, source: str | Path = "the frame") -> Table:
-    """The data as a `Table`, which `source` names in messages. A dict with a scalar value is a single row."""
-    if isinstance(frame, Table):
+def from_frame(frame: Any, source: str | Path = "the frame") -> DataTable:
+    """The data as a `DataTable`, which `source` names in messages. A dict with a scalar value is a single row."""
+    if isinstance(frame, DataTable):
         return frame
     require_threads()
     labelled_columns = _columns_of(frame, source)
@@ -43,7 +43,7 @@ def from_frame(frame: Any, source: str | Path = "the frame") -> Table:
     row_count = lengths.pop()
     cells = columns_to_dict(source, columns)
     absent = _absent_keys(frame, cells) if isinstance(frame, Sequence) else {}
-    return Table(source, cells, np.arange(row_count), absent=absent)
+    return DataTable(source, cells, np.arange(row_count), absent=absent)
 
 
 def _columns_of(frame: Any, source: str | Path) -> list[tuple[Any, Any]]:

@@ -14,11 +14,11 @@ from netapix.formats.tables import JSON_LINES_SUFFIXES, PARQUET_SUFFIXES, Layout
 from netapix.formats.tables.delimited import from_text
 from netapix.formats.tables.forking import require_threads
 from netapix.formats.tables.frames import from_frame
-from netapix.formats.tables.table import Table
-from netapix.formats.text import decoded, lines
+from netapix.formats.tables.table import DataTable
+from netapix.formats.text import decode, split_lines
 
 
-def read_table(path: Path, hints: LayoutHints | None = None) -> Table:
+def read_table(path: Path, hints: LayoutHints | None = None) -> DataTable:
     """The table in a file, whose suffix tells its format."""
     hints = hints or LayoutHints()
     if path.stat().st_size == 0 and path.is_file():
@@ -37,14 +37,14 @@ def read_table(path: Path, hints: LayoutHints | None = None) -> Table:
 def _read_text(path: Path) -> str:
     """The decoded text of a file that may be gzipped."""
     if path.suffix.lower() != ".gz":
-        return decoded(path.read_bytes(), path)
+        return decode(path.read_bytes(), path)
     try:
-        return decoded(gzip.decompress(path.read_bytes()), path)
+        return decode(gzip.decompress(path.read_bytes()), path)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise DataError(f"{path}: this is no gzip file that can be read ({error})") from None
 
 
-def _from_parquet(path: Path) -> Table:
+def _from_parquet(path: Path) -> DataTable:
     require_threads()
     try:
         frame = pl.read_parquet(path, glob=False)
@@ -53,13 +53,13 @@ def _from_parquet(path: Path) -> Table:
     return dataclasses.replace(from_frame(frame, path), folder=path.parent)
 
 
-def _from_json_lines(path: Path, text: str) -> Table:
+def _from_json_lines(path: Path, text: str) -> DataTable:
     """The table in a JSON Lines text.
 
     Polars' own reader gives a column one type, which would turn a number into text because of another row.
     """
     rows_by_line = {}
-    for line, content in enumerate(lines(text), 1):
+    for line, content in enumerate(split_lines(text), 1):
         if not content.strip():
             continue
         try:

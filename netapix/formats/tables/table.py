@@ -26,7 +26,7 @@ def name_key(name: str) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class DataTable:
     """Named columns of equal length, with what is needed to point to a cell in a message."""
 
     source: str | Path  # its file, or a name for it in messages

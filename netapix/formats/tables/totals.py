@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netapix import notices
-from netapix.errors import counted, listing
+from netapix.errors import format_list, pluralize
 from netapix.formats.tables.cells import BoolArray, Floats
-from netapix.formats.tables.table import Table
+from netapix.formats.tables.table import DataTable
 
 _TOTAL_WORD = "(sub-?)?(totals?|totale|totaal|sum|summe|suma|gesamt|итого|всего|合计|合計|総計)"
 _TOTAL_LABEL = rf"(?i)^(grand )?{_TOTAL_WORD}\s*:?$"
@@ -23,18 +23,18 @@ MAX_LABEL_LENGTH = 40
 SUM_TOLERANCE = 1e-3  # relative
 
 
-def drop_totals(table: Table, among: BoolArray | None = None) -> Table:
+def drop_totals(table: DataTable, among: BoolArray | None = None) -> DataTable:
     """The table without its rows of totals. With the mask `among`, only those within it are dropped."""
     is_total = find_totals(table)
     if among is not None:
         is_total &= among
     if is_total.any():
         lines = table.lines[is_total].tolist()
-        notices.note(f"{table.source}: left out {counted(len(lines), 'row')} of totals, on line {listing(lines)}")
+        notices.note(f"{table.source}: left out {pluralize(len(lines), 'row')} of totals, on line {format_list(lines)}")
     return table.filter(~is_total)
 
 
-def find_totals(table: Table) -> BoolArray:
+def find_totals(table: DataTable) -> BoolArray:
     """A mask of the rows that add up those above, or that come last with only numbers and a word like Total."""
     is_total = np.zeros(len(table), bool)
     if not table.is_sheet or len(table) < MIN_ROWS:
@@ -72,7 +72,7 @@ def is_summary_label(cell: object) -> bool:
     return isinstance(cell, str) and any(re.match(pattern, cell.strip()) for pattern in (_TOTAL_LABEL, _MEAN_LABEL))
 
 
-def _rows_matching(table: Table, pattern: str) -> BoolArray:
+def _rows_matching(table: DataTable, pattern: str) -> BoolArray:
     """A mask of the rows in which a short text cell matches the pattern."""
     matches = np.zeros(len(table), bool)
     for cells in table.cells.values():
@@ -83,7 +83,7 @@ def _rows_matching(table: Table, pattern: str) -> BoolArray:
     return matches
 
 
-def _labelled_footer_rows(table: Table, pattern: str) -> list[int]:
+def _labelled_footer_rows(table: DataTable, pattern: str) -> list[int]:
     """The footer rows whose only word matches the pattern. One that occurs earlier is a category."""
     rows = np.flatnonzero(_rows_matching(table, pattern)).tolist()
     if not rows or rows[0] < len(table) - FOOTER_ROWS:

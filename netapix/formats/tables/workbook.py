@@ -10,14 +10,14 @@ from xml.etree import ElementTree
 import numpy as np
 
 from netapix import notices
-from netapix.errors import DataError, listing, missing_extra, suggestion
+from netapix.errors import DataError, format_list, missing_extra, suggestion
 from netapix.formats.tables import LayoutHints
 from netapix.formats.tables.cells import Cells
 from netapix.formats.tables.conversion import to_cells
 from netapix.formats.tables.forking import require_threads
 from netapix.formats.tables.layout import HEAD_ROWS, guess_layout, max_name_matches
 from netapix.formats.tables.quoting import TextRow
-from netapix.formats.tables.table import Table, columns_to_dict
+from netapix.formats.tables.table import DataTable, columns_to_dict
 from netapix.formats.tables.totals import is_summary_label
 from netapix.formats.tables.typed_cells import UnreadableCells
 
@@ -33,7 +33,7 @@ _UNCALCULATED_FORMULA = re.compile(
 )
 
 
-def from_workbook(path: Path, hints: LayoutHints) -> Table:
+def from_workbook(path: Path, hints: LayoutHints) -> DataTable:
     require_threads()
     try:
         with path.open("rb") as file:
@@ -61,7 +61,7 @@ def from_workbook(path: Path, hints: LayoutHints) -> Table:
             cells.append((name, to_cells([_cell_value(cell) for cell in columns[index]], title)))
 
     blank_lines = tuple(sorted(set(range(first_line, lines[-1])) - set(lines)))
-    return Table(
+    return DataTable(
         path, columns_to_dict(path, cells), np.array(lines), path.parent, is_sheet=True, blank_lines=blank_lines
     )
 
@@ -147,7 +147,9 @@ def _choose_sheet(path: Path, workbook: Any, hints: LayoutHints) -> Any:
     chosen = max(sheets, key=rank)
     skipped = [sheet.name for sheet in sheets if sheet is not chosen]
     if skipped:
-        notices.note(f"{path}: reading the sheet '{chosen.name}', and not {listing(skipped)}; --sheet names another.")
+        notices.note(
+            f"{path}: reading the sheet '{chosen.name}', and not {format_list(skipped)}; --sheet names another."
+        )
     return chosen
 
 

@@ -10,7 +10,7 @@ from netapix.autograd.tensor import Tensor
 from netapix.autograd.windows import Padding, sequence_padding, window_geometry
 from netapix.backends.types import Window
 from netapix.errors import ConfigError, ShapeError
-from netapix.nn.keys import Choice, Flag, PaddingSides, Real, Whole, key
+from netapix.nn.keys import Choice, Flag, Integer, PaddingSides, Real, key
 from netapix.nn.layer import Context, Layer, activation_key, layer, mask_after_window, require_image
 from netapix.nn.weights import Fans, Parameter, Weight
 from netapix.spec import Spec
@@ -48,7 +48,7 @@ class Connected(_Linear):
     section: ClassVar[str] = "connected"
 
     output: int | None = key(
-        Whole(), "Outputs. By default the next section's `input`; for the last layer, the size of the targets.", None
+        Integer(), "Outputs. By default the next section's `input`; for the last layer, the size of the targets.", None
     )
     activation: str = activation_key()
     _: KW_ONLY
@@ -104,17 +104,17 @@ class Convolutional(_Linear):
     section: ClassVar[str] = "convolutional"
     reads: ClassVar[str] = "window"
 
-    channels: int = key(Whole(), "Filters, which are the output's channels.")
-    size: int | None = key(Whole(), "The side of a square filter; 3 if `width` and `height` are left out too.", None)
+    channels: int = key(Integer(), "Filters, which are the output's channels.")
+    size: int | None = key(Integer(), "The side of a square filter; 3 if `width` and `height` are left out too.", None)
     activation: str = activation_key()
     _: KW_ONLY
-    width: int | None = key(Whole(), "The filter's width.", None)
-    height: int | None = key(Whole(), "The filter's height.", None)
-    stride: int = key(Whole(most=limits.PADDING), "The step between filter positions.", 1)
+    width: int | None = key(Integer(), "The filter's width.", None)
+    height: int | None = key(Integer(), "The filter's height.", None)
+    stride: int = key(Integer(maximum=limits.PADDING), "The step between filter positions.", 1)
     padding: Padding = key(PaddingSides(), "Zeros around the image. `same` keeps the size at stride 1.", 0)
-    dilation: int = key(Whole(most=limits.PADDING), "The step between the filter's taps.", 1)
+    dilation: int = key(Integer(maximum=limits.PADDING), "The step between the filter's taps.", 1)
     groups: int = key(
-        Whole(), "Split the channels and the filters into groups that pair up. One for each channel is depthwise.", 1
+        Integer(), "Split the channels and the filters into groups that pair up. One for each channel is depthwise.", 1
     )
 
     def __post_init__(self) -> None:
@@ -156,7 +156,7 @@ class Convolutional(_Linear):
 
     def output_mask(self, mask: Tensor | None, x: Tensor, output: Spec) -> Tensor | None:
         padding = sequence_padding(self.padding, self.window.width, self.dilation)
-        return mask_after_window(mask, output, self.window.spanned().width, self.stride, padding)
+        return mask_after_window(mask, output, self.window.undilated().width, self.stride, padding)
 
     def weights(self, x: Spec) -> dict[str, Weight]:
         kernel_shape = self._kernel_shape(x)

@@ -12,7 +12,7 @@ from netapix.spec import Spec
 
 class _Penalty(Layer):
     keeps_size: ClassVar[bool] = True
-    passes_on: ClassVar[bool] = True
+    is_passthrough: ClassVar[bool] = True
     penalises: ClassVar[bool] = True
 
 

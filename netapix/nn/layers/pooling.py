@@ -8,7 +8,7 @@ from netapix.autograd import pooling
 from netapix.autograd.sequences import MASK_PENALTY
 from netapix.autograd.tensor import Tensor
 from netapix.autograd.windows import Padding, sequence_padding
-from netapix.nn.keys import Choice, Flag, PaddingSides, Whole, key
+from netapix.nn.keys import Choice, Flag, Integer, PaddingSides, key
 from netapix.nn.layer import Context, Layer, activation_key, layer, mask_after_window, require_image
 from netapix.spec import Spec
 
@@ -18,9 +18,9 @@ _MIN_UNPADDED_FRACTION = 1e-6  # a window that lies wholly on the padding must n
 @layer
 class _Pool(Layer):
     size: pooling.PoolSize = key(
-        Whole(word="global"), "The window's side. `global` is the whole image, or all of a sequence.", 2
+        Integer(word="global"), "The window's side. `global` is the whole image, or all of a sequence.", 2
     )
-    stride: int | None = key(Whole(), "The step between windows. By default, `size`.", None)
+    stride: int | None = key(Integer(), "The step between windows. By default, `size`.", None)
     activation: str = activation_key()
     _: KW_ONLY
     padding: Padding = key(PaddingSides(), "Around the image. It must be less than `size`.", 0)
@@ -94,7 +94,7 @@ class Upsample(Layer):
 
     section: ClassVar[str] = "upsample"
 
-    size: int = key(Whole(), "How many times.", 2)
+    size: int = key(Integer(), "How many times.", 2)
     activation: str = activation_key()
     _: KW_ONLY
     mode: str = key(

@@ -8,7 +8,7 @@ from netapix.autograd.joins import concatenate
 from netapix.autograd.recurrent import recurrence
 from netapix.autograd.tensor import Tensor
 from netapix.backends.functions import CELLS
-from netapix.nn.keys import Choice, Flag, Whole, key
+from netapix.nn.keys import Choice, Flag, Integer, key
 from netapix.nn.layer import Context, Layer, activation_key, layer, require_sequence
 from netapix.nn.weights import Weight
 from netapix.spec import Spec
@@ -21,10 +21,10 @@ _FORGET_GATE = 1  # an LSTM's f, and a GRU's z: the gate that keeps the old stat
 class _Recurrent(Layer):
     reads: ClassVar[str] = "window"
 
-    output: int = key(Whole(), "The size of the state, in each direction.")
+    output: int = key(Integer(), "The size of the state, in each direction.")
     activation: str = activation_key()
     _: KW_ONLY
-    layers: int = key(Whole(most=100), "How many lie on top of each other.", 1)
+    layers: int = key(Integer(maximum=100), "How many lie on top of each other.", 1)
     bidirectional: bool = key(Flag(), "A second state runs from the end to the start, and the two are joined.", False)
     steps: str = key(
         Choice("last", "all"), "`last` gives the final state, and `all` the state at every position.", "last"

@@ -5,7 +5,7 @@ from typing import ClassVar
 from netapix.autograd import activations, pooling
 from netapix.autograd.tensor import Tensor
 from netapix.errors import ShapeError
-from netapix.nn.keys import Real, Whole, key
+from netapix.nn.keys import Integer, Real, key
 from netapix.nn.layer import Context, Layer, activation_key, layer
 from netapix.spec import Spec
 
@@ -34,7 +34,7 @@ class Maxout(Layer):
 
     section: ClassVar[str] = "maxout"
 
-    pieces: int = key(Whole(), "Values in a group.", 2)
+    pieces: int = key(Integer(), "Values in a group.", 2)
     activation: str = activation_key()
 
     def output_spec(self, *inputs: Spec) -> Spec:
@@ -55,7 +55,7 @@ class TopK(Layer):
     section: ClassVar[str] = "topk"
     keeps_size: ClassVar[bool] = True
 
-    keep: int = key(Whole(), "How many stay.")
+    keep: int = key(Integer(), "How many stay.")
     activation: str = activation_key()
 
     def output_spec(self, *inputs: Spec) -> Spec:

@@ -8,7 +8,7 @@ from netapix.autograd.products import connected_channels
 from netapix.autograd.sequences import attention, embedding, embedding_bag, padding_mask
 from netapix.autograd.tensor import Tensor
 from netapix.errors import ShapeError
-from netapix.nn.keys import Flag, Real, Whole, key
+from netapix.nn.keys import Flag, Integer, Real, key
 from netapix.nn.layer import Context, Layer, activation_key, layer, require_positions, require_sequence
 from netapix.nn.weights import NormalInit, Parameter, Weight
 from netapix.spec import Spec
@@ -22,9 +22,9 @@ class _EmbeddingTable(Layer):
     reads: ClassVar[str] = "text"
 
     tokens: int | None = key(
-        Whole(most=2**24), "How many different tokens there are. A table's texts supply this.", None
+        Integer(maximum=2**24), "How many different tokens there are. A table's texts supply this.", None
     )
-    channels: int = key(Whole(), "The size of each vector.", 16)
+    channels: int = key(Integer(), "The size of each vector.", 16)
     activation: str = activation_key()
     _: KW_ONLY
     sparse: bool | None = key(
@@ -174,7 +174,7 @@ class Attention(Layer):
     section: ClassVar[str] = "attention"
     keeps_size: ClassVar[bool] = True
 
-    heads: int = key(Whole(), "The heads, which share out the channels.", 1)
+    heads: int = key(Integer(), "The heads, which share out the channels.", 1)
     activation: str = activation_key()
     _: KW_ONLY
     causal: bool = key(Flag(), "No position sees a later one.", False)

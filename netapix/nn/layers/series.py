@@ -7,7 +7,7 @@ from netapix.autograd.joins import concatenate
 from netapix.autograd.normalization import level_and_std
 from netapix.autograd.tensor import Tensor
 from netapix.errors import ShapeError
-from netapix.nn.keys import Choice, Whole, key
+from netapix.nn.keys import Choice, Integer, key
 from netapix.nn.layer import Context, Layer, activation_key, layer, require_sequence
 from netapix.spec import Spec
 
@@ -17,7 +17,7 @@ class _InstanceNorm(Layer):
     keeps_size: ClassVar[bool] = True
     reads: ClassVar[str] = "window"
 
-    channels: int = key(Whole(), "How many of the sequence's first channels. A series has its targets first.", 1)
+    channels: int = key(Integer(), "How many of the sequence's first channels. A series has its targets first.", 1)
     activation: str = activation_key()
     _: KW_ONLY
     level: str = key(Choice("mean", "last"), "`last` suits a series that wanders, as a price does.", "mean")

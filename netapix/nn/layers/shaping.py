@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 
 from netapix.autograd.tensor import Tensor
 from netapix.errors import ShapeError
-from netapix.nn.keys import Choice, Whole, key
+from netapix.nn.keys import Choice, Integer, key
 from netapix.nn.layer import Context, Layer, activation_key, layer
 from netapix.spec import Spec
 
@@ -17,15 +17,15 @@ class Reshape(Layer):
 
     section: ClassVar[str] = "reshape"
     keeps_size: ClassVar[bool] = True
-    passes_on: ClassVar[bool] = True
+    is_passthrough: ClassVar[bool] = True
 
-    height: int | None = key(Whole(), "Rows.", None)
-    width: int | None = key(Whole(), "Columns.", None)
-    channels: int | None = key(Whole(), "Channels.", None)
+    height: int | None = key(Integer(), "Rows.", None)
+    width: int | None = key(Integer(), "Columns.", None)
+    channels: int | None = key(Integer(), "Channels.", None)
     activation: str = activation_key()
 
     _: KW_ONLY
-    length: int | None = key(Whole(), "A sequence's positions.", None)
+    length: int | None = key(Integer(), "A sequence's positions.", None)
 
     @classmethod
     def to(cls, spec: Spec) -> Self:
@@ -69,8 +69,8 @@ class Slice(Layer):
 
     section: ClassVar[str] = "slice"
 
-    start: int = key(Whole(0), "The first one, counting from 0.", 0)
-    size: int | None = key(Whole(), "How many. By default, all the rest.", None)
+    start: int = key(Integer(0), "The first one, counting from 0.", 0)
+    size: int | None = key(Integer(), "How many. By default, all the rest.", None)
     activation: str = activation_key()
     _: KW_ONLY
     along: str = key(
@@ -133,7 +133,7 @@ class Identity(Layer):
 
     section: ClassVar[str] = "identity"
     keeps_size: ClassVar[bool] = True
-    passes_on: ClassVar[bool] = True
+    is_passthrough: ClassVar[bool] = True
 
     activation: str = activation_key()
 

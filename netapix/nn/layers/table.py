@@ -10,7 +10,7 @@ from netapix.autograd.joins import concatenate
 from netapix.autograd.tensor import Tensor
 from netapix.backends.types import Array
 from netapix.errors import ShapeError
-from netapix.nn.keys import IntegerList, Whole, key
+from netapix.nn.keys import Integer, IntegerList, key
 from netapix.nn.layer import Context, Layer, activation_key, layer
 from netapix.nn.weights import Weight
 from netapix.spec import Spec
@@ -31,7 +31,7 @@ class Table(Layer):
     section: ClassVar[str] = "table"
     reads: ClassVar[str] = "table"
 
-    bins: int = key(Whole(0, most=1000), "For each number.", 0)
+    bins: int = key(Integer(0, maximum=1000), "For each number.", 0)
     activation: str = activation_key()
     _: KW_ONLY
     categories: tuple[int, ...] | None = key(
@@ -63,7 +63,7 @@ class Table(Layer):
             weights["slopes"] = Weight((self.bins, numeric_count), trained=False)
         return weights
 
-    def measured(self, rows: Array) -> dict[str, Array]:
+    def fit_statistics(self, rows: Array) -> dict[str, Array]:
         """The layer's statistics on the training rows, by role.
 
         `gaps` says which numeric columns have missing values, `edges` are the bins' lower edges, and `slopes` the

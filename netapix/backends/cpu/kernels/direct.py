@@ -31,7 +31,7 @@ class Direct:
     def __init__(self, plan: Plan, conv: ConvShape) -> None:
         self.plan = plan
         self.conv = conv
-        self.window = conv.window.spanned()
+        self.window = conv.window.undilated()
         self.group_channels = conv.channels // conv.groups
         self.group_filters = conv.filters // conv.groups
         self.packed_stride = padded_stride(conv.filters)

@@ -9,7 +9,7 @@ from typing import Any
 
 from netapix.backends import replay
 from netapix.backends.cpu.runtime.plan import SCRATCH, Plan
-from netapix.backends.cpu.runtime.team import frame, team
+from netapix.backends.cpu.runtime.thread_pool import launch_frame, thread_pool
 from netapix.backends.types import Array, Update
 
 
@@ -34,10 +34,10 @@ class NativeProgram:
 
     def __init__(self, launches: list[PlanLaunch]) -> None:
         self._launches = launches  # keeps their plans and buffers alive
-        self._pool = team()
+        self._pool = thread_pool()
         self._frames = array("q")
         for launch in launches:
-            self._frames.extend(frame(launch.schedule, launch.addresses))
+            self._frames.extend(launch_frame(launch.schedule, launch.addresses))
         self._frames.append(0)
         self._thread_count = max(launch.plan.max_threads for launch in launches)
         self._scratch_size = max(launch.plan.sizes[SCRATCH] for launch in launches)

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from netapix.backends.types import Array
-from netapix.errors import DataError, counted, listing
+from netapix.errors import DataError, format_list, pluralize
 
 if TYPE_CHECKING:
-    from netapix.formats.tables.table import Table
+    from netapix.formats.tables.table import DataTable
 
 MAX_ERRORS_SHOWN = 20  # in one message
 
@@ -21,7 +21,7 @@ class Problem(NamedTuple):
     text: str
 
 
-class Findings:
+class Diagnostics:
     """Collects the warnings and errors of `count` samples. With `skip_bad`, an error skips only its sample."""
 
     def __init__(self, count: int, locate: Callable[[int], str], skip_bad: bool = False, noun: str = "image") -> None:
@@ -106,8 +106,8 @@ class Findings:
                 lines.append(self._summarise(problem, rows))
         skipped_rows = np.flatnonzero(self.failed).tolist()
         if skipped_rows:
-            names = listing([self.locate(row) for row in skipped_rows])
-            lines.append(f"skipped {counted(len(skipped_rows), self.noun)} that cannot be read: {names}")
+            names = format_list([self.locate(row) for row in skipped_rows])
+            lines.append(f"skipped {pluralize(len(skipped_rows), self.noun)} that cannot be read: {names}")
         return lines
 
     def _format_warning(self, problem: Problem, row: int) -> str:
@@ -117,7 +117,7 @@ class Findings:
         return f"{self.locate(row)}: {problem.text}"
 
     def _summarise(self, problem: Problem, rows: Array) -> str:
-        suffix = f" (and {counted(len(rows) - 1, f'more {self.noun}')})" if len(rows) > 1 else ""
+        suffix = f" (and {pluralize(len(rows) - 1, f'more {self.noun}')})" if len(rows) > 1 else ""
         return f"{self.locate(int(rows[0]))}: {problem.text}{suffix}"
 
     def _list_errors(self) -> list[str]:
@@ -126,15 +126,15 @@ class Findings:
         if len(rows) > MAX_ERRORS_SHOWN:
             lines.append(f"and {len(rows) - MAX_ERRORS_SHOWN:,} more")
         if len(rows) < len(self.failed):
-            share = f"{len(rows):,} of {counted(len(self.failed), self.noun)}"
+            share = f"{len(rows):,} of {pluralize(len(self.failed), self.noun)}"
             lines.append(f"{share} cannot be read; remove them, or pass --skip-bad")
         return lines
 
 
-class TableFindings(Findings):
+class TableDiagnostics(Diagnostics):
     """Warnings and errors about a table's rows. Messages give the line and the column, and quote the cell."""
 
-    def __init__(self, table: Table, skip_bad: bool = False) -> None:
+    def __init__(self, table: DataTable, skip_bad: bool = False) -> None:
         super().__init__(len(table), lambda row: f"{table.source}:{table.lines[row]}", skip_bad, noun="row")
         self._table = table
 
@@ -161,7 +161,7 @@ class TableFindings(Findings):
         table = self._table
         first = int(rows[0])
         verb = "has" if len(rows) == 1 else "have"
-        share = f"{len(rows):,} of {counted(len(table), 'row')} {verb}"
+        share = f"{len(rows):,} of {pluralize(len(table), 'row')} {verb}"
         example = self._quote_cell(problem, first)
         where = f"such as {example} in" if example else "first in"
         return f"{table.source}, column '{problem.column}': {share} {problem.text}, {where} {table.position(first)}"
@@ -171,6 +171,6 @@ class TableFindings(Findings):
         lines = []
         for problem, mask in list(self._errors.items())[:MAX_ERRORS_SHOWN]:
             rows = np.flatnonzero(mask)
-            suffix = f" (and so for {counted(len(rows) - 1, 'more row')})" if len(rows) > 1 else ""
+            suffix = f" (and so for {pluralize(len(rows) - 1, 'more row')})" if len(rows) > 1 else ""
             lines.append(self._format_error(problem, int(rows[0])) + suffix)
         return lines

@@ -32,7 +32,7 @@ _MAILBOX_BYTES = WORD_BYTES * dispatch.MAILBOX_WORDS
 _NativeFunction = ctypes.CFUNCTYPE(None, ctypes.c_void_p)  # ctypes releases the GIL around such a call
 
 
-def frame(schedule: int, addresses: Sequence[int]) -> list[int]:
+def launch_frame(schedule: int, addresses: Sequence[int]) -> list[int]:
     """The words that describe one launch. `addresses` are those of the shared scratch and then of the buffers."""
     bases = [0] * SHARED + list(addresses)  # the slots before the shared scratch take no base from here
     return [dispatch.FRAME_BASES + len(bases), schedule, *bases]
@@ -131,7 +131,7 @@ def _yield_function_address() -> int:
 _cached_pool = functools.cache(ThreadPool)
 
 
-def team() -> ThreadPool:
+def thread_pool() -> ThreadPool:
     """The process's one thread pool."""
     with compile_lock:
         return _cached_pool()

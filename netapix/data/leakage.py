@@ -9,8 +9,8 @@ import numpy as np
 from netapix.backends.types import Array
 from netapix.data.crops import Crops
 from netapix.data.samples import Samples
-from netapix.formats.atomic import write_whole
-from netapix.streams import blocks
+from netapix.formats.atomic import atomic_write
+from netapix.streams import block_slices
 
 FILE = "params/inputs.crc"
 
@@ -26,12 +26,12 @@ def digests(samples: Samples) -> Array:
     first_input = samples.first_input
     if isinstance(first_input, Crops):
         return np.fromiter(map(digest, first_input.images), "<u8")
-    row_blocks = map(samples.packed, blocks(len(samples), samples.width))
+    row_blocks = map(samples.packed, block_slices(len(samples), samples.width))
     return np.fromiter(map(digest, itertools.chain.from_iterable(row_blocks)), "<u8")
 
 
 def write(run_folder: Path, samples: Samples) -> None:
-    write_whole(run_folder / FILE, np.unique(digests(samples)).tobytes())
+    atomic_write(run_folder / FILE, np.unique(digests(samples)).tobytes())
 
 
 def read(run_folder: Path) -> Array | None:

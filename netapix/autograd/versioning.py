@@ -10,7 +10,7 @@ version = 0  # rises with every write that we know of
 _exposed: "weakref.WeakValueDictionary[int, Array]" = weakref.WeakValueDictionary()  # by id
 
 
-def note() -> None:
+def bump_version() -> None:
     """Record that some tensor was written in place."""
     global version
     version += 1
@@ -21,7 +21,7 @@ def mark_exposed(buffer: Array) -> None:
     if isinstance(buffer, np.ndarray) and not is_exposed(buffer):
         base = _base_array(buffer)
         _exposed[id(base)] = base
-        note()
+        bump_version()
 
 
 def is_exposed(buffer: Array) -> bool:
