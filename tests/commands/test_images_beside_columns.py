@@ -139,10 +139,10 @@ def test_a_row_s_upload_has_the_limit_on_pixels(netapix, monkeypatch):
     photo = base64.b64encode(Path("pictures/0-0.png").read_bytes()).decode()
     body = json.dumps({"rows": [{"photo": photo, "area": 50, "town": "north", "remark": "just done up"}]}).encode()
     service = Service(nx.load("weights/best.npw"), "best.npw")
-    assert len(service.answer(body, "application/json")) == 1
+    assert len(service.predict(body, "application/json")) == 1
     monkeypatch.setattr("netapix.limits.UPLOAD_PIXELS", 100)
     with pytest.raises(nx.DataError, match="more than 100 pixels"):
-        service.answer(body, "application/json")
+        service.predict(body, "application/json")
 
 
 def test_columns_beside_images_are_used_or_refused(refusal):

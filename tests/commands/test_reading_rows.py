@@ -83,7 +83,7 @@ def test_a_warning_reaches_the_caller_by_every_route(netapix, row, warning):
     (clean, doubtful), printed = run(netapix, write("new.csv", text))
     assert "warnings" not in clean and doubtful["warnings"][0].startswith(warning)
     assert "1 of 2 rows has" in printed
-    assert Service(model, "model").answer(text.encode(), "text/csv")[1]["warnings"] == doubtful["warnings"]
+    assert Service(model, "model").predict(text.encode(), "text/csv")[1]["warnings"] == doubtful["warnings"]
     with pytest.warns(nx.DataWarning, match="1 of 2 rows has") as caught:
         model.predict("new.csv")
     assert caught[0].filename == __file__

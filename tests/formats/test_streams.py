@@ -7,7 +7,7 @@ from netapix import streams
 
 @pytest.mark.parametrize("quick", [True, False])
 def test_results_keep_their_order_and_little_is_read_ahead(monkeypatch, quick):
-    monkeypatch.setattr(streams, "WORTH_THREADS", 60 if quick else -1)
+    monkeypatch.setattr(streams, "MIN_SECONDS_FOR_THREADS", 60 if quick else -1)
     monkeypatch.setattr(streams, "usable_cores", lambda: 3)
     threads, started = set(), []
 

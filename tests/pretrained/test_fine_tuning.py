@@ -9,7 +9,7 @@ import pytest
 
 import netapix as nx
 from netapix.formats import resume
-from netapix.training import frozen, loop
+from netapix.training import frozen, writer
 from tests.stress.killing import results
 from tests.support.networks import classified, config, errors_in, write
 from tests.support.photos import noise, photos, save
@@ -28,8 +28,8 @@ def tiny(in_own_folder):
 @pytest.fixture
 def computed(monkeypatch):
     """Counts the passes through a frozen start, with an empty cache of features."""
-    passes, compute, kept = [], frozen._computed, {}
-    monkeypatch.setattr(frozen, "_computed", lambda *arguments: passes.append(1) or compute(*arguments))
+    passes, compute, kept = [], frozen._compute_outputs, {}
+    monkeypatch.setattr(frozen, "_compute_outputs", lambda *arguments: passes.append(1) or compute(*arguments))
     store = type(
         "Cache", (), {"read": kept.get, "write": staticmethod(lambda name, rows, _: kept.update({name: bytes(rows)}))}
     )
@@ -51,14 +51,14 @@ def test_the_trained_file_stands_alone(netapix):
     assert "pretrained.stage2.1.conv1" in netapix("inspect", "weights/best.npw").stdout
 
 
-def test_a_frozen_start_is_computed_once_and_changes_no_result(monkeypatch, computed):
+def test_a_frozen_start_is_compute_outputs_once_and_changes_no_result(monkeypatch, computed):
     network = config(f"{START} [pretrained] model=tiny frozen=1 [normalize] [dropout] rate=0.1 {HEAD}")
     nx.train(network, DATA, out="cached")
     nx.train(network, DATA, eta=0.1)
     assert len(computed) == 1
     nx.train(network, (DATA[0] / 2, DATA[1]))
     assert len(computed) == 2
-    monkeypatch.setattr(frozen, "MOST_BYTES", 0)
+    monkeypatch.setattr(frozen, "MAX_RUN_BYTES", 0)
     nx.train(network, DATA, out="plain")
     np.testing.assert_allclose(errors_in("cached/train.log"), errors_in("plain/train.log"), atol=1e-4)
 
@@ -111,7 +111,7 @@ def test_later_layers_take_from_inner_ones(refusal):
 )
 def test_heavy_frozen_weights_are_left_out_of_checkpoints_and_resume_exactly(monkeypatch, settings):
     saved, save_model = [], nx.Model.save
-    monkeypatch.setattr(loop, "HEAVY_BYTES", 0)
+    monkeypatch.setattr(writer, "HEAVY_BYTES", 0)
     monkeypatch.setattr(
         nx.Model, "save", lambda model, path, *rest: saved.append(path.name) or save_model(model, path, *rest)
     )
