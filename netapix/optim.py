@@ -48,20 +48,20 @@ class Optimizer(_OptimizerBase):
     `clip` limits the norm of all gradients together. Then l1·sign(w) + weight_decay·w is added to each.
     """
 
-    def __init__(self, parameters: Iterable[Tensor], lr: float, how: Update, clip: float | None) -> None:
+    def __init__(self, parameters: Iterable[Tensor], lr: float, update: Update, clip: float | None) -> None:
         super().__init__(parameters)
-        _check_hyperparameters(lr, how)
+        _check_hyperparameters(lr, update)
         if len({(parameter.backend.xp, parameter.dtype) for parameter in self.parameters}) > 1:
             raise ConfigError("an optimizer's parameters must have one precision and be on one device")
         self.lr = lr
         self.steps = 0
-        self._update = how
+        self._update = update
         self._max_norm = clip
         self._backend = self.parameters[0].backend
         self._dtype = self.parameters[0].dtype
 
-        self._uses_first_moment = how.momentum != 0
-        self._uses_second_moment = how.beta2 != 0
+        self._uses_first_moment = update.momentum != 0
+        self._uses_second_moment = update.beta2 != 0
         self._moments = [self._new_moments(parameter.shape) for parameter in self.parameters]
         self._row_gradients: dict[int, RowGradient] = {}  # by the table's id
         self._clip_factor = self._zeros(())

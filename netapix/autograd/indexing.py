@@ -59,6 +59,7 @@ def expand_ellipsis(index: Index, ndim: int) -> list[Any]:
 
 
 def parse_basic_index(index: Index, shape: Shape) -> BasicIndex:
+    """Resolve an index of integers, slices, None and an ellipsis into a range for each axis."""
     ranges: list[range] = []
     output_shape: list[int] = []
     for item in expand_ellipsis(index, len(shape)):

@@ -95,6 +95,7 @@ def layer_norm(x: Operand, gain: Operand, bias: Operand, epsilon: float = NORM_E
 
 
 def _fused_layer_norm(kernels: FusedKernels, x: Tensor, gain: Tensor, bias: Tensor, epsilon: float) -> Tensor:
+    """Layer norm as one op, for a backend that has kernels for it."""
     allocator = Allocator(x)
     shape = x.shape
     shape_2d = (-1, gain.size)

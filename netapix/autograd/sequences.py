@@ -80,6 +80,7 @@ def _split_heads(x: Tensor, heads: int) -> Tensor:
 
 
 def _fused_attention(kernels: FusedKernels, q: Tensor, k: Tensor, v: Tensor, heads: int) -> Tensor:
+    """Attention without a mask as one op, for a backend that has kernels for it."""
     allocator = Allocator(q)
     shape = q.shape
     input_buffers = (q.buffer, k.buffer, v.buffer)

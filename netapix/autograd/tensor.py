@@ -358,6 +358,7 @@ class Tensor(TensorBase):
         return self.numpy().argmax(axis)  # type: ignore[return-value]
 
     def _reduce(self, function: str, axis: Axes, keepdims: bool, is_mean: bool = False) -> Tensor:
+        """Reduce with `add`, `maximum` or `minimum`. `is_mean` divides a sum by its number of terms."""
         x = self.as_float()
         with shape_errors("reduce"):
             axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)

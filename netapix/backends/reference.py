@@ -59,9 +59,9 @@ class Backend:
         """A pool for the buffers of recordings."""
         return Pool()
 
-    def require_memory(self, size: float, what: str, remedy: str) -> None:
-        """Raise if `size` bytes do not fit on the device. The message names `what` needs them, and the `remedy`."""
-        limits.require_memory(size, what, remedy)
+    def require_memory(self, size: float, purpose: str, remedy: str) -> None:
+        """Raise if `size` bytes do not fit on the device. The message names `purpose` needs them, and the `remedy`."""
+        limits.require_memory(size, purpose, remedy)
 
     def synchronize(self) -> None:
         """Wait until every kernel has finished."""
@@ -231,6 +231,7 @@ class Backend:
         self, x: Array, w: Array, y: Array, argmax: Array | None, dy: Array, window: Window, activation: str,
         pool: int, dx: Array | None, dw: Array | None, db: Array | None,
     ) -> None:  # fmt: skip
+        """The gradients of `convolve`, from its output `y`. Those that are None are not needed."""
         batch_size, pooled_height, pooled_width, out_channels = y.shape
         out_size = (pooled_height * pool, pooled_width * pool)
         group_channels = w.shape[3]

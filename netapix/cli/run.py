@@ -104,17 +104,17 @@ def run(
     predictor = Predictor(model.network, task, chooser.before_work)
 
     errors: list[str] = []
-    answer_count = 0
+    prediction_count = 0
 
     def predictions_for(query: "Query", directory: AtomicDirectory | None) -> Iterator["Prediction"]:
         """Yield a query's predictions, and print them and write their files on the way."""
-        nonlocal answer_count
+        nonlocal prediction_count
         chooser.expected_samples = max(len(input_files), len(query))
         for prediction in predictor.predict_query(query, None if csv_path else directory):
             if prediction.error:
                 errors.append(prediction.error)
             else:
-                answer_count += 1
+                prediction_count += 1
                 if png and directory:
                     write_png(prediction, task.target, directory, input_paths)
                 if as_json or not csv_path:
@@ -126,7 +126,7 @@ def run(
     def queries() -> Iterator["Query"]:
         """Yield the queries. It raises at their end if all was skipped, so that no output is committed."""
         yield from read_files(input_files, task, skip_bad, sheet)
-        if not answer_count:
+        if not prediction_count:
             raise DataError("\n".join(errors[:20]))
 
     writes_files = png or not csv_path

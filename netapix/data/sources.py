@@ -53,6 +53,7 @@ def _open_table(data: Any, options: ReadOptions) -> Source:
 
 
 def _open_folder(path: Path, options: ReadOptions) -> Source:
+    """The source for a folder: of `.npt` files, of images paired with targets, or of class folders."""
     npt_names = [entry.name for entry in files.visible_entries(path) if files.suffix(entry.name) == ".npt"]
     if npt_names:
         return NptSource(path, sorted(npt_names, key=files.natural_sort_key), options)
@@ -76,6 +77,7 @@ def _open_folder(path: Path, options: ReadOptions) -> Source:
 
 
 def open_source(data: Data, options: ReadOptions) -> Source:
+    """The source of samples for any form of data: a frame, a pair of arrays, a file or a folder."""
     if tables.is_frame(data):
         return _open_table(data, options)
     if isinstance(data, tuple | list):

@@ -16,7 +16,6 @@ import numpy as np
 from netapix.features.diagnostics import Diagnostics
 from netapix.features.image_loading import UNNAMED, ImageLike, Upload, is_pillow_image
 from netapix.formats import files
-from netapix.formats.image_files import image_suffixes
 
 if TYPE_CHECKING:
     from netapix.formats.tables.table import DataTable
@@ -38,8 +37,9 @@ def guess_image_column(table: DataTable, among: Collection[str], skip_empty: boo
 
 def _are_mostly_images(suffixes: list[str]) -> bool:
     half = len(suffixes) / 2
-    if sum(suffix[1:].isalpha() for suffix in suffixes) <= half:  # which spares most tables the import of Pillow
+    if sum(suffix[1:].isalpha() for suffix in suffixes) <= half:  # a cheap test first, which spares importing Pillow
         return False
+    from netapix.formats.image_files import image_suffixes
 
     return sum(suffix in image_suffixes() for suffix in suffixes) > half
 

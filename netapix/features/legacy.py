@@ -50,6 +50,7 @@ def read_task(metadata: dict[str, Any]) -> Task:
 
 
 def _from_description(description: Any) -> Task:
+    """The task in a flat description. Raises ValueError if it is malformed."""
     if not isinstance(description, dict):
         raise ValueError("it is not a JSON object")
     fields = {}
@@ -135,6 +136,7 @@ def _with_assumed_bounds(schema: list[Column], scaling: Scaling, spreads: float)
 
 
 def _read_target(fields: dict[str, Any]) -> Target:
+    """The target, whose kind follows from which fields there are."""
     common = {
         "spec": fields.get("target_shape", UNKNOWN_SPEC),
         "scaling": _read_scaling(fields.get("target_scaling")),

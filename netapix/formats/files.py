@@ -57,14 +57,14 @@ def is_run_folder(folder: Path) -> bool:
     return (folder / "params" / "config.npx").exists() or (folder / "resume.state").exists()
 
 
-def list_names(folder: Path, suffixes: Collection[str], avoid: Path | None = None) -> list[str]:
+def list_names(folder: Path, suffixes: Collection[str], exclude: Path | None = None) -> list[str]:
     """The relative names of the files with these suffixes, at any depth and in natural order.
 
-    The folders of training runs are skipped, and so is the one that the last argument names.
+    The folders of training runs are skipped, and so is the folder `exclude`.
     """
     excluded = {folder.resolve()}
-    if avoid:
-        excluded.add(avoid.resolve())
+    if exclude:
+        excluded.add(exclude.resolve())
 
     names = []
     stack = [("", excluded)]  # each subfolder's prefix, and the real paths that must not be entered from it
@@ -81,14 +81,14 @@ def list_names(folder: Path, suffixes: Collection[str], avoid: Path | None = Non
     return names
 
 
-def find(path: Path, suffixes: Collection[str], what: str, avoid: Path | None = None) -> Listing:
-    """The file at `path`, whatever its suffix; or, for a folder, its files with these suffixes."""
+def find(path: Path, suffixes: Collection[str], noun: str, exclude: Path | None = None) -> Listing:
+    """The file at `path`, whatever its suffix; or a folder's files with these suffixes, which errors call `noun`."""
     if not path.is_dir():
         path.stat()  # raises if there is no such file
         return Listing(path.parent, [path.name])
-    names = list_names(path, suffixes, avoid)
+    names = list_names(path, suffixes, exclude)
     if not names:
-        raise DataError(f"{path}: this folder holds no {what}")
+        raise DataError(f"{path}: this folder holds no {noun}")
     return Listing(path, names)
 
 

@@ -117,6 +117,7 @@ def exif_transpose(image: Image.Image) -> Image.Image:
 
 
 def _to_grey_or_rgb(image: Image.Image) -> Picture:
+    """Convert an image of any of Pillow's modes. Above 8 bits it becomes floats."""
     if image.mode == "F":
         values = np.nan_to_num(np.asarray(image), posinf=0, neginf=0)
         return Picture.from_deep_pixels(values[..., None])

@@ -97,6 +97,7 @@ class _Cursor:
 
 
 def read(path: Path) -> WeightsFile:
+    """Read either layout, of any format version. Raises `WeightsError` if the file is damaged."""
     body, metadata, version = trailer.read(path)
     cursor = _Cursor(path, body)
     (layer_count,) = _COUNT.unpack(cursor.take(_COUNT.size, "the layer count"))

@@ -19,22 +19,22 @@ def count_values(path: Path) -> int:
     return size // 4
 
 
-def read(path: Path, expected: int | None = None, why: str = "") -> NDArray[np.float32]:
-    """One file's values. If their count is not the `expected` one, the error says why it was expected."""
+def read(path: Path, expected: int | None = None, explanation: str = "") -> NDArray[np.float32]:
+    """One file's values. If their count is not the `expected` one, the error adds the `explanation` of that."""
     size = path.stat().st_size
     if expected is not None and size != 4 * expected:
-        raise DataError(f"{path}: expected {expected} values{why}, but found {size / 4:.15g}")
+        raise DataError(f"{path}: expected {expected} values{explanation}, but found {size / 4:.15g}")
     if count_values(path) > limits.TENSOR_VALUES:
         raise DataError(f"{path}: {size // 4:,} values are too many for one sample")
     return np.frombuffer(path.read_bytes(), "<f4")
 
 
-def map_packed(path: Path, width: int, why: str) -> NDArray[np.float32]:
+def map_packed(path: Path, width: int, explanation: str) -> NDArray[np.float32]:
     """Memory-map a file of samples, each of `width` values, as [sample, value]."""
     size = path.stat().st_size
     if size == 0 or size % (4 * width):
         raise DataError(
-            f"{path}: expected samples of {width} values{why}, but found {size / 4:.15g} values, "
+            f"{path}: expected samples of {width} values{explanation}, but found {size / 4:.15g} values, "
             "which is no whole number of them"
         )
     return np.asarray(np.memmap(path, "<f4", "r")).reshape(-1, width)

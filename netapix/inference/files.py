@@ -14,7 +14,6 @@ from netapix.features.diagnostics import Diagnostics
 from netapix.features.rows import Rows
 from netapix.features.task import Task
 from netapix.formats import files, raw, tables
-from netapix.formats.image_files import image_suffixes
 from netapix.inference.query import Query, from_array, from_table, from_values, open_query_table
 
 _FORMATS = ("raw", "table", "image")  # in the order in which a folder's files are answered
@@ -57,6 +56,7 @@ def _unique_stem(stem: str, used_stems: Collection[str]) -> str:
 def _list_path(path: Path, output_folder: Path | None) -> files.Listing:
     if not path.is_dir():
         return files.find(path, (), "")
+    from netapix.formats.image_files import image_suffixes
 
     suffixes = {".npi", ".gz", *tables.SUFFIXES, *image_suffixes()}
     listing = files.find(path, suffixes, ".npi files, images or tables", output_folder)

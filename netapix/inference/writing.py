@@ -33,6 +33,7 @@ class CsvRows:
         self._id_names: list[str] | None = None
 
     def __call__(self, query: Query, predictions: Iterable[Prediction]) -> Iterator[list[object]]:
+        """Yield a row for each prediction, or for each step of a forecast. The very first row is the header."""
         id_cells = self._id_cells(query)
         no_error = [None] if self._with_errors else []
         for sample, prediction in enumerate(predictions):

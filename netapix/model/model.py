@@ -35,7 +35,7 @@ class Model:
     def __init__(self, network: Network, task: Task | None = None, loss: Loss | None = None) -> None:
         self.network = network
         graph = network.graph
-        if task:
+        if task:  # so that saving the bare network also keeps its preprocessing
             task_tags.write_tags(graph, task)
         self.task = task or task_for(graph, task_tags.read_tags(graph)).as_fitted()
         self.loss = loss or LossKeys().resolved(graph.final_activation())

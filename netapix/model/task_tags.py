@@ -1,8 +1,8 @@
 """Tags a graph's first and last weights with the task that they were trained for.
 
 A module that is trained in place has no `Model` around it afterwards. With these tags, saving it still stores its
-scaling and its classes, also when it has become one end of another network. A tag is the task's stored form, so that
-`nn` holds only plain data.
+scaling and its classes, also when it has become one end of another network. `nn` knows nothing of tasks, so a tag is
+read back through its stored form.
 """
 
 from netapix.features.task import NO_TASK, Task
@@ -15,21 +15,20 @@ _OUTPUT_TAG = "output_task"
 def write_tags(graph: Graph, task: Task) -> None:
     slots = list(graph.owners())
     if slots:
-        stored = task.to_dict()
-        slots[0].metadata[_INPUT_TAG] = stored
-        slots[-1].metadata[_OUTPUT_TAG] = stored
+        slots[0].tags[_INPUT_TAG] = task
+        slots[-1].tags[_OUTPUT_TAG] = task
 
 
 def read_tags(graph: Graph) -> Task:
     """The inputs of the first weight's task, and the target of the last one's. What no longer fits is left generic."""
     task = NO_TASK
     slots = list(graph.owners())
-    if slots and _INPUT_TAG in slots[0].metadata:
-        input_task = Task.from_dict(slots[0].metadata[_INPUT_TAG])
+    if slots and _INPUT_TAG in slots[0].tags:
+        input_task = Task.from_dict(slots[0].tags[_INPUT_TAG].to_dict())
         if input_task.input_spec.size == graph.input.size:
             task = task.replace(inputs=input_task.inputs)
-    if slots and _OUTPUT_TAG in slots[-1].metadata:
-        target = Task.from_dict(slots[-1].metadata[_OUTPUT_TAG]).target
+    if slots and _OUTPUT_TAG in slots[-1].tags:
+        target = Task.from_dict(slots[-1].tags[_OUTPUT_TAG].to_dict()).target
         if target.spec.size == graph.output.size:
             task = task.replace(target=target)
     return task

@@ -89,6 +89,7 @@ def _add_fork(fork: Fork, graph: Graph, source: Vertex) -> Vertex:
 
 @add_template.register
 def _add_partition(partition: Partition, graph: Graph, source: Vertex) -> Vertex:
+    """Slice the input by the operands' sizes, give each operand its slice, and join their outputs."""
     stated_sizes = partition.input_sizes()
     if stated_sizes.count(0) > 1:
         raise ShapeError(

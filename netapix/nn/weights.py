@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -58,13 +58,19 @@ class Weight(NamedTuple):
         return Weight((in_features, out_features), Fans(in_features, out_features, classic_limit))
 
 
+class Serializable(Protocol):
+    """Anything that has a form as JSON values, which is all that can be read back from a slot's tag."""
+
+    def to_dict(self) -> dict[str, Any]: ...
+
+
 @dataclass(eq=False)
 class Slot:
     """Holds one weight's tensor, and is empty until `create()`. Layers share a weight by using the same slot."""
 
     weight: Weight
     tensor: Parameter | None = None
-    metadata: dict[str, Any] = field(default_factory=dict)  # JSON that goes wherever the weight is shared or copied
+    tags: dict[str, Serializable] = field(default_factory=dict)  # they go wherever the weight is shared or copied
 
     @property
     def size(self) -> int:

@@ -40,6 +40,7 @@ def _total_padding(node: OnnxNode, x: OnnxValue, image: Vertex, kernel_shape: Se
 def convolution(
     context: Translation, node: OnnxNode, x: OnnxValue, weight: Any, bias: Array | None = None
 ) -> OnnxValue:
+    """Convert a 2-D `Conv` with constant weights."""
     require(isinstance(weight, np.ndarray), "with computed weights")
     image = context.as_image(x)
     out_channels, _, kernel_height, kernel_width = weight.shape
@@ -79,6 +80,7 @@ def pad(
 
 
 def pool(context: Translation, node: OnnxNode, x: OnnxValue) -> OnnxValue:
+    """Convert a `MaxPool` or an `AveragePool`. One that covers the whole image becomes a global pool."""
     attributes = node.attributes
     image = context.as_image(x)
     require(set(attributes.get("dilations", [1])) == {1}, "with dilation")
@@ -137,6 +139,7 @@ def global_pool(context: Translation, node: OnnxNode, x: OnnxValue, axes: Array 
 def resize(
     context: Translation, node: OnnxNode, x: OnnxValue, roi: Any = None, scales: Any = None, sizes: Any = None
 ) -> OnnxValue:
+    """Convert a `Resize` that enlarges by a whole factor, by nearest neighbours or bilinearly."""
     image = context.as_image(x)
     has_scales = scales is not None and scales.size
     factors = scales[2:] if has_scales else np.divide(sizes[2:], image.shape[:2])

@@ -84,6 +84,7 @@ class GraphWriter:
         return self.node("Add", self.node("Mul", batch_size, slope), intercept)
 
     def _activate(self, x: Operand, function: str) -> str:
+        """Write an element-wise function, composed of several nodes where the opset has none for it."""
         match function:
             case "leaky":
                 return self.node("LeakyRelu", x, alpha=LEAK)
@@ -175,6 +176,7 @@ class GraphWriter:
         return self.node("Reshape", x, self._dynamic_shape(op.output.shape, larger_op.output.shape))
 
     def _slice(self, op: Op, larger_op: Op, x: Operand) -> str:
+        """Write a slice of the axes that are not taken whole. Its bounds may depend on the batch size."""
         ranges = op.attributes["ranges"]
         larger_ranges = larger_op.attributes["ranges"]
         axes = [

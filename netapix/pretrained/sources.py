@@ -113,6 +113,7 @@ def _read_config(files: ModelFiles) -> Mapping[str, Any]:
 
 
 def _read_preprocessing(files: ModelFiles, config: Mapping[str, Any]) -> _Preprocessing:
+    """The normalization and the image size that a timm or a transformers model was trained with."""
     is_timm = "model_type" not in config
     if is_timm:
         timm_config = config.get("pretrained_cfg", {})
@@ -138,6 +139,7 @@ def _read_preprocessing(files: ModelFiles, config: Mapping[str, Any]) -> _Prepro
 
 
 def _from_hub_files(files: ModelFiles, spec: Spec | None) -> Backbone:
+    """Build a backbone from a model's config and weights, for the input `spec` or else its own size."""
     config = _read_config(files)
     architecture = _architecture(config)
     mean, std, image_size = _read_preprocessing(files, config)

@@ -38,6 +38,7 @@ def _merge_keys_into_flags(options: InitOptions) -> InitOptions:
 
 
 def _choose_recipe(data: Path, options: InitOptions) -> Recipe:
+    """Open the data, and hand it to the recipe for its kind: a table, image pairs, photos or plain samples."""
     train_data, validation_data = training_parts(data)
     options = options._replace(has_validation=validation_data is not None)
     if is_table_file(Path(str(train_data))) and options.target != "input":

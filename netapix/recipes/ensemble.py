@@ -64,6 +64,7 @@ def table_lines_with_images(
 
 
 def _training_keys(row_count: int, task: Task, settings: Settings) -> list[str]:
+    """The keys for AdamW with a cosine schedule. The weight decay falls as the run gets longer."""
     batch_size = choose_batch_size(row_count, _max_batch_size(row_count))
     default_epochs = min(20, math.ceil(SAMPLE_BUDGET / row_count))
     min_epochs = math.ceil(MIN_UPDATES * batch_size / max(row_count, batch_size))

@@ -37,6 +37,7 @@ MAX_COLUMNS_SHOWN = 200  # columns that get a line each
 
 
 def recipe(data: Any, options: InitOptions) -> Recipe:
+    """Choose a table's target, its image column and the kind of every other column, and write a config for them."""
     settings = dataclasses.replace(checked_settings(options.keys), target=options.target)
     table = open_table(data, ReadOptions(settings))
     if options.task in ("masks", "images"):

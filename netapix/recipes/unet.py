@@ -35,6 +35,7 @@ class _InputSize(NamedTuple):
 
 
 def recipe(source: PairSource, options: InitOptions) -> Recipe:
+    """Choose the input's size and the length of the run, and write a U-Net's config."""
     image_count = len(source.pairs.inputs.names)
     typical = source.photos.typical_spec
     target = source.task.target

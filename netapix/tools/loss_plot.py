@@ -117,6 +117,7 @@ def _draw_validation_loss(axes: Axes, log: Log, colour: str, is_single_run: bool
 
 
 def _legend_entries(logs: Mapping[str, Log]) -> list[tuple[Line2D, str]]:
+    """A sample line and a label for each run, for the validation curves, and for their markers."""
     is_single_run = len(logs) == 1
     entries = [
         (Line2D([], [], color=colour), "training, smoothed" if is_single_run else shorten(name, 44))

@@ -165,9 +165,9 @@ class Job:
             self.calibrated_weights = calibration.head_weight_names(self.model, list(self.members), self.name)
 
         validation_samples = self._load_validation(task)
-        both = samples, validation_samples
-        self._data_identity = [[len(part), part.fingerprint] for part in both]
-        self.mapped_files = [part.file for part in both if part.file]
+        parts = samples, validation_samples
+        self._data_identity = [[len(part), part.fingerprint] for part in parts]
+        self.mapped_files = [part.file for part in parts if part.file]
         self.sample_weights = self._balanced_weights(training_rows) if settings.balance else None
         image_shape = (task.image_spec or task.input_spec).shape
         self.batches = Batches(split, settings, image_shape, self.sample_weights, samples)

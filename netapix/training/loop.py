@@ -289,6 +289,7 @@ class Run:
         state.best_accuracy = math.nan if score.accuracy is None else score.accuracy
 
     def _reason_to_stop(self) -> str | None:
+        """Why training should end now, in the user's words, or None if it should go on."""
         settings = self.job.settings
         state = self.state
         total = self.schedule.total

@@ -5,7 +5,7 @@ import pytest
 
 from netapix.backends import get_backend
 from netapix.backends.types import Loss, Window
-from tests.support.kernel_cases import check, output
+from tests.support.kernel_cases import check, nan_buffer
 
 ROWS = 1_500_000
 
@@ -48,10 +48,10 @@ def test_gradients_of_biases_and_gains(backend):
         "linear",
         False,
         None,
-        output(2),
-        output(2),
+        nan_buffer(2),
+        nan_buffer(2),
     )
-    check(backend, "dense_backward", x, np.ones((2, 2), np.float32), x, x, "linear", None, None, output(2))
+    check(backend, "dense_backward", x, np.ones((2, 2), np.float32), x, x, "linear", None, None, nan_buffer(2))
     images, w = x.reshape(6, 500, 500, 2), np.ones((2, 1, 1, 2), np.float32)
     check(
         backend,
@@ -66,14 +66,14 @@ def test_gradients_of_biases_and_gains(backend):
         1,
         None,
         None,
-        output(2),
+        nan_buffer(2),
     )
 
 
 def test_reductions_pools_and_losses(backend):
     x = pages(1, 2 * ROWS)
-    check(backend, "reduce", x.reshape(1, -1, 1), "add", 1.0, output(1, 1))
-    check(backend, "reduce", x.reshape(1, -1, 2), "add", 1.0, output(1, 2))
-    check(backend, "sum_pool", x[:, :160_000].reshape(1, 400, 400, 1), Window(400, 400, 1), 1.0, output(1, 1, 1, 1))
+    check(backend, "reduce", x.reshape(1, -1, 1), "add", 1.0, nan_buffer(1, 1))
+    check(backend, "reduce", x.reshape(1, -1, 2), "add", 1.0, nan_buffer(1, 2))
+    check(backend, "sum_pool", x[:, :160_000].reshape(1, 400, 400, 1), Window(400, 400, 1), 1.0, nan_buffer(1, 1, 1, 1))
     for kind in ("msqe", "binary", "entropy"):
-        check(backend, "loss", Loss(kind), x, 1 - x, None, 1.0, output())
+        check(backend, "loss", Loss(kind), x, 1 - x, None, 1.0, nan_buffer())

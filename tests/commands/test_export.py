@@ -23,7 +23,7 @@ def exported(netapix, weights):
 def test_onnx_runtime_agrees_with_run(netapix, config):
     model, _ = load(config or write("net.npx", EVERYTHING))
     generator = np.random.default_rng(0)
-    for tensor in model.network._tensors():
+    for tensor in model.network._all_tensors():
         if tensor.ndim == 1:  # biases and statistics start at values that would hide a mistake
             tensor.data = tensor.numpy() + generator.uniform(0, 0.2, tensor.shape)
     nx.save(model, "net.npw")

@@ -80,5 +80,5 @@ def test_names_are_drawn_in_a_font_that_has_them_or_are_numbered(netapix, monkey
     assert installed or not os.environ.get("CI")
     assert ("numbered" not in netapix(*command).stderr) == installed
     monkeypatch.setattr(fonts.font_manager, "findSystemFonts", list)
-    monkeypatch.setattr(fonts, "_choose_fonts", fonts._covering.__wrapped__)
+    monkeypatch.setattr(fonts, "_choose_fonts", fonts._choose_fonts.__wrapped__)
     assert "numbered" in netapix(*command).stderr

@@ -80,7 +80,7 @@ for _ in range(300):
     try:
         signal.setitimer(signal.ITIMER_REAL, 0.001)
         for _ in range(100_000):
-            pool.lend((8,))
+            pool.allocate((8,))
     except KeyboardInterrupt:
         caught += 1
 print(caught)"""

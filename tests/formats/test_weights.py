@@ -136,7 +136,7 @@ def test_version_1_runs_on_images_and_tables_resume_twice(netapix, name):
 
 def test_classic_layers_are_written_as_version_1_wrote_them():
     nx.save(nx.load(FIXTURES / "classic.npw"), "again.npw")
-    assert trailer.read(Path("again.npw"))[0] == trailer.split(FIXTURES / "classic.npw")[0]
+    assert trailer.read(Path("again.npw"))[0] == trailer.read(FIXTURES / "classic.npw")[0]
 
 
 def test_version_2_weights_still_answer_and_are_safetensors():

@@ -21,7 +21,7 @@ DATA = classified(30, (16, 16, 3), 3)
 
 
 @pytest.fixture(autouse=True)
-def tiny(in_own_folder):
+def tiny(in_temporary_folder):
     return small_resnet()
 
 
@@ -51,7 +51,7 @@ def test_the_trained_file_stands_alone(netapix):
     assert "pretrained.stage2.1.conv1" in netapix("inspect", "weights/best.npw").stdout
 
 
-def test_a_frozen_start_is_compute_outputs_once_and_changes_no_result(monkeypatch, computed):
+def test_a_frozen_start_is_computed_once_and_changes_no_result(monkeypatch, computed):
     network = config(f"{START} [pretrained] model=tiny frozen=1 [normalize] [dropout] rate=0.1 {HEAD}")
     nx.train(network, DATA, out="cached")
     nx.train(network, DATA, eta=0.1)

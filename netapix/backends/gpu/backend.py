@@ -66,11 +66,11 @@ class GpuBackend(Backend):
     def new_pool(self) -> Pool:
         return DevicePool(self.xp)
 
-    def require_memory(self, size: float, what: str, remedy: str) -> None:
+    def require_memory(self, size: float, purpose: str, remedy: str) -> None:
         _, total_bytes = self.xp.cuda.runtime.memGetInfo()
         if size > total_bytes:
             raise ConfigError(
-                f"{what} needs about {size / 2**30:,.1f} GiB, and the card has {total_bytes / 2**30:,.1f}; {remedy}"
+                f"{purpose} needs about {size / 2**30:,.1f} GiB, and the card has {total_bytes / 2**30:,.1f}; {remedy}"
             )
 
     def synchronize(self) -> None:

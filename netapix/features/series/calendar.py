@@ -50,6 +50,7 @@ def calendar_features(times: Array, names: Sequence[str]) -> Array:
 
 
 def _encode(name: str, times: Array) -> Array:
+    """One calendar feature as [time, value]. `times` are in seconds since 1970."""
     if name == "hour":
         return np.hstack([_one_hot(times % DAY // HOUR, 24), _sinusoids(times / DAY, harmonics=1)])
     if name == "season":

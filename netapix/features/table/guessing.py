@@ -94,7 +94,7 @@ def provisional_numbers(table: DataTable, name: str) -> Array:
 def reason_to_drop(table: DataTable, name: str, kind: type[Column]) -> str | None:
     """The reason to leave a column out, such as "constant" or "an id", if there is one."""
     if kind is Number:
-        return _why_numbers_are_useless(table, name)
+        return _reason_to_drop_numbers(table, name)
     distinct_count = len(table[name].unique)
     if distinct_count == 1:
         return "constant"
@@ -108,7 +108,7 @@ def reason_to_drop(table: DataTable, name: str, kind: type[Column]) -> str | Non
     return "an id" if distinct_count > 0.9 * len(texts) else "nearly all different"
 
 
-def _why_numbers_are_useless(table: DataTable, name: str) -> str | None:
+def _reason_to_drop_numbers(table: DataTable, name: str) -> str | None:
     values = provisional_numbers(table, name)
     is_missing = np.isnan(values)
     if is_missing.any():

@@ -34,6 +34,7 @@ _UNCALCULATED_FORMULA = re.compile(
 
 
 def from_workbook(path: Path, hints: LayoutHints) -> DataTable:
+    """Read one sheet of a workbook as a table."""
     require_threads()
     try:
         with path.open("rb") as file:

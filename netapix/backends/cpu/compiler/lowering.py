@@ -190,6 +190,8 @@ def _lane_max(builder: Builder, x: Value) -> Value:
 def _transpose_square(
     builder: Builder, source: Value, stride: Value, rows: Value, columns: Value, target: Value, out_stride: Value
 ) -> None:
+    """Load a square of values as one vector for each row, transpose it by shuffles, and store it."""
+
     def row_pointer(base: Value, row_stride: Value, index: int, row_count: Value) -> Value:
         """A row's address. Rows past the end alias the first: even a masked access is slow on unmapped memory."""
         exists = builder.icmp_signed("<", I64(index), row_count)

@@ -62,6 +62,7 @@ def scale_rows(x: Floats, stride: int, rows: int, size: int, factors: Floats) ->
 
 @planner
 def plan_attention(plan: Plan, shape: Shape, heads: int) -> None:
+    """softmax(q·kᵀ / √d)·v for each head. The threads divide the heads of the whole batch."""
     batch, length, channels = shape
     head_size = channels // heads
     scale = head_size**-0.5
@@ -87,6 +88,7 @@ def plan_attention(plan: Plan, shape: Shape, heads: int) -> None:
 
 @planner
 def plan_attention_backward(plan: Plan, shape: Shape, heads: int) -> None:
+    """The gradients of q, k and v. Each block of queries recomputes its probabilities `p`."""
     batch, length, channels = shape
     head_size = channels // heads
     scale = head_size**-0.5

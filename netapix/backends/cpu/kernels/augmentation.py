@@ -128,6 +128,7 @@ def recolour(images: Floats, augmentations: Floats, count: int, height: int, wid
 
 @planner
 def plan_augment(plan: Plan, shape: Shape, with_colour: bool, nearest: bool) -> None:
+    """Warp each image and, `with_colour`, jitter and erase it. The threads divide the batch."""
     x, augmentations, out = plan.buffers(3)
     batch, height, width, channels = shape
     image_size = height * width * channels

@@ -105,6 +105,7 @@ def normalize(
     x: Floats, rows: int, channels: int, mean: Floats, inverse_std: Floats, gain: Floats, bias: Floats, out: Floats,
     activation: Constant,
 ) -> None:  # fmt: skip
+    """out = activation((x - mean)·inverse_std·gain + bias)"""
     for start in range(0, rows, BLOCK_ROWS):
         for channel in range(0, channels, LANES):
             remaining = channels - channel
@@ -182,6 +183,7 @@ def _phase_over_rows(plan: Plan, rows: int, channels: int) -> list[tuple[ThreadJ
 
 @planner
 def plan_batch_statistics(plan: Plan, rows: int, channels: int) -> None:
+    """Each channel's mean and variance: the threads take segments of rows, and then one merges them."""
     x, *outputs = plan.buffers(5)
     stride = padded_stride(channels)
     segments = split_into_segments(_phase_over_rows(plan, rows, channels), SEGMENT_ROWS)
@@ -207,6 +209,7 @@ def plan_normalize(plan: Plan, shape: Shape, epsilon: float, activation: int) ->
 def plan_normalize_backward(
     plan: Plan, shape: Shape, epsilon: float, activation: str, uses_batch_statistics: bool, needs_dx: bool
 ) -> None:
+    """Two passes over the rows: one for `dgain` and `dbias`, and one for `dx`, which needs both."""
     rows, channels = shape
     x, mean, variance, gain, bias, dy, dx, dgain, dbias = plan.buffers(9)
     stride = padded_stride(channels)

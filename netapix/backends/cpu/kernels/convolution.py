@@ -49,6 +49,7 @@ def make_workspace(
 
 @planner
 def plan_convolve(plan: Plan, conv: ConvShape, activation: int, has_bias: bool, save_argmax: bool) -> None:
+    """out = activation(max_pool(x ⋆ w) + bias). The threads divide the pixels or, if they are few, the filters."""
     if prefers_blocked(plan, conv, needs_y=True, needs_dx=False, needs_dw=False):
         BlockedWinograd(plan, conv).forward(activation, has_bias, save_argmax)
         return
@@ -89,6 +90,11 @@ def plan_convolve(plan: Plan, conv: ConvShape, activation: int, has_bias: bool, 
 def plan_convolve_backward(
     plan: Plan, conv: ConvShape, activation: int, needs_dx: bool, needs_dw: bool, needs_db: bool
 ) -> None:
+    """The gradients of `plan_convolve`.
+
+    For each chunk, the epilogue's gradient gives `dz`, and two products give `dw` and `dx` from that. Each thread sums
+    its own `dw` and `db`, and a last phase adds those up.
+    """
     if prefers_blocked(plan, conv, needs_y=False, needs_dx=needs_dx, needs_dw=needs_dw):
         BlockedWinograd(plan, conv).backward(activation, needs_dx, needs_dw, needs_db)
         return

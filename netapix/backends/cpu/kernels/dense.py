@@ -35,6 +35,7 @@ MIN_SPLIT_K_ROWS = 128  # of the weights, for each thread
 
 @planner
 def plan_dense(plan: Plan, batch: int, weight_shape: Shape, activation: int, has_bias: bool) -> None:
+    """out = activation(x·w + bias): one phase for the product `z`, and one for the epilogue."""
     in_features, out_features = weight_shape
     x_start, w_start, bias, out = plan.buffers(4)
     x = matrix(x_start, batch, in_features, in_features)
@@ -98,7 +99,10 @@ def plan_dense_backward(
     plan: Plan, batch: int, weight_shape: Shape, activation: int, needs_dx: bool, needs_dw: bool, needs_db: bool,
     update: Update | None,
 ) -> None:  # fmt: skip
-    """With an `update`, each block of the weight gradient is applied at once, and `dw` is not written."""
+    """The gradients of `plan_dense`, from `dz`, the gradient before the activation.
+
+    With an `update`, each block of the weight gradient is applied at once, and `dw` is not written.
+    """
     in_features, out_features = weight_shape
     x, w, y, dy, dx, dw, db, coefficients, clip_factor, moment1, moment2 = plan.buffers(11)
     dz_stride = padded_stride(out_features)

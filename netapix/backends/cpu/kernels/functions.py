@@ -91,7 +91,7 @@ def log(x: Vector) -> Vector:
 
 @inline
 def sine(x: Vector, half_turns: float) -> Vector:
-    """sin(x + half_turns·π), for x up to LARGEST_ANGLE."""
+    """sin(x + half_turns·π), for x up to `MAX_ANGLE`."""
     n = (x * (1 / math.pi) + half_turns + ROUNDING_BIAS) - ROUNDING_BIAS
     k = n - half_turns
     r = ((x - k * PI_HIGH) - k * PI_MIDDLE) - k * PI_LOW
@@ -157,6 +157,7 @@ def sign(x: Vector) -> Vector:
 
 @inline
 def activate(x: Vector, activation: int) -> Vector:
+    """Apply an activation. Its code is a compile-time constant, so only one branch remains."""
     if activation == LINEAR:
         return x
     if activation == RELU:
@@ -203,7 +204,7 @@ def activation_gradient(saved: Vector, dy: Vector, activation: int) -> Vector:
         return where(saved > 0, where(saved < 6, dy, 0), 0)
     if activation == HARDSIGMOID:
         return where(saved > 0, where(saved < 1, dy * (1 / 6), 0), 0)
-    return where(abs(saved) < 3, dy * (saved * (1 / 3) + 0.5), where(saved > 0, dy, 0))
+    return where(abs(saved) < 3, dy * (saved * (1 / 3) + 0.5), where(saved > 0, dy, 0))  # HARDSWISH
 
 
 @inline
@@ -242,6 +243,7 @@ def unary_gradient(saved: Vector, dy: Vector, function: int) -> Vector:
 
 @inline
 def binary(a: Vector, b: Vector, function: int) -> Vector:
+    """function(a, b). A comparison gives 1 or 0."""
     if function == ADD:
         return a + b
     if function == SUBTRACT:
@@ -264,4 +266,4 @@ def binary(a: Vector, b: Vector, function: int) -> Vector:
         return is_less
     if function == EQUAL:
         return is_equal
-    return is_less + is_equal
+    return is_less + is_equal  # LESS_EQUAL

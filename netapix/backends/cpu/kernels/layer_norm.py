@@ -87,6 +87,7 @@ def plan_layer_norm(plan: Plan, rows: int, size: int, epsilon: float) -> None:
 
 @planner
 def plan_layer_norm_backward(plan: Plan, rows: int, size: int, epsilon: float) -> None:
+    """The threads divide the rows, and a last phase adds up their partial `dgain` and `dbias`."""
     x, gain, dy, dx, dgain, dbias = plan.buffers(6)
     stride = padded_stride(size)
     jobs = plan.parallel_phase(rows, work=rows * (80 + 30 * size / LANES))

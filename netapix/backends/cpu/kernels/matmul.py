@@ -25,6 +25,7 @@ BLOCK_N = 512
 def plan_matmul(
     plan: Plan, a_shape: Shape, b_shape: Shape, transpose_a: bool, transpose_b: bool, out_shape: Shape
 ) -> None:
+    """C = A·B over the last two axes, with the others broadcast. A is [m, k] and B is [k, n] once transposed."""
     a_start, b_start, c_start = plan.buffers(3)
     m, n = out_shape[-2:]
     k = a_shape[-2] if transpose_a else a_shape[-1]

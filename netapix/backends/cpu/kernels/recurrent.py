@@ -152,6 +152,7 @@ def cell_backward(
 
 @planner
 def plan_rnn(plan: Plan, cell: str, shape: Shape, reverse: bool, has_bias: bool, has_mask: bool) -> None:
+    """The states of a whole sequence, of `shape` [sample, position, unit]. `x` is already projected onto the gates."""
     batch, length, size = shape
     x, w, bias, mask, out, gates, saved = plan.buffers(7)
     gates_size = CELLS[cell] * size
@@ -182,6 +183,7 @@ def plan_rnn(plan: Plan, cell: str, shape: Shape, reverse: bool, has_bias: bool,
 
 @planner
 def plan_rnn_backward(plan: Plan, cell: str, shape: Shape, reverse: bool, has_mask: bool) -> None:
+    """Backpropagation through time, to the gates' gradients. The caller makes the weights' from those."""
     batch, length, size = shape
     w, mask, y, gates, saved, dy, dx, dz = plan.buffers(8)
     states = saved if cell == "lstm" else y

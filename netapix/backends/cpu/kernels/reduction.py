@@ -90,6 +90,7 @@ def reduce_columns(
 
 @planner
 def plan_reduce(plan: Plan, shape: Shape, function: int, scale: float) -> None:
+    """Reduce [outer, rows, width] to [outer, width], and multiply by `scale`."""
     outer, rows, width = shape
     x, out = plan.buffers(2)
     if width == 1:

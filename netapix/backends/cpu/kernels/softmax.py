@@ -12,6 +12,7 @@ from netapix.backends.cpu.runtime.plan import Plan, planner
 
 @Kernel
 def softmax(x: Floats, out: Floats, rows: int, size: int) -> None:
+    """out = exp(x - max) / Σ exp(x - max), for each row."""
     for row in range(rows):
         x_row = x + row * size
         out_row = out + row * size

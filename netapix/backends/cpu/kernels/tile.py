@@ -44,6 +44,7 @@ def microkernel(rows: int, columns: int, is_packed: bool = False, is_bf16: bool 
 
 
 def _generate(symbol: str, constants: Sequence[int]) -> list[str]:
+    """The LLVM IR of one `microkernel`. The helpers come first, and its outer loops at the end."""
     from netapix.backends.cpu.compiler import emit
     from netapix.backends.cpu.compiler.emit import F32, I64, VECTOR, ZERO, load_element
 

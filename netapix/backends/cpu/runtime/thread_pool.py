@@ -78,6 +78,7 @@ class ThreadPool:
         self._is_shut_down = False
 
     def _grow(self, thread_count: int, scratch_size: int) -> None:
+        """Enlarge every thread's scratch to `scratch_size` floats, and start any workers that are missing."""
         if thread_count <= len(self.scratches) and scratch_size <= self._scratch_size:
             return
         scratch_size = max(scratch_size, self._scratch_size)
