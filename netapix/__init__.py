@@ -44,8 +44,15 @@ if not TYPE_CHECKING:
             return importlib.import_module(f"netapix.{name}")
         if name in __all__:
             # The lightest modules come first.
-            for home in ("errors", "autograd.graph", "autograd.tensor", "autograd.joins", "autograd.custom", "api"):
-                module = importlib.import_module(f"netapix.{home}")
+            for module_name in (
+                "errors",
+                "autograd.graph",
+                "autograd.tensor",
+                "autograd.joins",
+                "autograd.custom",
+                "api",
+            ):
+                module = importlib.import_module(f"netapix.{module_name}")
                 if hasattr(module, name):
                     globals()[name] = getattr(module, name)
                     return globals()[name]

@@ -34,7 +34,7 @@ class _Printer(Callback):
         print(epoch.line().rstrip() if validated else f"Epoch {epoch.number}: training error {training_error:.6f}")
 
 
-def _is_share(validation: Data | float | None) -> bool:
+def _is_fraction(validation: Data | float | None) -> bool:
     """True for a value of the config's key, such as 0.2 or "20%", as opposed to data."""
     if isinstance(validation, str):
         return validation.rstrip("%").replace(".", "").isdigit()
@@ -65,7 +65,7 @@ def train(
 
     The model has the best weights if samples were held out, and else the last. A module is trained in place.
     """
-    if _is_share(validation):
+    if _is_fraction(validation):
         settings["validation"] = validation
         validation = None
     if not isinstance(network, Template) and (loss or smoothing):
@@ -90,7 +90,7 @@ def train(
 
 
 def load(path: Location, device: str = "cpu") -> Model:
-    """Read an `.npw`, ours or the original's."""
+    """Read an `.npw`, from netapix or from the original C program."""
     return load_model(Path(path), device)
 
 

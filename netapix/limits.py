@@ -5,7 +5,7 @@ from netapix.machine import usable_memory
 
 CONFIG_BYTES = 2**20
 LAYERS = 10_000  # after blocks expand
-NESTING = 32  # of blocks within blocks
+NESTING = 32  # depth of blocks within blocks
 TENSOR_VALUES = 2**30  # in one layer's weights, or in one sample at any layer
 PADDING = 1024  # pixels; it also limits a stride
 IMAGE_PIXELS = 250_000_000

@@ -3,14 +3,18 @@
 import contextlib
 import functools
 import re
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
     import logging
 
-# The command line sets this, in place of the logger. It gets the text, and whether that is a warning.
-listener: Callable[[str, bool], None] | None = None
+
+class Listener(Protocol):
+    def __call__(self, text: str, /, *, warning: bool) -> None: ...
+
+
+listener: Listener | None = None  # the command line sets this, to print in place of the logger
 
 
 @functools.cache
@@ -29,14 +33,14 @@ def printable(text: object) -> str:
 
 def note(text: str) -> None:
     if listener:
-        listener(text, False)
+        listener(text, warning=False)
     else:
         _logger().info(text)
 
 
 def warn(text: str) -> None:
     if listener:
-        listener(text, True)
+        listener(text, warning=True)
     else:
         _logger().warning(text)
 

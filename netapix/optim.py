@@ -1,4 +1,7 @@
-"""Optimizers. Apart from `Gradient`, their formulas, defaults and argument names are PyTorch's."""
+"""Optimizers. `SGD`, `Adam`, `AdamW` and `RMSProp` have PyTorch's formulas and defaults, and `LBFGS` wraps SciPy's.
+
+Unlike PyTorch's, Adam's bias correction counts the optimizer's steps, and not each parameter's own.
+"""
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
@@ -63,7 +66,7 @@ class Optimizer(_OptimizerBase):
         self._uses_first_moment = update.momentum != 0
         self._uses_second_moment = update.beta2 != 0
         self._moments = [self._new_moments(parameter.shape) for parameter in self.parameters]
-        self._row_gradients: dict[int, RowGradient] = {}  # by the table's id
+        self._row_gradients: dict[int, RowGradient] = {}  # by the id of the embedding table
         self._clip_factor = self._zeros(())
         self._squared_norm = self._zeros(())
         self._backend.write(np.ones(()), self._clip_factor)
@@ -112,7 +115,7 @@ class Optimizer(_OptimizerBase):
 
     @contextlib.contextmanager
     def sparse_updates(self) -> Iterator[None]:
-        """A block in which each `sparse` table has a `RowGradient`, and `apply` updates only its used rows."""
+        """A block in which each `sparse` embedding table has a `RowGradient`, and only its used rows change."""
         tables = [parameter for parameter in self.parameters if isinstance(parameter, Parameter) and parameter.sparse]
         for table in tables:
             if id(table) not in self._row_gradients:
@@ -145,7 +148,7 @@ class Optimizer(_OptimizerBase):
 
 
 class Gradient(Optimizer):
-    """The classic rule: delta = lr·gradient + momentum·delta, and w -= delta. Configs give it a summed gradient."""
+    """The C program's rule: delta = lr·gradient + momentum·delta, and w -= delta. A config gives it the batch's sum."""
 
     def __init__(
         self, parameters: Iterable[Tensor], lr: float = 1e-3, momentum: float = 0.0,
@@ -175,7 +178,7 @@ class Adam(Optimizer):
 
 
 class AdamW(Optimizer):
-    """Adam whose `weight_decay` shrinks the weights directly. `l2` is the penalty that Adam calls so."""
+    """Adam with decoupled `weight_decay`. `l2` adds l2·w to the gradient, as `Adam`'s `weight_decay` does."""
 
     def __init__(
         self, parameters: Iterable[Tensor], lr: float = 1e-3, betas: tuple[float, float] = (0.9, 0.999),
@@ -244,9 +247,8 @@ class LBFGS(_OptimizerBase):
             if after is not None and after(float(intermediate_result["fun"]) - self._penalty(weights)):
                 raise StopIteration
 
-        initial_weights = np.concatenate([parameter.numpy().ravel() for parameter in self.parameters]).astype(
-            np.float64
-        )
+        flat_weights = [parameter.numpy().ravel() for parameter in self.parameters]
+        initial_weights = np.concatenate(flat_weights).astype(np.float64)
         options = {"maxiter": iterations, "maxcor": self._history_size, **_LBFGS_OPTIONS}
         result = self._scipy_minimize(
             objective, initial_weights, jac=True, method="L-BFGS-B", callback=callback, options=options
@@ -270,8 +272,8 @@ class LBFGS(_OptimizerBase):
 
 
 def _check_hyperparameters(lr: float, update: Update) -> None:
-    _, *settings = update
-    are_non_negative = lr >= 0 and min(settings) >= 0
+    _rule, *hyperparameters = update
+    are_non_negative = lr >= 0 and min(hyperparameters) >= 0
     betas_are_below_one = update.beta2 < 1 and (update.rule != "adam" or update.momentum < 1)
     if not (are_non_negative and betas_are_below_one):
         raise ConfigError("an optimizer's settings must not be negative, and its betas must be below 1")

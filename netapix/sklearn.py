@@ -49,7 +49,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return tags
 
     def _validate_x(self, X: Any, reset: bool) -> dict[str, Any]:
-        """The columns of X by name. A frame's keep their types; anything else must be numbers."""
+        """The columns of X by name. A DataFrame's columns keep their dtypes, and any other X must be numeric."""
         if hasattr(type(X), "collect"):  # a LazyFrame
             X = X.collect()
         if hasattr(X, "columns") and len(X) and len(X.columns):
@@ -88,8 +88,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     """A classifier that takes a DataFrame as it is, with strings, dates and missing values.
 
-    `settings` are further `[config]` keys. After `fit`, `config_` is the recipe and `model_` the `nx.Model`, whose
-    classes are the indices into `classes_`.
+    `folds=k` trains k copies of the network, each holding out one fold, and averages them. None leaves `epochs` or
+    `folds` to the table recipe, and `settings` are further `[config]` keys. After `fit`, `config_` is the generated
+    config's text and `model_` the `nx.Model`, whose classes are the indices into `classes_`.
     """
 
     def fit(self, X: Any, y: Any) -> Self:

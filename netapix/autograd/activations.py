@@ -104,8 +104,8 @@ def dropout(x: Operand, rate: float, seed: int | None = None) -> Tensor:
     x = as_float_tensor(x, "the input")
     if seed is None:
         replay.refuse_while_recording("draws its own random numbers, where it should use `context.dropout`")
-    key = np.array([np.random.default_rng(seed).integers(2**31), 0], np.int32)
-    return dropout_with_key(x, rate, x.backend.from_numpy(key), 0)
+    key = np.array([np.random.default_rng(seed).integers(2**31), 0], np.int32)  # the seed, and the first sample's index
+    return dropout_with_key(x, rate, x.backend.from_numpy(key), salt=0)
 
 
 def dropout_with_key(x: Tensor, rate: float, key: Array, salt: int) -> Tensor:

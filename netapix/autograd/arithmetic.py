@@ -129,9 +129,9 @@ def _grad_divisor(backend: Backend, grad: Array, divisor: Array, quotient: Array
 def _grad_base(backend: Backend, grad: Array, base: Array, exponent: Array) -> Array:
     """grad·exponent·base^(exponent - 1)"""
     scaled_grad = _apply(backend, "multiply", grad, exponent)
-    factor = _apply(backend, "subtract", exponent, 1)
-    factor = _apply(backend, "add", factor, _apply(backend, "equal", exponent, 0))  # x⁰ has the slope 0, not 0·∞
-    factor = _apply(backend, "power", base, factor)
+    lowered = _apply(backend, "subtract", exponent, 1)
+    lowered = _apply(backend, "add", lowered, _apply(backend, "equal", exponent, 0))  # x⁰ has the slope 0, not 0·∞
+    factor = _apply(backend, "power", base, lowered)
     return _apply(backend, "multiply", scaled_grad, factor)
 
 

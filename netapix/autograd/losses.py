@@ -1,4 +1,7 @@
-"""Loss functions and penalties. Each returns a scalar: the mean over the batch."""
+"""Loss functions and penalties. Each returns a scalar, which for a loss is the mean over the batch.
+
+Axis 0 is the batch, and the other axes are flattened. Unlike in PyTorch, a 1-D input is one sample.
+"""
 
 import numpy as np
 
@@ -23,7 +26,7 @@ def softmax_cross_entropy(
 ) -> Tensor:
     """-Σ t·ln(softmax(logits)). `labels` holds a class number, or a row of probabilities t, for each sample.
 
-    `weights`, here and in the other losses, multiplies each sample's loss.
+    `weights`, here and wherever a loss takes them, multiplies each sample's loss.
     """
     logits = _as_2d(as_float_tensor(logits, "the logits"))
     sample_count, class_count = logits.shape
@@ -34,7 +37,7 @@ def softmax_cross_entropy(
 
 
 def _one_hot_labels(labels: Operand, logits: Tensor) -> Operand:
-    """Class indices as one-hot rows. They are validated, except in a recording, which has no values to look at."""
+    """Class indices as one-hot rows. They are validated, unless the step is being recorded and has no values yet."""
     class_count = logits.shape[1]
     if replay.is_recording():
         return one_hot(logits.coerce(labels).reshape(-1), class_count)
@@ -77,7 +80,8 @@ def dice(probabilities: Operand, targets: Operand, axis: int = -1) -> Tensor:
 def reconstruction(decoded: Operand, original: Operand, weight: float = 1.0) -> Tensor:
     """weight·½‖decoded - original‖²"""
     decoded = _as_2d(as_float_tensor(decoded, "the decoded values"))
-    return mean_loss(Loss("msqe"), decoded, original, None, weight * decoded.shape[1] / 2)
+    mean_to_half_sum = decoded.shape[1] / 2
+    return mean_loss(Loss("msqe"), decoded, original, weights=None, factor=weight * mean_to_half_sum)
 
 
 def mean_loss(loss: Loss, outputs: Operand, targets: Operand, weights: Operand | None, factor: float = 1.0) -> Tensor:

@@ -22,23 +22,23 @@ def inspect(file: Path, as_json: bool, values: bool, plot: Path | None) -> None:
     from netapix.inspection import summary
     from netapix.nn.summary import format_summary
 
-    graph, description = summary.inspect(file, values)
+    graph, metadata = summary.inspect(file, values)
     if plot:
         from netapix.inspection.filters import plot_filters
 
         plot_filters(graph, plot)
     if as_json:
-        print_json(description)
+        print_json(metadata)
         return
-    print_text(f"{format_summary(graph)}\n\nLoss: {description['loss']}")
+    print_text(f"{format_summary(graph)}\n\nLoss: {metadata['loss']}")
     for name in ("classes", "columns", "target_columns"):
-        if name in description:
-            print_text(printable(f"{name.replace('_', ' ').capitalize()}: {format_list(description[name], 30)}"))
-    if "classic" in description:  # only a weights file has this field
-        is_classic = description["classic"]
+        if name in metadata:
+            print_text(printable(f"{name.replace('_', ' ').capitalize()}: {format_list(metadata[name], 30)}"))
+    if "classic" in metadata:  # only for weights: whether the original C program can read the file
+        is_classic = metadata["classic"]
         layout = "classic, which the original runs too" if is_classic else "extended, which the original refuses"
         print_text(f"Layout: {layout}")
-        for layer in description["layers"]:
+        for layer in metadata["layers"]:
             if layer["weights"]:
                 _print_layer_weights(layer)
     if plot:

@@ -1,4 +1,8 @@
-"""Expands a config's blocks and resolves its names, into a flat list of layers in topological order."""
+"""Expands a config's blocks and resolves its names, into a flat list of layers in topological order.
+
+A `[block]` is a template of layers, and a `[use]` places copies of it. A *tap* is an inner layer of a `[pretrained]`
+whose output a later layer takes, as in `from=body.stage2`.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +20,7 @@ from netapix.formats.npx import Problems
 from netapix.nn.layer import Layer
 from netapix.nn.layers.shaping import Identity
 
-_MAX_NODES = 3 * limits.LAYERS  # since each [use] adds two that are no layers
+_MAX_NODES = 3 * limits.LAYERS  # each [use] also adds two nodes that are not layers
 
 
 class DeclaredSize(NamedTuple):
@@ -60,7 +64,7 @@ class InputReference(NamedTuple):
     """A part of the input that the config refers to, as in `from=input.calendar`."""
 
     node: ConfigNode
-    line: int  # of its first mention
+    line: int  # where it is first mentioned
 
 
 class _Scope(NamedTuple):
@@ -68,7 +72,7 @@ class _Scope(NamedTuple):
 
     names: ChainMap[str, ConfigNode]
     block_stack: tuple[str, ...] = ()  # the blocks that are being expanded, outermost first
-    prefix: str = ""  # of its layers' full names
+    prefix: str = ""  # starts the full name of each layer
     is_frozen: bool = False
 
 
@@ -293,7 +297,7 @@ class Expansion:
             self.output.declared_sizes.append(DeclaredSize(loss_size, line, "[loss]"))
 
     def _check_all_used(self) -> None:
-        """Raise if a layer's output goes nowhere. A penalty's need not."""
+        """Raise if no layer takes a layer's output. A layer that adds a penalty to the loss is exempt."""
         used = {self.output}
         for node in self.layers:
             used.update(node.sources)

@@ -1,7 +1,7 @@
 """Applies overrides (`--set`, or keyword arguments in Python) to a config's sections, before they are checked.
 
 A plain name is a key of `[config]`, and `layer.key` is a key of another section. The value None removes a key.
-An override's errors are raised at once, since they are not the file's.
+An invalid override raises at once, and does not join the config file's errors, which are reported by line.
 """
 
 import dataclasses
@@ -42,7 +42,7 @@ def override_settings(section: Section, overrides: Mapping[str, Any]) -> Section
     """A copy of the `[config]` section, with these keys set."""
     values = dict(section.values)
     for key, value in overrides.items():
-        key = key.strip().lower().rstrip("_")
+        key = key.strip().lower().rstrip("_")  # as a Python argument, `lambda` is written `lambda_`
         if key not in Settings.key_fields():
             raise ConfigError(
                 f"cannot set {key}={value}: [config] has no such key; {suggestion(key, Settings.key_fields())}"

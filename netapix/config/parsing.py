@@ -1,4 +1,4 @@
-"""Parses a config's sections into a `Config`, checking every key."""
+"""Parses a config's sections into a `Config`. Every key is checked, and all the errors are raised together."""
 
 from __future__ import annotations
 

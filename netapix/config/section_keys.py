@@ -9,7 +9,7 @@ from netapix.backends.types import Loss
 from netapix.errors import ConfigError
 from netapix.nn.keys import Choice, Flag, Integer, Keyed, Real, Text, key
 
-MIN_PROBABILITY = 1e-15  # at which the reported cross-entropy clamps a probability
+MIN_PROBABILITY = 1e-15  # the reported cross-entropy clamps probabilities to at least this
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -44,7 +44,7 @@ class LossKeys(Keyed):
             raise ConfigError(f"smoothing belongs to the entropy and binary losses, not to {kind}")
         if self.dice and not required_activation:
             raise ConfigError(f"dice goes with the entropy and binary losses, not with {kind}")
-        return Loss(kind, self.smoothing, -math.log(MIN_PROBABILITY), self.dice)
+        return Loss(kind, self.smoothing, cap=-math.log(MIN_PROBABILITY), dice=self.dice)
 
 
 @dataclass(frozen=True, repr=False, eq=False)

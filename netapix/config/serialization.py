@@ -63,7 +63,10 @@ def graph_to_sections(graph: Graph, loss: Loss) -> list[Section]:
 
 
 def _find_sharing(graph: Graph, vertex: Vertex, earlier_users: dict[Slot, list[Vertex]]) -> _Sharing | None:
-    """The key and the earlier layer that give a layer exactly the slots which it has in common with earlier ones."""
+    """The key, `share` or `tie`, and the earlier layer by which a config says which weights this layer shares.
+
+    None if it shares none. Raises if no key gives exactly the shared slots.
+    """
     shared_slots = {role: slot for role, slot in vertex.slots.items() if slot in earlier_users}
     if not shared_slots:
         return None

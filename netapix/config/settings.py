@@ -16,7 +16,7 @@ class TaskName(Choice):
     """The key type of `task=`. The kinds of target are looked up at each use, since a program may define more."""
 
     def __init__(self) -> None:
-        pass
+        """Store no words, unlike `Choice`."""
 
     @property
     def words(self) -> dict[str, str]:  # type: ignore[override]

@@ -20,6 +20,8 @@ MAX_EXACT_INTEGER = 2**24  # in a float32
 
 
 class ArraySource(Source):
+    """Samples from the arrays x and y. A y of one integer for each sample can also be read as class labels."""
+
     name = "the arrays"
     has_numbered_classes = True
 

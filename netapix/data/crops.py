@@ -21,8 +21,8 @@ class Crops:
     windows: Array  # a row of (image index, top, left) for each sample
     height: int
     width: int
-    pads_with_zeros: bool = False  # past an image's edge, as a mask must; else the image is mirrored
-    encode: Callable[[Array], Array] | None = None
+    pads_with_zeros: bool = False  # for masks, whose 0 is ignored; otherwise an image is mirrored past its edge
+    encode: Callable[[Array], Array] | None = None  # applied to the rows as they are read
 
     @staticmethod
     def grid(shapes: Sequence[Shape], height: int, width: int) -> Array:

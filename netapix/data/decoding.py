@@ -34,7 +34,7 @@ def find_images(path: Path, exclude: Path | None = None, description: str = "ima
 
 
 def find_targets(path: Path, out: Path) -> Listing:
-    """The target files under a path: texts if there are any, so they can share a folder with inputs; else images."""
+    """The target files under a path: text files if there are any, since those may lie among inputs; else images."""
     text_names = files.list_names(path, {".txt"}, out) if path.is_dir() else []
     if text_names:
         return Listing(path, text_names)
@@ -89,11 +89,12 @@ def read_shapes(sources: Sequence[Any]) -> list[images.ImageShape | None]:
         except BadImageError:
             return None  # reported when the image is decoded
 
+    def shape_at(index: int) -> images.ImageShape:
+        return read_image_shape(sources[index])
+
     shapes = list(parallel_map(shape_or_none, sources, len(sources), "Measuring images"))
     if not any(shapes):  # a second pass raises, with each image's cause
-        list(
-            each_image(lambda index: read_image_shape(sources[index]), len(sources), "Measuring images", skip_bad=False)
-        )
+        list(each_image(shape_at, len(sources), "Measuring images", skip_bad=False))
     return shapes
 
 

@@ -11,7 +11,6 @@ from netapix.data.pairing import IMAGE_FOLDERS, MASK_FOLDERS, find_pairs, folder
 from netapix.errors import DataError, format_list
 from netapix.formats import files, tables
 from netapix.formats.files import Listing
-from netapix.formats.image_files import image_suffixes
 
 _SPLIT_WORDS = {
     "train": {"train", "training", "trn"},
@@ -37,7 +36,7 @@ def _words(name: str) -> set[str]:
 
 
 def _subfolders(folder: Path) -> list[Path]:
-    """In natural order, without the folders of training runs."""
+    """A folder's subfolders in natural order, without those of training runs."""
     paths = [Path(entry) for entry in files.visible_entries(folder) if entry.is_dir()]
     paths = [path for path in paths if not files.is_run_folder(path)]
     return sorted(paths, key=lambda path: files.natural_sort_key(path.name))
@@ -45,6 +44,7 @@ def _subfolders(folder: Path) -> list[Path]:
 
 def _holds_samples(folder: Path) -> bool:
     """True if images or `.npt` files lie directly in this folder."""
+    from netapix.formats.image_files import image_suffixes
 
     sample_suffixes = {".npt", *image_suffixes()}
     return any(
@@ -53,7 +53,7 @@ def _holds_samples(folder: Path) -> bool:
 
 
 def skip_wrappers(folder: Path, classes: Collection[str] = ()) -> Path:
-    """The folder with the content, inside any lone folders that an archive left. A known class is no wrapper."""
+    """Descend through folders that hold only one other folder, as archives leave them. Stops at a known class."""
     for _ in range(limits.NESTING):
         subfolders = _subfolders(folder)
         if len(subfolders) != 1:
@@ -95,7 +95,7 @@ def find_splits(folder: Path, classes: Collection[str] = ()) -> SplitPaths | Non
 
 
 def _find_table_splits(folder: Path) -> SplitPaths | None:
-    """`train.csv`, and perhaps `val.csv` and `test.csv`, unless the folder is a data set without them."""
+    """The splits `train.csv` and perhaps `val.csv` and `test.csv`; None if the folder holds other samples."""
     paths = sorted(Path(entry) for entry in files.visible_entries(folder) if not entry.is_dir())
     paths_by_split = _group_by_split([path for path in paths if tables.table_suffix(path) in tables.SUFFIXES])
     if not paths_by_split["train"] or any(path.suffix == ".npt" for path in paths):
@@ -173,7 +173,7 @@ def _check_not_splits(image_files: Listing, folders: list[str]) -> None:
 
 
 def _check_not_masks(image_files: Listing) -> None:
-    """Raise if there is a folder called images and one called masks, at any depth. `with_mask` is a class."""
+    """Raise if there are folders named as images and as masks, at any depth. A class like `with_mask` is fine."""
     image_folders = []
     mask_folders = []
     for folder in sorted({name.rpartition("/")[0] for name in image_files.names}):

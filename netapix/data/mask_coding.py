@@ -1,6 +1,7 @@
 """Infers a segmentation data set's classes from the values in all of its masks.
 
-A mask is *soft* if antialiasing or JPEG has blended its edges, so that it has values which are no class.
+A pixel's *code* is its grey level or its colour as one integer. A pixel is *flat* if its neighbours have the same code.
+A mask is *soft* if antialiasing or JPEG has blended its edges, so that it has values which are not classes.
 """
 
 from collections import Counter
@@ -17,9 +18,10 @@ from netapix.features.mask import MAX_CLASSES, MAX_SOFT_DISTANCE, MaskCoding, fl
 from netapix.formats import masks
 
 MAX_HISTOGRAM_SIZE = 4096  # a JPEG has thousands of colours, and the rare ones decide nothing
-MIN_SOFT_VALUES = 5  # different values that soft masks have at least
-MIN_SOFT_CONTRAST = 100  # levels between their darkest and brightest
-VOID_VALUES = (255, 65535)  # that conventionally mark the pixels to ignore
+MIN_SOFT_VALUES = 5  # soft masks have at least this many different values
+MIN_SOFT_CONTRAST = 100  # and this many levels between their darkest and their brightest
+MAX_CLASS_RARITY = 10_000  # in soft masks, a value on under one in this many pixels is not a class
+VOID_VALUES = (255, 65535)  # these conventionally mark the pixels to ignore
 
 
 class MaskHistogram(NamedTuple):
@@ -103,11 +105,10 @@ def _solid_codes(counts: Counter[int], flat_counts: Counter[int]) -> list[int]:
     spans_black_to_white = min(counts) < MAX_SOFT_DISTANCE and 255 - 2 * MAX_SOFT_DISTANCE < max(counts) < 256
     solid = [0, 255] if spans_black_to_white else []
     for code, flat_count in flat_counts.most_common(4 * MAX_CLASSES):
-        is_distinct = (
-            not solid or abs(masks.codes_to_rgb(solid) - masks.codes_to_rgb(code)).max(axis=1).min() > MAX_SOFT_DISTANCE
-        )
+        distances = abs(masks.codes_to_rgb(solid) - masks.codes_to_rgb(code)).max(axis=1)
+        is_distinct = (distances > MAX_SOFT_DISTANCE).all()
         is_mostly_flat = 2 * flat_count > counts[code]
-        if is_distinct and is_mostly_flat and counts[code] > counts.total() / 10_000:
+        if is_distinct and is_mostly_flat and counts[code] > counts.total() / MAX_CLASS_RARITY:
             solid.append(code)
     return solid
 

@@ -39,6 +39,7 @@ class NptSource(Source):
         return samples
 
     def _load(self, task: Task) -> Samples:
+        """Read the rows, split them into inputs and targets, and renumber the classes if the task's differ."""
         input_size = task.input_spec.size
         class_mapping = self._class_mapping(task)
         if self.task.autoencoder:

@@ -10,7 +10,6 @@ from netapix.errors import DataError, format_list, pluralize
 from netapix.features.mask import flat_pixels
 from netapix.formats import files
 from netapix.formats.files import Listing
-from netapix.formats.image_files import image_suffixes
 
 # The names by which folders show their role.
 IMAGE_FOLDERS = {"image", "images", "img", "imgs", "jpegimages"}
@@ -53,6 +52,7 @@ def _folder_split(name: str) -> str:
 
 
 def _images_in(folder: Path) -> Listing:
+    from netapix.formats.image_files import image_suffixes
 
     return Listing(folder, files.list_names(folder, image_suffixes()) if folder.is_dir() else [])
 

@@ -21,11 +21,13 @@ from netapix.features.task import Task
 from netapix.formats import image_files, images, masks
 from netapix.streams import block_slices
 
-MIN_FOREGROUND_SHARE = 1 / 3  # crops that show more than background are repeated until they are this share of all
+MIN_FOREGROUND_SHARE = 1 / 3  # crops with any foreground are repeated until they are this share of all
 MAX_REPEATS = 20
 
 
 class PairSource(Source):
+    """Images paired with target images or masks. With `resize=tiles`, each sample is a crop of a pair."""
+
     def __init__(self, path: Path, pairs: ImagePairs, options: ReadOptions) -> None:
         self.name = str(path)
         self.pairs = align_pairs(pairs, options.skip_bad)
@@ -93,7 +95,7 @@ class PairSource(Source):
         )
         if image_input.resize != "tiles":
             named_inputs = dict.fromkeys(task.inputs, inputs.rows())
-            return Samples(self.name, named_inputs, targets.rows(), lambda row: str(paths[row][0])).check()
+            return Samples(self.name, named_inputs, targets.rows(), name_of=lambda row: str(paths[row][0])).check()
 
         height, width, _ = image_input.spec.shape
         windows = Crops.grid(inputs.shapes, height, width)
@@ -103,7 +105,7 @@ class PairSource(Source):
         target_crops = Crops(targets.images(), windows, height, width, target.pads_with_zeros)
         samples = Samples(self.name, dict.fromkeys(task.inputs, cast(Array, input_crops)), cast(Array, target_crops))
         samples.name_of = lambda row: str(paths[windows[row, 0]][0])
-        if len(indices) > 1:  # crops of one image must not lie in both parts
+        if len(indices) > 1:  # crops of one image must not be split between training and validation
             samples.groups = windows[:, 0]
         return samples.check()
 

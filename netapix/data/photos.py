@@ -19,7 +19,7 @@ from netapix.features.image_target import ImageTarget
 from netapix.features.task import Task
 from netapix.spec import Spec
 
-MAX_HARMLESS_CROP = 0.4  # the share of an image that is cut away; a square takes up to a third of ordinary photos
+MAX_HARMLESS_CROP = 0.4  # the share of an image that may be cut away; a square crop cuts up to a third off a photo
 SAMPLE_SIZE = 200  # images whose headers are read
 
 
@@ -42,7 +42,7 @@ class ImageSet:
 
     @property
     def common_spec(self) -> Spec | None:
-        """The images' spec if they all have one size, and otherwise None."""
+        """The images' spec if all the sampled ones have one size, and otherwise None."""
         sizes = {(shape.height, shape.width) for shape in self.sample_shapes}
         return self.typical_spec if len(sizes) == 1 else None
 
@@ -88,6 +88,7 @@ class ImageSource(Source):
         self.task = Task.from_features(ImageInput.for_files(spec), target=target, autoencoder=options.autoencoder)
 
     def load(self, task: Task) -> Samples:
+        """Decode the images for `task`, the model's, and map the folder's classes (`self.task`) to its indices."""
         targets: Array | None = None
         if self.task.classes:
             class_indices = Classes.from_target(task.target).indices_of(self.task.classes, self.name)

@@ -36,12 +36,12 @@ class Samples:
     inputs: dict[str, Array]
     targets: Array
     name_of: Callable[[int], str] | None = None  # gives a sample's file or line, for messages
-    packed_dtype: DTypeLike | None = None  # to which the inputs are cast for checksums, if to any
+    packed_dtype: DTypeLike | None = None  # if set, the inputs are cast to this for their checksums
     file: MappedFile | None = None  # the memory-mapped file that holds the rows
     table: DataTable | None = None  # with a row for each sample; kept only for evaluation
     groups: Array | None = None  # each sample's group, which is held out as a whole
     times: Array | None = None  # each sample's time; the latest are the ones held out
-    dates: Array | None = None  # the same, as a plot shows them
+    dates: Array | None = None  # the times as a plot shows them
     series: Array | None = None  # the index of each sample's series
     target_lead: float = 0  # how far past its time a sample's targets reach
     warnings: list[str] = field(default_factory=list)
@@ -70,7 +70,7 @@ class Samples:
         return {name: values[rows] for name, values in self.inputs.items()}
 
     def packed(self, rows: slice) -> Array:
-        """These rows' inputs, concatenated. Every format version takes its checksums of these bytes."""
+        """These rows' inputs, side by side. Stored checksums are of these bytes, so they must never change."""
         parts = list(self.batch(rows).values())
         return np.ascontiguousarray(np.hstack(parts) if len(parts) > 1 else parts[0], self.packed_dtype)
 

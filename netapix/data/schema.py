@@ -43,7 +43,7 @@ def fit_time_column(table: DataTable, name: str, options: ColumnOptions) -> Colu
 def fit_inputs(table: DataTable, names: Sequence[str], options: ReadOptions) -> list[InputFeature]:
     """Fit these columns, and return them as a table input, a text input, or both."""
     declared = declared_kinds(table, options.settings)
-    if options.autoencoder:  # it gives its input back, so a category's index will not do
+    if options.autoencoder:  # its target is its input, and a category's index cannot be regressed
         # Released auto-encoders have their columns in the order of the declared kinds.
         names = sorted(names, key=lambda name: COLUMN_KINDS.index(declared.get(name, Number)))
         declared = {name: kind if kind is Boolean else Number for name, kind in declared.items()}
@@ -110,6 +110,6 @@ def _choose_kind(table: DataTable, name: str, options: ReadOptions) -> type[Colu
     if reason and kind is not Number:
         notices.note(f"{table.source}: left out '{name}', which is {reason}")
         return None
-    if reason == "an id":  # a config that takes it as an input has always done so
+    if reason == "an id":  # released configs take such a column as an input, so it is kept
         notices.warn(f"{table.source}: '{name}' looks like an id; add it to ignore= in [config]")
     return kind

@@ -37,6 +37,10 @@ MIN_DEFAULT_WINDOW = 24
 SHORT_SEASON = 12
 WINDOW_FOR_SHORT_SEASONS = 28
 MAX_DEFAULT_WINDOW = 336
+MIN_WINDOWS_PER_SERIES = 5
+
+MIN_SEASON_REPEATS = 4  # in the longest series, for a season to be considered
+NAIVE_ERROR_SAMPLE_ROWS = 2000
 
 
 def read_times(table: DataTable, time: Column, skip_bad: bool = False) -> Array:
@@ -49,7 +53,7 @@ def read_times(table: DataTable, time: Column, skip_bad: bool = False) -> Array:
 
 def duplicate_time_share(table: DataTable, times: Array, keys: Sequence[str]) -> float:
     """The share of the distinct rows that repeat a time within their series, which `keys` tell apart."""
-    step_count = sum(len(np.unique(run.times)) for run in split_series(table, times, keys))
+    step_count = sum(len(np.unique(rows.times)) for rows in split_series(table, times, keys))
     if step_count == len(table):
         return 0.0
     table.prefetch(table.names)
@@ -72,31 +76,42 @@ def fit_channel(table: DataTable, name: str, declared_kind: type[Column] | None)
 
 
 class SeriesSource(Source):
-    series: Series
+    """A table of one or more time series. Its schema is a trained model's, or else is fitted on the table."""
+
+    table: DataTable
+    series: Series  # the schema that the timelines were last read by
 
     def __init__(self, table: DataTable, options: ReadOptions) -> None:
         self.name = str(table.source)
         self._options = options
-        settings = options.settings
-        decimal = schema.configured_decimal(settings)
         if options.task and isinstance(options.task.input, SeriesInput):
-            self.table = options.task.apply_decimals(table)
-            if decimal:
-                self.table = infer_decimals(table, options.task.columns, decimal)
-            self._read_timelines(options.task.input.series)
-            targets = options.task.target.columns
-            if set(table.resolve_list(settings.target)) != set(map(table.resolve, targets)):
-                raise DataError(f"{self.name}: this model forecasts {format_list(targets)}, and so no other target")
+            self._use_trained_schema(table, options.task, options.task.input.series)
         else:
-            ignored = table.resolve_list(settings.ignore)
-            self.table = infer_decimals(table, [name for name in table.names if name not in ignored], decimal)
-            self._read_timelines(self._fit_schema(settings))
-            self.series = self._fit_window(self.series, settings.window)
+            self._fit_new_schema(table)
         series = self.series
         self.task = Task.from_features(
             SeriesInput(spec=Spec.of(series.size), series=series),
             target=Forecast(spec=Spec.of(series.horizon * series.targets), columns=series.target_names),
         )
+
+    def _use_trained_schema(self, table: DataTable, task: Task, series: Series) -> None:
+        settings = self._options.settings
+        decimal = schema.configured_decimal(settings)
+        self.table = task.apply_decimals(table)
+        if decimal:
+            self.table = infer_decimals(table, task.columns, decimal)
+        self._read_timelines(series)
+        targets = task.target.columns
+        if set(table.resolve_list(settings.target)) != set(map(table.resolve, targets)):
+            raise DataError(f"{self.name}: this model forecasts {format_list(targets)}, and so no other target")
+
+    def _fit_new_schema(self, table: DataTable) -> None:
+        settings = self._options.settings
+        ignored = table.resolve_list(settings.ignore)
+        used_columns = [name for name in table.names if name not in ignored]
+        self.table = infer_decimals(table, used_columns, schema.configured_decimal(settings))
+        self._read_timelines(self._fit_columns_and_clock(settings))
+        self.series = self._fit_window(self.series, settings.window)
 
     def _read_timelines(self, series: Series) -> None:
         """Adopt a schema, and read the table by it into one timeline for each series."""
@@ -106,8 +121,8 @@ class SeriesSource(Source):
         self._timelines = series.timelines(self.table, diagnostics)
         self._warnings = diagnostics.summary()
 
-    def _fit_schema(self, settings: Settings) -> Series:
-        """Fit the time column, the channels, the step and the calendar: all but the window."""
+    def _fit_columns_and_clock(self, settings: Settings) -> Series:
+        """Fit the time column, the channels, the step and the calendar: all of the schema but the window."""
         table = self.table
         if not settings.target or self._options.autoencoder:
             raise DataError(f"{self.name}: say which column to forecast, with target= in [config]")
@@ -118,17 +133,40 @@ class SeriesSource(Source):
         invalid = [name for name in targets if name in (time.name, *keys) or not table[name].is_numeric]
         if invalid:
             raise DataError(f"{self.name}: a forecast is of a column of numbers, which {format_list(invalid)} is not")
+
         times = read_times(table, time, self._options.skip_bad)
-        runs = [np.unique(run.times) for run in split_series(table, times, keys)]
-        if max(map(len, runs)) < 3:
+        times_by_series = [np.unique(rows.times) for rows in split_series(table, times, keys)]
+        if max(map(len, times_by_series)) < 3:
             raise DataError(
                 f"{self.name}: a series needs rows of many times, and '{time.name}' has at most two in each"
             )
+        channels = self._fit_channels(targets, index_columns=(time.name, *keys))
+        if not keys and duplicate_time_share(table, times, keys) > MAX_DUPLICATE_TIME_SHARE:
+            raise DataError(
+                f"{self.name}: many rows share a time; name the column that tells their series apart, with series="
+            )
 
-        # A window is taken about its own level, so a target may leave the range of training.
+        clock = Clock.infer(times_by_series, dated=isinstance(time, Date))
+        longest_span = max(series_times[-1] - series_times[0] for series_times in times_by_series)
+        return Series(
+            time=time,
+            keys=keys,
+            channels=channels,
+            targets=len(targets),
+            clock=clock,
+            window=1,  # until `_fit_window`
+            horizon=settings.horizon,
+            features=clock.features_for(longest_span, len(table)),
+        )
+
+    def _fit_channels(self, targets: Sequence[str], index_columns: Sequence[str]) -> tuple[Column, ...]:
+        """Fit the columns of the window: the targets first, and then every other column that can be a channel."""
+        table = self.table
+        settings = self._options.settings
+        # Targets get no bounds: a forecaster centres each window, so values outside the training range are expected.
         channels: list[Column] = [Number.fit(table, name, ColumnOptions()).replace(bounds=None) for name in targets]
         declared = schema.declared_kinds(table, settings)
-        excluded = {time.name, *keys, *targets, *table.resolve_list(settings.ignore)}
+        excluded = {*index_columns, *targets, *table.resolve_list(settings.ignore)}
         for name in table.names:
             if name in excluded:
                 continue
@@ -137,21 +175,12 @@ class SeriesSource(Source):
                 channels.append(column)
             else:
                 notices.note(f"{self.name}: left out '{name}': a window takes numbers, and categories of a few values")
-
-        if not keys and duplicate_time_share(table, times, keys) > MAX_DUPLICATE_TIME_SHARE:
-            raise DataError(
-                f"{self.name}: many rows share a time; name the column that tells their series apart, with series="
-            )
-        clock = Clock.infer(runs, isinstance(time, Date))
-        longest_span = max(run[-1] - run[0] for run in runs)
-        calendar = clock.features_for(longest_span, len(table))
-        window = 1  # a placeholder
-        return Series(time, keys, tuple(channels), len(targets), clock, window, settings.horizon, calendar)
+        return tuple(channels)
 
     def _fit_window(self, series: Series, window: int | None) -> Series:
-        """The series with its window, which has a default, and the season whose naive forecast is the best."""
+        """Return `series` with its window, or a default one, and the lag whose seasonal naive forecast errs least."""
         longest = max(len(timeline.rows) for timeline in self._timelines)
-        seasons = [lag for lag in series.clock.seasons() if lag <= longest / 4]
+        seasons = [lag for lag in series.clock.seasons() if lag <= longest / MIN_SEASON_REPEATS]
         if not window:
             window = _default_window(max(seasons, default=1), series.horizon, longest)
         lags = [1, *(lag for lag in seasons if lag <= window)]
@@ -161,8 +190,9 @@ class SeriesSource(Source):
     def _naive_error(self, series: Series, lag: int, window: int) -> float:
         """The mean absolute error of repeating the targets of `lag` steps before, on a sample of the rows."""
         lagged = series.replace(window=lag, season=lag, features=(), channels=series.channels[: series.targets])
-        stride = max(1, len(self.table) // 2000) | 1  # odd, so as not to keep in step with an even season
-        errors: list[Array] = [np.zeros(1)]
+        # The stride is odd, so as not to keep in step with an even season.
+        stride = max(1, len(self.table) // NAIVE_ERROR_SAMPLE_ROWS) | 1
+        errors: list[Array] = [np.zeros(1)]  # so that there is a mean even if no row has enough history
         for timeline in self._timelines:
             rows = np.flatnonzero(timeline.slots >= window)[::stride]
             if not len(rows):
@@ -174,15 +204,17 @@ class SeriesSource(Source):
         return float(np.nanmean(np.concatenate(errors)))
 
     def _forecast_starts(self, timeline: Timeline) -> Array:
-        """The rows from which a sample's forecast can start."""
+        """The rows that have the first target, and enough of it in the window before them, to start a forecast."""
         window = self.series.window
-        has_target = ~np.isnan(timeline.values[:, 0])
-        slots = timeline.slots[has_target]
+        has_first_target = ~np.isnan(timeline.values[:, 0])
+        slots = timeline.slots[has_first_target]
         observed_steps = np.searchsorted(slots, timeline.slots) - np.searchsorted(slots, timeline.slots - window)
-        return np.flatnonzero(has_target & (timeline.slots >= window) & (observed_steps >= MIN_OBSERVED_SHARE * window))
+        return np.flatnonzero(
+            has_first_target & (timeline.slots >= window) & (observed_steps >= MIN_OBSERVED_SHARE * window)
+        )
 
     def load(self, task: Task) -> Samples:
-        if isinstance(task.input, SeriesInput) and task.input.series != self.series:  # that of earlier weights
+        if isinstance(task.input, SeriesInput) and task.input.series != self.series:  # a warm start's own schema
             with notices.muted():
                 self._read_timelines(task.input.series)
         series = self.series
@@ -228,5 +260,5 @@ def _default_window(season: int, horizon: int, series_length: int) -> int:
     if season < SHORT_SEASON:
         min_steps = max(min_steps, WINDOW_FOR_SHORT_SEASONS)
     whole_seasons = season * math.ceil(min_steps / season)
-    max_steps = max(season, min(MAX_DEFAULT_WINDOW, series_length // 5))
+    max_steps = max(season, min(MAX_DEFAULT_WINDOW, series_length // MIN_WINDOWS_PER_SERIES))
     return max(2, min(whole_seasons, max_steps))

@@ -15,9 +15,9 @@ class ReadOptions:
     settings: Settings = field(default_factory=Settings)  # for `target`, `ignore` and the other keys about data
     skip_bad: bool = False
     task: Task | None = None  # a trained model's, whose schema is applied in place of fitting a new one
-    images_alone: bool = False  # a resumed run of images takes no other column, even one that its config lists
+    images_alone: bool = False  # set when resuming a run that took only images, even if its config lists other columns
 
-    # What a config that does not say all about its data implies by its layers; see `training.request.read_options`.
+    # Hints from the config's layers, for data that can be read in several ways; see `training.request.read_options`.
     binary: bool = False  # the network ends in independent probabilities
     reads_text: bool = False  # it has a layer for texts
     convolutional: bool = False  # it has no layer that could turn an image into a class

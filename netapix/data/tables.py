@@ -50,7 +50,7 @@ class TableSource(Source):
         ignored = table.resolve_list(options.settings.ignore)
         excluded = {*targets, *ignored}
         image_column = find_image_column(table, options)
-        if image_column in ignored:  # released configs may, so it is no error
+        if image_column in ignored:  # released configs do this, so it is only a warning
             notices.warn(f"ignore= lists '{image_column}', but it holds the images, which the network still takes")
         input_names = [name for name in table.names if name not in excluded and name != image_column]
 
@@ -114,7 +114,7 @@ class TableSource(Source):
             self.table = infer_decimals(self.table, [*task.table_columns, *self.table.names], decimal)
         elif task.columns:
             self.table = task.with_target(columns=targets).apply_decimals(self.table, with_target=True)
-        else:  # the model has no marks to go by
+        else:  # the model stores no decimal marks
             self.table = infer_decimals(self.table, targets if image_input else [*input_names, *targets])
 
         if task.table_columns:
@@ -156,6 +156,7 @@ class TableSource(Source):
     # Loading
 
     def load(self, task: Task) -> Samples:
+        """Read the inputs and targets for `task`. Rows that fail raise an error or, with `skip_bad`, are dropped."""
         diagnostics = TableDiagnostics(self.table, self._options.skip_bad)
         diagnostics.is_training = self._options.task is None
         lazy_inputs = self._task_for_reading(task).read_table(self.table, diagnostics)
@@ -205,7 +206,7 @@ class TableSource(Source):
         return task.with_inputs(self.task.input.replace(spec=task.input.spec, scaling=task.input.scaling, fitted=True))
 
     def _target_for(self, task: Task) -> Target:
-        """The task's target on this table's columns. If it names no classes, it takes this table's."""
+        """The task's target, on this table's columns. A target without class names takes this table's."""
         target = task.target.replace(columns=self.task.target.columns)
         if target.is_generic and (self.task.classes or task.classes) and len(target.columns) == 1:
             return self.as_classes().target.replace(spec=target.spec)

@@ -1,4 +1,4 @@
-"""Compares stored outputs with their targets, as the original's accuracy test did."""
+"""Compares saved predictions with their target files, as the accuracy test of the original C program did."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -34,7 +34,7 @@ def compare(outputs: Path, targets: Path) -> dict[str, Any]:
         target_path = target_files.root / target_files.names[index]
         return _compare_files(output_path, target_path, are_images)
 
-    results = decoding.each_image(compare_pair, len(output_files.names), "Comparing", False)
+    results = decoding.each_image(compare_pair, len(output_files.names), progress_label="Comparing", skip_bad=False)
     comparisons = [comparison for _, comparison in results]
     errors = np.array([comparison.error for comparison in comparisons])
     accuracy = None if are_images else np.mean([comparison.is_correct for comparison in comparisons])

@@ -68,19 +68,19 @@ class Feature(Registered):
             raise ValueError("its scaling does not fit its shape")
 
     def summary(self) -> dict[str, Any]:
-        """Its fields in `inspect --json`, in an export's metadata and in a data description."""
+        """The entries that it adds to `inspect --json`, to an export's metadata and to a data description."""
         return {}
 
 
 @dataclass(frozen=True, kw_only=True)
 class InputFeature(Feature, abc.ABC):
-    """The base of all kinds of input. It reads samples, fits its preprocessing and configures the layer behind it.
+    """The base of all kinds of input. It reads samples, fits its preprocessing and configures the layer after it.
 
     A task holds each input under its `kind`, by which a config can name it, as in `from=input.text`.
     """
 
     kinds: ClassVar[dict[str, type[InputFeature]]] = {}
-    query_form: ClassVar[str] = "row"  # what a request brings, if this is the only input: row, series, image or values
+    query_form: ClassVar[str] = "row"  # a prediction request's, if this is the only input: row, series, image or values
     layer_hint: ClassVar[str] = "a layer"  # what a message advises if no layer takes it
 
     @property
@@ -90,7 +90,7 @@ class InputFeature(Feature, abc.ABC):
 
     @property
     def has_schema(self) -> bool:
-        """True if it numbers categories or tokens. Trained weights depend on that, so it cannot be refitted."""
+        """True if a vocabulary maps its categories or tokens to indices. Trained weights depend on that mapping."""
         return False
 
     @property
@@ -129,14 +129,17 @@ class InputFeature(Feature, abc.ABC):
         """Warn, or raise ConfigError, if a blend of two samples means nothing."""
 
     def reuse_schema(self, previous: InputFeature) -> InputFeature:
-        """Return the input to size the network by, given that of starting weights with the same columns.
+        """The first step of a warm start: return the input to build the network with.
 
-        It is called before the network is built, and `warm_start` after.
+        `previous` is the warm-start model's input, with the same columns. Its vocabulary is kept, so that its weights fit.
         """
         return previous
 
     def warm_start(self, previous: InputFeature) -> InputFeature:
-        """Return this input with the scaling and column order of starting weights of the same size."""
+        """The second step, after the network is built: return this input, adapted to the warm-start model's.
+
+        `previous` has the same size. By default it is adopted only if it has column names and this input has none.
+        """
         return previous.replace(spec=self.spec) if previous.columns and not self.columns else self
 
     # In a network
@@ -155,7 +158,7 @@ class InputFeature(Feature, abc.ABC):
 
     # Display
 
-    def describe_columns(self, count: int) -> dict[str, str]:
+    def describe_columns(self, row_count: int) -> dict[str, str]:
         """A description of each column for `init` to print, given the table's row count."""
         return dict.fromkeys(self.columns, self.kind)
 

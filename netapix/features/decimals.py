@@ -1,4 +1,7 @@
-"""Decimal marks. `1,234` and `1.234` can be read both ways, so a column's mark is part of the schema."""
+"""Decimal marks. `1,234` and `1.234` can be read both ways, so a column's mark is part of the schema.
+
+A cell *proves* a mark if it can be read in only one way, as `1,5` proves the comma.
+"""
 
 from __future__ import annotations
 
@@ -37,18 +40,20 @@ def infer_decimals(table: DataTable, columns: Collection[str], decimal: str | No
     """Return a training table with a decimal mark for each of the `columns`.
 
     That is `decimal` if the config gives it, else the mark that a column's cells prove, else that of the other columns.
-    Without evidence a column gets none. Its points are then decimal, and a comma that might be is refused.
+    Without evidence a column gets none: points are then decimal points, and a cell with an ambiguous comma is rejected.
     """
     if decimal:
         return dataclasses.replace(table, decimals=dict.fromkeys(columns, decimal))
     numeric_columns = [name for name in columns if table[name].is_numeric]
     table_marks = _proven_marks(table, numeric_columns) or _marks_from_context(table, numeric_columns)
+    is_text_file = bool(table.separator)
     decimals = {}
     for name in columns:
         cells = table[name]
         column_marks = cells.proven_decimals if cells.is_numeric else frozenset()
         marks = column_marks or table_marks
-        if not table.separator and not column_marks and (cells.declared_kind or not table_marks):
+        is_typed_or_unproven = cells.declared_kind or not table_marks
+        if not is_text_file and not column_marks and is_typed_or_unproven:
             decimals[name] = "."  # typed numbers are written out with a point
         elif len(marks) == 1:
             (decimals[name],) = marks
@@ -58,14 +63,14 @@ def infer_decimals(table: DataTable, columns: Collection[str], decimal: str | No
     if with_points:
         notices.note(
             f"{table.source}: other columns have decimal commas, "
-            f"so the points in {format_list(with_points)} are read as "
-            "thousands; set decimal=point if they are not"
+            f"so the points in {format_list(with_points)} are read as thousands; "
+            "set decimal=point if they are not"
         )
     return dataclasses.replace(table, decimals=decimals)
 
 
 def _proven_marks(table: DataTable, names: Iterable[str]) -> frozenset[str]:
-    """The decimal marks that any cell of these columns proves, as `1,5` proves the comma."""
+    """The decimal marks that any cell of these columns proves."""
     return frozenset().union(*(table[name].proven_decimals for name in names))
 
 
@@ -86,7 +91,7 @@ def _marks_from_separator(table: DataTable, names: Iterable[str]) -> frozenset[s
 
 
 def apply_decimals(table: DataTable, schema: Mapping[str, NumberFormat]) -> DataTable:
-    """Return a table to predict on with each column's mark from the `schema`, unless a text file proves another.
+    """Return `table` with each column's decimal mark from training, unless a text file's cells prove another.
 
     One program wrote all of a file, so one column's proof holds for the others. The rows of a frame or a request may
     come from anywhere, so they always keep the schema's marks.

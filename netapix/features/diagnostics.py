@@ -38,7 +38,7 @@ class Diagnostics:
     def warn(self, column: str | None, rows: Array | int, text: str) -> None:
         """Add a warning for some `rows`, which are a mask or indices.
 
-        With a `column`, `text` completes "column 'x' has ...", as "a gap" does.
+        With a `column`, the message is "column 'x' has {text}", so `text` is a noun phrase.
         """
         self._add(self._warnings, Problem(column, text), rows)
         self._warned[rows] = True
@@ -52,7 +52,7 @@ class Diagnostics:
         self.warn(None, rows, "this row has no value in any column that the model uses")
 
     def reject(self, column: str | None, rows: Array | int, text: str) -> None:
-        """Add an error for some `rows`. With a `column`, `text` follows the cell, as "is not a number" does."""
+        """Add an error for some `rows`. With a `column`, the message is the quoted cell and then `text`."""
         self._add(self._errors, Problem(column, text), rows)
         self.failed[rows] = True
 
@@ -163,8 +163,8 @@ class TableDiagnostics(Diagnostics):
         verb = "has" if len(rows) == 1 else "have"
         share = f"{len(rows):,} of {pluralize(len(table), 'row')} {verb}"
         example = self._quote_cell(problem, first)
-        where = f"such as {example} in" if example else "first in"
-        return f"{table.source}, column '{problem.column}': {share} {problem.text}, {where} {table.position(first)}"
+        location = f"such as {example} in" if example else "first in"
+        return f"{table.source}, column '{problem.column}': {share} {problem.text}, {location} {table.position(first)}"
 
     def _list_errors(self) -> list[str]:
         self._table.prefetch(problem.column for problem in self._errors if problem.column)

@@ -35,6 +35,8 @@ FULL_RANGE = (0.0, 1.0)
 MAX_SHRINK = 64
 UINT16_MAX = 65535
 LOAD_BLOCK_VALUES = 2**24  # decoded at a time
+MAX_BRIGHTNESS = 2  # times the range from black to white; a brighter image gets a warning
+MIN_SENSOR_LEVEL = 100  # of 65535; a darker image says nothing of its sensor's bit depth
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +47,7 @@ class ImageInput(InputFeature):
     query_form: ClassVar[str] = "image"
     layer_hint: ClassVar[str] = "a [convolutional] or a [pretrained]"
 
-    resize: str | None = None  # one of RESIZE_RULES; None if training saw no image file, and then files are cropped
+    resize: str | None = None  # one of RESIZE_RULES; None if it was trained on arrays, and then files are cropped
     levels: tuple[float, float] | None = None  # the values of black and white, for deep images
     fast_decoding: bool = False  # True if a JPEG may be decoded at a lower resolution
     shrink: int = 1  # the factor by which an image is reduced before it is cut into tiles
@@ -94,6 +96,7 @@ class ImageInput(InputFeature):
     # Training
 
     def fit(self, values: Array, rows: Array) -> Self:
+        """Find the levels of black and white, if the images are deep."""
         if self.levels is None or values.dtype == np.uint8:
             return self.replace(levels=None)
         extremes = np.array([(batch.min(), batch.max()) for batch in iter_blocks(values, rows)])
@@ -104,6 +107,7 @@ class ImageInput(InputFeature):
         return self
 
     def warm_start(self, previous: InputFeature) -> InputFeature:
+        """Keep the warm-start model's levels, if it has any."""
         if isinstance(previous, ImageInput):
             return self.replace(levels=previous.levels, fitted=True) if previous.levels else self
         return super().warm_start(previous)
@@ -143,7 +147,10 @@ class ImageInput(InputFeature):
         return self.spec.shape[0], self.spec.shape[1]
 
     def resize_picture(self, picture: Picture, name: str, warn: Warn | None = None) -> Array:
-        """A decoded image's pixels at the working size, with a warning if they are far too bright."""
+        """A decoded image's pixels at the working size.
+
+        An image far brighter than the training range gets a warning and, without `levels`, is also divided by 255.
+        """
         rule = "stretch" if self.resize == "tiles" else self.resize or "crop"
         pixels = picture.pixels(self._shape_for(picture, name), rule)
         if not self.fitted:
@@ -151,7 +158,7 @@ class ImageInput(InputFeature):
         warn = warn or (lambda text: notices.warn(f"{name}: {text}"))
         black, white = self.levels or FULL_RANGE
         brightest = pixels.max() if picture.is_deep else pixels.max() / 255
-        if brightest <= black + 2 * (white - black):
+        if brightest <= black + MAX_BRIGHTNESS * (white - black):
             return pixels
         if self.levels is None:
             warn("its values go far above 1, and the model knows 0 to 1; 255 is taken as white")
@@ -179,20 +186,23 @@ class ImageInput(InputFeature):
 
 
 def _guess_levels(darkest: float, brightest: float) -> tuple[float, float]:
-    """Black and white for deep images: a conventional range if the data fills one, and else the data's extremes."""
+    """Black and white for deep images: a conventional range if the data fills one, and else the data's extremes.
+
+    Floats come as they are in their files, and 16-bit levels come divided by 65535.
+    """
     starts_near_zero = darkest >= -0.05 * brightest and brightest > 0
     if starts_near_zero:
         for white in (1.0, 255.0):  # floats
             if white / 2 < brightest <= 1.1 * white:
                 return 0.0, white
-        if 100 / UINT16_MAX < brightest < 1:  # a 16-bit file from a sensor of fewer bits
+        if MIN_SENSOR_LEVEL / UINT16_MAX < brightest < 1:  # a 16-bit file from a sensor of fewer bits
             bit_depth = math.ceil(math.log2(round(UINT16_MAX * brightest) + 1))
             return 0.0, (2**bit_depth - 1) / UINT16_MAX
     return (darkest, brightest) if brightest - darkest > 1e-20 else FULL_RANGE
 
 
 class ImageRows(Rows):
-    """Images that are decoded on access. One that cannot be read comes out black, and gets an error."""
+    """Images that are decoded on access. One that cannot be read comes out black, and is rejected in `diagnostics`."""
 
     def __init__(
         self,
@@ -205,7 +215,7 @@ class ImageRows(Rows):
         self.images = images
         self.column = column
         self._source = source
-        self._findings = diagnostics
+        self._diagnostics = diagnostics
 
     def __getitem__(self, samples: slice) -> Array:
         indices = range(self.count)[samples]
@@ -226,7 +236,7 @@ class ImageRows(Rows):
         return spill_to_disk(batches, self.width, np.uint8)
 
     def warn(self, index: int, text: str) -> None:
-        self._findings.warn(None, index, text)
+        self._diagnostics.warn(None, index, text)
 
     def try_read(self, index: int, read: Callable[[ImageLike, Warn], T]) -> T | None:
         """Call `read` on one image. If the file is bad, record the error and return None."""
@@ -238,7 +248,7 @@ class ImageRows(Rows):
             return read(self.images[index], functools.partial(self.warn, index))
         except BadImageError as error:
             problem = f"cannot be read: {error.cause}" if self.column else error.cause
-            self._findings.reject(self.column, index, problem)
+            self._diagnostics.reject(self.column, index, problem)
             return None
 
     def _read(self, index: int) -> Array:

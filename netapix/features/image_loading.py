@@ -46,7 +46,7 @@ def load_picture(image: ImageLike, warn: Warn | None = None, min_side: int | Non
 
 
 def read_image_shape(image: ImageLike) -> ImageShape:
-    """An image's height, width and channels. Of a file, only the header is read."""
+    """An image's height, width and channels. Of a `Path`, only the header is read."""
     from netapix.formats import images
 
     if isinstance(image, Path):

@@ -27,7 +27,16 @@ if TYPE_CHECKING:
 MIN_DOCUMENTS = 2  # an n-gram in fewer texts is left out, as by scikit-learn's `min_df`
 MAX_NGRAMS = 2048  # in one text's bag; those with the highest weights are kept
 MAX_VALUES = 2**26  # in the bags of all training texts together
-SAMPLE_SIZE = 2000  # texts, from which the length of a bag is chosen
+MAX_TEXTS_WITHOUT_MIN_DOCUMENTS = 20  # with so few texts, every n-gram is kept
+MAX_WORD_NGRAM = 5
+MAX_CHAR_NGRAM = 8
+
+# A bag's length is this quantile of a sample's lengths, with some headroom.
+SAMPLE_SIZE = 2000
+LENGTH_QUANTILE = 0.98
+LENGTH_HEADROOM = 1.1
+MIN_BAG_LENGTH = 8
+MIN_MEMORY_CAP = 64  # `MAX_VALUES` never cuts a bag below this length
 
 # Reserved tokens
 PADDING = 0
@@ -49,15 +58,16 @@ class TextColumn(Column):
     counts: tuple[int, ...] = field(default=(), repr=False)  # each one's document frequency
     texts: int = 1  # the number of training texts
     word_grams: int = 1  # the most words in an n-gram
-    letter_grams: int = 0  # the length of character n-grams, or 0 for none
-    length: int = 1
+    letter_grams: int = 0  # the most characters in a character n-gram, which has at least 2; 0 for none
+    length: int = 1  # the pairs in a bag or, if `ordered`, the words
     ordered: bool = False
     first: int = 2  # the vocabulary's first token, so that several columns can share one table of vectors
 
     def validate(self) -> None:
         are_positive = min((*self.counts, self.texts, self.word_grams, self.length, self.first)) > 0
         has_counts = len(set(self.grams)) == len(self.grams) == len(self.counts)
-        if not (are_positive and has_counts and self.word_grams <= 5 and self.letter_grams in (0, *range(2, 9))):
+        has_valid_sizes = self.word_grams <= MAX_WORD_NGRAM and self.letter_grams in (0, *range(2, MAX_CHAR_NGRAM + 1))
+        if not (are_positive and has_counts and has_valid_sizes):
             raise ValueError("its vocabulary is malformed")
 
     @classmethod
@@ -68,7 +78,7 @@ class TextColumn(Column):
         ordered = options.text_length > 0
         word_grams = 1 if ordered else options.word_grams
         letter_grams = 0 if ordered or not options.letter_grams else max(2, options.letter_grams)
-        min_documents = MIN_DOCUMENTS if len(texts) > 20 else 1
+        min_documents = MIN_DOCUMENTS if len(texts) > MAX_TEXTS_WITHOUT_MIN_DOCUMENTS else 1
         vocabulary, counts = ngrams.vocabulary(texts, word_grams, letter_grams, options.vocabulary, min_documents)
         column = cls(
             name=name,
@@ -88,17 +98,17 @@ class TextColumn(Column):
         from netapix.formats import ngrams
 
         sample = texts.gather_every(max(1, len(texts) // SAMPLE_SIZE))
-        bags = ngrams.bags(sample, self._index, self.word_grams, self.letter_grams)
+        bags = ngrams.bags(sample, self._lookup, self.word_grams, self.letter_grams)
         lengths = np.bincount(np.concatenate([bag.rows for bag in bags]), minlength=1)
-        max_length = min(MAX_NGRAMS, max(64, MAX_VALUES // 2 // len(texts)))
-        return int(np.clip(1.1 * np.quantile(lengths, 0.98), 8, max_length))
+        max_length = min(MAX_NGRAMS, max(MIN_MEMORY_CAP, MAX_VALUES // 2 // len(texts)))
+        return int(np.clip(LENGTH_HEADROOM * np.quantile(lengths, LENGTH_QUANTILE), MIN_BAG_LENGTH, max_length))
 
     @property
     def width(self) -> int:
         return self.length if self.ordered else 2 * self.length
 
     @property
-    def stop(self) -> int:
+    def token_stop(self) -> int:
         """One past its last token."""
         return self.first + len(self.grams)
 
@@ -106,7 +116,7 @@ class TextColumn(Column):
         return f"text, with {pluralize(len(self.grams), 'n-gram')} that recur"
 
     @functools.cached_property
-    def _index(self) -> Any:
+    def _lookup(self) -> Any:
         from netapix.formats import ngrams
 
         return ngrams.build_lookup(self.grams)
@@ -133,7 +143,7 @@ class TextColumn(Column):
         from netapix.formats import ngrams
 
         sequences = np.full((len(texts), self.length), PADDING, np.float32)
-        for rows, indices, _ in ngrams.sequences(texts, self._index):
+        for rows, indices, _ in ngrams.sequences(texts, self._lookup):
             tokens = np.where(indices < 0, UNKNOWN_WORD, indices + self.first)
             positions = _positions_within_rows(rows)
             fits = positions < self.length
@@ -145,7 +155,7 @@ class TextColumn(Column):
         from netapix.formats import ngrams
 
         bags = np.full((len(texts), self.length, 2), PADDING, np.float32)
-        for rows, indices, counts in ngrams.bags(texts, self._index, self.word_grams, self.letter_grams):
+        for rows, indices, counts in ngrams.bags(texts, self._lookup, self.word_grams, self.letter_grams):
             weights = (1 + np.log(counts)) * self._idf[indices]
             norms = np.sqrt(np.bincount(rows, weights**2))
             pairs = np.stack([indices + self.first, weights / norms[rows]], axis=1)
@@ -179,7 +189,7 @@ class TextInput(InputFeature):
         """Join columns into one input. Their tokens are numbered in turn, since they share one embedding."""
         schema = [columns[0]]
         for column in columns[1:]:
-            schema.append(column.replace(first=schema[-1].stop))
+            schema.append(column.replace(first=schema[-1].token_stop))
         return TextInput(spec=Spec.of(sum(column.width for column in schema)), schema=tuple(schema))
 
     @property
@@ -227,11 +237,11 @@ class TextInput(InputFeature):
     def trim(self, values: Array) -> Array:
         """Drop the pairs that are padding in every sample, which is safe since a bag's order does not matter.
 
-        The new length is a power of two, so that a few recordings serve all batches.
+        The new length is a power of two, so that few batch shapes occur: each needs its own recorded forward pass.
         """
         pairs = values.reshape(len(values), -1, 2)
         is_used = pairs[..., 0].any(axis=0)
-        length = 1 << max(3, int(is_used.sum() - 1).bit_length())
+        length = max(MIN_BAG_LENGTH, 1 << int(is_used.sum() - 1).bit_length())
         used_first = np.argsort(~is_used, kind="stable")
         return pairs[:, used_first[:length]].reshape(len(values), -1)
 
@@ -242,6 +252,7 @@ class TextInput(InputFeature):
         return previous if previous.columns == self.columns and isinstance(previous, TextInput) else self
 
     def configure(self, layer: Layer) -> Layer:
+        """Give a `[bag]` or an `[embedding]` the vocabulary's size. Raises if it is the wrong one for these texts."""
         if not isinstance(layer, Bag | Embedding):
             return layer
         if isinstance(layer, Embedding) != self.schema[0].ordered:
@@ -249,7 +260,7 @@ class TextInput(InputFeature):
                 "[embedding] takes words in order, which text_length=N in [config] asks for; "
                 "[bag] takes a text without it"
             )
-        layer = dataclasses.replace(layer, tokens=self.schema[-1].stop)
+        layer = dataclasses.replace(layer, tokens=self.schema[-1].token_stop)
         return dataclasses.replace(layer, masking=True) if isinstance(layer, Embedding) else layer
 
     def adapter(self, layer: Layer) -> Layer | None:
@@ -265,11 +276,11 @@ class _TextRows(Rows):
         super().__init__(len(table), source.spec.size)
         self._schema = source.schema
         self._table = table
-        self._findings = diagnostics
+        self._diagnostics = diagnostics
         missing = [column.is_missing(table) for column in source.schema]
         for column, is_missing in zip(source.schema, missing, strict=True):
             column.warn_of_missing(is_missing, diagnostics)
         self.is_empty: Array = np.all(missing, axis=0)
 
     def __getitem__(self, samples: slice) -> Array:
-        return np.hstack([column.transform(self._table, self._findings, samples) for column in self._schema])
+        return np.hstack([column.transform(self._table, self._diagnostics, samples) for column in self._schema])

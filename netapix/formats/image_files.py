@@ -56,7 +56,7 @@ def open_image(path: Path, content: bytes | None = None, max_pixels: int | None 
     """
     max_pixels = max_pixels or limits.IMAGE_PIXELS
     try:
-        # Given a name, Pillow would map the file, and then scramble a grey TIFF that it has to turn.
+        # Given a path, Pillow would memory-map the file, and then corrupt a grey TIFF that it has to rotate.
         with path.open("rb") if content is None else io.BytesIO(content) as file:
             if path.suffix.lower() in _CAMERA_RAW_SUFFIXES:
                 raise BadImageError(path, _CAMERA_RAW_MESSAGE)
@@ -120,4 +120,4 @@ def _check_tiff_pages(image: Any, path: Path) -> None:
 
 
 def _is_preview(page: Any) -> bool:
-    return bool(page.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & 1)
+    return bool(page.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & 1)  # bit 0 marks a reduced-resolution copy

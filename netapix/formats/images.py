@@ -41,7 +41,7 @@ def _is_grey(image: Image.Image) -> bool:
 
 
 def _exif_orientation(image: Image.Image) -> Any:
-    if image.format == "TIFF":  # Pillow turns it itself
+    if image.format == "TIFF":  # Pillow rotates it itself
         return _NORMAL_ORIENTATION
     try:
         return image.getexif().get(ExifTags.Base.Orientation)

@@ -1,4 +1,4 @@
-"""Reads and writes the training log, which has the original program's two kinds of line.
+"""Reads and writes the training log, which has the original C program's two kinds of line. "Error" is a loss.
 
 Iteration:12  Error:0.295977
 Epoch:1  Iteration:50  Cross Validation Error:0.201140  Accuracy:0.9310  Rate:0.001

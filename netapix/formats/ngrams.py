@@ -11,12 +11,16 @@ Texts: TypeAlias = pl.Series  # of strings
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
 _LETTERS = rf"[\w--[{_UNSPACED}]]+"
-# In a script without spaces, each character counts as a word. So does each sign or emoji.
+# In a script without spaces, each character counts as a word. So does each punctuation mark or emoji.
 WORD = rf"[{_UNSPACED}]|{_LETTERS}(?:'{_LETTERS})*|[^\w\s]"
 CHAR_NGRAM_PREFIX = "\t"  # tells a character n-gram from a word
 MIN_CHARS = 2  # in a character n-gram
 MAX_WORD_LENGTH = 40  # characters of a word that its character n-grams are taken from
-CHUNK_SIZE = 2_000_000  # characters
+CHUNK_BYTES = 2_000_000  # of text, tokenized at a time
+# To bound memory, a vocabulary in the making is pruned from this many times its final size to the second factor. The
+# counts are then approximate, but what is dropped could hardly have caught up.
+PRUNE_AT_FACTOR = 40
+PRUNE_TO_FACTOR = 20
 
 
 class NgramCounts(NamedTuple):
@@ -28,14 +32,14 @@ class NgramCounts(NamedTuple):
 
 
 def word_counts(texts: Texts) -> NDArray[Any]:
-    """The number of words in each text, not counting signs."""
+    """The number of words in each text, not counting punctuation."""
     return texts.str.count_matches(rf"[{_UNSPACED}]|{_LETTERS}").to_numpy()
 
 
 def _tokenize_in_chunks(texts: Texts) -> Iterator[pl.DataFrame]:
     """Frames with a row for each word: the index of its text (`row`), and the word (`ngram`)."""
     total_size = max(1, int(texts.str.len_bytes().sum()))
-    texts_per_chunk = max(1, CHUNK_SIZE * len(texts) // total_size)
+    texts_per_chunk = max(1, CHUNK_BYTES * len(texts) // total_size)
     for start in range(0, len(texts), texts_per_chunk):
         chunk = texts.slice(start, texts_per_chunk)
         normalized = chunk.str.normalize("NFKC").str.to_lowercase().str.replace_all("’", "'")
@@ -79,8 +83,8 @@ def vocabulary(
     for words in _tokenize_in_chunks(texts):
         chunk_frequencies = _ngrams(words, max_words, max_chars).unique().group_by("ngram").len()
         frequencies = pl.concat([frequencies, chunk_frequencies]).group_by("ngram").sum()
-        if len(frequencies) > 40 * max_size:  # memory stays bounded, and what is dropped could hardly have caught up
-            frequencies = _most_frequent(frequencies, 20 * max_size)
+        if len(frequencies) > PRUNE_AT_FACTOR * max_size:
+            frequencies = _most_frequent(frequencies, PRUNE_TO_FACTOR * max_size)
     frequencies = _most_frequent(frequencies.filter(pl.col("len") >= min_documents), max_size)
     return frequencies["ngram"].to_list(), frequencies["len"].to_list()
 

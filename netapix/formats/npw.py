@@ -1,6 +1,6 @@
 """Reads and writes `.npw` weight files.
 
-The *classic* layout is the original program's: a layer count, then each layer's header, weights and biases.
+The *classic* layout is the original C program's: a layer count, then each layer's header, weights and biases.
 Any other network has the *extended* layout, which the original refuses: one dummy header, then safetensors.
 Both end in a trailer of metadata, which the original's own files lack.
 """

@@ -17,7 +17,7 @@ _POINTWISE_SECTIONS = {
 
 
 class ReceptiveField(NamedTuple):
-    """Both are in input pixels."""
+    """A network's total stride and its receptive radius, in input pixels."""
 
     stride: int  # shifting the input by a multiple of this shifts the output alike
     radius: int  # how far to either side an output pixel looks
@@ -44,6 +44,7 @@ def receptive_field(graph: Graph) -> ReceptiveField | None:
             return None
         strides[vertex] = stride
         radii[vertex] = radius
+    # The smallest shift by whole pixels that is a multiple of every layer's stride.
     common_stride = math.lcm(*(stride.numerator for stride in strides.values()))
     return ReceptiveField(common_stride, math.ceil(radii[graph.output]))
 

@@ -63,10 +63,10 @@ class Backbone:
         source: Vertex,
         values: dict[Slot, Array],
     ) -> tuple[Vertex, Mapping[str, Vertex]]:
-        """Copy layers into `graph`, behind `source`, and add their weights to `values`.
+        """Copy layers into `graph`, after `source`, and add their weights to `values`.
 
-        Only those are copied that the section's `end` and the `taps`, which name inner layers, depend on. Returns the
-        new vertex of the end, and those of the taps.
+        `taps` name inner layers whose outputs are also needed. Only the layers that those and the section's `end` depend
+        on are copied. Returns the new vertex of the end, and the new vertex of each tap.
         """
         end = self.find(section.end)
         tapped = {name: self.find(name) for name in taps}

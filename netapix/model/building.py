@@ -1,4 +1,7 @@
-"""Builds a config into a graph, inferring the sizes that it leaves out."""
+"""Builds a config into a graph, inferring the sizes that it leaves out.
+
+A *node* is a layer of the expanded config, and becomes a *vertex* of the graph. A *slot* holds one weight tensor.
+"""
 
 import dataclasses
 import math
@@ -55,7 +58,7 @@ class Blueprint(NamedTuple):
 
 
 def build(config: Config, task: Task = NO_TASK, backbones: BackboneLoader | None = None) -> Blueprint:
-    """A config's graph and loss. The `task` supplies the input's shape and the output's size where it does not."""
+    """Build a config's graph and loss. Input and output sizes that the config omits come from `task`."""
     problems = Problems(config.source)
     builder = _GraphBuilder(config, task, backbones, problems)
     try:
@@ -88,6 +91,7 @@ class _GraphBuilder:
         self.line = config.sections[0].line  # of the section that is being built, to which any error belongs
 
     def build(self) -> Blueprint:
+        """Add the input and every layer, and check that no part of the data goes unused."""
         config = self._config
         self._add_input()
         if config.settings.target == "input":
@@ -96,7 +100,7 @@ class _GraphBuilder:
             self._target_size = self._task.target.output_size(config.loss.activation)
 
         for node in self._expansion.layers:
-            if node not in self._vertices:  # a tap has come with its [pretrained]
+            if node not in self._vertices:  # a backbone's inner layers were added with their [pretrained]
                 self._add_node(node)
         self._graph.output = self._vertices[self._expansion.output]
 
@@ -145,18 +149,25 @@ class _GraphBuilder:
         shared_slots = self._shared_slots(node, layer)
         layer = self._parts.configure(layer, sources[0])
         if isinstance(layer, Connected) and layer.output is None:
-            if shared_slots:
-                size = shared_slots["weight"].weight.shape[0 if layer.transpose else 1]
-            else:
-                size = self._infer_output_size(node)
-                if layer.along == "channels":
-                    input_spec = sources[0].spec
-                    size = size * input_spec.channels // input_spec.size
+            size = self._infer_dense_outputs(node, layer, sources[0].spec, shared_slots)
             layer = dataclasses.replace(layer, output=size or None)
         try:
             return self._graph.add(layer, sources, shared_slots, node.name)
         except ShapeError as error:
             raise ShapeError(f"[{layer.section}]: {error}") from None
+
+    def _infer_dense_outputs(
+        self, node: ConfigNode, layer: Connected, input_spec: Spec, shared_slots: Mapping[str, Slot]
+    ) -> int:
+        """The `output` of a dense layer that omits it, from shared weights or from later layers. 0 if unknown."""
+        if shared_slots:
+            in_features, out_features = shared_slots["weight"].weight.shape
+            return in_features if layer.transpose else out_features
+        size = self._infer_output_size(node)
+        if layer.along == "channels":
+            position_count = input_spec.size // input_spec.channels
+            return size // position_count
+        return size
 
     def _shared_slots(self, node: ConfigNode, layer: Layer) -> dict[str, Slot]:
         """The slots that a layer takes from an earlier one, by role."""
@@ -180,7 +191,7 @@ class _GraphBuilder:
             and isinstance(owner.layer, Connected)
             and layer.transpose != owner.layer.transpose
         )
-        if is_transposed or node.is_tied:  # the main weight comes first, and the bias is not shared
+        if is_transposed or node.is_tied:  # share only the first slot, the weight matrix, and not the bias
             return dict(list(slots.items())[:1])
         return slots
 
@@ -211,7 +222,7 @@ class _GraphBuilder:
 def _input_shape(settings: Settings, input_node: ConfigNode, task: Task) -> tuple[Shape, str]:
     """The shape of the network's input, and where it comes from, for messages."""
     data_spec = task.input_spec
-    if len(task.inputs) > 1:  # then width and height are those of its image
+    if len(task.inputs) > 1:  # width and height in [config] then describe only the image
         return data_spec.shape, "the data"
     if settings.width and settings.height:
         default_channels = data_spec.channels if data_spec.is_image else 1

@@ -1,4 +1,4 @@
-"""Converts between a graph and the original program's layer headers, which describe a chain of classic layers."""
+"""Converts between a graph and the layer headers of the original C program, which describe a plain chain of layers."""
 
 from netapix.autograd.windows import padding_sides
 from netapix.errors import ShapeError
@@ -26,7 +26,7 @@ def graph_to_headers(graph: Graph) -> list[LayerHeader] | None:
 
 
 def _layer_to_header(vertex: Vertex, layer: Layer) -> LayerHeader | None:
-    """None if the original program has no such layer."""
+    """A dense or convolutional layer's header, or None if the C program has no such layer."""
     if layer.activation not in ACTIVATIONS:
         return None
     activation = ACTIVATIONS.index(layer.activation)

@@ -36,7 +36,7 @@ def build_ensemble(graph: Graph, copy_count: int) -> Ensemble:
 
 
 def _add_trunk(graph: Graph, ensemble: Graph) -> dict[Vertex, Vertex]:
-    """Add the layers that would give the same in every copy. Returns the new vertex of each."""
+    """Add the trunk: the leading layers that are the same in every copy. Returns each one's new vertex."""
     head = graph.head()
     trunk = {graph.input: ensemble.input}
     for vertex, layer in graph.layers.items():

@@ -42,7 +42,7 @@ class Model:
 
     @property
     def classes(self) -> list[str] | None:
-        """The names of the classes or labels, in output order. A single output is the second one's probability."""
+        """The classes or labels, in output order. One output for two classes is the probability of the second."""
         names = self.task.target.names
         return list(names) if names else None
 
@@ -64,8 +64,8 @@ class Model:
 
         It also takes a DataFrame, a list of dicts or a table's path, whose columns go by name; paths or Pillow images,
         which are prepared as in training; and strings, if a text is the only input. For a model that was trained on
-        image files, bytes are pixels from 0 to 255. A mask or image model answers for an image at its own size, and
-        for several that differ with a list. Whatever casts doubt on an answer is raised as a `DataWarning`.
+        image files, uint8 values are pixels from 0 to 255. A mask or image model gives each output at its image's own
+        size, as a list if the sizes differ. A doubtful input gives a `DataWarning`.
         """
         if type(x) is np.ndarray and x.dtype == np.float32 and self.task.is_identity:
             return self.network.predict(x)  # one small sample takes microseconds, so every step counts
@@ -96,7 +96,7 @@ class Model:
         return {"task": self.task.to_dict(), "network": self.text}
 
     def classic_headers(self) -> list[npw.LayerHeader] | None:
-        """The layers as the original program's headers, or None unless it would predict the same."""
+        """The layers as headers of the C program's format, or None unless that program would predict the same."""
         task = self.task
         is_encoded = not (task.input.is_identity and task.target.is_identity)
         if task.keeps_size or is_encoded:
@@ -189,7 +189,7 @@ def _weights_by_slot(graph: Graph, weights: Mapping[str, Array] | Array) -> dict
 
 
 def _restore_graph(weights_file: npw.WeightsFile) -> tuple[Graph, Loss | None]:
-    """The graph and the loss that a file describes. One of the original program's has only headers, and no loss."""
+    """The graph and the loss that a file describes. A file from the C program has only layer headers, and no loss."""
     headers = weights_file.headers
     if headers and not weights_file.metadata:
         return classic.headers_to_graph(headers), None

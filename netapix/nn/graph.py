@@ -1,4 +1,7 @@
-"""`Graph`: a network's structure. Its layers are wired together, with their shapes and weight slots, but no values."""
+"""`Graph`: a network's structure, which is its layers, their wiring and their shapes.
+
+Weights live in *slots*. A slot holds one parameter, and layers share weights by sharing slots.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,7 @@ from netapix.spec import Spec
 
 @dataclass(eq=False, repr=False)
 class Vertex:
-    """One use of a layer. `spec` is that of one sample's output."""
+    """One use of a layer in a graph. `spec` is the shape of its output for one sample."""
 
     index: int
     spec: Spec
@@ -39,7 +42,7 @@ class Graph:
     """A directed acyclic graph of layers, in topological order. Vertex 0 is the input, and has no layer."""
 
     def __init__(self, spec: Spec) -> None:
-        # `layers` comes first, so that a copy meets each vertex after its sources and needs no deep recursion.
+        # Assigned first, so that `deepcopy` visits the vertices in topological order and does not recurse deeply.
         self.layers: dict[Vertex, Layer] = {}
         _check_size(spec.shape, "the input")
         self.input = Vertex(0, spec, name="input")
@@ -91,9 +94,10 @@ class Graph:
         return users
 
     def input_parts(self, sizes: Sequence[int]) -> list[Vertex] | None:
-        """For inputs of these sizes, the vertex at which each can be fed by itself, in its own dtype and length.
+        """The vertex at which each of several inputs, of these `sizes`, can be fed separately; or None.
 
-        Vertex 0 holds the inputs side by side, and a slice cuts out each. None if any layer reads it in another way.
+        Vertex 0 holds the inputs side by side, and a slice cuts out each. Feeding the slices lets each input keep
+        its own dtype and length. That is impossible if any layer reads vertex 0 in another way.
         """
         if len(sizes) <= 1:
             return [self.input]

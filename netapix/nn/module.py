@@ -27,7 +27,10 @@ from netapix.spec import Spec
 
 
 class _EnclosingPass(threading.local):
-    """The context of the pass that is running a hand-written `forward`, for the networks which that calls in turn."""
+    """The `Context` of the pass that is running a hand-written `forward` on this thread.
+
+    Networks that are called inside it take `training` from it, and add their penalties to it.
+    """
 
     context: Context | None = None
 
@@ -36,7 +39,7 @@ enclosing_pass = _EnclosingPass()
 
 
 class Module(Template):
-    """Owns weights and gradients, never a call's activations, and shares them wherever it appears.
+    """The base class of anything with weights, like PyTorch's. Every use of one instance shares its weights.
 
     A subclass defines `forward`, and keeps its parameters and modules in attributes, lists or dicts. Within a composed
     network, the networks that it calls follow `training` and add their penalties; `forward` may take `training` too.
@@ -155,7 +158,15 @@ class _ModuleLayer(Layer):
         """The spec of the module's output for one sample of zeros."""
         device = next((tensor.device for tensor in self.module._all_tensors()), "cpu")
         x = Tensor(np.zeros((1, *inputs[0].shape), np.float32), device=device)
-        context = Context({}, "linear", training=False, rng_key=None, vertex_index=0, output=inputs[0], penalties=[])
+        context = Context(
+            weights={},
+            activation="linear",
+            training=False,
+            rng_key=None,
+            vertex_index=0,
+            output=inputs[0],
+            penalties=[],
+        )
         with no_grad():
             y = self.forward(context, x)
         return Spec.of(*y.shape[1:])

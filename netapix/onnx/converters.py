@@ -1,6 +1,8 @@
 """A converter for each supported ONNX operator, which adds our layers for it. Those on images have their own file.
 
 Each takes the context, the node, and then the node's inputs: computed values, constants, or None for an absent one.
+A computed `OnnxValue` is one of our vertices, with `indices` that say where each of ONNX's elements lies in it.
+`require` refuses the operator; its text follows the operator's name in the message.
 """
 
 import dataclasses

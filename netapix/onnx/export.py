@@ -30,7 +30,8 @@ from netapix.onnx.ops import GraphWriter, int_array
 
 OPSET = 17
 IR_VERSION = 8
-SUMMARY_KEYS = ("resize", "kinds", "fast_decoding", "shrink", "mask", "series")  # of `Task.summary`, to store
+# The keys of `Task.summary` that are stored as ONNX metadata.
+SUMMARY_KEYS = ("resize", "kinds", "fast_decoding", "shrink", "mask", "series")
 MAX_WEIGHT_BYTES = 2**31 - 2**24  # protobuf's limit of 2 GiB, less room for the graph
 
 DType: TypeAlias = np.dtype[Any]
@@ -55,7 +56,7 @@ def _trace(model: Model, batch_size: int) -> _Trace:
     with no_grad(), tracing() as ops:
         inputs = [Tensor.wrap(np.empty((batch_size, *spec.shape), np.float32), network.backend) for spec in specs]
         feeds = {vertex: x.reshape(batch_size, *vertex.shape) for vertex, x in zip(vertices, inputs, strict=True)}
-        (output,), _ = network.compute(feeds, [network.graph.output], False)
+        (output,), _ = network.compute(feeds, [network.graph.output], training=False)
         output = output.reshape(batch_size, *model.task.target.spec.shape)
     return _Trace([x.buffer for x in inputs], _prune(ops, output.buffer), output.buffer)
 
@@ -167,7 +168,7 @@ def _properties(model: Model) -> dict[str, str]:
     summary = model.task.summary()
     values = {"classes": model.classes, "columns": model.columns}
     values |= {name: summary.get(name) for name in SUMMARY_KEYS}
-    # A byte of a folder's name that is no UTF-8 becomes the JSON escape that stands for it.
+    # A class name from a folder whose name is not valid UTF-8 holds lone surrogates, which are written as JSON escapes.
     return {
         name: json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace").decode()
         for name, value in values.items()
@@ -176,8 +177,12 @@ def _properties(model: Model) -> dict[str, str]:
 
 
 def export(model: Model, path: Path) -> None:
-    """Write a model as an ONNX file, with its input scaling and output unscaling as part of the graph."""
-    if 4 * sum(slot.size for slot in model.slots.values()) > MAX_WEIGHT_BYTES:
+    """Write a model as an ONNX file, with its input scaling and output unscaling as part of the graph.
+
+    The model must be on the "reference" device, which fuses no ops.
+    """
+    weight_count = sum(slot.size for slot in model.slots.values())
+    if weight_count * np.dtype(np.float32).itemsize > MAX_WEIGHT_BYTES:
         raise WeightsError(f"{path}: one ONNX file holds at most 2 GiB of weights")
     task = model.task
     writer = _write_graph(model)

@@ -70,7 +70,7 @@ def pad(
     fill_value: Array | None = None,
     axes: Array | None = None,
 ) -> OnnxValue:
-    """Adds no layer: the padding is left to the convolution or pool that follows."""
+    """Convert a `Pad`. It adds no layer: the padding is left to the convolution or pool that follows."""
     amounts = np.array(node.attributes.get("pads", pads)).reshape(2, -1)  # [before or after, axis]
     is_constant = node.attributes.get("mode", b"constant") == b"constant"
     pads_with_zeros = is_constant and not (node.attributes.get("value") or fill_value)

@@ -24,6 +24,7 @@ class UnsupportedError(Exception):
 
 
 def require(condition: object, otherwise: str) -> None:
+    """Refuse the operator unless the condition holds. `otherwise` says how it is used, such as "with dilation"."""
     if not condition:
         raise UnsupportedError(otherwise)
 
@@ -78,7 +79,7 @@ class Translation:
         return self.backbone.add(None, layer, *sources, **weights)
 
     def as_vertex(self, x: OnnxValue, axis_order: Sequence[int]) -> Vertex:
-        """The vertex whose axes are the value's in this order. Its elements must lie so already."""
+        """The vertex whose axes are the value's in this order. Its elements must already lie in that order."""
         indices = x.indices.transpose(axis_order)
         require(is_contiguous(indices), "on values in another order")
         return add_reshape(self.backbone.graph, x.vertex, Spec.of(*indices.shape[1:]))

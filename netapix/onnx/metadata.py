@@ -1,4 +1,4 @@
-"""The metadata that our ONNX exports carry, by which they are read back as the layers that they were."""
+"""The metadata in our ONNX exports, from which `import` restores the original layers and task."""
 
 import hashlib
 import json

@@ -46,7 +46,7 @@ class GraphWriter:
     """Collects the nodes and the constants of an ONNX graph. Each method returns the name of its result."""
 
     def __init__(self, weights: Mapping[str, Array], first_input: str = "input") -> None:
-        self._first_input = first_input  # which tells the size of the batch
+        self._first_input = first_input  # its shape gives the batch size at run time
         self._weight_names = {id(array): name for name, array in weights.items()}
         self.nodes: list[Any] = []
         self._constants: dict[int, _Constant] = {}  # by id, so that shared weights are stored once
@@ -102,8 +102,8 @@ class GraphWriter:
                 return x
         return self.node(_UNARY[function], x)
 
-    def write(self, op: Op, larger_op: Op, x: Operand, *rest: Any) -> str:
-        """Write one op. It is from a trace of two samples, and `larger_op` is the same op with three."""
+    def write(self, op: Op, larger_op: Op, x: Operand, *other_inputs: Any) -> str:
+        """Write one op, traced with a batch of two. `larger_op`, traced with three, shows which sizes follow the batch."""
         attributes = op.attributes
         match op.name:
             case "identity":
@@ -111,9 +111,8 @@ class GraphWriter:
             case "unary":
                 return self._activate(x, attributes["function"])
             case "binary":
-                return self._activate(
-                    self._binary(attributes["function"], x, *rest), attributes.get("activation", "linear")
-                )
+                result = self._binary(attributes["function"], x, *other_inputs)
+                return self._activate(result, attributes.get("activation", "linear"))
             case "reduce":
                 return self._reduce(x, **attributes)
             case "reshape":
@@ -125,27 +124,27 @@ class GraphWriter:
             case "slice":
                 return self._slice(op, larger_op, x)
             case "take":
-                return self.node("Gather", x, *rest, axis=attributes["axis"])
+                return self.node("Gather", x, *other_inputs, axis=attributes["axis"])
             case "cast":
                 return self.node("Cast", x, to=onnx.helper.np_dtype_to_tensor_dtype(op.output.dtype))
             case "concatenate":
-                return self.node("Concat", x, *rest, axis=attributes["axis"])
+                return self.node("Concat", x, *other_inputs, axis=attributes["axis"])
             case "matmul":
-                return self.node("MatMul", x, *rest)
+                return self.node("MatMul", x, *other_inputs)
             case "softmax":
                 return self.node("Softmax", x, axis=-1)
             case "connected":
-                return self._activate(self.node("Gemm", x, *rest), attributes["activation"])
+                return self._activate(self.node("Gemm", x, *other_inputs), attributes["activation"])
             case "convolve":
-                return self._convolve(op, x, *rest)
+                return self._convolve(op, x, *other_inputs)
             case "max_pool" | "avg_pool":
                 return self._pool(op, x)
             case "upsample":
                 return self._upsample(x, attributes["window"].stride)
             case "batch_norm":
-                return self._activate(self._batch_norm(op, x, *rest), attributes["activation"])
+                return self._activate(self._batch_norm(op, x, *other_inputs), attributes["activation"])
             case "recur":
-                return self._recur(op, x, *rest)
+                return self._recur(op, x, *other_inputs)
             case "top_mask":
                 return self._top_mask(op, x)
         raise RecordingError(f"{op.label} cannot be exported: ONNX has nothing for its op '{op.name}'")

@@ -85,6 +85,7 @@ class ModelFiles:
         return Path(cached) if isinstance(cached, str) else None
 
     def _download(self, filename: str) -> Path | None:
+        """Download one file, or return None if the model lacks it. Any other failure is an `UnavailableError`."""
         from huggingface_hub import errors, get_hf_file_metadata, hf_hub_download, hf_hub_url
 
         try:

@@ -41,5 +41,5 @@ def import_pretrained(source: str, size: tuple[int, int] | None) -> Model:
         task = task.with_inputs(ImageInput(resize="crop"))
     if backbone.classes:
         task = task.replace(target=Classes(classes=backbone.classes, logits=True))
-    network = Network.from_graph(graph, 0, "auto", "reference", values)
+    network = Network.from_graph(graph, seed=0, init="auto", device="reference", preset_values=values)
     return Model(network, task_for(graph, task).as_fitted())

@@ -1,4 +1,7 @@
-"""Opens the model that `[pretrained]` or `netapix import` names: on the hub, in a folder, or in a file."""
+"""Opens the model that `[pretrained]` or `netapix import` names: on the hub, in a folder, or in a file.
+
+The result is a `Backbone`: its layers as ours, their weights, and aliases such as "features" for its useful outputs.
+"""
 
 import contextlib
 import dataclasses
@@ -191,7 +194,10 @@ def _find_features(graph: Graph) -> Vertex:
 
 
 def _find_block_starts(graph: Graph, features: Vertex) -> list[int]:
-    """A block ends at each residual sum or, where there is none, starts at each layer with a matrix or filters."""
+    """The index of each block's first layer, for `unfreeze`.
+
+    A block ends at each residual sum or, if there are none, starts at each dense or convolutional layer.
+    """
     body = [vertex for vertex in graph.layers if vertex.index <= features.index]
     sums = [vertex for vertex in body if isinstance(graph.layers[vertex], Add)]
     if sums:
@@ -200,7 +206,7 @@ def _find_block_starts(graph: Graph, features: Vertex) -> list[int]:
 
 
 def _from_model(model: Model, spec: Spec) -> Backbone:
-    """A model's layers on another input, as far as their weights allow. A classifier that is unfit is dropped."""
+    """A model's layers, rebuilt for inputs of `spec`. Its classifier is dropped if its size no longer fits."""
     graph = model.network.graph
     backbone = Backbone(Graph(spec))
     copies = {graph.input: backbone.graph.input}

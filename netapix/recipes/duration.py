@@ -15,7 +15,7 @@ EFFICIENCY = 0.7  # a whole network's speed, as a share of a bare matrix product
 STARTUP_SECONDS = 3
 
 
-def measure_flops() -> float:
+def measure_flops_per_second() -> float:
     """The machine's floating-point operations per second, on all cores.
 
     It times NumPy, since our own kernels may not be compiled yet. Small products, on one core, time steadily.
@@ -35,18 +35,19 @@ def estimate_duration(config: Config, recipe: Recipe) -> str:
     """The training time in words, such as `about 3 minutes`."""
     settings = config.settings
     graph = build(config, recipe.task, open_backbone).graph
-    one_time_operations = 0  # for each sample
-    epoch_operations = 0
+    one_time_flops = 0  # for each sample
+    epoch_flops = 0
     for vertex, operations in graph.training_operations().items():
         has_no_backward_pass = operations == graph.operations(vertex)
-        if has_no_backward_pass and not settings.augmentations:  # a frozen start, whose outputs are cached
-            one_time_operations += operations
+        if has_no_backward_pass and not settings.augmentations:  # frozen leading layers: run once, then cached
+            one_time_flops += operations
         else:
-            epoch_operations += operations * max(1, settings.folds - 1)
+            epoch_flops += operations * max(1, settings.folds - 1)  # with k folds, a sample trains k - 1 copies
 
-    epochs = settings.epochs or (settings.iterations or 1) * settings.batch / recipe.sample_count
-    total_operations = recipe.sample_count * (one_time_operations + epoch_operations * epochs)
-    return _format_duration(STARTUP_SECONDS + total_operations / (EFFICIENCY * measure_flops()))
+    samples_in_iterations = (settings.iterations or 1) * settings.batch
+    epochs = settings.epochs or samples_in_iterations / recipe.sample_count
+    total_flops = recipe.sample_count * (one_time_flops + epoch_flops * epochs)
+    return _format_duration(STARTUP_SECONDS + total_flops / (EFFICIENCY * measure_flops_per_second()))
 
 
 def _format_duration(seconds: float) -> str:

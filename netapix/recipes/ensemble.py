@@ -17,7 +17,7 @@ MAX_TEXTS_FOR_FOLDS = 20_000
 MIN_UPDATES = 750
 MAX_EPOCHS = 150
 SAMPLE_BUDGET = 4_000_000  # rows that a run on a large table sees in all
-MAX_BINS = 4000  # of all the numbers together
+MAX_BINS = 4000  # over all the numeric columns together
 _CALIBRATE = "calibrate=1  # makes the probabilities as sure as the held-out rows bear out"
 
 
@@ -43,7 +43,9 @@ def table_lines_with_images(
     lines = [*branch.input_keys, *training_keys, *branch.layers]
     if branch.is_frozen:
         lines += section("connected", f"output={max(16, min(64, task.target.spec.size))}", "eta_factor=0.1")
-        lines += section("scale  # it starts small, or the many features would drown out the columns", "start=0.05")
+        lines += section(
+            "scale", "start=0.05", comment="it starts small, or the many features would drown out the columns"
+        )
     lines += ["name=images"]
 
     previous_branch = "images"
@@ -100,9 +102,9 @@ def _validation_key(row_count: int, settings: Settings) -> str:
 def _column_layers(row_count: int, table_input: TableInput, *keys: str) -> list[str]:
     # Bins let a network bend where a tree would split, but each needs rows to learn from.
     bins = min(32, row_count // 16, MAX_BINS // max(1, table_input.number_count))
-    title = "table  # scales and bins the numbers, flags gaps, and spreads out categories"
-    lines = section(title, *keys, f"bins={bins}")
-    lines += section("scale  # learns which inputs matter", "eta_factor=25")
+    comment = "scales and bins the numbers, flags gaps, and spreads out categories"
+    lines = section("table", *keys, f"bins={bins}", comment=comment)
+    lines += section("scale", "eta_factor=25", comment="learns which inputs matter")
     hidden_sizes = (192, 128, 64) if row_count > 10_000 else (128, 64, 64)
     for width in hidden_sizes:
         lines += section("connected", f"output={width}", "activation=relu")
@@ -112,7 +114,7 @@ def _column_layers(row_count: int, table_input: TableInput, *keys: str) -> list[
 def _bag_layer(target: Target, *keys: str) -> list[str]:
     """A bag of n-grams, no wider than the target needs, since the model holds a vector for every n-gram."""
     channels = min(32, max(4, target.spec.size))
-    return section("bag  # sums a trained vector for each n-gram of the texts", f"channels={channels}", *keys)
+    return section("bag", f"channels={channels}", *keys, comment="sums a trained vector for each n-gram of the texts")
 
 
 def _text_only_lines(row_count: int, task: Task, settings: Settings) -> list[str]:

@@ -69,13 +69,18 @@ def _terms_of_sum(numbers: dict[str, Array], y: Array) -> list[str]:
     weights = np.linalg.lstsq(design / stds, centred)[0]
     r_squared = 1 - np.mean((design / stds @ weights - centred) ** 2) / y.var()
     has_total = any(
-        0.6 < slope < 1.1 and std > y.std() and np.mean(values >= y) > 0.99
+        _looks_like_total(values, slope, std, y)
         for values, slope, std in zip(numbers.values(), weights / stds, stds, strict=True)
     )
     threshold = LEAK_THRESHOLD_WITH_TOTAL if has_total else LEAK_THRESHOLD
     if r_squared < threshold:
         return []
     return [name for name, weight in zip(numbers, weights, strict=True) if abs(weight) > 0.1 * y.std()]
+
+
+def _looks_like_total(values: Array, slope: float, std: float, y: Array) -> bool:
+    """True if a column seems to be `y` plus something: its slope is near 1, it varies more, and it is seldom below."""
+    return bool(0.6 < slope < 1.1 and std > y.std() and np.mean(values >= y) > 0.99)
 
 
 def _explained_share(x: Array, y: Array, is_category: bool, is_classification: bool) -> float:

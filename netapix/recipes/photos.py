@@ -27,14 +27,14 @@ from netapix.spec import Spec
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
 PATCH_SIZE = 14
-# The input's side for up to so many images, which keeps the time within reason.
+# The input's side, by the largest number of images that it is for. More images get a smaller one, to save time.
 SIDE_BY_IMAGE_COUNT = {300: 224, 2000: 168, 6000: 140, math.inf: 112}
 # By channels. Below this side, images are glyphs or icons, which a small network learns well.
 MIN_PHOTO_SIDE = {1: 48, 3: 32}
 MAX_ASPECT = 9
 SCRATCH_SIDE = 64  # of the input, for a network that is trained from scratch
 _DIRECTION_WORDS = re.compile(r"(?i)left|right|clockwise|east|west|mirror")  # in a name that a mirror would make wrong
-SCRATCH_SAMPLE_BUDGET = 70_000  # that a network sees in all, unless an epoch has more than a tenth of that
+SCRATCH_SAMPLE_BUDGET = 70_000  # samples that such a network sees in all, unless that is under ten epochs
 
 
 class ImageBranch(NamedTuple):
@@ -149,11 +149,14 @@ def _pretrained_branch(
     training_keys += [f"decay={weight_decay:.1g}"]
 
     layers = section(
-        "pretrained  # it runs once over the images, and only the layers below it train",
-        "name=body", f"model={npx.quote(backbone)}", f"end={end}",
+        "pretrained",
+        "name=body",
+        f"model={npx.quote(backbone)}",
+        f"end={end}",
         "frozen=1  # for images unlike any photo, add unfreeze=2 and eta_factor=0.02, and take folds away",
-    )  # fmt: skip
-    layers += section("normalize  # measured on the training images")
+        comment="it runs once over the images, and only the layers below it train",
+    )
+    layers += section("normalize", comment="measured on the training images")
     layers += section("dropout", f"rate={dropout}")
     height, width, _ = input_spec.shape
     notices.note(
@@ -184,7 +187,7 @@ def _scratch_branch(photos: ImageSet, target: Target, options: InitOptions) -> I
         "decay_biases=0",
     ]
     training_keys += ["schedule=onecycle"]
-    # Class folders of photos are seldom sided. Labels often say where something is, and a number may mean anything.
+    # A photo's class seldom changes in a mirror. Labels often say where something is, and a number may be anything.
     names_a_direction = _DIRECTION_WORDS.search(" ".join(names or ()))
     if isinstance(target, Classes) and _are_photos(photos, options) and not names_a_direction:
         training_keys += ["flip=1  # set 0 if a mirror image is another class, as with text or arrows"]
@@ -192,7 +195,7 @@ def _scratch_branch(photos: ImageSet, target: Target, options: InitOptions) -> I
     else:
         training_keys += ["flip=0  # mirroring, zooming or tinting could change the target; turn on what cannot"]
 
-    layers = section("normalize  # measured on the training images")
+    layers = section("normalize", comment="measured on the training images")
     side = min(input_spec.shape[:2])
     channels = 32
     while side >= 8:
@@ -204,5 +207,7 @@ def _scratch_branch(photos: ImageSet, target: Target, options: InitOptions) -> I
     if names:
         layers += [*section("avgpool", "size=global"), *section("dropout", "rate=0.2")]
     else:
-        layers += section("connected  # unlike a pool, it keeps where things are", "output=64", "activation=relu")
+        layers += section(
+            "connected", "output=64", "activation=relu", comment="unlike a pool, it keeps where things are"
+        )
     return ImageBranch(input_spec, input_keys, training_keys, layers, is_frozen=False)

@@ -89,7 +89,7 @@ def _training_keys(sample_count: int, batch_size: int, updates: int, learning_ra
 
 
 def _convolutional_layers(input_spec: Spec) -> list[str]:
-    lines = section("normalize  # measured on the training images")
+    lines = section("normalize", comment="measured on the training images")
     side = min(input_spec.shape[:2])
     channels = 16 if side > 32 else 32
     while side >= 8 or (side >= 6 and channels > 32):
@@ -106,7 +106,7 @@ def _image_to_image_layers(input_spec: Spec, target_spec: Spec) -> list[str]:
         lines += section("convolutional", "channels=32", "size=3", "padding=same", "activation=relu")
     lines += section("convolutional", f"channels={target_spec.channels}", "size=3", "padding=same", "activation=linear")
     if input_spec == target_spec:
-        lines += section("add  # so the layers need only learn what to change", "from=input")
+        lines += section("add", "from=input", comment="so the layers need only learn what to change")
     return lines + section("loss", "activation=msqe")
 
 
@@ -114,7 +114,7 @@ def _dense_layers(input_spec: Spec, with_bottleneck: bool) -> list[str]:
     width = 64 if input_spec.size < 100 else 256
     lines = section("connected", f"input={input_spec.size}", f"output={width}", "activation=relu")
     if with_bottleneck:
-        lines += section("connected  # the code", f"output={max(1, min(32, input_spec.size // 3))}")
+        lines += section("connected", f"output={max(1, min(32, input_spec.size // 3))}", comment="the code")
     return lines + section("connected", f"output={width}", "activation=relu")
 
 

@@ -23,9 +23,9 @@ class InitOptions(NamedTuple):
     ignore: str | None = None
     task: str | None = None
     start: str | None = None  # a pretrained model to start from
-    scratch: bool = False  # start from none
+    scratch: bool = False  # use no pretrained model
     size: tuple[int, int] | None = None  # width, height
-    keys: Mapping[str, str] = MappingProxyType({})  # of [config], which overrule any guess about a table
+    keys: Mapping[str, str] = MappingProxyType({})  # the user's [config] keys, which override what is inferred
     has_validation: bool = False  # the data comes with a validation split
     skip_bad: bool = False
 
@@ -57,10 +57,9 @@ def key_lines(keys: Mapping[str, str | int]) -> list[str]:
     return [f"{name}={npx.quote(str(value))}" for name, value in keys.items()]
 
 
-def section(name: str, *lines: str) -> list[str]:
-    """A section's lines, starting with a blank one. `name` may end in a comment, after two spaces."""
-    title, separator, comment = name.partition("  ")
-    return ["", f"[{title}]{separator}{comment}", *lines]
+def section(name: str, *lines: str, comment: str | None = None) -> list[str]:
+    """A section's lines, starting with a blank one."""
+    return ["", f"[{name}]  # {comment}" if comment else f"[{name}]", *lines]
 
 
 def without_blank_line(section_lines: list[str]) -> list[str]:
@@ -83,13 +82,13 @@ def _describe_spec(spec: Spec) -> str:
 
 
 def choose_batch_size(sample_count: int, max_size: int) -> int:
-    """The largest power of two, from 4 up to `max_size`, that leaves an epoch eight updates."""
+    """The largest power of two that gives an epoch at least eight batches, clamped to [4, `max_size`]."""
     power_of_two = 2 ** int(math.log2(max(1, sample_count // 8)))
     return min(max_size, max(4, power_of_two))
 
 
 def size_for_aspect(side: float, aspect: float, multiple: int) -> tuple[int, int]:
-    """A (width, height) of about `side` squared pixels with this aspect ratio. Each is at least two multiples."""
+    """A (width, height) of about side² pixels and this aspect ratio. Each is `multiple` times 2 or more."""
     width = max(2, round(side * aspect**0.5 / multiple)) * multiple
     height = max(2, round(side * aspect**-0.5 / multiple)) * multiple
     return width, height

@@ -130,13 +130,15 @@ def _network_lines(series: Series, samples: Samples) -> list[str]:
 
     level = "last" if _is_like_random_walk(series, samples) else "mean"
     level_keys = [f"channels={series.targets}", f"level={level}"]
-    lines += section("centre  # takes each window about its own level, so that a trend does no harm", *level_keys)
+    lines += section(
+        "centre", *level_keys, comment="takes each window about its own level, so that a trend does no harm"
+    )
     lines += section("concat", "from=input.calendar") if series.features else section("reshape")
     lines += ["name=features"]
     for _ in range(2):
         lines += [*section("connected", "output=128", "activation=relu"), "[dropout]", "rate=0.1"]
     lines += [
-        *section("concat  # a direct way, for what is linear", "from=features"),
+        *section("concat", "from=features", comment="a direct way, for what is linear"),
         "[connected]",
         "[scale]",
         "start=0.01  # it starts from the level itself, which is hard to beat where a series wanders",

@@ -196,10 +196,10 @@ def _segmentation_layers(input_spec: Spec, class_count: int, backbone: str | Non
         if "stage3" not in sources.open_backbone(backbone, input_spec).aliases:
             raise ConfigError(f"{backbone}: a U-Net starts from a ResNet, such as {DEFAULT_BACKBONE}")
         notices.note(f"The encoder is three stages of {backbone}, which go on learning.")
-        lines = section("pretrained  # the encoder", "name=body", f"model={npx.quote(backbone)}", "end=stage3")
+        lines = section("pretrained", "name=body", f"model={npx.quote(backbone)}", "end=stage3", comment="the encoder")
         skip_connections = ("body.stage2", "body.stage1", "body.stem")
     else:
-        lines = section("normalize  # measured on the training images")
+        lines = section("normalize", comment="measured on the training images")
         lines += _conv_bn_relu(32, "stride=2", name="level1")
         for channels, name in ((48, "level2"), (96, "level3"), (128, None)):
             lines += [*_conv_bn_relu(channels, "stride=2"), *_conv_bn_relu(channels, name=name)]
@@ -227,5 +227,5 @@ def _image_to_image_layers(input_spec: Spec, output_channels: int) -> list[str]:
     lines += section("convolutional", f"channels={output_channels}", "padding=same")
     if output_channels == input_spec.channels:
         lines += ["[scale]", "start=0.1"]
-        lines += section("add  # so the layers need only learn what to change", "from=input")
+        lines += section("add", "from=input", comment="so the layers need only learn what to change")
     return lines + section("loss", "activation=msqe")

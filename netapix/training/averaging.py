@@ -26,7 +26,10 @@ class MovingAverage:
         self.buffers = {name: backend.from_numpy(backend.to_numpy(buffer)) for name, buffer in self._weights.items()}
 
     def blend_factors(self, update_numbers: Array) -> Array:
-        """1 - decay for these updates, counting from 1. It is higher at first, to forget the initial weights soon."""
+        """1 - decay for these updates, counting from 1.
+
+        As a warm-up, the decay of update n is at most (n - 1) / (n + 8), so the first one copies the weights.
+        """
         return np.maximum(1 - self._decay, 9 / (8 + update_numbers))
 
     def update(self, blend_factor: Array) -> None:

@@ -1,4 +1,8 @@
-"""The sampler: which samples make each batch of an epoch, and the random changes that are drawn for them."""
+"""The batch sampler: which samples make each batch of an epoch, and the random augmentation that is drawn for them.
+
+With `folds=k`, k copies of the network train at once, each on its own samples, so batches have an axis for the fold.
+With `views=n`, the frozen layers' outputs are cached for n augmented copies, or views, of each sample.
+"""
 
 from typing import NamedTuple
 
@@ -17,11 +21,11 @@ class Batch(NamedTuple):
     """The instructions for fetching a batch, with an entry for each sample. It holds no sample's values."""
 
     rows: Array  # indices into the samples
-    cached_rows: Array | None = None  # indices into the cache of frozen outputs, if that has several views
-    weights: Array | None = None  # on each sample's loss
+    cached_rows: Array | None = None  # with views, the indices into their cache: view * sample_count + row
+    weights: Array | None = None  # multiply each sample's loss
     augmentations: Array | None = None  # see `draw_augmentations`
-    mixup_weights: Array | None = None  # of the sample at the mirrored position in the batch
-    crop_offsets: Array | None = None  # by which a crop is moved on its image, as shares of its sides
+    mixup_weights: Array | None = None  # the partner's weight, at most 0.5; partners come from the reversed batch
+    crop_offsets: Array | None = None  # each crop's shift on its image, as fractions of its height and width
 
 
 class Batches:
@@ -39,7 +43,8 @@ class Batches:
 
         self.size = split.train_size if settings.learning == "lbfgs" else min(settings.batch, split.train_size)
         self._full_batches, remainder = divmod(split.train_size, self.size)
-        has_short_batch = remainder > 0 and settings.learning != "gradient"  # the original drops it
+        drop_last = settings.learning == "gradient"  # as the C program, whose update rule this is
+        has_short_batch = remainder > 0 and not drop_last
         self.per_epoch = self._full_batches + has_short_batch
         self._drawn_epoch = -1
 
@@ -65,8 +70,8 @@ class Batches:
         """Draw a whole epoch as one `Batch`, whose fields have the leading axes [fold, sample]."""
         settings = self._settings
 
-        def rng(draw: RandomStream) -> np.random.Generator:
-            return generator(settings.seed, draw, epoch)
+        def rng(stream: RandomStream) -> np.random.Generator:
+            return generator(settings.seed, stream, epoch)
 
         rows = self._draw_order(epoch, rng(RandomStream.ORDER))
         fields = {}

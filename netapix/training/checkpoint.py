@@ -1,4 +1,8 @@
-"""`resume.state`: all that a run must remember to continue with the same bits."""
+"""Saves and loads `resume.state`, the checkpoint from which a run resumes bit for bit.
+
+A run's *identity* is what must not change when it is resumed: "network" (the config's text), "data" (sample counts and
+fingerprints) and "settings".
+"""
 
 import json
 import math
@@ -62,7 +66,7 @@ class Checkpoint:
             self.task = legacy.read_task(self._metadata)
             self.state = TrainerState(**self._metadata["position"])
             self.state.validate()
-            is_complete = isinstance(self._metadata["settings"], dict) and self.task.input_spec.size
+            is_complete = isinstance(self._metadata["settings"], dict) and self.task.input_spec.size > 0
         except UnknownKindError as error:
             raise WeightsError(f"{path}: {error}; import the module that defines it, or upgrade netapix") from None
         except (KeyError, TypeError, ValueError):
@@ -71,7 +75,7 @@ class Checkpoint:
             raise self._damaged_error()
 
     def check(self, identity: dict[str, Any]) -> None:
-        """Raise TrainingError unless the saved run agrees with `identity`, which is all or part of `Job.identity`."""
+        """Raise TrainingError unless the saved run agrees with `identity`. Parts that it lacks are not checked."""
         current = json.loads(json.dumps(identity))  # as the file would give it back
         for part, difference in (("network", "another network"), ("data", "other data")):
             if part in current and current[part] != self._metadata.get(part):
@@ -104,10 +108,10 @@ class Checkpoint:
             raise self._damaged_error() from None
 
     def weights(self, model: Model) -> dict[str, Array]:
-        """All the model's weights. Large frozen ones are not in a checkpoint, and come from the run's first file."""
+        """All the model's weights. Large frozen ones are not in a checkpoint, and come from the run's initial file."""
         shapes = _weight_shapes(model)
-        if not isinstance(self._arrays, dict):
-            return self._slice_version_1(shapes, start=sum(map(math.prod, shapes.values())))
+        if not isinstance(self._arrays, dict):  # version 1, in which they follow the best weights
+            return self._slice_version_1(shapes, start=_weight_count(model))
         absent_names = [name for name in shapes if f"weights/{name}" not in self._arrays]
         if absent_names:
             initial_path = self._path.with_name(folder.FIRST)
@@ -124,8 +128,8 @@ class Checkpoint:
             if any(arrays[name].shape != shape for name, shape in shapes.items()):
                 raise self._damaged_error()
             return arrays
-        if group == "optimizer":
-            return self._slice_version_1(shapes, start=2 * sum(slot.size for slot in model.slots.values()))
+        if group == "optimizer":  # in version 1, it follows the best and the current weights
+            return self._slice_version_1(shapes, start=2 * _weight_count(model))
         best_weights = self._slice_version_1(_weight_shapes(model), start=0)
         return {name: best_weights[name] for name in shapes}
 
@@ -153,3 +157,7 @@ class Checkpoint:
 
 def _weight_shapes(model: Model) -> dict[str, Shape]:
     return {name: slot.weight.shape for name, slot in model.slots.items()}
+
+
+def _weight_count(model: Model) -> int:
+    return sum(slot.size for slot in model.slots.values())

@@ -1,4 +1,8 @@
-"""The passes over the data before the first update: fitting layers' statistics, and caching frozen layers' outputs."""
+"""The passes over the data before the first update: fitting layers' statistics, and caching frozen layers' outputs.
+
+An `Objective` is the model with one set of samples. The frozen *prefix* is the leading layers, whose outputs never
+change, and `views` is the number of augmented copies of each sample for which those outputs are cached.
+"""
 
 from collections.abc import Iterator
 
@@ -19,21 +23,25 @@ from netapix.training.objective import Objective
 
 
 def prepare_layers(
-    training: Objective, validating: Objective, settings: Settings, rows: Array | None, config_name: str
+    train_objective: Objective,
+    validation_objective: Objective,
+    settings: Settings,
+    rows: Array | None,
+    config_name: str,
 ) -> None:
     """Fit the `[table]` and `[normalize]` layers on the training `rows`, and cache a frozen prefix's outputs.
 
     `rows` is None for a resumed run, whose layers are fitted already.
     """
-    graph = training.network.graph
+    graph = train_objective.network.graph
     if rows is not None:
         for vertex, layer in graph.layers.items():
             if isinstance(layer, Table):
-                _fit_table_layer(training, vertex, layer, rows)
+                _fit_table_layer(train_objective, vertex, layer, rows)
 
     prefix = frozen.frozen_prefix(graph)
-    can_cache = _can_cache(training, prefix, settings)
-    task = training.model.task
+    can_cache = _can_cache(train_objective, prefix, settings)
+    task = train_objective.model.task
     target_is_warped = task.target.aligned_spec(task.image_spec) is not None
     if settings.views and not (can_cache and settings.augmentations and not target_is_warped):
         raise ConfigError(
@@ -41,31 +49,33 @@ def prepare_layers(
             f"at most {frozen.MAX_RUN_BYTES / 2**30:g} GiB of them, with no mixup and no image as the target"
         )
 
-    # The cache depends on the layers within the prefix, and those behind it are fitted faster from the cache.
+    # Normalizers within the prefix are fitted first, since the cache depends on them. Later ones then read the cache.
     normalizers = [vertex for vertex, layer in graph.layers.items() if isinstance(layer, Normalize)]
     for vertex in normalizers:
         if rows is not None and vertex in prefix:
-            _fit_normalize_layer(training, vertex, rows)
+            _fit_normalize_layer(train_objective, vertex, rows)
     if can_cache and (settings.views or not settings.augmentations):
-        frozen.cache_outputs(training, prefix, settings, views=max(1, settings.views))
-    if can_cache and validating is not training:
-        frozen.cache_outputs(validating, prefix, settings, views=1)
+        frozen.cache_outputs(train_objective, prefix, settings, views=max(1, settings.views))
+    if can_cache and validation_objective is not train_objective:
+        frozen.cache_outputs(validation_objective, prefix, settings, views=1)
     for vertex in normalizers:
         if rows is not None and vertex not in prefix:
-            _fit_normalize_layer(training, vertex, rows)
+            _fit_normalize_layer(train_objective, vertex, rows)
 
 
-def _can_cache(training: Objective, prefix: list[Vertex], settings: Settings) -> bool:
+def _can_cache(objective: Objective, prefix: list[Vertex], settings: Settings) -> bool:
     """True if there is a frozen prefix whose inputs repeat from epoch to epoch, and whose outputs fit on disk."""
-    if not prefix or settings.mixup or isinstance(training.samples.first_input, Crops):
+    if not prefix or settings.mixup or isinstance(objective.samples.first_input, Crops):
         return False
-    width = sum(vertex.size for vertex in frozen.prefix_outputs(training.network.graph, prefix))
-    return 4 * max(1, settings.views) * len(training.samples) * width <= frozen.MAX_RUN_BYTES
+    width = sum(vertex.size for vertex in frozen.prefix_outputs(objective.network.graph, prefix))
+    cached_values = max(1, settings.views) * len(objective.samples) * width
+    return cached_values * np.dtype(np.float32).itemsize <= frozen.MAX_RUN_BYTES
 
 
 def _fit_table_layer(objective: Objective, vertex: Vertex, layer: Table, rows: Array) -> None:
-    """Fit a `[table]` layer's statistics on a sample of the rows, unless starting weights have set them."""
-    if any(slot.value.numpy().any() for slot in vertex.slots.values()):
+    """Fit a `[table]` layer's statistics on a sample of the rows, unless a warm start has set them."""
+    is_fitted = any(slot.value.numpy().any() for slot in vertex.slots.values())  # the statistics start as zeros
+    if is_fitted:
         return
     sampled_rows = rows[:: max(1, len(rows) // MAX_FITTED_ROWS)]
     inputs = np.concatenate([x.reshape(len(x), -1) for x in _layer_inputs(objective, vertex, sampled_rows)])
@@ -75,7 +85,7 @@ def _fit_table_layer(objective: Objective, vertex: Vertex, layer: Table, rows: A
 
 
 def _fit_normalize_layer(objective: Objective, vertex: Vertex, rows: Array) -> None:
-    """Fit a `[normalize]` layer's mean and deviation, except where the config or starting weights have set them."""
+    """Fit a `[normalize]` layer's mean and std, except where the config or a warm start has set them."""
     layer = objective.network.graph.layers[vertex]
     unset_roles = []
     for role, initial_value in (("mean", 0), ("std", 1)):

@@ -11,7 +11,7 @@ from netapix.errors import UnavailableError, missing_extra
 from netapix.machine import usable_cores
 
 T = TypeVar("T")
-# What launchers set. Slurm's own variables also appear in jobs that start one process, so they are not among them.
+# What MPI launchers set. Slurm's task count is not enough, since it also appears in jobs that start one process.
 _WORLD_SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE")
 
 
@@ -90,7 +90,7 @@ def warn_of_binding(cores_in_use: int) -> None:
 
 
 def join_ranks() -> Ranks:
-    """This process's ranks: those of MPI if a launcher has started several, and else itself alone."""
+    """Return `MpiRanks` if a launcher has started several processes, and otherwise a single-process `Ranks`."""
     world_size = _launched_world_size()
     if world_size in (None, 1):
         warn_of_binding(usable_cores())
@@ -114,7 +114,7 @@ def join_ranks() -> Ranks:
 def _launched_world_size() -> int | None:
     """The number of ranks by the launcher's environment variables, which are known without importing MPI."""
     variables = list(_WORLD_SIZE_VARIABLES)
-    if "PMIX_RANK" in os.environ:
+    if "PMIX_RANK" in os.environ:  # a PMIx launcher such as srun started this process, so that count does hold
         variables.append("SLURM_STEP_NUM_TASKS")
     for variable in variables:
         if os.environ.get(variable, "").isdigit():

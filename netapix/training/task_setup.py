@@ -1,4 +1,7 @@
-"""Sets up a run's task from the data, the config and the starting weights. Where they differ, the config wins."""
+"""Sets up a run's `Task`: the model's input and target features, with their preprocessing.
+
+It comes from the data, the config and any warm-start model. Where they differ, the config wins.
+"""
 
 import numpy as np
 
@@ -15,18 +18,20 @@ from netapix.features.task import Task
 from netapix.model.model import task_for
 from netapix.nn.graph import Graph
 
-# Released configs may name these for any form of data, which then decides. Any other kind must be honoured.
+# Released configs may set `task=` to one of these whatever the data is, so a mismatch is no error. Any other value must
+# be the target's kind.
 ADVISORY_TASKS = (None, "classes", "numbers", "labels", "images", "masks")
+_PROBABILITY_TOLERANCE = 1e-4
 
 
 def reuse_schemas(task: Task, previous: Task) -> Task:
-    """Give `task` the schemas of the starting weights' task if it has their columns or classes, so that they fit."""
+    """Reuse the warm-start model's vocabularies and classes where the columns match, so that its weights fit."""
     has_schema = any(feature.has_schema for feature in previous.inputs.values())
     if has_schema and set(task.table_columns) == set(previous.table_columns):
         inputs = []
-        for name, earlier_input in previous.inputs.items():
-            feature = task.inputs.get(name, earlier_input)
-            inputs.append(feature.reuse_schema(earlier_input))
+        for name, previous_input in previous.inputs.items():
+            feature = task.inputs.get(name, previous_input)
+            inputs.append(feature.reuse_schema(previous_input))
         task = task.with_inputs(*inputs)
     if _may_be_same(task.target, previous.target):
         task = task.replace(target=task.target.reuse_schema(previous.target))
@@ -40,33 +45,43 @@ def _may_be_same(target: Target, previous: Target) -> bool:
 
 def apply_settings(task: Task, source: Source, graph: Graph, settings: Settings) -> Task:
     """The task to load the data by, with the network's shapes and the config's image settings. It is unfitted."""
-    target = task.target.replace(spec=graph.output_spec())
-    if isinstance(target, Classes) and not target.fits_outputs:
-        # Numbers may leave some of the network's classes out. Names may not, and loading will say so.
-        data_target = Numbers() if source.has_numbered_classes else source.as_classes().target
-        task = task.replace(target=data_target)
-    task = task_for(graph, task)
+    task = task_for(graph, _drop_unfitting_classes(task, source, graph))
     if settings.task not in (*ADVISORY_TASKS, task.target.kind):
         raise ConfigError(f"{source.name}: task={settings.task} is learnt from a table's columns, not from this data")
-    images = task.inputs.get(ImageInput.kind)
-    if isinstance(images, ImageInput) and (images.resize or settings.resize != "crop"):
-        # Packed samples have been resized already, and new images must be treated alike.
-        rule = images.resize if settings.resize == "crop" else settings.resize
-        images = images.replace(resize=rule, fast_decoding=settings.fast_decoding, shrink=settings.shrink)
-        task = task.replace(inputs=task.inputs | {images.kind: images})
+    task = _apply_image_settings(task, settings)
     if settings.resize == "tiles" and not task.keeps_size:
         raise ConfigError("resize=tiles needs a network whose output is an image as wide and high as its input")
     return task
 
 
+def _drop_unfitting_classes(task: Task, source: Source, graph: Graph) -> Task:
+    """Fall back on the data's own target if the task has another number of classes than the network has outputs."""
+    target = task.target.replace(spec=graph.output_spec())
+    if not isinstance(target, Classes) or target.fits_outputs:
+        return task
+    # Integer labels may cover only some of the outputs. Named classes must match them, or loading raises.
+    return task.replace(target=Numbers() if source.has_numbered_classes else source.as_classes().target)
+
+
+def _apply_image_settings(task: Task, settings: Settings) -> Task:
+    image_input = task.inputs.get(ImageInput.kind)
+    config_sets_resize = settings.resize != "crop"  # the default
+    if not isinstance(image_input, ImageInput) or not (image_input.resize or config_sets_resize):
+        return task
+    # Packed samples have been resized already, and new images must be treated alike.
+    rule = settings.resize if config_sets_resize else image_input.resize
+    image_input = image_input.replace(resize=rule, fast_decoding=settings.fast_decoding, shrink=settings.shrink)
+    return task.replace(inputs=task.inputs | {image_input.kind: image_input})
+
+
 def warm_start_task(task: Task, previous: Task) -> Task:
-    """Give each feature the scaling and the order that the starting weights learnt, if it has the same size."""
+    """Give each feature the warm-start model's scaling and column order, if it has the same size there."""
     both_have_one_input = len(task.inputs) == len(previous.inputs) == 1  # then their kinds may differ
     inputs = []
     for name, feature in task.inputs.items():
-        earlier_input = previous.input if both_have_one_input else previous.inputs.get(name)
-        if earlier_input and earlier_input.spec.size == feature.spec.size:
-            feature = feature.warm_start(earlier_input)
+        previous_input = previous.input if both_have_one_input else previous.inputs.get(name)
+        if previous_input and previous_input.spec.size == feature.spec.size:
+            feature = feature.warm_start(previous_input)
         inputs.append(feature)
     task = task.with_inputs(*inputs)
     if task.target.spec.size == previous.target.spec.size and _may_be_same(task.target, previous.target):
@@ -75,7 +90,7 @@ def warm_start_task(task: Task, previous: Task) -> Task:
 
 
 def fit_task(task: Task, samples: Samples, rows: Array, head: Head) -> Task:
-    """Fit the task's features on the training `rows`. A target is scaled only behind a linear last layer."""
+    """Fit the task's features on the training `rows`. The target is scaled only if the last layer is linear."""
     inputs = [
         feature if feature.fitted else feature.fit(samples.inputs[name], rows) for name, feature in task.inputs.items()
     ]
@@ -101,17 +116,17 @@ def _check_storable(task: Task) -> None:
 
 
 def _target_shares_input_scaling(task: Task, samples: Samples) -> bool:
-    """True if the input is a scaled image, and the target is that image or another deep one."""
-    is_deep_image = task.keeps_size and samples.file is None and samples.targets.dtype == np.float32
-    return task.input.scaling is not None and (task.autoencoder or is_deep_image)
+    """True if the input is a scaled image, and the target is that image or one of more than 8 bits and of its size."""
+    is_high_bit_depth = task.keeps_size and samples.file is None and samples.targets.dtype == np.float32
+    return task.input.scaling is not None and (task.autoencoder or is_high_bit_depth)
 
 
-def check_targets(samples: Samples, task: Task, head: Head, settings: Settings, name: str) -> None:
-    """Raise for a head, a loss or a mixup that would train on these targets without an error, and learn nothing."""
+def check_targets(samples: Samples, task: Task, head: Head, settings: Settings, config_name: str) -> None:
+    """Raise if the head, the loss or mixup does not suit these targets, as training would silently learn nothing."""
     softmax_size = {"softmax": head.spec.size, "channel_softmax": head.spec.channels}.get(head.activation)
     if softmax_size == 1:
         raise ConfigError(
-            f"{name}: a softmax of one output is always 1; give it an output for each class, or use "
+            f"{config_name}: a softmax of one output is always 1; give it an output for each class, or use "
             "activation=logistic with activation=binary under [loss]"
         )
     try:
@@ -120,9 +135,9 @@ def check_targets(samples: Samples, task: Task, head: Head, settings: Settings, 
             for feature in task.inputs.values():
                 feature.check_mixup()
     except ConfigError as error:
-        raise ConfigError(f"{name}: {error}") from None
+        raise ConfigError(f"{config_name}: {error}") from None
     low, high = samples.target_range
-    are_probabilities = -1e-4 <= low <= high <= 1 + 1e-4
+    are_probabilities = -_PROBABILITY_TOLERANCE <= low <= high <= 1 + _PROBABILITY_TOLERANCE
     if head.takes_logits and not task.target.has_custom_encoding and not are_probabilities:
         raise DataError(
             f"{samples.source}: the {head.loss.kind} loss takes classes, or targets from 0 to 1, "

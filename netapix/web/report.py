@@ -18,27 +18,30 @@ MAX_COLUMNS = 20  # whose importance is shown
 MAX_CELLS = 6  # of a mistake's row
 THUMBNAIL_SIDE = 256  # pixels
 SALIENCY_COLOUR = (1.0, 0.85, 0.0)
+SALIENCY_OPACITY = 0.65
+BACKGROUND_BRIGHTNESS = 0.45
 
 
 def write_report(evaluation: Evaluation, title: str, path: Path) -> None:
-    values = evaluation.values
+    """Write the page: the metrics, a confusion matrix or a plot, the columns' importance, and the worst mistakes."""
+    results = evaluation.values
     task = evaluation.model.task
     samples = evaluation.samples
     confusion = None
-    if "confusion" in values and len(values["classes"]) <= MAX_CLASSES:
-        confusion = list(zip(values["classes"], values["confusion"], strict=True))
+    if "confusion" in results and len(results["classes"]) <= MAX_CLASSES:
+        confusion = list(zip(results["classes"], results["confusion"], strict=True))
     importance = explaining.column_importance(evaluation.model, samples) if samples else {}
-    columns = dict(itertools.islice(importance.items(), MAX_COLUMNS))
+    top_importances = dict(itertools.islice(importance.items(), MAX_COLUMNS))
     has_pictures = bool(task.image_name or task.target.spec.is_image)
-    worst = evaluation.worst()[: MAX_PICTURED_MISTAKES if has_pictures else None]
+    worst_rows = evaluation.worst()[: MAX_PICTURED_MISTAKES if has_pictures else None]
     mistakes = [
         {
             "name": mistake["input"],
             "verdict": evaluation.metrics.format_mistake(mistake),
             "pictures": _mistake_pictures(evaluation, row) if has_pictures else {},
-            "cells": evaluation.cells(row, list(columns)[:MAX_CELLS]),
+            "cells": evaluation.cells(row, list(top_importances)[:MAX_CELLS]),
         }
-        for row, mistake in zip(worst, values["mistakes"], strict=False)
+        for row, mistake in zip(worst_rows, results["mistakes"], strict=False)  # both are worst first
     ]
     page = pages.render(
         "report.html",
@@ -47,7 +50,7 @@ def write_report(evaluation: Evaluation, title: str, path: Path) -> None:
         tables=list(formatting.format_tables(evaluation)),
         confusion=confusion,
         plot=_plot_uri(evaluation) if confusion is None and evaluation.metrics.can_plot else None,
-        columns=columns,
+        columns=top_importances,
         pictured=has_pictures,
         mistakes=mistakes,
     )
@@ -80,7 +83,9 @@ def _overlay_saliency(image: Array, saliency: Array) -> Array:
     grid_height, grid_width = saliency.shape
     heat = pictures.crop_and_resize(saliency[..., None], (0, 0, grid_width, grid_height), width, height)
     grey = image.mean(axis=2, keepdims=True)
-    return 0.45 * grey * (1 - heat) + heat * (0.35 * grey + 0.65 * np.array(SALIENCY_COLOUR))
+    background = BACKGROUND_BRIGHTNESS * grey
+    highlight = (1 - SALIENCY_OPACITY) * grey + SALIENCY_OPACITY * np.array(SALIENCY_COLOUR)
+    return background * (1 - heat) + heat * highlight
 
 
 def _thumbnail_uri(image: Array) -> str:

@@ -93,6 +93,7 @@ def serve(service: Service, host: str, port: int, max_bytes: int, on_start: Call
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         ip, port = listener.getsockname()[:2]
         # A foreign page can point its own name at loopback (DNS rebinding), so other names are turned away there.
+        # This covers IPv4 only.
         is_loopback = family == socket.AF_INET and ipaddress.ip_address(ip).is_loopback
         hosts = ["localhost", ip, host] if is_loopback else ["*"]
         app = create_app(service, max_bytes, hosts)

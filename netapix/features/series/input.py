@@ -25,7 +25,8 @@ from netapix.spec import Spec
 if TYPE_CHECKING:
     from netapix.formats.tables.table import DataTable
 
-# A column that is constant in training keeps its random weights, so it is divided by this many times its range.
+# A column that is constant in the training rows keeps its random weights. Its std is set to this many times its range,
+# so that later values barely move the output.
 UNLEARNT_DAMPING = 100
 
 
@@ -75,6 +76,7 @@ class SeriesInput(InputFeature):
         series = self.series
         window = np.arange(series.window_spec.size).reshape(series.window_spec.shape)
         by_channel = np.split(window, np.cumsum(series.widths), axis=1)
+        # The last part is the channel that flags imputed steps, which belongs to no column.
         indices = {column.name: part.ravel() for column, part in zip(series.channels, by_channel, strict=False)}
         if series.features:
             indices[series.time.name] = np.arange(window.size, self.spec.size)
@@ -99,6 +101,7 @@ class SeriesInput(InputFeature):
         return self.replace(scaling=Scaling.from_arrays(mean, std))
 
     def reuse_schema(self, previous: InputFeature) -> InputFeature:
+        """The warm-start model's input, merged with this one's columns; or this one, if their windows differ."""
         if not (isinstance(previous, SeriesInput) and _layout(self.series) == _layout(previous.series)):
             return self
         by_name = {column.name: column for column in self.series.channels}
@@ -107,10 +110,12 @@ class SeriesInput(InputFeature):
         return previous.replace(series=previous.series.replace(time=time, channels=channels))
 
     def warm_start(self, previous: InputFeature) -> InputFeature:
+        """Reuse the warm-start model's input if it has the same columns. Warn if it forecast other targets."""
         if isinstance(previous, SeriesInput) and previous.series.target_names != self.series.target_names:
-            before = format_list(previous.series.target_names)
+            previous_targets = format_list(previous.series.target_names)
             notices.warn(
-                f"the starting weights forecast {before}, and now learn {format_list(self.series.target_names)}"
+                f"the starting weights forecast {previous_targets}, "
+                f"and now learn {format_list(self.series.target_names)}"
             )
         return self.reuse_schema(previous) if set(previous.columns) == set(self.columns) else self
 
@@ -127,24 +132,24 @@ class SeriesInput(InputFeature):
         """The sample that ends at a series' last target value, and the rows that it is made of."""
         series = self.series
         title = f"series {format_list(list(timeline.ids.values()))}" if timeline.ids else "this series"
-        # Rows that are laid out ahead, with no target yet, are the ones to forecast.
+        # Trailing rows without a target are the steps to forecast, so the window ends before them.
         rows_with_target = np.flatnonzero(~np.isnan(timeline.values[:, : series.targets]).all(axis=1))
         if not len(rows_with_target):
             problem = f"a forecast needs earlier values of {series.channels[0].name}, and {title} has none"
             diagnostics.reject(None, timeline.rows[-1], problem)
             return np.zeros(series.size), Origin(timeline.rows[-1:], timeline.ids, ())
         timeline = timeline.head(rows_with_target[-1] + 1)
-        next_slot = timeline.slots[-1] + 1
-        in_window = timeline.slots >= next_slot - series.window
+        next_step = timeline.slots[-1] + 1
+        in_window = timeline.slots >= next_step - series.window
 
         is_observed = ~np.isnan(timeline.values[in_window, : series.targets])
         for name, observed_steps in zip(series.target_names, is_observed.sum(axis=0).tolist(), strict=True):
             if observed_steps < series.window:
                 subject = title if series.targets == 1 else f"'{name}' in {title}"
-                diagnostics.warn(None, timeline.rows[-1], self._describe_shortfall(subject, observed_steps, next_slot))
+                diagnostics.warn(None, timeline.rows[-1], self._describe_shortfall(subject, observed_steps, next_step))
 
         forecast_times = series.clock.times_after(timeline.times[-1], np.arange(1, series.horizon + 1))
-        (sample,) = series.windows(timeline, np.array([next_slot]), forecast_times[:1])
+        (sample,) = series.windows(timeline, np.array([next_step]), forecast_times[:1])
         steps = [series.clock.format_time(time) for time in forecast_times]
         return sample, Origin(timeline.rows[in_window], timeline.ids, steps)
 
@@ -166,7 +171,7 @@ def _layout(series: Series) -> tuple[object, ...]:
 
 
 def _channel_scale(column: Number, values: Array) -> tuple[float, float]:
-    """The mean and deviation of a column's training `values`, or else a scale that keeps its later values small."""
+    """The mean and std of a column's training `values`, or else a scale that keeps its later values small."""
     low, high = column.bounds or (0.0, 0.0)
     mean = values.mean(dtype=float) if len(values) else (low + high) / 2
     std = values.std(dtype=float) if len(values) else 0.0

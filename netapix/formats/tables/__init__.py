@@ -30,7 +30,7 @@ def is_table_file(path: Path) -> bool:
 
 
 def is_frame(data: object) -> bool:
-    """True for a DataFrame, a LazyFrame, a `Table`, a dict of columns and a list of dicts."""
+    """True for a DataFrame, a LazyFrame, a `DataTable`, a dict of columns and a list of dicts."""
     if isinstance(data, list | tuple):
         return len(data) > 0 and isinstance(data[0], Mapping)
     # The class is asked, since a LazyFrame warns when its columns are read.

@@ -1,4 +1,8 @@
-"""Parses the blocks of a delimited text into a `DataTable`, storing each column in the least memory that it allows."""
+"""Parses the blocks of a delimited text into a `DataTable`, storing each column in the least memory that it allows.
+
+A *block* is about a megabyte of whole records. A *plain* number has no units and no thousands separators, and its
+*mark* is its decimal point or comma.
+"""
 
 import functools
 from collections.abc import Collection

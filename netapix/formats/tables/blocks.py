@@ -19,7 +19,7 @@ from netapix.formats.atomic import reporting_errors_as, scratch_file
 from netapix.machine import cache_folder
 
 BLOCK_SIZE = 2**20  # characters; parsing takes some twenty times as much memory
-COLUMN_SIZE = 2**12  # characters that a block has at least for each column, since each costs Polars a call
+COLUMN_SIZE = 2**12  # the fewest characters per column in a block, since each column costs Polars a call
 MAX_BLOCKS_IN_MEMORY = 8  # a file with no more than these also keeps the text of its numeric columns
 _QUOTE = ord('"')
 _NEWLINE = ord("\n")

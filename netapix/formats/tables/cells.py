@@ -57,7 +57,7 @@ class Cells:
     """A column of text, in which the empty string is a missing value."""
 
     declared_kind: str | None = None  # the kind of column that the file's or frame's own type implies
-    has_text = True
+    has_text = True  # False for a column of Python objects, such as images
 
     def __init__(self, text: pl.Series) -> None:
         self._text = text
@@ -86,14 +86,14 @@ class Cells:
 
     @functools.cached_property
     def is_numeric(self) -> bool:
-        """True if most of the cells that have a value are numbers."""
+        """True if most of the first `SAMPLE_SIZE` non-empty cells are numbers."""
         filled_rows = np.flatnonzero(self.matches(lambda texts: texts != ""))
         counts = parsing.count_numbers(self.take(filled_rows[:SAMPLE_SIZE]))
         return 2 * counts.numbers > counts.filled
 
     @functools.cached_property
     def proven_decimals(self) -> frozenset[str]:
-        """The decimal marks that some cell can only be read with. `1,234` proves neither."""
+        """The decimal marks, "." or ",", that at least one cell requires. `1,234` is ambiguous, and proves neither."""
         return find_proven_decimals(self.unique)
 
     @functools.cached_property
@@ -150,7 +150,7 @@ class Cells:
 
 
 def find_proven_decimals(text: pl.Series) -> frozenset[str]:
-    """The decimal marks that at least one of these cells can only be read with."""
+    """The decimal marks that at least one of these cells requires, as `1,5` requires the comma."""
     counts = parsing.count_numbers(text.filter(text.str.contains("[.,]")).unique())
     proofs = {".": counts.only_with_point, ",": counts.only_with_comma}
     return frozenset(mark for mark, count in proofs.items() if count)

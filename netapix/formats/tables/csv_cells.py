@@ -34,7 +34,7 @@ class RepeatedCells(Cells):
 
 
 class PlainNumberCells(Cells):
-    """A column of only plain numbers and empty cells. Its text, which is larger, is loaded on demand."""
+    """A column of only numbers without units or grouping, and empty cells. Its text is loaded on demand."""
 
     declared_kind = "number"
     is_numeric = True

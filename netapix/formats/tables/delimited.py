@@ -18,7 +18,7 @@ from netapix.formats.tables.forking import require_threads
 from netapix.formats.tables.layout import Layout, guess_layout, guess_separator, head_rows
 from netapix.formats.tables.table import DataTable, ParseWarnings
 
-_LINE_WITH_RETURN = r"(?m)^[^\r\n]*\r[^\n]*"
+_LINE_WITH_CR = r"(?m)^[^\r\n]*\r[^\n]*"
 
 
 def from_text(path: Path, text: str, hints: LayoutHints) -> DataTable:
@@ -47,8 +47,8 @@ def _normalize_line_endings(text: str) -> str:
 
 
 def _split_at_carriage_returns(text: str, separator: str) -> str:
-    """The text with each lone CR between whole rows made a line ending, as concatenated files may mix their endings."""
-    ordinary_rows = head_rows(re.sub(_LINE_WITH_RETURN, "", text), separator, ())
+    """Replace a lone CR with LF where it separates two complete rows, as in joined files with mixed line endings."""
+    ordinary_rows = head_rows(re.sub(_LINE_WITH_CR, "", text), separator, ())
     width = max((len(row.cells) for row in ordinary_rows), default=0)
 
     def split_line(match: re.Match[str]) -> str:
@@ -58,7 +58,7 @@ def _split_at_carriage_returns(text: str, separator: str) -> str:
         are_rows = width > 1 and all(piece.count(separator) == width - 1 for piece in pieces)
         return line.replace("\r", "\n") if are_rows else line
 
-    return re.sub(_LINE_WITH_RETURN, split_line, text)
+    return re.sub(_LINE_WITH_CR, split_line, text)
 
 
 def _split_into_blocks(path: Path, text: str, separator: str, layout: Layout) -> tuple[list[CsvBlock], ParseWarnings]:
@@ -78,7 +78,7 @@ def _split_into_blocks(path: Path, text: str, separator: str, layout: Layout) ->
     if not quoting.every_line_is_a_row(body, separator, layout.width):
         return blocks, {}
 
-    # The file reads both ways, and only prose shows that its writer quotes line breaks.
+    # Quotes join several lines, yet each line is a valid row. They stay joined only if a cell looks like wrapped prose.
     lines = [line for record in multiline for line in record.lines]
     first_span = f"{path}: lines {multiline[0].lines[0]} to {multiline[0].lines[-1]}"
     if any(quoting.is_wrapped_prose(record.text, separator) for record in multiline):

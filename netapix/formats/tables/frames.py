@@ -24,10 +24,10 @@ def from_frame(frame: Any, source: str | Path = "the frame") -> DataTable:
     require_threads()
     labelled_columns = _columns_of(frame, source)
     scalar_labels = [label for label, values in labelled_columns if not _is_column(values)]
-    title = str(source)
+    error_prefix = str(source)
     if scalar_labels:
         labelled_columns = [(label, _as_one_cell(values)) for label, values in labelled_columns]
-        title += f", which is one row since '{scalar_labels[0]}' is a single value"
+        error_prefix += f", which is one row since '{scalar_labels[0]}' is a single value"
 
     columns = []
     lengths = set()
@@ -35,7 +35,7 @@ def from_frame(frame: Any, source: str | Path = "the frame") -> DataTable:
         name = " ".join(str(label).split())
         if re.fullmatch(r"__index_level_\d+__", name):  # pandas writes its index to Parquet under this name
             continue
-        columns.append((name, to_cells(values, f"{title}: column '{name}'")))
+        columns.append((name, to_cells(values, f"{error_prefix}: column '{name}'")))
         lengths.add(len(values))
     if len(lengths) != 1 or 0 in lengths:
         raise DataError(f"{source}: it has no rows, or its columns differ in length")
@@ -77,7 +77,7 @@ def _as_one_cell(values: Any) -> Any:
 def _columns_of_rows(rows: Sequence[Mapping[Any, Any]]) -> list[tuple[Any, Any]]:
     """The columns of a list of dicts.
 
-    Keys that differ only in case or spacing are one column, as they are when each row comes alone.
+    Keys that differ only in case or spacing are merged into one column, unless some row has several of them.
     """
     spellings: dict[str, list[Any]] = {}
     for name in dict.fromkeys(itertools.chain.from_iterable(rows)):

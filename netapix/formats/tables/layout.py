@@ -14,8 +14,8 @@ from netapix.formats.tables.parsing import MISSING_WORDS, is_number
 from netapix.formats.tables.quoting import TextRow
 from netapix.formats.tables.table import name_key
 
-HEAD_ROWS = 200  # from which the layout is guessed
-SEPARATOR_ROWS = 50  # from which the separator is guessed
+HEAD_ROWS = 200  # the layout is guessed from this many first rows
+SEPARATOR_ROWS = 50  # and the separator from this many
 NO_SEPARATOR = "\x1f"  # for a single column, whose cells may hold any of the usual ones
 
 
@@ -112,20 +112,21 @@ def guess_layout(source: Path, rows: Sequence[TextRow], hints: LayoutHints) -> L
         raise DataError(f"{source}: this table is empty")
     start = _first_row_index(rows)
     matches = _count_name_matches(rows, hints.expected)
+    # A row with more of the expected names is the header, if it has several or lies just below with the same width.
     if hints.header is not False and matches[start] < max(matches):
         named_row = matches.index(max(matches))
         has_table_width = len(rows[named_row].cells) == len(rows[start].cells)
         if max(matches) > 1 or (has_table_width and named_row < start + 3):
             start = named_row
     if _has_header(rows[start:], hints):
-        return Layout(rows[start], True, hints.expected)
+        return Layout(rows[start], has_header=True, expected=hints.expected)
 
     sample = rows[start].cells
     while start and _is_sparse_data_row(rows[start - 1].cells, sample):
         start -= 1
     if start:
         notices.note(f"{source}: the table starts on line {rows[start].line}, and what is above is taken for titles")
-    return Layout(rows[start], False, hints.expected)
+    return Layout(rows[start], has_header=False, expected=hints.expected)
 
 
 def _has_header(rows: Sequence[TextRow], hints: LayoutHints) -> bool:
@@ -182,7 +183,7 @@ def _looks_like_header(first: list[str], below: list[list[str]]) -> bool:
     if len(first) > 2 and first == [str(number) for number in range(len(first))]:  # pandas numbers unnamed columns
         return True
 
-    # In a column of a few words that recur, a name is the one that does not.
+    # In a column of a few recurring words, a header is a word that never recurs.
     recurs = []
     for cell, column in cells_with_columns:
         counts = Counter(column)

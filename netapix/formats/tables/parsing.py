@@ -17,8 +17,6 @@ MISSING_WORDS = [
 ]  # fmt: skip
 BOOLEAN_WORDS = dict.fromkeys(("true", "yes", "y", "t"), 1.0) | dict.fromkeys(("false", "no", "n", "f"), 0.0)
 
-# By decimal mark: digits in groups of three, or ungrouped; then the mark.
-
 
 def _number_pattern(decimal: str) -> str:
     """A regular expression for a number with this decimal mark. Its digits may be grouped in threes."""
@@ -89,9 +87,9 @@ def to_numbers(cells: pl.Series, decimal: str) -> pl.Series:
 
 
 def to_codes(cells: pl.Series, decimal: str) -> list[str | None]:
-    """Each cell's canonical spelling as a number, which 1, 1.0 and 1,0 share. None where a cell is no number.
+    """Each cell's *code*: its canonical spelling as a number, which 1, 1.0 and 1,0 share. None if it is no number.
 
-    Integers keep every digit, so that long codes stay apart.
+    Integers keep every digit, so that long ids stay apart.
     """
     if not cells.str.contains("[0-9]").any():
         return [None] * len(cells)
@@ -129,7 +127,7 @@ class NumberCounts(NamedTuple):
 
 def count_numbers(cells: pl.Series) -> NumberCounts:
     if not cells.str.contains("[0-9]").any():
-        return NumberCounts(int((~is_missing(cells)).sum()), 0, 0, 0)
+        return NumberCounts(filled=int((~is_missing(cells)).sum()), numbers=0, only_with_point=0, only_with_comma=0)
     with_point = _without_units().str.contains(_NUMBER_PATTERNS["."])
     with_comma = _without_units().str.contains(_NUMBER_PATTERNS[","])
     counts = cells.to_frame().select(

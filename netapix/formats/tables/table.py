@@ -17,7 +17,7 @@ from netapix.formats.tables.typed_cells import UnreadableCells
 
 ParseWarnings = Mapping[str, Sequence[int]]  # each warning about how a file was cut into rows, with its lines
 
-_MAX_NAME_PIECES = 8  # into which the commas within a column's name may cut it
+_MAX_NAME_PIECES = 8  # a column's name may hold up to seven commas
 
 
 def name_key(name: str) -> str:
@@ -35,7 +35,7 @@ class DataTable:
     folder: Path | None = Path()  # the base of relative paths in cells; None where no path may be read
     separator: str | None = None  # of a text file
     is_sheet: bool = False  # people edit it by hand, so it may have rows of totals
-    blank_lines: tuple[int, ...] = ()  # that were skipped between its rows
+    blank_lines: tuple[int, ...] = ()  # the numbers of the blank lines between its rows
     parse_warnings: ParseWarnings = field(default_factory=dict)
     absent: Mapping[str, BoolArray] = field(default_factory=dict)  # by column, the rows whose dict lacks that key
     decimals: Mapping[str, str] = field(default_factory=dict)  # by column, decimal marks that overrule a schema's

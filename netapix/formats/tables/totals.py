@@ -16,8 +16,8 @@ _TOTAL_LABEL = rf"(?i)^(grand )?{_TOTAL_WORD}\s*:?$"
 _MEAN_LABEL = r"(?i)^(average|mean)\s*:?$"
 _MENTIONS_TOTAL = rf"(?i)(^|\s){_TOTAL_WORD}\s*:?$|^total\s"
 MIN_ROWS = 6  # a smaller table is not searched
-FOOTER_ROWS = 3  # the last rows, in which a labelled summary needs no sum to prove it
-MAX_COLUMNS = 50  # numeric columns that are added up
+FOOTER_ROWS = 3  # among this many last rows, a label such as Total is enough, even without a matching sum
+MAX_COLUMNS = 50  # only this many numeric columns are checked
 MAX_CANDIDATES = 1000  # rows that mention a total, and are checked for being one
 MAX_LABEL_LENGTH = 40
 SUM_TOLERANCE = 1e-3  # relative
@@ -84,7 +84,7 @@ def _rows_matching(table: DataTable, pattern: str) -> BoolArray:
 
 
 def _labelled_footer_rows(table: DataTable, pattern: str) -> list[int]:
-    """The footer rows whose only word matches the pattern. One that occurs earlier is a category."""
+    """The footer rows whose only word matches the pattern; none if it occurs earlier too, as a category does."""
     rows = np.flatnonzero(_rows_matching(table, pattern)).tolist()
     if not rows or rows[0] < len(table) - FOOTER_ROWS:
         return []

@@ -47,7 +47,7 @@ def _choose_instruction_set() -> str:
         return forced
     if HAS_MASKS:
         return "avx512"
-    if "+avx" in FEATURES.split(","):
+    if "+avx" in FEATURES.split(","):  # AVX alone has the same 8 lanes
         return "avx2"
     return "neon" if IS_ARM else "sse"
 

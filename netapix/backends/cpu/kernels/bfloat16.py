@@ -1,7 +1,7 @@
-"""Packs the operands of a product as pairs of bfloat16, for processors that multiply those.
+"""Packs the operands of a matrix product as pairs of bfloat16, for processors that multiply those.
 
-A product may sum over k in any order. So each step of the first half shares a 32-bit word with one of the second, and a
-product of such pairs is an ordinary one of half the depth. The depth must be even.
+A·B may sum over k in any order, so element k shares a 32-bit word with element k + K/2. The packed product is then an
+ordinary one with the inner dimension K/2. K must be even.
 """
 
 from __future__ import annotations

@@ -6,7 +6,9 @@ from netapix.backends.cpu.runtime.plan import Address, ThreadJob
 from netapix.backends.cpu.runtime.sizes import ceil_div, split_evenly, split_into_blocks
 from netapix.backends.types import Window
 
-MAX_IMBALANCE = 1.07  # whole samples spare the overlap between bands, and are worth so much more for the busiest thread
+# Threads get whole samples if the busiest then has at most this multiple of the mean load. Cutting a sample into bands
+# of rows would make them read the rows where the bands overlap twice.
+MAX_IMBALANCE = 1.07
 
 
 class ConvShape(NamedTuple):
@@ -20,7 +22,7 @@ class ConvShape(NamedTuple):
     out_height: int  # before pooling
     out_width: int
     filters: int  # the output's channels
-    pool: int
+    pool: int  # the side of the max pool's window; 1 for none
     groups: int = 1
     has_fixed_weights: bool = False  # they are packed once, for many calls
 
@@ -68,7 +70,11 @@ class ImageView(NamedTuple):
 
 
 class ConvMethod(Protocol):
-    """An algorithm for a convolution's three products. Its methods fill in a plan, and are called in this order."""
+    """A convolution algorithm: the forward pass, the weight gradient and the input gradient.
+
+    Its methods append kernel calls to a plan, and are called in this order. `z` is the output before pooling, bias and
+    activation.
+    """
 
     window: Window  # the pixels that it reads for an output, which may be more than the filter covers
     tile_size: int  # it makes the outputs in squares of this side
@@ -125,13 +131,13 @@ def _split_into_chunks(conv: ConvShape, start: int, stop: int, band_rows: int, m
         whole_sample_count = (stop - start) // bands_per_sample if first_band == 0 else 0
         if whole_sample_count and samples_per_chunk:
             for offset, count in split_into_blocks(whole_sample_count, samples_per_chunk):
-                chunks.append(Chunk(sample + offset, count, 0, conv.out_height))
+                chunks.append(Chunk(sample + offset, sample_count=count, top=0, rows=conv.out_height))
             start += whole_sample_count * bands_per_sample
         else:
             band_count = min(bands_per_sample - first_band, stop - start)
             top = first_band * band_rows
             row_count = min(band_count * band_rows, conv.out_height - top)
             for offset, rows in split_into_blocks(row_count, max_rows, band_rows):
-                chunks.append(Chunk(sample, 1, top + offset, rows))
+                chunks.append(Chunk(sample, sample_count=1, top=top + offset, rows=rows))
             start += band_count
     return chunks

@@ -1,4 +1,8 @@
-"""GEMM on strided views: cuts a matrix product into microkernel calls that keep their operands in cache."""
+"""GEMM on strided views: cuts a product C = A·B into microkernel calls that keep their operands in cache.
+
+A *step* is one index k of the inner dimension. A *panel* is a block of the columns of B and C, and a *tile* is some
+rows of a panel, which fit the registers. The microkernel finds all three through tables of offsets.
+"""
 
 import functools
 from typing import NamedTuple, TypeAlias
@@ -14,15 +18,15 @@ from netapix.backends.types import Array
 # One axis of a matrix, as nested loops of (count, stride), outermost first. The pixels of a batch of images are one
 # axis with three loops.
 Axis: TypeAlias = tuple[tuple[int, int], ...]
-_Layout: TypeAlias = tuple[Axis, Axis, Axis]  # a `Matrix` without its address
 
+MAX_TILE_VECTORS = len(TILE_ROWS)  # TILE_ROWS[n - 1] is the height of a tile that is n vectors wide
 PANEL_SIZE = 1024 * LANES  # floats of B that the tiles of one call sweep: it stays in the first two levels of cache
-PANEL_WIDTH = LANES * len(TILE_ROWS)  # that of the widest tile
+PANEL_WIDTH = LANES * MAX_TILE_VECTORS
 _PAIR_BYTES = 2 * WORD_BYTES  # an entry of the row table or the step table
 
 
 class Matrix(NamedTuple):
-    """A view of memory as a matrix, or as a `stack` of them. The last loop over B's and C's columns has stride 1."""
+    """A view of memory as a matrix, or as a `stack` of them. As B or C, its innermost column loop needs stride 1."""
 
     start: Address
     rows: Axis
@@ -33,19 +37,23 @@ class Matrix(NamedTuple):
 
     @property
     def height(self) -> int:
-        return self.rows[0][0]
+        count, _ = self.rows[0]
+        return count
 
     @property
     def width(self) -> int:
-        return self.columns[0][0]
+        count, _ = self.columns[0]
+        return count
 
     @property
     def row_stride(self) -> int:
-        return self.rows[0][1]
+        _, stride = self.rows[0]
+        return stride
 
     @property
     def column_stride(self) -> int:
-        return self.columns[0][1]
+        _, stride = self.columns[0]
+        return stride
 
     def block(self, top: int, height: int, left: int, width: int) -> "Matrix":
         start = self.start + top * self.row_stride + left * self.column_stride
@@ -83,8 +91,16 @@ def axis_offsets(axis: Axis) -> Array:
     return offsets
 
 
+class _Layout(NamedTuple):
+    """A `Matrix` without its address, by which tables are cached."""
+
+    rows: Axis
+    columns: Axis
+    stack: Axis
+
+
 def _layout(view: Matrix) -> _Layout:
-    return view.rows, view.columns, view.stack
+    return _Layout(view.rows, view.columns, view.stack)
 
 
 def _prefetch_streams(job: ThreadJob, tiles_done: int, total_tiles: int) -> list[Address | int]:
@@ -97,7 +113,9 @@ def _prefetch_streams(job: ThreadJob, tiles_done: int, total_tiles: int) -> list
         else:
             floats_per_tile = ceil_div(size, total_tiles)
             advance = floats_per_tile
-        arguments += [start + tiles_done * advance, ceil_div(floats_per_tile, CACHE_LINE), FLOAT_BYTES * advance]
+        address = start + tiles_done * advance
+        lines_per_tile = ceil_div(floats_per_tile, CACHE_LINE)
+        arguments += [address, lines_per_tile, FLOAT_BYTES * advance]
     return arguments
 
 
@@ -120,7 +138,7 @@ def _split_in_two_sizes(total: int, max_size: int) -> list[_Pieces]:
 
 def _split_into_panels(columns: int) -> list[_Pieces]:
     """Cut the columns into panels of nearly equal width. Only the last may end within a vector."""
-    vector_groups = _split_in_two_sizes(ceil_div(columns, LANES), len(TILE_ROWS))
+    vector_groups = _split_in_two_sizes(ceil_div(columns, LANES), MAX_TILE_VECTORS)
     groups = [_Pieces(start * LANES, size * LANES, repeats) for start, size, repeats in vector_groups]
     if columns % LANES:
         start, width, repeats = groups.pop()
@@ -138,13 +156,10 @@ class _MicrokernelCall(NamedTuple):
 
 def _panel_tables(a: _Layout, b: _Layout, c: _Layout, groups: list[_Pieces]) -> list[Array]:
     """For each group of equally wide panels, the offsets in (A, B, C) of each of them in each matrix of the stack."""
-    _, _, a_stack = a
-    _, b_columns, b_stack = b
-    _, c_columns, c_stack = c
-    stack_offsets = np.stack(np.broadcast_arrays(*map(axis_offsets, (a_stack, b_stack, c_stack))), axis=1)
+    stack_offsets = np.stack(np.broadcast_arrays(*map(axis_offsets, (a.stack, b.stack, c.stack))), axis=1)
     # The outer loops over the columns give contiguous runs, which are treated like further matrices of the stack.
-    b_runs = axis_offsets(b_columns[:-1])
-    c_runs = axis_offsets(c_columns[:-1])
+    b_runs = axis_offsets(b.columns[:-1])
+    c_runs = axis_offsets(c.columns[:-1])
     run_offsets = np.stack([np.zeros_like(b_runs), b_runs, c_runs], axis=1)
     origins = (stack_offsets[:, None] + run_offsets).reshape(-1, 1, 3)
 
@@ -159,14 +174,11 @@ def _panel_tables(a: _Layout, b: _Layout, c: _Layout, groups: list[_Pieces]) -> 
 @functools.lru_cache(maxsize=1024)
 def _tile_product(a: _Layout, b: _Layout, c: _Layout, is_bf16: bool) -> tuple[Array, list[_MicrokernelCall]]:
     """The offset tables of a product in one array, and the calls that point into it."""
-    a_rows, a_columns, _ = a
-    b_rows, b_columns, _ = b
-    c_rows, _, _ = c
-    run_length, _ = b_columns[-1]
+    run_length, _ = b.columns[-1]
     groups = _split_into_panels(run_length)
 
-    row_table = np.stack([axis_offsets(a_rows), axis_offsets(c_rows)], axis=1)
-    step_table = np.stack([axis_offsets(a_columns), axis_offsets(b_rows)], axis=1)
+    row_table = np.stack([axis_offsets(a.rows), axis_offsets(c.rows)], axis=1)
+    step_table = np.stack([axis_offsets(a.columns), axis_offsets(b.rows)], axis=1)
     panel_tables = _panel_tables(a, b, c, groups)
     tables = [row_table, step_table, *panel_tables]
     storage = np.concatenate([table.ravel() for table in tables])

@@ -1,8 +1,10 @@
-"""Winograd's convolution for 3x3, 4x4 and 5x5 filters at stride 1, in all three passes.
+"""Winograd's convolution for 3x3, 4x4 and 5x5 filters at stride 1, with both of its gradients.
 
-At each of the 36 points of `winograd_transforms`, a convolution is one product m = v·u, of the transformed input
-[tile][channel] with the transformed filters [channel][filter]. That is a quarter of the multiplications for 3x3, and a
-little over a third for 5x5.
+Each 6x6 input patch d and each filter g is transformed into 36 values, or *points*: v = Bᵀ·d·B and u = G·g·Gᵀ. At each
+point, the convolution is one matrix product m = v·u, of [tile][channel] with [channel][filter], and Aᵀ·m·A is a *tile*
+of outputs. That is a quarter of the multiplications for 3x3, and a little over a third for 5x5.
+
+A *tap* is one position in a filter. An axis of a `Matrix` is a tuple of (count, stride) loops.
 """
 
 import math
@@ -31,6 +33,13 @@ MAX_CACHED_SIZE = 512 * 1024  # floats of transformed weights that the caches ke
 # than their arithmetic, as they move memory.
 INPUT_TRANSFORM_COST = 260
 OUTPUT_TRANSFORM_COST = 220
+# The products' slowdown, and the cost of one thread's reading all the transformed weights, in tiles. Both depend on
+# whether those weights fit the cache.
+CACHED_SLOWDOWN = 1.15
+UNCACHED_SLOWDOWN = 1.3
+CACHED_READ_TILES = 12
+UNCACHED_READ_TILES = 36
+FIXED_WEIGHT_READ_TILES = 24  # in inference they come from RAM, because the other layers have evicted them
 
 
 def is_supported(window: Window) -> bool:
@@ -38,7 +47,10 @@ def is_supported(window: Window) -> bool:
 
 
 class Winograd:
-    """A `ConvMethod`. In the backward pass, `v` and `m` also hold their gradients."""
+    """Plans a Winograd convolution, a chunk of output rows at a time. Its methods, those of `ConvMethod`, append calls.
+
+    In the backward pass, the scratch matrices `v` and `m` also hold their own gradients.
+    """
 
     reads_in_place = False  # whole patches and whole vectors are read, also past the image's edge
 
@@ -56,6 +68,7 @@ class Winograd:
         self.g = matrix(g, POINT_COUNT, self.tap_count, self.tap_count)
 
     def cost(self, needs_y: bool, needs_dx: bool, needs_dw: bool) -> float:
+        """The estimated vector instructions of the requested passes."""
         conv = self.conv
         channel_vectors = ceil_div(conv.channels, LANES)
         filter_vectors = ceil_div(conv.filters, LANES)
@@ -64,17 +77,17 @@ class Winograd:
         transform_cost = INPUT_TRANSFORM_COST * pass_count * channel_vectors + OUTPUT_TRANSFORM_COST * filter_vectors
         product_cost = needs_y * conv.channels * filter_vectors + (needs_dx + needs_dw) * conv.filters * channel_vectors
 
-        # Each thread reads all the transformed weights, which costs as much as some tiles would, or many from memory.
         fits_cache = POINT_COUNT * conv.channels * conv.filters <= MAX_CACHED_SIZE
-        slowdown = 1.15 if fits_cache else 1.3
-        if conv.has_fixed_weights:  # they come from memory, since the other layers have had the caches meanwhile
-            effective_tiles = max(tile_count, 24)
+        slowdown = CACHED_SLOWDOWN if fits_cache else UNCACHED_SLOWDOWN
+        if conv.has_fixed_weights:
+            effective_tiles = max(tile_count, FIXED_WEIGHT_READ_TILES)
         else:
-            reading_tiles = 12 if fits_cache else 36
+            reading_tiles = CACHED_READ_TILES if fits_cache else UNCACHED_READ_TILES
             effective_tiles = tile_count + self.tap_count + reading_tiles * self.plan.threads
         return tile_count * transform_cost + slowdown * POINT_COUNT * product_cost * effective_tiles
 
     def partial_cost(self) -> float:
+        """The estimated cost of keeping one more partial sum of the weight gradient."""
         return POINT_COUNT * (self.tap_count + 8) * self.conv.filters * ceil_div(self.conv.channels, LANES)
 
     def max_chunk_rows(self) -> int:
@@ -97,8 +110,8 @@ class Winograd:
                 for tap in range(self.tap_count):
                     pack_filters(job, conv, w, tap * conv.channels + channel, channel_count, packed + tap * tap_stride)
                 columns = ((channel_count, stride), *self.u.columns)
-                taps = Matrix(packed, ((self.tap_count, tap_stride),), columns)
-                points = Matrix(self.u.start + channel * stride, self.u.stack, columns)
+                taps = Matrix(packed, rows=((self.tap_count, tap_stride),), columns=columns)
+                points = Matrix(self.u.start + channel * stride, rows=self.u.stack, columns=columns)
                 multiply(job, self.g, taps, points)
 
     def forward(self, job: ThreadJob, chunk: Chunk, x: ImageView, z: ImageView) -> None:
@@ -108,8 +121,16 @@ class Winograd:
         m = self._chunk_view(self.m, chunk, round_up_to_lanes(conv.filters))
         multiply(job, v, self.u, m)
         for index in range(chunk.sample_count):
-            tiles = (*self._sample_tiles(self.m, chunk, index), *self._tile_grid(chunk))
-            job.call(transform_output, *tiles, conv.filters, z.sample(index), z.row_stride, self.tile_size)
+            tiles = self._sample_tiles(self.m, chunk, index)
+            job.call(
+                transform_output,
+                *tiles,
+                *self._tile_grid(chunk),
+                conv.filters,
+                z.sample(index),
+                z.row_stride,
+                self.tile_size,
+            )
 
     def begin_backward(self, w: Address, largest: Chunk, partial_count: int, needs_dx: bool, needs_dw: bool) -> None:
         """Here `u` and the partial sums of its gradient are [point][filter][channel]."""
@@ -146,8 +167,9 @@ class Winograd:
         multiply(job, dm, self.u, dv)
         has_partial_vector = channels % LANES > 0
         for index in range(chunk.sample_count):
-            tiles = (*self._sample_tiles(self.v, chunk, index), *self._tile_grid(chunk), self.tile_size)
-            job.call(transform_input_backward, *tiles, dx.sample(index), dx.row_stride, channels, has_partial_vector)
+            tiles = self._sample_tiles(self.v, chunk, index)
+            pixels = (dx.sample(index), dx.row_stride, channels, has_partial_vector)
+            job.call(transform_input_backward, *tiles, *self._tile_grid(chunk), self.tile_size, *pixels)
 
     def reduce_weight_gradient(self, dw: Address) -> None:
         """dw = Σ Gᵀ·partial"""
@@ -162,12 +184,12 @@ class Winograd:
         """Some filters of `w`, as [tap][filter and channel]."""
         conv = self.conv
         columns = ((filter_count, conv.filter_size), (conv.channels, 1))
-        return Matrix(w + first_filter * conv.filter_size, ((self.tap_count, conv.channels),), columns)
+        return Matrix(w + first_filter * conv.filter_size, rows=((self.tap_count, conv.channels),), columns=columns)
 
     def _filter_points(self, u: Matrix, first_filter: int, filter_count: int) -> Matrix:
         """Some filters of `u`, as [point][filter and channel]."""
         columns = ((filter_count, self.channel_stride), (self.conv.channels, 1))
-        return Matrix(u.start + first_filter * self.channel_stride, u.stack, columns)
+        return Matrix(u.start + first_filter * self.channel_stride, rows=u.stack, columns=columns)
 
     def _filter_transform_work(self) -> float:
         return POINT_COUNT * self.tap_count * self.conv.channels * self.conv.filters / LANES

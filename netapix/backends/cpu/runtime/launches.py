@@ -1,4 +1,8 @@
-"""Launches, which are plans bound to buffers, and the compilation of a recording of them into one native program."""
+"""Compiles a tape, a recorded list of calls, into programs that run without returning to Python.
+
+A `Plan` is one op's kernel calls for each thread. A `PlanLaunch` binds a plan to the addresses of its buffers, and a
+`NativeProgram` runs several launches back to back.
+"""
 
 import itertools
 from array import array
@@ -18,9 +22,9 @@ class PlanLaunch:
     """A plan with its buffers. Calling it runs the plan."""
 
     plan: Plan
-    addresses: list[int]  # of the shared scratch, then of the buffers
+    addresses: list[int]  # the shared scratch's, and then each buffer's
     storages: list[Array]  # keeps their memory alive for as long as this can run
-    schedule: int  # the plan's, or that of a part of it
+    schedule_address: int  # the phases to run: all of the plan's, or only those that pack weights or that compute
     # For `fuse_updates`:
     update: Update | None = None  # set if this is an optimizer's update
     plan_with_update: Callable[[Update], Plan] | None = None  # set if this is a dense layer's backward pass
@@ -37,8 +41,8 @@ class NativeProgram:
         self._pool = thread_pool()
         self._frames = array("q")
         for launch in launches:
-            self._frames.extend(launch_frame(launch.schedule, launch.addresses))
-        self._frames.append(0)
+            self._frames.extend(launch_frame(launch.schedule_address, launch.addresses))
+        self._frames.append(0)  # ends the list of frames
         self._thread_count = max(launch.plan.max_threads for launch in launches)
         self._scratch_size = max(launch.plan.sizes[SCRATCH] for launch in launches)
 
@@ -69,8 +73,8 @@ def compile_tape(tape: replay.Tape) -> replay.Replay:
 def fuse_updates(tape: replay.Tape) -> None:
     """Move a dense layer's update into its backward pass, where nothing else needs those weights or their gradient.
 
-    The gradient then never travels to memory, and the optimizer's traffic hides behind the products. Clipping, shared
-    weights and ranks all read the gradient, which rules this out.
+    The gradient is then never written to memory, and the update overlaps with the matrix products. Gradient clipping,
+    shared weights and the all-reduce of distributed training all read the gradient, which rules this out.
     """
     later_users: dict[int, list[int]] = defaultdict(list)  # for each buffer's address, the indices of later calls
     next_python_call = len(tape.calls)  # its buffers are unknown, so nothing may move across it
@@ -81,12 +85,13 @@ def fuse_updates(tape: replay.Tape) -> None:
             continue
         if call.plan_with_update is not None:
             _scratch, _x, w, _y, _dy, _dx, dw, _db = call.addresses
-            users = later_users[dw]
-            if len(users) == 1 and later_users[w] == users and users[0] < next_python_call:
-                fused = _fuse_update(call, tape.calls[users[0]])
+            has_one_later_user = len(later_users[dw]) == 1 and later_users[w] == later_users[dw]
+            if has_one_later_user and later_users[dw][0] < next_python_call:
+                (user_index,) = later_users[dw]
+                fused = _fuse_update(call, tape.calls[user_index])
                 if fused is not None:
                     tape.calls[index] = fused
-                    fused_indices.add(users[0])
+                    fused_indices.add(user_index)
         for address in call.addresses:
             later_users[address].append(index)
 

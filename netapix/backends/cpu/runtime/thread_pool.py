@@ -1,8 +1,11 @@
 """The pool of threads that run plans.
 
-A step of a small network lasts tens of microseconds and has a dozen phases, and one launch of a numba parallel loop
-takes 5 to 44. So workers spin in native code, which is in `dispatch`, and a phase is handed over in a fraction of a
-microsecond. Workers that stay idle go to sleep.
+A *plan* is one op's kernel calls, in *phases* with a barrier after each. A *launch* runs a plan on given buffers, and
+a *frame* is the int64 words that describe a launch. Each worker polls its *mailbox*, a block of words, for a job.
+
+A training step of a small network lasts tens of microseconds and has a dozen phases, while one launch of a numba
+parallel loop takes 5 to 44 µs. So workers spin in native code, which is in `dispatch`, and a phase is handed over in a
+fraction of a microsecond. Workers that stay idle go to sleep.
 """
 
 from __future__ import annotations
@@ -21,21 +24,25 @@ import numpy as np
 from netapix import limits
 from netapix.backends.cpu.compiler.kernel import compile_lock
 from netapix.backends.cpu.runtime import dispatch
-from netapix.backends.cpu.runtime.plan import SHARED
 from netapix.backends.cpu.runtime.sizes import FLOAT_BYTES, WORD_BYTES
 from netapix.backends.memory import aligned_bytes
 from netapix.backends.types import Array
 
 MAX_THREADS = 1024
 _MAILBOX_BYTES = WORD_BYTES * dispatch.MAILBOX_WORDS
+_FRAMES, _REPEAT_COUNT = range(2)  # the arguments of `leader_loop` that change from run to run
 
 _NativeFunction = ctypes.CFUNCTYPE(None, ctypes.c_void_p)  # ctypes releases the GIL around such a call
 
 
-def launch_frame(schedule: int, addresses: Sequence[int]) -> list[int]:
-    """The words that describe one launch. `addresses` are those of the shared scratch and then of the buffers."""
-    bases = [0] * SHARED + list(addresses)  # the slots before the shared scratch take no base from here
-    return [dispatch.FRAME_BASES + len(bases), schedule, *bases]
+def launch_frame(schedule_address: int, addresses: Sequence[int]) -> list[int]:
+    """A frame: its length, the address of the phases to run, and a base address for each slot of `plan.Address`.
+
+    `addresses` are the shared scratch's and then the buffers'.
+    """
+    unused_bases = [0, 0]  # ABSOLUTE needs none, and each thread's SCRATCH comes from its mailbox
+    bases = [*unused_bases, *addresses]
+    return [dispatch.FRAME_BASES + len(bases), schedule_address, *bases]
 
 
 class ThreadPool:
@@ -53,7 +60,7 @@ class ThreadPool:
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._reset)
 
-    def run(self, frames: array[int], times: int, thread_count: int, scratch_size: int) -> None:
+    def run(self, frames: array[int], repeat_count: int, thread_count: int, scratch_size: int) -> None:
         """Run the launches in `frames`, which end with a zero. Callers in several threads take turns."""
         with self._lock:
             if thread_count > len(self.scratches) or scratch_size > self._scratch_size:
@@ -61,8 +68,8 @@ class ThreadPool:
             for _, wake_event in self._workers[: thread_count - 1]:
                 if not wake_event.is_set():
                     wake_event.set()
-            self._leader_arguments[0] = frames.buffer_info()[0]
-            self._leader_arguments[1] = times
+            self._leader_arguments[_FRAMES] = frames.buffer_info()[0]
+            self._leader_arguments[_REPEAT_COUNT] = repeat_count
             self._leader_loop(self._leader_arguments.buffer_info()[0])
 
     def reserve(self, thread_count: int, scratch_size: int) -> None:
