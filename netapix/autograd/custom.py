@@ -18,7 +18,7 @@ _MIN_GRADIENT_SCALE = 0.01  # below this, errors are measured in absolute terms
 def operation(forward: Callable[..., tuple[Array, Callable[[Array], Any]]]) -> Callable[..., Tensor]:
     """Make an op from a function on arrays, which returns its result and its backward function.
 
-    That function maps the result's gradient to one gradient, or None, for each positional argument. Keyword
+    The backward function maps the result's gradient to one gradient, or None, for each positional argument. Keyword
     arguments are passed on as they are.
     """
 
@@ -64,7 +64,7 @@ def check_gradients(
     `tolerance`. Inputs should keep clear of corners, such as zero for ReLU.
     """
     leaves = [Tensor(value, requires_grad=True, dtype=np.float64) for value in inputs]
-    with tracking(True):
+    with tracking(enabled=True):
         output = function(*leaves)
         # A plain sum would hide errors that cancel, as they do under softmax.
         projection = np.random.default_rng(0).standard_normal(output.shape)

@@ -1,4 +1,4 @@
-"""The autograd graph, the switch that turns its recording off, and the backward pass over it."""
+"""The autograd graph, the switch that turns gradient tracking off, and the backward pass over it."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def tracking(enabled: bool) -> Iterator[None]:
 
 def no_grad() -> contextlib._GeneratorContextManager[None]:
     """A block, or a decorated function, in which this thread records nothing for `backward`."""
-    return tracking(False)
+    return tracking(enabled=False)
 
 
 class Node:
@@ -69,7 +69,7 @@ class Node:
         self.owns_gradients = owns_gradients
         self.backward: Backward | None = backward
         self.sequence_number = next(_sequence_numbers)
-        self.label = replay.state.label
+        self.label = replay.state.label  # the layer that ran the op, for messages
 
 
 def walk(roots: Iterable[tuple[Node | Leaf, Array]]) -> None:

@@ -25,7 +25,7 @@ class BasicIndex(NamedTuple):
         return tuple(map(len, self.ranges))
 
     def view(self, input_shape: Shape) -> View:
-        """Where the selected values lie in a contiguous input."""
+        """The offset and strides of the selected values within a contiguous input."""
         axes = list(zip(self.ranges, View.contiguous(input_shape).strides, strict=True))
         offset = sum(positions.start * stride for positions, stride in axes)
         strides = tuple(positions.step * stride for positions, stride in axes)

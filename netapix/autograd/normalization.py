@@ -10,7 +10,7 @@ from netapix.autograd.tensor import Operand, Tensor, record_op
 from netapix.backends.types import NORM_EPSILON, Array, FusedKernels
 from netapix.errors import ShapeError
 
-_INSTANCE_EPSILON = 1e-8
+_INSTANCE_EPSILON = 1e-8  # added to the variance in `level_and_std`
 
 
 def batch_norm(
@@ -118,9 +118,9 @@ def _fused_layer_norm(kernels: FusedKernels, x: Tensor, gain: Tensor, bias: Tens
 
 
 def level_and_std(x: Tensor, level: str) -> tuple[Tensor, Tensor]:
-    """The level and the standard deviation of each channel of each sequence, both as [sample, 1, channel].
+    """The centre and the standard deviation of each channel of each sequence, both as [sample, 1, channel].
 
-    `level` chooses the `mean` or the `last` value.
+    `level` chooses the centre: the `mean`, or the `last` value.
     """
     mean = x.mean(1, keepdims=True)
     centre = mean if level == "mean" else x[:, -1:]

@@ -13,8 +13,7 @@ from netapix.errors import ConfigError, ShapeError, suggestion
 
 SOFTMAXES = ("softmax", "channel_softmax")
 ACTIVATIONS = (*functions.ACTIVATIONS, *SOFTMAXES)
-ACTIVATION_SPELLINGS = {"tanh": "th", "sigmoid": "logistic", "swish": "silu"}
-
+ACTIVATION_SPELLINGS = {"tanh": "th", "sigmoid": "logistic", "swish": "silu"}  # alias: the config's name
 
 INT32_LIMIT = 2**31
 

@@ -14,12 +14,12 @@ PoolSize: TypeAlias = int | Literal["global"]
 
 
 def sequences_as_images(x: Tensor) -> Tensor:
-    """[sample, position, channel] as images of one row. Images are returned as they are."""
+    """Reshape sequences, [sample, position, channel], to images of one row. Images are returned as they are."""
     return x.reshape(len(x), 1, *x.shape[1:]) if x.ndim == 3 else x
 
 
 def images_as_sequences(x: Tensor) -> Tensor:
-    """Images of one row as [sample, position, channel]."""
+    """Reshape images of one row to sequences, [sample, position, channel]."""
     return x.reshape(len(x), *x.shape[2:])
 
 
@@ -31,8 +31,11 @@ def pool_geometry(shape: Shape, size: PoolSize, stride: int | None, padding: Pad
             raise ShapeError("a global pool takes no padding")
         return Window(height, width, stride=1), (1, 1, channels)
 
-    window = Window(checked_int(size, "size"), size, checked_int(size if stride is None else stride, "stride"))
-    if len(shape) == 2:
+    window_height = checked_int(size, "size")
+    stride = checked_int(size if stride is None else stride, "stride")
+    window = Window(window_height, size, stride)
+    is_sequence = len(shape) == 2
+    if is_sequence:
         window = window._replace(height=1)
         padding = sequence_padding(padding, size)
     if max(padding_sides(padding, window)) >= size:
@@ -93,7 +96,8 @@ def avg_pool(
     x = _as_images_or_sequences(x)
     images = sequences_as_images(x)
     window, output_shape = pool_geometry(x.shape[1:], size, stride, padding)
-    y = _resample(images, window, 1 / (window.height * window.width), output_shape, is_pooling=True)
+    window_area = window.height * window.width
+    y = _resample(images, window, output_shape, scale=1 / window_area, is_pooling=True)
     if padding and not count_padding:
         _, height, width, _ = images.shape
         out_height, out_width, _ = output_shape
@@ -120,7 +124,7 @@ def upsample(x: Operand, size: int = 2, *, mode: str = "nearest") -> Tensor:
         raise ConfigError(f"the mode must be nearest or bilinear, not {mode!r}")
     _, height, width, channels = x.shape
     output_shape = (height * size, width * size, channels)
-    return _resample(x, Window(size, size, stride=size), 1, output_shape, is_pooling=False)
+    return _resample(x, Window(size, size, stride=size), output_shape, scale=1, is_pooling=False)
 
 
 def _interpolate_linear(x: Tensor, axis: int, factor: int) -> Tensor:
@@ -135,8 +139,8 @@ def _interpolate_linear(x: Tensor, axis: int, factor: int) -> Tensor:
     return lower + (upper - lower) * weights
 
 
-def _resample(x: Tensor, window: Window, scale: float, output_shape: Shape, is_pooling: bool) -> Tensor:
-    """Sum each window, or else spread each pixel over a window, times `scale`. Each is the other's gradient."""
+def _resample(x: Tensor, window: Window, output_shape: Shape, scale: float, is_pooling: bool) -> Tensor:
+    """Sum each window if `is_pooling`, and else spread each pixel over its window. Both multiply by `scale`."""
     allocator = Allocator(x)
     input_shape = x.shape
     backend = allocator.backend

@@ -79,7 +79,9 @@ def convolve(
     weight = as_float_tensor(weight, "a convolution's weights", ndim=4)
     x = as_float_tensor(cast_like(weight, x, "images"), "images", ndim=4)
     fused_activation, unfused_activation = split_activation(activation)
-    if checked_int(pool, "pool") > 1 and (unfused_activation != "linear" or pool > MAX_FUSED_POOL):
+    has_pool = checked_int(pool, "pool") > 1
+    can_fuse_pool = unfused_activation == "linear" and pool <= MAX_FUSED_POOL
+    if has_pool and not can_fuse_pool:
         y = convolve(x, weight, bias, activation, stride=stride, padding=padding, groups=groups, dilation=dilation)
         return max_pool(y, pool)
 

@@ -59,6 +59,7 @@ def recurrence(
     mask_buffer = buffer_or_none(mask)
     output = allocator.empty((batch_size, length, hidden_size))
     gates = allocator.empty((batch_size, length, gates_size))
+    # An LSTM's cell states, or the hidden state's contribution to a GRU's candidate.
     saved = allocator.empty((batch_size, length, hidden_size))
     backend.rnn(
         cell, input_gates.buffer, weight_buffer, buffer_or_none(hidden_bias), mask_buffer, reverse, output, gates, saved
@@ -67,7 +68,7 @@ def recurrence(
     def backward(grad_output: Array) -> list[Array | None]:
         grad_input_gates = allocator.empty(gates.shape)
         grad_weight, grad_bias = allocator.empty_gradients()
-        # In an LSTM, the hidden state's contribution to the gates has the same gradient as the input's.
+        # In an LSTM, the hidden state's contribution to the gates has the same gradient as `input_gates`.
         grad_hidden_gates = allocator.empty(gates.shape) if cell == "gru" else None
         backend.rnn_backward(
             cell, weight_buffer, mask_buffer, reverse, output, gates, saved, grad_output,
@@ -79,7 +80,14 @@ def recurrence(
             grad_gates = grad_gates.reshape(-1, gates_size)
             # A linear activation never reads the saved output, so its gradient stands in for it.
             backend.dense_backward(
-                states, weight_buffer, grad_gates, grad_gates, "linear", None, grad_weight, grad_bias
+                states,
+                weight_buffer,
+                y=grad_gates,
+                dy=grad_gates,
+                activation="linear",
+                dx=None,
+                dw=grad_weight,
+                db=grad_bias,
             )
         return [grad_input_gates, grad_weight, grad_bias, None]
 

@@ -75,7 +75,7 @@ def attention(
 
 
 def _split_heads(x: Tensor, heads: int) -> Tensor:
-    """[sample, position, head, channel]"""
+    """Reshape to [sample, position, head, channel]."""
     return x.reshape(*x.shape[:2], heads, -1)
 
 
@@ -111,24 +111,26 @@ def embedding(tokens: Operand, table: Operand) -> Tensor:
     indices = index_tensor.buffer
     backend = table.backend
     table_shape = table.shape
-    row_gradient = getattr(table, "row_gradient", None)
+    axis = 0
+    row_gradient = getattr(table, "row_gradient", None)  # set on a `Parameter` that is being updated sparsely
 
     def backward(grad_output: Array) -> list[Array | None]:
         if row_gradient is None:
-            return [primitives.scatter_add(backend, grad_output, indices, 0, table_shape), None]
+            return [primitives.scatter_add(backend, grad_output, indices, axis, table_shape), None]
         grad_rows = grad_output.reshape(-1, table_shape[1])
         backend.add_rows(grad_rows, indices.reshape(-1), row_gradient.values, row_gradient.is_used)
         return [None, None]
 
-    output = primitives.take(backend, table.buffer, indices, 0)
-    return record_op("take", output, [table, index_tensor], backward, owns_gradients=True, axis=0)
+    output = primitives.take(backend, table.buffer, indices, axis)
+    return record_op("take", output, [table, index_tensor], backward, owns_gradients=True, axis=axis)
 
 
 def _token_indices(tokens: Tensor, table: Tensor) -> Tensor:
-    """The tokens as int32 row indices. Outside a recording, an invalid one raises `DataError`."""
+    """The tokens as int32 row indices. An invalid one raises `DataError`, unless kernels are being recorded."""
     backend = table.backend
     if replay.is_recording():
-        # A replay cannot raise. So a negative token is made fractional, and gives NaN as a large one does.
+        # A replay cannot raise. A negative token would count from the end, so it is made fractional: the cast then
+        # gives an index out of range, for which `take` gives NaN.
         return (tokens + tokens.lt(0) * 0.5).convert(backend, np.int32)
     values = tokens.numpy()
     invalid = values[(values != values.round()) | (values < 0) | (values >= len(table))]

@@ -1,4 +1,7 @@
-"""`TensorBase`: a buffer on a device, and its conversions to Python and NumPy values."""
+"""`TensorBase`: a buffer on a device, and its conversions to Python and NumPy values.
+
+A recording captures kernel calls for later replay without running them, so no values can be read during one.
+"""
 
 from __future__ import annotations
 
@@ -37,15 +40,15 @@ class TensorBase:
             dtype = np.float32
 
         try:
-            original = np.asarray(data)
-            values = np.asarray(original, dtype)
+            array = np.asarray(data)
+            values = np.asarray(array, dtype)
         except (TypeError, ValueError) as error:
             raise DataError(f"a tensor needs a regular array of numbers: {error}") from None
 
         backend = get_backend("reference" if values.dtype == np.float64 else device)
         self._init_from_buffer(backend.from_numpy(values), backend)
         self.requires_grad = requires_grad
-        self._is_mask = data._is_mask if isinstance(data, TensorBase) else original.dtype == bool
+        self._is_mask = data._is_mask if isinstance(data, TensorBase) else array.dtype == bool
 
     @classmethod
     def wrap(cls, buffer: Array, backend: Backend) -> Self:
@@ -86,7 +89,7 @@ class TensorBase:
         return self.backend.to_numpy(self.buffer)
 
     def on_host(self) -> Array:
-        """The values on the host, to be read at once. They are copied only if they lie on another device."""
+        """The values on the host, for immediate reading. They are copied only if they lie on another device."""
         if self.backend.xp is np and not replay.is_recording():
             return self.buffer
         return self.numpy()

@@ -1,8 +1,8 @@
 """`Tensor`: NumPy's operators and methods, each of which records itself in the autograd graph.
 
 The methods check and promote their operands; `arithmetic` and `rearranging` compute the values and the gradients.
-All run on the backend's primitives, so any tensor code can be recorded for replay. What cannot be, such as reading a
-value into Python, raises during a recording.
+Every op runs on the backend's kernels, whose calls can be captured in a "recording" and replayed, as a CUDA graph is.
+Anything that a replay could not repeat, such as reading a value into Python, raises during a recording.
 """
 
 from __future__ import annotations
@@ -26,9 +26,9 @@ from netapix.backends.reference import Backend
 from netapix.backends.types import Array
 from netapix.errors import GradientError, ShapeError
 
-Operand: TypeAlias = ArrayLike  # which a tensor is too, through `__array__`
+Operand: TypeAlias = ArrayLike  # includes tensors, which have `__array__`
 Axes: TypeAlias = int | tuple[int, ...] | None
-ViewFunction: TypeAlias = Callable[[Array], Array]  # takes the same view of a NumPy array
+ViewFunction: TypeAlias = Callable[[Array], Array]  # repeats a reshape, a transpose or a slice on a NumPy array
 
 _grad_lock = threading.Lock()  # backward passes in several threads may reach one leaf
 
@@ -53,7 +53,7 @@ class Tensor(TensorBase):
     __array_priority__ = 1000  # so that `array + tensor` is a tensor
 
     grad: Tensor | None
-    _node: Node | None  # the op that computed it, if a gradient can flow through that
+    _node: Node | None  # the op that computed it, like PyTorch's `grad_fn`
     _is_recorded: bool  # it was created during a recording
     _view_of: tuple[Tensor, ViewFunction] | None  # the tensor that it would be a view of in NumPy
 
@@ -136,7 +136,7 @@ class Tensor(TensorBase):
             output = backend.empty(self.shape, dtype)
             if output.size:
                 backend.cast(self.buffer, output)
-            return record_op("cast", output, [self], None, backend=backend)
+            return record_op("cast", output, [self], backward=None, backend=backend)
         output, backward = rearranging.transfer(self.backend, self.buffer, backend, dtype)
         return self._mark_as_view(record_op("identity", output, [self], backward, backend=backend))
 
@@ -239,9 +239,11 @@ class Tensor(TensorBase):
 
         The old buffer is not overwritten, so graphs that used the old values keep them.
         """
-        if result.requires_grad and self.requires_grad and self._node is None:
+        is_trainable_leaf = self.requires_grad and self._node is None
+        if result.requires_grad and is_trainable_leaf:
             raise GradientError("change a tensor that requires a gradient only inside `with no_grad():`")
-        if result.requires_grad or self._node is not None or result.shape != self.shape:
+        is_in_graph = result.requires_grad or self._node is not None
+        if is_in_graph or result.shape != self.shape:
             return result
         if not self._is_recorded:
             replay.refuse_while_recording("changes a tensor that outlives the call")
@@ -262,6 +264,7 @@ class Tensor(TensorBase):
         return self.binary(other, "less")
 
     def _compare(self, other: Operand, function: str, is_reflected: bool = False) -> Any:
+        """function(self, other), or function(other, self) if `is_reflected`."""
         if replay.is_recording():
             result = self.coerce(other).binary(self, function) if is_reflected else self.binary(other, function)
             return _as_mask(result)
@@ -490,9 +493,10 @@ class Tensor(TensorBase):
         versioning.bump_version()
 
         if self._view_of is not None:
+            # As in NumPy, assigning to a view also changes its base.
             base, view_function = self._view_of
-            offsets = np.asarray(view_function(indexing.flat_indices(base.shape)))[index]
-            base_index = np.unravel_index(offsets, base.shape) if base.ndim else None
+            offsets_in_base = np.asarray(view_function(indexing.flat_indices(base.shape)))
+            base_index = np.unravel_index(offsets_in_base[index], base.shape) if base.ndim else None
             base[base_index] = updated[index]
 
 

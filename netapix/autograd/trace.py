@@ -17,7 +17,7 @@ class Op(NamedTuple):
     inputs: Sequence[Array | None]
     output: Array
     attributes: dict[str, Any]
-    label: str  # of the layer that it belongs to
+    label: str  # the title of the layer that ran it
 
     def shape_of(self, input_index: int) -> tuple[int, ...]:
         buffer = self.inputs[input_index]
@@ -26,7 +26,7 @@ class Op(NamedTuple):
 
 @contextlib.contextmanager
 def tracing() -> Iterator[list[Op]]:
-    """Yield a list that collects the block's ops. As in any recording, no kernel runs, and reading a value raises."""
+    """Yield a list that collects the block's ops. No kernel runs inside it, and reading a tensor's values raises."""
     ops: list[Op] = []
 
     def append_op(name: str, inputs: Sequence[Array | None], output: Array, attributes: dict[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""A global version counter of in-place writes, by which caches of packed weights know that they are stale."""
+"""A global counter of in-place writes, by which a cache that holds copies of weights knows that it is stale."""
 
 import weakref
 

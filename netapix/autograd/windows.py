@@ -7,7 +7,7 @@ from netapix.autograd.operands import checked_int
 from netapix.backends.types import Window
 from netapix.errors import ConfigError, ShapeError
 
-# On every side; or (rows, columns) on both of their sides; or (top, left, bottom, right).
+# One amount for all sides; or (top and bottom, left and right); or (top, left, bottom, right).
 Padding: TypeAlias = int | Literal["same"] | Sequence[int]
 
 
@@ -39,7 +39,7 @@ def window_geometry(height: int, width: int, window: Window, padding: Padding) -
 
 
 def sequence_padding(padding: Padding, size: int, dilation: int = 1) -> tuple[int, int, int, int]:
-    """A sequence's padding, as that of an image of one row. Two numbers are what comes before it and after it."""
+    """A sequence's padding as (top, left, bottom, right) of a one-row image. A pair means (before, after)."""
     if isinstance(padding, tuple | list) and len(padding) == 2:
         before, after = padding
         return padding_sides((0, before, 0, after), Window(1, size, stride=1))

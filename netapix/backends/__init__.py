@@ -11,7 +11,7 @@ DEVICES = ("cpu", "gpu", "reference")
 def get_backend(device: str = "cpu", threads: int | None = None, bf16: bool = False) -> Backend:
     """The backend of a device. `threads`, by default every usable core, and `bf16` matter only to the CPU."""
     if device != "cpu":
-        return _backend(device, None, False)
+        return _backend(device, threads=None, bf16=False)
     return _backend(device, threads, bf16)
 
 

@@ -60,7 +60,7 @@ def pad_images(images: Array, window: Window, out_height: int, out_width: int, v
 
 
 def tap_views(padded: Array, window: Window, out_height: int, out_width: int) -> Iterator[Array]:
-    """For each tap of the window, row by row, a view of the pixel that it covers at every output position."""
+    """For each tap (position in the window), row by row, a view of the pixel under it for every output."""
     for row in range(window.height):
         for column in range(window.width):
             pixels = padded[:, row * window.dilation :: window.stride, column * window.dilation :: window.stride]
@@ -68,7 +68,7 @@ def tap_views(padded: Array, window: Window, out_height: int, out_width: int) ->
 
 
 def split_groups(values: Array, groups: int) -> Array:
-    """[..., channel] as [group, everything else, channel within the group]."""
+    """Rearrange [..., channel] to [group, everything else, channel within the group]."""
     return values.reshape(-1, groups, values.shape[-1] // groups).swapaxes(0, 1)
 
 
@@ -76,7 +76,7 @@ def split_groups(values: Array, groups: int) -> Array:
 
 
 def lstm_cell(input_gates: Array, hidden_gates: Array, c: Array, is_active: Array | bool) -> tuple[Array, Array, Array]:
-    """The new hidden state, the activated gates and the new cell state, which stays `c` where it is not active."""
+    """The new hidden state, the activated gates and the new cell state, which stays `c` unless `is_active`."""
     i, f, g, o = np.split(input_gates + hidden_gates, 4, axis=1)
     i = logistic(i)
     f = logistic(f)
@@ -109,7 +109,7 @@ def gru_cell(input_gates: Array, hidden_gates: Array, h: Array) -> tuple[Array, 
 
 
 def gru_cell_backward(gates: Array, hidden_n: Array, previous_h: Array, dh: Array) -> tuple[Array, Array, Array]:
-    """The gradients of `input_gates` and of `hidden_gates`, and that part of the previous state's which skips them."""
+    """The gradients of `input_gates`, of `hidden_gates`, and of the previous state along its direct path z·h."""
     r, z, n = np.split(gates, 3, axis=1)
     dn = dh * (1 - z) * (1 - n * n)
     dz = dh * (previous_h - n) * z * (1 - z)

@@ -89,12 +89,12 @@ BINARY: dict[str, Callable[[Array, Array], Array]] = {
     "mask": lambda a, b: np.where(b != 0, a, 0),  # unlike a product, it stops a NaN
 }
 
-# These never decrease and their derivative follows from their output, so a layer can apply them on the way out,
+# These never decrease and their derivative follows from their output, so a layer's kernel can apply them itself,
 # even after max pooling, and keep nothing else for the backward pass.
 FUSABLE = tuple(name for name, function in ACTIVATIONS.items() if function.saves == "output")
 
-LOSSES = ("msqe", "entropy", "binary", "mae")
+LOSSES = ("msqe", "entropy", "binary", "mae")  # the first three are MSE, cross-entropy and binary cross-entropy
 CELLS = {"lstm": 4, "gru": 3}  # each with its number of gates
-RULES = ("gradient", "sgd", "adam", "rmsprop")
+RULES = ("gradient", "sgd", "adam", "rmsprop")  # `gradient` is SGD with the learning rate inside its momentum
 # Compiled kernels cannot take names, so each gets a number. Nothing stored depends on it.
 CODE = {name: code for code, name in enumerate([*UNARY, *BINARY, *LOSSES, *RULES, *CELLS])}

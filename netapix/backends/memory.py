@@ -10,8 +10,7 @@ import numpy as np
 from netapix.backends.types import Array, Shape
 
 ALIGNMENT = 64  # bytes: one cache line, and the widest vector
-SIZES_PER_DOUBLING = 8  # a power of two
-
+SIZES_PER_DOUBLING = 8  # block sizes from one power of two to the next; must itself be a power of two
 
 _FLOAT_BYTES = 4
 
@@ -37,7 +36,7 @@ class Pool:
     """
 
     def __init__(self, max_idle_bytes: float = math.inf) -> None:
-        self.size = 0  # bytes in all of its blocks
+        self.size = 0  # bytes in all blocks, used or idle
         self._max_idle_bytes = max_idle_bytes
         self._idle_blocks: dict[int, list[Array]] = defaultdict(list)  # by size
         self._used_blocks: dict[int, tuple[Array, weakref.ref[Any]]] = {}  # by the id of the reference to the buffer
@@ -99,6 +98,7 @@ class Pool:
         return block
 
     def _release_idle_blocks(self) -> None:
+        """Drop all idle blocks, if together they exceed the limit."""
         idle_bytes = 0
         for blocks in list(self._idle_blocks.values()):  # copies, since other threads may change them
             idle_bytes += sum(block.size for block in list(blocks))

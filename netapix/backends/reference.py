@@ -3,7 +3,10 @@
 A kernel takes contiguous buffers, inputs first, and overwrites its outputs; an output that is None is not computed.
 Images are [sample, row, column, channel]. As in cuDNN, `x` is an input, `y` an output, `w` a weight and `b` a bias;
 `z` is an output before its activation, and `dv` is the loss's gradient with respect to `v`.
-Whatever changes from step to step arrives in a buffer, so that a recorded call can be replayed.
+A tap is one position in a filter or a pooling window.
+
+Calls can be recorded on a tape and replayed (`backends.replay`), so whatever changes from one training step to the
+next arrives in a buffer.
 """
 
 from typing import Any
@@ -28,7 +31,7 @@ class Backend:
     name = "reference"
     xp: Any = np  # the array library that this backend's buffers belong to
     threads = 1
-    fused: FusedKernels | None = None  # None means that tensor code does their work
+    fused: FusedKernels | None = None  # if None, layer norm and attention are composed of tensor ops
 
     # Memory and execution
 
@@ -60,7 +63,7 @@ class Backend:
         return Pool()
 
     def require_memory(self, size: float, purpose: str, remedy: str) -> None:
-        """Raise if `size` bytes do not fit on the device. The message names `purpose` needs them, and the `remedy`."""
+        """Raise if `size` bytes do not fit on the device. The message names their `purpose`, and a `remedy`."""
         limits.require_memory(size, purpose, remedy)
 
     def synchronize(self) -> None:
@@ -78,7 +81,7 @@ class Backend:
 
     @recordable
     def unary_backward(self, saved: Array, dy: Array, function: str, dx: Array) -> None:
-        """`saved` is the function's input or its output, as `UNARY` says."""
+        """The gradient of `unary`. `saved` is the function's input or its output, as `UNARY` says."""
         dx[...] = dy * UNARY[function].derivative(saved)
 
     @recordable
@@ -117,14 +120,14 @@ class Backend:
 
     @recordable
     def cast(self, x: Array, out: Array) -> None:
-        """Convert to or from int32. A value that is no int32 becomes the lowest one, which is never a valid index."""
+        """Convert to or from int32. A value that int32 cannot hold exactly becomes -2³¹, which is no valid index."""
         if out.dtype == np.int32:
             is_representable = (x == np.rint(x)) & (abs(x) < -_INT32_MIN)
             out[...] = np.where(is_representable, x, _INT32_MIN)
         else:
             out[...] = x
 
-    # Feeding a step
+    # Feeding a training step
 
     @recordable
     def fill(self, value: float, out: Array) -> None:
@@ -287,7 +290,7 @@ class Backend:
         self, cell: str, w: Array, mask: Array | None, reverse: bool, y: Array, gates: Array, saved: Array, dy: Array,
         dx: Array, dz: Array | None,
     ) -> None:  # fmt: skip
-        """`dz` is the gradient of h·w + b. An LSTM has none, since it would equal `dx`."""
+        """The gradients of `rnn`: `dx` for `x`, and `dz` for h·w + b. An LSTM needs no `dz`, which equals `dx`."""
         steps = range(y.shape[1])[:: -1 if reverse else 1]
         states = saved if cell == "lstm" else y
         zeros = np.zeros_like(y[:, 0])
@@ -317,7 +320,7 @@ class Backend:
 
     @recordable
     def max_pool(self, x: Array, window: Window, out: Array, argmax: Array | None) -> None:
-        """`argmax` gets each maximum's index within its window, as a float. Of equal values, the first wins."""
+        """Each window's maximum. `argmax` gets its index in the window, as a float; the first of equals wins."""
         _, out_height, out_width, _ = out.shape
         padded, _ = pad_images(x, window, out_height, out_width, value=-np.inf)
         candidates = np.stack(list(tap_views(padded, window, out_height, out_width)))
@@ -380,7 +383,7 @@ class Backend:
         self, x: Array, mean: Array, variance: Array, gain: Array, bias: Array, epsilon: float, dy: Array,
         activation: str, uses_batch_statistics: bool, dx: Array | None, dgain: Array, dbias: Array,
     ) -> None:  # fmt: skip
-        """`uses_batch_statistics` says that the mean and the variance are those of `x`, and so depend on it."""
+        """The gradients of `normalize`. If `uses_batch_statistics`, the mean and the variance depend on `x`."""
         inverse_std = 1 / np.sqrt(variance + epsilon)
         x_hat = (x - mean) * inverse_std
         z = x_hat * gain + bias

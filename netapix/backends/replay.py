@@ -17,8 +17,8 @@ Replay: TypeAlias = Callable[[int], None]  # runs a recording the given number o
 class Tape:
     """Recorded calls, each with the label of the layer that made it.
 
-    Buffers made while recording come from a pool that eager code never uses. When one dies, a later one takes its
-    place, and since replays keep the order of the calls, that sharing stays safe.
+    Buffers made while recording come from a pool that eager code never uses. The memory of a freed buffer goes to a
+    later one, which is safe because replays keep the order of the calls.
     """
 
     def __init__(self, pool: Pool) -> None:

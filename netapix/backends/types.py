@@ -9,7 +9,7 @@ Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]
 
 NORM_EPSILON = 1e-5
-NORM_MOMENTUM = 0.1
+NORM_MOMENTUM = 0.1  # how far a batch norm's running statistics move towards each batch's
 CLIP_EPSILON = 1e-6  # added to a gradient's norm before dividing by it
 
 
@@ -21,7 +21,7 @@ class Window(NamedTuple):
     stride: int
     top: int = 0  # padding
     left: int = 0
-    dilation: int = 1  # the step between a filter's taps
+    dilation: int = 1  # the spacing, in pixels, of a filter's weights
 
     def undilated(self) -> "Window":
         """The undilated window that covers the same extent."""
@@ -31,7 +31,7 @@ class Window(NamedTuple):
 
 
 class View(NamedTuple):
-    """Where an array lies within a buffer, counted in elements. A stride may be negative, or 0 to repeat a value."""
+    """An array's offset and strides within a buffer, in elements. A stride may be negative, or 0 to repeat a value."""
 
     offset: int
     strides: Shape
@@ -75,7 +75,7 @@ def coalesce_loops(shape: Shape, a: View, b: View, out: View) -> list[Loop]:
 SOURCE = slice(0, 6)  # a 2x3 affine matrix: the pixel at (row, column) is sampled at matrix·(row, column, 1)
 COLOUR = slice(6, 9)  # gain, mix, offset: a colour c becomes gain·c + mix·(the mean of its channels) + offset
 ERASED = slice(9, 13)  # top, left, bottom and right of a box that is filled with grey
-UNCHANGED = (1, 0, 0, 0, 1, 0, 1, 0, 0, 0, 0, 0, 0)
+UNCHANGED = (1, 0, 0, 0, 1, 0, 1, 0, 0, 0, 0, 0, 0)  # the row that leaves an image as it is
 AUGMENTATION_SIZE = len(UNCHANGED)
 ERASED_GREY = 0.5
 
@@ -116,7 +116,7 @@ class FusedKernels(Protocol):
     """Kernels that a backend may offer in place of tensor code."""
 
     def layer_norm(self, x: Array, gain: Array, bias: Array, epsilon: float, out: Array) -> None:
-        """`x` and `out` are [rows, channels]."""
+        """Normalise each row. `x` and `out` are [rows, channels]."""
 
     def layer_norm_backward(
         self, x: Array, gain: Array, epsilon: float, dy: Array, dx: Array, dgain: Array, dbias: Array

@@ -1,4 +1,4 @@
-"""The templates that are neither layers nor made by an operator."""
+"""`Input`, `Residual` and the other templates (networks without weights yet) that are neither layers nor operators."""
 
 from collections.abc import Sequence
 
@@ -46,7 +46,7 @@ class Residual(Chain):
 
 
 class TiedDecoder(Template):
-    """A layer that shares its `weight` with an encoder, whose output has `code_spec`."""
+    """A decoder that shares its `weight` with an encoder. `code_spec` is the shape of the encoder's output."""
 
     def __init__(self, code_spec: Spec, weight: Slot, decoder: Layer) -> None:
         self.code_spec = code_spec

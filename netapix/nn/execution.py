@@ -1,4 +1,7 @@
-"""`Executor`: the one forward pass over a graph, which training, inference and export all use."""
+"""`Executor`: the one forward pass over a graph, which training, inference and export all use.
+
+A vertex is one use of a layer in the graph, and its slots hold that layer's weights.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -26,8 +29,8 @@ class Executor:
     ) -> tuple[list[Tensor], list[Tensor]]:  # fmt: skip
         """The values at `outputs`, and the penalties that the layers on the way add to the loss.
 
-        The value at `logits_vertex` is returned without its activation. `is_mirrored` marks the extra pass that a
-        `Mirror` layer asks for.
+        The value at `logits_vertex` is returned without its activation. `is_mirrored` marks the extra pass on
+        flipped images that a `Mirror` layer asks for.
         """
         values = dict(inputs)
         logits: dict[Vertex, Tensor] = {}
@@ -50,7 +53,8 @@ class Executor:
             )
 
             layer_inputs = [_isolate(values[source]) for source in vertex.sources]
-            if layer.needs_mirrored_input and not (training or is_mirrored) and self.graph.input in inputs:
+            can_mirror = not (training or is_mirrored) and self.graph.input in inputs
+            if layer.needs_mirrored_input and can_mirror:
                 layer_inputs += self._run_mirrored(inputs[self.graph.input], vertex.sources)
             y = call.forward(context, *layer_inputs)
             del layer_inputs  # so that the next layer can reuse their memory

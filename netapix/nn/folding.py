@@ -14,7 +14,7 @@ from netapix.nn.weights import Parameter, Slot, Weight
 
 
 def fold_batch_norms(graph: Graph) -> Graph:
-    """A graph with the same output in inference, and fewer batch norms. Unchanged layers share their slots with it."""
+    """A graph with the same output in inference, and fewer batch norms. Unchanged layers keep their weights."""
     folded = Graph(graph.input.spec)
     users = graph.users()
     new_vertices = {graph.input: folded.input}
@@ -37,12 +37,16 @@ def fold_batch_norms(graph: Graph) -> Graph:
 
 
 def _can_fold(layer: Layer, norm: BatchNorm) -> bool:
+    """True if `layer` is a convolution or an untransposed dense layer, and can take over the norm's activation."""
     is_linear_layer = isinstance(layer, Convolutional) or (isinstance(layer, Connected) and not layer.transpose)
     return is_linear_layer and layer.activation == "linear" and norm.activation != "softmax"
 
 
 def _folded_slots(layer: Layer, vertex: Vertex, norm_vertex: Vertex, epsilon: float) -> dict[str, Slot]:
-    """weight·scale and (bias - mean)·scale + the norm's bias, where scale = gain / √(variance + epsilon)."""
+    """The merged layer's weight and bias, each in a new slot, the holder of one weight tensor.
+
+    They are weight·scale and (bias - mean)·scale + the norm's bias, where scale = gain / √(variance + epsilon).
+    """
     norm = {role: slot.value.on_host() for role, slot in norm_vertex.slots.items()}
     weight = vertex.slots["weight"].value
     bias = vertex.slots["bias"].value.on_host() if "bias" in vertex.slots else 0

@@ -1,4 +1,8 @@
-"""Inference by replay: a forward pass is recorded once for each batch shape, and cached until a weight changes."""
+"""Inference by replay, as with a CUDA graph.
+
+A forward pass's kernel calls are recorded once for each batch shape, and the recording is cached until a weight
+changes. It holds its own copy of the weights, packed into the layout that the kernels read.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
@@ -15,7 +19,7 @@ from netapix.backends.types import Array, Shape
 InputShapes: TypeAlias = tuple[Shape, ...]
 
 MAX_RECORDINGS = 4
-MAX_PACKED_WEIGHTS = 2**26  # values in all of a network's recordings, each of which packs its own copy of the weights
+MAX_PACKED_WEIGHTS = 2**26  # the limit on the copied weights in all of a network's recordings together
 
 
 class Recording(NamedTuple):
@@ -37,12 +41,14 @@ class RecordingCache:
         self._version = -1
 
     def pop(self, shapes: InputShapes) -> Recording | None:
+        """Take out the recording for these shapes, if there is one and no weight has changed."""
         if self._version != versioning.version:
             self._recordings = {}
             self._version = versioning.version
         return self._recordings.pop(shapes, None)
 
     def put(self, shapes: InputShapes, recording: Recording, weight_count: int) -> None:
+        """Add a recording of a network with `weight_count` weights, and evict the oldest beyond the limits."""
         self._recordings[shapes] = recording
         if len(self._recordings) > 1:
             affordable_count = MAX_PACKED_WEIGHTS // max(1, weight_count)

@@ -9,7 +9,7 @@ from netapix.nn.weights import Fans, Slot, initial_values
 
 
 def initial_weights(graph: Graph, seed: int, init: str, skipped: Container[Slot]) -> dict[Slot, Array]:
-    """Values for each empty slot that is not `skipped`. Each has a random stream of its own, seeded by its index."""
+    """Values for each empty weight slot that is not `skipped`. A slot's index seeds its own random stream."""
     users = graph.users()
     values = {}
     for index, (slot, vertex) in enumerate(graph.owners().items()):

@@ -21,7 +21,6 @@ from netapix.errors import ConfigError, suggestion
 INT32_MAX = 2**31 - 1
 _DECIMAL = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
-
 _MAX_LIST_INTEGER = 2**16
 _MIN_POSITIVE = 1e-30  # its reciprocal still fits a float32
 _FLAG_WORDS = {"0": False, "false": False, "no": False, "1": True, "true": True, "yes": True}
@@ -150,7 +149,7 @@ class Flag:
 
 
 class Choice:
-    """Parses one of `words`. `spellings` maps aliases to them."""
+    """Parses one of `words`. `spellings` maps aliases to words."""
 
     def __init__(self, *words: str, spellings: Mapping[str, str] | None = None) -> None:
         self.words = {word: word for word in words}

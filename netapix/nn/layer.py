@@ -1,4 +1,7 @@
-"""`Layer`, the base class of every layer, with the `Context` of its forward pass and helpers for its subclasses."""
+"""`Layer`, the base class of every layer, with the `Context` of its forward pass and helpers for its subclasses.
+
+A `Spec` is one sample's shape: a vector, a sequence or an image. A key is a setting that a config can give.
+"""
 
 from __future__ import annotations
 
@@ -30,11 +33,11 @@ _GOLDEN_RATIO_HASH = 0x9E3779B1  # spreads consecutive integers over 32 bits
 class Context(NamedTuple):
     """Everything but its inputs that a layer gets for one forward pass."""
 
-    weights: Mapping[str, Tensor]  # by role
+    weights: Mapping[str, Tensor]  # by role, such as "weight" or "bias"
     activation: str  # for the layer to apply, if it `activates`
     training: bool
     rng_key: Array | None  # only for a layer that is `random`
-    vertex_index: int
+    vertex_index: int  # the layer's number in the graph
     output: Spec
     penalties: list[Tensor]  # terms of the loss, which a layer may append to
     mask: Tensor | None = None  # [sample, position] of a padded input: 0 on the padding, whose values are 0 too
@@ -75,9 +78,9 @@ class Layer(Keyed, Template, abc.ABC):
     penalises: ClassVar[bool] = False  # it adds to the loss, so it need not feed another layer
     random: ClassVar[bool] = False  # it calls `context.dropout`
     needs_mirrored_input: ClassVar[bool] = False  # in inference, it also gets its input for the flipped image
-    reads: ClassVar[str | None] = None  # the part of a table's or a series' input that it gets from `input`
+    reads: ClassVar[str | None] = None  # the part of a multi-part input that it gets: "table", "text" or "window"
     any_length: ClassVar[bool] = False  # its input may come without its padding
-    replayable: ClassVar[bool] = True  # else every update of its network runs through Python
+    replayable: ClassVar[bool] = True  # its kernel calls can be recorded; else every step runs through Python
 
     _: KW_ONLY
     frozen: bool = key(Flag(), "Do not train this layer's weights.", False)
@@ -110,7 +113,7 @@ class Layer(Keyed, Template, abc.ABC):
         return False
 
     def output_mask(self, mask: Tensor | None, x: Tensor, output: Spec) -> Tensor | None:
-        """The padding mask of its output, given that of its first input `x`."""
+        """The padding mask of its output, given the `mask` of its first input `x`."""
         keeps_positions = mask is not None and output.is_sequence and output.shape[0] == mask.shape[1]
         return mask if keeps_positions else None
 
@@ -167,7 +170,7 @@ def mask_after_window(
 ) -> Tensor | None:
     """The padding mask after a convolution or a pool along a sequence.
 
-    An output position is real if the sequence would also have produced it had it not been padded to the batch's length.
+    An output position is unmasked if the sequence would also produce it without its padding to the batch's length.
     """
     if mask is None or not output.is_sequence:
         return None

@@ -1,4 +1,8 @@
-"""`Network`: a graph with weights in its slots, as a module that can be called and can predict."""
+"""`Network`: a graph of layers with their weights, as a module that can be called and can predict.
+
+A slot holds one weight tensor, and layers that share a weight share its slot. A recording is a forward pass's kernel
+calls, captured once and replayed for each batch of that shape.
+"""
 
 from __future__ import annotations
 
@@ -34,7 +38,8 @@ from netapix.nn.template import AbstractNetwork, Template
 from netapix.nn.weights import INITS, Parameter, Slot
 from netapix.spec import Spec
 
-MAX_BATCH_SIZE = 512  # of a batch of predictions
+# The limits on one batch in inference.
+MAX_BATCH_SIZE = 512
 MAX_BATCH_ACTIVATIONS = 2**23
 _BYTES_PER_VALUE = 8  # a float32, and room for one copy
 
@@ -65,7 +70,7 @@ class Network(Module, AbstractNetwork):
         # Caches for `predict`. One small sample takes microseconds, so even working out its shapes counts.
         self._recordings = RecordingCache()
         self._batch_size = 0  # not computed yet
-        self._predict_shapes: dict[Shape, tuple[Shape, Shape]] = {}  # of the batch and the result, by the input's
+        self._predict_shapes: dict[Shape, tuple[Shape, Shape]] = {}  # the last input shape: (batch shape, result shape)
 
     @classmethod
     def from_template(cls, template: Template, seed: int | None, init: str, device: str | None) -> Self:
@@ -125,15 +130,17 @@ class Network(Module, AbstractNetwork):
     def is_one_sample(self, shape: Shape) -> bool:
         """True if an input of this shape is one sample, and False if it is a batch. Raises if it is neither."""
         spec = self.graph.input.spec
-        if len(shape) > 1 and math.prod(shape[1:]) == spec.size:
-            if len(shape) > 2 and not spec.is_vector and _squeeze(shape[1:]) != _squeeze(spec.shape):
+        has_batch_axis = len(shape) > 1 and math.prod(shape[1:]) == spec.size
+        if has_batch_axis:
+            are_samples_flat = len(shape) == 2 or spec.is_vector
+            if not are_samples_flat and _squeeze(shape[1:]) != _squeeze(spec.shape):
                 axes = "row, column" if spec.is_image else "position"
                 sizes = ", ".join(map(str, spec.shape))
                 raise ShapeError(f"{spec.kind}s must be (sample, {axes}, channel) = (any, {sizes}), not {shape}")
             return False
         if shape == (spec.size,) or _squeeze(shape) == _squeeze(spec.shape):
             return True
-        if spec.size == 1 and len(shape) == 1:
+        if spec.size == 1 and len(shape) == 1:  # a batch of scalars
             return False
         raise ShapeError(f"this network takes samples of {spec} values, not an input of shape {shape}")
 
@@ -199,6 +206,7 @@ class Network(Module, AbstractNetwork):
         return self._executor.run(inputs, outputs, training, rng_key, logits_vertex)
 
     def _next_rng_key(self) -> Array:
+        """A new dropout key: a seed, and the index of the batch's first sample."""
         self._rng_key_count += 1
         seed = np.random.default_rng((self._seed, self._rng_key_count)).integers(2**31)
         return self.backend.from_numpy(np.array([seed, 0], np.int32))
@@ -253,7 +261,7 @@ class Network(Module, AbstractNetwork):
         """The batch size for inference: a power of two, whose activations stay within `MAX_BATCH_ACTIVATIONS`."""
         if not self._batch_size:
             layer_sizes = self.graph.working_values()
-            # Buffers are reused, so a deep network needs no more at once than its largest layer and that one's input.
+            # Buffers are reused, so the peak is about the largest layer's values, and half as many again for its input.
             peak_size = min(sum(layer_sizes), max(layer_sizes) * 3 // 2)
             limits.require_memory(_BYTES_PER_VALUE * peak_size, "one sample in this network", "make its layers smaller")
             exponent = max(0, int(math.log2(MAX_BATCH_ACTIVATIONS / peak_size)))
@@ -261,6 +269,7 @@ class Network(Module, AbstractNetwork):
         return self._batch_size
 
     def _record_inference(self, shapes: InputShapes, sizes: Sequence[int]) -> Recording:
+        """Record the forward pass, with the batch norms folded into the layers before them."""
         folded = Network(fold_batch_norms(self.graph), self.backend)
         return record_forward(lambda buffers: folded._infer(buffers, sizes), shapes, self.backend)
 

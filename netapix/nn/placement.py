@@ -1,4 +1,4 @@
-"""Lowers a template to a `Graph`, made of the same layers that a config would use."""
+"""Lowers a template, an expression of layers such as `f >> (g & h)`, to the `Graph` that a config would also give."""
 
 from __future__ import annotations
 
@@ -90,7 +90,7 @@ def _add_fork(fork: Fork, graph: Graph, source: Vertex) -> Vertex:
 @add_template.register
 def _add_partition(partition: Partition, graph: Graph, source: Vertex) -> Vertex:
     """Slice the input by the operands' sizes, give each operand its slice, and join their outputs."""
-    stated_sizes = partition.input_sizes()
+    stated_sizes = partition.input_sizes()  # 0 where an operand leaves its size open
     if stated_sizes.count(0) > 1:
         raise ShapeError(
             f"`{partition.operator}` splits its input by its operands' sizes: start them with nn.Input(size) >> ..."

@@ -17,7 +17,7 @@ class LayerCall(NamedTuple):
 
     vertex: Vertex
     layer: Layer
-    forward: Callable[..., Tensor]  # the layer's own, unless fusion has replaced it
+    forward: Callable[..., Tensor]  # `layer.forward`, unless fusion has replaced it
     title: str
     last_uses: tuple[Vertex, ...] = ()  # the inputs that no later call needs, whose buffers can then be reused
 

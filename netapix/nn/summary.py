@@ -66,7 +66,7 @@ def _describe_layer(layer: Layer) -> str:
 
 
 def _notes(graph: Graph, vertex: Vertex, owners: Mapping[Slot, Vertex]) -> list[str]:
-    """Whatever sets a vertex apart from an unnamed layer in a plain chain."""
+    """A layer's notes: its name, its sources unless it just follows the layer before, its sharing, and so on."""
     notes = [vertex.name] if vertex.name else []
     source_indices = [source.index for source in vertex.sources]
     if source_indices != [vertex.index - 1]:

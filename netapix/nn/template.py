@@ -1,6 +1,6 @@
 """`Template`, the base class of layers and modules, and the expression trees that its operators build.
 
-In the operators' formulas, an input [x, y] is split by the operands' sizes.
+In the operators' formulas, `f` and `g` are the operands, and an input [x, y] is split by their sizes.
 """
 
 from __future__ import annotations
@@ -62,7 +62,7 @@ class Template:
         return self._compose(Partition, "@", other)
 
     def repeat(self, times: int) -> Template:
-        """[f(x), ..., f(x)]: one result, so many times over."""
+        """[f(x), ..., f(x)]: one result, concatenated `times` times."""
         return Repeat(self, checked_int(times, "times"))
 
     def _compose(self, composite_type: type[Composite], operator: str, other: Template) -> Template:

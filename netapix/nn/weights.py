@@ -35,7 +35,9 @@ class Fans(NamedTuple):
 
     fan_in: int  # the inputs that one output sums over
     fan_out: int  # the outputs that one input reaches
-    classic_limit: float  # the bound of the uniform distribution for `init=xavier`, as the original program has it
+    classic_limit: (
+        float  # the bound of the uniform distribution for `init=xavier`, as in the 2018 Netapix, written in C
+    )
 
 
 class NormalInit(NamedTuple):
@@ -59,7 +61,7 @@ class Weight(NamedTuple):
 
 
 class Serializable(Protocol):
-    """Anything that has a form as JSON values, which is all that can be read back from a slot's tag."""
+    """Anything with a JSON form. A slot's tags are typed by this, since it is all that their readers use."""
 
     def to_dict(self) -> dict[str, Any]: ...
 
@@ -70,7 +72,7 @@ class Slot:
 
     weight: Weight
     tensor: Parameter | None = None
-    tags: dict[str, Serializable] = field(default_factory=dict)  # they go wherever the weight is shared or copied
+    tags: dict[str, Serializable] = field(default_factory=dict)  # metadata that follows the weight if shared or copied
 
     @property
     def size(self) -> int:

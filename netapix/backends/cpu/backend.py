@@ -1,4 +1,8 @@
-"""The CPU backend: each hot kernel of the reference becomes a plan for its shapes, launched on its buffers."""
+"""The CPU backend, which overrides the hot kernels of the NumPy reference with compiled ones.
+
+Each method gets a cached plan, which lists every thread's kernel calls for its shapes, and launches it on its buffers.
+During a recording (`backends.replay`), launches are collected on a tape for later replay, and do not run.
+"""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -40,11 +44,11 @@ from netapix.backends.reference import Backend
 from netapix.backends.types import Array, Loss, Shape, Update, View, Window
 from netapix.machine import usable_cores
 
-_pool = Pool(max_idle_bytes=512 * 2**20)  # for eager code
+_pool = Pool(max_idle_bytes=512 * 2**20)  # for buffers that are allocated outside a recording
 
 
 class CpuBackend(Backend):
-    """Runs kernels as plans on the thread pool. `Backend` documents them, and supplies those that have no plan."""
+    """Runs kernels as plans on the thread pool. `Backend` documents them, and supplies any that has no plan."""
 
     name = "cpu"
 
@@ -84,7 +88,7 @@ class CpuBackend(Backend):
         replay.submit(PlanLaunch(plan, addresses, storages, plan.schedule, update, plan_with_update))
 
     def _launch_packed(self, plan: Plan, *buffers: Array | None) -> None:
-        """Pack the weights now, into memory that stays, and record only the rest of the plan."""
+        """Pack the weights now, into a buffer that the launch keeps, and record only the rest of the plan."""
         assert plan.packing_schedule and replay.is_recording()
         shared_scratch = aligned_bytes(FLOAT_BYTES * plan.sizes[SHARED])
         addresses, storages = _bind_buffers((shared_scratch, *buffers))
@@ -95,7 +99,8 @@ class CpuBackend(Backend):
     # The primitives under Tensor's operators
 
     def unary(self, x: Array, function: str, out: Array) -> None:
-        self.launch(pointwise.plan_unary(self.threads, x.size, CODE[function], is_backward=False), x, None, out)
+        no_dy = None
+        self.launch(pointwise.plan_unary(self.threads, x.size, CODE[function], is_backward=False), x, no_dy, out)
 
     def unary_backward(self, saved: Array, dy: Array, function: str, dx: Array) -> None:
         self.launch(pointwise.plan_unary(self.threads, dy.size, CODE[function], is_backward=True), saved, dy, dx)
@@ -125,7 +130,7 @@ class CpuBackend(Backend):
         ints = out if to_int else x
         self.launch(pointwise.plan_cast(self.threads, x.size, to_int), floats, ints)
 
-    # Feeding a step
+    # Feeding a training step. A plan for a few values gets one thread.
 
     def fill(self, value: float, out: Array) -> None:
         self.launch(blocks.plan_fill(self.threads, out.size, value), out)
@@ -146,7 +151,8 @@ class CpuBackend(Backend):
     # Dropout
 
     def dropout(self, x: Array, key: Array, salt: int, rate: float, out: Array) -> None:
-        self.launch(pointwise.plan_dropout(self.threads, x.size, x.size // len(x), salt, rate), x, key, out)
+        sample_size = x.size // len(x)
+        self.launch(pointwise.plan_dropout(self.threads, x.size, sample_size, salt, rate), x, key, out)
 
     # Row by row
 
@@ -177,7 +183,8 @@ class CpuBackend(Backend):
             self.launch(dense_packed.plan_dense_backward(*settings, self.bf16), *buffers)
             return
         plan_with_update = functools.partial(dense.plan_dense_backward, *settings)
-        self.launch(plan_with_update(None), *buffers, plan_with_update=None if dw is None else plan_with_update)
+        plan = plan_with_update(update=None)
+        self.launch(plan, *buffers, plan_with_update=None if dw is None else plan_with_update)
 
     def convolve(
         self, x: Array, w: Array, b: Array | None, window: Window, activation: str, pool: int,
@@ -223,10 +230,12 @@ class CpuBackend(Backend):
         self.launch(pooling.plan_unpool(self.threads, dx.shape, dy.shape, window, is_max=True), dx, dy, argmax)
 
     def sum_pool(self, x: Array, window: Window, scale: float, out: Array) -> None:
-        self.launch(pooling.plan_pool(self.threads, x.shape, out.shape, window, scale), x, out, None)
+        no_argmax = None
+        self.launch(pooling.plan_pool(self.threads, x.shape, out.shape, window, scale), x, out, no_argmax)
 
     def sum_unpool(self, x: Array, window: Window, scale: float, out: Array) -> None:
-        self.launch(pooling.plan_unpool(self.threads, out.shape, x.shape, window, scale), out, x, None)
+        no_argmax = None
+        self.launch(pooling.plan_unpool(self.threads, out.shape, x.shape, window, scale), out, x, no_argmax)
 
     # Normalisation
 
@@ -341,6 +350,6 @@ def _conv_shape(x: Array, w: Array, y: Array, window: Window, pool: int, has_fix
     _, pooled_height, pooled_width, filters = y.shape
     groups = channels // w.shape[3]
     return ConvShape(
-        batch, height, width, channels, window, pooled_height * pool, pooled_width * pool, filters, pool, groups,
-        has_fixed_weights,
+        batch, height, width, channels, window, out_height=pooled_height * pool, out_width=pooled_width * pool,
+        filters=filters, pool=pool, groups=groups, has_fixed_weights=has_fixed_weights,
     )  # fmt: skip

@@ -1,4 +1,7 @@
-"""The GPU backend: each kernel of the reference as a few launches. A convolution is an im2col and a product."""
+"""The GPU backend: each kernel of the reference as a few launches. A convolution is an im2col and a product.
+
+During a recording (`backends.replay`), launches are collected on a tape, to be replayed as CUDA graphs.
+"""
 
 import functools
 import math
@@ -16,7 +19,7 @@ from netapix.errors import ConfigError
 
 MAX_SMALL_PRODUCT = 2**25  # multiply-adds, up to which launching cuBLAS would take longer than the work
 MAX_SERIAL_TERMS = 128  # terms that one thread adds up
-UPLOAD_BYTES = 2**26
+UPLOAD_BYTES = 2**26  # the size of one copy of samples to the GPU
 
 
 class GpuBackend(Backend):
@@ -33,7 +36,7 @@ class GpuBackend(Backend):
     # Memory and execution
 
     def empty(self, shape: Shape, dtype: DTypeLike = np.float32) -> Array:
-        """CuPy recycles eager buffers itself. A recording's must stay where they are for as long as it lives."""
+        """An uninitialised buffer. A recording allocates from its own pool, since its replays reuse the addresses."""
         tape = replay.state.tape
         if tape is not None and dtype == np.float32:
             return tape.pool.allocate(shape)
@@ -51,6 +54,7 @@ class GpuBackend(Backend):
         out.set(np.asarray(array, out.dtype, order="C"))  # type: ignore[attr-defined]
 
     def make_gatherable(self, samples: Array) -> Array | None:
+        """A copy of the samples on the GPU, or None if they need more than a third of its free memory."""
         free_bytes, _ = self.xp.cuda.runtime.memGetInfo()
         if samples.nbytes > free_bytes // 3:  # the targets and the network need room too
             return None
@@ -82,7 +86,7 @@ class GpuBackend(Backend):
         self._launch("unary", x.size, x, CODE[function], out)
 
     def unary_backward(self, saved: Array, dy: Array, function: str, dx: Array) -> None:
-        no_pool = (None, 1, 1, 1, 1)
+        no_pool = (None, 1, 1, 1, 1)  # argmax, pooled_height, pooled_width, channels, pool_size
         self._launch("epilogue_backward", dy.size, saved, dy, *no_pool, CODE[function], dx)
 
     def binary(self, a: Array, b: Array, function: str, activation: str, out: Array) -> None:
@@ -93,7 +97,8 @@ class GpuBackend(Backend):
     def reduce(self, x: Array, function: str, scale: float, out: Array) -> None:
         outer, length, width = x.shape
         if length <= MAX_SERIAL_TERMS:
-            self._launch("reduce", out.size, x, length, width, 1, CODE[function], scale, out)
+            partial_count = 1
+            self._launch("reduce", out.size, x, length, width, partial_count, CODE[function], scale, out)
             return
         partial_count = math.ceil(length / MAX_SERIAL_TERMS)
         partials = self.empty((outer, partial_count, width))
@@ -136,7 +141,7 @@ class GpuBackend(Backend):
         ints = out if to_int else x
         self._launch("cast", x.size, floats, ints, to_int)
 
-    # Feeding a step
+    # Feeding a training step
 
     def fill(self, value: float, out: Array) -> None:
         self._launch("fill", out.size, value, out)
@@ -164,7 +169,7 @@ class GpuBackend(Backend):
     # Row by row
 
     def softmax(self, x: Array, out: Array) -> None:
-        self._launch("softmax", x.size, x, self._row_statistics(x, None), x.shape[1], out)
+        self._launch("softmax", x.size, x, self._row_statistics(x, target=None), x.shape[1], out)
 
     def softmax_backward(self, y: Array, dy: Array, dx: Array) -> None:
         dot_products = self.empty((len(y),))
@@ -308,7 +313,9 @@ class GpuBackend(Backend):
         out: Array,
     ) -> None:  # fmt: skip
         layer = (mean, variance, gain, bias, epsilon)
-        self._launch("normalize", x.size, x, *layer, None, mean.size, CODE[activation], False, out)
+        no_dy = None
+        saves_input = False  # it matters only with a `dy`
+        self._launch("normalize", x.size, x, *layer, no_dy, mean.size, CODE[activation], saves_input, out)
 
     def normalize_backward(
         self, x: Array, mean: Array, variance: Array, gain: Array, bias: Array, epsilon: float, dy: Array,
@@ -332,7 +339,7 @@ class GpuBackend(Backend):
 
     def loss(self, loss: Loss, y: Array, target: Array, weights: Array | None, scale: float, out: Array) -> None:
         terms = self.empty((y.size, 1))
-        self._loss(loss, y, target, weights, scale, None, terms)
+        self._loss(loss, y, target, weights, scale, grad_loss=None, out=terms)
         self._sum_rows(terms, out)
 
     def loss_backward(
@@ -355,7 +362,7 @@ class GpuBackend(Backend):
         self, update: Update, coefficients: Array, clip_factor: Array, dw: Array, w: Array, moment1: Array,
         moment2: Array,
     ) -> None:  # fmt: skip
-        self._update(update, coefficients, clip_factor, None, dw, w, moment1, moment2)
+        self._update(update, coefficients, clip_factor, dw, w, moment1, moment2, is_used=None)
 
     def add_rows(self, dy: Array, indices: Array, dw: Array, is_used: Array) -> None:
         self._launch("add_rows", dw.shape[1], dy, indices, len(indices), *dw.shape, dw, is_used)
@@ -364,7 +371,7 @@ class GpuBackend(Backend):
         self, update: Update, coefficients: Array, clip_factor: Array, is_used: Array, dw: Array, w: Array,
         moment1: Array, moment2: Array,
     ) -> None:  # fmt: skip
-        self._update(update, coefficients, clip_factor, is_used, dw, w, moment1, moment2)
+        self._update(update, coefficients, clip_factor, dw, w, moment1, moment2, is_used=is_used)
         self.fill(0, is_used)
 
     # Launches that several of the above share
@@ -386,8 +393,8 @@ class GpuBackend(Backend):
             self._sum_rows(partials, out)
 
     def _update(
-        self, update: Update, coefficients: Array, clip_factor: Array, is_used: Array | None, dw: Array, w: Array,
-        moment1: Array, moment2: Array,
+        self, update: Update, coefficients: Array, clip_factor: Array, dw: Array, w: Array, moment1: Array,
+        moment2: Array, is_used: Array | None,
     ) -> None:  # fmt: skip
         """Update every weight, or only the rows that are marked in `is_used`."""
         rule = (CODE[update.rule], update.momentum, 1 - update.beta2, update.epsilon)
@@ -406,10 +413,12 @@ class GpuBackend(Backend):
         rows, columns = x.shape
         operands = (x, x_centre, y, y_centre, rows, columns)
         if rows <= MAX_SERIAL_TERMS:
-            self._launch("sum_rows", columns, *operands, 1, scale, accumulate, out)
+            partial_count = 1
+            self._launch("sum_rows", columns, *operands, partial_count, scale, accumulate, out)
             return
         partials = self.empty((math.ceil(rows / MAX_SERIAL_TERMS), columns))
-        self._launch("sum_rows", partials.size, *operands, len(partials), 1, False, partials)
+        plain_sum = (1, False)  # scale, accumulate
+        self._launch("sum_rows", partials.size, *operands, len(partials), *plain_sum, partials)
         self._sum_rows(partials, out, scale=scale, accumulate=accumulate)
 
     def _im2col(self, x: Array, w: Array, window: Window, z_shape: Shape) -> Array:
@@ -426,7 +435,7 @@ class GpuBackend(Backend):
     ) -> None:  # fmt: skip
         """Sum, for each pixel of `out`, over the windows that cover it.
 
-        With `groups`, `source` is the gradient of `_im2col`. Otherwise it has one pixel for each window, as a pool's.
+        With `groups`, `source` is the gradient of `_im2col`. Otherwise it has one pixel for each window.
         """
         _, out_height, out_width, _ = z_shape
         geometry = (*out.shape[1:], out_height, out_width, *window)
@@ -439,7 +448,7 @@ class GpuBackend(Backend):
         self.copy(x, View(0, (inner, columns * inner, 1)), shape, View.contiguous(shape), out)
 
     def _upload_loop_table(self, shape: Shape, a: View, b: View, out: View) -> tuple[Array, int]:
-        """A kernel's `loops` and `loop_count`."""
+        """A kernel's `loops` and `loop_count`: the nested loops that cover `shape` in three strided views."""
         loops = coalesce_loops(shape, a, b, out)
         table = np.array(loops or [Loop(1, 0, 0, 0)], np.int64)  # never an empty buffer
         return self.from_numpy(table), len(loops)

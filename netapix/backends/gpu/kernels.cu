@@ -1,6 +1,7 @@
 // The GPU's kernels. Each thread makes one result and none waits for another, so results are reproducible, sums
 // go in stages, and the same source runs as a plain loop on the host, where the tests check it.
-// The first argument is the number of results. A null pointer is an argument that is left out.
+// The first argument is the number of results. A null pointer is an argument that is left out. A tap is one position
+// in a filter or in a pooling window.
 // backends/reference.py says what each of the backend's methods computes, and gpu/backend.py which kernels it launches.
 
 #ifdef __CUDACC__
@@ -131,7 +132,7 @@ HELPER Pixel unravel(Index i, Index height, Index width, Index channels) {
     return p;
 }
 
-// Feeding a step
+// Feeding a training step
 
 KERNEL fill(Index count, float value, float* out) {
     FOR_EACH(i) out[i] = value;
@@ -356,7 +357,7 @@ HELPER Index first_window(Index position, Index reach, Index stride) {
 
 // Each input value sums over the windows that cover it, where scattering would need atomic additions. With `groups`,
 // the source is the gradient of `im2col`. Otherwise it has a pixel for each window, as a pool's gradient has, and
-// `argmax` limits that to the tap which won.
+// with `argmax` only the tap that held the window's maximum receives it.
 KERNEL col2im(Index count, const float* source, const float* argmax, Index groups, Index height, Index width,
               Index channels, Index out_height, Index out_width, Index kernel_height, Index kernel_width, Index stride,
               Index top, Index left, Index dilation, float scale, float* out) {
@@ -391,7 +392,7 @@ KERNEL col2im(Index count, const float* source, const float* argmax, Index group
     }
 }
 
-// Pooling, and with it a layer's bias and activation. A 1x1 window leaves only those.
+// activation(pool(x) + bias). With a 1x1 window, it applies only the bias and the activation.
 KERNEL pool(Index count, const float* x, Index height, Index width, Index channels, Index out_height, Index out_width,
             Index kernel_height, Index kernel_width, Index stride, Index top, Index left, Index is_max, float scale,
             const float* bias, Index activation, float* out, float* argmax) {

@@ -62,7 +62,7 @@ class DevicePool(Pool):
 
 
 def untracked_view(buffer: Array) -> Array:
-    """The buffer, for a call to hold. In a recording it is a new array on that memory, which the pool may reuse."""
+    """The buffer or, while launches are recorded for replay, an alias of it that does not stop the pool's reuse."""
     if not replay.is_recording():
         return buffer
     return type(buffer)(buffer.shape, buffer.dtype, buffer.data, buffer.strides)  # type: ignore[arg-type]
@@ -87,7 +87,7 @@ class KernelLaunch:
 
 
 class CudaDevice:
-    """This process's GPU, with the compiled kernels. Under MPI, each local rank takes another GPU."""
+    """This process's GPU, with the compiled kernels. Under MPI, a node's processes take its GPUs in rotation."""
 
     def __init__(self) -> None:
         try:
@@ -113,7 +113,10 @@ class CudaDevice:
         replay.submit(KernelLaunch(self._kernels[name], block_count, c_arguments))
 
     def compile(self, tape: replay.Tape) -> replay.Replay:
-        """A replay with a graph for each run of our kernels. CuPy cannot capture cuBLAS, whose calls stay between."""
+        """A function that replays the recorded calls on `tape`, with a CUDA graph for each run of our kernels.
+
+        CuPy cannot capture cuBLAS, so those calls are made between the graphs.
+        """
         calls: list[replay.Call] = []
         for is_capturable, group in itertools.groupby(tape.calls, lambda call: isinstance(call, KernelLaunch)):
             run = list(group)

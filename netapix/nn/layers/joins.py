@@ -17,7 +17,7 @@ from netapix.spec import Spec
 
 
 def common_spec(inputs: tuple[Spec, ...]) -> Spec:
-    """The spec that all the inputs share. A vector fits anything of its size, and the other inputs must agree."""
+    """The shape that all the inputs share. A vector fits anything of its size, and the other inputs must agree."""
     if len({x for x in inputs if not x.is_vector}) > 1 or len({x.size for x in inputs}) > 1:
         raise ShapeError(f"its inputs must have one shape, but they are {' and '.join(map(str, inputs))}")
     return max(inputs, key=lambda x: len(x.shape))
@@ -45,7 +45,7 @@ class _ElementwiseJoin(_Join):
                 raise ShapeError(f"{error}, which do not broadcast either") from None
 
     def _align(self, output: Spec, inputs: tuple[Tensor, ...]) -> Iterator[Tensor]:
-        """Each input, reshaped so that it broadcasts against the output behind the batch axis."""
+        """Each input, reshaped so that it broadcasts against the output on the axes after the batch axis."""
         for x in inputs:
             sample_shape = x.shape[1:]
             if math.prod(sample_shape) == output.size:

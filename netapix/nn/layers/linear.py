@@ -119,9 +119,11 @@ class Convolutional(_Linear):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.size and {self.width, self.height} - {None, self.size}:
+        conflicting_sides = {self.width, self.height} - {None, self.size}
+        if self.size and conflicting_sides:
             raise ConfigError("give the filter a size, or a width and a height, but not both")
-        if not self.size and (self.width is None) != (self.height is None):
+        has_only_one_side = (self.width is None) != (self.height is None)
+        if not self.size and has_only_one_side:
             raise ConfigError("give the filter both a width and a height, or a size")
 
     @property
@@ -165,7 +167,7 @@ class Convolutional(_Linear):
         fans = Fans(
             fan_in=kernel_area * group_channels,
             fan_out=kernel_area * self.channels // self.groups,
-            classic_limit=math.sqrt(6 / (x.size + self.output_spec(x).size)),
+            classic_limit=math.sqrt(6 / (x.size + self.output_spec(x).size)),  # for `init=xavier`
         )
         weight = Weight((self.channels, *kernel_shape, group_channels), fans)
         return self._with_bias(weight, self.channels)

@@ -54,7 +54,7 @@ class MaxPool(_Pool):
         x = inputs[0]
         mask = context.mask
         if mask is not None:
-            x = x + ((mask - 1) * MASK_PENALTY)[..., None]
+            x = x + ((mask - 1) * MASK_PENALTY)[..., None]  # so that the padding is never the maximum
         if not context.output.is_vector:
             return pooling.max_pool(x, self.size, self.stride, padding=self.padding)
 
@@ -80,12 +80,14 @@ class AvgPool(_Pool):
         if context.output.is_vector:  # the mean of a whole sequence
             if mask is None:
                 return x.mean(1)
-            return x.sum(1) / mask.sum(1, keepdims=True).clip(1)
+            return x.sum(1) / mask.sum(1, keepdims=True).clip(least=1)
 
         pool = functools.partial(pooling.avg_pool, size=self.size, stride=self.stride, padding=self.padding)
         if mask is None or self.count_padding:
             return pool(x, count_padding=self.count_padding)
-        return pool(x) / pool(mask[..., None]).clip(_MIN_UNPADDED_FRACTION)
+        means_with_padding = pool(x)
+        unpadded_fractions = pool(mask[..., None]).clip(least=_MIN_UNPADDED_FRACTION)
+        return means_with_padding / unpadded_fractions
 
 
 @layer

@@ -13,7 +13,7 @@ from netapix.nn.layer import Context, Layer, activation_key, layer, require_sequ
 from netapix.nn.weights import Weight
 from netapix.spec import Spec
 
-_REVERSE = "_reverse"  # ends the names of the weights of the state that runs backwards
+_REVERSE = "_reverse"  # the suffix of the backward direction's weight names
 _FORGET_GATE = 1  # an LSTM's f, and a GRU's z: the gate that keeps the old state
 
 
@@ -61,6 +61,7 @@ class _Recurrent(Layer):
         return weights
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        """The last level's states: [sample, position, channel], or [sample, channel] for `steps=last`."""
         x = inputs[0]
         for level in range(1, self.layers + 1):
             states = [self._run_direction(context, x, level, direction) for direction in self._directions]

@@ -101,7 +101,8 @@ class Bag(_EmbeddingTable):
         return x.size * self.channels
 
     def working_values(self, x: Spec, output: Spec) -> int:
-        return x.size * (self.channels + 3) // 2
+        values_per_pair = self.channels + 3
+        return x.size * values_per_pair // 2
 
 
 @layer

@@ -45,7 +45,7 @@ class Centre(_InstanceNorm):
 
 
 class Restore(_InstanceNorm):
-    """With `from=forecast,window`: undoes the `[centre]` of that window, on a forecast of so many channels a step."""
+    """With `from=forecast,window`: undoes the `[centre]` of that window, on a forecast of `channels` values a step."""
 
     section: ClassVar[str] = "restore"
     arity: ClassVar[tuple[int, float]] = 2, 2

@@ -104,7 +104,7 @@ class Slice(Layer):
 
 @layer
 class Mirror(Layer):
-    """When answering: the mean of its input and of what that is for the mirror image, which takes twice as long.
+    """When answering: the mean of its input for an image and for the mirrored image, which takes twice as long.
 
     It passes its input on while training. Put it last, with the last activation, and train with `flip=1`.
     """

@@ -17,7 +17,7 @@ from netapix.spec import Spec
 
 SMOOTH_CLIP_LIMIT = 3  # x / √(1 + (x / limit)²) approaches ±limit
 _MAX_MAGNITUDE = 1e15  # its square still fits a float32
-_MIN_BIN_WIDTH = 1e-12
+_MIN_BIN_WIDTH = 1e-12  # a bin that is no wider counts as empty
 
 
 @layer
@@ -57,6 +57,7 @@ class Table(Layer):
         numeric_count = self._numeric_count(x)
         if numeric_count == 0:
             return {}
+        # `fit_statistics` says what these are, and computes them.
         weights = {"gaps": Weight((numeric_count,), trained=False)}
         if self.bins:
             weights["edges"] = Weight((self.bins, numeric_count), trained=False)
@@ -110,6 +111,7 @@ class Table(Layer):
         repeated = numbers[:, None, :].broadcast_to(batch_size, self.bins, numeric_count).flatten()
         edges = statistics["edges"].reshape(-1)
         slopes = statistics["slopes"].reshape(-1)
+        # Centre each bin's fill on 0. An empty bin has a slope of 0, and is not shifted.
         return ((repeated - edges) * slopes - 0.5 * (slopes != 0)).clip(-0.5, 0.5)
 
     def _encode_categories(self, x: Tensor, first_column: int) -> Tensor:

@@ -1,6 +1,6 @@
 """`Kernel`, and the compilation of kernels to machine code through a cache on disk.
 
-numba's own cache needs numba imported, misses changes in a kernel's helpers, and fails on a damaged file. This one
+numba's own cache needs numba imported, misses changes in a kernel's helpers, and fails on a damaged file. This cache
 holds bare object code under a hash of all the backend's sources and the processor. A file that is missing, damaged
 or cannot be written only costs a compilation.
 """
@@ -21,7 +21,7 @@ from netapix.backends.cpu.compiler import target
 from netapix.formats import cache
 
 compile_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):  # a child of a thread that was inside LLVM would find its locks taken for ever
+if hasattr(os, "register_at_fork"):  # a fork during a compilation would leave LLVM's locks taken in the child
     os.register_at_fork(
         before=compile_lock.acquire, after_in_parent=compile_lock.release, after_in_child=compile_lock.release
     )

@@ -190,7 +190,7 @@ def _lane_max(builder: Builder, x: Value) -> Value:
 def _transpose_square(
     builder: Builder, source: Value, stride: Value, rows: Value, columns: Value, target: Value, out_stride: Value
 ) -> None:
-    """Load a square of values as one vector for each row, transpose it by shuffles, and store it."""
+    """Transpose up to `LANES` by `LANES` values: load a vector for each row, shuffle them, and store the columns."""
 
     def row_pointer(base: Value, row_stride: Value, index: int, row_count: Value) -> Value:
         """A row's address. Rows past the end alias the first: even a masked access is slow on unmapped memory."""

@@ -1,7 +1,9 @@
 """Fused multi-head attention on [sample, position, channel].
 
-Each head reads its channels where they lie. Its scores are made for a block of queries at a time, and never leave the
+Each head reads its channels in place. Its scores are computed for a block of queries at a time, and never leave the
 cache. The backward pass recomputes them, which is cheaper than storing them.
+
+The `plan_` functions list each thread's kernel calls, which are its job. `work` is an estimate in vector instructions.
 """
 
 from __future__ import annotations
@@ -17,12 +19,12 @@ from netapix.backends.cpu.runtime.plan import Address, Plan, planner
 from netapix.backends.cpu.runtime.sizes import ceil_div, padded_stride, split_into_blocks
 from netapix.backends.types import Shape
 
-MAX_BLOCK_SCORES = 32 * 1024
+MAX_BLOCK_SCORES = 32 * 1024  # floats in the scores of one block of queries
 
 
 @Kernel
 def unnormalized_softmax(scores: Floats, stride: int, rows: int, size: int, scale: float, inverse_sums: Floats) -> None:
-    """softmax(scale·scores) in place, but for the division, which costs less after the product with the values."""
+    """exp(scale·(scores - max)) in place. Multiplying by `inverse_sums` costs less after the product with v."""
     for row in range(rows):
         values = scores + row * stride
         lane_sums = splat(0)
@@ -38,7 +40,7 @@ def unnormalized_softmax(scores: Floats, stride: int, rows: int, size: int, scal
 def softmax_backward(
     p: Floats, dp: Floats, stride: int, rows: int, size: int, scale: float, inverse_sums: Floats
 ) -> None:
-    """In place: normalise `p` into probabilities, and turn their gradient `dp` into that of the scores."""
+    """In place: normalise `p` into probabilities, and replace their gradient `dp` by the scores' gradient."""
     for row in range(rows):
         p_row = p + row * stride
         dp_row = dp + row * stride

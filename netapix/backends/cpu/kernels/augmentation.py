@@ -1,4 +1,7 @@
-"""Image augmentation: an affine warp, then colour jitter and erasing. `backends.types` lays out the parameters."""
+"""Image augmentation: an affine warp, then colour jitter and erasing. `backends.types` lays out the parameters.
+
+`plan_augment` lists each thread's kernel calls, which are its job.
+"""
 
 from __future__ import annotations
 
@@ -128,7 +131,7 @@ def recolour(images: Floats, augmentations: Floats, count: int, height: int, wid
 
 @planner
 def plan_augment(plan: Plan, shape: Shape, with_colour: bool, nearest: bool) -> None:
-    """Warp each image and, `with_colour`, jitter and erase it. The threads divide the batch."""
+    """Warp each image and, if `with_colour`, jitter and erase it. The threads divide the batch."""
     x, augmentations, out = plan.buffers(3)
     batch, height, width, channels = shape
     image_size = height * width * channels

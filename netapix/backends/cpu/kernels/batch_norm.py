@@ -1,4 +1,8 @@
-"""Batch normalisation of [rows, channels], with its activation. It is bound by memory, so it makes few passes."""
+"""Batch normalisation of [rows, channels], with its activation. It is bound by memory, so it makes few passes.
+
+The `plan_` functions list each thread's kernel calls (its job), in phases that end with a barrier. `work` is an
+estimate in vector instructions.
+"""
 
 from __future__ import annotations
 
@@ -14,24 +18,27 @@ from netapix.backends.cpu.runtime.sizes import ceil_div, padded_stride, split_in
 from netapix.backends.functions import CODE, UNARY
 from netapix.backends.types import NORM_MOMENTUM, Shape
 
-# Rows are taken in blocks that stay in the first-level cache while each vector of channels has its turn. The
-# processor cannot foresee that order, so each block prefetches the next.
+# Rows are taken in blocks that stay in the first-level cache while the loop goes over the vectors of channels. The
+# hardware prefetcher cannot follow that order, so each block prefetches the next.
 BLOCK_ROWS = 32
 # Sums are float32 within a segment of rows, and float64 over the segments.
 SEGMENT_ROWS = 128 * BLOCK_ROWS
+# The values of `is_reduction_pass`.
+_REDUCTION_PASS = True
+_DX_PASS = False
 
 
 @inline
 def prefetch_offset(start: int, row: int, channel: int, channels: int) -> int:
-    """An offset in the next block. As `row` and `channel` advance, it goes through that in the order of memory."""
+    """The offset to prefetch. As `row` and `channel` advance, it sweeps the next block in memory order."""
     return (start + BLOCK_ROWS) * channels + channel * BLOCK_ROWS + (row - start) * LANES
 
 
 @Kernel
 def segment_statistics(x: Floats, rows: int, channels: int, statistics: Floats, stride: int) -> None:
-    """Three rows of `statistics`: an origin, the mean less that origin, and the sum of squared deviations.
+    """Write three rows to `statistics`: an origin, the mean minus that origin, and the sum of squared deviations.
 
-    This is Welford's update, a block at a time. Each block is taken about the mean of those before it, so that
+    This is Welford's update, a block at a time. Each block is centred on the mean of the earlier blocks, so that
     neither a large mean nor an outlier can swamp the variance.
     """
     origins = statistics
@@ -65,7 +72,7 @@ def merge_statistics(
     statistics: Floats, stride: int, sizes: Words, segment_count: int, rows: int, channels: int,
     mean: Floats, variance: Floats, running_mean: Floats, running_variance: Floats,
 ) -> None:  # fmt: skip
-    """Combine the segments' statistics in float64, and update the running ones. `sizes` are the segments' rows."""
+    """Combine the segments' statistics in float64, and update the running ones. `sizes` are row counts."""
     for channel in range(channels):
         channel_mean = 0.0
         squared_deviations = 0.0
@@ -223,8 +230,10 @@ def plan_normalize_backward(
     for index, (job, start, count) in enumerate(segments):
         offset = start * channels
         dgain_partial = partials + index * 2 * stride
-        gradients = (dy + offset, dgain_partial, dgain_partial + stride, 0, dx)
-        job.call(normalize_backward, x + offset, count, *layer, *gradients, *activation_constants, True)
+        dbias_partial = dgain_partial + stride
+        unused_inverse_count = 0
+        gradients = (dy + offset, dgain_partial, dbias_partial, unused_inverse_count, dx)
+        job.call(normalize_backward, x + offset, count, *layer, *gradients, *activation_constants, _REDUCTION_PASS)
 
     job = plan.serial_phase()
     job.call(sum_segments, partials, 2 * stride, len(segments), channels, dgain)
@@ -235,4 +244,4 @@ def plan_normalize_backward(
         for job, start, count in _phase_over_rows(plan, rows, channels):
             offset = start * channels
             inputs = (x + offset, count, *layer, dy + offset, dgain, dbias, inverse_count)
-            job.call(normalize_backward, *inputs, dx + offset, *activation_constants, False)
+            job.call(normalize_backward, *inputs, dx + offset, *activation_constants, _DX_PASS)

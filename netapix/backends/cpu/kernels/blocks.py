@@ -8,6 +8,11 @@ from netapix.backends.cpu.compiler.target import LANES
 from netapix.backends.cpu.runtime.plan import Plan, planner
 from netapix.backends.cpu.runtime.sizes import CACHE_LINE
 
+# The values of `accumulate` in `copy`, since a kernel call takes no keywords.
+OVERWRITE = False
+ACCUMULATE = True
+_MAX_SCALAR_ROW = 4  # `add_row` adds this many floats one by one: a vector load stalls on a recent store to part of it
+
 
 @inline
 def fill_row(target: Floats, count: int, value: float) -> None:
@@ -25,7 +30,7 @@ def copy_row(source: Floats, target: Floats, count: int) -> None:
 
 @inline
 def add_row(source: Floats, target: Floats, count: int) -> None:
-    if count <= 4:  # a vector load stalls on a recent store to part of it
+    if count <= _MAX_SCALAR_ROW:
         for i in range(count):
             target[i] += source[i]
         return
@@ -70,7 +75,7 @@ def copy_pixels(
 
 @Kernel
 def pad(image: Floats, height: int, width: int, top: int, left: int, target: Floats, rows: int, stride: int) -> None:
-    """Write `rows` rows of `stride` floats: zeros, with the image at row `top` and value `left`."""
+    """Write `rows` rows of `stride` floats: zeros, with the image `top` rows down and `left` floats in."""
     for row in range(rows):
         out = target + row * stride
         if 0 <= row - top < height:
@@ -111,5 +116,5 @@ def transpose(source: Floats, stride: int, rows: int, columns: int, target: Floa
 @planner
 def plan_fill(plan: Plan, size: int, value: float) -> None:
     (out,) = plan.buffers(1)
-    for job, start, count in plan.parallel_phase(size, size / LANES, CACHE_LINE):
+    for job, start, count in plan.parallel_phase(size, work=size / LANES, unit=CACHE_LINE):
         job.call(fill, out + start, count, value)

@@ -1,6 +1,7 @@
-"""The plans of a convolution, and the choice of its algorithm by estimated cost.
+"""The plans of a convolution, which list each thread's kernel calls (its job), and the choice of algorithm by cost.
 
-Each thread takes one chunk through padding, product, pooling and activation while it is in cache, and then the next.
+A chunk is a cache-sized piece of the batch: some whole samples, or a band of one sample's rows. A thread takes each
+of its chunks through the padding, the product `z`, and the epilogue (pooling, bias and activation) in one go.
 """
 
 import itertools
@@ -92,7 +93,7 @@ def plan_convolve_backward(
 ) -> None:
     """The gradients of `plan_convolve`.
 
-    For each chunk, the epilogue's gradient gives `dz`, and two products give `dw` and `dx` from that. Each thread sums
+    For each chunk, the epilogue's gradient gives `dz`, and two products give `dw` and `dx` from `dz`. Each thread sums
     its own `dw` and `db`, and a last phase adds those up.
     """
     if prefers_blocked(plan, conv, needs_y=False, needs_dx=needs_dx, needs_dw=needs_dw):
@@ -104,7 +105,7 @@ def plan_convolve_backward(
     job_count = len(workspace.job_chunks)
     db_stride = padded_stride(conv.filters)
     db_partials = plan.shared_scratch(job_count * db_stride)
-    db_error = plan.scratch(db_stride)
+    db_error = plan.scratch(db_stride)  # the compensation term of the Kahan sum
     method.begin_backward(w, workspace.largest_chunk, job_count, needs_dx, needs_dw)
 
     skips_epilogue = _can_skip_epilogue(conv, activation, has_bias=needs_db)
@@ -158,6 +159,7 @@ def plan_convolve_backward(
 def _input_gradient(
     job: ThreadJob, workspace: ConvWorkspace, writer: InputGradientWriter, chunk: Chunk, dx: Address
 ) -> None:
+    """Append the calls that compute one chunk's part of `dx`."""
     if workspace.reads_in_place and workspace.conv.is_pointwise:  # no patches overlap, so it can go straight to `dx`
         workspace.method.input_gradient(job, chunk, workspace.padded_input(job, chunk, dx))
         return

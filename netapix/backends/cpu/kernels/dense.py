@@ -1,14 +1,14 @@
-"""The plans of a dense layer for ordinary batch sizes.
+"""The plans of a dense layer for ordinary batch sizes. A plan lists each thread's kernel calls, which are its job.
 
-With such batches the weights outweigh everything else, so each thread keeps to the same rows of them in the forward
-pass, both gradients and the update. They then never move between cores, unless they are too many to stay in cache
-anyway.
+With such batches the weights are most of the memory traffic, so each thread keeps to the same rows of them in the
+forward pass, both gradients and the update. The weights then never move between cores, unless they are too many to
+stay in cache anyway. `work` is an estimate in vector instructions, and a phase ends with a barrier.
 """
 
 from collections.abc import Sequence
 
 from netapix.backends.cpu.compiler.target import LANES
-from netapix.backends.cpu.kernels.blocks import copy, fill, sum_partials, transpose
+from netapix.backends.cpu.kernels.blocks import OVERWRITE, copy, fill, sum_partials, transpose
 from netapix.backends.cpu.kernels.dense_packed import MAX_BLOCK_SAMPLES, MAX_CACHED_WEIGHTS, ROW_UNIT
 from netapix.backends.cpu.kernels.epilogue import dense_epilogue, dense_epilogue_backward
 from netapix.backends.cpu.kernels.product import Matrix, matrix, multiply
@@ -30,7 +30,7 @@ BLOCK_ROWS = 256
 BLOCK_COLUMNS = 256
 MAX_GRADIENT_BLOCK = 64 * 1024  # floats of the weight gradient at a time
 MAX_UNPACKED_BATCH = 12  # up to here, copying the weights never pays
-MIN_SPLIT_K_ROWS = 128  # of the weights, for each thread
+MIN_SPLIT_K_ROWS = 128  # the fewest rows of the weights for each thread, if the threads divide the inputs
 
 
 @planner
@@ -46,8 +46,9 @@ def plan_dense(plan: Plan, batch: int, weight_shape: Shape, activation: int, has
     needs_packing = out_features % CONFLICTING_STRIDE == 0 and batch > MAX_UNPACKED_BATCH
     packed = plan.scratch(BLOCK_ROWS * padded_stride(BLOCK_COLUMNS)) if needs_packing else None
 
-    # With many inputs, the threads split k: each takes its rows of the weights, and makes a partial sum of z.
+    # With many inputs, the threads divide them (split-k): each makes a partial sum of z from its rows of the weights.
     splits_k = in_features >= max(MIN_SPLIT_K_ROWS * thread_count, 2 * batch)
+    has_few_outputs = out_features <= 4 * batch
     partial_count = thread_count if splits_k else 1
     z_stride = padded_stride(out_features)
     partial_size = padded_stride(batch * z_stride)
@@ -59,7 +60,7 @@ def plan_dense(plan: Plan, batch: int, weight_shape: Shape, activation: int, has
             job_w = w.block(start, count, 0, out_features)
             partial_z = z._replace(start=z.start + index * partial_size)
             _multiply_in_blocks(job, job_x, job_w, partial_z, packed, exceeds_cache)
-    elif 4 * batch >= out_features:  # the threads divide the samples
+    elif has_few_outputs:  # the threads divide the samples
         for job, start, count in plan.parallel_phase(batch, work):
             job_x = x.block(start, count, 0, in_features)
             _multiply_in_blocks(job, job_x, w, z.block(start, count, 0, out_features), packed, exceeds_cache)
@@ -86,7 +87,7 @@ def _multiply_in_blocks(
             if exceeds_cache:
                 job.prefetch(w_block.start + depth * w.row_stride, width, w.row_stride)  # the next block
             if packed is not None:
-                job.call(copy, w_block.start, w.row_stride, depth, width, packed, padded_stride(width), False)
+                job.call(copy, w_block.start, w.row_stride, depth, width, packed, padded_stride(width), OVERWRITE)
                 w_block = matrix(packed, depth, width, padded_stride(width))
             for first_sample, sample_count in split_into_blocks(x.height, MAX_BLOCK_SAMPLES):
                 x_block = x.block(first_sample, sample_count, top, depth)
@@ -112,9 +113,9 @@ def plan_dense_backward(
     dz_t = matrix(plan.shared_scratch(dz_t_size), out_features, batch, batch_stride)
 
     # First the threads divide the samples, for dz, its transpose, and partial sums of db.
-    sample_jobs = plan.parallel_phase(batch, 8 * batch * dz_stride / LANES, CACHE_LINE)
+    sample_jobs = plan.parallel_phase(batch, work=8 * batch * dz_stride / LANES, unit=CACHE_LINE)
     db_partials = plan.shared_scratch(len(sample_jobs) * dz_stride)
-    db_error = plan.scratch(dz_stride)
+    db_error = plan.scratch(dz_stride)  # the compensation term of the Kahan sum
     for index, (job, start, count) in enumerate(sample_jobs):
         job_dz = dz.block(start, count, 0, out_features)
         db_partial = db_partials + index * dz_stride
@@ -166,7 +167,7 @@ def plan_dense_backward(
 def _assign_row_blocks(
     plan: Plan, row_count: int, block_rows: int, work: float, exceeds_cache: bool
 ) -> Sequence[Sequence[tuple[int, int]]]:
-    """Each job's blocks of the weights, as (first row, height). Rows that stay in a core's cache never change hands."""
+    """Each job's blocks of the weights, as (first row, height). They are load-balanced only if `exceeds_cache`."""
     block_lists = []
     for start, count in split_evenly(row_count, plan.thread_count_for(work, row_count)):
         blocks = split_into_blocks(count, block_rows, ROW_UNIT)

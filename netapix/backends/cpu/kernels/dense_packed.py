@@ -1,8 +1,12 @@
-"""The plans of a dense layer whose weights are worth packing: for a very tall batch, or for many calls."""
+"""The plans of a dense layer whose weights are worth packing: for a very tall batch, or for many calls.
+
+Packing copies the weights into panels, the narrow strips of columns that the GEMM microkernel reads. A plan lists each
+thread's kernel calls, which are its job, and `work` is an estimate in vector instructions.
+"""
 
 from netapix.backends.cpu.compiler.target import LANES
 from netapix.backends.cpu.kernels.bfloat16 import pack_column_pairs, pack_row_pairs
-from netapix.backends.cpu.kernels.blocks import copy, fill, sum_partials
+from netapix.backends.cpu.kernels.blocks import ACCUMULATE, OVERWRITE, copy, fill, sum_partials
 from netapix.backends.cpu.kernels.epilogue import dense_epilogue, dense_epilogue_backward
 from netapix.backends.cpu.kernels.panels import Panel, multiply_panels, pack_panels
 from netapix.backends.cpu.kernels.product import PANEL_WIDTH, Matrix, matrix, multiply
@@ -17,15 +21,16 @@ from netapix.backends.cpu.runtime.sizes import (
 )
 from netapix.backends.types import Shape
 
-MIN_TALL_SAMPLES = 192  # for each thread
+MIN_TALL_SAMPLES = 192  # samples for each thread, from which a batch counts as tall
+MIN_THREAD_SAMPLES = 12  # with fewer for each thread, the threads divide the outputs instead
 MAX_BLOCK_SAMPLES = 256
 MAX_BLOCK_SIZE = 48 * 1024  # floats of input and output in a block of samples
-ROW_UNIT = 24  # a multiple of the usual tiles' heights
-MAX_CACHED_WEIGHTS = 128 * 1024  # as many as stay in a core's cache from one step to the next
+ROW_UNIT = 24  # blocks are cut at multiples of this, which the microkernel's usual tile heights divide
+MAX_CACHED_WEIGHTS = 128 * 1024  # weights that stay in a core's cache from one training step to the next
 
 
 def is_tall(batch: int, threads: int) -> bool:
-    """True if the samples outweigh the weights, as a transformer's positions do."""
+    """True if the batch has many rows for each thread, as when each position of a transformer is a row."""
     return batch >= MIN_TALL_SAMPLES * threads
 
 
@@ -40,7 +45,7 @@ def plan_dense(plan: Plan, batch: int, weight_shape: Shape, activation: int, has
 
     # The threads divide the samples or, if the weights outweigh those, the outputs.
     has_heavy_weights = batch < out_features and in_features * out_features > MAX_CACHED_WEIGHTS
-    divides_outputs = batch < 12 * thread_count or has_heavy_weights
+    divides_outputs = batch < MIN_THREAD_SAMPLES * thread_count or has_heavy_weights
     range_count = min(thread_count, ceil_div(out_features, LANES)) if divides_outputs else 1
     column_ranges = list(split_evenly(out_features, range_count, LANES))
     sample_ranges = list(split_evenly(batch, 1 if divides_outputs else thread_count))
@@ -77,7 +82,7 @@ def plan_dense(plan: Plan, batch: int, weight_shape: Shape, activation: int, has
 
 
 def _widen_to_lanes(panel: Panel) -> Panel:
-    """The panel with its padding. The results go to scratch, where whole vectors do no harm and are quicker."""
+    """The panel widened to whole vectors, which are quicker. The extra columns of the result land in scratch."""
     values = panel.values
     return Panel(panel.first_column, matrix(values.start, values.height, values.row_stride, values.row_stride))
 
@@ -98,7 +103,7 @@ def plan_dense_backward(
     dz_stride = padded_stride(out_features)
     x_stride = padded_stride(in_features)
     block_rows = max(4 * ROW_UNIT, min(MAX_BLOCK_SAMPLES, 2 * MAX_BLOCK_SIZE // (x_stride + dz_stride)))
-    db_error = plan.scratch(dz_stride)
+    db_error = plan.scratch(dz_stride)  # the compensation term of the Kahan sum
     dz_scratch = plan.scratch(block_rows * dz_stride)
     x_scratch = plan.scratch(block_rows * x_stride)
     bf16_scratch = plan.scratch(block_rows * dz_stride if bf16 else 0)
@@ -132,7 +137,8 @@ def plan_dense_backward(
     reduction_work = len(jobs) * 4 * dw_size / LANES if needs_dw else 0
     for job, start, count in plan.parallel_phase(in_features * out_features, reduction_work, CACHE_LINE):
         for index in range(dw_partial_count):
-            job.call(copy, dw_partials + index * dw_size + start, 0, 1, count, dw + start, 0, True)  # adds
+            partial = dw_partials + index * dw_size
+            job.call(copy, partial + start, 0, 1, count, dw + start, 0, ACCUMULATE)  # one row, so no strides
         if needs_db and start == 0:
             job.call(sum_partials, db_partials, dz_stride, len(jobs), out_features, db)
 
@@ -144,7 +150,7 @@ def _weight_gradient(
     """dw (+)= xᵀ·dz for one block of samples. With `bf16_scratch` for dz, the product is in bfloat16."""
     x_stride = padded_stride(x.width)
     if bf16_scratch is None:
-        job.call(copy, x.start, x.row_stride, x.height, x.width, x_scratch, x_stride, False)
+        job.call(copy, x.start, x.row_stride, x.height, x.width, x_scratch, x_stride, OVERWRITE)
         x = matrix(x_scratch, x.height, x.width, x_stride)
     else:
         x = pack_row_pairs(job, x, x_scratch, x_stride)

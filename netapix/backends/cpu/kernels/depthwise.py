@@ -1,7 +1,8 @@
 """Depthwise convolution: one filter for each channel. There is no product to tile, so vectors span the channels.
 
-The kernels take a few pixels or taps at a time, which gives independent sums and lets them share a load. In their
-arguments, the two patch strides lead from one output's patch to the next, and `tap_offsets` from a patch to its taps.
+A tap is one position in the filter, and a patch is the input pixels under the filter for one output. The kernels take
+a few pixels or taps at a time, which gives independent sums and lets them share a load. In their arguments, the two
+patch strides lead from one output's patch to the next, and `tap_offsets` from a patch to its taps.
 """
 
 from __future__ import annotations
@@ -91,7 +92,10 @@ def input_gradient(
 
 
 class Depthwise(Direct):
-    """A `ConvMethod` that packs its weights, and reduces their gradient, as `Direct` does."""
+    """The depthwise `ConvMethod`, whose methods append the kernel calls for one chunk of the batch to a thread's job.
+
+    It packs its weights, and reduces their gradient, as `Direct` does.
+    """
 
     reads_in_place = False  # whole vectors are read, also past the last channel
 
@@ -124,6 +128,7 @@ class Depthwise(Direct):
     def _call_for_each_sample(
         self, job: ThreadJob, kernel: Kernel, chunk: Chunk, x: ImageView, z: ImageView, w: Address
     ) -> None:
+        """Append a call of one of this module's kernels for each sample of the chunk."""
         conv = self.conv
         window = conv.window
         offsets = np.add.outer(x.row_stride * np.arange(window.height), x.pixel_stride * np.arange(window.width))

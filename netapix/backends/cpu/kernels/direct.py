@@ -1,6 +1,7 @@
-"""Direct convolution as an implicit GEMM: three matrix products that read the image where it lies, with no im2col.
+"""Direct convolution as an implicit GEMM: three matrix products that read the image in place, with no im2col.
 
-It suits every window and grouping. Each group is one product of a stack.
+It suits every window and grouping; the groups make a batched product. A patch is the input pixels under the filter for
+one output, a chunk is a cache-sized piece of the batch, and a job is one thread's list of kernel calls.
 """
 
 from netapix.backends.cpu.compiler.target import LANES
@@ -11,7 +12,8 @@ from netapix.backends.cpu.runtime.plan import Address, Plan, ThreadJob
 from netapix.backends.cpu.runtime.sizes import CACHE_LINE, ceil_div, padded_stride, round_up_to_lanes, split_into_blocks
 
 CHUNK_SIZE = 48 * 1024  # floats of scratch for one chunk: a fraction of any second-level cache
-TRANSPOSE_ROWS = 64  # of the weight gradient, which are summed and then transposed while they are in cache
+TRANSPOSE_ROWS = 64  # rows of the weight gradient that are summed and then transposed while they are in cache
+MIN_RUN_ADVANTAGE = 1.15  # vectors span runs only if that fills more of their lanes than filters do, by this factor
 
 
 def pack_filters(job: ThreadJob, conv: ConvShape, w: Address, start: int, count: int, packed: Address) -> None:
@@ -23,7 +25,7 @@ def pack_filters(job: ThreadJob, conv: ConvShape, w: Address, start: int, count:
 
 
 class Direct:
-    """A `ConvMethod`."""
+    """The implicit-GEMM algorithm. `chunks.ConvMethod` documents its public methods."""
 
     tile_size = 1
     reads_in_place = True
@@ -43,7 +45,9 @@ class Direct:
 
         # The weight gradient's vectors can span filters or runs. Few filters would leave most lanes empty.
         run_utilisation = self.run_length / round_up_to_lanes(self.run_length)
-        self.vectorises_runs = run_utilisation > 1.15 * self.group_filters / round_up_to_lanes(self.group_filters)
+        self.vectorises_runs = run_utilisation > MIN_RUN_ADVANTAGE * self.group_filters / round_up_to_lanes(
+            self.group_filters
+        )
 
     def cost(self, needs_y: bool, needs_dx: bool, needs_dw: bool) -> float:
         conv = self.conv
@@ -66,7 +70,8 @@ class Direct:
     def begin_forward(self, w: Address, largest: Chunk) -> None:
         packed_size = self.conv.filter_size * self.packed_stride
         self.packed_w = self.plan.shared_scratch(packed_size)
-        for job, start, count in self.plan.parallel_phase(self.conv.filter_size, 6 * packed_size / LANES, CACHE_LINE):
+        work = 6 * packed_size / LANES
+        for job, start, count in self.plan.parallel_phase(self.conv.filter_size, work, CACHE_LINE):
             pack_filters(job, self.conv, w, start, count, self.packed_w + start * self.packed_stride)
 
     def forward(self, job: ThreadJob, chunk: Chunk, x: ImageView, z: ImageView) -> None:
@@ -118,6 +123,7 @@ class Direct:
                 job.call(transpose, rows, self.packed_stride, height, filters, dw + start + offset, filter_size)
 
     def _pixel_axis(self, chunk: Chunk, images: ImageView, step: int) -> Axis:
+        """The chunk's output pixels as one matrix axis: three loops of (count, stride), `step` pixels apart."""
         samples = (chunk.sample_count, images.sample_stride)
         rows = (chunk.rows, step * images.row_stride)
         columns = (self.conv.out_width, step * images.pixel_stride)

@@ -1,7 +1,7 @@
 """The epilogue of a product: max pooling, bias and activation in one pass, and the gradient of all three.
 
 A product `z` lands in a thread's scratch. The epilogue writes the layer's output from there while it is still in
-cache, so the full-size result never travels to memory.
+cache, so the full-size result never travels to memory. A tap is a pixel's index within its pooling window.
 """
 
 from __future__ import annotations
@@ -47,7 +47,7 @@ def epilogue_backward(
     y: Floats, dy: Floats, argmax: Floats, rows: int, columns: int, channels: int,
     dz: Floats, row_stride: int, pixel_stride: int, db: Floats, db_error: Floats, activation: Constant, pool: Constant,
 ) -> None:  # fmt: skip
-    """The gradient of `epilogue`. It writes `dz`, and adds to the Kahan sum `db`, both in whole vectors."""
+    """The gradient of `epilogue`: write `dz` and add to `db`, in whole vectors. `db_error` is Kahan's compensation."""
     for row in range(rows):
         for start in range(0, columns, PIXEL_BLOCK):
             for channel in range(0, channels, LANES):
@@ -81,14 +81,18 @@ def epilogue_backward(
 def dense_epilogue(
     job: ThreadJob, z: Matrix, bias: Address, out: Address, out_stride: int, activation: int, has_bias: bool
 ) -> None:
-    """Append the call for out = activation(z + bias)."""
+    """Append the call for out = activation(z + bias) to a thread's `job`."""
+    pool = 1
+    save_argmax = False
     size = (1, z.height, z.width)
-    job.call(epilogue, z.start, 0, z.row_stride, bias, *size, out, NULL, out_stride, activation, 1, has_bias, False)
+    constants = (activation, pool, has_bias, save_argmax)
+    job.call(epilogue, z.start, 0, z.row_stride, bias, *size, out, NULL, out_stride, *constants)
 
 
 def dense_epilogue_backward(
     job: ThreadJob, y: Address, dy: Address, dz: Matrix, db: Address, db_error: Address, activation: int
 ) -> None:
     """Append the call that writes `dz` from contiguous `y` and `dy`, and adds to `db`."""
+    pool = 1
     size = (1, dz.height, dz.width)
-    job.call(epilogue_backward, y, dy, NULL, *size, dz.start, 0, dz.row_stride, db, db_error, activation, 1)
+    job.call(epilogue_backward, y, dy, NULL, *size, dz.start, 0, dz.row_stride, db, db_error, activation, pool)

@@ -1,4 +1,8 @@
-"""The kernels that feed a recorded training step: its row of the table of arguments, and its samples."""
+"""The kernels that feed a training step, which is recorded once and then replayed without Python.
+
+Each replay takes its arguments from the row of a table that a cursor points to, and gathers its samples. The `plan_`
+functions list each thread's kernel calls.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +20,7 @@ DTYPE_CODES = {"float32": FLOAT32, "uint8": UINT8, "int32": INT32}
 
 @Kernel
 def take_row(table: Ints, cursor: Ints, target: Ints, count: int) -> None:
+    """target = table[cursor], for a table with rows of `count` values."""
     row = table + cursor[0] * count
     for i in range(count):
         target[i] = row[i]
@@ -23,6 +28,7 @@ def take_row(table: Ints, cursor: Ints, target: Ints, count: int) -> None:
 
 @Kernel
 def append(value: Floats, cursor: Ints, target: Floats) -> None:
+    """Store a scalar at `cursor`, and advance the cursor."""
     target[cursor[0]] = value[0]
     cursor[0] += 1
 

@@ -56,7 +56,7 @@ LN2_LOW = math.log(2) - LN2_HIGH
 PI_HIGH = 3.140625  # likewise
 PI_MIDDLE = 9.67502593994140625e-4
 PI_LOW = math.pi - PI_HIGH - PI_MIDDLE
-MAX_ANGLE = 8192
+MAX_ANGLE = 8192  # the largest magnitude that `sine` takes
 LOG2_E = 1 / math.log(2)
 SQRT_HALF = math.sqrt(0.5)
 INVERSE_SQRT_2PI = 1 / math.sqrt(2 * math.pi)
@@ -74,6 +74,7 @@ def exp(x: Vector) -> Vector:
 
 @inline
 def exp_full_range(x: Vector) -> Vector:
+    """eˣ for any x, with overflow to infinity."""
     half = exp(0.5 * where(x > 89, 89, x))  # 2ⁿ alone would overflow before the result does
     return where(x < 80, exp(where(x < 80, x, 0)), half * half)
 
@@ -108,7 +109,7 @@ def clamp(x: Vector, upper: float) -> Vector:
 
 @inline
 def kahan_add(total: Floats, error: Floats, term: Vector) -> None:
-    """total += term by Kahan's summation, whose error does not grow with the count. Both are whole vectors."""
+    """total += term by Kahan's summation, whose error does not grow with the count. It loads whole vectors."""
     previous = load(total)
     term = term - load(error)
     store(total, previous + term)
@@ -182,7 +183,7 @@ def activate(x: Vector, activation: int) -> Vector:
 
 @inline
 def activation_gradient(saved: Vector, dy: Vector, activation: int) -> Vector:
-    """The gradient before an activation, from the one after it and from the output or input that it has `saved`."""
+    """The gradient before an activation, from `dy` after it. `saved` is its output or, for some, its input."""
     if activation == LINEAR:
         return dy
     if activation == RELU:

@@ -1,4 +1,7 @@
-"""Layer norm, a row at a time. The backward pass recomputes the statistics, which is cheaper than storing them."""
+"""Layer norm, a row at a time. The backward pass recomputes the statistics, which is cheaper than storing them.
+
+The `plan_` functions divide the rows among threads, by an estimate of the `work` in vector instructions.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ from netapix.backends.cpu.kernels.rows import flush_sums
 from netapix.backends.cpu.runtime.plan import Plan, planner
 from netapix.backends.cpu.runtime.sizes import padded_stride
 
-SEGMENT_ROWS = 256  # sums are float32 within a segment, and float64 over the segments
+SEGMENT_ROWS = 256  # sums are float32 within a segment of this many rows, and float64 over the segments
 
 
 @inline
@@ -96,7 +99,8 @@ def plan_layer_norm_backward(plan: Plan, rows: int, size: int, epsilon: float) -
     for index, (job, start, count) in enumerate(segments):
         offset = start * size
         dgain_partial = partials + 2 * index * stride
-        gradients = (dy + offset, dx + offset, dgain_partial, dgain_partial + stride)
+        dbias_partial = dgain_partial + stride
+        gradients = (dy + offset, dx + offset, dgain_partial, dbias_partial)
         job.call(fill, dgain_partial, 2 * stride, 0)
         job.call(layer_norm_backward, x + offset, gain, *gradients, count, size, epsilon)
 

@@ -14,12 +14,13 @@ from netapix.backends.cpu.runtime.plan import Address, Plan, ThreadJob
 from netapix.backends.cpu.runtime.sizes import CACHE_LINE, ceil_div
 from netapix.backends.types import Loop
 
-# The words of a loop in the table, which are the fields of `Loop`.
+MIN_THREAD_ITERATIONS = 8  # a loop is long enough to divide if each thread gets this many
+# The int64 fields of a loop in the table, in the order of `Loop`.
 LENGTH, A_STRIDE, B_STRIDE, OUT_STRIDE, LOOP_WORDS = range(5)
 
 
 class PlaneSweep(NamedTuple):
-    """One job's part of the loops."""
+    """One thread's part of the loops. `job` collects that thread's kernel calls."""
 
     job: ThreadJob
     starts: list[Address]  # of the operands a, b and out
@@ -29,16 +30,17 @@ class PlaneSweep(NamedTuple):
 
 
 def at_least_2d(loops: list[Loop]) -> list[Loop]:
-    return [Loop(1, 0, 0, 0)] * (2 - len(loops)) + loops
+    unit_loop = Loop(length=1, a_stride=0, b_stride=0, out_stride=0)
+    return [unit_loop] * (2 - len(loops)) + loops
 
 
 def parallel_sweeps(
     plan: Plan, loops: Sequence[Loop], operands: Sequence[Address], work_per_vector: float
 ) -> Iterator[PlaneSweep]:
-    """Add a phase that divides the outermost loop that is long enough, or else the longest, among threads."""
+    """Divide one loop among the threads, in a new phase of `plan`: the outermost long one, or else the longest."""
     lengths = [loop.length for loop in loops]
     work = work_per_vector * math.prod(lengths[:-1]) * ceil_div(lengths[-1], LANES)
-    long_axes = [axis for axis, length in enumerate(lengths) if length >= 8 * plan.threads]
+    long_axes = [axis for axis, length in enumerate(lengths) if length >= MIN_THREAD_ITERATIONS * plan.threads]
     axis = long_axes[0] if long_axes else int(np.argmax(lengths))
     unit = CACHE_LINE if axis == len(loops) - 1 else 1
 

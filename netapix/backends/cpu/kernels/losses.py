@@ -1,4 +1,7 @@
-"""The losses and their gradients, a row at a time. A smoothed target is target_scale·target + target_offset."""
+"""The losses and their gradients, a row at a time. A smoothed target is target_scale·target + target_offset.
+
+The `plan_` functions divide the rows among threads; a `job` collects one thread's kernel calls.
+"""
 
 from __future__ import annotations
 
@@ -23,9 +26,9 @@ from netapix.backends.cpu.runtime.plan import Plan, planner
 from netapix.backends.functions import CODE
 from netapix.backends.types import Loss, Shape
 
-ENTROPY = CODE["entropy"]
-BINARY = CODE["binary"]
-MAE = CODE["mae"]
+ENTROPY = CODE["entropy"]  # softmax cross-entropy, on logits
+BINARY = CODE["binary"]  # binary cross-entropy, on logits
+MAE = CODE["mae"]  # any other `kind` is the squared error
 
 
 @inline
@@ -45,7 +48,7 @@ def row_losses(
     y: Floats, target: Floats, weights: Floats, out: Floats, rows: int, size: int, target_scale: float,
     target_offset: float, cap: float, kind: Constant, has_weights: Constant,
 ) -> None:  # fmt: skip
-    """For each row, the sum of its terms of the loss, times its weight."""
+    """Each row's summed loss, times its weight. `cap` limits each -ln(p) of the cross-entropy."""
     for row in range(rows):
         stop = (row + 1) * size
         lane_sums = splat(0)

@@ -1,18 +1,18 @@
-"""The plan of a batched matrix product."""
+"""The plan of a batched matrix product: each thread's list of kernel calls, which is its job."""
 
 from __future__ import annotations
 
 import math
 
 from netapix.backends.cpu.compiler.target import LANES
-from netapix.backends.cpu.kernels.blocks import copy
+from netapix.backends.cpu.kernels.blocks import OVERWRITE, copy
 from netapix.backends.cpu.kernels.product import PANEL_WIDTH, Matrix, axis_offsets, matrix, multiply
 from netapix.backends.cpu.kernels.rearranging import add_copy_phase
 from netapix.backends.cpu.runtime.plan import Address, Plan, ThreadJob, planner
 from netapix.backends.cpu.runtime.sizes import ceil_div, split_into_blocks
 from netapix.backends.types import Loop, Shape, View, coalesce_loops
 
-# B is used where it lies, without packing, if it is this small or if A has this few rows.
+# B is used in place, without packing, if it is this small or if A has this few rows.
 MAX_UNPACKED_SIZE = 64 * 1024
 MAX_UNPACKED_ROWS = 12
 # The cache blocks, which BLIS calls MC, KC and NC.
@@ -30,10 +30,11 @@ def plan_matmul(
     m, n = out_shape[-2:]
     k = a_shape[-2] if transpose_a else a_shape[-1]
     if transpose_b:  # the microkernel reads B's rows as vectors, so it needs a transposed copy
-        original = b_start
+        untransposed_b = b_start
         b_start = plan.shared_scratch(math.prod(b_shape))
         shape = (math.prod(b_shape[:-2]), k, n)
-        add_copy_phase(plan, original, View(0, (k * n, 1, k)), shape, View.contiguous(shape), b_start)
+        transposed_view = View(offset=0, strides=(k * n, 1, k))
+        add_copy_phase(plan, untransposed_b, transposed_view, shape, View.contiguous(shape), b_start)
 
     a = matrix(a_start, k, m, m).transpose() if transpose_a else matrix(a_start, m, k, k)
     b = matrix(b_start, k, n, n)
@@ -78,7 +79,7 @@ def _multiply_packed(job: ThreadJob, a: Matrix, b: Matrix, c: Matrix, packed: Ad
                 width = min(PANEL_WIDTH, block_width - offset)
                 source = b.block(k_start, k_count, block_left + offset, width)
                 panel = matrix(packed + offset * k_count, k_count, width, PANEL_WIDTH)
-                job.call(copy, source.start, source.row_stride, k_count, width, panel.start, PANEL_WIDTH, False)
+                job.call(copy, source.start, source.row_stride, k_count, width, panel.start, PANEL_WIDTH, OVERWRITE)
                 panels[block_left + offset] = panel
 
             for top, height in split_into_blocks(a.height, BLOCK_M):

@@ -1,11 +1,14 @@
-"""Weights packed into panels, as in BLIS: strips as wide as the widest tile, whose rows follow each other in memory."""
+"""Weights packed into panels, as in BLIS: contiguous strips of columns, as wide as the microkernel's widest tile.
+
+The functions here compute nothing: they append kernel calls to a plan, or to one thread's job in it.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from netapix.backends.cpu.compiler.target import LANES
 from netapix.backends.cpu.kernels.bfloat16 import pack_column_pairs, pack_row_pairs
-from netapix.backends.cpu.kernels.blocks import copy, transpose
+from netapix.backends.cpu.kernels.blocks import OVERWRITE, copy, transpose
 from netapix.backends.cpu.kernels.product import PANEL_WIDTH, Matrix, matrix, multiply
 from netapix.backends.cpu.runtime.plan import Address, Plan, ThreadJob
 from netapix.backends.cpu.runtime.sizes import round_up_to_lanes, split_into_blocks
@@ -22,7 +25,7 @@ def pack_panels(
 ) -> list[list[Panel]]:  # fmt: skip
     """Add a phase that packs a matrix of `rows` by `columns`. If `is_transposed`, `w` holds its transpose.
 
-    Returns the panels of each of the `column_ranges`, which are (start, width), and by default one for all.
+    Returns the panels of each of the `column_ranges`, which are (start, width). By default, one range has all columns.
     """
     depth = rows // 2 if is_bf16 else rows
     bf16_scratch = plan.scratch(PANEL_WIDTH * depth if is_bf16 and is_transposed else 0)
@@ -47,7 +50,7 @@ def pack_panels(
             elif is_bf16:
                 pack_row_pairs(job, matrix(w + left, rows, target.width, columns), target.start, target.row_stride)
             else:
-                job.call(copy, w + left, columns, rows, target.width, target.start, target.row_stride, False)
+                job.call(copy, w + left, columns, rows, target.width, target.start, target.row_stride, OVERWRITE)
     return panel_lists
 
 

@@ -1,4 +1,7 @@
-"""Element-wise kernels: unary and binary functions, casts and dropout."""
+"""Element-wise kernels: unary and binary functions, casts and dropout.
+
+The `plan_` functions divide the values among threads, by an estimate of the `work` in vector instructions.
+"""
 
 from __future__ import annotations
 
@@ -61,7 +64,7 @@ def binary(
 
 @Kernel
 def cast(floats: Floats, ints: Ints, count: int, to_int: Constant) -> None:
-    """Convert in either direction. A value that is no int32 becomes the lowest one."""
+    """Convert between float32 and int32. A value that int32 cannot hold exactly becomes -2³¹."""
     for i in range(count):
         if not to_int:
             floats[i] = ints[i]
@@ -83,7 +86,10 @@ def hash32(bits: np.uint32) -> np.uint32:
 def dropout(
     x: Floats, key: Ints, out: Floats, start: int, count: int, sample_size: int, salt: int, threshold: int, scale: float
 ) -> None:
-    """Keep each value whose hash has its upper 24 bits at or above `threshold`."""
+    """Keep, and scale, each value whose hash has its upper 24 bits at or above `threshold`.
+
+    `key` holds the seed and the index of the batch's first sample. `salt` tells the layers apart.
+    """
     seed = np.uint32(key[0] ^ salt)
     counter = np.uint32(key[1] * sample_size + start)
     for i in range(start, start + count):
@@ -96,7 +102,7 @@ def dropout(
 @planner
 def plan_unary(plan: Plan, size: int, function: int, is_backward: bool) -> None:
     x, dy, out = plan.buffers(3)
-    for job, start, count in plan.parallel_phase(size, 6 * size / LANES, CACHE_LINE):
+    for job, start, count in plan.parallel_phase(size, work=6 * size / LANES, unit=CACHE_LINE):
         job.call(unary, x + start, dy + start, out + start, count, function, is_backward)
 
 
@@ -112,7 +118,7 @@ def plan_binary(plan: Plan, a_shape: Shape, b_shape: Shape, out_shape: Shape, fu
 @planner
 def plan_cast(plan: Plan, size: int, to_int: bool) -> None:
     floats, ints = plan.buffers(2)
-    for job, start, count in plan.parallel_phase(size, size / 2, CACHE_LINE):
+    for job, start, count in plan.parallel_phase(size, work=size / 2, unit=CACHE_LINE):
         job.call(cast, floats + start, ints + start, count, to_int)
 
 
@@ -121,5 +127,5 @@ def plan_dropout(plan: Plan, size: int, sample_size: int, salt: int, rate: float
     x, key, out = plan.buffers(3)
     threshold = round(rate * 2**24)
     scale = 1 / (1 - rate)
-    for job, start, count in plan.parallel_phase(size, 20 * size / LANES, CACHE_LINE):
+    for job, start, count in plan.parallel_phase(size, work=20 * size / LANES, unit=CACHE_LINE):
         job.call(dropout, x, key, out, start, count, sample_size, salt, threshold, scale)

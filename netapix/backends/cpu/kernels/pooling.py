@@ -1,4 +1,7 @@
-"""Max and sum pooling, and their transposes. The threads divide the rows of whichever image is written."""
+"""Max and sum pooling, and their transposes. A tap is a pixel's index within its window, and is what `argmax` holds.
+
+The `plan_` functions divide the rows of whichever image is written among the threads.
+"""
 
 from __future__ import annotations
 
@@ -119,5 +122,6 @@ def _geometry(shape: Shape, pooled_shape: Shape, window: Window) -> tuple[int, .
 
 
 def _work(pooled_shape: Shape, window: Window) -> int:
+    """An estimate of the vector instructions."""
     batch, height, width, channels = pooled_shape
     return 4 * batch * height * width * ceil_div(channels, LANES) * window.height * window.width

@@ -1,4 +1,7 @@
-"""Strided copies, `take` and `scatter_add`. The first two only move bits, so int32 passes through them too."""
+"""Strided copies, `take` and `scatter_add`. The first two only move bits, so int32 passes through them too.
+
+The `plan_` functions divide the rows among threads, by an estimate of the `work` in vector instructions.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +17,7 @@ from netapix.backends.cpu.runtime.sizes import ceil_div
 from netapix.backends.types import Loop, Shape, View, coalesce_loops
 
 CONTIGUOUS, BROADCAST, TRANSPOSED, STRIDED = range(4)  # how the rows of a plane lie in the source
+MIN_TRANSPOSED_PLANE = 4 * LANES  # values; a smaller plane is copied one value at a time
 
 
 @Kernel
@@ -65,7 +69,7 @@ def take(
 def scatter_add(
     dy: Floats, indices: Ints, index_count: int, dx: Floats, length: int, width: int, start: int, count: int
 ) -> None:
-    """The gradient of `take`. A call writes only `count` rows of `dx`, so no threads meet and the order is fixed."""
+    """The gradient of `take`. A call writes only `count` rows of `dx`, so threads never race and the order is fixed."""
     fill_row(dx + start * width, count * width, 0)
     for outer in range(start // length, (start + count - 1) // length + 1):
         for position in range(index_count):
@@ -78,15 +82,16 @@ def scatter_add(
 
 
 def add_copy_phase(plan: Plan, x: Address, source: View, shape: Shape, target: View, out: Address) -> None:
-    """Add a phase that copies a view of `x` to a view of `out`."""
+    """Add a phase that copies a strided view of `x` to a strided view of `out`."""
     loops = at_least_2d(coalesce_loops(shape, source, source, target))
     inner = loops[-1]
-    source_inner = next((loop for loop in loops if loop.a_stride == 1), Loop(0, 0, 0, 0))  # contiguous in the source
+    no_loop = Loop(length=0, a_stride=0, b_stride=0, out_stride=0)
+    source_inner = next((loop for loop in loops if loop.a_stride == 1), no_loop)  # contiguous in the source
     if inner.out_stride == 1 and inner.a_stride == 1:
         layout = CONTIGUOUS
     elif inner.out_stride == 1 and inner.a_stride == 0:
         layout = BROADCAST
-    elif inner.out_stride == 1 and source_inner.length * inner.length >= 4 * LANES:
+    elif inner.out_stride == 1 and source_inner.length * inner.length >= MIN_TRANSPOSED_PLANE:
         layout = TRANSPOSED
         loops.remove(source_inner)
         loops.insert(-1, source_inner)

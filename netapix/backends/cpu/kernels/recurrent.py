@@ -1,7 +1,7 @@
 """LSTM and GRU. Each thread takes its own samples through every position, so no thread ever waits for another.
 
 A step is one product of the hidden states with packed weights, and one kernel that turns it into gates and new states.
-`formulas` has the cells in NumPy.
+The `plan_` functions list those calls as a job for each thread. `backends.formulas` has the cells in NumPy.
 
 In the kernels, the sequence buffers point at the current position of the job's first sample, and the scratch has a
 row for each sample. They prefetch the next step, since the processor cannot follow so many samples by itself.
@@ -30,7 +30,7 @@ def cell_forward(
     mask: Floats, out: Floats, gates: Floats, saved: Floats, sample_count: int, length: int, size: int, direction: int,
     cell: Constant, has_bias: Constant, has_mask: Constant,
 ) -> None:  # fmt: skip
-    """One step. `hidden_gates`, which is h·w, and the states `h` and `c` are scratch.
+    """One time step. `x` is the input's contribution to the gates. `hidden_gates` (h·w), `h` and `c` are scratch.
 
     The gates 0 to 3 are an LSTM's i, f, g and o, and the gates 0 to 2 a GRU's r, z and n.
     """
@@ -93,6 +93,7 @@ def cell_backward(
     """The gradient of one step. `previous_states` are an LSTM's cell states, or a GRU's hidden ones, a step earlier.
 
     It leaves in `dh` the gradient that bypasses the weights, and in `d_hidden_gates` what is to go through them.
+    `dx` gets the gradient of the input's contribution to the gates. For a GRU, `dz` gets the gradient of h·w + bias.
     """
     gate_count = 4 if cell == LSTM else 3
     for sample in range(sample_count):
@@ -183,7 +184,7 @@ def plan_rnn(plan: Plan, cell: str, shape: Shape, reverse: bool, has_bias: bool,
 
 @planner
 def plan_rnn_backward(plan: Plan, cell: str, shape: Shape, reverse: bool, has_mask: bool) -> None:
-    """Backpropagation through time, to the gates' gradients. The caller makes the weights' from those."""
+    """Backpropagation through time, as far as the gates. The caller then computes the weights' gradients."""
     batch, length, size = shape
     w, mask, y, gates, saved, dy, dx, dz = plan.buffers(8)
     states = saved if cell == "lstm" else y

@@ -1,4 +1,7 @@
-"""Sums, maxima and minima along the middle one of three axes. Sums go in stages, to keep their rounding small."""
+"""Sums, maxima and minima along the middle one of three axes. Sums go in stages, to keep their rounding small.
+
+`plan_reduce` divides each stage among threads, by an estimate of the `work` in vector instructions.
+"""
 
 from __future__ import annotations
 
@@ -25,8 +28,8 @@ from netapix.backends.cpu.runtime.plan import Plan, planner
 from netapix.backends.cpu.runtime.sizes import ceil_div
 from netapix.backends.types import Shape
 
-BLOCK_ROWS = 32  # they stay in the first-level cache while each vector of columns has its turn
-MAX_STAGE_ROWS = 32 * BLOCK_ROWS  # the most that one stage reduces to one row
+BLOCK_ROWS = 32  # rows that stay in the first-level cache while the loop goes over the vectors of columns
+MAX_STAGE_ROWS = 32 * BLOCK_ROWS  # the most rows that one stage reduces to one row
 FLOAT32_RUN = 64 * LANES  # values of a row that are summed in float32
 
 
@@ -53,7 +56,7 @@ def reduce_rows(x: Floats, rows: int, size: int, scale: float, out: Floats, func
                 result = splat(0)
         if function != ADD:
             total = lane_max(result) if function == MAXIMUM else -lane_max(-result)
-            if lane_sum(where(equal(result, result), 0, 1)) > 0:  # the instruction passes over NaN
+            if lane_sum(where(equal(result, result), 0, 1)) > 0:  # `lane_max` ignores NaN
                 total = math.nan
         out[row] = scale * total
 
@@ -70,7 +73,10 @@ def reduce_columns(
     out: Floats,
     function: Constant,
 ) -> None:
-    """Reduce each group of `group_rows` rows of each plane to one row of `out`, of which this call makes `count`."""
+    """Reduce each group of `group_rows` rows of each [rows, width] plane to one row of `out`.
+
+    This call writes `count` rows of `out`, from row `start` on.
+    """
     group_count = (rows + group_rows - 1) // group_rows
     for index in range(start, start + count):
         top = index % group_count * group_rows
@@ -94,13 +100,14 @@ def plan_reduce(plan: Plan, shape: Shape, function: int, scale: float) -> None:
     outer, rows, width = shape
     x, out = plan.buffers(2)
     if width == 1:
-        for job, start, count in plan.parallel_phase(outer, outer * (20 + 4 * rows / LANES)):
+        for job, start, count in plan.parallel_phase(outer, work=outer * (20 + 4 * rows / LANES)):
             job.call(reduce_rows, x + start * rows, count, rows, scale, out + start, function)
         return
 
     while True:  # each stage is a phase, which leaves one row for each group of rows
         work = 4 * outer * rows * ceil_div(width, LANES)
-        threads_per_plane = ceil_div(plan.thread_count_for(work, ceil_div(rows, BLOCK_ROWS)), outer)
+        thread_count = plan.thread_count_for(work, max_pieces=ceil_div(rows, BLOCK_ROWS))
+        threads_per_plane = ceil_div(thread_count, outer)
         group_rows = min(MAX_STAGE_ROWS, ceil_div(rows, threads_per_plane))
         group_count = ceil_div(rows, group_rows)
         is_last_stage = group_count == 1

@@ -27,7 +27,7 @@ FLOAT32_RUN = 256 * LANES  # values that are summed in float32; a longer row, su
 
 @inline
 def flush_sums(lane_sums: Vector, total: float, index: int) -> tuple[Vector, float]:
-    """The new `lane_sums` and `total` after the vector at `index`. At the end of a run, one moves into the other."""
+    """`lane_sums` and `total` after the vector at `index`. Every `FLOAT32_RUN` values, the lanes move into `total`."""
     if index % FLOAT32_RUN == FLOAT32_RUN - LANES:
         return splat(0), total + lane_sum(lane_sums)
     return lane_sums, total

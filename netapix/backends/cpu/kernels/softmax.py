@@ -1,4 +1,7 @@
-"""Softmax and its gradient, a row at a time."""
+"""Softmax and its gradient, a row at a time.
+
+The `plan_` functions divide the rows among threads; a `job` collects one thread's kernel calls.
+"""
 
 from __future__ import annotations
 

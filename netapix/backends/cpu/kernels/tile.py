@@ -4,7 +4,7 @@
 
 It keeps a tile of `rows` by `columns` accumulators in vector registers for the whole length of k, so each value that
 it loads feeds several multiply-adds. The offset tables are why no operand needs an im2col copy: A's rows can be the
-pixels of an image and its steps a filter's taps, or the other way round.
+pixels of an image and its steps along k the positions in a filter, or the other way round.
 
 It is written as LLVM IR because its loops over rows and vectors must be unrolled, which Python does here.
 """
@@ -21,15 +21,17 @@ Value: TypeAlias = Any  # llvmlite has no types
 
 K_UNROLL = 4  # for packed operands: the steps in one iteration of the loop over k
 PREFETCH_DISTANCE = 6  # for packed operands: how many steps ahead B is prefetched
-_FIXED_ARGUMENT_COUNT = 11
-_WORDS_PER_CACHE_LINE = 8
+_FIXED_ARGUMENT_COUNT = 11  # the arguments before the prefetch streams
+_WORDS_PER_CACHE_LINE = 8  # a word is an int64
+_PANEL_WORDS = 3  # an entry of the panel table: the offsets in A, B and C
+_STREAM_WORDS = 3  # a prefetch stream: address, line count and advance
 
 
 def microkernel(rows: int, columns: int, is_packed: bool = False, is_bf16: bool = False) -> int:
     """The address of the kernel for this tile shape. Its arguments are
 
     - `a, b, c`: the operands;
-    - `panel_table, panel_count`: (A, B, C) offsets, for each of which the whole product is done;
+    - `panel_table, panel_count`: (A, B, C) offsets; the whole product is repeated at each entry;
     - `row_table, tile_count`: (a_row, c_row) pairs, `rows` for each tile;
     - `step_table, step_count`: (a_step, b_step) pairs;
     - `accumulate`: whether to add to C. Rows of C may then overlap;
@@ -82,7 +84,7 @@ def _generate(symbol: str, constants: Sequence[int]) -> list[str]:
 
     def prefetch_streams(stream_table: Value) -> None:
         has_streams = builder.icmp_signed("!=", stream_count, I64(0))
-        with builder.if_then(has_streams), for_each(stream_table, stream_count, 3) as stream:
+        with builder.if_then(has_streams), for_each(stream_table, stream_count, _STREAM_WORDS) as stream:
             address = load_element(builder, stream, 0)
             line_count = load_element(builder, stream, 1)
             step_bytes = load_element(builder, stream, 2)
@@ -123,7 +125,7 @@ def _generate(symbol: str, constants: Sequence[int]) -> list[str]:
                 emit.store(builder, pointer, value, lanes)
 
     stream_table = builder.ptrtoint(advance(argument_block, _FIXED_ARGUMENT_COUNT), I64)
-    with for_each(panel_table, panel_count, 3) as panel:
+    with for_each(panel_table, panel_count, _PANEL_WORDS) as panel:
         a_panel = advance(builder.inttoptr(a, F32.as_pointer()), load_element(builder, panel, 0))
         b_panel = advance(builder.inttoptr(b, F32.as_pointer()), load_element(builder, panel, 1))
         c_panel = advance(builder.inttoptr(c, F32.as_pointer()), load_element(builder, panel, 2))

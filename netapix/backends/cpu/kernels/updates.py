@@ -1,4 +1,7 @@
-"""The optimizers' kernels. One pass does the clipping, the penalties, the moments and the weights."""
+"""The optimizers' kernels. One pass does the clipping, the penalties, the moments and the weights.
+
+The `plan_` functions divide the weights among threads, by an estimate of the `work` in vector instructions.
+"""
 
 from __future__ import annotations
 
@@ -27,10 +30,11 @@ from netapix.backends.cpu.runtime.sizes import CACHE_LINE
 from netapix.backends.functions import CODE
 from netapix.backends.types import CLIP_EPSILON, Shape, Update
 
-GRADIENT = CODE["gradient"]
+GRADIENT = CODE["gradient"]  # SGD whose momentum accumulates lr·grad, where plain SGD's accumulates grad
 ADAM = CODE["adam"]
 RMSPROP = CODE["rmsprop"]
 MIN_MOMENT = 1e-30
+LEARNING_RATE, BIAS_CORRECTION1, BIAS_CORRECTION2 = range(3)  # indices into `coefficients`
 FLOAT32_RUN = 4096  # squares that are summed in float32, before the sum goes on in float64
 
 
@@ -46,11 +50,11 @@ def update_range(
     momentum: float, one_minus_beta2: float, epsilon: float, l1: float, l2: float, decay: float, lr_factor: float,
     rule: int, has_penalty: int, has_momentum: int,
 ) -> None:  # fmt: skip
-    """`Backend.update` on `count` weights."""
-    lr = splat(lr_factor * coefficients[0])
+    """One optimizer step on `count` weights, in place, as in the reference's `Backend.update`."""
+    lr = splat(lr_factor * coefficients[LEARNING_RATE])
     scale = splat(clip_factor[0])
-    bias_correction2 = splat(coefficients[2])
-    adam_lr = lr * coefficients[1]
+    bias_correction2 = splat(coefficients[BIAS_CORRECTION2])
+    adam_lr = lr * coefficients[BIAS_CORRECTION1]
     for i in range(0, count, LANES):
         remaining = count - i
         weight = load(w + i, remaining)
@@ -97,7 +101,10 @@ def update_rows(
     moments2: Floats, width: int, momentum: float, one_minus_beta2: float, epsilon: float, l1: float, l2: float,
     decay: float, lr_factor: float, rule: Constant, has_penalty: Constant, has_momentum: Constant,
 ) -> None:  # fmt: skip
-    """Update the used rows, adjacent ones as one range. The commonest tokens come first, so ranges are long."""
+    """Update an embedding's used rows, and clear their marks and gradients.
+
+    Adjacent rows are updated as one range. The commonest tokens come first, so ranges are long.
+    """
     row = 0
     while row < rows:
         if row % LANES == 0 and lane_max(load(is_used + row, rows - row)) == 0:
@@ -123,7 +130,7 @@ def update_rows(
 def add_rows(
     dy: Floats, indices: Ints, index_count: int, dw: Floats, is_used: Floats, width: int, start: int, stop: int
 ) -> None:
-    """dw[indices] += dy, but only for the rows from `start` to `stop`, so that no two threads meet."""
+    """dw[indices] += dy, but only for the rows from `start` to `stop`, so that threads never race."""
     for position in range(index_count):
         if start <= indices[position] < stop:
             add_row(dy + position * width, dw + indices[position] * width, width)
@@ -132,6 +139,7 @@ def add_rows(
 
 @Kernel
 def blend(x: Floats, rate: Floats, average: Floats, count: int) -> None:
+    """One step of an exponential moving average: average += rate·(x - average)."""
     factor = splat(rate[0])
     for i in range(0, count, LANES):
         previous = load(average + i, count - i)
@@ -166,12 +174,14 @@ def compute_clip_factor(squared_norm: Floats, out: Floats, max_norm: float) -> N
 def _hyperparameters(update: Update) -> tuple[float, ...]:
     """The update kernels' arguments from `momentum` on."""
     penalties = (update.l1, update.l2, update.decay)
-    constants = (CODE[update.rule], any(penalties), update.momentum != 0)
+    has_penalty = any(penalties)
+    has_momentum = update.momentum != 0
+    constants = (CODE[update.rule], has_penalty, has_momentum)
     return update.momentum, 1 - update.beta2, update.epsilon, *penalties, update.lr_factor, *constants
 
 
 def call_update(job: ThreadJob, update: Update, count: int, *buffers: Address) -> None:
-    """Append the update of `count` weights. `buffers` are the arguments of `update_weights` that come before it."""
+    """Append the update of `count` weights. `buffers` are the arguments of `update_weights` before `count`."""
     job.call(update_weights, *buffers, count, *_hyperparameters(update))
 
 
@@ -180,7 +190,7 @@ def plan_add_rows(plan: Plan, shape: Shape, index_count: int) -> None:
     rows, width = shape
     dy, indices, dw, is_used = plan.buffers(4)
     # Every thread reads all the indices, so only wide rows are worth dividing among them.
-    for job, start, count in plan.parallel_phase(rows, index_count * (width // LANES), CACHE_LINE):
+    for job, start, count in plan.parallel_phase(rows, work=index_count * (width // LANES), unit=CACHE_LINE):
         job.call(add_rows, dy, indices, index_count, dw, is_used, width, start, start + count)
 
 
@@ -189,7 +199,7 @@ def plan_update_rows(plan: Plan, update: Update, shape: Shape) -> None:
     rows, width = shape
     is_used, coefficients, clip_factor, *tables = plan.buffers(7)
     hyperparameters = _hyperparameters(update)
-    for job, start, count in plan.parallel_phase(rows, rows * (width // LANES), CACHE_LINE):
+    for job, start, count in plan.parallel_phase(rows, work=rows * (width // LANES), unit=CACHE_LINE):
         job_tables = [table + start * width for table in tables]
         job.call(update_rows, is_used + start, count, coefficients, clip_factor, *job_tables, width, *hyperparameters)
 
@@ -197,7 +207,7 @@ def plan_update_rows(plan: Plan, update: Update, shape: Shape) -> None:
 @planner
 def plan_update(plan: Plan, update: Update, size: int) -> None:
     coefficients, clip_factor, dw, w, moment1, moment2 = plan.buffers(6)
-    for job, start, count in plan.parallel_phase(size, 12 * size / LANES, CACHE_LINE):
+    for job, start, count in plan.parallel_phase(size, work=12 * size / LANES, unit=CACHE_LINE):
         job_buffers = (dw + start, w + start, moment1 + start, moment2 + start)
         call_update(job, update, count, coefficients, clip_factor, *job_buffers)
 
@@ -205,7 +215,7 @@ def plan_update(plan: Plan, update: Update, size: int) -> None:
 @planner
 def plan_add_squares(plan: Plan, size: int) -> None:
     x, out = plan.buffers(2)
-    jobs = plan.parallel_phase(size, 4 * size / LANES, CACHE_LINE)
+    jobs = plan.parallel_phase(size, work=4 * size / LANES, unit=CACHE_LINE)
     partials = plan.shared_scratch(len(jobs) * CACHE_LINE)
     for index, (job, start, count) in enumerate(jobs):
         job.call(sum_squares, x + start, count, partials + index * CACHE_LINE)
@@ -220,5 +230,5 @@ def plan_clip_factor(plan: Plan, max_norm: float) -> None:
 @planner
 def plan_blend(plan: Plan, size: int) -> None:
     x, rate, average = plan.buffers(3)
-    for job, start, count in plan.parallel_phase(size, 6 * size / LANES, CACHE_LINE):
+    for job, start, count in plan.parallel_phase(size, work=6 * size / LANES, unit=CACHE_LINE):
         job.call(blend, x + start, rate, average + start, count)

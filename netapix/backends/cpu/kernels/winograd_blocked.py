@@ -1,14 +1,15 @@
-"""Winograd's convolution where the weights outweigh the images, as deep in a network.
+"""Winograd's convolution for layers whose weights are larger than their images, such as a network's last ones.
 
 Transformed weights are four times as large, and would have to come from memory. So here the images are transformed
 first, and the weights a block at a time, just before their product. The threads divide the filters in the forward pass
-and the channels in the backward pass, so each weight and each gradient belongs to one of them. Each transforms the
-images for itself, which costs less than fetching them from another core.
+and the channels in the backward pass, so each weight and each gradient belongs to one thread. Each thread transforms
+the images for itself, which costs less than fetching them from another core.
 
-A stride splits a filter into pieces that slide at stride 1, as in `winograd_unfolded`. One that is short of three taps
-along an axis is zero at that axis' last point, which is then left out.
+A stride splits a filter into pieces that slide at stride 1, as in `winograd_unfolded`. A piece with fewer than three
+taps (filter positions) along an axis is zero at that axis' last point, which is then left out.
 
-`v` is the transformed input, `u` the transformed filters, and `m` their product.
+A tile is 4x4 outputs, and its points are the 6x6 values of its transform. `v` is the transformed input, `u` the
+transformed filters, and `m` their product. A plan lists each thread's kernel calls, which are its job.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from typing import NamedTuple
 
 from netapix.backends.cpu.compiler.target import LANES
 from netapix.backends.cpu.kernels import winograd_transforms as transforms
-from netapix.backends.cpu.kernels.blocks import copy, copy_pixels, fill, transpose
+from netapix.backends.cpu.kernels.blocks import OVERWRITE, copy, copy_pixels, fill, transpose
 from netapix.backends.cpu.kernels.chunks import ConvShape
 from netapix.backends.cpu.kernels.epilogue import epilogue, epilogue_backward
 from netapix.backends.cpu.kernels.product import Matrix, matrix, multiply
@@ -31,8 +32,10 @@ KERNEL_SIZE = 3  # the most taps of a piece along an axis
 TILE_SIZE = 4  # outputs along an axis
 BLOCK_SIZE = 64  # channels or filters; it is also the row stride of `u`, `v` and `m`
 MIN_BLOCK_SIZE = 2 * LANES
-MAX_TILES = 80  # at a time: one block of their points, and of the weights', fills a second-level cache
+MAX_TILES = 80  # tiles at a time: one block of `v` and one of `u` then fill a second-level cache
 TRANSFORM_COST = 300  # vector instructions for one vector of channels of one tile
+WEIGHT_TRANSFORM_TILES = 8  # in the cost model, transforming the weights counts as multiplying this many more tiles
+PRODUCT_COST_FACTOR = 1.15  # the cost model's instructions for one multiply-add of vectors
 
 
 class FilterRange(NamedTuple):
@@ -69,7 +72,7 @@ class ChannelBlock(NamedTuple):
 
 
 class BlockedWinograd:
-    """Makes a whole plan, unlike a `ConvMethod`, since it does not work in chunks."""
+    """Fills in a convolution's whole plan. The other algorithms, the `ConvMethod`s, handle one chunk at a time."""
 
     def __init__(self, plan: Plan, conv: ConvShape) -> None:
         self.plan = plan
@@ -85,7 +88,7 @@ class BlockedWinograd:
         self.point_stride = padded_stride(max(count for _, count in self.sample_ranges) * self.sample_stride)
 
     def cost(self, needs_y: bool, needs_dx: bool, needs_dw: bool) -> float:
-        """Vector instructions, roughly, with those that idle threads could have done. Infinite if it does not apply."""
+        """The estimated vector instructions, counting idle threads as busy. Infinite if the shape is unsupported."""
         if not self._is_supported():
             return math.inf
         conv = self.conv
@@ -105,8 +108,11 @@ class BlockedWinograd:
 
         point_count = sum(block.point_count for block in self._channel_blocks(0, 1))
         divided_vectors = threads * ceil_div(divided_size, threads * MIN_BLOCK_SIZE) * MIN_BLOCK_SIZE / LANES
-        effective_tiles = tile_count + 8 * len(self.sample_ranges)  # each range transforms the weights anew
-        product_cost = 1.15 * pass_count * point_count * undivided_size * divided_vectors * effective_tiles
+        # Each range of samples transforms the weights anew.
+        effective_tiles = tile_count + WEIGHT_TRANSFORM_TILES * len(self.sample_ranges)
+        product_cost = (
+            PRODUCT_COST_FACTOR * pass_count * point_count * undivided_size * divided_vectors * effective_tiles
+        )
         return tile_count * (TRANSFORM_COST * transformed_vectors) + product_cost
 
     def _is_supported(self) -> bool:
@@ -117,12 +123,14 @@ class BlockedWinograd:
             min_size <= size <= KERNEL_SIZE * self.stride for size in (window.height, window.width)
         )
         is_plain = conv.groups == 1 and window.dilation == 1
-        is_deep = self.tiles_per_sample <= MAX_TILES and conv.channels >= MIN_BLOCK_SIZE
-        return splits_into_pieces and is_plain and is_deep
+        has_small_images = self.tiles_per_sample <= MAX_TILES
+        has_enough_channels = conv.channels >= MIN_BLOCK_SIZE
+        return splits_into_pieces and is_plain and has_small_images and has_enough_channels
 
     # The forward pass
 
     def forward(self, activation: int, has_bias: bool, save_argmax: bool) -> None:
+        """Fill in the plan of out = activation(max_pool(x ⋆ w) + bias)."""
         plan = self.plan
         conv = self.conv
         x, w, bias, out, argmax = plan.buffers(5)
@@ -155,6 +163,7 @@ class BlockedWinograd:
                     job.call(epilogue, *inputs, *self.pooled_size, filters.size, *outputs, *epilogue_constants)
 
     def _pack_fixed_weights(self, w: Address, blocks: list[ChannelBlock], work: float) -> None:
+        """Add a phase that packs all the weights, which runs only once for all the replays of an inference."""
         for job, start, count in self.plan.parallel_phase(self.conv.filters, work, MIN_BLOCK_SIZE):
             for filters, block in itertools.product(_filter_ranges(start, count), blocks):
                 packed = self.plan.shared_scratch(_packed_size(block))
@@ -210,6 +219,7 @@ class BlockedWinograd:
     # The backward pass
 
     def backward(self, activation: int, needs_dx: bool, needs_dw: bool, needs_db: bool) -> None:
+        """Fill in the plan of the gradients of `forward`."""
         plan = self.plan
         conv = self.conv
         x, w, y, argmax, dy, dx, dw, db = plan.buffers(8)
@@ -221,7 +231,7 @@ class BlockedWinograd:
         dz_strides = (conv.out_width * pixel_stride, pixel_stride)
         dz = plan.scratch(conv.out_height * conv.out_width * pixel_stride)
         db_sum = plan.scratch(2 * pixel_stride)
-        db_error = db_sum + pixel_stride
+        db_error = db_sum + pixel_stride  # the compensation term of the Kahan sum
 
         def transform_output_gradient(job: ThreadJob, sample: int, index: int) -> None:
             """Take one sample's gradient back through the epilogue, and to position `index` of `dm`."""
@@ -245,12 +255,14 @@ class BlockedWinograd:
                     if v is not None:
                         for index, sample in samples:
                             self._transform_input(job, x, sample, block, v + index * self.sample_stride)
-                    self._multiply_backward(job, dm_ranges, tile_count, block, w, dw, v, dv, first_sample > 0)
+                    self._multiply_backward(
+                        job, dm_ranges, tile_count, block, w, dw, v, dv, accumulate_dw=first_sample > 0
+                    )
                     if dv is not None:
                         for index, sample in samples:
                             self._write_input_gradient(job, dv + index * self.sample_stride, block, dx, sample)
             if needs_db and start == 0:  # every job has summed all of it
-                job.call(copy, db_sum, 0, 1, conv.filters, db, 0, False)
+                job.call(copy, db_sum, 0, 1, conv.filters, db, 0, OVERWRITE)
 
     def _multiply_backward(
         self, job: ThreadJob, dm_ranges: dict[FilterRange, Address], tile_count: int, block: ChannelBlock, w: Address,
@@ -282,9 +294,11 @@ class BlockedWinograd:
                 multiply(job, dm_stack, u_stack, dv_stack, accumulate=filters.start > 0)
 
     def _write_input_gradient(self, job: ThreadJob, dv: Address, block: ChannelBlock, dx: Address, sample: int) -> None:
+        """Transform one sample's `dv` back to pixels, and copy them to the block's part of `dx`."""
         strides = self._clear_padded(job, block)
         tiles = (dv, BLOCK_SIZE, self.point_stride, *self.tile_grid, TILE_SIZE)
-        job.call(transforms.transform_input_backward, *tiles, self.padded, *strides, False)
+        has_partial_vector = False  # the pixels of `padded` are whole vectors
+        job.call(transforms.transform_input_backward, *tiles, self.padded, *strides, has_partial_vector)
         in_image, in_padded, size = self._block_pixels(dx, sample, block, strides)
         job.call(copy_pixels, *in_padded, *size, *in_image)
 
@@ -329,6 +343,7 @@ class BlockedWinograd:
         return self.stride * conv.window.width * conv.channels, self.stride * conv.channels, conv.filter_size
 
     def _transform_input(self, job: ThreadJob, x: Address, sample: int, block: ChannelBlock, v: Address) -> None:
+        """Pad one sample's pixels for a channel block, and transform them into `v`."""
         strides = self._clear_padded(job, block)
         in_image, in_padded, size = self._block_pixels(x, sample, block, strides)
         job.call(copy_pixels, *in_image, *size, *in_padded)
@@ -345,7 +360,7 @@ class BlockedWinograd:
     def _block_pixels(
         self, images: Address, sample: int, block: ChannelBlock, padded_strides: tuple[int, int]
     ) -> tuple[_Pixels, _Pixels, tuple[int, int, int]]:
-        """The pixels that a block's piece slides over: where they lie in `images` and in `padded`, and their size."""
+        """The pixels that a block's piece slides over: in `images`, in `padded`, and as (rows, columns, channels)."""
         conv = self.conv
         window = conv.window
         rows = range((block.top - window.top) % self.stride, conv.height, self.stride)

@@ -72,7 +72,7 @@ def apply_b(v: Vectors) -> Vectors:
 
 @inline
 def apply_at(m: Vectors, tile_size: int) -> Vectors:
-    """Aᵀ·m: six points to four outputs. The first `tile_size` count, and the last of those takes in infinity."""
+    """Aᵀ·m: six points to four outputs. Only the first `tile_size` are valid; the last valid one adds m[5]."""
     p_even = m[1] + m[2]
     p_odd = m[1] - m[2]
     q_even = m[3] + m[4]
@@ -113,5 +113,5 @@ def apply_g(g: Vectors) -> Vectors:
 
 @inline
 def apply_gt(u: Vectors) -> Vectors:
-    """Gᵀ·u: the gradient of `apply_g`. Only its first three elements count."""
+    """Gᵀ·u: the gradient of `apply_g`. Only the first three results are valid."""
     return apply_at(_scale_points(u), 3)

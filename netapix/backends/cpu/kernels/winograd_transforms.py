@@ -22,7 +22,8 @@ from netapix.backends.cpu.kernels.winograd_matrices import (
     apply_gt,
 )
 
-RELATIVE_NOISE = 2.0**-18  # relative to a patch's values at the inner points: what rounding can leave of an exact zero
+# The rounding error that an exact zero can come out as, relative to the tile's values at four of its points.
+RELATIVE_NOISE = 2.0**-18
 
 Grid: TypeAlias = tuple[Vectors, ...]  # a tuple of columns
 
@@ -257,7 +258,7 @@ def transform_filters_backward(
     du: Floats, u_stride: int, point_stride: int, dw: Floats, tap_row_stride: int, tap_column_stride: int,
     w_stride: int, kernel_height: int, kernel_width: int, rows: int, columns: int, accumulate: int,
 ) -> None:  # fmt: skip
-    """dw (+)= Gᵀ·du·G. The last point of an axis reaches only its third tap, so without one it may hold anything."""
+    """dw (+)= Gᵀ·du·G. An axis' last point affects only the third tap, so for a shorter filter it may be garbage."""
     for row in range(rows):
         for column in range(0, columns, LANES):
             points = du + row * u_stride + column

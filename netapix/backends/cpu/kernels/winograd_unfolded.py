@@ -4,6 +4,8 @@ Along one axis, take every `stride`-th tap of a filter, `kernel_size` of them at
 filter that slides at stride 1 over every `stride`-th pixel, and the convolution is the sum over the pieces. So with the
 pieces' pixels unfolded side by side, it is a small convolution over more channels: 14x14 on one channel is 4x4 on
 sixteen, and 5x5 at stride 2 is 3x3 on four times as many. Where a piece reaches past the filter's edge, its taps are 0.
+
+A tap is one position in a filter, a chunk a cache-sized piece of the batch, and a job one thread's kernel calls.
 """
 
 from __future__ import annotations
@@ -16,7 +18,7 @@ import numpy as np
 from netapix.backends.cpu.compiler.kernel import Kernel
 from netapix.backends.cpu.compiler.simd import Constant, Floats, Words, load, store
 from netapix.backends.cpu.compiler.target import LANES
-from netapix.backends.cpu.kernels.blocks import copy, fill
+from netapix.backends.cpu.kernels.blocks import OVERWRITE, copy, fill
 from netapix.backends.cpu.kernels.chunks import Chunk, ConvShape, ImageView
 from netapix.backends.cpu.kernels.winograd import Winograd
 from netapix.backends.cpu.runtime.plan import Address, Plan, ThreadJob
@@ -29,7 +31,7 @@ def unfold(
     image: Floats, row_stride: int, pixel_stride: int, rows: int, columns: int, moves: Words, move_count: int,
     unfolded: Floats, channels: int, moves_vectors: Constant,
 ) -> None:  # fmt: skip
-    """Make each pixel of `unfolded` by `moves` of a float or a vector, each a pair of a source and a target offset.
+    """Gather each pixel of `unfolded`. `moves` lists (source, target) offsets, each to copy a float or a vector.
 
     Moves go in rising order, so what a vector carries past its piece's end is overwritten by the next.
     """
@@ -66,7 +68,7 @@ def fold(
 
 
 class UnfoldedWinograd:
-    """A `ConvMethod` that wraps a `Winograd` for the unfolded convolution."""
+    """Unfolds the input and the filters, and passes them to a `Winograd`. `chunks.ConvMethod` documents the methods."""
 
     reads_in_place = False
 
@@ -88,7 +90,7 @@ class UnfoldedWinograd:
             channels=len(self.piece_corners) * conv.channels,
             window=Window(kernel_size, kernel_size, stride=1),
         )
-        self.move_size = LANES if conv.channels > 2 else 1
+        self.move_size = LANES if conv.channels > 2 else 1  # the floats that `unfold` copies at a time
         self.winograd = Winograd(plan, self.unfolded_conv)
         self.tile_size = self.winograd.tile_size
 
@@ -140,7 +142,7 @@ class UnfoldedWinograd:
         self.winograd.reduce_weight_gradient(self.unfolded_w)
         for job, start, count in self._phase_over_filters():
             for tap, unfolded_tap in self._tap_addresses(dw, start):
-                job.call(copy, unfolded_tap, unfolded_size, count, conv.channels, tap, conv.filter_size, False)
+                job.call(copy, unfolded_tap, unfolded_size, count, conv.channels, tap, conv.filter_size, OVERWRITE)
 
     def _unfold_filters(self, w: Address) -> None:
         conv = self.conv
@@ -148,7 +150,7 @@ class UnfoldedWinograd:
         for job, start, count in self._phase_over_filters():
             job.call(fill, self.unfolded_w + start * unfolded_size, count * unfolded_size, 0)
             for tap, unfolded_tap in self._tap_addresses(w, start):
-                job.call(copy, tap, conv.filter_size, count, conv.channels, unfolded_tap, unfolded_size, False)
+                job.call(copy, tap, conv.filter_size, count, conv.channels, unfolded_tap, unfolded_size, OVERWRITE)
 
     def _phase_over_filters(self) -> list[tuple[ThreadJob, int, int]]:
         work = 4 * self.conv.filters * self.unfolded_conv.filter_size / LANES
@@ -158,14 +160,14 @@ class UnfoldedWinograd:
         """For each tap of one filter, where its channels lie in `w`, and where in the unfolded filters."""
         conv = self.conv
         window = conv.window
-        original = w + filter_index * conv.filter_size
+        filter_start = w + filter_index * conv.filter_size
         unfolded = self.unfolded_w + filter_index * self.unfolded_conv.filter_size
         unfolded_taps = itertools.product(range(self.kernel_size), range(self.kernel_size), self.piece_corners)
         for index, (piece_row, piece_column, (top, left)) in enumerate(unfolded_taps):
             row = top + piece_row * window.stride
             column = left + piece_column * window.stride
             if row < window.height and column < window.width:
-                yield original + (row * window.width + column) * conv.channels, unfolded + index * conv.channels
+                yield filter_start + (row * window.width + column) * conv.channels, unfolded + index * conv.channels
 
     def _unfolded_length(self, out_length: int) -> int:
         """The unfolded pixels, along one axis, that the patches of this many outputs cover."""
@@ -180,7 +182,7 @@ class UnfoldedWinograd:
         self.unfolded_w = self.plan.shared_scratch(self.conv.filters * self.unfolded_conv.filter_size)
 
     def _call_for_each_sample(self, job: ThreadJob, kernel: Kernel, chunk: Chunk, images: ImageView) -> None:
-        """Append calls of `unfold` or `fold`."""
+        """Append a call of `unfold` or `fold` for each sample of the chunk."""
         channels = self.conv.channels
         channel_offsets = np.arange(0, channels, self.move_size)
         corner_offsets = np.array(self.piece_corners) @ [images.row_stride, images.pixel_stride]

@@ -1,9 +1,13 @@
-"""The scratch memory of a chunked convolution, and the copies between it and the layer's buffers."""
+"""The scratch memory of a chunked convolution, and the copies between it and the layer's buffers.
+
+A chunk is a cache-sized piece of the batch: some whole samples, or a band of one sample's output rows. A job is one
+thread's list of kernel calls, and the jobs of a phase run at the same time.
+"""
 
 import itertools
 import math
 
-from netapix.backends.cpu.kernels.blocks import copy, fill, pad
+from netapix.backends.cpu.kernels.blocks import ACCUMULATE, copy, fill, pad
 from netapix.backends.cpu.kernels.chunks import Chunk, ConvMethod, ConvShape, ImageView, assign_chunks
 from netapix.backends.cpu.runtime.plan import Address, Plan, ThreadJob
 from netapix.backends.cpu.runtime.sizes import ceil_div, padded_stride
@@ -32,7 +36,7 @@ class ConvWorkspace:
         sample_count = max(chunk.sample_count for chunk in chunks)
         out_height = self._round_up_to_tiles(max(chunk.rows for chunk in chunks))
         out_width = self._round_up_to_tiles(conv.out_width)
-        self.largest_chunk = Chunk(0, sample_count, 0, out_height)
+        self.largest_chunk = Chunk(first_sample=0, sample_count=sample_count, top=0, rows=out_height)
         self.z = self._reserve_images(sample_count, out_height, out_width, padded_stride(conv.filters))
 
         window = method.window
@@ -53,7 +57,7 @@ class ConvWorkspace:
         return range(start, max(stop, self.conv.height) if is_last_band else stop)
 
     def padded_input(self, job: ThreadJob, chunk: Chunk, x: Address) -> ImageView:
-        """The chunk's input with its padding: where it lies in `x` if possible, and else as a copy."""
+        """The chunk's input with its padding: a view of `x` if it can be read in place, and else a copy in `padded`."""
         conv = self.conv
         rows = self.input_rows(chunk)
         image_size = conv.height * conv.row_size
@@ -132,6 +136,7 @@ class InputGradientWriter:
             job.call(fill, self.halo, halo_size, 0)
 
     def write(self, job: ThreadJob, chunk: Chunk, dx: Address) -> None:
+        """Append the copies of one chunk's gradient. Each row is deferred to the halo, added to `dx`, or written."""
         conv = self.conv
         padded = self.workspace.padded
         input_rows = self.workspace.input_rows(chunk)
@@ -156,7 +161,7 @@ class InputGradientWriter:
         if self.halo_rows:
             row_size = self.conv.row_size
             target = dx + (self.halo_sample * self.conv.height + self.halo_rows.start) * row_size
-            job.call(copy, self.halo, row_size, len(self.halo_rows), row_size, target, row_size, True)
+            job.call(copy, self.halo, row_size, len(self.halo_rows), row_size, target, row_size, ACCUMULATE)
 
     def _copy_rows(self, job: ThreadJob, source: Address, rows: range, target: Address, accumulate: bool) -> None:
         if rows:

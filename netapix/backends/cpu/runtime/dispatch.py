@@ -1,5 +1,8 @@
 """The native code of the thread pool: it interprets plans, and hands their jobs to the threads.
 
+A plan is a sequence of phases, a phase is a set of jobs that run at the same time, and a job is a list of kernel calls.
+All are stored as int64 words, and the `int` arguments here that name them are their addresses.
+
 The calling thread is the leader, and the others are workers. Each has a mailbox, which a worker polls for its next
 job. The leader takes back any job that is still in a mailbox when its own is done, so a worker that sleeps, or has no
 core, delays nothing.
@@ -30,7 +33,8 @@ ARGUMENTS = 16  # from here on, the arguments of the call that is being made
 MAILBOX_WORDS = 64
 SHUTDOWN = -1  # in place of a job
 
-# The words of a frame, which describes one launch: its own length, its schedule, and then each slot's base address.
+# The words of a frame, which describes one launch of a plan: its own length, the address of its phases, and then a base
+# address for each slot. A slot is a buffer's number; a call's argument is its slot's base address plus an offset.
 FRAME_LENGTH, FRAME_SCHEDULE, FRAME_BASES = range(3)
 # The words of a stored call: the kernel's address, its argument count, and then a slot and an offset for each.
 FUNCTION, ARGUMENT_COUNT, FIRST_ARGUMENT = range(3)
@@ -41,6 +45,7 @@ MAX_IDLE_SPINS = 60_000  # before a worker sleeps: about a millisecond
 
 @inline
 def run_job(job: int, frame: int, mailbox_address: int) -> None:
+    """Make a job's kernel calls, with their arguments resolved in this thread's mailbox."""
     call = words_at(job)
     bases = words_at(frame) + FRAME_BASES
     mailbox = words_at(mailbox_address)

@@ -25,14 +25,17 @@ from netapix.backends.types import Array
 P = ParamSpec("P")
 T = TypeVar("T")
 
-# The slots. An argument is stored as a slot and an offset, and at run time is the slot's base address plus the offset.
+# A slot numbers a region of memory. An argument is stored as a slot and an offset, and at run time is the slot's base
+# address plus the offset. The base of `ABSOLUTE` is 0, so that slot also carries plain numbers.
 ABSOLUTE, SCRATCH, SHARED, FIRST_BUFFER = range(4)
 # The words of a stored phase: its number of jobs, its number of threads, and from there on the jobs' addresses.
 COUNT, THREADS, JOBS = range(3)
 
 MIN_THREAD_WORK = 4000  # handing work to a thread and moving its data costs about this much
+# For `split_off_tails`. A tail is the end of a thread's items, cut off as an extra job.
 MIN_TAIL_WORK = 50_000
-TAIL_FRACTIONS = (0.1, 0.2)  # of a thread's items
+MIN_TAIL_WORK_PER_OVERHEAD = 16  # on top of that, a tail must be this many times its overhead
+TAIL_FRACTIONS = (0.1, 0.2)  # the size of each tail, as a fraction of the thread's items
 
 
 class Address(NamedTuple):
@@ -79,7 +82,8 @@ class ThreadJob:
             if isinstance(value, Address):
                 runtime_arguments.append(value)
             elif annotation == "float":
-                runtime_arguments.append(int.from_bytes(struct.pack("<f", value), "little"))
+                float32_bits = int.from_bytes(struct.pack("<f", value), "little")
+                runtime_arguments.append(float32_bits)
             elif annotation == "Constant":
                 constants.append(int(value))
             else:
@@ -106,7 +110,7 @@ class Plan:
         # Set by `finalize`. A schedule is the address of some stored phases.
         self.schedule = 0
         self.packing_schedule = 0  # only the phases that pack weights, if there are any
-        self.compute_schedule = 0  # only those after them
+        self.compute_schedule = 0  # only the phases after the packing
         self.max_threads = 1
 
     # Memory
@@ -173,7 +177,7 @@ class Plan:
             stop = len(items)
             for fraction in TAIL_FRACTIONS:
                 count = max(1, round(fraction * len(items)))
-                is_worthwhile = count * work_per_item > MIN_TAIL_WORK + 16 * overhead
+                is_worthwhile = count * work_per_item > MIN_TAIL_WORK + MIN_TAIL_WORK_PER_OVERHEAD * overhead
                 if is_worthwhile and stop - count > len(items) / 2:
                     tails.append(items[stop - count : stop])
                     stop -= count
@@ -181,7 +185,7 @@ class Plan:
         return heads + sorted(tails, key=len, reverse=True)
 
     def end_packing(self) -> None:
-        """Declare that the phases so far read only weights, and so need not be repeated while those are unchanged."""
+        """Declare that the phases so far read only weights, and so need to run again only if the weights change."""
         self._packing_phase_count = len(self._phases)
 
     def finalize(self) -> None:
@@ -207,7 +211,7 @@ class Plan:
 
 
 def planner(build: Callable[Concatenate[Plan, P], None]) -> Callable[Concatenate[int, P], Plan]:
-    """Turn a function that fills in a plan into one that takes a thread count in its place, and caches its plans."""
+    """Decorator: `build(plan, ...)` becomes `get_plan(threads, ...)`, which returns the finished plan and caches it."""
 
     @functools.lru_cache(maxsize=512)
     def get_plan(threads: int, /, *args: P.args, **kwargs: P.kwargs) -> Plan:
