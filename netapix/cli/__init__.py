@@ -25,7 +25,7 @@ from netapix.cli import (
 )
 from netapix.cli.options import example
 from netapix.cli.output import print_error, print_note
-from netapix.cli.process import configure_process
+from netapix.cli.process import EXIT_INTERRUPTED, configure_process
 from netapix.errors import NetapixError
 
 
@@ -33,19 +33,19 @@ class _MainGroup(click.Group):
     """Turns the errors that a user can fix into a message and an exit code."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)  # in the order of use
+        return list(self.commands)  # in the order of registration below, and not sorted
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
-            raise  # click ends quietly when the reader has gone
+            raise  # click ends quietly when the pipe's reader has exited
         except (NetapixError, OSError, MemoryError) as error:
             print_error(error)
             ctx.exit(1)
         except (KeyboardInterrupt, click.Abort):
             click.echo("Interrupted.", err=True)
-            ctx.exit(130)
+            ctx.exit(EXIT_INTERRUPTED)
 
 
 @click.group(

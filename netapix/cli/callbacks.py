@@ -1,4 +1,7 @@
-"""The two ways in which `netapix train` shows its progress: lines for a pipe or a file, and a bar for a terminal."""
+"""The two ways in which `netapix train` shows its progress: lines for a pipe or a file, and a bar for a terminal.
+
+A *burst* is several updates whose losses are reported together. As in the log, "error" means a mean loss.
+"""
 
 import contextlib
 import math
@@ -12,12 +15,12 @@ from netapix.formats.log import Epoch
 from netapix.training.job import Score
 from netapix.training.loop import Callback, Run
 
-SMOOTHING_UPDATES = 20  # over about which the bar's loss is averaged
+SMOOTHING_UPDATES = 20  # the bar's loss is averaged over about this many updates
 MIN_LINE_SECONDS = 0.1  # between two epochs' lines; tiny epochs would flood the screen, and the log has them all
 
 
 class LogPrinter(Callback):
-    """Prints the lines of the log, as the original program did. With `quiet`, it prints only those of the epochs."""
+    """Prints the lines of the log, as the original C program did. With `quiet`, it prints only the epoch lines."""
 
     def __init__(self, quiet: bool) -> None:
         self._quiet = quiet
@@ -33,7 +36,7 @@ class LogPrinter(Callback):
             print_note(f"Epoch {epoch.number}: training error {training_error:.6f}")
 
 
-class _Mark(NamedTuple):
+class _Timestamp(NamedTuple):
     time: float
     iteration: int
 
@@ -45,7 +48,7 @@ class ProgressDisplay(Callback):
         self._stack = stack
         self._smoothed_loss = math.nan
         self._line_printed_at = 0.0
-        self._first_burst: _Mark | None = None
+        self._first_burst: _Timestamp | None = None
 
     def on_train_begin(self, run: Run) -> None:
         self._run = run
@@ -71,7 +74,7 @@ class ProgressDisplay(Callback):
         if total:
             description += f"/{math.ceil(total / batches_per_epoch)}"
             completed = iteration
-        else:  # with no set length, the bar is that of the epoch
+        else:  # with no set length, the bar shows the progress of the current epoch
             total = batches_per_epoch
             completed = state.batch + len(losses)
             if state.batch == 0:
@@ -88,12 +91,13 @@ class ProgressDisplay(Callback):
             line += f"  validation {epoch.error:.6f}"
         if epoch.accuracy is not None:
             line += f"  accuracy {epoch.accuracy:.2%}"
-        if run.job.settings.best != "last" and run.is_improvement(Score(epoch.error, epoch.accuracy), run.state):
+        score = Score(epoch.error, epoch.accuracy)
+        if run.job.settings.best != "last" and run.is_improvement(score, run.state):
             line += "  best so far"
         print_text(line)
 
     def _smooth(self, losses: list[float]) -> float:
-        """Add a burst's losses to their moving average, and return that."""
+        """Add a burst's losses to the moving average of the loss, and return the new average."""
         mean = sum(losses) / len(losses)
         if math.isnan(self._smoothed_loss):
             self._smoothed_loss = mean
@@ -106,6 +110,6 @@ class ProgressDisplay(Callback):
         """The speed since the end of the first burst, which may have included compiling."""
         now = time.monotonic()
         if self._first_burst is None:
-            self._first_burst = _Mark(now, iteration)
+            self._first_burst = _Timestamp(now, iteration)
         samples = (iteration - self._first_burst.iteration) * self._run.job.batches.size
         return samples / max(now - self._first_burst.time, 1e-9)

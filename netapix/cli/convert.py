@@ -1,4 +1,7 @@
-"""`netapix convert ...`"""
+"""`netapix convert ...`
+
+An `.npi` holds an input, an `.npo` an output, and an `.npt` training samples, all as raw float32.
+"""
 
 import re
 from pathlib import Path
@@ -32,6 +35,7 @@ def _report(count: int, noun: str, out: Path) -> None:
 
 
 def _parse_range(context: click.Context, parameter: click.Parameter, text: str | None) -> slice | None:
+    """The callback of --range: START:STOP as a slice."""
     if text is None:
         return None
     match = re.fullmatch(r"(-?[0-9]{1,15})?:(-?[0-9]{1,15})?", text)

@@ -13,7 +13,7 @@ from netapix.errors import DataError
 from netapix.notices import printable
 
 DEMO_DIGITS = 4000
-DEMO_FILES = ("net.npx", "digits", "digits.npt", "unseen", "loss.png", "confusion.png")  # that it writes
+DEMO_FILES = ("net.npx", "digits", "digits.npt", "unseen", "loss.png", "confusion.png")  # the demo's outputs
 DEMO_COMMANDS = (
     "convert jpg-to-npt digits -o digits.npt",
     "init digits.npt --force",

@@ -49,7 +49,7 @@ def evaluate(
 
     if report and report.suffix.lower() not in (".html", ".htm"):
         raise DataError(f"{report}: a report's name must end in .html")
-    model = load_model(weights, "reference")
+    model = load_model(weights, device="reference")
     model.network.move(get_backend(device, options.thread_count(threads)))
     result = evaluate_model(data, model, target, sheet, skip_bad, trained_on=leakage.read(weights.parent))
     for warning in result.warnings:

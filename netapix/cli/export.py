@@ -19,5 +19,5 @@ def export(weights: Path, model: Path) -> None:
 
     if model.suffix.lower() in (".npw", ".npx", ".npt") or model.resolve() == weights.resolve():
         raise DataError(f"{model}: this is not a name for an ONNX file; end it in .onnx")
-    onnx_export.export(load_model(weights, "reference"), model)
+    onnx_export.export(load_model(weights, device="reference"), model)
     print_note(f"Wrote {model}")

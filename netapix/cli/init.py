@@ -59,7 +59,16 @@ def init(
         raise click.UsageError("--horizon needs --time")
     flags = {"time": time, "horizon": horizon, "sheet": sheet}
     overrides = {name: str(value) for name, value in flags.items() if value} | overrides
-    init_options = InitOptions(target, ignore, task, start, scratch, size, overrides, skip_bad=skip_bad)
+    init_options = InitOptions(
+        target=target,
+        ignore=ignore,
+        task=task,
+        start=start,
+        scratch=scratch,
+        size=size,
+        keys=overrides,
+        skip_bad=skip_bad,
+    )
     text, duration = starter_config(data, init_options)
     if out.exists() and not force and out.read_bytes() != text.encode():
         raise DataError(f"{out}: this file exists; choose another with -o, or replace it with --force")

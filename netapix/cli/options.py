@@ -57,13 +57,13 @@ def example(*commands: str) -> str:
 
 
 def parse_pairs(context: click.Context, parameter: click.Parameter, arguments: tuple[str, ...]) -> dict[str, str]:
-    """The callback of a repeated KEY=VALUE option."""
+    """The callback of a repeated KEY=VALUE option, which returns the pairs as a dict."""
     pairs = {}
     for argument in arguments:
         key, equals, value = argument.partition("=")
         if not equals:
             raise click.BadParameter(f"'{argument}' is not KEY=VALUE")
-        names_a_layer = "." in key  # whose name is case-sensitive
+        names_a_layer = "." in key  # layer names are case-sensitive
         key = key.strip() if names_a_layer else key.strip().lower()
         pairs[key] = value.strip()
     return pairs
@@ -81,5 +81,5 @@ overrides = click.option(
 
 
 def thread_count(threads: int) -> int | None:
-    """The value of --threads, limited to the cores. None, for 0, leaves the choice to the backend."""
+    """The value of --threads, capped at the usable cores. 0 becomes None, which leaves the choice to the backend."""
     return min(threads, usable_cores()) or None

@@ -12,10 +12,12 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
+EXIT_INTERRUPTED = 130  # 128 + SIGINT, as shells report it
+
 
 @contextlib.contextmanager
 def handling_signals(handle: Callable[[int, object], None]) -> Iterator[None]:
-    """Handle the signals that ask a program to end. A hang-up that is ignored, as under nohup, stays so."""
+    """Install `handle` for SIGINT, SIGTERM and SIGHUP. A SIGHUP that is ignored, as under nohup, stays ignored."""
     numbers = [signal.SIGINT, signal.SIGTERM]
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         numbers.append(signal.SIGHUP)
@@ -29,24 +31,24 @@ def handling_signals(handle: Callable[[int, object], None]) -> Iterator[None]:
 
 
 def _raise_interrupt(number: int, frame: object) -> None:
-    """Turn any such signal into an exception, so that unwinding deletes unfinished files."""
+    """A signal handler that raises KeyboardInterrupt, so that unwinding deletes unfinished files."""
     raise KeyboardInterrupt
 
 
 @contextlib.contextmanager
 def configure_process() -> Iterator[None]:
-    """Make the standard streams safe to write to, and every ending signal a KeyboardInterrupt."""
+    """Make the standard streams safe to write to, and turn every terminating signal into a KeyboardInterrupt."""
     for name in ("stdin", "stdout", "stderr"):
-        if getattr(sys, name) is None:  # closed, as by `>&-`; the next file that we opened would take its number
+        if getattr(sys, name) is None:  # closed, as by `>&-`; the next file that we opened would take its fd
             setattr(sys, name, open(os.devnull, "r" if name == "stdin" else "w"))  # noqa: PTH123, SIM115
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    atexit.register(gc.freeze)  # a last collection of garbage would add a tenth to a small `run`
+    atexit.register(gc.freeze)  # the garbage collection at exit would add a tenth to the time of a small `run`
     previous_hook = sys.unraisablehook
 
     def interrupt_again(unraisable: Any) -> None:
-        """Repeat an interrupt that struck a finaliser, where Python drops it. llvmlite has many."""
+        """Resend an interrupt that was raised in a finaliser, where Python drops it. llvmlite has many finalisers."""
         if unraisable.exc_type is KeyboardInterrupt:
             threading.Timer(0.01, signal.raise_signal, [signal.SIGINT]).start()
         else:

@@ -17,7 +17,7 @@ UPDATE_SECONDS = 0.1
 
 
 def new_bar(on_stderr: bool) -> "Progress":
-    """A bar with a description, the share done, the task's `status` field, and the time left."""
+    """A rich progress bar with a description, the percentage, a `status` field, and the time left."""
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
@@ -37,7 +37,7 @@ def new_bar(on_stderr: bool) -> "Progress":
 
 @contextlib.contextmanager
 def delayed_bar(description: str, total: int) -> Iterator[Advance]:
-    """The command line's `streams.Meter`: a bar that appears only once the work has proved slow."""
+    """A progress bar that appears only after DELAY_SECONDS. The command line installs it as the `streams.Meter`."""
     with contextlib.ExitStack() as stack:
         bar = None
         done = 0

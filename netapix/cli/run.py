@@ -1,4 +1,8 @@
-"""`netapix run`"""
+"""`netapix run`
+
+A *query* is a group of samples to predict on, such as one table. A model's *task* is its inputs and its target, with
+their preprocessing.
+"""
 
 import codecs
 import collections
@@ -23,10 +27,11 @@ if TYPE_CHECKING:
 
 
 DEFAULT_FOLDER = "output"
+MAX_PRINTED_ERRORS = 20
 
 
 class _RunCommand(click.Command):
-    """Parses `INPUT... WEIGHTS [FOLDER]`, which click cannot: both the first and the last vary in number."""
+    """Parses `INPUT... WEIGHTS [FOLDER]`, which click cannot: the inputs vary in number, and the folder is optional."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.allow_extra_args = True
@@ -92,7 +97,7 @@ def run(
 
     if as_json and csv_path == Path("-"):
         raise click.UsageError("--json and --csv - would both print; give --csv a file")
-    model = load_model(weights, "reference")
+    model = load_model(weights, device="reference")
     task = model.task.as_tiled() if tiles else model.task
     input_files = list_files(sources, task, folder)
     input_paths = {file.path.resolve() for file in input_files} if png or csv_path else set()
@@ -124,10 +129,10 @@ def run(
             print_note(warning, warning=True)
 
     def queries() -> Iterator["Query"]:
-        """Yield the queries. It raises at their end if all was skipped, so that no output is committed."""
+        """Yield the queries. Raises after the last if every sample was skipped, so that no output is committed."""
         yield from read_files(input_files, task, skip_bad, sheet)
         if not prediction_count:
-            raise DataError("\n".join(errors[:20]))
+            raise DataError("\n".join(errors[:MAX_PRINTED_ERRORS]))
 
     writes_files = png or not csv_path
     with AtomicDirectory(folder) if writes_files else contextlib.nullcontext() as directory:
@@ -152,6 +157,7 @@ def _print_prediction(prediction: "Prediction", target: "Target", as_json: bool,
 
 
 def _write_table(rows: Iterator[list[object]], path: Path) -> None:
+    """Write the rows as CSV to `path`, or to stdout if the path is `-`."""
     from netapix.formats import atomic
     from netapix.formats.tables.writing import write_rows
 

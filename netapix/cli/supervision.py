@@ -1,4 +1,7 @@
-"""Runs `netapix train`: joins the ranks, ends cleanly on a signal or a failing rank, and prints the outcome."""
+"""Runs `netapix train`: joins the ranks, ends cleanly on a signal or a failing rank, and prints the outcome.
+
+A *rank* is one MPI process of the run, and the *leader* is rank 0. Without `mpiexec` there is only one.
+"""
 
 import contextlib
 import math
@@ -16,7 +19,7 @@ import click
 from netapix import notices
 from netapix.cli.callbacks import LogPrinter, ProgressDisplay
 from netapix.cli.output import print_error, print_note, print_table
-from netapix.cli.process import handling_signals
+from netapix.cli.process import EXIT_INTERRUPTED, handling_signals
 from netapix.errors import NetapixError, pluralize
 from netapix.streams import meter
 from netapix.training import folder
@@ -25,8 +28,8 @@ from netapix.training.ranks import Ranks, join_ranks
 from netapix.training.request import Request
 from netapix.training.session import open_run
 
-EXIT_INTERRUPTED = 130
-SIGNAL_ECHO_SECONDS = 0.5  # wrappers such as `timeout` and `mpiexec` can deliver one signal twice within this
+SIGNAL_ECHO_SECONDS = 0.5  # wrappers such as `timeout` and `mpiexec` can deliver one signal twice within this time
+NON_LEADER_DELAY_SECONDS = 2  # most errors strike every rank, and the leader's report is enough if it comes first
 
 
 def supervise(request: Request, out: Path, resume: bool, quiet: bool, profile: bool) -> None:
@@ -43,7 +46,8 @@ def supervise(request: Request, out: Path, resume: bool, quiet: bool, profile: b
             with display, _stopping_on_signals(callback):
                 summary = run.train()
             if profile and run.steps:
-                layer_times = run.steps[max(run.steps)].profile()  # of a full batch
+                full_batch_size = max(run.steps)
+                layer_times = run.steps[full_batch_size].profile()
     if ranks.is_leader:
         _print_summary(summary, out)
         if layer_times:
@@ -78,20 +82,19 @@ def _stopping_on_signals(callback: Callback) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _aborting_all_ranks_on_error(ranks: Ranks) -> Iterator[None]:
-    """Print one rank's error and end them all, since the others would wait for it for ever."""
+    """On an error in this rank, print it and abort all ranks, since the others would wait for ever."""
     try:
         yield
     except BaseException as error:
         if ranks.size == 1:
             raise
-        # Most errors strike every rank, and the leader's report is enough if it comes first.
         if not ranks.is_leader:
-            time.sleep(2)
+            time.sleep(NON_LEADER_DELAY_SECONDS)
         if isinstance(error, NetapixError | OSError | MemoryError):
             print_error(error)
         elif not isinstance(error, KeyboardInterrupt):
             traceback.print_exc()
-        time.sleep(0.2)  # for the launcher to pass that on
+        time.sleep(0.2)  # for the MPI launcher to forward the message
         ranks.abort(EXIT_INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1)
 
 
@@ -110,17 +113,17 @@ def _print_summary(summary: RunSummary, out: Path) -> None:
 
 
 def _print_profile(run: Run, layer_times: dict[str, float]) -> None:
-    """Print each layer's time in one update, its share of that, and its GFLOP/s."""
+    """Print each layer's time in one update, its share of the total, and its GFLOP/s."""
     graph = run.job.model.network.graph
     samples_per_rank = max(run.steps) / run.job.ranks.size
-    operations = Counter({graph.title(vertex): count for vertex, count in graph.training_operations().items()})
+    flops_by_layer = Counter({graph.title(vertex): count for vertex, count in graph.training_operations().items()})
     total_seconds = sum(layer_times.values())
 
-    def format_row(label: str, seconds: float, operation_count: float) -> list[str]:
-        gflops = f"{operation_count * samples_per_rank / seconds / 1e9:.1f}" if operation_count else ""
+    def format_row(label: str, seconds: float, flops: float) -> list[str]:
+        gflops = f"{flops * samples_per_rank / seconds / 1e9:.1f}" if flops else ""
         return [label, f"{1e3 * seconds:.3f}", f"{seconds / total_seconds:.0%}", gflops]
 
     rows = [["", "ms", "share", "GFLOP/s"]]
-    rows += [format_row(label, seconds, operations[label]) for label, seconds in layer_times.items()]
-    rows.append(format_row("one update", total_seconds, operations.total()))
+    rows += [format_row(label, seconds, flops_by_layer[label]) for label, seconds in layer_times.items()]
+    rows.append(format_row("one update", total_seconds, flops_by_layer.total()))
     print_table(rows)

@@ -34,6 +34,15 @@ def train(
     from netapix.cli.supervision import supervise
     from netapix.training.request import Request
 
-    request = Request(config, data, validation, weights, partial, overrides, device=device, skip_bad=skip_bad)
+    request = Request(
+        config,
+        data,
+        validation=validation,
+        weights=weights,
+        partial=partial,
+        overrides=overrides,
+        device=device,
+        skip_bad=skip_bad,
+    )
     out = out or (weights or config).parent / "weights"
     supervise(request, out, resume, quiet, profile)

@@ -64,8 +64,9 @@ def tune(
     search = Search(request, tries, out)
     if not (trials or minutes):
         trials = DEFAULT_TRIALS
-    seconds = 60 * minutes - (time.monotonic() - started) if minutes else math.inf
-    best = search.run(trials, seconds, lambda result: print_text(_format_trial(result)))
+    setup_seconds = time.monotonic() - started
+    seconds_left = 60 * minutes - setup_seconds if minutes else math.inf
+    best = search.run(trials, seconds_left, report=lambda result: print_text(_format_trial(result)))
     print_text(f"\nThe best: {_format_trial(best)}")
     print_note(f"Wrote {out / 'best.npx'} and {out / 'best.npw'}")
 

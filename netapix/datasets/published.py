@@ -33,7 +33,7 @@ class Dataset(NamedTuple):
     url: str
     checksums: dict[str, str]  # by file name; MD5, which is what the makers publish
     classes: tuple[str, ...]
-    installed: Path | None = None  # where a system package puts the files
+    installed: Path | None = None  # the folder in which a system package puts the archives
 
 
 def _idx_checksums(*checksums: str) -> dict[str, str]:
@@ -99,7 +99,7 @@ def fetch(name: str, out: Path, source: Path | None, mirror: str | None) -> tupl
 
 
 def _find_archive(folder: Path, file: str) -> Path:
-    """The archive under any name it may have: browsers unpack it, and some unpackers turn a dash into a dot."""
+    """The path of an archive in `folder`. Browsers may have unpacked it, and some unpackers turn a dash into a dot."""
     unpacked = file.removesuffix(".gz")
     for name in (file, unpacked, unpacked.replace("-idx", ".idx")):
         if (folder / name).is_file():
@@ -109,6 +109,7 @@ def _find_archive(folder: Path, file: str) -> Path:
 
 
 def _download(url: str, checksum: str, target: Path) -> Path:
+    """Download `url` to the file `target`, verify its MD5 `checksum`, and return `target`."""
     digest = hashlib.md5(usedforsecurity=False)
     with target.open("wb") as file:
         for block in _stream(url):
@@ -138,7 +139,7 @@ def _stream(url: str) -> Iterator[bytes]:
 
 
 def _read_cifar(archive: Path, prefix: str) -> Iterator[tuple[str, Array]]:
-    """The samples in those files of CIFAR-10's binary archive whose names start with `prefix`."""
+    """Yield ("", pixels and one-hot label) for each record in the archive's files whose names start with `prefix`."""
     with contextlib.ExitStack() as stack:
         try:
             tar = stack.enter_context(tarfile.open(archive))

@@ -1,4 +1,7 @@
-"""Evaluates a model on labelled data: its loss, its metrics beside a baseline's, and its worst mistakes."""
+"""Evaluates a model on labelled data: its loss, its metrics beside a baseline's, and its worst mistakes.
+
+A model's *task* is its inputs and its target, with their preprocessing. A *pair* is an image file and its target image.
+"""
 
 import functools
 import math
@@ -30,6 +33,7 @@ from netapix.model.model import Model
 from netapix.streams import block_slices, progress
 
 MAX_MISTAKES = 24
+MAX_NAMED_LEAKS = 3  # leaked samples that the warning names
 MAX_EXAMPLE_SIDE = 512  # pixels; a larger example is subsampled
 
 
@@ -74,14 +78,14 @@ class Evaluation:
 def evaluate(
     data: Path, model: Model, target: str | None, sheet: str | None, skip_bad: bool, trained_on: Array | None = None
 ) -> Evaluation:
-    """Evaluate `model` on `data`. `target` names its target column, if that is not the one of training.
+    """Evaluate `model` on `data`. `target` names its target column, if that differs from the training data's.
 
-    `trained_on` holds the digests of the training inputs, if they are known, so that leaks can be counted.
+    `trained_on` holds the hashes of the training inputs, if they are known, so that leaks can be counted.
     """
     task = model.task
     if not target:
         target = "input" if task.autoencoder else ",".join(task.target.columns)
-    options = ReadOptions(Settings(target=target or None, sheet=sheet), skip_bad, task)
+    options = ReadOptions(Settings(target=target or None, sheet=sheet), skip_bad=skip_bad, task=task)
     source = open_source(evaluation_part(data, options.classes), options)
     if not isinstance(source, PairSource):
         result = _evaluate_samples(model, source)
@@ -115,7 +119,9 @@ def _count_leaked_samples(result: Evaluation, trained_on: Array) -> None:
     leaked = np.flatnonzero(np.isin(result.digests(), trained_on)).tolist()
     result.values["seen_in_training"] = len(leaked)
     if leaked:
-        names = format_list(list(map(result.name_of, leaked[:3]))) + (" and others" if len(leaked) > 3 else "")
+        names = format_list([result.name_of(row) for row in leaked[:MAX_NAMED_LEAKS]])
+        if len(leaked) > MAX_NAMED_LEAKS:
+            names += " and others"
         result.warnings.append(
             f"{len(leaked):,} of {pluralize(result.count, 'input')} also occur in the training data, "
             f"which flatters the model: {names}"
@@ -123,7 +129,7 @@ def _count_leaked_samples(result: Evaluation, trained_on: Array) -> None:
 
 
 def _evaluate_samples(model: Model, source: Source) -> Evaluation:
-    """Evaluate on samples of the network's own size."""
+    """Evaluate batch by batch, on samples that have the network's input size."""
     model.task.target.check_packed_evaluation(source.name)
     samples = source.load(model.task)
     model = Model(model.network, _refine_task(model, source, samples), model.loss)
@@ -134,7 +140,7 @@ def _evaluate_samples(model: Model, source: Source) -> Evaluation:
     mapped_files = [samples.file] if samples.file else []
     with progress("Evaluating", len(samples)) as advance, explaining_bus_errors(mapped_files):
         baseline = task.target.baseline(samples.targets, task.input, task.autoencoder)
-        for batch in block_slices(len(samples), 1, model.network.batch_size()):
+        for batch in block_slices(len(samples), width=1, values=model.network.batch_size()):
             targets = as_floats(samples.targets[batch])
             outputs, loss = model.predictor.score(samples.batch(batch), targets, model.head)
             if not (math.isfinite(loss) and np.isfinite(outputs).all()):
@@ -172,7 +178,10 @@ def _evaluate_samples(model: Model, source: Source) -> Evaluation:
 
 
 def _refine_task(model: Model, source: Source, samples: Samples) -> Task:
-    """The model's task, with the kind of target inferred from the data if it stores none, as the original's do not."""
+    """The model's task, with the kind of target inferred from the data if the model stores only its shape.
+
+    The weight files of the original C program store no kind.
+    """
     task = model.task
     if not (task.target.is_generic and task.target.spec.is_vector):
         return task
@@ -186,19 +195,19 @@ def _refine_task(model: Model, source: Source, samples: Samples) -> Task:
 
 
 class _PairReader:
-    """Reads the pairs of a `source`, and predicts on them at their own sizes."""
+    """Reads the image pairs of a `source`, and predicts on each at its own size."""
 
     def __init__(self, model: Model, source: PairSource, diagnostics: Diagnostics) -> None:
         self._model = model
         self._target = model.task.pixel_target
         self._source = source
-        self._findings = diagnostics
+        self._diagnostics = diagnostics
 
     def predict(self, index: int) -> tuple[Array, Iterator[tiling.Piece], Array]:
-        """The input at its original size, the pieces of the prediction, and the truth."""
+        """The input at its original size, the rectangular pieces of the prediction, and the ground truth."""
         path, truth_path = self._source.paths(index)
         truth = self._target.read_file(truth_path)
-        warn = functools.partial(self._findings.warn, None, index)
+        warn = functools.partial(self._diagnostics.warn, None, index)
         picture = images.load(path, warn=warn)
         original = picture.pixels((*truth.shape[:2], self._target.display_channels(picture.channels)))
         working_pixels = self._model.task.image_input.resize_picture(picture, str(path), warn)
@@ -206,6 +215,7 @@ class _PairReader:
         return original, pieces, truth
 
     def example(self, index: int) -> Example:
+        """One pair with its prediction, subsampled for display."""
         target = self._target
         original, pieces, truth = self.predict(index)
         compact_pieces = (piece._replace(values=target.compact(piece.values)) for piece in pieces)
@@ -253,7 +263,7 @@ def _evaluate_full_size(model: Model, source: PairSource, skip_bad: bool) -> Eva
             baseline.add_image(baseline_statistics)
     diagnostics.check()
 
-    scored = np.flatnonzero(~diagnostics.failed).tolist()  # the pair that each of the metrics' samples is
+    scored = np.flatnonzero(~diagnostics.failed).tolist()  # the index of each pair that was not skipped
     return Evaluation(
         model=model,
         count=len(scored),

@@ -15,8 +15,9 @@ from netapix.nn.network import Network
 from netapix.spec import Spec
 from netapix.streams import block_slices
 
-MAX_ROWS = 2000  # that are predicted for each column
-MAX_VALUES = 2**26  # of input, for all columns together
+MIN_ROWS = 50  # rows that each column's importance is measured on, if there are that many
+MAX_ROWS = 2000
+MAX_VALUES = 2**26  # input values that are predicted on, for all columns together
 MIN_GRID_SIDE = 3  # a coarser saliency map says nothing
 
 
@@ -35,7 +36,7 @@ def _spatial_grid(graph: Graph, vertex: Vertex) -> tuple[int, int] | None:
 
 
 def _patch_spec(graph: Graph) -> Spec | None:
-    """The shape of what the first position embedding takes."""
+    """The input shape of the first position embedding, which in a vision transformer is the grid of patches."""
     for vertex, layer in graph.layers.items():
         if isinstance(layer, Positions):
             return vertex.sources[0].spec
@@ -81,14 +82,15 @@ def column_importance(model: Model, samples: Samples) -> dict[str, float]:
     """Permutation importance: the rise in mean loss when each column is shuffled, largest first."""
     if not model.task.columns:
         return {}
-    # Each column's input, and its indices within that
+    # For each column: the name of the input that holds it, and its indices within that input
     columns = {
         column: (name, indices)
         for name, feature in model.task.inputs.items()
         for column, indices in feature.column_indices().items()
     }
     generator = np.random.default_rng(0)
-    count = min(len(samples), MAX_ROWS, max(50, MAX_VALUES // samples.width // len(columns)))
+    affordable_rows = MAX_VALUES // samples.width // len(columns)
+    count = min(len(samples), MAX_ROWS, max(MIN_ROWS, affordable_rows))
     rows = np.sort(generator.choice(len(samples), count, replace=False))
     inputs = samples.batch(rows)
     targets = samples.targets[rows]
@@ -96,7 +98,7 @@ def column_importance(model: Model, samples: Samples) -> dict[str, float]:
 
     def mean_loss(inputs: dict[str, Array]) -> float:
         total = 0.0
-        for batch in block_slices(count, 1, model.network.batch_size()):
+        for batch in block_slices(count, width=1, values=model.network.batch_size()):
             batch_inputs = {name: values[batch] for name, values in inputs.items()}
             _, loss = model.predictor.score(batch_inputs, targets[batch], model.head)
             total += loss

@@ -21,6 +21,7 @@ def format_tables(evaluation: Evaluation) -> Iterator[TextTable]:
             interval = " to ".join(map(display.format, values["interval"].get(name, ())))
             rows.append([display.title, display.format(values[name]), interval, display.format(baseline[name])])
     baseline_rows = metrics.extra_rows(baseline)
-    rows += [[title, text, "", baseline_rows[title]] for title, text in metrics.extra_rows(values).items()]
+    for title, text in metrics.extra_rows(values).items():
+        rows.append([title, text, "", baseline_rows[title]])
     yield TextTable("Figures", rows)
     yield from metrics.tables(values)

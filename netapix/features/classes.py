@@ -33,7 +33,8 @@ if TYPE_CHECKING:
 
 MAX_CONFUSION_CLASSES = 2000  # with more, the confusion matrix is left out
 MAX_AUC_CLASSES = 200  # with more, the AUC is left out, since it needs every sample's probabilities
-MAX_MIXED_CLASSES = 20  # with more, a word among numbers is a mistake and not a class, as 3+ is beside 0, 1 and 2
+MAX_MIXED_CLASSES = 20  # up to this many, a word among numbers is a class, like "3+" beside 0, 1 and 2; beyond, a typo
+ALWAYS_ALLOWED_CLASSES = 50  # a table may have more classes only if it has two rows for each on average
 
 
 def class_indices(rows: Array) -> Array:
@@ -67,7 +68,7 @@ class Classes(Target):
     activation: ClassVar[str] = "softmax"
     loss_name: ClassVar[str] = "entropy"
 
-    classes: tuple[str, ...] = ()  # their names; empty for the original program's files, which store none
+    classes: tuple[str, ...] = ()  # the class names; the original C program's files store none
     logits: bool = False  # True if the network ends without a softmax
 
     @staticmethod
@@ -76,7 +77,7 @@ class Classes(Target):
 
     @staticmethod
     def from_target(target: Target) -> Classes:
-        """Return `target` if it is classes, and else unnamed classes of the same shape."""
+        """Return `target` if it is a `Classes`, and else a `Classes` of the same shape without names."""
         return target if isinstance(target, Classes) else Classes(spec=target.spec)
 
     @functools.cached_property
@@ -112,6 +113,7 @@ class Classes(Target):
 
     @classmethod
     def from_table(cls, table: DataTable, columns: tuple[str, ...]) -> Self:
+        """Create the target from the distinct values of one column, in natural or numeric order."""
         if len(columns) > 1:
             raise DataError(f"{table.source}: classes come from one column, not from {format_list(columns)}")
         (name,) = columns
@@ -123,7 +125,8 @@ class Classes(Target):
                 classes.sort(key=float)
             elif len(classes) > MAX_MIXED_CLASSES:
                 return cls.from_table(table.filter(~invalid), columns)  # `read_table` rejects those rows
-        if len(classes) > min(limits.CLASSES, max(50, len(table) // 2)):
+        max_classes = min(limits.CLASSES, max(ALWAYS_ALLOWED_CLASSES, len(table) // 2))
+        if len(classes) > max_classes:
             raise DataError(
                 f"{table.source}: column '{name}' has {len(classes):,} different values, too many for classes; "
                 "predicting a number takes a numeric column and the msqe or mae loss"
@@ -131,7 +134,7 @@ class Classes(Target):
         return cls(spec=Spec.of(len(classes)), columns=columns, decimal=decimal, classes=tuple(classes))
 
     def labelled_rows(self, table: DataTable) -> Array:
-        """A mask of the rows that have a target. `None` or `NA` is missing, unless it is a class."""
+        """A mask of the rows that have a target. A cell like `None` or `NA` is missing, unless it names a class."""
         from netapix.formats.tables.parsing import is_missing
 
         if len(self.columns) != 1:
@@ -141,6 +144,7 @@ class Classes(Target):
         return is_class | ~cells.matches(is_missing)
 
     def read_table(self, table: DataTable, diagnostics: Diagnostics) -> Array:
+        """Read each row's class index, as int32 [row, 1]. A row of an unknown class is rejected in `diagnostics`."""
         if len(self.columns) > 1:  # a column of 0 and 1 for each class
             return super().read_table(table, diagnostics)
         self._check_outputs(table.source)
@@ -155,7 +159,7 @@ class Classes(Target):
         return indices.clip(0).astype(np.int32)[:, None]
 
     def indices_of(self, names: Sequence[str], source: str) -> Array:
-        """The index here of each of a data set's class `names`, which may be fewer or in another order."""
+        """This target's index for each of a data set's class `names`, which may be fewer or in another order."""
         target = self if self.classes else self.replace(classes=tuple(names))
         indices = {name: index for index, name in enumerate(target.classes)}
         unknown = [name for name in names if name not in indices]
@@ -177,7 +181,7 @@ class Classes(Target):
     # Training
 
     def reuse_schema(self, previous: Target) -> Target:
-        """Keep all of the `previous` model's classes if the data has only some of them."""
+        """Keep all classes of the warm-start model's target, `previous`, if the data has only some of them."""
         if isinstance(previous, Classes) and self.classes and set(self.classes) <= set(previous.classes):
             return self.replace(spec=previous.spec, classes=previous.classes)
         return self
@@ -191,6 +195,7 @@ class Classes(Target):
         return 1 if loss_name == "binary" and len(self.classes) == 2 else self.spec.size
 
     def expand(self, targets: Tensor) -> Tensor:
+        """One-hot encode a batch of class indices. A batch that is already as wide as the output is returned as it is."""
         return one_hot(targets.reshape(-1), self.spec.size) if targets.shape[1] < self.spec.size else targets
 
     # Evaluation
@@ -206,9 +211,10 @@ class Classes(Target):
         return ClassMetrics(self)
 
     def baseline(self, targets: Array, source: InputFeature, autoencoder: bool) -> Baseline:
+        """A baseline that predicts the class frequencies of `targets` for every sample."""
         indices = np.concatenate([class_indices(as_floats(targets[block])) for block in block_slices(*targets.shape)])
         counts = np.bincount(indices, minlength=len(self.names))
-        priors = counts[-self.spec.size :] / len(indices)  # a single output has that of the second class
+        priors = counts[-self.spec.size :] / len(indices)  # a single output is the second class's prior
         output = np.log(priors + 1e-30) if self.logits else priors
         return constant_baseline("the commonest class", output)
 

@@ -20,6 +20,7 @@ from netapix.formats.raw import as_floats
 
 MAX_JSON_VALUES = 2**20  # a larger full-size prediction is kept as bytes, and left out of JSON
 PLOTTED_EXAMPLES = 8
+MIN_MSE = 1e-10  # caps the PSNR of a perfect prediction at 100 dB
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +29,7 @@ class ImageTarget(Target):
 
     kind: ClassVar[str] = "images"
     full_size_baseline_name: ClassVar[str] = "the input as it is"
-    pads_with_zeros: ClassVar[bool] = False  # for crops past an image's edge, which is otherwise mirrored
+    pads_with_zeros: ClassVar[bool] = False  # if False, a crop past an image's edge is padded by reflection
 
     @property
     def is_generic(self) -> bool:
@@ -53,7 +54,7 @@ class ImageTarget(Target):
         return ImageInput(spec=self.spec, resize=source.resize, shrink=source.shrink).read(path)
 
     def channel_mismatch(self) -> str | None:
-        """None if the network's output channels suit this target, and else what they should be."""
+        """None if the network's output channels suit this target, and else a phrase for the channels that it needs."""
         return None if self.spec.channels in (1, 3) else "1 or 3 channels"
 
     def is_foreground(self, crops: Array) -> Array:
@@ -79,7 +80,7 @@ class ImageTarget(Target):
         return super().baseline(targets, source, autoencoder)
 
     def full_size_baseline(self, image: Array) -> Array:
-        """The baseline's prediction for a part of an input `image`, with `display_channels`."""
+        """The baseline's prediction for a part of an input `image`, which has `display_channels` channels."""
         return as_floats(image)
 
     def display_channels(self, input_channels: int) -> int:
@@ -91,6 +92,7 @@ class ImageTarget(Target):
         return as_floats(truth)
 
     def panels(self, example: Example) -> dict[str, Array]:
+        """The images to show for one sample, by caption."""
         panels = {} if example.image is None else {"input": example.image}
         return panels | {"output": example.output, "target": example.truth}
 
@@ -106,6 +108,7 @@ class ImageTarget(Target):
         return pictures.as_bytes(output)
 
     def list_output(self, output: Array) -> list[float] | None:
+        """The field `output` of `run --json`, or None for a full-size prediction that is too large to list."""
         is_listed = output.size <= MAX_JSON_VALUES or output.size == self.spec.size
         return super().list_output(output) if is_listed else None
 
@@ -193,7 +196,7 @@ class ImageMetrics(PixelMetrics):
         return sums.squared / sums.value_count
 
     def _psnr(self) -> Array:
-        return -10 * np.log10(np.maximum(self.sample_errors(), 1e-10))
+        return -10 * np.log10(np.maximum(self.sample_errors(), MIN_MSE))
 
     def mean_loss(self, loss: Loss) -> float:
         sums = self._sums_by_image()

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from netapix.formats.tables.table import DataTable
 
 SEPARATORS = ";|, "  # between labels in one cell
-THRESHOLD = 0.5
+THRESHOLD = 0.5  # a label is predicted if its probability is above this
 
 
 def _split(cell: str, separator: str) -> list[str]:
@@ -80,14 +80,17 @@ def guess_separator(table: DataTable, name: str, is_certain: bool = False) -> st
 
 
 def _combine_freely(label_lists: list[list[str]], separator: str) -> bool:
-    """True if the pieces of distinct cells recombine as labels do, and as the words of a class's name do not."""
+    """True if the pieces of a column's distinct cells look like labels, and not like the words of class names.
+
+    Labels either also occur alone, or form more distinct cells than there are labels.
+    """
     singles = {labels[0] for labels in label_lists if len(labels) == 1}
     combinations = [labels for labels in label_lists if len(labels) > 1]
     made_of_singles = sum(set(labels) <= singles for labels in combinations)
     if len(combinations) > 1 and 2 * made_of_singles >= len(combinations):
         return True
     label_count = len({label for labels in label_lists for label in labels})
-    cells_per_label = 1 if separator in ";|" else 2  # commas and spaces occur in names too, so they need more
+    cells_per_label = 1 if separator in ";|" else 2  # commas and spaces also occur in names, so ask for more
     return len(label_lists) > cells_per_label * label_count
 
 
@@ -136,14 +139,16 @@ class Labels(Target):
 
     @classmethod
     def has_value(cls, table: DataTable, columns: tuple[str, ...]) -> Array:
+        """A mask of the training rows that have a target. An empty list of labels counts as one."""
         is_list = len(columns) == 1 and not are_flags(table, columns)
-        return np.ones(len(table), bool) if is_list else super().has_value(table, columns)  # a list may be empty
+        return np.ones(len(table), bool) if is_list else super().has_value(table, columns)
 
     def labelled_rows(self, table: DataTable) -> Array:
         return np.ones(len(table), bool) if self.separator else Target.has_value(table, self.columns)
 
     @classmethod
     def from_table(cls, table: DataTable, columns: tuple[str, ...]) -> Self:
+        """Create the target from columns of 0 and 1, or from the distinct labels that one column lists."""
         if len(columns) > 1 or are_flags(table, columns):
             return cls(spec=Spec.of(len(columns)), columns=columns, labels=columns)
         separator = guess_separator(table, columns[0], is_certain=True) or SEPARATORS[0]
@@ -154,6 +159,7 @@ class Labels(Target):
         return cls(spec=Spec.of(len(labels)), columns=columns, labels=labels, separator=separator)
 
     def read_table(self, table: DataTable, diagnostics: Diagnostics) -> Array:
+        """Read the targets as [row, label] of 0 and 1. Bad rows are rejected in `diagnostics`."""
         count = len(self.labels) if self.separator else len(self.columns)
         if count != self.spec.size:
             raise DataError(
@@ -184,6 +190,7 @@ class Labels(Target):
         return flags
 
     def reuse_schema(self, previous: Target) -> Target:
+        """Keep all labels of the warm-start model's target, `previous`, if the data lists only some of them."""
         if isinstance(previous, Labels) and self.separator and set(self.labels) <= set(previous.labels):
             return self.replace(spec=previous.spec, labels=previous.labels)
         return self
@@ -200,6 +207,7 @@ class Labels(Target):
         return super().baseline(targets, source, autoencoder)._replace(name="the labels that most samples have")
 
     def saliency_weights(self, output: Array) -> Array:
+        """Weights that explain the predicted labels or, if there are none, the most probable one."""
         chosen = output > THRESHOLD if output.max() > THRESHOLD else output == output.max()
         return contrast_weights(output, chosen)
 
@@ -235,7 +243,7 @@ class LabelMetrics(Metrics):
         self._history.append(probabilities=outputs, targets=targets)
 
     def _packed_counts(self) -> Array:
-        """Each sample's `ClassCounts`, packed. All are 0 or 1."""
+        """Each sample's `ClassCounts` side by side, as booleans of shape [sample, 3 * label]."""
         is_true = self._history["targets"] > THRESHOLD
         is_predicted = self._history["probabilities"] > THRESHOLD
         return ClassCounts(true_positives=is_true & is_predicted, support=is_true, predicted=is_predicted).pack()
@@ -252,6 +260,7 @@ class LabelMetrics(Metrics):
         return bootstrap_interval(self._packed_counts(), lambda means: scores.macro_f1(ClassCounts.unpack(means)))
 
     def sample_errors(self) -> Array:
+        """Each sample's absolute error, summed over the labels that it gets wrong."""
         probabilities = self._history["probabilities"]
         targets = self._history["targets"]
         is_wrong = (targets > THRESHOLD) != (probabilities > THRESHOLD)

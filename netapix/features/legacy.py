@@ -1,4 +1,7 @@
-"""Reads the flat description of a task that format versions 1 and 2 stored, and that `.npt` data has beside it."""
+"""Reads and writes a task's *description*: the flat JSON of format versions 1 and 2, which `.npt` data has beside it.
+
+A *task* is a model's inputs and its target, with their preprocessing.
+"""
 
 import json
 from pathlib import Path
@@ -37,9 +40,9 @@ _FIELDS: dict[str, Any] = {
 }  # fmt: skip
 _VERSION_1_FIELDS = list(_FIELDS)[:9]
 _MODEL_FIELDS = ("input_scaling", "target_scaling", "autoencoder", "mask", "series")  # ignored beside data
-# These versions kept no column's range, so one is assumed on either side of its centre.
-ASSUMED_STDS = 10  # standard deviations, in a plain table
-ASSUMED_IQRS = 33  # interquartile ranges, in any other
+# Versions 1 and 2 stored no range for a column, so it is assumed to reach this far on either side of its centre.
+ASSUMED_STDS = 10  # standard deviations, in a plain table, which has only numbers
+ASSUMED_IQRS = 33  # interquartile ranges, in any other table
 
 
 def read_task(metadata: dict[str, Any]) -> Task:
@@ -74,6 +77,7 @@ def _read_scaling(mean_and_std: list[Any] | None) -> Scaling | None:
 
 
 def _read_inputs(fields: dict[str, Any]) -> list[InputFeature]:
+    """The inputs, whose kinds follow from which fields there are."""
     spec = fields.get("input_shape", UNKNOWN_SPEC)
     scaling = _read_scaling(fields.get("input_scaling"))
     if "series" in fields:
@@ -88,7 +92,7 @@ def _read_inputs(fields: dict[str, Any]) -> list[InputFeature]:
 
 
 def _read_series(series: dict[str, Any], decimal: str | None) -> Series:
-    """The schema of a series. These versions kept one decimal mark for all its columns."""
+    """The schema of a series. Versions 1 and 2 stored one decimal mark for all its columns."""
 
     def with_decimal(column: Any) -> dict[str, Any]:
         return from_json(dict, column, "series") | {"decimal": decimal}
@@ -99,7 +103,7 @@ def _read_series(series: dict[str, Any], decimal: str | None) -> Series:
 
 
 def _read_table_inputs(fields: dict[str, Any], spec: Spec, scaling: Scaling | None) -> list[InputFeature]:
-    """The table input and the text input. These versions held both in one vector, with the texts last."""
+    """The table input and the text input. Versions 1 and 2 held both in one vector, with the texts last."""
     plain = "kinds" not in fields
     kinds = fields.get("kinds") or [{"kind": "number", "missing_share": 0}] * len(fields["columns"])
     columns = [
@@ -162,7 +166,7 @@ def description_path(data: Path) -> Path:
 
 
 def description_bytes(task: Task) -> bytes:
-    """The JSON for the description's file, with a field to a line and the lowest version that can hold it."""
+    """The content of a description file: JSON with one field to a line, in the lowest version that can hold it."""
     summary = task.summary()
     needs_version_2 = set(summary) - set(_VERSION_1_FIELDS) or summary.get("resize", "crop") != "crop"
     fields = {"version": 2 if needs_version_2 else 1}

@@ -29,13 +29,14 @@ from netapix.spec import Spec
 
 MAX_OVERLAY_SIDE = 800  # pixels
 MAX_CLASSES = 255
-MAX_SOFT_DISTANCE = (
-    32  # grey levels; in a soft mask, a flat region that is further from every class is a class of its own
-)
+# In a soft mask, whose edges are blended, a flat region is a class of its own if it is far from every class and large.
+MAX_SOFT_DISTANCE = 32  # grey levels
+MAX_STRAY_PIXELS = 50  # a large region has more pixels than this, and more than a fiftieth of the mask
+CODE_LIMIT = 2**25  # a colour's code is 2**24 plus its three bytes
 
 
 def flat_pixels(codes: Array) -> Array:
-    """The codes of the pixels that equal their neighbours to the right and below, as few of a blended edge do."""
+    """The codes of the pixels that equal their right and lower neighbours, which leaves out most blended edges."""
     inner = codes[:-1, :-1]
     return inner[(inner == codes[1:, :-1]) & (inner == codes[:-1, 1:])]
 
@@ -45,14 +46,14 @@ class MaskCoding:
     """The mapping between a mask file's codes, as `formats.masks` reads them, and class indices."""
 
     codes: tuple[int, ...]  # one for each class
-    ignored: tuple[int, ...] = ()  # codes of pixels that count for nothing
+    ignored: tuple[int, ...] = ()  # codes of pixels that the loss and the metrics leave out
     soft: bool = False  # True if edges are blended, so that any other code counts as the nearest of these
     indices: tuple[int, ...] | None = None  # each class's palette index, if the masks have a palette
     background: int = 0  # the class with the most pixels
 
     def validate(self) -> None:
         indices = self.indices or range(len(self.codes))
-        in_range = all(0 <= number < 2**25 for number in (*self.codes, *self.ignored, *indices, self.background))
+        in_range = all(0 <= number < CODE_LIMIT for number in (*self.codes, *self.ignored, *indices, self.background))
         if not (in_range and self.background < len(self.codes) == len(indices) and max(indices) <= MAX_CLASSES):
             raise ValueError("its 'mask' is malformed")
 
@@ -83,11 +84,11 @@ class MaskCoding:
 
     def _unknown_codes(self, codes: Array, distinct_codes: Array, distances: Array) -> Array:
         """The `distinct_codes` that belong to no class, given the distance of each from the nearest one."""
-        is_zero_and_one = distinct_codes[-1] == 1  # which must not pass for an empty soft mask
+        is_zero_and_one = distinct_codes[-1] == 1  # such a mask must not pass for a soft one that is all background
         if not self.soft or is_zero_and_one:
             return distinct_codes[distances > 0]
         flat_codes, counts = np.unique(flat_pixels(codes), return_counts=True)
-        region_codes = flat_codes[counts > max(50, codes.size / 50)]
+        region_codes = flat_codes[counts > max(MAX_STRAY_PIXELS, codes.size / 50)]
         return np.intersect1d(distinct_codes[distances > MAX_SOFT_DISTANCE], region_codes)
 
 
@@ -111,12 +112,14 @@ class Mask(ImageTarget):
     # Reading
 
     def read_file(self, path: Path) -> Array:
+        """Read one mask at its own size, as [row, column, 1] bytes: the class plus 1, or 0 to ignore the pixel."""
         from netapix.formats import masks
 
         codes, _ = masks.read(path)
         return self.coding.encode(codes, path)[..., None]
 
     def read_resized(self, path: Path, source: ImageInput) -> Array:
+        """Read one mask, resized by nearest neighbour to match the input `source`. Padding is 0, and so ignored."""
         from netapix.formats import masks, pictures
 
         classes = self.read_file(path)[..., 0]
@@ -137,6 +140,7 @@ class Mask(ImageTarget):
         return f"a channel for each class ({format_list(self.names)})"
 
     def is_foreground(self, crops: Array) -> Array:
+        """A mask of the `crops` that have a pixel which is neither ignored nor background."""
         return ((crops > 0) & (crops != self.coding.background + 1)).any(axis=1)
 
     # Training
@@ -145,6 +149,7 @@ class Mask(ImageTarget):
         return self
 
     def reuse_schema(self, previous: Target) -> Target:
+        """Keep all classes of the warm-start model's target, `previous`, if the data has only some of them."""
         if isinstance(previous, Mask) and set(self.coding.codes) <= set(previous.coding.codes):
             return self.replace(coding=previous.coding)
         return self
@@ -172,9 +177,9 @@ class Mask(ImageTarget):
         """
         class_count = max(2, outputs.shape[-1])
         logits = outputs.reshape(-1, outputs.shape[-1]).T
-        class_levels = as_floats(np.arange(1, class_count + 1).astype(np.uint8))  # as a batch has the bytes
+        class_levels = as_floats(np.arange(1, class_count + 1).astype(np.uint8))  # `targets` holds byte / 255
         one_hot = targets.reshape(1, -1).binary(class_levels[:, None], "equal")
-        is_labelled = one_hot.sum(0)  # 0 for a pixel to ignore, and for one from beyond the edge
+        is_labelled = one_hot.sum(0)  # 0 for a pixel to ignore, and for padding
         if len(logits) == 1:  # a sigmoid is a softmax whose first logit is 0
             logits = concatenate([logits.detach() * 0, logits])
 
@@ -207,6 +212,7 @@ class Mask(ImageTarget):
         return input_channels
 
     def to_display(self, truth: Array) -> Array:
+        """Convert the result of `read_file` to class indices, with -1 for a pixel to ignore."""
         return truth.astype(np.int16) - 1
 
     def panels(self, example: Example) -> dict[str, Array]:
@@ -297,7 +303,7 @@ class MaskMetrics(PixelMetrics):
         return np.hstack([cross_entropy, counts.pack()])
 
     def _cross_entropies(self) -> Array:
-        """Each image's sum."""
+        """Each image's cross-entropy, summed over its pixels."""
         return self._history["statistics"][:, 0]
 
     def _packed_counts(self) -> Array:
@@ -321,14 +327,14 @@ class MaskMetrics(PixelMetrics):
         packed_counts = self._packed_counts().sum(axis=0)
         counts = ClassCounts.unpack(packed_counts)
         totals = counts.support + counts.predicted  # 0 for a class that has no IoU and no Dice
-        pairs = list(zip(counts.true_positives.tolist(), totals.tolist(), strict=True))
+        overlaps = list(zip(counts.true_positives.tolist(), totals.tolist(), strict=True))
         return {
             "mean_iou": self._mean_iou(packed_counts),
             "pixel_accuracy": counts.true_positives.sum() / max(1, counts.support.sum()),
             "classes": list(self._names),
             "pixels": counts.support.astype(int).tolist(),
-            "iou": [intersection / (total - intersection) if total else None for intersection, total in pairs],
-            "dice": [2 * intersection / total if total else None for intersection, total in pairs],
+            "iou": [intersection / (total - intersection) if total else None for intersection, total in overlaps],
+            "dice": [2 * intersection / total if total else None for intersection, total in overlaps],
         }
 
     def interval(self) -> list[float]:

@@ -13,6 +13,8 @@ from netapix.errors import DataError
 
 BOOTSTRAP_RESAMPLES = 1000
 MAX_BOOTSTRAP_GROUPS = 500  # samples are resampled in groups, which bounds the work
+SERIES_BLOCK_SAMPLES = 30  # consecutive samples in a group of the block bootstrap
+MIN_SERIES_BLOCKS = 10  # a short series gets shorter groups, so as to have this many
 Z_95 = 1.96
 
 
@@ -41,12 +43,12 @@ class TextTable(NamedTuple):
 
 
 class Example(NamedTuple):
-    """One sample with its prediction, to draw.
+    """One sample with its prediction, for a plot or a report.
 
-    Images run from 0 to 1. A mask has each pixel's class, and -1 for a pixel to ignore.
+    Image values run from 0 to 1. A mask has each pixel's class, and -1 for a pixel to ignore.
     """
 
-    image: Array | None  # the input, if it is one
+    image: Array | None  # the input, if it is an image
     output: Array
     truth: Array
 
@@ -64,13 +66,13 @@ class PlotContext(NamedTuple):
 class Metrics(abc.ABC):
     """Accumulates a target's metrics over batches, as in torchmetrics: `update` for each batch, then `compute`."""
 
-    main: ClassVar[str]  # the name of the metric that matters most
+    main: ClassVar[str]  # the name of the main metric, which gets a confidence interval
     displays: ClassVar[Mapping[str, Display]]  # the scalars of `compute` that people are shown
-    details: ClassVar[tuple[str, ...]] = ()  # fields of `compute` that are too long to give for the baseline too
+    details: ClassVar[tuple[str, ...]] = ()  # long fields of `compute`, which the baseline's JSON leaves out
 
     @abc.abstractmethod
     def update(self, outputs: Array, targets: Array) -> None:
-        """Add a batch. Both are [sample, value] in the user's units."""
+        """Add a batch. `outputs` and `targets` are [sample, value], in the user's units."""
 
     @abc.abstractmethod
     def compute(self) -> dict[str, Any]:
@@ -142,7 +144,7 @@ def bootstrap_interval(
     generator = np.random.default_rng(0)
     if in_time_order:  # a block bootstrap, since neighbours in a series have correlated errors
         order = np.arange(sample_count)
-        group_count = max(sample_count // 30, min(sample_count, 10))
+        group_count = max(sample_count // SERIES_BLOCK_SAMPLES, min(sample_count, MIN_SERIES_BLOCKS))
     else:
         order = generator.permutation(sample_count)
         group_count = sample_count

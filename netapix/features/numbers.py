@@ -26,13 +26,13 @@ class Numbers(Target):
         return type(self) is Numbers  # a subclass is a kind of its own
 
     def fit(self, values: Array, rows: Array, inputs: Mapping[str, InputFeature]) -> Self:
-        """Standardise a table's numbers. Those of arrays and packed samples are taken as they are."""
+        """Standardise the target if it or an input comes from a table. Arrays and `.npt` samples stay unscaled."""
         if self.columns or is_tabular(inputs.values()):
             return self.replace(scaling=Scaling.fit(iter_blocks(values, rows)))
         return self
 
     def warm_start(self, previous: Target) -> Target:
-        """Return the `previous` target with all that it fitted, but with this one's shape, columns and format."""
+        """Keep the scaling of the warm-start model's target, `previous`, with this target's shape and columns."""
         if type(previous) is not type(self):
             return self
         return previous.replace(
@@ -77,11 +77,11 @@ class RegressionMetrics(Metrics):
     def compute(self) -> dict[str, Any]:
         history = self._history
         squared = history["squared"]
-        total_squares = (self._sum_of_squares - self._sum**2 / len(squared)).mean()
+        total_sum_of_squares = (self._sum_of_squares - self._sum**2 / len(squared)).mean()
         values: dict[str, Any] = {
             "mae": history["absolute"].mean(),
             "rmse": math.sqrt(squared.mean()),
-            "r2": float(1 - squared.sum() / total_squares) if total_squares > 0 else None,
+            "r2": float(1 - squared.sum() / total_sum_of_squares) if total_sum_of_squares > 0 else None,
         }
         column_count = len(self._columns)
         if column_count > 1 and column_count == history["targets"].shape[1]:  # columns may differ in their units

@@ -12,7 +12,7 @@ class Origin(NamedTuple):
     """The source of a sample that is made of several rows of a table, as a forecast's window is."""
 
     rows: Array  # indices into the table; messages name the last
-    ids: Mapping[str, str]  # the key cells of its series, by column
+    ids: Mapping[str, str]  # the cells that identify its series, by column
     steps: Sequence[str]  # the times that its forecast is for
 
 
@@ -32,7 +32,7 @@ class Rows(abc.ABC):
 
     @abc.abstractmethod
     def __getitem__(self, samples: slice) -> Array:
-        """[sample, value] in the user's units."""
+        """The values of these `samples`, as [sample, value] in the user's units."""
 
     def load(self) -> Array:
         """All samples as one array, in a memory-mapped file."""

@@ -9,8 +9,8 @@ import numpy as np
 
 from netapix.backends.types import Array
 
-MIN_STD = 1e-30  # a smaller spread counts as none
-MAX_OFFSET = 2**13  # deviations between a mean and zero, up to which float32 resolves a thousandth of a deviation
+MIN_STD = 1e-30  # a column with a smaller standard deviation counts as constant
+MAX_OFFSET = 2**13  # the largest |mean| / std at which float32 still resolves a thousandth of a std
 
 
 @dataclass(frozen=True)
@@ -22,12 +22,12 @@ class Scaling:
 
     @staticmethod
     def fit(batches: Iterable[Array]) -> "Scaling":
-        """Fit each column of some [sample, value] batches. A constant column gets a deviation of 1."""
+        """Fit each column of some [sample, value] batches. A constant column gets a std of 1."""
         count = 0
         origin = total = sum_of_squares = np.zeros(1)
         for batch in batches:
             if not count:
-                origin = batch[0].astype(np.float64)  # so that a large mean cannot swamp the deviation
+                origin = batch[0].astype(np.float64)  # so that a large mean cannot swamp the variance
             offsets = batch - origin
             count += len(batch)
             total = total + offsets.sum(axis=0)

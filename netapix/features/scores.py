@@ -1,4 +1,4 @@
-"""Classification metrics that classes and labels share."""
+"""Classification metrics that the multi-class, multi-label and mask targets share."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -37,7 +37,7 @@ class ClassCounts(NamedTuple):
         return ClassCounts(*np.split(packed, 3, axis=-1))
 
     def pack(self) -> Array:
-        """The three side by side, so that they can be summed or resampled as one array."""
+        """Concatenate the three counts along the class axis, so that they can be summed or resampled as one array."""
         return np.concatenate(self, axis=-1)
 
 

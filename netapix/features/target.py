@@ -1,4 +1,7 @@
-"""`Target`, the base of all kinds of target, and the records that its methods take."""
+"""`Target`, the base of all kinds of target, and the records that its methods take.
+
+The *user's units* are the values as they are in the data, and the *network's units* are those values after scaling.
+"""
 
 from __future__ import annotations
 
@@ -74,13 +77,13 @@ class Target(Feature, abc.ABC):
     """
 
     kinds: ClassVar[dict[str, type[Target]]] = {}
-    is_selectable: ClassVar[bool] = True  # by `task=`
-    activation: ClassVar[str] = "linear"  # that `init` gives the last layer
-    loss_name: ClassVar[str] = "msqe"  # that `init` writes
+    is_selectable: ClassVar[bool] = True  # True if the config key `task=` can choose this kind
+    activation: ClassVar[str] = "linear"  # the last layer's activation in the config that `netapix init` writes
+    loss_name: ClassVar[str] = "msqe"  # the loss in that config; `msqe` is the mean squared error
 
-    columns: tuple[str, ...] = ()  # their names, if it comes from a table
-    decimal: str | None = None
-    grouped: bool | None = None  # see `NumberFormat`
+    columns: tuple[str, ...] = ()  # the names of the target columns, if the data is a table
+    decimal: str | None = None  # their decimal mark, "." or ","
+    grouped: bool | None = None  # True if some training cells had a thousands separator
 
     @property
     def names(self) -> tuple[str, ...] | None:
@@ -143,19 +146,19 @@ class Target(Feature, abc.ABC):
     # Training
 
     def fit(self, values: Array, rows: Array, inputs: Mapping[str, InputFeature]) -> Self:
-        """Return a copy with statistics fitted on the training `rows`. It is called only behind a linear last layer."""
+        """Return a copy with statistics fitted on the training `rows`. Called only if the last layer is linear."""
         return self
 
     def reuse_schema(self, previous: Target) -> Target:
-        """Return the target to size the network by, given that of the starting weights."""
+        """Return the target to size the network by, given the warm-start model's target, `previous`."""
         return self
 
     def warm_start(self, previous: Target) -> Target:
-        """Return a copy with what it must keep from the starting weights' target, of the same size and columns."""
+        """Return a copy with the state to keep from the warm-start model's target, of the same size and columns."""
         return self
 
     def output_size(self, loss_name: str | None) -> int:
-        """The size for a last layer that the config gives none."""
+        """The output size for a last layer whose size the config leaves out."""
         return self.spec.size
 
     def check_head(self, head: Head, mixup: bool) -> None:
@@ -168,7 +171,7 @@ class Target(Feature, abc.ABC):
         return targets
 
     def aligned_spec(self, image: Spec | None) -> Spec | None:
-        """Its shape as an image that is aligned with the input `image`, or None if it is not one.
+        """The target's shape as an image that is aligned with the input `image`, or None if it is no such image.
 
         A vector as large as the image counts too, since a connected layer gives an image in that form.
         """
@@ -196,10 +199,10 @@ class Target(Feature, abc.ABC):
 
     @abc.abstractmethod
     def metrics(self) -> Metrics:
-        """A new accumulator."""
+        """A new, empty accumulator of this target's metrics."""
 
     def check_packed_evaluation(self, source: str) -> None:
-        """Raise DataError if it cannot be evaluated on samples that have the network's size."""
+        """Raise DataError if the target can be evaluated only on full-size images, and not on fixed-size samples."""
 
     def baseline(self, targets: Array, source: InputFeature, autoencoder: bool) -> Baseline:
         """The trivial predictor for these `targets`. `source` is the task's first input."""
@@ -236,7 +239,7 @@ class Target(Feature, abc.ABC):
         return output.ravel().tolist()
 
     def to_json(self, output: Array) -> dict[str, Any]:
-        """The other fields of `run --json`."""
+        """The fields of `run --json` that depend on the kind of target."""
         if len(self.columns) != output.size:
             return {}
         return {"values": dict(zip(self.columns, output.ravel().tolist(), strict=True))}
@@ -254,7 +257,7 @@ class Target(Feature, abc.ABC):
         return prediction_header(self.columns, self.answer_spec.size)
 
     def csv_rows(self, output: Array) -> list[list[object]]:
-        """One prediction's rows in `run --csv`. An array stands for a cell for each of its numbers."""
+        """One prediction's rows in `run --csv`. An array in a row is written as one cell for each of its numbers."""
         return [[output]]
 
     @property

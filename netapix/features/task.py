@@ -59,7 +59,7 @@ class Task:
         return task.replace(target=self.target.replace(fitted=True))
 
     def for_network(self, input_spec: Spec, output_spec: Spec, activation: str) -> Task:
-        """Return a copy with a network's shapes. Generic inputs and targets get the kinds that those imply."""
+        """Return a copy with a network's shapes. Generic features get the kinds that the shapes imply."""
         task = self
         if len(self.inputs) == 1:
             feature = self.input.replace(spec=input_spec)
@@ -114,7 +114,7 @@ class Task:
         for feature in self.inputs.values():
             for name, value in feature.summary().items():
                 fields[name] = _merge_field(name, fields.get(name), value)
-        if self.exports_by_name:  # its image has no place among the flat values
+        if self.exports_by_name:  # the image is a separate input, which one flat scaling cannot describe
             fields["input_scaling"] = None
             fields["kinds"] += self.inputs[ImageInput.kind].form_fields()
         return {name: value for name, value in fields.items() if value}
@@ -144,12 +144,12 @@ class Task:
 
     @property
     def query_form(self) -> str:
-        """The form of one query: "row", "series", "image" or "values"."""
+        """The form in which one sample is given for prediction: "row", "series", "image" or "values"."""
         return self.input.query_form if len(self.inputs) == 1 else "row"
 
     @functools.cached_property
     def columns(self) -> tuple[str, ...]:
-        """The columns that a query must have. A model that takes only an image needs none."""
+        """The columns that data to predict on must have. A model that takes only an image needs none."""
         if self.query_form == "image":
             return ()
         return self.table_columns
@@ -170,7 +170,7 @@ class Task:
 
     @property
     def image_input(self) -> ImageInput:
-        """The input that reads a query of one image. Any network that takes plain numbers can be given one."""
+        """The input that reads a single image file. A model that takes a plain array gets a default one."""
         if len(self.inputs) > 1 or self.input.has_schema:
             raise DataError(f"this model takes a table with the columns {format_list(self.columns, 20)}, not an image")
         return self.input if isinstance(self.input, ImageInput) else ImageInput(spec=self.input.spec, fitted=True)
@@ -232,11 +232,11 @@ class Task:
 
     @property
     def exports_by_name(self) -> bool:
-        """True if an ONNX export has a named input for each of these, and not one flat `input`."""
+        """True if an ONNX export has a named input for each of the task's inputs, and not one flat `input`."""
         return len(self.inputs) > 1 and self.image_name is not None
 
 
-NO_TASK = Task.from_features(ArrayInput(), target=Numbers())  # where nothing is known, not even the sizes
+NO_TASK = Task.from_features(ArrayInput(), target=Numbers())  # a placeholder, with unknown kinds and sizes
 
 
 def _as_kind(target: Target, kind: type[Target]) -> Target:

@@ -9,9 +9,9 @@ from netapix.features.table.date import DAY, HOUR, weekday_of
 
 WEEK = 7 * DAY
 YEAR = 365.25 * DAY
-HOLIDAY_WEEKS = 6  # a weekday is the first to the fifth of its month, and may also be the last
+HOLIDAY_WEEKS = 6  # a day is the 1st to the 5th such weekday of its month, and a sixth position marks the last
 FEATURE_WIDTHS = {
-    "hour": 24 + 2,
+    "hour": 24 + 2,  # one-hot, and a sine and a cosine
     "weekday": 7,
     "season": 4,
     "month": 12,
@@ -27,7 +27,7 @@ def to_dates(times: Array | float) -> Array:
 
 
 def choose_features(step: float, span: float, row_count: int) -> tuple[str, ...]:
-    """The features that vary from `step` to `step`, and repeat often enough in a `span` to learn. Both are seconds."""
+    """The features that vary between steps, and repeat often enough to learn. `step` and `span` are in seconds."""
     if not step:
         return ()
     can_learn_dates = HOUR <= step <= DAY and span >= 3 * YEAR and row_count <= MAX_ROWS_FOR_DATES

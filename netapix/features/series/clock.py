@@ -13,7 +13,8 @@ from netapix.features.table.date import DAY, HOUR, weekday_of
 MONTH = YEAR / 12
 UNITS = ("number", "second", "month", "workday")  # `workday` is for a daily series that leaves some weekdays out
 MIN_ROWS_FOR_WORKDAYS = 30  # in fewer, a weekday may be absent by chance
-MAX_SEASON = 340  # steps; a daily series is not compared with the year before
+MAX_SEASON = 340  # steps; it is below 365, so a daily series gets no yearly season
+MONTH_TOLERANCE = 4 * DAY  # an interval this close to a whole number of months is taken as monthly
 _NAMED_SECONDS = {"week": WEEK, "day": DAY, "hour": HOUR, "minute": 60}
 
 
@@ -35,10 +36,11 @@ class Clock:
 
         distinct_intervals, counts = np.unique(intervals, return_counts=True)
         mode = float(distinct_intervals[counts.argmax()])
-        step = mode if counts.max() > len(intervals) / 3 else median
+        is_mode_common = counts.max() > len(intervals) / 3
+        step = mode if is_mode_common else median
 
         months = round(median / MONTH)
-        is_near_months = months and abs(median - months * MONTH) < 4 * DAY
+        is_near_months = months and abs(median - months * MONTH) < MONTH_TOLERANCE
         is_exact_weeks = step % WEEK == 0 and counts.max() > 0.9 * len(intervals)  # four weeks are near a month too
         if is_near_months and not is_exact_weeks:
             return Clock("month", months)
@@ -46,7 +48,8 @@ class Clock:
         all_times = np.concatenate(times_by_series)
         has_weekday = np.bincount(weekday_of(to_dates(all_times).astype(int)), minlength=7) > 0
         if step == DAY and len(all_times) >= MIN_ROWS_FOR_WORKDAYS and not has_weekday.all():
-            return Clock("workday", 1, "".join("1" if occurs else "0" for occurs in has_weekday))
+            weekmask = "".join("1" if occurs else "0" for occurs in has_weekday)
+            return Clock("workday", step=1, weekdays=weekmask)
         return Clock("second", step)
 
     @property
@@ -55,7 +58,7 @@ class Clock:
         return self.step * {"number": 0, "second": 1, "month": MONTH, "workday": DAY}[self.unit]
 
     def slots(self, times: Array, origin: float) -> Array:
-        """The number of steps from `origin` to each time, rounded."""
+        """Each time's index on the grid of steps that starts at `origin`, rounded to the nearest step."""
         if self.unit == "workday":
             return np.busday_count(to_dates(origin), to_dates(times), self.weekdays)
         if self.unit == "month":
@@ -64,7 +67,7 @@ class Clock:
         return np.rint((times - origin) / self.step).astype(np.int64)
 
     def times_after(self, time: float, steps: Array) -> Array:
-        """The times that lie so many `steps` after `time`."""
+        """The time that lies n steps after `time`, for each n in `steps`."""
         date = to_dates(time)
         if self.unit == "workday":
             dates = np.busday_offset(date, steps, "backward", self.weekdays)
@@ -91,7 +94,7 @@ class Clock:
         return f"{count:g} {name}" + ("" if count == 1 else "s")
 
     def seasons(self) -> list[int]:
-        """The likely seasonal periods, in steps: those of a day, a week and a year that span several."""
+        """The likely seasonal periods, in steps: a day, a week and a year, where each spans 2 to MAX_SEASON steps."""
         if self.unit == "workday":
             return [self.weekdays.count("1")]
         if not self.seconds:
@@ -105,7 +108,7 @@ class Clock:
 
 
 def _add_months(date: Array, counts: Array) -> Array:
-    """The same day of later months, or their last if they are shorter. The last day of a month stays the last."""
+    """Add each of `counts` months to `date`, clipping to the month's end. The last day of a month stays the last."""
     month = date.astype("datetime64[M]")
     months = month + counts
     last_days = (months + 1).astype("datetime64[D]") - 1

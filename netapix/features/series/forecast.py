@@ -25,7 +25,7 @@ class Forecast(Target):
     """The next steps of a series, as [step, column] flattened. NaN marks a step that has no value."""
 
     kind: ClassVar[str] = "forecast"
-    is_selectable: ClassVar[bool] = False  # `time=` chooses it
+    is_selectable: ClassVar[bool] = False  # the config key `time=` chooses it, and `task=` cannot
 
     @property
     def number_formats(self) -> dict[str, NumberFormat]:
@@ -37,7 +37,7 @@ class Forecast(Target):
             raise ValueError("its forecast does not fit its shapes")
 
     def fit(self, values: Array, rows: Array, inputs: Mapping[str, InputFeature]) -> Self:
-        """Take the input window's scaling of the same columns, so that a network can carry their level over."""
+        """Reuse the input window's scaling of the target columns, so that a network can copy their level over."""
         scaling = inputs[SeriesInput.kind].scaling
         horizon = self.spec.size // len(self.columns)
         return self.replace(scaling=scaling and scaling.head(len(self.columns)).tile(horizon))
@@ -52,6 +52,7 @@ class Forecast(Target):
         return ForecastMetrics(self.columns[0])
 
     def baseline(self, targets: Array, source: InputFeature, autoencoder: bool) -> Baseline:
+        """The seasonal naive forecast."""
         assert isinstance(source, SeriesInput)
         season = source.series.season
         name = "the last value" if season == 1 else f"the value {season} steps before"
@@ -76,7 +77,7 @@ class Forecast(Target):
         return ["time", *prediction_header(self.columns, len(self.columns))]
 
     def csv_rows(self, output: Array) -> list[list[object]]:
-        """A row for each step. The caller adds the times, which the query knows."""
+        """A row for each step. The caller adds the time column."""
         return [[step] for step in self._steps(output)]
 
 

@@ -1,4 +1,7 @@
-"""`Series`: the schema that turns a table's rows into timelines, and those into sliding windows."""
+"""`Series`: the schema that turns a table's rows into timelines, and the timelines into sliding windows.
+
+A *timeline* is one series on a regular grid of time steps, and a *slot* is an index on that grid.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +30,7 @@ if TYPE_CHECKING:
 class SeriesRows(NamedTuple):
     """One series' rows, in time order."""
 
-    ids: dict[str, str]  # its key cells, by column
+    ids: dict[str, str]  # the cells that identify the series, by column
     rows: Array  # indices into the table
     times: Array
 
@@ -50,8 +53,8 @@ class Repairs:
     """Counts of what had to be fixed to make timelines of a table's rows."""
 
     is_reordered: bool = False
-    copies: int = 0
-    conflicts: int = 0
+    copies: int = 0  # rows dropped for an equal row of the same step
+    conflicts: int = 0  # rows dropped for a different row of the same step
     missing_steps: int = 0
     empty_cells: int = 0
     rows_without_time: int = 0
@@ -100,7 +103,7 @@ class Series:
     window: int  # steps that the model sees
     horizon: int  # steps that it forecasts
     features: tuple[str, ...] = ()  # the names of the calendar features
-    season: int = 1  # the naive forecast repeats the value of so many steps before
+    season: int = 1  # the naive forecast repeats the value from this many steps before
 
     def validate(self) -> None:
         are_positive = min(self.targets, self.horizon, self.season, self.clock.step) > 0
@@ -146,6 +149,7 @@ class Series:
         return timelines
 
     def _read_channel(self, column: Column, table: DataTable, diagnostics: Diagnostics) -> Array:
+        """One column's values as [row, width]."""
         values = column.transform(table, diagnostics)
         if column not in self.channels[: self.targets]:
             column.warn_of_missing(column.is_missing(table, values), diagnostics)
@@ -174,7 +178,7 @@ class Series:
         return timeline
 
     def windows(self, timeline: Timeline, slots: Array, times: Array) -> Array:
-        """The samples whose forecasts start at these `slots` and `times`. What is missing is forward-filled."""
+        """The samples whose forecasts start at these `slots` and `times`. Missing values are forward-filled."""
         steps = slots[:, None] + np.arange(-self.window, 0)
         rows = (np.searchsorted(timeline.slots, steps, "right") - 1).clip(0)  # the latest row up to each step
         lacks_row = timeline.slots[rows] != steps
@@ -183,7 +187,8 @@ class Series:
         windows = np.concatenate([_forward_fill(timeline.values)[rows], is_imputed[..., None]], axis=2)
 
         targets = windows[..., : self.targets]
-        if np.isnan(targets).any() and not self.channels[0].is_legacy:  # version 2 learnt leading NaNs as the mean
+        # A model of format version 2 was trained with leading NaNs imputed by the mean, so those are left in.
+        if np.isnan(targets).any() and not self.channels[0].is_legacy:
             targets[:] = _backfill(targets)
         return np.hstack([windows.reshape(len(slots), -1), calendar_features(times, self.features)])
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from netapix.formats.tables.table import DataTable
 
 MAX_VALUES = 300  # categories that get an index of their own
-MAX_RARE = 2000  # further ones that are remembered, so that they cause no warning
+MAX_RARE = 2000  # further categories that are remembered, so that they cause no warning
 MIN_COUNT = 2  # rows that a category needs; one that occurs once would only memorise that row's target
 
 
@@ -43,6 +43,7 @@ class Category(Column):
 
     @classmethod
     def fit(cls, table: DataTable, name: str, options: ColumnOptions) -> Self:
+        """Give an index to each of the most frequent categories, and remember the next ones as `rare`."""
         decimal = table.decimals.get(name)
         counts = count_labels(table[name], decimal)
         by_frequency = sorted(counts, key=lambda label: -counts[label])
@@ -57,20 +58,21 @@ class Category(Column):
 
     @functools.cached_property
     def _ambiguous_indices(self) -> list[int]:
-        """The indices that read like another category's label, as index 1 does if it stands for "3"."""
+        """The indices that are also another category's label, such as index 1 if the label "1" has index 3."""
         index_of = {label: index for index, label in enumerate(self.values, 1)}
         indices = range(len(self.values) + 1)
         return [index for index in indices if str(index) in index_of and index_of[str(index)] != index]
 
     @functools.cached_property
     def _matcher(self) -> LabelMatcher:
-        return LabelMatcher(self.values, self.is_legacy)
+        return LabelMatcher(self.values, is_legacy=self.is_legacy)
 
     @functools.cached_property
     def _rare_matcher(self) -> LabelMatcher:
         return LabelMatcher(self.rare)
 
     def transform(self, table: DataTable, diagnostics: Diagnostics) -> Array:
+        """Read each row's category index as [row, 1], and warn of categories that training never saw."""
         cells = table[self.name]
         indices = self._matcher.find(cells, self.decimal)
         is_new = (indices < 0) & ~self.is_missing(table, indices)
@@ -95,7 +97,7 @@ class Category(Column):
         return table[self.name].matches(lambda texts: texts == "")
 
     def merge(self, other: Column) -> Self:
-        """Return a copy that also knows the `other` table's rare categories. Warns of frequent new ones."""
+        """Return a copy that also knows the rare categories of `other`. Warns of frequent ones that have no index."""
         column = super().merge(other)
         if not isinstance(other, Category):
             return column

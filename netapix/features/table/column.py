@@ -43,7 +43,7 @@ class Column(Registered, abc.ABC):
     key: ClassVar[str]  # the key of [config] that lists the columns of this kind
 
     name: str
-    missing_share: float | None = None  # of the training rows; None in a model that did not keep it
+    missing_share: float | None = None  # the share of training rows without a value; None in a legacy model
 
     @classmethod
     @abc.abstractmethod
@@ -71,7 +71,7 @@ class Column(Registered, abc.ABC):
 
     @property
     def plausible_range(self) -> Bounds:
-        """The limits beyond which its first value is unlike anything in training."""
+        """The limits beyond which the first of a cell's `width` values is unlike anything in training."""
         return -np.inf, np.inf
 
     def is_missing(self, table: DataTable, values: Array) -> Array:
@@ -79,7 +79,7 @@ class Column(Registered, abc.ABC):
         return np.isnan(values[:, 0])
 
     def warn_of_missing(self, is_missing: Array, diagnostics: Diagnostics) -> None:
-        """Warn of missing values if training had none, or if implausibly all of the column is missing."""
+        """Warn of missing values if training had none, or if the whole column is missing and that is improbable."""
         if self.missing_share == 0:
             diagnostics.warn_unlike_training(self.name, is_missing, NEWLY_MISSING_WARNING)
         elif is_missing.all():
@@ -99,6 +99,7 @@ class Column(Registered, abc.ABC):
         return f"{self.kind}, with {pluralize(missing_count, 'gap')}"
 
     def form_field(self) -> dict[str, Any]:
+        """The column's field in the form that `netapix serve` shows."""
         return {"name": self.name, "kind": self.kind}
 
     def summary(self) -> dict[str, Any]:

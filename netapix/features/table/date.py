@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 HOUR = 3600  # seconds
 DAY = 24 * HOUR
-SHEET_EPOCH = -25_568 * DAY  # 1899-12-31, from which version 2 counted a sheet's durations and times of day
+SHEET_EPOCH = -25_568 * DAY  # 1899-12-31; format version 2 read a spreadsheet's durations as times since then
 
 
 def weekday_of(days: Array) -> Array:
@@ -31,7 +31,7 @@ class Date(RangedColumn):
     key: ClassVar[str] = "dates"
 
     day_first: bool | None = None  # None if no training date shows the order of day and month
-    timed: bool = False  # True if any has a time of day
+    timed: bool = False  # True if any training date has a time of day
 
     @classmethod
     def fit(cls, table: DataTable, name: str, options: ColumnOptions) -> Self:
@@ -52,6 +52,7 @@ class Date(RangedColumn):
         return column
 
     def transform(self, table: DataTable, diagnostics: Diagnostics) -> Array:
+        """Read the column as [row, width]: seconds since 1970, day of the year, weekday and, if `timed`, the hour."""
         seconds = self._read_seconds(table, diagnostics)
         self.warn_of_outliers(seconds, diagnostics)
         days = np.floor(np.nan_to_num(seconds) / DAY)
@@ -78,7 +79,7 @@ class Date(RangedColumn):
         return parsed.values
 
     def _read_in_unknown_order(self, cells: Cells, diagnostics: Diagnostics) -> Array:
-        """Read dates like 01/02/2024 where training had none, by the order that the other rows prove."""
+        """Read dates like 01/02/2024, where training did not show the order. Rows like 31/01/2024 decide it."""
         month_first = cells.to_seconds(day_first=False)
         day_first = cells.to_seconds(day_first=True)
         diagnostics.reject(self.name, month_first.invalid & day_first.invalid, "is not a date")
@@ -86,6 +87,7 @@ class Date(RangedColumn):
         proves_day_first = (month_first.invalid & ~day_first.invalid).any()
         proves_month_first = (day_first.invalid & ~month_first.invalid).any()
         if proves_day_first == proves_month_first:
+            # No row proves an order, or rows prove both.
             problem = "may have the day or the month first; write it like 2024-01-31, as in training"
             diagnostics.reject(self.name, is_ambiguous, problem)
         else:

@@ -21,10 +21,15 @@ if TYPE_CHECKING:
     from netapix.formats.ngrams import Texts
     from netapix.formats.tables.table import DataTable
 
-MAX_MIXED_CATEGORIES = 20  # with more distinct values, a word among numbers is a typo, unlike 3+ beside 0, 1 and 2
+MAX_MIXED_CATEGORIES = 20  # with more distinct values, a word among numbers is a typo, and not a category like "3+"
 MIN_PARSED_SHARE = 0.9  # if this share of the cells are numbers or dates, the rest are typos
 MIN_ROWS = 10  # fewer say nothing about whether a column is prose or an id
 SAMPLE_SIZE = 1000  # cells
+MAX_TYPOS = 2.5  # two typos are allowed even in a short column; the half absorbs rounding
+MIN_PROSE_WORDS = 3  # the mean number of words in a cell
+MIN_LINKED_SHARE = 0.2  # if this share of the cells recur, they link rows, as a ticket that a family shares does
+MIN_DISTINCT_ID_SHARE = 0.95  # distinct values per row, for a numeric column that is named like an id
+MAX_ID_CHARACTERS = 100
 _ID_WORDS = "[pu]?id|uuid|key|no|nr|num|number|index|idx|order|row|rownames|serial|#"
 _ID_NAME = re.compile(rf"(?i:(?:^|[\W_])(?:{_ID_WORDS})\W*$|^id[\W_])|[a-z](?:Id|ID)$")
 _LIKE_A_DATE = r"^[0-9]{1,4}[-/. ][0-9A-Za-z]+[-/. ][0-9]|^[0-9]{4}-[0-9]{2}$|^[A-Za-z]{3,9} [0-9]"
@@ -55,7 +60,7 @@ def _are_numbers(sample: Texts, cell_count: int, distinct_count: int) -> bool:
     numeric_share = parsing.count_numbers(sample).numbers / len(sample)
     if numeric_share == 1:
         return True
-    has_few_typos = numeric_share >= MIN_PARSED_SHARE or (1 - numeric_share) * cell_count < 2.5
+    has_few_typos = numeric_share >= MIN_PARSED_SHARE or (1 - numeric_share) * cell_count < MAX_TYPOS
     is_varied = distinct_count > min(MAX_MIXED_CATEGORIES, cell_count / 4)
     return numeric_share > 0.5 and has_few_typos and is_varied
 
@@ -82,7 +87,7 @@ def _are_prose(sample: Texts, cell_count: int, distinct_count: int) -> bool:
 
     is_varied = cell_count >= MIN_ROWS and distinct_count > min(cell_count / 2, 2 * MAX_VALUES)
     has_words = sample.str.contains(r"\s|\p{Lo}").sum() > len(sample) / 2  # \p{Lo}: scripts without spaces
-    return is_varied and has_words and ngrams.word_counts(sample).mean() >= 3
+    return is_varied and has_words and ngrams.word_counts(sample).mean() >= MIN_PROSE_WORDS
 
 
 def provisional_numbers(table: DataTable, name: str) -> Array:
@@ -102,13 +107,14 @@ def reason_to_drop(table: DataTable, name: str, kind: type[Column]) -> str | Non
         return None
     texts = table[name].text
     filled = texts.filter(texts != "")
-    links_rows = filled.is_duplicated().sum() >= 0.2 * len(filled)  # as a ticket that a family shares does
+    links_rows = filled.is_duplicated().sum() >= MIN_LINKED_SHARE * len(filled)
     if len(filled) < MIN_ROWS or links_rows:
         return None
     return "an id" if distinct_count > 0.9 * len(texts) else "nearly all different"
 
 
 def _reason_to_drop_numbers(table: DataTable, name: str) -> str | None:
+    """`reason_to_drop` for a numeric column: "empty", "constant", "an id" or None."""
     values = provisional_numbers(table, name)
     is_missing = np.isnan(values)
     if is_missing.any():
@@ -116,12 +122,13 @@ def _reason_to_drop_numbers(table: DataTable, name: str) -> str | None:
     if values.min() == values.max():
         return "constant"
     row_count = len(values)
-    may_be_row_numbers = np.ptp(values) + 1 == row_count and values.min() in (0, 1) and len(table.names) > 4
+    spans_row_numbers = np.ptp(values) + 1 == row_count and values.min() in (0, 1)
+    may_be_row_numbers = spans_row_numbers and len(table.names) > 4
     has_id_name = _ID_NAME.search(name)
     if row_count < MIN_ROWS or not (may_be_row_numbers or has_id_name) or (values % 1).any():
         return None
     distinct_count = len(np.unique(values))
-    is_id = distinct_count == row_count or (has_id_name and distinct_count > 0.95 * row_count)
+    is_id = distinct_count == row_count or (has_id_name and distinct_count > MIN_DISTINCT_ID_SHARE * row_count)
     return "an id" if is_id else None
 
 
@@ -136,9 +143,9 @@ def id_columns(table: DataTable, used: Collection[str]) -> list[str]:
         if _ID_NAME.search(name):
             return True
         if cells.declared_kind != "number":
-            return cells.text.n_unique() == len(table) and bool((cells.text.str.len_chars() < 100).all())
+            return cells.text.n_unique() == len(table) and bool((cells.text.str.len_chars() < MAX_ID_CHARACTERS).all())
         values = np.nan_to_num(provisional_numbers(table, name))
-        is_inexact = abs(values).max() > 2**53  # such codes may differ in digits that a float drops
+        is_inexact = abs(values).max() > 2**53  # such ids may differ in digits that a float drops
         return not (values % 1).any() and (is_inexact or len(np.unique(values)) == len(table))
 
     return list(filter(is_id, table.names))

@@ -28,7 +28,7 @@ from netapix.spec import Spec
 if TYPE_CHECKING:
     from netapix.formats.tables.table import DataTable
 
-KIND_ORDER = ("number", "boolean", "date", "category")  # of the columns in a sample
+KIND_ORDER = ("number", "boolean", "date", "category")  # the order of the columns in a sample
 MAX_FITTED_ROWS = 100_000  # a sample of this size is plenty for a median
 
 
@@ -106,6 +106,7 @@ class TableInput(InputFeature):
     # Reading
 
     def read_table(self, table: DataTable, diagnostics: Diagnostics) -> Rows:
+        """Read the columns side by side as [row, value], unscaled. Problems go into `diagnostics`."""
         width = sum(column.width for column in self.schema)
         if width != self.spec.size:
             raise DataError(
@@ -128,6 +129,7 @@ class TableInput(InputFeature):
         return ArrayRows(values, is_empty)
 
     def check_array(self, values: Array, diagnostics: Diagnostics) -> None:
+        """Warn of outliers, new missing values and bad category indices in a [sample, value] array from a user."""
         self._check_ranges(values, diagnostics)
         categories = [column for column in self.schema if isinstance(column, Category)]
         for column, indices in zip(categories, values[:, self.number_count :].T, strict=True):
@@ -176,6 +178,7 @@ class TableInput(InputFeature):
             notices.warn("mixup blends the numbers of categories into none at all; remove it, or those columns")
 
     def reuse_schema(self, previous: InputFeature) -> InputFeature:
+        """Return the warm-start model's input, `previous`, with each column merged with this input's of that name."""
         if not isinstance(previous, TableInput):
             return previous
         by_name = {column.name: column for column in self.schema}
@@ -183,6 +186,10 @@ class TableInput(InputFeature):
         return previous.replace(schema=tuple(schema))
 
     def warm_start(self, previous: InputFeature) -> InputFeature:
+        """Take over the schema of the warm-start model's input, `previous`, if it still fits.
+
+        Otherwise warn, and keep at most the scaling of the columns that both have.
+        """
         if not previous.columns:
             return self.replace(fitted=True)  # the weights learnt unscaled values
         has_all_columns = set(previous.columns) <= set(self.columns)
@@ -206,6 +213,7 @@ class TableInput(InputFeature):
     # In a network
 
     def configure(self, layer: Layer) -> Layer:
+        """Give a `[table]` layer the sizes of the categorical columns."""
         if isinstance(layer, TableLayer) and not self.plain:
             return dataclasses.replace(layer, categories=self.category_sizes or None)
         return layer
@@ -215,7 +223,7 @@ class TableInput(InputFeature):
 
 
 def _robust_scale(values: Array) -> tuple[float, float]:
-    """The median and the interquartile range, since one mistyped value would make a mean and a deviation useless."""
+    """The median and the interquartile range, since one mistyped value would ruin a mean and a standard deviation."""
     values = values[~np.isnan(values)]
     if not len(values):
         return 0.0, 1.0

@@ -24,7 +24,7 @@ def read_numbers(table: DataTable, name: str, training_format: NumberFormat, dia
     mark = table.decimals.get(name, training_format.decimal) or "."
     other_mark = OTHER_MARK[mark]
     values, invalid = cells.to_numbers(mark)
-    is_switched = mark != (training_format.decimal or ".")  # this file has proven the other mark
+    is_switched = mark != (training_format.decimal or ".")  # this file's mark differs from the training data's
     has_unexpected_mark = not training_format.grouped and cells.has_mark(other_mark)
 
     if is_switched or has_unexpected_mark or invalid.any():
@@ -83,8 +83,8 @@ class Number(RangedColumn):
     kind: ClassVar[str] = "number"
     key: ClassVar[str] = "numbers"
 
-    decimal: str | None = None
-    grouped: bool | None = None  # see `NumberFormat`
+    decimal: str | None = None  # the decimal mark, "." or ","
+    grouped: bool | None = None  # True if some training cells had a thousands separator
 
     @property
     def number_formats(self) -> dict[str, NumberFormat]:

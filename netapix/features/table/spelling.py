@@ -46,7 +46,7 @@ def count_labels(cells: Cells, decimal: str | None) -> dict[str, int]:
 def _loose_key(label: str, code: str | None) -> str:
     """A key under which a label survives a trip through a spreadsheet.
 
-    Those drop leading zeros, store 10% as 0.1, write True as TRUE, and give a date its midnight.
+    Spreadsheets drop leading zeros, store 10% as 0.1, write True as TRUE, and give a date its midnight.
     """
     if code is None or re.search("[$€£¥]", label):
         return _normalize_timestamp(label.casefold())
@@ -82,7 +82,7 @@ class LabelMatcher:
         # If training respelled its numbers, `1.500` with decimal commas must not be taken for the label `1.5`.
         self._labels_are_canonical = list(map(_canonical_label, labels, codes)) == list(labels)
         keys = list(map(_loose_key, labels, codes))
-        if is_legacy:  # version 2 stored a typed duration as its printed form
+        if is_legacy:  # format version 2 stored a typed duration as its printed form
             keys = [_duration_to_seconds(label) or key for label, key in zip(labels, keys, strict=True)]
         counts = Counter(keys)  # a key that two labels share matches neither
         self._by_key = {key: index for index, key in enumerate(keys) if counts[key] == 1}
@@ -99,17 +99,18 @@ class LabelMatcher:
         return indices[distinct.indices]
 
     def unmatched(self, labels: Sequence[str]) -> list[str]:
-        """Those of another table's `labels` that match none of these."""
+        """The `labels`, which come from another table, that match no training label."""
         from netapix.formats.tables.parsing import codes_of
 
         return [label for label, code in zip(labels, codes_of(labels), strict=True) if self._find_one(label, code) < 0]
 
     def _find_one(self, text: str, code: str | None) -> int:
+        """One cell's index among the labels, or -1. Exact spellings are tried first, and then the loose key."""
         canonical = _canonical_label(text, code)
         spellings = [canonical, text] if self._labels_are_canonical else [text, canonical]
         if code:
             rounded = f"{float(code):.12g}"
-            if "e+" in rounded:  # as version 2 stored long codes from floats
+            if "e+" in rounded:  # the form in which format version 2 stored long codes from floats
                 spellings.append(rounded)
         for spelling in spellings:
             if spelling in self._by_label:
