@@ -144,7 +144,7 @@ class Classes(Target):
         return is_class | ~cells.matches(is_missing)
 
     def read_table(self, table: DataTable, diagnostics: Diagnostics) -> Array:
-        """Read each row's class index, as int32 [row, 1]. A row of an unknown class is rejected in `diagnostics`."""
+        """Read the class indices as int32 [row, 1], or one-hot columns as they are. Unknown classes are rejected."""
         if len(self.columns) > 1:  # a column of 0 and 1 for each class
             return super().read_table(table, diagnostics)
         self._check_outputs(table.source)
@@ -195,7 +195,7 @@ class Classes(Target):
         return 1 if loss_name == "binary" and len(self.classes) == 2 else self.spec.size
 
     def expand(self, targets: Tensor) -> Tensor:
-        """One-hot encode a batch of class indices. A batch that is already as wide as the output is returned as it is."""
+        """One-hot encode a batch of class indices. A batch as wide as the output is returned as it is."""
         return one_hot(targets.reshape(-1), self.spec.size) if targets.shape[1] < self.spec.size else targets
 
     # Evaluation

@@ -32,7 +32,7 @@ class Numbers(Target):
         return self
 
     def warm_start(self, previous: Target) -> Target:
-        """Keep the scaling of the warm-start model's target, `previous`, with this target's shape and columns."""
+        """Keep all that the warm-start model's target, `previous`, has fitted, if it is of the same kind."""
         if type(previous) is not type(self):
             return self
         return previous.replace(

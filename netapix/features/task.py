@@ -170,7 +170,7 @@ class Task:
 
     @property
     def image_input(self) -> ImageInput:
-        """The input that reads a single image file. A model that takes a plain array gets a default one."""
+        """The input that reads a single image file. A model that takes plain numbers gets a default one."""
         if len(self.inputs) > 1 or self.input.has_schema:
             raise DataError(f"this model takes a table with the columns {format_list(self.columns, 20)}, not an image")
         return self.input if isinstance(self.input, ImageInput) else ImageInput(spec=self.input.spec, fitted=True)

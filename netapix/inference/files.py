@@ -1,4 +1,7 @@
-"""Queries from the files and folders that `netapix run` is given."""
+"""Lists the files and folders that `netapix run` is given, and reads them as queries.
+
+A *query* is a group of samples to predict on. A *raw* file, such as an `.npi`, holds one sample's float32 values.
+"""
 
 import dataclasses
 import itertools
@@ -16,7 +19,7 @@ from netapix.features.task import Task
 from netapix.formats import files, raw, tables
 from netapix.inference.query import Query, from_array, from_table, from_values, open_query_table
 
-_FORMATS = ("raw", "table", "image")  # in the order in which a folder's files are answered
+_FORMATS = ("raw", "table", "image")  # in the order in which a folder's files are predicted on
 
 
 class InputFile(NamedTuple):
@@ -54,8 +57,9 @@ def _unique_stem(stem: str, used_stems: Collection[str]) -> str:
 
 
 def _list_path(path: Path, output_folder: Path | None) -> files.Listing:
+    """The file at `path`, or a folder's raw files, images and tables."""
     if not path.is_dir():
-        return files.find(path, (), "")
+        return files.find(path, suffixes=(), noun="")
     from netapix.formats.image_files import image_suffixes
 
     suffixes = {".npi", ".gz", *tables.SUFFIXES, *image_suffixes()}
@@ -75,7 +79,7 @@ def _format_of(path: Path, task: Task) -> str:
 
 
 def read_files(input_files: Sequence[InputFile], task: Task, skip_bad: bool, sheet: str | None) -> Iterator[Query]:
-    """Yield a query for each table, and one for each stretch of images or of raw files."""
+    """Yield a query for each table, and one for each run of consecutive images or raw files."""
     for file_format, group in itertools.groupby(input_files, lambda entry: _format_of(entry.path, task)):
         paths, stems = zip(*group, strict=True)
         if file_format == "table":
@@ -109,8 +113,9 @@ def _from_raw(paths: Sequence[Path], task: Task) -> Query:
         values = np.stack([_read_raw(path, size) for path in paths])
         return from_array(values, task, lambda sample: str(paths[sample]))
     for path in paths:
-        if path.stat().st_size != 4 * size:
-            _read_raw(path, size)  # which raises, before any prediction is made
+        has_wrong_size = path.stat().st_size != 4 * size
+        if has_wrong_size:
+            _read_raw(path, size)  # this raises the error now, before any prediction is made
     starts = itertools.accumulate(task.input_sizes, initial=0)
     spans = (slice(start, stop) for start, stop in itertools.pairwise(starts))
     inputs = {name: _RawRows(paths, size, span) for name, span in zip(task.inputs, spans, strict=True)}

@@ -1,4 +1,8 @@
-"""`Predictor`: from a user's input to a prediction, for every command, route and Python call."""
+"""`Predictor`: from a user's input to a prediction, for every command, route and Python call.
+
+A *task* is a model's inputs and target with their preprocessing, and a *query* is a group of samples to predict on.
+The *user's units* are the values as they are in the data, before scaling.
+"""
 
 from __future__ import annotations
 
@@ -29,7 +33,7 @@ from netapix.nn.graph import Vertex
 from netapix.nn.network import Network
 from netapix.streams import progress
 
-BLOCK_VALUES = 2**21  # of the inputs that are read at a time
+BLOCK_VALUES = 2**21  # input values that are read at a time
 
 Inputs = Mapping[str, Array]  # by name, as [sample, value] in the user's units
 
@@ -42,7 +46,7 @@ class Prediction(NamedTuple):
     output: Array | None  # None if it has an `error`
     warnings: Sequence[str]
     error: str | None
-    ids: Mapping[str, str]  # for a forecast, the key cells of its series
+    ids: Mapping[str, str]  # for a forecast, the cells that identify its series
     times: Sequence[str]  # for a forecast, the time of each step
 
     def to_json(self, target: Target) -> dict[str, Any]:
@@ -139,7 +143,7 @@ class Predictor:
         with no_grad(), np.errstate(all="ignore"):
             outputs, penalties = self.network.run(self.tensors(inputs), training=False, logits=head.takes_logits)
             expected = target.expand(self._tensor(target.encode(raw.as_floats(targets))))
-            loss = sum(penalties, target.loss(outputs, expected, head, None))
+            loss = sum(penalties, target.loss(outputs, expected, head, weights=None))
             if head.takes_logits:
                 outputs = activate(outputs, head.activation)
             return target.decode(outputs.flatten().numpy()), loss.item() * len(targets)
@@ -178,7 +182,15 @@ class Predictor:
                 rows, ids, times = query.origin(sample)
                 error = query.diagnostics.error_of(int(rows[-1])) if output is None else None
                 row_warnings = query.diagnostics.warnings_of(rows)
-                yield Prediction(query.name(sample), query.stem_of(sample), output, row_warnings, error, ids, times)
+                yield Prediction(
+                    name=query.name(sample),
+                    stem=query.stem_of(sample),
+                    output=output,
+                    warnings=row_warnings,
+                    error=error,
+                    ids=ids,
+                    times=times,
+                )
                 advance(1)
 
     def _outputs(self, query: Query, directory: AtomicDirectory | None) -> Iterator[Array | None]:
@@ -187,9 +199,8 @@ class Predictor:
         for block, inputs in self._read_blocks(query):
             with np.errstate(all="ignore"):
                 outputs = self.forward(inputs).reshape(-1, *shape)
-            for sample, output, failed in zip(
-                range(block.start, block.stop), outputs, query.failed(block), strict=True
-            ):
+            samples = range(block.start, block.stop)
+            for sample, output, failed in zip(samples, outputs, query.failed(block), strict=True):
                 if failed:
                     yield None
                     continue
@@ -201,14 +212,14 @@ class Predictor:
     # Images at their own size
 
     def read_full_size(self, image: ImageLike | Array, warn: Warn | None = None) -> FullSizeImage:
-        """Decode an image and bring it to its working size. An array is taken as it is."""
+        """Decode an image and resize it to the size that the network works on. An array is taken as it is."""
         if isinstance(image, np.ndarray):
-            return FullSizeImage(image, image.shape[1], image.shape[0])
+            return FullSizeImage(image, width=image.shape[1], height=image.shape[0])
         picture = load_picture(image, warn)
         return FullSizeImage(self.task.image_input.resize_picture(picture, image_name(image), warn), *picture.size)
 
     def predict_pieces(self, image: FullSizeImage) -> Iterator[tiling.Piece]:
-        """The prediction for one image, piece by piece."""
+        """The prediction for one image, as rectangles that cover it."""
         equivalent_samples = math.prod(image.pixels.shape[:2]) / math.prod(self.task.input.spec.shape[:2])
         self._call_before_work(equivalent_samples)
         return tiling.predict_pieces(self.network, self.task, image.pixels, (image.width, image.height))
@@ -256,12 +267,12 @@ class Predictor:
         """The implementation of `Model.predict`."""
         if self.task.keeps_size and self._is_array_of_another_size(x):
             arrays = x.reshape(-1, *x.shape[-3:])
-            outputs = [self._full_output(self.read_full_size(array)) for array in arrays]
+            outputs = [self._float_output(self.read_full_size(array)) for array in arrays]
             return _stack(outputs, is_single=x.ndim == 3)
 
         query, is_single = self._read(x)
         if self.task.keeps_size and query.images:
-            result = _stack(self._full_outputs(query, query.images), is_single)
+            result = _stack(self._float_outputs(query, query.images), is_single)
         else:
             blocks = [self.forward(inputs, batch_size) for _, inputs in self._read_blocks(query)]
             result = np.concatenate(blocks) if blocks else np.empty(0, np.float32)
@@ -293,7 +304,8 @@ class Predictor:
         if isinstance(x, np.ma.MaskedArray) and self.task.columns:
             x = np.ma.filled(x.astype(np.float64), np.nan)
         values = np.asarray(x)
-        if values.dtype.kind not in "biuf":
+        is_numeric = values.dtype.kind in "biuf"
+        if not is_numeric:
             values = _to_floats(values)
         is_single = self.network.is_one_sample(values.shape)
         if values.dtype == np.uint8 and not self.task.input.takes_pixels:
@@ -306,21 +318,23 @@ class Predictor:
         is_image = isinstance(x, np.ndarray) and x.ndim in (3, 4) and x.shape[-1] == spec.channels
         return is_image and x.shape[-3:] != spec.shape and x.size > 0
 
-    def _full_outputs(self, query: Query, images: ImageRows) -> list[Array]:
+    def _float_outputs(self, query: Query, images: ImageRows) -> list[Array]:
+        """The `_float_output` of each of a query's images."""
         outputs = []
         for sample in range(len(query)):
             image = images.try_read(sample, self.read_full_size)
             if image and not query.diagnostics.must_stop:
-                outputs.append(self._full_output(image))
+                outputs.append(self._float_output(image))
         query.check()
         return outputs
 
-    def _full_output(self, image: FullSizeImage) -> Array:
+    def _float_output(self, image: FullSizeImage) -> Array:
+        """The network's output for one image at its original size, as [row, column, channel] floats."""
         return tiling.join_pieces(self.predict_pieces(image), image.height, image.width)
 
 
 def _write_piece(file: BinaryIO, piece: tiling.Piece, image_width: int) -> None:
-    """Write a piece's rows at their places in an `.npo` of the whole image."""
+    """Write a piece's rows at their offsets in an `.npo`, which holds the whole image as float32."""
     bytes_per_pixel = 4 * piece.values.shape[2]
     for row, values in enumerate(piece.values, piece.rows.start):
         file.seek(bytes_per_pixel * (row * image_width + piece.columns.start))
@@ -335,7 +349,7 @@ def _to_floats(values: Array) -> Array:
 
 
 def _stack(outputs: list[Array], is_single: bool) -> Array | list[Array]:
-    """One array if the `outputs` have one shape, and else the list."""
+    """The only output if `is_single`. Otherwise one stacked array if all have the same shape, and else the list."""
     if is_single:
         return outputs[0]
     return np.stack(outputs) if len({output.shape for output in outputs}) == 1 else outputs

@@ -1,4 +1,7 @@
-"""`Query`: the samples to predict on, and its constructors for tables, images, texts, arrays and Python values."""
+"""`Query`: the samples to predict on, and its constructors for tables, images, texts, arrays and Python values.
+
+A *task* is a model's inputs and its target, with their preprocessing.
+"""
 
 from __future__ import annotations
 
@@ -27,11 +30,11 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Query:
-    """Samples to predict on. Their `inputs` may be read lazily, and `diagnostics` grows as they are."""
+    """Samples to predict on. The `inputs` may be read lazily, and reading them adds to `diagnostics`."""
 
     inputs: Mapping[str, Rows]
     diagnostics: Diagnostics
-    table: DataTable | None = None  # if they come from one
+    table: DataTable | None = None  # if the samples come from a table
     stem_of: Callable[[int], str] = str  # a sample's name for output files
 
     def __len__(self) -> int:
@@ -43,20 +46,20 @@ class Query:
 
     @property
     def images(self) -> ImageRows | None:
-        """Its images, if they are its only input."""
+        """The query's images, if they are its only input."""
         return self.first_input if len(self.inputs) == 1 and isinstance(self.first_input, ImageRows) else None
 
     def check(self) -> None:
-        """Raise its errors unless they are to be skipped. All samples may be, since other queries can follow."""
+        """Raise the samples' errors, unless they are to be skipped. All may be skipped, as other queries can follow."""
         self.diagnostics.check(may_skip_all=True)
 
     def origin(self, sample: int) -> Origin:
         """The table rows that a sample is made of. Unless it is a window of a series, that is one row."""
         origins = self.first_input.origins
-        return origins[sample] if origins else Origin(np.array([sample]), {}, ())
+        return origins[sample] if origins else Origin(rows=np.array([sample]), ids={}, steps=())
 
     def failed(self, samples: slice) -> Array:
-        """A mask of those among the `samples` that have an error."""
+        """A mask of the `samples` that have an error."""
         origins = self.first_input.origins
         if origins:
             return self.diagnostics.failed[[origin.rows[-1] for origin in origins[samples]]]
@@ -78,10 +81,10 @@ def open_query_table(path: Path, task: Task, sheet: str | None = None) -> DataTa
 
 
 def from_table(table: DataTable, task: Task, skip_bad: bool = False) -> Query:
-    """A query for every row, even one that looks like a row of totals, unless such a row cannot be read."""
+    """A query from a table. A row that looks like totals is dropped only from a series, or if it cannot be read."""
     from netapix.formats.tables.totals import drop_totals
 
-    if task.query_form == "series":  # there a total would become a step
+    if task.query_form == "series":  # a row of totals would become a time step
         table = drop_totals(table)
     query = _read_rows(table, task, skip_bad)
     if query.diagnostics.failed.any():
@@ -98,8 +101,8 @@ def _read_rows(table: DataTable, task: Task, skip_bad: bool) -> Query:
     if table.absent:
         _warn_of_absent_keys(table, task.columns, diagnostics)
     if task.query_form != "series":
-        next_rows = np.searchsorted(table.lines, table.blank_lines).clip(max=len(table) - 1).astype(int)
-        diagnostics.warn(None, next_rows, "a row without any value comes before this one, and has no answer")
+        after_blanks = np.searchsorted(table.lines, table.blank_lines).clip(max=len(table) - 1).astype(int)
+        diagnostics.warn(None, after_blanks, "a row without any value comes before this one, and has no answer")
     return Query(inputs, diagnostics, table)
 
 
@@ -183,7 +186,7 @@ def _from_named_rows(rows: Sequence[Any], task: Task) -> Query:
 
 
 def _names_a_table(x: str | os.PathLike[str], task: Task) -> bool:
-    """True if `x` is a table's path. For a model of one text, a string is that text unless it clearly is one."""
+    """True if `x` is a table's path. For a model of one text, a string is the text unless it is clearly a path."""
     has_suffix = tables.table_suffix(Path(x)) in tables.SUFFIXES
     if not task.columns:
         return has_suffix

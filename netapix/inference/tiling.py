@@ -23,10 +23,10 @@ from netapix.nn.graph import Graph
 from netapix.nn.network import Network
 from netapix.spec import Spec
 
-TILE_VALUES = 2**24  # at a tile's largest layer
+TILE_VALUES = 2**24  # the budget of activations for one tile, at the largest layer
 MAX_OVERLAP = 128  # pixels on each side; a larger receptive field gives little weight to what lies further out
-PIECE_VALUES = 2**22  # that are resampled at a time
-SIDE_MULTIPLE = 32  # few different sizes of tile make few different kernel plans
+PIECE_VALUES = 2**22  # output values that are resampled at a time
+SIDE_MULTIPLE = 32  # fewer distinct tile sizes need fewer distinct kernel launch plans
 
 
 class Piece(NamedTuple):
@@ -54,7 +54,7 @@ class _Tiling(NamedTuple):
 class _Axis(NamedTuple):
     """The map from original to working pixels along one axis: working = offset + scale * original."""
 
-    offset: int  # the width of the bar, if the image was padded
+    offset: int  # the padding before the image, if it was letterboxed
     scale: float
     length: int  # in original pixels
 
@@ -81,8 +81,8 @@ def predict_pieces(network: Network, task: Task, pixels: Array, size: tuple[int,
     else:
         left = top = 0
         inner_width, inner_height = working_size
-    x_axis = _Axis(left, inner_width / width, width)
-    y_axis = _Axis(top, inner_height / height, height)
+    x_axis = _Axis(offset=left, scale=inner_width / width, length=width)
+    y_axis = _Axis(offset=top, scale=inner_height / height, length=height)
 
     tiles = _predict_tiles(network, task, pixels)
     del pixels  # so that they are freed with the last tile
@@ -98,14 +98,15 @@ def predict_pieces(network: Network, task: Task, pixels: Array, size: tuple[int,
             stop = min(start + rows_per_piece, rows.stop)
             xs = np.clip([x_axis.to_tile(x, column_span) for x in (columns.start, columns.stop)], 0, output.shape[1])
             ys = np.clip([y_axis.to_tile(y, row_span) for y in (start, stop)], 0, output.shape[0])
-            box = float(xs[0]), float(ys[0]), float(xs[1]), float(ys[1])
-            yield Piece(slice(start, stop), columns, pictures.crop_and_resize(output, box, piece_width, stop - start))
+            box = float(xs[0]), float(ys[0]), float(xs[1]), float(ys[1])  # left, top, right, bottom in the tile
+            resampled = pictures.crop_and_resize(output, box, piece_width, stop - start)
+            yield Piece(slice(start, stop), columns, resampled)
 
 
-def join_pieces(parts: Iterable[Piece], height: int, width: int) -> Array:
+def join_pieces(pieces: Iterable[Piece], height: int, width: int) -> Array:
     """Join the pieces of a prediction into one array."""
     image = None
-    for piece in parts:
+    for piece in pieces:
         if image is None:
             image = np.empty((height, width, piece.values.shape[2]), piece.values.dtype)
         image[piece.rows, piece.columns] = piece.values
@@ -145,7 +146,7 @@ def _predict_tiles(network: Network, task: Task, pixels: Array) -> Iterator[tupl
 
 
 def _plan_tiling(network: Network, height: int, width: int) -> _Tiling:
-    """Large tiles if the network can take any size, and else tiles of its own size that overlap by a sixth."""
+    """Large tiles if the network can take any size, and else tiles of its input size with margins of a sixth."""
     tile_height, tile_width = network.input_shape[:2]
     field = receptive_field(network.graph) if (height, width) != (tile_height, tile_width) else None
     if field:
@@ -177,6 +178,7 @@ def _large_tiling(network: Network, field: ReceptiveField, height: int, width: i
 
 
 def _tile_count(length: int, side: int, overlap: int) -> int:
+    """The number of tiles that cover `length` pixels, where neighbours share 2 * `overlap` pixels."""
     return max(1, math.ceil((length - 2 * overlap) / (side - 2 * overlap)))
 
 

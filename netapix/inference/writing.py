@@ -21,9 +21,9 @@ def write_png(prediction: Prediction, target: Target, directory: AtomicDirectory
 
 
 class CsvRows:
-    """Turns predictions into CSV rows: one for each, or one for each step of a forecast.
+    """Turns predictions into CSV rows.
 
-    The first row of the first query is the header, so that query decides the id columns.
+    The header is written with the first prediction, so the first query, or group of samples, decides the id columns.
     """
 
     def __init__(self, task: Task, with_errors: bool) -> None:

@@ -14,6 +14,7 @@ from netapix.plotting.charts import show_image
 from netapix.spec import Spec
 
 MAX_FILTERS = 256
+MIN_SQUARE_SIDE = 5  # a vector that makes a smaller square is not drawn as an image
 
 
 def plot_filters(graph: Graph, path: Path) -> None:
@@ -47,18 +48,19 @@ def plot_filters(graph: Graph, path: Path) -> None:
     peaks = np.maximum(np.abs(filters).max(axis=(1, 2, 3), keepdims=True), 1e-30)
     grid = _make_grid(filters / peaks / 2 + 0.5)
     grid_height, grid_width, _ = grid.shape
-    with saved_figure(path, 8, 0.5 + min(8, max(1.5, 8 * grid_height / grid_width))) as figure:
+    grid_inches = min(8, max(1.5, 8 * grid_height / grid_width))
+    with saved_figure(path, width=8, height=0.5 + grid_inches) as figure:
         show_image(figure.subplots(), grid)
         figure.suptitle(f"Layer {vertex.index}: {title}")
 
 
 def _input_as_image(layer: Connected, input_spec: Spec) -> Shape | None:
-    """The image shape of a connected layer's input: its own, or a square if its size allows one."""
+    """The shape in which to draw a connected layer's input: its image shape, else a square of its size, else None."""
     if input_spec.is_image and layer.along != "channels":
         return input_spec.shape
     size = layer.inputs(input_spec)
     side = math.isqrt(size)
-    return (side, side, 1) if side > 4 and side * side == size else None
+    return (side, side, 1) if side >= MIN_SQUARE_SIDE and side * side == size else None
 
 
 def _make_grid(images: Array) -> Array:

@@ -20,12 +20,13 @@ class Inspection(NamedTuple):
 
 
 def inspect(path: Path, with_values: bool) -> Inspection:
-    """The graph and the summary of an `.npw` or an `.npx`. `with_values` adds every weight to the statistics."""
+    """The graph and the summary of a weights file or a config. `with_values` also lists every weight's values."""
     if _is_weights_file(path):
-        model = load_model(path, "reference", allow_broken=True)
+        model = load_model(path, device="reference", allow_broken=True)
         graph = model.network.graph
         loss = model.loss
-        details = model.task.summary() | {"classic": model.classic_headers() is not None}
+        suits_original_program = model.classic_headers() is not None  # the C program would predict the same
+        details = model.task.summary() | {"classic": suits_original_program}
     else:
         config = read_config(path)
         graph, loss, *_ = build(config, backbones=open_backbone)
@@ -65,7 +66,10 @@ def inspect(path: Path, with_values: bool) -> Inspection:
 
 
 def _is_weights_file(path: Path) -> bool:
-    """Goes by the suffix, or else the content: weights start with a small int32, and no text has zero bytes there."""
+    """True for a weights file, by its suffix or else by its content.
+
+    A weights file starts with a small int32, so its third and fourth bytes are zero, unlike a text's.
+    """
     suffix = path.suffix.lower()
     if suffix in (".npw", ".npx"):
         return suffix == ".npw"

@@ -1,4 +1,4 @@
-"""The charts that metrics are drawn with. They take plain arrays, and know nothing of tasks."""
+"""The charts of a model's metrics. They take plain arrays, and know nothing of models or targets."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,7 @@ from netapix.plotting.fonts import fonts_for
 MAX_BARS = 40
 MAX_POINTS = 5000
 MAX_PANELS = 4
-MAX_ANNOTATED_CLASSES = 25  # up to which a confusion matrix shows its counts
+MAX_ANNOTATED_CLASSES = 25  # a confusion matrix with more classes shows no counts
 RECENT_STEPS = 100
 
 
@@ -85,7 +85,7 @@ def show_image(axes: Axes, image: Array) -> None:
 
 
 def image_grid(columns: Sequence[Mapping[str, Array]], legend: Mapping[str, Array], title: str, path: Path) -> None:
-    """A grid with a column for each sample, which maps the rows' captions to images. `legend` has RGB by name."""
+    """A grid of images. Each of `columns` is one sample's images by caption, and `legend` has RGB colours by label."""
     captions = list(columns[0])
     shapes = [column[captions[-1]].shape for column in columns]
     aspects = [min(2, max(0.4, width / height)) for height, width, _ in shapes]
@@ -128,7 +128,7 @@ def scatter(targets: Array, outputs: Array, names: Sequence[str], title: str, pa
 
 
 def forecasts(times: Array, truth: Array, predictions: Mapping[str, Array], name: str, title: str, path: Path) -> None:
-    """The true and the predicted values of the latest steps, and below them each prediction's moving mean error."""
+    """Plot the true and the predicted values of the latest steps, and below them each forecast's moving MAE."""
     name = "value" if fonts_for([name], path).undrawable else shorten(name, 40)
     recent = slice(-RECENT_STEPS, None)
     window = max(1, len(times) // 50)

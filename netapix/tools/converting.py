@@ -98,4 +98,4 @@ def normalize_images(source: Path, out: Path, orientation: str | None, size: Siz
             image = image.resize(*size)
         return image.encode(files.suffix(path.name))
 
-    return _convert_each(decoding.find_images(source, out), out, None, convert, skip_bad)
+    return _convert_each(decoding.find_images(source, out), out, suffix=None, convert=convert, skip_bad=skip_bad)

@@ -1,4 +1,7 @@
-"""Plots training logs: the loss curves and, in panels below them, the validation accuracy and the learning rate."""
+"""Plots training logs: the loss curves and, in panels below them, the validation accuracy and the learning rate.
+
+In a log, "error" means a mean loss.
+"""
 
 import itertools
 import math
@@ -19,8 +22,9 @@ from netapix.plotting.fonts import fonts_for
 
 BEST_EPOCH_COUNT = 10
 BEST_COLOUR = "#222222"
-VALIDATION_COLOUR = COLOURS[1]  # of a single run; each of several has one colour for all its curves
+VALIDATION_COLOUR = COLOURS[1]  # for a single run; with several, each run has one colour for all its curves
 MAX_POINTS = 4000  # a longer curve is thinned to about this
+MIN_LOG_SCALE_RATIO = 8  # between the highest and the lowest loss
 MAX_MARKERS = 80  # a curve with fewer epochs than this marks each one
 PANEL_LABELS = {"accuracy": "validation\naccuracy", "rate": "learning\nrate"}  # by the field of `Epoch` that they show
 
@@ -140,7 +144,7 @@ def _choose_scale(axes: Axes, losses: Array) -> None:
     """Make the y axis logarithmic if the losses span enough for that to help."""
     losses = losses[np.isfinite(losses) & (losses > 0)]
     span = losses.max() / losses.min() if len(losses) else 1
-    if span > 8:
+    if span > MIN_LOG_SCALE_RATIO:
         axes.set_yscale("log")
         axes.set_ylim(losses.min() / 1.6, losses.max() * 1.4)
         axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if span < 2000 else (1,)))

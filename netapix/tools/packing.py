@@ -1,6 +1,7 @@
 """Converters that make `.npt` training samples from images, IDX files and tables.
 
-A sample is one row of floats: its input, and then its target.
+A sample is one row of floats: its input, and then its target. A *packed* `.npt` holds all samples. The *description*
+beside the samples is a JSON file with their *task*: the shapes and kinds of the input and the target.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -59,7 +60,7 @@ def _write_packed(out: Path, samples: Iterable[tuple[str, Array]], get_task: Cal
 
 
 def _write_folder(out: Path, samples: Iterable[tuple[str, Array]], get_task: Callable[[], Task]) -> int:
-    """Write a file for each sample. Those already in the folder stay, and so must have the same description."""
+    """Write a file for each sample. Samples already in the folder stay, so their description must match."""
     old_names = set()
     if out.is_dir():
         old_names = {entry.name for entry in files.visible_entries(out) if files.suffix(entry.name) == ".npt"}
@@ -102,7 +103,7 @@ def images_to_npt(
     def read_row(index: int) -> Array:
         nonlocal task
         picture = images.load(image_files.root / image_files.names[index])
-        if picture.is_deep:  # training then measures the range that is in use
+        if picture.is_deep:  # over 8 bits to a channel; training then fits the range of levels that is in use
             task = task.with_inputs(task.input.replace(levels=FULL_RANGE))
         x = raw.as_floats(picture.pixels(shape)).ravel()
         if target_files:
@@ -155,7 +156,7 @@ def _common_shape(image_files: Listing, size: Size | None, channels: int | None)
 
 
 def _flat_names(image_files: Listing) -> list[str]:
-    """A distinct name for each sample, with its subfolders in it, since the original reads one flat folder."""
+    """A distinct name for each sample, with its subfolders in it, since the original C program reads a flat folder."""
     names = [stem.replace("/", "_") for stem in image_files.stems()]
     if len({name.lower() for name in names}) == len(names):
         return names
@@ -211,7 +212,7 @@ def idx_to_npt(
 
 
 def table_to_npt(path: Path, target: str, ignore: str | None, classify: bool, out: Path) -> int:
-    """Make a sample of each row. Values keep their units; training scales them, as the description names columns."""
+    """Make a sample of each row. Values stay unscaled: training scales them, since the description names columns."""
     from netapix.data.table_rows import open_table
     from netapix.data.tables import TableSource
 
@@ -225,8 +226,9 @@ def table_to_npt(path: Path, target: str, ignore: str | None, classify: bool, ou
     samples = source.load(task)
     inputs = samples.first_input
     targets = to_one_hot(samples.targets[:, 0], task.target.spec.size) if task.classes else samples.targets
-    names = [*task.columns, *(() if task.classes else task.target.columns)]
-    rounded = [name for name, column in zip(names, [*inputs.T, *targets.T], strict=False) if _loses_digits(column)]
+    numeric_names = task.columns if task.classes else (*task.columns, *task.target.columns)
+    columns = [*inputs.T, *targets.T]
+    rounded = [name for name, column in zip(numeric_names, columns, strict=False) if _loses_digits(column)]
     if rounded:
         notices.warn(f"{path}: samples are float32, which blurs {format_list(rounded)}; train on the table itself")
 

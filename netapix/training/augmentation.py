@@ -11,7 +11,10 @@ ASPECT_JITTER = 0.2  # how far a crop's two sides may differ, as a share of `zoo
 
 
 def draw_augmentations(settings: Settings, shape: Shape, epoch: int, count: int) -> Array:
-    """The parameters for `count` images of this `shape`, as [image, parameter]."""
+    """The parameters for `count` images of this `shape`, as [image, parameter].
+
+    SOURCE, COLOUR and ERASED are the columns of the affine matrix, the colour jitter and the erased rectangle.
+    """
     size = np.array(shape[:2])
     rng = generator(settings.seed, RandomStream.OTHER_AUGMENTATION, epoch)
     parameters = np.tile(np.array(UNCHANGED, np.float32), (count, 1))
@@ -30,11 +33,10 @@ def _draw_affine(settings: Settings, size: Array, epoch: int, count: int, rng: n
     """
     low = [0, -settings.shift, -settings.shift]
     high = [settings.flip, settings.shift, settings.shift]
-    integers = generator(settings.seed, RandomStream.SHIFTS_AND_FLIPS, epoch).integers(
-        low, high, (count, 3), np.int32, endpoint=True
-    )
-    flips_horizontally = integers[:, 0]
-    shifts = integers[:, 1:]
+    shift_rng = generator(settings.seed, RandomStream.SHIFTS_AND_FLIPS, epoch)
+    flips_and_shifts = shift_rng.integers(low, high, (count, 3), np.int32, endpoint=True)
+    flips_horizontally = flips_and_shifts[:, 0]
+    shifts = flips_and_shifts[:, 1:]
     flips_vertically = rng.random(count) < 0.5 * settings.flip_vertical
     signs = 1 - 2 * np.stack([flips_vertically, flips_horizontally], axis=1)
 

@@ -1,4 +1,7 @@
-"""Builds a job's network from its config or template, with the sizes that the data gives."""
+"""Builds the network to train, with the sizes that the data gives, from a config or a *template* of Python layers.
+
+A *task* is a model's inputs and its target, with their preprocessing.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -32,7 +35,7 @@ class BuiltNetwork(NamedTuple):
 
     network: Network
     loss: Loss
-    members: Sequence[Vertex]  # with folds, the output of each copy
+    members: Sequence[Vertex]  # with folds, the output of each fold's copy of the network
     task: Task  # with the network's shapes
 
     @property
@@ -64,12 +67,13 @@ def build_network(resolved: ResolvedRequest, source: Source, resumed_task: Task 
         raise ConfigError(f"{resolved.name}: there is nothing to train: no layer has weights that are not frozen")
     if not settings.decay_biases:
         for slot in graph.owners():
-            slot.value.decays = isinstance(slot.weight.start, Fans)  # so not biases, nor a norm's gains
+            # Only weights that are initialised by their fan-in and fan-out decay: not biases, nor a norm's gains.
+            slot.value.decays = isinstance(slot.weight.start, Fans)
     return BuiltNetwork(network, blueprint.loss, blueprint.members, task)
 
 
 def _propose_task(resolved: ResolvedRequest, source: Source, activation: str) -> Task:
-    """The task that the data suggests. Its numbers are taken as classes if the network ends as a classifier."""
+    """The task that the data suggests. A numeric target is taken as classes if the network is a classifier."""
     is_binary = resolved.loss.activation == "binary"
     classifies = is_binary or resolved.loss.activation == "entropy" or activation in SOFTMAXES
     task = source.as_classes(is_binary) if classifies else source.task
@@ -77,7 +81,7 @@ def _propose_task(resolved: ResolvedRequest, source: Source, activation: str) ->
 
 
 def _graph_of_template(template: Template, task: Task) -> Graph:
-    """A template's graph, behind the encoding layer that a table with categories needs."""
+    """A template's graph, preceded by the encoding layer that a table with categories needs."""
     if len(task.inputs) > 1:
         raise ConfigError(f"a template takes one input, and this data has {' and '.join(task.inputs)}; use a config")
     adapter = task.input.adapter(Identity())

@@ -10,12 +10,12 @@ from netapix.nn.graph import Vertex
 from netapix.nn.layers.linear import Connected
 from netapix.training.ranks import Ranks
 
-FACTOR_RANGE = 0.2, 3.0  # bounded, since a few samples that are all correct would ask for infinity
+FACTOR_RANGE = 0.2, 3.0  # bounded, since the best factor is infinite if all samples are classified correctly
 NEWTON_STEPS = 8
 
 
 def head_weight_names(model: Model, members: list[Vertex], config_name: str) -> list[str]:
-    """The names of the last layers' weights and biases. Scaling those scales the logits."""
+    """The names of the last layer's weight and bias, or with folds of each of the `members`. They scale the logits."""
     graph = model.network.graph
     heads = members or [graph.head()]
     layers = [graph.layers[head] for head in heads]
@@ -29,9 +29,9 @@ def head_weight_names(model: Model, members: list[Vertex], config_name: str) -> 
 
 
 def fit_logit_scale(probabilities: Array, targets: Array, ranks: Ranks) -> tuple[float, float]:
-    """The best factor, which is 1 / temperature, and the mean loss with it. Both arrays are [sample, class].
+    """The best factor, which is 1 / temperature, and the mean loss with it. The arrays are [sample, class].
 
-    The cross-entropy is convex in the factor, so Newton's method finds it.
+    The cross-entropy is convex in the factor, so Newton's method finds it. Sums are taken over all MPI `ranks`.
     """
     logits = np.log(np.maximum(probabilities, 1e-37), dtype=np.float64)
     factor = 1.0

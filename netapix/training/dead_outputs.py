@@ -5,12 +5,14 @@ import numpy as np
 from netapix.errors import format_list
 from netapix.training.job import Job
 
-MAX_PROBES = 256  # training samples that are predicted on
-MIN_PROBES = 8  # with fewer, an output may be 0 on all by chance
-MAX_PROBED_VALUES = 2**22  # in their outputs together
+MAX_PROBES = 256  # a probe is a training sample that is predicted on for this check
+MIN_PROBES = 8  # with fewer, an output may be 0 on all of them by chance
+MAX_PROBED_VALUES = 2**22  # output values of all probes together
+CONSTANT_TOLERANCE = 1e-6  # the range of a constant output, relative to the largest output
 
 
 def lower_rate_advice(job: Job) -> str:
+    """The advice to lower the learning rate, whose config key is `eta`."""
     return f"lower eta (try {job.settings.rate / 5:.2g})"
 
 
@@ -26,7 +28,7 @@ def describe_dead_outputs(job: Job) -> str | None:
 
     target_varies = np.ptp(targets, axis=0) > 0
     with np.errstate(all="ignore"):
-        is_constant = np.ptp(outputs, axis=0) <= 1e-6 * np.abs(outputs).max()
+        is_constant = np.ptp(outputs, axis=0) <= CONSTANT_TOLERANCE * np.abs(outputs).max()
     ends_in_relu = job.model.network.graph.final_activation() == "relu"
     advice = _advice(job, ends_in_relu)
     if len(outputs) > 1 and target_varies.any() and is_constant.all():

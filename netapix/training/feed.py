@@ -1,4 +1,7 @@
-"""The data loader: gathers, augments and mixes a batch of samples on the network's device, in recordable ops."""
+"""The data loader: gathers, augments and mixes a batch of samples on the network's device.
+
+All its work goes through calls that can be recorded once and replayed for each batch, as in a CUDA graph.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -19,7 +22,7 @@ from netapix.training.batches import Batch
 
 
 class DeviceRows:
-    """A [sample, value] array to gather batches from: on the device if it can reach it, and else through the host."""
+    """A [sample, value] array to gather batches from: on the device where possible, and else through the host."""
 
     def __init__(self, values: Array, backend: Backend) -> None:
         self._on_host = values
@@ -27,7 +30,7 @@ class DeviceRows:
         self._on_device = None if isinstance(values, Crops) else backend.make_gatherable(values)
 
     def gather(self, rows: Array, crop_offsets: Array | None = None) -> Tensor:
-        """These `rows` as floats. Both arguments are buffers on the device."""
+        """The samples at the indices `rows`, as floats. `rows` and `crop_offsets` are buffers on the device."""
         backend = self._backend
         out = backend.empty((len(rows), self._on_host.shape[1]))
         if self._on_device is None:
@@ -100,6 +103,7 @@ class Feed:
         return (Batch(self._backend.from_numpy(rows[start : start + size])) for start in range(0, len(rows), size))
 
     def inputs(self, batch: Batch) -> dict[Vertex, Tensor]:
+        """A batch's augmented inputs, by the vertex at which each is fed."""
         rows = batch.rows if batch.cached_rows is None else batch.cached_rows
         augmentation = BatchAugmentation(batch, self._backend, self._task.image_spec)
         inputs = {}
@@ -111,6 +115,7 @@ class Feed:
         return inputs
 
     def targets(self, batch: Batch) -> Tensor:
+        """A batch's targets in the form that the loss takes, augmented to match the inputs."""
         target = self._task.target
         values = target.expand(self._targets.gather(batch.rows, batch.crop_offsets))
         return target.augment(values, BatchAugmentation(batch, self._backend, self._task.image_spec))

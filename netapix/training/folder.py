@@ -26,7 +26,7 @@ _RUN_FILE = re.compile(rf"[0-9]+\.npw|{re.escape(BEST)}|{re.escape(LAST)}|{re.es
 
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Create and lock the folder, and delete the drafts that a killed run left in it.
+    """Create and lock the folder, and delete the half-written temporary files that a killed run left in it.
 
     The system releases the lock when the process dies, however it dies.
     """
@@ -65,8 +65,8 @@ def _lock(file: BinaryIO) -> None:
 
 
 def archive_earlier_run(path: Path) -> Path | None:
-    """Move an earlier run's files, if there are any, into a new subfolder, and return that. Other files stay."""
-    names = [STATE]  # it goes first: if this is cut short, no mixture of two runs can be resumed
+    """Move an earlier run's files, if there are any, into a new subfolder, and return it. Other files stay."""
+    names = [STATE]  # moved first, so that an interrupted move leaves no mixture of two runs to resume
     names += [entry.name for entry in path.iterdir() if _RUN_FILE.fullmatch(entry.name)]
     names += [CONFIG, leakage.FILE]
     names += [f"params/{entry.name}" for entry in path.glob("params/*.npw")]
@@ -82,7 +82,7 @@ def archive_earlier_run(path: Path) -> Path | None:
 
 
 class LogFile:
-    """The log, opened for appending. What lies beyond `size`, which a checkpoint gives, is dropped."""
+    """The log, opened for appending. It is first truncated to `size` bytes, its length at the checkpoint."""
 
     def __init__(self, path: Path, size: int) -> None:
         self._path = path

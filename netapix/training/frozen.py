@@ -1,4 +1,7 @@
-"""Caches the outputs of a network's frozen first layers, which are the same in every epoch, and often in later runs."""
+"""Caches the outputs of a network's frozen first layers, which are the same in every epoch, and often in later runs.
+
+The *prefix* is those layers, with the input. A *view* is one fixed augmentation of a sample.
+"""
 
 import hashlib
 import zlib
@@ -17,18 +20,18 @@ from netapix.streams import block_slices, progress, spill_to_disk
 from netapix.training.augmentation import draw_augmentations
 from netapix.training.objective import Objective
 
-MAX_RUN_BYTES = 8 * 2**30  # in a temporary file, for the length of a run
-MAX_CACHE_BYTES = 2**29  # in the cache folder, for all runs together
+MAX_RUN_BYTES = 8 * 2**30  # cached outputs in a temporary file, which lasts for one run
+MAX_CACHE_BYTES = 2**29  # cached outputs in the cache folder, for all runs together
 
 
 def frozen_prefix(graph: Graph) -> list[Vertex]:
-    """The input and the layers whose outputs never change in training. It is empty unless some have frozen weights."""
+    """The input and the layers whose outputs never change in training. Empty unless one has frozen weights."""
     prefix = {graph.input: None}  # an ordered set
     after_frozen_weights = set[Vertex]()
     for vertex, layer in graph.layers.items():
         follows_weights = any(source in after_frozen_weights for source in vertex.sources)
         is_trained = any(slot.value.requires_grad for slot in vertex.slots.values())
-        # Such a layer is fitted on the cache, so that the frozen layers need no pass of their own for it.
+        # An unfitted [normalize] is later fitted on the cached outputs, which saves a pass through the frozen layers.
         is_fitted_later = follows_weights and isinstance(layer, Normalize) and not (layer.mean and layer.std)
         is_pure = layer.replayable and not (layer.random or layer.penalises or layer.finds_padding)
         if is_trained or is_fitted_later or not is_pure or any(source not in prefix for source in vertex.sources):
@@ -47,16 +50,17 @@ def prefix_outputs(graph: Graph, prefix: list[Vertex]) -> list[Vertex]:
 
 
 def cache_outputs(objective: Objective, prefix: list[Vertex], settings: Settings, views: int) -> None:
-    """Compute or load the prefix's outputs for all samples, and have the `objective` start from those.
+    """Compute or load the prefix's outputs for all samples, and have the `objective` start from them.
 
-    Each sample gets so many `views`. The first is the sample as it is, and the others are augmented.
+    `views` is the number of views of each sample. The first is the sample as it is, and the others are augmented.
     """
     outputs = prefix_outputs(objective.network.graph, prefix)
     sizes = [vertex.size for vertex in outputs]
     row_count = views * len(objective.samples)
     width = sum(sizes)
     name = None
-    if 4 * row_count * width <= MAX_CACHE_BYTES / 2:
+    fits_cache_folder = 4 * row_count * width <= MAX_CACHE_BYTES / 2
+    if fits_cache_folder:
         name = f"features/{_cache_key(objective, prefix, outputs, settings, views)}"
 
     content = cache.read(name) if name else None

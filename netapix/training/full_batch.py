@@ -7,12 +7,12 @@ from netapix.autograd.graph import tracking
 from netapix.backends.types import Array
 from netapix.training.loop import Run
 
-CHUNK_VALUES = 2**23  # activations in one chunk of the data
+CHUNK_VALUES = 2**23  # activations of the samples that go through the network at once
 MAX_ITERATIONS = 2**31 - 1  # for SciPy; the run's own rules stop it sooner
 
 
 class FullBatchRun(Run):
-    """A run on L-BFGS. SciPy does not expose its state, so only the start is saved, and resuming retraces the steps."""
+    """A run on L-BFGS. SciPy hides its state, so only the start is checkpointed, and resuming repeats the steps."""
 
     def _prepare(self) -> None:
         l1, l2 = self.job.settings.penalties
@@ -26,8 +26,9 @@ class FullBatchRun(Run):
             super()._save_checkpoint()
 
     def _train(self) -> str:
+        """Run SciPy's L-BFGS, and return the reason why it stopped."""
         objective = self.job.training
-        # The line search needs the loss that the gradient belongs to, so a hopeless sample's is not capped.
+        # The line search needs a loss that matches the gradient, so the cap on each sample's reported loss is lifted.
         objective.loss = objective.loss._replace(cap=np.inf)
         reason = None
 
@@ -45,7 +46,7 @@ class FullBatchRun(Run):
 
     @tracking(True)
     def _loss_and_gradients(self) -> float:
-        """Return the mean training loss, and leave its gradients in the parameters. Chunks keep memory flat."""
+        """Return the mean training loss, and leave its gradients in the parameters. It accumulates over chunks."""
         job = self.job
         objective = job.training
         network = objective.network
@@ -61,7 +62,7 @@ class FullBatchRun(Run):
             share = len(batch.rows) / len(rows)
             mean_loss += share * losses.total().item()
             scale = backend.from_numpy(np.array(share, np.float32))
-            losses.backward(scale, scale)
+            losses.backward(loss_scale=scale, penalty_scale=scale)
         if job.ranks.size > 1:
             sums = job.ranks.all_reduce(np.append(network.flat_gradients(), mean_loss))
             network.set_flat_gradients(sums[:-1])

@@ -1,4 +1,8 @@
-"""`Job`: a model with its data, loaded and checked before a run may touch its output folder."""
+"""`Job`: a model with its data, loaded and checked before a run may touch its output folder.
+
+A *task* is a model's inputs and target, with their preprocessing. *Ranks* are the run's MPI processes. With folds, the
+network is an ensemble, and a *member* is one fold's copy.
+"""
 
 from __future__ import annotations
 
@@ -42,7 +46,7 @@ class Score(NamedTuple):
 
     error: float  # the mean loss
     accuracy: float | None
-    logit_scale: float = 1.0  # from calibration; the error was measured with it
+    logit_scale: float = 1.0  # 1 / temperature, from calibration; the loss was measured with it
 
 
 class Job:
@@ -54,16 +58,16 @@ class Job:
         resumed_task = resumed.task if resumed else None
         self._resolved = resolve(request, ranks.cores(), resumed_task)
         self.settings = self._resolved.settings
-        self.name = self._resolved.name  # of its config, in messages
+        self.name = self._resolved.name  # the config's name, for messages
 
         source = request.open_source(self._resolved.data, self._resolved.read_options)
         built = build_network(self._resolved, source, resumed_task)
         self.members = built.members
         if resumed:
-            resumed.check({"network": Model(built.network, None, built.loss).text})
+            resumed.check({"network": Model(built.network, task=None, loss=built.loss).text})
             resumed.check_columns(source.task)
         task, self.samples = self._load(source, built)  # in the user's units
-        del source  # and with it a table's text
+        del source  # frees a table's text
         self._fit(task, built, resumed)
 
     def identity(self) -> dict[str, Any]:
@@ -128,7 +132,7 @@ class Job:
     # Setting up
 
     def _load(self, source: Source, built: BuiltNetwork) -> tuple[Task, Samples]:
-        """Load the training data. Its targets may prove to be classes, so the task is returned too."""
+        """Load the training data. The task is returned too, since the targets may prove to be classes."""
         start = self._resolved.start
         task = task_setup.warm_start_task(built.task, start.task) if start else built.task
         samples = source.load(task)
@@ -142,7 +146,7 @@ class Job:
         return task, samples
 
     def _load_validation(self, task: Task) -> Samples:
-        """Load separate validation data by the training schema. Without any, it is part of the training samples."""
+        """Load the separate validation data by the training schema. Without any, return the training samples."""
         if self._resolved.validation is None:
             return self.samples
         options = dataclasses.replace(self._resolved.read_options, task=task)
@@ -160,7 +164,7 @@ class Job:
         if not resumed:
             task = task_setup.fit_task(task, samples, training_rows, built.head)
         self.model = Model(built.network, task, built.loss)
-        self.calibrated_weights: list[str] = []  # the names of those that calibration scales
+        self.calibrated_weights: list[str] = []  # the names of the weights that calibration scales
         if settings.calibrate:
             self.calibrated_weights = calibration.head_weight_names(self.model, list(self.members), self.name)
 
@@ -182,7 +186,8 @@ class Job:
         self.validating = self.training
         if validation_samples is not samples:
             self.validating = Objective(self.model, validation_samples.encoded(task))
-        prepare_layers(self.training, self.validating, settings, None if resumed else training_rows, self.name)
+        rows_to_fit = None if resumed else training_rows
+        prepare_layers(self.training, self.validating, settings, rows_to_fit, self.name)
 
     def _balanced_weights(self, training_rows: Array) -> Array:
         """Each sample's weight, as by scikit-learn's `class_weight="balanced"`."""
@@ -202,9 +207,10 @@ class Job:
             size = task.target.spec.size
             identity["data"] = [[len(part), part.version_1_fingerprint(size)] for part in (samples, validation_samples)]
             if samples.first_input.dtype == np.float32 and task.input.takes_pixels and not samples.file:
-                del identity["data"]  # deep images, which version 1 rounded to 8 bits
+                del identity["data"]  # images of over 8 bits, which checkpoint version 1 rounded to 8
         if resumed.version == 2 and str(samples.source).lower().endswith(".xlsx"):
-            identity["data"] = resumed.with_saved_fingerprints(identity["data"])  # it rounded a sheet's numbers
+            # Version 2 rounded a spreadsheet's numbers, so only the sample counts can be compared.
+            identity["data"] = resumed.with_saved_fingerprints(identity["data"])
         resumed.check(identity)
         resumed.check_counters(self.batches.per_epoch)
         for name, values in resumed.weights(self.model).items():
@@ -225,4 +231,5 @@ class Job:
         saved_values = sum(size for vertex, size in sizes.items() if vertex not in frozen_vertices)
         sample_values = saved_values / self.settings.folds + (max(sizes.values()) if frozen_vertices else 0)
         activation_values = 2 * batch_size * sample_values  # with their gradients
-        self.require_memory(4 * (weight_values + activation_values), batch_size)
+        float32_bytes = 4 * (weight_values + activation_values)
+        self.require_memory(float32_bytes, batch_size)

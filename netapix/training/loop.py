@@ -1,4 +1,8 @@
-"""The training loop: updates in bursts, validation after each epoch, early stopping, and when to save."""
+"""The training loop: updates in bursts, validation after each epoch, early stopping, and when to save.
+
+A *burst* is several updates that run in one call. A *job* is a model with its data and settings. A *rank* is one MPI
+process of the run. A *backup* is a numbered model file, which is written every `backup` iterations.
+"""
 
 from __future__ import annotations
 
@@ -28,10 +32,12 @@ from netapix.training.schedule import Schedule
 from netapix.training.step import MAX_BURST, TrainingStep
 from netapix.training.writer import RunWriter, start_folder
 
-BURST_SECONDS = 0.05  # between looks at the losses, the screen and the keyboard
-CHECKPOINT_SECONDS = 60  # at most, between two checkpoints
+BURST_SECONDS = 0.05  # the time aimed at for a burst; losses, progress and Ctrl-C are handled only between bursts
+MAX_BURST_GROWTH = 4  # from the length of one burst to the next
+CHECKPOINT_SECONDS = 60  # a checkpoint is saved at least this often
+SAVE_INTERVAL_FACTOR = 10  # epochs can last microseconds, so saving is held to about a tenth of the time
 DEFAULT_PATIENCE = 10  # epochs, for a run that has no set length
-MIN_UPDATES_TO_DIAGNOSE = 100  # before that, constant outputs are no sign of anything
+MIN_UPDATES_TO_DIAGNOSE = 100  # before this, constant outputs are not reported as dead during training
 INTERRUPTED = "it was interrupted"
 
 
@@ -44,7 +50,7 @@ class Callback:
         pass
 
     def on_updates(self, lines: str, losses: list[float], rate: float) -> None:
-        """Called after each burst of updates with its `lines` of the log, before the run's state counts it."""
+        """Called after each burst of updates with its `lines` of the log, before `run.state` counts the burst."""
 
     def on_epoch_end(self, epoch: log.Epoch, training_error: float, validated: bool) -> None:
         pass
@@ -115,8 +121,9 @@ class Run:
             if self.out:
                 leakage.write(self.out, self.job.samples)
             self._warn_of_dead_outputs()
-            if state.batch:
-                # It stopped within an epoch. A resumed run must finish that, so it is scored on a copy of the state.
+            stopped_within_epoch = state.batch > 0
+            if stopped_within_epoch:
+                # A resumed run must still finish this epoch, so the score goes into a copy of the state.
                 state = dataclasses.replace(state)
                 self._update_best(self._score(), state, state.epoch + 1)
                 self._save_best()
@@ -162,13 +169,13 @@ class Run:
         for file in job.mapped_files:
             file.check()
         if not math.isfinite(sum(losses)):
-            # A replay cannot raise. If the samples are to blame, as a token out of range is, an eager pass says so.
+            # A recorded step cannot raise. If a sample is to blame, such as a token out of range, this eager pass does.
             bad_rows = batches.rows[np.isfinite(losses).argmin()].ravel()
             list(job.training.evaluate(bad_rows))
         self._record_losses(losses, float(rates[-1]))
 
         updates_in_time = int(BURST_SECONDS * count / (time.perf_counter() - started))
-        self._burst_length = max(1, min(4 * self._burst_length, updates_in_time, MAX_BURST))
+        self._burst_length = max(1, min(MAX_BURST_GROWTH * self._burst_length, updates_in_time, MAX_BURST))
         self._after_updates()
         return count
 
@@ -192,7 +199,7 @@ class Run:
         return self.steps[batch_size]
 
     def _next_burst_length(self) -> int:
-        """The number of updates to make before the run's end or a backup is due. It never changes a result."""
+        """The next burst's number of updates, cut at the run's end or the next backup. It never changes a result."""
         iteration = self.state.iteration
         backup_every = self.job.settings.backup
         stop = iteration + self._burst_length
@@ -233,15 +240,15 @@ class Run:
         is_epoch_over = self.state.batch == self.job.batches.per_epoch
         if is_epoch_over:
             self._end_epoch()
-        # Epochs can last microseconds, so saving is held to a tenth of the time.
         elapsed = time.monotonic() - self._saved_at
-        is_affordable = elapsed > 10 * self._save_duration
+        is_affordable = elapsed > SAVE_INTERVAL_FACTOR * self._save_duration
         if elapsed > CHECKPOINT_SECONDS or ((is_epoch_over or is_backup_due) and is_affordable):
             self._save()
 
     # Epochs
 
     def _end_epoch(self) -> None:
+        """Score the epoch, log it, keep the best weights, and adapt the learning rate."""
         state = self.state
         score = self._score()
         training_error = state.error_sum / state.batch
@@ -253,7 +260,9 @@ class Run:
         state.batch = 0
         state.error_sum = 0.0
 
-        epoch = log.Epoch(state.epoch, last_iteration, score.error, score.accuracy, rate)
+        epoch = log.Epoch(
+            number=state.epoch, iteration=last_iteration, error=score.error, accuracy=score.accuracy, rate=rate
+        )
         if self.validates:
             self._write_log(epoch.line())
         self.callback.on_epoch_end(epoch, training_error, self.validates)
@@ -268,7 +277,7 @@ class Run:
         """The validation score or, without validation, the epoch's mean training loss."""
         state = self.state
         if not self.validates:
-            return Score(state.error_sum / state.batch, None)
+            return Score(state.error_sum / state.batch, accuracy=None)
         with self._average.swapped_in() if self._average else contextlib.nullcontext():
             score = self.job.score(state.epoch)
         if not math.isfinite(score.error):
@@ -299,7 +308,7 @@ class Run:
 
         if total is not None and state.iteration >= total:
             return "it has run its length"
-        if settings.accuracy is not None and state.best_error <= settings.accuracy:
+        if settings.accuracy is not None and state.best_error <= settings.accuracy:  # this key is a target loss
             return f"the error is down to accuracy={settings.accuracy:g}"
         if patience and state.epoch - state.best_epoch >= patience:
             return f"the error has not fallen for {pluralize(patience, 'epoch')}"

@@ -23,7 +23,7 @@ class BatchLoss(NamedTuple):
     output: Tensor  # before the last activation, if the loss takes logits
     target: Tensor
     data_loss: Tensor
-    penalties: list[Tensor]  # that layers add, such as for sparsity
+    penalties: list[Tensor]  # regularisation terms that layers add, such as for sparsity
 
     def total(self) -> Tensor:
         """The sum of the terms, for reporting. `backward` starts from each term, so the sum needs no gradient."""
@@ -53,7 +53,7 @@ class EvaluatedBatch(NamedTuple):
 
 
 class Objective:
-    """A model with one set of samples, which are in the network's units."""
+    """A model's loss on one set of samples, which are already scaled and encoded for the network."""
 
     def __init__(self, model: Model, samples: Samples) -> None:
         self.model = model
@@ -67,12 +67,12 @@ class Objective:
     def forward(
         self, batch: Batch, training: bool, key: Array | None = None, member: Vertex | None = None
     ) -> BatchLoss:
-        """The loss of the whole network or, with folds, of one `member`. `key` seeds the dropout."""
-        replay.state.label = "fetching the batch"
+        """A batch's loss for the whole network or, with folds, for one fold's copy, `member`. `key` seeds dropout."""
+        replay.state.label = "fetching the batch"  # names the calls that follow, for `--profile`
         inputs = self.feed.inputs(batch)
         target = self.feed.targets(batch)
         if member is None:
-            output, penalties = self.network.run(inputs, training, key, self._head.takes_logits)
+            output, penalties = self.network.run(inputs, training, key, logits=self._head.takes_logits)
         else:
             (output,), penalties = self.network.compute(inputs, [member], training, key)
             if not self._head.takes_logits:

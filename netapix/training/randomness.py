@@ -1,4 +1,4 @@
-"""Every random choice follows from the seed and the epoch, so resuming needs no generator's state."""
+"""Training's random generators. Each follows from the seed and the epoch, so resuming needs no generator's state."""
 
 import enum
 
@@ -14,9 +14,9 @@ class RandomStream(enum.IntEnum):
     DROPOUT = 4
     OTHER_AUGMENTATION = 5  # all other augmentation
     MIXUP = 6
-    VIEWS = 7
+    VIEWS = 7  # which cached augmentation of each sample is used
     CROPS = 8
 
 
-def generator(seed: int, draw: RandomStream, epoch: int = 0) -> np.random.Generator:
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(draw, epoch)))
+def generator(seed: int, stream: RandomStream, epoch: int = 0) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream, epoch)))

@@ -1,4 +1,4 @@
-"""`Request`, the arguments of a training run, and `resolve`, which reads the config and starting weights it names."""
+"""`Request`, the arguments of a training run, and `resolve`, which reads the config and warm-start model it names."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -26,39 +26,39 @@ class Request:
     network: Path | Config | Template
     data: Data
     validation: Data | None = None
-    weights: Path | None = None  # to start from
+    weights: Path | None = None  # the model to warm-start from
     partial: bool = False  # True if the layers of `weights` that do not fit are to be skipped
-    overrides: Mapping[str, Any] = field(default_factory=dict)  # of the config's keys
-    loss: LossKeys = field(default_factory=LossKeys)  # for a template, which has no [loss]
+    overrides: Mapping[str, Any] = field(default_factory=dict)  # values for the config's keys, as from --set
+    loss: LossKeys = field(default_factory=LossKeys)  # for a network built in Python, which has no [loss] section
     device: str = "cpu"
     skip_bad: bool = False
     open_source: Callable[[Data, ReadOptions], Source] = open_source  # `tune` passes one that caches
 
 
 class ResolvedRequest(NamedTuple):
-    """A request with its config parsed, its backend chosen and its starting weights loaded."""
+    """A request with its config parsed, its backend chosen and its warm-start model loaded."""
 
-    name: str  # of the network, in messages
+    name: str  # the network's name, for messages
     network: Config | Template
     settings: Settings
     loss: LossKeys
     backend: Backend
-    start: Model | None  # the starting weights
+    start: Model | None  # the warm-start model
     data: Data
     validation: Data | None
     read_options: ReadOptions
 
 
 def resolve(request: Request, cores: int, resumed_task: Task | None) -> ResolvedRequest:
-    """Resolve a request for a process with so many `cores`. `resumed_task` is the checkpoint's, if there is one."""
+    """Resolve a request for a process that may use `cores` cores. `resumed_task` is the checkpoint's task, if any."""
     network = request.network
     if isinstance(network, Path):
         network = read_config(network, request.overrides)
     config = network if isinstance(network, Config) else None
     settings = config.settings if config else checked_settings(request.overrides)
     threads = min(settings.threads or cores, cores)
-    backend = get_backend(request.device, threads, settings.precision == "bf16")
-    start = load_model(request.weights, "reference") if request.weights and resumed_task is None else None
+    backend = get_backend(request.device, threads, bf16=settings.precision == "bf16")
+    start = load_model(request.weights, device="reference") if request.weights and resumed_task is None else None
     data, validation_part = training_parts(request.data)
     options = read_options(config, request.skip_bad) if config else ReadOptions(settings, request.skip_bad)
     if resumed_task and resumed_task.query_form == "image":
@@ -79,7 +79,7 @@ def resolve(request: Request, cores: int, resumed_task: Task | None) -> Resolved
 def read_options(config: Config, skip_bad: bool) -> ReadOptions:
     """How to read the data for a config that has no `task=` or `texts=`, as inferred from its layers.
 
-    This is the only place where the layers bear on that.
+    This is the only place where the layers affect how data is read.
     """
     layers = [entry.content for entry in config.entries]
     return ReadOptions(

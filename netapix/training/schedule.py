@@ -20,8 +20,8 @@ class Schedule:
         self.total = min(filter(None, limits), default=None)
         is_adaptive = settings.alpha is not None or settings.beta is not None
         self.kind = settings.schedule or ("adaptive" if is_adaptive else "constant")
-        is_share = settings.warmup < 1
-        self._warmup_steps = round(settings.warmup * (self.total or 0) if is_share else settings.warmup)
+        warmup_is_fraction = settings.warmup < 1
+        self._warmup_steps = round(settings.warmup * (self.total or 0) if warmup_is_fraction else settings.warmup)
 
     def rates(self, base_rate: float, first: int, count: int) -> Array:
         """The rates of `count` iterations from `first` on.
@@ -43,7 +43,10 @@ class Schedule:
         return base_rate * decay * warmup
 
     def adapt(self, base_rate: float, error: float, previous_error: float) -> float:
-        """The next epoch's base rate, by the original's rule: times alpha if the error rose, and else times beta."""
+        """The next epoch's base rate, by the `adaptive` rule of the original C program.
+
+        The rate is multiplied by `alpha` if the loss is above `gamma` times the previous epoch's, and else by `beta`.
+        """
         if self.kind != "adaptive":
             return base_rate
         settings = self._settings

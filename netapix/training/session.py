@@ -1,4 +1,7 @@
-"""`open_run`: sets a run up in a safe order, with the checks first, then the folder, then the loop."""
+"""`open_run`: sets a run up in a safe order, with the checks first, then the folder, then the loop.
+
+*Ranks* are the run's MPI processes. Only their leader touches the output folder.
+"""
 
 import contextlib
 from collections.abc import Iterator
@@ -23,7 +26,7 @@ def open_run(
     callback: Callback | None = None,
     ranks: Ranks | None = None,
 ) -> Iterator[Run]:
-    """A run that is ready to train. Nothing in the folder `out` changes until the config and the data have passed."""
+    """A run that is ready to train. Nothing in the folder `out` changes until the config and data are checked."""
     ranks = ranks or Ranks()
     leader_out = out if ranks.is_leader else None
     with contextlib.ExitStack() as stack:

@@ -11,7 +11,7 @@ from netapix.errors import DataError
 from netapix.training.randomness import RandomStream, generator
 
 DEFAULT_VALIDATION_SHARE = 0.1
-MIN_SAMPLES_TO_SPLIT = 20  # of fewer, none is held out by default
+MIN_SAMPLES_TO_SPLIT = 20  # with fewer samples, none is held out by default
 
 
 class SplitIndices(NamedTuple):
@@ -22,7 +22,7 @@ class SplitIndices(NamedTuple):
 class DataSplit:
     """A split that is by group or by time if the samples have those, stratified if they have classes, and else random.
 
-    It puts all samples in one order. The validation part is the start of that, and folds are consecutive stretches.
+    It puts all samples in one order. The validation part is the start of that order, and folds are consecutive slices.
     """
 
     def __init__(self, samples: Samples, settings: Settings, hold_out: bool = True) -> None:
@@ -40,6 +40,7 @@ class DataSplit:
 
         if self.folds > count:
             raise DataError(f"{samples.source}: {count} samples are too few for folds={self.folds}")
+        # The positions in the order at which each fold ends, or at which the validation part does.
         cuts = np.arange(1, self.folds) * count // self.folds if self.folds > 1 else np.array([self.validation_size])
         if keys is not None and cuts[0]:
             cuts = _snap_to_key_changes(cuts, keys[self._order])
@@ -70,7 +71,10 @@ class DataSplit:
         return np.sort(self._order) if self._fold_rows else self.parts().train
 
     def _sort_keys(self, samples: Samples, settings: Settings) -> Array | None:
-        """A key for each sample, if some must stay together: groups in a random order, or else the latest first."""
+        """A sort key for each sample, which puts groups in a random order, or else the latest times first.
+
+        Samples with equal keys must stay in one part. None if the samples have neither groups nor times.
+        """
         if samples.groups is not None:
             _, first_positions = np.unique(samples.groups[self._order], return_index=True)
             _, group_indices = np.unique(samples.groups, return_inverse=True)
@@ -82,7 +86,10 @@ class DataSplit:
         return None
 
     def _stratify(self, labels: Array) -> None:
-        """Reorder the samples so that any stretch has the classes in proportion, and the first has them all."""
+        """Reorder the samples so that any slice has the classes in proportion.
+
+        The order starts with one sample of each class that has several, and the validation part grows to hold those.
+        """
         class_sizes = np.bincount(labels)
         class_starts = np.cumsum(class_sizes) - class_sizes
         by_class = np.argsort(labels, kind="stable")

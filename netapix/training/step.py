@@ -1,7 +1,9 @@
-"""One update, recorded once and then replayed, as a CUDA graph is.
+"""One update, recorded once as a *tape* of kernel calls and then replayed, as a CUDA graph is.
 
-All that differs between updates is a row of a small table, through which the recording itself moves a cursor. So a
-whole burst of updates runs on one call, and its losses are read together afterwards.
+All that differs between updates is a row of a small table, through which the recorded calls move a cursor. So a
+*burst* of many updates runs in one call, and its losses are read together afterwards.
+
+A *rank* is one MPI process of the run, and its *shard* is its part of each batch.
 """
 
 import contextlib
@@ -29,8 +31,8 @@ MAX_BURST_SAMPLES = 2**18
 
 # The layout of a row of the table, in 4-byte words. The fields of a `Batch` follow these.
 OPTIMIZER_COEFFICIENTS = slice(0, 3)
-BLEND_FACTOR = slice(3, 4)  # of the moving average
-DROPOUT_KEY = slice(4, 6)
+BLEND_FACTOR = slice(3, 4)  # for the moving average of the weights
+DROPOUT_KEY = slice(4, 6)  # the seed and the offset together
 DROPOUT_SEED = 4
 DROPOUT_OFFSET = 5  # this rank's first sample in the batch, so that dropout does not depend on the ranks
 HEADER_WORDS = 6
@@ -50,7 +52,7 @@ class TrainingStep:
     def __init__(
         self, job: Job, optimizer: Optimizer, average: MovingAverage | None, example: Batch, pool: Pool
     ) -> None:
-        """It takes stacked batches like the `example`. Steps that never run at once may share a `pool` of buffers."""
+        """`example` has batches as [update, fold, sample]. Steps that never run at once may share a buffer `pool`."""
         backend = job.training.backend
         self._backend = backend
         self._job = job
@@ -74,17 +76,19 @@ class TrainingStep:
         self._losses = backend.from_numpy(np.zeros(self.max_burst, np.float32))
 
         graph = job.model.network.graph
-        if all(layer.replayable for layer in graph.layers.values()):
+        can_record = all(layer.replayable for layer in graph.layers.values())
+        if can_record:
             with replay.recording(pool) as self._tape:
                 self._update()
-            job.require_memory(pool.size + 16 * graph.parameter_count(), batch_size)  # four floats for each weight
+            weight_bytes = 16 * graph.parameter_count()  # four floats for each weight
+            job.require_memory(pool.size + weight_bytes, batch_size)
             self._replay = backend.compile(self._tape)
         else:
             self._tape = replay.Tape(pool)
             self._replay = replay.in_sequence([self._update])
 
     def run(self, batches: Batch, seeds: Array, rates: Array, first_iteration: int) -> list[float]:
-        """Make one update for each of the learning `rates`, on the first of the `batches`, and return their losses."""
+        """Make one update for each of the learning `rates`, taking the `batches` in order, and return the losses."""
         count = len(rates)
         update_numbers = first_iteration + 1 + np.arange(count)
         rows = self._host_table[:count]
@@ -125,7 +129,7 @@ class TrainingStep:
         job = self._job
         if job.settings.learning != "gradient":
             return self._shard_share, self._shard_share
-        # The original's loss is a sum over samples and outputs, with a half before the squares.
+        # `gradient` is the original C program's rule. Its loss sums over samples and outputs, and halves the squares.
         output_size = job.model.task.target.spec.size
         per_sample = {"entropy": 1, "msqe": output_size / 2}.get(job.model.loss.kind, output_size)
         return self._shard_share * (batch_size * per_sample), self._shard_share * batch_size
@@ -143,9 +147,8 @@ class TrainingStep:
         optimizer = self._optimizer
         is_alone = self._ranks.size == 1
         float_row = self._row.view(np.float32)
-        with (
-            optimizer.sparse_updates() if is_alone else contextlib.nullcontext()
-        ):  # an all-reduce needs dense gradients
+        # An all-reduce needs dense gradients.
+        with optimizer.sparse_updates() if is_alone else contextlib.nullcontext():
             replay.state.label = "fetching the batch"
             backend.take_row(self._table, self._cursor, self._row)
             optimizer.zero_grad()
@@ -159,11 +162,11 @@ class TrainingStep:
             optimizer.apply(float_row[OPTIMIZER_COEFFICIENTS])
             if self._average:
                 self._average.update(float_row[BLEND_FACTOR])
-            backend.append(loss.buffer, self._cursor, self._losses)  # which advances the cursor
+            backend.append(loss.buffer, self._cursor, self._losses)  # this also advances the cursor
             optimizer.zero_grad()
 
     def _forward_and_backward(self) -> Tensor:
-        """Compute the gradients, and return the loss. With folds, each member learns as it would alone."""
+        """Compute the gradients, and return the loss. With folds, each fold's network learns as it would alone."""
         fields = {}
         for name, field in self._layout.items():
             fields[name] = self._row.view(field.dtype)[field.words].reshape(field.shape)
@@ -187,7 +190,7 @@ class TrainingStep:
         backend = self._backend
         parameters = self._optimizer.parameters
         statistics = self._objective.network.running_statistics()
-        sizes = [tensor.size for tensor in (*parameters, *statistics)] + [1]
+        sizes = [tensor.size for tensor in (*parameters, *statistics)] + [1]  # the last is the loss
         message = backend.from_numpy(np.zeros(sum(sizes), np.float32))
         stops = np.cumsum(sizes).tolist()
         segments = [message[stop - size : stop] for size, stop in zip(sizes, stops, strict=True)]
@@ -198,7 +201,7 @@ class TrainingStep:
             if parameter.grad is None:
                 backend.fill(0, segment)
             else:
-                backend.unary(parameter.grad.buffer.reshape(-1), "linear", segment)
+                backend.unary(parameter.grad.buffer.reshape(-1), "linear", segment)  # a copy
         for tensor, segment in zip([*statistics, loss], mean_segments, strict=True):
             if tensor is None:
                 backend.fill(0, segment)
@@ -222,7 +225,7 @@ class TrainingStep:
 
 
 def _lay_out(example: Batch, shard_size: int) -> tuple[dict[str, _FieldLayout], int]:
-    """The place of each field of such batches in a row of the table, and the length of that row in words."""
+    """Where each field of batches like `example` lies in a row of the table, and the row's length in words."""
     _, fold_count, _ = example.rows.shape
     layout = {}
     offset = HEADER_WORDS

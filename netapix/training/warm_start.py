@@ -1,4 +1,7 @@
-"""Copies starting weights into a network, like `load_state_dict`, matching layers by name or else by order."""
+"""Copies another model's weights into a network, like `load_state_dict`, matching layers by name or else by order.
+
+`start` is the warm-start model. A layer's *slots* hold its weights by role, such as "weight" and "bias".
+"""
 
 import re
 from collections import defaultdict, deque
@@ -80,7 +83,7 @@ def _match_layers(graph: Graph, start: Graph) -> tuple[dict[Vertex, Vertex | Non
     def matches_by_order(vertex: Vertex) -> bool:
         return not (by_name and _user_name(vertex))
 
-    # Queue the start's other layers behind the last one that matched by name.
+    # Queue each other layer of `start` under its anchor: the last layer before it that matched by name.
     start_layers = [vertex for vertex in start.layers if vertex.slots]
     queues = defaultdict[Vertex | None, deque[Vertex]](deque)
     anchor = None
@@ -107,7 +110,7 @@ def _match_layers(graph: Graph, start: Graph) -> tuple[dict[Vertex, Vertex | Non
 
 
 def _classifier_heads(graph: Graph) -> tuple[Vertex, ...]:
-    """The layers that have a row of weights for each class: the last one, or with folds those that it averages."""
+    """The layers that have a row of weights for each class: the last one, or with folds the layers it averages."""
     head = graph.head()
     while not head.slots and len(head.sources) == 1:
         head = head.sources[0]
@@ -117,7 +120,7 @@ def _classifier_heads(graph: Graph) -> tuple[Vertex, ...]:
 def _align_classes(
     start_weights: dict[str, Array], vertex: Vertex, model: Model, start: Model, path: Path
 ) -> dict[str, Array]:
-    """A head's weights for the model's classes: the start's for those that it knows, and initial ones for new ones.
+    """A head's weights for the model's classes: from `start` for the classes it has, and else as initialised.
 
     If the two heads cannot be aligned, `start_weights` are returned as they are.
     """
@@ -149,5 +152,5 @@ def _shapes(weights: Mapping[str, Array]) -> dict[str, Shape]:
 
 
 def _format_shapes(shapes: Mapping[str, Shape]) -> str:
-    """Such as "weight 4x3 and bias 3"."""
+    """The shapes as text, such as "weight 4x3 and bias 3"."""
     return " and ".join(f"{role} {'x'.join(map(str, shape))}" for role, shape in shapes.items())

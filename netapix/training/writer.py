@@ -13,7 +13,8 @@ from netapix.training import checkpoint, folder
 from netapix.training.checkpoint import TrainerState
 from netapix.training.job import Job
 
-# With more frozen weights than this, checkpoints leave them out, and the model files are saved only now and then.
+# A model is *heavy* if its frozen weights exceed HEAVY_BYTES. Checkpoints then leave those weights out, and the model
+# files are saved at most every HEAVY_SAVE_SECONDS, and at the end.
 HEAVY_BYTES = 2**23
 HEAVY_SAVE_SECONDS = 600
 
@@ -21,8 +22,8 @@ Weights = dict[str, Array]  # on the host, by name
 
 
 def start_folder(job: Job, out: Path) -> None:
-    """Archive any earlier run in `out`, and write the config, the starting weights and the initial model."""
-    # Both are read first, since they may be the earlier run's own files.
+    """Archive any earlier run in `out`, and write the config, a copy of the warm-start model, and `0.npw`."""
+    # The config and the warm-start model are read first, since they may be the earlier run's own files.
     config = job.config_bytes()
     start = job.request.weights
     start_content = start.read_bytes() if start else b""
@@ -37,7 +38,7 @@ def start_folder(job: Job, out: Path) -> None:
 
 
 class RunWriter:
-    """The files of one run in the folder `out`, which the caller has locked. Only the leading rank has one."""
+    """The files of one run in the folder `out`, which the caller has locked. Under MPI, only rank 0 has one."""
 
     def __init__(self, job: Job, out: Path, trained_names: Collection[str], log_size: int) -> None:
         self._job = job

@@ -19,8 +19,9 @@ def flat_settings(config: Config) -> dict[str, str]:
     """Every key that a config sets, named as `--set` names it. Each layer is a key too, whose value is its type."""
     section_names: dict[int, str] = {}
     for address, index in addresses(config.sections).items():
-        # A bare type is avoided, since another run may have two such layers; but there is only ever one [loss].
-        if address != config.sections[index].name or address == "loss":
+        # Prefer `connected1` to `connected`, since another run may have two such layers. There is only one [loss].
+        is_bare_type = address == config.sections[index].name
+        if not is_bare_type or address == "loss":
             section_names.setdefault(index, address)
     keys = config.settings.as_text()
     for index, section in enumerate(config.sections[1:], 1):
@@ -36,9 +37,9 @@ def _best_results(run: Path) -> dict[str, Any]:
     state = Checkpoint(run / folder.STATE).state if (run / folder.STATE).exists() else None
     if state and state.best_epoch:
         accuracy = None if math.isnan(state.best_accuracy) else state.best_accuracy
-        best = log.Epoch(state.best_epoch, 0, state.best_error, accuracy)
+        best = log.Epoch(number=state.best_epoch, iteration=0, error=state.best_error, accuracy=accuracy)
     else:
-        without_validation = log.Epoch(0, 0, history.errors[-1])
+        without_validation = log.Epoch(number=0, iteration=0, error=history.errors[-1])
         best = min(history.epochs, key=lambda epoch: epoch.error, default=without_validation)
     return {
         "error": best.error,

@@ -1,4 +1,7 @@
-"""The hyperparameter search of `netapix tune`, on Optuna. It keeps the trial with the lowest validation error."""
+"""The hyperparameter search of `netapix tune`, on Optuna. It keeps the trial with the lowest validation loss.
+
+As in the log, "error" means a mean loss. The config key `eta` is the learning rate.
+"""
 
 import dataclasses
 import itertools
@@ -35,7 +38,7 @@ except ImportError:
 
 STUDY = "trials.db"
 BEST_CONFIG = "best.npx"
-CHECKS = 10  # times in a trial at which it is pruned, if it is worse than the median of earlier trials
+PRUNING_CHECKS = 10  # per trial; at each, it is pruned if it is worse than the median of earlier trials
 FIRST_RATES = 0.7, 0.45, 0.9  # the learning rates to try first, as positions on the log scale of their range
 MAX_GRID = 200  # a space with fewer combinations of choices is searched exhaustively
 
@@ -43,7 +46,7 @@ MAX_GRID = 200  # a space with fewer combinations of choices is searched exhaust
 class TrialResult(NamedTuple):
     number: int  # counting from 1
     settings: dict[str, str]  # the keys that it overrides
-    error: float | None  # on the validation data; None if it did not finish
+    error: float | None  # the validation loss; None if the trial did not finish
     remark: str = ""
 
 
@@ -68,7 +71,7 @@ class _CachedSource(Source):
 
 
 class _Pruner(Callback):
-    """Stops a trial that does poorly, or that runs past the time."""
+    """Stops a trial that does poorly, or that runs past the deadline."""
 
     def __init__(self, trial: optuna.Trial, deadline: float) -> None:
         self._trial = trial
@@ -86,7 +89,11 @@ class _Pruner(Callback):
             self.reason = "out of time"
 
     def on_epoch_end(self, epoch: log.Epoch, training_error: float, validated: bool) -> None:
-        check = CHECKS * (epoch.iteration + 1) // self._total_iterations if self._total_iterations else epoch.number
+        """Report the lowest loss to Optuna if a check is due. A run of no set length is checked in every epoch."""
+        if self._total_iterations:
+            check = PRUNING_CHECKS * (epoch.iteration + 1) // self._total_iterations
+        else:
+            check = epoch.number
         self._lowest_error = min(self._lowest_error, epoch.error)
         if check > self._last_check:
             self._last_check = check
@@ -97,7 +104,7 @@ class _Pruner(Callback):
 
 
 class Search:
-    """A resumable search. Its trials lie in a database in `out`, so the same command goes on where one was cut off.
+    """A resumable search. Its trials lie in a database in `out`, so repeating the command resumes it.
 
     A trial's user attribute "only" lists the keys that it varies. Without it, it varies all.
     """
@@ -129,7 +136,7 @@ class Search:
         deadline = time.monotonic() + seconds
         max_trials = trials or math.inf
         if self._is_grid:
-            max_trials = min(max_trials, 1 + math.prod(map(len, self._space.values())))
+            max_trials = min(max_trials, 1 + self._grid_size())  # the first trial is the config as it is
         with folder.locked(self._out):
             study = self._open_study()
             while len(finished := _finished_trials(study)) < max_trials:
@@ -139,13 +146,19 @@ class Search:
                 # Each trial's draw follows from the seed and its number, so a resumed search does not repeat itself.
                 seed = (self._seed + len(study.trials)) % 2**32
                 study.sampler = optuna.samplers.TPESampler(n_startup_trials=5, seed=seed)
-                report(self._run_trial(study, study.ask(), deadline if has_best else math.inf))
-                if not has_best and time.monotonic() > deadline and len(finished) > len(FIRST_RATES):
+                trial_deadline = deadline if has_best else math.inf
+                report(self._run_trial(study, study.ask(), trial_deadline))
+                first_rates_failed = not has_best and len(finished) > len(FIRST_RATES)
+                if first_rates_failed and time.monotonic() > deadline:
                     break
             if not _trials_in(study, TrialState.COMPLETE):
                 raise TrainingError("no trial came to its end; try lower rates, as with --try eta=0.00001..0.001")
             best = study.best_trial
             return TrialResult(best.number + 1, best.user_attrs["settings"], best.value)
+
+    def _grid_size(self) -> int:
+        """The number of combinations, in a space that has only lists of choices."""
+        return math.prod(map(len, self._space.values()))
 
     def _check_space(self, config: Path, overrides: Mapping[str, Any]) -> None:
         """Refuse a wrong key or value before any work, by parsing the config with each choice and range end."""
@@ -205,7 +218,7 @@ class Search:
         study.enqueue_trial({}, {"only": []})
         rates = self._space.get("eta")
         if self._is_grid:
-            if math.prod(map(len, self._space.values())) < MAX_GRID:
+            if self._grid_size() < MAX_GRID:
                 for values in itertools.product(*self._space.values()):
                     study.enqueue_trial(dict(zip(self._space, values, strict=True)))
         elif isinstance(rates, Range) and rates.is_logarithmic:
@@ -240,12 +253,12 @@ class Search:
             pruner.reason = str(error).splitlines()[0]
         if pruner.reason:
             study.tell(trial, state=TrialState.FAIL if pruner.reason == "out of time" else TrialState.PRUNED)
-            return TrialResult(trial.number + 1, settings, None, pruner.reason)
+            return TrialResult(trial.number + 1, settings, error=None, remark=pruner.reason)
 
         model = run.final_model()
         job = run.job
-        job.validating.loss = self._loss  # the config's own smoothing, whatever this trial learnt with
-        validation_error = job.score(0).error
+        job.validating.loss = self._loss  # score with the config's label smoothing, whatever this trial trained with
+        validation_error = job.score(epoch=0).error
         earlier_errors = [completed.value or 0 for completed in _trials_in(study, TrialState.COMPLETE)]
         is_best = validation_error < min(earlier_errors, default=math.inf)
         if is_best:

@@ -8,13 +8,14 @@ from netapix.config.overrides import addresses
 from netapix.config.parsing import Config
 from netapix.errors import ConfigError
 
-# With other data, other held-out samples or another loss, two trials' errors could not be compared.
+# With other data, other held-out samples or another loss, two trials' losses could not be compared.
 FIXED_KEYS = {
     "target", "ignore", "task", "images", "numbers", "categories", "booleans", "dates", "day_first", "separator",
     "decimal", "header", "sheet", "mask_ignore", "mask_soft", "seed", "validation", "holdout", "folds", "split_group",
     "split_time", "loss.activation", "texts", "time", "series", "horizon", "window",
 }  # fmt: skip
 MAX_TUNED_DROPOUTS = 3
+MIN_LOG_RATIO = 8  # high / low, from which a range is log-uniform
 
 
 class Range(NamedTuple):
@@ -26,7 +27,7 @@ class Range(NamedTuple):
 
     @property
     def is_logarithmic(self) -> bool:
-        return self.low > 0 and self.high >= 8 * self.low
+        return self.low > 0 and self.high >= MIN_LOG_RATIO * self.low
 
     def format(self, value: float) -> str:
         """A value as a config would write it."""
@@ -66,9 +67,9 @@ def _parse_range(key: str, text: str) -> Range:
 
 
 def default_space(config: Config) -> Space:
-    """The learning rate, the weight decay, the batch size and the last dropout rates.
+    """The space to search without `--try`: learning rate, weight decay, batch size and the last dropout rates.
 
-    The learning rate gets its whole plausible range, since the config's may be far off.
+    The learning rate, `eta`, gets its whole plausible range, since the config's value may be far off.
     """
     settings = config.settings
     if settings.learning == "lbfgs":
@@ -81,7 +82,7 @@ def default_space(config: Config) -> Space:
     batch_sizes = {max(2, settings.batch // 2), settings.batch, 2 * settings.batch}
     space["batch"] = [str(size) for size in sorted(batch_sizes)]
 
-    dropouts = {}  # the first address of each, from the last layer to the first
+    dropouts = {}  # each dropout's first name for --set, by section index, from the last layer to the first
     for address, index in reversed(addresses(config.sections).items()):
         if config.sections[index].name == "dropout":
             dropouts[index] = address

@@ -1,4 +1,7 @@
-"""Turns a request's body into a query, and its predictions into JSON. No path that a request names is ever read."""
+"""Turns a request's body into a query, and its predictions into JSON. No path that a request names is ever read.
+
+A *query* is a group of samples to predict on. A model's *task* is its inputs and target, with their preprocessing.
+"""
 
 import base64
 import dataclasses
@@ -22,7 +25,7 @@ from netapix.inference.query import Query, from_array, from_table, from_values
 from netapix.model.model import Model
 
 MAX_ROWS = 100_000
-BODY = Path("the body")  # its name in messages
+BODY = Path("the body")  # the request body's name in messages
 
 
 class TooLargeError(DataError):
@@ -47,7 +50,8 @@ class Service:
             "classes": task.target.names,
             "version": __version__,
         }
-        with np.errstate(all="ignore"):  # so that the first request waits for no compiler
+        # A warm-up pass, so that the first request does not wait for kernels to compile.
+        with np.errstate(all="ignore"):
             self._predictor.forward(task.split(np.zeros((1, task.input_spec.size), np.float32)))
 
     def predict(self, body: bytes, content_type: str, overlay: bool = False) -> list[dict[str, Any]]:
@@ -62,7 +66,7 @@ class Service:
         elif self._task.query_form != "image" or content_type == "application/json":
             query = self._from_json(body)
         else:
-            return [self._answer_image(body, overlay)]
+            return [self._predict_image(body, overlay)]
         return [self._to_json(prediction) for prediction in self._predictor.predict_query(query)]
 
     def _from_table(self, table: DataTable) -> Query:
@@ -70,6 +74,7 @@ class Service:
         return from_table(table, self._task)
 
     def _from_json(self, body: bytes) -> Query:
+        """A query from `{"rows": [...]}` for a model that takes columns, and else from `{"inputs": [...]}`."""
         try:
             request = json.loads(body)
         except (ValueError, RecursionError) as error:
@@ -104,7 +109,8 @@ class Service:
             raise DataError("an input holds NaN or infinity")
         return from_array(values, self._task, "inputs:{}".format)
 
-    def _answer_image(self, body: bytes, overlay: bool) -> dict[str, Any]:
+    def _predict_image(self, body: bytes, overlay: bool) -> dict[str, Any]:
+        """The JSON fields of the prediction for a body that is one image file."""
         height, width, _ = images.read_shape(BODY, body)
         if height * width > limits.UPLOAD_PIXELS:
             raise TooLargeError(f"this image has more than {limits.UPLOAD_PIXELS:,} pixels")

@@ -1,3 +1,4 @@
+// The script of the page that `netapix serve` shows: it posts the form or a file to /predict, and renders the reply.
 // Names and cells reach the page only as text nodes, never as markup.
 const form = document.querySelector("form");
 const fileInput = document.querySelector(".drop input");
@@ -12,38 +13,47 @@ function element(tag, properties, ...children) {
 const formatNumber = (value) => Number(value.toPrecision(6)).toLocaleString("en", { maximumFractionDigits: 12 });
 const row = (name, ...cells) => element("tr", {}, element("th", {}, name), ...cells.map((cell) => element("td", {}, cell)));
 
+// A table of bars for the 12 largest [name, share] pairs.
 function barChart(pairs) {
   const rows = pairs.sort((a, b) => b[1] - a[1]).slice(0, 12);
   const bar = (share) => element("div", { className: "bar", style: `width: ${16 * share}rem` });
   return element("table", {}, ...rows.map(([name, share]) => row(name, `${(100 * share).toFixed(1)}%`, bar(share))));
 }
 
-function renderAnswer(answer, { classes }) {
+// The nodes that show one prediction. Its fields tell its kind: an image, labels, a class, a forecast or numbers.
+function renderPrediction(prediction, { classes }) {
   const title = (text) => element("h2", {}, text);
-  if (answer.png) {
-    // A mask's values may be 0 and 1, which would both look black.
-    const picture = element("img", { src: `data:image/png;base64,${answer.overlay ?? answer.png}`, alt: "The answer" });
+  const pngUri = (base64) => `data:image/png;base64,${base64}`;
+  if (prediction.png) {
+    // The overlay is preferred, since a mask's values may be 0 and 1, which would both look black.
+    const picture = element("img", { src: pngUri(prediction.overlay ?? prediction.png), alt: "The answer" });
     document.querySelector("#given").append(picture);
-    const link = element("a", { href: `data:image/png;base64,${answer.png}`, download: "answer.png" }, "Save it");
-    return [title(`${answer.width} x ${answer.height}`), link, ...(answer.shares ? [barChart(Object.entries(answer.shares))] : [])];
+    const link = element("a", { href: pngUri(prediction.png), download: "answer.png" }, "Save it");
+    const charts = prediction.shares ? [barChart(Object.entries(prediction.shares))] : [];
+    return [title(`${prediction.width} x ${prediction.height}`), link, ...charts];
   }
-  if (answer.labels) return [title(answer.labels.join(", ") || "no label"), barChart(Object.entries(answer.probabilities))];
-  if ("label" in answer) {
-    const hasAllProbabilities = answer.output.length === classes.length && answer.output.every((value) => value >= 0 && value <= 1);
-    const pairs = hasAllProbabilities ? classes.map((name, index) => [name, answer.output[index]]) : [[answer.label, answer.probability]];
-    return [title(answer.label), barChart(pairs)];
+  if (prediction.labels) {
+    return [title(prediction.labels.join(", ") || "no label"), barChart(Object.entries(prediction.probabilities))];
   }
-  if (answer.forecast) {
-    const steps = answer.forecast.map((values, index) => row(answer.times[index], ...[values].flat().map(formatNumber)));
-    return [title(Object.values(answer.series).join(", ") || "Forecast"), element("table", {}, ...steps)];
+  if ("label" in prediction) {
+    const { output, label, probability } = prediction;
+    const hasAllProbabilities = output.length === classes.length && output.every((value) => value >= 0 && value <= 1);
+    const pairs = hasAllProbabilities ? classes.map((name, index) => [name, output[index]]) : [[label, probability]];
+    return [title(label), barChart(pairs)];
   }
-  const values = answer.values ?? { ...answer.output.slice(0, 100) };
-  return [title("Answer"), element("table", {}, ...Object.entries(values).map(([name, value]) => row(name, formatNumber(value))))];
+  if (prediction.forecast) {
+    const { forecast, times } = prediction;
+    const steps = forecast.map((values, index) => row(times[index], ...[values].flat().map(formatNumber)));
+    return [title(Object.values(prediction.series).join(", ") || "Forecast"), element("table", {}, ...steps)];
+  }
+  const values = prediction.values ?? { ...prediction.output.slice(0, 100) };
+  const rows = Object.entries(values).map(([name, value]) => row(name, formatNumber(value)));
+  return [title("Answer"), element("table", {}, ...rows)];
 }
 
-const renderWarnings = (answer) => (answer.warnings ?? []).map((text) => element("p", { className: "warning" }, text));
+const renderWarnings = (prediction) => (prediction.warnings ?? []).map((text) => element("p", { className: "warning" }, text));
 
-// An image travels in its cell, as a data URI.
+// A form field's value. A chosen image file is read as a data URI.
 function readField(field) {
   if (field.type !== "file") return field.value;
   return new Promise((resolve) => {
@@ -58,10 +68,11 @@ async function predict(body, type) {
   container.replaceChildren("Working…");
   try {
     const response = await fetch("predict?overlay=1", { method: "POST", body, headers: { "Content-Type": type } });
-    const answers = await response.json();
+    const reply = await response.json();
     const description = await model;
-    if (!response.ok) throw new Error(answers.error);
-    container.replaceChildren(...answers.flatMap((answer) => [...renderAnswer(answer, description), ...renderWarnings(answer)]));
+    if (!response.ok) throw new Error(reply.error);
+    const render = (prediction) => [...renderPrediction(prediction, description), ...renderWarnings(prediction)];
+    container.replaceChildren(...reply.flatMap(render));
   } catch (error) {
     container.replaceChildren(element("p", { className: "warning" }, error.message));
   }
