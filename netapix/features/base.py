@@ -131,7 +131,7 @@ class InputFeature(Feature, abc.ABC):
     def reuse_schema(self, previous: InputFeature) -> InputFeature:
         """The first step of a warm start: return the input to build the network with.
 
-        `previous` is the warm-start model's input, with the same columns. Its vocabulary is kept, so that its weights fit.
+        `previous` is the warm-start model's input, with the same columns. Its vocabulary is kept, for its weights.
         """
         return previous
 

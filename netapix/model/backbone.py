@@ -65,8 +65,8 @@ class Backbone:
     ) -> tuple[Vertex, Mapping[str, Vertex]]:
         """Copy layers into `graph`, after `source`, and add their weights to `values`.
 
-        `taps` name inner layers whose outputs are also needed. Only the layers that those and the section's `end` depend
-        on are copied. Returns the new vertex of the end, and the new vertex of each tap.
+        `taps` name inner layers whose outputs are also needed. Only the layers that those and the section's `end`
+        depend on are copied. Returns the new vertex of the end, and the new vertex of each tap.
         """
         end = self.find(section.end)
         tapped = {name: self.find(name) for name in taps}

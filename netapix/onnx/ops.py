@@ -103,7 +103,7 @@ class GraphWriter:
         return self.node(_UNARY[function], x)
 
     def write(self, op: Op, larger_op: Op, x: Operand, *other_inputs: Any) -> str:
-        """Write one op, traced with a batch of two. `larger_op`, traced with three, shows which sizes follow the batch."""
+        """Write one op, traced at batch size 2. `larger_op`, traced at 3, shows which sizes follow the batch."""
         attributes = op.attributes
         match op.name:
             case "identity":
