@@ -40,7 +40,7 @@ def busy_share(name, threads):
         model.network(x).sum().backward()
     busy_time = elapsed = 0
     for launch in tape.calls:
-        words = launch.plan.kept["schedule"].tolist()
+        words = launch.plan.keep_alive["schedule"].tolist()
         overhead = seconds_of(launch, [])
         while count := words[COUNT]:
             thread_times = np.zeros(threads)

@@ -61,7 +61,7 @@ def training(options):
         results = race(path_of(name), entrants | {"peak": ("arithmetic_peak", common)}, options.rounds)
         peak = 2**30 / results.pop("peak").fastest
         model, settings = load(path_of(name))
-        rate = settings.batch * sum(model.network.graph.training_operations().values()) / results["netapix"].seconds
+        rate = settings.batch * sum(model.network.graph.training_flops().values()) / results["netapix"].seconds
         ratios[name] = speedup(results)
         yield (
             name,

@@ -30,8 +30,8 @@ Location: TypeAlias = str | os.PathLike[str]
 class _Printer(Callback):
     """Prints a line for each epoch, for `verbose=True`."""
 
-    def on_epoch_end(self, epoch: log.Epoch, training_error: float, validated: bool) -> None:
-        print(epoch.line().rstrip() if validated else f"Epoch {epoch.number}: training error {training_error:.6f}")
+    def on_epoch_end(self, epoch: log.Epoch, training_loss: float, validated: bool) -> None:
+        print(epoch.line().rstrip() if validated else f"Epoch {epoch.number}: training error {training_loss:.6f}")
 
 
 def _is_fraction(validation: Data | float | None) -> bool:
@@ -105,7 +105,7 @@ def save(network: Model | Template, path: Location) -> None:
         network = Network(graph, get_backend("reference"))
     model = network if isinstance(network, Model) else Model(network)
     if as_config:
-        atomic_write(path, model.text.encode())
+        atomic_write(path, model.config_text.encode())
     else:
         model.save(path)
 

@@ -51,6 +51,14 @@ def test_a_pages_links_commands_and_configs_are_sound(page):
         assert load(write("net.npx", config))[0].network.parameters()
 
 
+@pytest.mark.parametrize("page", ["docs/architecture.md", "CONTRIBUTING.md"])
+def test_a_page_for_contributors_names_files_that_exist(page):
+    paths = [path.as_posix() for folder in ("netapix", "tests") for path in (ROOT / folder).rglob("*.*")]
+    names = re.findall(r"`([\w/]+\.(?:py|cu))`", (ROOT / page).read_text("utf-8"))
+    assert names
+    assert [name for name in names if not any(path.endswith(f"/{name}") for path in paths)] == []
+
+
 def test_the_python_pages_run():
     names = {}
     for code in (*blocks(ROOT / "docs/python-reference.md", "python"), *blocks(ROOT / "docs/python.md", "python")):

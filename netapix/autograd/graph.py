@@ -72,7 +72,7 @@ class Node:
         self.label = replay.state.label  # the layer that ran the op, for messages
 
 
-def walk(roots: Iterable[tuple[Node | Leaf, Array]]) -> None:
+def backpropagate(roots: Iterable[tuple[Node | Leaf, Array]]) -> None:
     """Backpropagate from each root, given with its gradient, to the leaves, and free the graph on the way.
 
     A node is created after its inputs, so taking the latest first finds every gradient complete, without recursion.

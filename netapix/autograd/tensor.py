@@ -19,7 +19,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike, DTypeLike
 
 from netapix.autograd import arithmetic, indexing, primitives, rearranging, versioning
-from netapix.autograd.graph import Backward, Leaf, Node, add_gradients, mode, walk
+from netapix.autograd.graph import Backward, Leaf, Node, add_gradients, backpropagate, mode
 from netapix.autograd.storage import TensorBase
 from netapix.backends import get_backend, replay
 from netapix.backends.reference import Backend
@@ -97,7 +97,7 @@ class Tensor(TensorBase):
         gradient = np.ones(self.shape, self.dtype) if gradient is None else np.asarray(gradient, self.dtype)
         if gradient.shape != self.shape:
             raise ShapeError(f"a gradient of shape {gradient.shape} does not fit a tensor of shape {self.shape}")
-        walk([(edge, self.backend.from_numpy(gradient))])
+        backpropagate([(edge, self.backend.from_numpy(gradient))])
 
     def detach(self) -> Tensor:
         """The same values, outside the graph."""

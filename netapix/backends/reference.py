@@ -69,7 +69,7 @@ class Backend:
     def synchronize(self) -> None:
         """Wait until every kernel has finished."""
 
-    def identity(self) -> str:
+    def fingerprint(self) -> str:
         """A fingerprint of the backend. Two backends with the same one give the same bits."""
         return f"{self.name} {self.xp.__version__}"
 

@@ -29,11 +29,11 @@ class LogPrinter(Callback):
         if not self._quiet:
             print(lines, end="", flush=True)
 
-    def on_epoch_end(self, epoch: Epoch, training_error: float, validated: bool) -> None:
+    def on_epoch_end(self, epoch: Epoch, training_loss: float, validated: bool) -> None:
         if validated:
             print(epoch.line(), end="", flush=True)
         else:
-            print_note(f"Epoch {epoch.number}: training error {training_error:.6f}")
+            print_note(f"Epoch {epoch.number}: training error {training_loss:.6f}")
 
 
 class _Timestamp(NamedTuple):
@@ -53,7 +53,7 @@ class ProgressDisplay(Callback):
     def on_train_begin(self, run: Run) -> None:
         self._run = run
         job = run.job
-        backend = job.training.backend
+        backend = job.training_objective.backend
         device = pluralize(backend.threads, "thread") if backend.name == "cpu" else backend.name
         samples = pluralize(job.batches.split.train_size, "sample")
         print_text(f"{job.model}\n\nTraining on {samples}, validating on {job.validation_size:,}; {device}.")
@@ -81,17 +81,17 @@ class ProgressDisplay(Callback):
                 self._bar.reset(self._task, total=total)
         self._bar.update(self._task, description=description, completed=completed, total=total, status=status)
 
-    def on_epoch_end(self, epoch: Epoch, training_error: float, validated: bool) -> None:
+    def on_epoch_end(self, epoch: Epoch, training_loss: float, validated: bool) -> None:
         if time.monotonic() - self._line_printed_at < MIN_LINE_SECONDS:
             return
         self._line_printed_at = time.monotonic()
         run = self._run
-        line = f"Epoch {epoch.number:>3}  training {training_error:.6f}"
+        line = f"Epoch {epoch.number:>3}  training {training_loss:.6f}"
         if validated:
-            line += f"  validation {epoch.error:.6f}"
+            line += f"  validation {epoch.loss:.6f}"
         if epoch.accuracy is not None:
             line += f"  accuracy {epoch.accuracy:.2%}"
-        score = Score(epoch.error, epoch.accuracy)
+        score = Score(epoch.loss, epoch.accuracy)
         if run.job.settings.best != "last" and run.is_improvement(score, run.state):
             line += "  best so far"
         print_text(line)
@@ -111,5 +111,5 @@ class ProgressDisplay(Callback):
         now = time.monotonic()
         if self._first_burst is None:
             self._first_burst = _Timestamp(now, iteration)
-        samples = (iteration - self._first_burst.iteration) * self._run.job.batches.size
+        samples = (iteration - self._first_burst.iteration) * self._run.job.batches.batch_size
         return samples / max(now - self._first_burst.time, 1e-9)

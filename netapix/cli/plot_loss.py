@@ -40,5 +40,5 @@ def _print_epochs(epochs: "list[Epoch]") -> None:
     rows: list[list[object]] = [["epoch", "iteration", "error", "accuracy" if has_accuracy else ""]]
     for epoch in epochs:
         accuracy = f"{epoch.accuracy or 0:.2%}" if has_accuracy else ""
-        rows.append([epoch.number, epoch.iteration, f"{epoch.error:.6f}", accuracy])
+        rows.append([epoch.number, epoch.iteration, f"{epoch.loss:.6f}", accuracy])
     print_table(rows)

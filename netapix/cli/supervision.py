@@ -24,7 +24,7 @@ from netapix.errors import NetapixError, pluralize
 from netapix.streams import meter
 from netapix.training import folder
 from netapix.training.loop import INTERRUPTED, Callback, Run, RunSummary
-from netapix.training.ranks import Ranks, join_ranks
+from netapix.training.ranks import Ranks, init_ranks
 from netapix.training.request import Request
 from netapix.training.session import open_run
 
@@ -34,7 +34,7 @@ NON_LEADER_DELAY_SECONDS = 2  # most errors strike every rank, and the leader's 
 
 def supervise(request: Request, out: Path, resume: bool, quiet: bool, profile: bool) -> None:
     """Train on this rank. Only the leader prints."""
-    ranks = join_ranks()
+    ranks = init_ranks()
     if not ranks.is_leader:
         notices.listener = None
         meter.set(None)
@@ -116,7 +116,7 @@ def _print_profile(run: Run, layer_times: dict[str, float]) -> None:
     """Print each layer's time in one update, its share of the total, and its GFLOP/s."""
     graph = run.job.model.network.graph
     samples_per_rank = max(run.steps) / run.job.ranks.size
-    flops_by_layer = Counter({graph.title(vertex): count for vertex, count in graph.training_operations().items()})
+    flops_by_layer = Counter({graph.title(vertex): count for vertex, count in graph.training_flops().items()})
     total_seconds = sum(layer_times.values())
 
     def format_row(label: str, seconds: float, flops: float) -> list[str]:

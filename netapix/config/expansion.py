@@ -102,7 +102,7 @@ class Expansion:
             self._connect(pending)
         if config.loss.from_:
             output = self._lookup(config.loss.from_, scope.names, config.loss_section.values["from"].line, "from")
-        problems.check()
+        problems.raise_if_errors()
 
         self.layers = [node for node in self._topological_order() if node.layer]
         self.output = output.resolve_alias()
@@ -121,7 +121,7 @@ class Expansion:
     def _fail(self, line: int, message: str) -> NoReturn:
         """Raise this error, together with all the earlier ones."""
         self._problems.add(line, message)
-        self._problems.check()
+        self._problems.raise_if_errors()
         raise AssertionError
 
     # Expanding blocks
@@ -307,4 +307,4 @@ class Expansion:
                     node.entry.section.line,
                     f"this [{node.layer.section}] feeds nothing; name it in a later from=, or remove it",
                 )
-        self._problems.check()
+        self._problems.raise_if_errors()

@@ -18,7 +18,7 @@ from netapix.nn.keys import Keyed
 from netapix.nn.layer import SECTIONS
 
 
-def addresses(sections: Sequence[Section]) -> dict[str, int]:
+def sections_by_address(sections: Sequence[Section]) -> dict[str, int]:
     """The index of the section that each address in `--set ADDRESS.key` stands for.
 
     A section's addresses are its `name=` and its type, where those are unique, and its numbered type: `connected2`.
@@ -66,7 +66,9 @@ def override_layers(sections: list[Section], overrides: Mapping[str, Any]) -> li
     if sets_loss and all(section.name != "loss" for section in sections):
         sections.append(Section("loss"))
     indices = {
-        address: index for address, index in addresses(sections).items() if sections[index].name in section_types
+        address: index
+        for address, index in sections_by_address(sections).items()
+        if sections[index].name in section_types
     }
 
     for path, value in overrides.items():

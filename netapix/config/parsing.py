@@ -60,7 +60,7 @@ def checked_settings(overrides: Mapping[str, Any]) -> Settings:
     """Validated `Settings` from overrides alone, without a file."""
     problems = Problems("the settings")
     settings = _parse_settings(override_settings(Section("config"), overrides), problems)
-    problems.check()
+    problems.raise_if_errors()
     return settings
 
 
@@ -148,7 +148,7 @@ def _parse_sections(sections: list[Section], problems: Problems, overrides: Mapp
     loss = _parse_keys(LossKeys, loss_section, problems)
     if not parser.entries and not problems.errors:
         problems.add(0, "there are no layers; add one, such as [connected]")
-    problems.check()
+    problems.raise_if_errors()
     assert loss is not None
 
     sections = [config_section, *(section for section in sections if section.name != "config")]

@@ -34,9 +34,9 @@ class PairSource(Source):
         self.class_shares: list[float] = []  # each class's share of the masks' pixels
         self._skip_bad = options.skip_bad
         coding = self._scan_pairs(options)
-        self.photos = ImageSet(self.pairs.inputs.paths(), self.name)
+        self.image_set = ImageSet(self.pairs.inputs.paths(), self.name)
 
-        spec = self.photos.typical_spec
+        spec = self.image_set.typical_spec
         if coding:
             target: ImageTarget = Mask(spec=spec.with_channels(len(coding.codes)), coding=coding)
         else:
@@ -85,7 +85,7 @@ class PairSource(Source):
         self._check_network(task)
         image_input = task.image_input
         target = task.pixel_target
-        inputs, indices = self.photos.read(image_input, self._skip_bad)
+        inputs, indices = self.image_set.read(image_input, self._skip_bad)
         paths = [self.paths(index) for index in indices]
         targets, _ = decoding.read_all(
             lambda index: target.read_resized(paths[index][1], image_input),

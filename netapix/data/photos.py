@@ -82,8 +82,8 @@ class ImageSource(Source):
         self._labels: list[int] = []
         if not options.autoencoder:
             classes, self._labels = layouts.class_folders(image_files)
-        self.photos = ImageSet(image_files.paths(), self.name)
-        spec = self.photos.common_spec or UNKNOWN_SPEC
+        self.image_set = ImageSet(image_files.paths(), self.name)
+        spec = self.image_set.common_spec or UNKNOWN_SPEC
         target = Classes.from_names(classes) if classes else ImageTarget(spec=spec)
         self.task = Task.from_features(ImageInput.for_files(spec), target=target, autoencoder=options.autoencoder)
 
@@ -93,9 +93,9 @@ class ImageSource(Source):
         if self.task.classes:
             class_indices = Classes.from_target(task.target).indices_of(self.task.classes, self.name)
             targets = class_indices[self._labels, None]
-        pixels, indices = self.photos.read(task.image_input, self._skip_bad)
+        pixels, indices = self.image_set.read(task.image_input, self._skip_bad)
         inputs = pixels.rows()
-        paths = self.photos.images
+        paths = self.image_set.images
         targets = inputs if targets is None else targets[indices]  # an auto-encoder's are its inputs
         samples = Samples(self.name, dict.fromkeys(task.inputs, inputs), targets)
         samples.name_of = lambda row: str(paths[indices[row]])

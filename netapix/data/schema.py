@@ -88,7 +88,7 @@ def _fit_columns(
 
     keys = "ignore=, since an auto-encoder takes no words," if options.autoencoder else "categories= or ignore="
     try:
-        diagnostics.check(f"Correct such a cell, or list its column under {keys} in [config].")
+        diagnostics.raise_if_errors(f"Correct such a cell, or list its column under {keys} in [config].")
     except DataError as error:
         problems.append(str(error))
     if problems:

@@ -47,7 +47,7 @@ def read_times(table: DataTable, time: Column, skip_bad: bool = False) -> Array:
     """Each row's time, as a number."""
     diagnostics = TableDiagnostics(table, skip_bad)
     times = time.transform(table, diagnostics)[:, 0]
-    diagnostics.check()
+    diagnostics.raise_if_errors()
     return times
 
 
@@ -194,23 +194,25 @@ class SeriesSource(Source):
         stride = max(1, len(self.table) // NAIVE_ERROR_SAMPLE_ROWS) | 1
         errors: list[Array] = [np.zeros(1)]  # so that there is a mean even if no row has enough history
         for timeline in self._timelines:
-            rows = np.flatnonzero(timeline.slots >= window)[::stride]
+            rows = np.flatnonzero(timeline.step_indices >= window)[::stride]
             if not len(rows):
                 continue
             targets_only = timeline._replace(values=timeline.values[:, : series.targets])
-            slots = timeline.slots[rows]
-            predicted = lagged.naive_forecast(lagged.windows(targets_only, slots, timeline.times[rows]))
-            errors.append(abs(predicted - lagged.future_targets(targets_only, slots)).ravel())
+            step_indices = timeline.step_indices[rows]
+            predicted = lagged.naive_forecast(lagged.windows(targets_only, step_indices, timeline.times[rows]))
+            errors.append(abs(predicted - lagged.future_targets(targets_only, step_indices)).ravel())
         return float(np.nanmean(np.concatenate(errors)))
 
     def _forecast_starts(self, timeline: Timeline) -> Array:
         """The rows that have the first target, and enough of it in the window before them, to start a forecast."""
         window = self.series.window
         has_first_target = ~np.isnan(timeline.values[:, 0])
-        slots = timeline.slots[has_first_target]
-        observed_steps = np.searchsorted(slots, timeline.slots) - np.searchsorted(slots, timeline.slots - window)
+        step_indices = timeline.step_indices[has_first_target]
+        observed_steps = np.searchsorted(step_indices, timeline.step_indices) - np.searchsorted(
+            step_indices, timeline.step_indices - window
+        )
         return np.flatnonzero(
-            has_first_target & (timeline.slots >= window) & (observed_steps >= MIN_OBSERVED_SHARE * window)
+            has_first_target & (timeline.step_indices >= window) & (observed_steps >= MIN_OBSERVED_SHARE * window)
         )
 
     def load(self, task: Task) -> Samples:
@@ -235,8 +237,12 @@ class SeriesSource(Source):
         chunks = []
         for timeline, rows in zip(self._timelines, start_rows, strict=True):
             chunks += [(timeline, rows[block]) for block in block_slices(len(rows), series.size)]
-        windows = (series.windows(timeline, timeline.slots[rows], timeline.times[rows]) for timeline, rows in chunks)
-        targets = np.concatenate([series.future_targets(timeline, timeline.slots[rows]) for timeline, rows in chunks])
+        windows = (
+            series.windows(timeline, timeline.step_indices[rows], timeline.times[rows]) for timeline, rows in chunks
+        )
+        targets = np.concatenate(
+            [series.future_targets(timeline, timeline.step_indices[rows]) for timeline, rows in chunks]
+        )
         times = np.concatenate([timeline.times[rows] for timeline, rows in chunks])
         lines = self.table.lines[np.concatenate([timeline.rows[rows] for timeline, rows in chunks])]
         source = self.name

@@ -34,7 +34,7 @@ from netapix.spec import Spec
 class TableSource(Source):
     """A sample for each row of `table` that has a target."""
 
-    photos: ImageSet | None = None
+    image_set: ImageSet | None = None
 
     def __init__(self, table: DataTable, options: ReadOptions) -> None:
         self.name = str(table.source)
@@ -137,17 +137,17 @@ class TableSource(Source):
     # Images
 
     def _open_images(self, column: str) -> InputFeature:
-        """Set `photos` to a column's images, drop the rows that lack one, and return their input."""
+        """Set `image_set` to a column's images, drop the rows that lack one, and return their input."""
         images = images_in(self.table, column, TableDiagnostics(self.table))
         is_missing = np.array([image is None or (isinstance(image, Path) and not is_file(image)) for image in images])
         if is_missing.any():
             warn = self._warnings.append if self._options.task else notices.warn
             report_missing_images(self.table, images, is_missing, self._options.skip_bad, warn)
             self.table = self.table.filter(~is_missing)
-        self.photos = ImageSet(list(itertools.compress(images, ~is_missing)), self.name)
+        self.image_set = ImageSet(list(itertools.compress(images, ~is_missing)), self.name)
 
         settings = self._options.settings
-        spec = self.photos.common_spec or UNKNOWN_SPEC
+        spec = self.image_set.common_spec or UNKNOWN_SPEC
         if settings.width and settings.height:
             channels = settings.channels or (spec.channels if spec.is_image else 1)
             spec = Spec.of(settings.height, settings.width, channels)
@@ -161,11 +161,11 @@ class TableSource(Source):
         diagnostics.is_training = self._options.task is None
         lazy_inputs = self._task_for_reading(task).read_table(self.table, diagnostics)
         targets = None if task.autoencoder else self._target_for(task).read_table(self.table, diagnostics)
-        diagnostics.check()
-        if self.photos and task.image_name:
-            self.photos.warn_of_cropping(task.inputs[task.image_name])
+        diagnostics.raise_if_errors()
+        if self.image_set and task.image_name:
+            self.image_set.warn_of_cropping(task.inputs[task.image_name])
         inputs = {name: values.load() for name, values in zip(task.inputs, lazy_inputs.values(), strict=True)}
-        diagnostics.check()  # again, for the images that could not be decoded
+        diagnostics.raise_if_errors()  # again, for the images that could not be decoded
         if targets is None and task.input_spec.size != task.target.spec.size:
             raise DataError(
                 f"{self.name}: the network has {task.target.spec.size} outputs, but {task.input_spec.size} inputs"
@@ -181,7 +181,7 @@ class TableSource(Source):
             targets = next(iter(inputs.values()))
 
         samples = Samples(self.name, inputs, targets)
-        samples.packed_dtype = None if self.photos and len(inputs) == 1 else np.float64
+        samples.packed_dtype = None if self.image_set and len(inputs) == 1 else np.float64
         samples.warnings = [*self._warnings, *diagnostics.summary()]
         samples.table = table if self._options.task else None  # training must not keep it alive
         samples.name_of = self._sample_namer(table, ~diagnostics.failed, len(inputs))
@@ -192,8 +192,8 @@ class TableSource(Source):
         """A function that names a sample: by its image file if that is all it has, else by its line."""
         source = self.name
         lines = table.lines
-        if self.photos and input_count == 1 and all(isinstance(image, Path) for image in self.photos.images):
-            paths = [str(path) for path in itertools.compress(self.photos.images, is_kept)]
+        if self.image_set and input_count == 1 and all(isinstance(image, Path) for image in self.image_set.images):
+            paths = [str(path) for path in itertools.compress(self.image_set.images, is_kept)]
             return lambda row: paths[row]
         return lambda row: f"{source}:{lines[row]}"
 
@@ -201,7 +201,7 @@ class TableSource(Source):
         """The task with column names. One that has none takes this table's columns, in order."""
         if task.table_columns:
             return task
-        if self.photos:
+        if self.image_set:
             return task.with_inputs(task.image_input.replace(column=self.task.table_columns[0]))
         return task.with_inputs(self.task.input.replace(spec=task.input.spec, scaling=task.input.scaling, fitted=True))
 
@@ -238,4 +238,4 @@ def _add_split_keys(samples: Samples, table: DataTable, settings: Settings) -> N
         column = schema.fit_time_column(table, table.resolve(settings.split_time), settings.column_options)
         diagnostics = TableDiagnostics(table)
         samples.times = np.nan_to_num(column.transform(table, diagnostics)[:, 0], nan=-np.inf)
-        diagnostics.check()
+        diagnostics.raise_if_errors()

@@ -228,17 +228,17 @@ class _PairReader:
     def digests(self, indices: Sequence[int]) -> Array:
         """The hashes of these inputs as training would have read them."""
         read = self._model.task.image_input.read
-        inputs = (read(self._source.photos.images[index], warn=lambda text: None) for index in indices)
+        inputs = (read(self._source.image_set.images[index], warn=lambda text: None) for index in indices)
         return np.fromiter(map(leakage.digest, inputs), np.uint64)
 
 
 def _evaluate_full_size(model: Model, source: PairSource, skip_bad: bool) -> Evaluation:
     """Evaluate on pairs of image files, each at its own size and piece by piece."""
     target = model.task.pixel_target
-    count = len(source.photos)
+    count = len(source.image_set)
     metrics = target.metrics()
     baseline = target.metrics()
-    names = list(map(str, source.photos.images))
+    names = list(map(str, source.image_set.images))
     diagnostics = Diagnostics(count, names.__getitem__, skip_bad)
     reader = _PairReader(model, source, diagnostics)
 
@@ -261,7 +261,7 @@ def _evaluate_full_size(model: Model, source: PairSource, skip_bad: bool) -> Eva
                 baseline_statistics.append(baseline.statistics(baseline_output, truth[rows, columns]))
             metrics.add_image(statistics)
             baseline.add_image(baseline_statistics)
-    diagnostics.check()
+    diagnostics.raise_if_errors()
 
     scored = np.flatnonzero(~diagnostics.failed).tolist()  # the index of each pair that was not skipped
     return Evaluation(

@@ -63,7 +63,7 @@ class Diagnostics:
         mask = problems.setdefault(problem, np.zeros(len(self.failed), bool))
         mask[rows] = True
 
-    def keep_warnings(self, rows: Array) -> None:
+    def restrict_warnings_to(self, rows: Array) -> None:
         """Drop the warnings of all but these rows, for when no prediction depends on the others."""
         is_kept = np.zeros(len(self.failed), bool)
         is_kept[rows] = True
@@ -88,7 +88,7 @@ class Diagnostics:
     def must_stop(self) -> bool:
         return bool(self._errors) and not self.skip_bad
 
-    def check(self, advice: str = "", may_skip_all: bool = False) -> None:
+    def raise_if_errors(self, advice: str = "", may_skip_all: bool = False) -> None:
         """Raise one DataError that lists all errors, unless they are to be skipped and some sample is left."""
         has_none_left = self._errors and self.failed.all() and not may_skip_all
         if self.must_stop or has_none_left:

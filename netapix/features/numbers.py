@@ -12,7 +12,7 @@ from netapix.backends.types import Array
 from netapix.features.base import InputFeature, is_tabular, iter_blocks
 from netapix.features.metrics import Display, History, Metrics, PlotContext, bootstrap_interval, format_value
 from netapix.features.scaling import Scaling
-from netapix.features.target import MAX_SHOWN, Target
+from netapix.features.target import MAX_PRINTED_VALUES, Target
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,8 +65,8 @@ class RegressionMetrics(Metrics):
         self._history.append(
             absolute=abs(errors).mean(axis=1),
             squared=np.square(errors).mean(axis=1),
-            targets=targets[:, :MAX_SHOWN].astype(np.float64),
-            outputs=outputs[:, :MAX_SHOWN].astype(np.float64),
+            targets=targets[:, :MAX_PRINTED_VALUES].astype(np.float64),
+            outputs=outputs[:, :MAX_PRINTED_VALUES].astype(np.float64),
         )
         if self._origin is None:
             self._origin = targets[0].astype(np.float64)

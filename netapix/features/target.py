@@ -30,7 +30,7 @@ from netapix.streams import block_slices
 if TYPE_CHECKING:
     from netapix.formats.tables.table import DataTable
 
-MAX_SHOWN = 12  # values of one output that are printed
+MAX_PRINTED_VALUES = 12  # values of one output that are printed
 
 
 class Head(NamedTuple):
@@ -246,8 +246,8 @@ class Target(Feature, abc.ABC):
 
     def to_text(self, output: Array, file: Path) -> str:
         """One prediction as `run` prints it. `file` is the `.npo` that holds all its values."""
-        values = list(map(format_number, output.ravel()[:MAX_SHOWN]))
-        if output.size > MAX_SHOWN:
+        values = list(map(format_number, output.ravel()[:MAX_PRINTED_VALUES]))
+        if output.size > MAX_PRINTED_VALUES:
             return f"{' '.join(values)} ... ({output.size:,} values, in {file})"
         if len(self.columns) == output.size:
             return ", ".join(f"{name} {value}" for name, value in zip(self.columns, values, strict=True))

@@ -24,38 +24,38 @@ _OVERFLOW = 1e39  # past the range of float32
 
 
 class Epoch(NamedTuple):
-    """The record of one epoch: its validation loss (`error`), validation accuracy and learning rate."""
+    """The record of one epoch: its validation loss, validation accuracy and learning rate."""
 
     number: int
     iteration: int
-    error: float
+    loss: float
     accuracy: float | None = None
     rate: float | None = None
 
     def line(self) -> str:
         accuracy = "" if self.accuracy is None else f"  Accuracy:{self.accuracy:.4f}"
         rate = "" if self.rate is None else f"  Rate:{self.rate:.6g}"
-        error = f"Cross Validation Error:{self.error:.6f}"
-        return f"Epoch:{self.number}  Iteration:{self.iteration}  {error}{accuracy}{rate}\n"
+        loss = f"Cross Validation Error:{self.loss:.6f}"
+        return f"Epoch:{self.number}  Iteration:{self.iteration}  {loss}{accuracy}{rate}\n"
 
 
 class Log(NamedTuple):
-    """A parsed log. `errors` has the training loss at each of the `iterations`."""
+    """A parsed log. `losses` has the training loss at each of the `iterations`."""
 
     iterations: list[int]
-    errors: list[float]
+    losses: list[float]
     epochs: list[Epoch]
 
 
-def step_lines(first_iteration: int, errors: list[float]) -> str:
+def step_lines(first_iteration: int, losses: list[float]) -> str:
     """The log lines of consecutive updates, given their training losses."""
-    numbered_errors = enumerate(errors, first_iteration)
-    return "".join([f"Iteration:{iteration}  Error:{error:.6f}\n" for iteration, error in numbered_errors])
+    numbered_losses = enumerate(losses, first_iteration)
+    return "".join([f"Iteration:{iteration}  Error:{loss:.6f}\n" for iteration, loss in numbered_losses])
 
 
 def read(path: Path) -> Log:
     """Parse a log. Other text is ignored, apart from the original program's line about a new learning rate."""
-    log = Log(iterations=[], errors=[], epochs=[])
+    log = Log(iterations=[], losses=[], epochs=[])
     for line in split_lines(read_text(path)):
         _parse_line(line, log)
     if not (log.iterations or log.epochs):
@@ -67,17 +67,17 @@ def _parse_line(line: str, log: Log) -> None:
     """Add what one line says to the log."""
     epoch_match = _EPOCH.search(line)
     if epoch_match:
-        number, iteration, error = epoch_match.groups()
+        number, iteration, loss = epoch_match.groups()
         accuracy = _search_number(_ACCURACY, line)
         rate = _search_number(_RATE, line)
-        log.epochs.append(Epoch(int(number), int(iteration), _parse_number(error), accuracy, rate))
+        log.epochs.append(Epoch(int(number), int(iteration), _parse_number(loss), accuracy, rate))
         return
 
     step_match = _STEP.search(line)
     if step_match:
-        iteration, error = step_match.groups()
+        iteration, loss = step_match.groups()
         log.iterations.append(int(iteration))
-        log.errors.append(_parse_number(error))
+        log.losses.append(_parse_number(loss))
     elif log.epochs and "learning rate" in line:
         rate = _search_number(_RATE, line)
         if rate is not None:

@@ -42,7 +42,7 @@ class Problems:
         """Record an error. Line 0 stands for the whole file."""
         self.errors[line, message] = None
 
-    def check(self) -> None:
+    def raise_if_errors(self) -> None:
         """Raise one `ConfigError` for all the errors so far, if there are any."""
         messages = []
         for line, message in sorted(self.errors, key=lambda error: error[0]):

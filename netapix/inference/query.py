@@ -51,7 +51,7 @@ class Query:
 
     def check(self) -> None:
         """Raise the samples' errors, unless they are to be skipped. All may be skipped, as other queries can follow."""
-        self.diagnostics.check(may_skip_all=True)
+        self.diagnostics.raise_if_errors(may_skip_all=True)
 
     def origin(self, sample: int) -> Origin:
         """The table rows that a sample is made of. Unless it is a window of a series, that is one row."""

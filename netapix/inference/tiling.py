@@ -164,7 +164,7 @@ def _large_tiling(network: Network, field: ReceptiveField, height: int, width: i
     """As few tiles as TILE_VALUES allows, overlapping by the receptive field."""
     multiple = math.lcm(field.stride, SIDE_MULTIPLE) if field.stride > 1 else 1
     overlap = _round_up(min(field.radius, MAX_OVERLAP), multiple)
-    max_pixels = TILE_VALUES * math.prod(network.input_shape[:2]) // max(network.graph.working_values())
+    max_pixels = TILE_VALUES * math.prod(network.input_shape[:2]) // max(network.graph.activation_counts())
     max_side = max(math.isqrt(max_pixels) // multiple * multiple, 4 * overlap, multiple)
 
     def split(length: int) -> tuple[int, list[_Span]]:

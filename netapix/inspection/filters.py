@@ -58,7 +58,7 @@ def _input_as_image(layer: Connected, input_spec: Spec) -> Shape | None:
     """The shape in which to draw a connected layer's input: its image shape, else a square of its size, else None."""
     if input_spec.is_image and layer.along != "channels":
         return input_spec.shape
-    size = layer.inputs(input_spec)
+    size = layer.in_features(input_spec)
     side = math.isqrt(size)
     return (side, side, 1) if side >= MIN_SQUARE_SIDE and side * side == size else None
 

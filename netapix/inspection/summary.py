@@ -50,12 +50,12 @@ def inspect(path: Path, with_values: bool) -> Inspection:
             "settings": {name: value for name, value in vars(layer).items() if value is not None},
             "output_shape": vertex.shape,
             "parameters": row.parameters,
-            "operations": row.operations,
+            "operations": row.flops,
             "weights": weights,
         })  # fmt: skip
     summary = {
         "parameters": graph.parameter_count(),
-        "operations": sum(row.operations for row in (input_row, *layer_rows)),
+        "operations": sum(row.flops for row in (input_row, *layer_rows)),
         "loss": loss.kind,
         "input_shape": graph.input.shape,
         "output_shape": graph.output.shape,

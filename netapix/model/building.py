@@ -36,15 +36,17 @@ class Blueprint(NamedTuple):
 
     graph: Graph
     loss: Loss
-    values: Mapping[Slot, Array] = MappingProxyType({})  # the initial weights of the slots that do not start at random
-    members: Sequence[Vertex] = ()  # with folds, the output of each copy
+    initial_weights: Mapping[Slot, Array] = MappingProxyType(
+        {}
+    )  # the initial weights of the slots that do not start at random
+    fold_outputs: Sequence[Vertex] = ()  # with folds, the output of each copy
 
     def with_folds(self, folds: int) -> "Blueprint":
         """An ensemble with a copy of the network for each fold. A copy starts from its original's weights, if any."""
         if folds == 1:
             return self
         graph, members, originals = build_ensemble(self.graph, folds)
-        values = dict(self.values)
+        values = dict(self.initial_weights)
         for copy, original in originals.items():
             if original in values:
                 values[copy] = values[original]
@@ -54,7 +56,7 @@ class Blueprint(NamedTuple):
 
     def network(self, seed: int | None, init: str, device: str | Backend | None) -> Network:
         """A network of this graph, with its weights initialised."""
-        return Network.from_graph(self.graph, seed, init, device, self.values)
+        return Network.from_graph(self.graph, seed, init, device, self.initial_weights)
 
 
 def build(config: Config, task: Task = NO_TASK, backbones: BackboneLoader | None = None) -> Blueprint:
@@ -65,7 +67,7 @@ def build(config: Config, task: Task = NO_TASK, backbones: BackboneLoader | None
         blueprint = builder.build()
     except (ConfigError, ShapeError) as error:
         problems.add(builder.line, str(error))
-    problems.check()
+    problems.raise_if_errors()
     return blueprint
 
 

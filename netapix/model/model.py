@@ -87,13 +87,13 @@ class Model:
         return graph_to_sections(self.network.graph, self.loss)
 
     @functools.cached_property
-    def text(self) -> str:
+    def config_text(self) -> str:
         """The network as the text of a config."""
         return npx.dump(self.sections())
 
     def metadata(self) -> dict[str, Any]:
         """What a saved file holds beside the weights."""
-        return {"task": self.task.to_dict(), "network": self.text}
+        return {"task": self.task.to_dict(), "network": self.config_text}
 
     def classic_headers(self) -> list[npw.LayerHeader] | None:
         """The layers as headers of the C program's format, or None unless that program would predict the same."""

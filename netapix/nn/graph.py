@@ -165,11 +165,11 @@ class Graph:
     def parameter_count(self) -> int:
         return sum(slot.size for slot in self.owners() if slot.weight.trained)
 
-    def operations(self, vertex: Vertex) -> int:
+    def flops(self, vertex: Vertex) -> int:
         """The FLOPs of one sample's forward pass through a vertex. A multiply-add counts as two."""
-        return self.layers[vertex].operations(vertex.sources[0].spec, vertex.spec)
+        return self.layers[vertex].flops(vertex.sources[0].spec, vertex.spec)
 
-    def training_operations(self) -> dict[Vertex, int]:
+    def training_flops(self) -> dict[Vertex, int]:
         """The FLOPs of one sample's forward and backward pass through each vertex.
 
         The gradient of a layer's weights, and that of its input, each cost a forward pass where they are needed.
@@ -179,16 +179,16 @@ class Graph:
         for vertex, layer in self.layers.items():
             needs_weight_grad = not layer.frozen and any(slot.weight.trained for slot in vertex.slots.values())
             needs_input_grad = any(source in requiring_grad for source in vertex.sources)
-            flops[vertex] = self.operations(vertex) * (1 + needs_weight_grad + needs_input_grad)
+            flops[vertex] = self.flops(vertex) * (1 + needs_weight_grad + needs_input_grad)
             if needs_weight_grad or needs_input_grad:
                 requiring_grad.add(vertex)
         return flops
 
-    def working_values(self) -> list[int]:
+    def activation_counts(self) -> list[int]:
         """About how many values one sample's forward pass holds at the input, and at each layer."""
         sizes = [self.input.size]
         for vertex, layer in self.layers.items():
-            sizes.append(layer.working_values(vertex.sources[0].spec, vertex.spec))
+            sizes.append(layer.activation_count(vertex.sources[0].spec, vertex.spec))
         return sizes
 
 

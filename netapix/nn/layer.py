@@ -117,11 +117,11 @@ class Layer(Keyed, Template, abc.ABC):
         keeps_positions = mask is not None and output.is_sequence and output.shape[0] == mask.shape[1]
         return mask if keeps_positions else None
 
-    def operations(self, x: Spec, output: Spec) -> int:
+    def flops(self, x: Spec, output: Spec) -> int:
         """The FLOPs of one sample's forward pass."""
         return 0 if self.is_passthrough else max(x.size, output.size)
 
-    def working_values(self, x: Spec, output: Spec) -> int:
+    def activation_count(self, x: Spec, output: Spec) -> int:
         """About how many values one sample's forward pass holds in memory here."""
         return output.size
 

@@ -260,7 +260,7 @@ class Network(Module, AbstractNetwork):
     def batch_size(self) -> int:
         """The batch size for inference: a power of two, whose activations stay within `MAX_BATCH_ACTIVATIONS`."""
         if not self._batch_size:
-            layer_sizes = self.graph.working_values()
+            layer_sizes = self.graph.activation_counts()
             # Buffers are reused, so the peak is about the largest layer's values, and half as many again for its input.
             peak_size = min(sum(layer_sizes), max(layer_sizes) * 3 // 2)
             limits.require_memory(_BYTES_PER_VALUE * peak_size, "one sample in this network", "make its layers smaller")
@@ -287,7 +287,7 @@ class Network(Module, AbstractNetwork):
         if len(encoders) != 1:
             raise ShapeError(f"only a network with one connected layer can be transposed, and this has {len(encoders)}")
         vertex, encoder = encoders[0]
-        in_features = encoder.inputs(vertex.sources[0].spec)
+        in_features = encoder.in_features(vertex.sources[0].spec)
         decoder = Connected(in_features, activation, transpose=not encoder.transpose, along=encoder.along)
         return TiedDecoder(vertex.spec, vertex.slots["weight"], decoder)
 

@@ -18,14 +18,14 @@ class LayerSummary(NamedTuple):
     layer: str
     output: str
     parameters: int  # a shared weight counts only for its first user
-    operations: int  # the FLOPs of one sample's forward pass; a multiply-add counts as two
+    flops: int  # the FLOPs of one sample's forward pass; a multiply-add counts as two
     notes: str
 
 
 def summarize_layers(graph: Graph) -> list[LayerSummary]:
     """A summary of the input, and of each layer."""
     owners = graph.owners()
-    rows = [LayerSummary(0, "input", str(graph.input.spec), parameters=0, operations=0, notes="")]
+    rows = [LayerSummary(0, "input", str(graph.input.spec), parameters=0, flops=0, notes="")]
     for vertex, layer in graph.layers.items():
         owned_slots = [slot for slot in vertex.slots.values() if owners[slot] is vertex]
         row = LayerSummary(
@@ -33,7 +33,7 @@ def summarize_layers(graph: Graph) -> list[LayerSummary]:
             layer=_describe_layer(layer),
             output=str(vertex.spec),
             parameters=sum(slot.size for slot in owned_slots if slot.weight.trained),
-            operations=graph.operations(vertex),
+            flops=graph.flops(vertex),
             notes="; ".join(_notes(graph, vertex, owners)),
         )
         rows.append(row)
@@ -45,9 +45,9 @@ def format_summary(graph: Graph) -> str:
     rows = summarize_layers(graph)
     table = [_HEADER]
     for row in rows:
-        counts = (_format_count(row.parameters), _format_count(row.operations))
+        counts = (_format_count(row.parameters), _format_count(row.flops))
         table.append((str(row.number), row.layer, row.output, *counts, row.notes))
-    total_flops = sum(row.operations for row in rows)
+    total_flops = sum(row.flops for row in rows)
     table.append(("", "total", "", f"{graph.parameter_count():,}", f"{total_flops:,}", ""))
 
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]

@@ -60,10 +60,10 @@ def _choose_recipe(data: Path, options: InitOptions) -> Recipe:
     if isinstance(source, ImageSource):
         if options.task not in (None, source.task.target.kind):
             raise ConfigError(f"{source.name}: a folder of class folders can only be learnt as classes")
-        recipe = photos.recipe(source.photos, source.task, options)
+        recipe = photos.recipe(source.image_set, source.task, options)
         if options.task == "classes":
             return recipe._replace(lines=["task=classes", *recipe.lines])
         return recipe
-    if options.start or options.size:
+    if options.pretrained or options.size:
         raise ConfigError(f"{data}: --start and --size are for images")
     return plain.recipe_for_samples(source, options)

@@ -37,8 +37,8 @@ def estimate_duration(config: Config, recipe: Recipe) -> str:
     graph = build(config, recipe.task, open_backbone).graph
     one_time_flops = 0  # for each sample
     epoch_flops = 0
-    for vertex, operations in graph.training_operations().items():
-        has_no_backward_pass = operations == graph.operations(vertex)
+    for vertex, operations in graph.training_flops().items():
+        has_no_backward_pass = operations == graph.flops(vertex)
         if has_no_backward_pass and not settings.augmentations:  # frozen leading layers: run once, then cached
             one_time_flops += operations
         else:

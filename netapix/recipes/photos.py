@@ -47,65 +47,65 @@ class ImageBranch(NamedTuple):
     is_frozen: bool
 
 
-def recipe(photos: ImageSet, task: Task, options: InitOptions) -> Recipe:
+def recipe(image_set: ImageSet, task: Task, options: InitOptions) -> Recipe:
     target = task.target
-    image_count = len(photos)
+    image_count = len(image_set)
     if task.autoencoder:
-        if options.start:
+        if options.pretrained:
             raise ConfigError("--start needs classes to learn")
-        return _small_image_recipe(photos, task, options)
-    branch = image_branch(photos, target, options, dropout=0.5 if target.names else 0.1)
-    if not (branch.is_frozen or _are_photos(photos, options) or task.table_columns):
-        return _small_image_recipe(photos, task, options)
+        return _small_image_recipe(image_set, task, options)
+    branch = image_branch(image_set, target, options, dropout=0.5 if target.names else 0.1)
+    if not (branch.is_frozen or _are_photos(image_set, options) or task.table_columns):
+        return _small_image_recipe(image_set, task, options)
     smoothing = ["smoothing=0.1"] if task.classes and not branch.is_frozen else []
     lines = [*branch.input_keys, *branch.training_keys, *branch.layers, *head_lines(target, *smoothing)]
     summary = f"{pluralize(image_count, 'sample')}, each from a {branch.spec} image to {target.describe()}"
     return Recipe(image_count, summary, lines)
 
 
-def image_branch(photos: ImageSet, target: Target, options: InitOptions, dropout: float) -> ImageBranch:
+def image_branch(image_set: ImageSet, target: Target, options: InitOptions, dropout: float) -> ImageBranch:
     """A pretrained branch if one suits, with this `dropout` on its features, or else a small CNN."""
-    backbone = choose_pretrained(options, DEFAULT_BACKBONE, _are_photos(photos, options))
+    backbone = choose_pretrained(options, DEFAULT_BACKBONE, _are_photos(image_set, options))
     if backbone:
-        return _pretrained_branch(photos, target, backbone, options, dropout)
-    return _scratch_branch(photos, target, options)
+        return _pretrained_branch(image_set, target, backbone, options, dropout)
+    return _scratch_branch(image_set, target, options)
 
 
-def _are_photos(photos: ImageSet, options: InitOptions) -> bool:
+def _are_photos(image_set: ImageSet, options: InitOptions) -> bool:
     """True if the images are large enough to be photos, and not glyphs or icons."""
-    sides = photos.typical_spec.shape[:2]
-    return max(options.size or sides) >= MIN_PHOTO_SIDE[photos.typical_spec.channels] and min(sides) >= 8
+    sides = image_set.typical_spec.shape[:2]
+    return max(options.size or sides) >= MIN_PHOTO_SIDE[image_set.typical_spec.channels] and min(sides) >= 8
 
 
-def _small_image_recipe(photos: ImageSet, task: Task, options: InitOptions) -> Recipe:
-    height, width, channels = photos.typical_spec.shape
+def _small_image_recipe(image_set: ImageSet, task: Task, options: InitOptions) -> Recipe:
+    height, width, channels = image_set.typical_spec.shape
     scale = min(1, SCRATCH_SIDE / max(height, width))
     if options.size:
         width, height = options.size
-    elif scale < 1 or not photos.common_spec:
+    elif scale < 1 or not image_set.common_spec:
         height = max(8, round(height * scale / 8) * 8)
         width = max(8, round(width * scale / 8) * 8)
     task = task.with_inputs(task.input.replace(spec=Spec.of(height, width, channels)))
     if task.autoencoder:
         task = task.with_target(spec=task.input.spec)
-    return plain.recipe(task, len(photos), is_classification=not task.autoencoder, options=options)
+    return plain.recipe(task, len(image_set), is_classification=not task.autoencoder, options=options)
 
 
 def _choose_input(
-    photos: ImageSet, target: Target, side: int, multiple: int, options: InitOptions
+    image_set: ImageSet, target: Target, side: int, multiple: int, options: InitOptions
 ) -> tuple[Spec, list[str]]:
     """The input's spec and keys, for about `side` squared pixels: a square for ordinary photos, else their aspect."""
-    typical_height, typical_width, channels = photos.typical_spec.shape
-    have_one_aspect = photos.cropped_share(typical_height, typical_width, quantile=0.9) < 0.1
+    typical_height, typical_width, channels = image_set.typical_spec.shape
+    have_one_aspect = image_set.cropped_share(typical_height, typical_width, quantile=0.9) < 0.1
     aspect = 1.0
-    if have_one_aspect or photos.cropped_share(1, 1) > MAX_HARMLESS_CROP:
+    if have_one_aspect or image_set.cropped_share(1, 1) > MAX_HARMLESS_CROP:
         aspect = min(max(typical_width / typical_height, 1 / MAX_ASPECT), MAX_ASPECT)
     width, height = options.size or size_for_aspect(side, aspect, multiple)
 
     # A camera on a line or a scanner gives one aspect, and what matters may lie at the very edge.
     # A label or a number may be about any part.
     edges_matter = have_one_aspect or not isinstance(target, Classes)
-    if edges_matter or photos.cropped_share(height, width) > MAX_HARMLESS_CROP:
+    if edges_matter or image_set.cropped_share(height, width) > MAX_HARMLESS_CROP:
         rule = "stretch  # keeps the edges; `crop` and `pad` keep the proportions"
     else:
         rule = "crop  # around the centre; `pad` and `stretch` keep the edges"
@@ -113,25 +113,25 @@ def _choose_input(
     return Spec.of(height, width, channels), lines
 
 
-def _typical_side(photos: ImageSet) -> int:
+def _typical_side(image_set: ImageSet) -> int:
     """The side of a square with as many pixels as a typical image."""
-    height, width, _ = photos.typical_spec.shape
+    height, width, _ = image_set.typical_spec.shape
     return round(math.sqrt(height * width))
 
 
 def _pretrained_branch(
-    photos: ImageSet, target: Target, backbone: str, options: InitOptions, dropout: float
+    image_set: ImageSet, target: Target, backbone: str, options: InitOptions, dropout: float
 ) -> ImageBranch:
     """A frozen backbone, on whose features only the last layer is trained."""
-    image_count = len(photos)
+    image_count = len(image_set)
     if backbone == DEFAULT_BACKBONE:
         side = next(side for max_count, side in SIDE_BY_IMAGE_COUNT.items() if image_count <= max_count)
-        side = min(side, max(112, 2 * _typical_side(photos)))
+        side = min(side, max(112, 2 * _typical_side(image_set)))
         multiple = PATCH_SIZE
     else:
         side = 224 if image_count <= 2000 else 160
         multiple = 16
-    input_spec, input_keys = _choose_input(photos, target, side, multiple, options)
+    input_spec, input_keys = _choose_input(image_set, target, side, multiple, options)
     is_transformer = (
         backbone == DEFAULT_BACKBONE or "token_and_mean" in sources.open_backbone(backbone, input_spec).aliases
     )
@@ -166,11 +166,11 @@ def _pretrained_branch(
     return ImageBranch(input_spec, input_keys, training_keys, layers, is_frozen=True)
 
 
-def _scratch_branch(photos: ImageSet, target: Target, options: InitOptions) -> ImageBranch:
+def _scratch_branch(image_set: ImageSet, target: Target, options: InitOptions) -> ImageBranch:
     """A small CNN, trained from scratch."""
-    image_count = len(photos)
+    image_count = len(image_set)
     names = target.names
-    input_spec, input_keys = _choose_input(photos, target, min(SCRATCH_SIDE, _typical_side(photos)), 8, options)
+    input_spec, input_keys = _choose_input(image_set, target, min(SCRATCH_SIDE, _typical_side(image_set)), 8, options)
 
     batch_size = choose_batch_size(image_count, 32 if image_count < 10_000 else 64)
     epochs = min(150, max(10, SCRATCH_SAMPLE_BUDGET // image_count))
@@ -189,7 +189,7 @@ def _scratch_branch(photos: ImageSet, target: Target, options: InitOptions) -> I
     training_keys += ["schedule=onecycle"]
     # A photo's class seldom changes in a mirror. Labels often say where something is, and a number may be anything.
     names_a_direction = _DIRECTION_WORDS.search(" ".join(names or ()))
-    if isinstance(target, Classes) and _are_photos(photos, options) and not names_a_direction:
+    if isinstance(target, Classes) and _are_photos(image_set, options) and not names_a_direction:
         training_keys += ["flip=1  # set 0 if a mirror image is another class, as with text or arrows"]
         training_keys += ["zoom=0.4", "rotate=15", "colour=0.2"] if epochs >= 30 else ["zoom=0.15"]
     else:

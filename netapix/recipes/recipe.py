@@ -22,8 +22,8 @@ class InitOptions(NamedTuple):
     target: str | None = None
     ignore: str | None = None
     task: str | None = None
-    start: str | None = None  # a pretrained model to start from
-    scratch: bool = False  # use no pretrained model
+    pretrained: str | None = None  # a pretrained model to start from
+    from_scratch: bool = False  # use no pretrained model
     size: tuple[int, int] | None = None  # width, height
     keys: Mapping[str, str] = MappingProxyType({})  # the user's [config] keys, which override what is inferred
     has_validation: bool = False  # the data comes with a validation split
@@ -98,11 +98,11 @@ def choose_pretrained(options: InitOptions, default: str, is_photo: bool) -> str
     """The pretrained model to start from, which this downloads, or None to train from scratch."""
     from netapix.pretrained import sources
 
-    if options.start:
-        sources.fetch(options.start)
-        return options.start
-    if options.scratch or not is_photo:
-        reason = "as asked" if options.scratch else "since images this small gain little from a pretrained model"
+    if options.pretrained:
+        sources.fetch(options.pretrained)
+        return options.pretrained
+    if options.from_scratch or not is_photo:
+        reason = "as asked" if options.from_scratch else "since images this small gain little from a pretrained model"
         notices.note(f"The network starts from nothing, {reason}.")
         return None
     try:

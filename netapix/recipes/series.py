@@ -26,7 +26,7 @@ SAMPLE_BUDGET = 1_500_000  # samples that a run sees at most, unless that is und
 
 def recipe(table: DataTable, settings: Settings, options: InitOptions) -> Recipe:
     """Choose the targets, the columns that tell series apart and the other inputs, and write a config for them."""
-    if options.task not in (None, "numbers") or options.start or options.size:
+    if options.task not in (None, "numbers") or options.pretrained or options.size:
         raise ConfigError(f"{table.source}: a series forecasts numbers, and takes no --task, --start or --size")
     ignored = list(table.resolve_list(options.ignore))
     table = infer_decimals(table, [name for name in table.names if name not in ignored], configured_decimal(settings))

@@ -48,7 +48,7 @@ def recipe(data: Any, options: InitOptions) -> Recipe:
         return series.recipe(table, settings, options)
 
     image_column = _image_column(table, settings, options)
-    if not image_column and (options.start or options.size):
+    if not image_column and (options.pretrained or options.size):
         raise ConfigError(f"{table.source}: --start and --size are for images")
     targets = _target_columns(table, image_column, options)
     keys = {"target": ",".join(targets), "task": _task_key(table, targets, options.task), "images": image_column}
@@ -77,13 +77,13 @@ def recipe(data: Any, options: InitOptions) -> Recipe:
     _report_columns(source.table, task, drop_reasons)
 
     row_count = len(source.table)
-    if source.photos is None:
+    if source.image_set is None:
         lines = ensemble.table_lines(row_count, task, settings)
     elif kinds:
         notices.note(f"An answer will need all of these. To learn from the images alone: --ignore '{','.join(kinds)}'")
-        task, lines = ensemble.table_lines_with_images(row_count, task, source.photos, settings, options)
+        task, lines = ensemble.table_lines_with_images(row_count, task, source.image_set, settings, options)
     else:
-        image_recipe = photos.recipe(source.photos, task, options)
+        image_recipe = photos.recipe(source.image_set, task, options)
         return image_recipe._replace(lines=[*key_lines(config_keys), *image_recipe.lines])
     summary = (
         f"{pluralize(row_count, 'row')}, each from {pluralize(len(task.columns), 'column')} to {task.target.describe()}"
@@ -160,7 +160,7 @@ def _are_classes(table: DataTable, targets: tuple[str, ...], requested_kind: str
 def _check_targets(table: DataTable, task: Task, skip_bad: bool) -> None:
     diagnostics = TableDiagnostics(table, skip_bad)
     targets = task.target.read_table(table, diagnostics)
-    diagnostics.check()
+    diagnostics.raise_if_errors()
     warn_of_leaks(table, task, targets)
 
 

@@ -37,13 +37,13 @@ class _InputSize(NamedTuple):
 def recipe(source: PairSource, options: InitOptions) -> Recipe:
     """Choose the input's size and the length of the run, and write a U-Net's config."""
     image_count = len(source.pairs.inputs.names)
-    typical = source.photos.typical_spec
+    typical = source.image_set.typical_spec
     target = source.task.target
     coding = target.coding if isinstance(target, Mask) else None
     if coding:
         _report_coding(coding, source.class_shares)
         size = _InputSize(*options.size) if options.size else _choose_size_for_masks(source, coding)
-    elif options.start:
+    elif options.pretrained:
         raise ConfigError("--start is for classes, labels, numbers and masks")
     else:
         size = _InputSize(*options.size, shrink=1) if options.size else _crop_size(typical, IMAGE_CROP_SIDE, shrink=1)
@@ -129,7 +129,7 @@ def _crops_per_image(typical: Spec, size: _InputSize) -> int:
 
 def _choose_size_for_masks(source: PairSource, coding: MaskCoding) -> _InputSize:
     """The cheapest input that preserves the masks: whole images if a small size does, or else crops."""
-    typical = source.photos.typical_spec
+    typical = source.image_set.typical_spec
     height, width, _ = typical.shape
     area = height * width
     aspect = min(4, max(1 / 4, width / height))

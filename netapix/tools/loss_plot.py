@@ -31,8 +31,8 @@ PANEL_LABELS = {"accuracy": "validation\naccuracy", "rate": "learning\nrate"}  #
 
 def best_epochs(log: Log) -> list[Epoch]:
     """The few epochs with the lowest validation loss, best first."""
-    finite = [epoch for epoch in log.epochs if math.isfinite(epoch.error)]
-    return sorted(finite, key=lambda epoch: epoch.error)[:BEST_EPOCH_COUNT]
+    finite = [epoch for epoch in log.epochs if math.isfinite(epoch.loss)]
+    return sorted(finite, key=lambda epoch: epoch.loss)[:BEST_EPOCH_COUNT]
 
 
 def moving_average(losses: Array) -> Array:
@@ -93,7 +93,7 @@ def _draw_loss_panel(axes: Axes, logs: Mapping[str, Log]) -> None:
 
 def _draw_training_loss(axes: Axes, log: Log, colour: str, is_single_run: bool) -> Array:
     """Draw the smoothed loss, and return it. A single run also shows the raw loss, faintly."""
-    losses = np.array(log.errors)
+    losses = np.array(log.losses)
     smoothed = moving_average(losses)
     stride = max(1, len(losses) // MAX_POINTS)
     iterations = log.iterations[::stride]
@@ -106,14 +106,14 @@ def _draw_training_loss(axes: Axes, log: Log, colour: str, is_single_run: bool) 
 def _draw_validation_loss(axes: Axes, log: Log, colour: str, is_single_run: bool) -> Array:
     """Draw the validation loss with its best epochs circled, and return it."""
     iterations = [epoch.iteration for epoch in log.epochs]
-    losses = np.array([epoch.error for epoch in log.epochs])
+    losses = np.array([epoch.loss for epoch in log.epochs])
     marker = "." if len(losses) < MAX_MARKERS else ""
     axes.plot(iterations, losses, color=colour, marker=marker, linestyle="-" if is_single_run else "--")
 
     best = best_epochs(log) if is_single_run else best_epochs(log)[:1]
     if best:
         best_iterations = [epoch.iteration for epoch in best]
-        best_losses = [epoch.error for epoch in best]
+        best_losses = [epoch.loss for epoch in best]
         axes.plot(best_iterations, best_losses, "o", markersize=9, fillstyle="none", color=colour)
         if is_single_run:
             axes.plot(best_iterations[0], best_losses[0], "*", markersize=15, color=BEST_COLOUR)
@@ -136,7 +136,7 @@ def _legend_entries(logs: Mapping[str, Log]) -> list[tuple[Line2D, str]]:
     best = best_epochs(*logs.values()) if is_single_run else []
     if best:
         star = Line2D([], [], color=BEST_COLOUR, marker="*", markersize=12, linestyle="")
-        entries.append((star, f"best: {best[0].error:.4g}, at epoch {best[0].number}"))
+        entries.append((star, f"best: {best[0].loss:.4g}, at epoch {best[0].number}"))
     return entries
 
 

@@ -23,7 +23,7 @@ class MovingAverage:
         self._backend = backend
         self._weights = trained_buffers(model)
         self._decay = decay
-        self.buffers = {name: backend.from_numpy(backend.to_numpy(buffer)) for name, buffer in self._weights.items()}
+        self.averages = {name: backend.from_numpy(backend.to_numpy(buffer)) for name, buffer in self._weights.items()}
 
     def blend_factors(self, update_numbers: Array) -> Array:
         """1 - decay for these updates, counting from 1.
@@ -34,7 +34,7 @@ class MovingAverage:
 
     def update(self, blend_factor: Array) -> None:
         for name, weights in self._weights.items():
-            self._backend.blend(weights, blend_factor, self.buffers[name])
+            self._backend.blend(weights, blend_factor, self.averages[name])
 
     @contextlib.contextmanager
     def swapped_in(self) -> Iterator[None]:
@@ -43,7 +43,7 @@ class MovingAverage:
         backup = {name: backend.to_numpy(buffer) for name, buffer in self._weights.items()}
         try:
             for name, buffer in self._weights.items():
-                backend.unary(self.buffers[name], "linear", buffer)  # a copy on the device
+                backend.unary(self.averages[name], "linear", buffer)  # a copy on the device
             yield
         finally:
             for name, buffer in self._weights.items():

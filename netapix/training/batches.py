@@ -28,7 +28,7 @@ class Batch(NamedTuple):
     crop_offsets: Array | None = None  # each crop's shift on its image, as fractions of its height and width
 
 
-class Batches:
+class BatchSampler:
     """Draws the batches of any epoch from the seed alone."""
 
     def __init__(
@@ -41,8 +41,8 @@ class Batches:
         self._sample_count = len(samples)
         self._are_crops = isinstance(samples.first_input, Crops)
 
-        self.size = split.train_size if settings.learning == "lbfgs" else min(settings.batch, split.train_size)
-        self._full_batches, remainder = divmod(split.train_size, self.size)
+        self.batch_size = split.train_size if settings.learning == "lbfgs" else min(settings.batch, split.train_size)
+        self._full_batches, remainder = divmod(split.train_size, self.batch_size)
         drop_last = settings.learning == "gradient"  # as the C program, whose update rule this is
         has_short_batch = remainder > 0 and not drop_last
         self.per_epoch = self._full_batches + has_short_batch
@@ -59,7 +59,7 @@ class Batches:
         count = 1 if is_short_batch else min(count, self._full_batches - first)
 
         def stack_batches(values: Array) -> Array:
-            part = values[:, first * self.size : (first + count) * self.size]
+            part = values[:, first * self.batch_size : (first + count) * self.batch_size]
             fold_count = len(part)
             return part.reshape(fold_count, count, -1, *part.shape[2:]).swapaxes(0, 1)
 

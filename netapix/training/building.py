@@ -69,7 +69,7 @@ def build_network(resolved: ResolvedRequest, source: Source, resumed_task: Task 
         for slot in graph.owners():
             # Only weights that are initialised by their fan-in and fan-out decay: not biases, nor a norm's gains.
             slot.value.decays = isinstance(slot.weight.start, Fans)
-    return BuiltNetwork(network, blueprint.loss, blueprint.members, task)
+    return BuiltNetwork(network, blueprint.loss, blueprint.fold_outputs, task)
 
 
 def _propose_task(resolved: ResolvedRequest, source: Source, activation: str) -> Task:
@@ -77,7 +77,7 @@ def _propose_task(resolved: ResolvedRequest, source: Source, activation: str) ->
     is_binary = resolved.loss.activation == "binary"
     classifies = is_binary or resolved.loss.activation == "entropy" or activation in SOFTMAXES
     task = source.as_classes(is_binary) if classifies else source.task
-    return task_setup.reuse_schemas(task, resolved.start.task) if resolved.start else task
+    return task_setup.reuse_schemas(task, resolved.warm_start_model.task) if resolved.warm_start_model else task
 
 
 def _graph_of_template(template: Template, task: Task) -> Graph:

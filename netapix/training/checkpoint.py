@@ -116,7 +116,7 @@ class Checkpoint:
         if absent_names:
             initial_path = self._path.with_name(folder.FIRST)
             initial = load_model(initial_path, "reference")
-            if initial.text != model.text:
+            if initial.config_text != model.config_text:
                 raise TrainingError(f"{initial_path}: this is not the file that the run started with")
             self._arrays |= {f"weights/{name}": initial.slots[name].value.data for name in absent_names}
         return self.read_group("weights", shapes, model)

@@ -22,7 +22,7 @@ def describe_dead_outputs(job: Job) -> str | None:
     rows = job.batches.split.parts().train
     rows = rows[:: max(1, len(rows) // MAX_PROBES)][:MAX_PROBES]
     rows = rows[: max(MIN_PROBES, MAX_PROBED_VALUES // target_spec.size)]
-    batches = list(job.training.evaluate(rows))
+    batches = list(job.training_objective.evaluate(rows))
     outputs = np.concatenate([batch.outputs for batch in batches])
     targets = np.concatenate([batch.targets for batch in batches])
 

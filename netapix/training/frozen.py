@@ -103,7 +103,7 @@ def _cache_key(
     """A hash of all that the outputs' bits depend on: the engine, the layers, their weights and the samples."""
     graph = objective.network.graph
     index_of = {vertex: index for index, vertex in enumerate(prefix)}
-    engine = __version__, objective.backend.identity(), objective.network.batch_size()
+    engine = __version__, objective.backend.fingerprint(), objective.network.batch_size()
     layers = [(graph.layers[vertex], [index_of[source] for source in vertex.sources]) for vertex in prefix[1:]]
     output_indices = [index_of[vertex] for vertex in outputs]
     augmentation = None

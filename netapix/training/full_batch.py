@@ -27,7 +27,7 @@ class FullBatchRun(Run):
 
     def _train(self) -> str:
         """Run SciPy's L-BFGS, and return the reason why it stopped."""
-        objective = self.job.training
+        objective = self.job.training_objective
         # The line search needs a loss that matches the gradient, so the cap on each sample's reported loss is lifted.
         objective.loss = objective.loss._replace(cap=np.inf)
         reason = None
@@ -48,11 +48,11 @@ class FullBatchRun(Run):
     def _loss_and_gradients(self) -> float:
         """Return the mean training loss, and leave its gradients in the parameters. It accumulates over chunks."""
         job = self.job
-        objective = job.training
+        objective = job.training_objective
         network = objective.network
         backend = objective.backend
         rows = job.batches.split.parts().train
-        chunk_size = max(2, CHUNK_VALUES // sum(network.graph.working_values()))
+        chunk_size = max(2, CHUNK_VALUES // sum(network.graph.activation_counts()))
         mean_loss = 0.0
         for batch in objective.feed.batches(rows[job.ranks.shard(len(rows))], chunk_size):
             if job.sample_weights is not None:

@@ -25,7 +25,7 @@ from netapix.formats import npx
 from netapix.model.model import Model
 from netapix.nn.graph import Vertex
 from netapix.training import calibration, frozen, task_setup
-from netapix.training.batches import Batches
+from netapix.training.batches import BatchSampler
 from netapix.training.building import BuiltNetwork, build_network
 from netapix.training.checkpoint import CHANGEABLE_KEYS, Checkpoint
 from netapix.training.objective import Objective
@@ -44,7 +44,7 @@ LBFGS_WEIGHT_COPIES = 70
 class Score(NamedTuple):
     """The result of validation."""
 
-    error: float  # the mean loss
+    loss: float  # the mean loss
     accuracy: float | None
     logit_scale: float = 1.0  # 1 / temperature, from calibration; the loss was measured with it
 
@@ -64,7 +64,7 @@ class Job:
         built = build_network(self._resolved, source, resumed_task)
         self.members = built.members
         if resumed:
-            resumed.check({"network": Model(built.network, task=None, loss=built.loss).text})
+            resumed.check({"network": Model(built.network, task=None, loss=built.loss).config_text})
             resumed.check_columns(source.task)
         task, self.samples = self._load(source, built)  # in the user's units
         del source  # frees a table's text
@@ -73,7 +73,7 @@ class Job:
     def identity(self) -> dict[str, Any]:
         """What must stay the same for a run to be resumed: its network, its data and its settings."""
         settings = {name: text for name, text in self.settings.as_text().items() if name not in CHANGEABLE_KEYS}
-        return {"network": self.model.text, "data": self._data_identity, "settings": settings}
+        return {"network": self.model.config_text, "data": self._data_identity, "settings": settings}
 
     def config_bytes(self) -> bytes:
         """A config file that repeats this run: the user's own, unless it was overridden or there was none."""
@@ -95,8 +95,8 @@ class Job:
 
     def validation_parts(self, epoch: int) -> list[tuple[Array, Vertex | None]]:
         """The rows to validate on. With folds there are several parts, each with the member that has not seen it."""
-        if self.validating is not self.training:
-            return [(np.arange(len(self.validating.samples)), None)]
+        if self.validation_objective is not self.training_objective:
+            return [(np.arange(len(self.validation_objective.samples)), None)]
         split = self.batches.split
         return [(split.parts(epoch, fold).validation, member) for fold, member in enumerate(self.members or [None])]
 
@@ -113,7 +113,7 @@ class Job:
         outputs = [np.empty((0, output_size))]
         targets = [np.empty((0, output_size))]
         for rows, member in self.validation_parts(epoch):
-            for batch in self.validating.evaluate(rows[self.ranks.shard(len(rows))], member):
+            for batch in self.validation_objective.evaluate(rows[self.ranks.shard(len(rows))], member):
                 count += len(batch.outputs)
                 total_loss += batch.loss
                 if task.classes:
@@ -133,7 +133,7 @@ class Job:
 
     def _load(self, source: Source, built: BuiltNetwork) -> tuple[Task, Samples]:
         """Load the training data. The task is returned too, since the targets may prove to be classes."""
-        start = self._resolved.start
+        start = self._resolved.warm_start_model
         task = task_setup.warm_start_task(built.task, start.task) if start else built.task
         samples = source.load(task)
         for warning in samples.warnings:
@@ -174,20 +174,20 @@ class Job:
         self.mapped_files = [part.file for part in parts if part.file]
         self.sample_weights = self._balanced_weights(training_rows) if settings.balance else None
         image_shape = (task.image_spec or task.input_spec).shape
-        self.batches = Batches(split, settings, image_shape, self.sample_weights, samples)
+        self.batches = BatchSampler(split, settings, image_shape, self.sample_weights, samples)
 
         if resumed:
             self._restore(resumed, validation_samples)
-        elif self._resolved.start and self.request.weights:
-            warm_start(self.model, self._resolved.start, self.request.weights, self.request.partial)
+        elif self._resolved.warm_start_model and self.request.weights:
+            warm_start(self.model, self._resolved.warm_start_model, self.request.weights, self.request.partial)
         self._check_memory()
 
-        self.training = Objective(self.model, samples.encoded(task))
-        self.validating = self.training
+        self.training_objective = Objective(self.model, samples.encoded(task))
+        self.validation_objective = self.training_objective
         if validation_samples is not samples:
-            self.validating = Objective(self.model, validation_samples.encoded(task))
+            self.validation_objective = Objective(self.model, validation_samples.encoded(task))
         rows_to_fit = None if resumed else training_rows
-        prepare_layers(self.training, self.validating, settings, rows_to_fit, self.name)
+        prepare_layers(self.training_objective, self.validation_objective, settings, rows_to_fit, self.name)
 
     def _balanced_weights(self, training_rows: Array) -> Array:
         """Each sample's weight, as by scikit-learn's `class_weight="balanced"`."""
@@ -221,13 +221,13 @@ class Job:
         network = self.model.network
         graph = network.graph
         is_lbfgs = self.settings.learning == "lbfgs"
-        batch_size = 1 if is_lbfgs else math.ceil(self.batches.size / self.ranks.size)
+        batch_size = 1 if is_lbfgs else math.ceil(self.batches.batch_size / self.ranks.size)
         copies = LBFGS_WEIGHT_COPIES if is_lbfgs else WEIGHT_COPIES
         weight_values = copies * sum(parameter.size for parameter in network.parameters()) + graph.parameter_count()
 
         # Only layers that train keep their activations for the backward pass, and only one fold's at a time.
         frozen_vertices = set(frozen.frozen_prefix(graph))
-        sizes = dict(zip((graph.input, *graph.layers), graph.working_values(), strict=True))
+        sizes = dict(zip((graph.input, *graph.layers), graph.activation_counts(), strict=True))
         saved_values = sum(size for vertex, size in sizes.items() if vertex not in frozen_vertices)
         sample_values = saved_values / self.settings.folds + (max(sizes.values()) if frozen_vertices else 0)
         activation_values = 2 * batch_size * sample_values  # with their gradients

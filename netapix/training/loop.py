@@ -52,7 +52,7 @@ class Callback:
     def on_updates(self, lines: str, losses: list[float], rate: float) -> None:
         """Called after each burst of updates with its `lines` of the log, before `run.state` counts the burst."""
 
-    def on_epoch_end(self, epoch: log.Epoch, training_error: float, validated: bool) -> None:
+    def on_epoch_end(self, epoch: log.Epoch, training_loss: float, validated: bool) -> None:
         pass
 
 
@@ -65,7 +65,7 @@ class RunSummary(NamedTuple):
 class Run:
     """Trains a job. With an output folder `out`, which the caller has locked, it also logs and saves.
 
-    Call `begin` or `resume`, then `train`, then `close`. As in the log, "error" means a mean loss.
+    Call `begin` or `resume`, then `train`, then `close`. In `TrainerState`, as in the log, "error" means a mean loss.
     """
 
     def __init__(self, job: Job, out: Path | None, callback: Callback) -> None:
@@ -77,7 +77,7 @@ class Run:
         self.validates = job.validation_size > 0
         self.steps: dict[int, TrainingStep] = {}  # by batch size
 
-        self._backend = job.training.backend
+        self._backend = job.training_objective.backend
         self._weights = trained_buffers(job.model)
         self._average = MovingAverage(job.model, job.settings.average) if job.settings.average else None
         self.best_weights = self.latest_weights()
@@ -135,7 +135,7 @@ class Run:
 
     def latest_weights(self) -> dict[str, Array]:
         """A copy of the trained weights, or of their moving average if there is one. Raises if any is not finite."""
-        arrays = self._to_host(self._average.buffers if self._average else self._weights)
+        arrays = self._to_host(self._average.averages if self._average else self._weights)
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise self._divergence_error(f"a weight is NaN or infinite after iteration {self.state.iteration - 1}")
         return arrays
@@ -151,8 +151,8 @@ class Run:
         """True if `score` beats the best in `state`, by the config's `best` rule."""
         rule = self.job.settings.best
         if rule == "accuracy" and score.accuracy is not None and state.best_epoch:
-            return (score.accuracy, -score.error) > (state.best_accuracy, -state.best_error)
-        return rule == "last" or score.error < state.best_error
+            return (score.accuracy, -score.loss) > (state.best_accuracy, -state.best_error)
+        return rule == "last" or score.loss < state.best_error
 
     # Updates
 
@@ -171,7 +171,7 @@ class Run:
         if not math.isfinite(sum(losses)):
             # A recorded step cannot raise. If a sample is to blame, such as a token out of range, this eager pass does.
             bad_rows = batches.rows[np.isfinite(losses).argmin()].ravel()
-            list(job.training.evaluate(bad_rows))
+            list(job.training_objective.evaluate(bad_rows))
         self._record_losses(losses, float(rates[-1]))
 
         updates_in_time = int(BURST_SECONDS * count / (time.perf_counter() - started))
@@ -251,7 +251,7 @@ class Run:
         """Score the epoch, log it, keep the best weights, and adapt the learning rate."""
         state = self.state
         score = self._score()
-        training_error = state.error_sum / state.batch
+        training_loss = state.error_sum / state.batch
         last_iteration = state.iteration - 1
         rate = None
         if self.job.settings.learning != "lbfgs":
@@ -261,14 +261,14 @@ class Run:
         state.error_sum = 0.0
 
         epoch = log.Epoch(
-            number=state.epoch, iteration=last_iteration, error=score.error, accuracy=score.accuracy, rate=rate
+            number=state.epoch, iteration=last_iteration, loss=score.loss, accuracy=score.accuracy, rate=rate
         )
         if self.validates:
             self._write_log(epoch.line())
-        self.callback.on_epoch_end(epoch, training_error, self.validates)
+        self.callback.on_epoch_end(epoch, training_loss, self.validates)
         self._update_best(score, state, state.epoch)
-        state.rate = self.schedule.adapt(state.rate, score.error, state.previous_error)
-        state.previous_error = score.error
+        state.rate = self.schedule.adapt(state.rate, score.loss, state.previous_error)
+        state.previous_error = score.loss
         is_power_of_two = state.epoch.bit_count() == 1
         if is_power_of_two and state.iteration >= MIN_UPDATES_TO_DIAGNOSE:
             self._warn_of_dead_outputs()
@@ -280,8 +280,8 @@ class Run:
             return Score(state.error_sum / state.batch, accuracy=None)
         with self._average.swapped_in() if self._average else contextlib.nullcontext():
             score = self.job.score(state.epoch)
-        if not math.isfinite(score.error):
-            raise self._divergence_error(f"the validation loss is {score.error} after iteration {state.iteration - 1}")
+        if not math.isfinite(score.loss):
+            raise self._divergence_error(f"the validation loss is {score.loss} after iteration {state.iteration - 1}")
         return score
 
     def _update_best(self, score: Score, state: TrainerState, epoch: int) -> None:
@@ -293,7 +293,7 @@ class Run:
             self.best_weights[name] *= score.logit_scale
         if self._writer:
             self._writer.is_best_saved = False
-        state.best_error = score.error
+        state.best_error = score.loss
         state.best_epoch = epoch
         state.best_accuracy = math.nan if score.accuracy is None else score.accuracy
 
@@ -364,7 +364,7 @@ class Run:
         """The device buffers that a checkpoint holds besides the weights, by group and name."""
         groups = {"optimizer": {str(index): buffer for index, buffer in enumerate(self._optimizer.state())}}
         if self._average:
-            groups["average"] = self._average.buffers
+            groups["average"] = self._average.averages
         return groups
 
     def _to_host(self, buffers: dict[str, Array]) -> dict[str, Array]:

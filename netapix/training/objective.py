@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from netapix.autograd.activations import activate
-from netapix.autograd.graph import no_grad, walk
+from netapix.autograd.graph import backpropagate, no_grad
 from netapix.autograd.tensor import Tensor
 from netapix.backends import replay
 from netapix.backends.types import Array
@@ -41,7 +41,7 @@ class BatchLoss(NamedTuple):
             edge = term.edge()
             if edge is not None:
                 roots.append((edge, scale))
-        walk(roots)
+        backpropagate(roots)
 
 
 class EvaluatedBatch(NamedTuple):

@@ -89,7 +89,7 @@ def warn_of_binding(cores_in_use: int) -> None:
             )
 
 
-def join_ranks() -> Ranks:
+def init_ranks() -> Ranks:
     """Return `MpiRanks` if a launcher has started several processes, and otherwise a single-process `Ranks`."""
     world_size = _launched_world_size()
     if world_size in (None, 1):

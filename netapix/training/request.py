@@ -43,7 +43,7 @@ class ResolvedRequest(NamedTuple):
     settings: Settings
     loss: LossKeys
     backend: Backend
-    start: Model | None  # the warm-start model
+    warm_start_model: Model | None  # the warm-start model
     data: Data
     validation: Data | None
     read_options: ReadOptions
@@ -69,7 +69,7 @@ def resolve(request: Request, cores: int, resumed_task: Task | None) -> Resolved
         settings=settings,
         loss=config.loss if config else request.loss,
         backend=backend,
-        start=start,
+        warm_start_model=start,
         data=data,
         validation=validation_part if request.validation is None else request.validation,
         read_options=options,

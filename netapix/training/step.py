@@ -53,10 +53,10 @@ class TrainingStep:
         self, job: Job, optimizer: Optimizer, average: MovingAverage | None, example: Batch, pool: Pool
     ) -> None:
         """`example` has batches as [update, fold, sample]. Steps that never run at once may share a buffer `pool`."""
-        backend = job.training.backend
+        backend = job.training_objective.backend
         self._backend = backend
         self._job = job
-        self._objective = job.training
+        self._objective = job.training_objective
         self._ranks = job.ranks
         self._optimizer = optimizer
         self._average = average

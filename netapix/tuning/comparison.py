@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from netapix.config.overrides import addresses
+from netapix.config.overrides import sections_by_address
 from netapix.config.parsing import Config, read_config
 from netapix.config.settings import Settings
 from netapix.errors import DataError
@@ -18,7 +18,7 @@ from netapix.training.checkpoint import Checkpoint
 def flat_settings(config: Config) -> dict[str, str]:
     """Every key that a config sets, named as `--set` names it. Each layer is a key too, whose value is its type."""
     section_names: dict[int, str] = {}
-    for address, index in addresses(config.sections).items():
+    for address, index in sections_by_address(config.sections).items():
         # Prefer `connected1` to `connected`, since another run may have two such layers. There is only one [loss].
         is_bare_type = address == config.sections[index].name
         if not is_bare_type or address == "loss":
@@ -37,12 +37,12 @@ def _best_results(run: Path) -> dict[str, Any]:
     state = Checkpoint(run / folder.STATE).state if (run / folder.STATE).exists() else None
     if state and state.best_epoch:
         accuracy = None if math.isnan(state.best_accuracy) else state.best_accuracy
-        best = log.Epoch(number=state.best_epoch, iteration=0, error=state.best_error, accuracy=accuracy)
+        best = log.Epoch(number=state.best_epoch, iteration=0, loss=state.best_error, accuracy=accuracy)
     else:
-        without_validation = log.Epoch(number=0, iteration=0, error=history.errors[-1])
-        best = min(history.epochs, key=lambda epoch: epoch.error, default=without_validation)
+        without_validation = log.Epoch(number=0, iteration=0, loss=history.losses[-1])
+        best = min(history.epochs, key=lambda epoch: epoch.loss, default=without_validation)
     return {
-        "error": best.error,
+        "error": best.loss,
         "accuracy": best.accuracy,
         "validated": bool(history.epochs),
         "best_epoch": best.number or None,

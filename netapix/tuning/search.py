@@ -77,7 +77,7 @@ class _Pruner(Callback):
         self._trial = trial
         self._deadline = deadline
         self._last_check = 0
-        self._lowest_error = math.inf
+        self._lowest_loss = math.inf
         self.reason = ""
 
     def on_train_begin(self, run: Run) -> None:
@@ -88,16 +88,16 @@ class _Pruner(Callback):
             self.interrupted = True
             self.reason = "out of time"
 
-    def on_epoch_end(self, epoch: log.Epoch, training_error: float, validated: bool) -> None:
+    def on_epoch_end(self, epoch: log.Epoch, training_loss: float, validated: bool) -> None:
         """Report the lowest loss to Optuna if a check is due. A run of no set length is checked in every epoch."""
         if self._total_iterations:
             check = PRUNING_CHECKS * (epoch.iteration + 1) // self._total_iterations
         else:
             check = epoch.number
-        self._lowest_error = min(self._lowest_error, epoch.error)
+        self._lowest_loss = min(self._lowest_loss, epoch.loss)
         if check > self._last_check:
             self._last_check = check
-            self._trial.report(self._lowest_error, check)
+            self._trial.report(self._lowest_loss, check)
             if self._trial.should_prune():
                 self.interrupted = True
                 self.reason = "stopped early"
@@ -257,16 +257,18 @@ class Search:
 
         model = run.final_model()
         job = run.job
-        job.validating.loss = self._loss  # score with the config's label smoothing, whatever this trial trained with
-        validation_error = job.score(epoch=0).error
-        earlier_errors = [completed.value or 0 for completed in _trials_in(study, TrialState.COMPLETE)]
-        is_best = validation_error < min(earlier_errors, default=math.inf)
+        job.validation_objective.loss = (
+            self._loss
+        )  # score with the config's label smoothing, whatever this trial trained with
+        validation_loss = job.score(epoch=0).loss
+        previous_losses = [completed.value or 0 for completed in _trials_in(study, TrialState.COMPLETE)]
+        is_best = validation_loss < min(previous_losses, default=math.inf)
         if is_best:
             model.save(self._out / folder.BEST)
             atomic.atomic_write(self._out / BEST_CONFIG, job.config_bytes())
             leakage.write(self._out, job.samples)
-        study.tell(trial, validation_error)
-        return TrialResult(trial.number + 1, settings, validation_error, "best so far" if is_best else "")
+        study.tell(trial, validation_loss)
+        return TrialResult(trial.number + 1, settings, validation_loss, "best so far" if is_best else "")
 
 
 def _trials_in(study: optuna.Study, *states: TrialState) -> list[optuna.trial.FrozenTrial]:

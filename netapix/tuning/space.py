@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
-from netapix.config.overrides import addresses
+from netapix.config.overrides import sections_by_address
 from netapix.config.parsing import Config
 from netapix.errors import ConfigError
 
@@ -83,7 +83,7 @@ def default_space(config: Config) -> Space:
     space["batch"] = [str(size) for size in sorted(batch_sizes)]
 
     dropouts = {}  # each dropout's first name for --set, by section index, from the last layer to the first
-    for address, index in reversed(addresses(config.sections).items()):
+    for address, index in reversed(sections_by_address(config.sections).items()):
         if config.sections[index].name == "dropout":
             dropouts[index] = address
     for address in list(dropouts.values())[:MAX_TUNED_DROPOUTS]:

@@ -178,7 +178,7 @@ def test_open_mpis_binding_is_pointed_out(monkeypatch):
     for own in (range(16), range(1)):
         monkeypatch.setattr(os, "sched_getaffinity", lambda process, own=own: range(16) if process else own)
         monkeypatch.setattr(ranks, "usable_cores", lambda own=own: len(own))
-        ranks.join_ranks()
+        ranks.init_ranks()
     assert len(messages) == 1 and "--bind-to none" in messages[0]
 
 

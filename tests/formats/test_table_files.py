@@ -51,7 +51,7 @@ def read(text):
 def values(column, table):
     diagnostics = TableDiagnostics(table)
     found = column.transform(table, diagnostics)
-    diagnostics.check()
+    diagnostics.raise_if_errors()
     return found[:, 0] if column.width == 1 else found
 
 

@@ -36,7 +36,7 @@ Iteration:6  Err"""
 
 def test_a_log_with_other_text_and_nan():
     found = log.read(write("train.log", LOG.replace("\n", "\r\n")))
-    np.testing.assert_array_equal(found.errors, [2.307516, np.nan, 0.5])
+    np.testing.assert_array_equal(found.losses, [2.307516, np.nan, 0.5])
     assert found.epochs == [(1, 2, 0.135019, None, 0.0101), (2, 5, 0.1, 0.9, 1e-5)]
 
 

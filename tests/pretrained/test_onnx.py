@@ -113,7 +113,7 @@ def test_our_own_exports_come_back_as_they_were(netapix):
         before, again = nx.load(weights), nx.load("again.npw")
         x = np.random.default_rng(0).random((2, *before.network.input_shape))
         np.testing.assert_array_equal(again.predict(x), before.predict(x))
-        assert (again.text, again.task) == (before.text, before.task)
+        assert (again.config_text, again.task) == (before.config_text, before.task)
 
 
 @pytest.mark.parametrize("name", ["fashion-mnist", "resnet", "lenet", "denoise"])

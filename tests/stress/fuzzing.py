@@ -144,7 +144,7 @@ def _is_small(graph):
     return (
         graph.parameter_count() + sum(vertex.size for vertex in (graph.input, *graph.layers)) < 10**5
         and len(graph.layers) < 200
-        and sum(map(graph.operations, graph.layers)) < 10**7
+        and sum(map(graph.flops, graph.layers)) < 10**7
     )
 
 
@@ -206,7 +206,7 @@ def idx():
 def training_log():
     def read(path):
         found = log.read(path)
-        loss_plot.moving_average(np.array(found.errors)), loss_plot.best_epochs(found)
+        loss_plot.moving_average(np.array(found.losses)), loss_plot.best_epochs(found)
 
     text = (FIXTURES / "run/train.log").read_text()[:600]
     return (lambda chance: damaged_text_file(chance, text)), read

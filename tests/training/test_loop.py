@@ -10,7 +10,7 @@ from netapix import nn
 from netapix.config.settings import Settings
 from netapix.data.samples import Samples
 from netapix.formats import log
-from netapix.training.batches import Batches
+from netapix.training.batches import BatchSampler
 from netapix.training.schedule import Schedule
 from netapix.training.split import DataSplit
 from tests.support.networks import EVERYTHING, SMALL, all_weights, classified, errors_in, pack, write
@@ -74,12 +74,12 @@ def test_a_folder_of_samples_trains_as_a_packed_file_does(train):
 
 
 def test_each_way_to_stop(train):
-    assert len(train(iterations=9).errors) == 9
-    assert len(train(iterations=100, epochs=2).errors) == 14
+    assert len(train(iterations=9).losses) == 9
+    assert len(train(iterations=100, epochs=2).losses) == 14
     assert len(train(eta=0).epochs) == 11
     assert len(train(eta=0, patience=2, epochs=50).epochs) == 3
     *earlier, last = train(accuracy=0.3).epochs
-    assert last.error <= 0.3 < min(epoch.error for epoch in earlier)
+    assert last.loss <= 0.3 < min(epoch.loss for epoch in earlier)
 
 
 def test_best_is_the_epoch_with_the_lowest_validation_error(train):
@@ -87,20 +87,20 @@ def test_best_is_the_epoch_with_the_lowest_validation_error(train):
     other = x, np.roll(y, 1, axis=1)
     epochs = train(epochs=6, validation=other).epochs
     loss = nx.functional.softmax_cross_entropy(np.log(nx.load("run/best.npw").predict(x)), other[1]).item()
-    assert loss == pytest.approx(min(epoch.error for epoch in epochs), abs=1e-5)
-    assert loss < epochs[-1].error and len(errors_in("run/train.log")) == 6 * 8
+    assert loss == pytest.approx(min(epoch.loss for epoch in epochs), abs=1e-5)
+    assert loss < epochs[-1].loss and len(errors_in("run/train.log")) == 6 * 8
 
 
 def test_the_classic_rate_rule(train):
     history = train(epochs=8, eta=0.3, alpha=0.5, beta=1.5, gamma=1.01)
     rate = 0.3
-    previous = history.errors[0]
+    previous = history.losses[0]
     factors = set()
     for epoch in history.epochs:
         assert epoch.rate == pytest.approx(rate, rel=1e-4)
-        factors.add(factor := 0.5 if epoch.error > 1.01 * previous else 1.5)
+        factors.add(factor := 0.5 if epoch.loss > 1.01 * previous else 1.5)
         rate = rate * factor
-        previous = epoch.error
+        previous = epoch.loss
     assert len(factors) == 2
 
 
@@ -135,7 +135,7 @@ def test_a_rotating_holdout_visits_every_sample():
 def test_only_the_classic_rule_leaves_out_a_short_batch(learning, sizes):
     settings = Settings(batch=25, validation=0, learning=learning)
     samples = samples_of(*DATA)
-    batches = Batches(DataSplit(samples, settings), settings, (6,), None, samples)
+    batches = BatchSampler(DataSplit(samples, settings), settings, (6,), None, samples)
     first, second = (
         [batches.take(epoch, index, 1)[0].rows[0, 0].tolist() for index in range(batches.per_epoch)] for epoch in (0, 1)
     )
@@ -146,7 +146,7 @@ def test_only_the_classic_rule_leaves_out_a_short_batch(learning, sizes):
 @pytest.mark.parametrize("count", [33, 5, 1])
 def test_awkward_sample_counts_train_with_batch_norm(train, count, learning):
     text = SMALL.replace("activation=relu", "[batchnorm]\nactivation=relu")
-    errors = train(text, classified(count, (6,), 3), batch=32, epochs=30, validation=0, learning=learning).errors
+    errors = train(text, classified(count, (6,), 3), batch=32, epochs=30, validation=0, learning=learning).losses
     assert np.mean(errors[-4:]) < np.mean(errors[:4])
 
 
@@ -167,7 +167,7 @@ def test_penalties_and_frozen_layers(train):
 def test_penalty_layers_add_to_the_logged_loss(train):
     text = "[connected]\nname=code\ninput=6\noutput=4\nactivation=logistic\n[sparsity]\nrho=0.1\nweight=2\n"
     text += "[connected]\noutput=6\n[reconstruct]\nfrom=input\nweight=3"
-    (error,) = train(text, iterations=1, batch=60, validation=0, target="input").errors
+    (error,) = train(text, iterations=1, batch=60, validation=0, target="input").losses
     x = DATA[0]
     w1, b1, w2, b2 = all_weights(nx.load("run/0.npw"))
     code = 1 / (1 + np.exp(-(x @ w1 + b1)))
@@ -237,15 +237,15 @@ def test_every_layer_trains_as_on_the_reference(train, learning):
     data = classified(45, (6, 8, 3), 4)
     settings = {"epochs": 2, "flip": 1, "shift": 1, "learning": learning}
     np.testing.assert_allclose(
-        *(train(EVERYTHING, data, device=device, **settings).errors for device in ("cpu", "reference")), rtol=1e-3
+        *(train(EVERYTHING, data, device=device, **settings).losses for device in ("cpu", "reference")), rtol=1e-3
     )
 
 
 def test_lbfgs_gives_the_same_steps_in_chunks(train, monkeypatch):
-    whole = train(SMALL.replace("relu", "th"), learning="lbfgs", epochs=6, l2=0.01).errors
+    whole = train(SMALL.replace("relu", "th"), learning="lbfgs", epochs=6, l2=0.01).losses
     monkeypatch.setattr("netapix.training.full_batch.CHUNK_VALUES", 25 * 7)
     np.testing.assert_allclose(
-        train(SMALL.replace("relu", "th"), learning="lbfgs", epochs=6, l2=0.01).errors, whole, atol=1e-4
+        train(SMALL.replace("relu", "th"), learning="lbfgs", epochs=6, l2=0.01).losses, whole, atol=1e-4
     )
     assert whole[-1] < whole[0] / 3
 

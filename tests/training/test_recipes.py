@@ -58,8 +58,8 @@ def test_mixup_blends_inputs_and_targets_alike():
     )
     batches, _ = job.batches.take(0, 0, 1)
     batch = batches._replace(rows=batches.rows[0, 0], mixup_weights=batches.mixup_weights[0, 0])
-    (x,) = job.training.feed.inputs(batch).values()
-    targets = job.training.feed.targets(batch).numpy()
+    (x,) = job.training_objective.feed.inputs(batch).values()
+    targets = job.training_objective.feed.targets(batch).numpy()
     np.testing.assert_array_equal(x, targets)
     assert ((targets > 0) & (targets < 1)).any()
 
@@ -82,7 +82,7 @@ def test_photos_are_held_as_bytes_and_large_ones_decode_small():
     jobs = [
         Job(Request(write("net.npx", CONFIG), "photos", overrides={"fast_decoding": fast}), Ranks()) for fast in (0, 1)
     ]
-    full, fast = (job.training.samples.first_input for job in jobs)
+    full, fast = (job.training_objective.samples.first_input for job in jobs)
     assert full.dtype == np.uint8 and 0 < abs(full.astype(int) - fast).max() < 12
 
 
@@ -115,8 +115,8 @@ def test_what_chooses_the_best_epoch(tmp_path, rule):
     arguments = write("net.npx", SMALL), (x + np.eye(6)[y], y)
     best = nx.train(*arguments, epochs=25, eta=0.03, validation=0.3, best=rule, out="run").network.flat_weights()
     keys = {
-        "loss": lambda epoch: epoch.error,
-        "accuracy": lambda epoch: (-epoch.accuracy, epoch.error),
+        "loss": lambda epoch: epoch.loss,
+        "accuracy": lambda epoch: (-epoch.accuracy, epoch.loss),
         "last": lambda epoch: -epoch.number,
     }
     chosen = min(log.read(tmp_path / "run/train.log").epochs, key=keys[rule]).number

@@ -74,7 +74,7 @@ class CpuBackend(Backend):
     def compile(self, tape: replay.Tape) -> replay.Replay:
         return compile_tape(tape)
 
-    def identity(self) -> str:
+    def fingerprint(self) -> str:
         description = f"{kernel.version()} on {self.threads} threads"
         return f"{description} in bfloat16" if self.bf16 else description
 
@@ -85,16 +85,16 @@ class CpuBackend(Backend):
         """Run or record a plan on these buffers. The keywords are for `launches.fuse_updates`."""
         shared_scratch = self.empty((plan.sizes[SHARED],)) if plan.sizes[SHARED] else None
         addresses, storages = _bind_buffers((shared_scratch, *buffers))
-        replay.submit(PlanLaunch(plan, addresses, storages, plan.schedule, update, plan_with_update))
+        replay.submit(PlanLaunch(plan, addresses, storages, plan.schedule_address, update, plan_with_update))
 
     def _launch_packed(self, plan: Plan, *buffers: Array | None) -> None:
         """Pack the weights now, into a buffer that the launch keeps, and record only the rest of the plan."""
-        assert plan.packing_schedule and replay.is_recording()
+        assert plan.packing_schedule_address and replay.is_recording()
         shared_scratch = aligned_bytes(FLOAT_BYTES * plan.sizes[SHARED])
         addresses, storages = _bind_buffers((shared_scratch, *buffers))
-        pack_weights = PlanLaunch(plan, addresses, storages, plan.packing_schedule)
+        pack_weights = PlanLaunch(plan, addresses, storages, plan.packing_schedule_address)
         pack_weights()
-        replay.submit(PlanLaunch(plan, addresses, storages, plan.compute_schedule))
+        replay.submit(PlanLaunch(plan, addresses, storages, plan.compute_schedule_address))
 
     # The primitives under Tensor's operators
 

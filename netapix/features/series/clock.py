@@ -57,7 +57,7 @@ class Clock:
         """The approximate length of a step; 0 without dates."""
         return self.step * {"number": 0, "second": 1, "month": MONTH, "workday": DAY}[self.unit]
 
-    def slots(self, times: Array, origin: float) -> Array:
+    def step_indices(self, times: Array, origin: float) -> Array:
         """Each time's index on the grid of steps that starts at `origin`, rounded to the nearest step."""
         if self.unit == "workday":
             return np.busday_count(to_dates(origin), to_dates(times), self.weekdays)

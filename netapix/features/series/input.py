@@ -125,7 +125,7 @@ class SeriesInput(InputFeature):
         """Read one sample for each series: the window that forecasts the steps after its last value."""
         timelines = self.series.timelines(table, diagnostics)
         samples, origins = zip(*(self._latest_window(timeline, diagnostics) for timeline in timelines), strict=True)
-        diagnostics.keep_warnings(np.concatenate([origin.rows for origin in origins]))
+        diagnostics.restrict_warnings_to(np.concatenate([origin.rows for origin in origins]))
         return ArrayRows(np.stack(samples), origins=origins)
 
     def _latest_window(self, timeline: Timeline, diagnostics: Diagnostics) -> tuple[Array, Origin]:
@@ -139,8 +139,8 @@ class SeriesInput(InputFeature):
             diagnostics.reject(None, timeline.rows[-1], problem)
             return np.zeros(series.size), Origin(timeline.rows[-1:], timeline.ids, ())
         timeline = timeline.head(rows_with_target[-1] + 1)
-        next_step = timeline.slots[-1] + 1
-        in_window = timeline.slots >= next_step - series.window
+        next_step = timeline.step_indices[-1] + 1
+        in_window = timeline.step_indices >= next_step - series.window
 
         is_observed = ~np.isnan(timeline.values[in_window, : series.targets])
         for name, observed_steps in zip(series.target_names, is_observed.sum(axis=0).tolist(), strict=True):

@@ -1,6 +1,6 @@
 """`Series`: the schema that turns a table's rows into timelines, and the timelines into sliding windows.
 
-A *timeline* is one series on a regular grid of time steps, and a *slot* is an index on that grid.
+A *timeline* is one series on a regular grid of time steps, and a *step index* is a position on that grid.
 """
 
 from __future__ import annotations
@@ -41,11 +41,11 @@ class Timeline(NamedTuple):
     ids: dict[str, str]
     rows: Array
     times: Array
-    slots: Array  # each row's number of steps since the first
+    step_indices: Array  # each row's number of steps since the first
     values: Array  # [row, channel], with NaN where a value is missing
 
     def head(self, count: int) -> Timeline:
-        return Timeline(self.ids, self.rows[:count], self.times[:count], self.slots[:count], self.values[:count])
+        return Timeline(self.ids, self.rows[:count], self.times[:count], self.step_indices[:count], self.values[:count])
 
 
 @dataclass
@@ -139,7 +139,7 @@ class Series:
         """
         values = np.hstack([self._read_channel(column, table, diagnostics) for column in self.channels], dtype=float)
         times = self.time.transform(table, diagnostics)[:, 0]
-        diagnostics.check()
+        diagnostics.raise_if_errors()
         repairs = Repairs(rows_without_time=int((np.isnan(times) & ~diagnostics.failed).sum()))
         all_series = list(split_series(table, np.where(diagnostics.failed, np.nan, times), self.keys))
         timelines = [self._timeline(series_rows, values, repairs, diagnostics) for series_rows in all_series]
@@ -159,29 +159,29 @@ class Series:
 
     def _timeline(self, series_rows: SeriesRows, values: Array, repairs: Repairs, diagnostics: Diagnostics) -> Timeline:
         """Put one series on the grid, keeping the last of several rows for one step. It adds to `repairs`."""
-        slots = self.clock.slots(series_rows.times, series_rows.times[0])
-        is_last = np.append(np.diff(slots) > 0, True)
+        step_indices = self.clock.step_indices(series_rows.times, series_rows.times[0])
+        is_last = np.append(np.diff(step_indices) > 0, True)
         rows = series_rows.rows[is_last]
-        timeline = Timeline(series_rows.ids, rows, series_rows.times[is_last], slots[is_last], values[rows])
+        timeline = Timeline(series_rows.ids, rows, series_rows.times[is_last], step_indices[is_last], values[rows])
 
         comparable = np.nan_to_num(values[series_rows.rows], nan=np.inf)  # so that two missing values are equal
         dropped = np.flatnonzero(~is_last)
         is_copy = (comparable[dropped] == comparable[dropped + 1]).all(axis=1)
-        conflicting_rows = rows[np.searchsorted(timeline.slots, slots[dropped[~is_copy]])]
+        conflicting_rows = rows[np.searchsorted(timeline.step_indices, step_indices[dropped[~is_copy]])]
         diagnostics.warn_unlike_training(None, conflicting_rows, "rows of one step differ, and only the last is used")
 
         repairs.is_reordered |= bool((np.diff(rows) < 0).any())
         repairs.copies += int(is_copy.sum())
         repairs.conflicts += int((~is_copy).sum())
-        repairs.missing_steps += int(timeline.slots[-1]) + 1 - len(rows)
+        repairs.missing_steps += int(timeline.step_indices[-1]) + 1 - len(rows)
         repairs.empty_cells += int(np.isnan(timeline.values).sum())
         return timeline
 
-    def windows(self, timeline: Timeline, slots: Array, times: Array) -> Array:
-        """The samples whose forecasts start at these `slots` and `times`. Missing values are forward-filled."""
-        steps = slots[:, None] + np.arange(-self.window, 0)
-        rows = (np.searchsorted(timeline.slots, steps, "right") - 1).clip(0)  # the latest row up to each step
-        lacks_row = timeline.slots[rows] != steps
+    def windows(self, timeline: Timeline, step_indices: Array, times: Array) -> Array:
+        """The samples whose forecasts start at these `step_indices` and `times`. Missing values are forward-filled."""
+        steps = step_indices[:, None] + np.arange(-self.window, 0)
+        rows = (np.searchsorted(timeline.step_indices, steps, "right") - 1).clip(0)  # the latest row up to each step
+        lacks_row = timeline.step_indices[rows] != steps
         lacks_target = np.isnan(timeline.values[rows, : self.targets]).any(axis=2)
         is_imputed = lacks_row | lacks_target
         windows = np.concatenate([_forward_fill(timeline.values)[rows], is_imputed[..., None]], axis=2)
@@ -190,14 +190,14 @@ class Series:
         # A model of format version 2 was trained with leading NaNs imputed by the mean, so those are left in.
         if np.isnan(targets).any() and not self.channels[0].is_legacy:
             targets[:] = _backfill(targets)
-        return np.hstack([windows.reshape(len(slots), -1), calendar_features(times, self.features)])
+        return np.hstack([windows.reshape(len(step_indices), -1), calendar_features(times, self.features)])
 
-    def future_targets(self, timeline: Timeline, slots: Array) -> Array:
-        """The targets of the forecasts that start at these `slots`, with NaN where there is none."""
-        steps = slots[:, None] + np.arange(self.horizon)
-        rows = np.searchsorted(timeline.slots, steps).clip(max=len(timeline.slots) - 1)
-        is_present = (timeline.slots[rows] == steps)[..., None]
-        return np.where(is_present, timeline.values[rows, : self.targets], np.nan).reshape(len(slots), -1)
+    def future_targets(self, timeline: Timeline, step_indices: Array) -> Array:
+        """The targets of the forecasts that start at these `step_indices`, with NaN where there is none."""
+        steps = step_indices[:, None] + np.arange(self.horizon)
+        rows = np.searchsorted(timeline.step_indices, steps).clip(max=len(timeline.step_indices) - 1)
+        is_present = (timeline.step_indices[rows] == steps)[..., None]
+        return np.where(is_present, timeline.values[rows, : self.targets], np.nan).reshape(len(step_indices), -1)
 
     def naive_forecast(self, samples: Array) -> Array:
         """The seasonal naive forecast for a batch of samples."""

@@ -71,12 +71,12 @@ class Connected(_Linear):
 
     def weights(self, x: Spec) -> dict[str, Weight]:
         out_features = self.output_spec(x).channels
-        weight = Weight.matrix(self.inputs(x), out_features)
+        weight = Weight.matrix(self.in_features(x), out_features)
         if self.transpose:
             weight = weight._replace(shape=weight.shape[::-1])
         return self._with_bias(weight, out_features)
 
-    def inputs(self, x: Spec) -> int:
+    def in_features(self, x: Spec) -> int:
         """The number of values that each output sums over."""
         return x.channels if self.along == "channels" else x.size
 
@@ -87,8 +87,8 @@ class Connected(_Linear):
         op = products.connected_channels if self.along == "channels" else products.connected
         return op(inputs[0], weight, context.weights.get("bias"), context.activation)
 
-    def operations(self, x: Spec, output: Spec) -> int:
-        return 2 * self.inputs(x) * output.size
+    def flops(self, x: Spec, output: Spec) -> int:
+        return 2 * self.in_features(x) * output.size
 
     def detail(self) -> str:
         return "transposed" if self.transpose else ""
@@ -178,7 +178,7 @@ class Convolutional(_Linear):
             stride=self.stride, padding=self.padding, pool=pool, groups=self.groups, dilation=self.dilation,
         )  # fmt: skip
 
-    def operations(self, x: Spec, output: Spec) -> int:
+    def flops(self, x: Spec, output: Spec) -> int:
         return 2 * output.size * math.prod(self._kernel_shape(x)) * x.channels // self.groups
 
     def detail(self) -> str:

@@ -85,11 +85,11 @@ class _Recurrent(Layer):
             reverse=direction == _REVERSE,
         )
 
-    def operations(self, x: Spec, output: Spec) -> int:
+    def flops(self, x: Spec, output: Spec) -> int:
         weight_count = sum(math.prod(weight.shape) for weight in self.weights(x).values())
         return 2 * x.shape[0] * weight_count
 
-    def working_values(self, x: Spec, output: Spec) -> int:
+    def activation_count(self, x: Spec, output: Spec) -> int:
         vectors_per_position = 2 * CELLS[self.section] + 3  # the gates before and after activation, and the states
         return x.shape[0] * vectors_per_position * self._out_channels * self.layers
 

@@ -97,10 +97,10 @@ class Bag(_EmbeddingTable):
         token_weights = pairs[:, 1::2]
         return embedding_bag(tokens, token_weights, context.weights["weight"])
 
-    def operations(self, x: Spec, output: Spec) -> int:
+    def flops(self, x: Spec, output: Spec) -> int:
         return x.size * self.channels
 
-    def working_values(self, x: Spec, output: Spec) -> int:
+    def activation_count(self, x: Spec, output: Spec) -> int:
         values_per_pair = self.channels + 3
         return x.size * values_per_pair // 2
 
@@ -203,13 +203,13 @@ class Attention(Layer):
         )
         return project(attended, "output").reshape(inputs[0].shape)
 
-    def operations(self, x: Spec, output: Spec) -> int:
+    def flops(self, x: Spec, output: Spec) -> int:
         length = x.size // x.channels
         projection_flops = 4 * 2 * x.size * x.channels
         attention_flops = 2 * 2 * x.size * length  # q·kᵀ, and the weighted sum of v
         return projection_flops + attention_flops
 
-    def working_values(self, x: Spec, output: Spec) -> int:
+    def activation_count(self, x: Spec, output: Spec) -> int:
         length = x.size // x.channels
         score_count = self.heads * length**2
         return 8 * x.size + score_count

@@ -83,7 +83,7 @@ class ConvMethod(Protocol):
     def cost(self, needs_y: bool, needs_dx: bool, needs_dw: bool) -> float:
         """The vector instructions of these passes, roughly."""
 
-    def partial_cost(self) -> float:
+    def partial_sum_cost(self) -> float:
         """The cost of keeping one more partial sum of the weight gradient, and adding it to the others."""
 
     def max_chunk_rows(self) -> int:

@@ -57,7 +57,7 @@ class Direct:
         dx_cost = patch_vectors * (self.group_filters + 4)
         return conv.out_pixels * conv.groups * (needs_y * y_cost + needs_dw * dw_cost + needs_dx * dx_cost)
 
-    def partial_cost(self) -> float:
+    def partial_sum_cost(self) -> float:
         return 8 * self.conv.filter_size * ceil_div(self.conv.filters, LANES)
 
     def max_chunk_rows(self) -> int:

@@ -71,7 +71,7 @@ def matrix(start: Address, rows: int, columns: int, stride: int, stack: Axis = (
 def multiply(job: ThreadJob, a: Matrix, b: Matrix, c: Matrix, accumulate: bool = False, is_bf16: bool = False) -> None:
     """Append the calls for C = A·B, or C += A·B. They also carry out the job's pending prefetches."""
     tables, calls = _tile_product(_layout(a), _layout(b), _layout(c), is_bf16)
-    job.plan.kept[id(tables)] = tables
+    job.plan.keep_alive[id(tables)] = tables
     total_tiles = sum(call.tile_count for call in calls)
     tiles_done = 0
     for call in calls:

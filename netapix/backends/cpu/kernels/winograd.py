@@ -86,7 +86,7 @@ class Winograd:
             effective_tiles = tile_count + self.tap_count + reading_tiles * self.plan.threads
         return tile_count * transform_cost + slowdown * POINT_COUNT * product_cost * effective_tiles
 
-    def partial_cost(self) -> float:
+    def partial_sum_cost(self) -> float:
         """The estimated cost of keeping one more partial sum of the weight gradient."""
         return POINT_COUNT * (self.tap_count + 8) * self.conv.filters * ceil_div(self.conv.channels, LANES)
 

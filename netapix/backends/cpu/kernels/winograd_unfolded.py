@@ -103,8 +103,8 @@ class UnfoldedWinograd:
         margin = 1.1  # few channels make for short products, so it must win clearly
         return margin * self.winograd.cost(needs_y, needs_dx, needs_dw) + 3 * pass_count * move_count
 
-    def partial_cost(self) -> float:
-        return self.winograd.partial_cost()
+    def partial_sum_cost(self) -> float:
+        return self.winograd.partial_sum_cost()
 
     def max_chunk_rows(self) -> int:
         return self.winograd.max_chunk_rows()

@@ -30,7 +30,9 @@ class ConvWorkspace:
         band_rows = math.lcm(method.tile_size, conv.pool)
         thread_chunks = assign_chunks(conv, thread_count, band_rows, method.max_chunk_rows())
         # Each job has its own partial sum of the weight gradient, so the result does not depend on who runs it.
-        self.job_chunks = plan.split_off_tails(thread_chunks, work, overhead=method.partial_cost() if needs_dw else 0)
+        self.job_chunks = plan.split_off_tails(
+            thread_chunks, work, overhead=method.partial_sum_cost() if needs_dw else 0
+        )
 
         chunks = list(itertools.chain(*self.job_chunks))
         sample_count = max(chunk.sample_count for chunk in chunks)

@@ -107,4 +107,4 @@ def _fuse_update(backward: PlanLaunch, call: replay.Call) -> PlanLaunch | None:
     _scratch, coefficients, clip_factor, _dw, _w, moment1, moment2 = call.addresses
     plan = backward.plan_with_update(call.update)
     addresses = [*backward.addresses, coefficients, clip_factor, moment1, moment2]
-    return PlanLaunch(plan, addresses, backward.storages + call.storages, plan.schedule)
+    return PlanLaunch(plan, addresses, backward.storages + call.storages, plan.schedule_address)

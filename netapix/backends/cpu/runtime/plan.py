@@ -103,14 +103,14 @@ class Plan:
     def __init__(self, threads: int) -> None:
         self.threads = threads
         self.sizes = {SCRATCH: 0, SHARED: 0}  # floats of each kind of scratch
-        self.kept: dict[Hashable, Array] = {}  # arrays that the calls point into, and so must stay alive
+        self.keep_alive: dict[Hashable, Array] = {}  # arrays that the calls point into, and so must stay alive
         self._phases: list[list[ThreadJob]] = []
         self._packing_phase_count = 0
 
         # Set by `finalize`. A schedule is the address of some stored phases.
-        self.schedule = 0
-        self.packing_schedule = 0  # only the phases that pack weights, if there are any
-        self.compute_schedule = 0  # only the phases after the packing
+        self.schedule_address = 0
+        self.packing_schedule_address = 0  # only the phases that pack weights, if there are any
+        self.compute_schedule_address = 0  # only the phases after the packing
         self.max_threads = 1
 
     # Memory
@@ -129,7 +129,7 @@ class Plan:
 
     def table(self, key: Hashable, values: Array) -> Address:
         """The address of a constant array. If one is already stored under `key`, that one is used."""
-        return Address(ABSOLUTE, self.kept.setdefault(key, values).ctypes.data)
+        return Address(ABSOLUTE, self.keep_alive.setdefault(key, values).ctypes.data)
 
     def _reserve(self, slot: int, floats: int) -> Address:
         start = Address(slot) + self.sizes[slot]
@@ -199,11 +199,11 @@ class Plan:
             for job in jobs:
                 job.code.clear()
 
-        self.schedule = self._store_words("schedule", itertools.chain(*stored_phases))
+        self.schedule_address = self._store_words("schedule", itertools.chain(*stored_phases))
         boundary = self._packing_phase_count
         if boundary:
-            self.packing_schedule = self._store_words("packing", itertools.chain(*stored_phases[:boundary]))
-            self.compute_schedule = self._store_words("compute", itertools.chain(*stored_phases[boundary:]))
+            self.packing_schedule_address = self._store_words("packing", itertools.chain(*stored_phases[:boundary]))
+            self.compute_schedule_address = self._store_words("compute", itertools.chain(*stored_phases[boundary:]))
 
     def _store_words(self, key: Hashable, words: Iterable[int]) -> int:
         """The address of a zero-terminated copy of `words`."""
