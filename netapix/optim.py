@@ -89,7 +89,7 @@ class Optimizer(_OptimizerBase):
         return coefficients
 
     def apply(self, coefficients: Array) -> None:
-        """One update, with a row of `coefficients` that is on the device. Unlike `step`, it can be recorded."""
+        """One update, with a row of `coefficients` on the device. It uploads nothing, so it can be replayed."""
         backend = self._backend
         versioning.bump_version()
         gradients = [_gradient_buffer(parameter) for parameter in self.parameters]
@@ -106,12 +106,15 @@ class Optimizer(_OptimizerBase):
         for parameter, gradient, moments in zip(self.parameters, gradients, self._moments, strict=True):
             if gradient is None:
                 continue
-            settings = (_update_for(parameter, self._update), coefficients, self._clip_factor)
+            update = _update_for(parameter, self._update)
             row_gradient = getattr(parameter, "row_gradient", None)
             if row_gradient is None:
-                backend.update(*settings, gradient, parameter.buffer, *moments)
+                backend.update(update, coefficients, self._clip_factor, gradient, parameter.buffer, *moments)
             else:
-                backend.update_rows(*settings, row_gradient.is_used, gradient, parameter.buffer, *moments)
+                is_used = row_gradient.is_used
+                backend.update_rows(
+                    update, coefficients, self._clip_factor, is_used, gradient, parameter.buffer, *moments
+                )
 
     @contextlib.contextmanager
     def sparse_updates(self) -> Iterator[None]:
@@ -143,12 +146,15 @@ class Optimizer(_OptimizerBase):
     def _zeros(self, shape: Shape, is_used: bool = True) -> Array:
         zeros = np.zeros(shape, self._dtype)
         if not is_used and self._backend.xp is np:
-            return zeros  # nothing touches it, so without a copy the system never has to provide its pages
+            return zeros  # np.zeros takes no memory until it is written, and a copy would
         return self._backend.from_numpy(zeros)
 
 
 class Gradient(Optimizer):
-    """The C program's rule: delta = lr·gradient + momentum·delta, and w -= delta. A config gives it the batch's sum."""
+    """Momentum SGD as in the original C program: delta = lr·gradient + momentum·delta, and w -= delta.
+
+    Training from a config gives it the sum of the batch's gradients, and not their mean.
+    """
 
     def __init__(
         self, parameters: Iterable[Tensor], lr: float = 1e-3, momentum: float = 0.0,

@@ -30,13 +30,13 @@ DEFAULT_TRIALS = 20
     "--trials",
     type=click.IntRange(1),
     metavar="N",
-    help=f"Stop at this many in all. Without --minutes, {DEFAULT_TRIALS}.",
+    help=f"Stop at this many trials, counting earlier runs. Without --minutes, the default is {DEFAULT_TRIALS}.",
 )
 @click.option(
     "--minutes",
     type=click.FloatRange(0, min_open=True),
     metavar="N",
-    help="Stop after this long, once a trial has come to its end.",
+    help="Stop after this long, but not before one trial has finished.",
 )
 @click.option(
     "--try", "tries", metavar="KEY=CHOICES", multiple=True, callback=options.parse_pairs,

@@ -40,7 +40,7 @@ class ValidationFraction:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Settings(Keyed):
-    """The input and the training. It comes first, once."""
+    """The settings for the input and for training. This section comes first, and only once."""
 
     # The input and the target
     width: int = key(Integer(0), "The input's width. Data that knows its shape supplies all three.", 0)
@@ -50,9 +50,8 @@ class Settings(Keyed):
     resize: str = key(
         Choice(*RESIZE_RULES),
         "How an image of another aspect is fitted: cut around its centre, padded with black, or stretched. Where the "
-        "target is a mask or an image, `tiles` keeps the scale and works on pieces. From two folders, "
-        "`crop` stands for "
-        "`stretch` with masks and for `tiles` with images, since every pixel needs an answer.",
+        "target is a mask or an image, `tiles` keeps the scale and works on pieces. With a folder of inputs and "
+        "one of targets, `crop` means `stretch` for masks and `tiles` for images, since every pixel needs an answer.",
         "crop",
     )
     shrink: int = key(Integer(maximum=64), "With `resize=tiles`: first make each image so many times smaller.", 1)
@@ -69,12 +68,13 @@ class Settings(Keyed):
     )
     mask_ignore: str | None = key(
         Text(),
-        "Mask values to learn nothing from, with commas; or `none`. By default 255, beside two or more small values.",
+        "Mask values to learn nothing from, with commas; or `none`. "
+        "By default 255, if the masks also have two or more small class numbers.",
         None,
     )
     mask_soft: bool | None = key(
         Flag(),
-        "Whether masks have blended edges, whose pixels count as the nearest class. By default they show it.",
+        "Whether masks have blended edges, whose pixels count as the nearest class. By default it is detected.",
         None,
     )
     fast_decoding: bool = key(Flag(), "Decode a large JPEG at a half, a quarter or an eighth of its size.", False)
@@ -108,7 +108,9 @@ class Settings(Keyed):
     day_first: bool | None = key(
         Flag(), "Whether 01/02/2024 is in February. By default the other dates must show it.", None
     )
-    separator: str | None = key(Choice("comma", "semicolon", "tab", "bar"), "A table's, in place of the guess.", None)
+    separator: str | None = key(
+        Choice("comma", "semicolon", "tab", "bar"), "A table's column separator, in place of the guess.", None
+    )
     decimal: str | None = key(Choice("point", "comma"), "A table's decimal mark, in place of the guess.", None)
     header: bool | None = key(Flag(), "Whether a table's first row holds names, in place of the guess.", None)
     sheet: str | None = key(Text(), "A workbook's sheet, by its name. By default the first visible table.", None)
@@ -126,7 +128,7 @@ class Settings(Keyed):
     validation: float | None = key(
         ValidationFraction(),
         "The samples held out, chosen by `seed` and evenly from every class. "
-        "By default a tenth, or none of fewer than 20.",
+        "By default a tenth, or none if there are fewer than 20 samples.",
         None,
     )
     holdout: str = key(
@@ -160,7 +162,7 @@ class Settings(Keyed):
     threads: int = key(Integer(0), "CPU threads. 0, or more than there are cores, means all.", 0)
     precision: str = key(
         Choice("float32", "bf16"),
-        "`bf16` rounds the operands of a transformer's large products while training, on a CPU that multiplies it.",
+        "`bf16` rounds the operands of a transformer's large products while training, on a CPU that has bfloat16.",
         "float32",
     )
 
@@ -221,7 +223,7 @@ class Settings(Keyed):
     )
     views: int = key(
         Integer(0, maximum=100),
-        "With a frozen start: augment each image in only this many ways, so that the start's outputs can be cached.",
+        "With frozen first layers: augment each image in only this many ways, so that their outputs can be cached.",
         0,
     )
     balance: bool = key(Flag(), "Weigh each class by the inverse of its frequency.", False)

@@ -21,7 +21,7 @@ class Crops:
     windows: Array  # a row of (image index, top, left) for each sample
     height: int
     width: int
-    pads_with_zeros: bool = False  # for masks, whose 0 is ignored; otherwise an image is mirrored past its edge
+    pads_with_zeros: bool = False  # for masks, where the loss ignores a 0; otherwise an image is mirrored past its edge
     encode: Callable[[Array], Array] | None = None  # applied to the rows as they are read
 
     @staticmethod

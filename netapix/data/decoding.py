@@ -24,7 +24,7 @@ MAX_PLOT_CANDIDATES = 20  # PNG files that are opened to see whether they are ou
 
 
 def find_images(path: Path, exclude: Path | None = None, description: str = "images") -> Listing:
-    """The images under a path, without any plots of ours that lie beside its subfolders."""
+    """The images under `path`. Top-level PNGs that netapix plotted are skipped, unless there is nothing else."""
     image_files = files.find(path, image_suffixes(), description, exclude)
     top_level_pngs = [name for name in image_files.names if "/" not in name and files.suffix(name) == ".png"]
     if len(top_level_pngs) == len(image_files.names):
@@ -33,12 +33,12 @@ def find_images(path: Path, exclude: Path | None = None, description: str = "ima
     return image_files._replace(names=[name for name in image_files.names if name not in plots])
 
 
-def find_targets(path: Path, out: Path) -> Listing:
-    """The target files under a path: text files if there are any, since those may lie among inputs; else images."""
-    text_names = files.list_names(path, {".txt"}, out) if path.is_dir() else []
+def find_targets(path: Path, exclude: Path) -> Listing:
+    """The target files under `path`: its .txt files if it has any, since images may be inputs; else its images."""
+    text_names = files.list_names(path, {".txt"}, exclude) if path.is_dir() else []
     if text_names:
         return Listing(path, text_names)
-    return files.find(path, image_suffixes(), "texts (.txt) or images", out)
+    return files.find(path, image_suffixes(), "texts (.txt) or images", exclude)
 
 
 def each_image(

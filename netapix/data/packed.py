@@ -19,7 +19,11 @@ from netapix.streams import block_slices, progress, spill_to_disk
 
 
 class NptSource(Source):
-    """Rows of inputs and then targets. A packed file is memory-mapped; a folder is packed as it is read."""
+    """Rows of inputs and then targets. A packed file is memory-mapped; a folder is packed as it is read.
+
+    `_stored_task` is the schema that was saved beside the data, with sizes of 0 if there is none. `self.task` is the
+    same, but for an auto-encoder has the input as its target. The `task` that `load` gets is the network's.
+    """
 
     def __init__(self, path: Path, file_names: list[str] | None, options: ReadOptions) -> None:
         """`file_names` are the samples in a folder, or None for a packed file."""
@@ -43,16 +47,19 @@ class NptSource(Source):
         input_size = task.input_spec.size
         class_mapping = self._class_mapping(task)
         if self.task.autoencoder:
-            target_spec = Spec.of(self._unused_target_size(input_size))
+            file_target_spec = Spec.of(self._unused_target_size(input_size))
         elif class_mapping is None:
-            target_spec = task.target.spec
+            file_target_spec = task.target.spec
         else:
-            target_spec = self._stored_task.target.spec
-        self._check_shapes(task, target_spec)
+            file_target_spec = self._stored_task.target.spec
+        self._check_shapes(task, file_target_spec)
 
-        rows = self._read_rows(input_size + target_spec.size, f" ({input_size} inputs and {target_spec.size} targets)")
+        rows = self._read_rows(
+            input_size + file_target_spec.size, f" ({input_size} inputs and {file_target_spec.size} targets)"
+        )
         inputs = task.split(self._select_columns(rows[:, :input_size], task.columns))
-        targets = next(iter(inputs.values())) if self.task.autoencoder else rows[:, input_size:]
+        first_input = next(iter(inputs.values()))
+        targets = first_input if self.task.autoencoder else rows[:, input_size:]
         samples = Samples(self.name, inputs, targets)
         source = self.name
         file_names = self._file_names
@@ -63,7 +70,7 @@ class NptSource(Source):
         if class_mapping is not None:
             stored_labels = np.concatenate([class_indices(targets[block]) for block in block_slices(*targets.shape)])
             samples.targets = class_mapping[stored_labels, None]
-            samples.check()
+            samples.check()  # again, for the labels and the fingerprint of the renumbered targets
         return samples
 
     def _class_mapping(self, task: Task) -> Array | None:
@@ -76,15 +83,15 @@ class NptSource(Source):
             return None
         return Classes.from_target(target).indices_of(self.task.classes, self.name)
 
-    def _check_shapes(self, task: Task, target_spec: Spec) -> None:
-        """Raise if the data's description, where it has one, contradicts the network's shapes."""
+    def _check_shapes(self, task: Task, file_target_spec: Spec) -> None:
+        """Raise if the stored schema contradicts the network's shapes. A stored size of 0 is unknown, and fits any."""
         input_spec = task.input_spec
         stored_inputs = self._stored_task.input_spec if self._stored_task.input_spec.size else input_spec
-        stored_targets = self._stored_task.target.spec if self._stored_task.target.spec.size else target_spec
-        if stored_inputs.contradicts(input_spec) or stored_targets.contradicts(target_spec):
+        stored_targets = self._stored_task.target.spec if self._stored_task.target.spec.size else file_target_spec
+        if stored_inputs.contradicts(input_spec) or stored_targets.contradicts(file_target_spec):
             raise DataError(
                 f"{self.name}: the network expects {input_spec} inputs and {task.target.spec} targets "
-                f"({input_spec.size + target_spec.size} values), "
+                f"({input_spec.size + file_target_spec.size} values), "
                 f"but {legacy.description_path(self._path).name} says that "
                 f"samples have {stored_inputs} inputs and {stored_targets} targets "
                 f"({stored_inputs.size + stored_targets.size} values)"
@@ -101,14 +108,15 @@ class NptSource(Source):
         order = [stored_columns.index(name) for name in columns]
         return spill_to_disk((inputs[block][:, order] for block in block_slices(*inputs.shape)), len(order))
 
-    def _read_rows(self, width: int, explanation: str) -> Array:
+    def _read_rows(self, width: int, layout_hint: str) -> Array:
+        """All rows as [sample, width]. `layout_hint` is added to the error if a file's size does not fit."""
         if self._file_names is None:
-            return raw.map_packed(self._path, width, explanation)
+            return raw.map_packed(self._path, width, layout_hint)
         with progress("Reading samples", len(self._file_names)) as advance:
 
             def read(name: str) -> Array:
                 advance(1)
-                return raw.read(self._path / name, width, explanation)
+                return raw.read(self._path / name, width, layout_hint)
 
             return spill_to_disk(map(read, self._file_names), width)
 
@@ -118,7 +126,7 @@ class NptSource(Source):
             return self._stored_task.target.spec.size
         if self._file_names:
             return max(0, raw.count_values(self._path / self._file_names[0]) - input_size)
-        first_row = np.fromfile(self._path, "<f4", 2 * input_size)
+        leading_values = np.fromfile(self._path, "<f4", 2 * input_size)
         fits_twice = raw.count_values(self._path) % (2 * input_size) == 0
-        repeats_input = fits_twice and np.array_equal(first_row[:input_size], first_row[input_size:])
+        repeats_input = fits_twice and np.array_equal(leading_values[:input_size], leading_values[input_size:])
         return input_size if repeats_input else 0

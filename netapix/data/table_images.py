@@ -22,7 +22,7 @@ def find_image_column(table: DataTable, options: ReadOptions) -> str | None:
     settings = options.settings
     if settings.images:
         return table.resolve(settings.images)
-    has_too_few_cells = settings.width * settings.height > len(table.names)  # for them to be the pixels
+    has_too_few_cells = settings.width * settings.height > len(table.names)  # then its columns cannot be the pixels
     return guess_image_column(table, table.names) if has_too_few_cells else None
 
 

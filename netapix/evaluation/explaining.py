@@ -13,7 +13,6 @@ from netapix.nn.graph import Graph, Vertex
 from netapix.nn.layers.sequences import Positions
 from netapix.nn.network import Network
 from netapix.spec import Spec
-from netapix.streams import block_slices
 
 MIN_ROWS = 50  # rows that each column's importance is measured on, if there are that many
 MAX_ROWS = 2000
@@ -43,10 +42,11 @@ def _patch_spec(graph: Graph) -> Spec | None:
     return None
 
 
-def saliency_map(model: Model, inputs: dict[str, Array], weights: Array) -> Array:
+def saliency_map(model: Model, inputs: dict[str, Array], logit_weights: Array) -> Array:
     """How much each part of one sample's image raises a weighted sum of the logits, as a coarse grid from 0 to 1.
 
     It is HiResCAM (Draelos and Carin, 2020): activation times gradient, at the last layer that has a spatial grid.
+    The median is then subtracted, and negative values become 0.
     """
     graph = model.network.graph
     feeds = model.predictor.tensors(inputs)
@@ -54,7 +54,7 @@ def saliency_map(model: Model, inputs: dict[str, Array], weights: Array) -> Arra
         grid = _spatial_grid(graph, vertex)
         if grid is None:
             continue
-        attributions = _attributions(model.network, feeds, vertex, weights)
+        attributions = _attributions(model.network, feeds, vertex, logit_weights)
         if attributions is None:
             continue
         attributions = attributions[-math.prod(grid) :]  # without a class token
@@ -64,14 +64,14 @@ def saliency_map(model: Model, inputs: dict[str, Array], weights: Array) -> Arra
     return np.zeros((1, 1))
 
 
-def _attributions(network: Network, feeds: dict[Vertex, Tensor], vertex: Vertex, weights: Array) -> Array | None:
+def _attributions(network: Network, feeds: dict[Vertex, Tensor], vertex: Vertex, logit_weights: Array) -> Array | None:
     """Activation times gradient at each position of `vertex`, summed over channels. None if it gets no gradient."""
     with no_grad():
         (activations,), _ = network.compute(feeds, [vertex], training=False)
     leaf = Tensor(activations, requires_grad=True, device=network.device)
     logits, _ = network.run(feeds | {vertex: leaf}, training=False, logits=True)
     if logits.requires_grad:
-        logits.backward(weights.reshape(logits.shape))
+        logits.backward(logit_weights.reshape(logits.shape))
         network.zero_grad()
     if leaf.grad is None:
         return None
@@ -98,7 +98,9 @@ def column_importance(model: Model, samples: Samples) -> dict[str, float]:
 
     def mean_loss(inputs: dict[str, Array]) -> float:
         total = 0.0
-        for batch in block_slices(count, width=1, values=model.network.batch_size()):
+        batch_size = model.network.batch_size()
+        for start in range(0, count, batch_size):
+            batch = slice(start, start + batch_size)
             batch_inputs = {name: values[batch] for name, values in inputs.items()}
             _, loss = model.predictor.score(batch_inputs, targets[batch], model.head)
             total += loss

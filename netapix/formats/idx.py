@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from netapix.errors import DataError
 
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
-BLOCK_BYTES = 2**20
-MAX_ITEM_SIZE = 2**24
+BLOCK_VALUES = 2**20
+MAX_ITEM_SIZE = 2**24  # values in one item
 _GZIP_MAGIC = b"\x1f\x8b"
 
 
@@ -39,9 +39,9 @@ class IdxFile:
             raise DataError(f"{path}: its header claims {self.count:,} items of shape {self.shape}")
 
     def blocks(self) -> Iterator[NDArray[Any]]:
-        """The items in blocks of about a megabyte, each of shape [item, value]."""
+        """The items in blocks of about a million values, each of shape [item, value]."""
         item_size = math.prod(self.shape)
-        items_per_block = max(1, BLOCK_BYTES // item_size)
+        items_per_block = max(1, BLOCK_VALUES // item_size)
         with self._open() as file:
             self._read_exactly(file, 8 + 4 * len(self.shape))  # skips the header
             for start in range(0, self.count, items_per_block):

@@ -52,7 +52,7 @@ class ForwardResult(NamedTuple):
 
 
 class Network(Module, AbstractNetwork):
-    """What `create()` gives: layers with weights. Call it on a batch, or on one sample."""
+    """A graph of layers with their weights, as `create()` returns it. Call it on a batch, or on one sample."""
 
     def __init__(self, graph: Graph, backend: Backend, seed: int = 0) -> None:
         self.graph = graph
@@ -167,7 +167,10 @@ class Network(Module, AbstractNetwork):
     # The forward pass
 
     def forward(self, x: Operand, training: bool | None = None) -> Tensor:
-        """Dropout and batch norm act as in training wherever gradients are recorded, unless `training` says."""
+        """The output for a batch, or for one sample.
+
+        `training` defaults to the mode of the enclosing network, or else to whether gradients are recorded.
+        """
         if not self.graph.layers:
             return as_tensor(x)
         output, penalty = self.with_penalty(x, training)
@@ -232,14 +235,14 @@ class Network(Module, AbstractNetwork):
             y[start : start + batch_size] = self.predict_batch([x[start : start + batch_size]])
         return y.reshape(result_shape)
 
-    def predict_batch(self, inputs: Sequence[Array], sizes: Sequence[int] = ()) -> Array:
-        """Inference on one batch of the whole input, or of the parts that `Graph.input_parts` finds for `sizes`."""
+    def predict_batch(self, inputs: Sequence[Array], input_sizes: Sequence[int] = ()) -> Array:
+        """Inference on one batch. `inputs` is one array or, if they are fed apart, one for each of `input_sizes`."""
         shapes = tuple([x.shape for x in inputs])
         recording = self._recordings.pop(shapes)
         is_reusable = True
         if recording is None and self._is_replayable and self.device == "cpu":
-            recording = self._record_inference(shapes, sizes)
-            # User code can write to an exposed weight unnoticed, and the recording's packed copy would go stale.
+            recording = self._record_inference(shapes, input_sizes)
+            # User code that holds a weight's array can change it unnoticed, and the packed copy would go stale.
             is_reusable = not any(versioning.is_exposed(slot.value.buffer) for slot in self.graph.owners())
 
         if recording is not None:
@@ -255,7 +258,7 @@ class Network(Module, AbstractNetwork):
 
         buffers = [self.backend.from_numpy(np.asarray(x, np.float32)) for x in inputs]
         with no_grad():
-            return self._infer(buffers, sizes).numpy()
+            return self._infer(buffers, input_sizes).numpy()
 
     def batch_size(self) -> int:
         """The batch size for inference: a power of two, whose activations stay within `MAX_BATCH_ACTIVATIONS`."""
@@ -268,13 +271,13 @@ class Network(Module, AbstractNetwork):
             self._batch_size = min(MAX_BATCH_SIZE, 2**exponent)
         return self._batch_size
 
-    def _record_inference(self, shapes: InputShapes, sizes: Sequence[int]) -> Recording:
+    def _record_inference(self, shapes: InputShapes, input_sizes: Sequence[int]) -> Recording:
         """Record the forward pass, with the batch norms folded into the layers before them."""
         folded = Network(fold_batch_norms(self.graph), self.backend)
-        return record_forward(lambda buffers: folded._infer(buffers, sizes), shapes, self.backend)
+        return record_forward(lambda buffers: folded._infer(buffers, input_sizes), shapes, self.backend)
 
-    def _infer(self, buffers: Sequence[Array], sizes: Sequence[int]) -> Tensor:
-        vertices = self.graph.input_parts(sizes) or ()
+    def _infer(self, buffers: Sequence[Array], input_sizes: Sequence[int]) -> Tensor:
+        vertices = self.graph.input_parts(input_sizes) or ()
         inputs = {vertex: Tensor.wrap(x, self.backend) for vertex, x in zip(vertices, buffers, strict=True)}
         (output,), _ = self.compute(inputs, [self.graph.output], training=False)
         return output
@@ -328,7 +331,7 @@ def _add_network(network: Network, graph: Graph, source: Vertex) -> Vertex:
 
 
 def _choose_backend(device: str | Backend | None, graph: Graph) -> Backend:
-    """The requested backend, or else that of the weights which the graph has already, or else the CPU's."""
+    """The requested backend, or else the one that the graph's existing weights are on, or else the CPU's."""
     if isinstance(device, str):
         return get_backend(device)
     if device is not None:

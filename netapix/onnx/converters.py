@@ -2,7 +2,7 @@
 
 Each takes the context, the node, and then the node's inputs: computed values, constants, or None for an absent one.
 A computed `OnnxValue` is one of our vertices, with `indices` that say where each of ONNX's elements lies in it.
-`require` refuses the operator; its text follows the operator's name in the message.
+`require(condition, "of the batch")` refuses the operator, and the user reads "Transpose of the batch".
 """
 
 import dataclasses
@@ -46,7 +46,7 @@ def rearrange(context: Translation, node: OnnxNode, x: OnnxValue, argument: Arra
     indices = x.indices
     axes_or_shape: Any = attributes.get("axes") if argument is None else argument.tolist()
     if node.op_type == "Transpose":
-        require(attributes.get("perm", [1])[0] == 0, "of the batch")
+        require(attributes.get("perm", [1])[0] == 0, "of the batch")  # without `perm`, all axes are reversed
         indices = indices.transpose(attributes["perm"])
     elif node.op_type == "Flatten":
         require(attributes.get("axis", 1) == 1, "of the batch")
@@ -197,7 +197,7 @@ def arithmetic(context: Translation, node: OnnxNode, a: Any, b: Any) -> OnnxValu
                 return _affine(context, b, gain=-1, bias=a)
         return _affine(context, b, gain=a, bias=0)
 
-    if node.op_type == "Sub":
+    if node.op_type == "Sub":  # negate b in a new layer, and not by folding into its own
         b = _affine(context, b._replace(is_exclusive=False), gain=-1, bias=0)
     return _elementwise(context, nn.Multiply() if node.op_type == "Mul" else nn.Add(), a, b)
 
@@ -225,7 +225,8 @@ def _affine(context: Translation, x: OnnxValue, gain: Array | int, bias: Array |
     slots = x.vertex.slots
     weights = context.backbone.values
     has_gain = isinstance(layer, nn.LayerNorm | nn.Scale) and slots["gain"] in weights
-    if layer and slots.get("bias") in weights and (has_gain or (channel_gain == 1).all()):
+    can_absorb_gain = has_gain or (channel_gain == 1).all()
+    if layer and slots.get("bias") in weights and can_absorb_gain:
         weights[slots["bias"]] = weights[slots["bias"]] * channel_gain + channel_bias
         if has_gain:
             weights[slots["gain"]] = weights[slots["gain"]] * channel_gain

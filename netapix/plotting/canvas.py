@@ -19,7 +19,7 @@ COLOURS = ("#1f6fb2", "#d9631e", "#2e8b57", "#9452a5", "#c23b4e", "#7a6a53", "#1
 
 @contextlib.contextmanager
 def saved_figure(path: Path, width: float, height: float, texts: Iterable[str] = ()) -> Iterator[Figure]:
-    """A figure of so many inches, which is saved when the block ends. Its fonts are chosen to cover `texts`."""
+    """A figure, sized in inches, which is saved when the block ends. Its fonts are chosen to cover `texts`."""
     file_format = path.suffix.lower().lstrip(".")
     if file_format not in ("png", "svg", "pdf"):
         raise DataError(f"{path}: a picture's name must end in .png, .svg or .pdf")

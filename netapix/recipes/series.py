@@ -20,8 +20,19 @@ from netapix.features.series.windows import Series, split_series
 from netapix.formats.tables.table import DataTable
 from netapix.recipes.recipe import MIN_SAMPLES_TO_VALIDATE, InitOptions, Recipe, choose_batch_size, key_lines, section
 
-TARGET_UPDATES = 4000
-SAMPLE_BUDGET = 1_500_000  # samples that a run sees at most, unless that is under three epochs
+DESIRED_UPDATES = 4000
+SAMPLE_BUDGET = 1_500_000  # the most samples that a run sees, unless that is under `MIN_EPOCHS`
+MIN_EPOCHS = 3
+MAX_EPOCHS = 200
+
+# For guessing the columns that tell series apart
+MAX_KEY_CANDIDATES = 8
+MIN_SERIES_LENGTH = 5  # rows, on average and at the median
+MAX_REMAINING_DUPLICATE_SHARE = 0.02
+
+# For telling a random walk
+MAX_WINDOWS_SAMPLED = 2000
+RANDOM_WALK_ERROR_RATIO = 0.6
 
 
 def recipe(table: DataTable, settings: Settings, options: InitOptions) -> Recipe:
@@ -57,7 +68,8 @@ def recipe(table: DataTable, settings: Settings, options: InitOptions) -> Recipe
     lines = key_lines(config_keys)
     lines += [f"horizon={series.horizon}  # steps to forecast", f"window={series.window}  # steps that it goes by"]
     summary = f"{pluralize(len(samples), 'sample')}, each from {series.window} steps to the next {series.horizon}"
-    return Recipe(len(samples), summary, lines + _network_lines(series, samples), source.task)
+    lines += _training_keys(len(samples)) + _layers(series, samples)
+    return Recipe(len(samples), summary, lines, source.task)
 
 
 def _target_columns(table: DataTable, candidates: list[str], options: InitOptions) -> tuple[str, ...]:
@@ -83,14 +95,16 @@ def _guess_series_keys(table: DataTable, times: Array, candidates: list[str]) ->
     """The one or two columns that tell apart the rows which share a time, or none."""
     if duplicate_time_share(table, times, ()) < MAX_DUPLICATE_TIME_SHARE:
         return ()
-    low_cardinality = [name for name in candidates if 1 < table[name].text.n_unique() <= len(table) / 5]
+    max_series = len(table) / MIN_SERIES_LENGTH
+    low_cardinality = [name for name in candidates if 1 < table[name].text.n_unique() <= max_series]
     low_cardinality.sort(key=lambda name: table[name].is_numeric)  # columns of words come first
     for key_count in (1, 2):
-        for keys in itertools.combinations(low_cardinality[:8], key_count):
-            run_lengths = [len(run.rows) for run in split_series(table, times, keys)]
-            if duplicate_time_share(table, times, keys) < 0.02 and np.median(run_lengths) >= 5:
+        for keys in itertools.combinations(low_cardinality[:MAX_KEY_CANDIDATES], key_count):
+            series_lengths = [len(series.rows) for series in split_series(table, times, keys)]
+            separates_series = duplicate_time_share(table, times, keys) < MAX_REMAINING_DUPLICATE_SHARE
+            if separates_series and np.median(series_lengths) >= MIN_SERIES_LENGTH:
                 notices.note(
-                    f"{format_list(keys)} names {len(run_lengths):,} separate series, "
+                    f"{format_list(keys)} names {len(series_lengths):,} separate series, "
                     "which one network learns together."
                 )
                 return keys
@@ -99,26 +113,27 @@ def _guess_series_keys(table: DataTable, times: Array, candidates: list[str]) ->
 
 def _is_like_random_walk(series: Series, samples: Samples) -> bool:
     """True if a window's last value predicts the next one much better than its mean does."""
-    rows = slice(None, None, max(1, len(samples) // 2000))
+    rows = slice(None, None, max(1, len(samples) // MAX_WINDOWS_SAMPLED))
     windows = samples.first_input[rows, : series.window_spec.size].reshape(-1, *series.window_spec.shape)
     history = windows[..., 0]  # of the first target
     next_values = samples.targets[rows, 0]
     last_value_error = np.nanmean(abs(next_values - history[:, -1]))
     mean_value_error = np.nanmean(abs(next_values - history.mean(axis=1)))
-    return bool(last_value_error < 0.6 * mean_value_error)
+    return bool(last_value_error < RANDOM_WALK_ERROR_RATIO * mean_value_error)
 
 
-def _network_lines(series: Series, samples: Samples) -> list[str]:
-    """The config's lines, from the training keys on."""
-    sample_count = len(samples)
+def _training_keys(sample_count: int) -> list[str]:
     batch_size = choose_batch_size(sample_count, 64 if sample_count < 30_000 else 256)
-    epochs = max(3, min(200, math.ceil(TARGET_UPDATES * batch_size / sample_count), SAMPLE_BUDGET // sample_count))
+    desired_epochs = math.ceil(DESIRED_UPDATES * batch_size / sample_count)
+    affordable_epochs = SAMPLE_BUDGET // sample_count
+    epochs = max(MIN_EPOCHS, min(MAX_EPOCHS, desired_epochs, affordable_epochs))
     lines = [f"epochs={epochs}  # passes over the data", f"batch={batch_size}"]
     if sample_count >= MIN_SAMPLES_TO_VALIDATE:
         lines += ["validation=10%  # the latest stretch"]
     else:
         lines += ["validation=0  # too few samples to hold any out"]
-    lines += [
+    return [
+        *lines,
         "learning=adamw",
         "eta=0.003  # the peak learning rate",
         "schedule=cosine",
@@ -128,9 +143,12 @@ def _network_lines(series: Series, samples: Samples) -> list[str]:
         "average=0.99",
     ]
 
+
+def _layers(series: Series, samples: Samples) -> list[str]:
+    """An MLP with a linear skip connection, between a layer that centres each window and one that undoes that."""
     level = "last" if _is_like_random_walk(series, samples) else "mean"
-    level_keys = [f"channels={series.targets}", f"level={level}"]
-    lines += section(
+    level_keys = [f"channels={len(series.target_names)}", f"level={level}"]
+    lines = section(
         "centre", *level_keys, comment="takes each window about its own level, so that a trend does no harm"
     )
     lines += section("concat", "from=input.calendar") if series.features else section("reshape")

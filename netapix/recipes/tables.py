@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,8 +32,20 @@ from netapix.recipes.leaks import warn_of_leaks
 from netapix.recipes.recipe import InitOptions, Recipe, key_lines
 
 MAX_NUMBERED_CLASSES = 10  # a target of integers with no more values than this is taken as classes
+MIN_ROWS_PER_CLASS = 5  # on average, for integers to be taken as classes
+_ID_LIKE = r"^0[0-9]|^[0-9]{13}"  # a leading zero, or 13 or more digits
+
+# Character n-grams are used for texts that are short, and few enough.
 MAX_SHORT_TEXT_WORDS = 50
+MAX_WORDS_FOR_CHAR_NGRAMS = 2_000_000
+WORD_COUNT_SAMPLE_ROWS = 2000
+
 MAX_COLUMNS_SHOWN = 200  # columns that get a line each
+
+
+class _InputColumns(NamedTuple):
+    kinds: dict[str, type[Column]]  # of the columns that are inputs, apart from any images
+    drop_reasons: dict[str, str]  # of those that are left out
 
 
 def recipe(data: Any, options: InitOptions) -> Recipe:
@@ -51,44 +63,48 @@ def recipe(data: Any, options: InitOptions) -> Recipe:
     if not image_column and (options.pretrained or options.size):
         raise ConfigError(f"{table.source}: --start and --size are for images")
     targets = _target_columns(table, image_column, options)
-    keys = {"target": ",".join(targets), "task": _task_key(table, targets, options.task), "images": image_column}
-    table = drop_unlabelled_rows(table, targets, Target.kinds[keys["task"] or Numbers.kind])
+    task_key = _task_key(table, targets, options.task)
+    target_type = Target.kinds[task_key or Numbers.kind]
+    table = drop_unlabelled_rows(table, targets, target_type)
 
-    kinds, drop_reasons = _column_kinds(
-        table, {*targets, image_column}, settings, options, has_images=bool(image_column)
-    )
-    if kinds or not image_column:
-        keys["ignore"] = ",".join(drop_reasons)
-    for kind in COLUMN_KINDS:
-        keys[kind.key] = ",".join(name for name in kinds if kinds[name] is kind)
-    config_keys: dict[str, Any] = {name: value for name, value in keys.items() if value}
-    text_columns = [name for name in kinds if kinds[name] is TextColumn]
-    if text_columns:
-        config_keys |= {
-            name: value for name, value in _ngram_keys(table, text_columns).items() if name not in options.keys
-        }
+    columns = _input_columns(table, {*targets, image_column}, settings, options, has_images=bool(image_column))
+    data_keys: dict[str, Any] = {"target": ",".join(targets), "task": task_key, "images": image_column}
+    data_keys |= _column_keys(table, columns, options, has_images=bool(image_column))
+    data_keys = {name: value for name, value in data_keys.items() if value not in (None, "")}
 
-    # An image's size is the recipe's to choose, and any will do until then.
-    placeholder_size: dict[str, Any] = {"width": 1, "height": 1} if image_column else {}
-    read_settings = dataclasses.replace(settings, **config_keys, **placeholder_size)
-    source = TableSource(table, ReadOptions(read_settings, options.skip_bad))
+    source = _open_source(table, settings, data_keys, options.skip_bad)
     task = _with_target_kind(source, options.task)
     _check_targets(source.table, task, options.skip_bad)
-    _report_columns(source.table, task, drop_reasons)
+    _report_columns(source.table, task, columns.drop_reasons)
+    network = _network_recipe(source, task, list(columns.kinds), settings, options)
+    return network._replace(lines=[*key_lines(data_keys), *network.lines])
 
+
+def _open_source(table: DataTable, settings: Settings, data_keys: Mapping[str, Any], skip_bad: bool) -> TableSource:
+    """The table as the new config will read it."""
+    settings = dataclasses.replace(settings, **data_keys)
+    if "images" in data_keys:  # the source needs an image size now, and the real one is chosen with the network
+        settings = dataclasses.replace(settings, width=1, height=1)
+    return TableSource(table, ReadOptions(settings, skip_bad))
+
+
+def _network_recipe(
+    source: TableSource, task: Task, input_names: list[str], settings: Settings, options: InitOptions
+) -> Recipe:
+    """The training keys and the layers: for columns, for images, or for both."""
     row_count = len(source.table)
     if source.image_set is None:
         lines = ensemble.table_lines(row_count, task, settings)
-    elif kinds:
-        notices.note(f"An answer will need all of these. To learn from the images alone: --ignore '{','.join(kinds)}'")
+    elif input_names:
+        notices.note(
+            f"An answer will need all of these. To learn from the images alone: --ignore '{','.join(input_names)}'"
+        )
         task, lines = ensemble.table_lines_with_images(row_count, task, source.image_set, settings, options)
     else:
-        image_recipe = photos.recipe(source.image_set, task, options)
-        return image_recipe._replace(lines=[*key_lines(config_keys), *image_recipe.lines])
-    summary = (
-        f"{pluralize(row_count, 'row')}, each from {pluralize(len(task.columns), 'column')} to {task.target.describe()}"
-    )
-    return Recipe(row_count, summary, [*key_lines(config_keys), *lines], task)
+        return photos.recipe(source.image_set, task, options)
+    inputs = pluralize(len(task.columns), "column")
+    summary = f"{pluralize(row_count, 'row')}, each from {inputs} to {task.target.describe()}"
+    return Recipe(row_count, summary, lines, task)
 
 
 # The target
@@ -123,7 +139,7 @@ def _task_key(table: DataTable, targets: tuple[str, ...], requested_kind: str | 
 
 
 def _with_target_kind(source: TableSource, requested_kind: str | None) -> Task:
-    """The source's task, with classes in place of a numeric target that stands for them."""
+    """The source's task, with a plain numeric target changed to `Classes` if its values are class labels."""
     table = source.table
     task = source.task
     if task.target.is_generic and _are_classes(table, task.target.columns, requested_kind):
@@ -136,7 +152,7 @@ def _with_target_kind(source: TableSource, requested_kind: str | None) -> Task:
 
 
 def _are_classes(table: DataTable, targets: tuple[str, ...], requested_kind: str | None) -> bool:
-    """Whether some columns of numbers stand for classes."""
+    """True if a numeric target holds class labels: as asked, by its dtype, or since it has ids or a few integers."""
     if requested_kind or len(targets) > 1:
         return requested_kind == Classes.kind
     (name,) = targets
@@ -144,12 +160,15 @@ def _are_classes(table: DataTable, targets: tuple[str, ...], requested_kind: str
         return True
     values = provisional_numbers(table, name)
     count = len(np.unique(values))
-    if count > max(50, len(table) // 2) or (np.nan_to_num(values) % 1).any():
+    has_too_many_values = count > max(50, len(table) // 2)
+    has_fractions = (np.nan_to_num(values) % 1).any()
+    if has_too_many_values or has_fractions:
         return False
-    if count <= len(table) // 5 and table[name].text.str.contains(r"^0[0-9]|^[0-9]{13}").any():
+    max_classes = len(table) // MIN_ROWS_PER_CLASS
+    if count <= max_classes and table[name].text.str.contains(_ID_LIKE).any():
         notices.note(f"'{name}' holds codes, so they count as classes.")
         return True
-    has_few_values = count <= min(MAX_NUMBERED_CLASSES, max(2, len(table) // 5))
+    has_few_values = count <= min(MAX_NUMBERED_CLASSES, max(2, max_classes))
     if has_few_values:
         notices.note(
             f"'{name}' holds only {count} different values, so they count as classes; --task numbers overrules that."
@@ -168,7 +187,10 @@ def _check_targets(table: DataTable, task: Task, skip_bad: bool) -> None:
 
 
 def _image_column(table: DataTable, settings: Settings, options: InitOptions) -> str | None:
-    """The column that names each row's image, if any. Beside other inputs, names of absent files are just ids."""
+    """The column of image paths, or None.
+
+    A guessed column is rejected if none of its files exists, and at least two other columns could be inputs.
+    """
     if settings.images:
         return table.resolve(settings.images)
     excluded = {
@@ -192,10 +214,10 @@ def _image_column(table: DataTable, settings: Settings, options: InitOptions) ->
     return column
 
 
-def _column_kinds(
+def _input_columns(
     table: DataTable, excluded: Collection[str | None], settings: Settings, options: InitOptions, has_images: bool
-) -> tuple[dict[str, type[Column]], dict[str, str]]:
-    """The kind of each input; and the columns that are left out, each with the reason."""
+) -> _InputColumns:
+    """Guess the kind of each column that is not `excluded`, and leave out those that cannot help."""
     drop_reasons = dict.fromkeys(table.resolve_list(options.ignore), "as asked")
     if settings.split_group:
         drop_reasons.setdefault(table.resolve(settings.split_group), "the group")
@@ -210,20 +232,37 @@ def _column_kinds(
                 drop_reasons[name] = "a model takes one column of images"
     if has_images and settings.split_time and set(kinds) - set(drop_reasons) == {table.resolve(settings.split_time)}:
         drop_reasons[table.resolve(settings.split_time)] = "it only orders the images"
-    if set(kinds) <= set(drop_reasons) and not has_images:  # a poor input beats none, and codes have telling letters
+    if set(kinds) <= set(drop_reasons) and not has_images:
+        # Every input would be dropped, so all are kept. Ids become texts, whose character n-grams may help.
         for name, kind in kinds.items():
-            if drop_reasons.pop(name) != "constant" and kind is Category:
+            reason = drop_reasons.pop(name)
+            if reason != "constant" and kind is Category:
                 kinds[name] = TextColumn
-    return {name: kind for name, kind in kinds.items() if name not in drop_reasons}, drop_reasons
+    return _InputColumns({name: kind for name, kind in kinds.items() if name not in drop_reasons}, drop_reasons)
+
+
+def _column_keys(table: DataTable, columns: _InputColumns, options: InitOptions, has_images: bool) -> dict[str, Any]:
+    """The config keys that list the ignored columns and those of each kind, and that set up any texts."""
+    keys: dict[str, Any] = {}
+    if columns.kinds or not has_images:  # with images as the only input, no other column is read
+        keys["ignore"] = ",".join(columns.drop_reasons)
+    names_by_kind = {kind: [name for name in columns.kinds if columns.kinds[name] is kind] for kind in COLUMN_KINDS}
+    for kind, names in names_by_kind.items():
+        keys[kind.key] = ",".join(names)
+    if names_by_kind[TextColumn]:
+        ngram_keys = _ngram_keys(table, names_by_kind[TextColumn])
+        keys |= {name: value for name, value in ngram_keys.items() if name not in options.keys}
+    return keys
 
 
 def _ngram_keys(table: DataTable, names: list[str]) -> dict[str, int]:
-    """The n-gram sizes. Letters make up for a short text's few words and its spelling, and only slow a long one."""
+    """The n-gram keys. Character n-grams help with short texts and misspellings, but only slow long ones."""
     from netapix.formats import ngrams
 
-    mean_words = sum(float(ngrams.word_counts(table[name].text.head(2000)).mean()) for name in names)
-    use_letters = mean_words <= MAX_SHORT_TEXT_WORDS and len(table) * mean_words < 2e6
-    return {"word_grams": 2, "letter_grams": 5 if use_letters else 0}
+    samples = [table[name].text.head(WORD_COUNT_SAMPLE_ROWS) for name in names]
+    words_per_row = sum(float(ngrams.word_counts(sample).mean()) for sample in samples)
+    use_chars = words_per_row <= MAX_SHORT_TEXT_WORDS and len(table) * words_per_row < MAX_WORDS_FOR_CHAR_NGRAMS
+    return {"word_grams": 2, "letter_grams": 5 if use_chars else 0}
 
 
 def _report_columns(table: DataTable, task: Task, drop_reasons: Mapping[str, str]) -> None:

@@ -38,7 +38,7 @@ class BatchLoss(NamedTuple):
         terms = [(self.data_loss, loss_scale), *((penalty, penalty_scale) for penalty in self.penalties)]
         roots = []
         for term, scale in terms:
-            edge = term.edge()
+            edge = term.edge()  # its node in the autograd graph; None if it needs no gradient
             if edge is not None:
                 roots.append((edge, scale))
         backpropagate(roots)
@@ -58,23 +58,23 @@ class Objective:
     def __init__(self, model: Model, samples: Samples) -> None:
         self.model = model
         self.samples = samples
-        self.loss = model.loss
+        self.loss = model.loss  # callers may replace it, as L-BFGS does to remove the cap
         self.feed = Feed(model, samples)
         self.network = model.network
         self.backend = model.network.backend
-        self._head = model.head
+        self._head = model.head  # the final activation and the loss
 
     def forward(
-        self, batch: Batch, training: bool, key: Array | None = None, member: Vertex | None = None
+        self, batch: Batch, training: bool, rng_key: Array | None = None, member: Vertex | None = None
     ) -> BatchLoss:
-        """A batch's loss for the whole network or, with folds, for one fold's copy, `member`. `key` seeds dropout."""
+        """A batch's loss for the whole network, or for one fold's copy, `member`. `rng_key` seeds dropout."""
         replay.state.label = "fetching the batch"  # names the calls that follow, for `--profile`
         inputs = self.feed.inputs(batch)
         target = self.feed.targets(batch)
         if member is None:
-            output, penalties = self.network.run(inputs, training, key, logits=self._head.takes_logits)
+            output, penalties = self.network.run(inputs, training, rng_key, logits=self._head.takes_logits)
         else:
-            (output,), penalties = self.network.compute(inputs, [member], training, key)
+            (output,), penalties = self.network.compute(inputs, [member], training, rng_key)
             if not self._head.takes_logits:
                 output = activate(output, self._head.activation)
         replay.state.label = "the loss"

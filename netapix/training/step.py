@@ -173,7 +173,7 @@ class TrainingStep:
         losses = []
         for fold, member in enumerate(self._job.members or [None]):
             batch = Batch(**{name: values[fold] for name, values in fields.items()})
-            batch_loss = self._objective.forward(batch, training=True, key=self._row[DROPOUT_KEY], member=member)
+            batch_loss = self._objective.forward(batch, training=True, rng_key=self._row[DROPOUT_KEY], member=member)
             losses.append(batch_loss.total())
             batch_loss.backward(self._scalar(self._loss_scale), self._scalar(self._penalty_scale))
             del batch_loss  # so that its buffers can serve the next member

@@ -1,6 +1,6 @@
-"""Copies another model's weights into a network, like `load_state_dict`, matching layers by name or else by order.
+"""Copies a `source` model's weights into a network, like `load_state_dict`, matching layers by name or else by order.
 
-`start` is the warm-start model. A layer's *slots* hold its weights by role, such as "weight" and "bias".
+A layer's *slots* hold its weights by role, such as "weight" and "bias".
 """
 
 import re
@@ -24,21 +24,22 @@ class _Mismatch(NamedTuple):
     problem: str
 
 
-def warm_start(model: Model, start: Model, path: Path, partial: bool) -> None:
-    """Load the weights of `start`, which was read from `path`. Unless `partial`, every layer must match."""
+def warm_start(model: Model, source: Model, path: Path, partial: bool) -> None:
+    """Load the weights of `source`, which was read from `path`. Unless `partial`, every layer must match."""
     graph = model.network.graph
-    start_graph = start.network.graph
-    matches, unused = _match_layers(graph, start_graph)
+    source_graph = source.network.graph
+    matches, unused = _match_layers(graph, source_graph)
     heads = _classifier_heads(graph)
-    start_heads = _classifier_heads(start_graph)
+    source_heads = _classifier_heads(source_graph)
     mismatches = []
     loaded_count = 0
     for vertex, match in matches.items():
         weights = {role: slot.value.numpy() for role, slot in match.slots.items()} if match else {}
         expected_shapes = {role: slot.weight.shape for role, slot in vertex.slots.items()}
         file_shapes = _shapes(weights)
-        if vertex in heads and match in start_heads and (partial or expected_shapes == file_shapes):
-            weights = _align_classes(weights, vertex, model, start, path)
+        are_both_heads = vertex in heads and match in source_heads
+        if are_both_heads and (partial or expected_shapes == file_shapes):
+            weights = _align_classes(weights, vertex, model, source, path)
         if expected_shapes == _shapes(weights):
             loaded_count += 1
             for role, slot in vertex.slots.items():
@@ -48,7 +49,7 @@ def warm_start(model: Model, start: Model, path: Path, partial: bool) -> None:
         problem = f"needs {_format_shapes(expected_shapes)}, but the file has {_format_shapes(file_shapes) or absence}"
         mismatches.append(_Mismatch(graph.title(vertex), problem))
     if unused:
-        mismatches.append(_Mismatch(f"the file's {start_graph.title(unused[0])}", "has no place in the config"))
+        mismatches.append(_Mismatch(f"the file's {source_graph.title(unused[0])}", "has no place in the config"))
 
     if not mismatches:
         return
@@ -70,24 +71,25 @@ def _named_layers(graph: Graph) -> dict[str, Vertex]:
     return {label: vertex for vertex, label in graph.labels().items() if vertex.slots and _user_name(vertex)}
 
 
-def _match_layers(graph: Graph, start: Graph) -> tuple[dict[Vertex, Vertex | None], list[Vertex]]:
-    """Each layer that has weights with its match in `start`, if any; and the layers of `start` that are left over.
+def _match_layers(graph: Graph, source: Graph) -> tuple[dict[Vertex, Vertex | None], list[Vertex]]:
+    """Each layer that has weights with its match in `source`, if any; and the layers of `source` that are left over.
 
-    Layers of the same name match. Unnamed ones match in order after each such pair, and so do all if no name is shared.
+    Layers with the same user's name match. Unnamed layers match in order, counting from the last pair that matched by
+    name. If no name is shared, all layers match in order.
     """
     named = _named_layers(graph)
-    start_named = _named_layers(start)
-    by_name = {named[name]: start_named[name] for name in named.keys() & start_named.keys()}
+    source_named = _named_layers(source)
+    by_name = {named[name]: source_named[name] for name in named.keys() & source_named.keys()}
     matched_by_name = set(by_name.values())
 
     def matches_by_order(vertex: Vertex) -> bool:
         return not (by_name and _user_name(vertex))
 
-    # Queue each other layer of `start` under its anchor: the last layer before it that matched by name.
-    start_layers = [vertex for vertex in start.layers if vertex.slots]
+    # Queue each other layer of `source` under its anchor: the last layer before it that matched by name.
+    source_layers = [vertex for vertex in source.layers if vertex.slots]
     queues = defaultdict[Vertex | None, deque[Vertex]](deque)
     anchor = None
-    for vertex in start_layers:
+    for vertex in source_layers:
         if vertex in matched_by_name:
             anchor = vertex
         elif matches_by_order(vertex):
@@ -106,7 +108,7 @@ def _match_layers(graph: Graph, start: Graph) -> tuple[dict[Vertex, Vertex | Non
         else:
             matches[vertex] = None
     used = set(matches.values())
-    return matches, [vertex for vertex in start_layers if vertex not in used]
+    return matches, [vertex for vertex in source_layers if vertex not in used]
 
 
 def _classifier_heads(graph: Graph) -> tuple[Vertex, ...]:
@@ -118,19 +120,19 @@ def _classifier_heads(graph: Graph) -> tuple[Vertex, ...]:
 
 
 def _align_classes(
-    start_weights: dict[str, Array], vertex: Vertex, model: Model, start: Model, path: Path
+    source_weights: dict[str, Array], vertex: Vertex, model: Model, source: Model, path: Path
 ) -> dict[str, Array]:
-    """A head's weights for the model's classes: from `start` for the classes it has, and else as initialised.
+    """A head's weights for the model's classes: from `source` for the classes it has, and else as initialised.
 
-    If the two heads cannot be aligned, `start_weights` are returned as they are.
+    If the two heads cannot be aligned, `source_weights` are returned as they are.
     """
     classes = model.task.classes or ()
-    start_classes = start.task.classes or ()
-    start_index_of = {name: index for index, name in enumerate(start_classes)}
-    indices = [index for index, name in enumerate(classes) if name in start_index_of]
-    start_indices = [start_index_of[classes[index]] for index in indices]
-    if classes == start_classes or not indices or start_weights.keys() != vertex.slots.keys():
-        return start_weights
+    source_classes = source.task.classes or ()
+    source_index_of = {name: index for index, name in enumerate(source_classes)}
+    indices = [index for index, name in enumerate(classes) if name in source_index_of]
+    source_indices = [source_index_of[classes[index]] for index in indices]
+    if classes == source_classes or not indices or source_weights.keys() != vertex.slots.keys():
+        return source_weights
 
     layer = model.network.graph.layers[vertex]
     class_axis = -1 if isinstance(layer, Connected) and not layer.transpose else 0
@@ -138,11 +140,11 @@ def _align_classes(
     for role, slot in vertex.slots.items():
         weights[role] = slot.value.numpy()
         by_class = np.moveaxis(weights[role], class_axis, 0)  # a view
-        start_by_class = np.moveaxis(start_weights[role], class_axis, 0)
-        has_row_per_class = len(by_class) == len(classes) and len(start_by_class) == len(start_classes)
-        if not has_row_per_class or by_class.shape[1:] != start_by_class.shape[1:]:
-            return start_weights
-        by_class[indices] = start_by_class[start_indices]
+        source_by_class = np.moveaxis(source_weights[role], class_axis, 0)
+        has_row_per_class = len(by_class) == len(classes) and len(source_by_class) == len(source_classes)
+        if not has_row_per_class or by_class.shape[1:] != source_by_class.shape[1:]:
+            return source_weights
+        by_class[indices] = source_by_class[source_indices]
     notices.note(f"{path}: {pluralize(len(indices), 'class')} of {len(classes):,} keep their weights in the last layer")
     return weights
 

@@ -17,7 +17,7 @@ from netapix.spec import Spec
 class BatchNorm(Layer):
     """Normalises each channel over the batch, then applies a trained gain and bias.
 
-    Outside training, and when frozen, it uses running figures (momentum 0.1).
+    Outside training, and when frozen, it uses running statistics (momentum 0.1).
     """
 
     section: ClassVar[str] = "batchnorm"

@@ -109,7 +109,7 @@ class Bag(_EmbeddingTable):
 class Masking(Layer):
     """Takes the positions of nothing but zeros at a sequence's end as padding, which changes no later layer's answer.
 
-    Only the figures that `[batchnorm]` measures in training include it.
+    Only the statistics that `[batchnorm]` measures in training include it.
     """
 
     section: ClassVar[str] = "masking"

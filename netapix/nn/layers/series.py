@@ -29,7 +29,7 @@ class _InstanceNorm(Layer):
 
 
 class Centre(_InstanceNorm):
-    """(x - level) / deviation, with each sample's own figures over its positions. Further channels pass as they are."""
+    """(x - level) / deviation, both taken over each sample's own positions. Further channels pass as they are."""
 
     section: ClassVar[str] = "centre"
 

@@ -22,20 +22,20 @@ _MIN_BIN_WIDTH = 1e-12  # a bin that is no wider counts as empty
 
 @layer
 class Table(Layer):
-    """Spreads a table's row out for a network. Each number gives itself, smoothly clipped; whether it is a gap; and how
-    far it fills each of some bins at the training part's quantiles. Each category gives a one-hot vector.
+    """Encodes a table's row. Each number becomes its smoothly clipped value, a flag for whether it is missing, and how
+    far it fills each of some bins at the training part's quantiles. Each category becomes a one-hot vector.
 
-    It comes first, and is put there if the table needs it.
+    It must be the first layer, and is added if the table needs it.
     """
 
     section: ClassVar[str] = "table"
     reads: ClassVar[str] = "table"
 
-    bins: int = key(Integer(0, maximum=1000), "For each number.", 0)
+    bins: int = key(Integer(0, maximum=1000), "Quantile bins for each numeric column. 0 is off.", 0)
     activation: str = activation_key()
     _: KW_ONLY
     categories: tuple[int, ...] | None = key(
-        IntegerList(), "How many values each of the last inputs has. The data supplies this.", None
+        IntegerList(), "The number of values of each category; these follow the numbers. The data supplies this.", None
     )
 
     @property
@@ -57,7 +57,7 @@ class Table(Layer):
         numeric_count = self._numeric_count(x)
         if numeric_count == 0:
             return {}
-        # `fit_statistics` says what these are, and computes them.
+        # `fit_statistics` says what these are, and computes them. Their roles are names in saved files.
         weights = {"gaps": Weight((numeric_count,), trained=False)}
         if self.bins:
             weights["edges"] = Weight((self.bins, numeric_count), trained=False)

@@ -10,6 +10,7 @@ from netapix.backends.cpu.compiler.target import HAS_MASKS, LANES
 Value: TypeAlias = Any  # llvmlite has no types
 Builder: TypeAlias = Any
 
+ALIGNMENT = 4  # bytes: a vector may start at any float
 I32 = ir.IntType(32)
 I64 = ir.IntType(64)
 F32 = ir.FloatType()
@@ -68,11 +69,11 @@ def load(builder: Builder, address: Value, count: Value = None) -> Value:
     """Load a vector, or only its first `count` lanes."""
     pointer = builder.bitcast(address, VECTOR.as_pointer())
     if count is None:
-        return builder.load(pointer, align=4)
+        return builder.load(pointer, align=ALIGNMENT)
 
     def masked_load() -> Value:
         mask = first_lanes(builder, count)
-        return intrinsic(builder, f"llvm.masked.load.{SUFFIX}.p0", VECTOR, pointer, I32(4), mask, ZERO)
+        return intrinsic(builder, f"llvm.masked.load.{SUFFIX}.p0", VECTOR, pointer, I32(ALIGNMENT), mask, ZERO)
 
     if HAS_MASKS:
         return masked_load()
@@ -81,7 +82,7 @@ def load(builder: Builder, address: Value, count: Value = None) -> Value:
     incoming = []
     with builder.if_else(builder.icmp_signed(">=", count, I64(LANES)), likely=True) as (full_branch, partial_branch):
         with full_branch:
-            incoming.append((builder.load(pointer, align=4), builder.block))
+            incoming.append((builder.load(pointer, align=ALIGNMENT), builder.block))
             builder.branch(merge_block)
         with partial_branch:
             incoming.append((masked_load(), builder.block))
@@ -98,19 +99,19 @@ def store(builder: Builder, address: Value, value: Value, count: Value = None) -
     """Store a vector, or only its first `count` lanes."""
     pointer = builder.bitcast(address, VECTOR.as_pointer())
     if count is None:
-        builder.store(value, pointer, align=4)
+        builder.store(value, pointer, align=ALIGNMENT)
         return
 
     def masked_store() -> None:
         mask = first_lanes(builder, count)
-        intrinsic(builder, f"llvm.masked.store.{SUFFIX}.p0", ir.VoidType(), value, pointer, I32(4), mask)
+        intrinsic(builder, f"llvm.masked.store.{SUFFIX}.p0", ir.VoidType(), value, pointer, I32(ALIGNMENT), mask)
 
     if HAS_MASKS:
         masked_store()
         return
     with builder.if_else(builder.icmp_signed(">=", count, I64(LANES)), likely=True) as (full_branch, partial_branch):
         with full_branch:
-            builder.store(value, pointer, align=4)
+            builder.store(value, pointer, align=ALIGNMENT)
         with partial_branch:
             masked_store()
 
@@ -119,7 +120,7 @@ def prefetch(builder: Builder, address: Value, level: int = 2) -> None:
     """Prefetch data for reading, into the cache of this level."""
     pointer = builder.bitcast(address, ir.IntType(8).as_pointer())
     for_reading = I32(0)
-    locality = I32(4 - level)
+    locality = I32(4 - level)  # for LLVM, 3 is the first level and 2 the second
     data_cache = I32(1)
     intrinsic(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, for_reading, locality, data_cache)
 

@@ -81,8 +81,8 @@ def plan_attention(plan: Plan, shape: Shape, heads: int) -> None:
             job.call(transpose, k.start, channels, length, head_size, k_t.start, stride)
             for top, rows in split_into_blocks(length, block_rows):
                 p = matrix(scores, rows, length, stride)
-                out_block = out.block(top, rows, 0, head_size)
-                multiply(job, q.block(top, rows, 0, head_size), k_t, p)
+                out_block = out.row_block(top, rows)
+                multiply(job, q.row_block(top, rows), k_t, p)
                 job.call(unnormalized_softmax, p.start, stride, rows, length, scale, inverse_sums)
                 multiply(job, p, v, out_block)
                 job.call(scale_rows, out_block.start, channels, rows, head_size, inverse_sums)
@@ -109,8 +109,8 @@ def plan_attention_backward(plan: Plan, shape: Shape, heads: int) -> None:
             job.call(transpose, k.start, channels, length, head_size, k_t.start, stride)
             job.call(transpose, v.start, channels, length, head_size, v_t.start, stride)
             for top, rows in split_into_blocks(length, block_rows):
-                q_block = q.block(top, rows, 0, head_size)
-                dy_block = dy.block(top, rows, 0, head_size)
+                q_block = q.row_block(top, rows)
+                dy_block = dy.row_block(top, rows)
                 p = matrix(scores, rows, length, stride)
                 d_scores = matrix(score_gradients, rows, length, stride)
 
@@ -121,7 +121,7 @@ def plan_attention_backward(plan: Plan, shape: Shape, heads: int) -> None:
 
                 multiply(job, p.transpose(), dy_block, dv, accumulate=top > 0)
                 multiply(job, d_scores.transpose(), q_block, dk, accumulate=top > 0)
-                multiply(job, d_scores, k, dq.block(top, rows, 0, head_size))
+                multiply(job, d_scores, k, dq.row_block(top, rows))
 
 
 def _block_rows(length: int) -> int:

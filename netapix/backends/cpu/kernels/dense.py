@@ -1,8 +1,8 @@
 """The plans of a dense layer for ordinary batch sizes. A plan lists each thread's kernel calls, which are its job.
 
-With such batches the weights are most of the memory traffic, so each thread keeps to the same rows of them in the
-forward pass, both gradients and the update. The weights then never move between cores, unless they are too many to
-stay in cache anyway. `work` is an estimate in vector instructions, and a phase ends with a barrier.
+With such batches the weights are most of the memory traffic, so each thread keeps to the same rows of them in both
+gradients, the update and, if there are enough inputs, the forward pass. The weights then never move between cores,
+unless they exceed the cache anyway. `work` is an estimate in vector instructions, and a phase ends with a barrier.
 """
 
 from collections.abc import Sequence
@@ -56,21 +56,21 @@ def plan_dense(plan: Plan, batch: int, weight_shape: Shape, activation: int, has
 
     if partial_count > 1:
         for index, (job, start, count) in enumerate(plan.parallel_phase(in_features, work)):
-            job_x = x.block(0, batch, start, count)
-            job_w = w.block(start, count, 0, out_features)
+            job_x = x.column_block(start, count)
+            job_w = w.row_block(start, count)
             partial_z = z._replace(start=z.start + index * partial_size)
             _multiply_in_blocks(job, job_x, job_w, partial_z, packed, exceeds_cache)
     elif has_few_outputs:  # the threads divide the samples
         for job, start, count in plan.parallel_phase(batch, work):
-            job_x = x.block(start, count, 0, in_features)
-            _multiply_in_blocks(job, job_x, w, z.block(start, count, 0, out_features), packed, exceeds_cache)
+            job_x = x.row_block(start, count)
+            _multiply_in_blocks(job, job_x, w, z.row_block(start, count), packed, exceeds_cache)
     else:  # they divide the outputs
         for job, start, count in plan.parallel_phase(out_features, work, CACHE_LINE):
-            job_w = w.block(0, in_features, start, count)
-            _multiply_in_blocks(job, x, job_w, z.block(0, batch, start, count), packed, exceeds_cache)
+            job_w = w.column_block(start, count)
+            _multiply_in_blocks(job, x, job_w, z.column_block(start, count), packed, exceeds_cache)
 
     for job, start, count in plan.parallel_phase(batch, work=4 * partial_count * batch * z_stride / LANES):
-        job_z = z.block(start, count, 0, out_features)
+        job_z = z.row_block(start, count)
         if partial_count > 1:
             job.call(sum_partials, job_z.start, partial_size, partial_count, count * z_stride, job_z.start)
         dense_epilogue(job, job_z, bias, out + start * out_features, out_features, activation, has_bias)
@@ -100,7 +100,7 @@ def plan_dense_backward(
     plan: Plan, batch: int, weight_shape: Shape, activation: int, needs_dx: bool, needs_dw: bool, needs_db: bool,
     update: Update | None,
 ) -> None:  # fmt: skip
-    """The gradients of `plan_dense`, from `dz`, the gradient before the activation.
+    """dx, dw and db from `dy`. It first computes `dz`, the gradient before the activation.
 
     With an `update`, each block of the weight gradient is applied at once, and `dw` is not written.
     """
@@ -117,7 +117,7 @@ def plan_dense_backward(
     db_partials = plan.shared_scratch(len(sample_jobs) * dz_stride)
     db_error = plan.scratch(dz_stride)  # the compensation term of the Kahan sum
     for index, (job, start, count) in enumerate(sample_jobs):
-        job_dz = dz.block(start, count, 0, out_features)
+        job_dz = dz.row_block(start, count)
         db_partial = db_partials + index * dz_stride
         offset = start * out_features
         job.call(fill, db_partial, round_up_to_lanes(out_features), 0)

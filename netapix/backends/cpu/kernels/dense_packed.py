@@ -156,6 +156,6 @@ def _weight_gradient(
         x = pack_row_pairs(job, x, x_scratch, x_stride)
         dz = pack_row_pairs(job, dz, bf16_scratch, dz.row_stride)
     for left, width in split_into_blocks(dz.width, PANEL_WIDTH, LANES):
-        dz_panel = dz.block(0, dz.height, left, width)
-        dw_panel = dw.block(0, dw.height, left, width)
+        dz_panel = dz.column_block(left, width)
+        dw_panel = dw.column_block(left, width)
         multiply(job, x.transpose(), dz_panel, dw_panel, accumulate, is_bf16=bf16_scratch is not None)

@@ -26,14 +26,17 @@ from netapix.backends.cpu.runtime.plan import Plan, planner
 from netapix.backends.functions import CODE
 from netapix.backends.types import Loss, Shape
 
-ENTROPY = CODE["entropy"]  # softmax cross-entropy, on logits
+CROSS_ENTROPY = CODE["entropy"]  # softmax cross-entropy, on logits
 BINARY = CODE["binary"]  # binary cross-entropy, on logits
 MAE = CODE["mae"]  # any other `kind` is the squared error
 
 
 @inline
 def max_and_sum_exp(x: Floats, size: int) -> tuple[float, float]:
-    """A row's maximum, and its sum of exp(x - maximum)."""
+    """A row's maximum, and its sum of exp(x - maximum).
+
+    `flush_sums` moves the float32 lane sums into the float64 total at intervals, to limit the rounding error.
+    """
     row_max = row_maximum(x, size)
     lane_sums = splat(0)
     total = 0.0
@@ -53,12 +56,12 @@ def row_losses(
         stop = (row + 1) * size
         lane_sums = splat(0)
         total = 0.0
-        row_max, sum_exp = max_and_sum_exp(y + row * size, size) if kind == ENTROPY else (0, 1)
+        row_max, sum_exp = max_and_sum_exp(y + row * size, size) if kind == CROSS_ENTROPY else (0, 1)
         log_sum_exp = np.log(np.float32(sum_exp))
         for i in range(row * size, stop, LANES):
             value = load(y + i, stop - i)
             label = target_scale * load(target + i, stop - i) + target_offset
-            if kind == ENTROPY:
+            if kind == CROSS_ENTROPY:
                 negative_log_p = (row_max - value) + log_sum_exp
                 term = label * where(negative_log_p > cap, cap, negative_log_p)
             elif kind == BINARY:
@@ -82,11 +85,11 @@ def row_gradients(
     y: Floats, target: Floats, weights: Floats, grad_loss: Floats, dy: Floats, rows: int, size: int,
     target_scale: float, target_offset: float, scale: float, kind: Constant, has_weights: Constant,
 ) -> None:  # fmt: skip
-    """The gradient of `scale` times `row_losses`."""
+    """dy = grad_loss·scale·d(row_losses)/dy. It ignores `cap`, which only limits the reported loss."""
     for row in range(rows):
         stop = (row + 1) * size
         factor = scale * grad_loss[0] * (weights[row] if has_weights else 1)
-        row_max, sum_exp = max_and_sum_exp(y + row * size, size) if kind == ENTROPY else (0, 1)
+        row_max, sum_exp = max_and_sum_exp(y + row * size, size) if kind == CROSS_ENTROPY else (0, 1)
 
         # The cross-entropy's gradient is softmax(y)·Σ label - label, and the labels need not sum to 1.
         lane_sums = splat(0)
@@ -98,7 +101,7 @@ def row_gradients(
         for i in range(row * size, stop, LANES):
             value = load(y + i, stop - i)
             label = target_scale * load(target + i, stop - i) + target_offset
-            if kind == ENTROPY:
+            if kind == CROSS_ENTROPY:
                 gradient = softmax_scale * exp(value - row_max) - label
             elif kind == BINARY:
                 gradient = logistic(value) - label

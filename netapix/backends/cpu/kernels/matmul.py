@@ -54,7 +54,7 @@ def plan_matmul(
             _multiply_batch(job, job_a, job_b, job_c, [outer._replace(length=count), *inner], packed)
     else:  # they divide the rows
         for job, start, count in plan.parallel_phase(m, work):
-            _multiply_batch(job, a.block(start, count, 0, k), b, c.block(start, count, 0, n), batch_loops, packed)
+            _multiply_batch(job, a.row_block(start, count), b, c.row_block(start, count), batch_loops, packed)
 
 
 def _multiply_batch(job: ThreadJob, a: Matrix, b: Matrix, c: Matrix, loops: list[Loop], packed: Address | None) -> None:

@@ -59,6 +59,12 @@ class Matrix(NamedTuple):
         start = self.start + top * self.row_stride + left * self.column_stride
         return Matrix(start, ((height, self.row_stride),), ((width, self.column_stride),), self.stack)
 
+    def row_block(self, top: int, height: int) -> "Matrix":
+        return self.block(top, height, 0, self.width)
+
+    def column_block(self, left: int, width: int) -> "Matrix":
+        return self.block(0, self.height, left, width)
+
     def transpose(self) -> "Matrix":
         return self._replace(rows=self.columns, columns=self.rows)
 
