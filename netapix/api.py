@@ -35,7 +35,7 @@ class _Printer(Callback):
 
 
 def _is_fraction(validation: Data | float | None) -> bool:
-    """True for a value of the config's key, such as 0.2 or "20%", as opposed to data."""
+    """True if `validation` is a share of the data to hold out, such as 0.2 or "20%", and not data of its own."""
     if isinstance(validation, str):
         return validation.rstrip("%").replace(".", "").isdigit()
     return isinstance(validation, int | float)
@@ -59,9 +59,9 @@ def train(
     """Train a config, a template or a module, as `netapix train` does, and return the model.
 
     `data` is a DATA path, a DataFrame, or arrays (x, y), where y may be class numbers. `validation` is more data, or
-    the config's key. Other keywords override `[config]` keys. `loss` and `smoothing` stand in for `[loss]` where there
-    is no config. With `partial`, the layers of `weights` that fit are loaded. Files are written only if `out` names a
-    folder.
+    a share to hold out, such as 0.2. Other keywords override `[config]` keys. `loss` and `smoothing` stand in for
+    `[loss]` where there is no config. With `partial`, the layers of `weights` that fit are loaded. Files are written
+    only if `out` names a folder.
 
     The model has the best weights if samples were held out, and else the last. A module is trained in place.
     """
@@ -95,12 +95,13 @@ def load(path: Location, device: str = "cpu") -> Model:
 
 
 def save(network: Model | Template, path: Location) -> None:
-    """Write a module or a model as an `.npw`; or, if `path` ends in `.npx`, the config of that or of a template."""
+    """Write a module or a model as an `.npw`. If `path` ends in `.npx`, write only its config, or a template's."""
     path = Path(path)
     as_config = path.suffix.lower() == ".npx"
     if isinstance(network, Template) and not isinstance(network, Network):
         graph = build_graph(network)
-        if not as_config and any(slot.tensor is None for slot in graph.owners()):
+        lacks_weights = any(slot.tensor is None for slot in graph.owners())
+        if lacks_weights and not as_config:
             raise ConfigError("a template has no weights to save: call create() first, or save it as an .npx")
         network = Network(graph, get_backend("reference"))
     model = network if isinstance(network, Model) else Model(network)

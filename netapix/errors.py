@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
+_MIN_SIMILARITY = 0.55  # the `difflib` ratio from which a valid word is suggested for a mistyped one
+
 
 class NetapixError(Exception):
     """Something that the user can put right. The command line prints it without a traceback."""
@@ -53,7 +55,7 @@ def suggestion(word: str, valid: Iterable[str]) -> str:
     import difflib
 
     choices = list(valid)
-    nearest = difflib.get_close_matches(word, choices, n=1, cutoff=0.55)
+    nearest = difflib.get_close_matches(word, choices, n=1, cutoff=_MIN_SIMILARITY)
     if nearest:
         return f"did you mean '{nearest[0]}'?"
     return f"choose from {format_list(choices, 30)}" if choices else "there is none to choose from"

@@ -4,8 +4,8 @@ from netapix.errors import ConfigError
 from netapix.machine import usable_memory
 
 CONFIG_BYTES = 2**20
-LAYERS = 10_000  # after blocks expand
-NESTING = 32  # depth of blocks within blocks
+LAYERS = 10_000  # in a network, once its blocks are expanded
+NESTING = 32  # depth of blocks within blocks, and of wrapper folders around a data set
 TENSOR_VALUES = 2**30  # in one layer's weights, or in one sample at any layer
 PADDING = 1024  # pixels; it also limits a stride
 IMAGE_PIXELS = 250_000_000

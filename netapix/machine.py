@@ -18,11 +18,11 @@ def is_forked() -> bool:
 
 
 def _control_groups(controller: str) -> Iterator[Path]:
-    """The folders of this process's control group and of all above it, any of which may set a limit."""
+    """The folders of this process's control group and of its ancestors, any of which may set a limit."""
     with contextlib.suppress(OSError):
         for line in MEMBERSHIP.read_text(errors="surrogateescape").splitlines():
             _, controllers, name = line.split(":", 2)
-            if not controllers or controller in controllers.split(","):  # version 2 names none
+            if not controllers or controller in controllers.split(","):  # cgroup version 2 lists no controllers
                 root = CGROUPS / (controller if controllers else "")
                 group = Path(name.lstrip("/"))
                 yield from (root / folder for folder in (group, *group.parents))
@@ -40,7 +40,8 @@ def _read_limit(group: Path, *file_names: str) -> float:
 
 def usable_cores() -> int:
     """The number of cores that this process may run on, within the quota of its container or its job."""
-    limits: list[float] = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    core_count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    limits: list[float] = [core_count]
     for group in _control_groups("cpu"):
         limits.append(_read_limit(group, "cpu.max"))  # cgroup version 2
         limits.append(_read_limit(group, "cpu.cfs_quota_us", "cpu.cfs_period_us"))  # version 1

@@ -52,7 +52,10 @@ class Spec(NamedTuple):
         return Spec.of(self.size)
 
     def contradicts(self, other: "Spec") -> bool:
-        """True if the same values cannot have both specs. A vector fits anything of its size; two images must agree."""
+        """True if the sizes differ, or both are images whose shapes differ by more than axes of length 1.
+
+        An image with at most one axis longer than 1 counts as a vector, and fits anything of its size.
+        """
         if self.size != other.size:
             return True
         if not (self.is_image and other.is_image):

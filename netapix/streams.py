@@ -22,8 +22,10 @@ R = TypeVar("R")
 Advance: TypeAlias = Callable[[int], None]  # it takes the number of further items that are done
 Meter: TypeAlias = Callable[[str, int], contextlib.AbstractContextManager[Advance]]  # from a description and a total
 
-BLOCK_VALUES = 2**20
+BLOCK_VALUES = 2**20  # array elements in one block of rows
 MIN_SECONDS_FOR_THREADS = 0.0007  # seconds for one item, above which threads are faster
+TIMED_ITEMS = 5  # threads start once this many items in a row have been that slow
+MAX_ITEMS_PER_BATCH = 8  # that one thread takes at a time
 
 meter: ContextVar[Meter | None] = ContextVar("meter", default=None)  # the command line sets one; a library is silent
 
@@ -54,11 +56,11 @@ def parallel_map(
 ) -> Iterator[R]:
     """`map` on all cores, in order. Threads are enough, because image decoders release the GIL.
 
-    It starts on this thread, and stays there if items are as quick as thumbnails, which would spend longer passing the
-    GIL around than decoding.
+    It starts on the calling thread, and moves to a pool only if items are slow. Quick ones, such as thumbnails, would
+    spend longer passing the GIL around than decoding.
     """
     items = iter(items)
-    durations = deque[float](maxlen=5)
+    durations = deque[float](maxlen=TIMED_ITEMS)
     with progress(description, total) as advance:
         for item in items:
             started = time.perf_counter()
@@ -67,7 +69,8 @@ def parallel_map(
             advance(1)
             yield result
             if len(durations) == durations.maxlen and min(durations) > MIN_SECONDS_FOR_THREADS:
-                batch_size = max(1, min(8, total // (4 * usable_cores())))
+                quarter_core_share = total // (4 * usable_cores())
+                batch_size = max(1, min(MAX_ITEMS_PER_BATCH, quarter_core_share))
                 yield from _map_on_threads(function, batched(items, batch_size), advance)
 
 

@@ -45,7 +45,7 @@ class ConfigNode:
     sources: list[ConfigNode] = field(default_factory=list)
     weight_owner: ConfigNode | None = None  # the node whose weights this one shares
     is_tied: bool = False  # it shares only the main weight, and not the bias
-    taps: dict[str, ConfigNode] = field(default_factory=dict)  # for a [pretrained]: its inner layers that others take
+    taps: dict[str, ConfigNode] = field(default_factory=dict)  # for a [pretrained]: its taps, by name
     copies: list[list[ConfigNode]] = field(default_factory=list)  # for the end of a [use]: each copy's layers
     declared_sizes: list[DeclaredSize] = field(default_factory=list)
 
@@ -119,7 +119,7 @@ class Expansion:
         return node.layer.activation if node.layer else "linear"
 
     def _fail(self, line: int, message: str) -> NoReturn:
-        """Raise this error, together with all the earlier ones."""
+        """Record an error, and raise it together with all the earlier ones."""
         self._problems.add(line, message)
         self._problems.raise_if_errors()
         raise AssertionError
@@ -127,7 +127,7 @@ class Expansion:
     # Expanding blocks
 
     def _expand(self, entries: list[Entry], previous: ConfigNode, scope: _Scope) -> ConfigNode:
-        """Add the nodes of some entries, which follow `previous`. Returns the last one."""
+        """Add a node for each entry, in a chain that starts after `previous`. Returns the last node."""
         for entry in entries:
             name = entry.common.name
             node = self._add_node(entry)
@@ -201,7 +201,7 @@ class Expansion:
             self._fail(line, f"block '{name}' is nested more than {limits.NESTING} deep")
 
     def _share_copies(self, use: ConfigNode, owner: ConfigNode) -> None:
-        """Make a `[use]`'s copies share the weights of another's. If that is itself, all share its first copy's."""
+        """Make the copies of `use` share the weights of `owner`'s copies, or of its own first if it is the owner."""
         assert use.entry and isinstance(use.entry.content, UseKeys)
         line = use.entry.line("share")
         block = use.entry.content.block
@@ -213,9 +213,9 @@ class Expansion:
 
         for index, copy in enumerate(use.copies):
             owner_index = 0 if owner is use else index % len(owner.copies)
-            for node, original in zip(copy, owner.copies[owner_index], strict=True):
-                if node is not original:
-                    node.weight_owner = original
+            for node, owner_node in zip(copy, owner.copies[owner_index], strict=True):
+                if node is not owner_node:
+                    node.weight_owner = owner_node
 
     # Resolving names
 
@@ -255,7 +255,7 @@ class Expansion:
         return outer.taps[inner_name]
 
     def _topological_order(self) -> list[ConfigNode]:
-        """The nodes as written, except that one whose source is written later waits for it."""
+        """The nodes in the config's order, except that each comes after all of its sources."""
         ordered = {self.input: None}  # an ordered set
         for start in self._nodes:
             # A depth-first search, whose stack maps each node to its sources that are still to be visited.
@@ -287,7 +287,8 @@ class Expansion:
         for node in self._nodes:
             entry = node.entry
             # The end of a [use] and a tap repeat the entry of another node.
-            if entry and entry.common.input and not node.copies and node not in taps:
+            repeats_entry = node.copies or node in taps
+            if entry and entry.common.input and not repeats_entry:
                 declared = DeclaredSize(entry.common.input, entry.line("input"), f"[{entry.section.name}]")
                 node.sources[0].resolve_alias().declared_sizes.append(declared)
 

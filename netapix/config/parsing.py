@@ -22,7 +22,7 @@ NON_LAYER_SECTIONS = ("config", "loss", "block", "end", "use")
 
 
 class Entry(NamedTuple):
-    """A parsed layer section or `[use]` section, with the keys that all of them take (`common`)."""
+    """A parsed layer section or `[use]` section. `common` holds the keys that any layer takes, such as `name`."""
 
     section: Section
     content: Layer | UseKeys
@@ -37,10 +37,10 @@ class Entry(NamedTuple):
 class Config:
     """A checked config, whose blocks are not yet expanded."""
 
-    source: str  # its name in messages
+    source: str  # the config's name in messages
     sections: list[Section]  # [config] first, and with any overrides in place
     settings: Settings
-    entries: list[Entry]  # those outside any block
+    entries: list[Entry]  # the entries outside any block
     blocks: dict[str, list[Entry]]
     loss: LossKeys
     loss_section: Section
@@ -131,7 +131,7 @@ class _SectionParser:
 
 
 def _parse_sections(sections: list[Section], problems: Problems, overrides: Mapping[str, Any] | None) -> Config:
-    """The config that these sections make. All of its errors are raised together."""
+    """Apply the overrides to the sections, and parse them into a `Config`. All errors are raised together."""
     overrides = overrides or {}
     layer_overrides = {name: value for name, value in overrides.items() if "." in name}
     setting_overrides = {name: value for name, value in overrides.items() if "." not in name}
@@ -152,7 +152,15 @@ def _parse_sections(sections: list[Section], problems: Problems, overrides: Mapp
     assert loss is not None
 
     sections = [config_section, *(section for section in sections if section.name != "config")]
-    return Config(problems.source, sections, settings, parser.entries, parser.blocks, loss, loss_section)
+    return Config(
+        source=problems.source,
+        sections=sections,
+        settings=settings,
+        entries=parser.entries,
+        blocks=parser.blocks,
+        loss=loss,
+        loss_section=loss_section,
+    )
 
 
 def _parse_settings(section: Section, problems: Problems) -> Settings:
@@ -171,8 +179,8 @@ def _parse_entry(section: Section, problems: Problems) -> Entry | None:
         )
         return None
     section_type = section_types[section.name]
-    content = _parse_keys(section_type, section, problems, CommonKeys)
-    common = _parse_keys(CommonKeys, section, problems, section_type)
+    content = _parse_keys(section_type, section, problems, other_class=CommonKeys)
+    common = _parse_keys(CommonKeys, section, problems, other_class=section_type)
     return Entry(section, content, common) if content and common else None
 
 

@@ -1,4 +1,4 @@
-"""The keys of `[loss]`, `[block]` and `[use]`, and those that every layer takes. The docstrings are their help."""
+"""The keys of `[loss]`, `[block]` and `[use]`, and the keys of every layer. The class docstrings are users' help."""
 
 import math
 from dataclasses import dataclass

@@ -1,4 +1,7 @@
-"""Serializes a graph into the sections of a config, which is how a saved model describes its network."""
+"""Serializes a graph into the sections of a config, which is how a saved model describes its network.
+
+A *vertex* is one use of a layer in the graph. A *slot* holds one weight, which layers share by using the same slot.
+"""
 
 from typing import NamedTuple
 
@@ -37,7 +40,8 @@ def graph_to_sections(graph: Graph, loss: Loss) -> list[Section]:
                 f"a network that holds hand-written code ({layer.detail()}) cannot be saved; keep its flat_weights()"
             )
         keys = wiring.setdefault(vertex, {})
-        if [source.index for source in vertex.sources] != [vertex.index - 1]:
+        takes_previous_layer = [source.index for source in vertex.sources] == [vertex.index - 1]
+        if not takes_previous_layer:
             keys["from"] = ",".join(map(refer_to, vertex.sources))
         sharing = _find_sharing(graph, vertex, earlier_users)
         if sharing:
@@ -46,7 +50,8 @@ def graph_to_sections(graph: Graph, loss: Loss) -> list[Section]:
             keys["input"] = graph.input.size
         for slot in vertex.slots.values():
             earlier_users.setdefault(slot, []).append(vertex)
-    output_name = refer_to(graph.output) if graph.output.index < len(graph.layers) else None
+    ends_before_last_layer = graph.output.index < len(graph.layers)
+    output_name = refer_to(graph.output) if ends_before_last_layer else None
 
     input_shape = dict(zip(_SHAPE_KEYS[graph.input.spec.kind], graph.input.shape, strict=False))
     sections = [npx.make_section("config", **input_shape)]
@@ -63,9 +68,9 @@ def graph_to_sections(graph: Graph, loss: Loss) -> list[Section]:
 
 
 def _find_sharing(graph: Graph, vertex: Vertex, earlier_users: dict[Slot, list[Vertex]]) -> _Sharing | None:
-    """The key, `share` or `tie`, and the earlier layer by which a config says which weights this layer shares.
+    """How a config expresses this layer's weight sharing: `share` or `tie`, and the earlier layer to name.
 
-    None if it shares none. Raises if no key gives exactly the shared slots.
+    None if the layer shares no weights. Raises if neither key gives exactly the shared slots.
     """
     shared_slots = {role: slot for role, slot in vertex.slots.items() if slot in earlier_users}
     if not shared_slots:

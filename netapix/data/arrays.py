@@ -1,4 +1,7 @@
-"""`ArraySource`: a pair of arrays (x, y) from a program. For a classifier, y may hold integer class labels."""
+"""`ArraySource`: a pair of arrays (x, y) from a program. For a classifier, y may hold integer class labels.
+
+A *task* describes a model's inputs and target. A *generic* target is only a shape, with no class names of its own.
+"""
 
 import math
 from typing import Any
@@ -16,7 +19,7 @@ from netapix.features.numbers import Numbers
 from netapix.features.task import Task
 from netapix.spec import Spec
 
-MAX_EXACT_INTEGER = 2**24  # in a float32
+MAX_EXACT_INTEGER = 2**24  # a float32 holds every integer up to this exactly
 
 
 class ArraySource(Source):
@@ -50,6 +53,7 @@ class ArraySource(Source):
         )
 
     def as_classes(self, binary: bool = False) -> Task:
+        """The task with y as classes if it holds class indices or two distinct integers, and else unchanged."""
         if len(self._unique_labels) == 2 and (binary or not self._are_class_indices):  # such as 1 and 2, or -1 and 1
             labels = self._unique_labels
         elif self._are_class_indices:
@@ -59,6 +63,7 @@ class ArraySource(Source):
         return self.task.replace(target=Classes.from_names(list(map(str, labels))))
 
     def load(self, task: Task) -> Samples:
+        """The arrays as samples. Raises if their shapes or labels do not fit the task."""
         targets = self._targets_for(task)
         input_spec = task.input_spec
         output_spec = task.target.spec

@@ -35,8 +35,12 @@ def _words(name: str) -> set[str]:
     return {word.lower().removesuffix("set").removesuffix("data") for word in words}
 
 
+def _mentions_split(path: Path) -> bool:
+    return bool(_words(path.name) & _ALL_SPLIT_WORDS)
+
+
 def _subfolders(folder: Path) -> list[Path]:
-    """A folder's subfolders in natural order, without those of training runs."""
+    """A folder's subfolders in natural order, except for the output folders of training runs."""
     paths = [Path(entry) for entry in files.visible_entries(folder) if entry.is_dir()]
     paths = [path for path in paths if not files.is_run_folder(path)]
     return sorted(paths, key=lambda path: files.natural_sort_key(path.name))
@@ -81,7 +85,7 @@ def find_splits(folder: Path, classes: Collection[str] = ()) -> SplitPaths | Non
     image_folders = [path for path in candidates if folder_role(path.name) in IMAGE_FOLDERS]
     has_masks = any(folder_role(path.name) in MASK_FOLDERS for path in candidates)
     if image_folders and has_masks:
-        # Each split is named by its images, as images/train or train_images, and its masks are found from there.
+        # A split's path is its image folder, such as images/train or train_images. `find_pairs` locates its masks.
         candidates = image_folders if len(image_folders) > 1 else _subfolders(image_folders[0])
 
     paths_by_split = _group_by_split(candidates)
@@ -102,7 +106,7 @@ def _find_table_splits(folder: Path) -> SplitPaths | None:
         return None
 
     subfolders = _subfolders(folder)
-    class_count = sum(_holds_samples(path) and not _words(path.name) & _ALL_SPLIT_WORDS for path in subfolders)
+    class_count = sum(_holds_samples(path) and not _mentions_split(path) for path in subfolders)
     has_nested_samples = any(any(map(_holds_samples, _subfolders(path))) for path in subfolders)
     if class_count > 1 or has_nested_samples or find_pairs(folder, target=None, task=None):
         return None
@@ -115,6 +119,7 @@ def _group_by_split(paths: list[Path]) -> dict[str, list[Path]]:
 
 
 def _one_path_per_split(folder: Path, paths_by_split: dict[str, list[Path]]) -> SplitPaths:
+    """The path of each split. Raises if several paths could be the same split."""
     for split, paths in paths_by_split.items():
         if len(paths) > 1:
             names = [path.name for path in paths]
@@ -150,7 +155,7 @@ def class_folders(image_files: Listing, exclude: Path | None = None) -> tuple[tu
 
 
 def _is_output(folder: Path, destination: Path | None) -> bool:
-    """True if a folder without images is one that netapix has written, or the `destination` that it will write."""
+    """True if a folder without images holds netapix's output, or is the `destination` of the coming output."""
     if folder.name in ("weights", "output") or (folder / ".lock").exists():
         return True
     if destination and folder.resolve() == destination.resolve():

@@ -17,10 +17,11 @@ from netapix.errors import DataError, format_list, pluralize
 from netapix.features.mask import MAX_CLASSES, MAX_SOFT_DISTANCE, MaskCoding, flat_pixels
 from netapix.formats import masks
 
-MAX_HISTOGRAM_SIZE = 4096  # a JPEG has thousands of colours, and the rare ones decide nothing
+MAX_HISTOGRAM_SIZE = 4096  # codes kept per mask; a JPEG has thousands of colours, and the rare ones decide nothing
 MIN_SOFT_VALUES = 5  # soft masks have at least this many different values
-MIN_SOFT_CONTRAST = 100  # and this many levels between their darkest and their brightest
+MIN_SOFT_CONTRAST = 100  # soft masks span at least this many levels in some colour channel
 MAX_CLASS_RARITY = 10_000  # in soft masks, a value on under one in this many pixels is not a class
+MIN_FLAT_SHARE = 0.25  # a value with a smaller share of flat pixels counts as an edge value
 VOID_VALUES = (255, 65535)  # these conventionally mark the pixels to ignore
 
 
@@ -28,7 +29,7 @@ class MaskHistogram(NamedTuple):
     """The pixel counts of one mask, by code."""
 
     counts: dict[int, int]
-    flat_counts: dict[int, int]  # of the pixels within a flat area
+    flat_counts: dict[int, int]  # counts only the flat pixels
     palette_indices: dict[int, int] | None  # None if the file has no palette
 
 
@@ -64,12 +65,16 @@ def infer_coding(
         raise DataError(f"{folder}: the masks have {pluralize(len(codes), 'different value')}; {advice}")
 
     # Each value's pixels count for the class, or the ignored value, whose colour is nearest.
-    distances = abs(masks.codes_to_rgb(list(counts))[:, None] - masks.codes_to_rgb([*codes, *ignored])).max(axis=2)
+    value_colours = masks.codes_to_rgb(list(counts))
+    class_colours = masks.codes_to_rgb([*codes, *ignored])
+    distances = abs(value_colours[:, None] - class_colours).max(axis=2)  # [value, class]
     pixel_counts = np.bincount(distances.argmin(axis=1), weights=list(counts.values()), minlength=len(codes))
     class_counts = pixel_counts[: len(codes)].tolist()
     background = class_counts.index(max(class_counts))
     class_palette_indices = tuple(palette_indices[code] for code in codes) if palette_indices else None
-    coding = MaskCoding(tuple(codes), ignored, is_soft, class_palette_indices, background)
+    coding = MaskCoding(
+        codes=tuple(codes), ignored=ignored, soft=is_soft, indices=class_palette_indices, background=background
+    )
     return coding, [count / sum(class_counts) for count in class_counts]
 
 
@@ -89,26 +94,31 @@ def _merge(histograms: Iterable[MaskHistogram]) -> tuple[Counter[int], Counter[i
 
     used_indices = {index for _, index in palette_entries}
     is_one_to_one = len(palette_entries) == len(counts) == len(used_indices)
-    return counts, flat_counts, dict(palette_entries) if all_have_palettes and is_one_to_one else {}
+    palette_indices = dict(palette_entries) if all_have_palettes and is_one_to_one else {}
+    return counts, flat_counts, palette_indices
 
 
 def _is_soft(counts: Counter[int], flat_counts: Counter[int]) -> bool:
-    """True if the classes lie far apart and most values are seldom flat, as blending and JPEG leave them."""
-    if len(counts) < MIN_SOFT_VALUES or np.ptp(masks.codes_to_rgb(list(counts)), axis=0).max() < MIN_SOFT_CONTRAST:
+    """True if the values span a wide range and most of them are seldom flat, as after antialiasing or JPEG."""
+    if len(counts) < MIN_SOFT_VALUES:
         return False
-    edge_value_count = sum(4 * flat_counts[code] < count for code, count in counts.items())
+    contrast = np.ptp(masks.codes_to_rgb(list(counts)), axis=0).max()
+    if contrast < MIN_SOFT_CONTRAST:
+        return False
+    edge_value_count = sum(flat_counts[code] < MIN_FLAT_SHARE * count for code, count in counts.items())
     return 2 * edge_value_count > len(counts)
 
 
 def _solid_codes(counts: Counter[int], flat_counts: Counter[int]) -> list[int]:
-    """The classes of soft masks: the values that fill areas. Grey ones always have black and white, however thin."""
+    """The class codes of soft masks: values that fill areas, and 0 and 255 if grey masks span that range."""
     spans_black_to_white = min(counts) < MAX_SOFT_DISTANCE and 255 - 2 * MAX_SOFT_DISTANCE < max(counts) < 256
     solid = [0, 255] if spans_black_to_white else []
     for code, flat_count in flat_counts.most_common(4 * MAX_CLASSES):
         distances = abs(masks.codes_to_rgb(solid) - masks.codes_to_rgb(code)).max(axis=1)
         is_distinct = (distances > MAX_SOFT_DISTANCE).all()
         is_mostly_flat = 2 * flat_count > counts[code]
-        if is_distinct and is_mostly_flat and counts[code] > counts.total() / MAX_CLASS_RARITY:
+        is_common = counts[code] > counts.total() / MAX_CLASS_RARITY
+        if is_distinct and is_mostly_flat and is_common:
             solid.append(code)
     return solid
 

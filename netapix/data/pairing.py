@@ -1,4 +1,8 @@
-"""Finds the files of an image-to-mask or image-to-image data set, and matches each input with its target by name."""
+"""Finds the files of an image-to-mask or image-to-image data set, and matches each input with its target by name.
+
+The parameters `task` and `target` are the config keys of those names: the kind of target, such as "masks" or "images",
+and the name of the targets' folder.
+"""
 
 import re
 from collections.abc import Collection
@@ -63,7 +67,7 @@ def _subfolders_with_role(folder: Path, roles: Collection[str]) -> list[Path]:
 
 
 def _find_in_two_folders(folder: Path, target: str | None, task: str | None) -> ImagePairs | None:
-    """Pairs whose inputs and targets have a folder each. `target` may name the second, and `task` their kind."""
+    """The pairs whose inputs and targets have a folder each, or None if there are no such folders."""
     if target and (folder / target).is_dir():
         candidates = _candidates_for_named_target(folder, target)
     else:
@@ -76,7 +80,8 @@ def _find_in_two_folders(folder: Path, target: str | None, task: str | None) -> 
         inputs = _images_in(input_folder)
         if inputs.names:
             is_mask_folder = folder_role(target_folder.name) in MASK_FOLDERS
-            return ImagePairs(inputs, targets, are_masks=task == "masks" or (task != "images" and is_mask_folder))
+            are_masks = task == "masks" or (task != "images" and is_mask_folder)
+            return ImagePairs(inputs, targets, are_masks)
     return None
 
 
@@ -88,15 +93,15 @@ def _candidates_for_named_target(folder: Path, target: str) -> list[tuple[Path, 
 
 
 def _candidates_by_role(folder: Path, task: str | None) -> list[tuple[Path, Path]]:
-    """Each (input folder, target folder) that their names suggest.
+    """Each (input folder, target folder) that the folders' names suggest.
 
-    `folder` may hold the two, be the input folder itself, or be a split within that, as `images/train` is.
+    `folder` may be the parent of both, the input folder itself, or a split within it, such as `images/train`.
     """
     is_task_stated = task in ("images", "masks")
     input_roles = _INPUT_FOLDERS if is_task_stated else IMAGE_FOLDERS
     target_roles = MASK_FOLDERS | _TARGET_FOLDERS if is_task_stated else MASK_FOLDERS
     locations = [(path, "") for path in _subfolders_with_role(folder, input_roles)]
-    locations += [(folder, ""), (folder.parent, folder.name)]
+    locations += [(folder, ""), (folder.parent, folder.name)]  # each is (input folder, split subfolder)
 
     candidates = []
     for input_folder, split in locations:
@@ -120,7 +125,8 @@ def _find_side_by_side(folder: Path, task: str | None) -> ImagePairs | None:
 
     input_names = sorted(set(names) - set(mask_names), key=files.natural_sort_key)
     pairs = ImagePairs(Listing(folder, input_names), Listing(folder, mask_names), are_masks=task != "images")
-    if 2 * len(_match_names(pairs)) <= max(len(mask_names), len(input_names)):
+    are_mostly_matched = 2 * len(_match_names(pairs)) > max(len(mask_names), len(input_names))
+    if not are_mostly_matched:
         return None
     # Class folders may hold the same photo twice, or photos of face masks.
     if task in ("masks", "images") or _looks_like_a_mask(folder / mask_names[0]):
@@ -140,7 +146,7 @@ def _looks_like_a_mask(path: Path) -> bool:
 
 
 def find_pairs(folder: Path, target: str | None, task: str | None) -> ImagePairs | None:
-    """The image pairs in a folder, or None if it has none. That is an error if the `task` needs them."""
+    """The image pairs in a folder. Without any, it raises if `task` needs pairs, and else returns None."""
     if task in ("classes", "labels", "numbers") or target == "input":
         return None
     pairs = _find_in_two_folders(folder, target, task)
@@ -155,7 +161,7 @@ def find_pairs(folder: Path, target: str | None, task: str | None) -> ImagePairs
 
 
 def looks_like_image_to_image(folder: Path) -> bool:
-    """True if it holds two folders like `noisy` and `clean`, with mostly the same names in them."""
+    """True if the folder has subfolders like `noisy` and `clean`, and most inputs have a target of the same name."""
     if not _subfolders_with_role(folder, _TARGET_FOLDERS):
         return False
     pairs = _find_in_two_folders(folder, target=None, task="images")
@@ -177,7 +183,10 @@ def _match_names(pairs: ImagePairs) -> dict[str, str]:
 
 
 def align_pairs(pairs: ImagePairs, skip_bad: bool) -> ImagePairs:
-    """The matched files alone, with each target at its input's index. Unmatched files are reported."""
+    """Only the matched files, with each target at its input's index.
+
+    An input without a target is an error unless `skip_bad` is set. A target without an input gives a warning.
+    """
     inputs, targets, are_masks = pairs
     matches = _match_names(pairs)
     noun = "mask" if are_masks else "target"

@@ -1,4 +1,7 @@
-"""`PairSource`: images whose targets are segmentation masks, or other images."""
+"""`PairSource`: images whose targets are segmentation masks, or other images.
+
+A *task* describes a model's inputs and target. A mask *coding* maps the pixel values of mask files to class indices.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,8 +24,8 @@ from netapix.features.task import Task
 from netapix.formats import image_files, images, masks
 from netapix.streams import block_slices
 
-MIN_FOREGROUND_SHARE = 1 / 3  # crops with any foreground are repeated until they are this share of all
-MAX_REPEATS = 20
+MIN_FOREGROUND_SHARE = 1 / 3  # crops with any foreground are repeated until they are about this share of all crops
+MAX_REPEATS = 20  # copies of one foreground crop
 
 
 class PairSource(Source):
@@ -42,7 +45,8 @@ class PairSource(Source):
         else:
             target_images = ImageSet(self.pairs.targets.paths(), self.name)
             target = ImageTarget(spec=spec.with_channels(target_images.typical_spec.channels))
-        self.task = Task.from_features(ImageInput.for_files(spec, "stretch" if coding else "tiles"), target=target)
+        resize_rule = "stretch" if coding else "tiles"
+        self.task = Task.from_features(ImageInput.for_files(spec, resize_rule), target=target)
 
     def paths(self, index: int) -> tuple[Path, Path]:
         """The paths of one input and its target."""
@@ -82,20 +86,23 @@ class PairSource(Source):
         return coding
 
     def load(self, task: Task) -> Samples:
+        """Decode the pairs into samples: one for each pair or, with `resize=tiles`, one for each crop."""
         self._check_network(task)
         image_input = task.image_input
         target = task.pixel_target
         inputs, indices = self.image_set.read(image_input, self._skip_bad)
         paths = [self.paths(index) for index in indices]
+        input_paths = [input_path for input_path, _ in paths]
+        target_paths = [target_path for _, target_path in paths]
         targets, _ = decoding.read_all(
-            lambda index: target.read_resized(paths[index][1], image_input),
+            lambda index: target.read_resized(target_paths[index], image_input),
             len(indices),
             "Reading targets",
             skip_bad=False,
         )
         if image_input.resize != "tiles":
             named_inputs = dict.fromkeys(task.inputs, inputs.rows())
-            return Samples(self.name, named_inputs, targets.rows(), name_of=lambda row: str(paths[row][0])).check()
+            return Samples(self.name, named_inputs, targets.rows(), name_of=lambda row: str(input_paths[row])).check()
 
         height, width, _ = image_input.spec.shape
         windows = Crops.grid(inputs.shapes, height, width)
@@ -104,12 +111,14 @@ class PairSource(Source):
         input_crops = Crops(inputs.images(), windows, height, width)
         target_crops = Crops(targets.images(), windows, height, width, target.pads_with_zeros)
         samples = Samples(self.name, dict.fromkeys(task.inputs, cast(Array, input_crops)), cast(Array, target_crops))
-        samples.name_of = lambda row: str(paths[windows[row, 0]][0])
+        image_indices = windows[:, 0]
+        samples.name_of = lambda row: str(input_paths[image_indices[row]])
         if len(indices) > 1:  # crops of one image must not be split between training and validation
-            samples.groups = windows[:, 0]
+            samples.groups = image_indices
         return samples.check()
 
     def _check_network(self, task: Task) -> None:
+        """Raise unless the network's output has its input's size, and the channels that the targets need."""
         if task.keeps_size:
             requirement = task.pixel_target.channel_mismatch()
         else:
@@ -132,7 +141,7 @@ def _check_same_size(image_path: Path, target_path: Path) -> None:
 
 
 def _oversample_foreground(crops: Crops, target: ImageTarget) -> Array:
-    """The crops' windows, with those that show any foreground repeated.
+    """The crops' windows, as rows of (image index, top, left), with each foreground crop repeated.
 
     Otherwise a large image with one small defect would teach little but its background.
     """

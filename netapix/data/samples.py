@@ -1,4 +1,7 @@
-"""`Samples`: a loaded data set, with its named inputs and its targets."""
+"""`Samples`: a loaded data set, with its named inputs and its targets.
+
+A *task* describes a model's inputs and target, each as a *feature* that knows its own preprocessing.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +35,7 @@ class Samples:
     Each keeps its natural dtype: uint8 for pixels, one int32 for a class, and floats for the rest.
     """
 
-    source: str
+    source: str  # the data's name in messages
     inputs: dict[str, Array]
     targets: Array
     name_of: Callable[[int], str] | None = None  # gives a sample's file or line, for messages
@@ -70,7 +73,7 @@ class Samples:
         return {name: values[rows] for name, values in self.inputs.items()}
 
     def packed(self, rows: slice) -> Array:
-        """These rows' inputs, side by side. Stored checksums are of these bytes, so they must never change."""
+        """These rows' inputs, side by side. Stored checksums depend on this layout, so it must never change."""
         parts = list(self.batch(rows).values())
         return np.ascontiguousarray(np.hstack(parts) if len(parts) > 1 else parts[0], self.packed_dtype)
 
@@ -80,7 +83,7 @@ class Samples:
         allow_missing_inputs: bool = False,
         allow_missing_targets: bool = False,
     ) -> Samples:
-        """Validate the samples, and set `labels`, `fingerprint` and `target_range`, in one pass. Returns itself.
+        """Validate the samples, and set `labels`, `fingerprint` and `target_range`, in one pass. Returns self.
 
         Values must be finite, except for NaN where missing values are allowed.
         """
@@ -130,7 +133,7 @@ class Samples:
         return dataclasses.replace(self, inputs=inputs, targets=_encode(self.targets, task.target))
 
     def version_1_fingerprint(self, output_size: int) -> int:
-        """The fingerprint as format version 1 took it: all in float32, with one-hot classes."""
+        """The fingerprint as format version 1 computed it: over float32 values, with one-hot classes."""
         fingerprint = 0
         for block in block_slices(len(self), self.width + output_size):
             targets = self.targets[block]
@@ -142,6 +145,7 @@ class Samples:
 
 
 def _encode(values: Array, feature: Feature) -> Array:
+    """The values after the feature's encoding, in a memory-mapped array. Crops are encoded lazily instead."""
     if feature.is_identity and values.dtype != np.float64:
         return values
     if isinstance(values, Crops):

@@ -17,11 +17,11 @@ from netapix.features.text import TextColumn, TextInput
 from netapix.formats.tables.table import DataTable
 
 COLUMN_KINDS = [Column.kinds[kind] for kind in (*KIND_ORDER, TextColumn.kind)]
-MAX_PROBLEMS = 30
+MAX_PROBLEMS = 30  # errors that are reported together
 
 
 def declared_kinds(table: DataTable, settings: Settings) -> dict[str, type[Column]]:
-    """The kind of each column that `numbers=`, `categories=` or a like key lists."""
+    """The kind of each column that `numbers=`, `categories=` or a similar key lists."""
     kinds = {}
     for kind in COLUMN_KINDS:
         for name in table.resolve_list(getattr(settings, kind.key)):
@@ -58,8 +58,9 @@ def fit_inputs(table: DataTable, names: Sequence[str], options: ReadOptions) -> 
     inputs: list[InputFeature] = []
     if tabular_columns:
         are_numbers = all(isinstance(column, Number) for column in columns)
+        # A plain table is all numbers, and needs no [table] layer. `options.task` is set for a trained model.
         is_plain = options.autoencoder or bool(options.task) or (are_numbers and not declared and not has_missing)
-        inputs.append(TableInput.from_columns(tabular_columns, is_plain))
+        inputs.append(TableInput.from_columns(tabular_columns, plain=is_plain))
     if text_columns:
         inputs.append(TextInput.from_columns(text_columns))
     return inputs
@@ -86,9 +87,9 @@ def _fit_columns(
         except DataError as error:
             problems.append(str(error))
 
-    keys = "ignore=, since an auto-encoder takes no words," if options.autoencoder else "categories= or ignore="
+    advised_keys = "ignore=, since an auto-encoder takes no words," if options.autoencoder else "categories= or ignore="
     try:
-        diagnostics.raise_if_errors(f"Correct such a cell, or list its column under {keys} in [config].")
+        diagnostics.raise_if_errors(f"Correct such a cell, or list its column under {advised_keys} in [config].")
     except DataError as error:
         problems.append(str(error))
     if problems:
@@ -100,7 +101,7 @@ def _fit_columns(
 
 def _choose_kind(table: DataTable, name: str, options: ReadOptions) -> type[Column] | None:
     """The kind of a column that the config does not list, or None if it is left out."""
-    if options.task:
+    if options.task:  # a trained model that stores no columns takes only numbers
         return Number
     kind = Number if options.autoencoder else guess_kind(table, name)
     if kind is TextColumn and not options.reads_text:

@@ -1,4 +1,7 @@
-"""`Source`, the interface of every form of data, and the options that it is read with."""
+"""`Source`, the interface of every form of data, and the options that it is read with.
+
+A *task* describes a model's inputs and target: their shapes, columns, classes and preprocessing.
+"""
 
 import abc
 from dataclasses import dataclass, field
@@ -14,13 +17,13 @@ class ReadOptions:
 
     settings: Settings = field(default_factory=Settings)  # for `target`, `ignore` and the other keys about data
     skip_bad: bool = False
-    task: Task | None = None  # a trained model's, whose schema is applied in place of fitting a new one
+    task: Task | None = None  # a trained model's task, whose schema is applied in place of fitting a new one
     images_alone: bool = False  # set when resuming a run that took only images, even if its config lists other columns
 
     # Hints from the config's layers, for data that can be read in several ways; see `training.request.read_options`.
     binary: bool = False  # the network ends in independent probabilities
-    reads_text: bool = False  # it has a layer for texts
-    convolutional: bool = False  # it has no layer that could turn an image into a class
+    reads_text: bool = False  # the network has a layer for texts
+    convolutional: bool = False  # the network has no layer that could turn an image into a class
 
     @property
     def autoencoder(self) -> bool:
@@ -38,13 +41,13 @@ class Source(abc.ABC):
     """A data set before it is loaded. It proposes a `task`, by which a network is sized, and is then loaded for it."""
 
     name: str
-    task: Task  # as far as the data tells; nothing in it is fitted
-    has_numbered_classes = False  # its classes are mere numbers, so a network may have more of them
+    task: Task  # what the data alone implies; its scaling is not fitted yet
+    has_numbered_classes = False  # True if classes are only indices, so a network may have more than the data has
 
     def as_classes(self, binary: bool = False) -> Task:
-        """The task with its target taken as classes, even if those are written as numbers."""
+        """The task with its target read as class labels, even numeric ones. By default, the task is unchanged."""
         return self.task
 
     @abc.abstractmethod
     def load(self, task: Task) -> Samples:
-        """The samples with a task's shapes, classes and columns, in the user's units."""
+        """Read the samples with the shapes, classes and columns of `task`. Values are not yet scaled."""

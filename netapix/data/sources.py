@@ -1,4 +1,7 @@
-"""Opens the right kind of `Source` for a path, a frame or a pair of arrays, and picks the split to use."""
+"""Opens the right kind of `Source` for a path, a frame or a pair of arrays, and picks the split to use.
+
+`options.task` is set only for a trained model, and describes its inputs and target. `settings.task` is the config key.
+"""
 
 import os
 from pathlib import Path
@@ -95,4 +98,4 @@ def open_source(data: Data, options: ReadOptions) -> Source:
             f"{path}: data is an .npt file, a folder of them, a folder of images, or a table saved as .csv, "
             ".parquet, .xlsx or .jsonl"
         )
-    return NptSource(path, None, options)
+    return NptSource(path, file_names=None, options=options)

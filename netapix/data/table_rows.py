@@ -18,16 +18,21 @@ from netapix.formats.tables.totals import drop_totals
 
 
 def open_table(data: Any, options: ReadOptions) -> DataTable:
-    """The table in a frame, or in a file without any rows of totals. A table is returned as it is."""
+    """A `DataTable` from a file, a frame or another `DataTable`. A file's rows of totals are dropped."""
     if not isinstance(data, Path):
         return from_frame(data)
     settings = options.settings
-    expected = []
+    expected_names = []
     if settings.target and not options.autoencoder:
-        expected += [name.strip() for name in settings.target.split(",")]
-    if options.task:
-        expected += options.task.table_columns
-    hints = LayoutHints(settings.separator, settings.header, list(filter(None, expected)), settings.sheet)
+        expected_names += [name.strip() for name in settings.target.split(",")]
+    if options.task:  # a trained model's description of its inputs and target
+        expected_names += options.task.table_columns
+    hints = LayoutHints(
+        separator=settings.separator,
+        header=settings.header,
+        expected=list(filter(None, expected_names)),
+        sheet=settings.sheet,
+    )
     return drop_totals(read_table(data, hints))
 
 
@@ -39,7 +44,7 @@ def drop_unlabelled_rows(table: DataTable, names: tuple[str, ...], kind: type[Ta
 def filter_labelled(
     table: DataTable, names: tuple[str, ...], has_value: Array, report: Callable[[str], None]
 ) -> DataTable:
-    """The rows that the mask `has_value` selects. The number of the others goes to `report`."""
+    """The rows that the mask `has_value` selects. `report` gets a message that counts the skipped rows."""
     if not has_value.any():
         raise DataError(f"{table.source}: no row has a value for {format_list(names)}")
     skipped_count = int((~has_value).sum())

@@ -1,4 +1,8 @@
-"""`TableSource`: a table as samples. Its inputs are columns of numbers, categories, dates, texts or images."""
+"""`TableSource`: a table as samples. Its inputs are columns of numbers, categories, dates, texts or images.
+
+A *task* describes a model's inputs and target. `options.task` is set only for a trained model, whose schema is then
+applied and not fitted. A *generic* target is only a shape, which the network or the data may still turn into classes.
+"""
 
 import itertools
 from collections.abc import Callable
@@ -46,47 +50,47 @@ class TableSource(Source):
                 f"the columns are {format_list(table.names, 20)}"
             )
 
-        targets = () if options.autoencoder else table.resolve_list(options.settings.target)
-        ignored = table.resolve_list(options.settings.ignore)
-        excluded = {*targets, *ignored}
+        target_names = () if options.autoencoder else table.resolve_list(options.settings.target)
+        ignored_names = table.resolve_list(options.settings.ignore)
+        excluded = {*target_names, *ignored_names}
         image_column = find_image_column(table, options)
-        if image_column in ignored:  # released configs do this, so it is only a warning
+        if image_column in ignored_names:  # released configs do this, so it is only a warning
             notices.warn(f"ignore= lists '{image_column}', but it holds the images, which the network still takes")
         input_names = [name for name in table.names if name not in excluded and name != image_column]
 
-        target_kind = _target_kind(table, targets, options, has_images=image_column is not None)
-        self.table = self._labelled_rows(table, targets, target_kind)
+        target_kind = _target_kind(table, target_names, options, has_images=image_column is not None)
+        self.table = self._labelled_rows(table, target_names, target_kind)
         image_input = self._open_images(image_column) if image_column else None
         if options.task:
-            inputs = self._apply_schema(options.task, image_input, input_names, targets)
+            inputs = self._apply_schema(options.task, image_input, input_names, target_names)
         else:
-            inputs = self._fit_schema(image_input, input_names, targets)
+            inputs = self._fit_schema(image_input, input_names, target_names)
         # An auto-encoder's target takes its shape from the task, so the task comes first.
         self.task = Task.from_features(*inputs, target=Numbers(), autoencoder=options.autoencoder)
-        self.task = self.task.replace(target=self._fit_target(target_kind, targets))
+        self.task = self.task.replace(target=self._fit_target(target_kind, target_names))
 
-    def _labelled_rows(self, table: DataTable, targets: tuple[str, ...], kind: type[Target]) -> DataTable:
-        """The rows that have a target. A trained model tells which do by its own schema."""
+    def _labelled_rows(self, table: DataTable, target_names: tuple[str, ...], kind: type[Target]) -> DataTable:
+        """The rows that have a target value. For a trained model, its own target decides what counts as one."""
         task = self._options.task
         if task is None:
-            return drop_unlabelled_rows(table, targets, kind)
+            return drop_unlabelled_rows(table, target_names, kind)
         if task.target.is_generic:
-            has_value = kind.has_value(table, targets)
+            has_value = kind.has_value(table, target_names)
         else:
-            has_value = task.target.replace(columns=targets).labelled_rows(table)
-        return filter_labelled(table, targets, has_value, self._warnings.append)
+            has_value = task.target.replace(columns=target_names).labelled_rows(table)
+        return filter_labelled(table, target_names, has_value, self._warnings.append)
 
     # The schema
 
     def _fit_schema(
-        self, image_input: InputFeature | None, input_names: list[str], targets: tuple[str, ...]
+        self, image_input: InputFeature | None, input_names: list[str], target_names: tuple[str, ...]
     ) -> list[InputFeature]:
         """Fit new inputs to the table."""
         settings = self._options.settings
-        split_keys = [self.table.resolve(name) for name in (settings.split_group, settings.split_time) if name]
-        if image_input and not self._takes_columns_beside_images(set(input_names) - set(split_keys)):
+        split_names = [self.table.resolve(name) for name in (settings.split_group, settings.split_time) if name]
+        if image_input and not self._takes_columns_beside_images(set(input_names) - set(split_names)):
             input_names = []
-        used_names = [*input_names, *targets, *split_keys]
+        used_names = [*input_names, *target_names, *split_names]
         self.table = infer_decimals(self.table, used_names, schema.configured_decimal(settings))
         if image_input is None:
             return schema.fit_inputs(self.table, input_names, self._options)
@@ -97,7 +101,7 @@ class TableSource(Source):
         return [*inputs, image_input]
 
     def _takes_columns_beside_images(self, candidates: set[str]) -> bool:
-        """True if the config names its images, and lists the kind of one of these columns."""
+        """True if the config sets `images=`, and declares the kind of a candidate column, as with `numbers=`."""
         options = self._options
         declared_names = [name for name in schema.declared_kinds(self.table, options.settings) if name in candidates]
         may_take_columns = options.settings.images and not (options.autoencoder or options.images_alone)
@@ -106,22 +110,23 @@ class TableSource(Source):
         return bool(declared_names and may_take_columns)
 
     def _apply_schema(
-        self, task: Task, image_input: InputFeature | None, input_names: list[str], targets: tuple[str, ...]
+        self, task: Task, image_input: InputFeature | None, input_names: list[str], target_names: tuple[str, ...]
     ) -> list[InputFeature]:
         """The inputs of a trained model's task, after resolving the table's decimal marks for them."""
         decimal = schema.configured_decimal(self._options.settings)
         if decimal:
             self.table = infer_decimals(self.table, [*task.table_columns, *self.table.names], decimal)
         elif task.columns:
-            self.table = task.with_target(columns=targets).apply_decimals(self.table, with_target=True)
+            self.table = task.with_target(columns=target_names).apply_decimals(self.table, with_target=True)
         else:  # the model stores no decimal marks
-            self.table = infer_decimals(self.table, targets if image_input else [*input_names, *targets])
+            self.table = infer_decimals(self.table, target_names if image_input else [*input_names, *target_names])
 
         if task.table_columns:
             return list(task.inputs.values())
         return [image_input] if image_input else schema.fit_inputs(self.table, input_names, self._options)
 
     def _fit_target(self, kind: type[Target], names: tuple[str, ...]) -> Target:
+        """The target for these columns: a trained model's own if it is not generic, or else a new one of `kind`."""
         if not names:
             return Numbers(spec=self.task.input_spec)
         if self._options.task and not self._options.task.target.is_generic:
@@ -129,6 +134,7 @@ class TableSource(Source):
         return kind.from_table(self.table, names)
 
     def as_classes(self, binary: bool = False) -> Task:
+        """The task with its target as classes, if that is one generic column, and else unchanged."""
         target = self.task.target
         if len(target.columns) != 1 or not target.is_generic:
             return self.task
@@ -137,7 +143,7 @@ class TableSource(Source):
     # Images
 
     def _open_images(self, column: str) -> InputFeature:
-        """Set `image_set` to a column's images, drop the rows that lack one, and return their input."""
+        """Set `image_set` to a column's images, drop the rows that lack one, and return the image feature."""
         images = images_in(self.table, column, TableDiagnostics(self.table))
         is_missing = np.array([image is None or (isinstance(image, Path) and not is_file(image)) for image in images])
         if is_missing.any():
@@ -177,15 +183,16 @@ class TableSource(Source):
             table = table.filter(is_kept)
             inputs = {name: values[is_kept] for name, values in inputs.items()}
             targets = None if targets is None else targets[is_kept]
-        if targets is None:  # an auto-encoder's are its inputs
+        if targets is None:  # an auto-encoder's targets are its inputs
             targets = next(iter(inputs.values()))
 
         samples = Samples(self.name, inputs, targets)
-        samples.packed_dtype = None if self.image_set and len(inputs) == 1 else np.float64
+        has_only_images = self.image_set and len(inputs) == 1
+        samples.packed_dtype = None if has_only_images else np.float64
         samples.warnings = [*self._warnings, *diagnostics.summary()]
         samples.table = table if self._options.task else None  # training must not keep it alive
         samples.name_of = self._sample_namer(table, ~diagnostics.failed, len(inputs))
-        _add_split_keys(samples, table, self._options.settings)
+        _set_groups_or_times(samples, table, self._options.settings)
         return samples.check(allow_missing_inputs=True)
 
     def _sample_namer(self, table: DataTable, is_kept: Array, input_count: int) -> Callable[[int], str]:
@@ -198,7 +205,7 @@ class TableSource(Source):
         return lambda row: f"{source}:{lines[row]}"
 
     def _task_for_reading(self, task: Task) -> Task:
-        """The task with column names. One that has none takes this table's columns, in order."""
+        """The task itself if it names its columns, or else a copy that takes this table's columns in order."""
         if task.table_columns:
             return task
         if self.image_set:
@@ -206,7 +213,7 @@ class TableSource(Source):
         return task.with_inputs(self.task.input.replace(spec=task.input.spec, scaling=task.input.scaling, fitted=True))
 
     def _target_for(self, task: Task) -> Target:
-        """The task's target, on this table's columns. A target without class names takes this table's."""
+        """The task's target, read from this table's columns. A generic one may take this table's class names."""
         target = task.target.replace(columns=self.task.target.columns)
         if target.is_generic and (self.task.classes or task.classes) and len(target.columns) == 1:
             return self.as_classes().target.replace(spec=target.spec)
@@ -229,7 +236,7 @@ def _target_kind(table: DataTable, names: tuple[str, ...], options: ReadOptions,
     return Classes if is_one_text_column else Numbers
 
 
-def _add_split_keys(samples: Samples, table: DataTable, settings: Settings) -> None:
+def _set_groups_or_times(samples: Samples, table: DataTable, settings: Settings) -> None:
     """Give the samples the groups or times by which the validation split is to be made."""
     if settings.split_group:
         name = table.resolve(settings.split_group)

@@ -1,6 +1,7 @@
 """Atomic writing of files and folders, and scratch files.
 
-Content goes to a *draft*, a hidden file or folder beside its destination, which is renamed once it is complete."""
+Content goes to a *draft*, a hidden file or folder beside its destination, which is renamed once it is complete.
+"""
 
 import contextlib
 import os
@@ -69,7 +70,7 @@ def atomic_write(path: Path, *parts: bytes | memoryview) -> None:
 
 
 class AtomicDirectory:
-    """A context manager that adds files to a folder all together on exit or, after an error, not at all."""
+    """A context manager that collects files in a draft, and moves them into `folder` only on a clean exit."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder

@@ -59,7 +59,7 @@ def read_shape(path: Path, content: bytes | None = None) -> ImageShape:
 
 
 def is_our_plot(path: Path) -> bool:
-    """True if netapix drew this image, so that it is no sample."""
+    """True if this image is a plot that netapix drew, and so is not a sample."""
     with contextlib.suppress(BadImageError), open_image(path) as image:
         return image.info.get("Software") == PLOT_SOFTWARE
     return False
@@ -74,7 +74,7 @@ def load(
 ) -> Picture:
     """Decode an image file or, if it is given, the `content` of one.
 
-    With a minimum side, a JPEG may be decoded at a reduced scale that keeps both sides at least that long.
+    With `min_side`, a JPEG may be decoded at a reduced scale that keeps both sides at least that long.
     """
     with open_image(path, content, max_pixels) as image:
         if min_side and image.format in _JPEG_FORMATS:
@@ -139,7 +139,7 @@ def _to_grey_or_rgb(image: Image.Image) -> Picture:
 def _decode_16_bit_colour(image: Image.Image, path: Path, content: bytes | None) -> Picture | None:
     """A PNG or TIFF of several 16-bit channels at its full depth, or None for any other image.
 
-    Pillow keeps only the high byte of 16-bit colour. Told the other byte order, it keeps the low one.
+    Pillow keeps only the high byte of 16-bit colour. Decoding again with the opposite byte order gives the low byte.
     """
     raw_mode = _raw_mode(image)
     bands, _, byte_order = raw_mode.partition(";16")

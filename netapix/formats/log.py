@@ -1,4 +1,4 @@
-"""Reads and writes the training log, which has the original C program's two kinds of line. "Error" is a loss.
+"""Reads and writes the training log, in the format of the C program that netapix replaces. "Error" is a loss.
 
 Iteration:12  Error:0.295977
 Epoch:1  Iteration:50  Cross Validation Error:0.201140  Accuracy:0.9310  Rate:0.001
@@ -54,7 +54,7 @@ def step_lines(first_iteration: int, losses: list[float]) -> str:
 
 
 def read(path: Path) -> Log:
-    """Parse a log. Other text is ignored, apart from the original program's line about a new learning rate."""
+    """Parse a log. Other text is ignored, apart from the C program's line about a new learning rate."""
     log = Log(iterations=[], losses=[], epochs=[])
     for line in split_lines(read_text(path)):
         _parse_line(line, log)
@@ -70,7 +70,7 @@ def _parse_line(line: str, log: Log) -> None:
         number, iteration, loss = epoch_match.groups()
         accuracy = _search_number(_ACCURACY, line)
         rate = _search_number(_RATE, line)
-        log.epochs.append(Epoch(int(number), int(iteration), _parse_number(loss), accuracy, rate))
+        log.epochs.append(Epoch(int(number), int(iteration), _parse_number(loss), accuracy=accuracy, rate=rate))
         return
 
     step_match = _STEP.search(line)

@@ -15,7 +15,7 @@ from PIL import Image
 from netapix.formats import images
 from netapix.formats.image_files import BadImageError, open_image
 
-COLOURED = 1 << 24
+COLOURED = 1 << 24  # the bit that marks a code as a colour
 _PALETTE_SIZE = 256
 Codes = NDArray[np.int32]
 
@@ -57,10 +57,12 @@ def read(path: Path) -> tuple[Codes, dict[int, int] | None]:
     alpha = pixels[..., 3].astype(np.int32)
     if alpha.min() < 255 and not codes[alpha > 0].any():  # black paint on a transparent layer
         return alpha, None
-    return np.where(alpha > 127, codes, 0), None
+    is_opaque = alpha > 127
+    return np.where(is_opaque, codes, 0), None
 
 
 def _read_paletted(image: Image.Image) -> tuple[Codes, dict[int, int] | None]:
+    """Like `read`, for a palette image. If two used entries have one colour, the indices serve as the codes."""
     indices = np.asarray(image)
     palette = np.zeros(3 * _PALETTE_SIZE, np.uint8)
     colours = image.getpalette() or []

@@ -1,8 +1,8 @@
 """Reads and writes `.npw` weight files.
 
-The *classic* layout is the original C program's: a layer count, then each layer's header, weights and biases.
-Any other network has the *extended* layout, which the original refuses: one dummy header, then safetensors.
-Both end in a trailer of metadata, which the original's own files lack.
+The *classic* layout comes from the C program that netapix replaces: a layer count, then each layer's header, weights
+and biases. A network that does not fit it has the *extended* layout: one dummy header, which the C program refuses, and
+then safetensors. We end both layouts with a trailer of metadata, which the C program's own files lack.
 """
 
 import math
@@ -20,7 +20,7 @@ from netapix.formats import tensors, trailer
 # The values of a header's `kind`.
 CONVOLUTIONAL = 0
 CONNECTED = 1
-EXTENDED = 0x4E5058
+EXTENDED = 0x4E5058  # "NPX" in ASCII
 ACTIVATIONS = ("softmax", "relu", "th", "logistic", "linear")  # in the order of their codes
 _COUNT = struct.Struct("<i")
 _HEADER = struct.Struct("<15i")
@@ -113,7 +113,7 @@ def read(path: Path) -> WeightsFile:
                 raise WeightsError(f"{path}: this file is cut short or damaged: its trailer is missing")
             content = bytes(cursor.remaining)
             weights = tensors.from_bytes(content, path) if version > 1 else np.frombuffer(content, "<f4")
-            return WeightsFile(None, weights, metadata)
+            return WeightsFile(headers=None, weights=weights, metadata=metadata)
 
         _check_header(path, number, header)
         headers.append(header)

@@ -14,7 +14,7 @@ from netapix.formats.text import read_text, split_lines
 
 _QUOTED_VALUE = re.compile(r'"((?:[^"]|"")*)"\s*(?:[#;].*)?')
 _COMMENT = re.compile(r"#|(?:^|(?<=\s));")
-MAX_PROBLEMS = 30
+MAX_PROBLEMS = 30  # errors that are reported together
 
 
 class RawValue(NamedTuple):

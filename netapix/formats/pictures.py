@@ -17,8 +17,8 @@ MAX_16_BIT = 65535
 class Picture(NamedTuple):
     """A decoded image, in grey or RGB.
 
-    An 8-bit one is a single Pillow image. One of a higher bit depth has a float image for each channel, since Pillow
-    has no mode for several channels of floats.
+    An 8-bit picture is a single Pillow image. A *deep* one, of more than 8 bits, has a float image for each channel,
+    since Pillow has no mode for several channels of floats.
     """
 
     planes: list[Image.Image]
@@ -69,7 +69,7 @@ class Picture(NamedTuple):
         return self.map(lambda plane: plane.transpose(Image.Transpose.ROTATE_90))
 
     def pixels(self, shape: tuple[int, ...] | None = None, rule: str = "crop") -> NDArray[Any]:
-        """An array of [height, width, channel], converted to `shape` if one is given: uint8, or else float32."""
+        """The pixels as [height, width, channel], resized to `shape` if given. uint8, or float32 if it is deep."""
         if shape is None:
             planes = [np.atleast_3d(np.asarray(plane)) for plane in self.planes]
             return planes[0] if len(planes) == 1 else np.dstack(planes)
@@ -79,7 +79,7 @@ class Picture(NamedTuple):
         return values if values.shape[2] == channels else values.repeat(channels, axis=2)
 
     def encode(self, suffix: str) -> bytes:
-        """The content of an image file with this suffix, or else of a PNG. Only grey PNG and TIFF go above 8 bits."""
+        """The bytes of an image file with this suffix (PNG if unknown). Only grey PNG and TIFF go above 8 bits."""
         image_format = Image.registered_extensions().get(suffix)
         if image_format not in Image.SAVE:
             image_format = "PNG"

@@ -20,7 +20,7 @@ def count_values(path: Path) -> int:
 
 
 def read(path: Path, expected: int | None = None, explanation: str = "") -> NDArray[np.float32]:
-    """One file's values. If their count is not the `expected` one, the error adds the `explanation` of that."""
+    """One file's values. Raises if there are not `expected` many; `explanation` tells the user why that count."""
     size = path.stat().st_size
     if expected is not None and size != 4 * expected:
         raise DataError(f"{path}: expected {expected} values{explanation}, but found {size / 4:.15g}")

@@ -1,4 +1,4 @@
-"""Reads text files of any encoding, and the lists of numbers that classic targets and outputs are written as."""
+"""Reads text files of any encoding, and reads and writes targets and outputs as plain lists of numbers."""
 
 import re
 import unicodedata
@@ -54,7 +54,8 @@ def read_numbers(path: Path) -> NDArray[np.float32]:
     """The numbers in a text file, which are separated by whitespace, commas or semicolons."""
     text = read_text(path).replace("\N{MINUS SIGN}", "-")
     words = [word.strip(",") for word in re.split(r"[\s;]+", text) if word.strip(",")]
-    if len(words) > 1 and "." not in text and max(word.count(",") for word in words) == 1:
+    may_have_decimal_commas = len(words) > 1 and "." not in text and max(word.count(",") for word in words) == 1
+    if may_have_decimal_commas:
         example = next(word for word in words if "," in word)
         raise DataError(f"{path}: '{example}' may be one number or two; write decimals with a point")
     if not words:

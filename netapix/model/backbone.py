@@ -1,4 +1,7 @@
-"""`Backbone`: a pretrained network, which `[pretrained]` splices into a graph as ordinary layers."""
+"""`Backbone`: a pretrained network, which `[pretrained]` splices into a graph as ordinary layers.
+
+A *vertex* is one use of a layer in a graph. It has a *slot* for each weight, by *role*, such as "weight" or "bias".
+"""
 
 import dataclasses
 from collections.abc import Callable, Collection, Mapping
@@ -65,7 +68,7 @@ class Backbone:
     ) -> tuple[Vertex, Mapping[str, Vertex]]:
         """Copy layers into `graph`, after `source`, and add their weights to `values`.
 
-        `taps` name inner layers whose outputs are also needed. Only the layers that those and the section's `end`
+        `taps` name inner layers whose outputs are also needed. Only the layers that the taps and the section's `end`
         depend on are copied. Returns the new vertex of the end, and the new vertex of each tap.
         """
         end = self.find(section.end)
@@ -77,6 +80,7 @@ class Backbone:
 
         last_index = max(vertex.index for vertex in needed)
         block_starts = [start for start in self.block_starts if start <= last_index]
+        # `unfreeze=n` trains the last n blocks, or everything if there are fewer.
         first_trained = block_starts[-section.unfreeze] if 0 < section.unfreeze <= len(block_starts) else 0
 
         copies = {self.graph.input: source}
@@ -87,7 +91,7 @@ class Backbone:
                 is_frozen = vertex.index < first_trained if section.unfreeze else section.frozen
                 layer = dataclasses.replace(layer, frozen=is_frozen or layer.frozen, eta_factor=section.eta_factor)
             name = prefix + vertex.name if vertex.name else None
-            sources = [copies[original] for original in vertex.sources]
+            sources = [copies[parent] for parent in vertex.sources]
             copies[vertex] = graph.add(layer, sources, vertex.slots, name)
             values |= {slot: self.values[slot] for slot in vertex.slots.values() if slot in self.values}
 

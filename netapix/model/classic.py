@@ -1,4 +1,7 @@
-"""Converts between a graph and the layer headers of the original C program, which describe a plain chain of layers."""
+"""Converts between a graph and *classic* layer headers: the `.npw` layout of the C program that netapix replaces.
+
+The headers describe a plain chain of dense and convolutional layers. A *slot* holds one weight or bias tensor.
+"""
 
 from netapix.autograd.windows import padding_sides
 from netapix.errors import ShapeError
@@ -11,7 +14,7 @@ from netapix.spec import Spec
 
 
 def graph_to_headers(graph: Graph) -> list[LayerHeader] | None:
-    """The graph's headers, or None unless the original program would compute the same numbers from them."""
+    """The graph's headers, or None unless the C program would compute the same numbers from them."""
     headers = []
     for vertex, layer in graph.layers.items():
         header = _layer_to_header(vertex, layer)

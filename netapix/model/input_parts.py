@@ -1,4 +1,7 @@
-"""Routes each of a task's inputs to the layers that take it, as a slice of the graph's one input."""
+"""Routes each of a model's inputs to the layers that take it, as a slice of the graph's one input.
+
+A *task* describes the inputs, each as a *feature*. A *vertex* is the graph's input or one use of a layer.
+"""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -58,7 +61,7 @@ class InputParts:
         """The vertex that plain `input` stands for, as a source of this layer.
 
         It is the part that the layer is made for, else the image, else the first input. If the layer cannot take that
-        input directly, it is the output of the input's adapter layer, which all such layers share.
+        input directly, it is the output of an adapter layer, such as `[table]`, which all such layers share.
         """
         if layer.reads in self._parts:
             return self.vertex(layer.reads)

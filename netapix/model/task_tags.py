@@ -1,8 +1,8 @@
-"""Tags a graph's first and last weights with the task that they were trained for.
+"""Tags a graph's first and last weights with the *task* (inputs, target and preprocessing) they were trained for.
 
 A module that is trained in place has no `Model` around it afterwards. With these tags, saving it still stores its
-scaling and its classes, also when it has become one end of another network. `nn` knows nothing of tasks, so a tag is
-read back through its stored form.
+scaling and its classes, also when it has become one end of another network. The tags are kept on the *slots* that hold
+the weights. `nn` does not know the type `Task`, so a tag is read back through `to_dict` and `from_dict`.
 """
 
 from netapix.features.task import NO_TASK, Task
@@ -20,7 +20,7 @@ def write_tags(graph: Graph, task: Task) -> None:
 
 
 def read_tags(graph: Graph) -> Task:
-    """The inputs of the first weight's task, and the target of the last one's. What no longer fits is left generic."""
+    """A task with the first weight's inputs and the last weight's target. Either is left out if its size is wrong."""
     task = NO_TASK
     slots = list(graph.owners())
     if slots and _INPUT_TAG in slots[0].tags:

@@ -1,6 +1,7 @@
 """Converters for the ONNX operators on images: convolution, padding, pooling and resizing.
 
 Each takes the context, the node, and then the node's inputs: computed values, constants, or None for an absent one.
+A computed value is a *view* of a *vertex* (a layer's output in our graph), which gives its elements in ONNX's order.
 """
 
 import math
@@ -22,7 +23,7 @@ def _same_on_both_axes(values: Sequence[int], description: str) -> int:
 
 
 def _total_padding(node: OnnxNode, x: OnnxValue, image: Vertex, kernel_shape: Sequence[int], stride: int) -> list[int]:
-    """The padding (top, left, bottom, right) from a node's attributes, plus that of a `Pad` before it."""
+    """The padding (top, left, bottom, right) from a node's attributes, plus the padding of a preceding `Pad`."""
     auto_pad = node.attributes.get("auto_pad", b"NOTSET")
     if auto_pad.startswith(b"SAME"):
         totals = [
@@ -121,7 +122,7 @@ def _pad_for_ceil_mode(pads: list[int], image: Vertex, kernel_size: int, stride:
 
 
 def global_pool(context: Translation, node: OnnxNode, x: OnnxValue, axes: Array | None = None) -> OnnxValue:
-    """`GlobalAveragePool`, `GlobalMaxPool`, or a `ReduceMean` over the pixels of an image in NCHW or NHWC."""
+    """Convert `GlobalAveragePool`, `GlobalMaxPool`, or a `ReduceMean` over the pixels of an image in NCHW or NHWC."""
     raw_axes = node.attributes.get("axes", (2, 3)) if axes is None else axes.tolist()
     reduced_axes = sorted(axis % 4 for axis in raw_axes)
     require(x.indices.ndim == 4 and reduced_axes in ([2, 3], [1, 2]), "over anything but an image's pixels")

@@ -1,8 +1,8 @@
-"""Tracks where the elements of an ONNX value lie in one of our vertices, while a graph is translated.
+"""Tracks where the elements of an ONNX value lie in our graph, while an ONNX model is translated.
 
-ONNX keeps channels first, and we keep them last. So each of its values is one of our vertices, with an array that
-gives every element's index in ours. A transposition or a reshape then only changes that array, and each operator that
-computes checks that its elements lie as our layer needs them.
+ONNX keeps channels first, and we keep them last. So each ONNX value is a *view*: a *vertex* (a layer's output in our
+graph), and an array with each element's index in that vertex. A transposition or a reshape then only changes that
+array, and each operator that computes checks that the elements are in the order that our layer needs.
 """
 
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ from netapix.spec import Spec
 
 
 class UnsupportedError(Exception):
-    """An operator is used in a way that no layer of ours has. The message continues the operator's name."""
+    """An operator is used in a way that none of our layers supports. The message follows the operator's name."""
 
 
 def require(condition: object, otherwise: str) -> None:
@@ -48,7 +48,7 @@ def identity_view(vertex: Vertex) -> OnnxValue:
 
 
 def permuted_view(vertex: Vertex, axis_order: Sequence[int]) -> OnnxValue:
-    """The value whose axes, taken in this order, are the vertex's."""
+    """A view that gives the vertex when it is transposed by `axis_order`."""
     return OnnxValue(vertex, identity_indices(vertex).transpose(np.argsort(axis_order)))
 
 
@@ -76,10 +76,11 @@ class Translation:
     batch_size: int
 
     def add(self, layer: Layer, *sources: Vertex, **weights: Array | None) -> Vertex:
+        """Add an unnamed layer with its weights."""
         return self.backbone.add(None, layer, *sources, **weights)
 
     def as_vertex(self, x: OnnxValue, axis_order: Sequence[int]) -> Vertex:
-        """The vertex whose axes are the value's in this order. Its elements must already lie in that order."""
+        """The vertex for `x.transpose(axis_order)`. No data moves, so the elements must already be in that order."""
         indices = x.indices.transpose(axis_order)
         require(is_contiguous(indices), "on values in another order")
         return add_reshape(self.backbone.graph, x.vertex, Spec.of(*indices.shape[1:]))

@@ -1,4 +1,4 @@
-"""The metadata in our ONNX exports, from which `import` restores the original layers and task."""
+"""The metadata in our ONNX exports, from which `netapix import` restores the model's layers and preprocessing."""
 
 import hashlib
 import json

@@ -103,7 +103,7 @@ class GraphWriter:
         return self.node(_UNARY[function], x)
 
     def write(self, op: Op, larger_op: Op, x: Operand, *other_inputs: Any) -> str:
-        """Write one op, traced at batch size 2. `larger_op`, traced at 3, shows which sizes follow the batch."""
+        """Write one op, traced at batch size 2. `larger_op`, traced at 3, shows which sizes depend on it."""
         attributes = op.attributes
         match op.name:
             case "identity":
@@ -165,7 +165,7 @@ class GraphWriter:
         return self.node(op_type, x, axes=axes)
 
     def _reshape(self, op: Op, larger_op: Op, x: Operand) -> str:
-        """A single dimension that follows the batch is written as -1. Several need a computed shape."""
+        """Write a reshape. One batch-dependent dimension becomes -1, and several need a computed shape."""
         shape = [
             length if length == larger_length else -1
             for length, larger_length in zip(op.output.shape, larger_op.output.shape, strict=True)
@@ -178,11 +178,13 @@ class GraphWriter:
         """Write a slice of the axes that are not taken whole. Its bounds may depend on the batch size."""
         ranges = op.attributes["ranges"]
         larger_ranges = larger_op.attributes["ranges"]
-        axes = [
-            axis
-            for axis in range(len(ranges))
-            if ranges[axis] != range(op.shape_of(0)[axis]) or len(larger_ranges[axis]) != larger_op.shape_of(0)[axis]
-        ]
+
+        def is_taken_whole(axis: int) -> bool:
+            length = op.shape_of(0)[axis]
+            larger_length = larger_op.shape_of(0)[axis]
+            return ranges[axis] == range(length) and len(larger_ranges[axis]) == larger_length
+
+        axes = [axis for axis in range(len(ranges)) if not is_taken_whole(axis)]
         if not axes:
             return self.node("Identity", x)
 
@@ -244,7 +246,7 @@ class GraphWriter:
         return self._in_channels_first(x, lambda images: self.node("Resize", images, "", scales, **attributes))
 
     def _batch_norm(self, op: Op, x: Operand, *parameters: Operand) -> str:
-        """ONNX normalizes over axis 1, so the channels are moved there."""
+        """Write a batch norm. ONNX normalizes over axis 1, so the channels are moved there and back."""
 
         def apply(values: Operand) -> str:
             return self.node("BatchNormalization", values, *parameters, epsilon=op.attributes["epsilon"])
@@ -295,7 +297,7 @@ class GraphWriter:
         if mask is None or is_reversed:
             return states
 
-        # ONNX gives zeros on the padding, where our state stays.
+        # At padded steps ONNX outputs zeros, while our op repeats the last state.
         is_padding = self.node("Unsqueeze", self.node("Sub", float_array(1), mask), int_array([2]))
         last_state = self.node("Transpose", last_state, perm=_SWAP_BATCH_AND_TIME)
         return self.node("Add", states, self.node("Mul", is_padding, last_state))

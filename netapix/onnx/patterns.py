@@ -8,14 +8,15 @@ import numpy as np
 from netapix.backends.types import Array
 from netapix.onnx.reading import OnnxNode
 
-# A tuple is (op type, operands...). A word matches any value, but the same one each time. A number matches a constant.
+# A tuple is (op type, operands...). A string matches any value, the same one each time. A number matches a constant.
 Pattern: TypeAlias = tuple[Any, ...] | str | float
-# What a match has bound: a value's name for each word, and the last node that matched for each op type.
+# What a match has bound: a value's name for each string, and the last node that matched for each op type.
 Bindings: TypeAlias = dict[str, Any]
 
 _COMMUTATIVE = ("Add", "Mul")
 _ERF_FORMS = ("Erf", ("Div", "x", 2**0.5)), ("Erf", ("Mul", "x", 0.5**0.5))
 _CENTRED = "Sub", "x", ("ReduceMean", "x")
+# Each is (the fused node's op type, the pattern that it replaces).
 _PATTERNS: list[tuple[str, Pattern]] = [
     ("as_strided", ("Gather", ("Reshape", "x", -1), "constant")),
     ("silu", ("Mul", "x", ("Sigmoid", "x"))),

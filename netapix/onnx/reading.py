@@ -57,7 +57,7 @@ def read_nodes(proto: Any, constants: dict[str, Array]) -> dict[str, OnnxNode]:
             continue
         for name in node.output:
             if name:
-                nodes[name] = OnnxNode(op_type, list(node.input), name, attributes, node)
+                nodes[name] = OnnxNode(op_type, inputs=list(node.input), output=name, attributes=attributes, proto=node)
     return nodes
 
 
@@ -67,7 +67,7 @@ def restore_export(proto: Any, path: Path) -> Model | None:
     if model_metadata is None:
         return None
     weights_file = npw.WeightsFile(headers=None, weights=initializers(proto), metadata=model_metadata)
-    return restore_model(weights_file, path, "reference", from_onnx=True)
+    return restore_model(weights_file, path, device="reference", from_onnx=True)
 
 
 def fold_constant(node: OnnxNode, inputs: list[Array | None], opset: int) -> Array:

@@ -1,4 +1,7 @@
-"""Translates another program's ONNX graph into our layers, node by node, with the converters in `converters.py`."""
+"""Translates another program's ONNX graph into our layers, node by node, with the converters in `converters.py`.
+
+Each computed `OnnxValue` is a *view* of a *vertex* (a layer's output in our graph), with its elements in ONNX's order.
+"""
 
 from collections import Counter
 from typing import Any
@@ -25,7 +28,7 @@ from netapix.spec import Spec
 
 _DEFAULT_OPSET = 17
 _MAX_COLOUR_CHANNELS = 4
-_ABSORBS_PADDING = ("Conv", "Shape", "AveragePool")
+_ABSORBS_PADDING = ("Conv", "Shape", "AveragePool")  # the operators that may follow a `Pad`
 
 
 def translate(proto: Any, spec: Spec | None) -> Backbone:
@@ -79,7 +82,7 @@ def _output_vertex(graph: Graph, output: OnnxValue | Array) -> Vertex:
 def _convert_nodes(context: Translation, nodes: list[OnnxNode], values: dict[str, Any]) -> None:
     """Add each node's output to `values`.
 
-    All the unsupported nodes are reported together. Those that follow a failed one are checked by op type alone.
+    All the unsupported nodes are reported together. A node after a failed one is checked by op type alone.
     """
     use_counts = Counter[str]()
     for node in nodes:
@@ -93,7 +96,7 @@ def _convert_nodes(context: Translation, nodes: list[OnnxNode], values: dict[str
         if is_foldable or node.op_type == "Shape":
             constant_names.add(node.output)
         try:
-            require(is_foldable or node.op_type in CONVERTERS, "")
+            require(is_foldable or node.op_type in CONVERTERS, otherwise="")
             if not all(name in values for name in node.inputs if name):
                 continue
             inputs = [values.get(name) for name in node.inputs]
@@ -114,6 +117,7 @@ def _convert_nodes(context: Translation, nodes: list[OnnxNode], values: dict[str
 def _convert_node(
     context: Translation, node: OnnxNode, inputs: list[Any], use_counts: Counter[str]
 ) -> OnnxValue | Array:
+    """Run a node's converter, after marking the inputs that other nodes also use as not exclusive."""
     operands = []
     for name, x in zip(node.inputs, inputs, strict=True):
         if isinstance(x, OnnxValue):

@@ -1,4 +1,4 @@
-"""What the architectures share: PyTorch's weights in our layout, and the first and the last layer."""
+"""What the architectures share: PyTorch's weights in our layout, the input normalization and the classifier."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence

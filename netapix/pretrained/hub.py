@@ -69,7 +69,7 @@ class ModelFiles:
         return match[1] if match else "not stated"
 
     def _cached(self, filename: str) -> object:
-        """The file's path in the hub's cache; None if the cache does not know; or a sentinel if it is absent."""
+        """The file's path in the hub's cache, None if it is not cached, or a sentinel if it is known not to exist."""
         from huggingface_hub import try_to_load_from_cache
 
         return try_to_load_from_cache(self.name, filename)

@@ -18,7 +18,7 @@ from netapix.spec import Spec
 def import_pretrained(source: str, size: tuple[int, int] | None) -> Model:
     """The model that `source` names, for images of `size` (width, height) if that is given.
 
-    A classifier keeps giving logits, as it was published; `run` turns them into a class and its probability.
+    A classifier keeps giving logits, as it was published; `netapix run` turns them into a class and its probability.
     """
     path: Path | None = resolve_path(source)
     if path and path.is_file() and size is None:
@@ -32,14 +32,14 @@ def import_pretrained(source: str, size: tuple[int, int] | None) -> Model:
         input_spec = Spec.of(height, width, 3)
     backbone = open_backbone(source, input_spec)
     graph = Graph(backbone.graph.input.spec)
-    values = dict[Slot, Array]()
+    weights = dict[Slot, Array]()
     section = Pretrained(model=source, end="logits" if "logits" in backbone.aliases else "features")
-    graph.output, _ = backbone.splice(section, prefix="", taps=(), graph=graph, source=graph.input, values=values)
+    graph.output, _ = backbone.splice(section, prefix="", taps=(), graph=graph, source=graph.input, values=weights)
 
-    task = NO_TASK
+    task = NO_TASK  # the model's preprocessing and class names
     if graph.input.spec.is_image:
         task = task.with_inputs(ImageInput(resize="crop"))
     if backbone.classes:
         task = task.replace(target=Classes(classes=backbone.classes, logits=True))
-    network = Network.from_graph(graph, seed=0, init="auto", device="reference", preset_values=values)
+    network = Network.from_graph(graph, seed=0, init="auto", device="reference", preset_values=weights)
     return Model(network, task_for(graph, task).as_fitted())

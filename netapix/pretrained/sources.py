@@ -1,6 +1,7 @@
 """Opens the model that `[pretrained]` or `netapix import` names: on the hub, in a folder, or in a file.
 
 The result is a `Backbone`: its layers as ours, their weights, and aliases such as "features" for its useful outputs.
+In a graph, a *vertex* is one use of a layer, and a *slot* holds one weight.
 """
 
 import contextlib
@@ -70,7 +71,7 @@ def open_backbone(source: str, spec: Spec | None = None, config_path: str | None
 def load_netapix_model(path: Path) -> Model | None:
     """The model in an `.npw` or in one of our own ONNX exports. None for any other ONNX file."""
     if path.suffix.lower() == ".npw":
-        return load_model(path, "reference")
+        return load_model(path, device="reference")
     if path.suffix.lower() != ".onnx":
         raise WeightsError(f"{path}: a model is an .onnx, an .npw, or a folder with config.json and model.safetensors")
     from netapix.onnx.reading import read_onnx, restore_export
@@ -107,7 +108,8 @@ def _read_config(files: ModelFiles) -> Mapping[str, Any]:
     architecture = _architecture(config)
     is_relu_resnet = architecture == "resnet" and config.get("hidden_act", "relu") == "relu"
     is_supported = is_relu_resnet or _TIMM_RESNETS.fullmatch(architecture) or architecture in _TRANSFORMERS
-    if not is_supported or config.get("model_args"):
+    has_custom_arguments = config.get("model_args")
+    if not is_supported or has_custom_arguments:
         raise WeightsError(
             f"its architecture, {architecture}, is not one of ResNet, ViT and DINOv2; "
             "export it to ONNX, and name that file"
@@ -131,7 +133,7 @@ def _read_preprocessing(files: ModelFiles, config: Mapping[str, Any]) -> _Prepro
     channels = config.get("num_channels", 3)
     image_size = config.get("image_size", _DEFAULT_IMAGE_SIZE) if is_vit else _DEFAULT_IMAGE_SIZE
     if not preprocessor.get("do_normalize", True):
-        return _Preprocessing((0.0,) * channels, (1.0,) * channels, image_size)
+        return _Preprocessing(mean=(0.0,) * channels, std=(1.0,) * channels, image_size=image_size)
 
     uses_imagenet = not is_vit and channels == 3
     default_mean = common.IMAGENET_MEAN if uses_imagenet else (0.5,) * channels

@@ -1,4 +1,7 @@
-"""ViT (Dosovitskiy and others, 2020) and DINOv2 (Oquab and others, 2023), from the weights of transformers."""
+"""ViT (Dosovitskiy et al., 2020) and DINOv2 (Oquab et al., 2023), from Hugging Face `transformers` checkpoints.
+
+A `Backbone` is the network that is being built, and a `Vertex` is the output of one of its layers.
+"""
 
 import math
 from collections.abc import Mapping
@@ -38,8 +41,10 @@ class _BlockModules(NamedTuple):
     contract: str
 
 
-_VIT = _BlockModules("layernorm_before", "layernorm_after", "intermediate.dense", "output.dense")
-_DINOV2 = _BlockModules("norm1", "norm2", "mlp.fc1", "mlp.fc2")
+_VIT = _BlockModules(
+    norm1="layernorm_before", norm2="layernorm_after", expand="intermediate.dense", contract="output.dense"
+)
+_DINOV2 = _BlockModules(norm1="norm1", norm2="norm2", expand="mlp.fc1", contract="mlp.fc2")
 
 
 def add_transformer(backbone: Backbone, state_dict: StateDict, config: Mapping[str, Any]) -> Vertex:
@@ -151,14 +156,14 @@ def _bicubic_matrix(in_size: int, out_size: int) -> Array:
     """The [out_size, in_size] matrix of bicubic interpolation, with no antialiasing and the edges repeated."""
     out_indices = np.arange(out_size)[:, None]
     centres = (out_indices + 0.5) * in_size / out_size - 0.5
-    taps = np.floor(centres).astype(int) + np.arange(-1, 3)
+    in_indices = np.floor(centres).astype(int) + np.arange(-1, 3)
 
     # Keys' cubic convolution kernel, of the distance d.
     a = CUBIC_COEFFICIENT
-    d = abs(centres - taps)
+    d = abs(centres - in_indices)
     near_weights = ((a + 2) * d - (a + 3)) * d * d + 1
     far_weights = a * (((d - 5) * d + 8) * d - 4)
 
     matrix = np.zeros((out_size, in_size))
-    np.add.at(matrix, (out_indices, taps.clip(0, in_size - 1)), np.where(d <= 1, near_weights, far_weights))
+    np.add.at(matrix, (out_indices, in_indices.clip(0, in_size - 1)), np.where(d <= 1, near_weights, far_weights))
     return matrix

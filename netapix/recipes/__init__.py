@@ -1,4 +1,7 @@
-"""`netapix init`: inspects some data, and writes a config for it that spells out every decision."""
+"""`netapix init`: inspects some data, and writes a config for it that spells out every decision.
+
+A *recipe* is the config that is chosen for one kind of data. `options.keys` are the `[config]` keys from `--set`.
+"""
 
 import dataclasses
 from pathlib import Path
@@ -50,7 +53,7 @@ def _choose_recipe(data: Path, options: InitOptions) -> Recipe:
     if settings.time:
         raise ConfigError(f"{data}: --time is for a table")
     settings = dataclasses.replace(settings, target=options.target, ignore=options.ignore, task=options.task)
-    source = open_source(train_data, ReadOptions(settings, options.skip_bad, convolutional=True))
+    source = open_source(train_data, ReadOptions(settings, skip_bad=options.skip_bad, convolutional=True))
     classes = source.task.classes
     if classes and len(classes) < 2:
         raise DataError(f"{data}: there is only one class, {classes[0]}, so there is nothing to learn")

@@ -1,4 +1,7 @@
-"""The network and training keys for a table: a branch each for columns, texts and images, in a k-fold ensemble."""
+"""The network and training keys for a table: a branch each for columns, texts and images, in a k-fold ensemble.
+
+The functions return lines of a config. A *task* describes the model's inputs and target.
+"""
 
 import math
 
@@ -14,15 +17,26 @@ from netapix.recipes.recipe import MIN_SAMPLES_TO_VALIDATE, InitOptions, choose_
 
 MAX_ROWS_FOR_FOLDS = 200_000  # with more, one network does nearly as well in a fifth of the time
 MAX_TEXTS_FOR_FOLDS = 20_000
-MIN_UPDATES = 750
+MAX_ROWS_FOR_EIGHT_FOLDS = 5000  # a larger table gets five
+MAX_ROWS_FOR_SMALL_BATCHES = 30_000
+MAX_ROWS_FOR_NARROW_LAYERS = 10_000
+MIN_UPDATES = 750  # a small table gets more epochs to reach this, within the limits on epochs
+DEFAULT_EPOCHS = 20
 MAX_EPOCHS = 150
+MIN_TEXT_EPOCHS = 3
+MAX_TEXT_EPOCHS = 40
+MIN_PATIENCE = 8  # epochs
+DECAY_BUDGET = 500  # the weight decay times the number of updates
+MAX_WEIGHT_DECAY = 0.6
 SAMPLE_BUDGET = 4_000_000  # rows that a run on a large table sees in all
 MAX_BINS = 4000  # over all the numeric columns together
+MAX_BINS_PER_COLUMN = 32
+MIN_ROWS_PER_BIN = 16
 _CALIBRATE = "calibrate=1  # makes the probabilities as sure as the held-out rows bear out"
 
 
 def table_lines(row_count: int, task: Task, settings: Settings) -> list[str]:
-    """The config's lines, from the training keys on."""
+    """The config's lines for a table without images: the training keys, and then the layers."""
     table_input = task.inputs.get(TableInput.kind)
     if not isinstance(table_input, TableInput):
         return _text_only_lines(row_count, task, settings)
@@ -42,7 +56,8 @@ def table_lines_with_images(
     training_keys = _training_keys(row_count, task, settings) if branch.is_frozen else branch.training_keys
     lines = [*branch.input_keys, *training_keys, *branch.layers]
     if branch.is_frozen:
-        lines += section("connected", f"output={max(16, min(64, task.target.spec.size))}", "eta_factor=0.1")
+        projection_size = max(16, min(64, task.target.spec.size))
+        lines += section("connected", f"output={projection_size}", "eta_factor=0.1")
         lines += section(
             "scale", "start=0.05", comment="it starts small, or the many features would drown out the columns"
         )
@@ -68,16 +83,17 @@ def table_lines_with_images(
 def _training_keys(row_count: int, task: Task, settings: Settings) -> list[str]:
     """The keys for AdamW with a cosine schedule. The weight decay falls as the run gets longer."""
     batch_size = choose_batch_size(row_count, _max_batch_size(row_count))
-    default_epochs = min(20, math.ceil(SAMPLE_BUDGET / row_count))
+    default_epochs = min(DEFAULT_EPOCHS, math.ceil(SAMPLE_BUDGET / row_count))
     min_epochs = math.ceil(MIN_UPDATES * batch_size / max(row_count, batch_size))
     epochs = max(default_epochs, min_epochs)
     updates = epochs * math.ceil(row_count / batch_size)
-    weight_decay = min(0.6, 500 / updates)
+    weight_decay = min(MAX_WEIGHT_DECAY, DECAY_BUDGET / updates)
     epochs = min(epochs, MAX_EPOCHS)
 
     lines = [f"epochs={epochs}  # passes over the data", f"batch={batch_size}", _validation_key(row_count, settings)]
     if row_count >= MIN_SAMPLES_TO_VALIDATE:
-        lines += [f"patience={max(8, epochs // 4)}  # a noisy table is learnt in the first few epochs"]
+        patience = max(MIN_PATIENCE, epochs // 4)
+        lines += [f"patience={patience}  # a noisy table is learnt in the first few epochs"]
     if task.classes and row_count >= MIN_SAMPLES_TO_VALIDATE:
         lines += [_CALIBRATE]
     lines += ["learning=adamw", "eta=0.01  # the peak learning rate", "schedule=cosine", "warmup=0.05"]
@@ -85,7 +101,7 @@ def _training_keys(row_count: int, task: Task, settings: Settings) -> list[str]:
 
 
 def _max_batch_size(row_count: int) -> int:
-    if row_count <= 30_000:
+    if row_count <= MAX_ROWS_FOR_SMALL_BATCHES:
         return 128
     return 256 if row_count <= MAX_ROWS_FOR_FOLDS else 512
 
@@ -95,32 +111,38 @@ def _validation_key(row_count: int, settings: Settings) -> str:
         return "validation=0  # too few rows to hold any out"
     if settings.split_time or row_count > MAX_ROWS_FOR_FOLDS:
         return "validation=10%"
-    folds = 8 if row_count <= 5000 and not settings.split_group else 5
+    folds = 8 if row_count <= MAX_ROWS_FOR_EIGHT_FOLDS and not settings.split_group else 5
     return f"folds={folds}  # so many networks, each validated on other rows; the model is their average"
 
 
-def _column_layers(row_count: int, table_input: TableInput, *keys: str) -> list[str]:
+def _column_layers(row_count: int, table_input: TableInput, *extra_keys: str) -> list[str]:
+    """The branch for the tabular columns: their encoding, a learnt scale for each input, and an MLP."""
     # Bins let a network bend where a tree would split, but each needs rows to learn from.
-    bins = min(32, row_count // 16, MAX_BINS // max(1, table_input.number_count))
+    column_share = MAX_BINS // max(1, table_input.number_count)
+    bins = min(MAX_BINS_PER_COLUMN, row_count // MIN_ROWS_PER_BIN, column_share)
     comment = "scales and bins the numbers, flags gaps, and spreads out categories"
-    lines = section("table", *keys, f"bins={bins}", comment=comment)
+    lines = section("table", *extra_keys, f"bins={bins}", comment=comment)
     lines += section("scale", "eta_factor=25", comment="learns which inputs matter")
-    hidden_sizes = (192, 128, 64) if row_count > 10_000 else (128, 64, 64)
+    hidden_sizes = (192, 128, 64) if row_count > MAX_ROWS_FOR_NARROW_LAYERS else (128, 64, 64)
     for width in hidden_sizes:
         lines += section("connected", f"output={width}", "activation=relu")
     return lines
 
 
-def _bag_layer(target: Target, *keys: str) -> list[str]:
+def _bag_layer(target: Target, *extra_keys: str) -> list[str]:
     """A bag of n-grams, no wider than the target needs, since the model holds a vector for every n-gram."""
     channels = min(32, max(4, target.spec.size))
-    return section("bag", f"channels={channels}", *keys, comment="sums a trained vector for each n-gram of the texts")
+    return section(
+        "bag", f"channels={channels}", *extra_keys, comment="sums a trained vector for each n-gram of the texts"
+    )
 
 
 def _text_only_lines(row_count: int, task: Task, settings: Settings) -> list[str]:
     """The lines for a table of only texts: a linear model of n-grams, which on small data beats deep ones."""
-    batch_size = choose_batch_size(row_count, 32 if row_count <= 30_000 else 128)
-    epochs = min(40, max(3, math.ceil(MIN_UPDATES * batch_size / row_count)))
+    max_batch_size = 32 if row_count <= MAX_ROWS_FOR_SMALL_BATCHES else 128
+    batch_size = choose_batch_size(row_count, max_batch_size)
+    wanted_epochs = math.ceil(MIN_UPDATES * batch_size / row_count)
+    epochs = min(MAX_TEXT_EPOCHS, max(MIN_TEXT_EPOCHS, wanted_epochs))
     lines = [f"epochs={epochs}  # passes over the data", f"batch={batch_size}"]
     if row_count < MIN_SAMPLES_TO_VALIDATE:
         lines += ["validation=0  # too few rows to hold any out"]

@@ -17,9 +17,15 @@ from netapix.formats.tables.table import DataTable
 
 MIN_ROWS = 50  # a smaller table is not checked
 SAMPLE_ROWS = 5000  # a larger one is subsampled to about this
-LEAK_THRESHOLD = 0.98  # the share that is explained of the target's variance or, for classes, of its impurity
-LEAK_THRESHOLD_WITH_TOTAL = 0.75
+LEAK_THRESHOLD = 0.98  # the explained share of the target's variance or, for classes, of its Gini impurity
+LEAK_THRESHOLD_WITH_TOTAL = 0.75  # the R² that is enough if a column looks like a total that includes the target
 MAX_REGRESSION_COLUMNS = 100
+MIN_ROWS_PER_COLUMN = 10  # for the regression
+MIN_TERM_WEIGHT = 0.1  # a standardized coefficient above this is reported as a term of the sum
+MIN_TOTAL_SLOPE = 0.6  # the range of regression slopes of a column that looks like a total
+MAX_TOTAL_SLOPE = 1.1
+MIN_TOTAL_ROW_SHARE = 0.99  # of the rows, in which a total is at least the target
+MIN_COMPARABLE_SHARE = 0.5  # of neighbouring rows, which must be in the same category for a score
 
 
 def warn_of_leaks(table: DataTable, task: Task, targets: Array) -> None:
@@ -46,7 +52,10 @@ def warn_of_leaks(table: DataTable, task: Task, targets: Array) -> None:
             f"'{format_list(leaks)}' gives '{target_name}' away; "
             "if it is not known beforehand, leave it out with --ignore"
         )
-    elif not is_classification and len(columns) <= min(MAX_REGRESSION_COLUMNS, len(y) // 10) and np.ptp(y):
+        return
+
+    max_columns = min(MAX_REGRESSION_COLUMNS, len(y) // MIN_ROWS_PER_COLUMN)
+    if not is_classification and len(columns) <= max_columns and np.ptp(y):
         numbers = {column.name: values for column, values in columns if isinstance(column, Number)}
         terms = _terms_of_sum(numbers, y)
         if terms:
@@ -67,7 +76,8 @@ def _terms_of_sum(numbers: dict[str, Array], y: Array) -> list[str]:
     centred = y - y.mean()
     stds = np.maximum(design.std(axis=0), 1e-30)
     weights = np.linalg.lstsq(design / stds, centred)[0]
-    r_squared = 1 - np.mean((design / stds @ weights - centred) ** 2) / y.var()
+    residuals = design / stds @ weights - centred
+    r_squared = 1 - np.mean(residuals**2) / y.var()
     has_total = any(
         _looks_like_total(values, slope, std, y)
         for values, slope, std in zip(numbers.values(), weights / stds, stds, strict=True)
@@ -75,12 +85,13 @@ def _terms_of_sum(numbers: dict[str, Array], y: Array) -> list[str]:
     threshold = LEAK_THRESHOLD_WITH_TOTAL if has_total else LEAK_THRESHOLD
     if r_squared < threshold:
         return []
-    return [name for name, weight in zip(numbers, weights, strict=True) if abs(weight) > 0.1 * y.std()]
+    return [name for name, weight in zip(numbers, weights, strict=True) if abs(weight) > MIN_TERM_WEIGHT * y.std()]
 
 
 def _looks_like_total(values: Array, slope: float, std: float, y: Array) -> bool:
     """True if a column seems to be `y` plus something: its slope is near 1, it varies more, and it is seldom below."""
-    return bool(0.6 < slope < 1.1 and std > y.std() and np.mean(values >= y) > 0.99)
+    has_unit_slope = MIN_TOTAL_SLOPE < slope < MAX_TOTAL_SLOPE
+    return bool(has_unit_slope and std > y.std() and np.mean(values >= y) > MIN_TOTAL_ROW_SHARE)
 
 
 def _explained_share(x: Array, y: Array, is_category: bool, is_classification: bool) -> float:
@@ -92,7 +103,7 @@ def _explained_share(x: Array, y: Array, is_category: bool, is_classification: b
     x = x[order]
     y = y[order]
     is_comparable = (x[1:] == x[:-1]) if is_category else np.ones(len(x) - 1, bool)
-    if is_comparable.mean() < 0.5 or not np.ptp(y):
+    if is_comparable.mean() < MIN_COMPARABLE_SHARE or not np.ptp(y):
         return 0
     if is_classification:
         shares = np.bincount(y) / len(y)

@@ -1,4 +1,7 @@
-"""Recipes for photos with a class, labels or numbers, from class folders or from a table of paths."""
+"""Recipes for photos with a class, labels or numbers, from class folders or from a table of paths.
+
+A *recipe* is the config that `netapix init` writes, as lines. A *task* describes the model's inputs and target.
+"""
 
 import math
 import re
@@ -29,12 +32,24 @@ DEFAULT_BACKBONE = "facebook/dinov2-small"
 PATCH_SIZE = 14
 # The input's side, by the largest number of images that it is for. More images get a smaller one, to save time.
 SIDE_BY_IMAGE_COUNT = {300: 224, 2000: 168, 6000: 140, math.inf: 112}
-# By channels. Below this side, images are glyphs or icons, which a small network learns well.
+MIN_BACKBONE_SIDE = 112  # the default backbone's input side is at most twice a typical image's, or else this
+# The longer side, by channel count, below which images are glyphs or icons, which a small network learns well.
 MIN_PHOTO_SIDE = {1: 48, 3: 32}
+MIN_PHOTO_SHORT_SIDE = 8
 MAX_ASPECT = 9
+MAX_CROP_FOR_ONE_ASPECT = 0.1  # images share an aspect if 90% lose less than this in a crop to the typical one
+MIN_IMAGES_FOR_FOLDS = 10
+MIN_EPOCHS = 10
+MAX_FROZEN_EPOCHS = 60
+MAX_SCRATCH_EPOCHS = 150
+FROZEN_UPDATES = 400  # the updates to aim for, on a frozen backbone's features
+DECAY_BUDGET = 800  # the weight decay times the number of updates, on a frozen backbone's features
+MAX_WEIGHT_DECAY = 2
+MIN_EPOCHS_FOR_STRONG_AUGMENTATION = 30
+MIN_POOLED_SIDE = 8  # a feature map is halved for as long as its shorter side is at least this
 SCRATCH_SIDE = 64  # of the input, for a network that is trained from scratch
-_DIRECTION_WORDS = re.compile(r"(?i)left|right|clockwise|east|west|mirror")  # in a name that a mirror would make wrong
-SCRATCH_SAMPLE_BUDGET = 70_000  # samples that such a network sees in all, unless that is under ten epochs
+SCRATCH_SAMPLE_BUDGET = 70_000  # samples that such a network sees in all, within the limits on epochs
+_DIRECTION_WORDS = re.compile(r"(?i)left|right|clockwise|east|west|mirror")  # in class names, these rule out flips
 
 
 class ImageBranch(NamedTuple):
@@ -48,6 +63,7 @@ class ImageBranch(NamedTuple):
 
 
 def recipe(image_set: ImageSet, task: Task, options: InitOptions) -> Recipe:
+    """A classifier or regressor for photos, or else the plain recipe for small images or an auto-encoder."""
     target = task.target
     image_count = len(image_set)
     if task.autoencoder:
@@ -74,10 +90,12 @@ def image_branch(image_set: ImageSet, target: Target, options: InitOptions, drop
 def _are_photos(image_set: ImageSet, options: InitOptions) -> bool:
     """True if the images are large enough to be photos, and not glyphs or icons."""
     sides = image_set.typical_spec.shape[:2]
-    return max(options.size or sides) >= MIN_PHOTO_SIDE[image_set.typical_spec.channels] and min(sides) >= 8
+    long_side = max(options.size or sides)
+    return long_side >= MIN_PHOTO_SIDE[image_set.typical_spec.channels] and min(sides) >= MIN_PHOTO_SHORT_SIDE
 
 
 def _small_image_recipe(image_set: ImageSet, task: Task, options: InitOptions) -> Recipe:
+    """The plain recipe, at the size asked for or else the images' own, shrunk to at most `SCRATCH_SIDE`."""
     height, width, channels = image_set.typical_spec.shape
     scale = min(1, SCRATCH_SIDE / max(height, width))
     if options.size:
@@ -94,16 +112,16 @@ def _small_image_recipe(image_set: ImageSet, task: Task, options: InitOptions) -
 def _choose_input(
     image_set: ImageSet, target: Target, side: int, multiple: int, options: InitOptions
 ) -> tuple[Spec, list[str]]:
-    """The input's spec and keys, for about `side` squared pixels: a square for ordinary photos, else their aspect."""
+    """The input's spec and config keys, at about side² pixels. It is square for photos of mixed, mild aspects."""
     typical_height, typical_width, channels = image_set.typical_spec.shape
-    have_one_aspect = image_set.cropped_share(typical_height, typical_width, quantile=0.9) < 0.1
+    have_one_aspect = image_set.cropped_share(typical_height, typical_width, quantile=0.9) < MAX_CROP_FOR_ONE_ASPECT
     aspect = 1.0
-    if have_one_aspect or image_set.cropped_share(1, 1) > MAX_HARMLESS_CROP:
+    if have_one_aspect or image_set.cropped_share(height=1, width=1) > MAX_HARMLESS_CROP:
         aspect = min(max(typical_width / typical_height, 1 / MAX_ASPECT), MAX_ASPECT)
     width, height = options.size or size_for_aspect(side, aspect, multiple)
 
-    # A camera on a line or a scanner gives one aspect, and what matters may lie at the very edge.
-    # A label or a number may be about any part.
+    # A fixed camera or a scanner gives one aspect, and what matters may lie at the very edge.
+    # A multi-label or regression target may depend on any part of the image.
     edges_matter = have_one_aspect or not isinstance(target, Classes)
     if edges_matter or image_set.cropped_share(height, width) > MAX_HARMLESS_CROP:
         rule = "stretch  # keeps the edges; `crop` and `pad` keep the proportions"
@@ -126,7 +144,8 @@ def _pretrained_branch(
     image_count = len(image_set)
     if backbone == DEFAULT_BACKBONE:
         side = next(side for max_count, side in SIDE_BY_IMAGE_COUNT.items() if image_count <= max_count)
-        side = min(side, max(112, 2 * _typical_side(image_set)))
+        max_side = max(MIN_BACKBONE_SIDE, 2 * _typical_side(image_set))
+        side = min(side, max_side)
         multiple = PATCH_SIZE
     else:
         side = 224 if image_count <= 2000 else 160
@@ -136,17 +155,7 @@ def _pretrained_branch(
         backbone == DEFAULT_BACKBONE or "token_and_mean" in sources.open_backbone(backbone, input_spec).aliases
     )
     end = "token_and_mean" if is_transformer else "features"
-
-    batch_size = choose_batch_size(image_count, 64)
-    epochs = min(60, max(10, round(400 * batch_size / image_count)))
-    training_keys = [f"epochs={epochs}  # passes over the data", f"batch={batch_size}"]
-    if options.has_validation or image_count < 10:
-        training_keys += ["validation=0"]
-    else:
-        training_keys += ["folds=5  # five last layers, each validated on another fifth; the model is their average"]
-    training_keys += ["best=last", "learning=adamw", "eta=0.003  # the peak learning rate", "schedule=cosine"]
-    weight_decay = min(2, 800 * batch_size / image_count / epochs)
-    training_keys += [f"decay={weight_decay:.1g}"]
+    training_keys = _frozen_training_keys(image_count, options)
 
     layers = section(
         "pretrained",
@@ -166,48 +175,72 @@ def _pretrained_branch(
     return ImageBranch(input_spec, input_keys, training_keys, layers, is_frozen=True)
 
 
+def _frozen_training_keys(image_count: int, options: InitOptions) -> list[str]:
+    """The keys for training a last layer on a frozen backbone's features."""
+    batch_size = choose_batch_size(image_count, max_size=64)
+    wanted_epochs = round(FROZEN_UPDATES * batch_size / image_count)
+    epochs = min(MAX_FROZEN_EPOCHS, max(MIN_EPOCHS, wanted_epochs))
+    weight_decay = min(MAX_WEIGHT_DECAY, DECAY_BUDGET * batch_size / image_count / epochs)
+
+    lines = [f"epochs={epochs}  # passes over the data", f"batch={batch_size}"]
+    if options.has_validation or image_count < MIN_IMAGES_FOR_FOLDS:
+        lines += ["validation=0"]
+    else:
+        lines += ["folds=5  # five last layers, each validated on another fifth; the model is their average"]
+    lines += ["best=last", "learning=adamw", "eta=0.003  # the peak learning rate", "schedule=cosine"]
+    return [*lines, f"decay={weight_decay:.1g}"]
+
+
 def _scratch_branch(image_set: ImageSet, target: Target, options: InitOptions) -> ImageBranch:
     """A small CNN, trained from scratch."""
+    side = min(SCRATCH_SIDE, _typical_side(image_set))
+    input_spec, input_keys = _choose_input(image_set, target, side, multiple=8, options=options)
+    training_keys = _scratch_training_keys(image_set, target, options)
+    layers = _scratch_layers(input_spec, target)
+    return ImageBranch(input_spec, input_keys, training_keys, layers, is_frozen=False)
+
+
+def _scratch_training_keys(image_set: ImageSet, target: Target, options: InitOptions) -> list[str]:
+    """The keys for training the small CNN, with augmentation only where it is unlikely to change the target."""
     image_count = len(image_set)
-    names = target.names
-    input_spec, input_keys = _choose_input(image_set, target, min(SCRATCH_SIDE, _typical_side(image_set)), 8, options)
+    batch_size = choose_batch_size(image_count, max_size=32 if image_count < 10_000 else 64)
+    wanted_epochs = SCRATCH_SAMPLE_BUDGET // image_count
+    epochs = min(MAX_SCRATCH_EPOCHS, max(MIN_EPOCHS, wanted_epochs))
 
-    batch_size = choose_batch_size(image_count, 32 if image_count < 10_000 else 64)
-    epochs = min(150, max(10, SCRATCH_SAMPLE_BUDGET // image_count))
-    training_keys = [f"epochs={epochs}  # passes over the data", f"batch={batch_size}"]
+    lines = [f"epochs={epochs}  # passes over the data", f"batch={batch_size}"]
     if image_count >= MIN_SAMPLES_TO_VALIDATE:
-        training_keys += ["validation=10%"]
+        lines += ["validation=10%"]
     else:
-        training_keys += ["validation=0  # too few images to hold any out"]
-    training_keys += [
-        "best=last",
-        "learning=adamw",
-        "eta=0.004  # the peak learning rate",
-        "decay=0.1",
-        "decay_biases=0",
-    ]
-    training_keys += ["schedule=onecycle"]
-    # A photo's class seldom changes in a mirror. Labels often say where something is, and a number may be anything.
-    names_a_direction = _DIRECTION_WORDS.search(" ".join(names or ()))
-    if isinstance(target, Classes) and _are_photos(image_set, options) and not names_a_direction:
-        training_keys += ["flip=1  # set 0 if a mirror image is another class, as with text or arrows"]
-        training_keys += ["zoom=0.4", "rotate=15", "colour=0.2"] if epochs >= 30 else ["zoom=0.15"]
-    else:
-        training_keys += ["flip=0  # mirroring, zooming or tinting could change the target; turn on what cannot"]
+        lines += ["validation=0  # too few images to hold any out"]
+    lines += ["best=last", "learning=adamw", "eta=0.004  # the peak learning rate", "decay=0.1", "decay_biases=0"]
+    lines += ["schedule=onecycle"]
 
+    # A photo's class seldom changes in a mirror. Labels often say where something is, and a number may be anything.
+    names_a_direction = _DIRECTION_WORDS.search(" ".join(target.names or ()))
+    if isinstance(target, Classes) and _are_photos(image_set, options) and not names_a_direction:
+        lines += ["flip=1  # set 0 if a mirror image is another class, as with text or arrows"]
+        is_long_run = epochs >= MIN_EPOCHS_FOR_STRONG_AUGMENTATION
+        lines += ["zoom=0.4", "rotate=15", "colour=0.2"] if is_long_run else ["zoom=0.15"]
+    else:
+        lines += ["flip=0  # mirroring, zooming or tinting could change the target; turn on what cannot"]
+    return lines
+
+
+def _scratch_layers(input_spec: Spec, target: Target) -> list[str]:
+    """Convolutions that halve the image, and then a global pool for classes or labels, or a dense layer for numbers."""
     layers = section("normalize", comment="measured on the training images")
     side = min(input_spec.shape[:2])
     channels = 32
-    while side >= 8:
+    while side >= MIN_POOLED_SIDE:
         layers += section("convolutional", f"channels={channels}", "padding=same", "bias=0")
         layers += ["[maxpool]", "[batchnorm]", "activation=relu"]
         side = side // 2
         channels = min(128, 2 * channels)
     layers += [*section("convolutional", "channels=128", "padding=same", "bias=0"), "[batchnorm]", "activation=relu"]
-    if names:
+    if target.names:
         layers += [*section("avgpool", "size=global"), *section("dropout", "rate=0.2")]
     else:
         layers += section(
             "connected", "output=64", "activation=relu", comment="unlike a pool, it keeps where things are"
         )
-    return ImageBranch(input_spec, input_keys, training_keys, layers, is_frozen=False)
+    return layers

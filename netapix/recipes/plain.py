@@ -1,4 +1,7 @@
-"""Recipes for samples that are taken as they are: packed ones, small images, and those of an auto-encoder."""
+"""Recipes for samples that are taken as they are: `.npt` samples, small images, and an auto-encoder's data.
+
+A *recipe* is the config that `netapix init` writes, as lines. A *task* describes the model's inputs and target.
+"""
 
 from netapix.data.source import Source
 from netapix.errors import DataError
@@ -14,8 +17,15 @@ from netapix.recipes.recipe import (
 )
 from netapix.spec import Spec
 
+MIN_CONVOLVED_SIDE = 8  # an image with a shorter side gets an MLP
+WIDE_INPUT_SIZE = 100  # from this many inputs, an MLP is wider and has a lower learning rate
+LARGE_SAMPLE_COUNT = 20_000  # above this, the batch size is doubled
+MIN_EPOCHS = 5
+MAX_EPOCHS = 100
+
 
 def recipe_for_samples(source: Source, options: InitOptions) -> Recipe:
+    """Load the samples to count them and to tell classification from regression, and choose their recipe."""
     task = source.task
     if not (task.input_spec.size and task.target.spec.size):
         raise DataError(
@@ -36,7 +46,7 @@ def recipe(task: Task, sample_count: int, is_classification: bool, options: Init
     input_spec = task.input_spec
     target_spec = task.target.spec
     is_autoencoder = options.target == "input"
-    can_convolve = input_spec.is_image and min(input_spec.shape[:2]) >= 8
+    can_convolve = input_spec.is_image and min(input_spec.shape[:2]) >= MIN_CONVOLVED_SIDE
     keeps_size = target_spec.is_image and target_spec.shape[:2] == input_spec.shape[:2]
     is_image_to_image = can_convolve and keeps_size and not is_autoencoder
 
@@ -63,7 +73,7 @@ def recipe(task: Task, sample_count: int, is_classification: bool, options: Init
         lines += _convolutional_layers(input_spec)
         lines += _head_layers(target_spec, is_classification)
     else:
-        learning_rate = 0.005 if input_spec.size < 100 else 0.002
+        learning_rate = 0.005 if input_spec.size < WIDE_INPUT_SIZE else 0.002
         lines += _training_keys(sample_count, batch_size=32, updates=3000, learning_rate=learning_rate)
         lines += _dense_layers(input_spec, with_bottleneck=is_autoencoder)
         lines += _head_layers(target_spec, is_classification)
@@ -71,9 +81,10 @@ def recipe(task: Task, sample_count: int, is_classification: bool, options: Init
 
 
 def _training_keys(sample_count: int, batch_size: int, updates: int, learning_rate: float) -> list[str]:
-    """The keys for a run of about so many `updates`, within a sensible number of epochs."""
-    batch_size = batch_size * 2 if sample_count > 20_000 else choose_batch_size(sample_count, batch_size)
-    epochs = min(100, max(5, round(updates * batch_size / sample_count)))
+    """The `[config]` keys for a run of about `updates` optimizer steps, within the limits on epochs."""
+    batch_size = batch_size * 2 if sample_count > LARGE_SAMPLE_COUNT else choose_batch_size(sample_count, batch_size)
+    wanted_epochs = round(updates * batch_size / sample_count)
+    epochs = min(MAX_EPOCHS, max(MIN_EPOCHS, wanted_epochs))
     if sample_count >= MIN_SAMPLES_TO_VALIDATE:
         validation = "validation=15%  # held out, to choose best.npw"
     else:
@@ -111,10 +122,11 @@ def _image_to_image_layers(input_spec: Spec, target_spec: Spec) -> list[str]:
 
 
 def _dense_layers(input_spec: Spec, with_bottleneck: bool) -> list[str]:
-    width = 64 if input_spec.size < 100 else 256
+    width = 64 if input_spec.size < WIDE_INPUT_SIZE else 256
     lines = section("connected", f"input={input_spec.size}", f"output={width}", "activation=relu")
     if with_bottleneck:
-        lines += section("connected", f"output={max(1, min(32, input_spec.size // 3))}", comment="the code")
+        bottleneck_size = max(1, min(32, input_spec.size // 3))
+        lines += section("connected", f"output={bottleneck_size}", comment="the code")
     return lines + section("connected", f"output={width}", "activation=relu")
 
 

@@ -1,4 +1,7 @@
-"""The recipe for a mask or an image as the target: a U-Net, on whole images or on crops."""
+"""The recipe for a mask or an image as the target: a U-Net, on whole images or on crops.
+
+A *recipe* is the config that `netapix init` writes, as lines. A mask *coding* maps pixel values to class indices.
+"""
 
 import math
 from typing import NamedTuple
@@ -17,7 +20,7 @@ from netapix.spec import Spec
 
 DEFAULT_BACKBONE = "timm/resnet18.a1_in1k"
 SIZE_MULTIPLE = 16  # the network halves an image four times
-WHOLE_IMAGE_SIDES = (160, 192, 256)  # of which the first that preserves the masks is taken
+WHOLE_IMAGE_SIDES = (160, 192, 256)  # input sides to try; the first that preserves the masks is taken
 MASK_CROP_SIDE = 160
 IMAGE_CROP_SIDE = 64
 MIN_RESIZED_IOU = 0.85  # of each class with itself, after resizing to the network's size and back
@@ -25,7 +28,13 @@ MAX_MASKS_TRIED = 60
 MIN_MASK_UPDATES = 700
 MIN_IMAGE_UPDATES = 2000
 MAX_UPDATES = 6000
-BATCH_PIXELS = 8 * 160**2
+WANTED_EPOCHS = 6  # within the limits on updates
+BATCH_PIXELS = 8 * 160**2  # the pixels to aim for in one batch
+MIN_BATCH_SIZE = 2
+MAX_BATCH_SIZE = 8
+MIN_IMAGES_TO_VALIDATE = 10
+MIN_PHOTO_SIDE = 32  # smaller images get no pretrained encoder by default
+MAX_ASPECT = 4
 
 
 class _InputSize(NamedTuple):
@@ -35,27 +44,19 @@ class _InputSize(NamedTuple):
 
 
 def recipe(source: PairSource, options: InitOptions) -> Recipe:
-    """Choose the input's size and the length of the run, and write a U-Net's config."""
+    """A U-Net's config for these pairs of images."""
     image_count = len(source.pairs.inputs.names)
     typical = source.image_set.typical_spec
     target = source.task.target
     coding = target.coding if isinstance(target, Mask) else None
     if coding:
         _report_coding(coding, source.class_shares)
-        size = _InputSize(*options.size) if options.size else _choose_size_for_masks(source, coding)
     elif options.pretrained:
         raise ConfigError("--start is for classes, labels, numbers and masks")
-    else:
-        size = _InputSize(*options.size, shrink=1) if options.size else _crop_size(typical, IMAGE_CROP_SIDE, shrink=1)
-    if size.width % SIZE_MULTIPLE or size.height % SIZE_MULTIPLE:
-        raise ConfigError(f"a U-Net halves its input, so --size takes multiples of {SIZE_MULTIPLE}")
+    size = _choose_size(source, coding, options)
     input_spec = Spec.of(size.height, size.width, typical.channels)
     output_channels = target.spec.channels
-
     sample_count = image_count * _crops_per_image(typical, size)
-    batch_size = max(2, min(8, sample_count // 2, round(BATCH_PIXELS / (size.width * size.height))))
-    min_updates = MIN_MASK_UPDATES if coding else MIN_IMAGE_UPDATES
-    updates = min(MAX_UPDATES, max(min_updates, 6 * sample_count // batch_size))
 
     lines = ["task=masks" if coding else "task=images"]
     if options.target:
@@ -63,22 +64,38 @@ def recipe(source: PairSource, options: InitOptions) -> Recipe:
     lines += _input_keys(size, typical.channels)
     if coding:
         lines += [f"mask_soft={coding.soft:d}  # whether values between the classes count as the nearest one"]
-    lines += [f"iterations={updates}  # updates; more take longer, and mostly do better", f"batch={batch_size}"]
-    lines += ["validation=10%" if image_count >= 10 and not options.has_validation else "validation=0", "best=last"]
-    lines += ["learning=adamw", "eta=0.002  # the peak learning rate", "schedule=cosine", "warmup=0.05"]
+    lines += _training_keys(
+        sample_count,
+        size,
+        min_updates=MIN_MASK_UPDATES if coding else MIN_IMAGE_UPDATES,
+        holds_out=image_count >= MIN_IMAGES_TO_VALIDATE and not options.has_validation,
+    )
     lines += ["flip=1  # set 0 if left and right matter"]
     if coding:
         if size.shrink or typical.channels == 1:
             lines += ["flip_vertical=1  # likewise for up and down"]
-        # Crops are answered at their own scale, and zooming would teach thicker lines than there are.
+        # Crops are predicted at their own scale, and zooming would teach thicker lines than there are.
         lines += ["zoom=0.1" if size.shrink else "zoom=0.4", "colour=0.4"]
-        backbone = choose_pretrained(options, DEFAULT_BACKBONE, is_photo=min(typical.shape[:2]) >= 32)
+        backbone = choose_pretrained(options, DEFAULT_BACKBONE, is_photo=min(typical.shape[:2]) >= MIN_PHOTO_SIDE)
         lines += _segmentation_layers(input_spec, output_channels, backbone)
     else:
         lines += _image_to_image_layers(input_spec, output_channels)
 
     output = f"a mask of {output_channels} classes" if coding else "another image"
     return Recipe(sample_count, f"{pluralize(image_count, 'image')}, each to {output}", lines, source.task)
+
+
+def _training_keys(sample_count: int, size: _InputSize, min_updates: int, holds_out: bool) -> list[str]:
+    """The `[config]` keys for the run's length, its batch size, its validation and its optimizer."""
+    batch_for_pixels = round(BATCH_PIXELS / (size.width * size.height))
+    batch_size = min(MAX_BATCH_SIZE, sample_count // 2, batch_for_pixels)
+    batch_size = max(MIN_BATCH_SIZE, batch_size)
+    wanted_updates = WANTED_EPOCHS * sample_count // batch_size
+    updates = min(MAX_UPDATES, max(min_updates, wanted_updates))
+
+    lines = [f"iterations={updates}  # updates; more take longer, and mostly do better", f"batch={batch_size}"]
+    lines += ["validation=10%" if holds_out else "validation=0", "best=last"]
+    return [*lines, "learning=adamw", "eta=0.002  # the peak learning rate", "schedule=cosine", "warmup=0.05"]
 
 
 def _report_coding(coding: MaskCoding, class_shares: list[float]) -> None:
@@ -97,6 +114,19 @@ def _report_coding(coding: MaskCoding, class_shares: list[float]) -> None:
 
 
 # The input's size
+
+
+def _choose_size(source: PairSource, coding: MaskCoding | None, options: InitOptions) -> _InputSize:
+    """The size that `--size` gives, or else one that suits the data. Image targets are always learnt from crops."""
+    if coding:
+        size = _InputSize(*options.size) if options.size else _choose_size_for_masks(source, coding)
+    elif options.size:
+        size = _InputSize(*options.size, shrink=1)
+    else:
+        size = _crop_size(source.image_set.typical_spec, IMAGE_CROP_SIDE, shrink=1)
+    if size.width % SIZE_MULTIPLE or size.height % SIZE_MULTIPLE:
+        raise ConfigError(f"a U-Net halves its input, so --size takes multiples of {SIZE_MULTIPLE}")
+    return size
 
 
 def _input_keys(size: _InputSize, channels: int) -> list[str]:
@@ -132,7 +162,7 @@ def _choose_size_for_masks(source: PairSource, coding: MaskCoding) -> _InputSize
     typical = source.image_set.typical_spec
     height, width, _ = typical.shape
     area = height * width
-    aspect = min(4, max(1 / 4, width / height))
+    aspect = min(MAX_ASPECT, max(1 / MAX_ASPECT, width / height))
     sides = sorted({min(side, math.sqrt(area)) for side in WHOLE_IMAGE_SIDES})
     shrinks = [shrink for shrink in (8, 4, 2) if area / shrink**2 > WHOLE_IMAGE_SIDES[-1] ** 2]
     candidates = [_InputSize(*size_for_aspect(side, aspect, SIZE_MULTIPLE)) for side in sides]

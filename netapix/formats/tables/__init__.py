@@ -33,5 +33,5 @@ def is_frame(data: object) -> bool:
     """True for a DataFrame, a LazyFrame, a `DataTable`, a dict of columns and a list of dicts."""
     if isinstance(data, list | tuple):
         return len(data) > 0 and isinstance(data[0], Mapping)
-    # The class is asked, since a LazyFrame warns when its columns are read.
+    # Look at the class and not the instance, since a LazyFrame warns when its columns are read.
     return isinstance(data, Mapping) or any(hasattr(type(data), name) for name in ("columns", "resolve_list"))

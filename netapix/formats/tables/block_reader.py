@@ -26,9 +26,11 @@ from netapix.formats.tables.table import DataTable, columns_to_dict
 # Such as 1,234 or 1.234, whose mark may be a decimal one or a thousands separator.
 _MAYBE_THOUSANDS = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}(?:[eE][-+]?[0-9]+)?$"
 
+_MIN_MEAN_REPEATS = 4  # a column with more rows than this per unique text is dictionary-encoded
+
 
 def _is_repetitive(text: pl.Series) -> bool:
-    return 4 * text.n_unique() < len(text)
+    return _MIN_MEAN_REPEATS * text.n_unique() < len(text)
 
 
 def _downcast(values: NDArray[np.float64]) -> NDArray[Any]:
@@ -57,7 +59,8 @@ class _NumberCollector:
         if "." not in self.marks and cells.str.contains(".", literal=True).any():
             self.marks.add(".")
         values = numbers.to_numpy()
-        if np.count_nonzero(abs(values) < limits.LARGEST_FLOAT) < filled_count or len(self.marks) > 1:
+        finite_count = np.count_nonzero(abs(values) < limits.LARGEST_FLOAT)
+        if finite_count < filled_count or len(self.marks) > 1:
             return False
         self.pieces.append(_downcast(values))
         if self.marks and not self.is_proven:
@@ -67,7 +70,7 @@ class _NumberCollector:
 
 
 class BlockReader:
-    """Parses blocks into columns. Of a large file's numbers it keeps only values, and reparses text on demand."""
+    """Parses blocks into columns. For a large file's numeric columns, the text is dropped and reparsed on demand."""
 
     def __init__(self, path: Path, layout: Layout) -> None:
         self._path = path
@@ -95,7 +98,8 @@ class BlockReader:
             if not is_filled.all():
                 is_filled |= frame.select((pl.all() != "").any()).row(0)
             self._collect_numbers(frame)
-            if len(records) == 1:
+            is_first_block = len(records) == 1
+            if is_first_block:
                 self._choose_text_storage(frame, is_small)
             self._collect_text(frame)
 
@@ -132,7 +136,7 @@ class BlockReader:
         if self._layout.width > 1:
             is_comment = first_cells.str.contains("^(#|sep=)").to_numpy() & (block.records.widths == 1)
         else:
-            # Every line of a single column is a row, an empty "" too. Only among numbers can one be a remark.
+            # Every line of a single column is a row, an empty "" too. Comments count only among numbers.
             is_row = is_row | np.array([block.record(index) == '""' for index in range(len(frame))])
             sample = first_cells.head(20)
             is_numeric = 2 * sum(map(is_number, sample)) > len(sample)
@@ -166,7 +170,7 @@ class BlockReader:
                 )
 
     def _collect_numbers(self, frame: pl.DataFrame) -> None:
-        """Add a block to each column that is still all plain numbers, and drop those that no longer are."""
+        """Add a block to each all-numeric column, and stop collecting any column in which it has other text."""
         if not self._numbers:
             return
         texts = frame.select(str(index) for index in self._numbers)
@@ -203,14 +207,15 @@ class BlockReader:
             return Cells(self._texts[index])
         column = self._numbers[index]
         decimal = next(iter(column.marks), None)
-        return PlainNumberCells(column.pieces, decimal, column.is_proven, functools.partial(self._column_text, index))
+        load_text = functools.partial(self._column_text, index)
+        return PlainNumberCells(column.pieces, decimal, column.is_proven, load_text)
 
     def _column_text(self, index: int) -> pl.Series:
         self._load_text([index])
         return self._texts[index]
 
     def _load_text(self, indices: Collection[int]) -> None:
-        """Parse the text of those of these columns that lack it, in one pass over the blocks."""
+        """Parse the text of these columns, unless it is loaded already, in one pass over the blocks."""
         unloaded = [
             index for index in dict.fromkeys(indices) if index not in self._texts and index not in self._repeated
         ]

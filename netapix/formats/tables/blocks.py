@@ -20,7 +20,7 @@ from netapix.machine import cache_folder
 
 BLOCK_SIZE = 2**20  # characters; parsing takes some twenty times as much memory
 COLUMN_SIZE = 2**12  # the fewest characters per column in a block, since each column costs Polars a call
-MAX_BLOCKS_IN_MEMORY = 8  # a file with no more than these also keeps the text of its numeric columns
+MAX_BLOCKS_IN_MEMORY = 8  # later ones are spilled to disk; a file within this limit keeps all its columns' text
 _QUOTE = ord('"')
 _NEWLINE = ord("\n")
 
@@ -51,7 +51,7 @@ class CsvBlock:
             return True
         content = np.frombuffer(self.content, np.uint8)
         quotes = self._offsets_of(_QUOTE)
-        before_opening = content[quotes[::2] - 1]  # the very first byte gets the last, a newline
+        before_opening = content[quotes[::2] - 1]  # at offset 0 this wraps to the final newline
         after_closing = content[quotes[1::2] + 1]
         allowed = [_QUOTE, _NEWLINE, ord(self.separator)]
         return len(quotes) % 2 == 0 and bool(np.isin(np.append(before_opening, after_closing), allowed).all())
@@ -93,11 +93,11 @@ class CsvBlock:
 
 
 class BlockStore:
-    """Keeps parsed blocks in case they are needed again. All but the first few are spilled to a scratch file."""
+    """Keeps blocks so that they can be parsed again. All but the first few are spilled to a scratch file."""
 
     def __init__(self) -> None:
         self._file: IO[bytes] | None = None
-        self._entries: list[tuple[CsvBlock, int]] = []  # each with the size of its content, if that is in the file
+        self._entries: list[tuple[CsvBlock, int]] = []  # (block, its size in the scratch file or 0 if in memory)
 
     def append(self, block: CsvBlock) -> None:
         if len(self._entries) < MAX_BLOCKS_IN_MEMORY:

@@ -20,7 +20,7 @@ _SCALAR_TYPES = (str, numbers.Number, np.generic, datetime.date, datetime.time, 
 def to_cells(values: Any, title: str) -> Cells:
     """The cells of a column from any library, which `title` names in messages.
 
-    Polars' own conversion from pandas needs PyArrow, so that goes through NumPy or Python.
+    A pandas column goes through NumPy or Python objects, since Polars' own conversion needs PyArrow.
     """
     if isinstance(values, pl.Series):
         return _from_series(values, title)
@@ -83,9 +83,10 @@ def _from_objects(values: list[Any], title: str) -> Cells:
 
     typed_numbers = np.array([_to_float(value) for value in values])
     if np.isnan(typed_numbers).all():
-        return Cells(text)  # a date or a boolean is spelled in a way that has one reading
+        return Cells(text)  # dates and booleans print unambiguously, so their text is enough
     cells = MixedCells(text, typed_numbers)
-    if np.count_nonzero(~np.isnan(typed_numbers)) == (text != "").sum():
+    are_all_numbers = np.count_nonzero(~np.isnan(typed_numbers)) == (text != "").sum()
+    if are_all_numbers:
         cells.declared_kind = "number"
     return cells
 

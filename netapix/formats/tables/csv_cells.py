@@ -1,4 +1,4 @@
-"""Compact forms of a text file's columns, which keep a large file's memory small."""
+"""Compact forms of a text file's columns, to save memory on large files. A *mark* is a decimal point or comma."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -42,7 +42,7 @@ class PlainNumberCells(Cells):
     def __init__(
         self, pieces: Sequence[NDArray[Any]], decimal: str | None, is_proven: bool, load_text: Callable[[], pl.Series]
     ) -> None:
-        """`decimal` is the mark in its cells, if any; `is_proven` says it is no thousands separator."""
+        """`decimal` is the mark in its cells, if any; `is_proven` says it cannot be a thousands separator."""
         self._pieces = pieces  # left apart, since joining them would hold a large file's numbers twice
         self._decimal = decimal
         self._load_text = load_text

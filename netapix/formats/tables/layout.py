@@ -1,4 +1,7 @@
-"""Guesses a table's layout from its first rows: the separator, where titles end, and whether there is a header."""
+"""Guesses a table's layout from its first rows: the separator, where titles end, and whether there is a header.
+
+The *expected* names are column names that the config or a trained model mentions. *Titles* are lines above the table.
+"""
 
 import itertools
 import re
@@ -15,7 +18,10 @@ from netapix.formats.tables.quoting import TextRow
 from netapix.formats.tables.table import name_key
 
 HEAD_ROWS = 200  # the layout is guessed from this many first rows
-SEPARATOR_ROWS = 50  # and the separator from this many
+SEPARATOR_ROWS = 50  # the separator is guessed from this many first rows
+MAX_HEADER_OFFSET = 2  # rows by which a header with one expected name may lie below the guessed first row
+MIN_CATEGORY_CELLS = 20  # a column counts as categorical from this many filled cells,
+MIN_CATEGORY_REPEATS = 5  # if its values occur at least this often on average
 NO_SEPARATOR = "\x1f"  # for a single column, whose cells may hold any of the usual ones
 
 
@@ -107,7 +113,7 @@ def _count_name_matches(rows: Sequence[TextRow], expected: Collection[str]) -> l
 
 
 def guess_layout(source: Path, rows: Sequence[TextRow], hints: LayoutHints) -> Layout:
-    """The layout of a table, from its first rows."""
+    """Where the table starts and whether it has a header, from the file's first rows."""
     if not rows:
         raise DataError(f"{source}: this table is empty")
     start = _first_row_index(rows)
@@ -116,7 +122,7 @@ def guess_layout(source: Path, rows: Sequence[TextRow], hints: LayoutHints) -> L
     if hints.header is not False and matches[start] < max(matches):
         named_row = matches.index(max(matches))
         has_table_width = len(rows[named_row].cells) == len(rows[start].cells)
-        if max(matches) > 1 or (has_table_width and named_row < start + 3):
+        if max(matches) > 1 or (has_table_width and named_row <= start + MAX_HEADER_OFFSET):
             start = named_row
     if _has_header(rows[start:], hints):
         return Layout(rows[start], has_header=True, expected=hints.expected)
@@ -170,7 +176,7 @@ def _first_row_index(rows: Sequence[TextRow]) -> int:
 
 
 def _looks_like_header(first: list[str], below: list[list[str]]) -> bool:
-    """True if the `first` row's cells differ in kind from those `below` them."""
+    """True if the cells of the `first` row differ in kind from the cells `below` them."""
     if not below:
         return not all(is_number(cell) for cell in first if cell)
     columns = [list(filter(None, column)) for column in itertools.zip_longest(*below, fillvalue="")]
@@ -180,15 +186,17 @@ def _looks_like_header(first: list[str], below: list[list[str]]) -> bool:
         is_word = not is_number(cell) and cell.lower() not in MISSING_WORDS
         if is_word and _mostly_numbers(column):
             return True
-    if len(first) > 2 and first == [str(number) for number in range(len(first))]:  # pandas numbers unnamed columns
+    is_pandas_default_header = len(first) > 2 and first == [str(number) for number in range(len(first))]
+    if is_pandas_default_header:
         return True
 
-    # In a column of a few recurring words, a header is a word that never recurs.
+    # In a categorical column, a header is a word that never recurs.
     recurs = []
     for cell, column in cells_with_columns:
         counts = Counter(column)
-        has_few_words = len(column) >= max(20, 5 * len(counts)) and min(counts.values()) > 1
-        if cell and has_few_words and not _mostly_numbers(column):
+        min_cells = max(MIN_CATEGORY_CELLS, MIN_CATEGORY_REPEATS * len(counts))
+        is_categorical = len(column) >= min_cells and min(counts.values()) > 1
+        if cell and is_categorical and not _mostly_numbers(column):
             recurs.append(cell in counts)
     if recurs:
         return 2 * sum(recurs) <= len(recurs)

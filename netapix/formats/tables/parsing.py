@@ -10,7 +10,7 @@ import polars as pl
 
 from netapix.formats.tables import OTHER_MARK
 
-# The spellings of a missing number, boolean or date. Among categories only the empty cell is one: NA may be a region.
+# The spellings of a missing number, boolean or date. In a category only "" is missing: NA may be a region.
 MISSING_WORDS = [
     "", "na", "n/a", "n.a.", "nan", "nat", "null", "none", "nil", "missing", "unknown", "?", "-", "--", "—", "–", ".",
     "<na>", "#n/a", "#na", "#null!", "#div/0!", "#value!", "#ref!", "#num!", "\\n",
@@ -43,7 +43,7 @@ _TIME_FORMATS = ["", " %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p"]
 _MIN_SECONDS = -1.8e10
 _MAX_SECONDS = 1.6e10
 
-# Each function below is one query, since a wide table would otherwise spend its time starting them.
+# The column that `_evaluate` is given. Queries are kept few, or a wide table would spend its time starting them.
 _CELL = pl.first()
 
 
@@ -165,11 +165,11 @@ def to_durations(cells: pl.Series) -> pl.Series:
 
 
 def _candidate_formats(text: pl.Series, day_first: bool) -> list[str]:
-    """The formats that may read some cell. Trying all ninety on a whole column would be slow."""
+    """The date formats that could parse at least one cell. Trying them all on a whole column would be slow."""
     first, second = ("%d", "%m") if day_first else ("%m", "%d")
     numeric_formats = [mark.join((first, second, year)) for mark, year in itertools.product("/-", ("%Y", "%y"))]
     formats = [date + time for date, time in itertools.product(_DATE_FORMATS + numeric_formats, _TIME_FORMATS)]
-    # With every digit a 1, each spelling is a valid date, whichever cell it came from.
+    # Replacing every digit with 1 leaves few distinct spellings to try, and a date stays valid.
     spellings = text.str.replace_many(dict.fromkeys(string.digits, "1")).unique()
     spellings = spellings.filter(spellings.str.contains(r"1.*[-/. ].*1") & (spellings.str.len_bytes() < 50))
     if spellings.is_empty():
@@ -183,5 +183,6 @@ def _datetime(date_format: str) -> pl.Expr:
 
 
 def _seconds(date_format: str) -> pl.Expr:
+    """The cell in this format as seconds since 1970. Null if it does not parse, or its year is implausible."""
     seconds = _datetime(date_format).cast(pl.Int64) / 1000
     return pl.when(seconds.is_between(_MIN_SECONDS, _MAX_SECONDS)).then(seconds)

@@ -17,6 +17,10 @@ _BODY = r'(?:[^"]++|"")*+'
 _ONE_LINE_BODY = r'(?:[^"\n]++|"")*+'
 _BACKSLASH_BODY = r'(?:[^"\\]++|\\.)*+'
 
+# For telling rows that a stray quote has swallowed from a text of several lines.
+_MIN_ROW_SHARE = 0.95  # of the cell's lines, which must have as many cells as a row
+_MAX_UNLIKE_ROWS = 10  # more such lines are taken for rows even if they do not resemble the reference row
+
 
 class TextRow(NamedTuple):
     """One row of a file, split into its cells' texts."""
@@ -78,7 +82,7 @@ def requote(source: Path, text: str, separator: str, first_line: int, one_line_r
 
 
 def every_line_is_a_row(text: str, separator: str, width: int) -> bool:
-    """True if each line has `width` cells with its quotes ignored, so that none need join lines."""
+    """True if each line has `width` cells when quotes are ignored, so that no cell needs to span lines."""
     lines = (match[0] for match in re.finditer(r"[^\n]+", text))
     return width > 1 and all(line.count(separator) == width - 1 or line.isspace() for line in lines)
 
@@ -115,14 +119,15 @@ def check_swallowed_rows(source: Path, row: TextRow, reference_cells: list[str],
     for cell in row.cells:
         inner_lines = [line.split(separator) for line in cell.split("\n")[1:] if line]
         rows = [cells for cells in inner_lines if len(cells) == len(reference_cells) > 1]
-        # A stray quote swallows nothing but rows, save the one that it ends in. Prose has other lines among them.
-        if len(rows) < max(0.95 * len(inner_lines) - 1, (len(inner_lines) + 1) / 2):
+        # A stray quote swallows only whole rows, except the one that it ends in. Prose has other lines among them.
+        min_rows = max(_MIN_ROW_SHARE * len(inner_lines) - 1, (len(inner_lines) + 1) / 2)
+        if len(rows) < min_rows:
             continue
         if any(reference_types):
             are_alike = any(list(map(is_number, cells)) == reference_types for cells in rows)
         else:
             are_alike = any(set(cells) & set(reference_cells) for cells in rows)
-        if are_alike or len(rows) > 10:
+        if are_alike or len(rows) > _MAX_UNLIKE_ROWS:
             raise DataError(
                 f"{source}, line {row.line}: a quote opens here and swallows the {len(inner_lines):,} lines after it; "
                 "close it, or write it twice"

@@ -34,7 +34,7 @@ class DataTable:
     lines: NDArray[np.int64]  # each row's number in its file or frame
     folder: Path | None = Path()  # the base of relative paths in cells; None where no path may be read
     separator: str | None = None  # of a text file
-    is_sheet: bool = False  # people edit it by hand, so it may have rows of totals
+    is_sheet: bool = False  # True for a CSV file or workbook, which people edit and so may have rows of totals
     blank_lines: tuple[int, ...] = ()  # the numbers of the blank lines between its rows
     parse_warnings: ParseWarnings = field(default_factory=dict)
     absent: Mapping[str, BoolArray] = field(default_factory=dict)  # by column, the rows whose dict lacks that key

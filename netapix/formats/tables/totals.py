@@ -19,12 +19,14 @@ MIN_ROWS = 6  # a smaller table is not searched
 FOOTER_ROWS = 3  # among this many last rows, a label such as Total is enough, even without a matching sum
 MAX_COLUMNS = 50  # only this many numeric columns are checked
 MAX_CANDIDATES = 1000  # rows that mention a total, and are checked for being one
-MAX_LABEL_LENGTH = 40
+MAX_LABEL_LENGTH = 40  # characters; a cell this long is not a label
 SUM_TOLERANCE = 1e-3  # relative
+MIN_TERMS_WITH_LABEL = 2  # non-zero values that a total must add up
+MIN_TERMS_WITHOUT_LABEL = 5
 
 
 def drop_totals(table: DataTable, among: BoolArray | None = None) -> DataTable:
-    """The table without its rows of totals. With the mask `among`, only those within it are dropped."""
+    """The table without its rows of totals. With the mask `among`, only rows in that mask may be dropped."""
     is_total = find_totals(table)
     if among is not None:
         is_total &= among
@@ -35,7 +37,7 @@ def drop_totals(table: DataTable, among: BoolArray | None = None) -> DataTable:
 
 
 def find_totals(table: DataTable) -> BoolArray:
-    """A mask of the rows that add up those above, or that come last with only numbers and a word like Total."""
+    """A mask of the rows that sum the rows above, or that come last with only numbers and a word like Total."""
     is_total = np.zeros(len(table), bool)
     if not table.is_sheet or len(table) < MIN_ROWS:
         return is_total
@@ -61,7 +63,7 @@ def find_totals(table: DataTable) -> BoolArray:
     section_start = 0
     for row in sorted(candidates):
         spans = (start + np.flatnonzero(~is_total[start:row]) for start in {section_start, 0})
-        if any(_is_sum_of_rows(columns(), above, row, mentions_total[row]) for above in spans):
+        if any(_is_sum_of_rows(columns(), above, row, is_labelled=mentions_total[row]) for above in spans):
             is_total[row] = True
             section_start = row + 1
     return is_total
@@ -93,7 +95,10 @@ def _labelled_footer_rows(table: DataTable, pattern: str) -> list[int]:
 
 
 def _could_be_summary(columns: Iterable[Floats], row: int) -> bool:
-    """False if a row's numbers all look like any other row's. The word Total is then its category."""
+    """True if a row has no numbers, or one that is a sum, a mean or its column's largest.
+
+    Otherwise it is an ordinary row, whose category happens to be called Total.
+    """
     has_numbers = False
     for column in columns:
         if np.isnan(column[row]):
@@ -116,9 +121,9 @@ def _is_mean(column: Floats, row: int) -> bool:
 def _is_sum_of_rows(columns: Iterable[Floats], above: NDArray[np.intp], row: int, is_labelled: bool) -> bool:
     """True if a row is the sum of the rows `above`.
 
-    Without a label to say so, most of its numbers must be sums, and of enough terms to be no coincidence.
+    Without a label to say so, at least half of its numbers must be sums, and of enough terms to be no coincidence.
     """
-    min_terms = 2 if is_labelled else 5
+    min_terms = MIN_TERMS_WITH_LABEL if is_labelled else MIN_TERMS_WITHOUT_LABEL
     filled_count = 0
     sum_count = 0
     for column in columns:

@@ -1,4 +1,7 @@
-"""Columns whose values came with a type, from a frame, a workbook or JSON. Typed values are never parsed."""
+"""Columns whose values came with a type, from a frame, a workbook or JSON. Typed values are never parsed.
+
+A *mark* is a decimal point or comma. A number's *code* is its canonical spelling, which 1 and 1.0 share.
+"""
 
 import functools
 from collections.abc import Sequence
@@ -69,6 +72,7 @@ class MixedCells(Cells):
         return Parsed(np.where(self._is_typed, self._numbers, parsed.values), parsed.invalid & ~self._is_typed)
 
     def distinct(self, decimal: str) -> Distinct:
+        """The unique text cells, followed by the unique typed numbers in their canonical spelling."""
         written = Cells(self._text.filter(~self._is_typed)).distinct(decimal)
         typed = Cells(self._text.filter(self._is_typed)).distinct(".")
         indices = np.empty(len(self._text), np.int64)

@@ -63,7 +63,12 @@ def from_workbook(path: Path, hints: LayoutHints) -> DataTable:
 
     blank_lines = tuple(sorted(set(range(first_line, lines[-1])) - set(lines)))
     return DataTable(
-        path, columns_to_dict(path, cells), np.array(lines), path.parent, is_sheet=True, blank_lines=blank_lines
+        source=path,
+        cells=columns_to_dict(path, cells),
+        lines=np.array(lines),
+        folder=path.parent,
+        is_sheet=True,
+        blank_lines=blank_lines,
     )
 
 
@@ -84,7 +89,7 @@ def _uncalculated_columns(path: Path, sheet_name: str, grid: Grid, first_line: i
 
 
 def _uncalculated_cells(path: Path, sheet_name: str) -> list[tuple[int, int]]:
-    """The line and column of each formula without a value, as scripts write them. Calamine gives those as empty."""
+    """The line and column of each formula without a value, as scripts write them. Calamine reads them as empty."""
     try:
         with zipfile.ZipFile(path) as archive:
             sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
@@ -121,12 +126,12 @@ def _head_rows(grid: Grid) -> list[TextRow]:
     for line, row in enumerate(grid[: 2 * HEAD_ROWS], 1):
         cells = ["" if cell == "" else str(_cell_value(cell)).strip() for cell in row]
         if any(cells):
-            rows.append(TextRow(line, line, cells))
+            rows.append(TextRow(line=line, last_line=line, cells=cells))
     return rows
 
 
 def _choose_sheet(path: Path, workbook: Any, hints: LayoutHints) -> Any:
-    """The sheet that is asked for, or else the first with the most expected names. Hidden ones come last."""
+    """The sheet that is asked for, or else the best: with any expected name, then visible, then with most names."""
     names = [sheet.name for sheet in workbook.sheets_metadata if sheet.typ == python_calamine.SheetTypeEnum.WorkSheet]
     if hints.sheet:
         matching = [name for name in names if name.casefold() == hints.sheet.casefold()]
@@ -141,11 +146,11 @@ def _choose_sheet(path: Path, workbook: Any, hints: LayoutHints) -> Any:
         sheet.name for sheet in workbook.sheets_metadata if sheet.visible == python_calamine.SheetVisibleEnum.Visible
     ]
 
-    def rank(sheet: Any) -> tuple[bool, bool, int]:
+    def preference(sheet: Any) -> tuple[bool, bool, int]:
         matches = max_name_matches(_head_rows(sheet.to_python(nrows=HEAD_ROWS)), hints.expected)
         return matches > 0, sheet.name in visible_names, matches
 
-    chosen = max(sheets, key=rank)
+    chosen = max(sheets, key=preference)
     skipped = [sheet.name for sheet in sheets if sheet is not chosen]
     if skipped:
         notices.note(
