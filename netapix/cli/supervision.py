@@ -32,7 +32,7 @@ SIGNAL_ECHO_SECONDS = 0.5  # wrappers such as `timeout` and `mpiexec` can delive
 NON_LEADER_DELAY_SECONDS = 2  # most errors strike every rank, and the leader's report is enough if it comes first
 
 
-def supervise(request: Request, out: Path, resume: bool, quiet: bool, profile: bool) -> None:
+def run_supervised(request: Request, out: Path, resume: bool, quiet: bool, profile: bool) -> None:
     """Train on this rank. Only the leader prints."""
     ranks = init_ranks()
     if not ranks.is_leader:

@@ -31,7 +31,7 @@ def train(
 
     DATA is an .npt file, a folder of them, a folder with a subfolder of images for each class, or a table.
     """
-    from netapix.cli.supervision import supervise
+    from netapix.cli.supervision import run_supervised
     from netapix.training.request import Request
 
     request = Request(
@@ -45,4 +45,4 @@ def train(
         skip_bad=skip_bad,
     )
     out = out or (weights or config).parent / "weights"
-    supervise(request, out, resume, quiet, profile)
+    run_supervised(request, out, resume, quiet, profile)

@@ -273,7 +273,7 @@ class Settings(Keyed):
         return [name for name in AUGMENTATIONS if getattr(self, name)]
 
     @property
-    def rate(self) -> float:
+    def learning_rate(self) -> float:
         """The learning rate: `eta`, or else the optimizer's default."""
         if self.eta is not None:
             return self.eta

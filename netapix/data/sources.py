@@ -20,7 +20,7 @@ from netapix.formats import files, tables
 Data: TypeAlias = str | os.PathLike[str] | tuple[ArrayLike, ArrayLike] | Any  # or a frame
 
 
-def training_parts(data: Data) -> tuple[Data, Path | None]:
+def training_splits(data: Data) -> tuple[Data, Path | None]:
     """The data to train on and, if a folder of splits has one, the split to validate on."""
     splits = layouts.find_splits(Path(data)) if isinstance(data, str | os.PathLike) else None
     if splits is None:
@@ -33,7 +33,7 @@ def training_parts(data: Data) -> tuple[Data, Path | None]:
     return splits.train, splits.validation
 
 
-def evaluation_part(data: Path, classes: tuple[str, ...] = ()) -> Path:
+def evaluation_split(data: Path, classes: tuple[str, ...] = ()) -> Path:
     """The data to evaluate on: in a folder of splits, the test split or else the validation split."""
     splits = layouts.find_splits(data, classes)
     if splits is None:

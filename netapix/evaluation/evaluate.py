@@ -18,7 +18,7 @@ from netapix.data import leakage
 from netapix.data.pairs import PairSource
 from netapix.data.samples import Samples
 from netapix.data.source import ReadOptions, Source
-from netapix.data.sources import evaluation_part, open_source
+from netapix.data.sources import evaluation_split, open_source
 from netapix.errors import DataError, format_list, pluralize
 from netapix.features.diagnostics import Diagnostics
 from netapix.features.image_target import ImageTarget
@@ -86,7 +86,7 @@ def evaluate(
     if not target:
         target = "input" if task.autoencoder else ",".join(task.target.columns)
     options = ReadOptions(Settings(target=target or None, sheet=sheet), skip_bad=skip_bad, task=task)
-    source = open_source(evaluation_part(data, options.classes), options)
+    source = open_source(evaluation_split(data, options.classes), options)
     if not isinstance(source, PairSource):
         result = _evaluate_samples(model, source)
     elif task.keeps_size:

@@ -10,7 +10,7 @@ from netapix.config.parsing import checked_settings, parse_config
 from netapix.data.pairs import PairSource
 from netapix.data.photos import ImageSource
 from netapix.data.source import ReadOptions
-from netapix.data.sources import open_source, training_parts
+from netapix.data.sources import open_source, training_splits
 from netapix.errors import ConfigError, DataError
 from netapix.formats.tables import is_table_file
 from netapix.recipes import photos, plain, unet
@@ -42,7 +42,7 @@ def _merge_keys_into_flags(options: InitOptions) -> InitOptions:
 
 def _choose_recipe(data: Path, options: InitOptions) -> Recipe:
     """Open the data, and hand it to the recipe for its kind: a table, image pairs, photos or plain samples."""
-    train_data, validation_data = training_parts(data)
+    train_data, validation_data = training_splits(data)
     options = options._replace(has_validation=validation_data is not None)
     if is_table_file(Path(str(train_data))) and options.target != "input":
         from netapix.recipes import tables

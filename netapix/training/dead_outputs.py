@@ -13,7 +13,7 @@ CONSTANT_TOLERANCE = 1e-6  # the range of a constant output, relative to the lar
 
 def lower_rate_advice(job: Job) -> str:
     """The advice to lower the learning rate, whose config key is `eta`."""
-    return f"lower eta (try {job.settings.rate / 5:.2g})"
+    return f"lower eta (try {job.settings.learning_rate / 5:.2g})"
 
 
 def describe_dead_outputs(job: Job) -> str | None:

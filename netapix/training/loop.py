@@ -73,7 +73,7 @@ class Run:
         self.callback = callback
         self.out = out if job.ranks.is_leader else None
         self.schedule = Schedule(job.settings, job.batches.per_epoch)
-        self.state = TrainerState(job.settings.rate)
+        self.state = TrainerState(job.settings.learning_rate)
         self.validates = job.validation_size > 0
         self.steps: dict[int, TrainingStep] = {}  # by batch size
 

@@ -11,7 +11,7 @@ DEFAULT_ADAMW_DECAY = 0.01  # as in PyTorch
 
 def create_optimizer(settings: Settings, parameters: Sequence[Tensor]) -> optim.Optimizer:
     l1, l2 = settings.penalties
-    rate = settings.rate
+    rate = settings.learning_rate
     clip = settings.clip or None
     if settings.learning == "adamw":
         decay = DEFAULT_ADAMW_DECAY if settings.decay is None else settings.decay

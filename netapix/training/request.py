@@ -11,7 +11,7 @@ from netapix.config.parsing import Config, checked_settings, read_config
 from netapix.config.section_keys import LossKeys
 from netapix.config.settings import Settings
 from netapix.data.source import ReadOptions, Source
-from netapix.data.sources import Data, open_source, training_parts
+from netapix.data.sources import Data, open_source, training_splits
 from netapix.features.task import Task
 from netapix.model.model import Model, load_model
 from netapix.nn.layers.linear import Connected
@@ -59,7 +59,7 @@ def resolve(request: Request, cores: int, resumed_task: Task | None) -> Resolved
     threads = min(settings.threads or cores, cores)
     backend = get_backend(request.device, threads, bf16=settings.precision == "bf16")
     start = load_model(request.weights, device="reference") if request.weights and resumed_task is None else None
-    data, validation_part = training_parts(request.data)
+    data, validation_part = training_splits(request.data)
     options = read_options(config, request.skip_bad) if config else ReadOptions(settings, request.skip_bad)
     if resumed_task and resumed_task.query_form == "image":
         options = replace(options, images_alone=True)

@@ -30,7 +30,7 @@ def read_labels(cells: Cells, decimal: str | None) -> tuple[Array, list[str]]:
     """
     distinct = cells.distinct(decimal or ".")
     distinct_labels = (
-        list(map(_canonical_label, distinct.texts, distinct.codes)) if cells.is_numeric else distinct.texts
+        list(map(_canonical_label, distinct.texts, distinct.canonical_numbers)) if cells.is_numeric else distinct.texts
     )
     labels = sorted(set(distinct_labels))
     index_of = {label: index for index, label in enumerate(labels)}
@@ -90,11 +90,11 @@ class LabelMatcher:
     def find(self, cells: Cells, decimal: str | None) -> Array:
         """Each row's index among the labels, or -1."""
         distinct = cells.distinct(decimal or ".")
-        indices = np.array(list(map(self._find_one, distinct.texts, distinct.codes)))
+        indices = np.array(list(map(self._find_one, distinct.texts, distinct.canonical_numbers)))
         if (indices < 0).any():  # a cell that is no number with this decimal mark may be one with the other
-            other_codes = cells.distinct("." if decimal == "," else ",").codes
+            other_codes = cells.distinct("." if decimal == "," else ",").canonical_numbers
             for index in np.flatnonzero(indices < 0):
-                if distinct.codes[index] is None:
+                if distinct.canonical_numbers[index] is None:
                     indices[index] = self._find_one(distinct.texts[index], other_codes[index])
         return indices[distinct.indices]
 

@@ -31,11 +31,11 @@ class Distinct(NamedTuple):
 
     indices: NDArray[Any]  # for each row, into the lists below
     texts: list[str]
-    codes: list[str | None]  # the canonical spelling, which 1, 1.0 and 1,0 share; None if it is no number
+    canonical_numbers: list[str | None]  # the canonical spelling, which 1, 1.0 and 1,0 share; None if it is no number
 
     def canonical_texts(self) -> list[str]:
         """The texts, with each number in its canonical spelling."""
-        return [code or text for text, code in zip(self.texts, self.codes, strict=True)]
+        return [code or text for text, code in zip(self.texts, self.canonical_numbers, strict=True)]
 
 
 class Factorized(NamedTuple):

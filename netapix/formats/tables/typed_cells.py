@@ -78,7 +78,9 @@ class MixedCells(Cells):
         indices = np.empty(len(self._text), np.int64)
         indices[~self._is_typed] = written.indices
         indices[self._is_typed] = len(written.texts) + typed.indices
-        return Distinct(indices, written.texts + typed.canonical_texts(), written.codes + typed.codes)
+        return Distinct(
+            indices, written.texts + typed.canonical_texts(), written.canonical_numbers + typed.canonical_numbers
+        )
 
 
 class DateCells(Cells):
