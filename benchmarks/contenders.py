@@ -86,7 +86,7 @@ def netapix_train(path, threads, device="cpu", **overrides):
 def netapix_eager(path, threads):
     model, settings = load(path, get_backend("cpu", threads))
     network = model.network
-    optimizer = nx.optim.Adam(model.network.parameters(), settings.rate)
+    optimizer = nx.optim.Adam(model.network.parameters(), settings.learning_rate)
     graph = network.graph
     graph.layers[graph.output] = nx.nn.Connected(graph.output.size)  # a program's loss takes logits
 

@@ -17,7 +17,7 @@ class State(NamedTuple):
 def make_step(model, settings):
     """Returns the initial state and `step(state, x, target) -> state, loss`."""
     graph = model.network.graph
-    slots = [slot for slot in graph.owners() if slot.weight.trained]
+    slots = [slot for slot in graph.owner_by_slot() if slot.weight.trained]
     index_of = {slot: index for index, slot in enumerate(slots)}
     initial = [jnp.asarray(slot.value.numpy()) for slot in slots]
     initial = [weight.transpose(1, 2, 3, 0) if weight.ndim == 4 else weight for weight in initial]  # to HWIO
@@ -35,7 +35,7 @@ def make_step(model, settings):
             return -(target * jax.nn.log_softmax(y)).sum(1).mean()
         return jnp.square(y - target).mean()
 
-    rate = settings.rate * (settings.batch if settings.learning == "gradient" else 1)
+    rate = settings.learning_rate * (settings.batch if settings.learning == "gradient" else 1)
 
     @functools.partial(jax.jit, donate_argnums=0)
     def step(state, x, target):

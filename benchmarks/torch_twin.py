@@ -43,7 +43,7 @@ class Twin:
         self.channels_last = channels_last
         self.weights = {
             slot: to_torch(slot.value.numpy(), channels_last).to(dtype).requires_grad_(slot.value.requires_grad)
-            for slot in self.graph.owners()
+            for slot in self.graph.owner_by_slot()
         }
 
     def parameters(self):
@@ -51,7 +51,7 @@ class Twin:
 
     def __call__(self, x, training=True, logits=False):
         values = {self.graph.input: x}
-        users = self.graph.users()
+        users = self.graph.consumers()
         for vertex, layer in self.graph.layers.items():
             weights = {role: self.weights[slot] for role, slot in vertex.slots.items()}
             y = self._layer(layer, weights, training, *(values[source] for source in vertex.sources))
@@ -76,14 +76,16 @@ class Twin:
         }[kind](y, target)
 
     def optimizer(self, settings, outputs, fused=True):
-        options = {"lr": settings.rate, "weight_decay": settings.penalties[1]}
+        options = {"lr": settings.learning_rate, "weight_decay": settings.penalties[1]}
         if settings.learning == "gradient":  # SGD on a sum over the batch
             factor = settings.batch * (1 if self.loss_kind.kind == "entropy" else outputs / 2)
             options = {"lr": options["lr"] * factor, "weight_decay": options["weight_decay"] / factor}
         if settings.learning == "rmsprop":
             return torch.optim.RMSprop(self.parameters(), momentum=settings.momentum, **options)
         if settings.learning == "adamw":
-            return torch.optim.AdamW(self.parameters(), settings.rate, weight_decay=settings.decay or 0.01, fused=fused)
+            return torch.optim.AdamW(
+                self.parameters(), settings.learning_rate, weight_decay=settings.decay or 0.01, fused=fused
+            )
         if settings.learning == "adam":
             return torch.optim.Adam(self.parameters(), fused=fused, **options)
         return torch.optim.SGD(self.parameters(), momentum=settings.momentum, fused=fused, **options)

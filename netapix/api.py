@@ -100,7 +100,7 @@ def save(network: Model | Template, path: Location) -> None:
     as_config = path.suffix.lower() == ".npx"
     if isinstance(network, Template) and not isinstance(network, Network):
         graph = build_graph(network)
-        lacks_weights = any(slot.tensor is None for slot in graph.owners())
+        lacks_weights = any(slot.tensor is None for slot in graph.owner_by_slot())
         if lacks_weights and not as_config:
             raise ConfigError("a template has no weights to save: call create() first, or save it as an .npx")
         network = Network(graph, get_backend("reference"))

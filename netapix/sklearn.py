@@ -1,4 +1,4 @@
-"""scikit-learn estimators that train what `netapix init` would write for a table."""
+"""scikit-learn estimators. `fit` generates a config for the table, as `netapix init` does, and trains it."""
 
 from typing import Any, Self
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from netapix.autograd.graph import no_grad, tracking
+from netapix.autograd.graph import no_grad, set_grad_enabled
 from netapix.autograd.tensor import Operand, Tensor, as_tensor, record_op
 from netapix.backends import replay
 from netapix.backends.types import Array, Shape
@@ -64,7 +64,7 @@ def check_gradients(
     `tolerance`. Inputs should keep clear of corners, such as zero for ReLU.
     """
     leaves = [Tensor(value, requires_grad=True, dtype=np.float64) for value in inputs]
-    with tracking(enabled=True):
+    with set_grad_enabled(enabled=True):
         output = function(*leaves)
         # A plain sum would hide errors that cancel, as they do under softmax.
         projection = np.random.default_rng(0).standard_normal(output.shape)

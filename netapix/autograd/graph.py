@@ -37,7 +37,7 @@ _sequence_numbers = itertools.count()
 
 
 @contextlib.contextmanager
-def tracking(enabled: bool) -> Iterator[None]:
+def set_grad_enabled(enabled: bool) -> Iterator[None]:
     """A block in which this thread does, or does not, record ops for `backward`."""
     previous = mode.is_grad_enabled
     mode.is_grad_enabled = enabled
@@ -49,7 +49,7 @@ def tracking(enabled: bool) -> Iterator[None]:
 
 def no_grad() -> contextlib._GeneratorContextManager[None]:
     """A block, or a decorated function, in which this thread records nothing for `backward`."""
-    return tracking(enabled=False)
+    return set_grad_enabled(enabled=False)
 
 
 class Node:

@@ -151,7 +151,10 @@ class Backend:
 
     @recordable
     def augment(self, x: Array, augmentations: Array, recolour: bool, nearest: bool, out: Array) -> None:
-        """Warp each image by its row of `augmentations`, and `recolour` it if asked. `nearest` blends no pixels."""
+        """Warp each image by its row of `augmentations`, and `recolour` it if asked.
+
+        The warp is bilinear or, with `nearest`, by nearest neighbours.
+        """
         for image, augmentation, result in zip(x, augmentations, out, strict=True):
             result[...] = formulas.warp_image(image, augmentation, nearest)
             if recolour:
@@ -161,7 +164,10 @@ class Backend:
 
     @recordable
     def dropout(self, x: Array, key: Array, salt: int, rate: float, out: Array) -> None:
-        """Dropout by a hash of each value's index. `key` is the seed and the first sample's index, in int32."""
+        """Dropout by a hash of each value's index.
+
+        `key` is the seed and the first sample's index, in int32. `salt` is XORed into the seed.
+        """
         seed = int(key[0]) % 2**32
         first_sample = int(key[1]) % 2**32
         indices = (np.arange(x.size) + first_sample * x[0].size).astype(np.uint32).reshape(x.shape)
@@ -393,7 +399,9 @@ class Backend:
         dgain[...] = (dz * x_hat).sum(axis=0, dtype=np.float64)
         dbias[...] = dz.sum(axis=0, dtype=np.float64)
         if dx is not None:
-            dx[...] = gain * inverse_std * (dz - uses_batch_statistics * (dbias + x_hat * dgain) / len(x))
+            if uses_batch_statistics:
+                dz = dz - (dbias + x_hat * dgain) / len(x)
+            dx[...] = gain * inverse_std * dz
 
     # Losses. `grad_loss` is the gradient with respect to the scalar result.
 
@@ -432,7 +440,10 @@ class Backend:
         self, update: Update, coefficients: Array, clip_factor: Array, dw: Array, w: Array, moment1: Array,
         moment2: Array,
     ) -> None:  # fmt: skip
-        """One optimizer step, in place. `coefficients` is the learning rate, then Adam's two bias corrections."""
+        """One optimizer step, in place.
+
+        `coefficients` is the learning rate, then Adam's bias corrections 1 / (1 - beta1^step) and 1 / (1 - beta2^step).
+        """
         lr, bias_correction1, bias_correction2 = coefficients
         lr = update.lr_factor * lr
         grad = clip_factor * dw + update.l1 * np.sign(w) + update.l2 * w
@@ -440,13 +451,13 @@ class Backend:
             moment2 += (1 - update.beta2) * (grad * grad - moment2)
             denominator = np.sqrt(moment2 * bias_correction2) + update.epsilon
 
-        if update.rule == "gradient":
+        if update.rule == "gradient":  # SGD with the learning rate inside the momentum
             moment1[...] = lr * grad + update.momentum * moment1
             step = moment1
         elif update.rule == "adam":
             moment1 += (1 - update.momentum) * (grad - moment1)
             step = lr * bias_correction1 * moment1 / denominator
-        else:
+        else:  # "sgd" or "rmsprop"
             moment1[...] = update.momentum * moment1 + (grad / denominator if update.rule == "rmsprop" else grad)
             step = lr * moment1
         w -= lr * update.decay * w + step

@@ -73,6 +73,6 @@ def tune(
 
 def _format_trial(result: "TrialResult") -> str:
     settings = " ".join(f"{key}={value}" for key, value in result.settings.items()) or "the config as it is"
-    error = "" if result.error is None else f"{result.error:.6f}"
+    error = "" if result.validation_loss is None else f"{result.validation_loss:.6f}"
     remark = f"  ({result.remark})" if result.remark else ""
     return printable(f"Trial {result.number:>3}  {error:>9}  {settings}{remark}")

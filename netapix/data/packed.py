@@ -37,7 +37,7 @@ class NptSource(Source):
 
     def load(self, task: Task) -> Samples:
         mapped_file = None if self._file_names else MappedFile(self._path)
-        with explaining_bus_errors([mapped_file] if mapped_file else []):
+        with explaining_bus_errors([mapped_file] if mapped_file else []):  # as reading a truncated file raises SIGBUS
             samples = self._load(task)
         samples.file = mapped_file
         return samples
@@ -65,18 +65,18 @@ class NptSource(Source):
         file_names = self._file_names
         if file_names:
             samples.name_of = lambda row: f"{source}/{file_names[row]}"
-        samples.check(file_names)
+        samples.validate_and_fingerprint(file_names)
 
         if class_mapping is not None:
             stored_labels = np.concatenate([class_indices(targets[block]) for block in block_slices(*targets.shape)])
             samples.targets = class_mapping[stored_labels, None]
-            samples.check()  # again, for the labels and the fingerprint of the renumbered targets
+            samples.validate_and_fingerprint()  # again, for the labels and the fingerprint of the renumbered targets
         return samples
 
     def _class_mapping(self, task: Task) -> Array | None:
         """The task's index for each stored class, or None if the stored targets can be used as they are."""
         target = task.target
-        if not (task.classes and self.task.classes) or target.is_generic:
+        if not (task.classes and self.task.classes) or target.is_generic:  # then there are no names to match
             return None
         stored_target = self._stored_task.target
         if stored_target.names == target.names and stored_target.spec.size == target.spec.size:

@@ -102,7 +102,9 @@ class PairSource(Source):
         )
         if image_input.resize != "tiles":
             named_inputs = dict.fromkeys(task.inputs, inputs.rows())
-            return Samples(self.name, named_inputs, targets.rows(), name_of=lambda row: str(input_paths[row])).check()
+            return Samples(
+                self.name, named_inputs, targets.rows(), name_of=lambda row: str(input_paths[row])
+            ).validate_and_fingerprint()
 
         height, width, _ = image_input.spec.shape
         windows = Crops.grid(inputs.shapes, height, width)
@@ -115,11 +117,11 @@ class PairSource(Source):
         samples.name_of = lambda row: str(input_paths[image_indices[row]])
         if len(indices) > 1:  # crops of one image must not be split between training and validation
             samples.groups = image_indices
-        return samples.check()
+        return samples.validate_and_fingerprint()
 
     def _check_network(self, task: Task) -> None:
         """Raise unless the network's output has its input's size, and the channels that the targets need."""
-        if task.keeps_size:
+        if task.predicts_per_pixel:
             requirement = task.pixel_target.channel_mismatch()
         else:
             requirement = "as many channels as the targets need"

@@ -88,7 +88,7 @@ class ImageSource(Source):
         self.task = Task.from_features(ImageInput.for_files(spec), target=target, autoencoder=options.autoencoder)
 
     def load(self, task: Task) -> Samples:
-        """Decode the images for `task`, the model's, and map the folder's classes (`self.task`) to its indices."""
+        """Decode the images as the model's `task` needs them, and renumber the folder's classes to match."""
         targets: Array | None = None
         if self.task.classes:
             class_indices = Classes.from_target(task.target).indices_of(self.task.classes, self.name)
@@ -99,4 +99,4 @@ class ImageSource(Source):
         targets = inputs if targets is None else targets[indices]  # an auto-encoder's are its inputs
         samples = Samples(self.name, dict.fromkeys(task.inputs, inputs), targets)
         samples.name_of = lambda row: str(paths[indices[row]])
-        return samples.check()
+        return samples.validate_and_fingerprint()

@@ -49,7 +49,7 @@ class Samples:
     target_lead: float = 0  # how far past its time a sample's targets reach
     warnings: list[str] = field(default_factory=list)
 
-    # Set by `check`:
+    # Set by `validate_and_fingerprint`:
     labels: Array | None = None  # each sample's class, if the targets could be classes
     fingerprint: int = 0  # a CRC-32 of all the inputs and targets
     target_range: tuple[float, float] = (0.0, 1.0)
@@ -77,7 +77,7 @@ class Samples:
         parts = list(self.batch(rows).values())
         return np.ascontiguousarray(np.hstack(parts) if len(parts) > 1 else parts[0], self.packed_dtype)
 
-    def check(
+    def validate_and_fingerprint(
         self,
         file_names: Sequence[str] | None = None,
         allow_missing_inputs: bool = False,

@@ -257,7 +257,7 @@ class SeriesSource(Source):
             target_lead=(series.horizon - 1) * (series.clock.seconds or series.clock.step),
             warnings=self._warnings,
         )
-        return samples.check(allow_missing_inputs=True, allow_missing_targets=True)
+        return samples.validate_and_fingerprint(allow_missing_inputs=True, allow_missing_targets=True)
 
 
 def _default_window(season: int, horizon: int, series_length: int) -> int:

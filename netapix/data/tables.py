@@ -193,7 +193,7 @@ class TableSource(Source):
         samples.table = table if self._options.task else None  # training must not keep it alive
         samples.name_of = self._sample_namer(table, ~diagnostics.failed, len(inputs))
         _set_groups_or_times(samples, table, self._options.settings)
-        return samples.check(allow_missing_inputs=True)
+        return samples.validate_and_fingerprint(allow_missing_inputs=True)
 
     def _sample_namer(self, table: DataTable, is_kept: Array, input_count: int) -> Callable[[int], str]:
         """A function that names a sample: by its image file if that is all it has, else by its line."""

@@ -89,7 +89,7 @@ def evaluate(
     source = open_source(evaluation_split(data, options.classes), options)
     if not isinstance(source, PairSource):
         result = _evaluate_samples(model, source)
-    elif task.keeps_size:
+    elif task.predicts_per_pixel:
         result = _evaluate_full_size(model, source, skip_bad)
     else:
         raise DataError(

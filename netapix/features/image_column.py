@@ -29,7 +29,7 @@ def guess_image_column(table: DataTable, among: Collection[str], skip_empty: boo
     for name, cells in table.cells.items():
         if name not in among or cells.declared_kind not in (None, "category"):
             continue
-        texts = cells.unique.filter(cells.unique != "") if skip_empty else cells.text
+        texts = cells.unique_texts.filter(cells.unique_texts != "") if skip_empty else cells.text
         if _are_mostly_images([files.suffix(cell) for cell in texts.head(SAMPLED_CELLS)]):
             return name
     return None

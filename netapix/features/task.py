@@ -82,7 +82,7 @@ class Task:
     def as_tiled(self) -> Task:
         """Return a copy that predicts on an image at its own size, tile by tile."""
         tiled = self.with_inputs(self.image_input.replace(resize="tiles", scaling=self.input.scaling))
-        if not tiled.keeps_size:
+        if not tiled.predicts_per_pixel:
             raise DataError("tiles need a network whose output is an image as wide and high as its input")
         return tiled
 
@@ -176,7 +176,7 @@ class Task:
         return self.input if isinstance(self.input, ImageInput) else ImageInput(spec=self.input.spec, fitted=True)
 
     @functools.cached_property
-    def keeps_size(self) -> bool:
+    def predicts_per_pixel(self) -> bool:
         """True if an image of any size gets a prediction of the same size, pixel for pixel."""
         feature = self.input
         if not (isinstance(feature, ImageInput) and isinstance(self.target, ImageTarget) and feature.spec.is_image):
@@ -185,7 +185,7 @@ class Task:
 
     @property
     def pixel_target(self) -> ImageTarget:
-        """The target of a task that `keeps_size`."""
+        """The target of a task that `predicts_per_pixel`."""
         assert isinstance(self.target, ImageTarget)
         return self.target
 

@@ -102,7 +102,7 @@ class Predictor:
     def _trimmable(self) -> set[Vertex]:
         """The input vertices whose consumers all take any length, so that padding can be dropped."""
         graph = self.network.graph
-        users = graph.users()
+        users = graph.consumers()
         return {
             vertex
             for vertex in self._input_vertices or ()
@@ -173,7 +173,7 @@ class Predictor:
 
     def predict_query(self, query: Query, directory: AtomicDirectory | None = None) -> Iterator[Prediction]:
         """Yield each sample's prediction, in order. With a `directory`, each is also written as an `.npo`."""
-        if self.task.keeps_size and query.images:
+        if self.task.predicts_per_pixel and query.images:
             outputs = self._full_size_outputs(query, query.images, directory)
         else:
             outputs = self._outputs(query, directory)
@@ -265,13 +265,13 @@ class Predictor:
 
     def predict(self, x: Any, batch_size: int | None = None) -> Any:
         """The implementation of `Model.predict`."""
-        if self.task.keeps_size and self._is_array_of_another_size(x):
+        if self.task.predicts_per_pixel and self._is_array_of_another_size(x):
             arrays = x.reshape(-1, *x.shape[-3:])
             outputs = [self._float_output(self.read_full_size(array)) for array in arrays]
             return _stack(outputs, is_single=x.ndim == 3)
 
         query, is_single = self._read(x)
-        if self.task.keeps_size and query.images:
+        if self.task.predicts_per_pixel and query.images:
             result = _stack(self._float_outputs(query, query.images), is_single)
         else:
             blocks = [self.forward(inputs, batch_size) for _, inputs in self._read_blocks(query)]

@@ -33,7 +33,7 @@ def inspect(path: Path, with_values: bool) -> Inspection:
         details = {"settings": config.settings.non_default_settings()}
 
     input_row, *layer_rows = summarize_layers(graph)
-    owners = graph.owners()
+    owners = graph.owner_by_slot()
     layers = []
     for row, (vertex, layer) in zip(layer_rows, graph.layers.items(), strict=True):
         # A shared weight is listed once, under the first layer that has it.

@@ -36,9 +36,7 @@ class Blueprint(NamedTuple):
 
     graph: Graph
     loss: Loss
-    initial_weights: Mapping[Slot, Array] = MappingProxyType(
-        {}
-    )  # the initial weights of the slots that do not start at random
+    initial_weights: Mapping[Slot, Array] = MappingProxyType({})  # for the slots that do not start at random
     fold_outputs: Sequence[Vertex] = ()  # with folds, the output of each copy
 
     def with_folds(self, folds: int) -> "Blueprint":

@@ -22,7 +22,7 @@ def graph_to_headers(graph: Graph) -> list[LayerHeader] | None:
             return None
         headers.append(header)
     ends_at_last_layer = graph.output.index == len(headers)
-    has_two_slots_per_layer = len(graph.owners()) == 2 * len(headers)  # none is shared, and no bias is left out
+    has_two_slots_per_layer = len(graph.owner_by_slot()) == 2 * len(headers)  # none is shared, and no bias is left out
     if ends_at_last_layer and has_two_slots_per_layer and not graph.input.spec.is_sequence:
         return headers
     return None

@@ -99,7 +99,7 @@ class Model:
         """The layers as headers of the C program's format, or None unless that program would predict the same."""
         task = self.task
         is_encoded = not (task.input.is_identity and task.target.is_identity)
-        if task.keeps_size or is_encoded:
+        if task.predicts_per_pixel or is_encoded:
             return None
         return classic.graph_to_headers(self.network.graph)
 
@@ -156,7 +156,7 @@ def restore_model(
     except (ConfigError, ShapeError, ValueError) as error:
         raise WeightsError(f"{path}: this file is damaged: {str(error).splitlines()[0]}") from None
 
-    for slot, vertex in graph.owners().items():
+    for slot, vertex in graph.owner_by_slot().items():
         if not (allow_broken or np.isfinite(values[slot]).all()):
             raise WeightsError(
                 f"{path}: {graph.title(vertex)} holds weights that are not finite numbers; use an earlier checkpoint"

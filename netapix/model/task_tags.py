@@ -1,8 +1,8 @@
-"""Tags a graph's first and last weights with the *task* (inputs, target and preprocessing) they were trained for.
+"""Tags a graph's first and last weights with the task that they were trained for.
 
-A module that is trained in place has no `Model` around it afterwards. With these tags, saving it still stores its
-scaling and its classes, also when it has become one end of another network. The tags are kept on the *slots* that hold
-the weights. `nn` does not know the type `Task`, so a tag is read back through `to_dict` and `from_dict`.
+Training an `nn.Module` in place keeps no `Model`. With these tags, saving the module still stores its scaling and its
+classes, even as the first or the last part of a larger network. `nn` types a tag only as `Serializable`, and the round
+trip through a dict makes it a `Task` again.
 """
 
 from netapix.features.task import NO_TASK, Task
@@ -13,7 +13,7 @@ _OUTPUT_TAG = "output_task"
 
 
 def write_tags(graph: Graph, task: Task) -> None:
-    slots = list(graph.owners())
+    slots = list(graph.owner_by_slot())
     if slots:
         slots[0].tags[_INPUT_TAG] = task
         slots[-1].tags[_OUTPUT_TAG] = task
@@ -22,7 +22,7 @@ def write_tags(graph: Graph, task: Task) -> None:
 def read_tags(graph: Graph) -> Task:
     """A task with the first weight's inputs and the last weight's target. Either is left out if its size is wrong."""
     task = NO_TASK
-    slots = list(graph.owners())
+    slots = list(graph.owner_by_slot())
     if slots and _INPUT_TAG in slots[0].tags:
         input_task = Task.from_dict(slots[0].tags[_INPUT_TAG].to_dict())
         if input_task.input_spec.size == graph.input.size:

@@ -16,7 +16,7 @@ from netapix.nn.weights import Parameter, Slot, Weight
 def fold_batch_norms(graph: Graph) -> Graph:
     """A graph with the same output in inference, and fewer batch norms. Unchanged layers keep their weights."""
     folded = Graph(graph.input.spec)
-    users = graph.users()
+    users = graph.consumers()
     new_vertices = {graph.input: folded.input}
     for vertex, layer in graph.layers.items():
         if vertex in new_vertices:  # a batch norm that is already folded

@@ -77,7 +77,7 @@ class Graph:
 
     # Structure
 
-    def owners(self) -> dict[Slot, Vertex]:
+    def owner_by_slot(self) -> dict[Slot, Vertex]:
         """Every slot once, with the first vertex that uses it."""
         owners: dict[Slot, Vertex] = {}
         for vertex in self.layers:
@@ -85,7 +85,7 @@ class Graph:
                 owners.setdefault(slot, vertex)
         return owners
 
-    def users(self) -> dict[Vertex, list[Vertex]]:
+    def consumers(self) -> dict[Vertex, list[Vertex]]:
         """For each vertex, those that take its output as an input."""
         users: dict[Vertex, list[Vertex]] = {vertex: [] for vertex in (self.input, *self.layers)}
         for vertex in self.layers:
@@ -102,7 +102,7 @@ class Graph:
         if len(sizes) <= 1:
             return [self.input]
         slices: dict[tuple[int, int], Vertex] = {}  # by start and size
-        for vertex in self.users()[self.input]:
+        for vertex in self.consumers()[self.input]:
             layer = self.layers[vertex]
             if not isinstance(layer, Slice) or layer.activation != "linear" or (layer.start, vertex.size) in slices:
                 return None
@@ -163,7 +163,7 @@ class Graph:
     # Costs
 
     def parameter_count(self) -> int:
-        return sum(slot.size for slot in self.owners() if slot.weight.trained)
+        return sum(slot.size for slot in self.owner_by_slot() if slot.weight.trained)
 
     def flops(self, vertex: Vertex) -> int:
         """The FLOPs of one sample's forward pass through a vertex. A multiply-add counts as two."""

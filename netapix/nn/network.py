@@ -65,7 +65,7 @@ class Network(Module, AbstractNetwork):
         self._is_random = any(layer.random for layer in layers)
         self._is_replayable = all(layer.replayable for layer in layers)
         self._has_embeddings = any(isinstance(layer, Bag | Embedding) for layer in layers)
-        self._weight_count = sum(slot.size for slot in graph.owners())
+        self._weight_count = sum(slot.size for slot in graph.owner_by_slot())
 
         # Caches for `predict`. One small sample takes microseconds, so even working out its shapes counts.
         self._recordings = RecordingCache()
@@ -88,7 +88,7 @@ class Network(Module, AbstractNetwork):
         """A network in which slots get their `preset_values`, and the other empty slots are initialised at random."""
         if init not in INITS:
             raise ConfigError(f"unknown init '{init}'; {suggestion(init, INITS)}")
-        slots = graph.owners()
+        slots = graph.owner_by_slot()
         weight_count = sum(slot.size for slot in slots)
         limits.require_memory(_BYTES_PER_VALUE * weight_count, "this network", "make its layers smaller")
         backend = _choose_backend(device, graph)
@@ -243,7 +243,7 @@ class Network(Module, AbstractNetwork):
         if recording is None and self._is_replayable and self.device == "cpu":
             recording = self._record_inference(shapes, input_sizes)
             # User code that holds a weight's array can change it unnoticed, and the packed copy would go stale.
-            is_reusable = not any(versioning.is_exposed(slot.value.buffer) for slot in self.graph.owners())
+            is_reusable = not any(versioning.is_exposed(slot.value.buffer) for slot in self.graph.owner_by_slot())
 
         if recording is not None:
             for buffer, x in zip(recording.inputs, inputs, strict=True):
@@ -303,7 +303,7 @@ class Network(Module, AbstractNetwork):
         return [slot.value for slot in dict.fromkeys(slots)]
 
     def _children(self) -> Sequence[Parameter]:
-        return [slot.value for slot in self.graph.owners()]
+        return [slot.value for slot in self.graph.owner_by_slot()]
 
     def __getstate__(self) -> dict[str, Any]:
         """The state to copy or pickle: the backend by its name, and no cached schedules or recordings."""
@@ -336,7 +336,7 @@ def _choose_backend(device: str | Backend | None, graph: Graph) -> Backend:
         return get_backend(device)
     if device is not None:
         return device
-    for slot in graph.owners():
+    for slot in graph.owner_by_slot():
         if slot.tensor is not None:
             return slot.tensor.backend
     return get_backend()

@@ -24,7 +24,7 @@ class LayerSummary(NamedTuple):
 
 def summarize_layers(graph: Graph) -> list[LayerSummary]:
     """A summary of the input, and of each layer."""
-    owners = graph.owners()
+    owners = graph.owner_by_slot()
     rows = [LayerSummary(0, "input", str(graph.input.spec), parameters=0, flops=0, notes="")]
     for vertex, layer in graph.layers.items():
         owned_slots = [slot for slot in vertex.slots.values() if owners[slot] is vertex]

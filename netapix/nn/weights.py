@@ -30,7 +30,7 @@ class Parameter(Tensor):
         super().__init__(data, requires_grad, dtype=np.float32, device=device)
 
 
-class Fans(NamedTuple):
+class FanScaledInit(NamedTuple):
     """A random initialisation whose scale depends on the layer's size."""
 
     fan_in: int  # the inputs that one output sums over
@@ -50,14 +50,14 @@ class Weight(NamedTuple):
     """The description of a weight, without its values."""
 
     shape: Shape
-    start: Fans | NormalInit | float | tuple[float, ...] = 0.0  # a random initialisation, or constants
+    initializer: FanScaledInit | NormalInit | float | tuple[float, ...] = 0.0  # a random initialisation, or constants
     trained: bool = True  # False for a statistic, which PyTorch calls a buffer
 
     @staticmethod
     def matrix(in_features: int, out_features: int) -> "Weight":
         """An [input, output] matrix with a random initialisation."""
         classic_limit = math.sqrt(1 / (in_features + out_features))
-        return Weight((in_features, out_features), Fans(in_features, out_features, classic_limit))
+        return Weight((in_features, out_features), FanScaledInit(in_features, out_features, classic_limit))
 
 
 class Serializable(Protocol):
@@ -86,8 +86,8 @@ class Slot:
 
 def initial_values(weight: Weight, init: str, seed: tuple[int, ...]) -> Array:
     """A weight's values before training. `init` matters only for a weight that is initialised by its fans."""
-    initializer = weight.start
-    if not isinstance(initializer, Fans | NormalInit):
+    initializer = weight.initializer
+    if not isinstance(initializer, FanScaledInit | NormalInit):
         return np.full(weight.shape, initializer, np.float32)
 
     rng = np.random.default_rng(seed)

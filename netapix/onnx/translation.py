@@ -1,6 +1,7 @@
 """Translates another program's ONNX graph into our layers, node by node, with the converters in `converters.py`.
 
-Each computed `OnnxValue` is a *view* of a *vertex* (a layer's output in our graph), with its elements in ONNX's order.
+A computed `OnnxValue` is a *vertex*, which is a layer's output in our graph, with `indices` that give each ONNX
+element's flat position in that vertex. Its `padding` is a `Pad` that the next layer must still apply.
 """
 
 from collections import Counter
@@ -47,8 +48,9 @@ def translate(proto: Any, spec: Spec | None) -> Backbone:
 
     backbone = Backbone(Graph(spec or Spec.of(*shape)))
     x = backbone.graph.input
-    if x.spec.is_image and x.spec.channels == 1 and shape[-1] > 1:  # a grey image serves as all the colours
-        x = backbone.add(None, nn.Concat(), *[x] * shape[-1])
+    if x.spec.is_image and x.spec.channels == 1 and shape[-1] > 1:
+        grey_for_each_channel = [x] * shape[-1]
+        x = backbone.add(None, nn.Concat(), *grey_for_each_channel)
 
     versions = [entry.version for entry in proto.opset_import if entry.domain in DEFAULT_DOMAINS]
     context = Translation(backbone, opset=max(versions, default=_DEFAULT_OPSET), batch_size=batch_size or 1)
@@ -92,11 +94,12 @@ def _convert_nodes(context: Translation, nodes: list[OnnxNode], values: dict[str
     problems = Counter[str]()
 
     for node in nodes:
-        is_foldable = set(node.inputs) <= constant_names and node.proto is not None
+        is_foldable = set(node.inputs) <= constant_names and node.proto is not None  # a fused node has none
         if is_foldable or node.op_type == "Shape":
             constant_names.add(node.output)
         try:
-            require(is_foldable or node.op_type in CONVERTERS, otherwise="")
+            if not is_foldable and node.op_type not in CONVERTERS:
+                raise UnsupportedError
             if not all(name in values for name in node.inputs if name):
                 continue
             inputs = [values.get(name) for name in node.inputs]
@@ -117,7 +120,10 @@ def _convert_nodes(context: Translation, nodes: list[OnnxNode], values: dict[str
 def _convert_node(
     context: Translation, node: OnnxNode, inputs: list[Any], use_counts: Counter[str]
 ) -> OnnxValue | Array:
-    """Run a node's converter, after marking the inputs that other nodes also use as not exclusive."""
+    """Run a node's converter.
+
+    An input that other nodes also use is marked as shared, so that nothing is folded into the layer that makes it.
+    """
     operands = []
     for name, x in zip(node.inputs, inputs, strict=True):
         if isinstance(x, OnnxValue):

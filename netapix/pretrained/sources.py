@@ -1,6 +1,6 @@
-"""Opens the model that `[pretrained]` or `netapix import` names: on the hub, in a folder, or in a file.
+"""Opens the model that `[pretrained]` or `netapix import` names: on the Hugging Face Hub, in a folder, or in a file.
 
-The result is a `Backbone`: its layers as ours, their weights, and aliases such as "features" for its useful outputs.
+The result is a `Backbone`: its layers converted to netapix's, their weights, and aliases such as "features".
 In a graph, a *vertex* is one use of a layer, and a *slot* holds one weight.
 """
 
@@ -90,7 +90,7 @@ def _errors_naming(source: str | Path) -> Iterator[None]:
             message = f"{source}: {message}"
         raise type(error)(message) from None
     except (KeyError, TypeError, IndexError, AttributeError, ZeroDivisionError, ValueError) as error:
-        if isinstance(error, ConfigError):
+        if isinstance(error, ConfigError):  # a ValueError too, but it has a good message already
             raise
         raise WeightsError(
             f"{source}: its settings or weights are not as its architecture has them ({error})"
@@ -203,7 +203,7 @@ def _find_block_starts(graph: Graph, features: Vertex) -> list[int]:
     body = [vertex for vertex in graph.layers if vertex.index <= features.index]
     sums = [vertex for vertex in body if isinstance(graph.layers[vertex], Add)]
     if sums:
-        return [1, *(vertex.index + 1 for vertex in sums[:-1])]
+        return [1, *(vertex.index + 1 for vertex in sums[:-1])]  # vertex 0 is the input
     return [vertex.index for vertex in body if "weight" in vertex.slots]
 
 

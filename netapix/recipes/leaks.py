@@ -25,7 +25,7 @@ MIN_TERM_WEIGHT = 0.1  # a standardized coefficient above this is reported as a 
 MIN_TOTAL_SLOPE = 0.6  # the range of regression slopes of a column that looks like a total
 MAX_TOTAL_SLOPE = 1.1
 MIN_TOTAL_ROW_SHARE = 0.99  # of the rows, in which a total is at least the target
-MIN_COMPARABLE_SHARE = 0.5  # of neighbouring rows, which must be in the same category for a score
+MIN_COMPARABLE_SHARE = 0.5  # a category is scored only if this share of adjacent sorted rows have the same one
 
 
 def warn_of_leaks(table: DataTable, task: Task, targets: Array) -> None:
@@ -41,6 +41,7 @@ def warn_of_leaks(table: DataTable, task: Task, targets: Array) -> None:
     y = np.nan_to_num(targets[is_sampled, 0])
     target_name = task.target.columns[0]
     is_classification = task.classes is not None
+    # A column's first value is its number, its category index or its timestamp.
     columns = [(column, x[:, span.start]) for column, span in column_slices(table_input.schema)]
     leaks = [
         column.name
@@ -75,8 +76,9 @@ def _terms_of_sum(numbers: dict[str, Array], y: Array) -> list[str]:
     design = np.stack([values - values.mean() for values in numbers.values()], axis=1)
     centred = y - y.mean()
     stds = np.maximum(design.std(axis=0), 1e-30)
-    weights = np.linalg.lstsq(design / stds, centred)[0]
-    residuals = design / stds @ weights - centred
+    standardized = design / stds
+    weights, *_ = np.linalg.lstsq(standardized, centred)
+    residuals = standardized @ weights - centred
     r_squared = 1 - np.mean(residuals**2) / y.var()
     has_total = any(
         _looks_like_total(values, slope, std, y)
@@ -112,4 +114,5 @@ def _explained_share(x: Array, y: Array, is_category: bool, is_classification: b
         if not is_category:  # even perfectly sorted classes change at their boundaries
             class_changes -= np.count_nonzero(shares) - 1
         return float(1 - class_changes / is_comparable.sum() / gini_impurity)
+    # For unrelated neighbours, the mean squared difference is 2·var(y).
     return float(1 - np.mean(np.diff(y)[is_comparable] ** 2) / (2 * y.var()))

@@ -1,7 +1,8 @@
 """Converters that make `.npt` training samples from images, IDX files and tables.
 
 A sample is one row of floats: its input, and then its target. A *packed* `.npt` holds all samples. The *description*
-beside the samples is a JSON file with their *task*: the shapes and kinds of the input and the target.
+beside the samples is a JSON file with their *task*: the shapes and kinds of the input and the target. It keeps
+the flat layout of format versions 1 and 2, and so is written by `features.legacy`.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -90,14 +91,15 @@ def images_to_npt(
     if not targets and source.is_dir():
         source = layouts.skip_wrappers(source)
     image_files = decoding.find_images(source, exclude=out)
+    target: Target
     if target_files:
         target_files = files.pair(image_files, target_files)
-    classes, labels = (None, []) if target_files else layouts.class_folders(image_files, exclude=out)
-
-    shape = _common_shape(image_files, size, channels)
-    target: Target = (
-        _target_from_files(target_files, size, channels) if target_files else Classes.from_names(classes or ())
-    )
+        shape = _common_shape(image_files, size, channels)
+        target = _target_from_files(target_files, size, channels)
+    else:
+        classes, labels = layouts.class_folders(image_files, exclude=out)
+        shape = _common_shape(image_files, size, channels)
+        target = Classes.from_names(classes)
     task = Task.from_features(ImageInput(spec=Spec.of(*shape), resize="crop"), target=target)
 
     def read_row(index: int) -> Array:
@@ -212,7 +214,7 @@ def idx_to_npt(
 
 
 def table_to_npt(path: Path, target: str, ignore: str | None, classify: bool, out: Path) -> int:
-    """Make a sample of each row. Values stay unscaled: training scales them, since the description names columns."""
+    """Make a sample of each row, unscaled. The description marks them as table columns, which training scales."""
     from netapix.data.table_rows import open_table
     from netapix.data.tables import TableSource
 
@@ -228,6 +230,7 @@ def table_to_npt(path: Path, target: str, ignore: str | None, classify: bool, ou
     targets = to_one_hot(samples.targets[:, 0], task.target.spec.size) if task.classes else samples.targets
     numeric_names = task.columns if task.classes else (*task.columns, *task.target.columns)
     columns = [*inputs.T, *targets.T]
+    # For classes, the names end before the one-hot columns, which need no check.
     rounded = [name for name, column in zip(numeric_names, columns, strict=False) if _loses_digits(column)]
     if rounded:
         notices.warn(f"{path}: samples are float32, which blurs {format_list(rounded)}; train on the table itself")
@@ -240,4 +243,5 @@ def table_to_npt(path: Path, target: str, ignore: str | None, classify: bool, ou
 def _loses_digits(values: Array) -> bool:
     """True if rounding to float32 moves a value by over a thousandth of the column's standard deviation."""
     rounding_error = abs(values.astype(np.float32) - values).max()
-    return bool(rounding_error > 1e-3 * values.std() > 0)
+    tolerance = 1e-3 * values.std()
+    return bool(tolerance > 0 and rounding_error > tolerance)

@@ -97,7 +97,7 @@ class BatchSampler:
         """The training samples in their order, as [fold, sample]. Larger folds are cut to the size of the smallest."""
         orders = []
         for fold in range(self.split.folds):
-            rows = self.split.parts(epoch, fold).train
+            rows = self.split.indices(epoch, fold).train
             if self._settings.shuffle:
                 rows = rng.permutation(rows)
             orders.append(rows[: self.split.train_size])

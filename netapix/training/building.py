@@ -24,7 +24,7 @@ from netapix.nn.layers.shaping import Identity
 from netapix.nn.network import Network
 from netapix.nn.placement import build_graph
 from netapix.nn.template import Template
-from netapix.nn.weights import Fans
+from netapix.nn.weights import FanScaledInit
 from netapix.pretrained.sources import open_backbone
 from netapix.training import task_setup
 from netapix.training.request import ResolvedRequest
@@ -66,9 +66,9 @@ def build_network(resolved: ResolvedRequest, source: Source, resumed_task: Task 
     if not network.parameters():
         raise ConfigError(f"{resolved.name}: there is nothing to train: no layer has weights that are not frozen")
     if not settings.decay_biases:
-        for slot in graph.owners():
+        for slot in graph.owner_by_slot():
             # Only weights that are initialised by their fan-in and fan-out decay: not biases, nor a norm's gains.
-            slot.value.decays = isinstance(slot.weight.start, Fans)
+            slot.value.decays = isinstance(slot.weight.initializer, FanScaledInit)
     return BuiltNetwork(network, blueprint.loss, blueprint.fold_outputs, task)
 
 

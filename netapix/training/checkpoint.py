@@ -25,11 +25,12 @@ from netapix.training import folder
 # These keys of [config] say when to stop, or have no bearing on the result, so they may change when a run is resumed.
 CHANGEABLE_KEYS = ("epochs", "iterations", "patience", "accuracy", "backup", "threads")
 _MAX_COUNTER = 2**62
+_STATE_KEY = "position"  # of the `TrainerState` in the metadata
 
 
 @dataclass
 class TrainerState:
-    """The counters and best scores of a run. The names of these fields are keys in the stored file."""
+    """The counters and best scores of a run. Its fields are keys in the stored file, where "error" means the loss."""
 
     rate: float  # the base learning rate, as the adaptive schedule has left it
     iteration: int = 0  # updates made
@@ -52,7 +53,7 @@ class TrainerState:
 
 def save(path: Path, identity: dict[str, Any], model: Model, state: TrainerState, arrays: dict[str, Array]) -> None:
     """Write a checkpoint. Each array's name starts with its group: `weights/`, `best/`, `average/` or `optimizer/`."""
-    metadata = identity | {"position": asdict(state), "task": model.task.to_dict()}
+    metadata = identity | {_STATE_KEY: asdict(state), "task": model.task.to_dict()}
     resume.write(path, arrays, metadata)
 
 
@@ -64,7 +65,7 @@ class Checkpoint:
         self._arrays, self._metadata, self.version = resume.read(path)
         try:
             self.task = legacy.read_task(self._metadata)
-            self.state = TrainerState(**self._metadata["position"])
+            self.state = TrainerState(**self._metadata[_STATE_KEY])
             self.state.validate()
             is_complete = isinstance(self._metadata["settings"], dict) and self.task.input_spec.size > 0
         except UnknownKindError as error:
@@ -75,7 +76,7 @@ class Checkpoint:
             raise self._damaged_error()
 
     def check(self, identity: dict[str, Any]) -> None:
-        """Raise TrainingError unless the saved run agrees with `identity`. Parts that it lacks are not checked."""
+        """Raise TrainingError unless the saved run agrees with `identity`. Keys that it lacks are not checked."""
         current = json.loads(json.dumps(identity))  # as the file would give it back
         for part, difference in (("network", "another network"), ("data", "other data")):
             if part in current and current[part] != self._metadata.get(part):
@@ -114,7 +115,7 @@ class Checkpoint:
             return self._slice_version_1(shapes, start=_weight_count(model))
         absent_names = [name for name in shapes if f"weights/{name}" not in self._arrays]
         if absent_names:
-            initial_path = self._path.with_name(folder.FIRST)
+            initial_path = self._path.with_name(folder.INITIAL)
             initial = load_model(initial_path, "reference")
             if initial.config_text != model.config_text:
                 raise TrainingError(f"{initial_path}: this is not the file that the run started with")
@@ -130,6 +131,7 @@ class Checkpoint:
             return arrays
         if group == "optimizer":  # in version 1, it follows the best and the current weights
             return self._slice_version_1(shapes, start=2 * _weight_count(model))
+        # Version 1 has no other group, so the rest are read from the best weights.
         best_weights = self._slice_version_1(_weight_shapes(model), start=0)
         return {name: best_weights[name] for name in shapes}
 

@@ -19,7 +19,7 @@ def lower_rate_advice(job: Job) -> str:
 def describe_dead_outputs(job: Job) -> str | None:
     """A warning if all outputs are constant, or if some output ReLUs are always 0 though their targets vary."""
     target_spec = job.model.task.target.spec
-    rows = job.batches.split.parts().train
+    rows = job.batches.split.indices().train
     rows = rows[:: max(1, len(rows) // MAX_PROBES)][:MAX_PROBES]
     rows = rows[: max(MIN_PROBES, MAX_PROBED_VALUES // target_spec.size)]
     batches = list(job.training_objective.evaluate(rows))

@@ -3,11 +3,11 @@
 import numpy as np
 
 from netapix import optim
-from netapix.autograd.graph import tracking
+from netapix.autograd.graph import set_grad_enabled
 from netapix.backends.types import Array
 from netapix.training.loop import Run
 
-CHUNK_VALUES = 2**23  # activations of the samples that go through the network at once
+CHUNK_VALUES = 2**23  # the activation values that one forward pass may hold, which sets the size of a chunk
 MAX_ITERATIONS = 2**31 - 1  # for SciPy; the run's own rules stop it sooner
 
 
@@ -34,7 +34,7 @@ class FullBatchRun(Run):
 
         def after_iteration(loss: float) -> bool:
             nonlocal reason
-            self._record_losses([loss], rate=0.0)
+            self._record_losses([loss], rate=0.0)  # L-BFGS has no learning rate
             self._after_updates()
             reason = self._reason_to_stop()
             return reason is not None
@@ -44,14 +44,14 @@ class FullBatchRun(Run):
             after_iteration(self._loss_and_gradients())
         return reason or "L-BFGS can lower the error no further"
 
-    @tracking(True)
+    @set_grad_enabled(True)
     def _loss_and_gradients(self) -> float:
         """Return the mean training loss, and leave its gradients in the parameters. It accumulates over chunks."""
         job = self.job
         objective = job.training_objective
         network = objective.network
         backend = objective.backend
-        rows = job.batches.split.parts().train
+        rows = job.batches.split.indices().train
         chunk_size = max(2, CHUNK_VALUES // sum(network.graph.activation_counts()))
         mean_loss = 0.0
         for batch in objective.feed.batches(rows[job.ranks.shard(len(rows))], chunk_size):

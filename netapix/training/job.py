@@ -98,7 +98,7 @@ class Job:
         if self.validation_objective is not self.training_objective:
             return [(np.arange(len(self.validation_objective.samples)), None)]
         split = self.batches.split
-        return [(split.parts(epoch, fold).validation, member) for fold, member in enumerate(self.members or [None])]
+        return [(split.indices(epoch, fold).validation, member) for fold, member in enumerate(self.members or [None])]
 
     @property
     def validation_size(self) -> int:

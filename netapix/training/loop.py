@@ -328,7 +328,7 @@ class Run:
         if self.state.best_epoch:
             self._save_best()
         message = f"{self.job.name}: {symptom}, which is not finite; {lower_rate_advice(self.job)}, or set clip=1"
-        for name in (folder.LAST, folder.BEST, folder.FIRST):
+        for name in (folder.LAST, folder.BEST, folder.INITIAL):
             if self.out and (self.out / name).exists():
                 return TrainingError(f"{message}. The last good weights are in {self.out / name}")
         return TrainingError(message)

@@ -45,7 +45,7 @@ class BatchLoss(NamedTuple):
 
 
 class EvaluatedBatch(NamedTuple):
-    """One batch's outputs and targets on the host, as [sample, value] in the network's units."""
+    """One batch's outputs and targets on the host, as [sample, value], still scaled and encoded."""
 
     outputs: Array
     targets: Array
@@ -58,7 +58,7 @@ class Objective:
     def __init__(self, model: Model, samples: Samples) -> None:
         self.model = model
         self.samples = samples
-        self.loss = model.loss  # callers may replace it, as L-BFGS does to remove the cap
+        self.loss = model.loss  # callers may replace it, as L-BFGS does to remove the limit on -ln(p)
         self.feed = Feed(model, samples)
         self.network = model.network
         self.backend = model.network.backend
@@ -67,7 +67,10 @@ class Objective:
     def forward(
         self, batch: Batch, training: bool, rng_key: Array | None = None, member: Vertex | None = None
     ) -> BatchLoss:
-        """A batch's loss for the whole network, or for one fold's copy, `member`. `rng_key` seeds dropout."""
+        """A batch's loss. `rng_key` seeds dropout.
+
+        With k folds the network is an ensemble of k copies, and `member`, one copy's output vertex, selects that copy.
+        """
         replay.state.label = "fetching the batch"  # names the calls that follow, for `--profile`
         inputs = self.feed.inputs(batch)
         target = self.feed.targets(batch)

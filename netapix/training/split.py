@@ -58,7 +58,7 @@ class DataSplit:
             self._purge(samples.times, samples.target_lead)
         self.train_size = len(self._order) - self.validation_size
 
-    def parts(self, epoch: int = 0, fold: int = 0) -> SplitIndices:
+    def indices(self, epoch: int = 0, fold: int = 0) -> SplitIndices:
         """The indices of both parts, sorted. They depend on the `epoch` only with `holdout=rotate`."""
         if self._fold_rows:
             other_folds = self._fold_rows[:fold] + self._fold_rows[fold + 1 :]
@@ -68,7 +68,7 @@ class DataSplit:
 
     def fitting_rows(self) -> Array:
         """The samples that preprocessing may be fitted on: the training part or, with folds, all."""
-        return np.sort(self._order) if self._fold_rows else self.parts().train
+        return np.sort(self._order) if self._fold_rows else self.indices().train
 
     def _sort_keys(self, samples: Samples, settings: Settings) -> Array | None:
         """A sort key for each sample, which puts groups in a random order, or else the latest times first.

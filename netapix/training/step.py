@@ -16,7 +16,7 @@ import numpy as np
 
 from netapix import limits
 from netapix.autograd import versioning
-from netapix.autograd.graph import no_grad, tracking
+from netapix.autograd.graph import no_grad, set_grad_enabled
 from netapix.autograd.tensor import Tensor
 from netapix.backends import replay
 from netapix.backends.memory import Pool
@@ -140,7 +140,7 @@ class TrainingStep:
     def _scalar(self, value: float) -> Array:
         return self._backend.from_numpy(np.array(value, np.float32))
 
-    @tracking(True)
+    @set_grad_enabled(True)
     def _update(self) -> None:
         """One update, from the table's row at the cursor. This is what is recorded."""
         backend = self._backend

@@ -49,7 +49,7 @@ def apply_settings(task: Task, source: Source, graph: Graph, settings: Settings)
     if settings.task not in (*ADVISORY_TASKS, task.target.kind):
         raise ConfigError(f"{source.name}: task={settings.task} is learnt from a table's columns, not from this data")
     task = _apply_image_settings(task, settings)
-    if settings.resize == "tiles" and not task.keeps_size:
+    if settings.resize == "tiles" and not task.predicts_per_pixel:
         raise ConfigError("resize=tiles needs a network whose output is an image as wide and high as its input")
     return task
 
@@ -117,7 +117,7 @@ def _check_storable(task: Task) -> None:
 
 def _target_shares_input_scaling(task: Task, samples: Samples) -> bool:
     """True if the input is a scaled image, and the target is that image or one of more than 8 bits and of its size."""
-    is_high_bit_depth = task.keeps_size and samples.file is None and samples.targets.dtype == np.float32
+    is_high_bit_depth = task.predicts_per_pixel and samples.file is None and samples.targets.dtype == np.float32
     return task.input.scaling is not None and (task.autoencoder or is_high_bit_depth)
 
 

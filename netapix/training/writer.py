@@ -34,7 +34,7 @@ def start_folder(job: Job, out: Path) -> None:
     atomic_write(out / folder.CONFIG, config)
     if start:
         atomic_write(out / "params" / start.name, start_content)
-    job.model.save(out / folder.FIRST)
+    job.model.save(out / folder.INITIAL)
 
 
 class RunWriter:

@@ -1,6 +1,6 @@
 """The hyperparameter search of `netapix tune`, on Optuna. It keeps the trial with the lowest validation loss.
 
-As in the log, "error" means a mean loss. The config key `eta` is the learning rate.
+The config key `eta` is the learning rate.
 """
 
 import dataclasses
@@ -41,12 +41,13 @@ BEST_CONFIG = "best.npx"
 PRUNING_CHECKS = 10  # per trial; at each, it is pruned if it is worse than the median of earlier trials
 FIRST_RATES = 0.7, 0.45, 0.9  # the learning rates to try first, as positions on the log scale of their range
 MAX_GRID = 200  # a space with fewer combinations of choices is searched exhaustively
+_OUT_OF_TIME = "out of time"  # the one reason to stop a trial that says nothing of its settings
 
 
 class TrialResult(NamedTuple):
     number: int  # counting from 1
     settings: dict[str, str]  # the keys that it overrides
-    error: float | None  # the validation loss; None if the trial did not finish
+    validation_loss: float | None  # None if the trial did not finish
     remark: str = ""
 
 
@@ -86,7 +87,7 @@ class _Pruner(Callback):
     def on_updates(self, lines: str, losses: list[float], rate: float) -> None:
         if time.monotonic() > self._deadline:
             self.interrupted = True
-            self.reason = "out of time"
+            self.reason = _OUT_OF_TIME
 
     def on_epoch_end(self, epoch: log.Epoch, training_loss: float, validated: bool) -> None:
         """Report the lowest loss to Optuna if a check is due. A run of no set length is checked in every epoch."""
@@ -109,10 +110,11 @@ class Search:
     A trial's user attribute "only" lists the keys that it varies. Without it, it varies all.
     """
 
-    def __init__(self, request: Request, tries: Mapping[str, str], out: Path) -> None:
+    def __init__(self, request: Request, space_options: Mapping[str, str], out: Path) -> None:
+        """`space_options` has the text of each key's `--try`: `a,b,c` or `low..high`."""
         assert isinstance(request.network, Path)
         config = read_config(request.network, request.overrides)
-        self._space = parse_space(tries) if tries else default_space(config)
+        self._space = parse_space(space_options) if space_options else default_space(config)
         self._is_grid = not any(isinstance(values, Range) for values in self._space.values())
         self._out = out
         self._seed = config.settings.seed
@@ -131,7 +133,7 @@ class Search:
     def run(self, trials: int | None, seconds: float, report: Callable[[TrialResult], None]) -> TrialResult:
         """Search until there are `trials` in all, or for `seconds` more, and return the best.
 
-        The time limit holds only once some trial has completed, or the first rates have all failed.
+        The time limit is ignored until a trial has completed, or the config and all of `FIRST_RATES` have failed.
         """
         deadline = time.monotonic() + seconds
         max_trials = trials or math.inf
@@ -252,21 +254,20 @@ class Search:
         except ConfigError as error:
             pruner.reason = str(error).splitlines()[0]
         if pruner.reason:
-            study.tell(trial, state=TrialState.FAIL if pruner.reason == "out of time" else TrialState.PRUNED)
-            return TrialResult(trial.number + 1, settings, error=None, remark=pruner.reason)
+            study.tell(trial, state=TrialState.FAIL if pruner.reason == _OUT_OF_TIME else TrialState.PRUNED)
+            return TrialResult(trial.number + 1, settings, validation_loss=None, remark=pruner.reason)
 
         model = run.final_model()
         job = run.job
-        job.validation_objective.loss = (
-            self._loss
-        )  # score with the config's label smoothing, whatever this trial trained with
+        # Score with the config's label smoothing, whatever this trial trained with.
+        job.validation_objective.loss = self._loss
         validation_loss = job.score(epoch=0).loss
         previous_losses = [completed.value or 0 for completed in _trials_in(study, TrialState.COMPLETE)]
         is_best = validation_loss < min(previous_losses, default=math.inf)
         if is_best:
             model.save(self._out / folder.BEST)
             atomic.atomic_write(self._out / BEST_CONFIG, job.config_bytes())
-            leakage.write(self._out, job.samples)
+            leakage.write(self._out, job.samples)  # so that `evaluate` can detect test samples that were trained on
         study.tell(trial, validation_loss)
         return TrialResult(trial.number + 1, settings, validation_loss, "best so far" if is_best else "")
 

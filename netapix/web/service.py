@@ -107,7 +107,7 @@ class Service:
             raise DataError(f"each input must be {size:,} numbers") from None
         if not (abs(values) < limits.LARGEST_FLOAT).all():
             raise DataError("an input holds NaN or infinity")
-        return from_array(values, self._task, "inputs:{}".format)
+        return from_array(values, self._task, lambda index: f"inputs:{index}")
 
     def _predict_image(self, body: bytes, overlay: bool) -> dict[str, Any]:
         """The JSON fields of the prediction for a body that is one image file."""
@@ -117,7 +117,7 @@ class Service:
         upload = Upload(str(BODY), body)
         (prediction,) = self._predictor.predict_query(from_values([upload], self._task))
         fields = self._to_json(prediction._replace(name="image"))
-        if overlay and self._task.keeps_size and prediction.output is not None:
+        if overlay and self._task.predicts_per_pixel and prediction.output is not None:
             pixels = load_picture(upload, warn=lambda text: None).pixels()
             png = self._task.target.overlay_png(pixels, prediction.output)
             if png:

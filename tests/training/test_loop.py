@@ -112,7 +112,7 @@ def test_warmup():
 
 
 def samples_of(inputs, targets):
-    return Samples("data", {"array": inputs}, targets).check()
+    return Samples("data", {"array": inputs}, targets).validate_and_fingerprint()
 
 
 @pytest.mark.parametrize(("written", "held"), [(20, 10), (0, 0), (0.2, 40), ("15%", 30), (None, 20), (0.001, 4)])
@@ -120,15 +120,15 @@ def test_validation_holds_every_class_of_sorted_data(written, held):
     labels = np.repeat([0, 1, 2, 3, 4], [150, 40, 7, 2, 1])
     samples = samples_of(np.zeros((200, 1), np.float32), np.eye(5, dtype=np.float32)[labels])
     split = DataSplit(samples, Settings(validation=written))
-    trained, validating = split.parts(0)
+    trained, validating = split.indices(0)
     assert len(validating) == held and sorted([*trained, *validating]) == list(range(200))
     assert set(labels[trained]) == set(range(5)) and set(labels[validating]) == (set(range(4)) if held else set())
-    assert (split.parts(3)[1] == validating).all()
+    assert (split.indices(3)[1] == validating).all()
 
 
 def test_a_rotating_holdout_visits_every_sample():
     split = DataSplit(samples_of(*DATA), Settings(validation=4, holdout="rotate"))
-    assert sorted(np.concatenate([split.parts(epoch)[1] for epoch in range(4)])) == list(range(60))
+    assert sorted(np.concatenate([split.indices(epoch)[1] for epoch in range(4)])) == list(range(60))
 
 
 @pytest.mark.parametrize(("learning", "sizes"), [("gradient", [25, 25]), ("adam", [25, 25, 10])])

@@ -40,9 +40,9 @@ def guess_kind(table: DataTable, name: str) -> type[Column]:
     cells = table[name]
     if cells.declared_kind in Column.kinds:
         return Column.kinds[cells.declared_kind]
-    distinct = cells.unique.filter(~parsing.is_missing(cells.unique))
+    distinct = cells.unique_texts.filter(~parsing.is_missing(cells.unique_texts))
     if not len(distinct):  # several words for "missing", such as NA and None, may be categories
-        return Number if len(cells.unique) < 2 else Category
+        return Number if len(cells.unique_texts) < 2 else Category
     filled_rows = np.flatnonzero(~cells.matches(parsing.is_missing))
     cell_count = len(filled_rows)
     sample = cells.take(filled_rows[:: max(1, cell_count // SAMPLE_SIZE)])
@@ -100,7 +100,7 @@ def reason_to_drop(table: DataTable, name: str, kind: type[Column]) -> str | Non
     """The reason to leave a column out, such as "constant" or "an id", if there is one."""
     if kind is Number:
         return _reason_to_drop_numbers(table, name)
-    distinct_count = len(table[name].unique)
+    distinct_count = len(table[name].unique_texts)
     if distinct_count == 1:
         return "constant"
     if kind is not Category or 2 * distinct_count <= len(table):

@@ -1,6 +1,6 @@
 """Matches cells to the labels of categories or classes, however another program has respelled them.
 
-A cell's *code* is the canonical spelling of its number, as "1" is for `1.0` and `1,0`, or None if it is no number.
+A cell's *canonical number* is "1" for both `1.0` and `1,0`, and None if the cell is not a number.
 """
 
 from __future__ import annotations
@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     from netapix.formats.tables.cells import Cells
 
 
-def _canonical_label(text: str, code: str | None) -> str:
-    """The canonical label of a cell: its code if it has one, except that `007` keeps its leading zeros."""
-    return text if code is None or re.fullmatch(r"[-+]?0[0-9]+", text) else code
+def _canonical_label(text: str, canonical_number: str | None) -> str:
+    """The canonical label of a cell: its canonical number if any, except that `007` keeps its leading zeros."""
+    return text if canonical_number is None or re.fullmatch(r"[-+]?0[0-9]+", text) else canonical_number
 
 
 def read_labels(cells: Cells, decimal: str | None) -> tuple[Array, list[str]]:
@@ -43,14 +43,14 @@ def count_labels(cells: Cells, decimal: str | None) -> dict[str, int]:
     return dict(zip(labels, np.bincount(indices).tolist(), strict=True))
 
 
-def _loose_key(label: str, code: str | None) -> str:
+def _loose_key(label: str, canonical_number: str | None) -> str:
     """A key under which a label survives a trip through a spreadsheet.
 
     Spreadsheets drop leading zeros, store 10% as 0.1, write True as TRUE, and give a date its midnight.
     """
-    if code is None or re.search("[$€£¥]", label):
+    if canonical_number is None or re.search("[$€£¥]", label):
         return _normalize_timestamp(label.casefold())
-    return code
+    return canonical_number
 
 
 def _normalize_timestamp(label: str) -> str:
@@ -75,13 +75,13 @@ class LabelMatcher:
     """Looks cells up among the labels of training. A cell's match depends on that cell alone."""
 
     def __init__(self, labels: Sequence[str], is_legacy: bool = False) -> None:
-        from netapix.formats.tables.parsing import codes_of
+        from netapix.formats.tables.parsing import canonical_numbers_of
 
-        codes = codes_of(labels)
+        canonical_numbers = canonical_numbers_of(labels)
         self._by_label = {label: index for index, label in enumerate(labels)}
         # If training respelled its numbers, `1.500` with decimal commas must not be taken for the label `1.5`.
-        self._labels_are_canonical = list(map(_canonical_label, labels, codes)) == list(labels)
-        keys = list(map(_loose_key, labels, codes))
+        self._labels_are_canonical = list(map(_canonical_label, labels, canonical_numbers)) == list(labels)
+        keys = list(map(_loose_key, labels, canonical_numbers))
         if is_legacy:  # format version 2 stored a typed duration as its printed form
             keys = [_duration_to_seconds(label) or key for label, key in zip(labels, keys, strict=True)]
         counts = Counter(keys)  # a key that two labels share matches neither
@@ -92,27 +92,31 @@ class LabelMatcher:
         distinct = cells.distinct(decimal or ".")
         indices = np.array(list(map(self._find_one, distinct.texts, distinct.canonical_numbers)))
         if (indices < 0).any():  # a cell that is no number with this decimal mark may be one with the other
-            other_codes = cells.distinct("." if decimal == "," else ",").canonical_numbers
+            other_numbers = cells.distinct("." if decimal == "," else ",").canonical_numbers
             for index in np.flatnonzero(indices < 0):
                 if distinct.canonical_numbers[index] is None:
-                    indices[index] = self._find_one(distinct.texts[index], other_codes[index])
+                    indices[index] = self._find_one(distinct.texts[index], other_numbers[index])
         return indices[distinct.indices]
 
     def unmatched(self, labels: Sequence[str]) -> list[str]:
         """The `labels`, which come from another table, that match no training label."""
-        from netapix.formats.tables.parsing import codes_of
+        from netapix.formats.tables.parsing import canonical_numbers_of
 
-        return [label for label, code in zip(labels, codes_of(labels), strict=True) if self._find_one(label, code) < 0]
+        return [
+            label
+            for label, canonical_number in zip(labels, canonical_numbers_of(labels), strict=True)
+            if self._find_one(label, canonical_number) < 0
+        ]
 
-    def _find_one(self, text: str, code: str | None) -> int:
+    def _find_one(self, text: str, canonical_number: str | None) -> int:
         """One cell's index among the labels, or -1. Exact spellings are tried first, and then the loose key."""
-        canonical = _canonical_label(text, code)
+        canonical = _canonical_label(text, canonical_number)
         spellings = [canonical, text] if self._labels_are_canonical else [text, canonical]
-        if code:
-            rounded = f"{float(code):.12g}"
+        if canonical_number:
+            rounded = f"{float(canonical_number):.12g}"
             if "e+" in rounded:  # the form in which format version 2 stored long codes from floats
                 spellings.append(rounded)
         for spelling in spellings:
             if spelling in self._by_label:
                 return self._by_label[spelling]
-        return self._by_key.get(code or _loose_key(text, None), -1)
+        return self._by_key.get(canonical_number or _loose_key(text, None), -1)

@@ -122,7 +122,7 @@ class BlockReader:
             lines=lines,
             folder=self._path.parent,
             separator=separator,
-            is_sheet=True,
+            is_csv_or_workbook=True,
             blank_lines=self._blank_lines(all_lines, all_widths, is_row),
             load_text=lambda names_to_load: self._load_text([indices[name] for name in names_to_load]),
         )

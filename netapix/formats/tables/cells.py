@@ -35,7 +35,7 @@ class Distinct(NamedTuple):
 
     def canonical_texts(self) -> list[str]:
         """The texts, with each number in its canonical spelling."""
-        return [code or text for text, code in zip(self.texts, self.canonical_numbers, strict=True)]
+        return [number or text for text, number in zip(self.texts, self.canonical_numbers, strict=True)]
 
 
 class Factorized(NamedTuple):
@@ -89,21 +89,21 @@ class Cells:
         """True if most of the first `SAMPLE_SIZE` non-empty cells are numbers."""
         filled_rows = np.flatnonzero(self.matches(lambda texts: texts != ""))
         counts = parsing.count_numbers(self.take(filled_rows[:SAMPLE_SIZE]))
-        return 2 * counts.numbers > counts.filled
+        return counts.numbers > counts.filled / 2
 
     @functools.cached_property
     def proven_decimals(self) -> frozenset[str]:
         """The decimal marks, "." or ",", that at least one cell requires. `1,234` is ambiguous, and proves neither."""
-        return find_proven_decimals(self.unique)
+        return find_proven_decimals(self.unique_texts)
 
     @functools.cached_property
     def may_swap_day_and_month(self) -> bool:
         """True if any cell starts like 01/02, so that `day_first` could matter."""
-        return bool(self.unique.str.contains(r"^[0-9]{1,2}[-/][0-9]").any())
+        return bool(self.unique_texts.str.contains(r"^[0-9]{1,2}[-/][0-9]").any())
 
     def has_mark(self, mark: str) -> bool:
         """True if any cell is written with this point or comma."""
-        return bool(self.unique.str.contains(mark, literal=True).any())
+        return bool(self.unique_texts.str.contains(mark, literal=True).any())
 
     def to_numbers(self, decimal: str) -> Parsed:
         return self._parse(functools.partial(parsing.to_numbers, decimal=decimal))
@@ -124,20 +124,20 @@ class Cells:
         return factorize(self.text)
 
     @property
-    def unique(self) -> pl.Series:
+    def unique_texts(self) -> pl.Series:
         return self._factorized.texts
 
     def matches(self, predicate: Callable[[pl.Series], pl.Series]) -> BoolArray:
         """A mask of the rows whose text satisfies the predicate. Each unique cell is tested once."""
-        return predicate(self.unique).to_numpy()[self._factorized.indices]
+        return predicate(self.unique_texts).to_numpy()[self._factorized.indices]
 
     def take(self, rows: NDArray[np.intp]) -> pl.Series:
         """The text of the rows at these indices."""
-        return self.unique.gather(self._factorized.indices[rows])
+        return self.unique_texts.gather(self._factorized.indices[rows])
 
     def distinct(self, decimal: str) -> Distinct:
         texts, indices = self._factorized
-        return Distinct(indices.astype(np.intp), texts.to_list(), parsing.to_codes(texts, decimal))
+        return Distinct(indices.astype(np.intp), texts.to_list(), parsing.to_canonical_numbers(texts, decimal))
 
     def _parse(self, parse: Callable[[pl.Series], pl.Series]) -> Parsed:
         """Apply a parser that gives null for what it cannot read. Each unique cell is parsed once."""

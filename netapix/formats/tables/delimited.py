@@ -14,7 +14,7 @@ from netapix import notices
 from netapix.formats.tables import LayoutHints, quoting
 from netapix.formats.tables.block_reader import BlockReader
 from netapix.formats.tables.blocks import CsvBlock, next_line_start, split_blocks
-from netapix.formats.tables.forking import require_threads
+from netapix.formats.tables.forking import require_polars_threads
 from netapix.formats.tables.layout import Layout, guess_layout, guess_separator, head_rows
 from netapix.formats.tables.table import DataTable, ParseWarnings
 
@@ -23,7 +23,7 @@ _LINE_WITH_CR = r"(?m)^[^\r\n]*\r[^\n]*"
 
 def from_text(path: Path, text: str, hints: LayoutHints) -> DataTable:
     """The table in a file's decoded text."""
-    require_threads()
+    require_polars_threads()
     text = _normalize_line_endings(text)
     separator = guess_separator(text, hints)
     if "\r" in text:

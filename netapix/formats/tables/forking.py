@@ -12,7 +12,7 @@ from netapix.errors import UnavailableError
 FORK_TIMEOUT = 2.0  # seconds
 
 
-def require_threads() -> None:
+def require_polars_threads() -> None:
     """Raises if this process is a fork of one that had started Polars' threads, which Polars would wait for."""
     if machine.is_forked() and not _polars_responds(os.getpid()):
         raise UnavailableError(

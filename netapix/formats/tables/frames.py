@@ -13,7 +13,7 @@ import polars as pl
 from netapix.errors import DataError
 from netapix.formats.tables.cells import BoolArray
 from netapix.formats.tables.conversion import to_cells
-from netapix.formats.tables.forking import require_threads
+from netapix.formats.tables.forking import require_polars_threads
 from netapix.formats.tables.table import DataTable, columns_to_dict, name_key
 
 
@@ -21,7 +21,7 @@ def from_frame(frame: Any, source: str | Path = "the frame") -> DataTable:
     """The data as a `DataTable`, which `source` names in messages. A dict with a scalar value is a single row."""
     if isinstance(frame, DataTable):
         return frame
-    require_threads()
+    require_polars_threads()
     labelled_columns = _columns_of(frame, source)
     scalar_labels = [label for label, values in labelled_columns if not _is_column(values)]
     error_prefix = str(source)

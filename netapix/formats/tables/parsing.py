@@ -86,8 +86,8 @@ def to_numbers(cells: pl.Series, decimal: str) -> pl.Series:
     return _evaluate(cells, _plain_number(decimal).cast(pl.Float64, strict=False) / divisor)
 
 
-def to_codes(cells: pl.Series, decimal: str) -> list[str | None]:
-    """Each cell's *code*: its canonical spelling as a number, which 1, 1.0 and 1,0 share. None if it is no number.
+def to_canonical_numbers(cells: pl.Series, decimal: str) -> list[str | None]:
+    """Each cell's canonical spelling as a number, which 1, 1.0 and 1,0 share. None if it is no number.
 
     Integers keep every digit, so that long ids stay apart.
     """
@@ -101,9 +101,9 @@ def to_codes(cells: pl.Series, decimal: str) -> list[str | None]:
     ]
 
 
-def codes_of(labels: Sequence[str]) -> list[str | None]:
+def canonical_numbers_of(labels: Sequence[str]) -> list[str | None]:
     """The canonical spelling of each label that is a number with a decimal point, and None for the others."""
-    return to_codes(pl.Series(labels, dtype=pl.String), ".")
+    return to_canonical_numbers(pl.Series(labels, dtype=pl.String), ".")
 
 
 def _canonical_spelling(literal: str, value: float) -> str:

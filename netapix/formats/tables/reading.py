@@ -12,7 +12,7 @@ import polars as pl
 from netapix.errors import DataError
 from netapix.formats.tables import JSON_LINES_SUFFIXES, PARQUET_SUFFIXES, LayoutHints, table_suffix
 from netapix.formats.tables.delimited import from_text
-from netapix.formats.tables.forking import require_threads
+from netapix.formats.tables.forking import require_polars_threads
 from netapix.formats.tables.frames import from_frame
 from netapix.formats.tables.table import DataTable
 from netapix.formats.text import decode, split_lines
@@ -45,7 +45,7 @@ def _read_text(path: Path) -> str:
 
 
 def _from_parquet(path: Path) -> DataTable:
-    require_threads()
+    require_polars_threads()
     try:
         frame = pl.read_parquet(path, glob=False)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:

@@ -15,9 +15,10 @@ from netapix.errors import DataError, suggestion
 from netapix.formats.tables.cells import BoolArray, Cells
 from netapix.formats.tables.typed_cells import UnreadableCells
 
-ParseWarnings = Mapping[str, Sequence[int]]  # each warning about how a file was cut into rows, with its lines
+ParseWarnings = Mapping[str, Sequence[int]]  # each warning's text, and the lines that it applies to
 
 _MAX_NAME_PIECES = 8  # a column's name may hold up to seven commas
+_MAX_QUOTED_CHARACTERS = 40
 
 
 def name_key(name: str) -> str:
@@ -34,11 +35,11 @@ class DataTable:
     lines: NDArray[np.int64]  # each row's number in its file or frame
     folder: Path | None = Path()  # the base of relative paths in cells; None where no path may be read
     separator: str | None = None  # of a text file
-    is_sheet: bool = False  # True for a CSV file or workbook, which people edit and so may have rows of totals
+    is_csv_or_workbook: bool = False  # people edit those, so they may have rows of totals
     blank_lines: tuple[int, ...] = ()  # the numbers of the blank lines between its rows
     parse_warnings: ParseWarnings = field(default_factory=dict)
     absent: Mapping[str, BoolArray] = field(default_factory=dict)  # by column, the rows whose dict lacks that key
-    decimals: Mapping[str, str] = field(default_factory=dict)  # by column, decimal marks that overrule a schema's
+    decimals: Mapping[str, str] = field(default_factory=dict)  # by column, the decimal mark to read it with
     load_text: Callable[[Collection[str]], None] | None = None  # loads these columns' text in one pass over the file
 
     def __len__(self) -> int:
@@ -94,12 +95,12 @@ class DataTable:
 
     def position(self, row: int) -> str:
         """Where a row is, for a message: `line 12` or `row 12`."""
-        return f"{'line' if self.is_sheet else 'row'} {self.lines[row]}"
+        return f"{'line' if self.is_csv_or_workbook else 'row'} {self.lines[row]}"
 
     def quote(self, name: str, row: int) -> str:
         """A cell's text in quotes, for a message."""
         cell = self[name].cell(int(row))
-        return repr(cell[:40]) if cell else "the cell"
+        return repr(cell[:_MAX_QUOTED_CHARACTERS]) if cell else "the cell"
 
     def error(self, name: str, row: int, problem: str) -> DataError:
         """An error about one cell, which says where it is and what it holds."""

@@ -39,7 +39,7 @@ def drop_totals(table: DataTable, among: BoolArray | None = None) -> DataTable:
 def find_totals(table: DataTable) -> BoolArray:
     """A mask of the rows that sum the rows above, or that come last with only numbers and a word like Total."""
     is_total = np.zeros(len(table), bool)
-    if not table.is_sheet or len(table) < MIN_ROWS:
+    if not table.is_csv_or_workbook or len(table) < MIN_ROWS:
         return is_total
     numeric_columns = [cells for cells in table.cells.values() if cells.is_numeric][:MAX_COLUMNS]
     if not numeric_columns:

@@ -1,6 +1,6 @@
 """Columns whose values came with a type, from a frame, a workbook or JSON. Typed values are never parsed.
 
-A *mark* is a decimal point or comma. A number's *code* is its canonical spelling, which 1 and 1.0 share.
+A *mark* is a decimal point or comma.
 """
 
 import functools

@@ -14,7 +14,7 @@ from netapix.errors import DataError, format_list, missing_extra, suggestion
 from netapix.formats.tables import LayoutHints
 from netapix.formats.tables.cells import Cells
 from netapix.formats.tables.conversion import to_cells
-from netapix.formats.tables.forking import require_threads
+from netapix.formats.tables.forking import require_polars_threads
 from netapix.formats.tables.layout import HEAD_ROWS, guess_layout, max_name_matches
 from netapix.formats.tables.quoting import TextRow
 from netapix.formats.tables.table import DataTable, columns_to_dict
@@ -35,7 +35,7 @@ _UNCALCULATED_FORMULA = re.compile(
 
 def from_workbook(path: Path, hints: LayoutHints) -> DataTable:
     """Read one sheet of a workbook as a table."""
-    require_threads()
+    require_polars_threads()
     try:
         with path.open("rb") as file:
             sheet = _choose_sheet(path, python_calamine.load_workbook(file), hints)
@@ -44,14 +44,14 @@ def from_workbook(path: Path, hints: LayoutHints) -> DataTable:
         raise DataError(f"{path}: this is no workbook that can be read ({str(error).splitlines()[0]})") from None
 
     layout = guess_layout(path, _head_rows(grid), hints)
-    first_line = layout.first_row.line + layout.has_header
-    lines = [line for line, row in enumerate(grid, 1) if line >= first_line and _has_value(row)]
+    first_data_line = layout.first_row.line + 1 if layout.has_header else layout.first_row.line
+    lines = [line for line, row in enumerate(grid, 1) if line >= first_data_line and _has_value(row)]
     if not lines:
         raise DataError(f"{path}: this table has a header but no rows")
     columns = list(zip(*(grid[line - 1] for line in lines), strict=True))
     names = layout.names([_has_value(column) for column in columns])
 
-    uncalculated = _uncalculated_columns(path, sheet.name, grid, first_line)
+    uncalculated = _uncalculated_columns(path, sheet.name, grid, first_data_line)
     cells: list[tuple[str, Cells]] = []
     for index, name in names.items():
         title = f"{path}: column '{name}'"
@@ -61,13 +61,13 @@ def from_workbook(path: Path, hints: LayoutHints) -> DataTable:
         else:
             cells.append((name, to_cells([_cell_value(cell) for cell in columns[index]], title)))
 
-    blank_lines = tuple(sorted(set(range(first_line, lines[-1])) - set(lines)))
+    blank_lines = tuple(sorted(set(range(first_data_line, lines[-1])) - set(lines)))
     return DataTable(
         source=path,
         cells=columns_to_dict(path, cells),
         lines=np.array(lines),
         folder=path.parent,
-        is_sheet=True,
+        is_csv_or_workbook=True,
         blank_lines=blank_lines,
     )
 
@@ -76,11 +76,11 @@ def _has_value(cells: Iterable[object]) -> bool:
     return any(cell != "" for cell in cells)
 
 
-def _uncalculated_columns(path: Path, sheet_name: str, grid: Grid, first_line: int) -> set[int]:
+def _uncalculated_columns(path: Path, sheet_name: str, grid: Grid, first_data_line: int) -> set[int]:
     """The columns with a formula but no value in a row of data. One in a row of totals does no harm."""
     columns = set()
     for line, column in _uncalculated_cells(path, sheet_name):
-        if line < first_line or column in columns:
+        if line < first_data_line or column in columns:
             continue
         row = grid[line - 1] if line <= len(grid) else []  # the grid ends at the last value
         if not any(map(is_summary_label, row)):
@@ -131,7 +131,10 @@ def _head_rows(grid: Grid) -> list[TextRow]:
 
 
 def _choose_sheet(path: Path, workbook: Any, hints: LayoutHints) -> Any:
-    """The sheet that is asked for, or else the best: with any expected name, then visible, then with most names."""
+    """The sheet that `hints` names, or else the best one.
+
+    A sheet with any expected column is preferred, then a visible one, then the one with the most expected columns.
+    """
     names = [sheet.name for sheet in workbook.sheets_metadata if sheet.typ == python_calamine.SheetTypeEnum.WorkSheet]
     if hints.sheet:
         matching = [name for name in names if name.casefold() == hints.sheet.casefold()]

@@ -12,7 +12,7 @@ from netapix.backends.types import Window
 from netapix.errors import ConfigError, ShapeError
 from netapix.nn.keys import Choice, Flag, Integer, PaddingSides, Real, key
 from netapix.nn.layer import Context, Layer, activation_key, layer, mask_after_window, require_image
-from netapix.nn.weights import Fans, Parameter, Weight
+from netapix.nn.weights import FanScaledInit, Parameter, Weight
 from netapix.spec import Spec
 
 DEFAULT_KERNEL_SIZE = 3
@@ -164,7 +164,7 @@ class Convolutional(_Linear):
         kernel_shape = self._kernel_shape(x)
         kernel_area = math.prod(kernel_shape)
         group_channels = x.channels // self.groups
-        fans = Fans(
+        fans = FanScaledInit(
             fan_in=kernel_area * group_channels,
             fan_out=kernel_area * self.channels // self.groups,
             classic_limit=math.sqrt(6 / (x.size + self.output_spec(x).size)),  # for `init=xavier`

@@ -20,6 +20,8 @@ function barChart(pairs) {
   return element("table", {}, ...rows.map(([name, share]) => row(name, `${(100 * share).toFixed(1)}%`, bar(share))));
 }
 
+const MAX_SHOWN_VALUES = 100;
+
 // The nodes that show one prediction. Its fields tell its kind: an image, labels, a class, a forecast or numbers.
 function renderPrediction(prediction, { classes }) {
   const title = (text) => element("h2", {}, text);
@@ -46,7 +48,7 @@ function renderPrediction(prediction, { classes }) {
     const steps = forecast.map((values, index) => row(times[index], ...[values].flat().map(formatNumber)));
     return [title(Object.values(prediction.series).join(", ") || "Forecast"), element("table", {}, ...steps)];
   }
-  const values = prediction.values ?? { ...prediction.output.slice(0, 100) };
+  const values = prediction.values ?? { ...prediction.output.slice(0, MAX_SHOWN_VALUES) }; // or else keyed by index
   const rows = Object.entries(values).map(([name, value]) => row(name, formatNumber(value)));
   return [title("Answer"), element("table", {}, ...rows)];
 }
@@ -85,12 +87,14 @@ function predictFile(file) {
   predict(file, fileInput.dataset.type);
 }
 
+const parseNumbers = (text) => text.trim().split(/\s+/).map(Number);
+
 form.onsubmit = async (event) => {
   event.preventDefault();
-  const values = document.querySelector("#values");
+  const textarea = document.querySelector("#values");
   const fields = [...form.querySelectorAll("[data-column]")];
   const cells = await Promise.all(fields.map(async (field) => [field.dataset.column, await readField(field)]));
-  const body = values ? { inputs: [values.value.trim().split(/\s+/).map(Number)] } : { rows: [Object.fromEntries(cells)] };
+  const body = textarea ? { inputs: [parseNumbers(textarea.value)] } : { rows: [Object.fromEntries(cells)] };
   predict(JSON.stringify(body), "application/json");
 };
 

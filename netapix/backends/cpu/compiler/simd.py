@@ -29,7 +29,7 @@ class LaneMask(Protocol):
 
 
 class Vector(Protocol):
-    """`LANES` float32 values in one register. A number beside a vector stands for that number in every lane."""
+    """`LANES` float32 values in one register. A scalar operand is broadcast to every lane."""
 
     def __add__(self, other: Vector | float) -> Vector: ...
     def __sub__(self, other: Vector | float) -> Vector: ...

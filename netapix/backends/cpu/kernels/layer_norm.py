@@ -21,6 +21,7 @@ SEGMENT_ROWS = 256  # sums are float32 within a segment of this many rows, and f
 
 @inline
 def mean_and_inverse_std(x: Floats, size: int, epsilon: float) -> tuple[Vector, Vector]:
+    """One row's mean and 1/std, in every lane. `flush_sums` moves float32 sums into `total`, to limit rounding."""
     lane_sums = splat(0)
     total = 0.0
     for i in range(0, size, LANES):
@@ -52,7 +53,7 @@ def layer_norm(x: Floats, gain: Floats, bias: Floats, out: Floats, rows: int, si
 def layer_norm_backward(
     x: Floats, gain: Floats, dy: Floats, dx: Floats, dgain: Floats, dbias: Floats, rows: int, size: int, epsilon: float
 ) -> None:
-    """Write `dx`, and add to `dgain` and `dbias` in whole vectors.
+    """Write `dx`, and add to `dgain` and `dbias`, which must be padded to a multiple of `LANES`.
 
     With g = dy·gain, dx = (g - mean(g) - x_hat·mean(g·x_hat)) / std.
     """

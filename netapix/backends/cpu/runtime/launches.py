@@ -24,7 +24,7 @@ class PlanLaunch:
     plan: Plan
     addresses: list[int]  # the shared scratch's, and then each buffer's
     storages: list[Array]  # keeps their memory alive for as long as this can run
-    schedule_address: int  # the phases to run: all of the plan's, or only those that pack weights or that compute
+    schedule_address: int  # the part of the plan to run: all of it, only its weight packing, or only the rest
     # For `fuse_updates`:
     update: Update | None = None  # set if this is an optimizer's update
     plan_with_update: Callable[[Update], Plan] | None = None  # set if this is a dense layer's backward pass
@@ -39,7 +39,7 @@ class NativeProgram:
     def __init__(self, launches: list[PlanLaunch]) -> None:
         self._launches = launches  # keeps their plans and buffers alive
         self._pool = thread_pool()
-        self._frames = array("q")
+        self._frames = array("q")  # int64; for each launch, a length and the addresses of its schedule and buffers
         for launch in launches:
             self._frames.extend(launch_frame(launch.schedule_address, launch.addresses))
         self._frames.append(0)  # ends the list of frames
@@ -54,17 +54,17 @@ class NativeProgram:
 
 
 def compile_tape(tape: replay.Tape) -> replay.Replay:
-    """A replay in which each run of launches is one native program. Python kernels are called between those."""
+    """A replay in which consecutive launches become one native program. Python kernels are called between those."""
     fuse_updates(tape)
     calls: list[replay.Call] = []
     for is_native, group in itertools.groupby(tape.calls, lambda call: isinstance(call, PlanLaunch)):
-        run: list[Any] = list(group)
+        consecutive_calls: list[Any] = list(group)
         if is_native:
-            program = NativeProgram(run)
+            program = NativeProgram(consecutive_calls)
             program.reserve_threads()
             calls.append(program)
         else:
-            calls.extend(run)
+            calls.extend(consecutive_calls)
     if len(calls) == 1 and isinstance(calls[0], NativeProgram):
         return calls[0]  # even its repetitions stay in native code
     return replay.in_sequence(calls)
