@@ -51,7 +51,8 @@ class Optimizer(_OptimizerBase):
     `clip` limits the norm of all gradients together. Then l1·sign(w) + weight_decay·w is added to each.
     """
 
-    def __init__(self, parameters: Iterable[Tensor], lr: float, update: Update, clip: float | None) -> None:
+    def __init__(self, parameters: Iterable[Tensor], lr: float, how: Update, clip: float | None) -> None:
+        update = how  # the parameter's name has been released
         super().__init__(parameters)
         _check_hyperparameters(lr, update)
         if len({(parameter.backend.xp, parameter.dtype) for parameter in self.parameters}) > 1:

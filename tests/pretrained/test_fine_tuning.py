@@ -186,7 +186,7 @@ def test_the_licence_is_shown_when_a_model_is_first_fetched(netapix, monkeypatch
 def test_a_stored_file_cannot_ask_for_a_download():
     model = (nx.nn.Input(2) >> nx.nn.Identity() >> nx.nn.Connected(1)).create()
     model = nx.Model(model)
-    model.text = model.text.replace("[identity]", "[pretrained]\nmodel=some/model")
+    model.config_text = model.config_text.replace("[identity]", "[pretrained]\nmodel=some/model")
     nx.save(model, "net.npw")
     with pytest.raises(nx.WeightsError, match="cannot be used here"):
         nx.load("net.npw")
