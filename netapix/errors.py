@@ -1,4 +1,7 @@
-"""The errors that netapix raises on purpose. Each message names the file, the cause and, if there is one, a remedy."""
+"""The errors that netapix raises on purpose, and helpers that format their messages.
+
+Each message names the file, the cause and, if there is one, a remedy.
+"""
 
 from collections.abc import Iterable, Sequence
 

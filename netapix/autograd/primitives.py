@@ -49,7 +49,7 @@ def binary(backend: Backend, a: Array, b: Array, function: str, activation: str 
 def reduce(backend: Backend, x: Array, function: str, axes: Sequence[int], scale: float = 1) -> Array:
     """scale·function(x) over `axes`, as with `keepdims=True`. Each run of adjacent axes takes one kernel call.
 
-    `scale` is for a mean: axes of length 1 take no call, so if all are such, it is not applied.
+    `scale` is 1/n for a mean. It is ignored if every reduced axis has length 1, as no kernel then runs.
     """
     input_shape = x.shape
     output_shape = tuple(1 if axis in axes else length for axis, length in enumerate(input_shape))

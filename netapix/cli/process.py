@@ -37,7 +37,7 @@ def _raise_interrupt(number: int, frame: object) -> None:
 
 @contextlib.contextmanager
 def configure_process() -> Iterator[None]:
-    """Make the standard streams safe to write to, and turn every terminating signal into a KeyboardInterrupt."""
+    """Make the standard streams safe to write to, and turn SIGINT, SIGTERM and SIGHUP into KeyboardInterrupt."""
     for name in ("stdin", "stdout", "stderr"):
         if getattr(sys, name) is None:  # closed, as by `>&-`; the next file that we opened would take its fd
             setattr(sys, name, open(os.devnull, "r" if name == "stdin" else "w"))  # noqa: PTH123, SIM115

@@ -76,7 +76,7 @@ class ArraySource(Source):
                 f"the network takes inputs of shape {input_spec.shape} and gives outputs of shape {output_spec.shape}, "
                 f"but the arrays have inputs of shape {self.task.input_spec.shape} and {actual_targets}{layout_hint}"
             )
-        return Samples(self.name, task.split(self._x), targets).validate_and_fingerprint()
+        return Samples(self.name, task.split_inputs(self._x), targets).validate_and_fingerprint()
 
     def _targets_for(self, task: Task) -> Array | None:
         """y as the task's targets: class indices or floats. None if it fits neither."""

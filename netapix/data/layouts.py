@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from netapix import limits
-from netapix.data.pairing import IMAGE_FOLDERS, MASK_FOLDERS, find_pairs, folder_role
+from netapix.data.pairing import IMAGE_FOLDERS, MASK_FOLDERS, find_pairs, name_without_split
 from netapix.errors import DataError, format_list
 from netapix.formats import files, tables
 from netapix.formats.files import Listing
@@ -82,8 +82,8 @@ def find_splits(folder: Path, classes: Collection[str] = ()) -> SplitPaths | Non
         return table_splits
 
     candidates = [path for path in _subfolders(folder) if path.name not in classes]
-    image_folders = [path for path in candidates if folder_role(path.name) in IMAGE_FOLDERS]
-    has_masks = any(folder_role(path.name) in MASK_FOLDERS for path in candidates)
+    image_folders = [path for path in candidates if name_without_split(path.name) in IMAGE_FOLDERS]
+    has_masks = any(name_without_split(path.name) in MASK_FOLDERS for path in candidates)
     if image_folders and has_masks:
         # A split's path is its image folder, such as images/train or train_images. `find_pairs` locates its masks.
         candidates = image_folders if len(image_folders) > 1 else _subfolders(image_folders[0])
@@ -92,6 +92,7 @@ def find_splits(folder: Path, classes: Collection[str] = ()) -> SplitPaths | Non
     split_count = sum(bool(paths) for paths in paths_by_split.values())
     split_folders = set[Path]().union(*paths_by_split.values())
     other_folders = set(candidates) - split_folders
+    # With samples directly in both kinds of folder, "train" and "test" are classes like the others.
     are_classes = any(map(_holds_samples, other_folders)) and any(map(_holds_samples, split_folders))
     if split_count < 2 or len(split_folders) < 2 or are_classes:
         return None
@@ -99,7 +100,10 @@ def find_splits(folder: Path, classes: Collection[str] = ()) -> SplitPaths | Non
 
 
 def _find_table_splits(folder: Path) -> SplitPaths | None:
-    """The splits `train.csv` and perhaps `val.csv` and `test.csv`; None if the folder holds other samples."""
+    """The splits `train.csv`, and perhaps `val.csv` and `test.csv`.
+
+    None if there is no training table, or if the folder also holds `.npt` files, class folders or image pairs.
+    """
     paths = sorted(Path(entry) for entry in files.visible_entries(folder) if not entry.is_dir())
     paths_by_split = _group_by_split([path for path in paths if tables.table_suffix(path) in tables.SUFFIXES])
     if not paths_by_split["train"] or any(path.suffix == ".npt" for path in paths):
@@ -182,7 +186,7 @@ def _check_not_masks(image_files: Listing) -> None:
     image_folders = []
     mask_folders = []
     for folder in sorted({name.rpartition("/")[0] for name in image_files.names}):
-        roles = {folder_role(component) for component in folder.split("/")}
+        roles = {name_without_split(component) for component in folder.split("/")}
         if roles & MASK_FOLDERS:
             mask_folders.append(folder)
         elif roles & IMAGE_FOLDERS:

@@ -1,4 +1,11 @@
-"""`NptSource`: samples of raw floats, from one packed `.npt` file or from a folder of one-sample files."""
+"""`NptSource`: samples of raw floats, from one packed `.npt` file or from a folder of one-sample files.
+
+A *task* is a schema of inputs and a target. Three are in play here:
+
+- `_file_task` was saved beside the data. Its sizes are 0 if there is none.
+- `self.task` is what the source proposes: the same, but for an auto-encoder with the input as its target.
+- `model_task` is the network's, for which the samples are loaded.
+"""
 
 from pathlib import Path
 
@@ -19,19 +26,15 @@ from netapix.streams import block_slices, progress, spill_to_disk
 
 
 class NptSource(Source):
-    """Rows of inputs and then targets. A packed file is memory-mapped; a folder is packed as it is read.
-
-    `_stored_task` is the schema that was saved beside the data, with sizes of 0 if there is none. `self.task` is the
-    same, but for an auto-encoder has the input as its target. The `task` that `load` gets is the network's.
-    """
+    """Rows of inputs and then targets. A packed file is memory-mapped; a folder is packed as it is read."""
 
     def __init__(self, path: Path, file_names: list[str] | None, options: ReadOptions) -> None:
         """`file_names` are the samples in a folder, or None for a packed file."""
         self.name = str(path)
         self._path = path
         self._file_names = file_names
-        self._stored_task = legacy.read_description(path)
-        self.task = self._stored_task
+        self._file_task = legacy.read_description(path)
+        self.task = self._file_task
         if options.autoencoder:
             self.task = self.task.replace(target=Numbers(spec=self.task.input_spec), autoencoder=True)
 
@@ -42,22 +45,17 @@ class NptSource(Source):
         samples.file = mapped_file
         return samples
 
-    def _load(self, task: Task) -> Samples:
-        """Read the rows, split them into inputs and targets, and renumber the classes if the task's differ."""
-        input_size = task.input_spec.size
-        class_mapping = self._class_mapping(task)
-        if self.task.autoencoder:
-            file_target_spec = Spec.of(self._unused_target_size(input_size))
-        elif class_mapping is None:
-            file_target_spec = task.target.spec
-        else:
-            file_target_spec = self._stored_task.target.spec
-        self._check_shapes(task, file_target_spec)
+    def _load(self, model_task: Task) -> Samples:
+        """Read the rows, split them into inputs and targets, and renumber the classes if the model's differ."""
+        input_size = model_task.input_spec.size
+        class_mapping = self._class_mapping(model_task)
+        file_target_spec = self._file_target_spec(model_task, has_other_classes=class_mapping is not None)
+        self._check_shapes(model_task, file_target_spec)
 
-        rows = self._read_rows(
-            input_size + file_target_spec.size, f" ({input_size} inputs and {file_target_spec.size} targets)"
-        )
-        inputs = task.split(self._select_columns(rows[:, :input_size], task.columns))
+        target_size = file_target_spec.size
+        rows = self._read_rows(input_size + target_size, f" ({input_size} inputs and {target_size} targets)")
+        input_columns = self._select_columns(rows[:, :input_size], model_task.columns)
+        inputs = model_task.split_inputs(input_columns)
         first_input = next(iter(inputs.values()))
         targets = first_input if self.task.autoencoder else rows[:, input_size:]
         samples = Samples(self.name, inputs, targets)
@@ -68,29 +66,35 @@ class NptSource(Source):
         samples.validate_and_fingerprint(file_names)
 
         if class_mapping is not None:
-            stored_labels = np.concatenate([class_indices(targets[block]) for block in block_slices(*targets.shape)])
-            samples.targets = class_mapping[stored_labels, None]
+            file_labels = np.concatenate([class_indices(targets[block]) for block in block_slices(*targets.shape)])
+            samples.targets = class_mapping[file_labels, None]
             samples.validate_and_fingerprint()  # again, for the labels and the fingerprint of the renumbered targets
         return samples
 
-    def _class_mapping(self, task: Task) -> Array | None:
+    def _file_target_spec(self, model_task: Task, has_other_classes: bool) -> Spec:
+        """The shape of what follows each input in the file."""
+        if self.task.autoencoder:
+            return Spec.of(self._unused_target_size(model_task.input_spec.size))
+        return self._file_task.target.spec if has_other_classes else model_task.target.spec
+
+    def _class_mapping(self, model_task: Task) -> Array | None:
         """The task's index for each stored class, or None if the stored targets can be used as they are."""
-        target = task.target
-        if not (task.classes and self.task.classes) or target.is_generic:  # then there are no names to match
+        target = model_task.target
+        if not (model_task.classes and self.task.classes) or target.is_generic:  # one side has no class names
             return None
-        stored_target = self._stored_task.target
+        stored_target = self._file_task.target
         if stored_target.names == target.names and stored_target.spec.size == target.spec.size:
             return None
         return Classes.from_target(target).indices_of(self.task.classes, self.name)
 
-    def _check_shapes(self, task: Task, file_target_spec: Spec) -> None:
+    def _check_shapes(self, model_task: Task, file_target_spec: Spec) -> None:
         """Raise if the stored schema contradicts the network's shapes. A stored size of 0 is unknown, and fits any."""
-        input_spec = task.input_spec
-        stored_inputs = self._stored_task.input_spec if self._stored_task.input_spec.size else input_spec
-        stored_targets = self._stored_task.target.spec if self._stored_task.target.spec.size else file_target_spec
+        input_spec = model_task.input_spec
+        stored_inputs = self._file_task.input_spec if self._file_task.input_spec.size else input_spec
+        stored_targets = self._file_task.target.spec if self._file_task.target.spec.size else file_target_spec
         if stored_inputs.contradicts(input_spec) or stored_targets.contradicts(file_target_spec):
             raise DataError(
-                f"{self.name}: the network expects {input_spec} inputs and {task.target.spec} targets "
+                f"{self.name}: the network expects {input_spec} inputs and {model_task.target.spec} targets "
                 f"({input_spec.size + file_target_spec.size} values), "
                 f"but {legacy.description_path(self._path).name} says that "
                 f"samples have {stored_inputs} inputs and {stored_targets} targets "
@@ -99,7 +103,7 @@ class NptSource(Source):
 
     def _select_columns(self, inputs: Array, columns: tuple[str, ...]) -> Array:
         """The inputs with these columns in this order, if both they and the stored ones have names."""
-        stored_columns = self._stored_task.columns
+        stored_columns = self._file_task.columns
         if not stored_columns or not columns or stored_columns == columns:
             return inputs
         missing = [name for name in columns if name not in stored_columns]
@@ -122,10 +126,11 @@ class NptSource(Source):
 
     def _unused_target_size(self, input_size: int) -> int:
         """How many values follow each input in an auto-encoder's data: other targets, the input again, or none."""
-        if self._stored_task.input_spec.size:
-            return self._stored_task.target.spec.size
+        if self._file_task.input_spec.size:
+            return self._file_task.target.spec.size
         if self._file_names:
             return max(0, raw.count_values(self._path / self._file_names[0]) - input_size)
+        # With no schema, guess that each input is stored twice if the first one repeats itself.
         leading_values = np.fromfile(self._path, "<f4", 2 * input_size)
         fits_twice = raw.count_values(self._path) % (2 * input_size) == 0
         repeats_input = fits_twice and np.array_equal(leading_values[:input_size], leading_values[input_size:])

@@ -45,7 +45,7 @@ class ImagePairs(NamedTuple):
         return ImagePairs(inputs, targets, self.are_masks)
 
 
-def folder_role(name: str) -> str:
+def name_without_split(name: str) -> str:
     """A folder's name without any words for splits: `masks` for `train_masks`."""
     return re.sub(rf"[^a-z]|{_SPLIT_WORDS}", "", name.lower())
 
@@ -63,7 +63,7 @@ def _images_in(folder: Path) -> Listing:
 
 def _subfolders_with_role(folder: Path, roles: Collection[str]) -> list[Path]:
     subfolders = sorted(Path(entry) for entry in files.visible_entries(folder) if entry.is_dir())
-    return [path for path in subfolders if folder_role(path.name) in roles]
+    return [path for path in subfolders if name_without_split(path.name) in roles]
 
 
 def _find_in_two_folders(folder: Path, target: str | None, task: str | None) -> ImagePairs | None:
@@ -79,7 +79,7 @@ def _find_in_two_folders(folder: Path, target: str | None, task: str | None) -> 
             continue
         inputs = _images_in(input_folder)
         if inputs.names:
-            is_mask_folder = folder_role(target_folder.name) in MASK_FOLDERS
+            is_mask_folder = name_without_split(target_folder.name) in MASK_FOLDERS
             are_masks = task == "masks" or (task != "images" and is_mask_folder)
             return ImagePairs(inputs, targets, are_masks)
     return None
@@ -105,7 +105,7 @@ def _candidates_by_role(folder: Path, task: str | None) -> list[tuple[Path, Path
 
     candidates = []
     for input_folder, split in locations:
-        if folder_role(input_folder.name) not in input_roles:
+        if name_without_split(input_folder.name) not in input_roles:
             continue
         for target_folder in _subfolders_with_role(input_folder.parent, target_roles):
             if _folder_split(input_folder.name) == _folder_split(target_folder.name):

@@ -36,7 +36,7 @@ class PairSource(Source):
         self.pairs = align_pairs(pairs, options.skip_bad)
         self.class_shares: list[float] = []  # each class's share of the masks' pixels
         self._skip_bad = options.skip_bad
-        coding = self._scan_pairs(options)
+        coding = self._drop_bad_pairs_and_infer_coding(options)
         self.image_set = ImageSet(self.pairs.inputs.paths(), self.name)
 
         spec = self.image_set.typical_spec
@@ -53,10 +53,10 @@ class PairSource(Source):
         inputs, targets, _ = self.pairs
         return inputs.root / inputs.names[index], targets.root / targets.names[index]
 
-    def _scan_pairs(self, options: ReadOptions) -> MaskCoding | None:
+    def _drop_bad_pairs_and_infer_coding(self, options: ReadOptions) -> MaskCoding | None:
         """Check that every target has its image's size, drop the pairs that are skipped, and return the masks' coding.
 
-        The coding is inferred in the same pass, unless a model knows its classes already.
+        The coding is inferred in the same pass, which also sets `class_shares`, unless a model knows its classes.
         """
         coding = None
         if options.task and isinstance(options.task.target, Mask):
@@ -102,18 +102,17 @@ class PairSource(Source):
         )
         if image_input.resize != "tiles":
             named_inputs = dict.fromkeys(task.inputs, inputs.rows())
-            return Samples(
-                self.name, named_inputs, targets.rows(), name_of=lambda row: str(input_paths[row])
-            ).validate_and_fingerprint()
+            samples = Samples(self.name, named_inputs, targets.rows(), name_of=lambda row: str(input_paths[row]))
+            return samples.validate_and_fingerprint()
 
         height, width, _ = image_input.spec.shape
-        windows = Crops.grid(inputs.shapes, height, width)
-        target_grid = Crops(targets.images(), windows, height, width, target.pads_with_zeros)
-        windows = _oversample_foreground(target_grid, target)
+        grid_windows = Crops.grid(inputs.shapes, height, width)
+        grid_crops = Crops(targets.images(), grid_windows, height, width, target.pads_with_zeros)
+        windows = _oversample_foreground(grid_crops, target)
         input_crops = Crops(inputs.images(), windows, height, width)
         target_crops = Crops(targets.images(), windows, height, width, target.pads_with_zeros)
         samples = Samples(self.name, dict.fromkeys(task.inputs, cast(Array, input_crops)), cast(Array, target_crops))
-        image_indices = windows[:, 0]
+        image_indices = windows[:, 0]  # a window is (image index, top, left)
         samples.name_of = lambda row: str(input_paths[image_indices[row]])
         if len(indices) > 1:  # crops of one image must not be split between training and validation
             samples.groups = image_indices
@@ -122,13 +121,13 @@ class PairSource(Source):
     def _check_network(self, task: Task) -> None:
         """Raise unless the network's output has its input's size, and the channels that the targets need."""
         if task.predicts_per_pixel:
-            requirement = task.pixel_target.channel_mismatch()
+            unmet_requirement = task.pixel_target.channel_mismatch()
         else:
-            requirement = "as many channels as the targets need"
-        if requirement:
+            unmet_requirement = "as many channels as the targets need"
+        if unmet_requirement:
             raise DataError(
                 f"{self.name}: these pairs need a network whose output is as wide and high as its input, "
-                f"with {requirement}; this one turns {task.input.spec} into {task.target.spec}"
+                f"with {unmet_requirement}; this one turns {task.input.spec} into {task.target.spec}"
             )
 
 

@@ -41,7 +41,7 @@ class ImageSet:
         return len(self.images)
 
     @property
-    def common_spec(self) -> Spec | None:
+    def uniform_spec(self) -> Spec | None:
         """The images' spec if all the sampled ones have one size, and otherwise None."""
         sizes = {(shape.height, shape.width) for shape in self.sample_shapes}
         return self.typical_spec if len(sizes) == 1 else None
@@ -83,7 +83,7 @@ class ImageSource(Source):
         if not options.autoencoder:
             classes, self._labels = layouts.class_folders(image_files)
         self.image_set = ImageSet(image_files.paths(), self.name)
-        spec = self.image_set.common_spec or UNKNOWN_SPEC
+        spec = self.image_set.uniform_spec or UNKNOWN_SPEC
         target = Classes.from_names(classes) if classes else ImageTarget(spec=spec)
         self.task = Task.from_features(ImageInput.for_files(spec), target=target, autoencoder=options.autoencoder)
 

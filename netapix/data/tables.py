@@ -153,7 +153,7 @@ class TableSource(Source):
         self.image_set = ImageSet(list(itertools.compress(images, ~is_missing)), self.name)
 
         settings = self._options.settings
-        spec = self.image_set.common_spec or UNKNOWN_SPEC
+        spec = self.image_set.uniform_spec or UNKNOWN_SPEC
         if settings.width and settings.height:
             channels = settings.channels or (spec.channels if spec.is_image else 1)
             spec = Spec.of(settings.height, settings.width, channels)

@@ -225,7 +225,7 @@ class Task:
         is_encoded = not all(feature.is_identity for feature in (*self.inputs.values(), self.target))
         return not (is_encoded or self.target.has_custom_decoding or self.target.spec.is_image)
 
-    def split(self, packed: Array) -> dict[str, Array]:
+    def split_inputs(self, packed: Array) -> dict[str, Array]:
         """Split [sample, value], with all inputs side by side, into the inputs by name."""
         boundaries = np.cumsum(self.input_sizes)[:-1]
         return dict(zip(self.inputs, np.split(packed, boundaries, axis=1), strict=True))

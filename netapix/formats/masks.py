@@ -39,7 +39,10 @@ def format_code(code: int) -> str:
 
 
 def read(path: Path) -> tuple[Codes, dict[int, int] | None]:
-    """A mask's codes as [height, width] and, if the file has a palette, each code's index in it."""
+    """A mask's codes as [height, width] and, if the file has a palette, each code's index in it.
+
+    Transparent pixels are 0. If all the visible pixels are black, alpha serves as the code.
+    """
     with open_image(path) as image:
         image.load()
         image = images.exif_transpose(image)

@@ -132,7 +132,7 @@ def _takes_one_text(task: Task) -> bool:
 def from_array(values: Array, task: Task, locate: Callable[[int], str] = "sample {}".format) -> Query:
     """A query from [sample, value], with all inputs side by side."""
     diagnostics = Diagnostics(len(values), locate, noun="sample")
-    parts = task.split(values)
+    parts = task.split_inputs(values)
     for name, part in parts.items():
         task.inputs[name].check_array(part, diagnostics)
     return Query({name: ArrayRows(part) for name, part in parts.items()}, diagnostics)

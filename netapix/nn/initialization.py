@@ -1,6 +1,6 @@
 """Draws the initial values of a graph's weights, with the scheme that suits each layer's activation.
 
-A *vertex* is one use of a layer, and a *slot* holds one weight tensor. Matrices and filters have a `FanScaledInit`.
+A *vertex* is one use of a layer, and a *slot* holds one weight tensor.
 """
 
 from collections.abc import Container, Mapping
@@ -8,7 +8,7 @@ from collections.abc import Container, Mapping
 from netapix.backends.functions import ACTIVATIONS
 from netapix.backends.types import Array
 from netapix.nn.graph import Graph, Vertex
-from netapix.nn.weights import FanScaledInit, Slot, initial_values
+from netapix.nn.weights import Slot, initial_values
 
 
 def initial_weights(graph: Graph, seed: int, init: str, skipped: Container[Slot]) -> dict[Slot, Array]:
@@ -21,7 +21,7 @@ def initial_weights(graph: Graph, seed: int, init: str, skipped: Container[Slot]
     for index, (slot, vertex) in enumerate(graph.owner_by_slot().items()):
         if slot.tensor is not None or slot in skipped:
             continue
-        is_automatic = init == "auto" and isinstance(slot.weight.initializer, FanScaledInit)
+        is_automatic = init == "auto" and slot.weight.is_fan_scaled
         scheme = _choose_scheme(vertex, graph, consumers) if is_automatic else init
         values[slot] = initial_values(slot.weight, scheme, seed=(seed, index))
     return values
@@ -31,7 +31,7 @@ def _choose_scheme(vertex: Vertex, graph: Graph, consumers: Mapping[Vertex, list
     """`he` if the next activation is of the ReLU family, even after pooling or normalisation, and else `glorot`."""
     while graph.layers[vertex].activation == "linear" and consumers[vertex]:
         vertex = consumers[vertex][0]
-        has_weight_matrix = any(isinstance(slot.weight.initializer, FanScaledInit) for slot in vertex.slots.values())
+        has_weight_matrix = any(slot.weight.is_fan_scaled for slot in vertex.slots.values())
         if has_weight_matrix:
             return "glorot"
     activation = ACTIVATIONS.get(graph.layers[vertex].activation)

@@ -50,8 +50,13 @@ class Weight(NamedTuple):
     """The description of a weight, without its values."""
 
     shape: Shape
-    initializer: FanScaledInit | NormalInit | float | tuple[float, ...] = 0.0  # a random initialisation, or constants
+    start: FanScaledInit | NormalInit | float | tuple[float, ...] = 0.0  # a random initialisation, or constants
     trained: bool = True  # False for a statistic, which PyTorch calls a buffer
+
+    @property
+    def is_fan_scaled(self) -> bool:
+        """True for a matrix or filters, whose random initialisation is scaled by their fan-in and fan-out."""
+        return isinstance(self.start, FanScaledInit)
 
     @staticmethod
     def matrix(in_features: int, out_features: int) -> "Weight":
@@ -86,7 +91,7 @@ class Slot:
 
 def initial_values(weight: Weight, init: str, seed: tuple[int, ...]) -> Array:
     """A weight's values before training. `init` matters only for a weight that is initialised by its fans."""
-    initializer = weight.initializer
+    initializer = weight.start
     if not isinstance(initializer, FanScaledInit | NormalInit):
         return np.full(weight.shape, initializer, np.float32)
 

@@ -114,9 +114,9 @@ def _pad_for_ceil_mode(pads: list[int], image: Vertex, kernel_size: int, stride:
     pads = list(pads)
     for axis in (0, 1):
         image_end = pads[axis] + image.shape[axis]
-        travel = image_end + pads[axis + 2] - kernel_size
-        extra = -travel % stride
-        if travel + extra < image_end:  # a last window must start inside
+        last_window_start = image_end + pads[axis + 2] - kernel_size
+        extra = -last_window_start % stride
+        if last_window_start + extra < image_end:  # a last window must start inside
             pads[axis + 2] += extra
     return pads
 
@@ -147,7 +147,7 @@ def resize(
 
     mode = node.attributes.get("mode", b"nearest")
     coordinate_mode = node.attributes.get("coordinate_transformation_mode", b"half_pixel")
-    # Either of these pairings repeats each pixel, as our layer does.
+    # Pixels are simply repeated, as by our layer, with (asymmetric, floor) and with (half_pixel, round).
     repeating_mode = b"asymmetric" if node.attributes.get("nearest_mode") == b"floor" else b"half_pixel"
     is_nearest = mode == b"nearest" and coordinate_mode == repeating_mode
     is_bilinear = mode == b"linear" and coordinate_mode.endswith(b"half_pixel")

@@ -48,7 +48,10 @@ _DINOV2 = _BlockModules(norm1="norm1", norm2="norm2", expand="mlp.fc1", contract
 
 
 def add_transformer(backbone: Backbone, state_dict: StateDict, config: Mapping[str, Any]) -> Vertex:
-    """Add a vision transformer, and return its features: the class token after the last norm."""
+    """Add a vision transformer, and return its features: the class token after the last norm.
+
+    It also registers the outputs that a config can name: `blockN`, `tokens`, `map` and `token_and_mean`.
+    """
     activation = config.get("hidden_act", "gelu")
     if activation not in ("gelu", "relu", "silu"):
         raise WeightsError(f"its activation {activation} is not supported")
@@ -59,7 +62,7 @@ def add_transformer(backbone: Backbone, state_dict: StateDict, config: Mapping[s
     grid_height, grid_width = patches.shape[:2]
     positions = _interpolate_positions(state_dict["embeddings.position_embeddings"][0], grid_height, grid_width)
     class_token = state_dict["embeddings.cls_token"].ravel()
-    x = backbone.add("positions", Positions(class_token=True), weight=positions, token=class_token)
+    x = backbone.add("positions", Positions(class_token=True), patches, weight=positions, token=class_token)
 
     norm = LayerNorm(epsilon=config.get("layer_norm_eps", 1e-12))
     for index in range(config["num_hidden_layers"]):
@@ -69,11 +72,11 @@ def add_transformer(backbone: Backbone, state_dict: StateDict, config: Mapping[s
         x = block.add_mlp(x, norm, activation, is_swiglu=bool(config.get("use_swiglu_ffn")))
         backbone.aliases[block.name] = x
 
-    tokens = backbone.add("tokens", norm, **state_dict.layer_norm("layernorm"))
+    tokens = backbone.add("tokens", norm, x, **state_dict.layer_norm("layernorm"))
     backbone.aliases["tokens"] = tokens
-    features = backbone.add("features", Slice(0, hidden_size), tokens)
+    features = backbone.add("features", Slice(0, hidden_size), tokens)  # the class token comes first
     patch_tokens = backbone.add(None, Slice(1, along="positions"), tokens)
-    backbone.aliases["map"] = backbone.add("map", Reshape(grid_height, grid_width, hidden_size))
+    backbone.aliases["map"] = backbone.add("map", Reshape(grid_height, grid_width, hidden_size), patch_tokens)
     patch_mean = backbone.add(None, AvgPool("global"), patch_tokens)
     backbone.aliases["token_and_mean"] = backbone.add("token_and_mean", Concat(), features, patch_mean)
     return features

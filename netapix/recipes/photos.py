@@ -100,7 +100,7 @@ def _small_image_recipe(image_set: ImageSet, task: Task, options: InitOptions) -
     scale = min(1, SCRATCH_SIDE / max(height, width))
     if options.size:
         width, height = options.size
-    elif scale < 1 or not image_set.common_spec:
+    elif scale < 1 or not image_set.uniform_spec:
         height = max(8, round(height * scale / 8) * 8)
         width = max(8, round(width * scale / 8) * 8)
     task = task.with_inputs(task.input.replace(spec=Spec.of(height, width, channels)))

@@ -22,6 +22,7 @@ from netapix.training.objective import Objective
 
 MAX_RUN_BYTES = 8 * 2**30  # cached outputs in a temporary file, which lasts for one run
 MAX_CACHE_BYTES = 2**29  # cached outputs in the cache folder, for all runs together
+_MAX_ENTRY_BYTES = MAX_CACHE_BYTES // 2
 
 
 def frozen_prefix(graph: Graph) -> list[Vertex]:
@@ -29,15 +30,18 @@ def frozen_prefix(graph: Graph) -> list[Vertex]:
     prefix = {graph.input: None}  # an ordered set
     after_frozen_weights = set[Vertex]()
     for vertex, layer in graph.layers.items():
-        follows_weights = any(source in after_frozen_weights for source in vertex.sources)
-        is_trained = any(slot.value.requires_grad for slot in vertex.slots.values())
+        follows_frozen_weights = any(source in after_frozen_weights for source in vertex.sources)
+        has_changing_input = any(source not in prefix for source in vertex.sources)
+        requires_grad = any(slot.value.requires_grad for slot in vertex.slots.values())
         # An unfitted [normalize] is later fitted on the cached outputs, which saves a pass through the frozen layers.
-        is_fitted_later = follows_weights and isinstance(layer, Normalize) and not (layer.mean and layer.std)
-        is_pure = layer.replayable and not (layer.random or layer.penalises or layer.finds_padding)
-        if is_trained or is_fitted_later or not is_pure or any(source not in prefix for source in vertex.sources):
+        is_fitted_later = follows_frozen_weights and isinstance(layer, Normalize) and not (layer.mean and layer.std)
+        # A cache can replace neither Python code, nor dropout, nor a term of the loss, nor a padding mask.
+        is_cacheable = layer.replayable and not (layer.random or layer.penalises or layer.finds_padding)
+        if has_changing_input or requires_grad or is_fitted_later or not is_cacheable:
             continue
         prefix[vertex] = None
-        if follows_weights or any(slot.weight.trained for slot in vertex.slots.values()):
+        has_frozen_parameters = any(slot.weight.trained for slot in vertex.slots.values())
+        if follows_frozen_weights or has_frozen_parameters:
             after_frozen_weights.add(vertex)
     return list(prefix) if after_frozen_weights else []
 
@@ -58,18 +62,18 @@ def cache_outputs(objective: Objective, prefix: list[Vertex], settings: Settings
     sizes = [vertex.size for vertex in outputs]
     row_count = views * len(objective.samples)
     width = sum(sizes)
-    name = None
-    fits_cache_folder = 4 * row_count * width <= MAX_CACHE_BYTES / 2
+    cache_entry = None
+    fits_cache_folder = row_count * width * np.dtype(np.float32).itemsize <= _MAX_ENTRY_BYTES
     if fits_cache_folder:
-        name = f"features/{_cache_key(objective, prefix, outputs, settings, views)}"
+        cache_entry = f"features/{_cache_key(objective, prefix, outputs, settings, views)}"
 
-    content = cache.read(name) if name else None
+    content = cache.read(cache_entry) if cache_entry else None
     if content:
         rows = np.frombuffer(content, np.float32).reshape(row_count, width)
     else:
         rows = spill_to_disk(_compute_outputs(objective, outputs, settings, views), width)
-        if name:
-            cache.write(name, rows.data, MAX_CACHE_BYTES)
+        if cache_entry:
+            cache.write(cache_entry, rows.data, MAX_CACHE_BYTES)
     by_vertex = np.split(rows, np.cumsum(sizes)[:-1], axis=1)
     objective.feed.start_from(dict(zip(outputs, by_vertex, strict=True)))
 

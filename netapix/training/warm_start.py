@@ -1,6 +1,7 @@
 """Copies a `source` model's weights into a network, like `load_state_dict`, matching layers by name or else by order.
 
-A layer's *slots* hold its weights by role, such as "weight" and "bias".
+A *vertex* is a layer's node in the graph. Its *slots* hold its weights by role, such as "weight" and "bias":
+`slot.weight` describes one, and `slot.value` is its tensor.
 """
 
 import re
@@ -112,7 +113,7 @@ def _match_layers(graph: Graph, source: Graph) -> tuple[dict[Vertex, Vertex | No
 
 
 def _classifier_heads(graph: Graph) -> tuple[Vertex, ...]:
-    """The layers that have a row of weights for each class: the last one, or with folds the layers it averages."""
+    """The layers with a row of weights for each class: the last one or, in a k-fold ensemble, each member's."""
     head = graph.head()
     while not head.slots and len(head.sources) == 1:
         head = head.sources[0]

@@ -1,4 +1,4 @@
-"""Runs side by side: how each did, and the settings in which they differ."""
+"""Compares training runs: each one's best metrics, and the settings in which they differ."""
 
 import itertools
 import math
@@ -16,19 +16,22 @@ from netapix.training.checkpoint import Checkpoint
 
 
 def flat_settings(config: Config) -> dict[str, str]:
-    """Every key that a config sets, named as `--set` names it. Each layer is a key too, whose value is its type."""
+    """A config's keys as `--set` names them: those of [config] that are not at their defaults, and every layer's.
+
+    Each layer is a key too, whose value is its type.
+    """
     section_names: dict[int, str] = {}
     for address, index in sections_by_address(config.sections).items():
         # Prefer `connected1` to `connected`, since another run may have two such layers. There is only one [loss].
         is_bare_type = address == config.sections[index].name
         if not is_bare_type or address == "loss":
             section_names.setdefault(index, address)
-    keys = config.settings.as_text()
+    settings = config.settings.as_text()
     for index, section in enumerate(config.sections[1:], 1):
         name = section_names[index]
-        keys[name] = f"[{section.name}]"
-        keys |= {f"{name}.{key}": value.text for key, value in section.values.items() if key != "name"}
-    return keys
+        settings[name] = f"[{section.name}]"
+        settings |= {f"{name}.{key}": value.text for key, value in section.values.items() if key != "name"}
+    return settings
 
 
 def _best_results(run: Path) -> dict[str, Any]:

@@ -52,7 +52,7 @@ class Service:
         }
         # A warm-up pass, so that the first request does not wait for kernels to compile.
         with np.errstate(all="ignore"):
-            self._predictor.forward(task.split(np.zeros((1, task.input_spec.size), np.float32)))
+            self._predictor.forward(task.split_inputs(np.zeros((1, task.input_spec.size), np.float32)))
 
     def predict(self, body: bytes, content_type: str, overlay: bool = False) -> list[dict[str, Any]]:
         """Predict on a body of CSV, JSON or one image. With `overlay`, a mask is also drawn on its image."""
@@ -63,10 +63,10 @@ class Service:
         if content_type == "text/csv" and self._task.columns:
             table = from_text(BODY, decode(body, BODY), LayoutHints(expected=self._task.columns))
             query = self._from_table(table)
-        elif self._task.query_form != "image" or content_type == "application/json":
-            query = self._from_json(body)
-        else:
+        elif self._task.query_form == "image" and content_type != "application/json":
             return [self._predict_image(body, overlay)]
+        else:
+            query = self._from_json(body)
         return [self._to_json(prediction) for prediction in self._predictor.predict_query(query)]
 
     def _from_table(self, table: DataTable) -> Query:

@@ -9,15 +9,16 @@ from netapix.features.table.date import DAY, HOUR, weekday_of
 
 WEEK = 7 * DAY
 YEAR = 365.25 * DAY
-HOLIDAY_WEEKS = 6  # a day is the 1st to the 5th such weekday of its month, and a sixth position marks the last
+WEEKDAY_OCCURRENCES = 6  # of a weekday in its month: the 1st to the 5th, and "the last"
 FEATURE_WIDTHS = {
     "hour": 24 + 2,  # one-hot, and a sine and a cosine
     "weekday": 7,
-    "season": 4,
+    "season": 2 * 2,  # a sine and a cosine for each of two yearly harmonics
     "month": 12,
     "date": 12 * 31,
-    "holiday": 12 * 7 * HOLIDAY_WEEKS,
+    "holiday": 12 * 7 * WEEKDAY_OCCURRENCES,
 }
+MIN_CYCLES = 3  # a feature's cycle must repeat this often in the data
 MAX_ROWS_FOR_DATES = 100_000  # `date` and `holiday` are wide, and would take too much memory for more rows
 
 
@@ -30,12 +31,12 @@ def choose_features(step: float, span: float, row_count: int) -> tuple[str, ...]
     """The features that vary between steps, and repeat often enough to learn. `step` and `span` are in seconds."""
     if not step:
         return ()
-    can_learn_dates = HOUR <= step <= DAY and span >= 3 * YEAR and row_count <= MAX_ROWS_FOR_DATES
+    can_learn_dates = HOUR <= step <= DAY and span >= MIN_CYCLES * YEAR and row_count <= MAX_ROWS_FOR_DATES
     is_useful = {
-        "hour": step < DAY and span >= 3 * DAY,
-        "weekday": step < WEEK and span >= 3 * WEEK,
+        "hour": step < DAY and span >= MIN_CYCLES * DAY,
+        "weekday": step < WEEK and span >= MIN_CYCLES * WEEK,
         "season": step < YEAR / 12 and span >= 1.5 * YEAR,
-        "month": step < YEAR / 2 and span >= 3 * YEAR,
+        "month": step < YEAR / 2 and span >= MIN_CYCLES * YEAR,
         "date": can_learn_dates,
         "holiday": can_learn_dates,
     }
@@ -63,9 +64,9 @@ def _encode(name: str, times: Array) -> Array:
     day = (dates - months).astype(int)
     weekday = weekday_of(dates.astype(int))
     if name == "holiday":  # days like the fourth Thursday of November, or the last Monday of May
-        start = HOLIDAY_WEEKS * (7 * month + weekday)
+        start = WEEKDAY_OCCURRENCES * (7 * month + weekday)
         is_last = (dates + 7).astype("datetime64[M]") > months
-        last = np.where(is_last, start + HOLIDAY_WEEKS - 1, -1)
+        last = np.where(is_last, start + WEEKDAY_OCCURRENCES - 1, -1)  # -1 matches no column
         return _one_hot(start + day // 7, width) + _one_hot(last, width)
     indices = {"weekday": weekday, "month": month, "date": 31 * month + day}
     return _one_hot(indices[name], width)

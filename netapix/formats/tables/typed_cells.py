@@ -21,7 +21,7 @@ class CategoryCells(Cells):
 
 
 class NumberCells(Cells):
-    """Numbers that came typed. Their text is made only for ids, codes and messages."""
+    """A column with a numeric dtype. It is converted to text only for ids, categories and messages."""
 
     declared_kind = "number"
     is_numeric = True
@@ -45,6 +45,7 @@ class NumberCells(Cells):
         return all_valid(self._values.cast(pl.Float64).to_numpy())
 
     def distinct(self, decimal: str) -> Distinct:
+        """The unique numbers in their canonical spelling, such as 1 for 1.0, and each row's index into them."""
         distinct = super().distinct(".")
         return distinct._replace(texts=distinct.canonical_texts())
 
@@ -84,7 +85,7 @@ class MixedCells(Cells):
 
 
 class DateCells(Cells):
-    """Dates or times that came typed. Like written ones, they are taken as local time in their own zone."""
+    """A column with a date or time dtype. As with dates in text, the zone is dropped and the local time kept."""
 
     declared_kind = "date"
     is_numeric = False

@@ -31,10 +31,10 @@ class BatchNorm(Layer):
     def weights(self, x: Spec) -> dict[str, Weight]:
         shape = (x.channels,)
         return {
-            "gain": Weight(shape, initializer=1.0),
+            "gain": Weight(shape, start=1.0),
             "bias": Weight(shape),
             "mean": Weight(shape, trained=False),
-            "variance": Weight(shape, initializer=1.0, trained=False),
+            "variance": Weight(shape, start=1.0, trained=False),
         }
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
@@ -57,7 +57,7 @@ class LayerNorm(Layer):
     epsilon: float = key(Real(positive=True), "Added to the variance.", NORM_EPSILON)
 
     def weights(self, x: Spec) -> dict[str, Weight]:
-        return {"gain": Weight((x.channels,), initializer=1.0), "bias": Weight((x.channels,))}
+        return {"gain": Weight((x.channels,), start=1.0), "bias": Weight((x.channels,))}
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
         return normalization.layer_norm(inputs[0], context.weights["gain"], context.weights["bias"], self.epsilon)
@@ -76,7 +76,7 @@ class Scale(Layer):
     bias: bool = key(Flag(), "Add a trained bias to each channel.", False)
 
     def weights(self, x: Spec) -> dict[str, Weight]:
-        weights = {"gain": Weight((x.channels,), initializer=self.start)}
+        weights = {"gain": Weight((x.channels,), start=self.start)}
         if self.bias:
             weights["bias"] = Weight((x.channels,))
         return weights
@@ -88,7 +88,7 @@ class Scale(Layer):
 
 @layer
 class Normalize(Layer):
-    """(x - mean) / std in each channel. Figures that are left out are measured on the training part."""
+    """(x - mean) / std in each channel. Any that is left out is measured on the training part."""
 
     section: ClassVar[str] = "normalize"
     activates: ClassVar[bool] = True
@@ -103,8 +103,8 @@ class Normalize(Layer):
             if values and len(values) not in (1, x.channels):
                 raise ShapeError(f"{name} has {len(values)} values, but the input has {x.channels} channels")
         return {
-            "mean": Weight((x.channels,), initializer=self.mean or 0.0, trained=False),
-            "std": Weight((x.channels,), initializer=self.std or 1.0, trained=False),
+            "mean": Weight((x.channels,), start=self.mean or 0.0, trained=False),
+            "std": Weight((x.channels,), start=self.std or 1.0, trained=False),
         }
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:

@@ -22,7 +22,7 @@ class _EmbeddingTable(Layer):
     reads: ClassVar[str] = "text"
 
     tokens: int | None = key(
-        Integer(maximum=2**24), "How many different tokens there are. A table's texts supply this.", None
+        Integer(maximum=2**24), "How many different tokens there are. A column of texts supplies this.", None
     )
     channels: int = key(Integer(), "The size of each vector.", 16)
     activation: str = activation_key()
@@ -56,9 +56,9 @@ class Embedding(_EmbeddingTable):
 
     _: KW_ONLY
     masking: bool = key(
-        Flag(), "The zeros at the end are padding, as for `[masking]`. A table's texts turn this on.", False
+        Flag(), "The zeros at the end are padding, as for `[masking]`. A column of texts turns this on.", False
     )
-    spread: float = key(Real(), "The deviation of the vectors' values before training.", 1.0)
+    spread: float = key(Real(), "The standard deviation of the vectors' values before training.", 1.0)
 
     @property
     def finds_padding(self) -> bool:
@@ -78,7 +78,10 @@ class Embedding(_EmbeddingTable):
 
 
 class Bag(_EmbeddingTable):
-    """A weighted sum of trained vectors, which start at 0. It takes pairs of a token and its weight, as a text is."""
+    """A weighted sum of trained vectors, which start at 0.
+
+    Its input alternates tokens and their weights, which is how a column of texts is encoded.
+    """
 
     section: ClassVar[str] = "bag"
     any_length: ClassVar[bool] = True
@@ -107,9 +110,9 @@ class Bag(_EmbeddingTable):
 
 @layer
 class Masking(Layer):
-    """Takes the positions of nothing but zeros at a sequence's end as padding, which changes no later layer's answer.
+    """Marks the all-zero positions at a sequence's end as padding, which later layers ignore.
 
-    Only the statistics that `[batchnorm]` measures in training include it.
+    Only the statistics that `[batchnorm]` measures in training still include them.
     """
 
     section: ClassVar[str] = "masking"

@@ -89,13 +89,15 @@ class ConvMethod(Protocol):
     def max_chunk_rows(self) -> int:
         """The most output rows that a chunk should have."""
 
-    def begin_forward(self, w: Address, largest: Chunk) -> None:
-        """Pack or transform the weights, and reserve scratch for the `largest` chunk."""
+    def begin_forward(self, w: Address, largest_chunk: Chunk) -> None:
+        """Pack or transform the weights, and reserve scratch for the `largest_chunk` chunk."""
 
     def forward(self, job: ThreadJob, chunk: Chunk, x: ImageView, z: ImageView) -> None:
         """Write the convolution of the padded `x` to `z`."""
 
-    def begin_backward(self, w: Address, largest: Chunk, partial_count: int, needs_dx: bool, needs_dw: bool) -> None:
+    def begin_backward(
+        self, w: Address, largest_chunk: Chunk, partial_count: int, needs_dx: bool, needs_dw: bool
+    ) -> None:
         """As `begin_forward`, and reserve the partial sums of the weight gradient."""
 
     def set_output_gradient(self, job: ThreadJob, chunk: Chunk, dz: ImageView) -> None:

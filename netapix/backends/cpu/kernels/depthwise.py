@@ -111,10 +111,12 @@ class Depthwise(Direct):
     def forward(self, job: ThreadJob, chunk: Chunk, x: ImageView, z: ImageView) -> None:
         self._call_for_each_sample(job, forward, chunk, x, z, self.packed_w)
 
-    def begin_backward(self, w: Address, largest: Chunk, partial_count: int, needs_dx: bool, needs_dw: bool) -> None:
-        super().begin_backward(w, largest, partial_count, needs_dx, needs_dw)
+    def begin_backward(
+        self, w: Address, largest_chunk: Chunk, partial_count: int, needs_dx: bool, needs_dw: bool
+    ) -> None:
+        super().begin_backward(w, largest_chunk, partial_count, needs_dx, needs_dw)
         if needs_dx:
-            self.begin_forward(w, largest)
+            self.begin_forward(w, largest_chunk)
 
     def weight_gradient(self, job: ThreadJob, partial_index: int, chunk: Chunk, x: ImageView, accumulate: bool) -> None:
         partial = self.partials + partial_index * self.partial_size

@@ -15,6 +15,11 @@ CHUNK_SIZE = 48 * 1024  # floats of scratch for one chunk: a fraction of any sec
 TRANSPOSE_ROWS = 64  # rows of the weight gradient that are summed and then transposed while they are in cache
 MIN_RUN_ADVANTAGE = 1.15  # vectors span runs only if that fills more of their lanes than filters do, by this factor
 
+# For the cost model, in vector instructions for each vector.
+PATCH_UPDATE_COST = 4  # adding a product onto a patch of the input gradient
+PARTIAL_SUM_COST = 8  # keeping one more partial sum of the weight gradient
+PACK_COST = 6  # packing the filters
+
 
 def pack_filters(job: ThreadJob, conv: ConvShape, w: Address, start: int, count: int, packed: Address) -> None:
     """Transpose `count` weights of every filter, from w[filter][weight] into zero-padded rows of [weight][filter]."""
@@ -25,7 +30,11 @@ def pack_filters(job: ThreadJob, conv: ConvShape, w: Address, start: int, count:
 
 
 class Direct:
-    """The implicit-GEMM algorithm. `chunks.ConvMethod` documents its public methods."""
+    """Plans a direct convolution. Its methods, those of `chunks.ConvMethod`, append kernel calls and compute nothing.
+
+    `z` is the output before pooling, bias and activation. Each thread sums the weight gradient into one of the
+    `partials`, which `reduce_weight_gradient` adds up. A matrix's axis is a tuple of (count, stride) loops.
+    """
 
     tile_size = 1
     reads_in_place = True
@@ -33,7 +42,7 @@ class Direct:
     def __init__(self, plan: Plan, conv: ConvShape) -> None:
         self.plan = plan
         self.conv = conv
-        self.window = conv.window.undilated()
+        self.window = conv.window.undilated()  # the extent that one output reads, with the gaps of any dilation
         self.group_channels = conv.channels // conv.groups
         self.group_filters = conv.filters // conv.groups
         self.packed_stride = padded_stride(conv.filters)
@@ -45,20 +54,20 @@ class Direct:
 
         # The weight gradient's vectors can span filters or runs. Few filters would leave most lanes empty.
         run_utilisation = self.run_length / round_up_to_lanes(self.run_length)
-        self.vectorises_runs = run_utilisation > MIN_RUN_ADVANTAGE * self.group_filters / round_up_to_lanes(
-            self.group_filters
-        )
+        min_utilisation = MIN_RUN_ADVANTAGE * self.group_filters / round_up_to_lanes(self.group_filters)
+        self.vectorises_runs = run_utilisation > min_utilisation
 
     def cost(self, needs_y: bool, needs_dx: bool, needs_dw: bool) -> float:
+        """The estimated vector instructions of the requested passes."""
         conv = self.conv
         patch_vectors = conv.window.height * self.runs_per_row * ceil_div(self.run_length, LANES)
         y_cost = conv.filter_size * ceil_div(self.group_filters, LANES)
         dw_cost = patch_vectors * self.group_filters if self.vectorises_runs else y_cost
-        dx_cost = patch_vectors * (self.group_filters + 4)
+        dx_cost = patch_vectors * (self.group_filters + PATCH_UPDATE_COST)
         return conv.out_pixels * conv.groups * (needs_y * y_cost + needs_dw * dw_cost + needs_dx * dx_cost)
 
     def partial_sum_cost(self) -> float:
-        return 8 * self.conv.filter_size * ceil_div(self.conv.filters, LANES)
+        return PARTIAL_SUM_COST * self.conv.filter_size * ceil_div(self.conv.filters, LANES)
 
     def max_chunk_rows(self) -> int:
         conv = self.conv
@@ -67,18 +76,23 @@ class Direct:
         chunk_size = max(CHUNK_SIZE, 2 * conv.filter_size * self.packed_stride)
         return int(chunk_size / floats_per_row)
 
-    def begin_forward(self, w: Address, largest: Chunk) -> None:
+    def begin_forward(self, w: Address, largest_chunk: Chunk) -> None:
+        """Pack the filters as [weight][filter]."""
         packed_size = self.conv.filter_size * self.packed_stride
         self.packed_w = self.plan.shared_scratch(packed_size)
-        work = 6 * packed_size / LANES
+        work = PACK_COST * packed_size / LANES
         for job, start, count in self.plan.parallel_phase(self.conv.filter_size, work, CACHE_LINE):
             pack_filters(job, self.conv, w, start, count, self.packed_w + start * self.packed_stride)
 
     def forward(self, job: ThreadJob, chunk: Chunk, x: ImageView, z: ImageView) -> None:
+        """z = patches·w"""
         outputs = self._output_matrix(chunk, z, self.padded_filters)
         multiply(job, self._patch_matrix(chunk, x), self._packed_matrix(self.packed_w), outputs)
 
-    def begin_backward(self, w: Address, largest: Chunk, partial_count: int, needs_dx: bool, needs_dw: bool) -> None:
+    def begin_backward(
+        self, w: Address, largest_chunk: Chunk, partial_count: int, needs_dx: bool, needs_dw: bool
+    ) -> None:
+        """Reserve the partial sums of the weight gradient."""
         self.w = w
         self.partial_count = partial_count
         partial_width = self.conv.filters if self.vectorises_runs else self.packed_stride
@@ -89,6 +103,7 @@ class Direct:
         self.dz = dz
 
     def weight_gradient(self, job: ThreadJob, partial_index: int, chunk: Chunk, x: ImageView, accumulate: bool) -> None:
+        """partial (+)= patchesᵀ·dz, or its transpose if the vectors span runs."""
         partial = self.partials + partial_index * self.partial_size
         patches = self._patch_matrix(chunk, x)
         if self.vectorises_runs:
@@ -99,9 +114,10 @@ class Direct:
             multiply(job, patches.transpose(), dz, self._packed_matrix(partial), accumulate)
 
     def input_gradient(self, job: ThreadJob, chunk: Chunk, dx: ImageView) -> None:
+        """Each patch of dx += dz·w"""
         dz = self._output_matrix(chunk, self.dz, self.group_filters)
         patches = self._patch_matrix(chunk, dx)
-        accumulate = not self.conv.is_pointwise
+        accumulate = not self.conv.is_pointwise  # otherwise patches overlap
         if accumulate and self.group_channels % LANES:
             # A load that overlaps part of a recent store stalls, so a tile's pixels are taken down a column.
             dz = _in_column_order(dz)
@@ -109,6 +125,7 @@ class Direct:
         multiply(job, dz, self._filter_matrix(self.w), patches, accumulate)
 
     def reduce_weight_gradient(self, dw: Address) -> None:
+        """Add up the partial sums, and transpose them into the layout of `dw` if they are packed."""
         filter_size = self.conv.filter_size
         filters = self.conv.filters
         work = (2 * self.partial_count + 4) * self.partial_size / LANES

@@ -1,4 +1,7 @@
-"""The element-wise functions of `backends.functions`, on vectors. Each is within a few ulps of float32."""
+"""The element-wise functions of `backends.functions`, on vectors.
+
+Most are within a few ulps of float32. `normal_cdf` and the softplus gradient have only a small absolute error.
+"""
 
 from __future__ import annotations
 
@@ -81,13 +84,15 @@ def exp_full_range(x: Vector) -> Vector:
 
 @inline
 def log(x: Vector) -> Vector:
-    """ln x = n·ln 2 + 2·atanh((m - 1) / (m + 1)), where x = 2ⁿ·m and m is near 1."""
+    """ln x = (n + 1)·ln 2 + 2·atanh((m - 1) / (m + 1)), where x = 2ⁿ⁺¹·m and m is near 1."""
     n = exponent_of(where(x > 2.0**127, 2.0**127, x) * SQRT_HALF)
     m = 0.5 * (x * power_of_two(-n))
     s = (m - 1) / (m + 1)
     q = s * s
     result = (n + 1) * LN2_HIGH + ((n + 1) * LN2_LOW + 2 * s * (1 + q * (1 / 3 + q * (1 / 5 + q * (1 / 7 + q / 9)))))
-    return where(x > 0, where(x < math.inf, result, x), where(equal(x, 0), -math.inf, math.nan))
+    positive_result = where(x < math.inf, result, x)
+    other_result = where(equal(x, 0), -math.inf, math.nan)
+    return where(x > 0, positive_result, other_result)
 
 
 @inline
@@ -98,7 +103,8 @@ def sine(x: Vector, half_turns: float) -> Vector:
     r = ((x - k * PI_HIGH) - k * PI_MIDDLE) - k * PI_LOW
     q = r * r
     series = r + r * q * (-1 / 6 + q * (1 / 120 + q * (-1 / 5040 + q * (1 / 362880 + q * (-1 / 39916800)))))
-    return where(equal(0.5 * n, (0.5 * n + ROUNDING_BIAS) - ROUNDING_BIAS), series, -series)
+    is_even = equal(0.5 * n, (0.5 * n + ROUNDING_BIAS) - ROUNDING_BIAS)
+    return where(is_even, series, -series)
 
 
 @inline
@@ -183,7 +189,10 @@ def activate(x: Vector, activation: int) -> Vector:
 
 @inline
 def activation_gradient(saved: Vector, dy: Vector, activation: int) -> Vector:
-    """The gradient before an activation, from `dy` after it. `saved` is its output or, for some, its input."""
+    """The gradient before an activation, from `dy` after it.
+
+    `saved` is its input for GELU, SiLU and hardswish, and otherwise its output.
+    """
     if activation == LINEAR:
         return dy
     if activation == RELU:

@@ -96,11 +96,11 @@ class Winograd:
         min_tiles = 3 * min(self.channel_stride, self.filter_stride, 256) // 4
         return self.tile_size * ceil_div(max(tiles_in_cache, min_tiles), self.tile_columns)
 
-    def begin_forward(self, w: Address, largest: Chunk) -> None:
+    def begin_forward(self, w: Address, largest_chunk: Chunk) -> None:
         """u = G·w as [point][channel][filter], a vector's worth of channels at a time."""
         conv = self.conv
         stride = self.filter_stride
-        self._reserve_tiles(largest)
+        self._reserve_tiles(largest_chunk)
         self.u = _reserve_points(self.plan.shared_scratch, conv.channels, round_up_to_lanes(conv.filters), stride)
         tap_stride = LANES * stride
         packed = self.plan.scratch(self.tap_count * tap_stride)  # [tap][channel][filter]
@@ -132,10 +132,12 @@ class Winograd:
                 self.tile_size,
             )
 
-    def begin_backward(self, w: Address, largest: Chunk, partial_count: int, needs_dx: bool, needs_dw: bool) -> None:
+    def begin_backward(
+        self, w: Address, largest_chunk: Chunk, partial_count: int, needs_dx: bool, needs_dw: bool
+    ) -> None:
         """Here `u` and the partial sums of its gradient are [point][filter][channel]."""
         conv = self.conv
-        self._reserve_tiles(largest)
+        self._reserve_tiles(largest_chunk)
         if needs_dw:
             padded_channels = round_up_to_lanes(conv.channels)
             self.partials = [
@@ -201,8 +203,8 @@ class Winograd:
     def _tile_count(self, chunk: Chunk) -> int:
         return chunk.sample_count * math.prod(self._tile_grid(chunk))
 
-    def _reserve_tiles(self, largest: Chunk) -> None:
-        tile_count = self._tile_count(largest)
+    def _reserve_tiles(self, largest_chunk: Chunk) -> None:
+        tile_count = self._tile_count(largest_chunk)
         self.v = _reserve_points(self.plan.scratch, tile_count, self.conv.channels, self.channel_stride)
         self.m = _reserve_points(self.plan.scratch, tile_count, self.conv.filters, self.filter_stride)
 

@@ -1,8 +1,8 @@
 """The one-dimensional transforms of Winograd's convolution (Lavin and Gray, 2016), at six points.
 
-A filter `g` slides over 6 values `d` as Aᵀ[(G·g) ⊙ (Bᵀ·d)]: 6 products in place of 12 for a filter of 3 or 4 taps, or
-10 for one of 5. That gives `tile_size` outputs: 4, 3 or 2. The backward pass is the same formula read from right to
-left, with A and B.
+A filter `g` slides over 6 values `d` as Aᵀ[(G·g) ⊙ (Bᵀ·d)]. That takes 6 products, and gives `tile_size` = 4, 3 or 2
+outputs for a filter of 3, 4 or 5 taps, where a direct convolution takes 12, 12 or 10. The backward pass is the same
+formula read from right to left, with A and B.
 
 The points are 0, ±2/3, ±3/2 and infinity. The customary ±1 and ±2 cost as much and round several times worse.
 """
@@ -19,12 +19,12 @@ from netapix.backends.types import Array
 PATCH_SIZE = 6
 POINT_COUNT = PATCH_SIZE * PATCH_SIZE  # in two dimensions
 
-# The points are ±P and ±Q.
+# The points are ±P and ±Q. The transforms below rely on P·Q = 1.
 P = 2 / 3
 Q = 3 / 2
 P2 = P * P
 Q2 = Q * Q
-# G is A with the rows of these points scaled.
+# G is A with each point's row divided by its Lagrange denominator.
 G_SCALE_P = 1 / (2 * P2 * (P2 - Q2))
 G_SCALE_Q = 1 / (2 * Q2 * (Q2 - P2))
 

@@ -1,6 +1,6 @@
 """Winograd's convolution for filters of any size and stride, by unfolding the input into more channels.
 
-Along one axis, take every `stride`-th tap of a filter, `kernel_size` of them at a time. Each such piece is a small
+Along one axis, take every `stride`-th tap of a filter, `piece_size` of them at a time. Each such piece is a small
 filter that slides at stride 1 over every `stride`-th pixel, and the convolution is the sum over the pieces. So with the
 pieces' pixels unfolded side by side, it is a small convolution over more channels: 14x14 on one channel is 4x4 on
 sixteen, and 5x5 at stride 2 is 3x3 on four times as many. Where a piece reaches past the filter's edge, its taps are 0.
@@ -25,13 +25,20 @@ from netapix.backends.cpu.runtime.plan import Address, Plan, ThreadJob
 from netapix.backends.cpu.runtime.sizes import ceil_div
 from netapix.backends.types import Window
 
+IMAGE_OFFSET, UNFOLDED_OFFSET, MOVE_WORDS = range(3)  # the words of one move
+MIN_CHANNELS_TO_VECTORISE = 3
+
+# For the cost model, in vector instructions.
+MOVE_COST = 3
+FILTER_COPY_COST = 4
+
 
 @Kernel
 def unfold(
     image: Floats, row_stride: int, pixel_stride: int, rows: int, columns: int, moves: Words, move_count: int,
-    unfolded: Floats, channels: int, moves_vectors: Constant,
+    unfolded: Floats, channels: int, is_vectorised: Constant,
 ) -> None:  # fmt: skip
-    """Gather each pixel of `unfolded`. `moves` lists (source, target) offsets, each to copy a float or a vector.
+    """Gather each pixel of `unfolded`. Each of the `moves` is a pair of offsets, and copies a float or a vector.
 
     Moves go in rising order, so what a vector carries past its piece's end is overwritten by the next.
     """
@@ -39,27 +46,32 @@ def unfold(
         for column in range(columns):
             source = image + row * row_stride + column * pixel_stride
             target = unfolded + (row * columns + column) * channels
-            for move in range(move_count):
-                if moves_vectors:
-                    store(target + moves[2 * move + 1], load(source + moves[2 * move]))
+            for index in range(move_count):
+                move = moves + MOVE_WORDS * index
+                if is_vectorised:
+                    store(target + move[UNFOLDED_OFFSET], load(source + move[IMAGE_OFFSET]))
                 else:
-                    target[move] = source[moves[2 * move]]
+                    target[index] = source[move[IMAGE_OFFSET]]
 
 
 @Kernel
 def fold(
     image: Floats, row_stride: int, pixel_stride: int, rows: int, columns: int, moves: Words, move_count: int,
-    unfolded: Floats, channels: int, moves_vectors: Constant,
+    unfolded: Floats, channels: int, is_vectorised: Constant,
 ) -> None:  # fmt: skip
-    """Add the gradient of `unfold` onto the image. It goes down columns, as a load stalls on part of a recent store."""
+    """Add the gradient of `unfold` onto the image.
+
+    It goes down columns, because along a row each load would partly overlap the last store, and stall.
+    """
     for column in range(columns):
-        for move in range(move_count):
-            next_offset = moves[2 * move + 3] if move + 1 < move_count else channels
-            size = next_offset - moves[2 * move + 1]
-            target = image + column * pixel_stride + moves[2 * move]
-            source = unfolded + column * channels + moves[2 * move + 1]
+        for index in range(move_count):
+            move = moves + MOVE_WORDS * index
+            next_offset = move[MOVE_WORDS + UNFOLDED_OFFSET] if index + 1 < move_count else channels
+            size = next_offset - move[UNFOLDED_OFFSET]
+            target = image + column * pixel_stride + move[IMAGE_OFFSET]
+            source = unfolded + column * channels + move[UNFOLDED_OFFSET]
             for _ in range(rows):
-                if moves_vectors:
+                if is_vectorised:
                     store(target, load(target, size) + load(source, size), size)
                 else:
                     target[0] += source[0]
@@ -68,40 +80,46 @@ def fold(
 
 
 class UnfoldedWinograd:
-    """Unfolds the input and the filters, and passes them to a `Winograd`. `chunks.ConvMethod` documents the methods."""
+    """Unfolds the input and the filters, and passes them to a `Winograd`.
+
+    Its methods, those of `chunks.ConvMethod`, append kernel calls. `z` is the output before pooling, bias and
+    activation. In the backward pass, the scratch `unfolded_x` and `unfolded_w` also holds their gradients.
+    """
 
     reads_in_place = False
 
-    def __init__(self, plan: Plan, conv: ConvShape, kernel_size: int) -> None:
+    def __init__(self, plan: Plan, conv: ConvShape, piece_size: int) -> None:
         self.plan = plan
         self.conv = conv
-        self.kernel_size = kernel_size
+        self.piece_size = piece_size
 
         window = conv.window
-        piece_tops = [tap for tap in range(window.height) if tap // window.stride % kernel_size == 0]
-        piece_lefts = [tap for tap in range(window.width) if tap // window.stride % kernel_size == 0]
+        # A piece starts at each of the first `stride` taps in every block of stride·piece_size taps.
+        piece_tops = [tap for tap in range(window.height) if tap // window.stride % piece_size == 0]
+        piece_lefts = [tap for tap in range(window.width) if tap // window.stride % piece_size == 0]
         self.piece_corners = list(itertools.product(piece_tops, piece_lefts))
-        piece_span = (kernel_size - 1) * window.stride + 1
+        piece_span = (piece_size - 1) * window.stride + 1
         self.window = window._replace(height=piece_tops[-1] + piece_span, width=piece_lefts[-1] + piece_span)
 
         self.unfolded_conv = conv._replace(
-            height=conv.out_height + kernel_size - 1,
-            width=conv.out_width + kernel_size - 1,
+            height=conv.out_height + piece_size - 1,
+            width=conv.out_width + piece_size - 1,
             channels=len(self.piece_corners) * conv.channels,
-            window=Window(kernel_size, kernel_size, stride=1),
+            window=Window(piece_size, piece_size, stride=1),
         )
-        self.move_size = LANES if conv.channels > 2 else 1  # the floats that `unfold` copies at a time
+        self.move_size = LANES if conv.channels >= MIN_CHANNELS_TO_VECTORISE else 1  # floats in one move
         self.winograd = Winograd(plan, self.unfolded_conv)
         self.tile_size = self.winograd.tile_size
 
     def cost(self, needs_y: bool, needs_dx: bool, needs_dw: bool) -> float:
+        """The estimated vector instructions of the requested passes, with the unfolding."""
         conv = self.conv
         pass_count = needs_y + needs_dx + needs_dw
         pixel_count = conv.batch * self._unfolded_length(conv.out_height) * self._unfolded_length(conv.out_width)
-        tap_count = self.kernel_size**2 * conv.filters
+        tap_count = self.piece_size**2 * conv.filters
         move_count = len(self.piece_corners) * ceil_div(conv.channels, self.move_size) * (pixel_count + tap_count)
         margin = 1.1  # few channels make for short products, so it must win clearly
-        return margin * self.winograd.cost(needs_y, needs_dx, needs_dw) + 3 * pass_count * move_count
+        return margin * self.winograd.cost(needs_y, needs_dx, needs_dw) + MOVE_COST * pass_count * move_count
 
     def partial_sum_cost(self) -> float:
         return self.winograd.partial_sum_cost()
@@ -109,20 +127,22 @@ class UnfoldedWinograd:
     def max_chunk_rows(self) -> int:
         return self.winograd.max_chunk_rows()
 
-    def begin_forward(self, w: Address, largest: Chunk) -> None:
-        self._reserve_scratch(largest)
+    def begin_forward(self, w: Address, largest_chunk: Chunk) -> None:
+        self._reserve_scratch(largest_chunk)
         self._unfold_filters(w)
-        self.winograd.begin_forward(self.unfolded_w, largest)
+        self.winograd.begin_forward(self.unfolded_w, largest_chunk)
 
     def forward(self, job: ThreadJob, chunk: Chunk, x: ImageView, z: ImageView) -> None:
         self._call_for_each_sample(job, unfold, chunk, x)
         self.winograd.forward(job, chunk, self.unfolded_x, z)
 
-    def begin_backward(self, w: Address, largest: Chunk, partial_count: int, needs_dx: bool, needs_dw: bool) -> None:
-        self._reserve_scratch(largest)
+    def begin_backward(
+        self, w: Address, largest_chunk: Chunk, partial_count: int, needs_dx: bool, needs_dw: bool
+    ) -> None:
+        self._reserve_scratch(largest_chunk)
         if needs_dx:
             self._unfold_filters(w)
-        self.winograd.begin_backward(self.unfolded_w, largest, partial_count, needs_dx, needs_dw)
+        self.winograd.begin_backward(self.unfolded_w, largest_chunk, partial_count, needs_dx, needs_dw)
 
     def set_output_gradient(self, job: ThreadJob, chunk: Chunk, dz: ImageView) -> None:
         self.winograd.set_output_gradient(job, chunk, dz)
@@ -153,7 +173,7 @@ class UnfoldedWinograd:
                 job.call(copy, tap, conv.filter_size, count, conv.channels, unfolded_tap, unfolded_size, OVERWRITE)
 
     def _phase_over_filters(self) -> list[tuple[ThreadJob, int, int]]:
-        work = 4 * self.conv.filters * self.unfolded_conv.filter_size / LANES
+        work = FILTER_COPY_COST * self.conv.filters * self.unfolded_conv.filter_size / LANES
         return self.plan.parallel_phase(self.conv.filters, work)
 
     def _tap_addresses(self, w: Address, filter_index: int) -> Iterator[tuple[Address, Address]]:
@@ -162,7 +182,7 @@ class UnfoldedWinograd:
         window = conv.window
         filter_start = w + filter_index * conv.filter_size
         unfolded = self.unfolded_w + filter_index * self.unfolded_conv.filter_size
-        unfolded_taps = itertools.product(range(self.kernel_size), range(self.kernel_size), self.piece_corners)
+        unfolded_taps = itertools.product(range(self.piece_size), range(self.piece_size), self.piece_corners)
         for index, (piece_row, piece_column, (top, left)) in enumerate(unfolded_taps):
             row = top + piece_row * window.stride
             column = left + piece_column * window.stride
@@ -171,13 +191,13 @@ class UnfoldedWinograd:
 
     def _unfolded_length(self, out_length: int) -> int:
         """The unfolded pixels, along one axis, that the patches of this many outputs cover."""
-        return ceil_div(out_length, self.tile_size) * self.tile_size + self.kernel_size - 1
+        return ceil_div(out_length, self.tile_size) * self.tile_size + self.piece_size - 1
 
-    def _reserve_scratch(self, largest: Chunk) -> None:
+    def _reserve_scratch(self, largest_chunk: Chunk) -> None:
         channels = self.unfolded_conv.channels
         row_stride = self._unfolded_length(self.conv.out_width) * channels
-        sample_stride = self._unfolded_length(largest.rows) * row_stride
-        start = self.plan.scratch(largest.sample_count * sample_stride)
+        sample_stride = self._unfolded_length(largest_chunk.rows) * row_stride
+        start = self.plan.scratch(largest_chunk.sample_count * sample_stride)
         self.unfolded_x = ImageView(start, sample_stride, row_stride, channels)
         self.unfolded_w = self.plan.shared_scratch(self.conv.filters * self.unfolded_conv.filter_size)
 
@@ -192,7 +212,7 @@ class UnfoldedWinograd:
 
         strides = (self.window.stride * images.row_stride, self.window.stride * images.pixel_stride)
         size = (self._unfolded_length(chunk.rows), self._unfolded_length(self.conv.out_width))
-        moves_vectors = self.move_size > 1
+        is_vectorised = self.move_size > 1
         for index in range(chunk.sample_count):
             unfolded = (self.unfolded_x.sample(index), self.unfolded_conv.channels)
-            job.call(kernel, images.sample(index), *strides, *size, moves, sources.size, *unfolded, moves_vectors)
+            job.call(kernel, images.sample(index), *strides, *size, moves, sources.size, *unfolded, is_vectorised)

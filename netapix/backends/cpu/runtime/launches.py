@@ -71,7 +71,7 @@ def compile_tape(tape: replay.Tape) -> replay.Replay:
 
 
 def fuse_updates(tape: replay.Tape) -> None:
-    """Move a dense layer's update into its backward pass, where nothing else needs those weights or their gradient.
+    """Fuse a dense layer's optimizer step into its backward pass, if nothing else needs its weights or gradient.
 
     The gradient is then never written to memory, and the update overlaps with the matrix products. Gradient clipping,
     shared weights and the all-reduce of distributed training all read the gradient, which rules this out.
