@@ -17,9 +17,9 @@ class State(NamedTuple):
 def make_step(model, settings):
     """Returns the initial state and `step(state, x, target) -> state, loss`."""
     graph = model.network.graph
-    slots = [slot for slot in graph.owner_by_slot() if slot.weight.trained]
+    slots = [slot for slot in graph.owner_by_slot() if slot.descriptor.trained]
     index_of = {slot: index for index, slot in enumerate(slots)}
-    initial = [jnp.asarray(slot.value.numpy()) for slot in slots]
+    initial = [jnp.asarray(slot.parameter.numpy()) for slot in slots]
     initial = [weight.transpose(1, 2, 3, 0) if weight.ndim == 4 else weight for weight in initial]  # to HWIO
 
     def loss(weights, x, target):

@@ -42,7 +42,7 @@ class Twin:
         self.loss_kind = model.loss
         self.channels_last = channels_last
         self.weights = {
-            slot: to_torch(slot.value.numpy(), channels_last).to(dtype).requires_grad_(slot.value.requires_grad)
+            slot: to_torch(slot.parameter.numpy(), channels_last).to(dtype).requires_grad_(slot.parameter.requires_grad)
             for slot in self.graph.owner_by_slot()
         }
 

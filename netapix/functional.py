@@ -1,4 +1,4 @@
-"""Every layer, activation and loss as a function on tensors.
+"""Layers, activations and losses as functions on tensors.
 
 Images are [sample, row, column, channel], and sequences [sample, position, channel].
 """

@@ -87,6 +87,7 @@ def reduce_extremum(backend: Backend, x: Array, function: str, axes: Sequence[in
 
     def backward(grad_output: Array) -> list[Array]:
         is_extremum = _apply(backend, "equal", x, output)
+        # At least 1, since a NaN extremum equals nothing.
         tie_count = _apply(backend, "maximum", primitives.reduce(backend, is_extremum, "add", axes), 1)
         grad_per_tie = _apply(backend, "divide", grad_output, tie_count)
         del tie_count  # so that the result can reuse its memory
@@ -114,7 +115,7 @@ def _gradient_rules(
             return lambda grad: _where_larger(backend, grad, a, b), lambda grad: _where_larger(backend, grad, b, a)
         case "minimum":
             return lambda grad: _where_larger(backend, grad, b, a), lambda grad: _where_larger(backend, grad, a, b)
-        case "mask":
+        case "mask":  # where(b != 0, a, 0)
             return lambda grad: _apply(backend, "mask", grad, b), None
     raise NotImplementedError(function)
 

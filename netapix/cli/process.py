@@ -17,7 +17,10 @@ EXIT_INTERRUPTED = 130  # 128 + SIGINT, as shells report it
 
 @contextlib.contextmanager
 def handling_signals(handle: Callable[[int, object], None]) -> Iterator[None]:
-    """Install `handle` for SIGINT, SIGTERM and SIGHUP. A SIGHUP that is ignored, as under nohup, stays ignored."""
+    """Install `handle` for SIGINT, SIGTERM and SIGHUP, if this is the main thread.
+
+    A SIGHUP that is ignored, as under nohup, stays ignored.
+    """
     numbers = [signal.SIGINT, signal.SIGTERM]
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         numbers.append(signal.SIGHUP)
@@ -37,7 +40,10 @@ def _raise_interrupt(number: int, frame: object) -> None:
 
 @contextlib.contextmanager
 def configure_process() -> Iterator[None]:
-    """Make the standard streams safe to write to, and turn SIGINT, SIGTERM and SIGHUP into KeyboardInterrupt."""
+    """Make the standard streams safe to write to, and turn SIGINT, SIGTERM and SIGHUP into KeyboardInterrupt.
+
+    It also mutes Pillow's warnings, and skips the garbage collection at exit.
+    """
     for name in ("stdin", "stdout", "stderr"):
         if getattr(sys, name) is None:  # closed, as by `>&-`; the next file that we opened would take its fd
             setattr(sys, name, open(os.devnull, "r" if name == "stdin" else "w"))  # noqa: PTH123, SIM115

@@ -16,6 +16,7 @@ MIN_PROBABILITY = 1e-15  # the reported cross-entropy clamps probabilities to at
 class LossKeys(Keyed):
     """What training lowers. It comes last, and may be left out."""
 
+    # The kind of loss. The original's configs call it `activation`.
     activation: str | None = key(
         Choice(*LOSSES, spellings={"mse": "msqe"}),
         "`msqe` is mean((y - t)²) and `mae` mean(|y - t|). `entropy`, the default after softmax, is -Σ t·ln(y). "
@@ -71,7 +72,8 @@ class BlockKeys(Keyed):
 class UseKeys(Keyed):
     """Places copies of a block, each with fresh weights. It also takes `name`, `from` and `input`.
 
-    `share` names an earlier use of the same block, whose weights these copies take; its own name ties its copies.
+    `share` names an earlier use of the same block, whose weights these copies take. If it is this section's own name,
+    all its copies have one set of weights.
     """
 
     block: str = key(Text(), "The block's name.")

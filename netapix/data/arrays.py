@@ -1,6 +1,6 @@
 """`ArraySource`: a pair of arrays (x, y) from a program. For a classifier, y may hold integer class labels.
 
-A *task* describes a model's inputs and target. A *generic* target is only a shape, with no class names of its own.
+A *task* describes a model's inputs and target. A *shape-only* target has no kind or class names of its own.
 """
 
 import math
@@ -83,7 +83,7 @@ class ArraySource(Source):
         target = task.target
         label_names = list(map(str, self._unique_labels))
         if label_names and isinstance(target, Classes) and set(label_names) <= set(target.names):
-            if target.is_generic:
+            if target.is_shape_only:
                 return self._y.astype(np.int32)
             class_indices = target.indices_of(label_names, self.name)
             return class_indices[np.searchsorted(self._unique_labels, self._y)]

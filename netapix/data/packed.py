@@ -80,7 +80,7 @@ class NptSource(Source):
     def _class_mapping(self, model_task: Task) -> Array | None:
         """The task's index for each stored class, or None if the stored targets can be used as they are."""
         target = model_task.target
-        if not (model_task.classes and self.task.classes) or target.is_generic:  # one side has no class names
+        if not (model_task.classes and self.task.classes) or target.is_shape_only:  # one side has no class names
             return None
         stored_target = self._file_task.target
         if stored_target.names == target.names and stored_target.spec.size == target.spec.size:

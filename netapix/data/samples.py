@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class Samples:
-    """A loaded data set. Each input and the targets are [sample, value], with contiguous but maybe strided rows.
+    """A loaded data set. Each input and the targets are [sample, value]; a row is contiguous, but rows may lie apart.
 
     Each keeps its natural dtype: uint8 for pixels, one int32 for a class, and floats for the rest.
     """
@@ -85,12 +85,13 @@ class Samples:
     ) -> Samples:
         """Validate the samples, and set `labels`, `fingerprint` and `target_range`, in one pass. Returns self.
 
-        Values must be finite, except for NaN where missing values are allowed.
+        Values must be finite, except for NaN where missing values are allowed. Only float targets get a range, in
+        which a missing one counts as 0.
         """
         if len(self) == 0:
             raise DataError(f"{self.source}: there are no samples")
         labels = np.empty(len(self), np.int32)
-        are_classes = True
+        could_be_labels = True
         extremes: list[float] = []
         self.fingerprint = 0
 
@@ -108,15 +109,15 @@ class Samples:
                     location = f"/{file_names[row]}: this sample" if file_names else f": sample {row} (counting from 0)"
                     raise DataError(f"{self.source}{location} holds NaN or infinity")
 
-                are_classes = are_classes and (targets.dtype == np.int32 or _is_one_hot(targets))
-                if are_classes:
+                could_be_labels = could_be_labels and (targets.dtype == np.int32 or _is_one_hot(targets))
+                if could_be_labels:
                     labels[block] = class_indices(targets)
                 extremes += [targets.min(), targets.max()]
                 self.fingerprint = zlib.crc32(inputs.data, self.fingerprint)
                 self.fingerprint = zlib.crc32(targets.data, self.fingerprint)
                 advance(len(inputs))
 
-        self.labels = labels if are_classes else None
+        self.labels = labels if could_be_labels else None
         if self.targets.dtype.kind == "f":
             self.target_range = (float(min(extremes)), float(max(extremes)))
         return self
@@ -124,7 +125,7 @@ class Samples:
     def are_classes(self, task: Task, loss: Loss) -> bool:
         """True if a target of no declared kind proves to be classes, by its values and the loss."""
         spec = task.target.spec
-        could_be_classes = task.target.is_generic and not task.autoencoder and spec.is_vector
+        could_be_classes = task.target.is_shape_only and not task.autoencoder and spec.is_vector
         return could_be_classes and self.labels is not None and (spec.size > 1 or loss.kind == "binary")
 
     def encoded(self, task: Task) -> Samples:
@@ -145,10 +146,10 @@ class Samples:
 
 
 def _encode(values: Array, feature: Feature) -> Array:
-    """The values after the feature's encoding, in a memory-mapped array. Crops are encoded lazily instead."""
-    if feature.is_identity and values.dtype != np.float64:
+    """The values after the feature's encoding. Those that change are written to a memory-mapped array."""
+    if feature.is_identity and values.dtype != np.float64:  # float64 still has to become the network's float32
         return values
-    if isinstance(values, Crops):
+    if isinstance(values, Crops):  # windows that are cut from images on demand, and encoded then
         return dataclasses.replace(values, encode=feature.encode)
     return spill_to_disk(
         (feature.encode(as_floats(values[block])) for block in block_slices(*values.shape)), feature.spec.size

@@ -1,7 +1,7 @@
 """`TableSource`: a table as samples. Its inputs are columns of numbers, categories, dates, texts or images.
 
 A *task* describes a model's inputs and target. `options.task` is set only for a trained model, whose schema is then
-applied and not fitted. A *generic* target is only a shape, which the network or the data may still turn into classes.
+applied and not fitted. A *shape-only* target has no kind yet: the network or the data may turn it into classes.
 """
 
 import itertools
@@ -74,7 +74,7 @@ class TableSource(Source):
         task = self._options.task
         if task is None:
             return drop_unlabelled_rows(table, target_names, kind)
-        if task.target.is_generic:
+        if task.target.is_shape_only:
             has_value = kind.has_value(table, target_names)
         else:
             has_value = task.target.replace(columns=target_names).labelled_rows(table)
@@ -126,17 +126,17 @@ class TableSource(Source):
         return [image_input] if image_input else schema.fit_inputs(self.table, input_names, self._options)
 
     def _fit_target(self, kind: type[Target], names: tuple[str, ...]) -> Target:
-        """The target for these columns: a trained model's own if it is not generic, or else a new one of `kind`."""
+        """The target for these columns: a trained model's own unless it is shape-only, or else a new one of `kind`."""
         if not names:
             return Numbers(spec=self.task.input_spec)
-        if self._options.task and not self._options.task.target.is_generic:
+        if self._options.task and not self._options.task.target.is_shape_only:
             return self._options.task.target.replace(columns=names)
         return kind.from_table(self.table, names)
 
     def as_classes(self, binary: bool = False) -> Task:
-        """The task with its target as classes, if that is one generic column, and else unchanged."""
+        """The task with its target as classes, if that is one shape-only column, and else unchanged."""
         target = self.task.target
-        if len(target.columns) != 1 or not target.is_generic:
+        if len(target.columns) != 1 or not target.is_shape_only:
             return self.task
         return self.task.replace(target=Classes.from_table(self.table, target.columns))
 
@@ -213,16 +213,16 @@ class TableSource(Source):
         return task.with_inputs(self.task.input.replace(spec=task.input.spec, scaling=task.input.scaling, fitted=True))
 
     def _target_for(self, task: Task) -> Target:
-        """The task's target, read from this table's columns. A generic one may take this table's class names."""
+        """The task's target, read from this table's columns. A shape-only one may take this table's class names."""
         target = task.target.replace(columns=self.task.target.columns)
-        if target.is_generic and (self.task.classes or task.classes) and len(target.columns) == 1:
+        if target.is_shape_only and (self.task.classes or task.classes) and len(target.columns) == 1:
             return self.as_classes().target.replace(spec=target.spec)
         return target
 
 
 def _target_kind(table: DataTable, names: tuple[str, ...], options: ReadOptions, has_images: bool) -> type[Target]:
     """The kind of target. Whether numbers stand for classes is left to the network; see `as_classes`."""
-    if options.task and not options.task.target.is_generic:
+    if options.task and not options.task.target.is_shape_only:
         return type(options.task.target)
     if not names:
         return Numbers

@@ -183,7 +183,7 @@ def _refine_task(model: Model, source: Source, samples: Samples) -> Task:
     The weight files of the original C program store no kind.
     """
     task = model.task
-    if not (task.target.is_generic and task.target.spec.is_vector):
+    if not (task.target.is_shape_only and task.target.spec.is_vector):
         return task
     data_task = source.as_classes() if task.classes else source.task
     if data_task.classes or task.classes or samples.are_classes(task, model.loss):

@@ -79,8 +79,9 @@ class InputFeature(Feature, abc.ABC):
     A task holds each input under its `kind`, by which a config can name it, as in `from=input.text`.
     """
 
-    kinds: ClassVar[dict[str, type[InputFeature]]] = {}
-    query_form: ClassVar[str] = "row"  # a prediction request's, if this is the only input: row, series, image or values
+    kinds: ClassVar[dict[str, type[InputFeature]]] = {}  # the registry of subclasses, by `kind`
+    # The form of a prediction request, if this is the only input: row, series, image or values.
+    query_form: ClassVar[str] = "row"
     layer_hint: ClassVar[str] = "a layer"  # what a message advises if no layer takes it
 
     @property
@@ -138,7 +139,8 @@ class InputFeature(Feature, abc.ABC):
     def warm_start(self, previous: InputFeature) -> InputFeature:
         """The second step, after the network is built: return this input, adapted to the warm-start model's.
 
-        `previous` has the same size. By default it is adopted only if it has column names and this input has none.
+        `previous` has the same size. By default it is adopted only if it has column names and this input has none, so
+        that a model that was trained on a table keeps its columns when it continues on a bare array.
         """
         return previous.replace(spec=self.spec) if previous.columns and not self.columns else self
 

@@ -85,7 +85,7 @@ class Classes(Target):
         return self.classes or tuple(map(str, range(max(2, self.spec.size))))
 
     @property
-    def is_generic(self) -> bool:
+    def is_shape_only(self) -> bool:
         return not self.classes
 
     @property

@@ -32,7 +32,7 @@ class ImageTarget(Target):
     pads_with_zeros: ClassVar[bool] = False  # if False, a crop past an image's edge is padded by reflection
 
     @property
-    def is_generic(self) -> bool:
+    def is_shape_only(self) -> bool:
         return type(self) is ImageTarget  # a subclass is a kind of its own
 
     # Reading

@@ -22,7 +22,7 @@ class Numbers(Target):
     kind: ClassVar[str] = "numbers"
 
     @property
-    def is_generic(self) -> bool:
+    def is_shape_only(self) -> bool:
         return type(self) is Numbers  # a subclass is a kind of its own
 
     def fit(self, values: Array, rows: Array, inputs: Mapping[str, InputFeature]) -> Self:

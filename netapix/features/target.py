@@ -91,7 +91,7 @@ class Target(Feature, abc.ABC):
         return None
 
     @property
-    def is_generic(self) -> bool:
+    def is_shape_only(self) -> bool:
         """True if it is only a shape, so that the network or the data may turn it into a more specific kind."""
         return False
 

@@ -59,7 +59,7 @@ class Task:
         return task.replace(target=self.target.replace(fitted=True))
 
     def for_network(self, input_spec: Spec, output_spec: Spec, activation: str) -> Task:
-        """Return a copy with a network's shapes. Generic features get the kinds that the shapes imply."""
+        """Return a copy with a network's shapes. A feature that was only a shape gets the kind that it implies."""
         task = self
         if len(self.inputs) == 1:
             feature = self.input.replace(spec=input_spec)
@@ -67,7 +67,7 @@ class Task:
                 feature = ImageInput(spec=input_spec, scaling=feature.scaling, fitted=feature.fitted)
             task = self.with_inputs(feature)
         target = self.target.replace(spec=output_spec)
-        if target.is_generic:
+        if target.is_shape_only:
             kind: type[Target] = ImageTarget if output_spec.is_image else Numbers
             if activation == "softmax" and output_spec.is_vector and output_spec.size > 1:
                 kind = Classes

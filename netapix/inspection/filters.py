@@ -26,7 +26,9 @@ def plot_filters(graph: Graph, path: Path) -> None:
         )
     vertex = vertices[0]
     layer = graph.layers[vertex]
-    filters = np.nan_to_num(vertex.slots["weight"].value.numpy())  # [filter, height, width, channel], if it convolves
+    filters = np.nan_to_num(
+        vertex.slots["weight"].parameter.numpy()
+    )  # [filter, height, width, channel], if it convolves
     are_images = True
     if isinstance(layer, Connected):
         rows = filters if layer.transpose else filters.T  # [output, input]

@@ -1,4 +1,7 @@
-"""Summarizes a config or a weights file, layer by layer."""
+"""Summarizes a config or a weights file, layer by layer.
+
+A *vertex* is one use of a layer. Its *slots* hold its weights by role, such as "bias", and may be shared with others.
+"""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,7 +28,8 @@ def inspect(path: Path, with_values: bool) -> Inspection:
         model = load_model(path, device="reference", allow_broken=True)
         graph = model.network.graph
         loss = model.loss
-        suits_original_program = model.classic_headers() is not None  # the C program would predict the same
+        # True if the 2018 C program can load the model, and would predict the same.
+        suits_original_program = model.classic_headers() is not None
         details = model.task.summary() | {"classic": suits_original_program}
     else:
         config = read_config(path)

@@ -37,10 +37,10 @@ class Backbone:
             if array is None:
                 continue
             slot = vertex.slots[role]
-            if array.shape != slot.weight.shape:
+            if array.shape != slot.descriptor.shape:
                 raise WeightsError(
                     f"its {name or layer.section} has a {role} of shape {array.shape}, "
-                    f"where {slot.weight.shape} is needed"
+                    f"where {slot.descriptor.shape} is needed"
                 )
             self.values[slot] = np.asarray(array, np.float32)
         return vertex

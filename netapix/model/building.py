@@ -49,7 +49,7 @@ class Blueprint(NamedTuple):
             if original in values:
                 values[copy] = values[original]
             elif original.tensor is not None:
-                values[copy] = original.value.numpy()
+                values[copy] = original.parameter.numpy()
         return Blueprint(graph, self.loss, values, members)
 
     def network(self, seed: int | None, init: str, device: str | Backend | None) -> Network:
@@ -161,7 +161,7 @@ class _GraphBuilder:
     ) -> int:
         """The `output` of a dense layer that omits it, from shared weights or from later layers. 0 if unknown."""
         if shared_slots:
-            in_features, out_features = shared_slots["weight"].weight.shape
+            in_features, out_features = shared_slots["weight"].descriptor.shape
             return in_features if layer.transpose else out_features
         size = self._infer_output_size(node)
         if layer.along == "channels":

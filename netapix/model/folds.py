@@ -40,7 +40,7 @@ def _add_trunk(graph: Graph, ensemble: Graph) -> dict[Vertex, Vertex]:
     head = graph.head()
     trunk = {graph.input: ensemble.input}
     for vertex, layer in graph.layers.items():
-        is_trainable = not layer.frozen and any(slot.weight.trained for slot in vertex.slots.values())
+        is_trainable = not layer.frozen and any(slot.descriptor.trained for slot in vertex.slots.values())
         differs_by_copy = is_trainable or layer.random or vertex is head
         if not differs_by_copy and all(source in trunk for source in vertex.sources):
             sources = [trunk[source] for source in vertex.sources]
@@ -60,7 +60,7 @@ def _add_member(
             continue
         if vertex is head:
             layer = dataclasses.replace(layer, activation="linear")  # type: ignore[call-arg]
-        slots = {role: new_slots.setdefault(slot, Slot(slot.weight)) for role, slot in vertex.slots.items()}
+        slots = {role: new_slots.setdefault(slot, Slot(slot.descriptor)) for role, slot in vertex.slots.items()}
         sources = [copies[source] for source in vertex.sources]
         name = prefix + vertex.name if vertex.name else None
         copies[vertex] = ensemble.add(layer, sources, slots, name)

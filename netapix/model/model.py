@@ -108,7 +108,7 @@ class Model:
         metadata = self.metadata()
         changed = changed or {}
         weights = {
-            name: changed[name] if name in changed else slot.value.on_host() for name, slot in self.slots.items()
+            name: changed[name] if name in changed else slot.parameter.on_host() for name, slot in self.slots.items()
         }
         for name, values in weights.items():
             if not np.isfinite(values).all():
@@ -168,7 +168,8 @@ def restore_model(
 def _weights_from_export(graph: Graph, constants: Mapping[str, Array]) -> dict[str, Array]:
     """The graph's weights among an export's constants. Those that only a penalty uses are absent, and become zeros."""
     return {
-        name: constants.get(name, np.zeros(slot.weight.shape, np.float32)) for name, slot in graph.named_slots().items()
+        name: constants.get(name, np.zeros(slot.descriptor.shape, np.float32))
+        for name, slot in graph.named_slots().items()
     }
 
 
@@ -177,7 +178,7 @@ def _weights_by_slot(graph: Graph, weights: Mapping[str, Array] | Array) -> dict
     slots = graph.named_slots()
     if isinstance(weights, Mapping):
         for name in sorted({*slots, *weights}):
-            if name not in slots or name not in weights or slots[name].weight.shape != weights[name].shape:
+            if name not in slots or name not in weights or slots[name].descriptor.shape != weights[name].shape:
                 raise ValueError(f"its weights and its network disagree about {name}")
         return {slot: weights[name] for name, slot in slots.items()}
 
@@ -185,7 +186,7 @@ def _weights_by_slot(graph: Graph, weights: Mapping[str, Array] | Array) -> dict
     if sum(sizes) != len(weights):
         raise ValueError(f"its network has {sum(sizes):,} weights, and it holds {len(weights):,}")
     pieces = np.split(weights, np.cumsum(sizes))
-    return {slot: piece.reshape(slot.weight.shape) for slot, piece in zip(slots.values(), pieces, strict=False)}
+    return {slot: piece.reshape(slot.descriptor.shape) for slot, piece in zip(slots.values(), pieces, strict=False)}
 
 
 def _restore_graph(weights_file: npw.WeightsFile) -> tuple[Graph, Loss | None]:

@@ -42,7 +42,7 @@ class Executor:
             layer = call.layer
             replay.state.label = call.title
             context = Context(
-                weights={role: slot.value for role, slot in vertex.slots.items()},
+                weights={role: slot.parameter for role, slot in vertex.slots.items()},
                 activation="linear" if vertex is logits_vertex else layer.activation,
                 training=training,
                 rng_key=rng_key if layer.random else None,

@@ -47,9 +47,9 @@ def _folded_slots(layer: Layer, vertex: Vertex, norm_vertex: Vertex, epsilon: fl
 
     They are weight·scale and (bias - mean)·scale + the norm's bias, where scale = gain / √(variance + epsilon).
     """
-    norm = {role: slot.value.on_host() for role, slot in norm_vertex.slots.items()}
-    weight = vertex.slots["weight"].value
-    bias = vertex.slots["bias"].value.on_host() if "bias" in vertex.slots else 0
+    norm = {role: slot.parameter.on_host() for role, slot in norm_vertex.slots.items()}
+    weight = vertex.slots["weight"].parameter
+    bias = vertex.slots["bias"].parameter.on_host() if "bias" in vertex.slots else 0
 
     scale = norm["gain"] / np.sqrt(norm["variance"] + epsilon)
     # The output channels are the last axis of a dense layer's weight, and the first of a convolution's.

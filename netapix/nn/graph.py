@@ -26,7 +26,7 @@ class Vertex:
     index: int
     spec: Spec
     sources: tuple[Vertex, ...] = ()  # the vertices whose outputs are its inputs
-    slots: dict[str, Slot] = field(default_factory=dict)  # by role, such as `weight` or `bias`
+    slots: dict[str, Slot] = field(default_factory=dict)  # by role, such as `descriptor` or `bias`
     name: str | None = None
 
     @property
@@ -64,9 +64,9 @@ class Graph:
         for role, weight in layer.weights(sources[0].spec).items():
             _check_size(weight.shape, f"its {role}")
             slot = shared[role] if shared and role in shared else Slot(weight)
-            if slot.weight.shape != weight.shape:
+            if slot.descriptor.shape != weight.shape:
                 raise ShapeError(
-                    f"it needs a {role} of shape {weight.shape}, but the shared one has shape {slot.weight.shape}"
+                    f"it needs a {role} of shape {weight.shape}, but the shared one has shape {slot.descriptor.shape}"
                 )
             slots[role] = slot
 
@@ -163,7 +163,7 @@ class Graph:
     # Costs
 
     def parameter_count(self) -> int:
-        return sum(slot.size for slot in self.owner_by_slot() if slot.weight.trained)
+        return sum(slot.size for slot in self.owner_by_slot() if slot.descriptor.trained)
 
     def flops(self, vertex: Vertex) -> int:
         """The FLOPs of one sample's forward pass through a vertex. A multiply-add counts as two."""
@@ -177,7 +177,7 @@ class Graph:
         flops = {}
         requiring_grad: set[Vertex] = set()
         for vertex, layer in self.layers.items():
-            needs_weight_grad = not layer.frozen and any(slot.weight.trained for slot in vertex.slots.values())
+            needs_weight_grad = not layer.frozen and any(slot.descriptor.trained for slot in vertex.slots.values())
             needs_input_grad = any(source in requiring_grad for source in vertex.sources)
             flops[vertex] = self.flops(vertex) * (1 + needs_weight_grad + needs_input_grad)
             if needs_weight_grad or needs_input_grad:

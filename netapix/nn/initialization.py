@@ -21,9 +21,9 @@ def initial_weights(graph: Graph, seed: int, init: str, skipped: Container[Slot]
     for index, (slot, vertex) in enumerate(graph.owner_by_slot().items()):
         if slot.tensor is not None or slot in skipped:
             continue
-        is_automatic = init == "auto" and slot.weight.is_fan_scaled
+        is_automatic = init == "auto" and slot.descriptor.is_fan_scaled
         scheme = _choose_scheme(vertex, graph, consumers) if is_automatic else init
-        values[slot] = initial_values(slot.weight, scheme, seed=(seed, index))
+        values[slot] = initial_values(slot.descriptor, scheme, seed=(seed, index))
     return values
 
 
@@ -31,7 +31,7 @@ def _choose_scheme(vertex: Vertex, graph: Graph, consumers: Mapping[Vertex, list
     """`he` if the next activation is of the ReLU family, even after pooling or normalisation, and else `glorot`."""
     while graph.layers[vertex].activation == "linear" and consumers[vertex]:
         vertex = consumers[vertex][0]
-        has_weight_matrix = any(slot.weight.is_fan_scaled for slot in vertex.slots.values())
+        has_weight_matrix = any(slot.descriptor.is_fan_scaled for slot in vertex.slots.values())
         if has_weight_matrix:
             return "glorot"
     activation = ACTIVATIONS.get(graph.layers[vertex].activation)

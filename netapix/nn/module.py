@@ -152,7 +152,7 @@ class _ModuleLayer(Layer):
         return slots
 
     def weights(self, x: Spec) -> dict[str, Weight]:
-        return {role: slot.weight for role, slot in self.slots().items()}
+        return {role: slot.descriptor for role, slot in self.slots().items()}
 
     def output_spec(self, *inputs: Spec) -> Spec:
         """The spec of the module's output for one sample of zeros."""

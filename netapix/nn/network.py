@@ -105,11 +105,11 @@ class Network(Module, AbstractNetwork):
         for slot, array in values.items():
             buffer = self._backend.from_numpy(np.asarray(array, np.float32))
             slot.tensor = Parameter.wrap(buffer, self._backend)
-            slot.tensor.requires_grad = slot.weight.trained
+            slot.tensor.requires_grad = slot.descriptor.trained
         for vertex, layer in self.graph.layers.items():
             for slot in vertex.slots.values():
                 if slot in values:
-                    layer.configure(slot.value)
+                    layer.configure(slot.parameter)
         return self
 
     # Shapes and devices
@@ -149,7 +149,7 @@ class Network(Module, AbstractNetwork):
         """The backend of the weights, which another network that shares them may have moved."""
         for vertex in self.graph.layers:
             for slot in vertex.slots.values():
-                return slot.value.backend
+                return slot.parameter.backend
         return self._backend
 
     @property
@@ -243,7 +243,7 @@ class Network(Module, AbstractNetwork):
         if recording is None and self._is_replayable and self.device == "cpu":
             recording = self._record_inference(shapes, input_sizes)
             # User code that holds a weight's array can change it unnoticed, and the packed copy would go stale.
-            is_reusable = not any(versioning.is_exposed(slot.value.buffer) for slot in self.graph.owner_by_slot())
+            is_reusable = not any(versioning.is_exposed(slot.parameter.buffer) for slot in self.graph.owner_by_slot())
 
         if recording is not None:
             for buffer, x in zip(recording.inputs, inputs, strict=True):
@@ -298,12 +298,12 @@ class Network(Module, AbstractNetwork):
         """The running mean and variance of each batch norm that is not frozen, each once."""
         slots = []
         for vertex in self.graph.layers:
-            if "variance" in vertex.slots and vertex.slots["gain"].value.requires_grad:
+            if "variance" in vertex.slots and vertex.slots["gain"].parameter.requires_grad:
                 slots += [vertex.slots["mean"], vertex.slots["variance"]]
-        return [slot.value for slot in dict.fromkeys(slots)]
+        return [slot.parameter for slot in dict.fromkeys(slots)]
 
     def _children(self) -> Sequence[Parameter]:
-        return [slot.value for slot in self.graph.owner_by_slot()]
+        return [slot.parameter for slot in self.graph.owner_by_slot()]
 
     def __getstate__(self) -> dict[str, Any]:
         """The state to copy or pickle: the backend by its name, and no cached schedules or recordings."""

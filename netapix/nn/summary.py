@@ -32,7 +32,7 @@ def summarize_layers(graph: Graph) -> list[LayerSummary]:
             number=vertex.index,
             layer=_describe_layer(layer),
             output=str(vertex.spec),
-            parameters=sum(slot.size for slot in owned_slots if slot.weight.trained),
+            parameters=sum(slot.size for slot in owned_slots if slot.descriptor.trained),
             flops=graph.flops(vertex),
             notes="; ".join(_notes(graph, vertex, owners)),
         )

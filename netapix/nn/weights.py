@@ -35,9 +35,7 @@ class FanScaledInit(NamedTuple):
 
     fan_in: int  # the inputs that one output sums over
     fan_out: int  # the outputs that one input reaches
-    classic_limit: (
-        float  # the bound of the uniform distribution for `init=xavier`, as in the 2018 Netapix, written in C
-    )
+    classic_limit: float  # the bound of the uniform distribution for `init=xavier`, as in the 2018 C program
 
 
 class NormalInit(NamedTuple):
@@ -75,16 +73,17 @@ class Serializable(Protocol):
 class Slot:
     """Holds one weight's tensor, and is empty until `create()`. Layers share a weight by using the same slot."""
 
-    weight: Weight
+    descriptor: Weight
     tensor: Parameter | None = None
     tags: dict[str, Serializable] = field(default_factory=dict)  # metadata that follows the weight if shared or copied
 
     @property
     def size(self) -> int:
-        return math.prod(self.weight.shape)
+        return math.prod(self.descriptor.shape)
 
     @property
-    def value(self) -> Parameter:
+    def parameter(self) -> Parameter:
+        """The tensor, once it has been created."""
         assert self.tensor is not None
         return self.tensor
 

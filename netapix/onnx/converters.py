@@ -2,7 +2,7 @@
 
 Each takes the context, the node, and then the node's inputs: computed values, constants, or None for an absent one.
 A computed `OnnxValue` is one of our vertices, with `indices` that say where each of ONNX's elements lies in it.
-`require(condition, "of the batch")` refuses the operator, and the user reads "Transpose of the batch".
+`refuse_unless(condition, "of the batch")` refuses the operator, and the user reads "Transpose of the batch".
 """
 
 import dataclasses
@@ -23,7 +23,7 @@ from netapix.onnx.layout import (
     identity_view,
     order_with_last,
     permuted_view,
-    require,
+    refuse_unless,
 )
 from netapix.onnx.patterns import is_torch_hardsigmoid
 from netapix.onnx.reading import OnnxNode
@@ -46,10 +46,10 @@ def rearrange(context: Translation, node: OnnxNode, x: OnnxValue, argument: Arra
     indices = x.indices
     axes_or_shape: Any = attributes.get("axes") if argument is None else argument.tolist()
     if node.op_type == "Transpose":
-        require(attributes.get("perm", [1])[0] == 0, "of the batch")  # without `perm`, all axes are reversed
+        refuse_unless(attributes.get("perm", [1])[0] == 0, "of the batch")  # without `perm`, all axes are reversed
         indices = indices.transpose(attributes["perm"])
     elif node.op_type == "Flatten":
-        require(attributes.get("axis", 1) == 1, "of the batch")
+        refuse_unless(attributes.get("axis", 1) == 1, "of the batch")
         indices = indices.reshape(1, -1)
     elif node.op_type == "Reshape":
         indices = _reshape_indices(indices, axes_or_shape, context.batch_size)
@@ -65,14 +65,14 @@ def _reshape_indices(indices: Array, shape: list[int], batch_size: int) -> Array
     sample_shape = [indices.shape[axis] if length == 0 else length for axis, length in enumerate(shape)][1:]
     keeps_batch = shape[0] in (0, -1, batch_size)
     fits = -1 in sample_shape or math.prod(sample_shape) == indices.size
-    require(keeps_batch and fits, "of the batch, or to a fixed size")
+    refuse_unless(keeps_batch and fits, "of the batch, or to a fixed size")
     return indices.reshape(1, *sample_shape)
 
 
 def as_strided(context: Translation, node: OnnxNode, x: OnnxValue, gathered: Array) -> OnnxValue:
     """PyTorch's `as_strided`, which it exports as a gather from the flattened batch."""
     is_permutation = np.array_equal(np.sort(gathered[0], axis=None), np.arange(x.indices.size))
-    require(is_permutation, "that drops or repeats values")
+    refuse_unless(is_permutation, "that drops or repeats values")
     return x._replace(indices=x.indices.ravel()[gathered[:1]])
 
 
@@ -95,10 +95,10 @@ def activation(context: Translation, node: OnnxNode, x: OnnxValue, *bounds: Arra
         name = _clip_activation(node, *bounds)
     elif node.op_type == "LeakyRelu":
         slope = node.attributes.get("alpha", LEAK)
-        require(math.isclose(slope, LEAK, rel_tol=1e-5), f"with a slope other than {LEAK}")
+        refuse_unless(math.isclose(slope, LEAK, rel_tol=1e-5), f"with a slope other than {LEAK}")
     elif node.op_type == "HardSigmoid":
-        require(is_torch_hardsigmoid(node), "with a slope other than 1/6")
-    require(node.attributes.get("approximate", b"none") == b"none", "approximated by tanh")
+        refuse_unless(is_torch_hardsigmoid(node), "with a slope other than 1/6")
+    refuse_unless(node.attributes.get("approximate", b"none") == b"none", "approximated by tanh")
 
     layer = context.foldable_layer(x)
     if layer:
@@ -111,7 +111,7 @@ def _clip_activation(node: OnnxNode, min_input: Array | None = None, max_input: 
     """`relu` or `relu6`. The bounds of a `Clip` are inputs or attributes, depending on the opset."""
     low = node.attributes.get("min") if min_input is None else float(min_input)
     high = node.attributes.get("max") if max_input is None else float(max_input)
-    require(low == 0 and (high is None or high == 6 or high > _UNBOUNDED), f"from {low} to {high}")
+    refuse_unless(low == 0 and (high is None or high == 6 or high > _UNBOUNDED), f"from {low} to {high}")
     return "relu6" if high == 6 else "relu"
 
 
@@ -119,7 +119,7 @@ def linear(context: Translation, node: OnnxNode, x: OnnxValue, weight: Any, bias
     """`Gemm` or `MatMul`, with a constant matrix."""
     attributes = node.attributes
     is_matrix = isinstance(weight, np.ndarray) and weight.ndim == 2
-    require(is_matrix and not attributes.get("transA"), "of two computed values")
+    refuse_unless(is_matrix and not attributes.get("transA"), "of two computed values")
     if attributes.get("transB"):
         weight = weight.T
     weight = attributes.get("alpha", 1) * weight
@@ -128,7 +128,7 @@ def linear(context: Translation, node: OnnxNode, x: OnnxValue, weight: Any, bias
 
     if x.indices.ndim > 2:
         return context.apply_along(x, -1, nn.Connected(out_features, along="channels"), weight=weight, bias=bias)
-    require(in_features == x.indices.size, "at another size of input")
+    refuse_unless(in_features == x.indices.size, "at another size of input")
     weight = weight[np.argsort(x.indices[0])]  # its rows in the order of our vertex
     return identity_view(context.add(nn.Connected(out_features), x.vertex, weight=weight, bias=bias))
 
@@ -141,7 +141,7 @@ def batch_norm(context: Translation, node: OnnxNode, x: OnnxValue, *parameters: 
 
 def layer_norm(context: Translation, node: OnnxNode, x: OnnxValue, *parameters: Array | None) -> OnnxValue:
     last_axis = x.indices.ndim - 1
-    require(node.attributes.get("axis", -1) in (-1, last_axis), "over several axes")
+    refuse_unless(node.attributes.get("axis", -1) in (-1, last_axis), "over several axes")
     weights = dict(zip(("gain", "bias"), parameters, strict=False))
     layer = nn.LayerNorm(epsilon=node.attributes.get("epsilon", _DEFAULT_EPSILON))
     return context.apply_along(x, last_axis, layer, **weights)
@@ -150,7 +150,7 @@ def layer_norm(context: Translation, node: OnnxNode, x: OnnxValue, *parameters: 
 def standardise(context: Translation, node: OnnxNode, x: OnnxValue, epsilon: Array, *axes_input: Array) -> OnnxValue:
     """The fused pattern (x - mean) / sqrt(variance + epsilon): a layer norm, into which a gain and bias can fold."""
     axes = node.attributes.get("axes") or axes_input[0].tolist()
-    require(len(axes) == 1, "over several axes")
+    refuse_unless(len(axes) == 1, "over several axes")
     size = x.indices.shape[axes[0]]
     layer = nn.LayerNorm(epsilon=epsilon.item())
     return context.apply_along(x, axes[0], layer, gain=np.ones(size), bias=np.zeros(size))
@@ -165,7 +165,7 @@ def softmax(context: Translation, node: OnnxNode, x: OnnxValue) -> OnnxValue:
 
 
 def concat(context: Translation, node: OnnxNode, *inputs: OnnxValue) -> OnnxValue:
-    require(all(isinstance(x, OnnxValue) for x in inputs), "with a constant")
+    refuse_unless(all(isinstance(x, OnnxValue) for x in inputs), "with a constant")
     axis_order = order_with_last(node.attributes["axis"], inputs[0].indices.ndim)
     vertices = [context.as_vertex(x, axis_order) for x in inputs]
     if len(inputs) == 1:
@@ -188,7 +188,7 @@ def arithmetic(context: Translation, node: OnnxNode, a: Any, b: Any) -> OnnxValu
                 return _affine(context, a, gain=b, bias=0)
         return _affine(context, a, gain=1 / b, bias=0)
 
-    require(node.op_type != "Div", "by a computed value")
+    refuse_unless(node.op_type != "Div", "by a computed value")
     if not isinstance(a, OnnxValue):
         match node.op_type:
             case "Add":
@@ -212,7 +212,7 @@ def _elementwise(context: Translation, layer: nn.Add | nn.Multiply, a: OnnxValue
     else:
         partners = np.broadcast_to(identity_indices(smaller.vertex)[0], vertex.shape).ravel()
     pairs_alike = vertex.size == larger.vertex.size and (partners[larger.indices] == smaller.indices).all()
-    require(pairs_alike, "of values in different orders")
+    refuse_unless(pairs_alike, "of values in different orders")
     return OnnxValue(vertex, larger.indices)
 
 
@@ -243,11 +243,11 @@ def _affine(context: Translation, x: OnnxValue, gain: Array | int, bias: Array |
 
 def _per_channel(x: OnnxValue, constant: Array | int) -> Array:
     """A constant that broadcasts against `x`, as one value for each channel of its vertex."""
-    require(np.broadcast_shapes(np.shape(constant), x.indices.shape) == x.indices.shape, "with a larger constant")
+    refuse_unless(np.broadcast_shapes(np.shape(constant), x.indices.shape) == x.indices.shape, "with a larger constant")
     values = np.empty(x.vertex.size, np.float32)
     values[x.indices] = constant
     pixels = values.reshape(-1, x.vertex.spec.channels)
-    require((pixels == pixels[0]).all(), "with a constant that differs between pixels")
+    refuse_unless((pixels == pixels[0]).all(), "with a constant that differs between pixels")
     return pixels[0]
 
 

@@ -126,7 +126,7 @@ def _write_graph(model: Model) -> GraphWriter:
     """
     trace = _trace(model, batch_size=2)
     larger_trace = _trace(model, batch_size=3)
-    weights = {name: slot.value.buffer for name, slot in model.slots.items()}
+    weights = {name: slot.parameter.buffer for name, slot in model.slots.items()}
     writer = GraphWriter(weights, first_input=next(iter(_input_types(model.task))))
     if [op.name for op in trace.ops] != [op.name for op in larger_trace.ops]:
         raise RecordingError("this network cannot be exported: what its layers do depends on the size of the batch")

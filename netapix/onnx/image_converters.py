@@ -13,12 +13,12 @@ import numpy as np
 from netapix import nn
 from netapix.backends.types import Array
 from netapix.nn.graph import Vertex
-from netapix.onnx.layout import OnnxValue, Translation, channels_first_view, identity_view, require
+from netapix.onnx.layout import OnnxValue, Translation, channels_first_view, identity_view, refuse_unless
 from netapix.onnx.reading import OnnxNode
 
 
 def _same_on_both_axes(values: Sequence[int], description: str) -> int:
-    require(len(values) == 2 and values[0] == values[1], f"with unequal {description}")
+    refuse_unless(len(values) == 2 and values[0] == values[1], f"with unequal {description}")
     return int(values[0])
 
 
@@ -42,7 +42,7 @@ def convolution(
     context: Translation, node: OnnxNode, x: OnnxValue, weight: Any, bias: Array | None = None
 ) -> OnnxValue:
     """Convert a 2-D `Conv` with constant weights."""
-    require(isinstance(weight, np.ndarray), "with computed weights")
+    refuse_unless(isinstance(weight, np.ndarray), "with computed weights")
     image = context.as_image(x)
     out_channels, _, kernel_height, kernel_width = weight.shape
     stride = _same_on_both_axes(node.attributes.get("strides", [1, 1]), "strides")
@@ -76,7 +76,7 @@ def pad(
     is_constant = node.attributes.get("mode", b"constant") == b"constant"
     pads_with_zeros = is_constant and not (node.attributes.get("value") or fill_value)
     is_spatial = axes is None and amounts.shape[1] == 4 and not amounts[:, :2].any()
-    require(pads_with_zeros and is_spatial, "with anything but zeros around an image")
+    refuse_unless(pads_with_zeros and is_spatial, "with anything but zeros around an image")
     return x._replace(padding=tuple(amounts[:, 2:].ravel().tolist()))
 
 
@@ -84,7 +84,7 @@ def pool(context: Translation, node: OnnxNode, x: OnnxValue) -> OnnxValue:
     """Convert a `MaxPool` or an `AveragePool`. One that covers the whole image becomes a global pool."""
     attributes = node.attributes
     image = context.as_image(x)
-    require(set(attributes.get("dilations", [1])) == {1}, "with dilation")
+    refuse_unless(set(attributes.get("dilations", [1])) == {1}, "with dilation")
     kernel_shape = attributes["kernel_shape"]
     explicit_pads = _total_padding(node, x, image, kernel_shape, attributes.get("strides", [1])[0])
     layer_type = nn.MaxPool if node.op_type == "MaxPool" else nn.AvgPool
@@ -103,7 +103,9 @@ def pool(context: Translation, node: OnnxNode, x: OnnxValue) -> OnnxValue:
         # ONNX never counts the padding that ceil_mode adds, and our layer counts all or none.
         counts_padding = bool(attributes.get("count_include_pad") or any(x.padding))
         has_ceil_padding = pads != explicit_pads
-        require(not (has_ceil_padding and counts_padding and any(explicit_pads)), "with ceil_mode and counted padding")
+        refuse_unless(
+            not (has_ceil_padding and counts_padding and any(explicit_pads)), "with ceil_mode and counted padding"
+        )
         options["count_padding"] = counts_padding and not has_ceil_padding
     layer = layer_type(kernel_size, stride, padding=tuple(pads) if any(pads) else 0, **options)
     return channels_first_view(context.add(layer, image))
@@ -125,7 +127,7 @@ def global_pool(context: Translation, node: OnnxNode, x: OnnxValue, axes: Array 
     """Convert `GlobalAveragePool`, `GlobalMaxPool`, or a `ReduceMean` over the pixels of an image in NCHW or NHWC."""
     raw_axes = node.attributes.get("axes", (2, 3)) if axes is None else axes.tolist()
     reduced_axes = sorted(axis % 4 for axis in raw_axes)
-    require(x.indices.ndim == 4 and reduced_axes in ([2, 3], [1, 2]), "over anything but an image's pixels")
+    refuse_unless(x.indices.ndim == 4 and reduced_axes in ([2, 3], [1, 2]), "over anything but an image's pixels")
 
     layer_type = nn.MaxPool if node.op_type == "GlobalMaxPool" else nn.AvgPool
     if reduced_axes == [2, 3]:
@@ -151,8 +153,8 @@ def resize(
     repeating_mode = b"asymmetric" if node.attributes.get("nearest_mode") == b"floor" else b"half_pixel"
     is_nearest = mode == b"nearest" and coordinate_mode == repeating_mode
     is_bilinear = mode == b"linear" and coordinate_mode.endswith(b"half_pixel")
-    require(is_nearest or is_bilinear, "other than nearest or bilinear without aligned corners")
-    require(not (factors % 1).any(), "by a fraction")
+    refuse_unless(is_nearest or is_bilinear, "other than nearest or bilinear without aligned corners")
+    refuse_unless(not (factors % 1).any(), "by a fraction")
 
     layer = nn.Upsample(_same_on_both_axes(factors, "factors"), mode="nearest" if is_nearest else "bilinear")
     return channels_first_view(context.add(layer, image))

@@ -23,7 +23,7 @@ class UnsupportedError(Exception):
     """An operator is used in a way that none of our layers supports. The message follows the operator's name."""
 
 
-def require(condition: object, otherwise: str) -> None:
+def refuse_unless(condition: object, otherwise: str) -> None:
     """Refuse the operator unless the condition holds. `otherwise` says how it is used, such as "with dilation"."""
     if not condition:
         raise UnsupportedError(otherwise)
@@ -82,12 +82,12 @@ class Translation:
     def as_vertex(self, x: OnnxValue, axis_order: Sequence[int]) -> Vertex:
         """The vertex for `x.transpose(axis_order)`. No data moves, so the elements must already be in that order."""
         indices = x.indices.transpose(axis_order)
-        require(is_contiguous(indices), "on values in another order")
+        refuse_unless(is_contiguous(indices), "on values in another order")
         return add_reshape(self.backbone.graph, x.vertex, Spec.of(*indices.shape[1:]))
 
     def as_image(self, x: OnnxValue) -> Vertex:
         """The channels-last vertex of a value in NCHW."""
-        require(x.indices.ndim == 4, "on something other than an image")
+        refuse_unless(x.indices.ndim == 4, "on something other than an image")
         return self.as_vertex(x, (0, 2, 3, 1))
 
     def apply_along(self, x: OnnxValue, axis: int, layer: Layer, **weights: Array | None) -> OnnxValue:

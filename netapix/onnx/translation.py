@@ -21,7 +21,7 @@ from netapix.onnx.layout import (
     channels_first_view,
     identity_view,
     is_contiguous,
-    require,
+    refuse_unless,
 )
 from netapix.onnx.patterns import fuse_patterns
 from netapix.onnx.reading import DEFAULT_DOMAINS, OnnxNode, fold_constant, initializers, read_nodes
@@ -127,7 +127,7 @@ def _convert_node(
     operands = []
     for name, x in zip(node.inputs, inputs, strict=True):
         if isinstance(x, OnnxValue):
-            require(not any(x.padding) or node.op_type in _ABSORBS_PADDING, "after Pad")
+            refuse_unless(not any(x.padding) or node.op_type in _ABSORBS_PADDING, "after Pad")
             x = x._replace(is_exclusive=x.is_exclusive and use_counts[name] == 1)
         operands.append(x)
     return CONVERTERS[node.op_type](context, node, *operands)

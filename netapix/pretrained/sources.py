@@ -231,10 +231,10 @@ def _from_model(model: Model, spec: Spec) -> Backbone:
         )
         for role, slot in vertex.slots.items():
             new_slots[slot] = copies[vertex].slots[role]
-            if new_slots[slot].weight.shape != slot.weight.shape:
+            if new_slots[slot].descriptor.shape != slot.descriptor.shape:
                 raise ShapeError(
                     f"its {graph.title(vertex)} needs the input of {graph.input.spec} that it was trained on"
                 )
-            backbone.values[new_slots[slot]] = slot.value.data
+            backbone.values[new_slots[slot]] = slot.parameter.data
     backbone.graph.output = copies[graph.output]
     return backbone

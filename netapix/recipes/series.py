@@ -18,12 +18,21 @@ from netapix.errors import ConfigError, DataError, format_list, pluralize
 from netapix.features.decimals import infer_decimals
 from netapix.features.series.windows import Series, split_series
 from netapix.formats.tables.table import DataTable
-from netapix.recipes.recipe import MIN_SAMPLES_TO_VALIDATE, InitOptions, Recipe, choose_batch_size, key_lines, section
+from netapix.recipes.recipe import (
+    MIN_SAMPLES_TO_VALIDATE,
+    InitOptions,
+    Recipe,
+    choose_batch_size,
+    key_lines,
+    section,
+    without_blank_line,
+)
 
 DESIRED_UPDATES = 4000
 SAMPLE_BUDGET = 1_500_000  # the most samples that a run sees, unless that is under `MIN_EPOCHS`
 MIN_EPOCHS = 3
 MAX_EPOCHS = 200
+MIN_SAMPLES_FOR_LARGE_BATCH = 30_000
 
 # For guessing the columns that tell series apart
 MAX_KEY_CANDIDATES = 8
@@ -52,9 +61,9 @@ def recipe(table: DataTable, settings: Settings, options: InitOptions) -> Recipe
     declared = declared_kinds(table, settings)
     channels = {name: fit_channel(table, name, declared.get(name)) for name in other_names if name not in series_keys}
     config_keys: dict[str, Any] = {"target": ",".join(targets), "series": ",".join(series_keys)}
-    unusable = [name for name, column in channels.items() if not column]
+    unusable = [name for name, column in channels.items() if not column]  # `fit_channel` gave None
     config_keys["ignore"] = ",".join(ignored + unusable)
-    for kind in COLUMN_KINDS:
+    for kind in COLUMN_KINDS:  # the config states each column's kind, where the user can correct it
         config_keys[kind.key] = ",".join(name for name, column in channels.items() if type(column) is kind)
     config_keys = {name: value for name, value in config_keys.items() if value}
 
@@ -123,7 +132,7 @@ def _is_like_random_walk(series: Series, samples: Samples) -> bool:
 
 
 def _training_keys(sample_count: int) -> list[str]:
-    batch_size = choose_batch_size(sample_count, 64 if sample_count < 30_000 else 256)
+    batch_size = choose_batch_size(sample_count, 64 if sample_count < MIN_SAMPLES_FOR_LARGE_BATCH else 256)
     desired_epochs = math.ceil(DESIRED_UPDATES * batch_size / sample_count)
     affordable_epochs = SAMPLE_BUDGET // sample_count
     epochs = max(MIN_EPOCHS, min(MAX_EPOCHS, desired_epochs, affordable_epochs))
@@ -151,14 +160,16 @@ def _layers(series: Series, samples: Samples) -> list[str]:
     lines = section(
         "centre", *level_keys, comment="takes each window about its own level, so that a trend does no harm"
     )
-    lines += section("concat", "from=input.calendar") if series.features else section("reshape")
-    lines += ["name=features"]
+    if series.features:
+        lines += section("concat", "from=input.calendar", "name=features")
+    else:
+        lines += section("reshape", "name=features")
     for _ in range(2):
-        lines += [*section("connected", "output=128", "activation=relu"), "[dropout]", "rate=0.1"]
-    lines += [
-        *section("concat", "from=features", comment="a direct way, for what is linear"),
-        "[connected]",
-        "[scale]",
-        "start=0.01  # it starts from the level itself, which is hard to beat where a series wanders",
-    ]
+        lines += section("connected", "output=128", "activation=relu")
+        lines += without_blank_line(section("dropout", "rate=0.1"))
+    # A join with one name in `from` takes the layer above as well.
+    lines += section("concat", "from=features", comment="a direct way, for what is linear")
+    lines += without_blank_line(section("connected"))
+    small_gain = "start=0.01  # it starts from the level itself, which is hard to beat where a series wanders"
+    lines += without_blank_line(section("scale", small_gain))
     return lines + section("restore", "from=input", *level_keys) + section("loss", "activation=mae")

@@ -142,7 +142,7 @@ def _with_target_kind(source: TableSource, requested_kind: str | None) -> Task:
     """The source's task, with a plain numeric target changed to `Classes` if its values are class labels."""
     table = source.table
     task = source.task
-    if task.target.is_generic and _are_classes(table, task.target.columns, requested_kind):
+    if task.target.is_shape_only and _are_classes(table, task.target.columns, requested_kind):
         task = task.replace(target=Classes.from_table(table, task.target.columns))
     if task.classes and requested_kind == Numbers.kind:
         raise DataError(f"{table.source}: '{task.target.columns[0]}' holds words, not numbers")

@@ -12,7 +12,7 @@ from netapix.model.model import Model
 def trained_buffers(model: Model) -> dict[str, Array]:
     """The buffers that training changes, by name: the parameters, and batch norm's running statistics."""
     tensors = {*model.network.parameters(), *model.network.running_statistics()}
-    return {name: slot.value.buffer for name, slot in model.slots.items() if slot.value in tensors}
+    return {name: slot.parameter.buffer for name, slot in model.slots.items() if slot.parameter in tensors}
 
 
 class MovingAverage:

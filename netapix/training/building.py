@@ -68,7 +68,7 @@ def build_network(resolved: ResolvedRequest, source: Source, resumed_task: Task 
     if not settings.decay_biases:
         for slot in graph.owner_by_slot():
             # Only weights that are initialised by their fan-in and fan-out decay: not biases, nor a norm's gains.
-            slot.value.decays = isinstance(slot.weight.start, FanScaledInit)
+            slot.parameter.decays = isinstance(slot.descriptor.start, FanScaledInit)
     return BuiltNetwork(network, blueprint.loss, blueprint.fold_outputs, task)
 
 

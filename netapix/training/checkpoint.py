@@ -119,7 +119,7 @@ class Checkpoint:
             initial = load_model(initial_path, "reference")
             if initial.config_text != model.config_text:
                 raise TrainingError(f"{initial_path}: this is not the file that the run started with")
-            self._arrays |= {f"weights/{name}": initial.slots[name].value.data for name in absent_names}
+            self._arrays |= {f"weights/{name}": initial.slots[name].parameter.data for name in absent_names}
         return self.read_group("weights", shapes, model)
 
     def read_group(self, group: str, shapes: Mapping[str, Shape], model: Model) -> dict[str, Array]:
@@ -158,7 +158,7 @@ class Checkpoint:
 
 
 def _weight_shapes(model: Model) -> dict[str, Shape]:
-    return {name: slot.weight.shape for name, slot in model.slots.items()}
+    return {name: slot.descriptor.shape for name, slot in model.slots.items()}
 
 
 def _weight_count(model: Model) -> int:

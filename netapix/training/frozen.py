@@ -32,7 +32,7 @@ def frozen_prefix(graph: Graph) -> list[Vertex]:
     for vertex, layer in graph.layers.items():
         follows_frozen_weights = any(source in after_frozen_weights for source in vertex.sources)
         has_changing_input = any(source not in prefix for source in vertex.sources)
-        requires_grad = any(slot.value.requires_grad for slot in vertex.slots.values())
+        requires_grad = any(slot.parameter.requires_grad for slot in vertex.slots.values())
         # An unfitted [normalize] is later fitted on the cached outputs, which saves a pass through the frozen layers.
         is_fitted_later = follows_frozen_weights and isinstance(layer, Normalize) and not (layer.mean and layer.std)
         # A cache can replace neither Python code, nor dropout, nor a term of the loss, nor a padding mask.
@@ -40,7 +40,7 @@ def frozen_prefix(graph: Graph) -> list[Vertex]:
         if has_changing_input or requires_grad or is_fitted_later or not is_cacheable:
             continue
         prefix[vertex] = None
-        has_frozen_parameters = any(slot.weight.trained for slot in vertex.slots.values())
+        has_frozen_parameters = any(slot.descriptor.trained for slot in vertex.slots.values())
         if follows_frozen_weights or has_frozen_parameters:
             after_frozen_weights.add(vertex)
     return list(prefix) if after_frozen_weights else []
@@ -117,7 +117,7 @@ def _cache_key(
     digest = hashlib.sha256(repr((engine, graph.input.spec, layers, output_indices, views, augmentation)).encode())
     for vertex in prefix:
         for slot in vertex.slots.values():
-            digest.update(zlib.crc32(slot.value.on_host().data).to_bytes(4))
+            digest.update(zlib.crc32(slot.parameter.on_host().data).to_bytes(4))
     for values in objective.samples.inputs.values():
         for block in block_slices(*values.shape):
             digest.update(np.ascontiguousarray(values[block]).data)

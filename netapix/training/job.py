@@ -214,7 +214,7 @@ class Job:
         resumed.check(identity)
         resumed.check_counters(self.batches.per_epoch)
         for name, values in resumed.weights(self.model).items():
-            self.model.slots[name].value.data = values
+            self.model.slots[name].parameter.data = values
 
     def _check_memory(self) -> None:
         """Refuse a job that clearly cannot fit, by an estimate, before anything large is allocated."""

@@ -144,7 +144,7 @@ class Run:
         """Load the best weights into the job's model, or the latest if there was no validation, and return it."""
         weights = self.best_weights if self.validates else self.latest_weights()
         for name, values in weights.items():
-            self.job.model.slots[name].value.data = values
+            self.job.model.slots[name].parameter.data = values
         return self.job.model
 
     def is_improvement(self, score: Score, state: TrainerState) -> bool:

@@ -1,4 +1,4 @@
-"""Creates the optimizer that a config names."""
+"""Creates the optimizer that a config names, except L-BFGS, which `full_batch.py` runs."""
 
 from collections.abc import Sequence
 

@@ -74,14 +74,14 @@ def _can_cache(objective: Objective, prefix: list[Vertex], settings: Settings) -
 
 def _fit_table_layer(objective: Objective, vertex: Vertex, layer: Table, rows: Array) -> None:
     """Fit a `[table]` layer's statistics on a sample of the rows, unless a warm start has set them."""
-    is_fitted = any(slot.value.numpy().any() for slot in vertex.slots.values())  # the statistics start as zeros
+    is_fitted = any(slot.parameter.numpy().any() for slot in vertex.slots.values())  # the statistics start as zeros
     if is_fitted:
         return
     sampled_rows = rows[:: max(1, len(rows) // MAX_FITTED_ROWS)]
     inputs = np.concatenate([x.reshape(len(x), -1) for x in _layer_inputs(objective, vertex, sampled_rows)])
     statistics = layer.fit_statistics(inputs)
     for role, slot in vertex.slots.items():
-        slot.value.data = statistics[role]
+        slot.parameter.data = statistics[role]
 
 
 def _fit_normalize_layer(objective: Objective, vertex: Vertex, rows: Array) -> None:
@@ -89,13 +89,13 @@ def _fit_normalize_layer(objective: Objective, vertex: Vertex, rows: Array) -> N
     layer = objective.network.graph.layers[vertex]
     unset_roles = []
     for role, initial_value in (("mean", 0), ("std", 1)):
-        if getattr(layer, role) is None and (vertex.slots[role].value.numpy() == initial_value).all():
+        if getattr(layer, role) is None and (vertex.slots[role].parameter.numpy() == initial_value).all():
             unset_roles.append(role)
     if not unset_roles:
         return
     scaling = Scaling.fit(x.reshape(-1, vertex.spec.channels) for x in _layer_inputs(objective, vertex, rows))
     for role in unset_roles:
-        vertex.slots[role].value.data = np.array(getattr(scaling, role))
+        vertex.slots[role].parameter.data = np.array(getattr(scaling, role))
 
 
 def _layer_inputs(objective: Objective, vertex: Vertex, rows: Array) -> Iterator[Array]:

@@ -1,7 +1,6 @@
 """Copies a `source` model's weights into a network, like `load_state_dict`, matching layers by name or else by order.
 
-A *vertex* is a layer's node in the graph. Its *slots* hold its weights by role, such as "weight" and "bias":
-`slot.weight` describes one, and `slot.value` is its tensor.
+A *vertex* is a layer's node in the graph. Its *slots* hold its weights by role, such as "weight" and "bias".
 """
 
 import re
@@ -35,8 +34,8 @@ def warm_start(model: Model, source: Model, path: Path, partial: bool) -> None:
     mismatches = []
     loaded_count = 0
     for vertex, match in matches.items():
-        weights = {role: slot.value.numpy() for role, slot in match.slots.items()} if match else {}
-        expected_shapes = {role: slot.weight.shape for role, slot in vertex.slots.items()}
+        weights = {role: slot.parameter.numpy() for role, slot in match.slots.items()} if match else {}
+        expected_shapes = {role: slot.descriptor.shape for role, slot in vertex.slots.items()}
         file_shapes = _shapes(weights)
         are_both_heads = vertex in heads and match in source_heads
         if are_both_heads and (partial or expected_shapes == file_shapes):
@@ -44,7 +43,7 @@ def warm_start(model: Model, source: Model, path: Path, partial: bool) -> None:
         if expected_shapes == _shapes(weights):
             loaded_count += 1
             for role, slot in vertex.slots.items():
-                slot.value.data = weights[role]
+                slot.parameter.data = weights[role]
             continue
         absence = "no layer of that name" if _user_name(vertex) else "no more layers"
         problem = f"needs {_format_shapes(expected_shapes)}, but the file has {_format_shapes(file_shapes) or absence}"
@@ -139,7 +138,7 @@ def _align_classes(
     class_axis = -1 if isinstance(layer, Connected) and not layer.transpose else 0
     weights = {}
     for role, slot in vertex.slots.items():
-        weights[role] = slot.value.numpy()
+        weights[role] = slot.parameter.numpy()
         by_class = np.moveaxis(weights[role], class_axis, 0)  # a view
         source_by_class = np.moveaxis(source_weights[role], class_axis, 0)
         has_row_per_class = len(by_class) == len(classes) and len(source_by_class) == len(source_classes)

@@ -44,7 +44,7 @@ class RunWriter:
         self._job = job
         self._out = out
         self.log = folder.LogFile(out / folder.LOG, log_size)
-        self._frozen = {name: slot.value for name, slot in job.model.slots.items() if name not in trained_names}
+        self._frozen = {name: slot.parameter for name, slot in job.model.slots.items() if name not in trained_names}
         self._is_heavy = 4 * sum(tensor.size for tensor in self._frozen.values()) > HEAVY_BYTES
         self._models_saved_at = time.monotonic()
         self.is_best_saved = False  # the run clears this when it has new best weights

@@ -117,9 +117,9 @@ def test_every_function_is_among_them():
 def test_a_network_of_every_layer_with_fan_out_and_shared_weights():
     graph, _, *_ = build(parse_config(EVERYTHING, "everything"))
     network = nx.nn.Network.from_graph(graph, 0, "auto", "reference")
-    slots, generator = [slot for slot in graph.owner_by_slot() if slot.weight.trained], np.random.default_rng(1)
+    slots, generator = [slot for slot in graph.owner_by_slot() if slot.descriptor.trained], np.random.default_rng(1)
     starts, key = (
-        [slot.value.numpy() + 0.1 * generator.standard_normal(slot.weight.shape) for slot in slots],
+        [slot.parameter.numpy() + 0.1 * generator.standard_normal(slot.descriptor.shape) for slot in slots],
         np.array([5, 0], np.int32),
     )
     directions = [generator.standard_normal((3, start.size)) for start in starts]
@@ -134,7 +134,7 @@ def test_a_network_of_every_layer_with_fan_out_and_shared_weights():
 
     image = generator.random((3, 6, 8, 3))
     for slot in graph.owner_by_slot():
-        slot.tensor = nx.Tensor(slot.value.numpy().astype(np.float64))
+        slot.tensor = nx.Tensor(slot.parameter.numpy().astype(np.float64))
     assert (
         nx.check_gradients(loss, np.zeros((3, 1, 1, 3)), *[np.zeros(3)] * len(slots), step=1e-7, tolerance=1e-5) < 1e-5
     )

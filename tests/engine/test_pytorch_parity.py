@@ -37,7 +37,7 @@ def both_trained(config, x, y, dtype=torch.float64, before_step=None, **override
         errors_in("run/train.log"),
         losses,
         *(
-            np.concatenate([array.ravel() for array in (slot.value.numpy() for slot in model.slots.values())])
+            np.concatenate([array.ravel() for array in (slot.parameter.numpy() for slot in model.slots.values())])
             for model in (start, ours)
         ),
         theirs,

@@ -39,7 +39,9 @@ def computed(monkeypatch):
 
 def changed_layers(run):
     first, last = (nx.load(f"{run}/{name}.npw").slots for name in ("0", "last"))
-    return {name.rpartition(".")[0] for name in first if not np.array_equal(first[name].value, last[name].value)}
+    return {
+        name.rpartition(".")[0] for name in first if not np.array_equal(first[name].parameter, last[name].parameter)
+    }
 
 
 def test_the_trained_file_stands_alone(netapix):
@@ -84,7 +86,7 @@ def test_the_last_blocks_train_at_their_own_rate():
     assert {name.split(".")[1] for name in changed_layers("run") - {"head"}} == {"stage3"}
     first, last = (nx.load(f"run/{name}.npw").slots for name in ("0", "last"))
     steps = [
-        abs(last[name].value.numpy() - first[name].value.numpy()).max()
+        abs(last[name].parameter.numpy() - first[name].parameter.numpy()).max()
         for name in ("body.stage3.1.conv1.weight", "head.weight")
     ]
     np.testing.assert_allclose(steps, [0.002, 0.02], rtol=0.01)

@@ -82,7 +82,7 @@ def test_ten_steps_of_full_fine_tuning(name):
     )
     theirs, start, losses = Published(model).train(), nx.load("run/0.npw").slots, []
     weight, bias = (
-        torch.tensor(start[f"head.{role}"].value.numpy(), requires_grad=True) for role in ("weight", "bias")
+        torch.tensor(start[f"head.{role}"].parameter.numpy(), requires_grad=True) for role in ("weight", "bias")
     )
     optimizer = torch.optim.SGD([weight, bias, *theirs.parameters()], rate, 0.9)
     for images, wanted in zip(torch.from_numpy(x).split(batch), torch.from_numpy(labels).split(batch), strict=True):

@@ -210,7 +210,7 @@ def errors_in(log):
 
 
 def all_weights(model):
-    return [slot.value.numpy() for slot in model.slots.values()]
+    return [slot.parameter.numpy() for slot in model.slots.values()]
 
 
 def config(words, path="net.npx"):

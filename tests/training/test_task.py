@@ -106,7 +106,7 @@ def test_partial_weights_go_by_name_and_else_by_their_place_between_names():
         out="new",
     )
     new = nx.load("new/0.npw").slots
-    same = {(a, b) for a in old for b in new if "weight" in a and np.array_equal(old[a].value, new[b].value)}
+    same = {(a, b) for a in old for b in new if "weight" in a and np.array_equal(old[a].parameter, new[b].parameter)}
     assert same == {
         (f"{a}.weight", f"{b}.weight") for a, b in (("a", "a"), ("layer2", "layer3"), ("b", "b"), ("layer4", "layer6"))
     }

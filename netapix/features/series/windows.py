@@ -154,7 +154,9 @@ class Series:
         if column not in self.channels[: self.targets]:
             column.warn_of_missing(column.is_missing(table, values), diagnostics)
         if isinstance(column, Category):
-            return values == 1 + np.arange(len(column.values))  # one-hot, and all 0 for an unknown category
+            return values == 1 + np.arange(
+                len(column.values)
+            )  # one-hot; all 0 for an unknown category, whose code is 0
         return values
 
     def _timeline(self, series_rows: SeriesRows, values: Array, repairs: Repairs, diagnostics: Diagnostics) -> Timeline:
@@ -167,8 +169,10 @@ class Series:
         comparable = np.nan_to_num(values[series_rows.rows], nan=np.inf)  # so that two missing values are equal
         dropped = np.flatnonzero(~is_last)
         is_copy = (comparable[dropped] == comparable[dropped + 1]).all(axis=1)
-        conflicting_rows = rows[np.searchsorted(timeline.step_indices, step_indices[dropped[~is_copy]])]
-        diagnostics.warn_unlike_training(None, conflicting_rows, "rows of one step differ, and only the last is used")
+        conflicting_steps = step_indices[dropped[~is_copy]]
+        kept_rows = rows[np.searchsorted(timeline.step_indices, conflicting_steps)]
+        message = "rows of one step differ, and only the last is used"
+        diagnostics.warn_unlike_training(column=None, rows=kept_rows, text=message)
 
         repairs.is_reordered |= bool((np.diff(rows) < 0).any())
         repairs.copies += int(is_copy.sum())

@@ -19,6 +19,8 @@ from netapix.formats.tables.table import name_key
 
 HEAD_ROWS = 200  # the layout is guessed from this many first rows
 SEPARATOR_ROWS = 50  # the separator is guessed from this many first rows
+SINGLE_COLUMN_HEADER_ROWS = 5  # the name of a single column is looked for in this many first lines
+NUMERIC_SAMPLE_CELLS = 9  # a column counts as numeric if most of this many first cells are
 MAX_HEADER_OFFSET = 2  # rows by which a header with one expected name may lie below the guessed first row
 MIN_CATEGORY_CELLS = 20  # a column counts as categorical from this many filled cells,
 MIN_CATEGORY_REPEATS = 5  # if its values occur at least this often on average
@@ -93,7 +95,7 @@ def guess_separator(text: str, hints: LayoutHints) -> str:
     lines = head_rows(text, NO_SEPARATOR, hints.expected, SEPARATOR_ROWS)
     is_regular = 2 * score.regular_rows > len(rows[best])
     reliable_matches = score.name_matches if is_regular else 0
-    if max_name_matches(lines[:5], hints.expected) > reliable_matches:
+    if max_name_matches(lines[:SINGLE_COLUMN_HEADER_ROWS], hints.expected) > reliable_matches:
         return NO_SEPARATOR
 
     # A single column of decimal commas would otherwise pass for two under a title.
@@ -141,7 +143,8 @@ def _has_header(rows: Sequence[TextRow], hints: LayoutHints) -> bool:
         return hints.header
     if max_name_matches(rows[:1], hints.expected):
         return True
-    if any(re.fullmatch(r"column[0-9]+", name) for name in hints.expected):
+    expects_default_names = any(re.fullmatch(r"column[0-9]+", name) for name in hints.expected)
+    if expects_default_names:  # the columns of a table without a header get such names
         return False
     return _looks_like_header(rows[0].cells, [row.cells for row in rows[1:]])
 
@@ -157,22 +160,24 @@ def _is_sparse_data_row(cells: list[str], sample: list[str]) -> bool:
         for cell, sample_cell in zip(cells, sample, strict=True)
         if cell.lower() not in MISSING_WORDS and sample_cell.lower() not in MISSING_WORDS
     ]
-    return 3 * sum(mismatches) <= len(mismatches)  # a column of codes may have both
+    # Up to a third may differ, since a column of codes can mix numbers and words.
+    return 3 * sum(mismatches) <= len(mismatches)
 
 
 def _first_row_index(rows: Sequence[TextRow]) -> int:
-    """The index of the table's first row. Titles fill fewer cells than its rows do; a header may leave one empty."""
+    """The index of the table's first row, found by the filled cells: titles have fewer than the table's rows."""
     filled_counts = [sum(map(bool, row.cells)) for row in rows]
-    frequencies = Counter(filled_counts[len(rows) // 2 :])
+    frequencies = Counter(filled_counts[len(rows) // 2 :])  # the lower half is past any titles
     typical_count = max(frequencies, key=lambda count: (frequencies[count], count))
-    min_count = min(typical_count, max(2, typical_count - 1))
+    # A header may leave one cell empty, but with two columns it would then look like a title.
+    min_count = typical_count - 1 if typical_count > 2 else typical_count
     start = next(index for index, count in enumerate(filled_counts) if count >= min_count)
 
-    # Of several rows without numbers, the fullest is the header.
-    stop = start
-    while stop < len(rows) and not any(map(is_number, rows[stop].cells)):
-        stop += 1
-    return max(range(start, stop), key=lambda index: filled_counts[index], default=start)
+    # Of the rows from there to the first with a number, the fullest is the header. The earliest wins a tie.
+    first_numeric_row = start
+    while first_numeric_row < len(rows) and not any(map(is_number, rows[first_numeric_row].cells)):
+        first_numeric_row += 1
+    return max(range(start, first_numeric_row), key=lambda index: filled_counts[index], default=start)
 
 
 def _looks_like_header(first: list[str], below: list[list[str]]) -> bool:
@@ -190,19 +195,19 @@ def _looks_like_header(first: list[str], below: list[list[str]]) -> bool:
     if is_pandas_default_header:
         return True
 
-    # In a categorical column, a header is a word that never recurs.
-    recurs = []
+    # A categorical column's name does not recur among its values. The categorical columns vote on that.
+    recurs_by_column = []
     for cell, column in cells_with_columns:
         counts = Counter(column)
         min_cells = max(MIN_CATEGORY_CELLS, MIN_CATEGORY_REPEATS * len(counts))
         is_categorical = len(column) >= min_cells and min(counts.values()) > 1
         if cell and is_categorical and not _mostly_numbers(column):
-            recurs.append(cell in counts)
-    if recurs:
-        return 2 * sum(recurs) <= len(recurs)
+            recurs_by_column.append(cell in counts)
+    if recurs_by_column:
+        return 2 * sum(recurs_by_column) <= len(recurs_by_column)
     return not any(map(is_number, first))
 
 
 def _mostly_numbers(cells: list[str]) -> bool:
-    sample = cells[:9]
+    sample = cells[:NUMERIC_SAMPLE_CELLS]
     return 2 * sum(map(is_number, sample)) > len(sample)

@@ -23,7 +23,7 @@ def common_spec(inputs: tuple[Spec, ...]) -> Spec:
     return max(inputs, key=lambda x: len(x.shape))
 
 
-@layer
+@layer  # only for a class that declares keys; it is `section` that registers a layer
 class _Join(Layer):
     arity: ClassVar[tuple[int, float]] = 2, math.inf
 
@@ -62,7 +62,7 @@ class Add(_ElementwiseJoin):
     activates: ClassVar[bool] = True
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
-        *leading, last = self._align(context.output, inputs)
+        *leading, last = self._align(context.output, inputs)  # the activation is fused into the last addition
         return joins.add(functools.reduce(joins.add, leading), last, context.activation)
 
 

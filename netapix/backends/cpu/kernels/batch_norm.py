@@ -13,7 +13,7 @@ from netapix.backends.cpu.compiler.simd import Constant, Floats, Words, inline, 
 from netapix.backends.cpu.compiler.target import LANES
 from netapix.backends.cpu.kernels.blocks import fill_row
 from netapix.backends.cpu.kernels.functions import activate, activation_gradient
-from netapix.backends.cpu.runtime.plan import Plan, ThreadJob, planner
+from netapix.backends.cpu.runtime.plan import Address, Plan, ThreadJob, planner
 from netapix.backends.cpu.runtime.sizes import ceil_div, padded_stride, split_into_blocks
 from netapix.backends.functions import CODE, UNARY
 from netapix.backends.types import NORM_MOMENTUM, Shape
@@ -23,9 +23,9 @@ from netapix.backends.types import NORM_MOMENTUM, Shape
 BLOCK_ROWS = 32
 # Sums are float32 within a segment of rows, and float64 over the segments.
 SEGMENT_ROWS = 128 * BLOCK_ROWS
-# The values of `is_reduction_pass`.
-_REDUCTION_PASS = True
-_DX_PASS = False
+# The rows of one segment's statistics.
+ORIGIN, MEAN_OFFSET, SQUARED_DEVIATIONS, STATISTICS_ROWS = range(4)
+ROW_PASS_COST = 6  # for the cost model: the instructions that one pass spends on a vector
 
 
 @inline
@@ -41,15 +41,15 @@ def segment_statistics(x: Floats, rows: int, channels: int, statistics: Floats, 
     This is Welford's update, a block at a time. Each block is centred on the mean of the earlier blocks, so that
     neither a large mean nor an outlier can swamp the variance.
     """
-    origins = statistics
-    mean_offsets = statistics + stride
-    sums = statistics + 2 * stride
+    origins = statistics + ORIGIN * stride
+    mean_offsets = statistics + MEAN_OFFSET * stride
+    sums = statistics + SQUARED_DEVIATIONS * stride
     for channel in range(0, channels, LANES):
         total = splat(0)
         for row in range(min(BLOCK_ROWS, rows)):
             total += load(x + row * channels + channel, channels - channel)
         store(origins + channel, total / min(BLOCK_ROWS, rows))
-    fill_row(mean_offsets, 2 * stride, 0)
+    fill_row(mean_offsets, 2 * stride, 0)  # and `sums`, the next row
     for start in range(0, rows, BLOCK_ROWS):
         stop = min(start + BLOCK_ROWS, rows)
         inverse_count = splat(1 / stop)
@@ -77,13 +77,13 @@ def merge_statistics(
         channel_mean = 0.0
         squared_deviations = 0.0
         for index in range(segment_count):
-            segment = statistics + 3 * index * stride + channel
-            channel_mean += sizes[index] * (np.float64(segment[0]) + segment[stride])
+            segment = statistics + STATISTICS_ROWS * index * stride + channel
+            channel_mean += sizes[index] * (np.float64(segment[ORIGIN * stride]) + segment[MEAN_OFFSET * stride])
         channel_mean /= rows
         for index in range(segment_count):
-            segment = statistics + 3 * index * stride + channel
-            deviation = np.float64(segment[0]) + segment[stride] - channel_mean
-            squared_deviations += segment[2 * stride] + sizes[index] * deviation * deviation
+            segment = statistics + STATISTICS_ROWS * index * stride + channel
+            deviation = np.float64(segment[ORIGIN * stride]) + segment[MEAN_OFFSET * stride] - channel_mean
+            squared_deviations += segment[SQUARED_DEVIATIONS * stride] + sizes[index] * deviation * deviation
         squared_deviations = 0.0 if squared_deviations < 0 else squared_deviations
         mean[channel] = channel_mean
         variance[channel] = squared_deviations / rows
@@ -136,8 +136,11 @@ def normalize_backward(
 ) -> None:  # fmt: skip
     """One of two passes: the first sums `dgain` and `dbias`, and the second uses them to write `dx`.
 
-    `inverse_count` is 1 / rows for batch statistics, and 0 for fixed ones. The layer's output is recomputed from its
-    input, which is cheaper than reading it.
+    dx = gain·inverse_std·(dz - (dbias + x̂·dgain)·inverse_count), where x̂ is the normalised input, and dz the gradient
+    before the activation. `inverse_count` is 1 / rows for batch statistics, and 0 for fixed ones.
+
+    `saves_input` says that the activation's derivative takes its input, and not its output. Both are recomputed from
+    `x`, which is cheaper than reading them.
     """
     if is_reduction_pass:
         fill_row(dgain, channels, 0)
@@ -185,7 +188,7 @@ def split_into_segments(jobs: list[tuple[ThreadJob, int, int]], max_rows: int) -
 
 
 def _phase_over_rows(plan: Plan, rows: int, channels: int) -> list[tuple[ThreadJob, int, int]]:
-    return plan.parallel_phase(rows, work=6 * rows * ceil_div(channels, LANES))
+    return plan.parallel_phase(rows, work=ROW_PASS_COST * rows * ceil_div(channels, LANES))
 
 
 @planner
@@ -194,9 +197,16 @@ def plan_batch_statistics(plan: Plan, rows: int, channels: int) -> None:
     x, *outputs = plan.buffers(5)
     stride = padded_stride(channels)
     segments = split_into_segments(_phase_over_rows(plan, rows, channels), SEGMENT_ROWS)
-    statistics = plan.shared_scratch(3 * len(segments) * stride)
+    statistics = plan.shared_scratch(STATISTICS_ROWS * len(segments) * stride)
     for index, (job, start, count) in enumerate(segments):
-        job.call(segment_statistics, x + start * channels, count, channels, statistics + 3 * index * stride, stride)
+        job.call(
+            segment_statistics,
+            x + start * channels,
+            count,
+            channels,
+            statistics + STATISTICS_ROWS * index * stride,
+            stride,
+        )
     sizes = plan.table("sizes", np.array([count for _, _, count in segments], np.int64))
     plan.serial_phase().call(merge_statistics, statistics, stride, sizes, len(segments), rows, channels, *outputs)
 
@@ -222,18 +232,24 @@ def plan_normalize_backward(
     stride = padded_stride(channels)
     inverse_std = plan.shared_scratch(channels)
     plan.serial_phase().call(inverse_sqrt, variance, epsilon, channels, inverse_std)
-    layer = (channels, mean, inverse_std, gain, bias)
-    activation_constants = (CODE[activation], UNARY[activation].saves == "input")
+    saves_input = UNARY[activation].saves == "input"
+
+    def call_pass(
+        job: ThreadJob, start: int, count: int, dgain: Address, dbias: Address, inverse_count: float, is_reduction: bool
+    ) -> None:
+        offset = start * channels
+        job.call(
+            normalize_backward,
+            x + offset, count, channels, mean, inverse_std, gain, bias, dy + offset,
+            dgain, dbias, inverse_count, dx + offset, CODE[activation], saves_input, is_reduction,
+        )  # fmt: skip
 
     segments = split_into_segments(_phase_over_rows(plan, rows, channels), SEGMENT_ROWS)
     partials = plan.shared_scratch(len(segments) * 2 * stride)  # for each segment, a row of dgain and one of dbias
     for index, (job, start, count) in enumerate(segments):
-        offset = start * channels
         dgain_partial = partials + index * 2 * stride
         dbias_partial = dgain_partial + stride
-        unused_inverse_count = 0
-        gradients = (dy + offset, dgain_partial, dbias_partial, unused_inverse_count, dx)
-        job.call(normalize_backward, x + offset, count, *layer, *gradients, *activation_constants, _REDUCTION_PASS)
+        call_pass(job, start, count, dgain_partial, dbias_partial, inverse_count=0, is_reduction=True)
 
     job = plan.serial_phase()
     job.call(sum_segments, partials, 2 * stride, len(segments), channels, dgain)
@@ -242,6 +258,4 @@ def plan_normalize_backward(
     if needs_dx:
         inverse_count = 1 / rows if uses_batch_statistics else 0
         for job, start, count in _phase_over_rows(plan, rows, channels):
-            offset = start * channels
-            inputs = (x + offset, count, *layer, dy + offset, dgain, dbias, inverse_count)
-            job.call(normalize_backward, *inputs, dx + offset, *activation_constants, _DX_PASS)
+            call_pass(job, start, count, dgain, dbias, inverse_count, is_reduction=False)

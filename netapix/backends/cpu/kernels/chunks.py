@@ -90,7 +90,7 @@ class ConvMethod(Protocol):
         """The most output rows that a chunk should have."""
 
     def begin_forward(self, w: Address, largest_chunk: Chunk) -> None:
-        """Pack or transform the weights, and reserve scratch for the `largest_chunk` chunk."""
+        """Pack or transform the weights, and reserve scratch for the largest chunk."""
 
     def forward(self, job: ThreadJob, chunk: Chunk, x: ImageView, z: ImageView) -> None:
         """Write the convolution of the padded `x` to `z`."""

@@ -1,7 +1,8 @@
 """Direct convolution as an implicit GEMM: three matrix products that read the image in place, with no im2col.
 
 It suits every window and grouping; the groups make a batched product. A patch is the input pixels under the filter for
-one output, a chunk is a cache-sized piece of the batch, and a job is one thread's list of kernel calls.
+one output, a chunk is a cache-sized piece of the batch, and a job is one thread's list of kernel calls. In a shape such
+as [filter][weight], `weight` counts through one filter's values, by row, column and channel.
 """
 
 from netapix.backends.cpu.compiler.target import LANES
@@ -19,6 +20,8 @@ MIN_RUN_ADVANTAGE = 1.15  # vectors span runs only if that fills more of their l
 PATCH_UPDATE_COST = 4  # adding a product onto a patch of the input gradient
 PARTIAL_SUM_COST = 8  # keeping one more partial sum of the weight gradient
 PACK_COST = 6  # packing the filters
+SUM_COST = 2  # adding one partial sum to the total
+WRITE_TOTAL_COST = 4  # writing the total as the weight gradient
 
 
 def pack_filters(job: ThreadJob, conv: ConvShape, w: Address, start: int, count: int, packed: Address) -> None:
@@ -36,13 +39,13 @@ class Direct:
     `partials`, which `reduce_weight_gradient` adds up. A matrix's axis is a tuple of (count, stride) loops.
     """
 
-    tile_size = 1
-    reads_in_place = True
+    tile_size = 1  # it makes the outputs one by one, where Winograd makes squares
+    reads_in_place = True  # an input that needs no padding is not copied
 
     def __init__(self, plan: Plan, conv: ConvShape) -> None:
         self.plan = plan
         self.conv = conv
-        self.window = conv.window.undilated()  # the extent that one output reads, with the gaps of any dilation
+        self.window = conv.window.undilated()  # the dense window that covers the filter, for the caller's padding
         self.group_channels = conv.channels // conv.groups
         self.group_filters = conv.filters // conv.groups
         self.packed_stride = padded_stride(conv.filters)
@@ -67,14 +70,17 @@ class Direct:
         return conv.out_pixels * conv.groups * (needs_y * y_cost + needs_dw * dw_cost + needs_dx * dx_cost)
 
     def partial_sum_cost(self) -> float:
+        """The estimated cost of keeping one more partial sum of the weight gradient."""
         return PARTIAL_SUM_COST * self.conv.filter_size * ceil_div(self.conv.filters, LANES)
 
     def max_chunk_rows(self) -> int:
+        """The most output rows that fit in one chunk, together with the input that they read."""
         conv = self.conv
-        floats_per_row = conv.out_width * self.packed_stride + conv.height * conv.row_size / conv.out_height
+        output_floats_per_row = conv.out_width * self.packed_stride
+        input_floats_per_row = conv.height * conv.row_size / conv.out_height
         # Every chunk sweeps all the weights, so heavy weights call for larger chunks.
         chunk_size = max(CHUNK_SIZE, 2 * conv.filter_size * self.packed_stride)
-        return int(chunk_size / floats_per_row)
+        return int(chunk_size / (output_floats_per_row + input_floats_per_row))
 
     def begin_forward(self, w: Address, largest_chunk: Chunk) -> None:
         """Pack the filters as [weight][filter]."""
@@ -100,6 +106,7 @@ class Direct:
         self.partials = self.plan.shared_scratch(partial_count * self.partial_size if needs_dw else 0)
 
     def set_output_gradient(self, job: ThreadJob, chunk: Chunk, dz: ImageView) -> None:
+        """Keep a chunk's `dz` for `weight_gradient` and `input_gradient`. It needs no transform here."""
         self.dz = dz
 
     def weight_gradient(self, job: ThreadJob, partial_index: int, chunk: Chunk, x: ImageView, accumulate: bool) -> None:
@@ -117,7 +124,7 @@ class Direct:
         """Each patch of dx += dz·w"""
         dz = self._output_matrix(chunk, self.dz, self.group_filters)
         patches = self._patch_matrix(chunk, dx)
-        accumulate = not self.conv.is_pointwise  # otherwise patches overlap
+        accumulate = not self.conv.is_pointwise  # the patches of any other convolution may overlap
         if accumulate and self.group_channels % LANES:
             # A load that overlaps part of a recent store stalls, so a tile's pixels are taken down a column.
             dz = _in_column_order(dz)
@@ -128,7 +135,7 @@ class Direct:
         """Add up the partial sums, and transpose them into the layout of `dw` if they are packed."""
         filter_size = self.conv.filter_size
         filters = self.conv.filters
-        work = (2 * self.partial_count + 4) * self.partial_size / LANES
+        work = (SUM_COST * self.partial_count + WRITE_TOTAL_COST) * self.partial_size / LANES
         if self.vectorises_runs:  # the partial sums have the layout of `dw`
             for job, start, count in self.plan.parallel_phase(filters * filter_size, work, CACHE_LINE):
                 job.call(sum_partials, self.partials + start, self.partial_size, self.partial_count, count, dw + start)

@@ -1,6 +1,7 @@
 """Sums, maxima and minima along the middle one of three axes. Sums go in stages, to keep their rounding small.
 
-`plan_reduce` divides each stage among threads, by an estimate of the `work` in vector instructions.
+`plan_reduce` makes each stage a phase: a job of kernel calls for each thread, and then a barrier. The number of threads
+follows from an estimate of the `work` in vector instructions.
 """
 
 from __future__ import annotations
@@ -32,6 +33,10 @@ BLOCK_ROWS = 32  # rows that stay in the first-level cache while the loop goes o
 MAX_STAGE_ROWS = 32 * BLOCK_ROWS  # the most rows that one stage reduces to one row
 FLOAT32_RUN = 64 * LANES  # values of a row that are summed in float32
 
+# For the cost model, in vector instructions.
+VECTOR_COST = 4  # taking in one vector
+ROW_COST = 20  # reducing a row's last vector to one number
+
 
 @inline
 def identity_element(function: int) -> Vector:
@@ -45,7 +50,7 @@ def reduce_rows(x: Floats, rows: int, size: int, scale: float, out: Floats, func
     """Reduce each contiguous row of `size` values to one."""
     for row in range(rows):
         values = x + row * size
-        total = 0.0
+        total = 0.0  # float64
         result = identity_element(function)
         for start in range(0, size, FLOAT32_RUN):
             for i in range(start, min(start + FLOAT32_RUN, size), LANES):
@@ -79,19 +84,21 @@ def reduce_columns(
     """
     group_count = (rows + group_rows - 1) // group_rows
     for index in range(start, start + count):
-        top = index % group_count * group_rows
+        plane = index // group_count
+        first_row = index % group_count * group_rows
         target = out + index * width
-        source = x + (index // group_count * rows + top) * width
-        length = min(group_rows, rows - top)
+        source = x + (plane * rows + first_row) * width
+        length = min(group_rows, rows - first_row)
         for block in range(0, length, BLOCK_ROWS):
+            is_last_block = block + BLOCK_ROWS >= length
             for i in range(0, width, LANES):
                 remaining = width - i
                 result = identity_element(function)
                 for row in range(block, min(block + BLOCK_ROWS, length)):
                     result = binary(result, load(source + row * width + i, remaining), function)
-                if block:
+                if block:  # add what the earlier blocks left
                     result = binary(result, load(target + i, remaining), function)
-                store(target + i, result if block + BLOCK_ROWS < length else scale * result, remaining)
+                store(target + i, scale * result if is_last_block else result, remaining)
 
 
 @planner
@@ -100,12 +107,12 @@ def plan_reduce(plan: Plan, shape: Shape, function: int, scale: float) -> None:
     outer, rows, width = shape
     x, out = plan.buffers(2)
     if width == 1:
-        for job, start, count in plan.parallel_phase(outer, work=outer * (20 + 4 * rows / LANES)):
+        for job, start, count in plan.parallel_phase(outer, work=outer * (ROW_COST + VECTOR_COST * rows / LANES)):
             job.call(reduce_rows, x + start * rows, count, rows, scale, out + start, function)
         return
 
     while True:  # each stage is a phase, which leaves one row for each group of rows
-        work = 4 * outer * rows * ceil_div(width, LANES)
+        work = VECTOR_COST * outer * rows * ceil_div(width, LANES)
         thread_count = plan.thread_count_for(work, max_pieces=ceil_div(rows, BLOCK_ROWS))
         threads_per_plane = ceil_div(thread_count, outer)
         group_rows = min(MAX_STAGE_ROWS, ceil_div(rows, threads_per_plane))

@@ -34,7 +34,9 @@ Vectors: TypeAlias = tuple[Vector, ...]
 def filter_transform_matrix(kernel_size: int) -> Array:
     """G ⊗ G, the two-dimensional transform of a filter, as [point][tap]."""
     points = np.array([0, P, -P, Q, -Q])
-    lagrange_denominators = (points[:, None] - points + np.eye(len(points))).prod(axis=1)
+    differences = points[:, None] - points
+    np.fill_diagonal(differences, 1)  # a point's difference from itself is left out of the product
+    lagrange_denominators = differences.prod(axis=1)
     finite_rows = points[:, None] ** np.arange(kernel_size) / lagrange_denominators[:, None]
     infinity_row = np.eye(kernel_size)[-1]
     g = np.vstack([finite_rows, infinity_row])
@@ -72,7 +74,10 @@ def apply_b(v: Vectors) -> Vectors:
 
 @inline
 def apply_at(m: Vectors, tile_size: int) -> Vectors:
-    """Aᵀ·m: six points to four outputs. Only the first `tile_size` are valid; the last valid one adds m[5]."""
+    """Aᵀ·m: six points to four outputs. Only the first `tile_size` are valid.
+
+    m[5], the point at infinity, contributes only to the last valid output.
+    """
     p_even = m[1] + m[2]
     p_odd = m[1] - m[2]
     q_even = m[3] + m[4]
@@ -107,7 +112,7 @@ def _scale_points(v: Vectors) -> Vectors:
 
 @inline
 def apply_g(g: Vectors) -> Vectors:
-    """G·g: three taps to six points. `g` has a fourth element, which is ignored."""
+    """G·g: three taps to six points. G is A for three values, with scaled rows. `g[3]` is ignored."""
     return _scale_points(apply_a(g, 3))
 
 

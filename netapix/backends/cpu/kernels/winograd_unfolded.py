@@ -86,7 +86,7 @@ class UnfoldedWinograd:
     activation. In the backward pass, the scratch `unfolded_x` and `unfolded_w` also holds their gradients.
     """
 
-    reads_in_place = False
+    reads_in_place = False  # the caller copies the input, even if it needs no padding
 
     def __init__(self, plan: Plan, conv: ConvShape, piece_size: int) -> None:
         self.plan = plan

@@ -1,7 +1,11 @@
 """The native code of the thread pool: it interprets plans, and hands their jobs to the threads.
 
 A plan is a sequence of phases, a phase is a set of jobs that run at the same time, and a job is a list of kernel calls.
-All are stored as int64 words, and the `int` arguments here that name them are their addresses.
+All are stored as int64 words, and the `int` arguments here that name them are their addresses. A zero word ends
+each list of calls, phases or frames.
+
+A phase's words are its COUNT of jobs, its THREADS, and then the addresses of its JOBS. Each thread starts with one job.
+The others are *extra*, and go to whichever thread is free.
 
 The calling thread is the leader, and the others are workers. Each has a mailbox, which a worker polls for its next
 job. The leader takes back any job that is still in a mailbox when its own is done, so a worker that sleeps, or has no
