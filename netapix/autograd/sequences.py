@@ -26,7 +26,7 @@ def sequence_mask(x: Operand, lengths: Operand | None) -> Tensor | None:
 
 
 def padding_mask(x: Tensor) -> Tensor:
-    """The `sequence_mask` of x[sample, position, ...], whose trailing all-zero positions count as padding."""
+    """The `sequence_mask` of x[sample, position] or x[sample, position, channel], with trailing zeros as padding."""
     x = x.detach()
     magnitudes = x.abs().max(2) if x.ndim > 2 else x
     is_nonzero = 1 - magnitudes.eq(0)

@@ -6,7 +6,7 @@ Images are [sample, row, column, channel]. As in cuDNN, `x` is an input, `y` an 
 A tap is one position in a filter or a pooling window.
 
 Calls can be recorded on a tape and replayed (`backends.replay`), so whatever changes from one training step to the
-next arrives in a buffer.
+next arrives in a buffer. One kernel calls another as `Backend.name(self, ...)`, to get the NumPy form and no override.
 """
 
 from typing import Any
@@ -217,7 +217,7 @@ class Backend:
         self, x: Array, w: Array, b: Array | None, window: Window, activation: str, pool: int,
         out: Array, argmax: Array | None,
     ) -> None:  # fmt: skip
-        """Cross-correlate with `w`, which is [filter, row, column, channel], max-pool by `pool`, and activate.
+        """Cross-correlate with `w`, which is [filter, row, column, channel], max-pool by `pool`, add `b`, and activate.
 
         If `w` has fewer channels than `x`, both the channels and the filters are split into groups that pair up.
         `argmax` is as in `max_pool`.
@@ -298,7 +298,7 @@ class Backend:
     ) -> None:  # fmt: skip
         """The gradients of `rnn`: `dx` for `x`, and `dz` for h·w + b. An LSTM needs no `dz`, which equals `dx`."""
         steps = range(y.shape[1])[:: -1 if reverse else 1]
-        states = saved if cell == "lstm" else y
+        states = saved if cell == "lstm" else y  # what a cell carries over: an LSTM's c, or a GRU's h
         zeros = np.zeros_like(y[:, 0])
         dh = zeros
         dc = zeros
@@ -311,6 +311,7 @@ class Backend:
                 d_input_gates, previous_dc = formulas.lstm_cell_backward(*cell_values, dh, dc)
                 d_hidden_gates = d_input_gates
                 dc = np.where(is_active, previous_dc, dc)
+                # The previous h acts only through the gates, which are added below. A masked step passes dh on.
                 dh = np.where(is_active, 0, dh)
             else:
                 d_input_gates, d_hidden_gates, direct_dh = formulas.gru_cell_backward(*cell_values, dh)
@@ -407,7 +408,7 @@ class Backend:
 
     @recordable
     def loss(self, loss: Loss, y: Array, target: Array, weights: Array | None, scale: float, out: Array) -> None:
-        """`scale` times the sum of the rows' weighted losses."""
+        """`scale` times the sum of the rows' weighted losses. `y` is [row, value]: logits, for entropy and binary."""
         values, _ = formulas.loss_and_gradient(loss, y, target)
         out[...] = scale * (values if weights is None else values * weights).sum()
 

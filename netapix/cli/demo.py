@@ -13,7 +13,8 @@ from netapix.errors import DataError
 from netapix.notices import printable
 
 DEMO_DIGITS = 4000
-DEMO_FILES = ("net.npx", "digits", "digits.npt", "unseen", "loss.png", "confusion.png")  # the demo's outputs
+# The demo does not start in a folder that has one of these, unless an earlier demo left its `commands.txt` there.
+DEMO_FILES = ("net.npx", "digits", "digits.npt", "unseen", "loss.png", "confusion.png")
 DEMO_COMMANDS = (
     "convert jpg-to-npt digits -o digits.npt",
     "init digits.npt --force",

@@ -26,7 +26,9 @@ class Pretrained(Layer):
         "patches as an image) and `token_and_mean` (the class token beside the patches' mean).",
         "features",
     )
-    unfreeze: int = key(Integer(0), "Train only this many of its last blocks, whatever `frozen` says.", 0)
+    unfreeze: int = key(
+        Integer(0), "Train only this many of its last blocks. Unless it is 0, it overrules `frozen`.", 0
+    )
     activation: str = activation_key()
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:

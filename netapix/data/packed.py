@@ -2,7 +2,7 @@
 
 A *task* is a schema of inputs and a target. Three are in play here:
 
-- `_file_task` was saved beside the data. Its sizes are 0 if there is none.
+- `_file_task` comes from the *description*, a file beside the data. Its sizes are 0 if there is none.
 - `self.task` is what the source proposes: the same, but for an auto-encoder with the input as its target.
 - `model_task` is the network's, for which the samples are loaded.
 """
@@ -59,9 +59,9 @@ class NptSource(Source):
         first_input = next(iter(inputs.values()))
         targets = first_input if self.task.autoencoder else rows[:, input_size:]
         samples = Samples(self.name, inputs, targets)
-        source = self.name
         file_names = self._file_names
         if file_names:
+            source = self.name  # so that the samples hold no reference to this object
             samples.name_of = lambda row: f"{source}/{file_names[row]}"
         samples.validate_and_fingerprint(file_names)
 
@@ -80,7 +80,8 @@ class NptSource(Source):
     def _class_mapping(self, model_task: Task) -> Array | None:
         """The task's index for each stored class, or None if the stored targets can be used as they are."""
         target = model_task.target
-        if not (model_task.classes and self.task.classes) or target.is_shape_only:  # one side has no class names
+        model_has_names = bool(model_task.classes) and not target.is_shape_only
+        if not (model_has_names and self.task.classes):
             return None
         stored_target = self._file_task.target
         if stored_target.names == target.names and stored_target.spec.size == target.spec.size:

@@ -46,7 +46,8 @@ def saliency_map(model: Model, inputs: dict[str, Array], logit_weights: Array) -
     """How much each part of one sample's image raises a weighted sum of the logits, as a coarse grid from 0 to 1.
 
     It is HiResCAM (Draelos and Carin, 2020): activation times gradient, at the last layer that has a spatial grid.
-    The median is then subtracted, and negative values become 0.
+    The median is then subtracted, and negative values become 0. If that layer gets no gradient or gives a flat map,
+    earlier ones are tried; if all fail, the result is a single 0.
     """
     graph = model.network.graph
     feeds = model.predictor.tensors(inputs)

@@ -12,7 +12,9 @@ from netapix import limits
 from netapix.errors import ConfigError
 from netapix.formats.text import read_text, split_lines
 
+# A value in quotes, within which "" is one quote, and then an optional comment.
 _QUOTED_VALUE = re.compile(r'"((?:[^"]|"")*)"\s*(?:[#;].*)?')
+# A # starts a comment anywhere, and a ; only at the start or after whitespace.
 _COMMENT = re.compile(r"#|(?:^|(?<=\s));")
 MAX_PROBLEMS = 30  # errors that are reported together
 

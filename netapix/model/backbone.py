@@ -46,7 +46,7 @@ class Backbone:
         return vertex
 
     def begin_block(self) -> None:
-        self.block_starts.append(len(self.graph.layers) + 1)
+        self.block_starts.append(len(self.graph.layers) + 1)  # vertex 0 is the input
 
     def find(self, name: str) -> Vertex:
         """The vertex with this name or alias."""
@@ -66,7 +66,7 @@ class Backbone:
         source: Vertex,
         values: dict[Slot, Array],
     ) -> tuple[Vertex, Mapping[str, Vertex]]:
-        """Copy layers into `graph`, after `source`, and add their weights to `values`.
+        """Copy layers into `graph`, after `source`, with `prefix` before their names. Their weights go to `values`.
 
         `taps` name inner layers whose outputs are also needed. Only the layers that the taps and the section's `end`
         depend on are copied. Returns the new vertex of the end, and the new vertex of each tap.
@@ -78,18 +78,14 @@ class Backbone:
             if vertex in needed:
                 needed.update(vertex.sources)
 
-        last_index = max(vertex.index for vertex in needed)
-        block_starts = [start for start in self.block_starts if start <= last_index]
-        # `unfreeze=n` trains the last n blocks, or everything if there are fewer.
-        first_trained = block_starts[-section.unfreeze] if 0 < section.unfreeze <= len(block_starts) else 0
-
+        first_trained = self._first_trained_index(section, last_index=max(vertex.index for vertex in needed))
         copies = {self.graph.input: source}
         for vertex, layer in self.graph.layers.items():
             if vertex not in needed:
                 continue
             if vertex.slots:
-                is_frozen = vertex.index < first_trained if section.unfreeze else section.frozen
-                layer = dataclasses.replace(layer, frozen=is_frozen or layer.frozen, eta_factor=section.eta_factor)
+                is_frozen = layer.frozen or vertex.index < first_trained
+                layer = dataclasses.replace(layer, frozen=is_frozen, eta_factor=section.eta_factor)
             name = prefix + vertex.name if vertex.name else None
             sources = [copies[parent] for parent in vertex.sources]
             copies[vertex] = graph.add(layer, sources, vertex.slots, name)
@@ -99,6 +95,14 @@ class Backbone:
         if section.activation != "linear":
             output = graph.add(Identity(section.activation), [output])
         return output, {name: copies[vertex] for name, vertex in tapped.items()}
+
+    def _first_trained_index(self, section: Pretrained, last_index: int) -> int:
+        """The index of the first vertex that trains, of those up to `last_index`. All before it are frozen."""
+        if not section.unfreeze:
+            return last_index + 1 if section.frozen else 0
+        # `unfreeze=n` trains the last n blocks, or everything if there are fewer.
+        block_starts = [start for start in self.block_starts if start <= last_index]
+        return block_starts[-section.unfreeze] if section.unfreeze <= len(block_starts) else 0
 
 
 # Opens a backbone, given a [pretrained]'s `model`, the spec of its input, and the config's path.

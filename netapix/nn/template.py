@@ -27,7 +27,7 @@ class Template:
         return None
 
     def create(self, *, seed: int | None = None, init: str = "auto", device: str | None = None) -> AbstractNetwork:
-        """A network with weights. Without a `seed`, each call draws others, the same on every run of a program.
+        """A network with weights. Without a `seed`, each call draws new ones, in a sequence that every run repeats.
 
         `init` is as in a config. The default device is that of the modules within, or else the CPU.
         """
@@ -58,7 +58,7 @@ class Template:
         return self._compose(Fork, "*", other)
 
     def __matmul__(self, other: Template) -> Template:
-        """f(x) ⊗ g(y)"""
+        """f(x) ⊗ g(y): the flattened outer product, and not a matrix product."""
         return self._compose(Partition, "@", other)
 
     def repeat(self, times: int) -> Template:
@@ -142,7 +142,7 @@ class AbstractNetwork(Template, abc.ABC):
 
 
 class Composite(Template):
-    """An operator applied to templates. `placement` turns it into layers.
+    """An operator applied to templates. The module `nn.placement` turns it into layers.
 
     `operator` is a symbol such as `>>`, or the name of a function such as `join`, which supplies a `join_layer`.
     """

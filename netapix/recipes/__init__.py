@@ -44,7 +44,8 @@ def _choose_recipe(data: Path, options: InitOptions) -> Recipe:
     """Open the data, and hand it to the recipe for its kind: a table, image pairs, photos or plain samples."""
     train_data, validation_data = training_splits(data)
     options = options._replace(has_validation=validation_data is not None)
-    if is_table_file(Path(str(train_data))) and options.target != "input":
+    is_autoencoder = options.target == "input"
+    if is_table_file(Path(str(train_data))) and not is_autoencoder:
         from netapix.recipes import tables
 
         return tables.recipe(train_data, options)

@@ -1,4 +1,8 @@
-"""The recipe for a table: it decides the target and each column's kind, and takes a network from `ensemble.py`."""
+"""The recipe for a table: it decides the target and each column's kind, and takes a network from `ensemble.py`.
+
+A column's *kind* is its encoding, such as number, category or text. The target's kind, such as classes or numbers, is
+what `--task` and `task=` name. A `Task` holds both the inputs and the target.
+"""
 
 import dataclasses
 from collections.abc import Collection, Mapping
@@ -33,6 +37,7 @@ from netapix.recipes.recipe import InitOptions, Recipe, key_lines
 
 MAX_NUMBERED_CLASSES = 10  # a target of integers with no more values than this is taken as classes
 MIN_ROWS_PER_CLASS = 5  # on average, for integers to be taken as classes
+MAX_CODES = 50  # a target with more values than this, and than half its rows, is never taken as classes
 _ID_LIKE = r"^0[0-9]|^[0-9]{13}"  # a leading zero, or 13 or more digits
 
 # Character n-grams are used for texts that are short, and few enough.
@@ -160,7 +165,7 @@ def _are_classes(table: DataTable, targets: tuple[str, ...], requested_kind: str
         return True
     values = provisional_numbers(table, name)
     count = len(np.unique(values))
-    has_too_many_values = count > max(50, len(table) // 2)
+    has_too_many_values = count > max(MAX_CODES, len(table) // 2)
     has_fractions = (np.nan_to_num(values) % 1).any()
     if has_too_many_values or has_fractions:
         return False
@@ -189,7 +194,8 @@ def _check_targets(table: DataTable, task: Task, skip_bad: bool) -> None:
 def _image_column(table: DataTable, settings: Settings, options: InitOptions) -> str | None:
     """The column of image paths, or None.
 
-    A guessed column is rejected if none of its files exists, and at least two other columns could be inputs.
+    A guessed column is rejected if none of its files exists, and at least two other columns are left. Without
+    `--target`, the default target counts as one of those.
     """
     if settings.images:
         return table.resolve(settings.images)
@@ -230,9 +236,12 @@ def _input_columns(
                 drop_reasons[name] = reason
             if has_images and guess_image_column(table, [name]):
                 drop_reasons[name] = "a model takes one column of images"
-    if has_images and settings.split_time and set(kinds) - set(drop_reasons) == {table.resolve(settings.split_time)}:
-        drop_reasons[table.resolve(settings.split_time)] = "it only orders the images"
-    if set(kinds) <= set(drop_reasons) and not has_images:
+    kept_names = set(kinds) - set(drop_reasons)
+    if has_images and settings.split_time:
+        time_name = table.resolve(settings.split_time)
+        if kept_names == {time_name}:
+            drop_reasons[time_name] = "it only orders the images"
+    if not kept_names and not has_images:
         # Every input would be dropped, so all are kept. Ids become texts, whose character n-grams may help.
         for name, kind in kinds.items():
             reason = drop_reasons.pop(name)

@@ -15,7 +15,10 @@ NEWTON_STEPS = 8
 
 
 def head_weight_names(model: Model, members: list[Vertex], config_name: str) -> list[str]:
-    """The names of the last layer's weight and bias, or with folds of each of the `members`. They scale the logits."""
+    """The names of the weights that scale the logits: the last layer's matrix and bias.
+
+    An ensemble over folds has several such layers, one for each network, which are its `members`.
+    """
     graph = model.network.graph
     heads = members or [graph.head()]
     layers = [graph.layers[head] for head in heads]
@@ -41,7 +44,7 @@ def fit_logit_scale(probabilities: Array, targets: Array, ranks: Ranks) -> tuple
         gradient = expected_logits.sum() - (targets * logits).sum()
         curvature = (scaled_probabilities * logits**2).sum() - (expected_logits**2).sum()
         gradient, curvature = ranks.all_reduce(np.array([gradient, curvature]))
-        step = np.clip(gradient / max(curvature, 1e-12), -factor, factor / 2)
+        step = np.clip(gradient / max(curvature, 1e-12), -factor, factor / 2)  # at most doubles or halves it
         factor = float(np.clip(factor - step, *FACTOR_RANGE))
     loss = -(targets * log_softmax(factor * logits)).sum()
     loss, count = ranks.all_reduce(np.array([loss, len(logits)]))

@@ -1,6 +1,7 @@
 """Sets up a run's `Task`: the model's input and target features, with their preprocessing.
 
-It comes from the data, the config and any warm-start model. Where they differ, the config wins.
+It comes from the data, the config and any warm-start model. `reuse_schemas` runs before the network is built, and
+`apply_settings` after. Once the samples are loaded, `warm_start_task`, `check_targets` and `fit_task` follow.
 """
 
 import numpy as np
@@ -45,7 +46,7 @@ def _may_be_same(target: Target, previous: Target) -> bool:
 
 def apply_settings(task: Task, source: Source, graph: Graph, settings: Settings) -> Task:
     """The task to load the data by, with the network's shapes and the config's image settings. It is unfitted."""
-    task = task_for(graph, _drop_unfitting_classes(task, source, graph))
+    task = task_for(graph, _replace_mismatched_classes(task, source, graph))
     if settings.task not in (*ADVISORY_TASKS, task.target.kind):
         raise ConfigError(f"{source.name}: task={settings.task} is learnt from a table's columns, not from this data")
     task = _apply_image_settings(task, settings)
@@ -54,19 +55,25 @@ def apply_settings(task: Task, source: Source, graph: Graph, settings: Settings)
     return task
 
 
-def _drop_unfitting_classes(task: Task, source: Source, graph: Graph) -> Task:
+def _replace_mismatched_classes(task: Task, source: Source, graph: Graph) -> Task:
     """Fall back on the data's own target if the task has another number of classes than the network has outputs."""
     target = task.target.replace(spec=graph.output_spec())
     if not isinstance(target, Classes) or target.fits_outputs:
         return task
     # Integer labels may cover only some of the outputs. Named classes must match them, or loading raises.
-    return task.replace(target=Numbers() if source.has_numbered_classes else source.as_classes().target)
+    if source.has_numbered_classes:
+        return task.replace(target=Numbers())  # only a shape, which behind a softmax becomes one class for each output
+    return task.replace(target=source.as_classes().target)
 
 
 def _apply_image_settings(task: Task, settings: Settings) -> Task:
+    """The task with the config's way of decoding and resizing images, if it has an image input."""
     image_input = task.inputs.get(ImageInput.kind)
-    config_sets_resize = settings.resize != "crop"  # the default
-    if not isinstance(image_input, ImageInput) or not (image_input.resize or config_sets_resize):
+    if not isinstance(image_input, ImageInput):
+        return task
+    config_sets_resize = settings.resize != "crop"  # an explicit `crop` cannot be told from the default
+    comes_from_arrays = not image_input.resize
+    if comes_from_arrays and not config_sets_resize:
         return task
     # Packed samples have been resized already, and new images must be treated alike.
     rule = settings.resize if config_sets_resize else image_input.resize
@@ -100,8 +107,10 @@ def fit_task(task: Task, samples: Samples, rows: Array, head: Head) -> Task:
         target = target.replace(scaling=None)
     elif not target.fitted:
         target = target.fit(samples.targets, rows, task.inputs)
-    if head.activation == "linear" and task.query_form == "image" and _target_shares_input_scaling(task, samples):
-        target = target.replace(scaling=task.input.scaling and task.input.scaling.tile(target.spec.size))
+    if head.activation == "linear" and task.query_form == "image":
+        input_scaling = task.input.scaling  # one mean and one deviation for all pixels
+        if input_scaling is not None and _target_has_input_units(task, samples):
+            target = target.replace(scaling=input_scaling.tile(target.spec.size))
     task = task.replace(target=target).as_fitted()
     _check_storable(task)
     return task
@@ -115,10 +124,12 @@ def _check_storable(task: Task) -> None:
         raise ConfigError(f"this model could not be loaded again, since {error}") from None
 
 
-def _target_shares_input_scaling(task: Task, samples: Samples) -> bool:
-    """True if the input is a scaled image, and the target is that image or one of more than 8 bits and of its size."""
-    is_high_bit_depth = task.predicts_per_pixel and samples.file is None and samples.targets.dtype == np.float32
-    return task.input.scaling is not None and (task.autoencoder or is_high_bit_depth)
+def _target_has_input_units(task: Task, samples: Samples) -> bool:
+    """True if the target is to be scaled as the input image is: that image itself, or one of more than 8 bits."""
+    # Decoded images are float32 only if they have more than 8 bits. A mapped file's dtype does not tell.
+    is_decoded = samples.file is None
+    is_high_bit_depth = is_decoded and samples.targets.dtype == np.float32
+    return task.autoencoder or (task.predicts_per_pixel and is_high_bit_depth)
 
 
 def check_targets(samples: Samples, task: Task, head: Head, settings: Settings, config_name: str) -> None:

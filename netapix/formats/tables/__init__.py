@@ -8,6 +8,7 @@ SEPARATORS = {"tab": "\t", "semicolon": ";", "comma": ",", "bar": "|"}
 OTHER_MARK = {".": ",", ",": "."}  # the thousands separator for each decimal mark
 PARQUET_SUFFIXES = (".parquet", ".pq")
 JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
+# These always mean a table. A `.txt` may be one too, or a text.
 SUFFIXES = (".csv", ".tsv", ".tab", ".xlsx", *PARQUET_SUFFIXES, *JSON_LINES_SUFFIXES)
 
 
@@ -34,4 +35,5 @@ def is_frame(data: object) -> bool:
     if isinstance(data, list | tuple):
         return len(data) > 0 and isinstance(data[0], Mapping)
     # Look at the class and not the instance, since a LazyFrame warns when its columns are read.
+    # `resolve_list` tells a `DataTable` without importing it.
     return isinstance(data, Mapping) or any(hasattr(type(data), name) for name in ("columns", "resolve_list"))

@@ -16,7 +16,7 @@ _TOTAL_LABEL = rf"(?i)^(grand )?{_TOTAL_WORD}\s*:?$"
 _MEAN_LABEL = r"(?i)^(average|mean)\s*:?$"
 _MENTIONS_TOTAL = rf"(?i)(^|\s){_TOTAL_WORD}\s*:?$|^total\s"
 MIN_ROWS = 6  # a smaller table is not searched
-FOOTER_ROWS = 3  # among this many last rows, a label such as Total is enough, even without a matching sum
+FOOTER_ROWS = 3  # among this many last rows, one that is labelled Total need not match the sum exactly
 MAX_COLUMNS = 50  # only this many numeric columns are checked
 MAX_CANDIDATES = 1000  # rows that mention a total, and are checked for being one
 MAX_LABEL_LENGTH = 40  # characters; a cell this long is not a label
@@ -55,15 +55,16 @@ def find_totals(table: DataTable) -> BoolArray:
     for row in _labelled_footer_rows(table, _TOTAL_LABEL):
         is_total[row] = _could_be_summary(columns(), row)
     for row in _labelled_footer_rows(table, _MEAN_LABEL):
-        is_total[row] = any(_is_mean(column, row) for column in columns())
+        is_total[row] = any(_looks_like_mean(column, row) for column in columns())
 
-    # A total adds up either its section, which starts below the total before it, or all the rows above.
+    # A total without a label is looked for only in the last row, and in the last above the labelled footer.
     last_data_row = len(table) - 1 - int(is_total[::-1].argmin())
     candidates = {*np.flatnonzero(mentions_total)[:MAX_CANDIDATES].tolist(), last_data_row, len(table) - 1}
     section_start = 0
     for row in sorted(candidates):
-        spans = (start + np.flatnonzero(~is_total[start:row]) for start in {section_start, 0})
-        if any(_is_sum_of_rows(columns(), above, row, is_labelled=mentions_total[row]) for above in spans):
+        # A total adds up either its section, which starts below the total before it, or all the rows above.
+        row_sets = (start + np.flatnonzero(~is_total[start:row]) for start in {section_start, 0})
+        if any(_is_sum_of_rows(columns(), above, row, is_labelled=mentions_total[row]) for above in row_sets):
             is_total[row] = True
             section_start = row + 1
     return is_total
@@ -95,7 +96,7 @@ def _labelled_footer_rows(table: DataTable, pattern: str) -> list[int]:
 
 
 def _could_be_summary(columns: Iterable[Floats], row: int) -> bool:
-    """True if a row has no numbers, or one that is a sum, a mean or its column's largest.
+    """True if a row has no numbers, or one that is a sum, a mean, or larger in magnitude than all above the footer.
 
     Otherwise it is an ordinary row, whose category happens to be called Total.
     """
@@ -106,12 +107,12 @@ def _could_be_summary(columns: Iterable[Floats], row: int) -> bool:
         has_numbers = True
         is_largest = abs(column[row]) > np.nanmax(abs(column[:-FOOTER_ROWS]), initial=0)
         is_sum = np.isclose(np.nansum(column[:row]), column[row], rtol=SUM_TOLERANCE)
-        if is_largest or is_sum or _is_mean(column, row):
+        if is_largest or is_sum or _looks_like_mean(column, row):
             return True
     return not has_numbers
 
 
-def _is_mean(column: Floats, row: int) -> bool:
+def _looks_like_mean(column: Floats, row: int) -> bool:
     """True if a row's value is fractional, and within a standard deviation of the mean of the data rows."""
     above = column[: len(column) - FOOTER_ROWS]
     above = above[~np.isnan(above)]
@@ -134,7 +135,7 @@ def _is_sum_of_rows(columns: Iterable[Floats], above: NDArray[np.intp], row: int
         terms = np.nan_to_num(column[above])
         if np.count_nonzero(terms) < min_terms:
             continue
-        is_row_number = terms[-1] + 1 == value  # 1 + 2 = 3
+        is_row_number = terms[-1] + 1 == value  # in a column that counts rows, 3 is the sum of 1 and 2 by accident
         is_sum = abs(terms.sum() - value) <= SUM_TOLERANCE * abs(value)
         if is_sum and abs(value) > abs(terms).max() and not is_row_number:
             sum_count += 1

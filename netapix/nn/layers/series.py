@@ -1,4 +1,7 @@
-"""Reversible instance normalisation (Kim and others, 2022), with which a forecaster ignores level and scale."""
+"""Reversible instance normalisation (Kim and others, 2022), with which a forecaster ignores level and scale.
+
+A *window* is the past steps that a forecast is made from, as [sample, position, channel].
+"""
 
 from dataclasses import KW_ONLY
 from typing import ClassVar
@@ -15,9 +18,9 @@ from netapix.spec import Spec
 @layer
 class _InstanceNorm(Layer):
     keeps_size: ClassVar[bool] = True
-    reads: ClassVar[str] = "window"
+    reads: ClassVar[str] = "window"  # of a series input it gets this part, without the calendar
 
-    channels: int = key(Integer(), "How many of the sequence's first channels. A series has its targets first.", 1)
+    channels: int = key(Integer(), "How many of the first channels it acts on. A series has its targets first.", 1)
     activation: str = activation_key()
     _: KW_ONLY
     level: str = key(Choice("mean", "last"), "`last` suits a series that wanders, as a price does.", "mean")

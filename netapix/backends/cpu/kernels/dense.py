@@ -31,6 +31,13 @@ BLOCK_COLUMNS = 256
 MAX_GRADIENT_BLOCK = 64 * 1024  # floats of the weight gradient at a time
 MAX_UNPACKED_BATCH = 12  # up to here, copying the weights never pays
 MIN_SPLIT_K_ROWS = 128  # the fewest rows of the weights for each thread, if the threads divide the inputs
+MIN_SPLIT_K_ROWS_PER_SAMPLE = 2  # and the fewest in all, for each sample of the batch
+MAX_OUTPUTS_PER_SAMPLE = 4  # with more outputs for each sample of the batch, the threads divide those, and not samples
+COLUMN_UNIT = 4 * CACHE_LINE  # a block's width is a multiple of this
+
+# For the cost model, in vector instructions for each vector of outputs.
+EPILOGUE_COST = 4
+EPILOGUE_BACKWARD_COST = 8
 
 
 @planner
@@ -43,12 +50,13 @@ def plan_dense(plan: Plan, batch: int, weight_shape: Shape, activation: int, has
     work = batch * in_features * ceil_div(out_features, LANES)
     thread_count = plan.thread_count_for(work, plan.threads)
     exceeds_cache = in_features * out_features > MAX_CACHED_WEIGHTS * thread_count
+    # At such a stride the rows of the weights compete for the same cache sets, so each block is copied first.
     needs_packing = out_features % CONFLICTING_STRIDE == 0 and batch > MAX_UNPACKED_BATCH
     packed = plan.scratch(BLOCK_ROWS * padded_stride(BLOCK_COLUMNS)) if needs_packing else None
 
     # With many inputs, the threads divide them (split-k): each makes a partial sum of z from its rows of the weights.
-    splits_k = in_features >= max(MIN_SPLIT_K_ROWS * thread_count, 2 * batch)
-    has_few_outputs = out_features <= 4 * batch
+    splits_k = in_features >= max(MIN_SPLIT_K_ROWS * thread_count, MIN_SPLIT_K_ROWS_PER_SAMPLE * batch)
+    has_few_outputs = out_features <= MAX_OUTPUTS_PER_SAMPLE * batch
     partial_count = thread_count if splits_k else 1
     z_stride = padded_stride(out_features)
     partial_size = padded_stride(batch * z_stride)
@@ -69,7 +77,7 @@ def plan_dense(plan: Plan, batch: int, weight_shape: Shape, activation: int, has
             job_w = w.column_block(start, count)
             _multiply_in_blocks(job, x, job_w, z.column_block(start, count), packed, exceeds_cache)
 
-    for job, start, count in plan.parallel_phase(batch, work=4 * partial_count * batch * z_stride / LANES):
+    for job, start, count in plan.parallel_phase(batch, work=EPILOGUE_COST * partial_count * batch * z_stride / LANES):
         job_z = z.row_block(start, count)
         if partial_count > 1:
             job.call(sum_partials, job_z.start, partial_size, partial_count, count * z_stride, job_z.start)
@@ -81,7 +89,7 @@ def _multiply_in_blocks(
 ) -> None:
     """z = x·w, a block of the weights at a time. `packed` is scratch for that block, if it is to be copied first."""
     max_depth = BLOCK_ROWS if packed is not None or exceeds_cache else w.height
-    for left, width in split_into_blocks(w.width, BLOCK_COLUMNS, 4 * CACHE_LINE):
+    for left, width in split_into_blocks(w.width, BLOCK_COLUMNS, COLUMN_UNIT):
         for top, depth in split_into_blocks(w.height, max_depth):
             w_block = w.block(top, depth, left, width)
             if exceeds_cache:
@@ -102,7 +110,8 @@ def plan_dense_backward(
 ) -> None:  # fmt: skip
     """dx, dw and db from `dy`. It first computes `dz`, the gradient before the activation.
 
-    With an `update`, each block of the weight gradient is applied at once, and `dw` is not written.
+    With an `update`, each block of the weight gradient is applied at once, and `dw` is not written. The last four
+    buffers are then the optimizer's.
     """
     in_features, out_features = weight_shape
     x, w, y, dy, dx, dw, db, coefficients, clip_factor, moment1, moment2 = plan.buffers(11)
@@ -112,21 +121,9 @@ def plan_dense_backward(
     dz_t_size = out_features * batch_stride if needs_dx else 0
     dz_t = matrix(plan.shared_scratch(dz_t_size), out_features, batch, batch_stride)
 
-    # First the threads divide the samples, for dz, its transpose, and partial sums of db.
-    sample_jobs = plan.parallel_phase(batch, work=8 * batch * dz_stride / LANES, unit=CACHE_LINE)
-    db_partials = plan.shared_scratch(len(sample_jobs) * dz_stride)
-    db_error = plan.scratch(dz_stride)  # the compensation term of the Kahan sum
-    for index, (job, start, count) in enumerate(sample_jobs):
-        job_dz = dz.row_block(start, count)
-        db_partial = db_partials + index * dz_stride
-        offset = start * out_features
-        job.call(fill, db_partial, round_up_to_lanes(out_features), 0)
-        job.call(fill, db_error, round_up_to_lanes(out_features), 0)
-        dense_epilogue_backward(job, y + offset, dy + offset, job_dz, db_partial, db_error, activation)
-        if needs_dx:
-            job.call(transpose, job_dz.start, dz_stride, count, out_features, dz_t.start + start, batch_stride)
+    db_partials, db_partial_count = _add_dz_phase(plan, y, dy, activation, dz, dz_t if needs_dx else None)
 
-    # Then they divide the rows of the weights, and take each block through dw, dx and the update.
+    # Then the threads divide the rows of the weights, and take each block through dw, dx and the update.
     block_rows = max(ROW_UNIT, min(BLOCK_ROWS, MAX_GRADIENT_BLOCK // out_features))
     exceeds_cache = in_features * out_features > MAX_CACHED_WEIGHTS * plan.threads
     dx_scratch = plan.scratch(block_rows * batch_stride if needs_dx else 0)
@@ -142,7 +139,7 @@ def plan_dense_backward(
     block_lists = _assign_row_blocks(plan, in_features, block_rows, work, exceeds_cache)
     jobs = plan.phase(len(block_lists))
     if needs_db:
-        jobs[0].call(sum_partials, db_partials, dz_stride, len(sample_jobs), out_features, db)
+        jobs[0].call(sum_partials, db_partials, dz_stride, db_partial_count, out_features, db)
     for job, blocks in zip(jobs, block_lists, strict=True):
         for top, height in blocks:
             offset = top * out_features
@@ -162,6 +159,30 @@ def plan_dense_backward(
             if update is not None:
                 state = (w + offset, moment1 + offset, moment2 + offset)
                 call_update(job, update, height * out_features, coefficients, clip_factor, dw_scratch, *state)
+
+
+def _add_dz_phase(
+    plan: Plan, y: Address, dy: Address, activation: int, dz: Matrix, dz_t: Matrix | None
+) -> tuple[Address, int]:
+    """Add a phase in which the threads divide the samples, to write `dz` and its transpose `dz_t`.
+
+    Each thread also sums its rows of `dz`, for the bias gradient. Returns those partial sums and their number.
+    """
+    out_features = dz.width
+    work = EPILOGUE_BACKWARD_COST * dz.height * dz.row_stride / LANES
+    jobs = plan.parallel_phase(dz.height, work, unit=CACHE_LINE)
+    db_partials = plan.shared_scratch(len(jobs) * dz.row_stride)
+    db_error = plan.scratch(dz.row_stride)  # the compensation term of the Kahan sum
+    for index, (job, start, count) in enumerate(jobs):
+        job_dz = dz.row_block(start, count)
+        db_partial = db_partials + index * dz.row_stride
+        offset = start * out_features
+        job.call(fill, db_partial, round_up_to_lanes(out_features), 0)
+        job.call(fill, db_error, round_up_to_lanes(out_features), 0)
+        dense_epilogue_backward(job, y + offset, dy + offset, job_dz, db_partial, db_error, activation)
+        if dz_t is not None:
+            job.call(transpose, job_dz.start, dz.row_stride, count, out_features, dz_t.start + start, dz_t.row_stride)
+    return db_partials, len(jobs)
 
 
 def _assign_row_blocks(

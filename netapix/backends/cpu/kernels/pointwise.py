@@ -46,7 +46,10 @@ def binary(
     b_stride: int, out_stride: int, columns: int, a_step: Constant, b_step: Constant, function: Constant,
     activation: Constant,
 ) -> None:  # fmt: skip
-    """out = activation(function(a, b)). An operand whose step is 0 has one value for a whole row."""
+    """out = activation(function(a, b)), over planes of `rows` by `columns`. `loops` is a table of the outer axes.
+
+    A `stride` leads to the next row, and a `step` to the next column. With a step of 0, one value serves a whole row.
+    """
     for index in range(plane_count):
         a_start, b_start, out_start = plane_offsets(index, loops, loop_count)
         for row in range(rows):
@@ -64,7 +67,7 @@ def binary(
 
 @Kernel
 def cast(floats: Floats, ints: Ints, count: int, to_int: Constant) -> None:
-    """Convert between float32 and int32. A value that int32 cannot hold exactly becomes -2³¹."""
+    """Write `floats` to `ints` if `to_int`, else the reverse. A value that int32 cannot hold exactly becomes -2³¹."""
     for i in range(count):
         if not to_int:
             floats[i] = ints[i]

@@ -25,7 +25,10 @@ def copy_planes(
     x: Floats, out: Floats, loops: Words, loop_count: int, plane_count: int, rows: int, stride: int, out_stride: int,
     columns: int, step: int, out_step: int, layout: Constant,
 ) -> None:  # fmt: skip
-    """Copy planes of `rows` by `columns`. A `stride` leads to the next row, and a `step` to the next column."""
+    """Copy planes of `rows` by `columns`: the two innermost axes. `loops` is a table of the outer ones.
+
+    A `stride` leads to the next row, and a `step` to the next column.
+    """
     for index in range(plane_count):
         start, _, out_start = plane_offsets(index, loops, loop_count)
         if layout == TRANSPOSED:
@@ -47,21 +50,24 @@ def copy_planes(
 def take(
     x: Floats, length: int, width: int, indices: Ints, index_count: int, out: Floats, start: int, count: int
 ) -> None:
-    """Write `count` rows of out[outer, position] = x[outer, indices[position]], each of `width` values."""
-    plane = x + start // index_count * length * width
+    """out[outer, position] = x[outer, indices[position]], where `x` is [outer, length, width].
+
+    This call writes `count` rows of `out`, from row `start` on. An index that is out of range gives NaN.
+    """
+    x_rows = x + start // index_count * length * width
     position = start % index_count
     for row in range(start, start + count):
         index = indices[position]
         target = out + row * width
         if -length <= index < length:
-            source = plane + (index + length * (index < 0)) * width
+            source = x_rows + (index + length * (index < 0)) * width
             for i in range(0, width, LANES):
                 store(target + i, load(source + i, width - i), width - i)
         else:
             fill_row(target, width, math.nan)
         position += 1
         if position == index_count:
-            plane = plane + length * width
+            x_rows = x_rows + length * width
             position = 0
 
 
@@ -83,7 +89,7 @@ def scatter_add(
 
 def add_copy_phase(plan: Plan, x: Address, source: View, shape: Shape, target: View, out: Address) -> None:
     """Add a phase that copies a strided view of `x` to a strided view of `out`."""
-    loops = at_least_2d(coalesce_loops(shape, source, source, target))
+    loops = at_least_2d(coalesce_loops(shape, source, source, target))  # of a loop's two inputs, only `a` is used
     inner = loops[-1]
     no_loop = Loop(length=0, a_stride=0, b_stride=0, out_stride=0)
     source_inner = next((loop for loop in loops if loop.a_stride == 1), no_loop)  # contiguous in the source

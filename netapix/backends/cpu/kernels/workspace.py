@@ -1,7 +1,8 @@
 """The scratch memory of a chunked convolution, and the copies between it and the layer's buffers.
 
 A chunk is a cache-sized piece of the batch: some whole samples, or a band of one sample's output rows. A job is one
-thread's list of kernel calls, and the jobs of a phase run at the same time.
+thread's list of kernel calls, and the jobs of a phase run at the same time. A method is an algorithm, such as Winograd,
+which makes its outputs in square tiles. A max pool is fused in, so a band holds whole tiles and whole pool windows.
 """
 
 import itertools
@@ -29,10 +30,10 @@ class ConvWorkspace:
         thread_count = plan.thread_count_for(work, max_threads)
         band_rows = math.lcm(method.tile_size, conv.pool)
         thread_chunks = assign_chunks(conv, thread_count, band_rows, method.max_chunk_rows())
-        # Each job has its own partial sum of the weight gradient, so the result does not depend on who runs it.
-        self.job_chunks = plan.split_off_tails(
-            thread_chunks, work, overhead=method.partial_sum_cost() if needs_dw else 0
-        )
+        # Each thread's last chunks become extra jobs, for load balancing. Each job has its own partial sum of the
+        # weight gradient, so that the result does not depend on which thread runs it.
+        job_overhead = method.partial_sum_cost() if needs_dw else 0
+        self.job_chunks = plan.split_off_tails(thread_chunks, work, job_overhead)
 
         chunks = list(itertools.chain(*self.job_chunks))
         sample_count = max(chunk.sample_count for chunk in chunks)
@@ -54,7 +55,9 @@ class ConvWorkspace:
         """The input rows, padding included, that a chunk reads. A sample's chunks together leave no row out."""
         window = self.method.window
         start = chunk.top * window.stride - window.top
-        stop = start + (self._round_up_to_tiles(chunk.rows) - 1) * window.stride + max(window.height, window.stride)
+        last_window_top = start + (self._round_up_to_tiles(chunk.rows) - 1) * window.stride
+        # Rows that a long stride skips are included, so that their gradient is written as zero.
+        stop = last_window_top + max(window.height, window.stride)
         is_last_band = chunk.top + chunk.rows == self.conv.out_height
         return range(start, max(stop, self.conv.height) if is_last_band else stop)
 
@@ -138,13 +141,19 @@ class InputGradientWriter:
             job.call(fill, self.halo, halo_size, 0)
 
     def write(self, job: ThreadJob, chunk: Chunk, dx: Address) -> None:
-        """Append the copies of one chunk's gradient. Each row is deferred to the halo, added to `dx`, or written."""
+        """Append the copies of one chunk's gradient. From the top, its rows fall into three ranges:
+
+        - deferred: shared with another job's band, and so added to the halo buffer;
+        - added: shared with this job's previous band, and so added to `dx`;
+        - written: the rest, which overwrite `dx`.
+        """
         conv = self.conv
         padded = self.workspace.padded
         input_rows = self.workspace.input_rows(chunk)
         overlap = self._overlap(chunk)
-        deferred_stop = min(overlap.stop, self.halo_rows.stop) if chunk.first_sample == self.halo_sample else 0
-        deferred_rows = range(overlap.start, deferred_stop)
+        deferred_rows = range(0)
+        if chunk.first_sample == self.halo_sample:  # if bands are thin, later ones than the first reach into the halo
+            deferred_rows = range(overlap.start, min(overlap.stop, self.halo_rows.stop))
         added_rows = range(overlap.start + len(deferred_rows), overlap.stop)
         written_rows = range(overlap.start + len(overlap), min(input_rows.stop, conv.height))
 
