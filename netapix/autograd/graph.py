@@ -24,7 +24,8 @@ OpHook: TypeAlias = Callable[[str, Sequence[Array | None], Array, dict[str, Any]
 class Leaf(Protocol):
     """A tensor in whose `grad` gradients accumulate."""
 
-    def _accumulate_grad(self, gradient: Array, is_owned: bool) -> None: ...
+    def _accumulate_grad(self, gradient: Array, is_owned: bool) -> None:
+        """Add `gradient` to `grad`. `is_owned` says that nothing else holds its buffer, so it need not be copied."""
 
 
 class _AutogradMode(threading.local):

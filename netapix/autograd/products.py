@@ -27,6 +27,8 @@ def connected(x: Operand, weight: Operand, bias: Operand | None = None, activati
     if x.shape[1] != in_features:
         raise ShapeError(f"weights of shape {weight.shape} need {in_features} values a sample, not {x.shape[1]}")
     bias = None if bias is None else cast_like(weight, bias, "the bias", (out_features,))
+    # A fused activation's derivative must follow from its output, so more of them fuse if no gradient is needed.
+    # One of the two results is always "linear".
     fused_activation, unfused_activation = split_activation(activation, saves_output=needs_grad(x, weight, bias))
 
     inputs = [x, weight, bias]
@@ -67,7 +69,7 @@ def convolve(
     weight = as_float_tensor(weight, "a convolution's weights")
     if weight.ndim == 3:
         x = as_float_tensor(x, "images")
-        if x.ndim == 3:
+        if x.ndim == 3:  # sequences run as images; any other input fails the checks below
             padding = sequence_padding(padding, weight.shape[1], checked_int(dilation, "dilation"))
             y = convolve(
                 sequences_as_images(x), sequences_as_images(weight), bias, activation,
@@ -80,7 +82,8 @@ def convolve(
     x = as_float_tensor(cast_like(weight, x, "images"), "images", ndim=4)
     fused_activation, unfused_activation = split_activation(activation)
     has_pool = checked_int(pool, "pool") > 1
-    can_fuse_pool = unfused_activation == "linear" and pool <= MAX_FUSED_POOL
+    is_activation_fused = unfused_activation == "linear"  # nothing is left to apply after the kernel
+    can_fuse_pool = is_activation_fused and pool <= MAX_FUSED_POOL
     if has_pool and not can_fuse_pool:
         y = convolve(x, weight, bias, activation, stride=stride, padding=padding, groups=groups, dilation=dilation)
         return max_pool(y, pool)

@@ -17,7 +17,11 @@ from netapix.errors import DataError, GradientError, ShapeError
 
 
 class TensorBase:
-    """The part of `Tensor` that holds values. It has no ops and no graph."""
+    """The part of `Tensor` that holds values. It has no ops and no graph.
+
+    Only the "reference" backend, which is plain NumPy, computes in float64. So float64 values go to that backend,
+    unless the device is the GPU, where they become float32.
+    """
 
     __slots__ = ("_is_mask", "backend", "buffer", "requires_grad")
 
@@ -89,8 +93,9 @@ class TensorBase:
         return self.backend.to_numpy(self.buffer)
 
     def on_host(self) -> Array:
-        """The values on the host, for immediate reading. They are copied only if they lie on another device."""
-        if self.backend.xp is np and not replay.is_recording():
+        """The values on the host, for immediate reading. Unlike `numpy`, it copies only from another device."""
+        is_on_host = self.backend.xp is np  # `xp` is NumPy or CuPy
+        if is_on_host and not replay.is_recording():  # in a recording, `numpy` raises
             return self.buffer
         return self.numpy()
 

@@ -3,6 +3,7 @@
 The methods check and promote their operands; `arithmetic` and `rearranging` compute the values and the gradients.
 Every op runs on the backend's kernels, whose calls can be captured in a "recording" and replayed, as a CUDA graph is.
 Anything that a replay could not repeat, such as reading a value into Python, raises during a recording.
+Every in-place change is reported to `versioning`, so that caches with copies of weights can tell that they are stale.
 """
 
 from __future__ import annotations
@@ -131,8 +132,9 @@ class Tensor(TensorBase):
         """This tensor on `backend`, as `dtype`."""
         if backend is self.backend and dtype == self.dtype:
             return self
-        is_integer_cast = dtype != self.dtype and np.float64 not in (dtype, self.dtype)
-        if is_integer_cast and backend.xp is self.backend.xp:
+        is_integer_cast = dtype != self.dtype and np.float64 not in (dtype, self.dtype)  # int32 to or from float32
+        is_same_device = backend.xp is self.backend.xp  # `xp` is NumPy or CuPy
+        if is_integer_cast and is_same_device:
             output = backend.empty(self.shape, dtype)
             if output.size:
                 backend.cast(self.buffer, output)
@@ -235,9 +237,9 @@ class Tensor(TensorBase):
         return self._update_in_place(self / other)
 
     def _update_in_place(self, result: Tensor) -> Tensor:
-        """Take over the buffer of `result` if no gradient is involved, and otherwise return `result` itself.
+        """Take over the buffer of `result`, unless a gradient is involved or the shape changes.
 
-        The old buffer is not overwritten, so graphs that used the old values keep them.
+        In those cases it returns `result` itself. The old buffer is never overwritten, so graphs keep its values.
         """
         is_trainable_leaf = self.requires_grad and self._node is None
         if result.requires_grad and is_trainable_leaf:
@@ -426,7 +428,10 @@ class Tensor(TensorBase):
         return self._mark_as_view(record_op("broadcast", output, [self], backward))
 
     def _mark_as_view(self, result: Tensor, view_function: ViewFunction | None = None) -> Tensor:
-        """Mark `result` as holding this tensor's values. With a `view_function`, assignments to it write through."""
+        """Mark `result` as made of this tensor's values, so that a boolean mask stays one.
+
+        With a `view_function`, and outside a recording, assignments to `result` also write through to this tensor.
+        """
         result._is_mask = self._is_mask
         if view_function is not None and not result._is_recorded:
             result._view_of = (self, view_function)
@@ -496,7 +501,7 @@ class Tensor(TensorBase):
             # As in NumPy, assigning to a view also changes its base.
             base, view_function = self._view_of
             offsets_in_base = np.asarray(view_function(indexing.flat_indices(base.shape)))
-            base_index = np.unravel_index(offsets_in_base[index], base.shape) if base.ndim else None
+            base_index = np.unravel_index(offsets_in_base[index], base.shape) if base.ndim else np.newaxis
             base[base_index] = updated[index]
 
 

@@ -21,6 +21,7 @@ from netapix.nn.layer import Layer
 from netapix.nn.layers.shaping import Identity
 
 _MAX_NODES = 3 * limits.LAYERS  # each [use] also adds two nodes that are not layers
+_MAX_NAMED_IN_CYCLE = 6  # layers that the message about a cycle names
 
 
 class DeclaredSize(NamedTuple):
@@ -112,7 +113,7 @@ class Expansion:
         self._check_all_used()
 
     def final_activation(self) -> str:
-        """The activation that the built graph will end in, which is known before any size is."""
+        """The activation that the built graph will end in, looking past layers that only pass their input on."""
         node = self.output
         while node.layer and node.layer.is_passthrough and node.layer.activation == "linear":
             node = node.sources[0]
@@ -220,18 +221,21 @@ class Expansion:
     # Resolving names
 
     def _connect(self, pending: _PendingNode) -> None:
-        """Resolve a node's sources, and the owner of any weights that it shares."""
+        """Resolve a node's sources, and the owner of any weights that it shares.
+
+        If `from=` names fewer sources than the layer needs, the previous node becomes the first.
+        """
         node, entry, previous, names = pending
         keys = entry.common
         source_names = keys.from_.split(",") if keys.from_ else []
         node.sources = [self._lookup(name.strip(), names, entry.line("from"), "from") for name in source_names]
-        min_sources = node.layer.arity[0] if node.layer else 1
+        min_sources = node.layer.arity[0] if node.layer else 1  # a node without a layer is the start of a [use]
         if len(node.sources) < min_sources:
             node.sources.insert(0, previous)
         if len(node.sources) > 1 and not node.layer:
             self._problems.add(entry.line("from"), f"[use] takes one input, not {len(node.sources)}")
 
-        if not node.layer or node.weight_owner:
+        if not node.layer or node.weight_owner:  # `_expand_use` has handled the sharing of whole blocks
             return
         if keys.share:
             node.weight_owner = self._lookup(keys.share, names, entry.line("share"), "share")
@@ -276,7 +280,7 @@ class Expansion:
     def _report_cycle(self, cycle: list[ConfigNode]) -> NoReturn:
         first = cycle[0]
         assert first.entry
-        titles = [node.title() for node in [*cycle[:6], first]]
+        titles = [node.title() for node in [*cycle[:_MAX_NAMED_IN_CYCLE], first]]
         self._fail(first.entry.line("from"), f"this makes a cycle: {' needs '.join(titles)}")
 
     def _record_declared_sizes(self) -> None:
@@ -287,7 +291,8 @@ class Expansion:
         for node in self._nodes:
             entry = node.entry
             # The end of a [use] and a tap repeat the entry of another node.
-            repeats_entry = node.copies or node in taps
+            is_end_of_use = bool(node.copies)
+            repeats_entry = is_end_of_use or node in taps
             if entry and entry.common.input and not repeats_entry:
                 declared = DeclaredSize(entry.common.input, entry.line("input"), f"[{entry.section.name}]")
                 node.sources[0].resolve_alias().declared_sizes.append(declared)

@@ -1,6 +1,7 @@
 """Serializes a graph into the sections of a config, which is how a saved model describes its network.
 
 A *vertex* is one use of a layer in the graph. A *slot* holds one weight, which layers share by using the same slot.
+Vertex 0 is the input, and the layers count from 1. A layer's slots go by *role*, such as "weight" or "bias".
 """
 
 from typing import NamedTuple
@@ -46,7 +47,7 @@ def graph_to_sections(graph: Graph, loss: Loss) -> list[Section]:
         sharing = _find_sharing(graph, vertex, earlier_users)
         if sharing:
             keys[sharing.key] = refer_to(sharing.owner)
-        if vertex.index == 1 and graph.input.spec.is_vector:
+        if vertex.index == 1 and graph.input.spec.is_vector:  # a vector's size goes here, and not in [config]
             keys["input"] = graph.input.size
         for slot in vertex.slots.values():
             earlier_users.setdefault(slot, []).append(vertex)
@@ -70,17 +71,21 @@ def graph_to_sections(graph: Graph, loss: Loss) -> list[Section]:
 def _find_sharing(graph: Graph, vertex: Vertex, earlier_users: dict[Slot, list[Vertex]]) -> _Sharing | None:
     """How a config expresses this layer's weight sharing: `share` or `tie`, and the earlier layer to name.
 
-    None if the layer shares no weights. Raises if neither key gives exactly the shared slots.
+    `share` takes all of the earlier layer's slots, and `tie` only the first, which is its main weight. Returns None if
+    the layer shares no weights, and raises if neither key gives exactly the shared slots.
     """
     shared_slots = {role: slot for role, slot in vertex.slots.items() if slot in earlier_users}
     if not shared_slots:
         return None
 
-    candidates = earlier_users[list(shared_slots.values())[-1]]
+    # The owner uses every shared slot, so it is among the users of any one of them.
+    *_, last_shared_slot = shared_slots.values()
+    candidates = earlier_users[last_shared_slot]
     transpose = getattr(graph.layers[vertex], "transpose", None)
     for owner in candidates:
         offered_slots = list(owner.slots.items())
-        if getattr(graph.layers[owner], "transpose", None) != transpose:  # then `share` leaves the bias out
+        is_transposed = getattr(graph.layers[owner], "transpose", None) != transpose
+        if is_transposed:  # a dense layer that transposes the owner's weight has a bias of its own
             offered_slots = offered_slots[:1]
         if {role: slot for role, slot in offered_slots if role in vertex.slots} == shared_slots:
             return _Sharing("share", owner)

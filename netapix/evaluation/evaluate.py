@@ -89,17 +89,28 @@ def evaluate(
     source = open_source(evaluation_split(data, options.classes), options)
     if not isinstance(source, PairSource):
         result = _evaluate_samples(model, source)
-    elif task.predicts_per_pixel:
+    elif task.predicts_per_pixel:  # an image of any size gets a prediction of that size
         result = _evaluate_full_size(model, source, skip_bad)
     else:
         raise DataError(
             f"{data}: this model takes one size, so pack the pairs first, with `netapix convert jpg-to-npt`"
         )
 
+    result.values = _json_values(result)
+    if trained_on is not None:
+        _count_leaked_samples(result, trained_on)
+    if result.warnings:
+        result.values["warnings"] = result.warnings
+    return result
+
+
+def _json_values(result: Evaluation) -> dict[str, Any]:
+    """The metrics with the main one's confidence interval, the baseline's metrics, and the worst mistakes."""
     metrics = result.metrics
     interval = metrics.interval()
-    baseline = {name: value for name, value in result.baseline.compute().items() if name not in metrics.details}
-    result.values = {
+    long_fields = metrics.details
+    baseline = {name: value for name, value in result.baseline.compute().items() if name not in long_fields}
+    return {
         "samples": result.count,
         "loss": result.loss,
         **metrics.compute(),
@@ -107,11 +118,6 @@ def evaluate(
         "baseline": {"answer": result.baseline_name} | baseline,
         "mistakes": [{"input": result.name_of(row)} | metrics.mistake(row) for row in result.worst()],
     }
-    if trained_on is not None:
-        _count_leaked_samples(result, trained_on)
-    if result.warnings:
-        result.values["warnings"] = result.warnings
-    return result
 
 
 def _count_leaked_samples(result: Evaluation, trained_on: Array) -> None:
@@ -130,13 +136,14 @@ def _count_leaked_samples(result: Evaluation, trained_on: Array) -> None:
 
 def _evaluate_samples(model: Model, source: Source) -> Evaluation:
     """Evaluate batch by batch, on samples that have the network's input size."""
-    model.task.target.check_packed_evaluation(source.name)
+    model.task.target.check_packed_evaluation(source.name)  # raises if the target can only be scored at full size
     samples = source.load(model.task)
     model = Model(model.network, _refine_task(model, source, samples), model.loss)
     task = model.task
     metrics = task.target.metrics()
     baseline_metrics = task.target.metrics()
     total_loss = 0.0
+    # A memory-mapped file may change while it is read, so it is checked afterwards.
     mapped_files = [samples.file] if samples.file else []
     with progress("Evaluating", len(samples)) as advance, explaining_bus_errors(mapped_files):
         baseline = task.target.baseline(samples.targets, task.input, task.autoencoder)
@@ -152,16 +159,6 @@ def _evaluate_samples(model: Model, source: Source) -> Evaluation:
     for file in mapped_files:
         file.check()
 
-    def example(row: int) -> Example:
-        inputs = samples.batch(slice(row, row + 1))
-        output = model.predictor.forward(inputs).reshape(task.target.answer_spec.shape)
-        truth = as_floats(samples.targets[row])
-        image = None
-        if task.image_name:
-            feature = task.inputs[task.image_name]
-            image = feature.encode(as_floats(inputs[task.image_name])).reshape(feature.spec.shape)
-        return Example(image, output, truth.reshape(output.shape) if truth.size == output.size else truth)
-
     return Evaluation(
         model=model,
         count=len(samples),
@@ -170,17 +167,31 @@ def _evaluate_samples(model: Model, source: Source) -> Evaluation:
         baseline=baseline_metrics,
         baseline_name=baseline.name,
         name_of=samples.name,
-        example=example,
+        example=functools.partial(_sample_example, model, samples),
         digests=lambda: leakage.digests(samples),
         samples=samples,
         warnings=list(samples.warnings),
     )
 
 
+def _sample_example(model: Model, samples: Samples, row: int) -> Example:
+    """One sample's image, if the model takes one, with its prediction and its ground truth."""
+    task = model.task
+    inputs = samples.batch(slice(row, row + 1))
+    output = model.predictor.forward(inputs).reshape(task.target.answer_spec.shape)
+    truth = as_floats(samples.targets[row])
+    image = None
+    if task.image_name:
+        feature = task.inputs[task.image_name]
+        image = feature.encode(as_floats(inputs[task.image_name])).reshape(feature.spec.shape)
+    return Example(image, output, truth.reshape(output.shape) if truth.size == output.size else truth)
+
+
 def _refine_task(model: Model, source: Source, samples: Samples) -> Task:
     """The model's task, with the kind of target inferred from the data if the model stores only its shape.
 
-    The weight files of the original C program store no kind.
+    The weight files of the original C program store no kind. Their vector of outputs becomes classes if the model, the
+    data or the targets' values say so, or an image if the data's targets are images.
     """
     task = model.task
     if not (task.target.is_shape_only and task.target.spec.is_vector):
@@ -209,7 +220,8 @@ class _PairReader:
         truth = self._target.read_file(truth_path)
         warn = functools.partial(self._diagnostics.warn, None, index)
         picture = images.load(path, warn=warn)
-        original = picture.pixels((*truth.shape[:2], self._target.display_channels(picture.channels)))
+        height, width = truth.shape[:2]
+        original = picture.pixels((height, width, self._target.display_channels(picture.channels)))
         working_pixels = self._model.task.image_input.resize_picture(picture, str(path), warn)
         pieces = self._model.predictor.predict_pieces(FullSizeImage(working_pixels, *picture.size))
         return original, pieces, truth

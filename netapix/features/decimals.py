@@ -1,6 +1,7 @@
 """Decimal marks. `1,234` and `1.234` can be read both ways, so a column's mark is part of the schema.
 
-A cell *proves* a mark if it can be read in only one way, as `1,5` proves the comma.
+A cell *proves* a mark if it can be read in only one way, as `1,5` proves the comma. A *text file* is a delimited one,
+such as a CSV. Only its table has a `separator`; a table from a frame, a workbook or a request has None.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from netapix.errors import format_list
 from netapix.formats.tables import OTHER_MARK
 
 if TYPE_CHECKING:
+    from netapix.formats.tables.cells import Cells
     from netapix.formats.tables.table import DataTable
 
 MARK_NAMES = {".": "point", ",": "comma"}
@@ -37,36 +39,46 @@ class NumberFormat(NamedTuple):
 
 
 def infer_decimals(table: DataTable, columns: Collection[str], decimal: str | None = None) -> DataTable:
-    """Return a training table with a decimal mark for each of the `columns`.
+    """Return a training table with a decimal mark for each of the `columns`: the config's `decimal`, or else inferred.
 
-    That is `decimal` if the config gives it, else the mark that a column's cells prove, else that of the other columns.
-    Without evidence a column gets none: points are then decimal points, and a cell with an ambiguous comma is rejected.
+    A column may get none. Its points are then decimal points, and a cell with an ambiguous comma is rejected.
     """
     if decimal:
         return dataclasses.replace(table, decimals=dict.fromkeys(columns, decimal))
     numeric_columns = [name for name in columns if table[name].is_numeric]
     table_marks = _proven_marks(table, numeric_columns) or _marks_from_context(table, numeric_columns)
-    is_text_file = bool(table.separator)
     decimals = {}
     for name in columns:
-        cells = table[name]
-        column_marks = cells.proven_decimals if cells.is_numeric else frozenset()
-        marks = column_marks or table_marks
-        is_typed_or_unproven = cells.declared_kind or not table_marks
-        if not is_text_file and not column_marks and is_typed_or_unproven:
-            decimals[name] = "."  # typed numbers are written out with a point
-        elif len(marks) == 1:
+        marks = _candidate_marks(table[name], table_marks, is_text_file=bool(table.separator))
+        if len(marks) == 1:
             (decimals[name],) = marks
+    _note_points_as_thousands(table, [name for name in numeric_columns if decimals.get(name) == ","])
+    return dataclasses.replace(table, decimals=decimals)
 
-    assumed_comma = [name for name in numeric_columns if decimals.get(name) == "," and not table[name].proven_decimals]
-    with_points = [name for name in assumed_comma if table[name].has_mark(".")]
+
+def _candidate_marks(cells: Cells, table_marks: frozenset[str], is_text_file: bool) -> frozenset[str]:
+    """The marks that a column's own cells prove, or else `table_marks`, which the rest of the table suggests.
+
+    Outside a text file, the fallback is the point if the column has a type of its own, or if nothing is suggested.
+    """
+    if cells.is_numeric and cells.proven_decimals:
+        return cells.proven_decimals
+    is_typed = bool(cells.declared_kind)  # typed numbers are written out with a point
+    if not is_text_file and (is_typed or not table_marks):
+        return frozenset(["."])
+    return table_marks
+
+
+def _note_points_as_thousands(table: DataTable, comma_columns: Iterable[str]) -> None:
+    """Tell the user of columns that have points, and were given the decimal comma with no proof of their own."""
+    unproven = [name for name in comma_columns if not table[name].proven_decimals]
+    with_points = [name for name in unproven if table[name].has_mark(".")]
     if with_points:
         notices.note(
             f"{table.source}: other columns have decimal commas, "
             f"so the points in {format_list(with_points)} are read as thousands; "
             "set decimal=point if they are not"
         )
-    return dataclasses.replace(table, decimals=decimals)
 
 
 def _proven_marks(table: DataTable, names: Iterable[str]) -> frozenset[str]:
@@ -75,7 +87,7 @@ def _proven_marks(table: DataTable, names: Iterable[str]) -> frozenset[str]:
 
 
 def _marks_from_context(table: DataTable, used: Collection[str]) -> frozenset[str]:
-    """The decimal marks that the unused columns or the separator suggest, unless commas separate the cells."""
+    """The marks that the unused columns or the separator suggest, in a text file that is not comma-separated."""
     if table.separator in (None, ","):
         return frozenset()
     unused = [name for name, cells in table.cells.items() if name not in used and cells.is_numeric]
@@ -93,14 +105,15 @@ def _marks_from_separator(table: DataTable, names: Iterable[str]) -> frozenset[s
 def apply_decimals(table: DataTable, schema: Mapping[str, NumberFormat]) -> DataTable:
     """Return `table` with each column's decimal mark from training, unless a text file's cells prove another.
 
-    One program wrote all of a file, so one column's proof holds for the others. The rows of a frame or a request may
-    come from anywhere, so they always keep the schema's marks.
+    One program wrote all of a file, so one column's proof holds for the others that had the same mark in training. The
+    rows of a frame or a request may come from anywhere, so they always keep the schema's marks.
     """
     decimals = {name: number_format.decimal for name, number_format in schema.items() if number_format.decimal}
     if not table.separator:
         return dataclasses.replace(table, decimals=decimals)
     for training_mark in {number_format.decimal for number_format in schema.values()}:
         names = [name for name in schema if schema[name].decimal == training_mark]
+        # In a column that had thousands separators, the mere presence of a mark says nothing.
         ungrouped = [name for name in names if not schema[name].grouped]
         table_marks = _proven_marks(table, names) or _marks_from_separator(table, ungrouped)
         for name in names:

@@ -25,9 +25,13 @@ SAMPLED_PATHS = 20  # to tell which folder has them
 
 
 def guess_image_column(table: DataTable, among: Collection[str], skip_empty: bool = False) -> str | None:
-    """The first of the columns `among` whose cells are mostly the names of image files."""
+    """The first of the columns `among` whose first cells are mostly the names of image files, or None.
+
+    With `skip_empty`, the distinct texts that are not empty are judged instead.
+    """
     for name, cells in table.cells.items():
-        if name not in among or cells.declared_kind not in (None, "category"):
+        is_text = cells.declared_kind in (None, "category")  # and not typed as numbers, dates or objects
+        if name not in among or not is_text:
             continue
         texts = cells.unique_texts.filter(cells.unique_texts != "") if skip_empty else cells.text
         if _are_mostly_images([files.suffix(cell) for cell in texts.head(SAMPLED_CELLS)]):
@@ -47,7 +51,8 @@ def _are_mostly_images(suffixes: list[str]) -> bool:
 def images_in(table: DataTable, column: str, diagnostics: Diagnostics) -> list[ImageLike | None]:
     """Each row's image, not yet decoded. A row that has none gets None, and an error in `diagnostics`."""
     cells = list(table[column].objects)
-    if table.folder is None:
+    may_read_paths = table.folder is not None
+    if not may_read_paths:
         images = [_decode_upload(cell) for cell in cells]
         problem = "is not an image file in base64; a request brings its images, and no path is read"
     else:
@@ -81,7 +86,10 @@ def _decode_upload(cell: object) -> Upload | None:
 
 
 def _find_image_folder(table: DataTable, names: list[str]) -> Path:
-    """The table's folder or, if the `names` lead nowhere from there, the one subfolder that has them."""
+    """The table's folder or, if the `names` lead nowhere from there, a subfolder that has them.
+
+    Of several such subfolders, only one that is named after the table is taken.
+    """
     assert table.folder
     sample = names[:: max(1, len(names) // SAMPLED_PATHS)]
 

@@ -10,6 +10,7 @@ import numpy as np
 from netapix.backends.types import Array
 
 MIN_STD = 1e-30  # a column with a smaller standard deviation counts as constant
+_MIN_STORED_STD = 1e-39  # below float32's smallest normal number
 MAX_OFFSET = 2**13  # the largest |mean| / std at which float32 still resolves a thousandth of a std
 
 
@@ -42,7 +43,7 @@ class Scaling:
         return Scaling(tuple(mean.tolist()), tuple(std.tolist()))
 
     def validate(self) -> None:
-        if not 0 < len(self.mean) == len(self.std) or min(self.std) < 1e-39:
+        if not 0 < len(self.mean) == len(self.std) or min(self.std) < _MIN_STORED_STD:
             raise ValueError("its scaling is malformed")
 
     @functools.cached_property

@@ -1,4 +1,7 @@
-"""`Task`: a model's inputs and target. It is stored in the `.npw`, so every command preprocesses alike."""
+"""`Task`: a model's inputs and target. It is stored in the `.npw`, so every command preprocesses alike.
+
+A *feature* is one input or the target, with its preprocessing, and its `spec` is the shape that the network sees.
+"""
 
 from __future__ import annotations
 
@@ -54,7 +57,7 @@ class Task:
         return self.replace(target=self.target.replace(**changes))
 
     def as_fitted(self) -> Task:
-        """Return a copy whose features are all marked as fitted."""
+        """Return a copy whose features are all marked as fitted, so that training keeps their statistics."""
         task = self.with_inputs(*(feature.replace(fitted=True) for feature in self.inputs.values()))
         return task.replace(target=self.target.replace(fitted=True))
 
@@ -77,7 +80,7 @@ class Task:
     def with_classes(self, names: tuple[str, ...] = ()) -> Task:
         """Return a copy whose target is classes. Without `names`, they are numbered."""
         target = _as_kind(self.target, Classes).replace(classes=names, scaling=None)
-        return self.replace(target=target.replace(classes=target.names))
+        return self.replace(target=target.replace(classes=target.names))  # `target.names` falls back on numbers
 
     def as_tiled(self) -> Task:
         """Return a copy that predicts on an image at its own size, tile by tile."""
@@ -170,7 +173,10 @@ class Task:
 
     @property
     def image_input(self) -> ImageInput:
-        """The input that reads a single image file. A model that takes plain numbers gets a default one."""
+        """The input that reads a single image file. A model that takes plain numbers gets a default one.
+
+        Raises DataError if the model has several inputs, or one with a schema, such as text or categorical columns.
+        """
         if len(self.inputs) > 1 or self.input.has_schema:
             raise DataError(f"this model takes a table with the columns {format_list(self.columns, 20)}, not an image")
         return self.input if isinstance(self.input, ImageInput) else ImageInput(spec=self.input.spec, fitted=True)
@@ -181,7 +187,8 @@ class Task:
         feature = self.input
         if not (isinstance(feature, ImageInput) and isinstance(self.target, ImageTarget) and feature.spec.is_image):
             return False
-        return feature.spec.shape[:2] == self.target.spec.shape[:2] and feature.resize not in (None, "crop")
+        is_cropped = feature.resize in (None, "crop")  # None means trained on arrays, and then files are cropped
+        return feature.spec.shape[:2] == self.target.spec.shape[:2] and not is_cropped
 
     @property
     def pixel_target(self) -> ImageTarget:
@@ -213,7 +220,7 @@ class Task:
         """Read every input from a table. Warnings and errors about its rows go into `diagnostics`."""
         inputs = {name: feature.read_table(table, diagnostics) for name, feature in self.inputs.items()}
         empty_masks = [rows.is_empty for rows in inputs.values() if rows.is_empty is not None]
-        if len(empty_masks) == len(inputs):
+        if len(empty_masks) == len(inputs):  # a row is empty only if every input says so
             diagnostics.warn_of_empty(np.all(empty_masks, axis=0))
         for warning, lines in table.parse_warnings.items():
             diagnostics.warn_unlike_training(None, np.isin(table.lines, lines), warning)
@@ -247,7 +254,10 @@ def _as_kind(target: Target, kind: type[Target]) -> Target:
 
 
 def _merge_field(name: str, first: Any, second: Any) -> Any:
-    """Combine a summary field of two inputs that lie side by side."""
+    """Combine a summary field of two inputs that lie side by side.
+
+    Scalings and kinds are concatenated. For any other field, the second input's value wins unless it is empty.
+    """
     if not second:
         return first
     if name == "input_scaling" and first:

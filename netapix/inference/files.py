@@ -71,7 +71,7 @@ def _list_path(path: Path, output_folder: Path | None) -> files.Listing:
 
 
 def _format_of(path: Path, task: Task) -> str:
-    """One of `_FORMATS`, by the file's suffix."""
+    """One of `_FORMATS`, by the file's suffix. A `.txt` is a table only for a model that takes columns."""
     if files.suffix(path.name) in (".npi", ".npo", ".npt", ".bin", ""):
         return "raw"
     suffix = tables.table_suffix(path)
@@ -86,6 +86,7 @@ def read_files(input_files: Sequence[InputFile], task: Task, skip_bad: bool, she
             for path, stem in zip(paths, stems, strict=True):
                 yield _from_table_file(path, stem, task, skip_bad, sheet)
             continue
+        # An input with a schema, such as text or categorical columns, cannot be read from pixels.
         if file_format == "image" and task.columns and task.input.has_schema:
             raise DataError(f"{paths[0]}: this model takes a table, with the columns {', '.join(task.columns[:20])}")
         query = _from_raw(paths, task) if file_format == "raw" else from_values(paths, task, skip_bad)
@@ -98,10 +99,11 @@ def _from_table_file(path: Path, stem: str, task: Task, skip_bad: bool, sheet: s
 
     def stem_of(sample: int) -> str:
         assert query.table
-        if not query.first_input.origins:
+        is_series = bool(query.first_input.origins)  # each sample is made of several rows
+        if not is_series:
             return f"{stem}-{query.table.lines[sample]}"
-        is_one_of_several = bool(query.origin(sample).ids)
-        return f"{stem}-{sample + 1}" if is_one_of_several else stem
+        has_series_ids = bool(query.origin(sample).ids)  # without them, the table is one series
+        return f"{stem}-{sample + 1}" if has_series_ids else stem
 
     return dataclasses.replace(query, stem_of=stem_of)
 

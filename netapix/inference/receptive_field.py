@@ -25,6 +25,7 @@ class ReceptiveField(NamedTuple):
 
 def receptive_field(graph: Graph) -> ReceptiveField | None:
     """The graph's receptive field, or None unless it is fully convolutional and so takes an image of any size."""
+    # For each vertex, which is one use of a layer, in input pixels. Upsampling can make a stride less than 1.
     strides = {graph.input: Fraction(1)}
     radii = {graph.input: Fraction(0)}
     for vertex, layer in graph.layers.items():
@@ -38,7 +39,10 @@ def receptive_field(graph: Graph) -> ReceptiveField | None:
         elif isinstance(layer, Convolutional) or (isinstance(layer, MaxPool | AvgPool) and layer.size != "global"):
             window = _window_of(layer)
             top, left, _, _ = padding_sides(layer.padding, window)
-            radius += stride * max(top, left, window.height - 1 - top, window.width - 1 - left)
+            # The window starts `top` and `left` pixels before an output's position, and the rest of it lies after.
+            below = window.height - 1 - top
+            right = window.width - 1 - left
+            radius += stride * max(top, left, below, right)
             stride *= window.stride
         elif layer.section not in _POINTWISE_SECTIONS:
             return None

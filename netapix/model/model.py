@@ -1,4 +1,8 @@
-"""`Model`: a network with its preprocessing and decoding, which is what an `.npw` holds; and its loading."""
+"""`Model`: a network with its preprocessing and decoding, which is what an `.npw` holds; and its loading.
+
+The *task* is the inputs and the target, with their preprocessing. A *slot* holds one weight tensor. *Classic* is the
+format of the C program that netapix replaces, and the *trailer* is the metadata that netapix appends to a file.
+"""
 
 from __future__ import annotations
 
@@ -35,7 +39,7 @@ class Model:
     def __init__(self, network: Network, task: Task | None = None, loss: Loss | None = None) -> None:
         self.network = network
         graph = network.graph
-        if task:  # so that saving the bare network also keeps its preprocessing
+        if task:  # tag the weights with it, so that saving the bare network also keeps its preprocessing
             task_tags.write_tags(graph, task)
         self.task = task or task_for(graph, task_tags.read_tags(graph)).as_fitted()
         self.loss = loss or LossKeys().resolved(graph.final_activation())
@@ -57,6 +61,7 @@ class Model:
 
     @property
     def head(self) -> Head:
+        """The network's output shape, final activation and loss."""
         return Head.from_graph(self.network.graph, self.loss)
 
     def predict(self, x: ArrayLike | Any) -> Array:
@@ -140,7 +145,7 @@ def load_model(path: Path, device: str = "cpu", allow_broken: bool = False) -> M
 def restore_model(
     weights_file: npw.WeightsFile, path: Path, device: str, allow_broken: bool = False, from_onnx: bool = False
 ) -> Model:
-    """The model in a file's content. `path` is for messages."""
+    """The model in a file's content. `path` is for messages. `from_onnx` says that it comes from an export."""
     try:
         graph, loss = _restore_graph(weights_file)
         weights = weights_file.weights
@@ -148,7 +153,7 @@ def restore_model(
             weights = _weights_from_export(graph, weights)
         task = legacy.read_task(weights_file.metadata)
         fits_graph = task.input_spec.size == graph.input.size and task.target.spec.size == graph.output.size
-        if weights_file.metadata and not fits_graph:
+        if weights_file.metadata and not fits_graph:  # a file from the C program describes no task
             raise ValueError("its description does not fit its network")
         values = _weights_by_slot(graph, weights)
     except UnknownKindError as error:

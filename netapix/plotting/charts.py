@@ -20,6 +20,11 @@ MAX_BARS = 40
 MAX_POINTS = 5000
 MAX_PANELS = 4
 MAX_ANNOTATED_CLASSES = 25  # a confusion matrix with more classes shows no counts
+MAX_CLASS_TICKS = 50  # a confusion matrix with more classes labels only every nth
+MAX_UNSLANTED_LENGTH = 3  # characters; longer class names are slanted
+DARK_CELL_SHARE = 0.55  # above this, a cell is so dark that its count is written in white
+MIN_ASPECT = 0.4  # width / height of a column in a grid of images
+MAX_ASPECT = 2
 RECENT_STEPS = 100
 
 
@@ -49,7 +54,7 @@ def confusion_matrix(counts: Array, classes: Sequence[str], path: Path) -> None:
     """A heat map of `counts`, which is `[true class, predicted class]`. Its colours are normalized by row."""
     class_count = len(classes)
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    ticks = range(0, class_count, math.ceil(class_count / 50))
+    ticks = range(0, class_count, math.ceil(class_count / MAX_CLASS_TICKS))
     names = [shorten(classes[tick], 22) for tick in ticks]
     undrawable = fonts_for(names, path).undrawable
     if undrawable:
@@ -58,8 +63,8 @@ def confusion_matrix(counts: Array, classes: Sequence[str], path: Path) -> None:
         notices.note(
             f"{path}: no installed font can draw some class names, so they are numbered, in the order of the table"
         )
-    is_slanted = max(map(len, names)) > 3 or class_count > MAX_ANNOTATED_CLASSES
-    side = min(11, max(4.4, 2.6 + 0.45 * class_count))
+    is_slanted = max(map(len, names)) > MAX_UNSLANTED_LENGTH or class_count > MAX_ANNOTATED_CLASSES
+    side = min(11, max(4.4, 2.6 + 0.45 * class_count))  # inches
     with saved_figure(path, side + 1.2, side, names) as figure:
         axes = figure.subplots()
         image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
@@ -72,7 +77,7 @@ def confusion_matrix(counts: Array, classes: Sequence[str], path: Path) -> None:
         font_size = 9 if class_count <= 12 else 7
         annotated_cells = np.argwhere(counts > 0).tolist() if class_count <= MAX_ANNOTATED_CLASSES else []
         for row, column in annotated_cells:
-            colour = "white" if shares[row, column] > 0.55 else "black"
+            colour = "white" if shares[row, column] > DARK_CELL_SHARE else "black"
             axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour, size=font_size)
 
 
@@ -88,7 +93,7 @@ def image_grid(columns: Sequence[Mapping[str, Array]], legend: Mapping[str, Arra
     """A grid of images. Each of `columns` is one sample's images by caption, and `legend` has RGB colours by label."""
     captions = list(columns[0])
     shapes = [column[captions[-1]].shape for column in columns]
-    aspects = [min(2, max(0.4, width / height)) for height, width, _ in shapes]
+    aspects = [min(MAX_ASPECT, max(MIN_ASPECT, width / height)) for height, width, _ in shapes]
     with saved_figure(path, max(4.5, 0.4 + 1.3 * sum(aspects)), 0.8 + 1.3 * len(captions)) as figure:
         grid = figure.subplots(len(captions), len(columns), squeeze=False, width_ratios=aspects)
         for row, name in zip(grid, captions, strict=True):
@@ -103,7 +108,8 @@ def image_grid(columns: Sequence[Mapping[str, Array]], legend: Mapping[str, Arra
 
 def scatter(targets: Array, outputs: Array, names: Sequence[str], title: str, path: Path) -> None:
     """A scatter plot of predicted against true values. A few named targets get a panel each, as units may differ."""
-    if not 0 < len(names) == targets.shape[1] <= MAX_PANELS:
+    has_panel_per_target = len(names) == targets.shape[1] and 0 < len(names) <= MAX_PANELS
+    if not has_panel_per_target:
         names = ["value"]
         targets = targets.reshape(-1, 1)
         outputs = outputs.reshape(-1, 1)
@@ -144,7 +150,7 @@ def forecasts(times: Array, truth: Array, predictions: Mapping[str, Array], name
         for axes in (value_axes, error_axes):
             axes.yaxis.set_major_formatter(_number_formatter())
             axes.grid(True)
-            if times.dtype.kind == "M":
+            if times.dtype.kind == "M":  # datetime64
                 axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
         figure.suptitle(title)
         figure.legend(loc="outside lower center", ncols=3)

@@ -155,6 +155,7 @@ def _from_hub_files(files: ModelFiles, spec: Spec | None) -> Backbone:
 
     if architecture in _TRANSFORMERS:
         features = transformer.add_transformer(backbone, state_dict, config)
+        # DINOv2 classifies the class token beside the mean of the patch tokens.
         classifier_input = backbone.aliases["token_and_mean"] if architecture == "dinov2" else features
         common.add_classifier(backbone, classifier_input, state_dict, "classifier", labels)
         backbone.aliases["features"] = features
@@ -188,7 +189,7 @@ def _from_file(path: Path, spec: Spec | None) -> Backbone:
 
 def _find_features(graph: Graph) -> Vertex:
     """The input of the final linear classifier or, if there is none, the graph's output."""
-    head = graph.head()
+    head = graph.head()  # the vertex with the final activation
     while not head.slots and len(head.sources) == 1 and head.size == head.sources[0].size:  # such as a softmax
         head = head.sources[0]
     ends_in_classifier = isinstance(graph.layers.get(head), Connected) and head.sources[0] is not graph.input
@@ -208,10 +209,14 @@ def _find_block_starts(graph: Graph, features: Vertex) -> list[int]:
 
 
 def _from_model(model: Model, spec: Spec) -> Backbone:
-    """A model's layers, rebuilt for inputs of `spec`. Its classifier is dropped if its size no longer fits."""
+    """A model's layers, unfrozen and rebuilt for inputs of `spec`, with any input scaling as a first layer.
+
+    Its classifier is dropped if its size no longer fits. Raises if any other weight would need a new shape.
+    """
     graph = model.network.graph
     backbone = Backbone(Graph(spec))
     copies = {graph.input: backbone.graph.input}
+    # A table's scaling, and its schema of categories or tokens, belong to its own columns.
     if model.columns and (model.task.input.scaling or model.task.input.has_schema):
         raise WeightsError("it is a model of a table; give it as the starting weights, after DATA")
     scaling = model.task.input.scaling

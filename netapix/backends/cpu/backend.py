@@ -2,6 +2,7 @@
 
 Each method gets a cached plan, which lists every thread's kernel calls for its shapes, and launches it on its buffers.
 During a recording (`backends.replay`), launches are collected on a tape for later replay, and do not run.
+To *pack* weights is to copy them into the layout that the matrix product reads fastest.
 """
 
 import functools
@@ -54,7 +55,7 @@ class CpuBackend(Backend):
 
     def __init__(self, threads: int | None = None, bf16: bool = False) -> None:
         self.threads = min(threads or usable_cores(), MAX_THREADS)
-        self.fused = self
+        self.fused = self  # it has kernels for layer norm and attention, which are otherwise composed of tensor ops
         self.bf16 = bf16 and target.HAS_BF16
         if bf16 and not self.bf16:
             notices.note("This processor does not multiply bfloat16, so everything stays float32.")
@@ -82,7 +83,11 @@ class CpuBackend(Backend):
         self, plan: Plan, *buffers: Array | None, update: Update | None = None,
         plan_with_update: Callable[[Update], Plan] | None = None,
     ) -> None:  # fmt: skip
-        """Run or record a plan on these buffers. The keywords are for `launches.fuse_updates`."""
+        """Run or record a plan on these buffers, after allocating the scratch that its threads share.
+
+        The keywords help to fuse an optimizer step into a dense layer's backward pass. The step gives its `update`,
+        and the backward pass gives `plan_with_update`, which plans the two together.
+        """
         shared_scratch = self.empty((plan.sizes[SHARED],)) if plan.sizes[SHARED] else None
         addresses, storages = _bind_buffers((shared_scratch, *buffers))
         replay.submit(PlanLaunch(plan, addresses, storages, plan.schedule_address, update, plan_with_update))
@@ -165,10 +170,11 @@ class CpuBackend(Backend):
     # Layers with weights
 
     def dense(self, x: Array, w: Array, b: Array | None, activation: str, out: Array) -> None:
-        settings = (self.threads, len(x), w.shape, CODE[activation], b is not None)
+        has_bias = b is not None
+        settings = (self.threads, len(x), w.shape, CODE[activation], has_bias)
         if _is_fixed_weight(w):
             self._launch_packed(dense_packed.plan_dense(*settings, bf16=False), x, w, b, out)
-        elif dense_packed.is_tall(len(x), self.threads):
+        elif dense_packed.is_tall(len(x), self.threads):  # enough rows to repay packing on every call
             self.launch(dense_packed.plan_dense(*settings, bf16=self.bf16), x, w, b, out)
         else:
             self.launch(dense.plan_dense(*settings), x, w, b, out)
@@ -177,10 +183,11 @@ class CpuBackend(Backend):
         self, x: Array, w: Array, y: Array, dy: Array, activation: str,
         dx: Array | None, dw: Array | None, db: Array | None,
     ) -> None:  # fmt: skip
-        settings = (self.threads, len(x), w.shape, CODE[activation], dx is not None, dw is not None, db is not None)
+        needs_gradients = (dx is not None, dw is not None, db is not None)
+        settings = (self.threads, len(x), w.shape, CODE[activation], *needs_gradients)
         buffers = (x, w, y, dy, dx, dw, db)
         if dense_packed.is_tall(len(x), self.threads):
-            self.launch(dense_packed.plan_dense_backward(*settings, self.bf16), *buffers)
+            self.launch(dense_packed.plan_dense_backward(*settings, bf16=self.bf16), *buffers)
             return
         plan_with_update = functools.partial(dense.plan_dense_backward, *settings)
         plan = plan_with_update(update=None)
@@ -191,7 +198,9 @@ class CpuBackend(Backend):
         out: Array, argmax: Array | None,
     ) -> None:  # fmt: skip
         conv = _conv_shape(x, w, out, window, pool, _is_fixed_weight(w))
-        plan = convolution.plan_convolve(self.threads, conv, CODE[activation], b is not None, argmax is not None)
+        plan = convolution.plan_convolve(
+            self.threads, conv, CODE[activation], has_bias=b is not None, save_argmax=argmax is not None
+        )
         launch = self._launch_packed if conv.has_fixed_weights else self.launch
         launch(plan, x, w, b, out, argmax)
 
@@ -342,7 +351,10 @@ def _bind_buffers(buffers: Sequence[Array | None]) -> tuple[list[int], list[Arra
 def _is_fixed_weight(w: Array) -> bool:
     """True if `w` can be packed once, while recording. A weight that the recording computes has no values yet."""
     tape = replay.state.tape
-    return tape is not None and tape.has_fixed_weights and tape.pool.storage_of(w) is w
+    if tape is None or not tape.has_fixed_weights:
+        return False
+    is_computed_by_recording = tape.pool.storage_of(w) is not w  # it lies in one of the tape's own blocks
+    return not is_computed_by_recording
 
 
 def _conv_shape(x: Array, w: Array, y: Array, window: Window, pool: int, has_fixed_weights: bool = False) -> ConvShape:

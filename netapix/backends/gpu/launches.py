@@ -17,7 +17,7 @@ from netapix.backends.types import Array
 from netapix.errors import UnavailableError
 
 THREADS_PER_BLOCK = 256
-MAX_BLOCKS = 2**16
+MAX_BLOCKS = 2**16  # the kernels use grid-stride loops, so these blocks cover any count
 _INSTALL_HINT = "install an NVIDIA driver and `pip install 'cupy-cuda12x[ctk]'` (13x for CUDA 13), or use --device cpu"
 _LOCAL_RANK_VARIABLES = ("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
 
@@ -44,11 +44,16 @@ def source() -> str:
 def signatures() -> dict[str, list[str]]:
     """Each kernel's parameter types. CUDA takes arguments as bare bytes, so each must be given exactly its type."""
     declarations = re.findall(r"^KERNEL (\w+)\(([^)]*)\)", source(), re.MULTILINE)
-    return {name: [parameter.split()[-2] for parameter in parameters.split(",")] for name, parameters in declarations}
+    return {name: [_type_of(parameter) for parameter in parameters.split(",")] for name, parameters in declarations}
+
+
+def _type_of(parameter: str) -> str:
+    """The word before a C parameter's name, such as `float*` in `const float* x`."""
+    return parameter.split()[-2]
 
 
 class DevicePool(Pool):
-    """A `Pool` of GPU memory."""
+    """A caching allocator of GPU memory. `Pool` reuses the blocks, and this class only creates and wraps them."""
 
     def __init__(self, cupy: Any) -> None:
         super().__init__()
@@ -69,6 +74,7 @@ def untracked_view(buffer: Array) -> Array:
 
 
 def _to_c_argument(c_type: str, value: Any) -> Any:
+    """`value` as the kernel's type: `Index` (an int64), `float`, or else a pointer."""
     if c_type == "Index":
         return np.int64(value)
     if c_type == "float":

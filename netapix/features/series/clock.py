@@ -15,6 +15,8 @@ UNITS = ("number", "second", "month", "workday")  # `workday` is for a daily ser
 MIN_ROWS_FOR_WORKDAYS = 30  # in fewer, a weekday may be absent by chance
 MAX_SEASON = 340  # steps; it is below 365, so a daily series gets no yearly season
 MONTH_TOLERANCE = 4 * DAY  # an interval this close to a whole number of months is taken as monthly
+COMMON_MODE_DIVISOR = 3  # the commonest interval is the step if it makes up over one in this many; else the median is
+MIN_WEEKLY_SHARE = 0.9  # whole weeks are not taken for months if over this share of the intervals are the same
 _NAMED_SECONDS = {"week": WEEK, "day": DAY, "hour": HOUR, "minute": 60}
 
 
@@ -32,16 +34,17 @@ class Clock:
         intervals = np.concatenate([np.diff(times) for times in times_by_series])
         median = float(np.quantile(intervals, 0.5, method="lower"))
         if not dated:
-            return Clock("number", float(f"{median:.9g}"))
+            return Clock("number", float(f"{median:.9g}"))  # without the rounding error of the differences
 
         distinct_intervals, counts = np.unique(intervals, return_counts=True)
         mode = float(distinct_intervals[counts.argmax()])
-        is_mode_common = counts.max() > len(intervals) / 3
+        is_mode_common = counts.max() > len(intervals) / COMMON_MODE_DIVISOR
         step = mode if is_mode_common else median
 
         months = round(median / MONTH)
         is_near_months = months and abs(median - months * MONTH) < MONTH_TOLERANCE
-        is_exact_weeks = step % WEEK == 0 and counts.max() > 0.9 * len(intervals)  # four weeks are near a month too
+        # Four weeks are near a month too.
+        is_exact_weeks = step % WEEK == 0 and counts.max() > MIN_WEEKLY_SHARE * len(intervals)
         if is_near_months and not is_exact_weeks:
             return Clock("month", months)
 
@@ -95,7 +98,7 @@ class Clock:
 
     def seasons(self) -> list[int]:
         """The likely seasonal periods, in steps: a day, a week and a year, where each spans 2 to MAX_SEASON steps."""
-        if self.unit == "workday":
+        if self.unit == "workday":  # only the working week
             return [self.weekdays.count("1")]
         if not self.seconds:
             return []

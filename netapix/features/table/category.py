@@ -31,11 +31,11 @@ class Category(Column):
     """
 
     kind: ClassVar[str] = "category"
-    key: ClassVar[str] = "categories"
+    key: ClassVar[str] = "categories"  # the key of [config] that lists such columns
 
     values: tuple[str, ...] = ()
     rare: tuple[str, ...] = field(default=(), repr=False)  # seen in training, but too seldom to get an index
-    decimal: str | None = None
+    decimal: str | None = None  # the decimal mark of labels that are numbers
 
     def validate(self) -> None:
         if len(set(self.values)) < len(self.values):
@@ -65,6 +65,7 @@ class Category(Column):
 
     @functools.cached_property
     def _matcher(self) -> LabelMatcher:
+        """Finds each cell's position in `values`, or -1. `is_legacy` is true of a model in an older file format."""
         return LabelMatcher(self.values, is_legacy=self.is_legacy)
 
     @functools.cached_property
@@ -97,7 +98,10 @@ class Category(Column):
         return table[self.name].matches(lambda texts: texts == "")
 
     def merge(self, other: Column) -> Self:
-        """Return a copy that also knows the rare categories of `other`. Warns of frequent ones that have no index."""
+        """Return a copy that also knows the rare categories of `other`, the same column fitted on further data.
+
+        The indices cannot change, so it warns of frequent categories in `other` that have none.
+        """
         column = super().merge(other)
         if not isinstance(other, Category):
             return column

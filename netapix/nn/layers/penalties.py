@@ -11,9 +11,9 @@ from netapix.spec import Spec
 
 
 class _Penalty(Layer):
-    keeps_size: ClassVar[bool] = True
-    is_passthrough: ClassVar[bool] = True
-    penalises: ClassVar[bool] = True
+    keeps_size: ClassVar[bool] = True  # so a later layer's `input=` also sizes this one's input
+    is_passthrough: ClassVar[bool] = True  # its output has the values of its first input
+    penalises: ClassVar[bool] = True  # it adds to the loss, so it need not feed another layer
 
 
 @layer
@@ -36,7 +36,7 @@ class Reconstruct(_Penalty):
     """With `from=decoded,original`: passes `decoded` on, and adds weight·½‖difference‖², batch mean, to the loss."""
 
     section: ClassVar[str] = "reconstruct"
-    arity: ClassVar[tuple[int, float]] = 2, 2
+    arity: ClassVar[tuple[int, float]] = 2, 2  # the minimum and the maximum number of inputs
 
     weight: float = key(Real(), "The penalty's weight.", 1.0)
     activation: str = activation_key()

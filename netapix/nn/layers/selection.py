@@ -15,8 +15,8 @@ class Dropout(Layer):
     """In training, zeroes values at random and scales up the rest. Otherwise it does nothing."""
 
     section: ClassVar[str] = "dropout"
-    keeps_size: ClassVar[bool] = True
-    random: ClassVar[bool] = True
+    keeps_size: ClassVar[bool] = True  # so a later layer's `input=` also sizes this one's input
+    random: ClassVar[bool] = True  # it calls `context.dropout`, which draws the mask
 
     rate: float = key(Real(below=1), "The share that is dropped.", 0.5)
     activation: str = activation_key()

@@ -1,4 +1,8 @@
-"""Implements the `simd` intrinsics as numba extensions, and compiles a kernel to LLVM IR with numba."""
+"""Implements the `simd` intrinsics as numba extensions, and compiles a kernel to LLVM IR with numba.
+
+The functions in `simd` are only stubs, and each `_overload` here gives one of them its LLVM instructions. A vector has
+`LANES` floats, a *word* is an int64, and to *splat* a number is to repeat it in every lane.
+"""
 
 import functools
 import itertools
@@ -47,6 +51,7 @@ _EXPONENT_BIAS = 127  # of a float32
 _MANTISSA_BITS = 23
 _X86_FLUSH_DENORMALS = 0x8040  # MXCSR's "flush to zero" and "denormals are zero"
 _ARM_FLUSH_DENORMALS = 1 << 24  # FPCR's FZ
+_ARM_FULL_SYSTEM = 15  # the option SY of the barrier `isb`
 
 Codegen: TypeAlias = Callable[..., Value]  # takes an IR builder and the arguments' values
 
@@ -72,6 +77,7 @@ def _overload(function: Any, return_type: Any, *parameter_types: Any) -> Callabl
             key = function
 
             def generic(self, argument_types: Sequence[Any], _: Any) -> Any:
+                """The signature for a call with these types, or None if this overload does not apply."""
                 if not is_handled(argument_types) or len(argument_types) != len(parameter_types):
                     return None
                 if not all(map(_is_convertible, argument_types, parameter_types)):
@@ -91,6 +97,7 @@ def _overload(function: Any, return_type: Any, *parameter_types: Any) -> Callabl
             return context.get_dummy_value() if return_type == void else result
 
         infer_global(function, types.Function(Typing))
+        # numba looks code up by the signature, so register each mix of vectors and numbers.
         alternatives = [(vector, types.float32) if expected == vector else (expected,) for expected in parameter_types]
         for argument_types in itertools.product(*alternatives):
             if is_handled(argument_types):
@@ -224,7 +231,7 @@ def _pause(builder: Builder) -> None:
         emit.intrinsic(builder, "llvm.x86.sse2.pause", ir.VoidType())
     elif IS_ARM:
         # `yield` does nothing on most Arm cores, while `isb` takes about as long as x86's pause.
-        emit.intrinsic(builder, "llvm.aarch64.isb", ir.VoidType(), I32(15))
+        emit.intrinsic(builder, "llvm.aarch64.isb", ir.VoidType(), I32(_ARM_FULL_SYSTEM))
 
 
 @_overload(simd.restore_float_mode, void, word)
@@ -239,6 +246,7 @@ def _set_float_mode(builder: Builder, mode: Value) -> None:
 
 @_overload(simd.flush_denormals, word)
 def _flush_denormals(builder: Builder) -> Value:
+    """Make this thread treat denormal floats as zero, and return its previous floating-point mode."""
     if IS_X86:
         slot = builder.alloca(I32)
         emit.intrinsic(builder, "llvm.x86.sse.stmxcsr", ir.VoidType(), slot)
@@ -253,7 +261,8 @@ def _flush_denormals(builder: Builder) -> Value:
 
 @functools.cache
 def _compile(function: Callable[..., None], annotations: tuple[str, ...]) -> Any:
-    while simd.PENDING_INLINE_FUNCTIONS:
+    """Compile a kernel as a C function. `annotations` has each parameter's key in `ARGUMENT_TYPES`."""
+    while simd.PENDING_INLINE_FUNCTIONS:  # the `@inline` helpers that numba has not been told of yet
         register_jitable(error_model="numpy", _nrt=False, no_cfunc_wrapper=True)(simd.PENDING_INLINE_FUNCTIONS.pop())
     signature = void(*(ARGUMENT_TYPES[name] for name in annotations))
     # Kernels have no meaning in plain Python, so NUMBA_DISABLE_JIT must not reach them.
@@ -268,7 +277,11 @@ def _compile(function: Callable[..., None], annotations: tuple[str, ...]) -> Any
 def kernel_ir(
     symbol: str, function: Callable[..., None], annotations: tuple[str, ...], constants: Sequence[int]
 ) -> list[str]:
-    """Two LLVM modules: an entry point that unpacks the arguments and fills in the constants, and the kernel."""
+    """Two LLVM modules: an entry point named `symbol`, and the kernel that it calls.
+
+    The entry point takes one array of words, with a word for each parameter that is no `Constant`: an integer, an
+    address, or a float's bits. The values of the `Constant` parameters are compiled in, from `constants`.
+    """
     compiled = _compile(function, annotations)
     builder, argument_block = emit.entry_point(symbol)
     remaining_constants = iter(constants)

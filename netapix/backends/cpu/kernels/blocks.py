@@ -1,4 +1,7 @@
-"""Kernels that move rectangular blocks of floats: fills, copies, padding, sums and transpositions."""
+"""Kernels that move rectangular blocks of floats: fills, copies, padding, sums and transpositions.
+
+Strides count floats. `load` and `store` move one vector of `LANES` floats, or fewer if their last argument is smaller.
+"""
 
 from __future__ import annotations
 
@@ -98,6 +101,7 @@ def sum_partials(source: Floats, stride: int, partial_count: int, count: int, ta
 
 @inline
 def transpose_block(source: Floats, stride: int, rows: int, columns: int, target: Floats, out_stride: int) -> None:
+    """Transpose a block in squares of `LANES`. Whole squares get a call of their own, whose sizes are constants."""
     for column in range(0, columns, LANES):
         for row in range(0, rows, LANES):
             square = source + row * stride + column

@@ -118,7 +118,8 @@ def assign_chunks(conv: ConvShape, threads: int, band_rows: int, max_rows: int) 
     bands_per_sample = ceil_div(conv.out_height, band_rows)
     band_count = conv.batch * bands_per_sample
     threads = min(threads, band_count)
-    keeps_samples_whole = ceil_div(conv.batch, threads) * threads <= MAX_IMBALANCE * conv.batch
+    busiest_thread_samples = ceil_div(conv.batch, threads)
+    keeps_samples_whole = busiest_thread_samples * threads <= MAX_IMBALANCE * conv.batch
     pieces = split_evenly(band_count, threads, unit=bands_per_sample if keeps_samples_whole else 1)
     return [_split_into_chunks(conv, start, start + count, band_rows, max_rows) for start, count in pieces]
 
@@ -126,7 +127,7 @@ def assign_chunks(conv: ConvShape, threads: int, band_rows: int, max_rows: int) 
 def _split_into_chunks(conv: ConvShape, start: int, stop: int, band_rows: int, max_rows: int) -> list[Chunk]:
     """The chunks that cover the bands from `start` to `stop`, which count through the whole batch."""
     bands_per_sample = ceil_div(conv.out_height, band_rows)
-    samples_per_chunk = max_rows // (bands_per_sample * band_rows)
+    samples_per_chunk = max_rows // (bands_per_sample * band_rows)  # 0 if one sample is too tall for a chunk
     chunks = []
     while start < stop:
         sample, first_band = divmod(start, bands_per_sample)

@@ -1,7 +1,9 @@
 """The plans of a dense layer whose weights are worth packing: for a very tall batch, or for many calls.
 
 Packing copies the weights into panels, the narrow strips of columns that the GEMM microkernel reads. A plan lists each
-thread's kernel calls, which are its job, and `work` is an estimate in vector instructions.
+thread's kernel calls, which are its job, and `work` is an estimate in vector instructions. `z` is the product x·w, and
+the *epilogue* adds the bias and activates. bfloat16 values are packed in pairs along the axis that a product sums over,
+so that axis must have an even length. A `padded_stride` is a row length rounded up to avoid cache conflicts.
 """
 
 from netapix.backends.cpu.compiler.target import LANES
@@ -27,6 +29,9 @@ MAX_BLOCK_SAMPLES = 256
 MAX_BLOCK_SIZE = 48 * 1024  # floats of input and output in a block of samples
 ROW_UNIT = 24  # blocks are cut at multiples of this, which the microkernel's usual tile heights divide
 MAX_CACHED_WEIGHTS = 128 * 1024  # weights that stay in a core's cache from one training step to the next
+MIN_WORK_SAMPLES = 8  # a smaller batch counts as this much work, since reading the weights is then the cost
+MIN_BACKWARD_BLOCK_SAMPLES = 4 * ROW_UNIT
+MAX_BACKWARD_BLOCK_SIZE = 2 * MAX_BLOCK_SIZE
 
 
 def is_tall(batch: int, threads: int) -> bool:
@@ -39,33 +44,30 @@ def plan_dense(plan: Plan, batch: int, weight_shape: Shape, activation: int, has
     """Pack the weights. Then take each block of samples through the product and the epilogue while it is in cache."""
     in_features, out_features = weight_shape
     x, w, bias, out = plan.buffers(4)
-    # With fewer than 8 samples, reading the weights is the cost.
-    work = max(batch, 8) * in_features * ceil_div(out_features, LANES)
+    work = max(batch, MIN_WORK_SAMPLES) * in_features * ceil_div(out_features, LANES)
     thread_count = plan.thread_count_for(work, plan.threads)
-
-    # The threads divide the samples or, if the weights outweigh those, the outputs.
-    has_heavy_weights = batch < out_features and in_features * out_features > MAX_CACHED_WEIGHTS
-    divides_outputs = batch < MIN_THREAD_SAMPLES * thread_count or has_heavy_weights
-    range_count = min(thread_count, ceil_div(out_features, LANES)) if divides_outputs else 1
-    column_ranges = list(split_evenly(out_features, range_count, LANES))
-    sample_ranges = list(split_evenly(batch, 1 if divides_outputs else thread_count))
+    sample_range_count, column_range_count = _divide_among_threads(batch, weight_shape, thread_count)
+    column_ranges = list(split_evenly(out_features, column_range_count, LANES))
+    sample_ranges = list(split_evenly(batch, sample_range_count))
 
     is_bf16 = bf16 and in_features % 2 == 0
     panel_lists = pack_panels(plan, w, in_features, out_features, column_ranges, is_bf16=is_bf16)
-    plan.end_packing()
+    plan.end_packing()  # with fixed weights, the calls up to here run only once
 
     z_stride = padded_stride(max(width for _, width in column_ranges))
-    block_rows = max(ROW_UNIT, min(MAX_BLOCK_SAMPLES, MAX_BLOCK_SIZE // (in_features + z_stride)))
+    rows_that_fit = min(MAX_BLOCK_SIZE // (in_features + z_stride), MAX_BLOCK_SAMPLES)
+    block_rows = max(rows_that_fit, ROW_UNIT)
     z = plan.scratch(block_rows * z_stride)
     bf16_stride = padded_stride(in_features // 2)
     bf16_scratch = plan.scratch(block_rows * bf16_stride if is_bf16 else 0)
 
-    block_lists = []
-    for range_index in range(range_count):
+    thread_blocks = []
+    for range_index in range(column_range_count):
         for start, count in sample_ranges:
             blocks = split_into_blocks(count, block_rows, ROW_UNIT)
-            block_lists.append([(range_index, start + offset, rows) for offset, rows in blocks])
-    job_blocks = plan.split_off_tails(block_lists, work)
+            thread_blocks.append([(range_index, start + offset, rows) for offset, rows in blocks])
+    # A thread's last blocks may become extra jobs, for whichever thread is free first.
+    job_blocks = plan.split_off_tails(thread_blocks, work)
 
     for job, assigned_blocks in zip(plan.phase(len(job_blocks)), job_blocks, strict=True):
         for range_index, first_sample, rows in assigned_blocks:
@@ -81,6 +83,19 @@ def plan_dense(plan: Plan, batch: int, weight_shape: Shape, activation: int, has
             )
 
 
+def _divide_among_threads(batch: int, weight_shape: Shape, thread_count: int) -> tuple[int, int]:
+    """How many ranges to cut the samples into, and how many to cut the output columns into. One of the two is 1.
+
+    The threads divide the samples, unless those are few or the weights outweigh them.
+    """
+    in_features, out_features = weight_shape
+    has_few_samples = batch < MIN_THREAD_SAMPLES * thread_count
+    has_heavy_weights = batch < out_features and in_features * out_features > MAX_CACHED_WEIGHTS
+    if has_few_samples or has_heavy_weights:
+        return 1, min(thread_count, ceil_div(out_features, LANES))
+    return thread_count, 1
+
+
 def _widen_to_lanes(panel: Panel) -> Panel:
     """The panel widened to whole vectors, which are quicker. The extra columns of the result land in scratch."""
     values = panel.values
@@ -92,7 +107,10 @@ def plan_dense_backward(
     plan: Plan, batch: int, weight_shape: Shape, activation: int, needs_dx: bool, needs_dw: bool, needs_db: bool,
     bf16: bool,
 ) -> None:  # fmt: skip
-    """Each thread takes its samples in blocks through both products, and makes a partial sum of the weight gradient."""
+    """Each thread takes its samples in blocks: dz = dy·activation', then dw += xᵀ·dz and dx = dz·wᵀ.
+
+    It keeps partial sums of `dw` and `db`, which a last phase adds up.
+    """
     in_features, out_features = weight_shape
     x, w, y, dy, dx, dw, db = plan.buffers(7)
     is_dx_bf16 = bf16 and out_features % 2 == 0
@@ -102,13 +120,15 @@ def plan_dense_backward(
 
     dz_stride = padded_stride(out_features)
     x_stride = padded_stride(in_features)
-    block_rows = max(4 * ROW_UNIT, min(MAX_BLOCK_SAMPLES, 2 * MAX_BLOCK_SIZE // (x_stride + dz_stride)))
-    db_error = plan.scratch(dz_stride)  # the compensation term of the Kahan sum
+    rows_that_fit = min(MAX_BACKWARD_BLOCK_SIZE // (x_stride + dz_stride), MAX_BLOCK_SAMPLES)
+    block_rows = max(rows_that_fit, MIN_BACKWARD_BLOCK_SAMPLES)
+    db_error = plan.scratch(dz_stride)  # the compensation term of the Kahan sum by which the epilogue adds up `db`
     dz_scratch = plan.scratch(block_rows * dz_stride)
     x_scratch = plan.scratch(block_rows * x_stride)
     bf16_scratch = plan.scratch(block_rows * dz_stride if bf16 else 0)
 
-    jobs = plan.parallel_phase(batch, work=batch * in_features * ceil_div(out_features, LANES) * (needs_dx + needs_dw))
+    product_work = batch * in_features * ceil_div(out_features, LANES)
+    jobs = plan.parallel_phase(batch, work=product_work * (needs_dx + needs_dw))
     dw_size = padded_stride(in_features * out_features)
     dw_partial_count = len(jobs) - 1 if needs_dw else 0  # the first job sums into `dw` itself
     dw_partials = plan.shared_scratch(dw_partial_count * dw_size)
@@ -139,7 +159,7 @@ def plan_dense_backward(
         for index in range(dw_partial_count):
             partial = dw_partials + index * dw_size
             job.call(copy, partial + start, 0, 1, count, dw + start, 0, ACCUMULATE)  # one row, so no strides
-        if needs_db and start == 0:
+        if needs_db and start == 0:  # the first job sums all of it
             job.call(sum_partials, db_partials, dz_stride, len(jobs), out_features, db)
 
 

@@ -2,7 +2,8 @@
 
 A tap is one position in the filter, and a patch is the input pixels under the filter for one output. The kernels take
 a few pixels or taps at a time, which gives independent sums and lets them share a load. In their arguments, the two
-patch strides lead from one output's patch to the next, and `tap_offsets` from a patch to its taps.
+patch strides lead from one output's patch to the next, and `tap_offsets` from a patch to its taps. `z` is the output
+before pooling, bias and activation.
 """
 
 from __future__ import annotations
@@ -17,6 +18,10 @@ from netapix.backends.cpu.kernels.chunks import Chunk, ConvShape, ImageView
 from netapix.backends.cpu.kernels.direct import Direct
 from netapix.backends.cpu.runtime.plan import Address, Plan, ThreadJob
 from netapix.backends.cpu.runtime.sizes import ceil_div
+
+# For the cost model, in vector instructions for each output vector.
+TAP_COST = 2
+OVERHEAD_COST = 10
 
 
 @Kernel
@@ -94,19 +99,20 @@ def input_gradient(
 class Depthwise(Direct):
     """The depthwise `ConvMethod`, whose methods append the kernel calls for one chunk of the batch to a thread's job.
 
-    It packs its weights, and reduces their gradient, as `Direct` does.
+    `Direct` supplies the rest. Its `begin_forward` packs the weights into `packed_w`, as [tap][channel]. It keeps the
+    chunk's output gradient in `dz`, and reserves and adds up `partials`, the threads' sums of the weight gradient.
     """
 
-    reads_in_place = False  # whole vectors are read, also past the last channel
+    reads_in_place = False  # even an unpadded input is copied, since whole vectors are read past the last channel
 
     def __init__(self, plan: Plan, conv: ConvShape) -> None:
         super().__init__(plan, conv)
-        self.vectorises_runs = False
+        self.vectorises_runs = False  # so that `Direct` expects the partial sums in the layout of `packed_w`
 
     def cost(self, needs_y: bool, needs_dx: bool, needs_dw: bool) -> float:
         vector_count = self.conv.out_pixels * ceil_div(self.conv.channels, LANES)
         pass_count = needs_y + needs_dx + needs_dw
-        return vector_count * (2 * self.conv.filter_size + 10) * pass_count
+        return vector_count * (TAP_COST * self.conv.filter_size + OVERHEAD_COST) * pass_count
 
     def forward(self, job: ThreadJob, chunk: Chunk, x: ImageView, z: ImageView) -> None:
         self._call_for_each_sample(job, forward, chunk, x, z, self.packed_w)
@@ -115,7 +121,7 @@ class Depthwise(Direct):
         self, w: Address, largest_chunk: Chunk, partial_count: int, needs_dx: bool, needs_dw: bool
     ) -> None:
         super().begin_backward(w, largest_chunk, partial_count, needs_dx, needs_dw)
-        if needs_dx:
+        if needs_dx:  # the input gradient reads `packed_w` too
             self.begin_forward(w, largest_chunk)
 
     def weight_gradient(self, job: ThreadJob, partial_index: int, chunk: Chunk, x: ImageView, accumulate: bool) -> None:
@@ -130,12 +136,20 @@ class Depthwise(Direct):
     def _call_for_each_sample(
         self, job: ThreadJob, kernel: Kernel, chunk: Chunk, x: ImageView, z: ImageView, w: Address
     ) -> None:
-        """Append a call of one of this module's kernels for each sample of the chunk."""
+        """Append a call of one of this module's kernels for each sample. `x`, `z` and `w` may be their gradients."""
         conv = self.conv
         window = conv.window
         offsets = np.add.outer(x.row_stride * np.arange(window.height), x.pixel_stride * np.arange(window.width))
         tap_offsets = self.plan.table("tap_offsets", window.dilation * offsets.astype(np.int64))
+        tap_count = conv.filter_size
+        patch_row_stride = window.stride * x.row_stride
+        patch_column_stride = window.stride * x.pixel_stride
         for index in range(chunk.sample_count):
-            patches = (x.sample(index), window.stride * x.row_stride, window.stride * x.pixel_stride)
-            outputs = (z.sample(index), z.row_stride, z.pixel_stride, chunk.rows, conv.out_width, conv.channels)
-            job.call(kernel, *patches, *outputs, tap_offsets, conv.filter_size, w, self.packed_stride)
+            job.call(
+                kernel,
+                x.sample(index), patch_row_stride, patch_column_stride,
+                z.sample(index), z.row_stride, z.pixel_stride,
+                chunk.rows, conv.out_width, conv.channels,
+                tap_offsets, tap_count,
+                w, self.packed_stride,
+            )  # fmt: skip

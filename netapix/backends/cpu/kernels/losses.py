@@ -1,6 +1,7 @@
 """The losses and their gradients, a row at a time. A smoothed target is target_scale·target + target_offset.
 
-The `plan_` functions divide the rows among threads; a `job` collects one thread's kernel calls.
+The `plan_` functions divide the rows among threads; a `job` collects one thread's kernel calls. A row is read in
+vectors of `LANES` floats, and `first_lanes` masks off those past its end.
 """
 
 from __future__ import annotations
@@ -112,6 +113,7 @@ def row_gradients(
 
 @planner
 def plan_loss(plan: Plan, loss: Loss, shape: Shape, scale: float, has_weights: bool) -> None:
+    """out = scale·Σ of the rows' weighted losses. A row's loss is a sum for `CROSS_ENTROPY`, and else a mean."""
     rows, size = shape
     y, target, weights, out = plan.buffers(4)
     target_scale, target_offset, row_scale = loss.coefficients(size)

@@ -1,4 +1,8 @@
-"""The plan of a batched matrix product: each thread's list of kernel calls, which is its job."""
+"""The plan of a batched matrix product: each thread's list of kernel calls, which is its job.
+
+A `Matrix` is a view of memory, made by `matrix(start, rows, columns, row stride)`. Its `stack` is the (count, stride)
+loops over a batch of them. To *pack* B is to copy a block of it into narrow, contiguous panels of columns.
+"""
 
 from __future__ import annotations
 
@@ -39,8 +43,7 @@ def plan_matmul(
     a = matrix(a_start, k, m, m).transpose() if transpose_a else matrix(a_start, m, k, k)
     b = matrix(b_start, k, n, n)
     c = matrix(c_start, m, n, n)
-    batch_views = [View(0, View.contiguous(shape, out_shape).strides[:-2]) for shape in (a_shape, b_shape, out_shape)]
-    batch_loops = coalesce_loops(out_shape[:-2], *batch_views)
+    batch_loops = _batch_loops(a_shape, b_shape, out_shape)
     work = math.prod(out_shape[:-1]) * k * ceil_div(n, LANES)
     needs_packing = k * n > MAX_UNPACKED_SIZE and m > MAX_UNPACKED_ROWS
     packed = plan.scratch(BLOCK_K * BLOCK_N) if needs_packing else None
@@ -55,6 +58,13 @@ def plan_matmul(
     else:  # they divide the rows
         for job, start, count in plan.parallel_phase(m, work):
             _multiply_batch(job, a.row_block(start, count), b, c.row_block(start, count), batch_loops, packed)
+
+
+def _batch_loops(a_shape: Shape, b_shape: Shape, out_shape: Shape) -> list[Loop]:
+    """The fewest loops over all but the last two axes, outermost first. A broadcast operand has a stride of 0."""
+    views = [View.contiguous(shape, broadcast_to=out_shape) for shape in (a_shape, b_shape, out_shape)]
+    batch_views = [View(offset=0, strides=view.strides[:-2]) for view in views]
+    return coalesce_loops(out_shape[:-2], *batch_views)
 
 
 def _multiply_batch(job: ThreadJob, a: Matrix, b: Matrix, c: Matrix, loops: list[Loop], packed: Address | None) -> None:
