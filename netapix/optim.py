@@ -19,7 +19,7 @@ from netapix.nn.weights import Parameter
 
 __all__ = ["LBFGS", "SGD", "Adam", "AdamW", "Gradient", "Optimizer", "RMSProp"]
 
-
+# No limit on evaluations, and tolerances tighter than SciPy's defaults.
 _LBFGS_OPTIONS = {"maxfun": 2**31 - 1, "ftol": 1e-12, "gtol": 1e-9}
 
 
@@ -92,7 +92,7 @@ class Optimizer(_OptimizerBase):
     def apply(self, coefficients: Array) -> None:
         """One update, with a row of `coefficients` on the device. It uploads nothing, so it can be replayed."""
         backend = self._backend
-        versioning.bump_version()
+        versioning.bump_version()  # the weights change, so recorded inference passes are stale
         gradients = [_gradient_buffer(parameter) for parameter in self.parameters]
         if any(parameter.backend.xp is not backend.xp for parameter in self.parameters):
             raise ConfigError("the parameters have moved to another device: make a new optimizer")
@@ -119,7 +119,10 @@ class Optimizer(_OptimizerBase):
 
     @contextlib.contextmanager
     def sparse_updates(self) -> Iterator[None]:
-        """A block in which each `sparse` embedding table has a `RowGradient`, and only its used rows change."""
+        """A block in which only the rows of each `sparse` embedding table that a batch used are updated.
+
+        There a table's gradient goes to a `RowGradient`, which also marks those rows, in place of `grad`.
+        """
         tables = [parameter for parameter in self.parameters if isinstance(parameter, Parameter) and parameter.sparse]
         for table in tables:
             if id(table) not in self._row_gradients:
@@ -145,6 +148,7 @@ class Optimizer(_OptimizerBase):
         return _Moments(self._zeros(shape, self._uses_first_moment), self._zeros(shape, self._uses_second_moment))
 
     def _zeros(self, shape: Shape, is_used: bool = True) -> Array:
+        """A buffer of zeros on the device. `is_used` is False for a moment that the update rule does not need."""
         zeros = np.zeros(shape, self._dtype)
         if not is_used and self._backend.xp is np:
             return zeros  # np.zeros takes no memory until it is written, and a copy would

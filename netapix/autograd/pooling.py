@@ -42,7 +42,8 @@ def pool_geometry(shape: Shape, size: PoolSize, stride: int | None, padding: Pad
         raise ShapeError(
             f"a {size}x{window.height} pool takes a padding of at most {size - 1}, or it would see nothing else"
         )
-    if not padding and size > min(height, width):
+    is_unpadded_image = not is_sequence and not padding  # `window_geometry` checks that the window fits any other input
+    if is_unpadded_image and size > min(height, width):
         raise ShapeError(f"a {size}x{size} pool does not fit a {width}x{height} image")
     window, out_height, out_width = window_geometry(height, width, window, padding)
     return window, (out_height, out_width, channels)

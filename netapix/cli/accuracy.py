@@ -22,7 +22,8 @@ def accuracy(outputs: Path, targets: Path, as_json: bool) -> None:
         print_json(metrics)
         return
     rows = [("samples", f"{metrics['samples']:,}")]
-    if metrics["accuracy"] is not None:
+    if metrics["accuracy"] is not None:  # images have none
         rows.append(("accuracy (hit rate)", f"{metrics['accuracy']:.2%}"))
+    # The original C program's score, 100·(1 - mean error / largest error).
     rows.append(("classic score (no hit rate)", f"{metrics['classic_score']:.2f}%"))
     print_table(rows)

@@ -63,9 +63,9 @@ class ProgressDisplay(Callback):
     def on_updates(self, lines: str, losses: list[float], rate: float) -> None:
         state = self._run.state
         batches_per_epoch = self._run.job.batches.per_epoch
-        iteration = state.iteration + len(losses)
+        iteration = state.iteration + len(losses)  # the state has not counted this burst yet
         status = f"loss {self._smooth(losses):.4f}"
-        if rate:
+        if rate:  # the learning rate, which L-BFGS reports as 0
             status += f"  rate {rate:.2g}"
         status += f"  {self._samples_per_second(iteration):,.0f} samples/s"
 
@@ -92,7 +92,8 @@ class ProgressDisplay(Callback):
         if epoch.accuracy is not None:
             line += f"  accuracy {epoch.accuracy:.2%}"
         score = Score(epoch.loss, epoch.accuracy)
-        if run.job.settings.best != "last" and run.is_improvement(score, run.state):
+        every_epoch_is_best = run.job.settings.best == "last"
+        if not every_epoch_is_best and run.is_improvement(score, run.state):
             line += "  best so far"
         print_text(line)
 

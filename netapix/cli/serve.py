@@ -34,6 +34,7 @@ def serve(weights: Path, port: int, host: str, max_body: int, threads: int, devi
     from netapix.web import server
     from netapix.web.service import Service
 
+    # `load_model` takes no thread count, so the weights are loaded on the NumPy backend and then moved.
     model = load_model(weights, device="reference")
     model.network.move(get_backend(device, options.thread_count(threads)))
     service = Service(model, weights.name)

@@ -41,7 +41,7 @@ def fit_time_column(table: DataTable, name: str, options: ColumnOptions) -> Colu
 
 
 def fit_inputs(table: DataTable, names: Sequence[str], options: ReadOptions) -> list[InputFeature]:
-    """Fit these columns, and return them as a table input, a text input, or both."""
+    """Fit these columns, and return them as a table input, a text input, or both. Useless columns are left out."""
     declared = declared_kinds(table, options.settings)
     if options.autoencoder:  # its target is its input, and a category's index cannot be regressed
         # Released auto-encoders have their columns in the order of the declared kinds.
@@ -58,8 +58,9 @@ def fit_inputs(table: DataTable, names: Sequence[str], options: ReadOptions) -> 
     inputs: list[InputFeature] = []
     if tabular_columns:
         are_numbers = all(isinstance(column, Number) for column in columns)
-        # A plain table is all numbers, and needs no [table] layer. `options.task` is set for a trained model.
-        is_plain = options.autoencoder or bool(options.task) or (are_numbers and not declared and not has_missing)
+        is_for_trained_model = bool(options.task)  # one that stores no columns, and so takes only numbers
+        # A plain table is all numbers, and needs no [table] layer.
+        is_plain = options.autoencoder or is_for_trained_model or (are_numbers and not declared and not has_missing)
         inputs.append(TableInput.from_columns(tabular_columns, plain=is_plain))
     if text_columns:
         inputs.append(TextInput.from_columns(text_columns))
@@ -70,7 +71,8 @@ def _fit_columns(
     table: DataTable, names: Sequence[str], declared: dict[str, type[Column]], options: ReadOptions
 ) -> list[Column]:
     """Fit each useful column, and check its cells. The errors of all the columns are raised together."""
-    table.prefetch(name for name in names if declared.get(name, Number) is not Number)
+    declared_non_numeric = [name for name in names if declared.get(name, Number) is not Number]
+    table.prefetch(declared_non_numeric)  # loads their text in one pass over the file
     diagnostics = TableDiagnostics(table, options.skip_bad)
     diagnostics.is_training = True
     columns = []
@@ -83,7 +85,7 @@ def _fit_columns(
             column = kind.fit(table, name, options.settings.column_options)
             columns.append(column)
             if kind is not TextColumn:  # any cell is a valid text
-                column.transform(table, diagnostics)
+                column.transform(table, diagnostics)  # only for the bad cells that it reports
         except DataError as error:
             problems.append(str(error))
 
@@ -111,6 +113,7 @@ def _choose_kind(table: DataTable, name: str, options: ReadOptions) -> type[Colu
     if reason and kind is not Number:
         notices.note(f"{table.source}: left out '{name}', which is {reason}")
         return None
-    if reason == "an id":  # released configs take such a column as an input, so it is kept
+    # A numeric column is always kept, since released configs take it as an input.
+    if reason == "an id":
         notices.warn(f"{table.source}: '{name}' looks like an id; add it to ignore= in [config]")
     return kind

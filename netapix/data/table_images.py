@@ -16,20 +16,21 @@ from netapix.formats.tables.table import DataTable
 
 def find_image_column(table: DataTable, options: ReadOptions) -> str | None:
     """The column of images: a trained model's, the one that `images=` names, or else a guess."""
-    if options.task:
+    if options.task:  # a trained model's description of its inputs and target
         image_input = options.task.inputs.get(ImageInput.kind)
         return image_input.column_in(table) if isinstance(image_input, ImageInput) else None
     settings = options.settings
     if settings.images:
         return table.resolve(settings.images)
-    has_too_few_cells = settings.width * settings.height > len(table.names)  # then its columns cannot be the pixels
+    # If the config asks for images, and a row has too few cells to be their pixels, some column must name them.
+    has_too_few_cells = settings.width * settings.height > len(table.names)
     return guess_image_column(table, table.names) if has_too_few_cells else None
 
 
 def report_missing_images(
     table: DataTable, images: list[Any], is_missing: Array, skip_bad: bool, warn: Callable[[str], None]
 ) -> None:
-    """Raise an error that lists the rows without an image or, if they can be skipped, warn of them."""
+    """Raise an error that lists the rows without an image. With `skip_bad` it only warns, unless all lack one."""
     rows = np.flatnonzero(is_missing).tolist()
     are_all_missing = is_missing.all()
     summary = f"{len(rows):,} of {pluralize(len(images), 'image')} are missing"

@@ -69,7 +69,8 @@ DATASETS = {
 def fetch(name: str, out: Path, source: Path | None, mirror: str | None) -> tuple[int, int]:
     """Write a data set into `out`, and return its numbers of training and test samples.
 
-    Its archives are read from the folder `source`, or else downloaded from `mirror` or from their makers.
+    Its archives are read from the folder `source`, or else downloaded from `mirror`. With neither, they come from a
+    system package if that is installed, or else from their makers. Only downloads have their checksums verified.
     """
     dataset = DATASETS[name]
     if not (source or mirror) and dataset.installed and dataset.installed.is_dir():
@@ -139,7 +140,7 @@ def _stream(url: str) -> Iterator[bytes]:
 
 
 def _read_cifar(archive: Path, prefix: str) -> Iterator[tuple[str, Array]]:
-    """Yield ("", pixels and one-hot label) for each record in the archive's files whose names start with `prefix`."""
+    """Yield each record of the archive's files that start with `prefix`: an empty name, and pixels + one-hot label."""
     with contextlib.ExitStack() as stack:
         try:
             tar = stack.enter_context(tarfile.open(archive))

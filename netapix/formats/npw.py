@@ -109,7 +109,8 @@ def read(path: Path) -> WeightsFile:
     for number in range(1, layer_count + 1):
         header = LayerHeader(*_HEADER.unpack(cursor.take(_HEADER.size, f"layer {number}")))
         if header.kind == EXTENDED and layer_count == 1:
-            if metadata is None or len(body) % 4:
+            is_whole_floats = len(body) % 4 == 0
+            if metadata is None or not is_whole_floats:
                 raise WeightsError(f"{path}: this file is cut short or damaged: its trailer is missing")
             content = bytes(cursor.remaining)
             weights = tensors.from_bytes(content, path) if version > 1 else np.frombuffer(content, "<f4")
@@ -123,7 +124,8 @@ def read(path: Path) -> WeightsFile:
 
     # Extra bytes are ignored only in a file without a trailer, and only if they are not the start of one.
     extra = bytes(cursor.remaining[: len(trailer.START)])
-    if extra and (metadata is not None or trailer.START.startswith(extra)):
+    has_trailer = metadata is not None
+    if extra and (has_trailer or trailer.START.startswith(extra)):
         raise WeightsError(f"{path}: this file is cut short or damaged after its last layer; use another copy")
     return WeightsFile(headers, np.concatenate(arrays), metadata or {})
 

@@ -1,6 +1,7 @@
 """`Executor`: the one forward pass over a graph, which training, inference and export all use.
 
-A vertex is one use of a layer in the graph, and its slots hold that layer's weights.
+A vertex is one use of a layer in the graph, and its slots hold that layer's weights. Where sequences are padded to one
+length, a mask, [sample, position], is 0 on the padding. It passes from layer to layer, and keeps those values at 0.
 """
 
 from collections.abc import Mapping, Sequence
@@ -19,6 +20,7 @@ class Executor:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
+        # The layers that add a term to the loss, such as for sparsity.
         self.penalty_vertices = tuple(vertex for vertex, layer in graph.layers.items() if layer.penalises)
         self._has_padding = any(layer.finds_padding for layer in graph.layers.values())
         self._schedules: dict[tuple[tuple[Vertex, ...], ...], list[LayerCall]] = {}
@@ -30,7 +32,7 @@ class Executor:
         """The values at `outputs`, and the penalties that the layers on the way add to the loss.
 
         The value at `logits_vertex` is returned without its activation. `is_mirrored` marks the extra pass on
-        flipped images that a `Mirror` layer asks for.
+        flipped images that a `Mirror` layer averages with. `rng_key` seeds dropout.
         """
         values = dict(inputs)
         logits: dict[Vertex, Tensor] = {}
@@ -40,7 +42,7 @@ class Executor:
         for call in self._schedule(inputs, outputs):
             vertex = call.vertex
             layer = call.layer
-            replay.state.label = call.title
+            replay.state.label = call.title  # names the kernel calls that follow, for `--profile`
             context = Context(
                 weights={role: slot.parameter for role, slot in vertex.slots.items()},
                 activation="linear" if vertex is logits_vertex else layer.activation,
@@ -58,7 +60,7 @@ class Executor:
                 layer_inputs += self._run_mirrored(inputs[self.graph.input], vertex.sources)
             y = call.forward(context, *layer_inputs)
             del layer_inputs  # so that the next layer can reuse their memory
-            if not layer.activates:
+            if not layer.activates:  # else its kernel has applied the activation
                 y = activate(y, context.activation)
 
             if self._has_padding:
@@ -98,5 +100,8 @@ def _input_mask(vertex: Vertex, masks: Mapping[Vertex, Tensor]) -> Tensor | None
 
 
 def _isolate(x: Tensor) -> Tensor:
-    """A tensor that a layer's `+=` can change without reaching the value's other users."""
+    """A tensor that a layer's `+=` can change without reaching the value's other users.
+
+    Outside the autograd graph, `+=` swaps the buffer of the tensor object itself. Inside it, `+=` makes a new tensor.
+    """
     return x if x.requires_grad else x.detach()

@@ -63,7 +63,7 @@ class Network(Module, AbstractNetwork):
 
         layers = graph.layers.values()
         self._is_random = any(layer.random for layer in layers)
-        self._is_replayable = all(layer.replayable for layer in layers)
+        self._is_replayable = all(layer.replayable for layer in layers)  # the forward pass can be recorded
         self._has_embeddings = any(isinstance(layer, Bag | Embedding) for layer in layers)
         self._weight_count = sum(slot.size for slot in graph.owner_by_slot())
 
@@ -174,6 +174,7 @@ class Network(Module, AbstractNetwork):
         if not self.graph.layers:
             return as_tensor(x)
         output, penalty = self.with_penalty(x, training)
+        # Inside a hand-written module that another network is running, the penalty joins that network's loss.
         if enclosing_pass.context is not None and isinstance(penalty, Tensor):
             enclosing_pass.context.penalties.append(penalty)
         return output
@@ -236,13 +237,16 @@ class Network(Module, AbstractNetwork):
         return y.reshape(result_shape)
 
     def predict_batch(self, inputs: Sequence[Array], input_sizes: Sequence[int] = ()) -> Array:
-        """Inference on one batch. `inputs` is one array or, if they are fed apart, one for each of `input_sizes`."""
+        """Inference on one batch. `inputs` is one array or, if they are fed apart, one for each of `input_sizes`.
+
+        On the CPU, if every layer can be recorded, it replays a recording for these shapes. Else it runs eagerly.
+        """
         shapes = tuple([x.shape for x in inputs])
         recording = self._recordings.pop(shapes)
         is_reusable = True
         if recording is None and self._is_replayable and self.device == "cpu":
             recording = self._record_inference(shapes, input_sizes)
-            # User code that holds a weight's array can change it unnoticed, and the packed copy would go stale.
+            # A recording has its own copy of the weights, which goes stale if user code holds one's array and edits it.
             is_reusable = not any(versioning.is_exposed(slot.parameter.buffer) for slot in self.graph.owner_by_slot())
 
         if recording is not None:
@@ -277,6 +281,7 @@ class Network(Module, AbstractNetwork):
         return record_forward(lambda buffers: folded._infer(buffers, input_sizes), shapes, self.backend)
 
     def _infer(self, buffers: Sequence[Array], input_sizes: Sequence[int]) -> Tensor:
+        """The output for one batch, whose `buffers` are each fed at the vertex of that part of the input."""
         vertices = self.graph.input_parts(input_sizes) or ()
         inputs = {vertex: Tensor.wrap(x, self.backend) for vertex, x in zip(vertices, buffers, strict=True)}
         (output,), _ = self.compute(inputs, [self.graph.output], training=False)
@@ -298,7 +303,8 @@ class Network(Module, AbstractNetwork):
         """The running mean and variance of each batch norm that is not frozen, each once."""
         slots = []
         for vertex in self.graph.layers:
-            if "variance" in vertex.slots and vertex.slots["gain"].parameter.requires_grad:
+            is_batch_norm = "variance" in vertex.slots
+            if is_batch_norm and vertex.slots["gain"].parameter.requires_grad:
                 slots += [vertex.slots["mean"], vertex.slots["variance"]]
         return [slot.parameter for slot in dict.fromkeys(slots)]
 

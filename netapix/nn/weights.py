@@ -89,7 +89,10 @@ class Slot:
 
 
 def initial_values(weight: Weight, init: str, seed: tuple[int, ...]) -> Array:
-    """A weight's values before training. `init` matters only for a weight that is initialised by its fans."""
+    """A weight's values before training. `init` matters only for a weight that is initialised by its fans.
+
+    "he" is normal, "xavier" is uniform within the classic limit, and any other is uniform within Glorot's.
+    """
     initializer = weight.start
     if not isinstance(initializer, FanScaledInit | NormalInit):
         return np.full(weight.shape, initializer, np.float32)

@@ -70,7 +70,7 @@ def _reshape_indices(indices: Array, shape: list[int], batch_size: int) -> Array
 
 
 def as_strided(context: Translation, node: OnnxNode, x: OnnxValue, gathered: Array) -> OnnxValue:
-    """PyTorch's `as_strided`, which it exports as a gather from the flattened batch."""
+    """PyTorch's `as_strided`, which it exports as a gather from the flattened batch, at the indices `gathered`."""
     is_permutation = np.array_equal(np.sort(gathered[0], axis=None), np.arange(x.indices.size))
     refuse_unless(is_permutation, "that drops or repeats values")
     return x._replace(indices=x.indices.ravel()[gathered[:1]])
@@ -79,7 +79,7 @@ def as_strided(context: Translation, node: OnnxNode, x: OnnxValue, gathered: Arr
 def shape_of(context: Translation, node: OnnxNode, x: OnnxValue) -> Array:
     """`Shape`, whose result is a constant."""
     shape = np.array([context.batch_size, *x.indices.shape[1:]])
-    if any(x.padding):
+    if any(x.padding):  # zeros from a `Pad`, which the next layer will add, and `indices` do not show
         top, left, bottom, right = x.padding
         shape = shape + np.array([0, 0, top + bottom, left + right])
     return shape[node.attributes.get("start", 0) : node.attributes.get("end")]
@@ -100,7 +100,7 @@ def activation(context: Translation, node: OnnxNode, x: OnnxValue, *bounds: Arra
         refuse_unless(is_torch_hardsigmoid(node), "with a slope other than 1/6")
     refuse_unless(node.attributes.get("approximate", b"none") == b"none", "approximated by tanh")
 
-    layer = context.foldable_layer(x)
+    layer = context.foldable_layer(x)  # the layer that computes x, if it has no activation and no other user
     if layer:
         context.backbone.graph.layers[x.vertex] = dataclasses.replace(layer, activation=name)  # type: ignore[call-arg]
         return x
@@ -159,14 +159,15 @@ def standardise(context: Translation, node: OnnxNode, x: OnnxValue, epsilon: Arr
 def softmax(context: Translation, node: OnnxNode, x: OnnxValue) -> OnnxValue:
     flattens = context.opset < _SINGLE_AXIS_SOFTMAX_OPSET
     axis = node.attributes.get("axis", 1 if flattens else -1)
-    if x.indices.ndim == 2 or (flattens and axis == 1):
+    spans_whole_sample = x.indices.ndim == 2 or (flattens and axis == 1)
+    if spans_whole_sample:
         return OnnxValue(context.add(nn.Identity("softmax"), x.vertex), x.indices)
     return context.apply_along(x, axis, nn.Identity("channel_softmax"))
 
 
 def concat(context: Translation, node: OnnxNode, *inputs: OnnxValue) -> OnnxValue:
     refuse_unless(all(isinstance(x, OnnxValue) for x in inputs), "with a constant")
-    axis_order = order_with_last(node.attributes["axis"], inputs[0].indices.ndim)
+    axis_order = order_with_last(node.attributes["axis"], inputs[0].indices.ndim)  # our `Concat` joins the last axis
     vertices = [context.as_vertex(x, axis_order) for x in inputs]
     if len(inputs) == 1:
         return inputs[0]
@@ -223,10 +224,11 @@ def _affine(context: Translation, x: OnnxValue, gain: Array | int, bias: Array |
 
     layer = context.foldable_layer(x)
     slots = x.vertex.slots
-    weights = context.backbone.values
+    weights = context.backbone.values  # the imported arrays, by the slot of the weight that each will fill
     has_gain = isinstance(layer, nn.LayerNorm | nn.Scale) and slots["gain"] in weights
     can_absorb_gain = has_gain or (channel_gain == 1).all()
-    if layer and slots.get("bias") in weights and can_absorb_gain:
+    can_absorb_bias = slots.get("bias") in weights
+    if layer and can_absorb_bias and can_absorb_gain:
         weights[slots["bias"]] = weights[slots["bias"]] * channel_gain + channel_bias
         if has_gain:
             weights[slots["gain"]] = weights[slots["gain"]] * channel_gain

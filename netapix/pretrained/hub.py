@@ -14,6 +14,7 @@ from netapix.formats import tensors
 
 WEIGHTS_FILE = "model.safetensors"
 SHARD_INDEX_FILE = "model.safetensors.index.json"
+_MEMORY_PER_FILE_BYTE = 4  # an estimate, for reading the weights
 
 
 class ModelFiles:
@@ -55,7 +56,8 @@ class ModelFiles:
 
     def read_weights(self) -> tensors.Tensors:
         paths = self.weight_files()
-        limits.require_memory(4 * sum(path.stat().st_size for path in paths), self.name, "choose a smaller model")
+        file_bytes = sum(path.stat().st_size for path in paths)
+        limits.require_memory(_MEMORY_PER_FILE_BYTE * file_bytes, self.name, "choose a smaller model")
         weights: tensors.Tensors = {}
         for path in paths:
             weights |= tensors.from_bytes(path.read_bytes(), path)
@@ -75,7 +77,7 @@ class ModelFiles:
         return try_to_load_from_cache(self.name, filename)
 
     def _path(self, filename: str) -> Path | None:
-        """The local path of one of the model's files, or None if it has no such file."""
+        """The local path of one of the model's files, which is downloaded if need be. None if it has no such file."""
         if self._folder:
             path = self._folder / filename
             return path if path.is_file() else None
@@ -103,7 +105,8 @@ class ModelFiles:
                 f"{self.name}: there is no such folder, and no such model on Hugging Face; {remedy}"
             ) from None
         except Exception as error:  # the hub's client and its HTTP library raise many kinds
-            if isinstance(error, errors.EntryNotFoundError) and not isinstance(error, errors.LocalEntryNotFoundError):
+            is_offline_and_uncached = isinstance(error, errors.LocalEntryNotFoundError)
+            if isinstance(error, errors.EntryNotFoundError) and not is_offline_and_uncached:
                 return None
             response = getattr(error.__cause__ or error, "response", None)
             status = getattr(response, "status_code", None)

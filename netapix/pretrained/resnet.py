@@ -1,4 +1,8 @@
-"""ResNet (He and others, 2015), Wide ResNet and ResNeXt, from the weights of timm or transformers."""
+"""ResNet (He and others, 2015), Wide ResNet and ResNeXt, from the weights of timm or transformers.
+
+`backbone.add(name, layer, *inputs)` adds a layer, by default after the last one, and returns its output's vertex.
+`backbone.aliases` are further names by which a config can refer to a vertex.
+"""
 
 import itertools
 from collections.abc import Mapping
@@ -66,7 +70,7 @@ def add_resnet(backbone: Backbone, state_dict: StateDict, scheme: KeyScheme, con
             stride = 2 if downsamples and block_number == 1 else 1
             x = _add_block(backbone, state_dict, f"stage{stage_number}.{block_number}", x, keys, stride, config)
         backbone.aliases[f"stage{stage_number}"] = x
-        backbone.aliases["map"] = x
+        backbone.aliases["map"] = x  # the last stage's feature map, once the loop ends
 
     backbone.add(None, AvgPool("global"))
     return backbone.add("features", Reshape())
@@ -108,9 +112,10 @@ def _add_block(
     config: Mapping[str, Any],
 ) -> Vertex:
     """relu(branch(x) + shortcut(x)). A bottleneck has its stride on the 3x3 convolution, unless the config says not."""
-    backbone.begin_block()
+    backbone.begin_block()  # `unfreeze=n` trains the last n blocks
     depth = len(keys.branch)
-    strided_number = 2 if depth == 3 and not config.get("downsample_in_bottleneck") else 1
+    is_bottleneck = depth == 3
+    strided_number = 2 if is_bottleneck and not config.get("downsample_in_bottleneck") else 1
     y = x
     for number, layer_keys in enumerate(keys.branch, start=1):
         layer_stride = stride if number == strided_number else 1

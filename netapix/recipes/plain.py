@@ -36,7 +36,7 @@ def recipe_for_samples(source: Source, options: InitOptions) -> Recipe:
     samples = source.load(task)
     is_one_hot = samples.labels is not None and target_spec.is_vector and target_spec.size > 1
     is_classification = task.classes is not None or is_one_hot
-    if options.task:
+    if options.task:  # `--task`, which overrides the guess
         is_classification = options.task == "classes"
     return recipe(task, len(samples), is_classification, options)
 
@@ -100,6 +100,7 @@ def _training_keys(sample_count: int, batch_size: int, updates: int, learning_ra
 
 
 def _convolutional_layers(input_spec: Spec) -> list[str]:
+    """Blocks that each halve the image and double the channels, up to 128, until the image is a few pixels wide."""
     lines = section("normalize", comment="measured on the training images")
     side = min(input_spec.shape[:2])
     channels = 16 if side > 32 else 32

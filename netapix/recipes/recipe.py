@@ -21,7 +21,7 @@ class InitOptions(NamedTuple):
 
     target: str | None = None
     ignore: str | None = None
-    task: str | None = None
+    task: str | None = None  # the kind of target, such as "classes", in place of the guess
     pretrained: str | None = None  # a pretrained model to start from
     from_scratch: bool = False  # use no pretrained model
     size: tuple[int, int] | None = None  # width, height
@@ -42,7 +42,7 @@ class Recipe(NamedTuple):
     task: Task = NO_TASK  # supplies the sizes that the config leaves to the data
 
     def to_config(self, data: Path | str, user_keys: Mapping[str, str]) -> str:
-        """The config's text, with the user's keys in place of the recipe's."""
+        """The config's text, with the user's keys in place of the recipe's. `data` is named in the opening comment."""
         first_section = next(index for index, line in enumerate(self.lines) if line.startswith("["))
         column_keys = {kind.key for kind in Column.kinds.values()}  # merged into the recipe's lists already
         user_keys = {name: value for name, value in user_keys.items() if name not in column_keys}
@@ -88,14 +88,17 @@ def choose_batch_size(sample_count: int, max_size: int) -> int:
 
 
 def size_for_aspect(side: float, aspect: float, multiple: int) -> tuple[int, int]:
-    """A (width, height) of about side² pixels and this aspect ratio. Each is `multiple` times 2 or more."""
+    """A (width, height) of about side² pixels and this aspect ratio, in whole multiples: at least 2·`multiple`."""
     width = max(2, round(side * aspect**0.5 / multiple)) * multiple
     height = max(2, round(side * aspect**-0.5 / multiple)) * multiple
     return width, height
 
 
 def choose_pretrained(options: InitOptions, default: str, is_photo: bool) -> str | None:
-    """The pretrained model to start from, which this downloads, or None to train from scratch."""
+    """The pretrained model to start from, which this downloads, or None to train from scratch.
+
+    It is the one that the user named or, for photos, `default`. If `default` cannot be fetched, this only warns.
+    """
     from netapix.pretrained import sources
 
     if options.pretrained:

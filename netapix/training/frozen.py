@@ -34,12 +34,14 @@ def frozen_prefix(graph: Graph) -> list[Vertex]:
         has_changing_input = any(source not in prefix for source in vertex.sources)
         requires_grad = any(slot.parameter.requires_grad for slot in vertex.slots.values())
         # An unfitted [normalize] is later fitted on the cached outputs, which saves a pass through the frozen layers.
-        is_fitted_later = follows_frozen_weights and isinstance(layer, Normalize) and not (layer.mean and layer.std)
+        is_unfitted_normalize = isinstance(layer, Normalize) and not (layer.mean and layer.std)
+        is_fitted_later = follows_frozen_weights and is_unfitted_normalize
         # A cache can replace neither Python code, nor dropout, nor a term of the loss, nor a padding mask.
         is_cacheable = layer.replayable and not (layer.random or layer.penalises or layer.finds_padding)
         if has_changing_input or requires_grad or is_fitted_later or not is_cacheable:
             continue
         prefix[vertex] = None
+        # A slot holds one weight. `trained` tells a parameter, which here must be frozen, from a statistic.
         has_frozen_parameters = any(slot.descriptor.trained for slot in vertex.slots.values())
         if follows_frozen_weights or has_frozen_parameters:
             after_frozen_weights.add(vertex)

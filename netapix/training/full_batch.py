@@ -19,6 +19,7 @@ class FullBatchRun(Run):
         self._lbfgs = optim.LBFGS(self.job.model.network.parameters(), weight_decay=l2, l1=l1)
 
     def _optimizer_buffers(self) -> dict[str, dict[str, Array]]:
+        """The optimizer state for a checkpoint to hold, of which SciPy exposes none."""
         return {}
 
     def _save_checkpoint(self) -> None:
@@ -35,7 +36,7 @@ class FullBatchRun(Run):
         def after_iteration(loss: float) -> bool:
             nonlocal reason
             self._record_losses([loss], rate=0.0)  # L-BFGS has no learning rate
-            self._after_updates()
+            self._after_updates()  # ends the epoch, and saves whatever is due
             reason = self._reason_to_stop()
             return reason is not None
 
@@ -54,7 +55,8 @@ class FullBatchRun(Run):
         rows = job.batches.split.indices().train
         chunk_size = max(2, CHUNK_VALUES // sum(network.graph.activation_counts()))
         mean_loss = 0.0
-        for batch in objective.feed.batches(rows[job.ranks.shard(len(rows))], chunk_size):
+        local_rows = rows[job.ranks.shard(len(rows))]  # this MPI process's share
+        for batch in objective.feed.batches(local_rows, chunk_size):
             if job.sample_weights is not None:
                 weights = job.sample_weights[backend.to_numpy(batch.rows)]
                 batch = batch._replace(weights=backend.from_numpy(weights))

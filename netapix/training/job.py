@@ -94,8 +94,12 @@ class Job:
     # Validation
 
     def validation_parts(self, epoch: int) -> list[tuple[Array, Vertex | None]]:
-        """The rows to validate on. With folds there are several parts, each with the member that has not seen it."""
-        if self.validation_objective is not self.training_objective:
+        """The rows to validate on. With folds there are several parts, each with the member that has not seen it.
+
+        With separate validation data, there is one part: all of that, for the whole network.
+        """
+        has_separate_data = self.validation_objective is not self.training_objective
+        if has_separate_data:
             return [(np.arange(len(self.validation_objective.samples)), None)]
         split = self.batches.split
         return [(split.indices(epoch, fold).validation, member) for fold, member in enumerate(self.members or [None])]
@@ -105,7 +109,10 @@ class Job:
         return sum(len(rows) for rows, _ in self.validation_parts(0))
 
     def score(self, epoch: int) -> Score:
-        """Validate the current weights, across all ranks. With `calibrate`, it also fits the temperature."""
+        """Validate the current weights, across all ranks. With `calibrate`, it also fits the temperature.
+
+        The loss is then the calibrated one, on those samples whose outputs fit in `MAX_CALIBRATION_VALUES`.
+        """
         task = self.model.task
         output_size = task.target.spec.size
         count = correct = 0
@@ -142,7 +149,7 @@ class Job:
         if samples.are_classes(task, built.loss):
             task = task.with_classes()
         if not task.classes:
-            samples.labels = None
+            samples.labels = None  # loading sets them for any targets that could be classes
         return task, samples
 
     def _load_validation(self, task: Task) -> Samples:
@@ -153,10 +160,13 @@ class Job:
         samples = self.request.open_source(self._resolved.validation, options).load(task)
         for warning in samples.warnings:
             notices.warn(warning)
-        return dataclasses.replace(samples, table=None)
+        return dataclasses.replace(samples, table=None)  # frees a table's text
 
     def _fit(self, task: Task, built: BuiltNetwork, resumed: Checkpoint | None) -> None:
-        """Split the samples, fit the task and the layers' statistics on the training part, and set the weights."""
+        """Split the samples, fit the task and the layers' statistics on the training part, and set the weights.
+
+        A resumed run fits nothing: its task and its weights come from the checkpoint.
+        """
         settings = self.settings
         samples = self.samples
         split = DataSplit(samples, settings, hold_out=self._resolved.validation is None)
@@ -206,7 +216,8 @@ class Job:
         if resumed.version == 1:
             size = task.target.spec.size
             identity["data"] = [[len(part), part.version_1_fingerprint(size)] for part in (samples, validation_samples)]
-            if samples.first_input.dtype == np.float32 and task.input.takes_pixels and not samples.file:
+            were_decoded_from_images = task.input.takes_pixels and not samples.file  # and not mapped from a file
+            if samples.first_input.dtype == np.float32 and were_decoded_from_images:
                 del identity["data"]  # images of over 8 bits, which checkpoint version 1 rounded to 8
         if resumed.version == 2 and str(samples.source).lower().endswith(".xlsx"):
             # Version 2 rounded a spreadsheet's numbers, so only the sample counts can be compared.
@@ -229,7 +240,8 @@ class Job:
         frozen_vertices = set(frozen.frozen_prefix(graph))
         sizes = dict(zip((graph.input, *graph.layers), graph.activation_counts(), strict=True))
         saved_values = sum(size for vertex, size in sizes.items() if vertex not in frozen_vertices)
-        sample_values = saved_values / self.settings.folds + (max(sizes.values()) if frozen_vertices else 0)
+        frozen_peak = max(sizes.values()) if frozen_vertices else 0  # frozen layers reuse their buffers
+        sample_values = saved_values / self.settings.folds + frozen_peak
         activation_values = 2 * batch_size * sample_values  # with their gradients
         float32_bytes = 4 * (weight_values + activation_values)
         self.require_memory(float32_bytes, batch_size)

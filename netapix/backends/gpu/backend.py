@@ -1,5 +1,10 @@
-"""The GPU backend: each kernel of the reference as a few launches. A convolution is an im2col and a product.
+"""The GPU backend: each kernel of the NumPy reference as a few launches. A convolution is an im2col and a product.
 
+Each method overwrites its output buffers, and skips those that are None. Images are [sample, row, column, channel].
+`x` is an input, `y` an output, `z` an output before its activation, and `dv` the loss's gradient with respect to `v`.
+
+`_launch(name, count, *arguments)` runs that kernel of `kernels.cu` to make `count` results, and passes None as a null
+pointer. No thread waits for another, so a long sum goes in stages, through a buffer of `partials`.
 During a recording (`backends.replay`), launches are collected on a tape, to be replayed as CUDA graphs.
 """
 
@@ -20,10 +25,11 @@ from netapix.errors import ConfigError
 MAX_SMALL_PRODUCT = 2**25  # multiply-adds, up to which launching cuBLAS would take longer than the work
 MAX_SERIAL_TERMS = 128  # terms that one thread adds up
 UPLOAD_BYTES = 2**26  # the size of one copy of samples to the GPU
+DROPOUT_BITS = 24  # of each value's hash, which the kernel compares with the threshold
 
 
 class GpuBackend(Backend):
-    """Runs the kernels of `kernels.cu`, and cuBLAS. `Backend` documents the methods."""
+    """Runs the kernels of `kernels.cu`, and cuBLAS. `Backend` has each method's definition in NumPy."""
 
     name = "gpu"
 
@@ -86,6 +92,7 @@ class GpuBackend(Backend):
         self._launch("unary", x.size, x, CODE[function], out)
 
     def unary_backward(self, saved: Array, dy: Array, function: str, dx: Array) -> None:
+        """The gradient of `unary`, by the convolution's backward epilogue. `saved` is the input or the output."""
         no_pool = (None, 1, 1, 1, 1)  # argmax, pooled_height, pooled_width, channels, pool_size
         self._launch("epilogue_backward", dy.size, saved, dy, *no_pool, CODE[function], dx)
 
@@ -95,6 +102,7 @@ class GpuBackend(Backend):
         self._launch("binary", out.size, a, b, *loops, CODE[function], CODE[activation], out)
 
     def reduce(self, x: Array, function: str, scale: float, out: Array) -> None:
+        """`scale` times the sum, maximum or minimum along the middle axis of x[outer, length, width]."""
         outer, length, width = x.shape
         if length <= MAX_SERIAL_TERMS:
             partial_count = 1
@@ -106,6 +114,7 @@ class GpuBackend(Backend):
         self.reduce(partials, function, scale, out)
 
     def copy(self, x: Array, source: View, shape: Shape, target: View, out: Array) -> None:
+        """Copy a strided view of `x` into a strided view of `out`. One kernel moves the bits of floats and ints."""
         x_bits = x.reshape(-1).view(np.int32)
         out_bits = out.reshape(-1).view(np.int32)
         loops = self._loop_table(shape, source, source, target)
@@ -147,14 +156,19 @@ class GpuBackend(Backend):
         self._launch("fill", out.size, value, out)
 
     def take_row(self, table: Array, cursor: Array, out: Array) -> None:
+        """out = table[cursor], which is how each replay of a step gets its own arguments."""
         self._launch("take_row", out.size, table, cursor, out)
 
     def append(self, value: Array, cursor: Array, out: Array) -> None:
+        """out[cursor] = value, and then the cursor advances."""
         self._launch("append", 1, value, cursor, out)
 
     def gather(self, samples: Array, rows: Array, out: Array) -> None:
-        pointers = (samples if samples.dtype == dtype else None for dtype in (np.float32, np.uint8, np.int32))
-        self._launch("gather", out.size, *pointers, rows, out.shape[1], out)
+        """samples[rows] as floats, with pixels divided by 255. The kernel reads whichever pointer is not null."""
+        floats = samples if samples.dtype == np.float32 else None
+        pixels = samples if samples.dtype == np.uint8 else None
+        ints = samples if samples.dtype == np.int32 else None
+        self._launch("gather", out.size, floats, pixels, ints, rows, out.shape[1], out)
 
     def augment(self, x: Array, augmentations: Array, recolour: bool, nearest: bool, out: Array) -> None:
         self._launch("augment", x.size, x, augmentations, recolour, nearest, *x.shape[1:], out)
@@ -162,8 +176,9 @@ class GpuBackend(Backend):
     # Dropout
 
     def dropout(self, x: Array, key: Array, salt: int, rate: float, out: Array) -> None:
+        """Dropout by a hash of each value's index. `key` is the seed and the first sample's index."""
         sample_size = x.size // len(x)
-        threshold = round(rate * 2**24)
+        threshold = round(rate * 2**DROPOUT_BITS)
         self._launch("dropout", x.size, x, key, sample_size, salt, threshold, 1 / (1 - rate), out)
 
     # Row by row
@@ -204,6 +219,10 @@ class GpuBackend(Backend):
         self, x: Array, w: Array, b: Array | None, window: Window, activation: str, pool: int,
         out: Array, argmax: Array | None,
     ) -> None:  # fmt: skip
+        """Convolve with `w`, which is [filter, row, column, channel], max-pool by `pool`, add `b`, and activate.
+
+        If `w` has fewer channels than `x`, the convolution is grouped. `argmax` gets each maximum's index in its pool.
+        """
         batch, pooled_height, pooled_width, filters = out.shape
         z = self.empty((batch, pooled_height * pool, pooled_width * pool, filters))
         patches = self._im2col(x, w, window, z.shape)
@@ -251,6 +270,11 @@ class GpuBackend(Backend):
         self, cell: str, x: Array, w: Array, b: Array | None, mask: Array | None, reverse: bool,
         out: Array, gates: Array, saved: Array,
     ) -> None:  # fmt: skip
+        """Run an `lstm` or a `gru` along sequences. Where `mask` is 0, the state is carried over.
+
+        `x` is the input's contribution to the gates, and h·w + b the hidden state's. For the backward pass it fills the
+        activated `gates`, and `saved`: an LSTM's cell state, or the hidden state's contribution to a GRU's candidate.
+        """
         batch, length, size = out.shape
         h = self.empty((batch, size))
         c = self.empty((batch, size))
@@ -266,6 +290,10 @@ class GpuBackend(Backend):
         self, cell: str, w: Array, mask: Array | None, reverse: bool, y: Array, gates: Array, saved: Array, dy: Array,
         dx: Array, dz: Array | None,
     ) -> None:  # fmt: skip
+        """The gradients of `rnn`: `dx` for `x`, and `dz` for h·w + b.
+
+        The hidden state's gradient is kept in two parts: `dh_via_weights` came back through `w`, and `dh` directly.
+        """
         batch, length, size = y.shape
         direction = -1 if reverse else 1
         dh_via_weights = self.empty((batch, size))
@@ -275,7 +303,7 @@ class GpuBackend(Backend):
         for buffer in (dh_via_weights, dh, dc):
             self.fill(0, buffer)
 
-        states = saved if cell == "lstm" else y
+        states = saved if cell == "lstm" else y  # what a cell carries over: an LSTM's c, or a GRU's h
         inputs = (mask, states, gates, saved, dy)
         gradients = (dh_via_weights, dh, dc, d_hidden_gates, dx, dz)
         for step in range(length)[::-direction]:
@@ -302,6 +330,7 @@ class GpuBackend(Backend):
     def batch_statistics(
         self, x: Array, mean: Array, variance: Array, running_mean: Array, running_variance: Array
     ) -> None:
+        """Each channel's mean and biased variance in x[row, channel]. The running statistics move towards them."""
         rows = len(x)
         self._sum_rows(x, mean, scale=1 / rows)
         self._sum_rows(x, variance, scale=1 / rows, x_centre=mean, y=x, y_centre=mean)
@@ -325,13 +354,14 @@ class GpuBackend(Backend):
         layer = (mean, variance, gain, bias, epsilon)
         saves_input = UNARY[activation].saves == "input"
         dz = self.empty(x.shape)
+        # Given a `dy`, the forward kernel writes the gradient before the activation.
         self._launch("normalize", x.size, x, *layer, dy, channels, CODE[activation], saves_input, dz)
 
         self._sum_rows(dz, dbias)
         self._sum_rows(dz, dgain, y=x, y_centre=mean)
         self._launch("divide_by_std", channels, variance, epsilon, dgain)
         if dx is not None:
-            inverse_count = 1 / len(x) if uses_batch_statistics else 0
+            inverse_count = 1 / len(x) if uses_batch_statistics else 0  # 0 drops the terms of the mean and variance
             inputs = (x, mean, variance, gain, epsilon, dz, dgain, dbias)
             self._launch("normalize_backward", x.size, *inputs, channels, inverse_count, dx)
 
@@ -356,6 +386,7 @@ class GpuBackend(Backend):
         self._launch("clip_factor", 1, squared_norm, max_norm, out)
 
     def blend(self, x: Array, rate: Array, average: Array) -> None:
+        """average += rate·(x - average)"""
         self._launch("blend", x.size, x, rate, average)
 
     def update(
@@ -365,12 +396,14 @@ class GpuBackend(Backend):
         self._update(update, coefficients, clip_factor, dw, w, moment1, moment2, is_used=None)
 
     def add_rows(self, dy: Array, indices: Array, dw: Array, is_used: Array) -> None:
+        """An embedding's sparse gradient: dw[indices] += dy, and is_used[indices] = 1."""
         self._launch("add_rows", dw.shape[1], dy, indices, len(indices), *dw.shape, dw, is_used)
 
     def update_rows(
         self, update: Update, coefficients: Array, clip_factor: Array, is_used: Array, dw: Array, w: Array,
         moment1: Array, moment2: Array,
     ) -> None:  # fmt: skip
+        """`update` for the rows that are marked in `is_used`. It clears those marks, and those rows of `dw`."""
         self._update(update, coefficients, clip_factor, dw, w, moment1, moment2, is_used=is_used)
         self.fill(0, is_used)
 

@@ -1,4 +1,8 @@
-"""`SeriesInput`: the latest steps of a series, as an input."""
+"""`SeriesInput`: the latest steps of a time series, as a network's input.
+
+A *timeline* is one of a table's series on a regular grid of time steps, and a *window* is the steps that a forecast is
+made from. A *warm start* trains on from the weights of an earlier model, whose input is `previous`.
+"""
 
 from __future__ import annotations
 
@@ -35,8 +39,10 @@ class SeriesInput(InputFeature):
     """A window of the latest steps as [step, channel] flattened, followed by the next step's calendar features."""
 
     kind: ClassVar[str] = "series"
-    query_form: ClassVar[str] = "series"
+    query_form: ClassVar[str] = "series"  # what a request for a prediction holds
 
+    # The schema. Its `keys` are the columns that tell one series from another, and its `channels` are the columns of
+    # values, of which the first `targets` are forecast. `widths` is each one's number of values in a step.
     series: Series
 
     @property
@@ -45,6 +51,7 @@ class SeriesInput(InputFeature):
 
     @property
     def has_schema(self) -> bool:
+        """True: trained weights depend on the order of its channels and of their categories."""
         return True
 
     @property
@@ -69,16 +76,19 @@ class SeriesInput(InputFeature):
         return [column.form_field() for column in (self.series.time, *self.series.channels, *keys)]
 
     def parts(self) -> dict[str, Spec]:
+        """The two slices of a sample that a config can name, as in `from=input.calendar`."""
         window = self.series.window_spec
         return {"window": window, "calendar": Spec.of(self.series.size - window.size)}
 
     def column_indices(self) -> dict[str, Array]:
+        """The indices of each column's values within a sample. The calendar features count as the time column's."""
         series = self.series
         window = np.arange(series.window_spec.size).reshape(series.window_spec.shape)
         by_channel = np.split(window, np.cumsum(series.widths), axis=1)
         # The last part is the channel that flags imputed steps, which belongs to no column.
         indices = {column.name: part.ravel() for column, part in zip(series.channels, by_channel, strict=False)}
-        if series.features:
+        has_calendar = bool(series.features)
+        if has_calendar:
             indices[series.time.name] = np.arange(window.size, self.spec.size)
         return indices
 
@@ -101,7 +111,10 @@ class SeriesInput(InputFeature):
         return self.replace(scaling=Scaling.from_arrays(mean, std))
 
     def reuse_schema(self, previous: InputFeature) -> InputFeature:
-        """The warm-start model's input, merged with this one's columns; or this one, if their windows differ."""
+        """A warm start's input to build the network with: `previous`, with its columns widened by this one's values.
+
+        It is this input itself if the two differ in their time column, keys, targets, window, horizon or clock.
+        """
         if not (isinstance(previous, SeriesInput) and _layout(self.series) == _layout(previous.series)):
             return self
         by_name = {column.name: column for column in self.series.channels}
@@ -129,7 +142,10 @@ class SeriesInput(InputFeature):
         return ArrayRows(np.stack(samples), origins=origins)
 
     def _latest_window(self, timeline: Timeline, diagnostics: Diagnostics) -> tuple[Array, Origin]:
-        """The sample that ends at a series' last target value, and the rows that it is made of."""
+        """The sample that ends at a series' last target value, and its origin: its rows, ids and forecast times.
+
+        A series without any target value is rejected, and gets a sample of zeros.
+        """
         series = self.series
         title = f"series {format_list(list(timeline.ids.values()))}" if timeline.ids else "this series"
         # Trailing rows without a target are the steps to forecast, so the window ends before them.
@@ -154,13 +170,16 @@ class SeriesInput(InputFeature):
         return sample, Origin(timeline.rows[in_window], timeline.ids, steps)
 
     def _describe_shortfall(self, subject: str, observed_steps: int, series_length: int) -> str:
+        """The warning for a window with unobserved steps: that the series is short, or that some are filled in."""
         window = self.series.window
-        if series_length < window or 2 * observed_steps < window:
+        is_mostly_missing = 2 * observed_steps < window
+        if series_length < window or is_mostly_missing:
             return f"the model goes by {window} steps, and {subject} has {observed_steps}"
         missing = f"{window - observed_steps} of its last {window} steps"
         return f"{subject} lacks {missing}, which are filled in"
 
     def check_array(self, values: Array, diagnostics: Diagnostics) -> None:
+        """Warn of missing values in windows that came as an array, and not from a table."""
         has_missing = np.isnan(values).sum(axis=1) > 0
         diagnostics.warn(None, has_missing, "this window has gaps, which are taken as the training mean")
 
@@ -172,12 +191,13 @@ def _layout(series: Series) -> tuple[object, ...]:
 
 def _channel_scale(column: Number, values: Array) -> tuple[float, float]:
     """The mean and std of a column's training `values`, or else a scale that keeps its later values small."""
-    low, high = column.bounds or (0.0, 0.0)
+    low, high = column.bounds or (0.0, 0.0)  # over all the table's rows, including those that are held out
     mean = values.mean(dtype=float) if len(values) else (low + high) / 2
     std = values.std(dtype=float) if len(values) else 0.0
     if std > MIN_STD:
         return mean, std
-    if high - low <= MIN_STD:
+    is_constant_throughout = high - low <= MIN_STD
+    if is_constant_throughout:
         return mean, 1.0
     notices.warn(
         f"'{column.name}' varies only in the latest rows, which are not trained on, so nothing is learnt from it; "

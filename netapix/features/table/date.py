@@ -28,7 +28,7 @@ def weekday_of(days: Array) -> Array:
 @dataclass(frozen=True, kw_only=True)
 class Date(RangedColumn):
     kind: ClassVar[str] = "date"
-    key: ClassVar[str] = "dates"
+    key: ClassVar[str] = "dates"  # the key of [config] that lists such columns
 
     day_first: bool | None = None  # None if no training date shows the order of day and month
     timed: bool = False  # True if any training date has a time of day
@@ -42,10 +42,11 @@ class Date(RangedColumn):
 
     @property
     def width(self) -> int:
+        """The values that one cell becomes: seconds, day of the year, weekday and, if `timed`, the hour."""
         return 3 + self.timed
 
     def merge(self, other: Column) -> Self:
-        """Return a copy that also takes over the order of day and month from `other`, if that has one."""
+        """Return a copy that also accepts `other`'s range of dates, and takes its order of day and month, if known."""
         column = super().merge(other)
         if isinstance(other, Date) and other.day_first is not None:
             return column.replace(day_first=other.day_first)
@@ -65,7 +66,7 @@ class Date(RangedColumn):
         return values
 
     def _read_seconds(self, table: DataTable, diagnostics: Diagnostics) -> Array:
-        """Each cell as seconds since 1970, or NaN."""
+        """Each cell as seconds since 1970, or NaN. A cell that is not a date is rejected in `diagnostics`."""
         cells = table[self.name]
         if self.day_first is None and cells.may_swap_day_and_month:
             return self._read_in_unknown_order(cells, diagnostics)
@@ -103,7 +104,7 @@ class Date(RangedColumn):
         """True if format version 2 fitted this on a sheet's durations or times of day, which it took for dates."""
         if not self.is_legacy or self.bounds is None:
             return False
-        centre = sum(self.bounds) / 2
+        centre = sum(self.bounds) / 2  # of the training values, in seconds since 1970
         return abs(centre - SHEET_EPOCH) < 366 * DAY
 
     def _warn_of_swapped_order(self, cells: Cells, parsed: Parsed, diagnostics: Diagnostics) -> None:
@@ -122,7 +123,10 @@ def _with_durations(cells: Cells, dates: Parsed) -> Parsed:
 
 
 def _guess_order(table: DataTable, name: str) -> bool | None:
-    """Whether the day comes first, by which order reads more cells. None if it makes no difference."""
+    """Whether the day comes first, by which order reads more cells. None if it makes no difference.
+
+    It raises if both orders read equally many cells, but give different dates.
+    """
     if not table[name].may_swap_day_and_month:
         return None
     month_first = table[name].to_seconds(day_first=False)

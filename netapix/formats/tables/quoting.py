@@ -63,15 +63,19 @@ def convert_backslash_escapes(text: str) -> str:
 
 
 def requote(source: Path, text: str, separator: str, first_line: int, one_line_rows: bool) -> str:
-    """The same cells on the same lines, quoted by RFC 4180. With `one_line_rows`, no quote holds a line break."""
+    """The same cells on the same lines, quoted by RFC 4180. With `one_line_rows`, no quote holds a line break.
+
+    Without it, a quote that opens a cell and is never closed raises `DataError`.
+    """
     delimiter = re.escape(separator)
     body = _ONE_LINE_BODY if one_line_rows else _BODY
     quoted = rf' *+("{body}")[ \r]*+(?=[{delimiter}\n]|\Z)'
     with_stray_quote = rf'[^{delimiter}\n"]*+"[^{delimiter}\n]*+'
 
     def replace(match: re.Match[str]) -> str:
-        if match[1]:
-            return match[1]
+        well_quoted_cell = match[1]
+        if well_quoted_cell:
+            return well_quoted_cell
         cell = match[0].strip(" ")
         if not one_line_rows and cell.startswith('"') and cell.count('"') == 1:
             line = first_line + text.count("\n", 0, match.start())
@@ -95,6 +99,7 @@ def is_wrapped_prose(record: str, separator: str) -> bool:
     has_words = " " in quoted and not quoted.startswith((separator, "\n"))  # a cell of one quote is a ditto mark
     if separator not in ",;" or not has_words:
         return False
+    # In prose, a comma or a semicolon is followed by a space, or ends a line.
     precedes_space = f"{separator} " in quoted and f"{separator} " not in unquoted
     ends_a_line = f"{separator}\n" in quoted and not record.rstrip().endswith(separator)  # as after "Dear Bob"
     return precedes_space or ends_a_line or _lines_differ_in_types(record, separator)
@@ -113,15 +118,17 @@ def _lines_differ_in_types(record: str, separator: str) -> bool:
 def check_swallowed_rows(source: Path, row: TextRow, reference_cells: list[str], separator: str) -> None:
     """Raise if a multi-line cell is really several rows, which a stray quote has swallowed.
 
-    Its lines count as rows if they have as many cells as a reference row, with numbers in the same columns.
+    Nearly all its lines must have as many cells as an ordinary row, `reference_cells`. Unless there are many, one must
+    also resemble that row: by numbers in the same columns or, if the row has no number, by sharing a cell's text.
     """
     reference_types = list(map(is_number, reference_cells))
     for cell in row.cells:
         inner_lines = [line.split(separator) for line in cell.split("\n")[1:] if line]
         rows = [cells for cells in inner_lines if len(cells) == len(reference_cells) > 1]
         # A stray quote swallows only whole rows, except the one that it ends in. Prose has other lines among them.
-        min_rows = max(_MIN_ROW_SHARE * len(inner_lines) - 1, (len(inner_lines) + 1) / 2)
-        if len(rows) < min_rows:
+        are_nearly_all_rows = len(rows) >= _MIN_ROW_SHARE * len(inner_lines) - 1
+        are_mostly_rows = 2 * len(rows) > len(inner_lines)
+        if not (are_nearly_all_rows and are_mostly_rows):
             continue
         if any(reference_types):
             are_alike = any(list(map(is_number, cells)) == reference_types for cells in rows)

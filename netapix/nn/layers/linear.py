@@ -20,7 +20,7 @@ DEFAULT_KERNEL_SIZE = 3
 
 @layer
 class _Linear(Layer):
-    activates: ClassVar[bool] = True
+    activates: ClassVar[bool] = True  # `forward` applies the activation itself, fused into its kernel
 
     _: KW_ONLY
     bias: bool = key(Flag(), "Add a trained bias to each output.", True)
@@ -34,6 +34,7 @@ class _Linear(Layer):
         return weights
 
     def configure(self, parameter: Parameter) -> None:
+        """Give a new parameter this layer's training settings: `frozen`, `eta_factor`, and its own penalties."""
         super().configure(parameter)
         if self.l1 is not None:
             parameter.l1 = self.l1
@@ -102,7 +103,7 @@ class Convolutional(_Linear):
     """
 
     section: ClassVar[str] = "convolutional"
-    reads: ClassVar[str] = "window"
+    reads: ClassVar[str] = "window"  # of a time series' input, it takes the window of steps and not the calendar
 
     channels: int = key(Integer(), "Filters, which are the output's channels.")
     size: int | None = key(Integer(), "The side of a square filter; 3 if `width` and `height` are left out too.", None)
@@ -157,6 +158,7 @@ class Convolutional(_Linear):
         return Spec.of(out_height, out_width, self.channels)
 
     def output_mask(self, mask: Tensor | None, x: Tensor, output: Spec) -> Tensor | None:
+        """The mask that is 0 where a sequence's output exists only because it was padded to the batch's length."""
         padding = sequence_padding(self.padding, self.window.width, self.dilation)
         return mask_after_window(mask, output, self.window.undilated().width, self.stride, padding)
 
@@ -173,6 +175,7 @@ class Convolutional(_Linear):
         return self._with_bias(weight, self.channels)
 
     def forward(self, context: Context, *inputs: Tensor, pool: int = 1) -> Tensor:
+        """The convolution. `pool` is the size of a following max pool that has been fused into it, or 1."""
         return products.convolve(
             inputs[0], context.weights["weight"], context.weights.get("bias"), context.activation,
             stride=self.stride, padding=self.padding, pool=pool, groups=self.groups, dilation=self.dilation,

@@ -1,4 +1,4 @@
-"""The element-wise functions of `backends.functions`, on vectors.
+"""The element-wise functions, such as activations, on SIMD vectors. `backends.functions` has their NumPy forms.
 
 Most are within a few ulps of float32. `normal_cdf` and the softplus gradient have only a small absolute error.
 """
@@ -68,7 +68,7 @@ INVERSE_SQRT_2PI = 1 / math.sqrt(2 * math.pi)
 @inline
 def exp(x: Vector) -> Vector:
     """eˣ for x up to 88, which is more than stable formulas need. It is 2ⁿ·eʳ, with an integer n and a small r."""
-    x = where(x < -88, -88, x)
+    x = where(x < -88, -88, x)  # here n is -127, for which `power_of_two` gives 0
     n = (x * LOG2_E + ROUNDING_BIAS) - ROUNDING_BIAS
     r = (x - n * LN2_HIGH) - n * LN2_LOW
     series = 1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720 + r * (1 / 5040)))))))
@@ -97,7 +97,7 @@ def log(x: Vector) -> Vector:
 
 @inline
 def sine(x: Vector, half_turns: float) -> Vector:
-    """sin(x + half_turns·π), for x up to `MAX_ANGLE`."""
+    """sin(x + half_turns·π), for x up to `MAX_ANGLE`. It is ±sin r, where the angle is nπ + r and |r| ≤ π/2."""
     n = (x * (1 / math.pi) + half_turns + ROUNDING_BIAS) - ROUNDING_BIAS
     k = n - half_turns
     r = ((x - k * PI_HIGH) - k * PI_MIDDLE) - k * PI_LOW
@@ -120,7 +120,7 @@ def kahan_add(total: Floats, error: Floats, term: Vector) -> None:
     term = term - load(error)
     store(total, previous + term)
     rounding_error = ((previous + term) - previous) - term
-    store(error, where(abs(rounding_error) < math.inf, rounding_error, 0))
+    store(error, where(abs(rounding_error) < math.inf, rounding_error, 0))  # else an infinite total would turn NaN
 
 
 @inline
@@ -236,6 +236,11 @@ def unary(x: Vector, function: int) -> Vector:
 
 @inline
 def unary_gradient(saved: Vector, dy: Vector, function: int) -> Vector:
+    """The gradient before `unary`, from `dy` after it.
+
+    `saved` is the output for exp and sqrt, and the input for abs, log, sin and cos. For an activation, it is as in
+    `activation_gradient`.
+    """
     if function == ABS:
         return dy * sign(saved)
     if function == EXP:
@@ -253,7 +258,7 @@ def unary_gradient(saved: Vector, dy: Vector, function: int) -> Vector:
 
 @inline
 def binary(a: Vector, b: Vector, function: int) -> Vector:
-    """function(a, b). A comparison gives 1 or 0."""
+    """function(a, b). A comparison gives 1 or 0, and `MASK` gives `a` where `b` is not 0, and 0 elsewhere."""
     if function == ADD:
         return a + b
     if function == SUBTRACT:

@@ -31,6 +31,7 @@ MIN_CHANNELS_TO_VECTORISE = 3
 # For the cost model, in vector instructions.
 MOVE_COST = 3
 FILTER_COPY_COST = 4
+COST_MARGIN = 1.1  # few channels make for short products, so this method must win clearly to be chosen
 
 
 @Kernel
@@ -99,6 +100,7 @@ class UnfoldedWinograd:
         piece_lefts = [tap for tap in range(window.width) if tap // window.stride % piece_size == 0]
         self.piece_corners = list(itertools.product(piece_tops, piece_lefts))
         piece_span = (piece_size - 1) * window.stride + 1
+        # The pixels that one output reads. The last pieces may reach past the filter's edge.
         self.window = window._replace(height=piece_tops[-1] + piece_span, width=piece_lefts[-1] + piece_span)
 
         self.unfolded_conv = conv._replace(
@@ -109,7 +111,7 @@ class UnfoldedWinograd:
         )
         self.move_size = LANES if conv.channels >= MIN_CHANNELS_TO_VECTORISE else 1  # floats in one move
         self.winograd = Winograd(plan, self.unfolded_conv)
-        self.tile_size = self.winograd.tile_size
+        self.tile_size = self.winograd.tile_size  # outputs are computed in squares of this side
 
     def cost(self, needs_y: bool, needs_dx: bool, needs_dw: bool) -> float:
         """The estimated vector instructions of the requested passes, with the unfolding."""
@@ -118,8 +120,7 @@ class UnfoldedWinograd:
         pixel_count = conv.batch * self._unfolded_length(conv.out_height) * self._unfolded_length(conv.out_width)
         tap_count = self.piece_size**2 * conv.filters
         move_count = len(self.piece_corners) * ceil_div(conv.channels, self.move_size) * (pixel_count + tap_count)
-        margin = 1.1  # few channels make for short products, so it must win clearly
-        return margin * self.winograd.cost(needs_y, needs_dx, needs_dw) + MOVE_COST * pass_count * move_count
+        return COST_MARGIN * self.winograd.cost(needs_y, needs_dx, needs_dw) + MOVE_COST * pass_count * move_count
 
     def partial_sum_cost(self) -> float:
         return self.winograd.partial_sum_cost()
@@ -148,15 +149,18 @@ class UnfoldedWinograd:
         self.winograd.set_output_gradient(job, chunk, dz)
 
     def weight_gradient(self, job: ThreadJob, partial_index: int, chunk: Chunk, x: ImageView, accumulate: bool) -> None:
+        """Write the chunk's weight gradient to one of the partial sums or, with `accumulate`, add it."""
         self._call_for_each_sample(job, unfold, chunk, x)
         self.winograd.weight_gradient(job, partial_index, chunk, self.unfolded_x, accumulate)
 
     def input_gradient(self, job: ThreadJob, chunk: Chunk, dx: ImageView) -> None:
+        """Add onto `dx` the chunk's input gradient, for the `dz` that `set_output_gradient` took."""
         job.call(fill, self.unfolded_x.start, chunk.sample_count * self.unfolded_x.sample_stride, 0)
         self.winograd.input_gradient(job, chunk, self.unfolded_x)
         self._call_for_each_sample(job, fold, chunk, dx)
 
     def reduce_weight_gradient(self, dw: Address) -> None:
+        """Add up the partial sums, and copy each tap's gradient from the unfolded filters to its place in `dw`."""
         conv = self.conv
         unfolded_size = self.unfolded_conv.filter_size
         self.winograd.reduce_weight_gradient(self.unfolded_w)
@@ -173,6 +177,7 @@ class UnfoldedWinograd:
                 job.call(copy, tap, conv.filter_size, count, conv.channels, unfolded_tap, unfolded_size, OVERWRITE)
 
     def _phase_over_filters(self) -> list[tuple[ThreadJob, int, int]]:
+        """Add a phase that shares the filters among threads. Returns each job, its first filter and its count."""
         work = FILTER_COPY_COST * self.conv.filters * self.unfolded_conv.filter_size / LANES
         return self.plan.parallel_phase(self.conv.filters, work)
 
@@ -190,7 +195,7 @@ class UnfoldedWinograd:
                 yield filter_start + (row * window.width + column) * conv.channels, unfolded + index * conv.channels
 
     def _unfolded_length(self, out_length: int) -> int:
-        """The unfolded pixels, along one axis, that the patches of this many outputs cover."""
+        """The unfolded pixels, along one axis, that this many outputs read once they are rounded up to whole tiles."""
         return ceil_div(out_length, self.tile_size) * self.tile_size + self.piece_size - 1
 
     def _reserve_scratch(self, largest_chunk: Chunk) -> None:
@@ -206,13 +211,19 @@ class UnfoldedWinograd:
         channels = self.conv.channels
         channel_offsets = np.arange(0, channels, self.move_size)
         corner_offsets = np.array(self.piece_corners) @ [images.row_stride, images.pixel_stride]
-        sources = np.add.outer(corner_offsets, channel_offsets)
-        targets = np.add.outer(channels * np.arange(len(self.piece_corners)), channel_offsets)
-        moves = self.plan.table((self, "moves"), np.stack([sources, targets], axis=-1).astype(np.int64))
+        image_offsets = np.add.outer(corner_offsets, channel_offsets)
+        unfolded_offsets = np.add.outer(channels * np.arange(len(self.piece_corners)), channel_offsets)
+        offset_pairs = np.stack([image_offsets, unfolded_offsets], axis=-1).astype(np.int64)
+        moves = self.plan.table((self, "moves"), offset_pairs)
+        move_count = image_offsets.size
 
-        strides = (self.window.stride * images.row_stride, self.window.stride * images.pixel_stride)
-        size = (self._unfolded_length(chunk.rows), self._unfolded_length(self.conv.out_width))
+        row_stride = self.window.stride * images.row_stride
+        pixel_stride = self.window.stride * images.pixel_stride
+        rows = self._unfolded_length(chunk.rows)
+        columns = self._unfolded_length(self.conv.out_width)
         is_vectorised = self.move_size > 1
         for index in range(chunk.sample_count):
-            unfolded = (self.unfolded_x.sample(index), self.unfolded_conv.channels)
-            job.call(kernel, images.sample(index), *strides, *size, moves, sources.size, *unfolded, is_vectorised)
+            job.call(
+                kernel, images.sample(index), row_stride, pixel_stride, rows, columns, moves, move_count,
+                self.unfolded_x.sample(index), self.unfolded_conv.channels, is_vectorised,
+            )  # fmt: skip

@@ -52,7 +52,10 @@ NULL = Address(ABSOLUTE)
 
 
 class Prefetch(NamedTuple):
-    """`size` floats to prefetch or, with a `stride`, one row of `size` floats before each tile."""
+    """Memory that a matrix product prefetches, a little for each tile of its output.
+
+    Without a `stride`, that is `size` floats in all. With one, it is a row of `size` floats for each tile.
+    """
 
     start: Address
     size: int
@@ -166,7 +169,8 @@ class Plan:
         """Cut the ends off the threads' lists of items, as extra jobs for whichever thread is free first.
 
         Cores are seldom equally quick: some are efficiency cores, and others have a busy neighbour. Each extra job
-        must be worth the `overhead` that it adds to the total `work`.
+        must be worth the `overhead` that it adds to the total `work`. Returns the shortened lists, and then the
+        tails from the longest to the shortest.
         """
         if len(item_lists) == 1:
             return list(item_lists)
@@ -178,14 +182,15 @@ class Plan:
             for fraction in TAIL_FRACTIONS:
                 count = max(1, round(fraction * len(items)))
                 is_worthwhile = count * work_per_item > MIN_TAIL_WORK + MIN_TAIL_WORK_PER_OVERHEAD * overhead
-                if is_worthwhile and stop - count > len(items) / 2:
+                leaves_over_half = stop - count > len(items) / 2
+                if is_worthwhile and leaves_over_half:
                     tails.append(items[stop - count : stop])
                     stop -= count
             heads.append(items[:stop])
         return heads + sorted(tails, key=len, reverse=True)
 
     def end_packing(self) -> None:
-        """Declare that the phases so far read only weights, and so need to run again only if the weights change."""
+        """Declare that the phases so far only pack weights, and so need to run again only if the weights change."""
         self._packing_phase_count = len(self._phases)
 
     def finalize(self) -> None:
