@@ -24,6 +24,7 @@ def operation(forward: Callable[..., tuple[Array, Callable[[Array], Any]]]) -> C
 
     @functools.wraps(forward)
     def apply(*operands: Operand, **kwargs: Any) -> Tensor:
+        # A recorded step is replayed as kernel calls alone, which would leave out the user's Python code.
         replay.refuse_while_recording(f"calls {forward.__name__}, an op on arrays")
         inputs = [as_tensor(operand) for operand in operands]
         output, user_backward = forward(*(tensor.data for tensor in inputs), **kwargs)

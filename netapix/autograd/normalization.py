@@ -1,4 +1,8 @@
-"""Batch norm, layer norm and fixed standardisation. The channels are the last axis."""
+"""Batch norm, layer norm and fixed standardisation. The channels are the last axis.
+
+`record_op` makes a result's tensor and attaches its backward function. `owns_gradients` promises that the gradients
+are unshared buffers.
+"""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,7 +28,7 @@ def batch_norm(
     """
     gain = as_float_tensor(gain, "the gain", ndim=1)
     x = cast_like(gain, x, "the input")
-    # The backward kernel recomputes the activation's input.
+    # The backward kernel recomputes the activation's input, so the kernels can apply any activation but a softmax.
     fused_activation, unfused_activation = split_activation(activation, saves_output=False)
     if x.shape[-1:] != gain.shape:
         raise ShapeError(f"a gain of shape {gain.shape} does not fit an input of shape {x.shape}")
@@ -39,7 +43,7 @@ def batch_norm(
     if uses_batch_statistics:
         mean = allocator.empty(gain.shape)
         variance = allocator.empty(gain.shape)
-        versioning.bump_version()
+        versioning.bump_version()  # the kernel writes the running statistics in place
         allocator.backend.batch_statistics(input_2d, mean, variance, running_mean.buffer, running_variance.buffer)
     else:
         mean = running_mean.buffer
@@ -50,7 +54,7 @@ def batch_norm(
     allocator.backend.normalize(input_2d, *norm_arguments, fused_activation, output.reshape(shape_2d))
 
     def backward(grad_output: Array) -> list[Array | None]:
-        (grad_input,) = allocator.empty_gradients()
+        (grad_input,) = allocator.empty_gradients()  # None unless `x` requires a gradient
         grad_gain = allocator.empty(mean.shape)
         grad_bias = allocator.empty(mean.shape)
         grad_input_2d = None if grad_input is None else grad_input.reshape(shape_2d)

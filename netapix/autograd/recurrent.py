@@ -42,7 +42,8 @@ def recurrence(
     # The input's contribution to the gates needs no earlier state, so it is one product for all positions.
     input_gates = connected_channels(x, cast_like(hidden_weight, weight, "the weights"), bias)
     batch_size, length, input_gates_size = input_gates.shape
-    expected_size = CELLS[cell] * hidden_size
+    gate_count = CELLS[cell]
+    expected_size = gate_count * hidden_size
     if gates_size != expected_size or input_gates_size != expected_size:
         raise ShapeError(
             f"both weights of a state of {hidden_size} need {expected_size} columns, "
@@ -59,7 +60,7 @@ def recurrence(
     mask_buffer = buffer_or_none(mask)
     output = allocator.empty((batch_size, length, hidden_size))
     gates = allocator.empty((batch_size, length, gates_size))
-    # An LSTM's cell states, or the hidden state's contribution to a GRU's candidate.
+    # For the backward pass: an LSTM's cell states, or the hidden state's contribution to a GRU's candidate.
     saved = allocator.empty((batch_size, length, hidden_size))
     backend.rnn(
         cell, input_gates.buffer, weight_buffer, buffer_or_none(hidden_bias), mask_buffer, reverse, output, gates, saved
@@ -67,7 +68,7 @@ def recurrence(
 
     def backward(grad_output: Array) -> list[Array | None]:
         grad_input_gates = allocator.empty(gates.shape)
-        grad_weight, grad_bias = allocator.empty_gradients()
+        grad_weight, grad_bias = allocator.empty_gradients()  # of the hidden weights and bias; None if not required
         # In an LSTM, the hidden state's contribution to the gates has the same gradient as `input_gates`.
         grad_hidden_gates = allocator.empty(gates.shape) if cell == "gru" else None
         backend.rnn_backward(
@@ -78,7 +79,8 @@ def recurrence(
             states = _previous_states(backend, output, reverse).reshape(-1, hidden_size)
             grad_gates = grad_input_gates if grad_hidden_gates is None else grad_hidden_gates
             grad_gates = grad_gates.reshape(-1, gates_size)
-            # A linear activation never reads the saved output, so its gradient stands in for it.
+            # Over all positions, states·weight + bias is one dense layer. With a linear activation its backward pass
+            # never reads `y`, so any array of that shape will do.
             backend.dense_backward(
                 states,
                 weight_buffer,

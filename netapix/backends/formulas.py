@@ -15,7 +15,10 @@ def log_softmax(x: Array) -> Array:
 
 
 def loss_and_gradient(loss: Loss, y: Array, target: Array) -> tuple[Array, Array]:
-    """Each row's loss, and its gradient with respect to that row."""
+    """Each row's loss, and its gradient with respect to that row.
+
+    `entropy` and `binary` take logits. `loss.cap` limits the cross-entropy that is reported, but not its gradient.
+    """
     size = y.shape[1]
     if loss.kind == "entropy":
         target = target * (1 - loss.smoothing) + loss.smoothing / size
@@ -48,8 +51,8 @@ def hash32(bits: Array) -> Array:
 def pad_images(images: Array, window: Window, out_height: int, out_width: int, value: float = 0) -> tuple[Array, Array]:
     """The images with enough padding for an output of this size, and the view of that array's unpadded interior."""
     batch_size, height, width, channels = images.shape
-    span = window.undilated()
-    bottom = window.top + height
+    span = window.undilated()  # the extent that the window covers
+    bottom = window.top + height  # `top` and `left` are the padding on those sides
     right = window.left + width
     padded_height = max(bottom, (out_height - 1) * window.stride + span.height)
     padded_width = max(right, (out_width - 1) * window.stride + span.width)
@@ -117,13 +120,13 @@ def gru_cell_backward(gates: Array, hidden_n: Array, previous_h: Array, dh: Arra
     return np.hstack([dr, dz, dn]), np.hstack([dr, dz, dn * r]), dh * z
 
 
-# Augmentation
+# Augmentation. An `augmentation` is one image's row of parameters, of which `SOURCE`, `COLOUR` and `ERASED` are slices.
 
 
 def warp_image(image: Array, augmentation: Array, nearest: bool) -> Array:
     """An affine warp, sampled bilinearly or from the nearest pixel, with zeros beyond the outer pixels' edges."""
     size = np.reshape(image.shape[:2], (2, 1, 1))
-    matrix = augmentation[SOURCE].reshape(2, 3, 1, 1)
+    matrix = augmentation[SOURCE].reshape(2, 3, 1, 1)  # maps an output's (row, column, 1) to where it is sampled
     rows, columns = np.indices(image.shape[:2]).astype(image.dtype)
     coordinates = matrix[:, 0] * rows + matrix[:, 1] * columns + matrix[:, 2]
     is_inside = ((coordinates >= -0.5) & (coordinates <= size - 0.5)).all(axis=0)

@@ -49,9 +49,10 @@ def evaluate(
 
     if report and report.suffix.lower() not in (".html", ".htm"):
         raise DataError(f"{report}: a report's name must end in .html")
-    model = load_model(weights, device="reference")
+    model = load_model(weights, device="reference")  # `load_model` takes no thread count, hence the move
     model.network.move(get_backend(device, options.thread_count(threads)))
-    result = evaluate_model(data, model, target, sheet, skip_bad, trained_on=leakage.read(weights.parent))
+    training_digests = leakage.read(weights.parent)  # to warn of samples that the model was trained on
+    result = evaluate_model(data, model, target, sheet, skip_bad, trained_on=training_digests)
     for warning in result.warnings:
         print_note(warning, warning=True)
     if plot:

@@ -30,7 +30,10 @@ class SplitPaths(NamedTuple):
 
 
 def _words(name: str) -> set[str]:
-    """The words of a name in lower case: `seg_train`, `TrainSet` and `train2017` all hold `train`."""
+    """The words of a name in lower case, less any `set` or `data` at their ends.
+
+    So `seg_train`, `TrainSet`, `trainset` and `train2017` all hold `train`.
+    """
     words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)
     return {word.lower().removesuffix("set").removesuffix("data") for word in words}
 
@@ -57,7 +60,10 @@ def _holds_samples(folder: Path) -> bool:
 
 
 def skip_wrappers(folder: Path, classes: Collection[str] = ()) -> Path:
-    """Descend through folders that hold only one other folder, as archives leave them. Stops at a known class."""
+    """Descend through folders that hold only one other folder, as archives leave them.
+
+    It stops above a known class, beside samples, and above a folder without subfolders, which may be the only class.
+    """
     for _ in range(limits.NESTING):
         subfolders = _subfolders(folder)
         if len(subfolders) != 1:
@@ -160,7 +166,7 @@ def class_folders(image_files: Listing, exclude: Path | None = None) -> tuple[tu
 
 def _is_output(folder: Path, destination: Path | None) -> bool:
     """True if a folder without images holds netapix's output, or is the `destination` of the coming output."""
-    if folder.name in ("weights", "output") or (folder / ".lock").exists():
+    if folder.name in ("weights", "output") or (folder / ".lock").exists():  # a training run locks its folder
         return True
     if destination and folder.resolve() == destination.resolve():
         return True
@@ -172,6 +178,7 @@ def _check_not_splits(image_files: Listing, folders: list[str]) -> None:
     root = image_files.root
     splits = find_splits(root)
     train_path = splits.train if splits else None
+    # A lone `train` is a split too if no image lies directly in a class folder, as with train/cat/1.jpg.
     if train_path is None and all(name.count("/") > 1 for name in image_files.names):
         train_path = next((root / name for name in folders if name.lower() in _SPLIT_WORDS["train"]), None)
     if train_path:

@@ -40,7 +40,7 @@ class PairSource(Source):
         self.image_set = ImageSet(self.pairs.inputs.paths(), self.name)
 
         spec = self.image_set.typical_spec
-        if coding:
+        if coding:  # only masks have one
             target: ImageTarget = Mask(spec=spec.with_channels(len(coding.codes)), coding=coding)
         else:
             target_images = ImageSet(self.pairs.targets.paths(), self.name)
@@ -56,7 +56,8 @@ class PairSource(Source):
     def _drop_bad_pairs_and_infer_coding(self, options: ReadOptions) -> MaskCoding | None:
         """Check that every target has its image's size, drop the pairs that are skipped, and return the masks' coding.
 
-        The coding is inferred in the same pass, which also sets `class_shares`, unless a model knows its classes.
+        A trained model's coding is kept. Otherwise it is inferred in the same pass, which also sets `class_shares`.
+        The result is None if the targets are images.
         """
         coding = None
         if options.task and isinstance(options.task.target, Mask):
@@ -105,6 +106,7 @@ class PairSource(Source):
             samples = Samples(self.name, named_inputs, targets.rows(), name_of=lambda row: str(input_paths[row]))
             return samples.validate_and_fingerprint()
 
+        # `Crops` acts as an array with a row for each window, which is (image index, top, left).
         height, width, _ = image_input.spec.shape
         grid_windows = Crops.grid(inputs.shapes, height, width)
         grid_crops = Crops(targets.images(), grid_windows, height, width, target.pads_with_zeros)
@@ -112,7 +114,7 @@ class PairSource(Source):
         input_crops = Crops(inputs.images(), windows, height, width)
         target_crops = Crops(targets.images(), windows, height, width, target.pads_with_zeros)
         samples = Samples(self.name, dict.fromkeys(task.inputs, cast(Array, input_crops)), cast(Array, target_crops))
-        image_indices = windows[:, 0]  # a window is (image index, top, left)
+        image_indices = windows[:, 0]
         samples.name_of = lambda row: str(input_paths[image_indices[row]])
         if len(indices) > 1:  # crops of one image must not be split between training and validation
             samples.groups = image_indices

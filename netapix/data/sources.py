@@ -63,11 +63,11 @@ def _open_folder(path: Path, options: ReadOptions) -> Source:
 
     root = layouts.skip_wrappers(path, options.classes)
     target_kind = options.settings.task
-    if options.task:
+    if options.task:  # unless a trained model predicts an image, "classes" keeps `find_pairs` from looking
         target = options.task.target
         target_kind = target.kind if target.spec.is_image else "classes"
     elif target_kind is None and options.convolutional and pairing.looks_like_image_to_image(root):
-        target_kind = "images"
+        target_kind = "images"  # the network cannot give a class, and the folders are named like `noisy` and `clean`
 
     pairs = pairing.find_pairs(root, options.settings.target, target_kind)
     if pairs:

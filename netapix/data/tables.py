@@ -2,6 +2,9 @@
 
 A *task* describes a model's inputs and target. `options.task` is set only for a trained model, whose schema is then
 applied and not fitted. A *shape-only* target has no kind yet: the network or the data may turn it into classes.
+
+`self.task` is what this table implies, by which a network is sized. `load` is then given that network's task. A model
+that was trained on arrays or on image folders names no columns, so its task borrows them from `self.task`.
 """
 
 import itertools
@@ -85,7 +88,10 @@ class TableSource(Source):
     def _fit_schema(
         self, image_input: InputFeature | None, input_names: list[str], target_names: tuple[str, ...]
     ) -> list[InputFeature]:
-        """Fit new inputs to the table."""
+        """Fit new inputs to the table, after inferring its decimal marks.
+
+        Where there are images, the other columns become inputs only if the config asks for that.
+        """
         settings = self._options.settings
         split_names = [self.table.resolve(name) for name in (settings.split_group, settings.split_time) if name]
         if image_input and not self._takes_columns_beside_images(set(input_names) - set(split_names)):
@@ -96,12 +102,17 @@ class TableSource(Source):
             return schema.fit_inputs(self.table, input_names, self._options)
 
         inputs = schema.fit_inputs(self.table, input_names, self._options) if input_names else []
-        if inputs and not image_input.spec.size:
+        is_image_size_unknown = not image_input.spec.size
+        if inputs and is_image_size_unknown:
             raise DataError(f"{self.name}: these images differ in size; set width and height in [config]")
         return [*inputs, image_input]
 
     def _takes_columns_beside_images(self, candidates: set[str]) -> bool:
-        """True if the config sets `images=`, and declares the kind of a candidate column, as with `numbers=`."""
+        """True if the config sets `images=`, and declares the kind of a candidate column, as with `numbers=`.
+
+        An auto-encoder never takes columns, nor does a resumed run that took only images. Declared columns
+        that are not taken get a warning.
+        """
         options = self._options
         declared_names = [name for name in schema.declared_kinds(self.table, options.settings) if name in candidates]
         may_take_columns = options.settings.images and not (options.autoencoder or options.images_alone)
@@ -112,7 +123,10 @@ class TableSource(Source):
     def _apply_schema(
         self, task: Task, image_input: InputFeature | None, input_names: list[str], target_names: tuple[str, ...]
     ) -> list[InputFeature]:
-        """The inputs of a trained model's task, after resolving the table's decimal marks for them."""
+        """The inputs of a trained model's task, after resolving the table's decimal marks for them.
+
+        A model that names no columns takes this table's images, or else its input columns.
+        """
         decimal = schema.configured_decimal(self._options.settings)
         if decimal:
             self.table = infer_decimals(self.table, [*task.table_columns, *self.table.names], decimal)
@@ -127,7 +141,7 @@ class TableSource(Source):
 
     def _fit_target(self, kind: type[Target], names: tuple[str, ...]) -> Target:
         """The target for these columns: a trained model's own unless it is shape-only, or else a new one of `kind`."""
-        if not names:
+        if not names:  # an auto-encoder
             return Numbers(spec=self.task.input_spec)
         if self._options.task and not self._options.task.target.is_shape_only:
             return self._options.task.target.replace(columns=names)
@@ -143,7 +157,10 @@ class TableSource(Source):
     # Images
 
     def _open_images(self, column: str) -> InputFeature:
-        """Set `image_set` to a column's images, drop the rows that lack one, and return the image feature."""
+        """Set `image_set` to a column's images, and return the image feature.
+
+        A missing image is an error or, with `skip_bad`, drops its row with a warning.
+        """
         images = images_in(self.table, column, TableDiagnostics(self.table))
         is_missing = np.array([image is None or (isinstance(image, Path) and not is_file(image)) for image in images])
         if is_missing.any():
@@ -165,17 +182,7 @@ class TableSource(Source):
         """Read the inputs and targets for `task`. Rows that fail raise an error or, with `skip_bad`, are dropped."""
         diagnostics = TableDiagnostics(self.table, self._options.skip_bad)
         diagnostics.is_training = self._options.task is None
-        lazy_inputs = self._task_for_reading(task).read_table(self.table, diagnostics)
-        targets = None if task.autoencoder else self._target_for(task).read_table(self.table, diagnostics)
-        diagnostics.raise_if_errors()
-        if self.image_set and task.image_name:
-            self.image_set.warn_of_cropping(task.inputs[task.image_name])
-        inputs = {name: values.load() for name, values in zip(task.inputs, lazy_inputs.values(), strict=True)}
-        diagnostics.raise_if_errors()  # again, for the images that could not be decoded
-        if targets is None and task.input_spec.size != task.target.spec.size:
-            raise DataError(
-                f"{self.name}: the network has {task.target.spec.size} outputs, but {task.input_spec.size} inputs"
-            )
+        inputs, targets = self._read_all_rows(task, diagnostics)
 
         table = self.table
         if diagnostics.failed.any():
@@ -188,12 +195,27 @@ class TableSource(Source):
 
         samples = Samples(self.name, inputs, targets)
         has_only_images = self.image_set and len(inputs) == 1
-        samples.packed_dtype = None if has_only_images else np.float64
+        samples.packed_dtype = None if has_only_images else np.float64  # the inputs' dtype in checksums
         samples.warnings = [*self._warnings, *diagnostics.summary()]
         samples.table = table if self._options.task else None  # training must not keep it alive
         samples.name_of = self._sample_namer(table, ~diagnostics.failed, len(inputs))
         _set_groups_or_times(samples, table, self._options.settings)
         return samples.validate_and_fingerprint(allow_missing_inputs=True)
+
+    def _read_all_rows(self, task: Task, diagnostics: TableDiagnostics) -> tuple[dict[str, Array], Array | None]:
+        """The inputs by name, and the targets or None for an auto-encoder. `diagnostics` marks the rows to skip."""
+        lazy_inputs = self._task_for_reading(task).read_table(self.table, diagnostics)
+        targets = None if task.autoencoder else self._target_for(task).read_table(self.table, diagnostics)
+        diagnostics.raise_if_errors()
+        if self.image_set and task.image_name:
+            self.image_set.warn_of_cropping(task.inputs[task.image_name])
+        inputs = {name: values.load() for name, values in zip(task.inputs, lazy_inputs.values(), strict=True)}
+        diagnostics.raise_if_errors()  # again, for the images that could not be decoded
+        if targets is None and task.input_spec.size != task.target.spec.size:
+            raise DataError(
+                f"{self.name}: the network has {task.target.spec.size} outputs, but {task.input_spec.size} inputs"
+            )
+        return inputs, targets
 
     def _sample_namer(self, table: DataTable, is_kept: Array, input_count: int) -> Callable[[int], str]:
         """A function that names a sample: by its image file if that is all it has, else by its line."""
@@ -205,7 +227,7 @@ class TableSource(Source):
         return lambda row: f"{source}:{lines[row]}"
 
     def _task_for_reading(self, task: Task) -> Task:
-        """The task itself if it names its columns, or else a copy that takes this table's columns in order."""
+        """The task itself if it names its columns, or else a copy that takes this table's images, or its columns."""
         if task.table_columns:
             return task
         if self.image_set:
@@ -224,12 +246,13 @@ def _target_kind(table: DataTable, names: tuple[str, ...], options: ReadOptions,
     """The kind of target. Whether numbers stand for classes is left to the network; see `as_classes`."""
     if options.task and not options.task.target.is_shape_only:
         return type(options.task.target)
-    if not names:
+    if not names:  # an auto-encoder
         return Numbers
     requested_kind = options.settings.task
     if requested_kind not in (None, Classes.kind, Numbers.kind):
         return Target.kinds[requested_kind]
-    may_be_multilabel = has_images and options.binary and not requested_kind
+    ends_in_sigmoids = options.binary
+    may_be_multilabel = has_images and ends_in_sigmoids and not requested_kind
     if may_be_multilabel and (len(names) > 1 or guess_separator(table, names[0])):
         return Labels
     is_one_text_column = len(names) == 1 and not table[names[0]].is_numeric
@@ -244,5 +267,6 @@ def _set_groups_or_times(samples: Samples, table: DataTable, settings: Settings)
     elif settings.split_time:
         column = schema.fit_time_column(table, table.resolve(settings.split_time), settings.column_options)
         diagnostics = TableDiagnostics(table)
-        samples.times = np.nan_to_num(column.transform(table, diagnostics)[:, 0], nan=-np.inf)
+        times = column.transform(table, diagnostics)[:, 0]
+        samples.times = np.nan_to_num(times, nan=-np.inf)  # a row without a time counts as the earliest
         diagnostics.raise_if_errors()

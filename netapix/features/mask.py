@@ -29,9 +29,11 @@ from netapix.spec import Spec
 
 MAX_OVERLAY_SIDE = 800  # pixels
 MAX_CLASSES = 255
+MAX_LEGEND_CLASSES = 10
 # In a soft mask, whose edges are blended, a flat region is a class of its own if it is far from every class and large.
 MAX_SOFT_DISTANCE = 32  # grey levels
-MAX_STRAY_PIXELS = 50  # a large region has more pixels than this, and more than a fiftieth of the mask
+MAX_STRAY_PIXELS = 50  # a large region has more pixels than this,
+STRAY_AREA_DIVISOR = 50  # and more than the mask's area divided by this
 CODE_LIMIT = 2**25  # a colour's code is 2**24 plus its three bytes
 
 
@@ -54,11 +56,13 @@ class MaskCoding:
     def validate(self) -> None:
         indices = self.indices or range(len(self.codes))
         in_range = all(0 <= number < CODE_LIMIT for number in (*self.codes, *self.ignored, *indices, self.background))
-        if not (in_range and self.background < len(self.codes) == len(indices) and max(indices) <= MAX_CLASSES):
+        is_consistent = self.background < len(self.codes) == len(indices)
+        if not (in_range and is_consistent and max(indices) <= MAX_CLASSES):
             raise ValueError("its 'mask' is malformed")
 
     @property
     def names(self) -> tuple[str, ...]:
+        """Each class's name: its palette index if there is a palette, and else its code."""
         from netapix.formats import masks
 
         return tuple(map(masks.format_code, self.indices or self.codes))
@@ -79,7 +83,8 @@ class MaskCoding:
                 f"which training never saw; the classes are {format_list(self.names, 30)}"
             )
         nearest = distances.argmin(axis=1)
-        lookup = np.where(nearest < len(self.codes), nearest + 1, 0).astype(np.uint8)
+        is_class = nearest < len(self.codes)  # the ignored codes come after the classes
+        lookup = np.where(is_class, nearest + 1, 0).astype(np.uint8)
         return lookup[np.searchsorted(distinct_codes, codes)]
 
     def _unknown_codes(self, codes: Array, distinct_codes: Array, distances: Array) -> Array:
@@ -88,7 +93,7 @@ class MaskCoding:
         if not self.soft or is_zero_and_one:
             return distinct_codes[distances > 0]
         flat_codes, counts = np.unique(flat_pixels(codes), return_counts=True)
-        region_codes = flat_codes[counts > max(MAX_STRAY_PIXELS, codes.size / 50)]
+        region_codes = flat_codes[counts > max(MAX_STRAY_PIXELS, codes.size / STRAY_AREA_DIVISOR)]
         return np.intersect1d(distinct_codes[distances > MAX_SOFT_DISTANCE], region_codes)
 
 
@@ -97,8 +102,8 @@ class Mask(ImageTarget):
     """A class for every pixel. Two classes may share a single channel, which is then the probability of the second."""
 
     kind: ClassVar[str] = "masks"
-    full_size_baseline_name: ClassVar[str] = "all background"
-    pads_with_zeros: ClassVar[bool] = True
+    full_size_baseline_name: ClassVar[str] = "all background"  # the trivial predictor that a model is compared with
+    pads_with_zeros: ClassVar[bool] = True  # so the part of a crop that lies past the mask's edge is ignored
 
     coding: MaskCoding
 
@@ -134,18 +139,20 @@ class Mask(ImageTarget):
         return padded
 
     def channel_mismatch(self) -> str | None:
+        """None if the network's output channels suit the classes, and else a phrase for the channels that it needs."""
         is_binary = len(self.names) == 2 and self.spec.channels == 1
         if is_binary or self.spec.channels == len(self.names):
             return None
         return f"a channel for each class ({format_list(self.names)})"
 
     def is_foreground(self, crops: Array) -> Array:
-        """A mask of the `crops` that have a pixel which is neither ignored nor background."""
+        """For each of the flattened `crops`, whether it has a pixel that is neither ignored nor background."""
         return ((crops > 0) & (crops != self.coding.background + 1)).any(axis=1)
 
     # Training
 
     def fit(self, values: Array, rows: Array, inputs: Mapping[str, InputFeature]) -> Self:
+        """Fit nothing, since classes are never scaled."""
         return self
 
     def reuse_schema(self, previous: Target) -> Target:
@@ -155,6 +162,7 @@ class Mask(ImageTarget):
         return self
 
     def check_head(self, head: Head, mixup: bool) -> None:
+        """Raise ConfigError unless the network ends in a per-pixel softmax or sigmoid with its loss, without mixup."""
         needed = ("channel_softmax", "entropy") if head.spec.channels > 1 else ("logistic", "binary")
         if (head.activation, head.loss.kind) != needed:
             raise ConfigError(
@@ -165,6 +173,7 @@ class Mask(ImageTarget):
             raise ConfigError("masks are never blended: remove mixup")
 
     def aligned_spec(self, image: Spec | None) -> Spec:
+        """The shape in which augmentation moves the target along with the input: one byte for each pixel."""
         return self.spec.with_channels(1)
 
     def augment(self, targets: Tensor, augmentation: Augmentation) -> Tensor:
@@ -173,7 +182,8 @@ class Mask(ImageTarget):
     def loss(self, outputs: Tensor, targets: Tensor, head: Head, weights: Tensor | None) -> Tensor:
         """The pixels' mean cross-entropy, plus a weighted Dice loss.
 
-        It works on [class, pixel], so that the kernels sweep long rows.
+        `outputs` are logits. It works on [class, pixel], so that the kernels sweep long rows. Ignored pixels add 0,
+        but count towards the mean's divisor. The samples' `weights` are not used.
         """
         class_count = max(2, outputs.shape[-1])
         logits = outputs.reshape(-1, outputs.shape[-1]).T
@@ -202,13 +212,16 @@ class Mask(ImageTarget):
         return MaskMetrics(self)
 
     def check_packed_evaluation(self, source: str) -> None:
+        """Refuse to evaluate on samples of the network's size: masks are scored at their own size."""
         raise DataError(f"{source}: a mask model is measured on images with their masks")
 
     def full_size_baseline(self, image: Array) -> Array:
+        """The baseline's [row, column, class] probabilities for an `image`: all on the background."""
         probabilities = np.float32(np.arange(len(self.names)) == self.coding.background)
         return np.broadcast_to(probabilities, (*image.shape[:2], len(self.names)))
 
     def display_channels(self, input_channels: int) -> int:
+        """The number of channels in which the input is shown: its own, since the target's channels are classes."""
         return input_channels
 
     def to_display(self, truth: Array) -> Array:
@@ -216,6 +229,7 @@ class Mask(ImageTarget):
         return truth.astype(np.int16) - 1
 
     def panels(self, example: Example) -> dict[str, Array]:
+        """The images to show for one sample, by caption."""
         assert example.image is not None
         return {
             "input": example.image,
@@ -226,10 +240,11 @@ class Mask(ImageTarget):
     # Predictions
 
     def compact(self, outputs: Array) -> Array:
+        """The form in which a full-size prediction is kept: a class for each pixel, without the probabilities."""
         return self.to_bytes(outputs)
 
     def to_bytes(self, output: Array) -> Array:
-        """Each pixel's class as a byte, from probabilities. An `output` of bytes is returned as it is."""
+        """Each pixel's class index (not plus 1) as a byte, from probabilities. Bytes are returned as they are."""
         if output.dtype == np.uint8:
             return output
         classes = output.argmax(axis=-1, keepdims=True) if output.shape[-1] > 1 else output > 0.5
@@ -268,6 +283,7 @@ class Mask(ImageTarget):
         return masks.encode_png(self.to_bytes(output)[..., 0], self.coding.codes, self.coding.indices)
 
     def overlay_png(self, image: Array, output: Array) -> bytes:
+        """A PNG of the input `image`, tinted by the predicted classes. A large one is subsampled."""
         from netapix.formats import pictures
 
         step = max(1, max(image.shape) // MAX_OVERLAY_SIDE)
@@ -277,9 +293,12 @@ class Mask(ImageTarget):
 
 
 class MaskMetrics(PixelMetrics):
-    """Mean IoU, pixel accuracy, and IoU and Dice by class. All images' pixels are pooled."""
+    """Mean IoU, pixel accuracy, and IoU and Dice by class. All images' pixels are pooled.
 
-    main = "mean_iou"
+    The base class sums `statistics` over each image's tiles, and keeps a row for each image in `_history`.
+    """
+
+    main = "mean_iou"  # the metric that gets a confidence interval
     displays: ClassVar = {
         "mean_iou": Display("mean IoU, without the background", "{:.4f}".format),
         "pixel_accuracy": Display("pixels right", "{:.2%}".format),
@@ -367,4 +386,4 @@ class MaskMetrics(PixelMetrics):
 
     def legend(self) -> dict[str, Array]:
         names = [name for index, name in enumerate(self._names) if index != self._background]
-        return {f"class {name}": class_colour(index) for index, name in enumerate(names[:10])}
+        return {f"class {name}": class_colour(index) for index, name in enumerate(names[:MAX_LEGEND_CLASSES])}

@@ -1,4 +1,7 @@
-"""Writes predictions as the rows of a CSV table, and as PNG files."""
+"""Writes predictions as the rows of a CSV table, and as PNG files.
+
+A *query* is a set of samples to predict on, such as one table. A *task* describes the model's inputs and target.
+"""
 
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
@@ -23,7 +26,8 @@ def write_png(prediction: Prediction, target: Target, directory: AtomicDirectory
 class CsvRows:
     """Turns predictions into CSV rows.
 
-    The header is written with the first prediction, so the first query, or group of samples, decides the id columns.
+    The header is written with the first prediction, so the first query decides the id columns. `with_errors` adds a
+    last column, for the message of a sample that could not be read.
     """
 
     def __init__(self, task: Task, with_errors: bool) -> None:
@@ -37,12 +41,13 @@ class CsvRows:
         id_cells = self._id_cells(query)
         no_error = [None] if self._with_errors else []
         for sample, prediction in enumerate(predictions):
+            # Only a forecast has ids of its own, which name its series.
             ids = prediction.ids or {name: cells[sample] for name, cells in id_cells.items()}
             if self._id_names is None:
                 self._id_names = list(ids)
                 yield self._header(self._id_names)
             key_cells = [prediction.name, *(ids.get(name) for name in self._id_names)]
-            if prediction.output is None:
+            if prediction.output is None:  # the sample has an error
                 empty_cells = [None] * len(self._prediction_header)
                 yield [*key_cells, *empty_cells, prediction.error]
                 continue
@@ -51,21 +56,29 @@ class CsvRows:
                 yield [*key_cells, *time_cells, *cells, *no_error]
 
     def _header(self, id_names: list[str]) -> list[object]:
+        """The column names. An id column is renamed if it would clash with one of ours."""
         result_names = [*self._prediction_header, "error"] if self._with_errors else self._prediction_header
         reserved = {"input", *result_names}
         id_header = [f"{name}_given" if name in reserved else name for name in id_names]
         return ["input", *id_header, *result_names]
 
     def _id_cells(self, query: Query) -> dict[str, list[str]]:
-        """The cells, by column, that identify a table's rows: its image paths, and unused id columns."""
+        """The cells, by column, that identify a table's rows: its image paths, and unused id columns.
+
+        There are none unless each sample is one row of a table.
+        """
         table = query.table
-        if table is None or query.first_input.origins:
+        if table is None:
+            return {}
+        are_series_windows = bool(query.first_input.origins)
+        if are_series_windows:
             return {}
         from netapix.features.table.guessing import id_columns
 
-        names = [rows.column for rows in query.inputs.values() if rows.column]
-        used = self._task.table_columns or names or table.names
-        names += id_columns(table, [*used, *self._task.target.columns])
-        names = [name for name in names if table[name].has_text]
+        image_columns = [rows.column for rows in query.inputs.values() if rows.column]
+        # A model that names no columns takes the images, or else the whole table.
+        used = self._task.table_columns or image_columns or table.names
+        names = image_columns + id_columns(table, [*used, *self._task.target.columns])
+        names = [name for name in names if table[name].has_text]  # a frame's column may hold image objects
         table.prefetch(names)
         return {name: table[name].text.to_list() for name in names}

@@ -1,5 +1,7 @@
 """Tags a graph's first and last weights with the task that they were trained for.
 
+A *task* describes a model's inputs and target, with their preprocessing. A *slot* holds one weight, and its tags.
+
 Training an `nn.Module` in place keeps no `Model`. With these tags, saving the module still stores its scaling and its
 classes, even as the first or the last part of a larger network. `nn` types a tag only as `Serializable`, and the round
 trip through a dict makes it a `Task` again.

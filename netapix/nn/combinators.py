@@ -1,4 +1,8 @@
-"""`Input`, `Residual` and the other templates (networks without weights yet) that are neither layers nor operators."""
+"""`Input`, `Residual` and the other templates (networks without weights yet) that are neither layers nor operators.
+
+They only describe a structure, which `nn.placement` turns into layers. A `Chain` runs its operands in turn, a `Fork`
+gives each the whole input, and a `Partition` gives each its own slice of the input.
+"""
 
 from collections.abc import Sequence
 

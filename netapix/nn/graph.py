@@ -1,6 +1,7 @@
 """`Graph`: a network's structure, which is its layers, their wiring and their shapes.
 
-Weights live in *slots*. A slot holds one parameter, and layers share weights by sharing slots.
+Weights live in *slots*. A slot holds one parameter, and layers share weights by sharing slots. Its `descriptor` has
+the parameter's shape, and says whether it is trained.
 """
 
 from __future__ import annotations
@@ -26,7 +27,7 @@ class Vertex:
     index: int
     spec: Spec
     sources: tuple[Vertex, ...] = ()  # the vertices whose outputs are its inputs
-    slots: dict[str, Slot] = field(default_factory=dict)  # by role, such as `descriptor` or `bias`
+    slots: dict[str, Slot] = field(default_factory=dict)  # by role, such as `weight` or `bias`
     name: str | None = None
 
     @property
@@ -55,7 +56,7 @@ class Graph:
         if len(self.layers) >= limits.LAYERS:
             raise ShapeError(f"a network may have at most {limits.LAYERS:,} layers")
         _check_arity(layer, len(sources))
-        if layer.needs_mirrored_input and not self.input.spec.is_image:
+        if layer.needs_mirrored_input and not self.input.spec.is_image:  # it also runs on the flipped input
             raise ShapeError("the network's input must be an image")
         spec = layer.output_spec(*(source.spec for source in sources))
         _check_size(spec.shape, "its output")

@@ -48,7 +48,7 @@ def translate(proto: Any, spec: Spec | None) -> Backbone:
 
     backbone = Backbone(Graph(spec or Spec.of(*shape)))
     x = backbone.graph.input
-    if x.spec.is_image and x.spec.channels == 1 and shape[-1] > 1:
+    if x.spec.is_image and x.spec.channels == 1 and shape[-1] > 1:  # grey images, for a model that expects colour
         grey_for_each_channel = [x] * shape[-1]
         x = backbone.add(None, nn.Concat(), *grey_for_each_channel)
 
@@ -64,7 +64,10 @@ def translate(proto: Any, spec: Spec | None) -> Backbone:
 
 
 def _is_channels_first(shape: list[int], producer: str) -> bool:
-    """True for an image input, unless it is from an export of ours, or only its last axis could be the colours."""
+    """True if a sample's `shape` is an image as [channel, height, width], which is usual in ONNX.
+
+    It is channels-last if netapix exported it, or if only its last axis is small enough to be the colours.
+    """
     if len(shape) != 3 or producer == "netapix":
         return False
     looks_channels_last = 0 < shape[2] <= _MAX_COLOUR_CHANNELS < shape[0]
@@ -74,7 +77,8 @@ def _is_channels_first(shape: list[int], producer: str) -> bool:
 def _output_vertex(graph: Graph, output: OnnxValue | Array) -> Vertex:
     """The vertex of the graph's output. An image stays channels-last; anything else must be in ONNX's order."""
     if isinstance(output, OnnxValue) and not any(output.padding) and graph.layers:
-        if output.indices.ndim == 4:
+        is_image = output.indices.ndim == 4  # with the batch axis
+        if is_image:
             return output.vertex
         if is_contiguous(output.indices):
             return add_reshape(graph, output.vertex, Spec.of(*output.indices.shape[1:]))
@@ -94,13 +98,15 @@ def _convert_nodes(context: Translation, nodes: list[OnnxNode], values: dict[str
     problems = Counter[str]()
 
     for node in nodes:
-        is_foldable = set(node.inputs) <= constant_names and node.proto is not None  # a fused node has none
-        if is_foldable or node.op_type == "Shape":
+        is_fused = node.proto is None  # it stands for a pattern of several nodes
+        is_foldable = set(node.inputs) <= constant_names and not is_fused
+        if is_foldable or node.op_type == "Shape":  # shapes are fixed, so they are constants too
             constant_names.add(node.output)
         try:
             if not is_foldable and node.op_type not in CONVERTERS:
                 raise UnsupportedError
-            if not all(name in values for name in node.inputs if name):
+            follows_failed_node = not all(name in values for name in node.inputs if name)
+            if follows_failed_node:
                 continue
             inputs = [values.get(name) for name in node.inputs]
             if is_foldable:

@@ -18,6 +18,7 @@ from netapix.spec import Spec
 def import_pretrained(source: str, size: tuple[int, int] | None) -> Model:
     """The model that `source` names, for images of `size` (width, height) if that is given.
 
+    Without a `size`, one of netapix's own files is loaded as it is.
     A classifier keeps giving logits, as it was published; `netapix run` turns them into a class and its probability.
     """
     path: Path | None = resolve_path(source)
@@ -32,11 +33,12 @@ def import_pretrained(source: str, size: tuple[int, int] | None) -> Model:
         input_spec = Spec.of(height, width, 3)
     backbone = open_backbone(source, input_spec)
     graph = Graph(backbone.graph.input.spec)
+    # Copy the layers up to the logits, or else the features, as a config's `[pretrained]` would. This fills `weights`.
     weights = dict[Slot, Array]()
     section = Pretrained(model=source, end="logits" if "logits" in backbone.aliases else "features")
     graph.output, _ = backbone.splice(section, prefix="", taps=(), graph=graph, source=graph.input, values=weights)
 
-    task = NO_TASK  # the model's preprocessing and class names
+    task = NO_TASK  # the model's preprocessing and class names; `task_for` adds the graph's shapes
     if graph.input.spec.is_image:
         task = task.with_inputs(ImageInput(resize="crop"))
     if backbone.classes:

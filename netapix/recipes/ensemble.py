@@ -1,6 +1,7 @@
 """The network and training keys for a table: a branch each for columns, texts and images, in a k-fold ensemble.
 
-The functions return lines of a config. A *task* describes the model's inputs and target.
+The functions return lines of a config, in which a bare key such as `name=` belongs to the section before it.
+A *task* describes the model's inputs and target. `head_lines` gives the last layer and the loss.
 """
 
 import math
@@ -32,6 +33,11 @@ SAMPLE_BUDGET = 4_000_000  # rows that a run on a large table sees in all
 MAX_BINS = 4000  # over all the numeric columns together
 MAX_BINS_PER_COLUMN = 32
 MIN_ROWS_PER_BIN = 16
+# The width of a branch follows the target's size, within these limits.
+MIN_IMAGE_FEATURES = 16
+MAX_IMAGE_FEATURES = 64
+MIN_BAG_CHANNELS = 4
+MAX_BAG_CHANNELS = 32
 _CALIBRATE = "calibrate=1  # makes the probabilities as sure as the held-out rows bear out"
 
 
@@ -50,13 +56,17 @@ def table_lines(row_count: int, task: Task, settings: Settings) -> list[str]:
 def table_lines_with_images(
     row_count: int, task: Task, images: ImageSet, settings: Settings, options: InitOptions
 ) -> tuple[Task, list[str]]:
-    """The task with its images' size, and the config's lines. The branches meet just before the last layer."""
+    """The task with its images' size, and the config's lines. The branches meet just before the last layer.
+
+    If the image branch is a frozen pretrained network, the run is trained as a table's is. Otherwise the branch's own
+    training keys hold.
+    """
     branch = photos.image_branch(images, task.target, options, dropout=0.5)
     image_input = task.inputs[ImageInput.kind].replace(spec=branch.spec)
     training_keys = _training_keys(row_count, task, settings) if branch.is_frozen else branch.training_keys
     lines = [*branch.input_keys, *training_keys, *branch.layers]
     if branch.is_frozen:
-        projection_size = max(16, min(64, task.target.spec.size))
+        projection_size = max(MIN_IMAGE_FEATURES, min(MAX_IMAGE_FEATURES, task.target.spec.size))
         lines += section("connected", f"output={projection_size}", "eta_factor=0.1")
         lines += section(
             "scale", "start=0.05", comment="it starts small, or the many features would drown out the columns"
@@ -131,7 +141,7 @@ def _column_layers(row_count: int, table_input: TableInput, *extra_keys: str) ->
 
 def _bag_layer(target: Target, *extra_keys: str) -> list[str]:
     """A bag of n-grams, no wider than the target needs, since the model holds a vector for every n-gram."""
-    channels = min(32, max(4, target.spec.size))
+    channels = min(MAX_BAG_CHANNELS, max(MIN_BAG_CHANNELS, target.spec.size))
     return section(
         "bag", f"channels={channels}", *extra_keys, comment="sums a trained vector for each n-gram of the texts"
     )

@@ -21,6 +21,7 @@ from netapix.spec import Spec
 DEFAULT_BACKBONE = "timm/resnet18.a1_in1k"
 SIZE_MULTIPLE = 16  # the network halves an image four times
 WHOLE_IMAGE_SIDES = (160, 192, 256)  # input sides to try; the first that preserves the masks is taken
+CROP_SHRINKS = (8, 4, 2)  # then crops of images that are so many times smaller; failing those, crops at full scale
 MASK_CROP_SIDE = 160
 IMAGE_CROP_SIDE = 64
 MIN_RESIZED_IOU = 0.85  # of each class with itself, after resizing to the network's size and back
@@ -42,13 +43,17 @@ class _InputSize(NamedTuple):
     height: int
     shrink: int | None = None  # how many times smaller an image is made before it is cropped; None for whole images
 
+    @property
+    def is_crop(self) -> bool:
+        return self.shrink is not None
+
 
 def recipe(source: PairSource, options: InitOptions) -> Recipe:
     """A U-Net's config for these pairs of images."""
     image_count = len(source.pairs.inputs.names)
     typical = source.image_set.typical_spec
     target = source.task.target
-    coding = target.coding if isinstance(target, Mask) else None
+    coding = target.coding if isinstance(target, Mask) else None  # None if the targets are images
     if coding:
         _report_coding(coding, source.class_shares)
     elif options.pretrained:
@@ -72,10 +77,10 @@ def recipe(source: PairSource, options: InitOptions) -> Recipe:
     )
     lines += ["flip=1  # set 0 if left and right matter"]
     if coding:
-        if size.shrink or typical.channels == 1:
+        if size.is_crop or typical.channels == 1:
             lines += ["flip_vertical=1  # likewise for up and down"]
         # Crops are predicted at their own scale, and zooming would teach thicker lines than there are.
-        lines += ["zoom=0.1" if size.shrink else "zoom=0.4", "colour=0.4"]
+        lines += ["zoom=0.1" if size.is_crop else "zoom=0.4", "colour=0.4"]
         backbone = choose_pretrained(options, DEFAULT_BACKBONE, is_photo=min(typical.shape[:2]) >= MIN_PHOTO_SIDE)
         lines += _segmentation_layers(input_spec, output_channels, backbone)
     else:
@@ -163,15 +168,16 @@ def _choose_size_for_masks(source: PairSource, coding: MaskCoding) -> _InputSize
     height, width, _ = typical.shape
     area = height * width
     aspect = min(MAX_ASPECT, max(1 / MAX_ASPECT, width / height))
-    sides = sorted({min(side, math.sqrt(area)) for side in WHOLE_IMAGE_SIDES})
-    shrinks = [shrink for shrink in (8, 4, 2) if area / shrink**2 > WHOLE_IMAGE_SIDES[-1] ** 2]
+    sides = sorted({min(side, math.sqrt(area)) for side in WHOLE_IMAGE_SIDES})  # capped at the image's own size
+    # Crops are tried only at scales that keep more pixels than the largest whole image does.
+    shrinks = [shrink for shrink in CROP_SHRINKS if area / shrink**2 > WHOLE_IMAGE_SIDES[-1] ** 2]
     candidates = [_InputSize(*size_for_aspect(side, aspect, SIZE_MULTIPLE)) for side in sides]
     candidates += [_crop_size(typical, MASK_CROP_SIDE, shrink) for shrink in shrinks]
 
     ious = _resized_ious(source, coding, candidates)
     preserving = {size: iou for size, iou in zip(candidates, ious, strict=True) if iou >= MIN_RESIZED_IOU}
     size = next(iter(preserving), _crop_size(typical, MASK_CROP_SIDE, shrink=1))
-    if size.shrink:
+    if size.is_crop:
         notices.note(
             f"It learns from crops, since shrinking whole images would leave thin things an IoU of {ious[0]:.2f}."
         )
@@ -207,6 +213,7 @@ def _resized_ious(source: PairSource, coding: MaskCoding, sizes: list[_InputSize
             intersection = count_pixels(mask[mask == restored])
             intersections[index] += intersection
             unions[index] += count_pixels(mask) + count_pixels(restored) - intersection
+    # Adding 1 gives an IoU of 1 to a class that none of these masks has.
     class_ious = (intersections[:, 1:] + 1) / (unions[:, 1:] + 1)
     return class_ious.min(axis=1)
 

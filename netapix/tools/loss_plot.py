@@ -26,6 +26,8 @@ VALIDATION_COLOUR = COLOURS[1]  # for a single run; with several, each run has o
 MAX_POINTS = 4000  # a longer curve is thinned to about this
 MIN_LOG_SCALE_RATIO = 8  # between the highest and the lowest loss
 MAX_MARKERS = 80  # a curve with fewer epochs than this marks each one
+MAX_TRAINING_MARKERS = 30  # likewise for the iterations of the training loss
+MAX_RATIO_FOR_FINE_TICKS = 2000  # a log axis that spans more has ticks at powers of ten alone
 PANEL_LABELS = {"accuracy": "validation\naccuracy", "rate": "learning\nrate"}  # by the field of `Epoch` that they show
 
 
@@ -99,7 +101,7 @@ def _draw_training_loss(axes: Axes, log: Log, colour: str, is_single_run: bool) 
     iterations = log.iterations[::stride]
     if is_single_run:
         axes.plot(iterations, losses[::stride], color=colour, alpha=0.15, linewidth=0.7)
-    axes.plot(iterations, smoothed[::stride], color=colour, marker="." if len(losses) < 30 else "")
+    axes.plot(iterations, smoothed[::stride], color=colour, marker="." if len(losses) < MAX_TRAINING_MARKERS else "")
     return smoothed
 
 
@@ -147,7 +149,7 @@ def _choose_scale(axes: Axes, losses: Array) -> None:
     if span > MIN_LOG_SCALE_RATIO:
         axes.set_yscale("log")
         axes.set_ylim(losses.min() / 1.6, losses.max() * 1.4)
-        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if span < 2000 else (1,)))
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if span < MAX_RATIO_FOR_FINE_TICKS else (1,)))
         axes.yaxis.set_minor_formatter(NullFormatter())
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
 

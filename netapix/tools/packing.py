@@ -117,7 +117,7 @@ def images_to_npt(
     count = len(image_files.names)
     names = [""] * count if _is_packed(out) else _flat_names(image_files)
     samples = ((names[index], row) for index, row in decoding.each_image(read_row, count, "Converting", skip_bad))
-    return write_samples(out, samples, lambda: task)
+    return write_samples(out, samples, lambda: task)  # `read_row` may still change the task
 
 
 def _target_from_files(target_files: Listing, size: Size | None, channels: int | None) -> Numbers:
@@ -171,6 +171,7 @@ def idx_to_npt(
     """Make samples from a pair of IDX files, as MNIST has. Bytes become value / 255, and `keep` selects a range."""
     image_file = IdxFile(pixels_path)
     label_file = IdxFile(labels_path)
+    # A file's `shape` is that of one item, which for a label is ().
     if label_file.shape or not image_file.shape or label_file.dtype.kind == "f":
         raise DataError(
             f"{labels_path}: expected images and then whole-number labels, "
@@ -220,7 +221,7 @@ def table_to_npt(path: Path, target: str, ignore: str | None, classify: bool, ou
 
     options = ReadOptions(Settings(target=target, ignore=ignore))
     source = TableSource(open_table(path, options), options)
-    if source.task.input.has_schema:
+    if source.task.input.has_schema:  # its columns need an encoding, which a description cannot store
         raise DataError(
             f"{path}: samples hold only numbers, and this table has words, dates or gaps; train on the table itself"
         )

@@ -23,6 +23,7 @@ class DataSplit:
     """A split that is by group or by time if the samples have those, stratified if they have classes, and else random.
 
     It puts all samples in one order. The validation part is the start of that order, and folds are consecutive slices.
+    With folds, `validation_size` is the size of the largest.
     """
 
     def __init__(self, samples: Samples, settings: Settings, hold_out: bool = True) -> None:
@@ -40,17 +41,9 @@ class DataSplit:
 
         if self.folds > count:
             raise DataError(f"{samples.source}: {count} samples are too few for folds={self.folds}")
-        # The positions in the order at which each fold ends, or at which the validation part does.
-        cuts = np.arange(1, self.folds) * count // self.folds if self.folds > 1 else np.array([self.validation_size])
-        if keys is not None and cuts[0]:
-            cuts = _snap_to_key_changes(cuts, keys[self._order])
-            if len(cuts) < max(1, self.folds - 1):
-                name = settings.split_group or settings.split_time or "the data"
-                raise DataError(f"{samples.source}: '{name}' has too few different values to split by")
-            self.validation_size = int(cuts[0])
+        cuts = self._cuts(keys, samples, settings)
         self._fold_rows = np.split(self._order, cuts) if self.folds > 1 else []
-        if self._fold_rows:
-            self.validation_size = max(map(len, self._fold_rows))
+        self.validation_size = max(map(len, self._fold_rows)) if self._fold_rows else int(cuts[0])
         if self.validation_size >= count:
             raise DataError(f"{samples.source}: one sample cannot be both trained on and held out; set validation=0")
 
@@ -85,6 +78,21 @@ class DataSplit:
             raise DataError(f"{samples.source}: split_group and split_time name a column, so they need a table")
         return None
 
+    def _cuts(self, keys: Array | None, samples: Samples, settings: Settings) -> Array:
+        """The positions in the order between the folds or, without folds, the one at which the validation part ends."""
+        if self.folds > 1:
+            cuts = np.arange(1, self.folds) * len(self._order) // self.folds
+        else:
+            cuts = np.array([self.validation_size])
+        holds_out_nothing = cuts[0] == 0
+        if keys is None or holds_out_nothing:
+            return cuts
+        snapped_cuts = _snap_to_key_changes(cuts, keys[self._order])
+        if len(snapped_cuts) < len(cuts):
+            name = settings.split_group or settings.split_time or "the data"
+            raise DataError(f"{samples.source}: '{name}' has too few different values to split by")
+        return snapped_cuts
+
     def _stratify(self, labels: Array) -> None:
         """Reorder the samples so that any slice has the classes in proportion.
 
@@ -96,13 +104,17 @@ class DataSplit:
         rank_in_class = np.empty(len(labels))
         rank_in_class[by_class] = np.arange(len(labels)) - class_starts[labels[by_class]]
 
+        # Sorting by each sample's relative position in its class interleaves the classes.
         quantiles = np.where(rank_in_class == 0, 0, (rank_in_class + 0.5) / class_sizes[labels])
         quantiles[class_sizes[labels] == 1] = 2  # last, since a class's only sample is needed for training
         self._order = self._order[np.argsort(quantiles, kind="stable")]
         self.validation_size = max(self.validation_size, int((class_sizes > 1).sum()))
 
     def _purge(self, times: Array, lead: float) -> None:
-        """Drop the training samples whose targets reach into the validation period, unless none would be left."""
+        """Drop the training samples whose targets reach into the validation period, unless none would be left.
+
+        `lead` is how far past its own time a forecast's targets reach.
+        """
         is_validation = np.arange(len(self._order)) < self.validation_size
         validation_start = times[self._order[: self.validation_size]].min()
         is_clear = is_validation | (times[self._order] + lead < validation_start)

@@ -26,7 +26,7 @@ def write_report(evaluation: Evaluation, title: str, path: Path) -> None:
     """Write the page: the metrics, a confusion matrix or a plot, the columns' importance, and the worst mistakes."""
     results = evaluation.values
     task = evaluation.model.task
-    samples = evaluation.samples
+    samples = evaluation.samples  # None if images were predicted at their own sizes
     confusion = None
     if "confusion" in results and len(results["classes"]) <= MAX_CLASSES:
         confusion = list(zip(results["classes"], results["confusion"], strict=True))
@@ -69,10 +69,11 @@ def _mistake_pictures(evaluation: Evaluation, row: int) -> dict[str, str]:
     target = evaluation.model.task.target
     example = evaluation.example(row)
     panels = target.panels(example)
-    if not panels:
+    if not panels:  # the target is no image, so the input is one
         assert example.image is not None and evaluation.samples
         inputs = evaluation.samples.batch(slice(row, row + 1))
-        saliency = explaining.saliency_map(evaluation.model, inputs, target.saliency_weights(example.output))
+        logit_weights = target.saliency_weights(example.output)  # which logits to explain
+        saliency = explaining.saliency_map(evaluation.model, inputs, logit_weights)
         panels = {"input": example.image, "what it went by": _overlay_saliency(example.image, saliency)}
     return {caption: _thumbnail_uri(image) for caption, image in panels.items()}
 

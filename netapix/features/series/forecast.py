@@ -38,7 +38,7 @@ class Forecast(Target):
 
     def fit(self, values: Array, rows: Array, inputs: Mapping[str, InputFeature]) -> Self:
         """Reuse the input window's scaling of the target columns, so that a network can copy their level over."""
-        scaling = inputs[SeriesInput.kind].scaling
+        scaling = inputs[SeriesInput.kind].scaling  # its first values are those of the target columns
         horizon = self.spec.size // len(self.columns)
         return self.replace(scaling=scaling and scaling.head(len(self.columns)).tile(horizon))
 
@@ -52,7 +52,7 @@ class Forecast(Target):
         return ForecastMetrics(self.columns[0])
 
     def baseline(self, targets: Array, source: InputFeature, autoencoder: bool) -> Baseline:
-        """The seasonal naive forecast."""
+        """The seasonal naive forecast, which a model must beat. `source` is the model's input."""
         assert isinstance(source, SeriesInput)
         season = source.series.season
         name = "the last value" if season == 1 else f"the value {season} steps before"
@@ -82,9 +82,12 @@ class Forecast(Target):
 
 
 class ForecastMetrics(Metrics):
-    """MAE and RMSE over all steps and columns. Mistakes and the plot show the first column's first step."""
+    """MAE and RMSE over all steps and columns that have a value.
 
-    main = "mae"
+    The truth and the prediction in a mistake, and in the plot, are those of the first column's first step.
+    """
+
+    main = "mae"  # the metric that gets a confidence interval
     displays: ClassVar = {"mae": Display("mean error"), "rmse": Display("root mean square error")}
 
     def __init__(self, column: str) -> None:
@@ -104,6 +107,7 @@ class ForecastMetrics(Metrics):
         return {"mae": self.history["absolute"].mean(), "rmse": math.sqrt(self.history["squared"].mean())}
 
     def interval(self) -> list[float]:
+        """The MAE's 95% confidence interval, by a block bootstrap, since neighbouring errors are correlated."""
         return bootstrap_interval(self.history["absolute"], in_time_order=True)
 
     def sample_errors(self) -> Array:

@@ -26,7 +26,7 @@ def _canonical_label(text: str, canonical_number: str | None) -> str:
 def read_labels(cells: Cells, decimal: str | None) -> tuple[Array, list[str]]:
     """Factorize a column: each row's index into a sorted list of labels, and that list.
 
-    Numbers are respelled only if the whole column is numeric.
+    Numbers are respelled only if the column is numeric, which means that most of its first cells are numbers.
     """
     distinct = cells.distinct(decimal or ".")
     distinct_labels = (
@@ -47,6 +47,7 @@ def _loose_key(label: str, canonical_number: str | None) -> str:
     """A key under which a label survives a trip through a spreadsheet.
 
     Spreadsheets drop leading zeros, store 10% as 0.1, write True as TRUE, and give a date its midnight.
+    A label with a currency sign is keyed by its text, and not by its number.
     """
     if canonical_number is None or re.search("[$€£¥]", label):
         return _normalize_timestamp(label.casefold())

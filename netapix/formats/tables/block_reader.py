@@ -1,7 +1,8 @@
 """Parses the blocks of a delimited text into a `DataTable`, storing each column in the least memory that it allows.
 
 A *block* is about a megabyte of whole records. A *plain* number has no units and no thousands separators, and its
-*mark* is its decimal point or comma.
+*mark* is its decimal point or comma. A *record* is a line, or several if a quoted cell spans them, and its *width* is
+its number of cells. A block is parsed into a frame of strings, whose columns are named "0", "1" and so on.
 """
 
 import functools
@@ -27,6 +28,7 @@ from netapix.formats.tables.table import DataTable, columns_to_dict
 _MAYBE_THOUSANDS = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}(?:[eE][-+]?[0-9]+)?$"
 
 _MIN_MEAN_REPEATS = 4  # a column with more rows than this per unique text is dictionary-encoded
+_NUMERIC_SAMPLE_SIZE = 20  # the cells of a block that decide whether a lone column holds numbers
 
 
 def _is_repetitive(text: pl.Series) -> bool:
@@ -52,8 +54,9 @@ class _NumberCollector:
         self.is_proven = False  # some cell shows that the mark is no thousands separator
 
     def extend(self, cells: pl.Series, numbers: pl.Series, filled_count: int) -> bool:
-        """Add a block's `cells`, given their cast to floats. Returns False if they are not all plain."""
-        if numbers.count() < filled_count and cells.str.contains(",", literal=True).any():
+        """Add a block's `cells`, given their cast to floats. Returns False unless all non-empty ones are plain."""
+        has_failed_casts = numbers.count() < filled_count
+        if has_failed_casts and cells.str.contains(",", literal=True).any():
             self.marks.add(",")
             numbers = cells.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
         if "." not in self.marks and cells.str.contains(".", literal=True).any():
@@ -89,7 +92,7 @@ class BlockReader:
         width = self._layout.width
         is_small = len(blocks) <= MAX_BLOCKS_IN_MEMORY
         records = []
-        is_filled = np.zeros(width, bool)
+        is_filled = np.zeros(width, bool)  # for each column, whether any cell has text
         while blocks:
             block = blocks.pop(0)
             frame = self._parse_block(block)
@@ -107,6 +110,7 @@ class BlockReader:
             raise DataError(f"{self._path}: this table has a header but no rows")
         self._texts = {index: pl.concat(pieces) for index, pieces in self._text_pieces.items()}
         self._text_pieces.clear()
+        # In a large file, a column that began with numbers and then turned out to hold text has kept neither.
         self._load_text([index for index in range(width) if index not in self._numbers])
 
         all_lines = np.concatenate([part.lines for part in records])
@@ -128,25 +132,27 @@ class BlockReader:
         )
 
     def _parse_block(self, block: CsvBlock) -> pl.DataFrame:
-        """A block's cells, without blank rows and comments."""
+        """A block's cells, without blank rows and comments. The mask of the kept records joins `_row_masks`."""
         self._check_records(block)
         frame = block.parse(self._layout.width)
         is_row = frame.select(pl.any_horizontal(pl.all() != "")).to_series().to_numpy()
-        first_cells = frame.to_series(0)
-        if self._layout.width > 1:
-            is_comment = first_cells.str.contains("^(#|sep=)").to_numpy() & (block.records.widths == 1)
-        else:
-            # Every line of a single column is a row, an empty "" too. Comments count only among numbers.
+        if self._layout.width == 1:  # there, a quoted empty cell is a row with a missing value, and no blank line
             is_row = is_row | np.array([block.record(index) == '""' for index in range(len(frame))])
-            sample = first_cells.head(20)
-            is_numeric = 2 * sum(map(is_number, sample)) > len(sample)
-            is_comment = first_cells.str.starts_with("# ").to_numpy() & is_numeric
-        is_row = is_row & ~is_comment
+        is_row = is_row & ~self._is_comment(block, frame.to_series(0))
         self._row_masks.append(is_row)
         return frame if is_row.all() else frame.filter(is_row)
 
+    def _is_comment(self, block: CsvBlock, first_cells: pl.Series) -> BoolArray:
+        """A mask of the records that are comments, or Excel's `sep=` line."""
+        if self._layout.width > 1:
+            return first_cells.str.contains("^(#|sep=)").to_numpy() & (block.records.widths == 1)
+        # In a lone column of text, a cell may well start with "#". So comments count only among numbers.
+        sample = first_cells.head(_NUMERIC_SAMPLE_SIZE)
+        is_numeric = 2 * sum(map(is_number, sample)) > len(sample)
+        return first_cells.str.starts_with("# ").to_numpy() & is_numeric
+
     def _check_records(self, block: CsvBlock) -> None:
-        """Raises for a row with more cells than the first has, or with a quote that swallows other rows."""
+        """Raise for a row with text beyond the first row's width, or with a stray quote that swallows other rows."""
         records = block.records
         width = self._layout.width
         spans_lines = records.last_lines > records.lines

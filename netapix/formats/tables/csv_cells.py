@@ -1,4 +1,7 @@
-"""Compact forms of a text file's columns, to save memory on large files. A *mark* is a decimal point or comma."""
+"""Compact forms of a text file's columns, to save memory on large files. A *mark* is a decimal point or comma.
+
+Their base class, `Cells`, is a column of text that is parsed on request. These override where its values come from.
+"""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -36,7 +39,7 @@ class RepeatedCells(Cells):
 class PlainNumberCells(Cells):
     """A column of only numbers without units or grouping, and empty cells. Its text is loaded on demand."""
 
-    declared_kind = "number"
+    declared_kind = "number"  # so its kind need not be guessed from the text
     is_numeric = True
 
     def __init__(
@@ -61,6 +64,7 @@ class PlainNumberCells(Cells):
         return mark == self._decimal
 
     def to_numbers(self, decimal: str) -> Parsed:
+        """The stored numbers, unless another mark is asked for: then the text is loaded and parsed with that mark."""
         if self._decimal in (None, decimal):
             return all_valid(np.concatenate(self._pieces, dtype=np.float64))
         return super().to_numbers(decimal)

@@ -1,6 +1,7 @@
 """Layer norm, a row at a time. The backward pass recomputes the statistics, which is cheaper than storing them.
 
-The `plan_` functions divide the rows among threads, by an estimate of the `work` in vector instructions.
+The `plan_` functions compute nothing: they append kernel calls to each thread's *job*. They divide the rows among
+threads by an estimate of the `work` in vector instructions. `load(address, count)` gives zeros past `count` lanes.
 """
 
 from __future__ import annotations
@@ -96,15 +97,18 @@ def plan_layer_norm_backward(plan: Plan, rows: int, size: int, epsilon: float) -
     stride = padded_stride(size)
     jobs = plan.parallel_phase(rows, work=rows * (80 + 30 * size / LANES))
     segments = split_into_segments(jobs, SEGMENT_ROWS)
-    partials = plan.shared_scratch(2 * len(segments) * stride)  # for each segment, a row of dgain and one of dbias
+    segment_stride = 2 * stride  # each segment has a row of dgain, and then one of dbias
+    partials = plan.shared_scratch(len(segments) * segment_stride)
     for index, (job, start, count) in enumerate(segments):
         offset = start * size
-        dgain_partial = partials + 2 * index * stride
+        dgain_partial = partials + index * segment_stride
         dbias_partial = dgain_partial + stride
-        gradients = (dy + offset, dx + offset, dgain_partial, dbias_partial)
-        job.call(fill, dgain_partial, 2 * stride, 0)
-        job.call(layer_norm_backward, x + offset, gain, *gradients, count, size, epsilon)
+        job.call(fill, dgain_partial, segment_stride, 0)  # zeroes both rows
+        job.call(
+            layer_norm_backward, x + offset, gain, dy + offset, dx + offset, dgain_partial, dbias_partial,
+            count, size, epsilon,
+        )  # fmt: skip
 
     job = plan.serial_phase()
-    job.call(sum_segments, partials, 2 * stride, len(segments), size, dgain)
-    job.call(sum_segments, partials + stride, 2 * stride, len(segments), size, dbias)
+    job.call(sum_segments, partials, segment_stride, len(segments), size, dgain)
+    job.call(sum_segments, partials + stride, segment_stride, len(segments), size, dbias)

@@ -1,6 +1,7 @@
 """Weights packed into panels, as in BLIS: contiguous strips of columns, as wide as the microkernel's widest tile.
 
-The functions here compute nothing: they append kernel calls to a plan, or to one thread's job in it.
+The functions here compute nothing: they append kernel calls to a *plan*, which is a sequence of phases with a *job*
+for each thread. `matrix(start, height, width, row_stride)` describes floats at an address.
 """
 
 from collections.abc import Sequence
@@ -27,7 +28,7 @@ def pack_panels(
 
     Returns the panels of each of the `column_ranges`, which are (start, width). By default, one range has all columns.
     """
-    depth = rows // 2 if is_bf16 else rows
+    depth = rows // 2 if is_bf16 else rows  # a panel's height; two bfloat16 rows share one row of 32-bit words
     bf16_scratch = plan.scratch(PANEL_WIDTH * depth if is_bf16 and is_transposed else 0)
     panel_lists = []
     targets = []  # every panel, with its first column in the whole matrix

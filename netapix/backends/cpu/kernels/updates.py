@@ -1,6 +1,7 @@
 """The optimizers' kernels. One pass does the clipping, the penalties, the moments and the weights.
 
-The `plan_` functions divide the weights among threads, by an estimate of the `work` in vector instructions.
+The `plan_` functions compute nothing: they append kernel calls to each thread's *job*. They divide the weights among
+threads by an estimate of the `work` in vector instructions. A kernel is compiled for each value of a `Constant`.
 """
 
 from __future__ import annotations
@@ -34,7 +35,8 @@ GRADIENT = CODE["gradient"]  # SGD whose momentum accumulates lr·grad, where pl
 ADAM = CODE["adam"]
 RMSPROP = CODE["rmsprop"]
 MIN_MOMENT = 1e-30
-LEARNING_RATE, BIAS_CORRECTION1, BIAS_CORRECTION2 = range(3)  # indices into `coefficients`
+# Indices into `coefficients`, which change with each step. A bias correction is Adam's 1 / (1 - beta^step), or else 1.
+LEARNING_RATE, BIAS_CORRECTION1, BIAS_CORRECTION2 = range(3)
 FLOAT32_RUN = 4096  # squares that are summed in float32, before the sum goes on in float64
 
 
@@ -50,7 +52,10 @@ def update_range(
     momentum: float, one_minus_beta2: float, epsilon: float, l1: float, l2: float, decay: float, lr_factor: float,
     rule: int, has_penalty: int, has_momentum: int,
 ) -> None:  # fmt: skip
-    """One optimizer step on `count` weights, in place, as in the reference's `Backend.update`."""
+    """One optimizer step on `count` weights, in place.
+
+    `momentum` is also Adam's beta1, and beta2 is also RMSProp's alpha. `decay` is decoupled, as in AdamW.
+    """
     lr = splat(lr_factor * coefficients[LEARNING_RATE])
     scale = splat(clip_factor[0])
     bias_correction2 = splat(coefficients[BIAS_CORRECTION2])
@@ -75,7 +80,7 @@ def update_range(
         elif rule == ADAM:
             moment1 += (1 - momentum) * (grad - moment1)
             step = adam_lr * moment1 / denominator
-        else:
+        else:  # SGD or RMSProp
             moment1 = momentum * moment1 + grad / denominator
             step = lr * moment1
         if has_momentum:
@@ -101,13 +106,13 @@ def update_rows(
     moments2: Floats, width: int, momentum: float, one_minus_beta2: float, epsilon: float, l1: float, l2: float,
     decay: float, lr_factor: float, rule: Constant, has_penalty: Constant, has_momentum: Constant,
 ) -> None:  # fmt: skip
-    """Update an embedding's used rows, and clear their marks and gradients.
+    """Update the rows of an embedding that `add_rows` has marked in `is_used`, and clear their marks and gradients.
 
     Adjacent rows are updated as one range. The commonest tokens come first, so ranges are long.
     """
     row = 0
     while row < rows:
-        if row % LANES == 0 and lane_max(load(is_used + row, rows - row)) == 0:
+        if row % LANES == 0 and lane_max(load(is_used + row, rows - row)) == 0:  # a whole vector of unused rows
             row += LANES
             continue
         start = row
@@ -130,7 +135,7 @@ def update_rows(
 def add_rows(
     dy: Floats, indices: Ints, index_count: int, dw: Floats, is_used: Floats, width: int, start: int, stop: int
 ) -> None:
-    """dw[indices] += dy, but only for the rows from `start` to `stop`, so that threads never race."""
+    """dw[indices] += dy, with a mark in `is_used`. It takes only rows `start` to `stop`, so threads never race."""
     for position in range(index_count):
         if start <= indices[position] < stop:
             add_row(dy + position * width, dw + indices[position] * width, width)
@@ -197,23 +202,28 @@ def plan_add_rows(plan: Plan, shape: Shape, index_count: int) -> None:
 @planner
 def plan_update_rows(plan: Plan, update: Update, shape: Shape) -> None:
     rows, width = shape
-    is_used, coefficients, clip_factor, *tables = plan.buffers(7)
+    is_used, coefficients, clip_factor, dw, w, moments1, moments2 = plan.buffers(7)
     hyperparameters = _hyperparameters(update)
     for job, start, count in plan.parallel_phase(rows, work=rows * (width // LANES), unit=CACHE_LINE):
-        job_tables = [table + start * width for table in tables]
-        job.call(update_rows, is_used + start, count, coefficients, clip_factor, *job_tables, width, *hyperparameters)
+        offset = start * width
+        job.call(
+            update_rows, is_used + start, count, coefficients, clip_factor,
+            dw + offset, w + offset, moments1 + offset, moments2 + offset, width, *hyperparameters,
+        )  # fmt: skip
 
 
 @planner
 def plan_update(plan: Plan, update: Update, size: int) -> None:
     coefficients, clip_factor, dw, w, moment1, moment2 = plan.buffers(6)
     for job, start, count in plan.parallel_phase(size, work=12 * size / LANES, unit=CACHE_LINE):
-        job_buffers = (dw + start, w + start, moment1 + start, moment2 + start)
-        call_update(job, update, count, coefficients, clip_factor, *job_buffers)
+        call_update(
+            job, update, count, coefficients, clip_factor, dw + start, w + start, moment1 + start, moment2 + start
+        )
 
 
 @planner
 def plan_add_squares(plan: Plan, size: int) -> None:
+    """out += sum(x²), towards the gradient's norm for clipping."""
     x, out = plan.buffers(2)
     jobs = plan.parallel_phase(size, work=4 * size / LANES, unit=CACHE_LINE)
     partials = plan.shared_scratch(len(jobs) * CACHE_LINE)
