@@ -1,4 +1,10 @@
-"""Activation functions, dropout and top-k sparsification."""
+"""Activation functions, dropout and top-k sparsification.
+
+`record_op` wraps a kernel's output as a tensor, and registers its `backward` with autograd. `owns_gradients` promises
+that `backward` returns buffers that nothing else holds.
+
+A *replay* repeats the recorded kernel calls of a step without running its Python, as a CUDA graph does.
+"""
 
 import numpy as np
 
@@ -10,7 +16,10 @@ from netapix.errors import ConfigError, ShapeError
 
 
 def activate(x: Operand, activation: str) -> Tensor:
-    """Apply an activation by its name in the config language."""
+    """Apply an activation by its name in the config language.
+
+    `softmax` spans all of each sample, and `channel_softmax` only the last axis.
+    """
     x = as_float_tensor(x, "the input")
     activation = canonical_activation(activation)
     if activation in SOFTMAXES:
@@ -104,7 +113,9 @@ def dropout(x: Operand, rate: float, seed: int | None = None) -> Tensor:
     x = as_float_tensor(x, "the input")
     if seed is None:
         replay.refuse_while_recording("draws its own random numbers, where it should use `context.dropout`")
-    key = np.array([np.random.default_rng(seed).integers(2**31), 0], np.int32)  # the seed, and the first sample's index
+    hash_seed = np.random.default_rng(seed).integers(2**31)
+    first_sample = 0
+    key = np.array([hash_seed, first_sample], np.int32)
     return dropout_with_key(x, rate, x.backend.from_numpy(key), salt=0)
 
 
@@ -142,4 +153,5 @@ def top_k(x: Operand, keep: int) -> Tensor:
     shape_2d = (sample_count, sample_size)
     mask = x.backend.empty(x.shape, x.dtype)
     x.backend.top_k_mask(x.buffer.reshape(shape_2d), keep, mask.reshape(shape_2d))
-    return x * record_op("top_mask", mask, [x], None, keep=keep)
+    # The mask has no gradient. It is an op, and not a constant, so that an export computes it from `x`.
+    return x * record_op("top_mask", mask, [x], backward=None, keep=keep)

@@ -1,4 +1,7 @@
-"""The backend's primitive kernels, wrapped as functions that allocate their outputs. They know nothing of gradients."""
+"""The backend's primitive kernels, wrapped as functions that allocate their outputs. They know nothing of gradients.
+
+Every buffer is contiguous. A `View` is an offset and strides into one, in elements, as for `torch.as_strided`.
+"""
 
 import itertools
 import math
@@ -59,10 +62,11 @@ def reduce(backend: Backend, x: Array, function: str, axes: Sequence[int], scale
     nontrivial_axes = [axis for axis in range(x.ndim) if input_shape[axis] > 1]
     groups = itertools.groupby(nontrivial_axes, lambda axis: axis in axes)
     runs = [list(run) for is_reduced, run in groups if is_reduced]
-    for run in reversed(runs):
+    for run in reversed(runs):  # from the last, so that the axes before each run still have their input lengths
         outer = math.prod(input_shape[: run[0]])
         length = math.prod(input_shape[axis] for axis in run)
-        out = backend.empty((outer, x.size // outer // length), x.dtype)
+        inner = x.size // outer // length
+        out = backend.empty((outer, inner), x.dtype)
         is_last_call = run is runs[0]
         backend.reduce(x.reshape(outer, length, -1), function, scale if is_last_call else 1, out)
         x = out
@@ -99,7 +103,7 @@ def write_view(backend: Backend, x: Array, view: View, out: Array) -> Array:
 
 
 def broadcast(backend: Backend, x: Array, shape: Shape) -> Array:
-    return read_view(backend, x, View.contiguous(x.shape, shape), shape)
+    return read_view(backend, x, View.contiguous(x.shape, broadcast_to=shape), shape)
 
 
 def transpose(backend: Backend, x: Array, order: Sequence[int]) -> Array:

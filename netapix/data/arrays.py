@@ -1,6 +1,7 @@
 """`ArraySource`: a pair of arrays (x, y) from a program. For a classifier, y may hold integer class labels.
 
-A *task* describes a model's inputs and target. A *shape-only* target has no kind or class names of its own.
+A *task* describes a model's inputs and target, and a `Spec` is one sample's shape. Two specs *contradict* each other if
+their sizes differ, or if both are images of different shapes.
 """
 
 import math
@@ -26,7 +27,7 @@ class ArraySource(Source):
     """Samples from the arrays x and y. A y of one integer for each sample can also be read as class labels."""
 
     name = "the arrays"
-    has_numbered_classes = True
+    has_numbered_classes = True  # so a network may have more classes than occur in y
 
     def __init__(self, *arrays: Any, options: ReadOptions) -> None:
         try:
@@ -53,7 +54,10 @@ class ArraySource(Source):
         )
 
     def as_classes(self, binary: bool = False) -> Task:
-        """The task with y as classes if it holds class indices or two distinct integers, and else unchanged."""
+        """The task with y as classes if it holds class indices or two distinct integers, and else unchanged.
+
+        Indices imply every class from 0 to the highest. With `binary`, two distinct ones are the only two classes.
+        """
         if len(self._unique_labels) == 2 and (binary or not self._are_class_indices):  # such as 1 and 2, or -1 and 1
             labels = self._unique_labels
         elif self._are_class_indices:
@@ -83,11 +87,12 @@ class ArraySource(Source):
         target = task.target
         label_names = list(map(str, self._unique_labels))
         if label_names and isinstance(target, Classes) and set(label_names) <= set(target.names):
-            if target.is_shape_only:
+            if target.is_shape_only:  # its classes have no names but their indices
                 return self._y.astype(np.int32)
             class_indices = target.indices_of(label_names, self.name)
             return class_indices[np.searchsorted(self._unique_labels, self._y)]
 
+        # Integers for a network with several outputs can only be class indices, whatever the kind of its target.
         output_size = target.spec.size
         if self._are_class_indices and output_size > 1 and self._unique_labels[-1] < output_size:
             return self._y.astype(np.int32)

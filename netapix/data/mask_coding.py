@@ -1,7 +1,8 @@
 """Infers a segmentation data set's classes from the values in all of its masks.
 
 A pixel's *code* is its grey level or its colour as one integer. A pixel is *flat* if its neighbours have the same code.
-A mask is *soft* if antialiasing or JPEG has blended its edges, so that it has values which are not classes.
+A mask is *soft* if antialiasing or JPEG has blended its edges, so that it has values which are not classes. There,
+the classes' colours lie more than `MAX_SOFT_DISTANCE` levels apart. A *coding* lists the code of each class.
 """
 
 from collections import Counter
@@ -23,6 +24,7 @@ MIN_SOFT_CONTRAST = 100  # soft masks span at least this many levels in some col
 MAX_CLASS_RARITY = 10_000  # in soft masks, a value on under one in this many pixels is not a class
 MIN_FLAT_SHARE = 0.25  # a value with a smaller share of flat pixels counts as an edge value
 VOID_VALUES = (255, 65535)  # these conventionally mark the pixels to ignore
+MAX_SOLID_CANDIDATES = 4 * MAX_CLASSES  # in soft masks, only this many values, by flat pixels, may become classes
 
 
 class MaskHistogram(NamedTuple):
@@ -54,6 +56,7 @@ def infer_coding(
     if is_soft:
         palette_indices = {}
 
+    # Users know a value by its palette index if it has one, and else by its grey level or its colour.
     codes_by_name = {masks.format_code(palette_indices.get(code, code)): code for code in codes}
     if settings.mask_ignore is None:
         ignored = _guess_ignored(codes_by_name)
@@ -64,18 +67,22 @@ def infer_coding(
         advice = "there is nothing to learn" if len(codes) < 2 else "if they are pictures, the task is images"
         raise DataError(f"{folder}: the masks have {pluralize(len(codes), 'different value')}; {advice}")
 
-    # Each value's pixels count for the class, or the ignored value, whose colour is nearest.
-    value_colours = masks.codes_to_rgb(list(counts))
-    class_colours = masks.codes_to_rgb([*codes, *ignored])
-    distances = abs(value_colours[:, None] - class_colours).max(axis=2)  # [value, class]
-    pixel_counts = np.bincount(distances.argmin(axis=1), weights=list(counts.values()), minlength=len(codes))
-    class_counts = pixel_counts[: len(codes)].tolist()
+    class_counts = _count_class_pixels(counts, codes, ignored)
     background = class_counts.index(max(class_counts))
     class_palette_indices = tuple(palette_indices[code] for code in codes) if palette_indices else None
     coding = MaskCoding(
         codes=tuple(codes), ignored=ignored, soft=is_soft, indices=class_palette_indices, background=background
     )
     return coding, [count / sum(class_counts) for count in class_counts]
+
+
+def _count_class_pixels(counts: Counter[int], class_codes: list[int], ignored: tuple[int, ...]) -> list[float]:
+    """Each class's number of pixels. A value counts for the class, or the ignored value, whose colour is nearest."""
+    value_colours = masks.codes_to_rgb(list(counts))
+    class_colours = masks.codes_to_rgb([*class_codes, *ignored])
+    distances = abs(value_colours[:, None] - class_colours).max(axis=2)  # [value, class]
+    pixel_counts = np.bincount(distances.argmin(axis=1), weights=list(counts.values()), minlength=len(class_codes))
+    return pixel_counts[: len(class_codes)].tolist()
 
 
 def _merge(histograms: Iterable[MaskHistogram]) -> tuple[Counter[int], Counter[int], dict[int, int]]:
@@ -111,9 +118,10 @@ def _is_soft(counts: Counter[int], flat_counts: Counter[int]) -> bool:
 
 def _solid_codes(counts: Counter[int], flat_counts: Counter[int]) -> list[int]:
     """The class codes of soft masks: values that fill areas, and 0 and 255 if grey masks span that range."""
-    spans_black_to_white = min(counts) < MAX_SOFT_DISTANCE and 255 - 2 * MAX_SOFT_DISTANCE < max(counts) < 256
-    solid = [0, 255] if spans_black_to_white else []
-    for code, flat_count in flat_counts.most_common(4 * MAX_CLASSES):
+    has_near_black = min(counts) < MAX_SOFT_DISTANCE
+    is_grey_up_to_near_white = 255 - 2 * MAX_SOFT_DISTANCE < max(counts) < 256  # a colour's code is far higher
+    solid = [0, 255] if has_near_black and is_grey_up_to_near_white else []
+    for code, flat_count in flat_counts.most_common(MAX_SOLID_CANDIDATES):
         distances = abs(masks.codes_to_rgb(solid) - masks.codes_to_rgb(code)).max(axis=1)
         is_distinct = (distances > MAX_SOFT_DISTANCE).all()
         is_mostly_flat = 2 * flat_count > counts[code]
@@ -128,12 +136,13 @@ def _guess_ignored(codes_by_name: dict[str, int]) -> tuple[int, ...]:
     if len(codes_by_name) <= 2 or not all(name.isdigit() for name in codes_by_name):
         return ()
     *class_numbers, highest = sorted(map(int, codes_by_name))
-    are_small = class_numbers[-1] < 2 * len(codes_by_name) + 32
+    class_number_limit = 2 * len(codes_by_name) + 32  # numbering may skip some; higher values are taken for grey levels
+    are_small = class_numbers[-1] < class_number_limit
     return (codes_by_name[str(highest)],) if highest in VOID_VALUES and are_small else ()
 
 
 def _parse_ignored(mask_ignore: str, codes_by_name: dict[str, int], folder: Path) -> tuple[int, ...]:
-    """The codes that the key `mask_ignore` lists."""
+    """The codes that the key `mask_ignore` lists. A number that names no value of the masks is taken as a code."""
     names = [name.strip().lower() for name in mask_ignore.split(",")]
     names = [name for name in names if name != "none"]
     unknown = [name for name in names if name not in codes_by_name and not name.isdigit()]

@@ -16,14 +16,14 @@ class ReadOptions:
     """How to read and interpret the data."""
 
     settings: Settings = field(default_factory=Settings)  # for `target`, `ignore` and the other keys about data
-    skip_bad: bool = False
+    skip_bad: bool = False  # leave out the samples that cannot be read, in place of raising
     task: Task | None = None  # a trained model's task, whose schema is applied in place of fitting a new one
     images_alone: bool = False  # set when resuming a run that took only images, even if its config lists other columns
 
     # Hints from the config's layers, for data that can be read in several ways; see `training.request.read_options`.
-    binary: bool = False  # the network ends in independent probabilities
-    reads_text: bool = False  # the network has a layer for texts
-    convolutional: bool = False  # the network has no layer that could turn an image into a class
+    binary: bool = False  # the loss is binary cross-entropy, so a table of images may have several labels for each
+    reads_text: bool = False  # the network has a layer for texts; without one, a column of free text is left out
+    convolutional: bool = False  # the network has no dense layer, so folders of images may be inputs and their targets
 
     @property
     def autoencoder(self) -> bool:
@@ -45,7 +45,10 @@ class Source(abc.ABC):
     has_numbered_classes = False  # True if classes are only indices, so a network may have more than the data has
 
     def as_classes(self, binary: bool = False) -> Task:
-        """The task with its target read as class labels, even numeric ones. By default, the task is unchanged."""
+        """The task with its target read as class labels, even numeric ones. By default, the task is unchanged.
+
+        `binary` says that the loss is binary cross-entropy.
+        """
         return self.task
 
     @abc.abstractmethod

@@ -23,16 +23,23 @@ class Numbers(Target):
 
     @property
     def is_shape_only(self) -> bool:
+        """True for plain numbers, which the network or the data may yet turn into a more specific kind of target."""
         return type(self) is Numbers  # a subclass is a kind of its own
 
     def fit(self, values: Array, rows: Array, inputs: Mapping[str, InputFeature]) -> Self:
-        """Standardise the target if it or an input comes from a table. Arrays and `.npt` samples stay unscaled."""
+        """Standardise the target by the training `rows`, if it or an input comes from a table.
+
+        Arrays and `.npt` samples stay unscaled.
+        """
         if self.columns or is_tabular(inputs.values()):
             return self.replace(scaling=Scaling.fit(iter_blocks(values, rows)))
         return self
 
     def warm_start(self, previous: Target) -> Target:
-        """Keep all that the warm-start model's target, `previous`, has fitted, if it is of the same kind."""
+        """Keep what the warm-start model's target, `previous`, has fitted, such as its scaling, if it is of this kind.
+
+        The shape, the columns and their number format remain this data's. `fitted` makes training skip `fit`.
+        """
         if type(previous) is not type(self):
             return self
         return previous.replace(
@@ -84,7 +91,8 @@ class RegressionMetrics(Metrics):
             "r2": float(1 - squared.sum() / total_sum_of_squares) if total_sum_of_squares > 0 else None,
         }
         column_count = len(self._columns)
-        if column_count > 1 and column_count == history["targets"].shape[1]:  # columns may differ in their units
+        has_every_column = column_count == history["targets"].shape[1]  # the history keeps `MAX_PRINTED_VALUES`
+        if column_count > 1 and has_every_column:  # columns may differ in their units
             by_column = abs(history["outputs"] - history["targets"]).mean(axis=0)
             values["mae_by_column"] = dict(zip(self._columns, by_column.tolist(), strict=True))
         return values

@@ -51,7 +51,7 @@ class TextColumn(Column):
     """
 
     kind: ClassVar[str] = "text"
-    key: ClassVar[str] = "texts"
+    key: ClassVar[str] = "texts"  # the key of [config] that lists such columns
 
     # These names are the keys in stored files.
     grams: tuple[str, ...] = field(default=(), repr=False)  # the vocabulary of n-grams
@@ -65,13 +65,14 @@ class TextColumn(Column):
 
     def validate(self) -> None:
         are_positive = min((*self.counts, self.texts, self.word_grams, self.length, self.first)) > 0
-        has_counts = len(set(self.grams)) == len(self.grams) == len(self.counts)
+        has_one_count_per_ngram = len(set(self.grams)) == len(self.grams) == len(self.counts)
         has_valid_sizes = self.word_grams <= MAX_WORD_NGRAM and self.letter_grams in (0, *range(2, MAX_CHAR_NGRAM + 1))
-        if not (are_positive and has_counts and has_valid_sizes):
+        if not (are_positive and has_one_count_per_ngram and has_valid_sizes):
             raise ValueError("its vocabulary is malformed")
 
     @classmethod
     def fit(cls, table: DataTable, name: str, options: ColumnOptions) -> Self:
+        """Learn the column's vocabulary. A `text_length` in the options asks for words in order, and not a bag."""
         from netapix.formats import ngrams
 
         texts = table[name].text
@@ -100,8 +101,11 @@ class TextColumn(Column):
         sample = texts.gather_every(max(1, len(texts) // SAMPLE_SIZE))
         bags = ngrams.bags(sample, self._lookup, self.word_grams, self.letter_grams)
         lengths = np.bincount(np.concatenate([bag.rows for bag in bags]), minlength=1)
-        max_length = min(MAX_NGRAMS, max(MIN_MEMORY_CAP, MAX_VALUES // 2 // len(texts)))
-        return int(np.clip(LENGTH_HEADROOM * np.quantile(lengths, LENGTH_QUANTILE), MIN_BAG_LENGTH, max_length))
+        wanted_length = LENGTH_HEADROOM * np.quantile(lengths, LENGTH_QUANTILE)
+        max_pairs = MAX_VALUES // 2
+        memory_cap = max(MIN_MEMORY_CAP, max_pairs // len(texts))
+        max_length = min(MAX_NGRAMS, memory_cap)
+        return int(np.clip(wanted_length, MIN_BAG_LENGTH, max_length))
 
     @property
     def width(self) -> int:
@@ -117,6 +121,7 @@ class TextColumn(Column):
 
     @functools.cached_property
     def _lookup(self) -> Any:
+        """The vocabulary as a Polars table from each n-gram to its index."""
         from netapix.formats import ngrams
 
         return ngrams.build_lookup(self.grams)
@@ -130,8 +135,10 @@ class TextColumn(Column):
         return (table[self.name].text == "").to_numpy()
 
     def transform(self, table: DataTable, diagnostics: Diagnostics, rows: slice = slice(None)) -> Array:
+        """These `rows` of the column as [row, width]. Warns of each text that has no known token."""
         texts = table[self.name].text[rows]
         values = self._to_sequences(texts) if self.ordered else self._to_bags(texts)
+        # Known tokens are above `UNKNOWN_WORD`. A bag's weights, which are at most 1, are not.
         is_unknown = (values.max(axis=1) <= UNKNOWN_WORD) & (texts != "").to_numpy()
         first_row, _, _ = rows.indices(len(table))
         unknown_rows = first_row + np.flatnonzero(is_unknown)
@@ -180,7 +187,7 @@ class TextInput(InputFeature):
     """One or more columns of text, side by side."""
 
     kind: ClassVar[str] = "text"
-    layer_hint: ClassVar[str] = "a [bag]"
+    layer_hint: ClassVar[str] = "a [bag]"  # what a message advises if no layer takes this input
 
     schema: tuple[TextColumn, ...]
 
@@ -198,6 +205,7 @@ class TextInput(InputFeature):
 
     @property
     def has_schema(self) -> bool:
+        """True, since trained weights depend on how its vocabulary numbers the tokens."""
         return True
 
     def validate(self) -> None:
@@ -205,8 +213,10 @@ class TextInput(InputFeature):
             raise ValueError("its texts do not fit its shapes")
 
     def summary(self) -> dict[str, Any]:
-        identity = [[0.0] * self.spec.size, [1.0] * self.spec.size]
-        return {"kinds": [column.summary() for column in self.schema], "input_scaling": identity}
+        """Its entries in `inspect --json` and in an export's metadata. Tokens are never scaled."""
+        means = [0.0] * self.spec.size
+        stds = [1.0] * self.spec.size
+        return {"kinds": [column.summary() for column in self.schema], "input_scaling": [means, stds]}
 
     def describe_columns(self, count: int) -> dict[str, str]:
         return {column.name: column.describe(count) for column in self.schema}
@@ -221,6 +231,7 @@ class TextInput(InputFeature):
         return _TextRows(self, table, diagnostics)
 
     def accepts(self, value: object) -> bool:
+        """True if a bare string or a missing value is a whole sample, which takes an input of one column."""
         from netapix.formats.tables.conversion import is_missing
 
         return len(self.schema) == 1 and (isinstance(value, str) or is_missing(value))
@@ -241,7 +252,8 @@ class TextInput(InputFeature):
         """
         pairs = values.reshape(len(values), -1, 2)
         is_used = pairs[..., 0].any(axis=0)
-        length = max(MIN_BAG_LENGTH, 1 << int(is_used.sum() - 1).bit_length())
+        next_power_of_two = 1 << int(is_used.sum() - 1).bit_length()
+        length = max(MIN_BAG_LENGTH, next_power_of_two)
         used_first = np.argsort(~is_used, kind="stable")
         return pairs[:, used_first[:length]].reshape(len(values), -1)
 
@@ -249,10 +261,14 @@ class TextInput(InputFeature):
         raise ConfigError("texts cannot be blended: remove mixup")
 
     def warm_start(self, previous: InputFeature) -> InputFeature:
+        """The warm-start model's input, whose vocabulary its weights need, if it has these columns; else this one."""
         return previous if previous.columns == self.columns and isinstance(previous, TextInput) else self
 
     def configure(self, layer: Layer) -> Layer:
-        """Give a `[bag]` or an `[embedding]` the vocabulary's size. Raises if it is the wrong one for these texts."""
+        """Give a `[bag]` or an `[embedding]` the vocabulary's size, and have an `[embedding]` mask the padding.
+
+        Raises if it is the wrong one of the two for these texts.
+        """
         if not isinstance(layer, Bag | Embedding):
             return layer
         if isinstance(layer, Embedding) != self.schema[0].ordered:
@@ -264,6 +280,7 @@ class TextInput(InputFeature):
         return dataclasses.replace(layer, masking=True) if isinstance(layer, Embedding) else layer
 
     def adapter(self, layer: Layer) -> Layer | None:
+        """Called for a layer that is not made for text. Raises, since no layer can be inserted to adapt it."""
         raise ConfigError(
             f"[{layer.section}] cannot take a text; put [bag] before it, or [embedding] with text_length="
         )

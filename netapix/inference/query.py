@@ -1,6 +1,8 @@
 """`Query`: the samples to predict on, and its constructors for tables, images, texts, arrays and Python values.
 
-A *task* is a model's inputs and its target, with their preprocessing.
+A *task* is a model's inputs and its target, with their preprocessing. Its `columns` are those that a query must have:
+none for a model of images alone, or of arrays. Its `query_form` says what one sample is: a table's "row", a window of a
+"series", an "image", or plain "values". `Diagnostics` collects the errors and warnings of each row.
 """
 
 from __future__ import annotations
@@ -50,7 +52,10 @@ class Query:
         return self.first_input if len(self.inputs) == 1 and isinstance(self.first_input, ImageRows) else None
 
     def check(self) -> None:
-        """Raise the samples' errors, unless they are to be skipped. All may be skipped, as other queries can follow."""
+        """Raise the samples' errors, unless bad samples are to be skipped.
+
+        Even skipping every sample is no error here, as other queries can follow.
+        """
         self.diagnostics.raise_if_errors(may_skip_all=True)
 
     def origin(self, sample: int) -> Origin:
@@ -59,7 +64,7 @@ class Query:
         return origins[sample] if origins else Origin(rows=np.array([sample]), ids={}, steps=())
 
     def failed(self, samples: slice) -> Array:
-        """A mask of the `samples` that have an error."""
+        """A mask of the `samples` that have an error. A window of a series goes by its last row."""
         origins = self.first_input.origins
         if origins:
             return self.diagnostics.failed[[origin.rows[-1] for origin in origins[samples]]]
@@ -95,15 +100,20 @@ def from_table(table: DataTable, task: Task, skip_bad: bool = False) -> Query:
 
 
 def _read_rows(table: DataTable, task: Task, skip_bad: bool) -> Query:
-    table = task.apply_decimals(table)
+    table = task.apply_decimals(table)  # chooses each numeric column's decimal mark
     diagnostics = TableDiagnostics(table, skip_bad)
     inputs = task.read_table(table, diagnostics)
     if table.absent:
         _warn_of_absent_keys(table, task.columns, diagnostics)
     if task.query_form != "series":
-        after_blanks = np.searchsorted(table.lines, table.blank_lines).clip(max=len(table) - 1).astype(int)
-        diagnostics.warn(None, after_blanks, "a row without any value comes before this one, and has no answer")
+        _warn_of_blank_lines(table, diagnostics)
     return Query(inputs, diagnostics, table)
+
+
+def _warn_of_blank_lines(table: DataTable, diagnostics: Diagnostics) -> None:
+    """Warn at the row after each blank line, since a blank line gets no prediction."""
+    next_rows = np.searchsorted(table.lines, table.blank_lines).clip(max=len(table) - 1).astype(int)
+    diagnostics.warn(None, next_rows, "a row without any value comes before this one, and has no answer")
 
 
 def _warn_of_absent_keys(table: DataTable, columns: Sequence[str], diagnostics: Diagnostics) -> None:
@@ -145,6 +155,7 @@ def from_python(x: Any, task: Task) -> tuple[Query, bool] | None:
     if tables.is_frame(x):
         from netapix.formats.tables.frames import from_frame
 
+        # For a model without column names, a frame of the input's width is plain numbers.
         is_unnamed_matrix = not task.table_columns and getattr(x, "shape", ())[1:] == (task.input_spec.size,)
         return None if is_unnamed_matrix else (from_table(from_frame(x), task), False)
     if _is_named_row(x, task):
@@ -153,7 +164,11 @@ def from_python(x: Any, task: Task) -> tuple[Query, bool] | None:
         return _from_named_rows(x, task), False
     if isinstance(x, str | os.PathLike) and _names_a_table(x, task):
         return from_table(open_query_table(Path(x), task), task), False
+    return _from_images_or_texts(x, task)
 
+
+def _from_images_or_texts(x: Any, task: Task) -> tuple[Query, bool] | None:
+    """As `from_python`, for one value or an iterable of values. None if none of them is an image or a string."""
     is_single = isinstance(x, str | bytes) or not hasattr(x, "__iter__")
     values = [x] if is_single else list(x)
     has_images_or_texts = any(map(ImageInput().accepts, values))  # any string may be an image's path
@@ -188,9 +203,9 @@ def _from_named_rows(rows: Sequence[Any], task: Task) -> Query:
 def _names_a_table(x: str | os.PathLike[str], task: Task) -> bool:
     """True if `x` is a table's path. For a model of one text, a string is the text unless it is clearly a path."""
     has_suffix = tables.table_suffix(Path(x)) in tables.SUFFIXES
-    if not task.columns:
+    if not task.columns:  # any other path may be an image's
         return has_suffix
-    if not (isinstance(x, str) and _takes_one_text(task)):
+    if not (isinstance(x, str) and _takes_one_text(task)):  # it cannot be the text itself
         return True
     exists = is_file(Path(x)) and tables.is_table_file(Path(x))
     looks_like_a_path = has_suffix and len(x.split()) == 1 and "://" not in x

@@ -65,9 +65,11 @@ class _Axis(NamedTuple):
     def _to_original(self, working: int) -> int:
         return min(max(round((working - self.offset) / self.scale), 0), self.length)
 
-    def to_tile(self, original: int, span: _Span) -> float:
-        """An original coordinate, relative to a tile's output."""
-        return self.offset - span.start + original * self.scale
+    def to_tile(self, original: slice, span: _Span, tile_length: int) -> tuple[float, float]:
+        """The start and the stop of a range of original pixels in a tile's output, clipped to the tile."""
+        ends = [self.offset - span.start + end * self.scale for end in (original.start, original.stop)]
+        start, stop = np.clip(ends, 0, tile_length)
+        return float(start), float(stop)
 
 
 def predict_pieces(network: Network, task: Task, pixels: Array, size: tuple[int, int]) -> Iterator[Piece]:
@@ -75,7 +77,8 @@ def predict_pieces(network: Network, task: Task, pixels: Array, size: tuple[int,
     from netapix.formats import pictures
 
     width, height = size
-    working_size = pixels.shape[1], pixels.shape[0]
+    working_height, working_width = pixels.shape[:2]
+    working_size = working_width, working_height
     if task.image_input.resize == "pad":
         left, top, inner_width, inner_height = pictures.letterbox(size, working_size)
     else:
@@ -92,13 +95,14 @@ def predict_pieces(network: Network, task: Task, pixels: Array, size: tuple[int,
         if size == working_size:
             yield Piece(rows, columns, output[_shift(rows, -row_span.start), _shift(columns, -column_span.start)])
             continue
+        tile_height, tile_width, channels = output.shape
         piece_width = columns.stop - columns.start
-        rows_per_piece = max(1, PIECE_VALUES // (piece_width * output.shape[2]))
+        rows_per_piece = max(1, PIECE_VALUES // (piece_width * channels))
         for start in range(rows.start, rows.stop, rows_per_piece):
             stop = min(start + rows_per_piece, rows.stop)
-            xs = np.clip([x_axis.to_tile(x, column_span) for x in (columns.start, columns.stop)], 0, output.shape[1])
-            ys = np.clip([y_axis.to_tile(y, row_span) for y in (start, stop)], 0, output.shape[0])
-            box = float(xs[0]), float(ys[0]), float(xs[1]), float(ys[1])  # left, top, right, bottom in the tile
+            box_left, box_right = x_axis.to_tile(columns, column_span, tile_width)
+            box_top, box_bottom = y_axis.to_tile(slice(start, stop), row_span, tile_height)
+            box = box_left, box_top, box_right, box_bottom
             resampled = pictures.crop_and_resize(output, box, piece_width, stop - start)
             yield Piece(slice(start, stop), columns, resampled)
 
@@ -133,6 +137,7 @@ def with_input_size(network: Network, height: int, width: int) -> Network:
 def _predict_tiles(network: Network, task: Task, pixels: Array) -> Iterator[tuple[_Span, _Span, Array]]:
     """Yield each tile's rows, its columns and its output, at the working size."""
     network, row_spans, column_spans = _plan_tiling(network, *pixels.shape[:2])
+    # An image's scaling is the same for all its values, so its first mean and std serve for a tile of any size.
     input_scaling = task.input.scaling and task.input.scaling.head(1)
     target_scaling = task.target.scaling and task.target.scaling.head(1)
     for row_span, column_span in itertools.product(row_spans, column_spans):
@@ -148,9 +153,10 @@ def _predict_tiles(network: Network, task: Task, pixels: Array) -> Iterator[tupl
 def _plan_tiling(network: Network, height: int, width: int) -> _Tiling:
     """Large tiles if the network can take any size, and else tiles of its input size with margins of a sixth."""
     tile_height, tile_width = network.input_shape[:2]
-    field = receptive_field(network.graph) if (height, width) != (tile_height, tile_width) else None
+    is_one_tile = (height, width) == (tile_height, tile_width)
+    field = None if is_one_tile else receptive_field(network.graph)  # None too unless it is fully convolutional
     if field:
-        with contextlib.suppress(ShapeError):
+        with contextlib.suppress(ShapeError):  # some layer does not fit the new size
             tiling = _large_tiling(network, field, height, width)
             keeps_size = tiling.network.graph.output.shape[:2] == tiling.network.input_shape[:2]
             if keeps_size:
@@ -162,10 +168,13 @@ def _plan_tiling(network: Network, height: int, width: int) -> _Tiling:
 
 def _large_tiling(network: Network, field: ReceptiveField, height: int, width: int) -> _Tiling:
     """As few tiles as TILE_VALUES allows, overlapping by the receptive field."""
+    # Tiles start at multiples of the network's total stride, so that they all pool on the same grid.
     multiple = math.lcm(field.stride, SIDE_MULTIPLE) if field.stride > 1 else 1
     overlap = _round_up(min(field.radius, MAX_OVERLAP), multiple)
     max_pixels = TILE_VALUES * math.prod(network.input_shape[:2]) // max(network.graph.activation_counts())
-    max_side = max(math.isqrt(max_pixels) // multiple * multiple, 4 * overlap, multiple)
+    side_within_budget = math.isqrt(max_pixels) // multiple * multiple
+    min_useful_side = 4 * overlap  # at least half of a tile's side is then kept
+    max_side = max(side_within_budget, min_useful_side, multiple)
 
     def split(length: int) -> tuple[int, list[_Span]]:
         count = _tile_count(length, max_side, overlap)

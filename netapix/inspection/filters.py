@@ -15,26 +15,30 @@ from netapix.spec import Spec
 
 MAX_FILTERS = 256
 MIN_SQUARE_SIDE = 5  # a vector that makes a smaller square is not drawn as an image
+FIGURE_INCHES = 8  # the figure's width, and the grid's greatest height
+MIN_GRID_INCHES = 1.5
+TITLE_INCHES = 0.5
 
 
 def plot_filters(graph: Graph, path: Path) -> None:
     """Draw the filters of the first connected or convolutional layer, each scaled to its own range."""
     vertices = [vertex for vertex, layer in graph.layers.items() if isinstance(layer, Connected | Convolutional)]
-    if not vertices or vertices[0].slots["weight"].tensor is None:
+    has_weights = bool(vertices) and vertices[0].slots["weight"].tensor is not None  # a config's graph has only shapes
+    if not has_weights:
         raise DataError(
             f"{path}: there are no filters to draw; --plot takes an .npw with a connected or convolutional layer"
         )
     vertex = vertices[0]
     layer = graph.layers[vertex]
-    filters = np.nan_to_num(
-        vertex.slots["weight"].parameter.numpy()
-    )  # [filter, height, width, channel], if it convolves
+    weight = vertex.slots["weight"].parameter.numpy()
+    filters = np.nan_to_num(weight)  # [filter, height, width, channel], if it convolves
     are_images = True
     if isinstance(layer, Connected):
         rows = filters if layer.transpose else filters.T  # [output, input]
         image_shape = _input_as_image(layer, vertex.sources[0].spec)
         are_images = image_shape is not None
-        filters = rows.reshape(-1, *image_shape) if image_shape else rows[None, :, :, None]
+        as_one_image = rows[None, :, :, None]
+        filters = rows.reshape(-1, *image_shape) if image_shape else as_one_image
 
     count, height, width, channels = filters.shape
     title = (
@@ -47,18 +51,25 @@ def plot_filters(graph: Graph, path: Path) -> None:
         filters = filters[:MAX_FILTERS]
         title += f" (the first {MAX_FILTERS})"
 
+    _save_grid(filters, f"Layer {vertex.index}: {title}", path)
+
+
+def _save_grid(filters: Array, title: str, path: Path) -> None:
+    """Draw [filter, height, width, channel] side by side. A zero is mid-grey, and each filter's peak black or white."""
     peaks = np.maximum(np.abs(filters).max(axis=(1, 2, 3), keepdims=True), 1e-30)
     grid = _make_grid(filters / peaks / 2 + 0.5)
     grid_height, grid_width, _ = grid.shape
-    grid_inches = min(8, max(1.5, 8 * grid_height / grid_width))
-    with saved_figure(path, width=8, height=0.5 + grid_inches) as figure:
+    proportional_inches = FIGURE_INCHES * grid_height / grid_width
+    grid_inches = min(FIGURE_INCHES, max(MIN_GRID_INCHES, proportional_inches))
+    with saved_figure(path, width=FIGURE_INCHES, height=TITLE_INCHES + grid_inches) as figure:
         show_image(figure.subplots(), grid)
-        figure.suptitle(f"Layer {vertex.index}: {title}")
+        figure.suptitle(title)
 
 
 def _input_as_image(layer: Connected, input_spec: Spec) -> Shape | None:
     """The shape in which to draw a connected layer's input: its image shape, else a square of its size, else None."""
-    if input_spec.is_image and layer.along != "channels":
+    is_per_pixel = layer.along == "channels"  # its weights then span one pixel's channels, and not the image
+    if input_spec.is_image and not is_per_pixel:
         return input_spec.shape
     size = layer.in_features(input_spec)
     side = math.isqrt(size)

@@ -1,6 +1,10 @@
 """Builds a config into a graph, inferring the sizes that it leaves out.
 
 A *node* is a layer of the expanded config, and becomes a *vertex* of the graph. A *slot* holds one weight tensor.
+A node's `declared_sizes` are the `input=` keys of the sections that take it.
+
+A *task* describes the data's inputs and target. A *part* is a slice of the graph's one input, such as the text or the
+table, which a config names as in `from=input.text`.
 """
 
 import dataclasses
@@ -137,6 +141,10 @@ class _GraphBuilder:
         self._check_declared_sizes(node, node.title())
 
     def _add_pretrained(self, node: ConfigNode, section: Pretrained, source: Vertex) -> Vertex:
+        """Copy a backbone's layers into the graph, and return its output.
+
+        Its *taps*, the inner layers whose outputs the config also uses, get their vertices here too.
+        """
         if self._load_backbone is None:
             raise ConfigError("[pretrained] cannot be used here")
         backbone = self._load_backbone(section.model, source.spec, self._config.source)
@@ -146,6 +154,7 @@ class _GraphBuilder:
         return output
 
     def _add_layer(self, node: ConfigNode, layer: Layer, sources: list[Vertex]) -> Vertex:
+        """Add a layer, with the sizes that follow from the data and from the layers around it."""
         shared_slots = self._shared_slots(node, layer)
         layer = self._parts.configure(layer, sources[0])
         if isinstance(layer, Connected) and layer.output is None:
@@ -164,13 +173,16 @@ class _GraphBuilder:
             in_features, out_features = shared_slots["weight"].descriptor.shape
             return in_features if layer.transpose else out_features
         size = self._infer_output_size(node)
-        if layer.along == "channels":
+        if layer.along == "channels":  # it is applied at each position, and `output` counts one position's values
             position_count = input_spec.size // input_spec.channels
             return size // position_count
         return size
 
     def _shared_slots(self, node: ConfigNode, layer: Layer) -> dict[str, Slot]:
-        """The slots that a layer takes from an earlier one, by role."""
+        """The slots that a layer takes from an earlier one, by role: all with `share=`, or the weight with `tie=`.
+
+        A transposed layer also keeps a bias of its own.
+        """
         owner = node.weight_owner
         if owner is None:
             if isinstance(layer, Connected) and layer.transpose and layer.output is None:
@@ -184,7 +196,8 @@ class _GraphBuilder:
             )
 
         slots = self._vertices[owner].slots
-        if not slots and node.entry and (node.entry.common.share or node.is_tied):
+        names_its_owner = node.entry and (node.entry.common.share or node.is_tied)  # else it is in a shared [use]
+        if not slots and names_its_owner:
             raise ConfigError(f"{owner.title()} has no weights to share")
         is_transposed = (
             isinstance(layer, Connected)
@@ -204,7 +217,7 @@ class _GraphBuilder:
             if not followers:
                 return 0
             node = followers[0]
-            if isinstance(node.layer, Reshape) and all(node.layer.sides):
+            if isinstance(node.layer, Reshape) and all(node.layer.sides):  # a side that is left out is None
                 return math.prod(filter(None, node.layer.sides))
         return node.declared_sizes[0].size
 
@@ -232,7 +245,7 @@ def _input_shape(settings: Settings, input_node: ConfigNode, task: Task) -> tupl
         return (settings.length, settings.channels or default_channels), "[config]"
     if input_node.declared_sizes:
         declared = input_node.declared_sizes[0]
-        if declared.size != data_spec.size:
+        if declared.size != data_spec.size:  # if they agree, the data's shape says more than a flat size
             return (declared.size,), f"line {declared.line}"
     if data_spec.size:
         return data_spec.shape, "the data"

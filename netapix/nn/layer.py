@@ -1,6 +1,7 @@
 """`Layer`, the base class of every layer, with the `Context` of its forward pass and helpers for its subclasses.
 
-A `Spec` is one sample's shape: a vector, a sequence or an image. A key is a setting that a config can give.
+A `Spec` is one sample's shape: a vector, a sequence or an image. A key is a setting that a config can give, declared as
+`key(type, documentation, default)`. A *replay* repeats a step's recorded kernel calls without running its Python.
 """
 
 from __future__ import annotations
@@ -113,7 +114,10 @@ class Layer(Keyed, Template, abc.ABC):
         return False
 
     def output_mask(self, mask: Tensor | None, x: Tensor, output: Spec) -> Tensor | None:
-        """The padding mask of its output, given the `mask` of its first input `x`."""
+        """The padding mask of its output, given the `mask` of its first input `x`.
+
+        By default the mask passes through if the output is a sequence of the same length, and is otherwise dropped.
+        """
         keeps_positions = mask is not None and output.is_sequence and output.shape[0] == mask.shape[1]
         return mask if keeps_positions else None
 
@@ -168,12 +172,13 @@ def require_sequence(x: Spec) -> Spec:
 def mask_after_window(
     mask: Tensor | None, output: Spec, span: int, stride: int, padding: tuple[int, int, int, int]
 ) -> Tensor | None:
-    """The padding mask after a convolution or a pool along a sequence.
+    """The padding mask after a convolution or a pool along a sequence, whose window covers `span` positions.
 
     An output position is unmasked if the sequence would also produce it without its padding to the batch's length.
     """
     if mask is None or not output.is_sequence:
         return None
     _, left, _, right = padding
-    last_required_positions = stride * np.arange(output.shape[0]) + span - 1 - left - right
+    window_ends = stride * np.arange(output.shape[0]) - left + span - 1  # as input positions
+    last_required_positions = window_ends - right  # a window may end in the layer's own padding
     return mask.take(last_required_positions.clip(0), axis=1)

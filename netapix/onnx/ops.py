@@ -1,5 +1,7 @@
 """Writes each of our traced ops as ONNX nodes.
 
+An `Op` is one step of a traced forward pass, with its name, attributes, input buffers and output buffer.
+
 Tensors keep our channels-last layout. Each convolution or pool is wrapped in transposes, which runtimes cancel.
 """
 
@@ -150,7 +152,7 @@ class GraphWriter:
         raise RecordingError(f"{op.label} cannot be exported: ONNX has nothing for its op '{op.name}'")
 
     def _binary(self, function: str, a: Operand, b: Operand) -> str:
-        if function == "mask":
+        if function == "mask":  # a where b is not 0; unlike a product, it stops a NaN
             return self.node("Where", self.node("Equal", b, float_array(0)), float_array(0), a)
         if function in _COMPARISONS:
             return self.node("Cast", self.node(_COMPARISONS[function], a, b), to=onnx.TensorProto.FLOAT)
@@ -199,10 +201,12 @@ class GraphWriter:
         """A convolution with its activation and any fused max pool."""
         window: Window = op.attributes["window"]
         pool_size = op.attributes["pool"]
+        _, _, _, in_channels = op.shape_of(0)
+        _, _, _, channels_per_group = op.shape_of(1)  # the weight is [filter, height, width, channel]
         weight = self.node("Transpose", weight, perm=_TO_CHANNELS_FIRST)
         attributes = {
             "kernel_shape": [window.height, window.width],
-            "group": op.shape_of(0)[3] // op.shape_of(1)[3],
+            "group": in_channels // channels_per_group,
             "strides": [window.stride] * 2,
             "dilations": [window.dilation] * 2,
             "pads": op.attributes["padding"],
@@ -259,27 +263,15 @@ class GraphWriter:
         return apply(x)
 
     def _recur(self, op: Op, x: Operand, *operands: Operand) -> str:
-        """An LSTM or a GRU.
-
-        Our op takes inputs that are projected already. So ONNX's input weight `W` is a permutation matrix, which only
-        puts the gates in its order.
-        """
+        """An LSTM or a GRU on [sample, time, gate], with its hidden weight and any hidden bias and padding mask."""
         cell = op.attributes["cell"]
         is_reversed = op.attributes["reverse"]
         hidden_size = op.output.shape[2]
-        remaining = iter(operands)
+        remaining = iter(operands)  # they leave out the op's absent inputs
         weight, bias, mask = [None if buffer is None else next(remaining) for buffer in op.inputs[1:]]
         assert weight is not None
 
-        gate_starts = hidden_size * np.array(_GATE_ORDER[cell])
-        order = int_array(np.add.outer(gate_starts, np.arange(hidden_size)).ravel())
-        input_weight = float_array(np.eye(len(order))[None, order])
-        hidden_weight = self.node("Gather", self.node("Transpose", weight), order)
-        hidden_weight = self.node("Unsqueeze", hidden_weight, int_array([0]))
-        input_bias = float_array(np.zeros(len(order)))
-        hidden_bias = float_array(np.zeros(len(order))) if bias is None else self.node("Gather", bias, order)
-        biases = self.node("Concat", input_bias, hidden_bias, axis=0)
-        biases = self.node("Unsqueeze", biases, int_array([0]))
+        input_weight, hidden_weight, biases = self._recurrent_weights(cell, hidden_size, weight, bias)
 
         lengths = ""  # ONNX's name for an absent input
         if mask is not None:
@@ -292,15 +284,34 @@ class GraphWriter:
         x = self.node("Transpose", x, perm=_SWAP_BATCH_AND_TIME)
         self.node(cell.upper(), x, input_weight, hidden_weight, biases, lengths, output_count=2, **attributes)
         states, last_state = self.nodes[-1].output
-        states = self.node("Squeeze", states, int_array([1]))
+        states = self.node("Squeeze", states, int_array([1]))  # ONNX's axis of directions
         states = self.node("Transpose", states, perm=_SWAP_BATCH_AND_TIME)
-        if mask is None or is_reversed:
+        if mask is None or is_reversed:  # in reverse, the padding comes first, while our state is still zero
             return states
 
         # At padded steps ONNX outputs zeros, while our op repeats the last state.
         is_padding = self.node("Unsqueeze", self.node("Sub", float_array(1), mask), int_array([2]))
         last_state = self.node("Transpose", last_state, perm=_SWAP_BATCH_AND_TIME)
         return self.node("Add", states, self.node("Mul", is_padding, last_state))
+
+    def _recurrent_weights(
+        self, cell: str, hidden_size: int, weight: Operand, bias: Operand | None
+    ) -> tuple[Array, str, str]:
+        """ONNX's `W`, `R` and `B`, in its order of gates, from our hidden weight and bias.
+
+        Our op takes inputs that are projected already. So ONNX's input weight `W` is a permutation matrix, which only
+        puts the gates in its order.
+        """
+        gate_starts = hidden_size * np.array(_GATE_ORDER[cell])
+        order = int_array(np.add.outer(gate_starts, np.arange(hidden_size)).ravel())
+        input_weight = float_array(np.eye(len(order))[None, order])
+        hidden_weight = self.node("Gather", self.node("Transpose", weight), order)
+        hidden_weight = self.node("Unsqueeze", hidden_weight, int_array([0]))
+        input_bias = float_array(np.zeros(len(order)))
+        hidden_bias = float_array(np.zeros(len(order))) if bias is None else self.node("Gather", bias, order)
+        biases = self.node("Concat", input_bias, hidden_bias, axis=0)
+        biases = self.node("Unsqueeze", biases, int_array([0]))
+        return input_weight, hidden_weight, biases
 
     def _top_mask(self, op: Op, x: Operand) -> str:
         """Ones at each sample's `keep` largest values, and zeros elsewhere."""

@@ -1,4 +1,8 @@
-"""What the architectures share: PyTorch's weights in our layout, the input normalization and the classifier."""
+"""What the architectures share: PyTorch's weights in our layout, the input normalization and the classifier.
+
+A `Backbone` is a pretrained network's graph and weights. Its `add` appends a layer, by default after the last one.
+Its `aliases` are further names by which a config can refer to a layer's output.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -54,15 +58,19 @@ def start_backbone(spec: Spec, mean: Sequence[float], std: Sequence[float]) -> B
         )
     backbone = Backbone(Graph(spec))
     if spec.channels < len(mean):
-        backbone.add(None, Concat(), *[backbone.graph.input] * len(mean))
-    backbone.add(None, Normalize(tuple(mean), tuple(std)))
+        grey_copies = [backbone.graph.input] * len(mean)
+        backbone.add(None, Concat(), *grey_copies)
+    backbone.add(name=None, layer=Normalize(tuple(mean), tuple(std)))
     return backbone
 
 
 def add_classifier(
     backbone: Backbone, features: Vertex, state_dict: StateDict, name: str, labels: Sequence[str]
 ) -> None:
-    """End the backbone at its `features`, and then add the linear classifier `name` if the weights have it."""
+    """End the backbone at its `features`, and then add the linear classifier `name` if the weights have it.
+
+    Its classes are the `labels` if there is one for each output, and else their indices.
+    """
     backbone.aliases["features"] = features
     backbone.graph.output = features
     if f"{name}.weight" not in state_dict:

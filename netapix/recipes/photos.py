@@ -1,6 +1,7 @@
 """Recipes for photos with a class, labels or numbers, from class folders or from a table of paths.
 
 A *recipe* is the config that `netapix init` writes, as lines. A *task* describes the model's inputs and target.
+A target has `names` if it is classes or labels, and none if it is numbers.
 """
 
 import math
@@ -32,11 +33,13 @@ DEFAULT_BACKBONE = "facebook/dinov2-small"
 PATCH_SIZE = 14
 # The input's side, by the largest number of images that it is for. More images get a smaller one, to save time.
 SIDE_BY_IMAGE_COUNT = {300: 224, 2000: 168, 6000: 140, math.inf: 112}
+OTHER_SIDE_BY_IMAGE_COUNT = {2000: 224, math.inf: 160}  # for any backbone but the default
+OTHER_SIDE_MULTIPLE = 16
 MIN_BACKBONE_SIDE = 112  # the default backbone's input side is at most twice a typical image's, or else this
 # The longer side, by channel count, below which images are glyphs or icons, which a small network learns well.
 MIN_PHOTO_SIDE = {1: 48, 3: 32}
 MIN_PHOTO_SHORT_SIDE = 8
-MAX_ASPECT = 9
+MAX_ASPECT = 9  # of the input's longer side to its shorter one
 MAX_CROP_FOR_ONE_ASPECT = 0.1  # images share an aspect if 90% lose less than this in a crop to the typical one
 MIN_IMAGES_FOR_FOLDS = 10
 MIN_EPOCHS = 10
@@ -48,6 +51,7 @@ MAX_WEIGHT_DECAY = 2
 MIN_EPOCHS_FOR_STRONG_AUGMENTATION = 30
 MIN_POOLED_SIDE = 8  # a feature map is halved for as long as its shorter side is at least this
 SCRATCH_SIDE = 64  # of the input, for a network that is trained from scratch
+SCRATCH_SIDE_MULTIPLE = 8
 SCRATCH_SAMPLE_BUDGET = 70_000  # samples that such a network sees in all, within the limits on epochs
 _DIRECTION_WORDS = re.compile(r"(?i)left|right|clockwise|east|west|mirror")  # in class names, these rule out flips
 
@@ -71,7 +75,8 @@ def recipe(image_set: ImageSet, task: Task, options: InitOptions) -> Recipe:
             raise ConfigError("--start needs classes to learn")
         return _small_image_recipe(image_set, task, options)
     branch = image_branch(image_set, target, options, dropout=0.5 if target.names else 0.1)
-    if not (branch.is_frozen or _are_photos(image_set, options) or task.table_columns):
+    is_from_table = bool(task.table_columns)
+    if not (branch.is_frozen or _are_photos(image_set, options) or is_from_table):
         return _small_image_recipe(image_set, task, options)
     smoothing = ["smoothing=0.1"] if task.classes and not branch.is_frozen else []
     lines = [*branch.input_keys, *branch.training_keys, *branch.layers, *head_lines(target, *smoothing)]
@@ -100,13 +105,18 @@ def _small_image_recipe(image_set: ImageSet, task: Task, options: InitOptions) -
     scale = min(1, SCRATCH_SIDE / max(height, width))
     if options.size:
         width, height = options.size
-    elif scale < 1 or not image_set.uniform_spec:
-        height = max(8, round(height * scale / 8) * 8)
-        width = max(8, round(width * scale / 8) * 8)
+    elif scale < 1 or not image_set.uniform_spec:  # they are too large, or differ in size, and so are resized anyway
+        height = _round_side(height * scale)
+        width = _round_side(width * scale)
     task = task.with_inputs(task.input.replace(spec=Spec.of(height, width, channels)))
     if task.autoencoder:
         task = task.with_target(spec=task.input.spec)
     return plain.recipe(task, len(image_set), is_classification=not task.autoencoder, options=options)
+
+
+def _round_side(side: float) -> int:
+    """The nearest positive multiple of `SCRATCH_SIDE_MULTIPLE`."""
+    return max(1, round(side / SCRATCH_SIDE_MULTIPLE)) * SCRATCH_SIDE_MULTIPLE
 
 
 def _choose_input(
@@ -114,6 +124,7 @@ def _choose_input(
 ) -> tuple[Spec, list[str]]:
     """The input's spec and config keys, at about side² pixels. It is square for photos of mixed, mild aspects."""
     typical_height, typical_width, channels = image_set.typical_spec.shape
+    # `cropped_share` is how much of an image, by default the median one, a crop to an aspect cuts away.
     have_one_aspect = image_set.cropped_share(typical_height, typical_width, quantile=0.9) < MAX_CROP_FOR_ONE_ASPECT
     aspect = 1.0
     if have_one_aspect or image_set.cropped_share(height=1, width=1) > MAX_HARMLESS_CROP:
@@ -142,15 +153,9 @@ def _pretrained_branch(
 ) -> ImageBranch:
     """A frozen backbone, on whose features only the last layer is trained."""
     image_count = len(image_set)
-    if backbone == DEFAULT_BACKBONE:
-        side = next(side for max_count, side in SIDE_BY_IMAGE_COUNT.items() if image_count <= max_count)
-        max_side = max(MIN_BACKBONE_SIDE, 2 * _typical_side(image_set))
-        side = min(side, max_side)
-        multiple = PATCH_SIZE
-    else:
-        side = 224 if image_count <= 2000 else 160
-        multiple = 16
+    side, multiple = _backbone_side(image_set, backbone)
     input_spec, input_keys = _choose_input(image_set, target, side, multiple, options)
+    # Only a transformer has the output `token_and_mean`: its class token beside the mean of its patches.
     is_transformer = (
         backbone == DEFAULT_BACKBONE or "token_and_mean" in sources.open_backbone(backbone, input_spec).aliases
     )
@@ -175,6 +180,17 @@ def _pretrained_branch(
     return ImageBranch(input_spec, input_keys, training_keys, layers, is_frozen=True)
 
 
+def _backbone_side(image_set: ImageSet, backbone: str) -> tuple[int, int]:
+    """The side of a square input for a backbone, and the number that its width and height are multiples of."""
+    image_count = len(image_set)
+    if backbone == DEFAULT_BACKBONE:
+        side = next(side for max_count, side in SIDE_BY_IMAGE_COUNT.items() if image_count <= max_count)
+        max_side = max(MIN_BACKBONE_SIDE, 2 * _typical_side(image_set))
+        return min(side, max_side), PATCH_SIZE
+    side = next(side for max_count, side in OTHER_SIDE_BY_IMAGE_COUNT.items() if image_count <= max_count)
+    return side, OTHER_SIDE_MULTIPLE
+
+
 def _frozen_training_keys(image_count: int, options: InitOptions) -> list[str]:
     """The keys for training a last layer on a frozen backbone's features."""
     batch_size = choose_batch_size(image_count, max_size=64)
@@ -194,7 +210,7 @@ def _frozen_training_keys(image_count: int, options: InitOptions) -> list[str]:
 def _scratch_branch(image_set: ImageSet, target: Target, options: InitOptions) -> ImageBranch:
     """A small CNN, trained from scratch."""
     side = min(SCRATCH_SIDE, _typical_side(image_set))
-    input_spec, input_keys = _choose_input(image_set, target, side, multiple=8, options=options)
+    input_spec, input_keys = _choose_input(image_set, target, side, multiple=SCRATCH_SIDE_MULTIPLE, options=options)
     training_keys = _scratch_training_keys(image_set, target, options)
     layers = _scratch_layers(input_spec, target)
     return ImageBranch(input_spec, input_keys, training_keys, layers, is_frozen=False)

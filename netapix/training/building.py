@@ -1,6 +1,7 @@
 """Builds the network to train, with the sizes that the data gives, from a config or a *template* of Python layers.
 
-A *task* is a model's inputs and its target, with their preprocessing.
+A *task* is a model's inputs and its target, with their preprocessing. A *blueprint* is a graph and its loss, before
+any weights are allocated.
 """
 
 from collections.abc import Sequence
@@ -47,6 +48,7 @@ def build_network(resolved: ResolvedRequest, source: Source, resumed_task: Task 
     """Build and initialise the network for the data in `source`, or for the task of a resumed run."""
     settings = resolved.settings
     if isinstance(resolved.network, Config):
+        # The task sizes the graph, yet depends on the last activation. So that is read from the config beforehand.
         activation = Expansion(resolved.network, npx.Problems(resolved.name)).final_activation()
         task = resumed_task or _propose_task(resolved, source, activation)
         blueprint = build(resolved.network, task, open_backbone)
@@ -56,6 +58,7 @@ def build_network(resolved: ResolvedRequest, source: Source, resumed_task: Task 
         blueprint = Blueprint(graph, resolved.loss.resolved(graph.final_activation()))
     blueprint = blueprint.with_folds(settings.folds)
     graph = blueprint.graph
+    # Both give the task the graph's shapes. A resumed task has its image settings already.
     task = task_for(graph, task) if resumed_task else task_setup.apply_settings(task, source, graph, settings)
     try:
         _check_settings(settings, graph, task)
@@ -73,9 +76,13 @@ def build_network(resolved: ResolvedRequest, source: Source, resumed_task: Task 
 
 
 def _propose_task(resolved: ResolvedRequest, source: Source, activation: str) -> Task:
-    """The task that the data suggests. A numeric target is taken as classes if the network is a classifier."""
-    is_binary = resolved.loss.activation == "binary"
-    classifies = is_binary or resolved.loss.activation == "entropy" or activation in SOFTMAXES
+    """The task that the data suggests. A numeric target is taken as classes if the network is a classifier.
+
+    A warm start keeps its model's vocabularies and classes where the columns match, so that the weights fit.
+    """
+    loss_name = resolved.loss.activation  # the key that names the loss is called `activation`
+    is_binary = loss_name == "binary"
+    classifies = is_binary or loss_name == "entropy" or activation in SOFTMAXES
     task = source.as_classes(is_binary) if classifies else source.task
     return task_setup.reuse_schemas(task, resolved.warm_start_model.task) if resolved.warm_start_model else task
 
@@ -84,7 +91,7 @@ def _graph_of_template(template: Template, task: Task) -> Graph:
     """A template's graph, preceded by the encoding layer that a table with categories needs."""
     if len(task.inputs) > 1:
         raise ConfigError(f"a template takes one input, and this data has {' and '.join(task.inputs)}; use a config")
-    adapter = task.input.adapter(Identity())
+    adapter = task.input.adapter(Identity())  # `Identity` stands for any ordinary first layer
     if adapter:
         template = Input(task.input_spec.size) >> adapter >> template
     return build_graph(template, task.input_spec.shape if task.input_spec.size else None)
@@ -106,5 +113,6 @@ def _check_settings(settings: Settings, graph: Graph, task: Task) -> None:
             raise ConfigError("augmentation needs an image target to be as wide and high as its input")
     if settings.learning == "lbfgs" and any(layer.random for layer in graph.layers.values()):
         raise ConfigError("L-BFGS needs the same loss at every step: remove [dropout]")
-    if graph.input_parts(task.input_sizes) is None:
+    can_feed_inputs_separately = graph.input_parts(task.input_sizes) is not None
+    if not can_feed_inputs_separately:
         raise ConfigError(f"its layers must take {' and '.join(task.inputs)} apart, as from=input.NAME does")

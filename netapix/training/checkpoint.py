@@ -68,7 +68,7 @@ class Checkpoint:
             self.state = TrainerState(**self._metadata[_STATE_KEY])
             self.state.validate()
             is_complete = isinstance(self._metadata["settings"], dict) and self.task.input_spec.size > 0
-        except UnknownKindError as error:
+        except UnknownKindError as error:  # an input or a target of a kind that is not registered
             raise WeightsError(f"{path}: {error}; import the module that defines it, or upgrade netapix") from None
         except (KeyError, TypeError, ValueError):
             raise self._damaged_error() from None
@@ -76,7 +76,7 @@ class Checkpoint:
             raise self._damaged_error()
 
     def check(self, identity: dict[str, Any]) -> None:
-        """Raise TrainingError unless the saved run agrees with `identity`. Keys that it lacks are not checked."""
+        """Raise TrainingError unless the saved run agrees with `identity`. Only the parts in `identity` are checked."""
         current = json.loads(json.dumps(identity))  # as the file would give it back
         for part, difference in (("network", "another network"), ("data", "other data")):
             if part in current and current[part] != self._metadata.get(part):
@@ -96,12 +96,16 @@ class Checkpoint:
             raise self._mismatch_error("other data")
 
     def check_counters(self, batches_per_epoch: int) -> None:
+        """Raise WeightsError unless the saved iteration, epoch and batch agree with each other."""
         state = self.state
         if state.batch >= batches_per_epoch or state.iteration != state.epoch * batches_per_epoch + state.batch:
             raise self._damaged_error()
 
     def with_saved_fingerprints(self, data: list[list[int]]) -> list[list[int]]:
-        """Replace the fingerprints in (sample count, fingerprint) pairs, so that `check` compares only the counts."""
+        """The (sample count, fingerprint) pairs of `data`, with the fingerprints replaced by the saved run's.
+
+        `check` then compares only the counts. It is for data whose numbers an older version rounded.
+        """
         try:
             pairs = zip(data, self._metadata.get("data", ()), strict=True)
             return [[count, saved_fingerprint] for (count, _), (_, saved_fingerprint) in pairs]
@@ -116,15 +120,15 @@ class Checkpoint:
         absent_names = [name for name in shapes if f"weights/{name}" not in self._arrays]
         if absent_names:
             initial_path = self._path.with_name(folder.INITIAL)
-            initial = load_model(initial_path, "reference")
+            initial = load_model(initial_path, device="reference")
             if initial.config_text != model.config_text:
                 raise TrainingError(f"{initial_path}: this is not the file that the run started with")
             self._arrays |= {f"weights/{name}": initial.slots[name].parameter.data for name in absent_names}
         return self.read_group("weights", shapes, model)
 
     def read_group(self, group: str, shapes: Mapping[str, Shape], model: Model) -> dict[str, Array]:
-        """The arrays of one group, such as "optimizer", by name. They must have these `shapes`."""
-        if isinstance(self._arrays, dict):
+        """The arrays of one group, such as "optimizer", by name. Raises WeightsError unless they have the `shapes`."""
+        if isinstance(self._arrays, dict):  # any version but 1
             arrays = {name: self._arrays.get(f"{group}/{name}", np.empty(0)) for name in shapes}
             if any(arrays[name].shape != shape for name, shape in shapes.items()):
                 raise self._damaged_error()

@@ -42,6 +42,7 @@ def prepare_layers(
     prefix = frozen.frozen_prefix(graph)
     can_cache = _can_cache(train_objective, prefix, settings)
     task = train_objective.model.task
+    # A target that is an image, such as a mask, is augmented along with the input, so each view would need its own.
     target_is_warped = task.target.aligned_spec(task.image_spec) is not None
     if settings.views and not (can_cache and settings.augmentations and not target_is_warped):
         raise ConfigError(
@@ -54,7 +55,8 @@ def prepare_layers(
     for vertex in normalizers:
         if rows is not None and vertex in prefix:
             _fit_normalize_layer(train_objective, vertex, rows)
-    if can_cache and (settings.views or not settings.augmentations):
+    has_fixed_inputs = settings.views or not settings.augmentations  # otherwise, each epoch augments them anew
+    if can_cache and has_fixed_inputs:
         frozen.cache_outputs(train_objective, prefix, settings, views=max(1, settings.views))
     if can_cache and validation_objective is not train_objective:
         frozen.cache_outputs(validation_objective, prefix, settings, views=1)
@@ -65,7 +67,8 @@ def prepare_layers(
 
 def _can_cache(objective: Objective, prefix: list[Vertex], settings: Settings) -> bool:
     """True if there is a frozen prefix whose inputs repeat from epoch to epoch, and whose outputs fit on disk."""
-    if not prefix or settings.mixup or isinstance(objective.samples.first_input, Crops):
+    has_random_crops = isinstance(objective.samples.first_input, Crops)
+    if not prefix or settings.mixup or has_random_crops:
         return False
     width = sum(vertex.size for vertex in frozen.prefix_outputs(objective.network.graph, prefix))
     cached_values = max(1, settings.views) * len(objective.samples) * width
@@ -102,5 +105,5 @@ def _layer_inputs(objective: Objective, vertex: Vertex, rows: Array) -> Iterator
     """Yield the input of the layer at `vertex` for these `rows`, batch by batch."""
     for batch in objective.feed.batches(rows):
         with no_grad():
-            (x,), _ = objective.network.compute(objective.feed.inputs(batch), vertex.sources, training=False)
+            (x,), _penalties = objective.network.compute(objective.feed.inputs(batch), vertex.sources, training=False)
         yield x.numpy()

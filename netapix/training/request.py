@@ -31,7 +31,7 @@ class Request:
     overrides: Mapping[str, Any] = field(default_factory=dict)  # values for the config's keys, as from --set
     loss: LossKeys = field(default_factory=LossKeys)  # for a network built in Python, which has no [loss] section
     device: str = "cpu"
-    skip_bad: bool = False
+    skip_bad: bool = False  # leave out the samples that cannot be read, in place of raising
     open_source: Callable[[Data, ReadOptions], Source] = open_source  # `tune` passes one that caches
 
 
@@ -43,7 +43,7 @@ class ResolvedRequest(NamedTuple):
     settings: Settings
     loss: LossKeys
     backend: Backend
-    warm_start_model: Model | None  # the warm-start model
+    warm_start_model: Model | None  # None without `weights`, and for a resumed run, which loads its checkpoint
     data: Data
     validation: Data | None
     read_options: ReadOptions
@@ -58,10 +58,12 @@ def resolve(request: Request, cores: int, resumed_task: Task | None) -> Resolved
     settings = config.settings if config else checked_settings(request.overrides)
     threads = min(settings.threads or cores, cores)
     backend = get_backend(request.device, threads, bf16=settings.precision == "bf16")
-    start = load_model(request.weights, device="reference") if request.weights and resumed_task is None else None
-    data, validation_part = training_splits(request.data)
+    warm_start_model = None
+    if request.weights and resumed_task is None:
+        warm_start_model = load_model(request.weights, device="reference")
+    data, validation_split = training_splits(request.data)  # a folder may hold ready-made splits
     options = read_options(config, request.skip_bad) if config else ReadOptions(settings, request.skip_bad)
-    if resumed_task and resumed_task.query_form == "image":
+    if resumed_task and resumed_task.query_form == "image":  # the saved run took no columns beside its images
         options = replace(options, images_alone=True)
     return ResolvedRequest(
         name=config.source if config else "the network",
@@ -69,17 +71,18 @@ def resolve(request: Request, cores: int, resumed_task: Task | None) -> Resolved
         settings=settings,
         loss=config.loss if config else request.loss,
         backend=backend,
-        warm_start_model=start,
+        warm_start_model=warm_start_model,
         data=data,
-        validation=validation_part if request.validation is None else request.validation,
+        validation=validation_split if request.validation is None else request.validation,
         read_options=options,
     )
 
 
 def read_options(config: Config, skip_bad: bool) -> ReadOptions:
-    """How to read the data for a config that has no `task=` or `texts=`, as inferred from its layers.
+    """The options for reading the data, with hints from the config's layers and loss.
 
-    This is the only place where the layers affect how data is read.
+    The hints settle what keys such as `task=` and `texts=` leave open. This is the only place where the layers affect
+    how data is read.
     """
     layers = [entry.content for entry in config.entries]
     return ReadOptions(

@@ -16,9 +16,9 @@ class Schedule:
 
     def __init__(self, settings: Settings, batches_per_epoch: int) -> None:
         self._settings = settings
-        limits = [settings.iterations, (settings.epochs or 0) * batches_per_epoch]
+        limits = [settings.iterations, (settings.epochs or 0) * batches_per_epoch]  # None or 0 sets no limit
         self.total = min(filter(None, limits), default=None)
-        is_adaptive = settings.alpha is not None or settings.beta is not None
+        is_adaptive = settings.alpha is not None or settings.beta is not None  # the factors of `adapt`
         self.kind = settings.schedule or ("adaptive" if is_adaptive else "constant")
         warmup_is_fraction = settings.warmup < 1
         self._warmup_steps = round(settings.warmup * (self.total or 0) if warmup_is_fraction else settings.warmup)
@@ -26,16 +26,18 @@ class Schedule:
     def rates(self, base_rate: float, first: int, count: int) -> Array:
         """The rates of `count` iterations from `first` on.
 
-        `cosine` and `onecycle` are PyTorch's CosineAnnealingLR and OneCycleLR, stepped at each iteration.
+        `cosine` and `onecycle` are PyTorch's CosineAnnealingLR and OneCycleLR, stepped at each iteration. Other
+        kinds keep `base_rate`. All but `onecycle`, which has its own rise, start with any linear warm-up.
         """
         steps = np.arange(first, first + count)
         total = self.total or 1
         warmup_steps = self._warmup_steps
         if self.kind == "onecycle":
-            peak = (warmup_steps or ONE_CYCLE_WARMUP * total) - 1
-            rising = _cosine_anneal(ONE_CYCLE_START, 1, steps, peak)
-            falling = _cosine_anneal(1, ONE_CYCLE_END, steps - peak, total - 1 - peak)
-            return base_rate * np.where(steps <= peak, rising, falling)
+            peak_step = (warmup_steps or ONE_CYCLE_WARMUP * total) - 1
+            last_step = total - 1
+            rising = _cosine_anneal(ONE_CYCLE_START, 1, steps, length=peak_step)
+            falling = _cosine_anneal(1, ONE_CYCLE_END, steps - peak_step, length=last_step - peak_step)
+            return base_rate * np.where(steps <= peak_step, rising, falling)
         decay = np.ones(count)
         if self.kind == "cosine":
             decay = _cosine_anneal(1, 0, np.maximum(steps - warmup_steps, 0), total - warmup_steps)

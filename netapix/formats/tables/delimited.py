@@ -1,6 +1,7 @@
 """Reads delimited text (CSV and its relatives) as spreadsheets and scripts write it.
 
-This module repairs line endings and quotes. `block_reader.py` then parses the rows.
+This module repairs line endings and quotes, and cuts the text into *blocks* of whole rows, which `block_reader.py` then
+parses. A *layout* says where the table starts, whether it has a header, and its `width` in cells.
 """
 
 import dataclasses
@@ -23,7 +24,7 @@ _LINE_WITH_CR = r"(?m)^[^\r\n]*\r[^\n]*"
 
 def from_text(path: Path, text: str, hints: LayoutHints) -> DataTable:
     """The table in a file's decoded text."""
-    require_polars_threads()
+    require_polars_threads()  # in a forked process, Polars could hang
     text = _normalize_line_endings(text)
     separator = guess_separator(text, hints)
     if "\r" in text:
@@ -48,7 +49,7 @@ def _normalize_line_endings(text: str) -> str:
 
 def _split_at_carriage_returns(text: str, separator: str) -> str:
     """Replace a lone CR with LF where it separates two complete rows, as in joined files with mixed line endings."""
-    ordinary_rows = head_rows(re.sub(_LINE_WITH_CR, "", text), separator, ())
+    ordinary_rows = head_rows(re.sub(_LINE_WITH_CR, "", text), separator, expected=())
     width = max((len(row.cells) for row in ordinary_rows), default=0)
 
     def split_line(match: re.Match[str]) -> str:
@@ -79,6 +80,7 @@ def _split_into_blocks(path: Path, text: str, separator: str, layout: Layout) ->
         return blocks, {}
 
     # Quotes join several lines, yet each line is a valid row. They stay joined only if a cell looks like wrapped prose.
+    # The warnings map a message to the numbers of the lines that it applies to.
     lines = [line for record in multiline for line in record.lines]
     first_span = f"{path}: lines {multiline[0].lines[0]} to {multiline[0].lines[-1]}"
     if any(quoting.is_wrapped_prose(record.text, separator) for record in multiline):

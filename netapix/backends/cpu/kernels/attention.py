@@ -1,7 +1,8 @@
 """Fused multi-head attention on [sample, position, channel].
 
 Each head reads its channels in place. Its scores are computed for a block of queries at a time, and never leave the
-cache. The backward pass recomputes them, which is cheaper than storing them.
+cache. The backward pass recomputes them, which is cheaper than storing them. Rows of scores lie in scratch, padded to
+whole vectors, so the softmax kernels may load and store past `size`.
 
 The `plan_` functions list each thread's kernel calls, which are its job. `work` is an estimate in vector instructions.
 """
@@ -20,11 +21,17 @@ from netapix.backends.cpu.runtime.sizes import ceil_div, padded_stride, split_in
 from netapix.backends.types import Shape
 
 MAX_BLOCK_SCORES = 32 * 1024  # floats in the scores of one block of queries
+# For the estimates of `work`: the instructions for one vector of scores, besides those of the matrix products.
+SOFTMAX_WORK = 30
+SOFTMAX_BACKWARD_WORK = 40
 
 
 @Kernel
 def unnormalized_softmax(scores: Floats, stride: int, rows: int, size: int, scale: float, inverse_sums: Floats) -> None:
-    """exp(scale·(scores - max)) in place. Multiplying by `inverse_sums` costs less after the product with v."""
+    """exp(scale·(scores - max)) in place, with 1 / each row's sum in `inverse_sums`.
+
+    The caller normalises, as that costs less after the product with v.
+    """
     for row in range(rows):
         values = scores + row * stride
         lane_sums = splat(0)
@@ -74,7 +81,9 @@ def plan_attention(plan: Plan, shape: Shape, heads: int) -> None:
     scores = plan.scratch(block_rows * stride)
     inverse_sums = plan.scratch(block_rows)
 
-    work = batch * heads * length * (2 * head_size + 30) * ceil_div(length, LANES)
+    score_vectors = batch * heads * length * ceil_div(length, LANES)
+    product_count = 2
+    work = score_vectors * (product_count * head_size + SOFTMAX_WORK)
     for job, start, count in plan.parallel_phase(batch * heads, work):
         for head_index in range(start, start + count):
             q, k, v, out = _head_views(plan.buffers(4), shape, heads, head_index)
@@ -102,7 +111,9 @@ def plan_attention_backward(plan: Plan, shape: Shape, heads: int) -> None:
     score_gradients = plan.scratch(block_rows * stride)
     inverse_sums = plan.scratch(block_rows)
 
-    work = batch * heads * length * (5 * head_size + 40) * ceil_div(length, LANES)
+    score_vectors = batch * heads * length * ceil_div(length, LANES)
+    product_count = 5
+    work = score_vectors * (product_count * head_size + SOFTMAX_BACKWARD_WORK)
     for job, start, count in plan.parallel_phase(batch * heads, work):
         for head_index in range(start, start + count):
             q, k, v, dy, dq, dk, dv = _head_views(plan.buffers(7), shape, heads, head_index)

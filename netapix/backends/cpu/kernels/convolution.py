@@ -1,7 +1,11 @@
 """The plans of a convolution, which list each thread's kernel calls (its job), and the choice of algorithm by cost.
 
-A chunk is a cache-sized piece of the batch: some whole samples, or a band of one sample's rows. A thread takes each
-of its chunks through the padding, the product `z`, and the epilogue (pooling, bias and activation) in one go.
+A plan runs in phases, with a barrier after each. A chunk is a cache-sized piece of the batch: some whole samples, or a
+band of one sample's rows. A thread takes each of its chunks through the padding, the product `z`, and the epilogue
+(pooling, bias and activation) in one go.
+
+A method is the algorithm for the product. A workspace holds a method, each job's chunks, and the scratch for one chunk:
+`padded` for its input and `z` for its product. In the backward pass, that scratch also holds their gradients.
 """
 
 import itertools
@@ -9,7 +13,7 @@ import itertools
 from netapix.backends.cpu.compiler.target import LANES
 from netapix.backends.cpu.kernels import winograd
 from netapix.backends.cpu.kernels.blocks import fill, sum_partials
-from netapix.backends.cpu.kernels.chunks import Chunk, ConvMethod, ConvShape
+from netapix.backends.cpu.kernels.chunks import Chunk, ConvMethod, ConvShape, ImageView
 from netapix.backends.cpu.kernels.depthwise import Depthwise
 from netapix.backends.cpu.kernels.direct import Direct
 from netapix.backends.cpu.kernels.epilogue import epilogue, epilogue_backward
@@ -21,6 +25,8 @@ from netapix.backends.cpu.runtime.plan import Address, Plan, ThreadJob, planner
 from netapix.backends.cpu.runtime.sizes import CONFLICTING_STRIDE, padded_stride, round_up_to_lanes, split_evenly
 
 MIN_THREAD_PIXELS = 128  # below this, reading the weights costs a thread more than multiplying by them
+MIN_THREAD_FILTERS = 2 * LANES
+MAX_PIXELS_PER_FILTER = 2  # the threads divide the filters only if the output has fewer pixels for each filter
 
 
 def candidate_methods(plan: Plan, conv: ConvShape) -> list[ConvMethod]:
@@ -62,12 +68,11 @@ def plan_convolve(plan: Plan, conv: ConvShape, activation: int, has_bias: bool, 
         workspace = make_workspace(plan, conv._replace(filters=filter_count), max_threads, needs_y=True)
         workspace.method.begin_forward(w + first_filter * conv.filter_size, workspace.largest_chunk)
         assignments += [(workspace, first_filter, chunks) for chunks in workspace.job_chunks]
-    plan.end_packing()
+    plan.end_packing()  # the phases so far only pack the weights, and need not run again while those stay the same
 
     writes_whole_pixels = len(filter_ranges) == 1
     can_skip_epilogue = writes_whole_pixels and _can_skip_epilogue(conv, activation, has_bias)
     output_buffers = [out, argmax] if save_argmax else [out]
-    epilogue_constants = (activation, conv.pool, has_bias, save_argmax)
     for job, (workspace, first_filter, chunks) in zip(plan.phase(len(assignments)), assignments, strict=True):
         z = workspace.z
         for chunk, next_chunk in itertools.zip_longest(chunks, chunks[1:]):
@@ -80,11 +85,14 @@ def plan_convolve(plan: Plan, conv: ConvShape, activation: int, has_bias: bool, 
                 continue
 
             workspace.method.forward(job, chunk, images, z)
+            rows, columns, filter_count = workspace.pooled_size(chunk)
             for index in range(chunk.sample_count):
                 offset = workspace.first_output_pixel(chunk, index) * conv.filters + first_filter
-                inputs = (z.sample(index), z.row_stride, z.pixel_stride, bias + first_filter)
-                outputs = (out + offset, argmax + offset, conv.filters)
-                job.call(epilogue, *inputs, *workspace.pooled_size(chunk), *outputs, *epilogue_constants)
+                job.call(
+                    epilogue, z.sample(index), z.row_stride, z.pixel_stride, bias + first_filter,
+                    rows, columns, filter_count, out + offset, argmax + offset, conv.filters,
+                    activation, conv.pool, has_bias, save_argmax,
+                )  # fmt: skip
 
 
 @planner
@@ -94,7 +102,8 @@ def plan_convolve_backward(
     """The gradients of `plan_convolve`.
 
     For each chunk, the epilogue's gradient gives `dz`, and two products give `dw` and `dx` from `dz`. Each thread sums
-    its own `dw` and `db`, and a last phase adds those up.
+    its own `dw` and `db`, and a last phase adds those up. It also adds each job's halo to `dx`: the gradient of the
+    input rows that the job's first band shares with another job's band.
     """
     if prefers_blocked(plan, conv, needs_y=False, needs_dx=needs_dx, needs_dw=needs_dw):
         BlockedWinograd(plan, conv).backward(activation, needs_dx, needs_dw, needs_db)
@@ -115,6 +124,20 @@ def plan_convolve_backward(
     if conv.pool > 1:
         epilogue_inputs.append(argmax)
 
+    def output_gradient(job: ThreadJob, chunk: Chunk, db_partial: Address) -> ImageView:
+        """The chunk's `dz`: `dy` itself, or else the epilogue's gradient, which is also summed into `db_partial`."""
+        if skips_epilogue:
+            return workspace.output_view(dy, chunk)
+        dz = workspace.z
+        rows, columns, filter_count = workspace.pooled_size(chunk)
+        for index in range(chunk.sample_count):
+            offset = workspace.first_output_pixel(chunk, index) * conv.filters
+            job.call(
+                epilogue_backward, y + offset, dy + offset, argmax + offset, rows, columns, filter_count,
+                dz.sample(index), dz.row_stride, dz.pixel_stride, db_partial, db_error, activation, conv.pool,
+            )  # fmt: skip
+        return dz
+
     writers = []
     for job_index, (job, chunks) in enumerate(zip(plan.phase(job_count), workspace.job_chunks, strict=True)):
         db_partial = db_partials + job_index * db_stride
@@ -124,17 +147,10 @@ def plan_convolve_backward(
             writers.append(InputGradientWriter(workspace, job, chunks[0]))
 
         for chunk, next_chunk in itertools.zip_longest(chunks, chunks[1:]):
-            if skips_epilogue:
-                dz = workspace.output_view(dy, chunk)
-            else:
-                dz = workspace.z
-                for index in range(chunk.sample_count):
-                    offset = workspace.first_output_pixel(chunk, index) * conv.filters
-                    inputs = (y + offset, dy + offset, argmax + offset)
-                    outputs = (dz.sample(index), dz.row_stride, dz.pixel_stride, db_partial, db_error)
-                    job.call(epilogue_backward, *inputs, *workspace.pooled_size(chunk), *outputs, activation, conv.pool)
+            dz = output_gradient(job, chunk, db_partial)
             method.set_output_gradient(job, chunk, dz)
 
+            # Each product prefetches memory that later calls will touch.
             if needs_dw:
                 images = workspace.padded_input(job, chunk, x)
                 workspace.prefetch_input(job, next_chunk, x)
@@ -172,8 +188,8 @@ def _input_gradient(
 def _filter_ranges(plan: Plan, conv: ConvShape) -> list[tuple[int, int]]:
     """The filters as (start, count): one range for each thread if there are too few pixels to divide, and else one."""
     work = conv.out_pixels * conv.filter_size * conv.filters / LANES
-    thread_count = plan.thread_count_for(work, max_pieces=conv.filters // (2 * LANES))
-    has_few_pixels = conv.out_pixels < min(MIN_THREAD_PIXELS * thread_count, 2 * conv.filters)
+    thread_count = plan.thread_count_for(work, max_pieces=conv.filters // MIN_THREAD_FILTERS)
+    has_few_pixels = conv.out_pixels < min(MIN_THREAD_PIXELS * thread_count, MAX_PIXELS_PER_FILTER * conv.filters)
     range_count = thread_count if has_few_pixels and conv.groups == 1 else 1
     return list(split_evenly(conv.filters, range_count, LANES))
 
@@ -181,4 +197,6 @@ def _filter_ranges(plan: Plan, conv: ConvShape) -> list[tuple[int, int]]:
 def _can_skip_epilogue(conv: ConvShape, activation: int, has_bias: bool) -> bool:
     """True if the epilogue would only copy, as before a batch norm, and a product can use the layer's buffer itself."""
     only_copies = activation == LINEAR and not has_bias and conv.pool == 1
-    return only_copies and conv.filters % LANES == 0 and conv.filters % CONFLICTING_STRIDE != 0
+    has_whole_vectors = conv.filters % LANES == 0
+    has_cache_conflicts = conv.filters % CONFLICTING_STRIDE == 0  # its pixels would compete for a few cache sets
+    return only_copies and has_whole_vectors and not has_cache_conflicts

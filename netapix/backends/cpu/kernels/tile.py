@@ -23,8 +23,16 @@ K_UNROLL = 4  # for packed operands: the steps in one iteration of the loop over
 PREFETCH_DISTANCE = 6  # for packed operands: how many steps ahead B is prefetched
 _FIXED_ARGUMENT_COUNT = 11  # the arguments before the prefetch streams
 _WORDS_PER_CACHE_LINE = 8  # a word is an int64
-_PANEL_WORDS = 3  # an entry of the panel table: the offsets in A, B and C
-_STREAM_WORDS = 3  # a prefetch stream: address, line count and advance
+
+# The words of one entry in each of the tables that `microkernel` describes.
+_PANEL_WORDS = 3
+_PANEL_A, _PANEL_B, _PANEL_C = range(_PANEL_WORDS)
+_ROW_WORDS = 2
+_ROW_A, _ROW_C = range(_ROW_WORDS)
+_STEP_WORDS = 2
+_STEP_A, _STEP_B = range(_STEP_WORDS)
+_STREAM_WORDS = 3
+_STREAM_ADDRESS, _STREAM_LINE_COUNT, _STREAM_ADVANCE = range(_STREAM_WORDS)
 
 
 def microkernel(rows: int, columns: int, is_packed: bool = False, is_bf16: bool = False) -> int:
@@ -85,25 +93,28 @@ def _generate(symbol: str, constants: Sequence[int]) -> list[str]:
     def prefetch_streams(stream_table: Value) -> None:
         has_streams = builder.icmp_signed("!=", stream_count, I64(0))
         with builder.if_then(has_streams), for_each(stream_table, stream_count, _STREAM_WORDS) as stream:
-            address = load_element(builder, stream, 0)
-            line_count = load_element(builder, stream, 1)
-            step_bytes = load_element(builder, stream, 2)
+            address = load_element(builder, stream, _STREAM_ADDRESS)
+            line_count = load_element(builder, stream, _STREAM_LINE_COUNT)
+            step_bytes = load_element(builder, stream, _STREAM_ADVANCE)
             with for_each(address, line_count, _WORDS_PER_CACHE_LINE) as line:
                 emit.prefetch(builder, line)
-            builder.store(builder.add(address, step_bytes), stream)
+            builder.store(builder.add(address, step_bytes), stream)  # the next tile's address replaces this one's
 
     def compute_tile(a_panel: Value, b_panel: Value, row_offsets: Value) -> None:
-        a_rows = [advance(a_panel, load_element(builder, row_offsets, 2 * row)) for row in range(rows)]
+        a_rows = [
+            advance(a_panel, load_element(builder, row_offsets, _ROW_WORDS * row + _ROW_A)) for row in range(rows)
+        ]
         for row_accumulators in accumulators:
             for accumulator in row_accumulators:
                 builder.store(ZERO, accumulator)
-        with for_each(step_table, builder.sdiv(step_count, I64(unroll)), 2 * unroll) as step:
-            a_step = load_element(builder, step, 0)
-            b_row = advance(b_panel, load_element(builder, step, 1))
+        with for_each(step_table, builder.sdiv(step_count, I64(unroll)), _STEP_WORDS * unroll) as step:
+            a_step = load_element(builder, step, _STEP_A)
+            b_row = advance(b_panel, load_element(builder, step, _STEP_B))
             for k in range(unroll):
                 rank_one_update(a_rows, a_step, b_row, k)
 
     def rank_one_update(a_rows: list[Value], a_step: Value, b_row: Value, k: int) -> None:
+        """Add one column of A times one row of B to the accumulators. `k` counts the steps of an unrolled iteration."""
         b_vectors = [emit.load(builder, advance(b_row, k * columns + start), lanes) for start, lanes in vectors]
         if is_packed:
             for start in range(0, columns, CACHE_LINE):
@@ -116,7 +127,7 @@ def _generate(symbol: str, constants: Sequence[int]) -> list[str]:
 
     def store_tile(c_panel: Value, row_offsets: Value, adds_to_c: bool) -> None:
         for row, row_accumulators in enumerate(accumulators):
-            c_row = advance(c_panel, load_element(builder, row_offsets, 2 * row + 1))
+            c_row = advance(c_panel, load_element(builder, row_offsets, _ROW_WORDS * row + _ROW_C))
             for (start, lanes), accumulator in zip(vectors, row_accumulators, strict=True):
                 pointer = advance(c_row, start)
                 value = builder.load(accumulator)
@@ -126,10 +137,10 @@ def _generate(symbol: str, constants: Sequence[int]) -> list[str]:
 
     stream_table = builder.ptrtoint(advance(argument_block, _FIXED_ARGUMENT_COUNT), I64)
     with for_each(panel_table, panel_count, _PANEL_WORDS) as panel:
-        a_panel = advance(builder.inttoptr(a, F32.as_pointer()), load_element(builder, panel, 0))
-        b_panel = advance(builder.inttoptr(b, F32.as_pointer()), load_element(builder, panel, 1))
-        c_panel = advance(builder.inttoptr(c, F32.as_pointer()), load_element(builder, panel, 2))
-        with for_each(row_table, tile_count, 2 * rows) as row_offsets:
+        a_panel = advance(builder.inttoptr(a, F32.as_pointer()), load_element(builder, panel, _PANEL_A))
+        b_panel = advance(builder.inttoptr(b, F32.as_pointer()), load_element(builder, panel, _PANEL_B))
+        c_panel = advance(builder.inttoptr(c, F32.as_pointer()), load_element(builder, panel, _PANEL_C))
+        with for_each(row_table, tile_count, _ROW_WORDS * rows) as row_offsets:
             prefetch_streams(stream_table)
             compute_tile(a_panel, b_panel, row_offsets)
             with builder.if_else(builder.icmp_signed("!=", accumulate, I64(0))) as (add_branch, overwrite_branch):

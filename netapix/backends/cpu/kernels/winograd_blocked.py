@@ -9,7 +9,10 @@ A stride splits a filter into pieces that slide at stride 1, as in `winograd_unf
 taps (filter positions) along an axis is zero at that axis' last point, which is then left out.
 
 A tile is 4x4 outputs, and its points are the 6x6 values of its transform. `v` is the transformed input, `u` the
-transformed filters, and `m` their product. A plan lists each thread's kernel calls, which are its job.
+transformed filters, and `m` their product. `z` is `m` transformed back to pixels, from which the epilogue (pooling,
+bias and activation) makes the output. A leading `d` marks a gradient.
+
+A plan lists each thread's kernel calls, which are its job. `job.prefetch` has the job's next product fetch some memory.
 """
 
 from __future__ import annotations
@@ -47,6 +50,26 @@ class _Pixels(NamedTuple):
     start: Address
     row_stride: int
     pixel_stride: int
+
+
+class _Points(NamedTuple):
+    """A matrix for each point."""
+
+    start: Address
+    row_stride: int
+    point_stride: int
+
+
+class _WeightLayout(NamedTuple):
+    """A block of the weights where it lies in `w` or `dw`, as the arguments of the filter transforms."""
+
+    tap_row_stride: int
+    tap_column_stride: int
+    filter_stride: int
+    kernel_height: int
+    kernel_width: int
+    filters: int
+    channels: int
 
 
 class ChannelBlock(NamedTuple):
@@ -95,19 +118,22 @@ class BlockedWinograd:
         threads = self.plan.threads
         pass_count = needs_y + needs_dx + needs_dw
         tile_count = conv.batch * self.tiles_per_sample
-        divided_size = conv.filters if needs_y else conv.channels
+        divided_size = conv.filters if needs_y else conv.channels  # the axis that the threads divide
         undivided_size = conv.channels if needs_y else conv.filters
 
         busy_threads = min(threads, ceil_div(divided_size, MIN_BLOCK_SIZE))
         channel_vectors = self.stride**2 * conv.channels / LANES
         filter_vectors = conv.filters / LANES
+        # Every busy thread repeats the transform of the undivided axis: the input's, or else the output gradient's.
         if needs_y:
             transformed_vectors = busy_threads * channel_vectors + filter_vectors
         else:
             transformed_vectors = pass_count * channel_vectors + busy_threads * filter_vectors
 
-        point_count = sum(block.point_count for block in self._channel_blocks(0, 1))
-        divided_vectors = threads * ceil_div(divided_size, threads * MIN_BLOCK_SIZE) * MIN_BLOCK_SIZE / LANES
+        pieces = self._channel_blocks(start=0, count=1)  # a single channel has one block for each piece
+        point_count = sum(piece.point_count for piece in pieces)
+        busiest_thread_size = ceil_div(divided_size, threads * MIN_BLOCK_SIZE) * MIN_BLOCK_SIZE
+        divided_vectors = threads * busiest_thread_size / LANES
         # Each range of samples transforms the weights anew.
         effective_tiles = tile_count + WEIGHT_TRANSFORM_TILES * len(self.sample_ranges)
         product_cost = (
@@ -118,6 +144,7 @@ class BlockedWinograd:
     def _is_supported(self) -> bool:
         conv = self.conv
         window = conv.window
+        # Along each axis, every piece needs from 1 to `KERNEL_SIZE` taps.
         min_size = max(self.stride, KERNEL_SIZE)
         splits_into_pieces = all(
             min_size <= size <= KERNEL_SIZE * self.stride for size in (window.height, window.width)
@@ -138,13 +165,24 @@ class BlockedWinograd:
         v_blocks = {block: self._reserve_points() for block in self._channel_blocks(0, conv.channels)}
         m = self._reserve_points()
         z = plan.scratch(TILE_SIZE**2 * self.sample_stride)
-        _, tile_columns = self.tile_grid
+        tile_rows, tile_columns = self.tile_grid
         z_stride = TILE_SIZE * tile_columns * BLOCK_SIZE
         work = self.cost(needs_y=True, needs_dx=False, needs_dw=False)
         if conv.has_fixed_weights:
             self._pack_fixed_weights(w, list(v_blocks), work)
 
-        epilogue_constants = (activation, conv.pool, has_bias, save_argmax)
+        def write_output(job: ThreadJob, sample_m: Address, filters: FilterRange, sample: int) -> None:
+            """Transform one sample's part of `m` to `z`, and take that through the epilogue to `out`."""
+            job.call(
+                transforms.transform_output, sample_m, BLOCK_SIZE, self.point_stride, tile_rows, tile_columns,
+                filters.size, z, z_stride, TILE_SIZE,
+            )  # fmt: skip
+            offset = sample * math.prod(self.pooled_size) * conv.filters + filters.start
+            job.call(
+                epilogue, z, z_stride, BLOCK_SIZE, bias + filters.start, *self.pooled_size, filters.size,
+                out + offset, argmax + offset, conv.filters, activation, conv.pool, has_bias, save_argmax,
+            )  # fmt: skip
+
         jobs = plan.parallel_phase(conv.filters, work, MIN_BLOCK_SIZE)
         for (job, start, count), (first_sample, sample_count) in itertools.product(jobs, self.sample_ranges):
             for index in range(sample_count):
@@ -154,16 +192,10 @@ class BlockedWinograd:
             for filters in _filter_ranges(start, count):
                 self._multiply_forward(job, v_blocks, sample_count * self.tiles_per_sample, w, filters, m)
                 for index in range(sample_count):
-                    tiles = (m + index * self.sample_stride, BLOCK_SIZE, self.point_stride, *self.tile_grid)
-                    job.call(transforms.transform_output, *tiles, filters.size, z, z_stride, TILE_SIZE)
-
-                    offset = (first_sample + index) * math.prod(self.pooled_size) * conv.filters + filters.start
-                    inputs = (z, z_stride, BLOCK_SIZE, bias + filters.start)
-                    outputs = (out + offset, argmax + offset, conv.filters)
-                    job.call(epilogue, *inputs, *self.pooled_size, filters.size, *outputs, *epilogue_constants)
+                    write_output(job, m + index * self.sample_stride, filters, first_sample + index)
 
     def _pack_fixed_weights(self, w: Address, blocks: list[ChannelBlock], work: float) -> None:
-        """Add a phase that packs all the weights, which runs only once for all the replays of an inference."""
+        """Add a phase that packs all the weights. As they are fixed, it runs once for many calls of the plan."""
         for job, start, count in self.plan.parallel_phase(self.conv.filters, work, MIN_BLOCK_SIZE):
             for filters, block in itertools.product(_filter_ranges(start, count), blocks):
                 packed = self.plan.shared_scratch(_packed_size(block))
@@ -178,14 +210,16 @@ class BlockedWinograd:
         """m = Σ v·u over all the channel blocks, for one range of filters."""
         blocks = list(v_blocks)
         width = round_up_to_lanes(filters.size)
-        if blocks[0].point_count < POINT_COUNT:
+        if blocks[0].point_count < POINT_COUNT:  # the first product overwrites only its own points
             job.call(fill, m, POINT_COUNT * self.point_stride, 0)
 
         for block, next_block in itertools.zip_longest(blocks, blocks[1:]):
             tap_stride = block.channels * BLOCK_SIZE
+            # This block's product prefetches the weights of the next.
             if self.conv.has_fixed_weights:
                 packed = self.packed_weights[filters, block]
-                job.prefetch(packed + _packed_size(block), KERNEL_SIZE**2 * tap_stride)
+                next_packed = packed + _packed_size(block)  # the blocks were reserved in this order
+                job.prefetch(next_packed, size=KERNEL_SIZE**2 * tap_stride)
             else:
                 packed = self.packing_scratch
                 self._pack_weights(job, w, filters, block, packed)
@@ -193,11 +227,14 @@ class BlockedWinograd:
                     next_offset = self._weight_offset(filters.start + filters.size, blocks[0])
                 else:
                     next_offset = self._weight_offset(filters.start, next_block)
-                job.prefetch(w + next_offset, BLOCK_SIZE, self.conv.channels)
+                job.prefetch(w + next_offset, size=BLOCK_SIZE, stride=self.conv.channels)
 
-            strides = (block.kernel_width * tap_stride, tap_stride, BLOCK_SIZE)
-            sizes = (block.kernel_height, block.kernel_width, block.channels, filters.size)
-            job.call(transforms.transform_filters, packed, *strides, *sizes, self.u, BLOCK_SIZE, self.u_point_stride)
+            tap_row_stride = block.kernel_width * tap_stride
+            job.call(
+                transforms.transform_filters, packed, tap_row_stride, tap_stride, BLOCK_SIZE,
+                block.kernel_height, block.kernel_width, block.channels, filters.size,
+                self.u, BLOCK_SIZE, self.u_point_stride,
+            )  # fmt: skip
 
             v_stack = _point_stack(v_blocks[block], self.point_stride, block, tile_count, block.channels)
             u_stack = _point_stack(self.u, self.u_point_stride, block, block.channels, width)
@@ -228,7 +265,7 @@ class BlockedWinograd:
         v = self._reserve_points() if needs_dw else None
         dv = self._reserve_points() if needs_dx else None
         pixel_stride = padded_stride(conv.filters)
-        dz_strides = (conv.out_width * pixel_stride, pixel_stride)
+        row_stride = conv.out_width * pixel_stride
         dz = plan.scratch(conv.out_height * conv.out_width * pixel_stride)
         db_sum = plan.scratch(2 * pixel_stride)
         db_error = db_sum + pixel_stride  # the compensation term of the Kahan sum
@@ -236,12 +273,16 @@ class BlockedWinograd:
         def transform_output_gradient(job: ThreadJob, sample: int, index: int) -> None:
             """Take one sample's gradient back through the epilogue, and to position `index` of `dm`."""
             offset = sample * math.prod(self.pooled_size) * conv.filters
-            inputs = (y + offset, dy + offset, argmax + offset, *self.pooled_size, conv.filters)
-            job.call(epilogue_backward, *inputs, dz, *dz_strides, db_sum, db_error, activation, conv.pool)
+            job.call(
+                epilogue_backward, y + offset, dy + offset, argmax + offset, *self.pooled_size, conv.filters,
+                dz, row_stride, pixel_stride, db_sum, db_error, activation, conv.pool,
+            )  # fmt: skip
             for filters, dm in dm_ranges.items():
-                pixels = (dz + filters.start, *dz_strides, conv.out_height, conv.out_width, filters.size)
-                tiles = (dm + index * self.sample_stride, BLOCK_SIZE, self.point_stride)
-                job.call(transforms.transform_output_backward, *pixels, *tiles, TILE_SIZE)
+                job.call(
+                    transforms.transform_output_backward, dz + filters.start, row_stride, pixel_stride,
+                    conv.out_height, conv.out_width, filters.size,
+                    dm + index * self.sample_stride, BLOCK_SIZE, self.point_stride, TILE_SIZE,
+                )  # fmt: skip
 
         work = self.cost(needs_y=False, needs_dx=True, needs_dw=True)
         for job, start, count in plan.parallel_phase(conv.channels, work, MIN_BLOCK_SIZE):
@@ -261,7 +302,7 @@ class BlockedWinograd:
                     if dv is not None:
                         for index, sample in samples:
                             self._write_input_gradient(job, dv + index * self.sample_stride, block, dx, sample)
-            if needs_db and start == 0:  # every job has summed all of it
+            if needs_db and start == 0:  # every job has summed the whole of `db`, so only the first copies it out
                 job.call(copy, db_sum, 0, 1, conv.filters, db, 0, OVERWRITE)
 
     def _multiply_backward(
@@ -271,40 +312,47 @@ class BlockedWinograd:
         """For one channel block: `dw` from du = dmᵀ·v, if there is a `v`, and dv = Σ dm·u, if there is a `dv`."""
         conv = self.conv
         width = round_up_to_lanes(block.channels)
-        u = (self.u, BLOCK_SIZE, self.u_point_stride)  # it holds du, and then u
-        if dv is not None and block.point_count < POINT_COUNT:
+        u = _Points(self.u, row_stride=BLOCK_SIZE, point_stride=self.u_point_stride)  # it holds du, and then u
+        if dv is not None and block.point_count < POINT_COUNT:  # the products write only the block's own points
             job.call(fill, dv, POINT_COUNT * self.point_stride, 0)
 
         for filters, dm in dm_ranges.items():
             offset = self._weight_offset(filters.start, block)
-            layout = (*self._weight_strides(), block.kernel_height, block.kernel_width, filters.size, block.channels)
+            layout = _WeightLayout(
+                *self._weight_strides(), block.kernel_height, block.kernel_width, filters.size, block.channels
+            )
             dm_stack = _point_stack(dm, self.point_stride, block, tile_count, filters.size)
             u_stack = _point_stack(self.u, self.u_point_stride, block, filters.size, width)
             if v is not None:
+                # If both products run, the first prefetches `w` and the second `dw`.
                 next_buffer = dw if dv is None else w
-                job.prefetch(next_buffer + offset, block.channels, conv.channels)
+                job.prefetch(next_buffer + offset, size=block.channels, stride=conv.channels)
                 v_stack = _point_stack(v, self.point_stride, block, tile_count, width)
                 multiply(job, dm_stack.transpose(), v_stack, u_stack)
                 job.call(transforms.transform_filters_backward, *u, dw + offset, *layout, accumulate_dw)
             if dv is not None:
                 job.call(transforms.transform_filters, w + offset, *layout, *u)
                 next_buffer = w if v is None else dw
-                job.prefetch(next_buffer + offset + filters.size * conv.filter_size, block.channels, conv.channels)
+                next_offset = self._weight_offset(filters.start + filters.size, block)
+                job.prefetch(next_buffer + next_offset, size=block.channels, stride=conv.channels)
                 dv_stack = _point_stack(dv, self.point_stride, block, tile_count, width)
                 multiply(job, dm_stack, u_stack, dv_stack, accumulate=filters.start > 0)
 
     def _write_input_gradient(self, job: ThreadJob, dv: Address, block: ChannelBlock, dx: Address, sample: int) -> None:
         """Transform one sample's `dv` back to pixels, and copy them to the block's part of `dx`."""
-        strides = self._clear_padded(job, block)
-        tiles = (dv, BLOCK_SIZE, self.point_stride, *self.tile_grid, TILE_SIZE)
+        padded = self._clear_padded(job, block)
         has_partial_vector = False  # the pixels of `padded` are whole vectors
-        job.call(transforms.transform_input_backward, *tiles, self.padded, *strides, has_partial_vector)
-        in_image, in_padded, size = self._block_pixels(dx, sample, block, strides)
+        job.call(
+            transforms.transform_input_backward, dv, BLOCK_SIZE, self.point_stride, *self.tile_grid, TILE_SIZE,
+            *padded, has_partial_vector,
+        )  # fmt: skip
+        in_image, in_padded, size = self._block_pixels(dx, sample, block, padded)
         job.call(copy_pixels, *in_padded, *size, *in_image)
 
     # What both passes use
 
     def _channel_blocks(self, start: int, count: int) -> list[ChannelBlock]:
+        """The blocks that cover `count` channels from `start` on, for each of the stride² pieces."""
         window = self.conv.window
         blocks = []
         for offset, channels in split_into_blocks(count, BLOCK_SIZE, LANES):
@@ -330,9 +378,11 @@ class BlockedWinograd:
         self.packed_weights: dict[tuple[FilterRange, ChannelBlock], Address] = {}  # only if they are fixed
 
     def _reserve_points(self) -> Address:
+        """Reserve scratch for one block of `v` or `m`, or of a gradient of theirs."""
         return self.plan.scratch(POINT_COUNT * self.point_stride)
 
     def _weight_offset(self, first_filter: int, block: ChannelBlock) -> int:
+        """Where a block starts in the weights, which are [filter][row][column][channel]."""
         conv = self.conv
         tap = block.top * conv.window.width + block.left
         return first_filter * conv.filter_size + tap * conv.channels + block.first_channel
@@ -344,25 +394,25 @@ class BlockedWinograd:
 
     def _transform_input(self, job: ThreadJob, x: Address, sample: int, block: ChannelBlock, v: Address) -> None:
         """Pad one sample's pixels for a channel block, and transform them into `v`."""
-        strides = self._clear_padded(job, block)
-        in_image, in_padded, size = self._block_pixels(x, sample, block, strides)
+        padded = self._clear_padded(job, block)
+        in_image, in_padded, size = self._block_pixels(x, sample, block, padded)
         job.call(copy_pixels, *in_image, *size, *in_padded)
-        tiles = (*self.tile_grid, TILE_SIZE, v, BLOCK_SIZE, self.point_stride)
-        job.call(transforms.transform_input, self.padded, *strides, *tiles)
+        job.call(transforms.transform_input, *padded, *self.tile_grid, TILE_SIZE, v, BLOCK_SIZE, self.point_stride)
 
-    def _clear_padded(self, job: ThreadJob, block: ChannelBlock) -> tuple[int, int]:
-        """Zero `padded`, and return its row stride and its pixel stride for this block."""
+    def _clear_padded(self, job: ThreadJob, block: ChannelBlock) -> _Pixels:
+        """Zero `padded`, and return it with its strides for this block."""
         pixel_stride = round_up_to_lanes(block.channels)
         row_stride = padded_stride(self.padded_width * pixel_stride)
         job.call(fill, self.padded, self.padded_height * row_stride, 0)
-        return row_stride, pixel_stride
+        return _Pixels(self.padded, row_stride, pixel_stride)
 
     def _block_pixels(
-        self, images: Address, sample: int, block: ChannelBlock, padded_strides: tuple[int, int]
+        self, images: Address, sample: int, block: ChannelBlock, padded: _Pixels
     ) -> tuple[_Pixels, _Pixels, tuple[int, int, int]]:
         """The pixels that a block's piece slides over: in `images`, in `padded`, and as (rows, columns, channels)."""
         conv = self.conv
         window = conv.window
+        # A piece meets every `stride`-th pixel from its first tap on. `window.top` and `window.left` are the padding.
         rows = range((block.top - window.top) % self.stride, conv.height, self.stride)
         columns = range((block.left - window.left) % self.stride, conv.width, self.stride)
 
@@ -370,10 +420,9 @@ class BlockedWinograd:
         image_start = images + first_pixel * conv.channels + block.first_channel
         in_image = _Pixels(image_start, self.stride * conv.row_size, self.stride * conv.channels)
 
-        row_stride, pixel_stride = padded_strides
         top = (rows.start + window.top) // self.stride
         left = (columns.start + window.left) // self.stride
-        in_padded = _Pixels(self.padded + top * row_stride + left * pixel_stride, row_stride, pixel_stride)
+        in_padded = padded._replace(start=padded.start + top * padded.row_stride + left * padded.pixel_stride)
         return in_image, in_padded, (len(rows), len(columns), block.channels)
 
 

@@ -1,8 +1,11 @@
 """The kernels of Winograd's convolution: 6x6 patches, filters and output tiles, to and from their values at 36 points.
 
-Each applies a matrix of `winograd_matrices` down the columns and then along the rows, with a vector of channels for
-each value. As in the paper, `v` is the transformed input, `u` the transformed filters, and `m` their product. In `v`
-and `m`, tiles lie `tile_stride` apart, and in all three, points lie `point_stride` apart.
+A filter `g` slides over a patch `d` as z = Aᵀ·m·A, where m = u ⊙ v, u = G·g·Gᵀ and v = Bᵀ·d·B (Lavin and Gray, 2016).
+A, B and G are constant matrices: `apply_b` multiplies by B, `apply_bt` by Bᵀ, and so on. Each kernel applies one down
+the columns and then along the rows, with a vector of channels for each value.
+
+In `u`, `v` and `m`, the points lie `point_stride` apart, row by row. In `v` and `m`, tiles lie `tile_stride` apart.
+A tap is a position in a filter. `remaining` is the number of channels left, which may be less than a vector.
 """
 
 from __future__ import annotations

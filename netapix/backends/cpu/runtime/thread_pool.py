@@ -1,7 +1,8 @@
 """The pool of threads that run plans.
 
 A *plan* is one op's kernel calls, in *phases* with a barrier after each. A *launch* runs a plan on given buffers, and
-a *frame* is the int64 words that describe a launch. Each worker polls its *mailbox*, a block of words, for a job.
+a *frame* is the int64 words that describe a launch. Each worker polls its *mailbox*, a block of words, for a job: one
+thread's calls in a phase. A call's argument is an offset into a *slot*, which is a numbered region of memory.
 
 A training step of a small network lasts tens of microseconds and has a dozen phases, while one launch of a numba
 parallel loop takes 5 to 44 µs. So workers spin in native code, which is in `dispatch`, and a phase is handed over in a
@@ -36,12 +37,13 @@ _NativeFunction = ctypes.CFUNCTYPE(None, ctypes.c_void_p)  # ctypes releases the
 
 
 def launch_frame(schedule_address: int, addresses: Sequence[int]) -> list[int]:
-    """A frame: its length, the address of the phases to run, and a base address for each slot of `plan.Address`.
+    """A frame: its length, the address of the phases to run, and the base address of each slot.
 
     `addresses` are the shared scratch's and then the buffers'.
     """
-    unused_bases = [0, 0]  # ABSOLUTE needs none, and each thread's SCRATCH comes from its mailbox
-    bases = [*unused_bases, *addresses]
+    absolute_base = 0  # the first slot holds plain numbers and absolute addresses
+    thread_scratch_base = 0  # unused: each thread finds its own scratch in its mailbox
+    bases = [absolute_base, thread_scratch_base, *addresses]
     return [dispatch.FRAME_BASES + len(bases), schedule_address, *bases]
 
 
@@ -58,7 +60,7 @@ class ThreadPool:
         self._reset()
         atexit.register(self._shut_down)
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._reset)
+            os.register_at_fork(after_in_child=self._reset)  # a child inherits no threads
 
     def run(self, frames: array[int], repeat_count: int, thread_count: int, scratch_size: int) -> None:
         """Run the launches in `frames`, which end with a zero. Callers in several threads take turns."""
@@ -98,7 +100,7 @@ class ThreadPool:
         self._scratch_size = scratch_size
         self._mailboxes[:copy_count, dispatch.SCRATCH_BASE] = [scratch.ctypes.data for scratch in self.scratches]
 
-        for index in range(len(self._workers) + 1, thread_count):
+        for index in range(len(self._workers) + 1, thread_count):  # thread 0 is the leader
             self._mailboxes[index, dispatch.JOB] = 0
             wake_event = threading.Event()
             thread = threading.Thread(
@@ -108,6 +110,7 @@ class ThreadPool:
             self._workers.append((thread, wake_event))
 
     def _run_worker(self, index: int, wake_event: threading.Event) -> None:
+        """A worker's life: sleep until woken, and then run jobs in native code until it has been idle for a while."""
         mailbox_address = self._mailboxes_address + _MAILBOX_BYTES * index
         arguments = array("q", [mailbox_address, self._mailboxes_address, self._yield_function])
         while wake_event.wait() and not self._is_shut_down:
@@ -141,5 +144,5 @@ _cached_pool = functools.cache(ThreadPool)
 
 def thread_pool() -> ThreadPool:
     """The process's one thread pool."""
-    with compile_lock:
+    with compile_lock:  # `functools.cache` alone could let two threads each make one
         return _cached_pool()
