@@ -42,6 +42,7 @@ def is_basic(item: Any) -> bool:
 
 
 def is_boolean(item: Any) -> bool:
+    """True for a mask. A tensor stores booleans as ones and zeros, so it has a flag in place of a bool dtype."""
     if isinstance(item, TensorBase):
         return item._is_mask
     return np.asarray(item).dtype == bool
@@ -106,6 +107,7 @@ def _to_index_array(tensor: TensorBase) -> Array:
 
 
 def _to_integers(indices: Array) -> Array:
+    """The indices as int64. Floats are accepted if they are whole, since a tensor may hold its indices as floats."""
     if indices.dtype.kind not in "biuf" or not (abs(indices) < _MAX_INDEX).all() or (indices % 1).any():
         raise IndexError("indices must be whole numbers")
     return indices.astype(np.int64)

@@ -82,7 +82,7 @@ def add(a: Operand, b: Operand, activation: str = "linear") -> Tensor:
     a = as_float_tensor(a, "the first input")
     b = cast_like(a, b, "the second input")
     fused_activation, unfused_activation = split_activation(activation)
-    if fused_activation == "linear":
+    if fused_activation == "linear":  # there is none, or one that cannot be fused and so takes a second pass
         return activate(a + b, unfused_activation)
     backend = a.backend
     shapes = (a.shape, b.shape)
@@ -104,7 +104,7 @@ def multiply(a: Operand, b: Operand) -> Tensor:
 
 def concat(parts: Sequence[Operand]) -> Tensor:
     """Join along the last axis: the values of vectors, the channels of images."""
-    first = as_float_tensor(parts[0], "an input")
+    first = as_float_tensor(parts[0], "an input")  # unlike in `concatenate`, its precision decides for all
     return concatenate([cast_like(first, part, "an input") for part in parts], -1)
 
 

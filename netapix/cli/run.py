@@ -38,6 +38,7 @@ class _RunCommand(click.Command):
         extra_arguments = super().parse_args(ctx, args)
         if ctx.resilient_parsing:  # shell completion
             return extra_arguments
+        # click has filled its three arguments from the left, so they are dealt out again from the right.
         params = ctx.params
         paths = [params.pop("source"), params["weights"], params["folder"], *map(Path, extra_arguments)]
         has_third_argument = ctx.get_parameter_source("folder") is not click.core.ParameterSource.DEFAULT
@@ -97,7 +98,7 @@ def run(
 
     if as_json and csv_path == Path("-"):
         raise click.UsageError("--json and --csv - would both print; give --csv a file")
-    model = load_model(weights, device="reference")
+    model = load_model(weights, device="reference")  # plain NumPy, until `chooser` moves it for --device or a big job
     task = model.task.as_tiled() if tiles else model.task
     input_files = list_files(sources, task, folder)
     input_paths = {file.path.resolve() for file in input_files} if png or csv_path else set()
@@ -150,6 +151,7 @@ def _print_prediction(prediction: "Prediction", target: "Target", as_json: bool,
     if as_json:
         print_json(prediction.to_json(target))
         return
+    # Only a forecast has the ids of a series, and times.
     series = f" ({', '.join(prediction.ids.values())})" if prediction.ids else ""
     start = f"from {prediction.times[0]}, " if prediction.times else ""
     text = target.to_text(prediction.output, folder / f"{prediction.stem}.npo")

@@ -45,7 +45,7 @@ def run_supervised(request: Request, out: Path, resume: bool, quiet: bool, profi
         with open_run(request, out, resume, callback, ranks) as run:
             with display, _stopping_on_signals(callback):
                 summary = run.train()
-            if profile and run.steps:
+            if profile and run.steps:  # the training steps that have run, by batch size
                 full_batch_size = max(run.steps)
                 layer_times = run.steps[full_batch_size].profile()
     if ranks.is_leader:
@@ -115,7 +115,8 @@ def _print_summary(summary: RunSummary, out: Path) -> None:
 def _print_profile(run: Run, layer_times: dict[str, float]) -> None:
     """Print each layer's time in one update, its share of the total, and its GFLOP/s."""
     graph = run.job.model.network.graph
-    samples_per_rank = max(run.steps) / run.job.ranks.size
+    full_batch_size = max(run.steps)
+    samples_per_rank = full_batch_size / run.job.ranks.size
     flops_by_layer = Counter({graph.title(vertex): count for vertex, count in graph.training_flops().items()})
     total_seconds = sum(layer_times.values())
 

@@ -46,7 +46,7 @@ class Crops:
         return len(self.windows)
 
     def __getitem__(self, rows: slice | Array) -> Array:
-        return self.shifted(rows, None)
+        return self.shifted(rows, shifts=None)
 
     def shifted(self, rows: slice | Array, shifts: Array | None) -> Array:
         """These rows, with each window shifted by a fraction of its (height, width), but kept within its image."""
@@ -60,7 +60,8 @@ class Crops:
         crops = []
         for index, corner in zip(image_indices, corners, strict=True):
             image = self.images[index]
-            top, left = np.clip(corner, 0, np.maximum(image.shape[:2] - crop_size, 0))
+            last_corner = np.maximum(image.shape[:2] - crop_size, 0)  # 0 where the image is smaller than the window
+            top, left = np.clip(corner, 0, last_corner)
             crop = crop_with_reflection(image, top, left, self.height, self.width)
             if self.pads_with_zeros:
                 crop[image.shape[0] :] = 0

@@ -46,7 +46,7 @@ class ImagePairs(NamedTuple):
 
 
 def name_without_split(name: str) -> str:
-    """A folder's name without any words for splits: `masks` for `train_masks`."""
+    """A folder's name in lower-case letters only, and without any words for splits: `masks` for `train_masks`."""
     return re.sub(rf"[^a-z]|{_SPLIT_WORDS}", "", name.lower())
 
 
@@ -114,7 +114,10 @@ def _candidates_by_role(folder: Path, task: str | None) -> list[tuple[Path, Path
 
 
 def _find_side_by_side(folder: Path, task: str | None) -> ImagePairs | None:
-    """Pairs within one folder: `x.jpg` beside `x.png` or `x_mask.png`."""
+    """Pairs within one folder: `x.jpg` beside `x.png` or `x_mask.png`.
+
+    None unless most files pair up, and either `task` asks for pairs or the first target looks like a mask.
+    """
     names = _images_in(folder).names
     non_png_stems = {files.stem(name) for name in names if files.suffix(name) != ".png"}
     with_affix = [name for name in names if _MASK_AFFIX.search(files.stem(name))]
@@ -128,7 +131,7 @@ def _find_side_by_side(folder: Path, task: str | None) -> ImagePairs | None:
     are_mostly_matched = 2 * len(_match_names(pairs)) > max(len(mask_names), len(input_names))
     if not are_mostly_matched:
         return None
-    # Class folders may hold the same photo twice, or photos of face masks.
+    # Names alone can mislead: a class folder may hold the same photo twice, or photos of face masks.
     if task in ("masks", "images") or _looks_like_a_mask(folder / mask_names[0]):
         return pairs
     return None
@@ -139,15 +142,16 @@ def _looks_like_a_mask(path: Path) -> bool:
     from netapix.formats import image_files, masks
 
     try:
-        codes, _ = masks.read(path)
+        pixel_codes, _ = masks.read(path)
     except image_files.BadImageError:
         return False
-    return 2 * len(flat_pixels(codes)) > codes.size
+    return 2 * len(flat_pixels(pixel_codes)) > pixel_codes.size
 
 
 def find_pairs(folder: Path, target: str | None, task: str | None) -> ImagePairs | None:
     """The image pairs in a folder. Without any, it raises if `task` needs pairs, and else returns None."""
-    if task in ("classes", "labels", "numbers") or target == "input":
+    is_autoencoder = target == "input"
+    if task in ("classes", "labels", "numbers") or is_autoencoder:
         return None
     pairs = _find_in_two_folders(folder, target, task)
     if pairs is None:
@@ -185,7 +189,8 @@ def _match_names(pairs: ImagePairs) -> dict[str, str]:
 def align_pairs(pairs: ImagePairs, skip_bad: bool) -> ImagePairs:
     """Only the matched files, with each target at its input's index.
 
-    An input without a target is an error unless `skip_bad` is set. A target without an input gives a warning.
+    An input without a target is an error, unless `skip_bad` is set and some pair is left. A target without an input
+    gives a warning.
     """
     inputs, targets, are_masks = pairs
     matches = _match_names(pairs)

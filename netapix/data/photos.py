@@ -1,4 +1,8 @@
-"""Images as inputs: `ImageSet`, a list of them with its size statistics, and `ImageSource`, a folder of them."""
+"""Images as inputs: `ImageSet`, a list of them with its size statistics, and `ImageSource`, a folder of them.
+
+A *task* describes inputs and a target. A source's `self.task` is what its data alone implies, and the `task` that
+`load` gets is the model's.
+"""
 
 import statistics
 from collections.abc import Sequence
@@ -30,7 +34,7 @@ class ImageSet:
         self.images = images
         self._source = source
         sample = images[:: max(1, len(images) // SAMPLE_SIZE)]
-        self.sample_shapes = list(filter(None, decoding.read_shapes(sample)))
+        self.sample_shapes = list(filter(None, decoding.read_shapes(sample)))  # an unreadable image gives None
         self.typical_spec = Spec.of(
             statistics.median_low(shape.height for shape in self.sample_shapes),
             statistics.median_low(shape.width for shape in self.sample_shapes),
@@ -52,6 +56,7 @@ class ImageSet:
         return float(np.quantile([1 - min(ratio, 1 / ratio) for ratio in ratios], quantile))
 
     def warn_of_cropping(self, feature: InputFeature) -> None:
+        """Warn if `feature` crops these images to its aspect ratio, and a typical one loses much by that."""
         if not (isinstance(feature, ImageInput) and feature.spec.is_image and feature.resize in (None, "crop")):
             return
         height, width, _ = feature.spec.shape

@@ -82,14 +82,17 @@ class Classes(Target):
 
     @functools.cached_property
     def names(self) -> tuple[str, ...]:
+        """The class names, or else "0", "1" and so on. A single output stands for two classes."""
         return self.classes or tuple(map(str, range(max(2, self.spec.size))))
 
     @property
     def is_shape_only(self) -> bool:
+        """True without class names, when the network or the data may still turn it into another kind of target."""
         return not self.classes
 
     @property
     def number_formats(self) -> dict[str, NumberFormat]:
+        """Empty, since its column's cells are matched as labels, even if they are numbers."""
         return {}
 
     @property
@@ -137,7 +140,7 @@ class Classes(Target):
         """A mask of the rows that have a target. A cell like `None` or `NA` is missing, unless it names a class."""
         from netapix.formats.tables.parsing import is_missing
 
-        if len(self.columns) != 1:
+        if len(self.columns) != 1:  # such as one-hot columns, which are plain numbers
             return super().labelled_rows(table)
         cells = table[self.columns[0]]
         is_class = LabelMatcher(self.names).find(cells, self.decimal) >= 0
@@ -159,7 +162,10 @@ class Classes(Target):
         return indices.clip(0).astype(np.int32)[:, None]
 
     def indices_of(self, names: Sequence[str], source: str) -> Array:
-        """This target's index for each of a data set's class `names`, which may be fewer or in another order."""
+        """This target's index for each of a data set's class `names`, which may be fewer or in another order.
+
+        A target without names takes them in the order given. Raises DataError for a class that it does not have.
+        """
         target = self if self.classes else self.replace(classes=tuple(names))
         indices = {name: index for index, name in enumerate(target.classes)}
         unknown = [name for name in names if name not in indices]
@@ -181,17 +187,19 @@ class Classes(Target):
     # Training
 
     def reuse_schema(self, previous: Target) -> Target:
-        """Keep all classes of the warm-start model's target, `previous`, if the data has only some of them."""
+        """Keep the classes of the warm-start model's target, `previous`, in order, unless the data has a new one."""
         if isinstance(previous, Classes) and self.classes and set(self.classes) <= set(previous.classes):
             return self.replace(spec=previous.spec, classes=previous.classes)
         return self
 
     def warm_start(self, previous: Target) -> Target:
+        """Take the class names of the warm-start model's target, `previous`, if the data gives none."""
         if isinstance(previous, Classes) and not self.classes:
             return self.replace(classes=previous.classes)
         return self
 
     def output_size(self, loss_name: str | None) -> int:
+        """The default size of the last layer: an output for each class, or one for two under the binary loss."""
         return 1 if loss_name == "binary" and len(self.classes) == 2 else self.spec.size
 
     def expand(self, targets: Tensor) -> Tensor:
@@ -241,9 +249,9 @@ class Classes(Target):
 class ClassMetrics(Metrics):
     """Accuracy, AUC, precision, recall and F1 by class, and the confusion matrix."""
 
-    main = "accuracy"
+    main = "accuracy"  # the metric that `interval` gives a 95% confidence interval for
     displays: ClassVar = scores.DISPLAYS
-    details = "confusion", "thresholds"
+    details = "confusion", "thresholds"  # long fields of `compute`, which the baseline's JSON leaves out
 
     def __init__(self, target: Classes) -> None:
         self._target = target
@@ -254,12 +262,13 @@ class ClassMetrics(Metrics):
         probabilities = self._target.probabilities(outputs).astype(np.float64)
         true_class = class_indices(targets).astype(np.intp)
         has_auc = len(self._names) <= MAX_AUC_CLASSES
+        kept_probabilities = probabilities if has_auc else probabilities[:, :0]  # no columns, to save memory
         self._history.append(
             true_class=true_class,
             predicted_class=probabilities.argmax(axis=1),
             true_probability=probabilities[np.arange(len(true_class)), true_class],
             confidence=probabilities.max(axis=1),
-            probabilities=probabilities if has_auc else probabilities[:, :0],
+            probabilities=kept_probabilities,
         )
 
     def _is_correct(self) -> Array:

@@ -1,4 +1,7 @@
-"""`ImageInput`: an image as an input, with its resizing and its range of levels."""
+"""`ImageInput`: an image as an input, with its resizing and its range of levels.
+
+With `resize=tiles`, an image keeps its own size, divided by `shrink`, and the network sees it tile by tile.
+"""
 
 from __future__ import annotations
 
@@ -44,8 +47,8 @@ class ImageInput(InputFeature):
     """An image as an input. Samples hold it as bytes or, if any image has more than 8 bits ("deep"), as floats."""
 
     kind: ClassVar[str] = "image"
-    query_form: ClassVar[str] = "image"
-    layer_hint: ClassVar[str] = "a [convolutional] or a [pretrained]"
+    query_form: ClassVar[str] = "image"  # a sample to predict on comes as an image, and not as a table's row
+    layer_hint: ClassVar[str] = "a [convolutional] or a [pretrained]"  # what a message advises if no layer takes it
 
     resize: str | None = None  # one of RESIZE_RULES; None if it was trained on arrays, and then files are cropped
     levels: tuple[float, float] | None = None  # the values of black and white, for deep images
@@ -54,6 +57,7 @@ class ImageInput(InputFeature):
     column: str | None = None  # the table column that names the images
 
     def __post_init__(self) -> None:
+        """Derive the scaling that maps black to 0 and white to 1."""
         if self.levels and self.levels != FULL_RANGE:
             black, white = self.levels
             object.__setattr__(self, "scaling", Scaling((black,), (white - black,)))
@@ -69,6 +73,7 @@ class ImageInput(InputFeature):
 
     @property
     def takes_pixels(self) -> bool:
+        """True if it was trained on images, so that a user's array of bytes is pixels, and not plain numbers."""
         return self.resize is not None
 
     def validate(self) -> None:
@@ -96,7 +101,7 @@ class ImageInput(InputFeature):
     # Training
 
     def fit(self, values: Array, rows: Array) -> Self:
-        """Find the levels of black and white, if the images are deep."""
+        """Return a copy with the levels of black and white. Only deep images that were read `for_files` get any."""
         if self.levels is None or values.dtype == np.uint8:
             return self.replace(levels=None)
         extremes = np.array([(batch.min(), batch.max()) for batch in iter_blocks(values, rows)])
@@ -104,6 +109,7 @@ class ImageInput(InputFeature):
         return self.replace(levels=levels, scaling=None)
 
     def reuse_schema(self, previous: InputFeature) -> InputFeature:
+        """Ignore the warm-start model's input, `previous`: an image has no vocabulary that its weights depend on."""
         return self
 
     def warm_start(self, previous: InputFeature) -> InputFeature:
@@ -128,10 +134,11 @@ class ImageInput(InputFeature):
         return ImageRows(self, images_in(table, column, diagnostics), diagnostics, column)
 
     def column_in(self, table: DataTable) -> str | None:
-        """The column that names the images. None if the table's cells are the pixels."""
+        """The column that names the images. None if there is none, and the cells are to be read as pixels."""
         if self.column:
             return table.resolve(self.column)
-        return guess_image_column(table, table.names) if self.spec.size > len(table.names) else None
+        cells_may_be_pixels = len(table.names) >= self.spec.size
+        return None if cells_may_be_pixels else guess_image_column(table, table.names)
 
     def read(self, image: ImageLike, warn: Warn | None = None) -> Array:
         """Decode and resize one image. With `resize=tiles`, the result is the whole image at its working size."""
@@ -151,9 +158,10 @@ class ImageInput(InputFeature):
 
         An image far brighter than the training range gets a warning and, without `levels`, is also divided by 255.
         """
+        # For tiles, the working size has the image's own aspect ratio, so stretching only shrinks it.
         rule = "stretch" if self.resize == "tiles" else self.resize or "crop"
         pixels = picture.pixels(self._shape_for(picture, name), rule)
-        if not self.fitted:
+        if not self.fitted:  # the training range is not known yet
             return pixels
         warn = warn or (lambda text: notices.warn(f"{name}: {text}"))
         black, white = self.levels or FULL_RANGE
@@ -224,6 +232,10 @@ class ImageRows(Rows):
         return np.stack([as_floats(image) for image in pixels] if is_deep else pixels)
 
     def load(self) -> Array:
+        """All images as one memory-mapped array: bytes, or floats if any is deep.
+
+        That is known only after the last image, so each block first goes to disk in its own dtype.
+        """
         with progress("Reading images", self.count) as advance:
             batches = []
             for block in block_slices(self.count, self.width, LOAD_BLOCK_VALUES):
@@ -239,7 +251,7 @@ class ImageRows(Rows):
         self._diagnostics.warn(None, index, text)
 
     def try_read(self, index: int, read: Callable[[ImageLike, Warn], T]) -> T | None:
-        """Call `read` on one image. If the file is bad, record the error and return None."""
+        """Call `read` on one image. Returns None for a row without one, and for a bad file, whose error is recorded."""
         from netapix.formats.image_files import BadImageError
 
         if self.images[index] is None:
@@ -255,7 +267,7 @@ class ImageRows(Rows):
         pixels = self.try_read(index, self._source.read)
         if pixels is None:
             return np.zeros(self.width, np.uint8)
-        if pixels.size != self.width:
+        if pixels.size != self.width:  # only `resize=tiles` leaves an image at a size of its own
             raise DataError(
                 f"{image_name(self.images[index])}: this model answers in tiles, and its network takes one of "
                 f"{self._source.spec}; pass an array of that shape"

@@ -1,4 +1,8 @@
-"""Image-to-image tasks, such as denoising: a target with a value for each pixel, and its metrics."""
+"""Image-to-image tasks, such as denoising: a target with a value for each pixel, and its metrics.
+
+A *full-size* prediction has the size of its input image, whatever the network's own shape, and is made in tiles. A
+*baseline* is a trivial predictor that the model must beat.
+"""
 
 import abc
 import math
@@ -33,7 +37,8 @@ class ImageTarget(Target):
 
     @property
     def is_shape_only(self) -> bool:
-        return type(self) is ImageTarget  # a subclass is a kind of its own
+        """True if the network or the data may still turn it into a more specific kind, as a subclass already is."""
+        return type(self) is ImageTarget
 
     # Reading
 
@@ -58,7 +63,7 @@ class ImageTarget(Target):
         return None if self.spec.channels in (1, 3) else "1 or 3 channels"
 
     def is_foreground(self, crops: Array) -> Array:
-        """A mask of the target `crops` that are worth sampling more often."""
+        """A mask of the target `crops` that are worth sampling more often. Here all count alike."""
         return np.ones(len(crops), bool)
 
     # Training
@@ -75,6 +80,7 @@ class ImageTarget(Target):
         return ImageMetrics(self)
 
     def baseline(self, targets: Array, source: InputFeature, autoencoder: bool) -> Baseline:
+        """The input `source` itself, if it has the target's shape and is not the target. Otherwise the mean target."""
         if self.spec == source.spec and not autoencoder:
             return Baseline("the input as it is", as_floats)
         return super().baseline(targets, source, autoencoder)
@@ -143,7 +149,8 @@ class PixelMetrics(Metrics):
         """A vector of sums over some pixels of one image."""
 
     @abc.abstractmethod
-    def mean_loss(self, loss: Loss) -> float: ...
+    def mean_loss(self, loss: Loss) -> float:
+        """The training `loss` over the images so far, computed from their sums."""
 
     @abc.abstractmethod
     def headline(self) -> str:
@@ -179,7 +186,7 @@ class _ErrorSums(NamedTuple):
 class ImageMetrics(PixelMetrics):
     """The peak signal-to-noise ratio, for values from 0 to 1."""
 
-    main = "psnr"
+    main = "psnr"  # the metric that `interval` gives a 95% confidence interval for
     displays: ClassVar = {"psnr": Display("PSNR", "{:.2f} dB".format)}
 
     def statistics(self, output: Array, truth: Array) -> Array:

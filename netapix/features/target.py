@@ -1,6 +1,7 @@
 """`Target`, the base of all kinds of target, and the records that its methods take.
 
 The *user's units* are the values as they are in the data, and the *network's units* are those values after scaling.
+A target's `spec` is the shape of the network's output for one sample.
 """
 
 from __future__ import annotations
@@ -121,13 +122,13 @@ class Target(Feature, abc.ABC):
         for name in columns:
             if table[name].is_numeric:
                 parsed = table[name].to_numbers(table.decimals.get(name, "."))
-                has_value &= parsed.invalid | ~np.isnan(parsed.values)
+                has_value &= parsed.invalid | ~np.isnan(parsed.values)  # a typo is not missing, and is rejected later
             else:
                 has_value &= (table[name].text != "").to_numpy()
         return has_value
 
     def labelled_rows(self, table: DataTable) -> Array:
-        """A mask of the rows that have a target, in any table. Unlike `has_value`, it may use the schema."""
+        """A mask of the rows that have a target. Unlike `has_value`, it may use what was fitted, such as classes."""
         return self.has_value(table, self.columns)
 
     def read_table(self, table: DataTable, diagnostics: Diagnostics) -> Array:
@@ -177,7 +178,8 @@ class Target(Feature, abc.ABC):
         """
         if image is None:
             return None
-        if self.spec.size == image.size and self.names is None:
+        has_classes_or_labels = self.names is not None
+        if self.spec.size == image.size and not has_classes_or_labels:
             return image
         return self.spec if self.spec.is_image and self.spec.shape[:2] == image.shape[:2] else None
 
@@ -205,7 +207,7 @@ class Target(Feature, abc.ABC):
         """Raise DataError if the target can be evaluated only on full-size images, and not on fixed-size samples."""
 
     def baseline(self, targets: Array, source: InputFeature, autoencoder: bool) -> Baseline:
-        """The trivial predictor for these `targets`. `source` is the task's first input."""
+        """The trivial predictor for these `targets`, by default their mean. `source` is the model's first input."""
         block_sums = [as_floats(targets[block]).sum(0, np.float64) for block in block_slices(*targets.shape)]
         mean = np.sum(block_sums, axis=0) / len(targets)
         return constant_baseline("the mean", mean)

@@ -70,11 +70,11 @@ def atomic_write(path: Path, *parts: bytes | memoryview) -> None:
 
 
 class AtomicDirectory:
-    """A context manager that collects files in a draft, and moves them into `folder` only on a clean exit."""
+    """A context manager that collects files in a draft inside `folder`, and moves them up only on a clean exit."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.draft = _draft_path(_resolve_symlink(folder) / "file")
+        self.draft = _draft_path(_resolve_symlink(folder) / "file")  # beside a dummy file, and so inside the folder
 
     def __enter__(self) -> "AtomicDirectory":
         self._is_new_folder = not self.folder.exists()

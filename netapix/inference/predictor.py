@@ -76,6 +76,7 @@ class Predictor:
         self.network = network
         self.task = task
         self._before_work = before_work  # stays None, since a lambda in its place could not be pickled
+        # The node of the graph at which each input is fed. None if the graph takes them only side by side, as one.
         self._input_vertices = network.graph.input_parts(task.input_sizes)
 
     def _call_before_work(self, samples: float) -> None:
@@ -85,7 +86,10 @@ class Predictor:
     # Batches
 
     def encode(self, inputs: Inputs, trim: bool = False) -> dict[Vertex, Array]:
-        """Transform one batch to the network's units, by the vertex that each input is fed at."""
+        """Scale and impute one batch for the network, by the vertex that each input is fed at.
+
+        With `trim`, padding that no sample of the batch needs is dropped, where the next layers take any length.
+        """
         features = self.task.inputs.values()
         encoded = [feature.encode(raw.as_floats(inputs[feature.kind])) for feature in features]
         if self._input_vertices is None:
@@ -116,7 +120,7 @@ class Predictor:
         """
         sample_count = len(next(iter(inputs.values())))
         step = batch_size or self.network.batch_size()
-        input_sizes = self.task.input_sizes if self._input_vertices else ()
+        input_sizes = self.task.input_sizes if self._input_vertices else ()  # none if the inputs are fed as one
         self._call_before_work(sample_count)
         outputs = np.empty((sample_count, self.task.target.spec.size), np.float32)
         for start in range(0, sample_count, step):
@@ -157,10 +161,12 @@ class Predictor:
         """
         query.check()
         batch_size = self.network.batch_size()
-        if self.task.image_name:
+        has_image_input = bool(self.task.image_name)
+        if has_image_input:
             block_size = batch_size  # so that the progress bar moves
         else:
-            block_size = batch_size * max(1, BLOCK_VALUES // self.task.input_spec.size // batch_size)
+            batches_per_block = max(1, BLOCK_VALUES // self.task.input_spec.size // batch_size)
+            block_size = batch_size * batches_per_block
         for start in range(0, len(query), block_size):
             block = slice(start, min(start + block_size, len(query)))
             inputs = {name: rows[block] for name, rows in query.inputs.items()}
@@ -179,6 +185,7 @@ class Predictor:
             outputs = self._outputs(query, directory)
         with progress("Running", len(query)) as advance:
             for sample, output in enumerate(outputs):
+                # A sample is one row, or a forecast's window of rows, whose error is filed under the last.
                 rows, ids, times = query.origin(sample)
                 error = query.diagnostics.error_of(int(rows[-1])) if output is None else None
                 row_warnings = query.diagnostics.warnings_of(rows)
@@ -231,7 +238,7 @@ class Predictor:
         query.check()
         for sample in range(len(query)):
             image = images.try_read(sample, self.read_full_size)
-            if query.diagnostics.must_stop:
+            if query.diagnostics.must_stop:  # read on, so that the last `check` can name all bad images
                 continue
             if image is None:
                 yield None
@@ -264,7 +271,10 @@ class Predictor:
     # The Python API
 
     def predict(self, x: Any, batch_size: int | None = None) -> Any:
-        """The implementation of `Model.predict`."""
+        """`Model.predict`: the outputs for an array, a table, images or texts, without a batch axis for one sample.
+
+        Full-size outputs come as a list if their shapes differ.
+        """
         if self.task.predicts_per_pixel and self._is_array_of_another_size(x):
             arrays = x.reshape(-1, *x.shape[-3:])
             outputs = [self._float_output(self.read_full_size(array)) for array in arrays]
@@ -282,7 +292,7 @@ class Predictor:
         return result
 
     def prepare(self, x: Any) -> Any:
-        """The implementation of `Model.prepare`."""
+        """`Model.prepare`: `x` as an ONNX export takes it, unscaled. One array, or a dict for named inputs."""
         query, _ = self._read(x)
         query.check()
         inputs = {name: raw.as_floats(rows[:]) for name, rows in query.inputs.items()}
@@ -299,9 +309,9 @@ class Predictor:
     def _read(self, x: Any) -> tuple[Query, bool]:
         """The query for an argument of `predict`, and whether that is a single sample."""
         query_and_is_single = from_python(x, self.task)
-        if query_and_is_single:
+        if query_and_is_single:  # a table, images or texts; anything else is an array of numbers
             return query_and_is_single
-        if isinstance(x, np.ma.MaskedArray) and self.task.columns:
+        if isinstance(x, np.ma.MaskedArray) and self.task.columns:  # in a table, NaN is a missing value
             x = np.ma.filled(x.astype(np.float64), np.nan)
         values = np.asarray(x)
         is_numeric = values.dtype.kind in "biuf"
@@ -309,7 +319,7 @@ class Predictor:
             values = _to_floats(values)
         is_single = self.network.is_one_sample(values.shape)
         if values.dtype == np.uint8 and not self.task.input.takes_pixels:
-            values = values.astype(np.float32)
+            values = values.astype(np.float32)  # as bytes, they would later be divided by 255
         return from_array(values.reshape(-1, self.task.input_spec.size), self.task), is_single
 
     def _is_array_of_another_size(self, x: Any) -> bool:

@@ -1,4 +1,7 @@
-"""Lowers a template, an expression of layers such as `f >> (g & h)`, to the `Graph` that a config would also give."""
+"""Lowers a template, an expression of layers such as `f >> (g & h)`, to the `Graph` that a config would also give.
+
+A *vertex* is a node of that graph: its input, or a layer's output. A *spec* is the shape of one sample there.
+"""
 
 from __future__ import annotations
 
@@ -57,6 +60,7 @@ def _add_input(template: Input, graph: Graph, source: Vertex) -> Vertex:
 
 @add_template.register
 def _add_tied_decoder(tied: TiedDecoder, graph: Graph, source: Vertex) -> Vertex:
+    """Add a decoder that shares an encoder's weight, and so gets none of its own."""
     return graph.add(tied.decoder, [source], {"weight": tied.weight})
 
 
@@ -83,6 +87,7 @@ def _add_repeat(repeat: Repeat, graph: Graph, source: Vertex) -> Vertex:
 
 @add_template.register
 def _add_fork(fork: Fork, graph: Graph, source: Vertex) -> Vertex:
+    """Give each operand the whole input, and join their outputs."""
     branches = [add_template(operand, graph, source) for operand in fork.operands]
     return _join_branches(fork, graph, branches)
 
@@ -95,7 +100,7 @@ def _add_partition(partition: Partition, graph: Graph, source: Vertex) -> Vertex
         raise ShapeError(
             f"`{partition.operator}` splits its input by its operands' sizes: start them with nn.Input(size) >> ..."
         )
-    remainder = max(1, source.size - sum(stated_sizes))
+    remainder = max(1, source.size - sum(stated_sizes))  # at least 1, so that too small an input fails below
     sizes = [remainder if size == 0 else size for size in stated_sizes]
     if sum(sizes) != source.size:
         terms = " + ".join(map(str, sizes))
@@ -111,7 +116,8 @@ def _add_partition(partition: Partition, graph: Graph, source: Vertex) -> Vertex
 
 
 def _join_branches(composite: Composite, graph: Graph, branches: list[Vertex]) -> Vertex:
-    if composite.operator == "mtensor":
+    """Add the layer that joins the `branches`: the one passed to `nn.join`, or else the one for the operator."""
+    if composite.operator == "mtensor":  # `nn.mtensor(f, g)` is [f(x) ⊗ g(y), f(x), g(y)]
         outer_product = graph.add(Outer(), branches)
         return graph.add(Concat(along="values"), [outer_product, *branches])
     layer = composite.join_layer or _JOIN_LAYERS[composite.operator]

@@ -2,6 +2,7 @@
 
 Each takes the context, the node, and then the node's inputs: computed values, constants, or None for an absent one.
 A computed value is a *view* of a *vertex* (a layer's output in our graph), which gives its elements in ONNX's order.
+Its `indices` have ONNX's shape, with a batch of one, and hold each element's flat index in the vertex.
 """
 
 import math
@@ -71,7 +72,7 @@ def pad(
     fill_value: Array | None = None,
     axes: Array | None = None,
 ) -> OnnxValue:
-    """Convert a `Pad`. It adds no layer: the padding is left to the convolution or pool that follows."""
+    """Convert a `Pad`. It adds no layer: the padding is left to the convolution or average pool that follows."""
     amounts = np.array(node.attributes.get("pads", pads)).reshape(2, -1)  # [before or after, axis]
     is_constant = node.attributes.get("mode", b"constant") == b"constant"
     pads_with_zeros = is_constant and not (node.attributes.get("value") or fill_value)
@@ -101,7 +102,8 @@ def pool(context: Translation, node: OnnxNode, x: OnnxValue) -> OnnxValue:
     options: dict[str, Any] = {}
     if layer_type is nn.AvgPool:
         # ONNX never counts the padding that ceil_mode adds, and our layer counts all or none.
-        counts_padding = bool(attributes.get("count_include_pad") or any(x.padding))
+        follows_pad = any(x.padding)  # to ONNX, the zeros of a `Pad` are pixels, and so are counted
+        counts_padding = bool(attributes.get("count_include_pad") or follows_pad)
         has_ceil_padding = pads != explicit_pads
         refuse_unless(
             not (has_ceil_padding and counts_padding and any(explicit_pads)), "with ceil_mode and counted padding"
@@ -115,11 +117,12 @@ def _pad_for_ceil_mode(pads: list[int], image: Vertex, kernel_size: int, stride:
     """The padding with enough more at the bottom and the right for a last, partial window."""
     pads = list(pads)
     for axis in (0, 1):
+        far_side = axis + 2  # the pads are (top, left, bottom, right)
         image_end = pads[axis] + image.shape[axis]
-        last_window_start = image_end + pads[axis + 2] - kernel_size
+        last_window_start = image_end + pads[far_side] - kernel_size
         extra = -last_window_start % stride
         if last_window_start + extra < image_end:  # a last window must start inside
-            pads[axis + 2] += extra
+            pads[far_side] += extra
     return pads
 
 
@@ -130,7 +133,8 @@ def global_pool(context: Translation, node: OnnxNode, x: OnnxValue, axes: Array 
     refuse_unless(x.indices.ndim == 4 and reduced_axes in ([2, 3], [1, 2]), "over anything but an image's pixels")
 
     layer_type = nn.MaxPool if node.op_type == "GlobalMaxPool" else nn.AvgPool
-    if reduced_axes == [2, 3]:
+    is_channels_first = reduced_axes == [2, 3]
+    if is_channels_first:
         y = channels_first_view(context.add(layer_type("global"), context.as_image(x)))
     else:
         y = identity_view(context.add(layer_type("global"), context.as_vertex(x, range(4))))

@@ -1,6 +1,7 @@
 """The data loader: gathers, augments and mixes a batch of samples on the network's device.
 
-All its work goes through calls that can be recorded once and replayed for each batch, as in a CUDA graph.
+All its work goes through calls that can be recorded once and replayed for each batch, as in a CUDA graph. A `Batch`
+holds no values, only sample indices and the random draws for them. A *vertex* is a node of the network's graph.
 """
 
 from collections.abc import Iterator, Mapping
@@ -27,6 +28,7 @@ class DeviceRows:
     def __init__(self, values: Array, backend: Backend) -> None:
         self._on_host = values
         self._backend = backend
+        # None for crops, which are cut from their images on each read, and for an array too large for the device.
         self._on_device = None if isinstance(values, Crops) else backend.make_gatherable(values)
 
     def gather(self, rows: Array, crop_offsets: Array | None = None) -> Tensor:
@@ -104,6 +106,7 @@ class Feed:
 
     def inputs(self, batch: Batch) -> dict[Vertex, Tensor]:
         """A batch's augmented inputs, by the vertex at which each is fed."""
+        # A cache of layer outputs may hold several augmented copies of each sample, and then has its own indices.
         rows = batch.rows if batch.cached_rows is None else batch.cached_rows
         augmentation = BatchAugmentation(batch, self._backend, self._task.image_spec)
         inputs = {}

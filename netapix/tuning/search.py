@@ -52,7 +52,7 @@ class TrialResult(NamedTuple):
 
 
 class _CachedSource(Source):
-    """A source whose samples are loaded once for each task, and not again for every trial."""
+    """A data source that loads its samples once for each task (shapes and preprocessing), and not for every trial."""
 
     def __init__(self, source: Source) -> None:
         self._source = source
@@ -191,10 +191,7 @@ class Search:
                     f"{self._out}: this holds a search with {difference}; choose another folder with --out"
                 )
 
-        for trial in _trials_in(study, TrialState.RUNNING):  # it was killed, and is tried again
-            study.tell(trial.number, state=TrialState.FAIL)
-            if trial.params:
-                study.enqueue_trial(trial.params, {"only": trial.user_attrs.get("only")})
+        _requeue_killed_trials(study)
         finished_count = len(_finished_trials(study))
         if finished_count:
             notices.note(f"Going on after the {pluralize(finished_count, 'trial')} in {self._out}.")
@@ -216,7 +213,7 @@ class Search:
         draft.replace(self._out / STUDY)
 
     def _enqueue_first_trials(self, study: optuna.Study) -> None:
-        """Queue the config as it is, and then every point of a small grid, or else a few learning rates."""
+        """Queue the config as it is, then every point of a small grid, or `FIRST_RATES` if `eta` has a log range."""
         study.enqueue_trial({}, {"only": []})
         rates = self._space.get("eta")
         if self._is_grid:
@@ -272,11 +269,20 @@ class Search:
         return TrialResult(trial.number + 1, settings, validation_loss, "best so far" if is_best else "")
 
 
+def _requeue_killed_trials(study: optuna.Study) -> None:
+    """Fail the trials that an earlier process left running, and queue again those that had drawn any values."""
+    for trial in _trials_in(study, TrialState.RUNNING):
+        study.tell(trial.number, state=TrialState.FAIL)
+        if trial.params:
+            study.enqueue_trial(trial.params, {"only": trial.user_attrs.get("only")})
+
+
 def _trials_in(study: optuna.Study, *states: TrialState) -> list[optuna.trial.FrozenTrial]:
     return study.get_trials(deepcopy=False, states=states)
 
 
 def _finished_trials(study: optuna.Study) -> list[optuna.trial.FrozenTrial]:
+    """The trials that count towards the total. A failed one was killed or ran out of time, and does not."""
     return _trials_in(study, TrialState.COMPLETE, TrialState.PRUNED)
 
 

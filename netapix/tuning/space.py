@@ -36,6 +36,7 @@ class Range(NamedTuple):
 
 Space: TypeAlias = dict[str, Range | list[str]]  # each key's range, or its choices
 
+# By optimizer, which is the config key `learning`. "gradient" is the update rule of the original C program.
 LEARNING_RATES = {"gradient": Range(1e-5, 0.1), "sgd": Range(1e-4, 1.0)}
 ADAPTIVE_LEARNING_RATES = Range(3e-5, 0.05)  # for the other optimizers
 
@@ -69,7 +70,8 @@ def _parse_range(key: str, text: str) -> Range:
 def default_space(config: Config) -> Space:
     """The space to search without `--try`: learning rate, weight decay, batch size and the last dropout rates.
 
-    The learning rate, `eta`, gets its whole plausible range, since the config's value may be far off.
+    The learning rate, `eta`, gets its whole plausible range, since the config's value may be far off. For L-BFGS, only
+    the L2 penalty is searched.
     """
     settings = config.settings
     if settings.learning == "lbfgs":
@@ -82,10 +84,15 @@ def default_space(config: Config) -> Space:
     batch_sizes = {max(2, settings.batch // 2), settings.batch, 2 * settings.batch}
     space["batch"] = [str(size) for size in sorted(batch_sizes)]
 
-    dropouts = {}  # each dropout's first name for --set, by section index, from the last layer to the first
-    for address, index in reversed(sections_by_address(config.sections).items()):
-        if config.sections[index].name == "dropout":
-            dropouts[index] = address
-    for address in list(dropouts.values())[:MAX_TUNED_DROPOUTS]:
+    for address in _dropout_addresses(config)[:MAX_TUNED_DROPOUTS]:
         space[f"{address}.rate"] = Range(0, 0.7)
     return space
+
+
+def _dropout_addresses(config: Config) -> list[str]:
+    """The name by which `--set` addresses each dropout layer, such as `dropout2`, from the last layer to the first."""
+    by_section: dict[int, str] = {}
+    for address, index in reversed(sections_by_address(config.sections).items()):
+        if config.sections[index].name == "dropout":
+            by_section[index] = address  # a layer has several addresses, and the first overwrites the others
+    return list(by_section.values())

@@ -29,7 +29,7 @@ def to_dates(times: Array | float) -> Array:
 
 def choose_features(step: float, span: float, row_count: int) -> tuple[str, ...]:
     """The features that vary between steps, and repeat often enough to learn. `step` and `span` are in seconds."""
-    if not step:
+    if not step:  # the rows have no known spacing in time
         return ()
     can_learn_dates = HOUR <= step <= DAY and span >= MIN_CYCLES * YEAR and row_count <= MAX_ROWS_FOR_DATES
     is_useful = {
@@ -64,10 +64,11 @@ def _encode(name: str, times: Array) -> Array:
     day = (dates - months).astype(int)
     weekday = weekday_of(dates.astype(int))
     if name == "holiday":  # days like the fourth Thursday of November, or the last Monday of May
-        start = WEEKDAY_OCCURRENCES * (7 * month + weekday)
+        first_column = WEEKDAY_OCCURRENCES * (7 * month + weekday)  # the columns are [month, weekday, occurrence]
+        occurrence = day // 7
         is_last = (dates + 7).astype("datetime64[M]") > months
-        last = np.where(is_last, start + WEEKDAY_OCCURRENCES - 1, -1)  # -1 matches no column
-        return _one_hot(start + day // 7, width) + _one_hot(last, width)
+        last_column = np.where(is_last, first_column + WEEKDAY_OCCURRENCES - 1, -1)  # -1 matches no column
+        return _one_hot(first_column + occurrence, width) + _one_hot(last_column, width)
     indices = {"weekday": weekday, "month": month, "date": 31 * month + day}
     return _one_hot(indices[name], width)
 

@@ -29,6 +29,8 @@ MAX_TYPOS = 2.5  # up to two typos are allowed even in a short column of numbers
 MIN_PROSE_WORDS = 3  # the mean number of words in a cell
 MIN_LINKED_SHARE = 0.2  # if this share of the cells recur, they link rows, as a ticket that a family shares does
 MIN_DISTINCT_ID_SHARE = 0.95  # distinct values per row, for a numeric column that is named like an id
+MIN_DISTINCT_TEXT_ID_SHARE = 0.9  # distinct values per row, above which a dropped column of words is called an id
+MAX_COLUMNS_WITHOUT_ROW_NUMBERS = 4  # in so narrow a table, 1, 2, 3 and so on are an id only under an id's name
 MAX_ID_CHARACTERS = 100
 _ID_WORDS = "[pu]?id|uuid|key|no|nr|num|number|index|idx|order|row|rownames|serial|#"
 _ID_NAME = re.compile(rf"(?i:(?:^|[\W_])(?:{_ID_WORDS})\W*$|^id[\W_])|[a-z](?:Id|ID)$")
@@ -38,7 +40,7 @@ _LIKE_A_DATE = r"^[0-9]{1,4}[-/. ][0-9A-Za-z]+[-/. ][0-9]|^[0-9]{4}-[0-9]{2}$|^[
 def guess_kind(table: DataTable, name: str) -> type[Column]:
     """The kind of a column: the one that its type declares, or else the one that a sample of its cells suggests."""
     cells = table[name]
-    if cells.declared_kind in Column.kinds:
+    if cells.declared_kind in Column.kinds:  # as the dtype of a frame's column does
         return Column.kinds[cells.declared_kind]
     distinct = cells.unique_texts.filter(~parsing.is_missing(cells.unique_texts))
     if not len(distinct):  # several words for "missing", such as NA and None, may be categories
@@ -85,7 +87,8 @@ def _are_prose(sample: Texts, cell_count: int, distinct_count: int) -> bool:
     """True if cells have several words, and too many of them differ for categories."""
     from netapix.formats import ngrams
 
-    is_varied = cell_count >= MIN_ROWS and distinct_count > min(cell_count / 2, 2 * MAX_VALUES)
+    max_categories = min(cell_count / 2, 2 * MAX_VALUES)  # a category column gives MAX_VALUES of them an index
+    is_varied = cell_count >= MIN_ROWS and distinct_count > max_categories
     has_words = sample.str.contains(r"\s|\p{Lo}").sum() > len(sample) / 2  # \p{Lo}: scripts without spaces
     return is_varied and has_words and ngrams.word_counts(sample).mean() >= MIN_PROSE_WORDS
 
@@ -93,7 +96,8 @@ def _are_prose(sample: Texts, cell_count: int, distinct_count: int) -> bool:
 def provisional_numbers(table: DataTable, name: str) -> Array:
     """A column's numbers before the table's decimal marks are inferred, with NaN for any other cell."""
     cells = table[name]
-    return cells.to_numbers("," if cells.proven_decimals == {","} else ".").values
+    needs_decimal_comma = cells.proven_decimals == {","}  # some cell is like `1,5`, and none like `1.5`
+    return cells.to_numbers("," if needs_decimal_comma else ".").values
 
 
 def reason_to_drop(table: DataTable, name: str, kind: type[Column]) -> str | None:
@@ -103,14 +107,15 @@ def reason_to_drop(table: DataTable, name: str, kind: type[Column]) -> str | Non
     distinct_count = len(table[name].unique_texts)
     if distinct_count == 1:
         return "constant"
-    if kind is not Category or 2 * distinct_count <= len(table):
+    is_mostly_distinct = 2 * distinct_count > len(table)
+    if kind is not Category or not is_mostly_distinct:
         return None
     texts = table[name].text
     filled = texts.filter(texts != "")
     links_rows = filled.is_duplicated().sum() >= MIN_LINKED_SHARE * len(filled)
     if len(filled) < MIN_ROWS or links_rows:
         return None
-    return "an id" if distinct_count > 0.9 * len(texts) else "nearly all different"
+    return "an id" if distinct_count > MIN_DISTINCT_TEXT_ID_SHARE * len(texts) else "nearly all different"
 
 
 def _reason_to_drop_numbers(table: DataTable, name: str) -> str | None:
@@ -123,7 +128,7 @@ def _reason_to_drop_numbers(table: DataTable, name: str) -> str | None:
         return "constant"
     row_count = len(values)
     spans_row_numbers = np.ptp(values) + 1 == row_count and values.min() in (0, 1)
-    may_be_row_numbers = spans_row_numbers and len(table.names) > 4
+    may_be_row_numbers = spans_row_numbers and len(table.names) > MAX_COLUMNS_WITHOUT_ROW_NUMBERS
     has_id_name = _ID_NAME.search(name)
     if row_count < MIN_ROWS or not (may_be_row_numbers or has_id_name) or (values % 1).any():
         return None
@@ -137,8 +142,9 @@ def id_columns(table: DataTable, used: Collection[str]) -> list[str]:
     used_keys = set(map(name_key, used))
 
     def is_id(name: str) -> bool:
+        """True if it is named like an id, or has another short text or whole number in each row."""
         cells = table[name]
-        if name_key(name) in used_keys or not cells.has_text:
+        if name_key(name) in used_keys or not cells.has_text:  # a frame's column may hold objects, such as images
             return False
         if _ID_NAME.search(name):
             return True

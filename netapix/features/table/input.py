@@ -50,7 +50,7 @@ class TableInput(InputFeature):
     """
 
     kind: ClassVar[str] = "table"
-    layer_hint: ClassVar[str] = "a [table]"
+    layer_hint: ClassVar[str] = "a [table]"  # what a message advises if no layer takes it
 
     schema: tuple[Column, ...]
     plain: bool = False
@@ -66,10 +66,12 @@ class TableInput(InputFeature):
 
     @property
     def has_schema(self) -> bool:
+        """True if trained weights depend on how its columns are encoded, such as on the categories' indices."""
         return not self.plain
 
     @property
     def imputes_missing(self) -> bool:
+        """True if NaN becomes 0 after scaling, which is the column's mean. Without a scaling, no mean is known."""
         return self.plain and self.scaling is not None
 
     @property
@@ -116,7 +118,7 @@ class TableInput(InputFeature):
         table.prefetch(column.name for column in self.schema if isinstance(column, Category))
         values = np.empty((len(table), width))
         is_empty = np.ones(len(table), bool)
-        cannot_impute = self.plain and self.fitted and not self.scaling
+        cannot_impute = self.plain and self.fitted and not self.scaling  # trained on unscaled values, so no means
         for column, span in column_slices(self.schema):
             values[:, span] = column.transform(table, diagnostics)
             is_missing = column.is_missing(table, values[:, span])
@@ -178,7 +180,7 @@ class TableInput(InputFeature):
             notices.warn("mixup blends the numbers of categories into none at all; remove it, or those columns")
 
     def reuse_schema(self, previous: InputFeature) -> InputFeature:
-        """Return the warm-start model's input, `previous`, with each column merged with this input's of that name."""
+        """Return the warm-start model's input, `previous`, whose columns also accept the values in this data."""
         if not isinstance(previous, TableInput):
             return previous
         by_name = {column.name: column for column in self.schema}
@@ -191,7 +193,7 @@ class TableInput(InputFeature):
         Otherwise warn, and keep at most the scaling of the columns that both have.
         """
         if not previous.columns:
-            return self.replace(fitted=True)  # the weights learnt unscaled values
+            return self.replace(fitted=True)  # the weights learnt unscaled values, so `fit` must be skipped
         has_all_columns = set(previous.columns) <= set(self.columns)
         if isinstance(previous, TableInput) and has_all_columns and previous.plain == self.plain:
             return self.reuse_schema(previous).replace(spec=self.spec)
@@ -219,6 +221,7 @@ class TableInput(InputFeature):
         return layer
 
     def adapter(self, layer: Layer) -> Layer | None:
+        """The `[table]` layer to insert before a `layer` that would otherwise get NaN and raw category indices."""
         return None if self.plain else self.configure(TableLayer())
 
 

@@ -1,4 +1,8 @@
-"""Normalisation layers, and a trained scale. Each value of a vector counts as a channel."""
+"""Normalisation layers, and a trained scale. Each value of a vector counts as a channel.
+
+A layer that `activates` applies its activation in `forward`; for the others, the network does so afterwards. One that
+`keeps_size` has an output as large as its input. `section` is its name in a config.
+"""
 
 from dataclasses import KW_ONLY
 from typing import ClassVar
@@ -39,7 +43,8 @@ class BatchNorm(Layer):
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
         gain, bias, mean, variance = context.weights.values()
-        training = context.training and gain.requires_grad
+        is_frozen = not gain.requires_grad
+        training = context.training and not is_frozen
         return normalization.batch_norm(
             inputs[0], gain, bias, mean, variance, context.activation, training=training, epsilon=self.epsilon
         )

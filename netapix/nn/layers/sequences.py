@@ -1,4 +1,9 @@
-"""Embeddings, padding masks, and the layers of a transformer."""
+"""Embeddings, padding masks, and the layers of a transformer.
+
+A *padding mask* is [sample, position], with 0 on the padding. `output_mask` gives a layer's mask from its input's, and
+a layer that `finds_padding` creates one. `flops` and `activation_count` estimate one sample's work and the number of
+values that it holds in memory. A layer that `keeps_size` has an output as large as its input.
+"""
 
 from dataclasses import KW_ONLY
 from typing import ClassVar
@@ -19,7 +24,7 @@ POSITION_INIT_STD = 0.02
 
 @layer
 class _EmbeddingTable(Layer):
-    reads: ClassVar[str] = "text"
+    reads: ClassVar[str] = "text"  # if the data has several inputs, it gets the text by default
 
     tokens: int | None = key(
         Integer(maximum=2**24), "How many different tokens there are. A column of texts supplies this.", None
@@ -84,7 +89,7 @@ class Bag(_EmbeddingTable):
     """
 
     section: ClassVar[str] = "bag"
-    any_length: ClassVar[bool] = True
+    any_length: ClassVar[bool] = True  # its input may come without its padding
 
     def output_spec(self, *inputs: Spec) -> Spec:
         if inputs[0].size % 2:
@@ -104,7 +109,7 @@ class Bag(_EmbeddingTable):
         return x.size * self.channels
 
     def activation_count(self, x: Spec, output: Spec) -> int:
-        values_per_pair = self.channels + 3
+        values_per_pair = self.channels + 3  # the token's vector, and a few scalars
         return x.size * values_per_pair // 2
 
 
@@ -208,14 +213,15 @@ class Attention(Layer):
 
     def flops(self, x: Spec, output: Spec) -> int:
         length = x.size // x.channels
-        projection_flops = 4 * 2 * x.size * x.channels
+        projection_flops = 4 * 2 * x.size * x.channels  # four projections, with 2 FLOPs to a multiply-add
         attention_flops = 2 * 2 * x.size * length  # q·kᵀ, and the weighted sum of v
         return projection_flops + attention_flops
 
     def activation_count(self, x: Spec, output: Spec) -> int:
         length = x.size // x.channels
         score_count = self.heads * length**2
-        return 8 * x.size + score_count
+        input_sized_buffers = 8
+        return input_sized_buffers * x.size + score_count
 
     def detail(self) -> str:
         return f"{self.heads} heads"

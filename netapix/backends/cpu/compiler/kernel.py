@@ -38,7 +38,10 @@ class Kernel:
         )
 
     def address(self, *constants: int) -> int:
-        """The address of the machine code that is specialised for these values of its `Constant` arguments."""
+        """The address of the machine code for these values of the arguments that are annotated `Constant`.
+
+        Those are compiled in, as template parameters are, so each combination is a function of its own.
+        """
         return machine_code(self.name, constants, self._generate_ir)
 
     def _generate_ir(self, symbol: str, constants: Sequence[int]) -> list[str]:
@@ -106,6 +109,7 @@ _target_machine = functools.cache(_new_target_machine)
 
 @functools.cache
 def _jit_engine() -> Any:
+    # An engine takes ownership of its target machine, so it gets one of its own.
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_target_machine())
     # Never dispose of it: threads may be inside its code until the process ends.
     engine.detach = lambda: None

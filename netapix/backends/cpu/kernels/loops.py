@@ -1,4 +1,7 @@
-"""N-dimensional loops over strided operands: a kernel sweeps 2-D planes, and a table lists the outer loops."""
+"""N-dimensional loops over strided operands: a kernel sweeps 2-D planes, and a table lists the outer loops.
+
+A *plan* holds an op's kernel calls as a sequence of *phases*, in each of which the threads run side by side.
+"""
 
 from __future__ import annotations
 
@@ -37,12 +40,17 @@ def at_least_2d(loops: list[Loop]) -> list[Loop]:
 def parallel_sweeps(
     plan: Plan, loops: Sequence[Loop], operands: Sequence[Address], work_per_vector: float
 ) -> Iterator[PlaneSweep]:
-    """Divide one loop among the threads, in a new phase of `plan`: the outermost long one, or else the longest."""
+    """Add a phase to `plan`, and yield each thread's part of the `loops`, which are at least two, outermost first.
+
+    The outermost long loop is divided, or else the longest. `work_per_vector` estimates the instructions for each
+    SIMD vector of the innermost loop, and so decides how many threads are worth using.
+    """
     lengths = [loop.length for loop in loops]
     work = work_per_vector * math.prod(lengths[:-1]) * ceil_div(lengths[-1], LANES)
     long_axes = [axis for axis, length in enumerate(lengths) if length >= MIN_THREAD_ITERATIONS * plan.threads]
     axis = long_axes[0] if long_axes else int(np.argmax(lengths))
-    unit = CACHE_LINE if axis == len(loops) - 1 else 1
+    is_innermost = axis == len(loops) - 1
+    unit = CACHE_LINE if is_innermost else 1  # the cuts between threads fall on multiples of this
 
     for job, start, count in plan.parallel_phase(lengths[axis], work, unit):
         job_loops = list(loops)

@@ -2,6 +2,8 @@
 
 A *step* is one index k of the inner dimension. A *panel* is a block of the columns of B and C, and a *tile* is some
 rows of a panel, which fit the registers. The microkernel finds all three through tables of offsets.
+
+Nothing is computed here: the calls are appended to a *job*, the list of kernel calls that one thread will make.
 """
 
 import functools
@@ -75,7 +77,10 @@ def matrix(start: Address, rows: int, columns: int, stride: int, stack: Axis = (
 
 
 def multiply(job: ThreadJob, a: Matrix, b: Matrix, c: Matrix, accumulate: bool = False, is_bf16: bool = False) -> None:
-    """Append the calls for C = A·B, or C += A·B. They also carry out the job's pending prefetches."""
+    """Append the calls for C = A·B, or C += A·B. With `is_bf16`, each value of A and B is a pair of bfloat16.
+
+    The calls also prefetch, a little before each tile, any memory that was queued with `job.prefetch`.
+    """
     tables, calls = _tile_product(_layout(a), _layout(b), _layout(c), is_bf16)
     job.plan.keep_alive[id(tables)] = tables
     total_tiles = sum(call.tile_count for call in calls)
@@ -110,13 +115,13 @@ def _layout(view: Matrix) -> _Layout:
 
 
 def _prefetch_streams(job: ThreadJob, tiles_done: int, total_tiles: int) -> list[Address | int]:
-    """The microkernel's arguments for each pending prefetch, which is spread evenly over the product's tiles."""
+    """The microkernel's (address, line count, advance in bytes) for each pending prefetch, after `tiles_done`."""
     arguments: list[Address | int] = []
     for start, size, stride in job.pending_prefetches:
-        if stride:
+        if stride:  # a row of `size` floats for each tile
             floats_per_tile = size
             advance = stride
-        else:
+        else:  # `size` contiguous floats in all, spread evenly over the tiles
             floats_per_tile = ceil_div(size, total_tiles)
             advance = floats_per_tile
         address = start + tiles_done * advance
@@ -154,8 +159,8 @@ def _split_into_panels(columns: int) -> list[_Pieces]:
 
 
 class _MicrokernelCall(NamedTuple):
-    function: int
-    tables: tuple[int, ...]  # the address and the length of the panel, row and step tables
+    function: int  # the address of its machine code
+    tables: tuple[int, ...]  # the address and the count of its panels, of its tiles in a panel, and of its steps
     tile_count: int
     is_continuation: bool  # it adds to what an earlier call summed over other steps
 
@@ -177,24 +182,41 @@ def _panel_tables(a: _Layout, b: _Layout, c: _Layout, groups: list[_Pieces]) -> 
     return tables
 
 
+def _store_tables(tables: list[Array]) -> tuple[Array, list[int]]:
+    """One array that holds all these int64 tables, and the address of each within it."""
+    storage = np.concatenate([table.ravel() for table in tables])
+    table_starts = np.cumsum([0, *(table.size for table in tables[:-1])])
+    return storage, (storage.ctypes.data + WORD_BYTES * table_starts).tolist()
+
+
+def _is_packed(step_table: Array, groups: list[_Pieces]) -> bool:
+    """True if the microkernel may unroll its loop over the steps, reading the step table once in `K_UNROLL` steps.
+
+    For that, each step must move one value on in A, and one panel's width on in B.
+    """
+    panel_width = groups[0].size
+    are_steps_contiguous = bool((np.diff(step_table, axis=0) == (1, panel_width)).all())
+    return len(step_table) % K_UNROLL == 0 and len(groups) == 1 and are_steps_contiguous
+
+
 @functools.lru_cache(maxsize=1024)
 def _tile_product(a: _Layout, b: _Layout, c: _Layout, is_bf16: bool) -> tuple[Array, list[_MicrokernelCall]]:
-    """The offset tables of a product in one array, and the calls that point into it."""
-    run_length, _ = b.columns[-1]
+    """The offset tables of a product in one array, and the calls that point into it.
+
+    A microkernel is compiled for one tile shape, so each block of steps gets a call for each width and height of tile.
+    """
+    run_length, _ = b.columns[-1]  # the number of contiguous columns
     groups = _split_into_panels(run_length)
 
     row_table = np.stack([axis_offsets(a.rows), axis_offsets(c.rows)], axis=1)
     step_table = np.stack([axis_offsets(a.columns), axis_offsets(b.rows)], axis=1)
     panel_tables = _panel_tables(a, b, c, groups)
-    tables = [row_table, step_table, *panel_tables]
-    storage = np.concatenate([table.ravel() for table in tables])
-    table_starts = np.cumsum([0, *(table.size for table in tables[:-1])])
-    rows_address, steps_address, *panel_addresses = (storage.ctypes.data + WORD_BYTES * table_starts).tolist()
+    storage, addresses = _store_tables([row_table, step_table, *panel_tables])
+    rows_address, steps_address, *panel_addresses = addresses
 
-    widest = groups[0].size
-    are_steps_contiguous = bool((np.diff(step_table, axis=0) == (1, widest)).all())
-    is_packed = len(step_table) % K_UNROLL == 0 and len(groups) == 1 and are_steps_contiguous
-    max_steps = PANEL_SIZE // max(widest, LANES)
+    is_packed = _is_packed(step_table, groups)
+    widest_panel = groups[0].size
+    max_steps = PANEL_SIZE // max(widest_panel, LANES)
 
     calls = []
     for first_step, step_count in split_into_blocks(len(step_table), max_steps, K_UNROLL if is_packed else 1):
@@ -206,5 +228,6 @@ def _tile_product(a: _Layout, b: _Layout, c: _Layout, is_bf16: bool) -> tuple[Ar
                 rows = (rows_address + _PAIR_BYTES * first_row, repeats)
                 function = microkernel(height, group.size, is_packed, is_bf16)
                 tile_count = len(panel_table) * repeats
-                calls.append(_MicrokernelCall(function, (*panels, *rows, *steps), tile_count, first_step > 0))
+                tables = (*panels, *rows, *steps)
+                calls.append(_MicrokernelCall(function, tables, tile_count, is_continuation=first_step > 0))
     return storage, calls

@@ -47,6 +47,7 @@ class NativeProgram:
         self._scratch_size = max(launch.plan.sizes[SCRATCH] for launch in launches)
 
     def reserve_threads(self) -> None:
+        """Have the threads and their scratch memory ready, so that a lack of memory shows before the first run."""
         self._pool.reserve(self._thread_count, self._scratch_size)
 
     def __call__(self, times: int = 1) -> None:
@@ -85,6 +86,7 @@ def fuse_updates(tape: replay.Tape) -> None:
             continue
         if call.plan_with_update is not None:
             _scratch, _x, w, _y, _dy, _dx, dw, _db = call.addresses
+            # The weights and their gradient may be used by only one later call, which has to be the update.
             has_one_later_user = len(later_users[dw]) == 1 and later_users[w] == later_users[dw]
             if has_one_later_user and later_users[dw][0] < next_python_call:
                 (user_index,) = later_users[dw]
