@@ -1,4 +1,8 @@
-"""Training, saving and loading from Python."""
+"""Training, saving and loading from Python.
+
+A `Template` is an architecture that is composed in Python. Modules, which own weights, are templates too, and a
+`Network` is a module whose graph of layers is built. A `Model` is a network with its pre- and postprocessing.
+"""
 
 import os
 from collections.abc import Iterator

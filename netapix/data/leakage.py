@@ -12,7 +12,7 @@ from netapix.data.samples import Samples
 from netapix.formats.atomic import atomic_write
 from netapix.streams import block_slices
 
-FILE = "params/inputs.crc"
+FILE = "params/inputs.crc"  # within a run's folder
 
 
 def digest(values: Array) -> int:
@@ -22,7 +22,7 @@ def digest(values: Array) -> int:
 
 
 def digests(samples: Samples) -> Array:
-    """The digest of each sample's inputs or, for crops, of each whole image."""
+    """The digest of each sample's inputs. Where the samples are crops of larger images, of each whole image."""
     first_input = samples.first_input
     if isinstance(first_input, Crops):
         return np.fromiter(map(digest, first_input.images), "<u8")

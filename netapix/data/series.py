@@ -1,4 +1,10 @@
-"""`SeriesSource`: a table with a time column as sliding windows. Each step with enough history is a sample."""
+"""`SeriesSource`: a table with a time column as sliding windows. Each step with enough history is a sample.
+
+A `Series` is the schema. Its `keys` are the columns that tell one series from another, its `channels` are the columns
+in a window, and its `targets` is the number of leading channels to forecast, `horizon` steps ahead. Its `clock` is the
+frequency, and a *season* is a period in steps, such as 24 for hourly data. A `Timeline` is one series' rows, each with
+its index on the clock's grid of steps.
+"""
 
 import math
 from collections.abc import Sequence
@@ -31,13 +37,14 @@ from netapix.streams import block_slices, spill_to_disk
 MAX_CATEGORIES = 12  # of a column that goes into the window, where each takes a channel
 MAX_DUPLICATE_TIME_SHARE = 0.4  # with more rows that share their time, a table holds several series
 MIN_OBSERVED_SHARE = 0.25  # of a window's steps that must have a target
+MIN_DISTINCT_TIMES = 3  # in the longest series
 
 # The default window, in steps.
 MIN_DEFAULT_WINDOW = 24
 SHORT_SEASON = 12
 WINDOW_FOR_SHORT_SEASONS = 28
 MAX_DEFAULT_WINDOW = 336
-MIN_WINDOWS_PER_SERIES = 5
+MIN_WINDOWS_PER_SERIES = 5  # it is shortened to fit this many times into the longest series
 
 MIN_SEASON_REPEATS = 4  # in the longest series, for a season to be considered
 NAIVE_ERROR_SAMPLE_ROWS = 2000
@@ -54,7 +61,7 @@ def read_times(table: DataTable, time: Column, skip_bad: bool = False) -> Array:
 def duplicate_time_share(table: DataTable, times: Array, keys: Sequence[str]) -> float:
     """The share of the distinct rows that repeat a time within their series, which `keys` tell apart."""
     step_count = sum(len(np.unique(rows.times)) for rows in split_series(table, times, keys))
-    if step_count == len(table):
+    if step_count == len(table):  # no time repeats, so the other columns need not be read
         return 0.0
     table.prefetch(table.names)
     texts = (cells.text for cells in table.cells.values() if cells.has_text)
@@ -63,7 +70,10 @@ def duplicate_time_share(table: DataTable, times: Array, keys: Sequence[str]) ->
 
 
 def fit_channel(table: DataTable, name: str, declared_kind: type[Column] | None) -> Column | None:
-    """A column fitted as a channel of the window, or None unless it is numbers, booleans or a few categories."""
+    """A column fitted as a channel of the window, or None unless it is numbers, booleans or a few categories.
+
+    A column whose kind the config does not declare is also None if there is a reason to drop it.
+    """
     kind = declared_kind or guess_kind(table, name)
     if kind not in (Number, Boolean, Category):
         return None
@@ -95,10 +105,11 @@ class SeriesSource(Source):
         )
 
     def _use_trained_schema(self, table: DataTable, task: Task, series: Series) -> None:
+        """Read the table by a trained model's schema. Raises if the settings name other targets than the model's."""
         settings = self._options.settings
         decimal = schema.configured_decimal(settings)
         self.table = task.apply_decimals(table)
-        if decimal:
+        if decimal:  # the config's decimal mark overrides the model's
             self.table = infer_decimals(table, task.columns, decimal)
         self._read_timelines(series)
         targets = task.target.columns
@@ -127,7 +138,7 @@ class SeriesSource(Source):
         if not settings.target or self._options.autoencoder:
             raise DataError(f"{self.name}: say which column to forecast, with target= in [config]")
         time = schema.fit_time_column(table, table.resolve(settings.time or ""), settings.column_options)
-        time = time.replace(bounds=None)  # later times are what a forecast is for
+        time = time.replace(bounds=None)  # no warning of times beyond the training range: a forecast is for those
         keys = table.resolve_list(settings.series)
         targets = table.resolve_list(settings.target)
         invalid = [name for name in targets if name in (time.name, *keys) or not table[name].is_numeric]
@@ -136,7 +147,7 @@ class SeriesSource(Source):
 
         times = read_times(table, time, self._options.skip_bad)
         times_by_series = [np.unique(rows.times) for rows in split_series(table, times, keys)]
-        if max(map(len, times_by_series)) < 3:
+        if max(map(len, times_by_series)) < MIN_DISTINCT_TIMES:
             raise DataError(
                 f"{self.name}: a series needs rows of many times, and '{time.name}' has at most two in each"
             )
@@ -189,12 +200,13 @@ class SeriesSource(Source):
 
     def _naive_error(self, series: Series, lag: int, window: int) -> float:
         """The mean absolute error of repeating the targets of `lag` steps before, on a sample of the rows."""
-        lagged = series.replace(window=lag, season=lag, features=(), channels=series.channels[: series.targets])
+        target_channels = series.channels[: series.targets]
+        lagged = series.replace(window=lag, season=lag, features=(), channels=target_channels)
         # The stride is odd, so as not to keep in step with an even season.
         stride = max(1, len(self.table) // NAIVE_ERROR_SAMPLE_ROWS) | 1
         errors: list[Array] = [np.zeros(1)]  # so that there is a mean even if no row has enough history
         for timeline in self._timelines:
-            rows = np.flatnonzero(timeline.step_indices >= window)[::stride]
+            rows = np.flatnonzero(timeline.step_indices >= window)[::stride]  # the same rows for every lag
             if not len(rows):
                 continue
             targets_only = timeline._replace(values=timeline.values[:, : series.targets])
@@ -204,19 +216,19 @@ class SeriesSource(Source):
         return float(np.nanmean(np.concatenate(errors)))
 
     def _forecast_starts(self, timeline: Timeline) -> Array:
-        """The rows that have the first target, and enough of it in the window before them, to start a forecast."""
+        """The rows that can start a forecast: the first target is known there, and in enough of the window before."""
         window = self.series.window
+        steps = timeline.step_indices
         has_first_target = ~np.isnan(timeline.values[:, 0])
-        step_indices = timeline.step_indices[has_first_target]
-        observed_steps = np.searchsorted(step_indices, timeline.step_indices) - np.searchsorted(
-            step_indices, timeline.step_indices - window
-        )
-        return np.flatnonzero(
-            has_first_target & (timeline.step_indices >= window) & (observed_steps >= MIN_OBSERVED_SHARE * window)
-        )
+        observed_steps = steps[has_first_target]
+        observed_in_window = np.searchsorted(observed_steps, steps) - np.searchsorted(observed_steps, steps - window)
+        has_full_window = steps >= window
+        return np.flatnonzero(has_first_target & has_full_window & (observed_in_window >= MIN_OBSERVED_SHARE * window))
 
     def load(self, task: Task) -> Samples:
-        if isinstance(task.input, SeriesInput) and task.input.series != self.series:  # a warm start's own schema
+        """A sample for each row that can start a forecast: the window before it, and the targets from it on."""
+        # After a warm start, the task may have the earlier model's schema.
+        if isinstance(task.input, SeriesInput) and task.input.series != self.series:
             with notices.muted():
                 self._read_timelines(task.input.series)
         series = self.series
@@ -233,7 +245,12 @@ class SeriesSource(Source):
                 f"{self.name}: the network turns {task.input.spec.size} values into {task.target.spec.size}, "
                 f"but the series has {series.size} and {output_size}; leave those sizes out of the config"
             )
+        samples = self._cut_windows(task, start_rows)
+        return samples.validate_and_fingerprint(allow_missing_inputs=True, allow_missing_targets=True)
 
+    def _cut_windows(self, task: Task, start_rows: Sequence[Array]) -> Samples:
+        """The samples at each timeline's `start_rows`. Their windows are written to disk a block at a time."""
+        series = self.series
         chunks = []
         for timeline, rows in zip(self._timelines, start_rows, strict=True):
             chunks += [(timeline, rows[block]) for block in block_slices(len(rows), series.size)]
@@ -246,7 +263,8 @@ class SeriesSource(Source):
         times = np.concatenate([timeline.times[rows] for timeline, rows in chunks])
         lines = self.table.lines[np.concatenate([timeline.rows[rows] for timeline, rows in chunks])]
         source = self.name
-        samples = Samples(
+        step_length = series.clock.seconds or series.clock.step  # a clock without dates has no seconds
+        return Samples(
             source,
             dict.fromkeys(task.inputs, spill_to_disk(windows, series.size, np.float64)),
             targets,
@@ -254,10 +272,9 @@ class SeriesSource(Source):
             times=times,
             dates=times if series.clock.unit == "number" else times.astype("datetime64[s]"),
             series=np.repeat(np.arange(len(start_rows)), list(map(len, start_rows))),
-            target_lead=(series.horizon - 1) * (series.clock.seconds or series.clock.step),
+            target_lead=(series.horizon - 1) * step_length,  # how far past its time a sample's targets reach
             warnings=self._warnings,
         )
-        return samples.validate_and_fingerprint(allow_missing_inputs=True, allow_missing_targets=True)
 
 
 def _default_window(season: int, horizon: int, series_length: int) -> int:
@@ -267,4 +284,5 @@ def _default_window(season: int, horizon: int, series_length: int) -> int:
         min_steps = max(min_steps, WINDOW_FOR_SHORT_SEASONS)
     whole_seasons = season * math.ceil(min_steps / season)
     max_steps = max(season, min(MAX_DEFAULT_WINDOW, series_length // MIN_WINDOWS_PER_SERIES))
-    return max(2, min(whole_seasons, max_steps))
+    window = min(whole_seasons, max_steps)
+    return max(2, window)

@@ -24,6 +24,7 @@ def compare(outputs: Path, targets: Path) -> dict[str, Any]:
     `accuracy` is None for images. `classic_score` is the original's 100·(1 - mean(error) / max(error)).
     """
     has_npo_files = outputs.is_dir() and files.list_names(outputs, {".npo"})
+    # An output is a binary `.npo`. Text files count as outputs only in a folder that has none, or if one is named.
     suffixes = {".npo"} if has_npo_files else {".npo", ".txt"}
     output_files = files.find(outputs, suffixes, ".npo files")
     target_files = files.pair(output_files, decoding.find_targets(targets, outputs))
@@ -34,6 +35,7 @@ def compare(outputs: Path, targets: Path) -> dict[str, Any]:
         target_path = target_files.root / target_files.names[index]
         return _compare_files(output_path, target_path, are_images)
 
+    # `each_image` is a parallel map over any indices, which yields (index, result).
     results = decoding.each_image(compare_pair, len(output_files.names), progress_label="Comparing", skip_bad=False)
     comparisons = [comparison for _, comparison in results]
     errors = np.array([comparison.error for comparison in comparisons])

@@ -41,7 +41,7 @@ def _split(cell: str, separator: str) -> list[str]:
 def _read_lists(table: DataTable, name: str, separator: str) -> list[list[str]]:
     """Each row's labels, from a text or from a typed list."""
     cells = table[name]
-    if not cells.has_text:
+    if not cells.has_text:  # a column of Python objects
         _check_lists(table, name)
 
     def read_cell(cell: Any) -> list[str]:
@@ -67,7 +67,7 @@ def guess_separator(table: DataTable, name: str, is_certain: bool = False) -> st
 
     `is_certain` says that the column holds labels, so that only the separator is in doubt.
     """
-    if not table[name].has_text:
+    if not table[name].has_text:  # Python lists need no splitting, so any separator will do
         _check_lists(table, name)
         return SEPARATORS[0]
     cells = table[name].text.unique().to_list()
@@ -95,7 +95,7 @@ def _combine_freely(label_lists: list[list[str]], separator: str) -> bool:
 
 
 def are_flags(table: DataTable, names: Sequence[str]) -> bool:
-    """Whether these columns hold nothing but 0 and 1, or yes and no."""
+    """True if these columns hold nothing but 0 and 1, or yes and no. Missing cells are allowed."""
     if not all(table[name].has_text for name in names):
         return False
     diagnostics = TableDiagnostics(table)
@@ -111,6 +111,7 @@ class Labels(Target):
     """
 
     kind: ClassVar[str] = "labels"
+    # The last activation and the loss in the config that `netapix init` writes: sigmoid and binary cross-entropy.
     activation: ClassVar[str] = "logistic"
     loss_name: ClassVar[str] = "binary"
 
@@ -123,6 +124,7 @@ class Labels(Target):
 
     @property
     def number_formats(self) -> dict[str, NumberFormat]:
+        """Empty, since no column of labels is read with a stored decimal mark."""
         return {}
 
     def validate(self) -> None:
@@ -139,11 +141,12 @@ class Labels(Target):
 
     @classmethod
     def has_value(cls, table: DataTable, columns: tuple[str, ...]) -> Array:
-        """A mask of the training rows that have a target. An empty list of labels counts as one."""
+        """A mask of the rows that have a target, before one is fitted. An empty list of labels counts as a target."""
         is_list = len(columns) == 1 and not are_flags(table, columns)
         return np.ones(len(table), bool) if is_list else super().has_value(table, columns)
 
     def labelled_rows(self, table: DataTable) -> Array:
+        """As `has_value`, for a fitted target, whose `separator` already says whether the column holds lists."""
         return np.ones(len(table), bool) if self.separator else Target.has_value(table, self.columns)
 
     @classmethod
@@ -204,10 +207,11 @@ class Labels(Target):
         return LabelMetrics(self)
 
     def baseline(self, targets: Array, source: InputFeature, autoencoder: bool) -> Baseline:
+        """The dummy predictor to beat, which always gives each label's frequency in `targets`."""
         return super().baseline(targets, source, autoencoder)._replace(name="the labels that most samples have")
 
     def saliency_weights(self, output: Array) -> Array:
-        """Weights that explain the predicted labels or, if there are none, the most probable one."""
+        """The logits' weights for a saliency map: the predicted labels, or else the likeliest, against the mean."""
         chosen = output > THRESHOLD if output.max() > THRESHOLD else output == output.max()
         return contrast_weights(output, chosen)
 
@@ -226,13 +230,14 @@ class Labels(Target):
         return ["prediction", *(f"probability_{name}" for name in self.labels)]
 
     def csv_rows(self, output: Array) -> list[list[object]]:
+        """One row: the predicted labels, and then `output`, which the writer spreads over a cell for each label."""
         return [["; ".join(self.labels_above_threshold(output)), output]]
 
 
 class LabelMetrics(Metrics):
     """Macro F1, AUC, subset accuracy, and precision and recall by label."""
 
-    main = "f1"
+    main = "f1"  # the metric that `interval` is for
     displays: ClassVar = scores.DISPLAYS | {"accuracy": scores.DISPLAYS["accuracy"]._replace(title="all labels right")}
 
     def __init__(self, target: Labels) -> None:
@@ -243,7 +248,7 @@ class LabelMetrics(Metrics):
         self._history.append(probabilities=outputs, targets=targets)
 
     def _packed_counts(self) -> Array:
-        """Each sample's `ClassCounts` side by side, as booleans of shape [sample, 3 * label]."""
+        """Each sample's true positives, true labels and predicted labels, as booleans of [sample, 3 * label]."""
         is_true = self._history["targets"] > THRESHOLD
         is_predicted = self._history["probabilities"] > THRESHOLD
         return ClassCounts(true_positives=is_true & is_predicted, support=is_true, predicted=is_predicted).pack()
@@ -257,6 +262,7 @@ class LabelMetrics(Metrics):
         }
 
     def interval(self) -> list[float]:
+        """A bootstrap confidence interval of the macro F1."""
         return bootstrap_interval(self._packed_counts(), lambda means: scores.macro_f1(ClassCounts.unpack(means)))
 
     def sample_errors(self) -> Array:

@@ -31,15 +31,17 @@ from netapix.spec import Spec
 
 Names = tuple[str, ...]
 # The fields of a description, with their types.
-_FIELDS: dict[str, Any] = {
+_VERSION_1_FIELDS: dict[str, Any] = {
     "input_shape": Spec, "target_shape": Spec, "classes": Names, "resize": str, "columns": Names,
     "target_columns": Names, "input_scaling": list, "target_scaling": list, "autoencoder": bool,
-    # From version 2 on:
+}  # fmt: skip
+_VERSION_2_FIELDS: dict[str, Any] = {
     "levels": tuple[float, float], "fast_decoding": bool, "logits": bool, "kinds": list, "decimal": str, "shrink": int,
     "image_column": str, "labels": Names, "label_separator": str, "mask": MaskCoding, "series": dict,
 }  # fmt: skip
-_VERSION_1_FIELDS = list(_FIELDS)[:9]
-_MODEL_FIELDS = ("input_scaling", "target_scaling", "autoencoder", "mask", "series")  # ignored beside data
+_FIELDS = _VERSION_1_FIELDS | _VERSION_2_FIELDS
+# Only a model file can set these. In a description beside data, they are ignored.
+_MODEL_FIELDS = ("input_scaling", "target_scaling", "autoencoder", "mask", "series")
 # Versions 1 and 2 stored no range for a column, so it is assumed to reach this far on either side of its centre.
 ASSUMED_STDS = 10  # standard deviations, in a plain table, which has only numbers
 ASSUMED_IQRS = 33  # interquartile ranges, in any other table
@@ -104,7 +106,7 @@ def _read_series(series: dict[str, Any], decimal: str | None) -> Series:
 
 def _read_table_inputs(fields: dict[str, Any], spec: Spec, scaling: Scaling | None) -> list[InputFeature]:
     """The table input and the text input. Versions 1 and 2 held both in one vector, with the texts last."""
-    plain = "kinds" not in fields
+    plain = "kinds" not in fields  # then every column is a number
     kinds = fields.get("kinds") or [{"kind": "number", "missing_share": 0}] * len(fields["columns"])
     columns = [
         from_dict(Column, from_json(dict, kind, "kinds") | {"name": name, "decimal": fields.get("decimal")})  # type: ignore[type-abstract]
@@ -116,7 +118,7 @@ def _read_table_inputs(fields: dict[str, Any], spec: Spec, scaling: Scaling | No
     schema = columns[: len(columns) - len(texts)]
     if schema:
         table_spec = Spec.of(spec.size - text_size) if texts else spec
-        if scaling and len(scaling.mean) == spec.size:
+        if scaling and len(scaling.mean) == spec.size:  # one mean for each value, and not one for all
             scaling = scaling.head(table_spec.size)
             schema = _with_assumed_bounds(schema, scaling, ASSUMED_STDS if plain else ASSUMED_IQRS)
         inputs.append(TableInput(spec=table_spec, scaling=scaling, schema=tuple(schema), plain=plain))

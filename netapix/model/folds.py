@@ -1,4 +1,8 @@
-"""Builds a k-fold ensemble as one graph: copies of a network, whose logits are averaged."""
+"""Builds a k-fold ensemble as one graph: copies of a network, whose logits are averaged.
+
+A *vertex* is one use of a layer, and a *slot* holds one of its weight tensors. The *head* is the vertex that has the
+network's last activation.
+"""
 
 import dataclasses
 from typing import NamedTuple
@@ -18,7 +22,8 @@ class Ensemble(NamedTuple):
 
 def build_ensemble(graph: Graph, copy_count: int) -> Ensemble:
     """Copies of a graph, averaged before the last activation. Leading layers that cannot learn are not copied."""
-    if any(layer.penalises for layer in graph.layers.values()):
+    has_loss_penalties = any(layer.penalises for layer in graph.layers.values())
+    if has_loss_penalties:
         raise ConfigError("folds do not go with [sparsity] or [reconstruct]")
     ensemble = Graph(graph.input.spec)
     trunk = _add_trunk(graph, ensemble)
@@ -41,7 +46,8 @@ def _add_trunk(graph: Graph, ensemble: Graph) -> dict[Vertex, Vertex]:
     trunk = {graph.input: ensemble.input}
     for vertex, layer in graph.layers.items():
         is_trainable = not layer.frozen and any(slot.descriptor.trained for slot in vertex.slots.values())
-        differs_by_copy = is_trainable or layer.random or vertex is head
+        uses_dropout = layer.random
+        differs_by_copy = is_trainable or uses_dropout or vertex is head
         if not differs_by_copy and all(source in trunk for source in vertex.sources):
             sources = [trunk[source] for source in vertex.sources]
             trunk[vertex] = ensemble.add(layer, sources, vertex.slots, vertex.name)

@@ -1,6 +1,8 @@
 """Routes each of a model's inputs to the layers that take it, as a slice of the graph's one input.
 
-A *task* describes the inputs, each as a *feature*. A *vertex* is the graph's input or one use of a layer.
+A *task* describes the inputs, each as a *feature*. The graph's input holds them side by side. A *part* is a named slice
+of it: most features are one part, named after their `kind`. A *vertex* is the graph's input or one use of a layer, and
+a `Spec` is one sample's shape.
 """
 
 from collections.abc import Collection
@@ -30,6 +32,7 @@ class InputParts:
 
     def __init__(self, graph: Graph, task: Task, layer_types: Collection[type]) -> None:
         """`layer_types` are the classes of all the config's layers."""
+        # A lone input takes its shape from the graph, unless it has a schema, such as a vocabulary.
         if len(task.inputs) == 1 and not task.input.has_schema:
             task = task.with_inputs(task.input.replace(spec=graph.input.spec))
         self._graph = graph
@@ -60,8 +63,9 @@ class InputParts:
     def input_for(self, layer: Layer) -> Vertex:
         """The vertex that plain `input` stands for, as a source of this layer.
 
-        It is the part that the layer is made for, else the image, else the first input. If the layer cannot take that
-        input directly, it is the output of an adapter layer, such as `[table]`, which all such layers share.
+        It is the part that `layer.reads` names, else the image, else the first input. If the layer cannot take that
+        input directly, an adapter layer such as `[table]` is inserted, which all such layers share. That is an error
+        if the config has a layer of the adapter's type already.
         """
         if layer.reads in self._parts:
             return self.vertex(layer.reads)

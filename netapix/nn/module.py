@@ -1,4 +1,7 @@
-"""`Module`, the base class of anything that owns weights, and the layer that lets one be part of a graph."""
+"""`Module`, the base class of anything that owns weights, and the layer that lets one be part of a graph.
+
+In a graph, a *slot* holds one weight tensor, and a *vertex* is one use of a layer.
+"""
 
 from __future__ import annotations
 
@@ -122,7 +125,8 @@ class Module(Template):
     def _move(self, backend: Backend) -> Self:
         versioning.bump_version()
         for tensor in self._all_tensors():
-            if tensor.backend.xp is not backend.xp:
+            changes_array_library = tensor.backend.xp is not backend.xp  # "cpu" and "reference" share NumPy arrays
+            if changes_array_library:
                 tensor.buffer = backend.from_numpy(tensor.numpy())
                 tensor.grad = None
             tensor.backend = backend
@@ -133,7 +137,7 @@ class Module(Template):
 class _ModuleLayer(Layer):
     """A module with a hand-written `forward`, as one layer of a composed network. No config can describe it."""
 
-    replayable: ClassVar[bool] = False
+    replayable: ClassVar[bool] = False  # its Python must run at every step, so the step cannot be recorded
 
     module: Module
     activation: str = "linear"
@@ -190,6 +194,7 @@ _ModuleLayer.section = "python"  # outside the class body, where it would regist
 
 @add_template.register
 def _add_module(module: Module, graph: Graph, source: Vertex) -> Vertex:
+    """Add a module to a graph as one layer. This is the case of `add_template` for hand-written modules."""
     layer = _ModuleLayer(module=module)
     return graph.add(layer, [source], layer.slots())
 

@@ -48,7 +48,7 @@ class _Trace(NamedTuple):
 def _trace(model: Model, batch_size: int) -> _Trace:
     network = model.network
     assert network.device == "reference"  # which fuses nothing
-    vertices = network.graph.input_parts(model.task.input_sizes)
+    vertices = network.graph.input_parts(model.task.input_sizes)  # where each input can be fed by itself
     if vertices is None:
         raise RecordingError("this network cannot be exported: its layers do not take its inputs apart")
 
@@ -73,7 +73,10 @@ def _prune(ops: list[Op], output: Array) -> list[Op]:
 
 
 def _input_types(task: Task) -> dict[str, tuple[DType, Spec]]:
-    """The dtype and spec of each of the ONNX graph's inputs, by name."""
+    """The dtype and spec of each of the ONNX graph's inputs, by name.
+
+    If there is an image and other inputs, each keeps its name. Otherwise one `input` holds them all side by side.
+    """
     if task.exports_by_name:
         return {name: (feature.dtype, feature.spec) for name, feature in task.inputs.items()}
     return {"input": (task.input_dtype, task.input_spec)}
@@ -97,13 +100,16 @@ def _write_inputs(writer: GraphWriter, task: Task) -> Iterator[str]:
             x = writer.node("Div", writer.node("Sub", x, mean), std)
         if dtype != np.float32:
             x = writer.node("Cast", x, to=onnx.TensorProto.FLOAT)
-        if feature.imputes_missing:
+        if feature.imputes_missing:  # with 0, the centre of a scaled column
             x = writer.node("Where", writer.node("IsNaN", x), np.zeros((), np.float32), x)
         yield x
 
 
 def _write_decoding(writer: GraphWriter, y: str, target: Target) -> str:
-    """Write the nodes that undo the target's scaling, and return the name of the result."""
+    """Write the nodes that undo the target's scaling, and return the name of the result.
+
+    A target that is decoded by Python code is left in the network's units.
+    """
     if target.has_custom_decoding or not target.scaling:
         return y
     if target.dtype != np.float32:

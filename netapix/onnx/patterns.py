@@ -16,7 +16,8 @@ Bindings: TypeAlias = dict[str, Any]
 _COMMUTATIVE = ("Add", "Mul")
 _ERF_FORMS = ("Erf", ("Div", "x", 2**0.5)), ("Erf", ("Mul", "x", 0.5**0.5))
 _CENTRED = "Sub", "x", ("ReduceMean", "x")
-# Each is (the fused node's op type, the pattern that it replaces).
+# Each is (the fused node's op type, the pattern that it replaces). "x" and then "constant" become that node's inputs.
+# The op types in lower case are our own: PyTorch's `as_strided`, SiLU, and (x - mean) / sqrt(variance + epsilon).
 _PATTERNS: list[tuple[str, Pattern]] = [
     ("as_strided", ("Gather", ("Reshape", "x", -1), "constant")),
     ("silu", ("Mul", "x", ("Sigmoid", "x"))),
@@ -29,7 +30,10 @@ _PATTERNS: list[tuple[str, Pattern]] = [
 
 
 def fuse_patterns(nodes: dict[str, OnnxNode], constants: dict[str, Array], output: str) -> list[OnnxNode]:
-    """The nodes that `output` depends on, in order, with each known pattern as a single node."""
+    """The nodes that `output` depends on, in order, with each known pattern as a single node.
+
+    `nodes` maps the name of each value to the node that computes it, in topological order.
+    """
     matcher = _PatternMatcher(nodes, constants)
     needed_values = {output}
     needed_nodes = []

@@ -65,7 +65,8 @@ class RunSummary(NamedTuple):
 class Run:
     """Trains a job. With an output folder `out`, which the caller has locked, it also logs and saves.
 
-    Call `begin` or `resume`, then `train`, then `close`. In `TrainerState`, as in the log, "error" means a mean loss.
+    Call `begin` or `resume`, then `train`, then `close`. In `TrainerState`, as in the log, "error" means a mean loss,
+    `iteration` counts all updates, `batch` counts the current epoch's, and `best_epoch` is 0 until there is a best.
     """
 
     def __init__(self, job: Job, out: Path | None, callback: Callback) -> None:
@@ -150,7 +151,7 @@ class Run:
     def is_improvement(self, score: Score, state: TrainerState) -> bool:
         """True if `score` beats the best in `state`, by the config's `best` rule."""
         rule = self.job.settings.best
-        if rule == "accuracy" and score.accuracy is not None and state.best_epoch:
+        if rule == "accuracy" and score.accuracy is not None and state.best_epoch:  # the loss breaks a tie
             return (score.accuracy, -score.loss) > (state.best_accuracy, -state.best_error)
         return rule == "last" or score.loss < state.best_error
 
@@ -167,7 +168,7 @@ class Run:
         rates = self.schedule.rates(state.rate, state.iteration, count)
         losses = step.run(batches, seeds, rates, state.iteration)
         for file in job.mapped_files:
-            file.check()
+            file.check()  # raises if the data was overwritten while it is memory-mapped
         if not math.isfinite(sum(losses)):
             # A recorded step cannot raise. If a sample is to blame, such as a token out of range, this eager pass does.
             bad_rows = batches.rows[np.isfinite(losses).argmin()].ravel()
@@ -206,9 +207,10 @@ class Run:
         if self.schedule.total:
             stop = min(stop, self.schedule.total)
         if backup_every:
+            # A backup follows each iteration whose number is a multiple of `backup_every`, except iteration 0.
             next_backup = max(1, math.ceil(iteration / backup_every)) * backup_every
             stop = min(stop, next_backup + 1)
-        return self.job.ranks.broadcast(stop - iteration)
+        return self.job.ranks.broadcast(stop - iteration)  # each rank times its own bursts, but all must agree
 
     def _record_losses(self, losses: list[float], rate: float) -> None:
         """Log the losses of some updates and count them. Raises at the first that is not finite."""
@@ -223,7 +225,7 @@ class Run:
         if has_diverged:
             raise self._divergence_error(f"the loss is {losses[-1]} at iteration {state.iteration + len(losses) - 1}")
 
-        if state.iteration == 0:
+        if state.iteration == 0:  # the adaptive schedule compares the first epoch with the first loss
             state.previous_error = losses[0]
         state.iteration += len(losses)
         state.batch += len(losses)
@@ -270,7 +272,7 @@ class Run:
         state.rate = self.schedule.adapt(state.rate, score.loss, state.previous_error)
         state.previous_error = score.loss
         is_power_of_two = state.epoch.bit_count() == 1
-        if is_power_of_two and state.iteration >= MIN_UPDATES_TO_DIAGNOSE:
+        if is_power_of_two and state.iteration >= MIN_UPDATES_TO_DIAGNOSE:  # so the check gets ever rarer
             self._warn_of_dead_outputs()
 
     def _score(self) -> Score:
@@ -289,7 +291,7 @@ class Run:
         if not self.is_improvement(score, state):
             return
         self.best_weights = self.latest_weights()
-        for name in self.job.calibrated_weights:
+        for name in self.job.calibrated_weights:  # temperature scaling, folded into the last layer
             self.best_weights[name] *= score.logit_scale
         if self._writer:
             self._writer.is_best_saved = False

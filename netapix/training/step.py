@@ -27,7 +27,8 @@ from netapix.training.batches import Batch
 from netapix.training.job import Job
 
 MAX_BURST = 256  # updates
-MAX_BURST_SAMPLES = 2**18
+MAX_BURST_SAMPLES = 2**18  # bounds the size of the table
+MIN_PROFILE_ROUNDS = 3
 
 # The layout of a row of the table, in 4-byte words. The fields of a `Batch` follow these.
 OPTIMIZER_COEFFICIENTS = slice(0, 3)
@@ -83,7 +84,7 @@ class TrainingStep:
             weight_bytes = 16 * graph.parameter_count()  # four floats for each weight
             job.require_memory(pool.size + weight_bytes, batch_size)
             self._replay = backend.compile(self._tape)
-        else:
+        else:  # a layer has Python that must run each time, so every update runs eagerly and the tape stays empty
             self._tape = replay.Tape(pool)
             self._replay = replay.in_sequence([self._update])
 
@@ -114,7 +115,7 @@ class TrainingStep:
         nanoseconds = Counter[str]()
         rounds = 0
         start = time.perf_counter()
-        while rounds < 3 or self._ranks.broadcast(time.perf_counter() - start < seconds):
+        while rounds < MIN_PROFILE_ROUNDS or self._ranks.broadcast(time.perf_counter() - start < seconds):
             self._rewind()
             for call, label in zip(self._tape.calls, self._tape.labels, strict=True):
                 call_start = time.perf_counter_ns()
@@ -131,6 +132,7 @@ class TrainingStep:
             return self._shard_share, self._shard_share
         # `gradient` is the original C program's rule. Its loss sums over samples and outputs, and halves the squares.
         output_size = job.model.task.target.spec.size
+        # Cross-entropy is a sum over the classes already. The other losses are means over the outputs.
         per_sample = {"entropy": 1, "msqe": output_size / 2}.get(job.model.loss.kind, output_size)
         return self._shard_share * (batch_size * per_sample), self._shard_share * batch_size
 
@@ -171,6 +173,7 @@ class TrainingStep:
         for name, field in self._layout.items():
             fields[name] = self._row.view(field.dtype)[field.words].reshape(field.shape)
         losses = []
+        # A member is one fold's output in the graph. Without folds, None stands for the whole network.
         for fold, member in enumerate(self._job.members or [None]):
             batch = Batch(**{name: values[fold] for name, values in fields.items()})
             batch_loss = self._objective.forward(batch, training=True, rng_key=self._row[DROPOUT_KEY], member=member)
@@ -210,7 +213,8 @@ class TrainingStep:
                 backend.binary(tensor.buffer.reshape(-1), share, "multiply", "linear", segment)
 
         def exchange() -> None:
-            if backend.xp is np:
+            is_on_host = backend.xp is np
+            if is_on_host:
                 self._ranks.all_reduce(message)
             else:
                 backend.write(self._ranks.all_reduce(backend.to_numpy(message)), message)

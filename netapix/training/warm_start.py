@@ -38,6 +38,7 @@ def warm_start(model: Model, source: Model, path: Path, partial: bool) -> None:
         expected_shapes = {role: slot.descriptor.shape for role, slot in vertex.slots.items()}
         file_shapes = _shapes(weights)
         are_both_heads = vertex in heads and match in source_heads
+        # A head with another number of classes is a mismatch, unless `partial` allows it.
         if are_both_heads and (partial or expected_shapes == file_shapes):
             weights = _align_classes(weights, vertex, model, source, path)
         if expected_shapes == _shapes(weights):
@@ -116,7 +117,7 @@ def _classifier_heads(graph: Graph) -> tuple[Vertex, ...]:
     head = graph.head()
     while not head.slots and len(head.sources) == 1:
         head = head.sources[0]
-    return (head,) if head.slots else head.sources
+    return (head,) if head.slots else head.sources  # an ensemble ends in the average of its members
 
 
 def _align_classes(
@@ -135,7 +136,8 @@ def _align_classes(
         return source_weights
 
     layer = model.network.graph.layers[vertex]
-    class_axis = -1 if isinstance(layer, Connected) and not layer.transpose else 0
+    has_outputs_last = isinstance(layer, Connected) and not layer.transpose  # its weight is [input, output]
+    class_axis = -1 if has_outputs_last else 0
     weights = {}
     for role, slot in vertex.slots.items():
         weights[role] = slot.parameter.numpy()

@@ -27,7 +27,7 @@ def flat_settings(config: Config) -> dict[str, str]:
         if not is_bare_type or address == "loss":
             section_names.setdefault(index, address)
     settings = config.settings.as_text()
-    for index, section in enumerate(config.sections[1:], 1):
+    for index, section in enumerate(config.sections[1:], 1):  # the first section is [config]
         name = section_names[index]
         settings[name] = f"[{section.name}]"
         settings |= {f"{name}.{key}": value.text for key, value in section.values.items() if key != "name"}
@@ -35,7 +35,10 @@ def flat_settings(config: Config) -> dict[str, str]:
 
 
 def _best_results(run: Path) -> dict[str, Any]:
-    """The metrics of a run's `best.npw`: from its checkpoint if that knows them, and else from its log."""
+    """The metrics of a run's `best.npw`: from its checkpoint if that knows them, and else from its log.
+
+    A log has epochs only if the run was validated. Without any, the last training loss stands in.
+    """
     history = log.read(run / folder.LOG)
     state = Checkpoint(run / folder.STATE).state if (run / folder.STATE).exists() else None
     if state and state.best_epoch:

@@ -1,4 +1,8 @@
-"""Columns of numbers, and of booleans as 1 and 0."""
+"""Columns of numbers, and of booleans as 1 and 0.
+
+A *mark* is a decimal point or comma. `table.decimals` has the marks that were inferred for the table at hand, and a
+`NumberFormat` says how training wrote a column: its mark, and whether digits were `grouped` by the other mark.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +23,11 @@ if TYPE_CHECKING:
 
 
 def read_numbers(table: DataTable, name: str, training_format: NumberFormat, diagnostics: Diagnostics) -> Array:
-    """Read a column by its decimal mark. A cell that parses only with the other mark is read so, with a warning."""
+    """Read a column as floats, by its decimal mark. Cells that are no finite number are rejected in `diagnostics`.
+
+    A cell that parses only with the other mark is read that way, with a warning. A cell like `1,234`, whose value
+    depends on the mark, is reported if there is a reason to doubt the mark.
+    """
     cells = table[name]
     mark = table.decimals.get(name, training_format.decimal) or "."
     other_mark = OTHER_MARK[mark]
@@ -31,7 +39,8 @@ def read_numbers(table: DataTable, name: str, training_format: NumberFormat, dia
         other_values = cells.to_numbers(other_mark).values
         needs_other_mark = invalid & ~np.isnan(other_values)
         if is_switched:
-            diagnostics.warn(name, ~np.isnan(values) & (values != other_values), _other_mark_warning(mark))
+            differs_from_training = ~np.isnan(values) & (values != other_values)
+            diagnostics.warn(name, differs_from_training, _other_mark_warning(mark))
         elif has_unexpected_mark or needs_other_mark.any():
             is_ambiguous = abs(values - other_values) > 0  # False where either is NaN
             _report_ambiguous(table, name, training_format, is_ambiguous, diagnostics)
@@ -48,7 +57,8 @@ def _report_ambiguous(
     """Warn of cells like `1,234`, or reject them in a text file whose decimal mark is unknown."""
     cells = table[name]
     mark = table.decimals.get(name, training_format.decimal)
-    if mark is None and table.separator and not training_format.grouped and cells.has_mark(","):
+    is_text_file = bool(table.separator)
+    if mark is None and is_text_file and not training_format.grouped and cells.has_mark(","):
         has_comma = cells.matches(lambda texts: texts.str.contains(","))
         problem = "has a comma that may mark decimals or thousands; set decimal=point or decimal=comma"
         diagnostics.reject(name, rows & has_comma, problem)
@@ -67,7 +77,8 @@ def _other_mark_warning(mark: str) -> str:
 def read_booleans(table: DataTable, name: str, diagnostics: Diagnostics) -> Array:
     """Read words such as yes and no as 1 and 0. A number stands for itself."""
     cells = table[name]
-    values, invalid = cells.to_numbers("," if cells.proven_decimals == {","} else ".")
+    needs_comma = cells.proven_decimals == {","}  # some cell parses only with a comma, and none only with a point
+    values, invalid = cells.to_numbers("," if needs_comma else ".")
     if invalid.any():
         words = cells.to_booleans()
         values = np.where(invalid, words.values, values)
@@ -81,7 +92,7 @@ class Number(RangedColumn):
     """A numeric column, with the decimal mark and the range that it had in training."""
 
     kind: ClassVar[str] = "number"
-    key: ClassVar[str] = "numbers"
+    key: ClassVar[str] = "numbers"  # the key of [config] that lists such columns
 
     decimal: str | None = None  # the decimal mark, "." or ","
     grouped: bool | None = None  # True if some training cells had a thousands separator
@@ -112,7 +123,7 @@ class Number(RangedColumn):
         """Warn of a cell like `2.500` that lies within the training range only if it means 2500."""
         if not self.bounds:
             return
-        low, high = self.bounds
+        low, high = self.bounds  # the training range
         is_outside = (values < low) | (values > high)
         would_fit = is_outside & (low / 1000 <= values) & (values <= high / 1000)
         if would_fit.any():
@@ -123,6 +134,8 @@ class Number(RangedColumn):
 
 @dataclass(frozen=True, kw_only=True)
 class Boolean(Column):
+    """A column of yes and no, as 1 and 0. Any other number is kept, with a warning."""
+
     kind: ClassVar[str] = "boolean"
     key: ClassVar[str] = "booleans"
 

@@ -26,6 +26,7 @@ def _number_pattern(decimal: str) -> str:
 
 
 _NUMBER_PATTERNS = {decimal: _number_pattern(decimal) for decimal in OTHER_MARK}
+# Typographic minus signs and spaces become plain ones, and currency signs are dropped.
 _SIGN_REPLACEMENTS = {
     "\N{MINUS SIGN}": "-",
     "\N{NO-BREAK SPACE}": " ",
@@ -39,11 +40,13 @@ _DATE_FORMATS = [
     "%d.%m.%y",
 ]  # fmt: skip
 _TIME_FORMATS = ["", " %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p"]
-# About the years 1400 and 2480, so that a year of two digits is not taken for one of four.
+_MAX_DATE_BYTES = 50  # a cell of this length or more is not tried as a date
+# The plausible dates, from about 1400 to 2480, so that a year of two digits is not taken for one of four.
 _MIN_SECONDS = -1.8e10
 _MAX_SECONDS = 1.6e10
 
-# The column that `_evaluate` is given. Queries are kept few, or a wide table would spend its time starting them.
+# In an expression, this stands for the one column that it is evaluated on. Each function builds few, large expressions,
+# or a wide table would spend its time starting Polars queries.
 _CELL = pl.first()
 
 
@@ -81,7 +84,7 @@ def _plain_number(decimal: str) -> pl.Expr:
 
 
 def to_numbers(cells: pl.Series, decimal: str) -> pl.Series:
-    """The cells as floats, with null for any that is no number with this decimal mark."""
+    """The cells as floats, with null for any that is no number with this decimal mark. `5%` is 0.05."""
     divisor = pl.when(_CELL.str.ends_with("%")).then(100).otherwise(1)
     return _evaluate(cells, _plain_number(decimal).cast(pl.Float64, strict=False) / divisor)
 
@@ -107,6 +110,7 @@ def canonical_numbers_of(labels: Sequence[str]) -> list[str | None]:
 
 
 def _canonical_spelling(literal: str, value: float) -> str:
+    """An integer without a point, and any other number to 12 digits. `literal` is its text as a plain literal."""
     long_integer = re.fullmatch(r"[-+]?0*([1-9][0-9]{15,})(?:\.0*)?", literal)  # more digits than a float holds
     if long_integer:
         sign = "-" if value < 0 else ""
@@ -171,7 +175,8 @@ def _candidate_formats(text: pl.Series, day_first: bool) -> list[str]:
     formats = [date + time for date, time in itertools.product(_DATE_FORMATS + numeric_formats, _TIME_FORMATS)]
     # Replacing every digit with 1 leaves few distinct spellings to try, and a date stays valid.
     spellings = text.str.replace_many(dict.fromkeys(string.digits, "1")).unique()
-    spellings = spellings.filter(spellings.str.contains(r"1.*[-/. ].*1") & (spellings.str.len_bytes() < 50))
+    has_separated_digits = spellings.str.contains(r"1.*[-/. ].*1")
+    spellings = spellings.filter(has_separated_digits & (spellings.str.len_bytes() < _MAX_DATE_BYTES))
     if spellings.is_empty():
         return []
     parses_any = [_datetime(date_format).is_not_null().any().alias(date_format) for date_format in formats]

@@ -1,6 +1,8 @@
 """Columns whose values came with a type, from a frame, a workbook or JSON. Typed values are never parsed.
 
-A *mark* is a decimal point or comma.
+The base class, `Cells`, infers its properties from text. These classes override the ones that the type decides:
+`declared_kind` is the kind of column that the type implies, and `proven_decimals` are the *marks*, decimal point or
+comma, that some cell's text requires.
 """
 
 import functools
@@ -51,7 +53,10 @@ class NumberCells(Cells):
 
 
 class MixedCells(Cells):
-    """Text in some rows and typed numbers in others, as a sheet or JSON can have."""
+    """Text in some rows and typed numbers in others, as a sheet or JSON can have.
+
+    `text` has every row, and `numbers` is NaN in the rows that are only text.
+    """
 
     def __init__(self, text: pl.Series, numbers: Floats) -> None:
         super().__init__(text)

@@ -1,4 +1,8 @@
-"""Max and average pooling, of images and of sequences, and upsampling."""
+"""Max and average pooling, of images and of sequences, and upsampling.
+
+A batch of sequences may be padded at the end. Its `mask` is [sample, position], and is 0 on that padding, where the
+values are 0 too. A `Spec` is one sample's shape, and `context.output` is the spec of the layer's output.
+"""
 
 import functools
 from dataclasses import KW_ONLY
@@ -33,6 +37,7 @@ class _Pool(Layer):
         return Spec.of(width, channels) if x.is_sequence else Spec.of(height, width, channels)
 
     def output_mask(self, mask: Tensor | None, x: Tensor, output: Spec) -> Tensor | None:
+        """The padding mask of the pooled sequence. Global pooling leaves no positions to mask."""
         if self.size == "global":
             return None
         stride = self.size if self.stride is None else self.stride
@@ -55,14 +60,15 @@ class MaxPool(_Pool):
         mask = context.mask
         if mask is not None:
             x = x + ((mask - 1) * MASK_PENALTY)[..., None]  # so that the padding is never the maximum
-        if not context.output.is_vector:
+        pools_whole_sequence = context.output.is_vector
+        if not pools_whole_sequence:
             return pooling.max_pool(x, self.size, self.stride, padding=self.padding)
 
-        maxima = x.max(1)  # over a whole sequence
+        maxima = x.max(1)
         if mask is None:
             return maxima
         is_nonempty = mask[:, :1]
-        return maxima.apply_mask(is_nonempty)
+        return maxima.apply_mask(is_nonempty)  # an empty sequence gives 0, and not the penalty
 
 
 @layer
@@ -77,7 +83,8 @@ class AvgPool(_Pool):
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
         x = inputs[0]
         mask = context.mask
-        if context.output.is_vector:  # the mean of a whole sequence
+        pools_whole_sequence = context.output.is_vector
+        if pools_whole_sequence:
             if mask is None:
                 return x.mean(1)
             return x.sum(1) / mask.sum(1, keepdims=True).clip(least=1)

@@ -19,7 +19,9 @@ _FORGET_GATE = 1  # an LSTM's f, and a GRU's z: the gate that keeps the old stat
 
 @layer
 class _Recurrent(Layer):
-    reads: ClassVar[str] = "window"
+    """The base of both layers. A subclass's `section` names its cell, and `CELLS` has each cell's number of gates."""
+
+    reads: ClassVar[str] = "window"  # of a time series' input, it gets the window and not the calendar
 
     output: int = key(Integer(), "The size of the state, in each direction.")
     activation: str = activation_key()
@@ -90,6 +92,7 @@ class _Recurrent(Layer):
         return 2 * x.shape[0] * weight_count
 
     def activation_count(self, x: Spec, output: Spec) -> int:
+        """About how many values one sample's forward pass holds in memory."""
         vectors_per_position = 2 * CELLS[self.section] + 3  # the gates before and after activation, and the states
         return x.shape[0] * vectors_per_position * self._out_channels * self.layers
 

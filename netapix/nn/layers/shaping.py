@@ -1,4 +1,8 @@
-"""Layers that reshape, slice or pass on their input, and test-time flip averaging."""
+"""Layers that reshape, slice or pass on their input, and test-time flip averaging.
+
+A layer that `keeps_size` has as many outputs as inputs, and one that `is_passthrough` has the same values too. A `Spec`
+is one sample's shape, and `context.output` is the spec of the layer's output.
+"""
 
 import math
 from dataclasses import KW_ONLY
@@ -94,6 +98,7 @@ class Slice(Layer):
         return x[..., self.start : self.start + context.output.channels]
 
     def output_mask(self, mask: Tensor | None, x: Tensor, output: Spec) -> Tensor | None:
+        """The output's padding mask, [sample, position]. It is sliced with the positions."""
         if mask is not None and self.along == "positions":
             return mask[:, self.start : self.start + output.shape[0]]
         return super().output_mask(mask, x, output)
@@ -111,7 +116,7 @@ class Mirror(Layer):
 
     section: ClassVar[str] = "mirror"
     keeps_size: ClassVar[bool] = True
-    needs_mirrored_input: ClassVar[bool] = True
+    needs_mirrored_input: ClassVar[bool] = True  # in inference, it gets a second input: the same for the flipped image
 
     activation: str = activation_key()
 
@@ -121,7 +126,7 @@ class Mirror(Layer):
         return inputs[0]
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
-        if len(inputs) == 1:
+        if len(inputs) == 1:  # as in training
             return inputs[0]
         original, mirrored = inputs
         return (original + mirrored) * 0.5

@@ -21,6 +21,8 @@ Y_PER_ROW, Y_PER_COLUMN, Y_SHIFT, X_PER_ROW, X_PER_COLUMN, X_SHIFT = range(SOURC
 GAIN, MIX, OFFSET = range(COLOUR.start, COLOUR.stop)
 ERASED_TOP, ERASED_LEFT, ERASED_BOTTOM, ERASED_RIGHT = range(ERASED.start, ERASED.stop)
 
+PIXEL_COST = 20  # the estimated instructions for one pixel, which decide how many threads are used
+
 
 @inline
 def split_coordinates(
@@ -28,12 +30,13 @@ def split_coordinates(
 ) -> None:
     """Split the coordinates start + step·column, on an axis of this `length`, into two rows of `out`.
 
-    The first row gets their floors, or -1 outside the image, and the second their fractions.
+    The first row gets their floors, or -1 outside the image, and the second their fractions. With `nearest`, they are
+    rounded first, so that every fraction is 0.
     """
     for i in range(0, count, LANES):
         coordinate = start + step * load(columns + i)
         clamped = where(coordinate < 0, 0, where(coordinate > length - 1, length - 1, coordinate))
-        rounded = (clamped + ROUNDING_BIAS) - ROUNDING_BIAS
+        rounded = (clamped + ROUNDING_BIAS) - ROUNDING_BIAS  # the sum is too large for a float32 to keep a fraction
         if nearest:
             clamped = rounded
         floor = where(rounded > clamped, rounded - 1, rounded)
@@ -60,6 +63,7 @@ def interpolate_row(image: Floats, target: Floats, width: int, channels: int, co
         x_fraction = coordinates[3 * stride + column]
         pixel = target + column * channels
         above = image + top * row_size + left * channels
+        # A neighbour with no weight may lie past the image's edge, so it is not read.
         below = above + (row_size if y_fraction > 0 else 0)
         right = channels if x_fraction > 0 else 0
         for channel in range(channels):
@@ -87,12 +91,12 @@ def warp(
         x_per_row = parameters[X_PER_ROW]
         x_per_column = parameters[X_PER_COLUMN]
         x_shift = parameters[X_SHIFT]
-        is_flip_at_most = y_per_row == 1 and y_per_column == 0 and x_per_row == 0 and abs(x_per_column) == 1
-        only_copies = is_flip_at_most and y_shift == int(y_shift) and x_shift == int(x_shift)
+        is_identity_or_flip = y_per_row == 1 and y_per_column == 0 and x_per_row == 0 and abs(x_per_column) == 1
+        moves_whole_pixels = is_identity_or_flip and y_shift == int(y_shift) and x_shift == int(x_shift)
 
         for row in range(height):
             target = out + (index * height + row) * row_size
-            if only_copies:
+            if moves_whole_pixels:  # nothing to interpolate
                 fill_row(target, row_size, 0)
                 if 0 <= row + y_shift < height:
                     source = image + (row + int(y_shift)) * row_size
@@ -107,7 +111,7 @@ def warp(
 
 @Kernel
 def recolour(images: Floats, augmentations: Floats, count: int, height: int, width: int, channels: Constant) -> None:
-    """Colour jitter and erasing, in place."""
+    """Colour jitter and erasing, in place. A value becomes gain·value + mix·(its pixel's mean) + offset."""
     for index in range(count):
         image = images + index * height * width * channels
         parameters = augmentations + index * AUGMENTATION_SIZE
@@ -138,7 +142,7 @@ def plan_augment(plan: Plan, shape: Shape, with_colour: bool, nearest: bool) -> 
     stride = round_up_to_lanes(width)
     columns = plan.table("columns", np.arange(stride, dtype=np.float32))
     coordinates = plan.scratch(4 * stride)
-    for job, start, count in plan.parallel_phase(batch, work=20 * batch * height * width):
+    for job, start, count in plan.parallel_phase(batch, work=PIXEL_COST * batch * height * width):
         parameters = augmentations + start * AUGMENTATION_SIZE
         source = x + start * image_size
         target = out + start * image_size

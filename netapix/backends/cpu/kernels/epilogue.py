@@ -22,7 +22,10 @@ def epilogue(
     out: Floats, argmax: Floats, out_pixel_stride: int,
     activation: Constant, pool: Constant, has_bias: Constant, save_argmax: Constant,
 ) -> None:  # fmt: skip
-    """out = activation(max_pool(z) + bias), for `rows` by `columns` output pixels."""
+    """out = activation(max_pool(z) + bias), for `rows` by `columns` output pixels.
+
+    `pool` is the window's side and stride, and 1 means no pooling. The first two strides are those of `z`.
+    """
     for row in range(rows):
         for column in range(columns):
             window = z + pool * (row * row_stride + column * pixel_stride)
@@ -56,6 +59,7 @@ def epilogue_backward(
                 for column in range(start, min(start + PIXEL_BLOCK, columns)):
                     offset = (row * columns + column) * channels + channel
                     next_block = (row * columns + start + PIXEL_BLOCK) * channels
+                    # One vector further for each turn of the two inner loops, so the next block is fetched in order.
                     prefetch_offset = next_block + PIXEL_BLOCK * channel + (column - start) * LANES
                     prefetch(dy + prefetch_offset)
                     gradient = load(dy + offset, remaining)
@@ -82,17 +86,28 @@ def dense_epilogue(
     job: ThreadJob, z: Matrix, bias: Address, out: Address, out_stride: int, activation: int, has_bias: bool
 ) -> None:
     """Append the call for out = activation(z + bias) to a thread's `job`."""
+    rows = 1
+    row_stride = 0
+    pixel_stride = z.row_stride
+    argmax = NULL
     pool = 1
     save_argmax = False
-    size = (1, z.height, z.width)
-    constants = (activation, pool, has_bias, save_argmax)
-    job.call(epilogue, z.start, 0, z.row_stride, bias, *size, out, NULL, out_stride, *constants)
+    job.call(
+        epilogue, z.start, row_stride, pixel_stride, bias, rows, z.height, z.width,
+        out, argmax, out_stride, activation, pool, has_bias, save_argmax,
+    )  # fmt: skip
 
 
 def dense_epilogue_backward(
     job: ThreadJob, y: Address, dy: Address, dz: Matrix, db: Address, db_error: Address, activation: int
 ) -> None:
     """Append the call that writes `dz` from contiguous `y` and `dy`, and adds to `db`."""
+    rows = 1
+    row_stride = 0
+    pixel_stride = dz.row_stride
+    argmax = NULL
     pool = 1
-    size = (1, dz.height, dz.width)
-    job.call(epilogue_backward, y, dy, NULL, *size, dz.start, 0, dz.row_stride, db, db_error, activation, pool)
+    job.call(
+        epilogue_backward, y, dy, argmax, rows, dz.height, dz.width,
+        dz.start, row_stride, pixel_stride, db, db_error, activation, pool,
+    )  # fmt: skip

@@ -1,6 +1,7 @@
 """Max and sum pooling, and their transposes. A tap is a pixel's index within its window, and is what `argmax` holds.
 
-The `plan_` functions divide the rows of whichever image is written among the threads.
+The `plan_` functions divide the rows of whichever image is written among the threads. An `image_row` counts through the
+whole batch, as sample·height + row. `top` and `left` are the padding.
 """
 
 from __future__ import annotations
@@ -26,6 +27,7 @@ def pool(
     A window's corner is at (y0, x0), which may be on the padding, and (ky, kx) is a position within it.
     """
     for image_row in range(first_image_row, first_image_row + count):
+        sample = image_row // pooled_height
         y0 = image_row % pooled_height * stride - top
         ky_start = max(0, -y0)
         ky_stop = min(kernel_height, height - y0)
@@ -34,7 +36,7 @@ def pool(
             kx_start = max(0, -x0)
             kx_stop = min(kernel_width, width - x0)
             for channel in range(0, channels, LANES):
-                window = x + ((image_row // pooled_height * height + y0) * width + x0) * channels + channel
+                window = x + ((sample * height + y0) * width + x0) * channels + channel
                 remaining = channels - channel
                 result = splat(-math.inf if is_max else 0)
                 best_tap = splat(ky_start * kernel_width + kx_start)
@@ -63,7 +65,10 @@ def unpool(
     pooled_height: int, pooled_width: int, kernel_height: int, kernel_width: int, stride: int, top: int, left: int,
     scale: float, is_max: Constant,
 ) -> None:  # fmt: skip
-    """The transpose of `pool`, for `count` rows of the full-size images: each pixel sums over the windows on it."""
+    """The transpose of `pool`, for `count` rows of the full-size images: each pixel sums over the windows on it.
+
+    Here `x` is the pooled image, and `out` the full-size one. With `is_max`, a window adds only to its `argmax` pixel.
+    """
     for image_row in range(first_image_row, first_image_row + count):
         sample = image_row // height
         padded_row = image_row % height + top
@@ -71,6 +76,7 @@ def unpool(
         for i in range(0, width * channels, LANES):
             store(target + i, splat(0), width * channels - i)
 
+        # The pooled rows whose windows cover this row.
         row_start = max(0, (padded_row - kernel_height) // stride + 1)
         row_stop = min(pooled_height, padded_row // stride + 1)
         for row in range(row_start, row_stop):

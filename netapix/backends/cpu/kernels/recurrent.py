@@ -23,6 +23,10 @@ from netapix.backends.types import Shape
 
 LSTM = CODE["lstm"]
 
+# The estimated instructions that the cell kernels spend on one vector of gates, on top of the product's.
+CELL_FORWARD_COST = 40
+CELL_BACKWARD_COST = 20
+
 
 @Kernel
 def cell_forward(
@@ -32,7 +36,9 @@ def cell_forward(
 ) -> None:  # fmt: skip
     """One time step. `x` is the input's contribution to the gates. `hidden_gates` (h·w), `h` and `c` are scratch.
 
-    The gates 0 to 3 are an LSTM's i, f, g and o, and the gates 0 to 2 a GRU's r, z and n.
+    The gates 0 to 3 are an LSTM's i, f, g and o, and the gates 0 to 2 a GRU's r, z and n. `out` gets the new hidden
+    state. For the backward pass, `gates` gets the activated gates, and `saved` an LSTM's cell state or a GRU's
+    h·w + bias for n. Where `mask` is 0, a sample keeps its state. `direction` is 1, or -1 for a reversed sequence.
     """
     gate_count = 4 if cell == LSTM else 3
     for sample in range(sample_count):
@@ -156,24 +162,26 @@ def plan_rnn(plan: Plan, cell: str, shape: Shape, reverse: bool, has_bias: bool,
     """The states of a whole sequence, of `shape` [sample, position, unit]. `x` is already projected onto the gates."""
     batch, length, size = shape
     x, w, bias, mask, out, gates, saved = plan.buffers(7)
-    gates_size = CELLS[cell] * size
+    gate_count = CELLS[cell]
+    gates_size = gate_count * size
     direction = -1 if reverse else 1
     steps = range(length)[::direction]
     (w_panels,) = pack_panels(plan, w, size, gates_size)
 
     state_stride = padded_stride(size)
-    gates_stride = padded_stride(gates_size + LANES)
+    gates_stride = padded_stride(gates_size + LANES)  # the kernel reads whole vectors, also past the last gate's end
     hidden_gates = plan.scratch(batch * gates_stride)
     h = plan.scratch(batch * state_stride)
     c = plan.scratch(batch * state_stride)
     scratch = (hidden_gates, gates_stride, h, c, state_stride)
 
-    for job, start, count in plan.parallel_phase(batch, work=batch * length * (size + 40) * gates_size / LANES):
+    work = batch * length * (size + CELL_FORWARD_COST) * gates_size / LANES
+    for job, start, count in plan.parallel_phase(batch, work):
         job.call(fill, hidden_gates, count * gates_stride, 0)
         job.call(fill, h, count * state_stride, 0)
         job.call(fill, c, count * state_stride, 0)
         for step in steps:
-            if step != steps[0]:
+            if step != steps[0]:  # the initial state is 0, and so is its product
                 multiply_panels(job, matrix(h, count, size, state_stride), w_panels, hidden_gates, gates_stride)
             position = start * length + step
             inputs = (bias, x + position * gates_size, mask + position)
@@ -187,8 +195,9 @@ def plan_rnn_backward(plan: Plan, cell: str, shape: Shape, reverse: bool, has_ma
     """Backpropagation through time, as far as the gates. The caller then computes the weights' gradients."""
     batch, length, size = shape
     w, mask, y, gates, saved, dy, dx, dz = plan.buffers(8)
-    states = saved if cell == "lstm" else y
-    gates_size = CELLS[cell] * size
+    states = saved if cell == "lstm" else y  # an LSTM's cell states, or a GRU's hidden ones
+    gate_count = CELLS[cell]
+    gates_size = gate_count * size
     direction = -1 if reverse else 1
     steps = range(length)[::direction]
     (w_t_panels,) = pack_panels(plan, w, gates_size, size, is_transposed=True)
@@ -200,7 +209,8 @@ def plan_rnn_backward(plan: Plan, cell: str, shape: Shape, reverse: bool, has_ma
     dc = plan.scratch(batch * state_stride)
     scratch = (d_hidden_gates, gates_stride, dh, dc, state_stride)
 
-    for job, start, count in plan.parallel_phase(batch, work=batch * length * (size + 20) * gates_size / LANES):
+    work = batch * length * (size + CELL_BACKWARD_COST) * gates_size / LANES
+    for job, start, count in plan.parallel_phase(batch, work):
         job.call(fill, dh, count * state_stride, 0)
         job.call(fill, dc, count * state_stride, 0)
         for step in reversed(steps):

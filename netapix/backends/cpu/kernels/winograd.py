@@ -4,7 +4,9 @@ Each 6x6 input patch d and each filter g is transformed into 36 values, or *poin
 point, the convolution is one matrix product m = v·u, of [tile][channel] with [channel][filter], and Aᵀ·m·A is a *tile*
 of outputs. That is a quarter of the multiplications for 3x3, and a little over a third for 5x5.
 
-A *tap* is one position in a filter. An axis of a `Matrix` is a tuple of (count, stride) loops.
+A *tap* is one position in a filter. An axis of a `Matrix` is a tuple of (count, stride) loops, and its `stack` axis
+runs over the points. A *chunk* is the output rows, of one sample or of several, that a thread computes at a time. `z`
+is the output before pooling, bias and activation.
 """
 
 import math
@@ -28,11 +30,13 @@ from netapix.backends.types import Window
 KERNEL_SIZES = (3, 4, 5)
 CHUNK_SIZE = 32 * 1024  # floats of scratch for one chunk's `v` and `m`
 MAX_CACHED_SIZE = 512 * 1024  # floats of transformed weights that the caches keep at hand
+MAX_DEPTH_FOR_CHUNKS = 256  # beyond this many channels and filters, the smallest chunk grows no further
 
 # For the cost model: the vector instructions that transform one vector of channels of one tile. They count for more
 # than their arithmetic, as they move memory.
 INPUT_TRANSFORM_COST = 260
 OUTPUT_TRANSFORM_COST = 220
+PARTIAL_SUM_OVERHEAD = 8  # for each vector of a partial sum, on top of one multiply-add for each tap
 # The products' slowdown, and the cost of one thread's reading all the transformed weights, in tiles. Both depend on
 # whether those weights fit the cache.
 CACHED_SLOWDOWN = 1.15
@@ -47,12 +51,14 @@ def is_supported(window: Window) -> bool:
 
 
 class Winograd:
-    """Plans a Winograd convolution, a chunk of output rows at a time. Its methods, those of `ConvMethod`, append calls.
+    """Plans a Winograd convolution. Its methods compute nothing: they append kernel calls to the plan or to a job.
 
-    In the backward pass, the scratch matrices `v` and `m` also hold their own gradients.
+    The caller follows the protocol `ConvMethod`. It calls `begin_forward`, and then `forward` for each chunk. Or it
+    calls `begin_backward`; `set_output_gradient`, `weight_gradient` and `input_gradient` for each chunk; and at last
+    `reduce_weight_gradient`. In the backward pass, the scratch matrices `v` and `m` also hold their own gradients.
     """
 
-    reads_in_place = False  # whole patches and whole vectors are read, also past the image's edge
+    reads_in_place = False  # the caller always copies the input, since whole patches and vectors are read past its edge
 
     def __init__(self, plan: Plan, conv: ConvShape) -> None:
         self.plan = plan
@@ -79,6 +85,7 @@ class Winograd:
 
         fits_cache = POINT_COUNT * conv.channels * conv.filters <= MAX_CACHED_SIZE
         slowdown = CACHED_SLOWDOWN if fits_cache else UNCACHED_SLOWDOWN
+        # The products are charged for extra tiles, which stand for reading the weights and for transforming them.
         if conv.has_fixed_weights:
             effective_tiles = max(tile_count, FIXED_WEIGHT_READ_TILES)
         else:
@@ -88,16 +95,23 @@ class Winograd:
 
     def partial_sum_cost(self) -> float:
         """The estimated cost of keeping one more partial sum of the weight gradient."""
-        return POINT_COUNT * (self.tap_count + 8) * self.conv.filters * ceil_div(self.conv.channels, LANES)
+        vector_count = POINT_COUNT * self.conv.filters * ceil_div(self.conv.channels, LANES)
+        return vector_count * (self.tap_count + PARTIAL_SUM_OVERHEAD)
 
     def max_chunk_rows(self) -> int:
+        """The most output rows in a chunk: whole rows of tiles, about as many as fill `CHUNK_SIZE`."""
         tiles_in_cache = CHUNK_SIZE // (POINT_COUNT * (self.channel_stride + self.filter_stride))
         # Every chunk sweeps 36 matrices of weights, so heavy weights call for larger chunks.
-        min_tiles = 3 * min(self.channel_stride, self.filter_stride, 256) // 4
-        return self.tile_size * ceil_div(max(tiles_in_cache, min_tiles), self.tile_columns)
+        depth = min(self.channel_stride, self.filter_stride, MAX_DEPTH_FOR_CHUNKS)
+        min_tiles = 3 * depth // 4
+        tile_rows = ceil_div(max(tiles_in_cache, min_tiles), self.tile_columns)
+        return self.tile_size * tile_rows
 
     def begin_forward(self, w: Address, largest_chunk: Chunk) -> None:
-        """u = G·w as [point][channel][filter], a vector's worth of channels at a time."""
+        """Reserve scratch, and transform the filters into `u`, which is [point][channel][filter].
+
+        `self.g` maps a filter's flattened taps to its points, so G·g·Gᵀ is one product for `LANES` channels at a time.
+        """
         conv = self.conv
         stride = self.filter_stride
         self._reserve_tiles(largest_chunk)
@@ -108,13 +122,15 @@ class Winograd:
             for offset, channel_count in split_into_blocks(count, LANES, LANES):
                 channel = start + offset
                 for tap in range(self.tap_count):
-                    pack_filters(job, conv, w, tap * conv.channels + channel, channel_count, packed + tap * tap_stride)
+                    first_weight = tap * conv.channels + channel  # within each filter, which is [tap][channel]
+                    pack_filters(job, conv, w, first_weight, channel_count, packed + tap * tap_stride)
                 columns = ((channel_count, stride), *self.u.columns)
                 taps = Matrix(packed, rows=((self.tap_count, tap_stride),), columns=columns)
                 points = Matrix(self.u.start + channel * stride, rows=self.u.stack, columns=columns)
                 multiply(job, self.g, taps, points)
 
     def forward(self, job: ThreadJob, chunk: Chunk, x: ImageView, z: ImageView) -> None:
+        """z = Aᵀ·(v·u)·A, where `v` is transformed from the padded `x`."""
         conv = self.conv
         self._transform_input(job, chunk, x)
         v = self._chunk_view(self.v, chunk, conv.channels)
@@ -135,7 +151,10 @@ class Winograd:
     def begin_backward(
         self, w: Address, largest_chunk: Chunk, partial_count: int, needs_dx: bool, needs_dw: bool
     ) -> None:
-        """Here `u` and the partial sums of its gradient are [point][filter][channel]."""
+        """Reserve scratch with `partial_count` partial sums of du, and transform the filters if `dx` needs them.
+
+        Here `u` and the partial sums are [point][filter][channel].
+        """
         conv = self.conv
         self._reserve_tiles(largest_chunk)
         if needs_dw:
@@ -150,6 +169,7 @@ class Winograd:
                 multiply(job, self.g, self._filter_taps(w, start, count), self._filter_points(self.u, start, count))
 
     def set_output_gradient(self, job: ThreadJob, chunk: Chunk, dz: ImageView) -> None:
+        """dm = A·dz·Aᵀ, which stays in `m` for the chunk's weight gradient and input gradient."""
         size = (chunk.rows, self.conv.out_width, self.conv.filters)
         for index in range(chunk.sample_count):
             pixels = (dz.sample(index), dz.row_stride, dz.pixel_stride)
@@ -157,12 +177,14 @@ class Winograd:
             job.call(transform_output_backward, *pixels, *size, *tiles, self.tile_size)
 
     def weight_gradient(self, job: ThreadJob, partial_index: int, chunk: Chunk, x: ImageView, accumulate: bool) -> None:
+        """du = dmᵀ·v, written to one of the partial sums or, with `accumulate`, added to it."""
         self._transform_input(job, chunk, x)
         v = self._chunk_view(self.v, chunk, round_up_to_lanes(self.conv.channels))
         dm = self._chunk_view(self.m, chunk, self.conv.filters)
         multiply(job, dm.transpose(), v, self.partials[partial_index], accumulate)
 
     def input_gradient(self, job: ThreadJob, chunk: Chunk, dx: ImageView) -> None:
+        """dv = dm·u, and then B·dv·Bᵀ is added onto each patch of `dx`."""
         channels = self.conv.channels
         dm = self._chunk_view(self.m, chunk, self.conv.filters)
         dv = self._chunk_view(self.v, chunk, channels)
@@ -174,7 +196,7 @@ class Winograd:
             job.call(transform_input_backward, *tiles, *self._tile_grid(chunk), self.tile_size, *pixels)
 
     def reduce_weight_gradient(self, dw: Address) -> None:
-        """dw = Σ Gᵀ·partial"""
+        """dw = Σ Gᵀ·du·G, over the partial sums of du."""
         work = len(self.partials) * self._filter_transform_work()
         for job, start, count in self.plan.parallel_phase(self.conv.filters, work):
             taps = self._filter_taps(dw, start, count)
