@@ -78,7 +78,7 @@ def minimum(a: Operand, b: Operand) -> Tensor:
 
 
 def add(a: Operand, b: Operand, activation: str = "linear") -> Tensor:
-    """activation(a + b), with broadcasting, in one pass."""
+    """activation(a + b), with broadcasting. It takes one pass if the activation can be fused."""
     a = as_float_tensor(a, "the first input")
     b = cast_like(a, b, "the second input")
     fused_activation, unfused_activation = split_activation(activation)

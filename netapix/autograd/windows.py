@@ -14,7 +14,7 @@ Padding: TypeAlias = int | Literal["same"] | Sequence[int]
 def padding_sides(padding: Padding, window: Window) -> tuple[int, int, int, int]:
     """The padding as (top, left, bottom, right). Where `same` needs an odd total, the extra one comes last."""
     if isinstance(padding, str) and padding == "same":
-        span = window.undilated()  # the extent that it covers, with the holes of its dilation
+        span = window.extent()
         return (span.height - 1) // 2, (span.width - 1) // 2, span.height // 2, span.width // 2
     values = padding if isinstance(padding, tuple | list) else [padding]
     amounts = [checked_int(value, "padding", minimum=0) for value in values]
@@ -27,7 +27,7 @@ def padding_sides(padding: Padding, window: Window) -> tuple[int, int, int, int]
 def window_geometry(height: int, width: int, window: Window, padding: Padding) -> tuple[Window, int, int]:
     """The window with its top and left padding filled in, and the height and the width of its output on an image."""
     top, left, bottom, right = padding_sides(padding, window)
-    span = window.undilated()
+    span = window.extent()
     padded_height = top + height + bottom
     padded_width = left + width + right
     if span.height > padded_height or span.width > padded_width:

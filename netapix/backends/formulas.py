@@ -51,7 +51,7 @@ def hash32(bits: Array) -> Array:
 def pad_images(images: Array, window: Window, out_height: int, out_width: int, value: float = 0) -> tuple[Array, Array]:
     """The images with enough padding for an output of this size, and the view of that array's unpadded interior."""
     batch_size, height, width, channels = images.shape
-    span = window.undilated()  # the extent that the window covers
+    span = window.extent()
     bottom = window.top + height  # `top` and `left` are the padding on those sides
     right = window.left + width
     padded_height = max(bottom, (out_height - 1) * window.stride + span.height)

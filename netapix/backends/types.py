@@ -23,8 +23,8 @@ class Window(NamedTuple):
     left: int = 0
     dilation: int = 1  # the spacing, in pixels, of a filter's weights
 
-    def undilated(self) -> "Window":
-        """The undilated window that covers the same extent."""
+    def extent(self) -> "Window":
+        """The window without dilation that covers the same pixels, holes included."""
         height = (self.height - 1) * self.dilation + 1
         width = (self.width - 1) * self.dilation + 1
         return self._replace(height=height, width=width, dilation=1)

@@ -56,6 +56,6 @@ def receptive_field(graph: Graph) -> ReceptiveField | None:
 def _window_of(layer: Convolutional | MaxPool | AvgPool) -> Window:
     """The pixels that one output covers, with any dilation."""
     if isinstance(layer, Convolutional):
-        return layer.window.undilated()
+        return layer.window.extent()
     size = int(layer.size)
     return Window(size, size, layer.stride or size)

@@ -124,8 +124,8 @@ def convolution_shapes(rng):
         width = random_size(rng, 40)
         extra = int(rng.integers(2))
         pool = choice(rng, [1, 1, 2, 3])
-        rows = ((height + 2 * window.top + extra - window.undilated().height) // stride + 1) // pool
-        columns = ((width + 2 * window.left + extra - window.undilated().width) // stride + 1) // pool
+        rows = ((height + 2 * window.top + extra - window.extent().height) // stride + 1) // pool
+        columns = ((width + 2 * window.left + extra - window.extent().width) // stride + 1) // pool
         if rows > 0 and columns > 0:
             x = randn(rng, batch, height, width, groups * channels)
             w = randn(rng, groups * filters, kernel_height, kernel_width, channels)

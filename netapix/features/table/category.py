@@ -18,7 +18,7 @@ from netapix.features.table.spelling import LabelMatcher, count_labels
 if TYPE_CHECKING:
     from netapix.formats.tables.table import DataTable
 
-MAX_VALUES = 300  # categories that get an index of their own
+MAX_CATEGORIES = 300  # categories that get an index of their own
 MAX_RARE = 2000  # further categories that are remembered, so that they cause no warning
 MIN_COUNT = 2  # rows that a category needs; one that occurs once would only memorise that row's target
 
@@ -47,7 +47,7 @@ class Category(Column):
         decimal = table.decimals.get(name)
         counts = count_labels(table[name], decimal)
         by_frequency = sorted(counts, key=lambda label: -counts[label])
-        values = [label for label in by_frequency[:MAX_VALUES] if counts[label] >= MIN_COUNT]
+        values = [label for label in by_frequency[:MAX_CATEGORIES] if counts[label] >= MIN_COUNT]
         rare = by_frequency[len(values) : len(values) + MAX_RARE]
         missing_share = counts.get("", 0) / len(table)
         return cls(name=name, missing_share=missing_share, values=tuple(values), rare=tuple(rare), decimal=decimal)
@@ -106,7 +106,7 @@ class Category(Column):
         if not isinstance(other, Category):
             return column
         unlearnt = self._matcher.unmatched([label for label in other.values if label])
-        if unlearnt and len(self.values) < MAX_VALUES:  # else no model could hold them all
+        if unlearnt and len(self.values) < MAX_CATEGORIES:  # else no model could hold them all
             notices.warn(
                 f"the starting weights have no place for {format_list(unlearnt)} in '{self.name}', which count as one "
                 "unknown category; to tell them apart, train without those weights"

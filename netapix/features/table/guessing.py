@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from netapix.backends.types import Array
-from netapix.features.table.category import MAX_VALUES, Category
+from netapix.features.table.category import MAX_CATEGORIES, Category
 from netapix.features.table.column import Column
 from netapix.features.table.date import Date
 from netapix.features.table.number import Boolean, Number
@@ -87,7 +87,7 @@ def _are_prose(sample: Texts, cell_count: int, distinct_count: int) -> bool:
     """True if cells have several words, and too many of them differ for categories."""
     from netapix.formats import ngrams
 
-    max_categories = min(cell_count / 2, 2 * MAX_VALUES)  # a category column gives MAX_VALUES of them an index
+    max_categories = min(cell_count / 2, 2 * MAX_CATEGORIES)  # a category column gives MAX_CATEGORIES of them an index
     is_varied = cell_count >= MIN_ROWS and distinct_count > max_categories
     has_words = sample.str.contains(r"\s|\p{Lo}").sum() > len(sample) / 2  # \p{Lo}: scripts without spaces
     return is_varied and has_words and ngrams.word_counts(sample).mean() >= MIN_PROSE_WORDS

@@ -160,7 +160,7 @@ class Convolutional(_Linear):
     def output_mask(self, mask: Tensor | None, x: Tensor, output: Spec) -> Tensor | None:
         """The mask that is 0 where a sequence's output exists only because it was padded to the batch's length."""
         padding = sequence_padding(self.padding, self.window.width, self.dilation)
-        return mask_after_window(mask, output, self.window.undilated().width, self.stride, padding)
+        return mask_after_window(mask, output, self.window.extent().width, self.stride, padding)
 
     def weights(self, x: Spec) -> dict[str, Weight]:
         kernel_shape = self._kernel_shape(x)

@@ -45,7 +45,7 @@ class Direct:
     def __init__(self, plan: Plan, conv: ConvShape) -> None:
         self.plan = plan
         self.conv = conv
-        self.window = conv.window.undilated()  # the dense window that covers the filter, for the caller's padding
+        self.window = conv.window.extent()  # the dense window that covers the filter, for the caller's padding
         self.group_channels = conv.channels // conv.groups
         self.group_filters = conv.filters // conv.groups
         self.packed_stride = padded_stride(conv.filters)
