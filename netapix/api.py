@@ -64,8 +64,8 @@ def train(
 
     `data` is a DATA path, a DataFrame, or arrays (x, y), where y may be class numbers. `validation` is more data, or
     a share to hold out, such as 0.2. Other keywords override `[config]` keys. `loss` and `smoothing` stand in for
-    `[loss]` where there is no config. With `partial`, the layers of `weights` that fit are loaded. Files are written
-    only if `out` names a folder.
+    `[loss]` where there is no config. With `partial`, only the layers whose shapes match are loaded from `weights`.
+    Files are written only if `out` names a folder.
 
     The model has the best weights if samples were held out, and else the last. A module is trained in place.
     """
@@ -104,10 +104,11 @@ def save(network: Model | Template, path: Location) -> None:
     as_config = path.suffix.lower() == ".npx"
     if isinstance(network, Template) and not isinstance(network, Network):
         graph = build_graph(network)
-        lacks_weights = any(slot.tensor is None for slot in graph.owner_by_slot())
+        slots = graph.owner_by_slot().keys()  # each holds one weight, and is empty until `create()`
+        lacks_weights = any(slot.tensor is None for slot in slots)
         if lacks_weights and not as_config:
             raise ConfigError("a template has no weights to save: call create() first, or save it as an .npx")
-        network = Network(graph, get_backend("reference"))
+        network = Network(graph, get_backend("reference"))  # nothing is computed, so the NumPy backend will do
     model = network if isinstance(network, Model) else Model(network)
     if as_config:
         atomic_write(path, model.config_text.encode())

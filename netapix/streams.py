@@ -38,10 +38,14 @@ def progress(description: str | None, total: int) -> contextlib.AbstractContextM
     return contextlib.nullcontext(lambda count: None)
 
 
+def batch_slices(count: int, size: int) -> Iterator[slice]:
+    """Slices that cover `count` rows, `size` at a time."""
+    return (slice(start, start + size) for start in range(0, count, size))
+
+
 def block_slices(count: int, width: int, values: int = BLOCK_VALUES) -> Iterator[slice]:
     """Slices that cover `count` rows of some `width`, each with about `values` values."""
-    step = max(1, values // width)
-    return (slice(start, start + step) for start in range(0, count, step))
+    return batch_slices(count, max(1, values // width))
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:

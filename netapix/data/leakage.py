@@ -26,7 +26,7 @@ def digests(samples: Samples) -> Array:
     first_input = samples.first_input
     if isinstance(first_input, Crops):
         return np.fromiter(map(digest, first_input.images), "<u8")
-    row_blocks = map(samples.packed, block_slices(len(samples), samples.width))
+    row_blocks = map(samples.concatenated_inputs, block_slices(len(samples), samples.width))
     return np.fromiter(map(digest, itertools.chain.from_iterable(row_blocks)), "<u8")
 
 

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class Samples:
-    """A loaded data set. Each input and the targets are [sample, value]; a row is contiguous, but rows may lie apart.
+    """A loaded data set. Each input and the targets are [sample, value], and contiguous along the last axis.
 
     Each keeps its natural dtype: uint8 for pixels, one int32 for a class, and floats for the rest.
     """
@@ -39,7 +39,7 @@ class Samples:
     inputs: dict[str, Array]
     targets: Array
     name_of: Callable[[int], str] | None = None  # gives a sample's file or line, for messages
-    packed_dtype: DTypeLike | None = None  # if set, the inputs are cast to this for their checksums
+    checksum_dtype: DTypeLike | None = None  # if set, the inputs are cast to this for their checksums
     file: MappedFile | None = None  # the memory-mapped file that holds the rows
     table: DataTable | None = None  # with a row for each sample; kept only for evaluation
     groups: Array | None = None  # each sample's group, which is held out as a whole
@@ -72,10 +72,10 @@ class Samples:
     def batch(self, rows: slice | Array) -> dict[str, Array]:
         return {name: values[rows] for name, values in self.inputs.items()}
 
-    def packed(self, rows: slice) -> Array:
+    def concatenated_inputs(self, rows: slice) -> Array:
         """These rows' inputs, side by side. Stored checksums depend on this layout, so it must never change."""
         parts = list(self.batch(rows).values())
-        return np.ascontiguousarray(np.hstack(parts) if len(parts) > 1 else parts[0], self.packed_dtype)
+        return np.ascontiguousarray(np.hstack(parts) if len(parts) > 1 else parts[0], self.checksum_dtype)
 
     def validate_and_fingerprint(
         self,
@@ -97,7 +97,7 @@ class Samples:
 
         with progress("Checking samples", len(self)) as advance:
             for block in block_slices(len(self), self.width + self.targets.shape[1]):
-                inputs = self.packed(block)
+                inputs = self.concatenated_inputs(block)
                 targets = np.ascontiguousarray(self.targets[block])
                 if allow_missing_targets:
                     targets = np.nan_to_num(targets)
@@ -123,7 +123,10 @@ class Samples:
         return self
 
     def are_classes(self, task: Task, loss: Loss) -> bool:
-        """True if a target of no declared kind proves to be classes, by its values and the loss."""
+        """True if a target of no declared kind proves to be classes, by being class indices or one-hot.
+
+        A single output of zeros and ones counts only with a binary loss.
+        """
         spec = task.target.spec
         could_be_classes = task.target.is_shape_only and not task.autoencoder and spec.is_vector
         return could_be_classes and self.labels is not None and (spec.size > 1 or loss.kind == "binary")
@@ -140,7 +143,7 @@ class Samples:
             targets = self.targets[block]
             if targets.dtype == np.int32 and output_size > 1:
                 targets = to_one_hot(targets[:, 0], output_size)
-            for values in (self.packed(block), targets):
+            for values in (self.concatenated_inputs(block), targets):
                 fingerprint = zlib.crc32(np.ascontiguousarray(as_floats(values), np.float32).data, fingerprint)
         return fingerprint
 

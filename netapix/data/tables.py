@@ -195,7 +195,7 @@ class TableSource(Source):
 
         samples = Samples(self.name, inputs, targets)
         has_only_images = self.image_set and len(inputs) == 1
-        samples.packed_dtype = None if has_only_images else np.float64  # the inputs' dtype in checksums
+        samples.checksum_dtype = None if has_only_images else np.float64
         samples.warnings = [*self._warnings, *diagnostics.summary()]
         samples.table = table if self._options.task else None  # training must not keep it alive
         samples.name_of = self._sample_namer(table, ~diagnostics.failed, len(inputs))

@@ -30,11 +30,11 @@ from netapix.formats.raw import as_floats
 from netapix.inference import tiling
 from netapix.inference.predictor import FullSizeImage
 from netapix.model.model import Model
-from netapix.streams import block_slices, progress
+from netapix.streams import batch_slices, progress
 
 MAX_MISTAKES = 24
 MAX_NAMED_LEAKS = 3  # leaked samples that the warning names
-MAX_EXAMPLE_SIDE = 512  # pixels; a larger example is subsampled
+EXAMPLE_SIDE = 512  # pixels; an example with a multiple of this is subsampled by that factor
 
 
 @dataclass
@@ -83,7 +83,7 @@ def evaluate(
     `trained_on` holds the hashes of the training inputs, if they are known, so that leaks can be counted.
     """
     task = model.task
-    if not target:
+    if not target:  # as in a config, `input` means that each sample is its own target
         target = "input" if task.autoencoder else ",".join(task.target.columns)
     options = ReadOptions(Settings(target=target or None, sheet=sheet), skip_bad=skip_bad, task=task)
     source = open_source(evaluation_split(data, options.classes), options)
@@ -147,7 +147,7 @@ def _evaluate_samples(model: Model, source: Source) -> Evaluation:
     mapped_files = [samples.file] if samples.file else []
     with progress("Evaluating", len(samples)) as advance, explaining_bus_errors(mapped_files):
         baseline = task.target.baseline(samples.targets, task.input, task.autoencoder)
-        for batch in block_slices(len(samples), width=1, values=model.network.batch_size()):
+        for batch in batch_slices(len(samples), model.network.batch_size()):
             targets = as_floats(samples.targets[batch])
             outputs, loss = model.predictor.score(samples.batch(batch), targets, model.head)
             if not (math.isfinite(loss) and np.isfinite(outputs).all()):
@@ -196,8 +196,10 @@ def _refine_task(model: Model, source: Source, samples: Samples) -> Task:
     task = model.task
     if not (task.target.is_shape_only and task.target.spec.is_vector):
         return task
-    data_task = source.as_classes() if task.classes else source.task
-    if data_task.classes or task.classes or samples.are_classes(task, model.loss):
+    # A classifier that stores no class names is shape-only too. Its `classes` are numbers, and the data may name them.
+    is_classifier = bool(task.classes)
+    data_task = source.as_classes() if is_classifier else source.task
+    if is_classifier or data_task.classes or samples.are_classes(task, model.loss):
         return task.with_classes(data_task.classes or ())
     target_spec = task.input.spec if task.autoencoder else source.task.target.spec
     if target_spec.is_image:
@@ -230,9 +232,10 @@ class _PairReader:
         """One pair with its prediction, subsampled for display."""
         target = self._target
         original, pieces, truth = self.predict(index)
+        # A mask keeps one class for each pixel, in place of its probabilities.
         compact_pieces = (piece._replace(values=target.compact(piece.values)) for piece in pieces)
         output = tiling.join_pieces(compact_pieces, *truth.shape[:2])
-        step = max(1, max(truth.shape) // MAX_EXAMPLE_SIDE)
+        step = max(1, max(truth.shape) // EXAMPLE_SIDE)
         image = original[::step, ::step]
         image = as_floats(image) if image.dtype == np.uint8 else image / max(image.max(), 1e-30)
         return Example(image, output[::step, ::step], target.to_display(truth[::step, ::step]))
@@ -265,7 +268,7 @@ def _evaluate_full_size(model: Model, source: PairSource, skip_bad: bool) -> Eva
                 names[index] = str(error.path)  # the bad file may be the target's
                 diagnostics.reject(None, index, error.cause)
                 continue
-            statistics = []
+            statistics = []  # each piece's sums over its pixels
             baseline_statistics = []
             for rows, columns, values in pieces:
                 statistics.append(metrics.statistics(values, truth[rows, columns]))

@@ -20,7 +20,7 @@ def to_bytes(tensors: Mapping[str, NDArray[np.float32]]) -> bytes:
 
 
 def from_bytes(content: bytes, path: Path) -> Tensors:
-    """The float tensors of a safetensors file, as float32. Integers, such as batch norm counters, are dropped."""
+    """A safetensors file's floats of 16 bits or more, as float32. The rest, such as integer counters, is dropped."""
     import safetensors
 
     try:

@@ -1,6 +1,7 @@
 """Lists the files and folders that `netapix run` is given, and reads them as queries.
 
 A *query* is a group of samples to predict on. A *raw* file, such as an `.npi`, holds one sample's float32 values.
+A model's *task* describes its inputs and target. `task.columns` is empty unless the model reads a table.
 """
 
 import dataclasses
@@ -59,7 +60,7 @@ def _unique_stem(stem: str, used_stems: Collection[str]) -> str:
 def _list_path(path: Path, output_folder: Path | None) -> files.Listing:
     """The file at `path`, or a folder's raw files, images and tables."""
     if not path.is_dir():
-        return files.find(path, suffixes=(), noun="")
+        return files.find(path, suffixes=(), noun="")  # for a file, this only checks that it exists
     from netapix.formats.image_files import image_suffixes
 
     suffixes = {".npi", ".gz", *tables.SUFFIXES, *image_suffixes()}
@@ -111,7 +112,8 @@ def _from_table_file(path: Path, stem: str, task: Task, skip_bad: bool, sheet: s
 def _from_raw(paths: Sequence[Path], task: Task) -> Query:
     """A query from `.npi` files, each of which holds one sample's float32 values."""
     size = task.input_spec.size
-    if task.columns and not task.image_name:  # rows are small, and are checked together
+    takes_only_table_rows = task.columns and not task.image_name
+    if takes_only_table_rows:  # rows are small, and are checked together
         values = np.stack([_read_raw(path, size) for path in paths])
         return from_array(values, task, lambda sample: str(paths[sample]))
     for path in paths:

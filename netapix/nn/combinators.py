@@ -46,7 +46,7 @@ class Residual(Chain):
 
     def __init__(self, f: Template, activation: str = "linear") -> None:
         super().__init__("Residual", [f])
-        self.add = Add(activation)
+        self.add = Add(activation)  # with this, `nn.placement` makes the skip connection
 
 
 class TiedDecoder(Template):
@@ -66,7 +66,7 @@ class TiedDecoder(Template):
 
 
 def mtensor(f: Template, g: Template) -> Template:
-    """[f(x) ⊗ g(y), f(x), g(y)]"""
+    """[f(x) ⊗ g(y), f(x), g(y)], where x and y are `f`'s and `g`'s slices of the input, and ⊗ is the outer product."""
     return Partition("mtensor", [f, g])
 
 

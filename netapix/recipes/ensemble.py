@@ -1,7 +1,11 @@
 """The network and training keys for a table: a branch each for columns, texts and images, in a k-fold ensemble.
 
 The functions return lines of a config, in which a bare key such as `name=` belongs to the section before it.
-A *task* describes the model's inputs and target. `head_lines` gives the last layer and the loss.
+`name=` labels a layer and `from=` picks its input; a `[concat]` with one `from=` joins that layer and the one above.
+`eta_factor` multiplies a layer's learning rate, and `average` is the decay of a moving average of the weights.
+
+A *task* describes the model's inputs and target. `head_lines` gives the loss and the last layer, whose size is left
+for the data to supply.
 """
 
 import math
@@ -20,6 +24,7 @@ MAX_ROWS_FOR_FOLDS = 200_000  # with more, one network does nearly as well in a 
 MAX_TEXTS_FOR_FOLDS = 20_000
 MAX_ROWS_FOR_EIGHT_FOLDS = 5000  # a larger table gets five
 MAX_ROWS_FOR_SMALL_BATCHES = 30_000
+MAX_ROWS_FOR_MEDIUM_BATCHES = 200_000
 MAX_ROWS_FOR_NARROW_LAYERS = 10_000
 MIN_UPDATES = 750  # a small table gets more epochs to reach this, within the limits on epochs
 DEFAULT_EPOCHS = 20
@@ -27,7 +32,7 @@ MAX_EPOCHS = 150
 MIN_TEXT_EPOCHS = 3
 MAX_TEXT_EPOCHS = 40
 MIN_PATIENCE = 8  # epochs
-DECAY_BUDGET = 500  # the weight decay times the number of updates
+DECAY_BUDGET = 500  # the weight decay times the number of updates, counted before `MAX_EPOCHS` applies
 MAX_WEIGHT_DECAY = 0.6
 SAMPLE_BUDGET = 4_000_000  # rows that a run on a large table sees in all
 MAX_BINS = 4000  # over all the numeric columns together
@@ -113,7 +118,7 @@ def _training_keys(row_count: int, task: Task, settings: Settings) -> list[str]:
 def _max_batch_size(row_count: int) -> int:
     if row_count <= MAX_ROWS_FOR_SMALL_BATCHES:
         return 128
-    return 256 if row_count <= MAX_ROWS_FOR_FOLDS else 512
+    return 256 if row_count <= MAX_ROWS_FOR_MEDIUM_BATCHES else 512
 
 
 def _validation_key(row_count: int, settings: Settings) -> str:

@@ -1,6 +1,7 @@
 """Caches the outputs of a network's frozen first layers, which are the same in every epoch, and often in later runs.
 
-The *prefix* is those layers, with the input. A *view* is one fixed augmentation of a sample.
+The *prefix* is those layers, with the input. A *view* is one fixed augmentation of a sample. The *objective* holds the
+network, the samples, and the *feed* that makes batches of them.
 """
 
 import hashlib
@@ -15,6 +16,7 @@ from netapix.backends.types import Array
 from netapix.config.settings import Settings
 from netapix.formats import cache
 from netapix.nn.graph import Graph, Vertex
+from netapix.nn.layer import Layer
 from netapix.nn.layers.normalization import Normalize
 from netapix.streams import block_slices, progress, spill_to_disk
 from netapix.training.augmentation import draw_augmentations
@@ -28,24 +30,33 @@ _MAX_ENTRY_BYTES = MAX_CACHE_BYTES // 2
 def frozen_prefix(graph: Graph) -> list[Vertex]:
     """The input and the layers whose outputs never change in training. Empty unless one has frozen weights."""
     prefix = {graph.input: None}  # an ordered set
-    after_frozen_weights = set[Vertex]()
+    at_or_after_frozen_weights = set[Vertex]()
     for vertex, layer in graph.layers.items():
-        follows_frozen_weights = any(source in after_frozen_weights for source in vertex.sources)
-        has_changing_input = any(source not in prefix for source in vertex.sources)
-        requires_grad = any(slot.parameter.requires_grad for slot in vertex.slots.values())
-        # An unfitted [normalize] is later fitted on the cached outputs, which saves a pass through the frozen layers.
-        is_unfitted_normalize = isinstance(layer, Normalize) and not (layer.mean and layer.std)
-        is_fitted_later = follows_frozen_weights and is_unfitted_normalize
-        # A cache can replace neither Python code, nor dropout, nor a term of the loss, nor a padding mask.
-        is_cacheable = layer.replayable and not (layer.random or layer.penalises or layer.finds_padding)
-        if has_changing_input or requires_grad or is_fitted_later or not is_cacheable:
-            continue
-        prefix[vertex] = None
-        # A slot holds one weight. `trained` tells a parameter, which here must be frozen, from a statistic.
-        has_frozen_parameters = any(slot.descriptor.trained for slot in vertex.slots.values())
-        if follows_frozen_weights or has_frozen_parameters:
-            after_frozen_weights.add(vertex)
-    return list(prefix) if after_frozen_weights else []
+        has_fixed_inputs = all(source in prefix for source in vertex.sources)
+        follows_frozen_weights = any(source in at_or_after_frozen_weights for source in vertex.sources)
+        # Such a layer is later fitted on the cached outputs, which saves a pass through the frozen layers.
+        is_fitted_later = follows_frozen_weights and _is_unfitted_normalize(layer)
+        if has_fixed_inputs and _is_cacheable(vertex, layer) and not is_fitted_later:
+            prefix[vertex] = None
+            if follows_frozen_weights or _has_parameters(vertex):
+                at_or_after_frozen_weights.add(vertex)
+    return list(prefix) if at_or_after_frozen_weights else []
+
+
+def _is_cacheable(vertex: Vertex, layer: Layer) -> bool:
+    """False if the layer trains, runs Python code, uses dropout, adds to the loss or makes a padding mask."""
+    if any(slot.parameter.requires_grad for slot in vertex.slots.values()):
+        return False
+    return layer.replayable and not (layer.random or layer.penalises or layer.finds_padding)
+
+
+def _is_unfitted_normalize(layer: Layer) -> bool:
+    return isinstance(layer, Normalize) and not (layer.mean and layer.std)
+
+
+def _has_parameters(vertex: Vertex) -> bool:
+    """True if one of the layer's weights is a parameter, frozen or not, as opposed to a statistic."""
+    return any(slot.descriptor.trained for slot in vertex.slots.values())
 
 
 def prefix_outputs(graph: Graph, prefix: list[Vertex]) -> list[Vertex]:
@@ -81,7 +92,7 @@ def cache_outputs(objective: Objective, prefix: list[Vertex], settings: Settings
 
 
 def _compute_outputs(objective: Objective, outputs: list[Vertex], settings: Settings, views: int) -> Iterator[Array]:
-    """Yield the values of the `outputs` side by side, batch by batch and then view by view."""
+    """Yield the values of the `outputs` side by side: all batches of view 0, then all of view 1, and so on."""
     network = objective.network
     feed = objective.feed
     sample_count = len(objective.samples)

@@ -44,7 +44,7 @@ class Schedule:
         warmup = np.minimum(1, (steps + 1) / max(warmup_steps, 1))
         return base_rate * decay * warmup
 
-    def adapt(self, base_rate: float, error: float, previous_error: float) -> float:
+    def adapt(self, base_rate: float, loss: float, previous_loss: float) -> float:
         """The next epoch's base rate, by the `adaptive` rule of the original C program.
 
         The rate is multiplied by `alpha` if the loss is above `gamma` times the previous epoch's, and else by `beta`.
@@ -52,7 +52,7 @@ class Schedule:
         if self.kind != "adaptive":
             return base_rate
         settings = self._settings
-        if error > settings.gamma * previous_error:
+        if loss > settings.gamma * previous_loss:
             return base_rate * (0.5 if settings.alpha is None else settings.alpha)
         return base_rate * (1.0 if settings.beta is None else settings.beta)
 

@@ -18,7 +18,8 @@ FEATURE_WIDTHS = {
     "date": 12 * 31,
     "holiday": 12 * 7 * WEEKDAY_OCCURRENCES,
 }
-MIN_CYCLES = 3  # a feature's cycle must repeat this often in the data
+MIN_CYCLES = 3  # a feature's cycle must repeat this often in the data,
+MIN_SEASON_CYCLES = 1.5  # except for the smooth `season`
 MAX_ROWS_FOR_DATES = 100_000  # `date` and `holiday` are wide, and would take too much memory for more rows
 
 
@@ -35,7 +36,7 @@ def choose_features(step: float, span: float, row_count: int) -> tuple[str, ...]
     is_useful = {
         "hour": step < DAY and span >= MIN_CYCLES * DAY,
         "weekday": step < WEEK and span >= MIN_CYCLES * WEEK,
-        "season": step < YEAR / 12 and span >= 1.5 * YEAR,
+        "season": step < YEAR / 12 and span >= MIN_SEASON_CYCLES * YEAR,
         "month": step < YEAR / 2 and span >= MIN_CYCLES * YEAR,
         "date": can_learn_dates,
         "holiday": can_learn_dates,

@@ -26,7 +26,8 @@ def read_numbers(table: DataTable, name: str, training_format: NumberFormat, dia
     """Read a column as floats, by its decimal mark. Cells that are no finite number are rejected in `diagnostics`.
 
     A cell that parses only with the other mark is read that way, with a warning. A cell like `1,234`, whose value
-    depends on the mark, is reported if there is a reason to doubt the mark.
+    depends on the mark, is reported if the mark is in doubt: this file's differs from the training data's, or the other
+    mark appears although training saw no thousands separators, or some cell parses only with the other mark.
     """
     cells = table[name]
     mark = table.decimals.get(name, training_format.decimal) or "."
@@ -56,14 +57,14 @@ def _report_ambiguous(
 ) -> None:
     """Warn of cells like `1,234`, or reject them in a text file whose decimal mark is unknown."""
     cells = table[name]
-    mark = table.decimals.get(name, training_format.decimal)
+    known_mark = table.decimals.get(name, training_format.decimal)
     is_text_file = bool(table.separator)
-    if mark is None and is_text_file and not training_format.grouped and cells.has_mark(","):
+    if known_mark is None and is_text_file and not training_format.grouped and cells.has_mark(","):
         has_comma = cells.matches(lambda texts: texts.str.contains(","))
         problem = "has a comma that may mark decimals or thousands; set decimal=point or decimal=comma"
         diagnostics.reject(name, rows & has_comma, problem)
     else:
-        diagnostics.warn(name, rows, _ambiguous_mark_warning(mark or "."))
+        diagnostics.warn(name, rows, _ambiguous_mark_warning(known_mark or "."))
 
 
 def _ambiguous_mark_warning(mark: str) -> str:
@@ -125,11 +126,12 @@ class Number(RangedColumn):
             return
         low, high = self.bounds  # the training range
         is_outside = (values < low) | (values > high)
-        would_fit = is_outside & (low / 1000 <= values) & (values <= high / 1000)
-        if would_fit.any():
+        fits_as_thousands = is_outside & (low / 1000 <= values) & (values <= high / 1000)
+        if fits_as_thousands.any():
             mark = table.decimals.get(self.name, self.decimal) or "."
             other_values = table[self.name].to_numbers(OTHER_MARK[mark]).values
-            diagnostics.warn(self.name, would_fit & (abs(other_values - values) > 0), _ambiguous_mark_warning(mark))
+            is_ambiguous = abs(other_values - values) > 0
+            diagnostics.warn(self.name, fits_as_thousands & is_ambiguous, _ambiguous_mark_warning(mark))
 
 
 @dataclass(frozen=True, kw_only=True)

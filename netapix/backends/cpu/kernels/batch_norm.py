@@ -24,13 +24,17 @@ BLOCK_ROWS = 32
 # Sums are float32 within a segment of rows, and float64 over the segments.
 SEGMENT_ROWS = 128 * BLOCK_ROWS
 # The rows of one segment's statistics.
-ORIGIN, MEAN_OFFSET, SQUARED_DEVIATIONS, STATISTICS_ROWS = range(4)
+STATISTICS_ROWS = 3
+ORIGIN, MEAN_OFFSET, SQUARED_DEVIATIONS = range(STATISTICS_ROWS)
 ROW_PASS_COST = 6  # for the cost model: the instructions that one pass spends on a vector
 
 
 @inline
 def prefetch_offset(start: int, row: int, channel: int, channels: int) -> int:
-    """The offset to prefetch. As `row` and `channel` advance, it sweeps the next block in memory order."""
+    """The offset to prefetch. As `row` and `channel` advance, it sweeps the next block in memory order.
+
+    Each vector of channels covers `BLOCK_ROWS` vectors of that block, one for each row.
+    """
     return (start + BLOCK_ROWS) * channels + channel * BLOCK_ROWS + (row - start) * LANES
 
 
@@ -38,18 +42,18 @@ def prefetch_offset(start: int, row: int, channel: int, channels: int) -> int:
 def segment_statistics(x: Floats, rows: int, channels: int, statistics: Floats, stride: int) -> None:
     """Write three rows to `statistics`: an origin, the mean minus that origin, and the sum of squared deviations.
 
-    This is Welford's update, a block at a time. Each block is centred on the mean of the earlier blocks, so that
-    neither a large mean nor an outlier can swamp the variance.
+    The origin is the first block's mean. The rest is Welford's update, a block at a time: each block is centred on the
+    mean of the earlier blocks, so that neither a large mean nor an outlier can swamp the variance.
     """
     origins = statistics + ORIGIN * stride
     mean_offsets = statistics + MEAN_OFFSET * stride
-    sums = statistics + SQUARED_DEVIATIONS * stride
+    squared_deviations = statistics + SQUARED_DEVIATIONS * stride
     for channel in range(0, channels, LANES):
         total = splat(0)
         for row in range(min(BLOCK_ROWS, rows)):
             total += load(x + row * channels + channel, channels - channel)
         store(origins + channel, total / min(BLOCK_ROWS, rows))
-    fill_row(mean_offsets, 2 * stride, 0)  # and `sums`, the next row
+    fill_row(mean_offsets, 2 * stride, 0)  # and `squared_deviations`, the next row
     for start in range(0, rows, BLOCK_ROWS):
         stop = min(start + BLOCK_ROWS, rows)
         inverse_count = splat(1 / stop)
@@ -64,7 +68,10 @@ def segment_statistics(x: Floats, rows: int, channels: int, statistics: Floats, 
                 total += deviation
                 squares += deviation * deviation
             store(mean_offsets + channel, mean_offset + total * inverse_count)
-            store(sums + channel, load(sums + channel) + (squares - total * total * inverse_count))
+            store(
+                squared_deviations + channel,
+                load(squared_deviations + channel) + (squares - total * total * inverse_count),
+            )
 
 
 @Kernel

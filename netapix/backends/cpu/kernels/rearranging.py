@@ -14,10 +14,14 @@ from netapix.backends.cpu.kernels.blocks import add_row, copy_row, fill_row, tra
 from netapix.backends.cpu.kernels.loops import at_least_2d, parallel_sweeps, plane_offsets
 from netapix.backends.cpu.runtime.plan import Address, Plan, planner
 from netapix.backends.cpu.runtime.sizes import ceil_div
-from netapix.backends.types import Loop, Shape, View, coalesce_loops
+from netapix.backends.types import Shape, View, coalesce_loops
 
 CONTIGUOUS, BROADCAST, TRANSPOSED, STRIDED = range(4)  # how the rows of a plane lie in the source
 MIN_TRANSPOSED_PLANE = 4 * LANES  # values; a smaller plane is copied one value at a time
+
+# For the cost model, in vector instructions.
+VECTOR_COST = 6  # moving one vector
+LOOKUP_COST = 20  # finding the row that an index names
 
 
 @Kernel
@@ -60,7 +64,7 @@ def take(
         index = indices[position]
         target = out + row * width
         if -length <= index < length:
-            source = x_rows + (index + length * (index < 0)) * width
+            source = x_rows + (index + length * (index < 0)) * width  # a negative index counts from the end
             for i in range(0, width, LANES):
                 store(target + i, load(source + i, width - i), width - i)
         else:
@@ -91,24 +95,29 @@ def add_copy_phase(plan: Plan, x: Address, source: View, shape: Shape, target: V
     """Add a phase that copies a strided view of `x` to a strided view of `out`."""
     loops = at_least_2d(coalesce_loops(shape, source, source, target))  # of a loop's two inputs, only `a` is used
     inner = loops[-1]
-    no_loop = Loop(length=0, a_stride=0, b_stride=0, out_stride=0)
-    source_inner = next((loop for loop in loops if loop.a_stride == 1), no_loop)  # contiguous in the source
+    source_inner = next((loop for loop in loops if loop.a_stride == 1), None)  # contiguous in the source
     if inner.out_stride == 1 and inner.a_stride == 1:
         layout = CONTIGUOUS
     elif inner.out_stride == 1 and inner.a_stride == 0:
         layout = BROADCAST
-    elif inner.out_stride == 1 and source_inner.length * inner.length >= MIN_TRANSPOSED_PLANE:
+    elif inner.out_stride == 1 and source_inner and source_inner.length * inner.length >= MIN_TRANSPOSED_PLANE:
         layout = TRANSPOSED
-        loops.remove(source_inner)
+        loops.remove(source_inner)  # it becomes the plane's rows
         loops.insert(-1, source_inner)
     else:
         layout = STRIDED
 
     operands = (x + source.offset, x, out + target.offset)  # the second is unused
-    for job, starts, outer_loops, rows, columns in parallel_sweeps(plan, loops, operands, work_per_vector=6):
+    for job, starts, outer_loops, rows, columns in parallel_sweeps(plan, loops, operands, VECTOR_COST):
         x_start, _, out_start = starts
-        plane = (rows.length, rows.a_stride, rows.out_stride, columns.length, columns.a_stride, columns.out_stride)
-        job.call(copy_planes, x_start, out_start, *outer_loops, *plane, layout)
+        loop_table, loop_count, plane_count = outer_loops
+        job.call(
+            copy_planes, x_start, out_start,
+            loop_table, loop_count, plane_count,
+            rows.length, rows.a_stride, rows.out_stride,
+            columns.length, columns.a_stride, columns.out_stride,
+            layout,
+        )  # fmt: skip
 
 
 @planner
@@ -122,7 +131,9 @@ def plan_take(plan: Plan, shape: Shape, index_count: int) -> None:
     outer, length, width = shape
     x, indices, out = plan.buffers(3)
     row_count = outer * index_count
-    for job, start, count in plan.parallel_phase(row_count, work=row_count * (20 + 6 * width / LANES)):
+    for job, start, count in plan.parallel_phase(
+        row_count, work=row_count * (LOOKUP_COST + VECTOR_COST * width / LANES)
+    ):
         job.call(take, x, length, width, indices, index_count, out, start, count)
 
 
@@ -130,6 +141,6 @@ def plan_take(plan: Plan, shape: Shape, index_count: int) -> None:
 def plan_scatter_add(plan: Plan, shape: Shape, index_count: int) -> None:
     outer, length, width = shape
     dy, indices, dx = plan.buffers(3)
-    work = 6 * outer * (length + index_count) * ceil_div(width, LANES)
+    work = VECTOR_COST * outer * (length + index_count) * ceil_div(width, LANES)
     for job, start, count in plan.parallel_phase(outer * length, work):
         job.call(scatter_add, dy, indices, index_count, dx, length, width, start, count)

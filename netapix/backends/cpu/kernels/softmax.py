@@ -1,5 +1,6 @@
 """Softmax and its gradient, a row at a time.
 
+Sums run in float32 lanes, which `flush_sums` moves into a float64 `total` now and then, to keep long rows accurate.
 The `plan_` functions divide the rows among threads; a `job` collects one thread's kernel calls.
 """
 

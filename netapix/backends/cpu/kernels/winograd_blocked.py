@@ -5,14 +5,16 @@ first, and the weights a block at a time, just before their product. The threads
 and the channels in the backward pass, so each weight and each gradient belongs to one thread. Each thread transforms
 the images for itself, which costs less than fetching them from another core.
 
-A stride splits a filter into pieces that slide at stride 1, as in `winograd_unfolded`. A piece with fewer than three
-taps (filter positions) along an axis is zero at that axis' last point, which is then left out.
+A tile is 4x4 outputs, and its `POINT_COUNT` points are the `PATCH_SIZE`² (6x6) values of its transform. `v` is the
+transformed input, `u` the transformed filters, and `m` their product. `z` is `m` transformed back to pixels, from which
+the epilogue (pooling, bias and activation) makes the output. A leading `d` marks a gradient.
 
-A tile is 4x4 outputs, and its points are the 6x6 values of its transform. `v` is the transformed input, `u` the
-transformed filters, and `m` their product. `z` is `m` transformed back to pixels, from which the epilogue (pooling,
-bias and activation) makes the output. A leading `d` marks a gradient.
+A stride s splits a filter into pieces. The piece (top, left) has the taps (filter positions) at (top + s·i, left + s·j)
+and meets only every s-th pixel, over which it slides at stride 1. The convolution is the sum over the pieces. A piece
+with fewer than three taps along an axis is zero at that axis' last point, which is then left out.
 
-A plan lists each thread's kernel calls, which are its job. `job.prefetch` has the job's next product fetch some memory.
+A plan lists each thread's kernel calls, which are its job. `job.prefetch` has the job's next product fetch some memory:
+`size` floats or, with a `stride`, rows of that size.
 """
 
 from __future__ import annotations
@@ -127,7 +129,7 @@ class BlockedWinograd:
         # Every busy thread repeats the transform of the undivided axis: the input's, or else the output gradient's.
         if needs_y:
             transformed_vectors = busy_threads * channel_vectors + filter_vectors
-        else:
+        else:  # the input is transformed for `dw`, and its gradient is transformed back for `dx`
             transformed_vectors = pass_count * channel_vectors + busy_threads * filter_vectors
 
         pieces = self._channel_blocks(start=0, count=1)  # a single channel has one block for each piece
@@ -303,7 +305,7 @@ class BlockedWinograd:
                         for index, sample in samples:
                             self._write_input_gradient(job, dv + index * self.sample_stride, block, dx, sample)
             if needs_db and start == 0:  # every job has summed the whole of `db`, so only the first copies it out
-                job.call(copy, db_sum, 0, 1, conv.filters, db, 0, OVERWRITE)
+                job.call(copy, db_sum, 0, 1, conv.filters, db, 0, OVERWRITE)  # one row, so no strides
 
     def _multiply_backward(
         self, job: ThreadJob, dm_ranges: dict[FilterRange, Address], tile_count: int, block: ChannelBlock, w: Address,
@@ -437,5 +439,5 @@ def _packed_size(block: ChannelBlock) -> int:
 def _point_stack(start: Address, point_stride: int, block: ChannelBlock, rows: int, columns: int) -> Matrix:
     """A stack with one matrix for each point at which the block's filters are not zero."""
     point_rows, point_columns = block.point_grid
-    stack = ((point_rows, PATCH_SIZE * point_stride), (point_columns, point_stride))
+    stack = ((point_rows, PATCH_SIZE * point_stride), (point_columns, point_stride))  # two loops of (count, stride)
     return matrix(start, rows, columns, BLOCK_SIZE, stack)
