@@ -119,7 +119,7 @@ def take_slice(x: Operand, start: int, size: int) -> Tensor:
 
 
 def outer(a: Operand, b: Operand) -> Tensor:
-    """Each sample's outer product, flattened: a[i]·b[j] is at index j·len(a) + i."""
+    """Each sample's outer product, flattened. With m values in a sample of `a`, a[i]·b[j] is at index j·m + i."""
     a = as_float_tensor(a, "the first input").flatten()
     b = cast_like(a, b, "the second input").flatten()
     if len(a) != len(b):

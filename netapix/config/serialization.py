@@ -23,7 +23,7 @@ class _Sharing(NamedTuple):
 
 
 def graph_to_sections(graph: Graph, loss: Loss) -> list[Section]:
-    """Sections that build this graph again, with every size spelled out and no blocks."""
+    """Sections that build this graph again, with every size spelled out and every `[use]` of a block expanded."""
     if not graph.layers:
         raise ConfigError("a network without layers cannot be saved")
     labels = graph.labels()
@@ -71,8 +71,8 @@ def graph_to_sections(graph: Graph, loss: Loss) -> list[Section]:
 def _find_sharing(graph: Graph, vertex: Vertex, earlier_users: dict[Slot, list[Vertex]]) -> _Sharing | None:
     """How a config expresses this layer's weight sharing: `share` or `tie`, and the earlier layer to name.
 
-    `share` takes all of the earlier layer's slots, and `tie` only the first, which is its main weight. Returns None if
-    the layer shares no weights, and raises if neither key gives exactly the shared slots.
+    `share` takes each of the earlier layer's slots that this layer has a use for, and `tie` only the first, which is
+    its main weight. Returns None if the layer shares no weights, and raises if neither key gives exactly those shared.
     """
     shared_slots = {role: slot for role, slot in vertex.slots.items() if slot in earlier_users}
     if not shared_slots:
@@ -84,8 +84,8 @@ def _find_sharing(graph: Graph, vertex: Vertex, earlier_users: dict[Slot, list[V
     transpose = getattr(graph.layers[vertex], "transpose", None)
     for owner in candidates:
         offered_slots = list(owner.slots.items())
-        is_transposed = getattr(graph.layers[owner], "transpose", None) != transpose
-        if is_transposed:  # a dense layer that transposes the owner's weight has a bias of its own
+        differs_in_transpose = getattr(graph.layers[owner], "transpose", None) != transpose
+        if differs_in_transpose:  # a dense layer that transposes the owner's weight has a bias of its own
             offered_slots = offered_slots[:1]
         if {role: slot for role, slot in offered_slots if role in vertex.slots} == shared_slots:
             return _Sharing("share", owner)

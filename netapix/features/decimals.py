@@ -57,9 +57,11 @@ def infer_decimals(table: DataTable, columns: Collection[str], decimal: str | No
 
 
 def _candidate_marks(cells: Cells, table_marks: frozenset[str], is_text_file: bool) -> frozenset[str]:
-    """The marks that a column's own cells prove, or else `table_marks`, which the rest of the table suggests.
+    """The marks that a column may have. The first of these that applies decides:
 
-    Outside a text file, the fallback is the point if the column has a type of its own, or if nothing is suggested.
+    1. the marks that its own cells prove;
+    2. outside a text file, the point, if the column has a type of its own or `table_marks` is empty;
+    3. `table_marks`, which the rest of the table suggests.
     """
     if cells.is_numeric and cells.proven_decimals:
         return cells.proven_decimals

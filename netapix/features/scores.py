@@ -91,7 +91,7 @@ def format_report(values: Mapping[str, Any], noun: str) -> TextTable:
 
 
 def threshold_metrics(scores: Array, is_positive: Array) -> Iterator[dict[str, float]]:
-    """Precision and recall at each decision threshold."""
+    """Precision, recall, F1 and accuracy at each decision threshold."""
     support = int(is_positive.sum())
     for threshold in THRESHOLDS:
         is_predicted = scores >= threshold

@@ -61,7 +61,9 @@ class TextColumn(Column):
     letter_grams: int = 0  # the most characters in a character n-gram, which has at least 2; 0 for none
     length: int = 1  # the pairs in a bag or, if `ordered`, the words
     ordered: bool = False
-    first: int = 2  # the vocabulary's first token, so that several columns can share one table of vectors
+    first: int = (
+        UNKNOWN_WORD + 1
+    )  # the vocabulary's first token, so that several columns can share one table of vectors
 
     def validate(self) -> None:
         are_positive = min((*self.counts, self.texts, self.word_grams, self.length, self.first)) > 0
@@ -158,7 +160,7 @@ class TextColumn(Column):
         return sequences
 
     def _to_bags(self, texts: Texts) -> Array:
-        """Each text's (token, weight) pairs, flattened. The weights are sublinear TF-IDF, with an L2 norm of 1."""
+        """Each text's (token, weight) pairs, flattened: sublinear TF-IDF, with an L2 norm of 1 before any are cut."""
         from netapix.formats import ngrams
 
         bags = np.full((len(texts), self.length, 2), PADDING, np.float32)
@@ -171,7 +173,7 @@ class TextColumn(Column):
             positions = _positions_within_rows(rows)
             in_long_text = np.flatnonzero(np.bincount(rows)[rows] > self.length)
             heaviest_first = in_long_text[np.lexsort((-weights[in_long_text], rows[in_long_text]))]
-            positions[heaviest_first] = positions[in_long_text]
+            positions[heaviest_first] = positions[in_long_text]  # 0, 1, 2... in each text, from the heaviest down
             fits = positions < self.length
             bags[rows[fits], positions[fits]] = pairs[fits]
         return bags.reshape(len(texts), -1)
@@ -248,7 +250,8 @@ class TextInput(InputFeature):
     def trim(self, values: Array) -> Array:
         """Drop the pairs that are padding in every sample, which is safe since a bag's order does not matter.
 
-        The new length is a power of two, so that few batch shapes occur: each needs its own recorded forward pass.
+        It is called only if `[bag]` layers take this input. A shortened length is a power of two, so that few batch
+        shapes occur: each needs its own recorded forward pass.
         """
         pairs = values.reshape(len(values), -1, 2)
         is_used = pairs[..., 0].any(axis=0)

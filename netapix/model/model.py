@@ -41,8 +41,10 @@ class Model:
         graph = network.graph
         if task:  # tag the weights with it, so that saving the bare network also keeps its preprocessing
             task_tags.write_tags(graph, task)
-        self.task = task or task_for(graph, task_tags.read_tags(graph)).as_fitted()
-        self.loss = loss or LossKeys().resolved(graph.final_activation())
+        else:  # recover the one that the weights were tagged with, if any
+            task = task_for(graph, task_tags.read_tags(graph)).as_fitted()
+        self.task = task
+        self.loss = loss or LossKeys().resolved(graph.final_activation())  # entropy after softmax, else squared error
 
     @property
     def classes(self) -> list[str] | None:
@@ -129,7 +131,7 @@ class Model:
         return str(self.network)
 
     def __repr__(self) -> str:
-        return f"<Model of {repr(self.network)[1:]}"
+        return "<Model of " + repr(self.network).removeprefix("<")
 
 
 def task_for(graph: Graph, task: Task) -> Task:

@@ -34,6 +34,7 @@ def import_pretrained(source: str, size: tuple[int, int] | None) -> Model:
     backbone = open_backbone(source, input_spec)
     graph = Graph(backbone.graph.input.spec)
     # Copy the layers up to the logits, or else the features, as a config's `[pretrained]` would. This fills `weights`.
+    # `taps` would name inner layers whose outputs are needed too.
     weights = dict[Slot, Array]()
     section = Pretrained(model=source, end="logits" if "logits" in backbone.aliases else "features")
     graph.output, _ = backbone.splice(section, prefix="", taps=(), graph=graph, source=graph.input, values=weights)
@@ -44,4 +45,4 @@ def import_pretrained(source: str, size: tuple[int, int] | None) -> Model:
     if backbone.classes:
         task = task.replace(target=Classes(classes=backbone.classes, logits=True))
     network = Network.from_graph(graph, seed=0, init="auto", device="reference", preset_values=weights)
-    return Model(network, task_for(graph, task).as_fitted())
+    return Model(network, task_for(graph, task).as_fitted())  # so that later training keeps this preprocessing

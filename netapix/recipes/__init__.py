@@ -27,7 +27,10 @@ def starter_config(data: Path, options: InitOptions) -> tuple[str, str]:
 
 
 def _merge_keys_into_flags(options: InitOptions) -> InitOptions:
-    """The options with `--set target=x` taken as `--target x`, and likewise `ignore` and `task`."""
+    """The options with `--set target=x` taken as `--target x`, and likewise `ignore` and `task`.
+
+    `task` also stays among the keys, which go into the config as they are. The recipes write the other two themselves.
+    """
     settings = checked_settings(options.keys)
     flags = {}
     for name in ("target", "ignore", "task"):
@@ -54,6 +57,8 @@ def _choose_recipe(data: Path, options: InitOptions) -> Recipe:
     if settings.time:
         raise ConfigError(f"{data}: --time is for a table")
     settings = dataclasses.replace(settings, target=options.target, ignore=options.ignore, task=options.task)
+    # No network is chosen yet. `convolutional` lets folders named like `noisy` and `clean` be read as pairs,
+    # which an explicit `task=classes` in the config rules out again.
     source = open_source(train_data, ReadOptions(settings, skip_bad=options.skip_bad, convolutional=True))
     classes = source.task.classes
     if classes and len(classes) < 2:

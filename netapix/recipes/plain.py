@@ -18,6 +18,7 @@ from netapix.recipes.recipe import (
 from netapix.spec import Spec
 
 MIN_CONVOLVED_SIDE = 8  # an image with a shorter side gets an MLP
+MIN_POOLED_SIDE = 6  # blocks are added until the side is shorter than this
 WIDE_INPUT_SIZE = 100  # from this many inputs, an MLP is wider and has a lower learning rate
 LARGE_SAMPLE_COUNT = 20_000  # above this, the batch size is doubled
 MIN_EPOCHS = 5
@@ -34,7 +35,8 @@ def recipe_for_samples(source: Source, options: InitOptions) -> Recipe:
         )
     target_spec = task.target.spec
     samples = source.load(task)
-    is_one_hot = samples.labels is not None and target_spec.is_vector and target_spec.size > 1
+    could_be_classes = samples.labels is not None  # it is set only if every target is a class index or one-hot
+    is_one_hot = could_be_classes and target_spec.is_vector and target_spec.size > 1
     is_classification = task.classes is not None or is_one_hot
     if options.task:  # `--task`, which overrides the guess
         is_classification = options.task == "classes"
@@ -104,7 +106,7 @@ def _convolutional_layers(input_spec: Spec) -> list[str]:
     lines = section("normalize", comment="measured on the training images")
     side = min(input_spec.shape[:2])
     channels = 16 if side > 32 else 32
-    while side >= 8 or (side >= 6 and channels > 32):
+    while side >= MIN_POOLED_SIDE:
         lines += section("convolutional", f"channels={channels}", "size=3", "padding=same", "bias=0")
         lines += ["[maxpool]", "[batchnorm]", "activation=relu"]
         side = side // 2

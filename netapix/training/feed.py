@@ -61,7 +61,10 @@ class BatchAugmentation(NamedTuple):
     image_spec: Spec | None
 
     def warp(self, images: Tensor, nearest: bool = False, recolour: bool = False) -> Tensor:
-        """Apply each image's affine transform and, with `recolour`, its colour jitter and erasing."""
+        """Apply each image's affine transform and, with `recolour`, its colour jitter and erasing.
+
+        `nearest` turns interpolation off, as masks need.
+        """
         if self.batch.augmentations is None:
             return images
         out = self.backend.empty(images.shape)
@@ -94,8 +97,8 @@ class Feed:
         else:
             self._targets = DeviceRows(samples.targets, self._backend)
 
-    def start_from(self, cached: Mapping[Vertex, Array]) -> None:
-        """Feed the cached outputs of these layers from now on, in place of the inputs."""
+    def feed_cached_outputs(self, cached: Mapping[Vertex, Array]) -> None:
+        """Feed the cached outputs of these layers from now on, so that they and the layers before them do not run."""
         self._sources = {vertex: DeviceRows(values, self._backend) for vertex, values in cached.items()}
 
     def batches(self, indices: Array, size: int | None = None) -> Iterator[Batch]:

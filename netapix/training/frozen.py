@@ -88,7 +88,7 @@ def cache_outputs(objective: Objective, prefix: list[Vertex], settings: Settings
         if cache_entry:
             cache.write(cache_entry, rows.data, MAX_CACHE_BYTES)
     by_vertex = np.split(rows, np.cumsum(sizes)[:-1], axis=1)
-    objective.feed.start_from(dict(zip(outputs, by_vertex, strict=True)))
+    objective.feed.feed_cached_outputs(dict(zip(outputs, by_vertex, strict=True)))
 
 
 def _compute_outputs(objective: Objective, outputs: list[Vertex], settings: Settings, views: int) -> Iterator[Array]:

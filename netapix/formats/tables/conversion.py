@@ -62,7 +62,11 @@ def _from_series(series: pl.Series, title: str) -> Cells:
 
 
 def _from_objects(values: list[Any], title: str) -> Cells:
-    """The cells of a list of Python values, in which None is a missing value."""
+    """The cells of a list of Python values, in which None is a missing value.
+
+    All floats or all ints give `NumberCells`, objects with no text form `ObjectCells`, and any other list with numbers
+    `MixedCells`. The rest is text.
+    """
     types = set(map(type, values)) - {type(None)}
     if types <= {float}:
         return NumberCells(pl.Series(values, dtype=pl.Float64))
@@ -95,8 +99,8 @@ def _prints_as_value(value_type: type) -> bool:
     """True for a type whose printed form is its value, as for an interval, a period, an enum or a UUID."""
     if issubclass(value_type, bytes):
         return False
-    prints_its_value = value_type.__str__ is not object.__str__ and not issubclass(value_type, Collection)
-    return prints_its_value or issubclass(value_type, (*_SCALAR_TYPES, enum.Enum))
+    has_own_str = value_type.__str__ is not object.__str__ and not issubclass(value_type, Collection)
+    return has_own_str or issubclass(value_type, (*_SCALAR_TYPES, enum.Enum))
 
 
 def _duration_in_seconds(value: Any) -> Any:

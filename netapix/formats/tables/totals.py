@@ -1,7 +1,7 @@
 """Finds the rows of totals and averages that spreadsheets put under their data."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,7 +37,7 @@ def drop_totals(table: DataTable, among: BoolArray | None = None) -> DataTable:
 
 
 def find_totals(table: DataTable) -> BoolArray:
-    """A mask of the rows that sum the rows above, or that come last with only numbers and a word like Total."""
+    """A mask of the rows that sum the rows above, or that come last with numbers and a word like Total or Average."""
     is_total = np.zeros(len(table), bool)
     if not table.is_csv_or_workbook or len(table) < MIN_ROWS:
         return is_total
@@ -51,14 +51,19 @@ def find_totals(table: DataTable) -> BoolArray:
         """The numeric columns' values. Typed ones come one at a time, since all would fill the memory."""
         return (parsed[cells] if cells in parsed else cells.to_numbers(decimal).values for cells in numeric_columns)
 
-    mentions_total = _rows_matching(table, _MENTIONS_TOTAL)
     for row in _labelled_footer_rows(table, _TOTAL_LABEL):
         is_total[row] = _could_be_summary(columns(), row)
     for row in _labelled_footer_rows(table, _MEAN_LABEL):
         is_total[row] = any(_looks_like_mean(column, row) for column in columns())
+    _mark_sum_rows(table, columns, is_total)
+    return is_total
 
+
+def _mark_sum_rows(table: DataTable, columns: Callable[[], Iterator[Floats]], is_total: BoolArray) -> None:
+    """Add the rows that sum the rows above to `is_total`, which already marks the labelled footer."""
+    mentions_total = _rows_matching(table, _MENTIONS_TOTAL)
     # A total without a label is looked for only in the last row, and in the last above the labelled footer.
-    last_data_row = len(table) - 1 - int(is_total[::-1].argmin())
+    last_data_row = int(np.flatnonzero(~is_total)[-1])
     candidates = {*np.flatnonzero(mentions_total)[:MAX_CANDIDATES].tolist(), last_data_row, len(table) - 1}
     section_start = 0
     for row in sorted(candidates):
@@ -67,7 +72,6 @@ def find_totals(table: DataTable) -> BoolArray:
         if any(_is_sum_of_rows(columns(), above, row, is_labelled=mentions_total[row]) for above in row_sets):
             is_total[row] = True
             section_start = row + 1
-    return is_total
 
 
 def is_summary_label(cell: object) -> bool:
@@ -137,6 +141,7 @@ def _is_sum_of_rows(columns: Iterable[Floats], above: NDArray[np.intp], row: int
             continue
         is_row_number = terms[-1] + 1 == value  # in a column that counts rows, 3 is the sum of 1 and 2 by accident
         is_sum = abs(terms.sum() - value) <= SUM_TOLERANCE * abs(value)
-        if is_sum and abs(value) > abs(terms).max() and not is_row_number:
+        exceeds_every_term = abs(value) > abs(terms).max()
+        if is_sum and exceeds_every_term and not is_row_number:
             sum_count += 1
     return sum_count > 0 and (is_labelled or 2 * sum_count >= filled_count)

@@ -32,18 +32,19 @@ _ROW_A, _ROW_C = range(_ROW_WORDS)
 _STEP_WORDS = 2
 _STEP_A, _STEP_B = range(_STEP_WORDS)
 _STREAM_WORDS = 3
-_STREAM_ADDRESS, _STREAM_LINE_COUNT, _STREAM_ADVANCE = range(_STREAM_WORDS)
+_STREAM_ADDRESS, _STREAM_LINE_COUNT, _STREAM_BYTES_PER_TILE = range(_STREAM_WORDS)
 
 
 def microkernel(rows: int, columns: int, is_packed: bool = False, is_bf16: bool = False) -> int:
     """The address of the kernel for this tile shape. Its arguments are
 
     - `a, b, c`: the operands;
-    - `panel_table, panel_count`: (A, B, C) offsets; the whole product is repeated at each entry;
+    - `panel_table, panel_count`: (A, B, C) offsets, one entry for each panel: a repeat of the whole product;
     - `row_table, tile_count`: (a_row, c_row) pairs, `rows` for each tile;
     - `step_table, step_count`: (a_step, b_step) pairs;
     - `accumulate`: whether to add to C. Rows of C may then overlap;
-    - `stream_count`, and for each stream `address, line_count, advance`: cache lines to prefetch before every tile.
+    - `stream_count`, and for each stream `address, line_count, bytes_per_tile`. A stream is a run of cache lines, which
+      is prefetched before every tile and then moves on.
 
     If `is_packed`, A's steps are adjacent, B's rows follow each other, and the steps are a multiple of `K_UNROLL`. The
     step table is then read only once an iteration, and B can be prefetched.
@@ -69,14 +70,14 @@ def _generate(symbol: str, constants: Sequence[int]) -> list[str]:
     vectors = [(start, I64(columns - start) if columns - start < LANES else None) for start in range(0, columns, LANES)]
     accumulators = [[builder.alloca(VECTOR) for _ in vectors] for _ in range(rows)]
 
-    def advance(pointer: Value, offset: Value) -> Value:
+    def offset_by(pointer: Value, offset: Value) -> Value:
         return builder.gep(pointer, [I64(offset) if isinstance(offset, int) else offset])
 
     @contextlib.contextmanager
     def for_each(table: Value, entry_count: Value, entry_words: int) -> Iterator[Value]:
         """Emit a loop over a table, which has at least one entry, and yield the pointer to the current one."""
         start = builder.inttoptr(table, I64.as_pointer())
-        end = advance(start, builder.mul(entry_count, I64(entry_words)))
+        end = offset_by(start, builder.mul(entry_count, I64(entry_words)))
         preheader = builder.block
         body = builder.append_basic_block()
         exit_block = builder.append_basic_block()
@@ -85,7 +86,7 @@ def _generate(symbol: str, constants: Sequence[int]) -> list[str]:
         entry = builder.phi(start.type)
         entry.add_incoming(start, preheader)
         yield entry
-        next_entry = advance(entry, entry_words)
+        next_entry = offset_by(entry, entry_words)
         entry.add_incoming(next_entry, builder.block)
         builder.cbranch(builder.icmp_unsigned("!=", next_entry, end), body, exit_block)
         builder.position_at_end(exit_block)
@@ -95,51 +96,51 @@ def _generate(symbol: str, constants: Sequence[int]) -> list[str]:
         with builder.if_then(has_streams), for_each(stream_table, stream_count, _STREAM_WORDS) as stream:
             address = load_element(builder, stream, _STREAM_ADDRESS)
             line_count = load_element(builder, stream, _STREAM_LINE_COUNT)
-            step_bytes = load_element(builder, stream, _STREAM_ADVANCE)
+            bytes_per_tile = load_element(builder, stream, _STREAM_BYTES_PER_TILE)
             with for_each(address, line_count, _WORDS_PER_CACHE_LINE) as line:
                 emit.prefetch(builder, line)
-            builder.store(builder.add(address, step_bytes), stream)  # the next tile's address replaces this one's
+            builder.store(builder.add(address, bytes_per_tile), stream)  # the next tile's address replaces this one's
 
     def compute_tile(a_panel: Value, b_panel: Value, row_offsets: Value) -> None:
         a_rows = [
-            advance(a_panel, load_element(builder, row_offsets, _ROW_WORDS * row + _ROW_A)) for row in range(rows)
+            offset_by(a_panel, load_element(builder, row_offsets, _ROW_WORDS * row + _ROW_A)) for row in range(rows)
         ]
         for row_accumulators in accumulators:
             for accumulator in row_accumulators:
                 builder.store(ZERO, accumulator)
         with for_each(step_table, builder.sdiv(step_count, I64(unroll)), _STEP_WORDS * unroll) as step:
             a_step = load_element(builder, step, _STEP_A)
-            b_row = advance(b_panel, load_element(builder, step, _STEP_B))
+            b_row = offset_by(b_panel, load_element(builder, step, _STEP_B))
             for k in range(unroll):
                 rank_one_update(a_rows, a_step, b_row, k)
 
     def rank_one_update(a_rows: list[Value], a_step: Value, b_row: Value, k: int) -> None:
         """Add one column of A times one row of B to the accumulators. `k` counts the steps of an unrolled iteration."""
-        b_vectors = [emit.load(builder, advance(b_row, k * columns + start), lanes) for start, lanes in vectors]
+        b_vectors = [emit.load(builder, offset_by(b_row, k * columns + start), lanes) for start, lanes in vectors]
         if is_packed:
             for start in range(0, columns, CACHE_LINE):
-                emit.prefetch(builder, advance(b_row, (k + PREFETCH_DISTANCE) * columns + start), level=1)
+                emit.prefetch(builder, offset_by(b_row, (k + PREFETCH_DISTANCE) * columns + start), level=1)
         for a_row, row_accumulators in zip(a_rows, accumulators, strict=True):
-            a_value = emit.splat(builder, builder.load(advance(advance(a_row, a_step), k)))
+            a_value = emit.splat(builder, builder.load(offset_by(offset_by(a_row, a_step), k)))
             for b_vector, accumulator in zip(b_vectors, row_accumulators, strict=True):
                 total = emit.multiply_add(builder, a_value, b_vector, builder.load(accumulator), bool(is_bf16))
                 builder.store(total, accumulator)
 
     def store_tile(c_panel: Value, row_offsets: Value, adds_to_c: bool) -> None:
         for row, row_accumulators in enumerate(accumulators):
-            c_row = advance(c_panel, load_element(builder, row_offsets, _ROW_WORDS * row + _ROW_C))
+            c_row = offset_by(c_panel, load_element(builder, row_offsets, _ROW_WORDS * row + _ROW_C))
             for (start, lanes), accumulator in zip(vectors, row_accumulators, strict=True):
-                pointer = advance(c_row, start)
+                pointer = offset_by(c_row, start)
                 value = builder.load(accumulator)
                 if adds_to_c:
                     value = builder.fadd(value, emit.load(builder, pointer, lanes))
                 emit.store(builder, pointer, value, lanes)
 
-    stream_table = builder.ptrtoint(advance(argument_block, _FIXED_ARGUMENT_COUNT), I64)
+    stream_table = builder.ptrtoint(offset_by(argument_block, _FIXED_ARGUMENT_COUNT), I64)
     with for_each(panel_table, panel_count, _PANEL_WORDS) as panel:
-        a_panel = advance(builder.inttoptr(a, F32.as_pointer()), load_element(builder, panel, _PANEL_A))
-        b_panel = advance(builder.inttoptr(b, F32.as_pointer()), load_element(builder, panel, _PANEL_B))
-        c_panel = advance(builder.inttoptr(c, F32.as_pointer()), load_element(builder, panel, _PANEL_C))
+        a_panel = offset_by(builder.inttoptr(a, F32.as_pointer()), load_element(builder, panel, _PANEL_A))
+        b_panel = offset_by(builder.inttoptr(b, F32.as_pointer()), load_element(builder, panel, _PANEL_B))
+        c_panel = offset_by(builder.inttoptr(c, F32.as_pointer()), load_element(builder, panel, _PANEL_C))
         with for_each(row_table, tile_count, _ROW_WORDS * rows) as row_offsets:
             prefetch_streams(stream_table)
             compute_tile(a_panel, b_panel, row_offsets)

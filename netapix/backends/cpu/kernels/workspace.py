@@ -17,7 +17,8 @@ from netapix.backends.cpu.runtime.sizes import ceil_div, padded_stride
 class ConvWorkspace:
     """Each job's chunks, and each thread's scratch: `padded` for a chunk's input, and `z` for its output.
 
-    In the backward pass, the same scratch also holds their gradients.
+    In the backward pass, the same scratch also holds their gradients. `work` is an estimate in vector instructions, and
+    `needs_dw` says that the weight gradient will be computed.
     """
 
     def __init__(
@@ -42,14 +43,16 @@ class ConvWorkspace:
         self.largest_chunk = Chunk(first_sample=0, sample_count=sample_count, top=0, rows=out_height)
         self.z = self._reserve_images(sample_count, out_height, out_width, padded_stride(conv.filters))
 
-        window = method.window
+        window = method.window  # the pixels that it reads for one output, which may be more than the filter covers
+        rows_read = (conv.out_height - 1) * window.stride + window.height
+        columns_read = (out_width - 1) * window.stride + window.width
         padded_height = max(len(self.input_rows(chunk)) for chunk in chunks)
-        padded_width = max((out_width - 1) * window.stride + window.width, window.left + conv.width)
+        padded_width = max(columns_read, window.left + conv.width)
         self.padded = self._reserve_images(sample_count, padded_height, padded_width, conv.channels)
 
-        rows_read = (conv.out_height - 1) * window.stride + window.height
-        needs_padding = window.top > 0 or padded_width != conv.width or rows_read > conv.height
-        self.reads_in_place = method.reads_in_place and not needs_padding
+        pads_rows = window.top > 0 or rows_read > conv.height
+        pads_columns = padded_width > conv.width
+        self.reads_in_place = method.reads_in_place and not (pads_rows or pads_columns)
 
     def input_rows(self, chunk: Chunk) -> range:
         """The input rows, padding included, that a chunk reads. A sample's chunks together leave no row out."""
@@ -70,11 +73,12 @@ class ConvWorkspace:
         if self.reads_in_place:
             return images._replace(start=images.start + rows.start * conv.row_size)
 
-        left = conv.window.left * conv.channels
+        top_padding = -rows.start  # negative for a band that starts inside the image
+        left_padding_floats = conv.window.left * conv.channels
         for index in range(chunk.sample_count):
             source = (images.sample(index), conv.height, conv.row_size)
             target = (self.padded.sample(index), len(rows), self.padded.row_stride)
-            job.call(pad, *source, -rows.start, left, *target)
+            job.call(pad, *source, top_padding, left_padding_floats, *target)
         return self.padded
 
     def first_output_pixel(self, chunk: Chunk, index: int) -> int:
@@ -102,6 +106,7 @@ class ConvWorkspace:
         conv = self.conv
         rows = self.input_rows(chunk)
         top = max(0, rows.start)
+        # One contiguous span, from the first sample's top row to the last sample's bottom row.
         row_count = (chunk.sample_count - 1) * conv.height + min(rows.stop, conv.height) - top
         start = buffer + (chunk.first_sample * conv.height + top) * conv.row_size
         job.prefetch(start, max(1, row_count * conv.row_size))
@@ -158,7 +163,7 @@ class InputGradientWriter:
         written_rows = range(overlap.start + len(overlap), min(input_rows.stop, conv.height))
 
         # These origins are where the image's row 0 would be.
-        halo_origin = self.halo + -self.halo_rows.start * conv.row_size
+        halo_origin = self.halo - self.halo_rows.start * conv.row_size
         padded_offset = conv.window.left * conv.channels - input_rows.start * padded.row_stride
         for index in range(chunk.sample_count):
             padded_origin = padded.sample(index) + padded_offset

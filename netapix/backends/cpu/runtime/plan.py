@@ -47,6 +47,9 @@ class Address(NamedTuple):
     def __add__(self, elements: int) -> Address:  # type: ignore[override]
         return Address(self.slot, self.offset + FLOAT_BYTES * elements)
 
+    def __sub__(self, elements: int) -> Address:
+        return self + -elements
+
 
 NULL = Address(ABSOLUTE)
 
