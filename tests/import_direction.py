@@ -22,7 +22,7 @@ HOMES = {
     "mpi4py": ["training"], "scipy": ["optim"], "numba": ["backends/cpu/compiler/lowering"],
     "llvmlite": ["backends/cpu"], "cupy": ["backends/gpu"], "PIL": ["formats"], "bs4": ["formats"],
     "pillow_heif": ["formats"], "safetensors": ["formats"], "platformdirs": ["machine"], "polars": ["formats"],
-    "python_calamine": ["formats"], "sklearn": ["sklearn"], "optuna": ["tuning/search"], "starlette": ["web/server"],
+    "python_calamine": ["formats"], "sklearn": ["sklearn"], "optuna": ["tuning"], "starlette": ["web/server"],
     "uvicorn": ["web/server"], "jinja2": ["web/pages"], "huggingface_hub": ["pretrained/hub"],
     "transformers": [], "catboost": [], "lightgbm": [], "pandas": [], "torch": [], "jax": [], "pickle": [],
 }  # fmt: skip

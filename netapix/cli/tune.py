@@ -68,7 +68,12 @@ def tune(
     seconds_left = 60 * minutes - setup_seconds if minutes else math.inf
     best = search.run(trials, seconds_left, report=lambda result: print_text(_format_trial(result)))
     print_text(f"\nThe best: {_format_trial(best)}")
-    print_note(f"Wrote {out / 'best.npx'} and {out / 'best.npw'}")
+    paths = out / "best.npx", out / "best.npw"
+    missing = [str(path) for path in paths if not path.exists()]
+    if missing:
+        print_note(f"{' and '.join(missing)} had been removed, and no better trial was found", warning=True)
+    else:
+        print_note(f"Wrote {paths[0]} and {paths[1]}")
 
 
 def _format_trial(result: "TrialResult") -> str:

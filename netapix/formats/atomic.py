@@ -1,19 +1,61 @@
 """Atomic writing of files and folders, and scratch files.
 
 Content goes to a *draft*, a hidden file or folder beside its destination, which is renamed once it is complete.
+Windows cannot rename or replace a file that any program has open, which is then *in use*.
 """
 
 import contextlib
+import itertools
 import os
 import shutil
+import sys
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, BinaryIO
+from typing import IO, BinaryIO, TypeVar
 
+from netapix.errors import NetapixError
 from netapix.machine import cache_folder
 
 DRAFT_PREFIX = ".netapix-draft-"  # starts the name of a file or folder that is still being written
+IN_USE_SECONDS = 3.0  # the wait for a file in use; enough for our own readers, and for a virus scanner
+_RETRY_SECONDS = 0.01
+T = TypeVar("T")
+
+
+class FileInUseError(NetapixError):
+    """A file could not be replaced. Its new content is in the file `spare`."""
+
+    def __init__(self, path: Path, spare: Path) -> None:
+        super().__init__(
+            f"{path}: another program has this file open, or it is read-only, so the new one is {spare.name}, beside it"
+        )
+        self.spare = spare
+
+
+def retrying(action: Callable[[], T]) -> T:
+    """Call `action`. On Windows, repeat it for a while if it finds a file in use."""
+    if sys.platform == "win32":
+        deadline = time.monotonic() + IN_USE_SECONDS
+        while time.monotonic() < deadline:
+            with contextlib.suppress(PermissionError):
+                return action()
+            time.sleep(_RETRY_SECONDS)
+    return action()
+
+
+def replace(draft: Path, target: Path) -> None:
+    """Rename `draft` to `target`. If that stays in use, give the draft a free name, and raise `FileInUseError`."""
+    try:
+        retrying(lambda: draft.replace(target))
+    except PermissionError:
+        if sys.platform != "win32" or not target.is_file():
+            raise
+        candidates = (target.with_stem(f"{target.stem}-new{number}") for number in itertools.count(1))
+        spare = next(candidate for candidate in candidates if not candidate.exists())
+        draft.rename(spare)
+        raise FileInUseError(target, spare) from None
 
 
 def _draft_path(path: Path) -> Path:
@@ -57,7 +99,7 @@ def atomic_open(path: Path) -> Iterator[BinaryIO]:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            draft.replace(target)
+            replace(draft, target)
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
@@ -107,15 +149,24 @@ class AtomicDirectory:
 
 
 def _move_contents(source: Path, target: Path) -> None:
-    """Move everything in `source` into `target`, merging subfolders and writing through links."""
+    """Move everything in `source` into `target`, merging subfolders and writing through links.
+
+    A file in use is reported only after all the others have been moved.
+    """
+    in_use = []
     for name in os.listdir(source):  # noqa: PTH208 (names take less memory than paths)
-        if (source / name).is_dir() and (target / name).is_dir():
-            _move_contents(source / name, target / name)
-        elif (target / name).is_symlink() and (source / name).is_file():
-            atomic_write(target / name, (source / name).read_bytes())
-        else:
-            with reporting_errors_as(target / name):
-                (source / name).replace(target / name)
+        try:
+            if (source / name).is_dir() and (target / name).is_dir():
+                _move_contents(source / name, target / name)
+            elif (target / name).is_symlink() and (source / name).is_file():
+                atomic_write(target / name, (source / name).read_bytes())
+            else:
+                with reporting_errors_as(target / name):
+                    replace(source / name, target / name)
+        except NetapixError as error:
+            in_use.append(str(error))
+    if in_use:
+        raise NetapixError("\n".join(in_use))
 
 
 def scratch_file() -> IO[bytes]:

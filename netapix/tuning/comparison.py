@@ -28,8 +28,9 @@ def flat_settings(config: Config) -> dict[str, str]:
             section_names.setdefault(index, address)
     settings = config.settings.as_text()
     for index, section in enumerate(config.sections[1:], 1):  # the first section is [config]
-        name = section_names[index]
-        settings[name] = f"[{section.name}]"
+        # Another layer's `name=` may have taken this one's only address.
+        name = section_names.get(index, f"section {index + 1}")
+        settings[f"[{name}]" if name in Settings.key_fields() else name] = f"[{section.name}]"
         settings |= {f"{name}.{key}": value.text for key, value in section.values.items() if key != "name"}
     return settings
 
@@ -44,9 +45,10 @@ def _best_results(run: Path) -> dict[str, Any]:
     if state and state.best_epoch:
         accuracy = None if math.isnan(state.best_accuracy) else state.best_accuracy
         best = log.Epoch(number=state.best_epoch, iteration=0, loss=state.best_error, accuracy=accuracy)
+    elif history.epochs:
+        best = min(history.epochs, key=lambda epoch: (math.isnan(epoch.loss), epoch.loss))
     else:
-        without_validation = log.Epoch(number=0, iteration=0, loss=history.losses[-1])
-        best = min(history.epochs, key=lambda epoch: epoch.loss, default=without_validation)
+        best = log.Epoch(number=0, iteration=0, loss=history.losses[-1])
     return {
         "error": best.loss,
         "accuracy": best.accuracy,

@@ -8,27 +8,27 @@ import itertools
 import json
 import math
 import time
-import urllib.parse
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from netapix import notices
 from netapix.config.parsing import read_config
-from netapix.data import leakage
 from netapix.data.samples import Samples
 from netapix.data.source import ReadOptions, Source
 from netapix.data.sources import Data, open_source
 from netapix.errors import ConfigError, TrainingError, missing_extra, pluralize
 from netapix.features.task import Task
-from netapix.formats import atomic, log, npx
+from netapix.formats import log, npx
 from netapix.training import folder
 from netapix.training.job import Job
 from netapix.training.loop import Callback, Run
 from netapix.training.ranks import Ranks
 from netapix.training.request import Request
 from netapix.training.session import open_run
+from netapix.tuning import best
 from netapix.tuning.space import Range, default_space, parse_space
+from netapix.tuning.study import create_study, fail_unfinished_trials, finished_trials, open_study, trials_in
 
 try:
     import optuna
@@ -37,7 +37,6 @@ except ImportError:
     raise missing_extra("Tuning", "optuna", "tune") from None
 
 STUDY = "trials.db"
-BEST_CONFIG = "best.npx"
 PRUNING_CHECKS = 10  # per trial; at each, it is pruned if it is worse than the median of earlier trials
 FIRST_RATES = 0.7, 0.45, 0.9  # the learning rates to try first, as positions on the log scale of their range
 MAX_GRID = 200  # a space with fewer combinations of choices is searched exhaustively
@@ -45,7 +44,7 @@ _OUT_OF_TIME = "out of time"  # the one reason to stop a trial that says nothing
 
 
 class TrialResult(NamedTuple):
-    number: int  # counting from 1
+    number: int  # among the finished trials, counting from 1
     settings: dict[str, str]  # the keys that it overrides
     validation_loss: float | None  # None if the trial did not finish
     remark: str = ""
@@ -107,7 +106,8 @@ class _Pruner(Callback):
 class Search:
     """A resumable search. Its trials lie in a database in `out`, so repeating the command resumes it.
 
-    A trial's user attribute "only" lists the keys that it varies. Without it, it varies all.
+    Each trial follows from the finished ones alone, so one that was cut short is the next to run, and a search that was
+    killed ends as an unbroken one would.
     """
 
     def __init__(self, request: Request, space_options: Mapping[str, str], out: Path) -> None:
@@ -136,27 +136,23 @@ class Search:
         The time limit is ignored until a trial has completed, or the config and all of `FIRST_RATES` have failed.
         """
         deadline = time.monotonic() + seconds
-        max_trials = trials or math.inf
-        if self._is_grid:
-            max_trials = min(max_trials, 1 + self._grid_size())  # the first trial is the config as it is
+        pruner = optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=3)
         with folder.locked(self._out):
-            study = self._open_study()
-            while len(finished := _finished_trials(study)) < max_trials:
-                has_best = any(trial.state == TrialState.COMPLETE for trial in finished)
-                if has_best and time.monotonic() > deadline:
-                    break
-                # Each trial's draw follows from the seed and its number, so a resumed search does not repeat itself.
-                seed = (self._seed + len(study.trials)) % 2**32
-                study.sampler = optuna.samplers.TPESampler(n_startup_trials=5, seed=seed)
-                trial_deadline = deadline if has_best else math.inf
-                report(self._run_trial(study, study.ask(), trial_deadline))
-                first_rates_failed = not has_best and len(finished) > len(FIRST_RATES)
-                if first_rates_failed and time.monotonic() > deadline:
-                    break
-            if not _trials_in(study, TrialState.COMPLETE):
-                raise TrainingError("no trial came to its end; try lower rates, as with --try eta=0.00001..0.001")
-            best = study.best_trial
-            return TrialResult(best.number + 1, best.user_attrs["settings"], best.value)
+            if not (self._out / STUDY).exists():
+                self._create_study()
+            with open_study(self._out / STUDY, pruner) as study:
+                self._resume(study)
+                while not self._is_done(study, trials or math.inf, deadline):
+                    report(self._run_trial(study, deadline))
+                    self._publish_best(study)
+                return _best_result(study)
+
+    def _is_done(self, study: optuna.Study, max_trials: float, deadline: float) -> bool:
+        finished_count = len(finished_trials(study))
+        if self._is_grid and self._next_planned(study) is None:
+            max_trials = min(max_trials, 1 + self._grid_size())  # the first trial is the config as it is
+        may_run_out_of_time = _best_trial(study) is not None or finished_count > len(FIRST_RATES)
+        return finished_count >= max_trials or (may_run_out_of_time and time.monotonic() > deadline)
 
     def _grid_size(self) -> int:
         """The number of combinations, in a space that has only lists of choices."""
@@ -177,52 +173,47 @@ class Search:
 
     # The study
 
-    def _open_study(self) -> optuna.Study:
-        """Create the study, or check that the one in the folder is this search, and resume it."""
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
-        if not (self._out / STUDY).exists():
-            self._create_study()
-        pruner = optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=3)
-        study = optuna.load_study(study_name="tune", storage=_storage_url(self._out / STUDY), pruner=pruner)
+    def _create_study(self) -> None:
+        """Create the database, in a folder that holds no other run's results."""
+        for name in (folder.BEST, best.CONFIG):
+            if (self._out / name).exists():
+                raise TrainingError(f"{self._out / name}: this is not from a search; choose another folder with --out")
+        create_study(self._out / STUDY, self._identity)
+
+    def _resume(self, study: optuna.Study) -> None:
+        """Check that the study is this search, and clear up after an earlier process that was killed."""
         differences = {"config": "another config", "data": "other data", "space": "other keys to try"}
         for name, difference in differences.items():
             if study.user_attrs.get(name) != self._identity[name]:
                 raise TrainingError(
                     f"{self._out}: this holds a search with {difference}; choose another folder with --out"
                 )
-
-        _requeue_killed_trials(study)
-        finished_count = len(_finished_trials(study))
+        fail_unfinished_trials(study)
+        self._publish_best(study)
+        finished_count = len(finished_trials(study))
         if finished_count:
             notices.note(f"Going on after the {pluralize(finished_count, 'trial')} in {self._out}.")
-        elif not _trials_in(study, TrialState.WAITING):
-            self._enqueue_first_trials(study)
-        return study
 
-    def _create_study(self) -> None:
-        """Create the database atomically, in a folder that holds no other run's results."""
-        for name in (folder.BEST, BEST_CONFIG):
-            if (self._out / name).exists():
-                raise TrainingError(f"{self._out / name}: this is not from a search; choose another folder with --out")
-        draft = self._out / f"{atomic.DRAFT_PREFIX}{STUDY}"
-        storage = optuna.storages.RDBStorage(_storage_url(draft))
-        study = optuna.create_study(study_name="tune", storage=storage)
-        for name, value in self._identity.items():
-            study.set_user_attr(name, value)
-        storage.engine.dispose()
-        draft.replace(self._out / STUDY)
+    def _publish_best(self, study: optuna.Study) -> None:
+        best_trial = _best_trial(study)
+        best.publish(self._out, best_trial.number if best_trial else None)
 
-    def _enqueue_first_trials(self, study: optuna.Study) -> None:
-        """Queue the config as it is, then every point of a small grid, or `FIRST_RATES` if `eta` has a log range."""
-        study.enqueue_trial({}, {"only": []})
+    def _planned(self) -> Iterator[dict[str, Any]]:
+        """The values of the first trials: none, for the config as it is; then a small grid, or `FIRST_RATES`."""
+        yield {}
         rates = self._space.get("eta")
-        if self._is_grid:
-            if self._grid_size() < MAX_GRID:
-                for values in itertools.product(*self._space.values()):
-                    study.enqueue_trial(dict(zip(self._space, values, strict=True)))
+        if self._is_grid and self._grid_size() < MAX_GRID:
+            for values in itertools.product(*self._space.values()):
+                yield dict(zip(self._space, values, strict=True))
         elif isinstance(rates, Range) and rates.is_logarithmic:
             for position in FIRST_RATES:
-                study.enqueue_trial({"eta": rates.low * (rates.high / rates.low) ** position}, {"only": ["eta"]})
+                rate = rates.low * (rates.high / rates.low) ** position
+                yield {"eta": round(rate) if rates.is_integer else rate}
+
+    def _next_planned(self, study: optuna.Study) -> dict[str, Any] | None:
+        """The first of the planned values with which no trial has finished."""
+        tried = [trial.params for trial in finished_trials(study)]
+        return next((values for values in self._planned() if values not in tried), None)
 
     # One trial
 
@@ -234,15 +225,20 @@ class Search:
             return str(trial.suggest_int(key, int(values.low), int(values.high), log=values.is_logarithmic))
         return values.format(trial.suggest_float(key, values.low, values.high, log=values.is_logarithmic))
 
-    def _run_trial(self, study: optuna.Study, trial: optuna.Trial, deadline: float) -> TrialResult:
-        """Train with one trial's settings, tell the study the result, and save the model if it is the best so far."""
-        keys = trial.user_attrs.get("only")
-        if keys is None:
-            keys = list(self._space)
-        settings = {key: self._suggest(trial, key) for key in keys}
+    def _run_trial(self, study: optuna.Study, deadline: float) -> TrialResult:
+        """Run the next trial, stage its files if it is the best so far, and tell the study the result."""
+        finished_count = len(finished_trials(study))
+        number = finished_count + 1
+        best_so_far = _best_trial(study)
+        study.sampler = optuna.samplers.TPESampler(n_startup_trials=5, seed=(self._seed + finished_count) % 2**32)
+        planned = self._next_planned(study)
+        if planned is not None:
+            study.enqueue_trial(planned)
+        trial = study.ask()
+        settings = {key: self._suggest(trial, key) for key in (self._space if planned is None else planned)}
         trial.set_user_attr("settings", settings)
         request = dataclasses.replace(self._request, overrides={**self._request.overrides, **settings})
-        pruner = _Pruner(trial, deadline)
+        pruner = _Pruner(trial, deadline if best_so_far else math.inf)
         try:
             with notices.muted(), open_run(request, callback=pruner) as run:
                 run.train()
@@ -252,39 +248,28 @@ class Search:
             pruner.reason = str(error).splitlines()[0]
         if pruner.reason:
             study.tell(trial, state=TrialState.FAIL if pruner.reason == _OUT_OF_TIME else TrialState.PRUNED)
-            return TrialResult(trial.number + 1, settings, validation_loss=None, remark=pruner.reason)
+            return TrialResult(number, settings, validation_loss=None, remark=pruner.reason)
 
-        model = run.final_model()
+        run.final_model()  # loads the best weights into the job's model
         job = run.job
         # Score with the config's label smoothing, whatever this trial trained with.
         job.validation_objective.loss = self._loss
         validation_loss = job.score(epoch=0).loss
-        previous_losses = [completed.value or 0 for completed in _trials_in(study, TrialState.COMPLETE)]
-        is_best = validation_loss < min(previous_losses, default=math.inf)
+        is_best = best_so_far is None or validation_loss < best_so_far.values[0]
         if is_best:
-            model.save(self._out / folder.BEST)
-            atomic.atomic_write(self._out / BEST_CONFIG, job.config_bytes())
-            leakage.write(self._out, job.samples)  # so that `evaluate` can detect test samples that were trained on
+            best.stage(self._out, trial.number, job)
         study.tell(trial, validation_loss)
-        return TrialResult(trial.number + 1, settings, validation_loss, "best so far" if is_best else "")
+        return TrialResult(number, settings, validation_loss, "best so far" if is_best else "")
 
 
-def _requeue_killed_trials(study: optuna.Study) -> None:
-    """Fail the trials that an earlier process left running, and queue again those that had drawn any values."""
-    for trial in _trials_in(study, TrialState.RUNNING):
-        study.tell(trial.number, state=TrialState.FAIL)
-        if trial.params:
-            study.enqueue_trial(trial.params, {"only": trial.user_attrs.get("only")})
+def _best_trial(study: optuna.Study) -> optuna.trial.FrozenTrial | None:
+    """The completed trial with the lowest loss. Of equals it is the first, whose files were kept."""
+    return min(trials_in(study, TrialState.COMPLETE), key=lambda trial: trial.values[0], default=None)
 
 
-def _trials_in(study: optuna.Study, *states: TrialState) -> list[optuna.trial.FrozenTrial]:
-    return study.get_trials(deepcopy=False, states=states)
-
-
-def _finished_trials(study: optuna.Study) -> list[optuna.trial.FrozenTrial]:
-    """The trials that count towards the total. A failed one was killed or ran out of time, and does not."""
-    return _trials_in(study, TrialState.COMPLETE, TrialState.PRUNED)
-
-
-def _storage_url(path: Path) -> str:
-    return f"sqlite:///{urllib.parse.quote(str(path.resolve()))}"
+def _best_result(study: optuna.Study) -> TrialResult:
+    best_trial = _best_trial(study)
+    if best_trial is None:
+        raise TrainingError("no trial came to its end; try lower rates, as with --try eta=0.00001..0.001")
+    number = sum(trial.number <= best_trial.number for trial in finished_trials(study))
+    return TrialResult(number, best_trial.user_attrs["settings"], best_trial.value)

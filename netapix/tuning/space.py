@@ -47,7 +47,7 @@ def parse_space(tries: Mapping[str, str]) -> Space:
     for key, text in tries.items():
         if key in FIXED_KEYS:
             raise ConfigError(f"cannot try {key}: trials must be judged on the same samples by the same loss")
-        is_range = ".." in text and "/" not in text  # a path may have two dots too
+        is_range = ".." in text and not {"/", "\\"} & set(text)  # a path may have two dots too
         if is_range:
             space[key] = _parse_range(key, text)
         else:

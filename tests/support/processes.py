@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 from tests.support.networks import ROOT
 
 NETAPIX = [sys.executable, "-m", "netapix"]
+KILLED = 1 if sys.platform == "win32" else -9  # the exit code after `kill()`
 
 
 def environment(**changes):
