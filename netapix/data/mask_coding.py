@@ -1,8 +1,8 @@
 """Infers a segmentation data set's classes from the values in all of its masks.
 
 A pixel's *code* is its grey level or its colour as one integer. A pixel is *flat* if its neighbours have the same code.
-A mask is *soft* if antialiasing or JPEG has blended its edges, so that it has values which are not classes. There,
-the classes' colours lie more than `MAX_SOFT_DISTANCE` levels apart. A *coding* lists the code of each class.
+A mask is *soft* if antialiasing or JPEG has blended its edges, so that it has values which are not classes. A *coding*
+lists the code of each class.
 """
 
 from collections import Counter
@@ -14,47 +14,78 @@ import numpy as np
 
 from netapix.backends.types import Array
 from netapix.config.settings import Settings
+from netapix.data import soft_masks
 from netapix.errors import DataError, format_list, pluralize
 from netapix.features.mask import MAX_CLASSES, MAX_SOFT_DISTANCE, MaskCoding, flat_pixels
 from netapix.formats import masks
 
 MAX_HISTOGRAM_SIZE = 4096  # codes kept per mask; a JPEG has thousands of colours, and the rare ones decide nothing
 MIN_SOFT_VALUES = 5  # soft masks have at least this many different values
-MIN_SOFT_CONTRAST = 100  # soft masks span at least this many levels in some colour channel
-MAX_CLASS_RARITY = 10_000  # in soft masks, a value on under one in this many pixels is not a class
 MIN_FLAT_SHARE = 0.25  # a value with a smaller share of flat pixels counts as an edge value
 VOID_VALUES = (255, 65535)  # these conventionally mark the pixels to ignore
-MAX_SOLID_CANDIDATES = 4 * MAX_CLASSES  # in soft masks, only this many values, by flat pixels, may become classes
+MIN_BLENDED_SHARE = 0.1  # of the pixels with edge values, in soft masks; thin classes lie between others only by chance
+MIN_CLOSE_SHARE = 0.002  # of all pixels, from which flat ones of a value near a class are not put down to compression
+_LOSSLESS_ADVICE = "save the masks as PNG, without smoothing their edges"
 
 
 class MaskHistogram(NamedTuple):
-    """The pixel counts of one mask, by code."""
+    """The pixel counts of one mask, or of several, by code."""
 
-    counts: dict[int, int]
-    flat_counts: dict[int, int]  # counts only the flat pixels
-    palette_indices: dict[int, int] | None  # None if the file has no palette
+    counts: Counter[int]
+    flat_counts: Counter[int]
+    blended_counts: Counter[int]  # counts the pixels whose colour lies between those of two opposite neighbours
+    paths: list[Path]
+    lossy_path: Path | None  # a file in a format like JPEG
+    palette_entries: dict[tuple[int, int], Path]  # a file for each (code, index) that is in use
+    plain_codes: dict[int, Path]  # a file for each code of the masks that have no palette
 
 
-def histogram(codes: Array, palette_indices: dict[int, int] | None) -> MaskHistogram:
-    return MaskHistogram(_count_codes(codes), _count_codes(flat_pixels(codes)), palette_indices)
+def histogram(path: Path) -> MaskHistogram:
+    codes, palette_indices = masks.read(path)
+    counts = _count_codes(codes)
+    return MaskHistogram(
+        counts=counts,
+        flat_counts=_count_codes(flat_pixels(codes)),
+        blended_counts=_count_codes(_blended_pixels(codes)) + _count_codes(_blended_pixels(codes.T)),
+        paths=[path],
+        lossy_path=path if masks.is_lossy(path) else None,
+        palette_entries=dict.fromkeys((palette_indices or {}).items(), path),
+        plain_codes={} if palette_indices else dict.fromkeys(counts, path),
+    )
 
 
-def _count_codes(codes: Array) -> dict[int, int]:
+def _blended_pixels(codes: Array) -> Array:
+    """The codes of the pixels that differ from their upper and lower neighbours, and lie between them."""
+    upper = codes[:-2]
+    inner = codes[1:-1]
+    lower = codes[2:]
+    differs = (inner != upper) & (inner != lower)
+    colours = masks.codes_to_rgb(inner[differs])
+    step_in = np.sign(colours - masks.codes_to_rgb(upper[differs]))
+    step_out = np.sign(masks.codes_to_rgb(lower[differs]) - colours)
+    return inner[differs][(step_in * step_out >= 0).all(axis=1)]
+
+
+def _count_codes(codes: Array) -> Counter[int]:
     unique_codes, counts = np.unique(codes, return_counts=True)
     most_common = np.argsort(-counts)[:MAX_HISTOGRAM_SIZE]
-    return dict(zip(unique_codes[most_common].tolist(), counts[most_common].tolist(), strict=True))
+    return Counter(dict(zip(unique_codes[most_common].tolist(), counts[most_common].tolist(), strict=True)))
 
 
 def infer_coding(
     histograms: Iterable[MaskHistogram], settings: Settings, folder: Path
 ) -> tuple[MaskCoding, list[float]]:
     """The coding of the masks in a folder, and each class's share of their pixels."""
-    counts, flat_counts, palette_indices = _merge(histograms)
-    is_soft = _is_soft(counts, flat_counts) if settings.mask_soft is None else settings.mask_soft
-    codes = _solid_codes(counts, flat_counts) if is_soft else list(counts)
-    codes.sort(key=lambda code: palette_indices.get(code, code))
+    total = _merge(histograms)
+    counts = total.counts
+    is_soft = _is_soft(total) if settings.mask_soft is None else settings.mask_soft
     if is_soft:
+        codes = _soft_codes(total, folder, may_merge=settings.mask_soft is not None)
         palette_indices = {}
+    else:
+        codes = list(counts)
+        palette_indices = _shared_palette(total)
+    codes.sort(key=lambda code: palette_indices.get(code, code))
 
     # Users know a value by its palette index if it has one, and else by its grey level or its colour.
     codes_by_name = {masks.format_code(palette_indices.get(code, code)): code for code in codes}
@@ -85,50 +116,103 @@ def _count_class_pixels(counts: Counter[int], class_codes: list[int], ignored: t
     return pixel_counts[: len(class_codes)].tolist()
 
 
-def _merge(histograms: Iterable[MaskHistogram]) -> tuple[Counter[int], Counter[int], dict[int, int]]:
-    """The total counts and flat counts, and each code's palette index if all the masks share one palette."""
-    counts = Counter[int]()
-    flat_counts = Counter[int]()
-    palette_entries = set[tuple[int, int]]()
-    all_have_palettes = True
+def _merge(histograms: Iterable[MaskHistogram]) -> MaskHistogram:
+    total = MaskHistogram(
+        Counter(), Counter(), Counter(), paths=[], lossy_path=None, palette_entries={}, plain_codes={}
+    )
     for mask in histograms:
-        counts.update(mask.counts)
-        flat_counts.update(mask.flat_counts)
-        if mask.palette_indices is None:
-            all_have_palettes = False
-        else:
-            palette_entries.update(mask.palette_indices.items())
-
-    used_indices = {index for _, index in palette_entries}
-    is_one_to_one = len(palette_entries) == len(counts) == len(used_indices)
-    palette_indices = dict(palette_entries) if all_have_palettes and is_one_to_one else {}
-    return counts, flat_counts, palette_indices
+        total.counts.update(mask.counts)
+        total.flat_counts.update(mask.flat_counts)
+        total.blended_counts.update(mask.blended_counts)
+        total.paths.extend(mask.paths)
+        total.palette_entries.update(mask.palette_entries)
+        total.plain_codes.update(mask.plain_codes)
+        total = total._replace(lossy_path=total.lossy_path or mask.lossy_path)
+    return total
 
 
-def _is_soft(counts: Counter[int], flat_counts: Counter[int]) -> bool:
-    """True if the values span a wide range and most of them are seldom flat, as after antialiasing or JPEG."""
+def _shared_palette(total: MaskHistogram) -> dict[int, int]:
+    """Each code's palette index, if all the masks share one palette. Raises if a class would be taken for two."""
+    palette = dict(total.palette_entries.keys())
+    for (code, index), path in total.palette_entries.items():
+        if index in total.plain_codes and index not in palette and code not in total.plain_codes:
+            raise DataError(
+                f"{path} gives class {index} the colour {masks.format_code(code)}, but {total.plain_codes[index]} "
+                "has no palette, or one that repeats a colour; save all masks with one palette of distinct colours"
+            )
+    is_one_to_one = len(total.palette_entries) == len(palette) == len(set(palette.values()))
+    return palette if is_one_to_one and not total.plain_codes else {}
+
+
+def _is_soft(total: MaskHistogram) -> bool:
+    """True if a file is lossy, or if most values are seldom flat and are blends, where thin classes would be none."""
+    if total.lossy_path:
+        return True
+    counts = total.counts
     if len(counts) < MIN_SOFT_VALUES:
         return False
-    contrast = np.ptp(masks.codes_to_rgb(list(counts)), axis=0).max()
-    if contrast < MIN_SOFT_CONTRAST:
-        return False
-    edge_value_count = sum(flat_counts[code] < MIN_FLAT_SHARE * count for code, count in counts.items())
-    return 2 * edge_value_count > len(counts)
+    contrast = np.ptp(masks.codes_to_rgb([code for code in counts if code not in VOID_VALUES]), axis=0).max()
+    edge_codes = [code for code, count in counts.items() if total.flat_counts[code] < MIN_FLAT_SHARE * count]
+    blended_count = sum(total.blended_counts[code] for code in edge_codes)
+    are_blends = len(counts) > MAX_CLASSES or blended_count > MIN_BLENDED_SHARE * sum(
+        map(counts.__getitem__, edge_codes)
+    )
+    return contrast > MAX_SOFT_DISTANCE and 2 * len(edge_codes) > len(counts) and are_blends
 
 
-def _solid_codes(counts: Counter[int], flat_counts: Counter[int]) -> list[int]:
-    """The class codes of soft masks: values that fill areas, and 0 and 255 if grey masks span that range."""
-    has_near_black = min(counts) < MAX_SOFT_DISTANCE
-    is_grey_up_to_near_white = 255 - 2 * MAX_SOFT_DISTANCE < max(counts) < 256  # a colour's code is far higher
-    solid = [0, 255] if has_near_black and is_grey_up_to_near_white else []
-    for code, flat_count in flat_counts.most_common(MAX_SOLID_CANDIDATES):
-        distances = abs(masks.codes_to_rgb(solid) - masks.codes_to_rgb(code)).max(axis=1)
-        is_distinct = (distances > MAX_SOFT_DISTANCE).all()
-        is_mostly_flat = 2 * flat_count > counts[code]
-        is_common = counts[code] > counts.total() / MAX_CLASS_RARITY
-        if is_distinct and is_mostly_flat and is_common:
-            solid.append(code)
-    return solid
+def _soft_codes(total: MaskHistogram, folder: Path, may_merge: bool) -> list[int]:
+    """The class codes of soft masks. Unless it `may_merge` a class into the nearest, it raises if one would be lost."""
+    survey = soft_masks.survey(total.paths)
+    codes = soft_masks.area_codes(survey.areas)
+    if total.lossy_path:
+        codes = list(map(soft_masks.undo_rounding, codes))
+    if len(codes) < 2 or survey.lost_colours(codes):
+        codes += _missing_extremes(total.counts, codes)
+    lost = survey.lost_colours(codes)
+    if lost and len(codes) == 1 and not total.lossy_path:  # lines of one class are purest where they stand out most
+        codes.append(list(lost)[soft_masks.code_distances(list(lost), codes[0]).argmax()])
+        lost = survey.lost_colours(codes)
+    if may_merge:
+        return codes
+
+    cause = f"lossy compression, as in {total.lossy_path}," if total.lossy_path else "smoothing"
+    advice = f"{_LOSSLESS_ADVICE}; or set mask_soft=0 to take each value as a class, or 1 to take the nearest class"
+    if lost:
+        ((lost_code, _),) = lost.most_common(1)
+        raise DataError(
+            f"{folder}: {cause} has smeared thin or small things of about {masks.format_code(lost_code)}, "
+            f"so that their class cannot be told; {advice}"
+        )
+    if len(codes) < 2:
+        raise DataError(f"{folder}: {cause} has left no two classes that can be told apart; {advice}")
+    close_codes = _close_codes(total, codes)
+    if close_codes:
+        values = format_list([masks.format_code(code) for code in sorted(close_codes)])
+        raise DataError(f"{folder}: after {cause} the values {values} are too close to be told apart; {advice}")
+    return codes
+
+
+def _missing_extremes(counts: Counter[int], class_codes: list[int]) -> list[int]:
+    """Black and white, if grey masks reach them only in lines that are too thin to have an area."""
+    colours = masks.codes_to_rgb(list(counts))
+    is_grey = np.ptp(colours, axis=1).max() <= MAX_SOFT_DISTANCE
+    if not (is_grey and colours.min() < MAX_SOFT_DISTANCE and 255 - 2 * MAX_SOFT_DISTANCE < colours.max() <= 255):
+        return []
+    return [code for code in (0, 255) if (soft_masks.code_distances(class_codes, code) > MAX_SOFT_DISTANCE).all()]
+
+
+def _close_codes(total: MaskHistogram, class_codes: list[int]) -> list[int]:
+    """Values that fill large areas, but would count as one class. Empty if there are none."""
+    min_count = MIN_CLOSE_SHARE * total.counts.total()
+    solid_codes = [code for code, count in total.flat_counts.items() if count > max(min_count, total.counts[code] / 2)]
+    class_numbers = [code for code in solid_codes if code <= soft_masks.NOISE]
+    if len(class_numbers) > (2 if total.lossy_path else 1):  # compression can make two levels of one black
+        return class_numbers
+    for code in solid_codes:
+        distances = soft_masks.code_distances(class_codes, code)
+        if distances.min() > soft_masks.NOISE:
+            return [code, class_codes[distances.argmin()]]
+    return []
 
 
 def _guess_ignored(codes_by_name: dict[str, int]) -> tuple[int, ...]:
@@ -142,7 +226,7 @@ def _guess_ignored(codes_by_name: dict[str, int]) -> tuple[int, ...]:
 
 
 def _parse_ignored(mask_ignore: str, codes_by_name: dict[str, int], folder: Path) -> tuple[int, ...]:
-    """The codes that the key `mask_ignore` lists. A number that names no value of the masks is taken as a code."""
+    """The codes that the key `mask_ignore` lists. A number that names no value of the masks is kept for later data."""
     names = [name.strip().lower() for name in mask_ignore.split(",")]
     names = [name for name in names if name != "none"]
     unknown = [name for name in names if name not in codes_by_name and not name.isdigit()]
@@ -151,4 +235,7 @@ def _parse_ignored(mask_ignore: str, codes_by_name: dict[str, int], folder: Path
             f"{folder}: mask_ignore names {format_list(unknown)}, "
             f"but the masks have {format_list(list(codes_by_name), 30)}"
         )
-    return tuple(codes_by_name[name] if name in codes_by_name else int(name) for name in names)
+    present = [codes_by_name[name] for name in names if name in codes_by_name]
+    absent = [int(name) for name in names if name not in codes_by_name]
+    # With a palette, a number is an index: 255 does not mean the class that happens to be white.
+    return (*present, *(code for code in absent if code not in codes_by_name.values()))

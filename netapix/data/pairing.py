@@ -10,25 +10,23 @@ from pathlib import Path
 from typing import NamedTuple
 
 from netapix import notices
+from netapix.data.name_matching import MASK_AFFIX, Matches, match_names
 from netapix.errors import DataError, format_list, pluralize
 from netapix.features.mask import flat_pixels
 from netapix.formats import files
 from netapix.formats.files import Listing
 
 # The names by which folders show their role.
-IMAGE_FOLDERS = {"image", "images", "img", "imgs", "jpegimages"}
+IMAGE_FOLDERS = {"image", "images", "img", "imgs", "jpegimages", "leftimgbit"}  # the last for leftImg8bit
 MASK_FOLDERS = {
     "mask", "masks", "label", "labels", "annotation", "annotations", "gt", "groundtruth", "segmentationclass",
-    "trimaps",
+    "trimaps", "truth", "gtfine",
 }  # fmt: skip
 _INPUT_FOLDERS = IMAGE_FOLDERS | {
     "input", "inputs", "noisy", "source", "low", "blur", "blurry", "blurred", "hazy", "degraded", "before",
 }  # fmt: skip
 _TARGET_FOLDERS = {"target", "targets", "output", "outputs", "clean", "high", "sharp", "clear", "after"}
 _SPLIT_WORDS = "training|testing|validation|train|test|valid|val"
-# What a mask's and an image's file names may differ by, as `x_mask` and `img_x` do.
-_MASK_AFFIX = re.compile(r"(?i)[-_ .](masks?|gt|labels?|seg|segmentation)$|(?<![^/])(mask|gt|label|seg)[-_ ]")
-_IMAGE_AFFIX = re.compile(r"(?i)[-_ .](image|img|sat|rgb)$|(?<![^/])(image|img)[-_ ]")
 
 
 class ImagePairs(NamedTuple):
@@ -37,6 +35,9 @@ class ImagePairs(NamedTuple):
     inputs: Listing
     targets: Listing
     are_masks: bool
+
+    def matches(self) -> Matches:
+        return match_names(self.inputs.names, self.targets.names)
 
     def select(self, indices: list[int]) -> "ImagePairs":
         """The aligned pairs at these indices."""
@@ -120,15 +121,16 @@ def _find_side_by_side(folder: Path, task: str | None) -> ImagePairs | None:
     """
     names = _images_in(folder).names
     non_png_stems = {files.stem(name) for name in names if files.suffix(name) != ".png"}
-    with_affix = [name for name in names if _MASK_AFFIX.search(files.stem(name))]
-    with_same_stem = [name for name in names if files.suffix(name) == ".png" and files.stem(name) in non_png_stems]
-    mask_names = max(with_affix, with_same_stem, key=len)
-    if not mask_names:
+    pngs = [name for name in names if files.suffix(name) == ".png"]
+    with_affix = [name for name in names if MASK_AFFIX.search(files.stem(name))]
+    with_same_stem = [name for name in pngs if files.stem(name) in non_png_stems]
+    mask_names = max(with_affix, with_same_stem, key=len) or pngs
+    if not 0 < len(mask_names) < len(names):
         return None
 
     input_names = sorted(set(names) - set(mask_names), key=files.natural_sort_key)
     pairs = ImagePairs(Listing(folder, input_names), Listing(folder, mask_names), are_masks=task != "images")
-    are_mostly_matched = 2 * len(_match_names(pairs)) > max(len(mask_names), len(input_names))
+    are_mostly_matched = 2 * len(pairs.matches()) > max(len(mask_names), len(input_names))
     if not are_mostly_matched:
         return None
     # Names alone can mislead: a class folder may hold the same photo twice, or photos of face masks.
@@ -169,21 +171,7 @@ def looks_like_image_to_image(folder: Path) -> bool:
     if not _subfolders_with_role(folder, _TARGET_FOLDERS):
         return False
     pairs = _find_in_two_folders(folder, target=None, task="images")
-    return pairs is not None and 2 * len(_match_names(pairs)) > len(pairs.inputs.names)
-
-
-def _match_names(pairs: ImagePairs) -> dict[str, str]:
-    """The target's name for each input that has one. They may differ by an affix, but an exact match wins."""
-    targets_by_stem = {_MASK_AFFIX.sub("", files.stem(name)): name for name in pairs.targets.names}
-    targets_by_stem |= {files.stem(name): name for name in pairs.targets.names}
-    matches = {}
-    for name in pairs.inputs.names:
-        stem = files.stem(name)
-        if stem not in targets_by_stem:
-            stem = _IMAGE_AFFIX.sub("", stem)
-        if stem in targets_by_stem:
-            matches[name] = targets_by_stem[stem]
-    return matches
+    return pairs is not None and 2 * len(pairs.matches()) > len(pairs.inputs.names)
 
 
 def align_pairs(pairs: ImagePairs, skip_bad: bool) -> ImagePairs:
@@ -193,8 +181,15 @@ def align_pairs(pairs: ImagePairs, skip_bad: bool) -> ImagePairs:
     gives a warning.
     """
     inputs, targets, are_masks = pairs
-    matches = _match_names(pairs)
     noun = "mask" if are_masks else "target"
+    matches = {}
+    for name, candidates in pairs.matches().items():
+        if len(candidates) > 1:
+            raise DataError(
+                f"{inputs.root / name}: its {noun} could be any of {format_list(candidates)}; "
+                f"keep only one kind of file in {targets.root}"
+            )
+        (matches[name],) = candidates
 
     unmatched_inputs = [str(inputs.root / name) for name in inputs.names if name not in matches]
     if unmatched_inputs:

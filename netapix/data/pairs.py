@@ -21,7 +21,7 @@ from netapix.features.image import ImageInput
 from netapix.features.image_target import ImageTarget
 from netapix.features.mask import Mask, MaskCoding
 from netapix.features.task import Task
-from netapix.formats import image_files, images, masks
+from netapix.formats import image_files, images
 from netapix.streams import block_slices
 
 MIN_FOREGROUND_SHARE = 1 / 3  # crops with any foreground are repeated until they are about this share of all crops
@@ -68,7 +68,7 @@ class PairSource(Source):
         def scan(index: int) -> mask_coding.MaskHistogram | None:
             image_path, target_path = self.paths(index)
             _check_same_size(image_path, target_path)
-            return mask_coding.histogram(*masks.read(target_path)) if infers_coding else None
+            return mask_coding.histogram(target_path) if infers_coding else None
 
         def histograms() -> Iterator[mask_coding.MaskHistogram]:
             pair_count = len(self.pairs.inputs.names)

@@ -39,6 +39,7 @@ MAX_SHRINK = 64
 UINT16_MAX = 65535
 LOAD_BLOCK_VALUES = 2**24  # decoded at a time
 MAX_BRIGHTNESS = 2  # times the range from black to white; a brighter image gets a warning
+BRIGHT_ARRAY = "its values are far above the model's white; give levels of 0 to 255 as uint8, or divide them by 255"
 MIN_SENSOR_LEVEL = 100  # of 65535; a darker image says nothing of its sensor's bit depth
 
 
@@ -126,6 +127,21 @@ class ImageInput(InputFeature):
     def read_values(self, values: Sequence[Any], skip_bad: bool = False) -> tuple[ImageRows, Diagnostics]:
         diagnostics = Diagnostics(len(values), lambda index: image_name(values[index]), skip_bad)
         return ImageRows(self, values, diagnostics), diagnostics
+
+    def as_pixels(self, values: Array) -> Array:
+        """A user's array in the units of a decoded file. For a model of deep images, uint16 holds 16-bit levels."""
+        return values / np.float32(UINT16_MAX) if self.levels and values.dtype == np.uint16 else values
+
+    def check_array(self, values: Array, diagnostics: Diagnostics) -> None:
+        super().check_array(values, diagnostics)
+        diagnostics.warn(None, self.are_too_bright(values), BRIGHT_ARRAY)
+
+    def are_too_bright(self, values: Array) -> Array:
+        """A mask of the samples in [sample, value] that are far above white, as floats from 0 to 255 would be."""
+        if not self.takes_pixels or values.dtype == np.uint8:
+            return np.zeros(len(values), bool)
+        black, white = self.levels or FULL_RANGE
+        return values.max(axis=1) > black + MAX_BRIGHTNESS * (white - black)
 
     def read_table(self, table: DataTable, diagnostics: Diagnostics) -> Rows:
         column = self.column_in(table)

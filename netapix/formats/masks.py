@@ -17,6 +17,7 @@ from netapix.formats.image_files import BadImageError, open_image
 
 COLOURED = 1 << 24  # the bit that marks a code as a colour
 _PALETTE_SIZE = 256
+_LOSSY_FORMATS = ("JPEG", "MPO", "AVIF", "HEIF")
 Codes = NDArray[np.int32]
 
 
@@ -27,7 +28,7 @@ def codes_to_rgb(codes: ArrayLike) -> NDArray[np.int32]:
     return np.where(codes >= COLOURED, (codes >> shifts) & 255, codes)
 
 
-def _rgb_to_codes(colours: NDArray[Any]) -> Codes:
+def rgb_to_codes(colours: NDArray[Any]) -> Codes:
     red, green, blue = np.moveaxis(colours.astype(np.int32), -1, 0)
     is_grey = (red == green) & (green == blue)
     return np.where(is_grey, red, COLOURED | (red << 16) | (green << 8) | blue)
@@ -56,12 +57,20 @@ def read(path: Path) -> tuple[Codes, dict[int, int] | None]:
         return levels.astype(np.int32), None
 
     pixels = np.asarray(image.convert("RGBA"))
-    codes = _rgb_to_codes(pixels[..., :3])
+    codes = rgb_to_codes(pixels[..., :3])
     alpha = pixels[..., 3].astype(np.int32)
     if alpha.min() < 255 and not codes[alpha > 0].any():  # black paint on a transparent layer
         return alpha, None
     is_opaque = alpha > 127
     return np.where(is_opaque, codes, 0), None
+
+
+def is_lossy(path: Path) -> bool:
+    """True if the file's format changes pixels' values to save space, as JPEG does."""
+    with open_image(path) as image:
+        if image.format == "WEBP":
+            return b"VP8L" not in path.read_bytes()  # the chunk of lossless pixels
+        return image.format in _LOSSY_FORMATS or image.info.get("compression") == "jpeg"  # the last is for TIFF
 
 
 def _read_paletted(image: Image.Image) -> tuple[Codes, dict[int, int] | None]:
@@ -70,7 +79,7 @@ def _read_paletted(image: Image.Image) -> tuple[Codes, dict[int, int] | None]:
     palette = np.zeros(3 * _PALETTE_SIZE, np.uint8)
     colours = image.getpalette() or []
     palette[: len(colours)] = colours
-    codes = _rgb_to_codes(palette.reshape(_PALETTE_SIZE, 3))
+    codes = rgb_to_codes(palette.reshape(_PALETTE_SIZE, 3))
 
     used_indices = np.flatnonzero(np.bincount(indices.ravel()))
     if len(set(codes[used_indices])) < len(used_indices):  # a palette that nobody filled in

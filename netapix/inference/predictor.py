@@ -20,15 +20,15 @@ from netapix.autograd.graph import no_grad
 from netapix.autograd.tensor import Tensor
 from netapix.backends.types import Array
 from netapix.errors import DataError, DataWarning
-from netapix.features.image import ImageRows
-from netapix.features.image_loading import ImageLike, Warn, image_name, load_picture
+from netapix.features.image import BRIGHT_ARRAY, ImageInput, ImageRows
+from netapix.features.image_loading import UNNAMED, ImageLike, Warn, image_name, load_picture
 from netapix.features.image_target import MAX_JSON_VALUES
 from netapix.features.target import Head, Target
 from netapix.features.task import Task
 from netapix.formats import raw
 from netapix.formats.atomic import AtomicDirectory
-from netapix.inference import tiling
-from netapix.inference.query import Query, from_array, from_python
+from netapix.inference import image_arrays, tiling
+from netapix.inference.query import Query, from_array, from_python, from_values
 from netapix.nn.graph import Vertex
 from netapix.nn.network import Network
 from netapix.streams import progress
@@ -177,6 +177,14 @@ class Predictor:
                 yield block, inputs
         query.check()
 
+    def _predict_block(self, inputs: Inputs, batch_size: int | None = None) -> Array:
+        """Like `forward`, but a model that shrinks its images before it cuts tiles also shrinks these samples."""
+        if not (self.task.predicts_per_pixel and self.task.image_input.shrink > 1):
+            return self.forward(inputs, batch_size)
+        (values,) = inputs.values()
+        images = map(self.read_full_size, values.reshape(-1, *self.task.input.spec.shape))
+        return np.stack([self._float_output(image).ravel() for image in images])
+
     def predict_query(self, query: Query, directory: AtomicDirectory | None = None) -> Iterator[Prediction]:
         """Yield each sample's prediction, in order. With a `directory`, each is also written as an `.npo`."""
         if self.task.predicts_per_pixel and query.images:
@@ -205,7 +213,7 @@ class Predictor:
         shape = self.task.target.answer_spec.shape
         for block, inputs in self._read_blocks(query):
             with np.errstate(all="ignore"):
-                outputs = self.forward(inputs).reshape(-1, *shape)
+                outputs = self._predict_block(inputs).reshape(-1, *shape)
             samples = range(block.start, block.stop)
             for sample, output, failed in zip(samples, outputs, query.failed(block), strict=True):
                 if failed:
@@ -219,11 +227,24 @@ class Predictor:
     # Images at their own size
 
     def read_full_size(self, image: ImageLike | Array, warn: Warn | None = None) -> FullSizeImage:
-        """Decode an image and resize it to the size that the network works on. An array is taken as it is."""
+        """Decode an image, or take an array as one, and resize it to the size that the network works on."""
         if isinstance(image, np.ndarray):
-            return FullSizeImage(image, width=image.shape[1], height=image.shape[0])
+            return self._read_array(image, warn)
         picture = load_picture(image, warn)
         return FullSizeImage(self.task.image_input.resize_picture(picture, image_name(image), warn), *picture.size)
+
+    def _read_array(self, values: Array, warn: Warn | None) -> FullSizeImage:
+        from netapix.formats import pixel_arrays
+
+        image_input = self.task.image_input
+        height, width, _ = values.shape
+        values = image_input.as_pixels(values)
+        if warn and image_input.are_too_bright(values.reshape(1, -1)).any():
+            warn(BRIGHT_ARRAY)
+        if image_input.spec.channels in image_arrays.PICTURE_CHANNELS:  # no file has others, so they stay as they are
+            # Unlike a file, an array is never rescaled by its brightness: it may be in the units of training's arrays.
+            values = image_input.replace(fitted=False).resize_picture(pixel_arrays.to_picture(values), UNNAMED)
+        return FullSizeImage(values, width, height)
 
     def predict_pieces(self, image: FullSizeImage) -> Iterator[tiling.Piece]:
         """The prediction for one image, as rectangles that cover it."""
@@ -275,16 +296,16 @@ class Predictor:
 
         Full-size outputs come as a list if their shapes differ.
         """
-        if self.task.predicts_per_pixel and self._is_array_of_another_size(x):
-            arrays = x.reshape(-1, *x.shape[-3:])
-            outputs = [self._float_output(self.read_full_size(array)) for array in arrays]
-            return _stack(outputs, is_single=x.ndim == 3)
-
-        query, is_single = self._read(x)
+        arrays = image_arrays.split_images(x, self.task.input.spec) if self.task.predicts_per_pixel else None
+        if arrays:
+            images, is_single = arrays
+            query = from_values(images, self.task)
+        else:
+            query, is_single = self._read(x)
         if self.task.predicts_per_pixel and query.images:
             result = _stack(self._float_outputs(query, query.images), is_single)
         else:
-            blocks = [self.forward(inputs, batch_size) for _, inputs in self._read_blocks(query)]
+            blocks = [self._predict_block(inputs, batch_size) for _, inputs in self._read_blocks(query)]
             result = np.concatenate(blocks) if blocks else np.empty(0, np.float32)
             shape = self.task.target.answer_spec.shape
             result = result.reshape(shape if is_single else (-1, *shape))
@@ -320,13 +341,9 @@ class Predictor:
         is_single = self.network.is_one_sample(values.shape)
         if values.dtype == np.uint8 and not self.task.input.takes_pixels:
             values = values.astype(np.float32)  # as bytes, they would later be divided by 255
+        if isinstance(self.task.input, ImageInput):
+            values = self.task.input.as_pixels(values)
         return from_array(values.reshape(-1, self.task.input_spec.size), self.task), is_single
-
-    def _is_array_of_another_size(self, x: Any) -> bool:
-        """True for one image or a batch of them, as an array whose height or width is not the network's."""
-        spec = self.task.input.spec
-        is_image = isinstance(x, np.ndarray) and x.ndim in (3, 4) and x.shape[-1] == spec.channels
-        return is_image and x.shape[-3:] != spec.shape and x.size > 0
 
     def _float_outputs(self, query: Query, images: ImageRows) -> list[Array]:
         """The `_float_output` of each of a query's images."""

@@ -5,10 +5,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image, ImageFilter
+from PIL import Image, ImageDraw, ImageFilter
 
 import netapix as nx
+from netapix.config.parsing import checked_settings
+from netapix.data.name_matching import match_names
+from netapix.data.source import ReadOptions
+from netapix.data.sources import open_source
+from netapix.errors import DataWarning
 from netapix.inference import tiling
+from netapix.inference.query import from_array
 from netapix.model.model import Model
 from tests.support import tasks
 from tests.support.networks import config
@@ -61,11 +67,171 @@ def test_every_coding_is_learnt_and_written_back(netapix, drawn, classes):
 
 @pytest.mark.parametrize(
     ("image", "mask"),
-    [("{}.jpg", "{}.png"), ("{}.png", "{}_mask.png"), ("train/images/{}.png", "train/annotations/{}.png")],
+    [
+        ("{}.jpg", "{}.png"),
+        ("{}.png", "{}_mask.png"),
+        ("train/images/{}.png", "train/annotations/{}.png"),
+        ("{}_left.jpg", "{}_truth.png"),
+        ("{}_photo.jpg", "{}_drawn.png"),
+        ("leftImg8bit/train/ulm/ulm_{}_19_leftImg8bit.png", "gtFine/train/ulm/ulm_{}_19_gtFine_labelIds.png"),
+    ],
 )
 def test_layouts(netapix, image, mask):
     printed = netapix("init", tasks.masks(count=4, image=image, mask=mask), "--scratch").stderr
     assert "read as 3 classes" in " ".join(printed.split()) and "task=masks" in Path("net.npx").read_text()
+
+
+@pytest.mark.parametrize(
+    ("inputs", "targets", "expected"),
+    [
+        ("1_left 10_left 1_2_left", "1_2_R 10_R 1_R", "1_R 10_R 1_2_R"),
+        ("21_training 22_training 23_training", "21_manual1 23_manual1 notes", "21_manual1 - 23_manual1"),
+        ("a_0000 b_0000", "a b", "a b"),
+        ("7left 8left", "7right 8right", "7right 8right"),
+        ("image7 image8", "mask8 mask7", "mask7 mask8"),
+        ("x/1_a y/1_a", "y/1_b x/1_b", "x/1_b y/1_b"),
+        ("1_a 2_a 3_a", "1_b 2_b 3_4_b", "1_b 2_b -"),
+        ("1_a 2_a", "10_b 20_b", "- -"),
+        ("cat_1 cat_2", "dog_1 dog_2", "- -"),
+        ("a_1_left b_1_left", "a_2_truth b_2_truth", "- -"),
+        ("a_day1 b_day1", "a_day2 b_day2", "- -"),
+        ("scan_1_left scan_2_left", "scan_3_truth scan_4_truth", "- -"),
+        ("1_left 1_right 2_left 2_right", "1_drawn 2_drawn", "- - - -"),
+    ],
+)
+def test_names_pair_rightly_or_not_at_all(inputs, targets, expected):
+    inputs = [f"{stem}.jpg" for stem in inputs.split()]
+    matches = match_names(inputs, [f"{stem}.png" for stem in targets.split()])
+    assert [matches.get(name, ["-.png"]) for name in inputs] == [[f"{stem}.png"] for stem in expected.split()]
+
+
+@pytest.mark.parametrize("endings", [("color", "labelIds"), ("gt", "seg")])
+def test_two_masks_for_one_image_are_refused(refusal, endings):
+    for ending in endings:
+        tasks.masks(count=3, image="images/{}_rgb.png", mask=f"masks/{{}}_{ending}.png")
+    assert "could be any of 0_{}.png, 0_{}.png".format(*endings) in refusal("init", "scenes", "--scratch")
+
+
+def drawing(values, thin=(), smooth=False, seed=0):
+    """A mask with a disc for each value after the first, or a line one pixel wide if its index is among `thin`."""
+    scale = 4 if smooth else 1
+    classes = Image.new("L", (128 * scale, 48 * scale))
+    for index in range(1, len(values)):
+        box = scale * (np.array([0, 3, 19, 40]) + np.array([1, 0, 1, 0]) * (22 * index - 20) + seed)
+        if index in thin:
+            ImageDraw.Draw(classes).line(box.tolist(), index, scale)
+        else:
+            ImageDraw.Draw(classes).ellipse(box.tolist(), index)
+    return Image.fromarray(np.uint8(values)[np.asarray(classes)]).resize((128, 48), Image.LANCZOS)
+
+
+def drawn_masks(values, suffix="png", **style):
+    for seed in range(3):
+        save(f"drawn/images/{seed}.png", noise(48, 128))
+        save(f"drawn/masks/{seed}.{suffix}", drawing(values, seed=seed, **style))
+    return "drawn"
+
+
+def coding_of(data, **keys):
+    return open_source(Path(data), ReadOptions(checked_settings(keys))).task.target.coding
+
+
+RED_AND_GREEN = [(0, 0, 0), (255, 0, 0), (0, 255, 0)]
+ALL = range(9)
+
+
+@pytest.mark.parametrize(
+    ("values", "style", "names"),
+    [
+        ([0, 1, 2, 3, 4, 255], {"thin": ALL}, "0 1 2 3 4"),
+        ([0, 50, 100, 150, 200, 250], {"thin": ALL}, "0 50 100 150 200 250"),
+        ([*RED_AND_GREEN, (0, 0, 255), (255, 255, 0)], {"thin": ALL}, "0 #0000ff #00ff00 #ff0000 #ffff00"),
+        (RED_AND_GREEN, {"suffix": "jpg"}, "0 #00ff00 #ff0000"),
+        (RED_AND_GREEN, {"suffix": "webp"}, "0 #00ff00 #ff0000"),
+        (RED_AND_GREEN, {"smooth": True}, "0 #00ff00 #ff0000"),
+        ([0, 100, 200], {"suffix": "jpg"}, "0 100 200"),
+        ([0, 60], {"suffix": "jpg"}, "0 60"),
+        ([0, 128, 255], {"suffix": "jpg", "thin": [2]}, "0 128 255"),
+        ([0, 255], {"suffix": "jpg", "thin": ALL, "smooth": True}, "0 255"),
+        ([0, 255], {"thin": ALL, "smooth": True}, "0 255"),
+    ],
+    ids=str,
+)
+def test_every_class_is_found(values, style, names):
+    assert " ".join(coding_of(drawn_masks(values, **style)).names) == names
+
+
+@pytest.mark.parametrize(
+    ("values", "style", "message"),
+    [
+        ([0, 1, 2], {"suffix": "jpg"}, "lossy compression, as in"),
+        ([0, 20, 255], {"suffix": "jpg"}, "the values 0, 20 are too close"),
+        ([0, 1, 2, 255], {"smooth": True}, "after smoothing the values 0, 1, 2 are too close"),
+        (RED_AND_GREEN, {"suffix": "jpg", "thin": [2]}, "has smeared thin or small things"),
+        (RED_AND_GREEN, {"smooth": True, "thin": [2]}, "smoothing has smeared thin or small things"),
+        ([0, 128, 255], {"suffix": "jpg", "thin": [1]}, "has smeared thin or small things"),
+    ],
+    ids=str,
+)
+def test_a_class_that_would_be_lost_is_refused(refusal, values, style, message):
+    assert message in refusal("init", drawn_masks(values, **style), "--scratch")
+    if np.max(values) > 2:  # else not even two classes are left
+        assert len(coding_of("drawn", mask_soft=1).names) == 2
+
+
+def test_a_palette_class_is_known_by_its_index(refusal):
+    def paletted(classes):
+        image = Image.fromarray(classes)
+        image.putpalette([0, 0, 0, 128, 0, 0, *[255] * 762])  # class 2 is white, and so is index 255
+        return image
+
+    data = tasks.masks(count=3, drawn=paletted)
+    assert coding_of(data, mask_ignore=255).names == ("0", "1", "2")
+    assert coding_of(data, mask_ignore=2).names == ("0", "1")
+    save("scenes/masks/0.png", paletted(with_void(tasks.scene(0)[1]).astype(np.uint8)))
+    assert "0.png has no palette, or one that repeats a colour" in refusal("init", data, "--scratch")
+
+
+@pytest.mark.parametrize("keys", ["resize=stretch", "resize=pad", "resize=tiles", "resize=tiles shrink=2"])
+@pytest.mark.parametrize("task", ["masks", "images"])
+def test_an_array_gets_the_answer_of_its_image(netapix, task, keys):
+    head = "channels=3 activation=channel_softmax [loss] activation=entropy" if task == "masks" else "channels=1"
+    text = f"[config] task={task} width=16 height=12 channels=3 {keys} [convolutional] padding=same {head}"
+    nx.save(nx.train(config(text), tasks.masks(count=2), iterations=1, device="reference"), "model.npw")
+    model = nx.load("model.npw", "reference")
+
+    def assert_same(actual, expected):
+        np.testing.assert_allclose(actual, expected, atol=1e-5, strict=True)
+
+    for shape in [(25, 41, 3), (25, 41), (12, 16, 1), (12, 16, 4), (12, 16, 3)]:
+        pixels = noise(*shape)
+        expected = model.predict(save("new.png", pixels.squeeze()))
+        assert expected.shape[:2] == shape[:2]
+        for x in (pixels, Image.fromarray(pixels.squeeze()), *([pixels / 255] if shape[-1] != 4 else [])):
+            assert_same(model.predict(x), expected)
+        assert_same(model.predict([pixels, noise(5, 7, 3)])[0], expected)
+        assert_same(model.predict(np.atleast_3d(pixels)[None])[0], expected)
+
+    # The last image has the network's size, as an .npi and the "inputs" of a request must.
+    np.float32(pixels / 255).tofile("raw.npi")
+    printed = netapix("run", "raw.npi", "model.npw", "--json", "--device", "reference").stdout
+    assert_same(np.float32(json.loads(printed)["output"]), expected.ravel())
+    (prediction,) = model.predictor.predict_query(from_array(pixels.reshape(1, -1) / 255, model.task))
+    assert_same(prediction.output, expected)
+    for levels in (pixels, noise(25, 41, 3)):
+        with pytest.warns(DataWarning, match="divide them by 255"):
+            model.predict(levels.astype(float))
+
+
+def test_a_16_bit_array_gets_the_answer_of_its_file():
+    for number in range(2):
+        levels = 16 * noise(12, 16, seed=number).astype(np.uint16)
+        save(f"scans/images/{number}.png", Image.fromarray(levels)), save(f"scans/masks/{number}.png", levels > 2000)
+    text = "[config] [convolutional] channels=2 padding=same activation=channel_softmax [loss] activation=entropy"
+    model = nx.train(config(text), "scans", iterations=1, device="reference")
+    for array in (levels[..., None], levels[:9, :7]):
+        expected = model.predict(save("new.png", Image.fromarray(array.squeeze())))
+        np.testing.assert_allclose(model.predict(array), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("keys", ["flip=1 flip_vertical=1 zoom=0.3 rotate=30 shift=4", "resize=tiles flip=1"])

@@ -1,0 +1,90 @@
+"""Matches each input file with its target by name, as `7.jpg` with `7_mask.png`, or `7_left.jpg` with `7_truth.png`.
+
+A name's *key* is what the two share, such as `7`, and its *ending* is the rest of its stem, such as `_left`.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
+
+from netapix.formats import files
+
+# Words that name a file's role, as in `x_mask`, `img_x` and `mask7`.
+MASK_AFFIX = re.compile(
+    r"(?i)[-_ .](masks?|gt|labels?|seg|segmentation|truth)$|(?<![^/])(mask|gt|label|seg|truth)([-_ ]|(?=[0-9]))"
+)
+_IMAGE_AFFIX = re.compile(r"(?i)[-_ .](image|img|sat|rgb)$|(?<![^/])(image|img)([-_ ]|(?=[0-9]))")
+_ENDING_START = re.compile(r"(?<=[^-_ ./])[-_ .](?=[^/]*$)|(?<=[0-9])[a-zA-Z](?=[^/]*$)")
+_NUMBER_WORD = re.compile(r"[-_ .][0-9]+(?![0-9a-zA-Z])")
+
+Matches: TypeAlias = dict[str, list[str]]  # each matched input's targets; more than one means that it is ambiguous
+
+
+def match_names(inputs: Sequence[str], targets: Sequence[str]) -> Matches:
+    """Match by equal stems, or else by words for roles. Only if that leaves most inputs alone, match by endings."""
+    targets_by_stem = {files.stem(name): name for name in targets}
+    matches = _match_by_roles(inputs, targets_by_stem)
+    if 2 * len(matches) > len(inputs):
+        return matches
+    for ending in _usual_endings(inputs):
+        by_endings = _match_by_endings(inputs, ending, targets_by_stem)
+        if 2 * len(by_endings) > len(inputs):
+            return by_endings
+    return matches
+
+
+def _match_by_roles(inputs: Sequence[str], targets_by_stem: dict[str, str]) -> Matches:
+    targets_by_key = defaultdict(list)
+    for stem, name in targets_by_stem.items():
+        targets_by_key[MASK_AFFIX.sub("", stem)].append(name)
+    targets_by_key.update({stem: [name] for stem, name in targets_by_stem.items()})  # an equal stem wins
+    matches = {}
+    for name in inputs:
+        stem = files.stem(name)
+        key = stem if stem in targets_by_key else _IMAGE_AFFIX.sub("", stem)
+        if key in targets_by_key:
+            matches[name] = targets_by_key[key]
+    return matches
+
+
+def _splits(stem: str) -> Iterator[tuple[str, str]]:
+    """Each (key, ending) that a stem can be cut into between two words, from the longest key to the shortest."""
+    yield stem, ""
+    for match in reversed(list(_ENDING_START.finditer(stem))):
+        yield stem[: match.start()], stem[match.start() :]
+
+
+def _usual_endings(names: Sequence[str]) -> list[str]:
+    """The endings that most of the names have, from the shortest, which is empty."""
+    counts = Counter(ending for name in names for _, ending in _splits(files.stem(name)))
+    return sorted((ending for ending, count in counts.items() if 2 * count > len(names)), key=len)
+
+
+def _match_by_endings(inputs: Sequence[str], input_ending: str, targets_by_stem: dict[str, str]) -> Matches:
+    """Match the inputs that have this ending with the targets that have their key, and the targets' usual ending.
+
+    Any other target with such a key makes the match ambiguous, as `7_color` does beside `7_labelIds`.
+    """
+    keys = {
+        name: files.stem(name).removesuffix(input_ending) for name in inputs if files.stem(name).endswith(input_ending)
+    }
+    targets_by_key: dict[str, dict[str, str]] = {key: {} for key in keys.values()}  # and then by ending
+    for stem, name in targets_by_stem.items():
+        for key, ending in _splits(stem):
+            if key in targets_by_key:
+                if not _differ_in_a_number(input_ending, ending):
+                    targets_by_key[key][ending] = name
+                break
+    counts = Counter(ending for targets in targets_by_key.values() for ending in targets)
+    usual_ending = max(counts, key=counts.__getitem__, default=None)
+    return {
+        name: list(targets_by_key[key].values()) for name, key in keys.items() if usual_ending in targets_by_key[key]
+    }
+
+
+def _differ_in_a_number(first: str, second: str) -> bool:
+    """True for endings like `_1_left` and `_2_truth`, or `_day1` and `_day2`, which belong to different samples."""
+    both_have_numbers = bool(_NUMBER_WORD.search(first) and _NUMBER_WORD.search(second))
+    have_same_words = re.sub("[0-9]", "", first) == re.sub("[0-9]", "", second)
+    return first != second and (both_have_numbers or have_same_words)
