@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -48,6 +49,15 @@ def usable_cores() -> int:
     return math.ceil(min(limits))
 
 
+def _windows_memory() -> int:
+    """Bytes of physical memory, or 0 if Windows does not say."""
+    import ctypes
+
+    status = (ctypes.c_uint64 * 8)(64)  # a MEMORYSTATUSEX, which starts with its own size
+    ctypes.windll.kernel32.GlobalMemoryStatusEx(status)  # type: ignore[attr-defined,unused-ignore]
+    return status[1]  # ullTotalPhys
+
+
 @functools.cache  # reading it takes as long as a small prediction
 def usable_memory() -> float:
     """Bytes of memory within this process's limits; infinite where the system does not say."""
@@ -55,6 +65,8 @@ def usable_memory() -> float:
     for group in _control_groups("memory"):
         limits.append(_read_limit(group, "memory.max"))  # cgroup version 2
         limits.append(_read_limit(group, "memory.limit_in_bytes"))  # version 1
+    if sys.platform == "win32":
+        limits.append(_windows_memory())
     with contextlib.suppress(AttributeError, OSError, ValueError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
     with contextlib.suppress(ImportError):

@@ -101,10 +101,9 @@ def test_each_config_trains(config):
     assert errors[-1] < errors[0]
 
 
-@pytest.mark.skipif(
-    not DATASETS["fashion-mnist"].installed.is_dir(), reason="Debian's dataset-fashion-mnist is missing"
-)
 def test_the_readmes_commands_reach_85_percent_on_fashion_mnist(netapix):
+    if not DATASETS["fashion-mnist"].installed.is_dir():  # asked here, since on Windows it depends on the working drive
+        pytest.skip("Debian's dataset-fashion-mnist is missing")
     netapix("dataset", "fashion-mnist")
     netapix("train", ROOT / "configs/classic-mlp.npx", "fashion-mnist/train.npt", "--out", "run", "--quiet")
     metrics = json.loads(netapix("evaluate", "fashion-mnist/test.npt", "run/best.npw", "--json").stdout)

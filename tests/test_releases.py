@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -28,6 +29,8 @@ def assert_contains(actual, expected, path="results"):
             assert_contains(actual[index], value, f"{path}[{index}]")
     elif isinstance(expected, float):
         assert actual == pytest.approx(expected, rel=1e-3, abs=1e-4, nan_ok=True), path
+    elif isinstance(actual, str):
+        assert actual.replace(os.sep, "/") == expected, path  # a file's name is in the system's own form
     else:
         assert actual == expected, path
 

@@ -26,11 +26,17 @@ from netapix.cli import (
 from netapix.cli.options import example
 from netapix.cli.output import print_error, print_note
 from netapix.cli.process import EXIT_INTERRUPTED, configure_process
+from netapix.cli.shell import expand_wildcards
 from netapix.errors import NetapixError
 
 
 class _MainGroup(click.Group):
     """Turns the errors that a user can fix into a message and an exit code."""
+
+    def main(self, args: Any = None, *others: Any, **options: Any) -> Any:
+        if args is None and sys.platform == "win32":
+            args = expand_wildcards(sys.argv[1:])
+        return super().main(args, *others, **options)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)  # in the order of registration below, and not sorted

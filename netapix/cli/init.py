@@ -1,6 +1,5 @@
 """`netapix init`"""
 
-import shlex
 from pathlib import Path
 
 import click
@@ -8,6 +7,7 @@ import click
 from netapix.cli import options
 from netapix.cli.options import PATH, example
 from netapix.cli.output import print_text
+from netapix.cli.shell import format_command
 from netapix.errors import DataError
 from netapix.notices import printable
 
@@ -73,7 +73,7 @@ def init(
     if out.exists() and not force and out.read_bytes() != text.encode():
         raise DataError(f"{out}: this file exists; choose another with -o, or replace it with --force")
     atomic.atomic_write(out, text.encode())
-    command = ["netapix", "train", str(out), str(data)]
+    command = ["train", str(out), str(data)]
     if skip_bad:
         command.append("--skip-bad")
-    print_text(printable(f"Wrote {out}. To train it, in {duration}: {shlex.join(command)}"))
+    print_text(printable(f"Wrote {out}. To train it, in {duration}: {format_command(*command)}"))

@@ -17,13 +17,15 @@ EXIT_INTERRUPTED = 130  # 128 + SIGINT, as shells report it
 
 @contextlib.contextmanager
 def handling_signals(handle: Callable[[int, object], None]) -> Iterator[None]:
-    """Install `handle` for SIGINT, SIGTERM and SIGHUP, if this is the main thread.
+    """Install `handle` for SIGINT, SIGTERM, and SIGHUP or Windows' Ctrl-Break, if this is the main thread.
 
     A SIGHUP that is ignored, as under nohup, stays ignored.
     """
     numbers = [signal.SIGINT, signal.SIGTERM]
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         numbers.append(signal.SIGHUP)
+    if hasattr(signal, "SIGBREAK"):
+        numbers.append(signal.SIGBREAK)
     on_main_thread = threading.current_thread() is threading.main_thread()
     previous_handlers = {number: signal.signal(number, handle) for number in numbers} if on_main_thread else {}
     try:
@@ -50,6 +52,10 @@ def configure_process() -> Iterator[None]:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+            # Windows gives a pipe or a file a code page that lacks most letters, and changes line ends within a cell.
+            if sys.platform == "win32" and not stream.isatty():
+                encoding = stream.encoding if os.environ.get("PYTHONIOENCODING") else "utf-8"
+                stream.reconfigure(encoding=encoding, errors="backslashreplace", newline="\n")
     atexit.register(gc.freeze)  # the garbage collection at exit would add a tenth to the time of a small `run`
     previous_hook = sys.unraisablehook
 

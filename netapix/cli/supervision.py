@@ -5,7 +5,6 @@ A *rank* is one MPI process of the run, and the *leader* is rank 0. Without `mpi
 
 import contextlib
 import math
-import shlex
 import signal
 import sys
 import time
@@ -20,6 +19,7 @@ from netapix import notices
 from netapix.cli.callbacks import LogPrinter, ProgressDisplay
 from netapix.cli.output import print_error, print_note, print_table
 from netapix.cli.process import EXIT_INTERRUPTED, handling_signals
+from netapix.cli.shell import format_command
 from netapix.errors import NetapixError, pluralize
 from netapix.streams import meter
 from netapix.training import folder
@@ -103,7 +103,7 @@ def _print_summary(summary: RunSummary, out: Path) -> None:
     print_note(f"Stopped after {pluralize(state.iteration, 'iteration')}: {summary.reason}.")
     if summary.reason == INTERRUPTED:
         arguments = [argument for argument in sys.argv[1:] if argument != "--resume"]
-        print_note(f"The run is saved in {out}. To go on: {shlex.join(['netapix', *arguments, '--resume'])}")
+        print_note(f"The run is saved in {out}. To go on: {format_command(*arguments, '--resume')}")
         return
     part = "validation" if summary.validated else "training"
     scores = f"{part} error {state.best_error:.6f}"

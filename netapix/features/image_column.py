@@ -109,10 +109,11 @@ def _find_image_folder(table: DataTable, names: list[str]) -> Path:
 
 
 def _path_on_disk(folder: Path, name: str) -> Path:
-    """`folder / name`, in the Unicode form that exists: cells are NFC, and macOS stores names as NFD."""
-    if name.isascii() or is_file(folder / name):
+    """`folder / name`, in the form that exists: cells are NFC, macOS stores NFD, and Windows writes backslashes."""
+    if (name.isascii() and "\\" not in name) or is_file(folder / name):
         return folder / name
-    return folder / unicodedata.normalize("NFD", name)
+    name = name.replace("\\", "/")
+    return folder / (name if is_file(folder / name) else unicodedata.normalize("NFD", name))
 
 
 def is_file(path: Path) -> bool:

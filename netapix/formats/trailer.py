@@ -14,7 +14,7 @@ from typing import Any
 
 from netapix import limits
 from netapix.errors import WeightsError
-from netapix.formats.atomic import atomic_write
+from netapix.formats.atomic import atomic_write, retrying
 
 START = b"\x89NETAPIX"
 END = b"XIPATEN\x89"
@@ -35,7 +35,7 @@ def write(path: Path, body: Sequence[bytes | memoryview], metadata: dict[str, An
 def read(path: Path) -> tuple[memoryview, dict[str, Any] | None, int]:
     """A file's body, metadata and format version. Without a trailer, these are the whole file, None and 0."""
     limits.require_memory(3 * path.stat().st_size, f"{path}: reading this file", "is it the right one?")
-    content = memoryview(path.read_bytes())
+    content = memoryview(retrying(path.read_bytes))  # a run may be replacing it
     if content[-len(END) :] != END:
         return content, None, 0
 

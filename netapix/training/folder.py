@@ -1,6 +1,7 @@
 """A run's output folder: its lock, its log, and the earlier runs that it may hold."""
 
 import contextlib
+import functools
 import itertools
 import os
 import re
@@ -12,7 +13,7 @@ from typing import BinaryIO
 from netapix import notices
 from netapix.data import leakage
 from netapix.errors import TrainingError
-from netapix.formats.atomic import DRAFT_PREFIX, reporting_errors_as
+from netapix.formats.atomic import DRAFT_PREFIX, reporting_errors_as, retrying
 
 STATE = "resume.state"
 LOG = "train.log"
@@ -47,7 +48,7 @@ def locked(path: Path) -> Iterator[None]:
         except OSError:
             notices.warn(f"{path}: this file system has no locks, so start no other run here")
         for draft in (*path.glob(f"{DRAFT_PREFIX}*"), *path.glob(f"params/{DRAFT_PREFIX}*")):
-            if draft.is_file():
+            with contextlib.suppress(OSError):  # it is a folder, or in use
                 draft.unlink()
         yield
 
@@ -75,9 +76,20 @@ def archive_earlier_run(path: Path) -> Path | None:
         return None
     candidates = (path / f"earlier-{number}" for number in itertools.count(1))
     archive = next(candidate for candidate in candidates if not candidate.exists())
-    for name in names:
-        (archive / name).parent.mkdir(parents=True, exist_ok=True)
-        (path / name).rename(archive / name)
+    with contextlib.ExitStack() as undo:  # the earlier run stays whole if one of its files cannot be moved
+        for subfolder in sorted({archive, *((archive / name).parent for name in names)}):
+            subfolder.mkdir()
+            undo.callback(subfolder.rmdir)
+        for name in names:
+            try:
+                retrying(functools.partial((path / name).rename, archive / name))
+            except PermissionError:
+                raise TrainingError(
+                    f"{path / name}: this file of an earlier run cannot be moved aside; "
+                    "close any program that has it open, or choose another folder with --out"
+                ) from None
+            undo.callback((archive / name).rename, path / name)
+        undo.pop_all()
     return archive
 
 

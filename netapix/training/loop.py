@@ -128,6 +128,8 @@ class Run:
                 state = dataclasses.replace(state)
                 self._update_best(self._score(), state, state.epoch + 1)
                 self._save_best()
+        if self._writer:
+            self._writer.raise_if_outdated()
         return RunSummary(reason, state, self.validates)
 
     def close(self) -> None:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from netapix import notices
 from netapix.backends.types import Array
-from netapix.formats.atomic import atomic_write
+from netapix.errors import TrainingError
+from netapix.formats.atomic import FileInUseError, atomic_write
 from netapix.training import checkpoint, folder
 from netapix.training.checkpoint import TrainerState
 from netapix.training.job import Job
@@ -48,21 +50,22 @@ class RunWriter:
         self._is_heavy = 4 * sum(tensor.size for tensor in self._frozen.values()) > HEAVY_BYTES
         self._models_saved_at = time.monotonic()
         self.is_best_saved = False  # the run clears this when it has new best weights
+        self._in_use: dict[str, FileInUseError] = {}  # by name, for the files whose latest save went to a spare
 
     def save_backup(self, iteration: int, weights: Weights) -> None:
-        self._job.model.save(self._out / f"{iteration}.npw", weights)
+        self._save_model(f"{iteration}.npw", weights)
 
     def save_best(self, best: Weights) -> None:
         if not self.is_best_saved:
-            self._job.model.save(self._out / folder.BEST, best)
-            self.is_best_saved = True
+            self._save_model(folder.BEST, best)
+            self.is_best_saved = folder.BEST not in self._in_use
 
     def save_models(self, latest: Weights, best: Weights | None, is_final: bool) -> None:
         """Write `last.npw` and `best.npw`, if they are due."""
         now = time.monotonic()
         if self._is_heavy and not is_final and now <= self._models_saved_at + HEAVY_SAVE_SECONDS:
             return
-        self._job.model.save(self._out / folder.LAST, latest)
+        self._save_model(folder.LAST, latest)
         if best is not None:
             self.save_best(best)
         self._models_saved_at = now
@@ -75,4 +78,28 @@ class RunWriter:
             if group == "weights" and not self._is_heavy:
                 members = members | {name: tensor.on_host() for name, tensor in self._frozen.items()}
             arrays |= {f"{group}/{name}": array for name, array in members.items()}
-        checkpoint.save(self._out / folder.STATE, self._job.identity(), self._job.model, state, arrays)
+        with self._tolerating_use(folder.STATE):
+            checkpoint.save(self._out / folder.STATE, self._job.identity(), self._job.model, state, arrays)
+
+    def raise_if_outdated(self) -> None:
+        """Raise if a file was in use at its last save, so that nobody takes it for the run's result."""
+        if self._in_use:
+            raise TrainingError("\n".join(map(str, self._in_use.values())))
+
+    def _save_model(self, name: str, weights: Weights) -> None:
+        with self._tolerating_use(name):
+            self._job.model.save(self._out / name, weights)
+
+    @contextlib.contextmanager
+    def _tolerating_use(self, name: str) -> Iterator[None]:
+        """Let the run go on if another program has this file open. Only the latest spare of the file is kept."""
+        previous = self._in_use.pop(name, None)
+        try:
+            yield
+        except FileInUseError as error:
+            self._in_use[name] = error
+            if not previous:
+                notices.warn(f"{self._out / name}: another program has this file open; the next save will try again")
+        if previous:
+            with contextlib.suppress(OSError):
+                previous.spare.unlink()

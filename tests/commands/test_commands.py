@@ -1,4 +1,6 @@
+import errno
 import json
+import os
 from pathlib import Path
 
 import click
@@ -42,7 +44,7 @@ def test_exit_codes(netapix, refusal):
     assert nx.__version__ in netapix("--version").stdout
     netapix("train", code=2)
     netapix("train", "net.npx", "data.npt", "--set", "epochs", code=2)
-    assert refusal("run", "x.npi", "missing.npw") == "Error: missing.npw: No such file or directory\n"
+    assert refusal("run", "x.npi", "missing.npw") == f"Error: missing.npw: {os.strerror(errno.ENOENT)}\n"
     assert "did you mean 'epochs'" in refusal("train", write("net.npx", "[connected]"), "data.npt", "--set", "epoch=3")
 
 

@@ -1,4 +1,5 @@
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -177,7 +178,8 @@ def test_classes_are_matched_by_name(netapix, refusal, packed):
 
 
 def test_class_names_stay_text(netapix):
-    names = {"$a^$ [bold]": COLOURS["red"], "猫\x1b[2J": COLOURS["blue"]}
+    control = "\x9b" if sys.platform == "win32" else "\x1b"  # Windows forbids the second in a file's name
+    names = {"$a^$ [bold]": COLOURS["red"], f"猫{control}[2J": COLOURS["blue"]}
     netapix("init", photos(colours=names))
     netapix("train", write("net.npx", CONFIG), "photos")
     shown = (
@@ -185,7 +187,7 @@ def test_class_names_stay_text(netapix):
         + netapix("run", "photos", "weights/best.npw").stdout
     )
     for text in (shown, Path("confusion.svg").read_text("utf-8")):
-        assert "$a^$ [bold]" in text and "猫\\x1b[2J" in text and "\x1b" not in text
+        assert "$a^$ [bold]" in text and f"猫\\x{ord(control):x}[2J" in text and control not in text
 
 
 def test_denoising_from_pairs_of_images(netapix):

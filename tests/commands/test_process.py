@@ -18,7 +18,8 @@ from tests.support.networks import SMALL, classified, config, pack, write
 from tests.support.photos import noise, save
 from tests.support.processes import NETAPIX, environment, finish, python, start, wait_for
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these need Linux's signals, limits and files")
+if sys.platform != "linux":
+    pytest.skip("these need Linux's signals, limits and files", allow_module_level=True)
 
 
 @pytest.mark.parametrize("mode", ["wb", "r+b"])

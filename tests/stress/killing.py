@@ -8,7 +8,7 @@ from pathlib import Path
 import netapix as nx
 from netapix.formats.atomic import DRAFT_PREFIX
 from tests.support.networks import EVERYTHING, classified, pack, write
-from tests.support.processes import finish, start
+from tests.support.processes import KILLED, finish, start
 
 SETTINGS = (
     "epochs=30",
@@ -43,15 +43,17 @@ def survive(kills, seed=0):
         for attempt in range(4):
             flags = ["--resume"] if attempt > 0 else []
             process = start(*command, out, *flags)
+            is_killed = False
             try:
                 process.wait(rng.uniform(0, 0.7 * duration))
             except subprocess.TimeoutExpired:
                 while rng.random() < 0.9995 and attempt % 2 and not any(out.glob(f"{DRAFT_PREFIX}*")):
                     pass  # every other kill waits for the middle of a save
+                is_killed = process.poll() is None
                 process.kill()
             assert "Traceback" not in process.communicate()[1]
-            survived += process.returncode not in (0, 1)
-            assert process.returncode != 1
+            assert process.returncode == 0 or (is_killed and process.returncode == KILLED)
+            survived += process.returncode != 0
             for path in out.glob("*.npw"):
                 nx.load(path, "reference")
         finish(start(*command, out, "--resume"))
