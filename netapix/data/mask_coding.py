@@ -8,77 +8,27 @@ lists the code of each class.
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
-from netapix.backends.types import Array
 from netapix.config.settings import Settings
 from netapix.data import soft_masks
+from netapix.data.mask_histogram import VOID_VALUES, MaskHistogram, looks_soft, merge
 from netapix.errors import DataError, format_list, pluralize
-from netapix.features.mask import MAX_CLASSES, MAX_SOFT_DISTANCE, MaskCoding, flat_pixels
+from netapix.features.mask import MAX_CLASSES, MAX_SOFT_DISTANCE, MaskCoding
 from netapix.formats import masks
 
-MAX_HISTOGRAM_SIZE = 4096  # codes kept per mask; a JPEG has thousands of colours, and the rare ones decide nothing
-MIN_SOFT_VALUES = 5  # soft masks have at least this many different values
-MIN_FLAT_SHARE = 0.25  # a value with a smaller share of flat pixels counts as an edge value
-VOID_VALUES = (255, 65535)  # these conventionally mark the pixels to ignore
-MIN_BLENDED_SHARE = 0.1  # of the pixels with edge values, in soft masks; thin classes lie between others only by chance
 MIN_CLOSE_SHARE = 0.002  # of all pixels, from which flat ones of a value near a class are not put down to compression
 _LOSSLESS_ADVICE = "save the masks as PNG, without smoothing their edges"
-
-
-class MaskHistogram(NamedTuple):
-    """The pixel counts of one mask, or of several, by code."""
-
-    counts: Counter[int]
-    flat_counts: Counter[int]
-    blended_counts: Counter[int]  # counts the pixels whose colour lies between those of two opposite neighbours
-    paths: list[Path]
-    lossy_path: Path | None  # a file in a format like JPEG
-    palette_entries: dict[tuple[int, int], Path]  # a file for each (code, index) that is in use
-    plain_codes: dict[int, Path]  # a file for each code of the masks that have no palette
-
-
-def histogram(path: Path) -> MaskHistogram:
-    codes, palette_indices = masks.read(path)
-    counts = _count_codes(codes)
-    return MaskHistogram(
-        counts=counts,
-        flat_counts=_count_codes(flat_pixels(codes)),
-        blended_counts=_count_codes(_blended_pixels(codes)) + _count_codes(_blended_pixels(codes.T)),
-        paths=[path],
-        lossy_path=path if masks.is_lossy(path) else None,
-        palette_entries=dict.fromkeys((palette_indices or {}).items(), path),
-        plain_codes={} if palette_indices else dict.fromkeys(counts, path),
-    )
-
-
-def _blended_pixels(codes: Array) -> Array:
-    """The codes of the pixels that differ from their upper and lower neighbours, and lie between them."""
-    upper = codes[:-2]
-    inner = codes[1:-1]
-    lower = codes[2:]
-    differs = (inner != upper) & (inner != lower)
-    colours = masks.codes_to_rgb(inner[differs])
-    step_in = np.sign(colours - masks.codes_to_rgb(upper[differs]))
-    step_out = np.sign(masks.codes_to_rgb(lower[differs]) - colours)
-    return inner[differs][(step_in * step_out >= 0).all(axis=1)]
-
-
-def _count_codes(codes: Array) -> Counter[int]:
-    unique_codes, counts = np.unique(codes, return_counts=True)
-    most_common = np.argsort(-counts)[:MAX_HISTOGRAM_SIZE]
-    return Counter(dict(zip(unique_codes[most_common].tolist(), counts[most_common].tolist(), strict=True)))
 
 
 def infer_coding(
     histograms: Iterable[MaskHistogram], settings: Settings, folder: Path
 ) -> tuple[MaskCoding, list[float]]:
     """The coding of the masks in a folder, and each class's share of their pixels."""
-    total = _merge(histograms)
+    total = merge(histograms)
     counts = total.counts
-    is_soft = _is_soft(total) if settings.mask_soft is None else settings.mask_soft
+    is_soft = looks_soft(total) if settings.mask_soft is None else settings.mask_soft
     if is_soft:
         codes = _soft_codes(total, folder, may_merge=settings.mask_soft is not None)
         palette_indices = {}
@@ -116,21 +66,6 @@ def _count_class_pixels(counts: Counter[int], class_codes: list[int], ignored: t
     return pixel_counts[: len(class_codes)].tolist()
 
 
-def _merge(histograms: Iterable[MaskHistogram]) -> MaskHistogram:
-    total = MaskHistogram(
-        Counter(), Counter(), Counter(), paths=[], lossy_path=None, palette_entries={}, plain_codes={}
-    )
-    for mask in histograms:
-        total.counts.update(mask.counts)
-        total.flat_counts.update(mask.flat_counts)
-        total.blended_counts.update(mask.blended_counts)
-        total.paths.extend(mask.paths)
-        total.palette_entries.update(mask.palette_entries)
-        total.plain_codes.update(mask.plain_codes)
-        total = total._replace(lossy_path=total.lossy_path or mask.lossy_path)
-    return total
-
-
 def _shared_palette(total: MaskHistogram) -> dict[int, int]:
     """Each code's palette index, if all the masks share one palette. Raises if a class would be taken for two."""
     palette = dict(total.palette_entries.keys())
@@ -142,22 +77,6 @@ def _shared_palette(total: MaskHistogram) -> dict[int, int]:
             )
     is_one_to_one = len(total.palette_entries) == len(palette) == len(set(palette.values()))
     return palette if is_one_to_one and not total.plain_codes else {}
-
-
-def _is_soft(total: MaskHistogram) -> bool:
-    """True if a file is lossy, or if most values are seldom flat and are blends, where thin classes would be none."""
-    if total.lossy_path:
-        return True
-    counts = total.counts
-    if len(counts) < MIN_SOFT_VALUES:
-        return False
-    contrast = np.ptp(masks.codes_to_rgb([code for code in counts if code not in VOID_VALUES]), axis=0).max()
-    edge_codes = [code for code, count in counts.items() if total.flat_counts[code] < MIN_FLAT_SHARE * count]
-    blended_count = sum(total.blended_counts[code] for code in edge_codes)
-    are_blends = len(counts) > MAX_CLASSES or blended_count > MIN_BLENDED_SHARE * sum(
-        map(counts.__getitem__, edge_codes)
-    )
-    return contrast > MAX_SOFT_DISTANCE and 2 * len(edge_codes) > len(counts) and are_blends
 
 
 def _soft_codes(total: MaskHistogram, folder: Path, may_merge: bool) -> list[int]:

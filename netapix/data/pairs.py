@@ -12,6 +12,7 @@ import numpy as np
 from netapix.backends.types import Array
 from netapix.data import decoding, mask_coding
 from netapix.data.crops import Crops
+from netapix.data.mask_histogram import MaskHistogram, histogram
 from netapix.data.pairing import ImagePairs, align_pairs
 from netapix.data.photos import ImageSet
 from netapix.data.samples import Samples
@@ -65,17 +66,17 @@ class PairSource(Source):
         infers_coding = self.pairs.are_masks and not coding
         valid_indices = []
 
-        def scan(index: int) -> mask_coding.MaskHistogram | None:
+        def scan(index: int) -> MaskHistogram | None:
             image_path, target_path = self.paths(index)
             _check_same_size(image_path, target_path)
-            return mask_coding.histogram(target_path) if infers_coding else None
+            return histogram(target_path) if infers_coding else None
 
-        def histograms() -> Iterator[mask_coding.MaskHistogram]:
+        def histograms() -> Iterator[MaskHistogram]:
             pair_count = len(self.pairs.inputs.names)
-            for index, histogram in decoding.each_image(scan, pair_count, "Checking pairs", self._skip_bad):
+            for index, counts in decoding.each_image(scan, pair_count, "Checking pairs", self._skip_bad):
                 valid_indices.append(index)
-                if histogram:
-                    yield histogram
+                if counts:
+                    yield counts
 
         if infers_coding:
             coding, self.class_shares = mask_coding.infer_coding(

@@ -127,17 +127,22 @@ def code_distances(codes: Sequence[int], code: int) -> Array:
 
 def area_codes(areas: Counter[int]) -> list[int]:
     """The colours around which areas cluster, from the commonest. A wide blur has every level alike, and no cluster."""
-    colours = masks.codes_to_rgb(list(areas)).T
-    counts = np.array(list(areas.values()))
-    centres: list[int] = []
-    for code, _ in areas.most_common(MAX_CANDIDATES):
-        if (code_distances(centres, code) <= MAX_SOFT_DISTANCE).any():
-            continue
-        distances = _distance(colours, masks.codes_to_rgb([code]).T)
+    codes = sorted(areas, key=areas.__getitem__, reverse=True)
+    colours = masks.codes_to_rgb(codes).T
+    counts = np.array([areas[code] for code in codes])
+    centres = []
+    is_free = np.ones(len(codes), bool)
+    for _ in range(MAX_CANDIDATES):
+        if not is_free.any():
+            break
+        commonest = int(is_free.argmax())
+        distances = _distance(colours, colours[:, [commonest]])
         core = counts[distances <= NOISE].sum()
         rim = counts[distances <= 2 * NOISE].sum() - core
-        if core > 2 * rim and core > counts.sum() / MAX_CLASS_RARITY:
-            centres.append(code)
+        is_cluster = core > 2 * rim and core > counts.sum() / MAX_CLASS_RARITY
+        if is_cluster:
+            centres.append(codes[commonest])
+        is_free &= distances > (MAX_SOFT_DISTANCE if is_cluster else ROUNDING)
     return centres
 
 
