@@ -16,6 +16,7 @@ from netapix.formats import masks
 
 MAX_HISTOGRAM_SIZE = 4096  # codes kept per mask; a JPEG has thousands of colours, and the rare ones decide nothing
 MIN_SOFT_VALUES = 5  # soft masks have at least this many different values
+MIN_AREA_SHARE = 0.05  # of all pixels; where fewer are flat, there are no areas for edges to lie between
 MIN_FLAT_SHARE = 0.25  # a value with a smaller share of flat pixels counts as an edge value
 VOID_VALUES = (255, 65535)  # these conventionally mark the pixels to ignore
 MIN_BLENDED_SHARE = 0.1  # of the pixels with edge values, in soft masks; thin classes lie between others only by chance
@@ -85,7 +86,7 @@ def looks_soft(total: MaskHistogram) -> bool:
     if total.lossy_path:
         return True
     counts = total.counts
-    if len(counts) < MIN_SOFT_VALUES:
+    if len(counts) < MIN_SOFT_VALUES or total.flat_counts.total() < MIN_AREA_SHARE * counts.total():
         return False
     contrast = np.ptp(masks.codes_to_rgb([code for code in counts if code not in VOID_VALUES]), axis=0).max()
     edge_codes = [code for code, count in counts.items() if total.flat_counts[code] < MIN_FLAT_SHARE * count]
