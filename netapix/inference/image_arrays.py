@@ -14,7 +14,8 @@ _RGBA_CHANNELS = 4
 def split_images(x: Any, spec: Spec) -> tuple[list[Array], bool] | None:
     """The [row, column, channel] images in an array or a list of arrays, and whether `x` is a single image.
 
-    None if `x` is anything else, such as a batch that already has the network's shape, `spec`.
+    None if `x` is anything else, such as a batch in the network's own shape, `spec`. That is what `prepare` gives, and
+    so it is never shrunk again.
     """
     if isinstance(x, list | tuple) and x and all(_is_image(item, spec) for item in x):
         return [np.atleast_3d(item) for item in x], False
@@ -22,7 +23,7 @@ def split_images(x: Any, spec: Spec) -> tuple[list[Array], bool] | None:
         return None
     is_flat_batch = x.ndim == 2 and x.shape[1] == spec.size
     is_grey_batch = x.ndim == 3 and (*x.shape[1:], 1) == spec.shape
-    if is_flat_batch or is_grey_batch or x.shape[-3:] == spec.shape:
+    if is_flat_batch or is_grey_batch or x.shape[1:] == spec.shape:
         return None
     if _is_image(x, spec):
         return [np.atleast_3d(x)], True

@@ -177,14 +177,6 @@ class Predictor:
                 yield block, inputs
         query.check()
 
-    def _predict_block(self, inputs: Inputs, batch_size: int | None = None) -> Array:
-        """Like `forward`, but a model that shrinks its images before it cuts tiles also shrinks these samples."""
-        if not (self.task.predicts_per_pixel and self.task.image_input.shrink > 1):
-            return self.forward(inputs, batch_size)
-        (values,) = inputs.values()
-        images = map(self.read_full_size, values.reshape(-1, *self.task.input.spec.shape))
-        return np.stack([self._float_output(image).ravel() for image in images])
-
     def predict_query(self, query: Query, directory: AtomicDirectory | None = None) -> Iterator[Prediction]:
         """Yield each sample's prediction, in order. With a `directory`, each is also written as an `.npo`."""
         if self.task.predicts_per_pixel and query.images:
@@ -213,7 +205,7 @@ class Predictor:
         shape = self.task.target.answer_spec.shape
         for block, inputs in self._read_blocks(query):
             with np.errstate(all="ignore"):
-                outputs = self._predict_block(inputs).reshape(-1, *shape)
+                outputs = self.forward(inputs).reshape(-1, *shape)
             samples = range(block.start, block.stop)
             for sample, output, failed in zip(samples, outputs, query.failed(block), strict=True):
                 if failed:
@@ -305,7 +297,7 @@ class Predictor:
         if self.task.predicts_per_pixel and query.images:
             result = _stack(self._float_outputs(query, query.images), is_single)
         else:
-            blocks = [self._predict_block(inputs, batch_size) for _, inputs in self._read_blocks(query)]
+            blocks = [self.forward(inputs, batch_size) for _, inputs in self._read_blocks(query)]
             result = np.concatenate(blocks) if blocks else np.empty(0, np.float32)
             shape = self.task.target.answer_spec.shape
             result = result.reshape(shape if is_single else (-1, *shape))

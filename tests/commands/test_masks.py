@@ -210,9 +210,16 @@ def test_an_array_gets_the_answer_of_its_image(netapix, task, keys):
         for x in (pixels, Image.fromarray(pixels.squeeze()), *([pixels / 255] if shape[-1] != 4 else [])):
             assert_same(model.predict(x), expected)
         assert_same(model.predict([pixels, noise(5, 7, 3)])[0], expected)
-        assert_same(model.predict(np.atleast_3d(pixels)[None])[0], expected)
+        if shape != model.network.input_shape:
+            assert_same(model.predict(np.atleast_3d(pixels)[None])[0], expected)
 
-    # The last image has the network's size, as an .npi and the "inputs" of a request must.
+    # The last image has the network's shape, as a prepared batch, an .npi and the "inputs" of a request have.
+    if "shrink" in keys:  # these are tiles, which have been shrunk already
+        expected = model.predict(save("new.png", pixels.repeat(2, 0).repeat(2, 1)))
+        tile = model.predictor.read_full_size("new.png").pixels
+        assert abs(model.predict(tile[None])[0].mean((0, 1)) - expected.mean((0, 1))).max() < 0.01
+        return
+    assert_same(model.predict(pixels[None])[0], expected)
     np.float32(pixels / 255).tofile("raw.npi")
     printed = netapix("run", "raw.npi", "model.npw", "--json", "--device", "reference").stdout
     assert_same(np.float32(json.loads(printed)["output"]), expected.ravel())
