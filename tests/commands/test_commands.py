@@ -1,6 +1,4 @@
-import errno
 import json
-import os
 from pathlib import Path
 
 import click
@@ -44,7 +42,9 @@ def test_exit_codes(netapix, refusal):
     assert nx.__version__ in netapix("--version").stdout
     netapix("train", code=2)
     netapix("train", "net.npx", "data.npt", "--set", "epochs", code=2)
-    assert refusal("run", "x.npi", "missing.npw") == f"Error: missing.npw: {os.strerror(errno.ENOENT)}\n"
+    with pytest.raises(FileNotFoundError) as missing:  # each system has its own words for this
+        Path("missing.npw").stat()
+    assert refusal("run", "x.npi", "missing.npw") == f"Error: missing.npw: {missing.value.strerror}\n"
     assert "did you mean 'epochs'" in refusal("train", write("net.npx", "[connected]"), "data.npt", "--set", "epoch=3")
 
 
