@@ -31,18 +31,17 @@ def printable(text: object) -> str:
     return re.sub("[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], str(text))
 
 
+def _log(text: str, /, *, warning: bool) -> None:
+    write = _logger().warning if warning else _logger().info
+    write(text)
+
+
 def note(text: str) -> None:
-    if listener:
-        listener(text, warning=False)
-    else:
-        _logger().info(text)
+    (listener or _log)(text, warning=False)
 
 
 def warn(text: str) -> None:
-    if listener:
-        listener(text, warning=True)
-    else:
-        _logger().warning(text)
+    (listener or _log)(text, warning=True)
 
 
 def _ignore(text: str, warning: bool) -> None:
@@ -57,5 +56,23 @@ def muted() -> Iterator[None]:
     listener = _ignore
     try:
         yield
+    finally:
+        listener = previous_listener
+
+
+@contextlib.contextmanager
+def recorded() -> Iterator[list[str]]:
+    """Collect the texts of all notes and warnings, for a reader who does not see the terminal. They still go there."""
+    global listener
+    texts = []
+    previous_listener = listener
+
+    def record(text: str, /, *, warning: bool) -> None:
+        texts.append(text)
+        (previous_listener or _log)(text, warning=warning)
+
+    listener = record
+    try:
+        yield texts
     finally:
         listener = previous_listener

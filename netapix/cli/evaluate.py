@@ -60,7 +60,7 @@ def evaluate(
     if report:
         from netapix.web.report import write_report
 
-        write_report(result, f"{weights} on {data}", report)
+        write_report(result, weights, data, report)
     if as_json:
         print_json(result.values)
     else:

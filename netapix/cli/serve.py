@@ -23,23 +23,35 @@ from netapix.notices import printable
     help="Whoever can reach it can ask: there is no login.",
 )
 @click.option(
+    "--allow-host",
+    "named_hosts",
+    multiple=True,
+    metavar="NAME",
+    help="Also answer requests for this name, as from a proxy. May be repeated, and may hold a *.",
+)
+@click.option(
     "--max-body", type=click.IntRange(1), default=20, show_default=True, metavar="MIB", help="The largest request."
 )
 @options.threads
 @options.device
-def serve(weights: Path, port: int, host: str, max_body: int, threads: int, device: str) -> None:
+def serve(
+    weights: Path, port: int, host: str, named_hosts: tuple[str, ...], max_body: int, threads: int, device: str
+) -> None:
     """Answer POST /predict over HTTP, with a page to try it on."""
     from netapix.backends import get_backend
-    from netapix.model.model import load_model
+    from netapix.formats import npw
+    from netapix.model.model import read_score, restore_model
     from netapix.web import server
     from netapix.web.service import Service
 
-    # `load_model` takes no thread count, so the weights are loaded on the NumPy backend and then moved.
-    model = load_model(weights, device="reference")
+    weights_file = npw.read(weights)
+    # `restore_model` takes no thread count, so the weights are loaded on the NumPy backend and then moved.
+    model = restore_model(weights_file, weights, device="reference")
     model.network.move(get_backend(device, options.thread_count(threads)))
-    service = Service(model, weights.name)
+    service = Service(model, weights.name, read_score(weights_file, weights))
+    del weights_file  # a second copy of the weights
 
     def announce(url: str) -> None:
         print_text(printable(f"Serving {weights} on {url}"))
 
-    server.serve(service, host, port, max_bytes=max_body * 2**20, on_start=announce)
+    server.serve(service, host, port, max_body * 2**20, named_hosts, on_start=announce)

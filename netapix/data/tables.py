@@ -70,7 +70,11 @@ class TableSource(Source):
             inputs = self._fit_schema(image_input, input_names, target_names)
         # An auto-encoder's target takes its shape from the task, so the task comes first.
         self.task = Task.from_features(*inputs, target=Numbers(), autoencoder=options.autoencoder)
-        self.task = self.task.replace(target=self._fit_target(target_kind, target_names))
+        used_names = set(self.task.table_columns)
+        self.task = self.task.replace(
+            target=self._fit_target(target_kind, target_names),
+            column_order=tuple(name for name in table.names if name in used_names),
+        )
 
     def _labelled_rows(self, table: DataTable, target_names: tuple[str, ...], kind: type[Target]) -> DataTable:
         """The rows that have a target value. For a trained model, its own target decides what counts as one."""

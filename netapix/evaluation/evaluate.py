@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from netapix import notices
 from netapix.backends.types import Array
 from netapix.config.settings import Settings
 from netapix.data import leakage
@@ -22,10 +23,11 @@ from netapix.data.sources import evaluation_split, open_source
 from netapix.errors import DataError, format_list, pluralize
 from netapix.features.diagnostics import Diagnostics
 from netapix.features.image_target import ImageTarget
-from netapix.features.metrics import Example, Metrics, PlotContext
+from netapix.features.metrics import Example, MainScore, Metrics, PlotContext
 from netapix.features.task import Task
 from netapix.formats import image_files, images
 from netapix.formats.mapping import explaining_bus_errors
+from netapix.formats.pictures import for_display
 from netapix.formats.raw import as_floats
 from netapix.inference import tiling
 from netapix.inference.predictor import FullSizeImage
@@ -52,6 +54,7 @@ class Evaluation:
     digests: Callable[[], Array]  # a hash of each sample's input
     samples: Samples | None = None  # None if images were predicted at their own sizes
     warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # what was said on reading the data, which `notices` has printed
     values: dict[str, Any] = field(default_factory=dict)  # what `evaluate --json` prints
 
     def worst(self) -> list[int]:
@@ -59,6 +62,12 @@ class Evaluation:
         errors = self.metrics.sample_errors()
         ranking = np.argsort(-errors, kind="stable")[:MAX_MISTAKES]
         return [row for row in ranking.tolist() if errors[row] > 0]
+
+    def verdict(self) -> str:
+        """How good the model is, in the plain sentences of `Metrics.verdict`."""
+        main = self.metrics.main
+        score = MainScore(self.count, self.values[main], self.values["baseline"][main], self.baseline_name)
+        return self.metrics.verdict(score, self.values["interval"].get(main))
 
     def cells(self, row: int, names: Sequence[str]) -> dict[str, str]:
         """The named cells of a sample's row as they were written, if the data is a table."""
@@ -86,15 +95,9 @@ def evaluate(
     if not target:  # as in a config, `input` means that each sample is its own target
         target = "input" if task.autoencoder else ",".join(task.target.columns)
     options = ReadOptions(Settings(target=target or None, sheet=sheet), skip_bad=skip_bad, task=task)
-    source = open_source(evaluation_split(data, options.classes), options)
-    if not isinstance(source, PairSource):
-        result = _evaluate_samples(model, source)
-    elif task.predicts_per_pixel:  # an image of any size gets a prediction of that size
-        result = _evaluate_full_size(model, source, skip_bad)
-    else:
-        raise DataError(
-            f"{data}: this model takes one size, so pack the pairs first, with `netapix convert jpg-to-npt`"
-        )
+    with notices.recorded() as notes:
+        result = _evaluate_source(data, model, options)
+    result.notes = notes
 
     result.values = _json_values(result)
     if trained_on is not None:
@@ -102,6 +105,15 @@ def evaluate(
     if result.warnings:
         result.values["warnings"] = result.warnings
     return result
+
+
+def _evaluate_source(data: Path, model: Model, options: ReadOptions) -> Evaluation:
+    source = open_source(evaluation_split(data, options.classes), options)
+    if not isinstance(source, PairSource):
+        return _evaluate_samples(model, source)
+    if model.task.predicts_per_pixel:  # an image of any size gets a prediction of that size
+        return _evaluate_full_size(model, source, options.skip_bad)
+    raise DataError(f"{data}: this model takes one size, so pack the pairs first, with `netapix convert jpg-to-npt`")
 
 
 def _json_values(result: Evaluation) -> dict[str, Any]:
@@ -236,8 +248,7 @@ class _PairReader:
         compact_pieces = (piece._replace(values=target.compact(piece.values)) for piece in pieces)
         output = tiling.join_pieces(compact_pieces, *truth.shape[:2])
         step = max(1, max(truth.shape) // EXAMPLE_SIDE)
-        image = original[::step, ::step]
-        image = as_floats(image) if image.dtype == np.uint8 else image / max(image.max(), 1e-30)
+        image = as_floats(for_display(original[::step, ::step]))
         return Example(image, output[::step, ::step], target.to_display(truth[::step, ::step]))
 
     def digests(self, indices: Sequence[int]) -> Array:

@@ -23,5 +23,15 @@ def format_tables(evaluation: Evaluation) -> Iterator[TextTable]:
     baseline_rows = metrics.extra_rows(baseline)
     for title, text in metrics.extra_rows(values).items():
         rows.append([title, text, "", baseline_rows[title]])
-    yield TextTable("Figures", rows)
+    yield TextTable("Figures", rows, _glossary(evaluation))
     yield from metrics.tables(values)
+
+
+def _glossary(evaluation: Evaluation) -> str:
+    """What the terms of the main table mean."""
+    displays = evaluation.metrics.displays
+    sentences = [display.meaning for name, display in displays.items() if evaluation.values.get(name) is not None]
+    sentences.append("The loss is what training made small.")
+    if evaluation.values["interval"]:
+        sentences.append("The interval is where the figure would likely lie with many more samples like these.")
+    return " ".join(filter(None, sentences))

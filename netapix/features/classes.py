@@ -20,9 +20,9 @@ from netapix.features import scores
 from netapix.features.base import InputFeature
 from netapix.features.decimals import NumberFormat
 from netapix.features.diagnostics import Diagnostics
-from netapix.features.metrics import History, Metrics, PlotContext, TextTable, wilson_interval
+from netapix.features.metrics import History, Metrics, PlotContext, TextTable, format_share, wilson_interval
 from netapix.features.table.spelling import LabelMatcher, count_labels
-from netapix.features.target import Baseline, Target, constant_baseline
+from netapix.features.target import Baseline, PredictionView, Target, constant_baseline
 from netapix.formats import files
 from netapix.formats.raw import as_floats
 from netapix.spec import Spec
@@ -67,6 +67,7 @@ class Classes(Target):
     kind: ClassVar[str] = "classes"
     activation: ClassVar[str] = "softmax"
     loss_name: ClassVar[str] = "entropy"
+    noun: ClassVar[str] = "class"
 
     classes: tuple[str, ...] = ()  # the class names; the original C program's files store none
     logits: bool = False  # True if the network ends without a softmax
@@ -238,6 +239,11 @@ class Classes(Target):
     def to_text(self, output: Array, file: Path) -> str:
         return "{label} ({probability:.1%})".format_map(self.to_json(output))
 
+    def to_view(self, output: Array) -> PredictionView:
+        fields = self.to_json(output)
+        (probabilities,) = self.probabilities(output).clip(0, 1).tolist()
+        return PredictionView(fields["label"], fields["probability"], dict(zip(self.names, probabilities, strict=True)))
+
     def csv_header(self) -> list[str]:
         return ["prediction", *(f"probability_{name}" for name in self.names)]
 
@@ -250,6 +256,7 @@ class ClassMetrics(Metrics):
     """Accuracy, AUC, precision, recall and F1 by class, and the confusion matrix."""
 
     main = "accuracy"  # the metric that `interval` gives a 95% confidence interval for
+    greater_is_better = True
     displays: ClassVar = scores.DISPLAYS
     details = "confusion", "thresholds"  # long fields of `compute`, which the baseline's JSON leaves out
 
@@ -301,6 +308,9 @@ class ClassMetrics(Metrics):
         is_correct = self._is_correct()
         return wilson_interval(is_correct.mean(), len(is_correct))
 
+    def describe(self, value: float) -> str:
+        return f"is right {format_share(value)} of the time"
+
     def sample_errors(self) -> Array:
         """0 for a correct sample, and 1 plus the predicted class's lead over the true one for a mistake."""
         return ~self._is_correct() * (1 + self._history["confidence"] - self._history["true_probability"])
@@ -316,13 +326,17 @@ class ClassMetrics(Metrics):
         return "said {prediction} ({probability:.1%}), but it is {truth}".format_map(mistake)
 
     def tables(self, values: Mapping[str, Any]) -> Iterator[TextTable]:
-        yield scores.format_report(values, "class")
+        yield scores.format_report(values, "class", self._target.title)
         if "thresholds" in values:
             rows = [["from", "precision", "recall", "F1", "accuracy"]]
             for entry in values["thresholds"]:
                 percentages = (f"{entry[name]:.1%}" for name in ("precision", "recall", "f1", "accuracy"))
                 rows.append([f"{entry['threshold']:.0%}", *percentages])
-            yield TextTable(f"Saying '{self._names[1]}' from another probability on", rows)
+            note = (
+                f"The model says that {self._target.title} is '{self._names[1]}' from a probability of 50% on. "
+                "A lower one would miss fewer, and raise more false alarms."
+            )
+            yield TextTable(f"Saying '{self._names[1]}' from another probability on", rows, note)
 
     @property
     def can_plot(self) -> bool:
@@ -333,4 +347,4 @@ class ClassMetrics(Metrics):
 
         if not self.can_plot:
             raise DataError(f"{path}: a confusion matrix is drawn for at most {MAX_CONFUSION_CLASSES:,} classes")
-        charts.confusion_matrix(self._confusion(), self._names, path)
+        charts.confusion_matrix(self._confusion(), self._names, self._target.title, path)

@@ -19,7 +19,7 @@ from netapix.features.base import InputFeature, is_tabular, iter_blocks
 from netapix.features.image import ImageInput
 from netapix.features.metrics import Display, Example, History, Metrics, PlotContext, bootstrap_interval
 from netapix.features.scaling import Scaling
-from netapix.features.target import Baseline, Target
+from netapix.features.target import Baseline, PredictionView, Target
 from netapix.formats.raw import as_floats
 
 MAX_JSON_VALUES = 2**20  # a larger full-size prediction is kept as bytes, and left out of JSON
@@ -32,6 +32,7 @@ class ImageTarget(Target):
     """An image to predict. It is also the base of other per-pixel targets, which can be predicted at any size."""
 
     kind: ClassVar[str] = "images"
+    noun: ClassVar[str] = "image"
     full_size_baseline_name: ClassVar[str] = "the input as it is"
     pads_with_zeros: ClassVar[bool] = False  # if False, a crop past an image's edge is padded by reflection
 
@@ -124,6 +125,9 @@ class ImageTarget(Target):
     def to_text(self, output: Array, file: Path) -> str:
         return f"a {output.shape[1]}x{output.shape[0]} image, in {file}"
 
+    def to_view(self, output: Array) -> PredictionView:
+        return PredictionView(f"{output.shape[1]} x {output.shape[0]} pixels")
+
     def csv_header(self) -> list[str]:
         raise DataError("this model's answers are images, which no table can hold; use --png in place of --csv")
 
@@ -164,17 +168,13 @@ class PixelMetrics(Metrics):
         statistics = [self.statistics(output, truth) for output, truth in zip(outputs, targets, strict=True)]
         self._history.append(statistics=np.stack(statistics))
 
-    def legend(self) -> dict[str, Array]:
-        """The colours of the plot, by their labels."""
-        return {}
-
     def plot(self, context: PlotContext, path: Path) -> None:
         from netapix.plotting import charts
 
         count = len(self._history["statistics"])
         step = math.ceil(count / PLOTTED_EXAMPLES)
         columns = [self._target.panels(context.example(index)) for index in range(0, count, step)]
-        charts.image_grid(columns, self.legend(), f"{self.headline()} on {count:,} samples", path)
+        charts.image_grid(columns, self._target.legend(), f"{self.headline()} on {count:,} samples", path)
 
 
 class _ErrorSums(NamedTuple):
@@ -187,7 +187,10 @@ class ImageMetrics(PixelMetrics):
     """The peak signal-to-noise ratio, for values from 0 to 1."""
 
     main = "psnr"  # the metric that `interval` gives a 95% confidence interval for
-    displays: ClassVar = {"psnr": Display("PSNR", "{:.2f} dB".format)}
+    greater_is_better = True
+    displays: ClassVar = {
+        "psnr": Display("PSNR", "{:.2f} dB".format, "PSNR rises by 6 dB each time that the pixels' error is halved.")
+    }
 
     def statistics(self, output: Array, truth: Array) -> Array:
         """The fields of `_ErrorSums`, in order."""
@@ -215,6 +218,9 @@ class ImageMetrics(PixelMetrics):
 
     def interval(self) -> list[float]:
         return bootstrap_interval(self._psnr())
+
+    def describe(self, value: float) -> str:
+        return f"matches the true images to {value:.1f} dB (PSNR, where more is better)"
 
     def mistake(self, index: int) -> dict[str, Any]:
         return {"psnr": float(self._psnr()[index])}

@@ -20,7 +20,7 @@ from netapix.features.diagnostics import Diagnostics, TableDiagnostics
 from netapix.features.metrics import History, Metrics, PlotContext, TextTable, bootstrap_interval
 from netapix.features.scores import ClassCounts
 from netapix.features.table.number import read_booleans
-from netapix.features.target import Baseline, Head, Target
+from netapix.features.target import Baseline, Head, PredictionView, Target
 from netapix.formats import files
 from netapix.spec import Spec
 
@@ -114,6 +114,7 @@ class Labels(Target):
     # The last activation and the loss in the config that `netapix init` writes: sigmoid and binary cross-entropy.
     activation: ClassVar[str] = "logistic"
     loss_name: ClassVar[str] = "binary"
+    noun: ClassVar[str] = "labels"
 
     labels: tuple[str, ...] = ()
     separator: str | None = None
@@ -226,6 +227,10 @@ class Labels(Target):
         fields = self.to_json(output)
         return ", ".join(f"{name} ({fields['probabilities'][name]:.1%})" for name in fields["labels"]) or "no label"
 
+    def to_view(self, output: Array) -> PredictionView:
+        fields = self.to_json(output)
+        return PredictionView(", ".join(fields["labels"]) or "no label", shares=fields["probabilities"])
+
     def csv_header(self) -> list[str]:
         return ["prediction", *(f"probability_{name}" for name in self.labels)]
 
@@ -238,6 +243,7 @@ class LabelMetrics(Metrics):
     """Macro F1, AUC, subset accuracy, and precision and recall by label."""
 
     main = "f1"  # the metric that `interval` is for
+    greater_is_better = True
     displays: ClassVar = scores.DISPLAYS | {"accuracy": scores.DISPLAYS["accuracy"]._replace(title="all labels right")}
 
     def __init__(self, target: Labels) -> None:
@@ -265,6 +271,9 @@ class LabelMetrics(Metrics):
         """A bootstrap confidence interval of the macro F1."""
         return bootstrap_interval(self._packed_counts(), lambda means: scores.macro_f1(ClassCounts.unpack(means)))
 
+    def describe(self, value: float) -> str:
+        return f"scores {value:.2f} out of 1 at finding the labels (F1)"
+
     def sample_errors(self) -> Array:
         """Each sample's absolute error, summed over the labels that it gets wrong."""
         probabilities = self._history["probabilities"]
@@ -279,7 +288,7 @@ class LabelMetrics(Metrics):
         }
 
     def tables(self, values: Mapping[str, Any]) -> Iterator[TextTable]:
-        yield scores.format_report(values, "label")
+        yield scores.format_report(values, "label", self._target.title if self._target.separator else "label")
 
     def plot(self, context: PlotContext, path: Path) -> None:
         from netapix.plotting import charts

@@ -19,17 +19,16 @@ from netapix.errors import ConfigError, DataError, format_list, pluralize
 from netapix.features.base import InputFeature
 from netapix.features.image import ImageInput
 from netapix.features.image_target import ImageTarget, PixelMetrics
-from netapix.features.metrics import Display, Example, TextTable, bootstrap_interval
+from netapix.features.metrics import Display, Example, TextTable, bootstrap_interval, format_share
 from netapix.features.registry import to_dict
 from netapix.features.scores import ClassCounts
-from netapix.features.target import Augmentation, Head, Target
+from netapix.features.target import Augmentation, Baseline, Head, PredictionView, Target, constant_baseline
 from netapix.formats.raw import as_floats
-from netapix.plotting.colours import class_colour, overlay
+from netapix.plotting.colours import IGNORED_COLOUR, class_colours, overlay
 from netapix.spec import Spec
 
 MAX_OVERLAY_SIDE = 800  # pixels
 MAX_CLASSES = 255
-MAX_LEGEND_CLASSES = 10
 # In a soft mask, whose edges are blended, a flat region is a class of its own if it is far from every class and large.
 MAX_SOFT_DISTANCE = 32  # grey levels
 MAX_STRAY_PIXELS = 50  # a large region has more pixels than this,
@@ -102,6 +101,7 @@ class Mask(ImageTarget):
     """A class for every pixel. Two classes may share a single channel, which is then the probability of the second."""
 
     kind: ClassVar[str] = "masks"
+    noun: ClassVar[str] = "mask"
     full_size_baseline_name: ClassVar[str] = "all background"  # the trivial predictor that a model is compared with
     pads_with_zeros: ClassVar[bool] = True  # so the part of a crop that lies past the mask's edge is ignored
 
@@ -215,6 +215,10 @@ class Mask(ImageTarget):
         """Refuse to evaluate on samples of the network's size: masks are scored at their own size."""
         raise DataError(f"{source}: a mask model is measured on images with their masks")
 
+    def baseline(self, targets: Array, source: InputFeature, autoencoder: bool) -> Baseline:
+        output = self.full_size_baseline(np.empty(self.spec.shape))
+        return constant_baseline(self.full_size_baseline_name, output.ravel())
+
     def full_size_baseline(self, image: Array) -> Array:
         """The baseline's [row, column, class] probabilities for an `image`: all on the background."""
         probabilities = np.float32(np.arange(len(self.names)) == self.coding.background)
@@ -236,6 +240,10 @@ class Mask(ImageTarget):
             "output": overlay(example.image, example.output, self.coding.background),
             "target": overlay(example.image, example.truth, self.coding.background),
         }
+
+    def legend(self) -> dict[str, Array | None]:
+        colours = dict(zip(self.names, class_colours(len(self.names), self.coding.background), strict=True))
+        return colours | {"ignored": IGNORED_COLOUR} if self.coding.ignored else colours
 
     # Predictions
 
@@ -262,6 +270,9 @@ class Mask(ImageTarget):
     def to_text(self, output: Array, file: Path) -> str:
         shares = [f"{name} on {share:.1%}" for name, share in self._shares(output).items() if share]
         return f"a {output.shape[1]}x{output.shape[0]} mask with {format_list(shares)}, in {file}"
+
+    def to_view(self, output: Array) -> PredictionView:
+        return super().to_view(output)._replace(shares=self._shares(output), shares_title="Share of the pixels")
 
     def csv_header(self) -> list[str]:
         return ["prediction", *(f"share_{name}" for name in self.names)]
@@ -299,8 +310,13 @@ class MaskMetrics(PixelMetrics):
     """
 
     main = "mean_iou"  # the metric that gets a confidence interval
+    greater_is_better = True
     displays: ClassVar = {
-        "mean_iou": Display("mean IoU, without the background", "{:.4f}".format),
+        "mean_iou": Display(
+            "mean IoU, without the background",
+            "{:.4f}".format,
+            "IoU is the area that a drawn region shares with the true one, over the area that either covers.",
+        ),
         "pixel_accuracy": Display("pixels right", "{:.2%}".format),
     }
 
@@ -308,6 +324,10 @@ class MaskMetrics(PixelMetrics):
         super().__init__(target)
         self._names = target.names
         self._background = target.coding.background
+
+    def update(self, outputs: Array, targets: Array) -> None:
+        """Add samples of the network's size, whose `targets` are their bytes over 255."""
+        super().update(outputs, np.rint(255 * targets).astype(np.uint8))
 
     def statistics(self, output: Array, truth: Array) -> Array:
         """The sum of the pixels' cross-entropies, followed by their `ClassCounts`, packed."""
@@ -359,6 +379,9 @@ class MaskMetrics(PixelMetrics):
     def interval(self) -> list[float]:
         return bootstrap_interval(self._packed_counts(), self._mean_iou)
 
+    def describe(self, value: float) -> str:
+        return f"overlaps the true regions by {format_share(value)} (IoU)"
+
     def sample_errors(self) -> Array:
         """Each image's number of wrong pixels."""
         counts = ClassCounts.unpack(self._packed_counts())
@@ -379,11 +402,7 @@ class MaskMetrics(PixelMetrics):
         for index, name in enumerate(self._names):
             pixels = f"{values['pixels'][index]:,}"
             rows.append([name, pixels, format_score(values["iou"][index]), format_score(values["dice"][index])])
-        yield TextTable("By class", rows)
+        yield TextTable("By class", rows, "Dice is a more lenient measure of overlap than IoU. Both are 1 at best.")
 
     def headline(self) -> str:
         return f"Mean IoU {self.compute()['mean_iou']:.3f}"
-
-    def legend(self) -> dict[str, Array]:
-        names = [name for index, name in enumerate(self._names) if index != self._background]
-        return {f"class {name}": class_colour(index) for index, name in enumerate(names[:MAX_LEGEND_CLASSES])}

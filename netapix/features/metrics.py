@@ -2,7 +2,8 @@
 
 import abc
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -27,11 +28,27 @@ def format_value(value: object) -> str:
     return str(value)
 
 
+def format_share(share: float) -> str:
+    """A share as a percentage that rounds to 0% or 100% only if it is that."""
+    if 0 < share < 0.0005:
+        return "under 0.1%"
+    return "over 99.9%" if 0.9995 <= share < 1 else f"{share:.1%}"
+
+
+def format_contrast(prediction: object, truth: object) -> str:
+    """A wrong prediction beside the truth, with all their digits if they would otherwise look the same."""
+    texts = [format_value(prediction), format_value(truth)]
+    if isinstance(prediction, float) and isinstance(truth, float) and texts[0] == texts[1]:
+        texts = [f"{prediction:,.12g}", f"{truth:,.12g}"]
+    return "said {}, but it is {}".format(*texts)
+
+
 class Display(NamedTuple):
-    """A metric's title and number format."""
+    """A metric's title and number format. `meaning` is a sentence that explains it in the report."""
 
     title: str
     formatter: Callable[[Any], str] = format_value
+    meaning: str = ""
 
     def format(self, value: float | None) -> str:
         return "-" if value is None else self.formatter(value)
@@ -40,6 +57,17 @@ class Display(NamedTuple):
 class TextTable(NamedTuple):
     title: str
     rows: list[list[str]]  # the first is the header
+    note: str = ""  # explains its terms in the report
+
+
+@dataclass(frozen=True)
+class MainScore:
+    """The main metric of a model and of its baseline, on the same samples."""
+
+    samples: int
+    value: float
+    baseline_value: float
+    baseline_name: str
 
 
 class Example(NamedTuple):
@@ -67,6 +95,7 @@ class Metrics(abc.ABC):
     """Accumulates a target's metrics over batches, as in torchmetrics: `update` for each batch, then `compute`."""
 
     main: ClassVar[str]  # the name of the main metric, which gets a confidence interval
+    greater_is_better: ClassVar[bool | None] = None  # of the main metric; None if the kind does not say
     displays: ClassVar[Mapping[str, Display]]  # the scalars of `compute` that people are shown
     details: ClassVar[tuple[str, ...]] = ()  # long fields of `compute`, which the baseline's JSON leaves out
 
@@ -93,8 +122,28 @@ class Metrics(abc.ABC):
         """The 95% confidence interval of the main metric."""
         return None
 
+    def describe(self, value: float) -> str:
+        """A value of the main metric in plain words, to follow "the model"."""
+        display = self.displays[self.main]
+        return f"gets {display.format(value)} as its {display.title}"
+
+    def verdict(self, score: MainScore, interval: Sequence[float] | None = None) -> str:
+        """How good a model is beside its baseline, in plain sentences that follow "On 100 samples, "."""
+        text = (
+            f"the model {self.describe(score.value)}. "
+            f"Simply answering with {score.baseline_name} {self.describe(score.baseline_value)}."
+        )
+        if self.greater_is_better is None:
+            return text
+        lead = score.value - score.baseline_value if self.greater_is_better else score.baseline_value - score.value
+        if lead <= 0:
+            return f"{text} So the model is no better than that."
+        if interval and interval[0] <= score.baseline_value <= interval[1]:
+            return f"{text} With so few samples, the model's lead could be chance."
+        return text
+
     def format_mistake(self, mistake: Mapping[str, Any]) -> str:
-        return f"said {format_value(mistake['prediction'])}, but it is {format_value(mistake['truth'])}"
+        return format_contrast(mistake["prediction"], mistake["truth"])
 
     def extra_rows(self, values: Mapping[str, Any]) -> dict[str, str]:
         """Further rows of the main table, by title. `values` is the result of `compute`."""

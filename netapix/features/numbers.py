@@ -1,7 +1,7 @@
 """Regression: a target of numbers, and its metrics."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -10,9 +10,28 @@ import numpy as np
 
 from netapix.backends.types import Array
 from netapix.features.base import InputFeature, is_tabular, iter_blocks
-from netapix.features.metrics import Display, History, Metrics, PlotContext, bootstrap_interval, format_value
+from netapix.features.metrics import (
+    Display,
+    History,
+    Metrics,
+    PlotContext,
+    bootstrap_interval,
+    format_contrast,
+    format_value,
+)
 from netapix.features.scaling import Scaling
 from netapix.features.target import MAX_PRINTED_VALUES, Target
+
+ERROR_DISPLAYS = {
+    "mae": Display("mean error"),
+    "rmse": Display("root mean square error", meaning="The root mean square error counts large errors more."),
+}
+
+
+def describe_mean_error(value: float, columns: Sequence[str]) -> str:
+    """A mean absolute error in plain words, to four digits. Several `columns` may differ in their units."""
+    rounded = format_value(float(f"{value:.4g}"))
+    return f"is off by {rounded} on average" + (", over all targets together" if len(columns) > 1 else "")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,10 +73,9 @@ class RegressionMetrics(Metrics):
     """MAE, RMSE and R²."""
 
     main = "mae"
-    displays: ClassVar = {
-        "mae": Display("mean error"),
-        "rmse": Display("root mean square error"),
-        "r2": Display("R²", "{:.4f}".format),
+    greater_is_better = False
+    displays: ClassVar = ERROR_DISPLAYS | {
+        "r2": Display("R²", "{:.4f}".format, "R² is 1 for perfect answers, and 0 for always answering with the mean."),
     }
 
     def __init__(self, columns: tuple[str, ...]) -> None:
@@ -100,6 +118,9 @@ class RegressionMetrics(Metrics):
     def interval(self) -> list[float]:
         return bootstrap_interval(self._history["absolute"])
 
+    def describe(self, value: float) -> str:
+        return describe_mean_error(value, self._columns)
+
     def sample_errors(self) -> Array:
         return self._history["absolute"]
 
@@ -109,6 +130,12 @@ class RegressionMetrics(Metrics):
             "prediction": self._history["outputs"][index].squeeze().tolist(),
             "error": float(self._history["absolute"][index]),
         }
+
+    def format_mistake(self, mistake: Mapping[str, Any]) -> str:
+        if len(self._columns) < 2:
+            return super().format_mistake(mistake)
+        contrasts = map(format_contrast, mistake["prediction"], mistake["truth"])
+        return "; ".join(f"{name}: {contrast}" for name, contrast in zip(self._columns, contrasts, strict=False))
 
     def extra_rows(self, values: Mapping[str, Any]) -> dict[str, str]:
         return {f"mean error of {name}": format_value(error) for name, error in values.get("mae_by_column", {}).items()}

@@ -11,8 +11,8 @@ from netapix.features.metrics import Display, TextTable
 THRESHOLDS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 DISPLAYS = {
     "accuracy": Display("accuracy", "{:.2%}".format),
-    "f1": Display("F1", "{:.4f}".format),
-    "auc": Display("AUC", "{:.4f}".format),
+    "f1": Display("F1", "{:.4f}".format, "F1 is 1 if nothing is missed or falsely claimed; rare classes count fully."),
+    "auc": Display("AUC", "{:.4f}".format, "AUC is 1 if the probabilities rank all samples rightly, and 0.5 by luck."),
 }
 
 
@@ -81,13 +81,17 @@ def classification_report(names: Sequence[str], counts: ClassCounts) -> dict[str
     }
 
 
-def format_report(values: Mapping[str, Any], noun: str) -> TextTable:
+def format_report(values: Mapping[str, Any], noun: str, target_name: str) -> TextTable:
     """A `classification_report` as a table of text. `noun` is "class" or "label"."""
-    rows = [[noun, "samples", "precision", "recall", "F1"]]
+    rows = [[target_name, "samples", "precision", "recall", "F1"]]
     columns = (values[name] for name in ("classes", "support", "precision", "recall", "f1_by_class"))
     for name, support, precision, recall, f1 in zip(*columns, strict=True):
         rows.append([name, f"{support:,}", f"{precision:.1%}", f"{recall:.1%}" if support else "-", f"{f1:.3f}"])
-    return TextTable(f"By {noun}", rows)
+    note = (
+        f"Precision is how often the model is right when it says a {noun}. "
+        f"Recall is how many of the samples with that {noun} it finds."
+    )
+    return TextTable(f"By {noun}", rows, note)
 
 
 def threshold_metrics(scores: Array, is_positive: Array) -> Iterator[dict[str, float]]:

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from netapix.formats.tables.table import DataTable
 
 MAX_PRINTED_VALUES = 12  # values of one output that are printed
+FLOAT32_DIGITS = 7
 
 
 class Head(NamedTuple):
@@ -58,6 +59,16 @@ class Baseline(NamedTuple):
     predict: Callable[[Array], Array]  # from a batch of the task's first input to outputs
 
 
+class PredictionView(NamedTuple):
+    """One prediction as the served page shows it."""
+
+    text: str = ""  # the prediction in a few words; empty if it takes the `table`
+    probability: float | None = None  # of the class that `text` names
+    shares: Mapping[str, float] = {}  # by class or label, from 0 to 1
+    shares_title: str = "Probability"
+    table: Sequence[Sequence[str]] = ()  # the first row is the header
+
+
 class Augmentation(Protocol):
     """The random changes made to one batch's inputs, which the targets may have to follow."""
 
@@ -81,6 +92,7 @@ class Target(Feature, abc.ABC):
     is_selectable: ClassVar[bool] = True  # True if the config key `task=` can choose this kind
     activation: ClassVar[str] = "linear"  # the last layer's activation in the config that `netapix init` writes
     loss_name: ClassVar[str] = "msqe"  # the loss in that config; `msqe` is the mean squared error
+    noun: ClassVar[str] = "output"  # its title, if it comes from no column
 
     columns: tuple[str, ...] = ()  # the names of the target columns, if the data is a table
     decimal: str | None = None  # their decimal mark, "." or ","
@@ -99,6 +111,11 @@ class Target(Feature, abc.ABC):
     @property
     def number_formats(self) -> dict[str, NumberFormat]:
         return dict.fromkeys(self.columns, NumberFormat(self.decimal, self.grouped))
+
+    @property
+    def title(self) -> str:
+        """The name of what is predicted, for the page and the report."""
+        return format_list(self.columns) or self.noun
 
     def describe(self) -> str:
         """A description of what is predicted, for `init` to print."""
@@ -216,6 +233,10 @@ class Target(Feature, abc.ABC):
         """The images to show for one sample, by caption. There are none unless the prediction is an image."""
         return {}
 
+    def legend(self) -> dict[str, Array | None]:
+        """The RGB colour of each class in `panels` and `overlay_png`, by its name. None if it is left as it is."""
+        return {}
+
     def saliency_weights(self, output: Array) -> Array:
         """The weights of the sum of logits whose gradient explains the prediction `output`."""
         return np.ones(self.spec.shape)
@@ -254,6 +275,13 @@ class Target(Feature, abc.ABC):
         if len(self.columns) == output.size:
             return ", ".join(f"{name} {value}" for name, value in zip(self.columns, values, strict=True))
         return " ".join(values)
+
+    def to_view(self, output: Array) -> PredictionView:
+        values = list(map(format_grouped, output.ravel()))
+        if len(values) == 1:
+            return PredictionView(values[0])
+        names = self.columns if len(self.columns) == len(values) else map(str, range(1, len(values) + 1))
+        return PredictionView(table=[("", "answer"), *zip(names, values, strict=True)])
 
     def csv_header(self) -> list[str]:
         return prediction_header(self.columns, self.answer_spec.size)
@@ -295,4 +323,12 @@ def prediction_header(columns: Sequence[str], size: int) -> list[str]:
 
 def format_number(value: np.floating[Any]) -> str:
     """Format a number with as many digits as its float type holds."""
-    return f"{value:.7g}" if value.dtype == np.float32 else f"{value:.14g}"
+    return f"{value:.{FLOAT32_DIGITS}g}" if value.dtype == np.float32 else f"{value:.14g}"
+
+
+def format_grouped(value: np.floating[Any]) -> str:
+    """As `format_number`, with commas between the thousands, and with a large number's own digits to its end."""
+    is_large = 10 ** (FLOAT32_DIGITS - 1) <= abs(value) < 1e15
+    if value.dtype == np.float32:
+        return f"{value:,.0f}" if is_large else f"{value:,.{FLOAT32_DIGITS}g}"
+    return f"{value:,.14g}"

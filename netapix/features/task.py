@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -38,6 +38,7 @@ class Task:
     inputs: dict[str, InputFeature]  # by kind
     target: Target
     autoencoder: bool = False  # the target is the input
+    column_order: tuple[str, ...] = field(default=(), compare=False)  # of the input columns in the training table
 
     @staticmethod
     def from_features(*inputs: InputFeature, target: Target, autoencoder: bool = False) -> Task:
@@ -50,7 +51,7 @@ class Task:
         return dataclasses.replace(self, **changes)
 
     def with_inputs(self, *inputs: InputFeature) -> Task:
-        return Task.from_features(*inputs, target=self.target, autoencoder=self.autoencoder)
+        return self.replace(inputs=Task.from_features(*inputs, target=self.target).inputs)
 
     def with_target(self, **changes: Any) -> Task:
         """Return a copy with some of the target's fields changed."""
@@ -161,6 +162,12 @@ class Task:
     def table_columns(self) -> tuple[str, ...]:
         """The columns that the inputs are read from, if they come in a table."""
         return tuple(name for feature in self.inputs.values() for name in feature.columns)
+
+    def form_fields(self) -> list[dict[str, Any]]:
+        """A field for each of the `columns`, in the training table's order if that is stored."""
+        fields = [field for feature in self.inputs.values() for field in feature.form_fields()] if self.columns else []
+        positions = {name: position for position, name in enumerate(self.column_order)}
+        return sorted(fields, key=lambda field: positions.get(field["name"], len(positions)))
 
     @property
     def image_name(self) -> str | None:

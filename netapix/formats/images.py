@@ -4,6 +4,7 @@ An 8-bit level stands for level / 255, any wider integer for level / 65535, and 
 """
 
 import contextlib
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -56,6 +57,12 @@ def read_shape(path: Path, content: bytes | None = None) -> ImageShape:
         if _exif_orientation(image) in _SIDEWAYS_ORIENTATIONS:
             width, height = height, width
         return ImageShape(height, width, channels=1 if _is_grey(image) else 3)
+
+
+def count_pixels(path: Path, content: bytes) -> int:
+    """An image's number of pixels. Unlike `read_shape` it decodes nothing: a PNG's EXIF may follow its pixels."""
+    with open_image(path, content, max_pixels=sys.maxsize) as image:
+        return image.width * image.height
 
 
 def is_our_plot(path: Path) -> bool:

@@ -144,6 +144,11 @@ def as_bytes(pixels: NDArray[Any]) -> NDArray[np.uint8]:
     return np.rint(np.nan_to_num(pixels).clip(0, 1) * 255).astype(np.uint8)
 
 
+def for_display(pixels: NDArray[Any]) -> NDArray[Any]:
+    """A decoded image's pixels, with a deep one's brightest as white, since it seldom fills its range."""
+    return pixels if pixels.dtype == np.uint8 else pixels / max(pixels.max(), 1e-30)
+
+
 def from_floats(pixels: NDArray[Any]) -> Picture:
     """An 8-bit picture, from pixels of shape [height, width, channel]."""
     levels = as_bytes(pixels)

@@ -3,6 +3,7 @@
 A *query* is a set of samples to predict on, such as one table. A *task* describes the model's inputs and target.
 """
 
+import io
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
@@ -23,6 +24,15 @@ def write_png(prediction: Prediction, target: Target, directory: AtomicDirectory
     directory.write(name, target.to_png(prediction.output))
 
 
+def to_csv(task: Task, query: Query, predictions: Iterable[Prediction]) -> bytes:
+    """The file that `run --csv` would write for one query."""
+    from netapix.formats.tables.writing import write_rows
+
+    file = io.StringIO()
+    write_rows(file, CsvRows(task, with_errors=False)(query, predictions))
+    return file.getvalue().encode(errors="backslashreplace")
+
+
 class CsvRows:
     """Turns predictions into CSV rows.
 
@@ -38,7 +48,7 @@ class CsvRows:
 
     def __call__(self, query: Query, predictions: Iterable[Prediction]) -> Iterator[list[object]]:
         """Yield a row for each prediction, or for each step of a forecast. The very first row is the header."""
-        id_cells = self._id_cells(query)
+        id_cells = read_id_cells(query, self._task)
         no_error = [None] if self._with_errors else []
         for sample, prediction in enumerate(predictions):
             # Only a forecast has ids of its own, which name its series.
@@ -62,23 +72,26 @@ class CsvRows:
         id_header = [f"{name}_given" if name in reserved else name for name in id_names]
         return ["input", *id_header, *result_names]
 
-    def _id_cells(self, query: Query) -> dict[str, list[str]]:
-        """The cells, by column, that identify a table's rows: its image paths, and unused id columns.
 
-        There are none unless each sample is one row of a table.
-        """
-        table = query.table
-        if table is None:
-            return {}
-        are_series_windows = bool(query.first_input.origins)
-        if are_series_windows:
-            return {}
-        from netapix.features.table.guessing import id_columns
+def read_id_cells(query: Query, task: Task) -> dict[str, list[str]]:
+    """The cells, by column, that identify a table's rows: its image paths, and unused id columns.
 
-        image_columns = [rows.column for rows in query.inputs.values() if rows.column]
-        # A model that names no columns takes the images, or else the whole table.
-        used = self._task.table_columns or image_columns or table.names
-        names = image_columns + id_columns(table, [*used, *self._task.target.columns])
-        names = [name for name in names if table[name].has_text]  # a frame's column may hold image objects
-        table.prefetch(names)
-        return {name: table[name].text.to_list() for name in names}
+    There are none unless each sample is one row of a table.
+    """
+    table = query.table
+    if table is None:
+        return {}
+    are_series_windows = bool(query.first_input.origins)
+    if are_series_windows:
+        return {}
+    from netapix.features.table.guessing import id_columns
+
+    image_columns = [rows.column for rows in query.inputs.values() if rows.column]
+    # A model that names no columns takes the images, or else the whole table.
+    used = task.table_columns or image_columns or table.names
+    names = id_columns(table, [*used, *task.target.columns])
+    if table.folder is not None:  # else an image's cell holds the file itself
+        names = image_columns + names
+    names = [name for name in names if table[name].has_text]  # a frame's column may hold image objects
+    table.prefetch(names)
+    return {name: table[name].text.to_list() for name in names}

@@ -20,7 +20,8 @@ from netapix.config.parsing import parse_config
 from netapix.config.section_keys import LossKeys
 from netapix.config.serialization import graph_to_sections
 from netapix.errors import ConfigError, ShapeError, WeightsError
-from netapix.features import legacy
+from netapix.features import legacy, registry
+from netapix.features.metrics import MainScore
 from netapix.features.registry import UnknownKindError
 from netapix.features.target import Head
 from netapix.features.task import Task
@@ -110,9 +111,14 @@ class Model:
             return None
         return classic.graph_to_headers(self.network.graph)
 
-    def save(self, path: Path, changed: Mapping[str, Array] | None = None) -> None:
-        """Write an `.npw`. The weights in `changed`, by name, are saved in place of the network's."""
+    def save(self, path: Path, changed: Mapping[str, Array] | None = None, score: MainScore | None = None) -> None:
+        """Write an `.npw`. The weights in `changed`, by name, are saved in place of the network's.
+
+        `score` is their validation score. Only the file keeps it, since a loaded model's weights may change.
+        """
         metadata = self.metadata()
+        if score:
+            metadata["validation"] = registry.to_dict(score)
         changed = changed or {}
         weights = {
             name: changed[name] if name in changed else slot.parameter.on_host() for name, slot in self.slots.items()
@@ -142,6 +148,15 @@ def task_for(graph: Graph, task: Task) -> Task:
 def load_model(path: Path, device: str = "cpu", allow_broken: bool = False) -> Model:
     """The model in an `.npw`. `allow_broken` lets weights that are not finite through, for inspection."""
     return restore_model(npw.read(path), path, device, allow_broken)
+
+
+def read_score(weights_file: npw.WeightsFile, path: Path) -> MainScore | None:
+    """The validation score that a finished run has stored with its best weights. `path` is for messages."""
+    fields = weights_file.metadata.get("validation")
+    try:
+        return None if fields is None else registry.from_dict(MainScore, fields)
+    except ValueError as error:
+        raise WeightsError(f"{path}: this file is damaged: {error}") from None
 
 
 def restore_model(

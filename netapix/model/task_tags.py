@@ -28,7 +28,7 @@ def read_tags(graph: Graph) -> Task:
     if slots and _INPUT_TAG in slots[0].tags:
         input_task = Task.from_dict(slots[0].tags[_INPUT_TAG].to_dict())
         if input_task.input_spec.size == graph.input.size:
-            task = task.replace(inputs=input_task.inputs)
+            task = task.replace(inputs=input_task.inputs, column_order=input_task.column_order)
     if slots and _OUTPUT_TAG in slots[-1].tags:
         target = Task.from_dict(slots[-1].tags[_OUTPUT_TAG].to_dict()).target
         if target.spec.size == graph.output.size:

@@ -25,6 +25,8 @@ MAX_UNSLANTED_LENGTH = 3  # characters; longer class names are slanted
 DARK_CELL_SHARE = 0.55  # above this, a cell is so dark that its count is written in white
 MIN_ASPECT = 0.4  # width / height of a column in a grid of images
 MAX_ASPECT = 2
+LEGEND_ENTRY_WIDTH = 1.4  # inches
+LEGEND_ENTRY_HEIGHT = 0.22
 RECENT_STEPS = 100
 
 
@@ -50,7 +52,7 @@ def class_metric_bars(
         figure.legend(loc="outside lower center", ncols=2)
 
 
-def confusion_matrix(counts: Array, classes: Sequence[str], path: Path) -> None:
+def confusion_matrix(counts: Array, classes: Sequence[str], target_name: str, path: Path) -> None:
     """A heat map of `counts`, which is `[true class, predicted class]`. Its colours are normalized by row."""
     class_count = len(classes)
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
@@ -65,14 +67,15 @@ def confusion_matrix(counts: Array, classes: Sequence[str], path: Path) -> None:
         )
     is_slanted = max(map(len, names)) > MAX_UNSLANTED_LENGTH or class_count > MAX_ANNOTATED_CLASSES
     side = min(11, max(4.4, 2.6 + 0.45 * class_count))  # inches
-    with saved_figure(path, side + 1.2, side, names) as figure:
+    target_name = "class" if fonts_for([target_name], path).undrawable else shorten(target_name, 40)
+    with saved_figure(path, side + 1.2, side, [*names, target_name]) as figure:
         axes = figure.subplots()
         image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
         figure.colorbar(image, shrink=0.7, format=PercentFormatter(1), label="share of the true class")
         rotation, alignment = (45, "right") if is_slanted else (0, "center")
         axes.set_xticks(ticks, names, rotation=rotation, ha=alignment, rotation_mode="anchor")
         axes.set_yticks(ticks, names)
-        axes.set(xlabel="predicted", ylabel="true")
+        axes.set(xlabel=f"predicted {target_name}", ylabel=f"true {target_name}")
         axes.set_title(f"Accuracy {counts.trace() / counts.sum():.2%} on {counts.sum():,} samples", loc="left")
         font_size = 9 if class_count <= 12 else 7
         annotated_cells = np.argwhere(counts > 0).tolist() if class_count <= MAX_ANNOTATED_CLASSES else []
@@ -89,21 +92,30 @@ def show_image(axes: Axes, image: Array) -> None:
     axes.spines[:].set_visible(False)
 
 
-def image_grid(columns: Sequence[Mapping[str, Array]], legend: Mapping[str, Array], title: str, path: Path) -> None:
-    """A grid of images. Each of `columns` is one sample's images by caption, and `legend` has RGB colours by label."""
+def image_grid(
+    columns: Sequence[Mapping[str, Array]], legend: Mapping[str, Array | None], title: str, path: Path
+) -> None:
+    """A grid of images. Each of `columns` is one sample's images by caption, and `legend` has RGB colours by class."""
+    patches = [
+        Patch(facecolor=tuple(colour), edgecolor="#999999", label=name)
+        for name, colour in legend.items()
+        if colour is not None
+    ]
     captions = list(columns[0])
     shapes = [column[captions[-1]].shape for column in columns]
     aspects = [min(MAX_ASPECT, max(MIN_ASPECT, width / height)) for height, width, _ in shapes]
-    with saved_figure(path, max(4.5, 0.4 + 1.3 * sum(aspects)), 0.8 + 1.3 * len(captions)) as figure:
+    width = max(4.5, 0.4 + 1.3 * sum(aspects))
+    legend_columns = int(width / LEGEND_ENTRY_WIDTH)
+    height = 0.6 + 1.3 * len(captions) + LEGEND_ENTRY_HEIGHT * math.ceil(len(patches) / legend_columns)
+    with saved_figure(path, width, height) as figure:
         grid = figure.subplots(len(captions), len(columns), squeeze=False, width_ratios=aspects)
         for row, name in zip(grid, captions, strict=True):
             for axes, column in zip(row, columns, strict=True):
                 show_image(axes, column[name])
             row[0].set_ylabel(name)
         figure.suptitle(title)
-        if legend:
-            patches = [Patch(color=tuple(colour), label=name) for name, colour in legend.items()]
-            figure.legend(handles=patches, loc="outside lower center", ncols=len(patches))
+        if patches:
+            figure.legend(handles=patches, loc="outside lower center", ncols=legend_columns)
 
 
 def scatter(targets: Array, outputs: Array, names: Sequence[str], title: str, path: Path) -> None:

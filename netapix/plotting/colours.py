@@ -1,28 +1,38 @@
 """The colours of a mask's classes. This module does not import matplotlib, so that prediction starts quickly."""
 
+import colorsys
+
 import numpy as np
 
 from netapix.backends.types import Array
 
 # Bright ones, which show on any photo.
 _PALETTE = ("ff2d2d", "00c2ff", "ffd500", "2bdc5a", "d05bff", "ff8a00", "00e0c6", "ff7ac0", "5b6bff", "a8d400")
+_GOLDEN_TURN = 0.381966  # hues that are this far apart never repeat
+_BRIGHTNESSES = (0.5, 0.75)  # of the colours past the palette, in turn
+IGNORED_COLOUR = np.ones(3)
 TINT_OPACITY = 0.6
 
 
-def class_colour(index: int) -> Array:
-    """A class's RGB colour, from 0 to 1."""
-    return np.frombuffer(bytes.fromhex(_PALETTE[index % len(_PALETTE)]), np.uint8) / 255
+def _nth_colour(index: int) -> Array:
+    if index < len(_PALETTE):
+        return np.frombuffer(bytes.fromhex(_PALETTE[index]), np.uint8) / 255
+    return np.array(colorsys.hsv_to_rgb(index * _GOLDEN_TURN % 1, 0.8, _BRIGHTNESSES[index % 2]))
+
+
+def class_colours(count: int, background: int) -> list[Array | None]:
+    """The RGB colours of the first `count` classes, from 0 to 1. The background is never tinted, and gets None."""
+    colours: list[Array | None] = [_nth_colour(index) for index in range(count)]
+    colours.insert(background, None)
+    return colours[:count]
 
 
 def overlay(image: Array, classes: Array, background: int) -> Array:
     """The image with each class but the background tinted. Pixels to ignore, which are -1, turn nearly white."""
     classes = classes[..., 0].astype(int)
-    # The background is never tinted, so it uses up no colour.
-    colours = [class_colour(index - 1 if index > background else index) for index in range(classes.max() + 1)]
-    white = np.ones(3)
-    tints = np.array([*colours, white])  # white is last, where the index -1 finds it
-    if image.shape[2] != 3:
-        image = image.mean(axis=2, keepdims=True)
-    pixels = np.broadcast_to(image, (*classes.shape, 3))
+    colours = [np.zeros(3) if colour is None else colour for colour in class_colours(classes.max() + 1, background)]
+    tints = np.array([*colours, IGNORED_COLOUR])  # which is last, where the index -1 finds it
+    # In grey, since a photo's own colours would mix with the tints, and no longer match the legend.
+    pixels = np.broadcast_to(image.mean(axis=2, keepdims=True), (*classes.shape, 3))
     tinted = (1 - TINT_OPACITY) * pixels + TINT_OPACITY * tints[classes]
     return np.where((classes == background)[..., None], pixels, tinted)

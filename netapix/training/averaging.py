@@ -15,12 +15,25 @@ def trained_buffers(model: Model) -> dict[str, Array]:
     return {name: slot.parameter.buffer for name, slot in model.slots.items() if slot.parameter in tensors}
 
 
+@contextlib.contextmanager
+def restoring_weights(model: Model) -> Iterator[None]:
+    """Put the model's trained weights back at the end of the block."""
+    backend = model.network.backend
+    backups = [(backend.to_numpy(buffer), buffer) for buffer in trained_buffers(model).values()]
+    try:
+        yield
+    finally:
+        for values, buffer in backups:
+            backend.write(values, buffer)
+
+
 class MovingAverage:
     """After each update, average = decay·average + (1 - decay)·weights."""
 
     def __init__(self, model: Model, decay: float) -> None:
         backend = model.network.backend
         self._backend = backend
+        self._model = model
         self._weights = trained_buffers(model)
         self._decay = decay
         self.averages = {name: backend.from_numpy(backend.to_numpy(buffer)) for name, buffer in self._weights.items()}
@@ -39,12 +52,7 @@ class MovingAverage:
     @contextlib.contextmanager
     def swapped_in(self) -> Iterator[None]:
         """Give the model the averaged weights for the length of the block."""
-        backend = self._backend
-        backup = {name: backend.to_numpy(buffer) for name, buffer in self._weights.items()}
-        try:
+        with restoring_weights(self._model):
             for name, buffer in self._weights.items():
-                backend.unary(self.averages[name], "linear", buffer)  # a copy on the device
+                self._backend.unary(self.averages[name], "linear", buffer)  # a copy on the device
             yield
-        finally:
-            for name, buffer in self._weights.items():
-                backend.write(backup[name], buffer)

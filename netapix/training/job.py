@@ -178,7 +178,7 @@ class Job:
         if settings.calibrate:
             self.calibrated_weights = calibration.head_weight_names(self.model, list(self.members), self.name)
 
-        validation_samples = self._load_validation(task)
+        self.validation_samples = validation_samples = self._load_validation(task)  # in the user's units
         parts = samples, validation_samples
         self._data_identity = [[len(part), part.fingerprint] for part in parts]
         self.mapped_files = [part.file for part in parts if part.file]

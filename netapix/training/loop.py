@@ -19,10 +19,11 @@ from netapix import notices
 from netapix.backends.types import Array
 from netapix.data import leakage
 from netapix.errors import TrainingError, pluralize
+from netapix.features.metrics import MainScore
 from netapix.formats import log
 from netapix.model.model import Model
 from netapix.training import folder
-from netapix.training.averaging import MovingAverage, trained_buffers
+from netapix.training.averaging import MovingAverage, restoring_weights, trained_buffers
 from netapix.training.batches import Batch
 from netapix.training.checkpoint import Checkpoint, TrainerState
 from netapix.training.dead_outputs import describe_dead_outputs, lower_rate_advice
@@ -30,6 +31,7 @@ from netapix.training.job import Job, Score
 from netapix.training.optimizers import create_optimizer
 from netapix.training.schedule import Schedule
 from netapix.training.step import MAX_BURST, TrainingStep
+from netapix.training.validation_score import validation_score
 from netapix.training.writer import RunWriter, start_folder
 
 BURST_SECONDS = 0.05  # the time aimed at for a burst; losses, progress and Ctrl-C are handled only between bursts
@@ -127,7 +129,8 @@ class Run:
                 # A resumed run must still finish this epoch, so the score goes into a copy of the state.
                 state = dataclasses.replace(state)
                 self._update_best(self._score(), state, state.epoch + 1)
-                self._save_best()
+            if self._writer and state.best_epoch:
+                self._writer.save_best(self.best_weights, self.best_score())
         return RunSummary(reason, state, self.validates)
 
     def close(self) -> None:
@@ -147,6 +150,13 @@ class Run:
         for name, values in weights.items():
             self.job.model.slots[name].parameter.data = values
         return self.job.model
+
+    def best_score(self) -> MainScore | None:
+        """The best weights' main metric on the validation part, if there is one."""
+        with restoring_weights(self.job.model):
+            for name, buffer in self._weights.items():
+                self._backend.write(self.best_weights[name], buffer)
+            return validation_score(self.job)
 
     def is_improvement(self, score: Score, state: TrainerState) -> bool:
         """True if `score` beats the best in `state`, by the config's `best` rule."""

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from netapix import notices
 from netapix.backends.types import Array
+from netapix.features.metrics import MainScore
 from netapix.formats.atomic import atomic_write
 from netapix.training import checkpoint, folder
 from netapix.training.checkpoint import TrainerState
@@ -52,9 +53,10 @@ class RunWriter:
     def save_backup(self, iteration: int, weights: Weights) -> None:
         self._job.model.save(self._out / f"{iteration}.npw", weights)
 
-    def save_best(self, best: Weights) -> None:
-        if not self.is_best_saved:
-            self._job.model.save(self._out / folder.BEST, best)
+    def save_best(self, best: Weights, score: MainScore | None = None) -> None:
+        """Write `best.npw` if it is out of date, or to add its validation `score`, which a run measures at its end."""
+        if score or not self.is_best_saved:
+            self._job.model.save(self._out / folder.BEST, best, score)
             self.is_best_saved = True
 
     def save_models(self, latest: Weights, best: Weights | None, is_final: bool) -> None:

@@ -1,6 +1,7 @@
 """An evaluation as one HTML page, which needs no other file and runs no script."""
 
 import itertools
+import os
 import tempfile
 from pathlib import Path
 
@@ -11,19 +12,23 @@ from netapix.evaluation import explaining, formatting
 from netapix.evaluation.evaluate import Evaluation
 from netapix.formats import atomic, pictures
 from netapix.web import pages
+from netapix.web.embedding import data_uri, thumbnail_uri
 
 MAX_CLASSES = 30  # in a confusion matrix of text
 MAX_PICTURED_MISTAKES = 12
 MAX_COLUMNS = 20  # whose importance is shown
 MAX_CELLS = 6  # of a mistake's row
 THUMBNAIL_SIDE = 256  # pixels
+SALIENCY_CAPTION = "what it went by"
 SALIENCY_COLOUR = (1.0, 0.85, 0.0)
 SALIENCY_OPACITY = 0.65
 BACKGROUND_BRIGHTNESS = 0.45
 
 
-def write_report(evaluation: Evaluation, title: str, path: Path) -> None:
-    """Write the page: the metrics, a confusion matrix or a plot, the columns' importance, and the worst mistakes."""
+def write_report(evaluation: Evaluation, weights: Path, data: Path, path: Path) -> None:
+    """Write the page: a verdict, the metrics, a confusion matrix or a plot, the columns' importance, and mistakes."""
+    folder_prefix = f"{data.parent}{os.sep}"  # which the title gives once, and every sample's name would repeat
+    warnings = dict.fromkeys([*evaluation.warnings, *evaluation.notes])
     results = evaluation.values
     task = evaluation.model.task
     samples = evaluation.samples  # None if images were predicted at their own sizes
@@ -36,7 +41,7 @@ def write_report(evaluation: Evaluation, title: str, path: Path) -> None:
     worst_rows = evaluation.worst()[: MAX_PICTURED_MISTAKES if has_pictures else None]
     mistakes = [
         {
-            "name": mistake["input"],
+            "name": mistake["input"].removeprefix(folder_prefix),
             "verdict": evaluation.metrics.format_mistake(mistake),
             "pictures": _mistake_pictures(evaluation, row) if has_pictures else {},
             "cells": evaluation.cells(row, list(top_importances)[:MAX_CELLS]),
@@ -45,14 +50,20 @@ def write_report(evaluation: Evaluation, title: str, path: Path) -> None:
     ]
     page = pages.render(
         "report.html",
-        title=title,
-        warnings=evaluation.warnings,
+        title=f"{weights} on {data}",
+        target=task.target,
+        sample_count=evaluation.count,
+        verdict=evaluation.verdict(),
+        warnings=[warning.removeprefix(folder_prefix) for warning in warnings],
         tables=list(formatting.format_tables(evaluation)),
         confusion=confusion,
         plot=_plot_uri(evaluation) if confusion is None and evaluation.metrics.can_plot else None,
         columns=top_importances,
+        column_count=len(importance),
         pictured=has_pictures,
+        has_saliency=any(SALIENCY_CAPTION in mistake["pictures"] for mistake in mistakes),
         mistakes=mistakes,
+        mistake_count=np.count_nonzero(evaluation.metrics.sample_errors() > 0),
     )
     atomic.atomic_write(path, page)
 
@@ -61,7 +72,7 @@ def _plot_uri(evaluation: Evaluation) -> str:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "plot.png")
         evaluation.plot(path)
-        return pages.data_uri(path.read_bytes())
+        return data_uri(path.read_bytes())
 
 
 def _mistake_pictures(evaluation: Evaluation, row: int) -> dict[str, str]:
@@ -74,8 +85,8 @@ def _mistake_pictures(evaluation: Evaluation, row: int) -> dict[str, str]:
         inputs = evaluation.samples.batch(slice(row, row + 1))
         logit_weights = target.saliency_weights(example.output)  # which logits to explain
         saliency = explaining.saliency_map(evaluation.model, inputs, logit_weights)
-        panels = {"input": example.image, "what it went by": _overlay_saliency(example.image, saliency)}
-    return {caption: _thumbnail_uri(image) for caption, image in panels.items()}
+        panels = {"input": example.image, SALIENCY_CAPTION: _overlay_saliency(example.image, saliency)}
+    return {caption: thumbnail_uri(image, THUMBNAIL_SIDE) for caption, image in panels.items()}
 
 
 def _overlay_saliency(image: Array, saliency: Array) -> Array:
@@ -87,14 +98,3 @@ def _overlay_saliency(image: Array, saliency: Array) -> Array:
     background = BACKGROUND_BRIGHTNESS * grey
     highlight = (1 - SALIENCY_OPACITY) * grey + SALIENCY_OPACITY * np.array(SALIENCY_COLOUR)
     return background * (1 - heat) + heat * highlight
-
-
-def _thumbnail_uri(image: Array) -> str:
-    if image.shape[2] != 3:
-        image = image.mean(axis=2, keepdims=True)
-    picture = pictures.from_floats(image)
-    width, height = picture.size
-    scale = THUMBNAIL_SIDE / max(width, height)
-    if scale < 1:
-        picture = picture.resize(max(1, round(scale * width)), max(1, round(scale * height)), "stretch")
-    return pages.data_uri(picture.encode(".png"))

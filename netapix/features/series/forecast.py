@@ -13,9 +13,18 @@ from netapix.backends.types import Array
 from netapix.errors import format_list
 from netapix.features.base import InputFeature
 from netapix.features.decimals import NumberFormat
-from netapix.features.metrics import Display, History, Metrics, PlotContext, bootstrap_interval, format_value
+from netapix.features.metrics import History, Metrics, PlotContext, bootstrap_interval, format_value
+from netapix.features.numbers import ERROR_DISPLAYS, describe_mean_error
 from netapix.features.series.input import SeriesInput
-from netapix.features.target import Baseline, Head, Target, format_number, prediction_header
+from netapix.features.target import (
+    Baseline,
+    Head,
+    PredictionView,
+    Target,
+    format_grouped,
+    format_number,
+    prediction_header,
+)
 
 MAX_PRINTED_STEPS = 24
 
@@ -49,7 +58,7 @@ class Forecast(Target):
         return super().loss(outputs, targets.binary(is_present, "mask"), head, weights)
 
     def metrics(self) -> Metrics:
-        return ForecastMetrics(self.columns[0])
+        return ForecastMetrics(self.columns)
 
     def baseline(self, targets: Array, source: InputFeature, autoencoder: bool) -> Baseline:
         """The seasonal naive forecast, which a model must beat. `source` is the model's input."""
@@ -73,6 +82,10 @@ class Forecast(Target):
             parts.append(f"{name} {format_list(numbers, MAX_PRINTED_STEPS)}")
         return "; ".join(parts)
 
+    def to_view(self, output: Array) -> PredictionView:
+        """A row for each step. The caller adds the time column."""
+        return PredictionView(table=[self.columns, *(list(map(format_grouped, step)) for step in self._steps(output))])
+
     def csv_header(self) -> list[str]:
         return ["time", *prediction_header(self.columns, len(self.columns))]
 
@@ -88,10 +101,11 @@ class ForecastMetrics(Metrics):
     """
 
     main = "mae"  # the metric that gets a confidence interval
-    displays: ClassVar = {"mae": Display("mean error"), "rmse": Display("root mean square error")}
+    greater_is_better = False
+    displays: ClassVar = ERROR_DISPLAYS
 
-    def __init__(self, column: str) -> None:
-        self._column = column
+    def __init__(self, columns: tuple[str, ...]) -> None:
+        self._columns = columns
         self.history = History()
 
     def update(self, outputs: Array, targets: Array) -> None:
@@ -110,6 +124,9 @@ class ForecastMetrics(Metrics):
         """The MAE's 95% confidence interval, by a block bootstrap, since neighbouring errors are correlated."""
         return bootstrap_interval(self.history["absolute"], in_time_order=True)
 
+    def describe(self, value: float) -> str:
+        return describe_mean_error(value, self._columns)
+
     def sample_errors(self) -> Array:
         return self.history["absolute"]
 
@@ -119,6 +136,13 @@ class ForecastMetrics(Metrics):
             "prediction": float(self.history["prediction"][index]),
             "error": float(self.history["absolute"][index]),
         }
+
+    def format_mistake(self, mistake: Mapping[str, Any]) -> str:
+        """The error over the whole forecast, by which mistakes are ranked, and then its first value."""
+        text = f"off by {format_value(mistake['error'])} on average"
+        if math.isnan(mistake["truth"]):
+            return text
+        return f"{text}; for the first {self._columns[0]} it {super().format_mistake(mistake)}"
 
     def plot(self, context: PlotContext, path: Path) -> None:
         """Plot the first series with the model's forecast and the naive one."""
@@ -134,4 +158,4 @@ class ForecastMetrics(Metrics):
         error = format_value(self.compute()["mae"])
         naive_error = format_value(naive.compute()["mae"])
         title = f"Mean error {error}, where the naive forecast has {naive_error}"
-        charts.forecasts(context.times[rows], self.history["truth"][rows], forecasts, self._column, title, path)
+        charts.forecasts(context.times[rows], self.history["truth"][rows], forecasts, self._columns[0], title, path)

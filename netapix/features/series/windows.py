@@ -67,7 +67,7 @@ class Repairs:
             f"filled {self.empty_cells:,} empty cells from the row before": self.empty_cells,
             f"left out {self.rows_without_time:,} rows without a time": self.rows_without_time,
         }
-        phrases = ["put the rows in time order"] if self.is_reordered else []
+        phrases = ["sorted the rows by time"] if self.is_reordered else []
         return "; ".join(phrases + [phrase for phrase, count in counts.items() if count])
 
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 MAX_CATEGORIES = 300  # categories that get an index of their own
 MAX_RARE = 2000  # further categories that are remembered, so that they cause no warning
+MAX_HINTED = 3  # categories that an empty field of the served form names
 MIN_COUNT = 2  # rows that a category needs; one that occurs once would only memorise that row's target
 
 
@@ -118,4 +119,5 @@ class Category(Column):
         return f"category, of {len(self.values)} that recur"
 
     def form_field(self) -> dict[str, Any]:
-        return super().form_field() | {"values": self.values}
+        hint = format_list([value for value in self.values if value], MAX_HINTED)
+        return super().form_field() | {"values": self.values, "hint": hint}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -64,6 +64,9 @@ class Date(RangedColumn):
         values = np.stack([seconds, day_of_year, weekday, hour][: self.width], axis=1)
         values[np.isnan(seconds)] = np.nan
         return values
+
+    def form_field(self) -> dict[str, Any]:
+        return super().form_field() | {"hint": "YYYY-MM-DD HH:MM" if self.timed else "YYYY-MM-DD"}
 
     def _read_seconds(self, table: DataTable, diagnostics: Diagnostics) -> Array:
         """Each cell as seconds since 1970, or NaN. A cell that is not a date is rejected in `diagnostics`."""

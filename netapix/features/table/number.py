@@ -7,7 +7,7 @@ A *mark* is a decimal point or comma. `table.decimals` has the marks that were i
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -61,7 +61,8 @@ def _report_ambiguous(
     is_text_file = bool(table.separator)
     if known_mark is None and is_text_file and not training_format.grouped and cells.has_mark(","):
         has_comma = cells.matches(lambda texts: texts.str.contains(","))
-        problem = "has a comma that may mark decimals or thousands; set decimal=point or decimal=comma"
+        remedy = "set decimal=point or decimal=comma" if diagnostics.is_training else "write it like 1234 or 1.234"
+        problem = f"has a comma that may mark decimals or thousands; {remedy}"
         diagnostics.reject(name, rows & has_comma, problem)
     else:
         diagnostics.warn(name, rows, _ambiguous_mark_warning(known_mark or "."))
@@ -97,6 +98,7 @@ class Number(RangedColumn):
 
     decimal: str | None = None  # the decimal mark, "." or ","
     grouped: bool | None = None  # True if some training cells had a thousands separator
+    percent: bool | None = None  # True if some had a percent sign
 
     @property
     def number_formats(self) -> dict[str, NumberFormat]:
@@ -112,13 +114,35 @@ class Number(RangedColumn):
         diagnostics = TableDiagnostics(table)
         values = read_numbers(table, name, number_format, diagnostics)
         statistics = cls.fit_statistics(np.where(diagnostics.failed, np.nan, values))
-        return cls(name=name, decimal=number_format.decimal, grouped=number_format.grouped, **statistics)
+        percent = table[name].has_mark("%")
+        return cls(name=name, percent=percent, **number_format._asdict(), **statistics)
 
     def transform(self, table: DataTable, diagnostics: Diagnostics) -> Array:
         values = read_numbers(table, self.name, self.number_formats[self.name], diagnostics)
         self.warn_of_outliers(values, diagnostics)
         self._warn_of_thousands(table, values, diagnostics)
+        self._warn_of_percent_signs(table, diagnostics)
         return values[:, None]
+
+    def merge(self, other: Column) -> Self:
+        has_percent = isinstance(other, Number) and other.percent
+        return super().merge(other).replace(percent=has_percent or self.percent)
+
+    def form_field(self) -> dict[str, Any]:
+        """The field, whose `hint` is the training range, written as the training cells were."""
+        if not self.bounds:
+            return super().form_field()
+        ends = (f"{100 * end:.10g}%" if self.percent else f"{end:.10g}" for end in self.bounds)
+        return super().form_field() | {"hint": " to ".join(ends).replace(".", self.decimal or ".")}
+
+    def _warn_of_percent_signs(self, table: DataTable, diagnostics: Diagnostics) -> None:
+        """Warn of a cell like `4.2%`, which is read as 0.042, if training had bare numbers like 4.2."""
+        were_bare_percentages = self.percent is False and self.bounds and max(map(abs, self.bounds)) > 1
+        cells = table[self.name]
+        if were_bare_percentages and cells.has_mark("%"):
+            has_sign = cells.matches(lambda texts: texts.str.contains("%"))
+            problem = "a percent sign, unlike the numbers of training, and so counts in hundredths"
+            diagnostics.warn_unlike_training(self.name, has_sign, problem)
 
     def _warn_of_thousands(self, table: DataTable, values: Array, diagnostics: Diagnostics) -> None:
         """Warn of a cell like `2.500` that lies within the training range only if it means 2500."""
@@ -155,3 +179,6 @@ class Boolean(Column):
         is_other_number = ~np.isnan(values) & (values != 0) & (values != 1)
         diagnostics.warn(self.name, is_other_number, "a number where training had yes or no")
         return values[:, None]
+
+    def form_field(self) -> dict[str, Any]:
+        return super().form_field() | {"values": ("yes", "no"), "hint": "yes or no"}

@@ -102,7 +102,7 @@ class Cells:
         return bool(self.unique_texts.str.contains(r"^[0-9]{1,2}[-/][0-9]").any())
 
     def has_mark(self, mark: str) -> bool:
-        """True if any cell is written with this point or comma."""
+        """True if any cell is written with this point, comma or percent sign."""
         return bool(self.unique_texts.str.contains(mark, literal=True).any())
 
     def to_numbers(self, decimal: str) -> Parsed:

@@ -1,0 +1,164 @@
+"""The page that `netapix serve` shows: its form, and the HTML of an answer.
+
+An answer is rendered whole, from one request, with the pictures and the names that go with it. The page's script only
+puts it in place, and so cannot pair it with another input, or with another model's names.
+"""
+
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from netapix.backends.types import Array
+from netapix.features.image import ImageRows
+from netapix.features.image_loading import load_picture
+from netapix.features.metrics import MainScore, format_share
+from netapix.features.target import PredictionView
+from netapix.features.task import Task
+from netapix.formats.pictures import for_display
+from netapix.inference.predictor import Prediction
+from netapix.inference.query import Query
+from netapix.inference.writing import read_id_cells, to_csv
+from netapix.web import pages
+from netapix.web.embedding import data_uri, thumbnail_uri
+from netapix.web.requests import Body
+
+PICTURE_SIDE = 640  # pixels
+MAX_BARS = 12  # classes of one prediction that get a bar, besides any that a legend needs
+MAX_FORECASTS = 12  # series that are shown
+MAX_LISTED_ROWS = 100
+MAX_LISTED_COLUMNS = 4  # of a table's own, beside its predictions
+MAX_LISTED_VALUES = 12  # of one prediction
+
+
+class FormPage(NamedTuple):
+    html: bytes
+    version: str  # differs between pages that would say different things, so that an open page can tell it is stale
+
+
+def render_form(task: Task, name: str, score: MainScore | None) -> FormPage:
+    fields = task.form_fields()
+    values = {
+        "name": name,
+        "target": task.target,
+        "takes": task.query_form,
+        "input_size": task.input_spec.size,
+        "fields": fields,
+        "takes_csv": bool(fields) and not task.image_name and not task.target.spec.is_image,
+        "score": score,
+        "verdict": score and task.target.metrics().verdict(score),
+    }
+    version = str(zlib.crc32(pages.render("page.html", version="", **values)))
+    return FormPage(pages.render("page.html", version=version, **values), version)
+
+
+def render_answer(task: Task, body: Body, query: Query, predictions: list[Prediction], notes: Sequence[str]) -> bytes:
+    """The predictions for one body. `notes` are about the body as a whole."""
+    is_file_of_rows = body.media_type == "text/csv"
+    is_listed = task.query_form != "series" and (is_file_of_rows or len(predictions) > 1)
+    shown = predictions[: MAX_LISTED_ROWS if is_listed else MAX_FORECASTS]
+    downloads = {}
+    if is_file_of_rows and not task.target.spec.is_image:
+        downloads[f"{_stem(body)}-answers.csv"] = data_uri(to_csv(task, query, predictions), "text/csv")
+    elif task.target.can_draw and not is_listed:
+        downloads[f"{_stem(body)}-answer.png"] = data_uri(task.target.to_png(_output(predictions[0])))
+
+    return pages.render(
+        "answer.html",
+        target=task.target,
+        file_name=body.name if is_file_of_rows or query.images else None,
+        warnings=[*notes, *query.diagnostics.summary()] if is_file_of_rows else [*notes, *predictions[0].warnings],
+        listing=_listing(task, query, shown) if is_listed else None,
+        cards=[] if is_listed else [_card(task, query, prediction) for prediction in shown],
+        shown_count=len(shown),
+        count=len(predictions),
+        downloads=downloads,
+    )
+
+
+def _stem(body: Body) -> str:
+    return Path(body.name or "netapix").stem
+
+
+def _output(prediction: Prediction) -> Array:
+    assert prediction.output is not None  # the server skips no sample
+    return prediction.output
+
+
+# One prediction in full
+
+
+def _card(task: Task, query: Query, prediction: Prediction) -> dict[str, Any]:
+    view = task.target.to_view(_output(prediction))
+    table = view.table
+    if prediction.times:
+        table = [[time, *row] for time, row in zip(["time", *prediction.times], table, strict=True)]
+    legend = task.target.legend()
+    return {
+        "view": view._replace(table=table),
+        "ids": prediction.ids,
+        "bars": _largest_shares(view, keep_all=bool(legend)),
+        "legend": legend,
+        "pictures": _pictures(task, query, _output(prediction)),
+    }
+
+
+def _largest_shares(view: PredictionView, keep_all: bool) -> dict[str, float]:
+    """The shares that get a bar, largest first. With `keep_all`, that includes every one above 0."""
+    ranked = sorted(view.shares.items(), key=lambda pair: -pair[1])
+    return {name: share for rank, (name, share) in enumerate(ranked) if rank < MAX_BARS or (keep_all and share > 0)}
+
+
+def _pictures(task: Task, query: Query, output: Array) -> dict[str, str]:
+    """The first sample's image as the server decoded it, and a drawing of the prediction, as URIs by caption."""
+    image = _first_image(query)
+    pictures = {} if image is None else {"input": thumbnail_uri(image, PICTURE_SIDE)}
+    target = task.target
+    if target.can_draw:
+        backdrop = image if image is not None and task.predicts_per_pixel else np.zeros(output.shape, np.uint8)
+        # A mask's own file will not do, since its values may be 0 and 1, which both look black.
+        overlay = target.overlay_png(backdrop, output)
+        pictures[target.title] = data_uri(overlay) if overlay else thumbnail_uri(output, PICTURE_SIDE)
+    return pictures
+
+
+def _first_image(query: Query) -> Array | None:
+    for rows in query.inputs.values():
+        if isinstance(rows, ImageRows):
+            return for_display(load_picture(rows.images[0], warn=lambda text: None).pixels())
+    return None
+
+
+# A table's predictions, a line each
+
+
+def _listing(task: Task, query: Query, predictions: Sequence[Prediction]) -> list[list[str]]:
+    """A header, and for each prediction its line, the answer, some of the row's own cells, and its warnings."""
+    views = [task.target.to_view(_output(prediction)) for prediction in predictions]
+    answers = [_answer_cells(task, view) for view in views]
+    columns = {name: [cells[name] for cells in answers] for name in answers[0]}
+    lines = query.table.lines if query.table else range(len(query))
+    pairs = [("line", list(map(str, lines[: len(views)]))), *columns.items(), *_own_cells(task, query, len(views))]
+    if any(prediction.warnings for prediction in predictions):
+        pairs.append(("warnings", ["; ".join(prediction.warnings) for prediction in predictions]))
+    return [[name for name, _ in pairs], *map(list, zip(*(cells for _, cells in pairs), strict=True))]
+
+
+def _answer_cells(task: Task, view: PredictionView) -> dict[str, str]:
+    if not view.text:
+        return {row[0]: row[1] for row in view.table[1 : 1 + MAX_LISTED_VALUES]}
+    probability = {} if view.probability is None else {"its probability": format_share(view.probability)}
+    return {task.target.title: view.text} | probability
+
+
+def _own_cells(task: Task, query: Query, count: int) -> list[tuple[str, list[str]]]:
+    """The first `count` cells of the table's ids and of its first inputs, by which a reader knows a row."""
+    table = query.table
+    if table is None:
+        return []
+    input_names = [field["name"] for field in task.form_fields() if field["kind"] != "image"]
+    names = [*read_id_cells(query, task), *input_names][:MAX_LISTED_COLUMNS]
+    table.prefetch(names)
+    return [(name, [table[name].cell(row) for row in range(count)]) for name in names]
