@@ -94,7 +94,7 @@ def _deep_photos():
 
 def _frozen_start():
     layers = f"{SMALL_IMAGE} {CONVOLUTION} {CLASSIFIER}"
-    _write_config("base.npx", layers)
+    write_config("base.npx", layers)
     data, query = _photos()
     nx.save(nx.train("base.npx", data, epochs=1), "base.npw")
     return data, query
@@ -185,7 +185,7 @@ def _command(*arguments):
     return result.stdout
 
 
-def _write_config(path, words):
+def write_config(path, words):
     Path(path).write_text(f"[config] {TRAINING} {words}".replace(" ", "\n"))
 
 
@@ -234,7 +234,7 @@ def record(kind, archive):
     make_data, config = KINDS[kind]
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         data, query = make_data()
-        _write_config("net.npx", config)
+        write_config("net.npx", config)
         train(data, STOPPED_AT)
         expected = {"data": data, "query": query, "results": results(data, query)}
         if kind == "numbers":

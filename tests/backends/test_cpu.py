@@ -16,7 +16,6 @@ from netapix.backends.cpu.compiler import target
 from netapix.backends.cpu.kernels import convolution, winograd
 from netapix.backends.cpu.kernels.chunks import ConvShape, assign_chunks
 from netapix.backends.cpu.kernels.product import matrix, multiply
-from netapix.backends.cpu.kernels.winograd_blocked import BlockedWinograd
 from netapix.backends.cpu.runtime import launches, plan
 from netapix.backends.gpu.backend import GpuBackend
 from netapix.backends.memory import Pool
@@ -74,7 +73,7 @@ def check_every_tile_shape():
     ids=lambda processor: next(iter(processor.values())),
 )
 def test_every_tile_and_kernel_on_each_kind_of_processor(processor):
-    code = "from tests.backends.test_cpu import *; check_every_tile_shape(); print(sweeping.sweep(8))"
+    code = "from tests.backends.test_cpu import *; check_every_tile_shape(); print(sweeping.sweep(8)[0])"
     assert int(python(code, **processor).stdout) > 200
 
 
@@ -248,67 +247,19 @@ else:
 
 @pytest.mark.parametrize("seed", range(24))
 def test_fused_kernels_match_the_tensor_code(seed):
-    rng = np.random.default_rng(seed)
-    heads, backend = kernel_cases.random_size(rng, 4), CpuBackend(sweeping.THREAD_COUNTS[seed % 4])
-    shape = (
-        kernel_cases.random_size(rng, 3),
-        kernel_cases.random_size(rng) * kernel_cases.choice(rng, [1, 4]),
-        heads * kernel_cases.random_size(rng, 33),
-    )
-    arrays = [3 * kernel_cases.randn(rng, *own) for own in (shape, shape, shape, shape[2:], shape[2:])]
-    probe = kernel_cases.randn(rng, *shape)
-    for apply in (
-        lambda q, k, v, *_: F.attention(q, k, v, heads),
-        lambda x, _, __, *figures: F.layer_norm(x + 9, *figures),
-    ):
-        ours = [nx.Tensor.wrap(kernel_cases.copy_with_guards(backend, array)[0], backend) for array in arrays]
-        exact = [nx.Tensor(array, dtype=np.float64) for array in arrays]
-        for leaf in (*ours, *exact):
-            leaf.requires_grad = True
-        y, wanted = apply(*ours), apply(*exact)
-        y.backward(probe), wanted.backward(probe)
-        for got, expected in [(y, wanted), *((a.grad, b.grad) for a, b in zip(ours, exact, strict=True))]:
-            if expected is not None:
-                np.testing.assert_allclose(
-                    got.numpy(), expected.numpy(), atol=2e-4 * max(1, abs(expected.numpy()).max())
-                )
+    sweeping.check_fused(seed)
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_fixed_weights_are_packed_once_and_give_the_same(seed, monkeypatch):
-    name, *arguments = (kernel_cases.convolve if seed % 4 else kernel_cases.dense)(np.random.default_rng(seed))
-    monkeypatch.setattr(
-        convolution,
-        "prefers_blocked",
-        lambda new_plan, conv, **passes: BlockedWinograd(new_plan, conv).cost(**passes) < np.inf,
-    )
-    backend, out = CpuBackend(sweeping.THREAD_COUNTS[seed % 3]), arguments[-2 if name == "convolve" else -1]
-    getattr(get_backend("reference"), name)(*arguments)
-    expected = out.copy()
-    with replay.recording(backend.new_pool()) as tape:
-        tape.has_fixed_weights = True
-        getattr(backend, name)(*arguments)
-    out[...] = arguments[1][...] = np.nan
-    backend.compile(tape)(1)
-    np.testing.assert_allclose(out, expected, atol=2e-4 * max(1, abs(expected).max()))
+def test_fixed_weights_are_packed_once_and_give_the_same(seed):
+    sweeping.check_packed(seed)
 
 
 @pytest.mark.skipif(not target.HAS_BF16, reason="this processor does not multiply bfloat16")
-@pytest.mark.parametrize("seed", range(12))
-def test_bfloat16_rounds_the_operands_and_nothing_else(seed):
-    rng, backend = np.random.default_rng(seed), CpuBackend(1 + seed % 2, bf16=True)
-    batch, inputs, outputs = (
-        400 + kernel_cases.random_size(rng),
-        kernel_cases.random_size(rng, 90),
-        kernel_cases.random_size(rng, 90),
-    )
-    x, w, dy = (
-        np.float32(rng.integers(-99, 99, shape) / 64)
-        for shape in ((batch, inputs), (inputs, outputs), (batch, outputs))
-    )
-    kernel_cases.check(backend, "dense", x, w, None, "linear", kernel_cases.nan_buffer(batch, outputs))
-    gradients = (kernel_cases.nan_buffer(*shape) for shape in (x.shape, w.shape, (outputs,)))
-    kernel_cases.check(backend, "dense_backward", x, w, dy, dy, "linear", *gradients)
-    x, y = np.float32([[1 + 2**-8, 1 + 3 * 2**-8]] * 400), kernel_cases.nan_buffer(400, 2)
-    backend.dense(x, np.eye(2, dtype=np.float32), None, "linear", y)
+def test_bfloat16_rounds_the_operands_and_nothing_else():
+    for seed in range(12):
+        sweeping.check_bfloat16(seed)
+    x = np.float32([[1 + 2**-8, 1 + 3 * 2**-8]] * 400)
+    y = kernel_cases.nan_buffer(400, 2)
+    CpuBackend(2, bf16=True).dense(x, np.eye(2, dtype=np.float32), None, "linear", y)
     assert y[-1].tolist() == [1, 1 + 2**-6]

@@ -1,18 +1,35 @@
-"""The long forms of the stress tests: `python -m tests.stress kills|fuzz|sweep COUNT [READER]...`"""
+"""The long forms of the stress tests: `python -m tests.stress sweep|fuzz|kills [NAME]...`
+
+A NAME is one of the readers or one of the kinds of task. Without any, all are run.
+"""
 
 import contextlib
 import sys
 import tempfile
 
-from tests.stress import fuzzing, killing, sweeping
+from tests.stress import fuzzing, killing, readers, sweeping
 
-kind, count, *readers = sys.argv[1:]
-with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-    if kind == "fuzz":
-        fuzzing.cap_resources()
-        for reader in readers or fuzzing.READERS:
-            print(f"{reader}: {fuzzing.fuzz(reader, int(count))}", flush=True)
-    elif kind == "kills":
-        print(f"{killing.survive(int(count))} kills survived")
-    else:
-        print(f"{sweeping.sweep(int(count))} kernel shapes swept")
+SWEEP_SEEDS = 1000
+KILLS = 12  # of each kind of task
+
+
+@contextlib.contextmanager
+def own_folder():
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        yield
+
+
+test, *names = sys.argv[1:]
+if test == "sweep":
+    count, uncalled = sweeping.sweep(SWEEP_SEEDS)
+    assert not uncalled, f"no check called {uncalled}"
+    print(f"{count:,} checks, which called all {len(sweeping.all_kernels())} kernels")
+elif test == "fuzz":
+    fuzzing.cap_resources()
+    for name in names or fuzzing.BY_NAME:
+        with own_folder():
+            print(f"{name}: {fuzzing.fuzz(name, range(readers.READERS[fuzzing.BY_NAME[name]]))}", flush=True)
+else:
+    for name in names or killing.KINDS:
+        with own_folder():
+            print(f"{name}: {killing.survive(name, KILLS)} kills survived", flush=True)
