@@ -34,10 +34,10 @@ bench: $(VENV)/has-peers
 bench-all: $(VENV)/has-peers $(VENV)/has-test-extras
 	$(BIN)/python -m benchmarks steadiness steps threads evenness inference bf16 eager memory start init data ranks server
 
-stress: $(VENV)/has-test
-	$(BIN)/python -m tests.stress sweep 1000
-	$(BIN)/python -m tests.stress fuzz 100000
-	$(BIN)/python -m tests.stress kills 100
+stress: $(VENV)/has-test $(VENV)/has-onnx
+	$(BIN)/python -m tests.stress sweep
+	$(BIN)/python -m tests.stress fuzz
+	$(BIN)/python -m tests.stress kills
 
 gpu-check: $(VENV)/has-test $(VENV)/has-cuda$(CUDA)
 	$(BIN)/pip install --quiet torch

@@ -54,7 +54,7 @@ class Optimizer(_OptimizerBase):
     def __init__(self, parameters: Iterable[Tensor], lr: float, how: Update, clip: float | None) -> None:
         update = how  # the parameter's name has been released
         super().__init__(parameters)
-        _check_hyperparameters(lr, update)
+        _check_hyperparameters(lr, update, clip)
         if len({(parameter.backend.xp, parameter.dtype) for parameter in self.parameters}) > 1:
             raise ConfigError("an optimizer's parameters must have one precision and be on one device")
         self.lr = lr
@@ -282,9 +282,9 @@ class LBFGS(_OptimizerBase):
             parameter.data = values.reshape(parameter.shape)
 
 
-def _check_hyperparameters(lr: float, update: Update) -> None:
+def _check_hyperparameters(lr: float, update: Update, clip: float | None) -> None:
     _rule, *hyperparameters = update
-    are_non_negative = lr >= 0 and min(hyperparameters) >= 0
+    are_non_negative = lr >= 0 and min(*hyperparameters, clip or 0) >= 0
     betas_are_below_one = update.beta2 < 1 and (update.rule != "adam" or update.momentum < 1)
     if not (are_non_negative and betas_are_below_one):
         raise ConfigError("an optimizer's settings must not be negative, and its betas must be below 1")

@@ -104,6 +104,8 @@ def multiply(a: Operand, b: Operand) -> Tensor:
 
 def concat(parts: Sequence[Operand]) -> Tensor:
     """Join along the last axis: the values of vectors, the channels of images."""
+    if len(parts) == 0:
+        raise ShapeError("there is nothing to concatenate")
     first = as_float_tensor(parts[0], "an input")  # unlike in `concatenate`, its precision decides for all
     return concatenate([cast_like(first, part, "an input") for part in parts], -1)
 

@@ -14,7 +14,7 @@ from netapix.notices import printable
 
 DEMO_DIGITS = 4000
 # The demo does not start in a folder that has one of these, unless an earlier demo left its `commands.txt` there.
-DEMO_FILES = ("net.npx", "digits", "digits.npt", "unseen", "loss.png", "confusion.png")
+DEMO_FILES = ("net.npx", "digits", "digits.npt", "unseen", "weights", "loss.png", "confusion.png")
 DEMO_COMMANDS = (
     "convert jpg-to-npt digits -o digits.npt",
     "init digits.npt --force",
@@ -34,8 +34,8 @@ def demo(context: click.Context, folder: Path) -> None:
     from netapix.formats import atomic
 
     script = folder / "commands.txt"
-    is_earlier_demo = script.exists()
-    for name in DEMO_FILES:
+    is_earlier_demo = script.is_file() and script.read_bytes().startswith(f"netapix {DEMO_COMMANDS[0]}".encode())
+    for name in (*DEMO_FILES, script.name):
         if not is_earlier_demo and (folder / name).exists():
             raise DataError(f"{folder}: the demo would overwrite {name}; name another folder")
     commands = [

@@ -38,6 +38,12 @@ class NumberFormat(NamedTuple):
         return cls(decimal, any(table[name].has_mark(OTHER_MARK[decimal]) for name in columns))
 
 
+def validate_mark(decimal: str | None) -> None:
+    """Raise ValueError unless a stored decimal mark is one, or is unknown."""
+    if decimal not in (None, *MARK_NAMES):
+        raise ValueError("its 'decimal' is malformed")
+
+
 def infer_decimals(table: DataTable, columns: Collection[str], decimal: str | None = None) -> DataTable:
     """Return a training table with a decimal mark for each of the `columns`: the config's `decimal`, or else inferred.
 

@@ -103,7 +103,7 @@ def _find_image_folder(table: DataTable, names: list[str]) -> Path:
     # train/ and test/ may both have a 1.jpg, and then train.csv means the first.
     table_stem = Path(str(table.source)).name.partition(".")[0]
     for folder in candidates:
-        if table_stem in folder.name:
+        if re.search(rf"(?<![a-z]){re.escape(table_stem)}", folder.name):  # test_images, but not latest
             return folder
     return candidates[0] if len(candidates) == 1 else table.folder
 

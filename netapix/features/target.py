@@ -19,7 +19,7 @@ from netapix.autograd.tensor import Tensor
 from netapix.backends.types import Array, Loss
 from netapix.errors import ConfigError, DataError, format_list
 from netapix.features.base import Feature, InputFeature
-from netapix.features.decimals import NumberFormat
+from netapix.features.decimals import NumberFormat, validate_mark
 from netapix.features.diagnostics import Diagnostics
 from netapix.features.metrics import Example, Metrics
 from netapix.features.table.number import read_numbers
@@ -116,6 +116,10 @@ class Target(Feature, abc.ABC):
     def title(self) -> str:
         """The name of what is predicted, for the page and the report."""
         return format_list(self.columns) or self.noun
+
+    def validate(self) -> None:
+        super().validate()
+        validate_mark(self.decimal)
 
     def describe(self) -> str:
         """A description of what is predicted, for `init` to print."""

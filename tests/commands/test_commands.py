@@ -126,3 +126,8 @@ def test_demo(netapix, refusal, monkeypatch):
     assert "synthetic" in shown and "7 (" in shown and Path("demo/loss.png").exists()
     assert all(f"$ {line}" in shown for line in Path("demo/commands.txt").read_text().splitlines())
     assert "would overwrite net.npx" in refusal("demo", write("mine/net.npx", "").parent)
+
+
+def test_the_demo_overwrites_nothing_of_the_users(refusal):
+    write("mine/commands.txt", "my notes")
+    assert "would overwrite commands.txt" in refusal("demo", "mine")

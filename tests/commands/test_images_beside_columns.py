@@ -12,7 +12,7 @@ import netapix as nx
 from netapix.web.service import Service
 from tests.support import tasks
 from tests.support.networks import write
-from tests.support.processes import ask, serving
+from tests.support.processes import ask, json_reply, serving
 from tests.support.published import small_resnet
 
 INPUTS = ["photo", "area", "town", "remark"]
@@ -139,10 +139,10 @@ def test_a_row_s_upload_has_the_limit_on_pixels(netapix, monkeypatch):
     photo = base64.b64encode(Path("pictures/0-0.png").read_bytes()).decode()
     body = json.dumps({"rows": [{"photo": photo, "area": 50, "town": "north", "remark": "just done up"}]}).encode()
     service = Service(nx.load("weights/best.npw"), "best.npw")
-    assert len(service.predict(body, "application/json")) == 1
+    assert len(json_reply(service, body, "application/json")) == 1
     monkeypatch.setattr("netapix.limits.UPLOAD_PIXELS", 100)
     with pytest.raises(nx.DataError, match="more than 100 pixels"):
-        service.predict(body, "application/json")
+        json_reply(service, body, "application/json")
 
 
 def test_columns_beside_images_are_used_or_refused(refusal):

@@ -9,7 +9,11 @@ import pytest
 from PIL import Image
 
 import netapix as nx
+from netapix.features.diagnostics import TableDiagnostics
+from netapix.features.image_column import images_in
+from netapix.formats.tables.reading import read_table
 from tests.support import tasks
+from tests.support.photos import noise, save
 from tests.support.tasks import FORMULA, MARKUP
 
 
@@ -55,3 +59,10 @@ def test_an_opened_jpeg_is_read_as_its_path_is(netapix):
     with Image.open(io.BytesIO(Path("large.jpg").read_bytes())) as image:
         np.testing.assert_array_equal(model.prepare(image), model.prepare("large.jpg"))
         assert np.asarray(image).shape[:2] == (200, 200)
+
+
+def test_a_tables_images_are_in_the_folder_that_is_named_after_it():
+    for folder in ("latest", "test_images"):
+        save(f"{folder}/1.png", noise(4, 4))
+    table = read_table(tasks.table("test.csv", {"file": ["1.png"], "kind": ["a"]}))
+    assert images_in(table, "file", TableDiagnostics(table)) == [Path("test_images/1.png")]

@@ -24,7 +24,7 @@ from netapix.formats.tables.totals import drop_totals
 from netapix.web.service import Service
 from tests.support import tasks
 from tests.support.networks import write
-from tests.support.processes import python
+from tests.support.processes import json_reply, python
 
 QUICK = "--set", "folds=2", "--set", "epochs=10"
 
@@ -83,7 +83,7 @@ def test_a_warning_reaches_the_caller_by_every_route(netapix, row, warning):
     (clean, doubtful), printed = run(netapix, write("new.csv", text))
     assert "warnings" not in clean and doubtful["warnings"][0].startswith(warning)
     assert "1 of 2 rows has" in printed
-    assert Service(model, "model").predict(text.encode(), "text/csv")[1]["warnings"] == doubtful["warnings"]
+    assert json_reply(Service(model, "model"), text.encode(), "text/csv")[1]["warnings"] == doubtful["warnings"]
     with pytest.warns(nx.DataWarning, match="1 of 2 rows has") as caught:
         model.predict("new.csv")
     assert caught[0].filename == __file__

@@ -15,6 +15,7 @@ import pytest
 import netapix as nx
 from netapix.web.service import Service
 from tests.support import tasks
+from tests.support.processes import json_reply
 
 pytestmark = pytest.mark.filterwarnings("ignore::netapix.DataWarning")
 
@@ -112,7 +113,7 @@ def test_a_row_gets_one_answer(netapix, seed):
             answers[f"run {name}"] = [[float(row["prediction"])] for row in tasks.rows_in("answers.csv")]
         bodies = {"text/csv": Path("rows.csv").read_bytes(), "application/json": json.dumps({"rows": rows}).encode()}
         for kind, body in bodies.items():
-            answers[f"serve {kind}"] = [answer["output"] for answer in service.predict(body, kind)]
+            answers[f"serve {kind}"] = [answer["output"] for answer in json_reply(service, body, kind)]
         # With its own answer as each row's target, any other reading by `evaluate` shows as an error.
         targets = [f"{target:.4f}".replace(".", scenario.mark) for (target,) in alone[indices]]
         labelled = [row | {"y": target} for row, target in zip(rows, targets, strict=True)]

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import netapix as nx
+from tests.support import tasks
 from tests.support.networks import write
 
 
@@ -100,3 +101,11 @@ def test_what_a_table_needs_is_asked_for(netapix, refusal):
     netapix("train", "net.npx", "houses.csv", "--set", "epochs=1")
     assert nx.load("weights/last.npw").columns == ["area"]
     assert "--force" in refusal("init", "houses.csv", "-o", "plain.npx", "--ignore", "kind")
+
+
+@pytest.mark.parametrize(("trained", "is_doubted"), [("{}.5", True), ("{}.5%", False), ("0.0{}", False)])
+def test_a_percent_sign_is_doubted_where_training_had_bare_percentages(netapix, trained, is_doubted):
+    tasks.table("rates.csv", {"rate": [trained.format(number % 9) for number in range(30)], "y": range(30)})
+    netapix("train", write("net.npx", "[config]\ntarget=y\nepochs=1\n[connected]\n"), "rates.csv")
+    result = netapix("run", write("new.csv", "rate\n4.2%\n"), "weights/best.npw")
+    assert ("percent sign" in result.stderr) == is_doubted

@@ -111,6 +111,8 @@ def test_updating_in_place_keeps_the_tensor_and_spares_old_graphs():
         (lambda: F.softmax_cross_entropy(np.ones((2, 3)), [0, 3]), nx.DataError),
         (lambda: F.mse(np.ones((2, 3)), np.ones((3, 2))), nx.ShapeError),
         (lambda: F.activate([1.0], "rleu"), nx.ConfigError),
+        (lambda: F.concat([]), nx.ShapeError),
+        (lambda: nx.optim.SGD([nx.Tensor([1.0], True)], 0.1, clip=-1), nx.ConfigError),
         (lambda: nn.Connected(0), nx.ConfigError),
         (lambda: nn.Connected(3).create(), nx.ShapeError),
         (lambda: nx.load(__file__), nx.WeightsError),

@@ -192,6 +192,19 @@ def test_totals_are_left_out_and_stray_quotes_lose_no_row():
     assert read(f'name,a,b\n"two\nlines, one cell",1,2\n{ROWS}')["name"].text[0] == "two\nlines, one cell"
 
 
+def test_an_average_in_whole_numbers_is_left_out():
+    rows = "".join(f"row {number},{10 * number}\n" for number in range(9))
+    assert len(read(f"name,a\n{rows}Average,40\n")) == len(read(f"name,a\n{rows}Total,360\nAverage,40\n")) == 9
+    assert len(read(f"name,a\n{rows}Average,20\n")) == 10  # a grade, say
+
+
+@pytest.mark.parametrize("last_text", ["bad day", "404"])
+def test_a_table_of_words_keeps_a_header_that_leaves_its_index_unnamed(last_text):
+    table = read(f",text,label\na,hello there,x\nb,good day,y\nc,{last_text},x\n")
+    assert (table.names, len(table)) == (["text", "label"], 3)
+    assert read(",Sales,Costs\nshop,north,south\na,1,2\nb,3,4\n").names == ["shop", "north", "south"]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

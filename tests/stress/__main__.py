@@ -13,23 +13,15 @@ SWEEP_SEEDS = 1000
 KILLS = 12  # of each kind of task
 
 
-@contextlib.contextmanager
-def own_folder():
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        yield
-
-
 test, *names = sys.argv[1:]
 if test == "sweep":
     count, uncalled = sweeping.sweep(SWEEP_SEEDS)
     assert not uncalled, f"no check called {uncalled}"
     print(f"{count:,} checks, which called all {len(sweeping.all_kernels())} kernels")
 elif test == "fuzz":
-    fuzzing.cap_resources()
     for name in names or fuzzing.BY_NAME:
-        with own_folder():
-            print(f"{name}: {fuzzing.fuzz(name, range(readers.READERS[fuzzing.BY_NAME[name]]))}", flush=True)
+        print(f"{name}: {dict(fuzzing.fuzz(name, readers.READERS[fuzzing.BY_NAME[name]]))}", flush=True)
 else:
     for name in names or killing.KINDS:
-        with own_folder():
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
             print(f"{name}: {killing.survive(name, KILLS)} kills survived", flush=True)

@@ -1,8 +1,13 @@
 """Feeds one of our readers damaged files. Each must load, or get one of our errors, in little time and memory."""
 
 import faulthandler
+import json
 import logging
 import random
+import signal
+import subprocess
+import sys
+import tempfile
 import warnings
 from collections import Counter
 from pathlib import Path
@@ -10,11 +15,31 @@ from pathlib import Path
 import netapix as nx
 from netapix import notices
 from tests.stress.readers import READERS
+from tests.support.processes import environment
 
 SECONDS = 20
 BYTES = 3 * 2**30
 BY_NAME = {reader.__name__: reader for reader in READERS}
-SEED_FILE = "seed.txt"  # tells which input it was, if the process dies
+OUTCOMES_FILE = "outcomes.json"  # written after each input, since the process may die at the next
+# Their libraries are written in Rust, which ends the process when a damaged length asks for too much memory.
+MAY_ABORT = {"parquet", "workbook"}
+
+
+def fuzz(name, count):
+    """Try so many inputs in a process of their own, and count those that `loaded`, were `refused`, and `aborted`."""
+    outcomes = Counter()
+    while outcomes.total() < count:
+        with tempfile.TemporaryDirectory() as folder:
+            command = [sys.executable, "-m", __name__, name, str(outcomes.total()), str(count)]
+            variables = environment(OPENBLAS_NUM_THREADS=1, POLARS_MAX_THREADS=1, RUST_BACKTRACE=0)
+            result = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
+            progress = Path(folder, OUTCOMES_FILE)
+            outcomes.update(json.loads(progress.read_text()) if progress.exists() else {})
+        if name in MAY_ABORT and result.returncode == -signal.SIGABRT and "memory allocation" in result.stderr:
+            outcomes["aborted"] += 1
+        else:
+            assert result.returncode == 0, f"{name} with seed {outcomes.total()}:\n{result.stderr[-4000:]}"
+    return outcomes
 
 
 def cap_resources():
@@ -23,25 +48,24 @@ def cap_resources():
     resource.setrlimit(resource.RLIMIT_AS, (BYTES, BYTES))
 
 
-def fuzz(name, seeds):
-    """Count the inputs that loaded and those that were refused. Anything else raises, or ends the process."""
+def try_inputs(name, seeds):
+    """Try an input for each seed, in the working folder. Anything but our own errors raises, or ends the process."""
     outcomes = Counter()
-    logging.getLogger("bs4").setLevel(logging.ERROR)  # it mentions each file that it cannot decode
+    trial = BY_NAME[name]()
+    for seed in seeds:
+        faulthandler.dump_traceback_later(SECONDS, exit=True)
+        try:
+            trial(random.Random(seed))
+            outcomes["loaded"] += 1
+        except nx.NetapixError:
+            outcomes["refused"] += 1
+        Path(OUTCOMES_FILE).write_text(json.dumps(outcomes))
+    faulthandler.cancel_dump_traceback_later()
+
+
+if __name__ == "__main__":
+    cap_resources()
+    logging.disable()
+    warnings.simplefilter("error", RuntimeWarning)
     with notices.muted():
-        trial = BY_NAME[name]()
-        for seed in seeds:
-            Path(SEED_FILE).write_text(str(seed))
-            faulthandler.dump_traceback_later(SECONDS, exit=True)
-            try:
-                with warnings.catch_warnings(action="error", category=RuntimeWarning):
-                    warnings.simplefilter("ignore", UserWarning)  # as our `DataWarning`, or Pillow's on metadata
-                    trial(random.Random(seed))
-                outcomes["loaded"] += 1
-            except nx.NetapixError:
-                outcomes["refused"] += 1
-            except BaseException as error:
-                error.add_note(f"{name} with seed {seed}")
-                raise
-            finally:
-                faulthandler.cancel_dump_traceback_later()
-    return dict(outcomes)
+        try_inputs(sys.argv[1], range(int(sys.argv[2]), int(sys.argv[3])))

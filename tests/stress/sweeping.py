@@ -32,8 +32,8 @@ def guarded_backend(seed, bf16=False):
     backend = CpuBackend(THREAD_COUNTS[seed % len(THREAD_COUNTS)], bf16)
     guard_zones = []
 
-    def guarded_empty(shape):
-        interior, storage = kernel_cases.copy_with_guards(get_backend(), nan_buffer(*shape))
+    def guarded_empty(shape, dtype=np.float32):
+        interior, storage = kernel_cases.copy_with_guards(get_backend(), np.full(shape, np.nan, dtype))
         guard_zones.extend([storage[:GUARD_SIZE], storage[-GUARD_SIZE:]])
         return interior
 
@@ -69,8 +69,11 @@ def guarded_backend(seed, bf16=False):
 
 def check(case, seed):
     """Check one random call against the reference."""
+    name, *arguments = case(np.random.default_rng(seed))
+    # Winograd's rounding goes by the sums, which are several times the largest value that tanh leaves of them.
+    ends_in_tanh = name == "convolve" and any(isinstance(argument, str) and argument == "th" for argument in arguments)
     with guarded_backend(seed) as backend:
-        kernel_cases.check(backend, *case(np.random.default_rng(seed)))
+        kernel_cases.check(backend, name, *arguments, tolerance=1e-4 if ends_in_tanh else 2e-5)
 
 
 def check_fused(seed):

@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from netapix.web.requests import Body
 from tests.support.networks import ROOT
 
 NETAPIX = [sys.executable, "-m", "netapix"]
@@ -76,3 +77,8 @@ def ask(address, path="/predict", body=None, **headers):
         return response.status, json.loads(content) if content[:1] in b"[{" else content
     finally:
         connection.close()
+
+
+def json_reply(service, content, content_type):
+    """What a `Service` in this process replies."""
+    return json.loads(service.predict(Body(content, content_type)).content)

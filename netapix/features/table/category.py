@@ -11,6 +11,7 @@ import numpy as np
 from netapix import notices
 from netapix.backends.types import Array
 from netapix.errors import format_list
+from netapix.features.decimals import validate_mark
 from netapix.features.diagnostics import Diagnostics
 from netapix.features.table.column import Bounds, Column, ColumnOptions
 from netapix.features.table.spelling import LabelMatcher, count_labels
@@ -39,6 +40,7 @@ class Category(Column):
     decimal: str | None = None  # the decimal mark of labels that are numbers
 
     def validate(self) -> None:
+        validate_mark(self.decimal)
         if len(set(self.values)) < len(self.values):
             raise ValueError("its categories are malformed")
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from netapix import limits
 from netapix.backends.types import Array
-from netapix.features.decimals import MARK_NAMES, NumberFormat
+from netapix.features.decimals import MARK_NAMES, NumberFormat, validate_mark
 from netapix.features.diagnostics import Diagnostics, TableDiagnostics
 from netapix.features.table.column import Bounds, Column, ColumnOptions, RangedColumn
 from netapix.formats.tables import OTHER_MARK
@@ -105,8 +105,7 @@ class Number(RangedColumn):
         return {self.name: NumberFormat(self.decimal, self.grouped)}
 
     def validate(self) -> None:
-        if self.decimal not in (None, *MARK_NAMES):
-            raise ValueError("its 'decimal' is malformed")
+        validate_mark(self.decimal)
 
     @classmethod
     def fit(cls, table: DataTable, name: str, options: ColumnOptions) -> Self:

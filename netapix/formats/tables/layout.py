@@ -177,7 +177,12 @@ def _first_row_index(rows: Sequence[TextRow]) -> int:
     first_numeric_row = start
     while first_numeric_row < len(rows) and not any(map(is_number, rows[first_numeric_row].cells)):
         first_numeric_row += 1
-    return max(range(start, first_numeric_row), key=lambda index: filled_counts[index], default=start)
+    fullest = max(range(start, first_numeric_row), key=lambda index: filled_counts[index], default=start)
+    # A header that leaves only an index column unnamed gives way to a fuller row only if numbers follow that at once.
+    first_cell, *other_cells = rows[start].cells
+    leaves_index_unnamed = not first_cell and all(other_cells) and len(other_cells) == typical_count - 1
+    is_right_above_numbers = fullest + 1 == first_numeric_row < len(rows)
+    return start if leaves_index_unnamed and not is_right_above_numbers else fullest
 
 
 def _looks_like_header(first: list[str], below: list[list[str]]) -> bool:

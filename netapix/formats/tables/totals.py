@@ -36,6 +36,7 @@ def drop_totals(table: DataTable, among: BoolArray | None = None) -> DataTable:
     return table.filter(~is_total)
 
 
+@np.errstate(over="ignore", invalid="ignore")  # a cell may be infinite, which is refused when it is read
 def find_totals(table: DataTable) -> BoolArray:
     """A mask of the rows that sum the rows above, or that come last with numbers and a word like Total or Average."""
     is_total = np.zeros(len(table), bool)
@@ -117,10 +118,16 @@ def _could_be_summary(columns: Iterable[Floats], row: int) -> bool:
 
 
 def _looks_like_mean(column: Floats, row: int) -> bool:
-    """True if a row's value is fractional, and within a standard deviation of the mean of the data rows."""
-    above = column[: len(column) - FOOTER_ROWS]
-    above = above[~np.isnan(above)]
-    return len(above) > 0 and bool(column[row] % 1) and abs(column[row] - above.mean()) <= above.std()
+    """True if a row's value is the mean of the rows above, rounded, or a fraction within a standard deviation of it."""
+    data = column[: len(column) - FOOTER_ROWS]
+    data = data[~np.isnan(data)]
+    if not len(data):
+        return False
+    if column[row] % 1:
+        return bool(abs(column[row] - data.mean()) <= data.std())
+    # The data may end anywhere in the footer, above other summaries.
+    means = [np.nanmean(column[:end]) for end in range(len(column) - FOOTER_ROWS, row + 1)]
+    return any(abs(column[row] - mean) <= 0.5 < data.std() for mean in means)
 
 
 def _is_sum_of_rows(columns: Iterable[Floats], above: NDArray[np.intp], row: int, is_labelled: bool) -> bool:
