@@ -21,11 +21,12 @@ def import_model(source: str, model: Path, size: tuple[int, int] | None) -> None
 
     SOURCE is a Hugging Face name, a folder with the same files, or an .onnx file.
     """
+    from netapix.model.backbone import ImageSize
     from netapix.pretrained.importing import import_pretrained
 
     if model.suffix.lower() != ".npw":
         raise DataError(f"{model}: this is not a name for a weights file; end it in .npw")
-    result = import_pretrained(source, size)
+    result = import_pretrained(source, size and ImageSize(height=size[1], width=size[0]))
     result.save(model)
     print_note(
         f"Wrote {model}: {len(result.network.graph.layers):,} layers, "

@@ -19,8 +19,10 @@ from netapix.backends.types import Array
 from netapix.errors import DataError
 from netapix.features.base import InputFeature, iter_blocks
 from netapix.features.diagnostics import Diagnostics
+from netapix.features.framing import Framing
 from netapix.features.image_column import guess_image_column, images_in
 from netapix.features.image_loading import ImageLike, Upload, Warn, image_name, is_pillow_image, load_picture
+from netapix.features.registry import to_dict
 from netapix.features.rows import Rows
 from netapix.features.scaling import MIN_STD, Scaling
 from netapix.features.table.input import read_in_order
@@ -55,6 +57,7 @@ class ImageInput(InputFeature):
     fast_decoding: bool = False  # True if a JPEG may be decoded at a lower resolution
     shrink: int = 1  # the factor by which an image is reduced before it is cut into tiles
     column: str | None = None  # the table column that names the images
+    framing: Framing | None = None  # an imported model's own way to crop or stretch
 
     def __post_init__(self) -> None:
         """Derive the scaling that maps black to 0 and white to 1."""
@@ -76,6 +79,12 @@ class ImageInput(InputFeature):
         """True if it was trained on images, so that a user's array of bytes is pixels, and not plain numbers."""
         return self.resize is not None
 
+    def at_size(self, height: int, width: int) -> Self:
+        """Return a copy for another size of input, which sees the same share of a photo."""
+        old_height, old_width, channels = self.spec.shape
+        framing = self.framing and self.framing.scaled(height / old_height, width / old_width)
+        return self.replace(spec=Spec.of(height, width, channels), framing=framing)
+
     def validate(self) -> None:
         super().validate()
         black, white = self.levels or FULL_RANGE
@@ -86,6 +95,7 @@ class ImageInput(InputFeature):
         return {
             "input_scaling": None if self.levels else super().summary()["input_scaling"],
             "resize": self.resize,
+            "framing": self.framing and to_dict(self.framing),
             "levels": self.levels,
             "fast_decoding": self.fast_decoding,
             "shrink": self.shrink if self.shrink > 1 else None,
@@ -160,7 +170,10 @@ class ImageInput(InputFeature):
         """
         # For tiles, the working size has the image's own aspect ratio, so stretching only shrinks it.
         rule = "stretch" if self.resize == "tiles" else self.resize or "crop"
-        pixels = picture.pixels(self._shape_for(picture, name), rule)
+        shape = self._shape_for(picture, name)
+        if self.framing and self.resize != "tiles":
+            picture = self.framing.apply(picture, height=shape[0], width=shape[1], stretches=rule == "stretch")
+        pixels = picture.pixels(shape, rule)
         if not self.fitted:  # the training range is not known yet
             return pixels
         warn = warn or (lambda text: notices.warn(f"{name}: {text}"))

@@ -6,18 +6,29 @@ A *vertex* is one use of a layer in a graph. It has a *slot* for each weight, by
 import dataclasses
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from netapix.backends.types import Array
 from netapix.config.pretrained import Pretrained
 from netapix.errors import ConfigError, WeightsError, suggestion
+from netapix.features.task import NO_TASK, Task
 from netapix.nn.graph import Graph, Vertex
 from netapix.nn.layer import Layer
 from netapix.nn.layers.shaping import Identity
 from netapix.nn.weights import Slot
 from netapix.spec import Spec
+
+
+class ImageSize(NamedTuple):
+    """The size of an input image, whose channels are left to the model."""
+
+    height: int
+    width: int
+
+    def to_spec(self, channels: int) -> Spec:
+        return Spec.of(self.height, self.width, channels)
 
 
 @dataclass
@@ -28,7 +39,9 @@ class Backbone:
     values: dict[Slot, Array] = field(default_factory=dict)
     aliases: dict[str, Vertex] = field(default_factory=dict)  # names for the user, besides the vertices' own
     block_starts: list[int] = field(default_factory=list)  # the index of each block's first layer, for `unfreeze`
-    classes: tuple[str, ...] | None = None
+    # The rest is for `netapix import`, which takes the whole model, where `[pretrained]` takes only layers.
+    task: Task = NO_TASK  # its preprocessing and its classes, without shapes
+    shortcoming: str | None = None  # why these layers would not answer as the published model does
 
     def add(self, name: str | None, layer: Layer, *sources: Vertex, **weights: Array | None) -> Vertex:
         """Add a layer with its weights, by role. Without `sources`, it follows the layer that was added last."""

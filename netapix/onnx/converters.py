@@ -26,7 +26,7 @@ from netapix.onnx.layout import (
     refuse_unless,
 )
 from netapix.onnx.patterns import is_torch_hardsigmoid
-from netapix.onnx.reading import OnnxNode
+from netapix.onnx.reading import SINGLE_AXIS_SOFTMAX_OPSET, OnnxNode
 
 _ACTIVATIONS = {
     "Relu": "relu", "Sigmoid": "logistic", "Tanh": "th", "Softplus": "softplus", "HardSwish": "hardswish",
@@ -34,14 +34,13 @@ _ACTIVATIONS = {
 }  # fmt: skip
 _UNBOUNDED = 1e30  # an upper bound of `Clip` beyond this stands for none
 _DEFAULT_EPSILON = 1e-5
-_SINGLE_AXIS_SOFTMAX_OPSET = 13  # before it, `Softmax` flattens all the axes from `axis` on
 
 
 # Operators that only rearrange values, and add no layer
 
 
-def rearrange(context: Translation, node: OnnxNode, x: OnnxValue, argument: Array | None = None, *_: Any) -> OnnxValue:
-    """`Transpose`, `Flatten`, `Reshape`, `Squeeze` or `Unsqueeze`; and `Identity` and `Dropout`, which do nothing."""
+def rearrange(context: Translation, node: OnnxNode, x: OnnxValue, argument: Array | None = None) -> OnnxValue:
+    """`Transpose`, `Flatten`, `Reshape`, `Squeeze` or `Unsqueeze`."""
     attributes = node.attributes
     indices = x.indices
     axes_or_shape: Any = attributes.get("axes") if argument is None else argument.tolist()
@@ -49,19 +48,32 @@ def rearrange(context: Translation, node: OnnxNode, x: OnnxValue, argument: Arra
         refuse_unless(attributes.get("perm", [1])[0] == 0, "of the batch")  # without `perm`, all axes are reversed
         indices = indices.transpose(attributes["perm"])
     elif node.op_type == "Flatten":
-        refuse_unless(attributes.get("axis", 1) == 1, "of the batch")
+        axis = attributes.get("axis", 1)
+        keeps_batch = math.prod(indices.shape[:axis]) == 1 and (indices.shape[:axis] or context.batch_size == 1)
+        refuse_unless(keeps_batch, f"with axis={axis}")
         indices = indices.reshape(1, -1)
     elif node.op_type == "Reshape":
         indices = _reshape_indices(indices, axes_or_shape, context.batch_size)
+    elif node.op_type == "Squeeze" and not axes_or_shape:
+        indices = indices.squeeze()[None]
     elif node.op_type == "Squeeze":
-        indices = indices.squeeze(tuple(axes_or_shape)) if axes_or_shape else indices.squeeze()[None]
-    elif node.op_type == "Unsqueeze":
+        refuse_unless(all(axis % indices.ndim for axis in axes_or_shape), "of the batch")
+        indices = indices.squeeze(tuple(axes_or_shape))
+    else:
         indices = np.expand_dims(indices, axes_or_shape)
+        refuse_unless(context.batch_size == 1 or all(axis % indices.ndim for axis in axes_or_shape), "of the batch")
     return x._replace(indices=indices)
+
+
+def identity(context: Translation, node: OnnxNode, x: OnnxValue, ratio: Any = None, training: Any = None) -> OnnxValue:
+    """`Identity`, or `Dropout`, which does nothing outside training."""
+    refuse_unless(not training, "with training_mode")
+    return x
 
 
 def _reshape_indices(indices: Array, shape: list[int], batch_size: int) -> Array:
     """In ONNX's `Reshape`, a length of 0 keeps the input's, and -1 takes what is left."""
+    refuse_unless(shape, "of the batch")
     sample_shape = [indices.shape[axis] if length == 0 else length for axis, length in enumerate(shape)][1:]
     keeps_batch = shape[0] in (0, -1, batch_size)
     fits = -1 in sample_shape or math.prod(sample_shape) == indices.size
@@ -71,6 +83,7 @@ def _reshape_indices(indices: Array, shape: list[int], batch_size: int) -> Array
 
 def as_strided(context: Translation, node: OnnxNode, x: OnnxValue, gathered: Array) -> OnnxValue:
     """PyTorch's `as_strided`, which it exports as a gather from the flattened batch, at the indices `gathered`."""
+    refuse_unless(gathered.ndim > 1, "of the batch")
     is_permutation = np.array_equal(np.sort(gathered[0], axis=None), np.arange(x.indices.size))
     refuse_unless(is_permutation, "that drops or repeats values")
     return x._replace(indices=x.indices.ravel()[gathered[:1]])
@@ -109,22 +122,24 @@ def activation(context: Translation, node: OnnxNode, x: OnnxValue, *bounds: Arra
 
 def _clip_activation(node: OnnxNode, min_input: Array | None = None, max_input: Array | None = None) -> str:
     """`relu` or `relu6`. The bounds of a `Clip` are inputs or attributes, depending on the opset."""
-    low = node.attributes.get("min") if min_input is None else float(min_input)
-    high = node.attributes.get("max") if max_input is None else float(max_input)
+    low = node.attributes.get("min") if min_input is None else min_input.item()
+    high = node.attributes.get("max") if max_input is None else max_input.item()
     refuse_unless(low == 0 and (high is None or high == 6 or high > _UNBOUNDED), f"from {low} to {high}")
     return "relu6" if high == 6 else "relu"
 
 
-def linear(context: Translation, node: OnnxNode, x: OnnxValue, weight: Any, bias: Array | None = None) -> OnnxValue:
+def linear(context: Translation, node: OnnxNode, x: OnnxValue, weight: Array, bias: Array | None = None) -> OnnxValue:
     """`Gemm` or `MatMul`, with a constant matrix."""
     attributes = node.attributes
-    is_matrix = isinstance(weight, np.ndarray) and weight.ndim == 2
-    refuse_unless(is_matrix and not attributes.get("transA"), "of two computed values")
+    refuse_unless(weight.ndim == 2 and x.indices.ndim > 1, "with anything but a matrix")
+    refuse_unless(not attributes.get("transA"), "with transA")
     if attributes.get("transB"):
         weight = weight.T
     weight = attributes.get("alpha", 1) * weight
     in_features, out_features = weight.shape
-    bias = attributes.get("beta", 1) * np.broadcast_to(0 if bias is None else bias.ravel(), out_features)
+    bias_rows = np.atleast_2d(0 if bias is None else bias)
+    refuse_unless((bias_rows == bias_rows[0]).all(), "with a bias that differs between samples")
+    bias = attributes.get("beta", 1) * np.broadcast_to(bias_rows[0], out_features)
 
     if x.indices.ndim > 2:
         return context.apply_along(x, -1, nn.Connected(out_features, along="channels"), weight=weight, bias=bias)
@@ -134,6 +149,7 @@ def linear(context: Translation, node: OnnxNode, x: OnnxValue, weight: Any, bias
 
 
 def batch_norm(context: Translation, node: OnnxNode, x: OnnxValue, *parameters: Array) -> OnnxValue:
+    refuse_unless(not node.attributes.get("training_mode"), "with training_mode")
     weights = dict(zip(("gain", "bias", "mean", "variance"), parameters, strict=True))
     layer = nn.BatchNorm(epsilon=node.attributes.get("epsilon", _DEFAULT_EPSILON))
     return context.apply_along(x, 1, layer, **weights)
@@ -149,17 +165,19 @@ def layer_norm(context: Translation, node: OnnxNode, x: OnnxValue, *parameters: 
 
 def standardise(context: Translation, node: OnnxNode, x: OnnxValue, epsilon: Array, *axes_input: Array) -> OnnxValue:
     """The fused pattern (x - mean) / sqrt(variance + epsilon): a layer norm, into which a gain and bias can fold."""
-    axes = node.attributes.get("axes") or axes_input[0].tolist()
-    refuse_unless(len(axes) == 1, "over several axes")
+    axes = axes_input[0].tolist() if axes_input else node.attributes.get("axes", ())
+    refuse_unless(len(axes) == 1 and node.attributes.get("keepdims", 1), "over several axes")
     size = x.indices.shape[axes[0]]
     layer = nn.LayerNorm(epsilon=epsilon.item())
     return context.apply_along(x, axes[0], layer, gain=np.ones(size), bias=np.zeros(size))
 
 
 def softmax(context: Translation, node: OnnxNode, x: OnnxValue) -> OnnxValue:
-    flattens = context.opset < _SINGLE_AXIS_SOFTMAX_OPSET
-    axis = node.attributes.get("axis", 1 if flattens else -1)
-    spans_whole_sample = x.indices.ndim == 2 or (flattens and axis == 1)
+    ndim = x.indices.ndim
+    flattens = context.opset < SINGLE_AXIS_SOFTMAX_OPSET
+    axis = node.attributes.get("axis", 1 if flattens else -1) % ndim
+    spans_whole_sample = axis == 1 and (flattens or ndim == 2)
+    refuse_unless(not flattens or axis in (1, ndim - 1), f"with axis={axis}, in opset {context.opset}")
     if spans_whole_sample:
         return OnnxValue(context.add(nn.Identity("softmax"), x.vertex), x.indices)
     return context.apply_along(x, axis, nn.Identity("channel_softmax"))
@@ -179,6 +197,7 @@ def concat(context: Translation, node: OnnxNode, *inputs: OnnxValue) -> OnnxValu
 
 def arithmetic(context: Translation, node: OnnxNode, a: Any, b: Any) -> OnnxValue:
     """`Add`, `Sub`, `Mul` or `Div`. One of the operands may be a constant."""
+    refuse_unless("axis" not in node.attributes, f"with axis, in opset {context.opset}")
     if not isinstance(b, OnnxValue):
         match node.op_type:
             case "Add":
@@ -205,6 +224,7 @@ def arithmetic(context: Translation, node: OnnxNode, a: Any, b: Any) -> OnnxValu
 
 def _elementwise(context: Translation, layer: nn.Add | nn.Multiply, a: OnnxValue, b: OnnxValue) -> OnnxValue:
     """Join two computed values. Our layer must pair the same elements as ONNX's broadcasting does."""
+    refuse_unless(a.indices.ndim == b.indices.ndim or context.batch_size == 1, "across the batch")
     larger, smaller = sorted((a, b), key=lambda x: -x.indices.size)
     vertex = context.add(layer, larger.vertex, smaller.vertex)
     # For each element of the result, the element of the smaller operand that our layer takes.
@@ -214,7 +234,8 @@ def _elementwise(context: Translation, layer: nn.Add | nn.Multiply, a: OnnxValue
         partners = np.broadcast_to(identity_indices(smaller.vertex)[0], vertex.shape).ravel()
     pairs_alike = vertex.size == larger.vertex.size and (partners[larger.indices] == smaller.indices).all()
     refuse_unless(pairs_alike, "of values in different orders")
-    return OnnxValue(vertex, larger.indices)
+    shape = np.broadcast_shapes(a.indices.shape, b.indices.shape)
+    return OnnxValue(vertex, larger.indices.reshape(shape))
 
 
 def _affine(context: Translation, x: OnnxValue, gain: Array | int, bias: Array | int) -> OnnxValue:
@@ -245,7 +266,8 @@ def _affine(context: Translation, x: OnnxValue, gain: Array | int, bias: Array |
 
 def _per_channel(x: OnnxValue, constant: Array | int) -> Array:
     """A constant that broadcasts against `x`, as one value for each channel of its vertex."""
-    refuse_unless(np.broadcast_shapes(np.shape(constant), x.indices.shape) == x.indices.shape, "with a larger constant")
+    fits = np.broadcast_shapes(np.shape(constant), x.indices.shape) == x.indices.shape
+    refuse_unless(fits, "with a constant that is larger than one sample")
     values = np.empty(x.vertex.size, np.float32)
     values[x.indices] = constant
     pixels = values.reshape(-1, x.vertex.spec.channels)
@@ -253,10 +275,13 @@ def _per_channel(x: OnnxValue, constant: Array | int) -> Array:
     return pixels[0]
 
 
+JOINS = ("Add", "Sub", "Mul", "Div", "Concat")  # any other operator takes one computed value, and then constants
+
 # By op type. Those in lower case are fused patterns.
 CONVERTERS: dict[str, Callable[..., OnnxValue | Array]] = {
     **dict.fromkeys(_ACTIVATIONS, activation),
-    **dict.fromkeys(("Identity", "Dropout", "Flatten", "Reshape", "Squeeze", "Unsqueeze", "Transpose"), rearrange),
+    **dict.fromkeys(("Identity", "Dropout"), identity),
+    **dict.fromkeys(("Flatten", "Reshape", "Squeeze", "Unsqueeze", "Transpose"), rearrange),
     **dict.fromkeys(("Add", "Sub", "Mul", "Div"), arithmetic),
     **dict.fromkeys(("Gemm", "MatMul"), linear),
     **dict.fromkeys(("MaxPool", "AveragePool"), image_converters.pool),

@@ -6,32 +6,28 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+import onnx
 
 from netapix import __version__, notices
 from netapix.autograd.graph import no_grad
 from netapix.autograd.tensor import Tensor
 from netapix.autograd.trace import Op, tracing
 from netapix.backends.types import Array
-from netapix.errors import RecordingError, WeightsError, missing_extra
+from netapix.errors import RecordingError, WeightsError
 from netapix.features.base import Feature
 from netapix.features.target import Target
 from netapix.features.task import Task
 from netapix.formats.atomic import atomic_write
 from netapix.model.model import Model
-from netapix.spec import Spec
-
-try:
-    import onnx
-except ImportError:
-    raise missing_extra("Export", "onnx", "onnx") from None
-
 from netapix.onnx import metadata
+from netapix.onnx.export_check import check_export
 from netapix.onnx.ops import GraphWriter, int_array
+from netapix.spec import Spec
 
 OPSET = 17
 IR_VERSION = 8
 # The keys of `Task.summary` that are stored as ONNX metadata.
-SUMMARY_KEYS = ("resize", "kinds", "fast_decoding", "shrink", "mask", "series")
+SUMMARY_KEYS = ("resize", "framing", "kinds", "fast_decoding", "shrink", "mask", "series")
 MAX_WEIGHT_BYTES = 2**31 - 2**24  # protobuf's limit of 2 GiB, less room for the graph
 
 DType: TypeAlias = np.dtype[Any]
@@ -185,7 +181,7 @@ def _properties(model: Model) -> dict[str, str]:
 def export(model: Model, path: Path) -> None:
     """Write a model as an ONNX file, with its input scaling and output unscaling as part of the graph.
 
-    The model must be on the "reference" device, which fuses no ops.
+    Nothing is written unless the graph agrees with the model, which must be on the "reference" device.
     """
     weight_count = sum(slot.size for slot in model.slots.values())
     if weight_count * np.dtype(np.float32).itemsize > MAX_WEIGHT_BYTES:
@@ -207,8 +203,16 @@ def export(model: Model, path: Path) -> None:
     properties[metadata.KEY] = metadata.serialize(model.metadata(), writer.nodes)
     onnx.helper.set_model_props(proto, properties)
     onnx.checker.check_model(proto)
+    try:
+        warning = check_export(proto, model)
+    except WeightsError as error:
+        raise WeightsError(
+            f"{path}: it was not written, since it would not answer as the model does: {error}"
+        ) from None
     atomic_write(path, proto.SerializeToString())
 
+    if warning:
+        notices.warn(f"{path}: {warning}")
     for name, (dtype, _) in types.items():
         if dtype != np.float32:
             notices.note(f"{path}: '{name}' is float64, since float32 cannot tell its values apart")

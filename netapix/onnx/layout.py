@@ -18,6 +18,9 @@ from netapix.nn.layer import Layer
 from netapix.nn.placement import add_reshape
 from netapix.spec import Spec
 
+MAX_AXES = 4  # of a batch of images, which is the most that a layer takes
+CHANNELS_LAST = (0, 2, 3, 1)  # the transposition from NCHW
+
 
 class UnsupportedError(Exception):
     """An operator is used in a way that none of our layers supports. The message follows the operator's name."""
@@ -36,6 +39,20 @@ class OnnxValue(NamedTuple):
     indices: Array  # in ONNX's shape, with a batch of one: each element's flat index in the vertex
     is_exclusive: bool = True  # nothing else uses the vertex, so an activation or a bias may be folded into it
     padding: tuple[int, ...] = (0, 0, 0, 0)  # top, left, bottom, right: zeros that the next layer has to add
+
+
+class ProbeKey(NamedTuple):
+    """A vertex's values after an activation, which is "linear" for those before its own."""
+
+    vertex: Vertex
+    activation: str
+
+
+class Probe(NamedTuple):
+    """An ONNX value that a vertex must equal, by which the translation is checked."""
+
+    name: str
+    indices: Array
 
 
 def identity_indices(vertex: Vertex) -> Array:
@@ -64,6 +81,7 @@ def is_contiguous(indices: Array) -> bool:
 def order_with_last(axis: int, ndim: int) -> list[int]:
     """The order of axes that moves one of them to the end."""
     axis %= ndim
+    refuse_unless(axis, "with the batch as its axis")
     return [other for other in range(ndim) if other != axis] + [axis]
 
 
@@ -82,19 +100,25 @@ class Translation:
     def as_vertex(self, x: OnnxValue, axis_order: Sequence[int]) -> Vertex:
         """The vertex for `x.transpose(axis_order)`. No data moves, so the elements must already be in that order."""
         indices = x.indices.transpose(axis_order)
+        refuse_unless(indices.ndim <= MAX_AXES, f"on more than {MAX_AXES} axes")
         refuse_unless(is_contiguous(indices), "on values in another order")
-        return add_reshape(self.backbone.graph, x.vertex, Spec.of(*indices.shape[1:]))
+        return add_reshape(self.backbone.graph, x.vertex, Spec.of(*indices.shape[1:] or [1]))
 
     def as_image(self, x: OnnxValue) -> Vertex:
         """The channels-last vertex of a value in NCHW."""
         refuse_unless(x.indices.ndim == 4, "on something other than an image")
-        return self.as_vertex(x, (0, 2, 3, 1))
+        return self.as_vertex(x, CHANNELS_LAST)
 
     def apply_along(self, x: OnnxValue, axis: int, layer: Layer, **weights: Array | None) -> OnnxValue:
         """Apply a layer that works on its last axis to one axis of a value."""
         axis_order = order_with_last(axis, x.indices.ndim)
         vertex = self.add(layer, self.as_vertex(x, axis_order), **weights)
         return permuted_view(vertex, axis_order)
+
+    def probe_key(self, vertex: Vertex) -> ProbeKey:
+        """The key for a vertex as it is now. An activation may yet be folded into its layer."""
+        layer = self.backbone.graph.layers.get(vertex)
+        return ProbeKey(vertex, layer.activation if layer else "linear")
 
     def foldable_layer(self, x: OnnxValue) -> Layer | None:
         """The layer that computes a value, if it has no activation and no other user, and so may be changed."""

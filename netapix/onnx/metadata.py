@@ -18,6 +18,10 @@ def serialize(metadata: dict[str, Any], nodes: Iterable[Any]) -> str:
     return json.dumps(metadata | {"nodes": _digest(nodes)})
 
 
+def is_present(proto: Any) -> bool:
+    return any(entry.key == KEY for entry in proto.metadata_props)
+
+
 def read(proto: Any) -> dict[str, Any] | None:
     """The `.npw` metadata in a `ModelProto`, or None if it has none, or its graph has changed since the export."""
     text = next((entry.value for entry in proto.metadata_props if entry.key == KEY), "null")

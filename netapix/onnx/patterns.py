@@ -29,20 +29,10 @@ _PATTERNS: list[tuple[str, Pattern]] = [
 ]
 
 
-def fuse_patterns(nodes: dict[str, OnnxNode], constants: dict[str, Array], output: str) -> list[OnnxNode]:
-    """The nodes that `output` depends on, in order, with each known pattern as a single node.
-
-    `nodes` maps the name of each value to the node that computes it, in topological order.
-    """
+def fuse_patterns(nodes: dict[str, OnnxNode], constants: dict[str, Array]) -> dict[str, OnnxNode]:
+    """The nodes by the names of their values, with the last node of each known pattern standing for all of it."""
     matcher = _PatternMatcher(nodes, constants)
-    needed_values = {output}
-    needed_nodes = []
-    for name, node in reversed(nodes.items()):
-        if name in needed_values:
-            node = matcher.fuse(node)
-            needed_values.update(node.inputs)
-            needed_nodes.append(node)
-    return needed_nodes[::-1]
+    return {name: matcher.fuse(node) for name, node in nodes.items()}
 
 
 def is_torch_hardsigmoid(node: OnnxNode) -> bool:
@@ -61,7 +51,7 @@ class _PatternMatcher:
         """One node for the first pattern that ends at this node, or else the node itself."""
         for op_type, pattern in _PATTERNS:
             bindings = next(self._match(node.output, pattern, {}), None)
-            if not bindings:
+            if not bindings or bindings["x"] in self._constants:
                 continue
             inputs = [bindings["x"]]
             if "constant" in bindings:
@@ -72,6 +62,11 @@ class _PatternMatcher:
                 attributes = bindings["ReduceMean"].attributes
             return OnnxNode(op_type, inputs, node.output, attributes)
         return node
+
+    def _settings(self, node: OnnxNode) -> tuple[Any, ...]:
+        """A node's attributes, and its inputs but the first."""
+        inputs = [self._constants[name].tolist() if name in self._constants else name for name in node.inputs[1:]]
+        return node.attributes, inputs
 
     def _match(self, name: str, pattern: Pattern, bindings: Bindings) -> Iterator[Bindings]:
         """Each way in which the value called `name` matches a pattern, given the bindings so far."""
@@ -91,6 +86,8 @@ class _PatternMatcher:
         if node is None or node.op_type != op_type:
             return
         if op_type == "HardSigmoid" and not is_torch_hardsigmoid(node):
+            return
+        if op_type == "ReduceMean" and self._settings(bindings.get(op_type, node)) != self._settings(node):
             return
 
         input_orders = [node.inputs]

@@ -1,23 +1,18 @@
-"""Reads an ONNX file: its nodes, its constants and, if it is an export of ours, the model in it."""
+"""Reads an ONNX file: its nodes and its constants."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
+import onnx
 
 from netapix.backends.types import Array
-from netapix.errors import WeightsError, missing_extra
-from netapix.formats import npw
-from netapix.model.model import Model, restore_model
-from netapix.onnx import metadata
+from netapix.errors import WeightsError
 
-try:
-    import onnx
-except ImportError:
-    raise missing_extra("Reading ONNX", "onnx", "onnx") from None
-
-
-DEFAULT_DOMAINS = ("", "ai.onnx")
+_DEFAULT_DOMAINS = ("", "ai.onnx")
+_DEFAULT_OPSET = 17
+SINGLE_AXIS_SOFTMAX_OPSET = 13  # before it, `Softmax` flattens all the axes from `axis` on
+RESIZE_MODES_OPSET = 11  # before it, `Resize` takes only scales, and has one way to place pixels
 
 
 class OnnxNode(NamedTuple):
@@ -29,6 +24,11 @@ class OnnxNode(NamedTuple):
     attributes: dict[str, Any]
     proto: Any = None  # None for a fused pattern
 
+    @property
+    def output_index(self) -> int:
+        """Which of the ONNX node's outputs it is."""
+        return 0 if self.proto is None else list(self.proto.output).index(self.output)
+
 
 def read_onnx(path: Path) -> Any:
     """The `ModelProto` in a file."""
@@ -37,45 +37,52 @@ def read_onnx(path: Path) -> Any:
         proto = onnx.load(path, "protobuf")
     except Exception as error:  # protobuf's own, and those about weights in a second file
         raise WeightsError(f"{path}: this is no ONNX file that can be read ({str(error).splitlines()[0]})") from None
-    if not proto.graph.node:
+    if not (proto.graph.node and proto.graph.output):
         raise WeightsError(f"{path}: this is no ONNX file, or it is empty")
     return proto
+
+
+def opset_of(proto: Any) -> int:
+    return max(
+        (entry.version for entry in proto.opset_import if entry.domain in _DEFAULT_DOMAINS), default=_DEFAULT_OPSET
+    )
+
+
+def declared_type(value_info: Any) -> tuple[Any, list[int]]:
+    """The dtype and the shape of a graph's input or output. A length that is left open is 0."""
+    tensor_type = value_info.type.tensor_type
+    if not tensor_type.elem_type:
+        raise WeightsError(f"its '{value_info.name}' is no array of numbers, which is not supported")
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor_type.elem_type)
+    return dtype, [max(0, axis.dim_value) for axis in tensor_type.shape.dim]
 
 
 def initializers(proto: Any) -> dict[str, Array]:
     return {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in proto.graph.initializer}
 
 
-def read_nodes(proto: Any, constants: dict[str, Array]) -> dict[str, OnnxNode]:
-    """The graph's nodes by the names of their outputs, in order. `Constant` nodes are added to `constants` instead."""
+def read_graph(proto: Any) -> tuple[dict[str, OnnxNode], dict[str, Array]]:
+    """The graph's nodes, in order, and its constants, each by the name of its value."""
+    constants = initializers(proto)
     nodes = {}
     for node in proto.graph.node:
         attributes = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
-        op_type = node.op_type if node.domain in DEFAULT_DOMAINS else f"{node.domain}.{node.op_type}"
+        op_type = node.op_type if node.domain in _DEFAULT_DOMAINS else f"{node.domain}.{node.op_type}"
         if op_type == "Constant" and "value" in attributes:
             constants[node.output[0]] = onnx.numpy_helper.to_array(attributes["value"])
             continue
         for name in node.output:
             if name:
                 nodes[name] = OnnxNode(op_type, inputs=list(node.input), output=name, attributes=attributes, proto=node)
-    return nodes
+    return nodes, constants
 
 
-def restore_export(proto: Any, path: Path) -> Model | None:
-    """The model in an unchanged export of ours, or None for any other ONNX model."""
-    model_metadata = metadata.read(proto)
-    if model_metadata is None:
-        return None
-    weights_file = npw.WeightsFile(headers=None, weights=initializers(proto), metadata=model_metadata)
-    return restore_model(weights_file, path, device="reference", from_onnx=True)
-
-
-def fold_constant(node: OnnxNode, inputs: list[Array | None], opset: int) -> Array:
-    """The output of a node whose inputs are all constants, such as those that compute a shape."""
-    from onnx.reference import ReferenceEvaluator
-
-    if node.op_type == "Identity" and inputs[0] is not None:
-        return inputs[0]
-    feeds = {name: value for name, value in zip(node.inputs, inputs, strict=True) if name}
-    outputs = ReferenceEvaluator(node.proto, opsets={"": opset}).run(None, feeds)
-    return np.asarray(outputs[0])  # type: ignore[index,unused-ignore]
+def needed_for(output: str, nodes: Mapping[str, OnnxNode]) -> list[OnnxNode]:
+    """The nodes that a value depends on, in order."""
+    needed_values = {output}
+    needed_nodes = []
+    for name, node in reversed(list(nodes.items())):
+        if name in needed_values:
+            needed_values.update(node.inputs)
+            needed_nodes.append(node)
+    return needed_nodes[::-1]

@@ -4,7 +4,6 @@ A `Backbone` is a pretrained network's graph and weights. Its `add` appends a la
 Its `aliases` are further names by which a config can refer to a layer's output.
 """
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,9 +14,6 @@ from netapix.nn import Concat, Connected, Normalize
 from netapix.nn.graph import Graph, Vertex
 from netapix.spec import Spec
 
-IMAGENET_MEAN = (0.485, 0.456, 0.406)
-IMAGENET_STD = (0.229, 0.224, 0.225)
-
 
 class StateDict:
     """A PyTorch state dict, with or without the `prefix` that a model gets inside a classifier.
@@ -27,6 +23,7 @@ class StateDict:
 
     def __init__(self, arrays: Mapping[str, Array], prefix: str = "") -> None:
         self._arrays = {name.removeprefix(prefix): array for name, array in arrays.items()}
+        self.unused = set(self._arrays)  # the names of the weights that no layer has taken
 
     def __contains__(self, name: str) -> bool:
         return name in self._arrays
@@ -34,13 +31,18 @@ class StateDict:
     def __getitem__(self, name: str) -> Array:
         if name not in self._arrays:
             raise WeightsError(f"its weights lack {name}")
+        self.unused.discard(name)
         return self._arrays[name]
 
+    def _optional(self, name: str) -> Array | None:
+        self.unused.discard(name)
+        return self._arrays.get(name)
+
     def linear(self, name: str) -> dict[str, Any]:
-        return {"weight": self[f"{name}.weight"].T, "bias": self._arrays.get(f"{name}.bias")}
+        return {"weight": self[f"{name}.weight"].T, "bias": self._optional(f"{name}.bias")}
 
     def convolution(self, name: str) -> dict[str, Any]:
-        return {"weight": self[f"{name}.weight"].transpose(0, 2, 3, 1), "bias": self._arrays.get(f"{name}.bias")}
+        return {"weight": self[f"{name}.weight"].transpose(0, 2, 3, 1), "bias": self._optional(f"{name}.bias")}
 
     def layer_norm(self, name: str) -> dict[str, Any]:
         return {"gain": self[f"{name}.weight"], "bias": self[f"{name}.bias"]}
@@ -64,29 +66,8 @@ def start_backbone(spec: Spec, mean: Sequence[float], std: Sequence[float]) -> B
     return backbone
 
 
-def add_classifier(
-    backbone: Backbone, features: Vertex, state_dict: StateDict, name: str, labels: Sequence[str]
-) -> None:
-    """End the backbone at its `features`, and then add the linear classifier `name` if the weights have it.
-
-    Its classes are the `labels` if there is one for each output, and else their indices.
-    """
-    backbone.aliases["features"] = features
-    backbone.graph.output = features
-    if f"{name}.weight" not in state_dict:
-        return
-    class_count = len(state_dict[f"{name}.weight"])
-    backbone.aliases["logits"] = backbone.add("logits", Connected(class_count), features, **state_dict.linear(name))
-    if len(labels) != class_count:
-        labels = [str(index) for index in range(class_count)]
-    backbone.classes = _number_duplicates(labels)
-
-
-def _number_duplicates(labels: Sequence[str]) -> tuple[str, ...]:
-    """The labels made unique. ImageNet has two kinds of crane, which become `crane` and `crane (2)`."""
-    counts = Counter[str]()
-    names = []
-    for label in labels:
-        counts[label] += 1
-        names.append(label if counts[label] == 1 else f"{label} ({counts[label]})")
-    return tuple(names)
+def add_classifier(backbone: Backbone, features: Vertex, state_dict: StateDict, name: str) -> None:
+    """Add the linear classifier `name` after `features`, if the weights have it."""
+    if f"{name}.weight" in state_dict:
+        weights = state_dict.linear(name)
+        backbone.aliases["logits"] = backbone.add("logits", Connected(weights["weight"].shape[1]), features, **weights)

@@ -1,48 +1,60 @@
 """`netapix import`: a whole pretrained model as a `Model`, which can be saved as an `.npw`."""
 
-from pathlib import Path
-
-from netapix.backends.types import Array
+from netapix.backends.types import Array, Loss
 from netapix.config.pretrained import Pretrained
-from netapix.features.classes import Classes
+from netapix.errors import WeightsError
 from netapix.features.image import ImageInput
-from netapix.features.task import NO_TASK
+from netapix.features.labels import Labels
+from netapix.model.backbone import Backbone, ImageSize
 from netapix.model.model import Model, task_for
 from netapix.nn.graph import Graph
 from netapix.nn.network import Network
 from netapix.nn.weights import Slot
-from netapix.pretrained.sources import load_netapix_model, open_backbone, resolve_path
-from netapix.spec import Spec
+from netapix.pretrained import trained
+from netapix.pretrained.sources import errors_naming, open_source
 
 
-def import_pretrained(source: str, size: tuple[int, int] | None) -> Model:
-    """The model that `source` names, for images of `size` (width, height) if that is given.
+def import_pretrained(source: str, size: ImageSize | None) -> Model:
+    """The model that `source` names, for images of `size` if that is given.
 
     Without a `size`, one of netapix's own files is loaded as it is.
     A classifier keeps giving logits, as it was published; `netapix run` turns them into a class and its probability.
     """
-    path: Path | None = resolve_path(source)
-    if path and path.is_file() and size is None:
-        model = load_netapix_model(path)
-        if model:
-            return model
+    opened = open_source(source, size)
+    with errors_naming(source):
+        if isinstance(opened, Model):
+            return _resized(opened, size) if size else opened
+        task = opened.task
+        if opened.graph.input.spec.is_image and not isinstance(task.input, ImageInput):
+            opened.task = task.with_inputs(ImageInput(resize="crop"))
+        if isinstance(task.target, Labels):
+            return _to_model(opened, Labels.activation, Loss(Labels.loss_name))
+        return _to_model(opened)
 
-    input_spec = None
-    if size:
-        width, height = size
-        input_spec = Spec.of(height, width, 3)
-    backbone = open_backbone(source, input_spec)
+
+def _resized(model: Model, size: ImageSize) -> Model:
+    """One of our own models for images of another size, with its preprocessing and its classes."""
+    graph = model.network.graph
+    if not graph.input.spec.is_image:
+        raise WeightsError("its input is not an image alone, so leave out --size")
+    backbone = trained.copy_layers(graph, size.to_spec(graph.input.spec.channels), scaling=None)
+    backbone.aliases["logits"] = backbone.graph.output
+    backbone.task = model.task
+    if isinstance(model.task.input, ImageInput):
+        backbone.task = model.task.with_inputs(model.task.input.at_size(size.height, size.width))
+    if model.task.target.scaling and backbone.graph.output.size != graph.output.size:
+        backbone.shortcoming = f"its outputs are scaled for the input of {graph.input.spec} that it was trained on"
+    return _to_model(backbone, loss=model.loss)
+
+
+def _to_model(backbone: Backbone, activation: str = "linear", loss: Loss | None = None) -> Model:
+    """A backbone's layers up to the logits, or else the features, with its task."""
+    if backbone.shortcoming:
+        raise WeightsError(backbone.shortcoming)
     graph = Graph(backbone.graph.input.spec)
-    # Copy the layers up to the logits, or else the features, as a config's `[pretrained]` would. This fills `weights`.
-    # `taps` would name inner layers whose outputs are needed too.
-    weights = dict[Slot, Array]()
-    section = Pretrained(model=source, end="logits" if "logits" in backbone.aliases else "features")
+    weights = dict[Slot, Array]()  # filled by `splice`, which copies the layers as a config's `[pretrained]` would
+    end = "logits" if "logits" in backbone.aliases else "features"
+    section = Pretrained(model="imported", end=end, activation=activation)
     graph.output, _ = backbone.splice(section, prefix="", taps=(), graph=graph, source=graph.input, values=weights)
-
-    task = NO_TASK  # the model's preprocessing and class names; `task_for` adds the graph's shapes
-    if graph.input.spec.is_image:
-        task = task.with_inputs(ImageInput(resize="crop"))
-    if backbone.classes:
-        task = task.replace(target=Classes(classes=backbone.classes, logits=True))
     network = Network.from_graph(graph, seed=0, init="auto", device="reference", preset_values=weights)
-    return Model(network, task_for(graph, task).as_fitted())  # so that later training keeps this preprocessing
+    return Model(network, task_for(graph, backbone.task).as_fitted(), loss)  # so that training keeps the preprocessing

@@ -30,6 +30,11 @@ from netapix.nn.graph import Vertex
 from netapix.pretrained.common import StateDict
 
 CUBIC_COEFFICIENT = -0.75  # of PyTorch's bicubic kernel
+_ACTIVATIONS = {"gelu": "gelu", "gelu_python": "gelu", "relu": "relu", "silu": "silu", "swish": "silu"}
+# The library's defaults, for a `config.json` that leaves them out.
+_EPSILON = {"vit": 1e-12, "dinov2": 1e-6}
+_DEPTH = 12
+_HEAD_COUNT = 12
 
 
 class _BlockModules(NamedTuple):
@@ -52,23 +57,27 @@ def add_transformer(backbone: Backbone, state_dict: StateDict, config: Mapping[s
 
     It also registers the outputs that a config can name: `blockN`, `tokens`, `map` and `token_and_mean`.
     """
-    activation = config.get("hidden_act", "gelu")
-    if activation not in ("gelu", "relu", "silu"):
-        raise WeightsError(f"its activation {activation} is not supported")
+    activation = _ACTIVATIONS.get(config.get("hidden_act", "gelu"))
+    if activation is None:
+        raise WeightsError(f"its activation {config['hidden_act']} is not supported")
 
     patch_weights = state_dict.convolution("embeddings.patch_embeddings.projection")
-    hidden_size, patch_size = patch_weights["weight"].shape[:2]
+    hidden_size, patch_size, patch_width, _ = patch_weights["weight"].shape
+    if patch_width != patch_size:
+        raise WeightsError(f"its patch_size, {patch_width}x{patch_size}, is not supported, since it is not square")
     patches = backbone.add("patches", Convolutional(hidden_size, patch_size, stride=patch_size), **patch_weights)
     grid_height, grid_width = patches.shape[:2]
-    positions = _interpolate_positions(state_dict["embeddings.position_embeddings"][0], grid_height, grid_width)
+    positions = state_dict["embeddings.position_embeddings"][0]
+    trained_grid = _trained_grid(config, len(positions) - 1, patch_size)
+    positions = _interpolate_positions(positions, trained_grid, (grid_height, grid_width))
     class_token = state_dict["embeddings.cls_token"].ravel()
     x = backbone.add("positions", Positions(class_token=True), patches, weight=positions, token=class_token)
 
-    norm = LayerNorm(epsilon=config.get("layer_norm_eps", 1e-12))
-    for index in range(config["num_hidden_layers"]):
+    norm = LayerNorm(epsilon=config.get("layer_norm_eps", _EPSILON[config["model_type"]]))
+    for index in range(config.get("num_hidden_layers", _DEPTH)):
         backbone.begin_block()
         block = _BlockBuilder(backbone, state_dict, index)
-        x = block.add_attention(x, norm, config["num_attention_heads"])
+        x = block.add_attention(x, norm, config.get("num_attention_heads", _HEAD_COUNT))
         x = block.add_mlp(x, norm, activation, is_swiglu=bool(config.get("use_swiglu_ffn")))
         backbone.aliases[block.name] = x
 
@@ -145,12 +154,19 @@ class _BlockBuilder:
         return self._backbone.add(name, Add(), branch, x)
 
 
-def _interpolate_positions(positions: Array, grid_height: int, grid_width: int) -> Array:
+def _trained_grid(config: Mapping[str, Any], patch_count: int, patch_size: int) -> tuple[int, int]:
+    """The rows and columns of patches that the position embeddings are for."""
+    side = math.isqrt(patch_count)
+    if config["model_type"] == "dinov2" and side**2 == patch_count:  # its library takes it as square, whatever it is
+        return side, side
+    height, width = np.broadcast_to(config.get("image_size", side * patch_size), 2).tolist()
+    return height // patch_size, width // patch_size
+
+
+def _interpolate_positions(positions: Array, old_grid: tuple[int, int], new_grid: tuple[int, int]) -> Array:
     """Position embeddings for another grid of patches. The first, which is the class token's, stays as it is."""
-    side = math.isqrt(len(positions) - 1)
-    grid = positions[1:].reshape(side, side, -1)
-    row_weights = _bicubic_matrix(side, grid_height)
-    column_weights = _bicubic_matrix(side, grid_width)
+    grid = positions[1:].reshape(*old_grid, positions.shape[1])
+    row_weights, column_weights = map(_bicubic_matrix, old_grid, new_grid)
     resized = np.einsum("ri,cj,ijk->rck", row_weights, column_weights, grid, optimize=True)
     return np.concatenate([positions[:1], resized.reshape(-1, positions.shape[1])])
 

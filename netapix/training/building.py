@@ -4,21 +4,25 @@ A *task* is a model's inputs and its target, with their preprocessing. A *bluepr
 any weights are allocated.
 """
 
+import contextlib
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from netapix import notices
 from netapix.autograd.operands import SOFTMAXES
 from netapix.backends.types import Loss
 from netapix.config.expansion import Expansion
 from netapix.config.parsing import Config
 from netapix.config.settings import Settings
 from netapix.data.source import Source
-from netapix.errors import ConfigError
+from netapix.errors import ConfigError, NetapixError, TrainingError
 from netapix.features.target import Head
 from netapix.features.task import Task
 from netapix.formats import npx
+from netapix.model.backbone import BackboneLoader
 from netapix.model.building import Blueprint, build
-from netapix.model.model import task_for
+from netapix.model.model import Model, task_for
 from netapix.nn.combinators import Input
 from netapix.nn.graph import Graph, Vertex
 from netapix.nn.layers.shaping import Identity
@@ -28,6 +32,7 @@ from netapix.nn.template import Template
 from netapix.nn.weights import FanScaledInit
 from netapix.pretrained.sources import open_backbone
 from netapix.training import task_setup
+from netapix.training.checkpoint import Checkpoint
 from netapix.training.request import ResolvedRequest
 
 
@@ -44,14 +49,16 @@ class BuiltNetwork(NamedTuple):
         return Head.from_graph(self.network.graph, self.loss)
 
 
-def build_network(resolved: ResolvedRequest, source: Source, resumed_task: Task | None) -> BuiltNetwork:
+def build_network(
+    resolved: ResolvedRequest, source: Source, resumed_task: Task | None, load_backbone: BackboneLoader = open_backbone
+) -> BuiltNetwork:
     """Build and initialise the network for the data in `source`, or for the task of a resumed run."""
     settings = resolved.settings
     if isinstance(resolved.network, Config):
         # The task sizes the graph, yet depends on the last activation. So that is read from the config beforehand.
         activation = Expansion(resolved.network, npx.Problems(resolved.name)).final_activation()
         task = resumed_task or _propose_task(resolved, source, activation)
-        blueprint = build(resolved.network, task, open_backbone)
+        blueprint = build(resolved.network, task, load_backbone)
     else:
         graph = _graph_of_template(resolved.network, source.task)
         task = resumed_task or _propose_task(resolved, source, graph.final_activation())
@@ -73,6 +80,25 @@ def build_network(resolved: ResolvedRequest, source: Source, resumed_task: Task 
             # Only weights that are initialised by their fan-in and fan-out decay: not biases, nor a norm's gains.
             slot.parameter.decays = isinstance(slot.descriptor.start, FanScaledInit)
     return BuiltNetwork(network, blueprint.loss, blueprint.fold_outputs, task)
+
+
+def rebuild_network(resolved: ResolvedRequest, source: Source, resumed: Checkpoint) -> BuiltNetwork:
+    """Build the network of a resumed run, and raise unless it is the one that was saved.
+
+    A run that an earlier release began goes on with its `[pretrained]` as that release read it.
+    """
+
+    def build_and_check(load_backbone: BackboneLoader) -> BuiltNetwork:
+        built = build_network(resolved, source, resumed.task, load_backbone)
+        resumed.check({"network": Model(built.network, task=None, loss=built.loss).config_text})
+        return built
+
+    try:
+        return build_and_check(open_backbone)
+    except (ConfigError, TrainingError):
+        with contextlib.suppress(NetapixError), notices.muted():
+            return build_and_check(functools.partial(open_backbone, as_released=True))
+        raise
 
 
 def _propose_task(resolved: ResolvedRequest, source: Source, activation: str) -> Task:

@@ -26,7 +26,7 @@ from netapix.model.model import Model
 from netapix.nn.graph import Vertex
 from netapix.training import calibration, frozen, task_setup
 from netapix.training.batches import BatchSampler
-from netapix.training.building import BuiltNetwork, build_network
+from netapix.training.building import BuiltNetwork, build_network, rebuild_network
 from netapix.training.checkpoint import CHANGEABLE_KEYS, Checkpoint
 from netapix.training.objective import Objective
 from netapix.training.preparation import prepare_layers
@@ -61,11 +61,12 @@ class Job:
         self.name = self._resolved.name  # the config's name, for messages
 
         source = request.open_source(self._resolved.data, self._resolved.read_options)
-        built = build_network(self._resolved, source, resumed_task)
-        self.members = built.members
         if resumed:
-            resumed.check({"network": Model(built.network, task=None, loss=built.loss).config_text})
+            built = rebuild_network(self._resolved, source, resumed)
             resumed.check_columns(source.task)
+        else:
+            built = build_network(self._resolved, source, resumed_task=None)
+        self.members = built.members
         task, self.samples = self._load(source, built)  # in the user's units
         del source  # frees a table's text
         self._fit(task, built, resumed)

@@ -1,0 +1,119 @@
+"""Makes a backbone of a network that came in a file: one of netapix's own, or a translated ONNX graph.
+
+A *vertex* is one use of a layer, and a *slot* holds one weight. The *features* are the input of the classifier.
+"""
+
+import dataclasses
+
+from netapix.errors import ShapeError, WeightsError
+from netapix.features.scaling import Scaling
+from netapix.model.backbone import Backbone
+from netapix.model.model import Model
+from netapix.nn import Add, Average, AvgPool, BatchNorm, Connected, Convolutional, MaxPool, Normalize, Scale
+from netapix.nn.graph import Graph, Vertex
+from netapix.nn.weights import Slot
+from netapix.spec import Spec
+
+_FIRST_FOLD = "fold1."  # before the names of the first fold's layers
+
+
+def from_model(model: Model, spec: Spec) -> Backbone:
+    """A model's layers for inputs of `spec`, with any input scaling as a first layer."""
+    # A table's scaling, and its schema of categories or tokens, belong to its own columns.
+    if model.columns and (model.task.input.scaling or model.task.input.has_schema):
+        raise WeightsError("it is a model of a table; give it as the starting weights, after DATA")
+    return copy_layers(model.network.graph, spec, model.task.input.scaling)
+
+
+def copy_layers(graph: Graph, spec: Spec, scaling: Scaling | None) -> Backbone:
+    """A network's layers, unfrozen and rebuilt for inputs of `spec`.
+
+    It ends at the features if the classifier no longer fits them. Raises if any other weight would need a new shape.
+    """
+    backbone = Backbone(Graph(spec))
+    copies = {graph.input: backbone.graph.input}
+    if scaling:
+        copies[graph.input] = backbone.add(None, Normalize(scaling.mean, scaling.std))
+
+    features = find_features(graph)
+    new_slots: dict[Slot, Slot] = {}
+    for vertex, layer in graph.layers.items():
+        sources = [copies[source] for source in vertex.sources]
+        is_dense_classifier = vertex.sources[0] is features and isinstance(layer, Connected) and layer.along == "values"
+        if is_dense_classifier and sources[0].size != features.size:
+            backbone.aliases["features"] = sources[0]
+            backbone.shortcoming = f"its classifier needs the input of {graph.input.spec} that it was trained on"
+            return backbone
+        shared_slots = {role: new_slots[slot] for role, slot in vertex.slots.items() if slot in new_slots}
+        copies[vertex] = backbone.graph.add(
+            dataclasses.replace(layer, frozen=False), sources, shared_slots, vertex.name
+        )
+        for role, slot in vertex.slots.items():
+            new_slots[slot] = copies[vertex].slots[role]
+            if new_slots[slot].descriptor.shape != slot.descriptor.shape:
+                raise ShapeError(
+                    f"its {graph.title(vertex)} needs the input of {graph.input.spec} that it was trained on"
+                )
+            backbone.values[new_slots[slot]] = slot.parameter.data
+    backbone.graph.output = copies[graph.output]
+    return backbone
+
+
+def name_parts(backbone: Backbone, as_released: bool) -> None:
+    """Add the aliases `features` and `logits`, and the blocks for `unfreeze`. With folds, a name is the first's."""
+    graph = backbone.graph
+    has_lost_classifier = "features" in backbone.aliases
+    if as_released or not has_lost_classifier:
+        backbone.aliases["logits"] = graph.output
+    backbone.aliases.setdefault("features", _released_features(graph) if as_released else find_features(graph))
+    for vertex in graph.layers:
+        if vertex.name and vertex.name.startswith(_FIRST_FOLD):
+            backbone.aliases.setdefault(vertex.name.removeprefix(_FIRST_FOLD), vertex)
+    backbone.block_starts = _find_block_starts(graph, backbone.aliases["features"])
+
+
+def find_features(graph: Graph) -> Vertex:
+    """The input of the final classifier or, if there is none, the graph's output.
+
+    Folds each have their own features, which cannot be averaged as their logits are, so these are the first's.
+    """
+    # A softmax over a vector is certainly a classifier's, even if that is a convolution and a pool.
+    classifies = graph.final_activation() == "softmax" and graph.output_spec().is_vector
+    vertex = graph.head()
+    while vertex is not graph.input and _only_adjusts(graph, vertex, classifies):
+        vertex = vertex.sources[0]
+    layer = graph.layers.get(vertex)
+    is_classifier = isinstance(layer, Connected) or (classifies and isinstance(layer, Convolutional))
+    return vertex.sources[0] if is_classifier and vertex.sources[0] is not graph.input else graph.output
+
+
+def _only_adjusts(graph: Graph, vertex: Vertex, may_pool: bool) -> bool:
+    """True for a layer that may follow a classifier: an activation, a temperature, a mirror or the mean of folds."""
+    layer = graph.layers[vertex]
+    if isinstance(layer, Average):
+        return all(graph.layers.get(source) == graph.layers.get(vertex.sources[0]) for source in vertex.sources)
+    if isinstance(layer, AvgPool | MaxPool) and may_pool:
+        return True
+    keeps_size = len(vertex.sources) == 1 and vertex.size == vertex.sources[0].size
+    return keeps_size and (not vertex.slots or isinstance(layer, Scale | BatchNorm | Normalize))
+
+
+def _released_features(graph: Graph) -> Vertex:
+    """The features as earlier releases found them, whose runs must still resume. They stopped at folds and scales."""
+    head = graph.head()
+    while not head.slots and len(head.sources) == 1 and head.size == head.sources[0].size:
+        head = head.sources[0]
+    ends_in_classifier = isinstance(graph.layers.get(head), Connected) and head.sources[0] is not graph.input
+    return head.sources[0] if ends_in_classifier else graph.output
+
+
+def _find_block_starts(graph: Graph, features: Vertex) -> list[int]:
+    """The index of each block's first layer, for `unfreeze`.
+
+    A block ends at each residual sum or, if there are none, starts at each dense or convolutional layer.
+    """
+    body = [vertex for vertex in graph.layers if vertex.index <= features.index]
+    sums = [vertex for vertex in body if isinstance(graph.layers[vertex], Add)]
+    if sums:
+        return [1, *(vertex.index + 1 for vertex in sums[:-1])]  # vertex 0 is the input
+    return [vertex.index for vertex in body if "weight" in vertex.slots]
