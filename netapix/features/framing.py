@@ -6,10 +6,13 @@ import math
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 if TYPE_CHECKING:
     from netapix.formats.pictures import Picture
 
 FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # in the order of Pillow's numbers for them
+_MAX_SCALED_PIXELS = 2**24
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +32,7 @@ class Framing:
         return replace(self, height=round(self.height * height_factor), width=round(self.width * width_factor))
 
     def apply(self, picture: Picture, height: int, width: int, stretches: bool) -> Picture:
-        """The picture at the input's size. Only the part that is kept is resized, since a long strip would be huge."""
+        """The picture at the input's size."""
         source_width, source_height = picture.size
         scaled_height = max(self.height, height)
         scaled_width = max(self.width, width)
@@ -41,10 +44,10 @@ class Framing:
         to_whole: Any = round if self.rounds_offset else math.floor
         top = to_whole((scaled_height - height) / 2)
         left = to_whole((scaled_width - width) / 2)
-        box = (
-            left * source_width / scaled_width,
-            top * source_height / scaled_height,
-            (left + width) * source_width / scaled_width,
-            (top + height) * source_height / scaled_height,
-        )
-        return picture.map(lambda plane: plane.resize((width, height), FILTERS.index(self.filter), box))
+        box = (left, top, left + width, top + height)
+        resample = FILTERS.index(self.filter)
+        if scaled_width * scaled_height <= _MAX_SCALED_PIXELS:
+            return picture.map(lambda plane: plane.resize((scaled_width, scaled_height), resample).crop(box))
+        # Of a long strip, only the part that is kept is resized, which differs by rounding alone.
+        source_box = tuple(np.multiply(box, [source_width, source_height] * 2) / ([scaled_width, scaled_height] * 2))
+        return picture.map(lambda plane: plane.resize((width, height), resample, source_box))

@@ -10,6 +10,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from netapix import notices
+from netapix.autograd.operands import SOFTMAXES
 from netapix.backends.types import Array
 from netapix.config.pretrained import Pretrained
 from netapix.errors import ConfigError, WeightsError, suggestion
@@ -85,6 +87,12 @@ class Backbone:
         depend on are copied. Returns the new vertex of the end, and the new vertex of each tap.
         """
         end = self.find(section.end)
+        gives_probabilities = end is self.graph.output and self.graph.final_activation() in SOFTMAXES
+        if section.end == "features" and gives_probabilities:
+            notices.warn(
+                f"{section.model}: it ends in no single classifier, so its probabilities serve as its features; "
+                "name an earlier layer with end="
+            )
         tapped = {name: self.find(name) for name in taps}
         needed = {end, *tapped.values()}
         for vertex in reversed(self.graph.layers):

@@ -7,13 +7,13 @@ written out here from ONNX's specification. They share no code with our layers o
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
-from netapix.backends.types import Array
+from netapix.backends.types import Array, Shape
 from netapix.onnx.reading import RESIZE_MODES_OPSET, SINGLE_AXIS_SOFTMAX_OPSET, OnnxNode
 
 _PLAIN_RESIZE = {"antialias": 0, "exclude_outside": 0, "keep_aspect_ratio_policy": b"stretch", "axes": None}
@@ -57,7 +57,11 @@ def _run_reference(node: OnnxNode, opset: int, *inputs: Array | None) -> Array:
     proto.attribute.extend(
         onnx.helper.make_attribute(name, value) for name, value in node.attributes.items() if value != []
     )
-    graph = onnx.helper.make_graph([proto], "node", [], [])
+    input_types = [
+        onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+        for name, x in feeds.items()
+    ]
+    graph = onnx.helper.make_graph([proto], "node", input_types, [])
     (output,) = ReferenceEvaluator(graph, opsets={"": opset}).run([node.output], feeds)
     return np.asarray(output)
 
@@ -78,8 +82,44 @@ def _softmax(node: OnnxNode, opset: int, x: Array) -> Array:
     return _run_reference(node._replace(attributes={"axis": -1}), opset, rows).reshape(x.shape)
 
 
+def _softplus(node: OnnxNode, opset: int, x: Array) -> Array:
+    """The evaluator may overflow."""
+    return np.logaddexp(0, x)
+
+
 def _global_max_pool(node: OnnxNode, opset: int, x: Array) -> Array:
+    """The evaluator may take the wrong axes."""
     return x.max(tuple(range(2, x.ndim)), keepdims=True)
+
+
+class _Window(NamedTuple):
+    """A convolution's or a pool's window along one axis."""
+
+    stride: int
+    taps: Array  # their offsets from the window's start
+    before: int  # the padding
+    after: int
+
+
+def _window(attributes: Mapping[str, Any], axis: int, sizes: Shape, kernel_shape: Sequence[int]) -> _Window:
+    rank = len(sizes)
+    stride = attributes.get("strides", [1] * rank)[axis]
+    taps = np.arange(kernel_shape[axis]) * attributes.get("dilations", [1] * rank)[axis]
+    auto_pad = attributes.get("auto_pad", b"NOTSET")
+    if not auto_pad.startswith(b"SAME"):
+        return _Window(stride, taps, *attributes.get("pads", [0] * 2 * rank)[axis::rank])
+    last_start = (math.ceil(sizes[axis] / stride) - 1) * stride
+    total = max(0, last_start + int(taps[-1]) + 1 - sizes[axis])
+    before = total // 2 if auto_pad == b"SAME_UPPER" else total - total // 2
+    return _Window(stride, taps, before, total - before)
+
+
+def _convolve(node: OnnxNode, opset: int, x: Array, weight: Array, *bias: Array | None) -> Array:
+    """The evaluator may take `auto_pad` from the wrong axes, so it gets the padding spelt out."""
+    windows = [_window(node.attributes, axis, x.shape[2:], weight.shape[2:]) for axis in range(x.ndim - 2)]
+    pads = [window.before for window in windows] + [window.after for window in windows]
+    attributes = node.attributes | {"auto_pad": b"NOTSET", "pads": pads}
+    return _run_reference(node._replace(attributes=attributes), opset, x, weight, *bias)
 
 
 def _pool(node: OnnxNode, opset: int, x: Array) -> Array:
@@ -87,32 +127,21 @@ def _pool(node: OnnxNode, opset: int, x: Array) -> Array:
     attributes = node.attributes
     if node.output_index:
         return _run_reference(node, opset, x)
-    rank = x.ndim - 2
-    auto_pad = attributes.get("auto_pad", b"NOTSET")
-    for axis, kernel_size in enumerate(attributes["kernel_shape"]):
-        x = np.moveaxis(x, axis + 2, -1)
-        size = x.shape[-1]
-        stride = attributes.get("strides", [1] * rank)[axis]
-        dilation = attributes.get("dilations", [1] * rank)[axis]
-        extent = (kernel_size - 1) * dilation + 1
-        before, after = attributes.get("pads", [0] * 2 * rank)[axis::rank]
-        if auto_pad.startswith(b"SAME"):
-            total = max(0, (math.ceil(size / stride) - 1) * stride + extent - size)
-            before = total // 2 if auto_pad == b"SAME_UPPER" else total - total // 2
-            after = total - before
-
-        last_start = before + size + after - extent
+    sizes = x.shape[2:]
+    for axis, size in enumerate(sizes):
+        stride, taps, before, after = _window(attributes, axis, sizes, attributes["kernel_shape"])
+        last_start = before + size + after - taps[-1] - 1
         if attributes.get("ceil_mode"):  # a partial window too, unless it would start in the padding
             last_start = min(last_start + stride - 1, before + size - 1)
         starts = np.arange(0, max(0, last_start) + 1, stride)
-        positions = starts + np.arange(0, extent, dilation)[:, None] - before  # [tap, window]
+        positions = starts + taps[:, None] - before  # [tap, window]
         is_inside = (positions >= 0) & (positions < size)
-        taps = x[..., positions.clip(0, size - 1)]
+        values = np.moveaxis(x, axis + 2, -1)[..., positions.clip(0, size - 1)]
         if node.op_type == "MaxPool":
-            x = np.where(is_inside, taps, -np.inf).max(-2).astype(x.dtype)
+            x = np.where(is_inside, values, -np.inf).max(-2).astype(x.dtype)
         else:
             is_counted = positions < size + after if attributes.get("count_include_pad") else is_inside
-            x = (np.where(is_inside, taps, 0).sum(-2) / is_counted.sum(0)).astype(x.dtype)
+            x = (np.where(is_inside, values, 0).sum(-2) / is_counted.sum(0)).astype(x.dtype)
         x = np.moveaxis(x, -1, axis + 2)
     return x
 
@@ -158,7 +187,9 @@ def _recur(node: OnnxNode, opset: int, x: Array, w: Array, r: Array, b: Array, l
 _REPLACEMENTS: dict[str, Callable[..., Array]] = {
     "BatchNormalization": _batch_norm,
     "Softmax": _softmax,
+    "Softplus": _softplus,
     "GlobalMaxPool": _global_max_pool,
+    "Conv": _convolve,
     "MaxPool": _pool,
     "AveragePool": _pool,
     "Resize": _resize,

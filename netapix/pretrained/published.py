@@ -19,7 +19,11 @@ from netapix.spec import Spec
 
 _TIMM_RESNETS = re.compile(r"(tv_|wide_)?resnet\d+(_2)?|resnext\d+_\d+x\d+d")
 _TRANSFORMERS = ("vit", "dinov2")
-_IMPORTS_FROM_ONNX = re.compile(r"(tf_)?(mobilenet(_?v[123])|efficientnet|regnet[xy]?|convnext)(_\w+)?")
+# The families whose ONNX exports are known to import, as transformers and as timm name them.
+_IMPORTS_FROM_ONNX = re.compile(
+    r"mobilenet_v2|efficientnet|regnet|convnext"
+    r"|(tf_)?(mobilenetv[123]_\w+|efficientnet_(b|lite)\d)|regnet[xy]_\d+|convnext_[a-z]+|(se)?resnet\d+d?|densenet\d+"
+)
 _SPARE_WEIGHTS = ("pooler.", "embeddings.mask_token")  # which no features or logits depend on
 
 
@@ -69,11 +73,14 @@ def _read_config(files: ModelFiles) -> Mapping[str, Any]:
     architecture = _architecture(config)
     is_timm = "model_type" not in config
     if not (_TIMM_RESNETS.fullmatch(architecture) if is_timm else architecture in ("resnet", *_TRANSFORMERS)):
-        hint = " as transformers stores it" if is_timm and architecture.startswith("vit") else ""
-        remedy = "choose one of those, such as facebook/dinov2-small"
+        remedy = "choose one like timm/resnet18.a1_in1k, google/vit-base-patch16-224 or facebook/dinov2-small"
+        if is_timm and architecture.startswith("vit"):
+            raise WeightsError(
+                f"its {architecture} is timm's, and only transformers' ViT and DINOv2 are read; {remedy}"
+            )
         if _IMPORTS_FROM_ONNX.fullmatch(architecture):
             remedy = "export it to ONNX, and name that file"
-        raise WeightsError(f"its architecture, {architecture}, is not one of ResNet, ViT and DINOv2{hint}; {remedy}")
+        raise WeightsError(f"its architecture, {architecture}, is not one of ResNet, ViT and DINOv2; {remedy}")
     if config.get("model_args"):
         raise WeightsError(f"its model_args are not supported: {format_list(list(config['model_args']))}")
     if architecture == "resnet" and config.get("hidden_act", "relu") != "relu":

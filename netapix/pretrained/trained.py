@@ -90,9 +90,7 @@ def find_features(graph: Graph) -> Vertex:
 def _only_adjusts(graph: Graph, vertex: Vertex, may_pool: bool) -> bool:
     """True for a layer that may follow a classifier: an activation, a temperature, a mirror or the mean of folds."""
     layer = graph.layers[vertex]
-    if isinstance(layer, Average):
-        return all(graph.layers.get(source) == graph.layers.get(vertex.sources[0]) for source in vertex.sources)
-    if isinstance(layer, AvgPool | MaxPool) and may_pool:
+    if isinstance(layer, Average) or (may_pool and isinstance(layer, AvgPool | MaxPool)):
         return True
     keeps_size = len(vertex.sources) == 1 and vertex.size == vertex.sources[0].size
     return keeps_size and (not vertex.slots or isinstance(layer, Scale | BatchNorm | Normalize))

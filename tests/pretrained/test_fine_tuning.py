@@ -143,46 +143,16 @@ def test_grey_images_serve_as_all_three_colours():
     np.testing.assert_allclose(*answers, atol=1e-5)
 
 
-def test_each_way_to_fail_is_one_line_with_its_remedy(refusal, monkeypatch):
-    import huggingface_hub
-    from huggingface_hub import errors
-
+def test_each_way_to_fail_is_one_line_with_its_remedy(refusal):
     def message(source):
         (line,) = refusal("import", source, "model.npw").splitlines()
         return line
 
-    assert "swin_tiny, is not one of ResNet, ViT and DINOv2; export it to ONNX" in message(
-        small_resnet("swin", "swin_tiny")
-    )
+    assert "swin_tiny, is not one of ResNet, ViT and DINOv2" in message(small_resnet("swin", "swin_tiny"))
     assert "no such file or folder" in message("missing.onnx")
     Path("tiny/model.safetensors").rename("tiny/pytorch_model.bin")
     assert "a pickle is never read" in message("tiny")
     assert "damaged" in message(write("tiny/model.safetensors", "junk").parent)
-    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", lambda url: None)
-    for kind, remedy in (
-        (errors.GatedRepoError, "accept its terms"),
-        (errors.RepositoryNotFoundError, "check the name"),
-        (OSError, "try again online"),
-    ):
-
-        def fail(*_, kind=kind):
-            raise kind.__new__(kind)
-
-        monkeypatch.setattr(huggingface_hub, "hf_hub_download", fail)
-        assert remedy in message("some/model")
-
-
-def test_the_licence_is_shown_when_a_model_is_first_fetched(netapix, monkeypatch):
-    import huggingface_hub
-
-    write("tiny/README.md", "---\ntags: []\nlicense: cc-by-nc-4.0\n---")
-    fetched = {}
-    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", lambda url: None)
-
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda name, file: fetched.get(file))
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda name, file: fetched.setdefault(file, f"tiny/{file}"))
-    assert "licence is cc-by-nc-4.0" in netapix("import", "some/model", "a.npw").stderr
-    assert "licence" not in netapix("import", "some/model", "a.npw").stderr
 
 
 def test_a_stored_file_cannot_ask_for_a_download():

@@ -28,7 +28,9 @@ RIGHT = {
     "split constant": (
         [node("Split", "c", "a,b"), node("Mul", "x,a", "z"), node("Add", "z,b")], VECTOR, {"c": (8,)}
     ),
-    "constant of an old opset": ([node("Unsqueeze", "c", "a", axes=[1, 2]), node("Mul", "x,a")], IMAGE, {"c": (2,), "opset": 11}),
+    "constant of an old opset": (
+        [node("Unsqueeze", "c", "a", axes=[1, 2]), node("Mul", "x,a")], IMAGE, {"c": (2,), "opset": 11}
+    ),
     "reshape to a grey image": ([DENSE, node("Reshape", "z,s")], VECTOR, {"w": (4, 6), "s": [0, 1, 2, 3]}),
     "pad, same convolution": (
         [PAD, node("Conv", "z,w", auto_pad="SAME_LOWER", strides=[2, 2])], IMAGE, {"p": SIDES, "w": FILTERS}
@@ -36,7 +38,9 @@ RIGHT = {
     "pad by axes, mean": (
         [node("Pad", "x,p,,a", "z"), node("AveragePool", "z", **WINDOW)], IMAGE, {"p": [1, 2], "a": [-1], "opset": 18}
     ),
-    "pad, counted mean": ([PAD, node("AveragePool", "z", pads=[1, 1, 0, 0], count_include_pad=1, **WINDOW)], IMAGE, {"p": SIDES}),
+    "pad, counted mean": (
+        [PAD, node("AveragePool", "z", pads=[1, 1, 0, 0], count_include_pad=1, **WINDOW)], IMAGE, {"p": SIDES}
+    ),
     "ceil, counted": ([node("AveragePool", "x", ceil_mode=1, count_include_pad=1, **WINDOW)], IMAGE, {}),
     "ceil, padded": ([node("MaxPool", "x", ceil_mode=1, pads=[1] * 4, **WINDOW)], IMAGE, {}),
     "dilated and same": ([node("Conv", "x,w", auto_pad="SAME_UPPER", dilations=[1, 1])], IMAGE, {"w": (3, 2, 2, 4)}),
@@ -60,14 +64,18 @@ REFUSED = {
     "in an order": ([DENSE, node("Reshape", "z,s")], VECTOR, {"w": (4, 12), "s": [0, 3, 2, 2]}),
     "after a Transpose": ([CONV, node("Transpose", "z", perm=[0, 1, 3, 2])], IMAGE, {"w": FILTERS}),
     "is in an order": ([CONV, node("Transpose", "z", perm=[0, 2, 3, 1])], IMAGE, {"w": FILTERS}),
-    "Pad with negative pads": ([PAD, node("Conv", "z,w", pads=[1] * 4)], IMAGE, {"p": [0, 0, -1, -1] * 2, "w": FILTERS}),
+    "Pad with negative pads": (
+        [PAD, node("Conv", "z,w", pads=[1] * 4)], IMAGE, {"p": [0, 0, -1, -1] * 2, "w": FILTERS}
+    ),
     "MaxPool after Pad": ([PAD, node("MaxPool", "z", **WINDOW)], IMAGE, {"p": SIDES}),
     "Pad at the end": ([node("Pad", "x,p")], IMAGE, {"p": SIDES}),
     "count_include_pad=0": ([PAD, node("AveragePool", "z", pads=[1] * 4, **WINDOW)], IMAGE, {"p": SIDES}),
     "MaxPool for any output but its first": ([node("MaxPool", "x", "z,y", **WINDOW)], IMAGE, {}),
     "ReduceMean without axes": ([node("ReduceMean", "x")], IMAGE, {}),
     "nearest_mode=ceil": ([node("Resize", "x,,s", nearest_mode="ceil")], IMAGE, {"s": DOUBLE}),
-    "coordinate_transformation_mode=asymmetric": ([node("Resize", "x,s", mode="linear")], IMAGE, {"s": DOUBLE, "opset": 10}),
+    "coordinate_transformation_mode=asymmetric": (
+        [node("Resize", "x,s", mode="linear")], IMAGE, {"s": DOUBLE, "opset": 10}
+    ),
     "Resize of the batch or the channels": ([node("Resize", "x,,s")], IMAGE, {"s": np.float32([1, 2, 2, 2])}),
     "Softmax with axis=2, in opset 11": ([node("Softmax", "x", axis=2)], IMAGE, {"opset": 11}),
     "Softmax with the batch": ([node("Softmax", "x", axis=0)], VECTOR, {}),

@@ -36,7 +36,12 @@ def cases(operator):
     for case in package._NodeTestCases:
         (inputs, outputs), *_ = case.data_sets
         are_arrays = all(isinstance(value, np.ndarray | np.generic) for value in (*inputs, *outputs))
-        if [node.op_type for node in case.model.graph.node] == [operator] and are_arrays and inputs[0].size and case.name != DISPUTED:
+        if (
+            [node.op_type for node in case.model.graph.node] == [operator]
+            and are_arrays
+            and inputs[0].size
+            and case.name != DISPUTED
+        ):
             yield case.name, with_initializers(case.model, inputs), inputs[0], outputs[0]
 
 
@@ -66,7 +71,10 @@ def test_each_case_is_right_without_the_check_or_refused():
     assert passed.total() >= 70
 
 
-@pytest.mark.parametrize("operator", ["AveragePool", "MaxPool", "GlobalMaxPool", "Resize", "Softmax", "BatchNormalization"])
+@pytest.mark.parametrize(
+    "operator",
+    ["AveragePool", "MaxPool", "GlobalMaxPool", "Conv", "Resize", "Softplus", "Softmax", "BatchNormalization"],
+)
 def test_our_replacements_in_the_evaluator(operator):
     all_cases = list(cases(operator))
     assert all_cases
