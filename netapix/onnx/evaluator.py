@@ -1,6 +1,6 @@
 """Computes an ONNX graph with `onnx.reference`, to fold constants and to check our imports and exports.
 
-For a few operators that evaluator is wrong, or loops over pixels in Python, in some version that we support. Those are
+For a few operators that evaluator is wrong, or too slow for a real network, in some version that we support. Those are
 written out here from ONNX's specification. They share no code with our layers or converters, which they are to check.
 """
 
@@ -114,12 +114,24 @@ def _window(attributes: Mapping[str, Any], axis: int, sizes: Shape, kernel_shape
     return _Window(stride, taps, before, total - before)
 
 
-def _convolve(node: OnnxNode, opset: int, x: Array, weight: Array, *bias: Array | None) -> Array:
-    """The evaluator may take `auto_pad` from the wrong axes, so it gets the padding spelt out."""
-    windows = [_window(node.attributes, axis, x.shape[2:], weight.shape[2:]) for axis in range(x.ndim - 2)]
-    pads = [window.before for window in windows] + [window.after for window in windows]
-    attributes = node.attributes | {"auto_pad": b"NOTSET", "pads": pads}
-    return _run_reference(node._replace(attributes=attributes), opset, x, weight, *bias)
+def _convolve(node: OnnxNode, opset: int, x: Array, weight: Array, bias: Array | None = None) -> Array:
+    """One tap at a time. The evaluator needs gigabytes for a large image, and may misread `auto_pad`."""
+    filter_count, group_channels, *kernel_shape = weight.shape
+    group_count = node.attributes.get("group", 1)
+    windows = [_window(node.attributes, axis, x.shape[2:], kernel_shape) for axis in range(x.ndim - 2)]
+    x = np.pad(x, [(0, 0), (0, 0), *((window.before, window.after) for window in windows)])
+    y: Any = 0 if bias is None else bias.reshape(-1, *[1] * len(windows))
+    for tap in np.ndindex(*kernel_shape):
+        slices = [
+            slice(window.taps[index], size - window.taps[-1] + window.taps[index], window.stride)
+            for window, index, size in zip(windows, tap, x.shape[2:], strict=True)
+        ]
+        pixels = x[:, :, *slices]
+        filters = np.ascontiguousarray(weight[:, :, *tap]).reshape(group_count, -1, group_channels)
+        multiply = np.multiply if group_channels == 1 else np.matmul  # the same there, and far quicker
+        products = multiply(filters, pixels.reshape(len(x), group_count, group_channels, -1))
+        y = y + products.reshape(len(x), filter_count, *pixels.shape[2:])
+    return y
 
 
 def _pool(node: OnnxNode, opset: int, x: Array) -> Array:

@@ -121,14 +121,17 @@ class _LayerCheck:
             (y,), _ = self._network.compute(sources, [vertex], training=False, logits_vertex=vertex)
             y = self._checked(ProbeKey(vertex, "linear"), y.numpy())
             if layer.activation != "linear":
-                # An activation's small outputs carry the rounding of its large inputs, or of 1.
-                magnitude = max(1, comparison.largest(y.numpy())) if layer.activation in ("gelu", "softplus") else 1
+                # Formulas like x·(1 + erf(x)) carry the rounding of 1, and of their input, into their smallest outputs.
+                magnitude = max(1, comparison.largest(y.numpy())) if layer.activation == "gelu" else 1
                 y = self._checked(ProbeKey(vertex, layer.activation), activate(y, layer.activation).numpy(), magnitude)
             values[vertex] = y
         return values[graph.output].numpy()
 
     def _checked(self, key: ProbeKey, ours: Array, magnitude: float = 0) -> Tensor:
-        """ONNX's values for a vertex, which `ours` must equal. Without a probe, it is `ours`."""
+        """ONNX's values for a vertex, which `ours` must equal. Without a probe, it is `ours`.
+
+        `magnitude` is that of any larger value whose rounding they may carry.
+        """
         probe = self._probes.get(key)
         if probe is None:
             return Tensor.wrap(ours, self._network.backend)

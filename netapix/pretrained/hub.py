@@ -110,7 +110,10 @@ class ModelFiles:
 
     def _licence(self) -> str:
         """The licence that the model card names."""
-        card_path = self._path("README.md")
+        try:
+            card_path = self._path("README.md")
+        except UnavailableError:  # if the weights fail too, the message is about them
+            return "not known"
         card = card_path.read_text("utf-8", "replace") if card_path else ""
         match = re.search(r"(?m)^license:\s*(?:- )?(\S+)", card)
         return match[1] if match else "not stated"

@@ -114,6 +114,7 @@ def test_a_whole_snapshot_serves_offline(netapix, hub, monkeypatch, message, is_
     assert netapix("import", NAME, "a.npw").stderr.startswith("Wrote")
     lost = max(snapshot.glob("*.safetensors"))
     lost.unlink()
+    (snapshot / "README.md").unlink()
     assert f"its {lost.name} has not been fetched, and HF_HUB_OFFLINE" in message()
 
 
