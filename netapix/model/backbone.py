@@ -6,18 +6,31 @@ A *vertex* is one use of a layer in a graph. It has a *slot* for each weight, by
 import dataclasses
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from netapix import notices
+from netapix.autograd.operands import SOFTMAXES
 from netapix.backends.types import Array
 from netapix.config.pretrained import Pretrained
 from netapix.errors import ConfigError, WeightsError, suggestion
+from netapix.features.task import NO_TASK, Task
 from netapix.nn.graph import Graph, Vertex
 from netapix.nn.layer import Layer
 from netapix.nn.layers.shaping import Identity
 from netapix.nn.weights import Slot
 from netapix.spec import Spec
+
+
+class ImageSize(NamedTuple):
+    """The size of an input image, whose channels are left to the model."""
+
+    height: int
+    width: int
+
+    def to_spec(self, channels: int) -> Spec:
+        return Spec.of(self.height, self.width, channels)
 
 
 @dataclass
@@ -28,7 +41,9 @@ class Backbone:
     values: dict[Slot, Array] = field(default_factory=dict)
     aliases: dict[str, Vertex] = field(default_factory=dict)  # names for the user, besides the vertices' own
     block_starts: list[int] = field(default_factory=list)  # the index of each block's first layer, for `unfreeze`
-    classes: tuple[str, ...] | None = None
+    # The rest is for `netapix import`, which takes the whole model, where `[pretrained]` takes only layers.
+    task: Task = NO_TASK  # its preprocessing and its classes, without shapes
+    shortcoming: str | None = None  # why these layers would not answer as the published model does
 
     def add(self, name: str | None, layer: Layer, *sources: Vertex, **weights: Array | None) -> Vertex:
         """Add a layer with its weights, by role. Without `sources`, it follows the layer that was added last."""
@@ -72,6 +87,12 @@ class Backbone:
         depend on are copied. Returns the new vertex of the end, and the new vertex of each tap.
         """
         end = self.find(section.end)
+        gives_probabilities = end is self.graph.output and self.graph.final_activation() in SOFTMAXES
+        if section.end == "features" and gives_probabilities:
+            notices.warn(
+                f"{section.model}: it ends in no single classifier, so its probabilities serve as its features; "
+                "name an earlier layer with end="
+            )
         tapped = {name: self.find(name) for name in taps}
         needed = {end, *tapped.values()}
         for vertex in reversed(self.graph.layers):
