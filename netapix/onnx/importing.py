@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from netapix import notices
-from netapix.errors import WeightsError
+from netapix.errors import WeightsError, format_list
 from netapix.formats import npw
 from netapix.model.backbone import Backbone, ImageSize
 from netapix.model.model import Model, restore_model
@@ -29,6 +29,9 @@ def open_onnx(path: Path, wanted_input: Spec | ImageSize | None) -> Model | Back
         )
     translated = translate(proto, wanted_input)
     check_import(proto, translated)
+    first_name, *other_names = (output.name for output in proto.graph.output)
+    if other_names:
+        notices.warn(f"{path}: only its first output, '{first_name}', is taken, and not {format_list(other_names)}")
     return translated.backbone
 
 

@@ -76,11 +76,6 @@ def translate(proto: Any, wanted_input: Spec | ImageSize | None = None) -> Trans
     values: dict[str, OnnxValue | Array] = {input_name: input_value, **constants}
     probes = _convert_nodes(context, nodes, values)
     output_order = _end_at(context, values.get(output_names[0]) if nodes else None, is_image and not is_channels_first)
-    if len(output_names) > 1:
-        backbone.shortcoming = (
-            f"it has the outputs {format_list(output_names)}, and more than one is not supported; "
-            "export it again with the one that you need"
-        )
     return TranslatedModel(backbone, input_name, input_indices, batch_size, probes, output_order)
 
 

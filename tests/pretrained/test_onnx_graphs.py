@@ -10,6 +10,7 @@ from tests.support.networks import config
 
 onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
 
+import netapix as nx
 from netapix.onnx import converters, evaluator  # noqa: E402
 from tests.support.onnx_graphs import graph, node, unchecked_answer  # noqa: E402
 
@@ -84,7 +85,6 @@ REFUSED = {
     "differs between pixels": ([node("Add", "x,c")], IMAGE, {"c": (6,)}),
     "RandomNormal": ([node("RandomNormal", "", "z", shape=[4]), node("Add", "x,z")], VECTOR, {}),
     "2 inputs (x, z)": ([node("Add", "x,z")], VECTOR, {"inputs": "x,z"}),
-    "the outputs z, y": ([node("Relu", "x", "z"), node("Tanh", "x")], VECTOR, {"outputs": "z,y"}),
     "of type int64": ([node("Div", "x,c")], VECTOR, {"c": 2, "dtype": np.int64}),
     "damaged": ([node("Add", "x,absent")], VECTOR, {}),
     # Only the check finds these.
@@ -162,6 +162,12 @@ def test_the_check_tries_negative_large_and_small_inputs(refusal, monkeypatch, o
     graph([node(op_type, "x")], [1, 4])
     monkeypatch.setitem(converters._ACTIVATIONS, op_type, mistaken)
     assert f"its {op_type} 'y'" in refusal("import", "model.onnx", "model.npw")
+
+
+def test_of_several_outputs_the_first_is_taken_with_a_warning(netapix):
+    graph([node("Relu", "x", "z"), node("Tanh", "x")], VECTOR, outputs="z,y")
+    assert "only its first output, 'z', is taken, and not y" in netapix("import", "model.onnx", "model.npw").stderr
+    assert nx.load("model.npw", "reference").predict([-1, 0, 2, 3]).tolist() == [0, 0, 2, 3]
 
 
 def test_pretrained_is_checked_too(netapix, refusal, monkeypatch):

@@ -13,7 +13,7 @@ from collections import Counter
 from pathlib import Path
 
 import netapix as nx
-from netapix import notices
+from netapix import limits, notices
 from tests.stress.readers import READERS
 from tests.support.processes import environment
 
@@ -65,6 +65,7 @@ def try_inputs(name, seeds):
 
 if __name__ == "__main__":
     cap_resources()
+    limits.IMAGE_PIXELS = limits.UPLOAD_PIXELS = 10**7  # an image within the usual limit may not fit the cap on memory
     logging.disable()
     warnings.simplefilter("error", RuntimeWarning)
     with notices.muted():

@@ -43,7 +43,7 @@ def read_numbers(table: DataTable, name: str, training_format: NumberFormat, dia
             differs_from_training = ~np.isnan(values) & (values != other_values)
             diagnostics.warn(name, differs_from_training, _other_mark_warning(mark))
         elif has_unexpected_mark or needs_other_mark.any():
-            is_ambiguous = abs(values - other_values) > 0  # False where either is NaN
+            is_ambiguous = (values < other_values) | (values > other_values)  # False where either is NaN
             _report_ambiguous(table, name, training_format, is_ambiguous, diagnostics)
         diagnostics.warn(name, needs_other_mark, _other_mark_warning(other_mark))
         diagnostics.reject(name, invalid & ~needs_other_mark, "is not a number")
