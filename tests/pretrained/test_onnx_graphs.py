@@ -10,7 +10,6 @@ from tests.support.networks import config
 
 onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
 
-import netapix as nx
 from netapix.onnx import converters, evaluator  # noqa: E402
 from tests.support.onnx_graphs import graph, node, unchecked_answer  # noqa: E402
 
