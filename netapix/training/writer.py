@@ -10,6 +10,7 @@ from pathlib import Path
 from netapix import notices
 from netapix.backends.types import Array
 from netapix.errors import TrainingError
+from netapix.features.metrics import MainScore
 from netapix.formats.atomic import FileInUseError, atomic_write
 from netapix.training import checkpoint, folder
 from netapix.training.checkpoint import TrainerState
@@ -55,9 +56,10 @@ class RunWriter:
     def save_backup(self, iteration: int, weights: Weights) -> None:
         self._save_model(f"{iteration}.npw", weights)
 
-    def save_best(self, best: Weights) -> None:
-        if not self.is_best_saved:
-            self._save_model(folder.BEST, best)
+    def save_best(self, best: Weights, score: MainScore | None = None) -> None:
+        """Write `best.npw` if it is out of date, or to add its validation `score`, which a run measures at its end."""
+        if score or not self.is_best_saved:
+            self._save_model(folder.BEST, best, score)
             self.is_best_saved = folder.BEST not in self._in_use
 
     def save_models(self, latest: Weights, best: Weights | None, is_final: bool) -> None:
@@ -86,9 +88,9 @@ class RunWriter:
         if self._in_use:
             raise TrainingError("\n".join(map(str, self._in_use.values())))
 
-    def _save_model(self, name: str, weights: Weights) -> None:
+    def _save_model(self, name: str, weights: Weights, score: MainScore | None = None) -> None:
         with self._tolerating_use(name):
-            self._job.model.save(self._out / name, weights)
+            self._job.model.save(self._out / name, weights, score)
 
     @contextlib.contextmanager
     def _tolerating_use(self, name: str) -> Iterator[None]:

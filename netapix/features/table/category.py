@@ -11,6 +11,7 @@ import numpy as np
 from netapix import notices
 from netapix.backends.types import Array
 from netapix.errors import format_list
+from netapix.features.decimals import validate_mark
 from netapix.features.diagnostics import Diagnostics
 from netapix.features.table.column import Bounds, Column, ColumnOptions
 from netapix.features.table.spelling import LabelMatcher, count_labels
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 MAX_CATEGORIES = 300  # categories that get an index of their own
 MAX_RARE = 2000  # further categories that are remembered, so that they cause no warning
+MAX_HINTED = 3  # categories that an empty field of the served form names
 MIN_COUNT = 2  # rows that a category needs; one that occurs once would only memorise that row's target
 
 
@@ -38,6 +40,7 @@ class Category(Column):
     decimal: str | None = None  # the decimal mark of labels that are numbers
 
     def validate(self) -> None:
+        validate_mark(self.decimal)
         if len(set(self.values)) < len(self.values):
             raise ValueError("its categories are malformed")
 
@@ -118,4 +121,5 @@ class Category(Column):
         return f"category, of {len(self.values)} that recur"
 
     def form_field(self) -> dict[str, Any]:
-        return super().form_field() | {"values": self.values}
+        hint = format_list([value for value in self.values if value], MAX_HINTED)
+        return super().form_field() | {"values": self.values, "hint": hint}
