@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from netapix import notices
 from netapix.errors import WeightsError, format_list
 from netapix.formats import npw
@@ -27,7 +29,8 @@ def open_onnx(path: Path, wanted_input: Spec | ImageSize | None) -> Model | Back
             f"{path}: its graph has changed since netapix exported it, so only the graph is read, "
             "without the names of classes and columns or the way of resizing"
         )
-    translated = translate(proto, wanted_input)
+    with np.errstate(all="ignore"):  # constants may overflow as they are folded, which the check then finds
+        translated = translate(proto, wanted_input)
     check_import(proto, translated)
     first_name, *other_names = (output.name for output in proto.graph.output)
     if other_names:

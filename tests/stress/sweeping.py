@@ -83,9 +83,11 @@ def check_fused(seed):
     shape = random_size(rng, 3), random_size(rng) * choice(rng, [1, 4]), heads * random_size(rng, 33)
     queries, keys, values, probe = randn(rng, 4, *shape)
     gain, bias = 3 * randn(rng, 2, shape[2])
+    # Far from 0, and never nearly constant, which float32 could not normalise.
+    uneven_rows = queries.clip(-1, 1) + np.float32(9 + 3 * (np.arange(shape[2]) % 2))
     calls = [
         (functools.partial(F.attention, heads=heads), (3 * queries, 3 * keys, 3 * values)),
-        (F.layer_norm, (3 * queries + 9, gain, bias)),
+        (F.layer_norm, (uneven_rows, gain, bias)),
     ]
     for function, arrays in calls:
         with guarded_backend(seed) as backend:
