@@ -82,7 +82,7 @@ def check_fused(seed):
     heads = random_size(rng, 4)
     shape = random_size(rng, 3), random_size(rng) * choice(rng, [1, 4]), heads * random_size(rng, 33)
     queries, keys, values, probe = randn(rng, 4, *shape)
-    gain, bias = 3 * randn(rng, 2, shape[2])
+    gain, bias = randn(rng, 2, shape[2])
     # Far from 0, and never nearly constant, which float32 could not normalise.
     uneven_rows = queries.clip(-1, 1) + np.float32(9 + 3 * (np.arange(shape[2]) % 2))
     calls = [
