@@ -15,6 +15,7 @@ from netapix.formats import atomic, npx
 from netapix.pretrained.sources import resolve_path
 from netapix.training import folder
 from netapix.training.job import Job
+from netapix.training.validation_score import validation_score
 
 CONFIG = "best.npx"
 _STAGE_PREFIX = ".trial-"
@@ -23,7 +24,7 @@ _STAGE_PREFIX = ".trial-"
 def stage(out: Path, trial_number: int, job: Job) -> None:
     """Write the model and the config of a trial's `job`, out of sight."""
     stage_folder = out / f"{_STAGE_PREFIX}{trial_number}"
-    job.model.save(stage_folder / folder.BEST)
+    job.model.save(stage_folder / folder.BEST, score=validation_score(job))
     atomic.atomic_write(stage_folder / CONFIG, _config_for(out, job))
     leakage.write(stage_folder, job.samples)  # so that `evaluate` can detect test samples that were trained on
 

@@ -119,7 +119,7 @@ def test_heavy_frozen_weights_are_left_out_of_checkpoints_and_resume_exactly(mon
     )
     network = config(f"{START} [pretrained] name=body model=tiny unfreeze=1 {HEAD}")
     nx.train(network, DATA, out="unbroken", **settings)
-    assert saved == ["0.npw", "last.npw", "best.npw"]
+    assert saved == ["0.npw", "last.npw", "best.npw", "best.npw"]  # safe first, and then with its score
     assert not any("stage2" in name for name in resume.read(Path("unbroken/resume.state"))[0])
     nx.train(network, DATA, out="run", iterations=5, **settings)
     nx.train(network, DATA, out="run", resume=True, **settings)
