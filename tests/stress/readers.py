@@ -421,10 +421,10 @@ def onnx_model():
     return trial
 
 
-# Each reader, with its number of inputs in the long run: about two minutes' worth, or 100,000.
+# Each reader, with its number of inputs in the long run, which takes a minute or two.
 READERS = {
-    config: 100_000, weights: 20_000, checkpoint: 20_000, training_log: 100_000, packed_samples: 100_000,
-    raw_values: 20_000, search: 1_000, training_csv: 20_000, query_csv: 5_000, json_lines: 20_000, parquet: 20_000,
-    workbook: 20_000, idx: 100_000, image: 100_000, mask: 20_000, request: 10_000, published_model: 5_000,
-    onnx_model: 10_000,
+    config: 50_000, weights: 50_000, checkpoint: 10_000, training_log: 100_000, packed_samples: 100_000,
+    raw_values: 20_000, search: 1_000, training_csv: 10_000, query_csv: 5_000, json_lines: 5_000, parquet: 20_000,
+    workbook: 5_000, idx: 100_000, image: 100_000, mask: 20_000, request: 20_000, published_model: 10_000,
+    onnx_model: 20_000,
 }  # fmt: skip
