@@ -96,7 +96,16 @@ def evaluate(
         target = "input" if task.autoencoder else ",".join(task.target.columns)
     options = ReadOptions(Settings(target=target or None, sheet=sheet), skip_bad=skip_bad, task=task)
     with notices.recorded() as notes:
-        result = _evaluate_source(data, model, options)
+        source = open_source(evaluation_split(data, options.classes), options)
+        samples = None if isinstance(source, PairSource) else _load_samples(source, task)
+    if samples is not None:
+        result = _evaluate_samples(model, source, samples)
+    elif isinstance(source, PairSource) and task.predicts_per_pixel:  # any image gets a prediction of its own size
+        result = _evaluate_full_size(model, source, skip_bad)
+    else:
+        raise DataError(
+            f"{data}: this model takes one size, so pack the pairs first, with `netapix convert jpg-to-npt`"
+        )
     result.notes = notes
 
     result.values = _json_values(result)
@@ -107,13 +116,9 @@ def evaluate(
     return result
 
 
-def _evaluate_source(data: Path, model: Model, options: ReadOptions) -> Evaluation:
-    source = open_source(evaluation_split(data, options.classes), options)
-    if not isinstance(source, PairSource):
-        return _evaluate_samples(model, source)
-    if model.task.predicts_per_pixel:  # an image of any size gets a prediction of that size
-        return _evaluate_full_size(model, source, options.skip_bad)
-    raise DataError(f"{data}: this model takes one size, so pack the pairs first, with `netapix convert jpg-to-npt`")
+def _load_samples(source: Source, task: Task) -> Samples:
+    task.target.check_packed_evaluation(source.name)  # raises if the target can only be scored at full size
+    return source.load(task)
 
 
 def _json_values(result: Evaluation) -> dict[str, Any]:
@@ -146,10 +151,8 @@ def _count_leaked_samples(result: Evaluation, trained_on: Array) -> None:
         )
 
 
-def _evaluate_samples(model: Model, source: Source) -> Evaluation:
+def _evaluate_samples(model: Model, source: Source, samples: Samples) -> Evaluation:
     """Evaluate batch by batch, on samples that have the network's input size."""
-    model.task.target.check_packed_evaluation(source.name)  # raises if the target can only be scored at full size
-    samples = source.load(model.task)
     model = Model(model.network, _refine_task(model, source, samples), model.loss)
     task = model.task
     metrics = task.target.metrics()

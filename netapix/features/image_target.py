@@ -174,7 +174,11 @@ class PixelMetrics(Metrics):
         count = len(self._history["statistics"])
         step = math.ceil(count / PLOTTED_EXAMPLES)
         columns = [self._target.panels(context.example(index)) for index in range(0, count, step)]
-        charts.image_grid(columns, self._target.legend(), f"{self.headline()} on {count:,} samples", path)
+        classes = self._target.names or ()
+        legend = {
+            f"class {name}" if name in classes else name: colour for name, colour in self._target.legend().items()
+        }
+        charts.image_grid(columns, legend, f"{self.headline()} on {count:,} samples", path)
 
 
 class _ErrorSums(NamedTuple):
@@ -220,7 +224,11 @@ class ImageMetrics(PixelMetrics):
         return bootstrap_interval(self._psnr())
 
     def describe(self, value: float) -> str:
-        return f"matches the true images to {value:.1f} dB (PSNR, where more is better)"
+        return f"reaches {value:.1f} dB"
+
+    @property
+    def qualifier(self) -> str:
+        return " in likeness to the true images (PSNR)"
 
     def mistake(self, index: int) -> dict[str, Any]:
         return {"psnr": float(self._psnr()[index])}

@@ -272,7 +272,11 @@ class LabelMetrics(Metrics):
         return bootstrap_interval(self._packed_counts(), lambda means: scores.macro_f1(ClassCounts.unpack(means)))
 
     def describe(self, value: float) -> str:
-        return f"scores {value:.2f} out of 1 at finding the labels (F1)"
+        return f"scores {value:.2f}"
+
+    @property
+    def qualifier(self) -> str:
+        return " out of 1 at finding the labels (F1)"
 
     def sample_errors(self) -> Array:
         """Each sample's absolute error, summed over the labels that it gets wrong."""

@@ -380,7 +380,11 @@ class MaskMetrics(PixelMetrics):
         return bootstrap_interval(self._packed_counts(), self._mean_iou)
 
     def describe(self, value: float) -> str:
-        return f"overlaps the true regions by {format_share(value)} (IoU)"
+        return f"overlaps the true regions by {format_share(value)}"
+
+    @property
+    def qualifier(self) -> str:
+        return " (IoU)"
 
     def sample_errors(self) -> Array:
         """Each image's number of wrong pixels."""

@@ -16,6 +16,7 @@ BOOTSTRAP_RESAMPLES = 1000
 MAX_BOOTSTRAP_GROUPS = 500  # samples are resampled in groups, which bounds the work
 SERIES_BLOCK_SAMPLES = 30  # consecutive samples in a group of the block bootstrap
 MIN_SERIES_BLOCKS = 10  # a short series gets shorter groups, so as to have this many
+FEW_SAMPLES = 20
 Z_95 = 1.96
 
 
@@ -127,10 +128,15 @@ class Metrics(abc.ABC):
         display = self.displays[self.main]
         return f"gets {display.format(value)} as its {display.title}"
 
+    @property
+    def qualifier(self) -> str:
+        """What completes `describe` at its first use, such as the metric's name in brackets."""
+        return ""
+
     def verdict(self, score: MainScore, interval: Sequence[float] | None = None) -> str:
         """How good a model is beside its baseline, in plain sentences that follow "On 100 samples, "."""
         text = (
-            f"the model {self.describe(score.value)}. "
+            f"the model {self.describe(score.value)}{self.qualifier}. "
             f"Simply answering with {score.baseline_name} {self.describe(score.baseline_value)}."
         )
         if self.greater_is_better is None:
@@ -138,7 +144,9 @@ class Metrics(abc.ABC):
         lead = score.value - score.baseline_value if self.greater_is_better else score.baseline_value - score.value
         if lead <= 0:
             return f"{text} So the model is no better than that."
-        if interval and interval[0] <= score.baseline_value <= interval[1]:
+        # Without an interval, only the number of samples can tell.
+        is_doubtful = interval[0] <= score.baseline_value <= interval[1] if interval else score.samples < FEW_SAMPLES
+        if is_doubtful:
             return f"{text} With so few samples, the model's lead could be chance."
         return text
 

@@ -28,10 +28,15 @@ ERROR_DISPLAYS = {
 }
 
 
-def describe_mean_error(value: float, columns: Sequence[str]) -> str:
-    """A mean absolute error in plain words, to four digits. Several `columns` may differ in their units."""
+def describe_mean_error(value: float) -> str:
+    """A mean absolute error in plain words, to four digits."""
     rounded = format_value(float(f"{value:.4g}"))
-    return f"is off by {rounded} on average" + (", over all targets together" if len(columns) > 1 else "")
+    return f"is off by {rounded} on average"
+
+
+def pooling_qualifier(columns: Sequence[str]) -> str:
+    """The words that own up to one error for several columns, whose units may differ."""
+    return ", over all targets together" if len(columns) > 1 else ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,7 +124,11 @@ class RegressionMetrics(Metrics):
         return bootstrap_interval(self._history["absolute"])
 
     def describe(self, value: float) -> str:
-        return describe_mean_error(value, self._columns)
+        return describe_mean_error(value)
+
+    @property
+    def qualifier(self) -> str:
+        return pooling_qualifier(self._columns)
 
     def sample_errors(self) -> Array:
         return self._history["absolute"]

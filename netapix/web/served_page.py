@@ -98,6 +98,7 @@ def _card(task: Task, query: Query, prediction: Prediction) -> dict[str, Any]:
     legend = task.target.legend()
     return {
         "view": view._replace(table=table),
+        "is_forecast": bool(prediction.times),
         "ids": prediction.ids,
         "bars": _largest_shares(view, keep_all=bool(legend)),
         "legend": legend,
@@ -120,7 +121,7 @@ def _pictures(task: Task, query: Query, output: Array) -> dict[str, str]:
         backdrop = image if image is not None and task.predicts_per_pixel else np.zeros(output.shape, np.uint8)
         # A mask's own file will not do, since its values may be 0 and 1, which both look black.
         overlay = target.overlay_png(backdrop, output)
-        pictures[target.title] = data_uri(overlay) if overlay else thumbnail_uri(output, PICTURE_SIDE)
+        pictures["answer"] = data_uri(overlay) if overlay else thumbnail_uri(output, PICTURE_SIDE)
     return pictures
 
 

@@ -198,6 +198,13 @@ def test_an_average_in_whole_numbers_is_left_out():
     assert len(read(f"name,a\n{rows}Average,20\n")) == 10  # a grade, say
 
 
+def test_a_date_of_infinity_is_refused_by_its_column():
+    days = pl.Series([0, 2**31 - 1], dtype=pl.Int32).cast(pl.Date)
+    pl.DataFrame({"until": days, "y": [1, 2]}).write_parquet("table.parquet")
+    with pytest.raises(nx.DataError, match="'until' holds a date that is over"):
+        guess_kind(read_table(Path("table.parquet")), "until")
+
+
 @pytest.mark.parametrize("last_text", ["bad day", "404"])
 def test_a_table_of_words_keeps_a_header_that_leaves_its_index_unnamed(last_text):
     table = read(f",text,label\na,hello there,x\nb,good day,y\nc,{last_text},x\n")

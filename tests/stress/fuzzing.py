@@ -23,10 +23,11 @@ BY_NAME = {reader.__name__: reader for reader in READERS}
 OUTCOMES_FILE = "outcomes.json"  # written after each input, since the process may die at the next
 # Their libraries are written in Rust, which ends the process when a damaged length asks for too much memory.
 MAY_ABORT = {"parquet", "workbook"}
+READS_IMAGES = {"image", "mask"}  # Pillow reserves whatever length a damaged chunk of a file claims
 
 
 def fuzz(name, count):
-    """Try so many inputs in a process of their own, and count those that `loaded`, were `refused`, and `aborted`."""
+    """Try so many inputs in a process of their own, and count them by outcome, such as `loaded` and `refused`."""
     outcomes = Counter()
     while outcomes.total() < count:
         with tempfile.TemporaryDirectory() as folder:
@@ -59,6 +60,10 @@ def try_inputs(name, seeds):
             outcomes["loaded"] += 1
         except nx.NetapixError:
             outcomes["refused"] += 1
+        except MemoryError:  # which the commands report as such
+            if name not in READS_IMAGES:
+                raise
+            outcomes["out of memory"] += 1
         Path(OUTCOMES_FILE).write_text(json.dumps(outcomes))
     faulthandler.cancel_dump_traceback_later()
 

@@ -53,10 +53,15 @@ def test_it_says_how_many_mistakes_and_images_it_leaves_out(netapix):
 
 @pytest.mark.parametrize(
     ("value", "interval", "ending"),
-    [(1.0, [0.9, 1.1], "on average."), (1.9, [1.5, 2.3], "could be chance."), (2.0, [1.9, 2.1], "better than that.")],
+    [
+        (1.0, [0.9, 1.1], "on average."),
+        (1.0, None, "could be chance."),
+        (1.9, [1.5, 2.3], "could be chance."),
+        (2.0, [1.9, 2.1], "better than that."),
+    ],
 )
 def test_the_verdict_does_not_flatter(value, interval, ending):
-    assert RegressionMetrics(("y",)).verdict(MainScore(100, value, 2.0, "the mean"), interval).endswith(ending)
+    assert RegressionMetrics(("y",)).verdict(MainScore(10, value, 2.0, "the mean"), interval).endswith(ending)
 
 
 def test_no_two_classes_of_a_mask_share_a_colour():

@@ -14,7 +14,7 @@ from netapix.errors import format_list
 from netapix.features.base import InputFeature
 from netapix.features.decimals import NumberFormat
 from netapix.features.metrics import History, Metrics, PlotContext, bootstrap_interval, format_value
-from netapix.features.numbers import ERROR_DISPLAYS, describe_mean_error
+from netapix.features.numbers import ERROR_DISPLAYS, describe_mean_error, pooling_qualifier
 from netapix.features.series.input import SeriesInput
 from netapix.features.target import (
     Baseline,
@@ -125,7 +125,11 @@ class ForecastMetrics(Metrics):
         return bootstrap_interval(self.history["absolute"], in_time_order=True)
 
     def describe(self, value: float) -> str:
-        return describe_mean_error(value, self._columns)
+        return describe_mean_error(value)
+
+    @property
+    def qualifier(self) -> str:
+        return pooling_qualifier(self._columns)
 
     def sample_errors(self) -> Array:
         return self.history["absolute"]

@@ -12,8 +12,17 @@ import numpy as np
 import polars as pl
 
 from netapix.formats.tables.cells import Cells
-from netapix.formats.tables.typed_cells import CategoryCells, DateCells, MixedCells, NumberCells, ObjectCells
+from netapix.formats.tables.typed_cells import (
+    CategoryCells,
+    DateCells,
+    MixedCells,
+    NumberCells,
+    ObjectCells,
+    UnreadableCells,
+)
 
+_MAX_YEARS = 100_000  # from 1970
+_TICKS_PER_DAY = {"D": 1, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
 _SCALAR_TYPES = (str, numbers.Number, np.generic, datetime.date, datetime.time, datetime.timedelta, os.PathLike)
 
 
@@ -52,6 +61,8 @@ def _from_series(series: pl.Series, title: str) -> Cells:
     if dtype == pl.Duration:
         return NumberCells(series.dt.total_microseconds() / 1e6)
     if dtype in (pl.Date, pl.Datetime):
+        if _has_date_beyond_calendar(series):  # as which databases write "infinity"
+            return UnreadableCells(f"{title} holds a date that is over {_MAX_YEARS:,} years away; make it a gap")
         return DateCells(series)
     if dtype == pl.Object:
         return to_cells(series.to_list(), title)
@@ -59,6 +70,13 @@ def _from_series(series: pl.Series, title: str) -> Cells:
         return ObjectCells(series, _unsupported_type_message(title, str(dtype)))  # type: ignore[arg-type]
     text = _normalize_text(series.cast(pl.String))
     return CategoryCells(text) if dtype in (pl.Categorical, pl.Enum) else Cells(text)
+
+
+def _has_date_beyond_calendar(series: pl.Series) -> bool:
+    """True if a column of dates or times has one that Polars could not write out, and would panic at."""
+    ticks_per_day = _TICKS_PER_DAY[getattr(series.dtype, "time_unit", "D")]
+    years = series.to_physical().cast(pl.Float64) / (365.25 * ticks_per_day)
+    return bool((years.abs() > _MAX_YEARS).any())
 
 
 def _from_objects(values: list[Any], title: str) -> Cells:
