@@ -1,12 +1,14 @@
 """What differs between the users' shells: how a command is quoted, and who expands wildcards."""
 
 import glob
+import itertools
 import os
 import re
 import shlex
 import sys
 from collections.abc import Iterable
 
+_TAKES_PATTERN = ("--allow-host",)  # options whose wildcards are not for files
 _PLAIN_ON_WINDOWS = re.compile(r"[\w+=:./\\-]+")  # what neither cmd nor PowerShell reads anything into
 
 
@@ -30,8 +32,8 @@ def expand_wildcards(arguments: Iterable[str]) -> list[str]:
     click would also expand brackets, and so take `scan[1].png` for `scan1.png`.
     """
     expanded = []
-    for argument in map(os.path.expanduser, arguments):
-        has_wildcard = "*" in argument or "?" in argument
+    for previous, argument in itertools.pairwise(["", *map(os.path.expanduser, arguments)]):
+        has_wildcard = ("*" in argument or "?" in argument) and previous not in _TAKES_PATTERN
         matches = glob.glob(argument.replace("[", "[[]"), recursive=True) if has_wildcard else []  # noqa: PTH207
         expanded += sorted(matches) or [argument]
     return expanded

@@ -19,6 +19,8 @@ from netapix.features.mask import MAX_CLASSES, MAX_SOFT_DISTANCE, MaskCoding
 from netapix.formats import masks
 
 MIN_CLOSE_SHARE = 0.002  # of all pixels, from which flat ones of a value near a class are not put down to compression
+MAX_CLASS_NUMBER = soft_masks.NOISE  # values up to this may be numbers of classes, or noise on black
+MIN_WHITE = 255 - 2 * MAX_SOFT_DISTANCE  # what is left of a thin white line once it is blurred
 _LOSSLESS_ADVICE = "save the masks as PNG, without smoothing their edges"
 
 
@@ -89,7 +91,9 @@ def _soft_codes(total: MaskHistogram, folder: Path, may_merge: bool) -> list[int
         codes += _missing_extremes(total.counts, codes)
     lost = survey.lost_colours(codes)
     if lost and len(codes) == 1 and not total.lossy_path:  # lines of one class are purest where they stand out most
-        codes.append(list(lost)[soft_masks.code_distances(list(lost), codes[0]).argmax()])
+        lost_codes = list(lost)
+        contrasts = soft_masks.code_distances(lost_codes, codes[0])
+        codes.append(lost_codes[contrasts.argmax()])
         lost = survey.lost_colours(codes)
     if may_merge:
         return codes
@@ -103,7 +107,7 @@ def _soft_codes(total: MaskHistogram, folder: Path, may_merge: bool) -> list[int
             f"so that their class cannot be told; {advice}"
         )
     if len(codes) < 2:
-        raise DataError(f"{folder}: {cause} has left no two classes that can be told apart; {advice}")
+        raise DataError(f"{folder}: {cause} has left no two classes that can be told apart; {_LOSSLESS_ADVICE}")
     close_codes = _close_codes(total, codes)
     if close_codes:
         values = format_list([masks.format_code(code) for code in sorted(close_codes)])
@@ -115,7 +119,7 @@ def _missing_extremes(counts: Counter[int], class_codes: list[int]) -> list[int]
     """Black and white, if grey masks reach them only in lines that are too thin to have an area."""
     colours = masks.codes_to_rgb(list(counts))
     is_grey = np.ptp(colours, axis=1).max() <= MAX_SOFT_DISTANCE
-    if not (is_grey and colours.min() < MAX_SOFT_DISTANCE and 255 - 2 * MAX_SOFT_DISTANCE < colours.max() <= 255):
+    if not (is_grey and colours.min() < MAX_SOFT_DISTANCE and MIN_WHITE < colours.max() <= 255):
         return []
     return [code for code in (0, 255) if (soft_masks.code_distances(class_codes, code) > MAX_SOFT_DISTANCE).all()]
 
@@ -124,8 +128,9 @@ def _close_codes(total: MaskHistogram, class_codes: list[int]) -> list[int]:
     """Values that fill large areas, but would count as one class. Empty if there are none."""
     min_count = MIN_CLOSE_SHARE * total.counts.total()
     solid_codes = [code for code, count in total.flat_counts.items() if count > max(min_count, total.counts[code] / 2)]
-    class_numbers = [code for code in solid_codes if code <= soft_masks.NOISE]
-    if len(class_numbers) > (2 if total.lossy_path else 1):  # compression can make two levels of one black
+    class_numbers = [code for code in solid_codes if code <= MAX_CLASS_NUMBER]
+    levels_of_black = 2 if total.lossy_path else 1  # compression can make two of one
+    if len(class_numbers) > levels_of_black:
         return class_numbers
     for code in solid_codes:
         distances = soft_masks.code_distances(class_codes, code)

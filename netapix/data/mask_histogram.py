@@ -82,7 +82,7 @@ def merge(histograms: Iterable[MaskHistogram]) -> MaskHistogram:
 
 
 def looks_soft(total: MaskHistogram) -> bool:
-    """True if a file is lossy, or if most values are seldom flat and are blends, where thin classes would be none."""
+    """True if a file is lossy, or if most values occur only at edges, between their neighbours' values."""
     if total.lossy_path:
         return True
     counts = total.counts

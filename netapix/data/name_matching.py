@@ -15,6 +15,7 @@ MASK_AFFIX = re.compile(
     r"(?i)[-_ .](masks?|gt|labels?|seg|segmentation|truth)$|(?<![^/])(mask|gt|label|seg|truth)([-_ ]|(?=[0-9]))"
 )
 _IMAGE_AFFIX = re.compile(r"(?i)[-_ .](image|img|sat|rgb)$|(?<![^/])(image|img)([-_ ]|(?=[0-9]))")
+# An ending starts at a separator within the file's own name, or at a letter after a digit.
 _ENDING_START = re.compile(r"(?<=[^-_ ./])[-_ .](?=[^/]*$)|(?<=[0-9])[a-zA-Z](?=[^/]*$)")
 _NUMBER_WORD = re.compile(r"[-_ .][0-9]+(?![0-9a-zA-Z])")
 
@@ -23,22 +24,36 @@ Matches: TypeAlias = dict[str, list[str]]  # each matched input's targets; more 
 
 def match_names(inputs: Sequence[str], targets: Sequence[str]) -> Matches:
     """Match by equal stems, or else by words for roles. Only if that leaves most inputs alone, match by endings."""
-    targets_by_stem = {files.stem(name): name for name in targets}
-    matches = _match_by_roles(inputs, targets_by_stem)
-    if 2 * len(matches) > len(inputs):
+    targets_by_stem = defaultdict(list)
+    for name in targets:
+        targets_by_stem[files.stem(name)].append(name)
+    stem_matches = _match_stems(inputs, list(targets_by_stem))
+    return {
+        name: [target for stem in stems for target in targets_by_stem[stem]] for name, stems in stem_matches.items()
+    }
+
+
+def _is_most(count: int, names: Sequence[str]) -> bool:
+    return 2 * count > len(names)
+
+
+def _match_stems(inputs: Sequence[str], target_stems: Sequence[str]) -> Matches:
+    """As `match_names`, with each target as its stem."""
+    matches = _match_by_roles(inputs, target_stems)
+    if _is_most(len(matches), inputs):
         return matches
     for ending in _usual_endings(inputs):
-        by_endings = _match_by_endings(inputs, ending, targets_by_stem)
-        if 2 * len(by_endings) > len(inputs):
+        by_endings = _match_by_endings(inputs, ending, target_stems)
+        if _is_most(len(by_endings), inputs):
             return by_endings
     return matches
 
 
-def _match_by_roles(inputs: Sequence[str], targets_by_stem: dict[str, str]) -> Matches:
+def _match_by_roles(inputs: Sequence[str], target_stems: Sequence[str]) -> Matches:
     targets_by_key = defaultdict(list)
-    for stem, name in targets_by_stem.items():
-        targets_by_key[MASK_AFFIX.sub("", stem)].append(name)
-    targets_by_key.update({stem: [name] for stem, name in targets_by_stem.items()})  # an equal stem wins
+    for stem in target_stems:
+        targets_by_key[MASK_AFFIX.sub("", stem)].append(stem)
+    targets_by_key.update({stem: [stem] for stem in target_stems})  # an equal stem wins
     matches = {}
     for name in inputs:
         stem = files.stem(name)
@@ -58,10 +73,10 @@ def _splits(stem: str) -> Iterator[tuple[str, str]]:
 def _usual_endings(names: Sequence[str]) -> list[str]:
     """The endings that most of the names have, from the shortest, which is empty."""
     counts = Counter(ending for name in names for _, ending in _splits(files.stem(name)))
-    return sorted((ending for ending, count in counts.items() if 2 * count > len(names)), key=len)
+    return sorted((ending for ending, count in counts.items() if _is_most(count, names)), key=len)
 
 
-def _match_by_endings(inputs: Sequence[str], input_ending: str, targets_by_stem: dict[str, str]) -> Matches:
+def _match_by_endings(inputs: Sequence[str], input_ending: str, target_stems: Sequence[str]) -> Matches:
     """Match the inputs that have this ending with the targets that have their key, and the targets' usual ending.
 
     Any other target with such a key makes the match ambiguous, as `7_color` does beside `7_labelIds`.
@@ -70,11 +85,11 @@ def _match_by_endings(inputs: Sequence[str], input_ending: str, targets_by_stem:
         name: files.stem(name).removesuffix(input_ending) for name in inputs if files.stem(name).endswith(input_ending)
     }
     targets_by_key: dict[str, dict[str, str]] = {key: {} for key in keys.values()}  # and then by ending
-    for stem, name in targets_by_stem.items():
+    for stem in target_stems:
         for key, ending in _splits(stem):
             if key in targets_by_key:
                 if not _differ_in_a_number(input_ending, ending):
-                    targets_by_key[key][ending] = name
+                    targets_by_key[key][ending] = stem
                 break
     counts = Counter(ending for targets in targets_by_key.values() for ending in targets)
     usual_ending = max(counts, key=counts.__getitem__, default=None)

@@ -6,8 +6,6 @@ import math
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 if TYPE_CHECKING:
     from netapix.formats.pictures import Picture
 
@@ -49,5 +47,7 @@ class Framing:
         if scaled_width * scaled_height <= _MAX_SCALED_PIXELS:
             return picture.map(lambda plane: plane.resize((scaled_width, scaled_height), resample).crop(box))
         # Of a long strip, only the part that is kept is resized, which differs by rounding alone.
-        source_box = tuple(np.multiply(box, [source_width, source_height] * 2) / ([scaled_width, scaled_height] * 2))
+        x_scale = source_width / scaled_width
+        y_scale = source_height / scaled_height
+        source_box = (left * x_scale, top * y_scale, (left + width) * x_scale, (top + height) * y_scale)
         return picture.map(lambda plane: plane.resize((width, height), resample, source_box))

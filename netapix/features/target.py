@@ -331,7 +331,7 @@ def format_number(value: np.floating[Any]) -> str:
 
 
 def format_grouped(value: np.floating[Any]) -> str:
-    """As `format_number`, with commas between the thousands, and with a large number's own digits to its end."""
+    """As `format_number`, with commas between the thousands, and with all of a large number's digits."""
     is_large = 10 ** (FLOAT32_DIGITS - 1) <= abs(value) < 1e15
     if value.dtype == np.float32:
         return f"{value:,.0f}" if is_large else f"{value:,.{FLOAT32_DIGITS}g}"

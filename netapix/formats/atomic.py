@@ -139,8 +139,9 @@ class AtomicDirectory:
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         try:
-            if error_type is None:
-                _move_contents(self.draft, self.folder)
+            in_use = [] if error_type else _move_contents(self.draft, self.folder)
+            if in_use:
+                raise NetapixError("\n".join(map(str, in_use)))
         finally:
             shutil.rmtree(self.draft, ignore_errors=True)
             if error_type and self._is_new_folder:
@@ -148,25 +149,24 @@ class AtomicDirectory:
                     self.folder.rmdir()
 
 
-def _move_contents(source: Path, target: Path) -> None:
+def _move_contents(source: Path, target: Path) -> list[FileInUseError]:
     """Move everything in `source` into `target`, merging subfolders and writing through links.
 
-    A file in use is reported only after all the others have been moved.
+    A file in use does not stop the others. Its error is returned.
     """
     in_use = []
     for name in os.listdir(source):  # noqa: PTH208 (names take less memory than paths)
         try:
             if (source / name).is_dir() and (target / name).is_dir():
-                _move_contents(source / name, target / name)
+                in_use += _move_contents(source / name, target / name)
             elif (target / name).is_symlink() and (source / name).is_file():
                 atomic_write(target / name, (source / name).read_bytes())
             else:
                 with reporting_errors_as(target / name):
                     replace(source / name, target / name)
-        except NetapixError as error:
-            in_use.append(str(error))
-    if in_use:
-        raise NetapixError("\n".join(in_use))
+        except FileInUseError as error:
+            in_use.append(error)
+    return in_use
 
 
 def scratch_file() -> IO[bytes]:

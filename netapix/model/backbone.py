@@ -41,9 +41,10 @@ class Backbone:
     values: dict[Slot, Array] = field(default_factory=dict)
     aliases: dict[str, Vertex] = field(default_factory=dict)  # names for the user, besides the vertices' own
     block_starts: list[int] = field(default_factory=list)  # the index of each block's first layer, for `unfreeze`
+    has_lost_classifier: bool = False  # True if that did not fit another size of input
     # The rest is for `netapix import`, which takes the whole model, where `[pretrained]` takes only layers.
     task: Task = NO_TASK  # its preprocessing and its classes, without shapes
-    shortcoming: str | None = None  # why these layers would not answer as the published model does
+    import_error: str | None = None  # why these layers would not answer as the published model does
 
     def add(self, name: str | None, layer: Layer, *sources: Vertex, **weights: Array | None) -> Vertex:
         """Add a layer with its weights, by role. Without `sources`, it follows the layer that was added last."""

@@ -14,7 +14,7 @@ import onnx
 from onnx.reference import ReferenceEvaluator
 
 from netapix.backends.types import Array, Shape
-from netapix.onnx.reading import RESIZE_MODES_OPSET, SINGLE_AXIS_SOFTMAX_OPSET, OnnxNode
+from netapix.onnx.reading import OLD_RESIZE_MODES, RESIZE_MODES_OPSET, SINGLE_AXIS_SOFTMAX_OPSET, OnnxNode
 
 _PLAIN_RESIZE = {"antialias": 0, "exclude_outside": 0, "keep_aspect_ratio_policy": b"stretch", "axes": None}
 
@@ -161,14 +161,13 @@ def _pool(node: OnnxNode, opset: int, x: Array) -> Array:
 def _resize(node: OnnxNode, opset: int, x: Array, *arguments: Any) -> Array:
     """Nearest and linear resizing, one axis at a time. The evaluator resizes 0, 1, 2..., which gives the positions."""
     if opset < RESIZE_MODES_OPSET:
-        modes = {"coordinate_transformation_mode": b"asymmetric", "nearest_mode": b"floor"}
-        return _resize(node._replace(attributes=node.attributes | modes), RESIZE_MODES_OPSET, x, None, *arguments)
+        newer_node = node._replace(attributes=node.attributes | OLD_RESIZE_MODES)
+        return _resize(newer_node, RESIZE_MODES_OPSET, x, None, *arguments)
     attributes = node.attributes
     is_plain = all(attributes.get(name, default) == default for name, default in _PLAIN_RESIZE.items())
     crops = attributes.get("coordinate_transformation_mode") == b"tf_crop_and_resize"
-    _, scales, sizes = (
-        values if values is not None and values.size else None for values in (*arguments, None, None)[:3]
-    )
+    scales = _optional_input(arguments, 1)
+    sizes = _optional_input(arguments, 2)
     if crops or attributes.get("mode") == b"cubic" or not is_plain:
         return _run_reference(node, opset, x, arguments[0], scales, sizes)
 
@@ -179,6 +178,12 @@ def _resize(node: OnnxNode, opset: int, x: Array, *arguments: Any) -> Array:
         weights = (positions - below).astype(x.dtype).reshape(-1, *[1] * (x.ndim - 1 - axis))
         x = x.take(below, axis) * (1 - weights) + x.take(below + 1, axis, mode="clip") * weights
     return x
+
+
+def _optional_input(inputs: Sequence[Array | None], index: int) -> Array | None:
+    """An input, or None if it is left out, which older graphs do with an empty array."""
+    values = inputs[index] if index < len(inputs) else None
+    return values if values is not None and values.size else None
 
 
 def _recur(node: OnnxNode, opset: int, x: Array, w: Array, r: Array, b: Array, lengths: Array | None) -> Array:

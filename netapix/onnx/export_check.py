@@ -30,10 +30,11 @@ _SATURATING = {"softmax": "Softmax", "channel_softmax": "Softmax", "logistic": "
 _KEEPS_VALUES = ("Identity", "Reshape", "Transpose")
 
 
-def check_export(proto: Any, model: Model, is_new: bool = True) -> str | None:
+def check_export(proto: Any, model: Model, *, is_new: bool = True) -> str | None:
     """Raise WeightsError unless the `ModelProto` computes what the model does. Returns a warning, if one is due.
 
-    Unless it `is_new`, it may come from an early release, which took no missing values and had only float32.
+    A graph `is_new` if it has just been exported. Any other may come from an earlier release, so it is given no missing
+    values, and is forgiven the rounding of float32.
     """
     task = model.task
     graph = _ExportedGraph(proto, model.network.graph.final_activation())
@@ -41,10 +42,10 @@ def check_export(proto: Any, model: Model, is_new: bool = True) -> str | None:
     inputs = example_inputs(model, count, with_missing=is_new)
     feeds = graph.feeds(inputs)
     exact = {name: feature.encode(inputs[name]).astype(np.float32) for name, feature in task.inputs.items()}
-    rounded = {
-        name: _encode_as_exported(feature, inputs[name].astype(feeds[name if name in feeds else "input"].dtype))
-        for name, feature in task.inputs.items()
-    }
+    rounded = {}
+    for name, feature in task.inputs.items():
+        feed = feeds[name] if name in feeds else feeds["input"]
+        rounded[name] = _encode_as_exported(feature, inputs[name].astype(feed.dtype))
     try:
         ours = _run_network(model, rounded, graph.has_logits)
     except NetapixError as error:  # a layer of the user's own may take only certain values
@@ -54,8 +55,11 @@ def check_export(proto: Any, model: Model, is_new: bool = True) -> str | None:
         return "it could not be checked, since the network's output for made-up input is not finite"
 
     try:
-        results = [graph.run({name: x[rows] for name, x in feeds.items()}) for rows in (slice(1), slice(1, None))]
-        logits, outputs = (np.concatenate(parts)[is_finite] for parts in zip(*results, strict=True))
+        # In batches of two sizes, which shows whatever depends on the batch.
+        first_logits, first_output = graph.run({name: x[:1] for name, x in feeds.items()})
+        other_logits, other_outputs = graph.run({name: x[1:] for name, x in feeds.items()})
+        logits = np.concatenate([first_logits, other_logits])[is_finite]
+        outputs = np.concatenate([first_output, other_outputs])[is_finite]
     except EvaluationError as error:
         raise WeightsError(f"ONNX's own evaluator fails at {error}") from None
     except (ValueError, IndexError):

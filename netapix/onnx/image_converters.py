@@ -14,7 +14,7 @@ import numpy as np
 from netapix import nn
 from netapix.backends.types import Array
 from netapix.onnx.layout import OnnxValue, Translation, channels_first_view, identity_view, refuse_unless
-from netapix.onnx.reading import RESIZE_MODES_OPSET, OnnxNode
+from netapix.onnx.reading import OLD_RESIZE_MODES, RESIZE_MODES_OPSET, OnnxNode
 
 _HALF_PIXEL = ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric")
 
@@ -103,7 +103,7 @@ def pool(context: Translation, node: OnnxNode, x: OnnxValue) -> OnnxValue:
     covers_image = all(kernel_size >= size for kernel_size, size in zip(kernel_shape, image.shape, strict=False))
     if covers_image and not any(node_pads) and not any(x.padding):
         if list(kernel_shape) != list(image.shape[:2]) and not attributes.get("ceil_mode"):  # ONNX leaves it undefined
-            context.backbone.shortcoming = f"its {node.op_type} is larger than the image, which is not supported"
+            context.backbone.import_error = f"its {node.op_type} is larger than the image, which is not supported"
         return channels_first_view(context.add(layer_type("global"), image))
 
     kernel_size = _same_on_both_axes(kernel_shape, "sides")
@@ -119,7 +119,8 @@ def pool(context: Translation, node: OnnxNode, x: OnnxValue) -> OnnxValue:
         counts_node_pads = attributes.get("count_include_pad")
         has_counted = any(x.padding) or (counts_node_pads and any(node_pads))
         refuse_unless(not (has_counted and any(ceil_pads)), "with ceil_mode and counted padding")
-        refuse_unless(not (has_counted and any(node_pads)) or counts_node_pads, "with count_include_pad=0 after Pad")
+        has_uncounted = any(node_pads) and not counts_node_pads
+        refuse_unless(not (has_counted and has_uncounted), "with count_include_pad=0 after Pad")
         options["count_padding"] = bool(counts_node_pads or has_counted) and not any(ceil_pads)
     pads = np.sum([x.padding, node_pads, ceil_pads], axis=0).tolist()
     layer = layer_type(kernel_size, stride, padding=tuple(pads) if any(pads) else 0, **options)
@@ -162,7 +163,7 @@ def resize(context: Translation, node: OnnxNode, x: OnnxValue, *arguments: Any) 
     """Convert a `Resize` that enlarges by a whole factor, by nearest neighbours or bilinearly."""
     attributes = node.attributes
     if context.opset < RESIZE_MODES_OPSET:
-        attributes = attributes | {"coordinate_transformation_mode": b"asymmetric", "nearest_mode": b"floor"}
+        attributes = attributes | OLD_RESIZE_MODES
         arguments = (None, *arguments)
     image = context.as_image(x)
     factor = _resize_factor(context, attributes, x, *arguments[1:])

@@ -12,7 +12,8 @@ from netapix.errors import WeightsError
 _DEFAULT_DOMAINS = ("", "ai.onnx")
 _DEFAULT_OPSET = 17
 SINGLE_AXIS_SOFTMAX_OPSET = 13  # before it, `Softmax` flattens all the axes from `axis` on
-RESIZE_MODES_OPSET = 11  # before it, `Resize` takes only scales, and has one way to place pixels
+RESIZE_MODES_OPSET = 11  # before it, `Resize` takes only scales, and has one way to place pixels:
+OLD_RESIZE_MODES = {"coordinate_transformation_mode": b"asymmetric", "nearest_mode": b"floor"}
 
 
 class OnnxNode(NamedTuple):

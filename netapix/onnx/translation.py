@@ -140,12 +140,14 @@ def _end_at(context: Translation, output: OnnxValue | Array | None, input_is_cha
     order: Sequence[int] = range(output.indices.ndim)
     if output.indices.ndim == MAX_AXES:
         is_channels_last = is_contiguous(output.indices) and output.indices.shape[1:] == output.vertex.shape
-        if not (is_channels_last and input_is_channels_last) and is_contiguous(output.indices.transpose(CHANNELS_LAST)):
+        keeps_channels_last = is_channels_last and input_is_channels_last
+        is_channels_first = is_contiguous(output.indices.transpose(CHANNELS_LAST))
+        if is_channels_first and not keeps_channels_last:
             order = CHANNELS_LAST
+        elif is_channels_last and not input_is_channels_last:
+            backbone.import_error = problem  # its layers still serve as a start
         elif not input_is_channels_last:
-            if not is_channels_last:
-                raise WeightsError(problem)
-            backbone.shortcoming = problem
+            raise WeightsError(problem)
     try:
         vertex = context.as_vertex(output, order)
     except UnsupportedError:

@@ -43,18 +43,18 @@ def _resized(model: Model, size: ImageSize) -> Model:
     if isinstance(model.task.input, ImageInput):
         backbone.task = model.task.with_inputs(model.task.input.at_size(size.height, size.width))
     if model.task.target.scaling and backbone.graph.output.size != graph.output.size:
-        backbone.shortcoming = f"its outputs are scaled for the input of {graph.input.spec} that it was trained on"
+        backbone.import_error = f"its outputs are scaled for the input of {graph.input.spec} that it was trained on"
     return _to_model(backbone, loss=model.loss)
 
 
 def _to_model(backbone: Backbone, activation: str = "linear", loss: Loss | None = None) -> Model:
     """A backbone's layers up to the logits, or else the features, with its task."""
-    if backbone.shortcoming:
-        raise WeightsError(backbone.shortcoming)
+    if backbone.import_error:
+        raise WeightsError(backbone.import_error)
     graph = Graph(backbone.graph.input.spec)
     weights = dict[Slot, Array]()  # filled by `splice`, which copies the layers as a config's `[pretrained]` would
     end = "logits" if "logits" in backbone.aliases else "features"
     section = Pretrained(model="imported", end=end, activation=activation)
     graph.output, _ = backbone.splice(section, prefix="", taps=(), graph=graph, source=graph.input, values=weights)
     network = Network.from_graph(graph, seed=0, init="auto", device="reference", preset_values=weights)
-    return Model(network, task_for(graph, backbone.task).as_fitted(), loss)  # so that training keeps the preprocessing
+    return Model(network, task_for(graph, backbone.task).as_fitted(), loss)  # so that training fits no scaling to it

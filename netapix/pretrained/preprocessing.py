@@ -11,20 +11,20 @@ from netapix.features.image import ImageInput
 from netapix.model.backbone import ImageSize
 
 PROCESSOR_FILE = "preprocessor_config.json"
-_DEFAULT_SIDE = 224
+DEFAULT_SIDE = 224
 _DEFAULT_CROP_FRACTION = 0.875
 _CONVNEXT_STRETCHES_FROM = 384  # at this side or more, ConvNeXt's processor stretches, and cuts nothing off
-_IMAGENET = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
+IMAGENET: dict[str, tuple[float, ...]] = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
 _HALVES = {"image_mean": 0.5, "image_std": 0.5}
 _CLIP = {"image_mean": (0.48145466, 0.4578275, 0.40821073), "image_std": (0.26862954, 0.26130258, 0.27577711)}
-_CENTRE_CROP = {"do_center_crop": True, "crop_size": _DEFAULT_SIDE, "resample": FILTERS.index("bicubic")}
+_CENTRE_CROP = {"do_center_crop": True, "crop_size": DEFAULT_SIDE, "resample": FILTERS.index("bicubic")}
 # Each processor's defaults in transformers, by the start of its class's name.
 _PROCESSORS: dict[str, dict[str, Any]] = {
-    "ViT": _HALVES | {"size": _DEFAULT_SIDE, "resample": FILTERS.index("bilinear")},
+    "ViT": _HALVES | {"size": DEFAULT_SIDE, "resample": FILTERS.index("bilinear")},
     "DeiT": _HALVES | _CENTRE_CROP | {"size": 256},
     "ConvNext": _HALVES | {"size": 384, "default_to_square": False, "resample": FILTERS.index("bicubic")},
-    "Bit": _CLIP | _CENTRE_CROP | {"size": _DEFAULT_SIDE, "default_to_square": False},
-    "CLIP": _CLIP | _CENTRE_CROP | {"size": _DEFAULT_SIDE, "default_to_square": False},
+    "Bit": _CLIP | _CENTRE_CROP | {"size": DEFAULT_SIDE, "default_to_square": False},
+    "CLIP": _CLIP | _CENTRE_CROP | {"size": DEFAULT_SIDE, "default_to_square": False},
 }
 _USUAL_PROCESSOR = {"vit": "ViT", "resnet": "ConvNext", "dinov2": "Bit"}  # by `model_type`
 
@@ -49,9 +49,9 @@ class _UnsupportedResizeError(Exception):
 
 def from_timm(settings: Mapping[str, Any]) -> Preprocessing:
     """The preprocessing in timm's `pretrained_cfg`."""
-    channels, height, width = settings.get("input_size", (3, _DEFAULT_SIDE, _DEFAULT_SIDE))
-    mean = _per_channel(settings.get("mean", _IMAGENET["image_mean"]), channels, "mean")
-    std = _per_channel(settings.get("std", _IMAGENET["image_std"]), channels, "std")
+    channels, height, width = settings.get("input_size", (3, DEFAULT_SIDE, DEFAULT_SIDE))
+    mean = _per_channel(settings.get("mean", IMAGENET["image_mean"]), channels, "mean")
+    std = _per_channel(settings.get("std", IMAGENET["image_std"]), channels, "std")
     preprocessing = Preprocessing(mean, std, ImageSize(height, width))
 
     crop_fraction = settings.get("crop_pct") or _DEFAULT_CROP_FRACTION
@@ -69,10 +69,10 @@ def from_transformers(config: Mapping[str, Any], processor: Mapping[str, Any] | 
     """The preprocessing of a transformers model. Without a `processor`, it is the usual one for its family."""
     channels = config.get("num_channels", 3)
     has_fixed_size = config["model_type"] == "vit"
-    side_or_pair = config.get("image_size", _DEFAULT_SIDE) if has_fixed_size else _DEFAULT_SIDE
+    side_or_pair = config.get("image_size", DEFAULT_SIDE) if has_fixed_size else DEFAULT_SIDE
     size = ImageSize(*np.broadcast_to(side_or_pair, 2).tolist())
     if processor is None:
-        mean, std = _normalization(_IMAGENET if channels == 3 and not has_fixed_size else _HALVES, channels)
+        mean, std = _normalization(IMAGENET if channels == 3 and not has_fixed_size else _HALVES, channels)
         return Preprocessing(mean, std, size, resize="stretch" if has_fixed_size else "crop")
 
     usual_name = _USUAL_PROCESSOR[config["model_type"]]
@@ -90,6 +90,8 @@ def from_transformers(config: Mapping[str, Any], processor: Mapping[str, Any] | 
         preprocessing = _with_framing(preprocessing, name, settings)
     except _UnsupportedResizeError as error:
         return preprocessing._replace(unsupported=str(error))
+    except (KeyError, TypeError, IndexError, AttributeError) as error:  # no matter to [pretrained], which never resizes
+        return preprocessing._replace(unsupported=f"incomplete or malformed settings: {error}")
     if has_fixed_size:
         return preprocessing._replace(size=size, framing=preprocessing.image_input().at_size(*size).framing)
     return preprocessing

@@ -12,7 +12,7 @@ from netapix.features.numbers import Numbers
 from netapix.features.target import Target
 from netapix.features.task import Task
 from netapix.model.backbone import Backbone, ImageSize
-from netapix.pretrained import common, preprocessing, resnet, transformer
+from netapix.pretrained import common, legacy, preprocessing, resnet, transformer
 from netapix.pretrained.hub import ModelFiles
 from netapix.pretrained.preprocessing import PROCESSOR_FILE, Preprocessing
 from netapix.spec import Spec
@@ -33,10 +33,14 @@ def fetch(files: ModelFiles) -> None:
     files.weight_files()
 
 
-def open_published(files: ModelFiles, wanted_input: Spec | ImageSize | None, rescales: bool = True) -> Backbone:
-    """A model's backbone, for `wanted_input` or else its own size. `rescales=False` ignores its `rescale_factor`."""
+def open_published(files: ModelFiles, wanted_input: Spec | ImageSize | None, as_released: bool) -> Backbone:
+    """A model's backbone, for `wanted_input` or else its own size. `as_released` is for resuming an earlier run."""
     config = _read_config(files)
-    expected = _read_preprocessing(files, config, rescales)
+    if as_released:
+        config = {**legacy.CONFIG_DEFAULTS, **config}
+        expected = legacy.read_preprocessing(config, files.read_optional_json(PROCESSOR_FILE) or {})
+    else:
+        expected = _read_preprocessing(files, config)
     size = wanted_input or expected.size
     spec = size if isinstance(size, Spec) else size.to_spec(channels=len(expected.mean))
     backbone = common.start_backbone(spec, expected.mean, expected.std)
@@ -46,9 +50,9 @@ def open_published(files: ModelFiles, wanted_input: Spec | ImageSize | None, res
     logits = backbone.aliases.get("logits")
     target = _target(config, logits.size) if logits else Numbers()
     backbone.task = Task.from_features(expected.image_input().at_size(*spec.shape[:2]), target=target)
-    backbone.shortcoming = _find_shortcoming(config, state_dict)
+    backbone.import_error = _find_import_error(config, state_dict)
     if expected.unsupported and not wanted_input:
-        backbone.shortcoming = (
+        backbone.import_error = (
             f"its way of resizing photos is not supported ({expected.unsupported}); "
             "give --size WxH to have them cropped to that size"
         )
@@ -88,13 +92,10 @@ def _read_config(files: ModelFiles) -> Mapping[str, Any]:
     return config
 
 
-def _read_preprocessing(files: ModelFiles, config: Mapping[str, Any], rescales: bool = True) -> Preprocessing:
+def _read_preprocessing(files: ModelFiles, config: Mapping[str, Any]) -> Preprocessing:
     if "model_type" not in config:
         return preprocessing.from_timm(_timm_settings(config))
-    processor = files.read_optional_json(PROCESSOR_FILE)
-    if processor and not rescales:
-        processor = processor | {"do_rescale": None, "rescale_factor": None}
-    return preprocessing.from_transformers(config, processor)
+    return preprocessing.from_transformers(config, files.read_optional_json(PROCESSOR_FILE))
 
 
 def _add_layers(backbone: Backbone, state_dict: common.StateDict, config: Mapping[str, Any]) -> None:
@@ -113,7 +114,7 @@ def _add_layers(backbone: Backbone, state_dict: common.StateDict, config: Mappin
     backbone.aliases["features"] = features
 
 
-def _find_shortcoming(config: Mapping[str, Any], state_dict: common.StateDict) -> str | None:
+def _find_import_error(config: Mapping[str, Any], state_dict: common.StateDict) -> str | None:
     """Why the whole model is more than the layers that were built, if it is."""
     unused = sorted(name for name in state_dict.unused if not name.startswith(_SPARE_WEIGHTS))
     if unused:
@@ -140,8 +141,8 @@ def _target(config: Mapping[str, Any], output_count: int) -> Target:
 def _output_names(config: Mapping[str, Any], output_count: int) -> tuple[str, ...]:
     """A unique name for each output, from a list or from a dict by index. Without one, it is the index."""
     timm_settings = _timm_settings(config)
-    places = config.get("label_names"), timm_settings.get("label_names"), config.get("labels"), config.get("id2label")
-    labels: Any = next(filter(None, places), {})
+    labels = config.get("label_names") or timm_settings.get("label_names") or config.get("labels")
+    labels = labels or config.get("id2label") or {}
     if isinstance(labels, list):
         labels = dict(enumerate(labels)) if len(labels) == output_count else {}
     by_index = {int(index): label for index, label in labels.items()}

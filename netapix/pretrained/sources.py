@@ -60,7 +60,7 @@ def open_source(
     path = resolve_path(source, config_path)
     if path is None or path.is_dir():
         with errors_naming(source):
-            return published.open_published(ModelFiles(source, path), wanted_input, rescales=not as_released)
+            return published.open_published(ModelFiles(source, path), wanted_input, as_released)
     if path.suffix.lower() == ".npw":
         return load_model(path, device="reference")
     if path.suffix.lower() != ".onnx":

@@ -12,6 +12,7 @@ from netapix.model.model import Model
 from netapix.nn import Add, Average, AvgPool, BatchNorm, Connected, Convolutional, MaxPool, Normalize, Scale
 from netapix.nn.graph import Graph, Vertex
 from netapix.nn.weights import Slot
+from netapix.pretrained import legacy
 from netapix.spec import Spec
 
 _FIRST_FOLD = "fold1."  # before the names of the first fold's layers
@@ -42,7 +43,8 @@ def copy_layers(graph: Graph, spec: Spec, scaling: Scaling | None) -> Backbone:
         is_dense_classifier = vertex.sources[0] is features and isinstance(layer, Connected) and layer.along == "values"
         if is_dense_classifier and sources[0].size != features.size:
             backbone.aliases["features"] = sources[0]
-            backbone.shortcoming = f"its classifier needs the input of {graph.input.spec} that it was trained on"
+            backbone.has_lost_classifier = True
+            backbone.import_error = f"its classifier needs the input of {graph.input.spec} that it was trained on"
             return backbone
         shared_slots = {role: new_slots[slot] for role, slot in vertex.slots.items() if slot in new_slots}
         copies[vertex] = backbone.graph.add(
@@ -62,10 +64,9 @@ def copy_layers(graph: Graph, spec: Spec, scaling: Scaling | None) -> Backbone:
 def name_parts(backbone: Backbone, as_released: bool) -> None:
     """Add the aliases `features` and `logits`, and the blocks for `unfreeze`. With folds, a name is the first's."""
     graph = backbone.graph
-    has_lost_classifier = "features" in backbone.aliases
-    if as_released or not has_lost_classifier:
+    if as_released or not backbone.has_lost_classifier:
         backbone.aliases["logits"] = graph.output
-    backbone.aliases.setdefault("features", _released_features(graph) if as_released else find_features(graph))
+    backbone.aliases.setdefault("features", legacy.find_features(graph) if as_released else find_features(graph))
     for vertex in graph.layers:
         if vertex.name and vertex.name.startswith(_FIRST_FOLD):
             backbone.aliases.setdefault(vertex.name.removeprefix(_FIRST_FOLD), vertex)
@@ -94,15 +95,6 @@ def _only_adjusts(graph: Graph, vertex: Vertex, may_pool: bool) -> bool:
         return True
     keeps_size = len(vertex.sources) == 1 and vertex.size == vertex.sources[0].size
     return keeps_size and (not vertex.slots or isinstance(layer, Scale | BatchNorm | Normalize))
-
-
-def _released_features(graph: Graph) -> Vertex:
-    """The features as earlier releases found them, whose runs must still resume. They stopped at folds and scales."""
-    head = graph.head()
-    while not head.slots and len(head.sources) == 1 and head.size == head.sources[0].size:
-        head = head.sources[0]
-    ends_in_classifier = isinstance(graph.layers.get(head), Connected) and head.sources[0] is not graph.input
-    return head.sources[0] if ends_in_classifier else graph.output
 
 
 def _find_block_starts(graph: Graph, features: Vertex) -> list[int]:

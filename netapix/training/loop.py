@@ -129,6 +129,7 @@ class Run:
                 # A resumed run must still finish this epoch, so the score goes into a copy of the state.
                 state = dataclasses.replace(state)
                 self._update_best(self._score(), state, state.epoch + 1)
+                self._save_best()
             if self._writer and state.best_epoch:
                 self._writer.save_best(self.best_weights, self.best_score())
         if self._writer:

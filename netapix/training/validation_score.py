@@ -11,7 +11,7 @@ from netapix.training.job import Job
 
 # A larger validation part is thinned out, so that this costs little beside the training.
 MAX_SAMPLES = 10_000
-MAX_VALUES = 2**24  # of their inputs and targets
+MAX_VALUES = 2**24  # of their inputs and outputs
 
 
 def validation_score(job: Job) -> MainScore | None:
@@ -20,7 +20,7 @@ def validation_score(job: Job) -> MainScore | None:
         return None
     task = job.model.task
     samples = job.validation_samples
-    affordable = max(1, min(MAX_SAMPLES, MAX_VALUES // (samples.width + samples.targets.shape[1])))
+    affordable = max(1, min(MAX_SAMPLES, MAX_VALUES // (samples.width + task.target.spec.size)))
     stride = math.ceil(job.validation_size / affordable)
     parts = [(rows[::stride], member) for rows, member in job.validation_parts(epoch=0)]
 

@@ -102,6 +102,7 @@ class RunWriter:
             self._in_use[name] = error
             if not previous:
                 notices.warn(f"{self._out / name}: another program has this file open; the next save will try again")
-        if previous:
+        latest = self._in_use.get(name)
+        if previous and not (latest and latest.spare == previous.spare):  # a spare's name is free once it is moved away
             with contextlib.suppress(OSError):
                 previous.spare.unlink()

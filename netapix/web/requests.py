@@ -3,6 +3,7 @@
 A *query* is a group of samples to predict on. A model's *task* is its inputs and target, with their preprocessing.
 """
 
+import contextlib
 import dataclasses
 import email.message
 import json
@@ -22,7 +23,7 @@ from netapix.formats.tables.table import DataTable
 from netapix.formats.text import decode
 from netapix.inference.query import Query, from_array, from_table, from_values
 
-MAX_ROWS = 100_000  # that get a prediction each
+MAX_ROWS = 100_000  # in JSON
 _NOT_DELIMITED = {".xls", ".xlsx", ".ods", ".gz", *tables.PARQUET_SUFFIXES, *tables.JSON_LINES_SUFFIXES}
 
 
@@ -50,12 +51,14 @@ class Body(NamedTuple):
         header = email.message.Message()
         header["Content-Type"] = self.content_type
         charset = header.get_content_charset()
-        try:
-            return self.content.decode(charset).encode() if charset else self.content
-        except LookupError:
-            raise DataError(f"the charset '{charset}' is unknown; send UTF-8") from None
-        except ValueError:
-            raise DataError(f"{self.path} is not in the charset '{charset}', which its Content-Type names") from None
+        if not charset:
+            return self.content
+        for encoding in (charset, "utf-8"):  # clients also say `us-ascii` or `binary` of UTF-8
+            with contextlib.suppress(LookupError, ValueError):
+                return self.content.decode(encoding).encode()
+        raise DataError(
+            f"{self.path} cannot be read in the charset '{charset}' that its Content-Type names; send UTF-8"
+        )
 
 
 def read_query(body: Body, task: Task) -> Query:
@@ -82,8 +85,6 @@ def _from_csv(body: Body, task: Task) -> Query:
         raise DataError(f"{body.path}: save this table as CSV first, or give it to `netapix run`")
     text = decode(body.transcoded(), body.path)
     table = from_text(body.path, text, tables.LayoutHints(expected=task.columns))
-    if task.query_form == "row" and len(table) > MAX_ROWS:
-        raise TooLargeError(f"{body.path} has {len(table):,} rows; send at most {MAX_ROWS:,}, or use `netapix run`")
     return _from_table(table, task)
 
 

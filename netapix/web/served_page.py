@@ -135,16 +135,24 @@ def _first_image(query: Query) -> Array | None:
 # A table's predictions, a line each
 
 
-def _listing(task: Task, query: Query, predictions: Sequence[Prediction]) -> list[list[str]]:
-    """A header, and for each prediction its line, the answer, some of the row's own cells, and its warnings."""
-    views = [task.target.to_view(_output(prediction)) for prediction in predictions]
-    answers = [_answer_cells(task, view) for view in views]
-    columns = {name: [cells[name] for cells in answers] for name in answers[0]}
-    lines = query.table.lines if query.table else range(len(query))
-    pairs = [("line", list(map(str, lines[: len(views)]))), *columns.items(), *_own_cells(task, query, len(views))]
+class _ListedColumn(NamedTuple):
+    name: str
+    cells: list[str]
+
+
+def _listing(task: Task, query: Query, predictions: Sequence[Prediction]) -> list[Sequence[str]]:
+    """A header, and for each prediction its line, the answer, cells that identify the row, and its warnings."""
+    count = len(predictions)
+    lines = query.table.lines[:count] if query.table else range(count)
+    answers = [_answer_cells(task, task.target.to_view(_output(prediction))) for prediction in predictions]
+    columns = [_ListedColumn("line", [str(line) for line in lines])]
+    columns += [_ListedColumn(name, [answer[name] for answer in answers]) for name in answers[0]]
+    columns += _identifying_columns(task, query, count)
     if any(prediction.warnings for prediction in predictions):
-        pairs.append(("warnings", ["; ".join(prediction.warnings) for prediction in predictions]))
-    return [[name for name, _ in pairs], *map(list, zip(*(cells for _, cells in pairs), strict=True))]
+        columns.append(_ListedColumn("warnings", ["; ".join(prediction.warnings) for prediction in predictions]))
+    header = [column.name for column in columns]
+    rows = zip(*(column.cells for column in columns), strict=True)
+    return [header, *rows]
 
 
 def _answer_cells(task: Task, view: PredictionView) -> dict[str, str]:
@@ -154,7 +162,7 @@ def _answer_cells(task: Task, view: PredictionView) -> dict[str, str]:
     return {task.target.title: view.text} | probability
 
 
-def _own_cells(task: Task, query: Query, count: int) -> list[tuple[str, list[str]]]:
+def _identifying_columns(task: Task, query: Query, count: int) -> list[_ListedColumn]:
     """The first `count` cells of the table's ids and of its first inputs, by which a reader knows a row."""
     table = query.table
     if table is None:
@@ -162,4 +170,4 @@ def _own_cells(task: Task, query: Query, count: int) -> list[tuple[str, list[str
     input_names = [field["name"] for field in task.form_fields() if field["kind"] != "image"]
     names = [*read_id_cells(query, task), *input_names][:MAX_LISTED_COLUMNS]
     table.prefetch(names)
-    return [(name, [table[name].cell(row) for row in range(count)]) for name in names]
+    return [_ListedColumn(name, [table[name].cell(row) for row in range(count)]) for name in names]

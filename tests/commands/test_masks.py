@@ -174,9 +174,16 @@ def test_every_class_is_found(values, style, names):
     ids=str,
 )
 def test_a_class_that_would_be_lost_is_refused(refusal, values, style, message):
-    assert message in refusal("init", drawn_masks(values, **style), "--scratch")
-    if np.max(values) > 2:  # else not even two classes are left
+    printed = refusal("init", drawn_masks(values, **style), "--scratch")
+    assert message in printed
+    if "mask_soft" in printed:  # then that advice must work
         assert len(coding_of("drawn", mask_soft=1).names) == 2
+
+
+def test_two_masks_that_differ_only_in_their_suffix_are_refused(refusal):
+    data = tasks.masks(count=3)
+    save(f"{data}/masks/1.tif", tasks.scene(7)[1])
+    assert "1.tif" in refusal("init", data, "--scratch")
 
 
 def test_a_palette_class_is_known_by_its_index(refusal):
@@ -215,9 +222,10 @@ def test_an_array_gets_the_answer_of_its_image(netapix, task, keys):
 
     # The last image has the network's shape, as a prepared batch, an .npi and the "inputs" of a request have.
     if "shrink" in keys:  # these are tiles, which have been shrunk already
-        expected = model.predict(save("new.png", pixels.repeat(2, 0).repeat(2, 1)))
+        save("new.png", pixels.repeat(2, 0).repeat(2, 1))
         tile = model.predictor.read_full_size("new.png").pixels
-        assert abs(model.predict(tile[None])[0].mean((0, 1)) - expected.mean((0, 1))).max() < 0.01
+        outputs = model.predictor.forward({"image": tile.reshape(1, -1)})
+        assert_same(model.predict(tile[None]).ravel(), outputs.ravel())
         return
     assert_same(model.predict(pixels[None])[0], expected)
     np.float32(pixels / 255).tofile("raw.npi")

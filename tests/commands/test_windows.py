@@ -113,6 +113,7 @@ def test_wildcards_are_expanded_and_brackets_are_not():
     for name in ("scan1.png", "scan[1].png"):
         write(name, "")
     assert expand_wildcards(["scan[1].png", "scan[1].*", "*.jpg", "20%%"]) == ["scan[1].png"] * 2 + ["*.jpg", "20%%"]
+    assert expand_wildcards(["--allow-host", "*"]) == ["--allow-host", "*"]
     assert expand_wildcards(["*.png"]) == ["scan1.png", "scan[1].png"]
 
 

@@ -1,11 +1,13 @@
 """One of our own models as a `[pretrained]` start, or imported at another size."""
 
+import shutil
+
 import numpy as np
 import pytest
 
 import netapix as nx
 from netapix.pretrained import trained
-from tests.support.networks import classified, config
+from tests.support.networks import ROOT, classified, config
 
 START = "[config] width=8 height=8 channels=3 learning=adam eta=0.02 batch=8 epochs=1"
 BODY = "[convolutional] name=conv channels=5 activation=relu [avgpool] size=global"
@@ -89,3 +91,15 @@ def test_another_size_keeps_the_task_or_is_refused(netapix, refusal):
 
     nx.save(train(f"[convolutional] channels=2 {HEAD}"), "flat.npw")
     assert "its classifier needs the input of 8x8x3" in refusal("import", "flat.npw", "large.npw", "--size", "12x10")
+
+
+def test_a_released_run_on_a_published_model_resumes(netapix):
+    """Its processor leaves the mean to the defaults and has a `rescale_factor`, both of which are read anew today."""
+    shutil.unpack_archive(ROOT / "tests/fixtures/v3/published-start.zip")
+    netapix(
+        "train", "net.npx", "data.npt", "--out", "run", "--set", "iterations=6", "--resume", "--device", "reference"
+    )
+    expected = nx.load("unbroken.npw", "reference").network.flat_weights()
+    np.testing.assert_allclose(nx.load("run/last.npw", "reference").network.flat_weights(), expected, atol=2e-4)
+    netapix("train", "net.npx", "data.npt", "--out", "new", "--set", "iterations=6", "--device", "reference")
+    assert nx.load("new/last.npw", "reference").config_text != nx.load("run/last.npw", "reference").config_text

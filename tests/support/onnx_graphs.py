@@ -36,8 +36,8 @@ def unchecked_answer(proto, x):
     """The output of the bare translation, with images as ONNX has them. No check stands between."""
     translated = translate(proto)
     backbone = translated.backbone
-    if backbone.shortcoming:
-        raise WeightsError(backbone.shortcoming)
+    if backbone.import_error:
+        raise WeightsError(backbone.import_error)
     network = Network.from_graph(backbone.graph, 0, "auto", "reference", backbone.values)
     is_as_declared = np.array_equal(translated.input_indices.ravel(), np.arange(x[0].size))
     y = network.predict((x if is_as_declared else x.transpose(0, 2, 3, 1)).reshape(len(x), *network.input_shape))

@@ -15,7 +15,7 @@ from PIL import Image, PngImagePlugin
 import netapix as nx
 from netapix import limits
 from netapix.errors import DataError
-from netapix.web import hosts, requests
+from netapix.web import hosts
 from netapix.web.requests import Body, TooLargeError
 from netapix.web.service import Service
 from tests.support import tasks
@@ -154,19 +154,23 @@ def test_a_body_is_read_in_the_charset_that_it_names(towns, charset):
         assert [(row["label"], row.get("warnings")) for row in json.loads(reply.content)] == [("a", None), ("b", None)]
 
 
+@pytest.mark.parametrize("charset", ["binary", "us-ascii"])
+def test_utf_8_is_read_under_a_charset_that_cannot_be_meant(towns, charset):
+    reply = towns.predict(Body("town,size\nТверь,2".encode(), f"text/csv; charset={charset}"))
+    assert [(row["label"], row.get("warnings")) for row in json.loads(reply.content)] == [("b", None)]
+
+
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
-        (Body(b"town,size\n\xce,1", "text/csv; charset=utf-8"), "is not in the charset 'utf-8'"),
-        (Body(b"town,size\na,1", "text/csv; charset=klingon"), "'klingon' is unknown"),
+        (Body(b"town,size\n\xce,1", "text/csv; charset=utf-8"), "cannot be read in the charset 'utf-8'"),
+        (Body(b"town,size\n\xce,1", "text/csv; charset=klingon"), "send UTF-8"),
         (Body(b'town,size\na,"1,234"', "text/csv"), "write it like 1234"),
         (Body(b"town,size\na,1", "application/x-www-form-urlencoded"), "CSV as text/csv"),
         (Body(b"PK", "text/csv", "book.xlsx"), "save this table as CSV"),
-        (Body(b"town,size\na,1\na,2\na,3", "text/csv"), "send at most 2"),
     ],
 )
-def test_a_refusal_names_a_remedy_that_a_client_has(towns, monkeypatch, body, cause):
-    monkeypatch.setattr(requests, "MAX_ROWS", 2)
+def test_a_refusal_names_a_remedy_that_a_client_has(towns, body, cause):
     with pytest.raises(DataError, match=cause) as refusal:
         towns.predict(body)
     assert "config" not in str(refusal.value) and "=" not in str(refusal.value)

@@ -20,6 +20,7 @@ FOOTER_ROWS = 3  # among this many last rows, one that is labelled Total need no
 MAX_COLUMNS = 50  # only this many numeric columns are checked
 MAX_CANDIDATES = 1000  # rows that mention a total, and are checked for being one
 MAX_LABEL_LENGTH = 40  # characters; a cell this long is not a label
+ROUNDING = 0.5  # of a mean that is written as a whole number
 SUM_TOLERANCE = 1e-3  # relative
 MIN_TERMS_WITH_LABEL = 2  # non-zero values that a total must add up
 MIN_TERMS_WITHOUT_LABEL = 5
@@ -127,7 +128,8 @@ def _looks_like_mean(column: Floats, row: int) -> bool:
         return bool(abs(column[row] - data.mean()) <= data.std())
     # The data may end anywhere in the footer, above other summaries.
     means = [np.nanmean(column[:end]) for end in range(len(column) - FOOTER_ROWS, row + 1)]
-    return any(abs(column[row] - mean) <= 0.5 < data.std() for mean in means)
+    is_rounded_mean = any(abs(column[row] - mean) <= ROUNDING for mean in means)
+    return is_rounded_mean and bool(data.std() > ROUNDING)  # else any value would be
 
 
 def _is_sum_of_rows(columns: Iterable[Floats], above: NDArray[np.intp], row: int, is_labelled: bool) -> bool:
