@@ -30,8 +30,8 @@ def digests(samples: Samples) -> Array:
     return np.fromiter(map(digest, itertools.chain.from_iterable(row_blocks)), "<u8")
 
 
-def write(run_folder: Path, samples: Samples) -> None:
-    atomic_write(run_folder / FILE, np.unique(digests(samples)).tobytes())
+def write(run_folder: Path, sample_digests: Array) -> None:
+    atomic_write(run_folder / FILE, np.unique(sample_digests).tobytes())
 
 
 def read(run_folder: Path) -> Array | None:

@@ -5,6 +5,7 @@ A mask is *soft* if antialiasing or JPEG has blended its edges, so that it has v
 lists the code of each class.
 """
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,7 +14,7 @@ import numpy as np
 
 from netapix.config.settings import Settings
 from netapix.data import soft_masks
-from netapix.data.mask_histogram import VOID_VALUES, MaskHistogram, looks_soft, merge
+from netapix.data.mask_histogram import MIN_FLAT_SHARE, VOID_VALUES, MaskHistogram, looks_soft, merge
 from netapix.errors import DataError, format_list, pluralize
 from netapix.features.mask import MAX_CLASSES, MAX_SOFT_DISTANCE, MaskCoding
 from netapix.formats import masks
@@ -84,11 +85,11 @@ def _shared_palette(total: MaskHistogram) -> dict[int, int]:
 def _soft_codes(total: MaskHistogram, folder: Path, may_merge: bool) -> list[int]:
     """The class codes of soft masks. Unless it `may_merge` a class into the nearest, it raises if one would be lost."""
     survey = soft_masks.survey(total.paths)
-    codes = soft_masks.area_codes(survey.areas)
-    if total.lossy_path:
-        codes = list(map(soft_masks.undo_rounding, codes))
+    codes = [_drawn_value(total, code) for code in soft_masks.area_codes(survey.areas)]
     if len(codes) < 2 or survey.lost_colours(codes):
         codes += _missing_extremes(total.counts, codes)
+    if not total.lossy_path:
+        codes += _small_classes(total, codes)
     lost = survey.lost_colours(codes)
     if lost and len(codes) == 1 and not total.lossy_path:  # lines of one class are purest where they stand out most
         lost_codes = list(lost)
@@ -99,7 +100,11 @@ def _soft_codes(total: MaskHistogram, folder: Path, may_merge: bool) -> list[int
         return codes
 
     cause = f"lossy compression, as in {total.lossy_path}," if total.lossy_path else "smoothing"
-    advice = f"{_LOSSLESS_ADVICE}; or set mask_soft=0 to take each value as a class, or 1 to take the nearest class"
+    advice = _LOSSLESS_ADVICE
+    if len(codes) > 1:
+        advice += "; or set mask_soft=1 to take the nearest class"
+    if not total.lossy_path and len(total.counts) <= MAX_CLASSES:
+        advice += "; or set mask_soft=0 to take each value as a class"
     if lost:
         ((lost_code, _),) = lost.most_common(1)
         raise DataError(
@@ -107,12 +112,33 @@ def _soft_codes(total: MaskHistogram, folder: Path, may_merge: bool) -> list[int
             f"so that their class cannot be told; {advice}"
         )
     if len(codes) < 2:
-        raise DataError(f"{folder}: {cause} has left no two classes that can be told apart; {_LOSSLESS_ADVICE}")
+        raise DataError(f"{folder}: {cause} has left no two classes that can be told apart; {advice}")
     close_codes = _close_codes(total, codes)
     if close_codes:
         values = format_list([masks.format_code(code) for code in sorted(close_codes)])
         raise DataError(f"{folder}: after {cause} the values {values} are too close to be told apart; {advice}")
     return codes
+
+
+def _drawn_value(total: MaskHistogram, code: int) -> int:
+    """The value that a class was drawn with. `code` is its smoothed colour, which for thin things is a little off."""
+    is_lossy_colour = total.lossy_path and code >= masks.COLOURED  # whose single pixels are even further off
+    if not is_lossy_colour:
+        codes = list(total.counts)
+        is_near = soft_masks.code_distances(codes, code) <= 2 * soft_masks.NOISE
+        code = max(itertools.compress(codes, is_near), key=total.counts.__getitem__, default=code)
+    return soft_masks.undo_rounding(code) if total.lossy_path else code
+
+
+def _small_classes(total: MaskHistogram, class_codes: list[int]) -> list[int]:
+    """The values of further classes in lossless masks, whose things are flat inside, but too small to have an area."""
+    min_count = total.counts.total() / soft_masks.MAX_CLASS_RARITY
+    codes = list(class_codes)
+    for code, flat_count in total.flat_counts.most_common(soft_masks.MAX_CANDIDATES):
+        is_solid = total.counts[code] > min_count and flat_count >= MIN_FLAT_SHARE * total.counts[code]
+        if is_solid and soft_masks.far_from_blends(Counter([code]), codes):
+            codes.append(code)
+    return codes[len(class_codes) :]
 
 
 def _missing_extremes(counts: Counter[int], class_codes: list[int]) -> list[int]:

@@ -10,11 +10,14 @@ from typing import TypeAlias
 
 from netapix.formats import files
 
-# Words that name a file's role, as in `x_mask`, `img_x` and `mask7`.
+# Words that name a file's role, as in `x_mask` and `img_x`.
 MASK_AFFIX = re.compile(
-    r"(?i)[-_ .](masks?|gt|labels?|seg|segmentation|truth)$|(?<![^/])(mask|gt|label|seg|truth)([-_ ]|(?=[0-9]))"
+    r"(?i)[-_ .](masks?|gt|labels?|seg|segmentation|truth)$|(?<![^/])(mask|gt|label|seg|truth)[-_ ]"
 )
-_IMAGE_AFFIX = re.compile(r"(?i)[-_ .](image|img|sat|rgb)$|(?<![^/])(image|img)([-_ ]|(?=[0-9]))")
+_IMAGE_AFFIX = re.compile(r"(?i)[-_ .](image|img|sat|rgb)$|(?<![^/])(image|img)[-_ ]")
+# The same before a number, as in `mask7`. It may also be part of a sample's name, so it is tried second.
+_NUMBERED_MASK = re.compile(r"(?i)(?<![^/])(mask|gt|label|seg|truth)[-_ ]?(?=[0-9])")
+_NUMBERED_IMAGE = re.compile(r"(?i)(?<![^/])(image|img)[-_ ]?(?=[0-9])")
 # An ending starts at a separator within the file's own name, or at a letter after a digit.
 _ENDING_START = re.compile(r"(?<=[^-_ ./])[-_ .](?=[^/]*$)|(?<=[0-9])[a-zA-Z](?=[^/]*$)")
 _NUMBER_WORD = re.compile(r"[-_ .][0-9]+(?![0-9a-zA-Z])")
@@ -39,9 +42,10 @@ def _is_most(count: int, names: Sequence[str]) -> bool:
 
 def _match_stems(inputs: Sequence[str], target_stems: Sequence[str]) -> Matches:
     """As `match_names`, with each target as its stem."""
-    matches = _match_by_roles(inputs, target_stems)
-    if _is_most(len(matches), inputs):
-        return matches
+    matches = _match_by_roles(inputs, target_stems, _IMAGE_AFFIX, MASK_AFFIX)
+    for by_roles in (matches, _match_by_roles(inputs, target_stems, _NUMBERED_IMAGE, _NUMBERED_MASK)):
+        if _is_most(len(by_roles), inputs):
+            return by_roles
     for ending in _usual_endings(inputs):
         by_endings = _match_by_endings(inputs, ending, target_stems)
         if _is_most(len(by_endings), inputs):
@@ -49,15 +53,17 @@ def _match_stems(inputs: Sequence[str], target_stems: Sequence[str]) -> Matches:
     return matches
 
 
-def _match_by_roles(inputs: Sequence[str], target_stems: Sequence[str]) -> Matches:
+def _match_by_roles(
+    inputs: Sequence[str], target_stems: Sequence[str], image_role: re.Pattern[str], mask_role: re.Pattern[str]
+) -> Matches:
     targets_by_key = defaultdict(list)
     for stem in target_stems:
-        targets_by_key[MASK_AFFIX.sub("", stem)].append(stem)
+        targets_by_key[mask_role.sub("", stem)].append(stem)
     targets_by_key.update({stem: [stem] for stem in target_stems})  # an equal stem wins
     matches = {}
     for name in inputs:
         stem = files.stem(name)
-        key = stem if stem in targets_by_key else _IMAGE_AFFIX.sub("", stem)
+        key = stem if stem in targets_by_key else image_role.sub("", stem)
         if key in targets_by_key:
             matches[name] = targets_by_key[key]
     return matches

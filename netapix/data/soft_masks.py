@@ -39,7 +39,7 @@ class Survey(NamedTuple):
 
     def lost_colours(self, class_codes: Sequence[int]) -> Counter[int]:
         """The colours of the areas and lines that these classes do not explain. Empty unless there are many."""
-        lost = _far_from_blends(self.areas + self.lines, class_codes)
+        lost = far_from_blends(self.areas + self.lines, class_codes)
         if self.crisp_count > MIN_CRISP_SHARE * self.lines.total():  # then a grey line is not a blend of white
             for code in (code for code in self.lines if code < masks.COLOURED):
                 if (code_distances(class_codes, code) > 2 * MAX_SOFT_DISTANCE).all():
@@ -146,7 +146,7 @@ def area_codes(areas: Counter[int]) -> list[int]:
     return centres
 
 
-def _far_from_blends(counts: Counter[int], class_codes: Sequence[int]) -> Counter[int]:
+def far_from_blends(counts: Counter[int], class_codes: Sequence[int]) -> Counter[int]:
     """The `counts` of the colours that are far from every class, and from every blend of two."""
     colours = masks.codes_to_rgb(list(counts))
     is_explained = np.zeros(len(counts), bool)

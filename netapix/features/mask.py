@@ -66,6 +66,17 @@ class MaskCoding:
 
         return tuple(map(masks.format_code, self.indices or self.codes))
 
+    @property
+    def colours(self) -> list[Array | None]:
+        """The RGB colour that each class is shown in: its own if it is named by that. The background gets None."""
+        from netapix.formats import masks
+
+        if self.indices or max(self.codes) < masks.COLOURED:
+            return class_colours(len(self.codes), self.background)
+        colours: list[Array | None] = list(masks.codes_to_rgb(self.codes) / 255)
+        colours[self.background] = None
+        return colours
+
     def encode(self, codes: Array, path: Path) -> Array:
         """Convert the `codes` of the mask at `path` to bytes: each pixel's class plus 1, or 0 to ignore it."""
         from netapix.formats import masks
@@ -237,12 +248,12 @@ class Mask(ImageTarget):
         assert example.image is not None
         return {
             "input": example.image,
-            "output": overlay(example.image, example.output, self.coding.background),
-            "target": overlay(example.image, example.truth, self.coding.background),
+            "output": overlay(example.image, example.output, self.coding.colours),
+            "target": overlay(example.image, example.truth, self.coding.colours),
         }
 
     def legend(self) -> dict[str, Array | None]:
-        colours = dict(zip(self.names, class_colours(len(self.names), self.coding.background), strict=True))
+        colours = dict(zip(self.names, self.coding.colours, strict=True))
         return colours | {"ignored": IGNORED_COLOUR} if self.coding.ignored else colours
 
     # Predictions
@@ -299,7 +310,7 @@ class Mask(ImageTarget):
 
         step = max(1, max(image.shape) // MAX_OVERLAY_SIDE)
         classes = self.to_bytes(output)[::step, ::step]
-        tinted = overlay(as_floats(image[::step, ::step]), classes, self.coding.background)
+        tinted = overlay(as_floats(image[::step, ::step]), classes, self.coding.colours)
         return pictures.from_floats(tinted).encode(".png")
 
 

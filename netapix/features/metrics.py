@@ -69,6 +69,7 @@ class MainScore:
     value: float
     baseline_value: float
     baseline_name: str
+    seen_in_training: int = 0  # samples of which an exact copy was trained on
 
 
 class Example(NamedTuple):

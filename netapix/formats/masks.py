@@ -16,6 +16,8 @@ from netapix.formats import images
 from netapix.formats.image_files import BadImageError, open_image
 
 COLOURED = 1 << 24  # the bit that marks a code as a colour
+MAX_STRAY_PIXELS = 50  # of one value, that count as no area
+MIN_PAINT_ALPHA = 16
 _PALETTE_SIZE = 256
 _LOSSY_FORMATS = ("JPEG", "MPO", "AVIF", "HEIF")
 Codes = NDArray[np.int32]
@@ -61,8 +63,19 @@ def read(path: Path) -> tuple[Codes, dict[int, int] | None]:
     alpha = pixels[..., 3].astype(np.int32)
     if alpha.min() < 255 and not codes[alpha > 0].any():  # black paint on a transparent layer
         return alpha, None
-    is_opaque = alpha > 127
-    return np.where(is_opaque, codes, 0), None
+    is_painted = alpha > _faintest_paint(alpha) // 2
+    black_count = np.count_nonzero(is_painted & (codes == 0))
+    if min(black_count, np.count_nonzero(alpha == 0)) > MAX_STRAY_PIXELS:
+        raise BadImageError(path, "its black cannot be told from its transparent part; paint that in another colour")
+    return np.where(is_painted, codes, 0), None
+
+
+def _faintest_paint(alpha: Codes) -> int:
+    """The lowest opacity that fills an area, since labelling tools may save a class as they show it: translucent."""
+    inner = alpha[:-1, :-1]
+    flat_levels = inner[(inner == alpha[1:, :-1]) & (inner == alpha[:-1, 1:]) & (inner >= MIN_PAINT_ALPHA)]
+    levels = np.flatnonzero(np.bincount(flat_levels) > MAX_STRAY_PIXELS)
+    return int(levels[0]) if len(levels) else 255
 
 
 def is_lossy(path: Path) -> bool:

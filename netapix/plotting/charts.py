@@ -139,7 +139,7 @@ def scatter(targets: Array, outputs: Array, names: Sequence[str], title: str, pa
             axes.set(xlabel=f"true {shorten(name, 40)}", ylabel=f"predicted {shorten(name, 40)}")
             axes.xaxis.set_major_formatter(_number_formatter())
             axes.yaxis.set_major_formatter(_number_formatter())
-            if max(map(abs, limits)) >= 1e7:  # such labels are long
+            if max(map(abs, limits)) >= (1e7 if len(names) == 1 else 1e4):  # such labels are long for their panel
                 axes.locator_params(axis="x", nbins=3)
             axes.grid(True)
         figure.suptitle(title)

@@ -1,6 +1,7 @@
 """The colours of a mask's classes. This module does not import matplotlib, so that prediction starts quickly."""
 
 import colorsys
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -27,12 +28,13 @@ def class_colours(count: int, background: int) -> list[Array | None]:
     return colours[:count]
 
 
-def overlay(image: Array, classes: Array, background: int) -> Array:
-    """The image with each class but the background tinted. Pixels to ignore, which are -1, turn nearly white."""
+def overlay(image: Array, classes: Array, colours: Sequence[Array | None]) -> Array:
+    """The image with each class tinted in its colour, if it has one. Pixels to ignore, which are -1, turn whitish."""
     classes = classes[..., 0].astype(int)
-    colours = [np.zeros(3) if colour is None else colour for colour in class_colours(classes.max() + 1, background)]
-    tints = np.array([*colours, IGNORED_COLOUR])  # which is last, where the index -1 finds it
+    all_colours = [*colours, IGNORED_COLOUR]  # which is last, where the index -1 finds it
+    tints = np.array([np.zeros(3) if colour is None else colour for colour in all_colours])
+    is_tinted = np.array([colour is not None for colour in all_colours])
     # In grey, since a photo's own colours would mix with the tints, and no longer match the legend.
     pixels = np.broadcast_to(image.mean(axis=2, keepdims=True), (*classes.shape, 3))
     tinted = (1 - TINT_OPACITY) * pixels + TINT_OPACITY * tints[classes]
-    return np.where((classes == background)[..., None], pixels, tinted)
+    return np.where(is_tinted[classes, None], tinted, pixels)

@@ -11,6 +11,7 @@ from netapix.features.image import ImageInput
 from netapix.model.backbone import ImageSize
 
 PROCESSOR_FILE = "preprocessor_config.json"
+NESTING_PROCESSOR_FILE = "processor_config.json"  # where transformers 5 may keep the same, as `image_processor`
 DEFAULT_SIDE = 224
 _DEFAULT_CROP_FRACTION = 0.875
 _CONVNEXT_STRETCHES_FROM = 384  # at this side or more, ConvNeXt's processor stretches, and cuts nothing off

@@ -14,7 +14,7 @@ from netapix.features.task import Task
 from netapix.model.backbone import Backbone, ImageSize
 from netapix.pretrained import common, legacy, preprocessing, resnet, transformer
 from netapix.pretrained.hub import ModelFiles
-from netapix.pretrained.preprocessing import PROCESSOR_FILE, Preprocessing
+from netapix.pretrained.preprocessing import NESTING_PROCESSOR_FILE, PROCESSOR_FILE, Preprocessing
 from netapix.spec import Spec
 
 _TIMM_RESNETS = re.compile(r"(tv_|wide_)?resnet\d+(_2)?|resnext\d+_\d+x\d+d")
@@ -95,7 +95,10 @@ def _read_config(files: ModelFiles) -> Mapping[str, Any]:
 def _read_preprocessing(files: ModelFiles, config: Mapping[str, Any]) -> Preprocessing:
     if "model_type" not in config:
         return preprocessing.from_timm(_timm_settings(config))
-    return preprocessing.from_transformers(config, files.read_optional_json(PROCESSOR_FILE))
+    processor = files.read_optional_json(PROCESSOR_FILE)
+    if processor is None:
+        processor = (files.read_optional_json(NESTING_PROCESSOR_FILE) or {}).get("image_processor")
+    return preprocessing.from_transformers(config, processor)
 
 
 def _add_layers(backbone: Backbone, state_dict: common.StateDict, config: Mapping[str, Any]) -> None:

@@ -19,7 +19,6 @@ from netapix import notices
 from netapix.backends.types import Array
 from netapix.data import leakage
 from netapix.errors import TrainingError, pluralize
-from netapix.features.metrics import MainScore
 from netapix.formats import log
 from netapix.model.model import Model
 from netapix.training import folder
@@ -121,8 +120,6 @@ class Run:
         self._save(is_final=True)
         state = self.state
         if reason != INTERRUPTED:
-            if self.out:
-                leakage.write(self.out, self.job.samples)
             self._warn_of_dead_outputs()
             stopped_within_epoch = state.batch > 0
             if stopped_within_epoch:
@@ -130,8 +127,8 @@ class Run:
                 state = dataclasses.replace(state)
                 self._update_best(self._score(), state, state.epoch + 1)
                 self._save_best()
-            if self._writer and state.best_epoch:
-                self._writer.save_best(self.best_weights, self.best_score())
+            if self._writer:
+                self._save_final_files(self._writer, has_best=state.best_epoch > 0)
         if self._writer:
             self._writer.raise_if_outdated()
         return RunSummary(reason, state, self.validates)
@@ -153,13 +150,6 @@ class Run:
         for name, values in weights.items():
             self.job.model.slots[name].parameter.data = values
         return self.job.model
-
-    def best_score(self) -> MainScore | None:
-        """The best weights' main metric on the validation part, if there is one."""
-        with restoring_weights(self.job.model):
-            for name, buffer in self._weights.items():
-                self._backend.write(self.best_weights[name], buffer)
-            return validation_score(self.job)
 
     def is_improvement(self, score: Score, state: TrainerState) -> bool:
         """True if `score` beats the best in `state`, by the config's `best` rule."""
@@ -367,6 +357,18 @@ class Run:
     def _save_best(self) -> None:
         if self._writer:
             self._writer.save_best(self.best_weights)
+
+    def _save_final_files(self, writer: RunWriter, has_best: bool) -> None:
+        """Write the inputs' digests, and `best.npw` again with its validation score."""
+        digests = leakage.digests(self.job.samples)
+        writer.save_digests(digests)
+        if not has_best:
+            return
+        with restoring_weights(self.job.model):
+            for name, buffer in self._weights.items():
+                self._backend.write(self.best_weights[name], buffer)
+            score = validation_score(self.job, digests, writer.was_warm_started)
+        writer.save_best(self.best_weights, score)
 
     def _save_checkpoint(self) -> None:
         assert self._writer

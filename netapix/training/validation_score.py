@@ -5,6 +5,9 @@ import math
 import numpy as np
 
 from netapix.backends.types import Array
+from netapix.data import leakage
+from netapix.data.crops import Crops
+from netapix.data.samples import Samples
 from netapix.features.metrics import MainScore
 from netapix.formats.raw import as_floats
 from netapix.training.job import Job
@@ -14,15 +17,20 @@ MAX_SAMPLES = 10_000
 MAX_VALUES = 2**24  # of their inputs and outputs
 
 
-def validation_score(job: Job) -> MainScore | None:
-    """The score of the job's current weights. None if no samples were kept out of all training."""
-    if not job.validation_size or job.settings.holdout == "rotate":
-        return None
+def validation_score(job: Job, training_digests: Array, was_warm_started: bool) -> MainScore | None:
+    """The score of the job's current weights. None unless some samples are known to have been kept out of training.
+
+    `training_digests` are the `leakage.digests` of `job.samples`.
+    """
     task = job.model.task
     samples = job.validation_samples
+    is_split = samples is job.samples  # and not separate data
+    if not job.validation_size or job.settings.holdout == "rotate" or (was_warm_started and is_split):
+        return None
+    parts = [(_without_repeated_crops(samples, rows), member) for rows, member in job.validation_parts(epoch=0)]
     affordable = max(1, min(MAX_SAMPLES, MAX_VALUES // (samples.width + task.target.spec.size)))
-    stride = math.ceil(job.validation_size / affordable)
-    parts = [(rows[::stride], member) for rows, member in job.validation_parts(epoch=0)]
+    stride = math.ceil(sum(len(rows) for rows, _ in parts) / affordable)
+    parts = [(rows[::stride], member) for rows, member in parts]
 
     outputs = [batch.outputs for part in parts for batch in job.validation_objective.evaluate(*part)]
     rows = np.concatenate([rows for rows, _ in parts])
@@ -36,4 +44,35 @@ def validation_score(job: Job) -> MainScore | None:
 
     value = main_metric(task.target.decode(np.concatenate(outputs)))
     baseline_value = main_metric(baseline.predict(samples.first_input[rows]))
-    return MainScore(len(rows), value, baseline_value, baseline.name) if np.isfinite(value + baseline_value) else None
+    if not math.isfinite(value + baseline_value):
+        return None
+    seen_count = _count_copies(job, [rows for rows, _ in parts], training_digests)
+    return MainScore(len(_originals(samples, rows)), value, baseline_value, baseline.name, seen_count)
+
+
+def _without_repeated_crops(samples: Samples, rows: Array) -> Array:
+    """The `rows` with each crop once. Training repeats those that show something, which would hide false alarms."""
+    crops = samples.first_input
+    if not isinstance(crops, Crops):
+        return rows
+    _, first_indices = np.unique(crops.windows[rows], axis=0, return_index=True)
+    return rows[first_indices]
+
+
+def _originals(samples: Samples, rows: Array) -> Array:
+    """The indices of the samples as the user counts them, and as digests do: for crops, of their images."""
+    crops = samples.first_input
+    return np.unique(crops.windows[rows, 0]) if isinstance(crops, Crops) else rows
+
+
+def _count_copies(job: Job, rows_by_fold: list[Array], training_digests: Array) -> int:
+    """The number of scored samples whose input is also among those that their fold was trained on."""
+    samples = job.validation_samples
+    digests = training_digests if samples is job.samples else leakage.digests(samples)
+    count = 0
+    for fold, rows in enumerate(rows_by_fold):
+        trained_on = training_digests
+        if samples is job.samples:
+            trained_on = training_digests[_originals(samples, job.batches.split.indices(fold=fold).train)]
+        count += int(np.isin(digests[_originals(samples, rows)], trained_on).sum())
+    return count

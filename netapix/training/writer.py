@@ -9,6 +9,7 @@ from pathlib import Path
 
 from netapix import notices
 from netapix.backends.types import Array
+from netapix.data import leakage
 from netapix.errors import TrainingError
 from netapix.features.metrics import MainScore
 from netapix.formats.atomic import FileInUseError, atomic_write
@@ -55,6 +56,14 @@ class RunWriter:
 
     def save_backup(self, iteration: int, weights: Weights) -> None:
         self._save_model(f"{iteration}.npw", weights)
+
+    def save_digests(self, digests: Array) -> None:
+        leakage.write(self._out, digests)
+
+    @property
+    def was_warm_started(self) -> bool:
+        """True if the run began from earlier weights. The folder knows, since a resumed run need not name them."""
+        return any((self._out / "params").glob("*.npw")) or self._job.request.weights is not None
 
     def save_best(self, best: Weights, score: MainScore | None = None) -> None:
         """Write `best.npw` if it is out of date, or to add its validation `score`, which a run measures at its end."""

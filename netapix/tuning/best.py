@@ -24,9 +24,11 @@ _STAGE_PREFIX = ".trial-"
 def stage(out: Path, trial_number: int, job: Job) -> None:
     """Write the model and the config of a trial's `job`, out of sight."""
     stage_folder = out / f"{_STAGE_PREFIX}{trial_number}"
-    job.model.save(stage_folder / folder.BEST, score=validation_score(job))
+    digests = leakage.digests(job.samples)
+    score = validation_score(job, digests, was_warm_started=job.request.weights is not None)
+    job.model.save(stage_folder / folder.BEST, score=score)
     atomic.atomic_write(stage_folder / CONFIG, _config_for(out, job))
-    leakage.write(stage_folder, job.samples)  # so that `evaluate` can detect test samples that were trained on
+    leakage.write(stage_folder, digests)  # so that `evaluate` can detect test samples that were trained on
 
 
 def publish(out: Path, trial_number: int | None) -> None:

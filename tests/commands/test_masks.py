@@ -176,7 +176,7 @@ def test_every_class_is_found(values, style, names):
 def test_a_class_that_would_be_lost_is_refused(refusal, values, style, message):
     printed = refusal("init", drawn_masks(values, **style), "--scratch")
     assert message in printed
-    if "mask_soft" in printed:  # then that advice must work
+    if "mask_soft=1" in printed:  # then that advice must work
         assert len(coding_of("drawn", mask_soft=1).names) == 2
 
 
@@ -184,6 +184,53 @@ def test_two_masks_that_differ_only_in_their_suffix_are_refused(refusal):
     data = tasks.masks(count=3)
     save(f"{data}/masks/1.tif", tasks.scene(7)[1])
     assert "1.tif" in refusal("init", data, "--scratch")
+
+
+@pytest.mark.parametrize(
+    ("image", "mask"),
+    [("seg{}.jpg", "seg{}.png"), ("label{}.jpg", "label{}_mask.png"), ("images/img{}_rgb.jpg", "masks/gt_img{}.png")],
+)
+def test_a_word_for_a_role_may_be_part_of_a_samples_name(image, mask):
+    assert coding_of(tasks.masks(count=3, image=image, mask=mask)).names == ("0", "1", "2")
+
+
+def smoothed_masks(draw, suffix="png"):
+    """Masks that are drawn at four times their size, and shrunk."""
+    for seed in range(3):
+        canvas = Image.new("RGB", (512, 192))
+        draw(ImageDraw.Draw(canvas), 8 * seed)
+        save(f"drawn/images/{seed}.png", noise(48, 128))
+        save(f"drawn/masks/{seed}.{suffix}", canvas.resize((128, 48), Image.BOX))
+    return "drawn"
+
+
+@pytest.mark.parametrize("side", [24, 26, 28, 32])
+def test_a_class_of_small_dots_is_kept(side):
+    def draw(canvas, shift):
+        canvas.ellipse([20 + shift, 20, 170 + shift, 170], "red")
+        canvas.ellipse([301 + shift, 61, 301 + shift + side, 61 + side], "#00ff00")
+
+    assert coding_of(smoothed_masks(draw)).names == ("0", "#00ff00", "#ff0000")
+
+
+@pytest.mark.parametrize("suffix", ["png", "jpg"])
+@pytest.mark.parametrize("width", [12, 16, 20])
+def test_thin_white_lines_keep_their_value(suffix, width):
+    data = smoothed_masks(lambda canvas, shift: canvas.line([10, 10 + shift, 500, 150], "white", width), suffix)
+    assert coding_of(data).names == ("0", "255")
+
+
+def test_translucent_paint_is_a_class_and_black_paint_is_refused(refusal):
+    def painted(*colours):
+        return tasks.masks(count=3, drawn=lambda classes: np.uint8([(0, 0, 0, 0), *colours])[classes])
+
+    assert coding_of(painted((255, 0, 0, 100), (0, 255, 0, 255))).names == ("0", "#00ff00", "#ff0000")
+    assert "its black cannot be told" in refusal("init", painted((0, 0, 0, 255), (0, 255, 0, 255)), "--scratch")
+
+
+def test_classes_that_are_named_by_their_colours_are_shown_in_them():
+    colours = coding_of(drawn_masks([(0, 0, 0), (0, 0, 128), (128, 0, 0)])).colours
+    assert colours[0] is None and (255 * np.array(colours[1:])).round().tolist() == [[0, 0, 128], [128, 0, 0]]
 
 
 def test_a_palette_class_is_known_by_its_index(refusal):

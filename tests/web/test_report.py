@@ -8,11 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import netapix as nx
 from netapix.features.metrics import MainScore
 from netapix.features.numbers import RegressionMetrics
 from netapix.formats import npw
 from netapix.model.model import read_score
 from netapix.plotting.colours import class_colours
+from netapix.web.service import Service
 from tests.support import tasks
 from tests.support.networks import write
 from tests.support.photos import CONFIG, photos
@@ -29,6 +31,11 @@ def report_text(netapix, data, *options):
 
 def stored_score(path="weights/best.npw"):
     return read_score(npw.read(Path(path)), Path(path))
+
+
+def sparse_masks(name, seed):
+    """Scenes whose masks leave the red block unmarked on the left, so that a model raises false alarms there."""
+    return tasks.masks(Path(name).stem, count=6, first=10 * seed, drawn=lambda mask: mask * (np.arange(48) > 24))
 
 
 def test_every_row_that_was_left_out_is_mentioned(netapix):
@@ -81,8 +88,14 @@ def test_no_two_classes_of_a_mask_share_a_colour():
             lambda name, seed: tasks.masks(Path(name).stem, count=6, first=10 * seed),
             "mean_iou",
         ),
+        (  # Most tiles are empty, so training repeats the others. A 1x1 filter answers alike in any tiling.
+            "[config]\nwidth=4\nheight=4\nchannels=3\nresize=tiles\nlearning=adam\neta=0.3\niterations=40\n"
+            "[convolutional]\nsize=1\nchannels=3\nactivation=channel_softmax\n",
+            sparse_masks,
+            "mean_iou",
+        ),
     ],
-    ids=["classes", "numbers", "masks"],
+    ids=["classes", "numbers", "masks", "tiles"],
 )
 def test_the_stored_score_is_what_evaluate_measures_on_the_validation_data(netapix, config, make_data, metric):
     training = make_data("a.csv", seed=0)
@@ -99,3 +112,24 @@ def test_the_stored_score_is_what_evaluate_measures_on_the_validation_data(netap
 def test_no_score_is_stored_from_samples_that_were_trained_on(netapix, setting):
     netapix("train", write("net.npx", TABLE), tasks.plots(), "--set", setting, *REFERENCE)
     assert stored_score() is None
+
+
+def test_no_score_is_stored_from_rows_that_the_starting_weights_may_have_learnt(netapix):
+    arguments = "train", write("net.npx", TABLE), tasks.plots()
+    netapix(*arguments, "--out", "first", *REFERENCE)
+    netapix(*arguments, "first/best.npw", "--set", "epochs=1", "--out", "weights", *REFERENCE)
+    assert stored_score("first/best.npw") and stored_score() is None
+    netapix(*arguments, "--resume", *REFERENCE)
+    assert stored_score() is None
+
+
+def test_the_page_counts_the_held_out_samples_that_have_a_copy_in_training(netapix):
+    header, *rows = tasks.plots().read_text("utf-8").splitlines()
+    others = tasks.plots("others.csv", count=10, seed=1).read_text("utf-8").splitlines()[1:]
+    validation = write("validation.csv", "\n".join([header, *rows[:7], *others]))
+    netapix("train", write("net.npx", TABLE), "plots.csv", "--validation", validation, *REFERENCE)
+    assert (stored_score().samples, stored_score().seen_in_training) == (17, 7)
+    service = Service(nx.load("weights/best.npw", "reference"), "best.npw", stored_score())
+    assert b"7 of them also occur" in service.page.html
+    netapix("train", "net.npx", "plots.csv", "--set", "folds=2", *REFERENCE)
+    assert (stored_score().samples, stored_score().seen_in_training) == (200, 0)

@@ -106,7 +106,8 @@ def to_canonical_numbers(cells: pl.Series, decimal: str) -> list[str | None]:
 
 def canonical_numbers_of(labels: Sequence[str]) -> list[str | None]:
     """The canonical spelling of each label that is a number with a decimal point, and None for the others."""
-    return to_canonical_numbers(pl.Series(labels, dtype=pl.String), ".")
+    texts = [label.encode(errors="replace").decode() for label in labels]  # a folder's name may have undecodable bytes
+    return to_canonical_numbers(pl.Series(texts, dtype=pl.String), ".")
 
 
 def _canonical_spelling(literal: str, value: float) -> str:
