@@ -33,7 +33,10 @@ def infer_coding(
     counts = total.counts
     is_soft = looks_soft(total) if settings.mask_soft is None else settings.mask_soft
     if is_soft:
-        codes = _soft_codes(total, folder, may_merge=settings.mask_soft is not None)
+        survey = soft_masks.survey(total.paths)
+        codes = _soft_codes(total, survey)
+        if settings.mask_soft is None:  # whoever sets the key accepts that a lost class joins the nearest
+            _raise_if_class_lost(total, survey, codes, folder)
         palette_indices = {}
     else:
         codes = list(counts)
@@ -55,7 +58,12 @@ def infer_coding(
     background = class_counts.index(max(class_counts))
     class_palette_indices = tuple(palette_indices[code] for code in codes) if palette_indices else None
     coding = MaskCoding(
-        codes=tuple(codes), ignored=ignored, soft=is_soft, indices=class_palette_indices, background=background
+        codes=tuple(codes),
+        ignored=ignored,
+        soft=is_soft,
+        indices=class_palette_indices,
+        background=background,
+        translucent=True,
     )
     return coding, [count / sum(class_counts) for count in class_counts]
 
@@ -82,9 +90,8 @@ def _shared_palette(total: MaskHistogram) -> dict[int, int]:
     return palette if is_one_to_one and not total.plain_codes else {}
 
 
-def _soft_codes(total: MaskHistogram, folder: Path, may_merge: bool) -> list[int]:
-    """The class codes of soft masks. Unless it `may_merge` a class into the nearest, it raises if one would be lost."""
-    survey = soft_masks.survey(total.paths)
+def _soft_codes(total: MaskHistogram, survey: soft_masks.Survey) -> list[int]:
+    """The class codes of soft masks: the values of their areas, and of any things that are too small to have one."""
     codes = [_drawn_value(total, code) for code in soft_masks.area_codes(survey.areas)]
     if len(codes) < 2 or survey.lost_colours(codes):
         codes += _missing_extremes(total.counts, codes)
@@ -95,10 +102,12 @@ def _soft_codes(total: MaskHistogram, folder: Path, may_merge: bool) -> list[int
         lost_codes = list(lost)
         contrasts = soft_masks.code_distances(lost_codes, codes[0])
         codes.append(lost_codes[contrasts.argmax()])
-        lost = survey.lost_colours(codes)
-    if may_merge:
-        return codes
+    return codes
 
+
+def _raise_if_class_lost(total: MaskHistogram, survey: soft_masks.Survey, codes: list[int], folder: Path) -> None:
+    """Raise DataError if soft masks show a class that is not among the `codes`."""
+    lost = survey.lost_colours(codes)
     cause = f"lossy compression, as in {total.lossy_path}," if total.lossy_path else "smoothing"
     advice = _LOSSLESS_ADVICE
     if len(codes) > 1:
@@ -117,13 +126,12 @@ def _soft_codes(total: MaskHistogram, folder: Path, may_merge: bool) -> list[int
     if close_codes:
         values = format_list([masks.format_code(code) for code in sorted(close_codes)])
         raise DataError(f"{folder}: after {cause} the values {values} are too close to be told apart; {advice}")
-    return codes
 
 
 def _drawn_value(total: MaskHistogram, code: int) -> int:
     """The value that a class was drawn with. `code` is its smoothed colour, which for thin things is a little off."""
-    is_lossy_colour = total.lossy_path and code >= masks.COLOURED  # whose single pixels are even further off
-    if not is_lossy_colour:
+    # In a lossy colour mask no single pixel is reliable, so the smoothed colour stays.
+    if not total.lossy_path or code < masks.COLOURED:
         codes = list(total.counts)
         is_near = soft_masks.code_distances(codes, code) <= 2 * soft_masks.NOISE
         code = max(itertools.compress(codes, is_near), key=total.counts.__getitem__, default=code)

@@ -11,13 +11,13 @@ from typing import TypeAlias
 from netapix.formats import files
 
 # Words that name a file's role, as in `x_mask` and `img_x`.
-MASK_AFFIX = re.compile(
-    r"(?i)[-_ .](masks?|gt|labels?|seg|segmentation|truth)$|(?<![^/])(mask|gt|label|seg|truth)[-_ ]"
-)
-_IMAGE_AFFIX = re.compile(r"(?i)[-_ .](image|img|sat|rgb)$|(?<![^/])(image|img)[-_ ]")
-# The same before a number, as in `mask7`. It may also be part of a sample's name, so it is tried second.
-_NUMBERED_MASK = re.compile(r"(?i)(?<![^/])(mask|gt|label|seg|truth)[-_ ]?(?=[0-9])")
-_NUMBERED_IMAGE = re.compile(r"(?i)(?<![^/])(image|img)[-_ ]?(?=[0-9])")
+_MASK_PREFIX = r"(?<![^/])(mask|gt|label|seg|truth)"
+_IMAGE_PREFIX = r"(?<![^/])(image|img)"
+MASK_AFFIX = re.compile(rf"(?i)[-_ .](masks?|gt|labels?|seg|segmentation|truth)$|{_MASK_PREFIX}[-_ ]")
+_IMAGE_AFFIX = re.compile(rf"(?i)[-_ .](image|img|sat|rgb)$|{_IMAGE_PREFIX}[-_ ]")
+# The same, or with no separator before a number, as in `mask7`. That may also be part of a sample's name.
+LOOSE_MASK_AFFIX = re.compile(rf"{MASK_AFFIX.pattern}|{_MASK_PREFIX}(?=[0-9])")
+_LOOSE_IMAGE_AFFIX = re.compile(rf"{_IMAGE_AFFIX.pattern}|{_IMAGE_PREFIX}(?=[0-9])")
 # An ending starts at a separator within the file's own name, or at a letter after a digit.
 _ENDING_START = re.compile(r"(?<=[^-_ ./])[-_ .](?=[^/]*$)|(?<=[0-9])[a-zA-Z](?=[^/]*$)")
 _NUMBER_WORD = re.compile(r"[-_ .][0-9]+(?![0-9a-zA-Z])")
@@ -26,7 +26,7 @@ Matches: TypeAlias = dict[str, list[str]]  # each matched input's targets; more 
 
 
 def match_names(inputs: Sequence[str], targets: Sequence[str]) -> Matches:
-    """Match by equal stems, or else by words for roles. Only if that leaves most inputs alone, match by endings."""
+    """Match by the first rule that serves most inputs: equal stems or words for roles, looser words, or endings."""
     targets_by_stem = defaultdict(list)
     for name in targets:
         targets_by_stem[files.stem(name)].append(name)
@@ -36,19 +36,22 @@ def match_names(inputs: Sequence[str], targets: Sequence[str]) -> Matches:
     }
 
 
-def _is_most(count: int, names: Sequence[str]) -> bool:
+def is_most(count: int, names: Sequence[str]) -> bool:
+    """True if `count` is over half of the names."""
     return 2 * count > len(names)
 
 
 def _match_stems(inputs: Sequence[str], target_stems: Sequence[str]) -> Matches:
     """As `match_names`, with each target as its stem."""
     matches = _match_by_roles(inputs, target_stems, _IMAGE_AFFIX, MASK_AFFIX)
-    for by_roles in (matches, _match_by_roles(inputs, target_stems, _NUMBERED_IMAGE, _NUMBERED_MASK)):
-        if _is_most(len(by_roles), inputs):
-            return by_roles
+    if is_most(len(matches), inputs):
+        return matches
+    loose_matches = _match_by_roles(inputs, target_stems, _LOOSE_IMAGE_AFFIX, LOOSE_MASK_AFFIX)
+    if is_most(len(loose_matches), inputs):
+        return loose_matches
     for ending in _usual_endings(inputs):
         by_endings = _match_by_endings(inputs, ending, target_stems)
-        if _is_most(len(by_endings), inputs):
+        if is_most(len(by_endings), inputs):
             return by_endings
     return matches
 
@@ -79,7 +82,7 @@ def _splits(stem: str) -> Iterator[tuple[str, str]]:
 def _usual_endings(names: Sequence[str]) -> list[str]:
     """The endings that most of the names have, from the shortest, which is empty."""
     counts = Counter(ending for name in names for _, ending in _splits(files.stem(name)))
-    return sorted((ending for ending, count in counts.items() if _is_most(count, names)), key=len)
+    return sorted((ending for ending, count in counts.items() if is_most(count, names)), key=len)
 
 
 def _match_by_endings(inputs: Sequence[str], input_ending: str, target_stems: Sequence[str]) -> Matches:

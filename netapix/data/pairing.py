@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from netapix import notices
-from netapix.data.name_matching import MASK_AFFIX, Matches, match_names
+from netapix.data.name_matching import LOOSE_MASK_AFFIX, MASK_AFFIX, Matches, is_most, match_names
 from netapix.errors import DataError, format_list, pluralize
 from netapix.features.mask import flat_pixels
 from netapix.formats import files
@@ -120,23 +120,29 @@ def _find_side_by_side(folder: Path, task: str | None) -> ImagePairs | None:
     None unless most files pair up, and either `task` asks for pairs or the first target looks like a mask.
     """
     names = _images_in(folder).names
-    non_png_stems = {files.stem(name) for name in names if files.suffix(name) != ".png"}
-    pngs = [name for name in names if files.suffix(name) == ".png"]
-    with_affix = [name for name in names if MASK_AFFIX.search(files.stem(name))]
-    with_same_stem = [name for name in pngs if files.stem(name) in non_png_stems]
-    mask_names = max(with_affix, with_same_stem, key=len) or pngs
-    if not 0 < len(mask_names) < len(names):
+    mask_names = _likely_masks(names)
+    if not mask_names:
         return None
 
     input_names = sorted(set(names) - set(mask_names), key=files.natural_sort_key)
     pairs = ImagePairs(Listing(folder, input_names), Listing(folder, mask_names), are_masks=task != "images")
-    are_mostly_matched = 2 * len(pairs.matches()) > max(len(mask_names), len(input_names))
-    if not are_mostly_matched:
+    if not is_most(len(pairs.matches()), max(mask_names, input_names, key=len)):
         return None
     # Names alone can mislead: a class folder may hold the same photo twice, or photos of face masks.
     if task in ("masks", "images") or _looks_like_a_mask(folder / mask_names[0]):
         return pairs
     return None
+
+
+def _likely_masks(names: list[str]) -> list[str]:
+    """Those of one folder's images that seem to be the masks. A sign that all of them bear says nothing."""
+    non_png_stems = {files.stem(name) for name in names if files.suffix(name) != ".png"}
+    pngs = [name for name in names if files.suffix(name) == ".png"]
+    with_affix = [name for name in names if MASK_AFFIX.search(files.stem(name))]
+    with_same_stem = [name for name in pngs if files.stem(name) in non_png_stems]
+    with_loose_affix = [name for name in names if LOOSE_MASK_AFFIX.search(files.stem(name))]
+    surer_signs = sorted([with_affix, with_same_stem], key=len, reverse=True)
+    return next((masks for masks in (*surer_signs, with_loose_affix, pngs) if 0 < len(masks) < len(names)), [])
 
 
 def _looks_like_a_mask(path: Path) -> bool:
@@ -171,7 +177,7 @@ def looks_like_image_to_image(folder: Path) -> bool:
     if not _subfolders_with_role(folder, _TARGET_FOLDERS):
         return False
     pairs = _find_in_two_folders(folder, target=None, task="images")
-    return pairs is not None and 2 * len(pairs.matches()) > len(pairs.inputs.names)
+    return pairs is not None and is_most(len(pairs.matches()), pairs.inputs.names)
 
 
 def align_pairs(pairs: ImagePairs, skip_bad: bool) -> ImagePairs:

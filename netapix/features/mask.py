@@ -5,7 +5,7 @@ it is to be ignored, and else its class plus 1.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -51,6 +51,7 @@ class MaskCoding:
     soft: bool = False  # True if edges are blended, so that any other code counts as the nearest of these
     indices: tuple[int, ...] | None = None  # each class's palette index, if the masks have a palette
     background: int = 0  # the class with the most pixels
+    translucent: bool = False  # True if paint under half opacity counts; models that lack this field ignored it
 
     def validate(self) -> None:
         indices = self.indices or range(len(self.codes))
@@ -68,7 +69,7 @@ class MaskCoding:
 
     @property
     def colours(self) -> list[Array | None]:
-        """The RGB colour that each class is shown in: its own if it is named by that. The background gets None."""
+        """Each class's RGB for display, or None for the background. A colour in the files is shown as that colour."""
         from netapix.formats import masks
 
         if self.indices or max(self.codes) < masks.COLOURED:
@@ -131,7 +132,7 @@ class Mask(ImageTarget):
         """Read one mask at its own size, as [row, column, 1] bytes: the class plus 1, or 0 to ignore the pixel."""
         from netapix.formats import masks
 
-        codes, _ = masks.read(path)
+        codes, _ = masks.read(path, translucent=self.coding.translucent)
         return self.coding.encode(codes, path)[..., None]
 
     def read_resized(self, path: Path, source: ImageInput) -> Array:
@@ -169,7 +170,7 @@ class Mask(ImageTarget):
     def reuse_schema(self, previous: Target) -> Target:
         """Keep all classes of the warm-start model's target, `previous`, if the data has only some of them."""
         if isinstance(previous, Mask) and set(self.coding.codes) <= set(previous.coding.codes):
-            return self.replace(coding=previous.coding)
+            return self.replace(coding=replace(previous.coding, translucent=self.coding.translucent))
         return self
 
     def check_head(self, head: Head, mixup: bool) -> None:

@@ -16,7 +16,7 @@ BOOTSTRAP_RESAMPLES = 1000
 MAX_BOOTSTRAP_GROUPS = 500  # samples are resampled in groups, which bounds the work
 SERIES_BLOCK_SAMPLES = 30  # consecutive samples in a group of the block bootstrap
 MIN_SERIES_BLOCKS = 10  # a short series gets shorter groups, so as to have this many
-FEW_SAMPLES = 20
+FEW_SAMPLES = 20  # on fewer, one sample moves an accuracy by over five points
 Z_95 = 1.96
 
 

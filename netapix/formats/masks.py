@@ -16,8 +16,9 @@ from netapix.formats import images
 from netapix.formats.image_files import BadImageError, open_image
 
 COLOURED = 1 << 24  # the bit that marks a code as a colour
-MAX_STRAY_PIXELS = 50  # of one value, that count as no area
-MIN_PAINT_ALPHA = 16
+MIN_PAINT_ALPHA = 16  # anything fainter is hardly visible, and is rather what an eraser has left
+MIN_PAINT_PIXELS = 4  # of one opacity; single pixels are specks
+MIN_BLACK_PIXELS = 50  # fewer may be the dark fringe of another colour
 _PALETTE_SIZE = 256
 _LOSSY_FORMATS = ("JPEG", "MPO", "AVIF", "HEIF")
 Codes = NDArray[np.int32]
@@ -41,10 +42,11 @@ def format_code(code: int) -> str:
     return f"#{code - COLOURED:06x}" if code >= COLOURED else str(code)
 
 
-def read(path: Path) -> tuple[Codes, dict[int, int] | None]:
+def read(path: Path, *, translucent: bool = True) -> tuple[Codes, dict[int, int] | None]:
     """A mask's codes as [height, width] and, if the file has a palette, each code's index in it.
 
-    Transparent pixels are 0. If all the visible pixels are black, alpha serves as the code.
+    Without a palette, transparent pixels are 0, and if all the visible pixels are black, alpha serves as the code.
+    With `translucent`, paint of any opacity counts. Without, it must be at least half opaque.
     """
     with open_image(path) as image:
         image.load()
@@ -63,19 +65,31 @@ def read(path: Path) -> tuple[Codes, dict[int, int] | None]:
     alpha = pixels[..., 3].astype(np.int32)
     if alpha.min() < 255 and not codes[alpha > 0].any():  # black paint on a transparent layer
         return alpha, None
-    is_painted = alpha > _faintest_paint(alpha) // 2
-    black_count = np.count_nonzero(is_painted & (codes == 0))
-    if min(black_count, np.count_nonzero(alpha == 0)) > MAX_STRAY_PIXELS:
+    paint_alpha = _faintest_paint(alpha) if translucent and alpha.min() < 255 else 255
+    is_painted = alpha > paint_alpha // 2  # so a smoothed edge is cut at its middle
+    if translucent and _has_black_paint(codes, is_painted):
         raise BadImageError(path, "its black cannot be told from its transparent part; paint that in another colour")
     return np.where(is_painted, codes, 0), None
 
 
 def _faintest_paint(alpha: Codes) -> int:
-    """The lowest opacity that fills an area, since labelling tools may save a class as they show it: translucent."""
-    inner = alpha[:-1, :-1]
-    flat_levels = inner[(inner == alpha[1:, :-1]) & (inner == alpha[:-1, 1:]) & (inner >= MIN_PAINT_ALPHA)]
-    levels = np.flatnonzero(np.bincount(flat_levels) > MAX_STRAY_PIXELS)
+    """The lowest opacity of any paint, since labelling tools may save a class as they show it: translucent.
+
+    A pixel beside a more opaque one may be the smoothed edge of that, and so does not count.
+    """
+    padded = np.pad(alpha, 1)
+    row_maxima = np.maximum.reduce([padded[:-2], padded[1:-1], padded[2:]])
+    maxima = np.maximum.reduce([row_maxima[:, :-2], row_maxima[:, 1:-1], row_maxima[:, 2:]])  # of each 3x3 pixels
+    peaks = alpha[(alpha == maxima) & (alpha >= MIN_PAINT_ALPHA)]
+    levels = np.flatnonzero(np.bincount(peaks) >= MIN_PAINT_PIXELS)
     return int(levels[0]) if len(levels) else 255
+
+
+def _has_black_paint(codes: Codes, is_painted: NDArray[np.bool_]) -> bool:
+    """True for black things on a transparent layer, and not for a black background with transparent corners."""
+    black_count = int(np.count_nonzero(is_painted & (codes == 0)))
+    transparent_count = int(np.count_nonzero(~is_painted))
+    return black_count >= MIN_BLACK_PIXELS and transparent_count > max(codes.size / 2, 2 * black_count)
 
 
 def is_lossy(path: Path) -> bool:

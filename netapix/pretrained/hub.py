@@ -67,6 +67,10 @@ class ModelFiles:
         )
         return None
 
+    def was_fetched_without(self, filename: str) -> bool:
+        """True if the model's weights are on this machine, and this file is not."""
+        return self._has_cached_weights() and not self._cached(filename)
+
     def weight_files(self) -> list[Path]:
         """The safetensors file or shards, which are downloaded if need be."""
         if self._folder is None and not self._has_cached_weights():

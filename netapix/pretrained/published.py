@@ -33,10 +33,10 @@ def fetch(files: ModelFiles) -> None:
     files.weight_files()
 
 
-def open_published(files: ModelFiles, wanted_input: Spec | ImageSize | None, as_released: bool) -> Backbone:
-    """A model's backbone, for `wanted_input` or else its own size. `as_released` is for resuming an earlier run."""
+def open_published(files: ModelFiles, wanted_input: Spec | ImageSize | None, is_legacy: bool) -> Backbone:
+    """A model's backbone, for `wanted_input` or else its own size. `is_legacy` is for resuming an earlier run."""
     config = _read_config(files)
-    if as_released:
+    if is_legacy:
         config = {**legacy.CONFIG_DEFAULTS, **config}
         expected = legacy.read_preprocessing(config, files.read_optional_json(PROCESSOR_FILE) or {})
     else:
@@ -96,8 +96,10 @@ def _read_preprocessing(files: ModelFiles, config: Mapping[str, Any]) -> Preproc
     if "model_type" not in config:
         return preprocessing.from_timm(_timm_settings(config))
     processor = files.read_optional_json(PROCESSOR_FILE)
-    if processor is None:
-        processor = (files.read_optional_json(NESTING_PROCESSOR_FILE) or {}).get("image_processor")
+    # The nested form wins, as in transformers. Few models have both, so a complete cache is not checked on the hub.
+    if processor is None or not files.was_fetched_without(NESTING_PROCESSOR_FILE):
+        nesting = files.read_optional_json(NESTING_PROCESSOR_FILE) or {}
+        processor = nesting.get("image_processor", processor)
     return preprocessing.from_transformers(config, processor)
 
 

@@ -38,29 +38,29 @@ def fetch(source: str) -> None:
 
 
 def open_backbone(
-    source: str, spec: Spec | None = None, config_path: str | None = None, as_released: bool = False
+    source: str, spec: Spec | None = None, config_path: str | None = None, is_legacy: bool = False
 ) -> Backbone:
     """The backbone that `source` names, for inputs of this `spec` or else of the size that it was made for.
 
-    `as_released` builds it as earlier releases did, to resume one of their runs.
+    `is_legacy` builds it as earlier releases did, to resume one of their runs.
     """
-    opened = open_source(source, spec, config_path, as_released)
+    opened = open_source(source, spec, config_path, is_legacy)
     if isinstance(opened, Backbone):
         return opened
     with errors_naming(source):
         backbone = trained.from_model(opened, spec or opened.network.graph.input.spec)
-    trained.name_parts(backbone, as_released)
+    trained.name_parts(backbone, is_legacy)
     return backbone
 
 
 def open_source(
-    source: str, wanted_input: Spec | ImageSize | None, config_path: str | None = None, as_released: bool = False
+    source: str, wanted_input: Spec | ImageSize | None, config_path: str | None = None, is_legacy: bool = False
 ) -> Model | Backbone:
     """One of netapix's own models as it is, or any other as a backbone for `wanted_input`."""
     path = resolve_path(source, config_path)
     if path is None or path.is_dir():
         with errors_naming(source):
-            return published.open_published(ModelFiles(source, path), wanted_input, as_released)
+            return published.open_published(ModelFiles(source, path), wanted_input, is_legacy)
     if path.suffix.lower() == ".npw":
         return load_model(path, device="reference")
     if path.suffix.lower() != ".onnx":
@@ -70,7 +70,7 @@ def open_source(
     with errors_naming(path):
         opened = open_onnx(path, wanted_input)
     if isinstance(opened, Backbone):
-        trained.name_parts(opened, as_released)
+        trained.name_parts(opened, is_legacy)
     return opened
 
 

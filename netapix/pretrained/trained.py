@@ -61,12 +61,12 @@ def copy_layers(graph: Graph, spec: Spec, scaling: Scaling | None) -> Backbone:
     return backbone
 
 
-def name_parts(backbone: Backbone, as_released: bool) -> None:
+def name_parts(backbone: Backbone, is_legacy: bool) -> None:
     """Add the aliases `features` and `logits`, and the blocks for `unfreeze`. With folds, a name is the first's."""
     graph = backbone.graph
-    if as_released or not backbone.has_lost_classifier:
+    if is_legacy or not backbone.has_lost_classifier:
         backbone.aliases["logits"] = graph.output
-    backbone.aliases.setdefault("features", legacy.find_features(graph) if as_released else find_features(graph))
+    backbone.aliases.setdefault("features", legacy.find_features(graph) if is_legacy else find_features(graph))
     for vertex in graph.layers:
         if vertex.name and vertex.name.startswith(_FIRST_FOLD):
             backbone.aliases.setdefault(vertex.name.removeprefix(_FIRST_FOLD), vertex)

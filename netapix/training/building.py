@@ -97,7 +97,7 @@ def rebuild_network(resolved: ResolvedRequest, source: Source, resumed: Checkpoi
         return build_and_check(open_backbone)
     except (ConfigError, TrainingError):
         with contextlib.suppress(NetapixError), notices.muted():
-            return build_and_check(functools.partial(open_backbone, as_released=True))
+            return build_and_check(functools.partial(open_backbone, is_legacy=True))
         raise
 
 

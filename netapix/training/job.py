@@ -92,15 +92,27 @@ class Job:
         subject = f"{self.name}: training this network at batch={batch_size}"
         self.model.network.backend.require_memory(size, subject, "lower batch, or make its layers smaller")
 
+    @property
+    def is_warm_started(self) -> bool:
+        """True if the request or a `[pretrained]` names an `.npw`, which may have learnt from any of the samples."""
+        config = self._resolved.network
+        sections = config.sections if isinstance(config, Config) else []
+        starts = [section.values["model"].text for section in sections if section.name == "pretrained"]
+        return self.request.weights is not None or any(start.lower().endswith(".npw") for start in starts)
+
     # Validation
+
+    @property
+    def has_separate_validation(self) -> bool:
+        """True if the validation samples are data of their own, and not a part of the training data."""
+        return self.validation_samples is not self.samples
 
     def validation_parts(self, epoch: int) -> list[tuple[Array, Vertex | None]]:
         """The rows to validate on. With folds there are several parts, each with the member that has not seen it.
 
         With separate validation data, there is one part: all of that, for the whole network.
         """
-        has_separate_data = self.validation_objective is not self.training_objective
-        if has_separate_data:
+        if self.has_separate_validation:
             return [(np.arange(len(self.validation_objective.samples)), None)]
         split = self.batches.split
         return [(split.indices(epoch, fold).validation, member) for fold, member in enumerate(self.members or [None])]
@@ -195,7 +207,7 @@ class Job:
 
         self.training_objective = Objective(self.model, samples.encoded(task))
         self.validation_objective = self.training_objective
-        if validation_samples is not samples:
+        if self.has_separate_validation:
             self.validation_objective = Objective(self.model, validation_samples.encoded(task))
         rows_to_fit = None if resumed else training_rows
         prepare_layers(self.training_objective, self.validation_objective, settings, rows_to_fit, self.name)

@@ -367,7 +367,8 @@ class Run:
         with restoring_weights(self.job.model):
             for name, buffer in self._weights.items():
                 self._backend.write(self.best_weights[name], buffer)
-            score = validation_score(self.job, digests, writer.was_warm_started)
+            was_warm_started = self.job.is_warm_started or writer.has_starting_weights
+            score = validation_score(self.job, digests, was_warm_started)
         writer.save_best(self.best_weights, score)
 
     def _save_checkpoint(self) -> None:

@@ -24,8 +24,8 @@ def validation_score(job: Job, training_digests: Array, was_warm_started: bool) 
     """
     task = job.model.task
     samples = job.validation_samples
-    is_split = samples is job.samples  # and not separate data
-    if not job.validation_size or job.settings.holdout == "rotate" or (was_warm_started and is_split):
+    may_have_learnt = job.settings.holdout == "rotate" or (was_warm_started and not job.has_separate_validation)
+    if not job.validation_size or may_have_learnt:
         return None
     parts = [(_without_repeated_crops(samples, rows), member) for rows, member in job.validation_parts(epoch=0)]
     affordable = max(1, min(MAX_SAMPLES, MAX_VALUES // (samples.width + task.target.spec.size)))
@@ -44,10 +44,11 @@ def validation_score(job: Job, training_digests: Array, was_warm_started: bool) 
 
     value = main_metric(task.target.decode(np.concatenate(outputs)))
     baseline_value = main_metric(baseline.predict(samples.first_input[rows]))
-    if not math.isfinite(value + baseline_value):
-        return None
+    count = len(_originals(samples, rows))
     seen_count = _count_copies(job, [rows for rows, _ in parts], training_digests)
-    return MainScore(len(_originals(samples, rows)), value, baseline_value, baseline.name, seen_count)
+    if seen_count >= count or not math.isfinite(value + baseline_value):
+        return None
+    return MainScore(count, value, baseline_value, baseline.name, seen_count)
 
 
 def _without_repeated_crops(samples: Samples, rows: Array) -> Array:
@@ -68,11 +69,12 @@ def _originals(samples: Samples, rows: Array) -> Array:
 def _count_copies(job: Job, rows_by_fold: list[Array], training_digests: Array) -> int:
     """The number of scored samples whose input is also among those that their fold was trained on."""
     samples = job.validation_samples
-    digests = training_digests if samples is job.samples else leakage.digests(samples)
+    if job.has_separate_validation:
+        (rows,) = rows_by_fold
+        return int(np.isin(leakage.digests(samples)[_originals(samples, rows)], training_digests).sum())
     count = 0
     for fold, rows in enumerate(rows_by_fold):
-        trained_on = training_digests
-        if samples is job.samples:
-            trained_on = training_digests[_originals(samples, job.batches.split.indices(fold=fold).train)]
-        count += int(np.isin(digests[_originals(samples, rows)], trained_on).sum())
+        training_rows = job.batches.split.indices(fold=fold).train
+        trained_on = training_digests[_originals(samples, training_rows)]
+        count += int(np.isin(training_digests[_originals(samples, rows)], trained_on).sum())
     return count

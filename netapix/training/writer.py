@@ -37,7 +37,8 @@ def start_folder(job: Job, out: Path) -> None:
         notices.note(f"Moved the earlier run to {archive}")
     atomic_write(out / folder.CONFIG, config)
     if start:
-        atomic_write(out / "params" / start.name, start_content)
+        name = start.name if start.suffix == ".npw" else f"{start.name}.npw"  # by which the copy is found again
+        atomic_write(out / "params" / name, start_content)
     job.model.save(out / folder.INITIAL)
 
 
@@ -61,9 +62,9 @@ class RunWriter:
         leakage.write(self._out, digests)
 
     @property
-    def was_warm_started(self) -> bool:
-        """True if the run began from earlier weights. The folder knows, since a resumed run need not name them."""
-        return any((self._out / "params").glob("*.npw")) or self._job.request.weights is not None
+    def has_starting_weights(self) -> bool:
+        """True if the folder has a copy of weights that the run began from, which a resumed run need not name."""
+        return any((self._out / "params").glob("*.npw"))
 
     def save_best(self, best: Weights, score: MainScore | None = None) -> None:
         """Write `best.npw` if it is out of date, or to add its validation `score`, which a run measures at its end."""
@@ -112,6 +113,7 @@ class RunWriter:
             if not previous:
                 notices.warn(f"{self._out / name}: another program has this file open; the next save will try again")
         latest = self._in_use.get(name)
-        if previous and not (latest and latest.spare == previous.spare):  # a spare's name is free once it is moved away
+        # If the user has moved the old spare away, the new one has taken its name, and must stay.
+        if previous and not (latest and latest.spare == previous.spare):
             with contextlib.suppress(OSError):
                 previous.spare.unlink()

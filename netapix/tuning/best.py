@@ -25,7 +25,7 @@ def stage(out: Path, trial_number: int, job: Job) -> None:
     """Write the model and the config of a trial's `job`, out of sight."""
     stage_folder = out / f"{_STAGE_PREFIX}{trial_number}"
     digests = leakage.digests(job.samples)
-    score = validation_score(job, digests, was_warm_started=job.request.weights is not None)
+    score = validation_score(job, digests, job.is_warm_started)
     job.model.save(stage_folder / folder.BEST, score=score)
     atomic.atomic_write(stage_folder / CONFIG, _config_for(out, job))
     leakage.write(stage_folder, digests)  # so that `evaluate` can detect test samples that were trained on

@@ -3,6 +3,7 @@
 A *query* is a group of samples to predict on. A model's *task* is its inputs and target, with their preprocessing.
 """
 
+import codecs
 import contextlib
 import dataclasses
 import email.message
@@ -24,6 +25,16 @@ from netapix.formats.text import decode
 from netapix.inference.query import Query, from_array, from_table, from_values
 
 MAX_ROWS = 100_000  # in JSON
+_DEFAULT_CHARSETS = (
+    None,
+    "utf-8",
+    "utf8",
+    "us-ascii",
+    "ascii",
+    "binary",
+    "unknown-8bit",
+)  # clients say so of any bytes
+_BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _NOT_DELIMITED = {".xls", ".xlsx", ".ods", ".gz", *tables.PARQUET_SUFFIXES, *tables.JSON_LINES_SUFFIXES}
 
 
@@ -47,13 +58,13 @@ class Body(NamedTuple):
         return self.content_type.partition(";")[0].strip().lower()
 
     def transcoded(self) -> bytes:
-        """The content as UTF-8 if the header names its `charset`, and else as it is."""
+        """The content as UTF-8 if only the header's `charset` tells its encoding, and else as it is, like a file."""
         header = email.message.Message()
         header["Content-Type"] = self.content_type
         charset = header.get_content_charset()
-        if not charset:
+        if charset in _DEFAULT_CHARSETS or self.content.startswith(_BYTE_ORDER_MARKS):
             return self.content
-        for encoding in (charset, "utf-8"):  # clients also say `us-ascii` or `binary` of UTF-8
+        for encoding in (str(charset), "utf-8"):
             with contextlib.suppress(LookupError, ValueError):
                 return self.content.decode(encoding).encode()
         raise DataError(

@@ -13,9 +13,12 @@ from netapix.data.name_matching import match_names
 from netapix.data.source import ReadOptions
 from netapix.data.sources import open_source
 from netapix.errors import DataWarning
+from netapix.features.mask import Mask, MaskCoding
+from netapix.formats import masks
 from netapix.inference import tiling
 from netapix.inference.query import from_array
 from netapix.model.model import Model
+from netapix.spec import Spec
 from tests.support import tasks
 from tests.support.networks import config
 from tests.support.photos import noise, save
@@ -73,6 +76,8 @@ def test_every_coding_is_learnt_and_written_back(netapix, drawn, classes):
         ("train/images/{}.png", "train/annotations/{}.png"),
         ("{}_left.jpg", "{}_truth.png"),
         ("{}_photo.jpg", "{}_drawn.png"),
+        ("img{}.png", "mask{}.png"),
+        ("truth_{}.jpg", "truth_{}.png"),
         ("leftImg8bit/train/ulm/ulm_{}_19_leftImg8bit.png", "gtFine/train/ulm/ulm_{}_19_gtFine_labelIds.png"),
     ],
 )
@@ -89,6 +94,9 @@ def test_layouts(netapix, image, mask):
         ("a_0000 b_0000", "a b", "a b"),
         ("7left 8left", "7right 8right", "7right 8right"),
         ("image7 image8", "mask8 mask7", "mask7 mask8"),
+        ("img7 img8", "8_mask 7_mask", "7_mask 8_mask"),
+        ("7_rgb 8_rgb", "mask8 mask7", "mask7 mask8"),
+        ("img7 img8", "img8_mask img7_mask", "img7_mask img8_mask"),
         ("x/1_a y/1_a", "y/1_b x/1_b", "x/1_b y/1_b"),
         ("1_a 2_a 3_a", "1_b 2_b 3_4_b", "1_b 2_b -"),
         ("1_a 2_a", "10_b 20_b", "- -"),
@@ -162,21 +170,21 @@ def test_every_class_is_found(values, style, names):
 
 
 @pytest.mark.parametrize(
-    ("values", "style", "message"),
+    ("values", "style", "message", "can_merge"),
     [
-        ([0, 1, 2], {"suffix": "jpg"}, "lossy compression, as in"),
-        ([0, 20, 255], {"suffix": "jpg"}, "the values 0, 20 are too close"),
-        ([0, 1, 2, 255], {"smooth": True}, "after smoothing the values 0, 1, 2 are too close"),
-        (RED_AND_GREEN, {"suffix": "jpg", "thin": [2]}, "has smeared thin or small things"),
-        (RED_AND_GREEN, {"smooth": True, "thin": [2]}, "smoothing has smeared thin or small things"),
-        ([0, 128, 255], {"suffix": "jpg", "thin": [1]}, "has smeared thin or small things"),
+        ([0, 1, 2], {"suffix": "jpg"}, "lossy compression, as in", False),
+        ([0, 20, 255], {"suffix": "jpg"}, "the values 0, 20 are too close", True),
+        ([0, 1, 2, 255], {"smooth": True}, "after smoothing the values 0, 1, 2 are too close", True),
+        (RED_AND_GREEN, {"suffix": "jpg", "thin": [2]}, "has smeared thin or small things", True),
+        (RED_AND_GREEN, {"smooth": True, "thin": [2]}, "smoothing has smeared thin or small things", True),
+        ([0, 128, 255], {"suffix": "jpg", "thin": [1]}, "has smeared thin or small things", True),
     ],
     ids=str,
 )
-def test_a_class_that_would_be_lost_is_refused(refusal, values, style, message):
+def test_a_class_that_would_be_lost_is_refused(refusal, values, style, message, can_merge):
     printed = refusal("init", drawn_masks(values, **style), "--scratch")
-    assert message in printed
-    if "mask_soft=1" in printed:  # then that advice must work
+    assert message in printed and ("mask_soft=1" in printed) == can_merge
+    if can_merge:
         assert len(coding_of("drawn", mask_soft=1).names) == 2
 
 
@@ -226,6 +234,30 @@ def test_translucent_paint_is_a_class_and_black_paint_is_refused(refusal):
 
     assert coding_of(painted((255, 0, 0, 100), (0, 255, 0, 255))).names == ("0", "#00ff00", "#ff0000")
     assert "its black cannot be told" in refusal("init", painted((0, 0, 0, 255), (0, 255, 0, 255)), "--scratch")
+
+
+@pytest.mark.parametrize("region", [np.s_[2:4, 2:4], np.s_[5, 1:9], (np.arange(8), np.arange(8))], ids=str)
+def test_small_or_thin_translucent_paint_counts_beside_opaque_paint(region):
+    pixels = np.zeros((20, 20, 4), np.uint8)
+    pixels[11:, 11:] = 0, 255, 0, 60  # the smoothed edge of
+    pixels[12:, 12:] = 0, 255, 0, 255  # an opaque square
+    pixels[region] = 255, 0, 0, 124
+    codes, _ = masks.read(save("mask.png", pixels))
+    assert (masks.codes_to_rgb(codes) == pixels[..., :3] * (pixels[..., 3:] > 60)).all()
+
+
+def test_the_transparent_corners_of_a_rotated_mask_are_background():
+    def rotated(classes):
+        return Image.fromarray(COLOURS[classes]).convert("RGBA").rotate(40)
+
+    assert coding_of(tasks.masks(count=3, drawn=rotated)).names == ("0", "#005aff", "#ff0000")
+
+
+def test_a_released_model_goes_on_ignoring_faint_paint():
+    path = save("mask.png", np.uint8([(0, 0, 0, 0), (255, 0, 0, 255), (0, 255, 0, 100)])[tasks.scene(0)[1]])
+    red = masks.COLOURED | 0xFF0000
+    target = Mask(spec=Spec.of(32, 48, 2), coding=MaskCoding(codes=(0, red)))
+    assert (target.read_file(path)[..., 0] == 1 + (tasks.scene(0)[1] == 1)).all()
 
 
 def test_classes_that_are_named_by_their_colours_are_shown_in_them():

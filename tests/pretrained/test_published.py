@@ -226,11 +226,14 @@ def test_onnx_is_advised_only_for_families_that_import(refusal, architecture, ad
     assert architecture in message and ("ONNX" in message) == advises_onnx
 
 
-def test_a_processor_that_is_nested_in_processor_config(netapix, transformers):
+@pytest.mark.parametrize("has_both_files", [False, True])
+def test_a_processor_that_is_nested_in_processor_config(netapix, transformers, has_both_files):
     processor = {"size": 24, "crop_pct": 0.7, "image_mean": [0.1, 0.2, 0.3]}
     path = save("photo.png", noise(30, 40, 3))
     expected = publish(transformers, "ResNet", processor)(path)
     Path("model/preprocessor_config.json").unlink()
+    if has_both_files:
+        Path("model/preprocessor_config.json").write_text(json.dumps({"size": 24, "image_mean": [0.9] * 3}))
     Path("model/processor_config.json").write_text(json.dumps({"image_processor": processor}))
     netapix("import", "model", "model.npw")
     np.testing.assert_allclose(nx.load("model.npw", "reference").predict(path), expected, atol=1e-4)

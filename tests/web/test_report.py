@@ -3,6 +3,7 @@
 import html
 import json
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -117,9 +118,22 @@ def test_no_score_is_stored_from_samples_that_were_trained_on(netapix, setting):
 def test_no_score_is_stored_from_rows_that_the_starting_weights_may_have_learnt(netapix):
     arguments = "train", write("net.npx", TABLE), tasks.plots()
     netapix(*arguments, "--out", "first", *REFERENCE)
-    netapix(*arguments, "first/best.npw", "--set", "epochs=1", "--out", "weights", *REFERENCE)
-    assert stored_score("first/best.npw") and stored_score() is None
+    start = shutil.copy("first/best.npw", "START.NPW")
+    netapix(*arguments, start, "--set", "epochs=1", "--out", "weights", *REFERENCE)
+    assert stored_score(start) and stored_score() is None
     netapix(*arguments, "--resume", *REFERENCE)
+    assert stored_score() is None
+
+
+def test_no_score_is_stored_from_images_that_a_pretrained_start_may_have_learnt(netapix):
+    netapix("train", write("net.npx", CONFIG), photos(count=10), "--out", "first", *REFERENCE)
+    write("net.npx", CONFIG.replace("[connected]", "[pretrained]\nmodel=first/best.npw\n[connected]"))
+    netapix("train", "net.npx", "photos", "--set", "seed=7", *REFERENCE)
+    assert stored_score("first/best.npw") and stored_score() is None
+
+
+def test_no_score_is_stored_if_every_held_out_sample_has_a_copy_in_training(netapix):
+    netapix("train", write("net.npx", TABLE), tasks.plots(), "--validation", "plots.csv", *REFERENCE)
     assert stored_score() is None
 
 
@@ -133,3 +147,6 @@ def test_the_page_counts_the_held_out_samples_that_have_a_copy_in_training(netap
     assert b"7 of them also occur" in service.page.html
     netapix("train", "net.npx", "plots.csv", "--set", "folds=2", *REFERENCE)
     assert (stored_score().samples, stored_score().seen_in_training) == (200, 0)
+    write("copies.csv", "\n".join([header, *rows, *[rows[0]] * 19]))
+    netapix("train", "net.npx", "copies.csv", "--set", "folds=2", *REFERENCE)
+    assert (stored_score().samples, stored_score().seen_in_training) == (219, 20)

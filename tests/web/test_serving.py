@@ -154,16 +154,25 @@ def test_a_body_is_read_in_the_charset_that_it_names(towns, charset):
         assert [(row["label"], row.get("warnings")) for row in json.loads(reply.content)] == [("a", None), ("b", None)]
 
 
-@pytest.mark.parametrize("charset", ["binary", "us-ascii"])
-def test_utf_8_is_read_under_a_charset_that_cannot_be_meant(towns, charset):
-    reply = towns.predict(Body("town,size\nТверь,2".encode(), f"text/csv; charset={charset}"))
+@pytest.mark.parametrize(
+    ("encoding", "charset"),
+    [("utf-8", "binary"), ("utf-8", "us-ascii"), ("utf-16", "utf-8"), ("utf-8-sig", "ISO-8859-1")],
+)
+def test_a_body_is_read_under_a_charset_that_cannot_be_meant(towns, encoding, charset):
+    reply = towns.predict(Body("town,size\nТверь,2".encode(encoding), f"text/csv; charset={charset}"))
     assert [(row["label"], row.get("warnings")) for row in json.loads(reply.content)] == [("b", None)]
+
+
+def test_a_file_that_a_client_calls_utf_8_is_read_like_any_file(towns):
+    content = "town,size\nKöln,2".encode("cp1252")
+    reply = towns.predict(Body(content, "text/csv; charset=utf-8")).content
+    assert reply == towns.predict(Body(content, "text/csv")).content and "Köln" in str(json.loads(reply))
 
 
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
-        (Body(b"town,size\n\xce,1", "text/csv; charset=utf-8"), "cannot be read in the charset 'utf-8'"),
+        (Body(b"town,size\n\xce,1", "text/csv; charset=euc-jp"), "cannot be read in the charset 'euc-jp'"),
         (Body(b"town,size\n\xce,1", "text/csv; charset=klingon"), "send UTF-8"),
         (Body(b'town,size\na,"1,234"', "text/csv"), "write it like 1234"),
         (Body(b"town,size\na,1", "application/x-www-form-urlencoded"), "CSV as text/csv"),

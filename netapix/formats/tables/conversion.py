@@ -61,7 +61,7 @@ def _from_series(series: pl.Series, title: str) -> Cells:
     if dtype == pl.Duration:
         return NumberCells(series.dt.total_microseconds() / 1e6)
     if dtype in (pl.Date, pl.Datetime):
-        if _has_date_beyond_calendar(series):  # as which databases write "infinity"
+        if _has_date_beyond_calendar(series):  # databases store "infinity" as such a date
             return UnreadableCells(f"{title} holds a date that is over {_MAX_YEARS:,} years away; make it a gap")
         return DateCells(series)
     if dtype == pl.Object:
