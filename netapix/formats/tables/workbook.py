@@ -140,8 +140,9 @@ def _choose_sheet(path: Path, workbook: Any, hints: LayoutHints) -> Any:
         matching = [name for name in names if name.casefold() == hints.sheet.casefold()]
         if not matching:
             raise DataError(f"{path}: there is no sheet '{hints.sheet}'; {suggestion(hints.sheet, names)}")
-        return workbook.get_sheet_by_name(matching[0])
-    sheets = [sheet for sheet in map(workbook.get_sheet_by_name, names) if sheet.height]
+        return workbook.get_sheet_by_name(matching[0], load_merged_cells=True)
+    sheets = [workbook.get_sheet_by_name(name, load_merged_cells=True) for name in names]
+    sheets = [sheet for sheet in sheets if sheet.height]
     if not sheets:
         raise DataError(f"{path}: this workbook is empty")
 
