@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 
 from netapix.config.settings import Settings
-from netapix.data import soft_masks
-from netapix.data.mask_histogram import MIN_FLAT_SHARE, VOID_VALUES, MaskHistogram, looks_soft, merge
+from netapix.data import mask_palettes, mask_void, soft_masks
+from netapix.data.mask_histogram import MIN_FLAT_SHARE, MaskHistogram, looks_soft, merge
 from netapix.errors import DataError, format_list, pluralize
 from netapix.features.mask import MAX_CLASSES, MAX_SOFT_DISTANCE, MaskCoding
 from netapix.formats import masks
@@ -40,15 +40,15 @@ def infer_coding(
         palette_indices = {}
     else:
         codes = list(counts)
-        palette_indices = _shared_palette(total)
+        palette_indices = mask_palettes.shared_palette(total)
     codes.sort(key=lambda code: palette_indices.get(code, code))
 
     # Users know a value by its palette index if it has one, and else by its grey level or its colour.
     codes_by_name = {masks.format_code(palette_indices.get(code, code)): code for code in codes}
     if settings.mask_ignore is None:
-        ignored = _guess_ignored(codes_by_name)
+        ignored = mask_void.guess_ignored(total, codes_by_name)
     else:
-        ignored = _parse_ignored(settings.mask_ignore, codes_by_name, folder)
+        ignored = mask_void.parse_ignored(settings.mask_ignore, codes_by_name, folder)
     codes = [code for code in codes if code not in ignored]
     if not 2 <= len(codes) <= MAX_CLASSES:
         advice = "there is nothing to learn" if len(codes) < 2 else "if they are pictures, the task is images"
@@ -77,24 +77,12 @@ def _count_class_pixels(counts: Counter[int], class_codes: list[int], ignored: t
     return pixel_counts[: len(class_codes)].tolist()
 
 
-def _shared_palette(total: MaskHistogram) -> dict[int, int]:
-    """Each code's palette index, if all the masks share one palette. Raises if a class would be taken for two."""
-    palette = dict(total.palette_entries.keys())
-    for (code, index), path in total.palette_entries.items():
-        if index in total.plain_codes and index not in palette and code not in total.plain_codes:
-            raise DataError(
-                f"{path} gives class {index} the colour {masks.format_code(code)}, but {total.plain_codes[index]} "
-                "has no palette, or one that repeats a colour; save all masks with one palette of distinct colours"
-            )
-    is_one_to_one = len(total.palette_entries) == len(palette) == len(set(palette.values()))
-    return palette if is_one_to_one and not total.plain_codes else {}
-
-
 def _soft_codes(total: MaskHistogram, survey: soft_masks.Survey) -> list[int]:
     """The class codes of soft masks: the values of their areas, and of any things that are too small to have one."""
     codes = [_drawn_value(total, code) for code in soft_masks.area_codes(survey.areas)]
     if len(codes) < 2 or survey.lost_colours(codes):
         codes += _missing_extremes(total.counts, codes)
+    codes += _rare_classes(total, survey, codes)
     if not total.lossy_path:
         codes += _small_classes(total, codes)
     lost = survey.lost_colours(codes)
@@ -138,6 +126,15 @@ def _drawn_value(total: MaskHistogram, code: int) -> int:
     return soft_masks.undo_rounding(code) if total.lossy_path else code
 
 
+def _rare_classes(total: MaskHistogram, survey: soft_masks.Survey, class_codes: list[int]) -> list[int]:
+    """The values of further classes that fill an area in some mask, however small their share of all the pixels."""
+    codes = list(class_codes)
+    for code, _ in survey.plateaus.most_common(soft_masks.MAX_CANDIDATES):
+        if (soft_masks.code_distances(codes, code) > MAX_SOFT_DISTANCE).all():
+            codes.append(_drawn_value(total, code))
+    return codes[len(class_codes) :]
+
+
 def _small_classes(total: MaskHistogram, class_codes: list[int]) -> list[int]:
     """The values of further classes in lossless masks, whose things are flat inside, but too small to have an area."""
     min_count = total.counts.total() / soft_masks.MAX_CLASS_RARITY
@@ -171,29 +168,3 @@ def _close_codes(total: MaskHistogram, class_codes: list[int]) -> list[int]:
         if distances.min() > soft_masks.NOISE:
             return [code, class_codes[distances.argmin()]]
     return []
-
-
-def _guess_ignored(codes_by_name: dict[str, int]) -> tuple[int, ...]:
-    """The code of a void value such as 255, if it stands beside two or more small class numbers."""
-    if len(codes_by_name) <= 2 or not all(name.isdigit() for name in codes_by_name):
-        return ()
-    *class_numbers, highest = sorted(map(int, codes_by_name))
-    class_number_limit = 2 * len(codes_by_name) + 32  # numbering may skip some; higher values are taken for grey levels
-    are_small = class_numbers[-1] < class_number_limit
-    return (codes_by_name[str(highest)],) if highest in VOID_VALUES and are_small else ()
-
-
-def _parse_ignored(mask_ignore: str, codes_by_name: dict[str, int], folder: Path) -> tuple[int, ...]:
-    """The codes that the key `mask_ignore` lists. A number that names no value of the masks is kept for later data."""
-    names = [name.strip().lower() for name in mask_ignore.split(",")]
-    names = [name for name in names if name != "none"]
-    unknown = [name for name in names if name not in codes_by_name and not name.isdigit()]
-    if unknown:
-        raise DataError(
-            f"{folder}: mask_ignore names {format_list(unknown)}, "
-            f"but the masks have {format_list(list(codes_by_name), 30)}"
-        )
-    present = [codes_by_name[name] for name in names if name in codes_by_name]
-    absent = [int(name) for name in names if name not in codes_by_name]
-    # With a palette, a number is an index: 255 does not mean the class that happens to be white.
-    return (*present, *(code for code in absent if code not in codes_by_name.values()))

@@ -15,6 +15,7 @@ from netapix.features.mask import MAX_CLASSES, MAX_SOFT_DISTANCE, flat_pixels
 from netapix.formats import masks
 
 MAX_HISTOGRAM_SIZE = 4096  # codes kept per mask; a JPEG has thousands of colours, and the rare ones decide nothing
+MAX_CODE_SET_SIZE = 8  # this bounds the memory; only masks of few values can be taken for binary ones
 MIN_SOFT_VALUES = 5  # soft masks have at least this many different values
 MIN_AREA_SHARE = 0.05  # of all pixels; where fewer are flat, there are no areas for edges to lie between
 MIN_FLAT_SHARE = 0.25  # a value with a smaller share of flat pixels counts as an edge value
@@ -32,6 +33,7 @@ class MaskHistogram(NamedTuple):
     lossy_path: Path | None  # a file in a format like JPEG
     palette_entries: dict[tuple[int, int], Path]  # a file for each (code, index) that is in use
     plain_codes: dict[int, Path]  # a file for each code of the masks that have no palette
+    code_sets: dict[frozenset[int], Path]  # a file for each combination of codes, of the masks that have few
 
 
 def histogram(path: Path) -> MaskHistogram:
@@ -45,6 +47,7 @@ def histogram(path: Path) -> MaskHistogram:
         lossy_path=path if masks.is_lossy(path) else None,
         palette_entries=dict.fromkeys((palette_indices or {}).items(), path),
         plain_codes={} if palette_indices else dict.fromkeys(counts, path),
+        code_sets={frozenset(counts): path} if len(counts) <= MAX_CODE_SET_SIZE else {},
     )
 
 
@@ -68,7 +71,7 @@ def _count_codes(codes: Array) -> Counter[int]:
 
 def merge(histograms: Iterable[MaskHistogram]) -> MaskHistogram:
     total = MaskHistogram(
-        Counter(), Counter(), Counter(), paths=[], lossy_path=None, palette_entries={}, plain_codes={}
+        Counter(), Counter(), Counter(), paths=[], lossy_path=None, palette_entries={}, plain_codes={}, code_sets={}
     )
     for mask in histograms:
         total.counts.update(mask.counts)
@@ -77,6 +80,7 @@ def merge(histograms: Iterable[MaskHistogram]) -> MaskHistogram:
         total.paths.extend(mask.paths)
         total.palette_entries.update(mask.palette_entries)
         total.plain_codes.update(mask.plain_codes)
+        total.code_sets.update(mask.code_sets)
         total = total._replace(lossy_path=total.lossy_path or mask.lossy_path)
     return total
 

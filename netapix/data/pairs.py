@@ -9,8 +9,9 @@ from typing import cast
 
 import numpy as np
 
+from netapix import notices
 from netapix.backends.types import Array
-from netapix.data import decoding, mask_coding
+from netapix.data import decoding, mask_coding, mask_palettes
 from netapix.data.crops import Crops
 from netapix.data.mask_histogram import MaskHistogram, histogram
 from netapix.data.pairing import ImagePairs, align_pairs
@@ -65,10 +66,14 @@ class PairSource(Source):
             coding = options.task.target.coding
         infers_coding = self.pairs.are_masks and not coding
         valid_indices = []
+        palette_warnings = []
 
         def scan(index: int) -> MaskHistogram | None:
             image_path, target_path = self.paths(index)
             _check_same_size(image_path, target_path)
+            warning = mask_palettes.palette_mismatch(target_path, coding) if coding else None
+            if warning:
+                palette_warnings.append(warning)
             return histogram(target_path) if infers_coding else None
 
         def histograms() -> Iterator[MaskHistogram]:
@@ -84,6 +89,8 @@ class PairSource(Source):
             )
         else:
             list(histograms())  # for its checks
+        if palette_warnings:
+            notices.warn(min(palette_warnings))  # the same one in whatever order the threads ran
         self.pairs = self.pairs.select(valid_indices)
         return coding
 
@@ -137,11 +144,12 @@ class PairSource(Source):
 def _check_same_size(image_path: Path, target_path: Path) -> None:
     image = images.read_shape(image_path)
     target = images.read_shape(target_path)
-    if image.height != target.height or image.width != target.width:
-        raise image_files.BadImageError(
-            target_path,
-            f"it is {target.width}x{target.height}, but its image {image_path} is {image.width}x{image.height}",
-        )
+    if (image.height, image.width) == (target.height, target.width):
+        return
+    cause = f"it is {target.width}x{target.height}, but its image {image_path} is {image.width}x{image.height}"
+    if (image.height, image.width) == (target.width, target.height):
+        cause += "; a photo is turned upright as its camera noted, and its target must be drawn on it that way up"
+    raise image_files.BadImageError(target_path, cause)
 
 
 def _oversample_foreground(crops: Crops, target: ImageTarget) -> Array:

@@ -25,7 +25,9 @@ LINE_REACH = 3  # pixels from a line's middle to the area on either side
 MIN_LINE_CONTRAST = 48  # more than the ringing beside a JPEG's edge
 MIN_CRISP_SHARE = 0.85  # of the lines' pixels, if the masks had no blended edges before they were compressed
 MIN_LOST_SHARE = 0.02  # of the edges' length; fewer pixels of no class are put down to corners and specks
-MAX_CLASS_RARITY = 10_000  # an area of under one in this many pixels is not a class
+MAX_CLASS_RARITY = 10_000  # areas of under one in this many pixels are not a class, unless one is a plateau
+MIN_PLATEAU_PIXELS = 100  # more than a JPEG's block, which can be level by accident
+PLATEAU_CANDIDATES = 32  # a mask's commonest colours
 MAX_CANDIDATES = 4 * MAX_CLASSES
 
 
@@ -33,6 +35,7 @@ class Survey(NamedTuple):
     """What some masks hold. The counters count pixels by code."""
 
     areas: Counter[int]
+    plateaus: Counter[int]  # the areas of one exact colour that are large within a single mask
     lines: Counter[int]
     crisp_count: int  # pixels of `lines` that have no blend beside them
     edge_length: int  # in pixels
@@ -49,14 +52,16 @@ class Survey(NamedTuple):
 
 def survey(paths: Sequence[Path]) -> Survey:
     areas = Counter[int]()
+    plateaus = Counter[int]()
     lines = Counter[int]()
     crisp_count = edge_length = 0
     for mask in parallel_map(_survey_mask, paths, len(paths), "Finding classes"):
         areas.update(mask.areas)
+        plateaus.update(mask.plateaus)
         lines.update(mask.lines)
         crisp_count += mask.crisp_count
         edge_length += mask.edge_length
-    return Survey(areas, lines, crisp_count, edge_length)
+    return Survey(areas, plateaus, lines, crisp_count, edge_length)
 
 
 def _survey_mask(path: Path) -> Survey:
@@ -79,7 +84,22 @@ def _survey_mask(path: Path) -> Survey:
         edge_length += int(is_edge.sum()) // 2  # each is seen from both sides
     is_line &= _window_sum(is_line.astype(np.uint8), LINE_REACH) >= 2 * LINE_REACH  # the tip of an area is shorter
     is_area &= is_crisp | ~is_line  # the top of a blurred line is level too, but not at its class's colour
-    return Survey(_count(smooth[:, is_area]), _count(pixels[:, is_line]), int((is_line & is_crisp).sum()), edge_length)
+    areas = _count(smooth[:, is_area])
+    return Survey(areas, _plateaus(areas), _count(pixels[:, is_line]), int((is_line & is_crisp).sum()), edge_length)
+
+
+def _plateaus(areas: Counter[int]) -> Counter[int]:
+    """The colours of one mask's large, level areas. The top of a blurred thing is not level: it has a wide rim."""
+    colours = masks.codes_to_rgb(list(areas))
+    counts = np.array(list(areas.values()))
+    plateaus = Counter[int]()
+    for code, _ in areas.most_common(PLATEAU_CANDIDATES):
+        distances = abs(colours - masks.codes_to_rgb(code)).max(axis=1)
+        core = counts[distances <= ROUNDING].sum()
+        rim = counts[distances <= 2 * NOISE].sum() - core
+        if core >= MIN_PLATEAU_PIXELS and core > 2 * rim:
+            plateaus[code] = areas[code]
+    return plateaus
 
 
 def _line_middles(pixels: Array, axis: int) -> tuple[Array, Array]:

@@ -89,9 +89,10 @@ class MaskCoding:
         unknown_codes = self._unknown_codes(codes, distinct_codes, distances.min(axis=1))
         if len(unknown_codes):
             names = [masks.format_code(code) for code in unknown_codes.tolist()]
+            classes = format_list([masks.format_code(code) for code in self.codes], 30)
             raise DataError(
                 f"{path}: this mask has the value {format_list(names)}, "
-                f"which training never saw; the classes are {format_list(self.names, 30)}"
+                f"which training never saw; the classes are {'a palette of ' if self.indices else ''}{classes}"
             )
         nearest = distances.argmin(axis=1)
         is_class = nearest < len(self.codes)  # the ignored codes come after the classes

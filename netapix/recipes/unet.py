@@ -56,6 +56,8 @@ def recipe(source: PairSource, options: InitOptions) -> Recipe:
     coding = target.coding if isinstance(target, Mask) else None  # None if the targets are images
     if coding:
         _report_coding(coding, source.class_shares)
+        if coding.ignored and "mask_ignore" not in options.keys:
+            notices.note("The highest value marks pixels to ignore; --set mask_ignore=none makes it a class.")
     elif options.pretrained:
         raise ConfigError("--start is for classes, labels, numbers and masks")
     size = _choose_size(source, coding, options)
@@ -114,8 +116,6 @@ def _report_coding(coding: MaskCoding, class_shares: list[float]) -> None:
     notices.note(f"The masks hold {kind}, read as {len(coding.codes)} classes: {format_list(classes, 30)}.")
     if coding.soft:
         notices.note("Their edges are soft, so each pixel counts as the nearest class.")
-    if coding.ignored:
-        notices.note("The highest value marks pixels to ignore; --set mask_ignore=none makes it a class.")
 
 
 # The input's size

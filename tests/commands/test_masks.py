@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw, ImageFilter
 
 import netapix as nx
 from netapix.config.parsing import checked_settings
+from netapix.data import soft_masks
 from netapix.data.name_matching import match_names
 from netapix.data.source import ReadOptions
 from netapix.data.sources import open_source
@@ -276,6 +277,62 @@ def test_a_palette_class_is_known_by_its_index(refusal):
     assert coding_of(data, mask_ignore=2).names == ("0", "1")
     save("scenes/masks/0.png", paletted(with_void(tasks.scene(0)[1]).astype(np.uint8)))
     assert "0.png has no palette, or one that repeats a colour" in refusal("init", data, "--scratch")
+
+
+def with_colours(classes, colours):
+    image = Image.fromarray(np.uint8(classes))
+    image.putpalette(np.uint8(colours).tobytes())
+    return image
+
+
+def test_objects_of_255_are_not_ignored_for_the_sake_of_a_few_ones(refusal):
+    data = tasks.masks(count=4, drawn=lambda classes: 255 * (classes > 0))
+    is_object = tasks.scene(2)[1] > 0
+    save(f"{data}/masks/2.png", is_object)
+    message = refusal("init", data, "--scratch")
+    assert "2.png with 1" in message and "mask_ignore=255" in message
+    assert coding_of(data, mask_ignore=255).names == ("0", "1")
+    with_stray = 255 * is_object
+    with_stray[0, 0] = 1
+    save(f"{data}/masks/2.png", with_stray)
+    assert "2.png: this mask has a stray value" in refusal("init", data, "--scratch")
+
+
+def test_a_blank_mask_without_the_palette_leaves_the_void_ignored():
+    colours = [*COLOURS, *[(224, 224, 192)] * 253]
+    data = tasks.masks(count=3, drawn=lambda classes: with_colours(with_void(classes), colours))
+    save(f"{data}/masks/1.png", np.zeros((32, 48)))
+    assert coding_of(data).names == coding_of(data, mask_ignore="#e0e0c0").names == ("0", "1", "2")
+
+
+def test_class_numbers_in_a_compact_palette_go_by_their_levels():
+    greys = np.repeat([1, 2, 4, 255], 3)
+    data = tasks.masks(count=3, drawn=lambda classes: with_colours(np.minimum(with_void(classes), 3), greys))
+    assert (coding_of(data).names, coding_of(data).ignored) == (("1", "2", "4"), (255,))
+
+
+def test_a_value_to_ignore_that_no_mask_has_is_warned_of(netapix):
+    printed = netapix("init", tasks.masks(count=3), "--scratch", "--set", "mask_ignore=7").stderr
+    assert "mask_ignore names 7, but the masks have 0, 1, 2" in printed and "highest value" not in printed
+
+
+def test_palettes_that_differ_are_warned_of(netapix):
+    data = tasks.masks(count=3, drawn=lambda classes: with_colours(classes, COLOURS))
+    assert "palette" not in netapix("train", config(PER_PIXEL.format("", 3)), data, "--set", "epochs=1").stderr
+    save(f"{data}/masks/1.png", with_colours(tasks.scene(1)[1], COLOURS[[0, 2, 1]]))
+    assert "#ff0000 is index 2 in" in netapix("evaluate", data, "weights/best.npw").stderr
+    assert "so classes go by their colours" in netapix("init", data, "--scratch", "--force").stderr
+
+
+@pytest.mark.parametrize("suffix", ["png", "jpg"])
+@pytest.mark.parametrize(("values", "rare"), [([(0, 0, 0), (255, 0, 0)], "#0000ff"), ([0, 255], "128")], ids=str)
+def test_a_solid_class_is_found_among_soft_masks_however_rare(monkeypatch, suffix, values, rare):
+    monkeypatch.setattr(soft_masks, "MAX_CLASS_RARITY", 20)  # as if there were thousands of masks
+    data = drawn_masks(values, suffix, smooth=True)
+    mask = drawing(values, smooth=True)
+    mask.paste(int(rare) if rare.isdigit() else rare, (96, 16, 120, 40))
+    save(f"{data}/masks/0.{suffix}", mask)
+    assert rare in coding_of(data).names and len(coding_of(data).names) == 3
 
 
 @pytest.mark.parametrize("keys", ["resize=stretch", "resize=pad", "resize=tiles", "resize=tiles shrink=2"])

@@ -18,6 +18,8 @@ def test_any_input_loads_or_gets_our_error(name):
         pytest.importorskip("onnx")
     count = max(MIN_INPUTS, readers.READERS[fuzzing.BY_NAME[name]] // SHORT_RUN_DIVISOR)
     outcomes = fuzzing.fuzz(name, count)
+    if not outcomes["loaded"]:  # only one checkpoint in twenty survives its damage
+        outcomes = fuzzing.fuzz(name, 8 * count)
     assert outcomes["loaded"] and outcomes["refused"]  # else the damage would test nothing
 
 
