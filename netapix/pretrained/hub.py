@@ -7,6 +7,7 @@ import logging
 import os
 import re
 from collections.abc import Iterator
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,10 @@ _MEMORY_PER_FILE_BYTE = 4  # an estimate, for reading the weights
 _HUB_NAME = re.compile(r"[A-Za-z0-9][\w.-]*/[\w.-]+", re.ASCII)
 _FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _UNWRITABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST, errno.ENOENT)
+
+
+class _NotServedError(UnavailableError):
+    """A 404 without the hub's error code, as mirrors send. Either the model or only the mirror lacks the file."""
 
 
 def is_hub_name(name: str) -> bool:
@@ -67,9 +72,13 @@ class ModelFiles:
         )
         return None
 
-    def was_fetched_without(self, filename: str) -> bool:
-        """True if the model's weights are on this machine, and this file is not."""
-        return self._has_cached_weights() and not self._cached(filename)
+    def read_rare_json(self, filename: str) -> dict[str, Any] | None:
+        """As `read_json`, for a file that few models have. It is asked for only until the weights have been fetched."""
+        if self._has_cached_weights() and not self._cached(filename):
+            return None
+        with contextlib.suppress(_NotServedError):
+            return self.read_json(filename)
+        return None
 
     def weight_files(self) -> list[Path]:
         """The safetensors file or shards, which are downloaded if need be."""
@@ -169,13 +178,14 @@ class ModelFiles:
                 return None
             cache_problem = _cache_problem(error) if has_answered else None
             problem = cache_problem or self._network_problem(error, filename)
+            if _http_status(error) == HTTPStatus.NOT_FOUND:
+                raise _NotServedError(f"{self.name}: {problem}") from None
         raise UnavailableError(f"{self.name}: {problem}")
 
     def _network_problem(self, error: Exception, filename: str) -> str:
         from huggingface_hub import constants
 
-        response = getattr(error.__cause__ or error, "response", None)
-        status = getattr(response, "status_code", None)
+        status = _http_status(error)
         if constants.HF_HUB_OFFLINE:
             cause = "HF_HUB_OFFLINE forbids fetching it; unset that"
         elif status:
@@ -186,6 +196,12 @@ class ModelFiles:
         if self._cached("config.json"):
             state = f"its {filename} has not been fetched,"
         return f"{state} and {cause}, or copy its files into a folder and name that"
+
+
+def _http_status(error: Exception) -> int | None:
+    """The status of the reply that made a download fail, if there was a reply."""
+    response = getattr(error.__cause__ or error, "response", None)
+    return getattr(response, "status_code", None)
 
 
 def _cache_problem(error: Exception) -> str | None:

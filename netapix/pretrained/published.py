@@ -96,10 +96,9 @@ def _read_preprocessing(files: ModelFiles, config: Mapping[str, Any]) -> Preproc
     if "model_type" not in config:
         return preprocessing.from_timm(_timm_settings(config))
     processor = files.read_optional_json(PROCESSOR_FILE)
-    # The nested form wins, as in transformers. Few models have both, so a complete cache is not checked on the hub.
-    if processor is None or not files.was_fetched_without(NESTING_PROCESSOR_FILE):
-        nesting = files.read_optional_json(NESTING_PROCESSOR_FILE) or {}
-        processor = nesting.get("image_processor", processor)
+    read_nesting = files.read_optional_json if processor is None else files.read_rare_json  # few models have both
+    nesting = read_nesting(NESTING_PROCESSOR_FILE) or {}
+    processor = nesting.get("image_processor", processor)  # the nested form wins, as in transformers
     return preprocessing.from_transformers(config, processor)
 
 

@@ -21,11 +21,11 @@ COMMIT = "a" * 40
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
-    """Serves the files in the server's `folder`, or else its `error` as a status and a code."""
+    """Serves the files in the server's `folder`, or its `error` as a status and a code. A 404 has `missing_code`."""
 
     def do_HEAD(self):
         path = self.server.folder / self.path.rpartition("/")[2]
-        status, code = self.server.error or ((200, None) if path.is_file() else (404, "EntryNotFound"))
+        status, code = self.server.error or ((200, None) if path.is_file() else (404, self.server.missing_code))
         content = path.read_bytes() if status == 200 else b""
         self.send_response(status)
         self.send_header("X-Repo-Commit", COMMIT)
@@ -46,6 +46,7 @@ def hub(monkeypatch):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.folder = Path(small_resnet()).resolve()
         server.error = None
+        server.missing_code = "EntryNotFound"
         (server.folder / "README.md").write_text("---\ntags: []\nlicense: cc-by-nc-4.0\n---")
         address = f"http://127.0.0.1:{server.server_port}"
         template = address + "/{repo_id}/resolve/{revision}/{filename}"
@@ -78,6 +79,12 @@ def shard(folder):
             {name: weights[name] for name in weights if weight_map[name] == part}, folder / part
         )
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": weight_map}))
+
+
+def save_transformers_resnet(folder):
+    transformers = pytest.importorskip("transformers")
+    settings = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[8], depths=[1], layer_type="basic")
+    transformers.ResNetModel(settings).save_pretrained(folder)
 
 
 def download_by_hand(folder):
@@ -118,10 +125,16 @@ def test_a_whole_snapshot_serves_offline(netapix, hub, monkeypatch, message, is_
     assert f"its {lost.name} has not been fetched, and HF_HUB_OFFLINE" in message()
 
 
+def test_a_mirror_may_lack_only_the_rare_processor(netapix, hub, message):
+    save_transformers_resnet(hub.folder)
+    hub.missing_code = None
+    assert "its preprocessor_config.json has not been fetched" in message()
+    (hub.folder / "preprocessor_config.json").write_text('{"size": 32}')
+    assert "32x32" in netapix("import", NAME, "a.npw").stderr
+
+
 def test_a_processor_that_may_exist_is_warned_of(netapix, hub, monkeypatch):
-    transformers = pytest.importorskip("transformers")
-    settings = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[8], depths=[1], layer_type="basic")
-    transformers.ResNetModel(settings).save_pretrained(hub.folder)
+    save_transformers_resnet(hub.folder)
     download_by_hand(hub.folder)
     set_offline(monkeypatch, True)
     assert "preprocessor_config.json is not in the cache" in netapix("import", NAME, "a.npw").stderr
