@@ -67,7 +67,7 @@ def _encode(name: str, times: Array) -> Array:
     if name == "holiday":  # days like the fourth Thursday of November, or the last Monday of May
         first_column = WEEKDAY_OCCURRENCES * (7 * month + weekday)  # the columns are [month, weekday, occurrence]
         occurrence = day // 7
-        is_last = (dates + 7).astype("datetime64[M]") > months
+        is_last = (dates + np.timedelta64(7, "D")).astype("datetime64[M]") > months
         last_column = np.where(is_last, first_column + WEEKDAY_OCCURRENCES - 1, -1)  # -1 matches no column
         return _one_hot(first_column + occurrence, width) + _one_hot(last_column, width)
     indices = {"weekday": weekday, "month": month, "date": 31 * month + day}

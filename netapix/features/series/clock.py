@@ -17,6 +17,8 @@ MAX_SEASON = 340  # steps; it is below 365, so a daily series gets no yearly sea
 MONTH_TOLERANCE = 4 * DAY  # an interval this close to a whole number of months is taken as monthly
 COMMON_MODE_DIVISOR = 3  # the commonest interval is the step if it makes up over one in this many; else the median is
 MIN_WEEKLY_SHARE = 0.9  # whole weeks are not taken for months if over this share of the intervals are the same
+_ONE_DAY = np.timedelta64(1, "D")
+_ONE_MONTH = np.timedelta64(1, "M")
 _NAMED_SECONDS = {"week": WEEK, "day": DAY, "hour": HOUR, "minute": 60}
 
 
@@ -113,9 +115,9 @@ class Clock:
 def _add_months(date: Array, counts: Array) -> Array:
     """Add each of `counts` months to `date`, clipping to the month's end. The last day of a month stays the last."""
     month = date.astype("datetime64[M]")
-    months = month + counts
-    last_days = (months + 1).astype("datetime64[D]") - 1
-    is_last_day = (date + 1).astype("datetime64[M]") > month
+    months = month + counts * _ONE_MONTH
+    last_days = (months + _ONE_MONTH).astype("datetime64[D]") - _ONE_DAY
+    is_last_day = (date + _ONE_DAY).astype("datetime64[M]") > month
     if is_last_day:
         return last_days
     same_days = months.astype("datetime64[D]") + (date - month)
