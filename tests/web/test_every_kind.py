@@ -8,6 +8,7 @@ import shlex
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pytest
 
 from tests.support import tasks
@@ -23,6 +24,13 @@ def mislabelled():
     folder = photos(colours={MARKUP: (30, 40, 220), FORMULA: (220, 40, 30)}, count=12)
     Path(folder, MARKUP, "0.png").rename(Path(folder, FORMULA, "wrong.png"))
     return folder
+
+
+def two_targets():
+    """Its inputs all differ, since a page gives no score where every held-out row has a copy in training."""
+    depth, noise = np.random.default_rng(0).normal(size=(2, 200)).round(4)
+    kind = np.where(depth > 0, MARKUP, FORMULA)
+    return tasks.table("plots.csv", {"depth": depth, "kind": kind, "<b>size</b>": depth**2, "noise": noise})
 
 
 class Kind(NamedTuple):
@@ -57,7 +65,7 @@ KINDS = {
         f"kind: {MARKUP}",
     ),
     "two-targets": Kind(
-        tasks.plots, "--target '<b>size</b>,noise' --set folds=2 --set epochs=3", "plots.csv", "<b>size</b>, noise",
+        two_targets, "--target '<b>size</b>,noise' --set folds=2 --set epochs=3", "plots.csv", "<b>size</b>, noise",
         "over all targets together", "noise: said", "The first 100 of 200",
     ),
     "text": Kind(
