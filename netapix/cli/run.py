@@ -138,7 +138,7 @@ def run(
     writes_files = png or not csv_path
     with AtomicDirectory(folder) if writes_files else contextlib.nullcontext() as directory:
         if csv_path:
-            to_rows = CsvRows(task, with_errors=skip_bad)
+            to_rows = CsvRows(task, message_column="error" if skip_bad else None)
             rows = (row for query in queries() for row in to_rows(query, predictions_for(query, directory)))
             _write_table(rows, csv_path)
         else:

@@ -4,8 +4,9 @@ A *query* is a set of samples to predict on, such as one table. A *task* describ
 """
 
 import io
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Literal
 
 from netapix.errors import DataError
 from netapix.features.target import Target
@@ -24,32 +25,33 @@ def write_png(prediction: Prediction, target: Target, directory: AtomicDirectory
     directory.write(name, target.to_png(prediction.output))
 
 
-def to_csv(task: Task, query: Query, predictions: Iterable[Prediction]) -> bytes:
-    """The file that `run --csv` would write for one query."""
+def to_csv(task: Task, query: Query, predictions: Sequence[Prediction]) -> bytes:
+    """The file that `run --csv` would write for one query, with a column for any warnings that `run` would print."""
     from netapix.formats.tables.writing import write_rows
 
+    has_warnings = any(prediction.warnings for prediction in predictions)
+    to_rows = CsvRows(task, message_column="warnings" if has_warnings else None)
     file = io.StringIO()
-    write_rows(file, CsvRows(task, with_errors=False)(query, predictions))
+    write_rows(file, to_rows(query, predictions))
     return file.getvalue().encode(errors="backslashreplace")
 
 
 class CsvRows:
     """Turns predictions into CSV rows.
 
-    The header is written with the first prediction, so the first query decides the id columns. `with_errors` adds a
-    last column, for the message of a sample that could not be read.
+    The header is written with the first prediction, so the first query decides the id columns. The
+    `message_column` comes last, and holds why a sample could not be read, or what casts doubt on its prediction.
     """
 
-    def __init__(self, task: Task, with_errors: bool) -> None:
+    def __init__(self, task: Task, message_column: Literal["error", "warnings"] | None) -> None:
         self._task = task
-        self._with_errors = with_errors
+        self._message_column = message_column
         self._prediction_header = task.target.csv_header()
         self._id_names: list[str] | None = None
 
     def __call__(self, query: Query, predictions: Iterable[Prediction]) -> Iterator[list[object]]:
         """Yield a row for each prediction, or for each step of a forecast. The very first row is the header."""
         id_cells = read_id_cells(query, self._task)
-        no_error = [None] if self._with_errors else []
         for sample, prediction in enumerate(predictions):
             # Only a forecast has ids of its own, which name its series.
             ids = prediction.ids or {name: cells[sample] for name, cells in id_cells.items()}
@@ -57,17 +59,24 @@ class CsvRows:
                 self._id_names = list(ids)
                 yield self._header(self._id_names)
             key_cells = [prediction.name, *(ids.get(name) for name in self._id_names)]
+            message_cells = self._message_cells(prediction)
             if prediction.output is None:  # the sample has an error
                 empty_cells = [None] * len(self._prediction_header)
-                yield [*key_cells, *empty_cells, prediction.error]
+                yield [*key_cells, *empty_cells, *message_cells]
                 continue
             for step, cells in enumerate(self._task.target.csv_rows(prediction.output)):
                 time_cells = [prediction.times[step]] if prediction.times else []
-                yield [*key_cells, *time_cells, *cells, *no_error]
+                yield [*key_cells, *time_cells, *cells, *message_cells]
+
+    def _message_cells(self, prediction: Prediction) -> list[str | None]:
+        if self._message_column == "warnings":
+            return ["; ".join(prediction.warnings)]
+        return [prediction.error] if self._message_column else []
 
     def _header(self, id_names: list[str]) -> list[object]:
         """The column names. An id column is renamed if it would clash with one of ours."""
-        result_names = [*self._prediction_header, "error"] if self._with_errors else self._prediction_header
+        message_names = [self._message_column] if self._message_column else []
+        result_names = [*self._prediction_header, *message_names]
         reserved = {"input", *result_names}
         id_header = [f"{name}_given" if name in reserved else name for name in id_names]
         return ["input", *id_header, *result_names]

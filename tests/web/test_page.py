@@ -2,7 +2,6 @@
 
 import shutil
 import time
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -178,7 +177,9 @@ def test_a_csv_goes_in_and_comes_out_as_run_writes_it(netapix, page, train):
         with page.expect_download() as download:
             page.get_by_role("link", name="Download as CSV").click()
         assert download.value.suggested_filename == "new-answers.csv"
-        assert download.value.path().read_bytes() == Path("expected.csv").read_bytes()
+        rows = tasks.rows_in(download.value.path())
+        assert all("east" in row.pop("warnings") for row in rows)
+        assert rows == tasks.rows_in("expected.csv")
 
         choose(page, write("bad.csv", "town,area\nnorth,5\nnorth,large\n"))
         expect(page.locator("#answer")).to_contain_text("bad.csv, line 3, column 'area': 'large' is not a number")

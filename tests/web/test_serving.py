@@ -1,5 +1,6 @@
 """`serve`, in a process of its own."""
 
+import csv
 import json
 import signal
 import socket
@@ -161,6 +162,17 @@ def test_a_body_is_read_in_the_charset_that_it_names(towns, charset):
 def test_a_body_is_read_under_a_charset_that_cannot_be_meant(towns, encoding, charset):
     reply = towns.predict(Body("town,size\nТверь,2".encode(encoding), f"text/csv; charset={charset}"))
     assert [(row["label"], row.get("warnings")) for row in json.loads(reply.content)] == [("b", None)]
+
+
+def test_a_reply_in_csv_keeps_each_warning_beside_its_answer(towns):
+    def reply(*rows):
+        body = Body("\n".join(["town,size", *rows]).encode(), "text/csv")
+        return list(csv.DictReader(towns.predict(body, "csv").content.decode().splitlines()))
+
+    (plain,) = reply("Омск,1")
+    known, unseen = reply("Омск,1", "Köln,2")
+    assert "warnings" not in plain and known["prediction"] == plain["prediction"]
+    assert known["warnings"] == "" and "Köln" in unseen["warnings"]
 
 
 def test_a_file_that_a_client_calls_utf_8_is_read_like_any_file(towns):
