@@ -85,11 +85,8 @@ def _soft_codes(total: MaskHistogram, survey: soft_masks.Survey) -> list[int]:
     codes += _rare_classes(total, survey, codes)
     if not total.lossy_path:
         codes += _small_classes(total, codes)
-    lost = survey.lost_colours(codes)
-    if lost and len(codes) == 1 and not total.lossy_path:  # lines of one class are purest where they stand out most
-        lost_codes = list(lost)
-        contrasts = soft_masks.code_distances(lost_codes, codes[0])
-        codes.append(lost_codes[contrasts.argmax()])
+        if len(codes) == 1:
+            codes += _line_class(survey, background=codes[0])
     return codes
 
 
@@ -144,6 +141,15 @@ def _small_classes(total: MaskHistogram, class_codes: list[int]) -> list[int]:
         if is_solid and soft_masks.far_from_blends(Counter([code]), codes):
             codes.append(code)
     return codes[len(class_codes) :]
+
+
+def _line_class(survey: soft_masks.Survey, background: int) -> list[int]:
+    """The value of any thin lines on one plain background. They are purest where they stand out most."""
+    line_codes = list(survey.lost_colours([background]))
+    if not line_codes:
+        return []
+    contrasts = soft_masks.code_distances(line_codes, background)
+    return [line_codes[contrasts.argmax()]]
 
 
 def _missing_extremes(counts: Counter[int], class_codes: list[int]) -> list[int]:

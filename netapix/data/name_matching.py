@@ -36,22 +36,21 @@ def match_names(inputs: Sequence[str], targets: Sequence[str]) -> Matches:
     }
 
 
-def is_most(count: int, names: Sequence[str]) -> bool:
-    """True if `count` is over half of the names."""
-    return 2 * count > len(names)
+def is_majority(count: int, total: int) -> bool:
+    return 2 * count > total
 
 
 def _match_stems(inputs: Sequence[str], target_stems: Sequence[str]) -> Matches:
     """As `match_names`, with each target as its stem."""
     matches = _match_by_roles(inputs, target_stems, _IMAGE_AFFIX, MASK_AFFIX)
-    if is_most(len(matches), inputs):
+    if is_majority(len(matches), len(inputs)):
         return matches
     loose_matches = _match_by_roles(inputs, target_stems, _LOOSE_IMAGE_AFFIX, LOOSE_MASK_AFFIX)
-    if is_most(len(loose_matches), inputs):
+    if is_majority(len(loose_matches), len(inputs)):
         return loose_matches
     for ending in _usual_endings(inputs):
         by_endings = _match_by_endings(inputs, ending, target_stems)
-        if is_most(len(by_endings), inputs):
+        if is_majority(len(by_endings), len(inputs)):
             return by_endings
     return matches
 
@@ -82,7 +81,7 @@ def _splits(stem: str) -> Iterator[tuple[str, str]]:
 def _usual_endings(names: Sequence[str]) -> list[str]:
     """The endings that most of the names have, from the shortest, which is empty."""
     counts = Counter(ending for name in names for _, ending in _splits(files.stem(name)))
-    return sorted((ending for ending, count in counts.items() if is_most(count, names)), key=len)
+    return sorted((ending for ending, count in counts.items() if is_majority(count, len(names))), key=len)
 
 
 def _match_by_endings(inputs: Sequence[str], input_ending: str, target_stems: Sequence[str]) -> Matches:

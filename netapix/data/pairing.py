@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from netapix import notices
-from netapix.data.name_matching import LOOSE_MASK_AFFIX, MASK_AFFIX, Matches, is_most, match_names
+from netapix.data.name_matching import LOOSE_MASK_AFFIX, MASK_AFFIX, Matches, is_majority, match_names
 from netapix.errors import DataError, format_list, pluralize
 from netapix.features.mask import flat_pixels
 from netapix.formats import files
@@ -126,7 +126,7 @@ def _find_side_by_side(folder: Path, task: str | None) -> ImagePairs | None:
 
     input_names = sorted(set(names) - set(mask_names), key=files.natural_sort_key)
     pairs = ImagePairs(Listing(folder, input_names), Listing(folder, mask_names), are_masks=task != "images")
-    if not is_most(len(pairs.matches()), max(mask_names, input_names, key=len)):
+    if not is_majority(len(pairs.matches()), max(len(mask_names), len(input_names))):
         return None
     # Names alone can mislead: a class folder may hold the same photo twice, or photos of face masks.
     if task in ("masks", "images") or _looks_like_a_mask(folder / mask_names[0]):
@@ -141,8 +141,11 @@ def _likely_masks(names: list[str]) -> list[str]:
     with_affix = [name for name in names if MASK_AFFIX.search(files.stem(name))]
     with_same_stem = [name for name in pngs if files.stem(name) in non_png_stems]
     with_loose_affix = [name for name in names if LOOSE_MASK_AFFIX.search(files.stem(name))]
-    surer_signs = sorted([with_affix, with_same_stem], key=len, reverse=True)
-    return next((masks for masks in (*surer_signs, with_loose_affix, pngs) if 0 < len(masks) < len(names)), [])
+    by_strong_signs = sorted([with_affix, with_same_stem], key=len, reverse=True)
+    for candidates in (*by_strong_signs, with_loose_affix, pngs):
+        if 0 < len(candidates) < len(names):
+            return candidates
+    return []
 
 
 def _looks_like_a_mask(path: Path) -> bool:
@@ -177,7 +180,7 @@ def looks_like_image_to_image(folder: Path) -> bool:
     if not _subfolders_with_role(folder, _TARGET_FOLDERS):
         return False
     pairs = _find_in_two_folders(folder, target=None, task="images")
-    return pairs is not None and is_most(len(pairs.matches()), pairs.inputs.names)
+    return pairs is not None and is_majority(len(pairs.matches()), len(pairs.inputs.names))
 
 
 def align_pairs(pairs: ImagePairs, skip_bad: bool) -> ImagePairs:

@@ -145,8 +145,11 @@ class Metrics(abc.ABC):
         lead = score.value - score.baseline_value if self.greater_is_better else score.baseline_value - score.value
         if lead <= 0:
             return f"{text} So the model is no better than that."
-        # Without an interval, only the number of samples can tell.
-        is_doubtful = interval[0] <= score.baseline_value <= interval[1] if interval else score.samples < FEW_SAMPLES
+        if interval:
+            low, high = interval
+            is_doubtful = low <= score.baseline_value <= high
+        else:
+            is_doubtful = score.samples < FEW_SAMPLES
         if is_doubtful:
             return f"{text} With so few samples, the model's lead could be chance."
         return text

@@ -35,7 +35,7 @@ def describe_mean_error(value: float) -> str:
 
 
 def pooling_qualifier(columns: Sequence[str]) -> str:
-    """The words that own up to one error for several columns, whose units may differ."""
+    """A phrase that says when an error is averaged over several columns, whose units may differ."""
     return ", over all targets together" if len(columns) > 1 else ""
 
 

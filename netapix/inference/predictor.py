@@ -49,6 +49,11 @@ class Prediction(NamedTuple):
     ids: Mapping[str, str]  # for a forecast, the cells that identify its series
     times: Sequence[str]  # for a forecast, the time of each step
 
+    @property
+    def warning_text(self) -> str:
+        """All its warnings, for one cell of a table."""
+        return "; ".join(self.warnings)
+
     def to_json(self, target: Target) -> dict[str, Any]:
         """The object that `run --json` prints, and `serve` sends."""
         assert self.output is not None

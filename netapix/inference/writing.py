@@ -70,7 +70,7 @@ class CsvRows:
 
     def _message_cells(self, prediction: Prediction) -> list[str | None]:
         if self._message_column == "warnings":
-            return ["; ".join(prediction.warnings)]
+            return [prediction.warning_text]
         return [prediction.error] if self._message_column else []
 
     def _header(self, id_names: list[str]) -> list[object]:

@@ -96,8 +96,10 @@ def _read_preprocessing(files: ModelFiles, config: Mapping[str, Any]) -> Preproc
     if "model_type" not in config:
         return preprocessing.from_timm(_timm_settings(config))
     processor = files.read_optional_json(PROCESSOR_FILE)
-    read_nesting = files.read_optional_json if processor is None else files.read_rare_json  # few models have both
-    nesting = read_nesting(NESTING_PROCESSOR_FILE) or {}
+    if processor is None:
+        nesting = files.read_optional_json(NESTING_PROCESSOR_FILE) or {}
+    else:  # few models have both files
+        nesting = files.read_rare_json(NESTING_PROCESSOR_FILE) or {}
     processor = nesting.get("image_processor", processor)  # the nested form wins, as in transformers
     return preprocessing.from_transformers(config, processor)
 

@@ -25,15 +25,8 @@ from netapix.formats.text import decode
 from netapix.inference.query import Query, from_array, from_table, from_values
 
 MAX_ROWS = 100_000  # in JSON
-_DEFAULT_CHARSETS = (
-    None,
-    "utf-8",
-    "utf8",
-    "us-ascii",
-    "ascii",
-    "binary",
-    "unknown-8bit",
-)  # clients say so of any bytes
+# Clients name these for any bytes, so they tell nothing.
+_DEFAULT_CHARSETS = ("utf-8", "utf8", "us-ascii", "ascii", "binary", "unknown-8bit")
 _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _NOT_DELIMITED = {".xls", ".xlsx", ".ods", ".gz", *tables.PARQUET_SUFFIXES, *tables.JSON_LINES_SUFFIXES}
 
@@ -61,10 +54,10 @@ class Body(NamedTuple):
         """The content as UTF-8 if only the header's `charset` tells its encoding, and else as it is, like a file."""
         header = email.message.Message()
         header["Content-Type"] = self.content_type
-        charset = header.get_content_charset()
+        charset = header.get_content_charset(failobj="utf-8")
         if charset in _DEFAULT_CHARSETS or self.content.startswith(_BYTE_ORDER_MARKS):
             return self.content
-        for encoding in (str(charset), "utf-8"):
+        for encoding in (charset, "utf-8"):
             with contextlib.suppress(LookupError, ValueError):
                 return self.content.decode(encoding).encode()
         raise DataError(

@@ -149,7 +149,7 @@ def _listing(task: Task, query: Query, predictions: Sequence[Prediction]) -> lis
     columns += [_ListedColumn(name, [answer[name] for answer in answers]) for name in answers[0]]
     columns += _identifying_columns(task, query, count)
     if any(prediction.warnings for prediction in predictions):
-        columns.append(_ListedColumn("warnings", ["; ".join(prediction.warnings) for prediction in predictions]))
+        columns.append(_ListedColumn("warnings", [prediction.warning_text for prediction in predictions]))
     header = [column.name for column in columns]
     rows = zip(*(column.cells for column in columns), strict=True)
     return [header, *rows]

@@ -266,23 +266,21 @@ def test_classes_that_are_named_by_their_colours_are_shown_in_them():
     assert colours[0] is None and (255 * np.array(colours[1:])).round().tolist() == [[0, 0, 128], [128, 0, 0]]
 
 
+def with_colours(classes, colours):
+    image = Image.fromarray(np.uint8(classes))
+    image.putpalette(np.uint8(colours).tobytes())
+    return image
+
+
 def test_a_palette_class_is_known_by_its_index(refusal):
     def paletted(classes):
-        image = Image.fromarray(classes)
-        image.putpalette([0, 0, 0, 128, 0, 0, *[255] * 762])  # class 2 is white, and so is index 255
-        return image
+        return with_colours(classes, [0, 0, 0, 128, 0, 0, *[255] * 762])  # class 2 is white, and so is index 255
 
     data = tasks.masks(count=3, drawn=paletted)
     assert coding_of(data, mask_ignore=255).names == ("0", "1", "2")
     assert coding_of(data, mask_ignore=2).names == ("0", "1")
     save("scenes/masks/0.png", paletted(with_void(tasks.scene(0)[1]).astype(np.uint8)))
     assert "0.png has no palette, or one that repeats a colour" in refusal("init", data, "--scratch")
-
-
-def with_colours(classes, colours):
-    image = Image.fromarray(np.uint8(classes))
-    image.putpalette(np.uint8(colours).tobytes())
-    return image
 
 
 def test_objects_of_255_are_not_ignored_for_the_sake_of_a_few_ones(refusal):
