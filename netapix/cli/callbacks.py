@@ -97,6 +97,9 @@ class ProgressDisplay(Callback):
             line += "  best so far"
         print_text(line)
 
+    def on_refit(self, done: int, total: int) -> None:
+        self._bar.update(self._task, description="Again, on all samples", completed=done, total=total, status="")
+
     def _smooth(self, losses: list[float]) -> float:
         """Add a burst's losses to the moving average of the loss, and return the new average."""
         mean = sum(losses) / len(losses)

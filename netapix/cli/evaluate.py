@@ -21,6 +21,7 @@ MAX_PRINTED_MISTAKES = 5
     epilog=example(
         "evaluate test.npt weights/best.npw --plot confusion.png",
         "evaluate photos/ weights/best.npw --report report.html",
+        "evaluate 2025.csv weights/best.npw --history earlier.csv --once",
     )
 )
 @click.argument("data", type=PATH)
@@ -33,13 +34,17 @@ MAX_PRINTED_MISTAKES = 5
     "--report", type=PATH, metavar="FILE.html", help="Write one page with the figures and the worst mistakes."
 )
 @click.option("--target", metavar="COLUMN", help="A table's target, if not the one that the model was trained on.")
+@click.option(
+    "--history", type=PATH, metavar="DATA", help="A series' earlier rows, so that all of its rows are scored."
+)
+@click.option("--once", is_flag=True, help="Score one forecast from the end of the history, not one from every step.")
 @options.sheet
 @options.skip_bad
 @options.threads
 @options.device
 def evaluate(
     data: Path, weights: Path, as_json: bool, plot: Path | None, report: Path | None, target: str | None,
-    sheet: str | None, skip_bad: bool, threads: int, device: str,
+    history: Path | None, once: bool, sheet: str | None, skip_bad: bool, threads: int, device: str,
 ) -> None:  # fmt: skip
     """Measure a model on DATA with known answers."""
     from netapix.backends import get_backend
@@ -47,12 +52,14 @@ def evaluate(
     from netapix.evaluation.evaluate import evaluate as evaluate_model
     from netapix.model.model import load_model
 
+    if once and not history:
+        raise click.UsageError("--once needs --history")
     if report and report.suffix.lower() not in (".html", ".htm"):
         raise DataError(f"{report}: a report's name must end in .html")
     model = load_model(weights, device="reference")  # `load_model` takes no thread count, hence the move
     model.network.move(get_backend(device, options.thread_count(threads)))
     training_digests = leakage.read(weights.parent)  # to warn of samples that the model was trained on
-    result = evaluate_model(data, model, target, sheet, skip_bad, trained_on=training_digests)
+    result = evaluate_model(data, model, target, sheet, skip_bad, training_digests, history, once)
     for warning in result.warnings:
         print_note(warning, warning=True)
     if plot:

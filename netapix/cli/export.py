@@ -12,12 +12,13 @@ from netapix.errors import DataError
 @click.command(epilog=example("export weights/best.npw model.onnx"))
 @click.argument("weights", type=PATH)
 @click.argument("model", metavar="MODEL.onnx", type=PATH)
-def export(weights: Path, model: Path) -> None:
+@click.option("--quantiles", is_flag=True, help="Give a forecast's quantiles too, as a second output.")
+def export(weights: Path, model: Path, quantiles: bool) -> None:
     """Write a model as ONNX, for other runtimes."""
     from netapix.model.model import load_model
     from netapix.onnx import export as onnx_export
 
     if model.suffix.lower() in (".npw", ".npx", ".npt") or model.resolve() == weights.resolve():
         raise DataError(f"{model}: this is not a name for an ONNX file; end it in .onnx")
-    onnx_export.export(load_model(weights, device="reference"), model)
+    onnx_export.export(load_model(weights, device="reference"), model, quantiles)
     print_note(f"Wrote {model}")

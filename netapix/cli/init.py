@@ -37,7 +37,12 @@ from netapix.notices import printable
 @click.option("--scratch", is_flag=True, help="Start from nothing, and download nothing.")
 @click.option("--size", type=options.Size(), help="The size that images are brought to.")
 @click.option(
-    "--time", metavar="COLUMN", help="A column of dates or numbers, which makes the table a series to forecast."
+    "--time",
+    metavar="COLUMNS",
+    help="A column of dates or numbers, or several such as year,month. It makes the table a series to forecast.",
+)
+@click.option(
+    "--future", metavar="COLUMNS", help="A series' inputs that are known ahead, such as a price, with commas."
 )
 @click.option("--horizon", type=click.IntRange(1), metavar="N", help="The steps to forecast. By default one.")
 @options.sheet
@@ -46,7 +51,7 @@ from netapix.notices import printable
 def init(
     data: Path, out: Path, target: str | None, ignore: str | None, force: bool,
     task: str | None, start: str | None, scratch: bool, size: tuple[int, int] | None, overrides: dict[str, str],
-    time: str | None, horizon: int | None, sheet: str | None, skip_bad: bool,
+    time: str | None, future: str | None, horizon: int | None, sheet: str | None, skip_bad: bool,
 ) -> None:  # fmt: skip
     """Write a config that suits DATA, and say what was decided."""
     from netapix.formats import atomic
@@ -55,9 +60,9 @@ def init(
 
     if start and scratch:
         raise click.UsageError("give --start or --scratch, not both")
-    if horizon and not (time or "time" in overrides):
-        raise click.UsageError("--horizon needs --time")
-    flags = {"time": time, "horizon": horizon, "sheet": sheet}
+    if (horizon or future) and not (time or "time" in overrides):
+        raise click.UsageError(f"{'--horizon' if horizon else '--future'} needs --time")
+    flags = {"time": time, "future": future, "horizon": horizon, "sheet": sheet}
     overrides = {name: str(value) for name, value in flags.items() if value} | overrides
     init_options = InitOptions(
         target=target,

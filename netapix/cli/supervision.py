@@ -109,7 +109,13 @@ def _print_summary(summary: RunSummary, out: Path) -> None:
     scores = f"{part} error {state.best_error:.6f}"
     if not math.isnan(state.best_accuracy):
         scores += f", accuracy {state.best_accuracy:.2%}"
-    print_note(f"The best weights, from epoch {state.best_epoch} ({scores}), are in {out / folder.BEST}")
+    if summary.refitted:
+        print_note(
+            f"Epoch {state.best_epoch} was the best ({scores}). "
+            f"The network was then trained that long on all samples, and is in {out / folder.BEST}"
+        )
+    else:
+        print_note(f"The best weights, from epoch {state.best_epoch} ({scores}), are in {out / folder.BEST}")
 
 
 def _print_profile(run: Run, layer_times: dict[str, float]) -> None:

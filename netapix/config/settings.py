@@ -4,12 +4,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from netapix.features.image import RESIZE_RULES
+from netapix.features.series.schema import DUPLICATE_RULES
 from netapix.features.table.column import ColumnOptions
 from netapix.features.target import task_names
-from netapix.nn.keys import Choice, Flag, Integer, Keyed, Real, Text, key
+from netapix.nn.keys import Choice, Flag, Integer, Keyed, Real, RealList, Text, key
 from netapix.nn.weights import INITS
 
 AUGMENTATIONS = ("flip", "flip_vertical", "shift", "zoom", "rotate", "colour", "erase")
+SERIES_KEYS = {
+    "time_format", "step", "series", "duplicates", "future", "static", "horizon", "window", "season", "scaling",
+    "prior", "quantiles", "nonnegative", "refit",
+}  # fmt: skip
 
 
 class TaskName(Choice):
@@ -36,6 +41,21 @@ class ValidationFraction:
 
     def __str__(self) -> str:
         return "0, a fraction (0.2), a percentage (20%), or N from 2 for one N-th"
+
+
+class QuantileLevels:
+    """The key type of `quantiles=`. It parses levels in any order, or `none`."""
+
+    def __call__(self, value: Any) -> tuple[float, ...] | None:
+        if str(value).lower() == "none":
+            return None
+        levels = tuple(sorted(set(RealList()(value))))
+        if not 0 < levels[0] <= levels[-1] < 1:
+            raise ValueError(f"it must be {self}")
+        return levels
+
+    def __str__(self) -> str:
+        return "numbers between 0 and 1, separated by commas; or `none`"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -99,12 +119,43 @@ class Settings(Keyed):
         Integer(0, maximum=2**16), "In place of a bag: a text's first so many words, for an `[embedding]`.", 0
     )
     vocabulary: int = key(Integer(maximum=2**22), "The most n-grams or words that a text column keeps.", 100_000)
-    time: str | None = key(Text(), "A column of dates or numbers that makes the table a series.", None)
+    time: str | None = key(
+        Text(), "A column of dates or numbers that makes the table a series; or several, as in `year,month`.", None
+    )
+    time_format: str | None = key(
+        Text(),
+        "The times' form as for `strftime`, in place of the guess. `%q` is a quarter, `%s` the seconds since 1970, "
+        "and a space parts several columns.",
+        None,
+    )
+    step: str | None = key(
+        Text(), "The step, such as `15 minutes`, `workday` or `quarter`, in place of the guess.", None
+    )
     series: str | None = key(Text(), "Columns whose values name separate series, with commas.", None)
+    duplicates: str = key(
+        Choice(*DUPLICATE_RULES), "What becomes of rows of one series and time that differ.", "refuse"
+    )
+    future: str | None = key(Text(), "Columns that are known ahead, for the steps to forecast, with commas.", None)
+    static: str | None = key(Text(), "Columns that are constant within a series, with commas.", None)
     horizon: int = key(Integer(maximum=10_000), "The steps of a series to forecast.", 1)
     window: int | None = key(
         Integer(maximum=100_000), "The earlier steps that a forecast goes by. By default a few seasons.", None
     )
+    season: int | None = key(
+        Integer(maximum=10_000), "The steps after which a series repeats, or 1. By default the calendar tells.", None
+    )
+    scaling: str = key(
+        Choice("global", "series"),
+        "Scale the targets once for all series, or by each forecast's own history.",
+        "global",
+    )
+    prior: str | None = key(
+        Choice("theta"), "With `scaling=series`: the network corrects this forecast, and not the window's mean.", None
+    )
+    quantiles: tuple[float, ...] | None = key(
+        QuantileLevels(), "Also forecast these quantiles, which are calibrated on the held-out samples.", None
+    )
+    nonnegative: str | None = key(Text(), "Targets that are never forecast below 0, with commas.", None)
     day_first: bool | None = key(
         Flag(), "Whether 01/02/2024 is in February. By default the other dates must show it.", None
     )
@@ -132,7 +183,13 @@ class Settings(Keyed):
         None,
     )
     holdout: str = key(
-        Choice("fixed", "rotate"), "`rotate` holds out other samples each epoch, as the original did.", "fixed"
+        Choice("fixed", "rotate", "latest"),
+        "`rotate` holds out other samples each epoch, as the original did. "
+        "`latest` holds out the last steps of each series, wherever it ends.",
+        "fixed",
+    )
+    refit: bool = key(
+        Flag(), "For a series: at the end, train anew on all samples up to the best epoch, for `best.npw`.", False
     )
     split_group: str | None = key(
         Text(), "A column whose equal values, such as one patient's, are held out together.", None
@@ -259,8 +316,12 @@ class Settings(Keyed):
             conflicts["time"] = "a series holds out its latest stretch alone: remove folds, holdout and split_group"
 
         if not self.time:
-            for name in self.non_default_settings().keys() & {"series", "horizon", "window"}:
+            for name in self.non_default_settings().keys() & SERIES_KEYS:
                 conflicts[name] = f"{name} needs time=, which names a series' column of dates"
+            if self.holdout == "latest":
+                conflicts["holdout"] = "holdout=latest needs time=; for a table of rows, use split_time"
+        if self.prior and self.scaling != "series":
+            conflicts["prior"] = "prior belongs to scaling=series"
         if self.shrink > 1 and self.resize != "tiles":
             conflicts["shrink"] = "shrink belongs to resize=tiles; any other rule goes by width and height"
         if self.length and (self.width or self.height):

@@ -25,6 +25,7 @@ from netapix.formats.raw import as_floats
 from netapix.streams import block_slices, progress, spill_to_disk
 
 if TYPE_CHECKING:
+    from netapix.features.series.backtest import Backtest
     from netapix.formats.tables.table import DataTable
 
 
@@ -44,8 +45,7 @@ class Samples:
     table: DataTable | None = None  # with a row for each sample; kept only for evaluation
     groups: Array | None = None  # each sample's group, which is held out as a whole
     times: Array | None = None  # each sample's time; the latest are the ones held out
-    dates: Array | None = None  # the times as a plot shows them
-    series: Array | None = None  # the index of each sample's series
+    backtest: Backtest | None = None  # for forecasts, where in their series they lie
     target_lead: float = 0  # how far past its time a sample's targets reach
     warnings: list[str] = field(default_factory=list)
 
@@ -134,7 +134,11 @@ class Samples:
     def encoded(self, task: Task) -> Samples:
         """The samples in the network's units, with each feature's scaling or encoding applied."""
         inputs = {name: _encode(values, task.inputs[name]) for name, values in self.inputs.items()}
-        return dataclasses.replace(self, inputs=inputs, targets=_encode(self.targets, task.target))
+        if task.target.decodes_by_sample:
+            targets = task.target.encode_batch(self.targets, self.inputs)
+        else:
+            targets = _encode(self.targets, task.target)
+        return dataclasses.replace(self, inputs=inputs, targets=targets)
 
     def version_1_fingerprint(self, output_size: int) -> int:
         """The fingerprint as format version 1 computed it: over float32 values, with one-hot classes."""

@@ -1,88 +1,34 @@
 """`SeriesSource`: a table with a time column as sliding windows. Each step with enough history is a sample.
 
-A `Series` is the schema. Its `keys` are the columns that tell one series from another, its `channels` are the columns
-in a window, and its `targets` is the number of leading channels to forecast, `horizon` steps ahead. Its `clock` is the
-frequency, and a *season* is a period in steps, such as 24 for hourly data. A `Timeline` is one series' rows, each with
-its index on the clock's grid of steps.
+A `Series` is the schema, and a `Timeline` is one series' rows, each with its index on a grid of steps. A forecast's
+*start* is the index of its first step. The *history* is another table, with the rows that come before this one's.
 """
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from netapix import notices
 from netapix.backends.types import Array
-from netapix.config.settings import Settings
 from netapix.data import schema
 from netapix.data.samples import Samples
+from netapix.data.series_schema import fit_columns_and_clock, fit_window
 from netapix.data.source import ReadOptions, Source
 from netapix.errors import DataError, format_list, pluralize
 from netapix.features.decimals import infer_decimals
 from netapix.features.diagnostics import TableDiagnostics
-from netapix.features.series.clock import Clock
+from netapix.features.series.backtest import Backtest
 from netapix.features.series.forecast import Forecast
 from netapix.features.series.input import SeriesInput
-from netapix.features.series.windows import Series, Timeline, split_series
-from netapix.features.table.category import Category
-from netapix.features.table.column import Column, ColumnOptions
-from netapix.features.table.date import Date
-from netapix.features.table.guessing import guess_kind, reason_to_drop
-from netapix.features.table.number import Boolean, Number
+from netapix.features.series.schema import Series
+from netapix.features.series.timelines import NO_ROW, Timeline, read_timelines
+from netapix.features.series.windows import cut_samples, cut_targets
 from netapix.features.task import Task
 from netapix.formats.tables.table import DataTable
 from netapix.spec import Spec
 from netapix.streams import block_slices, spill_to_disk
 
-MAX_CATEGORIES = 12  # of a column that goes into the window, where each takes a channel
-MAX_DUPLICATE_TIME_SHARE = 0.4  # with more rows that share their time, a table holds several series
 MIN_OBSERVED_SHARE = 0.25  # of a window's steps that must have a target
-MIN_DISTINCT_TIMES = 3  # in the longest series
-
-# The default window, in steps.
-MIN_DEFAULT_WINDOW = 24
-SHORT_SEASON = 12
-WINDOW_FOR_SHORT_SEASONS = 28
-MAX_DEFAULT_WINDOW = 336
-MIN_WINDOWS_PER_SERIES = 5  # it is shortened to fit this many times into the longest series
-
-MIN_SEASON_REPEATS = 4  # in the longest series, for a season to be considered
-NAIVE_ERROR_SAMPLE_ROWS = 2000
-
-
-def read_times(table: DataTable, time: Column, skip_bad: bool = False) -> Array:
-    """Each row's time, as a number."""
-    diagnostics = TableDiagnostics(table, skip_bad)
-    times = time.transform(table, diagnostics)[:, 0]
-    diagnostics.raise_if_errors()
-    return times
-
-
-def duplicate_time_share(table: DataTable, times: Array, keys: Sequence[str]) -> float:
-    """The share of the distinct rows that repeat a time within their series, which `keys` tell apart."""
-    step_count = sum(len(np.unique(rows.times)) for rows in split_series(table, times, keys))
-    if step_count == len(table):  # no time repeats, so the other columns need not be read
-        return 0.0
-    table.prefetch(table.names)
-    texts = (cells.text for cells in table.cells.values() if cells.has_text)
-    distinct_row_count = len(set(zip(*texts, strict=True)))
-    return 1 - step_count / distinct_row_count
-
-
-def fit_channel(table: DataTable, name: str, declared_kind: type[Column] | None) -> Column | None:
-    """A column fitted as a channel of the window, or None unless it is numbers, booleans or a few categories.
-
-    A column whose kind the config does not declare is also None if there is a reason to drop it.
-    """
-    kind = declared_kind or guess_kind(table, name)
-    if kind not in (Number, Boolean, Category):
-        return None
-    if not declared_kind and reason_to_drop(table, name, kind):
-        return None
-    column = kind.fit(table, name, ColumnOptions())
-    if isinstance(column, Category) and not 0 < len(column.values) <= MAX_CATEGORIES:
-        return None
-    return column
 
 
 class SeriesSource(Source):
@@ -90,199 +36,222 @@ class SeriesSource(Source):
 
     table: DataTable
     series: Series  # the schema that the timelines were last read by
+    timelines: list[Timeline]
 
-    def __init__(self, table: DataTable, options: ReadOptions) -> None:
+    def __init__(self, table: DataTable, options: ReadOptions, history: DataTable | None = None) -> None:
         self.name = str(table.source)
         self._options = options
+        self._history = history
         if options.task and isinstance(options.task.input, SeriesInput):
-            self._use_trained_schema(table, options.task, options.task.input.series)
+            self.table = self._apply_decimals(self._with_trained_targets(table, options.task), options.task)
+            self._history = history and self._apply_decimals(history, options.task)
+            self._read_timelines(options.task.input.series)
         else:
             self._fit_new_schema(table)
-        series = self.series
-        self.task = Task.from_features(
-            SeriesInput(spec=Spec.of(series.size), series=series),
-            target=Forecast(spec=Spec.of(series.horizon * series.targets), columns=series.target_names),
-        )
+        self.task = _task_for(self.series, options.settings.quantiles or ())
 
-    def _use_trained_schema(self, table: DataTable, task: Task, series: Series) -> None:
-        """Read the table by a trained model's schema. Raises if the settings name other targets than the model's."""
-        settings = self._options.settings
-        decimal = schema.configured_decimal(settings)
-        self.table = task.apply_decimals(table)
-        if decimal:  # the config's decimal mark overrides the model's
-            self.table = infer_decimals(table, task.columns, decimal)
-        self._read_timelines(series)
-        targets = task.target.columns
-        if set(table.resolve_list(settings.target)) != set(map(table.resolve, targets)):
-            raise DataError(f"{self.name}: this model forecasts {format_list(targets)}, and so no other target")
+    def _with_trained_targets(self, table: DataTable, task: Task) -> DataTable:
+        """The table with the targets that the settings name under the model's names, if it lacks those."""
+        names = table.resolve_list(self._options.settings.target)
+        trained_names = task.target.columns
+        present = [table.resolve(name) for name in trained_names if table.has_column(name)]
+        if set(names) == set(present) and len(present) == len(trained_names):
+            return table
+        if present or len(names) != len(trained_names):
+            raise DataError(f"{self.name}: this model forecasts {format_list(trained_names)}, and so no other target")
+        return table.renamed(dict(zip(names, trained_names, strict=True)))
+
+    def _apply_decimals(self, table: DataTable, task: Task) -> DataTable:
+        decimal = schema.configured_decimal(self._options.settings)  # which overrides the model's
+        return infer_decimals(table, task.columns, decimal) if decimal else task.apply_decimals(table)
 
     def _fit_new_schema(self, table: DataTable) -> None:
         settings = self._options.settings
         ignored = table.resolve_list(settings.ignore)
         used_columns = [name for name in table.names if name not in ignored]
         self.table = infer_decimals(table, used_columns, schema.configured_decimal(settings))
-        self._read_timelines(self._fit_columns_and_clock(settings))
-        self.series = self._fit_window(self.series, settings.window)
+        self._read_timelines(fit_columns_and_clock(self.table, settings, self._options.skip_bad))
+        self.series = fit_window(self.series, self.timelines, settings)
 
     def _read_timelines(self, series: Series) -> None:
         """Adopt a schema, and read the table by it into one timeline for each series."""
-        diagnostics = TableDiagnostics(self.table, self._options.skip_bad)
-        diagnostics.is_training = self._options.task is None
         self.series = series
-        self._timelines = series.timelines(self.table, diagnostics)
-        self._warnings = diagnostics.summary()
+        self._warnings: list[str] = []
+        self.timelines = self._timelines_of(self.table)
+        if self._history is not None:
+            self.timelines = self._join_history(self._timelines_of(self._history), str(self._history.source))
 
-    def _fit_columns_and_clock(self, settings: Settings) -> Series:
-        """Fit the time column, the channels, the step and the calendar: all of the schema but the window."""
-        table = self.table
-        if not settings.target or self._options.autoencoder:
-            raise DataError(f"{self.name}: say which column to forecast, with target= in [config]")
-        time = schema.fit_time_column(table, table.resolve(settings.time or ""), settings.column_options)
-        time = time.replace(bounds=None)  # no warning of times beyond the training range: a forecast is for those
-        keys = table.resolve_list(settings.series)
-        targets = table.resolve_list(settings.target)
-        invalid = [name for name in targets if name in (time.name, *keys) or not table[name].is_numeric]
-        if invalid:
-            raise DataError(f"{self.name}: a forecast is of a column of numbers, which {format_list(invalid)} is not")
+    def _timelines_of(self, table: DataTable) -> list[Timeline]:
+        diagnostics = TableDiagnostics(table, self._options.skip_bad)
+        diagnostics.is_training = self._options.task is None
+        timelines = read_timelines(self.series, table, diagnostics)
+        self._warnings += diagnostics.summary()
+        return timelines
 
-        times = read_times(table, time, self._options.skip_bad)
-        times_by_series = [np.unique(rows.times) for rows in split_series(table, times, keys)]
-        if max(map(len, times_by_series)) < MIN_DISTINCT_TIMES:
-            raise DataError(
-                f"{self.name}: a series needs rows of many times, and '{time.name}' has at most two in each"
-            )
-        channels = self._fit_channels(targets, index_columns=(time.name, *keys))
-        if not keys and duplicate_time_share(table, times, keys) > MAX_DUPLICATE_TIME_SHARE:
-            raise DataError(
-                f"{self.name}: many rows share a time; name the column that tells their series apart, with series="
-            )
+    def _join_history(self, history: Sequence[Timeline], history_name: str) -> list[Timeline]:
+        """Each timeline with its history before it. Steps that both tables have are taken from only one."""
+        by_ids = {tuple(past.ids.values()): past.take(past.has_target) for past in history if past.has_target.any()}
+        timelines = []
+        lacking = []
+        for timeline in self.timelines:
+            past = by_ids.get(tuple(timeline.ids.values()))
+            joined = past and _joined(past, timeline)
+            timelines.append(joined or timeline)
+            if not joined:
+                lacking.append(timeline.title)
+        problem = f"{history_name} has no rows that come before those of {format_list(lacking)}"
+        if len(lacking) == len(timelines):
+            raise DataError(f"{self.name}: {problem}")
+        if lacking:
+            self._warnings.append(f"{self.name}: {problem}")
+        return timelines
 
-        clock = Clock.infer(times_by_series, dated=isinstance(time, Date))
-        longest_span = max(series_times[-1] - series_times[0] for series_times in times_by_series)
-        return Series(
-            time=time,
-            keys=keys,
-            channels=channels,
-            targets=len(targets),
-            clock=clock,
-            window=1,  # until `_fit_window`
-            horizon=settings.horizon,
-            features=clock.features_for(longest_span, len(table)),
-        )
-
-    def _fit_channels(self, targets: Sequence[str], index_columns: Sequence[str]) -> tuple[Column, ...]:
-        """Fit the columns of the window: the targets first, and then every other column that can be a channel."""
-        table = self.table
-        settings = self._options.settings
-        # Targets get no bounds: a forecaster centres each window, so values outside the training range are expected.
-        channels: list[Column] = [Number.fit(table, name, ColumnOptions()).replace(bounds=None) for name in targets]
-        declared = schema.declared_kinds(table, settings)
-        excluded = {*index_columns, *targets, *table.resolve_list(settings.ignore)}
-        for name in table.names:
-            if name in excluded:
-                continue
-            column = fit_channel(table, name, declared.get(name))
-            if column:
-                channels.append(column)
-            else:
-                notices.note(f"{self.name}: left out '{name}': a window takes numbers, and categories of a few values")
-        return tuple(channels)
-
-    def _fit_window(self, series: Series, window: int | None) -> Series:
-        """Return `series` with its window, or a default one, and the lag whose seasonal naive forecast errs least."""
-        longest = max(len(timeline.rows) for timeline in self._timelines)
-        seasons = [lag for lag in series.clock.seasons() if lag <= longest / MIN_SEASON_REPEATS]
-        if not window:
-            window = _default_window(max(seasons, default=1), series.horizon, longest)
-        lags = [1, *(lag for lag in seasons if lag <= window)]
-        best_lag = min(lags, key=lambda lag: self._naive_error(series, lag, window))
-        return series.replace(window=window, season=best_lag)
-
-    def _naive_error(self, series: Series, lag: int, window: int) -> float:
-        """The mean absolute error of repeating the targets of `lag` steps before, on a sample of the rows."""
-        target_channels = series.channels[: series.targets]
-        lagged = series.replace(window=lag, season=lag, features=(), channels=target_channels)
-        # The stride is odd, so as not to keep in step with an even season.
-        stride = max(1, len(self.table) // NAIVE_ERROR_SAMPLE_ROWS) | 1
-        errors: list[Array] = [np.zeros(1)]  # so that there is a mean even if no row has enough history
-        for timeline in self._timelines:
-            rows = np.flatnonzero(timeline.step_indices >= window)[::stride]  # the same rows for every lag
-            if not len(rows):
-                continue
-            targets_only = timeline._replace(values=timeline.values[:, : series.targets])
-            step_indices = timeline.step_indices[rows]
-            predicted = lagged.naive_forecast(lagged.windows(targets_only, step_indices, timeline.times[rows]))
-            errors.append(abs(predicted - lagged.future_targets(targets_only, step_indices)).ravel())
-        return float(np.nanmean(np.concatenate(errors)))
-
-    def _forecast_starts(self, timeline: Timeline) -> Array:
-        """The rows that can start a forecast: the first target is known there, and in enough of the window before."""
-        window = self.series.window
-        steps = timeline.step_indices
-        has_first_target = ~np.isnan(timeline.values[:, 0])
-        observed_steps = steps[has_first_target]
-        observed_in_window = np.searchsorted(observed_steps, steps) - np.searchsorted(observed_steps, steps - window)
-        has_full_window = steps >= window
-        return np.flatnonzero(has_first_target & has_full_window & (observed_in_window >= MIN_OBSERVED_SHARE * window))
+    # Samples
 
     def load(self, task: Task) -> Samples:
-        """A sample for each row that can start a forecast: the window before it, and the targets from it on."""
+        """A sample for each step that can start a forecast: the window before it, and the targets from it on."""
         # After a warm start, the task may have the earlier model's schema.
         if isinstance(task.input, SeriesInput) and task.input.series != self.series:
             with notices.muted():
                 self._read_timelines(task.input.series)
         series = self.series
-        start_rows = [self._forecast_starts(timeline) for timeline in self._timelines]
-        if not any(map(len, start_rows)):
-            longest = max(len(timeline.rows) for timeline in self._timelines)
-            raise DataError(
-                f"{self.name}: a sample needs {series.window} earlier steps of {series.clock}, "
-                f"and the longest series has {pluralize(longest, 'row')}"
-            )
-        output_size = series.horizon * series.targets
+        output_size = self.task.target.spec.size if self._options.task is None else self._options.task.target.spec.size
         if task.input.spec.size != series.size or task.target.spec.size != output_size:
             raise DataError(
                 f"{self.name}: the network turns {task.input.spec.size} values into {task.target.spec.size}, "
                 f"but the series has {series.size} and {output_size}; leave those sizes out of the config"
             )
-        samples = self._cut_windows(task, start_rows)
+        samples = self._cut_windows(task, self.forecast_starts())
         return samples.validate_and_fingerprint(allow_missing_inputs=True, allow_missing_targets=True)
 
-    def _cut_windows(self, task: Task, start_rows: Sequence[Array]) -> Samples:
-        """The samples at each timeline's `start_rows`. Their windows are written to disk a block at a time."""
+    def forecast_starts(self) -> list[Array]:
+        """The starts of each timeline's samples. Raises if there are none at all."""
+        if self._options.once:
+            return self._starts_after_history()
         series = self.series
-        chunks = []
-        for timeline, rows in zip(self._timelines, start_rows, strict=True):
-            chunks += [(timeline, rows[block]) for block in block_slices(len(rows), series.size)]
-        windows = (
-            series.windows(timeline, timeline.step_indices[rows], timeline.times[rows]) for timeline, rows in chunks
+        is_scored_alone = self._options.task is not None and not self._options.is_resumed and self._history is None
+        # A backtest does without short windows where it can, since they would blame the model for the file's start.
+        allows_short = series.is_scaled_by_series and not (is_scored_alone and any(map(len, self._full_starts())))
+        if self._history is not None:
+            starts = [_starts_in_table(timeline) for timeline in self.timelines]
+        elif allows_short:
+            starts = [_starts_with_short_windows(series, timeline) for timeline in self.timelines]
+        else:
+            starts = self._full_starts()
+        if not any(map(len, starts)):
+            longest = max(len(timeline.rows) for timeline in self.timelines)
+            remedy = "; give the rows before these with --history" if is_scored_alone else ""
+            raise DataError(
+                f"{self.name}: a sample needs {series.window} earlier steps of {series.clock}, "
+                f"and the longest series has {pluralize(longest, 'row')}{remedy}"
+            )
+        if is_scored_alone:
+            self._warn_of_unscored(starts, allows_short)
+        return starts
+
+    def _full_starts(self) -> list[Array]:
+        return [_starts_with_full_windows(self.series, timeline) for timeline in self.timelines]
+
+    def _warn_of_unscored(self, starts: Sequence[Array], are_windows_short: bool) -> None:
+        remedy = "give the rows before these with --history"
+        unscored = [timeline.title for timeline, steps in zip(self.timelines, starts, strict=True) if not len(steps)]
+        if are_windows_short:
+            problem = f"the model goes by {self.series.window} steps, and these forecasts have fewer"
+            self._warnings.append(f"{self.name}: {problem}; {remedy}")
+        elif unscored:
+            self._warnings.append(f"{self.name}: too few rows to score {format_list(unscored)}; {remedy}")
+
+    def _starts_after_history(self) -> list[Array]:
+        """One start for each timeline that has a history, and a truth within the horizon after it."""
+        horizon = self.series.horizon
+        starts = []
+        unscored_count = 0
+        for timeline in self.timelines:
+            start = timeline.step_indices[timeline.rows == NO_ROW][-1:] + 1  # empty without a history
+            steps = timeline.step_indices[timeline.has_target & (timeline.rows != NO_ROW)]
+            scored_count = int((steps < start + horizon).sum()) if len(start) else 0
+            unscored_count += len(steps) - scored_count
+            starts.append(start if scored_count else start[:0])
+        reach = f"the {pluralize(horizon, 'step')} after the history"
+        if not any(map(len, starts)):
+            raise DataError(f"{self.name}: no value lies within {reach}")
+        if unscored_count:
+            self._warnings.append(f"{self.name}: left out {pluralize(unscored_count, 'row')} beyond {reach}")
+        return starts
+
+    def _cut_windows(self, task: Task, starts: Sequence[Array]) -> Samples:
+        """The samples at each timeline's `starts`. Their windows are written to disk a block at a time."""
+        series = self.series
+        width = series.size + series.context * series.targets
+        blocks = []
+        for timeline, steps in zip(self.timelines, starts, strict=True):
+            blocks += [(timeline, steps[block]) for block in block_slices(len(steps), width)]
+        windows = spill_to_disk((cut_samples(series, *block) for block in blocks), series.size, np.float64)
+        times = np.concatenate([timeline.times_at(steps) for timeline, steps in blocks])
+        lines = self.table.lines[np.concatenate([_first_rows(timeline, steps) for timeline, steps in blocks])]
+        backtest = Backtest(
+            series=series,
+            timelines=self.timelines,
+            series_indices=np.repeat(np.arange(len(starts)), list(map(len, starts))),
+            starts=np.concatenate(starts),
+            naive=series.naive_forecast(windows),
         )
-        targets = np.concatenate(
-            [series.future_targets(timeline, timeline.step_indices[rows]) for timeline, rows in chunks]
-        )
-        times = np.concatenate([timeline.times[rows] for timeline, rows in chunks])
-        lines = self.table.lines[np.concatenate([timeline.rows[rows] for timeline, rows in chunks])]
         source = self.name
         step_length = series.clock.seconds or series.clock.step  # a clock without dates has no seconds
         return Samples(
             source,
-            dict.fromkeys(task.inputs, spill_to_disk(windows, series.size, np.float64)),
-            targets,
+            dict.fromkeys(task.inputs, windows),
+            np.concatenate([cut_targets(series, *block) for block in blocks]),
             name_of=lambda row: f"{source}:{lines[row]} ({series.clock.format_time(times[row])})",
             times=times,
-            dates=times if series.clock.unit == "number" else times.astype("datetime64[s]"),
-            series=np.repeat(np.arange(len(start_rows)), list(map(len, start_rows))),
+            backtest=backtest,
             target_lead=(series.horizon - 1) * step_length,  # how far past its time a sample's targets reach
-            warnings=self._warnings,
+            warnings=list(dict.fromkeys(self._warnings)),
         )
 
 
-def _default_window(season: int, horizon: int, series_length: int) -> int:
-    """A few whole seasons that cover twice the horizon, as far as the data can spare them."""
-    min_steps = max(MIN_DEFAULT_WINDOW, season, 2 * horizon)
-    if season < SHORT_SEASON:
-        min_steps = max(min_steps, WINDOW_FOR_SHORT_SEASONS)
-    whole_seasons = season * math.ceil(min_steps / season)
-    max_steps = max(season, min(MAX_DEFAULT_WINDOW, series_length // MIN_WINDOWS_PER_SERIES))
-    window = min(whole_seasons, max_steps)
-    return max(2, window)
+def _task_for(series: Series, levels: Sequence[float]) -> Task:
+    target = Forecast(
+        spec=Spec.of(series.horizon * series.targets * (1 + len(levels))),
+        columns=series.target_names,
+        levels=tuple(levels),
+        nonnegative=series.nonnegative,
+    )
+    return Task.from_features(SeriesInput(spec=Spec.of(series.size), series=series), target=target)
+
+
+def _joined(past: Timeline, timeline: Timeline) -> Timeline | None:
+    """The timeline after its `past`, or None unless both have steps of their own, and in that order."""
+    steps = past.locate(timeline)
+    is_later = steps > past.step_indices[-1]
+    if is_later.any():
+        return timeline.take(is_later).after(past)
+    is_earlier = past.step_indices < steps[0]  # the history is the whole data, and the timeline a part of it
+    return timeline.after(past.take(is_earlier)) if is_earlier.any() else None
+
+
+def _starts_with_full_windows(series: Series, timeline: Timeline) -> Array:
+    """The steps at which the first target is known, and in enough of a whole window before."""
+    window = series.window
+    steps = timeline.step_indices[~np.isnan(timeline.targets[:, 0])]
+    observed_in_window = np.arange(len(steps)) - np.searchsorted(steps, steps - window)
+    return steps[(steps >= window) & (observed_in_window >= MIN_OBSERVED_SHARE * window)]
+
+
+def _starts_with_short_windows(series: Series, timeline: Timeline) -> Array:
+    """The steps at which the first target is known, after a good season of it, or half of a shorter series."""
+    steps = timeline.step_indices[~np.isnan(timeline.targets[:, 0])]
+    min_history = min(series.window, series.seasonal_period + 2, len(steps) // 2)
+    return steps[max(2, min_history) :]
+
+
+def _starts_in_table(timeline: Timeline) -> Array:
+    """The steps of the table's own rows at which a target is known, and was before."""
+    has_value = ~np.isnan(timeline.targets)
+    has_past = has_value.cumsum(axis=0) > 1
+    return timeline.step_indices[(has_value & has_past).any(axis=1) & (timeline.rows != NO_ROW)]
+
+
+def _first_rows(timeline: Timeline, starts: Array) -> Array:
+    """The table's first row from each start on."""
+    return timeline.rows[np.searchsorted(timeline.step_indices, starts)]

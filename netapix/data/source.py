@@ -5,6 +5,7 @@ A *task* describes a model's inputs and target: their shapes, columns, classes a
 
 import abc
 from dataclasses import dataclass, field
+from typing import Any
 
 from netapix.config.settings import Settings
 from netapix.data.samples import Samples
@@ -19,6 +20,11 @@ class ReadOptions:
     skip_bad: bool = False  # leave out the samples that cannot be read, in place of raising
     task: Task | None = None  # a trained model's task, whose schema is applied in place of fitting a new one
     images_alone: bool = False  # set when resuming a run that took only images, even if its config lists other columns
+
+    # For a series
+    history: Any = None  # data with the rows that come before these
+    once: bool = False  # make one forecast from the end of the history, and not one from each step
+    is_resumed: bool = False  # `task` is that of a run on this very data
 
     # Hints from the config's layers, for data that can be read in several ways; see `training.request.read_options`.
     binary: bool = False  # the loss is binary cross-entropy, so a table of images may have several labels for each

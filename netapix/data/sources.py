@@ -52,7 +52,12 @@ def _open_table(data: Any, options: ReadOptions) -> Source:
 
     table = open_table(data, options)
     is_series = options.task.query_form == "series" if options.task else bool(options.settings.time)
-    return SeriesSource(table, options) if is_series else TableSource(table, options)
+    if not is_series:
+        return TableSource(table, options)
+    history = options.history
+    if isinstance(history, str):
+        history = Path(history)
+    return SeriesSource(table, options, None if history is None else open_table(history, options))
 
 
 def _open_folder(path: Path, options: ReadOptions) -> Source:

@@ -19,7 +19,7 @@ from netapix.data import leakage
 from netapix.data.pairs import PairSource
 from netapix.data.samples import Samples
 from netapix.data.source import ReadOptions, Source
-from netapix.data.sources import evaluation_split, open_source
+from netapix.data.sources import evaluation_split, open_source, training_splits
 from netapix.errors import DataError, format_list, pluralize
 from netapix.features.diagnostics import Diagnostics
 from netapix.features.image_target import ImageTarget
@@ -59,9 +59,7 @@ class Evaluation:
 
     def worst(self) -> list[int]:
         """The indices of the worst mistakes, worst first."""
-        errors = self.metrics.sample_errors()
-        ranking = np.argsort(-errors, kind="stable")[:MAX_MISTAKES]
-        return [row for row in ranking.tolist() if errors[row] > 0]
+        return self.metrics.worst(MAX_MISTAKES)
 
     def verdict(self) -> str:
         """How good the model is, in the plain sentences of `Metrics.verdict`."""
@@ -78,24 +76,27 @@ class Evaluation:
         return {name: table[name].cell(row) for name in names if table[name].has_text}
 
     def plot(self, path: Path) -> None:
-        context = PlotContext(self.example, self.baseline, self.baseline_name)
-        if self.samples:
-            context = context._replace(times=self.samples.dates, series=self.samples.series)
-        self.metrics.plot(context, path)
+        self.metrics.plot(PlotContext(self.example, self.baseline, self.baseline_name), path)
 
 
 def evaluate(
-    data: Path, model: Model, target: str | None, sheet: str | None, skip_bad: bool, trained_on: Array | None = None
-) -> Evaluation:
+    data: Path, model: Model, target: str | None, sheet: str | None, skip_bad: bool, trained_on: Array | None = None,
+    history: Path | None = None, once: bool = False,
+) -> Evaluation:  # fmt: skip
     """Evaluate `model` on `data`. `target` names its target column, if that differs from the training data's.
 
-    `trained_on` holds the hashes of the training inputs, if they are known, so that leaks can be counted.
+    `trained_on` holds the hashes of the training inputs, if they are known, so that leaks can be counted. For a series,
+    `history` has the rows before those of `data`, and `once` makes a single forecast from its end.
     """
     task = model.task
+    if history and task.query_form != "series":
+        raise DataError(f"{history}: --history is for a model that forecasts a series")
     if not target:  # as in a config, `input` means that each sample is its own target
         target = "input" if task.autoencoder else ",".join(task.target.columns)
-    options = ReadOptions(Settings(target=target or None, sheet=sheet), skip_bad=skip_bad, task=task)
+    settings = Settings(target=target or None, sheet=sheet)
     with notices.recorded() as notes:
+        history_data = history and training_splits(history)[0]
+        options = ReadOptions(settings, skip_bad=skip_bad, task=task, history=history_data, once=once)
         source = open_source(evaluation_split(data, options.classes), options)
         samples = None if isinstance(source, PairSource) else _load_samples(source, task)
     if samples is not None:
@@ -109,6 +110,7 @@ def evaluate(
     result.notes = notes
 
     result.values = _json_values(result)
+    result.warnings += result.metrics.warnings(result.baseline_name)
     if trained_on is not None:
         _count_leaked_samples(result, trained_on)
     if result.warnings:
@@ -155,8 +157,8 @@ def _evaluate_samples(model: Model, source: Source, samples: Samples) -> Evaluat
     """Evaluate batch by batch, on samples that have the network's input size."""
     model = Model(model.network, _refine_task(model, source, samples), model.loss)
     task = model.task
-    metrics = task.target.metrics()
-    baseline_metrics = task.target.metrics()
+    metrics = task.target.backtest_metrics(samples.backtest)
+    baseline_metrics = task.target.backtest_metrics(samples.backtest)
     total_loss = 0.0
     # A memory-mapped file may change while it is read, so it is checked afterwards.
     mapped_files = [samples.file] if samples.file else []
@@ -193,7 +195,7 @@ def _sample_example(model: Model, samples: Samples, row: int) -> Example:
     """One sample's image, if the model takes one, with its prediction and its ground truth."""
     task = model.task
     inputs = samples.batch(slice(row, row + 1))
-    output = model.predictor.forward(inputs).reshape(task.target.answer_spec.shape)
+    output = model.predictor.forward(inputs).reshape(task.target.decoded_spec.shape)
     truth = as_floats(samples.targets[row])
     image = None
     if task.image_name:

@@ -14,7 +14,7 @@ from netapix.features.decimals import NumberFormat
 from netapix.features.diagnostics import Diagnostics
 from netapix.features.registry import TRANSIENT, Registered
 from netapix.features.rows import Rows
-from netapix.features.scaling import Scaling
+from netapix.features.scaling import SampleScaling, Scaling
 from netapix.nn.layer import Layer
 from netapix.spec import Spec
 from netapix.streams import block_slices
@@ -58,8 +58,15 @@ class Feature(Registered):
         """True if `encode` leaves its values as they are."""
         return not (self.scaling or self.imputes_missing or self.has_custom_encoding)
 
+    def get_sample_scaling(self) -> SampleScaling | None:
+        """The scaling by each sample's own statistics that `encode` starts with, if there is one."""
+        return None
+
     def encode(self, values: Array) -> Array:
         """Transform [sample, value] from the user's units to the network's."""
+        sample_scaling = self.get_sample_scaling()
+        if sample_scaling:
+            values = sample_scaling.transform(values)
         encoded = self.scaling.transform(values) if self.scaling else values
         return np.where(np.isnan(encoded), np.float32(0), encoded) if self.imputes_missing else encoded
 

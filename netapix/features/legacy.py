@@ -20,7 +20,7 @@ from netapix.features.registry import from_dict, from_json
 from netapix.features.scaling import Scaling
 from netapix.features.series.forecast import Forecast
 from netapix.features.series.input import SeriesInput
-from netapix.features.series.windows import Series
+from netapix.features.series.schema import Series
 from netapix.features.table.column import Column, RangedColumn, column_slices
 from netapix.features.table.input import TableInput
 from netapix.features.target import Target

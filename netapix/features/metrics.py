@@ -89,8 +89,6 @@ class PlotContext(NamedTuple):
     example: Callable[[int], Example]
     baseline: "Metrics"
     baseline_name: str
-    times: Array | None = None  # each sample's time, for a forecast
-    series: Array | None = None  # the index of each sample's series
 
 
 class Metrics(abc.ABC):
@@ -119,6 +117,16 @@ class Metrics(abc.ABC):
 
         The default `format_mistake` needs its `truth` and `prediction`.
         """
+
+    def worst(self, count: int) -> list[int]:
+        """The indices of up to `count` mistakes, worst first."""
+        errors = self.sample_errors()
+        ranking = np.argsort(-errors, kind="stable")[:count]
+        return [index for index in ranking.tolist() if errors[index] > 0]
+
+    def warnings(self, baseline_name: str) -> list[str]:
+        """What the metrics say against relying on the model."""
+        return []
 
     def interval(self) -> list[float] | None:
         """The 95% confidence interval of the main metric."""

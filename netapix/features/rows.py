@@ -2,10 +2,13 @@
 
 import abc
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from netapix.backends.types import Array
 from netapix.streams import block_slices, spill_to_disk
+
+if TYPE_CHECKING:
+    from netapix.features.series.timelines import Timeline
 
 
 class Origin(NamedTuple):
@@ -14,6 +17,9 @@ class Origin(NamedTuple):
     rows: Array  # indices into the table; messages name the last
     ids: Mapping[str, str]  # the cells that identify its series, by column
     steps: Sequence[str]  # the times that its forecast is for
+    problem: str = ""  # why it gets no forecast, if that need not stop the others
+    timeline: "Timeline | None" = None  # its series
+    start: int = 0  # the index of the forecast's first step on that
 
 
 class Rows(abc.ABC):

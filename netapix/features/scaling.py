@@ -74,3 +74,26 @@ class Scaling:
 
     def to_lists(self) -> list[list[float]]:
         return [list(self.mean), list(self.std)]
+
+
+@dataclass(frozen=True)
+class SampleScaling:
+    """Standardisation by a centre and a scale that each sample holds itself, as a series holds its own level.
+
+    The value at `indices[i]` becomes (value - sample[centres[i]]) / sample[scales[i]].
+    """
+
+    indices: tuple[int, ...]
+    centres: tuple[int, ...]
+    scales: tuple[int, ...]
+
+    def gather(self, samples: Array) -> tuple[Array, Array]:
+        """The centres and the scales of a batch, each as [sample, value]."""
+        return samples[:, list(self.centres)], samples[:, list(self.scales)]
+
+    def transform(self, samples: Array) -> Array:
+        centres, scales = self.gather(samples)
+        scaled = samples.astype(np.result_type(samples, np.float32))
+        with np.errstate(divide="ignore", invalid="ignore"):  # a sample that is skipped is all zeros
+            scaled[:, list(self.indices)] = (samples[:, list(self.indices)] - centres) / scales
+        return scaled

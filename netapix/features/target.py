@@ -29,6 +29,7 @@ from netapix.spec import Spec
 from netapix.streams import block_slices
 
 if TYPE_CHECKING:
+    from netapix.features.series.backtest import Backtest
     from netapix.formats.tables.table import DataTable
 
 MAX_PRINTED_VALUES = 12  # values of one output that are printed
@@ -121,6 +122,9 @@ class Target(Feature, abc.ABC):
         super().validate()
         validate_mark(self.decimal)
 
+    def check_inputs(self, inputs: Mapping[str, InputFeature]) -> None:
+        """Raise ValueError if it contradicts the inputs that were read from the same file."""
+
     def describe(self) -> str:
         """A description of what is predicted, for `init` to print."""
         return format_list(self.columns)
@@ -188,6 +192,10 @@ class Target(Feature, abc.ABC):
         if head.loss.dice:
             raise ConfigError("dice needs masks as the target")
 
+    def encode_batch(self, targets: Array, inputs: Mapping[str, Array]) -> Array:
+        """`encode`, for a kind that also needs the samples' `inputs`, in the user's units."""
+        return self.encode(targets)
+
     def expand(self, targets: Tensor) -> Tensor:
         """Convert a batch from its compact form in the samples, such as class indices, to what `loss` takes."""
         return targets
@@ -218,11 +226,28 @@ class Target(Feature, abc.ABC):
             outputs = outputs.reshape(targets.shape)
         return mean_loss(head.loss, outputs, targets, weights)
 
+    @property
+    def needs_calibration(self) -> bool:
+        """True if a finished run is to `calibrate` it."""
+        return False
+
+    def calibrate(self, outputs: Array, targets: Array) -> Self:
+        """Return a copy that is calibrated on held-out outputs and their targets, in the network's units."""
+        return self
+
+    def with_calibration_of(self, other: Target) -> Self:
+        """Return a copy with the calibration of the same target in another run."""
+        return self
+
     # Evaluation
 
     @abc.abstractmethod
     def metrics(self) -> Metrics:
         """A new, empty accumulator of this target's metrics."""
+
+    def backtest_metrics(self, backtest: Backtest | None) -> Metrics:
+        """`metrics`, for a kind that also needs to know where in their series the samples lie."""
+        return self.metrics()
 
     def check_packed_evaluation(self, source: str) -> None:
         """Raise DataError if the target can be evaluated only on full-size images, and not on fixed-size samples."""
@@ -249,8 +274,26 @@ class Target(Feature, abc.ABC):
 
     @property
     def answer_spec(self) -> Spec:
-        """The shape of one prediction, after `decode`."""
+        """The shape of one prediction, as `predict` returns it."""
         return self.spec
+
+    @property
+    def decoded_spec(self) -> Spec:
+        """The shape of one output after `decode`. It may hold more than the prediction, such as its quantiles."""
+        return self.answer_spec
+
+    def to_answer(self, decoded: Array) -> Array:
+        """The prediction within one decoded output, or within each of [sample, value]."""
+        return decoded
+
+    @property
+    def decodes_by_sample(self) -> bool:
+        """True if `encode_batch` and `decode_batch` do more than `encode` and `decode`."""
+        return False
+
+    def decode_batch(self, outputs: Array, inputs: Mapping[str, Array]) -> Array:
+        """`decode`, for a kind that also needs the samples' `inputs`, in the user's units."""
+        return self.decode(outputs)
 
     def decode(self, outputs: Array) -> Array:
         """Transform [sample, value] from the network's units to the user's."""
@@ -263,7 +306,7 @@ class Target(Feature, abc.ABC):
 
     def list_output(self, output: Array) -> list[float] | None:
         """The field `output` of `run --json`."""
-        return output.ravel().tolist()
+        return self.to_answer(output).ravel().tolist()
 
     def to_json(self, output: Array) -> dict[str, Any]:
         """The fields of `run --json` that depend on the kind of target."""
@@ -293,6 +336,14 @@ class Target(Feature, abc.ABC):
     def csv_rows(self, output: Array) -> list[list[object]]:
         """One prediction's rows in `run --csv`. An array in a row is written as one cell for each of its numbers."""
         return [[output]]
+
+    def appended_csv_header(self) -> list[str]:
+        """The names of the CSV's newer columns, which follow even `error`, so that no older column moves."""
+        return []
+
+    def appended_csv_cells(self, output: Array, row: int) -> list[object]:
+        """The cells of those columns in one of the `csv_rows`."""
+        return []
 
     @property
     def can_draw(self) -> bool:

@@ -103,6 +103,7 @@ class Task:
     def validate(self) -> None:
         if not self.inputs or any(name != feature.kind for name, feature in self.inputs.items()):
             raise ValueError("its 'inputs' are malformed")
+        self.target.check_inputs(self.inputs)
 
     def summary(self) -> dict[str, Any]:
         """The flat fields that `inspect --json`, an export's metadata and a data description have."""

@@ -23,11 +23,13 @@ from netapix.errors import DataError, DataWarning
 from netapix.features.image import BRIGHT_ARRAY, ImageInput, ImageRows
 from netapix.features.image_loading import UNNAMED, ImageLike, Warn, image_name, load_picture
 from netapix.features.image_target import MAX_JSON_VALUES
+from netapix.features.series.forecast import Forecast
 from netapix.features.target import Head, Target
 from netapix.features.task import Task
 from netapix.formats import raw
 from netapix.formats.atomic import AtomicDirectory
 from netapix.inference import image_arrays, tiling
+from netapix.inference.frames import forecast_columns
 from netapix.inference.query import Query, from_array, from_python, from_values
 from netapix.nn.graph import Vertex
 from netapix.nn.network import Network
@@ -56,7 +58,8 @@ class Prediction(NamedTuple):
 
     def to_json(self, target: Target) -> dict[str, Any]:
         """The object that `run --json` prints, and `serve` sends."""
-        assert self.output is not None
+        if self.output is None:  # a series that cannot be forecast, among others that can
+            return {"input": self.name, "series": dict(self.ids), "error": self.error}
         fields = {"input": self.name, "output": target.list_output(self.output)} | target.to_json(self.output)
         if self.times:
             fields |= {"times": list(self.times), "series": dict(self.ids)}
@@ -136,7 +139,7 @@ class Predictor:
             feeds = self.encode(batch, trim=not batch_size)
             output = self.network.predict_batch(list(feeds.values()), input_sizes)
             outputs[start : start + step] = output[:length].reshape(length, -1)
-        return self.task.target.decode(outputs)
+        return self.task.target.decode_batch(outputs, inputs)
 
     def tensors(self, inputs: Inputs) -> dict[Vertex, Tensor]:
         """The result of `encode`, on the network's device."""
@@ -151,11 +154,11 @@ class Predictor:
         target = self.task.target
         with no_grad(), np.errstate(all="ignore"):
             outputs, penalties = self.network.run(self.tensors(inputs), training=False, logits=head.takes_logits)
-            expected = target.expand(self._tensor(target.encode(raw.as_floats(targets))))
+            expected = target.expand(self._tensor(target.encode_batch(raw.as_floats(targets), inputs)))
             loss = sum(penalties, target.loss(outputs, expected, head, weights=None))
             if head.takes_logits:
                 outputs = activate(outputs, head.activation)
-            return target.decode(outputs.flatten().numpy()), loss.item() * len(targets)
+            return target.decode_batch(outputs.flatten().numpy(), inputs), loss.item() * len(targets)
 
     # Queries
 
@@ -190,24 +193,21 @@ class Predictor:
             outputs = self._outputs(query, directory)
         with progress("Running", len(query)) as advance:
             for sample, output in enumerate(outputs):
-                # A sample is one row, or a forecast's window of rows, whose error is filed under the last.
-                rows, ids, times = query.origin(sample)
-                error = query.diagnostics.error_of(int(rows[-1])) if output is None else None
-                row_warnings = query.diagnostics.warnings_of(rows)
+                origin = query.origin(sample)  # one row, or a forecast's window of rows
                 yield Prediction(
                     name=query.name(sample),
                     stem=query.stem_of(sample),
                     output=output,
-                    warnings=row_warnings,
-                    error=error,
-                    ids=ids,
-                    times=times,
+                    warnings=query.diagnostics.warnings_of(origin.rows),
+                    error=query.error_of(sample) if output is None else None,
+                    ids=origin.ids,
+                    times=origin.steps,
                 )
                 advance(1)
 
     def _outputs(self, query: Query, directory: AtomicDirectory | None) -> Iterator[Array | None]:
         """Yield each sample's output, or None for one that is skipped."""
-        shape = self.task.target.answer_spec.shape
+        shape = self.task.target.decoded_spec.shape
         for block, inputs in self._read_blocks(query):
             with np.errstate(all="ignore"):
                 outputs = self.forward(inputs).reshape(-1, *shape)
@@ -218,7 +218,7 @@ class Predictor:
                     continue
                 _require_finite(output, query, sample)
                 if directory:
-                    directory.write(f"{query.stem_of(sample)}.npo", raw.to_bytes(output))
+                    directory.write(f"{query.stem_of(sample)}.npo", raw.to_bytes(self.task.target.to_answer(output)))
                 yield output
 
     # Images at their own size
@@ -303,11 +303,27 @@ class Predictor:
             result = _stack(self._float_outputs(query, query.images), is_single)
         else:
             blocks = [self.forward(inputs, batch_size) for _, inputs in self._read_blocks(query)]
-            result = np.concatenate(blocks) if blocks else np.empty(0, np.float32)
+            result = self.task.target.to_answer(np.concatenate(blocks)) if blocks else np.empty(0, np.float32)
+            if query.first_input.origins:  # a series without a forecast keeps its place
+                result[query.failed(slice(None))] = np.nan
             shape = self.task.target.answer_spec.shape
             result = result.reshape(shape if is_single else (-1, *shape))
         _emit_warnings(query)
         return result
+
+    def forecast(self, x: Any) -> Any:
+        """`Model.forecast`: a frame with a row for each step of each series."""
+        from netapix.formats.tables.frames import to_frame
+
+        target = self.task.target
+        if not isinstance(target, Forecast):
+            raise DataError("this model was not trained on a series; use `predict`")
+        query, _ = self._read(x)
+        if query.table is None:
+            raise DataError("a forecast with its times needs a frame or a table's path, and not an array")
+        columns = forecast_columns(target, query, list(self._outputs(query, directory=None)))
+        _emit_warnings(query)
+        return to_frame(columns, like=x)
 
     def prepare(self, x: Any) -> Any:
         """`Model.prepare`: `x` as an ONNX export takes it, unscaled. One array, or a dict for named inputs."""

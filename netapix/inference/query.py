@@ -67,8 +67,18 @@ class Query:
         """A mask of the `samples` that have an error. A window of a series goes by its last row."""
         origins = self.first_input.origins
         if origins:
-            return self.diagnostics.failed[[origin.rows[-1] for origin in origins[samples]]]
+            failed = self.diagnostics.failed
+            return np.array([bool(origin.problem) or failed[origin.rows[-1]] for origin in origins[samples]])
         return self.diagnostics.failed[samples]
+
+    def error_of(self, sample: int) -> str:
+        """Why a sample that has `failed` gets no prediction."""
+        origin = self.origin(sample)
+        return (
+            f"{self.name(sample)}: {origin.problem}"
+            if origin.problem
+            else self.diagnostics.error_of(int(origin.rows[-1]))
+        )
 
     def name(self, sample: int) -> str:
         """A sample's name: its file, or its table and line."""

@@ -40,13 +40,14 @@ class CsvRows:
     """Turns predictions into CSV rows.
 
     The header is written with the first prediction, so the first query decides the id columns. The
-    `message_column` comes last, and holds why a sample could not be read, or what casts doubt on its prediction.
+    `message_column` holds why a sample could not be read, or what casts doubt on its prediction.
     """
 
     def __init__(self, task: Task, message_column: Literal["error", "warnings"] | None) -> None:
         self._task = task
         self._message_column = message_column
         self._prediction_header = task.target.csv_header()
+        self._appended_header = task.target.appended_csv_header()
         self._id_names: list[str] | None = None
 
     def __call__(self, query: Query, predictions: Iterable[Prediction]) -> Iterator[list[object]]:
@@ -62,11 +63,12 @@ class CsvRows:
             message_cells = self._message_cells(prediction)
             if prediction.output is None:  # the sample has an error
                 empty_cells = [None] * len(self._prediction_header)
-                yield [*key_cells, *empty_cells, *message_cells]
+                yield [*key_cells, *empty_cells, *message_cells, *[None] * len(self._appended_header)]
                 continue
             for step, cells in enumerate(self._task.target.csv_rows(prediction.output)):
                 time_cells = [prediction.times[step]] if prediction.times else []
-                yield [*key_cells, *time_cells, *cells, *message_cells]
+                appended_cells = self._task.target.appended_csv_cells(prediction.output, step)
+                yield [*key_cells, *time_cells, *cells, *message_cells, *appended_cells]
 
     def _message_cells(self, prediction: Prediction) -> list[str | None]:
         if self._message_column == "warnings":
@@ -76,7 +78,7 @@ class CsvRows:
     def _header(self, id_names: list[str]) -> list[object]:
         """The column names. An id column is renamed if it would clash with one of ours."""
         message_names = [self._message_column] if self._message_column else []
-        result_names = [*self._prediction_header, *message_names]
+        result_names = [*self._prediction_header, *message_names, *self._appended_header]
         reserved = {"input", *result_names}
         id_header = [f"{name}_given" if name in reserved else name for name in id_names]
         return ["input", *id_header, *result_names]

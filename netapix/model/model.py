@@ -79,6 +79,14 @@ class Model:
             return self.network.predict(x)  # one small sample takes microseconds, so every step counts
         return self.predictor.predict(x)
 
+    def forecast(self, frame: Any) -> Any:
+        """For a model of series: a frame of the steps after each series' last value, in the order of `frame`.
+
+        Its columns are the series' names, `time`, `prediction`, and `quantile_0.1` and so on, as in `run --csv`. It is
+        of pandas if `frame` is, and else of Polars. `frame` may also be a list of dicts or a table's path.
+        """
+        return self.predictor.forecast(frame)
+
     def prepare(self, x: ArrayLike | Any) -> Any:
         """Whatever `predict` takes, as the batch that this model's ONNX export takes.
 

@@ -8,6 +8,8 @@ from numpy.random import Generator
 
 from netapix.backends.types import Array
 from netapix.features.base import InputFeature
+from netapix.features.series.input import SeriesInput
+from netapix.features.series.schema import Series
 from netapix.features.table.input import TableInput
 from netapix.features.text import PADDING, UNKNOWN_WORD, TextColumn, TextInput
 from netapix.model.model import Model
@@ -36,6 +38,8 @@ def example_inputs(model: Model, count: int, with_missing: bool) -> dict[str, Ar
         if isinstance(feature, TableInput):
             for index, size in enumerate(feature.category_sizes, feature.number_count):
                 values[:, index] = generator.integers(size, size=count)
+        if isinstance(feature, SeriesInput) and feature.series.is_scaled_by_series:
+            _give_own_units(values, feature.series, generator)
         inputs[name] = values
     return inputs
 
@@ -58,6 +62,22 @@ def _numbers(feature: InputFeature, graph: Graph, count: int, generator: Generat
         mean, std = feature.scaling.arrays
         return values * std + mean
     return values
+
+
+def _give_own_units(values: Array, series: Series, generator: Generator) -> None:
+    """Move each sample's targets to a level and a scale of its own, from thousandths to millions."""
+    scaling = series.input_scaling
+    assert scaling
+    level_indices, scale_indices = series.part_indices("units").reshape(2, -1)
+    scales = 10 ** generator.uniform(-3, 6, (len(values), series.targets))
+    levels = scales * generator.uniform(0, 5, scales.shape)
+    standardized = np.nan_to_num(values[:, list(scaling.indices)])
+    values[:, level_indices] = levels
+    values[:, scale_indices] = scales
+    centres, spreads = scaling.gather(values)
+    values[:, list(scaling.indices)] = centres + spreads * standardized
+    values[:, level_indices] = levels
+    values[:, scale_indices] = scales
 
 
 def _index_limit(graph: Graph) -> int | None:

@@ -15,19 +15,21 @@ from netapix.autograd.trace import Op, tracing
 from netapix.backends.types import Array
 from netapix.errors import RecordingError, WeightsError
 from netapix.features.base import Feature
+from netapix.features.series.forecast import Forecast
 from netapix.features.target import Target
 from netapix.features.task import Task
 from netapix.formats.atomic import atomic_write
 from netapix.model.model import Model
 from netapix.onnx import metadata
 from netapix.onnx.export_check import check_export
+from netapix.onnx.forecasts import write_forecast, write_sample_scaling
 from netapix.onnx.ops import GraphWriter, int_array
 from netapix.spec import Spec
 
 OPSET = 17
 IR_VERSION = 8
 # The keys of `Task.summary` that are stored as ONNX metadata.
-SUMMARY_KEYS = ("resize", "framing", "kinds", "fast_decoding", "shrink", "mask", "series")
+SUMMARY_KEYS = ("resize", "framing", "kinds", "fast_decoding", "shrink", "mask", "series", "quantiles")
 MAX_WEIGHT_BYTES = 2**31 - 2**24  # protobuf's limit of 2 GiB, less room for the graph
 
 DType: TypeAlias = np.dtype[Any]
@@ -91,6 +93,9 @@ def _write_inputs(writer: GraphWriter, task: Task) -> Iterator[str]:
             axes = int_array([1])
             x = writer.node("Slice", x, int_array([start]), int_array([stop]), axes)
             start = stop
+        sample_scaling = feature.get_sample_scaling()
+        if sample_scaling:
+            x = write_sample_scaling(writer, x, sample_scaling, feature.spec.size)
         if feature.scaling:
             mean, std = _scaling_constants(feature, dtype)
             x = writer.node("Div", writer.node("Sub", x, mean), std)
@@ -121,7 +126,7 @@ def _scaling_constants(feature: Feature, dtype: DType) -> list[Array]:
     return [values.reshape(shape).astype(dtype) for values in feature.scaling.arrays]
 
 
-def _write_graph(model: Model) -> GraphWriter:
+def _write_graph(model: Model, with_quantiles: bool) -> GraphWriter:
     """Write all the nodes of a model.
 
     It is traced at two batch sizes, which shows the dimensions that follow the batch. All else must be the same.
@@ -139,7 +144,13 @@ def _write_graph(model: Model) -> GraphWriter:
         names[id(op.output)] = writer.write(op, larger_op, *_operands(op, larger_op, names))
 
     output = writer.name_of(names.get(id(trace.output), trace.output))
-    output = _write_decoding(writer, output, model.task.target)
+    target = model.task.target
+    if isinstance(target, Forecast) and target.decodes_by_sample:
+        output, quantiles = write_forecast(writer, output, "input", target, with_quantiles)
+        if quantiles:
+            writer.nodes.append(onnx.helper.make_node("Identity", [quantiles], ["quantiles"]))
+    else:
+        output = _write_decoding(writer, output, target)
     writer.nodes.append(onnx.helper.make_node("Identity", [output], ["output"]))
     return writer
 
@@ -178,7 +189,7 @@ def _properties(model: Model) -> dict[str, str]:
     }
 
 
-def export(model: Model, path: Path) -> None:
+def export(model: Model, path: Path, with_quantiles: bool = False) -> None:
     """Write a model as an ONNX file, with its input scaling and output unscaling as part of the graph.
 
     Nothing is written unless the graph agrees with the model, which must be on the "reference" device.
@@ -187,13 +198,22 @@ def export(model: Model, path: Path) -> None:
     if weight_count * np.dtype(np.float32).itemsize > MAX_WEIGHT_BYTES:
         raise WeightsError(f"{path}: one ONNX file holds at most 2 GiB of weights")
     task = model.task
-    writer = _write_graph(model)
+    levels = task.target.levels if isinstance(task.target, Forecast) else ()
+    if with_quantiles and not levels:
+        raise WeightsError(f"{path}: this model has no quantiles; train one with quantiles= in [config]")
+    writer = _write_graph(model, with_quantiles)
 
     output_dtype = np.dtype(np.float32) if task.target.has_custom_decoding else task.target.dtype
-    types = _input_types(task) | {"output": (output_dtype, task.target.spec)}
-    *inputs, output = [_value_info(name, dtype, spec) for name, (dtype, spec) in types.items()]
+    output_spec = task.target.answer_spec if levels else task.target.spec
+    output_types = {"output": (output_dtype, output_spec)}
+    if with_quantiles:
+        output_types["quantiles"] = output_dtype, Spec.of(len(levels), output_spec.size)
+    types = _input_types(task) | output_types
+    value_infos = [_value_info(name, dtype, spec) for name, (dtype, spec) in types.items()]
+    inputs = value_infos[: -len(output_types)]
+    outputs = value_infos[-len(output_types) :]
     proto = onnx.helper.make_model(
-        onnx.helper.make_graph(writer.nodes, "netapix", inputs, [output], writer.initializers()),
+        onnx.helper.make_graph(writer.nodes, "netapix", inputs, outputs, writer.initializers()),
         producer_name="netapix",
         producer_version=__version__,
         ir_version=IR_VERSION,
@@ -216,5 +236,7 @@ def export(model: Model, path: Path) -> None:
     for name, (dtype, _) in types.items():
         if dtype != np.float32:
             notices.note(f"{path}: '{name}' is float64, since float32 cannot tell its values apart")
+    if levels and not with_quantiles:
+        notices.note(f"{path}: it gives the forecast alone; --quantiles adds a second output")
     if task.target.has_custom_decoding:
         notices.warn(f"{path}: 'output' is the network's own, which the target '{task.target.kind}' has yet to decode")

@@ -50,10 +50,38 @@ def check_export(proto: Any, model: Model, *, is_new: bool = True) -> str | None
         ours = _run_network(model, rounded, graph.has_logits)
     except NetapixError as error:  # a layer of the user's own may take only certain values
         return f"it could not be checked, since the network refuses made-up input: {error}"
-    is_finite = np.isfinite(ours).reshape(count, -1).all(axis=1)
+    is_finite = np.asarray(np.isfinite(ours).reshape(count, -1).all(axis=1))
     if not is_finite.any():
         return "it could not be checked, since the network's output for made-up input is not finite"
 
+    if task.target.decodes_by_sample:
+        _compare_decoded(graph, feeds, task.target.decode_batch(ours, inputs)[is_finite], is_finite)
+    else:
+        _compare_outputs(graph, feeds, model, ours, is_finite, is_new)
+    if not is_new or all(np.array_equal(exact[name], rounded[name], equal_nan=True) for name in exact):
+        return None
+    shift = comparison.largest(_run_network(model, exact, graph.has_logits) - ours) / (comparison.largest(ours) or 1)
+    if shift <= _QUIET_INPUT_ROUNDING:
+        return None
+    problem = f"float32 rounds {_coarsest_column(task, exact, rounded)} enough to move an output by {shift:.1%}"
+    if shift > _MAX_INPUT_ROUNDING:
+        raise WeightsError(f"{problem}; subtract a typical value from it, and train again")
+    return problem
+
+
+def _compare_decoded(graph: "_ExportedGraph", feeds: dict[str, Array], expected: Array, is_finite: Array) -> None:
+    """Compare all of an export's outputs side by side with our decoded ones, each sample at its own scale."""
+    try:
+        outputs = graph.run_all(feeds)[is_finite]
+    except EvaluationError as error:
+        raise WeightsError(f"ONNX's own evaluator fails at {error}") from None
+    for ours, theirs in zip(expected, outputs, strict=True):
+        _require_equal(ours[: len(theirs)], theirs, noise=_ROUNDING * comparison.largest(ours))
+
+
+def _compare_outputs(
+    graph: "_ExportedGraph", feeds: dict[str, Array], model: Model, ours: Array, is_finite: Array, is_new: bool
+) -> None:
     try:
         # In batches of two sizes, which shows whatever depends on the batch.
         first_logits, first_output = graph.run({name: x[:1] for name, x in feeds.items()})
@@ -66,16 +94,6 @@ def check_export(proto: Any, model: Model, *, is_new: bool = True) -> str | None
         raise WeightsError("its output does not have one row for each sample") from None
     _compare(model, ours[is_finite], logits if graph.has_logits else None, outputs, is_new)
 
-    if not is_new or all(np.array_equal(exact[name], rounded[name], equal_nan=True) for name in exact):
-        return None
-    shift = comparison.largest(_run_network(model, exact, graph.has_logits) - ours) / (comparison.largest(ours) or 1)
-    if shift <= _QUIET_INPUT_ROUNDING:
-        return None
-    problem = f"float32 rounds {_coarsest_column(task, exact, rounded)} enough to move an output by {shift:.1%}"
-    if shift > _MAX_INPUT_ROUNDING:
-        raise WeightsError(f"{problem}; subtract a typical value from it, and train again")
-    return problem
-
 
 class _ExportedGraph:
     """Runs an export, and also finds its logits if it ends in the model's saturating `activation`."""
@@ -84,6 +102,7 @@ class _ExportedGraph:
         self._proto = proto
         all_nodes, self._constants = read_graph(proto)
         self._output = proto.graph.output[0].name
+        self._all_nodes = all_nodes
         self._nodes = needed_for(self._output, all_nodes)
         self._tail: list[OnnxNode] = []  # the nodes after the last one that computes
         node = all_nodes.get(self._output)
@@ -106,6 +125,15 @@ class _ExportedGraph:
                 feeds[value_info.name] = x.reshape(-1, *shape).astype(dtype)
         return feeds
 
+    def run_all(self, feeds: dict[str, Array]) -> Array:
+        """All the graph's outputs, as [sample, value] side by side."""
+        outputs = []
+        for output in self._proto.graph.output:
+            nodes = needed_for(output.name, self._all_nodes)
+            values = dict(evaluate(nodes, self._constants | feeds, opset_of(self._proto)))[output.name]
+            outputs.append(values.reshape(len(values), -1))
+        return np.hstack(outputs)
+
     def run(self, feeds: dict[str, Array]) -> tuple[Array, Array]:
         """The logits, or else the output, and the output."""
         opset = opset_of(self._proto)
@@ -122,6 +150,9 @@ class _ExportedGraph:
 
 def _encode_as_exported(feature: InputFeature, values: Array) -> Array:
     """`feature.encode`, computed in the type of the `values`."""
+    sample_scaling = feature.get_sample_scaling()
+    if sample_scaling:
+        values = sample_scaling.transform(values)
     if feature.scaling:
         mean, std = (array.astype(values.dtype) for array in feature.scaling.arrays)
         values = (values - mean) / std

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import matplotlib
 from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter
 
 from netapix.errors import DataError
 from netapix.formats.atomic import atomic_open
@@ -42,6 +43,11 @@ def saved_figure(path: Path, width: float, height: float, texts: Iterable[str] =
             figure.savefig(
                 file, format=file_format, metadata={"Software": PLOT_SOFTWARE} if file_format == "png" else None
             )
+
+
+def number_formatter() -> FuncFormatter:
+    """Tick labels with thousands separators, and with no offset or power of ten in the axis' corner."""
+    return FuncFormatter(lambda value, _: f"{value:,.12g}")
 
 
 def shorten(text: object, max_length: int = 28) -> str:

@@ -6,14 +6,13 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.dates import ConciseDateFormatter
 from matplotlib.patches import Patch
-from matplotlib.ticker import FuncFormatter, PercentFormatter
+from matplotlib.ticker import PercentFormatter
 
 from netapix import notices
 from netapix.backends.types import Array
-from netapix.errors import format_list, pluralize
-from netapix.plotting.canvas import COLOURS, saved_figure, shorten
+from netapix.errors import format_list
+from netapix.plotting.canvas import COLOURS, number_formatter, saved_figure, shorten
 from netapix.plotting.fonts import fonts_for
 
 MAX_BARS = 40
@@ -27,12 +26,6 @@ MIN_ASPECT = 0.4  # width / height of a column in a grid of images
 MAX_ASPECT = 2
 LEGEND_ENTRY_WIDTH = 1.4  # inches
 LEGEND_ENTRY_HEIGHT = 0.22
-RECENT_STEPS = 100
-
-
-def _number_formatter() -> FuncFormatter:
-    """Tick labels with thousands separators, and with no offset or power of ten in the axis' corner."""
-    return FuncFormatter(lambda value, _: f"{value:,.12g}")
 
 
 def class_metric_bars(
@@ -137,32 +130,9 @@ def scatter(targets: Array, outputs: Array, names: Sequence[str], title: str, pa
             axes.plot(limits, limits, color="#999999", linewidth=1)
             axes.scatter(true, predicted, s=14, alpha=0.6 if len(true) < 1000 else 0.2, color=COLOURS[0], linewidths=0)
             axes.set(xlabel=f"true {shorten(name, 40)}", ylabel=f"predicted {shorten(name, 40)}")
-            axes.xaxis.set_major_formatter(_number_formatter())
-            axes.yaxis.set_major_formatter(_number_formatter())
+            axes.xaxis.set_major_formatter(number_formatter())
+            axes.yaxis.set_major_formatter(number_formatter())
             if max(map(abs, limits)) >= (1e7 if len(names) == 1 else 1e4):  # such labels are long for their panel
                 axes.locator_params(axis="x", nbins=3)
             axes.grid(True)
         figure.suptitle(title)
-
-
-def forecasts(times: Array, truth: Array, predictions: Mapping[str, Array], name: str, title: str, path: Path) -> None:
-    """Plot the true and the predicted values of the latest steps, and below them each forecast's moving MAE."""
-    name = "value" if fonts_for([name], path).undrawable else shorten(name, 40)
-    recent = slice(-RECENT_STEPS, None)
-    window = max(1, len(times) // 50)
-    with saved_figure(path, 9, 6, [name]) as figure:
-        value_axes, error_axes = figure.subplots(2)
-        value_axes.plot(times[recent], truth[recent], color="black", linewidth=1.8, label="true")
-        for (label, values), colour in zip(predictions.items(), COLOURS, strict=False):
-            value_axes.plot(times[recent], values[recent], color=colour, linewidth=1, label=label)
-            moving_error = np.convolve(abs(values - truth), np.ones(window) / window, "valid")
-            error_axes.plot(times[window - 1 :], moving_error, color=colour, linewidth=1)
-        value_axes.set(ylabel=name)
-        error_axes.set(ylabel=f"mean error over {pluralize(window, 'step')}", ylim=(0, None))
-        for axes in (value_axes, error_axes):
-            axes.yaxis.set_major_formatter(_number_formatter())
-            axes.grid(True)
-            if times.dtype.kind == "M":  # datetime64
-                axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
-        figure.suptitle(title)
-        figure.legend(loc="outside lower center", ncols=3)

@@ -46,7 +46,8 @@ def estimate_duration(config: Config, recipe: Recipe) -> str:
 
     samples_in_iterations = (settings.iterations or 1) * settings.batch
     epochs = settings.epochs or samples_in_iterations / recipe.sample_count
-    total_flops = recipe.sample_count * (one_time_flops + epoch_flops * epochs)
+    trainings = 2 if settings.refit else 1
+    total_flops = trainings * recipe.sample_count * (one_time_flops + epoch_flops * epochs)
     return _format_duration(STARTUP_SECONDS + total_flops / (EFFICIENCY * measure_flops_per_second()))
 
 

@@ -1,84 +1,122 @@
-"""The recipe for forecasting: an MLP on the calendar and the latest steps, which are centred on their own level."""
+"""The recipe for forecasting: a small network that corrects each series' own Theta forecast.
+
+As in TiDE (Das and others, 2023), one part sums up the past, and another decodes each step from that summary and from
+what is known of the step. Strong weight decay pulls it towards no correction, so a short series comes to no harm.
+"""
 
 import dataclasses
-import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from netapix import notices
-from netapix.backends.types import Array
 from netapix.config.settings import Settings
-from netapix.data.samples import Samples
-from netapix.data.schema import COLUMN_KINDS, configured_decimal, declared_kinds, fit_time_column
-from netapix.data.series import MAX_DUPLICATE_TIME_SHARE, SeriesSource, duplicate_time_share, fit_channel, read_times
+from netapix.data import series_schema
+from netapix.data.schema import COLUMN_KINDS, configured_decimal, declared_kinds
+from netapix.data.series import SeriesSource
 from netapix.data.source import ReadOptions
 from netapix.errors import ConfigError, DataError, format_list, pluralize
 from netapix.features.decimals import infer_decimals
-from netapix.features.series.windows import Series, split_series
+from netapix.features.series.schema import Series
+from netapix.features.series.time_column import Time
+from netapix.features.series.timelines import Timeline, split_series
+from netapix.features.table.guessing import guess_kind, reason_to_drop
 from netapix.formats.tables.table import DataTable
-from netapix.recipes.recipe import (
-    MIN_SAMPLES_TO_VALIDATE,
-    InitOptions,
-    Recipe,
-    choose_batch_size,
-    key_lines,
-    section,
-    without_blank_line,
-)
+from netapix.recipes.recipe import InitOptions, Recipe, choose_batch_size, key_lines, section, without_blank_line
+from netapix.recipes.series_keys import guess_keys
+
+QUANTILES = 0.1, 0.9
+
+MIN_SEASON_REPEATS = 2  # in the longest series
+MAX_GUESSED_SEASON = 60  # steps, where the times are no dates
+SEASON_ERROR_RATIO = 0.8  # of the naive error at a guessed season, to the least at any shorter lag
+WINDOW_SEASONS = 3
+MIN_WINDOW = 12
+MAX_SEASONAL_WINDOW = 168  # steps, unless one season is longer
 
 DESIRED_UPDATES = 4000
-SAMPLE_BUDGET = 1_500_000  # the most samples that a run sees, unless that is under `MIN_EPOCHS`
-MIN_EPOCHS = 3
-MAX_EPOCHS = 200
+STEP_BUDGET = 30_000_000  # the most forecast steps that a run sees, unless that is under `MIN_EPOCHS`
+MIN_EPOCHS = 2
+MAX_EPOCHS = 100
 MIN_SAMPLES_FOR_LARGE_BATCH = 30_000
-
-# For guessing the columns that tell series apart
-MAX_KEY_CANDIDATES = 8
-MIN_SERIES_LENGTH = 5  # rows, on average and at the median
-MAX_REMAINING_DUPLICATE_SHARE = 0.02
-
-# For telling a random walk
-MAX_WINDOWS_SAMPLED = 2000
-RANDOM_WALK_ERROR_RATIO = 0.6
+MIN_SAMPLES_TO_VALIDATE = 8
+VALIDATION_RANGE = 10, 35  # per cent
 
 
 def recipe(table: DataTable, settings: Settings, options: InitOptions) -> Recipe:
     """Choose the targets, the columns that tell series apart and the other inputs, and write a config for them."""
     if options.task not in (None, "numbers") or options.pretrained or options.size:
         raise ConfigError(f"{table.source}: a series forecasts numbers, and takes no --task, --start or --size")
-    ignored = list(table.resolve_list(options.ignore))
+    ignored = table.resolve_list(options.ignore)
     table = infer_decimals(table, [name for name in table.names if name not in ignored], configured_decimal(settings))
-    time = fit_time_column(table, table.resolve(settings.time or ""), settings.column_options)
-    other_names = [name for name in table.names if name != time.name and name not in ignored]
-    targets = _target_columns(table, other_names, options)
-    other_names = [name for name in other_names if name not in targets]
-    series_keys = table.resolve_list(settings.series)
-    if not series_keys:
-        series_keys = _guess_series_keys(table, read_times(table, time, options.skip_bad), other_names)
+    column_keys = _column_keys(table, settings, options)
+    settings = dataclasses.replace(settings, **column_keys)
+    with notices.muted():
+        first_reading = SeriesSource(table, ReadOptions(settings, options.skip_bad))
+    series_keys = _series_keys(first_reading.series, first_reading.timelines, settings, options)
+    settings = dataclasses.replace(settings, **series_keys)
+
+    source = SeriesSource(table, ReadOptions(settings, options.skip_bad))
+    series = source.series
+    sample_counts = [len(starts) for starts in source.forecast_starts()]
+    sample_count = sum(sample_counts)
+    _report(series, settings, len(source.timelines))
+
+    lines = [*key_lines(column_keys), f"horizon={series.horizon}  # steps to forecast"]
+    lines += _commented_lines(series_keys) + _training_keys(series, sample_counts, options.has_validation)
+    lines += _layers(series, output_channels=source.task.target.spec.size // series.horizon)
+    summary = f"{pluralize(sample_count, 'sample')}, each from {series.window} steps to the next {series.horizon}"
+    return Recipe(sample_count, summary, lines, source.task)
+
+
+# Columns
+
+
+def _column_keys(table: DataTable, settings: Settings, options: InitOptions) -> dict[str, Any]:
+    """The keys that give each column its role and its kind."""
+    ignored = list(table.resolve_list(options.ignore))
+    time = series_schema.fit_time_of(table, settings)
+    future = table.resolve_list(settings.future)
+    names = [name for name in table.names if name not in (*table.resolve_list(settings.time), *ignored)]
+    targets = _target_columns(table, [name for name in names if name not in future], options)
+    names = [name for name in names if name not in targets]
+
+    times, offsets = series_schema.read_all_times(table, time, options.skip_bad)
+    keys = table.resolve_list(settings.series) or guess_keys(
+        table, times - np.nan_to_num(offsets), [name for name in names if name not in future]
+    )
+    static = table.resolve_list(settings.static)
+    if keys and not static:
+        rows_by_series = [series.rows for series in split_series(table, times, keys)]
+        candidates = [name for name in names if name not in (*keys, *future) and table[name].has_text]
+        static = tuple(name for name in candidates if series_schema.is_static(table, name, rows_by_series))
+        static = tuple(name for name in static if not reason_to_drop(table, name, guess_kind(table, name)))
 
     declared = declared_kinds(table, settings)
-    channels = {name: fit_channel(table, name, declared.get(name)) for name in other_names if name not in series_keys}
-    config_keys: dict[str, Any] = {"target": ",".join(targets), "series": ",".join(series_keys)}
-    unusable = [name for name, column in channels.items() if not column]  # `fit_channel` gave None
-    config_keys["ignore"] = ",".join(ignored + unusable)
-    for kind in COLUMN_KINDS:  # the config states each column's kind, where the user can correct it
-        config_keys[kind.key] = ",".join(name for name, column in channels.items() if type(column) is kind)
-    config_keys = {name: value for name, value in config_keys.items() if value}
+    columns = {}
+    for name in names:
+        if name in future or name in static:
+            kind = declared.get(name) or guess_kind(table, name)
+            columns[name] = series_schema.fit_channel(table, name, kind, series_schema.MAX_NAMED_CATEGORIES)
+        elif name not in keys:
+            columns[name] = series_schema.fit_channel(table, name, declared.get(name))
+    named_by_user = (*future, *table.resolve_list(settings.static))  # reading says why one of those is of no use
+    unusable = [name for name, column in columns.items() if not column and name not in named_by_user]
 
-    source = SeriesSource(table, ReadOptions(dataclasses.replace(settings, **config_keys), options.skip_bad))
-    series = source.series
-    samples = source.load(source.task)
-    _report_window(series)
-    if "ignore" in config_keys:
-        notices.note(f"Left out: {config_keys['ignore']}.")
-
-    lines = key_lines(config_keys)
-    lines += [f"horizon={series.horizon}  # steps to forecast", f"window={series.window}  # steps that it goes by"]
-    summary = f"{pluralize(len(samples), 'sample')}, each from {series.window} steps to the next {series.horizon}"
-    lines += _training_keys(len(samples)) + _layers(series, samples)
-    return Recipe(len(samples), summary, lines, source.task)
+    lists = {
+        "target": targets,
+        "series": keys,
+        "static": [name for name in static if name not in unusable],
+        "ignore": ignored + unusable,
+        # The config states each column's kind, where the user can correct it.
+        **{kind.key: [name for name, column in columns.items() if type(column) is kind] for kind in COLUMN_KINDS},
+    }
+    config_keys = {key: ",".join(names) for key, names in lists.items() if names}
+    if isinstance(time, Time) and time.pattern:
+        config_keys["time_format"] = time.pattern
+    return config_keys
 
 
 def _target_columns(table: DataTable, candidates: list[str], options: InitOptions) -> tuple[str, ...]:
@@ -94,82 +132,147 @@ def _target_columns(table: DataTable, candidates: list[str], options: InitOption
     return targets
 
 
-def _report_window(series: Series) -> None:
+# Seasons, the window and the forecast
+
+
+def _series_keys(
+    series: Series, timelines: Sequence[Timeline], settings: Settings, options: InitOptions
+) -> dict[str, Any]:
+    """The keys that say how the series are seen, apart from those that the user has set."""
+    longest = max(int(timeline.step_indices[-1]) + 1 for timeline in timelines)
+    season = settings.season or _choose_season(series, timelines, longest)
+    minima = np.nan_to_num(np.concatenate([timeline.targets for timeline in timelines])).min(axis=0)
+    keys = {
+        "season": season,
+        "window": _choose_window(series, season, longest),
+        "scaling": "series",
+        "prior": None if options.keys.get("scaling") == "global" else "theta",
+        "quantiles": QUANTILES,
+        "nonnegative": ",".join(name for name, low in zip(series.target_names, minima, strict=True) if low >= 0),
+    }
+    return {name: value for name, value in keys.items() if value and name not in options.keys}
+
+
+def _choose_season(series: Series, timelines: Sequence[Timeline], longest: int) -> int:
+    """The calendar's season that repeats best or, without dates, the lag at which the series clearly repeats."""
+    if series.clock.seconds:
+        seasons = [lag for lag in series.clock.seasons() if MIN_SEASON_REPEATS * lag <= longest]
+        return seasons[series_schema.relative_naive_errors(timelines, seasons).argmin()] if seasons else 1
+    lags = range(1, 1 + min(MAX_GUESSED_SEASON, longest // series_schema.MIN_SEASON_REPEATS))
+    errors = series_schema.relative_naive_errors(timelines, lags) if lags else np.ones(1)
+    # A season is a dip in the errors. Its multiples dip as deep, so the first that nearly does is taken.
+    dips = errors / np.maximum.accumulate(np.maximum(errors, 1e-9))
+    if dips.min() > SEASON_ERROR_RATIO:
+        return 1
+    is_lowest_around = np.append(errors[:-1] <= errors[1:], True)
+    return lags[np.argmax(is_lowest_around & (dips <= dips.min() + (1 - dips.min()) / 3))]
+
+
+def _choose_window(series: Series, season: int, longest: int) -> int:
+    """A few whole seasons, including the calendar's longest where the series can spare it."""
+    longest_season = max([season, *(lag for lag in series.clock.seasons() if WINDOW_SEASONS * lag <= longest)])
+    steps = max(MIN_WINDOW, longest_season, min(max(WINDOW_SEASONS * season, series.horizon), MAX_SEASONAL_WINDOW))
+    return season * max(1, min(math.ceil(steps / season), longest // 2 // season)) if longest > 3 else 2
+
+
+_COMMENTS = {
+    "season": "steps after which it repeats; 1 for none",
+    "window": "steps that the network sees",
+    "scaling": "each series is measured by its own history",
+    "prior": "the classical forecast that the network corrects",
+    "quantiles": "the band; `none` for no band",
+    "nonnegative": "never forecast below 0",
+}
+
+
+def _commented_lines(keys: dict[str, Any]) -> list[str]:
+    texts = {name: ",".join(map(str, value)) if isinstance(value, tuple) else value for name, value in keys.items()}
+    return [f"{line}  # {_COMMENTS[name]}" for name, line in zip(texts, key_lines(texts), strict=True)]
+
+
+def _report(series: Series, settings: Settings, series_count: int) -> None:
+    if series.keys:
+        notices.note(
+            f"{format_list(series.keys)} names {series_count:,} separate series, which one network learns together."
+        )
+    if settings.time_format:
+        notices.note(f"The times are read as {settings.time_format}.")
+    season = f", and a season is {series.seasonal_period} steps" if series.seasonal_period > 1 else ""
     channels = format_list([column.name for column in series.channels], 20)
     calendar = f", and by the calendar ({', '.join(series.features)})" if series.features else ""
-    notices.note(f"A step is {series.clock}. A forecast goes by the last {series.window} of {channels}{calendar}.")
+    notices.note(
+        f"A step is {series.clock}{season}. A forecast goes by the last {series.window} of {channels}{calendar}."
+    )
+    if series.future:
+        notices.note(
+            f"Known ahead: {format_list(series.future, 20)}. A forecast needs their rows for each of its steps."
+        )
+    if series.static:
+        notices.note(f"Constant within a series: {format_list([column.name for column in series.static], 20)}.")
+    if series.nonnegative:
+        notices.note(f"Never below 0, in the data and so in the forecasts: {format_list(series.nonnegative, 20)}.")
+    if settings.ignore:
+        notices.note(f"Left out: {settings.ignore}.")
 
 
-def _guess_series_keys(table: DataTable, times: Array, candidates: list[str]) -> tuple[str, ...]:
-    """The one or two columns that tell apart the rows which share a time, or none."""
-    if duplicate_time_share(table, times, ()) < MAX_DUPLICATE_TIME_SHARE:
-        return ()
-    max_series = len(table) / MIN_SERIES_LENGTH
-    low_cardinality = [name for name in candidates if 1 < table[name].text.n_unique() <= max_series]
-    low_cardinality.sort(key=lambda name: table[name].is_numeric)  # columns of words come first
-    for key_count in (1, 2):
-        for keys in itertools.combinations(low_cardinality[:MAX_KEY_CANDIDATES], key_count):
-            series_lengths = [len(series.rows) for series in split_series(table, times, keys)]
-            separates_series = duplicate_time_share(table, times, keys) < MAX_REMAINING_DUPLICATE_SHARE
-            if separates_series and np.median(series_lengths) >= MIN_SERIES_LENGTH:
-                notices.note(
-                    f"{format_list(keys)} names {len(series_lengths):,} separate series, "
-                    "which one network learns together."
-                )
-                return keys
-    return ()
+# Training
 
 
-def _is_like_random_walk(series: Series, samples: Samples) -> bool:
-    """True if a window's last value predicts the next one much better than its mean does."""
-    rows = slice(None, None, max(1, len(samples) // MAX_WINDOWS_SAMPLED))
-    windows = samples.first_input[rows, : series.window_spec.size].reshape(-1, *series.window_spec.shape)
-    history = windows[..., 0]  # of the first target
-    next_values = samples.targets[rows, 0]
-    last_value_error = np.nanmean(abs(next_values - history[:, -1]))
-    mean_value_error = np.nanmean(abs(next_values - history.mean(axis=1)))
-    return bool(last_value_error < RANDOM_WALK_ERROR_RATIO * mean_value_error)
-
-
-def _training_keys(sample_count: int) -> list[str]:
+def _training_keys(series: Series, sample_counts: list[int], has_validation: bool) -> list[str]:
+    """`sample_counts` has each series' number of samples."""
+    sample_count = sum(sample_counts)
     batch_size = choose_batch_size(sample_count, 64 if sample_count < MIN_SAMPLES_FOR_LARGE_BATCH else 256)
     desired_epochs = math.ceil(DESIRED_UPDATES * batch_size / sample_count)
-    affordable_epochs = SAMPLE_BUDGET // sample_count
+    affordable_epochs = STEP_BUDGET // (sample_count * series.horizon)
     epochs = max(MIN_EPOCHS, min(MAX_EPOCHS, desired_epochs, affordable_epochs))
     lines = [f"epochs={epochs}  # passes over the data", f"batch={batch_size}"]
-    if sample_count >= MIN_SAMPLES_TO_VALIDATE:
-        lines += ["validation=10%  # the latest stretch"]
-    else:
+    if sample_count < MIN_SAMPLES_TO_VALIDATE:
         lines += ["validation=0  # too few samples to hold any out"]
+    elif not has_validation:
+        one_horizon = sum(min(series.horizon, count // 2) for count in sample_counts) / sample_count
+        percent = int(np.clip(math.ceil(100 * one_horizon), *VALIDATION_RANGE))
+        lines += [
+            f"validation={percent}%",
+            "holdout=latest  # the last steps of each series choose the epoch, and calibrate the band",
+            "refit=1  # then it trains once more, on those too",
+        ]
     return [
         *lines,
         "learning=adamw",
         "eta=0.003  # the peak learning rate",
         "schedule=cosine",
         "warmup=0.05",
-        "decay=0.3",
+        "decay=2",
         "decay_biases=0",
         "average=0.99",
     ]
 
 
-def _layers(series: Series, samples: Samples) -> list[str]:
-    """An MLP with a linear skip connection, between a layer that centres each window and one that undoes that."""
-    level = "last" if _is_like_random_walk(series, samples) else "mean"
-    level_keys = [f"channels={len(series.target_names)}", f"level={level}"]
-    lines = section(
-        "centre", *level_keys, comment="takes each window about its own level, so that a trend does no harm"
-    )
-    if series.features:
-        lines += section("concat", "from=input.calendar", "name=features")
+def _layers(series: Series, output_channels: int) -> list[str]:
+    """`output_channels` is the number of values for each step: the forecasts and their quantiles."""
+    parts = [f"input.{name}" for name in ("window", "calendar", "static") if series.parts[name].size]
+    if len(parts) > 1:
+        lines = section("concat", f"from={','.join(parts)}", comment="sums up the past")
     else:
-        lines += section("reshape", "name=features")
-    for _ in range(2):
-        lines += section("connected", "output=128", "activation=relu")
-        lines += without_blank_line(section("dropout", "rate=0.1"))
-    # A join with one name in `from` takes the layer above as well.
-    lines += section("concat", "from=features", comment="a direct way, for what is linear")
-    lines += without_blank_line(section("connected"))
-    small_gain = "start=0.01  # it starts from the level itself, which is hard to beat where a series wanders"
-    lines += without_blank_line(section("scale", small_gain))
-    return lines + section("restore", "from=input", *level_keys) + section("loss", "activation=mae")
+        lines = section("reshape", "from=input.window", comment="sums up the past")
+    lines += without_blank_line(section("connected", "output=128", "activation=relu"))
+    lines += without_blank_line(section("dropout", "rate=0.1", "name=past"))
+    lines += section(
+        "connected", "name=direct", f"output={series.horizon * output_channels}", comment="every step at once"
+    )
+    if series.parts["future"].size:
+        lines += section("connected", "from=past", "output=64", "name=summary")
+        lines += section(
+            "connected",
+            "from=input.future",
+            "along=channels",
+            "output=64",
+            comment="decodes each step from what is known of it",
+        )
+        lines += without_blank_line(section("add", "from=summary", "activation=relu"))
+        lines += without_blank_line(section("connected", "along=channels", "output=64", "activation=relu"))
+        lines += without_blank_line(section("connected", "along=channels", f"output={output_channels}"))
+        lines += without_blank_line(section("reshape"))
+        lines += section("add", "from=direct")
+    lines += without_blank_line(section("scale", "start=0.1"))
+    return lines + section("loss", "activation=mae")

@@ -100,6 +100,12 @@ class Job:
         starts = [section.values["model"].text for section in sections if section.name == "pretrained"]
         return self.request.weights is not None or any(start.lower().endswith(".npw") for start in starts)
 
+    def on_all_samples(self, weights: Path | None) -> Job:
+        """The same job, with nothing held out. `weights` are those that it starts from."""
+        overrides = {**self.request.overrides, "validation": 0, "refit": 0}
+        with notices.muted():
+            return Job(dataclasses.replace(self.request, overrides=overrides, weights=weights), self.ranks)
+
     # Validation
 
     @property
@@ -169,7 +175,9 @@ class Job:
         """Load the separate validation data by the training schema. Without any, return the training samples."""
         if self._resolved.validation is None:
             return self.samples
-        options = dataclasses.replace(self._resolved.read_options, task=task)
+        options = dataclasses.replace(self._resolved.read_options, task=task, is_resumed=False)
+        if self.settings.scaling == "series":  # older configs take their windows from the validation data alone
+            options = dataclasses.replace(options, history=self._resolved.data)
         samples = self.request.open_source(self._resolved.validation, options).load(task)
         for warning in samples.warnings:
             notices.warn(warning)
@@ -186,6 +194,8 @@ class Job:
         training_rows = split.fitting_rows()
         if not resumed:
             task = task_setup.fit_task(task, samples, training_rows, built.head)
+        if settings.scaling == "series" and built.head.activation != "linear":
+            raise ConfigError(f"{self.name}: scaling=series needs a last layer without an activation")
         self.model = Model(built.network, task, built.loss)
         self.calibrated_weights: list[str] = []  # the names of the weights that calibration scales
         if settings.calibrate:
@@ -205,6 +215,9 @@ class Job:
             warm_start(self.model, self._resolved.warm_start_model, self.request.weights, self.request.partial)
         self._check_memory()
 
+        if samples.backtest and settings.holdout == "latest":
+            targets = samples.backtest.without_held_out(samples.targets, split.indices().validation)
+            samples = dataclasses.replace(samples, targets=targets)
         self.training_objective = Objective(self.model, samples.encoded(task))
         self.validation_objective = self.training_objective
         if self.has_separate_validation:

@@ -17,7 +17,6 @@ import numpy as np
 
 from netapix import notices
 from netapix.backends.types import Array
-from netapix.data import leakage
 from netapix.errors import TrainingError, pluralize
 from netapix.formats import log
 from netapix.model.model import Model
@@ -26,11 +25,11 @@ from netapix.training.averaging import MovingAverage, restoring_weights, trained
 from netapix.training.batches import Batch
 from netapix.training.checkpoint import Checkpoint, TrainerState
 from netapix.training.dead_outputs import describe_dead_outputs, lower_rate_advice
+from netapix.training.finishing import FinalModel, validate_best
 from netapix.training.job import Job, Score
 from netapix.training.optimizers import create_optimizer
 from netapix.training.schedule import Schedule
 from netapix.training.step import MAX_BURST, TrainingStep
-from netapix.training.validation_score import validation_score
 from netapix.training.writer import RunWriter, start_folder
 
 BURST_SECONDS = 0.05  # the time aimed at for a burst; losses, progress and Ctrl-C are handled only between bursts
@@ -56,11 +55,36 @@ class Callback:
     def on_epoch_end(self, epoch: log.Epoch, training_loss: float, validated: bool) -> None:
         pass
 
+    def on_refit(self, done: int, total: int) -> None:
+        """Called after each burst of the second training that `refit=1` asks for, with its numbers of epochs."""
+
+
+class _RefitCallback(Callback):
+    """Stops a refit after so many epochs, or when the `outer` run is interrupted."""
+
+    def __init__(self, outer: Callback, epochs: int) -> None:
+        self._outer = outer
+        self._epochs = epochs
+        self._done = 0
+
+    def on_updates(self, lines: str, losses: list[float], rate: float) -> None:
+        self._outer.on_refit(self._done, self._epochs)
+        self.interrupted = self._outer.interrupted
+
+    def on_epoch_end(self, epoch: log.Epoch, training_loss: float, validated: bool) -> None:
+        self._done = epoch.number
+        self.interrupted |= self.is_complete
+
+    @property
+    def is_complete(self) -> bool:
+        return self._done >= self._epochs
+
 
 class RunSummary(NamedTuple):
     reason: str  # why it stopped, in words
     state: TrainerState
     validated: bool
+    refitted: bool
 
 
 class Run:
@@ -87,6 +111,8 @@ class Run:
         self._burst_length = 1
         self._has_warned_of_dead_outputs = False
         self._writer: RunWriter | None = None
+        self._best_epoch = 0  # once training has stopped; unlike the state's, it may be an unfinished epoch
+        self._final: FinalModel | None = None
         self._saved_at = time.monotonic()
         self._save_duration = 0.0
         self._prepare()
@@ -113,8 +139,8 @@ class Run:
         if self.out:
             self._writer = RunWriter(self.job, self.out, self._weights, self.state.log_size)
 
-    def train(self) -> RunSummary:
-        """Train until there is a reason to stop. The model is left with the last weights."""
+    def train(self, finish: bool = True) -> RunSummary:
+        """Train until there is a reason to stop, and then `finish`. The job's model is left with the last weights."""
         self.callback.on_train_begin(self)
         reason = self._train()
         self._save(is_final=True)
@@ -127,11 +153,55 @@ class Run:
                 state = dataclasses.replace(state)
                 self._update_best(self._score(), state, state.epoch + 1)
                 self._save_best()
-            if self._writer:
-                self._save_final_files(self._writer, has_best=state.best_epoch > 0)
+            self._best_epoch = state.best_epoch
+            has_work = self._writer or self.job.settings.refit or self.job.model.task.target.needs_calibration
+            if finish and has_work and not self.finish():
+                reason = INTERRUPTED
         if self._writer:
             self._writer.raise_if_outdated()
-        return RunSummary(reason, state, self.validates)
+        return RunSummary(reason, state, self.validates, self._refits)
+
+    @property
+    def _refits(self) -> bool:
+        return self.job.settings.refit and self.validates and not self.job.has_separate_validation
+
+    def finish(self) -> FinalModel | None:
+        """Calibrate and score the best weights, refit if the config asks, and save. None if that is interrupted.
+
+        None of it is checkpointed, so resuming does it again, to the same bits.
+        """
+        job = self.job
+        start = job.request.weights
+        if self._writer:  # its copy, since the original may be this folder's own `best.npw`
+            start = self._writer.starting_weights
+        if job.settings.refit:
+            start = job.ranks.broadcast(start)
+        with restoring_weights(job.model):
+            for name, buffer in self._weights.items():
+                self._backend.write(self.best_weights[name], buffer)
+            final = validate_best(job, was_warm_started=job.is_warm_started or start is not None)
+            if self._refits:
+                refitted = self._refit(start, final.model)
+                if refitted is None:
+                    return None
+                final = final._replace(model=refitted)
+            if self._writer:
+                self._writer.save_digests(final.digests)
+                if self._best_epoch:
+                    self._writer.save_final(final)
+        self._final = final
+        return final
+
+    def _refit(self, start: Path | None, calibrated: Model) -> Model | None:
+        """A model that is trained anew on all samples, on the same schedule, up to the best epoch."""
+        job = self.job.on_all_samples(start)
+        callback = _RefitCallback(self.callback, self._best_epoch)
+        run = type(self)(job, None, callback)
+        if run._train() == INTERRUPTED and not callback.is_complete:
+            return None
+        model = run.final_model()
+        target = model.task.target.with_calibration_of(calibrated.task.target)
+        return Model(model.network, model.task.replace(target=target), model.loss)
 
     def close(self) -> None:
         if self._writer:
@@ -145,11 +215,13 @@ class Run:
         return arrays
 
     def final_model(self) -> Model:
-        """Load the best weights into the job's model, or the latest if there was no validation, and return it."""
+        """The finished model. Unless it was refitted, the job's own gets the best weights, or else the latest."""
+        if self._final and self._final.model.network is not self.job.model.network:
+            return self._final.model
         weights = self.best_weights if self.validates else self.latest_weights()
         for name, values in weights.items():
             self.job.model.slots[name].parameter.data = values
-        return self.job.model
+        return self._final.model if self._final else self.job.model
 
     def is_improvement(self, score: Score, state: TrainerState) -> bool:
         """True if `score` beats the best in `state`, by the config's `best` rule."""
@@ -357,19 +429,6 @@ class Run:
     def _save_best(self) -> None:
         if self._writer:
             self._writer.save_best(self.best_weights)
-
-    def _save_final_files(self, writer: RunWriter, has_best: bool) -> None:
-        """Write the inputs' digests, and `best.npw` again with its validation score."""
-        digests = leakage.digests(self.job.samples)
-        writer.save_digests(digests)
-        if not has_best:
-            return
-        with restoring_weights(self.job.model):
-            for name, buffer in self._weights.items():
-                self._backend.write(self.best_weights[name], buffer)
-            was_warm_started = self.job.is_warm_started or writer.has_starting_weights
-            score = validation_score(self.job, digests, was_warm_started)
-        writer.save_best(self.best_weights, score)
 
     def _save_checkpoint(self) -> None:
         assert self._writer

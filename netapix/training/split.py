@@ -47,7 +47,8 @@ class DataSplit:
         if self.validation_size >= count:
             raise DataError(f"{samples.source}: one sample cannot be both trained on and held out; set validation=0")
 
-        if samples.target_lead and samples.times is not None and self.validation_size:
+        # With `holdout=latest`, the job hides single targets, so that no sample is lost.
+        if samples.target_lead and samples.times is not None and self.validation_size and settings.holdout != "latest":
             self._purge(samples.times, samples.target_lead)
         self.train_size = len(self._order) - self.validation_size
 
@@ -72,6 +73,8 @@ class DataSplit:
             _, first_positions = np.unique(samples.groups[self._order], return_index=True)
             _, group_indices = np.unique(samples.groups, return_inverse=True)
             return first_positions[group_indices]
+        if samples.backtest and settings.holdout == "latest":
+            return samples.backtest.steps_from_end()
         if samples.times is not None:
             return -samples.times
         if settings.split_group or settings.split_time:

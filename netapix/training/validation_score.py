@@ -4,11 +4,13 @@ import math
 
 import numpy as np
 
+from netapix import notices
 from netapix.backends.types import Array
 from netapix.data import leakage
 from netapix.data.crops import Crops
 from netapix.data.samples import Samples
-from netapix.features.metrics import MainScore
+from netapix.features.metrics import MainScore, Metrics
+from netapix.features.task import Task
 from netapix.formats.raw import as_floats
 from netapix.training.job import Job
 
@@ -17,12 +19,11 @@ MAX_SAMPLES = 10_000
 MAX_VALUES = 2**24  # of their inputs and outputs
 
 
-def validation_score(job: Job, training_digests: Array, was_warm_started: bool) -> MainScore | None:
+def validation_score(job: Job, task: Task, training_digests: Array, was_warm_started: bool) -> MainScore | None:
     """The score of the job's current weights. None unless some samples are known to have been kept out of training.
 
-    `training_digests` are the `leakage.digests` of `job.samples`.
+    `training_digests` are the `leakage.digests` of `job.samples`. It warns if the metrics speak against the model.
     """
-    task = job.model.task
     samples = job.validation_samples
     may_have_learnt = job.settings.holdout == "rotate" or (was_warm_started and not job.has_separate_validation)
     if not job.validation_size or may_have_learnt:
@@ -37,13 +38,17 @@ def validation_score(job: Job, training_digests: Array, was_warm_started: bool) 
     targets = samples.targets[rows]
     baseline = task.target.baseline(targets, task.input, task.autoencoder)
 
-    def main_metric(predictions: Array) -> float:
-        metrics = task.target.metrics()
+    def metrics_of(predictions: Array) -> Metrics:
+        metrics = task.target.backtest_metrics(samples.backtest and samples.backtest.take(rows))
         metrics.update(predictions, as_floats(targets))
-        return float(metrics.compute()[metrics.main])
+        return metrics
 
-    value = main_metric(task.target.decode(np.concatenate(outputs)))
-    baseline_value = main_metric(baseline.predict(samples.first_input[rows]))
+    inputs = samples.batch(rows)
+    metrics = metrics_of(task.target.decode_batch(np.concatenate(outputs), inputs))
+    value = float(metrics.compute()[metrics.main])
+    baseline_value = float(metrics_of(baseline.predict(inputs[task.input.kind])).compute()[metrics.main])
+    for warning in metrics.warnings(baseline.name) if job.ranks.is_leader else ():
+        notices.warn(f"{job.name}: on the held-out samples, {warning}")
     count = len(_originals(samples, rows))
     seen_count = _count_copies(job, [rows for rows, _ in parts], training_digests)
     if seen_count >= count or not math.isfinite(value + baseline_value):

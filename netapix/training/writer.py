@@ -11,10 +11,10 @@ from netapix import notices
 from netapix.backends.types import Array
 from netapix.data import leakage
 from netapix.errors import TrainingError
-from netapix.features.metrics import MainScore
 from netapix.formats.atomic import FileInUseError, atomic_write
 from netapix.training import checkpoint, folder
 from netapix.training.checkpoint import TrainerState
+from netapix.training.finishing import FinalModel
 from netapix.training.job import Job
 
 # A model is *heavy* if its frozen weights exceed HEAVY_BYTES. Checkpoints then leave those weights out, and the model
@@ -62,15 +62,20 @@ class RunWriter:
         leakage.write(self._out, digests)
 
     @property
-    def has_starting_weights(self) -> bool:
-        """True if the folder has a copy of weights that the run began from, which a resumed run need not name."""
-        return any((self._out / "params").glob("*.npw"))
+    def starting_weights(self) -> Path | None:
+        """The folder's copy of the weights that the run began from, which a resumed run need not name."""
+        return min((self._out / "params").glob("*.npw"), default=None)
 
-    def save_best(self, best: Weights, score: MainScore | None = None) -> None:
-        """Write `best.npw` if it is out of date, or to add its validation `score`, which a run measures at its end."""
-        if score or not self.is_best_saved:
-            self._save_model(folder.BEST, best, score)
+    def save_best(self, best: Weights) -> None:
+        """Write `best.npw` if it is out of date."""
+        if not self.is_best_saved:
+            self._save_model(folder.BEST, best)
             self.is_best_saved = folder.BEST not in self._in_use
+
+    def save_final(self, final: FinalModel) -> None:
+        """Write `best.npw` as a finished run leaves it."""
+        with self._tolerating_use(folder.BEST):
+            final.model.save(self._out / folder.BEST, score=final.score)
 
     def save_models(self, latest: Weights, best: Weights | None, is_final: bool) -> None:
         """Write `last.npw` and `best.npw`, if they are due."""
@@ -98,9 +103,9 @@ class RunWriter:
         if self._in_use:
             raise TrainingError("\n".join(map(str, self._in_use.values())))
 
-    def _save_model(self, name: str, weights: Weights, score: MainScore | None = None) -> None:
+    def _save_model(self, name: str, weights: Weights) -> None:
         with self._tolerating_use(name):
-            self._job.model.save(self._out / name, weights, score)
+            self._job.model.save(self._out / name, weights)
 
     @contextlib.contextmanager
     def _tolerating_use(self, name: str) -> Iterator[None]:

@@ -14,21 +14,19 @@ from netapix.data import leakage
 from netapix.formats import atomic, npx
 from netapix.pretrained.sources import resolve_path
 from netapix.training import folder
+from netapix.training.finishing import FinalModel
 from netapix.training.job import Job
-from netapix.training.validation_score import validation_score
 
 CONFIG = "best.npx"
 _STAGE_PREFIX = ".trial-"
 
 
-def stage(out: Path, trial_number: int, job: Job) -> None:
-    """Write the model and the config of a trial's `job`, out of sight."""
+def stage(out: Path, trial_number: int, job: Job, final: FinalModel) -> None:
+    """Write the model and the config of a trial's `job`, out of sight. The job's model has the best weights."""
     stage_folder = out / f"{_STAGE_PREFIX}{trial_number}"
-    digests = leakage.digests(job.samples)
-    score = validation_score(job, digests, job.is_warm_started)
-    job.model.save(stage_folder / folder.BEST, score=score)
+    final.model.save(stage_folder / folder.BEST, score=final.score)
     atomic.atomic_write(stage_folder / CONFIG, _config_for(out, job))
-    leakage.write(stage_folder, digests)  # so that `evaluate` can detect test samples that were trained on
+    leakage.write(stage_folder, final.digests)  # so that `evaluate` can detect test samples that were trained on
 
 
 def publish(out: Path, trial_number: int | None) -> None:

@@ -241,7 +241,7 @@ class Search:
         pruner = _Pruner(trial, deadline if best_so_far else math.inf)
         try:
             with notices.muted(), open_run(request, callback=pruner) as run:
-                run.train()
+                run.train(finish=False)
         except TrainingError:
             pruner.reason = "diverged"
         except ConfigError as error:
@@ -257,7 +257,11 @@ class Search:
         validation_loss = job.score(epoch=0).loss
         is_best = best_so_far is None or validation_loss < best_so_far.values[0]
         if is_best:
-            best.stage(self._out, trial.number, job)
+            run.callback = Callback()  # the trial is over, so its deadline no longer counts
+            with notices.muted():
+                final = run.finish()
+            assert final
+            best.stage(self._out, trial.number, job, final)
         study.tell(trial, validation_loss)
         return TrialResult(number, settings, validation_loss, "best so far" if is_best else "")
 

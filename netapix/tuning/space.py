@@ -6,13 +6,14 @@ from typing import NamedTuple, TypeAlias
 
 from netapix.config.overrides import sections_by_address
 from netapix.config.parsing import Config
+from netapix.config.settings import SERIES_KEYS
 from netapix.errors import ConfigError
 
 # With other data, other held-out samples or another loss, two trials' losses could not be compared.
 FIXED_KEYS = {
     "target", "ignore", "task", "images", "numbers", "categories", "booleans", "dates", "day_first", "separator",
     "decimal", "header", "sheet", "mask_ignore", "mask_soft", "seed", "validation", "holdout", "folds", "split_group",
-    "split_time", "loss.activation", "texts", "time", "series", "horizon", "window",
+    "split_time", "loss.activation", "texts", *SERIES_KEYS, "time",
 }  # fmt: skip
 MAX_TUNED_DROPOUTS = 3
 MIN_LOG_RATIO = 8  # high / low, from which a range is log-uniform

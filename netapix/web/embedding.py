@@ -1,6 +1,9 @@
 """Files and pictures as data URIs, so that a page holds them itself."""
 
 import base64
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
 
 from netapix.backends.types import Array
 from netapix.formats import pictures
@@ -20,3 +23,11 @@ def thumbnail_uri(image: Array, max_side: int) -> str:
     if scale < 1:
         picture = picture.resize(max(1, round(scale * width)), max(1, round(scale * height)), "stretch")
     return data_uri(picture.encode(".png"))
+
+
+def plot_uri(draw: Callable[[Path], None]) -> str:
+    """The PNG that `draw` saves at the path which it is given."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "plot.png")
+        draw(path)
+        return data_uri(path.read_bytes())

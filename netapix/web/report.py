@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,7 @@ from netapix.evaluation import explaining, formatting
 from netapix.evaluation.evaluate import Evaluation
 from netapix.formats import atomic, pictures
 from netapix.web import pages
-from netapix.web.embedding import data_uri, thumbnail_uri
+from netapix.web.embedding import plot_uri, thumbnail_uri
 
 MAX_CLASSES = 30  # in a confusion matrix of text
 MAX_PICTURED_MISTAKES = 12
@@ -57,7 +56,7 @@ def write_report(evaluation: Evaluation, weights: Path, data: Path, path: Path) 
         warnings=[warning.removeprefix(folder_prefix) for warning in warnings],
         tables=list(formatting.format_tables(evaluation)),
         confusion=confusion,
-        plot=_plot_uri(evaluation) if confusion is None and evaluation.metrics.can_plot else None,
+        plot=plot_uri(evaluation.plot) if confusion is None and evaluation.metrics.can_plot else None,
         columns=top_importances,
         column_count=len(importance),
         pictured=has_pictures,
@@ -66,13 +65,6 @@ def write_report(evaluation: Evaluation, weights: Path, data: Path, path: Path) 
         mistake_count=np.count_nonzero(evaluation.metrics.sample_errors() > 0),
     )
     atomic.atomic_write(path, page)
-
-
-def _plot_uri(evaluation: Evaluation) -> str:
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "plot.png")
-        evaluation.plot(path)
-        return data_uri(path.read_bytes())
 
 
 def _mistake_pictures(evaluation: Evaluation, row: int) -> dict[str, str]:

@@ -4,6 +4,7 @@ An answer is rendered whole, from one request, with the pictures and the names t
 puts it in place, and so cannot pair it with another input, or with another model's names.
 """
 
+import functools
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +16,8 @@ from netapix.backends.types import Array
 from netapix.features.image import ImageRows
 from netapix.features.image_loading import load_picture
 from netapix.features.metrics import MainScore, format_share
+from netapix.features.rows import Origin
+from netapix.features.series.forecast import Forecast
 from netapix.features.target import PredictionView
 from netapix.features.task import Task
 from netapix.formats.pictures import for_display
@@ -22,12 +25,13 @@ from netapix.inference.predictor import Prediction
 from netapix.inference.query import Query
 from netapix.inference.writing import read_id_cells, to_csv
 from netapix.web import pages
-from netapix.web.embedding import data_uri, thumbnail_uri
+from netapix.web.embedding import data_uri, plot_uri, thumbnail_uri
 from netapix.web.requests import Body
 
 PICTURE_SIDE = 640  # pixels
 MAX_BARS = 12  # classes of one prediction that get a bar, besides any that a legend needs
 MAX_FORECASTS = 12  # series that are shown
+MAX_CHARTED_TARGETS = 4
 MAX_LISTED_ROWS = 100
 MAX_LISTED_COLUMNS = 4  # of a table's own, beside its predictions
 MAX_LISTED_VALUES = 12  # of one prediction
@@ -71,7 +75,7 @@ def render_answer(task: Task, body: Body, query: Query, predictions: list[Predic
         file_name=body.name if is_file_of_rows or query.images else None,
         warnings=[*notes, *query.diagnostics.summary()] if is_file_of_rows else [*notes, *predictions[0].warnings],
         listing=_listing(task, query, shown) if is_listed else None,
-        cards=[] if is_listed else [_card(task, query, prediction) for prediction in shown],
+        cards=[] if is_listed else [_card(task, query, *numbered) for numbered in enumerate(shown)],
         shown_count=len(shown),
         count=len(predictions),
         downloads=downloads,
@@ -83,15 +87,24 @@ def _stem(body: Body) -> str:
 
 
 def _output(prediction: Prediction) -> Array:
-    assert prediction.output is not None  # the server skips no sample
+    assert prediction.output is not None  # only a series may lack one
     return prediction.output
 
 
 # One prediction in full
 
 
-def _card(task: Task, query: Query, prediction: Prediction) -> dict[str, Any]:
-    view = task.target.to_view(_output(prediction))
+def _card(task: Task, query: Query, sample: int, prediction: Prediction) -> dict[str, Any]:
+    if prediction.output is None:
+        return {
+            "view": PredictionView("none"),
+            "is_forecast": True,
+            "ids": prediction.ids,
+            "pictures": {},
+            "bars": {},
+            "chart": None,
+        }
+    view = task.target.to_view(prediction.output)
     table = view.table
     if prediction.times:
         table = [[time, *row] for time, row in zip(["time", *prediction.times], table, strict=True)]
@@ -102,8 +115,23 @@ def _card(task: Task, query: Query, prediction: Prediction) -> dict[str, Any]:
         "ids": prediction.ids,
         "bars": _largest_shares(view, keep_all=bool(legend)),
         "legend": legend,
-        "pictures": _pictures(task, query, _output(prediction)),
+        "pictures": _pictures(task, query, prediction.output),
+        "chart": _chart(task, query.origin(sample), prediction.output),
     }
+
+
+def _chart(task: Task, origin: Origin, output: Array) -> str | None:
+    """A forecast with its band after the series' latest steps, as a URI."""
+    target = task.target
+    if not (isinstance(target, Forecast) and origin.timeline):
+        return None
+    from netapix.features.series.panels import forecast_panel
+    from netapix.plotting import forecasts
+
+    names = target.columns[:MAX_CHARTED_TARGETS]
+    lines = target.lines(output)
+    panels = [forecast_panel(origin.timeline, origin.start, lines, name, index) for index, name in enumerate(names)]
+    return plot_uri(functools.partial(forecasts.forecast, panels, target.levels))
 
 
 def _largest_shares(view: PredictionView, keep_all: bool) -> dict[str, float]:

@@ -18,6 +18,7 @@ FEATURE_WIDTHS = {
     "date": 12 * 31,
     "holiday": 12 * 7 * WEEKDAY_OCCURRENCES,
 }
+NARROW_FEATURES = ("hour", "weekday", "season", "month")  # which can be afforded for every step of a horizon
 MIN_CYCLES = 3  # a feature's cycle must repeat this often in the data,
 MIN_SEASON_CYCLES = 1.5  # except for the smooth `season`
 MAX_ROWS_FOR_DATES = 100_000  # `date` and `holiday` are wide, and would take too much memory for more rows

@@ -13,16 +13,19 @@ import numpy as np
 
 from netapix import notices
 from netapix.backends.types import Array
-from netapix.errors import format_list
+from netapix.errors import format_list, pluralize
 from netapix.features.base import InputFeature
 from netapix.features.decimals import NumberFormat
 from netapix.features.diagnostics import Diagnostics
 from netapix.features.registry import to_dict
 from netapix.features.rows import ArrayRows, Origin, Rows
-from netapix.features.scaling import MIN_STD, Scaling
-from netapix.features.series.windows import Series, Timeline
+from netapix.features.scaling import MAX_OFFSET, MIN_STD, SampleScaling, Scaling
+from netapix.features.series.schema import Series
+from netapix.features.series.time_column import Time
+from netapix.features.series.timelines import Timeline, in_file_order, read_timelines
+from netapix.features.series.windows import cut_samples
 from netapix.features.table.category import Category
-from netapix.features.table.column import merge_number_formats
+from netapix.features.table.column import Column, merge_number_formats
 from netapix.features.table.number import Number
 from netapix.spec import Spec
 
@@ -36,18 +39,26 @@ UNLEARNT_DAMPING = 100
 
 @dataclass(frozen=True, kw_only=True)
 class SeriesInput(InputFeature):
-    """A window of the latest steps as [step, channel] flattened, followed by the next step's calendar features."""
+    """A window of the latest steps, and what is known of the steps to forecast, in the layout of `Series`."""
 
     kind: ClassVar[str] = "series"
     query_form: ClassVar[str] = "series"  # what a request for a prediction holds
 
-    # The schema. Its `keys` are the columns that tell one series from another, and its `channels` are the columns of
-    # values, of which the first `targets` are forecast. `widths` is each one's number of values in a step.
     series: Series
+    needs_float64: bool = False  # some series lies so far from 0 that float32 would round its changes away
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return self.series.time.name, *(column.name for column in self.series.channels), *self.series.keys
+        series = self.series
+        names = (column.name for column in (*series.channels, *series.static))
+        return tuple(dict.fromkeys([*series.time_names, *names, *series.keys]))
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.float64) if self.needs_float64 else super().dtype
+
+    def get_sample_scaling(self) -> SampleScaling | None:
+        return self.series.input_scaling
 
     @property
     def has_schema(self) -> bool:
@@ -61,7 +72,7 @@ class SeriesInput(InputFeature):
 
     @property
     def number_formats(self) -> dict[str, NumberFormat]:
-        return merge_number_formats([self.series.time, *self.series.channels])
+        return merge_number_formats([self.series.time, *self.series.channels, *self.series.static])
 
     def validate(self) -> None:
         super().validate()
@@ -72,55 +83,69 @@ class SeriesInput(InputFeature):
         return super().summary() | {"series": to_dict(self.series)}
 
     def form_fields(self) -> list[dict[str, Any]]:
-        keys = (Category(name=name) for name in self.series.keys)
-        return [column.form_field() for column in (self.series.time, *self.series.channels, *keys)]
+        series = self.series
+        times = [series.time.replace(name=name) for name in series.time_names]
+        keys = [Category(name=name) for name in series.keys]
+        fields = {column.name: column.form_field() for column in (*times, *series.channels, *keys, *series.static)}
+        return [field | {"future": True} if name in series.future else field for name, field in fields.items()]
 
     def parts(self) -> dict[str, Spec]:
-        """The two slices of a sample that a config can name, as in `from=input.calendar`."""
-        window = self.series.window_spec
-        return {"window": window, "calendar": Spec.of(self.series.size - window.size)}
+        """The slices of a sample that a config can name, as in `from=input.calendar`."""
+        return self.series.parts
 
     def column_indices(self) -> dict[str, Array]:
-        """The indices of each column's values within a sample. The calendar features count as the time column's."""
+        """The indices of each column's values within a sample. The calendar features count as the time column's.
+
+        Targets that are scaled by series are left out, since one series' values mean nothing in another's sample.
+        """
         series = self.series
-        window = np.arange(series.window_spec.size).reshape(series.window_spec.shape)
-        by_channel = np.split(window, np.cumsum(series.widths), axis=1)
-        # The last part is the channel that flags imputed steps, which belongs to no column.
-        indices = {column.name: part.ravel() for column, part in zip(series.channels, by_channel, strict=False)}
-        has_calendar = bool(series.features)
-        if has_calendar:
-            indices[series.time.name] = np.arange(window.size, self.spec.size)
+        columns = [*series.channels[len(series.min_scales) :], *series.static]
+        indices = {column.name: series.column_indices(column).ravel() for column in columns}
+        known_numbers = [column for column in series.future_columns if isinstance(column, Number)]
+        for column, changes in zip(known_numbers, series.future_indices("changes").T, strict=True):
+            indices[column.name] = np.append(indices[column.name], changes)
+        if series.features:
+            indices[series.time.name] = np.append(series.part_indices("calendar"), series.future_indices("calendar"))
         return indices
 
     # Training
 
     def fit(self, values: Array, rows: Array) -> Self:
         """Fit a scaling for each numeric column on the training windows' last steps, so that no target leaks."""
-        step_count, channel_count = self.series.window_spec.shape
-        window_size = step_count * channel_count
-        last_steps = values[rows, window_size - channel_count : window_size]
+        series = self.series
         mean = np.zeros(self.spec.size)
         std = np.ones(self.spec.size)
-        channel = 0
-        for column, width in zip(self.series.channels, self.series.widths, strict=True):
+        for column in (*series.channels[len(series.min_scales) :], *series.static):
             if isinstance(column, Number):
-                numbers = last_steps[:, channel]
-                in_every_step = slice(channel, window_size, channel_count)
-                mean[in_every_step], std[in_every_step] = _channel_scale(column, numbers[~np.isnan(numbers)])
-            channel += width
-        return self.replace(scaling=Scaling.from_arrays(mean, std))
+                indices = series.column_indices(column).ravel()
+                numbers = values[rows, indices[0 if column in series.static else series.window - 1]]
+                mean[indices], std[indices] = _channel_scale(column, numbers[~np.isnan(numbers)])
+        levels, scales = np.split(values[:, series.part_indices("units")], 2, axis=1)
+        needs_float64 = bool((abs(levels) > MAX_OFFSET * scales).any())
+        return self.replace(scaling=Scaling.from_arrays(mean, std), needs_float64=needs_float64)
 
     def reuse_schema(self, previous: InputFeature) -> InputFeature:
         """A warm start's input to build the network with: `previous`, with its columns widened by this one's values.
 
-        It is this input itself if the two differ in their time column, keys, targets, window, horizon or clock.
+        It is this input itself if the two differ in their `_layout`.
         """
         if not (isinstance(previous, SeriesInput) and _layout(self.series) == _layout(previous.series)):
             return self
-        by_name = {column.name: column for column in self.series.channels}
-        channels = tuple(column.merge(by_name.get(column.name, column)) for column in previous.series.channels)
-        time = previous.series.time.merge(self.series.time)
-        return previous.replace(series=previous.series.replace(time=time, channels=channels))
+        by_name = {column.name: column for column in (*self.series.channels, *self.series.static)}
+
+        def widened(columns: tuple[Column, ...]) -> tuple[Column, ...]:
+            return tuple(column.merge(by_name.get(column.name, column)) for column in columns)
+
+        series = previous.series.replace(
+            time=self.series.time
+            if isinstance(self.series.time, Time)
+            else previous.series.time.merge(self.series.time),
+            channels=widened(previous.series.channels),
+            static=widened(previous.series.static),
+            nonnegative=self.series.nonnegative,
+            duplicates=self.series.duplicates,
+        )
+        return previous.replace(series=series)
 
     def warm_start(self, previous: InputFeature) -> InputFeature:
         """Reuse the warm-start model's input if it has the same columns. Warn if it forecast other targets."""
@@ -135,39 +160,82 @@ class SeriesInput(InputFeature):
     # Reading
 
     def read_table(self, table: DataTable, diagnostics: Diagnostics) -> Rows:
-        """Read one sample for each series: the window that forecasts the steps after its last value."""
-        timelines = self.series.timelines(table, diagnostics)
-        samples, origins = zip(*(self._latest_window(timeline, diagnostics) for timeline in timelines), strict=True)
+        """Read one sample for each series, in the table's order. It forecasts the steps after the last value."""
+        timelines = read_timelines(self.series, table, diagnostics)
+        timelines = [timelines[index] for index in in_file_order(timelines)]
+        samples, origins = zip(*(self._latest_sample(timeline, diagnostics) for timeline in timelines), strict=True)
+        if all(origin.problem for origin in origins):
+            for origin in origins:
+                diagnostics.reject(None, origin.rows[-1], origin.problem)
         diagnostics.restrict_warnings_to(np.concatenate([origin.rows for origin in origins]))
         return ArrayRows(np.stack(samples), origins=origins)
 
-    def _latest_window(self, timeline: Timeline, diagnostics: Diagnostics) -> tuple[Array, Origin]:
-        """The sample that ends at a series' last target value, and its origin: its rows, ids and forecast times.
-
-        A series without any target value is rejected, and gets a sample of zeros.
-        """
+    def _latest_sample(self, timeline: Timeline, diagnostics: Diagnostics) -> tuple[Array, Origin]:
+        """The sample that follows a series' last target value, and its origin. Without values, it is zeros."""
         series = self.series
-        title = f"series {format_list(list(timeline.ids.values()))}" if timeline.ids else "this series"
-        # Trailing rows without a target are the steps to forecast, so the window ends before them.
-        rows_with_target = np.flatnonzero(~np.isnan(timeline.values[:, : series.targets]).all(axis=1))
-        if not len(rows_with_target):
-            problem = f"a forecast needs earlier values of {series.channels[0].name}, and {title} has none"
-            diagnostics.reject(None, timeline.rows[-1], problem)
-            return np.zeros(series.size), Origin(timeline.rows[-1:], timeline.ids, ())
-        timeline = timeline.head(rows_with_target[-1] + 1)
-        next_step = timeline.step_indices[-1] + 1
-        in_window = timeline.step_indices >= next_step - series.window
+        is_unknown = np.isnan(timeline.targets).all(axis=0)
+        if is_unknown.all() or (is_unknown.any() and series.is_scaled_by_series):
+            name = series.target_names[is_unknown.argmax()]
+            problem = f"a forecast needs earlier values of {name}, and {timeline.title} has none"
+            diagnostics.warn(None, timeline.rows[-1], problem)
+            return np.zeros(series.size), Origin(timeline.rows[-1:], timeline.ids, (), problem)
 
-        is_observed = ~np.isnan(timeline.values[in_window, : series.targets])
-        for name, observed_steps in zip(series.target_names, is_observed.sum(axis=0).tolist(), strict=True):
+        last_row = np.flatnonzero(timeline.has_target)[-1]
+        start = int(timeline.step_indices[last_row]) + 1
+        steps = start + np.arange(series.horizon)
+        in_window = (start - series.window <= timeline.step_indices) & (timeline.step_indices < start)
+        in_horizon = np.isin(timeline.step_indices, steps)
+        named_row = timeline.rows[last_row]  # in messages
+
+        observed_counts = (~np.isnan(timeline.targets[in_window])).sum(axis=0).tolist()
+        for name, observed_steps in zip(series.target_names, observed_counts, strict=True):
             if observed_steps < series.window:
-                subject = title if series.targets == 1 else f"'{name}' in {title}"
-                diagnostics.warn(None, timeline.rows[-1], self._describe_shortfall(subject, observed_steps, next_step))
+                subject = timeline.title if series.targets == 1 else f"'{name}' in {timeline.title}"
+                diagnostics.warn(None, named_row, self._describe_shortfall(subject, observed_steps, start))
+        if series.future:
+            self._check_known_inputs(timeline, steps, named_row, diagnostics)
+            rows = np.append(timeline.rows[in_horizon], timeline.rows[in_window])
+        else:
+            self._warn_of_unused_inputs(timeline.values[in_horizon], named_row, diagnostics)
+            rows = timeline.rows[in_window]
 
-        forecast_times = series.clock.times_after(timeline.times[-1], np.arange(1, series.horizon + 1))
-        (sample,) = series.windows(timeline, np.array([next_step]), forecast_times[:1])
-        steps = [series.clock.format_time(time) for time in forecast_times]
-        return sample, Origin(timeline.rows[in_window], timeline.ids, steps)
+        (sample,) = cut_samples(series, timeline, np.array([start]))
+        return sample, Origin(rows, timeline.ids, timeline.format_times(steps), timeline=timeline, start=start)
+
+    def _check_known_inputs(self, timeline: Timeline, steps: Array, named_row: int, diagnostics: Diagnostics) -> None:
+        """Reject a series that lacks a row for one of the `steps` to forecast, or a value that training always had."""
+        series = self.series
+        rows, has_row = timeline.latest_rows(steps)
+        if not has_row.all():
+            (time,) = timeline.format_times(steps[~has_row][:1])
+            problem = (
+                f"this model takes {format_list(series.future, 20)} for the {pluralize(len(steps), 'step')} after the "
+                f"last value, and {timeline.title} has no row for {time}; add those rows, with "
+                f"{format_list(series.target_names)} left empty"
+            )
+            diagnostics.reject(None, named_row, problem)
+            return
+        for column in series.future_columns:
+            is_missing = np.isnan(timeline.values[rows, series.channel_indices[column.name][0]])
+            if is_missing.all() or (is_missing.any() and not column.missing_share):
+                (time,) = timeline.format_times(steps[is_missing][:1])
+                problem = f"'{column.name}' must be known ahead, and {timeline.title} has no value for {time}"
+                diagnostics.reject(None, named_row, problem)
+            else:
+                diagnostics.warn(column.name, timeline.rows[rows[is_missing]], "a gap, which takes the value before it")
+
+    def _warn_of_unused_inputs(self, values_ahead: Array, named_row: int, diagnostics: Diagnostics) -> None:
+        """Warn if the steps to forecast have values, as [row, channel], that their author may expect to count."""
+        series = self.series
+        names = []
+        for column in series.channels[series.targets :]:
+            values = values_ahead[:, series.channel_indices[column.name]]
+            is_given = values == 1 if isinstance(column, Category) else ~np.isnan(values)
+            if is_given.any():
+                names.append(column.name)
+        if names:
+            problem = f"the values of {format_list(names)} in the steps to forecast are not used; `init --future` would"
+            diagnostics.warn(None, named_row, problem)
 
     def _describe_shortfall(self, subject: str, observed_steps: int, series_length: int) -> str:
         """The warning for a window with unobserved steps: that the series is short, or that some are filled in."""
@@ -186,7 +254,9 @@ class SeriesInput(InputFeature):
 
 def _layout(series: Series) -> tuple[object, ...]:
     """What two schemas must share for one to stand in for the other."""
-    return series.time.name, set(series.keys), series.target_names, series.window, series.horizon, series.clock
+    columns = series.time.name, set(series.keys), series.target_names, set(series.future)
+    steps = series.window, series.horizon, series.clock.seconds or series.clock.step, series.period
+    return *columns, *steps, {column.name for column in series.static}, series.is_scaled_by_series, series.prior
 
 
 def _channel_scale(column: Number, values: Array) -> tuple[float, float]:

@@ -1,219 +1,128 @@
-"""`Series`: the schema that turns a table's rows into timelines, and the timelines into sliding windows.
+"""Cuts samples from a timeline, in the layout that `Series` describes.
 
-A *timeline* is one series on a regular grid of time steps, and a *step index* is a position on that grid.
+A forecast's *start* is the index of its first step. Targets are read only from the steps before that.
 """
 
-from __future__ import annotations
-
-import dataclasses
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from netapix import notices
 from netapix.backends.types import Array
-from netapix.errors import DataError
-from netapix.features.diagnostics import Diagnostics
-from netapix.features.series.calendar import FEATURE_WIDTHS, calendar_features
-from netapix.features.series.clock import UNITS, Clock
-from netapix.features.table.category import Category
-from netapix.features.table.column import Column
-from netapix.features.table.spelling import read_labels
-from netapix.spec import Spec
+from netapix.features.series.calendar import calendar_features
+from netapix.features.series.schema import Series
+from netapix.features.series.theta import masked_mean, theta_forecast
+from netapix.features.series.timelines import Timeline
 
-if TYPE_CHECKING:
-    from netapix.formats.tables.table import DataTable
+MIN_SCALE_OVER_STD = 0.1  # a series that repeats itself exactly would else have no scale
+CONSTANT_SCALE_OVER_LEVEL = 0.01
+MAX_CHANGE = 5  # standard deviations
+MAX_LEVEL_OVER_SCALE = 100  # the network is told how near 0 a series is, and beyond this it makes no difference
 
 
-class SeriesRows(NamedTuple):
-    """One series' rows, in time order."""
+class _Units(NamedTuple):
+    """What each sample's targets are measured by, as [sample, step, target]. Only `prior` has more than one step."""
 
-    ids: dict[str, str]  # the cells that identify the series, by column
-    rows: Array  # indices into the table
-    times: Array
-
-
-class Timeline(NamedTuple):
-    """One series on its clock's grid, with at most one row for each step."""
-
-    ids: dict[str, str]
-    rows: Array
-    times: Array
-    step_indices: Array  # each row's number of steps since the first
-    values: Array  # [row, channel], with NaN where a value is missing
-
-    def head(self, count: int) -> Timeline:
-        return Timeline(self.ids, self.rows[:count], self.times[:count], self.step_indices[:count], self.values[:count])
+    level: Array
+    scale: Array
+    prior: Array
 
 
-@dataclass
-class Repairs:
-    """Counts of what had to be fixed to make timelines of a table's rows."""
-
-    is_reordered: bool = False
-    copies: int = 0  # rows dropped for an equal row of the same step
-    conflicts: int = 0  # rows dropped for a different row of the same step
-    missing_steps: int = 0
-    empty_cells: int = 0
-    rows_without_time: int = 0
-
-    def describe(self) -> str:
-        counts = {
-            f"dropped {self.copies:,} repeated rows": self.copies,
-            f"dropped {self.conflicts:,} rows for a later one of the same step": self.conflicts,
-            f"filled {self.missing_steps:,} missing steps from the step before": self.missing_steps,
-            f"filled {self.empty_cells:,} empty cells from the row before": self.empty_cells,
-            f"left out {self.rows_without_time:,} rows without a time": self.rows_without_time,
-        }
-        phrases = ["sorted the rows by time"] if self.is_reordered else []
-        return "; ".join(phrases + [phrase for phrase, count in counts.items() if count])
+def cut_samples(series: Series, timeline: Timeline, starts: Array) -> Array:
+    """The samples of the forecasts with these `starts`, as [sample, value] in the user's units."""
+    window = _cut_window(series, timeline, starts)
+    units = _fit_units(series, timeline, starts) if series.is_scaled_by_series else None
+    parts = [window, calendar_features(timeline.times_at(starts), series.features)]
+    if series.parts["future"].size:
+        parts.append(_cut_future(series, timeline, starts, window, units))
+    parts.append(np.tile(timeline.static, (len(starts), 1)))
+    if units:
+        relative_level = np.clip(units.level / units.scale, -MAX_LEVEL_OVER_SCALE, MAX_LEVEL_OVER_SCALE)
+        parts += [np.arcsinh(relative_level), units.level, units.scale]
+    return np.hstack([part.reshape(len(starts), -1) for part in parts])
 
 
-def split_series(table: DataTable, times: Array, keys: Sequence[str]) -> Iterator[SeriesRows]:
-    """Group a table's rows by the columns `keys`, and sort each group by time. Rows whose time is NaN are left out."""
-    factorized = {name: read_labels(table[name], table.decimals.get(name)) for name in keys}
-    key_indices = [indices for indices, _ in factorized.values()]
-    order = np.lexsort((times, *key_indices[::-1]))
-    order = order[~np.isnan(times[order])]
-    if not len(order):
-        raise DataError(f"{table.source}: no row has a time")
-    key_changes = np.zeros(len(order) - 1, bool)
-    for indices in key_indices:
-        key_changes |= np.diff(indices[order]) != 0
-    for rows in np.split(order, np.flatnonzero(key_changes) + 1):
-        ids = {name: labels[indices[rows[0]]] for name, (indices, labels) in factorized.items()}
-        yield SeriesRows(ids, rows, times[rows])
+def cut_targets(series: Series, timeline: Timeline, starts: Array) -> Array:
+    """The true values of the forecasts with these `starts`, as [sample, value], with NaN where there is none."""
+    targets = timeline.targets_at(starts[:, None] + np.arange(series.horizon))
+    if series.is_scaled_by_series:  # a target without a past has no scale
+        previous_rows, _ = timeline.latest_rows(starts - 1)
+        has_no_past = np.isnan(timeline.filled_values[previous_rows, None, : series.targets])
+        targets = np.where(has_no_past, np.nan, targets)
+    return targets.reshape(len(starts), -1)
 
 
-@dataclass(frozen=True)
-class Series:
-    """The schema of one or more time series in a table.
+def _cut_window(series: Series, timeline: Timeline, starts: Array) -> Array:
+    """The part `window`. Missing values are forward-filled."""
+    rows, is_own = timeline.latest_rows(starts[:, None] + np.arange(-series.window, 0))
+    is_imputed = ~is_own | np.isnan(timeline.targets[rows]).any(axis=2)
+    window = np.concatenate([timeline.filled_values[rows], is_imputed[..., None]], axis=2)
+    # A model of format version 2 was trained with leading NaNs imputed by the mean, so those are left in.
+    if not series.channels[0].is_legacy:
+        window[..., : series.targets] = _backfill(window[..., : series.targets])
+    return window
 
-    A sample is a window of [step, channel], and then the calendar features of the step after it. The window's last
-    channel flags the steps whose target was imputed.
+
+def _fit_units(series: Series, timeline: Timeline, starts: Array) -> _Units:
+    """Each sample's level, scale and prior, from the `series.context` steps before its start.
+
+    The scale is the error of the seasonal naive forecast, so that a mean absolute error in these units is a MASE.
     """
+    steps = starts[:, None] + np.arange(-series.context, 0)
+    rows, _ = timeline.latest_rows(steps)
+    history = np.nan_to_num(_backfill(timeline.filled_values[:, : series.targets][rows]))
+    is_observed = ~np.isnan(timeline.targets_at(steps))
 
-    time: Column
-    keys: tuple[str, ...]  # the columns that tell one series from another
-    channels: tuple[Column, ...]  # the targets come first
-    targets: int  # how many of the channels are forecast
-    clock: Clock
-    window: int  # steps that the model sees
-    horizon: int  # steps that it forecasts
-    features: tuple[str, ...] = ()  # the names of the calendar features
-    season: int = 1  # the naive forecast repeats the value from this many steps before
+    recent = history[:, -series.window :]
+    is_recent = is_observed[:, -series.window :].copy()
+    is_recent[:, -1] = True  # so that there is a level after any gap
+    level = masked_mean(recent, is_recent)
+    std = np.sqrt(masked_mean((recent - level) ** 2, is_recent))
 
-    def validate(self) -> None:
-        are_positive = min(self.targets, self.horizon, self.season, self.clock.step) > 0
-        are_names_valid = set(self.features) <= set(FEATURE_WIDTHS) and self.clock.unit in UNITS
-        if not (are_positive and are_names_valid and self.season <= self.window and self.targets <= len(self.channels)):
-            raise ValueError("its 'series' is malformed")
+    period = series.seasonal_period
+    has_pair = is_observed[:, period:] & is_observed[:, :-period]
+    # The std counts as one more error, for a series that is shorter than a season.
+    errors = np.concatenate([abs(history[:, period:] - history[:, :-period]), std], axis=1)
+    scale = masked_mean(errors, np.concatenate([has_pair, np.ones(std.shape, bool)], axis=1))
+    scale = np.maximum(scale, MIN_SCALE_OVER_STD * std)
+    is_constant = np.ptp(history, axis=1, keepdims=True) == 0
+    scale = np.where(is_constant, CONSTANT_SCALE_OVER_LEVEL * abs(level), scale)
+    scale = np.where(scale > 0, scale, series.min_scales)
 
-    def replace(self, **changes: object) -> Series:
-        return dataclasses.replace(self, **changes)  # type: ignore[arg-type]
-
-    @property
-    def target_names(self) -> tuple[str, ...]:
-        return tuple(column.name for column in self.channels[: self.targets])
-
-    @property
-    def widths(self) -> list[int]:
-        """The number of values that each column has in one step. A category is one-hot."""
-        return [len(column.values) if isinstance(column, Category) else 1 for column in self.channels]
-
-    @property
-    def window_spec(self) -> Spec:
-        return Spec.of(self.window, sum(self.widths) + 1)
-
-    @property
-    def size(self) -> int:
-        """The number of values in a sample."""
-        return self.window_spec.size + sum(FEATURE_WIDTHS[name] for name in self.features)
-
-    def timelines(self, table: DataTable, diagnostics: Diagnostics) -> list[Timeline]:
-        """Read a table as one timeline for each series, and note what had to be repaired.
-
-        A bad row that is to be skipped counts as a missing step.
-        """
-        values = np.hstack([self._read_channel(column, table, diagnostics) for column in self.channels], dtype=float)
-        times = self.time.transform(table, diagnostics)[:, 0]
-        diagnostics.raise_if_errors()
-        repairs = Repairs(rows_without_time=int((np.isnan(times) & ~diagnostics.failed).sum()))
-        all_series = list(split_series(table, np.where(diagnostics.failed, np.nan, times), self.keys))
-        timelines = [self._timeline(series_rows, values, repairs, diagnostics) for series_rows in all_series]
-        description = repairs.describe()
-        if description:
-            notices.note(f"{table.source}: {description}")
-        return timelines
-
-    def _read_channel(self, column: Column, table: DataTable, diagnostics: Diagnostics) -> Array:
-        """One column's values as [row, width]."""
-        values = column.transform(table, diagnostics)
-        if column not in self.channels[: self.targets]:
-            column.warn_of_missing(column.is_missing(table, values), diagnostics)
-        if isinstance(column, Category):
-            return values == 1 + np.arange(
-                len(column.values)
-            )  # one-hot; all 0 for an unknown category, whose code is 0
-        return values
-
-    def _timeline(self, series_rows: SeriesRows, values: Array, repairs: Repairs, diagnostics: Diagnostics) -> Timeline:
-        """Put one series on the grid, keeping the last of several rows for one step. It adds to `repairs`."""
-        step_indices = self.clock.step_indices(series_rows.times, series_rows.times[0])
-        is_last = np.append(np.diff(step_indices) > 0, True)
-        rows = series_rows.rows[is_last]
-        timeline = Timeline(series_rows.ids, rows, series_rows.times[is_last], step_indices[is_last], values[rows])
-
-        comparable = np.nan_to_num(values[series_rows.rows], nan=np.inf)  # so that two missing values are equal
-        dropped = np.flatnonzero(~is_last)
-        is_copy = (comparable[dropped] == comparable[dropped + 1]).all(axis=1)
-        conflicting_steps = step_indices[dropped[~is_copy]]
-        kept_rows = rows[np.searchsorted(timeline.step_indices, conflicting_steps)]
-        message = "rows of one step differ, and only the last is used"
-        diagnostics.warn_unlike_training(column=None, rows=kept_rows, text=message)
-
-        repairs.is_reordered |= bool((np.diff(rows) < 0).any())
-        repairs.copies += int(is_copy.sum())
-        repairs.conflicts += int((~is_copy).sum())
-        repairs.missing_steps += int(timeline.step_indices[-1]) + 1 - len(rows)
-        repairs.empty_cells += int(np.isnan(timeline.values).sum())
-        return timeline
-
-    def windows(self, timeline: Timeline, step_indices: Array, times: Array) -> Array:
-        """The samples whose forecasts start at these `step_indices` and `times`. Missing values are forward-filled."""
-        steps = step_indices[:, None] + np.arange(-self.window, 0)
-        rows = (np.searchsorted(timeline.step_indices, steps, "right") - 1).clip(0)  # the latest row up to each step
-        lacks_row = timeline.step_indices[rows] != steps
-        lacks_target = np.isnan(timeline.values[rows, : self.targets]).any(axis=2)
-        is_imputed = lacks_row | lacks_target
-        windows = np.concatenate([_forward_fill(timeline.values)[rows], is_imputed[..., None]], axis=2)
-
-        targets = windows[..., : self.targets]
-        # A model of format version 2 was trained with leading NaNs imputed by the mean, so those are left in.
-        if np.isnan(targets).any() and not self.channels[0].is_legacy:
-            targets[:] = _backfill(targets)
-        return np.hstack([windows.reshape(len(step_indices), -1), calendar_features(times, self.features)])
-
-    def future_targets(self, timeline: Timeline, step_indices: Array) -> Array:
-        """The targets of the forecasts that start at these `step_indices`, with NaN where there is none."""
-        steps = step_indices[:, None] + np.arange(self.horizon)
-        rows = np.searchsorted(timeline.step_indices, steps).clip(max=len(timeline.step_indices) - 1)
-        is_present = (timeline.step_indices[rows] == steps)[..., None]
-        return np.where(is_present, timeline.values[rows, : self.targets], np.nan).reshape(len(step_indices), -1)
-
-    def naive_forecast(self, samples: Array) -> Array:
-        """The seasonal naive forecast for a batch of samples."""
-        windows = samples[:, : self.window_spec.size].reshape(len(samples), self.window, -1)
-        steps = np.arange(self.horizon) % self.season - self.season
-        return np.nan_to_num(windows[:, steps, : self.targets]).reshape(len(samples), -1)
+    if series.prior is None:
+        return _Units(level, scale, level.repeat(series.horizon, axis=1))
+    priors = [
+        theta_forecast(history[..., target], is_observed[..., target], period, series.horizon)
+        for target in range(series.targets)
+    ]
+    return _Units(level, scale, np.stack(priors, axis=2))
 
 
-def _forward_fill(values: Array) -> Array:
-    """Replace each NaN in [row, channel] by the last value above it, if there is one."""
-    observed_rows = np.where(np.isnan(values), 0, np.arange(len(values))[:, None])
-    return np.take_along_axis(values, np.maximum.accumulate(observed_rows), axis=0)
+def _cut_future(series: Series, timeline: Timeline, starts: Array, window: Array, units: _Units | None) -> Array:
+    """The part `future`, as [sample, step, channel]."""
+    shape = (len(starts), series.horizon, -1)
+    steps = starts[:, None] + np.arange(series.horizon)
+    rows, _ = timeline.latest_rows(steps)
+    lags = window[:, series.lag_steps, : series.targets]
+    known = timeline.filled_values[:, series.known_channels][rows]
+    numbers = timeline.filled_values[:, series.known_number_channels][rows]
+    changes = _standardized_changes(numbers, window[..., series.known_number_channels])
+
+    distances = np.arange(1, series.horizon + 1)
+    position = np.stack([2 * distances / series.horizon - 1, 1 / distances], axis=1)
+    first_step = steps.min()
+    calendar = calendar_features(timeline.times_at(np.arange(first_step, steps.max() + 1)), series.step_features)
+    groups = [lags.reshape(shape), known, changes, np.tile(position, (len(starts), 1, 1)), calendar[steps - first_step]]
+    return np.concatenate([units.prior, *groups] if units else groups, axis=2)
+
+
+def _standardized_changes(values: Array, past: Array) -> Array:
+    """How far `values` lie from the mean of their `past`. Unlike a price itself, that means the same in any series."""
+    is_observed = ~np.isnan(past)
+    past = np.nan_to_num(past)
+    mean = masked_mean(past, is_observed)
+    spread = np.sqrt(masked_mean((past - mean) ** 2, is_observed)) + CONSTANT_SCALE_OVER_LEVEL * abs(mean)
+    changes = np.clip(values - mean, -MAX_CHANGE * spread, MAX_CHANGE * spread)
+    return changes / np.where(spread > 0, spread, 1)
 
 
 def _backfill(windows: Array) -> Array:

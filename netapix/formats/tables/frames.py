@@ -46,6 +46,11 @@ def from_frame(frame: Any, source: str | Path = "the frame") -> DataTable:
     return DataTable(source, cells, np.arange(row_count), absent=absent)
 
 
+def to_frame(columns: Mapping[str, Any], like: Any) -> Any:
+    """A frame of pandas if `like` is one, and else of Polars."""
+    return type(like)(columns) if hasattr(like, "iloc") else pl.DataFrame(columns)
+
+
 def _columns_of(frame: Any, source: str | Path) -> list[tuple[Any, Any]]:
     """The (label, values) pair of each column."""
     if isinstance(frame, pl.LazyFrame):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from netapix.errors import DataError, suggestion
@@ -59,6 +60,18 @@ class DataTable:
         cells = {name: column.filter(rows) for name, column in self.cells.items()}
         absent = {name: mask[rows] for name, mask in self.absent.items()}
         return dataclasses.replace(self, cells=cells, absent=absent, lines=self.lines[rows])
+
+    def with_text(self, name: str, text: pl.Series) -> Self:
+        """The table with one more column."""
+        return dataclasses.replace(self, cells={**self.cells, name: Cells(text)})
+
+    def renamed(self, new_names: Mapping[str, str]) -> Self:
+        """The table with other names for some columns. Their text is then loaded column by column."""
+        cells = {new_names.get(name, name): column for name, column in self.cells.items()}
+        return dataclasses.replace(self, cells=cells, load_text=None)
+
+    def has_column(self, name: str) -> bool:
+        return name_key(name) in self._names_by_key
 
     def prefetch(self, names: Iterable[str]) -> None:
         """Load these columns' text ahead of its use, so that a large file is passed over only once."""

@@ -1,0 +1,85 @@
+"""Quantiles about a point forecast: how a network gives them, their loss and their calibration.
+
+For the quantile at each *level*, the network gives the logarithm of a *width*, and
+
+    quantile = forecast + Φ⁻¹(level) · width · factor
+
+So each lies on its own side of the forecast, and an output of 0 is a normal distribution. The *factor* comes from
+calibration. Arrays are [sample, step, level, target], with one level for forecasts and truths.
+"""
+
+from collections.abc import Sequence
+from statistics import NormalDist
+
+import numpy as np
+
+from netapix.autograd.tensor import Tensor
+from netapix.backends.types import Array
+
+MAX_LOG_WIDTH = 7
+# With few held-out samples a factor is drawn towards this one, since errors in training are a little too small.
+PRIOR_FACTOR = 1.25
+PRIOR_SAMPLES = 10
+FACTOR_RANGE = 0.01, 100
+
+
+def normal_scores(levels: Sequence[float]) -> Array:
+    """Φ⁻¹ of each level, as [level, 1]."""
+    return np.array([NormalDist().inv_cdf(level) for level in levels]).reshape(-1, 1)
+
+
+def to_offsets(log_widths: Array, levels: Sequence[float]) -> Array:
+    """Each quantile's signed distance from the forecast, before calibration."""
+    return normal_scores(levels) * np.exp(log_widths.clip(-MAX_LOG_WIDTH, MAX_LOG_WIDTH))
+
+
+def inner_levels(levels: Sequence[float]) -> list[tuple[int, int]]:
+    """Pairs of a level's index and that of its neighbour towards the median, from the median outwards."""
+    upper = [(index, index - 1) for index in range(1, len(levels)) if levels[index - 1] > 0.5]
+    lower = [(index, index + 1) for index in range(len(levels) - 1) if levels[index + 1] < 0.5]
+    return upper + lower[::-1]
+
+
+def without_crossing(offsets: Array, levels: Sequence[float]) -> Array:
+    """Move each quantile out at least as far as its inner neighbour."""
+    offsets = offsets.copy()
+    for index, inner in inner_levels(levels):
+        outermost = np.maximum if levels[index] > 0.5 else np.minimum
+        offsets[:, :, index] = outermost(offsets[:, :, index], offsets[:, :, inner])
+    return offsets
+
+
+def pinball_loss(log_widths: Tensor, residuals: Tensor, is_present: Tensor, levels: Sequence[float]) -> Tensor:
+    """The mean of max(level·e, (level - 1)·e), where e = truth - quantile. `residuals` are truth - forecast."""
+    offsets = log_widths.clip(-MAX_LOG_WIDTH, MAX_LOG_WIDTH).exp() * normal_scores(levels)
+    errors = (residuals - offsets) * is_present
+    return (0.5 * errors.abs() + errors * (np.reshape(levels, (-1, 1)) - 0.5)).mean()
+
+
+def fit_factors(offsets: Array, residuals: Array, levels: Sequence[float]) -> Array:
+    """The factors, as [level, target], with which the right share of held-out truths lies beyond each quantile.
+
+    It is split conformal prediction. Two levels like 0.1 and 0.9 share a factor, since a held-out stretch mostly errs
+    to one side, which says little about the next. Every step of the horizon counts the same.
+    """
+    tails = np.minimum(levels, 1 - np.array(levels)).round(9)
+    factors = np.ones(offsets.shape[2:])
+    for tail in np.unique(tails[tails < 0.5]):
+        for target in range(offsets.shape[3]):
+            ratios = residuals[..., target] / offsets[:, :, tails == tail, target]
+            factors[tails == tail, target] = _fit_factor(ratios, tail)
+    return factors
+
+
+def _fit_factor(ratios: Array, tail: float) -> float:
+    """The value that the share `tail` of `ratios` exceed. Those are [sample, step, level], with NaN for no truth."""
+    is_present = ~np.isnan(ratios)
+    sample_count = int(is_present.any(axis=(1, 2)).sum())
+    if not sample_count:
+        return PRIOR_FACTOR
+    step_weights = np.broadcast_to(1 / np.maximum(is_present.sum(axis=0), 1), ratios.shape)
+    order = np.argsort(ratios[is_present])
+    cumulative = np.cumsum(step_weights[is_present][order])
+    factor = np.clip(np.interp((1 - tail) * cumulative[-1], cumulative, ratios[is_present][order]), *FACTOR_RANGE)
+    trust = sample_count / (sample_count + PRIOR_SAMPLES)
+    return float(trust * factor + (1 - trust) * PRIOR_FACTOR)

@@ -1,0 +1,329 @@
+"""Reads a table as *timelines*: each of its series on a regular grid of steps, with at most one row for each step."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from netapix import notices
+from netapix.backends.types import Array
+from netapix.errors import DataError, format_list
+from netapix.features.diagnostics import Diagnostics
+from netapix.features.series.clock import Clock, usual_month_day
+from netapix.features.series.schema import Series
+from netapix.features.series.time_column import Time, format_offset
+from netapix.features.table.category import Category
+from netapix.features.table.column import Column
+from netapix.features.table.spelling import read_labels
+
+if TYPE_CHECKING:
+    from netapix.formats.tables.table import DataTable
+
+NO_ROW = -1  # in `Timeline.rows`, for a step that comes from another table
+MAX_MERGED_SHARE = 1 / 3  # of the rows, that may be dropped for a later time in the same step, as unsteady clocks cause
+RECENT_ROWS = 12  # that show which day of the month a series keeps to
+
+
+class SeriesRows(NamedTuple):
+    """One series' rows, in time order."""
+
+    ids: dict[str, str]  # the cells that identify the series, by column
+    rows: Array  # indices into the table
+    times: Array
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """One series on its clock's grid. The arrays but `static` have an entry for each row."""
+
+    ids: dict[str, str]
+    clock: Clock
+    rows: Array
+    times: Array  # local
+    offsets: Array  # from UTC, or NaN
+    values: Array  # [row, channel], with NaN where a value is missing
+    static: Array
+    target_count: int
+
+    @functools.cached_property
+    def step_indices(self) -> Array:
+        """Each row's number of steps since the first."""
+        return self.locate(self)
+
+    def locate(self, other: Timeline) -> Array:
+        """The step indices that the rows of `other` have on this timeline's grid."""
+        origin = grid_times(self.clock, self.times[:1], self.offsets[:1])[0]
+        return self.clock.step_indices(grid_times(self.clock, other.times, other.offsets), origin)
+
+    @property
+    def targets(self) -> Array:
+        return self.values[:, : self.target_count]
+
+    @property
+    def has_target(self) -> Array:
+        """A mask of the rows that have a value for any target."""
+        return np.asarray(~np.isnan(self.targets).all(axis=1))
+
+    @functools.cached_property
+    def filled_values(self) -> Array:
+        """The values with each NaN replaced by the last value above it, if there is one."""
+        observed_rows = np.where(np.isnan(self.values), 0, np.arange(len(self.values))[:, None])
+        return np.take_along_axis(self.values, np.maximum.accumulate(observed_rows), axis=0)
+
+    @property
+    def title(self) -> str:
+        return f"series {format_list(list(self.ids.values()))}" if self.ids else "this series"
+
+    def take(self, rows: Array | slice) -> Timeline:
+        """The timeline of some of its rows. Its steps count from the first of those."""
+        arrays = {name: getattr(self, name)[rows] for name in ("rows", "times", "offsets", "values")}
+        return dataclasses.replace(self, **arrays)
+
+    def after(self, earlier: Timeline) -> Timeline:
+        """This timeline, with the rows of another table's `earlier` one before its own."""
+        earlier = dataclasses.replace(earlier, rows=np.full(len(earlier.rows), NO_ROW))
+        names = ("rows", "times", "offsets", "values")
+        arrays: dict[str, Any] = {name: np.concatenate([getattr(earlier, name), getattr(self, name)]) for name in names}
+        return dataclasses.replace(self, **arrays, static=np.where(np.isnan(self.static), earlier.static, self.static))
+
+    def latest_rows(self, steps: Array) -> tuple[Array, Array]:
+        """The index of the latest row up to each step, or else the first; and whether it is that step's own."""
+        rows = (np.searchsorted(self.step_indices, steps, "right") - 1).clip(0)
+        return rows, self.step_indices[rows] == steps
+
+    def targets_at(self, steps: Array) -> Array:
+        """The targets of these steps, along a new last axis, with NaN where there is none."""
+        rows, is_own = self.latest_rows(steps)
+        return np.where(is_own[..., None], self.targets[rows], np.nan)
+
+    def times_at(self, steps: Array) -> Array:
+        """The time of each step: its row's, or else the one that follows from the row before."""
+        rows, is_own = self.latest_rows(steps)
+        month_day = usual_month_day(self.times[-RECENT_ROWS:]) if self.clock.unit == "month" else None
+        later_times = self.clock.times_after(self.times[rows], steps - self.step_indices[rows], month_day)
+        return np.where(is_own, self.times[rows], later_times)
+
+    def format_times(self, steps: Array) -> list[str]:
+        """The times of these steps as text. A time of day has the latest offset from UTC, if the rows have any."""
+        texts = [self.clock.format_time(time) for time in self.times_at(steps).tolist()]
+        if not self.clock.counts_elapsed_time:
+            return texts
+        offsets = self.offsets[self.latest_rows(steps)[0]].tolist()
+        return [
+            text if np.isnan(offset) else text + format_offset(offset)
+            for text, offset in zip(texts, offsets, strict=True)
+        ]
+
+
+def grid_times(clock: Clock, times: Array, offsets: Array) -> Array:
+    """The times that the clock counts its steps in: UTC, or the local ones."""
+    return times - np.nan_to_num(offsets) if clock.counts_elapsed_time else times
+
+
+def read_times(time: Column, table: DataTable, diagnostics: Diagnostics) -> tuple[Array, Array]:
+    """Each row's local time, and its offset from UTC or NaN."""
+    times = time.transform(table, diagnostics)[:, 0]
+    if isinstance(time, Time) and time.offsets:
+        return times, time.read_offsets(table, diagnostics)
+    return times, np.full(len(times), np.nan)
+
+
+def split_series(table: DataTable, times: Array, keys: Sequence[str]) -> Iterator[SeriesRows]:
+    """Group a table's rows by the columns `keys`, and sort each group by time. Rows whose time is NaN are left out."""
+    factorized = {name: read_labels(table[name], table.decimals.get(name)) for name in keys}
+    key_indices = [indices for indices, _ in factorized.values()]
+    order = np.lexsort((times, *key_indices[::-1]))
+    order = order[~np.isnan(times[order])]
+    if not len(order):
+        raise DataError(f"{table.source}: no row has a time")
+    key_changes = np.zeros(len(order) - 1, bool)
+    for indices in key_indices:
+        key_changes |= np.diff(indices[order]) != 0
+    for rows in np.split(order, np.flatnonzero(key_changes) + 1):
+        ids = {name: labels[indices[rows[0]]] for name, (indices, labels) in factorized.items()}
+        yield SeriesRows(ids, rows, times[rows])
+
+
+def in_file_order(timelines: Sequence[Timeline]) -> list[int]:
+    """The indices of the timelines, in the order in which their table first names them."""
+    first_rows = [timeline.rows[timeline.rows != NO_ROW].min() for timeline in timelines]
+    return np.argsort(first_rows).tolist()
+
+
+@dataclass
+class _Repairs:
+    """Counts of what had to be fixed to make timelines of a table's rows."""
+
+    is_reordered: bool = False
+    copies: int = 0  # rows dropped for an equal row of the same step
+    conflicts: int = 0  # rows merged with a different row of the same step
+    missing_steps: int = 0
+    empty_cells: int = 0
+    rows_without_time: int = 0
+
+    def describe(self, duplicates: str) -> str:
+        merged = "averaged {:,} rows with" if duplicates == "mean" else "dropped {:,} rows for"
+        counts = {
+            f"dropped {self.copies:,} repeated rows": self.copies,
+            f"{merged.format(self.conflicts)} a later one of the same step": self.conflicts,
+            f"filled {self.missing_steps:,} missing steps from the step before": self.missing_steps,
+            f"filled {self.empty_cells:,} empty cells from the row before": self.empty_cells,
+            f"left out {self.rows_without_time:,} rows without a time": self.rows_without_time,
+        }
+        phrases = ["sorted the rows by time"] if self.is_reordered else []
+        return "; ".join(phrases + [phrase for phrase, count in counts.items() if count])
+
+
+def read_timelines(series: Series, table: DataTable, diagnostics: Diagnostics) -> list[Timeline]:
+    """One timeline for each series, sorted by their ids. It notes what had to be repaired.
+
+    A bad row that is to be skipped counts as a missing step.
+    """
+    return _TimelineReader(series, table, diagnostics).read()
+
+
+class _TimelineReader:
+    def __init__(self, series: Series, table: DataTable, diagnostics: Diagnostics) -> None:
+        self._series = series
+        self._table = table
+        self._diagnostics = diagnostics
+        self._repairs = _Repairs()
+
+    def read(self) -> list[Timeline]:
+        series = self._series
+        diagnostics = self._diagnostics
+        values = self._read_channels()
+        static = {column: self._read_static(column) for column in series.static}
+        times, offsets = read_times(series.time, self._table, diagnostics)
+        diagnostics.raise_if_errors()
+        self._repairs.rows_without_time = int((np.isnan(times) & ~diagnostics.failed).sum())
+
+        sort_times = np.where(diagnostics.failed, np.nan, grid_times(series.clock, times, offsets))
+        timelines = []
+        for ids, rows, _ in split_series(self._table, sort_times, series.keys):
+            timeline = Timeline(
+                ids=ids,
+                clock=series.clock,
+                rows=rows,
+                times=times[rows],
+                offsets=offsets[rows],
+                values=values[rows],
+                static=self._static_values(static, rows),
+                target_count=series.targets,
+            )
+            timelines.append(self._merge_duplicates(timeline))
+            self._count_gaps(timelines[-1])
+        description = self._repairs.describe(series.duplicates)
+        if description:
+            notices.note(f"{self._table.source}: {description}")
+        return timelines
+
+    def _read_channels(self) -> Array:
+        """All channels as [row, channel]. A row without a target need have only what is known ahead."""
+        series = self._series
+        table = self._table
+        channels = [column.transform(table, self._diagnostics) for column in series.channels[: series.targets]]
+        has_target = ~np.isnan(np.hstack(channels)).all(axis=1)
+        for name, values in zip(series.target_names, channels, strict=True):
+            if name in series.nonnegative:
+                self._diagnostics.warn(name, values[:, 0] < 0, "a value below 0, which this model never forecasts")
+
+        for column in series.channels[series.targets :]:
+            values = column.transform(table, self._diagnostics)
+            is_missing = column.is_missing(table, values)
+            is_known_ahead = column.name in series.future
+            column.warn_of_missing(is_missing & (has_target | is_known_ahead), self._diagnostics)
+            if isinstance(column, Category):
+                values = _one_hot(column, values)
+                if is_known_ahead and "" not in column.values:
+                    values[is_missing] = np.nan
+            channels.append(values)
+        return np.hstack(channels, dtype=float)
+
+    def _read_static(self, column: Column) -> Array:
+        """A column's numbers, or its category indices, with NaN for an empty cell."""
+        values = column.transform(self._table, self._diagnostics)
+        return np.where(column.is_missing(self._table, values), np.nan, values[:, 0])
+
+    def _static_values(self, static: Mapping[Column, Array], rows: Array) -> Array:
+        """One series' static columns side by side, each from the latest row that has it."""
+        parts = [np.empty(0)]
+        for column, all_values in static.items():
+            values = all_values[rows]
+            values = values[~np.isnan(values)]
+            if len(np.unique(values)) > 1:
+                self._diagnostics.warn(column.name, rows, "several values in one series, of which the last is used")
+            if not len(values) and not column.missing_share:
+                self._diagnostics.warn(column.name, rows, "no value for this series")
+            latest = values[-1] if len(values) else np.nan
+            parts.append(_one_hot(column, np.array([latest])) if isinstance(column, Category) else np.array([latest]))
+        return np.concatenate(parts)
+
+    def _merge_duplicates(self, timeline: Timeline) -> Timeline:
+        """Leave one row for each step, by the schema's rule for rows that differ."""
+        steps = timeline.step_indices
+        is_last = np.append(np.diff(steps) > 0, True)
+        if is_last.all():
+            return timeline
+        comparable = np.nan_to_num(timeline.values, nan=np.inf)  # so that two missing values are equal
+        earlier = np.flatnonzero(~is_last)
+        conflicts = earlier[(comparable[earlier] != comparable[earlier + 1]).any(axis=1)]
+        self._repairs.copies += len(earlier) - len(conflicts)
+        self._repairs.conflicts += len(conflicts)
+
+        merged = timeline.take(is_last)
+        if self._series.duplicates == "mean":
+            starts = np.flatnonzero(np.append(True, is_last[:-1]))
+            sums = np.add.reduceat(np.nan_to_num(timeline.values), starts)
+            counts = np.add.reduceat(~np.isnan(timeline.values), starts, dtype=float)
+            return dataclasses.replace(merged, values=sums / np.where(counts, counts, np.nan))
+        if self._series.duplicates == "refuse":
+            self._refuse_conflicts(timeline, conflicts)
+        kept_rows = merged.rows[np.searchsorted(steps[is_last], steps[conflicts])]
+        self._diagnostics.warn(None, kept_rows, "rows of one step differ, and only the last is used")
+        return merged
+
+    def _refuse_conflicts(self, timeline: Timeline, conflicts: Array) -> None:
+        """Raise if any of these rows has the time of the next, which differs, or if the step is too long for them."""
+        times = grid_times(timeline.clock, timeline.times, timeline.offsets)
+        at_same_time = conflicts[times[conflicts] == times[conflicts + 1]]
+        if not len(at_same_time) and len(conflicts) <= MAX_MERGED_SHARE * len(times):
+            return
+        table = self._table
+        first = at_same_time[0] if len(at_same_time) else conflicts[0]
+        row, other_row = timeline.rows[first : first + 2].tolist()
+        shared = "a time" if len(at_same_time) else f"a step of {timeline.clock}"
+        differing = [
+            name
+            for name in table.names
+            if name not in self._series.target_names and table[name].cell(row) != table[name].cell(other_row)
+        ]
+        remedies = ["Remove one of them"]
+        if self._diagnostics.is_training:
+            if len(at_same_time) and differing:
+                remedies.append(f"add the column that tells their series apart to series= ({format_list(differing)}?)")
+            remedies.append("set duplicates=mean or duplicates=last")
+        raise DataError(
+            f"{table.source}: {table.position(row)} and {table.position(other_row)} share {shared} but differ, "
+            f"as do {len(conflicts):,} of the {len(times):,} rows of {timeline.title}. {', or '.join(remedies)}"
+        )
+
+    def _count_gaps(self, timeline: Timeline) -> None:
+        """Count what windows will fill in. Rows after the last target are no gaps, but the steps to forecast."""
+        repairs = self._repairs
+        repairs.is_reordered |= bool((np.diff(timeline.rows) < 0).any())
+        rows_with_target = np.flatnonzero(timeline.has_target)
+        if len(rows_with_target):
+            last_row = int(rows_with_target[-1])
+            repairs.missing_steps += int(timeline.step_indices[last_row]) - last_row
+            repairs.empty_cells += int(np.isnan(timeline.values[: last_row + 1]).sum())
+
+
+def _one_hot(column: Category, indices: Array) -> Array:
+    """It is all 0 for an unknown category, whose index is 0, and all NaN for an index of NaN."""
+    return np.where(np.isnan(indices), np.nan, indices == 1 + np.arange(len(column.values)))
