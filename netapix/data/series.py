@@ -215,6 +215,7 @@ def _task_for(series: Series, levels: Sequence[float]) -> Task:
         spec=Spec.of(series.horizon * series.targets * (1 + len(levels))),
         columns=series.target_names,
         levels=tuple(levels),
+        has_prior=bool(series.prior),
         nonnegative=series.nonnegative,
     )
     return Task.from_features(SeriesInput(spec=Spec.of(series.size), series=series), target=target)

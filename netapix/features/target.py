@@ -231,7 +231,7 @@ class Target(Feature, abc.ABC):
         """True if a finished run is to `calibrate` it."""
         return False
 
-    def calibrate(self, outputs: Array, targets: Array) -> Self:
+    def calibrate(self, outputs: Array, targets: Array, backtest: Backtest | None) -> Self:
         """Return a copy that is calibrated on held-out outputs and their targets, in the network's units."""
         return self
 

@@ -31,6 +31,8 @@ def write_forecast(
     column_count = len(target.columns)
     by_step = writer.node("Reshape", y, int_array([0, target.horizon, -1, column_count]))
     forecast = writer.node("Gather", by_step, int_array([0]), axis=2)
+    if target.shrinkage:
+        forecast = writer.node("Mul", forecast, np.array(target.shrinkage, np.float32))
     offsets = _write_offsets(writer, by_step, target) if with_quantiles else []
     lines = [forecast, *(writer.node("Add", forecast, offset) for offset in offsets)]
 

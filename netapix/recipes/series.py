@@ -36,11 +36,14 @@ WINDOW_SEASONS = 3
 MIN_WINDOW = 12
 MAX_SEASONAL_WINDOW = 168  # steps, unless one season is longer
 
-DESIRED_UPDATES = 4000
+DESIRED_UPDATES = 3000
+DECODER_WIDTH = 64
+KNOWN_INPUTS_FACTOR = 2  # on both of those, since inputs that are known ahead leave more to learn
 STEP_BUDGET = 30_000_000  # the most forecast steps that a run sees, unless that is under `MIN_EPOCHS`
 MIN_EPOCHS = 2
 MAX_EPOCHS = 100
 MIN_SAMPLES_FOR_LARGE_BATCH = 30_000
+MIN_SAMPLES_FOR_LAST_EPOCH = 10_000
 MIN_SAMPLES_TO_VALIDATE = 8
 VALIDATION_RANGE = 10, 35  # per cent
 
@@ -222,7 +225,8 @@ def _training_keys(series: Series, sample_counts: list[int], has_validation: boo
     """`sample_counts` has each series' number of samples."""
     sample_count = sum(sample_counts)
     batch_size = choose_batch_size(sample_count, 64 if sample_count < MIN_SAMPLES_FOR_LARGE_BATCH else 256)
-    desired_epochs = math.ceil(DESIRED_UPDATES * batch_size / sample_count)
+    updates = DESIRED_UPDATES * (KNOWN_INPUTS_FACTOR if series.future else 1)
+    desired_epochs = math.ceil(updates * batch_size / sample_count)
     affordable_epochs = STEP_BUDGET // (sample_count * series.horizon)
     epochs = max(MIN_EPOCHS, min(MAX_EPOCHS, desired_epochs, affordable_epochs))
     lines = [f"epochs={epochs}  # passes over the data", f"batch={batch_size}"]
@@ -233,16 +237,18 @@ def _training_keys(series: Series, sample_counts: list[int], has_validation: boo
         percent = int(np.clip(math.ceil(100 * one_horizon), *VALIDATION_RANGE))
         lines += [
             f"validation={percent}%",
-            "holdout=latest  # the last steps of each series choose the epoch, and calibrate the band",
+            "holdout=latest  # the last steps of each series, which also calibrate the band",
             "refit=1  # then it trains once more, on those too",
         ]
+    if sample_count >= MIN_SAMPLES_FOR_LAST_EPOCH:
+        lines += ["best=last  # with this many samples it does not overfit, and one stretch would choose by chance"]
     return [
         *lines,
         "learning=adamw",
         "eta=0.003  # the peak learning rate",
         "schedule=cosine",
         "warmup=0.05",
-        "decay=2",
+        "decay=1",
         "decay_biases=0",
         "average=0.99",
     ]
@@ -251,28 +257,24 @@ def _training_keys(series: Series, sample_counts: list[int], has_validation: boo
 def _layers(series: Series, output_channels: int) -> list[str]:
     """`output_channels` is the number of values for each step: the forecasts and their quantiles."""
     parts = [f"input.{name}" for name in ("window", "calendar", "static") if series.parts[name].size]
-    if len(parts) > 1:
-        lines = section("concat", f"from={','.join(parts)}", comment="sums up the past")
-    else:
-        lines = section("reshape", "from=input.window", comment="sums up the past")
+    join = "concat" if len(parts) > 1 else "reshape"
+    lines = section(join, f"from={','.join(parts)}", comment="sums up the past")
     lines += without_blank_line(section("connected", "output=128", "activation=relu"))
-    lines += without_blank_line(section("dropout", "rate=0.1", "name=past"))
-    lines += section(
-        "connected", "name=direct", f"output={series.horizon * output_channels}", comment="every step at once"
-    )
+    lines += without_blank_line(section("dropout", "rate=0.3", "name=past"))
+    output_size = series.horizon * output_channels
+    lines += section("connected", f"output={output_size}", "name=direct", comment="gives every step at once")
     if series.parts["future"].size:
-        lines += section("connected", "from=past", "output=64", "name=summary")
-        lines += section(
-            "connected",
-            "from=input.future",
-            "along=channels",
-            "output=64",
-            comment="decodes each step from what is known of it",
-        )
-        lines += without_blank_line(section("add", "from=summary", "activation=relu"))
-        lines += without_blank_line(section("connected", "along=channels", "output=64", "activation=relu"))
-        lines += without_blank_line(section("connected", "along=channels", f"output={output_channels}"))
-        lines += without_blank_line(section("reshape"))
-        lines += section("add", "from=direct")
-    lines += without_blank_line(section("scale", "start=0.1"))
-    return lines + section("loss", "activation=mae")
+        lines += _step_decoder(series, output_channels) + section("add", "from=direct")
+    lines += without_blank_line(section("scale", "start=0.1  # it starts with almost no correction"))
+    return lines + section("loss", "activation=mae  # aims at the median; msqe aims at the mean")
+
+
+def _step_decoder(series: Series, output_channels: int) -> list[str]:
+    width = f"output={DECODER_WIDTH * (KNOWN_INPUTS_FACTOR if series.future else 1)}"
+    lines = section("connected", "from=past", width, "name=summary")
+    comment = "decodes each step, from that summary and what is known of the step"
+    lines += section("connected", "from=input.future", "along=channels", width, comment=comment)
+    lines += without_blank_line(section("add", "from=summary", "activation=relu"))
+    lines += without_blank_line(section("connected", "along=channels", width, "activation=relu"))
+    lines += without_blank_line(section("connected", "along=channels", f"output={output_channels}"))
+    return lines + without_blank_line(section("reshape"))

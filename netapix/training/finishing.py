@@ -36,7 +36,9 @@ def validate_best(job: Job, was_warm_started: bool) -> FinalModel:
 def _calibrated_target(job: Job) -> Target:
     target = job.model.task.target
     if not job.validation_size:
-        notices.warn(f"{job.name}: nothing is held out, so the quantiles are not calibrated, and likely too narrow")
+        notices.warn(
+            f"{job.name}: nothing is held out, so the forecasts are not calibrated; a band is likely too narrow"
+        )
         return target
     ((rows, _),) = job.validation_parts(epoch=0)
     max_count = max(1, MAX_CALIBRATION_VALUES // target.spec.size)
@@ -44,4 +46,6 @@ def _calibrated_target(job: Job) -> Target:
         rows = np.sort(np.random.default_rng(0).choice(rows, max_count, replace=False))
     batches = list(job.validation_objective.evaluate(rows))
     outputs = np.concatenate([batch.outputs for batch in batches])
-    return target.calibrate(outputs, np.concatenate([batch.targets for batch in batches]))
+    targets = np.concatenate([batch.targets for batch in batches])
+    backtest = job.validation_samples.backtest
+    return target.calibrate(outputs, targets, backtest and backtest.take(rows))

@@ -28,6 +28,13 @@ class Backtest:
             self, series_indices=self.series_indices[rows], starts=self.starts[rows], naive=self.naive[rows]
         )
 
+    @property
+    def horizon_count(self) -> float:
+        """How many horizons the samples of a series span, on average."""
+        _, first_samples, counts = np.unique(self.series_indices, return_index=True, return_counts=True)
+        spans = self.starts[first_samples + counts - 1] - self.starts[first_samples] + 1
+        return float(spans.mean() / self.series.horizon)
+
     @functools.cached_property
     def mase_scales(self) -> Array:
         """MASE's denominators, as [series, target]: the error of the seasonal naive forecast, one step ahead.

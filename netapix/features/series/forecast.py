@@ -22,6 +22,7 @@ from netapix.features.series import quantiles
 from netapix.features.series.backtest import Backtest
 from netapix.features.series.input import SeriesInput
 from netapix.features.series.metrics import ForecastMetrics
+from netapix.features.series.shrinkage import choose_shrinkage
 from netapix.features.target import (
     Baseline,
     Head,
@@ -46,6 +47,10 @@ class Forecast(Target):
 
     levels: tuple[float, ...] = ()  # of the quantiles, ascending
     factors: tuple[float, ...] = ()  # of their widths, as [level, column]; none before calibration
+    shrinkage: tuple[
+        float, ...
+    ] = ()  # for each column, the share of the network's correction to the prior that is used
+    has_prior: bool = False
     nonnegative: tuple[str, ...] = ()  # the columns that are never forecast below 0
     sample_scaling: SampleScaling | None = None  # in place of `scaling`
     needs_float64: bool = False
@@ -86,6 +91,8 @@ class Forecast(Target):
         are_factors_valid = len(self.factors) in (0, len(self.levels) * len(self.columns))
         if not (are_levels_valid and are_factors_valid and min(self.factors, default=1) > 0):
             raise ValueError("its quantiles are malformed")
+        if len(self.shrinkage) not in (0, len(self.columns)):
+            raise ValueError("its 'shrinkage' is malformed")
 
     def check_inputs(self, inputs: Mapping[str, InputFeature]) -> None:
         source = inputs.get(SeriesInput.kind)
@@ -149,22 +156,30 @@ class Forecast(Target):
         outputs = outputs.reshape(shape)
         forecast = outputs[:, :, :1].flatten().binary(is_present, "mask")
         residuals = (targets - forecast.detach()).reshape(shape)  # the quantiles follow the forecast, and never move it
-        pinball = quantiles.pinball_loss(outputs[:, :, 1:], residuals, is_present.reshape(shape), self.levels)
+        value_weights = is_present if weights is None else is_present * weights.reshape(-1, 1)
+        pinball = quantiles.pinball_loss(outputs[:, :, 1:], residuals, value_weights.reshape(shape), self.levels)
         return super().loss(forecast, targets, head, weights) + pinball
 
     @property
     def needs_calibration(self) -> bool:
-        return bool(self.levels)
+        return bool(self.levels) or self.has_prior
 
-    def calibrate(self, outputs: Array, targets: Array) -> Self:
+    def calibrate(self, outputs: Array, targets: Array, backtest: Backtest | None) -> Self:
+        """Fit how much of the network's correction to trust, and then the widths of the quantiles."""
         outputs = self._by_step(outputs)
+        truth = self._by_step(targets)
+        shrinkage = np.ones(len(self.columns))
+        if self.has_prior:
+            shrinkage = choose_shrinkage(outputs[:, :, 0], truth[:, :, 0])
         offsets = quantiles.to_offsets(outputs[:, :, 1:], self.levels)
-        factors = quantiles.fit_factors(offsets, self._by_step(targets) - outputs[:, :, :1], self.levels)
-        return self.replace(factors=tuple(factors.ravel().tolist()))
+        assert backtest
+        residuals = truth - shrinkage * outputs[:, :, :1]
+        factors = quantiles.fit_factors(offsets, residuals, self.levels, backtest.horizon_count)
+        return self.replace(shrinkage=tuple(shrinkage.tolist()), factors=tuple(factors.ravel().tolist()))
 
     def with_calibration_of(self, other: Target) -> Self:
         assert isinstance(other, Forecast)
-        return self.replace(factors=other.factors)
+        return self.replace(shrinkage=other.shrinkage, factors=other.factors)
 
     # Evaluation
 
@@ -195,7 +210,7 @@ class Forecast(Target):
 
     def decode_batch(self, outputs: Array, inputs: Mapping[str, Array]) -> Array:
         outputs = self._by_step(outputs)
-        forecast = outputs[:, :, :1]
+        forecast = outputs[:, :, :1] * np.array(self.shrinkage or 1.0)
         offsets = quantiles.to_offsets(outputs[:, :, 1:], self.levels) * self.width_factors
         lines = np.concatenate([forecast, forecast + quantiles.without_crossing(offsets, self.levels)], axis=2)
         centre, scale = self.units(inputs)

@@ -17,9 +17,13 @@ from netapix.autograd.tensor import Tensor
 from netapix.backends.types import Array
 
 MAX_LOG_WIDTH = 7
-# With few held-out samples a factor is drawn towards this one, since errors in training are a little too small.
-PRIOR_FACTOR = 1.25
-PRIOR_SAMPLES = 10
+# A fitted factor counts half with this many held-out samples, or with a stretch of this many horizons: however many
+# series there are, a calm year is calm for all.
+HALF_TRUST_SAMPLES = 5
+HALF_TRUST_HORIZONS = 1
+# The rest goes to a factor of 1, or of up to 1.5 for so few samples that the network has learnt their noise.
+MAX_OVERFIT = 0.5
+HALF_OVERFIT_SAMPLES = 20
 FACTOR_RANGE = 0.01, 100
 
 
@@ -49,18 +53,19 @@ def without_crossing(offsets: Array, levels: Sequence[float]) -> Array:
     return offsets
 
 
-def pinball_loss(log_widths: Tensor, residuals: Tensor, is_present: Tensor, levels: Sequence[float]) -> Tensor:
+def pinball_loss(log_widths: Tensor, residuals: Tensor, weights: Tensor, levels: Sequence[float]) -> Tensor:
     """The mean of max(level·e, (level - 1)·e), where e = truth - quantile. `residuals` are truth - forecast."""
     offsets = log_widths.clip(-MAX_LOG_WIDTH, MAX_LOG_WIDTH).exp() * normal_scores(levels)
-    errors = (residuals - offsets) * is_present
+    errors = (residuals - offsets) * weights
     return (0.5 * errors.abs() + errors * (np.reshape(levels, (-1, 1)) - 0.5)).mean()
 
 
-def fit_factors(offsets: Array, residuals: Array, levels: Sequence[float]) -> Array:
+def fit_factors(offsets: Array, residuals: Array, levels: Sequence[float], horizon_count: float) -> Array:
     """The factors, as [level, target], with which the right share of held-out truths lies beyond each quantile.
 
     It is split conformal prediction. Two levels like 0.1 and 0.9 share a factor, since a held-out stretch mostly errs
-    to one side, which says little about the next. Every step of the horizon counts the same.
+    to one side, which says little about the next. Every step of the horizon counts the same. `horizon_count` is the
+    length of that stretch.
     """
     tails = np.minimum(levels, 1 - np.array(levels)).round(9)
     factors = np.ones(offsets.shape[2:])
@@ -68,18 +73,19 @@ def fit_factors(offsets: Array, residuals: Array, levels: Sequence[float]) -> Ar
         for target in range(offsets.shape[3]):
             ratios = residuals[..., target] / offsets[:, :, tails == tail, target]
             factors[tails == tail, target] = _fit_factor(ratios, tail)
-    return factors
+    sample_count = len(residuals)
+    trust = 1 / (1 + max(HALF_TRUST_SAMPLES / sample_count, HALF_TRUST_HORIZONS / horizon_count))
+    default_factor = 1 + MAX_OVERFIT / (1 + sample_count / HALF_OVERFIT_SAMPLES)
+    return trust * factors + (1 - trust) * default_factor
 
 
 def _fit_factor(ratios: Array, tail: float) -> float:
     """The value that the share `tail` of `ratios` exceed. Those are [sample, step, level], with NaN for no truth."""
     is_present = ~np.isnan(ratios)
-    sample_count = int(is_present.any(axis=(1, 2)).sum())
-    if not sample_count:
-        return PRIOR_FACTOR
+    if not is_present.any():
+        return 1.0
     step_weights = np.broadcast_to(1 / np.maximum(is_present.sum(axis=0), 1), ratios.shape)
     order = np.argsort(ratios[is_present])
     cumulative = np.cumsum(step_weights[is_present][order])
-    factor = np.clip(np.interp((1 - tail) * cumulative[-1], cumulative, ratios[is_present][order]), *FACTOR_RANGE)
-    trust = sample_count / (sample_count + PRIOR_SAMPLES)
-    return float(trust * factor + (1 - trust) * PRIOR_FACTOR)
+    factor = np.interp((1 - tail) * cumulative[-1], cumulative, ratios[is_present][order])
+    return float(np.clip(factor, *FACTOR_RANGE))
