@@ -248,7 +248,7 @@ def _training_keys(series: Series, sample_counts: list[int], has_validation: boo
         "eta=0.003  # the peak learning rate",
         "schedule=cosine",
         "warmup=0.05",
-        "decay=1",
+        f"decay={0.5 if 'holiday' in series.features else 1}",  # a day that comes once a year is soon decayed away
         "decay_biases=0",
         "average=0.99",
     ]
