@@ -5,7 +5,7 @@ A sample has these parts, side by side. The last three exist only if a config as
     window    [step, channel]  the latest steps; the last channel flags those whose target was imputed
     calendar  [value]          of the first step to forecast
     future    [step, channel]  what is known of each step to forecast; see `FutureChannels`
-    static    [value]          the columns that are constant within a series; then asinh(level / scale) of each target
+    static    [value]          the columns that are constant within a series; then the targets' `HISTORY_FEATURES`
     units     [2, target]      with `scaling=series`, the level and the scale of each target
 """
 
@@ -32,6 +32,7 @@ from netapix.spec import Spec
 
 DUPLICATE_RULES = ("refuse", "last", "mean")
 MAX_SEASONAL_LAGS = 3
+HISTORY_FEATURES = 4  # of each target, in the part `static`: how near 0 it is, and three measures of its volatility
 # The steps that a scale and a prior are taken from: this many seasons, as far as that lies between the two bounds.
 CONTEXT_SEASONS = 10
 MIN_CONTEXT = 40
@@ -182,7 +183,7 @@ class Series:
             "window": self.window_spec,
             "calendar": Spec.of(sum(FEATURE_WIDTHS[name] for name in self.features)),
             "future": Spec.of(self.horizon, sum(self.future_channels)) if has_future else Spec.of(0),
-            "static": Spec.of(sum(map(channel_width, self.static)) + scaled_targets),
+            "static": Spec.of(sum(map(channel_width, self.static)) + HISTORY_FEATURES * scaled_targets),
             "units": Spec.of(2 * scaled_targets),
         }
 

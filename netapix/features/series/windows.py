@@ -16,6 +16,8 @@ from netapix.features.series.timelines import Timeline
 MIN_SCALE_OVER_STD = 0.1  # a series that repeats itself exactly would else have no scale
 CONSTANT_SCALE_OVER_LEVEL = 0.01
 MAX_CHANGE = 5  # standard deviations
+MIN_RECENT_STEPS = 4
+MIN_VOLATILITY = 0.1  # scales
 MAX_LEVEL_OVER_SCALE = 100  # the network is told how near 0 a series is, and beyond this it makes no difference
 
 
@@ -36,8 +38,7 @@ def cut_samples(series: Series, timeline: Timeline, starts: Array) -> Array:
         parts.append(_cut_future(series, timeline, starts, window, units))
     parts.append(np.tile(timeline.static, (len(starts), 1)))
     if units:
-        relative_level = np.clip(units.level / units.scale, -MAX_LEVEL_OVER_SCALE, MAX_LEVEL_OVER_SCALE)
-        parts += [np.arcsinh(relative_level), units.level, units.scale]
+        parts += [_history_features(series, window, units), units.level, units.scale]
     return np.hstack([part.reshape(len(starts), -1) for part in parts])
 
 
@@ -95,6 +96,20 @@ def _fit_units(series: Series, timeline: Timeline, starts: Array) -> _Units:
         for target in range(series.targets)
     ]
     return _Units(level, scale, np.stack(priors, axis=2))
+
+
+def _history_features(series: Series, window: Array, units: _Units) -> Array:
+    """What a small network cannot work out from the window, and a band depends on, as [sample, feature, target]."""
+    values = np.nan_to_num(window[..., : series.targets])
+    lag = series.seasonal_period if series.seasonal_period + 2 < series.window else 1
+    changes = values[:, lag:] - values[:, :-lag]
+    jitter = np.diff(changes, axis=1)
+    recent = slice(-max(series.seasonal_period, MIN_RECENT_STEPS), None)
+    features = [np.arcsinh(np.clip(units.level / units.scale, -MAX_LEVEL_OVER_SCALE, MAX_LEVEL_OVER_SCALE))]
+    for differences in (changes[:, recent], jitter[:, recent], jitter):
+        volatility = masked_mean(abs(differences), np.ones(differences.shape)) / units.scale
+        features.append(np.log(MIN_VOLATILITY + volatility))
+    return np.concatenate(features, axis=1)
 
 
 def _cut_future(series: Series, timeline: Timeline, starts: Array, window: Array, units: _Units | None) -> Array:
