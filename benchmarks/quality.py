@@ -75,6 +75,31 @@ def recipes(options):
         yield train.parent.name, main, by_seed, f"{baseline:.5g}", f"{statistics.median(seconds):.0f}"
 
 
+def forecasts(options):
+    """Backtests of `init`'s config on `test.csv`, after `train.csv`. A test of one horizon gets a single forecast."""
+    yield "Data", "MASE, by seed", "Naive", "Mean error, by seed", "Naive", "Within the band", "Seconds"
+    for train, test, flags in map(parse_entry, options.data):
+        with scratch():
+            init_seconds = netapix("init", train, *flags)
+            seconds = []
+            results = []
+            for seed in range(options.seeds):
+                seconds.append(init_seconds + netapix("train", "net.npx", train, "--set", f"seed={seed}", "--quiet"))
+                metrics = evaluate(test, "weights/best.npw", "--history", train, "--once")
+                is_longer = any("beyond" in warning for warning in metrics.get("warnings", ()))
+                results.append(evaluate(test, "weights/best.npw", "--history", train) if is_longer else metrics)
+        baseline = results[0]["baseline"]
+        yield (
+            train.parent.name,
+            ", ".join(f"{metrics['mase']:.3f}" for metrics in results),
+            f"{baseline['mase']:.3f}",
+            ", ".join(f"{metrics['mae']:,.1f}" for metrics in results),
+            f"{baseline['mae']:,.1f}",
+            ", ".join(f"{metrics['coverage']:.1%}" for metrics in results),
+            f"{statistics.median(seconds):.0f}",
+        )
+
+
 def tuning(options):
     """The main metric before and after `tune`, from `init`'s config with a learning rate that is far too low."""
     yield "Data", "Figure", "Before", "After", "Seconds"

@@ -129,6 +129,16 @@ def _shops(missing_rows=(11, 52)):
     return "shops.csv", "shops.csv"
 
 
+def _planned_shops():
+    """Months in two columns, with a price that is known for the two after the last sales."""
+    months = np.tile(np.arange(30), 2)
+    sales = (np.repeat([5, 5000], 30) * (2 + np.sin(months))).round(1).astype(str)
+    sales[months >= 28] = ""
+    columns = {"year": 2020 + months // 12, "month": 1 + months % 12, "shop": np.repeat(["south", "north"], 30)}
+    tasks.table("shops.csv", columns | {"area": np.repeat([20, 900], 30), "price": 1 + months % 5, "sales": sales})
+    return "shops.csv", "shops.csv"
+
+
 ORDERS = "ignore=order_id,note categories=region,rebate,zip"
 FORECAST = (
     f"time=day series=shop target=sales horizon=2 window=7 [centre] [concat] from=input.calendar {DENSE} "
@@ -176,6 +186,12 @@ KINDS = {
     "words": (_messages, f"target=topic texts=message text_length=6 [embedding] channels=3 {GRU} {CLASSIFIER}"),
     "series": (_shops, FORECAST),
     "series-with-a-late-start": (lambda: _shops(missing_rows=range(40, 45)), FORECAST),
+    "quantiles": (
+        _planned_shops,
+        "time=year,month series=shop target=sales future=price static=area horizon=2 window=12 season=12 "
+        "scaling=series prior=theta quantiles=0.1,0.9 nonnegative=sales holdout=latest refit=1 "
+        f"{DENSE} [connected] [loss] activation=mae",
+    ),
 }
 
 

@@ -46,6 +46,8 @@ def test_a_released_run_answers_and_resumes_as_it_did(archive):
     if archive == ROOT / "tests/fixtures/v2/kinds/workbook.zip":
         # That release rounded a sheet's numbers, so its digests are of other inputs than today's.
         del expected["results"]["evaluate"]["seen_in_training"]
+    if archive.stem.startswith("series"):  # those releases gave a forecast's first step, and not the one that was off
+        del expected["results"]["evaluate"]["mistakes"]
     assert_contains(releases.results(expected["data"], expected["query"]), expected["results"])
     stops = releases.STOPPED_AT, releases.STOPPED_AT + 3, releases.RESUMED_TO
     for start, stop in itertools.pairwise(stops):  # the second goes on from today's format
@@ -54,10 +56,12 @@ def test_a_released_run_answers_and_resumes_as_it_did(archive):
     np.testing.assert_allclose(nx.load("run/last.npw").network.flat_weights(), expected["resumed"], atol=2e-4)
 
 
-@pytest.mark.parametrize(("version", "absent"), [("v2", "table-and-image"), ("v3", "listed-with-unused-column")])
+@pytest.mark.parametrize(
+    ("version", "absent"), [("v2", {"table-and-image", "quantiles"}), ("v3", {"listed-with-unused-column"})]
+)
 def test_every_kind_has_a_fixture(version, absent):
     recorded = {archive.stem for archive in ARCHIVES if archive.parents[1].name == version}
-    assert recorded == set(releases.KINDS) - {absent}
+    assert recorded == set(releases.KINDS) - absent
 
 
 def test_a_released_search_goes_on(netapix):

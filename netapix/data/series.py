@@ -156,7 +156,7 @@ class SeriesSource(Source):
         remedy = "give the rows before these with --history"
         unscored = [timeline.title for timeline, steps in zip(self.timelines, starts, strict=True) if not len(steps)]
         if are_windows_short:
-            problem = f"the model goes by {self.series.window} steps, and these forecasts have fewer"
+            problem = f"the model goes by {self.series.min_history} steps, and these forecasts have fewer"
             self._warnings.append(f"{self.name}: {problem}; {remedy}")
         elif unscored:
             self._warnings.append(f"{self.name}: too few rows to score {format_list(unscored)}; {remedy}")
@@ -236,7 +236,7 @@ def _starts_with_full_windows(series: Series, timeline: Timeline) -> Array:
     window = series.window
     steps = timeline.step_indices[~np.isnan(timeline.targets[:, 0])]
     observed_in_window = np.arange(len(steps)) - np.searchsorted(steps, steps - window)
-    return steps[(steps >= window) & (observed_in_window >= MIN_OBSERVED_SHARE * window)]
+    return steps[(steps >= series.min_history) & (observed_in_window >= MIN_OBSERVED_SHARE * window)]
 
 
 def _starts_with_short_windows(series: Series, timeline: Timeline) -> Array:

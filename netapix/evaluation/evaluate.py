@@ -110,11 +110,11 @@ def evaluate(
     result.notes = notes
 
     result.values = _json_values(result)
-    result.warnings += result.metrics.warnings(result.baseline_name)
     if trained_on is not None:
         _count_leaked_samples(result, trained_on)
     if result.warnings:
-        result.values["warnings"] = result.warnings
+        result.values["warnings"] = list(result.warnings)
+    result.warnings += result.metrics.warnings(result.baseline_name)  # for people; JSON has the figures themselves
     return result
 
 

@@ -41,7 +41,7 @@ def open_onnx(path: Path, wanted_input: Spec | ImageSize | None) -> Model | Back
 def _restore_export(proto: Any, path: Path) -> Model | None:
     """The model that a file's metadata describes, or None if its graph no longer computes that model."""
     model_metadata = metadata.read(proto)
-    if model_metadata is None or len(proto.graph.output) > 1:
+    if model_metadata is None or [output.name for output in proto.graph.output[1:]] not in ([], ["quantiles"]):
         return None
     weights_file = npw.WeightsFile(headers=None, weights=initializers(proto), metadata=model_metadata)
     model = restore_model(weights_file, path, device="reference", from_onnx=True)

@@ -127,10 +127,10 @@ def test_a_grid_point_that_ran_out_of_time_is_tried_again(netapix, monkeypatch):
     train = Run.train
     trials = itertools.count(1)
 
-    def slow(run):
+    def slow(run, **options):
         if next(trials) == 3:
             patch.setattr(time, "monotonic", itertools.count(time.monotonic() + 10**6).__next__)
-        return train(run)
+        return train(run, **options)
 
     with monkeypatch.context() as patch:
         patch.setattr(Run, "train", slow)

@@ -115,7 +115,9 @@ def test_heavy_frozen_weights_are_left_out_of_checkpoints_and_resume_exactly(mon
     saved, save_model = [], nx.Model.save
     monkeypatch.setattr(writer, "HEAVY_BYTES", 0)
     monkeypatch.setattr(
-        nx.Model, "save", lambda model, path, *rest: saved.append(path.name) or save_model(model, path, *rest)
+        nx.Model,
+        "save",
+        lambda model, path, *rest, **named: saved.append(path.name) or save_model(model, path, *rest, **named),
     )
     network = config(f"{START} [pretrained] name=body model=tiny unfreeze=1 {HEAD}")
     nx.train(network, DATA, out="unbroken", **settings)

@@ -79,7 +79,7 @@ KINDS = {
     ),
     "series": Kind(
         lambda: tasks.table("load.csv", tasks.load()), "--time time --horizon 3 --set epochs=5", "load.csv", "load",
-        "168 steps before", "for the first load it said", "2024-02-10 02:00:00",
+        "168 steps before", "ahead: said", "2024-02-10 02:00:00",
     ),
 }  # fmt: skip
 

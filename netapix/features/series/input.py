@@ -192,6 +192,10 @@ class SeriesInput(InputFeature):
             if observed_steps < series.window:
                 subject = timeline.title if series.targets == 1 else f"'{name}' in {timeline.title}"
                 diagnostics.warn(None, named_row, self._describe_shortfall(subject, observed_steps, start))
+        length = start - int(timeline.step_indices[timeline.has_target][0])
+        if series.window <= length < series.min_history:
+            problem = f"the model goes by {series.min_history} steps, and {timeline.title} has {length}"
+            diagnostics.warn(None, named_row, problem)
         if series.future:
             self._check_known_inputs(timeline, steps, named_row, diagnostics)
             rows = np.append(timeline.rows[in_horizon], timeline.rows[in_window])
@@ -242,7 +246,7 @@ class SeriesInput(InputFeature):
         window = self.series.window
         is_mostly_missing = 2 * observed_steps < window
         if series_length < window or is_mostly_missing:
-            return f"the model goes by {window} steps, and {subject} has {observed_steps}"
+            return f"the model goes by {self.series.min_history} steps, and {subject} has {observed_steps}"
         missing = f"{window - observed_steps} of its last {window} steps"
         return f"{subject} lacks {missing}, which are filled in"
 

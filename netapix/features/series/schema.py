@@ -136,6 +136,11 @@ class Series:
         return self.season if self.season > 1 else min(self.clock.seasons(), default=1)
 
     @property
+    def min_history(self) -> int:
+        """The steps that a forecast should have before it. A series' own scale takes two seasons to measure."""
+        return max(self.window, 2 * self.seasonal_period) if self.is_scaled_by_series else self.window
+
+    @property
     def context(self) -> int:
         """The steps that a scale and a prior are taken from: whole seasons, which cover the window."""
         period = self.seasonal_period

@@ -18,6 +18,10 @@ LIKELIHOOD_POWER = 0.5  # tempers the weights of the smoothing factors, since an
 SEASON_MEMORY = 0.75  # the weight of a season beside the one after it
 SEASON_SHRINKAGE = 1.25  # times the share of a seasonal pattern that noise would explain
 MIN_SEASONS = 1.5
+MIN_SMOOTH_PERIOD = 24  # steps; so long a season is smooth enough to be told from noise after
+MIN_SMOOTH_SEASONS = 0.9  # about one of them
+OUTLIER_LIMIT = 3  # mean absolute deviations
+ROBUST_ITERATIONS = 2
 MIN_RATIO_FOR_LOGS = 0.01  # of the least value to the mean; nearer to 0, a seasonal factor would blow noise up
 _TINY = 1e-300
 
@@ -49,16 +53,31 @@ def _seasonal_indices(values: Array, is_observed: Array, period: int) -> Array:
     deviations = (values - _trend(values, is_observed, period)).reshape(len(values), -1, period)
     ages = np.arange(deviations.shape[1])[::-1, None]
     weights = is_observed.reshape(deviations.shape) * SEASON_MEMORY**ages
+    for _ in range(ROBUST_ITERATIONS):
+        deviations = _winsorized(deviations, weights)
     means = masked_mean(deviations, weights)
 
     effective_counts = np.maximum(weights.sum(axis=1) ** 2 / np.maximum((weights**2).sum(axis=1), _TINY), 1)
     degrees_of_freedom = np.maximum((1 - 1 / effective_counts).sum(axis=1), 1e-9)
     noise_variance = masked_mean((deviations - means) ** 2, weights).sum(axis=(1, 2)) / degrees_of_freedom
     indices = means[:, 0] - means.mean(axis=2)
-    variance_of_means = noise_variance / effective_counts.mean(axis=1)
+    season_counts = is_observed.sum(axis=1) / period
+    has_repeats = season_counts >= MIN_SEASONS
+    # Without repeats, the differences between neighbouring phases bound the noise, if a season has many.
+    roughness = (np.diff(indices, axis=1) ** 2).mean(axis=1) / 2
+    variance_of_means = np.where(has_repeats, noise_variance / effective_counts.mean(axis=1), roughness)
+    has_season = has_repeats | ((period >= MIN_SMOOTH_PERIOD) & (season_counts >= MIN_SMOOTH_SEASONS))
     noise_share = variance_of_means / np.maximum(indices.var(axis=1, ddof=1), variance_of_means + _TINY)
-    has_seasons = is_observed.sum(axis=1) >= MIN_SEASONS * period
-    return indices * (has_seasons * np.maximum(1 - SEASON_SHRINKAGE * noise_share, 0))[:, None]
+    return indices * (has_season * np.maximum(1 - SEASON_SHRINKAGE * noise_share, 0))[:, None]
+
+
+def _winsorized(deviations: Array, weights: Array) -> Array:
+    """[sample, season, phase] with each value drawn in to near its phase's mean, so that a strike is no season."""
+    means = masked_mean(deviations, weights)
+    residuals = deviations - means
+    flat_shape = (len(residuals), -1)
+    limits = OUTLIER_LIMIT * masked_mean(abs(residuals).reshape(flat_shape), weights.reshape(flat_shape))[..., None]
+    return means + residuals.clip(-limits, limits)
 
 
 def _trend(values: Array, is_observed: Array, period: int) -> Array:

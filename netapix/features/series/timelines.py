@@ -310,7 +310,7 @@ class _TimelineReader:
             remedies.append("set duplicates=mean or duplicates=last")
         raise DataError(
             f"{table.source}: {table.position(row)} and {table.position(other_row)} share {shared} but differ, "
-            f"as do {len(conflicts):,} of the {len(times):,} rows of {timeline.title}. {', or '.join(remedies)}"
+            f"as {len(conflicts):,} of the {len(times):,} rows of {timeline.title} do. {', or '.join(remedies)}"
         )
 
     def _count_gaps(self, timeline: Timeline) -> None:

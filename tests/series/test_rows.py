@@ -1,4 +1,4 @@
-"""Tables with a time column."""
+"""A series' rows with gaps, repeats and late starts."""
 
 import json
 import shutil
@@ -38,9 +38,10 @@ def test_a_series_with_gaps_beats_its_naive_forecast(netapix):
     columns["load"] = np.where(generator.random(1920) < 0.03, "", columns["load"].astype(str))
     printed = trained(netapix, rows_of(columns, np.delete(np.arange(1920), range(300, 330))), "--horizon", "3")
     assert "30 missing steps" in printed and "empty cells" in printed
-    metrics = evaluate(netapix, tasks.load(400, 1920, seed=1), "--plot", "plot.png")
+    metrics = evaluate(netapix, tasks.load(400, 1920, seed=1), "--plot", "plot.png", "--history", "load.csv")
     assert metrics["mae"] < metrics["baseline"]["mae"] and Path("plot.png").exists()
     (answer,) = forecasts(netapix, tasks.load(200, 1920, seed=1))
+    assert answer["warnings"] == ["the model goes by 336 steps, and this series has 200"]
     truth = tasks.load(3, 2120)
     assert answer["times"][0] == truth["time"][0].replace("T", " ") + ":00"
     np.testing.assert_allclose(answer["forecast"], truth["load"], atol=5)
@@ -53,7 +54,7 @@ def test_a_series_with_gaps_beats_its_naive_forecast(netapix):
 
 def test_a_mended_window_is_answered_with_a_warning(netapix):
     columns = tasks.load(300)
-    trained(netapix, columns, "--set", "epochs=2")
+    trained(netapix, columns, "--set", "epochs=2", "--set", "duplicates=last")
     (gap_long_ago,) = forecasts(netapix, rows_of(columns, np.delete(np.arange(300), [5, 6])))
     assert "warnings" not in gap_long_ago
     (recent_gap,) = forecasts(netapix, rows_of(columns, np.delete(np.arange(300), [295, 296])))
@@ -128,13 +129,15 @@ def test_order_and_repeats_change_nothing(netapix):
     assert "dropped 20 repeated rows" in printed and Path("weights/last.npw").read_bytes() == clean
 
 
-def test_the_latest_stretch_reaches_neither_the_weights_nor_the_scaling(netapix):
+def test_the_latest_stretch_reaches_only_the_refitted_weights(netapix):
     columns = tasks.load(400)
     trained(netapix, columns, "--horizon", "4", "--set", "epochs=2")
     before = Path("weights/last.npw").read_bytes()
     columns["load"][-20:] += 3
     netapix("train", "net.npx", tasks.table("load.csv", columns), "--out", "other")
     assert Path("other/last.npw").read_bytes() == before
+    refitted, other = (nx.load(f"{folder}/best.npw").network.flat_weights() for folder in ("weights", "other"))
+    assert not np.array_equal(refitted, other)
 
 
 def test_noise_stays_unpredictable_even_beside_its_own_copy(netapix):
@@ -156,4 +159,11 @@ def test_a_column_names_separate_series(netapix):
         1000, abs=10
     )
     netapix("run", "latest.csv", "weights/best.npw", "--csv", "ahead.csv")
-    assert list(tasks.rows_in("ahead.csv")[0]) == ["input", "site", "time", "prediction"]
+    assert list(tasks.rows_in("ahead.csv")[0]) == [
+        "input",
+        "site",
+        "time",
+        "prediction",
+        "quantile_0.1",
+        "quantile_0.9",
+    ]
