@@ -44,10 +44,10 @@ def photos(options):
                 yield title, ", ".join(accuracies), f"{netapix_seconds:.0f}", torch_seconds
 
 
-def evaluate(data, weights="weights/best.npw"):
+def evaluate(data, weights="weights/best.npw", *options):
     """The metrics of `evaluate --json`."""
     return json.loads(
-        subprocess.check_output([NETAPIX, "evaluate", data, weights, "--json"], stderr=subprocess.DEVNULL)
+        subprocess.check_output([NETAPIX, "evaluate", data, weights, "--json", *options], stderr=subprocess.DEVNULL)
     )
 
 

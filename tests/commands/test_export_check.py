@@ -52,7 +52,8 @@ def assert_not_written(refusal, weights):
 @pytest.mark.parametrize("kind", sorted(path.stem for path in KINDS.glob("*.zip")))
 def test_every_kind_passes_when_right_and_fails_when_wrong(netapix, refusal, monkeypatch, kind):
     weights = released(kind)
-    assert netapix("export", weights, "model.onnx").stderr.splitlines() == ["Wrote model.onnx"]
+    options = ["--quantiles"] if kind == "quantiles" else []
+    assert netapix("export", weights, "model.onnx", *options).stderr.splitlines() == ["Wrote model.onnx"]
     netapix("import", "model.onnx", "again.npw")
     assert nx.load("again.npw", "reference").task == nx.load(weights, "reference").task
     for op_type in ("Gemm", "Conv", "MatMul", "ReduceSum"):

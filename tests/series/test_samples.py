@@ -96,7 +96,7 @@ def test_theta_finds_no_season_in_noise_and_keeps_one_through_an_outlier():
     assert theta_forecast(noise, np.ones(noise.shape, bool), 12, 12).std(axis=1).mean() < 0.1
     values = 100 + np.tile([10.0, -10, 0, 0], 10)
     values[-7] = 20
-    np.testing.assert_allclose(theta(values, 4, 4), [110, 90, 100, 100], atol=12)
+    np.testing.assert_allclose(theta(values, 4, 4), [110, 90, 100, 100], atol=8)
 
 
 def test_theta_ignores_what_was_filled_in_before_a_series_starts():

@@ -20,7 +20,7 @@ SEASON_SHRINKAGE = 1.25  # times the share of a seasonal pattern that noise woul
 MIN_SEASONS = 1.5
 MIN_SMOOTH_PERIOD = 24  # steps; so long a season is smooth enough to be told from noise after
 MIN_SMOOTH_SEASONS = 0.9  # about one of them
-OUTLIER_LIMIT = 3  # mean absolute deviations
+OUTLIER_LIMIT = 3  # typical deviations, at which a value counts half
 ROBUST_ITERATIONS = 2
 MIN_RATIO_FOR_LOGS = 0.01  # of the least value to the mean; nearer to 0, a seasonal factor would blow noise up
 _TINY = 1e-300
@@ -52,9 +52,10 @@ def _seasonal_indices(values: Array, is_observed: Array, period: int) -> Array:
     """Each phase's mean deviation from the trend, as [sample, period], shrunk as by James and Stein."""
     deviations = (values - _trend(values, is_observed, period)).reshape(len(values), -1, period)
     ages = np.arange(deviations.shape[1])[::-1, None]
-    weights = is_observed.reshape(deviations.shape) * SEASON_MEMORY**ages
+    recency = is_observed.reshape(deviations.shape) * SEASON_MEMORY**ages
+    weights = recency
     for _ in range(ROBUST_ITERATIONS):
-        deviations = _winsorized(deviations, weights)
+        weights = recency * _outlier_weights(deviations - masked_mean(deviations, weights), recency)
     means = masked_mean(deviations, weights)
 
     effective_counts = np.maximum(weights.sum(axis=1) ** 2 / np.maximum((weights**2).sum(axis=1), _TINY), 1)
@@ -71,13 +72,12 @@ def _seasonal_indices(values: Array, is_observed: Array, period: int) -> Array:
     return indices * (has_season * np.maximum(1 - SEASON_SHRINKAGE * noise_share, 0))[:, None]
 
 
-def _winsorized(deviations: Array, weights: Array) -> Array:
-    """[sample, season, phase] with each value drawn in to near its phase's mean, so that a strike is no season."""
-    means = masked_mean(deviations, weights)
-    residuals = deviations - means
+def _outlier_weights(residuals: Array, weights: Array) -> Array:
+    """Cauchy's weights for [sample, season, phase], so that a strike or a lockdown does not hide the season."""
     flat_shape = (len(residuals), -1)
-    limits = OUTLIER_LIMIT * masked_mean(abs(residuals).reshape(flat_shape), weights.reshape(flat_shape))[..., None]
-    return means + residuals.clip(-limits, limits)
+    # The mean of the roots is, like a median, hardly moved by a few large values.
+    typical = masked_mean(np.sqrt(abs(residuals)).reshape(flat_shape), weights.reshape(flat_shape)) ** 2
+    return 1 / (1 + (residuals / np.maximum(OUTLIER_LIMIT * typical[..., None], _TINY)).clip(-1e9, 1e9) ** 2)
 
 
 def _trend(values: Array, is_observed: Array, period: int) -> Array:
