@@ -125,7 +125,7 @@ class Settings(Keyed):
     time_format: str | None = key(
         Text(),
         "The times' form as for `strftime`, in place of the guess. `%q` is a quarter, `%s` the seconds since 1970, "
-        "and a space parts several columns.",
+        "and a space parts several columns. `number` keeps digits such as 202401 from being read as a date.",
         None,
     )
     step: str | None = key(
@@ -133,7 +133,10 @@ class Settings(Keyed):
     )
     series: str | None = key(Text(), "Columns whose values name separate series, with commas.", None)
     duplicates: str = key(
-        Choice(*DUPLICATE_RULES), "What becomes of rows of one series and time that differ.", "refuse"
+        Choice(*DUPLICATE_RULES),
+        "What becomes of rows of one series and time that differ. "
+        "`few` keeps the last, with a warning, but refuses to drop over a tenth of a series.",
+        "few",
     )
     future: str | None = key(Text(), "Columns that are known ahead, for the steps to forecast, with commas.", None)
     static: str | None = key(Text(), "Columns that are constant within a series, with commas.", None)

@@ -10,7 +10,7 @@ import numpy as np
 
 from netapix import notices
 from netapix.backends.types import Array
-from netapix.data import schema
+from netapix.data import schema, series_starts
 from netapix.data.samples import Samples
 from netapix.data.series_schema import fit_columns_and_clock, fit_window
 from netapix.data.source import ReadOptions, Source
@@ -21,14 +21,12 @@ from netapix.features.series.backtest import Backtest
 from netapix.features.series.forecast import Forecast
 from netapix.features.series.input import SeriesInput
 from netapix.features.series.schema import Series
-from netapix.features.series.timelines import NO_ROW, Timeline, read_timelines
+from netapix.features.series.timelines import Timeline, read_timelines
 from netapix.features.series.windows import cut_samples, cut_targets
 from netapix.features.task import Task
 from netapix.formats.tables.table import DataTable
 from netapix.spec import Spec
 from netapix.streams import block_slices, spill_to_disk
-
-MIN_OBSERVED_SHARE = 0.25  # of a window's steps that must have a target
 
 
 class SeriesSource(Source):
@@ -44,7 +42,10 @@ class SeriesSource(Source):
         self._history = history
         if options.task and isinstance(options.task.input, SeriesInput):
             self.table = self._apply_decimals(self._with_trained_targets(table, options.task), options.task)
-            self._history = history and self._apply_decimals(history, options.task)
+            if history is not None:
+                has_trained_targets = all(map(history.has_column, options.task.target.columns))
+                history = history if has_trained_targets else self._with_trained_targets(history, options.task)
+                self._history = self._apply_decimals(history, options.task)
             self._read_timelines(options.task.input.series)
         else:
             self._fit_new_schema(table)
@@ -79,32 +80,28 @@ class SeriesSource(Source):
         self._warnings: list[str] = []
         self.timelines = self._timelines_of(self.table)
         if self._history is not None:
-            self.timelines = self._join_history(self._timelines_of(self._history), str(self._history.source))
+            self.timelines = _with_history(self.timelines, self._timelines_of(self._history))
+            self._check_history(str(self._history.source))
 
     def _timelines_of(self, table: DataTable) -> list[Timeline]:
         diagnostics = TableDiagnostics(table, self._options.skip_bad)
-        diagnostics.is_training = self._options.task is None
+        diagnostics.is_training = self._options.purpose == "train"
         timelines = read_timelines(self.series, table, diagnostics)
         self._warnings += diagnostics.summary()
         return timelines
 
-    def _join_history(self, history: Sequence[Timeline], history_name: str) -> list[Timeline]:
-        """Each timeline with its history before it. Steps that both tables have are taken from only one."""
-        by_ids = {tuple(past.ids.values()): past.take(past.has_target) for past in history if past.has_target.any()}
-        timelines = []
-        lacking = []
-        for timeline in self.timelines:
-            past = by_ids.get(tuple(timeline.ids.values()))
-            joined = past and _joined(past, timeline)
-            timelines.append(joined or timeline)
-            if not joined:
-                lacking.append(timeline.title)
-        problem = f"{history_name} has no rows that come before those of {format_list(lacking)}"
-        if len(lacking) == len(timelines):
-            raise DataError(f"{self.name}: {problem}")
-        if lacking:
-            self._warnings.append(f"{self.name}: {problem}")
-        return timelines
+    def _check_history(self, history_name: str) -> None:
+        """Warn of series that the history does not lead up to. Validation data need not follow on the training data."""
+        lacking = [timeline.title for timeline in self.timelines if not timeline.is_history.any()]
+        if lacking and self._options.purpose == "evaluate":
+            problem = f"{self.name}: {history_name} has no rows that come before those of {format_list(lacking)}"
+            if len(lacking) == len(self.timelines):
+                raise DataError(problem)
+            self._warnings.append(problem)
+        widest = max(self.timelines, key=_steps_after_history)
+        if _steps_after_history(widest):
+            gap = pluralize(_steps_after_history(widest), "step")
+            self._warnings.append(f"{self.name}: {widest.title} lacks {gap} after {history_name}, which count as gaps")
 
     # Samples
 
@@ -115,7 +112,7 @@ class SeriesSource(Source):
             with notices.muted():
                 self._read_timelines(task.input.series)
         series = self.series
-        output_size = self.task.target.spec.size if self._options.task is None else self._options.task.target.spec.size
+        output_size = (self._options.task or self.task).target.spec.size
         if task.input.spec.size != series.size or task.target.spec.size != output_size:
             raise DataError(
                 f"{self.name}: the network turns {task.input.spec.size} values into {task.target.spec.size}, "
@@ -127,57 +124,54 @@ class SeriesSource(Source):
     def forecast_starts(self) -> list[Array]:
         """The starts of each timeline's samples. Raises if there are none at all."""
         if self._options.once:
-            return self._starts_after_history()
-        series = self.series
-        is_scored_alone = self._options.task is not None and not self._options.is_resumed and self._history is None
-        # A backtest does without short windows where it can, since they would blame the model for the file's start.
-        allows_short = series.is_scaled_by_series and not (is_scored_alone and any(map(len, self._full_starts())))
-        if self._history is not None:
-            starts = [_starts_in_table(timeline) for timeline in self.timelines]
-        elif allows_short:
-            starts = [_starts_with_short_windows(series, timeline) for timeline in self.timelines]
-        else:
-            starts = self._full_starts()
-        if not any(map(len, starts)):
-            longest = max(len(timeline.rows) for timeline in self.timelines)
-            remedy = "; give the rows before these with --history" if is_scored_alone else ""
-            raise DataError(
-                f"{self.name}: a sample needs {series.window} earlier steps of {series.clock}, "
-                f"and the longest series has {pluralize(longest, 'row')}{remedy}"
-            )
-        if is_scored_alone:
-            self._warn_of_unscored(starts, allows_short)
+            return self._single_starts()
+        if self._options.purpose == "evaluate" and self._history is None:
+            return self._starts_without_history()
+        starts = []
+        for timeline in self.timelines:
+            if timeline.is_history.any():
+                starts.append(series_starts.at_own_rows(timeline))
+            elif self.series.is_scaled_by_series:
+                starts.append(series_starts.after_short_history(self.series, timeline))
+            else:
+                starts.append(series_starts.after_full_history(self.series, timeline))
+        self._require_any(starts)
         return starts
 
-    def _full_starts(self) -> list[Array]:
-        return [_starts_with_full_windows(self.series, timeline) for timeline in self.timelines]
-
-    def _warn_of_unscored(self, starts: Sequence[Array], are_windows_short: bool) -> None:
-        remedy = "give the rows before these with --history"
+    def _starts_without_history(self) -> list[Array]:
+        """A backtest's starts. It avoids short histories, which would blame the model for where the file begins."""
+        series = self.series
+        remedy = "; give the rows before these with --history"
+        starts = [series_starts.after_full_history(series, timeline) for timeline in self.timelines]
+        if series.is_scaled_by_series and not any(map(len, starts)):
+            starts = [series_starts.after_short_history(series, timeline) for timeline in self.timelines]
+            problem = f"the model goes by {series.min_history} steps, and these forecasts have fewer"
+            self._warnings.append(f"{self.name}: {problem}{remedy}")
+        self._require_any(starts, remedy)
         unscored = [timeline.title for timeline, steps in zip(self.timelines, starts, strict=True) if not len(steps)]
-        if are_windows_short:
-            problem = f"the model goes by {self.series.min_history} steps, and these forecasts have fewer"
-            self._warnings.append(f"{self.name}: {problem}; {remedy}")
-        elif unscored:
-            self._warnings.append(f"{self.name}: too few rows to score {format_list(unscored)}; {remedy}")
+        if unscored:
+            self._warnings.append(f"{self.name}: too few rows to score {format_list(unscored)}{remedy}")
+        return starts
 
-    def _starts_after_history(self) -> list[Array]:
-        """One start for each timeline that has a history, and a truth within the horizon after it."""
-        horizon = self.series.horizon
-        starts = []
-        unscored_count = 0
-        for timeline in self.timelines:
-            start = timeline.step_indices[timeline.rows == NO_ROW][-1:] + 1  # empty without a history
-            steps = timeline.step_indices[timeline.has_target & (timeline.rows != NO_ROW)]
-            scored_count = int((steps < start + horizon).sum()) if len(start) else 0
-            unscored_count += len(steps) - scored_count
-            starts.append(start if scored_count else start[:0])
-        reach = f"the {pluralize(horizon, 'step')} after the history"
+    def _single_starts(self) -> list[Array]:
+        """The start of one forecast for each timeline, at the end of its history."""
+        results = [series_starts.at_end_of_history(self.series, timeline) for timeline in self.timelines]
+        starts = [steps for steps, _ in results]
+        beyond_count = sum(count for _, count in results)
+        reach = f"the {pluralize(self.series.horizon, 'step')} after the history"
         if not any(map(len, starts)):
             raise DataError(f"{self.name}: no value lies within {reach}")
-        if unscored_count:
-            self._warnings.append(f"{self.name}: left out {pluralize(unscored_count, 'row')} beyond {reach}")
+        if beyond_count:
+            self._warnings.append(f"{self.name}: left out {pluralize(beyond_count, 'row')} beyond {reach}")
         return starts
+
+    def _require_any(self, starts: Sequence[Array], remedy: str = "") -> None:
+        if not any(map(len, starts)):
+            longest = max(len(timeline.rows) for timeline in self.timelines)
+            raise DataError(
+                f"{self.name}: a sample needs {self.series.window} earlier steps of {self.series.clock}, "
+                f"and the longest series has {pluralize(longest, 'row')}{remedy}"
+            )
 
     def _cut_windows(self, task: Task, starts: Sequence[Array]) -> Samples:
         """The samples at each timeline's `starts`. Their windows are written to disk a block at a time."""
@@ -221,36 +215,28 @@ def _task_for(series: Series, levels: Sequence[float]) -> Task:
     return Task.from_features(SeriesInput(spec=Spec.of(series.size), series=series), target=target)
 
 
-def _joined(past: Timeline, timeline: Timeline) -> Timeline | None:
-    """The timeline after its `past`, or None unless both have steps of their own, and in that order."""
+def _with_history(timelines: Sequence[Timeline], history: Sequence[Timeline]) -> list[Timeline]:
+    """Each timeline after the same series of the `history`, if that has it."""
+    by_ids = {tuple(past.ids.values()): past.take(past.has_target) for past in history if past.has_target.any()}
+    return [_joined(by_ids.get(tuple(timeline.ids.values())), timeline) for timeline in timelines]
+
+
+def _joined(past: Timeline | None, timeline: Timeline) -> Timeline:
+    """The timeline after any steps of its `past` that come before it. Steps that both have are taken from one."""
+    if past is None:
+        return timeline
     steps = past.locate(timeline)
     is_later = steps > past.step_indices[-1]
-    if is_later.any():
+    if (is_later & timeline.has_target).any():
         return timeline.take(is_later).after(past)
     is_earlier = past.step_indices < steps[0]  # the history is the whole data, and the timeline a part of it
-    return timeline.after(past.take(is_earlier)) if is_earlier.any() else None
+    return timeline.after(past.take(is_earlier)) if is_earlier.any() else timeline
 
 
-def _starts_with_full_windows(series: Series, timeline: Timeline) -> Array:
-    """The steps at which the first target is known, and in enough of a whole window before."""
-    window = series.window
-    steps = timeline.step_indices[~np.isnan(timeline.targets[:, 0])]
-    observed_in_window = np.arange(len(steps)) - np.searchsorted(steps, steps - window)
-    return steps[(steps >= series.min_history) & (observed_in_window >= MIN_OBSERVED_SHARE * window)]
-
-
-def _starts_with_short_windows(series: Series, timeline: Timeline) -> Array:
-    """The steps at which the first target is known, after a good season of it, or half of a shorter series."""
-    steps = timeline.step_indices[~np.isnan(timeline.targets[:, 0])]
-    min_history = min(series.window, series.seasonal_period + 2, len(steps) // 2)
-    return steps[max(2, min_history) :]
-
-
-def _starts_in_table(timeline: Timeline) -> Array:
-    """The steps of the table's own rows at which a target is known, and was before."""
-    has_value = ~np.isnan(timeline.targets)
-    has_past = has_value.cumsum(axis=0) > 1
-    return timeline.step_indices[(has_value & has_past).any(axis=1) & (timeline.rows != NO_ROW)]
+def _steps_after_history(timeline: Timeline) -> int:
+    """The number of steps between a timeline's history and its own rows."""
+    count = int(timeline.is_history.sum())
+    return int(timeline.step_indices[count] - timeline.step_indices[count - 1]) - 1 if count else 0
 
 
 def _first_rows(timeline: Timeline, starts: Array) -> Array:

@@ -128,6 +128,7 @@ def fit_columns_and_clock(table: DataTable, settings: Settings, skip_bad: bool) 
         prior=settings.prior,
         nonnegative=tuple(name for name in nonnegative if name in targets),
         duplicates=settings.duplicates,
+        keeps_file_order=True,
     )
 
 

@@ -5,7 +5,7 @@ A *task* describes a model's inputs and target: their shapes, columns, classes a
 
 import abc
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from netapix.config.settings import Settings
 from netapix.data.samples import Samples
@@ -24,7 +24,7 @@ class ReadOptions:
     # For a series
     history: Any = None  # data with the rows that come before these
     once: bool = False  # make one forecast from the end of the history, and not one from each step
-    is_resumed: bool = False  # `task` is that of a run on this very data
+    purpose: Literal["train", "validate", "evaluate"] = "train"
 
     # Hints from the config's layers, for data that can be read in several ways; see `training.request.read_options`.
     binary: bool = False  # the loss is binary cross-entropy, so a table of images may have several labels for each

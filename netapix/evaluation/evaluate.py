@@ -96,7 +96,7 @@ def evaluate(
     settings = Settings(target=target or None, sheet=sheet)
     with notices.recorded() as notes:
         history_data = history and training_splits(history)[0]
-        options = ReadOptions(settings, skip_bad=skip_bad, task=task, history=history_data, once=once)
+        options = ReadOptions(settings, skip_bad, task, history=history_data, once=once, purpose="evaluate")
         source = open_source(evaluation_split(data, options.classes), options)
         samples = None if isinstance(source, PairSource) else _load_samples(source, task)
     if samples is not None:

@@ -32,6 +32,7 @@ QUANTILES = 0.1, 0.9
 MIN_SEASON_REPEATS = 2  # in the longest series
 MAX_GUESSED_SEASON = 60  # steps, where the times are no dates
 SEASON_ERROR_RATIO = 0.8  # of the naive error at a guessed season, to the least at any shorter lag
+MIN_DIP_SHARE = 2 / 3
 WINDOW_SEASONS = 3
 MIN_WINDOW = 12
 MAX_SEASONAL_WINDOW = 168  # steps, unless one season is longer
@@ -55,6 +56,8 @@ def recipe(table: DataTable, settings: Settings, options: InitOptions) -> Recipe
     ignored = table.resolve_list(options.ignore)
     table = infer_decimals(table, [name for name in table.names if name not in ignored], configured_decimal(settings))
     column_keys = _column_keys(table, settings, options)
+    if "duplicates" not in options.keys:
+        column_keys["duplicates"] = "refuse"
     settings = dataclasses.replace(settings, **column_keys)
     with notices.muted():
         first_reading = SeriesSource(table, ReadOptions(settings, options.skip_bad))
@@ -165,17 +168,21 @@ def _choose_season(series: Series, timelines: Sequence[Timeline], longest: int) 
     errors = series_schema.relative_naive_errors(timelines, lags) if lags else np.ones(1)
     # A season is a dip in the errors. Its multiples dip as deep, so the first that nearly does is taken.
     dips = errors / np.maximum.accumulate(np.maximum(errors, 1e-9))
-    if dips.min() > SEASON_ERROR_RATIO:
+    deepest = dips.min()
+    if deepest > SEASON_ERROR_RATIO:
         return 1
-    is_lowest_around = np.append(errors[:-1] <= errors[1:], True)
-    return lags[np.argmax(is_lowest_around & (dips <= dips.min() + (1 - dips.min()) / 3))]
+    is_nearly_as_deep = 1 - dips >= MIN_DIP_SHARE * (1 - deepest)
+    is_below_next = np.append(errors[:-1] <= errors[1:], True)
+    return lags[np.argmax(is_nearly_as_deep & is_below_next)]
 
 
 def _choose_window(series: Series, season: int, longest: int) -> int:
     """A few whole seasons, including the calendar's longest where the series can spare it."""
-    longest_season = max([season, *(lag for lag in series.clock.seasons() if WINDOW_SEASONS * lag <= longest)])
-    steps = max(MIN_WINDOW, longest_season, min(max(WINDOW_SEASONS * season, series.horizon), MAX_SEASONAL_WINDOW))
-    return season * max(1, min(math.ceil(steps / season), longest // 2 // season)) if longest > 3 else 2
+    calendar_seasons = [lag for lag in series.clock.seasons() if WINDOW_SEASONS * lag <= longest]
+    desired_steps = min(max(WINDOW_SEASONS * season, series.horizon), MAX_SEASONAL_WINDOW)
+    desired_seasons = math.ceil(max(desired_steps, MIN_WINDOW, *calendar_seasons) / season)
+    affordable_seasons = max(1, longest // 2 // season)
+    return max(2, season * min(desired_seasons, affordable_seasons))
 
 
 _COMMENTS = {

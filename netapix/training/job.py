@@ -175,7 +175,7 @@ class Job:
         """Load the separate validation data by the training schema. Without any, return the training samples."""
         if self._resolved.validation is None:
             return self.samples
-        options = dataclasses.replace(self._resolved.read_options, task=task, is_resumed=False)
+        options = dataclasses.replace(self._resolved.read_options, task=task, purpose="validate")
         if self.settings.scaling == "series":  # older configs take their windows from the validation data alone
             options = dataclasses.replace(options, history=self._resolved.data)
         samples = self.request.open_source(self._resolved.validation, options).load(task)

@@ -60,7 +60,7 @@ class Callback:
 
 
 class _RefitCallback(Callback):
-    """Stops a refit after so many epochs, or when the `outer` run is interrupted."""
+    """Reports a refit's progress to the `outer` run's callback, and passes its interruption on."""
 
     def __init__(self, outer: Callback, epochs: int) -> None:
         self._outer = outer
@@ -73,11 +73,6 @@ class _RefitCallback(Callback):
 
     def on_epoch_end(self, epoch: log.Epoch, training_loss: float, validated: bool) -> None:
         self._done = epoch.number
-        self.interrupted |= self.is_complete
-
-    @property
-    def is_complete(self) -> bool:
-        return self._done >= self._epochs
 
 
 class RunSummary(NamedTuple):
@@ -112,6 +107,7 @@ class Run:
         self._has_warned_of_dead_outputs = False
         self._writer: RunWriter | None = None
         self._best_epoch = 0  # once training has stopped; unlike the state's, it may be an unfinished epoch
+        self._last_epoch: int | None = None  # a refit stops there, whatever the length of its schedule
         self._final: FinalModel | None = None
         self._saved_at = time.monotonic()
         self._save_duration = 0.0
@@ -195,9 +191,9 @@ class Run:
     def _refit(self, start: Path | None, calibrated: Model) -> Model | None:
         """A model that is trained anew on all samples, on the same schedule, up to the best epoch."""
         job = self.job.on_all_samples(start)
-        callback = _RefitCallback(self.callback, self._best_epoch)
-        run = type(self)(job, None, callback)
-        if run._train() == INTERRUPTED and not callback.is_complete:
+        run = type(self)(job, None, _RefitCallback(self.callback, self._best_epoch))
+        run._last_epoch = self._best_epoch
+        if run._train() == INTERRUPTED:
             return None
         model = run.final_model()
         target = model.task.target.with_calibration_of(calibrated.task.target)
@@ -215,8 +211,8 @@ class Run:
         return arrays
 
     def final_model(self) -> Model:
-        """The finished model. Unless it was refitted, the job's own gets the best weights, or else the latest."""
-        if self._final and self._final.model.network is not self.job.model.network:
+        """The refitted model, or else the job's network with its best weights: without validation, the latest."""
+        if self._final and self._refits:
             return self._final.model
         weights = self.best_weights if self.validates else self.latest_weights()
         for name, values in weights.items():
@@ -383,7 +379,7 @@ class Run:
         if not patience and total is None:
             patience = DEFAULT_PATIENCE
 
-        if total is not None and state.iteration >= total:
+        if (total is not None and state.iteration >= total) or state.epoch == self._last_epoch:
             return "it has run its length"
         if settings.accuracy is not None and state.best_error <= settings.accuracy:  # this key is a target loss
             return f"the error is down to accuracy={settings.accuracy:g}"

@@ -66,7 +66,7 @@ def resolve(request: Request, cores: int, resumed_task: Task | None) -> Resolved
     if resumed_task and resumed_task.query_form == "image":  # the saved run took no columns beside its images
         options = replace(options, images_alone=True)
     if resumed_task and resumed_task.query_form == "series":  # today's guesses may differ from those of its release
-        options = replace(options, task=resumed_task, is_resumed=True)
+        options = replace(options, task=resumed_task)
     return ResolvedRequest(
         name=config.source if config else "the network",
         network=network,

@@ -258,8 +258,12 @@ class Search:
         is_best = best_so_far is None or validation_loss < best_so_far.values[0]
         if is_best:
             run.callback = Callback()  # the trial is over, so its deadline no longer counts
-            with notices.muted():
-                final = run.finish()
+            try:
+                with notices.muted():
+                    final = run.finish()
+            except TrainingError:  # in the refit
+                study.tell(trial, state=TrialState.PRUNED)
+                return TrialResult(number, settings, validation_loss=None, remark="diverged")
             assert final
             best.stage(self._out, trial.number, job, final)
         study.tell(trial, validation_loss)

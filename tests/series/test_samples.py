@@ -35,7 +35,7 @@ def two_shops():
 def samples_of(frame):
     """The samples to train on, by one schema for every frame."""
     task = open_source(two_shops(), ReadOptions(SETTINGS)).task
-    return open_source(frame, ReadOptions(SETTINGS, task=task, is_resumed=True)).load(task)
+    return open_source(frame, ReadOptions(SETTINGS, task=task)).load(task)
 
 
 @pytest.mark.parametrize("cut", [12, 21, 24, 34, 45])

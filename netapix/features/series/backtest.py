@@ -10,7 +10,7 @@ import numpy as np
 
 from netapix.backends.types import Array
 from netapix.features.series.schema import Series
-from netapix.features.series.timelines import NO_ROW, Timeline
+from netapix.features.series.timelines import Timeline
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,7 @@ class Backtest:
         """
         scales = []
         for timeline in self.timelines:
-            is_history = timeline.rows == NO_ROW
-            past = timeline.take(is_history) if is_history.any() else timeline
+            past = timeline.take(timeline.is_history) if timeline.is_history.any() else timeline
             errors = naive_errors(past, self.series.seasonal_period)
             if np.isnan(errors).all():  # it is shorter than a season
                 errors = naive_errors(past, lag=1)

@@ -131,13 +131,12 @@ class Clock:
         Steps of months fall on `month_day`, or else on the day of `time`, where a month's last day stays the last.
         """
         date = to_dates(time)
-        if self.slots:
-            cycles, slot_indices = np.divmod(self._slot_numbers(np.asarray(time)) + steps, len(self.slots))
-            slots = np.array(self.slots)[slot_indices]
         if self.unit == "weekslot":
-            return cycles * WEEK + slots
+            weeks, seconds = self._slots_after(time, steps)
+            return weeks * WEEK + seconds
         if self.unit == "monthday":
-            dates = _day_in_month(cycles.astype("datetime64[M]"), slots.astype(int))
+            months, days = self._slots_after(time, steps)
+            dates = _day_in_month(months.astype("datetime64[M]"), days.astype(int))
         elif self.unit == "workday":
             dates = np.busday_offset(date, steps, "backward", self.weekdays)
         elif self.unit == "month":
@@ -146,6 +145,11 @@ class Clock:
         else:
             return time + steps * self.step
         return time + DAY * (dates - date).astype(int)
+
+    def _slots_after(self, time: Array | float, steps: Array) -> tuple[Array, Array]:
+        """The week or month since 1970, and the slot in it, that lie n steps after `time`."""
+        cycles, slot_indices = np.divmod(self._slot_numbers(np.asarray(time)) + steps, len(self.slots))
+        return cycles, np.array(self.slots)[slot_indices]
 
     def _slot_numbers(self, times: Array) -> Array:
         """The number of slots from 1970 to the one that each time falls into."""

@@ -47,10 +47,8 @@ class Forecast(Target):
 
     levels: tuple[float, ...] = ()  # of the quantiles, ascending
     factors: tuple[float, ...] = ()  # of their widths, as [level, column]; none before calibration
-    shrinkage: tuple[
-        float, ...
-    ] = ()  # for each column, the share of the network's correction to the prior that is used
-    has_prior: bool = False
+    shrinkage: tuple[float, ...] = ()  # for each column, the share of the network's correction that is used
+    has_prior: bool = False  # the network corrects a classical forecast
     nonnegative: tuple[str, ...] = ()  # the columns that are never forecast below 0
     sample_scaling: SampleScaling | None = None  # in place of `scaling`
     needs_float64: bool = False
@@ -105,7 +103,7 @@ class Forecast(Target):
     # Training
 
     def fit(self, values: Array, rows: Array, inputs: Mapping[str, InputFeature]) -> Self:
-        """Reuse the input window's scaling of the target columns, so that a network can copy their level over."""
+        """Take the scaling from the input, be it global or by sample, so that a network can copy a level over."""
         source = inputs[SeriesInput.kind]
         assert isinstance(source, SeriesInput)
         if source.series.is_scaled_by_series:
@@ -114,6 +112,11 @@ class Forecast(Target):
         return self.replace(
             scaling=source.scaling and source.scaling.head(column_count).tile(self.spec.size // column_count)
         )
+
+    def warm_start(self, previous: Target) -> Target:
+        """Keep the warm-start model's calibration, since that model may have learnt the samples that are held out."""
+        is_alike = isinstance(previous, Forecast) and (previous.levels, previous.columns) == (self.levels, self.columns)
+        return self.with_calibration_of(previous) if is_alike else self
 
     def check_head(self, head: Head, mixup: bool) -> None:
         super().check_head(head, mixup)
@@ -165,17 +168,22 @@ class Forecast(Target):
         return bool(self.levels) or self.has_prior
 
     def calibrate(self, outputs: Array, targets: Array, backtest: Backtest | None) -> Self:
-        """Fit how much of the network's correction to trust, and then the widths of the quantiles."""
+        """Fit how much of the network's correction to use, and then the widths of the quantiles.
+
+        The calibration of a warm start is only ever made more cautious.
+        """
         outputs = self._by_step(outputs)
         truth = self._by_step(targets)
         shrinkage = np.ones(len(self.columns))
         if self.has_prior:
             shrinkage = choose_shrinkage(outputs[:, :, 0], truth[:, :, 0])
+            shrinkage = np.minimum(shrinkage, self.shrinkage or 1)
         offsets = quantiles.to_offsets(outputs[:, :, 1:], self.levels)
         assert backtest
         residuals = truth - shrinkage * outputs[:, :, :1]
         factors = quantiles.fit_factors(offsets, residuals, self.levels, backtest.horizon_count)
-        return self.replace(shrinkage=tuple(shrinkage.tolist()), factors=tuple(factors.ravel().tolist()))
+        factors = np.maximum(factors.ravel(), self.factors or 0)
+        return self.replace(shrinkage=tuple(shrinkage.tolist()), factors=tuple(factors.tolist()))
 
     def with_calibration_of(self, other: Target) -> Self:
         assert isinstance(other, Forecast)

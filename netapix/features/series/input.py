@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 # A column that is constant in the training rows keeps its random weights. Its std is set to this many times its range,
 # so that later values barely move the output.
 UNLEARNT_DAMPING = 100
+MAX_OFFSET_AFTER_TRAINING = 2**19  # scales from 0, at which float32 resolves a sixteenth of one
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,9 +121,14 @@ class SeriesInput(InputFeature):
                 indices = series.column_indices(column).ravel()
                 numbers = values[rows, indices[0 if column in series.static else series.window - 1]]
                 mean[indices], std[indices] = _channel_scale(column, numbers[~np.isnan(numbers)])
-        levels, scales = np.split(values[:, series.part_indices("units")], 2, axis=1)
-        needs_float64 = bool((abs(levels) > MAX_OFFSET * scales).any())
-        return self.replace(scaling=Scaling.from_arrays(mean, std), needs_float64=needs_float64)
+        return self.replace(
+            scaling=Scaling.from_arrays(mean, std), needs_float64=self._has_offset_beyond(values, MAX_OFFSET)
+        )
+
+    def _has_offset_beyond(self, samples: Array, limit: float) -> bool:
+        """True if any sample's level lies more than `limit` of its scales from 0."""
+        levels, scales = np.split(samples[:, self.series.part_indices("units")], 2, axis=1)
+        return bool((abs(levels) > limit * scales).any())
 
     def reuse_schema(self, previous: InputFeature) -> InputFeature:
         """A warm start's input to build the network with: `previous`, with its columns widened by this one's values.
@@ -136,10 +142,11 @@ class SeriesInput(InputFeature):
         def widened(columns: tuple[Column, ...]) -> tuple[Column, ...]:
             return tuple(column.merge(by_name.get(column.name, column)) for column in columns)
 
+        time = self.series.time
+        if not isinstance(time, Time):  # whose pattern is that of the new data
+            time = previous.series.time.merge(time)
         series = previous.series.replace(
-            time=self.series.time
-            if isinstance(self.series.time, Time)
-            else previous.series.time.merge(self.series.time),
+            time=time,
             channels=widened(previous.series.channels),
             static=widened(previous.series.static),
             nonnegative=self.series.nonnegative,
@@ -160,9 +167,10 @@ class SeriesInput(InputFeature):
     # Reading
 
     def read_table(self, table: DataTable, diagnostics: Diagnostics) -> Rows:
-        """Read one sample for each series, in the table's order. It forecasts the steps after the last value."""
+        """Read one sample for each series, which forecasts the steps after its last value."""
         timelines = read_timelines(self.series, table, diagnostics)
-        timelines = [timelines[index] for index in in_file_order(timelines)]
+        if self.series.keeps_file_order:
+            timelines = [timelines[index] for index in in_file_order(timelines)]
         samples, origins = zip(*(self._latest_sample(timeline, diagnostics) for timeline in timelines), strict=True)
         if all(origin.problem for origin in origins):
             for origin in origins:
@@ -203,7 +211,11 @@ class SeriesInput(InputFeature):
             self._warn_of_unused_inputs(timeline.values[in_horizon], named_row, diagnostics)
             rows = timeline.rows[in_window]
 
-        (sample,) = cut_samples(series, timeline, np.array([start]))
+        samples = cut_samples(series, timeline, np.array([start]))
+        if not self.needs_float64 and self._has_offset_beyond(samples, MAX_OFFSET_AFTER_TRAINING):
+            problem = f"{timeline.title} changes so little for its size that its forecast is rounded; train on it too"
+            diagnostics.warn(None, named_row, problem)
+        (sample,) = samples
         return sample, Origin(rows, timeline.ids, timeline.format_times(steps), timeline=timeline, start=start)
 
     def _check_known_inputs(self, timeline: Timeline, steps: Array, named_row: int, diagnostics: Diagnostics) -> None:

@@ -1,5 +1,7 @@
 """Picks what a picture of a forecast shows. A *panel* is one target of one series."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from netapix.backends.types import Array
@@ -8,6 +10,7 @@ from netapix.features.series.backtest import Backtest
 from netapix.features.series.timelines import Timeline
 from netapix.plotting.forecasts import SeriesPanel
 
+MAX_PANELS = 4
 MIN_PAST_STEPS = 48
 MIN_BACKTEST_STEPS = 100
 PAST_HORIZONS = 3
@@ -22,8 +25,21 @@ def forecast_panel(timeline: Timeline, start: int, outputs: Array, name: str, ta
     return _panel(timeline, steps, name, target, lines, naive=None)
 
 
-def backtest_panel(backtest: Backtest, outputs: Array, series: int, target: int) -> SeriesPanel:
-    """A series' latest forecasts end to end, without overlap. `outputs` has an axis of samples before those above."""
+def backtest_panels(backtest: Backtest, outputs: Array, errors: Mapping[tuple[int, int], float]) -> list[SeriesPanel]:
+    """All of a few pairs of a series and a target, or else a typical pair and the worst, by their `errors`.
+
+    `outputs` is [sample, forecast and quantiles, step, target].
+    """
+    if len(errors) <= MAX_PANELS:
+        return [_backtest_panel(backtest, outputs, *pair) for pair in errors]
+    ranked = sorted(errors, key=errors.__getitem__)
+    typical = _backtest_panel(backtest, outputs, *ranked[len(ranked) // 2])
+    worst = _backtest_panel(backtest, outputs, *ranked[-1])
+    return [typical._replace(title=f"Typical: {typical.title}"), worst._replace(title=f"The worst: {worst.title}")]
+
+
+def _backtest_panel(backtest: Backtest, outputs: Array, series: int, target: int) -> SeriesPanel:
+    """A series' latest forecasts end to end, without overlap."""
     timeline = backtest.timelines[series]
     horizon = backtest.series.horizon
     samples = np.flatnonzero(backtest.series_indices == series)

@@ -30,7 +30,7 @@ from netapix.features.table.column import Column
 from netapix.features.table.number import Number
 from netapix.spec import Spec
 
-DUPLICATE_RULES = ("refuse", "last", "mean")
+DUPLICATE_RULES = ("few", "refuse", "last", "mean")
 MAX_SEASONAL_LAGS = 3
 HISTORY_FEATURES = 4  # of each target, in the part `static`: how near 0 it is, and three measures of its volatility
 # The steps that a scale and a prior are taken from: this many seasons, as far as that lies between the two bounds.
@@ -76,6 +76,7 @@ class Series:
     prior: str | None = None  # "theta", or None to start from the level
     nonnegative: tuple[str, ...] = ()  # the targets that are never below 0
     duplicates: str = "last"  # one of DUPLICATE_RULES, for rows that differ and share a step
+    keeps_file_order: bool = False  # else forecasts are sorted by name, which the programs around an older model expect
 
     def validate(self) -> None:
         names = [column.name for column in self.channels]

@@ -44,7 +44,7 @@ def theta_forecast(history: Array, is_observed: Array, period: int, horizon: int
 
 
 def masked_mean(values: Array, weights: Array) -> Array:
-    """The weighted mean over axis 1, which is kept. It is 0 where all the weights are."""
+    """The weighted mean over axis 1, which is kept. Without any weight, it is 0."""
     return (values * weights).sum(axis=1, keepdims=True) / np.maximum(weights.sum(axis=1, keepdims=True), _TINY)
 
 

@@ -31,6 +31,7 @@ GUESSED_PATTERNS = (
     "%Y %m %d", "%Y %m %d %H", "%Y %m %d %H %M", "%Y-%m-%d %H", "%Y/%m", "%YM%m", "%m/%Y", "%m-%Y", "%m.%Y", "%m %Y",
     "%b %Y", "%B %Y", "%b-%Y", "%B-%Y", "%b-%y", "%Y %b", "%Y %B", "%Y-%b", "%G-W%V", "%GW%V",
 )  # fmt: skip
+_BARE_PERIODS = ("%Y%m", "%G%V", "%Y%q", "%Y %q", "%Y %m", "%G %V")
 # Where several columns make the time, their names say what each holds.
 _DIRECTIVES = {
     "year": "%Y", "yr": "%Y", "quarter": "%q", "qtr": "%q", "month": "%m", "mnth": "%m", "week": "%V", "day": "%d",
@@ -80,7 +81,9 @@ def fit_time(table: DataTable, names: Sequence[str], options: ColumnOptions, pat
     """Fit the time that these columns hold. A `pattern` takes the place of the guess."""
     name = ",".join(names)
     joined = _join_columns(table, names)
-    if pattern:
+    if pattern == "number":
+        pattern = None
+    elif pattern:
         _check_pattern(pattern)
     else:
         pattern = _guess_pattern(joined, names)
@@ -155,10 +158,13 @@ def _guess_pattern(table: DataTable, names: Sequence[str]) -> str | None:
     texts = table[name].unique_texts
     texts = texts.filter(texts != "")
     sample = texts.gather_every(1 + len(texts) // SAMPLE_SIZE).to_list()
-    for pattern in (*_patterns_from_names(names), *GUESSED_PATTERNS):
+    named_pattern = _pattern_from_names(table, names)
+    for pattern in filter(None, (named_pattern, *GUESSED_PATTERNS)):
         seconds = np.array([_parse(text, pattern) for text in sample])
         seconds = seconds[(_GUESSED_SECONDS[0] < seconds) & (seconds < _GUESSED_SECONDS[1])]
         if len(seconds) <= MIN_PARSED_SHARE * len(sample):
+            continue
+        if pattern != named_pattern and not _fills_its_years(pattern, seconds):
             continue
         if "%y" in pattern and not _are_two_digit_years_clear(seconds):
             raise table.error(name, 0, "may be of several dates; write its year with four digits")
@@ -166,13 +172,26 @@ def _guess_pattern(table: DataTable, names: Sequence[str]) -> str | None:
     return None
 
 
-def _patterns_from_names(names: Sequence[str]) -> list[str]:
+def _pattern_from_names(table: DataTable, names: Sequence[str]) -> str | None:
     """The pattern of columns with names like `day`, `month` and `year`, if each has one."""
     directives = [_DIRECTIVES.get(name.lower(), "") for name in names]
     if len(names) == 1 or not all(directives):
-        return []
+        return None
+    if "%Y" not in directives:
+        raise DataError(f"{table.source}: {format_list(names)} make no time without a column of years")
     pattern = " ".join(directives)
-    return [pattern.replace("%Y", "%G") if "%V" in pattern else pattern]
+    return pattern.replace("%Y", "%G") if "%V" in pattern else pattern
+
+
+def _fills_its_years(pattern: str, seconds: Array) -> bool:
+    """False if a bare number after the year may count something else than the pattern says, such as half-years."""
+    if pattern not in _BARE_PERIODS:
+        return True
+    months = seconds.astype("datetime64[s]").astype("datetime64[M]").astype(int)
+    is_within_one_year = np.ptp(months // 12) == 0
+    if is_within_one_year:
+        return "%m" in pattern
+    return bool((months % 12 >= 9).any())
 
 
 def _are_two_digit_years_clear(seconds: Array) -> bool:
@@ -207,4 +226,6 @@ def _strptime(text: str, pattern: str) -> float:
         raise ValueError(text)
     lacks_weekday = re.search("%[UVW]", pattern) and not re.search("%[aAuw]", pattern)
     time = datetime.strptime(f"{text}|1", f"{pattern}|%u") if lacks_weekday else datetime.strptime(text, pattern)
+    if "%V" in pattern and re.search(r"53\D*$", text) and time.isocalendar().week == 1:  # a year that has no week 53
+        raise ValueError(text)
     return (time.replace(tzinfo=None) - _EPOCH).total_seconds()

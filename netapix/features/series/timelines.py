@@ -25,7 +25,8 @@ if TYPE_CHECKING:
     from netapix.formats.tables.table import DataTable
 
 NO_ROW = -1  # in `Timeline.rows`, for a step that comes from another table
-MAX_MERGED_SHARE = 1 / 3  # of the rows, that may be dropped for a later time in the same step, as unsteady clocks cause
+MAX_CORRECTED_SHARE = 0.1  # of a series' rows that `duplicates=few` drops for a later row of the same time
+MAX_MERGED_SHARE = 1 / 3  # and that may be dropped for a later time in the same step, as unsteady clocks cause
 RECENT_ROWS = 12  # that show which day of the month a series keeps to
 
 
@@ -63,6 +64,11 @@ class Timeline:
     @property
     def targets(self) -> Array:
         return self.values[:, : self.target_count]
+
+    @property
+    def is_history(self) -> Array:
+        """A mask of the rows that come from another table."""
+        return self.rows == NO_ROW
 
     @property
     def has_target(self) -> Array:
@@ -151,7 +157,7 @@ def split_series(table: DataTable, times: Array, keys: Sequence[str]) -> Iterato
 
 def in_file_order(timelines: Sequence[Timeline]) -> list[int]:
     """The indices of the timelines, in the order in which their table first names them."""
-    first_rows = [timeline.rows[timeline.rows != NO_ROW].min() for timeline in timelines]
+    first_rows = [timeline.rows[~timeline.is_history].min() for timeline in timelines]
     return np.argsort(first_rows).tolist()
 
 
@@ -218,10 +224,21 @@ class _TimelineReader:
             )
             timelines.append(self._merge_duplicates(timeline))
             self._count_gaps(timelines[-1])
+        self._warn_of_respelled_names(timelines)
         description = self._repairs.describe(series.duplicates)
         if description:
             notices.note(f"{self._table.source}: {description}")
         return timelines
+
+    def _warn_of_respelled_names(self, timelines: Sequence[Timeline]) -> None:
+        """Warn of series like `North` and `north.`, which are likely one."""
+        by_loose_ids: dict[tuple[str, ...], Timeline] = {}
+        for timeline in timelines:
+            loose_ids = tuple(" ".join(name.casefold().split()).rstrip(".") for name in timeline.ids.values())
+            other = by_loose_ids.setdefault(loose_ids, timeline)
+            if other is not timeline:
+                problem = f"{timeline.title} and {other.title} are taken as two, though only their spelling differs"
+                self._diagnostics.warn(None, np.append(timeline.rows, other.rows), problem)
 
     def _read_channels(self) -> Array:
         """All channels as [row, channel]. A row without a target need have only what is known ahead."""
@@ -282,27 +299,27 @@ class _TimelineReader:
             sums = np.add.reduceat(np.nan_to_num(timeline.values), starts)
             counts = np.add.reduceat(~np.isnan(timeline.values), starts, dtype=float)
             return dataclasses.replace(merged, values=sums / np.where(counts, counts, np.nan))
-        if self._series.duplicates == "refuse":
+        if self._series.duplicates != "last":
             self._refuse_conflicts(timeline, conflicts)
         kept_rows = merged.rows[np.searchsorted(steps[is_last], steps[conflicts])]
         self._diagnostics.warn(None, kept_rows, "rows of one step differ, and only the last is used")
         return merged
 
     def _refuse_conflicts(self, timeline: Timeline, conflicts: Array) -> None:
-        """Raise if any of these rows has the time of the next, which differs, or if the step is too long for them."""
+        """Raise if too many of these rows, each of which differs from the next, have its time or its step."""
         times = grid_times(timeline.clock, timeline.times, timeline.offsets)
         at_same_time = conflicts[times[conflicts] == times[conflicts + 1]]
-        if not len(at_same_time) and len(conflicts) <= MAX_MERGED_SHARE * len(times):
+        allowed_count = max(1, MAX_CORRECTED_SHARE * len(times)) if self._series.duplicates == "few" else 0
+        if len(at_same_time) <= allowed_count and len(conflicts) <= MAX_MERGED_SHARE * len(times):
             return
         table = self._table
         first = at_same_time[0] if len(at_same_time) else conflicts[0]
         row, other_row = timeline.rows[first : first + 2].tolist()
         shared = "a time" if len(at_same_time) else f"a step of {timeline.clock}"
-        differing = [
-            name
-            for name in table.names
-            if name not in self._series.target_names and table[name].cell(row) != table[name].cell(other_row)
+        other_names = [
+            name for name in table.names if name not in (*self._series.target_names, *self._series.time_names)
         ]
+        differing = [name for name in other_names if table[name].cell(row) != table[name].cell(other_row)]
         remedies = ["Remove one of them"]
         if self._diagnostics.is_training:
             if len(at_same_time) and differing:
