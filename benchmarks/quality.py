@@ -58,16 +58,22 @@ def parse_entry(entry):
     return next(folder.glob("train*")), next(folder.glob("test*")), flags
 
 
+def train_each_seed(train, flags, seed_count):
+    """Train `init`'s config into `weights/` for each seed in turn, and yield the seconds of both commands."""
+    init_seconds = netapix("init", train, *flags)
+    for seed in range(seed_count):
+        yield init_seconds + netapix("train", "net.npx", train, "--set", f"seed={seed}", "--quiet")
+
+
 def recipes(options):
     """The main metric of `init`'s config, for any kind of task."""
     yield "Data", "Figure", "By seed", "Trivial answer", "Seconds"
     for train, test, flags in map(parse_entry, options.data):
         with scratch():
-            init_seconds = netapix("init", train, *flags)
             seconds = []
             results = []
-            for seed in range(options.seeds):
-                seconds.append(init_seconds + netapix("train", "net.npx", train, "--set", f"seed={seed}", "--quiet"))
+            for run_seconds in train_each_seed(train, flags, options.seeds):
+                seconds.append(run_seconds)
                 results.append(evaluate(test))
         (main,) = results[0]["interval"]
         by_seed = ", ".join(f"{metrics[main]:.5g}" for metrics in results)
@@ -80,11 +86,10 @@ def forecasts(options):
     yield "Data", "MASE, by seed", "Naive", "Mean error, by seed", "Naive", "Within the band", "Seconds"
     for train, test, flags in map(parse_entry, options.data):
         with scratch():
-            init_seconds = netapix("init", train, *flags)
             seconds = []
             results = []
-            for seed in range(options.seeds):
-                seconds.append(init_seconds + netapix("train", "net.npx", train, "--set", f"seed={seed}", "--quiet"))
+            for run_seconds in train_each_seed(train, flags, options.seeds):
+                seconds.append(run_seconds)
                 metrics = evaluate(test, "weights/best.npw", "--history", train, "--once")
                 is_longer = any("beyond" in warning for warning in metrics.get("warnings", ()))
                 results.append(evaluate(test, "weights/best.npw", "--history", train) if is_longer else metrics)

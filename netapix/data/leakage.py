@@ -26,8 +26,18 @@ def digests(samples: Samples) -> Array:
     first_input = samples.first_input
     if isinstance(first_input, Crops):
         return np.fromiter(map(digest, first_input.images), "<u8")
+    if samples.backtest and samples.backtest.series.is_scaled_by_series:  # earlier models stored their windows' digests
+        return _forecast_digests(samples)
     row_blocks = map(samples.concatenated_inputs, block_slices(len(samples), samples.width))
     return np.fromiter(map(digest, itertools.chain.from_iterable(row_blocks)), "<u8")
+
+
+def _forecast_digests(samples: Samples) -> Array:
+    """The digest of each forecast's series, time and first truth. Windows recur by chance, as those of zeros do."""
+    assert samples.backtest and samples.times is not None
+    names = [zlib.crc32(ascii(list(timeline.ids.values())).encode()) for timeline in samples.backtest.timelines]
+    rows = np.column_stack([np.take(names, samples.backtest.series_indices), samples.times, samples.targets[:, 0]])
+    return np.fromiter(map(digest, rows), "<u8")
 
 
 def write(run_folder: Path, sample_digests: Array) -> None:

@@ -31,6 +31,7 @@ from netapix.formats.tables.table import DataTable
 MAX_CATEGORIES = 12  # of a column that goes into the window, where each takes a channel
 MAX_NAMED_CATEGORIES = 100  # of a column that `future=` or `static=` names
 MIN_DISTINCT_TIMES = 3  # in the longest series
+FISCAL_YEARS_AS_MONTHS = Clock("month", 13)  # from 2000/01 to 2001/02
 
 # The default window, in steps.
 MIN_DEFAULT_WINDOW = 24
@@ -101,6 +102,8 @@ def fit_columns_and_clock(table: DataTable, settings: Settings, skip_bad: bool) 
         raise DataError(f"{table.source}: a series needs rows of many times, and '{time.name}' has at most two in each")
     is_dated = isinstance(time, Date)
     clock = Clock.parse(settings.step, is_dated) if settings.step else Clock.infer(times_by_series, is_dated)
+    if clock == FISCAL_YEARS_AS_MONTHS and not settings.step:
+        raise table.error(time.name, 0, "looks like a fiscal year, and not a month; write its first year alone")
     longest_span = max(series_times[-1] - series_times[0] for series_times in times_by_series)
 
     future = _fit_named_columns(table, settings, "future", excluded=[*index_names, *targets])

@@ -89,6 +89,8 @@ def column_importance(model: Model, samples: Samples) -> dict[str, float]:
         for name, feature in model.task.inputs.items()
         for column, indices in feature.column_indices().items()
     }
+    if not columns:  # a forecast from its own past alone
+        return {}
     generator = np.random.default_rng(0)
     affordable_rows = MAX_VALUES // samples.width // len(columns)
     count = min(len(samples), MAX_ROWS, max(MIN_ROWS, affordable_rows))

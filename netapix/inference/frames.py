@@ -31,7 +31,9 @@ def forecast_columns(target: Forecast, query: Query, outputs: Sequence[Array | N
 
 
 def _times(timeline: Timeline, steps: Array) -> Array:
-    """The local times of these steps as datetime64, or as numbers if the series has no dates."""
+    """The times of these steps as datetime64; as numbers without dates; or as text, to keep an offset from UTC."""
+    if timeline.clock.counts_elapsed_time and not np.isnan(timeline.offsets).all():
+        return np.array(timeline.format_times(steps))
     times = timeline.times_at(steps)
     if timeline.clock.unit != "number":
         return np.rint(1e6 * times).astype("datetime64[us]")

@@ -74,7 +74,7 @@ def _give_own_units(values: Array, series: Series, generator: Generator) -> None
     standardized = np.nan_to_num(values[:, list(scaling.indices)])
     values[:, level_indices] = levels
     values[:, scale_indices] = scales
-    centres, spreads = scaling.gather(values)
+    centres, spreads = scaling.gather(np.nan_to_num(values))
     values[:, list(scaling.indices)] = centres + spreads * standardized
     values[:, level_indices] = levels
     values[:, scale_indices] = scales

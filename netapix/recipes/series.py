@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from netapix import notices
+from netapix.backends.types import Array
 from netapix.config.settings import Settings
 from netapix.data import series_schema
 from netapix.data.schema import COLUMN_KINDS, configured_decimal, declared_kinds
@@ -25,7 +26,7 @@ from netapix.features.series.timelines import Timeline, split_series
 from netapix.features.table.guessing import guess_kind, reason_to_drop
 from netapix.formats.tables.table import DataTable
 from netapix.recipes.recipe import InitOptions, Recipe, choose_batch_size, key_lines, section, without_blank_line
-from netapix.recipes.series_keys import guess_keys
+from netapix.recipes.series_keys import find_unforced_key, guess_keys
 
 QUANTILES = 0.1, 0.9
 
@@ -72,7 +73,7 @@ def recipe(table: DataTable, settings: Settings, options: InitOptions) -> Recipe
 
     lines = [*key_lines(column_keys), f"horizon={series.horizon}  # steps to forecast"]
     lines += _commented_lines(series_keys) + _training_keys(series, sample_counts, options.has_validation)
-    lines += _layers(series, output_channels=source.task.target.spec.size // series.horizon)
+    lines += _layers(series)
     summary = f"{pluralize(sample_count, 'sample')}, each from {series.window} steps to the next {series.horizon}"
     return Recipe(sample_count, summary, lines, source.task)
 
@@ -90,15 +91,9 @@ def _column_keys(table: DataTable, settings: Settings, options: InitOptions) -> 
     names = [name for name in names if name not in targets]
 
     times, offsets = series_schema.read_all_times(table, time, options.skip_bad)
-    keys = table.resolve_list(settings.series) or guess_keys(
-        table, times - np.nan_to_num(offsets), [name for name in names if name not in future]
-    )
-    static = table.resolve_list(settings.static)
-    if keys and not static:
-        rows_by_series = [series.rows for series in split_series(table, times, keys)]
-        candidates = [name for name in names if name not in (*keys, *future) and table[name].has_text]
-        static = tuple(name for name in candidates if series_schema.is_static(table, name, rows_by_series))
-        static = tuple(name for name in static if not reason_to_drop(table, name, guess_kind(table, name)))
+    candidates = [name for name in names if name not in future]
+    keys = table.resolve_list(settings.series) or _guess_keys(table, times - np.nan_to_num(offsets), candidates)
+    static = table.resolve_list(settings.static) or _guess_static(table, times, keys, candidates)
 
     declared = declared_kinds(table, settings)
     columns = {}
@@ -123,6 +118,27 @@ def _column_keys(table: DataTable, settings: Settings, options: InitOptions) -> 
     if isinstance(time, Time) and time.pattern:
         config_keys["time_format"] = time.pattern
     return config_keys
+
+
+def _guess_keys(table: DataTable, times: Array, candidates: list[str]) -> tuple[str, ...]:
+    keys = guess_keys(table, times, candidates)
+    possible_key = None if keys else find_unforced_key(table, times, candidates)
+    if possible_key:
+        notices.warn(
+            f"{table.source}: all rows are taken as one series, as no two share a time; "
+            f"if '{possible_key}' names separate ones, add --set series={possible_key}"
+        )
+    return keys
+
+
+def _guess_static(table: DataTable, times: Array, keys: tuple[str, ...], candidates: list[str]) -> tuple[str, ...]:
+    """The columns that differ between the series, but not within one."""
+    if not keys:
+        return ()
+    rows_by_series = [series.rows for series in split_series(table, times, keys)]
+    names = [name for name in candidates if name not in keys and table[name].has_text]
+    constant_names = [name for name in names if series_schema.is_static(table, name, rows_by_series)]
+    return tuple(name for name in constant_names if not reason_to_drop(table, name, guess_kind(table, name)))
 
 
 def _target_columns(table: DataTable, candidates: list[str], options: InitOptions) -> tuple[str, ...]:
@@ -240,8 +256,11 @@ def _training_keys(series: Series, sample_counts: list[int], has_validation: boo
     if sample_count < MIN_SAMPLES_TO_VALIDATE:
         lines += ["validation=0  # too few samples to hold any out"]
     elif not has_validation:
-        one_horizon = sum(min(series.horizon, count // 2) for count in sample_counts) / sample_count
-        percent = int(np.clip(math.ceil(100 * one_horizon), *VALIDATION_RANGE))
+        # Without a whole year, the held-out steps would speak against all that is learnt of the other months.
+        year_steps = round(series.clock.steps_per_year) if "month" in series.features else 0
+        steps = max(series.horizon, year_steps)
+        share = sum(min(steps, count // 2) for count in sample_counts) / sample_count
+        percent = int(np.clip(math.ceil(100 * share), *VALIDATION_RANGE))
         lines += [
             f"validation={percent}%",
             "holdout=latest  # the last steps of each series, which also calibrate the band",
@@ -261,27 +280,26 @@ def _training_keys(series: Series, sample_counts: list[int], has_validation: boo
     ]
 
 
-def _layers(series: Series, output_channels: int) -> list[str]:
-    """`output_channels` is the number of values for each step: the forecasts and their quantiles."""
+def _layers(series: Series) -> list[str]:
+    """The network. The sizes of its outputs are left to the data, so that they follow `horizon` and `quantiles`."""
     parts = [f"input.{name}" for name in ("window", "calendar", "static") if series.parts[name].size]
     join = "concat" if len(parts) > 1 else "reshape"
     lines = section(join, f"from={','.join(parts)}", comment="sums up the past")
     lines += without_blank_line(section("connected", "output=128", "activation=relu"))
     lines += without_blank_line(section("dropout", "rate=0.3", "name=past"))
-    output_size = series.horizon * output_channels
-    lines += section("connected", f"output={output_size}", "name=direct", comment="gives every step at once")
+    lines += section("connected", "name=direct", comment="gives every step at once")
     if series.parts["future"].size:
-        lines += _step_decoder(series, output_channels) + section("add", "from=direct")
+        lines += _step_decoder(series) + section("add", "from=direct")
     lines += without_blank_line(section("scale", "start=0.1  # it starts with almost no correction"))
     return lines + section("loss", "activation=mae  # aims at the median; msqe aims at the mean")
 
 
-def _step_decoder(series: Series, output_channels: int) -> list[str]:
+def _step_decoder(series: Series) -> list[str]:
     width = f"output={DECODER_WIDTH * (KNOWN_INPUTS_FACTOR if series.future else 1)}"
     lines = section("connected", "from=past", width, "name=summary")
     comment = "decodes each step, from that summary and what is known of the step"
     lines += section("connected", "from=input.future", "along=channels", width, comment=comment)
     lines += without_blank_line(section("add", "from=summary", "activation=relu"))
     lines += without_blank_line(section("connected", "along=channels", width, "activation=relu"))
-    lines += without_blank_line(section("connected", "along=channels", f"output={output_channels}"))
+    lines += without_blank_line(section("connected", "along=channels"))
     return lines + without_blank_line(section("reshape"))

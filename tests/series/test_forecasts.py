@@ -9,11 +9,14 @@ import polars as pl
 import pytest
 
 import netapix as nx
+from netapix.features.series.forecast import MAX_SCALED_TARGET
+from netapix.training.job import Job
 from netapix.training.loop import Callback
+from netapix.training.ranks import Ranks
 from netapix.training.request import Request
 from netapix.training.session import open_run
 from tests.series.support import QUICK, backtest, days, fit, forecasts, saved, shops
-from tests.support.networks import config
+from tests.support.networks import ROOT, config
 
 HISTORY = "--history", "data.csv"
 
@@ -111,6 +114,48 @@ def test_a_plan_that_the_model_cannot_use_is_warned_of(netapix):
     assert "price in the steps to forecast are not used" in answer["warnings"][0]
 
 
+def test_a_closed_shop_needs_no_plan_and_an_open_one_does(netapix, refusal):
+    frame = pd.concat([priced(60).assign(shop="open"), priced(40).assign(shop="closed"), priced(60).assign(shop="too")])
+    fit(netapix, frame, "--future", "price", *QUICK)
+    plan = pd.DataFrame({"day": days(1, 60)[0], "price": 1, "shop": ["open", "too"]})
+    assert [answer["series"]["shop"] for answer in forecasts(netapix, pd.concat([frame, plan]))] == ["open", "too"]
+    assert "series too has no row" in refusal("run", saved(pd.concat([frame, plan[:1]]), "p.csv"), "weights/best.npw")
+
+
+def test_a_bulk_order_is_a_one_off_for_the_model_and_not_for_the_naive_forecast(netapix):
+    frame = pd.DataFrame({"day": range(201), "sales": np.random.default_rng(0).poisson(20, 201)})
+    fit(netapix, frame[:199], *QUICK)
+    frame.loc[199, "sales"] = 1000
+    (answer,) = forecasts(netapix, frame[:200])
+    assert answer["forecast"][0] == pytest.approx(20, abs=6) and "one-off" in answer["warnings"][0]
+    figures = backtest(netapix, frame[199:], *HISTORY, "--report", "report.html")
+    assert figures["baseline"]["mae"] == abs(np.diff(frame.sales[198:])).mean()
+
+
+def test_the_horizon_and_the_quantiles_of_init_s_config_can_be_changed(netapix):
+    frame = shops({"a": 5}, 60)
+    fit(netapix, frame, *QUICK)
+    model = nx.train("net.npx", "data.csv", horizon=3, quantiles="none")
+    assert model.forecast(frame).shape == (3, 3)
+
+
+def test_what_casts_doubt_on_a_backtest_is_said(netapix):
+    frame = shops({"a": 5, "b": 50}, 150)
+    earlier, later = split(frame, 100)
+    fit(netapix, earlier, *QUICK)
+    assert "warnings" not in backtest(netapix, later, *HISTORY)
+    assert "lacks 10 steps after data.csv" in backtest(netapix, split(frame, 110)[1], *HISTORY)["warnings"][0]
+    assert backtest(netapix, split(frame, 70)[1])["seen_in_training"] == 2 * (30 - 21)
+    wilder = split(shops({"a": 5, "b": 50}, 150, noise=1), 100)[1]
+    assert "the band holds" in netapix("evaluate", saved(wilder, "wild.csv"), "weights/best.npw", *HISTORY).stderr
+
+
+def test_a_model_from_an_earlier_release_keeps_its_order(netapix):
+    shutil.unpack_archive(ROOT / "tests/fixtures/v2/kinds/series.zip")
+    answers = netapix("run", saved(pd.read_csv("shops.csv")[::-1]), "run/last.npw").stdout
+    assert answers.index("north") < answers.index("south")
+
+
 def test_counts_stay_at_or_above_zero(netapix):
     frame = shops(dict.fromkeys("abcdef", 1), 80)
     frame["sales"] = np.random.default_rng(0).poisson(np.tile(np.linspace(3, 0, 80) ** 2, 6))
@@ -183,6 +228,32 @@ def test_a_refit_is_the_run_on_all_samples_and_survives_an_interruption(netapix)
     assert Path("weights/best.npw").read_bytes() == unbroken
 
 
+def test_a_refit_goes_from_the_starting_weights_to_the_best_epoch_and_keeps_their_caution(netapix):
+    fit(netapix, shops({"a": 5, "b": 50}, 60), *QUICK)
+    start = nx.load("weights/best.npw")
+    assert start.task.target.shrinkage == (0.75,)
+    start.task = start.task.with_target(factors=(9.0, 9.0))
+    nx.save(start, "start.npw")
+    settings = {"schedule": "constant", "warmup": 0, "eta": 0.05}
+    with open_run(
+        Request(Path("net.npx"), Path("data.csv"), weights=Path("start.npw"), overrides=settings | {"epochs": 30})
+    ) as run:
+        best_epoch = run.train().state.best_epoch
+    assert best_epoch < 30 and run.final_model().task.target.factors == (9, 9)
+    on_all = nx.train("net.npx", "data.csv", weights="start.npw", validation=0, epochs=best_epoch, **settings)
+    np.testing.assert_array_equal(run.final_model().network.flat_weights(), on_all.network.flat_weights())
+
+
+def test_training_sees_no_held_out_target_and_none_that_would_swamp_the_loss(netapix):
+    frame = shops({"a": 5}, 60)
+    frame.loc[30, "sales"] = 1e9
+    netapix("init", saved(frame), "--time", "day", "--horizon", 3)
+    job = Job(Request(Path("net.npx"), Path("data.csv")), Ranks())
+    targets = job.training_objective.samples.targets[job.batches.split.indices().train]
+    assert np.isnan(targets[-3:]).tolist() == [[False, False, False], [False, False, True], [False, True, True]]
+    assert np.nanmax(targets) == MAX_SCALED_TARGET
+
+
 def test_a_search_and_separate_validation_end_in_a_calibrated_model(netapix):
     pytest.importorskip("optuna")
     earlier, later = split(shops({"a": 5, "b": 50}, 70), 60)
@@ -191,7 +262,8 @@ def test_a_search_and_separate_validation_end_in_a_calibrated_model(netapix):
     assert forecasts(netapix, earlier)[0]["quantiles"]["0.9"] == pytest.approx(
         nx.load("tuned/best.npw").forecast(earlier)["quantile_0.9"][:1].tolist(), rel=1e-5
     )
-    assert nx.train("net.npx", earlier, validation=later).task.target.factors
+    for validation in (later, shops({"c": 7}, 40)):
+        assert nx.train("net.npx", earlier, validation=validation).task.target.factors
 
 
 @pytest.mark.parametrize("count", [4, 9, 20])

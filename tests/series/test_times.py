@@ -20,7 +20,7 @@ WEEKLY = pd.date_range(end="2023-12-25", periods=120, freq="W-MON")
 HOURLY = pd.date_range(end="2023-12-31 23:00", periods=60, freq="h")
 OFFICE_HOURS = pd.date_range(end="2023-12-29 16:00", periods=200, freq="bh")
 TENTHS = pd.date_range("2024-01-01", periods=51, freq="100ms")
-MONTH_FORMS = "%Y%m", "%b %Y", "%b-%y", "%m/%Y"
+MONTH_FORMS = "%Y%m", "%b %Y", "%b-%y", "%m/%Y", "%Y.%m"
 
 
 def timeline_of(columns, as_file=True, **keys):
@@ -56,6 +56,9 @@ def next_times(timeline):
         ({"date": HOURLY.date, "time": HOURLY.strftime("%H:%M")}, ["2024-01-01 00:00:00", "2024-01-01 01:00:00"]),
         ({"date": HOURLY.normalize(), "hr": HOURLY.hour}, ["2024-01-01 00:00:00", "2024-01-01 01:00:00"]),
         ({"t": OFFICE_HOURS}, ["2024-01-01 09:00:00", "2024-01-01 10:00:00"]),
+        ({"t": HOURLY[-1] - pd.to_timedelta([7 * week + day for week in range(20) for day in (2, 4, 6)][::-1], "D")},
+         ["2024-01-01 23:00:00", "2024-01-03 23:00:00"]),
+        ({"t": range(200_001, 200_046)}, ["200046", "200047"]),
         ({"t": pd.date_range(end="2023-12-15", periods=48, freq="SMS")}, ["2024-01-01", "2024-01-15"]),
         ({"t": pd.date_range(end="2024-02-15", periods=48, freq="SME")}, ["2024-02-29", "2024-03-15"]),
         ({"t": pd.date_range(end="2023-12-18", periods=48, freq="14D")}, ["2024-01-01", "2024-01-15"]),
@@ -98,6 +101,8 @@ def test_a_format_and_a_step_overrule_the_guess():
         (DAILY, {"step": "fortnight"}, "write it like"),
         (range(50), {"step": "day"}, "the step is a number too"),
         (DAILY, {"time_format": "%d.%m"}, "needs a year"),
+        ([f"{year}/{year - 1999:02}" for year in range(2000, 2012)], {}, "fiscal year"),
+        ([*WEEKLY.strftime("%G-W%V"), "2023-W53"], {}, "'2023-W53' is not a date"),
         (DAILY.strftime("%d|%m|%Y"), {}, "give their form"),
         (DAILY.strftime("%b-%d")[-31:], {}, "four digits"),
         (pd.date_range("1960", periods=240, freq="MS").strftime("%b-%y"), {}, "four digits"),
@@ -109,6 +114,27 @@ def test_doubtful_times_are_refused(times, keys, message):
         timeline_of({"t": times}, **keys)
 
 
+def test_days_that_are_mostly_left_out_are_still_days(netapix):
+    frame = pd.DataFrame({"day": days(400), "sales": 1})[np.random.default_rng(0).random(400) < 0.25]
+    said = netapix("init", saved(frame), "--time", "day").stderr
+    assert "A step is 1 day" in said and "If they mean 0, add their rows" in said
+
+
+def test_series_that_take_turns_are_pointed_out_and_weekdays_are_not(netapix):
+    frame = pd.DataFrame({"day": days(90), "weekday": pd.to_datetime(days(90)).day_name(), "sales": range(90)})
+    assert "series=" not in netapix("init", saved(frame), "--time", "day").stderr
+    frame.insert(1, "meter", ["a", "b", "c"] * 30)
+    assert "--set series=meter" in netapix("init", saved(frame), "--time", "day", "--force").stderr
+
+
+def test_a_config_without_duplicates_keeps_a_correction_but_not_a_second_series():
+    frame = shops({"a": 1, "b": 2}, 30)
+    options = ReadOptions(Settings(time="day", target="sales", ignore="shop"))
+    assert open_source(frame[:31], options).timelines[0].targets[0, 0] == frame.sales[30]
+    with pytest.raises(NetapixError, match="share a time but differ"):
+        open_source(frame[:40], options)
+
+
 def initialised(netapix, frame, *options):
     netapix("init", saved(frame), "--time", "day", "--target", "sales", "--force", *options)
     return [line.partition("  #")[0] for line in Path("net.npx").read_text().splitlines()]
@@ -117,6 +143,12 @@ def initialised(netapix, frame, *options):
 def test_a_shop_that_opens_late_is_a_series_of_its_own(netapix):
     frame = shops({"north": 100, "south": 10})
     assert "series=shop" in initialised(netapix, frame[(frame.shop == "north") | (frame.day >= "2024-05-10")])
+
+
+def test_the_key_is_the_column_that_gives_the_fewest_series(netapix):
+    frame = shops({1: 5, 2: 50}, 60)
+    frame.insert(1, "price", np.repeat([10, 11, 20, 21], 30))
+    assert "series=shop" in initialised(netapix, frame)
 
 
 def test_three_keys_are_found_and_too_few_are_refused(netapix, refusal):

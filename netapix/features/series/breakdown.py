@@ -101,8 +101,8 @@ def _only(index: int) -> slice:
 
 
 def _lead_over_baseline(entry: Entry) -> float:
-    """From -1, where only the naive forecast is exact, to 1, where only the model is."""
-    return (entry["baseline_mae"] - entry["mae"]) / (entry["baseline_mae"] + entry["mae"] or 1)
+    """In MASE, or else 0."""
+    return 0 if entry["mase"] is None else entry["baseline_mase"] - entry["mase"]
 
 
 def _table(title: str, heading: str, named_entries: Sequence[tuple[str, Entry]]) -> TextTable:

@@ -84,7 +84,8 @@ class Clock:
         distinct_intervals, counts = np.unique(intervals, return_counts=True)
         mode = float(distinct_intervals[counts.argmax()])
         is_mode_common = counts.max() > len(intervals) / COMMON_MODE_DIVISOR
-        step = mode if is_mode_common else median
+        has_mere_gaps = mode > 0 and (intervals % mode == 0).all()  # as sales have, whose days of 0 are left out
+        step = mode if is_mode_common or has_mere_gaps else median
 
         months = round(median / MONTH)
         is_near_months = months and abs(median - months * MONTH) < MONTH_TOLERANCE
@@ -95,7 +96,8 @@ class Clock:
 
         all_times = np.concatenate(times_by_series)
         has_weekday = np.bincount(weekday_of(to_dates(all_times).astype(int)), minlength=7) > 0
-        if step == DAY and len(all_times) >= MIN_ROWS_FOR_WORKDAYS and not has_weekday.all():
+        is_some_days = step < WEEK and step % DAY == 0
+        if is_some_days and len(all_times) >= MIN_ROWS_FOR_WORKDAYS and not has_weekday.all():
             weekmask = "".join("1" if occurs else "0" for occurs in has_weekday)
             return Clock("workday", step=1, weekdays=weekmask)
         if WEEK < step < MONTH and len(distinct_intervals) > 1:
@@ -108,6 +110,13 @@ class Clock:
         if self.unit == "monthday":
             return MONTH / len(self.slots)
         return self.step * {"number": 0, "second": 1, "weekslot": 1, "month": MONTH, "workday": DAY}[self.unit]
+
+    @property
+    def steps_per_year(self) -> float:
+        """0 without dates."""
+        if self.unit in ("workday", "weekslot"):
+            return (len(self.slots) or self.weekdays.count("1")) * YEAR / WEEK
+        return self.seconds and YEAR / self.seconds
 
     @property
     def counts_elapsed_time(self) -> bool:

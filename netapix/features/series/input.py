@@ -1,7 +1,7 @@
 """`SeriesInput`: the latest steps of a time series, as a network's input.
 
-A *timeline* is one of a table's series on a regular grid of time steps, and a *window* is the steps that a forecast is
-made from. A *warm start* trains on from the weights of an earlier model, whose input is `previous`.
+A *window* is the steps that a forecast is made from. A *warm start* trains on from the weights of an earlier model,
+whose input is `previous`.
 """
 
 from __future__ import annotations
@@ -13,17 +13,16 @@ import numpy as np
 
 from netapix import notices
 from netapix.backends.types import Array
-from netapix.errors import format_list, pluralize
+from netapix.errors import format_list
 from netapix.features.base import InputFeature
 from netapix.features.decimals import NumberFormat
 from netapix.features.diagnostics import Diagnostics
 from netapix.features.registry import to_dict
-from netapix.features.rows import ArrayRows, Origin, Rows
+from netapix.features.rows import Rows
 from netapix.features.scaling import MAX_OFFSET, MIN_STD, SampleScaling, Scaling
+from netapix.features.series.latest import read_latest
 from netapix.features.series.schema import Series
 from netapix.features.series.time_column import Time
-from netapix.features.series.timelines import Timeline, in_file_order, read_timelines
-from netapix.features.series.windows import cut_samples
 from netapix.features.table.category import Category
 from netapix.features.table.column import Column, merge_number_formats
 from netapix.features.table.number import Number
@@ -35,7 +34,6 @@ if TYPE_CHECKING:
 # A column that is constant in the training rows keeps its random weights. Its std is set to this many times its range,
 # so that later values barely move the output.
 UNLEARNT_DAMPING = 100
-MAX_OFFSET_AFTER_TRAINING = 2**19  # scales from 0, at which float32 resolves a sixteenth of one
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,13 +120,8 @@ class SeriesInput(InputFeature):
                 numbers = values[rows, indices[0 if column in series.static else series.window - 1]]
                 mean[indices], std[indices] = _channel_scale(column, numbers[~np.isnan(numbers)])
         return self.replace(
-            scaling=Scaling.from_arrays(mean, std), needs_float64=self._has_offset_beyond(values, MAX_OFFSET)
+            scaling=Scaling.from_arrays(mean, std), needs_float64=series.largest_offset(values) > MAX_OFFSET
         )
-
-    def _has_offset_beyond(self, samples: Array, limit: float) -> bool:
-        """True if any sample's level lies more than `limit` of its scales from 0."""
-        levels, scales = np.split(samples[:, self.series.part_indices("units")], 2, axis=1)
-        return bool((abs(levels) > limit * scales).any())
 
     def reuse_schema(self, previous: InputFeature) -> InputFeature:
         """A warm start's input to build the network with: `previous`, with its columns widened by this one's values.
@@ -168,99 +161,7 @@ class SeriesInput(InputFeature):
 
     def read_table(self, table: DataTable, diagnostics: Diagnostics) -> Rows:
         """Read one sample for each series, which forecasts the steps after its last value."""
-        timelines = read_timelines(self.series, table, diagnostics)
-        if self.series.keeps_file_order:
-            timelines = [timelines[index] for index in in_file_order(timelines)]
-        samples, origins = zip(*(self._latest_sample(timeline, diagnostics) for timeline in timelines), strict=True)
-        if all(origin.problem for origin in origins):
-            for origin in origins:
-                diagnostics.reject(None, origin.rows[-1], origin.problem)
-        diagnostics.restrict_warnings_to(np.concatenate([origin.rows for origin in origins]))
-        return ArrayRows(np.stack(samples), origins=origins)
-
-    def _latest_sample(self, timeline: Timeline, diagnostics: Diagnostics) -> tuple[Array, Origin]:
-        """The sample that follows a series' last target value, and its origin. Without values, it is zeros."""
-        series = self.series
-        is_unknown = np.isnan(timeline.targets).all(axis=0)
-        if is_unknown.all() or (is_unknown.any() and series.is_scaled_by_series):
-            name = series.target_names[is_unknown.argmax()]
-            problem = f"a forecast needs earlier values of {name}, and {timeline.title} has none"
-            diagnostics.warn(None, timeline.rows[-1], problem)
-            return np.zeros(series.size), Origin(timeline.rows[-1:], timeline.ids, (), problem)
-
-        last_row = np.flatnonzero(timeline.has_target)[-1]
-        start = int(timeline.step_indices[last_row]) + 1
-        steps = start + np.arange(series.horizon)
-        in_window = (start - series.window <= timeline.step_indices) & (timeline.step_indices < start)
-        in_horizon = np.isin(timeline.step_indices, steps)
-        named_row = timeline.rows[last_row]  # in messages
-
-        observed_counts = (~np.isnan(timeline.targets[in_window])).sum(axis=0).tolist()
-        for name, observed_steps in zip(series.target_names, observed_counts, strict=True):
-            if observed_steps < series.window:
-                subject = timeline.title if series.targets == 1 else f"'{name}' in {timeline.title}"
-                diagnostics.warn(None, named_row, self._describe_shortfall(subject, observed_steps, start))
-        length = start - int(timeline.step_indices[timeline.has_target][0])
-        if series.window <= length < series.min_history:
-            problem = f"the model goes by {series.min_history} steps, and {timeline.title} has {length}"
-            diagnostics.warn(None, named_row, problem)
-        if series.future:
-            self._check_known_inputs(timeline, steps, named_row, diagnostics)
-            rows = np.append(timeline.rows[in_horizon], timeline.rows[in_window])
-        else:
-            self._warn_of_unused_inputs(timeline.values[in_horizon], named_row, diagnostics)
-            rows = timeline.rows[in_window]
-
-        samples = cut_samples(series, timeline, np.array([start]))
-        if not self.needs_float64 and self._has_offset_beyond(samples, MAX_OFFSET_AFTER_TRAINING):
-            problem = f"{timeline.title} changes so little for its size that its forecast is rounded; train on it too"
-            diagnostics.warn(None, named_row, problem)
-        (sample,) = samples
-        return sample, Origin(rows, timeline.ids, timeline.format_times(steps), timeline=timeline, start=start)
-
-    def _check_known_inputs(self, timeline: Timeline, steps: Array, named_row: int, diagnostics: Diagnostics) -> None:
-        """Reject a series that lacks a row for one of the `steps` to forecast, or a value that training always had."""
-        series = self.series
-        rows, has_row = timeline.latest_rows(steps)
-        if not has_row.all():
-            (time,) = timeline.format_times(steps[~has_row][:1])
-            problem = (
-                f"this model takes {format_list(series.future, 20)} for the {pluralize(len(steps), 'step')} after the "
-                f"last value, and {timeline.title} has no row for {time}; add those rows, with "
-                f"{format_list(series.target_names)} left empty"
-            )
-            diagnostics.reject(None, named_row, problem)
-            return
-        for column in series.future_columns:
-            is_missing = np.isnan(timeline.values[rows, series.channel_indices[column.name][0]])
-            if is_missing.all() or (is_missing.any() and not column.missing_share):
-                (time,) = timeline.format_times(steps[is_missing][:1])
-                problem = f"'{column.name}' must be known ahead, and {timeline.title} has no value for {time}"
-                diagnostics.reject(None, named_row, problem)
-            else:
-                diagnostics.warn(column.name, timeline.rows[rows[is_missing]], "a gap, which takes the value before it")
-
-    def _warn_of_unused_inputs(self, values_ahead: Array, named_row: int, diagnostics: Diagnostics) -> None:
-        """Warn if the steps to forecast have values, as [row, channel], that their author may expect to count."""
-        series = self.series
-        names = []
-        for column in series.channels[series.targets :]:
-            values = values_ahead[:, series.channel_indices[column.name]]
-            is_given = values == 1 if isinstance(column, Category) else ~np.isnan(values)
-            if is_given.any():
-                names.append(column.name)
-        if names:
-            problem = f"the values of {format_list(names)} in the steps to forecast are not used; `init --future` would"
-            diagnostics.warn(None, named_row, problem)
-
-    def _describe_shortfall(self, subject: str, observed_steps: int, series_length: int) -> str:
-        """The warning for a window with unobserved steps: that the series is short, or that some are filled in."""
-        window = self.series.window
-        is_mostly_missing = 2 * observed_steps < window
-        if series_length < window or is_mostly_missing:
-            return f"the model goes by {self.series.min_history} steps, and {subject} has {observed_steps}"
-        missing = f"{window - observed_steps} of its last {window} steps"
-        return f"{subject} lacks {missing}, which are filled in"
+        return read_latest(self.series, table, diagnostics, is_float32=not self.needs_float64)
 
     def check_array(self, values: Array, diagnostics: Diagnostics) -> None:
         """Warn of missing values in windows that came as an array, and not from a table."""
@@ -280,7 +181,7 @@ def _channel_scale(column: Number, values: Array) -> tuple[float, float]:
     low, high = column.bounds or (0.0, 0.0)  # over all the table's rows, including those that are held out
     mean = values.mean(dtype=float) if len(values) else (low + high) / 2
     std = values.std(dtype=float) if len(values) else 0.0
-    if std > MIN_STD:
+    if std > MIN_STD and np.ptp(values):  # the std of a constant need not round to 0
         return mean, std
     is_constant_throughout = high - low <= MIN_STD
     if is_constant_throughout:

@@ -1,12 +1,15 @@
 """`Series`: the schema of the time series in a table, and the layout of their samples.
 
-A sample has these parts, side by side. The last three exist only if a config asks for them.
+A sample has these parts, side by side. Those after `calendar` exist only if a config asks for them.
 
     window    [step, channel]  the latest steps; the last channel flags those whose target was imputed
     calendar  [value]          of the first step to forecast
     future    [step, channel]  what is known of each step to forecast; see `FutureChannels`
     static    [value]          the columns that are constant within a series; then the targets' `HISTORY_FEATURES`
     units     [2, target]      with `scaling=series`, the level and the scale of each target
+    naive     [step, target]   and the naive forecast, since that window has its spikes cut off
+
+The network sees zeros in the last two.
 """
 
 from __future__ import annotations
@@ -191,6 +194,7 @@ class Series:
             "future": Spec.of(self.horizon, sum(self.future_channels)) if has_future else Spec.of(0),
             "static": Spec.of(sum(map(channel_width, self.static)) + HISTORY_FEATURES * scaled_targets),
             "units": Spec.of(2 * scaled_targets),
+            "naive": Spec.of(self.horizon * scaled_targets),
         }
 
     @property
@@ -225,30 +229,41 @@ class Series:
 
     @functools.cached_property
     def input_scaling(self) -> SampleScaling | None:
-        """Takes the targets' values in a sample about their level. The part `units` itself becomes zeros."""
+        """The scaling that takes the targets' values in a sample about their level."""
         if not self.is_scaled_by_series:
             return None
         levels, scales = self.part_indices("units").reshape(2, -1).tolist()
         triples = []
         for column, level, scale in zip(self.channels, levels, scales, strict=False):
             triples += [(index, level, scale) for index in self.column_indices(column).ravel().tolist()]
-            triples += [(level, level, scale), (scale, scale, scale)]
+        hidden = [*levels, *scales, *self.part_indices("naive").tolist()]
+        triples += [(index, index, scales[0]) for index in hidden]  # each less itself
         return SampleScaling(*zip(*triples, strict=True))
 
     @property
     def output_scaling(self) -> SampleScaling | None:
-        """Takes a forecast of [step, target] about its prior."""
+        """The scaling that takes a forecast of [step, target] about its prior."""
         if not self.is_scaled_by_series:
             return None
         priors = self.future_indices("prior").ravel().tolist()
         scales = self.part_indices("units")[self.targets :].tolist() * self.horizon
         return SampleScaling(tuple(range(len(priors))), tuple(priors), tuple(scales))
 
+    def largest_offset(self, samples: Array) -> float:
+        """The most scales by which a sample's level lies from 0. It is 0 without `scaling=series`."""
+        levels, scales = np.split(samples[:, self.part_indices("units")], 2, axis=1)
+        return float((abs(levels) / scales).max(initial=0))
+
     def naive_forecast(self, samples: Array) -> Array:
         """The seasonal naive forecast for a batch of samples."""
-        windows = samples[:, : self.window_spec.size].reshape(len(samples), self.window, -1)
+        if self.is_scaled_by_series:
+            return samples[:, self.part_indices("naive")]
+        return self.repeat_season(samples[:, : self.window_spec.size].reshape(len(samples), self.window, -1))
+
+    def repeat_season(self, windows: Array) -> Array:
+        """The last `season` of each window's targets, repeated over the horizon, as [sample, value]."""
         steps = np.arange(self.horizon) % self.season - self.season
-        return np.nan_to_num(windows[:, steps, : self.targets]).reshape(len(samples), -1)
+        return np.nan_to_num(windows[:, steps, : self.targets]).reshape(len(windows), -1)
 
 
 def _consecutive_indices(widths: dict[str, int]) -> dict[str, Array]:

@@ -29,9 +29,9 @@ GUESSED_PATTERNS = (
     "%Y%m%d", "%Y%m", "%G%V", "%Y%q", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S", "%Y%m%d %H", "%Y%m%d %H:%M",
     "%Y%m%d %H:%M:%S", "%YQ%q", "%Y-Q%q", "%Y Q%q", "%Y/Q%q", "Q%q %Y", "Q%q-%Y", "Q%q/%Y", "%Y %q", "%Y %m", "%G %V",
     "%Y %m %d", "%Y %m %d %H", "%Y %m %d %H %M", "%Y-%m-%d %H", "%Y/%m", "%YM%m", "%m/%Y", "%m-%Y", "%m.%Y", "%m %Y",
-    "%b %Y", "%B %Y", "%b-%Y", "%B-%Y", "%b-%y", "%Y %b", "%Y %B", "%Y-%b", "%G-W%V", "%GW%V",
+    "%b %Y", "%B %Y", "%b-%Y", "%B-%Y", "%b-%y", "%Y %b", "%Y %B", "%Y-%b", "%G-W%V", "%GW%V", "%Y.%m",
 )  # fmt: skip
-_BARE_PERIODS = ("%Y%m", "%G%V", "%Y%q", "%Y %q", "%Y %m", "%G %V")
+_BARE_PERIODS = ("%Y%m", "%G%V", "%Y%q", "%Y %q", "%Y %m", "%G %V", "%Y.%m")
 # Where several columns make the time, their names say what each holds.
 _DIRECTIVES = {
     "year": "%Y", "yr": "%Y", "quarter": "%q", "qtr": "%q", "month": "%m", "mnth": "%m", "week": "%V", "day": "%d",
@@ -63,10 +63,15 @@ class Time(Date):
         if len(unread):
             as_dates = Diagnostics(len(unread), str)
             seconds[unread] = super().transform(joined.filter(np.isnan(seconds)), as_dates)[:, 0]
-            subject = "is not" if len(self.parts) == 1 else f"with {format_list(self.parts[1:])} is not"
-            form = f" of the form {self.pattern}" if self.pattern else ""
-            diagnostics.reject(self.parts[0], unread[as_dates.failed], f"{subject} a date{form}")
+            self._reject(table, unread[as_dates.failed], diagnostics)
         return seconds[:, None]
+
+    def _reject(self, table: DataTable, rows: Array, diagnostics: Diagnostics) -> None:
+        if not len(rows):
+            return
+        other_cells = "".join(f"with {name} {table.quote(name, rows[0])} " for name in self.parts[1:])
+        form = f" of the form time_format={self.pattern}" if self.pattern else ""
+        diagnostics.reject(self.parts[0], rows, f"{other_cells}is not a date{form}")
 
     def read_offsets(self, table: DataTable, diagnostics: Diagnostics) -> Array:
         """Each row's offset from UTC in seconds, or NaN if it names none."""
@@ -190,7 +195,7 @@ def _fills_its_years(pattern: str, seconds: Array) -> bool:
     months = seconds.astype("datetime64[s]").astype("datetime64[M]").astype(int)
     is_within_one_year = np.ptp(months // 12) == 0
     if is_within_one_year:
-        return "%m" in pattern
+        return pattern in ("%Y%m", "%Y %m")
     return bool((months % 12 >= 9).any())
 
 

@@ -25,8 +25,11 @@ if TYPE_CHECKING:
     from netapix.formats.tables.table import DataTable
 
 NO_ROW = -1  # in `Timeline.rows`, for a step that comes from another table
-MAX_CORRECTED_SHARE = 0.1  # of a series' rows that `duplicates=few` drops for a later row of the same time
-MAX_MERGED_SHARE = 1 / 3  # and that may be dropped for a later time in the same step, as unsteady clocks cause
+# The shares of a series' rows that `duplicates=few` drops: for a later row of the same time, and in all. An unsteady
+# clock puts different times into one step.
+MAX_CORRECTED_SHARE = 0.1
+MAX_MERGED_SHARE = 1 / 3
+MAX_QUIET_GAP_SHARE = 0.2  # of the steps, or of a column's cells, that may be filled in without a warning
 RECENT_ROWS = 12  # that show which day of the month a series keeps to
 
 
@@ -225,6 +228,8 @@ class _TimelineReader:
             timelines.append(self._merge_duplicates(timeline))
             self._count_gaps(timelines[-1])
         self._warn_of_respelled_names(timelines)
+        if diagnostics.is_training:
+            self._warn_of_many_gaps(timelines)
         description = self._repairs.describe(series.duplicates)
         if description:
             notices.note(f"{self._table.source}: {description}")
@@ -239,6 +244,23 @@ class _TimelineReader:
             if other is not timeline:
                 problem = f"{timeline.title} and {other.title} are taken as two, though only their spelling differs"
                 self._diagnostics.warn(None, np.append(timeline.rows, other.rows), problem)
+
+    def _warn_of_many_gaps(self, timelines: Sequence[Timeline]) -> None:
+        """Warn of so many gaps that they may stand for 0, or come from times that were misread."""
+        source = self._table.source
+        missing_steps = self._repairs.missing_steps
+        step_count = missing_steps + sum(len(timeline.rows) for timeline in timelines)
+        if missing_steps > MAX_QUIET_GAP_SHARE * step_count:
+            notices.warn(
+                f"{source}: {missing_steps:,} of {step_count:,} steps of {self._series.clock} have no row, and count "
+                "as unknown. If they mean 0, add their rows; if the times are misread, set time_format= or step="
+            )
+        for column in self._series.future_columns:
+            if not isinstance(column, Category) and (column.missing_share or 0) > MAX_QUIET_GAP_SHARE:
+                notices.warn(
+                    f"{source}: {column.missing_share:.0%} of '{column.name}' is empty, and takes the value before; "
+                    "if that means 0, write it"
+                )
 
     def _read_channels(self) -> Array:
         """All channels as [row, channel]. A row without a target need have only what is known ahead."""
@@ -287,7 +309,8 @@ class _TimelineReader:
         is_last = np.append(np.diff(steps) > 0, True)
         if is_last.all():
             return timeline
-        comparable = np.nan_to_num(timeline.values, nan=np.inf)  # so that two missing values are equal
+        # Infinity makes two missing values equal.
+        comparable = np.nan_to_num(np.column_stack([timeline.times, timeline.values]), nan=np.inf)
         earlier = np.flatnonzero(~is_last)
         conflicts = earlier[(comparable[earlier] != comparable[earlier + 1]).any(axis=1)]
         self._repairs.copies += len(earlier) - len(conflicts)
@@ -299,7 +322,7 @@ class _TimelineReader:
             sums = np.add.reduceat(np.nan_to_num(timeline.values), starts)
             counts = np.add.reduceat(~np.isnan(timeline.values), starts, dtype=float)
             return dataclasses.replace(merged, values=sums / np.where(counts, counts, np.nan))
-        if self._series.duplicates != "last":
+        if len(conflicts) and self._series.duplicates != "last":
             self._refuse_conflicts(timeline, conflicts)
         kept_rows = merged.rows[np.searchsorted(steps[is_last], steps[conflicts])]
         self._diagnostics.warn(None, kept_rows, "rows of one step differ, and only the last is used")
@@ -309,8 +332,8 @@ class _TimelineReader:
         """Raise if too many of these rows, each of which differs from the next, have its time or its step."""
         times = grid_times(timeline.clock, timeline.times, timeline.offsets)
         at_same_time = conflicts[times[conflicts] == times[conflicts + 1]]
-        allowed_count = max(1, MAX_CORRECTED_SHARE * len(times)) if self._series.duplicates == "few" else 0
-        if len(at_same_time) <= allowed_count and len(conflicts) <= MAX_MERGED_SHARE * len(times):
+        are_corrections = len(at_same_time) <= max(1, MAX_CORRECTED_SHARE * len(times))
+        if self._series.duplicates == "few" and are_corrections and len(conflicts) <= MAX_MERGED_SHARE * len(times):
             return
         table = self._table
         first = at_same_time[0] if len(at_same_time) else conflicts[0]
@@ -322,7 +345,9 @@ class _TimelineReader:
         differing = [name for name in other_names if table[name].cell(row) != table[name].cell(other_row)]
         remedies = ["Remove one of them"]
         if self._diagnostics.is_training:
-            if len(at_same_time) and differing:
+            if not len(at_same_time):
+                remedies.append("set a shorter step=, or number the periods in a column and take that as the time")
+            if differing:
                 remedies.append(f"add the column that tells their series apart to series= ({format_list(differing)}?)")
             remedies.append("set duplicates=mean or duplicates=last")
         raise DataError(
