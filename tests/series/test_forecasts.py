@@ -136,7 +136,7 @@ def test_the_horizon_and_the_quantiles_of_init_s_config_can_be_changed(netapix):
     frame = shops({"a": 5}, 60)
     fit(netapix, frame, *QUICK)
     model = nx.train("net.npx", "data.csv", horizon=3, quantiles="none")
-    assert model.forecast(frame).shape == (3, 3)
+    assert model.forecast(frame).shape == (3, 2)
 
 
 def test_what_casts_doubt_on_a_backtest_is_said(netapix):

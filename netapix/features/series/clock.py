@@ -23,6 +23,7 @@ MAX_MONTHDAYS = 3
 MAX_SEASON = 340  # steps; it is below 365, so a daily series gets no yearly season
 MONTH_TOLERANCE = 4 * DAY  # an interval this close to a whole number of months is taken as monthly
 COMMON_MODE_DIVISOR = 3  # the commonest interval is the step if it makes up over one in this many; else the median is
+MIN_SHORTEST_SHARE = 0.1  # of the intervals, for the shortest to be the step rather than a stray row
 MIN_WEEKLY_SHARE = 0.9  # whole weeks are not taken for months if over this share of the intervals are the same
 _ONE_DAY = np.timedelta64(1, "D")
 _ONE_MONTH = np.timedelta64(1, "M")
@@ -84,8 +85,10 @@ class Clock:
         distinct_intervals, counts = np.unique(intervals, return_counts=True)
         mode = float(distinct_intervals[counts.argmax()])
         is_mode_common = counts.max() > len(intervals) / COMMON_MODE_DIVISOR
-        has_mere_gaps = mode > 0 and (intervals % mode == 0).all()  # as sales have, whose days of 0 are left out
-        step = mode if is_mode_common or has_mere_gaps else median
+        step = mode if is_mode_common else median
+        shortest = float(distinct_intervals[0])
+        if shortest and counts[0] >= MIN_SHORTEST_SHARE * len(intervals) and not (intervals % shortest).any():
+            step = shortest  # the longer ones are gaps, as in sales whose days of 0 are left out
 
         months = round(median / MONTH)
         is_near_months = months and abs(median - months * MONTH) < MONTH_TOLERANCE
