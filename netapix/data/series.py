@@ -80,7 +80,7 @@ class SeriesSource(Source):
         self._warnings: list[str] = []
         self.timelines = self._timelines_of(self.table)
         if self._history is not None:
-            self.timelines = _with_history(self.timelines, self._timelines_of(self._history))
+            self.timelines = _with_history(self.timelines, self._timelines_of(self._history), self._options.once)
             self._check_history(str(self._history.source))
 
     def _timelines_of(self, table: DataTable) -> list[Timeline]:
@@ -215,21 +215,25 @@ def _task_for(series: Series, levels: Sequence[float]) -> Task:
     return Task.from_features(SeriesInput(spec=Spec.of(series.size), series=series), target=target)
 
 
-def _with_history(timelines: Sequence[Timeline], history: Sequence[Timeline]) -> list[Timeline]:
+def _with_history(timelines: Sequence[Timeline], history: Sequence[Timeline], once: bool) -> list[Timeline]:
     """Each timeline after the same series of the `history`, if that has it."""
     by_ids = {tuple(past.ids.values()): past.take(past.has_target) for past in history if past.has_target.any()}
-    return [_joined(by_ids.get(tuple(timeline.ids.values())), timeline) for timeline in timelines]
+    return [_joined(by_ids.get(tuple(timeline.ids.values())), timeline, once) for timeline in timelines]
 
 
-def _joined(past: Timeline | None, timeline: Timeline) -> Timeline:
-    """The timeline after any steps of its `past` that come before it. Steps that both have are taken from one."""
+def _joined(past: Timeline | None, timeline: Timeline, once: bool) -> Timeline:
+    """The timeline after its `past`.
+
+    Steps that both have stay the timeline's, unless that would leave no past, or the forecast is made `once` from the
+    past's end.
+    """
     if past is None:
         return timeline
     steps = past.locate(timeline)
     is_later = steps > past.step_indices[-1]
-    if (is_later & timeline.has_target).any():
+    is_earlier = past.step_indices < steps[0]
+    if (is_later & timeline.has_target).any() and (once or not is_earlier.any()):
         return timeline.take(is_later).after(past)
-    is_earlier = past.step_indices < steps[0]  # the history is the whole data, and the timeline a part of it
     return timeline.after(past.take(is_earlier)) if is_earlier.any() else timeline
 
 

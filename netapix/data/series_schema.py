@@ -42,7 +42,7 @@ MIN_WINDOWS_PER_SERIES = 5  # it is shortened to fit this many times into the lo
 
 MIN_SEASON_REPEATS = 4  # in the longest series, for a season to be considered
 NAIVE_ERROR_SAMPLE_ROWS = 2000
-RANDOM_WALK_ERROR_RATIO = 0.6  # below this share of the seasonal naive error, the last value is the one to beat
+RANDOM_WALK_ERROR_RATIO = 0.8  # below this share of the seasonal naive error, the last value is the one to beat
 
 
 def fit_time_of(table: DataTable, settings: Settings) -> Column:

@@ -51,6 +51,10 @@ def validation_score(job: Job, task: Task, training_digests: Array, was_warm_sta
         notices.warn(f"{job.name}: on the held-out samples, {warning}")
     count = len(_originals(samples, rows))
     seen_count = _count_copies(job, [rows for rows, _ in parts], training_digests)
+    if seen_count and samples.backtest and job.has_separate_validation and job.ranks.is_leader:
+        notices.warn(
+            f"{samples.source}: {seen_count:,} of its {count:,} samples were trained on, which flatters the model"
+        )
     if seen_count >= count or not math.isfinite(value + baseline_value):
         return None
     return MainScore(count, value, baseline_value, baseline.name, seen_count)

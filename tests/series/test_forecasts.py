@@ -144,6 +144,8 @@ def test_what_casts_doubt_on_a_backtest_is_said(netapix):
     earlier, later = split(frame, 100)
     fit(netapix, earlier, *QUICK)
     assert "warnings" not in backtest(netapix, later, *HISTORY)
+    assert backtest(netapix, split(frame, 90)[1], *HISTORY)["samples"] == 2 * 60
+    assert "were trained on" in netapix("train", "net.npx", "data.csv", "--validation", "test.csv", "--out", "x").stderr
     assert "lacks 10 steps after data.csv" in backtest(netapix, split(frame, 110)[1], *HISTORY)["warnings"][0]
     assert backtest(netapix, split(frame, 70)[1])["seen_in_training"] == 2 * (30 - 21)
     wilder = split(shops({"a": 5, "b": 50}, 150, noise=1), 100)[1]

@@ -11,6 +11,7 @@ from netapix.data.source import ReadOptions
 from netapix.data.sources import open_source
 from netapix.features.series import quantiles
 from netapix.features.series.forecast import Forecast
+from netapix.features.series.spikes import without_spikes
 from netapix.features.series.theta import theta_forecast
 from netapix.features.target import Head
 from netapix.spec import Spec
@@ -106,6 +107,25 @@ def test_theta_ignores_what_was_filled_in_before_a_series_starts():
         padded = np.pad(values, (padding, 0), "edge")[None]
         forecasts.append(theta_forecast(padded, np.arange(padded.size)[None] >= padding, 12, 6))
     np.testing.assert_allclose(*forecasts)
+
+
+@pytest.mark.parametrize(
+    ("period", "noise", "peaks", "cut"),
+    [
+        (7, 1, {69: 900, 40: 700}, [40, 69]),  # bulk orders
+        (7, 0, {69: 900}, [69]),
+        (7, 1, {30: -900}, [30]),
+        (7, 1, {68: 900, 69: 900}, []),  # a new level
+        (35, 1, {30: 200, 65: 500}, []),  # a season's peak
+        (70, 1, {65: 500}, []),  # which may be one
+    ],
+)
+def test_only_lone_values_are_spikes(period, noise, peaks, cut):
+    values = 100 + noise * np.random.default_rng(0).uniform(-1, 1, (1, 70, 1))
+    values[0, list(peaks), 0] = list(peaks.values())
+    cleaned = without_spikes(values, np.ones(values.shape, bool), period, np.ones(1))
+    assert np.flatnonzero(cleaned != values).tolist() == cut
+    assert (abs(cleaned[0, cut] - 100) < 3).all()
 
 
 LEVELS = 0.05, 0.2, 0.5, 0.7, 0.95

@@ -114,10 +114,14 @@ def test_doubtful_times_are_refused(times, keys, message):
         timeline_of({"t": times}, **keys)
 
 
-def test_days_that_are_mostly_left_out_are_still_days(netapix):
-    frame = pd.DataFrame({"day": days(400), "sales": 1})[np.random.default_rng(0).random(400) < 0.25]
+@pytest.mark.parametrize(
+    ("times", "step"),
+    [(days(400), "1 day"), (range(400), "1"), (pd.date_range("1980", periods=400, freq="MS"), "1 month")],
+)
+def test_steps_that_are_mostly_left_out_are_still_steps(netapix, times, step):
+    frame = pd.DataFrame({"day": times, "sales": 1})[np.random.default_rng(0).random(400) < 0.25]
     said = netapix("init", saved(frame), "--time", "day").stderr
-    assert "A step is 1 day" in said and "If they mean 0, add their rows" in said
+    assert f"steps of {step} have no row" in said and "If they mean 0, add their rows" in said
 
 
 def test_series_that_take_turns_are_pointed_out_and_weekdays_are_not(netapix):

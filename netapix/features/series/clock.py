@@ -19,6 +19,7 @@ LAST_DAY = 31  # stands for the last day of any month
 MIN_ROWS_FOR_WORKDAYS = 30  # in fewer, a weekday may be absent by chance
 MIN_SLOT_REPEATS = 3  # rows in a slot, on average, for the empty slots to be no chance
 MAX_OPEN_SHARE = 0.9  # of the week; a series that fills more of it has no opening hours
+MAX_RARE_SLOT_SHARE = 0.25
 MAX_MONTHDAYS = 3
 MAX_SEASON = 340  # steps; it is below 365, so a daily series gets no yearly season
 MONTH_TOLERANCE = 4 * DAY  # an interval this close to a whole number of months is taken as monthly
@@ -80,29 +81,27 @@ class Clock:
             intervals = intervals.round(6)  # seconds since 1970 hold no finer fraction
         median = float(np.quantile(intervals, 0.5, method="lower"))
         if not dated:
-            return Clock("number", float(f"{median:.9g}"))  # without the rounding error of the differences
+            step = _step_between_gaps(intervals) or median
+            return Clock("number", float(f"{step:.9g}"))  # without the rounding error of the differences
 
         distinct_intervals, counts = np.unique(intervals, return_counts=True)
         mode = float(distinct_intervals[counts.argmax()])
         is_mode_common = counts.max() > len(intervals) / COMMON_MODE_DIVISOR
-        step = mode if is_mode_common else median
-        shortest = float(distinct_intervals[0])
-        if shortest and counts[0] >= MIN_SHORTEST_SHARE * len(intervals) and not (intervals % shortest).any():
-            step = shortest  # the longer ones are gaps, as in sales whose days of 0 are left out
+        step = _step_between_gaps(intervals) or (mode if is_mode_common else median)
 
         months = round(median / MONTH)
         is_near_months = months and abs(median - months * MONTH) < MONTH_TOLERANCE
         # Four weeks are near a month too.
         is_exact_weeks = step % WEEK == 0 and counts.max() > MIN_WEEKLY_SHARE * len(intervals)
         if is_near_months and not is_exact_weeks:
-            return Clock("month", months)
+            return Clock("month", _step_between_gaps(np.rint(intervals / MONTH)) or float(months))
 
         all_times = np.concatenate(times_by_series)
         has_weekday = np.bincount(weekday_of(to_dates(all_times).astype(int)), minlength=7) > 0
         is_some_days = step < WEEK and step % DAY == 0
         if is_some_days and len(all_times) >= MIN_ROWS_FOR_WORKDAYS and not has_weekday.all():
             weekmask = "".join("1" if occurs else "0" for occurs in has_weekday)
-            return Clock("workday", step=1, weekdays=weekmask)
+            return Clock("workday", step=1.0, weekdays=weekmask)
         if WEEK < step < MONTH and len(distinct_intervals) > 1:
             return _monthday_clock(all_times) or Clock("second", step)
         return _weekslot_clock(np.unique(all_times), step) or Clock("second", step)
@@ -216,6 +215,13 @@ class Clock:
         return choose_features(self.seconds, span, row_count)
 
 
+def _step_between_gaps(intervals: Array) -> float | None:
+    """The shortest interval, if it is common and all are multiples of it, as in sales whose days of 0 are left out."""
+    shortest = float(intervals.min())
+    is_common = (intervals == shortest).mean() >= MIN_SHORTEST_SHARE
+    return shortest if shortest and is_common and not (intervals % shortest).any() else None
+
+
 def usual_month_day(times: Array) -> int:
     """The day of the month that a series goes on with. The 28th of February may be a 28th, a 30th or a last day."""
     dates = to_dates(times)
@@ -250,7 +256,9 @@ def _weekslot_clock(times: Array, step: float) -> Clock | None:
     """The clock of sorted, unique times that leave the same hours out of every day or week."""
     if not 1 <= step < DAY:
         return None
-    slots = np.unique(times % WEEK)
+    slots, counts = np.unique(times % WEEK, return_counts=True)
+    if np.quantile(counts, MAX_RARE_SLOT_SHARE) < counts.max() / MIN_SLOT_REPEATS:  # the pattern is not every week's
+        return None
     if len(times) < MIN_SLOT_REPEATS * len(slots):  # too few weeks to tell: perhaps each day has the same hours
         times_of_day = np.unique(times % DAY)
         if len(times) < MIN_SLOT_REPEATS * len(times_of_day) or times[-1] - times[0] > 2 * MIN_SLOT_REPEATS * WEEK:

@@ -122,7 +122,7 @@ class Forecast(Target):
         super().check_head(head, mixup)
         if self.levels and head.activation != "linear":
             raise ConfigError(
-                "quantiles= needs a last layer without an activation; nonnegative= keeps forecasts from 0"
+                "quantiles= needs a last layer without an activation; nonnegative= keeps forecasts above 0"
             )
 
     def units(self, inputs: Mapping[str, Array]) -> tuple[Array, Array]:
@@ -244,9 +244,10 @@ class Forecast(Target):
         parts = []
         for name, (forecast, *bounds) in zip(self.columns, self.lines(output).transpose(2, 0, 1), strict=True):
             numbers = [format_number(value) for value in forecast]
-            if len(bounds) > 1:
-                ends = zip(numbers, bounds[0], bounds[-1], strict=True)
-                numbers = [f"{number} ({format_number(low)} to {format_number(high)})" for number, low, high in ends]
+            if bounds:
+                outer = np.transpose(bounds if len(bounds) == 1 else [bounds[0], bounds[-1]])
+                bands = [" to ".join(map(format_number, ends)) for ends in outer]
+                numbers = [f"{number} ({band})" for number, band in zip(numbers, bands, strict=True)]
             parts.append(f"{name} {format_list(numbers, MAX_PRINTED_STEPS)}")
         return "; ".join(parts)
 

@@ -119,7 +119,7 @@ class _LatestForecast:
             self.warn(f"the model goes by {series.min_history} steps, and {timeline.title} has {length}")
         if series.is_scaled_by_series:
             for subject in np.array(subjects)[ends_in_spike(series, timeline, self.start)]:
-                self.warn(f"the last value of {subject} is far from all before it, and is taken as a one-off")
+                self.warn(f"the last value of {subject} is far from the usual ones, and is taken as a one-off")
 
     def _check_known_inputs(self) -> None:
         """Reject a series that lacks a row for a step to forecast, or a value that training always had."""

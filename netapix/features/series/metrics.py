@@ -70,9 +70,10 @@ class ForecastMetrics(Metrics):
     def compute(self) -> dict[str, Any]:
         return self._values
 
-    def interval(self) -> list[float]:
+    def interval(self) -> list[float] | None:
         """The MAE's 95% confidence interval, by a block bootstrap, since neighbouring errors are correlated."""
-        return bootstrap_interval(np.nanmean(self._errors, axis=(1, 2)), in_time_order=True)
+        errors = np.nanmean(self._errors, axis=(1, 2))
+        return bootstrap_interval(errors, in_time_order=True) if len(errors) > 1 else None
 
     def describe(self, value: float) -> str:
         return describe_mean_error(value)
@@ -86,7 +87,7 @@ class ForecastMetrics(Metrics):
         overall = self._breakdown.metrics()
         warnings = []
         name = "mae" if overall["mase"] is None else "mase"
-        if overall[name] >= overall[f"baseline_{name}"]:
+        if overall[name] > 0 and overall[name] >= overall[f"baseline_{name}"]:
             display = self.displays[name]
             warnings.append(
                 f"the model does not beat the naive forecast, which repeats {baseline_name}: its {display.title} is "

@@ -10,14 +10,13 @@ import numpy as np
 from netapix.backends.types import Array
 from netapix.features.series.calendar import calendar_features
 from netapix.features.series.schema import Series
+from netapix.features.series.spikes import without_spikes
 from netapix.features.series.theta import masked_mean, theta_forecast
 from netapix.features.series.timelines import Timeline
 
 MIN_SCALE_OVER_STD = 0.1  # a series that repeats itself exactly would else have no scale
 CONSTANT_SCALE_OVER_LEVEL = 0.01
 MAX_CHANGE = 5  # standard deviations
-SPIKE_MARGIN = 0.5  # times the range of all the other values
-MIN_STEPS_FOR_SPIKES = 20
 MIN_RECENT_STEPS = 4
 MIN_VOLATILITY = 0.1  # scales
 MAX_LEVEL_OVER_SCALE = 100  # the network is told how near 0 a series is, and beyond this it makes no difference
@@ -38,9 +37,9 @@ def cut_samples(series: Series, timeline: Timeline, starts: Array) -> Array:
     units = None
     if series.is_scaled_by_series:
         history, is_observed = _cut_history(series, timeline, starts)
-        low, high = _spike_limits(series, history, is_observed)
-        units = _fit_units(series, history.clip(low, high), is_observed)
-        window[..., : series.targets] = window[..., : series.targets].clip(low, high)
+        history = without_spikes(history, is_observed, series.seasonal_period, np.array(series.min_scales))
+        units = _fit_units(series, history, is_observed)
+        window[..., : series.targets] = history[:, -series.window :]
     parts = [window, calendar_features(timeline.times_at(starts), series.features)]
     if series.parts["future"].size:
         parts.append(_cut_future(series, timeline, starts, window, units))
@@ -63,7 +62,8 @@ def cut_targets(series: Series, timeline: Timeline, starts: Array) -> Array:
 def ends_in_spike(series: Series, timeline: Timeline, start: int) -> Array:
     """For each target, whether its last value before `start` is cut off as a spike."""
     history, is_observed = _cut_history(series, timeline, np.array([start]))
-    return (history != history.clip(*_spike_limits(series, history, is_observed)))[0, -1]
+    cleaned = without_spikes(history, is_observed, series.seasonal_period, np.array(series.min_scales))
+    return (history != cleaned)[0, -1]
 
 
 def _cut_window(series: Series, timeline: Timeline, starts: Array) -> Array:
@@ -83,20 +83,6 @@ def _cut_history(series: Series, timeline: Timeline, starts: Array) -> tuple[Arr
     rows, _ = timeline.latest_rows(steps)
     history = np.nan_to_num(_backfill(timeline.filled_values[:, : series.targets][rows]))
     return history, ~np.isnan(timeline.targets_at(steps))
-
-
-def _spike_limits(series: Series, history: Array, is_observed: Array) -> tuple[Array, Array]:
-    """The bounds beyond which a lone value, such as a bulk order, is a *spike*, as [sample, 1, target].
-
-    A network answers wildly to what it has never seen. What happens twice, as a season or a new level does, is none.
-    """
-    second_lowest = np.partition(np.where(is_observed, history, np.inf), 1, axis=1)[:, 1:2]
-    second_highest = np.partition(np.where(is_observed, history, -np.inf), -2, axis=1)[:, -2:-1]
-    span = second_highest - second_lowest
-    is_long = is_observed.sum(axis=1, keepdims=True) >= max(MIN_STEPS_FOR_SPIKES, 2 * series.seasonal_period)
-    can_tell = is_long & (span > 0)
-    margin = np.where(can_tell, SPIKE_MARGIN * span, 0)
-    return np.where(can_tell, second_lowest - margin, -np.inf), np.where(can_tell, second_highest + margin, np.inf)
 
 
 def _fit_units(series: Series, history: Array, is_observed: Array) -> _Units:
