@@ -20,8 +20,9 @@ from netapix.features.diagnostics import TableDiagnostics
 from netapix.features.series.backtest import Backtest
 from netapix.features.series.forecast import Forecast
 from netapix.features.series.input import SeriesInput
+from netapix.features.series.reading import read_timelines
 from netapix.features.series.schema import Series
-from netapix.features.series.timelines import Timeline, read_timelines
+from netapix.features.series.timelines import Timeline
 from netapix.features.series.windows import cut_samples, cut_targets
 from netapix.features.task import Task
 from netapix.formats.tables.table import DataTable
@@ -205,12 +206,14 @@ class SeriesSource(Source):
 
 
 def _task_for(series: Series, levels: Sequence[float]) -> Task:
+    least_values = dict(zip(series.target_names, series.min_scales, strict=False))  # only with `scaling=series`
     target = Forecast(
         spec=Spec.of(series.horizon * series.targets * (1 + len(levels))),
         columns=series.target_names,
         levels=tuple(levels),
         has_prior=bool(series.prior),
         nonnegative=series.nonnegative,
+        counts=tuple(name for name in series.nonnegative if least_values.get(name, 0) >= 1),
     )
     return Task.from_features(SeriesInput(spec=Spec.of(series.size), series=series), target=target)
 

@@ -47,10 +47,10 @@ def write_forecast(
     else:
         centre, scale = (writer.name_of(values.astype(target.dtype)) for values in target.units({}))
     decoded = []
-    for line in lines:
+    for line, threshold in zip(lines, target.zero_thresholds.astype(target.dtype), strict=False):
         line = writer.node("Cast", line, to=element_type)
         line = writer.node("Add", writer.node("Mul", line, scale), centre)
-        line = writer.node("Max", line, target.lower_bounds.astype(target.dtype))
+        line = writer.node("Where", writer.node("Less", line, threshold), np.zeros((), target.dtype), line)
         decoded.append(writer.node("Reshape", line, int_array([0, 1, -1])))
     bounds = writer.node("Concat", *decoded[1:], axis=1) if with_quantiles else None
     return writer.node("Reshape", decoded[0], int_array([0, -1])), bounds

@@ -164,7 +164,7 @@ def test_counts_stay_at_or_above_zero(netapix):
     frame.loc[frame.shop == "f", "sales"] = 0
     fit(netapix, frame, "--horizon", 14, *QUICK)
     table = nx.load("weights/best.npw").forecast(frame)
-    assert table["quantile_0.1"].min() == 0 <= table.prediction.min() and table.prediction.max() < 2
+    assert table["quantile_0.1"].max() == 0 <= table.prediction.min() and table.prediction.max() < 2
 
 
 def test_every_route_names_the_series_in_the_file_s_order_and_a_new_one_stops_none(netapix):

@@ -50,6 +50,7 @@ class Forecast(Target):
     shrinkage: tuple[float, ...] = ()  # for each column, the share of the network's correction that is used
     has_prior: bool = False  # the network corrects a classical forecast
     nonnegative: tuple[str, ...] = ()  # the columns that are never forecast below 0
+    counts: tuple[str, ...] = ()  # those of them that had no value between 0 and 1
     sample_scaling: SampleScaling | None = None  # in place of `scaling`
     needs_float64: bool = False
 
@@ -213,8 +214,15 @@ class Forecast(Target):
         return np.reshape(self.factors, shape) if self.factors else np.ones(shape)
 
     @property
-    def lower_bounds(self) -> Array:
-        return np.array([0 if name in self.nonnegative else -np.inf for name in self.columns])
+    def zero_thresholds(self) -> Array:
+        """The value below which each line becomes 0, as [1 + level, column].
+
+        A count's lower quantile of 0.01 would leave the likeliest truth, 0, outside of the band.
+        """
+        is_lower = np.array([False, *(level < 0.5 for level in self.levels)])[:, None]
+        is_count = np.isin(self.columns, self.counts)
+        bounds = np.array([0 if name in self.nonnegative else -np.inf for name in self.columns])
+        return np.where(is_lower & is_count, 0.5, bounds)
 
     def decode_batch(self, outputs: Array, inputs: Mapping[str, Array]) -> Array:
         outputs = self._by_step(outputs)
@@ -222,7 +230,8 @@ class Forecast(Target):
         offsets = quantiles.to_offsets(outputs[:, :, 1:], self.levels) * self.width_factors
         lines = np.concatenate([forecast, forecast + quantiles.without_crossing(offsets, self.levels)], axis=2)
         centre, scale = self.units(inputs)
-        lines = np.maximum(lines * scale + centre, self.lower_bounds)
+        lines = lines * scale + centre
+        lines = np.where(lines < self.zero_thresholds, 0, lines)
         return lines.swapaxes(1, 2).reshape(len(lines), self.spec.size).astype(self.dtype)
 
     def to_answer(self, decoded: Array) -> Array:

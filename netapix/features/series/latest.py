@@ -13,8 +13,9 @@ from netapix.backends.types import Array
 from netapix.errors import format_list, pluralize
 from netapix.features.diagnostics import Diagnostics
 from netapix.features.rows import ArrayRows, Origin
+from netapix.features.series.reading import read_timelines
 from netapix.features.series.schema import Series
-from netapix.features.series.timelines import Timeline, in_file_order, read_timelines
+from netapix.features.series.timelines import Timeline, in_file_order
 from netapix.features.series.windows import cut_samples, ends_in_spike
 from netapix.features.table.category import Category
 
