@@ -18,7 +18,7 @@ MONTHLY = pd.date_range(end="2023-12-01", periods=60, freq="MS")
 QUARTERLY = pd.period_range(end="2023Q4", periods=40, freq="Q")
 WEEKLY = pd.date_range(end="2023-12-25", periods=120, freq="W-MON")
 HOURLY = pd.date_range(end="2023-12-31 23:00", periods=60, freq="h")
-OFFICE_HOURS = pd.date_range(end="2023-12-29 16:00", periods=200, freq="bh")
+OFFICE_HOURS = pd.date_range("2023-11-27 09:00", periods=200, freq="bh")
 TENTHS = pd.date_range("2024-01-01", periods=51, freq="100ms")
 MONTH_FORMS = "%Y%m", "%b %Y", "%b-%y", "%m/%Y", "%Y.%m"
 
