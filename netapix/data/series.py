@@ -4,6 +4,7 @@ A `Series` is the schema, and a `Timeline` is one series' rows, each with its in
 *start* is the index of its first step. The *history* is another table, with the rows that come before this one's.
 """
 
+import zlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -120,7 +121,10 @@ class SeriesSource(Source):
                 f"but the series has {series.size} and {output_size}; leave those sizes out of the config"
             )
         samples = self._cut_windows(task, self.forecast_starts())
-        return samples.validate_and_fingerprint(allow_missing_inputs=True, allow_missing_targets=True)
+        samples.validate_and_fingerprint(allow_missing_inputs=True, allow_missing_targets=True)
+        if series.is_scaled_by_series:  # the last bits of a prior depend on the machine, and a run may move to another
+            samples.fingerprint = _fingerprint(self.timelines)
+        return samples
 
     def forecast_starts(self) -> list[Array]:
         """The starts of each timeline's samples. Raises if there are none at all."""
@@ -203,6 +207,15 @@ class SeriesSource(Source):
             target_lead=(series.horizon - 1) * step_length,  # how far past its time a sample's targets reach
             warnings=list(dict.fromkeys(self._warnings)),
         )
+
+
+def _fingerprint(timelines: Sequence[Timeline]) -> int:
+    """A CRC-32 of the values as they were read."""
+    fingerprint = 0
+    for timeline in timelines:
+        for values in (timeline.times, timeline.values, timeline.static):
+            fingerprint = zlib.crc32(np.nan_to_num(values, nan=np.inf).tobytes(), fingerprint)
+    return fingerprint
 
 
 def _task_for(series: Series, levels: Sequence[float]) -> Task:

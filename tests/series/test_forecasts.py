@@ -226,6 +226,8 @@ def test_a_refit_is_the_run_on_all_samples_and_survives_an_interruption(netapix)
     with open_run(Request(Path("net.npx"), Path("data.csv")), Path("weights"), callback=Interrupter()) as run:
         assert run.train().reason == "it was interrupted"
     assert Path("weights/best.npw").read_bytes() != unbroken
+    other = saved(shops({"a": 5, "b": 50}, 60, seed=1), "other.csv")
+    assert "with other data" in netapix("train", "net.npx", other, "--resume", code=1).stderr
     netapix("train", "net.npx", "data.csv", "--resume")
     assert Path("weights/best.npw").read_bytes() == unbroken
 
