@@ -101,8 +101,9 @@ class SeriesSource(Source):
                 raise DataError(problem)
             self._warnings.append(problem)
         widest = max(self.timelines, key=_steps_after_history)
-        if _steps_after_history(widest):
-            gap = pluralize(_steps_after_history(widest), "step")
+        missing_steps = _steps_after_history(widest)
+        if missing_steps:
+            gap = pluralize(missing_steps, "step")
             self._warnings.append(f"{self.name}: {widest.title} lacks {gap} after {history_name}, which count as gaps")
 
     # Samples

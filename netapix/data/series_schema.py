@@ -42,6 +42,7 @@ MIN_WINDOWS_PER_SERIES = 5  # it is shortened to fit this many times into the lo
 
 MIN_SEASON_REPEATS = 4  # in the longest series, for a season to be considered
 NAIVE_ERROR_SAMPLE_ROWS = 2000
+NAIVE_ERROR_SAMPLE_SERIES = 200
 RANDOM_WALK_ERROR_RATIO = 0.8  # below this share of the seasonal naive error, the last value is the one to beat
 
 
@@ -188,7 +189,7 @@ def fit_window(series: Series, timelines: Sequence[Timeline], settings: Settings
 def relative_naive_errors(timelines: Sequence[Timeline], lags: Sequence[int]) -> Array:
     """The error of repeating the value of each lag before, over the mean of those errors, averaged over the series."""
     ratios = []
-    for timeline in timelines[:: 1 + len(timelines) // 200]:
+    for timeline in timelines[:: 1 + len(timelines) // NAIVE_ERROR_SAMPLE_SERIES]:
         errors = np.stack([naive_errors(timeline, lag) for lag in lags])
         totals = errors[:, ~np.isnan(errors).any(axis=0)].sum(axis=1)  # on the same rows for every lag
         if totals.any():

@@ -101,9 +101,11 @@ class _TimelineReader:
 
     def _warn_of_respelled_names(self, timelines: Sequence[Timeline]) -> None:
         """Warn of series like `North` and `north.`, which are likely one."""
+        from netapix.formats.tables.table import name_key
+
         by_loose_ids: dict[tuple[str, ...], Timeline] = {}
         for timeline in timelines:
-            loose_ids = tuple(" ".join(name.casefold().split()).rstrip(".") for name in timeline.ids.values())
+            loose_ids = tuple(name_key(name).rstrip(".") for name in timeline.ids.values())
             other = by_loose_ids.setdefault(loose_ids, timeline)
             if other is not timeline:
                 problem = f"{timeline.title} and {other.title} are taken as two, though only their spelling differs"

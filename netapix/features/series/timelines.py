@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 NO_ROW = -1  # in `Timeline.rows`, for a step that comes from another table
 RECENT_ROWS = 12  # that show which day of the month a series keeps to
+_ROW_FIELDS = ("rows", "times", "offsets", "values")  # of a `Timeline`, with an entry for each row
 
 
 class SeriesRows(NamedTuple):
@@ -82,14 +83,15 @@ class Timeline:
 
     def take(self, rows: Array | slice) -> Timeline:
         """The timeline of some of its rows. Its steps count from the first of those."""
-        arrays = {name: getattr(self, name)[rows] for name in ("rows", "times", "offsets", "values")}
+        arrays = {name: getattr(self, name)[rows] for name in _ROW_FIELDS}
         return dataclasses.replace(self, **arrays)
 
     def after(self, earlier: Timeline) -> Timeline:
         """This timeline, with the rows of another table's `earlier` one before its own."""
         earlier = dataclasses.replace(earlier, rows=np.full(len(earlier.rows), NO_ROW))
-        names = ("rows", "times", "offsets", "values")
-        arrays: dict[str, Any] = {name: np.concatenate([getattr(earlier, name), getattr(self, name)]) for name in names}
+        arrays: dict[str, Any] = {}
+        for name in _ROW_FIELDS:
+            arrays[name] = np.concatenate([getattr(earlier, name), getattr(self, name)])
         return dataclasses.replace(self, **arrays, static=np.where(np.isnan(self.static), earlier.static, self.static))
 
     def latest_rows(self, steps: Array) -> tuple[Array, Array]:

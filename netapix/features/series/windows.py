@@ -33,9 +33,9 @@ class _Units(NamedTuple):
 def cut_samples(series: Series, timeline: Timeline, starts: Array) -> Array:
     """The samples of the forecasts with these `starts`, as [sample, value] in the user's units."""
     window = _cut_window(series, timeline, starts)
-    naive = series.repeat_season(window)
     units = None
     if series.is_scaled_by_series:
+        naive = series.repeat_season(window)  # before the spikes are cut off
         history, is_observed = _cut_history(series, timeline, starts)
         history = without_spikes(history, is_observed, series.seasonal_period, np.array(series.min_scales))
         units = _fit_units(series, history, is_observed)
