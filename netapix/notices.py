@@ -61,14 +61,15 @@ def muted() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def recorded() -> Iterator[list[str]]:
+def recorded(warnings_only: bool = False) -> Iterator[list[str]]:
     """Collect the texts of all notes and warnings, for a reader who does not see the terminal. They still go there."""
     global listener
     texts = []
     previous_listener = listener
 
     def record(text: str, /, *, warning: bool) -> None:
-        texts.append(text)
+        if warning or not warnings_only:
+            texts.append(text)
         (previous_listener or _log)(text, warning=warning)
 
     listener = record

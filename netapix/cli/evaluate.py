@@ -8,7 +8,8 @@ import click
 from netapix.cli import options
 from netapix.cli.options import PATH, example
 from netapix.cli.output import print_json, print_note, print_table, print_text
-from netapix.errors import DataError
+from netapix.cli.thresholds import apply_threshold
+from netapix.errors import DataError, pluralize
 from netapix.notices import printable
 
 if TYPE_CHECKING:
@@ -38,13 +39,15 @@ MAX_PRINTED_MISTAKES = 5
     "--history", type=PATH, metavar="DATA", help="A series' earlier rows, so that all of its rows are scored."
 )
 @click.option("--once", is_flag=True, help="Score one forecast from the end of the history, not one from every step.")
+@options.threshold
 @options.sheet
 @options.skip_bad
 @options.threads
 @options.device
 def evaluate(
     data: Path, weights: Path, as_json: bool, plot: Path | None, report: Path | None, target: str | None,
-    history: Path | None, once: bool, sheet: str | None, skip_bad: bool, threads: int, device: str,
+    history: Path | None, once: bool, threshold: float | None, sheet: str | None, skip_bad: bool, threads: int,
+    device: str,
 ) -> None:  # fmt: skip
     """Measure a model on DATA with known answers."""
     from netapix.backends import get_backend
@@ -58,6 +61,7 @@ def evaluate(
         raise DataError(f"{report}: a report's name must end in .html")
     model = load_model(weights, device="reference")  # `load_model` takes no thread count, hence the move
     model.network.move(get_backend(device, options.thread_count(threads)))
+    model = apply_threshold(model, threshold, weights)
     training_digests = leakage.read(weights.parent)  # to warn of samples that the model was trained on
     result = evaluate_model(data, model, target, sheet, skip_bad, training_digests, history, once)
     for warning in result.warnings:
@@ -91,3 +95,4 @@ def _print_evaluation(evaluation: "Evaluation") -> None:
         print_text("\nThe worst")
     for mistake in mistakes:
         print_text(printable(f"{mistake['input']}: {evaluation.metrics.format_mistake(mistake)}"))
+    print_note(f"On {pluralize(evaluation.count, 'sample')}, {evaluation.verdict()}")

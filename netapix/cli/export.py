@@ -6,6 +6,7 @@ import click
 
 from netapix.cli.options import PATH, example
 from netapix.cli.output import print_note
+from netapix.cli.thresholds import apply_threshold
 from netapix.errors import DataError
 
 
@@ -20,5 +21,5 @@ def export(weights: Path, model: Path, quantiles: bool) -> None:
 
     if model.suffix.lower() in (".npw", ".npx", ".npt") or model.resolve() == weights.resolve():
         raise DataError(f"{model}: this is not a name for an ONNX file; end it in .onnx")
-    onnx_export.export(load_model(weights, device="reference"), model, quantiles)
+    onnx_export.export(apply_threshold(load_model(weights, device="reference"), None, weights), model, quantiles)
     print_note(f"Wrote {model}")

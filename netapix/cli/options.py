@@ -20,6 +20,12 @@ threads = click.option(
     "--threads", type=click.IntRange(0), default=0, metavar="N", help="CPU threads. By default, one for each core."
 )
 ignore = click.option("--ignore", metavar="COLUMNS", help="Table columns to leave out, with commas.")
+threshold = click.option(
+    "--threshold",
+    type=click.FloatRange(0, 1),
+    metavar="P",
+    help="Say the positive one of two classes, or a label, from this probability on, in place of the model's own.",
+)
 sheet = click.option("--sheet", metavar="NAME", help="A workbook's sheet. By default the first visible table.")
 
 

@@ -17,7 +17,8 @@ import click
 from netapix.cli import options
 from netapix.cli.options import PATH, example
 from netapix.cli.output import print_json, print_note
-from netapix.errors import DataError
+from netapix.cli.thresholds import apply_threshold
+from netapix.errors import DataError, format_list
 from netapix.notices import printable
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 DEFAULT_FOLDER = "output"
 MAX_PRINTED_ERRORS = 20
+MAX_NAMED_UNFAMILIAR = 3
 
 
 class _RunCommand(click.Command):
@@ -72,6 +74,8 @@ def _ends_with_weights(paths: list[Path]) -> bool:
 @click.option(
     "--tiles", is_flag=True, help="Answer at each image's own size, with an image model that was not trained so."
 )
+@click.option("--top", type=click.IntRange(1), metavar="N", help="Give the N likeliest classes, in place of all.")
+@options.threshold
 @options.sheet
 @options.skip_bad
 @options.threads
@@ -83,7 +87,7 @@ def _ends_with_weights(paths: list[Path]) -> bool:
 )
 def run(
     sources: list[Path], weights: Path, folder: Path, as_json: bool, csv_path: Path | None, png: bool, tiles: bool,
-    sheet: str | None, skip_bad: bool, threads: int, device: str | None,
+    top: int | None, threshold: float | None, sheet: str | None, skip_bad: bool, threads: int, device: str | None,
 ) -> None:  # fmt: skip
     """Answer for .npi files, images, tables, or folders of them.
 
@@ -99,7 +103,10 @@ def run(
     if as_json and csv_path == Path("-"):
         raise click.UsageError("--json and --csv - would both print; give --csv a file")
     model = load_model(weights, device="reference")  # plain NumPy, until `chooser` moves it for --device or a big job
+    model = apply_threshold(model, threshold, weights)
     task = model.task.as_tiled() if tiles else model.task
+    if top and not task.target.has_ranking:
+        raise DataError(f"{weights}: --top needs a model of classes or labels")
     input_files = list_files(sources, task, folder)
     input_paths = {file.path.resolve() for file in input_files} if png or csv_path else set()
     if png and not task.target.can_draw:
@@ -107,9 +114,10 @@ def run(
     if csv_path and csv_path.resolve() in {weights.resolve(), *input_paths}:
         raise DataError(f"{csv_path}: this input would be overwritten; choose another name")
     chooser = DeviceChooser(model.network, device, options.thread_count(threads))
-    predictor = Predictor(model.network, task, chooser.before_work)
+    predictor = Predictor(model.network, task, model.detector, chooser.before_work)
 
     errors: list[str] = []
+    unfamiliar_names: list[str] = []
     prediction_count = 0
 
     def predictions_for(query: "Query", directory: AtomicDirectory | None) -> Iterator["Prediction"]:
@@ -121,10 +129,12 @@ def run(
                 errors.append(prediction.error)
             else:
                 prediction_count += 1
+                if prediction.is_unfamiliar:
+                    unfamiliar_names.append(prediction.name)
                 if png and directory:
                     write_png(prediction, task.target, directory, input_paths)
                 if as_json or not csv_path:
-                    _print_prediction(prediction, task.target, as_json, folder)
+                    _print_prediction(prediction, task.target, as_json, top, folder)
             yield prediction
         for warning in query.diagnostics.summary():
             print_note(warning, warning=True)
@@ -138,23 +148,33 @@ def run(
     writes_files = png or not csv_path
     with AtomicDirectory(folder) if writes_files else contextlib.nullcontext() as directory:
         if csv_path:
-            to_rows = CsvRows(task, message_column="error" if skip_bad else None)
+            to_rows = CsvRows(task, "error" if skip_bad else None, model.detector is not None, top)
             rows = (row for query in queries() for row in to_rows(query, predictions_for(query, directory)))
             _write_table(rows, csv_path)
         else:
             for query in queries():
                 collections.deque(predictions_for(query, directory), maxlen=0)  # exhausts it, keeping nothing
+    if unfamiliar_names and prediction_count > 1:
+        print_note(
+            f"Unlike the training data are {len(unfamiliar_names):,} of {prediction_count:,} inputs: "
+            f"{format_list(unfamiliar_names, MAX_NAMED_UNFAMILIAR)}"
+        )
 
 
-def _print_prediction(prediction: "Prediction", target: "Target", as_json: bool, folder: Path) -> None:
+def _print_prediction(prediction: "Prediction", target: "Target", as_json: bool, top: int | None, folder: Path) -> None:
     assert prediction.output is not None
     if as_json:
-        print_json(prediction.to_json(target))
+        print_json(prediction.to_json(target, top))
         return
     # Only a forecast has the ids of a series, and times.
     series = f" ({', '.join(prediction.ids.values())})" if prediction.ids else ""
     start = f"from {prediction.times[0]}, " if prediction.times else ""
     text = target.to_text(prediction.output, folder / f"{prediction.stem}.npo")
+    if top:
+        ranking = ", ".join(f"{name} ({share:.1%})" for name, share in target.likeliest(prediction.output, top).items())
+        text = ranking if ranking.startswith(text) else f"{text}; the likeliest: {ranking}"
+    if prediction.is_unfamiliar:
+        text += ", but the input is unfamiliar"
     print(printable(f"{prediction.name}{series}: {start}{text}"))
 
 

@@ -7,6 +7,7 @@ import click
 from netapix.cli import options
 from netapix.cli.options import PATH, example
 from netapix.cli.output import print_text
+from netapix.cli.thresholds import apply_threshold
 from netapix.notices import printable
 
 
@@ -32,11 +33,13 @@ from netapix.notices import printable
 @click.option(
     "--max-body", type=click.IntRange(1), default=20, show_default=True, metavar="MIB", help="The largest request."
 )
+@options.threshold
 @options.threads
 @options.device
 def serve(
-    weights: Path, port: int, host: str, named_hosts: tuple[str, ...], max_body: int, threads: int, device: str
-) -> None:
+    weights: Path, port: int, host: str, named_hosts: tuple[str, ...], max_body: int, threshold: float | None,
+    threads: int, device: str,
+) -> None:  # fmt: skip
     """Answer POST /predict over HTTP, with a page to try it on."""
     from netapix.backends import get_backend
     from netapix.formats import npw
@@ -48,7 +51,8 @@ def serve(
     # `restore_model` takes no thread count, so the weights are loaded on the NumPy backend and then moved.
     model = restore_model(weights_file, weights, device="reference")
     model.network.move(get_backend(device, options.thread_count(threads)))
-    service = Service(model, weights.name, read_score(weights_file, weights))
+    score = read_score(weights_file, weights) if threshold is None else None  # it was measured at the model's own
+    service = Service(apply_threshold(model, threshold, weights), weights.name, score)
     del weights_file  # a second copy of the weights
 
     def announce(url: str) -> None:

@@ -7,6 +7,7 @@ from netapix.features.image import RESIZE_RULES
 from netapix.features.series.schema import DUPLICATE_RULES
 from netapix.features.table.column import ColumnOptions
 from netapix.features.target import task_names
+from netapix.features.threshold import RuleText
 from netapix.nn.keys import Choice, Flag, Integer, Keyed, Real, RealList, Text, key
 from netapix.nn.weights import INITS
 
@@ -15,6 +16,7 @@ SERIES_KEYS = {
     "time_format", "step", "series", "duplicates", "future", "static", "horizon", "window", "season", "scaling",
     "prior", "quantiles", "nonnegative", "refit",
 }  # fmt: skip
+ROW_KEYS = {"weight", "threshold", "positive", "unfamiliar", "lookup", "neighbours"}  # which a series cannot follow
 
 
 class TaskName(Choice):
@@ -102,6 +104,29 @@ class Settings(Keyed):
         Text(), "A table's target column, or several with commas; or `input`, for an auto-encoder.", None
     )
     ignore: str | None = key(Text(), "A table's columns to leave out, with commas.", None)
+    weight: str | None = key(
+        Text(), "A table's column that says how much each row counts in training and validation. It is no input.", None
+    )
+
+    # Decisions
+    threshold: str | None = key(
+        RuleText(),
+        "For two classes or for labels: the probability from which the model says `positive`, or a label. "
+        "`f1` and the goals are settled on the held-out samples, for `best.npw`.",
+        None,
+    )
+    positive: str | None = key(
+        Text(),
+        "Of two classes, the one to find. By default `yes`, `true` or `1`; "
+        "or else, with `threshold`, a class that has under a third of the samples; or else the second.",
+        None,
+    )
+    unfamiliar: float = key(
+        Real(below=1),
+        "Have `best.npw` mark inputs whose `[pretrained]` features are unlike those of training. "
+        "The cut is set so as to mark this share of the held-out samples. 0 is off.",
+        0.0,
+    )
 
     # Tables, texts and series
     numbers: str | None = key(
@@ -211,7 +236,21 @@ class Settings(Keyed):
         "loss",
     )
     calibrate: bool = key(
-        Flag(), "Scale the last layer of `best.npw` so that its probabilities have the lowest validation loss.", False
+        Flag(),
+        "Scale the last layer of `best.npw` so that its probabilities have the lowest validation loss. "
+        "It also takes out the tilt that `balance` gives them.",
+        False,
+    )
+    lookup: bool = key(
+        Flag(),
+        "With `folds`: correct `best.npw` for single values of a column at which the held-out answers erred.",
+        False,
+    )
+    neighbours: bool = key(
+        Flag(),
+        "With `folds`: correct `best.npw` by the held-out errors on similar rows. Where that helps, "
+        "the model holds the training rows.",
+        False,
     )
     average: float = key(
         Real(below=1), "Validate and save a moving average of the weights, which keeps this much at each update.", 0.0
@@ -318,6 +357,8 @@ class Settings(Keyed):
         if self.time and has_other_split:
             conflicts["time"] = "a series holds out its latest stretch alone: remove folds, holdout and split_group"
 
+        for name in self.non_default_settings().keys() & ROW_KEYS if self.time else ():
+            conflicts[name] = f"{name} does not go with a series"
         if not self.time:
             for name in self.non_default_settings().keys() & SERIES_KEYS:
                 conflicts[name] = f"{name} needs time=, which names a series' column of dates"

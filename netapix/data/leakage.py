@@ -12,7 +12,10 @@ from netapix.data.samples import Samples
 from netapix.formats.atomic import atomic_write
 from netapix.streams import block_slices
 
-FILE = "params/inputs.crc"  # within a run's folder
+NO_DIGESTS = np.empty(0, "<u8")
+# Within a run's folder:
+FILE = "params/inputs.crc"  # all that its weights have seen
+LEARNT_FILE = "params/learnt.crc"  # what its starting weights had seen
 
 
 def digest(values: Array) -> int:
@@ -32,6 +35,12 @@ def digests(samples: Samples) -> Array:
     return np.fromiter(map(digest, itertools.chain.from_iterable(row_blocks)), "<u8")
 
 
+def by_sample(samples: Samples, sample_digests: Array) -> Array:
+    """The result of `digests` with an entry for each sample: a crop gets its image's."""
+    crops = samples.first_input
+    return sample_digests[crops.windows[:, 0]] if isinstance(crops, Crops) else sample_digests
+
+
 def _forecast_digests(samples: Samples) -> Array:
     """The digest of each forecast's series, time and first truth. Windows recur by chance, as those of zeros do."""
     assert samples.backtest and samples.times is not None
@@ -40,11 +49,11 @@ def _forecast_digests(samples: Samples) -> Array:
     return np.fromiter(map(digest, rows), "<u8")
 
 
-def write(run_folder: Path, sample_digests: Array) -> None:
-    atomic_write(run_folder / FILE, np.unique(sample_digests).tobytes())
+def write(run_folder: Path, sample_digests: Array, name: str = FILE) -> None:
+    atomic_write(run_folder / name, np.unique(sample_digests).tobytes())
 
 
-def read(run_folder: Path) -> Array | None:
+def read(run_folder: Path, name: str = FILE) -> Array | None:
     """A run's sorted digests, or None if it stored none."""
-    path = run_folder / FILE
+    path = run_folder / name
     return np.fromfile(path, "<u8") if path.is_file() else None

@@ -16,8 +16,9 @@ from netapix.data.samples import Samples
 from netapix.data.source import ReadOptions, Source
 from netapix.errors import DataError, format_list
 from netapix.features import legacy
-from netapix.features.classes import Classes, class_indices
+from netapix.features.classes import Classes
 from netapix.features.numbers import Numbers
+from netapix.features.scores import class_indices
 from netapix.features.task import Task
 from netapix.formats import raw
 from netapix.formats.mapping import MappedFile, explaining_bus_errors

@@ -84,9 +84,9 @@ class ImageSource(Source):
         root = path if options.autoencoder else layouts.skip_wrappers(path, options.classes)
         image_files = decoding.find_images(root, description=".npt files or images")
         classes: tuple[str, ...] = ()
-        self._labels: list[int] = []
+        self.labels: list[int] = []
         if not options.autoencoder:
-            classes, self._labels = layouts.class_folders(image_files)
+            classes, self.labels = layouts.class_folders(image_files)
         self.image_set = ImageSet(image_files.paths(), self.name)
         spec = self.image_set.uniform_spec or UNKNOWN_SPEC
         target = Classes.from_names(classes) if classes else ImageTarget(spec=spec)
@@ -97,7 +97,7 @@ class ImageSource(Source):
         targets: Array | None = None
         if self.task.classes:
             class_indices = Classes.from_target(task.target).indices_of(self.task.classes, self.name)
-            targets = class_indices[self._labels, None]
+            targets = class_indices[self.labels, None]
         pixels, indices = self.image_set.read(task.image_input, self._skip_bad)
         inputs = pixels.rows()
         paths = self.image_set.images

@@ -18,7 +18,8 @@ from netapix.backends.types import Array, Loss
 from netapix.data.crops import Crops
 from netapix.errors import DataError
 from netapix.features.base import Feature
-from netapix.features.classes import class_indices, to_one_hot
+from netapix.features.classes import to_one_hot
+from netapix.features.scores import class_indices
 from netapix.features.task import Task
 from netapix.formats.mapping import MappedFile
 from netapix.formats.raw import as_floats
@@ -43,6 +44,7 @@ class Samples:
     checksum_dtype: DTypeLike | None = None  # if set, the inputs are cast to this for their checksums
     file: MappedFile | None = None  # the memory-mapped file that holds the rows
     table: DataTable | None = None  # with a row for each sample; kept only for evaluation
+    weights: Array | None = None  # how much each sample counts, as float32 with a mean of 1
     groups: Array | None = None  # each sample's group, which is held out as a whole
     times: Array | None = None  # each sample's time; the latest are the ones held out
     backtest: Backtest | None = None  # for forecasts, where in their series they lie
@@ -117,6 +119,8 @@ class Samples:
                 self.fingerprint = zlib.crc32(targets.data, self.fingerprint)
                 advance(len(inputs))
 
+        if self.weights is not None:
+            self.fingerprint = zlib.crc32(self.weights.data, self.fingerprint)
         self.labels = labels if could_be_labels else None
         if self.targets.dtype.kind == "f":
             self.target_range = (float(min(extremes)), float(max(extremes)))

@@ -10,7 +10,7 @@ from netapix.features.base import InputFeature
 from netapix.features.diagnostics import TableDiagnostics
 from netapix.features.table.column import Column, ColumnOptions
 from netapix.features.table.date import Date
-from netapix.features.table.guessing import guess_kind, reason_to_drop
+from netapix.features.table.guessing import guess_kind, may_be_serial, reason_to_drop
 from netapix.features.table.input import KIND_ORDER, TableInput
 from netapix.features.table.number import Boolean, Number
 from netapix.features.text import TextColumn, TextInput
@@ -114,6 +114,6 @@ def _choose_kind(table: DataTable, name: str, options: ReadOptions) -> type[Colu
         notices.note(f"{table.source}: left out '{name}', which is {reason}")
         return None
     # A numeric column is always kept, since released configs take it as an input.
-    if reason == "an id":
+    if reason == "an id" or (kind is Number and may_be_serial(table, name)):
         notices.warn(f"{table.source}: '{name}' looks like an id; add it to ignore= in [config]")
     return kind

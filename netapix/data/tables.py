@@ -18,6 +18,7 @@ from netapix.backends.types import Array
 from netapix.config.settings import Settings
 from netapix.data import schema
 from netapix.data.photos import ImageSet
+from netapix.data.row_weights import read_row_weights
 from netapix.data.samples import Samples
 from netapix.data.source import ReadOptions, Source
 from netapix.data.table_images import find_image_column, report_missing_images
@@ -55,7 +56,8 @@ class TableSource(Source):
 
         target_names = () if options.autoencoder else table.resolve_list(options.settings.target)
         ignored_names = table.resolve_list(options.settings.ignore)
-        excluded = {*target_names, *ignored_names}
+        weight_name = table.resolve(options.settings.weight) if options.settings.weight else None
+        excluded = {*target_names, *ignored_names, weight_name}
         image_column = find_image_column(table, options)
         if image_column in ignored_names:  # released configs do this, so it is only a warning
             notices.warn(f"ignore= lists '{image_column}', but it holds the images, which the network still takes")
@@ -63,6 +65,10 @@ class TableSource(Source):
 
         target_kind = _target_kind(table, target_names, options, has_images=image_column is not None)
         self.table = self._labelled_rows(table, target_names, target_kind)
+        self._weights: Array | None = None  # one for each row of `table`
+        if weight_name:
+            decimal = schema.configured_decimal(options.settings)
+            self.table, self._weights = read_row_weights(self.table, weight_name, decimal, options.skip_bad)
         image_input = self._open_images(image_column) if image_column else None
         if options.task:
             inputs = self._apply_schema(options.task, image_input, input_names, target_names)
@@ -171,6 +177,7 @@ class TableSource(Source):
             warn = self._warnings.append if self._options.task else notices.warn
             report_missing_images(self.table, images, is_missing, self._options.skip_bad, warn)
             self.table = self.table.filter(~is_missing)
+            self._weights = None if self._weights is None else self._weights[~is_missing]
         self.image_set = ImageSet(list(itertools.compress(images, ~is_missing)), self.name)
 
         settings = self._options.settings
@@ -198,6 +205,9 @@ class TableSource(Source):
             targets = next(iter(inputs.values()))
 
         samples = Samples(self.name, inputs, targets)
+        if self._weights is not None:
+            weights = self._weights[~diagnostics.failed]
+            samples.weights = (weights / weights.mean()).astype(np.float32).clip(np.finfo(np.float32).tiny)
         has_only_images = self.image_set and len(inputs) == 1
         samples.checksum_dtype = None if has_only_images else np.float64
         samples.warnings = [*self._warnings, *diagnostics.summary()]

@@ -7,7 +7,7 @@ import numpy as np
 
 from netapix.data import decoding
 from netapix.errors import DataError
-from netapix.features.classes import class_indices
+from netapix.features.scores import class_indices
 from netapix.formats import files, images, raw
 from netapix.formats.image_files import image_suffixes
 from netapix.formats.text import read_numbers

@@ -35,6 +35,7 @@ from netapix.model.model import Model
 from netapix.streams import batch_slices, progress
 
 MAX_MISTAKES = 24
+MIN_BASELINE_LOSS = 1e-5
 MAX_NAMED_LEAKS = 3  # leaked samples that the warning names
 EXAMPLE_SIDE = 512  # pixels; an example with a multiple of this is subsampled by that factor
 
@@ -49,6 +50,7 @@ class Evaluation:
     metrics: Metrics
     baseline: Metrics
     baseline_name: str
+    baseline_loss: float
     name_of: Callable[[int], str]  # a sample's name, from its index
     example: Callable[[int], Example]  # a sample with its prediction, from its index
     digests: Callable[[], Array]  # a hash of each sample's input
@@ -64,8 +66,16 @@ class Evaluation:
     def verdict(self) -> str:
         """How good the model is, in the plain sentences of `Metrics.verdict`."""
         main = self.metrics.main
-        score = MainScore(self.count, self.values[main], self.values["baseline"][main], self.baseline_name)
-        return self.metrics.verdict(score, self.values["interval"].get(main))
+        values = self.values[main], self.values["baseline"][main]
+        score = MainScore(self.count, *values, self.baseline_name, detections=self.metrics.detections())
+        verdict = self.metrics.verdict(score, self.values["interval"].get(main))
+        return f"{verdict} By its loss, it is worse than a constant answer." if self.loss_warning() else verdict
+
+    def loss_warning(self) -> str | None:
+        """A warning if the baseline has the lower loss. One without any loss has had data that never varies."""
+        if not MIN_BASELINE_LOSS < self.baseline_loss < self.loss:
+            return None
+        return self.metrics.loss_warning(f"{self.loss:.4g}", f"{self.baseline_loss:.4g}")
 
     def cells(self, row: int, names: Sequence[str]) -> dict[str, str]:
         """The named cells of a sample's row as they were written, if the data is a table."""
@@ -115,6 +125,7 @@ def evaluate(
     if result.warnings:
         result.values["warnings"] = list(result.warnings)
     result.warnings += result.metrics.warnings(result.baseline_name)  # for people; JSON has the figures themselves
+    result.warnings += filter(None, [result.loss_warning()])
     return result
 
 
@@ -134,7 +145,7 @@ def _json_values(result: Evaluation) -> dict[str, Any]:
         "loss": result.loss,
         **metrics.compute(),
         "interval": {metrics.main: interval} if interval else {},
-        "baseline": {"answer": result.baseline_name} | baseline,
+        "baseline": {"answer": result.baseline_name, "loss": result.baseline_loss} | baseline,
         "mistakes": [{"input": result.name_of(row)} | metrics.mistake(row) for row in result.worst()],
     }
 
@@ -158,20 +169,23 @@ def _evaluate_samples(model: Model, source: Source, samples: Samples) -> Evaluat
     model = Model(model.network, _refine_task(model, source, samples), model.loss)
     task = model.task
     metrics = task.target.backtest_metrics(samples.backtest)
-    baseline_metrics = task.target.backtest_metrics(samples.backtest)
-    total_loss = 0.0
+    baseline_metrics = task.target.baseline_metrics(samples.backtest)
+    total_loss = total_baseline_loss = 0.0
     # A memory-mapped file may change while it is read, so it is checked afterwards.
     mapped_files = [samples.file] if samples.file else []
     with progress("Evaluating", len(samples)) as advance, explaining_bus_errors(mapped_files):
         baseline = task.target.baseline(samples.targets, task.input, task.autoencoder)
         for batch in batch_slices(len(samples), model.network.batch_size()):
             targets = as_floats(samples.targets[batch])
-            outputs, loss = model.predictor.score(samples.batch(batch), targets, model.head)
+            inputs = samples.batch(batch)
+            outputs, loss = model.predictor.score(inputs, targets, model.head)
             if not (math.isfinite(loss) and np.isfinite(outputs).all()):
                 raise DataError(f"{source.name}: the network's output is not finite near sample {batch.start}")
             metrics.update(outputs, targets)
-            baseline_metrics.update(baseline.predict(samples.first_input[batch]), targets)
             total_loss += loss
+            baseline_outputs = baseline.predict(samples.first_input[batch])
+            baseline_metrics.update(baseline_outputs, targets)
+            total_baseline_loss += model.predictor.baseline_loss(baseline_outputs, inputs, targets, model.head)
             advance(len(outputs))
     for file in mapped_files:
         file.check()
@@ -183,6 +197,7 @@ def _evaluate_samples(model: Model, source: Source, samples: Samples) -> Evaluat
         metrics=metrics,
         baseline=baseline_metrics,
         baseline_name=baseline.name,
+        baseline_loss=total_baseline_loss / len(samples),
         name_of=samples.name,
         example=functools.partial(_sample_example, model, samples),
         digests=lambda: leakage.digests(samples),
@@ -302,6 +317,7 @@ def _evaluate_full_size(model: Model, source: PairSource, skip_bad: bool) -> Eva
         metrics=metrics,
         baseline=baseline,
         baseline_name=target.full_size_baseline_name,
+        baseline_loss=baseline.mean_loss(model.loss),
         name_of=lambda row: names[scored[row]],
         example=lambda row: reader.example(scored[row]),
         digests=lambda: reader.digests(scored),

@@ -14,7 +14,7 @@ def format_tables(evaluation: Evaluation) -> Iterator[TextTable]:
     rows = [
         ["", "the model", "95% interval", baseline["answer"]],
         ["samples", f"{values['samples']:,}", "", ""],
-        [f"loss ({evaluation.model.loss.kind})", f"{values['loss']:.6f}", "", ""],
+        [f"loss ({evaluation.model.loss.kind})", f"{values['loss']:.6f}", "", f"{baseline['loss']:.6f}"],
     ]
     for name, display in metrics.displays.items():
         if values.get(name) is not None:

@@ -1,9 +1,9 @@
-"""Classification: a target of one class for each sample, and its metrics."""
+"""Classification: a target of one class for each sample."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -15,42 +15,54 @@ from netapix.autograd.losses import one_hot
 from netapix.autograd.tensor import Tensor
 from netapix.backends.formulas import log_softmax
 from netapix.backends.types import Array
-from netapix.errors import DataError, format_list
-from netapix.features import scores
+from netapix.errors import ConfigError, DataError, format_list
 from netapix.features.base import InputFeature
+from netapix.features.class_metrics import BinaryMetrics, ClassMetrics
 from netapix.features.decimals import NumberFormat
 from netapix.features.diagnostics import Diagnostics
-from netapix.features.metrics import History, Metrics, PlotContext, TextTable, format_share, wilson_interval
+from netapix.features.metrics import Metrics
+from netapix.features.scores import class_indices, format_cutoff
 from netapix.features.table.spelling import LabelMatcher, count_labels
-from netapix.features.target import Baseline, PredictionView, Target, constant_baseline
+from netapix.features.target import NO_THRESHOLD, Baseline, HeldOut, PredictionView, Target, constant_baseline
+from netapix.features.threshold import Threshold
 from netapix.formats import files
 from netapix.formats.raw import as_floats
 from netapix.spec import Spec
 from netapix.streams import block_slices
 
 if TYPE_CHECKING:
+    from netapix.features.series.backtest import Backtest
     from netapix.formats.tables.table import DataTable
 
-MAX_CONFUSION_CLASSES = 2000  # with more, the confusion matrix is left out
-MAX_AUC_CLASSES = 200  # with more, the AUC is left out, since it needs every sample's probabilities
+AFFIRMATIVES = {
+    "1": "0",
+    "yes": "no",
+    "true": "false",
+    "y": "n",
+    "t": "f",
+    "positive": "negative",
+}  # with their opposites
+MAX_POSITIVE_SHARE = 1 / 3  # a class with less of the samples is the one that people look for
 MAX_MIXED_CLASSES = 20  # up to this many, a word among numbers is a class, like "3+" beside 0, 1 and 2; beyond, a typo
 ALWAYS_ALLOWED_CLASSES = 50  # a table may have more classes only if it has two rows for each on average
 
 
-def class_indices(rows: Array) -> Array:
-    """The class of each row. A row is a network's outputs, a one-hot target, or a class index as one int32."""
-    if rows.dtype == np.int32:
-        return rows[:, 0]
-    if rows.shape[1] == 1:
-        return (rows[:, 0] > 0.5).astype(np.intp)
-    return rows.argmax(axis=1)
+def default_positive(names: Sequence[str], counts: Array) -> str:
+    """Of two classes, the one that says yes; or else one that is clearly the rarer; or else the second."""
+    for name, other in (names, names[::-1]):
+        if AFFIRMATIVES.get(name.lower()) == other.lower():
+            return name
+    return names[0] if counts[0] < MAX_POSITIVE_SHARE * counts.sum() else names[1]
 
 
-def contrast_weights(output: Array, chosen: Array) -> Array:
+def contrast_weights(chosen: Array) -> Array:
     """Saliency weights that contrast the `chosen` logits with the mean logit. A single logit gets ±1."""
-    if output.size == 1:
-        return np.where(output < 0.5, -1.0, 1.0)
-    return chosen - 1 / output.size
+    return 2.0 * chosen - 1 if chosen.size == 1 else chosen - 1 / chosen.size
+
+
+def top_k(names: Sequence[str], probabilities: Array, count: int) -> dict[str, float]:
+    """The `count` highest probabilities by name, highest first."""
+    return {names[index]: float(probabilities[index]) for index in np.argsort(-probabilities, kind="stable")[:count]}
 
 
 def to_one_hot(indices: Array | int, size: int) -> Array:
@@ -71,6 +83,8 @@ class Classes(Target):
 
     classes: tuple[str, ...] = ()  # the class names; the original C program's files store none
     logits: bool = False  # True if the network ends without a softmax
+    positive: str | None = None  # of two classes, the one that a threshold is for; by default the second
+    threshold: Threshold | None = None
 
     @staticmethod
     def from_names(classes: Sequence[str]) -> Classes:
@@ -106,12 +120,18 @@ class Classes(Target):
         super().validate()
         if not self.fits_outputs or len(set(self.classes)) < len(self.classes):
             raise ValueError("its 'classes' do not fit its shapes")
+        are_two = len(self.names) == 2
+        if self.positive is not None and not (are_two and self.positive in self.names):
+            raise ValueError("its 'positive' is none of two classes")
+        if self.threshold and not (are_two and len(self.threshold.cutoffs) <= 1):
+            raise ValueError("its 'threshold' does not fit its classes")
 
     def describe(self) -> str:
         return f"one of {len(self.names)} classes ({format_list(self.names, 6)})"
 
     def summary(self) -> dict[str, Any]:
-        return super().summary() | {"classes": self.classes, "logits": self.logits}
+        fields = {"classes": self.classes, "logits": self.logits, "positive": self.positive, "threshold": self.cutoff}
+        return super().summary() | fields
 
     # Reading
 
@@ -207,6 +227,54 @@ class Classes(Target):
         """One-hot encode a batch of class indices. A batch as wide as the output is returned as it is."""
         return one_hot(targets.reshape(-1), self.spec.size) if targets.shape[1] < self.spec.size else targets
 
+    # The threshold
+
+    @property
+    def positive_index(self) -> int:
+        return 1 if self.positive is None else self.names.index(self.positive)
+
+    @property
+    def cutoff(self) -> float | None:
+        """The probability from which the positive class is predicted, or None if the likeliest class is."""
+        return self.threshold.cutoffs[0] if self.threshold and self.threshold.cutoffs else None
+
+    def with_positive(self, name: str) -> Self:
+        """Return a copy with this positive class, in any case of letters. Raises ConfigError if there is none."""
+        matches = [name] if name in self.names else [own for own in self.names if own.lower() == name.lower()]
+        if len(matches) != 1:
+            raise ConfigError(f"positive={name} is none of the classes {format_list(self.names)}")
+        return self.replace(positive=matches[0])
+
+    def with_threshold(self, rule: str) -> Self:
+        if len(self.names) != 2:
+            raise ConfigError(f"{NO_THRESHOLD}, and there are {len(self.names):,} classes")
+        return self.replace(threshold=Threshold.from_rule(rule, 1), positive=self.names[self.positive_index])
+
+    @property
+    def needs_calibration(self) -> bool:
+        return self.threshold is not None and not self.threshold.cutoffs
+
+    def calibrate(self, held_out: HeldOut) -> Self:
+        assert self.threshold
+        index = self.positive_index
+        probabilities = self.probabilities(held_out.outputs)[:, [index]]
+        is_positive = class_indices(held_out.targets)[:, None] == index
+        return self.replace(
+            threshold=self.threshold.fit(probabilities, is_positive, held_out.weights, [self.names[index]])
+        )
+
+    def describe_threshold(self) -> str | None:
+        if self.cutoff is None:
+            return None
+        return f"The model says '{self.positive}' from a probability of {format_cutoff(self.cutoff)} on."
+
+    def decide(self, probabilities: Array) -> Array:
+        """The index of each sample's predicted class, from [sample, class]."""
+        if self.cutoff is None:
+            return probabilities.argmax(axis=1)
+        is_positive = probabilities[:, self.positive_index].astype(np.float64) >= self.cutoff
+        return np.where(is_positive, self.positive_index, 1 - self.positive_index)
+
     # Evaluation
 
     def probabilities(self, outputs: Array) -> Array:
@@ -217,7 +285,10 @@ class Classes(Target):
         return outputs if self.spec.size > 1 else np.hstack([1 - outputs, outputs])
 
     def metrics(self) -> Metrics:
-        return ClassMetrics(self)
+        return BinaryMetrics(self) if len(self.names) == 2 else ClassMetrics(self)
+
+    def baseline_metrics(self, backtest: Backtest | None) -> Metrics:
+        return self.replace(threshold=None).metrics()
 
     def baseline(self, targets: Array, source: InputFeature, autoencoder: bool) -> Baseline:
         """A baseline that predicts the class frequencies of `targets` for every sample."""
@@ -228,13 +299,20 @@ class Classes(Target):
         return constant_baseline("the commonest class", output)
 
     def saliency_weights(self, output: Array) -> Array:
-        return contrast_weights(output, chosen=output == output.max())
+        (index,) = self.decide(self.probabilities(output))
+        chosen = np.full(output.shape, index) if output.size == 1 else to_one_hot(index, output.size)
+        return contrast_weights(chosen.reshape(output.shape))
 
     # Predictions
 
     def to_json(self, output: Array) -> dict[str, Any]:
-        (probabilities,) = self.probabilities(output)
-        return {"label": self.names[probabilities.argmax()], "probability": float(probabilities.max().clip(0, 1))}
+        probabilities = self.probabilities(output)
+        (index,) = self.decide(probabilities)
+        return {"label": self.names[index], "probability": float(probabilities[0, index].clip(0, 1))}
+
+    def likeliest(self, output: Array, count: int) -> dict[str, float]:
+        (probabilities,) = self.probabilities(output).clip(0, 1)
+        return top_k(self.names, probabilities, count)
 
     def to_text(self, output: Array, file: Path) -> str:
         return "{label} ({probability:.1%})".format_map(self.to_json(output))
@@ -248,103 +326,13 @@ class Classes(Target):
         return ["prediction", *(f"probability_{name}" for name in self.names)]
 
     def csv_rows(self, output: Array) -> list[list[object]]:
-        (probabilities,) = self.probabilities(output)
-        return [[self.names[probabilities.argmax()], probabilities]]
+        probabilities = self.probabilities(output)
+        (index,) = self.decide(probabilities)
+        return [[self.names[index], probabilities[0]]]
 
+    def appended_csv_header(self) -> list[str]:
+        return ["probability"]
 
-class ClassMetrics(Metrics):
-    """Accuracy, AUC, precision, recall and F1 by class, and the confusion matrix."""
-
-    main = "accuracy"  # the metric that `interval` gives a 95% confidence interval for
-    greater_is_better = True
-    displays: ClassVar = scores.DISPLAYS
-    details = "confusion", "thresholds"  # long fields of `compute`, which the baseline's JSON leaves out
-
-    def __init__(self, target: Classes) -> None:
-        self._target = target
-        self._names = target.names
-        self._history = History()
-
-    def update(self, outputs: Array, targets: Array) -> None:
-        probabilities = self._target.probabilities(outputs).astype(np.float64)
-        true_class = class_indices(targets).astype(np.intp)
-        has_auc = len(self._names) <= MAX_AUC_CLASSES
-        kept_probabilities = probabilities if has_auc else probabilities[:, :0]  # no columns, to save memory
-        self._history.append(
-            true_class=true_class,
-            predicted_class=probabilities.argmax(axis=1),
-            true_probability=probabilities[np.arange(len(true_class)), true_class],
-            confidence=probabilities.max(axis=1),
-            probabilities=kept_probabilities,
-        )
-
-    def _is_correct(self) -> Array:
-        return self._history["true_class"] == self._history["predicted_class"]
-
-    def _confusion(self) -> Array:
-        """The counts as [true class, predicted class]."""
-        count = len(self._names)
-        pairs = self._history["true_class"] * count + self._history["predicted_class"]
-        return np.bincount(pairs, minlength=count**2).reshape(count, count)
-
-    def compute(self) -> dict[str, Any]:
-        class_count = len(self._names)
-        true_class = self._history["true_class"]
-        probabilities = self._history["probabilities"]
-        is_positive = true_class[:, None] == np.arange(probabilities.shape[1])
-        counts = scores.ClassCounts.from_indices(true_class, self._history["predicted_class"], class_count)
-        values = {
-            "accuracy": self._is_correct().mean(),
-            "auc": scores.macro_auc(probabilities, is_positive),
-            **scores.classification_report(self._names, counts),
-        }
-        if class_count <= MAX_CONFUSION_CLASSES:
-            values["confusion"] = self._confusion().tolist()
-        if class_count == 2:
-            values["thresholds"] = list(scores.threshold_metrics(probabilities[:, 1], true_class == 1))
-        return values
-
-    def interval(self) -> list[float]:
-        is_correct = self._is_correct()
-        return wilson_interval(is_correct.mean(), len(is_correct))
-
-    def describe(self, value: float) -> str:
-        return f"is right {format_share(value)} of the time"
-
-    def sample_errors(self) -> Array:
-        """0 for a correct sample, and 1 plus the predicted class's lead over the true one for a mistake."""
-        return ~self._is_correct() * (1 + self._history["confidence"] - self._history["true_probability"])
-
-    def mistake(self, index: int) -> dict[str, Any]:
-        return {
-            "truth": self._names[self._history["true_class"][index]],
-            "prediction": self._names[self._history["predicted_class"][index]],
-            "probability": float(self._history["confidence"][index]),
-        }
-
-    def format_mistake(self, mistake: Mapping[str, Any]) -> str:
-        return "said {prediction} ({probability:.1%}), but it is {truth}".format_map(mistake)
-
-    def tables(self, values: Mapping[str, Any]) -> Iterator[TextTable]:
-        yield scores.format_report(values, "class", self._target.title)
-        if "thresholds" in values:
-            rows = [["from", "precision", "recall", "F1", "accuracy"]]
-            for entry in values["thresholds"]:
-                percentages = (f"{entry[name]:.1%}" for name in ("precision", "recall", "f1", "accuracy"))
-                rows.append([f"{entry['threshold']:.0%}", *percentages])
-            note = (
-                f"The model says that {self._target.title} is '{self._names[1]}' from a probability of 50% on. "
-                "A lower one would miss fewer, and raise more false alarms."
-            )
-            yield TextTable(f"Saying '{self._names[1]}' from another probability on", rows, note)
-
-    @property
-    def can_plot(self) -> bool:
-        return len(self._names) <= MAX_CONFUSION_CLASSES
-
-    def plot(self, context: PlotContext, path: Path) -> None:
-        from netapix.plotting import charts
-
-        if not self.can_plot:
-            raise DataError(f"{path}: a confusion matrix is drawn for at most {MAX_CONFUSION_CLASSES:,} classes")
-        charts.confusion_matrix(self._confusion(), self._names, self._target.title, path)
+    def appended_csv_cells(self, output: Array, row: int) -> list[object]:
+        probabilities = self.probabilities(output)
+        return [probabilities[0, self.decide(probabilities)]]

@@ -14,21 +14,22 @@ from netapix.backends.types import Array
 from netapix.errors import ConfigError, DataError, format_list, pluralize
 from netapix.features import scores
 from netapix.features.base import InputFeature
-from netapix.features.classes import contrast_weights
+from netapix.features.classes import contrast_weights, top_k
 from netapix.features.decimals import NumberFormat
 from netapix.features.diagnostics import Diagnostics, TableDiagnostics
-from netapix.features.metrics import History, Metrics, PlotContext, TextTable, bootstrap_interval
-from netapix.features.scores import ClassCounts
+from netapix.features.metrics import Chart, History, Metrics, PlotContext, TextTable, bootstrap_interval
+from netapix.features.scores import DEFAULT_CUTOFF, ClassCounts, format_cutoff
 from netapix.features.table.number import read_booleans
-from netapix.features.target import Baseline, Head, PredictionView, Target
+from netapix.features.target import Baseline, Head, HeldOut, PredictionView, Target
+from netapix.features.threshold import Threshold
 from netapix.formats import files
 from netapix.spec import Spec
 
 if TYPE_CHECKING:
+    from netapix.features.series.backtest import Backtest
     from netapix.formats.tables.table import DataTable
 
 SEPARATORS = ";|, "  # between labels in one cell
-THRESHOLD = 0.5  # a label is predicted if its probability is above this
 
 
 def _split(cell: str, separator: str) -> list[str]:
@@ -118,6 +119,7 @@ class Labels(Target):
 
     labels: tuple[str, ...] = ()
     separator: str | None = None
+    threshold: Threshold | None = None
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -133,12 +135,14 @@ class Labels(Target):
         are_unique = len(set(self.labels)) == len(self.labels)
         if not are_unique or len(self.labels) != self.spec.size or self.separator == "":
             raise ValueError("its 'labels' do not fit its shapes")
+        if len(self.cutoffs) not in (0, len(self.labels)):
+            raise ValueError("its 'threshold' does not fit its labels")
 
     def describe(self) -> str:
         return f"any of {pluralize(len(self.labels), 'label')} ({format_list(self.labels, 6)})"
 
     def summary(self) -> dict[str, Any]:
-        return super().summary() | {"labels": self.labels, "label_separator": self.separator}
+        return super().summary() | {"labels": self.labels, "label_separator": self.separator, "threshold": self.cutoffs}
 
     @classmethod
     def has_value(cls, table: DataTable, columns: tuple[str, ...]) -> Array:
@@ -204,8 +208,40 @@ class Labels(Target):
         if head.activation != "logistic":
             raise ConfigError("labels need activation=logistic on the last layer, and activation=binary under [loss]")
 
+    @property
+    def cutoffs(self) -> tuple[float, ...]:
+        """The probability from which each label is predicted. Without any, a label is if it is likelier than not."""
+        return self.threshold.cutoffs if self.threshold else ()
+
+    def with_threshold(self, rule: str) -> Self:
+        return self.replace(threshold=Threshold.from_rule(rule, len(self.labels)))
+
+    @property
+    def needs_calibration(self) -> bool:
+        return self.threshold is not None and not self.cutoffs
+
+    def calibrate(self, held_out: HeldOut) -> Self:
+        assert self.threshold
+        is_true = held_out.targets > DEFAULT_CUTOFF
+        return self.replace(threshold=self.threshold.fit(held_out.outputs, is_true, held_out.weights, self.labels))
+
+    def describe_threshold(self) -> str | None:
+        if not self.cutoffs:
+            return None
+        if len(set(self.cutoffs)) == 1:
+            return f"The model gives a label from a probability of {format_cutoff(self.cutoffs[0])} on."
+        texts = [f"{name} {format_cutoff(cutoff)}" for name, cutoff in zip(self.labels, self.cutoffs, strict=True)]
+        return f"The model gives each label from its own probability on: {format_list(texts, 6)}."
+
+    def decide(self, probabilities: Array) -> Array:
+        """A mask of the predicted labels, which lie along the last axis."""
+        return probabilities >= np.array(self.cutoffs) if self.cutoffs else probabilities > DEFAULT_CUTOFF
+
     def metrics(self) -> Metrics:
         return LabelMetrics(self)
+
+    def baseline_metrics(self, backtest: Backtest | None) -> Metrics:
+        return self.replace(threshold=None).metrics()
 
     def baseline(self, targets: Array, source: InputFeature, autoencoder: bool) -> Baseline:
         """The dummy predictor to beat, which always gives each label's frequency in `targets`."""
@@ -213,15 +249,18 @@ class Labels(Target):
 
     def saliency_weights(self, output: Array) -> Array:
         """The logits' weights for a saliency map: the predicted labels, or else the likeliest, against the mean."""
-        chosen = output > THRESHOLD if output.max() > THRESHOLD else output == output.max()
-        return contrast_weights(output, chosen)
+        chosen = self.decide(output)
+        return contrast_weights(chosen if chosen.any() or chosen.size == 1 else output == output.max())
 
-    def labels_above_threshold(self, probabilities: Array) -> list[str]:
-        return [self.labels[index] for index in np.flatnonzero(probabilities > THRESHOLD)]
+    def names_of(self, mask: Array) -> list[str]:
+        return [self.labels[index] for index in np.flatnonzero(mask)]
 
     def to_json(self, output: Array) -> dict[str, Any]:
         probabilities = dict(zip(self.labels, output.ravel().tolist(), strict=True))
-        return {"labels": self.labels_above_threshold(output), "probabilities": probabilities}
+        return {"labels": self.names_of(self.decide(output)), "probabilities": probabilities}
+
+    def likeliest(self, output: Array, count: int) -> dict[str, float]:
+        return top_k(self.labels, output.ravel(), count)
 
     def to_text(self, output: Array, file: Path) -> str:
         fields = self.to_json(output)
@@ -236,7 +275,7 @@ class Labels(Target):
 
     def csv_rows(self, output: Array) -> list[list[object]]:
         """One row: the predicted labels, and then `output`, which the writer spreads over a cell for each label."""
-        return [["; ".join(self.labels_above_threshold(output)), output]]
+        return [["; ".join(self.names_of(self.decide(output))), output]]
 
 
 class LabelMetrics(Metrics):
@@ -246,26 +285,38 @@ class LabelMetrics(Metrics):
     greater_is_better = True
     displays: ClassVar = scores.DISPLAYS | {"accuracy": scores.DISPLAYS["accuracy"]._replace(title="all labels right")}
 
+    details = ("threshold",)
+
     def __init__(self, target: Labels) -> None:
         self._target = target
         self._history = History()
 
     def update(self, outputs: Array, targets: Array) -> None:
-        self._history.append(probabilities=outputs, targets=targets)
+        is_true = targets > DEFAULT_CUTOFF
+        self._history.append(probabilities=outputs, is_true=is_true, is_predicted=self._target.decide(outputs))
 
     def _packed_counts(self) -> Array:
         """Each sample's true positives, true labels and predicted labels, as booleans of [sample, 3 * label]."""
-        is_true = self._history["targets"] > THRESHOLD
-        is_predicted = self._history["probabilities"] > THRESHOLD
+        is_true = self._history["is_true"]
+        is_predicted = self._history["is_predicted"]
         return ClassCounts(true_positives=is_true & is_predicted, support=is_true, predicted=is_predicted).pack()
 
     def compute(self) -> dict[str, Any]:
         counts = ClassCounts.unpack(self._packed_counts().sum(axis=0))
-        return {
+        probabilities = self._history["probabilities"]
+        is_true = self._history["is_true"]
+        values = {
             "accuracy": float((self.sample_errors() == 0).mean()),  # a sample counts only if every label is right
-            "auc": scores.macro_auc(self._history["probabilities"], self._history["targets"] > THRESHOLD),
+            "auc": scores.macro_average(scores.roc_auc, probabilities, is_true),
+            "average_precision": scores.macro_average(scores.average_precision, probabilities, is_true),
             **scores.classification_report(self._target.labels, counts),
         }
+        if self._target.cutoffs:
+            values["threshold"] = list(self._target.cutoffs)
+        return values
+
+    def loss_warning(self, loss: str, baseline_loss: str) -> str | None:
+        return scores.LOSS_WARNING.format(loss, baseline_loss, "label")
 
     def interval(self) -> list[float]:
         """A bootstrap confidence interval of the macro F1."""
@@ -280,15 +331,14 @@ class LabelMetrics(Metrics):
 
     def sample_errors(self) -> Array:
         """Each sample's absolute error, summed over the labels that it gets wrong."""
-        probabilities = self._history["probabilities"]
-        targets = self._history["targets"]
-        is_wrong = (targets > THRESHOLD) != (probabilities > THRESHOLD)
-        return (is_wrong * abs(probabilities - targets)).sum(axis=1)
+        is_true = self._history["is_true"]
+        errors = np.maximum(abs(self._history["probabilities"] - is_true), 1e-12)  # a threshold may overrule a 0 or a 1
+        return ((is_true != self._history["is_predicted"]) * errors).sum(axis=1)
 
     def mistake(self, index: int) -> dict[str, Any]:
         return {
-            "truth": self._target.labels_above_threshold(self._history["targets"][index]),
-            "prediction": self._target.labels_above_threshold(self._history["probabilities"][index]),
+            "truth": self._target.names_of(self._history["is_true"][index]),
+            "prediction": self._target.names_of(self._history["is_predicted"][index]),
         }
 
     def tables(self, values: Mapping[str, Any]) -> Iterator[TextTable]:
@@ -298,6 +348,15 @@ class LabelMetrics(Metrics):
         from netapix.plotting import charts
 
         values = self.compute()
-        title = f"F1 {values['f1']:.3f} on {len(self._history['targets']):,} samples"
+        title = f"F1 {values['f1']:.3f} on {len(self._history['is_true']):,} samples"
         bars = {name: values[name] for name in ("precision", "recall")}
         charts.class_metric_bars(values["classes"], values["support"], bars, title, path)
+
+    def charts(self) -> Iterator[Chart]:
+        probabilities = self._history["probabilities"]
+        is_true = self._history["is_true"]
+        if is_true.any():
+            yield scores.precision_recall_chart(
+                self._target.labels, probabilities, is_true, self._history["is_predicted"]
+            )
+        yield scores.calibration_chart(probabilities.ravel(), is_true.ravel(), "a label applies")

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from netapix.backends.types import Array
-from netapix.errors import DataError
+from netapix.errors import DataError, pluralize
 
 BOOTSTRAP_RESAMPLES = 1000
 MAX_BOOTSTRAP_GROUPS = 500  # samples are resampled in groups, which bounds the work
@@ -61,6 +61,30 @@ class TextTable(NamedTuple):
     note: str = ""  # explains its terms in the report
 
 
+class Chart(NamedTuple):
+    """A further picture for the report."""
+
+    title: str
+    note: str
+    draw: Callable[[Path], None]
+
+
+@dataclass(frozen=True)
+class Detections:
+    """How one class was found, where that says more than the accuracy."""
+
+    name: str
+    true_positives: int
+    support: int
+    predicted: int
+    has_threshold: bool
+
+    def describe(self) -> str:
+        """In plain words, to follow "the model"."""
+        false_alarms = pluralize(self.predicted - self.true_positives, "false alarm")
+        return f"finds {self.true_positives:,} of the {self.support:,} that are '{self.name}', with {false_alarms}"
+
+
 @dataclass(frozen=True)
 class MainScore:
     """The main metric of a model and of its baseline, on the same samples."""
@@ -70,6 +94,7 @@ class MainScore:
     baseline_value: float
     baseline_name: str
     seen_in_training: int = 0  # samples of which an exact copy was trained on
+    detections: Detections | None = None
 
 
 class Example(NamedTuple):
@@ -128,6 +153,13 @@ class Metrics(abc.ABC):
         """What the metrics say against relying on the model."""
         return []
 
+    def loss_warning(self, loss: str, baseline_loss: str) -> str | None:
+        """What it means if the model's loss is above the baseline's. None if the two cannot be compared."""
+        return None
+
+    def detections(self) -> Detections | None:
+        return None
+
     def interval(self) -> list[float] | None:
         """The 95% confidence interval of the main metric."""
         return None
@@ -144,11 +176,13 @@ class Metrics(abc.ABC):
 
     def verdict(self, score: MainScore, interval: Sequence[float] | None = None) -> str:
         """How good a model is beside its baseline, in plain sentences that follow "On 100 samples, "."""
+        subject = f"the model {score.detections.describe()}. In all, it" if score.detections else "the model"
         text = (
-            f"the model {self.describe(score.value)}{self.qualifier}. "
+            f"{subject} {self.describe(score.value)}{self.qualifier}. "
             f"Simply answering with {score.baseline_name} {self.describe(score.baseline_value)}."
         )
-        if self.greater_is_better is None:
+        gives_up_accuracy = score.detections and score.detections.has_threshold
+        if self.greater_is_better is None or gives_up_accuracy:
             return text
         lead = score.value - score.baseline_value if self.greater_is_better else score.baseline_value - score.value
         if lead <= 0:
@@ -179,6 +213,9 @@ class Metrics(abc.ABC):
 
     def plot(self, context: PlotContext, path: Path) -> None:
         raise DataError(f"{path}: this kind of target has no plot")
+
+    def charts(self) -> Iterator[Chart]:
+        return iter(())
 
 
 class History:

@@ -89,6 +89,7 @@ class RegressionMetrics(Metrics):
         # Sums of the targets' offsets from the first one, so that a large mean cannot swamp their variance.
         self._origin: Array | None = None
         self._sum = self._sum_of_squares = np.zeros(1)
+        self._squared_errors = self._absolute_errors = np.zeros(1)  # each output's sums
 
     def update(self, outputs: Array, targets: Array) -> None:
         errors = outputs.astype(np.float64) - targets
@@ -103,22 +104,27 @@ class RegressionMetrics(Metrics):
         offsets = targets - self._origin
         self._sum = self._sum + offsets.sum(axis=0)
         self._sum_of_squares = self._sum_of_squares + np.square(offsets).sum(axis=0)
+        self._squared_errors = self._squared_errors + np.square(errors).sum(axis=0)
+        self._absolute_errors = self._absolute_errors + abs(errors).sum(axis=0)
 
     def compute(self) -> dict[str, Any]:
-        history = self._history
-        squared = history["squared"]
-        total_sum_of_squares = (self._sum_of_squares - self._sum**2 / len(squared)).mean()
+        count = len(self._history["squared"])
+        total_sums_of_squares = self._sum_of_squares - self._sum**2 / count
+        varies = total_sums_of_squares > 0  # a constant target has no R²
+        r2 = 1 - self._squared_errors / np.where(varies, total_sums_of_squares, np.nan)
         values: dict[str, Any] = {
-            "mae": history["absolute"].mean(),
-            "rmse": math.sqrt(squared.mean()),
-            "r2": float(1 - squared.sum() / total_sum_of_squares) if total_sum_of_squares > 0 else None,
+            "mae": self._history["absolute"].mean(),
+            "rmse": math.sqrt(self._history["squared"].mean()),
+            "r2": float(r2[varies].mean()) if varies.any() else None,  # not pooled, since units may differ
         }
-        column_count = len(self._columns)
-        has_every_column = column_count == history["targets"].shape[1]  # the history keeps `MAX_PRINTED_VALUES`
-        if column_count > 1 and has_every_column:  # columns may differ in their units
-            by_column = abs(history["outputs"] - history["targets"]).mean(axis=0)
-            values["mae_by_column"] = dict(zip(self._columns, by_column.tolist(), strict=True))
+        if len(r2) == len(self._columns) > 1:
+            values["mae_by_column"] = dict(zip(self._columns, (self._absolute_errors / count).tolist(), strict=True))
+            r2_values = [None if math.isnan(value) else value for value in r2.tolist()]
+            values["r2_by_column"] = dict(zip(self._columns, r2_values, strict=True))
         return values
+
+    def loss_warning(self, loss: str, baseline_loss: str) -> str | None:
+        return f"do not rely on the model for this data: its loss is {loss}, and the mean's would be {baseline_loss}"
 
     def interval(self) -> list[float]:
         return bootstrap_interval(self._history["absolute"])
@@ -147,7 +153,11 @@ class RegressionMetrics(Metrics):
         return "; ".join(f"{name}: {contrast}" for name, contrast in zip(self._columns, contrasts, strict=False))
 
     def extra_rows(self, values: Mapping[str, Any]) -> dict[str, str]:
-        return {f"mean error of {name}": format_value(error) for name, error in values.get("mae_by_column", {}).items()}
+        errors = {
+            f"mean error of {name}": format_value(error) for name, error in values.get("mae_by_column", {}).items()
+        }
+        r2_by_column = values.get("r2_by_column", {})
+        return errors | {f"R² of {name}": self.displays["r2"].format(r2) for name, r2 in r2_by_column.items()}
 
     def plot(self, context: PlotContext, path: Path) -> None:
         from netapix.plotting import charts

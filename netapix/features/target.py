@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 
 MAX_PRINTED_VALUES = 12  # values of one output that are printed
 FLOAT32_DIGITS = 7
+NO_THRESHOLD = "a threshold needs two classes, or labels"
 
 
 class Head(NamedTuple):
@@ -68,6 +69,15 @@ class PredictionView(NamedTuple):
     shares: Mapping[str, float] = {}  # by class or label, from 0 to 1
     shares_title: str = "Probability"
     table: Sequence[Sequence[str]] = ()  # the first row is the header
+
+
+class HeldOut(NamedTuple):
+    """A finished run's outputs on samples that it did not train on, as [sample, value] in the network's units."""
+
+    outputs: Array
+    targets: Array
+    weights: Array | None = None  # how much each sample counts
+    backtest: Backtest | None = None
 
 
 class Augmentation(Protocol):
@@ -231,9 +241,17 @@ class Target(Feature, abc.ABC):
         """True if a finished run is to `calibrate` it."""
         return False
 
-    def calibrate(self, outputs: Array, targets: Array, backtest: Backtest | None) -> Self:
-        """Return a copy that is calibrated on held-out outputs and their targets, in the network's units."""
+    def calibrate(self, held_out: HeldOut) -> Self:
+        """Return a copy with whatever is fitted after training, such as a threshold or the width of a band."""
         return self
+
+    def with_threshold(self, rule: str) -> Self:
+        """Return a copy that decides by this `threshold=`. Raises ConfigError for a kind that has nothing to decide."""
+        raise ConfigError(NO_THRESHOLD)
+
+    def describe_threshold(self) -> str | None:
+        """How it decides, in a sentence, if that is by a threshold."""
+        return None
 
     def with_calibration_of(self, other: Target) -> Self:
         """Return a copy with the calibration of the same target in another run."""
@@ -248,6 +266,14 @@ class Target(Feature, abc.ABC):
     def backtest_metrics(self, backtest: Backtest | None) -> Metrics:
         """`metrics`, for a kind that also needs to know where in their series the samples lie."""
         return self.metrics()
+
+    def baseline_metrics(self, backtest: Backtest | None) -> Metrics:
+        """`backtest_metrics` for the baseline, to which no threshold applies."""
+        return self.backtest_metrics(backtest)
+
+    def baseline_outputs(self, predictions: Array, inputs: Mapping[str, Array]) -> Array:
+        """What the network would have to give for these predictions of the baseline."""
+        return self.encode_batch(predictions, inputs)
 
     def check_packed_evaluation(self, source: str) -> None:
         """Raise DataError if the target can be evaluated only on full-size images, and not on fixed-size samples."""
@@ -313,6 +339,14 @@ class Target(Feature, abc.ABC):
         if len(self.columns) != output.size:
             return {}
         return {"values": dict(zip(self.columns, output.ravel().tolist(), strict=True))}
+
+    def likeliest(self, output: Array, count: int) -> dict[str, float]:
+        """The probabilities of up to `count` classes or labels, highest first. Only for a kind that `has_ranking`."""
+        raise NotImplementedError
+
+    @property
+    def has_ranking(self) -> bool:
+        return type(self).likeliest is not Target.likeliest
 
     def to_text(self, output: Array, file: Path) -> str:
         """One prediction as `run` prints it. `file` is the `.npo` that holds all its values."""

@@ -30,12 +30,14 @@ from netapix.formats import raw
 from netapix.formats.atomic import AtomicDirectory
 from netapix.inference import image_arrays, tiling
 from netapix.inference.frames import forecast_columns
+from netapix.inference.novelty import NoveltyDetector
 from netapix.inference.query import Query, from_array, from_python, from_values
 from netapix.nn.graph import Vertex
 from netapix.nn.network import Network
 from netapix.streams import progress
 
 BLOCK_VALUES = 2**21  # input values that are read at a time
+MIN_PROBABILITY = 1e-7
 
 Inputs = Mapping[str, Array]  # by name, as [sample, value] in the user's units
 
@@ -50,22 +52,34 @@ class Prediction(NamedTuple):
     error: str | None
     ids: Mapping[str, str]  # for a forecast, the cells that identify its series
     times: Sequence[str]  # for a forecast, the time of each step
+    is_unfamiliar: bool | None = None  # None unless the model can tell
 
     @property
     def warning_text(self) -> str:
         """All its warnings, for one cell of a table."""
         return "; ".join(self.warnings)
 
-    def to_json(self, target: Target) -> dict[str, Any]:
-        """The object that `run --json` prints, and `serve` sends."""
+    def to_json(self, target: Target, top: int | None = None) -> dict[str, Any]:
+        """The object that `run --json` prints, and `serve` sends. With `top`, so many classes stand in for all."""
         if self.output is None:  # a series that cannot be forecast, among others that can
             return {"input": self.name, "series": dict(self.ids), "error": self.error}
         fields = {"input": self.name, "output": target.list_output(self.output)} | target.to_json(self.output)
+        if top:
+            fields = {name: value for name, value in fields.items() if name not in ("output", "probabilities")}
+            ranking = target.likeliest(self.output, top)
+            fields["top"] = [{"label": name, "probability": probability} for name, probability in ranking.items()]
+        if self.is_unfamiliar is not None:
+            fields["unfamiliar"] = self.is_unfamiliar
         if self.times:
             fields |= {"times": list(self.times), "series": dict(self.ids)}
         if self.warnings:
             fields["warnings"] = list(self.warnings)
         return fields
+
+
+class _Output(NamedTuple):
+    values: Array | None  # None for a sample that is skipped
+    is_unfamiliar: bool | None = None
 
 
 class FullSizeImage(NamedTuple):
@@ -79,10 +93,16 @@ class FullSizeImage(NamedTuple):
 class Predictor:
     """Runs a network with its task's preprocessing and postprocessing."""
 
-    def __init__(self, network: Network, task: Task, before_work: Callable[[float], None] | None = None) -> None:
+    def __init__(
+        self, network: Network, task: Task, detector: NoveltyDetector | None = None,
+        before_work: Callable[[float], None] | None = None,
+    ) -> None:  # fmt: skip
         """`before_work` is a hook that gets the number of samples about to run, and may move the network."""
         self.network = network
         self.task = task
+        self.detector = detector
+        # With a detector, the features come from the same pass as the outputs, and follow them.
+        self._answering_network = detector.with_features(network) if detector else network
         self._before_work = before_work  # stays None, since a lambda in its place could not be pickled
         # The node of the graph at which each input is fed. None if the graph takes them only side by side, as one.
         self._input_vertices = network.graph.input_parts(task.input_sizes)
@@ -126,20 +146,31 @@ class Predictor:
 
         An output's last bits depend on the shape of its batch. A `batch_size` pads every batch to that one shape.
         """
+        outputs, _ = self._forward_and_detect(inputs, batch_size)
+        return outputs
+
+    def _forward_and_detect(self, inputs: Inputs, batch_size: int | None = None) -> tuple[Array, Array]:
+        """The result of `forward`, and a mask of the samples that the detector finds unfamiliar."""
         sample_count = len(next(iter(inputs.values())))
         step = batch_size or self.network.batch_size()
         input_sizes = self.task.input_sizes if self._input_vertices else ()  # none if the inputs are fed as one
         self._call_before_work(sample_count)
-        outputs = np.empty((sample_count, self.task.target.spec.size), np.float32)
+        output_size = self.task.target.spec.size
+        outputs = np.empty((sample_count, output_size), np.float32)
+        is_unfamiliar = np.zeros(sample_count, bool)
         for start in range(0, sample_count, step):
             batch = {name: values[start : start + step] for name, values in inputs.items()}
             length = min(step, sample_count - start)
             if batch_size:
                 batch = {name: np.pad(values, [(0, step - length), (0, 0)]) for name, values in batch.items()}
             feeds = self.encode(batch, trim=not batch_size)
-            output = self.network.predict_batch(list(feeds.values()), input_sizes)
-            outputs[start : start + step] = output[:length].reshape(length, -1)
-        return self.task.target.decode_batch(outputs, inputs)
+            output = self._answering_network.predict_batch(list(feeds.values()), input_sizes)[:length].reshape(
+                length, -1
+            )
+            outputs[start : start + step] = output[:, :output_size]
+            if self.detector:
+                is_unfamiliar[start : start + step] = self.detector.is_unfamiliar(output[:, output_size:])
+        return self.task.target.decode_batch(outputs, inputs), is_unfamiliar
 
     def tensors(self, inputs: Inputs) -> dict[Vertex, Tensor]:
         """The result of `encode`, on the network's device."""
@@ -159,6 +190,17 @@ class Predictor:
             if head.takes_logits:
                 outputs = activate(outputs, head.activation)
             return target.decode_batch(outputs.flatten().numpy(), inputs), loss.item() * len(targets)
+
+    def baseline_loss(self, predictions: Array, inputs: Inputs, targets: Array, head: Head) -> float:
+        """The sum of one batch's losses, as `score` measures them, if the network gave a baseline's `predictions`."""
+        target = self.task.target
+        outputs = target.baseline_outputs(predictions, inputs)
+        if head.takes_logits:
+            outputs = _to_logits(outputs, head.activation)
+        with no_grad(), np.errstate(all="ignore"):
+            expected = target.expand(self._tensor(target.encode_batch(raw.as_floats(targets), inputs)))
+            loss = target.loss(self._tensor(outputs).reshape(-1, *head.spec.shape), expected, head, weights=None)
+            return loss.item() * len(targets)
 
     # Queries
 
@@ -188,11 +230,11 @@ class Predictor:
     def predict_query(self, query: Query, directory: AtomicDirectory | None = None) -> Iterator[Prediction]:
         """Yield each sample's prediction, in order. With a `directory`, each is also written as an `.npo`."""
         if self.task.predicts_per_pixel and query.images:
-            outputs = self._full_size_outputs(query, query.images, directory)
+            outputs: Iterator[_Output] = map(_Output, self._full_size_outputs(query, query.images, directory))
         else:
             outputs = self._outputs(query, directory)
         with progress("Running", len(query)) as advance:
-            for sample, output in enumerate(outputs):
+            for sample, (output, is_unfamiliar) in enumerate(outputs):
                 origin = query.origin(sample)  # one row, or a forecast's window of rows
                 yield Prediction(
                     name=query.name(sample),
@@ -202,24 +244,24 @@ class Predictor:
                     error=query.error_of(sample) if output is None else None,
                     ids=origin.ids,
                     times=origin.steps,
+                    is_unfamiliar=is_unfamiliar,
                 )
                 advance(1)
 
-    def _outputs(self, query: Query, directory: AtomicDirectory | None) -> Iterator[Array | None]:
-        """Yield each sample's output, or None for one that is skipped."""
+    def _outputs(self, query: Query, directory: AtomicDirectory | None) -> Iterator[_Output]:
         shape = self.task.target.decoded_spec.shape
         for block, inputs in self._read_blocks(query):
             with np.errstate(all="ignore"):
-                outputs = self.forward(inputs).reshape(-1, *shape)
+                outputs, is_unfamiliar = self._forward_and_detect(inputs)
             samples = range(block.start, block.stop)
-            for sample, output, failed in zip(samples, outputs, query.failed(block), strict=True):
+            for sample, output, failed in zip(samples, outputs.reshape(-1, *shape), query.failed(block), strict=True):
                 if failed:
-                    yield None
+                    yield _Output(None)
                     continue
                 _require_finite(output, query, sample)
                 if directory:
                     directory.write(f"{query.stem_of(sample)}.npo", raw.to_bytes(self.task.target.to_answer(output)))
-                yield output
+                yield _Output(output, bool(is_unfamiliar[sample - block.start]) if self.detector else None)
 
     # Images at their own size
 
@@ -311,6 +353,11 @@ class Predictor:
         _emit_warnings(query)
         return result
 
+    def answers(self, x: Any) -> list[dict[str, Any]]:
+        """`Model.answers`."""
+        query, _ = self._read(x)
+        return [prediction.to_json(self.task.target) for prediction in self.predict_query(query)]
+
     def forecast(self, x: Any) -> Any:
         """`Model.forecast`: a frame with a row for each step of each series."""
         from netapix.formats.tables.frames import to_frame
@@ -321,7 +368,7 @@ class Predictor:
         query, _ = self._read(x)
         if query.table is None:
             raise DataError("a forecast with its times needs a frame or a table's path, and not an array")
-        columns = forecast_columns(target, query, list(self._outputs(query, directory=None)))
+        columns = forecast_columns(target, query, [output.values for output in self._outputs(query, directory=None)])
         _emit_warnings(query)
         return to_frame(columns, like=x)
 
@@ -379,6 +426,12 @@ def _write_piece(file: BinaryIO, piece: tiling.Piece, image_width: int) -> None:
     for row, values in enumerate(piece.values, piece.rows.start):
         file.seek(bytes_per_pixel * (row * image_width + piece.columns.start))
         file.write(raw.to_bytes(values))
+
+
+def _to_logits(probabilities: Array, activation: str) -> Array:
+    """The inverse of a sigmoid or a softmax, which stays finite."""
+    probabilities = np.clip(probabilities, MIN_PROBABILITY, 1 - MIN_PROBABILITY, dtype=np.float64)
+    return np.log(probabilities / (1 - probabilities) if activation == "logistic" else probabilities)
 
 
 def _to_floats(values: Array) -> Array:

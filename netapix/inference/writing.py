@@ -8,6 +8,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
+
 from netapix.errors import DataError
 from netapix.features.target import Target
 from netapix.features.task import Task
@@ -30,7 +32,8 @@ def to_csv(task: Task, query: Query, predictions: Sequence[Prediction]) -> bytes
     from netapix.formats.tables.writing import write_rows
 
     has_warnings = any(prediction.warnings for prediction in predictions)
-    to_rows = CsvRows(task, message_column="warnings" if has_warnings else None)
+    has_unfamiliar = any(prediction.is_unfamiliar is not None for prediction in predictions)
+    to_rows = CsvRows(task, "warnings" if has_warnings else None, has_unfamiliar)
     file = io.StringIO()
     write_rows(file, to_rows(query, predictions))
     return file.getvalue().encode(errors="backslashreplace")
@@ -40,14 +43,23 @@ class CsvRows:
     """Turns predictions into CSV rows.
 
     The header is written with the first prediction, so the first query decides the id columns. The
-    `message_column` holds why a sample could not be read, or what casts doubt on its prediction.
+    `message_column` holds why a sample could not be read, or what casts doubt on its prediction. With `top`, so many
+    of the likeliest classes stand in for the probabilities of all.
     """
 
-    def __init__(self, task: Task, message_column: Literal["error", "warnings"] | None) -> None:
+    def __init__(
+        self, task: Task, message_column: Literal["error", "warnings"] | None, has_unfamiliar: bool = False,
+        top: int | None = None,
+    ) -> None:  # fmt: skip
         self._task = task
         self._message_column = message_column
+        self._has_unfamiliar = has_unfamiliar
+        self._top = top and min(top, len(task.target.names or ()))
         self._prediction_header = task.target.csv_header()
-        self._appended_header = task.target.appended_csv_header()
+        if self._top:
+            ranks = range(1, self._top + 1)
+            self._prediction_header[1:] = [f"top_{rank}{suffix}" for rank in ranks for suffix in ("", "_probability")]
+        self._appended_header = task.target.appended_csv_header() + ["unfamiliar"] * has_unfamiliar
         self._id_names: list[str] | None = None
 
     def __call__(self, query: Query, predictions: Iterable[Prediction]) -> Iterator[list[object]]:
@@ -67,7 +79,12 @@ class CsvRows:
                 continue
             for step, cells in enumerate(self._task.target.csv_rows(prediction.output)):
                 time_cells = [prediction.times[step]] if prediction.times else []
+                if self._top:
+                    ranking = self._task.target.likeliest(prediction.output, self._top)
+                    cells[1:] = [cell for name, share in ranking.items() for cell in (name, np.float32(share))]
                 appended_cells = self._task.target.appended_csv_cells(prediction.output, step)
+                if self._has_unfamiliar:
+                    appended_cells.append("true" if prediction.is_unfamiliar else "false")
                 yield [*key_cells, *time_cells, *cells, *message_cells, *appended_cells]
 
     def _message_cells(self, prediction: Prediction) -> list[str | None]:

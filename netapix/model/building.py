@@ -42,19 +42,21 @@ class Blueprint(NamedTuple):
     loss: Loss
     initial_weights: Mapping[Slot, Array] = MappingProxyType({})  # for the slots that do not start at random
     fold_outputs: Sequence[Vertex] = ()  # with folds, the output of each copy
+    backbone_output: Vertex | None = None  # of the first `[pretrained]`; if folds each train their own, the first's
 
     def with_folds(self, folds: int) -> "Blueprint":
         """An ensemble with a copy of the network for each fold. A copy starts from its original's weights, if any."""
         if folds == 1:
             return self
-        graph, members, originals = build_ensemble(self.graph, folds)
+        graph, members, originals, first_copies = build_ensemble(self.graph, folds)
         values = dict(self.initial_weights)
         for copy, original in originals.items():
             if original in values:
                 values[copy] = values[original]
             elif original.tensor is not None:
                 values[copy] = original.parameter.numpy()
-        return Blueprint(graph, self.loss, values, members)
+        backbone_output = self.backbone_output and first_copies.get(self.backbone_output)
+        return Blueprint(graph, self.loss, values, members, backbone_output)
 
     def network(self, seed: int | None, init: str, device: str | Backend | None) -> Network:
         """A network of this graph, with its weights initialised."""
@@ -112,7 +114,8 @@ class _GraphBuilder:
         self._parts.check_all_used()
         self.line = config.loss_section.line
         loss = config.loss.resolved(self._graph.final_activation())
-        return Blueprint(self._graph, loss, self._initial_values)
+        backbones = (self._vertices[node] for node in self._expansion.layers if isinstance(node.layer, Pretrained))
+        return Blueprint(self._graph, loss, self._initial_values, backbone_output=next(backbones, None))
 
     def _add_input(self) -> None:
         """Start the graph, with its input and the parts of that which the config names."""

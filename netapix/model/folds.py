@@ -18,6 +18,7 @@ class Ensemble(NamedTuple):
     graph: Graph
     members: list[Vertex]  # each copy's output, before the last activation
     originals: dict[Slot, Slot]  # the slot that each new one is a copy of
+    first_copies: dict[Vertex, Vertex]  # each original vertex's copy in the trunk, or else in the first member
 
 
 def build_ensemble(graph: Graph, copy_count: int) -> Ensemble:
@@ -30,14 +31,16 @@ def build_ensemble(graph: Graph, copy_count: int) -> Ensemble:
 
     members = []
     originals: dict[Slot, Slot] = {}
+    first_copies: dict[Vertex, Vertex] = {}
     for number in range(1, copy_count + 1):
-        output, new_slots = _add_member(graph, ensemble, trunk, prefix=f"fold{number}.")
-        members.append(output)
+        copies, new_slots = _add_member(graph, ensemble, trunk, prefix=f"fold{number}.")
+        members.append(copies[graph.head()])
+        first_copies = first_copies or copies
         originals |= {new: original for original, new in new_slots.items()}
 
     average = ensemble.add(Average(graph.final_activation()), members)
     ensemble.output = add_reshape(ensemble, average, graph.output.spec)
-    return Ensemble(ensemble, members, originals)
+    return Ensemble(ensemble, members, originals, first_copies)
 
 
 def _add_trunk(graph: Graph, ensemble: Graph) -> dict[Vertex, Vertex]:
@@ -56,8 +59,8 @@ def _add_trunk(graph: Graph, ensemble: Graph) -> dict[Vertex, Vertex]:
 
 def _add_member(
     graph: Graph, ensemble: Graph, trunk: dict[Vertex, Vertex], prefix: str
-) -> tuple[Vertex, dict[Slot, Slot]]:
-    """Add one copy of the other layers, up to the head's logits. Returns its output, and the new slot for each old."""
+) -> tuple[dict[Vertex, Vertex], dict[Slot, Slot]]:
+    """Add one copy of the other layers, up to the head's logits. Returns the new vertex and slot for each old one."""
     head = graph.head()
     copies = dict(trunk)
     new_slots: dict[Slot, Slot] = {}
@@ -70,4 +73,4 @@ def _add_member(
         sources = [copies[source] for source in vertex.sources]
         name = prefix + vertex.name if vertex.name else None
         copies[vertex] = ensemble.add(layer, sources, slots, name)
-    return copies[head], new_slots
+    return copies, new_slots

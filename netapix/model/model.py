@@ -26,6 +26,7 @@ from netapix.features.registry import UnknownKindError
 from netapix.features.target import Head
 from netapix.features.task import Task
 from netapix.formats import npw, npx
+from netapix.inference.novelty import NoveltyDetector
 from netapix.inference.predictor import Predictor
 from netapix.model import classic, task_tags
 from netapix.model.building import build
@@ -37,8 +38,12 @@ from netapix.nn.weights import Slot
 class Model:
     """A trained `network`, with its `classes` and its input `columns` where it has any."""
 
-    def __init__(self, network: Network, task: Task | None = None, loss: Loss | None = None) -> None:
+    def __init__(
+        self, network: Network, task: Task | None = None, loss: Loss | None = None,
+        detector: NoveltyDetector | None = None,
+    ) -> None:  # fmt: skip
         self.network = network
+        self.detector = detector  # of unfamiliar inputs
         graph = network.graph
         if task:  # tag the weights with it, so that saving the bare network also keeps its preprocessing
             task_tags.write_tags(graph, task)
@@ -60,7 +65,12 @@ class Model:
 
     @functools.cached_property
     def predictor(self) -> Predictor:
-        return Predictor(self.network, self.task)
+        return Predictor(self.network, self.task, self.detector)
+
+    def with_threshold(self, probability: float) -> Model:
+        """A model with the same weights, whose `answers` say its positive class or a label from this probability on."""
+        target = self.task.target.with_threshold(str(probability))
+        return Model(self.network, self.task.replace(target=target), self.loss, self.detector)
 
     @property
     def head(self) -> Head:
@@ -78,6 +88,14 @@ class Model:
         if type(x) is np.ndarray and x.dtype == np.float32 and self.task.is_identity:
             return self.network.predict(x)  # one small sample takes microseconds, so every step counts
         return self.predictor.predict(x)
+
+    def answers(self, x: ArrayLike | Any) -> list[dict[str, Any]]:
+        """For whatever `predict` takes: a dict for each sample, as `run --json` prints it.
+
+        Unlike the probabilities of `predict`, its `label` or `labels` follow the model's threshold, and it has
+        `unfamiliar` and any `warnings`.
+        """
+        return self.predictor.answers(x)
 
     def forecast(self, frame: Any) -> Any:
         """For a model of series: a frame of the steps after each series' last value, in the order of `frame`.
@@ -109,7 +127,10 @@ class Model:
 
     def metadata(self) -> dict[str, Any]:
         """What a saved file holds beside the weights."""
-        return {"task": self.task.to_dict(), "network": self.config_text}
+        metadata = {"task": self.task.to_dict(), "network": self.config_text}
+        if self.detector:
+            metadata["unfamiliar"] = registry.to_dict(self.detector)
+        return metadata
 
     def classic_headers(self) -> list[npw.LayerHeader] | None:
         """The layers as headers of the C program's format, or None unless that program would predict the same."""
@@ -181,6 +202,7 @@ def restore_model(
         if weights_file.metadata and not fits_graph:  # a file from the C program describes no task
             raise ValueError("its description does not fit its network")
         values = _weights_by_slot(graph, weights)
+        detector = _read_detector(weights_file.metadata, graph)
     except UnknownKindError as error:
         raise WeightsError(f"{path}: {error}; import the module that defines it, or upgrade netapix") from None
     except (ConfigError, ShapeError, ValueError) as error:
@@ -192,7 +214,16 @@ def restore_model(
                 f"{path}: {graph.title(vertex)} holds weights that are not finite numbers; use an earlier checkpoint"
             )
     network = Network(graph, get_backend(device)).load_weights(values)
-    return Model(network, task_for(graph, task), loss)
+    return Model(network, task_for(graph, task), loss, detector)
+
+
+def _read_detector(metadata: Mapping[str, Any], graph: Graph) -> NoveltyDetector | None:
+    """Raises ValueError if the stored one is malformed, or belongs to another graph."""
+    if "unfamiliar" not in metadata:
+        return None
+    detector = registry.from_dict(NoveltyDetector, metadata["unfamiliar"])
+    detector.find_vertex(graph)
+    return detector
 
 
 def _weights_from_export(graph: Graph, constants: Mapping[str, Array]) -> dict[str, Array]:

@@ -1,6 +1,7 @@
 """Layers, templates, modules and the operators between them."""
 
 from netapix.nn.combinators import Input, Residual, join, mtensor
+from netapix.nn.layers import corrections  # noqa: F401  # registers layers that only saved models have
 from netapix.nn.layers.joins import Add, Average, Concat, Multiply, Outer
 from netapix.nn.layers.linear import Connected, Convolutional
 from netapix.nn.layers.normalization import BatchNorm, LayerNorm, Normalize, Scale

@@ -76,6 +76,14 @@ class Graph:
         self.output = vertex
         return vertex
 
+    def copy_up_to(self, last: Vertex) -> tuple[Graph, dict[Vertex, Vertex]]:
+        """A graph of the layers up to `last`, which shares their weights, and each vertex's copy in it."""
+        graph = Graph(self.input.spec)
+        copies = {self.input: graph.input}
+        for vertex, layer in itertools.islice(self.layers.items(), last.index):
+            copies[vertex] = graph.add(layer, [copies[source] for source in vertex.sources], vertex.slots, vertex.name)
+        return graph, copies
+
     # Structure
 
     def owner_by_slot(self) -> dict[Slot, Vertex]:

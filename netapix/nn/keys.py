@@ -75,14 +75,17 @@ class Integer:
 
 
 class IntegerList:
-    """Parses positive integers."""
+    """Parses integers from `minimum` up."""
+
+    def __init__(self, minimum: int = 1) -> None:
+        self._minimum = minimum
 
     def __call__(self, value: Any) -> tuple[int | str, ...]:
-        parse_item = Integer(maximum=_MAX_LIST_INTEGER)
+        parse_item = Integer(self._minimum, maximum=_MAX_LIST_INTEGER)
         return tuple(parse_item(item) for item in _split_list(value))
 
     def __str__(self) -> str:
-        return "whole numbers from 1, separated by commas"
+        return f"whole numbers from {self._minimum}, separated by commas"
 
 
 class PaddingSides:

@@ -29,7 +29,9 @@ from netapix.spec import Spec
 OPSET = 17
 IR_VERSION = 8
 # The keys of `Task.summary` that are stored as ONNX metadata.
-SUMMARY_KEYS = ("resize", "framing", "kinds", "fast_decoding", "shrink", "mask", "series", "quantiles")
+SUMMARY_KEYS = (
+    "resize", "framing", "kinds", "fast_decoding", "shrink", "mask", "series", "quantiles", "threshold", "positive",
+)  # fmt: skip
 MAX_WEIGHT_BYTES = 2**31 - 2**24  # protobuf's limit of 2 GiB, less room for the graph
 
 DType: TypeAlias = np.dtype[Any]
@@ -185,7 +187,7 @@ def _properties(model: Model) -> dict[str, str]:
     return {
         name: json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace").decode()
         for name, value in values.items()
-        if value
+        if value is not None
     }
 
 
@@ -238,5 +240,9 @@ def export(model: Model, path: Path, with_quantiles: bool = False) -> None:
             notices.note(f"{path}: '{name}' is float64, since float32 cannot tell its values apart")
     if levels and not with_quantiles:
         notices.note(f"{path}: it gives the forecast alone; --quantiles adds a second output")
+    if task.target.describe_threshold():
+        notices.note(f"{path}: it gives probabilities; compare them with the `threshold` in its metadata")
+    if model.detector:
+        notices.note(f"{path}: it does not tell unfamiliar inputs; `run`, `serve` and Python do")
     if task.target.has_custom_decoding:
         notices.warn(f"{path}: 'output' is the network's own, which the target '{task.target.kind}' has yet to decode")

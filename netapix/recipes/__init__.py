@@ -6,6 +6,8 @@ A *recipe* is the config that is chosen for one kind of data. `options.keys` are
 import dataclasses
 from pathlib import Path
 
+import numpy as np
+
 from netapix.config.parsing import checked_settings, parse_config
 from netapix.data.pairs import PairSource
 from netapix.data.photos import ImageSource
@@ -15,6 +17,7 @@ from netapix.errors import ConfigError, DataError
 from netapix.formats.tables import is_table_file
 from netapix.recipes import photos, plain, unet
 from netapix.recipes.duration import estimate_duration
+from netapix.recipes.rare_classes import advise_on_rare_classes
 from netapix.recipes.recipe import InitOptions, Recipe
 
 
@@ -70,9 +73,9 @@ def _choose_recipe(data: Path, options: InitOptions) -> Recipe:
         if options.task not in (None, source.task.target.kind):
             raise ConfigError(f"{source.name}: a folder of class folders can only be learnt as classes")
         recipe = photos.recipe(source.image_set, source.task, options)
-        if options.task == "classes":
-            return recipe._replace(lines=["task=classes", *recipe.lines])
-        return recipe
+        task_lines = ["task=classes"] if options.task == "classes" else []
+        threshold_lines = advise_on_rare_classes(source.task.target, np.array(source.labels)[:, None], settings)
+        return recipe._replace(lines=[*task_lines, *threshold_lines, *recipe.lines])
     if options.pretrained or options.size:
         raise ConfigError(f"{data}: --start and --size are for images")
     return plain.recipe_for_samples(source, options)

@@ -51,9 +51,15 @@ def table_lines(row_count: int, task: Task, settings: Settings) -> list[str]:
     table_input = task.inputs.get(TableInput.kind)
     if not isinstance(table_input, TableInput):
         return _text_only_lines(row_count, task, settings)
-    lines = _training_keys(row_count, task, settings) + _column_layers(row_count, table_input)
+    lines = _training_keys(row_count, task, settings, learning_rate=0.005)
+    if _has_folds(row_count, settings):
+        lines += [
+            "lookup=1  # corrects for single values that matter, such as a round price",
+            "neighbours=1  # corrects by similar rows; if that helps, the model holds the training rows",
+        ]
+    lines += _column_layers(row_count, table_input)
     if TextInput.kind in task.inputs:
-        lines += ["name=columns", *_bag_layer(task.target, "from=input", "eta_factor=0.5")]
+        lines += ["name=columns", *_bag_layer(task.target, "from=input")]
         lines += section("concat", "from=columns")
     return lines + head_lines(task.target, with_size=False)
 
@@ -68,8 +74,10 @@ def table_lines_with_images(
     """
     branch = photos.image_branch(images, task.target, options, dropout=0.5)
     image_input = task.inputs[ImageInput.kind].replace(spec=branch.spec)
-    training_keys = _training_keys(row_count, task, settings) if branch.is_frozen else branch.training_keys
-    lines = [*branch.input_keys, *training_keys, *branch.layers]
+    training_keys = branch.training_keys
+    if branch.is_frozen:
+        training_keys = _training_keys(row_count, task, settings, learning_rate=0.01)
+    lines = [*branch.input_keys, *training_keys, *photos.novelty_keys(branch, task), *branch.layers]
     if branch.is_frozen:
         projection_size = max(MIN_IMAGE_FEATURES, min(MAX_IMAGE_FEATURES, task.target.spec.size))
         lines += section("connected", f"output={projection_size}", "eta_factor=0.1")
@@ -95,7 +103,7 @@ def table_lines_with_images(
     return task.replace(inputs=task.inputs | {image_input.kind: image_input}), lines
 
 
-def _training_keys(row_count: int, task: Task, settings: Settings) -> list[str]:
+def _training_keys(row_count: int, task: Task, settings: Settings, learning_rate: float) -> list[str]:
     """The keys for AdamW with a cosine schedule. The weight decay falls as the run gets longer."""
     batch_size = choose_batch_size(row_count, _max_batch_size(row_count))
     default_epochs = min(DEFAULT_EPOCHS, math.ceil(SAMPLE_BUDGET / row_count))
@@ -111,7 +119,7 @@ def _training_keys(row_count: int, task: Task, settings: Settings) -> list[str]:
         lines += [f"patience={patience}  # a noisy table is learnt in the first few epochs"]
     if task.classes and row_count >= MIN_SAMPLES_TO_VALIDATE:
         lines += [_CALIBRATE]
-    lines += ["learning=adamw", "eta=0.01  # the peak learning rate", "schedule=cosine", "warmup=0.05"]
+    lines += ["learning=adamw", f"eta={learning_rate}  # the peak learning rate", "schedule=cosine", "warmup=0.05"]
     return [*lines, f"decay={weight_decay:.1g}", "decay_biases=0", "average=0.98"]
 
 
@@ -121,10 +129,14 @@ def _max_batch_size(row_count: int) -> int:
     return 256 if row_count <= MAX_ROWS_FOR_MEDIUM_BATCHES else 512
 
 
+def _has_folds(row_count: int, settings: Settings) -> bool:
+    return MIN_SAMPLES_TO_VALIDATE <= row_count <= MAX_ROWS_FOR_FOLDS and not settings.split_time
+
+
 def _validation_key(row_count: int, settings: Settings) -> str:
     if row_count < MIN_SAMPLES_TO_VALIDATE:
         return "validation=0  # too few rows to hold any out"
-    if settings.split_time or row_count > MAX_ROWS_FOR_FOLDS:
+    if not _has_folds(row_count, settings):
         return "validation=10%"
     folds = 8 if row_count <= MAX_ROWS_FOR_EIGHT_FOLDS and not settings.split_group else 5
     return f"folds={folds}  # so many networks, each validated on other rows; the model is their average"
@@ -136,7 +148,7 @@ def _column_layers(row_count: int, table_input: TableInput, *extra_keys: str) ->
     column_share = MAX_BINS // max(1, table_input.number_count)
     bins = min(MAX_BINS_PER_COLUMN, row_count // MIN_ROWS_PER_BIN, column_share)
     comment = "scales and bins the numbers, flags gaps, and spreads out categories"
-    lines = section("table", *extra_keys, f"bins={bins}", comment=comment)
+    lines = section("table", *extra_keys, f"bins={bins}", "edges=capped", comment=comment)
     lines += section("scale", "eta_factor=25", comment="learns which inputs matter")
     hidden_sizes = (192, 128, 64) if row_count > MAX_ROWS_FOR_NARROW_LAYERS else (128, 64, 64)
     for width in hidden_sizes:

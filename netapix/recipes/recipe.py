@@ -28,6 +28,7 @@ class InitOptions(NamedTuple):
     keys: Mapping[str, str] = MappingProxyType({})  # the user's [config] keys, which override what is inferred
     has_validation: bool = False  # the data comes with a validation split
     skip_bad: bool = False
+    keeps_numbers: bool = False  # leave no numeric column out as an id, for a caller who has chosen the columns
 
 
 MIN_SAMPLES_TO_VALIDATE = 20

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netapix import notices
+from netapix.backends.types import Array
 from netapix.config.parsing import checked_settings
 from netapix.config.settings import Settings
 from netapix.data.schema import COLUMN_KINDS, declared_kinds
@@ -26,13 +27,15 @@ from netapix.features.labels import Labels, are_flags, guess_separator
 from netapix.features.numbers import Numbers
 from netapix.features.table.category import Category
 from netapix.features.table.column import Column
-from netapix.features.table.guessing import guess_kind, provisional_numbers, reason_to_drop
+from netapix.features.table.guessing import guess_kind, may_be_serial, provisional_numbers, reason_to_drop
+from netapix.features.table.number import Number
 from netapix.features.target import Target
 from netapix.features.task import Task
 from netapix.features.text import TextColumn
 from netapix.formats.tables.table import DataTable
 from netapix.recipes import ensemble, photos
 from netapix.recipes.leaks import warn_of_leaks
+from netapix.recipes.rare_classes import advise_on_rare_classes
 from netapix.recipes.recipe import InitOptions, Recipe, key_lines
 
 MAX_NUMBERED_CLASSES = 10  # a target of integers with no more values than this is taken as classes
@@ -67,7 +70,7 @@ def recipe(data: Any, options: InitOptions) -> Recipe:
     image_column = _image_column(table, settings, options)
     if not image_column and (options.pretrained or options.size):
         raise ConfigError(f"{table.source}: --start and --size are for images")
-    targets = _target_columns(table, image_column, options)
+    targets = _target_columns(table, image_column, settings, options)
     task_key = _task_key(table, targets, options.task)
     target_type = Target.kinds[task_key or Numbers.kind]
     table = drop_unlabelled_rows(table, targets, target_type)
@@ -79,10 +82,11 @@ def recipe(data: Any, options: InitOptions) -> Recipe:
 
     source = _open_source(table, settings, data_keys, options.skip_bad)
     task = _with_target_kind(source, options.task)
-    _check_targets(source.table, task, options.skip_bad)
+    target_values = _check_targets(source.table, task, options.skip_bad)
     _report_columns(source.table, task, columns.drop_reasons)
+    threshold_lines = advise_on_rare_classes(task.target, target_values, settings)
     network = _network_recipe(source, task, list(columns.kinds), settings, options)
-    return network._replace(lines=[*key_lines(data_keys), *network.lines])
+    return network._replace(lines=[*key_lines(data_keys), *threshold_lines, *network.lines])
 
 
 def _open_source(table: DataTable, settings: Settings, data_keys: Mapping[str, Any], skip_bad: bool) -> TableSource:
@@ -115,11 +119,13 @@ def _network_recipe(
 # The target
 
 
-def _target_columns(table: DataTable, image_column: str | None, options: InitOptions) -> tuple[str, ...]:
+def _target_columns(
+    table: DataTable, image_column: str | None, settings: Settings, options: InitOptions
+) -> tuple[str, ...]:
     """The columns that `--target` names; or else several columns of flags beside images; or the last one."""
     if options.target:
         return table.resolve_list(options.target)
-    excluded = {image_column, *table.resolve_list(options.ignore)}
+    excluded = {image_column, *table.resolve_list(options.ignore), settings.weight and table.resolve(settings.weight)}
     candidates = [name for name in table.names if name not in excluded] or table.names
     if image_column:
         flag_columns = [name for name in candidates if are_flags(table, [name])]
@@ -181,11 +187,13 @@ def _are_classes(table: DataTable, targets: tuple[str, ...], requested_kind: str
     return has_few_values
 
 
-def _check_targets(table: DataTable, task: Task, skip_bad: bool) -> None:
+def _check_targets(table: DataTable, task: Task, skip_bad: bool) -> Array:
+    """The targets that can be read. It warns of inputs that give them away."""
     diagnostics = TableDiagnostics(table, skip_bad)
     targets = task.target.read_table(table, diagnostics)
     diagnostics.raise_if_errors()
     warn_of_leaks(table, task, targets)
+    return targets[~diagnostics.failed]
 
 
 # The inputs
@@ -227,13 +235,23 @@ def _input_columns(
     drop_reasons = dict.fromkeys(table.resolve_list(options.ignore), "as asked")
     if settings.split_group:
         drop_reasons.setdefault(table.resolve(settings.split_group), "the group")
+    weight_name = settings.weight and table.resolve(settings.weight)
+    if weight_name and weight_name not in excluded:
+        drop_reasons[weight_name] = "the weight"
     kinds = declared_kinds(table, settings)
     for name in table.names:
         if name not in kinds and name not in drop_reasons and name not in excluded:
             kinds[name] = guess_kind(table, name)
             reason = reason_to_drop(table, name, kinds[name])
+            if kinds[name] is Number and reason == "an id" and options.keeps_numbers:
+                reason = None
             if reason:
                 drop_reasons[name] = reason
+            elif kinds[name] is Number and may_be_serial(table, name):
+                notices.warn(
+                    f"'{name}' counts up as an id does, which may flatter the model if the rows were numbered in some "
+                    "order; unless it is a measurement or a time, leave it out with --ignore"
+                )
             if has_images and guess_image_column(table, [name]):
                 drop_reasons[name] = "a model takes one column of images"
     kept_names = set(kinds) - set(drop_reasons)

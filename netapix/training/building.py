@@ -43,6 +43,7 @@ class BuiltNetwork(NamedTuple):
     loss: Loss
     members: Sequence[Vertex]  # with folds, the output of each fold's copy of the network
     task: Task  # with the network's shapes
+    backbone_output: Vertex | None  # the features of its `[pretrained]`, if it has one
 
     @property
     def head(self) -> Head:
@@ -69,6 +70,7 @@ def build_network(
     task = task_for(graph, task) if resumed_task else task_setup.apply_settings(task, source, graph, settings)
     try:
         _check_settings(settings, graph, task)
+        _check_novelty(settings, blueprint.backbone_output, task)
     except ConfigError as error:
         raise ConfigError(f"{resolved.name}: {error}") from None
 
@@ -79,7 +81,7 @@ def build_network(
         for slot in graph.owner_by_slot():
             # Only weights that are initialised by their fan-in and fan-out decay: not biases, nor a norm's gains.
             slot.parameter.decays = isinstance(slot.descriptor.start, FanScaledInit)
-    return BuiltNetwork(network, blueprint.loss, blueprint.fold_outputs, task)
+    return BuiltNetwork(network, blueprint.loss, blueprint.fold_outputs, task, blueprint.backbone_output)
 
 
 def rebuild_network(resolved: ResolvedRequest, source: Source, resumed: Checkpoint) -> BuiltNetwork:
@@ -121,6 +123,15 @@ def _graph_of_template(template: Template, task: Task) -> Graph:
     if adapter:
         template = Input(task.input_spec.size) >> adapter >> template
     return build_graph(template, task.input_spec.shape if task.input_spec.size else None)
+
+
+def _check_novelty(settings: Settings, features: Vertex | None, task: Task) -> None:
+    if not settings.unfamiliar:
+        return
+    if features is None:
+        raise ConfigError("unfamiliar= goes by the features of a [pretrained]; remove it, or add one")
+    if features.size != features.spec.channels or not task.target.spec.is_vector:
+        raise ConfigError("unfamiliar= needs a [pretrained] that ends in one vector, and no image as the target")
 
 
 def _check_settings(settings: Settings, graph: Graph, task: Task) -> None:

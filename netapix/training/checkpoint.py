@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from netapix.backends.types import Array, Shape
+from netapix.data import leakage
 from netapix.errors import TrainingError, WeightsError
 from netapix.features import legacy
 from netapix.features.registry import UnknownKindError
@@ -26,6 +27,7 @@ from netapix.training import folder
 CHANGEABLE_KEYS = ("epochs", "iterations", "patience", "accuracy", "backup", "threads")
 _MAX_COUNTER = 2**62
 _STATE_KEY = "position"  # of the `TrainerState` in the metadata
+LEARNT_KEY = "learnt"  # of the number of inputs that the starting weights had seen, or None if that is unknown
 
 
 @dataclass
@@ -74,6 +76,21 @@ class Checkpoint:
             raise self._damaged_error() from None
         if not is_complete:
             raise self._damaged_error()
+        self.has_plain_split = LEARNT_KEY not in self._metadata  # earlier releases split without regard to copies
+        self.learnt = self._read_learnt()
+
+    def _read_learnt(self) -> Array | None:
+        """The digests of the inputs that the run's starting weights had seen, on which its split depends."""
+        if self.has_plain_split:
+            has_starting_weights = any(self._path.parent.glob("params/*.npw"))
+            return None if has_starting_weights else leakage.NO_DIGESTS
+        count = self._metadata[LEARNT_KEY]
+        if count is None:
+            return None
+        digests = leakage.read(self._path.parent, leakage.LEARNT_FILE) if count else leakage.NO_DIGESTS
+        if digests is None or len(digests) != count:
+            raise self._mismatch_error(f"its {leakage.LEARNT_FILE} missing or changed")
+        return digests
 
     def check(self, identity: dict[str, Any]) -> None:
         """Raise TrainingError unless the saved run agrees with `identity`. Only the parts in `identity` are checked."""

@@ -101,11 +101,13 @@ class Feed:
         """Feed the cached outputs of these layers from now on, so that they and the layers before them do not run."""
         self._sources = {vertex: DeviceRows(values, self._backend) for vertex, values in cached.items()}
 
-    def batches(self, indices: Array, size: int | None = None) -> Iterator[Batch]:
-        """The samples at these `indices` in order, without augmentation."""
+    def batches(self, indices: Array, size: int | None = None, weights: Array | None = None) -> Iterator[Batch]:
+        """The samples at these `indices` in order, without augmentation. `weights` has one for every sample."""
         size = size or self._network.batch_size()
-        rows = indices.astype(np.int32)
-        return (Batch(self._backend.from_numpy(rows[start : start + size])) for start in range(0, len(rows), size))
+        for start in range(0, len(indices), size):
+            rows = indices[start : start + size].astype(np.int32)
+            batch_weights = None if weights is None else self._backend.from_numpy(weights[rows])
+            yield Batch(self._backend.from_numpy(rows), weights=batch_weights)
 
     def inputs(self, batch: Batch) -> dict[Vertex, Tensor]:
         """A batch's augmented inputs, by the vertex at which each is fed."""

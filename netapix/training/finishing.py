@@ -1,5 +1,9 @@
-"""What a run measures with its best weights, once it has stopped: a calibration, a score and any warnings."""
+"""What a run fits and measures with its best weights, once it has stopped.
 
+In order: corrections of a table model, the target's calibration or threshold, the score, and a novelty detector.
+"""
+
+import contextlib
 from typing import NamedTuple
 
 import numpy as np
@@ -8,12 +12,16 @@ from netapix import notices
 from netapix.backends.types import Array
 from netapix.data import leakage
 from netapix.features.metrics import MainScore
-from netapix.features.target import Target
 from netapix.model.model import Model
-from netapix.training.job import Job
+from netapix.training.corrections.fitting import fit_corrections
+from netapix.training.held_out import choose_rows, predict_held_out
+from netapix.training.job import MAX_CALIBRATION_VALUES, Job
+from netapix.training.novelty import fit_detector
 from netapix.training.validation_score import validation_score
 
-MAX_CALIBRATION_VALUES = 2**23
+# Unless it calibrates, a run thins out a larger validation part, so that its score costs little beside the training.
+MAX_SCORED_SAMPLES = 10_000
+MAX_SCORED_VALUES = 2**24  # of their inputs and outputs
 
 
 class FinalModel(NamedTuple):
@@ -21,31 +29,41 @@ class FinalModel(NamedTuple):
 
     model: Model
     score: MainScore | None
-    digests: Array  # of the training inputs
+    digests: Array  # of the inputs that its weights have seen, in this run or before it
 
 
-def validate_best(job: Job, was_warm_started: bool) -> FinalModel:
-    """The job's model with a calibrated target, and its score. The model must have the best weights."""
-    model = job.model
-    if model.task.target.needs_calibration:
-        model = Model(model.network, model.task.replace(target=_calibrated_target(job)), model.loss)
-    digests = leakage.digests(job.samples)
-    return FinalModel(model, validation_score(job, model.task, digests, was_warm_started), digests)
+def changes_model(job: Job) -> bool:
+    """True if `finish_model` does more than to measure."""
+    settings = job.settings
+    return bool(
+        settings.lookup or settings.neighbours or settings.unfamiliar or job.model.task.target.needs_calibration
+    )
 
 
-def _calibrated_target(job: Job) -> Target:
+def finish_model(job: Job) -> FinalModel:
+    """The job's model, which must have the best weights, as it is to be used. Every MPI rank does the same work."""
+    with contextlib.nullcontext() if job.ranks.is_leader else notices.muted():
+        corrected = fit_corrections(job)
+        network = (corrected.model if corrected else job.model).network
+        task = job.model.task
+        digests = np.union1d(job.digests, leakage.NO_DIGESTS if job.learnt is None else job.learnt)
+        score = None
+        if job.validation_size:
+            rows_by_part = choose_rows(job, _max_held_out(job))
+            held_out = predict_held_out(job, rows_by_part, corrected)
+            if task.target.needs_calibration:
+                task = task.replace(target=task.target.calibrate(held_out))
+            score = validation_score(job, task, rows_by_part, held_out, digests)
+        elif task.target.needs_calibration:  # a forecast, since a threshold is refused before training
+            notices.warn(
+                f"{job.name}: nothing is held out, so the forecasts are not calibrated; a band is likely too narrow"
+            )
+        detector = fit_detector(job) if job.settings.unfamiliar else None
+    return FinalModel(Model(network, task, job.model.loss, detector), score, digests)
+
+
+def _max_held_out(job: Job) -> int:
     target = job.model.task.target
-    if not job.validation_size:
-        notices.warn(
-            f"{job.name}: nothing is held out, so the forecasts are not calibrated; a band is likely too narrow"
-        )
-        return target
-    ((rows, _),) = job.validation_parts(epoch=0)
-    max_count = max(1, MAX_CALIBRATION_VALUES // target.spec.size)
-    if len(rows) > max_count:
-        rows = np.sort(np.random.default_rng(0).choice(rows, max_count, replace=False))
-    batches = list(job.validation_objective.evaluate(rows))
-    outputs = np.concatenate([batch.outputs for batch in batches])
-    targets = np.concatenate([batch.targets for batch in batches])
-    backtest = job.validation_samples.backtest
-    return target.calibrate(outputs, targets, backtest and backtest.take(rows))
+    if target.needs_calibration:
+        return max(1, MAX_CALIBRATION_VALUES // target.spec.size)
+    return max(1, min(MAX_SCORED_SAMPLES, MAX_SCORED_VALUES // (job.validation_samples.width + target.spec.size)))

@@ -69,7 +69,7 @@ def archive_earlier_run(path: Path) -> Path | None:
     """Move an earlier run's files, if there are any, into a new subfolder, and return it. Other files stay."""
     names = [STATE]  # moved first, so that an interrupted move leaves no mixture of two runs to resume
     names += [entry.name for entry in path.iterdir() if _RUN_FILE.fullmatch(entry.name)]
-    names += [CONFIG, leakage.FILE]
+    names += [CONFIG, leakage.FILE, leakage.LEARNT_FILE]
     names += [f"params/{entry.name}" for entry in path.glob("params/*.npw")]
     names = [name for name in names if (path / name).is_file()]
     if not names:

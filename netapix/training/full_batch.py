@@ -56,10 +56,7 @@ class FullBatchRun(Run):
         chunk_size = max(2, CHUNK_VALUES // sum(network.graph.activation_counts()))
         mean_loss = 0.0
         local_rows = rows[job.ranks.shard(len(rows))]  # this MPI process's share
-        for batch in objective.feed.batches(local_rows, chunk_size):
-            if job.sample_weights is not None:
-                weights = job.sample_weights[backend.to_numpy(batch.rows)]
-                batch = batch._replace(weights=backend.from_numpy(weights))
+        for batch in objective.feed.batches(local_rows, chunk_size, job.sample_weights):
             losses = objective.forward(batch, training=True)
             share = len(batch.rows) / len(rows)
             mean_loss += share * losses.total().item()

@@ -7,6 +7,7 @@ network is an ensemble, and a *member* is one fold's copy.
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,23 +17,23 @@ import numpy as np
 from netapix import notices
 from netapix.backends.types import Array
 from netapix.config.parsing import Config
+from netapix.data import leakage
 from netapix.data.samples import Samples
 from netapix.data.source import Source
-from netapix.errors import ConfigError
-from netapix.features.classes import class_indices
+from netapix.errors import ConfigError, DataError
+from netapix.features.scores import class_indices
 from netapix.features.task import Task
 from netapix.formats import npx
 from netapix.model.model import Model
 from netapix.nn.graph import Vertex
-from netapix.training import calibration, frozen, task_setup
+from netapix.training import calibration, frozen, holdout, task_setup, weighting
 from netapix.training.batches import BatchSampler
 from netapix.training.building import BuiltNetwork, build_network, rebuild_network
-from netapix.training.checkpoint import CHANGEABLE_KEYS, Checkpoint
+from netapix.training.checkpoint import CHANGEABLE_KEYS, LEARNT_KEY, Checkpoint
 from netapix.training.objective import Objective
 from netapix.training.preparation import prepare_layers
 from netapix.training.ranks import Ranks
 from netapix.training.request import Request, resolve
-from netapix.training.split import DataSplit
 from netapix.training.warm_start import warm_start
 
 MAX_CALIBRATION_VALUES = 2**23  # probabilities that the temperature is fitted on
@@ -67,6 +68,7 @@ class Job:
         else:
             built = build_network(self._resolved, source, resumed_task=None)
         self.members = built.members
+        self.backbone_output = built.backbone_output
         task, self.samples = self._load(source, built)  # in the user's units
         del source  # frees a table's text
         self._fit(task, built, resumed)
@@ -92,13 +94,16 @@ class Job:
         subject = f"{self.name}: training this network at batch={batch_size}"
         self.model.network.backend.require_memory(size, subject, "lower batch, or make its layers smaller")
 
-    @property
-    def is_warm_started(self) -> bool:
-        """True if the request or a `[pretrained]` names an `.npw`, which may have learnt from any of the samples."""
-        config = self._resolved.network
-        sections = config.sections if isinstance(config, Config) else []
-        starts = [section.values["model"].text for section in sections if section.name == "pretrained"]
-        return self.request.weights is not None or any(start.lower().endswith(".npw") for start in starts)
+    def split_metadata(self) -> dict[str, Any]:
+        """What a checkpoint must hold for a resumed run to split the samples in the same way."""
+        if self._has_plain_split:
+            return {}
+        return {LEARNT_KEY: None if self.learnt is None else len(self.learnt)}
+
+    @functools.cached_property
+    def digests(self) -> Array:
+        """A hash of each training input."""
+        return leakage.digests(self.samples)
 
     def on_all_samples(self, weights: Path | None) -> Job:
         """The same job, with nothing held out. `weights` are those that it starts from."""
@@ -127,32 +132,58 @@ class Job:
     def validation_size(self) -> int:
         return sum(len(rows) for rows, _ in self.validation_parts(0))
 
-    def score(self, epoch: int) -> Score:
-        """Validate the current weights, across all ranks. With `calibrate`, it also fits the temperature.
+    @property
+    def may_have_learnt_validation(self) -> bool:
+        """True unless the held-out part of the training data is known to be new to the weights."""
+        if self.settings.holdout == "rotate":
+            return True
+        if self.has_separate_validation:
+            return False
+        return self.learnt is None or self._count_learnt_validation() > 0
+
+    def _count_learnt_validation(self) -> int:
+        """How many of the held-out samples the starting weights are known to have seen."""
+        if self.learnt is None or not len(self.learnt):
+            return 0
+        rows = np.concatenate([rows for rows, _ in self.validation_parts(epoch=0)])
+        samples = self.validation_samples
+        digests = leakage.digests(samples) if self.has_separate_validation else self.digests
+        return int(np.isin(leakage.by_sample(samples, digests)[rows], self.learnt).sum())
+
+    def score(self, epoch: int, is_calibrated: bool = False) -> Score:
+        """Validate the current weights, across all ranks. If the config calibrates, it also fits the temperature.
 
         The loss is then the calibrated one, on those samples whose outputs fit in `MAX_CALIBRATION_VALUES`.
+        `is_calibrated` says that the weights are the best ones, into which a calibration has been folded.
         """
         task = self.model.task
         output_size = task.target.spec.size
+        calibrator = self.calibrator
         count = correct = 0
-        total_loss = 0.0
-        outputs = [np.empty((0, output_size))]
+        total_loss = total_weight = 0.0
+        logits = [np.empty((0, output_size))]
         targets = [np.empty((0, output_size))]
+        weights = [np.empty(0)]
         for rows, member in self.validation_parts(epoch):
             for batch in self.validation_objective.evaluate(rows[self.ranks.shard(len(rows))], member):
-                count += len(batch.outputs)
+                outputs = calibrator.logits(batch.outputs, is_calibrated) if calibrator else batch.outputs
+                count += len(outputs)
                 total_loss += batch.loss
+                total_weight += float(batch.weights.sum())
                 if task.classes:
-                    correct += (class_indices(batch.outputs) == class_indices(batch.targets)).sum()
-                if self.calibrated_weights and count * output_size <= MAX_CALIBRATION_VALUES:
-                    outputs.append(batch.outputs)
+                    correct += (class_indices(outputs) == class_indices(batch.targets)).sum()
+                if calibrator and count * output_size <= MAX_CALIBRATION_VALUES:
+                    logits.append(outputs)
                     targets.append(batch.targets)
+                    weights.append(batch.weights)
 
-        count, total_loss, correct = self.ranks.all_reduce(np.array([count, total_loss, correct])).tolist()
+        sums = self.ranks.all_reduce(np.array([count, correct, total_loss, total_weight]))
+        count, correct, total_loss, total_weight = sums.tolist()
         accuracy = correct / count if task.classes else None
-        if not (self.calibrated_weights and math.isfinite(total_loss)):
-            return Score(total_loss / count, accuracy)
-        logit_scale, loss = calibration.fit_logit_scale(np.concatenate(outputs), np.concatenate(targets), self.ranks)
+        if not (calibrator and math.isfinite(total_loss)):
+            return Score(total_loss / total_weight, accuracy)
+        arrays = np.concatenate(logits), np.concatenate(targets), np.concatenate(weights)
+        logit_scale, loss = calibration.fit_logit_scale(*arrays, self.ranks)
         return Score(loss, accuracy, logit_scale)
 
     # Setting up
@@ -169,6 +200,8 @@ class Job:
             task = task.with_classes()
         if not task.classes:
             samples.labels = None  # loading sets them for any targets that could be classes
+        if self.settings.weight and samples.weights is None:
+            raise DataError(f"{samples.source}: weight= names a column, so it needs a table")
         return task, samples
 
     def _load_validation(self, task: Task) -> Samples:
@@ -190,22 +223,26 @@ class Job:
         """
         settings = self.settings
         samples = self.samples
-        split = DataSplit(samples, settings, hold_out=self._resolved.validation is None)
+        self._has_plain_split = bool(resumed and resumed.has_plain_split)
+        self.learnt = self._read_learnt(task, resumed)  # digests of what the starting weights saw; None if unknown
+        split, self.groups = self._choose_holdout()
         training_rows = split.fitting_rows()
         if not resumed:
             task = task_setup.fit_task(task, samples, training_rows, built.head)
+            task = task_setup.apply_threshold(task, samples, settings, self.name)
         if settings.scaling == "series" and built.head.activation != "linear":
             raise ConfigError(f"{self.name}: scaling=series needs a last layer without an activation")
         self.model = Model(built.network, task, built.loss)
-        self.calibrated_weights: list[str] = []  # the names of the weights that calibration scales
+        class_weights = self._class_weights(training_rows)
+        self.sample_weights = weighting.training_weights(samples, class_weights)
+        self.calibrator = None
         if settings.calibrate:
-            self.calibrated_weights = calibration.head_weight_names(self.model, list(self.members), self.name)
+            self.calibrator = calibration.Calibrator(self.model, self.members, class_weights, self.name)
 
         self.validation_samples = validation_samples = self._load_validation(task)  # in the user's units
         parts = samples, validation_samples
         self._data_identity = [[len(part), part.fingerprint] for part in parts]
         self.mapped_files = [part.file for part in parts if part.file]
-        self.sample_weights = self._balanced_weights(training_rows) if settings.balance else None
         image_shape = (task.image_spec or task.input_spec).shape
         self.batches = BatchSampler(split, settings, image_shape, self.sample_weights, samples)
 
@@ -223,16 +260,63 @@ class Job:
         if self.has_separate_validation:
             self.validation_objective = Objective(self.model, validation_samples.encoded(task))
         rows_to_fit = None if resumed else training_rows
+        self._check_holdout()
         prepare_layers(self.training_objective, self.validation_objective, settings, rows_to_fit, self.name)
 
-    def _balanced_weights(self, training_rows: Array) -> Array:
-        """Each sample's weight, as by scikit-learn's `class_weight="balanced"`."""
-        labels = self.samples.labels
-        if labels is None:
+    def _read_learnt(self, task: Task, resumed: Checkpoint | None) -> Array | None:
+        if resumed and not resumed.has_plain_split:
+            return resumed.learnt
+        start = self._resolved.warm_start_model
+        if start and self.request.weights:
+            return holdout.read_learnt(self.request.weights, start.task, task)
+        backbone_files = self._resolved.backbone_files()
+        if backbone_files:
+            return holdout.read_learnt_of_backbone(backbone_files[0], self.digests)
+        return resumed.learnt if resumed else leakage.NO_DIGESTS
+
+    def _choose_holdout(self) -> holdout.Holdout:
+        hold_out = self._resolved.validation is None
+        plain = holdout.plain_holdout(self.samples, self.settings, hold_out)
+        if self._has_plain_split or not plain.split.is_random:
+            return plain
+        learnt = self.learnt if hold_out and self.learnt is not None else leakage.NO_DIGESTS
+        return holdout.honest_holdout(self.samples, self.settings, hold_out, self.digests, learnt) or plain
+
+    def _check_holdout(self) -> None:
+        """Refuse a threshold that has nothing to be fitted on, and warn if the starting weights spoil validation."""
+        rule = self.settings.threshold
+        if rule and self.model.task.target.needs_calibration and not self.validation_size:
+            raise ConfigError(
+                f"{self.name}: threshold={rule} is settled on held-out samples, and there are none; "
+                "set validation= or folds=, or give a probability"
+            )
+        if not self.validation_size:
+            return
+        remedy = "for honest figures, train without starting weights, or give --validation that they never saw"
+        learnt_count = self._count_learnt_validation()
+        if learnt_count:
+            notices.warn(
+                f"the starting weights have already seen {learnt_count:,} of the {self.validation_size:,} held-out "
+                f"samples, so validation flatters the model; {remedy}"
+            )
+        elif self.learnt is None and self.request.weights and not self.has_separate_validation:
+            notices.warn(
+                f"{self.request.weights}: if these weights were trained on any of this data, validation flatters "
+                f"the model; {remedy}"
+            )
+
+    def _class_weights(self, training_rows: Array) -> Array | None:
+        if not self.settings.balance:
+            return None
+        classes = self.model.task.classes
+        if not classes or self.samples.labels is None:
             raise ConfigError(f"{self.name}: balance=1 needs targets that are classes")
-        counts = np.bincount(labels[training_rows], minlength=labels.max() + 1)
-        class_weights = len(training_rows) / (np.count_nonzero(counts) * np.maximum(counts, 1))
-        return class_weights.astype(np.float32)[labels]
+        if self.settings.calibrate:
+            notices.warn(
+                f"{self.name}: calibrate=1 makes the probabilities true again, so balance=1 will not make a rare "
+                "class said more often; threshold= does that"
+            )
+        return weighting.balanced_class_weights(self.samples, training_rows, len(classes))
 
     def _restore(self, resumed: Checkpoint, validation_samples: Samples) -> None:
         """Check that the checkpoint belongs to this job, and load its weights."""

@@ -25,7 +25,7 @@ from netapix.training.averaging import MovingAverage, restoring_weights, trained
 from netapix.training.batches import Batch
 from netapix.training.checkpoint import Checkpoint, TrainerState
 from netapix.training.dead_outputs import describe_dead_outputs, lower_rate_advice
-from netapix.training.finishing import FinalModel, validate_best
+from netapix.training.finishing import FinalModel, changes_model, finish_model
 from netapix.training.job import Job, Score
 from netapix.training.optimizers import create_optimizer
 from netapix.training.schedule import Schedule
@@ -150,7 +150,7 @@ class Run:
                 self._update_best(self._score(), state, state.epoch + 1)
                 self._save_best()
             self._best_epoch = state.best_epoch
-            has_work = self._writer or self.job.settings.refit or self.job.model.task.target.needs_calibration
+            has_work = self._writer or self.job.settings.refit or changes_model(self.job)
             if finish and has_work and not self.finish():
                 reason = INTERRUPTED
         if self._writer:
@@ -175,7 +175,7 @@ class Run:
         with restoring_weights(job.model):
             for name, buffer in self._weights.items():
                 self._backend.write(self.best_weights[name], buffer)
-            final = validate_best(job, was_warm_started=job.is_warm_started or start is not None)
+            final = finish_model(job)
             if self._refits:
                 refitted = self._refit(start, final.model)
                 if refitted is None:
@@ -362,8 +362,8 @@ class Run:
         if not self.is_improvement(score, state):
             return
         self.best_weights = self.latest_weights()
-        for name in self.job.calibrated_weights:  # temperature scaling, folded into the last layer
-            self.best_weights[name] *= score.logit_scale
+        if self.job.calibrator and self.validates:
+            self.job.calibrator.apply(self.best_weights, score.logit_scale)
         if self._writer:
             self._writer.is_best_saved = False
         state.best_error = score.loss

@@ -4,11 +4,8 @@ An `Objective` is the model with one set of samples. The frozen *prefix* is the 
 change, and `views` is the number of augmented copies of each sample for which those outputs are cached.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 
-from netapix.autograd.graph import no_grad
 from netapix.backends.types import Array
 from netapix.config.settings import Settings
 from netapix.data.crops import Crops
@@ -81,7 +78,7 @@ def _fit_table_layer(objective: Objective, vertex: Vertex, layer: Table, rows: A
     if is_fitted:
         return
     sampled_rows = rows[:: max(1, len(rows) // MAX_FITTED_ROWS)]
-    inputs = np.concatenate([x.reshape(len(x), -1) for x in _layer_inputs(objective, vertex, sampled_rows)])
+    inputs = np.concatenate([x.reshape(len(x), -1) for x in objective.values_at(vertex.sources[0], sampled_rows)])
     statistics = layer.fit_statistics(inputs)
     for role, slot in vertex.slots.items():
         slot.parameter.data = statistics[role]
@@ -96,14 +93,6 @@ def _fit_normalize_layer(objective: Objective, vertex: Vertex, rows: Array) -> N
             unset_roles.append(role)
     if not unset_roles:
         return
-    scaling = Scaling.fit(x.reshape(-1, vertex.spec.channels) for x in _layer_inputs(objective, vertex, rows))
+    scaling = Scaling.fit(x.reshape(-1, vertex.spec.channels) for x in objective.values_at(vertex.sources[0], rows))
     for role in unset_roles:
         vertex.slots[role].parameter.data = np.array(getattr(scaling, role))
-
-
-def _layer_inputs(objective: Objective, vertex: Vertex, rows: Array) -> Iterator[Array]:
-    """Yield the input of the layer at `vertex` for these `rows`, batch by batch."""
-    for batch in objective.feed.batches(rows):
-        with no_grad():
-            (x,), _penalties = objective.network.compute(objective.feed.inputs(batch), vertex.sources, training=False)
-        yield x.numpy()

@@ -17,6 +17,7 @@ from netapix.model.model import Model, load_model
 from netapix.nn.layers.linear import Connected
 from netapix.nn.layers.sequences import Bag, Embedding
 from netapix.nn.template import Template
+from netapix.pretrained.sources import resolve_path
 
 
 @dataclass
@@ -47,6 +48,12 @@ class ResolvedRequest(NamedTuple):
     data: Data
     validation: Data | None
     read_options: ReadOptions
+
+    def backbone_files(self) -> list[Path]:
+        """The `.npw` files that `[pretrained]` sections name, which may have learnt from any of the samples."""
+        sections = self.network.sections if isinstance(self.network, Config) else []
+        names = [section.values["model"].text for section in sections if section.name == "pretrained"]
+        return [resolve_path(name, self.name) or Path(name) for name in names if name.lower().endswith(".npw")]
 
 
 def resolve(request: Request, cores: int, resumed_task: Task | None) -> ResolvedRequest:

@@ -22,22 +22,32 @@ class SplitIndices(NamedTuple):
 class DataSplit:
     """A split that is by group or by time if the samples have those, stratified if they have classes, and else random.
 
-    It puts all samples in one order. The validation part is the start of that order, and folds are consecutive slices.
+    It puts the samples in one order. The validation part is the start of that order, and folds are consecutive slices.
     With folds, `validation_size` is the size of the largest.
     """
 
-    def __init__(self, samples: Samples, settings: Settings, hold_out: bool = True) -> None:
-        count = len(samples)
+    def __init__(
+        self, samples: Samples, settings: Settings, hold_out: bool = True,
+        originals: Array | None = None, candidates: Array | None = None,
+    ) -> None:  # fmt: skip
+        """`originals` has the sample that each is a copy of. Only the mask `candidates` may be held out."""
         self.folds = settings.folds
-        self.validation_size = _validation_size(count, settings.validation) if hold_out else 0
+        self.validation_size = _validation_size(len(samples), settings.validation) if hold_out else 0
         self._rotates = settings.holdout == "rotate"
-        self._order = generator(settings.seed, RandomStream.SPLIT).permutation(count).astype(np.int32)
+        self._order = generator(settings.seed, RandomStream.SPLIT).permutation(len(samples)).astype(np.int32)
+        self._is_by_time = samples.times is not None
+        self._never_held_out = self._order[:0]
+        if candidates is not None:
+            self._never_held_out = self._order[~candidates[self._order]]
+            self._order = self._order[candidates[self._order]]
+            self.validation_size = min(self.validation_size, len(self._order) // 2)
+        count = len(self._order)
 
         keys = self._sort_keys(samples, settings)
+        if keys is None:
+            keys = self._order_at_random(samples, originals)
         if keys is not None:
             self._order = self._order[np.argsort(keys[self._order], kind="stable")]
-        elif (self.validation_size or self.folds > 1) and samples.labels is not None:
-            self._stratify(samples.labels[self._order])
 
         if self.folds > count:
             raise DataError(f"{samples.source}: {count} samples are too few for folds={self.folds}")
@@ -50,13 +60,19 @@ class DataSplit:
         # With `holdout=latest`, the job hides single targets, so that no sample is lost.
         if samples.target_lead and samples.times is not None and self.validation_size and settings.holdout != "latest":
             self._purge(samples.times, samples.target_lead)
+        self._order = np.concatenate([self._order, self._never_held_out])
         self.train_size = len(self._order) - self.validation_size
+
+    @property
+    def is_random(self) -> bool:
+        """True if it holds samples out for good, and others would do as well."""
+        return self.validation_size > 0 and not (self._is_by_time or self._rotates)
 
     def indices(self, epoch: int = 0, fold: int = 0) -> SplitIndices:
         """The indices of both parts, sorted. They depend on the `epoch` only with `holdout=rotate`."""
         if self._fold_rows:
-            other_folds = self._fold_rows[:fold] + self._fold_rows[fold + 1 :]
-            return SplitIndices(np.sort(np.concatenate(other_folds)), np.sort(self._fold_rows[fold]))
+            trained_on = [*self._fold_rows[:fold], *self._fold_rows[fold + 1 :], self._never_held_out]
+            return SplitIndices(np.sort(np.concatenate(trained_on)), np.sort(self._fold_rows[fold]))
         order = np.roll(self._order, -self.validation_size * epoch) if self._rotates else self._order
         return SplitIndices(np.sort(order[self.validation_size :]), np.sort(order[: self.validation_size]))
 
@@ -70,7 +86,8 @@ class DataSplit:
         Samples with equal keys must stay in one part. None if the samples have neither groups nor times.
         """
         if samples.groups is not None:
-            _, first_positions = np.unique(samples.groups[self._order], return_index=True)
+            all_rows = np.concatenate([self._order, self._never_held_out])
+            _, first_positions = np.unique(samples.groups[all_rows], return_index=True)
             _, group_indices = np.unique(samples.groups, return_inverse=True)
             return first_positions[group_indices]
         if samples.backtest and settings.holdout == "latest":
@@ -80,6 +97,20 @@ class DataSplit:
         if settings.split_group or settings.split_time:
             raise DataError(f"{samples.source}: split_group and split_time name a column, so they need a table")
         return None
+
+    def _order_at_random(self, samples: Samples, originals: Array | None) -> Array | None:
+        """Stratify the order if there are classes. With `originals`, return sort keys that put copies beside them."""
+        rows = self._order
+        if originals is not None:
+            self._order = rows[originals[rows] == rows]
+        if (self.validation_size or self.folds > 1) and samples.labels is not None:
+            self._stratify(samples.labels[self._order])
+        if originals is None:
+            return None
+        positions = np.zeros(len(samples), np.intp)
+        positions[self._order] = np.arange(len(self._order))
+        self._order = rows
+        return positions[originals]
 
     def _cuts(self, keys: Array | None, samples: Samples, settings: Settings) -> Array:
         """The positions in the order between the folds or, without folds, the one at which the validation part ends."""

@@ -11,10 +11,10 @@ from netapix.config.settings import Settings
 from netapix.data.samples import Samples
 from netapix.data.source import Source
 from netapix.errors import ConfigError, DataError
-from netapix.features.classes import Classes
+from netapix.features.classes import Classes, default_positive
 from netapix.features.image import ImageInput
 from netapix.features.numbers import Numbers
-from netapix.features.target import Head, Target
+from netapix.features.target import NO_THRESHOLD, Head, Target
 from netapix.features.task import Task
 from netapix.model.model import task_for
 from netapix.nn.graph import Graph
@@ -114,6 +114,22 @@ def fit_task(task: Task, samples: Samples, rows: Array, head: Head) -> Task:
     task = task.replace(target=target).as_fitted()
     _check_storable(task)
     return task
+
+
+def apply_threshold(task: Task, samples: Samples, settings: Settings, config_name: str) -> Task:
+    """The task with the config's `positive` class and `threshold`, which may yet have to be fitted."""
+    target = task.target
+    try:
+        if settings.positive or (settings.threshold and isinstance(target, Classes)):
+            if not (isinstance(target, Classes) and len(target.names) == 2 and samples.labels is not None):
+                raise ConfigError("positive= needs two classes" if settings.positive else NO_THRESHOLD)
+            counts = np.bincount(samples.labels, minlength=2)
+            target = target.with_positive(settings.positive or default_positive(target.names, counts))
+        if settings.threshold:
+            target = target.with_threshold(settings.threshold)
+    except ConfigError as error:
+        raise ConfigError(f"{config_name}: {error}") from None
+    return task.replace(target=target)
 
 
 def _check_storable(task: Task) -> None:

@@ -16,6 +16,7 @@ from netapix.backends.types import Array, Shape
 from netapix.errors import WeightsError, format_list, pluralize
 from netapix.model.model import Model
 from netapix.nn.graph import Graph, Vertex
+from netapix.nn.layers.corrections import Correction
 from netapix.nn.layers.linear import Connected
 
 
@@ -87,7 +88,10 @@ def _match_layers(graph: Graph, source: Graph) -> tuple[dict[Vertex, Vertex | No
         return not (by_name and _user_name(vertex))
 
     # Queue each other layer of `source` under its anchor: the last layer before it that matched by name.
-    source_layers = [vertex for vertex in source.layers if vertex.slots]
+    # Corrections belong to the finished run alone, and the new one fits its own.
+    source_layers = [
+        vertex for vertex, layer in source.layers.items() if vertex.slots and not isinstance(layer, Correction)
+    ]
     queues = defaultdict[Vertex | None, deque[Vertex]](deque)
     anchor = None
     for vertex in source_layers:
@@ -115,7 +119,7 @@ def _match_layers(graph: Graph, source: Graph) -> tuple[dict[Vertex, Vertex | No
 def _classifier_heads(graph: Graph) -> tuple[Vertex, ...]:
     """The layers with a row of weights for each class: the last one or, in a k-fold ensemble, each member's."""
     head = graph.head()
-    while not head.slots and len(head.sources) == 1:
+    while isinstance(graph.layers.get(head), Correction) or (not head.slots and len(head.sources) == 1):
         head = head.sources[0]
     return (head,) if head.slots else head.sources  # an ensemble ends in the average of its members
 

@@ -39,6 +39,8 @@ def start_folder(job: Job, out: Path) -> None:
     if start:
         name = start.name if start.suffix == ".npw" else f"{start.name}.npw"  # by which the copy is found again
         atomic_write(out / "params" / name, start_content)
+    if job.learnt is not None and len(job.learnt):
+        leakage.write(out, job.learnt, leakage.LEARNT_FILE)
     job.model.save(out / folder.INITIAL)
 
 
@@ -96,7 +98,8 @@ class RunWriter:
                 members = members | {name: tensor.on_host() for name, tensor in self._frozen.items()}
             arrays |= {f"{group}/{name}": array for name, array in members.items()}
         with self._tolerating_use(folder.STATE):
-            checkpoint.save(self._out / folder.STATE, self._job.identity(), self._job.model, state, arrays)
+            metadata = self._job.identity() | self._job.split_metadata()
+            checkpoint.save(self._out / folder.STATE, metadata, self._job.model, state, arrays)
 
     def raise_if_outdated(self) -> None:
         """Raise if a file was in use at its last save, so that nobody takes it for the run's result."""

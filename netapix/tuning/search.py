@@ -254,17 +254,19 @@ class Search:
         job = run.job
         # Score with the config's label smoothing, whatever this trial trained with.
         job.validation_objective.loss = self._loss
-        validation_loss = job.score(epoch=0).loss
+        validation_loss = job.score(epoch=0, is_calibrated=True).loss
         is_best = best_so_far is None or validation_loss < best_so_far.values[0]
         if is_best:
             run.callback = Callback()  # the trial is over, so its deadline no longer counts
             try:
-                with notices.muted():
+                with notices.muted(), notices.recorded(warnings_only=True) as warnings:
                     final = run.finish()
             except TrainingError:  # in the refit
                 study.tell(trial, state=TrialState.PRUNED)
                 return TrialResult(number, settings, validation_loss=None, remark="diverged")
             assert final
+            for warning in warnings:
+                notices.warn(f"trial {number}: {warning}")
             best.stage(self._out, trial.number, job, final)
         study.tell(trial, validation_loss)
         return TrialResult(number, settings, validation_loss, "best so far" if is_best else "")

@@ -57,6 +57,7 @@ def write_report(evaluation: Evaluation, weights: Path, data: Path, path: Path) 
         tables=list(formatting.format_tables(evaluation)),
         confusion=confusion,
         plot=plot_uri(evaluation.plot) if confusion is None and evaluation.metrics.can_plot else None,
+        charts=[(chart, plot_uri(chart.draw)) for chart in evaluation.metrics.charts()],
         columns=top_importances,
         column_count=len(importance),
         pictured=has_pictures,

@@ -35,6 +35,7 @@ MAX_CHARTED_TARGETS = 4
 MAX_LISTED_ROWS = 100
 MAX_LISTED_COLUMNS = 4  # of a table's own, beside its predictions
 MAX_LISTED_VALUES = 12  # of one prediction
+UNFAMILIAR_WARNING = "This is unlike what the model was trained on, so the answer may be wrong however sure it looks."
 
 
 class FormPage(NamedTuple):
@@ -69,11 +70,14 @@ def render_answer(task: Task, body: Body, query: Query, predictions: list[Predic
     elif task.target.can_draw and not is_listed:
         downloads[f"{_stem(body)}-answer.png"] = data_uri(task.target.to_png(_output(predictions[0])))
 
+    warnings = [*notes, *(query.diagnostics.summary() if is_file_of_rows else predictions[0].warnings)]
+    if not is_listed and predictions[0].is_unfamiliar:
+        warnings.insert(0, UNFAMILIAR_WARNING)
     return pages.render(
         "answer.html",
         target=task.target,
         file_name=body.name if is_file_of_rows or query.images else None,
-        warnings=[*notes, *query.diagnostics.summary()] if is_file_of_rows else [*notes, *predictions[0].warnings],
+        warnings=warnings,
         listing=_listing(task, query, shown) if is_listed else None,
         cards=[] if is_listed else [_card(task, query, *numbered) for numbered in enumerate(shown)],
         shown_count=len(shown),
@@ -176,6 +180,8 @@ def _listing(task: Task, query: Query, predictions: Sequence[Prediction]) -> lis
     columns = [_ListedColumn("line", [str(line) for line in lines])]
     columns += [_ListedColumn(name, [answer[name] for answer in answers]) for name in answers[0]]
     columns += _identifying_columns(task, query, count)
+    if any(prediction.is_unfamiliar for prediction in predictions):
+        columns.append(_ListedColumn("unfamiliar", ["yes" if one.is_unfamiliar else "" for one in predictions]))
     if any(prediction.warnings for prediction in predictions):
         columns.append(_ListedColumn("warnings", [prediction.warning_text for prediction in predictions]))
     header = [column.name for column in columns]

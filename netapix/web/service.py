@@ -44,6 +44,7 @@ class Service:
             "classes": task.target.names,
             "version": __version__,
         }
+        self.description |= {name: value for name, value in task.summary().items() if name in ("threshold", "positive")}
         # A warm-up pass, so that the first request does not wait for kernels to compile.
         with np.errstate(all="ignore"):
             self._predictor.forward(task.split_inputs(np.zeros((1, task.input_spec.size), np.float32)))

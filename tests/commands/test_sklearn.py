@@ -10,7 +10,12 @@ from netapix.sklearn import Classifier, Regressor
 from tests.commands.test_mixed_tables import orders
 
 
-@parametrize_with_checks([Classifier(epochs=10, folds=1), Regressor(epochs=10, folds=1)])
+@parametrize_with_checks(
+    [Classifier(epochs=10, folds=1), Regressor(epochs=10, folds=1)],
+    expected_failed_checks=lambda estimator: {
+        "check_sample_weight_equivalence_on_dense_data": "as in any stochastic learner, it holds only on average"
+    },
+)
 def test_estimator_checks(estimator, check):
     check(estimator)
 

@@ -26,6 +26,7 @@ from netapix.features.series.shrinkage import choose_shrinkage
 from netapix.features.target import (
     Baseline,
     Head,
+    HeldOut,
     PredictionView,
     Target,
     format_grouped,
@@ -168,21 +169,21 @@ class Forecast(Target):
     def needs_calibration(self) -> bool:
         return bool(self.levels) or self.has_prior
 
-    def calibrate(self, outputs: Array, targets: Array, backtest: Backtest | None) -> Self:
+    def calibrate(self, held_out: HeldOut) -> Self:
         """Fit how much of the network's correction to use, and then the widths of the quantiles.
 
         The calibration of a warm start is only ever made more cautious.
         """
-        outputs = self._by_step(outputs)
-        truth = self._by_step(targets)
+        outputs = self._by_step(held_out.outputs)
+        truth = self._by_step(held_out.targets)
         shrinkage = np.ones(len(self.columns))
         if self.has_prior:
             shrinkage = choose_shrinkage(outputs[:, :, 0], truth[:, :, 0])
             shrinkage = np.minimum(shrinkage, self.shrinkage or 1)
         offsets = quantiles.to_offsets(outputs[:, :, 1:], self.levels)
-        assert backtest
+        assert held_out.backtest
         residuals = truth - shrinkage * outputs[:, :, :1]
-        factors = quantiles.fit_factors(offsets, residuals, self.levels, backtest.horizon_count)
+        factors = quantiles.fit_factors(offsets, residuals, self.levels, held_out.backtest.horizon_count)
         factors = np.maximum(factors.ravel(), self.factors or 0)
         return self.replace(shrinkage=tuple(shrinkage.tolist()), factors=tuple(factors.tolist()))
 
@@ -204,6 +205,11 @@ class Forecast(Target):
         season = source.series.season
         name = "the last value" if season == 1 else f"the value {season} steps before"
         return Baseline(name, source.series.naive_forecast)
+
+    def baseline_outputs(self, predictions: Array, inputs: Mapping[str, Array]) -> Array:
+        """The naive forecast, with the quantiles of a network that has learnt nothing."""
+        forecast = self._by_step(np.nan_to_num(self.encode_batch(predictions, inputs)))
+        return np.pad(forecast, [(0, 0), (0, 0), (0, len(self.levels)), (0, 0)]).reshape(len(forecast), -1)
 
     # Predictions
 

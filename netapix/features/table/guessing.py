@@ -32,8 +32,11 @@ MIN_DISTINCT_ID_SHARE = 0.95  # distinct values per row, for a numeric column th
 MIN_DISTINCT_TEXT_ID_SHARE = 0.9  # distinct values per row, above which a dropped column of words is called an id
 MAX_COLUMNS_WITHOUT_ROW_NUMBERS = 4  # in so narrow a table, 1, 2, 3 and so on are an id only under an id's name
 MAX_ID_CHARACTERS = 100
+MIN_SERIAL_ROWS = 30
+MIN_EXPECTED_TIES = 10  # a measurement that should have so many equal values, and has none, is no measurement
 _ID_WORDS = "[pu]?id|uuid|key|no|nr|num|number|index|idx|order|row|rownames|serial|#"
 _ID_NAME = re.compile(rf"(?i:(?:^|[\W_])(?:{_ID_WORDS})\W*$|^id[\W_])|[a-z](?:Id|ID)$")
+_CAMEL_CASE_ID_NAME = re.compile(r"[a-z](?:No|Nr|Num|Number|Key|Index)$")
 _LIKE_A_DATE = r"^[0-9]{1,4}[-/. ][0-9A-Za-z]+[-/. ][0-9]|^[0-9]{4}-[0-9]{2}$|^[A-Za-z]{3,9} [0-9]"
 
 
@@ -129,12 +132,27 @@ def _reason_to_drop_numbers(table: DataTable, name: str) -> str | None:
     row_count = len(values)
     spans_row_numbers = np.ptp(values) + 1 == row_count and values.min() in (0, 1)
     may_be_row_numbers = spans_row_numbers and len(table.names) > MAX_COLUMNS_WITHOUT_ROW_NUMBERS
-    has_id_name = _ID_NAME.search(name)
+    has_id_name = _ID_NAME.search(name) or _CAMEL_CASE_ID_NAME.search(name)
     if row_count < MIN_ROWS or not (may_be_row_numbers or has_id_name) or (values % 1).any():
         return None
     distinct_count = len(np.unique(values))
     is_id = distinct_count == row_count or (has_id_name and distinct_count > MIN_DISTINCT_ID_SHARE * row_count)
     return "an id" if is_id else None
+
+
+def may_be_serial(table: DataTable, name: str) -> bool:
+    """True if a numeric column could be serial numbers, even with the holes that a random split leaves.
+
+    They are whole and all differ, and either rise from row to row, or lie closer together than chance allows.
+    """
+    values = provisional_numbers(table, name)
+    if len(values) < MIN_SERIAL_ROWS or (values % 1 != 0).any():  # which is also true of NaN
+        return False
+    steps = np.diff(np.sort(values))
+    if not steps.all():
+        return False
+    expected_ties = len(values) / (2 * np.median(steps))  # roughly, if the values were drawn independently
+    return bool(expected_ties > MIN_EXPECTED_TIES or (np.diff(values) > 0).all())
 
 
 def id_columns(table: DataTable, used: Collection[str]) -> list[str]:

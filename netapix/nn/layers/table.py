@@ -10,7 +10,7 @@ from netapix.autograd.joins import concatenate
 from netapix.autograd.tensor import Tensor
 from netapix.backends.types import Array
 from netapix.errors import ShapeError
-from netapix.nn.keys import Integer, IntegerList, key
+from netapix.nn.keys import Choice, Integer, IntegerList, key
 from netapix.nn.layer import Context, Layer, activation_key, layer
 from netapix.nn.weights import Weight
 from netapix.spec import Spec
@@ -34,6 +34,11 @@ class Table(Layer):
     bins: int = key(Integer(0, maximum=1000), "Quantile bins for each numeric column. 0 is off.", 0)
     activation: str = activation_key()
     _: KW_ONLY
+    edges: str = key(
+        Choice("quantiles", "capped"),
+        "With `capped`, a value that many rows share counts for one bin at most, so that the others keep their bins.",
+        "quantiles",
+    )
     categories: tuple[int, ...] | None = key(
         IntegerList(), "The number of values of each category; these follow the numbers. The data supplies this.", None
     )
@@ -78,12 +83,17 @@ class Table(Layer):
         for index, column in enumerate(numbers.T):
             values = column[~np.isnan(column)]
             if len(values):
-                quantiles = np.unique(np.quantile(values, np.linspace(0, 1, edge_count), method="nearest"))
+                quantiles = (_capped_quantiles if self.edges == "capped" else _quantiles)(values, self.bins)
                 edges[:, index] = np.pad(quantiles, (0, edge_count - len(quantiles)), "edge")
 
         widths = np.diff(edges, axis=0)
         slopes = (widths > _MIN_BIN_WIDTH) / np.maximum(widths, _MIN_BIN_WIDTH)
         return {"gaps": has_missing, "edges": edges[:-1], "slopes": slopes}
+
+    def rank_matrix(self, x: Spec) -> Array:
+        """A matrix that sums each number's bins, as [numeric output, number]. Without bins, it picks the number."""
+        is_summed = [0, 0, *[1] * self.bins] if self.bins else [1, 0]
+        return np.kron(np.array(is_summed)[:, None], np.eye(self._numeric_count(x))).astype(np.float32)
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
         x = inputs[0].flatten()
@@ -123,3 +133,21 @@ class Table(Layer):
 
     def detail(self) -> str:
         return f"{self.bins} bins" if self.bins else ""
+
+
+def _quantiles(values: Array, bins: int) -> Array:
+    """The distinct edges of up to so many bins, with equally many values in each."""
+    return np.unique(np.quantile(values, np.linspace(0, 1, bins + 1), method="nearest"))
+
+
+def _capped_quantiles(values: Array, bins: int) -> Array:
+    """As `_quantiles`, with each value's count capped at one bin's share of the capped counts."""
+    distinct, counts = np.unique(values, return_counts=True)
+    if len(distinct) <= bins + 1 or not bins:
+        return distinct[: bins + 1]
+    # If the n commonest values fill a bin each, the others share the remaining bins. The cap is the least such share.
+    commonest = np.sort(counts)[::-1][: bins - 1]
+    remaining_counts = len(values) - np.cumsum([0, *commonest])
+    cap = (remaining_counts / np.arange(bins, 0, -1)).min()
+    cumulative = np.cumsum(np.minimum(counts, cap))
+    return distinct[np.unique(np.searchsorted(cumulative, np.linspace(0, cumulative[-1], bins + 1)))]

@@ -1,0 +1,115 @@
+"""Layers that correct a trained network's logits, or numbers, by its errors on held-out rows.
+
+A run with `lookup=1` or `neighbours=1` fits them once it has stopped, and appends them to `best.npw`.
+"""
+
+from dataclasses import KW_ONLY
+from typing import ClassVar
+
+import numpy as np
+
+from netapix.autograd.tensor import Tensor
+from netapix.errors import ShapeError
+from netapix.nn.keys import Integer, IntegerList, key
+from netapix.nn.layer import Context, Layer, activation_key, layer
+from netapix.nn.weights import Weight
+from netapix.spec import Spec
+
+MAX_SQUARED_DISTANCE = 2500  # a farther row's weight would become denormal, which is slow
+
+
+@layer
+class Correction(Layer):
+    """The base of layers that take the values to correct, and then the row."""
+
+    arity: ClassVar[tuple[int, float]] = 2, 2
+
+    def output_spec(self, *inputs: Spec) -> Spec:
+        if not all(x.is_vector for x in inputs):
+            raise ShapeError("it takes two vectors: the values to correct, and the row")
+        return inputs[0]
+
+
+@layer
+class Lookup(Correction):
+    """Adds an effect for each listed value that a column of the row has. `lookup=1` writes it into `best.npw`."""
+
+    section: ClassVar[str] = "lookup"
+
+    activation: str = activation_key()
+    _: KW_ONLY
+    columns: tuple[int, ...] = key(IntegerList(minimum=0), "The index of each column that has effects.", (0,))
+    counts: tuple[int, ...] = key(IntegerList(), "The number of each one's values.", (1,))
+
+    def output_spec(self, *inputs: Spec) -> Spec:
+        if len(self.columns) != len(self.counts) or max(self.columns) >= inputs[1].size:
+            raise ShapeError(f"its columns and counts do not fit a row of {inputs[1].size} values")
+        return super().output_spec(*inputs)
+
+    def weights(self, x: Spec) -> dict[str, Weight]:
+        count = sum(self.counts)
+        return {
+            "values": Weight((count,), trained=False),
+            "radii": Weight((count,), trained=False),  # within which a value matches, however it was rounded
+            "effects": Weight((count, x.size), trained=False),
+        }
+
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        logits, row = inputs
+        values, radii, effects = context.weights.values()
+        cells = row.take(np.repeat(self.columns, self.counts), axis=1)
+        matches = (cells - values).abs() < radii
+        return logits + matches @ effects
+
+    def activation_count(self, x: Spec, output: Spec) -> int:
+        return max(sum(self.counts), output.size)
+
+    def detail(self) -> str:
+        return f"{sum(self.counts):,} values"
+
+
+@layer
+class Neighbours(Correction):
+    """Adds Σ w·residual / (1 + Σ w·mass) over stored rows, with w = exp(-√(1 + squared distance)).
+
+    The row comes from a `[table]`, and is projected first. `neighbours=1` writes it into `best.npw`.
+    """
+
+    section: ClassVar[str] = "neighbours"
+
+    activation: str = activation_key()
+    _: KW_ONLY
+    rows: int = key(Integer(), "The number of stored rows.", 1)
+    features: int = key(Integer(), "The size of its second input.", 1)
+    dimensions: int = key(Integer(), "The size of a projected row.", 1)
+
+    def output_spec(self, *inputs: Spec) -> Spec:
+        if inputs[1].size != self.features:
+            raise ShapeError(f"it has features={self.features}, but gets {inputs[1].size}")
+        return super().output_spec(*inputs)
+
+    def weights(self, x: Spec) -> dict[str, Weight]:
+        return {
+            "projection": Weight((self.features, self.dimensions), trained=False),
+            "keys": Weight((self.dimensions, self.rows), trained=False),  # the stored rows, projected
+            "offsets": Weight((self.rows,), start=1.0, trained=False),  # 1 + each key's squared norm
+            "residuals": Weight((self.rows, x.size), trained=False),
+            "masses": Weight((self.rows, 1), trained=False),
+        }
+
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        logits, encoded_row = inputs
+        projection, keys, offsets, residuals, masses = context.weights.values()
+        query = encoded_row @ projection
+        squared_distances = (-2 * query) @ keys + offsets + (query * query).sum(1, keepdims=True)
+        similarities = (-squared_distances.clip(1, MAX_SQUARED_DISTANCE).sqrt()).exp()
+        return logits + (similarities @ residuals) / (1 + similarities @ masses)
+
+    def flops(self, x: Spec, output: Spec) -> int:
+        return 2 * (self.features * self.dimensions + self.rows * (self.dimensions + output.size + 1))
+
+    def activation_count(self, x: Spec, output: Spec) -> int:
+        return 2 * self.rows
+
+    def detail(self) -> str:
+        return f"{self.rows:,} rows"

@@ -1,0 +1,143 @@
+"""Fits the corrections that a job's config asks for, and appends those that help to its network."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from netapix import notices
+from netapix.backends.types import Array
+from netapix.errors import format_list
+from netapix.features.table.input import TableInput
+from netapix.model.model import Model
+from netapix.nn.graph import Vertex
+from netapix.nn.layers.corrections import Correction
+from netapix.nn.layers.table import Table
+from netapix.nn.network import Network
+from netapix.nn.weights import Slot
+from netapix.training.corrections import lookup, neighbours
+from netapix.training.corrections.likelihood import Likelihood, is_supported
+from netapix.training.job import Job
+
+MAX_OUTPUT_VALUES = 2**24  # of all rows together; a larger table goes uncorrected
+MAX_STANDARD_RANK = 3
+
+
+class _FittedLayer(NamedTuple):
+    layer: Correction
+    weights: dict[str, Array]
+    source: Vertex  # of its second input
+
+
+class Corrected(NamedTuple):
+    """A model with corrections, and what gives its out-of-fold outputs."""
+
+    model: Model
+    rows: Array  # the samples that were held out, in order
+    logits: Array  # theirs, with the lookup's correction
+    likelihood: Likelihood
+    kernel: neighbours.FittedKernel | None
+    groups: Array
+
+    def held_out_outputs(self, rows: Array) -> Array:
+        """The outputs for some of the held-out samples, to which neither they nor their groups have contributed."""
+        indices = np.searchsorted(self.rows, rows)
+        shifts = self.kernel.held_out_shifts(indices, self.groups) if self.kernel else 0
+        return self.likelihood.activate(self.logits[indices] + shifts).astype(np.float32)
+
+
+def fit_corrections(job: Job) -> Corrected | None:
+    """The job's model with corrections, or None if none applies or helps. The model must have the best weights."""
+    settings = job.settings
+    model = job.model
+    table_vertex = _find_table_vertex(model)
+    is_affordable = len(job.samples) * model.head.spec.size <= MAX_OUTPUT_VALUES
+    can_correct = job.members and is_supported(model.head) and is_affordable
+    if not ((settings.lookup or settings.neighbours) and table_vertex and can_correct):
+        return None
+    table_input = model.task.inputs[TableInput.kind]
+    rows, logits, likelihood = _predict_out_of_fold(job)
+    cells = job.training_objective.samples.inputs[TableInput.kind][rows]
+    groups = job.groups[rows]
+
+    layers = []
+    effects = lookup.fit_effects(cells, logits, likelihood, groups) if settings.lookup else []
+    if effects:
+        logits = logits + sum(column.held_out_shifts for column in effects)
+        layers.append(_FittedLayer(*lookup.to_layer(effects), table_vertex.sources[0]))
+        columns = {column.column for column in effects}
+        names = [name for name, indices in table_input.column_indices().items() if columns.intersection(indices)]
+        notices.note(f"Single values of {format_list(names)} matter, so the model looks those up.")
+
+    kernel = None
+    if settings.neighbours and cells.shape[1] <= neighbours.MAX_COLUMNS:
+        points, rank_matrix = _to_points(job, table_vertex, rows, cells)
+        # New data may repeat a row, so copies count as neighbours here. The rows of one `split_group` never do.
+        kernel = neighbours.fit_kernel(points, logits, likelihood, groups if settings.split_group else rows)
+        if kernel:
+            layers.append(_FittedLayer(*kernel.to_layer(rank_matrix), table_vertex))
+            notices.note(
+                f"Similar rows have similar errors, so the model holds {len(kernel.stored):,} training rows to go by. "
+                "If they are private, train with --set neighbours=0."
+            )
+    if not layers:
+        return None
+    return Corrected(_append(model, layers), rows, logits, likelihood, kernel, groups)
+
+
+def _find_table_vertex(model: Model) -> Vertex | None:
+    """The `[table]` layer that takes the table's columns as they are, and that all folds share."""
+    graph = model.network.graph
+    inputs = dict(zip(model.task.inputs, graph.input_parts(model.task.input_sizes) or (), strict=True))
+    for vertex, layer in graph.layers.items():
+        if (
+            isinstance(layer, Table)
+            and layer.activation == "linear"
+            and vertex.sources[0] is inputs.get(TableInput.kind)
+        ):
+            return vertex
+    return None
+
+
+def _predict_out_of_fold(job: Job) -> tuple[Array, Array, Likelihood]:
+    """The held-out samples in order, their logits from the members that did not train on them, and their targets."""
+    objective = job.training_objective
+    parts = [(job.batches.split.indices(fold=fold).validation, member) for fold, member in enumerate(job.members)]
+    rows = np.concatenate([rows for rows, _ in parts])
+    batches = [batch for part in parts for batch in objective.evaluate(*part, logits=True)]
+    order = np.argsort(rows)
+    logits = np.concatenate([batch.outputs for batch in batches], dtype=np.float64)[order]
+    targets = np.concatenate([batch.targets for batch in batches])[order]
+    weights = np.concatenate([batch.weights for batch in batches])[order]
+    if job.sample_weights is not None and not job.calibrator:  # or the corrections would undo `balance`
+        weights = job.sample_weights[rows[order]]
+    return rows[order], logits, Likelihood.from_outputs(job.model.loss.kind, logits, targets, weights)
+
+
+def _to_points(job: Job, table_vertex: Vertex, rows: Array, cells: Array) -> tuple[neighbours.Points, Array]:
+    """The rows as points, and the matrix that gives their ranks from the `[table]` layer's numeric outputs."""
+    layer = job.model.network.graph.layers[table_vertex]
+    assert isinstance(layer, Table)
+    rank_matrix = layer.rank_matrix(table_vertex.sources[0].spec)
+    output_count, number_count = rank_matrix.shape
+    encoded_batches = job.training_objective.values_at(table_vertex, rows)
+    ranks = np.concatenate([encoded[:, :output_count] @ rank_matrix for encoded in encoded_batches])
+    # A column that hardly varies is not blown up, which also keeps the keys short.
+    scales = 1 / np.maximum(ranks.std(axis=0), np.maximum(abs(ranks).max(axis=0) / MAX_STANDARD_RANK, 1e-6))
+    categories = cells[:, number_count:].astype(np.intp)
+    return neighbours.Points(ranks * scales, categories, layer.categories or ()), rank_matrix * scales
+
+
+def _append(model: Model, fitted_layers: list[_FittedLayer]) -> Model:
+    """A model that shares the weights of `model`, with these layers before its last activation."""
+    graph = model.network.graph
+    head = graph.head()
+    corrected, copies = graph.copy_up_to(head)
+    corrected.layers[copies[head]] = dataclasses.replace(graph.layers[head], activation="linear")  # type: ignore[call-arg]
+    values: dict[Slot, Array] = {}
+    for layer, weights, source in fitted_layers:
+        if layer is fitted_layers[-1].layer:
+            layer = dataclasses.replace(layer, activation=graph.final_activation())  # type: ignore[call-arg]
+        vertex = corrected.add(layer, [corrected.output, copies[source]])
+        values |= {vertex.slots[role]: np.ascontiguousarray(array) for role, array in weights.items()}
+    return Model(Network(corrected, model.network.backend).load_weights(values), model.task, model.loss)
