@@ -59,7 +59,7 @@ def table_lines(row_count: int, task: Task, settings: Settings) -> list[str]:
         ]
     lines += _column_layers(row_count, table_input)
     if TextInput.kind in task.inputs:
-        lines += ["name=columns", *_bag_layer(task.target, "from=input")]
+        lines += ["name=columns", *_bag_layer(task.target, "from=input", "eta_factor=0.5")]
         lines += section("concat", "from=columns")
     return lines + head_lines(task.target, with_size=False)
 

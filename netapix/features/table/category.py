@@ -19,7 +19,7 @@ from netapix.features.table.spelling import LabelMatcher, count_labels
 if TYPE_CHECKING:
     from netapix.formats.tables.table import DataTable
 
-MAX_CATEGORIES = 300  # categories that get an index of their own
+MAX_CATEGORIES = 300  # categories that get a one-hot position of their own
 MAX_RARE = 2000  # further categories that are remembered, so that they cause no warning
 MAX_HINTED = 3  # categories that an empty field of the served form names
 MIN_COUNT = 2  # rows that a category needs; one that occurs once would only memorise that row's target
@@ -29,7 +29,8 @@ MIN_COUNT = 2  # rows that a category needs; one that occurs once would only mem
 class Category(Column):
     """A categorical column. `values[i]` has the index i + 1, and all rare or unseen categories share index 0.
 
-    A missing value is a category like any other.
+    A missing value is a category like any other. For a `[lookup]`, the rare ones are among the `values` too, after
+    those that are one-hot encoded.
     """
 
     kind: ClassVar[str] = "category"
@@ -38,10 +39,15 @@ class Category(Column):
     values: tuple[str, ...] = ()
     rare: tuple[str, ...] = field(default=(), repr=False)  # seen in training, but too seldom to get an index
     decimal: str | None = None  # the decimal mark of labels that are numbers
+    encoded_count: int | None = None  # how many of the `values` are one-hot encoded, if not all
+
+    @property
+    def encoded_values(self) -> tuple[str, ...]:
+        return self.values[: self.encoded_count]
 
     def validate(self) -> None:
         validate_mark(self.decimal)
-        if len(set(self.values)) < len(self.values):
+        if len(set(self.values)) < len(self.values) or not 0 <= (self.encoded_count or 0) <= len(self.values):
             raise ValueError("its categories are malformed")
 
     @classmethod
@@ -53,7 +59,10 @@ class Category(Column):
         values = [label for label in by_frequency[:MAX_CATEGORIES] if counts[label] >= MIN_COUNT]
         rare = by_frequency[len(values) : len(values) + MAX_RARE]
         missing_share = counts.get("", 0) / len(table)
-        return cls(name=name, missing_share=missing_share, values=tuple(values), rare=tuple(rare), decimal=decimal)
+        column = cls(name=name, missing_share=missing_share, values=tuple(values), rare=tuple(rare), decimal=decimal)
+        if options.lookup and rare:
+            return column.replace(values=(*values, *rare), rare=(), encoded_count=len(values))
+        return column
 
     @property
     def plausible_range(self) -> Bounds:
@@ -82,7 +91,8 @@ class Category(Column):
         is_new = (indices < 0) & ~self.is_missing(table, indices)
         if is_new.any() and self.rare:
             is_new &= self._rare_matcher.find(cells, self.decimal) < 0
-        remembers_all = not self.is_legacy and len(self.rare) < MAX_RARE
+        rare_count = len(self.rare) + len(self.values) - len(self.encoded_values)
+        remembers_all = not self.is_legacy and rare_count < MAX_RARE
         problem = "a category that training " + ("never saw" if remembers_all else "saw seldom or never")
         diagnostics.warn_unlike_training(self.name, is_new, problem)
         return (indices + 1).astype(np.float64)[:, None]
@@ -108,18 +118,21 @@ class Category(Column):
         column = super().merge(other)
         if not isinstance(other, Category):
             return column
-        unlearnt = self._matcher.unmatched([label for label in other.values if label])
-        if unlearnt and len(self.values) < MAX_CATEGORIES:  # else no model could hold them all
+        matcher = LabelMatcher(self.encoded_values, is_legacy=self.is_legacy)
+        unlearnt = matcher.unmatched([label for label in other.encoded_values if label])
+        if unlearnt and len(self.encoded_values) < MAX_CATEGORIES:  # else no model could hold them all
             notices.warn(
                 f"the starting weights have no place for {format_list(unlearnt)} in '{self.name}', which count as one "
                 "unknown category; to tell them apart, train without those weights"
             )
-        rare = [label for label in dict.fromkeys((*self.rare, *other.rare)) if label not in self.values]
+        indexed = set(self.values)
+        candidates = (*self.rare, *other.values[len(other.encoded_values) :], *other.rare)
+        rare = [label for label in dict.fromkeys(candidates) if label not in indexed]
         return column.replace(rare=tuple(rare[:MAX_RARE]))
 
     def describe(self, row_count: int) -> str:
-        return f"category, of {len(self.values)} that recur"
+        return f"category, of {len(self.encoded_values)} that recur"
 
     def form_field(self) -> dict[str, Any]:
         hint = format_list([value for value in self.values if value], MAX_HINTED)
-        return super().form_field() | {"values": self.values, "hint": hint}
+        return super().form_field() | {"values": self.encoded_values, "hint": hint}

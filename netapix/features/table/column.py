@@ -33,6 +33,7 @@ class ColumnOptions(NamedTuple):
     letter_grams: int = 0
     text_length: int = 0
     vocabulary: int = 100_000
+    lookup: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

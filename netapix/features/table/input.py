@@ -80,8 +80,8 @@ class TableInput(InputFeature):
 
     @functools.cached_property
     def category_sizes(self) -> tuple[int, ...]:
-        """The number of indices of each categorical column, with the one for unknown categories."""
-        return tuple(len(column.values) + 1 for column in self.schema if isinstance(column, Category))
+        """The one-hot size of each categorical column, with a position for rare and unknown categories."""
+        return tuple(len(column.encoded_values) + 1 for column in self.schema if isinstance(column, Category))
 
     @property
     def number_count(self) -> int:
@@ -217,7 +217,8 @@ class TableInput(InputFeature):
     def configure(self, layer: Layer) -> Layer:
         """Give a `[table]` layer the sizes of the categorical columns."""
         if isinstance(layer, TableLayer) and not self.plain:
-            return dataclasses.replace(layer, categories=self.category_sizes or None)
+            has_rare = any(isinstance(column, Category) and column.encoded_count is not None for column in self.schema)
+            return dataclasses.replace(layer, categories=self.category_sizes or None, rare=has_rare or layer.rare)
         return layer
 
     def adapter(self, layer: Layer) -> Layer | None:

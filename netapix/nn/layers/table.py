@@ -10,7 +10,7 @@ from netapix.autograd.joins import concatenate
 from netapix.autograd.tensor import Tensor
 from netapix.backends.types import Array
 from netapix.errors import ShapeError
-from netapix.nn.keys import Choice, Integer, IntegerList, key
+from netapix.nn.keys import Choice, Flag, Integer, IntegerList, key
 from netapix.nn.layer import Context, Layer, activation_key, layer
 from netapix.nn.weights import Weight
 from netapix.spec import Spec
@@ -42,6 +42,8 @@ class Table(Layer):
     categories: tuple[int, ...] | None = key(
         IntegerList(), "The number of values of each category; these follow the numbers. The data supplies this.", None
     )
+
+    rare: bool = key(Flag(), "A category's index beyond that number counts as 0. The data supplies this.", False)
 
     @property
     def _cardinalities(self) -> tuple[int, ...]:
@@ -128,6 +130,10 @@ class Table(Layer):
         """One-hot vectors: each column is repeated for each of its values, and compared with them."""
         cardinalities = self._cardinalities
         columns = first_column + np.arange(len(cardinalities))
+        if self.rare:
+            x = x[:, first_column:]
+            x = x * (x < np.array(cardinalities))
+            columns -= first_column
         repeated = x.take(np.repeat(columns, cardinalities), axis=1)
         return repeated.eq(np.concatenate([np.arange(cardinality) for cardinality in cardinalities]))
 

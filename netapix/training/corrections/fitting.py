@@ -124,8 +124,10 @@ def _to_points(job: Job, table_vertex: Vertex, rows: Array, cells: Array) -> tup
     ranks = np.concatenate([encoded[:, :output_count] @ rank_matrix for encoded in encoded_batches])
     # A column that hardly varies is not blown up, which also keeps the keys short.
     scales = 1 / np.maximum(ranks.std(axis=0), np.maximum(abs(ranks).max(axis=0) / MAX_STANDARD_RANK, 1e-6))
+    cardinalities = layer.categories or ()
     categories = cells[:, number_count:].astype(np.intp)
-    return neighbours.Points(ranks * scales, categories, layer.categories or ()), rank_matrix * scales
+    categories[categories >= cardinalities] = 0  # as the layer encodes the rare ones
+    return neighbours.Points(ranks * scales, categories, cardinalities), rank_matrix * scales
 
 
 def _append(model: Model, fitted_layers: list[_FittedLayer]) -> Model:

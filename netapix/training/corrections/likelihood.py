@@ -9,7 +9,6 @@ from netapix.backends.types import Array
 from netapix.features.target import Head
 
 ACTIVATION_BY_LOSS = {"entropy": "softmax", "binary": "logistic", "msqe": "linear", "mae": "linear"}
-MIN_STANDARD_ERRORS = 2  # by which a gain must exceed its cost
 
 
 def is_supported(head: Head) -> bool:
@@ -71,7 +70,6 @@ class Likelihood:
         return self.weights * (errors / self.noise if self.loss in ("msqe", "mae") else errors)
 
 
-def is_significant(gains: Array, parameter_count: int) -> bool:
-    """True if the rows' `gains`, in nats, are clearly more than the one for each fitted parameter that chance gives."""
-    standard_error = gains.std() * np.sqrt(len(gains))
-    return bool(gains.sum() - parameter_count > MIN_STANDARD_ERRORS * standard_error)
+def is_significant(gains: Array, cost: float, standard_errors: float) -> bool:
+    """True if the sum of the rows' `gains`, in nats, exceeds the `cost` by so many standard errors."""
+    return bool(gains.sum() - cost > standard_errors * gains.std() * np.sqrt(len(gains)))

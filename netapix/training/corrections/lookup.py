@@ -9,8 +9,9 @@ from netapix.nn.layers.corrections import Lookup
 from netapix.training.corrections.likelihood import Likelihood, is_significant
 
 PRIOR_STRENGTHS = (0.25, 1, 4, 16, 64)  # in rows without an error, which shrink each effect towards 0
-MAX_VALUES_PER_COLUMN = 1000  # the commonest
-MAX_VALUES = 4000
+MAX_VALUES_PER_COLUMN = 2500  # the commonest
+MAX_VALUES = 10_000
+MIN_GAIN = 2  # nats, beyond a standard error; little, since an effect that is only chance is shrunk to next to nothing
 MATCH_RADIUS = 0.01  # of the gap to the column's nearest other value
 MIN_RELATIVE_RADIUS = 1e-6  # float32 could not match within less
 
@@ -64,16 +65,16 @@ def _fit_column(
         return None
     gaps = np.diff(values)
     radii = MATCH_RADIUS * np.fmin(np.append(np.inf, gaps), np.append(gaps, np.inf))
-    is_kept = (counts > 1) & np.isfinite(values) & (radii > MIN_RELATIVE_RADIUS * abs(values))
+    is_kept = np.isfinite(values) & (radii > MIN_RELATIVE_RADIUS * abs(values))
     is_kept[np.argsort(-counts * is_kept, kind="stable")[MAX_VALUES_PER_COLUMN:]] = False
-    rows = np.flatnonzero(is_kept[value_indices])
+    rows = np.flatnonzero((is_kept & (counts > 1))[value_indices])  # only these can be corrected by others
     if not len(rows):
         return None
 
     sums = _sum_by(value_indices, errors.terms)
     other_sums = sums[value_indices[rows]] - _own_group_sums(value_indices[rows], groups[rows], errors.terms[rows])
     first_order_gains = -(errors.gradient[rows] * _newton_step(other_sums, PRIOR_STRENGTHS[2])).sum(axis=1)
-    if not is_significant(first_order_gains, parameter_count=0):  # a quick test, which most columns fail
+    if not is_significant(first_order_gains, cost=0, standard_errors=1):  # a quick test, which most columns fail
         return None
 
     row_likelihood = likelihood.take(rows)
@@ -82,7 +83,7 @@ def _fit_column(
         for strength in PRIOR_STRENGTHS
     }
     strength = max(gains, key=lambda strength: gains[strength].sum())
-    if not is_significant(gains[strength], parameter_count=1):
+    if not is_significant(gains[strength], MIN_GAIN, standard_errors=1):
         return None
     shifts = np.zeros_like(errors.logits)
     shifts[rows] = _newton_step(other_sums, strength)

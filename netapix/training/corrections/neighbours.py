@@ -116,7 +116,7 @@ def fit_kernel(points: Points, logits: Array, likelihood: Likelihood, groups: Ar
 
     def helps(shifts: Array, parameter_count: int) -> bool:
         gains = probe_likelihood.nats(probe_logits) - probe_likelihood.nats(probe_logits + shifts)
-        return is_significant(gains, parameter_count)
+        return is_significant(gains, parameter_count, standard_errors=2)  # chance gains about a nat for each
 
     model = _KernelModel(points.column_count)
     for round_number in range(ROUNDS):
