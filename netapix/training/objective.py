@@ -86,13 +86,12 @@ class Objective:
         data_loss = self.model.task.target.loss(output, target, self._head._replace(loss=self.loss), weights)
         return BatchLoss(output, target, data_loss, penalties)
 
-    def evaluate(self, rows: Array, member: Vertex | None = None, logits: bool = False) -> Iterator[EvaluatedBatch]:
-        """Run these samples batch by batch, in evaluation mode. With `logits`, a classifier's outputs stay those."""
-        activates = self._head.takes_logits and not logits
+    def evaluate(self, rows: Array, member: Vertex | None = None) -> Iterator[EvaluatedBatch]:
+        """Run these samples batch by batch, in evaluation mode."""
         for batch in self.feed.batches(rows, weights=self.samples.weights):
             with no_grad(), np.errstate(all="ignore"):
                 losses = self.forward(batch, training=False, member=member)
-                output = activate(losses.output, self._head.activation) if activates else losses.output
+                output = activate(losses.output, self._head.activation) if self._head.takes_logits else losses.output
                 loss = losses.total().item() * len(batch.rows)
             weights = np.ones(len(batch.rows)) if batch.weights is None else self.backend.to_numpy(batch.weights)
             yield EvaluatedBatch(output.flatten().numpy(), losses.target.flatten().numpy(), weights, loss)

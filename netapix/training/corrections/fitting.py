@@ -19,8 +19,8 @@ from netapix.training.corrections import lookup, neighbours
 from netapix.training.corrections.likelihood import Likelihood, is_supported
 from netapix.training.job import Job
 
-MAX_OUTPUT_VALUES = 2**24  # of all rows together; a larger table goes uncorrected
-MAX_STANDARD_RANK = 3
+MAX_OUTPUT_VALUES = 2**24  # of all rows and folds together; a larger table goes uncorrected
+MAX_STANDARD_RANK = 3  # a column that hardly varies is not blown up beyond this, which also keeps the keys short
 
 
 class _FittedLayer(NamedTuple):
@@ -51,27 +51,30 @@ def fit_corrections(job: Job) -> Corrected | None:
     settings = job.settings
     model = job.model
     table_vertex = _find_table_vertex(model)
-    is_affordable = len(job.samples) * model.head.spec.size <= MAX_OUTPUT_VALUES
+    is_affordable = len(job.members) * len(job.samples) * model.head.spec.size <= MAX_OUTPUT_VALUES
     can_correct = job.members and is_supported(model.head) and is_affordable
     if not ((settings.lookup or settings.neighbours) and table_vertex and can_correct):
         return None
     table_input = model.task.inputs[TableInput.kind]
-    rows, logits, likelihood = _predict_out_of_fold(job)
-    cells = job.training_objective.samples.inputs[TableInput.kind][rows]
-    groups = job.groups[rows]
+    member_logits, folds, likelihood = _predict_by_member(job)
+    cells = job.training_objective.samples.inputs[TableInput.kind]
 
     layers = []
-    effects = lookup.fit_effects(cells, logits, likelihood, groups) if settings.lookup else []
+    booster = lookup.Booster(member_logits, folds, likelihood)
+    effects = booster.fit(cells) if settings.lookup else []
     if effects:
-        logits = logits + sum(column.held_out_shifts for column in effects)
         layers.append(_FittedLayer(*lookup.to_layer(effects), table_vertex.sources[0]))
         columns = {column.column for column in effects}
         names = [name for name, indices in table_input.column_indices().items() if columns.intersection(indices)]
         notices.note(f"Single values of {format_list(names)} matter, so the model looks those up.")
 
+    rows = np.flatnonzero(folds >= 0)
+    logits = booster.held_out_logits
+    likelihood = likelihood.take(rows)
+    groups = job.groups[rows]
     kernel = None
     if settings.neighbours and cells.shape[1] <= neighbours.MAX_COLUMNS:
-        points, rank_matrix = _to_points(job, table_vertex, rows, cells)
+        points, rank_matrix = _to_points(job, table_vertex, rows, cells[rows])
         # New data may repeat a row, so copies count as neighbours here. The rows of one `split_group` never do.
         kernel = neighbours.fit_kernel(points, logits, likelihood, groups if settings.split_group else rows)
         if kernel:
@@ -99,19 +102,22 @@ def _find_table_vertex(model: Model) -> Vertex | None:
     return None
 
 
-def _predict_out_of_fold(job: Job) -> tuple[Array, Array, Likelihood]:
-    """The held-out samples in order, their logits from the members that did not train on them, and their targets."""
+def _predict_by_member(job: Job) -> tuple[Array, Array, Likelihood]:
+    """Every member's logits as [fold, sample, output], the fold that holds each sample out or -1, and the targets."""
     objective = job.training_objective
-    parts = [(job.batches.split.indices(fold=fold).validation, member) for fold, member in enumerate(job.members)]
-    rows = np.concatenate([rows for rows, _ in parts])
-    batches = [batch for part in parts for batch in objective.evaluate(*part, logits=True)]
-    order = np.argsort(rows)
-    logits = np.concatenate([batch.outputs for batch in batches], dtype=np.float64)[order]
-    targets = np.concatenate([batch.targets for batch in batches])[order]
-    weights = np.concatenate([batch.weights for batch in batches])[order]
-    if job.sample_weights is not None and not job.calibrator:  # or the corrections would undo `balance`
-        weights = job.sample_weights[rows[order]]
-    return rows[order], logits, Likelihood.from_outputs(job.model.loss.kind, logits, targets, weights)
+    rows = np.arange(len(job.samples))
+    logits = np.stack([np.concatenate(list(objective.values_at(member, rows))) for member in job.members], dtype=float)
+    folds = np.full(len(rows), -1)
+    for fold in range(len(job.members)):
+        folds[job.batches.split.indices(fold=fold).validation] = fold
+    targets = np.concatenate(
+        [objective.feed.targets(batch).flatten().numpy() for batch in objective.feed.batches(rows)]
+    )
+
+    # With `balance`, the corrections must not undo its tilt, unless calibration has done so already.
+    weights = job.samples.weights if job.calibrator else job.sample_weights
+    typical_logits = logits[folds, rows]
+    return logits, folds, Likelihood.from_outputs(job.model.loss.kind, typical_logits, targets, weights)
 
 
 def _to_points(job: Job, table_vertex: Vertex, rows: Array, cells: Array) -> tuple[neighbours.Points, Array]:
@@ -122,7 +128,6 @@ def _to_points(job: Job, table_vertex: Vertex, rows: Array, cells: Array) -> tup
     output_count, number_count = rank_matrix.shape
     encoded_batches = job.training_objective.values_at(table_vertex, rows)
     ranks = np.concatenate([encoded[:, :output_count] @ rank_matrix for encoded in encoded_batches])
-    # A column that hardly varies is not blown up, which also keeps the keys short.
     scales = 1 / np.maximum(ranks.std(axis=0), np.maximum(abs(ranks).max(axis=0) / MAX_STANDARD_RANK, 1e-6))
     cardinalities = layer.categories or ()
     categories = cells[:, number_count:].astype(np.intp)

@@ -25,8 +25,8 @@ class Likelihood:
     noise: Array  # for numbers, each output's mean loss before any correction
 
     @staticmethod
-    def from_outputs(loss: str, logits: Array, targets: Array, weights: Array) -> "Likelihood":
-        weights = (weights / weights.mean())[:, None]
+    def from_outputs(loss: str, logits: Array, targets: Array, weights: Array | None) -> "Likelihood":
+        weights = np.ones((len(targets), 1)) if weights is None else (weights / weights.mean(dtype=float))[:, None]
         errors = abs(logits - targets) ** (1 if loss == "mae" else 2)
         return Likelihood(loss, targets, weights, noise=np.maximum((weights * errors).mean(axis=0), 1e-12))
 

@@ -1,5 +1,10 @@
-"""Fits a `[lookup]`: a random effect for each value that recurs in a column, such as one tax code's exact amount."""
+"""Fits a `[lookup]`: a random effect for each value of a column, such as an exact amount or a rare category.
 
+It is a step of boosting. Each fold's network gets effects from the residuals that it leaves on its own training rows,
+and its held-out rows judge them. The layer has the mean of the folds' effects, as the model has that of their logits.
+"""
+
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +13,10 @@ from netapix.backends.types import Array
 from netapix.nn.layers.corrections import Lookup
 from netapix.training.corrections.likelihood import Likelihood, is_significant
 
-PRIOR_STRENGTHS = (0.25, 1, 4, 16, 64)  # in rows without an error, which shrink each effect towards 0
+PRIOR_STRENGTHS = (0.25, 1, 4, 16, 64)  # in rows without a residual, which shrink each effect towards 0
 MAX_VALUES_PER_COLUMN = 2500  # the commonest
 MAX_VALUES = 10_000
-MIN_GAIN = 2  # nats, beyond a standard error; little, since an effect that is only chance is shrunk to next to nothing
+MIN_STANDARD_ERRORS = 0.5  # of a column's gain; few, since effects that are only chance do little harm once shrunk
 MATCH_RADIUS = 0.01  # of the gap to the column's nearest other value
 MIN_RELATIVE_RADIUS = 1e-6  # float32 could not match within less
 
@@ -21,19 +26,76 @@ class ColumnEffects(NamedTuple):
     values: Array
     radii: Array
     effects: Array  # [value, output]
-    held_out_shifts: Array  # [row, output]: each row's effect as the other groups' rows give it
 
 
-def fit_effects(cells: Array, logits: Array, likelihood: Likelihood, groups: Array) -> list[ColumnEffects]:
-    """The effects of each column that has any, fitted in turn on what those before it leave. `cells` are its rows'."""
-    fitted: list[ColumnEffects] = []
-    errors = _Errors.from_logits(logits, likelihood)
-    for column, values in enumerate(cells.T):
-        effects = _fit_column(column, values, errors, likelihood, groups)
-        if effects and sum(len(other.values) for other in (*fitted, effects)) <= MAX_VALUES:
-            fitted.append(effects)
-            errors = _Errors.from_logits(errors.logits + effects.held_out_shifts, likelihood)
-    return fitted
+class Booster:
+    """The logits of each fold's network, as [fold, row, output], to which it adds one column's effects after another."""
+
+    def __init__(self, logits: Array, folds: Array, likelihood: Likelihood) -> None:
+        """`folds` has the fold that holds each row out, or -1 if all train on it."""
+        self._logits = logits
+        self._likelihood = likelihood
+        self._held_out = np.flatnonzero(folds >= 0)
+        self._folds = folds[self._held_out]
+        self._held_out_likelihood = likelihood.take(self._held_out)
+        self._update_terms()
+
+    @property
+    def held_out_logits(self) -> Array:
+        """Those of each held-out row, from the fold that did not train on it."""
+        return self._logits[self._folds, self._held_out]
+
+    def fit(self, cells: Array) -> list[ColumnEffects]:
+        """The effects of each column of the rows' `cells` that has any."""
+        min_gain = max(1, math.log(cells.shape[1] / 3))  # nats; the more columns are tried, the more chance can give
+        fitted = []
+        value_count = 0
+        for column, values in enumerate(cells.T):
+            effects = self._fit_column(column, values, min_gain, min(MAX_VALUES_PER_COLUMN, MAX_VALUES - value_count))
+            if effects:
+                fitted.append(effects)
+                value_count += len(effects.values)
+        return fitted
+
+    def _update_terms(self) -> None:
+        """Compute each fold's weighted residuals and curvatures, as [fold, 2·output, row], with 0 where it holds out."""
+        likelihood = self._likelihood
+        by_fold = [np.hstack([likelihood.residuals(one), likelihood.curvatures(one)]) for one in self._logits]
+        self._terms = np.ascontiguousarray((likelihood.weights * by_fold).swapaxes(1, 2))
+        self._terms[self._folds, :, self._held_out] = 0
+        self._nats = self._held_out_likelihood.nats(self.held_out_logits)
+
+    def _fit_column(self, column: int, cells: Array, min_gain: float, max_values: int) -> ColumnEffects | None:
+        values, value_indices, counts = np.unique(cells, return_inverse=True, return_counts=True)
+        if not 2 < len(values) < len(cells):  # a network tells two values apart by itself
+            return None
+        gaps = np.diff(values)
+        radii = MATCH_RADIUS * np.fmin(np.append(np.inf, gaps), np.append(gaps, np.inf))
+        is_kept = np.isfinite(radii) & (radii > MIN_RELATIVE_RADIUS * abs(values))  # which drops NaN
+        is_kept[np.argsort(-counts * is_kept, kind="stable")[max_values:]] = False
+
+        # [fold, value, 2·output]
+        sums = np.array([[is_kept * np.bincount(value_indices, term) for term in terms] for terms in self._terms])
+        sums = sums.swapaxes(1, 2)
+        held_out_sums = sums[self._folds, value_indices[self._held_out]]
+        logits = self.held_out_logits
+        gains = {
+            strength: self._nats - self._held_out_likelihood.nats(logits + _newton_step(held_out_sums, strength))
+            for strength in PRIOR_STRENGTHS
+        }
+        strength = max(gains, key=lambda strength: gains[strength].sum())
+        if not is_significant(gains[strength], min_gain, MIN_STANDARD_ERRORS):
+            return None
+
+        effects = _newton_step(sums, strength)
+        self._logits += effects[:, value_indices]
+        self._update_terms()
+        return ColumnEffects(column, values[is_kept], radii[is_kept], effects.mean(axis=0)[is_kept])
+
+
+def _newton_step(sums: Array, prior_strength: float) -> Array:
+    residuals, curvatures = np.split(sums, 2, axis=-1)
+    return residuals / (curvatures + prior_strength)
 
 
 def to_layer(fitted: list[ColumnEffects]) -> tuple[Lookup, dict[str, Array]]:
@@ -41,68 +103,3 @@ def to_layer(fitted: list[ColumnEffects]) -> tuple[Lookup, dict[str, Array]]:
     layer = Lookup(columns=tuple(one.column for one in fitted), counts=tuple(len(one.values) for one in fitted))
     roles = ("values", "radii", "effects")
     return layer, {role: np.concatenate([getattr(one, role) for one in fitted]) for role in roles}
-
-
-class _Errors(NamedTuple):
-    """What every column's fit needs to know of the current logits."""
-
-    logits: Array
-    nats: Array
-    gradient: Array
-    terms: Array  # [row, 2·output]: the weighted residuals, and then the weighted curvatures
-
-    @staticmethod
-    def from_logits(logits: Array, likelihood: Likelihood) -> "_Errors":
-        terms = likelihood.weights * np.hstack([likelihood.residuals(logits), likelihood.curvatures(logits)])
-        return _Errors(logits, likelihood.nats(logits), likelihood.gradient(logits), terms)
-
-
-def _fit_column(
-    column: int, cells: Array, errors: _Errors, likelihood: Likelihood, groups: Array
-) -> ColumnEffects | None:
-    values, value_indices, counts = np.unique(cells, return_inverse=True, return_counts=True)
-    if len(values) < 3:  # a network tells two values apart by itself
-        return None
-    gaps = np.diff(values)
-    radii = MATCH_RADIUS * np.fmin(np.append(np.inf, gaps), np.append(gaps, np.inf))
-    is_kept = np.isfinite(values) & (radii > MIN_RELATIVE_RADIUS * abs(values))
-    is_kept[np.argsort(-counts * is_kept, kind="stable")[MAX_VALUES_PER_COLUMN:]] = False
-    rows = np.flatnonzero((is_kept & (counts > 1))[value_indices])  # only these can be corrected by others
-    if not len(rows):
-        return None
-
-    sums = _sum_by(value_indices, errors.terms)
-    other_sums = sums[value_indices[rows]] - _own_group_sums(value_indices[rows], groups[rows], errors.terms[rows])
-    first_order_gains = -(errors.gradient[rows] * _newton_step(other_sums, PRIOR_STRENGTHS[2])).sum(axis=1)
-    if not is_significant(first_order_gains, cost=0, standard_errors=1):  # a quick test, which most columns fail
-        return None
-
-    row_likelihood = likelihood.take(rows)
-    gains = {
-        strength: errors.nats[rows] - row_likelihood.nats(errors.logits[rows] + _newton_step(other_sums, strength))
-        for strength in PRIOR_STRENGTHS
-    }
-    strength = max(gains, key=lambda strength: gains[strength].sum())
-    if not is_significant(gains[strength], MIN_GAIN, standard_errors=1):
-        return None
-    shifts = np.zeros_like(errors.logits)
-    shifts[rows] = _newton_step(other_sums, strength)
-    return ColumnEffects(column, values[is_kept], radii[is_kept], _newton_step(sums[is_kept], strength), shifts)
-
-
-def _newton_step(sums: Array, prior_strength: float) -> Array:
-    residuals, curvatures = np.split(sums, 2, axis=1)
-    return residuals / (curvatures + prior_strength)
-
-
-def _sum_by(indices: Array, terms: Array) -> Array:
-    """The sums of the rows of `terms` that have each index."""
-    return np.column_stack([np.bincount(indices, column) for column in terms.T])
-
-
-def _own_group_sums(value_indices: Array, groups: Array, terms: Array) -> Array:
-    """For each row, the sum of the `terms` of the rows that have both its value and its group."""
-    _, pair_indices = np.unique(
-        groups.astype(np.int64) * (value_indices.max() + 1) + value_indices, return_inverse=True
-    )
-    return _sum_by(pair_indices, terms)[pair_indices]
