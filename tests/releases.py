@@ -139,6 +139,18 @@ def _planned_shops():
     return "shops.csv", "shops.csv"
 
 
+def _twins():
+    """Rows with near twins, copies, weights and a rare category, and a few of them to answer for."""
+    rows = tasks.rows_in(tasks.twins(count=400))
+    rows += rows[:20]
+    columns = {name: [row[name] for row in rows] for name in ("x", "y", "z", "code")}
+    columns["tag"] = [f"t{row % 3}" if row % 50 else f"rare{row}" for row in range(len(rows))]
+    columns["count"] = [1 + row % 2 for row in range(len(rows))]
+    columns["grade"] = ["dear" if float(row["price"]) > 1.2 else "plain" for row in rows]
+    tasks.table("few.csv", {name: cells[:30] for name, cells in columns.items()})
+    return tasks.table("twins.csv", columns).name, "few.csv"
+
+
 ORDERS = "ignore=order_id,note categories=region,rebate,zip"
 FORECAST = (
     f"time=day series=shop target=sales horizon=2 window=7 [centre] [concat] from=input.calendar {DENSE} "
@@ -149,6 +161,15 @@ KINDS = {
     "deep-photos": (_deep_photos, f"{CONVOLUTION} {CLASSIFIER}"),
     "autoencoder": (_photos, f"{SMALL_IMAGE} target=input {SAME_SIZE} channels=3"),
     "frozen-start": (_frozen_start, f"{SMALL_IMAGE} folds=2 [pretrained] model=base.npw frozen=1 {CLASSIFIER}"),
+    "unfamiliar": (
+        _frozen_start,
+        f"{SMALL_IMAGE} folds=2 unfamiliar=0.2 [pretrained] model=base.npw frozen=1 {CLASSIFIER}",
+    ),
+    "decisions": (
+        _twins,
+        "target=grade weight=count threshold=recall:0.8 numbers=x,y,z,code folds=3 lookup=1 neighbours=1 "
+        f"[table] bins=4 edges=capped {DENSE} {CLASSIFIER}",
+    ),
     "listed-labels": (
         _listed,
         f"{SMALL_IMAGE} images=file target=tags task=labels {CONVOLUTION} [connected] activation=logistic "
@@ -225,6 +246,11 @@ def results(data, query):
     }
 
 
+def best_answers(query):
+    """What `best.npw` says, which alone has what is fitted after training."""
+    return [json.loads(line) for line in _command("run", query, "run/best.npw", "--json").splitlines()]
+
+
 def _python_results(model, x):
     prepared = model.prepare(x)
     if isinstance(prepared, dict):
@@ -253,6 +279,7 @@ def record(kind, archive):
         write_config("net.npx", config)
         train(data, STOPPED_AT)
         expected = {"data": data, "query": query, "results": results(data, query)}
+        expected["best"] = best_answers(query)
         if kind == "numbers":
             _command("tune", "net.npx", data, "--trials", 2, "--set", "epochs=2")
         shutil.copytree("run", "stopped")

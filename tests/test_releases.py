@@ -48,7 +48,13 @@ def test_a_released_run_answers_and_resumes_as_it_did(archive):
         del expected["results"]["evaluate"]["seen_in_training"]
     if archive.stem.startswith("series"):  # those releases gave a forecast's first step, and not the one that was off
         del expected["results"]["evaluate"]["mistakes"]
-    assert_contains(releases.results(expected["data"], expected["query"]), expected["results"])
+    if archive.stem == "numbers":  # those releases pooled the targets' units
+        del expected["results"]["evaluate"]["r2"]
+    results = releases.results(expected["data"], expected["query"])
+    assert f"{results['csv']},".startswith(expected["results"].pop("csv") + ",")  # new columns come last
+    assert_contains(results, expected["results"])
+    if "best" in expected:
+        assert_contains(releases.best_answers(expected["query"]), expected["best"])
     stops = releases.STOPPED_AT, releases.STOPPED_AT + 3, releases.RESUMED_TO
     for start, stop in itertools.pairwise(stops):  # the second goes on from today's format
         printed = releases.train(expected["data"], stop, "--resume")
@@ -57,7 +63,8 @@ def test_a_released_run_answers_and_resumes_as_it_did(archive):
 
 
 @pytest.mark.parametrize(
-    ("version", "absent"), [("v2", {"table-and-image", "quantiles"}), ("v3", {"listed-with-unused-column"})]
+    ("version", "absent"),
+    [("v2", {"table-and-image", "quantiles", "decisions", "unfamiliar"}), ("v3", {"listed-with-unused-column"})],
 )
 def test_every_kind_has_a_fixture(version, absent):
     recorded = {archive.stem for archive in ARCHIVES if archive.parents[1].name == version}

@@ -101,6 +101,10 @@ class Feed:
         """Feed the cached outputs of these layers from now on, so that they and the layers before them do not run."""
         self._sources = {vertex: DeviceRows(values, self._backend) for vertex, values in cached.items()}
 
+    def also_feed(self, vertex: Vertex, values: Array) -> None:
+        """Feed these outputs of one layer beside the inputs from now on, so that it does not run."""
+        self._sources[vertex] = DeviceRows(values, self._backend)
+
     def batches(self, indices: Array, size: int | None = None, weights: Array | None = None) -> Iterator[Batch]:
         """The samples at these `indices` in order, without augmentation. `weights` has one for every sample."""
         size = size or self._network.batch_size()

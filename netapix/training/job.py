@@ -34,7 +34,7 @@ from netapix.training.objective import Objective
 from netapix.training.preparation import prepare_layers
 from netapix.training.ranks import Ranks
 from netapix.training.request import Request, resolve
-from netapix.training.warm_start import warm_start
+from netapix.training.warm_start import warm_start, warn_of_lost_classes
 
 MAX_CALIBRATION_VALUES = 2**23  # probabilities that the temperature is fitted on
 # About how many copies of each trained weight a run holds: gradients, optimizer state, and the best weights.
@@ -250,6 +250,7 @@ class Job:
             self._restore(resumed, validation_samples)
         elif self._resolved.warm_start_model and self.request.weights:
             warm_start(self.model, self._resolved.warm_start_model, self.request.weights, self.request.partial)
+            warn_of_lost_classes(self._resolved.warm_start_model.task, task, samples)
         self._check_memory()
 
         if samples.backtest and settings.holdout == "latest":

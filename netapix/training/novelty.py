@@ -63,8 +63,9 @@ def fit_detector(job: Job) -> NoveltyDetector | None:
 
 
 def _choose_rows(job: Job, max_count: int) -> Array:
-    """Up to `max_count` training samples in order, with the small classes whole."""
-    order = np.random.default_rng(0).permutation(len(job.samples))
+    """Up to `max_count` training samples in order, without copies, and with the small classes whole."""
+    _, distinct_rows = np.unique(job.digests, return_index=True)
+    order = np.random.default_rng(0).permutation(np.sort(distinct_rows))
     if job.samples.labels is not None:
         labels = job.samples.labels[order]
         by_class = np.argsort(labels, kind="stable")

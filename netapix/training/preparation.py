@@ -18,6 +18,8 @@ from netapix.nn.layers.table import Table
 from netapix.training import frozen
 from netapix.training.objective import Objective
 
+MAX_CACHED_TABLE_VALUES = 2**25
+
 
 def prepare_layers(
     train_objective: Objective,
@@ -57,6 +59,8 @@ def prepare_layers(
         frozen.cache_outputs(train_objective, prefix, settings, views=max(1, settings.views))
     if can_cache and validation_objective is not train_objective:
         frozen.cache_outputs(validation_objective, prefix, settings, views=1)
+    if not (prefix or settings.mixup or settings.augmentations):
+        _cache_table_encoding(train_objective)
     for vertex in normalizers:
         if rows is not None and vertex not in prefix:
             _fit_normalize_layer(train_objective, vertex, rows)
@@ -70,6 +74,17 @@ def _can_cache(objective: Objective, prefix: list[Vertex], settings: Settings) -
     width = sum(vertex.size for vertex in frozen.prefix_outputs(objective.network.graph, prefix))
     cached_values = max(1, settings.views) * len(objective.samples) * width
     return cached_values * np.dtype(np.float32).itemsize <= frozen.MAX_RUN_BYTES
+
+
+def _cache_table_encoding(objective: Objective) -> None:
+    """Encode a small table once, which every fold would otherwise do again in each epoch."""
+    graph = objective.network.graph
+    inputs = graph.input_parts(objective.model.task.input_sizes) or ()
+    rows = np.arange(len(objective.samples))
+    for vertex, layer in graph.layers.items():
+        is_fixed = isinstance(layer, Table) and vertex.sources[0] in inputs and vertex is not graph.head()
+        if is_fixed and len(rows) * vertex.size <= MAX_CACHED_TABLE_VALUES:
+            objective.feed.also_feed(vertex, np.concatenate(list(objective.values_at(vertex, rows))))
 
 
 def _fit_table_layer(objective: Objective, vertex: Vertex, layer: Table, rows: Array) -> None:

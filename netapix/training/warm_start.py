@@ -13,7 +13,9 @@ import numpy as np
 
 from netapix import notices
 from netapix.backends.types import Array, Shape
+from netapix.data.samples import Samples
 from netapix.errors import WeightsError, format_list, pluralize
+from netapix.features.task import Task
 from netapix.model.model import Model
 from netapix.nn.graph import Graph, Vertex
 from netapix.nn.layers.corrections import Correction
@@ -61,6 +63,19 @@ def warm_start(model: Model, source: Model, path: Path, partial: bool) -> None:
         raise WeightsError(f"{path}: these weights belong to another network: {layer} {problem}; {advice}")
     skipped_layers = [mismatch.layer for mismatch in mismatches]
     notices.warn(f"{path}: loaded the layers that fit, and left out {format_list(skipped_layers, 50)}")
+
+
+def warn_of_lost_classes(source: Task, task: Task, samples: Samples) -> None:
+    """Warn if the data has only some of the starting weights' classes, since training unlearns the others."""
+    if not (source.classes and task.classes) or samples.labels is None:
+        return
+    present = {task.classes[label] for label in np.unique(samples.labels)}
+    lost = [name for name in source.classes if name not in present]
+    if 0 < len(lost) < len(source.classes):
+        notices.warn(
+            f"{samples.source}: there is no sample of {format_list(lost)}, which the starting weights know and the "
+            "new model will not; to keep a class, train on its old samples too"
+        )
 
 
 def _user_name(vertex: Vertex) -> str | None:

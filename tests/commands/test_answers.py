@@ -25,7 +25,8 @@ def test_a_table_of_answers_keeps_its_ids_and_holds_no_formula(netapix, plots):
     netapix("run", plots, "weights/best.npw", "--csv", "answers.csv", "--threads", "1")
     rows = tasks.rows_in("answers.csv")
     probabilities = nx.load("weights/best.npw").predict(plots)
-    assert list(rows[0]) == ["input", "plot_id", "prediction", f"probability_{MARKUP}", f"probability_{FORMULA}"]
+    by_class = [f"probability_{MARKUP}", f"probability_{FORMULA}"]
+    assert list(rows[0]) == ["input", "plot_id", "prediction", *by_class, "probability"]
     assert [(row["input"], row["plot_id"]) for row in rows] == [(f"new.csv:{n + 2}", f"'@1-{n}") for n in range(100)]
     assert {row["prediction"] for row in rows} == {MARKUP, f"'{FORMULA}"} and not Path("output").exists()
     np.testing.assert_allclose([float(row[f"probability_{MARKUP}"]) for row in rows], probabilities[:, 0], atol=1e-5)

@@ -129,7 +129,7 @@ def test_a_split_by_group_or_time_does_not_reward_memory(netapix, key, honest):
 def test_calibration_undoes_a_wrong_temperature(sharpness):
     truth = np.random.default_rng(0).dirichlet([1, 1, 1], 200)
     predicted = truth**sharpness / (truth**sharpness).sum(axis=1, keepdims=True)
-    factor, loss = fit_logit_scale(predicted, truth, Ranks())
+    factor, loss = fit_logit_scale(np.log(predicted), truth, np.ones(200), Ranks())
     assert factor == pytest.approx(1 / sharpness, rel=1e-3)
     assert loss == pytest.approx(-(truth * np.log(truth)).sum(axis=1).mean())
 

@@ -131,3 +131,23 @@ def load(hours=24 * 40, first=0, seed=0):
     values = 50 + 20 * np.sin(steps * 2 * np.pi / 24) - 15 * (steps // 24 % 7 > 4)
     times = (np.datetime64("2024-01-01T00:00") + 60 * steps).astype(str)
     return {"time": times, "load": (values + np.random.default_rng(seed).normal(size=hours)).round(2)}
+
+
+def claims(path="claims.csv", count=1500, seed=0, names=("fraud", "honest")):
+    """About a tenth are of the first class, which is seldom likelier than not."""
+    generator = np.random.default_rng(seed)
+    amount, age = generator.normal(size=(2, count)).round(3)
+    is_first = generator.random(count) < 1 / (1 + np.exp(2.7 - 1.2 * amount))
+    return table(path, {"amount": amount, "age": age, "verdict": np.where(is_first, *names)})
+
+
+def twins(path="twins.csv", count=600, seed=0):
+    """The price has a part that only the same few sites share, and a jump at single values of `code`."""
+    fixed = np.random.default_rng(100)
+    places, site_effects = fixed.uniform(size=(150, 3)), fixed.normal(size=150)
+    code_effects = fixed.normal(size=40)
+    generator = np.random.default_rng(seed)
+    site, code = generator.integers(150, size=count), generator.integers(40, size=count)
+    x, y, z = (places[site] + generator.normal(0, 0.003, (count, 3))).T.round(5)
+    price = x + site_effects[site] + code_effects[code] + generator.normal(0, 0.1, count)
+    return table(path, {"x": x, "y": y, "z": z, "code": code * 0.1 + 5, "price": price.round(3)})

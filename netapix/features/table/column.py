@@ -90,7 +90,7 @@ class Column(Registered, abc.ABC):
 
     def merge(self, other: Column) -> Self:
         """Return a copy that also accepts the values of `other`, the same column fitted on further training data."""
-        return self.replace(missing_share=max(self.missing_share or 0, other.missing_share or 0))
+        return self.replace(missing_share=max(self.missing_share or 0.0, other.missing_share or 0.0))
 
     def describe(self, row_count: int) -> str:
         """A description for `init` to print."""

@@ -29,7 +29,7 @@ class ColumnEffects(NamedTuple):
 
 
 class Booster:
-    """The logits of each fold's network, as [fold, row, output], to which it adds one column's effects after another."""
+    """The logits of each fold's network, as [fold, row, output], to which it adds the columns' effects in turn."""
 
     def __init__(self, logits: Array, folds: Array, likelihood: Likelihood) -> None:
         """`folds` has the fold that holds each row out, or -1 if all train on it."""
@@ -58,7 +58,7 @@ class Booster:
         return fitted
 
     def _update_terms(self) -> None:
-        """Compute each fold's weighted residuals and curvatures, as [fold, 2·output, row], with 0 where it holds out."""
+        """Compute each fold's weighted residuals and curvatures as [fold, 2·output, row], with 0 where it holds out."""
         likelihood = self._likelihood
         by_fold = [np.hstack([likelihood.residuals(one), likelihood.curvatures(one)]) for one in self._logits]
         self._terms = np.ascontiguousarray((likelihood.weights * by_fold).swapaxes(1, 2))

@@ -1,0 +1,153 @@
+"""`lookup=1` and `neighbours=1`: what they gain, what they leave alone, and that the result is an ordinary model."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import netapix as nx
+from netapix.formats import npw
+from netapix.model.model import read_score
+from netapix.nn import Table
+from netapix.training.corrections.likelihood import Likelihood
+from tests.support import tasks
+from tests.support.networks import config
+
+START = "[config] learning=adam eta=0.02 epochs=4 folds=3 lookup=1 neighbours=1"
+BODY = "[table] bins=4 [connected] output=8 activation=relu [connected]"
+NUMBERS = f"{START} target=price numbers=x,y,z,code {BODY}"
+
+
+def sections(model):
+    return [layer.section for layer in model.network.graph.layers.values() if layer.section in ("lookup", "neighbours")]
+
+
+def truth_of(path, name="price"):
+    return np.array([float(row[name]) for row in tasks.rows_in(path)])
+
+
+def error_on_new_rows(model):
+    new = tasks.twins("new.csv", seed=1)
+    return np.abs(model.predict(new)[:, 0] - truth_of(new)).mean()
+
+
+def test_each_correction_lowers_the_error_on_new_rows_as_its_stored_score_says():
+    errors = []
+    for settings in ({"lookup": 0, "neighbours": 0}, {"neighbours": 0}, {}):
+        model = nx.train(config(NUMBERS), tasks.twins(), out="run", device="reference", **settings)
+        errors.append(error_on_new_rows(model))
+        score = read_score(npw.read(Path("run/best.npw")), Path("run"))
+        assert errors[-1] == pytest.approx(score.value, rel=0.2)
+    assert errors[2] < 0.8 * errors[1] < 0.8**2 * errors[0] and sections(model) == ["lookup", "neighbours"]
+
+
+@pytest.mark.parametrize("head", ["activation=softmax", "activation=logistic [loss] activation=binary"])
+def test_classes_are_corrected_too(head):
+    for name, seed in (("old.csv", 0), ("new.csv", 1)):
+        rows = tasks.rows_in(tasks.twins(name, count=900, seed=seed))
+        tasks.table(name, {key: [row[key] for row in rows] for key in "xyz"} | {"dear": 1 * (truth_of(name) > 0.5)})
+    accuracies = []
+    for neighbours in (0, 1):
+        network = config(f"{START} target=dear numbers=x,y,z {BODY} {head}")
+        model = nx.train(network, "old.csv", neighbours=neighbours, device="reference")
+        accuracies.append(np.mean((model.predict("new.csv")[:, -1] > 0.5) == truth_of("new.csv", "dear")))
+    assert accuracies[1] > accuracies[0] + 0.04
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_smooth_table_keeps_no_rows(seed):
+    generator = np.random.default_rng(seed)
+    x, y, z, code = generator.normal(size=(4, 600))
+    data = tasks.table("t.csv", {"x": x, "y": y, "z": z, "code": code, "price": x + generator.normal(size=600)})
+    assert sections(nx.train(config(NUMBERS), data, device="reference")) == []
+
+
+def test_rows_of_one_group_do_not_correct_each_other():
+    generator = np.random.default_rng(0)
+    patient = np.repeat(np.arange(100), 5)
+    x, y, z, code, price = generator.normal(size=(5, 100))[:, patient]
+    columns = {
+        "patient": patient,
+        "x": x + generator.normal(0, 0.01, 500),
+        "y": y,
+        "z": z,
+        "code": code,
+        "price": price,
+    }
+    network = config(f"{START} ignore=patient target=price numbers=x,y,z,code {BODY}")
+    assert sections(nx.train(network, tasks.table("t.csv", columns), device="reference"))
+    assert "neighbours" not in sections(nx.train(network, "t.csv", split_group="patient", device="reference"))
+
+
+def test_a_category_too_rare_for_the_network_is_looked_up():
+    generator = np.random.default_rng(0)
+    effects = generator.normal(size=700)
+
+    def sales(path, count):
+        shop = generator.integers(700, size=count)
+        price = effects[shop] + generator.normal(0, 0.1, count)
+        return tasks.table(
+            path, {"shop": [f"s{number}" for number in shop], "x": generator.normal(size=count), "price": price}
+        )
+
+    model = nx.train(
+        config(f"{START} target=price categories=shop numbers=x {BODY}"), sales("old.csv", 2500), device="reference"
+    )
+    with pytest.warns(nx.DataWarning, match="never saw"):
+        predictions = model.predict(sales("new.csv", 1000))[:, 0]
+        indices = model.prepare("new.csv")[:, 1]
+    is_rare = indices > 300
+    assert is_rare.sum() > 200 and np.abs(predictions - truth_of("new.csv"))[is_rare].mean() < 0.4
+
+
+def test_a_corrected_model_answers_alike_by_every_route(netapix, gpu):
+    netapix("train", config(NUMBERS), tasks.twins())
+    model = nx.load("weights/best.npw")
+    assert sections(model) == ["lookup", "neighbours"]
+    x = model.prepare(tasks.twins("new.csv", count=40, seed=1))
+    x[0, 3] = np.nan
+    with pytest.warns(nx.DataWarning, match="gap"):
+        expected = model.predict(x)
+        np.testing.assert_allclose([model.predict(row) for row in x], expected, atol=2e-4)
+        for device in ("reference", "gpu"):
+            np.testing.assert_allclose(nx.load("weights/best.npw", device).predict(x), expected, atol=2e-4)
+    onnxruntime = pytest.importorskip("onnxruntime")
+    netapix("export", "weights/best.npw", "model.onnx")
+    (exported,) = onnxruntime.InferenceSession("model.onnx").run(None, {"input": x})
+    np.testing.assert_allclose(exported, expected, atol=2e-4)
+    netapix("import", "model.onnx", "back.npw")
+    np.testing.assert_allclose(nx.load("back.npw").predict(x[1:]), expected[1:], atol=2e-4)
+
+
+def test_training_goes_on_from_a_corrected_model(netapix):
+    said = netapix("train", config(NUMBERS), tasks.twins(), "--out", "first").stderr
+    assert "Single values of code" in said and "holds 600 training rows" in said
+    netapix("train", config(NUMBERS), tasks.twins("more.csv", seed=2), "first/best.npw", "--out", "second")
+    figures = json.loads(netapix("evaluate", tasks.twins("new.csv", seed=1), "second/best.npw", "--json").stdout)
+    assert figures["r2"] > 0.6 and sections(nx.load("second/best.npw")) == ["lookup", "neighbours"]
+
+
+def test_separate_validation_data_is_scored_with_the_corrections():
+    new = tasks.twins("new.csv", seed=1)
+    model = nx.train(config(NUMBERS), tasks.twins(), validation=new, out="run", device="reference")
+    score = read_score(npw.read(Path("run/best.npw")), Path("run"))
+    assert sections(model) and score.value == pytest.approx(error_on_new_rows(model), rel=1e-3)
+
+
+@pytest.mark.parametrize("loss", ["entropy", "binary", "msqe", "mae"])
+def test_the_likelihoods_gradient_matches_finite_differences(loss):
+    generator = np.random.default_rng(0)
+    logits, direction = generator.normal(size=(2, 7, 3))
+    likelihood = Likelihood.from_outputs(loss, logits, generator.dirichlet([1, 1, 1], 7), generator.random(7))
+    change = (likelihood.nats(logits + 1e-6 * direction) - likelihood.nats(logits - 1e-6 * direction)).sum()
+    assert change / 2e-6 == pytest.approx((likelihood.gradient(logits) * direction).sum(), rel=1e-5)
+
+
+def test_capped_edges_are_not_spent_on_one_value():
+    rows = np.float32([0] * 900 + list(range(1, 101)))[:, None]
+    counts = [
+        np.count_nonzero(Table(bins=10, edges=edges).fit_statistics(rows)["slopes"])
+        for edges in ("quantiles", "capped")
+    ]
+    assert counts[0] <= 2 and counts[1] >= 9
