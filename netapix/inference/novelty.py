@@ -10,6 +10,8 @@ from netapix.nn.graph import Graph, Vertex
 from netapix.nn.layers.joins import Concat
 from netapix.nn.network import Network
 
+MAX_FEATURES = 8192
+MAX_STORED_VALUES = 2**23  # of all centres together, which must fit in a file's JSON
 _STORED_DTYPE = np.dtype("<f2")
 
 

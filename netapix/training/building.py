@@ -20,6 +20,7 @@ from netapix.errors import ConfigError, NetapixError, TrainingError
 from netapix.features.target import Head
 from netapix.features.task import Task
 from netapix.formats import npx
+from netapix.inference.novelty import MAX_FEATURES
 from netapix.model.backbone import BackboneLoader
 from netapix.model.building import Blueprint, build
 from netapix.model.model import Model, task_for
@@ -130,8 +131,12 @@ def _check_novelty(settings: Settings, features: Vertex | None, task: Task) -> N
         return
     if features is None:
         raise ConfigError("unfamiliar= goes by the features of a [pretrained]; remove it, or add one")
-    if features.size != features.spec.channels or not task.target.spec.is_vector:
-        raise ConfigError("unfamiliar= needs a [pretrained] that ends in one vector, and no image as the target")
+    if not task.target.spec.is_vector:
+        raise ConfigError("unfamiliar= does not go with an image as the target")
+    if features.size > MAX_FEATURES:
+        raise ConfigError(
+            f"unfamiliar= takes at most {MAX_FEATURES:,} features, and [pretrained] gives {features.size:,}"
+        )
 
 
 def _check_settings(settings: Settings, graph: Graph, task: Task) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from netapix import notices
 from netapix.backends.types import Array
 from netapix.errors import pluralize
-from netapix.inference.novelty import NoveltyDetector, normalize
+from netapix.inference.novelty import MAX_STORED_VALUES, NoveltyDetector, normalize
 from netapix.streams import block_slices
 from netapix.training import frozen
 from netapix.training.job import Job
@@ -28,7 +28,7 @@ def fit_detector(job: Job) -> NoveltyDetector | None:
     assert job.backbone_output
     graph = job.model.network.graph
     class_count = len(job.model.task.classes or ())
-    max_centres = max(MAX_CENTRES, CENTRES_PER_CLASS * class_count)
+    max_centres = min(max(MAX_CENTRES, CENTRES_PER_CLASS * class_count), MAX_STORED_VALUES // job.backbone_output.size)
     rows = _choose_rows(job, max(MAX_SAMPLES, SAMPLES_PER_CLASS * class_count))
     features = _features(job, job.training_objective, rows)
     centres = _find_centres(features, max_centres)

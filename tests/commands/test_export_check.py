@@ -53,7 +53,10 @@ def assert_not_written(refusal, weights):
 def test_every_kind_passes_when_right_and_fails_when_wrong(netapix, refusal, monkeypatch, kind):
     weights = released(kind)
     options = ["--quantiles"] if kind == "quantiles" else []
-    assert netapix("export", weights, "model.onnx", *options).stderr.splitlines() == ["Wrote model.onnx"]
+    if kind in ("decisions", "unfamiliar"):  # only this file has what is fitted after training
+        weights = Path(weights).with_name("best.npw")
+    said = netapix("export", weights, "model.onnx", *options).stderr
+    assert said.endswith("Wrote model.onnx\n") and "Warning" not in said
     netapix("import", "model.onnx", "again.npw")
     assert nx.load("again.npw", "reference").task == nx.load(weights, "reference").task
     for op_type in ("Gemm", "Conv", "MatMul", "ReduceSum"):
