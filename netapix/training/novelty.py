@@ -20,6 +20,7 @@ SAMPLES_PER_CLASS = 20
 MAX_HELD_OUT = 2000
 KMEANS_STEPS = 5
 MIN_HELD_OUT = 5
+MIN_SEPARATE = 50  # validation samples; with fewer, the training samples set a steadier cut
 ROUNDING_MARGIN = 1e-3  # the stored centres are rounded, and a copy of a training sample must stay familiar
 
 
@@ -33,21 +34,7 @@ def fit_detector(job: Job) -> NoveltyDetector | None:
     features = _features(job, job.training_objective, rows)
     centres = _find_centres(features, max_centres)
 
-    groups = job.groups[rows]
-    if job.has_separate_validation:
-        held_out = np.arange(len(job.validation_samples))[:: math.ceil(len(job.validation_samples) / MAX_HELD_OUT)]
-        similarities = _nearest_similarities(_features(job, job.validation_objective, held_out), centres)
-    elif (
-        job.backbone_output in frozen.frozen_prefix(graph) and len(rows) <= max_centres and not job.settings.split_time
-    ):
-        # The features have learnt nothing from any sample, so each can be held out in turn, with its group.
-        similarities = np.where(groups[:, None] == groups, -np.inf, features @ features.T).max(axis=1)
-        similarities = similarities[np.isfinite(similarities)]
-    else:
-        is_held_out = np.isin(rows, job.batches.split.indices().validation)
-        other_centres = _find_centres(features[~is_held_out], max_centres)
-        similarities = _nearest_similarities(features[is_held_out], other_centres)
-
+    similarities = _held_out_similarities(job, rows, features, centres)
     if len(similarities) < MIN_HELD_OUT:
         notices.warn(f"{job.name}: too few samples are held out to tell unfamiliar inputs, so none will be marked")
         return None
@@ -60,6 +47,24 @@ def fit_detector(job: Job) -> NoveltyDetector | None:
     )
     cut = float(np.sort(similarities)[rank - 1]) - ROUNDING_MARGIN
     return NoveltyDetector.from_centres(graph.labels()[job.backbone_output], centres, cut)
+
+
+def _held_out_similarities(job: Job, rows: Array, features: Array, centres: Array) -> Array:
+    """How similar some samples are to their nearest centre, where neither the centres nor the features know them."""
+    is_frozen = job.backbone_output in frozen.frozen_prefix(job.model.network.graph)  # then any sample can be held out
+    validation_count = len(job.validation_samples)
+    if job.has_separate_validation and (validation_count >= MIN_SEPARATE or not is_frozen):
+        held_out = np.arange(0, validation_count, math.ceil(validation_count / MAX_HELD_OUT))
+        return _nearest_similarities(_features(job, job.validation_objective, held_out), centres)
+
+    groups = job.groups[rows]
+    if is_frozen and len(centres) == len(rows) and not job.settings.split_time:  # leave one group out
+        similarities = np.where(groups[:, None] == groups, -np.inf, features @ features.T).max(axis=1)
+        return similarities[np.isfinite(similarities)]
+    is_held_out = np.isin(rows, job.batches.split.indices().validation)
+    if is_frozen and not is_held_out.any():
+        is_held_out = groups % 5 == 0
+    return _nearest_similarities(features[is_held_out], _find_centres(features[~is_held_out], len(centres)))
 
 
 def _choose_rows(job: Job, max_count: int) -> Array:
