@@ -144,6 +144,20 @@ def test_the_likelihoods_gradient_matches_finite_differences(loss):
     assert change / 2e-6 == pytest.approx((likelihood.gradient(logits) * direction).sum(), rel=1e-5)
 
 
+def test_a_number_gets_no_more_bins_than_it_can_fill():
+    x = np.arange(60)
+    data = tasks.table("t.csv", {"flag": x % 2, "level": x % 4, "fine": x / 7, "y": x})
+    network = config(
+        "[config] target=y numbers=flag,level,fine validation=0 epochs=1 [table] bins=6 edges=capped [connected]"
+    )
+    model = nx.train(network, data, device="reference")
+    (table, layer), *_ = model.network.graph.layers.items()
+    (encoded,), _ = model.network.compute(model.predictor.tensors({"table": model.prepare(data)}), [table], False)
+    ranks = encoded.numpy() @ layer.rank_matrix(table.sources[0].spec)
+    assert layer.bin_counts == (1, 3, 6) and (np.diff(ranks[:, 2]) > 0).all()
+    np.testing.assert_allclose(ranks[:, :2], np.c_[x % 2 - 0.5, x % 4 - 1.5], atol=1e-5)
+
+
 def test_capped_edges_are_not_spent_on_one_value():
     rows = np.float32([0] * 900 + list(range(1, 101)))[:, None]
     counts = [

@@ -45,6 +45,7 @@ class Column(Registered, abc.ABC):
 
     name: str
     missing_share: float | None = None  # the share of training rows without a value; None in a legacy model
+    distinct_count: int | None = None  # of a number's or a boolean's training values
 
     @classmethod
     @abc.abstractmethod

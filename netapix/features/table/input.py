@@ -215,11 +215,19 @@ class TableInput(InputFeature):
     # In a network
 
     def configure(self, layer: Layer) -> Layer:
-        """Give a `[table]` layer the sizes of the categorical columns."""
-        if isinstance(layer, TableLayer) and not self.plain:
-            has_rare = any(isinstance(column, Category) and column.encoded_count is not None for column in self.schema)
-            return dataclasses.replace(layer, categories=self.category_sizes or None, rare=has_rare or layer.rare)
-        return layer
+        """Give a `[table]` layer the sizes of the categorical columns, and the bins that each number can fill."""
+        if not isinstance(layer, TableLayer) or self.plain:
+            return layer
+        has_rare = any(isinstance(column, Category) and column.encoded_count is not None for column in self.schema)
+        layer = dataclasses.replace(layer, categories=self.category_sizes or None, rare=has_rare or layer.rare)
+        if layer.edges != "capped":
+            return layer
+        bin_counts = []
+        for column in self.schema[: len(self.schema) - len(self.category_sizes)]:
+            fillable = layer.bins if column.distinct_count is None else max(1, column.distinct_count - 1)
+            bin_counts += [min(layer.bins, fillable)] * column.width
+        has_fewer = any(count < layer.bins for count in bin_counts)
+        return dataclasses.replace(layer, bin_counts=tuple(bin_counts) if has_fewer else None)
 
     def adapter(self, layer: Layer) -> Layer | None:
         """The `[table]` layer to insert before a `layer` that would otherwise get NaN and raw category indices."""

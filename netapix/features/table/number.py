@@ -76,6 +76,10 @@ def _other_mark_warning(mark: str) -> str:
     return f"a number that is read with a decimal {MARK_NAMES[mark]}, unlike those of training"
 
 
+def _count_distinct(values: Array) -> int:
+    return len(np.unique(values[~np.isnan(values)]))
+
+
 def read_booleans(table: DataTable, name: str, diagnostics: Diagnostics) -> Array:
     """Read words such as yes and no as 1 and 0. A number stands for itself."""
     cells = table[name]
@@ -112,7 +116,8 @@ class Number(RangedColumn):
         number_format = NumberFormat.from_table(table, [name])
         diagnostics = TableDiagnostics(table)
         values = read_numbers(table, name, number_format, diagnostics)
-        statistics = cls.fit_statistics(np.where(diagnostics.failed, np.nan, values))
+        values = np.where(diagnostics.failed, np.nan, values)
+        statistics = cls.fit_statistics(values) | {"distinct_count": _count_distinct(values)}
         percent = table[name].has_mark("%")
         return cls(name=name, percent=percent, **number_format._asdict(), **statistics)
 
@@ -171,7 +176,7 @@ class Boolean(Column):
     @classmethod
     def fit(cls, table: DataTable, name: str, options: ColumnOptions) -> Self:
         values = read_booleans(table, name, TableDiagnostics(table))
-        return cls(name=name, missing_share=float(np.isnan(values).mean()))
+        return cls(name=name, missing_share=float(np.isnan(values).mean()), distinct_count=_count_distinct(values))
 
     def transform(self, table: DataTable, diagnostics: Diagnostics) -> Array:
         values = read_booleans(table, self.name, diagnostics)

@@ -45,6 +45,10 @@ class Table(Layer):
 
     rare: bool = key(Flag(), "A category's index beyond that number counts as 0. The data supplies this.", False)
 
+    bin_counts: tuple[int, ...] | None = key(
+        IntegerList(), "Each number's bins, where some need fewer. With `capped`, the data supplies this.", None
+    )
+
     @property
     def _cardinalities(self) -> tuple[int, ...]:
         """The number of values of each categorical input. These come after the numeric inputs."""
@@ -54,11 +58,19 @@ class Table(Layer):
         categorical_count = len(self._cardinalities)
         if categorical_count > x.size:
             raise ShapeError(f"it has {categorical_count} categories, but only {x.size} inputs")
-        return x.size - categorical_count
+        numeric_count = x.size - categorical_count
+        if self.bin_counts and (len(self.bin_counts) != numeric_count or max(self.bin_counts) > self.bins):
+            raise ShapeError(f"its bin_counts do not fit {numeric_count} numbers with bins={self.bins}")
+        return numeric_count
+
+    def _bin_mask(self, numeric_count: int) -> Array:
+        """Which bins exist, as [bin, number]. The output has them in this order."""
+        return np.arange(self.bins)[:, None] < np.array(self.bin_counts or [self.bins] * numeric_count, int)
 
     def output_spec(self, *inputs: Spec) -> Spec:
-        values_per_number = 2 + self.bins  # the clipped value, the missing indicator, and the bins
-        return Spec.of(self._numeric_count(inputs[0]) * values_per_number + sum(self._cardinalities))
+        numeric_count = self._numeric_count(inputs[0])
+        bin_count = sum(self.bin_counts) if self.bin_counts else self.bins * numeric_count
+        return Spec.of(2 * numeric_count + bin_count + sum(self._cardinalities))  # 2: the clipped value, and a flag
 
     def weights(self, x: Spec) -> dict[str, Weight]:
         numeric_count = self._numeric_count(x)
@@ -67,8 +79,9 @@ class Table(Layer):
         # `fit_statistics` says what these are, and computes them. Their roles are names in saved files.
         weights = {"gaps": Weight((numeric_count,), trained=False)}
         if self.bins:
-            weights["edges"] = Weight((self.bins, numeric_count), trained=False)
-            weights["slopes"] = Weight((self.bins, numeric_count), trained=False)
+            shape = (sum(self.bin_counts),) if self.bin_counts else (self.bins, numeric_count)
+            weights["edges"] = Weight(shape, trained=False)
+            weights["slopes"] = Weight(shape, trained=False)
         return weights
 
     def fit_statistics(self, rows: Array) -> dict[str, Array]:
@@ -85,17 +98,20 @@ class Table(Layer):
         for index, column in enumerate(numbers.T):
             values = column[~np.isnan(column)]
             if len(values):
-                quantiles = (_capped_quantiles if self.edges == "capped" else _quantiles)(values, self.bins)
+                bins = self.bin_counts[index] if self.bin_counts else self.bins
+                quantiles = (_capped_quantiles if self.edges == "capped" else _quantiles)(values, bins)
                 edges[:, index] = np.pad(quantiles, (0, edge_count - len(quantiles)), "edge")
 
         widths = np.diff(edges, axis=0)
         slopes = (widths > _MIN_BIN_WIDTH) / np.maximum(widths, _MIN_BIN_WIDTH)
-        return {"gaps": has_missing, "edges": edges[:-1], "slopes": slopes}
+        existing = self._bin_mask(numbers.shape[1]) if self.bin_counts else slice(None)
+        return {"gaps": has_missing, "edges": edges[:-1][existing], "slopes": slopes[existing]}
 
     def rank_matrix(self, x: Spec) -> Array:
         """A matrix that sums each number's bins, as [numeric output, number]. Without bins, it picks the number."""
-        is_summed = [0, 0, *[1] * self.bins] if self.bins else [1, 0]
-        return np.kron(np.array(is_summed)[:, None], np.eye(self._numeric_count(x))).astype(np.float32)
+        identity = np.eye(self._numeric_count(x), dtype=np.float32)
+        _, bin_owners = np.nonzero(self._bin_mask(len(identity)))
+        return np.vstack([identity * (self.bins == 0), identity * 0, identity[bin_owners]])
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
         x = inputs[0].flatten()
@@ -120,7 +136,10 @@ class Table(Layer):
         """How far each number fills each of its bins, from -0.5 to 0.5, as [sample, bin·number]."""
         # Each bin of each number is a column of its own, so that the kernels sweep long rows.
         batch_size, numeric_count = numbers.shape
-        repeated = numbers[:, None, :].broadcast_to(batch_size, self.bins, numeric_count).flatten()
+        if self.bin_counts:
+            repeated = numbers.take(np.nonzero(self._bin_mask(numeric_count))[1], axis=1)
+        else:
+            repeated = numbers[:, None, :].broadcast_to(batch_size, self.bins, numeric_count).flatten()
         edges = statistics["edges"].reshape(-1)
         slopes = statistics["slopes"].reshape(-1)
         # Centre each bin's fill on 0. An empty bin has a slope of 0, and is not shifted.
