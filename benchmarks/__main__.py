@@ -13,7 +13,7 @@ PARTS = {
     "evenness": evenness.evenness, "server": server.server,
     "start": commands.start, "data": commands.data, "init": commands.init, "ranks": commands.ranks,
     "photos": quality.photos, "tables": quality.tables, "recipes": quality.recipes, "tuning": quality.tuning,
-    "forecasts": quality.forecasts,
+    "forecasts": quality.forecasts, "thresholds": quality.thresholds,
 }  # fmt: skip
 
 parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)

@@ -170,6 +170,24 @@ def tables(options):
     yield "All", "", "", "", f"{mean_ratio:.3f}", f"{netapix_total:.1f}", f"{catboost_total:.1f}"
 
 
+def thresholds(options):
+    """What a goal for recall gives on the test part. `--data` is as for `recipes`, and has two classes."""
+    yield "Data", "Share of cases", "Recall without", "Recall with `recall:0.8`, by seed", "Precision with it"
+    for train, test, flags in map(parse_entry, options.data):
+        with scratch():
+            seeds = train_each_seed(train, [*flags, "--set", "threshold=recall:0.8"], options.seeds)
+            results = [(evaluate(test), evaluate(test, "weights/best.npw", "--threshold", "0.5")) for _ in seeds]
+        first, _ = results[0]
+        index = first["classes"].index(first["positive"])
+        yield (
+            train.parent.name,
+            f"{first['support'][index]:,} of {first['samples']:,}",
+            f"{statistics.mean(plain['recall'][index] for _, plain in results):.0%}",
+            ", ".join(f"{fitted['recall'][index]:.0%}" for fitted, _ in results),
+            f"{statistics.mean(fitted['precision'][index] for fitted, _ in results):.0%}",
+        )
+
+
 def encode_target(column, classes):
     return np.array(column.astype(str).map(classes.index) if classes else column)
 

@@ -191,8 +191,8 @@ class BinaryMetrics(ClassMetrics):
             return []
         positive_key = "" if rare.name == self._positive else f"positive={rare.name} and "
         return [
-            f"the model finds only {rare.true_positives:,} of the {rare.support:,} that are '{rare.name}'; to find "
-            f"more, with more false alarms, train with {positive_key}threshold=recall:0.8 or threshold=f1 in [config]"
+            f"the model misses {rare.support - rare.true_positives:,} of the {rare.support:,} that are '{rare.name}'; "
+            f"to find more, with more false alarms, train with {positive_key}threshold=recall:0.8 or threshold=f1"
         ]
 
     def extra_rows(self, values: Mapping[str, Any]) -> dict[str, str]:

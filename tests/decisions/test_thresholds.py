@@ -108,7 +108,7 @@ def test_without_a_threshold_a_missed_rare_class_is_pointed_out(netapix):
     assert (
         "'fraud' is rare" in said and "threshold=recall:0.8" in said and "positive=fraud" in Path("net.npx").read_text()
     )
-    assert "the model finds only" in train(netapix)
+    assert "the model misses" in train(netapix)
     said = netapix("evaluate", tasks.claims("new.csv", seed=1), BEST, *REFERENCE).stderr
     assert "positive=fraud and threshold=" in said and "that are 'fraud', with" in said
 

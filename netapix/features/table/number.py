@@ -117,7 +117,8 @@ class Number(RangedColumn):
         diagnostics = TableDiagnostics(table)
         values = read_numbers(table, name, number_format, diagnostics)
         values = np.where(diagnostics.failed, np.nan, values)
-        statistics = cls.fit_statistics(values) | {"distinct_count": _count_distinct(values)}
+        statistics = cls.fit_statistics(values)
+        statistics["distinct_count"] = _count_distinct(values)
         percent = table[name].has_mark("%")
         return cls(name=name, percent=percent, **number_format._asdict(), **statistics)
 
