@@ -30,6 +30,7 @@ __all__ = ["Classifier", "Regressor"]
 
 _TARGET = "netapix target"  # the name of y's column
 _WEIGHT = "netapix weight"
+_GLOSSARY = "An estimator takes options and keys in `settings`, and a class is named here by its index in `classes_`."
 _BATCH_SIZE = 64  # every batch is padded to this, since a prediction's last bits depend on the size of its batch
 
 
@@ -50,7 +51,7 @@ def _reporting_warnings() -> Iterator[None]:
     with notices.recorded(warnings_only=True) as texts:
         yield
     for text in texts:
-        warnings.warn(text, DataWarning, stacklevel=5)  # at the caller of `fit`
+        warnings.warn(f"{text}. ({_GLOSSARY})", DataWarning, stacklevel=5)  # at the caller of `fit`
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
@@ -92,7 +93,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return column_or_1d(check_array(y, ensure_2d=False, input_name="y", **options), warn=True)
 
     def _fit(self, columns: dict[str, Any], y: Array, sample_weight: Any, task: str, **keys: Any) -> Self:
-        """`keys` override the `settings`."""
+        """Write the recipe for these columns and train it, with `keys` in place of any such `settings`."""
         check_consistent_length(next(iter(columns.values())), y)
         seed = check_random_state(self.random_state).randint(2**31 - 1)
         settings = {"seed": seed, "epochs": self.epochs, "folds": self.folds} | (self.settings or {}) | keys

@@ -105,7 +105,7 @@ def run(
     model = load_model(weights, device="reference")  # plain NumPy, until `chooser` moves it for --device or a big job
     model = apply_threshold(model, threshold, weights)
     task = model.task.as_tiled() if tiles else model.task
-    if top and not task.target.has_ranking:
+    if top and not task.target.has_probabilities:
         raise DataError(f"{weights}: --top needs a model of classes or labels")
     input_files = list_files(sources, task, folder)
     input_paths = {file.path.resolve() for file in input_files} if png or csv_path else set()

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 def apply_threshold(model: Model, probability: float | None, weights: Path) -> Model:
     """The model with any `probability` as its threshold. It says which class that is for, as the user has not."""
+
     if probability is not None:
         if math.isnan(probability):  # which click's range lets through
             raise click.BadParameter("it is not a number", param_hint="--threshold")
@@ -28,10 +29,6 @@ def apply_threshold(model: Model, probability: float | None, weights: Path) -> M
     description = target.describe_threshold()
     if description:
         print_note(description)
-    elif target.names and target.needs_calibration:
-        print_note(
-            f"{weights}: this is not the best.npw of a finished run, so its threshold has not been settled, "
-            "and it says what is likeliest",
-            warning=True,
-        )
+    elif target.has_unsettled_threshold:
+        print_note(f"{weights}: {UNSETTLED_WARNING}", warning=True)
     return model

@@ -243,7 +243,7 @@ class Settings(Keyed):
     )
     lookup: bool = key(
         Flag(),
-        "With `folds`: correct `best.npw` for single values of a column at which the held-out answers erred.",
+        "With `folds`: correct `best.npw` for single values of a column that the networks smooth over.",
         False,
     )
     neighbours: bool = key(

@@ -5,29 +5,33 @@ import numpy as np
 from netapix.backends.types import Array
 from netapix.data.samples import Samples
 
-MAX_CHANCE_MATCHES = 0.01  # an input that is expected to recur more often than this does so by coincidence
-MAX_CHANCE_WIDTH = 256  # wider inputs, such as images, never match by coincidence
+MAX_COPY_SHARE = 0.05  # an input that makes up more of the data is a common case, and no accident of copying
+MIN_EXCESS = 1.5  # how many times more often than by chance inputs must recur, to count as copied
+MAX_CHANCE_WIDTH = 256  # wider inputs, such as images, never recur by chance
 
 
-def find_originals(samples: Samples, digests: Array, max_copies: int) -> Array:
+def find_originals(samples: Samples, digests: Array) -> Array:
     """For each sample, the index of the first one that it is a copy of, or else its own.
 
-    Some equal inputs are no copies: those with so few possible values that they meet by chance, and those that occur
-    more than `max_copies` times. New data will repeat these too, so it is fair to train and validate on both.
+    Inputs with few possible values also recur by chance. New data will repeat those too, so they are no copies.
     """
     _, first_indices, inverse, counts = np.unique(digests, return_index=True, return_inverse=True, return_counts=True)
-    is_copied = (counts > 1) & (counts <= max_copies)
-    if is_copied.any() and samples.width <= MAX_CHANCE_WIDTH:
-        is_copied &= _expected_matches(samples)[first_indices] <= MAX_CHANCE_MATCHES
-    return np.where(is_copied[inverse], first_indices[inverse], np.arange(len(digests)))
+    own_indices = np.arange(len(digests))
+    is_uncommon = counts[inverse] <= max(2, MAX_COPY_SHARE * len(digests))
+    match_count = (counts[inverse] - 1)[is_uncommon].sum()
+    if not match_count:
+        return own_indices
+    if samples.width <= MAX_CHANCE_WIDTH and match_count < MIN_EXCESS * _expected_matches(samples)[is_uncommon].sum():
+        return own_indices
+    return np.where(is_uncommon, first_indices[inverse], own_indices)
 
 
 def _expected_matches(samples: Samples) -> Array:
     """How many other samples would equal each one, if the columns were independent of each other."""
-    count = len(samples)
-    expected = np.full(count, float(count))
+    other_count = len(samples) - 1
+    expected = np.full(len(samples), float(other_count))
     for values in samples.inputs.values():
         for column in values.T:
             _, inverse, counts = np.unique(column, return_inverse=True, return_counts=True)
-            expected *= (counts / count)[inverse]
+            expected *= (counts[inverse] - 1) / other_count
     return expected

@@ -4,6 +4,7 @@ import numpy as np
 
 from netapix import notices
 from netapix.backends.types import Array
+from netapix.data.source import ReadOptions
 from netapix.errors import DataError, pluralize
 from netapix.features.decimals import NumberFormat, infer_decimals
 from netapix.features.diagnostics import TableDiagnostics
@@ -11,6 +12,19 @@ from netapix.features.table.number import read_numbers
 from netapix.formats.tables.table import DataTable
 
 MIN_EFFECTIVE_SHARE = 0.02  # of the rows; weights that leave fewer in effect get a warning
+
+
+def find_weight_column(table: DataTable, options: ReadOptions) -> str | None:
+    """The column that `weight=` names. Validation data may lack it."""
+    if not options.settings.weight:
+        return None
+    try:
+        return table.resolve(options.settings.weight)
+    except DataError:
+        if options.purpose == "train":
+            raise
+    notices.note(f"{table.source}: there is no column '{options.settings.weight}', so its rows all count the same")
+    return None
 
 
 def read_row_weights(table: DataTable, name: str, decimal: str | None, skip_bad: bool) -> tuple[DataTable, Array]:

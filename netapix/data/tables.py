@@ -18,7 +18,7 @@ from netapix.backends.types import Array
 from netapix.config.settings import Settings
 from netapix.data import schema
 from netapix.data.photos import ImageSet
-from netapix.data.row_weights import read_row_weights
+from netapix.data.row_weights import find_weight_column, read_row_weights
 from netapix.data.samples import Samples
 from netapix.data.source import ReadOptions, Source
 from netapix.data.table_images import find_image_column, report_missing_images
@@ -56,7 +56,7 @@ class TableSource(Source):
 
         target_names = () if options.autoencoder else table.resolve_list(options.settings.target)
         ignored_names = table.resolve_list(options.settings.ignore)
-        weight_name = table.resolve(options.settings.weight) if options.settings.weight else None
+        weight_name = find_weight_column(table, options)
         excluded = {*target_names, *ignored_names, weight_name}
         image_column = find_image_column(table, options)
         if image_column in ignored_names:  # released configs do this, so it is only a warning

@@ -34,14 +34,7 @@ if TYPE_CHECKING:
     from netapix.features.series.backtest import Backtest
     from netapix.formats.tables.table import DataTable
 
-AFFIRMATIVES = {
-    "1": "0",
-    "yes": "no",
-    "true": "false",
-    "y": "n",
-    "t": "f",
-    "positive": "negative",
-}  # with their opposites
+NO_BY_YES = {"1": "0", "yes": "no", "true": "false", "y": "n", "t": "f", "positive": "negative"}
 MAX_POSITIVE_SHARE = 1 / 3  # a class with less of the samples is the one that people look for
 MAX_MIXED_CLASSES = 20  # up to this many, a word among numbers is a class, like "3+" beside 0, 1 and 2; beyond, a typo
 ALWAYS_ALLOWED_CLASSES = 50  # a table may have more classes only if it has two rows for each on average
@@ -50,7 +43,7 @@ ALWAYS_ALLOWED_CLASSES = 50  # a table may have more classes only if it has two 
 def default_positive(names: Sequence[str], counts: Array) -> str:
     """Of two classes, the one that says yes; or else one that is clearly the rarer; or else the second."""
     for name, other in (names, names[::-1]):
-        if AFFIRMATIVES.get(name.lower()) == other.lower():
+        if NO_BY_YES.get(name.lower()) == other.lower():
             return name
     return names[0] if counts[0] < MAX_POSITIVE_SHARE * counts.sum() else names[1]
 
@@ -80,6 +73,7 @@ class Classes(Target):
     activation: ClassVar[str] = "softmax"
     loss_name: ClassVar[str] = "entropy"
     noun: ClassVar[str] = "class"
+    has_probabilities: ClassVar[bool] = True
 
     classes: tuple[str, ...] = ()  # the class names; the original C program's files store none
     logits: bool = False  # True if the network ends without a softmax
@@ -240,7 +234,7 @@ class Classes(Target):
 
     def with_positive(self, name: str) -> Self:
         """Return a copy with this positive class, in any case of letters. Raises ConfigError if there is none."""
-        matches = [name] if name in self.names else [own for own in self.names if own.lower() == name.lower()]
+        matches = [name] if name in self.names else [other for other in self.names if other.lower() == name.lower()]
         if len(matches) != 1:
             raise ConfigError(f"positive={name} is none of the classes {format_list(self.names)}")
         return self.replace(positive=matches[0])

@@ -116,6 +116,7 @@ class Labels(Target):
     activation: ClassVar[str] = "logistic"
     loss_name: ClassVar[str] = "binary"
     noun: ClassVar[str] = "labels"
+    has_probabilities: ClassVar[bool] = True
 
     labels: tuple[str, ...] = ()
     separator: str | None = None

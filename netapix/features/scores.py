@@ -164,8 +164,8 @@ def precision_recall_chart(names: Sequence[str], scores: Array, is_positive: Arr
         lines = []
         for index in np.argsort(-supports, kind="stable")[: min(MAX_CURVES, np.count_nonzero(supports))]:
             curve = precision_recall_curve(scores[:, index], is_positive[:, index])
-            hits = is_positive[is_predicted[:, index], index]
-            point = (hits.sum() / supports[index], hits.mean()) if len(hits) else None
+            are_right = is_positive[is_predicted[:, index], index]
+            point = (are_right.sum() / supports[index], are_right.mean()) if len(are_right) else None
             lines.append(curves.PrecisionRecallLine(names[index], curve.recall, curve.precision, point))
         curves.precision_recall(lines, path)
 

@@ -104,6 +104,7 @@ class Target(Feature, abc.ABC):
     activation: ClassVar[str] = "linear"  # the last layer's activation in the config that `netapix init` writes
     loss_name: ClassVar[str] = "msqe"  # the loss in that config; `msqe` is the mean squared error
     noun: ClassVar[str] = "output"  # its title, if it comes from no column
+    has_probabilities: ClassVar[bool] = False  # True if a prediction is one probability for each of its `names`
 
     columns: tuple[str, ...] = ()  # the names of the target columns, if the data is a table
     decimal: str | None = None  # their decimal mark, "." or ","
@@ -238,7 +239,7 @@ class Target(Feature, abc.ABC):
 
     @property
     def needs_calibration(self) -> bool:
-        """True if a finished run is to `calibrate` it."""
+        """True if a finished run is to `calibrate` it. The key `calibrate=1`, which scales logits, is another thing."""
         return False
 
     def calibrate(self, held_out: HeldOut) -> Self:
@@ -248,6 +249,10 @@ class Target(Feature, abc.ABC):
     def with_threshold(self, rule: str) -> Self:
         """Return a copy that decides by this `threshold=`. Raises ConfigError for a kind that has nothing to decide."""
         raise ConfigError(NO_THRESHOLD)
+
+    @property
+    def has_unsettled_threshold(self) -> bool:
+        return self.has_probabilities and self.needs_calibration
 
     def describe_threshold(self) -> str | None:
         """How it decides, in a sentence, if that is by a threshold."""
@@ -341,12 +346,8 @@ class Target(Feature, abc.ABC):
         return {"values": dict(zip(self.columns, output.ravel().tolist(), strict=True))}
 
     def likeliest(self, output: Array, count: int) -> dict[str, float]:
-        """The probabilities of up to `count` classes or labels, highest first. Only for a kind that `has_ranking`."""
+        """Up to `count` classes or labels with their probabilities, highest first, if it `has_probabilities`."""
         raise NotImplementedError
-
-    @property
-    def has_ranking(self) -> bool:
-        return type(self).likeliest is not Target.likeliest
 
     def to_text(self, output: Array, file: Path) -> str:
         """One prediction as `run` prints it. `file` is the `.npo` that holds all its values."""

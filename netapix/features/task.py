@@ -122,9 +122,8 @@ class Task:
         if self.exports_by_name:  # the image is a separate input, which one flat scaling cannot describe
             fields["input_scaling"] = None
             fields["kinds"] += self.inputs[ImageInput.kind].form_fields()
-        return {
-            name: value for name, value in fields.items() if value or isinstance(value, float)
-        }  # a threshold may be 0
+        # Empty fields are left out, but a threshold of 0 is one.
+        return {name: value for name, value in fields.items() if value or isinstance(value, float)}
 
     # Shapes and columns
 

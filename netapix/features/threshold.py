@@ -14,7 +14,9 @@ from netapix.features.metrics import format_share
 from netapix.features.scores import DEFAULT_CUTOFF, format_cutoff, precision_recall_curve
 
 MIN_SUPPORT = 20  # with fewer held-out positives, one of them moves the recall by over five points
-MIN_PREDICTED = 10  # fewer predictions say nothing of their precision
+UNSETTLED_WARNING = (
+    "this is not the best.npw of a finished run, so its threshold has not been settled, and it says what is likeliest"
+)
 _GOALS = ("recall", "precision")
 
 
@@ -92,7 +94,10 @@ class Threshold:
         warn(supports == 0, f"no held-out sample has {{}}, so its threshold stays at {DEFAULT_CUTOFF:.0%}")
         is_scarce = (supports > 0) & (supports < MIN_SUPPORT)
         warn(is_scarce, f"under {MIN_SUPPORT} held-out samples have {{}}, so new data may give quite other figures")
-        warn([fit.misses_goal for fit in fits], "the model is never that precise for {}; it gets as near as it can")
+        warn(
+            [fit.misses_goal for fit in fits],
+            "the held-out samples do not show that precision for {}; it gets as near as it can",
+        )
         if len(names) == 1 and supports[0]:
             (fit,) = fits
             notices.note(
@@ -110,6 +115,12 @@ class _Fit(NamedTuple):
     misses_goal: bool = False
 
 
+def _wilson_lower_bound(shares: Array, counts: Array) -> Array:
+    """The lower end of Wilson's interval of one standard error, for `shares` of so many samples."""
+    margins = np.sqrt(shares * (1 - shares).clip(0) / counts + 1 / (2 * counts) ** 2)
+    return (shares + 1 / (2 * counts) - margins) / (1 + 1 / counts)
+
+
 def _fit_cutoff(rule: Rule, probabilities: Array, is_positive: Array, weights: Array | None) -> _Fit:
     if not is_positive.any():
         return _Fit(DEFAULT_CUTOFF)
@@ -121,10 +132,11 @@ def _fit_cutoff(rule: Rule, probabilities: Array, is_positive: Array, weights: A
         false_positives = predicted - np.cumsum(is_positive[np.argsort(-probabilities)])[predicted - 1]
         index = int(np.flatnonzero(false_positives == false_positives[index])[-1])  # more are found at no cost
     elif rule.metric == "precision":
-        is_informative = predicted >= min(MIN_PREDICTED, is_positive.sum())
-        is_precise = is_informative & (precision >= goal)
+        # Of many cutoffs, some reach the goal by luck, so each must do so with a standard error to spare.
+        assured_precision = _wilson_lower_bound(precision, predicted)
+        is_precise = assured_precision >= goal
         misses_goal = not is_precise.any()
-        index = int(np.argmax(is_informative * precision if misses_goal else is_precise * recall))
+        index = int(np.argmax(assured_precision if misses_goal else is_precise * recall))
     else:
         index = int(np.argmax(precision * recall / np.maximum(precision + recall, 1e-300)))
 

@@ -26,6 +26,7 @@ from netapix.features.image_target import MAX_JSON_VALUES
 from netapix.features.series.forecast import Forecast
 from netapix.features.target import Head, Target
 from netapix.features.task import Task
+from netapix.features.threshold import UNSETTLED_WARNING
 from netapix.formats import raw
 from netapix.formats.atomic import AtomicDirectory
 from netapix.inference import image_arrays, tiling
@@ -164,9 +165,8 @@ class Predictor:
             if batch_size:
                 batch = {name: np.pad(values, [(0, step - length), (0, 0)]) for name, values in batch.items()}
             feeds = self.encode(batch, trim=not batch_size)
-            output = self._answering_network.predict_batch(list(feeds.values()), input_sizes)[:length].reshape(
-                length, -1
-            )
+            output = self._answering_network.predict_batch(list(feeds.values()), input_sizes)
+            output = output[:length].reshape(length, -1)
             outputs[start : start + step] = output[:, :output_size]
             if self.detector:
                 is_unfamiliar[start : start + step] = self.detector.is_unfamiliar(output[:, output_size:])
@@ -355,8 +355,11 @@ class Predictor:
 
     def answers(self, x: Any) -> list[dict[str, Any]]:
         """`Model.answers`."""
+        target = self.task.target
+        if target.has_unsettled_threshold:
+            warnings.warn(UNSETTLED_WARNING, DataWarning, stacklevel=3)
         query, _ = self._read(x)
-        return [prediction.to_json(self.task.target) for prediction in self.predict_query(query)]
+        return [prediction.to_json(target) for prediction in self.predict_query(query)]
 
     def forecast(self, x: Any) -> Any:
         """`Model.forecast`: a frame with a row for each step of each series."""

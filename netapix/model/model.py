@@ -218,7 +218,7 @@ def restore_model(
 
 
 def _read_detector(metadata: Mapping[str, Any], graph: Graph) -> NoveltyDetector | None:
-    """Raises ValueError if the stored one is malformed, or belongs to another graph."""
+    """The stored detector, if there is one. Raises ValueError if it is malformed, or belongs to another graph."""
     if "unfamiliar" not in metadata:
         return None
     detector = registry.from_dict(NoveltyDetector, metadata["unfamiliar"])

@@ -13,9 +13,7 @@ from netapix.features.metrics import format_share
 from netapix.features.target import Target
 from netapix.formats import npx
 
-MAX_RARE_RATIO = (
-    0.1  # of several classes or labels, one is rare at this ratio to the commonest class, or to all samples
-)
+MAX_RARE_RATIO = 0.1  # of a rare class's samples to the commonest one's, or of a rare label's to all
 MAX_NAMED = 5
 
 

@@ -76,12 +76,13 @@ class Checkpoint:
             raise self._damaged_error() from None
         if not is_complete:
             raise self._damaged_error()
-        self.has_plain_split = LEARNT_KEY not in self._metadata  # earlier releases split without regard to copies
+        # Earlier releases split without regard to copies, and their calibration left the tilt of `balance` in.
+        self.is_legacy = LEARNT_KEY not in self._metadata
         self.learnt = self._read_learnt()
 
     def _read_learnt(self) -> Array | None:
         """The digests of the inputs that the run's starting weights had seen, on which its split depends."""
-        if self.has_plain_split:
+        if self.is_legacy:
             has_starting_weights = any(self._path.parent.glob("params/*.npw"))
             return None if has_starting_weights else leakage.NO_DIGESTS
         count = self._metadata[LEARNT_KEY]

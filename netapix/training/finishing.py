@@ -6,17 +6,14 @@ In order: corrections of a table model, the target's calibration or threshold, t
 import contextlib
 from typing import NamedTuple
 
-import numpy as np
-
 from netapix import notices
 from netapix.backends.types import Array
-from netapix.data import leakage
 from netapix.features.metrics import MainScore
 from netapix.model.model import Model
 from netapix.training.corrections.fitting import fit_corrections
-from netapix.training.held_out import choose_rows, predict_held_out
 from netapix.training.job import MAX_CALIBRATION_VALUES, Job
 from netapix.training.novelty import fit_detector
+from netapix.training.validation_outputs import choose_rows, predict_held_out
 from netapix.training.validation_score import validation_score
 
 # Unless it calibrates, a run thins out a larger validation part, so that its score costs little beside the training.
@@ -46,7 +43,7 @@ def finish_model(job: Job) -> FinalModel:
         corrected = fit_corrections(job)
         network = (corrected.model if corrected else job.model).network
         task = job.model.task
-        digests = np.union1d(job.digests, leakage.NO_DIGESTS if job.learnt is None else job.learnt)
+        digests = job.holdout.seen_digests()
         score = None
         if job.validation_size:
             rows_by_part = choose_rows(job, _max_held_out(job))

@@ -1,10 +1,11 @@
-"""Chooses what a run holds out, so that no validation sample has been learnt: as a copy, or by the starting weights.
+"""`Holdout`: what a run validates on, chosen so that none of it has been learnt, as a copy or by the starting weights.
 
-A *digest* is a hash of one sample's input.
+A *digest* is a hash of one sample's input. What the starting weights have *learnt* is their digests: none for a run
+from scratch, and None if they are unknown.
 """
 
+import functools
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,82 +18,127 @@ from netapix.data.samples import Samples
 from netapix.errors import DataError, pluralize
 from netapix.features.image import ImageInput
 from netapix.features.task import Task
+from netapix.features.threshold import MIN_SUPPORT
 from netapix.training.split import MIN_SAMPLES_TO_SPLIT, DataSplit
 
-MIN_NEW_PER_CLASS = 2  # one to hold out, and one to train on
-MIN_INPUTS = 20  # an input that makes up more than one part in so many is common, and no accident of copying
-
-
-class Holdout(NamedTuple):
-    split: DataSplit
-    groups: Array  # each sample's group, such as a patient or a set of copies; a lone sample has one of its own
+# The best epoch, the calibration and the threshold all go by the held-out samples. New ones alone can carry that if
+# they are this share of the data, or so many; and the same share of each class, or `MIN_SUPPORT` of it.
+MIN_NEW_SHARE = 0.2
+ENOUGH_NEW = 1000
+_REMEDY = "for honest figures, train without starting weights, or give --validation that they never saw"
 
 
 def read_learnt(weights: Path, start_task: Task, task: Task) -> Array | None:
     """The digests of what the starting `weights` were trained on. None if unknown, or if `task` reads differently."""
-    return leakage.read(weights.parent) if _reading(start_task) == _reading(task) else None
+    return leakage.read(weights.parent) if _digest_settings(start_task) == _digest_settings(task) else None
 
 
-def _reading(task: Task) -> list[object]:
+def _digest_settings(task: Task) -> list[object]:
     """What a digest depends on, besides the data."""
     image = task.inputs.get(ImageInput.kind)
     decoding = [image.resize, image.fast_decoding, image.shrink] if isinstance(image, ImageInput) else []
     return [task.input_sizes, task.columns, *decoding]
 
 
-def read_learnt_of_backbone(weights: Path, digests: Array) -> Array | None:
-    """As `read_learnt`, for a `[pretrained]` file. It may have read its inputs differently, so only a match counts."""
-    learnt = leakage.read(weights.parent)
-    return learnt if learnt is not None and np.isin(digests, learnt).any() else None
+class Holdout:
+    """A `split` of the samples, and their `groups`: a patient or a set of copies, and else a group for each sample."""
 
+    def __init__(
+        self, samples: Samples, settings: Settings, has_separate_validation: bool, learnt: Array | None, is_legacy: bool
+    ) -> None:
+        """`is_legacy` keeps the split of earlier releases, which knew nothing of copies or of starting weights."""
+        self.learnt = learnt
+        self._samples = samples
+        self._settings = settings
+        self._has_separate_validation = has_separate_validation
+        self.split = DataSplit(samples, settings, hold_out=not has_separate_validation)
+        self.groups = np.arange(len(samples)) if samples.groups is None else samples.groups
+        if self.split.is_random and not is_legacy:
+            self._split_honestly()
 
-def honest_holdout(
-    samples: Samples, settings: Settings, hold_out: bool, digests: Array, learnt: Array
-) -> Holdout | None:
-    """A split that keeps copies together and, if enough samples are new, holds out none of the `learnt` digests.
+    @functools.cached_property
+    def digests(self) -> Array:
+        return leakage.digests(self._samples)
 
-    None if the plain split will do, or if no other can be made.
-    """
-    digests = leakage.by_sample(samples, digests)
-    groups = samples.groups
-    originals = None
-    if groups is None:
-        groups = originals = find_originals(samples, digests, max_copies=max(2, len(samples) // MIN_INPUTS))
-    is_new = ~np.isin(groups, groups[np.isin(digests, learnt)])
-    candidates = is_new if _can_validate_on(is_new, samples, settings) else None
-    copy_count = 0 if originals is None else len(samples) - len(np.unique(originals))
-    if not copy_count and candidates is None:
-        return None
-    try:
-        split = DataSplit(samples, settings, hold_out, originals, candidates)
-    except DataError:  # too few groups are left
-        return None
-    if copy_count:
-        notices.note(
-            f"{samples.source}: {copy_count:,} of {pluralize(len(samples), 'sample')} repeat another's input, "
-            "so each is held out together with its copies."
-        )
-    if candidates is not None:
-        notices.note(f"Only the {is_new.sum():,} samples that are new to the starting weights are validated on.")
-    return Holdout(split, groups)
+    def seen_digests(self) -> Array:
+        """Those of all inputs that the run's weights will have seen, in it or before it."""
+        return np.union1d(self.digests, leakage.NO_DIGESTS if self.learnt is None else self.learnt)
 
+    @functools.cached_property
+    def _is_learnt(self) -> Array | None:
+        """A mask of the samples that the starting weights have seen, or None if that is unknown.
 
-def plain_holdout(samples: Samples, settings: Settings, hold_out: bool) -> Holdout:
-    """The split that knows nothing of copies or of starting weights."""
-    groups = np.arange(len(samples)) if samples.groups is None else samples.groups
-    return Holdout(DataSplit(samples, settings, hold_out), groups)
+        If none matches, they may yet be the same ones, only rounded or saved in another way.
+        """
+        if self.learnt is None:
+            return None
+        if not len(self.learnt):
+            return np.zeros(len(self._samples), bool)
+        is_learnt = np.isin(leakage.by_sample(self._samples, self.digests), self.learnt)
+        return is_learnt if is_learnt.any() else None
 
+    def _held_out_rows(self) -> Array:
+        return np.concatenate([self.split.indices(fold=fold).validation for fold in range(self.split.folds)])
 
-def _can_validate_on(is_new: Array, samples: Samples, settings: Settings) -> bool:
-    """True if only some samples are new, and those can stand for all.
+    @property
+    def may_be_learnt(self) -> bool:
+        """True unless the held-out samples are known to be new to the weights."""
+        if self._settings.holdout == "rotate":
+            return True
+        if self._has_separate_validation:
+            return False
+        return self._is_learnt is None or bool(self._is_learnt[self._held_out_rows()].any())
 
-    They cannot if they lack a class: validating on one new class would favour a model that says nothing else.
-    """
-    if is_new.all() or is_new.sum() < max(MIN_SAMPLES_TO_SPLIT, settings.folds):
-        return False
-    if samples.labels is None:
-        return True
-    class_sizes = np.bincount(samples.labels)
-    new_sizes = np.bincount(samples.labels[is_new], minlength=len(class_sizes))
-    is_too_small_to_matter = class_sizes * is_new.mean() < MIN_NEW_PER_CLASS
-    return bool(((new_sizes >= MIN_NEW_PER_CLASS) | is_too_small_to_matter).all())
+    def warn_if_learnt(self, weights: Path | None) -> None:
+        """Warn if the starting weights spoil validation. Only those in the file `weights` are suspected unproven."""
+        rows = self._held_out_rows()
+        if self._has_separate_validation or not len(rows):
+            return
+        if self._is_learnt is not None and self._is_learnt[rows].any():
+            notices.warn(
+                f"the starting weights have already seen {self._is_learnt[rows].sum():,} of the {len(rows):,} held-out "
+                f"samples, so validation flatters the model, and misleads any threshold; {_REMEDY}"
+            )
+        elif self._is_learnt is None and weights:
+            notices.warn(
+                f"{weights}: if these weights were trained on any of this data, "
+                f"validation flatters the model; {_REMEDY}"
+            )
+
+    def _split_honestly(self) -> None:
+        """Keep copies together and, if enough samples are new, hold out only those."""
+        samples = self._samples
+        originals = find_originals(samples, self.digests) if samples.groups is None else None
+        groups = self.groups if originals is None else originals
+        copy_count = len(np.unique(self.groups)) - len(np.unique(groups))
+        is_new = self._new_samples_to_hold_out(groups)
+        if not copy_count and is_new is None:
+            return
+        try:
+            self.split = DataSplit(samples, self._settings, not self._has_separate_validation, originals, is_new)
+        except DataError:  # too few groups are left
+            return
+        self.groups = groups
+        if copy_count:
+            notices.note(
+                f"{samples.source}: {copy_count:,} of {pluralize(len(samples), 'sample')} repeat another's input, "
+                "so each is held out together with its copies."
+            )
+        if is_new is not None:
+            notices.note(f"Only the {is_new.sum():,} samples that are new to the starting weights are validated on.")
+
+    def _new_samples_to_hold_out(self, groups: Array) -> Array | None:
+        """A mask of the samples whose groups the starting weights have not seen, if those can stand for all.
+
+        They cannot if they lack a class: validating on one new class would favour a model that says nothing else.
+        """
+        if self._has_separate_validation or self._is_learnt is None or not self._is_learnt.any():
+            return None
+        is_new = ~np.isin(groups, groups[self._is_learnt])
+        if is_new.sum() < max(MIN_SAMPLES_TO_SPLIT, min(ENOUGH_NEW, MIN_NEW_SHARE * len(is_new))):
+            return None
+        labels = self._samples.labels
+        if labels is None:
+            return is_new
+        needed_counts = np.minimum(MIN_SUPPORT, MIN_NEW_SHARE * np.bincount(labels)).astype(int)
+        return is_new if (np.bincount(labels, is_new) >= needed_counts).all() else None

@@ -7,7 +7,6 @@ network is an ensemble, and a *member* is one fold's copy.
 from __future__ import annotations
 
 import dataclasses
-import functools
 import math
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,10 +25,11 @@ from netapix.features.task import Task
 from netapix.formats import npx
 from netapix.model.model import Model
 from netapix.nn.graph import Vertex
-from netapix.training import calibration, frozen, holdout, task_setup, weighting
+from netapix.training import calibration, frozen, task_setup, weighting
 from netapix.training.batches import BatchSampler
 from netapix.training.building import BuiltNetwork, build_network, rebuild_network
 from netapix.training.checkpoint import CHANGEABLE_KEYS, LEARNT_KEY, Checkpoint
+from netapix.training.holdout import Holdout, read_learnt
 from netapix.training.objective import Objective
 from netapix.training.preparation import prepare_layers
 from netapix.training.ranks import Ranks
@@ -96,14 +96,10 @@ class Job:
 
     def split_metadata(self) -> dict[str, Any]:
         """What a checkpoint must hold for a resumed run to split the samples in the same way."""
-        if self._has_plain_split:
+        if self._is_legacy:
             return {}
-        return {LEARNT_KEY: None if self.learnt is None else len(self.learnt)}
-
-    @functools.cached_property
-    def digests(self) -> Array:
-        """A hash of each training input."""
-        return leakage.digests(self.samples)
+        learnt = self.holdout.learnt
+        return {LEARNT_KEY: None if learnt is None else len(learnt)}
 
     def on_all_samples(self, weights: Path | None) -> Job:
         """The same job, with nothing held out. `weights` are those that it starts from."""
@@ -131,24 +127,6 @@ class Job:
     @property
     def validation_size(self) -> int:
         return sum(len(rows) for rows, _ in self.validation_parts(0))
-
-    @property
-    def may_have_learnt_validation(self) -> bool:
-        """True unless the held-out part of the training data is known to be new to the weights."""
-        if self.settings.holdout == "rotate":
-            return True
-        if self.has_separate_validation:
-            return False
-        return self.learnt is None or self._count_learnt_validation() > 0
-
-    def _count_learnt_validation(self) -> int:
-        """How many of the held-out samples the starting weights are known to have seen."""
-        if self.learnt is None or not len(self.learnt):
-            return 0
-        rows = np.concatenate([rows for rows, _ in self.validation_parts(epoch=0)])
-        samples = self.validation_samples
-        digests = leakage.digests(samples) if self.has_separate_validation else self.digests
-        return int(np.isin(leakage.by_sample(samples, digests)[rows], self.learnt).sum())
 
     def score(self, epoch: int, is_calibrated: bool = False) -> Score:
         """Validate the current weights, across all ranks. If the config calibrates, it also fits the temperature.
@@ -223,9 +201,11 @@ class Job:
         """
         settings = self.settings
         samples = self.samples
-        self._has_plain_split = bool(resumed and resumed.has_plain_split)
-        self.learnt = self._read_learnt(task, resumed)  # digests of what the starting weights saw; None if unknown
-        split, self.groups = self._choose_holdout()
+        self._is_legacy = bool(resumed and resumed.is_legacy)
+        has_separate_validation = self._resolved.validation is not None
+        learnt = self._read_learnt(task, resumed)
+        self.holdout = Holdout(samples, settings, has_separate_validation, learnt, self._is_legacy)
+        split = self.holdout.split
         training_rows = split.fitting_rows()
         if not resumed:
             task = task_setup.fit_task(task, samples, training_rows, built.head)
@@ -237,7 +217,8 @@ class Job:
         self.sample_weights = weighting.training_weights(samples, class_weights)
         self.calibrator = None
         if settings.calibrate:
-            self.calibrator = calibration.Calibrator(self.model, self.members, class_weights, self.name)
+            tilting_weights = None if self._is_legacy else class_weights  # so that its losses stay comparable
+            self.calibrator = calibration.Calibrator(self.model, self.members, tilting_weights, self.name)
 
         self.validation_samples = validation_samples = self._load_validation(task)  # in the user's units
         parts = samples, validation_samples
@@ -261,49 +242,34 @@ class Job:
         if self.has_separate_validation:
             self.validation_objective = Objective(self.model, validation_samples.encoded(task))
         rows_to_fit = None if resumed else training_rows
-        self._check_holdout()
+        self._check_validation()
         prepare_layers(self.training_objective, self.validation_objective, settings, rows_to_fit, self.name)
 
     def _read_learnt(self, task: Task, resumed: Checkpoint | None) -> Array | None:
-        if resumed and not resumed.has_plain_split:
+        """The digests of the inputs that the starting weights have seen, or None if they are unknown."""
+        if resumed and not resumed.is_legacy:
             return resumed.learnt
         start = self._resolved.warm_start_model
         if start and self.request.weights:
-            return holdout.read_learnt(self.request.weights, start.task, task)
+            return read_learnt(self.request.weights, start.task, task)
         backbone_files = self._resolved.backbone_files()
         if backbone_files:
-            return holdout.read_learnt_of_backbone(backbone_files[0], self.digests)
+            return leakage.read(backbone_files[0].parent)
         return resumed.learnt if resumed else leakage.NO_DIGESTS
 
-    def _choose_holdout(self) -> holdout.Holdout:
-        hold_out = self._resolved.validation is None
-        plain = holdout.plain_holdout(self.samples, self.settings, hold_out)
-        if self._has_plain_split or not plain.split.is_random:
-            return plain
-        learnt = self.learnt if hold_out and self.learnt is not None else leakage.NO_DIGESTS
-        return holdout.honest_holdout(self.samples, self.settings, hold_out, self.digests, learnt) or plain
-
-    def _check_holdout(self) -> None:
-        """Refuse a threshold that has nothing to be fitted on, and warn if the starting weights spoil validation."""
+    def _check_validation(self) -> None:
+        """Refuse a threshold that has nothing to be fitted on, and warn of what validation will not do as expected."""
         rule = self.settings.threshold
         if rule and self.model.task.target.needs_calibration and not self.validation_size:
             raise ConfigError(
                 f"{self.name}: threshold={rule} is settled on held-out samples, and there are none; "
                 "set validation= or folds=, or give a probability"
             )
-        if not self.validation_size:
-            return
-        remedy = "for honest figures, train without starting weights, or give --validation that they never saw"
-        learnt_count = self._count_learnt_validation()
-        if learnt_count:
+        self.holdout.warn_if_learnt(self.request.weights)
+        if self.settings.balance and self.settings.calibrate and self.validation_size and not self._is_legacy:
             notices.warn(
-                f"the starting weights have already seen {learnt_count:,} of the {self.validation_size:,} held-out "
-                f"samples, so validation flatters the model; {remedy}"
-            )
-        elif self.learnt is None and self.request.weights and not self.has_separate_validation:
-            notices.warn(
-                f"{self.request.weights}: if these weights were trained on any of this data, validation flatters "
-                f"the model; {remedy}"
+                f"{self.name}: calibrate=1 makes the probabilities true again, so balance=1 will not make a rare "
+                "class said more often; threshold= does that"
             )
 
     def _class_weights(self, training_rows: Array) -> Array | None:
@@ -312,11 +278,6 @@ class Job:
         classes = self.model.task.classes
         if not classes or self.samples.labels is None:
             raise ConfigError(f"{self.name}: balance=1 needs targets that are classes")
-        if self.settings.calibrate:
-            notices.warn(
-                f"{self.name}: calibrate=1 makes the probabilities true again, so balance=1 will not make a rare "
-                "class said more often; threshold= does that"
-            )
         return weighting.balanced_class_weights(self.samples, training_rows, len(classes))
 
     def _restore(self, resumed: Checkpoint, validation_samples: Samples) -> None:

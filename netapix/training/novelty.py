@@ -57,7 +57,7 @@ def _held_out_similarities(job: Job, rows: Array, features: Array, centres: Arra
         held_out = np.arange(0, validation_count, math.ceil(validation_count / MAX_HELD_OUT))
         return _nearest_similarities(_features(job, job.validation_objective, held_out), centres)
 
-    groups = job.groups[rows]
+    groups = job.holdout.groups[rows]
     if is_frozen and len(centres) == len(rows) and not job.settings.split_time:  # leave one group out
         similarities = np.where(groups[:, None] == groups, -np.inf, features @ features.T).max(axis=1)
         return similarities[np.isfinite(similarities)]
@@ -69,7 +69,7 @@ def _held_out_similarities(job: Job, rows: Array, features: Array, centres: Arra
 
 def _choose_rows(job: Job, max_count: int) -> Array:
     """Up to `max_count` training samples in order, without copies, and with the small classes whole."""
-    _, distinct_rows = np.unique(job.digests, return_index=True)
+    _, distinct_rows = np.unique(job.holdout.digests, return_index=True)
     order = np.random.default_rng(0).permutation(np.sort(distinct_rows))
     if job.samples.labels is not None:
         labels = job.samples.labels[order]

@@ -16,6 +16,8 @@ from netapix.formats.raw import as_floats
 from netapix.streams import block_slices
 from netapix.training.job import Job
 
+MAX_SEEN_SHARE = 0.05  # of the held-out samples, with a copy in training, before a warning
+
 
 def validation_score(
     job: Job, task: Task, rows_by_part: list[Array], held_out: HeldOut, seen_digests: Array
@@ -24,7 +26,7 @@ def validation_score(
 
     `seen_digests` are of all inputs that the weights have seen. It warns if the metrics speak against the model.
     """
-    if job.may_have_learnt_validation:
+    if job.holdout.may_be_learnt:
         return None
     samples = job.validation_samples
     rows = np.concatenate(rows_by_part)
@@ -43,9 +45,12 @@ def validation_score(
         notices.warn(f"{job.name}: on the held-out samples, {warning}")
     count = len(_originals(samples, rows))
     seen_count = _count_copies(job, rows_by_part, seen_digests)
-    if seen_count and samples.backtest and job.has_separate_validation:
+    is_users_split = job.has_separate_validation or job.settings.split_group or job.settings.split_time
+    max_seen_count = 0 if samples.backtest else MAX_SEEN_SHARE * count
+    if is_users_split and seen_count > max_seen_count:  # the run's own split has kept copies together
         notices.warn(
-            f"{samples.source}: {seen_count:,} of its {count:,} samples were trained on, which flatters the model"
+            f"{samples.source}: {seen_count:,} of its {count:,} held-out samples were trained on as exact copies, "
+            "which flatters the model"
         )
     if seen_count >= count or not math.isfinite(value + baseline_value):
         return None
@@ -67,6 +72,6 @@ def _count_copies(job: Job, rows_by_fold: list[Array], seen_digests: Array) -> i
     count = 0
     for fold, rows in enumerate(rows_by_fold):
         training_rows = job.batches.split.indices(fold=fold).train
-        trained_on = job.digests[_originals(samples, training_rows)]
-        count += int(np.isin(job.digests[_originals(samples, rows)], trained_on).sum())
+        trained_on = job.holdout.digests[_originals(samples, training_rows)]
+        count += int(np.isin(job.holdout.digests[_originals(samples, rows)], trained_on).sum())
     return count

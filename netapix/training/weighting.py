@@ -9,8 +9,8 @@ from netapix.data.samples import Samples
 def balanced_class_weights(samples: Samples, training_rows: Array, class_count: int) -> Array:
     """Each class's weight, as by scikit-learn's `class_weight="balanced"`."""
     assert samples.labels is not None
-    own_weights = None if samples.weights is None else samples.weights[training_rows]
-    totals = np.bincount(samples.labels[training_rows], own_weights, minlength=class_count)
+    sample_weights = None if samples.weights is None else samples.weights[training_rows]
+    totals = np.bincount(samples.labels[training_rows], sample_weights, minlength=class_count)
     return totals.sum() / (np.count_nonzero(totals) * np.where(totals > 0, totals, 1))
 
 

@@ -39,8 +39,9 @@ def start_folder(job: Job, out: Path) -> None:
     if start:
         name = start.name if start.suffix == ".npw" else f"{start.name}.npw"  # by which the copy is found again
         atomic_write(out / "params" / name, start_content)
-    if job.learnt is not None and len(job.learnt):
-        leakage.write(out, job.learnt, leakage.LEARNT_FILE)
+    learnt = job.holdout.learnt
+    if learnt is not None and len(learnt):
+        leakage.write(out, learnt, leakage.LEARNT_FILE)
     job.model.save(out / folder.INITIAL)
 
 

@@ -80,6 +80,15 @@ def test_rows_of_one_group_do_not_correct_each_other():
     assert "neighbours" not in sections(nx.train(network, "t.csv", split_group="patient", device="reference"))
 
 
+def test_copies_are_remembered_but_do_not_flatter_the_stored_score():
+    x, y, z, code, price = np.tile(np.random.default_rng(0).normal(size=(5, 150)), 3)
+    data = tasks.table("t.csv", {"x": x, "y": y, "z": z, "code": code, "price": price})
+    model = nx.train(config(NUMBERS), data, out="run", device="reference")
+    score = read_score(npw.read(Path("run/best.npw")), Path("run"))
+    assert np.abs(model.predict(data)[:, 0] - price).mean() < 0.3 * score.baseline_value
+    assert score.value > 0.95 * score.baseline_value
+
+
 def test_a_category_too_rare_for_the_network_is_looked_up():
     generator = np.random.default_rng(0)
     effects = generator.normal(size=700)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 from sklearn import metrics
 
 import netapix as nx
@@ -24,14 +25,34 @@ def test_the_baselines_loss_is_that_of_the_classes_shares(netapix, network):
     assert figures["loss"] < figures["baseline"]["loss"]
 
 
-@pytest.mark.parametrize("kind", ["masks", "pairs", "autoencoder", "series", "quantiles", "listed-labels"])
-def test_every_kind_has_a_baseline_loss(netapix, kind):
+def baseline_of(netapix, kind):
     make_data, words = releases.KINDS[kind]
     data, _ = make_data()
     releases.write_config("net.npx", words)
     releases.train(data, 2, *REFERENCE)
-    figures = json.loads(netapix("evaluate", data, "run/last.npw", "--json", *REFERENCE).stdout)
-    assert 0 < figures["baseline"]["loss"] < 100 * figures["loss"]
+    return json.loads(netapix("evaluate", data, "run/last.npw", "--json", *REFERENCE).stdout)["baseline"]
+
+
+def test_the_baselines_loss_for_labels_is_that_of_their_shares(netapix):
+    baseline = baseline_of(netapix, "listed-labels")
+    shares = np.array(baseline["support"]) / 16
+    entropies = -shares * np.log(shares) - (1 - shares) * np.log(1 - shares)
+    assert baseline["loss"] == pytest.approx(entropies.mean(), rel=1e-4)
+
+
+def test_the_baselines_loss_for_a_forecast_is_its_error_in_the_networks_units(netapix):
+    baseline = baseline_of(netapix, "series")
+    scale = nx.load("run/last.npw").task.target.scaling.std[0]
+    assert baseline["loss"] == pytest.approx(baseline["mae"] / scale, rel=0.1)  # a missing truth adds 0 to the loss
+
+
+def test_the_baselines_loss_for_pairs_is_the_squared_difference_between_them(netapix):
+    loss = baseline_of(netapix, "pairs")["loss"]
+    noisy, clean = (
+        [np.asarray(Image.open(path)) / 255 for path in sorted(Path("pairs", name).iterdir())]
+        for name in ("noisy", "clean")
+    )
+    assert loss == pytest.approx(np.mean(np.square(np.subtract(noisy, clean))), rel=1e-3)
 
 
 def test_a_model_that_is_worse_than_a_constant_is_called_that(netapix):

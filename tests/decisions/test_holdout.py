@@ -62,14 +62,44 @@ def test_rows_that_meet_by_chance_are_no_copies():
     generator = np.random.default_rng(0)
     a, b = generator.integers(8, size=(2, 600))
     job = job_for(tasks.table("cells.csv", {"a": a, "b": b, "y": np.where(a > b, "p", "q")}), folds=3)
-    assert len(np.unique(job.groups)) == 600
+    assert len(np.unique(job.holdout.groups)) == 600
+
+
+@pytest.mark.parametrize(("column_count", "value_count"), [(2, 10**6), (7, 5), (3, 10)])
+def test_copies_are_found_in_narrow_and_in_coarse_tables(column_count, value_count):
+    generator = np.random.default_rng(0)
+    columns = {f"x{index}": generator.integers(value_count, size=300) for index in range(column_count)}
+    columns["y"] = generator.choice(["a", "b"], 300)
+    groups = job_for(tasks.table("t.csv", {name: np.tile(cells, 3) for name, cells in columns.items()})).holdout.groups
+    assert (groups.reshape(3, 300) == groups[:300]).all()
+
+
+def test_copies_across_the_users_own_groups_are_warned_of(netapix):
+    rows = tasks.rows_in(noise_table("t.csv", np.tile(np.arange(100), 3)))
+    tasks.table("t.csv", {name: [row[name] for row in rows] for name in rows[0]} | {"batch": np.arange(300) // 10})
+    said = netapix("train", config(NETWORK), "t.csv", "--set", "split_group=batch", "--set", "ignore=batch", *REFERENCE)
+    assert "were trained on as exact copies" in said.stderr
+
+
+def test_a_few_new_rows_do_not_decide_everything():
+    nx.train(config(NETWORK), noise_table("old.csv", np.arange(900)), out="first", device="reference")
+    job = job_for(noise_table("all.csv", np.arange(940)), Path("first/best.npw"))
+    assert job.validation_size == 94 and job.holdout.may_be_learnt
+
+
+def test_rows_that_match_nothing_may_be_the_old_ones_saved_anew(netapix):
+    netapix("train", config(NETWORK), noise_table("old.csv", np.arange(100)), "--out", "first", *REFERENCE)
+    rows = tasks.rows_in("old.csv")
+    rounded = tasks.table("new.csv", {name: [row[name][:4] for row in rows] for name in rows[0]})
+    said = netapix("train", config(NETWORK), rounded, "first/best.npw", "--out", "weights", *REFERENCE).stderr
+    assert "if these weights were trained on any of this data" in said and stored_score() is None
 
 
 def test_a_run_from_before_copies_were_kept_together_resumes_on_its_own_split(netapix, monkeypatch):
     data = noise_table("noise.csv", np.tile(np.arange(50), 2))
     arguments = "train", config(NETWORK), data, *REFERENCE
     with monkeypatch.context() as patch:
-        patch.setattr("netapix.training.holdout.honest_holdout", lambda *arguments: None)
+        patch.setattr("netapix.training.holdout.Holdout._split_honestly", lambda holdout: None)
         netapix(*arguments, "--out", "whole")
         netapix(*arguments, "--set", "epochs=1")
     arrays, metadata, _ = resume.read(Path("weights/resume.state"))

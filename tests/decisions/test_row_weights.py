@@ -69,6 +69,14 @@ def test_init_takes_the_weight_for_neither_input_nor_target(netapix, refusal):
     assert "other data" in refusal("train", "net.npx", "t.csv", "--resume", *REFERENCE)
 
 
+def test_validation_data_needs_no_weights(netapix):
+    x, y, w = disputed(60)
+    data = tasks.table("t.csv", {"x": x, "w": w, "y": y})
+    validation = tasks.table("v.csv", {"x": -x, "y": y})
+    said = netapix("train", config(f"{LINEAR} [connected]"), data, "--validation", validation, *REFERENCE).stderr
+    assert "its rows all count the same" in said
+
+
 def test_weights_need_a_table(refusal):
     assert "needs a table" in refusal("train", write("net.npx", CONFIG), photos(), "--set", "weight=w")
 

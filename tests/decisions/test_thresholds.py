@@ -142,6 +142,8 @@ def test_other_targets_take_no_threshold(netapix, refusal):
 def test_a_file_whose_threshold_was_never_fitted_says_so(netapix):
     train(netapix, "threshold=f1")
     assert "has not been settled" in netapix("run", "claims.csv", "weights/last.npw", "--csv", "a.csv").stderr
+    with pytest.warns(nx.DataWarning, match="has not been settled"):
+        nx.load("weights/last.npw").answers("claims.csv")
 
 
 def test_each_label_gets_its_own_threshold(netapix):
@@ -179,11 +181,24 @@ def test_the_rules_agree_with_scikit_learns_curve(seed):
         return metrics.precision_recall_fscore_support(truth, is_predicted, average="binary", sample_weight=weights)
 
     assert scores_of("f1")[2] == pytest.approx((2 * precision * recall / (precision + recall + 1e-12)).max())
-    assert scores_of("precision:0.7")[1] == pytest.approx(recall[precision >= 0.7].max())
+    assert scores_of("precision:0.7")[0] > 0.7
+    assert recall[precision >= 0.77].max() <= scores_of("precision:0.7")[1] <= recall[precision >= 0.7].max()
     assert recall[recall >= 0.8].min() <= scores_of("recall:0.8")[1] < 0.86
     assert scores.average_precision(probabilities, truth) == pytest.approx(
         metrics.average_precision_score(truth, probabilities)
     )
+
+
+def test_a_goal_for_precision_that_is_said_to_be_met_holds_on_new_rows():
+    generator = np.random.default_rng(0)
+    population = generator.random(100_000) ** 8  # true probabilities
+    precisions = []
+    for _ in range(60):
+        probabilities = generator.choice(population, 600)
+        cutoff, warning = fitted("precision:0.85", probabilities, generator.random(600) < probabilities)
+        if not warning:
+            precisions.append(population[population >= cutoff].mean())
+    assert len(precisions) > 20 and np.mean(precisions) > 0.84
 
 
 def test_a_goal_for_recall_gives_up_nothing_that_is_free():
@@ -193,7 +208,7 @@ def test_a_goal_for_recall_gives_up_nothing_that_is_free():
 def test_doubtful_thresholds_are_warned_of():
     generator = np.random.default_rng(0)
     noise = generator.random(300), generator.random(300) < 0.2
-    assert "never that precise" in fitted("precision:0.95", *noise)[1]
+    assert "do not show that precision" in fitted("precision:0.95", *noise)[1]
     assert fitted("recall:0.8", *noise)[1] == ""
     assert "under 20 held-out samples" in fitted("f1", [0.9, 0.1], [1, 0])[1]
     cutoff, warning = fitted("f1", [0.9, 0.1], [0, 0])

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import netapix as nx
+from tests import releases
 from tests.stress.killing import results
 from tests.support.networks import EVERYTHING, SMALL, classified, errors_in, pack, write
 from tests.support.processes import finish, start, wait_for
@@ -85,6 +86,18 @@ def test_a_killed_rank_ends_the_job_and_the_run_resumes(number):
     finish(on_ranks(2, *arguments, epochs, "--resume"))
     finish(on_ranks(2, *arguments, epochs, "--out", "unbroken"))
     assert results("weights") == results("unbroken")
+
+
+def test_two_ranks_settle_the_threshold_and_the_corrections_of_one_process(netapix):
+    make_data, words = releases.KINDS["decisions"]
+    data, query = make_data()
+    releases.write_config("net.npx", words)
+    arguments = "train", "net.npx", data, "--set=iterations=20"
+    netapix(*arguments, "--out", "one")
+    assert finish(on_ranks(2, *arguments, "--out", "two")).count("threshold=recall:0.8") == 1
+    one, two = (nx.load(f"{run}/best.npw") for run in ("one", "two"))
+    assert two.task.target.cutoff == pytest.approx(one.task.target.cutoff, abs=0.01)
+    np.testing.assert_allclose(two.predict(query), one.predict(query), atol=0.01)
 
 
 def test_an_error_on_one_rank_ends_them_all():

@@ -8,7 +8,9 @@ from typing import ClassVar
 
 import numpy as np
 
+from netapix.autograd.joins import concatenate
 from netapix.autograd.tensor import Tensor
+from netapix.backends.types import Array
 from netapix.errors import ShapeError
 from netapix.nn.keys import Integer, IntegerList, key
 from netapix.nn.layer import Context, Layer, activation_key, layer
@@ -16,6 +18,12 @@ from netapix.nn.weights import Weight
 from netapix.spec import Spec
 
 MAX_SQUARED_DISTANCE = 2500  # a farther row's weight would become denormal, which is slow
+
+
+def expand_keys(points: Array) -> Array:
+    """The matrix whose product with a query [q, |q|², 1] is 1 + the squared distance from q to each of the `points`."""
+    squared_norms = np.square(points, dtype=np.float64).sum(axis=1)
+    return np.vstack([-2 * points.T, np.ones(len(points)), 1 + squared_norms]).astype(np.float32, order="C")
 
 
 @layer
@@ -91,18 +99,18 @@ class Neighbours(Correction):
     def weights(self, x: Spec) -> dict[str, Weight]:
         return {
             "projection": Weight((self.features, self.dimensions), trained=False),
-            "keys": Weight((self.dimensions, self.rows), trained=False),  # the stored rows, projected
-            "offsets": Weight((self.rows,), start=1.0, trained=False),  # 1 + each key's squared norm
+            "keys": Weight((self.dimensions + 2, self.rows), trained=False),  # see `expand_keys`
             "residuals": Weight((self.rows, x.size), trained=False),
             "masses": Weight((self.rows, 1), trained=False),
         }
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
         logits, encoded_row = inputs
-        projection, keys, offsets, residuals, masses = context.weights.values()
+        projection, keys, residuals, masses = context.weights.values()
         query = encoded_row @ projection
-        squared_distances = (-2 * query) @ keys + offsets + (query * query).sum(1, keepdims=True)
-        similarities = (-squared_distances.clip(1, MAX_SQUARED_DISTANCE).sqrt()).exp()
+        squared_norms = (query * query).sum(1, keepdims=True)
+        squared_distances = concatenate([query, squared_norms, 0 * squared_norms + 1], axis=1) @ keys
+        similarities = (-squared_distances.clip(None, MAX_SQUARED_DISTANCE).sqrt()).exp()
         return logits + (similarities @ residuals) / (1 + similarities @ masses)
 
     def flops(self, x: Spec, output: Spec) -> int:

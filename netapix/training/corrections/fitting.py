@@ -20,7 +20,7 @@ from netapix.training.corrections.likelihood import Likelihood, is_supported
 from netapix.training.job import Job
 
 MAX_OUTPUT_VALUES = 2**24  # of all rows and folds together; a larger table goes uncorrected
-MAX_STANDARD_RANK = 3  # a column that hardly varies is not blown up beyond this, which also keeps the keys short
+MAX_SCALED_RANK = 3  # a column that hardly varies is not blown up beyond this, which also keeps the keys short
 
 
 class _FittedLayer(NamedTuple):
@@ -39,11 +39,12 @@ class Corrected(NamedTuple):
     kernel: neighbours.FittedKernel | None
     groups: Array
 
-    def held_out_outputs(self, rows: Array) -> Array:
-        """The outputs for some of the held-out samples, to which neither they nor their groups have contributed."""
+    def predict_held_out(self, rows: Array) -> tuple[Array, Array]:
+        """The outputs and the targets of some held-out samples. Neither they nor their groups have a part in those."""
         indices = np.searchsorted(self.rows, rows)
         shifts = self.kernel.held_out_shifts(indices, self.groups) if self.kernel else 0
-        return self.likelihood.activate(self.logits[indices] + shifts).astype(np.float32)
+        outputs = self.likelihood.activate(self.logits[indices] + shifts)
+        return outputs.astype(np.float32), self.likelihood.targets[indices]
 
 
 def fit_corrections(job: Job) -> Corrected | None:
@@ -71,7 +72,7 @@ def fit_corrections(job: Job) -> Corrected | None:
     rows = np.flatnonzero(folds >= 0)
     logits = booster.held_out_logits
     likelihood = likelihood.take(rows)
-    groups = job.groups[rows]
+    groups = job.holdout.groups[rows]
     kernel = None
     if settings.neighbours and cells.shape[1] <= neighbours.MAX_COLUMNS:
         points, rank_matrix = _to_points(job, table_vertex, rows, cells[rows])
@@ -81,7 +82,7 @@ def fit_corrections(job: Job) -> Corrected | None:
             layers.append(_FittedLayer(*kernel.to_layer(rank_matrix), table_vertex))
             notices.note(
                 f"Similar rows have similar errors, so the model holds {len(kernel.stored):,} training rows to go by. "
-                "If they are private, train with --set neighbours=0."
+                "If they are private, or if answers must be quicker, train with --set neighbours=0."
             )
     if not layers:
         return None
@@ -106,9 +107,10 @@ def _predict_by_member(job: Job) -> tuple[Array, Array, Likelihood]:
     """Every member's logits as [fold, sample, output], the fold that holds each sample out or -1, and the targets."""
     objective = job.training_objective
     rows = np.arange(len(job.samples))
-    logits = np.stack([np.concatenate(list(objective.values_at(member, rows))) for member in job.members], dtype=float)
+    logits = np.empty((len(job.members), len(rows), job.model.head.spec.size))
     folds = np.full(len(rows), -1)
-    for fold in range(len(job.members)):
+    for fold, member in enumerate(job.members):
+        logits[fold] = np.concatenate(list(objective.values_at(member, rows)))
         folds[job.batches.split.indices(fold=fold).validation] = fold
     targets = np.concatenate(
         [objective.feed.targets(batch).flatten().numpy() for batch in objective.feed.batches(rows)]
@@ -128,7 +130,7 @@ def _to_points(job: Job, table_vertex: Vertex, rows: Array, cells: Array) -> tup
     output_count, number_count = rank_matrix.shape
     encoded_batches = job.training_objective.values_at(table_vertex, rows)
     ranks = np.concatenate([encoded[:, :output_count] @ rank_matrix for encoded in encoded_batches])
-    scales = 1 / np.maximum(ranks.std(axis=0), np.maximum(abs(ranks).max(axis=0) / MAX_STANDARD_RANK, 1e-6))
+    scales = 1 / np.maximum(ranks.std(axis=0), np.maximum(abs(ranks).max(axis=0) / MAX_SCALED_RANK, 1e-6))
     cardinalities = layer.categories or ()
     categories = cells[:, number_count:].astype(np.intp)
     categories[categories >= cardinalities] = 0  # as the layer encodes the rare ones

@@ -65,7 +65,13 @@ class Booster:
         self._terms[self._folds, :, self._held_out] = 0
         self._nats = self._held_out_likelihood.nats(self.held_out_logits)
 
+    def _sum_terms(self, value_indices: Array) -> Array:
+        """The terms of the rows that have each value, summed, as [fold, value, 2·output]."""
+        sums = np.apply_along_axis(lambda terms: np.bincount(value_indices, terms), 2, self._terms)
+        return sums.swapaxes(1, 2)
+
     def _fit_column(self, column: int, cells: Array, min_gain: float, max_values: int) -> ColumnEffects | None:
+        """A column's effects, if they gain enough. They are then added to the logits."""
         values, value_indices, counts = np.unique(cells, return_inverse=True, return_counts=True)
         if not 2 < len(values) < len(cells):  # a network tells two values apart by itself
             return None
@@ -74,9 +80,7 @@ class Booster:
         is_kept = np.isfinite(radii) & (radii > MIN_RELATIVE_RADIUS * abs(values))  # which drops NaN
         is_kept[np.argsort(-counts * is_kept, kind="stable")[max_values:]] = False
 
-        # [fold, value, 2·output]
-        sums = np.array([[is_kept * np.bincount(value_indices, term) for term in terms] for terms in self._terms])
-        sums = sums.swapaxes(1, 2)
+        sums = self._sum_terms(value_indices) * is_kept[:, None]
         held_out_sums = sums[self._folds, value_indices[self._held_out]]
         logits = self.held_out_logits
         gains = {

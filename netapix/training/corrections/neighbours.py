@@ -13,7 +13,7 @@ import numpy as np
 from netapix.autograd.graph import set_grad_enabled
 from netapix.autograd.tensor import Tensor
 from netapix.backends.types import Array
-from netapix.nn.layers.corrections import MAX_SQUARED_DISTANCE, Neighbours
+from netapix.nn.layers.corrections import MAX_SQUARED_DISTANCE, Neighbours, expand_keys
 from netapix.nn.weights import Parameter
 from netapix.optim import Adam
 from netapix.streams import block_slices
@@ -96,8 +96,7 @@ class FittedKernel:
         projection = np.vstack([rank_matrix @ self.basis[:number_count], self.basis[number_count:]])
         keys = self.keys[self.stored]
         layer = Neighbours(rows=len(keys), features=len(projection), dimensions=keys.shape[1])
-        offsets = 1 + np.square(keys, dtype=np.float64).sum(axis=1)
-        weights = {"projection": projection, "keys": keys.T, "offsets": offsets}
+        weights = {"projection": projection, "keys": expand_keys(keys)}
         return layer, weights | {"residuals": self.residuals, "masses": self.masses}
 
 
@@ -189,10 +188,9 @@ def _find_nearest(keys: Array, rows: Array, stored: Array, groups: Array) -> tup
 
 def _squared_distances(keys: Array, rows: Array, stored: Array, groups: Array) -> Iterator[Array]:
     """Yield 1 + the squared distances as [row, stored row], in blocks of rows. They are infinite within a group."""
-    norms = np.square(keys).sum(axis=1, keepdims=True)
-    ones = np.ones_like(norms)
-    queries = np.hstack([-2 * keys, norms + 1, ones])[rows]
-    references = np.ascontiguousarray(np.hstack([keys, ones, norms])[stored].T)
+    squared_norms = np.square(keys[rows]).sum(axis=1, keepdims=True)
+    queries = np.hstack([keys[rows], squared_norms, np.ones_like(squared_norms)])
+    references = expand_keys(keys[stored])
     stored_groups = groups[stored]
     for block in block_slices(len(rows), len(stored), BLOCK_VALUES):
         distances = queries[block] @ references

@@ -35,17 +35,18 @@ def predict_held_out(job: Job, rows_by_part: list[Array], corrected: Corrected |
     objective = job.validation_objective
     if corrected and job.has_separate_validation:
         objective = Objective(corrected.model, objective.samples)
-    members = [member for _, member in job.validation_parts(epoch=0)]
-    batches = [batch for part in zip(rows_by_part, members, strict=True) for batch in objective.evaluate(*part)]
     rows = np.concatenate(rows_by_part)
     if corrected and not job.has_separate_validation:
-        outputs = corrected.held_out_outputs(rows)
+        outputs, targets = corrected.predict_held_out(rows)
     else:
+        members = [member for _, member in job.validation_parts(epoch=0)]
+        batches = [batch for part in zip(rows_by_part, members, strict=True) for batch in objective.evaluate(*part)]
         outputs = np.concatenate([batch.outputs for batch in batches])
+        targets = np.concatenate([batch.targets for batch in batches])
     samples = job.validation_samples
     return HeldOut(
         outputs=outputs,
-        targets=np.concatenate([batch.targets for batch in batches]),
+        targets=targets,
         weights=None if samples.weights is None else samples.weights[rows],
         backtest=samples.backtest and samples.backtest.take(rows),
     )
