@@ -142,9 +142,9 @@ def _planned_shops():
 def _twins():
     """Rows with near twins, copies, weights and a rare category, and a few of them to answer for."""
     rows = tasks.rows_in(tasks.twins(count=400))
-    rows += rows[:20]
+    rows += rows[:21]
     columns = {name: [row[name] for row in rows] for name in ("x", "y", "z", "code")}
-    columns["tag"] = [f"t{row % 3}" if row % 50 else f"rare{row}" for row in range(len(rows))]
+    columns["tag"] = [f"t{row % 400 % 3}" if row % 50 != 49 else f"rare{row}" for row in range(len(rows))]
     columns["count"] = [1 + row % 2 for row in range(len(rows))]
     columns["grade"] = ["dear" if float(row["price"]) > 1.2 else "plain" for row in rows]
     tasks.table("few.csv", {name: cells[:30] for name, cells in columns.items()})

@@ -108,7 +108,7 @@ def _print_summary(summary: RunSummary, out: Path) -> None:
     part = "validation" if summary.validated else "training"
     scores = f"{part} error {state.best_error:.6f}"
     if not math.isnan(state.best_accuracy):
-        scores += f", accuracy {state.best_accuracy:.2%}"
+        scores += f", accuracy {state.best_accuracy:.2%}" + (" without the threshold" if summary.has_threshold else "")
     if summary.refitted:
         print_note(
             f"Epoch {state.best_epoch} was the best ({scores}). "

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 def apply_threshold(model: Model, probability: float | None, weights: Path) -> Model:
     """The model with any `probability` as its threshold. It says which class that is for, as the user has not."""
 
+    from netapix.features.threshold import UNSETTLED_WARNING
+
     if probability is not None:
         if math.isnan(probability):  # which click's range lets through
             raise click.BadParameter("it is not a number", param_hint="--threshold")

@@ -7,6 +7,7 @@ from netapix.data.samples import Samples
 
 MAX_COPY_SHARE = 0.05  # an input that makes up more of the data is a common case, and no accident of copying
 MIN_EXCESS = 1.5  # how many times more often than by chance inputs must recur, to count as copied
+UNIQUE_COUNT_MARGIN = 5  # samples; a smaller shortfall is chance
 MAX_CHANCE_WIDTH = 256  # wider inputs, such as images, never recur by chance
 
 
@@ -18,12 +19,22 @@ def find_originals(samples: Samples, digests: Array) -> Array:
     _, first_indices, inverse, counts = np.unique(digests, return_index=True, return_inverse=True, return_counts=True)
     own_indices = np.arange(len(digests))
     is_uncommon = counts[inverse] <= max(2, MAX_COPY_SHARE * len(digests))
-    match_count = (counts[inverse] - 1)[is_uncommon].sum()
-    if not match_count:
+    matches = counts[inverse][is_uncommon] - 1
+    if not matches.any():
         return own_indices
-    if samples.width <= MAX_CHANCE_WIDTH and match_count < MIN_EXCESS * _expected_matches(samples)[is_uncommon].sum():
+    if samples.width <= MAX_CHANCE_WIDTH and not _exceed_chance(matches, _expected_matches(samples)[is_uncommon]):
         return own_indices
     return np.where(is_uncommon, first_indices[inverse], own_indices)
+
+
+def _exceed_chance(matches: Array, expected_matches: Array) -> bool:
+    """True if samples have clearly more `matches` than expected, or if clearly fewer of them have none.
+
+    The second shows a table that was copied whole, even if most of its rows also match by chance.
+    """
+    expected_unique_count = np.exp(-expected_matches).sum()  # by Poisson's distribution
+    has_too_few_unique = expected_unique_count > MIN_EXCESS * (matches == 0).sum() + UNIQUE_COUNT_MARGIN
+    return bool(matches.sum() > MIN_EXCESS * expected_matches.sum() or has_too_few_unique)
 
 
 def _expected_matches(samples: Samples) -> Array:

@@ -80,6 +80,7 @@ class TableSource(Source):
         self.task = self.task.replace(
             target=self._fit_target(target_kind, target_names),
             column_order=tuple(name for name in table.names if name in used_names),
+            weight_column=weight_name,
         )
 
     def _labelled_rows(self, table: DataTable, target_names: tuple[str, ...], kind: type[Target]) -> DataTable:

@@ -118,6 +118,8 @@ def evaluate(
             f"{data}: this model takes one size, so pack the pairs first, with `netapix convert jpg-to-npt`"
         )
     result.notes = notes
+    if task.weight_column:
+        result.warnings.append(f"the model was trained with weight={task.weight_column}, but here each row counts once")
 
     result.values = _json_values(result)
     if trained_on is not None:

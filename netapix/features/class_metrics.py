@@ -202,14 +202,15 @@ class BinaryMetrics(ClassMetrics):
     def tables(self, values: Mapping[str, Any]) -> Iterator[TextTable]:
         yield from super().tables(values)
         rows = [["--threshold", "precision", "recall", "F1", "accuracy"]]
+        highest = self._scores()[0].max()
         for entry in values["thresholds"]:
-            percentages = (f"{entry[name]:.1%}" for name in ("precision", "recall", "f1", "accuracy"))
-            rows.append([f"{entry['threshold']:g}", *percentages])
+            precision, *others = (f"{entry[name]:.1%}" for name in ("precision", "recall", "f1", "accuracy"))
+            rows.append([f"{entry['threshold']:g}", precision if entry["threshold"] <= highest else "-", *others])
         cutoff = scores.format_cutoff(values.get("threshold", scores.DEFAULT_CUTOFF))
         note = (
             f"The model says that {self._target.title} is '{self._positive}' from a probability of {cutoff} on. "
             "A lower one would miss fewer, and raise more false alarms. Give it to run or serve as --threshold. "
-            "One that is picked from this table suits these samples best; threshold= in the config avoids that."
+            "A threshold does best on the samples that it was chosen on, be they these or the run's validation data."
         )
         yield TextTable(f"Saying '{self._positive}' from another probability on", rows, note)
 

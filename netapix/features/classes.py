@@ -239,6 +239,10 @@ class Classes(Target):
             raise ConfigError(f"positive={name} is none of the classes {format_list(self.names)}")
         return self.replace(positive=matches[0])
 
+    @property
+    def threshold_rule(self) -> str | None:
+        return self.threshold.rule if self.threshold else None
+
     def with_threshold(self, rule: str) -> Self:
         if len(self.names) != 2:
             raise ConfigError(f"{NO_THRESHOLD}, and there are {len(self.names):,} classes")

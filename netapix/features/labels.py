@@ -214,6 +214,10 @@ class Labels(Target):
         """The probability from which each label is predicted. Without any, a label is if it is likelier than not."""
         return self.threshold.cutoffs if self.threshold else ()
 
+    @property
+    def threshold_rule(self) -> str | None:
+        return self.threshold.rule if self.threshold else None
+
     def with_threshold(self, rule: str) -> Self:
         return self.replace(threshold=Threshold.from_rule(rule, len(self.labels)))
 

@@ -174,6 +174,12 @@ class Metrics(abc.ABC):
         """What completes `describe` at its first use, such as the metric's name in brackets."""
         return ""
 
+    def is_no_better(self, score: MainScore) -> bool:
+        """True if the baseline's figure is known to be as good as the model's."""
+        if self.greater_is_better is None:
+            return False
+        return score.value <= score.baseline_value if self.greater_is_better else score.value >= score.baseline_value
+
     def verdict(self, score: MainScore, interval: Sequence[float] | None = None) -> str:
         """How good a model is beside its baseline, in plain sentences that follow "On 100 samples, "."""
         subject = f"the model {score.detections.describe()}. In all, it" if score.detections else "the model"
@@ -184,8 +190,7 @@ class Metrics(abc.ABC):
         gives_up_accuracy = score.detections and score.detections.has_threshold
         if self.greater_is_better is None or gives_up_accuracy:
             return text
-        lead = score.value - score.baseline_value if self.greater_is_better else score.baseline_value - score.value
-        if lead <= 0:
+        if self.is_no_better(score):
             return f"{text} So the model is no better than that."
         if interval:
             low, high = interval

@@ -251,8 +251,13 @@ class Target(Feature, abc.ABC):
         raise ConfigError(NO_THRESHOLD)
 
     @property
+    def threshold_rule(self) -> str | None:
+        """The `threshold=` that it was given. Until a run has calibrated it, a goal has no effect."""
+        return None
+
+    @property
     def has_unsettled_threshold(self) -> bool:
-        return self.has_probabilities and self.needs_calibration
+        return self.threshold_rule is not None and self.needs_calibration
 
     def describe_threshold(self) -> str | None:
         """How it decides, in a sentence, if that is by a threshold."""

@@ -39,6 +39,7 @@ class Task:
     target: Target
     autoencoder: bool = False  # the target is the input
     column_order: tuple[str, ...] = field(default=(), compare=False)  # of the input columns in the training table
+    weight_column: str | None = field(default=None, compare=False)  # that said how much each training row counts
 
     @staticmethod
     def from_features(*inputs: InputFeature, target: Target, autoencoder: bool = False) -> Task:

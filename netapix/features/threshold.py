@@ -14,6 +14,7 @@ from netapix.features.metrics import format_share
 from netapix.features.scores import DEFAULT_CUTOFF, format_cutoff, precision_recall_curve
 
 MIN_SUPPORT = 20  # with fewer held-out positives, one of them moves the recall by over five points
+MAX_REPORTED = 10  # labels whose cutoffs are printed
 UNSETTLED_WARNING = (
     "this is not the best.npw of a finished run, so its threshold has not been settled, and it says what is likeliest"
 )
@@ -98,13 +99,8 @@ class Threshold:
             [fit.misses_goal for fit in fits],
             "the held-out samples do not show that precision for {}; it gets as near as it can",
         )
-        if len(names) == 1 and supports[0]:
-            (fit,) = fits
-            notices.note(
-                f"threshold={rule}: the model says '{names[0]}' from a probability of {format_cutoff(fit.cutoff)} on. "
-                f"It then finds {format_share(fit.recall)} of the {supports[0]:,} that were held out, "
-                f"and is right {format_share(fit.precision)} of the times that it says so."
-            )
+        for index in np.flatnonzero(supports)[:MAX_REPORTED]:
+            notices.note(f"threshold={rule}: {fits[index].describe(names[index], supports[index])}")
         return Threshold(self.rule, tuple(fit.cutoff for fit in fits))
 
 
@@ -113,6 +109,13 @@ class _Fit(NamedTuple):
     precision: float = math.nan
     recall: float = math.nan
     misses_goal: bool = False
+
+    def describe(self, name: str, support: int) -> str:
+        return (
+            f"the model says '{name}' from a probability of {format_cutoff(self.cutoff)} on. "
+            f"It then finds {format_share(self.recall)} of the {support:,} that were held out, "
+            f"and is right {format_share(self.precision)} of the times that it says so."
+        )
 
 
 def _wilson_lower_bound(shares: Array, counts: Array) -> Array:

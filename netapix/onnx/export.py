@@ -241,7 +241,8 @@ def export(model: Model, path: Path, with_quantiles: bool = False) -> None:
     if levels and not with_quantiles:
         notices.note(f"{path}: it gives the forecast alone; --quantiles adds a second output")
     if task.target.describe_threshold():
-        notices.note(f"{path}: it gives probabilities; compare them with the `threshold` in its metadata")
+        given = f"the probability of '{task.classes[1]}'" if task.classes and output_spec.size == 1 else "probabilities"
+        notices.note(f"{path}: it gives {given}, and leaves the `threshold` in its metadata to you")
     if model.detector:
         notices.note(f"{path}: it does not tell unfamiliar inputs; `run`, `serve` and Python do")
     if task.target.has_custom_decoding:

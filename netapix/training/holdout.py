@@ -25,6 +25,7 @@ from netapix.training.split import MIN_SAMPLES_TO_SPLIT, DataSplit
 # they are this share of the data, or so many; and the same share of each class, or `MIN_SUPPORT` of it.
 MIN_NEW_SHARE = 0.2
 ENOUGH_NEW = 1000
+MAX_SKEW = 0.1  # the total variation distance between their classes' shares and those of all samples
 _REMEDY = "for honest figures, train without starting weights, or give --validation that they never saw"
 
 
@@ -140,5 +141,8 @@ class Holdout:
         labels = self._samples.labels
         if labels is None:
             return is_new
-        needed_counts = np.minimum(MIN_SUPPORT, MIN_NEW_SHARE * np.bincount(labels)).astype(int)
-        return is_new if (np.bincount(labels, is_new) >= needed_counts).all() else None
+        counts = np.bincount(labels)
+        new_counts = np.bincount(labels, is_new)
+        has_each_class = (new_counts >= np.minimum(MIN_SUPPORT, MIN_NEW_SHARE * counts).astype(int)).all()
+        skew = abs(new_counts / new_counts.sum() - counts / counts.sum()).sum() / 2
+        return is_new if has_each_class and skew <= MAX_SKEW else None

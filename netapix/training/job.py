@@ -34,7 +34,7 @@ from netapix.training.objective import Objective
 from netapix.training.preparation import prepare_layers
 from netapix.training.ranks import Ranks
 from netapix.training.request import Request, resolve
-from netapix.training.warm_start import warm_start, warn_of_lost_classes
+from netapix.training.warm_start import warm_start, warn_of_what_is_lost
 
 MAX_CALIBRATION_VALUES = 2**23  # probabilities that the temperature is fitted on
 # About how many copies of each trained weight a run holds: gradients, optimizer state, and the best weights.
@@ -137,8 +137,8 @@ class Job:
         task = self.model.task
         output_size = task.target.spec.size
         calibrator = self.calibrator
-        count = correct = 0
-        total_loss = total_weight = 0.0
+        count = 0
+        correct = total_loss = total_weight = 0.0
         logits = [np.empty((0, output_size))]
         targets = [np.empty((0, output_size))]
         weights = [np.empty(0)]
@@ -149,15 +149,16 @@ class Job:
                 total_loss += batch.loss
                 total_weight += float(batch.weights.sum())
                 if task.classes:
-                    correct += (class_indices(outputs) == class_indices(batch.targets)).sum()
+                    correct += float(batch.weights[class_indices(outputs) == class_indices(batch.targets)].sum())
                 if calibrator and count * output_size <= MAX_CALIBRATION_VALUES:
                     logits.append(outputs)
                     targets.append(batch.targets)
                     weights.append(batch.weights)
 
-        sums = self.ranks.all_reduce(np.array([count, correct, total_loss, total_weight]))
-        count, correct, total_loss, total_weight = sums.tolist()
-        accuracy = correct / count if task.classes else None
+        correct, total_loss, total_weight = self.ranks.all_reduce(
+            np.array([correct, total_loss, total_weight])
+        ).tolist()
+        accuracy = correct / total_weight if task.classes else None
         if not (calibrator and math.isfinite(total_loss)):
             return Score(total_loss / total_weight, accuracy)
         arrays = np.concatenate(logits), np.concatenate(targets), np.concatenate(weights)
@@ -231,7 +232,7 @@ class Job:
             self._restore(resumed, validation_samples)
         elif self._resolved.warm_start_model and self.request.weights:
             warm_start(self.model, self._resolved.warm_start_model, self.request.weights, self.request.partial)
-            warn_of_lost_classes(self._resolved.warm_start_model.task, task, samples)
+            warn_of_what_is_lost(self._resolved.warm_start_model.task, task, samples)
         self._check_memory()
 
         if samples.backtest and settings.holdout == "latest":

@@ -80,6 +80,7 @@ class RunSummary(NamedTuple):
     state: TrainerState
     validated: bool
     refitted: bool
+    has_threshold: bool
 
 
 class Run:
@@ -155,7 +156,7 @@ class Run:
                 reason = INTERRUPTED
         if self._writer:
             self._writer.raise_if_outdated()
-        return RunSummary(reason, state, self.validates, self._refits)
+        return RunSummary(reason, state, self.validates, self._refits, has_threshold=bool(self.job.settings.threshold))
 
     @property
     def _refits(self) -> bool:

@@ -36,7 +36,10 @@ def fit_detector(job: Job) -> NoveltyDetector | None:
 
     similarities = _held_out_similarities(job, rows, features, centres)
     if len(similarities) < MIN_HELD_OUT:
-        notices.warn(f"{job.name}: too few samples are held out to tell unfamiliar inputs, so none will be marked")
+        notices.warn(
+            f"{job.name}: too few samples are held out to tell unfamiliar inputs, so none will be marked; "
+            f"that takes {MIN_HELD_OUT}, so raise validation="
+        )
         return None
     # The conformal quantile, below which a new sample of the same kind falls with a probability of at most `share`.
     share = job.settings.unfamiliar

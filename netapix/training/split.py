@@ -124,7 +124,8 @@ class DataSplit:
         snapped_cuts = _snap_to_key_changes(cuts, keys[self._order])
         if len(snapped_cuts) < len(cuts):
             name = settings.split_group or settings.split_time or "the data"
-            raise DataError(f"{samples.source}: '{name}' has too few different values to split by")
+            remedy = f" into {self.folds} folds; lower folds" if self.folds > 2 else ""
+            raise DataError(f"{samples.source}: '{name}' has too few different values to split by{remedy}")
         return snapped_cuts
 
     def _stratify(self, labels: Array) -> None:

@@ -9,7 +9,7 @@ from netapix.backends.types import Array
 from netapix.data import leakage
 from netapix.data.crops import Crops
 from netapix.data.samples import Samples
-from netapix.features.metrics import MainScore
+from netapix.features.metrics import FEW_SAMPLES, MainScore
 from netapix.features.target import HeldOut
 from netapix.features.task import Task
 from netapix.formats.raw import as_floats
@@ -30,13 +30,14 @@ def validation_score(
         return None
     samples = job.validation_samples
     rows = np.concatenate(rows_by_part)
-    targets = samples.targets[rows]
+    scored = np.arange(len(rows)) if held_out.weights is None else _resample(held_out.weights)
+    targets = samples.targets[rows[scored]]
     baseline = task.target.baseline(targets, task.input, task.autoencoder)
     metrics = task.target.backtest_metrics(held_out.backtest)
     baseline_metrics = task.target.baseline_metrics(held_out.backtest)
     for block in block_slices(len(rows), samples.width):
-        inputs = samples.batch(rows[block])
-        metrics.update(task.target.decode_batch(held_out.outputs[block], inputs), as_floats(targets[block]))
+        inputs = samples.batch(rows[scored[block]])
+        metrics.update(task.target.decode_batch(held_out.outputs[scored[block]], inputs), as_floats(targets[block]))
         baseline_metrics.update(baseline.predict(inputs[task.input.kind]), as_floats(targets[block]))
 
     value = float(metrics.compute()[metrics.main])
@@ -54,7 +55,18 @@ def validation_score(
         )
     if seen_count >= count or not math.isfinite(value + baseline_value):
         return None
-    return MainScore(count, value, baseline_value, baseline.name, seen_count, metrics.detections())
+    score = MainScore(count, value, baseline_value, baseline.name, seen_count, metrics.detections())
+    has_own_warnings = score.detections or samples.backtest
+    if not has_own_warnings and metrics.is_no_better(score) and count >= FEW_SAMPLES:
+        notices.note(f"On the held-out samples, {metrics.verdict(score)}")
+    return score
+
+
+def _resample(weights: Array) -> Array:
+    """As many indices as `weights`, in which each occurs in proportion to its weight: systematic resampling."""
+    order = np.random.default_rng(0).permutation(len(weights))  # or the even steps could follow a pattern in the rows
+    cumulative = np.cumsum(weights[order], dtype=np.float64)
+    return order[np.searchsorted(cumulative, (np.arange(len(weights)) + 0.5) * cumulative[-1] / len(weights))]
 
 
 def _originals(samples: Samples, rows: Array) -> Array:

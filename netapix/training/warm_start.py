@@ -65,8 +65,11 @@ def warm_start(model: Model, source: Model, path: Path, partial: bool) -> None:
     notices.warn(f"{path}: loaded the layers that fit, and left out {format_list(skipped_layers, 50)}")
 
 
-def warn_of_lost_classes(source: Task, task: Task, samples: Samples) -> None:
-    """Warn if the data has only some of the starting weights' classes, since training unlearns the others."""
+def warn_of_what_is_lost(source: Task, task: Task, samples: Samples) -> None:
+    """Warn of what the starting weights have and the new model will not: a threshold, or a class without samples."""
+    rule = source.target.threshold_rule
+    if rule and not task.target.threshold_rule:
+        notices.warn(f"the starting weights have threshold={rule}, and the new model none; set it again to keep it")
     if not (source.classes and task.classes) or samples.labels is None:
         return
     present = {task.classes[label] for label in np.unique(samples.labels)}
@@ -166,7 +169,9 @@ def _align_classes(
         if not has_row_per_class or by_class.shape[1:] != source_by_class.shape[1:]:
             return source_weights
         by_class[indices] = source_by_class[source_indices]
-    notices.note(f"{path}: {pluralize(len(indices), 'class')} of {len(classes):,} keep their weights in the last layer")
+    if vertex is _classifier_heads(model.network.graph)[0]:  # once for all folds
+        kept = pluralize(len(indices), "class")
+        notices.note(f"{path}: {kept} of {len(classes):,} keep their weights in the last layer")
     return weights
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sklearn.metrics import log_loss
 
 import netapix as nx
 from netapix.formats import npw
@@ -12,7 +13,7 @@ from netapix.model.model import read_score
 from netapix.nn import Table
 from netapix.training.corrections.likelihood import Likelihood
 from tests.support import tasks
-from tests.support.networks import config
+from tests.support.networks import config, write
 
 START = "[config] learning=adam eta=0.02 epochs=4 folds=3 lookup=1 neighbours=1"
 BODY = "[table] bins=4 [connected] output=8 activation=relu [connected]"
@@ -20,7 +21,11 @@ NUMBERS = f"{START} target=price numbers=x,y,z,code {BODY}"
 
 
 def sections(model):
-    return [layer.section for layer in model.network.graph.layers.values() if layer.section in ("lookup", "neighbours")]
+    return [
+        layer.section
+        for layer in model.network.graph.layers.values()
+        if layer.section in ("lookup", "neighbours", "copies")
+    ]
 
 
 def truth_of(path, name="price"):
@@ -89,6 +94,26 @@ def test_copies_are_remembered_but_do_not_flatter_the_stored_score():
     assert score.value > 0.95 * score.baseline_value
 
 
+@pytest.mark.parametrize("decimals", [3, 0], ids=["fine", "coarse"])
+@pytest.mark.parametrize("copied_count", [30, 300])
+def test_copies_in_training_do_no_harm_to_rows_that_are_new(decimals, copied_count):
+    generator = np.random.default_rng(0)
+
+    def patients(path, rows):
+        x, y, z, code = generator.normal(size=(4, rows.max() + 1)).round(decimals)
+        is_ill = generator.random(len(x)) < 1 / (1 + np.exp(-x))
+        return tasks.table(
+            path, {"x": x[rows], "y": y[rows], "z": z[rows], "code": code[rows], "ill": 1 * is_ill[rows]}
+        )
+
+    old = patients("old.csv", np.r_[:300, :copied_count])
+    new = patients("new.csv", np.arange(1000))
+    network = config(f"{START} target=ill numbers=x,y,z,code {BODY} activation=softmax")
+    models = [nx.train(network, old, neighbours=flag, device="reference") for flag in (0, 1)]
+    plain, corrected = (log_loss(truth_of(new, "ill"), model.predict(new)[:, 1]) for model in models)
+    assert corrected < plain + 0.01 and ("copies" in sections(models[1])) == (decimals == 3)
+
+
 def test_a_category_too_rare_for_the_network_is_looked_up():
     generator = np.random.default_rng(0)
     effects = generator.normal(size=700)
@@ -110,11 +135,13 @@ def test_a_category_too_rare_for_the_network_is_looked_up():
     assert is_rare.sum() > 200 and np.abs(predictions - truth_of("new.csv"))[is_rare].mean() < 0.4
 
 
-def test_a_corrected_model_answers_alike_by_every_route(netapix, gpu):
-    netapix("train", config(NUMBERS), tasks.twins())
+@pytest.mark.parametrize(("count", "copies", "layer"), [(600, 0, "neighbours"), (30, 7, "copies")])
+def test_a_corrected_model_answers_alike_by_every_route(netapix, gpu, count, copies, layer):
+    lines = tasks.twins(count=count).read_text().splitlines()
+    netapix("train", config(NUMBERS), write("twins.csv", "\n".join(lines + lines[1:] * copies)))
     model = nx.load("weights/best.npw")
-    assert sections(model) == ["lookup", "neighbours"]
-    x = model.prepare(tasks.twins("new.csv", count=40, seed=1))
+    assert layer in sections(model)
+    x = np.vstack([model.prepare(tasks.twins("new.csv", count=40, seed=1)), model.prepare("twins.csv")[:20]])
     x[0, 3] = np.nan
     with pytest.warns(nx.DataWarning, match="gap"):
         expected = model.predict(x)
@@ -131,7 +158,7 @@ def test_a_corrected_model_answers_alike_by_every_route(netapix, gpu):
 
 def test_training_goes_on_from_a_corrected_model(netapix):
     said = netapix("train", config(NUMBERS), tasks.twins(), "--out", "first").stderr
-    assert "Single values of code" in said and "holds 600 training rows" in said
+    assert "Single values of code" in said and "holds training rows" in said
     netapix("train", config(NUMBERS), tasks.twins("more.csv", seed=2), "first/best.npw", "--out", "second")
     figures = json.loads(netapix("evaluate", tasks.twins("new.csv", seed=1), "second/best.npw", "--json").stdout)
     assert figures["r2"] > 0.6 and sections(nx.load("second/best.npw")) == ["lookup", "neighbours"]

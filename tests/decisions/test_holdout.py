@@ -156,6 +156,12 @@ def test_a_new_class_alone_is_not_validated_on(netapix):
     assert json.loads(netapix("evaluate", "photos", "weights/best.npw", "--json").stdout)["accuracy"] == 1
 
 
+def test_a_threshold_that_the_starting_weights_had_is_not_dropped_silently(netapix):
+    arguments = "train", config(NETWORK), noise_table("t.csv", np.arange(100))
+    netapix(*arguments, "--set", "threshold=0.3", *REFERENCE)
+    assert "have threshold=0.3" in netapix(*arguments, "weights/best.npw", *REFERENCE).stderr
+
+
 def test_classes_that_the_new_data_lacks_are_warned_of(netapix):
     Path("net.npx").write_text(CONFIG)
     netapix("train", "net.npx", photos(), "--out", "first", *REFERENCE)

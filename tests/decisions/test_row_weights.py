@@ -1,9 +1,13 @@
 """`weight=` and `sample_weight`: a row of weight 3 counts as three rows."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import netapix as nx
+from netapix.formats import npw
+from netapix.model.model import read_score
 from netapix.sklearn import Classifier, Regressor
 from tests.support import tasks
 from tests.support.networks import config, write
@@ -38,6 +42,9 @@ def test_validation_is_weighted_too(netapix):
     said = netapix("train", config(f"{LINEAR} folds=2 [connected] activation=softmax"), data, *REFERENCE).stderr
     entropy = -0.75 * np.log(0.75) - 0.25 * np.log(0.25)
     assert float(said.partition("validation error ")[2][:6]) == pytest.approx(entropy, abs=0.02)
+    assert "accuracy 75.00%" in said
+    assert read_score(npw.read(Path("weights/best.npw")), Path("best")).value == pytest.approx(0.75, abs=0.03)
+    assert "here each row counts once" in netapix("evaluate", data, "weights/best.npw", *REFERENCE).stderr
 
 
 def test_rows_of_weight_0_change_nothing():

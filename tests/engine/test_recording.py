@@ -136,7 +136,7 @@ def test_a_constant_that_follows_the_batch_is_not_exported(refusal, custom):
 def test_replay_equals_eager_execution_with_every_layer(request, monkeypatch, device):
     if device == "gpu":
         request.getfixturevalue("gpu")
-    never_trained = {"pretrained", "lookup", "neighbours"}
+    never_trained = {"pretrained", "lookup", "neighbours", "copies"}
     assert all(f"[{name}]" in EVERYTHING + TOKENS + TABLE + BAG + STEPS for name in SECTIONS.keys() - never_trained)
     changes = {"flip": 1, "zoom": 0.2, "rotate": 9, "colour": 0.2, "erase": 0.5, "mixup": 0.4, "average": 0.9}
     trained_both_ways(

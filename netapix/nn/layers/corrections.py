@@ -18,6 +18,7 @@ from netapix.nn.weights import Weight
 from netapix.spec import Spec
 
 MAX_SQUARED_DISTANCE = 2500  # a farther row's weight would become denormal, which is slow
+COPY_SQUARED_RADIUS = 0.004  # well above what float32 loses
 
 
 def expand_keys(points: Array) -> Array:
@@ -77,18 +78,13 @@ class Lookup(Correction):
 
 
 @layer
-class Neighbours(Correction):
-    """Adds Σ w·residual / (1 + Σ w·mass) over stored rows, with w = exp(-√(1 + squared distance)).
-
-    The row comes from a `[table]`, and is projected first. `neighbours=1` writes it into `best.npw`.
-    """
-
-    section: ClassVar[str] = "neighbours"
+class _StoredRows(Correction):
+    """The base of corrections that measure the distance from a `[table]`'s output to stored rows, once projected."""
 
     activation: str = activation_key()
     _: KW_ONLY
     rows: int = key(Integer(), "The number of stored rows.", 1)
-    features: int = key(Integer(), "The size of its second input.", 1)
+    features: int = key(Integer(), "The size of its second input, which comes from a `[table]`.", 1)
     dimensions: int = key(Integer(), "The size of a projected row.", 1)
 
     def output_spec(self, *inputs: Spec) -> Spec:
@@ -100,24 +96,59 @@ class Neighbours(Correction):
         return {
             "projection": Weight((self.features, self.dimensions), trained=False),
             "keys": Weight((self.dimensions + 2, self.rows), trained=False),  # see `expand_keys`
-            "residuals": Weight((self.rows, x.size), trained=False),
-            "masses": Weight((self.rows, 1), trained=False),
         }
 
-    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
-        logits, encoded_row = inputs
-        projection, keys, residuals, masses = context.weights.values()
-        query = encoded_row @ projection
+    def _squared_distances(self, context: Context, encoded_row: Tensor) -> Tensor:
+        """1 + the squared distance to each stored row."""
+        query = encoded_row @ context.weights["projection"]
         squared_norms = (query * query).sum(1, keepdims=True)
-        squared_distances = concatenate([query, squared_norms, 0 * squared_norms + 1], axis=1) @ keys
-        similarities = (-squared_distances.clip(None, MAX_SQUARED_DISTANCE).sqrt()).exp()
-        return logits + (similarities @ residuals) / (1 + similarities @ masses)
+        ones = 0 * squared_norms + 1  # of whatever size the batch has
+        return concatenate([query, squared_norms, ones], axis=1) @ context.weights["keys"]
 
     def flops(self, x: Spec, output: Spec) -> int:
-        return 2 * (self.features * self.dimensions + self.rows * (self.dimensions + output.size + 1))
+        return 2 * (self.features * self.dimensions + self.rows * (self.dimensions + output.size + 3))
 
     def activation_count(self, x: Spec, output: Spec) -> int:
         return 2 * self.rows
 
     def detail(self) -> str:
         return f"{self.rows:,} rows"
+
+
+class Neighbours(_StoredRows):
+    """Adds Σ w·residual / (1 + Σ w·mass) over stored rows, with w = exp(-√(1 + squared distance)).
+
+    `neighbours=1` writes it into `best.npw`.
+    """
+
+    section: ClassVar[str] = "neighbours"
+
+    def weights(self, x: Spec) -> dict[str, Weight]:
+        return super().weights(x) | {
+            "residuals": Weight((self.rows, x.size), trained=False),
+            "masses": Weight((self.rows, 1), trained=False),
+        }
+
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        logits, encoded_row = inputs
+        distances = self._squared_distances(context, encoded_row).clip(None, MAX_SQUARED_DISTANCE).sqrt()
+        similarities = (-distances).exp()
+        return logits + (similarities @ context.weights["residuals"]) / (1 + similarities @ context.weights["masses"])
+
+
+class Copies(_StoredRows):
+    """Replaces its first input by the mean output of the stored rows that the row repeats, if there are any.
+
+    `neighbours=1` writes it into `best.npw`.
+    """
+
+    section: ClassVar[str] = "copies"
+
+    def weights(self, x: Spec) -> dict[str, Weight]:
+        return super().weights(x) | {"outputs": Weight((self.rows, x.size), trained=False)}
+
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        logits, encoded_row = inputs
+        matches = self._squared_distances(context, encoded_row) < 1 + COPY_SQUARED_RADIUS
+        counts = matches.sum(1, keepdims=True)
+        return logits * (counts < 1) + (matches @ context.weights["outputs"]) / counts.clip(1, None)

@@ -15,8 +15,9 @@ from netapix.nn.layers.corrections import Correction
 from netapix.nn.layers.table import Table
 from netapix.nn.network import Network
 from netapix.nn.weights import Slot
-from netapix.training.corrections import lookup, neighbours
+from netapix.training.corrections import copies, lookup, neighbours
 from netapix.training.corrections.likelihood import Likelihood, is_supported
+from netapix.training.corrections.points import MAX_COLUMNS, Points
 from netapix.training.job import Job
 
 MAX_OUTPUT_VALUES = 2**24  # of all rows and folds together; a larger table goes uncorrected
@@ -56,37 +57,58 @@ def fit_corrections(job: Job) -> Corrected | None:
     can_correct = job.members and is_supported(model.head) and is_affordable
     if not ((settings.lookup or settings.neighbours) and table_vertex and can_correct):
         return None
-    table_input = model.task.inputs[TableInput.kind]
     member_logits, folds, likelihood = _predict_by_member(job)
     cells = job.training_objective.samples.inputs[TableInput.kind]
 
     layers = []
-    booster = lookup.Booster(member_logits, folds, likelihood)
+    booster = lookup.Booster(member_logits, folds, job.holdout.groups, likelihood)
     effects = booster.fit(cells) if settings.lookup else []
     if effects:
         layers.append(_FittedLayer(*lookup.to_layer(effects), table_vertex.sources[0]))
-        columns = {column.column for column in effects}
-        names = [name for name, indices in table_input.column_indices().items() if columns.intersection(indices)]
-        notices.note(f"Single values of {format_list(names)} matter, so the model looks those up.")
+        _report_lookup(job, [one.column for one in effects], cells)
 
     rows = np.flatnonzero(folds >= 0)
     logits = booster.held_out_logits
     likelihood = likelihood.take(rows)
     groups = job.holdout.groups[rows]
     kernel = None
-    if settings.neighbours and cells.shape[1] <= neighbours.MAX_COLUMNS:
-        points, rank_matrix = _to_points(job, table_vertex, rows, cells[rows])
-        # New data may repeat a row, so copies count as neighbours here. The rows of one `split_group` never do.
-        kernel = neighbours.fit_kernel(points, logits, likelihood, groups if settings.split_group else rows)
+    if settings.neighbours and cells.shape[1] <= MAX_COLUMNS:
+        points = _to_points(job, table_vertex, rows, cells[rows])
+        kernel = neighbours.fit_kernel(points, logits, likelihood, groups)
+        # New data may repeat a row, but it has no row of the same `split_group`.
+        memory = copies.fit_memory(points, logits, likelihood, groups if settings.split_group else rows)
+        reasons = []
         if kernel:
-            layers.append(_FittedLayer(*kernel.to_layer(rank_matrix), table_vertex))
+            layers.append(_FittedLayer(*kernel.to_layer(points), table_vertex))
+            reasons.append("similar rows have similar errors")
+        if memory:
+            layers.append(_FittedLayer(*memory.to_layer(points), table_vertex))
+            reasons.append("rows recur with their targets")
+        if reasons:
             notices.note(
-                f"Similar rows have similar errors, so the model holds {len(kernel.stored):,} training rows to go by. "
+                f"The model holds training rows to go by, since {' and '.join(reasons)}. "
                 "If they are private, or if answers must be quicker, train with --set neighbours=0."
             )
     if not layers:
         return None
     return Corrected(_append(model, layers), rows, logits, likelihood, kernel, groups)
+
+
+def _report_lookup(job: Job, columns: list[int], cells: Array) -> None:
+    """Name the columns that are looked up, and warn of any whose values the network's float32 `cells` have merged."""
+    indices_by_name = job.model.task.inputs[TableInput.kind].column_indices()
+    name_of = {index: name for name, indices in indices_by_name.items() for index in indices}
+    names = list(dict.fromkeys(name_of[column] for column in columns))
+    notices.note(f"Single values of {format_list(names)} matter, so the model looks those up.")
+    exact_cells = job.samples.inputs[TableInput.kind]
+    for column in columns:
+        values = np.unique(exact_cells[:, column])
+        are_codes = len(indices_by_name[name_of[column]]) == 1 and not (np.nan_to_num(values) % 1).any()
+        if are_codes and len(np.unique(cells[:, column])) < len(values):
+            notices.warn(
+                f"some values of '{name_of[column]}' are too close for their size to be told apart; "
+                "if they are codes, list the column under categories="
+            )
 
 
 def _find_table_vertex(model: Model) -> Vertex | None:
@@ -122,8 +144,7 @@ def _predict_by_member(job: Job) -> tuple[Array, Array, Likelihood]:
     return logits, folds, Likelihood.from_outputs(job.model.loss.kind, typical_logits, targets, weights)
 
 
-def _to_points(job: Job, table_vertex: Vertex, rows: Array, cells: Array) -> tuple[neighbours.Points, Array]:
-    """The rows as points, and the matrix that gives their ranks from the `[table]` layer's numeric outputs."""
+def _to_points(job: Job, table_vertex: Vertex, rows: Array, cells: Array) -> Points:
     layer = job.model.network.graph.layers[table_vertex]
     assert isinstance(layer, Table)
     rank_matrix = layer.rank_matrix(table_vertex.sources[0].spec)
@@ -134,19 +155,19 @@ def _to_points(job: Job, table_vertex: Vertex, rows: Array, cells: Array) -> tup
     cardinalities = layer.categories or ()
     categories = cells[:, number_count:].astype(np.intp)
     categories[categories >= cardinalities] = 0  # as the layer encodes the rare ones
-    return neighbours.Points(ranks * scales, categories, cardinalities), rank_matrix * scales
+    return Points(ranks * scales, categories, cardinalities, rank_matrix * scales)
 
 
 def _append(model: Model, fitted_layers: list[_FittedLayer]) -> Model:
     """A model that shares the weights of `model`, with these layers before its last activation."""
     graph = model.network.graph
     head = graph.head()
-    corrected, copies = graph.copy_up_to(head)
-    corrected.layers[copies[head]] = dataclasses.replace(graph.layers[head], activation="linear")  # type: ignore[call-arg]
+    corrected, new_vertices = graph.copy_up_to(head)
+    corrected.layers[corrected.output] = dataclasses.replace(graph.layers[head], activation="linear")  # type: ignore[call-arg]
     values: dict[Slot, Array] = {}
     for layer, weights, source in fitted_layers:
         if layer is fitted_layers[-1].layer:
             layer = dataclasses.replace(layer, activation=graph.final_activation())  # type: ignore[call-arg]
-        vertex = corrected.add(layer, [corrected.output, copies[source]])
+        vertex = corrected.add(layer, [corrected.output, new_vertices[source]])
         values |= {vertex.slots[role]: np.ascontiguousarray(array) for role, array in weights.items()}
     return Model(Network(corrected, model.network.backend).load_weights(values), model.task, model.loss)

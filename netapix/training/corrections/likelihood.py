@@ -38,6 +38,15 @@ class Likelihood:
             return np.exp(log_softmax(logits))
         return np.exp(-np.logaddexp(0, -logits)) if self.loss == "binary" else logits
 
+    def ideal_logits(self, error_rate: float) -> Array:
+        """The logits that give the targets themselves, with this probability left for a class or a label to differ."""
+        if self.loss in ("msqe", "mae"):
+            return self.targets
+        if self.loss == "entropy":
+            return np.log((1 - error_rate) * self.targets + error_rate / self.targets.shape[1])
+        probabilities = error_rate + (1 - 2 * error_rate) * self.targets
+        return np.log(probabilities / (1 - probabilities))
+
     def residuals(self, logits: Array) -> Array:
         return self.targets - self.activate(logits)
 
@@ -70,6 +79,11 @@ class Likelihood:
         return self.weights * (errors / self.noise if self.loss in ("msqe", "mae") else errors)
 
 
-def is_significant(gains: Array, cost: float, standard_errors: float) -> bool:
-    """True if the sum of the rows' `gains`, in nats, exceeds the `cost` by so many standard errors."""
-    return bool(gains.sum() - cost > standard_errors * gains.std() * np.sqrt(len(gains)))
+def is_significant(gains: Array, groups: Array, cost: float, standard_errors: float) -> bool:
+    """True if the sum of the rows' `gains`, in nats, exceeds the `cost` by so many standard errors.
+
+    The rows of one group, such as copies, are one piece of evidence.
+    """
+    _, group_indices, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    group_gains = np.bincount(group_indices, gains) / sizes[group_indices].mean()
+    return bool(group_gains.sum() - cost > standard_errors * group_gains.std() * np.sqrt(len(group_gains)))

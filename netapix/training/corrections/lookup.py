@@ -31,12 +31,13 @@ class ColumnEffects(NamedTuple):
 class Booster:
     """The logits of each fold's network, as [fold, row, output], to which it adds the columns' effects in turn."""
 
-    def __init__(self, logits: Array, folds: Array, likelihood: Likelihood) -> None:
+    def __init__(self, logits: Array, folds: Array, groups: Array, likelihood: Likelihood) -> None:
         """`folds` has the fold that holds each row out, or -1 if all train on it."""
         self._logits = logits
         self._likelihood = likelihood
         self._held_out = np.flatnonzero(folds >= 0)
         self._folds = folds[self._held_out]
+        self._groups = groups[self._held_out]
         self._held_out_likelihood = likelihood.take(self._held_out)
         self._update_terms()
 
@@ -88,7 +89,7 @@ class Booster:
             for strength in PRIOR_STRENGTHS
         }
         strength = max(gains, key=lambda strength: gains[strength].sum())
-        if not is_significant(gains[strength], min_gain, MIN_STANDARD_ERRORS):
+        if not is_significant(gains[strength], self._groups, min_gain, MIN_STANDARD_ERRORS):
             return None
 
         effects = _newton_step(sums, strength)

@@ -4,26 +4,19 @@ As in neighbourhood components analysis, the weights minimise the loss of *probe
 by their nearest other rows.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from netapix.autograd.graph import set_grad_enabled
 from netapix.autograd.tensor import Tensor
 from netapix.backends.types import Array
-from netapix.nn.layers.corrections import MAX_SQUARED_DISTANCE, Neighbours, expand_keys
+from netapix.nn.layers.corrections import MAX_SQUARED_DISTANCE, Neighbours
 from netapix.nn.weights import Parameter
 from netapix.optim import Adam
-from netapix.streams import block_slices
 from netapix.training.corrections.likelihood import Likelihood, is_significant
+from netapix.training.corrections.points import MIN_ROWS, Points, choose_rows, squared_distances
 
-MIN_ROWS = 200
-MAX_ROWS = 50_000  # that are stored
-MAX_COLUMNS = 200  # with more, all rows are about equally far apart
-MAX_STORED_RESIDUALS = 2**21
-MAX_DIMENSIONS = 48  # a wider row is projected at random, which keeps its distances to about a tenth
 MAX_PROBES = 3000
 MAX_PAIR_VALUES = 2**22  # probes·neighbours·columns, or outputs if those are more
 NEIGHBOUR_COUNT = 24  # of each probe, while fitting
@@ -32,42 +25,6 @@ STEPS_PER_ROUND = 25
 LEARNING_RATE = 0.2
 START_SQUARED_DISTANCE = 16  # the first weights put a typical probe's farthest neighbour there
 MAX_TOTAL_WEIGHT = 1000  # with more, float32 would round the distance between twins enough to show in an answer
-BLOCK_VALUES = 2**18  # distances at a time, which then stay in the cache
-
-
-class Points(NamedTuple):
-    """Rows of a table: their numbers as standardised ranks, and their categories' indices."""
-
-    ranks: Array
-    categories: Array
-    cardinalities: tuple[int, ...]
-
-    @property
-    def column_count(self) -> int:
-        return self.ranks.shape[1] + len(self.cardinalities)
-
-    def squared_differences(self, rows: Array, others: Array) -> Array:
-        """[row, other, column], between each of the `rows` and its own list of `others`. Unequal categories give 1."""
-        numbers = np.square(self.ranks[rows, None] - self.ranks[others])
-        return np.concatenate([numbers, self.categories[rows, None] != self.categories[others]], axis=2)
-
-    def basis(self, column_weights: Array) -> Array:
-        """A vector for each number and each category, in which distances are the weighted sums of those differences."""
-        number_count = self.ranks.shape[1]
-        category_weights = np.repeat(column_weights[number_count:] / 2, self.cardinalities)  # two one-hot values differ
-        lengths = np.sqrt(np.concatenate([column_weights[:number_count], category_weights]))
-        if len(lengths) <= MAX_DIMENSIONS:
-            return np.diag(lengths).astype(np.float32)
-        signs = np.random.default_rng(0).choice([-1, 1], (len(lengths), MAX_DIMENSIONS))
-        return (lengths[:, None] * signs / np.sqrt(MAX_DIMENSIONS)).astype(np.float32)
-
-    def project(self, basis: Array) -> Array:
-        number_count = self.ranks.shape[1]
-        keys = self.ranks @ basis[:number_count]
-        starts = number_count + np.cumsum([0, *self.cardinalities])
-        for start, indices in zip(starts, self.categories.T, strict=False):
-            keys += basis[start + indices]
-        return keys
 
 
 @dataclass(frozen=True)
@@ -84,30 +41,25 @@ class FittedKernel:
         """The correction of these `rows` by the stored rows of other `groups`."""
         terms = np.hstack([self.residuals, self.masses])
         sums = []
-        for distances in _squared_distances(self.keys, rows, self.stored, groups):
+        for _, distances in squared_distances(self.keys, rows, self.stored, groups):
             np.sqrt(distances.clip(1, MAX_SQUARED_DISTANCE, out=distances), out=distances)
             sums.append(np.exp(np.negative(distances, out=distances), out=distances) @ terms)
         totals = np.concatenate(sums)
         return totals[:, :-1] / (1 + totals[:, -1:])
 
-    def to_layer(self, rank_matrix: Array) -> tuple[Neighbours, dict[str, Array]]:
-        """The layer, and its weights by role. `rank_matrix` gives the ranks from a `[table]`'s numeric outputs."""
-        number_count = rank_matrix.shape[1]
-        projection = np.vstack([rank_matrix @ self.basis[:number_count], self.basis[number_count:]])
-        keys = self.keys[self.stored]
-        layer = Neighbours(rows=len(keys), features=len(projection), dimensions=keys.shape[1])
-        weights = {"projection": projection, "keys": expand_keys(keys)}
-        return layer, weights | {"residuals": self.residuals, "masses": self.masses}
+    def to_layer(self, points: Points) -> tuple[Neighbours, dict[str, Array]]:
+        """The layer, and its weights by role."""
+        sizes, weights = points.to_layer_fields(self.basis, self.keys[self.stored])
+        return Neighbours(**sizes), weights | {"residuals": self.residuals, "masses": self.masses}
 
 
 def fit_kernel(points: Points, logits: Array, likelihood: Likelihood, groups: Array) -> FittedKernel | None:
     """The correction, if it helps. No row is corrected by another of its group."""
     row_count, output_count = logits.shape
-    if row_count < MIN_ROWS or points.column_count > MAX_COLUMNS:
+    if row_count < MIN_ROWS:
         return None
-    order = np.random.default_rng(0).permutation(row_count)
-    stored = np.sort(order[: min(MAX_ROWS, max(MIN_ROWS, MAX_STORED_RESIDUALS // output_count))])
-    probes = order[: min(MAX_PROBES, MAX_PAIR_VALUES // NEIGHBOUR_COUNT // max(points.column_count, output_count))]
+    affordable_probes = MAX_PAIR_VALUES // NEIGHBOUR_COUNT // max(points.column_count, output_count)
+    stored, probes = choose_rows(row_count, output_count, min(MAX_PROBES, affordable_probes))
     residuals = likelihood.residuals(logits).astype(np.float32)
     masses = likelihood.weights.astype(np.float32)
     probe_logits = logits[probes]
@@ -115,7 +67,8 @@ def fit_kernel(points: Points, logits: Array, likelihood: Likelihood, groups: Ar
 
     def helps(shifts: Array, parameter_count: int) -> bool:
         gains = probe_likelihood.nats(probe_logits) - probe_likelihood.nats(probe_logits + shifts)
-        return is_significant(gains, parameter_count, standard_errors=2)  # chance gains about a nat for each
+        # Chance gains about a nat for each parameter.
+        return is_significant(gains, groups[probes], parameter_count, standard_errors=2)
 
     model = _KernelModel(points.column_count)
     for round_number in range(ROUNDS):
@@ -180,19 +133,7 @@ def _find_nearest(keys: Array, rows: Array, stored: Array, groups: Array) -> tup
     """The nearest stored rows as [row, neighbour], and a mask of those that are of another group, as nearly all are."""
     blocks = [
         np.argpartition(distances, NEIGHBOUR_COUNT, axis=1)[:, :NEIGHBOUR_COUNT].copy()
-        for distances in _squared_distances(keys, rows, stored, groups)
+        for _, distances in squared_distances(keys, rows, stored, groups)
     ]
     nearest = stored[np.sort(np.concatenate(blocks), axis=1)]
     return nearest, groups[nearest] != groups[rows, None]
-
-
-def _squared_distances(keys: Array, rows: Array, stored: Array, groups: Array) -> Iterator[Array]:
-    """Yield 1 + the squared distances as [row, stored row], in blocks of rows. They are infinite within a group."""
-    squared_norms = np.square(keys[rows]).sum(axis=1, keepdims=True)
-    queries = np.hstack([keys[rows], squared_norms, np.ones_like(squared_norms)])
-    references = expand_keys(keys[stored])
-    stored_groups = groups[stored]
-    for block in block_slices(len(rows), len(stored), BLOCK_VALUES):
-        distances = queries[block] @ references
-        distances[groups[rows[block], None] == stored_groups] = np.inf
-        yield distances
