@@ -156,7 +156,7 @@ def run(
                 collections.deque(predictions_for(query, directory), maxlen=0)  # exhausts it, keeping nothing
     if unfamiliar_names and prediction_count > 1:
         print_note(
-            f"Unlike the training data are {len(unfamiliar_names):,} of {prediction_count:,} inputs: "
+            f"Unfamiliar, {len(unfamiliar_names):,} of {prediction_count:,} inputs: "
             f"{format_list(unfamiliar_names, MAX_NAMED_UNFAMILIAR)}"
         )
 

@@ -22,22 +22,22 @@ def find_originals(samples: Samples, digests: Array) -> Array:
     matches = counts[inverse][is_uncommon] - 1
     if not matches.any():
         return own_indices
-    if samples.width <= MAX_CHANCE_WIDTH and not _exceed_chance(matches, _expected_matches(samples)[is_uncommon]):
+    if samples.width <= MAX_CHANCE_WIDTH and not _exceed_chance(matches, expected_matches(samples)[is_uncommon]):
         return own_indices
     return np.where(is_uncommon, first_indices[inverse], own_indices)
 
 
-def _exceed_chance(matches: Array, expected_matches: Array) -> bool:
-    """True if samples have clearly more `matches` than expected, or if clearly fewer of them have none.
+def _exceed_chance(matches: Array, expected: Array) -> bool:
+    """True if samples have clearly more `matches` than `expected`, or if clearly fewer of them have none.
 
     The second shows a table that was copied whole, even if most of its rows also match by chance.
     """
-    expected_unique_count = np.exp(-expected_matches).sum()  # by Poisson's distribution
+    expected_unique_count = np.exp(-expected).sum()  # by Poisson's distribution
     has_too_few_unique = expected_unique_count > MIN_EXCESS * (matches == 0).sum() + UNIQUE_COUNT_MARGIN
-    return bool(matches.sum() > MIN_EXCESS * expected_matches.sum() or has_too_few_unique)
+    return bool(matches.sum() > MIN_EXCESS * expected.sum() or has_too_few_unique)
 
 
-def _expected_matches(samples: Samples) -> Array:
+def expected_matches(samples: Samples) -> Array:
     """How many other samples would equal each one, if the columns were independent of each other."""
     other_count = len(samples) - 1
     expected = np.full(len(samples), float(other_count))

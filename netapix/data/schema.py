@@ -114,6 +114,11 @@ def _choose_kind(table: DataTable, name: str, options: ReadOptions) -> type[Colu
         notices.note(f"{table.source}: left out '{name}', which is {reason}")
         return None
     # A numeric column is always kept, since released configs take it as an input.
-    if reason == "an id" or (kind is Number and may_be_serial(table, name)):
+    if reason == "an id":
         notices.warn(f"{table.source}: '{name}' looks like an id; add it to ignore= in [config]")
+    elif kind is Number and may_be_serial(table, name):
+        notices.warn(
+            f"{table.source}: '{name}' counts up as an id does; unless it is a measurement or a time, "
+            "add it to ignore= in [config]"
+        )
     return kind

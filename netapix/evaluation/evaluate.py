@@ -36,6 +36,7 @@ from netapix.streams import batch_slices, progress
 
 MAX_MISTAKES = 24
 MIN_BASELINE_LOSS = 1e-5
+MIN_LOSS_RATIO = 1.01  # to the baseline's loss, for a warning
 MAX_NAMED_LEAKS = 3  # leaked samples that the warning names
 EXAMPLE_SIDE = 512  # pixels; an example with a multiple of this is subsampled by that factor
 
@@ -72,8 +73,8 @@ class Evaluation:
         return f"{verdict} By its loss, it is worse than a constant answer." if self.loss_warning() else verdict
 
     def loss_warning(self) -> str | None:
-        """A warning if the baseline has the lower loss. One without any loss has had data that never varies."""
-        if not MIN_BASELINE_LOSS < self.baseline_loss < self.loss:
+        """A warning if the baseline has a clearly lower loss. One without any loss has had data that never varies."""
+        if not MIN_BASELINE_LOSS < self.baseline_loss < self.loss / MIN_LOSS_RATIO:
             return None
         return self.metrics.loss_warning(f"{self.loss:.4g}", f"{self.baseline_loss:.4g}")
 

@@ -108,6 +108,9 @@ class ClassMetrics(Metrics):
         return f"is right {format_share(value)} of the time"
 
     def loss_warning(self, loss: str, baseline_loss: str) -> str | None:
+        supports = np.bincount(self._history["true_class"])
+        if supports.sum() - supports.max() < MIN_SUPPORT_TO_WARN:  # the baseline knows that, and is hard to beat
+            return None
         return scores.LOSS_WARNING.format(loss, baseline_loss, "class")
 
     def sample_errors(self) -> Array:

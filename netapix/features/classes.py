@@ -196,7 +196,7 @@ class Classes(Target):
         if not self.fits_outputs:
             raise DataError(
                 f"{source}: there are {len(self.names)} classes ({format_list(self.names)}), "
-                f"but the network has {self.spec.size} outputs"
+                f"but the network has {self.spec.size} outputs; set output={len(self.names)} on its last layer"
             )
 
     # Training

@@ -83,8 +83,7 @@ class Checkpoint:
     def _read_learnt(self) -> Array | None:
         """The digests of the inputs that the run's starting weights had seen, on which its split depends."""
         if self.is_legacy:
-            has_starting_weights = any(self._path.parent.glob("params/*.npw"))
-            return None if has_starting_weights else leakage.NO_DIGESTS
+            return None if folder.starting_weights(self._path.parent) else leakage.NO_DIGESTS
         count = self._metadata[LEARNT_KEY]
         if count is None:
             return None

@@ -65,10 +65,20 @@ def _lock(file: BinaryIO) -> None:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
+def is_run_file(name: str) -> bool:
+    """True for the name of a model or of the log, as a run writes them."""
+    return _RUN_FILE.fullmatch(name) is not None
+
+
+def starting_weights(path: Path) -> Path | None:
+    """The folder's copy of the weights that its run began from, if there were any."""
+    return min(path.glob("params/*.npw"), default=None)
+
+
 def archive_earlier_run(path: Path) -> Path | None:
     """Move an earlier run's files, if there are any, into a new subfolder, and return it. Other files stay."""
     names = [STATE]  # moved first, so that an interrupted move leaves no mixture of two runs to resume
-    names += [entry.name for entry in path.iterdir() if _RUN_FILE.fullmatch(entry.name)]
+    names += [entry.name for entry in path.iterdir() if is_run_file(entry.name)]
     names += [CONFIG, leakage.FILE, leakage.LEARNT_FILE]
     names += [f"params/{entry.name}" for entry in path.glob("params/*.npw")]
     names = [name for name in names if (path / name).is_file()]

@@ -19,6 +19,7 @@ from netapix.errors import DataError, pluralize
 from netapix.features.image import ImageInput
 from netapix.features.task import Task
 from netapix.features.threshold import MIN_SUPPORT
+from netapix.training import folder
 from netapix.training.split import MIN_SAMPLES_TO_SPLIT, DataSplit
 
 # The best epoch, the calibration and the threshold all go by the held-out samples. New ones alone can carry that if
@@ -29,13 +30,25 @@ MAX_SKEW = 0.1  # the total variation distance between their classes' shares and
 _REMEDY = "for honest figures, train without starting weights, or give --validation that they never saw"
 
 
-def read_learnt(weights: Path, start_task: Task, task: Task) -> Array | None:
-    """The digests of what the starting `weights` were trained on. None if unknown, or if `task` reads differently."""
-    return leakage.read(weights.parent) if _digest_settings(start_task) == _digest_settings(task) else None
+def read_learnt(weights: Path) -> Array | None:
+    """The digests of all that these `weights` were trained on, or None unless their run's folder has them."""
+    run_folder = weights.parent
+    if not (folder.is_run_file(weights.name) and (run_folder / leakage.FILE).is_file()):
+        return None
+    inherited = leakage.read(run_folder, leakage.LEARNT_FILE)
+    if inherited is None and folder.starting_weights(run_folder):  # that run had a start of unknown history
+        return None
+    if weights.name == folder.INITIAL:
+        return leakage.NO_DIGESTS if inherited is None else inherited
+    return leakage.read(run_folder)
+
+
+def have_same_digests(first: Task, second: Task) -> bool:
+    """True if both read a sample to the same values."""
+    return _digest_settings(first) == _digest_settings(second)
 
 
 def _digest_settings(task: Task) -> list[object]:
-    """What a digest depends on, besides the data."""
     image = task.inputs.get(ImageInput.kind)
     decoding = [image.resize, image.fast_decoding, image.shrink] if isinstance(image, ImageInput) else []
     return [task.input_sizes, task.columns, *decoding]

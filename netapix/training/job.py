@@ -29,7 +29,7 @@ from netapix.training import calibration, frozen, task_setup, weighting
 from netapix.training.batches import BatchSampler
 from netapix.training.building import BuiltNetwork, build_network, rebuild_network
 from netapix.training.checkpoint import CHANGEABLE_KEYS, LEARNT_KEY, Checkpoint
-from netapix.training.holdout import Holdout, read_learnt
+from netapix.training.holdout import Holdout, have_same_digests, read_learnt
 from netapix.training.objective import Objective
 from netapix.training.preparation import prepare_layers
 from netapix.training.ranks import Ranks
@@ -202,7 +202,7 @@ class Job:
         """
         settings = self.settings
         samples = self.samples
-        self._is_legacy = bool(resumed and resumed.is_legacy)
+        self._is_legacy = resumed.is_legacy if resumed else self.request.is_legacy
         has_separate_validation = self._resolved.validation is not None
         learnt = self._read_learnt(task, resumed)
         self.holdout = Holdout(samples, settings, has_separate_validation, learnt, self._is_legacy)
@@ -232,7 +232,7 @@ class Job:
             self._restore(resumed, validation_samples)
         elif self._resolved.warm_start_model and self.request.weights:
             warm_start(self.model, self._resolved.warm_start_model, self.request.weights, self.request.partial)
-            warn_of_what_is_lost(self._resolved.warm_start_model.task, task, samples)
+            warn_of_what_is_lost(self._resolved.warm_start_model, task, samples)
         self._check_memory()
 
         if samples.backtest and settings.holdout == "latest":
@@ -252,10 +252,10 @@ class Job:
             return resumed.learnt
         start = self._resolved.warm_start_model
         if start and self.request.weights:
-            return read_learnt(self.request.weights, start.task, task)
+            return read_learnt(self.request.weights) if have_same_digests(start.task, task) else None
         backbone_files = self._resolved.backbone_files()
         if backbone_files:
-            return leakage.read(backbone_files[0].parent)
+            return read_learnt(backbone_files[0])
         return resumed.learnt if resumed else leakage.NO_DIGESTS
 
     def _check_validation(self) -> None:
@@ -268,9 +268,10 @@ class Job:
             )
         self.holdout.warn_if_learnt(self.request.weights)
         if self.settings.balance and self.settings.calibrate and self.validation_size and not self._is_legacy:
+            alternative = ", or use threshold=" if len(self.model.task.classes or ()) == 2 else ""
             notices.warn(
                 f"{self.name}: calibrate=1 makes the probabilities true again, so balance=1 will not make a rare "
-                "class said more often; threshold= does that"
+                f"class said more often; for that, set calibrate=0{alternative}"
             )
 
     def _class_weights(self, training_rows: Array) -> Array | None:

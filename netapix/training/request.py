@@ -34,6 +34,7 @@ class Request:
     device: str = "cpu"
     skip_bad: bool = False  # leave out the samples that cannot be read, in place of raising
     open_source: Callable[[Data, ReadOptions], Source] = open_source  # `tune` passes one that caches
+    is_legacy: bool = False  # split and calibrate as earlier releases did, for a search that one of them began
 
 
 class ResolvedRequest(NamedTuple):

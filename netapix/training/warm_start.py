@@ -18,8 +18,9 @@ from netapix.errors import WeightsError, format_list, pluralize
 from netapix.features.task import Task
 from netapix.model.model import Model
 from netapix.nn.graph import Graph, Vertex
-from netapix.nn.layers.corrections import Correction
+from netapix.nn.layers.corrections import Correction, Neighbours
 from netapix.nn.layers.linear import Connected
+from netapix.nn.layers.table import Table
 
 
 class _Mismatch(NamedTuple):
@@ -59,14 +60,29 @@ def warm_start(model: Model, source: Model, path: Path, partial: bool) -> None:
         return
     if not (partial and loaded_count):
         layer, problem = mismatches[0]
-        advice = "no layer fits" if partial else "--partial loads the layers that fit"
+        advice = "no layer fits" if partial else _mismatch_advice(graph, source_graph)
         raise WeightsError(f"{path}: these weights belong to another network: {layer} {problem}; {advice}")
     skipped_layers = [mismatch.layer for mismatch in mismatches]
     notices.warn(f"{path}: loaded the layers that fit, and left out {format_list(skipped_layers, 50)}")
 
 
-def warn_of_what_is_lost(source: Task, task: Task, samples: Samples) -> None:
-    """Warn of what the starting weights have and the new model will not: a threshold, or a class without samples."""
+def _mismatch_advice(graph: Graph, source: Graph) -> str:
+    """What to do about weights that do not fit. `init` chooses a table's bins by its rows, so those often differ."""
+    bins = [layer.bins for layer in graph.layers.values() if isinstance(layer, Table)]
+    source_bins = [layer.bins for layer in source.layers.values() if isinstance(layer, Table)]
+    if len(bins) == len(source_bins) == 1 and bins != source_bins:
+        return f"use the config that they were trained with, or --set table.bins={source_bins[0]}"
+    return "--partial loads the layers that fit"
+
+
+def warn_of_what_is_lost(source_model: Model, task: Task, samples: Samples) -> None:
+    """Warn of what the starting model has and the new one will not: neighbours, a threshold, or a class."""
+    if any(isinstance(layer, Neighbours) for layer in source_model.network.graph.layers.values()):
+        notices.warn(
+            "the starting weights also go by their training rows, which a run from them cannot keep; "
+            "training from the start usually gives a better model"
+        )
+    source = source_model.task
     rule = source.target.threshold_rule
     if rule and not task.target.threshold_rule:
         notices.warn(f"the starting weights have threshold={rule}, and the new model none; set it again to keep it")

@@ -67,7 +67,7 @@ class RunWriter:
     @property
     def starting_weights(self) -> Path | None:
         """The folder's copy of the weights that the run began from, which a resumed run need not name."""
-        return min((self._out / "params").glob("*.npw"), default=None)
+        return folder.starting_weights(self._out)
 
     def save_best(self, best: Weights) -> None:
         """Write `best.npw` if it is out of date."""

@@ -41,6 +41,7 @@ PRUNING_CHECKS = 10  # per trial; at each, it is pruned if it is worse than the 
 FIRST_RATES = 0.7, 0.45, 0.9  # the learning rates to try first, as positions on the log scale of their range
 MAX_GRID = 200  # a space with fewer combinations of choices is searched exhaustively
 _OUT_OF_TIME = "out of time"  # the one reason to stop a trial that says nothing of its settings
+_GROUPS_COPIES = "groups_copies"  # an attribute of the study, which those of earlier releases lack
 
 
 class TrialResult(NamedTuple):
@@ -178,7 +179,7 @@ class Search:
         for name in (folder.BEST, best.CONFIG):
             if (self._out / name).exists():
                 raise TrainingError(f"{self._out / name}: this is not from a search; choose another folder with --out")
-        create_study(self._out / STUDY, self._identity)
+        create_study(self._out / STUDY, self._identity | {_GROUPS_COPIES: True})
 
     def _resume(self, study: optuna.Study) -> None:
         """Check that the study is this search, and clear up after an earlier process that was killed."""
@@ -188,6 +189,7 @@ class Search:
                 raise TrainingError(
                     f"{self._out}: this holds a search with {difference}; choose another folder with --out"
                 )
+        self._request.is_legacy = _GROUPS_COPIES not in study.user_attrs  # or its trials could not be compared
         fail_unfinished_trials(study)
         self._publish_best(study)
         finished_count = len(finished_trials(study))

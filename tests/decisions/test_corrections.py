@@ -114,6 +114,40 @@ def test_copies_in_training_do_no_harm_to_rows_that_are_new(decimals, copied_cou
     assert corrected < plain + 0.01 and ("copies" in sections(models[1])) == (decimals == 3)
 
 
+def repeated_noise(**extra_columns):
+    x, y, z, price = np.random.default_rng(0).normal(size=(4, 400)).round(3)
+    x[:40] = np.nan
+    columns = {"x": x, "y": y, "z": z, "shop": [f"s{row}" for row in range(400)], "price": 10 * price} | extra_columns
+    return {name: list(cells) * 2 for name, cells in columns.items()}
+
+
+@pytest.mark.filterwarnings("ignore::netapix.DataWarning")
+def test_only_a_row_that_is_equal_in_every_cell_is_a_copy():
+    columns = repeated_noise()
+    model = nx.train(config(f"{START} target=price numbers=x,y,z categories=shop {BODY}"), columns, device="reference")
+    (copies,) = [vertex for vertex, layer in model.network.graph.layers.items() if layer.section == "copies"]
+
+    def is_copy(row, **changes):
+        inputs = model.predictor.tensors(
+            {"table": model.prepare([{name: columns[name][row] for name in columns} | changes])}
+        )
+        (before, after), _ = model.network.compute(inputs, [copies.sources[0], copies], training=False)
+        return before.item() != after.item()
+
+    largest = int(np.argmax(columns["y"]))
+    assert is_copy(0) and is_copy(largest) and is_copy(399)
+    assert not is_copy(0, x=np.nanmedian(columns["x"])) and not is_copy(50, x=None)
+    assert not is_copy(largest, y=columns["y"][largest] + 1) and not is_copy(50, y=columns["y"][50] + 0.001)
+    assert not is_copy(399, shop="s398") and not is_copy(399, shop="new")
+
+
+def test_rows_with_a_text_are_never_taken_for_copies():
+    columns = repeated_noise(note=[f"word{row % 9} and word{row % 7}" for row in range(400)])
+    layers = "[table] [connected] output=4 name=columns [bag] from=input channels=2 [concat] from=columns [connected]"
+    network = config(f"{START} target=price numbers=x,y,z ignore=shop texts=note {layers}")
+    assert "copies" not in sections(nx.train(network, columns, device="reference"))
+
+
 def test_a_category_too_rare_for_the_network_is_looked_up():
     generator = np.random.default_rng(0)
     effects = generator.normal(size=700)
@@ -156,10 +190,12 @@ def test_a_corrected_model_answers_alike_by_every_route(netapix, gpu, count, cop
     np.testing.assert_allclose(nx.load("back.npw").predict(x[1:]), expected[1:], atol=2e-4)
 
 
-def test_training_goes_on_from_a_corrected_model(netapix):
+def test_training_goes_on_from_a_corrected_model(netapix, refusal):
     said = netapix("train", config(NUMBERS), tasks.twins(), "--out", "first").stderr
     assert "Single values of code" in said and "holds training rows" in said
-    netapix("train", config(NUMBERS), tasks.twins("more.csv", seed=2), "first/best.npw", "--out", "second")
+    arguments = "train", config(NUMBERS), tasks.twins("more.csv", seed=2), "first/best.npw", "--out", "second"
+    assert "table.bins=4" in refusal(*arguments, "--set", "table.bins=5")
+    assert "also go by their training rows" in netapix(*arguments).stderr
     figures = json.loads(netapix("evaluate", tasks.twins("new.csv", seed=1), "second/best.npw", "--json").stdout)
     assert figures["r2"] > 0.6 and sections(nx.load("second/best.npw")) == ["lookup", "neighbours"]
 

@@ -89,7 +89,7 @@ def test_calibration_takes_out_the_tilt_of_balance(netapix):
     share = np.mean([row["verdict"] == "fraud" for row in tasks.rows_in(tasks.claims())])
     assert mean_probability()[0] > 3 * share
     probability, said = mean_probability("calibrate=1")
-    assert probability == pytest.approx(share, abs=0.02) and "threshold= does that" in said
+    assert probability == pytest.approx(share, abs=0.02) and "calibrate=0, or use threshold=" in said
 
 
 def test_the_calibration_curve_shows_true_and_false_probabilities():

@@ -1,6 +1,7 @@
 """No validation sample has been learnt, as a copy or by the starting weights; or else a warning says so."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -145,6 +146,30 @@ def test_learnt_rows_that_must_be_held_out_are_warned_of(netapix):
     assert "if these weights were trained on any of this data" in netapix(*arguments, moved, *REFERENCE).stderr
     fresh = noise_table("fresh.csv", np.arange(200, 250))
     assert "flatters" not in netapix(*arguments, moved, "--validation", fresh, *REFERENCE).stderr
+
+
+def test_a_folders_record_counts_only_for_weights_whose_whole_history_it_has(netapix):
+    network = config(NETWORK)
+    netapix("train", network, noise_table("a.csv", np.arange(200)), "--out", "a", *REFERENCE)
+    moved = shutil.copy("a/best.npw", "moved.npw")
+    netapix("train", network, noise_table("b.csv", np.arange(200, 400)), moved, "--out", "b", *REFERENCE)
+    netapix("train", network, "b.csv", "--out", "other", *REFERENCE)
+    data = noise_table("all.csv", np.arange(400))
+    for weights in ("b/best.npw", shutil.copy(moved, "other/mine.npw")):
+        assert job_for(data, Path(weights)).holdout.may_be_learnt
+    assert not job_for("a.csv", Path("a/0.npw")).holdout.may_be_learnt
+
+
+def test_a_search_from_before_copies_were_kept_together_goes_on_with_its_own_split(netapix, monkeypatch):
+    pytest.importorskip("optuna")
+    arguments = "tune", config(NETWORK), noise_table("t.csv", np.tile(np.arange(50), 2)), "--try", "eta=0.01,0.03"
+    with monkeypatch.context() as patch:
+        patch.setattr("netapix.training.holdout.Holdout._split_honestly", lambda holdout: None)
+        patch.setattr("netapix.tuning.search._GROUPS_COPIES", "absent")
+        whole = netapix(*arguments, "--out", "whole", *REFERENCE).stdout
+        netapix(*arguments, "--trials", 1, *REFERENCE)
+    losses = [re.findall(r"\d\.\d{4,}", text) for text in (whole, netapix(*arguments, *REFERENCE).stdout)]
+    assert losses[1] and losses[1] == losses[0][1:]
 
 
 def test_a_new_class_alone_is_not_validated_on(netapix):

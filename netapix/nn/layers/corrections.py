@@ -18,7 +18,9 @@ from netapix.nn.weights import Weight
 from netapix.spec import Spec
 
 MAX_SQUARED_DISTANCE = 2500  # a farther row's weight would become denormal, which is slow
-COPY_SQUARED_RADIUS = 0.004  # well above what float32 loses
+COPY_SQUARED_RADIUS = 0.002  # well above what float32 loses
+RELATIVE_TOLERANCE = 1e-6  # within which two cells are equal
+MISSING_CELL = -12345.0  # stands for NaN, which equals nothing
 
 
 def expand_keys(points: Array) -> Array:
@@ -67,7 +69,7 @@ class Lookup(Correction):
         logits, row = inputs
         values, radii, effects = context.weights.values()
         cells = row.take(np.repeat(self.columns, self.counts), axis=1)
-        matches = (cells - values).abs() < radii
+        matches = (cells - values).abs().lt(radii)
         return logits + matches @ effects
 
     def activation_count(self, x: Spec, output: Spec) -> int:
@@ -79,12 +81,12 @@ class Lookup(Correction):
 
 @layer
 class _StoredRows(Correction):
-    """The base of corrections that measure the distance from a `[table]`'s output to stored rows, once projected."""
+    """The base of corrections that project the row, and measure its distance to stored ones."""
 
     activation: str = activation_key()
     _: KW_ONLY
     rows: int = key(Integer(), "The number of stored rows.", 1)
-    features: int = key(Integer(), "The size of its second input, which comes from a `[table]`.", 1)
+    features: int = key(Integer(), "The size of its second input.", 1)
     dimensions: int = key(Integer(), "The size of a projected row.", 1)
 
     def output_spec(self, *inputs: Spec) -> Spec:
@@ -118,7 +120,7 @@ class _StoredRows(Correction):
 class Neighbours(_StoredRows):
     """Adds Σ w·residual / (1 + Σ w·mass) over stored rows, with w = exp(-√(1 + squared distance)).
 
-    `neighbours=1` writes it into `best.npw`.
+    Its row comes from a `[table]`. `neighbours=1` writes it into `best.npw`.
     """
 
     section: ClassVar[str] = "neighbours"
@@ -137,7 +139,7 @@ class Neighbours(_StoredRows):
 
 
 class Copies(_StoredRows):
-    """Replaces its first input by the mean output of the stored rows that the row repeats, if there are any.
+    """Replaces its first input by the output of the stored row that equals the row in every cell, if there is one.
 
     `neighbours=1` writes it into `best.npw`.
     """
@@ -145,10 +147,20 @@ class Copies(_StoredRows):
     section: ClassVar[str] = "copies"
 
     def weights(self, x: Spec) -> dict[str, Weight]:
-        return super().weights(x) | {"outputs": Weight((self.rows, x.size), trained=False)}
+        return super().weights(x) | {
+            "cells": Weight((self.rows, self.features), trained=False),
+            "tolerances": Weight((self.features,), trained=False),
+            "outputs": Weight((self.rows, x.size), trained=False),
+        }
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
-        logits, encoded_row = inputs
-        matches = self._squared_distances(context, encoded_row) < 1 + COPY_SQUARED_RADIUS
-        counts = matches.sum(1, keepdims=True)
-        return logits * (counts < 1) + (matches @ context.weights["outputs"]) / counts.clip(1, None)
+        logits, row = inputs
+        is_present = row.eq(row)  # NaN is not equal to itself
+        cells = row.apply_mask(is_present) + MISSING_CELL * (1 - is_present)
+        # One product finds the candidate, as a hash would, and only its cells are compared.
+        is_candidate = self._squared_distances(context, cells.sin()).lt(1 + COPY_SQUARED_RADIUS)
+        differences = (is_candidate @ context.weights["cells"] - cells).abs()
+        tolerances = context.weights["tolerances"] + RELATIVE_TOLERANCE * cells.abs()
+        is_different = tolerances.lt(differences)
+        is_copy = is_candidate.sum(1, keepdims=True).eq(1) * is_different.sum(1, keepdims=True).eq(0)
+        return (1 - is_copy) * logits + is_copy * (is_candidate @ context.weights["outputs"])

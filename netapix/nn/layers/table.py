@@ -151,7 +151,7 @@ class Table(Layer):
         columns = first_column + np.arange(len(cardinalities))
         if self.rare:
             x = x[:, first_column:]
-            x = x * (x < np.array(cardinalities))
+            x = x * x.lt(np.array(cardinalities))
             columns -= first_column
         repeated = x.take(np.repeat(columns, cardinalities), axis=1)
         return repeated.eq(np.concatenate([np.arange(cardinality) for cardinality in cardinalities]))

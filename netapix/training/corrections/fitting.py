@@ -58,40 +58,42 @@ def fit_corrections(job: Job) -> Corrected | None:
     if not ((settings.lookup or settings.neighbours) and table_vertex and can_correct):
         return None
     member_logits, folds, likelihood = _predict_by_member(job)
-    cells = job.training_objective.samples.inputs[TableInput.kind]
+    samples = job.training_objective.samples
+    cells = samples.inputs[TableInput.kind]
+    table_input = model.task.inputs[TableInput.kind]
+    assert isinstance(table_input, TableInput)
+    (cells_vertex,) = table_vertex.sources
 
     layers = []
     booster = lookup.Booster(member_logits, folds, job.holdout.groups, likelihood)
     effects = booster.fit(cells) if settings.lookup else []
     if effects:
-        layers.append(_FittedLayer(*lookup.to_layer(effects), table_vertex.sources[0]))
+        layers.append(_FittedLayer(*lookup.to_layer(effects), cells_vertex))
         _report_lookup(job, [one.column for one in effects], cells)
 
     rows = np.flatnonzero(folds >= 0)
     logits = booster.held_out_logits
-    likelihood = likelihood.take(rows)
+    held_out_likelihood = likelihood.take(rows)
     groups = job.holdout.groups[rows]
-    kernel = None
+    kernel = memory = None
     if settings.neighbours and cells.shape[1] <= MAX_COLUMNS:
         points = _to_points(job, table_vertex, rows, cells[rows])
-        kernel = neighbours.fit_kernel(points, logits, likelihood, groups)
-        # New data may repeat a row, but it has no row of the same `split_group`.
-        memory = copies.fit_memory(points, logits, likelihood, groups if settings.split_group else rows)
-        reasons = []
+        kernel = neighbours.fit_kernel(points, logits, held_out_likelihood, groups)
         if kernel:
             layers.append(_FittedLayer(*kernel.to_layer(points), table_vertex))
-            reasons.append("similar rows have similar errors")
+        if len(samples.inputs) == 1:  # a row with another text or image is no copy
+            memory = copies.fit_memory(samples, table_input, likelihood, rows, logits)
         if memory:
-            layers.append(_FittedLayer(*memory.to_layer(points), table_vertex))
-            reasons.append("rows recur with their targets")
-        if reasons:
-            notices.note(
-                f"The model holds training rows to go by, since {' and '.join(reasons)}. "
-                "If they are private, or if answers must be quicker, train with --set neighbours=0."
-            )
+            layers.append(_FittedLayer(*memory.to_layer(table_input), cells_vertex))
+    if kernel or memory:
+        reason = "similar rows have similar errors" if kernel else "rows recur with their targets"
+        notices.note(
+            f"The model holds training rows to go by, since {reason}. "
+            "If they are private, or if answers must be quicker, train with --set neighbours=0."
+        )
     if not layers:
         return None
-    return Corrected(_append(model, layers), rows, logits, likelihood, kernel, groups)
+    return Corrected(_append(model, layers), rows, logits, held_out_likelihood, kernel, groups)
 
 
 def _report_lookup(job: Job, columns: list[int], cells: Array) -> None:
@@ -99,7 +101,7 @@ def _report_lookup(job: Job, columns: list[int], cells: Array) -> None:
     indices_by_name = job.model.task.inputs[TableInput.kind].column_indices()
     name_of = {index: name for name, indices in indices_by_name.items() for index in indices}
     names = list(dict.fromkeys(name_of[column] for column in columns))
-    notices.note(f"Single values of {format_list(names)} matter, so the model looks those up.")
+    notices.note(f"Single values of {format_list(names)} seem to matter, so the model looks those up.")
     exact_cells = job.samples.inputs[TableInput.kind]
     for column in columns:
         values = np.unique(exact_cells[:, column])
@@ -116,11 +118,8 @@ def _find_table_vertex(model: Model) -> Vertex | None:
     graph = model.network.graph
     inputs = dict(zip(model.task.inputs, graph.input_parts(model.task.input_sizes) or (), strict=True))
     for vertex, layer in graph.layers.items():
-        if (
-            isinstance(layer, Table)
-            and layer.activation == "linear"
-            and vertex.sources[0] is inputs.get(TableInput.kind)
-        ):
+        takes_columns = vertex.sources[0] is inputs.get(TableInput.kind)
+        if isinstance(layer, Table) and layer.activation == "linear" and takes_columns:
             return vertex
     return None
 
@@ -134,9 +133,8 @@ def _predict_by_member(job: Job) -> tuple[Array, Array, Likelihood]:
     for fold, member in enumerate(job.members):
         logits[fold] = np.concatenate(list(objective.values_at(member, rows)))
         folds[job.batches.split.indices(fold=fold).validation] = fold
-    targets = np.concatenate(
-        [objective.feed.targets(batch).flatten().numpy() for batch in objective.feed.batches(rows)]
-    )
+    feed = objective.feed
+    targets = np.concatenate([feed.targets(batch).flatten().numpy() for batch in feed.batches(rows)])
 
     # With `balance`, the corrections must not undo its tilt, unless calibration has done so already.
     weights = job.samples.weights if job.calibrator else job.sample_weights

@@ -11,7 +11,7 @@ import numpy as np
 from netapix.autograd.graph import set_grad_enabled
 from netapix.autograd.tensor import Tensor
 from netapix.backends.types import Array
-from netapix.nn.layers.corrections import MAX_SQUARED_DISTANCE, Neighbours
+from netapix.nn.layers.corrections import MAX_SQUARED_DISTANCE, Neighbours, expand_keys
 from netapix.nn.weights import Parameter
 from netapix.optim import Adam
 from netapix.training.corrections.likelihood import Likelihood, is_significant
@@ -41,7 +41,7 @@ class FittedKernel:
         """The correction of these `rows` by the stored rows of other `groups`."""
         terms = np.hstack([self.residuals, self.masses])
         sums = []
-        for _, distances in squared_distances(self.keys, rows, self.stored, groups):
+        for distances in squared_distances(self.keys, rows, self.stored, groups):
             np.sqrt(distances.clip(1, MAX_SQUARED_DISTANCE, out=distances), out=distances)
             sums.append(np.exp(np.negative(distances, out=distances), out=distances) @ terms)
         totals = np.concatenate(sums)
@@ -49,8 +49,11 @@ class FittedKernel:
 
     def to_layer(self, points: Points) -> tuple[Neighbours, dict[str, Array]]:
         """The layer, and its weights by role."""
-        sizes, weights = points.to_layer_fields(self.basis, self.keys[self.stored])
-        return Neighbours(**sizes), weights | {"residuals": self.residuals, "masses": self.masses}
+        projection = points.projection(self.basis)
+        features, dimensions = projection.shape
+        weights = {"projection": projection, "keys": expand_keys(self.keys[self.stored])}
+        weights |= {"residuals": self.residuals, "masses": self.masses}
+        return Neighbours(rows=len(self.stored), features=features, dimensions=dimensions), weights
 
 
 def fit_kernel(points: Points, logits: Array, likelihood: Likelihood, groups: Array) -> FittedKernel | None:
@@ -72,13 +75,13 @@ def fit_kernel(points: Points, logits: Array, likelihood: Likelihood, groups: Ar
 
     model = _KernelModel(points.column_count)
     for round_number in range(ROUNDS):
-        nearest, is_other = _find_nearest(points.project(points.basis(model.column_weights())), probes, stored, groups)
+        keys = points.project(points.basis(model.column_weights()))
+        nearest, is_other = _find_nearest(keys, probes, stored, groups)
         differences = points.squared_differences(probes, nearest)
         if round_number == 0:
             model.start_at(differences)
-        shifts = model.fit(
-            differences, masses[nearest] * is_other[..., None], residuals[nearest], probe_logits, probe_likelihood
-        )
+        nearest_masses = masses[nearest] * is_other[..., None]
+        shifts = model.fit(differences, nearest_masses, residuals[nearest], probe_logits, probe_likelihood)
         if not helps(shifts, parameter_count=0):
             return None
 
@@ -133,7 +136,7 @@ def _find_nearest(keys: Array, rows: Array, stored: Array, groups: Array) -> tup
     """The nearest stored rows as [row, neighbour], and a mask of those that are of another group, as nearly all are."""
     blocks = [
         np.argpartition(distances, NEIGHBOUR_COUNT, axis=1)[:, :NEIGHBOUR_COUNT].copy()
-        for _, distances in squared_distances(keys, rows, stored, groups)
+        for distances in squared_distances(keys, rows, stored, groups)
     ]
     nearest = stored[np.sort(np.concatenate(blocks), axis=1)]
     return nearest, groups[nearest] != groups[rows, None]

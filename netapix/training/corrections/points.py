@@ -1,7 +1,7 @@
 """A table's rows as points, between which the corrections measure distances."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -52,12 +52,10 @@ class Points(NamedTuple):
             keys += basis[start + indices]
         return keys
 
-    def to_layer_fields(self, basis: Array, keys: Array) -> tuple[dict[str, Any], dict[str, Array]]:
-        """The sizes and the weights with which a layer measures distances to these `keys`."""
+    def projection(self, basis: Array) -> Array:
+        """The matrix that does the work of `project` on a `[table]`'s output."""
         number_count = self.ranks.shape[1]
-        projection = np.vstack([self.rank_matrix @ basis[:number_count], basis[number_count:]])
-        sizes = {"rows": len(keys), "features": len(projection), "dimensions": keys.shape[1]}
-        return sizes, {"projection": projection, "keys": expand_keys(keys)}
+        return np.vstack([self.rank_matrix @ basis[:number_count], basis[number_count:]])
 
 
 def choose_rows(row_count: int, output_count: int, max_probes: int) -> tuple[Array, Array]:
@@ -67,8 +65,8 @@ def choose_rows(row_count: int, output_count: int, max_probes: int) -> tuple[Arr
     return np.sort(order[:stored_count]), order[:max_probes]
 
 
-def squared_distances(keys: Array, rows: Array, stored: Array, groups: Array) -> Iterator[tuple[Array, Array]]:
-    """Yield blocks of rows, with 1 + their squared distances to the stored rows: infinite within a group."""
+def squared_distances(keys: Array, rows: Array, stored: Array, groups: Array) -> Iterator[Array]:
+    """Yield 1 + the squared distances as [row, stored row], in blocks of rows. They are infinite within a group."""
     squared_norms = np.square(keys[rows]).sum(axis=1, keepdims=True)
     queries = np.hstack([keys[rows], squared_norms, np.ones_like(squared_norms)])
     references = expand_keys(keys[stored])
@@ -76,4 +74,4 @@ def squared_distances(keys: Array, rows: Array, stored: Array, groups: Array) ->
     for block in block_slices(len(rows), len(stored), BLOCK_VALUES):
         distances = queries[block] @ references
         distances[groups[rows[block], None] == stored_groups] = np.inf
-        yield rows[block], distances
+        yield distances
