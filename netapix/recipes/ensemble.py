@@ -38,8 +38,6 @@ SAMPLE_BUDGET = 4_000_000  # rows that a run on a large table sees in all
 MAX_BINS = 4000  # over all the numeric columns together
 MAX_BINS_PER_COLUMN = 32
 MIN_ROWS_PER_BIN = 16
-MIN_CLASSIFIED_ROWS_PER_BIN = 64
-FEW_BINS = 8
 # The width of a branch follows the target's size, within these limits.
 MIN_IMAGE_FEATURES = 16
 MAX_IMAGE_FEATURES = 64
@@ -59,7 +57,7 @@ def table_lines(row_count: int, task: Task, settings: Settings) -> list[str]:
             "lookup=1  # corrects for single values that matter, such as a round price",
             "neighbours=1  # corrects by similar rows; if that helps, the model holds the training rows",
         ]
-    lines += _column_layers(row_count, table_input, task.target)
+    lines += _column_layers(row_count, table_input)
     if TextInput.kind in task.inputs:
         lines += ["name=columns", *_bag_layer(task.target, "from=input", "eta_factor=0.5")]
         lines += section("concat", "from=columns")
@@ -92,7 +90,7 @@ def table_lines_with_images(
     table_input = task.inputs.get(TableInput.kind)
     if isinstance(table_input, TableInput):
         lines += [
-            *_column_layers(row_count, table_input, task.target, "from=input.table"),
+            *_column_layers(row_count, table_input, "from=input.table"),
             *section("concat", "from=images", "name=columns"),
         ]
         previous_branch = "columns"
@@ -144,13 +142,11 @@ def _validation_key(row_count: int, settings: Settings) -> str:
     return f"folds={folds}  # so many networks, each validated on other rows; the model is their average"
 
 
-def _column_layers(row_count: int, table_input: TableInput, target: Target, *extra_keys: str) -> list[str]:
+def _column_layers(row_count: int, table_input: TableInput, *extra_keys: str) -> list[str]:
     """The branch for the tabular columns: their encoding, a learnt scale for each input, and an MLP."""
     # Bins let a network bend where a tree would split, but each needs rows to learn from.
     column_share = MAX_BINS // max(1, table_input.number_count)
     bins = min(MAX_BINS_PER_COLUMN, row_count // MIN_ROWS_PER_BIN, column_share)
-    if target.names:  # a class says less about its row than a number does
-        bins = min(bins, max(FEW_BINS, row_count // MIN_CLASSIFIED_ROWS_PER_BIN))
     comment = "scales and bins the numbers, flags gaps, and spreads out categories"
     lines = section("table", *extra_keys, f"bins={bins}", "edges=capped", comment=comment)
     lines += section("scale", "eta_factor=25", comment="learns which inputs matter")

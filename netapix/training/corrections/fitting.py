@@ -22,6 +22,7 @@ from netapix.training.job import Job
 
 MAX_OUTPUT_VALUES = 2**24  # of all rows and folds together; a larger table goes uncorrected
 MAX_SCALED_RANK = 3  # a column that hardly varies is not blown up beyond this, which also keeps the keys short
+MIN_RARE_SHARE = 0.05  # of the rows
 
 
 class _FittedLayer(NamedTuple):
@@ -66,7 +67,7 @@ def fit_corrections(job: Job) -> Corrected | None:
 
     layers = []
     booster = lookup.Booster(member_logits, folds, job.holdout.groups, likelihood)
-    effects = booster.fit(cells) if settings.lookup else []
+    effects = booster.fit(cells, _has_rare_categories(table_input, cells)) if settings.lookup else []
     if effects:
         layers.append(_FittedLayer(*lookup.to_layer(effects), cells_vertex))
         _report_lookup(job, [one.column for one in effects], cells)
@@ -94,6 +95,12 @@ def fit_corrections(job: Job) -> Corrected | None:
     if not layers:
         return None
     return Corrected(_append(model, layers), rows, logits, held_out_likelihood, kernel, groups)
+
+
+def _has_rare_categories(table_input: TableInput, cells: Array) -> Array:
+    """A mask of the columns in which many rows have a category without a one-hot position."""
+    is_rare = cells[:, table_input.number_count :] >= table_input.category_sizes
+    return np.pad(is_rare.mean(axis=0) > MIN_RARE_SHARE, (table_input.number_count, 0))
 
 
 def _report_lookup(job: Job, columns: list[int], cells: Array) -> None:

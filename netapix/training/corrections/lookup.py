@@ -28,6 +28,13 @@ class ColumnEffects(NamedTuple):
     effects: Array  # [value, output]
 
 
+class _Bar(NamedTuple):
+    """What a column's gain must exceed."""
+
+    nats: float
+    standard_errors: float
+
+
 class Booster:
     """The logits of each fold's network, as [fold, row, output], to which it adds the columns' effects in turn."""
 
@@ -46,13 +53,17 @@ class Booster:
         """Those of each held-out row, from the fold that did not train on it."""
         return self._logits[self._folds, self._held_out]
 
-    def fit(self, cells: Array) -> list[ColumnEffects]:
-        """The effects of each column of the rows' `cells` that has any."""
+    def fit(self, cells: Array, has_rare_categories: Array) -> list[ColumnEffects]:
+        """The effects of each column of the rows' `cells` that has any.
+
+        A column that `has_rare_categories` needs only some gain, since the networks could not tell those apart.
+        """
         min_gain = max(1, math.log(cells.shape[1] / 3))  # nats; the more columns are tried, the more chance can give
         fitted = []
         value_count = 0
         for column, values in enumerate(cells.T):
-            effects = self._fit_column(column, values, min_gain, min(MAX_VALUES_PER_COLUMN, MAX_VALUES - value_count))
+            bar = _Bar(0, 0) if has_rare_categories[column] else _Bar(min_gain, MIN_STANDARD_ERRORS)
+            effects = self._fit_column(column, values, bar, min(MAX_VALUES_PER_COLUMN, MAX_VALUES - value_count))
             if effects:
                 fitted.append(effects)
                 value_count += len(effects.values)
@@ -71,7 +82,7 @@ class Booster:
         sums = np.apply_along_axis(lambda terms: np.bincount(value_indices, terms), 2, self._terms)
         return sums.swapaxes(1, 2)
 
-    def _fit_column(self, column: int, cells: Array, min_gain: float, max_values: int) -> ColumnEffects | None:
+    def _fit_column(self, column: int, cells: Array, bar: _Bar, max_values: int) -> ColumnEffects | None:
         """A column's effects, if they gain enough. They are then added to the logits."""
         values, value_indices, counts = np.unique(cells, return_inverse=True, return_counts=True)
         if not 2 < len(values) < len(cells):  # a network tells two values apart by itself
@@ -89,7 +100,7 @@ class Booster:
             for strength in PRIOR_STRENGTHS
         }
         strength = max(gains, key=lambda strength: gains[strength].sum())
-        if not is_significant(gains[strength], self._groups, min_gain, MIN_STANDARD_ERRORS):
+        if not is_significant(gains[strength], self._groups, bar.nats, bar.standard_errors):
             return None
 
         effects = _newton_step(sums, strength)
