@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
 def apply_threshold(model: Model, probability: float | None, weights: Path) -> Model:
     """The model with any `probability` as its threshold. It says which class that is for, as the user has not."""
-
     from netapix.features.threshold import UNSETTLED_WARNING
 
     if probability is not None:

@@ -155,9 +155,8 @@ class Job:
                     targets.append(batch.targets)
                     weights.append(batch.weights)
 
-        correct, total_loss, total_weight = self.ranks.all_reduce(
-            np.array([correct, total_loss, total_weight])
-        ).tolist()
+        sums = self.ranks.all_reduce(np.array([correct, total_loss, total_weight]))
+        correct, total_loss, total_weight = sums.tolist()
         accuracy = correct / total_weight if task.classes else None
         if not (calibrator and math.isfinite(total_loss)):
             return Score(total_loss / total_weight, accuracy)
