@@ -118,7 +118,8 @@ def test_unix_times_a_second_apart_differ():
 def test_a_split_by_group_or_time_does_not_reward_memory(netapix, key, honest):
     """Each patient has an arbitrary target, which the patient's other rows give away."""
     patient = np.arange(400) // 10
-    columns = {"patient": [f"p{own}" for own in patient], "x": patient, "y": np.sin(patient**2.0)}
+    visits = np.arange(400) / 10  # they differ, since exact copies stay together in any split
+    columns = {"patient": [f"p{own}" for own in patient], "x": visits, "y": np.sin(patient**2.0)}
     config = f"[config] {key} target=y validation=0.25 learning=adam eta=0.05 epochs=15 [table] [connected] "
     netapix("train", write("net.npx", (config + "activation=linear").replace(" ", "\n")), save("t.csv", columns))
     error = float(Path("weights/train.log").read_text().split("Validation Error:")[-1].split()[0])
