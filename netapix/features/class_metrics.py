@@ -185,12 +185,10 @@ class BinaryMetrics(ClassMetrics):
 
     def warnings(self, baseline_name: str) -> list[str]:
         rare = self.detections()
-        if (
-            not rare
-            or rare.has_threshold
-            or rare.support < MIN_SUPPORT_TO_WARN
-            or 2 * rare.true_positives >= rare.support
-        ):
+        if not rare or rare.has_threshold:
+            return []
+        misses_most = 2 * rare.true_positives < rare.support
+        if rare.support < MIN_SUPPORT_TO_WARN or not misses_most:
             return []
         positive_key = "" if rare.name == self._positive else f"positive={rare.name} and "
         return [
@@ -221,7 +219,8 @@ class BinaryMetrics(ClassMetrics):
         probabilities, is_positive = self._scores()
         is_predicted = self._history["predicted_class"] == self._target.positive_index
         if is_positive.any():
+            names = [self._positive]
             yield scores.precision_recall_chart(
-                [self._positive], *(x[:, None] for x in (probabilities, is_positive, is_predicted))
+                names, probabilities[:, None], is_positive[:, None], is_predicted[:, None]
             )
         yield scores.calibration_chart(probabilities, is_positive, f"it is '{self._positive}'")

@@ -1,7 +1,6 @@
 """`Metrics`, the accumulator that each kind of target implements, and confidence intervals."""
 
 import abc
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -239,12 +238,18 @@ class History:
         return self._batches[name][0]
 
 
+def wilson_bounds(proportions: Array, counts: Array, z: float) -> tuple[Array, Array]:
+    """The ends of Wilson's score intervals of `z` standard errors, for `proportions` among so many samples."""
+    centres = proportions + z**2 / (2 * counts)
+    margins = z * np.sqrt(proportions * (1 - proportions).clip(0) / counts + z**2 / (4 * counts**2))
+    denominators = 1 + z**2 / counts
+    return (centres - margins) / denominators, (centres + margins) / denominators
+
+
 def wilson_interval(proportion: float, count: int) -> list[float]:
     """The Wilson score interval, at 95%, of a `proportion` among `count` samples."""
-    centre = proportion + Z_95**2 / (2 * count)
-    margin = Z_95 * math.sqrt(proportion * (1 - proportion) / count + Z_95**2 / (4 * count**2))
-    denominator = 1 + Z_95**2 / count
-    return [min(1, max(0, end / denominator)) for end in (centre - margin, centre + margin)]
+    ends = wilson_bounds(np.array(proportion, float), np.array(count, float), Z_95)
+    return [min(1, max(0, float(end))) for end in ends]
 
 
 def bootstrap_interval(

@@ -10,7 +10,7 @@ import numpy as np
 from netapix import notices
 from netapix.backends.types import Array
 from netapix.errors import format_list
-from netapix.features.metrics import format_share
+from netapix.features.metrics import format_share, wilson_bounds
 from netapix.features.scores import DEFAULT_CUTOFF, format_cutoff, precision_recall_curve
 
 MIN_SUPPORT = 20  # with fewer held-out positives, one of them moves the recall by over five points
@@ -118,12 +118,6 @@ class _Fit(NamedTuple):
         )
 
 
-def _wilson_lower_bound(shares: Array, counts: Array) -> Array:
-    """The lower end of Wilson's interval of one standard error, for `shares` of so many samples."""
-    margins = np.sqrt(shares * (1 - shares).clip(0) / counts + 1 / (2 * counts) ** 2)
-    return (shares + 1 / (2 * counts) - margins) / (1 + 1 / counts)
-
-
 def _fit_cutoff(rule: Rule, probabilities: Array, is_positive: Array, weights: Array | None) -> _Fit:
     if not is_positive.any():
         return _Fit(DEFAULT_CUTOFF)
@@ -136,7 +130,7 @@ def _fit_cutoff(rule: Rule, probabilities: Array, is_positive: Array, weights: A
         index = int(np.flatnonzero(false_positives == false_positives[index])[-1])  # more are found at no cost
     elif rule.metric == "precision":
         # Of many cutoffs, some reach the goal by luck, so each must do so with a standard error to spare.
-        assured_precision = _wilson_lower_bound(precision, predicted)
+        assured_precision, _ = wilson_bounds(precision, predicted, z=1)
         is_precise = assured_precision >= goal
         misses_goal = not is_precise.any()
         index = int(np.argmax(assured_precision if misses_goal else is_precise * recall))

@@ -50,8 +50,10 @@ class NoveltyDetector:
     def with_features(self, network: Network) -> Network:
         """A network that shares the weights of `network`, and gives the features after each sample's outputs."""
         graph = network.graph
-        extended, copies = graph.copy_up_to(max(graph.output, self.find_vertex(graph), key=lambda vertex: vertex.index))
-        extended.add(Concat(along="values"), [copies[graph.output], copies[self.find_vertex(graph)]])
+        features = self.find_vertex(graph)
+        last = max(graph.output, features, key=lambda vertex: vertex.index)
+        extended, copies = graph.copy_up_to(last)
+        extended.add(Concat(along="values"), [copies[graph.output], copies[features]])
         return Network(extended, network.backend)
 
     @functools.cached_property

@@ -59,7 +59,9 @@ class CsvRows:
         if self._top:
             ranks = range(1, self._top + 1)
             self._prediction_header[1:] = [f"top_{rank}{suffix}" for rank in ranks for suffix in ("", "_probability")]
-        self._appended_header = task.target.appended_csv_header() + ["unfamiliar"] * has_unfamiliar
+        self._appended_header = task.target.appended_csv_header()
+        if has_unfamiliar:
+            self._appended_header = [*self._appended_header, "unfamiliar"]
         self._id_names: list[str] | None = None
 
     def __call__(self, query: Query, predictions: Iterable[Prediction]) -> Iterator[list[object]]:

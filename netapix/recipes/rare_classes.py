@@ -45,9 +45,9 @@ def _advise_on_two_classes(target: Classes, counts: Array, settings: Settings) -
     positive = target.with_positive(settings.positive or default_positive(target.names, counts)).positive
     assert positive
     share = counts.min() / counts.sum()
-    lines = (
-        [] if positive == target.names[1] else [f"positive={npx.quote(positive)}  # the class that a threshold is for"]
-    )
+    lines = []
+    if positive != target.names[1]:
+        lines.append(f"positive={npx.quote(positive)}  # the class that a threshold is for")
     if share > MAX_RARE_SHARE or settings.threshold:
         return lines
     rare = target.names[counts.argmin()]

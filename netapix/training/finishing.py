@@ -13,7 +13,7 @@ from netapix.model.model import Model
 from netapix.training.corrections.fitting import fit_corrections
 from netapix.training.job import MAX_CALIBRATION_VALUES, Job
 from netapix.training.novelty import fit_detector
-from netapix.training.validation_outputs import choose_rows, predict_held_out
+from netapix.training.validation_outputs import choose_held_out_rows, predict_held_out
 from netapix.training.validation_score import validation_score
 
 # Unless it calibrates, a run thins out a larger validation part, so that its score costs little beside the training.
@@ -46,7 +46,7 @@ def finish_model(job: Job) -> FinalModel:
         digests = job.holdout.seen_digests()
         score = None
         if job.validation_size:
-            rows_by_part = choose_rows(job, _max_held_out(job))
+            rows_by_part = choose_held_out_rows(job, _max_held_out(job))
             held_out = predict_held_out(job, rows_by_part, corrected)
             if task.target.needs_calibration:
                 task = task.replace(target=task.target.calibrate(held_out))

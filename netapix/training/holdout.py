@@ -104,7 +104,7 @@ class Holdout:
         return self._is_learnt is None or bool(self._is_learnt[self._held_out_rows()].any())
 
     def warn_if_learnt(self, weights: Path | None) -> None:
-        """Warn if the starting weights spoil validation. Only those in the file `weights` are suspected unproven."""
+        """Warn if the starting weights have seen held-out samples, or if the history of `weights` is unknown."""
         rows = self._held_out_rows()
         if self._has_separate_validation or not len(rows):
             return

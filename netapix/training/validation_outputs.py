@@ -11,7 +11,7 @@ from netapix.training.job import Job
 from netapix.training.objective import Objective
 
 
-def choose_rows(job: Job, max_count: int) -> list[Array]:
+def choose_held_out_rows(job: Job, max_count: int) -> list[Array]:
     """The held-out samples of each of the job's validation parts, thinned out at random to `max_count` in all."""
     parts = [_without_repeated_crops(job.validation_samples, rows) for rows, _ in job.validation_parts(epoch=0)]
     all_rows = np.concatenate(parts)
