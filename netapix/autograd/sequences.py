@@ -6,7 +6,7 @@ import numpy as np
 
 from netapix.autograd import primitives
 from netapix.autograd.activations import softmax
-from netapix.autograd.operands import Allocator, as_float_tensor, cast_like, checked_int
+from netapix.autograd.operands import Allocator, as_float_tensor, buffer_or_none, cast_like, checked_int
 from netapix.autograd.tensor import Operand, Tensor, record_op
 from netapix.backends import replay
 from netapix.backends.types import Array, FusedKernels
@@ -56,9 +56,10 @@ def attention(
     for x in (q, k, v):
         if x.shape[2] % heads:
             raise ShapeError(f"{x.shape[2]} channels do not divide into {heads} heads")
-    is_unmasked = not causal and lengths is None
-    if q.backend.fused is not None and is_unmasked and q.shape == k.shape == v.shape:
-        return _fused_attention(q.backend.fused, q, k, v, heads)
+    if lengths is not None:
+        lengths = cast_like(k, lengths, "the lengths", k.shape[:1]).detach()
+    if q.backend.fused is not None and not causal and q.shape == k.shape == v.shape:
+        return _fused_attention(q.backend.fused, q, k, v, lengths, heads)
 
     mask = sequence_mask(k, lengths)
     q = _split_heads(q, heads)
@@ -79,11 +80,13 @@ def _split_heads(x: Tensor, heads: int) -> Tensor:
     return x.reshape(*x.shape[:2], heads, -1)
 
 
-def _fused_attention(kernels: FusedKernels, q: Tensor, k: Tensor, v: Tensor, heads: int) -> Tensor:
-    """Attention without a mask as one op, for a backend that has kernels for it."""
+def _fused_attention(
+    kernels: FusedKernels, q: Tensor, k: Tensor, v: Tensor, lengths: Tensor | None, heads: int
+) -> Tensor:
+    """Attention as one op, for a backend that has kernels for it."""
     allocator = Allocator(q)
     shape = q.shape
-    input_buffers = (q.buffer, k.buffer, v.buffer)
+    input_buffers = (q.buffer, k.buffer, v.buffer, buffer_or_none(lengths))
     output = allocator.empty(shape)
     kernels.attention(*input_buffers, heads, output)
 

@@ -3,15 +3,21 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable, Hashable, Iterator
 from typing import ParamSpec, TypeAlias
 
 from netapix.backends.memory import Pool
+from netapix.backends.types import Array
 from netapix.errors import RecordingError
 
 P = ParamSpec("P")
 Call: TypeAlias = Callable[[], None]
 Replay: TypeAlias = Callable[[int], None]  # runs a recording the given number of times
+
+
+class PackedWeights(weakref.WeakValueDictionary[Hashable, Array]):
+    """Weights in the kernels' layout, by their address and that layout, for as long as some recording uses them."""
 
 
 class Tape:
@@ -25,7 +31,7 @@ class Tape:
         self.calls: list[Call] = []
         self.labels: list[str] = []
         self.pool = pool
-        self.has_fixed_weights = False  # a promise that the weights will not change, so they can be packed once
+        self.packed_weights: PackedWeights | None = None  # if set, the weights will not change, and are packed once
 
 
 class _RecordingState(threading.local):

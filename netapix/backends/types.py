@@ -122,9 +122,12 @@ class FusedKernels(Protocol):
         self, x: Array, gain: Array, epsilon: float, dy: Array, dx: Array, dgain: Array, dbias: Array
     ) -> None: ...
 
-    def attention(self, queries: Array, keys: Array, values: Array, heads: int, out: Array) -> None:
-        """Attention without a mask. All four buffers are [sample, position, channel], of one shape."""
+    def attention(
+        self, queries: Array, keys: Array, values: Array, lengths: Array | None, heads: int, out: Array
+    ) -> None:
+        """Attention on [sample, position, channel], all of one shape. No key past its sample's length is seen."""
 
     def attention_backward(
-        self, queries: Array, keys: Array, values: Array, heads: int, dy: Array, dq: Array, dk: Array, dv: Array
-    ) -> None: ...
+        self, queries: Array, keys: Array, values: Array, lengths: Array | None, heads: int,
+        dy: Array, dq: Array, dk: Array, dv: Array,
+    ) -> None: ...  # fmt: skip

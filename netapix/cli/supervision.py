@@ -45,9 +45,8 @@ def run_supervised(request: Request, out: Path, resume: bool, quiet: bool, profi
         with open_run(request, out, resume, callback, ranks) as run:
             with display, _stopping_on_signals(callback):
                 summary = run.train()
-            if profile and run.steps:  # the training steps that have run, by batch size
-                full_batch_size = max(run.steps)
-                layer_times = run.steps[full_batch_size].profile()
+            if profile and run.steps:  # the training steps that have run, by shape
+                layer_times = run.steps[max(run.steps)].profile()
     if ranks.is_leader:
         _print_summary(summary, out)
         if layer_times:
@@ -121,9 +120,11 @@ def _print_summary(summary: RunSummary, out: Path) -> None:
 def _print_profile(run: Run, layer_times: dict[str, float]) -> None:
     """Print each layer's time in one update, its share of the total, and its GFLOP/s."""
     graph = run.job.model.network.graph
-    full_batch_size = max(run.steps)
-    samples_per_rank = full_batch_size / run.job.ranks.size
-    flops_by_layer = Counter({graph.title(vertex): count for vertex, count in graph.training_flops().items()})
+    shape = max(run.steps)
+    samples_per_rank = shape.batch_size / run.job.ranks.size
+    flops_by_layer = Counter(
+        {graph.title(vertex): count for vertex, count in graph.training_flops(shape.length).items()}
+    )
     total_seconds = sum(layer_times.values())
 
     def format_row(label: str, seconds: float, flops: float) -> list[str]:

@@ -10,8 +10,9 @@ from netapix.nn.layer import Context, Layer, activation_key, layer
 
 @layer
 class Pretrained(Layer):
-    """A published network, as ordinary layers with its weights. It takes pixels from 0 to 1 and normalises them itself.
+    """A published network, as ordinary layers with its weights.
 
+    A model of images takes pixels from 0 to 1 and normalises them itself. A text encoder takes the columns of text.
     If it has a `name`, later layers can take from its inner ones, as in `from=body.stage2`.
     """
 
@@ -23,7 +24,8 @@ class Pretrained(Layer):
         "The inner layer to end at. `features` is the vector before the classifier, "
         "and `logits` the classifier's output. "
         "A ResNet also has `stem` and `stage1` to `stage4`. A transformer has `block1` and so on, `tokens`, `map` (the "
-        "patches as an image) and `token_and_mean` (the class token beside the patches' mean).",
+        "patches as an image) and `token_and_mean` (the class token beside the patches' mean). A text encoder's "
+        "`features` follow its own pooling; it also has `block1` and so on, `tokens`, `mean`, `max` and `cls`.",
         "features",
     )
     unfreeze: int = key(

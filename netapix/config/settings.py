@@ -135,7 +135,15 @@ class Settings(Keyed):
     categories: str | None = key(Text(), "Columns to read as categories.", None)
     booleans: str | None = key(Text(), "Columns of true and false, or yes and no.", None)
     dates: str | None = key(Text(), "Columns of dates, with or without a time.", None)
-    texts: str | None = key(Text(), "Columns of free text, for a `[bag]` or an `[embedding]`.", None)
+    texts: str | None = key(Text(), "Columns of free text, for a `[pretrained]`, a `[bag]` or an `[embedding]`.", None)
+    max_tokens: int | None = key(
+        Integer(maximum=2**16), "The most tokens of a text that `[pretrained]` reads. By default its own limit.", None
+    )
+    text_prefix: str | None = key(
+        Text(),
+        'Goes before each text that `[pretrained]` reads; or `none`. By default its own, such as E5\'s `"query: "`.',
+        None,
+    )
     word_grams: int = key(Integer(maximum=5), "A text's bag has its runs of up to this many words.", 2)
     letter_grams: int = key(
         Integer(0, maximum=8), "It also has each word's runs of 2 up to this many letters. 0 is off.", 0

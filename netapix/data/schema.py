@@ -41,7 +41,7 @@ def fit_time_column(table: DataTable, name: str, options: ColumnOptions) -> Colu
 
 
 def fit_inputs(table: DataTable, names: Sequence[str], options: ReadOptions) -> list[InputFeature]:
-    """Fit these columns, and return them as a table input, a text input, or both. Useless columns are left out."""
+    """Fit these columns, and return the inputs for a table, a bag and an encoder. Useless columns are left out."""
     declared = declared_kinds(table, options.settings)
     if options.autoencoder:  # its target is its input, and a category's index cannot be regressed
         # Released auto-encoders have their columns in the order of the declared kinds.
@@ -62,8 +62,10 @@ def fit_inputs(table: DataTable, names: Sequence[str], options: ReadOptions) -> 
         # A plain table is all numbers, and needs no [table] layer.
         is_plain = options.autoencoder or is_for_trained_model or (are_numbers and not declared and not has_missing)
         inputs.append(TableInput.from_columns(tabular_columns, plain=is_plain))
-    if text_columns:
+    if text_columns and (options.reads_text or not options.token_input):
         inputs.append(TextInput.from_columns(text_columns))
+    if text_columns and options.token_input:
+        inputs.append(options.token_input.for_columns(table, [column.name for column in text_columns]))
     return inputs
 
 
@@ -106,7 +108,7 @@ def _choose_kind(table: DataTable, name: str, options: ReadOptions) -> type[Colu
     if options.task:  # a trained model that stores no columns takes only numbers
         return Number
     kind = Number if options.autoencoder else guess_kind(table, name)
-    if kind is TextColumn and not options.reads_text:
+    if kind is TextColumn and not (options.reads_text or options.token_input):
         notices.note(f"{table.source}: left out '{name}', which is free text; `netapix init` writes layers for it")
         return None
     reason = reason_to_drop(table, name, kind)

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from netapix.config.settings import Settings
 from netapix.data.samples import Samples
 from netapix.features.task import Task
+from netapix.features.tokens import TokenInput
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,8 @@ class ReadOptions:
 
     # Hints from the config's layers, for data that can be read in several ways; see `training.request.read_options`.
     binary: bool = False  # the loss is binary cross-entropy, so a table of images may have several labels for each
-    reads_text: bool = False  # the network has a layer for texts; without one, a column of free text is left out
+    reads_text: bool = False  # the network has a [bag] or an [embedding]
+    token_input: TokenInput | None = None  # its text encoder's; with neither, a column of free text is left out
     convolutional: bool = False  # the network has no dense layer, so folders of images may be inputs and their targets
 
     @property

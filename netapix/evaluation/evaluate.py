@@ -178,7 +178,7 @@ def _evaluate_samples(model: Model, source: Source, samples: Samples) -> Evaluat
     mapped_files = [samples.file] if samples.file else []
     with progress("Evaluating", len(samples)) as advance, explaining_bus_errors(mapped_files):
         baseline = task.target.baseline(samples.targets, task.input, task.autoencoder)
-        for batch in batch_slices(len(samples), model.network.batch_size()):
+        for batch in batch_slices(len(samples), model.predictor.block_size):
             targets = as_floats(samples.targets[batch])
             inputs = samples.batch(batch)
             outputs, loss = model.predictor.score(inputs, targets, model.head)

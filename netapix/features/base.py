@@ -90,6 +90,7 @@ class InputFeature(Feature, abc.ABC):
     # The form of a prediction request, if this is the only input: row, series, image or values.
     query_form: ClassVar[str] = "row"
     layer_hint: ClassVar[str] = "a layer"  # what a message advises if no layer takes it
+    is_text: ClassVar[bool] = False  # its columns are free text
 
     @property
     def columns(self) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +26,7 @@ from netapix.features.image_target import ImageTarget
 from netapix.features.numbers import Numbers
 from netapix.features.rows import Rows
 from netapix.features.target import Target
+from netapix.features.tokens import TokenInput
 from netapix.spec import Spec
 
 if TYPE_CHECKING:
@@ -122,7 +124,7 @@ class Task:
                 fields[name] = _merge_field(name, fields.get(name), value)
         if self.exports_by_name:  # the image is a separate input, which one flat scaling cannot describe
             fields["input_scaling"] = None
-            fields["kinds"] += self.inputs[ImageInput.kind].form_fields()
+            fields["kinds"] = [*fields.get("kinds", ()), *self.inputs[ImageInput.kind].form_fields()]
         # Empty fields are left out, but a threshold of 0 is one.
         return {name: value for name, value in fields.items() if value or isinstance(value, float)}
 
@@ -164,11 +166,28 @@ class Task:
     @property
     def table_columns(self) -> tuple[str, ...]:
         """The columns that the inputs are read from, if they come in a table."""
-        return tuple(name for feature in self.inputs.values() for name in feature.columns)
+        return tuple(dict.fromkeys(name for feature in self.inputs.values() for name in feature.columns))
+
+    @property
+    def text_columns(self) -> tuple[str, ...]:
+        """The columns of free text, each once, though a bag and an encoder may both read it."""
+        names = (name for feature in self.inputs.values() if feature.is_text for name in feature.columns)
+        return tuple(dict.fromkeys(names))
+
+    @property
+    def takes_one_text(self) -> bool:
+        """True if a sample is one text, and nothing else."""
+        return len(self.table_columns) == 1 and all(feature.is_text for feature in self.inputs.values())
+
+    def token_lengths(self, inputs: Mapping[str, Array]) -> Array | None:
+        """The tokens that a text encoder needs for each sample of these `inputs`, or None if there is no encoder."""
+        feature = self.inputs.get(TokenInput.kind)
+        return feature.lengths(inputs[feature.kind]) if isinstance(feature, TokenInput) else None
 
     def form_fields(self) -> list[dict[str, Any]]:
         """A field for each of the `columns`, in the training table's order if that is stored."""
         fields = [field for feature in self.inputs.values() for field in feature.form_fields()] if self.columns else []
+        fields = list({field["name"]: field for field in fields}.values())
         positions = {name: position for position, name in enumerate(self.column_order)}
         return sorted(fields, key=lambda field: positions.get(field["name"], len(positions)))
 

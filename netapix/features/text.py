@@ -13,7 +13,7 @@ import numpy as np
 from netapix.backends.types import Array
 from netapix.errors import ConfigError, pluralize
 from netapix.features.base import InputFeature
-from netapix.features.diagnostics import Diagnostics, TableDiagnostics
+from netapix.features.diagnostics import Diagnostics
 from netapix.features.rows import Rows
 from netapix.features.table.column import Column, ColumnOptions, column_slices
 from netapix.nn.layer import Layer
@@ -190,6 +190,7 @@ class TextInput(InputFeature):
 
     kind: ClassVar[str] = "text"
     layer_hint: ClassVar[str] = "a [bag]"  # what a message advises if no layer takes this input
+    is_text: ClassVar[bool] = True
 
     schema: tuple[TextColumn, ...]
 
@@ -231,21 +232,6 @@ class TextInput(InputFeature):
 
     def read_table(self, table: DataTable, diagnostics: Diagnostics) -> Rows:
         return _TextRows(self, table, diagnostics)
-
-    def accepts(self, value: object) -> bool:
-        """True if a bare string or a missing value is a whole sample, which takes an input of one column."""
-        from netapix.formats.tables.conversion import is_missing
-
-        return len(self.schema) == 1 and (isinstance(value, str) or is_missing(value))
-
-    def read_values(self, values: Sequence[Any], skip_bad: bool = False) -> tuple[Rows, Diagnostics]:
-        from netapix.formats.tables.frames import from_frame
-
-        table = from_frame({self.schema[0].name: values}, "the texts")
-        diagnostics = TableDiagnostics(table, skip_bad)
-        rows = _TextRows(self, table, diagnostics)
-        diagnostics.warn_of_empty(rows.is_empty)
-        return rows, diagnostics
 
     def trim(self, values: Array) -> Array:
         """Drop the pairs that are padding in every sample, which is safe since a bag's order does not matter.

@@ -13,7 +13,7 @@ class DeviceChooser:
         self._network = network
         self._device = device
         self._threads = threads
-        self._flops_per_sample = sum(map(network.graph.flops, network.graph.layers))
+        self._flops_per_sample = sum(network.graph.forward_flops().values())
         self._samples_so_far = 0.0
         self.expected_samples = 0  # the caller's estimate of the total number of samples
 

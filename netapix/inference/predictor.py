@@ -27,6 +27,7 @@ from netapix.features.series.forecast import Forecast
 from netapix.features.target import Head, Target
 from netapix.features.task import Task
 from netapix.features.threshold import UNSETTLED_WARNING
+from netapix.features.tokens import TokenInput
 from netapix.formats import raw
 from netapix.formats.atomic import AtomicDirectory
 from netapix.inference import image_arrays, tiling
@@ -35,9 +36,13 @@ from netapix.inference.novelty import NoveltyDetector
 from netapix.inference.query import Query, from_array, from_python, from_values
 from netapix.nn.graph import Vertex
 from netapix.nn.network import Network
-from netapix.streams import progress
+from netapix.nn.padding import batches_by_length
+from netapix.streams import batch_slices, progress
 
 BLOCK_VALUES = 2**21  # input values that are read at a time
+# The limits on the texts that are sorted by length together.
+MAX_SORTED_TEXTS = 16_384
+SORTED_VALUES = 2**23
 MIN_PROBABILITY = 1e-7
 
 Inputs = Mapping[str, Array]  # by name, as [sample, value] in the user's units
@@ -152,36 +157,64 @@ class Predictor:
 
     def _forward_and_detect(self, inputs: Inputs, batch_size: int | None = None) -> tuple[Array, Array]:
         """The result of `forward`, and a mask of the samples that the detector finds unfamiliar."""
-        sample_count = len(next(iter(inputs.values())))
-        step = batch_size or self.network.batch_size()
+        sample_count = _count(inputs)
         input_sizes = self.task.input_sizes if self._input_vertices else ()  # none if the inputs are fed as one
         self._call_before_work(sample_count)
         output_size = self.task.target.spec.size
         outputs = np.empty((sample_count, output_size), np.float32)
         is_unfamiliar = np.zeros(sample_count, bool)
-        for start in range(0, sample_count, step):
-            batch = {name: values[start : start + step] for name, values in inputs.items()}
-            length = min(step, sample_count - start)
+        for rows in batch_slices(sample_count, batch_size) if batch_size else self._batches(inputs):
+            batch = {name: values[rows] for name, values in inputs.items()}
+            count = _count(batch)
             if batch_size:
-                batch = {name: np.pad(values, [(0, step - length), (0, 0)]) for name, values in batch.items()}
+                batch = {name: np.pad(values, [(0, batch_size - count), (0, 0)]) for name, values in batch.items()}
             feeds = self.encode(batch, trim=not batch_size)
             output = self._answering_network.predict_batch(list(feeds.values()), input_sizes)
-            output = output[:length].reshape(length, -1)
-            outputs[start : start + step] = output[:, :output_size]
+            output = output[:count].reshape(count, -1)
+            outputs[rows] = output[:, :output_size]
             if self.detector:
-                is_unfamiliar[start : start + step] = self.detector.is_unfamiliar(output[:, output_size:])
+                is_unfamiliar[rows] = self.detector.is_unfamiliar(output[:, output_size:])
         return self.task.target.decode_batch(outputs, inputs), is_unfamiliar
+
+    def _batches(self, inputs: Inputs) -> Iterator[slice | Array]:
+        """The rows of each batch. For a text encoder, those of similar lengths come together."""
+        lengths = self.task.token_lengths(inputs)
+        if lengths is None:
+            return batch_slices(_count(inputs), self.network.batch_size())
+        order = np.argsort(lengths, kind="stable")
+        return (order[part] for part, _ in batches_by_length(lengths[order], self.network.batch_size_at))
+
+    @property
+    def block_size(self) -> int:
+        """How many samples to pass to `score` at a time: one batch or, for a text encoder, enough to sort by length."""
+        if TokenInput.kind not in self.task.inputs:
+            return self.network.batch_size()
+        return max(1, min(MAX_SORTED_TEXTS, SORTED_VALUES // self.task.input_spec.size))
 
     def tensors(self, inputs: Inputs) -> dict[Vertex, Tensor]:
         """The result of `encode`, on the network's device."""
-        return {vertex: self._tensor(values) for vertex, values in self.encode(inputs).items()}
+        feeds = self.encode(inputs, trim=TokenInput.kind in inputs)
+        return {vertex: self._tensor(values) for vertex, values in feeds.items()}
 
     def _tensor(self, values: Array) -> Tensor:
         backend = self.network.backend
         return Tensor.wrap(backend.from_numpy(np.asarray(values, np.float32)), backend)
 
     def score(self, inputs: Inputs, targets: Array, head: Head) -> tuple[Array, float]:
-        """One batch's predictions, and the sum of its samples' losses as training measures them."""
+        """The predictions for some samples, and the sum of their losses as training measures them."""
+        outputs = None
+        total_loss = 0.0
+        for rows in self._batches(inputs):
+            batch = {name: values[rows] for name, values in inputs.items()}
+            batch_outputs, loss = self._score_batch(batch, targets[rows], head)
+            if outputs is None:
+                outputs = np.empty((len(targets), *batch_outputs.shape[1:]), batch_outputs.dtype)
+            outputs[rows] = batch_outputs
+            total_loss += loss
+        assert outputs is not None
+        return outputs, total_loss
+
+    def _score_batch(self, inputs: Inputs, targets: Array, head: Head) -> tuple[Array, float]:
         target = self.task.target
         with no_grad(), np.errstate(all="ignore"):
             outputs, penalties = self.network.run(self.tensors(inputs), training=False, logits=head.takes_logits)
@@ -211,9 +244,8 @@ class Predictor:
         """
         query.check()
         batch_size = self.network.batch_size()
-        has_image_input = bool(self.task.image_name)
-        if has_image_input:
-            block_size = batch_size  # so that the progress bar moves
+        if self.task.image_name or TokenInput.kind in self.task.inputs:
+            block_size = self.block_size  # so that the progress bar moves
         else:
             batches_per_block = max(1, BLOCK_VALUES // self.task.input_spec.size // batch_size)
             block_size = batch_size * batches_per_block
@@ -421,6 +453,10 @@ class Predictor:
     def _float_output(self, image: FullSizeImage) -> Array:
         """The network's output for one image at its original size, as [row, column, channel] floats."""
         return tiling.join_pieces(self.predict_pieces(image), image.height, image.width)
+
+
+def _count(inputs: Inputs) -> int:
+    return len(next(iter(inputs.values())))
 
 
 def _write_piece(file: BinaryIO, piece: tiling.Piece, image_width: int) -> None:

@@ -17,13 +17,11 @@ import numpy as np
 
 from netapix.backends.types import Array
 from netapix.errors import DataError, format_list
-from netapix.features.base import InputFeature
 from netapix.features.diagnostics import Diagnostics, TableDiagnostics
 from netapix.features.image import ImageInput, ImageRows
 from netapix.features.image_column import is_file
 from netapix.features.rows import ArrayRows, Origin, Rows
 from netapix.features.task import Task
-from netapix.features.text import TextInput
 from netapix.formats import tables
 
 if TYPE_CHECKING:
@@ -136,17 +134,21 @@ def _warn_of_absent_keys(table: DataTable, columns: Sequence[str], diagnostics: 
 
 def from_values(values: Sequence[Any], task: Task, skip_bad: bool = False) -> Query:
     """A query from images or texts, for a model that takes nothing else."""
-    rows, diagnostics = _value_reader(task).read_values(values, skip_bad)
+    if task.takes_one_text:
+        from netapix.formats.tables.frames import from_frame
+
+        table = from_frame({task.columns[0]: values}, "the texts")
+        table_diagnostics = TableDiagnostics(table, skip_bad)
+        return Query(task.read_table(table, table_diagnostics), table_diagnostics)
+    rows, diagnostics = task.image_input.read_values(values, skip_bad)
     return Query(dict.fromkeys(task.inputs, rows), diagnostics)
 
 
-def _value_reader(task: Task) -> InputFeature:
-    """The input that reads bare Python values."""
-    return task.input if _takes_one_text(task) else task.image_input
+def _is_text(value: object) -> bool:
+    """True for a string, or for a missing value."""
+    from netapix.formats.tables.conversion import is_missing
 
-
-def _takes_one_text(task: Task) -> bool:
-    return len(task.columns) == 1 and isinstance(task.input, TextInput)
+    return isinstance(value, str) or is_missing(value)
 
 
 def from_array(values: Array, task: Task, locate: Callable[[int], str] = "sample {}".format) -> Query:
@@ -184,11 +186,11 @@ def _from_images_or_texts(x: Any, task: Task) -> tuple[Query, bool] | None:
     has_images_or_texts = any(map(ImageInput().accepts, values))  # any string may be an image's path
     if not has_images_or_texts:
         return None
-    if task.columns and not _takes_one_text(task):
+    if task.columns and not task.takes_one_text:
         raise DataError(f"this model takes a frame or dicts with the columns {format_list(task.columns, 20)}")
-    reader = _value_reader(task)
+    accepts = _is_text if task.takes_one_text else task.image_input.accepts
     for value in values:
-        if not reader.accepts(value):
+        if not accepts(value):
             raise DataError(f"these inputs are not all of one kind: there is a {type(value).__name__} among them")
     return from_values(values, task), is_single
 
@@ -215,7 +217,7 @@ def _names_a_table(x: str | os.PathLike[str], task: Task) -> bool:
     has_suffix = tables.table_suffix(Path(x)) in tables.SUFFIXES
     if not task.columns:  # any other path may be an image's
         return has_suffix
-    if not (isinstance(x, str) and _takes_one_text(task)):  # it cannot be the text itself
+    if not (isinstance(x, str) and task.takes_one_text):  # it cannot be the text itself
         return True
     exists = is_file(Path(x)) and tables.is_table_file(Path(x))
     looks_like_a_path = has_suffix and len(x.split()) == 1 and "://" not in x

@@ -22,6 +22,8 @@ from netapix.config.pretrained import Pretrained
 from netapix.config.settings import Settings
 from netapix.errors import ConfigError, ShapeError
 from netapix.features.task import NO_TASK, Task
+from netapix.features.text import TextInput
+from netapix.features.tokens import TokenInput
 from netapix.formats.npx import Problems
 from netapix.model.backbone import BackboneLoader
 from netapix.model.folds import build_ensemble
@@ -133,23 +135,38 @@ class _GraphBuilder:
     def _add_node(self, node: ConfigNode) -> None:
         assert node.entry and node.layer
         self.line = node.entry.section.line
-        sources = [
-            self._parts.input_for(node.layer) if source is self._expansion.input else self._vertices[source]
-            for source in node.sources
-        ]
         if isinstance(node.layer, Pretrained):
-            self._vertices[node] = self._add_pretrained(node, node.layer, sources[0])
+            self._vertices[node] = self._add_pretrained(node, node.layer)
         else:
-            self._vertices[node] = self._add_layer(node, node.layer, sources)
+            self._vertices[node] = self._add_layer(node, node.layer, self._sources_of(node, node.layer))
         self._check_declared_sizes(node, node.title())
 
-    def _add_pretrained(self, node: ConfigNode, section: Pretrained, source: Vertex) -> Vertex:
+    def _sources_of(self, node: ConfigNode, layer: Layer) -> list[Vertex]:
+        return [
+            self._parts.input_for(layer) if source is self._expansion.input else self._vertices[source]
+            for source in node.sources
+        ]
+
+    def _tokens_for(self, node: ConfigNode, section: Pretrained) -> Vertex | None:
+        """The vertex of the data's tokens, if they are for this section's model."""
+        feature = self._task.inputs.get(TokenInput.kind)
+        if not (isinstance(feature, TokenInput) and feature.encoder == section.model):
+            return None
+        parts = self._expansion.input_parts
+        text_nodes = [parts[name].node for name in (TextInput.kind, TokenInput.kind) if name in parts]
+        if node.sources[0] not in (self._expansion.input, *text_nodes):
+            raise ConfigError(f"{section.model} reads the texts themselves; give it from=input")
+        return self._parts.vertex(TokenInput.kind)
+
+    def _add_pretrained(self, node: ConfigNode, section: Pretrained) -> Vertex:
         """Copy a backbone's layers into the graph, and return its output.
 
         Its *taps*, the inner layers whose outputs the config also uses, get their vertices here too.
         """
         if self._load_backbone is None:
             raise ConfigError("[pretrained] cannot be used here")
+        tokens = self._tokens_for(node, section)
+        source = tokens or self._sources_of(node, section)[0]
         backbone = self._load_backbone(section.model, source.spec, self._config.source)
         prefix = f"{node.name or 'pretrained'}."
         output, taps = backbone.splice(section, prefix, node.taps, self._graph, source, self._initial_values)

@@ -25,7 +25,7 @@ class _Part(NamedTuple):
 
 
 class InputParts:
-    """The parts that `from=input.NAME` can name: `table`, `text`, `image`, or a series' `window` and `calendar`.
+    """The parts that `from=input.NAME` can name: `table`, `text`, `tokens`, `image`, `window` and `calendar`.
 
     Each is sliced out of the graph's input on first use.
     """
@@ -50,6 +50,8 @@ class InputParts:
 
     def vertex(self, name: str) -> Vertex:
         """The vertex of a part, which is added to the graph if it is new."""
+        if name == "text" and name not in self._parts and "tokens" in self._parts:  # only an encoder reads the texts
+            name = "tokens"
         if name not in self._parts:
             raise ConfigError(f"from=input.{name}: the data has no such part; {suggestion(name, self._parts)}")
         if name not in self._vertices:

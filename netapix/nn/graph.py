@@ -15,6 +15,7 @@ from netapix import limits
 from netapix.backends.types import Shape
 from netapix.errors import ShapeError
 from netapix.nn.layer import Layer
+from netapix.nn.layers.sequences import TokenEmbedding
 from netapix.nn.layers.shaping import Slice
 from netapix.nn.weights import Slot
 from netapix.spec import Spec
@@ -122,6 +123,16 @@ class Graph:
             return None
         return [slices[span] for span in spans]
 
+    def variable_vertices(self) -> set[Vertex]:
+        """A text encoder's sequences, whose length follows that of the tokens that are fed. See `nn/padding.py`."""
+        variable = set[Vertex]()
+        for vertex, layer in self.layers.items():
+            keeps_positions = vertex.spec.is_sequence and vertex.shape[0] == vertex.sources[0].shape[0]
+            follows_variable = layer.any_length and keeps_positions and variable.issuperset(vertex.sources)
+            if follows_variable or isinstance(layer, TokenEmbedding):
+                variable.add(vertex)
+        return variable
+
     def head(self) -> Vertex:
         """The vertex that has the network's final activation: the output, less any layers that only pass values on."""
         vertex = self.output
@@ -174,30 +185,39 @@ class Graph:
     def parameter_count(self) -> int:
         return sum(slot.size for slot in self.owner_by_slot() if slot.descriptor.trained)
 
-    def flops(self, vertex: Vertex) -> int:
-        """The FLOPs of one sample's forward pass through a vertex. A multiply-add counts as two."""
-        return self.layers[vertex].flops(vertex.sources[0].spec, vertex.spec)
+    def specs(self, length: int | None = None) -> dict[Vertex, Spec]:
+        """The spec of every vertex, for texts of `length` tokens if that is given."""
+        specs = {vertex: vertex.spec for vertex in (self.input, *self.layers)}
+        if length:
+            specs |= {vertex: Spec.of(length, vertex.spec.channels) for vertex in self.variable_vertices()}
+        return specs
 
-    def training_flops(self) -> dict[Vertex, int]:
+    def forward_flops(self, length: int | None = None) -> dict[Vertex, int]:
+        """The FLOPs of one sample's forward pass through each vertex. A multiply-add counts as two."""
+        specs = self.specs(length)
+        return {vertex: layer.flops(specs[vertex.sources[0]], specs[vertex]) for vertex, layer in self.layers.items()}
+
+    def training_flops(self, length: int | None = None) -> dict[Vertex, int]:
         """The FLOPs of one sample's forward and backward pass through each vertex.
 
         The gradient of a layer's weights, and that of its input, each cost a forward pass where they are needed.
         """
-        flops = {}
+        flops = self.forward_flops(length)
         requiring_grad: set[Vertex] = set()
         for vertex, layer in self.layers.items():
             needs_weight_grad = not layer.frozen and any(slot.descriptor.trained for slot in vertex.slots.values())
             needs_input_grad = any(source in requiring_grad for source in vertex.sources)
-            flops[vertex] = self.flops(vertex) * (1 + needs_weight_grad + needs_input_grad)
+            flops[vertex] *= 1 + needs_weight_grad + needs_input_grad
             if needs_weight_grad or needs_input_grad:
                 requiring_grad.add(vertex)
         return flops
 
-    def activation_counts(self) -> list[int]:
+    def activation_counts(self, length: int | None = None) -> list[int]:
         """About how many values one sample's forward pass holds at the input, and at each layer."""
+        specs = self.specs(length)
         sizes = [self.input.size]
         for vertex, layer in self.layers.items():
-            sizes.append(layer.activation_count(vertex.sources[0].spec, vertex.spec))
+            sizes.append(layer.activation_count(specs[vertex.sources[0]], specs[vertex]))
         return sizes
 
 

@@ -1,7 +1,8 @@
 """Inference by replay, as with a CUDA graph.
 
 A forward pass's kernel calls are recorded once for each batch shape, and the recording is cached until a weight
-changes. It holds its own copy of the weights, packed into the layout that the kernels read.
+changes. It holds a copy of the weights, packed into the layout that the kernels read, which recordings of other shapes
+share where they can.
 """
 
 from collections.abc import Callable, Sequence
@@ -38,12 +39,14 @@ class RecordingCache:
 
     def __init__(self) -> None:
         self._recordings: dict[InputShapes, Recording] = {}  # the least recently used comes first
+        self._packed_weights = replay.PackedWeights()
         self._version = -1
 
     def pop(self, shapes: InputShapes) -> Recording | None:
         """Take out the recording for these shapes, if there is one and no weight has changed."""
         if self._version != versioning.version:
             self._recordings = {}
+            self._packed_weights = replay.PackedWeights()
             self._version = versioning.version
         return self._recordings.pop(shapes, None)
 
@@ -56,11 +59,10 @@ class RecordingCache:
             for old_shapes in list(self._recordings)[:-capacity]:
                 self._recordings.pop(old_shapes, None)
 
-
-def record_forward(forward: Callable[[Sequence[Array]], Tensor], shapes: InputShapes, backend: Backend) -> Recording:
-    """Record `forward` on inputs of these shapes, with its weights packed once for all replays."""
-    inputs = [backend.from_numpy(np.zeros(shape, np.float32)) for shape in shapes]
-    with no_grad(), replay.recording(backend.new_pool()) as tape:
-        tape.has_fixed_weights = True
-        output = forward(inputs)
-    return Recording(inputs, backend.compile(tape), output.buffer)
+    def record(self, forward: Callable[[Sequence[Array]], Tensor], shapes: InputShapes, backend: Backend) -> Recording:
+        """Record `forward` on inputs of these shapes, with its weights packed once for all replays."""
+        inputs = [backend.from_numpy(np.zeros(shape, np.float32)) for shape in shapes]
+        with no_grad(), replay.recording(backend.new_pool()) as tape:
+            tape.packed_weights = self._packed_weights
+            output = forward(inputs)
+        return Recording(inputs, backend.compile(tape), output.buffer)

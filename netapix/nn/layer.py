@@ -80,7 +80,6 @@ class Layer(Keyed, Template, abc.ABC):
     random: ClassVar[bool] = False  # it calls `context.dropout`
     needs_mirrored_input: ClassVar[bool] = False  # in inference, it also gets its input for the flipped image
     reads: ClassVar[str | None] = None  # the part of a multi-part input that it gets: "table", "text" or "window"
-    any_length: ClassVar[bool] = False  # its input may come without its padding
     replayable: ClassVar[bool] = True  # its kernel calls can be recorded; else every step runs through Python
 
     _: KW_ONLY
@@ -107,6 +106,11 @@ class Layer(Keyed, Template, abc.ABC):
     @abc.abstractmethod
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
         """The output for a batch. Unless the layer `activates`, the network applies the activation afterwards."""
+
+    @property
+    def any_length(self) -> bool:
+        """True if its inputs may come without their padding. If it keeps their positions, it needs no zeros there."""
+        return False
 
     @property
     def finds_padding(self) -> bool:

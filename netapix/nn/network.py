@@ -27,10 +27,10 @@ from netapix.nn.combinators import TiedDecoder
 from netapix.nn.execution import Executor
 from netapix.nn.folding import fold_batch_norms
 from netapix.nn.graph import Graph, Vertex
-from netapix.nn.inference import InputShapes, Recording, RecordingCache, record_forward
+from netapix.nn.inference import InputShapes, Recording, RecordingCache
 from netapix.nn.initialization import initial_weights
 from netapix.nn.layers.linear import Connected
-from netapix.nn.layers.sequences import Bag, Embedding
+from netapix.nn.layers.sequences import Bag, Embedding, TokenEmbedding
 from netapix.nn.module import Module, enclosing_pass
 from netapix.nn.placement import add_reshape, add_template, build_graph
 from netapix.nn.summary import format_summary
@@ -64,12 +64,13 @@ class Network(Module, AbstractNetwork):
         layers = graph.layers.values()
         self._is_random = any(layer.random for layer in layers)
         self._is_replayable = all(layer.replayable for layer in layers)  # the forward pass can be recorded
-        self._has_embeddings = any(isinstance(layer, Bag | Embedding) for layer in layers)
+        self._has_embeddings = any(isinstance(layer, Bag | Embedding | TokenEmbedding) for layer in layers)
         self._weight_count = sum(slot.size for slot in graph.owner_by_slot())
 
         # Caches for `predict`. One small sample takes microseconds, so even working out its shapes counts.
         self._recordings = RecordingCache()
         self._batch_size = 0  # not computed yet
+        self._batch_sizes_by_length: dict[int, int] = {}
         self._predict_shapes: dict[Shape, tuple[Shape, Shape]] = {}  # the last input shape: (batch shape, result shape)
 
     @classmethod
@@ -202,12 +203,12 @@ class Network(Module, AbstractNetwork):
 
     def compute(
         self, inputs: Mapping[Vertex, Tensor], outputs: Sequence[Vertex], training: bool,
-        rng_key: Array | None = None, logits_vertex: Vertex | None = None,
+        rng_key: Array | None = None, logits_vertex: Vertex | None = None, keep_trimmed: bool = False,
     ) -> tuple[list[Tensor], list[Tensor]]:  # fmt: skip
         """The values at `outputs` and the penalties on the way, as in `Executor.run`. A missing `rng_key` is drawn."""
         if rng_key is None and training and self._is_random:
             rng_key = self._next_rng_key()
-        return self._executor.run(inputs, outputs, training, rng_key, logits_vertex)
+        return self._executor.run(inputs, outputs, training, rng_key, logits_vertex, keep_trimmed=keep_trimmed)
 
     def _next_rng_key(self) -> Array:
         """A new dropout key: a seed, and the index of the batch's first sample."""
@@ -267,18 +268,27 @@ class Network(Module, AbstractNetwork):
     def batch_size(self) -> int:
         """The batch size for inference: a power of two, whose activations stay within `MAX_BATCH_ACTIVATIONS`."""
         if not self._batch_size:
-            layer_sizes = self.graph.activation_counts()
-            # Buffers are reused, so the peak is about the largest layer's values, and half as many again for its input.
-            peak_size = min(sum(layer_sizes), max(layer_sizes) * 3 // 2)
-            limits.require_memory(_BYTES_PER_VALUE * peak_size, "one sample in this network", "make its layers smaller")
-            exponent = max(0, int(math.log2(MAX_BATCH_ACTIVATIONS / peak_size)))
-            self._batch_size = min(MAX_BATCH_SIZE, 2**exponent)
+            exponent = int(math.log2(self._max_batch_size(length=None)))
+            self._batch_size = 2**exponent
         return self._batch_size
+
+    def batch_size_at(self, length: int) -> int:
+        """The batch size for inference on texts of `length` tokens."""
+        if length not in self._batch_sizes_by_length:
+            self._batch_sizes_by_length[length] = self._max_batch_size(length)
+        return self._batch_sizes_by_length[length]
+
+    def _max_batch_size(self, length: int | None) -> int:
+        layer_sizes = self.graph.activation_counts(length)
+        # Buffers are reused, so the peak is about the largest layer's values, and half as many again for its input.
+        peak_size = min(sum(layer_sizes), max(layer_sizes) * 3 // 2)
+        limits.require_memory(_BYTES_PER_VALUE * peak_size, "one sample in this network", "make its layers smaller")
+        return min(MAX_BATCH_SIZE, max(1, MAX_BATCH_ACTIVATIONS // peak_size))
 
     def _record_inference(self, shapes: InputShapes, input_sizes: Sequence[int]) -> Recording:
         """Record the forward pass, with the batch norms folded into the layers before them."""
         folded = Network(fold_batch_norms(self.graph), self.backend)
-        return record_forward(lambda buffers: folded._infer(buffers, input_sizes), shapes, self.backend)
+        return self._recordings.record(lambda buffers: folded._infer(buffers, input_sizes), shapes, self.backend)
 
     def _infer(self, buffers: Sequence[Array], input_sizes: Sequence[int]) -> Tensor:
         """The output for one batch, whose `buffers` are each fed at the vertex of that part of the input."""

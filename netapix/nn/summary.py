@@ -25,6 +25,7 @@ class LayerSummary(NamedTuple):
 def summarize_layers(graph: Graph) -> list[LayerSummary]:
     """A summary of the input, and of each layer."""
     owners = graph.owner_by_slot()
+    flops = graph.forward_flops()
     rows = [LayerSummary(0, "input", str(graph.input.spec), parameters=0, flops=0, notes="")]
     for vertex, layer in graph.layers.items():
         owned_slots = [slot for slot in vertex.slots.values() if owners[slot] is vertex]
@@ -33,7 +34,7 @@ def summarize_layers(graph: Graph) -> list[LayerSummary]:
             layer=_describe_layer(layer),
             output=str(vertex.spec),
             parameters=sum(slot.size for slot in owned_slots if slot.descriptor.trained),
-            flops=graph.flops(vertex),
+            flops=flops[vertex],
             notes="; ".join(_notes(graph, vertex, owners)),
         )
         rows.append(row)

@@ -14,7 +14,7 @@ _FLOPS_PER_VALUE = 200  # what NumPy's passes over one activation cost, in FLOPs
 
 def sample_count(graph: Graph) -> int:
     """The number of samples to check a network on: fewer for a larger one."""
-    cost = sum(map(graph.flops, graph.layers)) + _FLOPS_PER_VALUE * sum(graph.activation_counts())
+    cost = sum(graph.forward_flops().values()) + _FLOPS_PER_VALUE * sum(graph.activation_counts())
     return int(np.clip(_BUDGET / cost, MIN_SAMPLES, MAX_SAMPLES))
 
 

@@ -14,6 +14,8 @@ from netapix.nn import Concat, Connected, Normalize
 from netapix.nn.graph import Graph, Vertex
 from netapix.spec import Spec
 
+_ACTIVATIONS = {"gelu": "gelu", "gelu_python": "gelu", "relu": "relu", "silu": "silu", "swish": "silu"}
+
 
 class StateDict:
     """A PyTorch state dict, with or without the `prefix` that a model gets inside a classifier.
@@ -45,10 +47,19 @@ class StateDict:
         return {"weight": self[f"{name}.weight"].transpose(0, 2, 3, 1), "bias": self._optional(f"{name}.bias")}
 
     def layer_norm(self, name: str) -> dict[str, Any]:
-        return {"gain": self[f"{name}.weight"], "bias": self[f"{name}.bias"]}
+        gain, bias = ("gamma", "beta") if f"{name}.gamma" in self else ("weight", "bias")  # the first BERTs' names
+        return {"gain": self[f"{name}.{gain}"], "bias": self[f"{name}.{bias}"]}
 
     def batch_norm(self, name: str) -> dict[str, Any]:
         return self.layer_norm(name) | {"mean": self[f"{name}.running_mean"], "variance": self[f"{name}.running_var"]}
+
+
+def read_activation(config: Mapping[str, Any], key: str = "hidden_act") -> str:
+    """Our name for the activation in a transformer's `config.json`."""
+    activation = _ACTIVATIONS.get(config.get(key, "gelu"))
+    if activation is None:
+        raise WeightsError(f"its activation {config[key]} is not supported")
+    return activation
 
 
 def start_backbone(spec: Spec, mean: Sequence[float], std: Sequence[float]) -> Backbone:

@@ -9,11 +9,13 @@ import re
 from collections.abc import Iterator
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from netapix import limits, notices
 from netapix.errors import UnavailableError, WeightsError
 from netapix.formats import tensors
+
+T = TypeVar("T")
 
 WEIGHTS_FILE = "model.safetensors"
 SHARD_INDEX_FILE = "model.safetensors.index.json"
@@ -51,13 +53,7 @@ class ModelFiles:
     def read_json(self, filename: str) -> dict[str, Any] | None:
         """The object in one of its JSON files, or None if it has no such file."""
         path = self._path(filename)
-        if path is None:
-            return None
-        with contextlib.suppress(ValueError, RecursionError):
-            content = json.loads(path.read_bytes())
-            if isinstance(content, dict):
-                return content
-        raise WeightsError(f"its {filename} is damaged")
+        return None if path is None else _parse_json(path, filename, dict)
 
     def read_optional_json(self, filename: str) -> dict[str, Any] | None:
         """As `read_json`, for a file that the model may lack. The cache does not always say so, and then it warns."""
@@ -66,11 +62,41 @@ class ModelFiles:
         except UnavailableError:
             if not self._has_cached_weights():
                 raise
+        self._warn_of_uncached(filename)
+        return None
+
+    def _warn_of_uncached(self, filename: str) -> None:
         notices.warn(
             f"{self.name}: its {filename} is not in the cache and cannot be fetched, so it is taken to have none; "
             "if it has one, answers may be wrong until this is run once online"
         )
+
+    def path_if_any(self, filename: str, is_rare: bool = False) -> Path | None:
+        """The path of a file that many models lack, so that a mirror's plain 404 is taken to say so.
+
+        Offline, a model whose weights are cached is taken to lack it too, with a warning unless it `is_rare`.
+        """
+        try:
+            return self._path(filename)
+        except _NotServedError:
+            return None
+        except UnavailableError:
+            if not self._has_cached_weights():
+                raise
+        if not is_rare:
+            self._warn_of_uncached(filename)
         return None
+
+    def read_json_if_any(self, filename: str, kind: type[T], is_rare: bool = False) -> T:
+        """The list or the dict in a file that `path_if_any` finds, or else an empty one."""
+        path = self.path_if_any(filename, is_rare)
+        return kind() if path is None else _parse_json(path, filename, kind)
+
+    def card_title(self) -> str:
+        """The first heading of the model card in a folder, whose own name may say nothing. Else it is empty."""
+        path = self._cached("README.md") if self._folder else None
+        match = path and re.search(r"(?m)^#+ (.*)", path.read_text("utf-8", "replace"))
+        return match[1] if match else ""
 
     def read_rare_json(self, filename: str) -> dict[str, Any] | None:
         """As `read_json`, for a file that few models have. It is asked for only until the weights have been fetched."""
@@ -196,6 +222,14 @@ class ModelFiles:
         if self._cached("config.json"):
             state = f"its {filename} has not been fetched,"
         return f"{state} and {cause}, or copy its files into a folder and name that"
+
+
+def _parse_json(path: Path, filename: str, kind: type[T]) -> T:
+    with contextlib.suppress(ValueError, RecursionError):
+        content = json.loads(path.read_bytes())
+        if isinstance(content, kind):
+            return content
+    raise WeightsError(f"its {filename} is damaged")
 
 
 def _http_status(error: Exception) -> int | None:

@@ -11,10 +11,13 @@ from netapix.features.labels import Labels
 from netapix.features.numbers import Numbers
 from netapix.features.target import Target
 from netapix.features.task import Task
+from netapix.features.tokens import TokenInput
 from netapix.model.backbone import Backbone, ImageSize
-from netapix.pretrained import common, legacy, preprocessing, resnet, transformer
+from netapix.nn.graph import Graph
+from netapix.pretrained import bert, common, legacy, preprocessing, resnet, transformer
 from netapix.pretrained.hub import ModelFiles
 from netapix.pretrained.preprocessing import NESTING_PROCESSOR_FILE, PROCESSOR_FILE, Preprocessing
+from netapix.pretrained.text_pipeline import read_pipeline
 from netapix.spec import Spec
 
 _TIMM_RESNETS = re.compile(r"(tv_|wide_)?resnet\d+(_2)?|resnext\d+_\d+x\d+d")
@@ -24,18 +27,57 @@ _IMPORTS_FROM_ONNX = re.compile(
     r"mobilenet_v2|efficientnet|regnet|convnext"
     r"|(tf_)?(mobilenetv[123]_\w+|efficientnet_(b|lite)\d)|regnet[xy]_\d+|convnext_[a-z]+|(se)?resnet\d+d?|densenet\d+"
 )
-_SPARE_WEIGHTS = ("pooler.", "embeddings.mask_token")  # which no features or logits depend on
+# No features or logits depend on these, among which are the heads that a text encoder was pretrained with.
+_SPARE_WEIGHTS = (
+    "pooler.", "embeddings.mask_token", "embeddings.position_ids", "embeddings.token_type_ids", "cls.", "lm_head.",
+    "vocab_",
+)  # fmt: skip
 
 
 def fetch(files: ModelFiles) -> None:
     """Download a model's files if need be, and raise unless its architecture is supported."""
-    _read_preprocessing(files, _read_config(files))
+    if read_text_input(files) is None:
+        _read_preprocessing(files, _read_config(files))
     files.weight_files()
+
+
+def read_text_input(files: ModelFiles) -> TokenInput | None:
+    """How a text encoder reads its texts. None for a model of images."""
+    config = _read_config(files)
+    return read_pipeline(files, config).text_input if _architecture(config) in bert.FAMILIES else None
 
 
 def open_published(files: ModelFiles, wanted_input: Spec | ImageSize | None, is_legacy: bool) -> Backbone:
     """A model's backbone, for `wanted_input` or else its own size. `is_legacy` is for resuming an earlier run."""
     config = _read_config(files)
+    if _architecture(config) in bert.FAMILIES:
+        return _open_text_encoder(files, config, wanted_input)
+    return _open_image_model(files, config, wanted_input, is_legacy)
+
+
+def _open_text_encoder(files: ModelFiles, config: Mapping[str, Any], spec: Spec | ImageSize | None) -> Backbone:
+    if isinstance(spec, ImageSize):
+        raise WeightsError("it reads texts, so leave out --size")
+    pipeline = read_pipeline(files, config)
+    backbone = Backbone(Graph(spec or pipeline.text_input.spec))
+    state_dict = common.StateDict(files.read_weights(), prefix=bert.FAMILIES[config["model_type"]].prefix)
+    bert.add_encoder(backbone, state_dict, config)
+    bert.add_features(backbone, pipeline.poolings, pipeline.normalizes)
+    bert.add_sequence_classifier(backbone, state_dict, config)
+
+    logits = backbone.aliases.get("logits")
+    target = _target(config, logits.size) if logits else Numbers()
+    backbone.task = Task.from_features(pipeline.text_input, target=target)
+    backbone.import_error = _find_import_error(config, state_dict)
+    if pipeline.unsupported:
+        modules = format_list(pipeline.unsupported)
+        backbone.import_error = f"its modules ({modules}) are not supported; the rest can still serve in [pretrained]"
+    return backbone
+
+
+def _open_image_model(
+    files: ModelFiles, config: Mapping[str, Any], wanted_input: Spec | ImageSize | None, is_legacy: bool
+) -> Backbone:
     if is_legacy:
         config = {**legacy.CONFIG_DEFAULTS, **config}
         expected = legacy.read_preprocessing(config, files.read_optional_json(PROCESSOR_FILE) or {})
@@ -76,8 +118,16 @@ def _read_config(files: ModelFiles) -> Mapping[str, Any]:
         raise WeightsError("it has no config.json")
     architecture = _architecture(config)
     is_timm = "model_type" not in config
+    if not is_timm and architecture in bert.FAMILIES:
+        bert.check_config(config)
+        return config
     if not (_TIMM_RESNETS.fullmatch(architecture) if is_timm else architecture in ("resnet", *_TRANSFORMERS)):
         remedy = "choose one like timm/resnet18.a1_in1k, google/vit-base-patch16-224 or facebook/dinov2-small"
+        if "vocab_size" in config:
+            raise WeightsError(
+                f"its architecture, {architecture}, is not one of BERT, DistilBERT and RoBERTa; "
+                "choose one like sentence-transformers/all-MiniLM-L6-v2"
+            )
         if is_timm and architecture.startswith("vit"):
             raise WeightsError(
                 f"its {architecture} is timm's, and only transformers' ViT and DINOv2 are read; {remedy}"

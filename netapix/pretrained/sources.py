@@ -7,7 +7,9 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
+from netapix.config.settings import Settings
 from netapix.errors import ConfigError, ShapeError, UnavailableError, WeightsError
+from netapix.features.tokens import TokenInput
 from netapix.model.backbone import Backbone, ImageSize
 from netapix.model.model import Model, load_model
 from netapix.pretrained import published, trained
@@ -35,6 +37,24 @@ def fetch(source: str) -> None:
     if path is None or path.is_dir():
         with errors_naming(source):
             published.fetch(ModelFiles(source, path))
+
+
+def open_text_input(source: str, settings: Settings, config_path: str | None = None) -> TokenInput | None:
+    """How the text encoder that `source` names reads texts, under a config's keys. None for any other model."""
+    path = resolve_path(source, config_path)
+    text_input = None
+    if path is None or path.is_dir():
+        with errors_naming(source):
+            text_input = published.read_text_input(ModelFiles(source, path))
+    elif path.suffix.lower() == ".npw":
+        text_input = trained.token_input_of(load_model(path, device="reference"))
+    if text_input is None:
+        return None
+    if settings.max_tokens:
+        text_input = text_input.replace(spec=Spec.of(settings.max_tokens))
+    if settings.text_prefix:
+        text_input = text_input.replace(prefix="" if settings.text_prefix == "none" else settings.text_prefix)
+    return text_input.replace(encoder=source)
 
 
 def open_backbone(

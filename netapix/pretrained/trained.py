@@ -7,9 +7,10 @@ import dataclasses
 
 from netapix.errors import ShapeError, WeightsError
 from netapix.features.scaling import Scaling
+from netapix.features.tokens import TokenInput
 from netapix.model.backbone import Backbone
 from netapix.model.model import Model
-from netapix.nn import Add, Average, AvgPool, BatchNorm, Connected, Convolutional, MaxPool, Normalize, Scale
+from netapix.nn import Add, Attention, Average, AvgPool, BatchNorm, Connected, Convolutional, MaxPool, Normalize, Scale
 from netapix.nn.graph import Graph, Vertex
 from netapix.nn.weights import Slot
 from netapix.pretrained import legacy
@@ -21,9 +22,15 @@ _FIRST_FOLD = "fold1."  # before the names of the first fold's layers
 def from_model(model: Model, spec: Spec) -> Backbone:
     """A model's layers for inputs of `spec`, with any input scaling as a first layer."""
     # A table's scaling, and its schema of categories or tokens, belong to its own columns.
-    if model.columns and (model.task.input.scaling or model.task.input.has_schema):
+    if model.columns and not token_input_of(model) and (model.task.input.scaling or model.task.input.has_schema):
         raise WeightsError("it is a model of a table; give it as the starting weights, after DATA")
     return copy_layers(model.network.graph, spec, model.task.input.scaling)
+
+
+def token_input_of(model: Model) -> TokenInput | None:
+    """The model's input, if that is a text encoder's tokens and nothing else."""
+    feature = model.task.input
+    return feature if isinstance(feature, TokenInput) and len(model.task.inputs) == 1 else None
 
 
 def copy_layers(graph: Graph, spec: Spec, scaling: Scaling | None) -> Backbone:
@@ -71,6 +78,10 @@ def name_parts(backbone: Backbone, is_legacy: bool) -> None:
         if vertex.name and vertex.name.startswith(_FIRST_FOLD):
             backbone.aliases.setdefault(vertex.name.removeprefix(_FIRST_FOLD), vertex)
     backbone.block_starts = _find_block_starts(graph, backbone.aliases["features"])
+    sequences = graph.variable_vertices()
+    if sequences:  # a text encoder, whose blocks have two residual sums each
+        backbone.aliases.setdefault("tokens", max(sequences, key=lambda vertex: vertex.index))
+        backbone.block_starts = [vertex.index for vertex, layer in graph.layers.items() if isinstance(layer, Attention)]
 
 
 def find_features(graph: Graph) -> Vertex:

@@ -27,10 +27,9 @@ from netapix.nn import (
     Slice,
 )
 from netapix.nn.graph import Vertex
-from netapix.pretrained.common import StateDict
+from netapix.pretrained.common import StateDict, read_activation
 
 CUBIC_COEFFICIENT = -0.75  # of PyTorch's bicubic kernel
-_ACTIVATIONS = {"gelu": "gelu", "gelu_python": "gelu", "relu": "relu", "silu": "silu", "swish": "silu"}
 # The library's defaults, for a `config.json` that leaves them out.
 _EPSILON = {"vit": 1e-12, "dinov2": 1e-6}
 _DEPTH = 12
@@ -57,10 +56,7 @@ def add_transformer(backbone: Backbone, state_dict: StateDict, config: Mapping[s
 
     It also registers the outputs that a config can name: `blockN`, `tokens`, `map` and `token_and_mean`.
     """
-    activation = _ACTIVATIONS.get(config.get("hidden_act", "gelu"))
-    if activation is None:
-        raise WeightsError(f"its activation {config['hidden_act']} is not supported")
-
+    activation = read_activation(config)
     patch_weights = state_dict.convolution("embeddings.patch_embeddings.projection")
     hidden_size, patch_size, patch_width, _ = patch_weights["weight"].shape
     if patch_width != patch_size:

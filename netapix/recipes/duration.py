@@ -37,8 +37,9 @@ def estimate_duration(config: Config, recipe: Recipe) -> str:
     graph = build(config, recipe.task, open_backbone).graph
     one_time_flops = 0  # for each sample
     epoch_flops = 0
-    for vertex, operations in graph.training_flops().items():
-        has_no_backward_pass = operations == graph.flops(vertex)
+    forward_flops = graph.forward_flops(recipe.mean_tokens)
+    for vertex, operations in graph.training_flops(recipe.mean_tokens).items():
+        has_no_backward_pass = operations == forward_flops[vertex]
         if has_no_backward_pass and not settings.augmentations:  # frozen leading layers: run once, then cached
             one_time_flops += operations
         else:

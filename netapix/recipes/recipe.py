@@ -41,6 +41,7 @@ class Recipe(NamedTuple):
     summary: str  # of the data, for the config's opening comment
     lines: list[str]  # of the config, after [config]
     task: Task = NO_TASK  # supplies the sizes that the config leaves to the data
+    mean_tokens: int | None = None  # of a sample, if a text encoder reads it
 
     def to_config(self, data: Path | str, user_keys: Mapping[str, str]) -> str:
         """The config's text, with the user's keys in place of the recipe's. `data` is named in the opening comment."""

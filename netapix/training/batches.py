@@ -4,7 +4,7 @@ With `folds=k`, k copies of the network train at once, each on its own samples, 
 With `views=n`, the frozen layers' outputs are cached for n augmented copies, or views, of each sample.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from netapix.training.augmentation import draw_augmentations
 from netapix.training.randomness import RandomStream, generator
 from netapix.training.split import DataSplit
 
+BATCHES_PER_LENGTH_GROUP = 50  # whose texts are sorted by length together
+
 
 class Batch(NamedTuple):
     """The instructions for fetching a batch, with an entry for each sample. It holds no sample's values."""
@@ -26,6 +28,11 @@ class Batch(NamedTuple):
     augmentations: Array | None = None  # see `draw_augmentations`
     mixup_weights: Array | None = None  # the partner's weight, at most 0.5; partners come from the reversed batch
     crop_offsets: Array | None = None  # each crop's shift on its image, as fractions of its height and width
+    length: int | None = None  # one for all samples: the tokens that are fed to a text encoder
+
+    def arrays(self) -> dict[str, Array]:
+        """The fields that have an entry for each sample, by name."""
+        return {name: values for name, values in self._asdict().items() if isinstance(values, np.ndarray)}
 
 
 class BatchSampler:
@@ -47,9 +54,10 @@ class BatchSampler:
         has_short_batch = remainder > 0 and not drop_last
         self.per_epoch = self._full_batches + has_short_batch
         self._drawn_epoch = -1
+        self.lengths: Array | None = None  # each sample's tokens; if set, a batch has texts of similar lengths
 
     def take(self, epoch: int, first: int, count: int) -> tuple[Batch, Array]:
-        """Up to `count` batches of one size from batch `first` on, and a dropout seed for each.
+        """Up to `count` batches of one size and length from batch `first` on, and a dropout seed for each.
 
         The batches are stacked, so each field has the leading axes [update, fold, sample].
         """
@@ -63,8 +71,13 @@ class BatchSampler:
             fold_count = len(part)
             return part.reshape(fold_count, count, -1, *part.shape[2:]).swapaxes(0, 1)
 
-        fields = {name: stack_batches(values) for name, values in self._epoch._asdict().items() if values is not None}
-        return Batch(**fields), self._dropout_seeds[first : first + count]
+        length = None
+        if self.lengths is not None:
+            longest = self.lengths[stack_batches(self._epoch.rows)].max(axis=(1, 2))
+            count = int(np.cumprod(longest == longest[0]).sum())
+            length = int(longest[0])
+        fields = {name: stack_batches(values) for name, values in self._epoch.arrays().items()}
+        return Batch(**fields, length=length), self._dropout_seeds[first : first + count]
 
     def _draw_epoch(self, epoch: int) -> None:
         """Draw a whole epoch as one `Batch`, whose fields have the leading axes [fold, sample]."""
@@ -74,7 +87,7 @@ class BatchSampler:
             return generator(settings.seed, stream, epoch)
 
         rows = self._draw_order(epoch, rng(RandomStream.ORDER))
-        fields = {}
+        fields: dict[str, Any] = {}
         if self._sample_weights is not None:
             fields["weights"] = self._sample_weights[rows]
         if settings.views:
@@ -101,4 +114,17 @@ class BatchSampler:
             if self._settings.shuffle:
                 rows = rng.permutation(rows)
             orders.append(rows[: self.split.train_size])
-        return np.stack(orders)
+        order = np.stack(orders)
+        if self.lengths is not None and self._settings.shuffle:
+            return self._group_by_length(order, self.lengths, rng)
+        return order
+
+    def _group_by_length(self, order: Array, lengths: Array, rng: np.random.Generator) -> Array:
+        """Sort each stretch of a shuffled [fold, sample] by length, and then shuffle its full batches."""
+        full_size = self._full_batches * self.batch_size
+        rows = order[:, :full_size]
+        groups = np.arange(full_size) // (BATCHES_PER_LENGTH_GROUP * self.batch_size)
+        by_length = np.argsort(groups * (lengths.max() + 1) + lengths[rows], axis=1, kind="stable")
+        batches = np.take_along_axis(rows, by_length, axis=1).reshape(len(rows), self._full_batches, -1)
+        shuffled = batches[:, rng.permutation(self._full_batches)]
+        return np.hstack([shuffled.reshape(len(rows), -1), order[:, full_size:]])

@@ -15,10 +15,13 @@ from netapix.backends.reference import Backend
 from netapix.backends.types import Array
 from netapix.data.crops import Crops
 from netapix.data.samples import Samples
+from netapix.features.tokens import TokenInput
 from netapix.formats.raw import as_floats
 from netapix.model.model import Model
 from netapix.nn.graph import Vertex
+from netapix.nn.padding import batches_by_length
 from netapix.spec import Spec
+from netapix.streams import batch_slices
 from netapix.training.batches import Batch
 
 
@@ -51,6 +54,28 @@ class DeviceRows:
             batch = np.empty(out.shape, np.float32)
             get_backend("cpu").gather(self._on_host, indices, batch)
         backend.write(batch, out)
+
+
+class Ragged(NamedTuple):
+    """Sequences that are stored without their padding."""
+
+    vectors: Array  # [token, channel]; the first is zeros, and stands for all padding
+    indices: Array  # [sample, position] into `vectors`, as floats
+
+
+class DeviceSequences:
+    """`Ragged` sequences to gather batches from."""
+
+    def __init__(self, sequences: Ragged, backend: Backend) -> None:
+        self._vectors = DeviceRows(sequences.vectors, backend)
+        self._indices = DeviceRows(sequences.indices, backend)
+        self._backend = backend
+
+    def gather(self, rows: Array, length: int | None) -> Tensor:
+        """The first `length` positions of the samples at the indices `rows`, as [sample, position, channel]."""
+        indices = self._indices.gather(rows)[:, :length]
+        vectors = self._vectors.gather(indices.convert(self._backend, np.int32).buffer.reshape(-1))
+        return vectors.reshape(*indices.shape, -1)
 
 
 class BatchAugmentation(NamedTuple):
@@ -92,26 +117,43 @@ class Feed:
         vertices = dict(zip(task.inputs, input_vertices, strict=True))
         self._image_vertex = vertices[task.image_name] if task.image_name else None
         self._sources = {vertex: DeviceRows(samples.inputs[name], self._backend) for name, vertex in vertices.items()}
+        self._sequences: dict[Vertex, DeviceSequences] = {}
+        self._token_vertex = vertices.get(TokenInput.kind)
+        self.lengths = task.token_lengths(samples.inputs)  # each sample's tokens; None if no text encoder runs
+        self._batch_size = self._network.batch_size()
         if samples.targets is samples.first_input:  # an auto-encoder
             self._targets = next(iter(self._sources.values()))
         else:
             self._targets = DeviceRows(samples.targets, self._backend)
 
-    def feed_cached_outputs(self, cached: Mapping[Vertex, Array]) -> None:
+    def feed_cached_outputs(self, cached: Mapping[Vertex, Array], sequences: Mapping[Vertex, Ragged]) -> None:
         """Feed the cached outputs of these layers from now on, so that they and the layers before them do not run."""
         self._sources = {vertex: DeviceRows(values, self._backend) for vertex, values in cached.items()}
+        self._sequences = {vertex: DeviceSequences(values, self._backend) for vertex, values in sequences.items()}
+        has_cached_whole_encoder = self.lengths is not None and not sequences and self._token_vertex not in cached
+        if has_cached_whole_encoder:
+            self.lengths = None
+            self._batch_size = self._network.batch_size_at(length=1)
 
     def also_feed(self, vertex: Vertex, values: Array) -> None:
         """Feed these outputs of one layer beside the inputs from now on, so that it does not run."""
         self._sources[vertex] = DeviceRows(values, self._backend)
 
+    def order_by_length(self, indices: Array) -> Array:
+        """The order in which `batches` of these samples have the least padding."""
+        return np.arange(len(indices)) if self.lengths is None else np.argsort(self.lengths[indices], kind="stable")
+
     def batches(self, indices: Array, size: int | None = None, weights: Array | None = None) -> Iterator[Batch]:
         """The samples at these `indices` in order, without augmentation. `weights` has one for every sample."""
-        size = size or self._network.batch_size()
-        for start in range(0, len(indices), size):
-            rows = indices[start : start + size].astype(np.int32)
+        cuts: Iterator[tuple[slice, int | None]]
+        if self.lengths is None:
+            cuts = ((part, None) for part in batch_slices(len(indices), size or self._batch_size))
+        else:
+            cuts = batches_by_length(self.lengths[indices], self._network.batch_size_at)
+        for part, length in cuts:
+            rows = indices[part].astype(np.int32)
             batch_weights = None if weights is None else self._backend.from_numpy(weights[rows])
-            yield Batch(self._backend.from_numpy(rows), weights=batch_weights)
+            yield Batch(self._backend.from_numpy(rows), weights=batch_weights, length=length)
 
     def inputs(self, batch: Batch) -> dict[Vertex, Tensor]:
         """A batch's augmented inputs, by the vertex at which each is fed."""
@@ -124,6 +166,10 @@ class Feed:
             if vertex is self._image_vertex and augmentation.image_spec:
                 x = augmentation.warp(x.reshape(-1, *augmentation.image_spec.shape), recolour=True)
             inputs[vertex] = augmentation.mix(x.reshape(-1, *vertex.shape))
+            if vertex is self._token_vertex:
+                inputs[vertex] = x[:, : batch.length]
+        for vertex, sequences in self._sequences.items():
+            inputs[vertex] = sequences.gather(rows, batch.length)
         return inputs
 
     def targets(self, batch: Batch) -> Tensor:

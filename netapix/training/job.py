@@ -22,9 +22,11 @@ from netapix.data.source import Source
 from netapix.errors import ConfigError, DataError
 from netapix.features.scores import class_indices
 from netapix.features.task import Task
+from netapix.features.tokens import TokenInput
 from netapix.formats import npx
 from netapix.model.model import Model
 from netapix.nn.graph import Vertex
+from netapix.nn.padding import TRAINING_BITS, round_lengths
 from netapix.training import calibration, frozen, task_setup, weighting
 from netapix.training.batches import BatchSampler
 from netapix.training.building import BuiltNetwork, build_network, rebuild_network
@@ -143,7 +145,9 @@ class Job:
         targets = [np.empty((0, output_size))]
         weights = [np.empty(0)]
         for rows, member in self.validation_parts(epoch):
-            for batch in self.validation_objective.evaluate(rows[self.ranks.shard(len(rows))], member):
+            rows = rows[self.ranks.shard(len(rows))]
+            rows = rows[self.validation_objective.feed.order_by_length(rows)]
+            for batch in self.validation_objective.evaluate(rows, member):
                 outputs = calibrator.logits(batch.outputs, is_calibrated) if calibrator else batch.outputs
                 count += len(outputs)
                 total_loss += batch.loss
@@ -244,6 +248,9 @@ class Job:
         rows_to_fit = None if resumed else training_rows
         self._check_validation()
         prepare_layers(self.training_objective, self.validation_objective, settings, rows_to_fit, self.name)
+        lengths = self.training_objective.feed.lengths
+        if lengths is not None:
+            self.batches.lengths = round_lengths(lengths, TRAINING_BITS, task.inputs[TokenInput.kind].spec.size)
 
     def _read_learnt(self, task: Task, resumed: Checkpoint | None) -> Array | None:
         """The digests of the inputs that the starting weights have seen, or None if they are unknown."""
@@ -311,7 +318,9 @@ class Job:
 
         # Only layers that train keep their activations for the backward pass, and only one fold's at a time.
         frozen_vertices = set(frozen.frozen_prefix(graph))
-        sizes = dict(zip((graph.input, *graph.layers), graph.activation_counts(), strict=True))
+        lengths = self.model.task.token_lengths(self.samples.inputs)
+        counts = graph.activation_counts(length=None if lengths is None else int(lengths.mean()))
+        sizes = dict(zip((graph.input, *graph.layers), counts, strict=True))
         saved_values = sum(size for vertex, size in sizes.items() if vertex not in frozen_vertices)
         frozen_peak = max(sizes.values()) if frozen_vertices else 0  # frozen layers reuse their buffers
         sample_values = saved_values / self.settings.folds + frozen_peak

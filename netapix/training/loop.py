@@ -29,7 +29,7 @@ from netapix.training.finishing import FinalModel, changes_model, finish_model
 from netapix.training.job import Job, Score
 from netapix.training.optimizers import create_optimizer
 from netapix.training.schedule import Schedule
-from netapix.training.step import MAX_BURST, TrainingStep
+from netapix.training.step import MAX_BURST, StepShape, TrainingStep
 from netapix.training.writer import RunWriter, start_folder
 
 BURST_SECONDS = 0.05  # the time aimed at for a burst; losses, progress and Ctrl-C are handled only between bursts
@@ -97,7 +97,7 @@ class Run:
         self.schedule = Schedule(job.settings, job.batches.per_epoch)
         self.state = TrainerState(job.settings.learning_rate)
         self.validates = job.validation_size > 0
-        self.steps: dict[int, TrainingStep] = {}  # by batch size
+        self.steps: dict[StepShape, TrainingStep] = {}
 
         self._backend = job.training_objective.backend
         self._weights = trained_buffers(job.model)
@@ -265,11 +265,12 @@ class Run:
         return reason
 
     def _step_for(self, batches: Batch) -> TrainingStep:
-        """The recorded step for batches of this size."""
+        """The recorded step for batches of this shape."""
         _, _, batch_size = batches.rows.shape
-        if batch_size not in self.steps:
-            self.steps[batch_size] = TrainingStep(self.job, self._optimizer, self._average, batches, self._pool)
-        return self.steps[batch_size]
+        shape = StepShape(batch_size, batches.length)
+        if shape not in self.steps:
+            self.steps[shape] = TrainingStep(self.job, self._optimizer, self._average, batches, self._pool)
+        return self.steps[shape]
 
     def _next_burst_length(self) -> int:
         """The next burst's number of updates, cut at the run's end or the next backup. It never changes a result."""

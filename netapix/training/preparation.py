@@ -71,9 +71,7 @@ def _can_cache(objective: Objective, prefix: list[Vertex], settings: Settings) -
     has_random_crops = isinstance(objective.samples.first_input, Crops)
     if not prefix or settings.mixup or has_random_crops:
         return False
-    width = sum(vertex.size for vertex in frozen.prefix_outputs(objective.network.graph, prefix))
-    cached_values = max(1, settings.views) * len(objective.samples) * width
-    return cached_values * np.dtype(np.float32).itemsize <= frozen.MAX_RUN_BYTES
+    return frozen.fits_on_disk(objective, prefix, views=max(1, settings.views))
 
 
 def _cache_table_encoding(objective: Objective) -> None:

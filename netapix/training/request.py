@@ -8,16 +8,19 @@ from typing import Any, NamedTuple
 from netapix.backends import get_backend
 from netapix.backends.reference import Backend
 from netapix.config.parsing import Config, checked_settings, read_config
+from netapix.config.pretrained import Pretrained
 from netapix.config.section_keys import LossKeys
 from netapix.config.settings import Settings
 from netapix.data.source import ReadOptions, Source
 from netapix.data.sources import Data, open_source, training_splits
+from netapix.errors import ConfigError
 from netapix.features.task import Task
+from netapix.features.tokens import TokenInput
 from netapix.model.model import Model, load_model
 from netapix.nn.layers.linear import Connected
 from netapix.nn.layers.sequences import Bag, Embedding
 from netapix.nn.template import Template
-from netapix.pretrained.sources import resolve_path
+from netapix.pretrained.sources import open_text_input, resolve_path
 
 
 @dataclass
@@ -100,5 +103,16 @@ def read_options(config: Config, skip_bad: bool) -> ReadOptions:
         skip_bad,
         binary=config.loss.activation == "binary",
         reads_text=any(isinstance(layer, Bag | Embedding) for layer in layers),
+        token_input=_token_input(config, [layer.model for layer in layers if isinstance(layer, Pretrained)]),
         convolutional=not any(isinstance(layer, Connected) for layer in layers),
     )
+
+
+def _token_input(config: Config, models: list[str]) -> TokenInput | None:
+    """The input of the text encoder among these pretrained `models`, if there is one."""
+    opened = (open_text_input(model, config.settings, config.source) for model in dict.fromkeys(models))
+    inputs = list(filter(None, opened))
+    if len(inputs) > 1:
+        encoders = " and ".join(feature.encoder for feature in inputs)
+        raise ConfigError(f"{config.source}: a network takes one text encoder, and this has {encoders}")
+    return inputs[0] if inputs else None

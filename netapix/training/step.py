@@ -39,6 +39,13 @@ DROPOUT_OFFSET = 5  # this rank's first sample in the batch, so that dropout doe
 HEADER_WORDS = 6
 
 
+class StepShape(NamedTuple):
+    """What a step is recorded for."""
+
+    batch_size: int
+    length: int | None  # in tokens, if a text encoder runs
+
+
 class _FieldLayout(NamedTuple):
     """Where one field of a `Batch` lies in a row of the table."""
 
@@ -48,7 +55,7 @@ class _FieldLayout(NamedTuple):
 
 
 class TrainingStep:
-    """The recorded update for one size of batch: fetch, forward, backward, all-reduce and the optimizer's step."""
+    """The recorded update for one shape of batch: fetch, forward, backward, all-reduce and the optimizer's step."""
 
     def __init__(
         self, job: Job, optimizer: Optimizer, average: MovingAverage | None, example: Batch, pool: Pool
@@ -61,6 +68,7 @@ class TrainingStep:
         self._ranks = job.ranks
         self._optimizer = optimizer
         self._average = average
+        self._length = example.length
         _, _, batch_size = example.rows.shape
         self._shard = job.ranks.shard(batch_size)
         self._shard_size = self._shard.stop - self._shard.start
@@ -175,7 +183,7 @@ class TrainingStep:
         losses = []
         # A member is one fold's output in the graph. Without folds, None stands for the whole network.
         for fold, member in enumerate(self._job.members or [None]):
-            batch = Batch(**{name: values[fold] for name, values in fields.items()})
+            batch = Batch(**{name: values[fold] for name, values in fields.items()}, length=self._length)
             batch_loss = self._objective.forward(batch, training=True, rng_key=self._row[DROPOUT_KEY], member=member)
             losses.append(batch_loss.total())
             batch_loss.backward(self._scalar(self._loss_scale), self._scalar(self._penalty_scale))
@@ -233,9 +241,8 @@ def _lay_out(example: Batch, shard_size: int) -> tuple[dict[str, _FieldLayout], 
     _, fold_count, _ = example.rows.shape
     layout = {}
     offset = HEADER_WORDS
-    for name, values in example._asdict().items():
-        if values is not None:
-            shape = fold_count, shard_size, *values.shape[3:]
-            layout[name] = _FieldLayout(slice(offset, offset + math.prod(shape)), values.dtype, shape)
-            offset += math.prod(shape)
+    for name, values in example.arrays().items():
+        shape = fold_count, shard_size, *values.shape[3:]
+        layout[name] = _FieldLayout(slice(offset, offset + math.prod(shape)), values.dtype, shape)
+        offset += math.prod(shape)
     return layout, offset

@@ -84,7 +84,7 @@ def command(*arguments):
 
 def is_small(graph):
     values = graph.parameter_count() + sum(vertex.size for vertex in (graph.input, *graph.layers))
-    return values < 10**5 and len(graph.layers) < 200 and sum(map(graph.flops, graph.layers)) < 10**7
+    return values < 10**5 and len(graph.layers) < 200 and sum(graph.forward_flops().values()) < 10**7
 
 
 def use(model):

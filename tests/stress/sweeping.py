@@ -116,7 +116,7 @@ def check_packed(seed):
     with guarded_backend(seed) as backend:
         out = arguments[out_index] = backend.empty(expected.shape)
         with replay.recording(backend.new_pool()) as tape:
-            tape.has_fixed_weights = True
+            tape.packed_weights = replay.PackedWeights()
             getattr(backend, name)(kernel_cases.copy_with_guards(backend, x)[0], w, *arguments)
         w[...] = np.nan
         backend.compile(tape)(1)

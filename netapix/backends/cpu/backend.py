@@ -92,13 +92,19 @@ class CpuBackend(Backend):
         addresses, storages = _bind_buffers((shared_scratch, *buffers))
         replay.submit(PlanLaunch(plan, addresses, storages, plan.schedule_address, update, plan_with_update))
 
-    def _launch_packed(self, plan: Plan, *buffers: Array | None) -> None:
-        """Pack the weights now, into a buffer that the launch keeps, and record only the rest of the plan."""
-        assert plan.packing_schedule_address and replay.is_recording()
-        shared_scratch = aligned_bytes(FLOAT_BYTES * plan.sizes[SHARED])
-        addresses, storages = _bind_buffers((shared_scratch, *buffers))
-        pack_weights = PlanLaunch(plan, addresses, storages, plan.packing_schedule_address)
-        pack_weights()
+    def _launch_packed(self, plan: Plan, x: Array, w: Array, *buffers: Array | None) -> None:
+        """Record a plan without its packing of `w`, which is done now unless an earlier recording has the result."""
+        tape = replay.state.tape
+        assert plan.packing_schedule_address and tape and tape.packed_weights is not None
+        key = w.ctypes.data, w.shape, plan.packed_layout
+        packed = tape.packed_weights.get(key)
+        shared_scratch = aligned_bytes(FLOAT_BYTES * plan.sizes[SHARED]) if packed is None else packed
+        addresses, storages = _bind_buffers((shared_scratch, x, w, *buffers))
+        if packed is None:
+            pack_weights = PlanLaunch(plan, addresses, storages, plan.packing_schedule_address)
+            pack_weights()
+            if plan.packed_layout:
+                tape.packed_weights[key] = shared_scratch
         replay.submit(PlanLaunch(plan, addresses, storages, plan.compute_schedule_address))
 
     # The primitives under Tensor's operators
@@ -288,14 +294,18 @@ class CpuBackend(Backend):
         plan = layer_norm.plan_layer_norm_backward(self.threads, len(x), gain.size, epsilon)
         self.launch(plan, x, gain, dy, dx, dgain, dbias)
 
-    def attention(self, queries: Array, keys: Array, values: Array, heads: int, out: Array) -> None:
-        self.launch(attention.plan_attention(self.threads, out.shape, heads), queries, keys, values, out)
+    def attention(
+        self, queries: Array, keys: Array, values: Array, lengths: Array | None, heads: int, out: Array
+    ) -> None:
+        plan = attention.plan_attention(self.threads, out.shape, heads, has_lengths=lengths is not None)
+        self.launch(plan, lengths, queries, keys, values, out)
 
     def attention_backward(
-        self, queries: Array, keys: Array, values: Array, heads: int, dy: Array, dq: Array, dk: Array, dv: Array
-    ) -> None:
-        plan = attention.plan_attention_backward(self.threads, dy.shape, heads)
-        self.launch(plan, queries, keys, values, dy, dq, dk, dv)
+        self, queries: Array, keys: Array, values: Array, lengths: Array | None, heads: int,
+        dy: Array, dq: Array, dk: Array, dv: Array,
+    ) -> None:  # fmt: skip
+        plan = attention.plan_attention_backward(self.threads, dy.shape, heads, has_lengths=lengths is not None)
+        self.launch(plan, lengths, queries, keys, values, dy, dq, dk, dv)
 
     # Losses
 
@@ -351,7 +361,7 @@ def _bind_buffers(buffers: Sequence[Array | None]) -> tuple[list[int], list[Arra
 def _is_fixed_weight(w: Array) -> bool:
     """True if `w` can be packed once, while recording. A weight that the recording computes has no values yet."""
     tape = replay.state.tape
-    if tape is None or not tape.has_fixed_weights:
+    if tape is None or tape.packed_weights is None:
         return False
     is_computed_by_recording = tape.pool.storage_of(w) is not w  # it lies in one of the tape's own blocks
     return not is_computed_by_recording

@@ -35,6 +35,10 @@ class _ElementwiseJoin(_Join):
 
     keeps_size: ClassVar[bool] = True
 
+    @property
+    def any_length(self) -> bool:
+        return True
+
     def output_spec(self, *inputs: Spec) -> Spec:
         try:
             return common_spec(inputs)

@@ -65,6 +65,10 @@ class Connected(_Linear):
         if self.along == "channels" and self.activation == "softmax":
             object.__setattr__(self, "activation", "channel_softmax")
 
+    @property
+    def any_length(self) -> bool:
+        return self.along == "channels"
+
     def output_spec(self, *inputs: Spec) -> Spec:
         if self.output is None:
             raise ShapeError("its size is unknown; give it output=N")

@@ -16,6 +16,8 @@ from netapix.nn.layer import Context, Layer, activation_key, layer
 from netapix.nn.weights import Weight
 from netapix.spec import Spec
 
+MIN_NORM = 1e-12  # as in PyTorch's `normalize`
+
 
 @layer
 class BatchNorm(Layer):
@@ -61,11 +63,30 @@ class LayerNorm(Layer):
     _: KW_ONLY
     epsilon: float = key(Real(positive=True), "Added to the variance.", NORM_EPSILON)
 
+    @property
+    def any_length(self) -> bool:
+        return True
+
     def weights(self, x: Spec) -> dict[str, Weight]:
         return {"gain": Weight((x.channels,), start=1.0), "bias": Weight((x.channels,))}
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
         return normalization.layer_norm(inputs[0], context.weights["gain"], context.weights["bias"], self.epsilon)
+
+
+@layer
+class UnitNorm(Layer):
+    """Scales each pixel, position or vector to a Euclidean length of 1. Zeros stay zeros."""
+
+    section: ClassVar[str] = "unitnorm"
+    keeps_size: ClassVar[bool] = True
+
+    activation: str = activation_key()
+
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        (x,) = inputs
+        squared_norms = (x * x).sum(-1, keepdims=True)
+        return x / squared_norms.clip(least=MIN_NORM**2).sqrt()
 
 
 @layer

@@ -29,6 +29,10 @@ class _Pool(Layer):
     _: KW_ONLY
     padding: Padding = key(PaddingSides(), "Around the image. It must be less than `size`.", 0)
 
+    @property
+    def any_length(self) -> bool:
+        return self.size == "global"
+
     def output_spec(self, *inputs: Spec) -> Spec:
         x = inputs[0] if inputs[0].is_sequence else require_image(inputs[0])
         if x.is_sequence and self.size == "global":

@@ -21,6 +21,10 @@ class Dropout(Layer):
     rate: float = key(Real(below=1), "The share that is dropped.", 0.5)
     activation: str = activation_key()
 
+    @property
+    def any_length(self) -> bool:
+        return True
+
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
         return context.dropout(inputs[0], self.rate)
 

@@ -89,7 +89,10 @@ class Bag(_EmbeddingTable):
     """
 
     section: ClassVar[str] = "bag"
-    any_length: ClassVar[bool] = True  # its input may come without its padding
+
+    @property
+    def any_length(self) -> bool:
+        return True
 
     def output_spec(self, *inputs: Spec) -> Spec:
         if inputs[0].size % 2:
@@ -111,6 +114,55 @@ class Bag(_EmbeddingTable):
     def activation_count(self, x: Spec, output: Spec) -> int:
         values_per_pair = self.channels + 3  # the token's vector, and a few scalars
         return x.size * values_per_pair // 2
+
+
+@layer
+class TokenEmbedding(Layer):
+    """The start of a BERT-family encoder: each token's vector, plus its position's, plus one for the whole text.
+
+    Its input is a tokenizer's ids, and the zeros at the end are padding. `[pretrained]` adds it.
+    """
+
+    section: ClassVar[str] = "token_embedding"
+    reads: ClassVar[str] = "tokens"
+
+    tokens: int = key(Integer(maximum=2**24), "How many different tokens there are.")
+    positions: int = key(Integer(), "The most tokens that a text may have.")
+    channels: int = key(Integer(), "The size of each vector.")
+    activation: str = activation_key()
+
+    @property
+    def any_length(self) -> bool:
+        return True
+
+    @property
+    def finds_padding(self) -> bool:
+        return True
+
+    def output_spec(self, *inputs: Spec) -> Spec:
+        (x,) = inputs
+        if not x.is_vector or x.size > self.positions:
+            raise ShapeError(f"it takes up to {self.positions} tokens, not {x}")
+        return Spec.of(x.size, self.channels)
+
+    def weights(self, x: Spec) -> dict[str, Weight]:
+        start = NormalInit(POSITION_INIT_STD)
+        return {
+            "weight": Weight((self.tokens, self.channels), start),
+            "position": Weight((self.positions, self.channels), start),
+            "segment": Weight((self.channels,)),
+        }
+
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        (tokens,) = inputs
+        offsets = context.weights["position"][: tokens.shape[1]] + context.weights["segment"]
+        return embedding(tokens, context.weights["weight"]) + offsets
+
+    def output_mask(self, mask: Tensor | None, x: Tensor, output: Spec) -> Tensor | None:
+        return padding_mask(x)
+
+    def detail(self) -> str:
+        return f"of {self.tokens:,}"
 
 
 @layer
@@ -187,6 +239,10 @@ class Attention(Layer):
     activation: str = activation_key()
     _: KW_ONLY
     causal: bool = key(Flag(), "No position sees a later one.", False)
+
+    @property
+    def any_length(self) -> bool:
+        return True
 
     def output_spec(self, *inputs: Spec) -> Spec:
         x = require_positions(inputs[0])

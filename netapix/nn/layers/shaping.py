@@ -81,6 +81,11 @@ class Slice(Layer):
         Choice("values", "channels", "positions"), "`values` flattens an image or a sequence first.", "values"
     )
 
+    @property
+    def any_length(self) -> bool:
+        """True if it takes only the first position, as of a class token."""
+        return self.along == "positions" and self.start == 0 and self.size == 1
+
     def output_spec(self, *inputs: Spec) -> Spec:
         x = inputs[0].flatten() if self.along == "values" else inputs[0]
         if self.along == "positions" and not x.is_sequence:

@@ -52,7 +52,7 @@ def plan_dense(plan: Plan, batch: int, weight_shape: Shape, activation: int, has
 
     is_bf16 = bf16 and in_features % 2 == 0
     panel_lists = pack_panels(plan, w, in_features, out_features, column_ranges, is_bf16=is_bf16)
-    plan.end_packing()  # with fixed weights, the calls up to here run only once
+    plan.end_packing(layout=(*column_ranges, is_bf16))  # with fixed weights, the calls up to here run only once
 
     z_stride = padded_stride(max(width for _, width in column_ranges))
     rows_that_fit = min(MAX_BLOCK_SIZE // (in_features + z_stride), MAX_BLOCK_SAMPLES)

@@ -112,6 +112,7 @@ class Plan:
         self.keep_alive: dict[Hashable, Array] = {}  # arrays that the calls point into, and so must stay alive
         self._phases: list[list[ThreadJob]] = []
         self._packing_phase_count = 0
+        self.packed_layout: Hashable = None  # plans that have the same one can share their packed weights
 
         # Set by `finalize`. A schedule is the address of some stored phases.
         self.schedule_address = 0
@@ -192,9 +193,13 @@ class Plan:
             heads.append(items[:stop])
         return heads + sorted(tails, key=len, reverse=True)
 
-    def end_packing(self) -> None:
-        """Declare that the phases so far only pack weights, and so need to run again only if the weights change."""
+    def end_packing(self, layout: Hashable = None) -> None:
+        """Declare that the phases so far only pack weights, and so need to run again only if the weights change.
+
+        A `layout` promises that the shared scratch holds nothing else, and says how they are packed.
+        """
         self._packing_phase_count = len(self._phases)
+        self.packed_layout = layout
 
     def finalize(self) -> None:
         """Store the jobs and the phases as the arrays of words that the threads interpret."""
