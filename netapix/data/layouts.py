@@ -59,6 +59,10 @@ def _holds_samples(folder: Path) -> bool:
     )
 
 
+def _holds_only_texts(folder: Path) -> bool:
+    return {files.suffix(entry.name) for entry in files.visible_entries(folder)} == {".txt"}
+
+
 def skip_wrappers(folder: Path, classes: Collection[str] = ()) -> Path:
     """Descend through folders that hold only one other folder, as archives leave them.
 
@@ -99,7 +103,10 @@ def find_splits(folder: Path, classes: Collection[str] = ()) -> SplitPaths | Non
     split_folders = set[Path]().union(*paths_by_split.values())
     other_folders = set(candidates) - split_folders
     # With samples directly in both kinds of folder, "train" and "test" are classes like the others.
-    are_classes = any(map(_holds_samples, other_folders)) and any(map(_holds_samples, split_folders))
+    are_classes = any(
+        any(map(holds, other_folders)) and any(map(holds, split_folders))
+        for holds in (_holds_samples, _holds_only_texts)
+    )
     if split_count < 2 or len(split_folders) < 2 or are_classes:
         return None
     return _one_path_per_split(folder, paths_by_split)
@@ -147,21 +154,29 @@ def class_folders(image_files: Listing, exclude: Path | None = None) -> tuple[tu
         )
     _check_not_masks(image_files)
 
-    folders = sorted({name.partition("/")[0] for name in image_files.names}, key=files.natural_sort_key)
+    folders = check_class_folders(image_files, "images", exclude)
     class_indices = {name: index for index, name in enumerate(folders)}
-    empty_folders = [
-        path.name for path in _subfolders(root) if path.name not in class_indices and not _is_output(path, exclude)
-    ]
-    if empty_folders:
-        raise DataError(f"{root}: these class folders hold no images: {format_list(empty_folders)}")
-    _check_not_splits(image_files, folders)
-    if len(folders) > limits.CLASSES:
-        raise DataError(f"{root}: {len(folders):,} classes are more than the limit of {limits.CLASSES:,}")
 
     # macOS stores accents apart from their letters, and the same class must match across systems.
     class_names = tuple(unicodedata.normalize("NFC", name) for name in folders)
     labels = [class_indices[name.partition("/")[0]] for name in image_files.names]
     return class_names, labels
+
+
+def check_class_folders(listing: Listing, noun: str, exclude: Path | None = None) -> list[str]:
+    """The subfolders that hold the listed files, which messages call `noun`. Raises unless all can be classes."""
+    root = listing.root
+    folders = sorted({name.partition("/")[0] for name in listing.names}, key=files.natural_sort_key)
+    filled = set(folders)
+    empty_folders = [
+        path.name for path in _subfolders(root) if path.name not in filled and not _is_output(path, exclude)
+    ]
+    if empty_folders:
+        raise DataError(f"{root}: these class folders hold no {noun}: {format_list(empty_folders)}")
+    _check_not_splits(listing, folders)
+    if len(folders) > limits.CLASSES:
+        raise DataError(f"{root}: {len(folders):,} classes are more than the limit of {limits.CLASSES:,}")
+    return folders
 
 
 def _is_output(folder: Path, destination: Path | None) -> bool:

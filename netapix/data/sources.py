@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from numpy.typing import ArrayLike
 
 from netapix import notices
-from netapix.data import layouts, pairing
+from netapix.data import layouts, pairing, text_folders
 from netapix.data.arrays import ArraySource
 from netapix.data.packed import NptSource
 from netapix.data.source import ReadOptions, Source
@@ -66,6 +66,10 @@ def _open_folder(path: Path, options: ReadOptions) -> Source:
     if npt_names:
         return NptSource(path, sorted(npt_names, key=files.natural_sort_key), options)
 
+    text_files = text_folders.find_text_folders(path, options.classes)
+    if text_files:
+        return _open_table(*text_folders.open_text_folders(text_files, options))
+
     root = layouts.skip_wrappers(path, options.classes)
     target_kind = options.settings.task
     if options.task:  # unless a trained model predicts an image, "classes" keeps `find_pairs` from looking
@@ -100,7 +104,7 @@ def open_source(data: Data, options: ReadOptions) -> Source:
         return _open_table(path, options)
     if files.suffix(path.name) != ".npt":
         raise DataError(
-            f"{path}: data is an .npt file, a folder of them, a folder of images, or a table saved as .csv, "
-            ".parquet, .xlsx or .jsonl"
+            f"{path}: data is an .npt file, a folder of them, a folder of images or texts, or a table saved as "
+            ".csv, .parquet, .xlsx or .jsonl"
         )
     return NptSource(path, file_names=None, options=options)

@@ -81,6 +81,7 @@ class TableSource(Source):
             target=self._fit_target(target_kind, target_names),
             column_order=tuple(name for name in table.names if name in used_names),
             weight_column=weight_name,
+            reads_text_files=table.files is not None,
         )
 
     def _labelled_rows(self, table: DataTable, target_names: tuple[str, ...], kind: type[Target]) -> DataTable:
@@ -234,12 +235,10 @@ class TableSource(Source):
 
     def _sample_namer(self, table: DataTable, is_kept: Array, input_count: int) -> Callable[[int], str]:
         """A function that names a sample: by its image file if that is all it has, else by its line."""
-        source = self.name
-        lines = table.lines
         if self.image_set and input_count == 1 and all(isinstance(image, Path) for image in self.image_set.images):
             paths = [str(path) for path in itertools.compress(self.image_set.images, is_kept)]
             return lambda row: paths[row]
-        return lambda row: f"{source}:{lines[row]}"
+        return table.row_namer()
 
     def _task_for_reading(self, task: Task) -> Task:
         """The task itself if it names its columns, or else a copy that takes this table's images, or its columns."""

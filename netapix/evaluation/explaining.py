@@ -8,6 +8,8 @@ from netapix.autograd.graph import no_grad
 from netapix.autograd.tensor import Tensor
 from netapix.backends.types import Array
 from netapix.data.samples import Samples
+from netapix.evaluation.words import read_texts
+from netapix.features.tokens import TokenInput
 from netapix.model.model import Model
 from netapix.nn.graph import Graph, Vertex
 from netapix.nn.layers.sequences import Positions
@@ -17,6 +19,7 @@ from netapix.spec import Spec
 MIN_ROWS = 50  # rows that each column's importance is measured on, if there are that many
 MAX_ROWS = 2000
 MAX_VALUES = 2**26  # input values that are predicted on, for all columns together
+MAX_TOKENS = 2**18  # likewise, for a text encoder
 MIN_GRID_SIDE = 3  # a coarser saliency map says nothing
 
 
@@ -51,9 +54,10 @@ def saliency_map(model: Model, inputs: dict[str, Array], logit_weights: Array) -
     """
     graph = model.network.graph
     feeds = model.predictor.tensors(inputs)
+    text_sequences = graph.variable_vertices()
     for vertex in reversed([graph.input, *graph.layers]):
         grid = _spatial_grid(graph, vertex)
-        if grid is None:
+        if grid is None or vertex in text_sequences:
             continue
         attributions = _attributions(model.network, feeds, vertex, logit_weights)
         if attributions is None:
@@ -81,18 +85,25 @@ def _attributions(network: Network, feeds: dict[Vertex, Tensor], vertex: Vertex,
 
 def column_importance(model: Model, samples: Samples) -> dict[str, float]:
     """Permutation importance: the rise in mean loss when each column is shuffled, largest first."""
-    if not model.task.columns:
-        return {}
+    task = model.task
+    if len(task.columns) <= 1:  # which has nothing to be compared with
+        return dict.fromkeys(task.columns, 0.0)
     # For each column: the name of the input that holds it, and its indices within that input
-    columns = {
+    locations = {
         column: (name, indices)
-        for name, feature in model.task.inputs.items()
+        for name, feature in task.inputs.items()
         for column, indices in feature.column_indices().items()
     }
-    if not columns:  # a forecast from its own past alone
+    # An encoder reads its columns joined, so those are shuffled as texts.
+    encoded_columns = task.inputs[TokenInput.kind].columns if TokenInput.kind in task.inputs else ()
+    columns = list(dict.fromkeys([*locations, *encoded_columns]))
+    if not columns or (encoded_columns and samples.table is None):  # the first is a forecast from its past alone
         return {}
     generator = np.random.default_rng(0)
     affordable_rows = MAX_VALUES // samples.width // len(columns)
+    lengths = task.token_lengths(samples.inputs)
+    if lengths is not None:
+        affordable_rows = min(affordable_rows, int(MAX_TOKENS / lengths.mean() / len(columns)))
     count = min(len(samples), MAX_ROWS, max(MIN_ROWS, affordable_rows))
     rows = np.sort(generator.choice(len(samples), count, replace=False))
     inputs = samples.batch(rows)
@@ -100,20 +111,19 @@ def column_importance(model: Model, samples: Samples) -> dict[str, float]:
     order = generator.permutation(count)
 
     def mean_loss(inputs: dict[str, Array]) -> float:
-        total = 0.0
-        batch_size = model.network.batch_size()
-        for start in range(0, count, batch_size):
-            batch = slice(start, start + batch_size)
-            batch_inputs = {name: values[batch] for name, values in inputs.items()}
-            _, loss = model.predictor.score(batch_inputs, targets[batch], model.head)
-            total += loss
-        return total / count
+        _, total_loss = model.predictor.score(inputs, targets, model.head)
+        return total_loss / count
 
-    def permute_column(name: str, indices: Array) -> dict[str, Array]:
+    def permute_column(column: str) -> dict[str, Array]:
+        if column in encoded_columns:
+            assert samples.table is not None
+            texts = {name: samples.table[name].text.gather(rows) for name in task.text_columns}
+            return inputs | read_texts(task, texts | {column: texts[column].gather(order)})
+        name, indices = locations[column]
         values = inputs[name].copy()
         values[:, indices] = values[order][:, indices]
         return inputs | {name: values}
 
     base_loss = mean_loss(inputs)
-    importances = {column: mean_loss(permute_column(*location)) - base_loss for column, location in columns.items()}
+    importances = {column: mean_loss(permute_column(column)) - base_loss for column in columns}
     return dict(sorted(importances.items(), key=lambda pair: -pair[1]))

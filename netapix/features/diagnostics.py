@@ -135,7 +135,7 @@ class TableDiagnostics(Diagnostics):
     """Warnings and errors about a table's rows. Messages give the line and the column, and quote the cell."""
 
     def __init__(self, table: DataTable, skip_bad: bool = False) -> None:
-        super().__init__(len(table), lambda row: f"{table.source}:{table.lines[row]}", skip_bad, noun="row")
+        super().__init__(len(table), table.row_namer(), skip_bad, noun="row")
         self._table = table
 
     def _quote_cell(self, problem: Problem, row: int) -> str:

@@ -42,6 +42,7 @@ class Task:
     autoencoder: bool = False  # the target is the input
     column_order: tuple[str, ...] = field(default=(), compare=False)  # of the input columns in the training table
     weight_column: str | None = field(default=None, compare=False)  # that said how much each training row counts
+    reads_text_files: bool = field(default=False, compare=False)  # to it, a `.txt` is one text, and not a table
 
     @staticmethod
     def from_features(*inputs: InputFeature, target: Target, autoencoder: bool = False) -> Task:

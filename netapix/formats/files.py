@@ -57,8 +57,8 @@ def is_run_folder(folder: Path) -> bool:
     return (folder / "params" / "config.npx").exists() or (folder / "resume.state").exists()
 
 
-def list_names(folder: Path, suffixes: Collection[str], exclude: Path | None = None) -> list[str]:
-    """The relative names of the files with these suffixes, at any depth and in natural order.
+def list_names(folder: Path, suffixes: Collection[str] | None, exclude: Path | None = None) -> list[str]:
+    """The relative names of the files with these suffixes, or with any, at any depth and in natural order.
 
     The folders of training runs are skipped, and so is the folder `exclude`.
     """
@@ -75,7 +75,7 @@ def list_names(folder: Path, suffixes: Collection[str], exclude: Path | None = N
                 real_path = Path(entry).resolve()  # a link may lead back up
                 if real_path not in excluded and not is_run_folder(real_path):
                     stack.append((f"{prefix}{entry.name}/", excluded | {real_path}))
-            elif suffix(entry.name) in suffixes:
+            elif suffixes is None or suffix(entry.name) in suffixes:
                 names.append(prefix + entry.name)
     names.sort(key=natural_sort_key)
     return names

@@ -18,14 +18,15 @@ from netapix.features.diagnostics import Diagnostics
 from netapix.features.rows import Rows
 from netapix.features.task import Task
 from netapix.formats import files, raw, tables
-from netapix.inference.query import Query, from_array, from_table, from_values, open_query_table
+from netapix.inference.query import Query, from_array, from_table, from_text_files, from_values, open_query_table
 
-_FORMATS = ("raw", "table", "image")  # in the order in which a folder's files are predicted on
+_FORMATS = ("raw", "table", "image", "text")  # in the order in which a folder's files are predicted on
 
 
 class InputFile(NamedTuple):
     path: Path
     stem: str  # the name of its output files, which no other input has
+    format: str  # one of `_FORMATS`
 
 
 def list_files(paths: Sequence[Path], task: Task, output_folder: Path | None) -> list[InputFile]:
@@ -33,17 +34,18 @@ def list_files(paths: Sequence[Path], task: Task, output_folder: Path | None) ->
     input_files = []
     used_stems: set[str] = set()  # in lower case, as some file systems ignore it
     for path in paths:
-        listing = _list_path(path, output_folder)
+        listing = _list_path(path, task, output_folder)
+        is_txt_a_text = task.takes_one_text and (task.reads_text_files or path.is_dir())
         prefix = f"{path.resolve().name}/" if path.is_dir() and len(paths) > 1 else ""
         entries = [
-            InputFile(listing.root / name, prefix + stem)
+            InputFile(listing.root / name, prefix + stem, _format_of(listing.root / name, task, is_txt_a_text))
             for name, stem in zip(listing.names, listing.stems(), strict=True)
         ]
-        entries.sort(key=lambda entry: _FORMATS.index(_format_of(entry.path, task)))
+        entries.sort(key=lambda entry: _FORMATS.index(entry.format))
         for entry in entries:
             stem = _unique_stem(entry.stem, used_stems)
             used_stems.add(stem.lower())
-            input_files.append(InputFile(entry.path, stem))
+            input_files.append(entry._replace(stem=stem))
     return input_files
 
 
@@ -57,13 +59,17 @@ def _unique_stem(stem: str, used_stems: Collection[str]) -> str:
     return candidate
 
 
-def _list_path(path: Path, output_folder: Path | None) -> files.Listing:
-    """The file at `path`, or a folder's raw files, images and tables."""
+def _list_path(path: Path, task: Task, output_folder: Path | None) -> files.Listing:
+    """The file at `path`, or a folder's raw files, images and tables; or its texts, for a model of one text."""
     if not path.is_dir():
         return files.find(path, suffixes=(), noun="")  # for a file, this only checks that it exists
     from netapix.formats.image_files import image_suffixes
 
     suffixes = {".npi", ".gz", *tables.SUFFIXES, *image_suffixes()}
+    if task.takes_one_text:  # beside tables, a `.txt` is a README to a model that was trained on a table
+        text_names = files.list_names(path, {".txt"}, output_folder)
+        if text_names and (task.reads_text_files or not files.list_names(path, suffixes, output_folder)):
+            return files.Listing(path, text_names)
     listing = files.find(path, suffixes, ".npi files, images or tables", output_folder)
     names = [name for name in listing.names if files.suffix(name) != ".gz" or tables.is_table_file(path / name)]
     if not names:
@@ -71,18 +77,23 @@ def _list_path(path: Path, output_folder: Path | None) -> files.Listing:
     return listing._replace(names=names)
 
 
-def _format_of(path: Path, task: Task) -> str:
+def _format_of(path: Path, task: Task, is_txt_a_text: bool) -> str:
     """One of `_FORMATS`, by the file's suffix. A `.txt` is a table only for a model that takes columns."""
     if files.suffix(path.name) in (".npi", ".npo", ".npt", ".bin", ""):
         return "raw"
+    if is_txt_a_text and files.suffix(path.name) == ".txt":
+        return "text"
     suffix = tables.table_suffix(path)
     return "table" if suffix in tables.SUFFIXES or (suffix == ".txt" and task.columns) else "image"
 
 
 def read_files(input_files: Sequence[InputFile], task: Task, skip_bad: bool, sheet: str | None) -> Iterator[Query]:
-    """Yield a query for each table, and one for each run of consecutive images or raw files."""
-    for file_format, group in itertools.groupby(input_files, lambda entry: _format_of(entry.path, task)):
-        paths, stems = zip(*group, strict=True)
+    """Yield a query for each table, and one for each run of consecutive images, texts or raw files."""
+    for file_format, group in itertools.groupby(input_files, lambda entry: entry.format):
+        paths, stems, _ = zip(*group, strict=True)
+        if file_format == "text":
+            yield _from_text_files(paths, stems, task, skip_bad)
+            continue
         if file_format == "table":
             for path, stem in zip(paths, stems, strict=True):
                 yield _from_table_file(path, stem, task, skip_bad, sheet)
@@ -92,6 +103,13 @@ def read_files(input_files: Sequence[InputFile], task: Task, skip_bad: bool, she
             raise DataError(f"{paths[0]}: this model takes a table, with the columns {', '.join(task.columns[:20])}")
         query = _from_raw(paths, task) if file_format == "raw" else from_values(paths, task, skip_bad)
         yield dataclasses.replace(query, stem_of=stems.__getitem__)
+
+
+def _from_text_files(paths: Sequence[Path], stems: Sequence[str], task: Task, skip_bad: bool) -> Query:
+    query = from_text_files(paths, task, skip_bad)
+    assert query.table
+    kept_stems = [stems[line] for line in query.table.lines]
+    return dataclasses.replace(query, stem_of=kept_stems.__getitem__)
 
 
 def _from_table_file(path: Path, stem: str, task: Task, skip_bad: bool, sheet: str | None) -> Query:

@@ -144,6 +144,17 @@ def from_values(values: Sequence[Any], task: Task, skip_bad: bool = False) -> Qu
     return Query(dict.fromkeys(task.inputs, rows), diagnostics)
 
 
+def from_text_files(paths: Sequence[Path], task: Task, skip_bad: bool = False) -> Query:
+    """A query from files that hold one text each, for a model that takes nothing else."""
+    from netapix.formats.tables.text_files import read_text_files
+
+    return _read_rows(read_text_files("the files", paths, task.columns[0], {}, skip_bad), task, skip_bad)
+
+
+def _names_text_file(value: object) -> bool:
+    return isinstance(value, str | os.PathLike) and str(value).lower().endswith(".txt") and is_file(Path(value))
+
+
 def _is_text(value: object) -> bool:
     """True for a string, or for a missing value."""
     from netapix.formats.tables.conversion import is_missing
@@ -174,6 +185,8 @@ def from_python(x: Any, task: Task) -> tuple[Query, bool] | None:
         return _from_named_rows([x], task), True
     if isinstance(x, list | tuple) and x and _is_named_row(x[0], task):
         return _from_named_rows(x, task), False
+    if task.reads_text_files and _names_text_file(x):
+        return from_text_files([Path(x)], task), True
     if isinstance(x, str | os.PathLike) and _names_a_table(x, task):
         return from_table(open_query_table(Path(x), task), task), False
     return _from_images_or_texts(x, task)
@@ -188,6 +201,8 @@ def _from_images_or_texts(x: Any, task: Task) -> tuple[Query, bool] | None:
         return None
     if task.columns and not task.takes_one_text:
         raise DataError(f"this model takes a frame or dicts with the columns {format_list(task.columns, 20)}")
+    if task.reads_text_files and all(map(_names_text_file, values)):
+        return from_text_files(list(map(Path, values)), task), is_single
     accepts = _is_text if task.takes_one_text else task.image_input.accepts
     for value in values:
         if not accepts(value):

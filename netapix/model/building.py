@@ -168,6 +168,8 @@ class _GraphBuilder:
         tokens = self._tokens_for(node, section)
         source = tokens or self._sources_of(node, section)[0]
         backbone = self._load_backbone(section.model, source.spec, self._config.source)
+        if backbone.graph.variable_vertices() and not tokens:
+            raise ConfigError(f"{section.model} reads texts, and the data has none; list their columns under texts=")
         prefix = f"{node.name or 'pretrained'}."
         output, taps = backbone.splice(section, prefix, node.taps, self._graph, source, self._initial_values)
         self._vertices |= {node.taps[name]: vertex for name, vertex in taps.items()}

@@ -14,6 +14,7 @@ from netapix.autograd import versioning
 from netapix.autograd.graph import no_grad
 from netapix.autograd.tensor import Tensor
 from netapix.backends import replay
+from netapix.backends.memory import Pool
 from netapix.backends.reference import Backend
 from netapix.backends.types import Array, Shape
 
@@ -21,6 +22,7 @@ InputShapes: TypeAlias = tuple[Shape, ...]
 
 MAX_RECORDINGS = 4
 MAX_PACKED_WEIGHTS = 2**26  # the limit on the copied weights in all of a network's recordings together
+MAX_REUSED_BYTES = 2**26  # a larger pool is dropped, so that blocks of sizes that do not recur cannot pile up
 
 
 class Recording(NamedTuple):
@@ -29,6 +31,7 @@ class Recording(NamedTuple):
     inputs: list[Array]
     run: replay.Replay
     output: Array
+    pool: Pool  # of its activations
 
 
 class RecordingCache:
@@ -37,7 +40,8 @@ class RecordingCache:
     A recording is taken out while it runs, so that threads need no lock: a second thread records its own.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, weight_count: int) -> None:
+        self._capacity = max(1, min(MAX_RECORDINGS, MAX_PACKED_WEIGHTS // max(1, weight_count)))
         self._recordings: dict[InputShapes, Recording] = {}  # the least recently used comes first
         self._packed_weights = replay.PackedWeights()
         self._version = -1
@@ -50,19 +54,25 @@ class RecordingCache:
             self._version = versioning.version
         return self._recordings.pop(shapes, None)
 
-    def put(self, shapes: InputShapes, recording: Recording, weight_count: int) -> None:
-        """Add a recording of a network with `weight_count` weights, and evict the oldest beyond the limits."""
+    def put(self, shapes: InputShapes, recording: Recording) -> None:
+        """Add a recording, and evict the oldest beyond the limits."""
         self._recordings[shapes] = recording
-        if len(self._recordings) > 1:
-            affordable_count = MAX_PACKED_WEIGHTS // max(1, weight_count)
-            capacity = max(1, min(MAX_RECORDINGS, affordable_count))
-            for old_shapes in list(self._recordings)[:-capacity]:
+        if len(self._recordings) > self._capacity:
+            for old_shapes in list(self._recordings)[: -self._capacity]:
                 self._recordings.pop(old_shapes, None)
 
     def record(self, forward: Callable[[Sequence[Array]], Tensor], shapes: InputShapes, backend: Backend) -> Recording:
         """Record `forward` on inputs of these shapes, with its weights packed once for all replays."""
         inputs = [backend.from_numpy(np.zeros(shape, np.float32)) for shape in shapes]
-        with no_grad(), replay.recording(backend.new_pool()) as tape:
+        evicted = self._evict_for_reuse()  # its packed weights must outlive this call
+        pool = evicted.pool if evicted else backend.new_pool()
+        with no_grad(), replay.recording(pool) as tape:
             tape.packed_weights = self._packed_weights
             output = forward(inputs)
-        return Recording(inputs, backend.compile(tape), output.buffer)
+        return Recording(inputs, backend.compile(tape), output.buffer, pool)
+
+    def _evict_for_reuse(self) -> Recording | None:
+        """Take out the recording that the next one would evict, if its memory is worth having: fresh pages are slow."""
+        shapes = list(self._recordings)
+        oldest = self._recordings.pop(shapes[0], None) if len(shapes) >= self._capacity else None
+        return oldest if oldest and oldest.pool.size <= MAX_REUSED_BYTES else None

@@ -43,6 +43,8 @@ MAX_BATCH_SIZE = 512
 MAX_BATCH_ACTIVATIONS = 2**23
 _BYTES_PER_VALUE = 8  # a float32, and room for one copy
 
+_EMBEDDINGS = Bag | Embedding | TokenEmbedding
+
 _default_seeds = itertools.count(2**32)  # above every seed that a config can give
 
 
@@ -64,11 +66,16 @@ class Network(Module, AbstractNetwork):
         layers = graph.layers.values()
         self._is_random = any(layer.random for layer in layers)
         self._is_replayable = all(layer.replayable for layer in layers)  # the forward pass can be recorded
-        self._has_embeddings = any(isinstance(layer, Bag | Embedding | TokenEmbedding) for layer in layers)
-        self._weight_count = sum(slot.size for slot in graph.owner_by_slot())
+        self._has_embeddings = any(isinstance(layer, _EMBEDDINGS) for layer in layers)
+        # Of those that a recording may pack, which a table of embeddings is not.
+        self._weight_count = sum(
+            slot.size
+            for slot, vertex in graph.owner_by_slot().items()
+            if not isinstance(graph.layers[vertex], _EMBEDDINGS)
+        )
 
         # Caches for `predict`. One small sample takes microseconds, so even working out its shapes counts.
-        self._recordings = RecordingCache()
+        self._recordings = RecordingCache(self._weight_count)
         self._batch_size = 0  # not computed yet
         self._batch_sizes_by_length: dict[int, int] = {}
         self._predict_shapes: dict[Shape, tuple[Shape, Shape]] = {}  # the last input shape: (batch shape, result shape)
@@ -256,7 +263,7 @@ class Network(Module, AbstractNetwork):
             recording.run(1)
             y = recording.output.copy()
             if is_reusable:
-                self._recordings.put(shapes, recording, self._weight_count)
+                self._recordings.put(shapes, recording)
             # In a replay an invalid token gives NaN, and the eager pass below then says which token it is.
             if not self._has_embeddings or np.isfinite(y).all():
                 return y
@@ -323,7 +330,8 @@ class Network(Module, AbstractNetwork):
 
     def __getstate__(self) -> dict[str, Any]:
         """The state to copy or pickle: the backend by its name, and no cached schedules or recordings."""
-        replaced = {"_backend": self._backend.name, "_executor": Executor(self.graph), "_recordings": RecordingCache()}
+        recordings = RecordingCache(self._weight_count)
+        replaced = {"_backend": self._backend.name, "_executor": Executor(self.graph), "_recordings": recordings}
         return vars(self) | replaced
 
     def __setstate__(self, state: dict[str, Any]) -> None:

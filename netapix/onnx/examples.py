@@ -12,6 +12,7 @@ from netapix.features.series.input import SeriesInput
 from netapix.features.series.schema import Series
 from netapix.features.table.input import TableInput
 from netapix.features.text import PADDING, UNKNOWN_WORD, TextColumn, TextInput
+from netapix.features.tokens import TokenInput
 from netapix.model.model import Model
 from netapix.nn import Bag, Embedding, Table
 from netapix.nn.graph import Graph
@@ -27,6 +28,9 @@ def example_inputs(model: Model, count: int, with_missing: bool) -> dict[str, Ar
     for name, feature in model.task.inputs.items():
         if isinstance(feature, TextInput):
             inputs[name] = np.hstack([_texts(column, count, generator) for column in feature.schema])
+            continue
+        if isinstance(feature, TokenInput):
+            inputs[name] = _tokens(feature, count, generator)
             continue
         values = _numbers(feature, model.network.graph, count, generator)
         has_table_layer = isinstance(feature, TableInput) and not feature.plain
@@ -98,6 +102,15 @@ def _pixels(shape: tuple[int, ...], count: int, generator: Generator) -> Array:
     rows = np.arange(height) * _BLOBS_PER_SIDE // height
     columns = np.arange(width) * _BLOBS_PER_SIDE // width
     return 0.7 * colours[:, rows[:, None], columns] + 0.3 * generator.random((count, *shape))
+
+
+def _tokens(feature: TokenInput, count: int, generator: Generator) -> Array:
+    """A tokenizer's ids, in texts of any length. The first has the greatest."""
+    max_tokens = feature.spec.size
+    tokens = generator.integers(1, feature.tokenizer.vocabulary_size, (count, max_tokens))
+    lengths = generator.integers(2, max_tokens + 1, (count, 1))
+    lengths[0] = max_tokens
+    return np.where(np.arange(max_tokens) < lengths, tokens, PADDING).astype(float)
 
 
 def _texts(column: TextColumn, count: int, generator: Generator) -> Array:

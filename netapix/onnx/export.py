@@ -18,6 +18,8 @@ from netapix.features.base import Feature
 from netapix.features.series.forecast import Forecast
 from netapix.features.target import Target
 from netapix.features.task import Task
+from netapix.features.text import TextInput
+from netapix.features.tokens import TokenInput
 from netapix.formats.atomic import atomic_write
 from netapix.model.model import Model
 from netapix.onnx import metadata
@@ -183,12 +185,27 @@ def _properties(model: Model) -> dict[str, str]:
     summary = model.task.summary()
     values = {"classes": model.classes, "columns": model.columns}
     values |= {name: summary.get(name) for name in SUMMARY_KEYS}
+    if model.task.text_columns:
+        values |= _text_properties(model.task)
     # A class name from a folder whose name is not valid UTF-8 holds lone surrogates, which are written as JSON escapes.
     return {
         name: json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace").decode()
         for name, value in values.items()
         if value is not None
     }
+
+
+def _text_properties(task: Task) -> dict[str, Any]:
+    """What another program needs to tokenize, beside a bag's vocabulary in `kinds`."""
+    from netapix.formats.ngrams import WORD
+
+    properties: dict[str, Any] = {"inputs": {name: feature.spec.size for name, feature in task.inputs.items()}}
+    for feature in task.inputs.values():
+        if isinstance(feature, TextInput):
+            properties["word_pattern"] = WORD
+        elif isinstance(feature, TokenInput):
+            properties |= {"tokens": feature.summary()["tokens"], "tokenizer": json.loads(feature.definition)}
+    return properties
 
 
 def export(model: Model, path: Path, with_quantiles: bool = False) -> None:

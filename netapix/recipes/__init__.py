@@ -9,11 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from netapix.config.parsing import checked_settings, parse_config
+from netapix.config.settings import Settings
+from netapix.data import text_folders
 from netapix.data.pairs import PairSource
 from netapix.data.photos import ImageSource
 from netapix.data.source import ReadOptions
 from netapix.data.sources import open_source, training_splits
 from netapix.errors import ConfigError, DataError
+from netapix.formats.files import Listing
 from netapix.formats.tables import is_table_file
 from netapix.recipes import photos, plain, unet
 from netapix.recipes.duration import estimate_duration
@@ -59,6 +62,9 @@ def _choose_recipe(data: Path, options: InitOptions) -> Recipe:
     settings = checked_settings(options.keys)
     if settings.time:
         raise ConfigError(f"{data}: --time is for a table")
+    text_files = text_folders.find_text_folders(Path(str(train_data))) if data.is_dir() else None
+    if text_files:
+        return _text_folder_recipe(text_files, settings, options)
     settings = dataclasses.replace(settings, target=options.target, ignore=options.ignore, task=options.task)
     # No network is chosen yet. `convolutional` lets folders named like `noisy` and `clean` be read as pairs,
     # which an explicit `task=classes` in the config rules out again.
@@ -77,5 +83,16 @@ def _choose_recipe(data: Path, options: InitOptions) -> Recipe:
         threshold_lines = advise_on_rare_classes(source.task.target, np.array(source.labels)[:, None], settings)
         return recipe._replace(lines=[*task_lines, *threshold_lines, *recipe.lines])
     if options.pretrained or options.size:
-        raise ConfigError(f"{data}: --start and --size are for images")
+        raise ConfigError(f"{data}: --start is for images and texts, and --size for images")
     return plain.recipe_for_samples(source, options)
+
+
+def _text_folder_recipe(text_files: Listing, settings: Settings, options: InitOptions) -> Recipe:
+    """The recipe for a table, which class folders of texts are read as."""
+    from netapix.recipes import tables
+
+    if options.target or options.task not in (None, "classes"):
+        raise ConfigError(f"{text_files.root}: a folder of class folders can only be learnt as classes")
+    table, read_options = text_folders.open_text_folders(text_files, ReadOptions(settings, options.skip_bad))
+    keys = {**options.keys, "texts": read_options.settings.texts or ""}
+    return tables.recipe(table, options._replace(target=read_options.settings.target, task="classes", keys=keys))

@@ -16,9 +16,18 @@ from netapix.features.image import ImageInput
 from netapix.features.table.input import TableInput
 from netapix.features.target import Target
 from netapix.features.task import Task
-from netapix.features.text import TextInput
+from netapix.features.tokens import TokenInput
 from netapix.recipes import photos
-from netapix.recipes.recipe import MIN_SAMPLES_TO_VALIDATE, InitOptions, choose_batch_size, head_lines, section
+from netapix.recipes.recipe import (
+    MIN_SAMPLES_TO_VALIDATE,
+    InitOptions,
+    choose_batch_size,
+    head_lines,
+    key_lines,
+    novelty_keys,
+    section,
+)
+from netapix.recipes.texts import TextPlan
 
 MAX_ROWS_FOR_FOLDS = 200_000  # with more, one network does nearly as well in a fifth of the time
 MAX_TEXTS_FOR_FOLDS = 20_000
@@ -43,29 +52,30 @@ MIN_IMAGE_FEATURES = 16
 MAX_IMAGE_FEATURES = 64
 MIN_BAG_CHANNELS = 4
 MAX_BAG_CHANNELS = 32
+ENCODER_SCALE_BESIDE_OTHERS = 0.1
 _CALIBRATE = "calibrate=1  # makes the probabilities as sure as the held-out rows bear out"
 
 
-def table_lines(row_count: int, task: Task, settings: Settings) -> list[str]:
+def table_lines(row_count: int, task: Task, text_plan: TextPlan, settings: Settings) -> list[str]:
     """The config's lines for a table without images: the training keys, and then the layers."""
     table_input = task.inputs.get(TableInput.kind)
     if not isinstance(table_input, TableInput):
-        return _text_only_lines(row_count, task, settings)
+        return _text_only_lines(row_count, task, text_plan, settings)
     lines = _training_keys(row_count, task, settings, learning_rate=0.005)
     if _has_folds(row_count, settings):
         lines += [
             "lookup=1  # corrects for single values that matter, such as a round price",
             "neighbours=1  # corrects by similar rows; if that helps, the model holds the training rows",
         ]
+    lines += novelty_keys(task, has_frozen_start=bool(text_plan.encoder))
     lines += _column_layers(row_count, table_input)
-    if TextInput.kind in task.inputs:
-        lines += ["name=columns", *_bag_layer(task.target, "from=input", "eta_factor=0.5")]
-        lines += section("concat", "from=columns")
+    if task.text_columns:
+        lines += ["name=columns", *_text_layers_beside("columns", "from=input", task.target, text_plan)]
     return lines + head_lines(task.target, with_size=False)
 
 
 def table_lines_with_images(
-    row_count: int, task: Task, images: ImageSet, settings: Settings, options: InitOptions
+    row_count: int, task: Task, images: ImageSet, text_plan: TextPlan, settings: Settings, options: InitOptions
 ) -> tuple[Task, list[str]]:
     """The task with its images' size, and the config's lines. The branches meet just before the last layer.
 
@@ -77,7 +87,7 @@ def table_lines_with_images(
     training_keys = branch.training_keys
     if branch.is_frozen:
         training_keys = _training_keys(row_count, task, settings, learning_rate=0.01)
-    lines = [*branch.input_keys, *training_keys, *photos.novelty_keys(branch, task), *branch.layers]
+    lines = [*branch.input_keys, *training_keys, *novelty_keys(task, branch.is_frozen), *branch.layers]
     if branch.is_frozen:
         projection_size = max(MIN_IMAGE_FEATURES, min(MAX_IMAGE_FEATURES, task.target.spec.size))
         lines += section("connected", f"output={projection_size}", "eta_factor=0.1")
@@ -94,11 +104,8 @@ def table_lines_with_images(
             *section("concat", "from=images", "name=columns"),
         ]
         previous_branch = "columns"
-    if TextInput.kind in task.inputs:
-        lines += [
-            *_bag_layer(task.target, "from=input.text", "eta_factor=0.5"),
-            *section("concat", f"from={previous_branch}"),
-        ]
+    if task.text_columns:
+        lines += _text_layers_beside(previous_branch, "from=input.text", task.target, text_plan)
     lines += head_lines(task.target, with_size=False)
     return task.replace(inputs=task.inputs | {image_input.kind: image_input}), lines
 
@@ -164,8 +171,30 @@ def _bag_layer(target: Target, *extra_keys: str) -> list[str]:
     )
 
 
-def _text_only_lines(row_count: int, task: Task, settings: Settings) -> list[str]:
-    """The lines for a table of only texts: a linear model of n-grams, which on small data beats deep ones."""
+def _encoder_layers(encoder: TokenInput, scale: float, *extra_keys: str) -> list[str]:
+    """A frozen encoder, whose features are standardized and then multiplied by `scale`."""
+    comment = "it runs once; to train its last two blocks too, see the guide to texts"
+    lines = section("pretrained", *key_lines({"model": encoder.encoder}), "frozen=1", *extra_keys, comment=comment)
+    lines += section("normalize")
+    return lines + section("scale", f"start={scale}", "frozen=1", comment="sets how fast these features are learnt")
+
+
+def _text_layers_beside(branch: str, source_key: str, target: Target, text_plan: TextPlan) -> list[str]:
+    """The layers for the texts, and their join with the layer named `branch`."""
+    lines = []
+    if text_plan.encoder:
+        lines += _encoder_layers(text_plan.encoder, ENCODER_SCALE_BESIDE_OTHERS, source_key)
+        lines += section("concat", f"from={branch}")
+        branch = "encoded"
+    if text_plan.encoder and text_plan.has_bag:
+        lines += [f"name={branch}"]
+    if text_plan.has_bag:
+        lines += [*_bag_layer(target, source_key, "eta_factor=0.5"), *section("concat", f"from={branch}")]
+    return lines
+
+
+def _text_only_lines(row_count: int, task: Task, text_plan: TextPlan, settings: Settings) -> list[str]:
+    """The lines for a table of only texts: a linear model of their features, which on small data beats deep ones."""
     max_batch_size = 32 if row_count <= MAX_ROWS_FOR_SMALL_BATCHES else 128
     batch_size = choose_batch_size(row_count, max_batch_size)
     wanted_epochs = math.ceil(MIN_UPDATES * batch_size / row_count)
@@ -179,5 +208,18 @@ def _text_only_lines(row_count: int, task: Task, settings: Settings) -> list[str
         lines += ["folds=5  # five networks, each validated on other rows; the model is their average"]
     if task.classes and row_count >= MIN_SAMPLES_TO_VALIDATE:
         lines += [_CALIBRATE]
-    lines += ["learning=adamw", "eta=0.01  # the peak learning rate", "schedule=cosine", "decay=0"]
-    return lines + _bag_layer(task.target) + head_lines(task.target, with_size=False)
+    encoder = text_plan.encoder
+    encoder_leads = encoder and not text_plan.are_long
+    learning_rate = 0.03 if encoder_leads else 0.01
+    lines += ["learning=adamw", f"eta={learning_rate}  # the peak learning rate", "schedule=cosine", "decay=0"]
+    lines += novelty_keys(task, has_frozen_start=bool(encoder))
+
+    if encoder:
+        lines += _encoder_layers(encoder, scale=0.06 if encoder_leads else 0.03)
+    if encoder and text_plan.has_bag:
+        rate_keys = ["eta_factor=0.05"] if encoder_leads else []
+        lines += ["name=encoded", *_bag_layer(task.target, "from=input", *rate_keys)]
+        lines += section("concat", "from=encoded")
+    elif text_plan.has_bag:
+        lines += _bag_layer(task.target)
+    return lines + head_lines(task.target, with_size=False)

@@ -24,6 +24,7 @@ from netapix.recipes.recipe import (
     choose_batch_size,
     choose_pretrained,
     head_lines,
+    novelty_keys,
     section,
     size_for_aspect,
 )
@@ -79,7 +80,7 @@ def recipe(image_set: ImageSet, task: Task, options: InitOptions) -> Recipe:
     if not (branch.is_frozen or _are_photos(image_set, options) or is_from_table):
         return _small_image_recipe(image_set, task, options)
     smoothing = ["smoothing=0.1"] if task.classes and not branch.is_frozen else []
-    keys = [*branch.input_keys, *branch.training_keys, *novelty_keys(branch, task)]
+    keys = [*branch.input_keys, *branch.training_keys, *novelty_keys(task, branch.is_frozen)]
     lines = [*keys, *branch.layers, *head_lines(target, *smoothing)]
     summary = f"{pluralize(image_count, 'sample')}, each from a {branch.spec} image to {target.describe()}"
     return Recipe(image_count, summary, lines)
@@ -91,13 +92,6 @@ def image_branch(image_set: ImageSet, target: Target, options: InitOptions, drop
     if backbone:
         return _pretrained_branch(image_set, target, backbone, options, dropout)
     return _scratch_branch(image_set, target, options)
-
-
-def novelty_keys(branch: ImageBranch, task: Task) -> list[str]:
-    """The key that lets a classifier on a pretrained start tell images that are none of its classes."""
-    if not (branch.is_frozen and task.classes):
-        return []
-    return ["unfamiliar=0.05  # marks images that are unlike these, and this share of those that are like them"]
 
 
 def _are_photos(image_set: ImageSet, options: InitOptions) -> bool:

@@ -7,7 +7,8 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from netapix import notices
-from netapix.errors import UnavailableError, pluralize
+from netapix.config.settings import Settings
+from netapix.errors import ConfigError, UnavailableError, pluralize
 from netapix.features.table.column import Column
 from netapix.features.target import Target
 from netapix.features.task import NO_TASK, Task
@@ -29,6 +30,7 @@ class InitOptions(NamedTuple):
     has_validation: bool = False  # the data comes with a validation split
     skip_bad: bool = False
     keeps_numbers: bool = False  # leave no numeric column out as an id, for a caller who has chosen the columns
+    keeps_bag: bool = False  # choose no text encoder, for a caller who expects no download
 
 
 MIN_SAMPLES_TO_VALIDATE = 20
@@ -105,6 +107,8 @@ def choose_pretrained(options: InitOptions, default: str, is_photo: bool) -> str
 
     if options.pretrained:
         sources.fetch(options.pretrained)
+        if sources.open_text_input(options.pretrained, Settings()):
+            raise ConfigError(f"{options.pretrained} reads texts, and these are images")
         return options.pretrained
     if options.from_scratch or not is_photo:
         reason = "as asked" if options.from_scratch else "since images this small gain little from a pretrained model"
@@ -116,6 +120,13 @@ def choose_pretrained(options: InitOptions, default: str, is_photo: bool) -> str
         notices.warn(f"{error}. The network starts from nothing, which on photos is far less accurate.")
         return None
     return default
+
+
+def novelty_keys(task: Task, has_frozen_start: bool) -> list[str]:
+    """The key that lets a classifier on a pretrained start tell inputs that are none of its classes."""
+    if not (has_frozen_start and task.classes):
+        return []
+    return ["unfamiliar=0.05  # marks inputs that are unlike these, and this share of those that are like them"]
 
 
 def head_lines(target: Target, *loss_keys: str, with_size: bool = True) -> list[str]:

@@ -37,16 +37,12 @@ from netapix.recipes import ensemble, photos
 from netapix.recipes.leaks import warn_of_leaks
 from netapix.recipes.rare_classes import advise_on_rare_classes
 from netapix.recipes.recipe import InitOptions, Recipe, key_lines
+from netapix.recipes.texts import TextPlan, plan_texts
 
 MAX_NUMBERED_CLASSES = 10  # a target of integers with no more values than this is taken as classes
 MIN_ROWS_PER_CLASS = 5  # on average, for integers to be taken as classes
 MAX_CODES = 50  # a target with more values than this, and than half its rows, is never taken as classes
 _ID_LIKE = r"^0[0-9]|^[0-9]{13}"  # a leading zero, or 13 or more digits
-
-# Character n-grams are used for texts that are short, and few enough.
-MAX_SHORT_TEXT_WORDS = 50
-MAX_WORDS_FOR_CHAR_NGRAMS = 2_000_000
-WORD_COUNT_SAMPLE_ROWS = 2000
 
 MAX_COLUMNS_SHOWN = 200  # columns that get a line each
 
@@ -68,8 +64,8 @@ def recipe(data: Any, options: InitOptions) -> Recipe:
         return series.recipe(table, settings, options)
 
     image_column = _image_column(table, settings, options)
-    if not image_column and (options.pretrained or options.size):
-        raise ConfigError(f"{table.source}: --start and --size are for images")
+    if options.size and not image_column:
+        raise ConfigError(f"{table.source}: --size is for images")
     targets = _target_columns(table, image_column, settings, options)
     task_key = _task_key(table, targets, options.task)
     target_type = Target.kinds[task_key or Numbers.kind]
@@ -77,43 +73,67 @@ def recipe(data: Any, options: InitOptions) -> Recipe:
 
     columns = _input_columns(table, {*targets, image_column}, settings, options, has_images=bool(image_column))
     data_keys: dict[str, Any] = {"target": ",".join(targets), "task": task_key, "images": image_column}
-    data_keys |= _column_keys(table, columns, options, has_images=bool(image_column))
+    data_keys |= _column_keys(columns, has_images=bool(image_column))
+    text_names = [name for name, kind in columns.kinds.items() if kind is TextColumn]
+    text_plan = TextPlan()
+    if text_names:
+        has_other_inputs = bool(image_column) or len(columns.kinds) > len(text_names)
+        text_plan = plan_texts(table, text_names, has_other_inputs, settings, options)
+        text_keys = text_plan.config_keys(table, text_names)
+        data_keys |= {name: value for name, value in text_keys.items() if name not in options.keys}
+    options = _options_for_images(table, text_plan, options, has_images=bool(image_column))
     data_keys = {name: value for name, value in data_keys.items() if value not in (None, "")}
 
-    source = _open_source(table, settings, data_keys, options.skip_bad)
+    source = _open_source(table, settings, data_keys, text_plan, options.skip_bad)
     task = _with_target_kind(source, options.task)
     target_values = _check_targets(source.table, task, options.skip_bad)
     _report_columns(source.table, task, columns.drop_reasons)
     threshold_lines = advise_on_rare_classes(task.target, target_values, settings)
-    network = _network_recipe(source, task, list(columns.kinds), settings, options)
+    network = _network_recipe(source, task, list(columns.kinds), text_plan, settings, options)
     return network._replace(lines=[*key_lines(data_keys), *threshold_lines, *network.lines])
 
 
-def _open_source(table: DataTable, settings: Settings, data_keys: Mapping[str, Any], skip_bad: bool) -> TableSource:
+def _options_for_images(table: DataTable, text_plan: TextPlan, options: InitOptions, has_images: bool) -> InitOptions:
+    """The options without a `--start` that the texts have taken. Raises if nothing can take it."""
+    if text_plan.encoder and text_plan.encoder.encoder == options.pretrained:
+        return options._replace(pretrained=None)
+    if options.pretrained and not has_images:
+        raise ConfigError(
+            f"{table.source}: --start needs a model of images and a column of them, or a text encoder and a column of "
+            "texts, which --set texts=COLUMN can name"
+        )
+    return options
+
+
+def _open_source(
+    table: DataTable, settings: Settings, data_keys: Mapping[str, Any], text_plan: TextPlan, skip_bad: bool
+) -> TableSource:
     """The table as the new config will read it."""
     settings = dataclasses.replace(settings, **data_keys)
     if "images" in data_keys:  # the source needs an image size now, and the real one is chosen with the network
         settings = dataclasses.replace(settings, width=1, height=1)
-    return TableSource(table, ReadOptions(settings, skip_bad))
+    options = ReadOptions(settings, skip_bad, reads_text=text_plan.has_bag, token_input=text_plan.encoder)
+    return TableSource(table, options)
 
 
 def _network_recipe(
-    source: TableSource, task: Task, input_names: list[str], settings: Settings, options: InitOptions
-) -> Recipe:
+    source: TableSource, task: Task, input_names: list[str], text_plan: TextPlan, settings: Settings,
+    options: InitOptions,
+) -> Recipe:  # fmt: skip
     """The training keys and the layers: for columns, for images, or for both."""
     row_count = len(source.table)
     if source.image_set is None:
-        lines = ensemble.table_lines(row_count, task, settings)
+        lines = ensemble.table_lines(row_count, task, text_plan, settings)
     elif input_names:
         notices.note(
             f"An answer will need all of these. To learn from the images alone: --ignore '{','.join(input_names)}'"
         )
-        task, lines = ensemble.table_lines_with_images(row_count, task, source.image_set, settings, options)
+        task, lines = ensemble.table_lines_with_images(row_count, task, source.image_set, text_plan, settings, options)
     else:
         return photos.recipe(source.image_set, task, options)
     inputs = pluralize(len(task.columns), "column")
     summary = f"{pluralize(row_count, 'row')}, each from {inputs} to {task.target.describe()}"
-    return Recipe(row_count, summary, lines, task)
+    return Recipe(row_count, summary, lines, task, text_plan.mean_tokens)
 
 
 # The target
@@ -268,34 +288,20 @@ def _input_columns(
     return _InputColumns({name: kind for name, kind in kinds.items() if name not in drop_reasons}, drop_reasons)
 
 
-def _column_keys(table: DataTable, columns: _InputColumns, options: InitOptions, has_images: bool) -> dict[str, Any]:
-    """The config keys that list the ignored columns and those of each kind, and that set up any texts."""
+def _column_keys(columns: _InputColumns, has_images: bool) -> dict[str, Any]:
+    """The config keys that list the ignored columns and those of each kind."""
     keys: dict[str, Any] = {}
     if columns.kinds or not has_images:  # with images as the only input, no other column is read
         keys["ignore"] = ",".join(columns.drop_reasons)
-    names_by_kind = {kind: [name for name in columns.kinds if columns.kinds[name] is kind] for kind in COLUMN_KINDS}
-    for kind, names in names_by_kind.items():
-        keys[kind.key] = ",".join(names)
-    if names_by_kind[TextColumn]:
-        ngram_keys = _ngram_keys(table, names_by_kind[TextColumn])
-        keys |= {name: value for name, value in ngram_keys.items() if name not in options.keys}
+    for kind in COLUMN_KINDS:
+        keys[kind.key] = ",".join(name for name in columns.kinds if columns.kinds[name] is kind)
     return keys
-
-
-def _ngram_keys(table: DataTable, names: list[str]) -> dict[str, int]:
-    """The n-gram keys. Character n-grams help with short texts and misspellings, but only slow long ones."""
-    from netapix.formats import ngrams
-
-    samples = [table[name].text.head(WORD_COUNT_SAMPLE_ROWS) for name in names]
-    words_per_row = sum(float(ngrams.word_counts(sample).mean()) for sample in samples)
-    use_chars = words_per_row <= MAX_SHORT_TEXT_WORDS and len(table) * words_per_row < MAX_WORDS_FOR_CHAR_NGRAMS
-    return {"word_grams": 2, "letter_grams": 5 if use_chars else 0}
 
 
 def _report_columns(table: DataTable, task: Task, drop_reasons: Mapping[str, str]) -> None:
     roles = {name: f"left out: {reason}" for name, reason in drop_reasons.items()}
     for feature in task.inputs.values():
-        roles |= feature.describe_columns(len(table))
+        roles = feature.describe_columns(len(table)) | roles  # a bag says more than the encoder after it
     shown = [name for index, name in enumerate(table.names) if index < MAX_COLUMNS_SHOWN or name in drop_reasons]
     width = min(30, max(map(len, shown)))
     for name in shown:

@@ -13,7 +13,7 @@ from netapix.training import frozen
 from netapix.training.job import Job
 from netapix.training.objective import Objective
 
-MAX_CENTRES = 1000  # unless there are many classes
+MAX_CENTRES = 2000  # unless there are many classes
 CENTRES_PER_CLASS = 4
 MAX_SAMPLES = 20_000  # that the centres are found from, likewise
 SAMPLES_PER_CLASS = 20

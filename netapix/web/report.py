@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from netapix.backends.types import Array
-from netapix.evaluation import explaining, formatting
+from netapix.evaluation import explaining, formatting, words
 from netapix.evaluation.evaluate import Evaluation
 from netapix.formats import atomic, pictures
 from netapix.web import pages
@@ -37,6 +37,7 @@ def write_report(evaluation: Evaluation, weights: Path, data: Path, path: Path) 
     importance = explaining.column_importance(evaluation.model, samples) if samples else {}
     top_importances = dict(itertools.islice(importance.items(), MAX_COLUMNS))
     has_pictures = bool(task.image_name or task.target.spec.is_image)
+    has_words = bool(task.text_columns and samples and samples.table)
     worst_rows = evaluation.worst()[: MAX_PICTURED_MISTAKES if has_pictures else None]
     mistakes = [
         {
@@ -44,6 +45,7 @@ def write_report(evaluation: Evaluation, weights: Path, data: Path, path: Path) 
             "verdict": evaluation.metrics.format_mistake(mistake),
             "pictures": _mistake_pictures(evaluation, row) if has_pictures else {},
             "cells": evaluation.cells(row, list(top_importances)[:MAX_CELLS]),
+            "words": words.influential_words(evaluation.model, samples, row) if samples and has_words else [],
         }
         for row, mistake in zip(worst_rows, results["mistakes"], strict=False)  # both are worst first
     ]
@@ -61,6 +63,7 @@ def write_report(evaluation: Evaluation, weights: Path, data: Path, path: Path) 
         columns=top_importances,
         column_count=len(importance),
         pictured=has_pictures,
+        has_words=has_words,
         has_saliency=any(SALIENCY_CAPTION in mistake["pictures"] for mistake in mistakes),
         mistakes=mistakes,
         mistake_count=np.count_nonzero(evaluation.metrics.sample_errors() > 0),

@@ -42,6 +42,7 @@ class DataTable:
     absent: Mapping[str, BoolArray] = field(default_factory=dict)  # by column, the rows whose dict lacks that key
     decimals: Mapping[str, str] = field(default_factory=dict)  # by column, the decimal mark to read it with
     load_text: Callable[[Collection[str]], None] | None = None  # loads these columns' text in one pass over the file
+    files: Sequence[str] | None = None  # by line, if each row is a file of its own
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -107,8 +108,17 @@ class DataTable:
         return tuple(dict.fromkeys(self.resolve(name) for name in names if name))
 
     def position(self, row: int) -> str:
-        """Where a row is, for a message: `line 12` or `row 12`."""
+        """Where a row is, for a message: `line 12`, `row 12`, or its file."""
+        if self.files:
+            return self.files[self.lines[row]]
         return f"{'line' if self.is_csv_or_workbook else 'row'} {self.lines[row]}"
+
+    def row_namer(self) -> Callable[[int], str]:
+        """A function that names a row, as `data.csv:12` or by its file, and that keeps no cell alive."""
+        source = self.source
+        lines = self.lines
+        files = self.files
+        return lambda row: files[lines[row]] if files else f"{source}:{lines[row]}"
 
     def quote(self, name: str, row: int) -> str:
         """A cell's text in quotes, for a message."""
