@@ -191,6 +191,47 @@ def onnx_predict(path, threads, batch):
     return cycling(session.run, [(None, {"input": random_data(model, batch)[0]})])
 
 
+def netapix_embed(path, threads):
+    from benchmarks.texts import ENCODER, read_texts
+    from netapix.pretrained.importing import import_pretrained
+
+    model = import_pretrained(ENCODER, size=None)
+    model.network.move(get_backend("cpu", threads))
+    return cycling(model.predict, [(read_texts(path),)])
+
+
+def torch_embed(path, threads, batch):
+    import torch
+    import transformers
+
+    from benchmarks.texts import ENCODER, embed_in_sorted_batches, read_texts
+
+    torch.set_num_threads(threads)
+    model = transformers.AutoModel.from_pretrained(ENCODER, add_pooling_layer=False).eval()
+
+    @torch.inference_mode()
+    def forward(ids, mask):
+        return model(torch.from_numpy(ids), torch.from_numpy(mask)).last_hidden_state.numpy()
+
+    return cycling(embed_in_sorted_batches(read_texts(path), batch, forward), [()])
+
+
+def onnx_embed(path, threads, batch):
+    import onnxruntime
+    from huggingface_hub import hf_hub_download
+
+    from benchmarks.texts import ONNX_EXPORT, embed_in_sorted_batches, read_texts
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(hf_hub_download(*ONNX_EXPORT), options, ["CPUExecutionProvider"])
+
+    def forward(ids, mask):
+        return session.run(None, {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids})[0]
+
+    return cycling(embed_in_sorted_batches(read_texts(path), batch, forward), [()])
+
+
 def arithmetic_peak(path, threads):
     """The widest tile on operands that never leave the first-level cache. A step is 2³⁰ operations."""
     from netapix.backends.cpu.compiler.target import LANES, TILE_ROWS

@@ -25,7 +25,8 @@ HOMES = {
     "python_calamine": ["formats"], "sklearn": ["sklearn"], "optuna": ["tuning"], "starlette": ["web/server"],
     "uvicorn": ["web/server"], "jinja2": ["web/pages"], "huggingface_hub": ["pretrained/hub"],
     "tokenizers": ["formats/tokenizer"], "py3langid": ["recipes/languages"],
-    "transformers": [], "catboost": [], "lightgbm": [], "pandas": [], "torch": [], "jax": [], "pickle": [],
+    "transformers": [], "sentence_transformers": [],
+    "catboost": [], "lightgbm": [], "pandas": [], "torch": [], "jax": [], "pickle": [],
 }  # fmt: skip
 
 

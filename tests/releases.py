@@ -19,6 +19,7 @@ import netapix as nx
 from netapix.cli import main
 from tests.support import tasks
 from tests.support.photos import noise, photos, save
+from tests.support.published import questions, small_bert
 
 STOPPED_AT = 7  # iterations
 RESUMED_TO = 16
@@ -51,6 +52,12 @@ def _orders(separator=",", decimal="."):
     rows = [columns, *zip(*columns.values(), strict=True)]
     Path("orders.csv").write_text("".join(separator.join(map(str, row)) + "\n" for row in rows), "utf-8")
     return "orders.csv", "orders.csv"
+
+
+def _questions():
+    small_bert(width=8)
+    tasks.table("questions.csv", questions(40))
+    return "questions.csv", "questions.csv"
 
 
 def _measures():
@@ -164,6 +171,11 @@ KINDS = {
     "unfamiliar": (
         _frozen_start,
         f"{SMALL_IMAGE} folds=2 unfamiliar=0.2 [pretrained] model=base.npw frozen=1 {CLASSIFIER}",
+    ),
+    "encoder": (
+        _questions,
+        "target=topic texts=text folds=2 unfamiliar=0.2 [pretrained] model=bert unfreeze=1 eta_factor=0.01 "
+        f"name=encoded [bag] from=input channels=3 [concat] from=encoded {CLASSIFIER}",
     ),
     "decisions": (
         _twins,

@@ -64,7 +64,10 @@ def test_a_released_run_answers_and_resumes_as_it_did(archive):
 
 @pytest.mark.parametrize(
     ("version", "absent"),
-    [("v2", {"table-and-image", "quantiles", "decisions", "unfamiliar"}), ("v3", {"listed-with-unused-column"})],
+    [
+        ("v2", {"table-and-image", "quantiles", "decisions", "unfamiliar", "encoder"}),
+        ("v3", {"listed-with-unused-column"}),
+    ],
 )
 def test_every_kind_has_a_fixture(version, absent):
     recorded = {archive.stem for archive in ARCHIVES if archive.parents[1].name == version}

@@ -330,12 +330,11 @@ class Network(Module, AbstractNetwork):
 
     def __getstate__(self) -> dict[str, Any]:
         """The state to copy or pickle: the backend by its name, and no cached schedules or recordings."""
-        recordings = RecordingCache(self._weight_count)
-        replaced = {"_backend": self._backend.name, "_executor": Executor(self.graph), "_recordings": recordings}
-        return vars(self) | replaced
+        return vars(self) | {"_backend": self._backend.name, "_executor": Executor(self.graph), "_recordings": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _backend=get_backend(state["_backend"]))
+        self._recordings = RecordingCache(self._weight_count)
 
     def __repr__(self) -> str:
         return f"<Network {self.graph.input.spec} to {self.output_spec}, {self.graph.parameter_count():,} parameters>"

@@ -9,6 +9,7 @@ for the data to supply.
 """
 
 import math
+from typing import NamedTuple
 
 from netapix.config.settings import Settings
 from netapix.data.photos import ImageSet
@@ -31,6 +32,7 @@ from netapix.recipes.texts import TextPlan
 
 MAX_ROWS_FOR_FOLDS = 200_000  # with more, one network does nearly as well in a fifth of the time
 MAX_TEXTS_FOR_FOLDS = 20_000
+MAX_FEW_TEXTS = 2000
 MAX_ROWS_FOR_EIGHT_FOLDS = 5000  # a larger table gets five
 MAX_ROWS_FOR_SMALL_BATCHES = 30_000
 MAX_ROWS_FOR_MEDIUM_BATCHES = 200_000
@@ -52,7 +54,9 @@ MIN_IMAGE_FEATURES = 16
 MAX_IMAGE_FEATURES = 64
 MIN_BAG_CHANNELS = 4
 MAX_BAG_CHANNELS = 32
-ENCODER_SCALE_BESIDE_OTHERS = 0.1
+# Of an encoder's features beside other inputs. Larger ones would let a regression learn the texts' noise.
+ENCODER_SCALE_FOR_NUMBERS = 0.08
+ENCODER_SCALE_FOR_CLASSES = 0.3
 _CALIBRATE = "calibrate=1  # makes the probabilities as sure as the held-out rows bear out"
 
 
@@ -146,6 +150,10 @@ def _validation_key(row_count: int, settings: Settings) -> str:
     if not _has_folds(row_count, settings):
         return "validation=10%"
     folds = 8 if row_count <= MAX_ROWS_FOR_EIGHT_FOLDS and not settings.split_group else 5
+    return _folds_key(folds)
+
+
+def _folds_key(folds: int) -> str:
     return f"folds={folds}  # so many networks, each validated on other rows; the model is their average"
 
 
@@ -183,7 +191,8 @@ def _text_layers_beside(branch: str, source_key: str, target: Target, text_plan:
     """The layers for the texts, and their join with the layer named `branch`."""
     lines = []
     if text_plan.encoder:
-        lines += _encoder_layers(text_plan.encoder, ENCODER_SCALE_BESIDE_OTHERS, source_key)
+        scale = ENCODER_SCALE_FOR_NUMBERS if target.activation == "linear" else ENCODER_SCALE_FOR_CLASSES
+        lines += _encoder_layers(text_plan.encoder, scale, source_key)
         lines += section("concat", f"from={branch}")
         branch = "encoded"
     if text_plan.encoder and text_plan.has_bag:
@@ -193,11 +202,43 @@ def _text_layers_beside(branch: str, source_key: str, target: Target, text_plan:
     return lines
 
 
+class _TextHead(NamedTuple):
+    """How a linear model of texts trains. Its rates decide whether the encoder or the bag is learnt first."""
+
+    learning_rate: float = 0.01
+    encoder_scale: float = 0.03
+    bag_eta_factor: float = 1
+    min_updates: int = MIN_UPDATES
+    folds: int = 5
+
+
+_BAG_LEADS = _TextHead()
+_ENCODER_LEADS = _TextHead(learning_rate=0.03, encoder_scale=0.06, bag_eta_factor=0.05)
+# On few texts a quick bag learns them by heart, and each fold needs all the rows that it can get.
+_ENCODER_LEADS_ON_FEW = _ENCODER_LEADS._replace(bag_eta_factor=0.02, min_updates=300, folds=10)
+
+
 def _text_only_lines(row_count: int, task: Task, text_plan: TextPlan, settings: Settings) -> list[str]:
     """The lines for a table of only texts: a linear model of their features, which on small data beats deep ones."""
+    encoder = text_plan.encoder
+    head = _BAG_LEADS
+    if encoder and not text_plan.are_long:
+        head = _ENCODER_LEADS_ON_FEW if row_count <= MAX_FEW_TEXTS else _ENCODER_LEADS
+    lines = [*_text_training_keys(row_count, task, head, settings), *novelty_keys(task, has_frozen_start=bool(encoder))]
+    if encoder:
+        lines += _encoder_layers(encoder, head.encoder_scale)
+    if encoder and text_plan.has_bag:
+        lines += ["name=encoded", *_bag_layer(task.target, "from=input", f"eta_factor={head.bag_eta_factor}")]
+        lines += section("concat", "from=encoded")
+    elif text_plan.has_bag:
+        lines += _bag_layer(task.target)
+    return lines + head_lines(task.target, with_size=False)
+
+
+def _text_training_keys(row_count: int, task: Task, head: _TextHead, settings: Settings) -> list[str]:
     max_batch_size = 32 if row_count <= MAX_ROWS_FOR_SMALL_BATCHES else 128
     batch_size = choose_batch_size(row_count, max_batch_size)
-    wanted_epochs = math.ceil(MIN_UPDATES * batch_size / row_count)
+    wanted_epochs = math.ceil(head.min_updates * batch_size / row_count)
     epochs = min(MAX_TEXT_EPOCHS, max(MIN_TEXT_EPOCHS, wanted_epochs))
     lines = [f"epochs={epochs}  # passes over the data", f"batch={batch_size}"]
     if row_count < MIN_SAMPLES_TO_VALIDATE:
@@ -205,21 +246,8 @@ def _text_only_lines(row_count: int, task: Task, text_plan: TextPlan, settings: 
     elif settings.split_time or row_count > MAX_TEXTS_FOR_FOLDS:
         lines += ["validation=5%"]
     else:
-        lines += ["folds=5  # five networks, each validated on other rows; the model is their average"]
+        lines += [_folds_key(5 if settings.split_group else head.folds)]
     if task.classes and row_count >= MIN_SAMPLES_TO_VALIDATE:
         lines += [_CALIBRATE]
-    encoder = text_plan.encoder
-    encoder_leads = encoder and not text_plan.are_long
-    learning_rate = 0.03 if encoder_leads else 0.01
-    lines += ["learning=adamw", f"eta={learning_rate}  # the peak learning rate", "schedule=cosine", "decay=0"]
-    lines += novelty_keys(task, has_frozen_start=bool(encoder))
-
-    if encoder:
-        lines += _encoder_layers(encoder, scale=0.06 if encoder_leads else 0.03)
-    if encoder and text_plan.has_bag:
-        rate_keys = ["eta_factor=0.05"] if encoder_leads else []
-        lines += ["name=encoded", *_bag_layer(task.target, "from=input", *rate_keys)]
-        lines += section("concat", "from=encoded")
-    elif text_plan.has_bag:
-        lines += _bag_layer(task.target)
-    return lines + head_lines(task.target, with_size=False)
+    rate_key = f"eta={head.learning_rate}  # the peak learning rate"
+    return [*lines, "learning=adamw", rate_key, "schedule=cosine", "decay=0"]

@@ -57,6 +57,7 @@ OPS = {
     "lstm": (lambda *own: F.lstm(*own, lengths=[4, 2]), (2, 4, 3), (3, 8), (2, 8), (8,), (8,)),
     "gru": (lambda *own: F.gru(*own, lengths=[1, 4], reverse=True), (2, 4, 3), (3, 6), (2, 6), (6,), (6,)),
     "attention padded": (lambda q, k, v: F.attention(q, k, v, 2, lengths=[2, 5]), (2, 5, 4), (2, 5, 4), (2, 5, 6)),
+    "attention fused": (lambda q, k, v: F.attention(q, k, v, 2, lengths=[2, 5]), (2, 5, 4), (2, 5, 4), (2, 5, 4)),
     "dice": (lambda y, t: F.dice(F.softmax(y), F.logistic(t)), ROWS, ROWS),
     "one_hot": (lambda x: x * F.one_hot([5, 0, 2], 6), ROWS),
     "add broadcast": (lambda a, b: F.add(a, b, "th"), IMAGES, (2, 1, 1, 4)),

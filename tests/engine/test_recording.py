@@ -14,6 +14,10 @@ X, Y = np.random.default_rng(0).normal(size=(2, 22, 4)).astype(np.float32)
 TOKENS = (
     "[embedding] tokens=5 channels=4 [attention] heads=2 [maxpool] size=global [connected] output=2 activation=softmax"
 )
+ENCODER = (
+    "[token_embedding] tokens=5 positions=7 channels=4 [attention] heads=2 [avgpool] size=global [unitnorm] "
+    "[connected] output=2 activation=softmax"
+)
 TABLE = "[table] bins=3 categories=2,2 [scale] [connected] output=4"
 BAG = "[bag] tokens=5 channels=3 sparse=1 [connected] output=2 activation=softmax"
 STEPS = (
@@ -137,13 +141,14 @@ def test_replay_equals_eager_execution_with_every_layer(request, monkeypatch, de
     if device == "gpu":
         request.getfixturevalue("gpu")
     never_trained = {"pretrained", "lookup", "neighbours", "copies"}
-    assert all(f"[{name}]" in EVERYTHING + TOKENS + TABLE + BAG + STEPS for name in SECTIONS.keys() - never_trained)
+    configs = EVERYTHING + TOKENS + ENCODER + TABLE + BAG + STEPS
+    assert all(f"[{name}]" in configs for name in SECTIONS.keys() - never_trained)
     changes = {"flip": 1, "zoom": 0.2, "rotate": 9, "colour": 0.2, "erase": 0.5, "mixup": 0.4, "average": 0.9}
     trained_both_ways(
         monkeypatch, write("a.npx", EVERYTHING), classified(21, (6, 8, 3), 4), epochs=2, device=device, **changes
     )
     tokens = np.random.default_rng(0).integers(5, size=(21, 6))
-    for text in (TOKENS, BAG):
+    for text in (TOKENS, ENCODER, BAG):
         trained_both_ways(monkeypatch, config(text), (tokens, tokens[:, 0] % 2), epochs=2, batch=8, device=device)
     trained_both_ways(monkeypatch, config(STEPS), (tokens, Y[:21]), epochs=2, batch=8, device=device)
     trained_both_ways(monkeypatch, config(TABLE), (np.hstack([X, Y > 0]), Y), epochs=2, batch=8, device=device)

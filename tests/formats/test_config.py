@@ -199,7 +199,7 @@ def test_a_layer_may_be_written_before_its_input():
 def test_any_graph_is_written_back_as_itself():
     graph, loss, *_ = build(parse_config(EVERYTHING, "everything"))
     others = {"embedding", "pretrained", "table", "bag", "centre", "restore", "masking", "lstm", "gru"}
-    others |= {"lookup", "neighbours", "copies"}
+    others |= {"lookup", "neighbours", "copies", "token_embedding", "unitnorm"}
     assert {layer.section for layer in graph.layers.values()} == set(SECTIONS) - others
     text = npx.dump(graph_to_sections(graph, loss))
     again = build(parse_config(text, "again"))

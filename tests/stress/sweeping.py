@@ -85,8 +85,10 @@ def check_fused(seed):
     gain, bias = randn(rng, 2, shape[2])
     # Far from 0, and never nearly constant, which float32 could not normalise.
     uneven_rows = queries.clip(-1, 1) + np.float32(9 + 3 * (np.arange(shape[2]) % 2))
+    lengths = rng.integers(shape[1] + 2, size=shape[0])  # from none at all to more than there are
     calls = [
         (functools.partial(F.attention, heads=heads), (3 * queries, 3 * keys, 3 * values)),
+        (functools.partial(F.attention, heads=heads, lengths=lengths), (3 * queries, 3 * keys, 3 * values)),
         (F.layer_norm, (uneven_rows, gain, bias)),
     ]
     for function, arrays in calls:
