@@ -133,5 +133,5 @@ def _print_profile(run: Run, layer_times: dict[str, float]) -> None:
 
     rows = [["", "ms", "share", "GFLOP/s"]]
     rows += [format_row(label, seconds, flops_by_layer[label]) for label, seconds in layer_times.items()]
-    rows.append(format_row("one update", total_seconds, flops_by_layer.total()))
+    rows.append(format_row("one update", total_seconds, sum(flops_by_layer[label] for label in layer_times)))
     print_table(rows)

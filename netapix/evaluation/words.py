@@ -60,7 +60,8 @@ def influential_words(model: Model, samples: Samples, row: int) -> list[str]:
         spans = [spans[index] for index in np.argsort(-influences)[:KEPT_SPANS] if is_influential[index]]
         if all(len(span.words) == 1 for span in spans):
             break
-    return list(dict.fromkeys(span.words[0][0] for span in spans))[:MAX_WORDS]
+    words = (span.words[0][0] for span in spans)
+    return list(dict.fromkeys(word.strip(".,;:!?") or word for word in words))[:MAX_WORDS]
 
 
 def _influences(model: Model, samples: Samples, row: int, texts: dict[str, str], spans: list[_WordSpan]) -> Array:
