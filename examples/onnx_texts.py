@@ -78,7 +78,9 @@ class Bag:
 
 if __name__ == "__main__":
     model = TextModel(sys.argv[1])
-    (name,) = model.metadata["columns"]
+    name, *other_names = model.metadata["columns"]
+    if other_names:
+        sys.exit("This model takes several columns; call TextModel.predict with a dict for each row.")
     for text, output in zip(sys.argv[2:], model.predict([{name: text} for text in sys.argv[2:]]), strict=True):
         classes = model.metadata.get("classes")
         print(f"{classes[output.argmax()]} ({output.max():.0%})" if classes else output, text, sep="\t")

@@ -103,7 +103,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             settings["weight"] = _WEIGHT
         ignore = settings.pop("ignore", None)
         texts = {name: str(value) for name, value in settings.items() if value is not None}
-        options = InitOptions(target=_TARGET, ignore=ignore, task=task, keys=texts, keeps_numbers=True, keeps_bag=True)
+        options = InitOptions(
+            target=_TARGET, ignore=ignore, task=task, keys=texts, keeps_numbers=True, no_text_encoder=True
+        )
         table = from_frame(columns | extra_columns, "X")
         with _reporting_warnings():
             self.config_ = tables.recipe(table, options).to_config("X", options.keys)

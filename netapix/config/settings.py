@@ -141,7 +141,8 @@ class Settings(Keyed):
     )
     text_prefix: str | None = key(
         Text(),
-        'Goes before each text that `[pretrained]` reads; or `none`. By default its own, such as E5\'s `"query: "`.',
+        "Goes before each text that `[pretrained]` reads, with a space after it; or `none`. "
+        "By default its own, such as E5's `query:`.",
         None,
     )
     word_grams: int = key(Integer(maximum=5), "A text's bag has its runs of up to this many words.", 2)

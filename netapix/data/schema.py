@@ -62,7 +62,7 @@ def fit_inputs(table: DataTable, names: Sequence[str], options: ReadOptions) -> 
         # A plain table is all numbers, and needs no [table] layer.
         is_plain = options.autoencoder or is_for_trained_model or (are_numbers and not declared and not has_missing)
         inputs.append(TableInput.from_columns(tabular_columns, plain=is_plain))
-    if text_columns and (options.reads_text or not options.token_input):
+    if text_columns and (options.needs_vocabulary or not options.token_input):
         inputs.append(TextInput.from_columns(text_columns))
     if text_columns and options.token_input:
         inputs.append(options.token_input.for_columns(table, [column.name for column in text_columns]))
@@ -108,7 +108,7 @@ def _choose_kind(table: DataTable, name: str, options: ReadOptions) -> type[Colu
     if options.task:  # a trained model that stores no columns takes only numbers
         return Number
     kind = Number if options.autoencoder else guess_kind(table, name)
-    if kind is TextColumn and not (options.reads_text or options.token_input):
+    if kind is TextColumn and not (options.needs_vocabulary or options.token_input):
         notices.note(f"{table.source}: left out '{name}', which is free text; `netapix init` writes layers for it")
         return None
     reason = reason_to_drop(table, name, kind)

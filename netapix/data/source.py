@@ -29,7 +29,7 @@ class ReadOptions:
 
     # Hints from the config's layers, for data that can be read in several ways; see `training.request.read_options`.
     binary: bool = False  # the loss is binary cross-entropy, so a table of images may have several labels for each
-    reads_text: bool = False  # the network has a [bag] or an [embedding]
+    needs_vocabulary: bool = False  # the network has a [bag] or an [embedding]
     token_input: TokenInput | None = None  # its text encoder's; with neither, a column of free text is left out
     convolutional: bool = False  # the network has no dense layer, so folders of images may be inputs and their targets
 

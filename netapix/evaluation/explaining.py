@@ -86,8 +86,8 @@ def _attributions(network: Network, feeds: dict[Vertex, Tensor], vertex: Vertex,
 def column_importance(model: Model, samples: Samples) -> dict[str, float]:
     """Permutation importance: the rise in mean loss when each column is shuffled, largest first."""
     task = model.task
-    if len(task.columns) <= 1:  # which has nothing to be compared with
-        return dict.fromkeys(task.columns, 0.0)
+    if len(task.columns) < 2:  # one has nothing to be compared with
+        return {}
     # For each column: the name of the input that holds it, and its indices within that input
     locations = {
         column: (name, indices)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -112,14 +112,6 @@ class InputFeature(Feature, abc.ABC):
     @abc.abstractmethod
     def read_table(self, table: DataTable, diagnostics: Diagnostics) -> Rows:
         """Read its values from a table's rows. Warnings and errors about a row go into `diagnostics`."""
-
-    def accepts(self, value: object) -> bool:
-        """Whether a Python value is one sample of it, for `read_values`."""
-        return False
-
-    def read_values(self, values: Sequence[Any], skip_bad: bool = False) -> tuple[Rows, Diagnostics]:
-        """Read one sample from each Python value that it `accepts`."""
-        raise NotImplementedError
 
     def check_array(self, values: Array, diagnostics: Diagnostics) -> None:
         """Warn of implausible values in [sample, value] that came as an array, bypassing `read_table`."""

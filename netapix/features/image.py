@@ -132,6 +132,7 @@ class ImageInput(InputFeature):
     # Reading
 
     def accepts(self, value: object) -> bool:
+        """Whether a Python value can be an image, for `read_values`."""
         return isinstance(value, str | os.PathLike | Upload | bytes) or is_pillow_image(value)
 
     def read_values(self, values: Sequence[Any], skip_bad: bool = False) -> tuple[ImageRows, Diagnostics]:

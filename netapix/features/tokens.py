@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from netapix import notices
 from netapix.backends.types import Array
 from netapix.errors import ConfigError, DataError
 from netapix.features.base import InputFeature
@@ -101,11 +102,15 @@ class TokenInput(InputFeature):
         raise ConfigError("texts cannot be blended: remove mixup")
 
     def reuse_schema(self, previous: InputFeature) -> InputFeature:
-        """This input, with the order of columns and the prefix that the warm-start model has learnt."""
+        """This input, with the order of columns that the warm-start model has learnt. Raises if its tokens differ."""
         assert isinstance(previous, TokenInput)
         if previous.definition != self.definition:
             raise ConfigError(f"the starting weights are for the tokens of {previous.encoder}, not of {self.encoder}")
-        return self.replace(names=previous.names, prefix=previous.prefix)
+        if previous.encoder != self.encoder:
+            notices.warn(f"the starting weights hold {previous.encoder}, whose weights replace those of {self.encoder}")
+        if previous.prefix != self.prefix:
+            notices.warn(f"the starting weights read texts after '{previous.prefix}', and now after '{self.prefix}'")
+        return self.replace(names=previous.names)
 
     def warm_start(self, previous: InputFeature) -> InputFeature:
         return self

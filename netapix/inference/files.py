@@ -60,16 +60,15 @@ def _unique_stem(stem: str, used_stems: Collection[str]) -> str:
 
 
 def _list_path(path: Path, task: Task, output_folder: Path | None) -> files.Listing:
-    """The file at `path`, or a folder's raw files, images and tables; or its texts, for a model of one text."""
+    """The file at `path`, or a folder's raw files, images and tables, and its texts for a model of one text."""
     if not path.is_dir():
         return files.find(path, suffixes=(), noun="")  # for a file, this only checks that it exists
     from netapix.formats.image_files import image_suffixes
 
     suffixes = {".npi", ".gz", *tables.SUFFIXES, *image_suffixes()}
-    if task.takes_one_text:  # beside tables, a `.txt` is a README to a model that was trained on a table
-        text_names = files.list_names(path, {".txt"}, output_folder)
-        if text_names and (task.reads_text_files or not files.list_names(path, suffixes, output_folder)):
-            return files.Listing(path, text_names)
+    # To a model that was trained on a table, a `.txt` beside other inputs is a README.
+    if task.reads_text_files or (task.takes_one_text and not files.list_names(path, suffixes, output_folder)):
+        suffixes.add(".txt")
     listing = files.find(path, suffixes, ".npi files, images or tables", output_folder)
     names = [name for name in listing.names if files.suffix(name) != ".gz" or tables.is_table_file(path / name)]
     if not names:
@@ -114,7 +113,14 @@ def _from_text_files(paths: Sequence[Path], stems: Sequence[str], task: Task, sk
 
 def _from_table_file(path: Path, stem: str, task: Task, skip_bad: bool, sheet: str | None) -> Query:
     """A query whose output files are named after the table: with a row's line, or a series' number."""
-    query = from_table(open_query_table(path, task, sheet), task, skip_bad)
+    try:
+        query = from_table(open_query_table(path, task, sheet), task, skip_bad)
+    except DataError as error:
+        if task.takes_one_text and files.suffix(path.name) == ".txt":
+            raise DataError(
+                f"{error}\nThis model reads a .txt as a table. If it is one text, name its folder."
+            ) from None
+        raise
 
     def stem_of(sample: int) -> str:
         assert query.table

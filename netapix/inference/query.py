@@ -152,7 +152,17 @@ def from_text_files(paths: Sequence[Path], task: Task, skip_bad: bool = False) -
 
 
 def _names_text_file(value: object) -> bool:
-    return isinstance(value, str | os.PathLike) and str(value).lower().endswith(".txt") and is_file(Path(value))
+    """True for the path of a `.txt`, also a mistyped one, which must not be taken for a text."""
+    path = str(value)
+    if not (isinstance(value, str | os.PathLike) and path.lower().endswith(".txt")) or "://" in path:
+        return False
+    return not isinstance(value, str) or len(path.split()) == 1 or _has_folder(path) or is_file(Path(path))
+
+
+def _has_folder(path: str) -> bool:
+    """True if a string names something within a folder that exists."""
+    folder = os.path.dirname(path)  # noqa: PTH120 (unlike a Path, it takes any text)
+    return os.path.isdir(folder)  # noqa: PTH112
 
 
 def _is_text(value: object) -> bool:
@@ -187,6 +197,8 @@ def from_python(x: Any, task: Task) -> tuple[Query, bool] | None:
         return _from_named_rows(x, task), False
     if task.reads_text_files and _names_text_file(x):
         return from_text_files([Path(x)], task), True
+    if task.reads_text_files and isinstance(x, str | os.PathLike) and _has_folder(str(x)) and os.path.isdir(x):  # noqa: PTH112
+        raise DataError(f"{x}: this is a folder; pass a list of its .txt files")
     if isinstance(x, str | os.PathLike) and _names_a_table(x, task):
         return from_table(open_query_table(Path(x), task), task), False
     return _from_images_or_texts(x, task)

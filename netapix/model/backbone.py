@@ -42,6 +42,7 @@ class Backbone:
     aliases: dict[str, Vertex] = field(default_factory=dict)  # names for the user, besides the vertices' own
     block_starts: list[int] = field(default_factory=list)  # the index of each block's first layer, for `unfreeze`
     has_lost_classifier: bool = False  # True if that did not fit another size of input
+    warning: str | None = None  # for `[pretrained]`: how its features differ from the published model's
     # The rest is for `netapix import`, which takes the whole model, where `[pretrained]` takes only layers.
     task: Task = NO_TASK  # its preprocessing and its classes, without shapes
     import_error: str | None = None  # why these layers would not answer as the published model does
@@ -94,6 +95,8 @@ class Backbone:
                 f"{section.model}: it ends in no single classifier, so its probabilities serve as its features; "
                 "name an earlier layer with end="
             )
+        if self.warning:
+            notices.warn(f"{section.model}: {self.warning}")
         tapped = {name: self.find(name) for name in taps}
         needed = {end, *tapped.values()}
         for vertex in reversed(self.graph.layers):

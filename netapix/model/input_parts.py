@@ -11,6 +11,8 @@ from typing import NamedTuple
 from netapix.errors import ConfigError, suggestion
 from netapix.features.base import InputFeature
 from netapix.features.task import Task
+from netapix.features.text import TextInput
+from netapix.features.tokens import TokenInput
 from netapix.nn.graph import Graph, Vertex
 from netapix.nn.layer import Layer
 from netapix.nn.layers.shaping import Slice
@@ -50,8 +52,8 @@ class InputParts:
 
     def vertex(self, name: str) -> Vertex:
         """The vertex of a part, which is added to the graph if it is new."""
-        if name == "text" and name not in self._parts and "tokens" in self._parts:  # only an encoder reads the texts
-            name = "tokens"
+        if name == TextInput.kind and name not in self._parts and TokenInput.kind in self._parts:
+            name = TokenInput.kind  # since only an encoder reads the texts
         if name not in self._parts:
             raise ConfigError(f"from=input.{name}: the data has no such part; {suggestion(name, self._parts)}")
         if name not in self._vertices:

@@ -105,7 +105,7 @@ class Executor:
             mask = masks.get(source)
             if source in self._variable and vertex not in self._variable:
                 x = _zero_padding(x, masks[source])
-                drops_positions = self.graph.layers[vertex].any_length and len(vertex.sources) == 1
+                drops_positions = self.graph.layers[vertex].any_length and vertex.size == source.spec.channels
                 if not drops_positions:
                     x = pad_positions(x, source.shape[0])
                     mask = pad_positions(masks[source], source.shape[0])

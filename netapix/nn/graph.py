@@ -128,7 +128,8 @@ class Graph:
         variable = set[Vertex]()
         for vertex, layer in self.layers.items():
             keeps_positions = vertex.spec.is_sequence and vertex.shape[0] == vertex.sources[0].shape[0]
-            follows_variable = layer.any_length and keeps_positions and variable.issuperset(vertex.sources)
+            takes_any_length = layer.any_length and layer.activation != "softmax"  # which would take in the padding
+            follows_variable = takes_any_length and keeps_positions and variable.issuperset(vertex.sources)
             if follows_variable or isinstance(layer, TokenEmbedding):
                 variable.add(vertex)
         return variable

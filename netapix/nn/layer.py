@@ -79,7 +79,7 @@ class Layer(Keyed, Template, abc.ABC):
     penalises: ClassVar[bool] = False  # it adds to the loss, so it need not feed another layer
     random: ClassVar[bool] = False  # it calls `context.dropout`
     needs_mirrored_input: ClassVar[bool] = False  # in inference, it also gets its input for the flipped image
-    reads: ClassVar[str | None] = None  # the part of a multi-part input that it gets: "table", "text" or "window"
+    reads: ClassVar[str | None] = None  # the part of a multi-part input that it gets, such as "table" or "text"
     replayable: ClassVar[bool] = True  # its kernel calls can be recorded; else every step runs through Python
 
     _: KW_ONLY

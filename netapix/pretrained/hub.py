@@ -71,7 +71,7 @@ class ModelFiles:
             "if it has one, answers may be wrong until this is run once online"
         )
 
-    def path_if_any(self, filename: str, is_rare: bool = False) -> Path | None:
+    def find_file(self, filename: str, is_rare: bool = False) -> Path | None:
         """The path of a file that many models lack, so that a mirror's plain 404 is taken to say so.
 
         Offline, a model whose weights are cached is taken to lack it too, with a warning unless it `is_rare`.
@@ -87,9 +87,9 @@ class ModelFiles:
             self._warn_of_uncached(filename)
         return None
 
-    def read_json_if_any(self, filename: str, kind: type[T], is_rare: bool = False) -> T:
-        """The list or the dict in a file that `path_if_any` finds, or else an empty one."""
-        path = self.path_if_any(filename, is_rare)
+    def read_json_or_empty(self, filename: str, kind: type[T], is_rare: bool = False) -> T:
+        """The list or the dict in a file that `find_file` finds, or else an empty one."""
+        path = self.find_file(filename, is_rare)
         return kind() if path is None else _parse_json(path, filename, kind)
 
     def card_title(self) -> str:

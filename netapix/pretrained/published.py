@@ -69,9 +69,10 @@ def _open_text_encoder(files: ModelFiles, config: Mapping[str, Any], spec: Spec 
     target = _target(config, logits.size) if logits else Numbers()
     backbone.task = Task.from_features(pipeline.text_input, target=target)
     backbone.import_error = _find_import_error(config, state_dict)
-    if pipeline.unsupported:
-        modules = format_list(pipeline.unsupported)
-        backbone.import_error = f"its modules ({modules}) are not supported; the rest can still serve in [pretrained]"
+    if pipeline.omitted:
+        steps = format_list(pipeline.omitted)
+        backbone.import_error = f"its {steps} cannot be followed; the rest can still serve in [pretrained]"
+        backbone.warning = f"it is used without its {steps}"
     return backbone
 
 

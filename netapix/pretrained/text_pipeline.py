@@ -23,34 +23,41 @@ class TextPipeline(NamedTuple):
     text_input: TokenInput
     poolings: list[str]  # of `bert.POOLINGS`
     normalizes: bool
-    unsupported: list[str]  # the modules of sentence-transformers that are left out
+    omitted: list[str]  # the steps that its own library takes, and netapix does not
 
 
 def read_pipeline(files: ModelFiles, config: Mapping[str, Any]) -> TextPipeline:
     """The pipeline of a model whose `config.json` has been read."""
     modules = {
-        module["type"].rpartition(".")[2]: module["path"] for module in files.read_json_if_any("modules.json", list)
+        module["type"].rpartition(".")[2]: module["path"] for module in files.read_json_or_empty("modules.json", list)
     }
-    sentence_settings = files.read_json_if_any("sentence_bert_config.json", dict) if modules else {}
-    tokenizer_settings = files.read_json_if_any("tokenizer_config.json", dict)
+    sentence_settings = files.read_json_or_empty("sentence_bert_config.json", dict) if modules else {}
+    model_settings = (
+        files.read_json_or_empty("config_sentence_transformers.json", dict, is_rare=True) if modules else {}
+    )
+    tokenizer_settings = files.read_json_or_empty("tokenizer_config.json", dict)
     positions = bert.max_positions(config)
     max_tokens = sentence_settings.get("max_seq_length") or tokenizer_settings.get("model_max_length") or positions
     text_input = TokenInput(
         spec=Spec.of(int(min(max_tokens, positions))),
         encoder=files.name,
         definition=_read_tokenizer(files, tokenizer_settings, lowercase=bool(sentence_settings.get("do_lower_case"))),
-        prefix=_read_prefix(files, config, has_modules=bool(modules)),
+        prefix=_read_prefix(files, config, model_settings),
     )
     poolings = _read_poolings(files, modules["Pooling"], text_input.prefix) if "Pooling" in modules else ["mean"]
-    unsupported = [name for name in modules if name not in ("Transformer", "Pooling", "Normalize")]
-    return TextPipeline(text_input, poolings, "Normalize" in modules, unsupported)
+    omitted = [f"{name} module" for name in modules if name not in ("Transformer", "Pooling", "Normalize")]
+    if model_settings.get("truncate_dim"):
+        omitted.append("truncate_dim")
+    if tokenizer_settings.get("truncation_side", "right") != "right":
+        omitted.append("truncation_side")
+    return TextPipeline(text_input, poolings, "Normalize" in modules, omitted)
 
 
 def _read_tokenizer(files: ModelFiles, settings: dict[str, Any], lowercase: bool) -> str:
     from netapix.formats import tokenizer
 
-    path = files.path_if_any("tokenizer.json")
-    vocabulary = None if path else files.path_if_any("vocab.txt")
+    path = files.find_file("tokenizer.json")
+    vocabulary = None if path else files.find_file("vocab.txt")
     is_plain_bert = settings.get("tokenizer_class", "BertTokenizer").startswith(("BertTok", "DistilBertTok"))
     if path:
         definition = path.read_text("utf-8")
@@ -61,9 +68,8 @@ def _read_tokenizer(files: ModelFiles, settings: dict[str, Any], lowercase: bool
     return tokenizer.configure(definition, settings, lowercase)
 
 
-def _read_prefix(files: ModelFiles, config: Mapping[str, Any], has_modules: bool) -> str:
-    """The default prompt, or else E5's prefix for a model whose name or card says that it is one."""
-    settings = files.read_json_if_any("config_sentence_transformers.json", dict, is_rare=True) if has_modules else {}
+def _read_prefix(files: ModelFiles, config: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
+    """The default prompt among the `settings`, or else E5's prefix if the model's name or card says that it is one."""
     if settings.get("default_prompt_name"):
         return settings["prompts"][settings["default_prompt_name"]]
     names = [files.name, config.get("_name_or_path", ""), files.card_title()]

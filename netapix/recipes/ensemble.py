@@ -71,7 +71,7 @@ def table_lines(row_count: int, task: Task, text_plan: TextPlan, settings: Setti
             "lookup=1  # corrects for single values that matter, such as a round price",
             "neighbours=1  # corrects by similar rows; if that helps, the model holds the training rows",
         ]
-    lines += novelty_keys(task, has_frozen_start=bool(text_plan.encoder))
+    lines += novelty_keys(task, has_frozen_start=bool(text_plan.token_input))
     lines += _column_layers(row_count, table_input)
     if task.text_columns:
         lines += ["name=columns", *_text_layers_beside("columns", "from=input", task.target, text_plan)]
@@ -190,12 +190,12 @@ def _encoder_layers(encoder: TokenInput, scale: float, *extra_keys: str) -> list
 def _text_layers_beside(branch: str, source_key: str, target: Target, text_plan: TextPlan) -> list[str]:
     """The layers for the texts, and their join with the layer named `branch`."""
     lines = []
-    if text_plan.encoder:
+    if text_plan.token_input:
         scale = ENCODER_SCALE_FOR_NUMBERS if target.activation == "linear" else ENCODER_SCALE_FOR_CLASSES
-        lines += _encoder_layers(text_plan.encoder, scale, source_key)
+        lines += _encoder_layers(text_plan.token_input, scale, source_key)
         lines += section("concat", f"from={branch}")
         branch = "encoded"
-    if text_plan.encoder and text_plan.has_bag:
+    if text_plan.token_input and text_plan.has_bag:
         lines += [f"name={branch}"]
     if text_plan.has_bag:
         lines += [*_bag_layer(target, source_key, "eta_factor=0.5"), *section("concat", f"from={branch}")]
@@ -220,7 +220,7 @@ _ENCODER_LEADS_ON_FEW = _ENCODER_LEADS._replace(bag_eta_factor=0.02, min_updates
 
 def _text_only_lines(row_count: int, task: Task, text_plan: TextPlan, settings: Settings) -> list[str]:
     """The lines for a table of only texts: a linear model of their features, which on small data beats deep ones."""
-    encoder = text_plan.encoder
+    encoder = text_plan.token_input
     head = _BAG_LEADS
     if encoder and not text_plan.are_long:
         head = _ENCODER_LEADS_ON_FEW if row_count <= MAX_FEW_TEXTS else _ENCODER_LEADS

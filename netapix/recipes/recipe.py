@@ -30,7 +30,7 @@ class InitOptions(NamedTuple):
     has_validation: bool = False  # the data comes with a validation split
     skip_bad: bool = False
     keeps_numbers: bool = False  # leave no numeric column out as an id, for a caller who has chosen the columns
-    keeps_bag: bool = False  # choose no text encoder, for a caller who expects no download
+    no_text_encoder: bool = False  # choose no text encoder, for a caller who expects no download
 
 
 MIN_SAMPLES_TO_VALIDATE = 20

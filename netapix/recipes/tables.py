@@ -32,7 +32,9 @@ from netapix.features.table.number import Number
 from netapix.features.target import Target
 from netapix.features.task import Task
 from netapix.features.text import TextColumn
+from netapix.features.tokens import TokenInput
 from netapix.formats.tables.table import DataTable
+from netapix.pretrained import sources
 from netapix.recipes import ensemble, photos
 from netapix.recipes.leaks import warn_of_leaks
 from netapix.recipes.rare_classes import advise_on_rare_classes
@@ -75,13 +77,15 @@ def recipe(data: Any, options: InitOptions) -> Recipe:
     data_keys: dict[str, Any] = {"target": ",".join(targets), "task": task_key, "images": image_column}
     data_keys |= _column_keys(columns, has_images=bool(image_column))
     text_names = [name for name, kind in columns.kinds.items() if kind is TextColumn]
+    named_encoder = _named_encoder(table, settings, options, has_texts=bool(text_names), has_images=bool(image_column))
+    if named_encoder:  # any images get their default start
+        options = options._replace(pretrained=None)
     text_plan = TextPlan()
     if text_names:
         has_other_inputs = bool(image_column) or len(columns.kinds) > len(text_names)
-        text_plan = plan_texts(table, text_names, has_other_inputs, settings, options)
+        text_plan = plan_texts(table, text_names, named_encoder, has_other_inputs, settings, options)
         text_keys = text_plan.config_keys(table, text_names)
         data_keys |= {name: value for name, value in text_keys.items() if name not in options.keys}
-    options = _options_for_images(table, text_plan, options, has_images=bool(image_column))
     data_keys = {name: value for name, value in data_keys.items() if value not in (None, "")}
 
     source = _open_source(table, settings, data_keys, text_plan, options.skip_bad)
@@ -93,16 +97,21 @@ def recipe(data: Any, options: InitOptions) -> Recipe:
     return network._replace(lines=[*key_lines(data_keys), *threshold_lines, *network.lines])
 
 
-def _options_for_images(table: DataTable, text_plan: TextPlan, options: InitOptions, has_images: bool) -> InitOptions:
-    """The options without a `--start` that the texts have taken. Raises if nothing can take it."""
-    if text_plan.encoder and text_plan.encoder.encoder == options.pretrained:
-        return options._replace(pretrained=None)
-    if options.pretrained and not has_images:
+def _named_encoder(
+    table: DataTable, settings: Settings, options: InitOptions, has_texts: bool, has_images: bool
+) -> TokenInput | None:
+    """The input of the text encoder that `--start` names. None if that is left out, or is for the images."""
+    if not options.pretrained:
+        return None
+    if not (has_texts or has_images):
+        raise ConfigError(f"{table.source}: --start is for images, or a column of texts, which --set texts= can name")
+    token_input = sources.open_text_input(options.pretrained, settings) if has_texts else None
+    if not (token_input or has_images):
         raise ConfigError(
-            f"{table.source}: --start needs a model of images and a column of them, or a text encoder and a column of "
-            "texts, which --set texts=COLUMN can name"
+            f"{options.pretrained} is not a text encoder alone; to go on from a model of yours, give it to `train` "
+            "after DATA"
         )
-    return options
+    return token_input
 
 
 def _open_source(
@@ -112,7 +121,7 @@ def _open_source(
     settings = dataclasses.replace(settings, **data_keys)
     if "images" in data_keys:  # the source needs an image size now, and the real one is chosen with the network
         settings = dataclasses.replace(settings, width=1, height=1)
-    options = ReadOptions(settings, skip_bad, reads_text=text_plan.has_bag, token_input=text_plan.encoder)
+    options = ReadOptions(settings, skip_bad, needs_vocabulary=text_plan.has_bag, token_input=text_plan.token_input)
     return TableSource(table, options)
 
 
@@ -279,6 +288,9 @@ def _input_columns(
         time_name = table.resolve(settings.split_time)
         if kept_names == {time_name}:
             drop_reasons[time_name] = "it only orders the images"
+    if len(kept_names) == 1 and not has_images and not kept_names & set(declared_kinds(table, settings)):
+        (name,) = kept_names  # as categories, even a few sentences would leave nothing to learn from
+        kinds[name] = guess_kind(table, name, min_prose_rows=2)
     if not kept_names and not has_images:
         # Every input would be dropped, so all are kept. Ids become texts, whose character n-grams may help.
         for name, kind in kinds.items():

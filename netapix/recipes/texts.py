@@ -46,7 +46,7 @@ WORD_COUNT_SAMPLE_ROWS = 2000
 class TextPlan(NamedTuple):
     """What reads the texts."""
 
-    encoder: TokenInput | None = None
+    token_input: TokenInput | None = None  # of the encoder, if there is one
     has_bag: bool = True
     are_long: bool = False  # the encoder misses much of them, so the bag leads
     mean_tokens: int | None = None
@@ -56,8 +56,11 @@ class TextPlan(NamedTuple):
         keys: dict[str, int | str] = {}
         if self.has_bag:
             keys |= {"word_grams": 2, "letter_grams": 5 if _char_ngrams_help(table, names) else 0}
-        if self.encoder:
-            keys |= {"max_tokens": self.encoder.spec.size, "text_prefix": self.encoder.prefix}
+        if self.token_input:
+            keys["max_tokens"] = self.token_input.spec.size
+            words = self.token_input.prefix.strip()
+            if self.token_input.prefix == f"{words} ":  # the key can spell no other
+                keys["text_prefix"] = words
         return keys
 
 
@@ -69,36 +72,35 @@ def _char_ngrams_help(table: DataTable, names: Sequence[str]) -> bool:
 
 
 def plan_texts(
-    table: DataTable, names: Sequence[str], has_other_inputs: bool, settings: Settings, options: InitOptions
-) -> TextPlan:
-    """Choose what reads the columns `names`, fetch any encoder, and say why. `options.pretrained` may be one."""
-    if options.from_scratch or options.keeps_bag or settings.text_length:
+    table: DataTable, names: Sequence[str], named_encoder: TokenInput | None, has_other_inputs: bool,
+    settings: Settings, options: InitOptions,
+) -> TextPlan:  # fmt: skip
+    """Choose what reads the columns `names`, fetch any encoder, and say why. `named_encoder` is that of `--start`."""
+    if not named_encoder and (options.from_scratch or options.no_text_encoder or settings.text_length):
         return TextPlan()
     rows = np.random.default_rng(0).permutation(len(table))[:SAMPLE_ROWS]
     columns = [table[name].text.gather(rows) for name in names]
     texts = [COLUMN_SEPARATOR.join(filter(None, cells)) for cells in zip(*columns, strict=True)]
 
-    encoder = sources.open_text_input(options.pretrained, settings) if options.pretrained else None
-    if encoder:
-        sources.fetch(encoder.encoder)
-    else:
-        word_counts = np.sum([ngrams.word_counts(column) for column in columns], axis=0)
-        encoder = _default_encoder(texts, word_counts, len(table), has_other_inputs, settings)
-    if encoder is None:
+    word_counts = np.sum([ngrams.word_counts(column) for column in columns], axis=0)
+    token_input = named_encoder or _default_encoder(texts, word_counts, len(table), has_other_inputs, settings)
+    if token_input is None:
         return TextPlan()
+    if named_encoder:
+        sources.fetch(named_encoder.encoder)
 
-    tokenized = encoder.tokenizer.encode(texts)
+    tokenized = token_input.tokenizer.encode(texts)
     truncated_share = tokenized.is_truncated.mean()
     are_long = bool(truncated_share >= MIN_LONG_SHARE)
     has_bag = len(table) >= MIN_ROWS_FOR_BAG or bool(truncated_share)
     beside = ", beside a bag of n-grams" if has_bag else ""
-    notices.note(f"The texts are read by {encoder.encoder}{beside}; --scratch leaves the encoder out.")
+    notices.note(f"The texts are read by {token_input.encoder}{beside}; --scratch leaves the encoder out.")
     if truncated_share:
         notices.note(
-            f"About {max(0.01, truncated_share):.0%} of them have more than the {encoder.spec.size} tokens that it "
-            "reads. The bag reads them whole."
+            f"About {max(0.01, truncated_share):.0%} of them have more than the {token_input.spec.size} tokens that "
+            "it reads. The bag reads them whole."
         )
-    return TextPlan(encoder, has_bag, are_long, mean_tokens=round(token_lengths(tokenized.ids).mean()))
+    return TextPlan(token_input, has_bag, are_long, mean_tokens=round(token_lengths(tokenized.ids).mean()))
 
 
 def _default_encoder(

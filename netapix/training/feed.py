@@ -144,7 +144,10 @@ class Feed:
         return np.arange(len(indices)) if self.lengths is None else np.argsort(self.lengths[indices], kind="stable")
 
     def batches(self, indices: Array, size: int | None = None, weights: Array | None = None) -> Iterator[Batch]:
-        """The samples at these `indices` in order, without augmentation. `weights` has one for every sample."""
+        """The samples at these `indices` in order, without augmentation. `weights` has one for every sample.
+
+        While a text encoder runs, the texts' lengths set the batches' sizes, and not `size`.
+        """
         cuts: Iterator[tuple[slice, int | None]]
         if self.lengths is None:
             cuts = ((part, None) for part in batch_slices(len(indices), size or self._batch_size))

@@ -20,6 +20,7 @@ from netapix.formats import cache
 from netapix.nn.graph import Graph, Vertex
 from netapix.nn.layer import Layer
 from netapix.nn.layers.normalization import Normalize
+from netapix.nn.padding import pad_positions
 from netapix.streams import block_slices, progress, spill_to_disk
 from netapix.training.augmentation import draw_augmentations
 from netapix.training.feed import Ragged
@@ -143,7 +144,11 @@ def _compute_outputs(objective: Objective, outputs: list[Vertex], settings: Sett
                 block = np.arange(start, min(start + block_size, sample_count))
                 values = np.empty((len(block), width), np.float32)
                 for rows, tensors in _run(objective, outputs, block, augmentations):
-                    values[rows - start] = np.hstack([tensor.flatten().numpy() for tensor in tensors])
+                    # The tokens themselves are an output if their encoder trains, and they come trimmed.
+                    padded = (
+                        pad_positions(x.flatten(), vertex.size) for x, vertex in zip(tensors, outputs, strict=True)
+                    )
+                    values[rows - start] = np.hstack([x.numpy() for x in padded])
                     advance(len(rows))
                 yield values
 
@@ -191,7 +196,9 @@ def _cache_key(
     """A hash of all that the outputs' bits depend on: the engine, the layers, their weights and the samples."""
     graph = objective.network.graph
     index_of = {vertex: index for index, vertex in enumerate(prefix)}
-    engine = __version__, objective.backend.fingerprint(), objective.network.batch_size()
+    engine: tuple[object, ...] = __version__, objective.backend.fingerprint(), objective.network.batch_size()
+    if objective.feed.lengths is not None:
+        engine += (objective.network.batch_size_at(length=1),)
     layers = [(graph.layers[vertex], [index_of[source] for source in vertex.sources]) for vertex in prefix[1:]]
     output_indices = [index_of[vertex] for vertex in outputs]
     augmentation = None

@@ -144,9 +144,12 @@ class Job:
         logits = [np.empty((0, output_size))]
         targets = [np.empty((0, output_size))]
         weights = [np.empty(0)]
-        for rows, member in self.validation_parts(epoch):
+        parts = self.validation_parts(epoch)
+        calibrates_on_all = sum(len(rows) for rows, _ in parts) * output_size <= MAX_CALIBRATION_VALUES
+        for rows, member in parts:
             rows = rows[self.ranks.shard(len(rows))]
-            rows = rows[self.validation_objective.feed.order_by_length(rows)]
+            if calibrates_on_all:  # else sorting would leave it only the short texts
+                rows = rows[self.validation_objective.feed.order_by_length(rows)]
             for batch in self.validation_objective.evaluate(rows, member):
                 outputs = calibrator.logits(batch.outputs, is_calibrated) if calibrator else batch.outputs
                 count += len(outputs)

@@ -102,7 +102,7 @@ def read_options(config: Config, skip_bad: bool) -> ReadOptions:
         config.settings,
         skip_bad,
         binary=config.loss.activation == "binary",
-        reads_text=any(isinstance(layer, Bag | Embedding) for layer in layers),
+        needs_vocabulary=any(isinstance(layer, Bag | Embedding) for layer in layers),
         token_input=_token_input(config, [layer.model for layer in layers if isinstance(layer, Pretrained)]),
         convolutional=not any(isinstance(layer, Connected) for layer in layers),
     )

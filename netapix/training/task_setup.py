@@ -29,10 +29,13 @@ def reuse_schemas(task: Task, previous: Task) -> Task:
     """Reuse the warm-start model's vocabularies and classes where the columns match, so that its weights fit."""
     has_schema = any(feature.has_schema for feature in previous.inputs.values())
     if has_schema and set(task.table_columns) == set(previous.table_columns):
+        # Whether the same texts are read by a bag, an encoder or both is for the config to say.
+        has_same_texts = set(task.text_columns) == set(previous.text_columns)
+        names = task.inputs if task.text_columns and has_same_texts else previous.inputs
         inputs = []
-        for name, previous_input in previous.inputs.items():
-            feature = task.inputs.get(name, previous_input)
-            inputs.append(feature.reuse_schema(previous_input))
+        for name in names:
+            feature = task.inputs.get(name) or previous.inputs[name]
+            inputs.append(feature.reuse_schema(previous.inputs[name]) if name in previous.inputs else feature)
         task = task.with_inputs(*inputs)
     if _may_be_same(task.target, previous.target):
         task = task.replace(target=task.target.reuse_schema(previous.target))

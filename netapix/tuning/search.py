@@ -167,7 +167,7 @@ class Search:
                 read_config(config, {**overrides, key: text})
 
     def _open_cached_source(self, data: Data, options: ReadOptions) -> Source:
-        key = f"{data} {options.settings.column_options}"
+        key = f"{data} {options.settings.column_options} {options.token_input}"
         if key not in self._sources:
             self._sources[key] = _CachedSource(open_source(data, options))
         return self._sources[key]

@@ -36,6 +36,7 @@ def write_report(evaluation: Evaluation, weights: Path, data: Path, path: Path) 
         confusion = list(zip(results["classes"], results["confusion"], strict=True))
     importance = explaining.column_importance(evaluation.model, samples) if samples else {}
     top_importances = dict(itertools.islice(importance.items(), MAX_COLUMNS))
+    shown_columns = (list(top_importances) if len(task.columns) > 1 else task.columns)[:MAX_CELLS]
     has_pictures = bool(task.image_name or task.target.spec.is_image)
     has_words = bool(task.text_columns and samples and samples.table)
     worst_rows = evaluation.worst()[: MAX_PICTURED_MISTAKES if has_pictures else None]
@@ -44,7 +45,7 @@ def write_report(evaluation: Evaluation, weights: Path, data: Path, path: Path) 
             "name": mistake["input"].removeprefix(folder_prefix),
             "verdict": evaluation.metrics.format_mistake(mistake),
             "pictures": _mistake_pictures(evaluation, row) if has_pictures else {},
-            "cells": evaluation.cells(row, list(top_importances)[:MAX_CELLS]),
+            "cells": evaluation.cells(row, shown_columns),
             "words": words.influential_words(evaluation.model, samples, row) if samples and has_words else [],
         }
         for row, mistake in zip(worst_rows, results["mistakes"], strict=False)  # both are worst first

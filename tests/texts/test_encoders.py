@@ -13,6 +13,8 @@ from netapix.errors import ConfigError
 from netapix.nn.layers.sequences import TokenEmbedding
 from netapix.nn.padding import batches_by_length, round_lengths
 from netapix.training import preparation
+from netapix.training.request import Request
+from netapix.training.session import open_run
 from tests.support import tasks
 from tests.support.networks import all_weights, config
 from tests.support.published import questions, small_bert
@@ -54,7 +56,7 @@ def test_lengths_are_rounded_and_cut_into_batches():
     assert list(batches) == [(slice(0, 4), 3), (slice(4, 6), 6), (slice(6, 7), 20)]
 
 
-@pytest.mark.parametrize("end", ["features", "cls", "max", "tokens"])
+@pytest.mark.parametrize("end", ["features", "cls", "max", "tokens", "tokens [layernorm] activation=softmax"])
 def test_an_answer_depends_on_no_other_text_and_on_no_padding(end):
     model = nx.train(config(f"{KEYS} [pretrained] model=bert frozen=1 end={end} {HEAD}"), "data.csv", epochs=1)
     together = model.predict(TEXTS)
@@ -68,6 +70,7 @@ def test_an_answer_depends_on_no_other_text_and_on_no_padding(end):
         "frozen=1",
         "unfreeze=1",
         "unfreeze=1 end=cls",
+        "name=encoded [bag] from=input frozen=1 [concat] from=encoded",
         "frozen=1 end=tokens [gru] output=3",
         "frozen=1 end=block1 [scale] frozen=1 [attention] [maxpool] size=global",
         "frozen=1 end=tokens name=body [add] from=body.block1 [avgpool] size=global",
@@ -93,9 +96,6 @@ def test_frozen_layers_read_each_text_once(monkeypatch, fed_shapes, start):
 
 
 def test_fine_tuning_batches_texts_by_length_and_still_sees_each_once_an_epoch():
-    from netapix.training.request import Request
-    from netapix.training.session import open_run
-
     with open_run(Request(config(f"{KEYS} validation=0 [pretrained] model=bert {HEAD}"), "data.csv")) as run:
         sampler = run.job.batches
         batches = [sampler.take(epoch=0, first=index, count=1)[0] for index in range(sampler.per_epoch)]
@@ -135,9 +135,9 @@ def test_a_text_is_never_cut_without_a_word(netapix):
 
 
 def test_the_keys_set_the_limit_and_the_prefix():
-    model = nx.train(config(FROZEN), "data.csv", epochs=1, max_tokens=40, text_prefix="query: ")
+    model = nx.train(config(FROZEN), "data.csv", epochs=1, max_tokens=40, text_prefix="query:")
     plain = nx.train(config(FROZEN), "data.csv", epochs=1, max_tokens=40)
-    assert model.prepare("soup").shape == (1, 40)
+    assert model.prepare("soup").shape == (1, 40) and model.task.input.prefix == "query: "
     np.testing.assert_array_equal(model.prepare("soup"), plain.prepare("query: soup"))
     with pytest.raises(ConfigError, match="up to 48 tokens"):
         nx.train(config(FROZEN), "data.csv", max_tokens=49)
@@ -168,8 +168,43 @@ def test_several_columns_are_read_joined_and_by_name():
     np.testing.assert_array_equal(*model.prepare(rows))
 
 
-def test_a_start_from_other_tokens_is_refused(refusal):
+def test_a_search_reads_the_texts_anew_for_each_limit(netapix):
+    printed = netapix("tune", config(FROZEN), "data.csv", "--trials", 3, "--try", "max_tokens=3,24").stdout
+    scores = {line.split()[2] for line in printed.splitlines() if line.startswith("Trial")}
+    assert len(scores) == 2, printed
+
+
+def test_fine_tuning_resumes_to_the_same_bits(netapix):
+    config(f"{KEYS} folds=2 [pretrained] model=bert unfreeze=1 [dropout] {HEAD}")
+    netapix("train", "net.npx", "data.csv", "--out", "whole", "--set", "iterations=9")
+    netapix("train", "net.npx", "data.csv", "--set", "iterations=3")
+    netapix("train", "net.npx", "data.csv", "--set", "iterations=9", "--resume")
+    assert Path("weights/last.npw").read_bytes() == Path("whole/last.npw").read_bytes()
+
+
+def test_recordings_of_many_lengths_follow_the_weights():
+    model = nx.train(config(FROZEN), "data.csv", epochs=1)
+    texts = [" ".join(["soup", "card"] * count) for count in (*range(1, 10), *range(9, 0, -1))]
+    for factor in (1, 2):
+        weight = model.slots["pretrained.block2.expand.weight"].parameter
+        weight.data = factor * weight.numpy()
+        expected = copy.deepcopy(model.network).to("reference").predict(model.prepare(texts))
+        np.testing.assert_allclose([model.predict(text) for text in texts], expected, atol=1e-5)
+
+
+def test_a_bag_can_gain_an_encoder(netapix):
+    nx.train(config(f"{KEYS} [bag] name=words {HEAD}"), "data.csv", out="first", epochs=1)
+    config(BOTH.replace("[bag]", "[bag] name=words"))
+    netapix("train", "net.npx", "data.csv", "first/best.npw", "--partial", "--out", "weights")
+    weights = [nx.load(path).slots["words.weight"].parameter.numpy() for path in ("first/best.npw", "weights/0.npw")]
+    np.testing.assert_array_equal(*weights)
+
+
+def test_a_start_from_another_encoder_is_named_or_refused(netapix, refusal):
     nx.train(config(FROZEN), "data.csv", out="first", epochs=1)
+    changes = "--set", f"pretrained.model={small_bert('other')}", "--set", "text_prefix=query:"
+    printed = netapix("train", "net.npx", "data.csv", "first/best.npw", *changes).stderr
+    assert "replace those of other" in printed and "now after 'query: '" in printed
     vocabulary = Path("bert/vocab.txt")
     vocabulary.write_bytes(vocabulary.read_bytes().replace(b"soup", b"stew"))
     assert "are for the tokens of" in refusal("train", "net.npx", "data.csv", "first/best.npw")
@@ -201,6 +236,8 @@ def test_a_config_that_misplaces_the_encoder_is_refused(refusal, layers, cause):
         (lambda: Path("bert/vocab.txt").unlink(), "no tokenizer.json"),
         (lambda: Path("bert/tokenizer.json").write_text("{}"), "tokenizer is damaged"),
         (lambda: Path("bert/modules.json").write_text('[{"type": "x.Dense", "path": "2"}]'), "Dense"),
+        (lambda: Path("bert/tokenizer_config.json").write_text('{"truncation_side": "left"}'), "truncation_side"),
+        (lambda: Path("bert/config_sentence_transformers.json").write_text('{"truncate_dim": 4}'), "truncate_dim"),
     ],
 )
 def test_a_model_that_would_answer_otherwise_is_not_imported(refusal, damage, cause):

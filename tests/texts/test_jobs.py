@@ -10,10 +10,12 @@ import pytest
 from bs4 import BeautifulSoup
 
 import netapix as nx
+from netapix.errors import DataError
 from netapix.recipes import texts as text_recipe
 from tests.support import tasks
 from tests.support.networks import config, write
-from tests.support.published import TOPICS, questions, small_bert
+from tests.support.photos import photos
+from tests.support.published import TOPICS, questions, small_bert, small_resnet
 
 GERMAN = "Wo bleibt meine neue Karte, und warum wurde die Überweisung Nummer {} nicht gebucht?"
 ENGLISH = "Where is my new card, and why was the transfer number {0} not booked?"
@@ -40,7 +42,7 @@ def readers(path="net.npx"):
     ("columns", "flags", "expected"),
     [
         (questions(), [], ["english", "[bag]"]),
-        (questions(30), [], ["english"]),
+        (questions(6), [], ["english"]),
         (questions(), ["--scratch"], ["[bag]"]),
         (questions(), ["--start", "many"], ["many", "[bag]"]),
         (sentences(GERMAN), [], ["many", "[bag]"]),
@@ -74,10 +76,10 @@ def test_offline_init_says_so_and_writes_the_bag(netapix, monkeypatch):
 
 
 def test_init_refuses_a_start_that_nothing_can_take(refusal):
-    from tests.support.photos import photos
-
     tasks.table("numbers.csv", {"x": np.sin(range(40)), "y": np.cos(range(40))})
     assert "a column of texts" in refusal("init", "numbers.csv", "--start", "english")
+    tasks.table("data.csv", questions())
+    assert "is not a text encoder" in refusal("init", "data.csv", "--start", small_resnet())
     photos()
     assert "reads texts" in refusal("init", "photos", "--start", "english")
 
@@ -154,7 +156,7 @@ def text_folders(root, count=120, seed=0, names=TOPICS):
     ]
 
 
-@pytest.mark.parametrize("names", [list(TOPICS), ["1", "2", "10"], ["null", "none", "NA"], ["a, b", "a", "b"]])
+@pytest.mark.parametrize("names", [list(TOPICS), ["1.1", "1.10", "02"], ["null", "none", "NA"], ["a, b", "a", "b"]])
 def test_class_folders_of_texts(netapix, names):
     text_folders("set/train", names=names)
     paths = text_folders("set/test", count=9, seed=1, names=names)
@@ -170,6 +172,13 @@ def test_class_folders_of_texts(netapix, names):
     expected = model.predict([path.read_text() for path in paths])
     np.testing.assert_allclose(model.predict(list(map(str, paths))), expected, atol=1e-6)
     np.testing.assert_allclose(model.predict(paths[0]), expected[0], atol=1e-5)
+    for mistyped in ("set/test/no such.txt", [str(paths[0]), "nope.txt"]):
+        with pytest.raises(FileNotFoundError):
+            model.predict(mistyped)
+    with pytest.raises(DataError, match="is a folder"):
+        model.predict("set/test")
+    tasks.table("set/test/more.csv", questions(3))
+    assert len(netapix("run", "set/test", "weights/best.npw").stdout.splitlines()) == 9 + 3
 
 
 def test_a_model_of_a_table_reads_folders_too(netapix):

@@ -56,7 +56,6 @@ def test_a_published_encoder_gives_its_librarys_embeddings(netapix, name):
 
 @pytest.mark.parametrize("modes", [["mean_tokens"], ["cls_token"], ["mean_tokens", "max_tokens", "cls_token"]])
 def test_each_pooling(netapix, modes):
-    require_models()  # only since sentence-transformers takes seconds to import
     small_bert()
     flags = {f"pooling_mode_{mode}": mode in modes for mode in ("mean_tokens", "max_tokens", "cls_token")}
     Path("bert/1_Pooling/config.json").write_text(json.dumps({"word_embedding_dimension": 16} | flags))

@@ -40,7 +40,7 @@ _CAMEL_CASE_ID_NAME = re.compile(r"[a-z](?:No|Nr|Num|Number|Key|Index)$")
 _LIKE_A_DATE = r"^[0-9]{1,4}[-/. ][0-9A-Za-z]+[-/. ][0-9]|^[0-9]{4}-[0-9]{2}$|^[A-Za-z]{3,9} [0-9]"
 
 
-def guess_kind(table: DataTable, name: str) -> type[Column]:
+def guess_kind(table: DataTable, name: str, min_prose_rows: int = MIN_ROWS) -> type[Column]:
     """The kind of a column: the one that its type declares, or else the one that a sample of its cells suggests."""
     cells = table[name]
     if cells.declared_kind in Column.kinds:  # as the dtype of a frame's column does
@@ -57,7 +57,7 @@ def guess_kind(table: DataTable, name: str) -> type[Column]:
         return Boolean
     if _are_dates(sample):
         return Date
-    return TextColumn if _are_prose(sample, cell_count, len(distinct)) else Category
+    return TextColumn if cell_count >= min_prose_rows and _are_prose(sample, cell_count, len(distinct)) else Category
 
 
 def _are_numbers(sample: Texts, cell_count: int, distinct_count: int) -> bool:
@@ -91,7 +91,7 @@ def _are_prose(sample: Texts, cell_count: int, distinct_count: int) -> bool:
     from netapix.formats import ngrams
 
     max_categories = min(cell_count / 2, 2 * MAX_CATEGORIES)  # a category column gives MAX_CATEGORIES of them an index
-    is_varied = cell_count >= MIN_ROWS and distinct_count > max_categories
+    is_varied = distinct_count > max_categories
     has_words = sample.str.contains(r"\s|\p{Lo}").sum() > len(sample) / 2  # \p{Lo}: scripts without spaces
     return is_varied and has_words and ngrams.word_counts(sample).mean() >= MIN_PROSE_WORDS
 

@@ -3,24 +3,33 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import polars as pl
 
 from netapix import notices
 from netapix.errors import DataError, format_list, pluralize
+from netapix.formats.tables.cells import Cells
 from netapix.formats.tables.frames import from_frame
 from netapix.formats.tables.table import DataTable
 from netapix.formats.text import read_text, split_lines
 
-SUFFIX = ".txt"
 _MAX_ERRORS_SHOWN = 20
 
 
+class _NameCells(Cells):
+    """The names of folders, among which `1.1` and `1.10` differ."""
+
+    is_numeric = False
+
+
 def read_text_files(
-    source: str | Path, paths: Sequence[Path], column: str, other_columns: Mapping[str, Any], skip_bad: bool
+    source: str | Path, paths: Sequence[Path], column: str, labels: Mapping[str, list[str]], skip_bad: bool
 ) -> DataTable:
-    """A table whose rows are named after the `paths`. A file that is no text is an error, or is skipped."""
+    """A table of the files' texts in `column`, and any columns of `labels`. Its rows are named after the `paths`.
+
+    A file that is no text is an error, or is skipped.
+    """
     texts = []
     errors = {}
     recoded_paths = []
@@ -45,5 +54,7 @@ def read_text_files(
             f"The encoding of {pluralize(len(recoded_paths), 'file')} is not UTF-8, and so is guessed: "
             f"{format_list(recoded_paths)}. If their letters come out wrong, save them as UTF-8."
         )
-    table = dataclasses.replace(from_frame({column: texts, **other_columns}, source), files=list(map(str, paths)))
+    table = from_frame({column: texts}, source)
+    label_cells = {name: _NameCells(pl.Series(names)) for name, names in labels.items()}
+    table = dataclasses.replace(table, cells={**table.cells, **label_cells}, files=list(map(str, paths)))
     return table.filter(~np.isin(table.lines, list(errors)))
