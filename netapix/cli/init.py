@@ -62,6 +62,8 @@ def init(
         raise click.UsageError("give --start or --scratch, not both")
     if (horizon or future) and not (time or "time" in overrides):
         raise click.UsageError(f"{'--horizon' if horizon else '--future'} needs --time")
+    if start and Path(start).exists() and out.parent.resolve() != Path.cwd():
+        start = str(Path(start).resolve())  # since `train` would first look for it beside the config
     flags = {"time": time, "future": future, "horizon": horizon, "sheet": sheet}
     overrides = {name: str(value) for name, value in flags.items() if value} | overrides
     init_options = InitOptions(

@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from netapix import notices
 from netapix.backends.types import Array
-from netapix.errors import DataError
+from netapix.errors import DataError, format_list, pluralize
 from netapix.features.diagnostics import Diagnostics
 from netapix.features.rows import Rows
 from netapix.features.task import Task
@@ -60,20 +61,30 @@ def _unique_stem(stem: str, used_stems: Collection[str]) -> str:
 
 
 def _list_path(path: Path, task: Task, output_folder: Path | None) -> files.Listing:
-    """The file at `path`, or a folder's raw files, images and tables, and its texts for a model of one text."""
+    """The file at `path`, or a folder's raw files, images and tables; or its texts, for a model of one text."""
     if not path.is_dir():
         return files.find(path, suffixes=(), noun="")  # for a file, this only checks that it exists
     from netapix.formats.image_files import image_suffixes
 
     suffixes = {".npi", ".gz", *tables.SUFFIXES, *image_suffixes()}
-    # To a model that was trained on a table, a `.txt` beside other inputs is a README.
-    if task.reads_text_files or (task.takes_one_text and not files.list_names(path, suffixes, output_folder)):
-        suffixes.add(".txt")
+    if task.takes_one_text:
+        suffixes = _texts_or_others(path, suffixes, task, output_folder)
     listing = files.find(path, suffixes, ".npi files, images or tables", output_folder)
     names = [name for name in listing.names if files.suffix(name) != ".gz" or tables.is_table_file(path / name)]
     if not names:
         raise DataError(f"{path}: this folder holds no .npi files, images or tables")
     return listing._replace(names=names)
+
+
+def _texts_or_others(folder: Path, other_suffixes: set[str], task: Task, output_folder: Path | None) -> set[str]:
+    """The suffixes to read. Of a folder that has both kinds, that which the model was trained on, with a warning."""
+    text_names = files.list_names(folder, {".txt"}, output_folder)
+    other_names = files.list_names(folder, other_suffixes, output_folder)
+    reads_texts = bool(text_names) and (task.reads_text_files or not other_names)
+    left_out = other_names if reads_texts else text_names
+    if left_out:
+        notices.warn(f"{folder}: left out {pluralize(len(left_out), 'file')} of another kind: {format_list(left_out)}")
+    return {".txt"} if reads_texts else other_suffixes
 
 
 def _format_of(path: Path, task: Task, is_txt_a_text: bool) -> str:

@@ -23,6 +23,7 @@ from netapix.features.image_column import is_file
 from netapix.features.rows import ArrayRows, Origin, Rows
 from netapix.features.task import Task
 from netapix.formats import tables
+from netapix.inference.text_paths import find_text_files
 
 if TYPE_CHECKING:
     from netapix.formats.tables.table import DataTable
@@ -151,20 +152,6 @@ def from_text_files(paths: Sequence[Path], task: Task, skip_bad: bool = False) -
     return _read_rows(read_text_files("the files", paths, task.columns[0], {}, skip_bad), task, skip_bad)
 
 
-def _names_text_file(value: object) -> bool:
-    """True for the path of a `.txt`, also a mistyped one, which must not be taken for a text."""
-    path = str(value)
-    if not (isinstance(value, str | os.PathLike) and path.lower().endswith(".txt")) or "://" in path:
-        return False
-    return not isinstance(value, str) or len(path.split()) == 1 or _has_folder(path) or is_file(Path(path))
-
-
-def _has_folder(path: str) -> bool:
-    """True if a string names something within a folder that exists."""
-    folder = os.path.dirname(path)  # noqa: PTH120 (unlike a Path, it takes any text)
-    return os.path.isdir(folder)  # noqa: PTH112
-
-
 def _is_text(value: object) -> bool:
     """True for a string, or for a missing value."""
     from netapix.formats.tables.conversion import is_missing
@@ -195,10 +182,6 @@ def from_python(x: Any, task: Task) -> tuple[Query, bool] | None:
         return _from_named_rows([x], task), True
     if isinstance(x, list | tuple) and x and _is_named_row(x[0], task):
         return _from_named_rows(x, task), False
-    if task.reads_text_files and _names_text_file(x):
-        return from_text_files([Path(x)], task), True
-    if task.reads_text_files and isinstance(x, str | os.PathLike) and _has_folder(str(x)) and os.path.isdir(x):  # noqa: PTH112
-        raise DataError(f"{x}: this is a folder; pass a list of its .txt files")
     if isinstance(x, str | os.PathLike) and _names_a_table(x, task):
         return from_table(open_query_table(Path(x), task), task), False
     return _from_images_or_texts(x, task)
@@ -213,8 +196,9 @@ def _from_images_or_texts(x: Any, task: Task) -> tuple[Query, bool] | None:
         return None
     if task.columns and not task.takes_one_text:
         raise DataError(f"this model takes a frame or dicts with the columns {format_list(task.columns, 20)}")
-    if task.reads_text_files and all(map(_names_text_file, values)):
-        return from_text_files(list(map(Path, values)), task), is_single
+    paths = find_text_files(values, task) if task.takes_one_text else None
+    if paths:
+        return from_text_files(paths, task), is_single
     accepts = _is_text if task.takes_one_text else task.image_input.accepts
     for value in values:
         if not accepts(value):
@@ -242,7 +226,7 @@ def _from_named_rows(rows: Sequence[Any], task: Task) -> Query:
 def _names_a_table(x: str | os.PathLike[str], task: Task) -> bool:
     """True if `x` is a table's path. For a model of one text, a string is the text unless it is clearly a path."""
     has_suffix = tables.table_suffix(Path(x)) in tables.SUFFIXES
-    if not task.columns:  # any other path may be an image's
+    if not task.columns or (task.reads_text_files and not has_suffix):  # any other path may be an image's or a text's
         return has_suffix
     if not (isinstance(x, str) and task.takes_one_text):  # it cannot be the text itself
         return True

@@ -92,7 +92,10 @@ def _text_folder_recipe(text_files: Listing, settings: Settings, options: InitOp
     from netapix.recipes import tables
 
     if options.target or options.task not in (None, "classes"):
-        raise ConfigError(f"{text_files.root}: a folder of class folders can only be learnt as classes")
+        raise ConfigError(
+            f"{text_files.root}: its subfolders hold .txt files, which can only be learnt as classes; "
+            "for a table, name its file"
+        )
     table, read_options = text_folders.open_text_folders(text_files, ReadOptions(settings, options.skip_bad))
     keys = {**options.keys, "texts": read_options.settings.texts or ""}
     return tables.recipe(table, options._replace(target=read_options.settings.target, task="classes", keys=keys))

@@ -27,7 +27,13 @@ from netapix.features.labels import Labels, are_flags, guess_separator
 from netapix.features.numbers import Numbers
 from netapix.features.table.category import Category
 from netapix.features.table.column import Column
-from netapix.features.table.guessing import guess_kind, may_be_serial, provisional_numbers, reason_to_drop
+from netapix.features.table.guessing import (
+    are_sentences,
+    guess_kind,
+    may_be_serial,
+    provisional_numbers,
+    reason_to_drop,
+)
 from netapix.features.table.number import Number
 from netapix.features.target import Target
 from netapix.features.task import Task
@@ -288,9 +294,11 @@ def _input_columns(
         time_name = table.resolve(settings.split_time)
         if kept_names == {time_name}:
             drop_reasons[time_name] = "it only orders the images"
-    if len(kept_names) == 1 and not has_images and not kept_names & set(declared_kinds(table, settings)):
-        (name,) = kept_names  # as categories, even a few sentences would leave nothing to learn from
-        kinds[name] = guess_kind(table, name, min_prose_rows=2)
+    if len(kept_names) == 1 and not has_images:
+        (name,) = kept_names
+        is_guessed_category = kinds[name] is Category and name not in declared_kinds(table, settings)
+        if is_guessed_category and are_sentences(table, name):  # as a category, no new sentence would get an answer
+            kinds[name] = TextColumn
     if not kept_names and not has_images:
         # Every input would be dropped, so all are kept. Ids become texts, whose character n-grams may help.
         for name, kind in kinds.items():

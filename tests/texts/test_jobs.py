@@ -43,6 +43,7 @@ def readers(path="net.npx"):
     [
         (questions(), [], ["english", "[bag]"]),
         (questions(6), [], ["english"]),
+        ({name: cells * 4 for name, cells in questions(30).items()}, [], ["english", "[bag]"]),
         (questions(), ["--scratch"], ["[bag]"]),
         (questions(), ["--start", "many"], ["many", "[bag]"]),
         (sentences(GERMAN), [], ["many", "[bag]"]),
@@ -50,7 +51,7 @@ def readers(path="net.npx"):
         (sentences(GERMAN, ENGLISH, ENGLISH, ENGLISH), [], ["many", "[bag]"]),
         (sentences(ENGLISH * 20, count=30), [], ["english", "[bag]"]),
     ],
-    ids=["both", "few", "scratch", "start", "german", "chinese", "mixed", "few-long"],
+    ids=["both", "few", "repeated", "scratch", "start", "german", "chinese", "mixed", "few-long"],
 )
 def test_init_chooses_what_reads_the_texts(netapix, columns, flags, expected):
     netapix("init", tasks.table("data.csv", columns), "--target", "topic", *flags)
@@ -82,6 +83,12 @@ def test_init_refuses_a_start_that_nothing_can_take(refusal):
     assert "is not a text encoder" in refusal("init", "data.csv", "--start", small_resnet())
     photos()
     assert "reads texts" in refusal("init", "photos", "--start", "english")
+
+
+def test_a_config_in_another_folder_names_the_same_start(netapix):
+    small_bert("other/english", depth=1)
+    netapix("init", tasks.table("data.csv", questions(30)), "--start", "english", "-o", "other/net.npx")
+    assert "pretrained.block2.gain" in nx.train("other/net.npx", "data.csv", epochs=1).slots
 
 
 def test_texts_that_are_none_of_the_classes_are_unfamiliar(netapix):
@@ -172,19 +179,21 @@ def test_class_folders_of_texts(netapix, names):
     expected = model.predict([path.read_text() for path in paths])
     np.testing.assert_allclose(model.predict(list(map(str, paths))), expected, atol=1e-6)
     np.testing.assert_allclose(model.predict(paths[0]), expected[0], atol=1e-5)
-    for mistyped in ("set/test/no such.txt", [str(paths[0]), "nope.txt"]):
-        with pytest.raises(FileNotFoundError):
-            model.predict(mistyped)
-    with pytest.raises(DataError, match="is a folder"):
-        model.predict("set/test")
+    for doubtful in ("set/test/no such.txt", "nope.txt", [str(paths[0]), "README.md"], "set/test", Path("set")):
+        with pytest.raises(DataError, match=r"no \.txt file that exists"):
+            model.predict(doubtful)
+    assert model.predict(["set", "/help where is my card.txt"]).shape == (2, 3)
     tasks.table("set/test/more.csv", questions(3))
-    assert len(netapix("run", "set/test", "weights/best.npw").stdout.splitlines()) == 9 + 3
+    result = netapix("run", "set/test", "weights/best.npw")
+    assert len(result.stdout.splitlines()) == 9 and "more.csv" in result.stderr
 
 
 def test_a_model_of_a_table_reads_folders_too(netapix):
     netapix("init", tasks.table("data.csv", questions()), "--scratch")
     netapix("train", "net.npx", "data.csv")
-    text_folders("test", count=9, seed=1)
+    paths = text_folders("test", count=9, seed=1)
+    with pytest.raises(DataError, match="not their files"):
+        nx.load("weights/best.npw").predict(list(map(str, paths)))
     assert json.loads(netapix("evaluate", "test", "weights/best.npw", "--json").stdout)["accuracy"] == 1
     assert len(netapix("run", "test", "weights/best.npw", "--json").stdout.splitlines()) == 9
 

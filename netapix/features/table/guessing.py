@@ -27,6 +27,7 @@ MIN_ROWS = 10  # fewer say nothing about whether a column is prose or an id
 SAMPLE_SIZE = 1000  # cells
 MAX_TYPOS = 2.5  # up to two typos are allowed even in a short column of numbers
 MIN_PROSE_WORDS = 3  # the mean number of words in a cell
+MIN_SENTENCE_WORDS = 5  # likewise
 MIN_LINKED_SHARE = 0.2  # if this share of the cells recur, they link rows, as a ticket that a family shares does
 MIN_DISTINCT_ID_SHARE = 0.95  # distinct values per row, for a numeric column that is named like an id
 MIN_DISTINCT_TEXT_ID_SHARE = 0.9  # distinct values per row, above which a dropped column of words is called an id
@@ -40,7 +41,7 @@ _CAMEL_CASE_ID_NAME = re.compile(r"[a-z](?:No|Nr|Num|Number|Key|Index)$")
 _LIKE_A_DATE = r"^[0-9]{1,4}[-/. ][0-9A-Za-z]+[-/. ][0-9]|^[0-9]{4}-[0-9]{2}$|^[A-Za-z]{3,9} [0-9]"
 
 
-def guess_kind(table: DataTable, name: str, min_prose_rows: int = MIN_ROWS) -> type[Column]:
+def guess_kind(table: DataTable, name: str) -> type[Column]:
     """The kind of a column: the one that its type declares, or else the one that a sample of its cells suggests."""
     cells = table[name]
     if cells.declared_kind in Column.kinds:  # as the dtype of a frame's column does
@@ -57,7 +58,15 @@ def guess_kind(table: DataTable, name: str, min_prose_rows: int = MIN_ROWS) -> t
         return Boolean
     if _are_dates(sample):
         return Date
-    return TextColumn if cell_count >= min_prose_rows and _are_prose(sample, cell_count, len(distinct)) else Category
+    return TextColumn if _are_prose(sample, cell_count, len(distinct)) else Category
+
+
+def are_sentences(table: DataTable, name: str) -> bool:
+    """True if a column's cells are as long as sentences, however few they are and however often they recur."""
+    from netapix.formats import ngrams
+
+    word_counts = ngrams.word_counts(table[name].unique_texts.head(SAMPLE_SIZE))
+    return bool(word_counts.mean() >= MIN_SENTENCE_WORDS)
 
 
 def _are_numbers(sample: Texts, cell_count: int, distinct_count: int) -> bool:
@@ -91,7 +100,7 @@ def _are_prose(sample: Texts, cell_count: int, distinct_count: int) -> bool:
     from netapix.formats import ngrams
 
     max_categories = min(cell_count / 2, 2 * MAX_CATEGORIES)  # a category column gives MAX_CATEGORIES of them an index
-    is_varied = distinct_count > max_categories
+    is_varied = cell_count >= MIN_ROWS and distinct_count > max_categories
     has_words = sample.str.contains(r"\s|\p{Lo}").sum() > len(sample) / 2  # \p{Lo}: scripts without spaces
     return is_varied and has_words and ngrams.word_counts(sample).mean() >= MIN_PROSE_WORDS
 
