@@ -1,6 +1,6 @@
 """Answers with an exported model of texts, without netapix: `python onnx_texts.py model.onnx "Where is my card?"`.
 
-It needs numpy, onnxruntime, tokenizers and regex. All else comes from the export's metadata.
+It needs numpy, onnxruntime, regex, and tokenizers below 1.0. All else comes from the export's metadata.
 """
 
 import json

@@ -104,7 +104,7 @@ class TokenInput(InputFeature):
     def reuse_schema(self, previous: InputFeature) -> InputFeature:
         """This input, with the order of columns that the warm-start model has learnt. Raises if its tokens differ."""
         assert isinstance(previous, TokenInput)
-        if previous.definition != self.definition:
+        if previous.tokenizer.vocabulary != self.tokenizer.vocabulary:
             raise ConfigError(f"the starting weights are for the tokens of {previous.encoder}, not of {self.encoder}")
         if previous.encoder != self.encoder:
             notices.warn(f"the starting weights hold {previous.encoder}, whose weights replace those of {self.encoder}")

@@ -39,8 +39,9 @@ class Tokenizer:
         self._unknown_id = next((index for index in unknown_ids if index is not None), -1)
 
     @property
-    def vocabulary_size(self) -> int:
-        return self._tokenizer.get_vocab_size()
+    def vocabulary(self) -> dict[str, int]:
+        """Each token's id."""
+        return self._tokenizer.get_vocab()
 
     def encode(self, texts: Sequence[str]) -> Tokenized:
         max_characters = MAX_CHARACTERS_PER_TOKEN * self._max_tokens

@@ -107,7 +107,7 @@ def _pixels(shape: tuple[int, ...], count: int, generator: Generator) -> Array:
 def _tokens(feature: TokenInput, count: int, generator: Generator) -> Array:
     """A tokenizer's ids, in texts of any length. The first has the greatest."""
     max_tokens = feature.spec.size
-    tokens = generator.integers(1, feature.tokenizer.vocabulary_size, (count, max_tokens))
+    tokens = generator.integers(1, len(feature.tokenizer.vocabulary), (count, max_tokens))
     lengths = generator.integers(2, max_tokens + 1, (count, 1))
     lengths[0] = max_tokens
     return np.where(np.arange(max_tokens) < lengths, tokens, PADDING).astype(float)
