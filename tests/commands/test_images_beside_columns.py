@@ -90,7 +90,7 @@ def test_evaluate_tells_its_caller_of_skipped_rows(netapix):
 
 
 def test_every_route_gives_the_same_answer(netapix):
-    init(netapix, "--set", "epochs=2")
+    init(netapix, "--set", "epochs=2", "--scratch")
     netapix("train", "net.npx", "listings.csv")
     new = tasks.listings("new.csv", 5, seed=1)
     rows = tasks.rows_in(new)

@@ -304,9 +304,8 @@ def test_a_table_model_refuses_strings(netapix):
 
 def test_many_texts_are_answered_in_flat_memory(netapix):
     long_text = " ".join(f"w{number}" for number in range(900))
-    model = train(
-        netapix, tasks.table("t.csv", {"text": [long_text, "a b c"] * 20, "y": ["p", "q"] * 20}), "--set=texts=text"
-    )
+    data = tasks.table("t.csv", {"text": [long_text, "a b c"] * 20, "y": ["p", "q"] * 20})
+    model = train(netapix, data, "--set=texts=text", "--scratch")
     texts = ["a b"] * 20_000
     tracemalloc.start()
     try:
