@@ -103,11 +103,9 @@ def find_splits(folder: Path, classes: Collection[str] = ()) -> SplitPaths | Non
     split_folders = set[Path]().union(*paths_by_split.values())
     other_folders = set(candidates) - split_folders
     # With samples directly in both kinds of folder, "train" and "test" are classes like the others.
-    are_classes = any(
-        any(map(holds, other_folders)) and any(map(holds, split_folders))
-        for holds in (_holds_samples, _holds_only_texts)
-    )
-    if split_count < 2 or len(split_folders) < 2 or are_classes:
+    are_image_classes = any(map(_holds_samples, other_folders)) and any(map(_holds_samples, split_folders))
+    are_text_classes = any(map(_holds_only_texts, other_folders)) and any(map(_holds_only_texts, split_folders))
+    if split_count < 2 or len(split_folders) < 2 or are_image_classes or are_text_classes:
         return None
     return _one_path_per_split(folder, paths_by_split)
 

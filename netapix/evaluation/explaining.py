@@ -97,7 +97,9 @@ def column_importance(model: Model, samples: Samples) -> dict[str, float]:
     # An encoder reads its columns joined, so those are shuffled as texts.
     encoded_columns = task.inputs[TokenInput.kind].columns if TokenInput.kind in task.inputs else ()
     columns = list(dict.fromkeys([*locations, *encoded_columns]))
-    if not columns or (encoded_columns and samples.table is None):  # the first is a forecast from its past alone
+    if not columns:  # a forecast from its own past alone
+        return {}
+    if encoded_columns and samples.table is None:  # there are no texts to shuffle
         return {}
     generator = np.random.default_rng(0)
     affordable_rows = MAX_VALUES // samples.width // len(columns)

@@ -3,6 +3,7 @@
 A *span* is a stretch of words in one column. A long text is searched in rounds, each within the last one's best spans.
 """
 
+import math
 import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -32,7 +33,7 @@ class _WordSpan(NamedTuple):
 
     def split(self, count: int) -> list["_WordSpan"]:
         """Up to `count` consecutive spans of about equal lengths."""
-        size = max(1, -(-len(self.words) // count))
+        size = max(1, math.ceil(len(self.words) / count))
         return [_WordSpan(self.column, self.words[start : start + size]) for start in range(0, len(self.words), size)]
 
     def remove_from(self, text: str) -> str:

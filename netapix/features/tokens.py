@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -17,7 +17,7 @@ from netapix.features.diagnostics import Diagnostics
 from netapix.features.rows import Rows
 from netapix.features.table.column import NEWLY_MISSING_WARNING
 from netapix.nn.layer import Layer
-from netapix.nn.padding import INFERENCE_BITS, round_lengths, token_lengths
+from netapix.nn.padding import INFERENCE_BITS, round_lengths, unpadded_lengths
 
 if TYPE_CHECKING:
     from netapix.formats.tables.table import DataTable
@@ -25,6 +25,11 @@ if TYPE_CHECKING:
 
 COLUMN_SEPARATOR = "\n"
 MAX_UNKNOWN_SHARE = 0.5  # of a text's tokens, without a warning
+
+
+def join_columns(columns: Iterable[Iterable[str]]) -> list[str]:
+    """Each row's texts as one, without the empty ones."""
+    return [COLUMN_SEPARATOR.join(filter(None, cells)) for cells in zip(*columns, strict=True)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,7 +98,7 @@ class TokenInput(InputFeature):
 
     def lengths(self, values: Array) -> Array:
         """The length at which each sample can be fed."""
-        return round_lengths(token_lengths(values), INFERENCE_BITS, self.spec.size)
+        return round_lengths(unpadded_lengths(values), INFERENCE_BITS, self.spec.size)
 
     def trim(self, values: Array) -> Array:
         return values[:, : self.lengths(values).max()]
@@ -117,12 +122,16 @@ class TokenInput(InputFeature):
 
     def configure(self, layer: Layer) -> Layer:
         if layer.reads != self.kind:
-            self.adapter(layer)
+            raise _wrong_layer_error(layer)
         return layer
 
     def adapter(self, layer: Layer) -> Layer | None:
         """Called for a layer that is not made for tokens. Raises, since no layer can be inserted to adapt it."""
-        raise ConfigError(f"[{layer.section}] cannot take a text's tokens; put it after [pretrained], or after a [bag]")
+        raise _wrong_layer_error(layer)
+
+
+def _wrong_layer_error(layer: Layer) -> ConfigError:
+    return ConfigError(f"[{layer.section}] cannot take a text's tokens; put it after [pretrained], or after a [bag]")
 
 
 class _TokenRows(Rows):
@@ -140,8 +149,8 @@ class _TokenRows(Rows):
         self.is_empty: Array = np.all(missing, axis=0)
 
     def __getitem__(self, samples: slice) -> Array:
-        rows = zip(*(texts[samples].to_list() for texts in self._columns), strict=True)
-        tokenized = self._source.tokenizer.encode([COLUMN_SEPARATOR.join(filter(None, cells)) for cells in rows])
+        texts = join_columns(column[samples].to_list() for column in self._columns)
+        tokenized = self._source.tokenizer.encode(texts)
         indices = np.arange(*samples.indices(self.count))
         truncation = f"a text of over {self.width} tokens, whose end the encoder does not read"
         self._warn(indices[tokenized.is_truncated], truncation)

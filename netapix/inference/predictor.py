@@ -163,7 +163,8 @@ class Predictor:
         output_size = self.task.target.spec.size
         outputs = np.empty((sample_count, output_size), np.float32)
         is_unfamiliar = np.zeros(sample_count, bool)
-        for rows in batch_slices(sample_count, batch_size) if batch_size else self._batches(inputs):
+        batches = batch_slices(sample_count, batch_size) if batch_size else self._batches(inputs)
+        for rows in batches:
             batch = {name: values[rows] for name, values in inputs.items()}
             count = _count(batch)
             if batch_size:
@@ -243,10 +244,10 @@ class Predictor:
         After a fatal error it yields no more, but reads on, so that one message can name all errors.
         """
         query.check()
-        batch_size = self.network.batch_size()
         if self.task.image_name or TokenInput.kind in self.task.inputs:
             block_size = self.block_size  # so that the progress bar moves
         else:
+            batch_size = self.network.batch_size()
             batches_per_block = max(1, BLOCK_VALUES // self.task.input_spec.size // batch_size)
             block_size = batch_size * batches_per_block
         for start in range(0, len(query), block_size):

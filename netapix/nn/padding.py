@@ -18,7 +18,7 @@ INFERENCE_BITS = 5
 TRAINING_BITS = 3
 
 
-def token_lengths(tokens: Array) -> Array:
+def unpadded_lengths(tokens: Array) -> Array:
     """The length of each row of [sample, position] without the zeros at its end, but at least 1."""
     is_token = tokens != 0
     trailing_zeros = is_token[:, ::-1].argmax(axis=1)
@@ -29,7 +29,8 @@ def round_lengths(lengths: Array, bits: int, max_length: int) -> Array:
     """The lengths rounded up to so many significant `bits`: with 3, that is 1 to 8, 10, 12, 14, 16, 20 and so on."""
     _, bit_counts = np.frexp(lengths)
     steps = 1 << np.maximum(bit_counts - bits, 0)
-    return np.minimum(-(-lengths // steps) * steps, max_length)
+    step_counts = (lengths + steps - 1) // steps
+    return np.minimum(step_counts * steps, max_length)
 
 
 def batches_by_length(lengths: Array, batch_size: Callable[[int], int]) -> Iterator[tuple[slice, int]]:

@@ -7,7 +7,6 @@ built, and a `Vertex` is the output of one of its layers.
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from netapix.backends.types import Array
 from netapix.errors import WeightsError
 from netapix.model.backbone import Backbone
 from netapix.nn import Add, Attention, AvgPool, Concat, Connected, LayerNorm, MaxPool, Reshape, Slice
@@ -148,11 +147,8 @@ def _add_block(
     """One post-norm block: x = norm(x + attention(x)), and then norm(x + mlp(x))."""
     name = f"block{index + 1}"
     prefix = f"{modules.block}.{index}."
-    weights: dict[str, Array] = {}
-    for role in ("query", "key", "value", "output"):
-        projection = state_dict.linear(prefix + getattr(modules, role))
-        weights[role] = projection["weight"]
-        weights[f"{role}_bias"] = projection["bias"]
+    projections = (modules.query, modules.key, modules.value, modules.output)
+    weights = state_dict.attention(*(prefix + module for module in projections))
     attended = backbone.add(f"{name}.attention", attention, x, **weights)
     backbone.add(None, Add(), attended, x)
     x = backbone.add(f"{name}.norm1", norm, **state_dict.layer_norm(prefix + modules.norm1))

@@ -43,6 +43,15 @@ class StateDict:
     def linear(self, name: str) -> dict[str, Any]:
         return {"weight": self[f"{name}.weight"].T, "bias": self._optional(f"{name}.bias")}
 
+    def attention(self, query: str, key: str, value: str, output: str) -> dict[str, Any]:
+        """The weights of an `Attention`, from the names of its four projections."""
+        weights = {}
+        for role, name in {"query": query, "key": key, "value": value, "output": output}.items():
+            projection = self.linear(name)
+            weights[role] = projection["weight"]
+            weights[f"{role}_bias"] = projection["bias"]
+        return weights
+
     def convolution(self, name: str) -> dict[str, Any]:
         return {"weight": self[f"{name}.weight"].transpose(0, 2, 3, 1), "bias": self._optional(f"{name}.bias")}
 

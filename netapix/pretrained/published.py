@@ -65,9 +65,7 @@ def _open_text_encoder(files: ModelFiles, config: Mapping[str, Any], spec: Spec 
     bert.add_features(backbone, pipeline.poolings, pipeline.normalizes)
     bert.add_sequence_classifier(backbone, state_dict, config)
 
-    logits = backbone.aliases.get("logits")
-    target = _target(config, logits.size) if logits else Numbers()
-    backbone.task = Task.from_features(pipeline.text_input, target=target)
+    backbone.task = Task.from_features(pipeline.text_input, target=_target(config, backbone))
     backbone.import_error = _find_import_error(config, state_dict)
     if pipeline.omitted:
         steps = format_list(pipeline.omitted)
@@ -90,8 +88,7 @@ def _open_image_model(
     state_dict = common.StateDict(files.read_weights(), prefix=f"{_architecture(config)}.")
     _add_layers(backbone, state_dict, config)
 
-    logits = backbone.aliases.get("logits")
-    target = _target(config, logits.size) if logits else Numbers()
+    target = _target(config, backbone)
     backbone.task = Task.from_features(expected.image_input().at_size(*spec.shape[:2]), target=target)
     backbone.import_error = _find_import_error(config, state_dict)
     if expected.unsupported and not wanted_input:
@@ -185,8 +182,11 @@ def _find_import_error(config: Mapping[str, Any], state_dict: common.StateDict) 
     return f"{problem}; its usual layers can still serve in [pretrained]"
 
 
-def _target(config: Mapping[str, Any], output_count: int) -> Target:
-    """What the classifier's outputs mean. Like transformers' loss, it takes a single output for a regression."""
+def _target(config: Mapping[str, Any], backbone: Backbone) -> Target:
+    """What the backbone's outputs mean. Like transformers' loss, it takes a single logit for a regression."""
+    if "logits" not in backbone.aliases:
+        return Numbers()
+    output_count = backbone.aliases["logits"].size
     problem_type = config.get("problem_type")
     if problem_type == "multi_label_classification":
         return Labels(labels=_output_names(config, output_count))

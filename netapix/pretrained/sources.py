@@ -53,9 +53,8 @@ def open_text_input(source: str, settings: Settings, config_path: str | None = N
     if settings.max_tokens:
         text_input = text_input.replace(spec=Spec.of(settings.max_tokens))
     if settings.text_prefix:
-        text_input = text_input.replace(
-            prefix="" if settings.text_prefix == "none" else f"{settings.text_prefix.rstrip()} "
-        )
+        prefix = "" if settings.text_prefix == "none" else f"{settings.text_prefix.rstrip()} "
+        text_input = text_input.replace(prefix=prefix)
     return text_input.replace(encoder=source)
 
 

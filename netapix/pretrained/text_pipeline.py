@@ -80,7 +80,9 @@ def _read_poolings(files: ModelFiles, folder: str, prefix: str) -> list[str]:
     settings = files.read_json(f"{folder}/config.json")
     if settings is None:
         raise WeightsError(f"it lacks {folder}/config.json, which says how its tokens are pooled; copy that too")
-    flags = [key.removeprefix("pooling_mode_") for key, is_set in settings.items() if is_set is True and "mode_" in key]
+    # Older files have a flag for each mode, such as `pooling_mode_cls_token`.
+    set_keys = [key for key, value in settings.items() if value is True]
+    flags = [key.removeprefix("pooling_mode_") for key in set_keys if "mode_" in key]
     modes = settings.get("pooling_mode") or sorted(_POOLING_FLAGS.get(flag, flag) for flag in flags)
     modes = [modes] if isinstance(modes, str) else modes
     if not modes or not set(modes) <= set(bert.POOLINGS):

@@ -100,12 +100,8 @@ class _BlockBuilder:
     def add_attention(self, x: Vertex, norm: LayerNorm, head_count: int) -> Vertex:
         """x + attention(norm(x))."""
         normed = self._add_norm("norm1", x, norm, self._modules.norm1)
-        weights: dict[str, Array] = {}
-        for role in ("query", "key", "value", "output"):
-            module = "output.dense" if role == "output" else f"attention.{role}"
-            projection = self._linear_weights(f"attention.{module}")
-            weights[role] = projection["weight"]
-            weights[f"{role}_bias"] = projection["bias"]
+        projections = ("attention.query", "attention.key", "attention.value", "output.dense")
+        weights = self._state_dict.attention(*(f"{self._prefix}.attention.{module}" for module in projections))
         attended = self._backbone.add(f"{self.name}.attention", Attention(head_count), normed, **weights)
         return self._add_residual(f"{self.name}.attended", attended, x, "layer_scale1")
 

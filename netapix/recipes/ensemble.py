@@ -194,9 +194,9 @@ def _text_layers_beside(branch: str, source_key: str, target: Target, text_plan:
         scale = ENCODER_SCALE_FOR_NUMBERS if target.activation == "linear" else ENCODER_SCALE_FOR_CLASSES
         lines += _encoder_layers(text_plan.token_input, scale, source_key)
         lines += section("concat", f"from={branch}")
-        branch = "encoded"
-    if text_plan.token_input and text_plan.has_bag:
-        lines += [f"name={branch}"]
+        if text_plan.has_bag:  # which joins this in turn
+            branch = "encoded"
+            lines += [f"name={branch}"]
     if text_plan.has_bag:
         lines += [*_bag_layer(target, source_key, "eta_factor=0.5"), *section("concat", f"from={branch}")]
     return lines

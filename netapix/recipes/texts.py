@@ -12,10 +12,10 @@ from netapix import notices
 from netapix.backends.types import Array
 from netapix.config.settings import Settings
 from netapix.errors import UnavailableError
-from netapix.features.tokens import COLUMN_SEPARATOR, TokenInput
+from netapix.features.tokens import TokenInput, join_columns
 from netapix.formats import ngrams
 from netapix.formats.tables.table import DataTable
-from netapix.nn.padding import token_lengths
+from netapix.nn.padding import unpadded_lengths
 from netapix.pretrained import sources
 from netapix.recipes.languages import are_english
 from netapix.recipes.recipe import InitOptions
@@ -80,7 +80,7 @@ def plan_texts(
         return TextPlan()
     rows = np.random.default_rng(0).permutation(len(table))[:SAMPLE_ROWS]
     columns = [table[name].text.gather(rows) for name in names]
-    texts = [COLUMN_SEPARATOR.join(filter(None, cells)) for cells in zip(*columns, strict=True)]
+    texts = join_columns(columns)
 
     word_counts = np.sum([ngrams.word_counts(column) for column in columns], axis=0)
     token_input = named_encoder or _default_encoder(texts, word_counts, len(table), has_other_inputs, settings)
@@ -100,7 +100,7 @@ def plan_texts(
             f"About {max(0.01, truncated_share):.0%} of them have more than the {token_input.spec.size} tokens that "
             "it reads. The bag reads them whole."
         )
-    return TextPlan(token_input, has_bag, are_long, mean_tokens=round(token_lengths(tokenized.ids).mean()))
+    return TextPlan(token_input, has_bag, are_long, mean_tokens=round(unpadded_lengths(tokenized.ids).mean()))
 
 
 def _default_encoder(

@@ -74,8 +74,10 @@ class BatchSampler:
         length = None
         if self.lengths is not None:
             longest = self.lengths[stack_batches(self._epoch.rows)].max(axis=(1, 2))
-            count = int(np.cumprod(longest == longest[0]).sum())
             length = int(longest[0])
+            has_other_length = longest != length
+            if has_other_length.any():
+                count = int(has_other_length.argmax())
         fields = {name: stack_batches(values) for name, values in self._epoch.arrays().items()}
         return Batch(**fields, length=length), self._dropout_seeds[first : first + count]
 

@@ -168,9 +168,10 @@ class Feed:
             x = values.gather(rows, batch.crop_offsets)
             if vertex is self._image_vertex and augmentation.image_spec:
                 x = augmentation.warp(x.reshape(-1, *augmentation.image_spec.shape), recolour=True)
-            inputs[vertex] = augmentation.mix(x.reshape(-1, *vertex.shape))
             if vertex is self._token_vertex:
                 inputs[vertex] = x[:, : batch.length]
+            else:
+                inputs[vertex] = augmentation.mix(x.reshape(-1, *vertex.shape))
         for vertex, sequences in self._sequences.items():
             inputs[vertex] = sequences.gather(rows, batch.length)
         return inputs
