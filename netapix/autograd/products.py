@@ -11,6 +11,7 @@ from netapix.autograd.operands import (
     split_activation,
 )
 from netapix.autograd.pooling import images_as_sequences, max_pool, sequences_as_images
+from netapix.autograd.quantization import quantization_of
 from netapix.autograd.tensor import Operand, Tensor, record_op
 from netapix.autograd.windows import Padding, padding_sides, sequence_padding, window_geometry
 from netapix.backends.types import Array, Window
@@ -36,7 +37,12 @@ def connected(x: Operand, weight: Operand, bias: Operand | None = None, activati
     input_buffer = x.buffer
     weight_buffer = weight.buffer
     output = allocator.empty((len(x), out_features))
-    allocator.backend.dense(input_buffer, weight_buffer, buffer_or_none(bias), fused_activation, output)
+    arguments = (input_buffer, weight_buffer, buffer_or_none(bias), fused_activation, output)
+    quantization = quantization_of(weight)
+    if quantization:
+        allocator.backend.quantized_dense(quantization, *arguments)
+    else:
+        allocator.backend.dense(*arguments)
 
     def backward(grad_output: Array) -> list[Array | None]:
         grad_input, grad_weight, grad_bias = allocator.empty_gradients()
@@ -118,9 +124,12 @@ def _convolve_images(
     weight_buffer = weight.buffer
     output = allocator.empty((batch_size, pooled_height, pooled_width, out_channels))
     argmax = allocator.empty(output.shape) if pool > 1 and needs_grad(*inputs) else None
-    allocator.backend.convolve(
-        input_buffer, weight_buffer, buffer_or_none(bias), window, activation, pool, output, argmax
-    )
+    arguments = (input_buffer, weight_buffer, buffer_or_none(bias), window, activation, pool, output)
+    quantization = quantization_of(weight)
+    if quantization and argmax is None:
+        allocator.backend.quantized_convolve(quantization, *arguments)
+    else:
+        allocator.backend.convolve(*arguments, argmax)
 
     def backward(grad_output: Array) -> list[Array | None]:
         grad_input, grad_weight, grad_bias = allocator.empty_gradients()

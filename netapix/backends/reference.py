@@ -20,7 +20,18 @@ from netapix.backends.formulas import pad_images, split_groups, strided_view, ta
 from netapix.backends.functions import BINARY, UNARY
 from netapix.backends.memory import Pool
 from netapix.backends.replay import recordable
-from netapix.backends.types import CLIP_EPSILON, NORM_MOMENTUM, Array, FusedKernels, Loss, Shape, Update, View, Window
+from netapix.backends.types import (
+    CLIP_EPSILON,
+    NORM_MOMENTUM,
+    Array,
+    FusedKernels,
+    Loss,
+    Quantization,
+    Shape,
+    Update,
+    View,
+    Window,
+)
 
 _INT32_MIN = -(2**31)
 
@@ -265,6 +276,24 @@ class Backend:
             for tap, pixels in enumerate(tap_views(padded, window, *out_size)):
                 pixels += (dz @ w.reshape(grouped_shape)[:, :, tap]).swapaxes(0, 1).reshape(pixels.shape)
             dx[...] = interior
+
+    # Layers with constant weights. A backend that has no faster integer product, as this one, computes in float32.
+
+    def has_integer_products(self, precision: str) -> bool:
+        return False
+
+    def quantized_dense(
+        self, quantization: Quantization, x: Array, w: Array, b: Array | None, activation: str, out: Array
+    ) -> None:
+        """`dense`, for which `x` and `w` may be rounded to integers."""
+        self.dense(x, w, b, activation, out)
+
+    def quantized_convolve(
+        self, quantization: Quantization, x: Array, w: Array, b: Array | None, window: Window, activation: str,
+        pool: int, out: Array,
+    ) -> None:  # fmt: skip
+        """`convolve`, for which `x` and `w` may be rounded to integers."""
+        self.convolve(x, w, b, window, activation, pool, out, None)
 
     # Recurrence, over [sample, position, channel]
 

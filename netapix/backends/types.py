@@ -1,12 +1,16 @@
 """The plain values that kernels take besides buffers: windows, strided views, and settings of losses and updates."""
 
 import math
+from collections.abc import Hashable
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]
+
+INTEGER_PRECISIONS = ("int16", "int8")
+ANSWER_PRECISIONS = ("float32", *INTEGER_PRECISIONS)
 
 NORM_EPSILON = 1e-5
 NORM_MOMENTUM = 0.1  # how far a batch norm's running statistics move towards each batch's
@@ -110,6 +114,13 @@ class Update(NamedTuple):
     l2: float = 0.0
     decay: float = 0.0  # decoupled weight decay, as in AdamW
     lr_factor: float = 1.0
+
+
+class Quantization(NamedTuple):
+    """Leave to multiply by one weight as integers. It promises that the weight keeps its values."""
+
+    precision: str  # one of `INTEGER_PRECISIONS`
+    cache: dict[Hashable, Any]  # where the backend keeps the weight's integer forms
 
 
 class FusedKernels(Protocol):

@@ -54,7 +54,7 @@ class NoveltyDetector:
         last = max(graph.output, features, key=lambda vertex: vertex.index)
         extended, copies = graph.copy_up_to(last)
         extended.add(Concat(along="values"), [copies[graph.output], copies[features]])
-        return Network(extended, network.backend)
+        return network.with_graph(extended)
 
     @functools.cached_property
     def _centres(self) -> Array:

@@ -127,7 +127,7 @@ def with_input_size(network: Network, height: int, width: int) -> Network:
     for vertex, layer in network.graph.layers.items():
         copies[vertex] = graph.add(layer, [copies[source] for source in vertex.sources], vertex.slots)
     graph.output = copies[network.graph.output]
-    return Network(graph, network.backend)
+    return network.with_graph(graph)
 
 
 def _predict_tiles(network: Network, task: Task, pixels: Array) -> Iterator[tuple[_Span, _Span, Array]]:

@@ -8,13 +8,15 @@ The exception is a text encoder's *variable* vertices, which `padding.py` descri
 from collections.abc import Mapping, Sequence
 
 from netapix.autograd.activations import activate
+from netapix.autograd.quantization import quantizing
 from netapix.autograd.sequences import padding_mask
 from netapix.autograd.tensor import Tensor
 from netapix.backends import replay
-from netapix.backends.types import Array
+from netapix.backends.types import INTEGER_PRECISIONS, Array
 from netapix.nn.graph import Graph, Vertex
 from netapix.nn.layer import Context
 from netapix.nn.padding import pad_positions
+from netapix.nn.quantization import constant_weights, quantizable_vertices
 from netapix.nn.schedule import LayerCall, build_schedule
 from netapix.spec import Spec
 
@@ -22,8 +24,10 @@ from netapix.spec import Spec
 class Executor:
     """Runs a graph's layers from some of its vertices to others, and caches the schedule for each such request."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, precision: str = "float32") -> None:
         self.graph = graph
+        self.precision = precision
+        self._quantizable = quantizable_vertices(graph) if precision in INTEGER_PRECISIONS else set()
         # The layers that add a term to the loss, such as for sparsity.
         self.penalty_vertices = tuple(vertex for vertex, layer in graph.layers.items() if layer.penalises)
         self._has_padding = any(layer.finds_padding for layer in graph.layers.values())
@@ -66,7 +70,11 @@ class Executor:
             can_mirror = not (training or is_mirrored) and self.graph.input in inputs
             if layer.needs_mirrored_input and can_mirror:
                 layer_inputs += self._run_mirrored(inputs[self.graph.input], vertex.sources)
-            y = call.forward(context, *layer_inputs)
+            if vertex in self._quantizable:
+                with quantizing(constant_weights(vertex, self.precision, training)):
+                    y = call.forward(context, *layer_inputs)
+            else:
+                y = call.forward(context, *layer_inputs)
             del layer_inputs  # so that the next layer can reuse their memory
             if not layer.activates:  # else its kernel has applied the activation
                 y = activate(y, context.activation)

@@ -21,7 +21,7 @@ from netapix.autograd.graph import mode, no_grad
 from netapix.autograd.tensor import Operand, Tensor, as_tensor
 from netapix.backends import get_backend
 from netapix.backends.reference import Backend
-from netapix.backends.types import Array, Shape
+from netapix.backends.types import ANSWER_PRECISIONS, Array, Shape
 from netapix.errors import ConfigError, ShapeError, suggestion
 from netapix.nn.combinators import TiedDecoder
 from netapix.nn.execution import Executor
@@ -56,11 +56,12 @@ class ForwardResult(NamedTuple):
 class Network(Module, AbstractNetwork):
     """A graph of layers with their weights, as `create()` returns it. Call it on a batch, or on one sample."""
 
-    def __init__(self, graph: Graph, backend: Backend, seed: int = 0) -> None:
+    def __init__(self, graph: Graph, backend: Backend, seed: int = 0, precision: str = "float32") -> None:
         self.graph = graph
+        self.precision = precision  # of the products with weights that do not change
         self._backend = backend
         self._seed = seed
-        self._executor = Executor(graph)
+        self._executor = Executor(graph, precision)
         self._rng_key_count = 0
 
         layers = graph.layers.values()
@@ -119,6 +120,16 @@ class Network(Module, AbstractNetwork):
                 if slot in values:
                     layer.configure(slot.parameter)
         return self
+
+    def with_graph(self, graph: Graph) -> Network:
+        """A network of other layers, on this one's device and at its precision."""
+        return Network(graph, self.backend, self._seed, self.precision)
+
+    def with_precision(self, precision: str) -> Network:
+        """A network with the same layers and weights, whose constant weights are multiplied at this precision."""
+        if precision not in ANSWER_PRECISIONS:
+            raise ConfigError(f"unknown precision '{precision}'; {suggestion(precision, ANSWER_PRECISIONS)}")
+        return self if precision == self.precision else Network(self.graph, self.backend, self._seed, precision)
 
     # Shapes and devices
 
@@ -294,7 +305,7 @@ class Network(Module, AbstractNetwork):
 
     def _record_inference(self, shapes: InputShapes, input_sizes: Sequence[int]) -> Recording:
         """Record the forward pass, with the batch norms folded into the layers before them."""
-        folded = Network(fold_batch_norms(self.graph), self.backend)
+        folded = self.with_graph(fold_batch_norms(self.graph))
         return self._recordings.record(lambda buffers: folded._infer(buffers, input_sizes), shapes, self.backend)
 
     def _infer(self, buffers: Sequence[Array], input_sizes: Sequence[int]) -> Tensor:
@@ -330,7 +341,8 @@ class Network(Module, AbstractNetwork):
 
     def __getstate__(self) -> dict[str, Any]:
         """The state to copy or pickle: the backend by its name, and no cached schedules or recordings."""
-        return vars(self) | {"_backend": self._backend.name, "_executor": Executor(self.graph), "_recordings": None}
+        executor = Executor(self.graph, self.precision)
+        return vars(self) | {"_backend": self._backend.name, "_executor": executor, "_recordings": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _backend=get_backend(state["_backend"]))

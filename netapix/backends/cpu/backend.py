@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 
 from netapix import notices
 from netapix.backends import replay
+from netapix.backends.cpu import integer
 from netapix.backends.cpu.compiler import kernel, target
 from netapix.backends.cpu.kernels import (
     attention,
@@ -42,7 +43,7 @@ from netapix.backends.cpu.runtime.thread_pool import MAX_THREADS
 from netapix.backends.functions import CODE
 from netapix.backends.memory import Pool, aligned_bytes
 from netapix.backends.reference import Backend
-from netapix.backends.types import Array, Loss, Shape, Update, View, Window
+from netapix.backends.types import Array, Loss, Quantization, Shape, Update, View, Window
 from netapix.machine import usable_cores
 
 _pool = Pool(max_idle_bytes=512 * 2**20)  # for buffers that are allocated outside a recording
@@ -218,6 +219,31 @@ class CpuBackend(Backend):
         needs_gradients = (dx is not None, dw is not None, db is not None)
         plan = convolution.plan_convolve_backward(self.threads, conv, CODE[activation], *needs_gradients)
         self.launch(plan, x, w, y, argmax, dy, dx, dw, db)
+
+    # Layers with constant weights
+
+    def has_integer_products(self, precision: str) -> bool:
+        return integer.arithmetic_for(precision) is not None
+
+    def quantized_dense(
+        self, quantization: Quantization, x: Array, w: Array, b: Array | None, activation: str, out: Array
+    ) -> None:
+        product = integer.dense(self.threads, len(x), w, quantization, CODE[activation], has_bias=b is not None)
+        if product is None:
+            self.dense(x, w, b, activation, out)
+        else:
+            self.launch(product.plan, x, b, out, *product.weights)
+
+    def quantized_convolve(
+        self, quantization: Quantization, x: Array, w: Array, b: Array | None, window: Window, activation: str,
+        pool: int, out: Array,
+    ) -> None:  # fmt: skip
+        conv = _conv_shape(x, w, out, window, pool)
+        product = integer.convolve(self.threads, conv, w, quantization, CODE[activation], has_bias=b is not None)
+        if product is None:
+            self.convolve(x, w, b, window, activation, pool, out, None)
+        else:
+            self.launch(product.plan, x, b, out, *product.weights)
 
     # Recurrence
 

@@ -13,7 +13,6 @@ from netapix.model.model import Model
 from netapix.nn.graph import Vertex
 from netapix.nn.layers.corrections import Correction
 from netapix.nn.layers.table import Table
-from netapix.nn.network import Network
 from netapix.nn.weights import Slot
 from netapix.training.corrections import copies, lookup, neighbours
 from netapix.training.corrections.likelihood import Likelihood, is_supported
@@ -175,4 +174,4 @@ def _append(model: Model, fitted_layers: list[_FittedLayer]) -> Model:
             layer = dataclasses.replace(layer, activation=graph.final_activation())  # type: ignore[call-arg]
         vertex = corrected.add(layer, [corrected.output, new_vertices[source]])
         values |= {vertex.slots[role]: np.ascontiguousarray(array) for role, array in weights.items()}
-    return Model(Network(corrected, model.network.backend).load_weights(values), model.task, model.loss)
+    return Model(model.network.with_graph(corrected).load_weights(values), model.task, model.loss)

@@ -5,6 +5,8 @@ from typing import Any, TypeAlias
 
 from llvmlite import ir
 
+from netapix.backends.cpu.compiler import target
+from netapix.backends.cpu.compiler.arithmetic import DOT_PRODUCTS, Arithmetic
 from netapix.backends.cpu.compiler.target import HAS_MASKS, LANES
 
 Value: TypeAlias = Any  # llvmlite has no types
@@ -49,14 +51,62 @@ class _Bfloat(ir.Type):  # type: ignore[misc]
 
 
 _BFLOAT_VECTOR = ir.VectorType(_Bfloat(), 2 * LANES)
+_SHORT_VECTOR = ir.VectorType(ir.IntType(16), 2 * LANES)
+_BYTE_VECTOR = ir.VectorType(ir.IntType(8), 4 * LANES)
 
 
-def multiply_add(builder: Builder, a: Value, b: Value, accumulator: Value, is_bf16: bool) -> Value:
-    """accumulator + a·b. If `is_bf16`, each lane of `a` and `b` is two bfloat16, and both products are added."""
-    if not is_bf16:
+def add(builder: Builder, a: Value, b: Value, arithmetic: Arithmetic) -> Value:
+    """The sum of two vectors of accumulators. Like all words, those of integer products are typed as floats."""
+    if not arithmetic.is_integer:
+        return builder.fadd(a, b)
+    total = builder.add(builder.bitcast(a, INT_VECTOR), builder.bitcast(b, INT_VECTOR))
+    return builder.bitcast(total, VECTOR)
+
+
+def multiply_add(builder: Builder, a: Value, b: Value, accumulator: Value, arithmetic: Arithmetic) -> Value:
+    """accumulator + a·b, where a·b is the dot product of the values in each lane's two words."""
+    if arithmetic is Arithmetic.FLOAT32:
         return intrinsic(builder, f"llvm.fmuladd.{SUFFIX}", VECTOR, a, b, accumulator)
-    halves = (builder.bitcast(operand, _BFLOAT_VECTOR) for operand in (a, b))
-    return intrinsic(builder, "llvm.x86.avx512bf16.dpbf16ps.512", VECTOR, accumulator, *halves)
+    if arithmetic is Arithmetic.BFLOAT16:
+        halves = (builder.bitcast(operand, _BFLOAT_VECTOR) for operand in (a, b))
+        return intrinsic(builder, "llvm.x86.avx512bf16.dpbf16ps.512", VECTOR, accumulator, *halves)
+
+    instruction = DOT_PRODUCTS[arithmetic].instruction
+    if instruction == "sdot":
+        return _accumulate(builder, "sdot $0.4s, $2.16b, $3.16b", accumulator, a, b)
+    if instruction in ("vpdpwssd", "vpdpbusd"):
+        encoding = "" if target.has("avx512vnni") else "{vex} "
+        return _accumulate(builder, f"{encoding}{instruction} $3, $2, $0", accumulator, a, b)
+    if instruction == "vpmaddubsw":
+        a = _x86_multiply_pairs(builder, a, b, _BYTE_VECTOR)
+        b = ir.Constant(_SHORT_VECTOR, [1] * 2 * LANES)  # multiplying by ones widens the sums
+    products = _x86_multiply_pairs(builder, a, b, _SHORT_VECTOR)
+    return _accumulate(builder, "vpaddd $2, $0, $0", accumulator, products)
+
+
+def _accumulate(builder: Builder, assembly: str, accumulator: Value, *operands: Value) -> Value:
+    """One instruction that updates the accumulator `$0`, from operands `$2` on.
+
+    It is assembly because LLVM would split or reorder integer sums to shorten their latency, which a tile has hidden
+    already, and would then run out of registers.
+    """
+    register = "w" if target.IS_ARM else "v"
+    constraints = ",".join([f"={register}", "0", *[register] * len(operands)])
+    arguments = [accumulator, *operands]
+    signature = ir.FunctionType(VECTOR, [argument.type for argument in arguments])
+    return builder.asm(signature, assembly, constraints, arguments, side_effect=False)
+
+
+def _x86_multiply_pairs(builder: Builder, a: Value, b: Value, operand_type: Value) -> Value:
+    """Multiply bytes or 16-bit integers, and add each two neighbouring products, in integers of twice the width."""
+    if operand_type is _BYTE_VECTOR:
+        name = "avx512.pmaddubs.w.512" if target.NAME == "avx512" else "avx2.pmadd.ub.sw"
+        return_type = _SHORT_VECTOR
+    else:
+        name = "avx512.pmaddw.d.512" if target.NAME == "avx512" else "avx2.pmadd.wd"
+        return_type = INT_VECTOR
+    operands = (builder.bitcast(operand, operand_type) for operand in (a, b))
+    return intrinsic(builder, f"llvm.x86.{name}", return_type, *operands)
 
 
 def first_lanes(builder: Builder, count: Value) -> Value:

@@ -91,6 +91,7 @@ def version() -> str:
 def _new_target_machine() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
+    llvm.initialize_native_asmparser()
     return llvm.Target.from_triple(target.TRIPLE).create_target_machine(
         target.CPU, target.FEATURES, opt=3, reloc=_relocation_model(), codemodel="jitdefault", jit=True
     )

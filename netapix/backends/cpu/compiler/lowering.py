@@ -17,6 +17,7 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_jitable, register_model
 
 from netapix.backends.cpu.compiler import emit, simd
+from netapix.backends.cpu.compiler.arithmetic import Arithmetic
 from netapix.backends.cpu.compiler.emit import F32, I32, I64, INT_VECTOR, SUFFIX, VECTOR, Builder, Value, int_constant
 from netapix.backends.cpu.compiler.target import IS_ARM, IS_X86, LANES
 
@@ -175,6 +176,32 @@ def _pack_bfloat16(builder: Builder, low: Value, high: Value) -> Value:
     low_bits = to_bfloat16(low)
     high_bits = builder.shl(to_bfloat16(high), half_width)
     return builder.bitcast(builder.or_(low_bits, high_bits), VECTOR)
+
+
+def _store_integers(bits: int, builder: Builder, target: Value, x: Value) -> None:
+    # Unlike a conversion, this is defined for NaN too.
+    biased = builder.fadd(x, ir.Constant(VECTOR, [simd.ROUNDING_BIAS] * LANES))
+    integers = builder.trunc(builder.bitcast(biased, INT_VECTOR), ir.VectorType(ir.IntType(bits), LANES))
+    builder.store(integers, builder.bitcast(target, integers.type.as_pointer()), align=emit.ALIGNMENT)
+
+
+_overload(simd.store_int8, void, floats, vector)(functools.partial(_store_integers, 8))
+_overload(simd.store_int16, void, floats, vector)(functools.partial(_store_integers, 16))
+
+
+@_overload(simd.load_int32, vector, floats)
+def _load_int32(builder: Builder, source: Value) -> Value:
+    return builder.sitofp(builder.bitcast(emit.load(builder, source), INT_VECTOR), VECTOR)
+
+
+@_overload(simd.butterflies, vector, vector)
+def _butterflies(builder: Builder, x: Value) -> Value:
+    for stage in range(LANES.bit_length() - 1):
+        distance = 1 << stage
+        partners = emit.shuffle(builder, x, x, (lane ^ distance for lane in range(LANES)))
+        signs = ir.Constant(VECTOR, [-1.0 if lane & distance else 1.0 for lane in range(LANES)])
+        x = emit.multiply_add(builder, x, signs, partners, Arithmetic.FLOAT32)
+    return x
 
 
 @_overload(simd.exponent_of, vector, vector)

@@ -14,6 +14,7 @@ from netapix.backends.cpu.compiler.target import LANES
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 
+ROUNDING_BIAS = 1.5 * 2**23  # adding this to a float32 pushes its fraction out, so subtracting it again rounds
 Constant: TypeAlias = int  # a kernel argument that is compiled in: each value gets its own machine code
 PENDING_INLINE_FUNCTIONS: list[Callable[..., Any]] = []  # not yet registered with numba
 
@@ -120,6 +121,26 @@ def exponent_of(x: Vector) -> Vector:
 
 def pack_bfloat16(low: Vector, high: Vector) -> Vector:
     """Round both to bfloat16, into the halves of each lane. The result can only be stored, for a bfloat16 tile."""
+    return _compiled_only()
+
+
+def store_int8(target: Floats, value: Vector) -> None:
+    """Round to the nearest integers, and store their lowest bytes: a quarter of a vector."""
+    _compiled_only()
+
+
+def store_int16(target: Floats, value: Vector) -> None:
+    """Round to the nearest integers, and store their lowest 16 bits: half of a vector."""
+    _compiled_only()
+
+
+def load_int32(source: Floats) -> Vector:
+    """Load a vector of int32, and convert them to floats."""
+    return _compiled_only()
+
+
+def butterflies(x: Vector) -> Vector:
+    """The Walsh-Hadamard transform of the lanes, in Sylvester's order and not normalised."""
     return _compiled_only()
 
 

@@ -35,7 +35,14 @@ CPU: str = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
 FEATURES: str = os.environ.get("NUMBA_CPU_FEATURES", "" if "NUMBA_CPU_NAME" in os.environ else _host_features())
 IS_X86 = TRIPLE.startswith("x86_64")
 IS_ARM = TRIPLE.startswith(("aarch64", "arm64"))
-HAS_MASKS = "+avx512f" in FEATURES.split(",")  # mask registers, which make a partial load or store cheap
+
+
+def has(*features: str) -> bool:
+    """True if the processor has all these features, by LLVM's names for them."""
+    return {f"+{feature}" for feature in features} <= set(FEATURES.split(","))
+
+
+HAS_MASKS = has("avx512f")  # mask registers, which make a partial load or store cheap
 
 
 def _choose_instruction_set() -> str:
@@ -47,11 +54,11 @@ def _choose_instruction_set() -> str:
         return forced
     if HAS_MASKS:
         return "avx512"
-    if "+avx" in FEATURES.split(","):  # AVX alone has the same 8 lanes
+    if has("avx"):  # AVX alone has the same 8 lanes
         return "avx2"
     return "neon" if IS_ARM else "sse"
 
 
 NAME = _choose_instruction_set()
 LANES, TILE_ROWS = INSTRUCTION_SETS[NAME]
-HAS_BF16 = NAME == "avx512" and "+avx512bf16" in FEATURES.split(",")
+HAS_BF16 = NAME == "avx512" and has("avx512bf16")

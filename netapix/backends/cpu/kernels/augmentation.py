@@ -8,10 +8,9 @@ from __future__ import annotations
 import numpy as np
 
 from netapix.backends.cpu.compiler.kernel import Kernel
-from netapix.backends.cpu.compiler.simd import Constant, Floats, inline, load, store, where
+from netapix.backends.cpu.compiler.simd import ROUNDING_BIAS, Constant, Floats, inline, load, store, where
 from netapix.backends.cpu.compiler.target import LANES
 from netapix.backends.cpu.kernels.blocks import copy_row, fill_row
-from netapix.backends.cpu.kernels.functions import ROUNDING_BIAS
 from netapix.backends.cpu.runtime.plan import Plan, planner
 from netapix.backends.cpu.runtime.sizes import round_up_to_lanes
 from netapix.backends.types import AUGMENTATION_SIZE, COLOUR, ERASED, ERASED_GREY, SOURCE, Shape

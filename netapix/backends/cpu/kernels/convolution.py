@@ -46,6 +46,13 @@ def prefers_blocked(plan: Plan, conv: ConvShape, needs_y: bool, needs_dx: bool, 
     return BlockedWinograd(plan, conv).cost(needs_y, needs_dx, needs_dw) < chunked_cost
 
 
+def forward_cost(conv: ConvShape) -> float:
+    """The cost of the forward pass by the cheapest algorithm, on one thread."""
+    plan = Plan(threads=1)
+    methods: list[ConvMethod | BlockedWinograd] = [*candidate_methods(plan, conv), BlockedWinograd(plan, conv)]
+    return min(method.cost(needs_y=True, needs_dx=False, needs_dw=False) for method in methods)
+
+
 def make_workspace(
     plan: Plan, conv: ConvShape, max_threads: int, needs_y: bool = False, needs_dx: bool = False, needs_dw: bool = False
 ) -> ConvWorkspace:

@@ -6,6 +6,7 @@ the *epilogue* adds the bias and activates. bfloat16 values are packed in pairs 
 so that axis must have an even length. A `padded_stride` is a row length rounded up to avoid cache conflicts.
 """
 
+from netapix.backends.cpu.compiler.arithmetic import Arithmetic
 from netapix.backends.cpu.compiler.target import LANES
 from netapix.backends.cpu.kernels.bfloat16 import pack_column_pairs, pack_row_pairs
 from netapix.backends.cpu.kernels.blocks import ACCUMULATE, OVERWRITE, copy, fill, sum_partials
@@ -169,6 +170,7 @@ def _weight_gradient(
 ) -> None:  # fmt: skip
     """dw (+)= xᵀ·dz for one block of samples. With `bf16_scratch` for dz, the product is in bfloat16."""
     x_stride = padded_stride(x.width)
+    arithmetic = Arithmetic.FLOAT32 if bf16_scratch is None else Arithmetic.BFLOAT16
     if bf16_scratch is None:
         job.call(copy, x.start, x.row_stride, x.height, x.width, x_scratch, x_stride, OVERWRITE)
         x = matrix(x_scratch, x.height, x.width, x_stride)
@@ -178,4 +180,4 @@ def _weight_gradient(
     for left, width in split_into_blocks(dz.width, PANEL_WIDTH, LANES):
         dz_panel = dz.column_block(left, width)
         dw_panel = dw.column_block(left, width)
-        multiply(job, x.transpose(), dz_panel, dw_panel, accumulate, is_bf16=bf16_scratch is not None)
+        multiply(job, x.transpose(), dz_panel, dw_panel, accumulate, arithmetic)

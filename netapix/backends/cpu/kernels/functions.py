@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 
 from netapix.backends.cpu.compiler.simd import (
+    ROUNDING_BIAS,
     Floats,
     Vector,
     equal,
@@ -53,7 +54,6 @@ LESS = CODE["less"]
 LESS_EQUAL = CODE["less_equal"]
 EQUAL = CODE["equal"]
 
-ROUNDING_BIAS = 1.5 * 2**23  # adding this to a float32 pushes its fraction out, so subtracting it again rounds
 LN2_HIGH = 0.693359375  # few enough bits that multiples of it are exact
 LN2_LOW = math.log(2) - LN2_HIGH
 PI_HIGH = 3.140625  # likewise

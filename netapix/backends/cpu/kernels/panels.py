@@ -7,6 +7,7 @@ for each thread. `matrix(start, height, width, row_stride)` describes floats at 
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from netapix.backends.cpu.compiler.arithmetic import Arithmetic
 from netapix.backends.cpu.compiler.target import LANES
 from netapix.backends.cpu.kernels.bfloat16 import pack_column_pairs, pack_row_pairs
 from netapix.backends.cpu.kernels.blocks import OVERWRITE, copy, transpose
@@ -60,5 +61,6 @@ def multiply_panels(
     is_bf16: bool = False,
 ) -> None:  # fmt: skip
     """C = A·B, or C += A·B, where B is packed in `panels`."""
+    arithmetic = Arithmetic.BFLOAT16 if is_bf16 else Arithmetic.FLOAT32
     for first_column, b in panels:
-        multiply(job, a, b, matrix(c + first_column, a.height, b.width, c_stride), accumulate, is_bf16)
+        multiply(job, a, b, matrix(c + first_column, a.height, b.width, c_stride), accumulate, arithmetic)

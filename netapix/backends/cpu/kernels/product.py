@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from netapix.backends.cpu.compiler.arithmetic import Arithmetic
 from netapix.backends.cpu.compiler.target import LANES, TILE_ROWS
 from netapix.backends.cpu.kernels.tile import K_UNROLL, microkernel
 from netapix.backends.cpu.runtime.plan import Address, ThreadJob
@@ -76,12 +77,15 @@ def matrix(start: Address, rows: int, columns: int, stride: int, stack: Axis = (
     return Matrix(start, ((rows, stride),), ((columns, 1),), stack)
 
 
-def multiply(job: ThreadJob, a: Matrix, b: Matrix, c: Matrix, accumulate: bool = False, is_bf16: bool = False) -> None:
-    """Append the calls for C = A·B, or C += A·B. With `is_bf16`, each value of A and B is a pair of bfloat16.
+def multiply(
+    job: ThreadJob, a: Matrix, b: Matrix, c: Matrix, accumulate: bool = False,
+    arithmetic: Arithmetic = Arithmetic.FLOAT32,
+) -> None:  # fmt: skip
+    """Append the calls for C = A·B, or C += A·B. The `arithmetic` says what the 32-bit words of A and B hold.
 
     The calls also prefetch, a little before each tile, any memory that was queued with `job.prefetch`.
     """
-    tables, calls = _tile_product(_layout(a), _layout(b), _layout(c), is_bf16)
+    tables, calls = _tile_product(_layout(a), _layout(b), _layout(c), arithmetic)
     job.plan.keep_alive[id(tables)] = tables
     total_tiles = sum(call.tile_count for call in calls)
     tiles_done = 0
@@ -192,15 +196,16 @@ def _store_tables(tables: list[Array]) -> tuple[Array, list[int]]:
 def _is_packed(step_table: Array, groups: list[_Pieces]) -> bool:
     """True if the microkernel may unroll its loop over the steps, reading the step table once in `K_UNROLL` steps.
 
-    For that, each step must move one value on in A, and one panel's width on in B.
+    For that, each step within such a run must move one value on in A, and one panel's width on in B.
     """
-    panel_width = groups[0].size
-    are_steps_contiguous = bool((np.diff(step_table, axis=0) == (1, panel_width)).all())
-    return len(step_table) % K_UNROLL == 0 and len(groups) == 1 and are_steps_contiguous
+    if len(step_table) % K_UNROLL or len(groups) > 1:
+        return False
+    runs = step_table.reshape(-1, K_UNROLL, 2)
+    return bool((np.diff(runs, axis=1) == (1, groups[0].size)).all())
 
 
 @functools.lru_cache(maxsize=1024)
-def _tile_product(a: _Layout, b: _Layout, c: _Layout, is_bf16: bool) -> tuple[Array, list[_MicrokernelCall]]:
+def _tile_product(a: _Layout, b: _Layout, c: _Layout, arithmetic: Arithmetic) -> tuple[Array, list[_MicrokernelCall]]:
     """The offset tables of a product in one array, and the calls that point into it.
 
     A microkernel is compiled for one tile shape, so each block of steps gets a call for each width and height of tile.
@@ -226,7 +231,7 @@ def _tile_product(a: _Layout, b: _Layout, c: _Layout, is_bf16: bool) -> tuple[Ar
             max_height = TILE_ROWS[ceil_div(group.size, LANES) - 1]
             for first_row, height, repeats in _split_in_two_sizes(len(row_table), max_height):
                 rows = (rows_address + _PAIR_BYTES * first_row, repeats)
-                function = microkernel(height, group.size, is_packed, is_bf16)
+                function = microkernel(height, group.size, is_packed, arithmetic)
                 tile_count = len(panel_table) * repeats
                 tables = (*panels, *rows, *steps)
                 calls.append(_MicrokernelCall(function, tables, tile_count, is_continuation=first_step > 0))

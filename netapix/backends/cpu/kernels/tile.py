@@ -13,6 +13,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
+from netapix.backends.cpu.compiler.arithmetic import Arithmetic
 from netapix.backends.cpu.compiler.kernel import machine_code
 from netapix.backends.cpu.compiler.target import LANES
 from netapix.backends.cpu.runtime.sizes import CACHE_LINE
@@ -35,7 +36,7 @@ _STREAM_WORDS = 3
 _STREAM_ADDRESS, _STREAM_LINE_COUNT, _STREAM_BYTES_PER_TILE = range(_STREAM_WORDS)
 
 
-def microkernel(rows: int, columns: int, is_packed: bool = False, is_bf16: bool = False) -> int:
+def microkernel(rows: int, columns: int, is_packed: bool, arithmetic: Arithmetic) -> int:
     """The address of the kernel for this tile shape. Its arguments are
 
     - `a, b, c`: the operands;
@@ -46,12 +47,13 @@ def microkernel(rows: int, columns: int, is_packed: bool = False, is_bf16: bool 
     - `stream_count`, and for each stream `address, line_count, bytes_per_tile`. A stream is a run of cache lines, which
       is prefetched before every tile and then moves on.
 
-    If `is_packed`, A's steps are adjacent, B's rows follow each other, and the steps are a multiple of `K_UNROLL`. The
-    step table is then read only once an iteration, and B can be prefetched.
+    If `is_packed`, the steps come in runs of `K_UNROLL`, within which A's are adjacent and B's rows follow each other.
+    The step table is then read only once a run, and B can be prefetched.
 
-    If `is_bf16`, each value of A and B is a pair of bfloat16, so a step does the work of two.
+    In any `arithmetic` but float32, a value of A or B is a word of two or four numbers, so a step does the work of as
+    many. Integer products leave int32 in C.
     """
-    return machine_code("tile", (rows, columns, is_packed, is_bf16), _generate)
+    return machine_code("tile", (rows, columns, int(is_packed), int(arithmetic)), _generate)
 
 
 def _generate(symbol: str, constants: Sequence[int]) -> list[str]:
@@ -59,7 +61,8 @@ def _generate(symbol: str, constants: Sequence[int]) -> list[str]:
     from netapix.backends.cpu.compiler import emit
     from netapix.backends.cpu.compiler.emit import F32, I64, VECTOR, ZERO, load_element
 
-    rows, columns, is_packed, is_bf16 = constants
+    rows, columns, is_packed, arithmetic_code = constants
+    arithmetic = Arithmetic(arithmetic_code)
     unroll = K_UNROLL if is_packed else 1
     builder, argument_block = emit.entry_point(symbol)
     arguments = [load_element(builder, argument_block, index) for index in range(_FIXED_ARGUMENT_COUNT)]
@@ -123,7 +126,7 @@ def _generate(symbol: str, constants: Sequence[int]) -> list[str]:
         for a_row, row_accumulators in zip(a_rows, accumulators, strict=True):
             a_value = emit.splat(builder, builder.load(offset_by(offset_by(a_row, a_step), k)))
             for b_vector, accumulator in zip(b_vectors, row_accumulators, strict=True):
-                total = emit.multiply_add(builder, a_value, b_vector, builder.load(accumulator), bool(is_bf16))
+                total = emit.multiply_add(builder, a_value, b_vector, builder.load(accumulator), arithmetic)
                 builder.store(total, accumulator)
 
     def store_tile(c_panel: Value, row_offsets: Value, adds_to_c: bool) -> None:
@@ -133,7 +136,7 @@ def _generate(symbol: str, constants: Sequence[int]) -> list[str]:
                 pointer = offset_by(c_row, start)
                 value = builder.load(accumulator)
                 if adds_to_c:
-                    value = builder.fadd(value, emit.load(builder, pointer, lanes))
+                    value = emit.add(builder, value, emit.load(builder, pointer, lanes), arithmetic)
                 emit.store(builder, pointer, value, lanes)
 
     stream_table = builder.ptrtoint(offset_by(argument_block, _FIXED_ARGUMENT_COUNT), I64)
