@@ -160,9 +160,9 @@ def jax_train(path, threads):
     return burst
 
 
-def netapix_predict(path, threads, batch):
+def netapix_predict(path, threads, batch, precision="float32"):
     model, _ = load(path, get_backend("cpu", threads))
-    return cycling(model.predict, [random_data(model, batch)[:1]])
+    return cycling(model.with_precision(precision).predict, [random_data(model, batch)[:1]])
 
 
 def torch_predict(path, threads, batch, channels_last=True):

@@ -73,6 +73,15 @@ class Model:
         return Model(self.network, self.task.replace(target=target), self.loss, self.detector)
 
     @property
+    def precision(self) -> str:
+        """How its answers are multiplied out: "float32", "int16" or "int8"."""
+        return self.network.precision
+
+    def with_precision(self, precision: str) -> Model:
+        """A model with the same weights and this `precision`, which it keeps when it is saved."""
+        return Model(self.network.with_precision(precision), self.task, self.loss, self.detector)
+
+    @property
     def head(self) -> Head:
         """The network's output shape, final activation and loss."""
         return Head.from_graph(self.network.graph, self.loss)

@@ -7,7 +7,7 @@ from llvmlite import ir
 
 from netapix.backends.cpu.compiler import target
 from netapix.backends.cpu.compiler.arithmetic import DOT_PRODUCTS, Arithmetic
-from netapix.backends.cpu.compiler.target import HAS_MASKS, LANES
+from netapix.backends.cpu.compiler.target import LANES
 
 Value: TypeAlias = Any  # llvmlite has no types
 Builder: TypeAlias = Any
@@ -121,13 +121,7 @@ def load(builder: Builder, address: Value, count: Value = None) -> Value:
     if count is None:
         return builder.load(pointer, align=ALIGNMENT)
 
-    def masked_load() -> Value:
-        mask = first_lanes(builder, count)
-        return intrinsic(builder, f"llvm.masked.load.{SUFFIX}.p0", VECTOR, pointer, I32(ALIGNMENT), mask, ZERO)
-
-    if HAS_MASKS:
-        return masked_load()
-    # Without mask registers a partial access is slow, so full vectors branch around it.
+    # A partial access is slow, even with mask registers, so full vectors branch around it.
     merge_block = builder.append_basic_block()
     incoming = []
     with builder.if_else(builder.icmp_signed(">=", count, I64(LANES)), likely=True) as (full_branch, partial_branch):
@@ -135,7 +129,9 @@ def load(builder: Builder, address: Value, count: Value = None) -> Value:
             incoming.append((builder.load(pointer, align=ALIGNMENT), builder.block))
             builder.branch(merge_block)
         with partial_branch:
-            incoming.append((masked_load(), builder.block))
+            mask = first_lanes(builder, count)
+            partial = intrinsic(builder, f"llvm.masked.load.{SUFFIX}.p0", VECTOR, pointer, I32(ALIGNMENT), mask, ZERO)
+            incoming.append((partial, builder.block))
             builder.branch(merge_block)
     builder.unreachable()
     builder.position_at_end(merge_block)
@@ -151,19 +147,12 @@ def store(builder: Builder, address: Value, value: Value, count: Value = None) -
     if count is None:
         builder.store(value, pointer, align=ALIGNMENT)
         return
-
-    def masked_store() -> None:
-        mask = first_lanes(builder, count)
-        intrinsic(builder, f"llvm.masked.store.{SUFFIX}.p0", ir.VoidType(), value, pointer, I32(ALIGNMENT), mask)
-
-    if HAS_MASKS:
-        masked_store()
-        return
     with builder.if_else(builder.icmp_signed(">=", count, I64(LANES)), likely=True) as (full_branch, partial_branch):
         with full_branch:
             builder.store(value, pointer, align=ALIGNMENT)
         with partial_branch:
-            masked_store()
+            mask = first_lanes(builder, count)
+            intrinsic(builder, f"llvm.masked.store.{SUFFIX}.p0", ir.VoidType(), value, pointer, I32(ALIGNMENT), mask)
 
 
 def prefetch(builder: Builder, address: Value, level: int = 2) -> None:

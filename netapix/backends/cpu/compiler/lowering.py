@@ -6,6 +6,7 @@ The functions in `simd` are only stubs, and each `_overload` here gives one of t
 
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -156,9 +157,15 @@ def _maximum(builder: Builder, a: Value, b: Value) -> Value:
     return builder.select(is_a_larger_or_nan, a, b)
 
 
+def _round_into_low_bits(builder: Builder, x: Value, offset: int = 0) -> Value:
+    """Integers whose low 22 bits are those of round(x) + offset. Unlike a conversion, it is defined for NaN too."""
+    biased = builder.fadd(x, ir.Constant(VECTOR, [simd.ROUNDING_BIAS + offset] * LANES), flags=["contract"])
+    return builder.bitcast(biased, INT_VECTOR)
+
+
 @_overload(simd.power_of_two, vector, vector)
 def _power_of_two(builder: Builder, exponent: Value) -> Value:
-    biased_exponent = builder.add(builder.fptosi(exponent, INT_VECTOR), int_constant(_EXPONENT_BIAS))
+    biased_exponent = _round_into_low_bits(builder, exponent, offset=_EXPONENT_BIAS)
     return builder.bitcast(builder.shl(biased_exponent, int_constant(_MANTISSA_BITS)), VECTOR)
 
 
@@ -179,9 +186,7 @@ def _pack_bfloat16(builder: Builder, low: Value, high: Value) -> Value:
 
 
 def _store_integers(bits: int, builder: Builder, target: Value, x: Value) -> None:
-    # Unlike a conversion, this is defined for NaN too.
-    biased = builder.fadd(x, ir.Constant(VECTOR, [simd.ROUNDING_BIAS] * LANES))
-    integers = builder.trunc(builder.bitcast(biased, INT_VECTOR), ir.VectorType(ir.IntType(bits), LANES))
+    integers = builder.trunc(_round_into_low_bits(builder, x), ir.VectorType(ir.IntType(bits), LANES))
     builder.store(integers, builder.bitcast(target, integers.type.as_pointer()), align=emit.ALIGNMENT)
 
 
@@ -217,7 +222,10 @@ def _lane_sum(builder: Builder, x: Value) -> Value:
 
 @_overload(simd.lane_max, types.float32, vector)
 def _lane_max(builder: Builder, x: Value) -> Value:
-    return emit.intrinsic(builder, f"llvm.vector.reduce.fmax.{SUFFIX}", F32, x)
+    # LLVM's own reduction takes the lanes one by one, unless it is promised that none is NaN.
+    lowest = ir.Constant(VECTOR, [-math.inf] * LANES)
+    numbers = builder.select(builder.fcmp_ordered(">", x, lowest), x, lowest)
+    return emit.intrinsic(builder, f"llvm.vector.reduce.fmax.{SUFFIX}", F32, numbers, fastmath=["nnan"])
 
 
 @_overload(simd.transpose_square, void, floats, word, word, word, floats, word)

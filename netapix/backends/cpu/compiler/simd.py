@@ -149,6 +149,7 @@ def lane_sum(x: Vector) -> float:
 
 
 def lane_max(x: Vector) -> float:
+    """The largest lane that is not NaN."""
     return _compiled_only()
 
 

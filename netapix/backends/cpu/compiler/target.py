@@ -42,9 +42,6 @@ def has(*features: str) -> bool:
     return {f"+{feature}" for feature in features} <= set(FEATURES.split(","))
 
 
-HAS_MASKS = has("avx512f")  # mask registers, which make a partial load or store cheap
-
-
 def _choose_instruction_set() -> str:
     # LLVM runs any vector width on any processor, which lets one machine test them all.
     forced = os.environ.get("NETAPIX_SIMD")
@@ -52,7 +49,7 @@ def _choose_instruction_set() -> str:
         if forced not in INSTRUCTION_SETS:
             raise ConfigError(f"NETAPIX_SIMD is '{forced}'; {suggestion(forced, INSTRUCTION_SETS)}")
         return forced
-    if HAS_MASKS:
+    if has("avx512f"):
         return "avx512"
     if has("avx"):  # AVX alone has the same 8 lanes
         return "avx2"

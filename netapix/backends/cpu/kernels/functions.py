@@ -71,8 +71,9 @@ def exp(x: Vector) -> Vector:
     x = where(x < -88, -88, x)  # here n is -127, for which `power_of_two` gives 0
     n = (x * LOG2_E + ROUNDING_BIAS) - ROUNDING_BIAS
     r = (x - n * LN2_HIGH) - n * LN2_LOW
-    series = 1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720 + r * (1 / 5040)))))))
-    return series * power_of_two(where(n > -127, n, -127))
+    # A minimax polynomial, within 4e-9 of eʳ.
+    tail = 0.4999999345 + r * (0.1666652063 + r * (0.0416683879 + r * (0.0083687173 + r * 0.001381461)))
+    return (1 + r * (1 + r * tail)) * power_of_two(n)
 
 
 @inline
@@ -105,6 +106,12 @@ def sine(x: Vector, half_turns: float) -> Vector:
     series = r + r * q * (-1 / 6 + q * (1 / 120 + q * (-1 / 5040 + q * (1 / 362880 + q * (-1 / 39916800)))))
     is_even = equal(0.5 * n, (0.5 * n + ROUNDING_BIAS) - ROUNDING_BIAS)
     return where(is_even, series, -series)
+
+
+@inline
+def larger(a: Vector, b: Vector) -> Vector:
+    """A maximum in one instruction. Unlike `maximum`, it loses a NaN in `a`."""
+    return where(a > b, a, b)
 
 
 @inline

@@ -26,10 +26,9 @@ from netapix.backends.cpu.compiler.simd import (
     store,
     store_int8,
     store_int16,
-    where,
 )
 from netapix.backends.cpu.compiler.target import LANES
-from netapix.backends.cpu.kernels.functions import activate
+from netapix.backends.cpu.kernels.functions import activate, larger
 from netapix.backends.cpu.kernels.quantized_weights import MAX_INT8, MAX_INT16, MAX_INT16_NORM, ROTATION_SIZE
 
 INT8 = int(Arithmetic.INT8)
@@ -38,12 +37,6 @@ LOWEST, HIGHEST, SQUARED_NORM, RANGE_SIZE = range(4)  # the floats that `measure
 MIN_SCALE = 1e-20  # values whose squares underflow have no norm, and this keeps their sums from overflowing
 CENTRE_BYTE = MIN_ACTIVATION_BYTE + 128
 BYTE_INTERVALS = 254  # of the 255, since rounding the zero point shifts the range by up to half of one
-
-
-@inline
-def larger(a: Vector, b: Vector) -> Vector:
-    """A maximum in one instruction, which may lose a NaN."""
-    return where(a > b, a, b)
 
 
 @inline

@@ -15,11 +15,11 @@ from netapix.backends.cpu.compiler.simd import (
     lane_max,
     lane_sum,
     load,
-    maximum,
     splat,
     where,
 )
 from netapix.backends.cpu.compiler.target import LANES
+from netapix.backends.cpu.kernels.functions import larger
 from netapix.backends.cpu.runtime.sizes import ceil_div
 
 FLOAT32_RUN = 256 * LANES  # values that are summed in float32; a longer row, such as an image, goes on in float64
@@ -35,9 +35,12 @@ def flush_sums(lane_sums: Vector, total: float, index: int) -> tuple[Vector, flo
 
 @inline
 def row_maximum(x: Floats, size: int) -> float:
-    maxima = splat(-math.inf)
-    for i in range(0, size, LANES):
-        maxima = maximum(maxima, where(first_lanes(size - i), load(x + i, size - i), -math.inf))
+    """The largest value that is not NaN."""
+    tail_start = size - size % LANES
+    maxima = where(first_lanes(size - tail_start), load(x + tail_start, size - tail_start), -math.inf)
+    maxima = larger(maxima, splat(-math.inf))
+    for i in range(0, tail_start, LANES):
+        maxima = larger(load(x + i), maxima)
     return lane_max(maxima)
 
 
