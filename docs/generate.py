@@ -76,7 +76,7 @@ from netapix import functional as F, nn, optim
 
 # The promised members of each class. Others have no underscore only because our own packages call them.
 MEMBERS = {
-    nx.Model: "classes columns predict answers with_threshold forecast prepare",
+    nx.Model: "classes columns precision predict answers with_threshold with_precision forecast prepare",
     nx.Tensor: "data shape ndim size dtype device numpy item backward detach to abs exp log sqrt tanh sin cos clip sum "
     "mean max min argmax reshape flatten transpose T broadcast_to take",
     nx.nn.Module: "forward parameters zero_grad to flat_weights flat_gradients set_flat_weights set_flat_gradients",

@@ -8,6 +8,7 @@ import click
 from netapix.cli import options
 from netapix.cli.options import PATH, example
 from netapix.cli.output import print_json, print_note, print_table, print_text
+from netapix.cli.precision import apply_precision
 from netapix.cli.thresholds import apply_threshold
 from netapix.errors import DataError, pluralize
 from netapix.notices import printable
@@ -40,14 +41,15 @@ MAX_PRINTED_MISTAKES = 5
 )
 @click.option("--once", is_flag=True, help="Score one forecast from the end of the history, not one from every step.")
 @options.threshold
+@options.precision
 @options.sheet
 @options.skip_bad
 @options.threads
 @options.device
 def evaluate(
     data: Path, weights: Path, as_json: bool, plot: Path | None, report: Path | None, target: str | None,
-    history: Path | None, once: bool, threshold: float | None, sheet: str | None, skip_bad: bool, threads: int,
-    device: str,
+    history: Path | None, once: bool, threshold: float | None, precision: str | None, sheet: str | None,
+    skip_bad: bool, threads: int, device: str,
 ) -> None:  # fmt: skip
     """Measure a model on DATA with known answers."""
     from netapix.backends import get_backend
@@ -62,6 +64,7 @@ def evaluate(
     model = load_model(weights, device="reference")  # `load_model` takes no thread count, hence the move
     model.network.move(get_backend(device, options.thread_count(threads)))
     model = apply_threshold(model, threshold, weights)
+    model = apply_precision(model, precision, device)
     training_digests = leakage.read(weights.parent)  # to warn of samples that the model was trained on
     result = evaluate_model(data, model, target, sheet, skip_bad, training_digests, history, once, threshold)
     for warning in result.warnings:

@@ -21,5 +21,10 @@ def export(weights: Path, model: Path, quantiles: bool) -> None:
 
     if model.suffix.lower() in (".npw", ".npx", ".npt") or model.resolve() == weights.resolve():
         raise DataError(f"{model}: this is not a name for an ONNX file; end it in .onnx")
-    onnx_export.export(apply_threshold(load_model(weights, device="reference"), None, weights), model, quantiles)
+    source = apply_threshold(load_model(weights, device="reference"), None, weights)
+    onnx_export.export(source, model, quantiles)
+    if source.precision != "float32":
+        print_note(
+            f"An export is float32, so it answers as `netapix run --precision float32` does, not as {source.precision}."
+        )
     print_note(f"Wrote {model}")

@@ -26,6 +26,11 @@ threshold = click.option(
     metavar="P",
     help="Say the positive one of two classes, a label or a box from this probability on, in place of the model's own.",
 )
+precision = click.option(
+    "--precision",
+    type=click.Choice(["float32", "int16", "int8"]),
+    help="How to multiply, in place of the model's own way. Integers are faster, and move the answers a little.",
+)
 sheet = click.option("--sheet", metavar="NAME", help="A workbook's sheet. By default the first visible table.")
 
 

@@ -17,6 +17,7 @@ import click
 from netapix.cli import options
 from netapix.cli.options import PATH, example
 from netapix.cli.output import print_json, print_note
+from netapix.cli.precision import apply_precision
 from netapix.cli.thresholds import apply_threshold
 from netapix.errors import DataError, format_list
 from netapix.notices import printable
@@ -76,6 +77,7 @@ def _ends_with_weights(paths: list[Path]) -> bool:
 )
 @click.option("--top", type=click.IntRange(1), metavar="N", help="Give the N likeliest classes, in place of all.")
 @options.threshold
+@options.precision
 @options.sheet
 @options.skip_bad
 @options.threads
@@ -87,7 +89,8 @@ def _ends_with_weights(paths: list[Path]) -> bool:
 )
 def run(
     sources: list[Path], weights: Path, folder: Path, as_json: bool, csv_path: Path | None, png: bool, tiles: bool,
-    top: int | None, threshold: float | None, sheet: str | None, skip_bad: bool, threads: int, device: str | None,
+    top: int | None, threshold: float | None, precision: str | None, sheet: str | None, skip_bad: bool, threads: int,
+    device: str | None,
 ) -> None:  # fmt: skip
     """Answer for .npi files, images, tables, or folders of them.
 
@@ -104,6 +107,7 @@ def run(
         raise click.UsageError("--json and --csv - would both print; give --csv a file")
     model = load_model(weights, device="reference")  # plain NumPy, until `chooser` moves it for --device or a big job
     model = apply_threshold(model, threshold, weights)
+    model = apply_precision(model, precision, device or "cpu")
     task = model.task.as_tiled() if tiles else model.task
     if top and not task.target.has_probabilities:
         raise DataError(f"{weights}: --top needs a model of classes or labels")

@@ -7,6 +7,7 @@ import click
 from netapix.cli import options
 from netapix.cli.options import PATH, example
 from netapix.cli.output import print_text
+from netapix.cli.precision import apply_precision
 from netapix.cli.thresholds import apply_threshold
 from netapix.notices import printable
 
@@ -34,11 +35,12 @@ from netapix.notices import printable
     "--max-body", type=click.IntRange(1), default=20, show_default=True, metavar="MIB", help="The largest request."
 )
 @options.threshold
+@options.precision
 @options.threads
 @options.device
 def serve(
     weights: Path, port: int, host: str, named_hosts: tuple[str, ...], max_body: int, threshold: float | None,
-    threads: int, device: str,
+    precision: str | None, threads: int, device: str,
 ) -> None:  # fmt: skip
     """Answer POST /predict over HTTP, with a page to try it on."""
     from netapix.backends import get_backend
@@ -51,7 +53,9 @@ def serve(
     # `restore_model` takes no thread count, so the weights are loaded on the NumPy backend and then moved.
     model = restore_model(weights_file, weights, device="reference")
     model.network.move(get_backend(device, options.thread_count(threads)))
-    score = read_score(weights_file, weights) if threshold is None else None  # it was measured at the model's own
+    is_as_validated = threshold is None and precision in (None, model.precision)
+    score = read_score(weights_file, weights) if is_as_validated else None
+    model = apply_precision(model, precision, device)
     service = Service(apply_threshold(model, threshold, weights), weights.name, score)
     del weights_file  # a second copy of the weights
 

@@ -270,8 +270,9 @@ class Settings(Keyed):
     shuffle: bool = key(Flag(), "Reorder the samples each epoch.", True)
     threads: int = key(Integer(0), "CPU threads. 0, or more than there are cores, means all.", 0)
     precision: str = key(
-        Choice("float32", "bf16"),
-        "`bf16` rounds the operands of a transformer's large products while training, on a CPU that has bfloat16.",
+        Choice("float32", "bf16", "int16", "int8"),
+        "`int16` and `int8` multiply as [integers](precision.md) in frozen layers and in all answers; the model keeps "
+        "the choice. `bf16` rounds the operands of a transformer's large products while training.",
         "float32",
     )
 

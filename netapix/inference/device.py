@@ -7,7 +7,11 @@ MIN_FLOPS_FOR_KERNELS = 3e8  # below this, NumPy is done before the compiled ker
 
 
 class DeviceChooser:
-    """Moves a network off the NumPy `reference` backend: at once if a `device` is named, else for enough FLOPs."""
+    """Moves a network off the NumPy `reference` backend: at once if a `device` is named, else for enough FLOPs.
+
+    A network of integer products always moves. NumPy would answer in float32, so that a small job and a large one would
+    disagree about the same input.
+    """
 
     def __init__(self, network: Network, device: str | None, threads: int | None) -> None:
         self._network = network
@@ -23,5 +27,6 @@ class DeviceChooser:
         if self._network.device != "reference":
             return
         flops = max(self._samples_so_far, self.expected_samples) * self._flops_per_sample
-        default = "cpu" if flops > MIN_FLOPS_FOR_KERNELS else "reference"
+        needs_kernels = flops > MIN_FLOPS_FOR_KERNELS or self._network.quantizable_vertices
+        default = "cpu" if needs_kernels else "reference"
         self._network.move(get_backend(self._device or default, self._threads))

@@ -217,10 +217,12 @@ class Predictor:
 
     def _score_batch(self, inputs: Inputs, targets: Array, head: Head) -> tuple[Array, float]:
         target = self.task.target
+        feeds = self.encode(inputs, trim=TokenInput.kind in inputs)
         with no_grad(), np.errstate(all="ignore"):
-            outputs, penalties = self.network.run(self.tensors(inputs), training=False, logits=head.takes_logits)
+            values, penalty = self.network.predict_with_penalty(feeds, logits=head.takes_logits)
+            outputs = self._tensor(values)
             expected = target.expand(self._tensor(target.encode_batch(raw.as_floats(targets), inputs)))
-            loss = sum(penalties, target.loss(outputs, expected, head, weights=None))
+            loss = target.loss(outputs, expected, head, weights=None) + penalty
             if head.takes_logits:
                 outputs = activate(outputs, head.activation)
             return target.decode_batch(outputs.flatten().numpy(), inputs), loss.item() * len(targets)

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from netapix.backends import get_backend
-from netapix.backends.types import Array, Loss
+from netapix.backends.types import ANSWER_PRECISIONS, Array, Loss
 from netapix.config.parsing import parse_config
 from netapix.config.section_keys import LossKeys
 from netapix.config.serialization import graph_to_sections
@@ -138,6 +138,8 @@ class Model:
     def metadata(self) -> dict[str, Any]:
         """What a saved file holds beside the weights."""
         metadata = {"task": self.task.to_dict(), "network": self.config_text}
+        if self.precision != "float32":
+            metadata["precision"] = self.precision
         if self.detector:
             metadata["unfamiliar"] = registry.to_dict(self.detector)
         return metadata
@@ -213,6 +215,9 @@ def restore_model(
             raise ValueError("its description does not fit its network")
         values = _weights_by_slot(graph, weights)
         detector = _read_detector(weights_file.metadata, graph)
+        precision = weights_file.metadata.get("precision", "float32")
+        if precision not in ANSWER_PRECISIONS:
+            raise ValueError("its 'precision' is malformed")
     except UnknownKindError as error:
         raise WeightsError(f"{path}: {error}; import the module that defines it, or upgrade netapix") from None
     except (ConfigError, ShapeError, ValueError) as error:
@@ -223,7 +228,7 @@ def restore_model(
             raise WeightsError(
                 f"{path}: {graph.title(vertex)} holds weights that are not finite numbers; use an earlier checkpoint"
             )
-    network = Network(graph, get_backend(device)).load_weights(values)
+    network = Network(graph, get_backend(device), precision=precision).load_weights(values)
     return Model(network, task_for(graph, task), loss, detector)
 
 

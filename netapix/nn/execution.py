@@ -27,7 +27,7 @@ class Executor:
     def __init__(self, graph: Graph, precision: str = "float32") -> None:
         self.graph = graph
         self.precision = precision
-        self._quantizable = quantizable_vertices(graph) if precision in INTEGER_PRECISIONS else set()
+        self.quantizable = quantizable_vertices(graph) if precision in INTEGER_PRECISIONS else set()
         # The layers that add a term to the loss, such as for sparsity.
         self.penalty_vertices = tuple(vertex for vertex, layer in graph.layers.items() if layer.penalises)
         self._has_padding = any(layer.finds_padding for layer in graph.layers.values())
@@ -70,7 +70,7 @@ class Executor:
             can_mirror = not (training or is_mirrored) and self.graph.input in inputs
             if layer.needs_mirrored_input and can_mirror:
                 layer_inputs += self._run_mirrored(inputs[self.graph.input], vertex.sources)
-            if vertex in self._quantizable:
+            if vertex in self.quantizable:
                 with quantizing(constant_weights(vertex, self.precision, training)):
                     y = call.forward(context, *layer_inputs)
             else:

@@ -1,6 +1,7 @@
 """Batch-norm folding: in inference a batch norm is a fixed gain and bias, which the linear layer before it absorbs."""
 
 import dataclasses
+from collections.abc import Collection
 
 import numpy as np
 
@@ -13,8 +14,11 @@ from netapix.nn.layers.normalization import BatchNorm
 from netapix.nn.weights import Parameter, Slot, Weight
 
 
-def fold_batch_norms(graph: Graph) -> Graph:
-    """A graph with the same output in inference, and fewer batch norms. Unchanged layers keep their weights."""
+def fold_batch_norms(graph: Graph, keep: Collection[Vertex]) -> tuple[Graph, dict[Vertex, Vertex]]:
+    """A graph with fewer batch norms, and each remaining vertex's copy in it. Unchanged layers keep their weights.
+
+    In inference, the copies have the same values as their originals. The vertices in `keep` all remain.
+    """
     folded = Graph(graph.input.spec)
     users = graph.consumers()
     new_vertices = {graph.input: folded.input}
@@ -22,7 +26,7 @@ def fold_batch_norms(graph: Graph) -> Graph:
         if vertex in new_vertices:  # a batch norm that is already folded
             continue
         sources = [new_vertices[source] for source in vertex.sources]
-        has_one_user = len(users[vertex]) == 1 and vertex is not graph.output
+        has_one_user = len(users[vertex]) == 1 and vertex is not graph.output and vertex not in keep
         next_layer = graph.layers[users[vertex][0]] if has_one_user else None
 
         if isinstance(next_layer, BatchNorm) and _can_fold(layer, next_layer):
@@ -33,7 +37,7 @@ def fold_batch_norms(graph: Graph) -> Graph:
         else:
             new_vertices[vertex] = folded.add(layer, sources, vertex.slots)
     folded.output = new_vertices[graph.output]
-    return folded
+    return folded, new_vertices
 
 
 def _can_fold(layer: Layer, norm: BatchNorm) -> bool:

@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from netapix import limits
+from netapix.backends.reference import Backend
 from netapix.backends.types import Shape
 from netapix.errors import ShapeError
 from netapix.nn.layer import Layer
@@ -94,6 +95,14 @@ class Graph:
             for slot in vertex.slots.values():
                 owners.setdefault(slot, vertex)
         return owners
+
+    def backend_of_weights(self) -> Backend | None:
+        """The backend of the first weight that has values, or None if none has."""
+        for vertex in self.layers:
+            for slot in vertex.slots.values():
+                if slot.tensor is not None:
+                    return slot.tensor.backend
+        return None
 
     def consumers(self) -> dict[Vertex, list[Vertex]]:
         """For each vertex, those that take its output as an input."""

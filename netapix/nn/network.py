@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
@@ -16,8 +16,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from netapix import limits
-from netapix.autograd import versioning
-from netapix.autograd.graph import mode, no_grad
+from netapix.autograd.graph import mode
 from netapix.autograd.tensor import Operand, Tensor, as_tensor
 from netapix.backends import get_backend
 from netapix.backends.reference import Backend
@@ -25,14 +24,13 @@ from netapix.backends.types import ANSWER_PRECISIONS, Array, Shape
 from netapix.errors import ConfigError, ShapeError, suggestion
 from netapix.nn.combinators import TiedDecoder
 from netapix.nn.execution import Executor
-from netapix.nn.folding import fold_batch_norms
 from netapix.nn.graph import Graph, Vertex
-from netapix.nn.inference import InputShapes, Recording, RecordingCache
+from netapix.nn.inference import Endpoints, InferencePass
 from netapix.nn.initialization import initial_weights
 from netapix.nn.layers.linear import Connected
-from netapix.nn.layers.sequences import Bag, Embedding, TokenEmbedding
 from netapix.nn.module import Module, enclosing_pass
 from netapix.nn.placement import add_reshape, add_template, build_graph
+from netapix.nn.schedule import build_schedule
 from netapix.nn.summary import format_summary
 from netapix.nn.template import AbstractNetwork, Template
 from netapix.nn.weights import INITS, Parameter, Slot
@@ -42,8 +40,6 @@ from netapix.spec import Spec
 MAX_BATCH_SIZE = 512
 MAX_BATCH_ACTIVATIONS = 2**23
 _BYTES_PER_VALUE = 8  # a float32, and room for one copy
-
-_EMBEDDINGS = Bag | Embedding | TokenEmbedding
 
 _default_seeds = itertools.count(2**32)  # above every seed that a config can give
 
@@ -64,19 +60,10 @@ class Network(Module, AbstractNetwork):
         self._executor = Executor(graph, precision)
         self._rng_key_count = 0
 
-        layers = graph.layers.values()
-        self._is_random = any(layer.random for layer in layers)
-        self._is_replayable = all(layer.replayable for layer in layers)  # the forward pass can be recorded
-        self._has_embeddings = any(isinstance(layer, _EMBEDDINGS) for layer in layers)
-        # Of those that a recording may pack, which a table of embeddings is not.
-        self._weight_count = sum(
-            slot.size
-            for slot, vertex in graph.owner_by_slot().items()
-            if not isinstance(graph.layers[vertex], _EMBEDDINGS)
-        )
+        self._is_random = any(layer.random for layer in graph.layers.values())
 
-        # Caches for `predict`. One small sample takes microseconds, so even working out its shapes counts.
-        self._recordings = RecordingCache(self._weight_count)
+        # Caches for inference. One small sample takes microseconds, so even working out its shapes counts.
+        self._passes: dict[Endpoints, InferencePass] = {}
         self._batch_size = 0  # not computed yet
         self._batch_sizes_by_length: dict[int, int] = {}
         self._predict_shapes: dict[Shape, tuple[Shape, Shape]] = {}  # the last input shape: (batch shape, result shape)
@@ -131,6 +118,11 @@ class Network(Module, AbstractNetwork):
             raise ConfigError(f"unknown precision '{precision}'; {suggestion(precision, ANSWER_PRECISIONS)}")
         return self if precision == self.precision else Network(self.graph, self.backend, self._seed, precision)
 
+    @property
+    def quantizable_vertices(self) -> set[Vertex]:
+        """The layers that may multiply integers. In float32 there are none."""
+        return self._executor.quantizable
+
     # Shapes and devices
 
     @property
@@ -166,10 +158,7 @@ class Network(Module, AbstractNetwork):
     @property
     def backend(self) -> Backend:
         """The backend of the weights, which another network that shares them may have moved."""
-        for vertex in self.graph.layers:
-            for slot in vertex.slots.values():
-                return slot.parameter.backend
-        return self._backend
+        return self.graph.backend_of_weights() or self._backend
 
     @property
     def device(self) -> str:
@@ -181,6 +170,7 @@ class Network(Module, AbstractNetwork):
 
     def _move(self, backend: Backend) -> Self:
         self._backend = backend
+        self._passes = {}
         return super()._move(backend)
 
     # The forward pass
@@ -213,20 +203,24 @@ class Network(Module, AbstractNetwork):
     ) -> ForwardResult:
         """The forward pass from a batch, or from the values at some vertices. `logits` omits the final activation."""
         inputs = {self.graph.input: x} if isinstance(x, Tensor) else x
+        endpoints = self._loss_endpoints(inputs, logits)
+        values, penalties = self.compute(inputs, endpoints.outputs, training, rng_key, endpoints.logits_vertex)
+        return ForwardResult(values[0], penalties)
+
+    def _loss_endpoints(self, sources: Iterable[Vertex], logits: bool) -> Endpoints:
+        """The pass to all that a loss depends on: first the output, and then the layers that add penalties."""
         logits_vertex = self.graph.head() if logits else None
         output_vertex = self.graph.output if logits_vertex is None else logits_vertex
-        outputs = [output_vertex, *self._executor.penalty_vertices]
-        values, penalties = self.compute(inputs, outputs, training, rng_key, logits_vertex)
-        return ForwardResult(values[0], penalties)
+        return Endpoints(tuple(sources), (output_vertex, *self._executor.penalty_vertices), logits_vertex)
 
     def compute(
         self, inputs: Mapping[Vertex, Tensor], outputs: Sequence[Vertex], training: bool,
-        rng_key: Array | None = None, logits_vertex: Vertex | None = None, keep_trimmed: bool = False,
+        rng_key: Array | None = None, logits_vertex: Vertex | None = None,
     ) -> tuple[list[Tensor], list[Tensor]]:  # fmt: skip
         """The values at `outputs` and the penalties on the way, as in `Executor.run`. A missing `rng_key` is drawn."""
         if rng_key is None and training and self._is_random:
             rng_key = self._next_rng_key()
-        return self._executor.run(inputs, outputs, training, rng_key, logits_vertex, keep_trimmed=keep_trimmed)
+        return self._executor.run(inputs, outputs, training, rng_key, logits_vertex)
 
     def _next_rng_key(self) -> Array:
         """A new dropout key: a seed, and the index of the batch's first sample."""
@@ -256,64 +250,50 @@ class Network(Module, AbstractNetwork):
         return y.reshape(result_shape)
 
     def predict_batch(self, inputs: Sequence[Array], input_sizes: Sequence[int] = ()) -> Array:
-        """Inference on one batch. `inputs` is one array or, if they are fed apart, one for each of `input_sizes`.
+        """Inference on one batch. `inputs` is one array or, if they are fed apart, one for each of `input_sizes`."""
+        sources = tuple(self.graph.input_parts(input_sizes) or ())
+        return self.inference_pass(Endpoints(sources, (self.graph.output,)))(inputs)[0]
 
-        On the CPU, if every layer can be recorded, it replays a recording for these shapes. Else it runs eagerly.
-        """
-        shapes = tuple([x.shape for x in inputs])
-        recording = self._recordings.pop(shapes)
-        is_reusable = True
-        if recording is None and self._is_replayable and self.device == "cpu":
-            recording = self._record_inference(shapes, input_sizes)
-            # A recording has its own copy of the weights, which goes stale if user code holds one's array and edits it.
-            is_reusable = not any(versioning.is_exposed(slot.parameter.buffer) for slot in self.graph.owner_by_slot())
+    def predict_with_penalty(self, inputs: Mapping[Vertex, Array], logits: bool) -> tuple[Array, float]:
+        """`run` in inference, on arrays: the output for one batch, and the sum that layers add to the loss."""
+        endpoints = self._loss_endpoints(inputs, logits)
+        results = self.inference_pass(endpoints)(list(inputs.values()))
+        penalties = results[len(endpoints.outputs) :]
+        return results[0], sum(penalty.item() for penalty in penalties)
 
-        if recording is not None:
-            for buffer, x in zip(recording.inputs, inputs, strict=True):
-                buffer[...] = x
-            recording.run(1)
-            y = recording.output.copy()
-            if is_reusable:
-                self._recordings.put(shapes, recording)
-            # In a replay an invalid token gives NaN, and the eager pass below then says which token it is.
-            if not self._has_embeddings or np.isfinite(y).all():
-                return y
-
-        buffers = [self.backend.from_numpy(np.asarray(x, np.float32)) for x in inputs]
-        with no_grad():
-            return self._infer(buffers, input_sizes).numpy()
+    def inference_pass(self, endpoints: Endpoints) -> InferencePass:
+        """The pass between these vertices, which keeps its recordings for as long as this network lives."""
+        inference_pass = self._passes.get(endpoints)
+        if inference_pass is None:
+            inference_pass = InferencePass(self._executor, endpoints, self._backend)
+            self._passes[endpoints] = inference_pass
+        return inference_pass
 
     def batch_size(self) -> int:
         """The batch size for inference: a power of two, whose activations stay within `MAX_BATCH_ACTIVATIONS`."""
         if not self._batch_size:
-            exponent = int(math.log2(self._max_batch_size(length=None)))
+            exponent = int(math.log2(self._max_batch_size(self.graph.activation_counts())))
             self._batch_size = 2**exponent
         return self._batch_size
 
     def batch_size_at(self, length: int) -> int:
         """The batch size for inference on texts of `length` tokens."""
         if length not in self._batch_sizes_by_length:
-            self._batch_sizes_by_length[length] = self._max_batch_size(length)
+            self._batch_sizes_by_length[length] = self._max_batch_size(self.graph.activation_counts(length))
         return self._batch_sizes_by_length[length]
 
-    def _max_batch_size(self, length: int | None) -> int:
-        layer_sizes = self.graph.activation_counts(length)
+    def batch_size_after(self, sources: Collection[Vertex]) -> int:
+        """The batch size for inference from the values at `sources`, so that the layers before them do not run."""
+        graph = self.graph
+        sizes = dict(zip((graph.input, *graph.layers), graph.activation_counts(), strict=True))
+        calls = build_schedule(graph, sources, [graph.output, *self._executor.penalty_vertices])
+        return self._max_batch_size([vertex.size for vertex in sources] + [sizes[call.vertex] for call in calls])
+
+    def _max_batch_size(self, layer_sizes: Sequence[int]) -> int:
         # Buffers are reused, so the peak is about the largest layer's values, and half as many again for its input.
         peak_size = min(sum(layer_sizes), max(layer_sizes) * 3 // 2)
         limits.require_memory(_BYTES_PER_VALUE * peak_size, "one sample in this network", "make its layers smaller")
         return min(MAX_BATCH_SIZE, max(1, MAX_BATCH_ACTIVATIONS // peak_size))
-
-    def _record_inference(self, shapes: InputShapes, input_sizes: Sequence[int]) -> Recording:
-        """Record the forward pass, with the batch norms folded into the layers before them."""
-        folded = self.with_graph(fold_batch_norms(self.graph))
-        return self._recordings.record(lambda buffers: folded._infer(buffers, input_sizes), shapes, self.backend)
-
-    def _infer(self, buffers: Sequence[Array], input_sizes: Sequence[int]) -> Tensor:
-        """The output for one batch, whose `buffers` are each fed at the vertex of that part of the input."""
-        vertices = self.graph.input_parts(input_sizes) or ()
-        inputs = {vertex: Tensor.wrap(x, self.backend) for vertex, x in zip(vertices, buffers, strict=True)}
-        (output,), _ = self.compute(inputs, [self.graph.output], training=False)
-        return output
 
     # Weights
 
@@ -341,12 +321,11 @@ class Network(Module, AbstractNetwork):
 
     def __getstate__(self) -> dict[str, Any]:
         """The state to copy or pickle: the backend by its name, and no cached schedules or recordings."""
-        executor = Executor(self.graph, self.precision)
-        return vars(self) | {"_backend": self._backend.name, "_executor": executor, "_recordings": None}
+        return vars(self) | {"_backend": self._backend.name, "_executor": None, "_passes": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _backend=get_backend(state["_backend"]))
-        self._recordings = RecordingCache(self._weight_count)
+        vars(self).update({"precision": "float32", "_passes": {}} | state, _backend=get_backend(state["_backend"]))
+        self._executor = Executor(self.graph, self.precision)
 
     def __repr__(self) -> str:
         return f"<Network {self.graph.input.spec} to {self.output_spec}, {self.graph.parameter_count():,} parameters>"
@@ -371,10 +350,7 @@ def _choose_backend(device: str | Backend | None, graph: Graph) -> Backend:
         return get_backend(device)
     if device is not None:
         return device
-    for slot in graph.owner_by_slot():
-        if slot.tensor is not None:
-            return slot.tensor.backend
-    return get_backend()
+    return graph.backend_of_weights() or get_backend()
 
 
 def _squeeze(shape: Shape) -> Shape:

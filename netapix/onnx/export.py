@@ -211,8 +211,10 @@ def _text_properties(task: Task) -> dict[str, Any]:
 def export(model: Model, path: Path, with_quantiles: bool = False) -> None:
     """Write a model as an ONNX file, with its input scaling and output unscaling as part of the graph.
 
-    Nothing is written unless the graph agrees with the model, which must be on the "reference" device.
+    Nothing is written unless the graph agrees with the model, which must be on the "reference" device. The
+    export is float32, whatever the model's precision.
     """
+    model = model.with_precision("float32")
     weight_count = sum(slot.size for slot in model.slots.values())
     if weight_count * np.dtype(np.float32).itemsize > MAX_WEIGHT_BYTES:
         raise WeightsError(f"{path}: one ONNX file holds at most 2 GiB of weights")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from netapix.autograd import versioning
 from netapix.backends.types import Array
 from netapix.model.model import Model
 
@@ -17,7 +18,8 @@ def trained_buffers(model: Model) -> dict[str, Array]:
 
 @contextlib.contextmanager
 def restoring_weights(model: Model) -> Iterator[None]:
-    """Put the model's trained weights back at the end of the block."""
+    """A block that starts by overwriting the model's trained weights. They are put back at its end."""
+    versioning.bump_version()  # so that no copy of the old ones is used
     backend = model.network.backend
     backups = [(backend.to_numpy(buffer), buffer) for buffer in trained_buffers(model).values()]
     try:
@@ -25,6 +27,7 @@ def restoring_weights(model: Model) -> Iterator[None]:
     finally:
         for values, buffer in backups:
             backend.write(values, buffer)
+        versioning.bump_version()
 
 
 class MovingAverage:

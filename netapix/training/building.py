@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from netapix import notices
 from netapix.autograd.operands import SOFTMAXES
-from netapix.backends.types import Loss
+from netapix.backends.types import INTEGER_PRECISIONS, Loss
 from netapix.config.expansion import Expansion
 from netapix.config.parsing import Config
 from netapix.config.settings import Settings
@@ -76,6 +76,8 @@ def build_network(
         raise ConfigError(f"{resolved.name}: {error}") from None
 
     network = blueprint.network(settings.seed, settings.init, resolved.backend)
+    if settings.precision in INTEGER_PRECISIONS:
+        network = network.with_precision(settings.precision)
     if not network.parameters():
         raise ConfigError(f"{resolved.name}: there is nothing to train: no layer has weights that are not frozen")
     if not settings.decay_biases:

@@ -138,7 +138,8 @@ class Feed:
         has_cached_whole_encoder = self.lengths is not None and not sequences and self._token_vertex not in cached
         if has_cached_whole_encoder:
             self.lengths = None
-            self._batch_size = self._network.batch_size_at(length=1)
+        if self.lengths is None:
+            self._batch_size = self._network.batch_size_after(cached)
 
     def also_feed(self, vertex: Vertex, values: Array) -> None:
         """Feed these outputs of one layer beside the inputs from now on, so that it does not run."""

@@ -12,15 +12,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from netapix import __version__
-from netapix.autograd.graph import no_grad
-from netapix.autograd.tensor import Tensor
 from netapix.backends.types import Array
 from netapix.config.settings import Settings
 from netapix.formats import cache
 from netapix.nn.graph import Graph, Vertex
+from netapix.nn.inference import Endpoints
 from netapix.nn.layer import Layer
 from netapix.nn.layers.normalization import Normalize
-from netapix.nn.padding import pad_positions
+from netapix.nn.network import Network
 from netapix.streams import block_slices, progress, spill_to_disk
 from netapix.training.augmentation import draw_views
 from netapix.training.feed import Ragged
@@ -130,7 +129,7 @@ def _cache_fixed(
 
 def _compute_outputs(objective: Objective, outputs: list[Vertex], settings: Settings, views: int) -> Iterator[Array]:
     """Yield the values of the `outputs` side by side: all samples of view 0, then all of view 1, and so on."""
-    network = objective.network
+    network = _temporary_network(objective)
     sample_count = len(objective.samples)
     image_spec = objective.model.task.image_spec
     width = sum(vertex.size for vertex in outputs)
@@ -142,19 +141,22 @@ def _compute_outputs(objective: Objective, outputs: list[Vertex], settings: Sett
             for start in range(0, sample_count, block_size):
                 block = np.arange(start, min(start + block_size, sample_count))
                 values = np.empty((len(block), width), np.float32)
-                for rows, tensors in _run(objective, outputs, block, augmentations):
-                    # The tokens themselves are an output if their encoder trains, and they come trimmed.
-                    padded = (
-                        pad_positions(x.flatten(), vertex.size) for x, vertex in zip(tensors, outputs, strict=True)
-                    )
-                    values[rows - start] = np.hstack([x.numpy() for x in padded])
+                for rows, arrays in _run(objective, network, outputs, block, augmentations):
+                    values[rows - start] = np.hstack(list(map(_flatten_and_pad, arrays, outputs)))
                     advance(len(rows))
                 yield values
+
+
+def _flatten_and_pad(x: Array, vertex: Vertex) -> Array:
+    """[sample, value] at the vertex's size. Tokens are an output if their encoder trains, and they come trimmed."""
+    rows = x.reshape(len(x), -1)
+    return np.pad(rows, [(0, 0), (0, vertex.size - rows.shape[1])])
 
 
 def _cache_sequences(objective: Objective, vertex: Vertex, views: int) -> Ragged:
     """The values at a variable `vertex` without their padding. Texts are not augmented, so all views share them."""
     sample_count = len(objective.samples)
+    network = _temporary_network(objective)
     channels = vertex.spec.channels
     indices = np.zeros((sample_count, vertex.shape[0]), np.float32)
 
@@ -162,8 +164,7 @@ def _cache_sequences(objective: Objective, vertex: Vertex, views: int) -> Ragged
         yield np.zeros(channels, np.float32)
         next_index = 1
         with progress(_PROGRESS_TITLE, sample_count) as advance:
-            for rows, (tensor,) in _run(objective, [vertex], np.arange(sample_count), augmentations=None):
-                values = tensor.numpy()
+            for rows, (values,) in _run(objective, network, [vertex], np.arange(sample_count), augmentations=None):
                 samples, positions = np.nonzero(values.any(axis=2))
                 indices[rows[samples], positions] = next_index + np.arange(len(samples))
                 next_index += len(samples)
@@ -174,19 +175,23 @@ def _cache_sequences(objective: Objective, vertex: Vertex, views: int) -> Ragged
     return Ragged(stored_vectors, np.tile(indices, (views, 1)))
 
 
+def _temporary_network(objective: Objective) -> Network:
+    """The objective's network as another object, whose recordings are freed with it."""
+    return objective.network.with_graph(objective.network.graph)
+
+
 def _run(
-    objective: Objective, outputs: list[Vertex], rows: Array, augmentations: Array | None
-) -> Iterator[tuple[Array, list[Tensor]]]:
+    objective: Objective, network: Network, outputs: list[Vertex], rows: Array, augmentations: Array | None
+) -> Iterator[tuple[Array, list[Array]]]:
     """Yield batches of the `rows`, with their values at `outputs`. Texts of similar lengths come together."""
-    network = objective.network
     feed = objective.feed
     for batch in feed.batches(rows[feed.order_by_length(rows)]):
         batch_rows = network.backend.to_numpy(batch.rows)
         if augmentations is not None:
             batch = batch._replace(augmentations=network.backend.from_numpy(augmentations[batch_rows]))
-        with no_grad():
-            tensors, _ = network.compute(feed.inputs(batch), outputs, training=False, keep_trimmed=True)
-        yield batch_rows, tensors
+        inputs = feed.inputs(batch)
+        inference_pass = network.inference_pass(Endpoints(tuple(inputs), tuple(outputs), keep_trimmed=True))
+        yield batch_rows, inference_pass([x.on_host() for x in inputs.values()])
 
 
 def _cache_key(
@@ -196,6 +201,9 @@ def _cache_key(
     graph = objective.network.graph
     index_of = {vertex: index for index, vertex in enumerate(prefix)}
     engine: tuple[object, ...] = __version__, objective.backend.fingerprint(), objective.network.batch_size()
+    quantizable = objective.network.quantizable_vertices
+    if quantizable:
+        engine += (objective.network.precision, [vertex in quantizable for vertex in prefix])
     if objective.feed.lengths is not None:
         engine += (objective.network.batch_size_at(length=1),)
     layers = [(graph.layers[vertex], [index_of[source] for source in vertex.sources]) for vertex in prefix[1:]]

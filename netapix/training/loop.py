@@ -140,7 +140,10 @@ class Run:
         """Train until there is a reason to stop, and then `finish`. The job's model is left with the last weights."""
         self.callback.on_train_begin(self)
         reason = self._train()
-        self._save(is_final=True)
+        # `finish` soon replaces the best model, and one with a pretrained start is too large to write for that moment.
+        is_heavy = self._writer is not None and self._writer.is_heavy
+        defers_best = finish and is_heavy and reason != INTERRUPTED and not self._refits
+        self._save(is_final=True, with_best=not defers_best)
         state = self.state
         if reason != INTERRUPTED:
             self._warn_of_dead_outputs()
@@ -149,7 +152,8 @@ class Run:
                 # A resumed run must still finish this epoch, so the score goes into a copy of the state.
                 state = dataclasses.replace(state)
                 self._update_best(self._score(), state, state.epoch + 1)
-                self._save_best()
+                if not defers_best:
+                    self._save_best()
             self._best_epoch = state.best_epoch
             has_work = self._writer or self.job.settings.refit or changes_model(self.job)
             if finish and has_work and not self.finish():
@@ -176,7 +180,12 @@ class Run:
         with restoring_weights(job.model):
             for name, buffer in self._weights.items():
                 self._backend.write(self.best_weights[name], buffer)
-            final = finish_model(job)
+            try:
+                final = finish_model(job)
+            except BaseException:
+                if self._best_epoch:
+                    self._save_best()  # which `train` may have left to this
+                raise
             if self._refits:
                 refitted = self._refit(start, final.model)
                 if refitted is None:
@@ -414,12 +423,14 @@ class Run:
         if self._writer:
             self._writer.log.write(lines)
 
-    def _save(self, is_final: bool = False) -> None:
+    def _save(self, is_final: bool = False, with_best: bool = True) -> None:
         """Save the models, and then the checkpoint. After a kill between the two, resuming writes the same models."""
         started = time.monotonic()
         weights = self.latest_weights()  # on every rank, so that all notice a divergence
         if self._writer:
-            self._writer.save_models(weights, self.best_weights if self.state.best_epoch else None, is_final)
+            self._writer.save_models(
+                weights, self.best_weights if with_best and self.state.best_epoch else None, is_final
+            )
             self._save_checkpoint()
         self._saved_at = time.monotonic()
         self._save_duration = self._saved_at - started

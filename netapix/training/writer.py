@@ -53,7 +53,7 @@ class RunWriter:
         self._out = out
         self.log = folder.LogFile(out / folder.LOG, log_size)
         self._frozen = {name: slot.parameter for name, slot in job.model.slots.items() if name not in trained_names}
-        self._is_heavy = 4 * sum(tensor.size for tensor in self._frozen.values()) > HEAVY_BYTES
+        self.is_heavy = 4 * sum(tensor.size for tensor in self._frozen.values()) > HEAVY_BYTES
         self._models_saved_at = time.monotonic()
         self.is_best_saved = False  # the run clears this when it has new best weights
         self._in_use: dict[str, FileInUseError] = {}  # by name, for the files whose latest save went to a spare
@@ -83,7 +83,7 @@ class RunWriter:
     def save_models(self, latest: Weights, best: Weights | None, is_final: bool) -> None:
         """Write `last.npw` and `best.npw`, if they are due."""
         now = time.monotonic()
-        if self._is_heavy and not is_final and now <= self._models_saved_at + HEAVY_SAVE_SECONDS:
+        if self.is_heavy and not is_final and now <= self._models_saved_at + HEAVY_SAVE_SECONDS:
             return
         self._save_model(folder.LAST, latest)
         if best is not None:
@@ -95,7 +95,7 @@ class RunWriter:
         state.log_size = self.log.sync()
         arrays: Weights = {}
         for group, members in groups.items():
-            if group == "weights" and not self._is_heavy:
+            if group == "weights" and not self.is_heavy:
                 members = members | {name: tensor.on_host() for name, tensor in self._frozen.items()}
             arrays |= {f"{group}/{name}": array for name, array in members.items()}
         with self._tolerating_use(folder.STATE):
