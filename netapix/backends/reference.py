@@ -77,6 +77,9 @@ class Backend:
         """Raise if `size` bytes do not fit on the device. The message names their `purpose`, and a `remedy`."""
         limits.require_memory(size, purpose, remedy)
 
+    def warm_up(self) -> None:
+        """Start to get ready for training, in the background, while the caller reads its data."""
+
     def synchronize(self) -> None:
         """Wait until every kernel has finished."""
 

@@ -84,7 +84,7 @@ import llvmlite.binding as llvm
 from netapix.backends.cpu.kernels import tile
 llvm.initialize_all_targets(), llvm.initialize_all_asmprinters()
 machine = llvm.Target.from_triple("aarch64-linux-gnu").create_target_machine("generic", "+neon")
-module = llvm.parse_assembly(tile._generate("tile", (8, 12, False, False))[0])
+module = llvm.parse_assembly(tile.gemm.generate_ir("tile", (8, 12, False, False))[0])
 passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2))
 passes.getModulePassManager().run(module, passes)
 print(machine.emit_assembly(module))"""
@@ -207,6 +207,8 @@ x = np.ones((600, 600), np.float32)
 assert (nx.functional.relu(x).numpy() == 1).all()
 print("numba" in sys.modules)
 """
+COMPILED_ELSEWHERE = "Compiling kernels for this processor; later runs start at once.\nFalse\n"
+COMPILED_HERE = COMPILED_ELSEWHERE.replace("False", "True")
 
 
 def test_the_cache_survives_races_and_damage(tmp_path):
@@ -223,13 +225,44 @@ def test_the_cache_survives_races_and_damage(tmp_path):
     first.write_bytes(b"")
     second.write_bytes(second.read_bytes()[:-9] + b"123456789")
     third.write_bytes(third.read_bytes()[:100])
-    assert python(PROBE, NETAPIX_CACHE=cache).stdout.endswith("True\n")
+    assert python(PROBE, NETAPIX_CACHE=cache).stdout == COMPILED_ELSEWHERE
     assert python(PROBE, NETAPIX_CACHE=cache).stdout == "False\n"
 
 
 def test_a_cache_that_cannot_be_written_only_costs_time():
     Path("file").touch()
-    assert python(PROBE, NETAPIX_CACHE="file/cache", NUMBA_DISABLE_JIT=1).stdout.endswith("True\n")
+    assert python(PROBE, NETAPIX_CACHE="file/cache", NUMBA_DISABLE_JIT=1).stdout == COMPILED_ELSEWHERE
+
+
+@pytest.mark.parametrize(
+    "obstacle",
+    [
+        "sys.executable = 'no-such-folder/python'",
+        "sys.executable = 'a-program-that-embeds-it'",
+        "import netapix.backends.cpu.backend; os.environ['NUMBA_CPU_NAME'] = 'i386'",  # another processor's code
+    ],
+)
+def test_kernels_compile_in_this_process_if_no_other_can(obstacle):
+    assert python(f"import os, sys; {obstacle}\n{PROBE}", NETAPIX_CACHE="cache").stdout == COMPILED_HERE
+
+
+def test_the_compiling_processes_take_nothing_from_the_working_folder():
+    Path("numba.py").write_text("open(__file__ + '.ran', 'w')")
+    assert python(f"import sys; sys.path.remove('')\n{PROBE}", NETAPIX_CACHE="cache").stdout == COMPILED_ELSEWHERE
+    assert not Path("numba.py.ran").exists()
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+def test_a_child_that_is_forked_while_kernels_compile_finishes_them_itself():
+    code = """
+import os, numpy as np, netapix as nx
+from netapix.backends.cpu.runtime import dispatch
+dispatch.worker_loop.entry()
+if child := os.fork():
+    print(os.waitpid(child, 0)[1])
+else:
+    assert nx.functional.relu(np.ones(5, np.float32)).numpy().sum() == 5"""
+    assert python(code, NETAPIX_CACHE="cache").stdout == "0\n"
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")

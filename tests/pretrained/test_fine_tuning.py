@@ -9,7 +9,7 @@ import pytest
 
 import netapix as nx
 from netapix.formats import resume
-from netapix.training import frozen, writer
+from netapix.training import frozen, loop, writer
 from tests.stress.killing import results
 from tests.support.networks import classified, config, errors_in, write
 from tests.support.photos import noise, photos, save
@@ -121,11 +121,25 @@ def test_heavy_frozen_weights_are_left_out_of_checkpoints_and_resume_exactly(mon
     )
     network = config(f"{START} [pretrained] name=body model=tiny unfreeze=1 {HEAD}")
     nx.train(network, DATA, out="unbroken", **settings)
-    assert saved == ["0.npw", "last.npw", "best.npw", "best.npw"]  # safe first, and then with its score
+    assert saved == ["0.npw", "last.npw", "best.npw"]
     assert not any("stage2" in name for name in resume.read(Path("unbroken/resume.state"))[0])
     nx.train(network, DATA, out="run", iterations=5, **settings)
     nx.train(network, DATA, out="run", resume=True, **settings)
     assert results("run") == results("unbroken")
+
+
+def test_a_heavy_model_keeps_its_best_weights_if_finishing_is_cut_short(monkeypatch):
+    def interrupt(job):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(writer, "HEAVY_BYTES", 0)
+    network = config(f"{START} [pretrained] name=body model=tiny unfreeze=1 {HEAD}")
+    nx.train(network, DATA, out="unbroken")
+    monkeypatch.setattr(loop, "finish_model", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        nx.train(network, DATA, out="run")
+    saved, expected = (nx.load(f"{folder}/best.npw").network.flat_weights() for folder in ("run", "unbroken"))
+    np.testing.assert_array_equal(saved, expected)
 
 
 def test_import_gives_a_model_that_answers_and_is_a_start_itself(netapix):

@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 from netapix import notices
 from netapix.backends import replay
 from netapix.backends.cpu import integer
-from netapix.backends.cpu.compiler import kernel, target
+from netapix.backends.cpu.compiler import codegen, target
 from netapix.backends.cpu.kernels import (
     attention,
     augmentation,
@@ -36,6 +36,7 @@ from netapix.backends.cpu.kernels import (
     updates,
 )
 from netapix.backends.cpu.kernels.chunks import ConvShape
+from netapix.backends.cpu.runtime import dispatch
 from netapix.backends.cpu.runtime.launches import PlanLaunch, compile_tape
 from netapix.backends.cpu.runtime.plan import SHARED, Plan
 from netapix.backends.cpu.runtime.sizes import FLOAT_BYTES
@@ -47,6 +48,11 @@ from netapix.backends.types import Array, Loss, Quantization, Shape, Update, Vie
 from netapix.machine import usable_cores
 
 _pool = Pool(max_idle_bytes=512 * 2**20)  # for buffers that are allocated outside a recording
+# Those without constants that nearly every run needs. The slowest to compile come first.
+_TRAINING_KERNELS = (
+    dispatch.leader_loop, blocks.transpose, dispatch.worker_loop, softmax.softmax, blocks.sum_partials, blocks.fill,
+    feeding.take_row, feeding.append, losses.scaled_sum,
+)  # fmt: skip
 
 
 class CpuBackend(Backend):
@@ -76,8 +82,12 @@ class CpuBackend(Backend):
     def compile(self, tape: replay.Tape) -> replay.Replay:
         return compile_tape(tape)
 
+    def warm_up(self) -> None:
+        for kernel in _TRAINING_KERNELS:
+            kernel.entry()
+
     def fingerprint(self) -> str:
-        description = f"{kernel.version()} on {self.threads} threads"
+        description = f"{codegen.version()} on {self.threads} threads"
         return f"{description} in bfloat16" if self.bf16 else description
 
     def launch(

@@ -1,76 +1,126 @@
-"""`Kernel`, and the compilation of kernels to machine code through a cache on disk.
+"""`Kernel`, whose machine code comes from a cache on disk, or else is compiled in the background.
+
+A plan calls a kernel through its *entry*, a word that holds the code's address once that is loaded. So planning never
+waits for the compiler, and all the kernels that a recording lacks are compiled side by side.
 
 numba's own cache needs numba imported, misses changes in a kernel's helpers, and fails on a damaged file. This cache
 holds bare object code under a hash of all the backend's sources and the processor. A file that is missing, damaged
 or cannot be written only costs a compilation.
 """
 
+import ctypes
 import functools
-import hashlib
 import os
 import threading
 from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any
-
-import llvmlite
-import llvmlite.binding as llvm
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from netapix import notices
-from netapix.backends.cpu.compiler import target
+from netapix.backends.cpu.compiler import codegen
 from netapix.formats import cache
 
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+    from netapix.backends.cpu.compiler.compile_pool import CompilePool
+
 compile_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):  # a fork during a compilation would leave LLVM's locks taken in the child
-    os.register_at_fork(
-        before=compile_lock.acquire, after_in_parent=compile_lock.release, after_in_child=compile_lock.release
-    )
 
 
 class Kernel:
     """Decorates a function that is written with `simd`, to compile it on first use. Its annotations give its types."""
 
-    def __init__(self, function: Callable[..., None]) -> None:
+    def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
         self.name = f"{function.__module__.rpartition('.')[2]}_{function.__name__}"
         self.annotations = tuple(
             annotation for name, annotation in function.__annotations__.items() if name != "return"
         )
 
-    def address(self, *constants: int) -> int:
-        """The address of the machine code for these values of the arguments that are annotated `Constant`.
+    def entry(self, *constants: int) -> int:
+        """The address of the entry for these values of the arguments that are annotated `Constant`.
 
-        Those are compiled in, as template parameters are, so each combination is a function of its own.
+        Those are compiled in, as template parameters are, so each combination is a function of its own. Call
+        `load_pending` before the entry is used.
         """
-        return machine_code(self.name, constants, self._generate_ir)
+        variant = Variant(self, constants)
+        if variant not in _entries:
+            _add_entry(variant)
+        return ctypes.addressof(_entries[variant])
 
-    def _generate_ir(self, symbol: str, constants: Sequence[int]) -> list[str]:
-        _announce_once()
+    def address(self, *constants: int) -> int:
+        """The address of the machine code itself, which this waits for."""
+        entry = self.entry(*constants)
+        load_pending()
+        return ctypes.c_int64.from_address(entry).value
+
+    def generate_ir(self, symbol: str, constants: Sequence[int]) -> list[str]:
+        """The LLVM modules of a function named `symbol`."""
         from netapix.backends.cpu.compiler import lowering
 
         return lowering.kernel_ir(symbol, self.function, self.annotations, constants)
 
 
-_addresses: dict[tuple[str, tuple[int, ...]], int] = {}
+class IrKernel(Kernel):
+    """Decorates a function that takes a symbol and the constants, and writes a kernel's LLVM modules itself."""
+
+    def generate_ir(self, symbol: str, constants: Sequence[int]) -> list[str]:
+        return self.function(symbol, constants)
 
 
-def machine_code(name: str, constants: tuple[int, ...], generate: Callable[[str, Sequence[int]], list[str]]) -> int:
-    """The address of a function. `generate(symbol, constants)` gives its LLVM modules if the cache lacks it."""
-    address = _addresses.get((name, constants))
-    if address is not None:
-        return address
+class Variant(NamedTuple):
+    """A kernel with the values of its constants: one function of machine code."""
+
+    kernel: Kernel
+    constants: tuple[int, ...]
+
+    @property
+    def symbol(self) -> str:
+        return "_".join(map(str, ("netapix", self.kernel.name, *self.constants)))
+
+    @property
+    def cache_name(self) -> str:
+        return f"{codegen.version()}/{self.symbol}.o"
+
+    def compile(self) -> bytes:
+        """Its object code."""
+        return codegen.compile_object(self.symbol, self.kernel.generate_ir(self.symbol, self.constants))
+
+
+_entries: dict[Variant, ctypes.c_int64] = {}
+_pending: "dict[Variant, Future[bytes | None] | None]" = {}  # those whose entries are still empty
+
+
+def load_pending() -> None:
+    """Wait for the kernels that are being compiled, and fill in their entries."""
+    if not _pending:
+        return
+    _announce_once()
     with compile_lock:
-        if (name, constants) not in _addresses:
-            symbol = "_".join(map(str, ("netapix", name, *constants)))
-            path = f"{version()}/{symbol}.o"
-            code = cache.read(path)
-            if code is None:
-                code = _compile_object(symbol, generate(symbol, constants))
-                cache.write(path, code)
-            _jit_engine().add_object_file(llvm.ObjectFileRef.from_data(code))
-            _jit_engine().finalize_object()
-            _addresses[name, constants] = _jit_engine().get_function_address(symbol)
-        return _addresses[name, constants]
+        for variant, future in list(_pending.items()):
+            # What another process could not compile is compiled here, which also raises any error in the kernel.
+            code = (future and future.result()) or variant.compile()
+            cache.write(variant.cache_name, code)
+            _entries[variant].value = codegen.load_object(variant.symbol, code)
+            del _pending[variant]
+
+
+def _add_entry(variant: Variant) -> None:
+    with compile_lock:
+        if variant in _entries:  # another thread was first
+            return
+        code = cache.read(variant.cache_name)
+        if code is None:
+            function = variant.kernel.function
+            _pending[variant] = _compile_pool().submit(function.__module__, function.__name__, variant.constants)
+        _entries[variant] = ctypes.c_int64(0 if code is None else codegen.load_object(variant.symbol, code))
+
+
+@functools.cache
+def _compile_pool() -> "CompilePool":
+    from netapix.backends.cpu.compiler.compile_pool import CompilePool
+
+    return CompilePool()
 
 
 @functools.cache
@@ -78,71 +128,14 @@ def _announce_once() -> None:
     notices.note("Compiling kernels for this processor; later runs start at once.")
 
 
-@functools.cache
-def version() -> str:
-    """The cache's key: a hash of the compiler's version, the processor and the backend's sources."""
-    digest = hashlib.sha256(repr((llvmlite.__version__, target.TRIPLE, target.CPU, target.FEATURES)).encode())
-    backends = Path(__file__).parents[2]
-    for source in sorted([*backends.glob("*.py"), *backends.glob("cpu/*/*.py")]):
-        digest.update(source.read_bytes())
-    return f"{target.NAME}-{digest.hexdigest()[:16]}"
+def _after_fork_in_child() -> None:
+    """A child inherits no threads, so nothing would finish its parent's compilations."""
+    _compile_pool.cache_clear()
+    _pending.update(dict.fromkeys(_pending))
+    compile_lock.release()
 
 
-def _new_target_machine() -> Any:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    llvm.initialize_native_asmparser()
-    return llvm.Target.from_triple(target.TRIPLE).create_target_machine(
-        target.CPU, target.FEATURES, opt=3, reloc=_relocation_model(), codemodel="jitdefault", jit=True
+if hasattr(os, "register_at_fork"):  # a fork during a compilation would leave LLVM's locks taken in the child
+    os.register_at_fork(
+        before=compile_lock.acquire, after_in_parent=compile_lock.release, after_in_child=_after_fork_in_child
     )
-
-
-def _relocation_model() -> str:
-    """The relocation model that numba uses for code that is loaded at run time."""
-    if target.IS_X86:
-        return "static"
-    is_powerpc = target.TRIPLE.startswith("p")
-    return "pic" if is_powerpc else "default"
-
-
-_target_machine = functools.cache(_new_target_machine)
-
-
-@functools.cache
-def _jit_engine() -> Any:
-    # An engine takes ownership of its target machine, so it gets one of its own.
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_target_machine())
-    # Never dispose of it: threads may be inside its code until the process ends.
-    engine.detach = lambda: None
-    engine.close = lambda: None
-    return engine
-
-
-def _compile_object(symbol: str, sources: list[str]) -> bytes:
-    """Link these LLVM modules, inline everything into the function `symbol`, and return its object code."""
-    module, *dependencies = (llvm.parse_assembly(source) for source in sources)
-    module.triple = target.TRIPLE
-    module.data_layout = str(_target_machine().target_data)
-    for dependency in dependencies:
-        dependency.triple = module.triple
-        dependency.data_layout = module.data_layout
-        module.link_in(dependency)
-
-    for function in module.functions:
-        if function.name != symbol and not function.is_declaration:
-            function.linkage = "internal"
-            function.add_function_attribute("alwaysinline")
-    for variable in module.global_variables:
-        if not variable.is_declaration:
-            variable.linkage = "internal"
-
-    options = llvm.create_pipeline_tuning_options(speed_level=2)
-    options.loop_unrolling = True
-    passes = llvm.create_pass_builder(_target_machine(), options)
-    passes.getModulePassManager().run(module, passes)
-
-    for function in module.functions:
-        # Only a kernel that can raise an exception calls into numba, which a later process will not have loaded.
-        if function.is_declaration and function.name.startswith(("numba", "Py", "NRT")):
-            raise RuntimeError(f"kernel {symbol} can raise an exception: it needs {function.name}")
-    return _target_machine().emit_object(module)

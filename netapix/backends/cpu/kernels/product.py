@@ -93,7 +93,7 @@ def multiply(
         streams = _prefetch_streams(job, tiles_done, total_tiles)
         adds_to_c = accumulate or call.is_continuation
         stream_count = len(job.pending_prefetches)
-        job.call_address(call.function, a.start, b.start, c.start, *call.tables, adds_to_c, stream_count, *streams)
+        job.call_entry(call.entry, a.start, b.start, c.start, *call.tables, adds_to_c, stream_count, *streams)
         tiles_done += call.tile_count
     job.pending_prefetches.clear()
 
@@ -163,7 +163,7 @@ def _split_into_panels(columns: int) -> list[_Pieces]:
 
 
 class _MicrokernelCall(NamedTuple):
-    function: int  # the address of its machine code
+    entry: int
     tables: tuple[int, ...]  # the address and the count of its panels, of its tiles in a panel, and of its steps
     tile_count: int
     is_continuation: bool  # it adds to what an earlier call summed over other steps
@@ -231,8 +231,8 @@ def _tile_product(a: _Layout, b: _Layout, c: _Layout, arithmetic: Arithmetic) ->
             max_height = TILE_ROWS[ceil_div(group.size, LANES) - 1]
             for first_row, height, repeats in _split_in_two_sizes(len(row_table), max_height):
                 rows = (rows_address + _PAIR_BYTES * first_row, repeats)
-                function = microkernel(height, group.size, is_packed, arithmetic)
+                entry = microkernel(height, group.size, is_packed, arithmetic)
                 tile_count = len(panel_table) * repeats
                 tables = (*panels, *rows, *steps)
-                calls.append(_MicrokernelCall(function, tables, tile_count, is_continuation=first_step > 0))
+                calls.append(_MicrokernelCall(entry, tables, tile_count, is_continuation=first_step > 0))
     return storage, calls

@@ -92,8 +92,8 @@ def quantize_weights(weights: Array, layout: WeightLayout) -> QuantizedWeights:
         rows = np.zeros((right - left, layout.taps, layout.padded_channels), np.float32)
         panel_weights = weights[:, :, left : left + width].transpose(2, 0, 1)
         np.multiply(panel_weights, inverse_gains, out=rows[:width, :, : layout.channels])
-        if layout.is_rotated:
-            rows = rows.reshape(-1, ROTATION_SIZE) @ _inverse_rotation()
+        if layout.is_rotated:  # in products so small that BLAS starts no threads, which would fight with ours
+            rows = rows.reshape(-1, LANES, ROTATION_SIZE) @ _inverse_rotation()
         integers, scales[left:right] = _round_rows(rows.reshape(right - left, -1), layout.arithmetic)
         sums[left:right] = integers.sum(axis=1, dtype=np.int32) * scales[left:right]
         panels[left * layout.depth : right * layout.depth] = integers.view(np.int32).T.ravel()

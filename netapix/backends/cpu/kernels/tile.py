@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 from netapix.backends.cpu.compiler.arithmetic import Arithmetic
-from netapix.backends.cpu.compiler.kernel import machine_code
+from netapix.backends.cpu.compiler.kernel import IrKernel
 from netapix.backends.cpu.compiler.target import LANES
 from netapix.backends.cpu.runtime.sizes import CACHE_LINE
 
@@ -37,7 +37,7 @@ _STREAM_ADDRESS, _STREAM_LINE_COUNT, _STREAM_BYTES_PER_TILE = range(_STREAM_WORD
 
 
 def microkernel(rows: int, columns: int, is_packed: bool, arithmetic: Arithmetic) -> int:
-    """The address of the kernel for this tile shape. Its arguments are
+    """The entry of the kernel for this tile shape. Its arguments are
 
     - `a, b, c`: the operands;
     - `panel_table, panel_count`: (A, B, C) offsets, one entry for each panel: a repeat of the whole product;
@@ -53,10 +53,11 @@ def microkernel(rows: int, columns: int, is_packed: bool, arithmetic: Arithmetic
     In any `arithmetic` but float32, a value of A or B is a word of two or four numbers, so a step does the work of as
     many. Integer products leave int32 in C.
     """
-    return machine_code("tile", (rows, columns, int(is_packed), int(arithmetic)), _generate)
+    return gemm.entry(rows, columns, int(is_packed), int(arithmetic))
 
 
-def _generate(symbol: str, constants: Sequence[int]) -> list[str]:
+@IrKernel
+def gemm(symbol: str, constants: Sequence[int]) -> list[str]:
     """The LLVM IR of one `microkernel`. The helpers come first, and its outer loops at the end."""
     from netapix.backends.cpu.compiler import emit
     from netapix.backends.cpu.compiler.emit import F32, I64, VECTOR, ZERO, load_element

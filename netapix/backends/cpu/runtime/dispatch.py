@@ -40,8 +40,8 @@ SHUTDOWN = -1  # in place of a job
 # The words of a frame, which describes one launch of a plan: its own length, the address of its phases, and then a base
 # address for each slot. A slot is a buffer's number; a call's argument is its slot's base address plus an offset.
 FRAME_LENGTH, FRAME_SCHEDULE, FRAME_BASES = range(3)
-# The words of a stored call: the kernel's address, its argument count, and then a slot and an offset for each.
-FUNCTION, ARGUMENT_COUNT, FIRST_ARGUMENT = range(3)
+# The words of a stored call: where the kernel's address is, its argument count, and a slot and an offset for each.
+ENTRY, ARGUMENT_COUNT, FIRST_ARGUMENT = range(3)
 
 SPINS_PER_YIELD = 256  # so that a thread which has work can have this core
 MAX_IDLE_SPINS = 60_000  # before a worker sleeps: about a millisecond
@@ -53,12 +53,12 @@ def run_job(job: int, frame: int, mailbox_address: int) -> None:
     call = words_at(job)
     bases = words_at(frame) + FRAME_BASES
     mailbox = words_at(mailbox_address)
-    while call[FUNCTION]:
+    while call[ENTRY]:
         for index in range(call[ARGUMENT_COUNT]):
             slot = call[FIRST_ARGUMENT + 2 * index]
             base = mailbox[SCRATCH_BASE] if slot == SCRATCH else bases[slot]
             mailbox[ARGUMENTS + index] = base + call[FIRST_ARGUMENT + 1 + 2 * index]
-        call_address(call[FUNCTION], mailbox_address + WORD_BYTES * ARGUMENTS)
+        call_address(words_at(call[ENTRY])[0], mailbox_address + WORD_BYTES * ARGUMENTS)
         call += FIRST_ARGUMENT + 2 * call[ARGUMENT_COUNT]
 
 

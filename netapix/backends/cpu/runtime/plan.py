@@ -70,7 +70,7 @@ class ThreadJob:
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self.code: list[int] = []  # for each call: its address, its argument count, and a slot and an offset for each
+        self.code: list[int] = []  # for each call: its entry, its argument count, and a slot and an offset for each
         self.pending_prefetches: list[Prefetch] = []
 
     def prefetch(self, start: Address, size: int, stride: int = 0) -> None:
@@ -94,11 +94,11 @@ class ThreadJob:
                 constants.append(int(value))
             else:
                 runtime_arguments.append(int(value))
-        self.call_address(kernel.address(*constants), *runtime_arguments)
+        self.call_entry(kernel.entry(*constants), *runtime_arguments)
 
-    def call_address(self, function: int, *arguments: Address | int) -> None:
-        """Append a call of the machine code at the address `function`."""
-        self.code += (function, len(arguments))
+    def call_entry(self, entry: int, *arguments: Address | int) -> None:
+        """Append a call of the kernel with this `entry`, the word that will hold the address of its machine code."""
+        self.code += (entry, len(arguments))
         for argument in arguments:
             self.code += argument if isinstance(argument, Address) else (ABSOLUTE, argument)
 

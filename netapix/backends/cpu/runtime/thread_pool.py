@@ -23,7 +23,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from netapix import limits
-from netapix.backends.cpu.compiler.kernel import compile_lock
+from netapix.backends.cpu.compiler.kernel import compile_lock, load_pending
 from netapix.backends.cpu.runtime import dispatch
 from netapix.backends.cpu.runtime.sizes import FLOAT_BYTES, WORD_BYTES
 from netapix.backends.memory import aligned_bytes
@@ -51,6 +51,7 @@ class ThreadPool:
     """The workers, with their mailboxes and scratch. It grows on demand, and the calling thread is its leader."""
 
     def __init__(self) -> None:
+        dispatch.worker_loop.entry()  # so that the two are compiled side by side
         self._leader_loop = _NativeFunction(dispatch.leader_loop.address())
         self._worker_loop = _NativeFunction(dispatch.worker_loop.address())
         self._yield_function = _yield_function_address()
@@ -64,6 +65,7 @@ class ThreadPool:
 
     def run(self, frames: array[int], repeat_count: int, thread_count: int, scratch_size: int) -> None:
         """Run the launches in `frames`, which end with a zero. Callers in several threads take turns."""
+        load_pending()
         with self._lock:
             if thread_count > len(self.scratches) or scratch_size > self._scratch_size:
                 self._grow(thread_count, scratch_size)
