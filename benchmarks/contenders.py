@@ -191,13 +191,13 @@ def onnx_predict(path, threads, batch):
     return cycling(session.run, [(None, {"input": random_data(model, batch)[0]})])
 
 
-def netapix_embed(path, threads):
+def netapix_embed(path, threads, precision="float32"):
     from benchmarks.texts import ENCODER, read_texts
     from netapix.pretrained.importing import import_pretrained
 
     model = import_pretrained(ENCODER, size=None)
     model.network.move(get_backend("cpu", threads))
-    return cycling(model.predict, [(read_texts(path),)])
+    return cycling(model.with_precision(precision).predict, [(read_texts(path),)])
 
 
 def torch_embed(path, threads, batch):

@@ -153,8 +153,8 @@ _overload(simd.atomic_add, word, words, word)(
 
 @_overload(simd.maximum, vector, vector, vector)
 def _maximum(builder: Builder, a: Value, b: Value) -> Value:
-    is_a_larger_or_nan = builder.or_(builder.fcmp_ordered(">", a, b), builder.fcmp_unordered("uno", a, a))
-    return builder.select(is_a_larger_or_nan, a, b)
+    larger = builder.select(builder.fcmp_ordered(">", a, b), a, b)  # or `b`, if either is NaN
+    return builder.select(builder.fcmp_unordered("uno", a, a), a, larger)
 
 
 def _round_into_low_bits(builder: Builder, x: Value, offset: int = 0) -> Value:
