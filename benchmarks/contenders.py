@@ -14,6 +14,7 @@ import numpy as np
 
 import netapix as nx
 from netapix.backends import get_backend
+from netapix.backends.types import Loss
 from netapix.config.parsing import read_config
 from netapix.model.building import build
 from netapix.pretrained.sources import open_backbone
@@ -66,18 +67,28 @@ def cycling(step, batches):
     return work
 
 
-def netapix_train(path, threads, device="cpu", **overrides):
-    """The real loop, with its shuffling, fetching, logging and checkpoints."""
+def training_job(path, threads, data=None, device="cpu", **overrides):
+    """The config's job without validation or an end, on the folder `data` or else on random samples."""
     from netapix.training.job import Job
-    from netapix.training.loop import Callback, Run
     from netapix.training.ranks import Ranks
     from netapix.training.request import Request
 
-    model, settings = load(path)
-    data = random_data(model, settings.batch * batch_count(model, settings))
-    overrides |= {"threads": threads, "validation": 0, "epochs": 10**6}
+    if data is None:
+        model, settings = load(path)
+        data = random_data(model, settings.batch * batch_count(model, settings))
+        overrides["epochs"] = 10**6
+    else:
+        overrides["iterations"] = 10**6
+    overrides |= {"threads": threads, "validation": 0}
+    return Job(Request(path, data, overrides=overrides, device=device), Ranks())
+
+
+def netapix_train(path, threads, **options):
+    """The real loop, with its shuffling, fetching, logging and checkpoints."""
+    from netapix.training.loop import Callback, Run
+
     folder = tempfile.TemporaryDirectory()
-    run = Run(Job(Request(path, data, overrides=overrides, device=device), Ranks()), Path(folder.name), Callback())
+    run = Run(training_job(path, threads, **options), Path(folder.name), Callback())
     run.begin()
     run.folder = folder  # which must live as long as the run
     return run.burst
@@ -100,15 +111,22 @@ def netapix_eager(path, threads):
     return cycling(step, [(x, y.argmax(1)) for x, y in ready_batches(model, settings)])
 
 
-def torch_train(path, threads, channels_last=True, device="cpu", compiled=False, autocast=False):
+def torch_train(path, threads, channels_last=True, device="cpu", compiled=False, autocast=False, data=None):
+    """With `data`, the config is a recipe. The twin then skips its augmentation, and has squared error for its loss."""
     import torch
 
-    from benchmarks.torch_twin import to_torch, twin_of
+    from benchmarks.torch_twin import Twin, to_torch, twin_of
 
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)
-    model, settings = load(path)
-    twin = twin_of(path, model, channels_last)
+    if data is None:
+        model, settings = load(path)
+        twin = twin_of(path, model, channels_last)
+    else:
+        job = training_job(path, threads, data)
+        model = nx.Model(job.model.network, job.model.task, Loss("msqe"))
+        settings = job.settings
+        twin = Twin(model, channels_last)
     twin.weights = {
         slot: weight.detach().to(device).requires_grad_(weight.requires_grad) for slot, weight in twin.weights.items()
     }

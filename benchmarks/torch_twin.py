@@ -16,6 +16,7 @@ ACTIVATIONS = {
     "softplus": functional.softplus,
     "gelu": functional.gelu,
     "relu6": functional.relu6,
+    "channel_softmax": lambda x: functional.softmax(x, 1),
     "softmax": lambda x: functional.softmax(x.flatten(1), 1).reshape(x.shape),
 }
 
@@ -59,7 +60,7 @@ class Twin:
                 values[vertex] = y.relu_()
             else:
                 values[vertex] = y if logits and vertex is self.graph.output else ACTIVATIONS[layer.activation](y)
-            for source in vertex.sources:
+            for source in set(vertex.sources):
                 if users[source][-1] is vertex:
                     del values[source]
         return values[self.graph.output]
@@ -103,7 +104,8 @@ class Twin:
                     x, weights["weight"], weights.get("bias"), layer.stride, padding, 1, layer.groups
                 )
             case "maxpool":
-                return functional.max_pool2d(x, x.shape[2:] if layer.size == "global" else layer.size, layer.stride)
+                size = x.shape[2:] if layer.size == "global" else layer.size
+                return functional.max_pool2d(x, size, layer.stride, layer.padding)
             case "avgpool":
                 if layer.size == "global":
                     return functional.adaptive_avg_pool2d(x, 1)
@@ -113,7 +115,9 @@ class Twin:
                     x, weights["mean"], weights["variance"], weights["gain"], weights["bias"], training
                 )
             case "upsample":
-                return functional.interpolate(x, scale_factor=layer.size)
+                return functional.interpolate(x, scale_factor=layer.size, mode=layer.mode)
+            case "normalize":  # of images
+                return (x - weights["mean"][:, None, None]) / weights["std"][:, None, None]
             case "lstm":
                 tensors = weights["weight1"].T, weights["hidden_weight1"].T, weights["bias1"], weights["hidden_bias1"]
                 parameters = [tensor.contiguous() for tensor in tensors]
