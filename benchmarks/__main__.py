@@ -4,13 +4,14 @@ import argparse
 import os
 from pathlib import Path
 
-from benchmarks import commands, evenness, quality, server, steps, texts
+from benchmarks import commands, evenness, precision, quality, server, steps
 from netapix.machine import usable_cores
 
 PARTS = {
     "steps": steps.training, "threads": steps.threads, "inference": steps.inference, "eager": steps.eager,
     "memory": steps.memory, "steadiness": steps.steadiness, "gpu": steps.gpu, "bf16": steps.bf16,
-    "evenness": evenness.evenness, "server": server.server, "texts": texts.texts,
+    "evenness": evenness.evenness, "server": server.server, "recipe-steps": steps.recipe_steps,
+    "integers": precision.integers, "validation": precision.validation,
     "start": commands.start, "data": commands.data, "init": commands.init, "ranks": commands.ranks,
     "photos": quality.photos, "tables": quality.tables, "recipes": quality.recipes, "tuning": quality.tuning,
     "forecasts": quality.forecasts, "thresholds": quality.thresholds,
@@ -23,7 +24,9 @@ parser.add_argument(
 )
 parser.add_argument("--threads", type=int, default=usable_cores())
 parser.add_argument("--rounds", type=int, default=7, help="turns for each contender")
-parser.add_argument("--data", action="append", default=[], help="for the parts in quality.py and texts.py")
+parser.add_argument(
+    "--data", action="append", default=[], help="for the parts in quality.py and precision.py, and recipe-steps"
+)
 parser.add_argument("--seeds", type=int, default=3)
 parser.add_argument("--chart", type=Path, help="draw the ratios of `steps` here")
 parser.add_argument("--without", action="append", default=[], help="a peer to leave out, by its title")

@@ -3,6 +3,8 @@
 Run as a program, it is one contender's process: for each line of input it works for a turn and prints its times.
 """
 
+import contextlib
+import functools
 import json
 import os
 import sys
@@ -13,6 +15,7 @@ from pathlib import Path
 import numpy as np
 
 import netapix as nx
+from benchmarks import embedders
 from netapix.backends import get_backend
 from netapix.backends.types import Loss
 from netapix.config.parsing import read_config
@@ -209,45 +212,18 @@ def onnx_predict(path, threads, batch):
     return cycling(session.run, [(None, {"input": random_data(model, batch)[0]})])
 
 
-def netapix_embed(path, threads, precision="float32"):
-    from benchmarks.texts import ENCODER, read_texts
-    from netapix.pretrained.importing import import_pretrained
-
-    model = import_pretrained(ENCODER, size=None)
-    model.network.move(get_backend("cpu", threads))
-    return cycling(model.with_precision(precision).predict, [(read_texts(path),)])
-
-
-def torch_embed(path, threads, batch):
-    import torch
-    import transformers
-
-    from benchmarks.texts import ENCODER, embed_in_sorted_batches, read_texts
-
-    torch.set_num_threads(threads)
-    model = transformers.AutoModel.from_pretrained(ENCODER, add_pooling_layer=False).eval()
-
-    @torch.inference_mode()
-    def forward(ids, mask):
-        return model(torch.from_numpy(ids), torch.from_numpy(mask)).last_hidden_state.numpy()
-
-    return cycling(embed_in_sorted_batches(read_texts(path), batch, forward), [()])
+def embedding(make_embedder, path, file, **options):
+    """One of `embedders` at work. It first saves its features in a `file`."""
+    with contextlib.redirect_stdout(sys.stderr):  # the peers print their progress
+        embed = make_embedder(path, **options)
+    features = embed()
+    np.save(file, features.reshape(len(features), -1))
+    return cycling(embed, [()])
 
 
-def onnx_embed(path, threads, batch):
-    import onnxruntime
-    from huggingface_hub import hf_hub_download
-
-    from benchmarks.texts import ONNX_EXPORT, embed_in_sorted_batches, read_texts
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(hf_hub_download(*ONNX_EXPORT), options, ["CPUExecutionProvider"])
-
-    def forward(ids, mask):
-        return session.run(None, {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids})[0]
-
-    return cycling(embed_in_sorted_batches(read_texts(path), batch, forward), [()])
+netapix_embed = functools.partial(embedding, embedders.netapix)
+onnx_runtime_embed = functools.partial(embedding, embedders.onnx_runtime)
+openvino_embed = functools.partial(embedding, embedders.openvino)
 
 
 def arithmetic_peak(path, threads):

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 import statistics
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import numpy as np
 
 import netapix as nx
 from benchmarks.commands import NETAPIX, scratch, timed
+from benchmarks.race import TUNED_ALLOCATOR
 from netapix.machine import cache_folder
 
 
@@ -22,26 +24,29 @@ def netapix(*arguments):
 
 
 def photos(options):
-    """`--data` has `train/` and `test/`. Only the first seed computes the frozen outputs, so only it is timed."""
-    yield "Start", "Test accuracy, by seed", "Seconds", "PyTorch, seconds"
+    """The three commands on `--data`, which has `train/` and `test/`, in turns with the same recipe in PyTorch."""
+    script = Path(__file__).with_name("frozen_torch.py")
+    yield "The three commands", "Seconds", "PyTorch, seconds", "Ratio"
     for data in map(Path.resolve, map(Path, options.data)):
         photo = next(data.glob("test/*/*"))
-        for title, flags in {"Pretrained": [], "`--scratch`": ["--scratch"]}.items():
+        rounds = []
+        for _ in range(options.rounds):
             with scratch():
-                for path in (cache_folder() / "features").glob("*"):
-                    path.unlink()
-                seconds = [netapix("init", data, *flags)]
-                accuracies = []
-                for seed in range(options.seeds):
-                    seconds.append(netapix("train", "net.npx", data, "--set", f"seed={seed}", "--quiet"))
-                    accuracies.append(f"{evaluate(data)['accuracy']:.1%}")
-                netapix_seconds = sum(seconds[:2]) + netapix("run", photo, "weights/best.npw")
-                torch_seconds = ""
-                if not flags:
-                    side = re.search(r"width=(\d+)", Path("net.npx").read_text())[1]
-                    script = Path(__file__).with_name("frozen_torch.py")
-                    torch_seconds = f"{timed(sys.executable, script, data / 'train', side, photo):.0f}"
-                yield title, ", ".join(accuracies), f"{netapix_seconds:.0f}", torch_seconds
+                cold = _time_three_commands(data, photo)
+                shutil.rmtree("cache/features")  # which would save the whole pass through the frozen layers
+                shutil.rmtree("weights")
+                warm = _time_three_commands(data, photo)
+                side = re.search(r"width=(\d+)", Path("net.npx").read_text())[1]
+                peer = timed(sys.executable, script, data / "train", side, photo, **TUNED_ALLOCATOR)
+            rounds.append((warm, cold, peer))
+        warm, cold, peer = map(statistics.median, zip(*rounds, strict=True))
+        for title, seconds in {"With the kernels compiled": warm, "With an empty cache": cold}.items():
+            yield title, f"{seconds:.1f}", f"{peer:.1f}", f"{peer / seconds:.2f}"
+
+
+def _time_three_commands(data, photo):
+    commands = ("init", data), ("train", "net.npx", data, "--quiet"), ("run", photo, "weights/best.npw")
+    return sum(timed(NETAPIX, *command, NETAPIX_CACHE="cache") for command in commands)
 
 
 def evaluate(data, weights="weights/best.npw", *options):
@@ -62,6 +67,7 @@ def train_each_seed(train, flags, seed_count):
     """Train `init`'s config into `weights/` for each seed in turn, and yield the seconds of both commands."""
     init_seconds = netapix("init", train, *flags)
     for seed in range(seed_count):
+        shutil.rmtree(cache_folder() / "features", ignore_errors=True)  # so that every run computes them
         yield init_seconds + netapix("train", "net.npx", train, "--set", f"seed={seed}", "--quiet")
 
 
@@ -106,17 +112,22 @@ def forecasts(options):
 
 
 def tuning(options):
-    """The main metric before and after `tune`, from `init`'s config with a learning rate that is far too low."""
-    yield "Data", "Figure", "Before", "After", "Seconds"
+    """The main metric of `init`'s config on the test part, before and after `tune`, for each seed."""
+    yield "Data", "Figure", "`init`, by seed", "After `tune`", "Seconds"
     for train, test, flags in map(parse_entry, options.data):
-        with scratch():
-            netapix("init", train, *flags, "--set", "eta=0.00001")
-            netapix("train", "net.npx", train, "--quiet")
-            seconds = netapix("tune", "net.npx", train)
-            before = evaluate(test)
-            after = evaluate(test, "tuned/best.npw")
-        (main,) = before["interval"]
-        yield train.parent.name, main, f"{before[main]:.5g}", f"{after[main]:.5g}", f"{seconds:.0f}"
+        before = []
+        after = []
+        seconds = []
+        for seed in range(options.seeds):
+            with scratch():
+                netapix("init", train, *flags, f"--set=seed={seed}")
+                netapix("train", "net.npx", train, "--quiet")
+                seconds.append(netapix("tune", "net.npx", train))
+                before.append(evaluate(test))
+                after.append(evaluate(test, "tuned/best.npw"))
+        (main,) = before[0]["interval"]
+        cells = (", ".join(f"{metrics[main]:.5g}" for metrics in results) for results in (before, after))
+        yield train.parent.name, main, *cells, f"{statistics.median(seconds):.0f}"
 
 
 def error(predictions, truth):

@@ -1,6 +1,7 @@
 """Races between steps. Each part yields a table's header and then its rows."""
 
 import itertools
+import tempfile
 from pathlib import Path
 
 from benchmarks.contenders import load, netapix_eager, peak_memory
@@ -20,6 +21,7 @@ OTHERS = [
     "large-images",
     "deep-channels",
     "wide-dense",
+    "dense-adam",
 ]
 
 
@@ -83,6 +85,23 @@ def plot_ratios(ratios, thread_count, path):
         axes.invert_yaxis()
         axes.margins(x=0.08, y=0.02)
         axes.set_xlabel(f"training speed, where 1 is the fastest peer ({thread_count} threads)")
+
+
+def recipe_steps(options):
+    """A step of the config that `init` writes for each `--data`, a folder of masks or boxes."""
+    from netapix.recipes import starter_config
+    from netapix.recipes.recipe import InitOptions
+
+    yield "Recipe for", "netapix, ms", "PyTorch NHWC, ms", "PyTorch NCHW, ms", "Ratio"
+    for data in map(Path.resolve, map(Path, options.data)):
+        text, _ = starter_config(data, InitOptions())
+        common = {"threads": options.threads, "data": str(data)}
+        contenders = {"netapix": ("netapix_train", common), **in_both_layouts("torch_train", common)}
+        with tempfile.TemporaryDirectory() as folder:
+            config = Path(folder, "net.npx")
+            config.write_text(text.replace("threshold=f1", "threshold=0.5"))  # since nothing is held out
+            results = race(config, contenders, options.rounds)
+        yield data.parent.name, *map(milliseconds, results.values()), f"{speedup(results):.2f}"
 
 
 def bf16(options):

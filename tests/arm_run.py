@@ -9,6 +9,7 @@ import numpy as np
 import netapix as nx
 from netapix import nn
 from netapix.backends.cpu.compiler import target
+from tests.support import integer_checks
 
 assert (platform.machine(), target.NAME) == ("aarch64", "neon")
 
@@ -29,3 +30,6 @@ expected = nx.train(network, (images, labels), device="reference", **settings).p
 np.testing.assert_allclose(outputs, expected, atol=2e-3)
 assert (outputs.argmax(1) == labels).mean() > 0.95
 print(f"Trained on aarch64: the outputs are within {abs(outputs - expected).max():.1g} of the reference's.")
+
+integer_checks.check_all(seed_count=6)
+print("The int8 tile is exact, and its layers agree with the reference's.")

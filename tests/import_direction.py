@@ -27,7 +27,7 @@ HOMES = {
     "tokenizers": ["formats/tokenizer"], "py3langid": ["recipes/languages"],
     "defusedxml": ["formats/annotations/voc"], "yaml": ["formats/annotations/yolo"], "pycocotools": [],
     "transformers": [], "sentence_transformers": [],
-    "catboost": [], "lightgbm": [], "pandas": [], "torch": [], "jax": [], "pickle": [],
+    "nncf": [], "openvino": [], "catboost": [], "lightgbm": [], "pandas": [], "torch": [], "jax": [], "pickle": [],
 }  # fmt: skip
 
 

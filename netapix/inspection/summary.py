@@ -30,7 +30,7 @@ def inspect(path: Path, with_values: bool) -> Inspection:
         loss = model.loss
         # True if the 2018 C program can load the model, and would predict the same.
         suits_original_program = model.classic_headers() is not None
-        details = model.task.summary() | {"classic": suits_original_program}
+        details = model.task.summary() | {"classic": suits_original_program, "precision": model.precision}
     else:
         config = read_config(path)
         graph, loss, *_ = build(config, backbones=open_backbone)

@@ -49,6 +49,16 @@ class ForwardResult(NamedTuple):
     penalties: list[Tensor]  # terms that layers add to the loss
 
 
+class _PredictCall(NamedTuple):
+    """All that `predict` derives from the shape of its input."""
+
+    input_shape: Shape
+    batch_shape: Shape
+    result_shape: Shape
+    batch_size: int
+    inference_pass: InferencePass
+
+
 class Network(Module, AbstractNetwork):
     """A graph of layers with their weights, as `create()` returns it. Call it on a batch, or on one sample."""
 
@@ -66,7 +76,7 @@ class Network(Module, AbstractNetwork):
         self._passes: dict[Endpoints, InferencePass] = {}
         self._batch_size = 0  # not computed yet
         self._batch_sizes_by_length: dict[int, int] = {}
-        self._predict_shapes: dict[Shape, tuple[Shape, Shape]] = {}  # the last input shape: (batch shape, result shape)
+        self._predict_call: _PredictCall | None = None
 
     @classmethod
     def from_template(cls, template: Template, seed: int | None, init: str, device: str | None) -> Self:
@@ -168,9 +178,13 @@ class Network(Module, AbstractNetwork):
         """Move the weights to a backend, in place."""
         return self._move(backend)
 
+    def _forget_passes(self) -> None:
+        self._passes = {}
+        self._predict_call = None
+
     def _move(self, backend: Backend) -> Self:
         self._backend = backend
-        self._passes = {}
+        self._forget_passes()
         return super()._move(backend)
 
     # The forward pass
@@ -233,21 +247,29 @@ class Network(Module, AbstractNetwork):
     def predict(self, x: ArrayLike) -> Array:
         """Arrays in, arrays out: inference on any number of samples, a batch at a time."""
         x = np.asarray(x)
-        shapes = self._predict_shapes.get(x.shape)
-        if shapes is None:
-            batch_axis = () if self.is_one_sample(x.shape) else (x.size // self.graph.input.size,)
-            shapes = ((-1, *self.input_shape), (*batch_axis, *self.output_shape))
-            self._predict_shapes = {x.shape: shapes}
-        batch_shape, result_shape = shapes
+        call = self._predict_call
+        if call is None or call.input_shape != x.shape:
+            call = self._prepare_call(x.shape)
+            self._predict_call = call
 
-        x = x.reshape(batch_shape)
-        batch_size = self._batch_size or self.batch_size()
-        if 0 < len(x) <= batch_size:
-            return self.predict_batch([x]).reshape(result_shape)
+        x = x.reshape(call.batch_shape)
+        if 0 < len(x) <= call.batch_size:
+            return call.inference_pass([x])[0].reshape(call.result_shape)
         y = np.empty((len(x), *self.graph.output.shape), np.float32)
-        for start in range(0, len(x), batch_size):
-            y[start : start + batch_size] = self.predict_batch([x[start : start + batch_size]])
-        return y.reshape(result_shape)
+        for start in range(0, len(x), call.batch_size):
+            rows = slice(start, start + call.batch_size)
+            y[rows] = call.inference_pass([x[rows]])[0]
+        return y.reshape(call.result_shape)
+
+    def _prepare_call(self, input_shape: Shape) -> _PredictCall:
+        batch_axis = () if self.is_one_sample(input_shape) else (math.prod(input_shape) // self.graph.input.size,)
+        return _PredictCall(
+            input_shape=input_shape,
+            batch_shape=(-1, *self.input_shape),
+            result_shape=(*batch_axis, *self.output_shape),
+            batch_size=self.batch_size(),
+            inference_pass=self.inference_pass(Endpoints((self.graph.input,), (self.graph.output,))),
+        )
 
     def predict_batch(self, inputs: Sequence[Array], input_sizes: Sequence[int] = ()) -> Array:
         """Inference on one batch. `inputs` is one array or, if they are fed apart, one for each of `input_sizes`."""
@@ -321,10 +343,11 @@ class Network(Module, AbstractNetwork):
 
     def __getstate__(self) -> dict[str, Any]:
         """The state to copy or pickle: the backend by its name, and no cached schedules or recordings."""
-        return vars(self) | {"_backend": self._backend.name, "_executor": None, "_passes": {}}
+        return vars(self) | {"_backend": self._backend.name, "_executor": None, "_passes": None, "_predict_call": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"precision": "float32", "_passes": {}} | state, _backend=get_backend(state["_backend"]))
+        vars(self).update({"precision": "float32"} | state, _backend=get_backend(state["_backend"]))
+        self._forget_passes()
         self._executor = Executor(self.graph, self.precision)
 
     def __repr__(self) -> str:

@@ -23,6 +23,7 @@ from netapix.pretrained import sources
 from netapix.recipes import detector_scale, photos, unet
 from netapix.recipes.box_summary import report_boxes
 from netapix.recipes.detector_scale import SIZE_MULTIPLE, DetectorScale
+from netapix.recipes.precision import precision_keys
 from netapix.recipes.recipe import (
     MIN_SAMPLES_TO_VALIDATE,
     InitOptions,
@@ -88,7 +89,11 @@ def recipe(data: Path, options: InitOptions) -> Recipe:
     if is_grey or scale.shrink:  # scans, surfaces and views from above seldom have an up
         lines += ["flip_vertical=1  # likewise for up and down"]
     lines += ["zoom=0.25", "zoom_out=0.25", "colour=0.2"]
-    lines += _frozen_layers(backbone) if backbone and is_frozen else _trained_layers(backbone, scale)
+    if backbone and is_frozen:
+        lines += precision_keys([backbone], source.task.target)
+        lines += _frozen_layers(backbone)
+    else:
+        lines += _trained_layers(backbone, scale)
     channel_key = f"channels={source.task.box_target.channels}  # four for a box, and one for each class"
     lines += [*section("convolutional", channel_key, "size=1"), *section("loss", "activation=boxes")]
     summary = f"{pluralize(len(images), 'image')}, with boxes of {pluralize(len(source.classes), 'class')}"

@@ -19,6 +19,7 @@ from netapix.features.target import Target
 from netapix.features.task import Task
 from netapix.features.tokens import TokenInput
 from netapix.recipes import photos
+from netapix.recipes.precision import precision_keys
 from netapix.recipes.recipe import (
     MIN_SAMPLES_TO_VALIDATE,
     InitOptions,
@@ -72,6 +73,7 @@ def table_lines(row_count: int, task: Task, text_plan: TextPlan, settings: Setti
             "neighbours=1  # corrects by similar rows; if that helps, the model holds the training rows",
         ]
     lines += novelty_keys(task, has_frozen_start=bool(text_plan.token_input))
+    lines += precision_keys(text_plan.encoders, task.target)
     lines += _column_layers(row_count, table_input)
     if task.text_columns:
         lines += ["name=columns", *_text_layers_beside("columns", "from=input", task.target, text_plan)]
@@ -91,7 +93,10 @@ def table_lines_with_images(
     training_keys = branch.training_keys
     if branch.is_frozen:
         training_keys = _training_keys(row_count, task, settings, learning_rate=0.01)
-    lines = [*branch.input_keys, *training_keys, *novelty_keys(task, branch.is_frozen), *branch.layers]
+    lines = [*branch.input_keys, *training_keys, *novelty_keys(task, branch.is_frozen)]
+    frozen_starts = [branch.frozen_start, *text_plan.encoders] if branch.frozen_start else text_plan.encoders
+    lines += precision_keys(frozen_starts, task.target, has_other_work=not branch.is_frozen)
+    lines += branch.layers
     if branch.is_frozen:
         projection_size = max(MIN_IMAGE_FEATURES, min(MAX_IMAGE_FEATURES, task.target.spec.size))
         lines += section("connected", f"output={projection_size}", "eta_factor=0.1")
@@ -225,6 +230,7 @@ def _text_only_lines(row_count: int, task: Task, text_plan: TextPlan, settings: 
     if encoder and not text_plan.are_long:
         head = _ENCODER_LEADS_ON_FEW if row_count <= MAX_FEW_TEXTS else _ENCODER_LEADS
     lines = [*_text_training_keys(row_count, task, head, settings), *novelty_keys(task, has_frozen_start=bool(encoder))]
+    lines += precision_keys(text_plan.encoders, task.target)
     if encoder:
         lines += _encoder_layers(encoder, head.encoder_scale)
     if encoder and text_plan.has_bag:

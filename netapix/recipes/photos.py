@@ -17,6 +17,7 @@ from netapix.features.task import Task
 from netapix.formats import npx
 from netapix.pretrained import sources
 from netapix.recipes import plain
+from netapix.recipes.precision import precision_keys
 from netapix.recipes.recipe import (
     MIN_SAMPLES_TO_VALIDATE,
     InitOptions,
@@ -64,7 +65,11 @@ class ImageBranch(NamedTuple):
     input_keys: list[str]
     training_keys: list[str]
     layers: list[str]
-    is_frozen: bool
+    frozen_start: str | None  # the pretrained model, unless the branch is trained from scratch
+
+    @property
+    def is_frozen(self) -> bool:
+        return self.frozen_start is not None
 
 
 def recipe(image_set: ImageSet, task: Task, options: InitOptions) -> Recipe:
@@ -81,6 +86,7 @@ def recipe(image_set: ImageSet, task: Task, options: InitOptions) -> Recipe:
         return _small_image_recipe(image_set, task, options)
     smoothing = ["smoothing=0.1"] if task.classes and not branch.is_frozen else []
     keys = [*branch.input_keys, *branch.training_keys, *novelty_keys(task, branch.is_frozen)]
+    keys += precision_keys([branch.frozen_start] if branch.frozen_start else [], target)
     lines = [*keys, *branch.layers, *head_lines(target, *smoothing)]
     summary = f"{pluralize(image_count, 'sample')}, each from a {branch.spec} image to {target.describe()}"
     return Recipe(image_count, summary, lines)
@@ -179,7 +185,7 @@ def _pretrained_branch(
         f"Starting from {backbone}, frozen, at {width}x{height} pixels: with {image_count:,} photos, "
         "that beats any network trained from nothing."
     )
-    return ImageBranch(input_spec, input_keys, training_keys, layers, is_frozen=True)
+    return ImageBranch(input_spec, input_keys, training_keys, layers, frozen_start=backbone)
 
 
 def _backbone_side(image_set: ImageSet, backbone: str) -> tuple[int, int]:
@@ -215,7 +221,7 @@ def _scratch_branch(image_set: ImageSet, target: Target, options: InitOptions) -
     input_spec, input_keys = _choose_input(image_set, target, side, multiple=SCRATCH_SIDE_MULTIPLE, options=options)
     training_keys = _scratch_training_keys(image_set, target, options)
     layers = _scratch_layers(input_spec, target)
-    return ImageBranch(input_spec, input_keys, training_keys, layers, is_frozen=False)
+    return ImageBranch(input_spec, input_keys, training_keys, layers, frozen_start=None)
 
 
 def _scratch_training_keys(image_set: ImageSet, target: Target, options: InitOptions) -> list[str]:

@@ -51,6 +51,11 @@ class TextPlan(NamedTuple):
     are_long: bool = False  # the encoder misses much of them, so the bag leads
     mean_tokens: int | None = None
 
+    @property
+    def encoders(self) -> list[str]:
+        """The encoder's name, if there is one."""
+        return [self.token_input.encoder] if self.token_input else []
+
     def config_keys(self, table: DataTable, names: Sequence[str]) -> dict[str, int | str]:
         """The keys that set up the bag and the encoder."""
         keys: dict[str, int | str] = {}

@@ -42,6 +42,7 @@ class Service:
             "targets": task.target.columns or None,
             "classes": task.target.names,
             "version": __version__,
+            "precision": model.precision,
         }
         self.description |= {name: value for name, value in task.summary().items() if name in ("threshold", "positive")}
         # A warm-up pass, so that the first request does not wait for kernels to compile.

@@ -14,12 +14,14 @@ from netapix.backends import get_backend, replay
 from netapix.backends.cpu import kernels
 from netapix.backends.cpu.backend import CpuBackend
 from netapix.backends.cpu.compiler import target
+from netapix.backends.cpu.compiler.arithmetic import DOT_PRODUCTS
 from netapix.backends.cpu.compiler.kernel import Kernel
-from netapix.backends.cpu.kernels import convolution
+from netapix.backends.cpu.kernels import convolution, convolution_quantized, dense_quantized
 from netapix.backends.cpu.kernels.winograd_blocked import BlockedWinograd
 from netapix.backends.cpu.runtime import plan as plan_module
 from netapix.backends.cpu.runtime.plan import SCRATCH
 from netapix.backends.cpu.runtime.thread_pool import thread_pool
+from netapix.backends.types import Quantization
 from tests.support import kernel_cases
 from tests.support.kernel_cases import GUARD_SIZE, choice, nan_buffer, randn, random_size
 
@@ -139,6 +141,29 @@ def check_bfloat16(seed):
         kernel_cases.check(backend, "dense_backward", x, w, dy, dy, "linear", *gradients)
 
 
+def check_quantized(precision, seed):
+    """Check a dense layer or a convolution with integer products, however little it gains, against the reference."""
+    case = kernel_cases.convolve if seed % 2 else kernel_cases.dense
+    name, x, w, *arguments = case(np.random.default_rng(seed))
+    if seed % 3 == 0:
+        x = np.maximum(x, 0)  # whose range is not centred on 0
+    getattr(get_backend("reference"), name)(x, w, *arguments)
+    *settings, expected = arguments[:-1] if name == "convolve" else arguments
+    quantization = Quantization(precision, cache={})
+    with (
+        guarded_backend(seed) as backend,
+        mock.patch.multiple(dense_quantized, MIN_GAIN=0, MIN_OUTPUTS=1),
+        mock.patch.multiple(convolution_quantized, MIN_CHANNELS=1, forward_cost=lambda conv: np.inf),
+    ):
+        out = backend.empty(expected.shape)
+        guarded_x, _ = kernel_cases.copy_with_guards(backend, x)
+        getattr(backend, f"quantized_{name}")(quantization, guarded_x, w, *settings, out)
+    is_grouped = name == "convolve" and w.shape[3] != x.shape[3]
+    assert len(quantization.cache) == (0 if is_grouped else 1)
+    # The sums have a deviation of about 1.
+    np.testing.assert_allclose(out, expected, atol={"int16": 3e-3, "int8": 0.15}[precision], err_msg=f"{seed=}")
+
+
 def all_kernels():
     """Every `Kernel` of the CPU backend that this processor can run, with its name."""
     modules = [module.name for module in pkgutil.iter_modules(kernels.__path__)]
@@ -154,16 +179,17 @@ def sweep(seed_count):
     """Make each check with so many seeds. Returns the number of checks, and the kernels that none of them called."""
     cases = [case for case in kernel_cases.CASES if case(np.random.default_rng(0))[0] in vars(CpuBackend)]
     checks = [*(functools.partial(check, case) for case in cases), check_fused, check_packed]
+    checks += [functools.partial(check_quantized, arithmetic.name.lower()) for arithmetic in DOT_PRODUCTS]
     if target.HAS_BF16:
         checks.append(check_bfloat16)
     uncalled = all_kernels()
-    address = Kernel.address
+    entry = Kernel.entry
 
-    def noting_address(kernel, *constants):
+    def noting_entry(kernel, *constants):
         uncalled.pop(kernel, None)
-        return address(kernel, *constants)
+        return entry(kernel, *constants)
 
-    with mock.patch.object(Kernel, "address", noting_address):
+    with mock.patch.object(Kernel, "entry", noting_entry):
         for run_check in checks:
             for seed in range(seed_count):
                 run_check(seed)

@@ -8,6 +8,7 @@ A method is the algorithm for the product. A workspace holds a method, each job'
 `padded` for its input and `z` for its product. In the backward pass, that scratch also holds their gradients.
 """
 
+import functools
 import itertools
 
 from netapix.backends.cpu.compiler.target import LANES
@@ -46,6 +47,7 @@ def prefers_blocked(plan: Plan, conv: ConvShape, needs_y: bool, needs_dx: bool, 
     return BlockedWinograd(plan, conv).cost(needs_y, needs_dx, needs_dw) < chunked_cost
 
 
+@functools.lru_cache(maxsize=512)
 def forward_cost(conv: ConvShape) -> float:
     """The cost of the forward pass by the cheapest algorithm, on one thread."""
     plan = Plan(threads=1)

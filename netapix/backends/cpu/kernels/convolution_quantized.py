@@ -5,8 +5,6 @@ then takes its chunks, which are cache-sized pieces of the batch, through quanti
 the epilogue. Costs and `work` are estimates in vector instructions.
 """
 
-import functools
-
 from netapix.backends.cpu.compiler.arithmetic import DOT_PRODUCTS, Arithmetic
 from netapix.backends.cpu.compiler.target import LANES
 from netapix.backends.cpu.kernels.chunks import Chunk, ConvShape, ImageView, assign_chunks
@@ -34,7 +32,6 @@ QUANTIZE_COST = 12  # for each vector of inputs
 DEQUANTIZE_COST = 4  # for each vector of outputs
 
 
-@functools.lru_cache(maxsize=512)
 def convolution_layout(arithmetic: Arithmetic, conv: ConvShape) -> WeightLayout | None:
     """The layout of the integer weights, or None if float32 would be as fast, as Winograd often makes it."""
     if conv.groups > 1 or conv.channels < MIN_CHANNELS or conv.filter_size > MAX_DEPTH:

@@ -16,15 +16,19 @@ from netapix.backends.cpu.runtime.plan import Plan, planner
 from netapix.backends.cpu.runtime.sizes import ceil_div, padded_stride, split_evenly, split_into_blocks
 
 MAX_BLOCK_SIZE = 32 * 1024  # words of quantized input in a block of rows
+MIN_OUTPUTS = 16  # with fewer, reading the input takes longer than the product
+MIN_GAIN = 1.1  # the speed, over float32's, that is worth the rounding
 ROW_COST = 60  # of finding a row's scale
 QUANTIZE_COST = {Arithmetic.INT16: 4, Arithmetic.INT8: 10}  # for each vector of inputs
 
 
 def dense_layout(arithmetic: Arithmetic, in_features: int, out_features: int) -> WeightLayout | None:
     """The layout of the integer weights, or None if float32 would be as fast."""
+    if in_features > MAX_DEPTH or out_features < MIN_OUTPUTS:
+        return None
     layout = WeightLayout(arithmetic, 1, in_features, out_features, is_rotated=arithmetic is Arithmetic.INT8)
     float_cost = in_features * ceil_div(out_features, LANES)
-    return layout if in_features <= MAX_DEPTH and _row_cost(layout) < float_cost else None
+    return layout if _row_cost(layout) * MIN_GAIN < float_cost else None
 
 
 def _row_cost(layout: WeightLayout) -> float:
