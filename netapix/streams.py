@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -97,6 +96,8 @@ def _map_on_threads(function: Callable[[T], R], batches: Iterator[list[T]], adva
 
 def spill_to_disk(rows: Iterable[Array], width: int, dtype: DTypeLike = np.float32) -> Array:
     """Collect rows, single or in blocks, into a [sample, value] array that is memory-mapped on a temporary file."""
+    import tempfile
+
     with scratch_file() as file, reporting_errors_as(cache_folder() or Path(tempfile.gettempdir())):
         for row in rows:
             file.write(np.ascontiguousarray(row, dtype).data)

@@ -7,6 +7,7 @@ import click
 from netapix.cli import options
 from netapix.cli.options import PATH, example
 from netapix.cli.output import print_text
+from netapix.cli.process import without_collecting
 from netapix.cli.shell import format_command
 from netapix.errors import DataError
 from netapix.notices import printable
@@ -54,9 +55,10 @@ def init(
     time: str | None, future: str | None, horizon: int | None, sheet: str | None, skip_bad: bool,
 ) -> None:  # fmt: skip
     """Write a config that suits DATA, and say what was decided."""
-    from netapix.formats import atomic
-    from netapix.recipes import starter_config
-    from netapix.recipes.recipe import InitOptions
+    with without_collecting():
+        from netapix.formats import atomic
+        from netapix.recipes import starter_config
+        from netapix.recipes.recipe import InitOptions
 
     if start and scratch:
         raise click.UsageError("give --start or --scratch, not both")

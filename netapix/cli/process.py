@@ -35,6 +35,22 @@ def handling_signals(handle: Callable[[int, object], None]) -> Iterator[None]:
             signal.signal(number, handler)
 
 
+@contextlib.contextmanager
+def without_collecting() -> Iterator[None]:
+    """A block of imports, during and after which the garbage collector ignores what they create.
+
+    All of that lives until the exit, and searching it for cycles takes a tenth of a small `run`.
+    """
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        if was_enabled:
+            gc.enable()
+
+
 def _raise_interrupt(number: int, frame: object) -> None:
     """A signal handler that raises KeyboardInterrupt, so that unwinding deletes unfinished files."""
     raise KeyboardInterrupt
@@ -73,3 +89,4 @@ def configure_process() -> Iterator[None]:
             yield
         finally:
             sys.unraisablehook = previous_hook
+            gc.unfreeze()  # after `without_collecting`, for a program that calls the command line and goes on

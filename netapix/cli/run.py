@@ -18,6 +18,7 @@ from netapix.cli import options
 from netapix.cli.options import PATH, example
 from netapix.cli.output import print_json, print_note
 from netapix.cli.precision import apply_precision
+from netapix.cli.process import without_collecting
 from netapix.cli.thresholds import apply_threshold
 from netapix.errors import DataError, format_list
 from netapix.notices import printable
@@ -96,12 +97,13 @@ def run(
 
     Prints each answer, and writes it as an .npo in FOLDER (by default ./output).
     """
-    from netapix.formats.atomic import AtomicDirectory
-    from netapix.inference.device import DeviceChooser
-    from netapix.inference.files import list_files, read_files
-    from netapix.inference.predictor import Predictor
-    from netapix.inference.writing import CsvRows, to_png, write_png
-    from netapix.model.model import load_model
+    with without_collecting():
+        from netapix.formats.atomic import AtomicDirectory
+        from netapix.inference.device import DeviceChooser
+        from netapix.inference.files import list_files, read_files
+        from netapix.inference.predictor import Predictor
+        from netapix.inference.writing import CsvRows, to_png, write_png
+        from netapix.model.model import load_model
 
     if as_json and csv_path == Path("-"):
         raise click.UsageError("--json and --csv - would both print; give --csv a file")

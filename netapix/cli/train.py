@@ -6,6 +6,7 @@ import click
 
 from netapix.cli import options
 from netapix.cli.options import PATH, example
+from netapix.cli.process import without_collecting
 
 
 @click.command(epilog=example("train net.npx photos/", "train net.npx train.npt --set epochs=5 --out run1"))
@@ -31,8 +32,9 @@ def train(
 
     DATA is an .npt file, a folder of them, a folder with a subfolder of images for each class, or a table.
     """
-    from netapix.cli.supervision import run_supervised
-    from netapix.training.request import Request
+    with without_collecting():
+        from netapix.cli.supervision import run_supervised
+        from netapix.training.request import Request
 
     request = Request(
         config,

@@ -9,7 +9,6 @@ import itertools
 import os
 import shutil
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -171,6 +170,8 @@ def _move_contents(source: Path, target: Path) -> list[FileInUseError]:
 
 def scratch_file() -> IO[bytes]:
     """An anonymous temporary file, in the cache folder if possible, since the temporary folder is often in memory."""
+    import tempfile
+
     folder = cache_folder()
     if folder:
         with contextlib.suppress(OSError):

@@ -9,7 +9,6 @@ calibration. Arrays are [sample, step, level, target], with one level for foreca
 """
 
 from collections.abc import Sequence
-from statistics import NormalDist
 
 import numpy as np
 
@@ -29,6 +28,8 @@ FACTOR_RANGE = 0.01, 100
 
 def normal_scores(levels: Sequence[float]) -> Array:
     """Φ⁻¹ of each level, as [level, 1]."""
+    from statistics import NormalDist  # which is slow to import
+
     return np.array([NormalDist().inv_cdf(level) for level in levels]).reshape(-1, 1)
 
 
