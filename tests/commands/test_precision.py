@@ -32,7 +32,7 @@ def config(frozen=False):
 
 def assert_rounded(actual, exact):
     """They differ, but only as much as int8 makes them."""
-    assert 1e-4 < abs(np.subtract(actual, exact)).max() < 0.1
+    assert 1e-4 < abs(np.subtract(actual, exact)).max() / np.abs(exact).max() < 0.1
 
 
 @pytest.fixture
@@ -129,11 +129,13 @@ def test_answers_follow_a_change_of_the_weights(model):
     np.testing.assert_array_equal(model.predict(X), before)
 
 
-def test_tied_weights_and_a_head_with_little_work_stay_float32():
+def test_a_tied_decoder_does_not_take_its_encoders_integers():
     encoder = (nn.Input(128) >> nn.Connected(256, "relu")).create(seed=0)
     tied = nx.Model((encoder >> encoder.transposed()).create(seed=0))
     assert_rounded(tied.with_precision("int8").predict(X), tied.predict(X))
 
+
+def test_a_head_with_little_work_stays_float32():
     large = nn.Input(40, 128) >> nn.Connected(2048, along="channels") >> nn.Connected(128, along="channels")
     network = (large >> nn.AvgPool("global") >> nn.Connected(64)).create(seed=0).with_precision("int8")
     assert sorted(vertex.index for vertex in network.quantizable_vertices) == [1, 2]

@@ -120,7 +120,8 @@ def test_a_row_gets_one_answer(netapix, seed):
         Path("labelled.csv").write_text(scenario.text(labelled), "utf-8", newline="")
         metrics = json.loads(netapix("evaluate", "labelled.csv", "weights/best.npw", "--json").stdout)
         assert metrics["samples"] == count and metrics["rmse"] < 2e-3
-        if session:
-            (answers["onnx"],) = session.run(None, {"input": model.prepare(rows)})
+        if session:  # an export is float32, where a text encoder's own answers are int16
+            (exported,) = session.run(None, {"input": model.prepare(rows)})
+            np.testing.assert_allclose(exported, model.with_precision("float32").predict(frame), atol=2e-3)
         for route, found in answers.items():
             np.testing.assert_allclose(found, alone[indices], atol=2e-3, err_msg=route)

@@ -11,6 +11,7 @@ from bs4 import BeautifulSoup
 
 import netapix as nx
 from netapix.errors import DataError
+from netapix.recipes import precision
 from netapix.recipes import texts as text_recipe
 from tests.support import tasks
 from tests.support.networks import config, write
@@ -56,6 +57,23 @@ def readers(path="net.npx"):
 def test_init_chooses_what_reads_the_texts(netapix, columns, flags, expected):
     netapix("init", tasks.table("data.csv", columns), "--target", "topic", *flags)
     assert readers() == expected
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        (["--target", "topic", "--ignore", "price"], "int8"),
+        (["--target", "price", "--ignore", "topic"], "int16"),
+        (["--target", "topic", "--ignore", "price", "--start", "many"], "int16"),
+        (["--target", "topic", "--ignore", "price", "--scratch"], "float32"),
+    ],
+    ids=["classes", "numbers", "an unmeasured start", "nothing frozen"],
+)
+def test_init_writes_int8_only_where_it_is_known_to_cost_nothing(netapix, monkeypatch, flags, expected):
+    monkeypatch.setattr(precision, "INT8_STARTS", {"english"})
+    netapix("init", tasks.table("data.csv", questions() | {"price": np.sqrt(np.arange(120)) % 1}), *flags)
+    netapix("train", "net.npx", "data.csv", "--set", "epochs=1")
+    assert nx.load("weights/best.npw").precision == expected
 
 
 def test_init_gives_its_reason_for_the_bag_alone(netapix, monkeypatch):
