@@ -34,6 +34,8 @@ def inspect(file: Path, as_json: bool, values: bool, plot: Path | None) -> None:
     for name in ("classes", "columns", "target_columns"):
         if name in metadata:
             print_text(printable(f"{name.replace('_', ' ').capitalize()}: {format_list(metadata[name], 30)}"))
+    if metadata.get("precision", "float32") != "float32":
+        print_text(f"Precision: {metadata['precision']}")
     if "classic" in metadata:  # only for weights: whether the original C program can read the file
         is_classic = metadata["classic"]
         layout = "classic, which the original runs too" if is_classic else "extended, which the original refuses"

@@ -46,6 +46,7 @@ def test_the_model_keeps_its_precision(model, netapix):
         np.testing.assert_array_equal(same.predict(X), model.predict(X))
     assert_rounded(model.predict(X), model.with_precision("float32").predict(X))
     assert json.loads(netapix("inspect", "run/best.npw", "--json").stdout)["precision"] == "int8"
+    assert "Precision: int8" in netapix("inspect", "run/best.npw").stdout
     nx.save(model.with_precision("float32"), "exact.npw")
     assert "precision" not in npw.read(Path("exact.npw")).metadata
 
