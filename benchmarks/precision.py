@@ -51,7 +51,7 @@ def _race_embedders(path, name, titles, options):
 
 def validation(options):
     """The mean validation loss and accuracy of `init`'s config at each precision. `--data` is as for `recipes`."""
-    precisions = "float32", "int8"
+    precisions = "float32", "int16", "int8"
     yield "Data", *precisions
     for train, _, flags in map(parse_entry, options.data):
         with scratch():

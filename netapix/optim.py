@@ -92,7 +92,7 @@ class Optimizer(_OptimizerBase):
     def apply(self, coefficients: Array) -> None:
         """One update, with a row of `coefficients` on the device. It uploads nothing, so it can be replayed."""
         backend = self._backend
-        versioning.bump_version()  # the weights change, so recorded inference passes are stale
+        versioning.bump_trained_version(parameter.buffer for parameter in self.parameters)
         gradients = [_gradient_buffer(parameter) for parameter in self.parameters]
         if any(parameter.backend.xp is not backend.xp for parameter in self.parameters):
             raise ConfigError("the parameters have moved to another device: make a new optimizer")

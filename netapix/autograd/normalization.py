@@ -43,7 +43,7 @@ def batch_norm(
     if uses_batch_statistics:
         mean = allocator.empty(gain.shape)
         variance = allocator.empty(gain.shape)
-        versioning.bump_version()  # the kernel writes the running statistics in place
+        versioning.bump_trained_version([running_mean.buffer, running_variance.buffer])  # the kernel writes them
         allocator.backend.batch_statistics(input_2d, mean, variance, running_mean.buffer, running_variance.buffer)
     else:
         mean = running_mean.buffer

@@ -1,19 +1,37 @@
 """A global counter of in-place writes, by which a cache that holds copies of weights knows that it is stale."""
 
 import weakref
+from collections.abc import Iterable
 
 import numpy as np
 
 from netapix.backends.types import Array
 
 version = 0  # rises with every write that we know of
+_untrained_version = 0  # `version` at the last write that could have been to any tensor
 _exposed: "weakref.WeakValueDictionary[int, Array]" = weakref.WeakValueDictionary()  # by id
+_trained: "weakref.WeakValueDictionary[int, Array]" = weakref.WeakValueDictionary()
 
 
 def bump_version() -> None:
     """Record that some tensor was written in place."""
+    global version, _untrained_version
+    version += 1
+    _untrained_version = version
+
+
+def bump_trained_version(buffers: Iterable[Array] = ()) -> None:
+    """Record a write to these buffers, or to those of earlier calls. A frozen weight's `version_of` stays as it is."""
     global version
     version += 1
+    for base in map(_base_array, buffers):
+        if isinstance(base, np.ndarray) and id(base) not in _trained:
+            _trained[id(base)] = base
+
+
+def version_of(buffer: Array) -> int:
+    """A number that rises with every write that could have been to this buffer, which is on the host."""
+    return version if id(_base_array(buffer)) in _trained else _untrained_version
 
 
 def mark_exposed(buffer: Array) -> None:

@@ -77,7 +77,7 @@ class Backend:
         """Raise if `size` bytes do not fit on the device. The message names their `purpose`, and a `remedy`."""
         limits.require_memory(size, purpose, remedy)
 
-    def warm_up(self) -> None:
+    def precompile(self) -> None:
         """Start to get ready for training, in the background, while the caller reads its data."""
 
     def synchronize(self) -> None:

@@ -10,7 +10,7 @@ Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]
 
 INTEGER_PRECISIONS = ("int16", "int8")
-ANSWER_PRECISIONS = ("float32", *INTEGER_PRECISIONS)
+INFERENCE_PRECISIONS = ("float32", *INTEGER_PRECISIONS)
 
 NORM_EPSILON = 1e-5
 NORM_MOMENTUM = 0.1  # how far a batch norm's running statistics move towards each batch's
@@ -117,7 +117,7 @@ class Update(NamedTuple):
 
 
 class Quantization(NamedTuple):
-    """Leave to multiply by one weight as integers. It promises that the weight keeps its values."""
+    """The integer precision of one constant weight, and the cache of its quantized forms."""
 
     precision: str  # one of `INTEGER_PRECISIONS`
     cache: dict[Hashable, Any]  # where the backend keeps the weight's integer forms

@@ -11,11 +11,10 @@ if TYPE_CHECKING:
 
 
 def apply_precision(model: Model, precision: str | None, device: str) -> Model:
-    """The model with any `precision` in place of its own. It says if the `device` has nothing to gain from that."""
+    """The model with any `precision` in place of its own. It says if the `device` answers in float32 all the same."""
     from netapix.backends import get_backend
 
-    if precision is None:
-        return model
+    precision = precision or model.precision
     if precision != "float32" and not get_backend(device).has_integer_products(precision):
         print_note(f"This device multiplies {precision} no faster than float32, so the answers are float32.")
     return model.with_precision(precision)

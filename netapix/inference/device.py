@@ -27,6 +27,10 @@ class DeviceChooser:
         if self._network.device != "reference":
             return
         flops = max(self._samples_so_far, self.expected_samples) * self._flops_per_sample
-        needs_kernels = flops > MIN_FLOPS_FOR_KERNELS or self._network.quantizable_vertices
+        needs_kernels = flops > MIN_FLOPS_FOR_KERNELS or self._multiplies_integers()
         default = "cpu" if needs_kernels else "reference"
         self._network.move(get_backend(self._device or default, self._threads))
+
+    def _multiplies_integers(self) -> bool:
+        network = self._network
+        return bool(network.quantizable_vertices) and get_backend("cpu").has_integer_products(network.precision)

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from netapix.backends import get_backend
-from netapix.backends.types import ANSWER_PRECISIONS, Array, Loss
+from netapix.backends.types import INFERENCE_PRECISIONS, Array, Loss
 from netapix.config.parsing import parse_config
 from netapix.config.section_keys import LossKeys
 from netapix.config.serialization import graph_to_sections
@@ -216,7 +216,7 @@ def restore_model(
         values = _weights_by_slot(graph, weights)
         detector = _read_detector(weights_file.metadata, graph)
         precision = weights_file.metadata.get("precision", "float32")
-        if precision not in ANSWER_PRECISIONS:
+        if precision not in INFERENCE_PRECISIONS:
             raise ValueError("its 'precision' is malformed")
     except UnknownKindError as error:
         raise WeightsError(f"{path}: {error}; import the module that defines it, or upgrade netapix") from None

@@ -20,7 +20,7 @@ from netapix.autograd.graph import mode
 from netapix.autograd.tensor import Operand, Tensor, as_tensor
 from netapix.backends import get_backend
 from netapix.backends.reference import Backend
-from netapix.backends.types import ANSWER_PRECISIONS, Array, Shape
+from netapix.backends.types import INFERENCE_PRECISIONS, Array, Shape
 from netapix.errors import ConfigError, ShapeError, suggestion
 from netapix.nn.combinators import TiedDecoder
 from netapix.nn.execution import Executor
@@ -64,7 +64,7 @@ class Network(Module, AbstractNetwork):
 
     def __init__(self, graph: Graph, backend: Backend, seed: int = 0, precision: str = "float32") -> None:
         self.graph = graph
-        self.precision = precision  # of the products with weights that do not change
+        self._precision = precision
         self._backend = backend
         self._seed = seed
         self._executor = Executor(graph, precision)
@@ -124,9 +124,14 @@ class Network(Module, AbstractNetwork):
 
     def with_precision(self, precision: str) -> Network:
         """A network with the same layers and weights, whose constant weights are multiplied at this precision."""
-        if precision not in ANSWER_PRECISIONS:
-            raise ConfigError(f"unknown precision '{precision}'; {suggestion(precision, ANSWER_PRECISIONS)}")
+        if precision not in INFERENCE_PRECISIONS:
+            raise ConfigError(f"unknown precision '{precision}'; {suggestion(precision, INFERENCE_PRECISIONS)}")
         return self if precision == self.precision else Network(self.graph, self.backend, self._seed, precision)
+
+    @property
+    def precision(self) -> str:
+        """That of the products with constant weights."""
+        return self._precision
 
     @property
     def quantizable_vertices(self) -> set[Vertex]:

@@ -35,11 +35,13 @@ def constant_weights(vertex: Vertex, precision: str, training: bool) -> Iterator
 
 
 def _cache_for(slot: Slot) -> dict[Hashable, Any]:
-    """The quantized forms of a weight, which networks that share it share too. Any write to a tensor drops them."""
-    if versioning.is_exposed(slot.parameter.buffer):  # user code may write to it without our knowledge
+    """The quantized forms of a weight, which networks that share it share too. A write to it drops them."""
+    buffer = slot.parameter.buffer
+    if versioning.is_exposed(buffer):  # user code may write to it without our knowledge
         return {}
-    version, cache = _caches.get(slot, (None, {}))
-    if version != versioning.version:
+    version = versioning.version_of(buffer)
+    cached_version, cache = _caches.get(slot, (None, {}))
+    if cached_version != version:
         cache = {}
-        _caches[slot] = versioning.version, cache
+        _caches[slot] = version, cache
     return cache

@@ -90,7 +90,7 @@ def recipe(data: Path, options: InitOptions) -> Recipe:
         lines += ["flip_vertical=1  # likewise for up and down"]
     lines += ["zoom=0.25", "zoom_out=0.25", "colour=0.2"]
     if backbone and is_frozen:
-        lines += precision_keys([backbone], source.task.target)
+        lines += precision_keys([backbone], source.task.target, has_large_trained_layers=True)
         lines += _frozen_layers(backbone)
     else:
         lines += _trained_layers(backbone, scale)

@@ -95,7 +95,7 @@ def table_lines_with_images(
         training_keys = _training_keys(row_count, task, settings, learning_rate=0.01)
     lines = [*branch.input_keys, *training_keys, *novelty_keys(task, branch.is_frozen)]
     frozen_starts = [branch.frozen_start, *text_plan.encoders] if branch.frozen_start else text_plan.encoders
-    lines += precision_keys(frozen_starts, task.target, has_other_work=not branch.is_frozen)
+    lines += precision_keys(frozen_starts, task.target, has_large_trained_layers=not branch.is_frozen)
     lines += branch.layers
     if branch.is_frozen:
         projection_size = max(MIN_IMAGE_FEATURES, min(MAX_IMAGE_FEATURES, task.target.spec.size))

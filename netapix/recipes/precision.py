@@ -12,14 +12,14 @@ INT8_STARTS = {
 }
 
 
-def precision_keys(frozen_starts: Sequence[str], target: Target, has_other_work: bool = False) -> list[str]:
+def precision_keys(frozen_starts: Sequence[str], target: Target, has_large_trained_layers: bool = False) -> list[str]:
     """The key for a network on these frozen pretrained models, if there are any.
 
-    `has_other_work` says that it also has large layers that are trained, which would answer at the same precision.
+    Any large layers that are trained would answer at the same precision, and int8 has not been measured on those.
     """
     if not frozen_starts:
         return []
-    is_choice = bool(target.names)  # a number may need more digits than int8 leaves
-    if is_choice and INT8_STARTS.issuperset(frozen_starts) and not has_other_work:
+    is_categorical = bool(target.names)  # a number may need more digits than int8 leaves
+    if is_categorical and INT8_STARTS.issuperset(frozen_starts) and not has_large_trained_layers:
         return ["precision=int8  # quick, and as accurate with this start; `int16` stays closer to float32's answers"]
     return ["precision=int16  # quicker than float32, with nearly the same answers"]

@@ -1,7 +1,7 @@
 """The exponential moving average of a model's weights."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -18,16 +18,21 @@ def trained_buffers(model: Model) -> dict[str, Array]:
 
 @contextlib.contextmanager
 def restoring_weights(model: Model) -> Iterator[None]:
-    """A block that starts by overwriting the model's trained weights. They are put back at its end."""
-    versioning.bump_version()  # so that no copy of the old ones is used
+    """A block in which the model's trained weights may be overwritten. They are put back at its end."""
     backend = model.network.backend
-    backups = [(backend.to_numpy(buffer), buffer) for buffer in trained_buffers(model).values()]
+    backups = {name: backend.to_numpy(buffer) for name, buffer in trained_buffers(model).items()}
     try:
         yield
     finally:
-        for values, buffer in backups:
-            backend.write(values, buffer)
-        versioning.bump_version()
+        write_weights(model, backups)
+
+
+def write_weights(model: Model, values: Mapping[str, Array]) -> None:
+    """Overwrite the model's trained weights with these arrays, which are on the host."""
+    buffers = trained_buffers(model)
+    for name, buffer in buffers.items():
+        model.network.backend.write(values[name], buffer)
+    versioning.bump_trained_version(buffers.values())
 
 
 class MovingAverage:
@@ -58,4 +63,5 @@ class MovingAverage:
         with restoring_weights(self._model):
             for name, buffer in self._weights.items():
                 self._backend.unary(self.averages[name], "linear", buffer)  # a copy on the device
+            versioning.bump_trained_version(self._weights.values())
             yield

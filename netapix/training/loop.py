@@ -21,7 +21,7 @@ from netapix.errors import TrainingError, pluralize
 from netapix.formats import log
 from netapix.model.model import Model
 from netapix.training import folder
-from netapix.training.averaging import MovingAverage, restoring_weights, trained_buffers
+from netapix.training.averaging import MovingAverage, restoring_weights, trained_buffers, write_weights
 from netapix.training.batches import Batch
 from netapix.training.checkpoint import Checkpoint, TrainerState
 from netapix.training.dead_outputs import describe_dead_outputs, lower_rate_advice
@@ -145,22 +145,32 @@ class Run:
         defers_best = finish and is_heavy and reason != INTERRUPTED and not self._refits
         self._save(is_final=True, with_best=not defers_best)
         state = self.state
-        if reason != INTERRUPTED:
-            self._warn_of_dead_outputs()
-            stopped_within_epoch = state.batch > 0
-            if stopped_within_epoch:
-                # A resumed run must still finish this epoch, so the score goes into a copy of the state.
-                state = dataclasses.replace(state)
-                self._update_best(self._score(), state, state.epoch + 1)
-                if not defers_best:
-                    self._save_best()
-            self._best_epoch = state.best_epoch
-            has_work = self._writer or self.job.settings.refit or changes_model(self.job)
-            if finish and has_work and not self.finish():
-                reason = INTERRUPTED
+        try:
+            if reason != INTERRUPTED:
+                state = self._settle_best(saves=not defers_best)
+                has_work = self._writer or self.job.settings.refit or changes_model(self.job)
+                if finish and has_work and not self.finish():
+                    reason = INTERRUPTED
+        except BaseException:
+            if defers_best and state.best_epoch:
+                self._save_best()
+            raise
         if self._writer:
             self._writer.raise_if_outdated()
         return RunSummary(reason, state, self.validates, self._refits, has_threshold=bool(self.job.settings.threshold))
+
+    def _settle_best(self, saves: bool) -> TrainerState:
+        """The final state. If training stopped within an epoch, the latest weights get their chance to be the best."""
+        self._warn_of_dead_outputs()
+        state = self.state
+        if state.batch > 0:
+            # A resumed run must still finish this epoch, so the score goes into a copy of the state.
+            state = dataclasses.replace(state)
+            self._update_best(self._score(), state, state.epoch + 1)
+            if saves:
+                self._save_best()
+        self._best_epoch = state.best_epoch
+        return state
 
     @property
     def _refits(self) -> bool:
@@ -178,14 +188,8 @@ class Run:
         if job.settings.refit:
             start = job.ranks.broadcast(start)
         with restoring_weights(job.model):
-            for name, buffer in self._weights.items():
-                self._backend.write(self.best_weights[name], buffer)
-            try:
-                final = finish_model(job)
-            except BaseException:
-                if self._best_epoch:
-                    self._save_best()  # which `train` may have left to this
-                raise
+            write_weights(job.model, self.best_weights)
+            final = finish_model(job)
             if self._refits:
                 refitted = self._refit(start, final.model)
                 if refitted is None:

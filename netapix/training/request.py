@@ -69,7 +69,7 @@ def resolve(request: Request, cores: int, resumed_task: Task | None) -> Resolved
     settings = config.settings if config else checked_settings(request.overrides)
     threads = min(settings.threads or cores, cores)
     backend = get_backend(request.device, threads, bf16=settings.precision == "bf16")
-    backend.warm_up()
+    backend.precompile()
     warm_start_model = None
     if request.weights and resumed_task is None:
         warm_start_model = load_model(request.weights, device="reference")

@@ -111,7 +111,7 @@ class TrainingStep:
             values = getattr(batches, name)[:count, :, self._shard]
             rows.view(field.dtype)[:, field.words] = values.reshape(count, -1)
 
-        versioning.bump_version()  # the replay is about to write to the weights
+        versioning.bump_trained_version()  # the replay writes to the buffers that were named as it was recorded
         self._backend.write(rows, self._table[:count])
         self._rewind()
         with np.errstate(all="ignore"):

@@ -79,6 +79,7 @@ class RunWriter:
         """Write `best.npw` as a finished run leaves it."""
         with self._tolerating_use(folder.BEST):
             final.model.save(self._out / folder.BEST, score=final.score)
+        self.is_best_saved = folder.BEST not in self._in_use
 
     def save_models(self, latest: Weights, best: Weights | None, is_final: bool) -> None:
         """Write `last.npw` and `best.npw`, if they are due."""

@@ -1,9 +1,11 @@
 import inspect
+import io
 import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -84,7 +86,7 @@ import llvmlite.binding as llvm
 from netapix.backends.cpu.kernels import tile
 llvm.initialize_all_targets(), llvm.initialize_all_asmprinters()
 machine = llvm.Target.from_triple("aarch64-linux-gnu").create_target_machine("generic", "+neon")
-module = llvm.parse_assembly(tile.gemm.generate_ir("tile", (8, 12, False, False))[0])
+module = llvm.parse_assembly(tile.gemm.generate_ir("tile", (8, 12, False, tile.Arithmetic.FLOAT32))[0])
 passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2))
 passes.getModulePassManager().run(module, passes)
 print(machine.emit_assembly(module))"""
@@ -239,11 +241,23 @@ def test_a_cache_that_cannot_be_written_only_costs_time():
     [
         "sys.executable = 'no-such-folder/python'",
         "sys.executable = 'a-program-that-embeds-it'",
+        "sys.path.append(None)",
         "import netapix.backends.cpu.backend; os.environ['NUMBA_CPU_NAME'] = 'i386'",  # another processor's code
     ],
 )
 def test_kernels_compile_in_this_process_if_no_other_can(obstacle):
     assert python(f"import os, sys; {obstacle}\n{PROBE}", NETAPIX_CACHE="cache").stdout == COMPILED_HERE
+
+
+def test_code_from_a_process_that_died_as_it_wrote_is_not_used():
+    from netapix.backends.cpu.compiler import codegen, compile_pool
+
+    def exchange(ending):
+        reply = f"{compile_pool._SERVER} {codegen.version()} 7f45{ending}"
+        return compile_pool._exchange(SimpleNamespace(stdin=io.StringIO(), stdout=io.StringIO(reply)), "request")
+
+    assert exchange("\n") == b"\x7fE"
+    assert exchange("") is None
 
 
 def test_the_compiling_processes_take_nothing_from_the_working_folder():

@@ -4,6 +4,7 @@ import copy
 import json
 from importlib.util import find_spec
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,12 +12,13 @@ import pytest
 import netapix as nx
 from netapix import nn
 from netapix.backends import get_backend
+from netapix.backends.cpu import integer
 from netapix.formats import npw
 from tests.stress.killing import results
 from tests.support.networks import errors_in, write
 from tests.support.processes import ask, serving
 
-pytestmark = pytest.mark.skipif(not get_backend().has_integer_products("int8"), reason="this processor has no int8")
+needs_int8 = pytest.mark.skipif(not get_backend().has_integer_products("int8"), reason="this processor has no int8")
 
 RNG = np.random.default_rng(0)
 X = RNG.standard_normal((96, 128), np.float32)
@@ -40,6 +42,7 @@ def model():
     return nx.train(config(), DATA, precision="int8", out="run")
 
 
+@needs_int8
 def test_the_model_keeps_its_precision(model, netapix):
     for same in (nx.load("run/best.npw"), copy.deepcopy(model)):
         assert same.precision == "int8"
@@ -70,7 +73,7 @@ def test_run_serve_and_evaluate_agree_and_take_another_precision(model, netapix)
 
 def test_a_device_without_integer_products_answers_in_float32_and_says_so(model, netapix):
     X[0].tofile("x.npi")
-    result = netapix("run", "x.npi", "run/best.npw", "--json", "--precision", "int8", "--device", "reference")
+    result = netapix("run", "x.npi", "run/best.npw", "--json", "--device", "reference")
     assert "so the answers are float32" in result.stderr
     exact = model.with_precision("float32").predict(X[0])
     np.testing.assert_allclose(json.loads(result.stdout)["output"], exact, atol=1e-6)
@@ -108,6 +111,7 @@ def test_validation_measures_the_answers_of_the_weights_that_are_saved(settings)
 
 
 @pytest.mark.parametrize("settings", [{}, {"mixup": 0.2}], ids=["cached", "in every step"])
+@needs_int8
 def test_a_frozen_start_trains_on_integer_products_and_resumes_exactly(settings):
     nx.train(config(frozen=True), DATA, out="exact", **settings)
     nx.train(config(frozen=True), DATA, out="unbroken", precision="int8", **settings)
@@ -119,6 +123,7 @@ def test_a_frozen_start_trains_on_integer_products_and_resumes_exactly(settings)
         nx.train(config(frozen=True), DATA, out="run", precision="int16", resume=True, **settings)
 
 
+@needs_int8
 def test_answers_follow_a_change_of_the_weights(model):
     weight = model.network.parameters()[0]
     before = model.predict(X)
@@ -130,8 +135,24 @@ def test_answers_follow_a_change_of_the_weights(model):
     np.testing.assert_array_equal(model.predict(X), before)
 
 
+@needs_int8
+def test_an_optimizer_step_has_only_the_weights_that_it_trains_quantized_anew():
+    layers = nn.Input(128) >> nn.Connected(128, "relu") >> nn.Connected(128)
+    network = layers.create(seed=0).with_precision("int8")
+    optimizer = nx.optim.SGD(network.parameters()[2:], 0.1)
+    before = network.predict(X)
+    network.with_precision("float32")(nx.Tensor(X)).mean().backward()
+    optimizer.step()
+    with mock.patch.object(integer, "quantize_weights", wraps=integer.quantize_weights) as quantize:
+        after = network.predict(X)
+    assert quantize.call_count == 1
+    assert_rounded(after, network.with_precision("float32").predict(X))
+    assert abs(after - before).max() > 0.01
+
+
+@needs_int8
 def test_a_tied_decoder_does_not_take_its_encoders_integers():
-    encoder = (nn.Input(128) >> nn.Connected(256, "relu")).create(seed=0)
+    encoder = (nn.Input(128) >> nn.Connected(128, "relu")).create(seed=0)
     tied = nx.Model((encoder >> encoder.transposed()).create(seed=0))
     assert_rounded(tied.with_precision("int8").predict(X), tied.predict(X))
 

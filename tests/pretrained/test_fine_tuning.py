@@ -9,7 +9,7 @@ import pytest
 
 import netapix as nx
 from netapix.formats import resume
-from netapix.training import frozen, loop, writer
+from netapix.training import frozen, writer
 from tests.stress.killing import results
 from tests.support.networks import classified, config, errors_in, write
 from tests.support.photos import noise, photos, save
@@ -128,14 +128,15 @@ def test_heavy_frozen_weights_are_left_out_of_checkpoints_and_resume_exactly(mon
     assert results("run") == results("unbroken")
 
 
-def test_a_heavy_model_keeps_its_best_weights_if_finishing_is_cut_short(monkeypatch):
-    def interrupt(job):
+@pytest.mark.parametrize("stage", ["Run._warn_of_dead_outputs", "finish_model", "RunWriter.save_digests"])
+def test_a_heavy_model_keeps_its_best_weights_if_finishing_is_cut_short(monkeypatch, stage):
+    def interrupt(*arguments):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(writer, "HEAVY_BYTES", 0)
     network = config(f"{START} [pretrained] name=body model=tiny unfreeze=1 {HEAD}")
     nx.train(network, DATA, out="unbroken")
-    monkeypatch.setattr(loop, "finish_model", interrupt)
+    monkeypatch.setattr(f"netapix.training.loop.{stage}", interrupt)
     with pytest.raises(KeyboardInterrupt):
         nx.train(network, DATA, out="run")
     saved, expected = (nx.load(f"{folder}/best.npw").network.flat_weights() for folder in ("run", "unbroken"))

@@ -1,4 +1,4 @@
-"""Checks of the integer tiles that need no pytest, so that they can run on an emulated processor too."""
+"""Checks of the integer tiles as plain functions, so that a script on an emulated processor can call them too."""
 
 import numpy as np
 

@@ -82,7 +82,7 @@ class CpuBackend(Backend):
     def compile(self, tape: replay.Tape) -> replay.Replay:
         return compile_tape(tape)
 
-    def warm_up(self) -> None:
+    def precompile(self) -> None:
         for kernel in _TRAINING_KERNELS:
             kernel.entry()
 

@@ -23,7 +23,7 @@ def version() -> str:
     """The cache's key: a hash of the compiler's version, the processor and the backend's sources."""
     digest = hashlib.sha256(repr((llvmlite.__version__, target.TRIPLE, target.CPU, target.FEATURES)).encode())
     backends = Path(__file__).parents[2]
-    for source in sorted([*backends.glob("*.py"), *backends.glob("cpu/*/*.py")]):
+    for source in sorted([*backends.glob("*.py"), *backends.glob("cpu/**/*.py")]):
         digest.update(source.read_bytes())
     return f"{target.NAME}-{digest.hexdigest()[:16]}"
 

@@ -1,4 +1,4 @@
-"""Compiles kernels on all cores, in processes of their own, since numba and LLVM each hold a global lock.
+"""Compiles kernels side by side, in processes of their own, since numba and LLVM each hold a global lock.
 
 A thread for each process passes it a request on a line of JSON, and gets back the object code on a line of hex. The
 process runs `compile_server`. There numba's own optimizer can be off, which saves a third of the time, without
@@ -54,7 +54,7 @@ class CompilePool:
         while request := self._next_request():
             code = None
             if not self._is_broken:
-                with contextlib.suppress(OSError, ValueError):
+                with contextlib.suppress(Exception):  # the caller is waiting, and can compile it itself
                     process = process or _start_process()
                     code = _exchange(process, request.line)
             if code is None:
@@ -96,7 +96,8 @@ def _exchange(process: "subprocess.Popen[str]", line: str) -> bytes | None:
     assert process.stdin and process.stdout
     print(line, file=process.stdin, flush=True)
     for reply in process.stdout:
-        if reply.startswith(_SERVER):  # a `sitecustomize` may print too
+        is_whole = reply.endswith("\n")  # the process may have been killed as it wrote
+        if is_whole and reply.startswith(_SERVER):  # a `sitecustomize` may print too
             _, version, code = reply.split()
             return bytes.fromhex(code) if version == codegen.version() else None
     return None

@@ -92,7 +92,10 @@ _pending: "dict[Variant, Future[bytes | None] | None]" = {}  # those whose entri
 
 
 def load_pending() -> None:
-    """Wait for the kernels that are being compiled, and fill in their entries."""
+    """Wait for the kernels that are being compiled, and fill in their entries.
+
+    One that fails stays pending, and raises again each time, since a call through an empty entry would crash.
+    """
     if not _pending:
         return
     _announce_once()
@@ -100,8 +103,8 @@ def load_pending() -> None:
         for variant, future in list(_pending.items()):
             # What another process could not compile is compiled here, which also raises any error in the kernel.
             code = (future and future.result()) or variant.compile()
-            cache.write(variant.cache_name, code)
             _entries[variant].value = codegen.load_object(variant.symbol, code)
+            cache.write(variant.cache_name, code)
             del _pending[variant]
 
 

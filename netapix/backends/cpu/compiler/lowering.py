@@ -199,8 +199,8 @@ def _load_int32(builder: Builder, source: Value) -> Value:
     return builder.sitofp(builder.bitcast(emit.load(builder, source), INT_VECTOR), VECTOR)
 
 
-@_overload(simd.butterflies, vector, vector)
-def _butterflies(builder: Builder, x: Value) -> Value:
+@_overload(simd.hadamard_transform, vector, vector)
+def _hadamard_transform(builder: Builder, x: Value) -> Value:
     for stage in range(LANES.bit_length() - 1):
         distance = 1 << stage
         partners = emit.shuffle(builder, x, x, (lane ^ distance for lane in range(LANES)))

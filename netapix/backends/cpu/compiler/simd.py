@@ -139,7 +139,7 @@ def load_int32(source: Floats) -> Vector:
     return _compiled_only()
 
 
-def butterflies(x: Vector) -> Vector:
+def hadamard_transform(x: Vector) -> Vector:
     """The Walsh-Hadamard transform of the lanes, in Sylvester's order and not normalised."""
     return _compiled_only()
 

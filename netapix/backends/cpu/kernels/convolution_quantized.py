@@ -12,7 +12,7 @@ from netapix.backends.cpu.kernels.convolution import forward_cost
 from netapix.backends.cpu.kernels.epilogue import epilogue
 from netapix.backends.cpu.kernels.functions import LINEAR
 from netapix.backends.cpu.kernels.product import PANEL_WIDTH, Matrix, matrix, multiply
-from netapix.backends.cpu.kernels.quantization import (
+from netapix.backends.cpu.kernels.quantized_activations import (
     PARAMETER_COUNT,
     RANGE_SIZE,
     choose_parameters,
@@ -36,7 +36,8 @@ def convolution_layout(arithmetic: Arithmetic, conv: ConvShape) -> WeightLayout 
     """The layout of the integer weights, or None if float32 would be as fast, as Winograd often makes it."""
     if conv.groups > 1 or conv.channels < MIN_CHANNELS or conv.filter_size > MAX_DEPTH:
         return None
-    layout = WeightLayout(arithmetic, conv.window.height * conv.window.width, conv.channels, conv.filters, False)
+    taps = conv.window.height * conv.window.width
+    layout = WeightLayout(arithmetic, taps, conv.channels, conv.filters, is_rotated=False)
     typical = conv._replace(batch=TYPICAL_BATCH, has_fixed_weights=True)
     return layout if _cost(typical, layout) < forward_cost(typical) else None
 
@@ -149,17 +150,23 @@ class _QuantizedConvolution:
         first_row = (chunk.first_sample + index) * conv.out_height + chunk.top
         out = self.out + first_row * conv.out_width // conv.pool**2 * conv.filters + left
         parameters = self.parameters + index * PARAMETER_COUNT
-        shared_by_all_rows = 0
-        product = (z, PANEL_WIDTH, pixel_count, width, parameters, shared_by_all_rows)
-        corrections = (self.scales + left, self.sums + left, self.bias + left)
+
+        def dequantize_into(target: Address, stride: int, activation: int, has_bias: bool) -> None:
+            parameter_stride = 0  # all pixels share them
+            job.call(
+                dequantize, z, PANEL_WIDTH, pixel_count, width, parameters, parameter_stride, self.scales + left,
+                self.sums + left, self.bias + left, target, stride, activation, has_bias,
+            )  # fmt: skip
+
         if conv.pool == 1:
-            job.call(dequantize, *product, *corrections, out, conv.filters, self.activation, self.has_bias)
+            dequantize_into(out, conv.filters, self.activation, self.has_bias)
             return
 
-        job.call(dequantize, *product, *corrections, z, PANEL_WIDTH, LINEAR, False)
-        no_argmax = NULL
+        dequantize_into(z, PANEL_WIDTH, LINEAR, has_bias=False)
+        argmax = NULL
+        save_argmax = False
         job.call(
             epilogue, z, conv.out_width * PANEL_WIDTH, PANEL_WIDTH, self.bias + left, chunk.rows // conv.pool,
-            conv.out_width // conv.pool, width, out, no_argmax, conv.filters,
-            self.activation, conv.pool, self.has_bias, False,
+            conv.out_width // conv.pool, width, out, argmax, conv.filters,
+            self.activation, conv.pool, self.has_bias, save_argmax,
         )  # fmt: skip

@@ -10,7 +10,7 @@ from netapix.backends.cpu.compiler.arithmetic import DOT_PRODUCTS, Arithmetic
 from netapix.backends.cpu.compiler.target import LANES
 from netapix.backends.cpu.kernels.dense_packed import MAX_BLOCK_SAMPLES, MIN_THREAD_SAMPLES, MIN_WORK_SAMPLES, ROW_UNIT
 from netapix.backends.cpu.kernels.product import PANEL_WIDTH, matrix, multiply
-from netapix.backends.cpu.kernels.quantization import PARAMETER_COUNT, dequantize, quantize_rows
+from netapix.backends.cpu.kernels.quantized_activations import PARAMETER_COUNT, dequantize, quantize_rows
 from netapix.backends.cpu.kernels.quantized_weights import MAX_DEPTH, WeightLayout
 from netapix.backends.cpu.runtime.plan import Plan, planner
 from netapix.backends.cpu.runtime.sizes import ceil_div, padded_stride, split_evenly, split_into_blocks

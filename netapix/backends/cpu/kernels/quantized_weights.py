@@ -1,7 +1,7 @@
 """Rounds a layer's weights to integers, and packs them for the tile. It needs no calibration data.
 
 A value is stored as a whole multiple of a *scale*. Each output has its own, and so has each row of the input, which
-`quantization` finds as it goes. Two changes of basis come first, and cancel in the product:
+`quantized_activations` finds as it goes. Two changes of basis come first, and cancel in the product:
 
 - *Equalization* multiplies each input by the size of its weights, and divides those by it. What is rounded away then
   depends on how much an input counts, and not on its unit.

@@ -15,7 +15,7 @@ from netapix.backends.cpu.compiler.simd import (
     Constant,
     Floats,
     Vector,
-    butterflies,
+    hadamard_transform,
     inline,
     lane_max,
     lane_sum,
@@ -40,9 +40,14 @@ BYTE_INTERVALS = 254  # of the 255, since rounding the zero point shifts the ran
 
 
 @inline
-def checked_scale(scale: float, squared_norm: float) -> float:
-    """The scale, or NaN if the norm is not finite."""
-    return max(scale, MIN_SCALE) + 0 * squared_norm
+def nan_unless_finite(value: float, probe: float) -> float:
+    """`value`, or NaN if `probe` is not finite. It needs a compiler that does not assume NaNs away."""
+    return value + 0 * probe
+
+
+@inline
+def checked_scale(scale: float, probe: float) -> float:
+    return nan_unless_finite(max(scale, MIN_SCALE), probe)
 
 
 @inline
@@ -61,26 +66,26 @@ def store_integers(words: Floats, index: int, x: Vector, arithmetic: int) -> Non
 
 @inline
 def rotate_row(x: Floats, gains: Floats, size: int, out: Floats) -> tuple[Vector, Vector]:
-    """out = (x·gains)·H, in whole rotations. Returns each lane's largest magnitude, and a sum that keeps any NaN."""
+    """out = (x·gains)·H, in whole rotations. Returns each lane's largest magnitude, and a probe that keeps any NaN."""
     peaks = splat(0)
-    squares = splat(0)
+    probe = splat(0)
     for i in range(0, size, ROTATION_SIZE):
         remaining = size - i
         a = load(x + i, remaining) * load(gains + i)
         b = load(x + i + LANES, remaining - LANES) * load(gains + i + LANES)
         c = load(x + i + 2 * LANES, remaining - 2 * LANES) * load(gains + i + 2 * LANES)
         d = load(x + i + 3 * LANES, remaining - 3 * LANES) * load(gains + i + 3 * LANES)
-        first = butterflies((a + b) + (c + d))
-        second = butterflies((a - b) + (c - d))
-        third = butterflies((a + b) - (c + d))
-        fourth = butterflies((a - b) - (c - d))
+        first = hadamard_transform((a + b) + (c + d))
+        second = hadamard_transform((a - b) + (c - d))
+        third = hadamard_transform((a + b) - (c + d))
+        fourth = hadamard_transform((a - b) - (c - d))
         store(out + i, first)
         store(out + i + LANES, second)
         store(out + i + 2 * LANES, third)
         store(out + i + 3 * LANES, fourth)
         peaks = larger(peaks, larger(larger(abs(first), abs(second)), larger(abs(third), abs(fourth))))
-        squares += first * first  # every input has a share in it
-    return peaks, squares
+        probe += first * first  # every input has a share in it
+    return peaks, probe
 
 
 @inline
@@ -104,12 +109,12 @@ def quantize_rows(
     """Quantize each row symmetrically, and write its `parameters`. int8 rows are rotated, by way of `scratch`."""
     for row in range(rows):
         if arithmetic == INT8:
-            peaks, squares = rotate_row(x + row * size, gains, size, scratch)
-            scale = lane_max(peaks) * (1 / MAX_INT8)
+            peaks, probe = rotate_row(x + row * size, gains, size, scratch)
+            scale = checked_scale(lane_max(peaks) * (1 / MAX_INT8), lane_sum(probe))
         else:
             peaks, squares = scale_row(x + row * size, gains, size, scratch)
-            scale = int16_scale(lane_max(peaks), lane_sum(squares))
-        scale = checked_scale(scale, lane_sum(squares))
+            squared_norm = lane_sum(squares)
+            scale = checked_scale(int16_scale(lane_max(peaks), squared_norm), squared_norm)
         zero_point = CENTRE_BYTE if arithmetic == INT8 else 0
         parameters[row * PARAMETER_COUNT + SCALE] = scale
         parameters[row * PARAMETER_COUNT + ZERO_POINT] = zero_point
@@ -148,7 +153,7 @@ def choose_parameters(ranges: Floats, count: int, taps: int, parameters: Floats,
         part = ranges + index * RANGE_SIZE
         lowest = min(lowest, part[LOWEST])
         highest = max(highest, part[HIGHEST])
-        squared_norm = max(squared_norm, part[SQUARED_NORM]) + 0 * (squared_norm + part[SQUARED_NORM])  # keeps a NaN
+        squared_norm = nan_unless_finite(max(squared_norm, part[SQUARED_NORM]), squared_norm + part[SQUARED_NORM])
     if arithmetic == INT8:
         scale = checked_scale((highest - lowest) * (1 / BYTE_INTERVALS), squared_norm)
         parameters[ZERO_POINT] = MIN_ACTIVATION_BYTE + (math.ceil(-lowest / scale) if scale > 0 else 0)
