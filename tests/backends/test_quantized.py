@@ -146,6 +146,14 @@ def test_the_rotation_spreads_an_outlier():
     assert relative_errors(dense("int8", x, w), x @ w).mean() < 0.08
 
 
+@pytest.mark.skipif("int8" not in PRECISIONS, reason="this processor has no int8")
+def test_rounded_filters_add_little_bias_to_a_flat_image():
+    _, w = operands(convolve)
+    w /= np.linalg.norm(w, axis=(1, 2), keepdims=True)  # equal gains, so that only the weights are rounded
+    flat = convolve("int8", np.ones((1, 20, 20, 64), np.float32), w)[0, 5, 5]
+    assert relative_errors(flat, w.sum(axis=(1, 2, 3))) < 0.005  # with each tap rounded alone, it is 0.008 or more
+
+
 @each_precision
 @pytest.mark.parametrize("shape", [(8, 8), (500, 1), (MAX_DEPTH + 1, 64)])
 def test_a_layer_that_gains_nothing_or_could_overflow_stays_float32(precision, shape):

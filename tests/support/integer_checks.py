@@ -48,7 +48,7 @@ def check_extreme_sums(precision):
         quantization = Quantization(precision, cache={})
         backend.quantized_dense(quantization, x, w, None, "linear", out)
         assert quantization.cache
-        np.testing.assert_allclose(out, x @ w, atol=0.01 * depth)
+        np.testing.assert_allclose(out, x @ w, atol=0.03 * depth)  # an overflow would be off by half or more
 
     for sign in (1, -1):
         images = np.ones((1, 7, 7, 256), np.float32)

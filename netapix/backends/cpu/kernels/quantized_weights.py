@@ -94,7 +94,9 @@ def quantize_weights(weights: Array, layout: WeightLayout) -> QuantizedWeights:
         np.multiply(panel_weights, inverse_gains, out=rows[:width, :, : layout.channels])
         if layout.is_rotated:  # in products so small that BLAS starts no threads, which would fight with ours
             rows = rows.reshape(-1, LANES, ROTATION_SIZE) @ _inverse_rotation()
-        integers, scales[left:right] = _round_rows(rows.reshape(right - left, -1), layout.arithmetic)
+        round_rows = _round_to_int16 if layout.arithmetic is Arithmetic.INT16 else _round_to_int8
+        integers, scales[left:right] = round_rows(rows.reshape(right - left, layout.taps, -1))
+        integers = integers.reshape(right - left, -1)
         sums[left:right] = integers.sum(axis=1, dtype=np.int32) * scales[left:right]
         panels[left * layout.depth : right * layout.depth] = integers.view(np.int32).T.ravel()
 
@@ -110,20 +112,29 @@ def _equalizing_gains(weights: Array) -> Array:
     return np.sqrt(np.einsum("tco,o->c", squares, 1 / output_norms))
 
 
-def _round_rows(rows: Array, arithmetic: Arithmetic) -> tuple[Array, Array]:
-    """Each row as integers, and the scales that those stand for."""
-    peaks = np.abs(rows).max(axis=1)
-    if arithmetic is Arithmetic.INT16:
-        norms = np.sqrt(np.einsum("ok,ok->o", rows, rows))
-        scales = np.maximum(peaks / MAX_INT16, norms / MAX_INT16_NORM)
-    elif SATURATES_BYTE_PAIRS:  # a rounded pair then sums to 128 at most, and 255·128 fits an int16
-        pair_peaks = np.abs(rows[:, ::2] + rows[:, 1::2]).max(axis=1)
-        scales = np.maximum(peaks, pair_peaks) / MAX_INT8
-    else:
-        scales = peaks / MAX_INT8
-    scales = np.maximum(scales, _TINY)
-    integers = np.rint(rows * (1 / scales)[:, None])
-    return integers.astype(np.int16 if arithmetic is Arithmetic.INT16 else np.int8), scales
+def _round_to_int16(rows: Array) -> tuple[Array, Array]:
+    """Weights of [output, tap, channel] as integers, and each output's scale."""
+    peaks = np.abs(rows).max(axis=(1, 2))
+    norms = np.sqrt(np.einsum("otc,otc->o", rows, rows))
+    scales = np.maximum(peaks / MAX_INT16, norms / MAX_INT16_NORM).clip(min=_TINY)
+    return np.rint(rows * (1 / scales)[:, None, None]).astype(np.int16), scales
+
+
+def _round_to_int8(rows: Array) -> tuple[Array, Array]:
+    """Weights of [output, tap, channel] as integers, and each output's scale.
+
+    A tap's rounding error is carried to the next. Neighbouring pixels are alike, so the errors then cancel in the
+    product, where they would otherwise add up to a bias.
+    """
+    has_carry = rows.shape[1] > 1
+    peaks = np.abs(rows).max(axis=(1, 2))
+    if SATURATES_BYTE_PAIRS:  # a rounded pair then sums to 128 at most, and 255·128 fits an int16
+        peaks = np.maximum(peaks, np.abs(rows[..., ::2] + rows[..., 1::2]).max(axis=(1, 2)))
+    limit = MAX_INT8 - 1 if has_carry else MAX_INT8  # with a carry, a weight moves by up to a whole step
+    scales = (peaks / limit).clip(min=_TINY)
+    steps = rows * (1 / scales)[:, None, None]
+    integers = np.diff(np.rint(steps.cumsum(axis=1)), axis=1, prepend=0) if has_carry else np.rint(steps)
+    return integers.astype(np.int8), scales
 
 
 def _random_signs(count: int) -> Array:
