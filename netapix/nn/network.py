@@ -125,7 +125,7 @@ class Network(Module, AbstractNetwork):
     def with_precision(self, precision: str) -> Network:
         """A network with the same layers and weights, whose constant weights are multiplied at this precision."""
         if precision not in INFERENCE_PRECISIONS:
-            raise ConfigError(f"unknown precision '{precision}'; {suggestion(precision, INFERENCE_PRECISIONS)}")
+            raise ConfigError(f"unknown precision {precision!r}; {suggestion(str(precision), INFERENCE_PRECISIONS)}")
         return self if precision == self.precision else Network(self.graph, self.backend, self._seed, precision)
 
     @property
@@ -351,7 +351,7 @@ class Network(Module, AbstractNetwork):
         return vars(self) | {"_backend": self._backend.name, "_executor": None, "_passes": None, "_predict_call": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"precision": "float32"} | state, _backend=get_backend(state["_backend"]))
+        vars(self).update({"_precision": "float32"} | state, _backend=get_backend(state["_backend"]))
         self._forget_passes()
         self._executor = Executor(self.graph, self.precision)
 

@@ -241,7 +241,7 @@ def test_a_cache_that_cannot_be_written_only_costs_time():
     [
         "sys.executable = 'no-such-folder/python'",
         "sys.executable = 'a-program-that-embeds-it'",
-        "sys.path.append(None)",
+        "import subprocess; subprocess.Popen = None",
         "import netapix.backends.cpu.backend; os.environ['NUMBA_CPU_NAME'] = 'i386'",  # another processor's code
     ],
 )
@@ -264,6 +264,13 @@ def test_the_compiling_processes_take_nothing_from_the_working_folder():
     Path("numba.py").write_text("open(__file__ + '.ran', 'w')")
     assert python(f"import sys; sys.path.remove('')\n{PROBE}", NETAPIX_CACHE="cache").stdout == COMPILED_ELSEWHERE
     assert not Path("numba.py.ran").exists()
+
+
+def test_a_compiling_process_that_runs_the_users_code_starts_no_more_of_them():
+    code = "from netapix.backends.cpu.compiler import compile_pool as p; print(p.CompilePool()._is_broken)"
+    Path("sitecustomize.py").write_text(code)
+    server = "from netapix.backends.cpu.compiler import compile_pool as p; print(p._start_process().communicate()[0])"
+    assert python(server).stdout.split()[-1] == "True"
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")

@@ -150,6 +150,14 @@ def test_an_optimizer_step_has_only_the_weights_that_it_trains_quantized_anew():
     assert abs(after - before).max() > 0.01
 
 
+def test_a_network_that_was_pickled_without_a_precision_is_float32(model):
+    state = model.network.__getstate__()
+    del state["_precision"]
+    network = object.__new__(type(model.network))
+    network.__setstate__(state)
+    np.testing.assert_array_equal(network.predict(X), model.with_precision("float32").predict(X))
+
+
 @needs_int8
 def test_a_tied_decoder_does_not_take_its_encoders_integers():
     encoder = (nn.Input(128) >> nn.Connected(128, "relu")).create(seed=0)
@@ -166,6 +174,8 @@ def test_a_head_with_little_work_stays_float32():
 def test_a_precision_that_does_not_exist_is_refused(model):
     with pytest.raises(nx.ConfigError, match="unknown precision 'int4'"):
         model.with_precision("int4")
+    with pytest.raises(nx.ConfigError, match="unknown precision 8"):
+        model.with_precision(8)
     weights = {name: slot.parameter.numpy() for name, slot in model.slots.items()}
     npw.write_extended(Path("odd.npw"), weights, model.metadata() | {"precision": ["int8"]})
     with pytest.raises(nx.WeightsError, match="'precision' is malformed"):

@@ -22,6 +22,7 @@ from netapix.machine import usable_cores
 MAX_PROCESSES = 4  # each takes half a second to start and compiles the shared helpers anew, so more gain nothing
 IDLE_SECONDS = 10  # a process is then stopped, to free its memory
 _SERVER = "netapix.backends.cpu.compiler.compile_server"
+_SERVER_MARK = "NETAPIX_IS_COMPILE_SERVER"  # in a server's environment
 
 
 class _Request(NamedTuple):
@@ -37,7 +38,9 @@ class CompilePool:
         self._lock = threading.Lock()
         self._thread_count = 0
         # In a program that embeds Python, or is frozen, the executable is that program.
-        self._is_broken = not Path(sys.executable or "").name.lower().startswith("python")
+        has_interpreter = Path(sys.executable or "").name.lower().startswith("python")
+        # A server runs the user's script if that is named like a module that numba imports, and must start no more.
+        self._is_broken = not has_interpreter or _SERVER_MARK in os.environ
 
     def submit(self, module: str, name: str, constants: tuple[int, ...]) -> "Future[bytes | None]":
         """Start to compile the kernel `name` of a module. The result is its object code, or None if that failed."""
@@ -85,7 +88,7 @@ def _start_process() -> "subprocess.Popen[str]":
         stderr=subprocess.DEVNULL,
         encoding="latin-1",
         cwd=Path(__file__).parent,  # on Windows, it would keep the user's folder from being deleted
-        env=os.environ | {"PYTHONPATH": search_path, "NUMBA_OPT": "0", "OPENBLAS_NUM_THREADS": "1"},
+        env=os.environ | {"PYTHONPATH": search_path, "NUMBA_OPT": "0", "OPENBLAS_NUM_THREADS": "1", _SERVER_MARK: "1"},
         start_new_session=True,  # Ctrl-C is for us to handle
         creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
     )
