@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from netapix.features.target import Target
 
-# On these, int8 was measured to leave the validation loss as it is. On ResNet50 it moves the features by a quarter.
+# On these, int8 was measured to leave the validation loss as it is. On ResNet50 it moves the features by a sixth.
 INT8_STARTS = {
     "facebook/dinov2-small",
     "sentence-transformers/all-MiniLM-L6-v2",
