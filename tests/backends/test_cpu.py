@@ -241,7 +241,7 @@ def test_a_cache_that_cannot_be_written_only_costs_time():
     [
         "sys.executable = 'no-such-folder/python'",
         "sys.executable = 'a-program-that-embeds-it'",
-        "import subprocess; subprocess.Popen = None",
+        "from netapix.backends.cpu.compiler import compile_pool; compile_pool.subprocess = None",
         "import netapix.backends.cpu.backend; os.environ['NUMBA_CPU_NAME'] = 'i386'",  # another processor's code
     ],
 )
