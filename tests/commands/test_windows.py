@@ -59,9 +59,9 @@ def test_a_run_outlasts_a_program_that_holds_its_file(netapix, train, impatient,
     netapix(*train, "--set", "epochs=1")
     save_run = Run._save
 
-    def save_beside_a_reader(run, is_final=False):
+    def save_beside_a_reader(run, is_final=False, **options):
         with contextlib.nullcontext() if is_final else Path("weights", name).open("rb"):
-            save_run(run, is_final)
+            save_run(run, is_final, **options)
 
     monkeypatch.setattr(Run, "_save", save_beside_a_reader)
     assert "the next save will try again" in netapix(*train, "--resume").stderr
