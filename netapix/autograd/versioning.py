@@ -8,20 +8,23 @@ import numpy as np
 from netapix.backends.types import Array
 
 version = 0  # rises with every write that we know of
-_untrained_version = 0  # `version` at the last write that could have been to any tensor
+_frozen_version = 0  # `version` at the last write that could have been to a frozen weight
 _exposed: "weakref.WeakValueDictionary[int, Array]" = weakref.WeakValueDictionary()  # by id
 _trained: "weakref.WeakValueDictionary[int, Array]" = weakref.WeakValueDictionary()
 
 
 def bump_version() -> None:
     """Record that some tensor was written in place."""
-    global version, _untrained_version
+    global version, _frozen_version
     version += 1
-    _untrained_version = version
+    _frozen_version = version
 
 
 def bump_trained_version(buffers: Iterable[Array] = ()) -> None:
-    """Record a write to these buffers, or to those of earlier calls. A frozen weight's `version_of` stays as it is."""
+    """Record a write to trained buffers only, and count `buffers` as trained from now on.
+
+    Any other buffer keeps its `version_of`, so a frozen weight is not quantized again after each update.
+    """
     global version
     version += 1
     for base in map(_base_array, buffers):
@@ -31,7 +34,7 @@ def bump_trained_version(buffers: Iterable[Array] = ()) -> None:
 
 def version_of(buffer: Array) -> int:
     """A number that rises with every write that could have been to this buffer, which is on the host."""
-    return version if id(_base_array(buffer)) in _trained else _untrained_version
+    return version if id(_base_array(buffer)) in _trained else _frozen_version
 
 
 def mark_exposed(buffer: Array) -> None:

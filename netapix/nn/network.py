@@ -130,7 +130,7 @@ class Network(Module, AbstractNetwork):
 
     @property
     def precision(self) -> str:
-        """That of the products with constant weights."""
+        """The precision at which constant weights are multiplied."""
         return self._precision
 
     @property

@@ -133,7 +133,11 @@ def _round_to_int8(rows: Array) -> tuple[Array, Array]:
     limit = MAX_INT8 - 1 if has_carry else MAX_INT8  # with a carry, a weight moves by up to a whole step
     scales = (peaks / limit).clip(min=_TINY)
     steps = rows * (1 / scales)[:, None, None]
-    integers = np.diff(np.rint(steps.cumsum(axis=1)), axis=1, prepend=0) if has_carry else np.rint(steps)
+    if has_carry:
+        rounded_sums = np.rint(steps.cumsum(axis=1))
+        integers = np.diff(rounded_sums, axis=1, prepend=0)
+    else:
+        integers = np.rint(steps)
     return integers.astype(np.int8), scales
 
 
